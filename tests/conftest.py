@@ -26,8 +26,8 @@ def boot():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("lab") and (reason := lab.unavailable_reason()):
         pytest.skip(f"needs the lab: {reason}")
-    if item.get_closest_marker("python36") and not shutil.which("micromamba"):
-        pytest.skip("needs micromamba on PATH, to get Python 3.6 from conda-forge")
+    if item.get_closest_marker("conda") and not shutil.which("micromamba"):
+        pytest.skip("needs micromamba on PATH, to get a program from conda-forge")
 
 
 def _forbid_skips_in_ci(report):

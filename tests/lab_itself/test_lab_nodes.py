@@ -111,7 +111,7 @@ def test_overlays_win_and_binds_are_read_only(boot: Boot, tmp_path: Path) -> Non
     assert node.pod("true").returncode == 0, "containerd's defaults must be able to run a pod"
 
 
-@pytest.mark.python36
+@pytest.mark.conda
 def test_a_python36_node_has_no_other_python(boot: Boot) -> None:
     node = boot("operator-missing-mounts", python36=True)
     assert node.exec("sh", "-c", "command -v python3 python").stdout == ""

@@ -47,7 +47,7 @@ def test_the_command_in_the_readme_on_the_node_itself(boot):
     assert bench.lists_gpus()
 
 
-@pytest.mark.python36
+@pytest.mark.conda
 def test_python_36_with_no_python3_on_the_path(boot):
     bench = boot("driver-container-wrong-binary", python36=True)
     assert bench.sh("command -v python3 || /usr/libexec/platform-python -V").startswith("Python 3.6")
