@@ -3,6 +3,7 @@
 import re
 
 from gpunode.errors import BadFileError
+from gpunode.formats import limits
 
 BEGIN = "# BEGIN gpunode"
 END = "# END gpunode"
@@ -16,7 +17,7 @@ def split(text: str) -> tuple[str, str, str]:
     if not marks:
         return text, "", ""
     if [mark[1] for mark in marks] != [BEGIN, END]:
-        line = text.count("\n", 0, marks[-1].start()) + 1
+        line = limits.line_of(text, marks[-1].start())
         raise BadFileError(f'expected one "{BEGIN}" line and then one "{END}" line', line)
     begin, end = marks
     return text[: begin.start()], text[begin.end() : end.start()], text[end.end() :]
@@ -27,4 +28,6 @@ def put(text: str, body: str) -> str:
     newline = "\r\n" if "\r\n" in text else "\n"
     if before == text and text:
         before += newline if text.endswith("\n") else newline * 2
-    return before + f"{BEGIN}\n{body}{END}\n".replace("\n", newline) + after
+    edited = before + f"{BEGIN}\n{body}{END}\n".replace("\n", newline) + after
+    limits.check_growth(edited)
+    return edited

@@ -1,7 +1,9 @@
 """TOML: strict reading, and edits that touch only the lines that must change."""
 
+import contextlib
 import copy
-import difflib
+import itertools
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,24 +13,56 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from gpunode.errors import BadFileError
+from gpunode.formats import limits
+from gpunode.onhost.masking import PLACEHOLDER
 
 Key = tuple[str, ...]
 Table = dict[str, Any]
 
 BYTE_ORDER_MARK = "\ufeff"
+MAX_EDITED_TABLES = 32
+
+_STRUCTURE = re.compile(
+    r'''(?s)"""(?:[^\\]|\\.)*?(?:"{3,5}|\\?\Z)|"(?:[^"\\\n]|\\.)*"?'''
+    r"|'''.*?(?:'{3,5}|\Z)|'[^'\n]*'?|#[^\n]*|[\[\]{}.,=\n]"
+)
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
 def parse(text: str) -> Table:
     """With tomli, which is strict and names the line; tomlkit lets some duplicate tables pass."""
+    limits.check_text(text, limits.MAX_EDITED_BYTES)
+    _check_nesting(text)
     try:
-        return tomli.loads(text.removeprefix(BYTE_ORDER_MARK))
+        table = tomli.loads(text.removeprefix(BYTE_ORDER_MARK))
     except tomli.TOMLDecodeError as error:
         where = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", str(error))
         reason = str(error)[: where.start()] if where else str(error)
         line = int(where[1]) if where and where[1] else len(text.splitlines())
         raise BadFileError(f"not valid TOML: {reason}", line) from None
-    except RecursionError:
-        raise BadFileError("not valid TOML: nested too deeply") from None
+    except ValueError:  # Python refuses to read thousands of digits.
+        raise BadFileError("not valid TOML: an integer does not fit in 64 bits") from None
+    values = list(limits.values_in(table))
+    if len(values) > limits.MAX_TOML_VALUES:
+        raise BadFileError(f"more than {limits.MAX_TOML_VALUES} values and tables, which is gpunode's limit")
+    if any(isinstance(value, int) and not fits_64_bits(value) for value in values):
+        raise BadFileError("not valid TOML: an integer does not fit in 64 bits")
+    return table
+
+
+def fits_64_bits(number: int) -> bool:
+    return -(2**63) <= number < 2**63
+
+
+def _check_nesting(text: str) -> None:
+    """Before parsing, whose cost grows with the square of a dotted key's length."""
+    brackets = dots = 0
+    for token in _STRUCTURE.finditer(text):
+        if token[0][0] not in "\"'#":
+            dots = dots + 1 if token[0] == "." else 0
+            brackets = max(0, brackets + (token[0] in "[{") - (token[0] in "]}"))
+            if max(brackets, dots) > limits.MAX_DEPTH:
+                raise BadFileError(limits.TOO_DEEP, limits.line_of(text, token.start()))
 
 
 def lookup(table: Mapping[str, Any], key: Key) -> Any:
@@ -58,79 +92,117 @@ def same(one: Any, other: Any) -> bool:
 
 
 def literal(value: Any) -> str:
+    """On one line, and in TOML 1.0: tomlkit may use escapes that the engines' parsers do not know."""
+    if isinstance(value, str):
+        return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda found: _escape(found[0]), value) + '"'
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{dotted((key,))} = {literal(one)}" for key, one in value.items()) + "}"
     return str(tomlkit.item(value).as_string())
 
 
+def _escape(character: str) -> str:
+    return _ESCAPES.get(character, f"\\u{ord(character):04x}")
+
+
 def dotted(key: Key) -> str:
-    return ".".join(tomlkit.key(part).as_string() for part in key)
+    return ".".join(part if re.fullmatch(r"[A-Za-z0-9_-]+", part) else literal(part) for part in key)
 
 
 def set_values(text: str, values: Mapping[Key, Any]) -> str:
+    if set(PLACEHOLDER.findall(repr(values))) - set(PLACEHOLDER.findall(text)):
+        raise BadFileError("the change would copy a secret of another file into it; make it by hand")
     mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
     body = text.removeprefix(mark)
     windows = "\r\n" in body and "\n" not in body.replace("\r\n", "")
     if windows:
         body = body.replace("\r\n", "\n")
-    for key, value in values.items():
-        body = _set_value(body, key, value)
+    # Each step parses the whole file several times, so it takes all the neighbouring keys of a table.
+    steps = [
+        (table, {key[-1]: values[key] for key in keys})
+        for table, keys in itertools.groupby(values, key=lambda key: key[:-1])
+    ]
+    if len({table for table, _ in steps}) > MAX_EDITED_TABLES:
+        raise BadFileError(
+            f"the change touches more than {MAX_EDITED_TABLES} tables, which is gpunode's limit"
+        )
+    for table, in_table in steps:
+        body = _set_in_table(body, table, in_table)
     return mark + (body.replace("\n", "\r\n") if windows else body)
 
 
-def _set_value(text: str, key: Key, value: Any) -> str:
+def _set_in_table(text: str, key: Key, values: Table) -> str:
     wanted = parse(text)
-    old = lookup(wanted, key)
-    if same(old, value):
+    values = {name: value for name, value in values.items() if not same(lookup(wanted, (*key, name)), value)}
+    if not values:
         return text
-    if isinstance(old, dict):
-        raise BadFileError(f"{dotted(key)} is a table, so it cannot be set to {literal(value)}")
-    is_new_table = len(key) > 1 and lookup(wanted, key[:-1]) is None
+    first = dotted((*key, next(iter(values))))
+    is_new_table = lookup(wanted, key) is None
     table = wanted
-    for depth, part in enumerate(key[:-1], start=1):
+    for depth, part in enumerate(key, start=1):
         table = table.setdefault(part, {})
         if not isinstance(table, dict):
-            raise BadFileError(f"{dotted(key[:depth])} is not a table, so {dotted(key)} cannot be set")
-    table[key[-1]] = copy.deepcopy(value)
+            raise BadFileError(f"{dotted(key[:depth])} is not a table, so {first} cannot be set")
+    for name, value in values.items():
+        if isinstance(table.get(name), dict):
+            raise BadFileError(f"{dotted((*key, name))} is a table, so it cannot be set to {literal(value)}")
+    start = _with_final_newline(text) if values.keys() - table.keys() else text
+    table.update(copy.deepcopy(values))
 
     # tomlkit can move or lose lines of split and inline tables, so no result is taken on trust.
-    ways: list[Callable[[str, Key, Any], str]] = [_edit_in_place, _append_table]
+    ways: list[Callable[[str, Key, Table], str]] = [_edit_in_place, _append_table]
     if is_new_table:
         ways.reverse()
-    results = []
+    results: list[tuple[int, str]] = []
     for way in ways:
         try:
-            result = way(text, key, value)
-            if repr(sorted(leaves(parse(result)), key=str)) == repr(sorted(leaves(wanted), key=str)):
-                results.append(result)
-        except (BadFileError, TOMLKitError, ValueError, TypeError):
+            result = way(start, key, values)
+        except (TOMLKitError, ValueError, TypeError):
             continue
+        limits.check_growth(result)
+        with contextlib.suppress(BadFileError):
+            if _spelled_out(parse(result)) == _spelled_out(wanted):
+                results.append((_lines_disturbed(text, result), result))
+        if results and results[-1][0] == 0:
+            break
     if not results:
-        raise BadFileError(f"{dotted(key)} cannot be set without disturbing the rest; set it by hand")
-    return min(results, key=lambda result: _lines_lost(text, result))
+        raise BadFileError(f"{first} cannot be set without disturbing the rest; set it by hand")
+    return min(results, key=lambda result: result[0])[1]
 
 
-def _lines_lost(before: str, after: str) -> int:
-    old = before.splitlines()
-    matcher = difflib.SequenceMatcher(None, old, after.splitlines(), autojunk=False)
-    return len(old) - sum(block.size for block in matcher.get_matching_blocks())
+def _spelled_out(table: Table) -> dict[Key, str]:
+    return {key: repr(value) for key, value in leaves(table)}
+
+
+def _lines_disturbed(before: str, after: str) -> int:
+    """The old lines from the first difference to the last. A true diff can take minutes."""
+    old, new = before.split("\n"), after.split("\n")
+    return max(0, len(old) - _alike_at_start(old, new) - _alike_at_start(old[::-1], new[::-1]))
+
+
+def _alike_at_start(one: list[str], other: list[str]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 def _with_final_newline(text: str) -> str:
     return text if not text or text.endswith("\n") else text + "\n"
 
 
-def _edit_in_place(text: str, key: Key, value: Any) -> str:
-    is_addition = lookup(parse(text), key) is None
-    document = tomlkit.parse(_with_final_newline(text) if is_addition else text)
+def _edit_in_place(text: str, key: Key, values: Table) -> str:
+    document = tomlkit.parse(text)
     table: Any = document
-    for part in key[:-1]:
+    for part in key:
         if part not in table:
             is_inline = isinstance(table, tomlkit.items.InlineTable)
             table[part] = tomlkit.inline_table() if is_inline else tomlkit.table()
         table = table[part]
-    table[key[-1]] = value
+    for name, value in values.items():
+        table[name] = tomlkit.value(literal(value))
     return tomlkit.dumps(document)
 
 
-def _append_table(text: str, key: Key, value: Any) -> str:
+def _append_table(text: str, key: Key, values: Table) -> str:
     gap = "\n" if text.strip() and not text.endswith("\n\n") else ""
-    return f"{_with_final_newline(text)}{gap}[{dotted(key[:-1])}]\n{dotted(key[-1:])} = {literal(value)}\n"
+    lines = "".join(f"{dotted((name,))} = {literal(value)}\n" for name, value in values.items())
+    return f"{_with_final_newline(text)}{gap}[{dotted(key)}]\n{lines}"

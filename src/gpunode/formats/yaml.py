@@ -1,26 +1,89 @@
 """YAML, and so JSON, for reading."""
 
+import contextlib
+import json
+from collections.abc import Iterator
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from gpunode.errors import BadFileError
+from gpunode.formats import limits
 
 
 def parse_mapping(text: str) -> dict[str, Any]:
-    """Every scalar stays a string, as it does when k3s turns its file into flags."""
-    reader = YAML(typ="base", pure=True)
-    reader.allow_duplicate_keys = True  # Go's reader takes them too.
+    """The first document, as Go reads it: a repeated key's last value wins.
+
+    Every scalar stays a string, as it does when k3s turns its file into flags. A null is empty.
+    """
+    limits.check_text(text, limits.MAX_YAML_BYTES)
+    text = text.encode("utf-8", "replace").decode().removeprefix("\ufeff")
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(json.loads(text), dict):
+            text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
     try:
-        document = reader.load(text.encode("utf-8", "replace").decode())
+        document = _Builder(YAML(typ="base", pure=True).parse(text)).document()
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         raise BadFileError(f"not valid YAML: {error.problem}", mark.line + 1 if mark else None) from None
-    except (YAMLError, RecursionError) as error:
-        raise BadFileError(f"not valid YAML: {str(error).splitlines()[0]}") from None
+    except (YAMLError, ValueError, OverflowError, AssertionError) as error:
+        raise BadFileError(f"not valid YAML: {str(error).partition(chr(10))[0]}") from None
     if not document:
         return {}
     if not isinstance(document, dict):
         raise BadFileError("not a YAML mapping of keys to values", 1)
     return document
+
+
+class _Builder:
+    """Builds from events, so that a limit stops the parser at once, and an alias counts at full size."""
+
+    def __init__(self, stream: Iterator[Any]) -> None:
+        self.stream = stream
+        self.count = 0
+        self.deepest = 0
+        self.anchors: dict[str, tuple[Any, int, int]] = {}  # The value, its count and its height.
+
+    def document(self) -> Any:
+        first = next((event for event in self.stream if isinstance(event, events.NodeEvent)), None)
+        if first is None:
+            return None
+        document = self._value(first, 0)
+        next(self.stream)  # What trails the value is an error only once the document's end is sought.
+        return document
+
+    def _take(self, event: Any, count: int, depth: int) -> None:
+        self.count += count
+        self.deepest = max(self.deepest, depth)
+        if depth > limits.MAX_DEPTH:
+            raise BadFileError(limits.TOO_DEEP, event.start_mark.line + 1)
+        if self.count > limits.MAX_YAML_VALUES:
+            raise BadFileError(
+                f"more than {limits.MAX_YAML_VALUES} values, counting aliases, which is gpunode's limit",
+                event.start_mark.line + 1,
+            )
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self.anchors:
+                reason = f"not valid YAML: the alias *{event.anchor} is undefined, or inside its own anchor"
+                raise BadFileError(reason, event.start_mark.line + 1)
+            value, count, height = self.anchors[event.anchor]
+            self._take(event, count, depth + height)
+            return value
+        count_before, deepest_before, self.deepest = self.count, self.deepest, 0
+        self._take(event, 1, depth)
+        if isinstance(event, events.ScalarEvent):
+            value = "" if not event.style and event.value in ("~", "null", "Null", "NULL") else event.value
+        else:
+            value = []
+            while not isinstance(child := next(self.stream), events.CollectionEndEvent):
+                value.append(self._value(child, depth + 1))
+            if isinstance(event, events.MappingStartEvent):
+                pairs = zip(value[::2], value[1::2], strict=True)
+                value = {key: one for key, one in pairs if isinstance(key, str)}
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.count - count_before, self.deepest - depth
+        self.deepest = max(self.deepest, deepest_before)
+        return value

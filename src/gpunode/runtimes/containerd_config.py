@@ -12,6 +12,7 @@ from gpunode.runtimes.engine import CRI_TABLES
 from gpunode.snapshot.model import Snapshot
 
 NEWEST_CONFIG_VERSION = 4
+MAX_FILES = 256
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ def _load_file(snapshot: Snapshot, path: str) -> ConfigFile:
         names = data.get(key, [])
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise BadFileError(f"{key} should be a list of strings", path=path)
+    imports = data.get("imports", [])
+    if len(imports) > MAX_FILES:
+        raise BadFileError(f"it has more than {MAX_FILES} imports, which is gpunode's limit", path=path)
+    if any("\0" in name for name in imports):
+        raise BadFileError("one of its imports holds a NUL, so it names no file", path=path)
     return ConfigFile(path, data)
 
 
@@ -74,14 +80,18 @@ def load_files(
         path = pending.pop(0)
         if path in files:
             continue
+        if len(files) == MAX_FILES:
+            raise BadFileError(
+                f"it leads to more than {MAX_FILES} files, which is gpunode's limit", path=root
+            )
         files[path] = _load_file(snapshot, path)
-        for name in files[path].data.get("imports", []):
+        for name in dict.fromkeys(files[path].data.get("imports", [])):
             from_working_folder = "*" in name and _globs_from_working_folder(release)
             folder = working_folder if from_working_folder else posixpath.dirname(path)
             imported = snapshot.glob(posixpath.normpath(posixpath.join(folder, name)))
             if absent := [other for other in imported if snapshot.text(other) is None]:
                 raise BadFileError(f"it imports {absent[0]}, which does not exist", path=path)
-            pending += imported
+            pending = list(dict.fromkeys(pending + imported))
     return list(files.values())
 
 

@@ -1,0 +1,53 @@
+"""The most that gpunode parses. Real files have a few KiB, a few hundred values and eight levels."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpunode.errors import BadFileError
+
+MAX_DEPTH = 32
+MAX_EDITED_BYTES = 256 * 1024  # TOML and Go templates
+MAX_TOML_VALUES = 5_000  # tomlkit takes time in their square.
+MAX_YAML_BYTES = 1024 * 1024  # CDI specs grow with the GPUs and their MIG slices.
+MAX_YAML_VALUES = 50_000
+
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is gpunode's limit"
+
+
+def check_text(text: str, most_bytes: int) -> None:
+    if text.startswith(("\udcff\udcfe", "\udcfe\udcff")):
+        raise BadFileError("it is UTF-16; save it as UTF-8", 1)
+    if len(text) > most_bytes or len(text.encode("utf-8", "replace")) > most_bytes:
+        raise BadFileError(f"larger than {most_bytes >> 10} KiB, which is gpunode's limit for such a file")
+
+
+def check_growth(edited: str) -> None:
+    """gpunode must be able to read what it writes."""
+    if len(edited.encode("utf-8", "replace")) > MAX_EDITED_BYTES:
+        raise BadFileError(
+            f"the change would make it larger than gpunode's limit of {MAX_EDITED_BYTES >> 10} KiB"
+        )
+
+
+def line_of(text: str, place: int) -> int:
+    return text.count("\n", 0, place) + 1
+
+
+def values_in(document: Any) -> Iterator[Any]:
+    """Level by level. Raises `BadFileError` where it nests too deeply."""
+    level = [document]
+    for _ in range(MAX_DEPTH + 1):
+        yield from level
+        level = [
+            child
+            for value in level
+            if isinstance(value, dict | list)
+            for child in (value.values() if isinstance(value, dict) else value)
+        ]
+    if level:
+        raise BadFileError(TOO_DEEP)
+
+
+def check_depth(document: Any) -> None:
+    for _ in values_in(document):
+        pass

@@ -1,0 +1,20 @@
+"""Text that is safe to show."""
+
+import re
+
+_NOT_PLAIN = re.compile(r"[^\t\n -~]")
+
+
+def printable(text: str) -> str:
+    """A host's words must not drive the terminal, nor reorder or hide what it shows.
+
+    All but tabs, line feeds and visible characters are spelled as escapes: C0 and C1 controls,
+    bidirectional and zero-width marks, line separators, and bytes that were not UTF-8.
+    """
+    return _NOT_PLAIN.sub(lambda found: _spelled(found[0]), text)
+
+
+def _spelled(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # How Python carries a byte that is not UTF-8.
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character if character.isprintable() else ascii(character)[1:-1]
