@@ -1,10 +1,12 @@
 """The keys of the toolkit's `config.toml`, as far as a wrong one would do harm."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from gpunode.formats import toml
+from gpunode.formats import limits, toml
+from gpunode.onhost.masking import mask, scrub
 
 ACCEPT_ENVVAR = ("accept-nvidia-visible-devices-envvar-when-unprivileged",)
 ACCEPT_MOUNTS = ("accept-nvidia-visible-devices-as-volume-mounts",)
@@ -50,7 +52,7 @@ def checked_toolkit_values(values: Any) -> dict[toml.Key, Any]:
     if not isinstance(values, Mapping):
         raise ValueError('should map dotted keys to values, like {"nvidia-container-cli.no-cgroups": false}')
     checked = {}
-    for path, value in toml.leaves(values):
+    for path, value in _leaves(values):
         name = ".".join(map(str, path))
         key = tuple(name.split("."))
         _check_name(name, key)
@@ -59,9 +61,19 @@ def checked_toolkit_values(values: Any) -> dict[toml.Key, Any]:
     return checked
 
 
+def _leaves(values: Mapping[str, Any]) -> list[tuple[toml.Key, Any]]:
+    try:
+        return list(toml.leaves(values))
+    except RecursionError:
+        raise ValueError(limits.TOO_DEEP) from None
+
+
 def _check_name(name: str, key: toml.Key) -> None:
-    if not all(key):
-        raise ValueError(f"{name!r} is not a dotted key")
+    # go-toml 1 takes no escapes in a table's name, and a file that it refuses fails every container.
+    if not all(re.fullmatch(r"[A-Za-z0-9_-]+", part) for part in key):
+        raise ValueError(f"{name!r} is not a dotted key of letters, digits, - and _")
+    if len(key) >= limits.MAX_DEPTH:
+        raise ValueError(f"{key[0]} is {limits.TOO_DEEP}")
     if name in TYPES:
         return
     if name == "features" or any(known.startswith(name + ".") for known in TYPES):
@@ -79,6 +91,10 @@ def _check_name(name: str, key: toml.Key) -> None:
         raise ValueError(f"the toolkit has no key {name}; did you mean {meant[0]}?")
 
 
+def _shown(name: str, value: Any) -> str:
+    return scrub(f"{name}={value!r}").removeprefix(f"{name}=")
+
+
 def _is_string_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
@@ -87,7 +103,7 @@ def type_problem(key: toml.Key, value: Any) -> str | None:
     name = ".".join(key)
     wanted = TYPES.get(name, bool if key[0] == "features" else None)
     if wanted and not (_is_string_list(value) if wanted is list else isinstance(value, wanted)):
-        return f"{name} should be {TYPE_NAMES[wanted]}, not {value!r}"
+        return f"{name} should be {TYPE_NAMES[wanted]}, not {_shown(name, value)}"
     return None
 
 
@@ -96,7 +112,15 @@ def _check_value(name: str, key: toml.Key, value: Any) -> None:
         raise ValueError(problem)
     if not (_is_string_list(value) or isinstance(value, bool | int | str)):
         raise ValueError(
-            f"{name} should be a string, a number, a boolean or a list of strings, not {value!r}"
+            f"{name} should be a string, a number, a boolean or a list of strings, not {_shown(name, value)}"
         )
+    if isinstance(value, int) and not toml.fits_64_bits(value):
+        raise ValueError(f"{name} does not fit in 64 bits")
+    texts = value if isinstance(value, list) else [str(value)]
+    if any(re.search(r"[\0\ud800-\udfff]", text) for text in texts):
+        raise ValueError(f"{name} holds a NUL or a byte that is not UTF-8, which the toolkit cannot use")
+    # It would show in the plan, and once written and masked it could never be compared with the setting.
+    if mask("config.toml", f"{toml.dotted(key)} = {toml.literal(value)}")[1]:
+        raise ValueError(f"{name} seems to hold a secret, which gpunode does not carry; set that key by hand")
     if key == MODE and value not in MODES:
-        raise ValueError(f"{name} should be one of {', '.join(MODES)}, not {value!r}")
+        raise ValueError(f"{name} should be one of {', '.join(MODES)}, not {_shown(name, value)}")

@@ -7,12 +7,31 @@ import re
 import stat
 from typing import List
 
+from .masking import PLACEHOLDER
+
 MAX_FILE_BYTES = 4 * 1024 * 1024
+MAX_MATCHES = 10000
+# Linux's own limits.
 MAX_LINKS = 40
+MAX_PATH_BYTES = 4096
 
 
 def is_pattern(path: str) -> bool:
     return "*" in path
+
+
+def _check_name(path: str) -> None:
+    """Paths come out of files, so they may be any text at all."""
+    try:
+        name = os.fsencode(path)
+    except UnicodeError:
+        raise OSError(errno.EINVAL, "its name cannot be spelled in this locale", path) from None
+    if len(name) > MAX_PATH_BYTES:
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), path[:80])
+    if b"\0" in name:
+        raise OSError(errno.EINVAL, "its name holds a NUL", path)
+    if PLACEHOLDER.search(path):
+        raise OSError(errno.EINVAL, "part of its name was masked as a secret", path)
 
 
 class Tree:
@@ -22,6 +41,7 @@ class Tree:
 
     def resolve(self, path: str) -> str:
         """`path` with every link followed, as a process chrooted here would see it."""
+        _check_name(path)
         done: List[str] = []
         remaining = path.split("/")
         links = 0
@@ -47,6 +67,9 @@ class Tree:
         """The name to give the operating system. Without `follow`, a link names itself."""
         if follow:
             return self.root + self.resolve(path)
+        _check_name(path)
+        if os.path.basename(path) == "..":  # Joined as it is, it would name the folder above the root.
+            return self.locate(path)
         return os.path.join(self.locate(os.path.dirname(path)), os.path.basename(path))
 
     def read(self, path: str) -> bytes:
@@ -67,6 +90,7 @@ class Tree:
 
     def glob(self, pattern: str) -> List[str]:
         """Sorted matches. As in Go, which the engines use, `*` also matches a leading dot."""
+        _check_name(pattern)
         found = [""]
         for part in filter(None, pattern.split("/")):
             if re.search(r"[*?\[]", part):
@@ -79,6 +103,8 @@ class Tree:
                 ]
             else:
                 found = [folder + "/" + part for folder in found]
+            if len(found) > MAX_MATCHES:
+                raise OSError(errno.E2BIG, "it matches more than {} names".format(MAX_MATCHES), pattern)
         return [path for path in found if os.path.lexists(self.locate(path, follow=False))]
 
     def _names(self, folder: str) -> List[str]:
