@@ -11,6 +11,7 @@ from gpunode.plan.plan import Plan
 from gpunode.remote import open_session
 from gpunode.report import build, verification
 from gpunode.report.text import printable
+from gpunode.snapshot.export import shareable
 from gpunode.workflow import settings_from
 
 __all__ = ["GpuPlan", "GpuSnapshot", "Gpus"]
@@ -50,7 +51,7 @@ class GpuSnapshot(_HostSideFact):
     """The masked snapshot, as `gpunode snapshot` writes it."""
 
     def value(self, plan: Plan) -> Any:
-        return plan.node.snapshot.model_dump(mode="json")
+        return shareable(plan.node.snapshot)
 
 
 class GpuPlan(_HostSideFact):

@@ -1,8 +1,6 @@
 """The subcommands."""
 
-import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 import click
 
 from gpunode.cli.output import Output
+from gpunode.cli.snapshot_files import SnapshotFiles
 from gpunode.cli.sources import Source, root_option, snapshot_option, target_options
 from gpunode.errors import GpunodeError, HostError
 from gpunode.plan.plan import Plan
@@ -101,19 +100,12 @@ def verify(output: Output, /, **source: Any) -> None:
 def snapshot(output: Output, /, folder: Path, **source: Any) -> None:
     """Write a masked snapshot of each host, for `plan --snapshot`."""
     with Source(**source).open() as hosts:
-        taken: set[Path] = set()
+        files = SnapshotFiles(folder)
         for name, result in hosts.each(Session.plan).items():
             if isinstance(result, HostError):
                 output.add(build.failed(name, str(result)))
                 continue
-            path = folder / ((re.sub(r"[^\w.-]+", "_", name).strip("_.") or "root") + ".json")
-            while path in taken:
-                path = path.with_stem(path.stem + "_")
-            taken.add(path)
-            folder.mkdir(parents=True, exist_ok=True)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-                json.dump(result.node.snapshot.model_dump(), file, indent=1)
-            output.add(HostReport(name=name, status="saved", message=str(path)))
+            output.add(files.save(name, result.node.snapshot))
 
 
 @gpunode.command()

@@ -1,0 +1,63 @@
+"""Saves snapshots in one folder, whatever the hosts are called and whatever the folder holds."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from gpunode.channels import decode
+from gpunode.report import build
+from gpunode.report.model import HostReport
+from gpunode.snapshot.export import shareable
+from gpunode.snapshot.model import Snapshot
+
+MAX_STEM = 100  # File systems allow 255 bytes, and some encrypted ones 143.
+
+
+class SnapshotFiles:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._taken: set[str] = set()
+
+    def save(self, host: str, snapshot: Snapshot) -> HostReport:
+        """A failure is that host's alone."""
+        path = self.folder / f"{self._stem(host)}.json"
+        content = json.dumps(shareable(snapshot), indent=1).encode() + b"\n"
+        try:
+            decode(content)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            _replace(path, content)
+        except ValueError as error:
+            return build.failed(host, f"its snapshot could not be read back: {error}")
+        except OSError as error:
+            return build.failed(host, f"{path} cannot be written: {error.strerror}")
+        return HostReport(name=host, status="saved", message=str(path))
+
+    def _stem(self, host: str) -> str:
+        """A name that had to change gets a hash, so that a later run cannot give it to another host."""
+        stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", host).strip("_.-")[:MAX_STEM] or "host"
+        if stem != host.removeprefix("@"):
+            stem += _suffix(host)
+        while stem.lower() in self._taken:  # macOS and Windows take `A` and `a` for one file.
+            stem += _suffix(host)
+        self._taken.add(stem.lower())
+        return stem
+
+
+def _suffix(host: str) -> str:
+    return "-" + hashlib.sha256(host.encode("utf-8", "surrogatepass")).hexdigest()[:8]
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A new file, for its owner alone. The rename replaces a link rather than following it."""
+    descriptor, staged = tempfile.mkstemp(dir=path.parent, prefix=".gpunode-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(staged, path)
+    finally:
+        Path(staged).unlink(missing_ok=True)
