@@ -1,18 +1,23 @@
 """Reaches a host through pyinfra: one command for each request."""
 
-import json
+import logging
+import re
+import shlex
 from collections.abc import Mapping
+from getpass import getpass
 from typing import Any
 
 from paramiko import SSHException
+from pyinfra import logger
 from pyinfra.api import Host, StringCommand
-from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
+from pyinfra.api.arguments import pop_global_arguments
 from pyinfra.api.exceptions import PyinfraError
+from pyinfra.connectors import util
 
-from gpunode import payload
-from gpunode.channels import Channel
+from gpunode import channels, payload
 from gpunode.errors import HostError
 from gpunode.onhost.main import REPLY_MARK
+from gpunode.onhost.masking import scrub
 from gpunode.settings import Settings
 from gpunode.workflow import Session
 
@@ -20,53 +25,201 @@ from gpunode.workflow import Session
 READ_SECONDS = 300
 APPLY_SECONDS = 1800
 
+# pyinfra wraps a command in doas, then sudo, then su and the shell. We write the sudo ourselves.
+OUTSIDE_SUDO = ("_doas", "_doas_user", "_dzdo", "_dzdo_user")
+INSIDE_SUDO = (
+    "_env",
+    "_chdir",
+    "_shell_executable",
+    "_su_user",
+    "_use_su_login",
+    "_su_shell",
+    "_preserve_su_env",
+)
+WANTS_PASSWORD = re.compile(r"(?m)^sudo(-rs)?: (a password|interactive authentication) is required")
+# In a host's `connector_data`. The first is pyinfra's, so that one prompt serves its operations too.
+PROMPTED, REFUSED = "prompted_sudo_password", "gpunode_refused_sudo_password"
+
 
 def open_session(host: Host, settings: Settings, arguments: Mapping[str, Any] | None = None) -> Session:
     """`arguments` are pyinfra's, such as `_sudo`; by default those in force where this is called."""
     if arguments is None:
         arguments = host.current_op_global_arguments or pop_global_arguments(host.state, host, {})[0]
-    return Session(host.name, _channel(host, dict(arguments)), settings)
+    return Session(host.name, _Channel(host, dict(arguments)).ask, settings)
 
 
-def _channel(host: Host, arguments: dict[str, Any]) -> Channel:
-    # A terminal would echo the program, and other exit codes mean nothing here.
-    dropped = ("_stdin", "_get_pty", "_success_exit_codes", "_timeout")
-    kept = {key: arguments[key] for key in CONNECTOR_ARGUMENT_KEYS if key in arguments and key not in dropped}
+class _Output:
+    """What a command printed, as bytes and within the limit."""
 
-    def run(command: str, **more: Any) -> tuple[bool, Any]:
-        # The reply is never printed: it is long, and the report says what it means.
-        print_input = host.state.print_input
-        return host.run_shell_command(StringCommand(command), print_input=print_input, **kept, **more)
+    def __init__(self) -> None:
+        self.streams = {"stdout": bytearray(), "stderr": bytearray()}
 
-    def ask(request: dict[str, Any]) -> dict[str, Any]:
-        seconds = APPLY_SECONDS if "plan" in request else READ_SECONDS
-        stdin = payload.stdin(request)
+    def __bool__(self) -> bool:
+        return False  # It travels as pyinfra's `print_output`, and a reply is never printed.
+
+    def read(self, name: str, stream: Any) -> None:
+        while chunk := stream.read(1 << 16):
+            self.streams[name] += chunk
+            if len(self.streams[name]) > channels.MAX_DOCUMENT_BYTES:
+                getattr(stream, "channel", stream).close()
+                return
+
+    @property
+    def has_started(self) -> bool:
+        return payload.STARTED.encode() in self.streams["stdout"]
+
+    def last_words(self) -> str:
+        lines = self.streams["stderr"][-(1 << 16) :].decode("utf-8", "replace").strip().splitlines()
+        return "\n".join(line[:500] for line in scrub("\n".join(lines)).split("\n")[-8:])
+
+    def reply(self) -> dict[str, Any] | None:
+        if any(len(stream) > channels.MAX_DOCUMENT_BYTES for stream in self.streams.values()):
+            raise HostError(f"the host's answer is {channels.TOO_LARGE}")
+        _, mark, rest = (b"\n" + self.streams["stdout"]).rpartition(f"\n{REPLY_MARK}".encode())
         try:
-            try:
-                _, output = run(payload.command(), _stdin=stdin, _timeout=seconds)
-            except OSError as error:
-                if isinstance(error, TimeoutError) or "plan" in request:
-                    raise
-                # The command quit before reading its input, as sudo does when it wants a password.
-                # With no input to send, pyinfra sees why, and asks for one.
-                started, output = run(payload.command(check_only=True), _timeout=seconds)
-                if started:
-                    _, output = run(payload.command(), _stdin=stdin, _timeout=seconds)
+            return channels.decode(rest.partition(b"\n")[0]) if mark else None
+        except ValueError as error:
+            raise HostError(f"the host's answer was cut short or cannot be used: {error}") from None
+
+
+def _take_over_our_output() -> None:
+    """pyinfra's reader has no limit and dies of a byte that is not UTF-8. Worse, pyinfra runs a command
+    again if its output seems to ask for a password. So it sees none of ours; other commands are as before."""
+    pyinfras = util.read_buffer
+
+    def read_buffer(name: str, stream: Any, *arguments: Any, **options: Any) -> None:
+        if isinstance(output := options.get("print_output"), _Output):
+            output.read(name, stream)
+        else:
+            pyinfras(name, stream, *arguments, **options)
+
+    util.read_buffer = read_buffer  # type: ignore[assignment]
+
+
+def _hide_passwords(record: logging.LogRecord) -> bool:
+    """Under `--debug`, pyinfra logs the arguments of each deploy, ours too."""
+
+    def hidden(value: object) -> object:
+        if not isinstance(value, dict):
+            return value
+        return {key: "***" if one and str(key).endswith("_password") else one for key, one in value.items()}
+
+    if isinstance(record.args, tuple):
+        record.args = tuple(map(hidden, record.args))
+    return True
+
+
+_take_over_our_output()
+logger.addFilter(_hide_passwords)
+
+
+class _Channel:
+    """Sends the sudo password on stdin. pyinfra would put it on the command line, where `ps` shows it."""
+
+    def __init__(self, host: Host, arguments: dict[str, Any]) -> None:
+        self.host, self.arguments = host, arguments
+        self.is_admitted = False
+        self.password_line = ""  # Set only once sudo has asked for the password and accepted it.
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        if self.arguments.get("_su_user") and self.arguments.get("_su_password"):
+            raise HostError("with _su_password, pyinfra passes no input to a command; use sudo instead")
+        changes_host = "plan" in request
+        seconds = APPLY_SECONDS if changes_host else READ_SECONDS
+        try:
+            if not self.is_admitted and self._known_password():
+                self._gain_admission()
+            return self._send(payload.stdin(request), seconds, may_repeat=not changes_host)
         except TimeoutError:
             raise HostError(f"the host gave no answer in {seconds} seconds") from None
         except (OSError, EOFError, SSHException, PyinfraError) as error:
-            reason = str(error) or "sudo wants a password and there is no terminal; set _sudo_password"
-            raise HostError(f"the command could not be run: {reason}") from None
-        return _reply(output.stdout_lines, output.stderr_lines)
+            raise HostError(
+                f"the command could not be run: {str(error) or 'the connection closed'}"
+            ) from None
 
-    return ask
+    def _send(self, stdin: str, seconds: int, may_repeat: bool) -> dict[str, Any]:
+        try:
+            output = self._run(payload.command(), self.password_line, stdin, seconds)
+            if (reply := output.reply()) is not None:
+                return reply
+            if not (may_repeat and WANTS_PASSWORD.search(output.last_words())):
+                raise HostError(output.last_words() or "the host gave no answer")
+        except OSError as error:
+            # The command quit before reading its input, as sudo does when it wants a password.
+            if isinstance(error, TimeoutError) or not may_repeat:
+                raise
+        self._gain_admission()
+        return self._send(stdin, seconds, may_repeat=False)
 
+    def _known_password(self) -> str:
+        given = self.arguments.get("_sudo_password") or self.host.connector_data.get(PROMPTED)
+        return str(given) if given and self.arguments.get("_sudo") else ""
 
-def _reply(stdout: list[str], stderr: list[str]) -> dict[str, Any]:
-    for line in reversed(stdout):
-        if line.startswith(REPLY_MARK):
-            try:
-                return dict(json.loads(line.removeprefix(REPLY_MARK)))
-            except (ValueError, TypeError):
-                raise HostError("the host's answer was cut short") from None
-    raise HostError("\n".join(stderr[-8:]) or "the host gave no answer")
+    def _gain_admission(self) -> None:
+        """With nothing after the password on stdin, since sudo would try each further line as one."""
+        check = payload.command(check_only=True)
+        output = self._run(check)
+        self.password_line = ""
+        if not output.has_started:
+            wants_password = self.arguments.get("_sudo") and WANTS_PASSWORD.search(output.last_words())
+            if not (wants_password or self._known_password()):
+                raise HostError(output.last_words() or "the host gave no answer")
+            self.password_line = self._accepted_password(check) + "\n"
+        self.is_admitted = True
+
+    def _accepted_password(self, check: str) -> str:
+        remembered, known = self.host.connector_data, self._known_password()
+        # Three failures lock an account on many hosts, so a run makes one.
+        if REFUSED in remembered and known in ("", remembered[REFUSED][0]):
+            raise HostError(remembered[REFUSED][1])
+        password = known or self._prompt()
+        if re.search(r"[\0\r\n\ud800-\udfff]", password):
+            raise HostError("the sudo password holds a line break, a NUL or a byte that is not UTF-8")
+        output = self._run(check, password + "\n")
+        if not output.has_started:
+            remembered[REFUSED] = password, f"sudo refused, with the password given:\n{output.last_words()}"
+            raise HostError(remembered[REFUSED][1])
+        if not known:
+            remembered[PROMPTED] = password
+        return password
+
+    def _prompt(self) -> str:
+        try:
+            return getpass(f"{self.host.print_prefix}sudo password: ")
+        except EOFError:
+            raise HostError("sudo wants a password and there is no terminal; set _sudo_password") from None
+
+    def _sudo(self, with_password: bool) -> list[str]:
+        if not self.arguments.get("_sudo"):
+            return []
+        words = ["sudo", "-H", *(["-S", "-k", "-p", "''"] if with_password else ["-n"])]
+        words += [
+            flag
+            for key, flag in (("_use_sudo_login", "-i"), ("_preserve_sudo_env", "-E"))
+            if self.arguments.get(key)
+        ]
+        user = self.arguments.get("_sudo_user")
+        return [*words, "-u", shlex.quote(user)] if user else words
+
+    def _run(
+        self, command: str, password_line: str = "", stdin: str = "", seconds: int = READ_SECONDS
+    ) -> _Output:
+        inside, outside = (
+            {key: value for key, value in self.arguments.items() if key in keys}
+            for keys in (INSIDE_SUDO, OUTSIDE_SUDO)
+        )
+        output = _Output()
+        _, lines = self.host.run_shell_command(
+            StringCommand(
+                *self._sudo(bool(password_line)), util.make_unix_command(StringCommand(command), **inside)
+            ),
+            print_input=self.host.state.print_input,
+            print_output=output,
+            _shell_executable=None,
+            _stdin=password_line + stdin,
+            _timeout=seconds,
+            **outside,
+        )
+        for line in lines:  # From a connector with a reader of its own.
+            output.streams[line.buffer_name] += line.line.encode("utf-8", "replace") + b"\n"
+        return output
