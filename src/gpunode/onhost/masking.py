@@ -6,7 +6,7 @@ None needs the file to parse, and each takes time in proportion to the text.
 
 import hashlib
 import re
-from typing import Dict, Iterable, Iterator, List, Match, Pattern, Tuple
+from typing import Dict, Iterable, Iterator, List, Match, Optional, Pattern, Tuple
 
 from .failure import Failure
 
@@ -27,7 +27,8 @@ _NAME = (
     r"|auth(?!or(?!ization)|entic)|(?:access|api|private|join)[-_]?key)[\w-]{0,40}(?![\w-])"
 )
 _FLAG = r"(?<![\w-])--[\w-]{0,40}?" + _NAME
-_SECRET_KEY = _pattern(_NAME + r"\+?[\"']?\Z")
+_GAP = r"[ \t\xc2\xa0]*"  # With the no-break space that a line pasted from a web page may hold.
+_SECRET_KEY = _pattern(_NAME + r"\+?[\"']?" + _GAP + r"\Z")
 _SECRET_FLAG = _pattern(_FLAG + r"\Z")
 _ASSIGNMENT = _pattern(
     _NAME + r"\\{0,7}[\"']?[ \t]*(?::=|=|:)[ \t]*|" + _FLAG + r"(?:\\{0,7}[\"'],?)?[ \t]+(?=[^-\s])"
@@ -72,13 +73,17 @@ def _by_shape(text: str, start: int, end: int) -> Iterator[Span]:
             yield url.start("rest"), at
 
 
+def _first_assignment(text: str, start: int, end: int) -> Optional[Match[str]]:
+    path = _PATH.match(text, start, end)  # gpunode may need to follow it.
+    return _ASSIGNMENT.search(text, path.end() if path else start, end)
+
+
 def _in_prose(text: str, start: int, end: int) -> Iterator[Span]:
     """In a string or a comment nothing says where a value stops, so it takes the rest of its line."""
     if end - start < _SHORTEST:
         return
     yield from _by_shape(text, start, end)
-    path = _PATH.match(text, start, end)  # gpunode may need to follow it.
-    assignment = _ASSIGNMENT.search(text, path.end() if path else start, end)
+    assignment = _first_assignment(text, start, end)
     while assignment:
         stop = _line_end(text, assignment.end(), end)
         yield assignment.end(), stop
@@ -114,7 +119,7 @@ _TOML_TOKEN = _pattern(
             r"(?P<comments>" + _COMMENTS + ")",
             _TOML_STRING + r"(?P<assigns>[ \t]*[=:][ \t]*)?",
             r"(?P<url>://[^\s\"']*)",
-            _NAME + r"[ \t]*[=:][ \t]*",
+            _NAME + _GAP + r"[=:][ \t]*",
             _FLAG + r"[ \t]+(?=[^-=\s])",
         ]
     )
@@ -233,20 +238,27 @@ def _in_template(text: str) -> Iterator[Span]:
 # YAML and JSON
 
 
+_YAML_STOPS = ("", r",\[\]{}")  # What else ends a plain scalar, outside brackets and inside them.
+_YAML_PLAIN = r"[^\s:STOPS]*(?:(?::(?=\S)|[ \t]+(?=[^\s#:STOPS]|:\S))[^\s:STOPS]*)*"
+
+
 def _yaml_token(stops: str) -> Pattern[str]:
-    """`stops` are the characters that end a plain scalar, which differ inside brackets."""
-    return _pattern(
+    source = (
         r"(?P<line>[\r\n]\s*)|(?P<comment>#)|(?P<indicator>[-?:](?!\S)|---(?!\S))"
         r"|(?P<open>[\[{]+)|(?P<close>[\]}]+)|(?P<comma>,)"
         r"|(?P<property>[&*!][^\sSTOPS]*)|(?P<block>[|>][-+0-9]{0,2}(?=[ \t]*(?:#|\r|$)))"
         r"""|(?:(?P<quoted>"[^"\\]*(?:\\[\s\S][^"\\]*)*"|'[^']*(?:''[^']*)*')(?=[ \t]*(?:[,:#\]}\r]|$))"""
         r"""|(?P<unclosed>["'][^\r\n]*)"""
-        r"|(?P<plain>\S[^\s:STOPS]*(?:(?::(?=\S)|[ \t]+(?=[^\s#:STOPS]|:\S))[^\s:STOPS]*)*))"
-        r"(?P<assigns>[ \t]*:)?".replace("STOPS", stops)
+        r"|(?P<plain>\S" + _YAML_PLAIN + r"))(?P<assigns>[ \t]*:)?"
     )
+    return _pattern(source.replace("STOPS", stops))
 
 
-_YAML_TOKENS = (_yaml_token(""), _yaml_token(r",\[\]{}"))
+_YAML_TOKENS = [_yaml_token(stops) for stops in _YAML_STOPS]
+_YAML_CONTINUATIONS = [
+    _pattern((r"(?!:\s)[^\s#STOPS]" + _YAML_PLAIN + r"(?P<assigns>[ \t]*:)?").replace("STOPS", stops))
+    for stops in _YAML_STOPS
+]
 _YAML_ESCAPED = _pattern(r'(?:[^\\]+|\\(?:[0abtnvfreNLP_/"\\\s]|x[0-9a-fA-F]{2}|[uU][0-9a-fA-F]{4}))*')
 _YAML_LINE = _pattern(r"\s*[\r\n]([ \t]*)(?=\S)")
 _YAML_ALIAS = _pattern(r"\*([^\s,\[\]{}]+)")
@@ -329,17 +341,32 @@ class _YamlScanner:
         )
         self.position, self.hides_next = end, False
 
+    def _end_of_plain(self, end: int) -> int:
+        while True:
+            line = _YAML_LINE.match(self.text, end)
+            if not line or not (self.brackets or len(line.group(1)) > self.parent_column):
+                return end
+            more = _YAML_CONTINUATIONS[self.brackets > 0].match(self.text, line.end())
+            if not more or more.group("assigns"):
+                return end
+            end = more.end()
+
     def _scalar(self, token: Match[str]) -> Iterator[Span]:
         style = "quoted" if token.group("quoted") else "plain" if token.group("plain") else "unclosed"
         start, end = token.span(style)
         start, end = start + (style != "plain"), end - (style == "quoted")
+        if style == "plain" and not token.group("assigns"):
+            end = self.position = self._end_of_plain(end)
         # In `token: a: b` the second colon is part of a password that lacks its quotes.
         is_key = token.group("assigns") and not (self.on_secret_line and not self.brackets)
         if not is_key and (self.in_secret or self.hides_next):
-            start += style == "plain" and self.text[start] in "@`%"  # No scalar may start so.
+            start += style == "plain" and self.text[start] in "@`%|>"  # No scalar may start so.
             yield from _keeping_bad_escape(self.text, start, end, _YAML_ESCAPED)
-        else:
-            yield from _in_prose(self.text, start, end)
+        elif end - start >= _SHORTEST:
+            # The lines of a scalar are folded into one, so a value runs to its end.
+            yield from _by_shape(self.text, start, end)
+            assignment = _first_assignment(self.text, start, end)
+            yield from [(assignment.end(), end)] if assignment else []
         if is_key and not self.in_secret and _SECRET_KEY.search(self.text, start, end):
             self.in_secret = self.on_secret_line = True
             self.secret_column, self.secret_brackets = self.parent_column, self.brackets
