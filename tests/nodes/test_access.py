@@ -43,7 +43,7 @@ def test_sudo_asks_for_its_password_and_pyinfra_for_a_yes(boot):
 def test_the_command_in_the_readme_on_the_node_itself(boot):
     binds = {path: path for path in map(str, {PROJECT, sys.prefix, sys.base_prefix}) if path != "/usr"}
     bench = boot("k3s", binds=binds)
-    bench.sh(f"cd {PROJECT}; {BIN}/pyinfra inventory.py deploys/gpu_node.py -y")
+    bench.sh(f"cd {PROJECT}; PYTHONPATH=src {BIN}/pyinfra inventory.py deploys/gpu_node.py -y")
     assert bench.lists_gpus()
 
 
