@@ -88,6 +88,12 @@ class Machine:
             wait_until(lambda: not self._group.is_populated(), seconds=20)
         self._group.destroy()
 
+    def kill(self) -> None:
+        # The kernel takes the whole PID namespace down with its init, so no process sees another one die.
+        if init := self._init_pid():
+            os.kill(init, signal.SIGKILL)
+        self._group.destroy()
+
     def destroy(self) -> None:
         """Works from any state, a half-made one too."""
         self._group.destroy()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -63,6 +64,7 @@ class Node:
             raise LabError(f"node {name} exists: `python -m lab down {name}` removes it") from None
         try:
             (node._machine.folder / "scenario").write_text(scenario)
+            (node._machine.folder / "system_uuid").write_text(str(uuid.uuid4()))
             mounts = {Path(source).resolve(): str(path) for source, path in (binds or {}).items()}
             with public_umask():
                 node._assemble(overlay, python36, mounts)
@@ -85,6 +87,11 @@ class Node:
     @property
     def host_data(self) -> dict[str, Any]:
         return dict(json.loads((self._machine.folder / "host_data.json").read_text()))
+
+    @property
+    def system_uuid(self) -> str:
+        """What its /sys/class/dmi/id/product_uuid holds, and so what a kubelet on it would report."""
+        return (self._machine.folder / "system_uuid").read_text()
 
     def command(self, *argv: str) -> list[str]:
         """The command line that runs `argv` in the node as root, for callers that want their own pipes."""
@@ -150,6 +157,11 @@ class Node:
         self._machine.power_off()
         self._boot()
 
+    def cut_power(self) -> None:
+        """Kill every process at once, and boot. Unlike a real cut, it loses no write that was not synced."""
+        self._machine.kill()
+        self._boot()
+
     def down(self) -> None:
         self._machine.destroy()
 
@@ -159,7 +171,7 @@ class Node:
 
     def _assemble(self, overlay: Path | None, python36: bool, binds: Mapping[Path, str]) -> None:
         disk = Disk(self._machine.folder)
-        software.install_system(disk, self._machine.hostname)
+        software.install_system(disk, self._machine.hostname, self.system_uuid)
         self._scenario.install(disk)
         if python36:
             software.replace_python_with_36(disk)

@@ -27,9 +27,10 @@ _MASKED_UNITS = [
 ]
 
 
-def install_system(disk: Disk, hostname: str) -> None:
+def install_system(disk: Disk, hostname: str, system_uuid: str) -> None:
     disk.write("/etc/hostname", f"{hostname}\n")
     disk.write("/etc/hosts", f"127.0.0.1 localhost {hostname}\n")
+    disk.write(f"{LAB_FOLDER}/system-uuid", f"{system_uuid}\n")
     disk.add_part("system")
     disk.enable("lab-booted.service")
     disk.enable("lab-hardware.service")

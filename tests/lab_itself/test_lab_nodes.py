@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -97,6 +98,31 @@ def test_a_reboot_keeps_the_disk_and_the_address_only(boot: Boot) -> None:
     assert listed.stdout.split() == ["/dev/nvidia0", "/etc/mark", "/var/mark"]
     assert node.exec("pgrep", "sleep").stdout == ""
     assert node.pod("true").returncode == 0
+
+
+def test_each_node_keeps_a_system_uuid_of_its_own(boot: Boot) -> None:
+    first, second = boot("no-gpu"), boot("no-gpu")
+    before = first.system_uuid
+    first.reboot()
+    shown = [node.exec("cat", "/sys/class/dmi/id/product_uuid").stdout for node in (first, second)]
+    assert shown == [f"{before}\n", f"{Node.get(second.name).system_uuid}\n"]
+    assert uuid.UUID(before) != uuid.UUID(second.system_uuid)
+    assert first.exec("cat", "/sys/class/mem/null/dev").stdout == "1:3\n", "the other classes must stay"
+
+
+def test_a_power_cut_gives_no_process_a_last_word(boot: Boot) -> None:
+    node = boot("no-gpu")
+    witness = ("systemd-run", "--property=ExecStopPost=touch /var/last-word", "sleep", "600")
+    node.exec(*witness, check=True)
+    node.exec("touch", "/etc/mark", "/run/mark", check=True)
+    node.start_pod("sleep", "600")
+    node.cut_power()
+    assert node.exec("sh", "-c", "ls /*/mark /var/last-word").stdout == "/etc/mark\n"
+    assert node.exec("pgrep", "sleep").stdout == ""
+    assert node.pod("true").returncode == 0
+    node.exec(*witness, check=True)
+    node.reboot()
+    assert node.exec("ls", "/var/last-word").returncode == 0, "a shutdown must leave the witness's file"
 
 
 def test_overlays_win_and_binds_are_read_only(boot: Boot, tmp_path: Path) -> None:
