@@ -4,6 +4,7 @@ from lab.cache.engines import containerd_binary
 from lab.cache.python36 import python36
 from lab.cache.rootfs import PASSWORD_USER, SUDO_PASSWORD
 from lab.commands import LabError
+from lab.kubernetes import ApiServer
 from lab.node import Node
 from lab.prepare import unavailable_reason
 from lab.scenarios import SCENARIOS
@@ -12,6 +13,7 @@ __all__ = [
     "PASSWORD_USER",
     "SCENARIOS",
     "SUDO_PASSWORD",
+    "ApiServer",
     "LabError",
     "Node",
     "containerd_binary",

@@ -1,0 +1,19 @@
+"""Packages from conda-forge, for programs that Debian lacks."""
+
+import shutil
+from pathlib import Path
+
+from lab.commands import LabError, run
+
+
+def install_from_conda_forge(out: Path, *packages: str) -> Path:
+    """Make the environment `out`/env, and keep none of the downloads."""
+    if not shutil.which("micromamba"):
+        raise LabError(f"the lab needs micromamba on PATH, to get {' and '.join(packages)} from conda-forge")
+    run(
+        *("micromamba", "create", "--yes", "--quiet", "--root-prefix", out / "mamba"),
+        *("--prefix", out / "env", "--override-channels", "--channel", "conda-forge"),
+        *packages,
+    )
+    shutil.rmtree(out / "mamba", ignore_errors=True)
+    return out / "env"
