@@ -1,0 +1,68 @@
+"""A Node's pods, as a drain sees them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any
+
+_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
+_NAMES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    controller_uid: str | None
+    stays: bool
+    """It belongs to the Node itself, or has nothing left to stop."""
+    tolerates_cordon: bool
+    is_terminating: bool
+    is_overdue: bool
+    """Still terminating when its grace period is over."""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def parse_pod(pod: Mapping[str, Any]) -> Pod:
+    metadata = pod["metadata"]
+    controller: Mapping[str, Any] = next(
+        (owner for owner in metadata.get("ownerReferences", []) if owner.get("controller")), {}
+    )
+    due = metadata.get("deletionTimestamp")
+    return Pod(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        controller_uid=controller.get("uid"),
+        stays=controller.get("kind") == "DaemonSet"
+        or _MIRROR_ANNOTATION in metadata.get("annotations", {})
+        or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"),
+        tolerates_cordon=any(map(_tolerates_cordon, pod["spec"].get("tolerations", []))),
+        is_terminating=due is not None,
+        is_overdue=due is not None
+        and datetime.fromisoformat(due.replace("Z", "+00:00")) < datetime.now(timezone.utc),
+    )
+
+
+def obstacles(pods: Iterable[Pod]) -> list[str]:
+    return [
+        f"Pod {pod} has no controller, so nothing would bring it back after an eviction."
+        for pod in pods
+        if pod.controller_uid is None and not pod.stays and not pod.is_terminating
+    ]
+
+
+def listed(pods: Iterable[object]) -> str:
+    names = list(map(str, pods))
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
+def _tolerates_cordon(toleration: Mapping[str, Any]) -> bool:
+    # A toleration without a key or an effect stands for all of them.
+    key, effect = toleration.get("key", _CORDON_TAINT), toleration.get("effect", "NoSchedule")
+    return bool(key == _CORDON_TAINT and effect == "NoSchedule")
