@@ -29,7 +29,8 @@ class ApiServer:
         """Whether a terminating pod goes away, as it does once its kubelet has stopped it."""
 
     def __enter__(self) -> "ApiServer":
-        with ExitStack() as cleanup:
+        cleanup = self._cleanup = ExitStack()
+        try:
             self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpunode-lab-")))
             self._plane = ControlPlane(self._folder, cleanup)
             self.start()
@@ -45,7 +46,9 @@ class ApiServer:
             kubelet.start()
             cleanup.callback(kubelet.join)
             cleanup.callback(closing.set)
-            self._cleanup = cleanup.pop_all()
+        except BaseException:
+            cleanup.close()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
