@@ -11,7 +11,7 @@ from greenlet import GreenletExit
 
 from gpunode.cluster import api, cordon, drain
 from gpunode.cluster.drain import Cluster
-from gpunode.cluster.failures import UnavailableError
+from gpunode.cluster.failures import RefusedError, UnavailableError
 from gpunode.cluster.nodes import ClusterError, ClusterNode, DrainError
 from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
 
@@ -245,6 +245,7 @@ def test_the_cordon_of_someone_else_is_never_claimed(api_server, cluster, around
     else:
         api_server.set_cordon("gpu", True)
     assert cluster.drain("gpu", 20, quiet) == ["default/web"]
+    assert cordon_state(api_server, "gpu") == THEIRS
     assert cluster.uncordon("gpu") is False
     assert cordon_state(api_server, "gpu") == THEIRS
 
@@ -343,6 +344,14 @@ def test_an_outage_is_reported_and_an_uncordon_outlasts_it(api_server, cluster, 
         lifted = pool.submit(limited.uncordon, "gpu", 60)
         api_server.start()
         assert lifted.result() is True
+    assert cordon_state(api_server, "gpu") == OPEN
+
+
+def test_an_uncordon_outlasts_the_refusals_of_a_starting_server(api_server, cluster, around):
+    cluster.drain("gpu", 20, quiet)
+    # The real spell lasts some 30 ms, too short to hit at will.
+    around("nodes", before=raiser(RefusedError("no roles are loaded yet", 403, {})))
+    assert cluster.uncordon("gpu") is True
     assert cordon_state(api_server, "gpu") == OPEN
 
 
