@@ -6,6 +6,8 @@ from typing import Any
 
 from gpunode.formats import blocks, toml
 
+RELOAD = "daemon-reload"
+
 
 @dataclass(frozen=True)
 class SetToml:
@@ -62,11 +64,46 @@ class Restart:
     # What the engine must show afterwards. An empty binary stands for any.
     handlers: Mapping[str, str] = field(default_factory=dict)
     default: str | None = None
+    loads: tuple[str, ...] = ()  # Others' changes, which have waited for a restart.
 
 
 @dataclass(frozen=True)
 class StartUnit:
     unit: str
+
+
+@dataclass(frozen=True)
+class StopUnit:
+    unit: str
+
+
+@dataclass(frozen=True)
+class Disruption:
+    """What the edits beside it put at risk. With it, they need `gpu_allow=disrupt`."""
+
+    subject: str  # The unit or path.
+    cause: str
+    workloads: tuple[str, ...] = ()
+    harms_workloads: bool = True  # Then a kubelet's host is drained first.
+
+    def __str__(self) -> str:
+        if not self.harms_workloads:
+            return f"{self.cause}."
+        return (
+            f"{self.cause}: {', '.join(self.workloads)}."
+            if self.workloads
+            else f"{self.cause}; none runs now."
+        )
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True)
+class Uncordon:
+    pass
 
 
 @dataclass(frozen=True)
@@ -80,7 +117,8 @@ class CloseInterruptedRun:
 
 
 TextEdit = SetToml | SetBlock | SetText
-Edit = TextEdit | SetLink | DeviceStep | Restart | StartUnit | ReloadSystemd | CloseInterruptedRun
+Activation = Restart | StartUnit | StopUnit | ReloadSystemd
+Edit = TextEdit | SetLink | DeviceStep | Activation | CloseInterruptedRun | Uncordon | Disruption | Notice
 
 
 class NoCureError(Exception):

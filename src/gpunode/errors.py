@@ -13,6 +13,10 @@ class HostError(GpunodeError):
     """One host could not be read or changed. The others are not affected."""
 
 
+class RefusalError(HostError):
+    """The host was read, but what was asked must not be done to it."""
+
+
 class FileError(GpunodeError):
     """One file is of no use. What does not rest on it can go on."""
 

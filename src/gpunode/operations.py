@@ -11,14 +11,14 @@ from pyinfra.api import FunctionCommand, operation
 from pyinfra.context import ctx_host
 
 from gpunode import steps
-from gpunode.errors import HostError
 from gpunode.remote import open_session
-from gpunode.report import build
+from gpunode.workflow import Session
 
 __all__ = ["device_nodes", "nvidia_runtime", "toolkit_config", "verified"]
 
 Commands = Generator[FunctionCommand, None, None]
 
+ALWAYS_IN_SCOPE = ("apply-interrupted", "cluster-not-checked", "cordon-left-behind", "gpu-hardware-fault")
 FILE_RULES = ("config-file-invalid", "config-file-unreadable")
 TOOLKIT_RULES = (
     "toolkit-not-installed",
@@ -28,7 +28,6 @@ TOOLKIT_RULES = (
     "device-list-strategy-mismatch",
 )
 RUNTIME_RULES = (
-    "apply-interrupted",
     "cri-plugin-disabled",
     "default-runtime-unwanted",
     "k3s-template-broken",
@@ -54,18 +53,13 @@ DEVICE_RULES = (
 
 def _converge(rules: tuple[str, ...], **settings: object) -> Commands:
     host = ctx_host.get()
-    session = open_session(host, steps.checked_settings(host, **settings))
-    session.scope = (*rules, "gpu-hardware-fault")
-    try:
-        plan = session.plan()
-    except HostError as error:
-        yield steps.fail_command(build.failed(host.name, str(error)))
-        return
-    report = build.planned(host.name, plan)
+    session = steps.session_of(host, steps.checked_settings(host, **settings))
+    session.scope = (*rules, *ALWAYS_IN_SCOPE)
+    report, job = steps.plan(host, session, Session.plan)
     if report.findings:
         steps.log(host, report)
-    if not plan.is_empty:
-        yield steps.apply_command(session, plan)
+    if job:
+        yield steps.apply_command(job)
     elif report.is_bad:
         yield steps.fail_command(report)
     else:

@@ -1,7 +1,9 @@
 """What is wanted: the `gpu_` keys of pyinfra's host data."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
+from os import PathLike
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -13,7 +15,7 @@ from gpunode.toolkit_keys import checked_toolkit_values
 PREFIX = "gpu_"
 ALL = "all"
 # Names that the design reserves. Ignoring one in silence would break a promise that the user relies on.
-RESERVED = ("gpu_wave_size", "gpu_kubeconfig", "gpu_kube_context", "gpu_drain", "gpu_fix")
+RESERVED = ("gpu_fix",)
 
 
 def _spelling(value: Any) -> Any:
@@ -33,6 +35,21 @@ def _not_a_boolean(value: Any) -> Any:
     return value
 
 
+def _wave_size(value: Any) -> int | str:
+    size = re.fullmatch(r"\s*([0-9]{1,9})\s*(%?)\s*", str(value))
+    if not size or int(size[1]) < 1 or (size[2] and int(size[1]) > 100):
+        raise ValueError(
+            f"should be a number of hosts from 1, or a percentage from 1% to 100%, not {value!r}"
+        )
+    return f"{int(size[1])}%" if size[2] else int(size[1])
+
+
+def _text(value: Any) -> Any:
+    """A path object, or a name that `--data` took for a number."""
+    return str(value) if isinstance(value, PathLike) or type(value) is int else value
+
+
+Name = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
 Spelled = BeforeValidator(_spelling)
 Listed = BeforeValidator(_names)
 Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
@@ -48,11 +65,22 @@ class Settings(BaseModel):
     device_nodes: Annotated[Literal["auto", "symlink", "node"], Spelled] = "auto"
     count: Annotated[Annotated[int, Field(ge=0)] | None, BeforeValidator(_not_a_boolean)] = None
     allow: Annotated[tuple[Literal["disrupt", "reboot", "packages"], ...], Listed] = ()
+    wave_size: Annotated[int | str | None, BeforeValidator(_wave_size)] = None
+    kubeconfig: Name = None
+    kube_context: Name = None
+    drain: bool = True
+    drain_timeout: Annotated[int, Field(ge=1), BeforeValidator(_not_a_boolean)] = 300
+    revert: Annotated[Literal["last", "all"], Spelled] = "last"
     only: Annotated[tuple[str, ...], Listed] = (ALL,)
     skip: Annotated[tuple[str, ...], Listed] = ()
 
     def cures(self, rule: str) -> bool:
         return rule not in self.skip and (ALL in self.only or rule in self.only)
+
+    def wave_limit(self, fleet: int, proven_waves: int) -> int:
+        if isinstance(self.wave_size, str):
+            return max(1, fleet * int(self.wave_size.removesuffix("%")) // 100)
+        return self.wave_size or max(1, min(1 << proven_waves, fleet // 10))
 
 
 KEYS = tuple(PREFIX + name for name in Settings.model_fields)
@@ -78,6 +106,10 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
         settings = Settings.model_validate(ours)
     except ValidationError as error:
         raise SettingsError("; ".join(map(_explain, error.errors()))) from None
+    if settings.kube_context and not settings.kubeconfig:
+        raise SettingsError(
+            "gpu_kube_context needs gpu_kubeconfig, which is never taken from the environment"
+        )
     known = list(rule_ids)
     for key, rules in (("gpu_only", set(settings.only) - {ALL}), ("gpu_skip", settings.skip)):
         for rule in rules:

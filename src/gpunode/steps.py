@@ -1,14 +1,19 @@
 """The pyinfra commands that deploys and operations are made of."""
 
+from collections.abc import Callable
+
 from pyinfra.api import FunctionCommand, Host, State
 from pyinfra.api.exceptions import DeployError
 from pyinfra.api.output import format_text
 
-from gpunode.errors import HostError, SettingsError
+from gpunode.errors import HostError, RefusalError, SettingsError
 from gpunode.plan.plan import Plan
+from gpunode.remote import open_session
 from gpunode.report import build, text
 from gpunode.report.model import HostReport
+from gpunode.rollout import Job
 from gpunode.settings import Settings
+from gpunode.waves import address_of, waves_of
 from gpunode.workflow import Session, settings_from
 
 
@@ -34,13 +39,36 @@ def verified(session: Session) -> HostReport:
         return build.failed(session.name, str(error))
 
 
-def apply_command(session: Session, plan: Plan) -> FunctionCommand:
+def session_of(host: Host, settings: Settings) -> Session:
+    session = open_session(host, settings)
+    session.log = lambda line: host.log(text.printable(line))
+    return session
+
+
+def plan(host: Host, session: Session, planner: Callable[[Session], Plan]) -> tuple[HostReport, Job | None]:
+    """With no job if there is nothing to change."""
+    rollout = waves_of(host.state).rollout
+    try:
+        job = Job(session, planner(session))
+    except HostError as error:
+        if not isinstance(error, RefusalError):
+            rollout.could_not_read(host.name, address_of(host))
+        return build.failed(host.name, str(error)), None
+    rollout.saw(job)
+    return job.report, None if job.plan.is_empty else job
+
+
+def enlist(host: Host, job: Job) -> None:
+    waves_of(host.state).enlist(job, lambda: log(host, job.report, plan_was_shown=True))
+
+
+def apply_command(job: Job) -> FunctionCommand:
     # pyinfra heeds the result only of a function that takes `state` and `host`.
     def apply(state: State, host: Host) -> bool:
-        report = session.apply(plan)
-        log(host, report, plan_was_shown=True)
+        enlist(host, job)
+        waves_of(state).see_through(job)
         state.failed_hosts.discard(host)  # The plan's verdict gives way to the one measured now.
-        return not report.is_bad
+        return not job.report.is_bad
 
     return FunctionCommand(apply, (), {})
 

@@ -4,12 +4,12 @@ import json
 import os
 import re
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from gpunode.cli.changing import change
 from gpunode.cli.output import Output
 from gpunode.cli.sources import Source, root_option, snapshot_option, target_options
 from gpunode.errors import GpunodeError, HostError
@@ -19,7 +19,9 @@ from gpunode.report.model import HostReport
 from gpunode.resources import SHIPPED
 from gpunode.workflow import Session
 
-STARTER_FILES = ("inventory.py", "deploys/gpu_node.py", "deploys/verify.py")
+STARTER_FILES = ("inventory.py", "deploys/gpu_node.py", "deploys/verify.py", "deploys/revert.py")
+
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask before changing anything.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -57,30 +59,26 @@ def plan(output: Output, /, **source: Any) -> None:
 @gpunode.command()
 @target_options
 @root_option
-@click.option("-y", "--yes", is_flag=True, help="Do not ask before changing anything.")
+@yes_option
 @click.pass_obj
 def apply(output: Output, /, yes: bool, **source: Any) -> None:
-    """Plan, confirm, apply and verify."""
+    """Plan, confirm, apply in waves, and verify."""
     with Source(**source).open() as hosts:
-        work = []
-        for name, result in hosts.each(lambda session: (session, session.plan())).items():
-            output.add(report := _report(name, result if isinstance(result, HostError) else result[1]))
-            if not isinstance(result, HostError) and not result[1].is_empty:
-                work.append(result)
-                if output.as_json and not yes:
-                    output.show(report)
-        if work and (yes or _confirm(len(work))):
-            # One host at a time, so that no two servers of a cluster restart together.
-            for session, host_plan in work:
-                output.add(session.apply(host_plan), plan_was_shown=True)
+        change(hosts, Session.plan, output, yes)
 
 
-def _confirm(hosts: int) -> bool:
-    click.echo(f"Apply these changes to {hosts} host{'s' * (hosts > 1)}? [y/N] ", nl=False, err=True)
-    answer = sys.stdin.readline()
-    if not answer:
-        raise GpunodeError("nothing was changed: there is no input to confirm with; pass -y")
-    return answer.strip().lower() in ("y", "yes")
+@gpunode.command()
+@target_options
+@root_option
+@yes_option
+@click.option("--all", "everything", is_flag=True, help="Undo every apply, not only the last.")
+@click.pass_obj
+def revert(output: Output, /, yes: bool, everything: bool, **source: Any) -> None:
+    """Undo the last apply on each host, byte for byte."""
+    if everything:
+        source["data"] += ("gpu_revert=all",)
+    with Source(**source).open() as hosts:
+        change(hosts, Session.plan_revert, output, yes)
 
 
 @gpunode.command()

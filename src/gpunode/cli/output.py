@@ -20,6 +20,9 @@ class Output:
         if not self.as_json:
             self.show(report, plan_was_shown)
 
+    def progress(self, line: str) -> None:
+        click.echo(text.printable(line), err=True)
+
     def show(self, report: HostReport, plan_was_shown: bool = False) -> None:
         colour = False if os.environ.get("NO_COLOR") else None
         click.secho(f"[{text.printable(report.name)}]", bold=True, color=colour, err=self.as_json)

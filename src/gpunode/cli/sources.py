@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -11,6 +11,7 @@ import click
 
 from gpunode.channels import read_snapshot_file, tree_channel
 from gpunode.errors import HostError
+from gpunode.rollout import Job
 from gpunode.snapshot.model import load_snapshot
 from gpunode.workflow import Session, settings_from
 
@@ -43,6 +44,10 @@ def target_options(command: Command) -> Command:
 class Hosts(Protocol):
     def each(self, job: Callable[[Session], T]) -> dict[str, T | HostError]: ...
 
+    def run_all(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> None: ...
+
+    def address(self, name: str) -> str: ...
+
 
 @dataclass
 class OneHost:
@@ -53,6 +58,13 @@ class OneHost:
             return {self.session.name: job(self.session)}
         except HostError as error:
             return {self.session.name: error}
+
+    def run_all(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            do(job)
+
+    def address(self, name: str) -> str:
+        return ""
 
 
 def _value(text: str) -> Any:
@@ -92,11 +104,11 @@ class Source:
             raise click.UsageError("--limit goes with a TARGET")
         data = self._data()
         if self.root:
-            yield OneHost(Session(str(self.root), tree_channel(self.root), settings_from(data)))
+            yield OneHost(Session(str(self.root), tree_channel(self.root), settings_from(data), offline=True))
         elif self.snapshot:
             settings, document = settings_from(data), read_snapshot_file(self.snapshot)
             name = load_snapshot(document).host or self.snapshot.stem
-            yield OneHost(Session(name, lambda request: {"snapshot": document}, settings))
+            yield OneHost(Session(name, lambda request: {"snapshot": document}, settings, offline=True))
         else:
             # Imported late: pyinfra takes half a second to load.
             from gpunode.cli.targets import fleet

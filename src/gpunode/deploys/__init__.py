@@ -1,18 +1,20 @@
 """The deploys behind `deploys/*.py`, which your own deploys can call too."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from weakref import WeakSet
 
 from pyinfra.api import FunctionCommand, Host, State, deploy, operation
 from pyinfra.context import ctx_host
 
 from gpunode import operations, steps
-from gpunode.errors import HostError
-from gpunode.remote import open_session
-from gpunode.report import build
+from gpunode.plan.plan import Plan
+from gpunode.rollout import Job
 from gpunode.settings import Settings
+from gpunode.workflow import Session
 
-__all__ = ["gpu_node", "verify"]
+__all__ = ["gpu_node", "revert", "verify"]
+
+Commands = Generator[FunctionCommand, None, None]
 
 _checked_runs: WeakSet[State] = WeakSet()
 
@@ -27,32 +29,48 @@ def _settings(host: Host) -> Settings:
     return steps.checked_settings(host)
 
 
+# Both take functions: pyinfra prints the arguments of operations under --debug-operations.
 @operation()
-def _run(*, commands: list[FunctionCommand]) -> Generator[FunctionCommand, None, None]:
+def _when_executing(*, action: Callable[[], None]) -> Commands:
+    if ctx_host.get().state.is_executing:
+        action()
+    yield from ()
+
+
+@operation()
+def _run(*, commands: list[FunctionCommand]) -> Commands:
     yield from commands
 
 
-@deploy("GPU node")
-def gpu_node() -> None:
+def _plan_and_apply(planner: Callable[[Session], Plan], name: str) -> None:
     """Plans now, from one snapshot, and shows the plan. What it showed is what it then applies."""
     host = ctx_host.get()
-    session = open_session(host, _settings(host))
-    commands = []
-    try:
-        plan = session.plan()
-        report = build.planned(host.name, plan)
-        if not plan.is_empty:
-            commands.append(steps.apply_command(session, plan))
-    except HostError as error:
-        report = build.failed(host.name, str(error))
+    report, job = steps.plan(host, steps.session_of(host, _settings(host)), planner)
     steps.log(host, report)
-    # One host at a time, so that no two servers of a cluster restart together.
-    _run(commands=commands, name="Repair and verify", _serial=True)
-    if report.is_bad and not commands:
+
+    def enlist(job: Job | None = job) -> None:
+        if job:
+            steps.enlist(host, job)
+
+    # An operation of its own, so that a host that failed earlier, or whose `_if` is false, is in no wave.
+    _when_executing(action=enlist, name="Line up the hosts that have changes")
+    _run(commands=[steps.apply_command(job)] if job else [], name=name)
+    if report.is_bad and not job:
         _run(commands=[steps.fail_command(report)], name="Fail: errors that gpunode cannot cure")
     if report.is_bad or report.has_incurable_errors:
         # For the exit code of a dry run. `fail_hosts` would stop to ask, or end the others' planning.
         host.state.failed_hosts.add(host)
+
+
+@deploy("GPU node")
+def gpu_node() -> None:
+    _plan_and_apply(Session.plan, "Repair and verify")
+
+
+@deploy("GPU node")
+def revert() -> None:
+    """Undoes the last apply or, with `gpu_revert=all`, every one."""
+    _plan_and_apply(Session.plan_revert, "Revert")
 
 
 @deploy("GPU node")

@@ -3,29 +3,43 @@
 import os
 import re
 import stat
-from typing import Any, Dict, List, Set, Tuple
+from typing import Any, Dict, List, Optional, Set, Tuple
 
-from . import cri, driver, journal, processes, reload_risk, units
+from . import cri, driver, journal, processes, reload_risk, revert, stamps, units, workloads
 from .commands import run
 from .masking import mask, scrub
-from .swap import digest
+from .states import digest
 from .tree import Tree, is_pattern
 
 FORMAT = 1
 MAX_READS = 2000
 WRAPPER_BYTES = 4096
+# Where the kubelet looks for a Node's system UUID, in its order.
+UUID_FILES = (
+    "/sys/class/dmi/id/product_uuid",
+    "/proc/device-tree/system-id",
+    "/proc/device-tree/vm,uuid",
+    "/etc/machine-id",
+)
 
 
-def collect(tree: Tree, groups: List[Dict[str, Any]], probe: str) -> Dict[str, Any]:
-    collector = _Collector(tree)
+def collect(tree: Tree, groups: List[Dict[str, Any]], probe: str, undo: Optional[str]) -> Dict[str, Any]:
+    """With `undo`, which is last or all, the snapshot also shows what that revert would do."""
+    collector, book = _Collector(tree), journal.read(tree)
     for group in groups:
         collector.read_group(group)
-    snapshot: Dict[str, Any] = dict(
-        collector.found, format=FORMAT, live=tree.live, journal=journal.read(tree)
-    )
+    snapshot: Dict[str, Any] = dict(collector.found, format=FORMAT, live=tree.live)
+    snapshot["journal"] = journal.summary(tree, book)
+    snapshot["stamps"] = {
+        path: stamps.changed_at(tree, book["written"], path) for path in sorted(collector.stamped)
+    }
+    if undo:
+        snapshot["undo"] = revert.preview(tree, book["runs"], everything=undo == "all")
     if tree.live:
         snapshot["boot_id"] = journal.boot_id(tree)
-        snapshot["journal"]["at_work"] = journal.is_at_work(tree, snapshot["journal"])
+        uuids = (tree.text_or_empty(path).strip("\0\n ") for path in UUID_FILES)
+        snapshot["system_uuid"] = next(filter(None, uuids), "")
+        snapshot["workloads"] = workloads.running(tree)
         snapshot["systemd"] = units.has_systemd()
         snapshot["driver"] = driver.describe(tree, collector.driver_roots, probe)
         snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
@@ -36,6 +50,7 @@ class _Collector:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.driver_roots: List[str] = []
+        self.stamped: Set[str] = set()
         self.found: Dict[str, Any] = {
             "files": {},
             "listings": {},
@@ -61,6 +76,8 @@ class _Collector:
             elif kind in ("file", "program"):
                 text = self._read_file(path) if kind == "file" else self._read_program(path)
                 queue += _follow(group["leads"], os.path.dirname(path), text)
+            elif kind == "stamp":
+                self.stamped.add(path)
             elif kind == "socket" and self.tree.live:
                 self.found["sockets"][path] = cri.ask(path)
             elif kind == "driver-root" and path != "/":
@@ -69,19 +86,24 @@ class _Collector:
     def _read_services(self, group: Dict[str, Any]) -> str:
         """Returns their flags and variables as `name=value` lines, for the leads to search."""
         live = self.tree.live
-        running = processes.find(group["processes"], group["flags"]) if live and group["processes"] else []
+        flags, variables = group["flags"] + group["unshown"], group["variables"] + group["unshown"]
+        running = processes.find(group["processes"], flags) if live and group["processes"] else []
         self.found["processes"] += running
         names = sorted({*group["units"], *(process["unit"] for process in running if process["unit"])})
         states = units.show(names) if live else {}
         services = list(running)
         for name in names:
-            unit = units.describe(self.tree, name, states.get(name), group["flags"], group["variables"])
+            unit = units.describe(self.tree, name, states.get(name), flags, variables)
             if unit:
                 # Two groups may ask about one unit, each for its own flags.
                 for key in ("flags", "environment"):
                     unit[key].update(self.found["units"].get(name, {}).get(key, {}))
                 self.found["units"][name] = unit
                 services.append(unit)
+        for service in services:
+            self.stamped.update(filter(os.path.isabs, [service["program"], *service.get("files", [])]))
+            for values in (service["flags"], service.get("environment", {})):
+                values.update((name, "") for name in group["unshown"] if name in values)
         for program in {service["program"] for service in services} - set(self.found["versions"]):
             if live and os.path.basename(program) in group["versions"]:
                 self.found["versions"][program] = run([program, "--version"]).output.strip()
@@ -98,11 +120,13 @@ class _Collector:
         except OSError as error:
             listing = {"paths": [], "error": error.strerror}
         self.found["listings"][pattern] = listing
+        self.stamped.add(os.path.dirname(pattern))
         return list(listing["paths"])
 
     def _read_file(self, path: str) -> str:
         entry: Dict[str, Any] = {}
         self.found["files"][path] = entry
+        self.stamped.add(path)
         try:
             located = self.tree.locate(path, follow=False)
             if os.path.islink(located):

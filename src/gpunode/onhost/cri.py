@@ -1,13 +1,13 @@
 """Asks a running containerd which handlers it has, by the call behind `crictl info`.
 
-Most hosts have no crictl and no gRPC library, so this speaks just enough HTTP/2 for one call.
+Most hosts have no crictl and no gRPC library, so this speaks just enough HTTP/2 for single calls.
 """
 
 import io
 import json
 import socket
 import struct
-from typing import Any, Dict, Iterator, Tuple
+from typing import Any, Dict, Iterator, Optional, Tuple
 
 DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 END_STREAM = ACK = 1
@@ -16,6 +16,8 @@ INITIAL_WINDOW_SIZE = 4
 WINDOW = 1 << 24
 VERBOSE_STATUS_REQUEST = b"\x08\x01"
 STATUS_INFO_FIELD = 2
+CONTAINER_FIELD, SPEC_FIELD, ANY_VALUE_FIELD = 1, 5, 2
+POD_STATUS_FIELD, HANDLER_FIELD = 1, 9
 
 
 def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
@@ -39,6 +41,38 @@ def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
         return {"error": "the answer is not containerd's"}
 
 
+def _ask_briefly(path: str, method: str, request: bytes, namespace: str = "k8s.io") -> bytes:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(0.5)  # Asked for each GPU container, also of an engine that hangs.
+        connection.connect(path)
+        return _call(connection, method, request, namespace)
+
+
+def pod_handler(path: str, pod: str) -> Optional[str]:
+    """The handler that a pod named, which is empty for the default. None if the engine cannot say."""
+    try:
+        reply = _ask_briefly(path, "/runtime.v1.RuntimeService/PodSandboxStatus", _by_id(pod))
+        return dict(_fields(dict(_fields(reply))[POD_STATUS_FIELD])).get(HANDLER_FIELD, b"").decode()
+    except (OSError, ValueError, KeyError, IndexError):
+        return None
+
+
+def _by_id(identity: str) -> bytes:
+    return bytes([0x0A, len(identity)]) + identity.encode()
+
+
+def original_spec(path: str, namespace: str, container: str) -> Optional[Dict[str, Any]]:
+    """A container's OCI spec as containerd made it, before any runtime edited it. None if it cannot say."""
+    try:
+        method = "/containerd.services.containers.v1.Containers/Get"
+        part = _ask_briefly(path, method, _by_id(container), namespace)
+        for field in (CONTAINER_FIELD, SPEC_FIELD, ANY_VALUE_FIELD):
+            part = dict(_fields(part))[field]
+        return dict(json.loads(part.decode()))
+    except (OSError, ValueError, KeyError, IndexError):
+        return None
+
+
 def _handler(runtime: Dict[str, Any]) -> Dict[str, Any]:
     options = {key.lower(): value for key, value in sorted((runtime.get("options") or {}).items())}
     return {
@@ -53,7 +87,7 @@ def _frame(kind: int, flags: int, stream: int, body: bytes = b"") -> bytes:
     return len(body).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + body
 
 
-def _call(connection: socket.socket, method: str, message: bytes) -> bytes:
+def _call(connection: socket.socket, method: str, message: bytes, namespace: str = "k8s.io") -> bytes:
     """The reply message; empty if the server answered with an error."""
     headers = [
         (":method", "POST"),
@@ -62,6 +96,7 @@ def _call(connection: socket.socket, method: str, message: bytes) -> bytes:
         (":authority", "localhost"),
         ("content-type", "application/grpc"),
         ("te", "trailers"),
+        ("containerd-namespace", namespace),
     ]
     literals = b"".join(
         bytes([0, len(name)]) + name.encode() + bytes([len(value)]) + value.encode()

@@ -34,6 +34,7 @@ def describe(tree: Tree, roots: List[str], probe: str) -> Dict[str, Any]:
     library = _find_library(roots, version)
     devices = device_nodes.survey(next(filter(_has_own_nodes, roots), ""))
     return {
+        "roots": roots,
         "pci_gpus": pci_gpus(tree),
         "loaded": bool(banner),
         "module_version": version,

@@ -1,25 +1,51 @@
-"""What earlier runs did and still owe, and the files as they were before each."""
+"""What each run changed, and the files as they were before it. One file, so that each update is atomic."""
 
 import contextlib
 import fcntl
 import json
 import os
-import shutil
-import time
-from typing import Any, Dict, Iterator, List
+import re
+from typing import Any, Dict, Iterator, List, Optional
 
-from .failure import Failure
-from .swap import Swap, write_durably
+from . import durable, history, stamps, states
+from .failure import BUSY, Failure
+from .history import Entry, Run
+from .swap import Swap
 from .tree import Tree
 
 FORMAT = 1
 FOLDER = "/var/lib/gpunode"
 STATE = FOLDER + "/journal.json"
-KEPT_RUNS = 20
+BACKUPS = FOLDER + "/backups"
+
+_CHANGE = {"path": str, "before": str, "after": [str], "edited_between": bool}
+_RUN = {
+    "number": int,
+    "started": float,
+    "open": bool,
+    "reverts": [int],
+    "files": [dict(_CHANGE, named=str, scratch=str, attributes=object, new_folders=[str])],
+    "devices": [dict(_CHANGE, boot=str)],
+    "restarts": [{"unit": str, "invocation": str, "was_up": bool}],
+    "starts": [str],
+    "stops": [str],
+    "reloaded": bool,
+    "owed_reload_before": str,
+    "baseline": {"host_gpus": [str], "containers": dict, "new_default_of": [str]},
+}
+_SHAPE = {
+    "revision": int,
+    "had_gpus": bool,
+    "owed_reload": str,
+    "process": list,
+    "runs": [_RUN],
+    "written": dict,
+}
 
 
 def _start_time(tree: Tree, pid: int) -> str:
-    return "".join(tree.text_or_empty("/proc/{}/stat".format(pid)).rpartition(")")[2].split()[19:20])
+    fields = tree.text_or_empty("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
+    return "" if fields[:1] == ["Z"] else "".join(fields[19:20])
 
 
 def boot_id(tree: Tree) -> str:
@@ -31,37 +57,93 @@ def _process(tree: Tree, pid: int) -> List[Any]:
     return [pid, _start_time(tree, pid), boot_id(tree)]
 
 
-def is_at_work(tree: Tree, state: Dict[str, Any]) -> bool:
-    """Whether the open run's process is alive. Trying the lock would tell too, but could get in its way."""
-    return bool(state["open_run"]) and state["process"] == _process(tree, state["process"][0])
+def _check(value: Any, shape: Any, where: str) -> None:
+    kind: Any = shape if isinstance(shape, type) else type(shape)
+    if not isinstance(value, kind):
+        raise ValueError("{} is missing or of the wrong type".format(where))
+    if isinstance(shape, list):
+        for item in value:
+            _check(item, shape[0], where)
+    elif isinstance(shape, dict):
+        for key, inner in shape.items():
+            _check(value.get(key), inner, key)
 
 
 def read(tree: Tree) -> Dict[str, Any]:
     try:
         state: Dict[str, Any] = json.loads(tree.read(STATE).decode())
-        version = state["format"]
+        _check(state, {"format": int}, "its content")
+        if state["format"] > FORMAT:
+            raise Failure(
+                "{} has format {}, from a newer gpunode; upgrade this one".format(STATE, state["format"])
+            )
+        _check(state, _SHAPE, "")
     except (FileNotFoundError, NotADirectoryError):
-        return {"format": FORMAT, "had_gpus": False, "open_run": "", "owed_restarts": [], "owed_reload": ""}
+        empty: Dict[str, Any] = {"process": [], "runs": [], "written": {}}
+        return dict(empty, format=FORMAT, revision=0, had_gpus=False, owed_reload="")
     except PermissionError:
         raise Failure("root has changed this tree, and only root can read " + STATE) from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise Failure("{} cannot be read ({}); move it aside to go on".format(STATE, error)) from error
-    if version != FORMAT:
-        raise Failure("{} has format {}, from a newer gpunode; upgrade this one".format(STATE, version))
+    except (OSError, ValueError, RecursionError) as error:
+        raise Failure(
+            "{} cannot be read ({}); move it aside to go on, which forgets what revert would undo".format(
+                STATE, error
+            )
+        ) from error
     return state
+
+
+def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
+    """The journal as a snapshot shows it."""
+    result = {key: state[key] for key in ("revision", "had_gpus", "owed_reload")}
+    unfinished = [run for run in state["runs"] if run["open"]]
+    if unfinished:
+        run = history.joined(unfinished)
+        # Trying the lock would tell too, but could get in its holder's way.
+        process = state["process"]
+        result["at_work"] = tree.live and bool(process) and process == _process(tree, process[0])
+        result["unfinished"] = {
+            "number": run["number"],
+            "started": run["started"],
+            "is_revert": bool(run["reverts"]),
+            "files": [entry["named"] for entry in run["files"]],
+            "restarts": {order["unit"]: order["invocation"] for order in run["restarts"]},
+        }
+    return result
+
+
+def backup_path(entry: Entry) -> Optional[str]:
+    """None if there was no file to back up."""
+    if not entry["before"].startswith(states.CONTENT):
+        return None
+    checksum = re.sub(r"\W", "", entry["before"][len(states.CONTENT) :])[:16]
+    return "{}/{}-{}".format(BACKUPS, checksum, os.path.basename(entry["path"])[-100:])
+
+
+def read_backup(tree: Tree, entry: Entry) -> Optional[bytes]:
+    path = backup_path(entry)
+    if path is None:
+        return None
+    if states.at(tree, path) != entry["before"]:
+        raise Failure("{}, the backup of {}, is missing or damaged".format(path, entry["named"]))
+    return tree.read(path)
 
 
 @contextlib.contextmanager
 def locked(tree: Tree) -> Iterator["Journal"]:
     """The kernel drops the lock with the process, so it cannot go stale."""
     folder = tree.locate(FOLDER)
-    os.makedirs(folder, mode=0o700, exist_ok=True)
+    try:
+        durable.make_folder(folder, 0o700)
+    except FileExistsError:
+        pass  # Another run was quicker.
+    except OSError as error:
+        raise Failure("{} cannot be made: {}".format(FOLDER, error.strerror)) from error
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Failure("another gpunode run is changing this host") from None
+            raise Failure("another gpunode run is changing this host", BUSY) from None
         yield Journal(tree)
     finally:
         os.close(descriptor)
@@ -71,41 +153,57 @@ class Journal:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.state = read(tree)
-        self.run = ""
-        self.record: Dict[str, Any] = {}
 
-    def update(self, **values: Any) -> None:
-        self.state.update(values)
-        self._write(STATE, json.dumps(self.state, indent=1).encode())
+    @property
+    def finished(self) -> List[Run]:
+        return [run for run in self.state["runs"] if not run["open"]]
 
-    def begin(self, swaps: List[Swap], **values: Any) -> None:
-        """Back the files up and record what is about to be owed, before the first of them changes."""
-        number = max([int(os.path.basename(path)) for path in self._runs()] + [0]) + 1
-        self.run = "{}/runs/{:06}".format(FOLDER, number)
-        os.makedirs(self.tree.locate(self.run), mode=0o700)
-        files = []
-        for index, swap in enumerate(swaps):
-            backup = None
-            if swap.old_content is not None:
-                backup = "{}-{}".format(index, os.path.basename(swap.path))
-                self._write(self.run + "/" + backup, swap.old_content)
-            files.append(dict(swap.record(), backup=backup))
-        started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        self.record = {"format": FORMAT, "started": started, "files": files}
-        self._write_record("open")
-        self.update(open_run=self.run, process=_process(self.tree, os.getpid()), **values)
+    @property
+    def unfinished(self) -> List[Run]:
+        """At most two: an interrupted run, and the one at work."""
+        return [run for run in self.state["runs"] if run["open"]]
 
-    def end(self, outcome: str, **values: Any) -> None:
-        self._write_record(outcome)
-        self.update(**dict(values, process=[0]))
-        for old in self._runs()[:-KEPT_RUNS]:
-            shutil.rmtree(self.tree.locate(old, follow=False), ignore_errors=True)
+    def save(self, **values: Any) -> None:
+        state = dict(self.state, revision=self.state["revision"] + 1, **values)
+        try:
+            durable.write_private(self.tree.locate(STATE), json.dumps(state, indent=1).encode())
+        except OSError as error:
+            raise Failure("{} cannot be written: {}".format(STATE, error.strerror)) from error
+        self.state = state
 
-    def _runs(self) -> List[str]:
-        return self.tree.glob(FOLDER + "/runs/" + "[0-9]" * 6)
+    def begin(self, run: Run, swaps: List[Swap], owed_reload: str) -> None:
+        """Backs the files up and records the whole run, before any of it is done."""
+        run["number"] = max([other["number"] for other in self.state["runs"]] + [0]) + 1
+        interrupted = [history.joined(self.unfinished)] if self.unfinished else []
+        try:
+            self._back_up(swaps)
+            self.save(
+                runs=self.finished + interrupted + [run],
+                process=_process(self.tree, os.getpid()),
+                written=stamps.with_swaps(self.tree, self.state["written"], swaps),
+                owed_reload=owed_reload,
+            )
+        except Failure:
+            self._drop_unused_backups()
+            raise
 
-    def _write_record(self, outcome: str) -> None:
-        self._write(self.run + "/run.json", json.dumps(dict(self.record, outcome=outcome), indent=1).encode())
+    def end(self, runs: List[Run], **values: Any) -> None:
+        self.save(runs=history.bounded(runs), process=[], **values)
+        self._drop_unused_backups()
 
-    def _write(self, path: str, content: bytes) -> None:
-        write_durably(self.tree.locate(path), content, 0o600)
+    def _back_up(self, swaps: List[Swap]) -> None:
+        try:
+            durable.make_folder(self.tree.locate(BACKUPS), 0o700)
+            for swap in swaps:
+                path = backup_path(swap.entry())
+                if path and swap.old_content is not None:
+                    durable.write_private(self.tree.locate(path, follow=False), swap.old_content)
+        except OSError as error:
+            raise Failure("no backup can be written in {}: {}".format(BACKUPS, error.strerror)) from error
+
+    def _drop_unused_backups(self) -> None:
+        used = {backup_path(entry) for run in self.state["runs"] for entry in run["files"]}
+        with contextlib.suppress(OSError):
+            for path in self.tree.glob(BACKUPS + "/" + "[0-9a-f]" * 16 + "-*"):
+                if path not in used:
+                    durable.remove(self.tree.locate(path, follow=False))

@@ -3,11 +3,11 @@
 import contextlib
 import json
 import os
-import signal
 from typing import Any, Dict
 
 from . import collector, container_check, transaction
-from .failure import Failure
+from .detach import detach
+from .failure import REFUSED, Failure
 from .tree import Tree
 
 REPLY_MARK = "gpunode-reply "
@@ -21,21 +21,23 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
         if "plan" in request:
             checks = transaction.apply(tree, request["plan"], probe)
             reply["applied"] = True
-        reply["snapshot"] = dict(collector.collect(tree, request["reads"], probe), containers=checks)
+        snapshot = collector.collect(tree, request["reads"], probe, request.get("revert"))
+        reply["snapshot"] = dict(snapshot, containers=checks)
     except (Failure, OSError) as error:
-        reply["failure"] = str(error)
+        reply.update(failure=str(error), outcome=getattr(error, "outcome", REFUSED))
     return reply
 
 
 def serve(request: Dict[str, Any], probe: str) -> None:
-    if "plan" in request:
-        # A change must finish, or be rolled back, even if the controller goes away.
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
     os.umask(0o022)
-    if os.geteuid() == 0:
-        reply = answer(Tree(), request, probe)
+    if os.geteuid() != 0:
+        reply = {
+            "failure": "gpunode needs root: pass --sudo, or set _sudo in the inventory",
+            "outcome": REFUSED,
+        }
     else:
-        reply = {"failure": "gpunode needs root: pass --sudo, or set _sudo in the inventory"}
+        if "plan" in request:
+            detach()
+        reply = answer(Tree(), request, probe)
     with contextlib.suppress(OSError):
         print("\n" + REPLY_MARK + json.dumps(reply), flush=True)

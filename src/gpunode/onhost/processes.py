@@ -39,7 +39,8 @@ def pick_flags(argv: List[str], names: List[str]) -> Dict[str, str]:
     for word, following in zip(argv, [*argv[1:], ""]):
         name, equals, value = word.lstrip("-").partition("=")
         if word.startswith("-") and name in names:
-            flags[name] = value if equals else following
+            # After a flag that takes no value comes the next flag, which may hold a token.
+            flags[name] = value if equals else "" if following.startswith("-") else following
     return flags
 
 

@@ -1,15 +1,26 @@
-"""Restarts an engine and waits until its own API shows what the restart was for."""
+"""Restarts an engine, and takes only its own API's word that it is healthy."""
 
 import os
 import time
-from typing import Any, Dict, Optional
+from typing import Any, Dict, NamedTuple, Optional
 
 from . import cri, units
 from .commands import run
 from .failure import Failure
 from .masking import scrub
 
+Order = Dict[str, Any]
+
 POLL_SECONDS = 0.25
+STOP_SECONDS = 100  # systemd kills a daemon that has not stopped in 90.
+STEADY_SECONDS = 5
+
+
+class Start(NamedTuple):
+    order: Order
+    invocation: str
+    asked_at: float  # By the wall clock, for the logs.
+    healthy_at: float
 
 
 def systemctl(*arguments: str) -> None:
@@ -18,60 +29,96 @@ def systemctl(*arguments: str) -> None:
         raise Failure("systemctl {}: {}".format(" ".join(arguments), outcome.last_words()))
 
 
+def _state(unit: str) -> Dict[str, str]:
+    return units.show([unit]).get(unit, {})
+
+
 def invocation(unit: str) -> str:
-    return units.show([unit]).get(unit, {}).get("InvocationID", "")
+    return _state(unit).get("InvocationID", "")
 
 
 def is_active(unit: str) -> bool:
-    return units.show([unit]).get(unit, {}).get("ActiveState") == "active"
+    return _state(unit).get("ActiveState") == "active"
 
 
-def restart_as_before(order: Dict[str, Any]) -> None:
-    """After a rollback. Only an engine that was up before can be expected to come up now."""
-    if order["was_up"]:
-        restart(dict(order, handlers={}, default=None))
-    else:
-        systemctl("restart", "--no-block", order["unit"])
+def stop(unit: str) -> None:
+    """With whatever it has triggered, which would otherwise finish behind our back."""
+    for name in [unit, *_state(unit).get("Triggers", "").split()]:
+        if _state(name).get("ActiveState") in ("active", "activating"):
+            systemctl("stop", "--", name)
 
 
-def restart(order: Dict[str, Any]) -> None:
-    unit, previous, started = order["unit"], invocation(order["unit"]), time.time()
-    run(["systemctl", "reset-failed", unit])  # A crash loop may have used up the start limit.
-    systemctl("restart", "--no-block", unit)  # k3s has no start timeout, so waiting could last for ever.
-    deadline = time.monotonic() + order["seconds"]
-    while True:
-        time.sleep(POLL_SECONDS)
-        state = units.show([unit])[unit]
-        is_new = state["InvocationID"] != previous
-        if is_new and (state["ActiveState"] == "failed" or state["SubState"].startswith("auto-restart")):
-            problem: Optional[str] = "it exited"
-            break
-        problem = _what_is_amiss(order) if is_new and state["ActiveState"] == "active" else "still starting"
-        if problem is None:
-            return
+def restart(order: Order) -> Start:
+    unit, previous, asked_at = order["unit"], invocation(order["unit"]), time.time()
+    run(["systemctl", "reset-failed", "--", unit])  # A crash loop may have used up the start limit.
+    systemctl(
+        "restart", "--no-block", "--", unit
+    )  # k3s has no start timeout, so waiting could last for ever.
+    deadline = time.monotonic() + STOP_SECONDS
+    while invocation(unit) in (previous, ""):
         if time.monotonic() > deadline:
-            problem = "after {} seconds: {}".format(order["seconds"], problem)
-            break
-    raise Failure("{} did not come up as planned ({}){}".format(unit, problem, _last_words(order, started)))
+            raise _failure(order, asked_at, "it did not restart in {} seconds".format(STOP_SECONDS))
+        time.sleep(POLL_SECONDS)
+    return await_health(order, asked_at)
 
 
-def _what_is_amiss(order: Dict[str, Any]) -> Optional[str]:
+def await_health(order: Order, asked_at: float) -> Start:
+    deadline, first = time.monotonic() + order["seconds"], invocation(order["unit"])
+    while True:
+        state = _state(order["unit"])
+        if _has_exited(state, first):
+            raise _failure(order, asked_at, "it exited")
+        problem = _what_is_amiss(order) if state["ActiveState"] == "active" else "still starting"
+        if problem is None:
+            return Start(order, first, asked_at, time.monotonic())
+        if time.monotonic() > deadline:
+            raise _failure(order, asked_at, "after {} seconds: {}".format(order["seconds"], problem))
+        time.sleep(POLL_SECONDS)
+
+
+def confirm(start: Start) -> None:
+    """A daemon may answer once and then die."""
+    time.sleep(max(0, start.healthy_at + STEADY_SECONDS - time.monotonic()))
+    is_gone = _has_exited(_state(start.order["unit"]), start.invocation)
+    if is_gone or await_health(start.order, start.asked_at).invocation != start.invocation:
+        raise _failure(start.order, start.asked_at, "it started, and then exited")
+
+
+def _has_exited(state: Dict[str, str], invocation: str) -> bool:
+    is_down = state["ActiveState"] in ("failed", "inactive") or state["SubState"].startswith("auto-restart")
+    return is_down or state["InvocationID"] != invocation
+
+
+def _what_is_amiss(order: Order) -> Optional[str]:
     live = cri.ask(order["socket"])
     if "error" in live:
         return str(live["error"])
-    for name, binary in order["handlers"].items():
+    for name, binary in order.get("handlers", {}).items():
         if name not in live["handlers"]:
             return "it has no handler {}".format(name)
         if binary and live["handlers"][name]["binary"] != binary:
             return "handler {} does not use {}".format(name, binary)
-    if order["default"] and live["default"] != order["default"]:
+    if order.get("default") and live["default"] != order["default"]:
         return "its default runtime is {}, not {}".format(live["default"], order["default"])
     return None
 
 
-def _last_words(order: Dict[str, Any], since: float) -> str:
-    since_flag = "--since=@{}".format(int(since))
-    lines = run(["journalctl", "-u", order["unit"], since_flag, "-n", "8", "-o", "cat", "-q"]).output
+def condition(order: Order) -> str:
+    state, problem = _state(order["unit"]), cri.ask(order["socket"]).get("error")
+    answer = "its API does not answer: {}".format(problem) if problem else "its API answers"
+    return "{} ({}), and {}".format(state.get("ActiveState"), state.get("SubState"), answer)
+
+
+def _failure(order: Order, since: float, problem: str) -> Failure:
+    unit, since_flag = order["unit"], "--since=@{:.6f}".format(since)
+    run(["journalctl", "--sync"], seconds=5)
+    journal = ["journalctl", since_flag, "-o", "cat", "-q"]
+    # Apart, or systemd's own lines about a crash loop would crowd the daemon's out.
+    lines = run([*journal, "-n", "6", "_SYSTEMD_UNIT=" + unit]).output
     if os.path.isfile(order["log"]) and os.path.getmtime(order["log"]) > since:
-        lines += run(["tail", "-n", "4", order["log"]]).output
-    return ". Its last words:\n" + scrub(lines.strip()) if lines.strip() else ""
+        lines += run(["tail", "-n", "4", "--", order["log"]]).output
+    lines += run([*journal, "-n", "3", "_PID=1", "UNIT=" + unit]).output
+    words = "".join("\n  " + line[:600] for line in scrub(lines.strip()).splitlines())
+    return Failure(
+        "{} did not come up as planned ({}){}".format(unit, problem, words and ". Its last words:" + words)
+    )

@@ -1,143 +1,148 @@
-"""One file or link, replaced in a single rename, and put back the same way."""
+"""One file or link, replaced in a single rename."""
 
 import contextlib
-import errno
-import hashlib
+import fnmatch
 import os
-import stat
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
+from . import durable, states
 from .failure import Failure
 from .masking import refill
 from .tree import Tree
 
+Entry = Dict[str, Any]  # A file in the journal's record of a run.
 
-def digest(content: Optional[bytes]) -> Optional[str]:
-    return None if content is None else hashlib.sha256(content).hexdigest()
-
-
-def _staged_name(target: str) -> str:
-    """Beside the target, for the rename; with an ending that no engine loads."""
-    return os.path.join(os.path.dirname(target), ".{}.gpunode-staged".format(os.path.basename(target)))
+STAGED, KEPT = durable.STAGED, ".gpunode-kept"
 
 
-def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)
+def stale(path: str) -> Failure:
+    return Failure("{} has changed since the plan was made; run again".format(path))
 
 
-def _write_new(path: str, content: bytes, mode: int, like: Optional[str] = None) -> None:
-    _remove(path)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        if like:
-            _copy_attributes(like, path)
-        else:
-            os.chmod(path, mode)
-        os.fsync(file.fileno())
+def _scratch_name(path: str, loaded: List[str]) -> str:
+    """Near the file, for the rename, but where no pattern such as `conf.d/*` would load it."""
+    folder, name = os.path.split(path)
+    while folder != "/" and any(
+        folder == os.path.dirname(pattern)
+        and fnmatch.fnmatchcase("." + name + ending, os.path.basename(pattern))
+        for pattern in loaded
+        for ending in (STAGED, KEPT)
+    ):
+        folder, name = os.path.dirname(folder), os.path.basename(folder) + "." + name
+    return os.path.join(folder, "." + name)
 
 
-def _copy_attributes(source: str, destination: str) -> None:
-    """Owner, mode, and the extended attributes that hold SELinux labels and ACLs."""
-    old, new = os.stat(source), os.stat(destination)
-    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
-        try:
-            os.chown(destination, old.st_uid, old.st_gid)
-        except PermissionError:
-            raise Failure("only root can keep the owner and group of " + source) from None
-    os.chmod(destination, stat.S_IMODE(old.st_mode))
-    try:
-        for name in os.listxattr(source) if hasattr(os, "listxattr") else []:
-            if name not in ("security.ima", "security.evm"):  # These sign the old content.
-                os.setxattr(destination, name, os.getxattr(source, name))
-    except OSError as error:
-        if error.errno != errno.ENOTSUP:
-            raise
+def clear_scratch(tree: Tree, entry: Entry) -> None:
+    for ending in (STAGED, KEPT):
+        durable.remove(tree.locate(entry["scratch"] + ending, follow=False))
 
 
-def _sync_folder_of(path: str) -> None:
-    descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def write_durably(path: str, content: bytes, mode: int, like: Optional[str] = None) -> None:
-    _write_new(_staged_name(path), content, mode, like)
-    os.rename(_staged_name(path), path)
-    _sync_folder_of(path)
+def remove_new_folders(tree: Tree, entry: Entry) -> None:
+    for folder in entry["new_folders"]:
+        with contextlib.suppress(OSError):  # Another file has moved in.
+            os.rmdir(tree.locate(folder, follow=False))
 
 
 class Swap:
-    """Refuses to exist unless the file is still what the plan was made from."""
+    """Puts `content` or `link` at `path`, or with neither, removes it. `named` is the user's name for it."""
 
-    def __init__(self, tree: Tree, change: Dict[str, Any]) -> None:
-        self.path: str = change["path"]
-        self.validator: List[str] = change["validator"]
-        self.new_link: Optional[str] = change["link"]
-        # A symlinked file is edited where it really is, so that the link survives.
-        self.target = tree.locate(self.path, follow=self.new_link is None)
-        self.staged = _staged_name(self.target)
-        self.old_link = os.readlink(self.target) if os.path.islink(self.target) else None
-        self.old_content: Optional[bytes] = None
-        self.mode = 0o644
-        if os.path.exists(self.target) and self.old_link is None:
-            self.old_content = tree.read(self.path)
-            self.mode = stat.S_IMODE(os.stat(self.target).st_mode)
-        if digest(self.old_content) != change["sha256"]:
-            raise Failure("{} has changed since the plan was made; run again".format(self.path))
-        self.new_content: Optional[bytes] = None
+    def __init__(
+        self, tree: Tree, named: str, path: str, scratch: str, content: Optional[bytes], link: Optional[str]
+    ) -> None:
+        self.tree, self.named, self.path, self.scratch = tree, named, path, scratch
+        self.content, self.link = content, link
+        self.target = tree.locate(path, follow=False)
+        self.staged = tree.locate(scratch + STAGED, follow=False)
+        self.before = states.at(tree, path)
+        self.after = states.ABSENT
+        if link is not None:
+            self.after = states.LINK + link
+        elif content is not None:
+            self.after = states.of_content(content)
+        had_content = self.before.startswith(states.CONTENT)
+        self.old_content = tree.read(path) if had_content else None
+        self.old_attributes = durable.attributes_of(self.target) if had_content else None
+        self.attributes = self.old_attributes
+        self.validator: List[str] = []
+
+    @classmethod
+    def planned(cls, tree: Tree, change: Dict[str, Any], loaded: List[str]) -> "Swap":
+        """Refuses unless the file is still what the plan was made from."""
+        named, content = change["path"], None
+        try:
+            original: Optional[bytes] = tree.read(named)
+        except (FileNotFoundError, NotADirectoryError):
+            original = None
+        if states.digest(original) != change["sha256"]:
+            raise stale(named)
+        path = states.unfollowed(tree, named)
         if change["content"] is not None:
-            original = (self.old_content or b"").decode("latin-1")
-            self.new_content = refill(self.path, change["content"], original).encode("latin-1")
-        self.new_folders: List[str] = []
-        folder = os.path.dirname(self.target)
-        while not os.path.lexists(folder):
-            self.new_folders.append(folder)
-            folder = os.path.dirname(folder)
-        self._root = tree.root
-        self._committed = False
+            path = tree.resolve(named)  # A symlinked file is edited where it is, so that the link survives.
+            content = refill(named, change["content"], (original or b"").decode("latin-1")).encode("latin-1")
+        patterns = [states.unfollowed(tree, pattern) for pattern in loaded]
+        swap = cls(tree, named, path, _scratch_name(path, patterns), content, change["link"])
+        if content is not None and swap.old_content != original:
+            raise stale(named)
+        # From another folder, the candidate's relative imports would not be found.
+        is_at_home = os.path.dirname(swap.scratch) == tree.resolve(os.path.dirname(named))
+        if is_at_home or b"imports" not in (content or b""):
+            swap.validator = [swap.staged if word == "{}" else word for word in change["validator"]]
+        return swap
 
-    def record(self) -> Dict[str, Any]:
+    @classmethod
+    def restoring(cls, tree: Tree, entry: Entry, backup: Optional[bytes]) -> "Swap":
+        link = states.link_target(entry["before"])
+        swap = cls(tree, entry["named"], entry["path"], entry["scratch"], backup, link)
+        swap.attributes = swap.old_attributes or entry["attributes"]
+        return swap
+
+    def entry(self) -> Entry:
+        new_folders, folder = [], os.path.dirname(self.path)
+        while not os.path.lexists(self.tree.locate(folder, follow=False)):
+            new_folders.append(folder)
+            folder = os.path.dirname(folder)
         return {
+            "named": self.named,
             "path": self.path,
-            "mode": self.mode,
-            "sha256_before": digest(self.old_content),
-            "sha256_after": digest(self.new_content),
-            "link_before": self.old_link,
-            "link_after": self.new_link,
-            "new_folders": [folder[len(self._root) :] for folder in self.new_folders],
+            "scratch": self.scratch,
+            "before": self.before,
+            "after": [self.after],
+            "attributes": self.old_attributes,
+            "new_folders": new_folders,
+            "edited_between": False,
         }
 
+    @contextlib.contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, Failure) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise Failure("{} cannot be written: {}".format(self.named, reason)) from error
+
     def stage(self) -> None:
-        os.makedirs(os.path.dirname(self.target), exist_ok=True)
-        if self.new_link is not None:
-            _remove(self.staged)
-            os.symlink(self.new_link, self.staged)
-        elif self.new_content is not None:
-            like = None if self.old_content is None else self.target
-            _write_new(self.staged, self.new_content, self.mode, like)
+        with self._naming_errors():
+            if self.after != states.ABSENT:
+                durable.make_folder(os.path.dirname(self.target))
+            if self.link is not None:
+                durable.remove(self.staged)
+                os.symlink(self.link, self.staged)
+            elif self.content is not None:
+                durable.write_new(self.staged, self.content, 0o644, self.attributes)
+
+    def keep_old(self) -> None:
+        """A second name for the old file, so that a rollback needs no room on the disk."""
+        if self.old_content is not None:
+            with contextlib.suppress(OSError):  # Then the backup serves.
+                os.link(self.target, self.tree.locate(self.scratch + KEPT, follow=False))
 
     def commit(self) -> None:
-        if self.new_link is None and self.new_content is None:
-            os.unlink(self.target)
-        else:
-            os.rename(self.staged, self.target)
-        self._committed = True
-        _sync_folder_of(self.target)
-
-    def undo(self) -> None:
-        if os.path.lexists(self.staged):
-            os.unlink(self.staged)
-        if self._committed and self.old_content is not None:
-            like = None if self.new_content is None else self.target
-            write_durably(self.target, self.old_content, self.mode, like)
-        elif self._committed:
-            _remove(self.target)
-            if self.old_link is not None:
-                os.symlink(self.old_link, self.target)
-        for folder in self.new_folders:
-            with contextlib.suppress(OSError):  # Another file has moved in.
-                os.rmdir(folder)
+        if states.at(self.tree, self.path) != self.before:
+            raise stale(self.named)
+        with self._naming_errors():
+            if self.after == states.ABSENT:
+                durable.remove(self.target)
+            else:
+                os.rename(self.staged, self.target)
+            if os.path.isdir(os.path.dirname(self.target)):
+                durable.sync_folder_of(self.target)

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import time
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from .commands import run
@@ -18,7 +19,7 @@ UNIT_FOLDERS = [
 ]
 PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,KillMode,"
-    "FragmentPath,DropInPaths,RequiredBy,BoundBy,ConsistsOf"
+    "FragmentPath,DropInPaths,RequiredBy,BoundBy,ConsistsOf,Triggers,ExecMainStartTimestampMonotonic"
 )
 
 
@@ -50,7 +51,8 @@ def describe(
         paths = []
     if not paths:
         return None
-    argv, environment = _command(tree, name, paths)
+    argv, environment, environment_files = _command(tree, name, paths)
+    since_boot = int(state.get("ExecMainStartTimestampMonotonic") or 0) / 1e6
     return {
         "active": state.get("ActiveState", "unknown"),
         "enabled": state.get("UnitFileState", "").startswith("enabled"),
@@ -58,6 +60,12 @@ def describe(
         "invocation": state.get("InvocationID", ""),
         "kill_mode": state.get("KillMode", ""),
         "restarts_with_it": _active_dependents(state),
+        "started": time.time() - time.monotonic() + since_boot if since_boot else None,
+        # With the drop-ins that systemd has yet to read: a reload may come before the next restart.
+        "files": sorted(
+            {*map(tree.resolve, filter(None, paths + _files_of(tree, name))), *environment_files}
+        ),
+        "verb": "".join(word for word in argv[1:2] if re.fullmatch("[a-z]{1,12}", word)),
         "program": argv[0].lstrip("-@+!:") if argv else "",
         "flags": pick_flags(argv[1:], flags),
         "environment": {key: environment[key] for key in variables if key in environment},
@@ -103,7 +111,7 @@ def _expand(value: str, unit: str) -> str:
     return re.sub(r"%(.)", lambda match: specifiers.get(match.group(1), match.group()), value)
 
 
-def _command(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict[str, str]]:
+def _command(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict[str, str], List[str]]:
     """From the files, because `systemctl show` drops the quoting and k3s overwrites its argv."""
     settings: Dict[str, List[str]] = {}
     for path in paths:
@@ -112,8 +120,9 @@ def _command(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict[s
     environment = dict(
         word.partition("=")[::2] for line in settings.get("Environment", []) for word in _words(line)
     )
-    for path in settings.get("EnvironmentFile", []):
-        for key, value in _assignments(tree.text_or_empty(path.lstrip("-"))):
+    environment_files = [path.lstrip("-") for path in settings.get("EnvironmentFile", [])]
+    for path in environment_files:
+        for key, value in _assignments(tree.text_or_empty(path)):
             environment[key] = " ".join(_words(value))
     argv = []
     for word in _words("".join(settings.get("ExecStart", [])[:1])):
@@ -121,4 +130,4 @@ def _command(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict[s
             argv += _words(environment.get(word[1:], ""))
         else:
             argv.append(re.sub(r"\$\{(\w+)\}", lambda name: environment.get(name.group(1), ""), word))
-    return argv, environment
+    return argv, environment, environment_files

@@ -44,12 +44,14 @@ def _checks(
             "handler": handler,
             "request_by": request_by(engine),
         }
-        for engine in (node.engines if node.snapshot.live else [])
+        for engine in (node.engines if node.snapshot.live and not node.nvml_hangs else [])
     ]
 
 
 def transaction(plan: Plan) -> Order:
-    node, steps = plan.node, list(plan.devices.values())
+    # A revert's device steps come from the journal, and the GPUs may well stop working with it.
+    node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
+    gpus = node.driver.nvml.gpus if node.driver and not plan.is_revert else []
     edits = [edit for finding in plan.findings for edit in finding.edits]
     planned = {
         key: value for edit in edits if isinstance(edit, SetToml) for key, value in edit.values.items()
@@ -65,6 +67,8 @@ def transaction(plan: Plan) -> Order:
             }
             for change in plan.files.values()
         ],
+        "loaded": list(node.snapshot.listings),
+        "stamps": plan.stamps,
         "devices": steps
         and {"root": steps[0].root, "use_links": steps[0].use_links, "paths": list(plan.devices)},
         "restarts": [dataclasses.asdict(restart) for restart in plan.restarts.values()],
@@ -73,10 +77,13 @@ def transaction(plan: Plan) -> Order:
         ],
         "reload": plan.reload,
         "starts": plan.starts,
-        "closes_interrupted_run": plan.closes_interrupted_run,
-        "owed_restarts_seen": [owed.unit for owed in node.snapshot.journal.owed_restarts],
+        "stops": plan.stops,
+        "reverts": [run.number for run in plan.reverts],
+        "revision": node.snapshot.journal.revision,
+        "host_gpus": [gpu.uuid for gpu in gpus if not gpu.error],
+        "driver_roots": node.driver.roots if node.driver else [],
         "has_gpus": node.snapshot.live and node.has_gpus,
-        "guards_before": _guards(node, {}),
-        "guards_after": _guards(node, planned),
-        "checks": container_checks(node, planned),
+        "guards_before": [] if plan.is_revert else _guards(node, {}),
+        "guards_after": [] if plan.is_revert else _guards(node, planned),
+        "checks": [] if plan.is_revert else container_checks(node, planned),
     }

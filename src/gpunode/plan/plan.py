@@ -5,19 +5,26 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpunode.edits import (
+    RELOAD,
     CloseInterruptedRun,
     DeviceStep,
+    Disruption,
     Edit,
+    Notice,
     ReloadSystemd,
     Restart,
     SetLink,
     SetToml,
     StartUnit,
+    StopUnit,
     TextEdit,
+    Uncordon,
 )
 from gpunode.errors import BadFileError
 from gpunode.rules.rule import Finding
+from gpunode.runtimes import consent, stranding
 from gpunode.runtimes.node import Node
+from gpunode.snapshot.journal import Run
 
 
 @dataclass(frozen=True)
@@ -38,24 +45,37 @@ class Plan:
     devices: dict[str, DeviceStep] = field(default_factory=dict)
     restarts: dict[str, Restart] = field(default_factory=dict)
     starts: list[str] = field(default_factory=list)
+    stops: list[str] = field(default_factory=list)
     reload: Literal["if-safe", "forced", "owed"] | None = None
     closes_interrupted_run: bool = False
+    uncordons: bool = False
+    disruptions: list[Disruption] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    is_revert: bool = False
+    reverts: list[Run] = field(default_factory=list)
+    stamps: dict[str, float | None] = field(default_factory=dict)  # Of the other files that it rests on.
     reasons: dict[str, list[str]] = field(default_factory=dict)  # Rule ids, by path or unit.
 
     @property
+    def changes_host(self) -> bool:
+        services = (self.restarts, self.starts, self.stops, self.reload)
+        return any((self.files, self.devices, *services, self.closes_interrupted_run, self.reverts))
+
+    @property
     def is_empty(self) -> bool:
-        work = (
-            self.files,
-            self.devices,
-            self.restarts,
-            self.starts,
-            self.reload,
-            self.closes_interrupted_run,
-        )
-        return not any(work)
+        return not self.changes_host and not self.uncordons
+
+    @property
+    def drains(self) -> bool:
+        return consent.calls_for_drain(self.node.snapshot, self.node.settings, self.disruptions)
+
+    @property
+    def node_name(self) -> str:
+        """In its cluster; empty if that was not asked."""
+        return self.node.snapshot.cluster.node if self.node.snapshot.cluster else ""
 
 
-RELOAD = "daemon-reload"
+DRAIN, UNCORDON, JOURNAL = "drain", "uncordon", "journal"  # Keys of `reasons`, as is RELOAD.
 
 
 def make_plan(node: Node, findings: list[Finding]) -> Plan:
@@ -68,13 +88,20 @@ def make_plan(node: Node, findings: list[Finding]) -> Plan:
             finding = dataclasses.replace(finding, edits=(), withheld=str(problem))
         plan.findings.append(finding)
         for edit in finding.edits:
-            reasons = plan.reasons.setdefault(_add(plan, edit), [])
+            reasons = plan.reasons.setdefault(add_edit(plan, edit), [])
             if finding.rule not in reasons:
                 reasons.append(finding.rule)
     plan.files = {
         path: change for path, change in plan.files.items() if change.link or change.before != change.after
     }
+    bind_to_inputs(plan)
     return plan
+
+
+def bind_to_inputs(plan: Plan) -> None:
+    for engine in plan.node.engines:
+        if engine.unit_name in plan.restarts or not plan.files.keys().isdisjoint(engine.inputs):
+            plan.stamps.update((path, plan.node.snapshot.changed_at(path)) for path in engine.inputs)
 
 
 def _with_file_edits(
@@ -101,7 +128,7 @@ def _with_file_edits(
     return files
 
 
-def _add(plan: Plan, edit: Edit) -> str:
+def add_edit(plan: Plan, edit: Edit) -> str:
     """Takes in what is not a file, and returns the name of what the edit is about."""
     match edit:
         case Restart():
@@ -116,14 +143,35 @@ def _add(plan: Plan, edit: Edit) -> str:
             plan.starts = list(dict.fromkeys([*plan.starts, edit.unit]))
             return edit.unit
         case ReloadSystemd():
-            if not plan.node.snapshot.reload_would_cut_off:
-                plan.reload = "if-safe"  # The host looks again just before it does.
-            else:
-                plan.reload = "forced" if "disrupt" in plan.node.settings.allow else "owed"
+            _add_reload(plan)
             return RELOAD
+        case StopUnit():
+            plan.stops.append(edit.unit)
+            return edit.unit
+        case Disruption():
+            plan.disruptions = list(dict.fromkeys([*plan.disruptions, edit]))
+            return DRAIN if edit.harms_workloads else edit.subject
+        case Notice():
+            plan.notices = list(dict.fromkeys([*plan.notices, edit.text]))
+            return edit.text
+        case Uncordon():
+            plan.uncordons = True
+            return UNCORDON
         case CloseInterruptedRun():
             plan.closes_interrupted_run = True
-            return plan.node.snapshot.journal.open_run
+            return JOURNAL
         case DeviceStep():
             plan.devices[edit.path] = edit
     return edit.path
+
+
+def _add_reload(plan: Plan) -> None:
+    """One that is not permitted is put off, since the units work without it."""
+    harm = stranding.by_reload(plan.node.snapshot)
+    if not harm:
+        plan.reload = "if-safe"  # The host looks again just before it does.
+    elif consent.refusal(plan.node.snapshot, plan.node.settings, harm):
+        plan.reload = "owed"
+    else:
+        plan.reload = "forced"
+        add_edit(plan, harm[0])

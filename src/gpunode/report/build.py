@@ -1,24 +1,45 @@
 """Makes a host's report from its plan."""
 
-import difflib
-import re
 from typing import Literal
 
-from gpunode.plan.plan import RELOAD, FileChange, Plan
-from gpunode.report import verification
-from gpunode.report.model import Change, HostReport, ReportedFinding, ReportedRestart, Status
+from gpunode.edits import RELOAD
+from gpunode.plan.plan import Plan
+from gpunode.report import changes, verification
+from gpunode.report.model import HostReport, Outcome, ReportedFinding, Status
 from gpunode.rules.faults import config_file_unreadable
 from gpunode.rules.rule import Finding
 
 NO_GPU = "This host has no NVIDIA GPU, so there is nothing to do."
+NOTHING_TO_REVERT = "gpunode has made no change here that it could undo."
 
 
 def failed(name: str, message: str) -> HostReport:
     return HostReport(name=name, status="failed", message=message)
 
 
+def not_applied(name: str, plan: Plan, message: str, outcome: Outcome) -> HostReport:
+    if outcome == "unknown":
+        message += "\nA change that has begun finishes or is undone on the host; run again to see which."
+    update = {"status": "failed", "message": message, "outcome": outcome}
+    return planned(name, plan).model_copy(update={**update, "verification": [], "owed": []})
+
+
+def not_attempted(report: HostReport, reason: str) -> HostReport:
+    update = {"status": "not-attempted", "message": f"{reason}.", "verification": [], "owed": []}
+    return report.model_copy(update=update)
+
+
+def reverted(name: str, plan: Plan, owes_reload: bool) -> HostReport:
+    report = planned(name, plan)
+    done = [change for change in report.changes if not (owes_reload and change.kind == "daemon-reload")]
+    update = {"status": "changed", "applied": True, "changes": done, "owed": [RELOAD] if owes_reload else []}
+    return report.model_copy(update=update)
+
+
 def planned(name: str, plan: Plan) -> HostReport:
-    if not plan.node.has_gpus and not plan.findings:
+    if plan.is_revert and plan.is_empty:
+        return HostReport(name=name, status="skipped", message=NOTHING_TO_REVERT)
+    if not plan.node.has_gpus and not plan.findings and not plan.is_revert:
         return HostReport(name=name, status="skipped", message=NO_GPU)
     uncured = [finding for finding in plan.findings if not finding.edits]
     trouble = _trouble(uncured)
@@ -29,10 +50,12 @@ def planned(name: str, plan: Plan) -> HostReport:
         name=name,
         status=status,
         findings=[_finding(finding, "planned") for finding in plan.findings],
-        changes=_changes(plan),
-        restarts=[ReportedRestart(unit=unit, rules=plan.reasons[unit]) for unit in plan.restarts],
+        changes=changes.changes(plan),
+        restarts=changes.restarts(plan),
+        disruptions=changes.disruptions(plan),
+        notices=plan.notices,
         owed=_owed(plan),
-        verification=verification.checks(plan.node, containers_were_due=False),
+        verification=[] if plan.is_revert else verification.checks(plan.node, containers_were_due=False),
     )
 
 
@@ -54,7 +77,7 @@ def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
             "applied": True,
             "findings": [_finding(finding, "applied") for finding in cured] + left,
             "owed": _owed(afterwards),
-            "verification": verification.checks(afterwards.node, containers_were_due=True),
+            "verification": verification.checks(afterwards.node, containers_were_due=plan.changes_host),
         }
     )
 
@@ -97,39 +120,3 @@ def _finding(finding: Finding, cure: Literal["planned", "applied"]) -> ReportedF
 
 def _owed(plan: Plan) -> list[str]:
     return [RELOAD] if plan.reload == "owed" or (not plan.reload and plan.node.snapshot.owes_reload) else []
-
-
-def _changes(plan: Plan) -> list[Change]:
-    changes = [
-        Change(kind="link", path=path, detail=file.link, rules=plan.reasons[path])
-        if file.link
-        else Change(kind="file", path=path, diff=unified_diff(file), rules=plan.reasons[path])
-        for path, file in plan.files.items()
-    ]
-    changes += [
-        Change.model_validate(
-            {"kind": step.action, "path": path, "detail": step.detail, "rules": plan.reasons[path]}
-        )
-        for path, step in plan.devices.items()
-    ]
-    at_risk = ", ".join(plan.node.snapshot.reload_would_cut_off)
-    if plan.reload in ("if-safe", "forced"):
-        detail = f"takes the GPUs from {at_risk}" if at_risk else ""
-        changes.append(
-            Change(kind="daemon-reload", path="systemd", detail=detail, rules=plan.reasons[RELOAD])
-        )
-    changes += [Change(kind="start", path=unit, rules=plan.reasons[unit]) for unit in plan.starts]
-    if plan.closes_interrupted_run:
-        run = plan.node.snapshot.journal.open_run
-        changes.append(Change(kind="journal", path=run, rules=plan.reasons[run]))
-    return changes
-
-
-def unified_diff(change: FileChange) -> str:
-    before, after = (re.findall(r".*\n|.+", text or "") for text in (change.before, change.after))
-    names = ["/dev/null" if text is None else change.path for text in (change.before, change.after)]
-    lines = difflib.unified_diff(before, after, names[0], names[1])
-    diff = "".join(
-        line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines
-    )
-    return diff.encode("utf-8", "surrogateescape").decode("utf-8", "replace")

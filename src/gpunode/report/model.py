@@ -7,8 +7,9 @@ from pydantic import BaseModel
 from gpunode.rules.rule import Severity
 
 SCHEMA = 1
-Status = Literal["healthy", "changed", "skipped", "saved", "pending", "errors", "failed"]
-EXIT_CODES: dict[Status, int] = {"pending": 2, "errors": 2, "failed": 1}
+Status = Literal["healthy", "changed", "skipped", "saved", "pending", "errors", "failed", "not-attempted"]
+Outcome = Literal["refused", "rolled-back", "unfinished", "unknown"]
+EXIT_CODES: dict[Status, int] = {"pending": 2, "errors": 2, "failed": 1, "not-attempted": 1}
 
 
 class ReportedFinding(BaseModel):
@@ -21,7 +22,9 @@ class ReportedFinding(BaseModel):
 
 
 class Change(BaseModel):
-    kind: Literal["file", "link", "node", "remove", "start", "daemon-reload", "journal"]
+    kind: Literal[
+        "file", "link", "node", "remove", "start", "stop", "daemon-reload", "journal", "drain", "uncordon"
+    ]
     path: str
     detail: str = ""
     diff: str = ""
@@ -31,6 +34,14 @@ class Change(BaseModel):
 class ReportedRestart(BaseModel):
     unit: str
     rules: list[str]
+    stops_workloads: bool
+    also_loads: list[str]
+
+
+class ReportedDisruption(BaseModel):
+    subject: str
+    cause: str
+    workloads: list[str]
 
 
 class ReportedGpu(BaseModel):
@@ -54,9 +65,12 @@ class HostReport(BaseModel):
     status: Status
     message: str | None = None  # Why the host was skipped, or failed.
     applied: bool = False
+    outcome: Outcome | None = None  # Of a change that failed.
     findings: list[ReportedFinding] = []
     changes: list[Change] = []
     restarts: list[ReportedRestart] = []
+    disruptions: list[ReportedDisruption] = []
+    notices: list[str] = []
     owed: list[str] = []
     verification: list[Check] = []
 
@@ -66,7 +80,7 @@ class HostReport(BaseModel):
 
     @property
     def is_bad(self) -> bool:
-        return self.status in ("errors", "failed")
+        return self.status in ("errors", "failed", "not-attempted")
 
 
 def exit_code(reports: list[HostReport]) -> int:

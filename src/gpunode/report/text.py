@@ -16,6 +16,7 @@ VERDICTS: dict[Status, Line] = {
     "pending": ("Changes pending.", "yellow"),
     "errors": ("Errors remain.", "red"),
     "failed": ("Failed.", "red"),
+    "not-attempted": ("Not attempted:", "yellow"),
     "saved": ("Saved:", None),
     "skipped": ("Skipped.", None),
 }
@@ -48,6 +49,14 @@ def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
             f"{'restarted' if report.applied else 'restart'} {restart.unit}{_because(restart.rules)}",
             "yellow",
         )
+        if not restart.stops_workloads and not plan_was_shown:
+            yield "  It stops no workload.", None
+    for disruption in [] if plan_was_shown else report.disruptions:
+        yield f"disrupts: {disruption.cause}", "red"
+        for workload in disruption.workloads:
+            yield f"  {workload}", None
+    for notice in [] if plan_was_shown else report.notices:
+        yield f"note: {notice}", "yellow"
     for debt in report.owed:
         yield f"owed: {debt}, put off because it would take GPUs from running containers", "yellow"
     for check in report.verification:
@@ -57,7 +66,7 @@ def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
 
 
 def _because(rules: list[str]) -> str:
-    return f"  (for {', '.join(rules)})"
+    return f"  (for {', '.join(rules)})" if rules else ""
 
 
 def _finding(finding: ReportedFinding) -> Iterator[Line]:
@@ -75,8 +84,11 @@ def _change(change: Change) -> Iterator[Line]:
         "node": f"node {change.path}, character device {change.detail}",
         "remove": f"remove {change.path}",
         "start": f"start {change.path}",
-        "daemon-reload": "systemctl daemon-reload" + (f", which {change.detail}" if change.detail else ""),
-        "journal": f"close {change.path}",
+        "stop": f"stop {change.path}",
+        "daemon-reload": "systemctl daemon-reload",
+        "journal": f"finish {change.detail}",
+        "drain": f"cordon and drain Node {change.path or '(not looked up)'}, and uncordon it afterwards",
+        "uncordon": f"uncordon Node {change.path}",
     }
     yield what[change.kind] + _because(change.rules), "blue"
     for line in change.diff.split("\n")[:-1]:

@@ -20,6 +20,8 @@ def checks(node: Node, containers_were_due: bool) -> list[Check]:
     why_not = (
         "no engine to start one with" if containers_were_due else "it runs after a change, and in `verify`"
     )
+    if node.nvml_hangs:
+        why_not = "it would hang, as NVML does on the host"
     return [
         _host(driver.nvml, node.settings.count),
         *(containers or [Check(where="container", result="not-checked", detail=why_not)]),

@@ -1,5 +1,6 @@
 """Runs every rule on a node."""
 
+import dataclasses
 import importlib
 import pkgutil
 from functools import cache
@@ -8,8 +9,9 @@ from typing import get_args
 from gpunode.edits import NoCureError
 from gpunode.errors import FileError
 from gpunode.rules import faults
-from gpunode.rules.faults import config_file_invalid, config_file_unreadable
+from gpunode.rules.faults import apply_interrupted, config_file_invalid, config_file_unreadable
 from gpunode.rules.rule import Fault, Finding, Rule, Severity
+from gpunode.runtimes import consent
 from gpunode.runtimes.node import Node
 
 
@@ -33,7 +35,17 @@ def diagnose(node: Node) -> list[Finding]:
                 findings.append(_finding(node, rule, fault))
         except FileError as problem:
             node.file_problems.append(problem)
+    if node.snapshot.journal.unfinished and not node.snapshot.journal.at_work:
+        findings = _behind_interrupted_run(findings)
     return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
+
+
+def _behind_interrupted_run(findings: list[Finding]) -> list[Finding]:
+    """Nothing is built on top of half a change."""
+    if any(finding.rule == apply_interrupted.RULE.id and finding.edits for finding in findings):
+        return findings
+    reason = f"The interrupted run must first be finished or reverted; see {apply_interrupted.RULE.id}."
+    return [dataclasses.replace(one, edits=(), withheld=reason) if one.edits else one for one in findings]
 
 
 def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
@@ -44,6 +56,9 @@ def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
         change = "take it out of gpu_skip" if rule.id in node.settings.skip else "add it to gpu_only"
         return Finding(*seen, withheld=f"To cure {rule.id}, {change}.")
     try:
-        return Finding(*seen, edits=tuple(fault.cure()))
+        edits = tuple(fault.cure())
     except NoCureError as reason:
         return Finding(*seen, withheld=str(reason))
+    if refusal := consent.refusal(node.snapshot, node.settings, edits):
+        return Finding(*seen, withheld=refusal)
+    return Finding(*seen, edits=edits)

@@ -94,6 +94,18 @@ class Containerd(Engine):
         return not self.config.cri_disabled
 
     @property
+    def config_inputs(self) -> list[str]:
+        folders = [
+            posixpath.dirname(posixpath.normpath(posixpath.join(posixpath.dirname(file.path), name)))
+            for file in self.config.files
+            for name in file.data.get("imports", [])
+            if "*" in name
+        ]
+        if self.snapshot.is_absent(self.config_path):
+            folders.append(posixpath.dirname(self.config_path))  # It may have had one when it started.
+        return [*(file.path for file in self.config.files), *folders, self.program]
+
+    @property
     def socket(self) -> str:
         in_file = self.config.top_level(
             ("grpc", "address"), ("plugins", "io.containerd.server.v1.grpc", "address")

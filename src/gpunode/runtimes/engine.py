@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
-from gpunode.edits import Edit, NoCureError, Restart
+from gpunode.edits import Disruption, Edit, NoCureError, Notice, Restart
 from gpunode.onhost.commands import SYSTEM_PATH
+from gpunode.runtimes import kubernetes
 from gpunode.settings import Settings
 from gpunode.snapshot.model import Cri, Snapshot, Unit
 from gpunode.snapshot.reads import Reads
+from gpunode.snapshot.workloads import Workload
 
 NVIDIA = "nvidia"
 NVIDIA_CDI = "nvidia-cdi"
@@ -93,6 +95,33 @@ class Engine(ABC):
     def serves_pods(self) -> bool: ...
 
     @property
+    @abstractmethod
+    def config_inputs(self) -> list[str]:
+        """The files that it reads as it starts, and the folders whose every file it reads."""
+
+    @property
+    def inputs(self) -> list[str]:
+        """All that a restart would load."""
+        of_unit = [self.unit.program, *self.unit.files] if self.unit else []
+        return list(dict.fromkeys(path for path in [*self.config_inputs, *of_unit] if path.startswith("/")))
+
+    @property
+    def waiting_inputs(self) -> list[str]:
+        """Those that others have changed since it started."""
+        unit = self.unit
+        if unit is None or unit.started is None or (self.live is None and unit.active != "active"):
+            return []  # It is down, so there is nothing to lose by them.
+        newer = [path for path in self.inputs if (self.snapshot.changed_at(path) or 0) > unit.started]
+        return [path for path in newer if not any(other.startswith(path + "/") for other in newer)]
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return [workload for workload in self.snapshot.workloads if workload.socket == self.socket]
+
+    def restart_notices(self) -> list[Edit]:
+        return []
+
+    @property
     def log(self) -> str:
         """A file with its last words, beside the journal."""
         return ""
@@ -129,19 +158,25 @@ class Engine(ABC):
             return []
         if hazards := self.restart_hazards():
             raise NoCureError(f"{self.name} must not be restarted yet: {'; '.join(hazards)}.")
-        if "disrupt" not in self.settings.allow and (harm := self._disruption(self.unit)):
-            raise NoCureError(f"Restarting {self.unit_name} {harm}. To permit that, set gpu_allow=disrupt.")
-        return [
-            Restart(
-                self.unit_name,
-                self.socket,
-                self.start_seconds,
-                self.log,
-                self.validator,
-                handlers,
-                default,
+        loads = tuple(self.waiting_inputs)
+        restart = Restart(
+            self.unit_name,
+            self.socket,
+            self.start_seconds,
+            self.log,
+            self.validator,
+            handlers,
+            default,
+            loads,
+        )
+        edits = [restart, *self._harm(self.unit), *self.restart_notices()]
+        if loads:
+            cause = (
+                f"Restarting {self.unit_name} also loads what has changed since it started, "
+                f"which no rollback undoes: {', '.join(loads)}"
             )
-        ]
+            edits.append(Disruption(self.unit_name, cause, harms_workloads=False))
+        return edits
 
     def activate_default(self, handler: str | None) -> list[Edit]:
         """No restart where the running engine has that default already."""
@@ -149,10 +184,22 @@ class Engine(ABC):
             return []
         return self.activate({handler: ""} if handler else {}, handler)
 
-    def _disruption(self, unit: Unit) -> str:
-        if unit.kill_mode not in ("process", "none"):
-            return f"stops its containers, because the unit has KillMode={unit.kill_mode}"
+    def _harm(self, unit: Unit) -> list[Edit]:
         # A kubelet's restart leaves its pods running; dockerd's stops its containers.
-        if others := [name for name in unit.restarts_with_it if name != "kubelet.service"]:
-            return f"also restarts {', '.join(others)}, which may stop workloads"
-        return ""
+        others = [name for name in unit.restarts_with_it if name != "kubelet.service"]
+        if unit.kill_mode not in ("process", "none"):
+            harm = f"stops its containers, because the unit has KillMode={unit.kill_mode}"
+            stopped = [workload.name for workload in self.workloads] + others
+        elif others:
+            harm = "also restarts the services that require it, which may stop their containers"
+            stopped = others + [
+                workload.name for workload in self.workloads if workload.namespace != "k8s.io"
+            ]
+        else:
+            return []
+        edits: list[Edit] = [
+            Disruption(self.unit_name, f"Restarting {self.unit_name} {harm}", tuple(stopped))
+        ]
+        if any(map(kubernetes.is_api_server, stopped)):
+            edits.append(Notice(kubernetes.api_pause(self.snapshot, self.unit_name)))
+        return edits

@@ -7,9 +7,9 @@ from functools import cached_property, partial
 
 from packaging.version import Version
 
-from gpunode.edits import Edit, NoCureError, SetBlock, SetText
+from gpunode.edits import Edit, NoCureError, Notice, SetBlock, SetText
 from gpunode.formats import templates, toml, yaml
-from gpunode.runtimes import toolkit
+from gpunode.runtimes import kubernetes, toolkit
 from gpunode.runtimes.containerd import DEFAULT_NAME, IMPORTS, RUNTIMES, binary_of
 from gpunode.runtimes.containerd_config import Config, ConfigFile, load_files
 from gpunode.runtimes.engine import (
@@ -31,6 +31,17 @@ CONFIG = "/etc/rancher/k3s/config.yaml"
 DATA_DIR = "/var/lib/rancher/k3s"
 SOCKET = "/run/k3s/containerd/containerd.sock"
 RENDERED, V2_TEMPLATE, V3_TEMPLATE = "config.toml", "config.toml.tmpl", "config-v3.toml.tmpl"
+REGISTRIES = "/etc/rancher/k3s/registries.yaml"
+ETCD = "server/db/etcd"
+# With none of these, a server keeps its data in SQLite, which no second server can share.
+SHARED_STORE = (
+    "cluster-init",
+    "server",
+    "datastore-endpoint",
+    "K3S_CLUSTER_INIT",
+    "K3S_URL",
+    "K3S_DATASTORE_ENDPOINT",
+)
 DROP_IN = "zz-gpunode.yaml"  # The last name wins.
 YAML_FALSE = ("false", "no", "n", "off", "0", "f")
 COMMAND_LINE = "the service's command line"
@@ -42,6 +53,10 @@ def _containerd_files(data_dir: str) -> tuple[Path, ...]:
     )
 
 
+def _data_paths(data_dir: str) -> tuple[Path, ...]:
+    return (*_containerd_files(data_dir), ("stamp", f"{data_dir}/{ETCD}"))
+
+
 def _config_files(config: str) -> tuple[Path, ...]:
     return tuple(("file", config + ending) for ending in ("", ".d/*.yaml", ".d/*.yml", ".d/" + DROP_IN))
 
@@ -51,17 +66,27 @@ class K3s(Engine):
     start_seconds = 300
     wanted_handlers = (NVIDIA, NVIDIA_CDI)
     reads = Reads(
-        paths=(*_config_files(CONFIG), *_containerd_files(DATA_DIR), ("socket", SOCKET)),
+        paths=(*_config_files(CONFIG), *_data_paths(DATA_DIR), ("stamp", REGISTRIES), ("socket", SOCKET)),
         units=UNITS,
         processes=r"k3s([- ].*)?",
-        flags=("config", "c", "data-dir", "d", "default-runtime", "container-runtime-endpoint", "docker"),
+        flags=(
+            "config",
+            "c",
+            "data-dir",
+            "d",
+            "default-runtime",
+            "container-runtime-endpoint",
+            "docker",
+            "private-registry",
+        ),
+        unshown=SHARED_STORE,
         variables=("PATH", "K3S_CONFIG_FILE", "K3S_DATA_DIR", *toolkit.CONFIG_VARIABLES),
         versions=("k3s",),
         leads=(
             Lead(r"(?m)^(?:config|c|K3S_CONFIG_FILE)=(.+)$", _config_files("{}")),
             Lead(
                 r"""(?m)(?:data-dir["']?[:=]|^d=|^K3S_DATA_DIR=)\s*["']?(/[^"'#\r\n]*[^"'#\s,}])""",
-                _containerd_files("{}"),
+                _data_paths("{}"),
             ),
             IMPORTS,
             *toolkit.LEADS,
@@ -133,6 +158,41 @@ class K3s(Engine):
 
     def _path(self, name: str) -> str:
         return f"{self.data_dir}/agent/etc/containerd/{name}"
+
+    @property
+    def config_inputs(self) -> list[str]:
+        return [
+            *(path for path, _ in self._option_sources[:-1]),
+            f"{self.config_path}.d",
+            self.template_path,
+            *(file.path for file in self._imports.files[1:]),
+            posixpath.normpath(self._value("private-registry") or REGISTRIES),
+        ]
+
+    @property
+    def is_server(self) -> bool:
+        return self.unit is not None and self.unit.verb != "agent" and self.unit_name != UNITS[1]
+
+    @property
+    def has_no_peer(self) -> bool:
+        variables = self.unit.environment if self.unit else {}
+        is_shared = self._option(*SHARED_STORE) or any(name in variables for name in SHARED_STORE)
+        return not is_shared and self.snapshot.changed_at(f"{self.data_dir}/{ETCD}") is None
+
+    def restart_notices(self) -> list[Edit]:
+        pause = kubernetes.api_pause(self.snapshot, self.unit_name, self.has_no_peer)
+        stays_default = (
+            self._value("default-runtime") == NVIDIA and self.settings.default_runtime is not False
+        )
+        return [Notice(pause)] * self.is_server + self._operator_notice() * stays_default
+
+    def _operator_notice(self) -> list[Edit]:
+        binary = self.detected.get(NVIDIA, "")
+        text = (
+            f"k3s does not start without its default runtime, and {binary} goes away with the GPU Operator. "
+            "Apply gpu_default_runtime=false before you remove the Operator."
+        )
+        return [Notice(text)] if posixpath.dirname(binary) == toolkit.OPERATOR_FOLDER else []
 
     @property
     def socket(self) -> str:
@@ -259,7 +319,7 @@ class K3s(Engine):
                 f"With a default runtime, k3s's base declares the containerd table, as {self.template_path} "
                 "does. Set default_runtime_name in that table."
             )
-        return [SetText(self.drop_in, templates.render("k3s-default-runtime.yaml"))]
+        return [SetText(self.drop_in, templates.render("k3s-default-runtime.yaml")), *self._operator_notice()]
 
     def declared_twice(self) -> list[str]:
         return self.template.declared_twice(list(self.detected), bool(self._value("default-runtime")))

@@ -3,14 +3,16 @@
 from functools import cached_property
 
 from gpunode.errors import FileError
-from gpunode.runtimes import toolkit
+from gpunode.runtimes import kubernetes, toolkit
 from gpunode.runtimes.devices import DeviceSetup
 from gpunode.runtimes.engine import NVIDIA, Engine
+from gpunode.runtimes.k3s import K3s
 from gpunode.runtimes.registry import ENGINES
 from gpunode.runtimes.toolkit import Toolkit
 from gpunode.settings import Settings
 from gpunode.snapshot.gpus import Driver
 from gpunode.snapshot.model import Snapshot
+from gpunode.snapshot.reads import NotLookedAtError
 
 
 class Node:
@@ -50,6 +52,39 @@ class Node:
     def has_gpus(self) -> bool:
         """For a tree of files, a GPU is taken as given."""
         return self.driver is None or self.driver.sees_gpus
+
+    @property
+    def engines_answer(self) -> bool:
+        return not self.snapshot.live or all(engine.live for engine in self.engines)
+
+    @property
+    def nvml_hangs(self) -> bool:
+        return self.driver is not None and self.driver.nvml.hangs
+
+    @cached_property
+    def _k3s_servers(self) -> list[K3s]:
+        """Whatever `gpu_runtimes` says."""
+        found = K3s.find(self.snapshot, Settings()) if self.snapshot.live else []
+        return [engine for engine in found if isinstance(engine, K3s) and engine.is_server]
+
+    @property
+    def is_control_plane(self) -> bool:
+        by_label = bool(self.snapshot.cluster and self.snapshot.cluster.is_control_plane)
+        return by_label or bool(self._k3s_servers) or self.may_have_peers
+
+    @cached_property
+    def may_have_peers(self) -> bool:
+        """Whether it is a control-plane node that others could share a quorum with."""
+        cluster = self.snapshot.cluster
+        if cluster and cluster.is_control_plane:
+            return cluster.control_plane_nodes > 1
+        try:
+            return self.snapshot.live and (
+                kubernetes.has_control_plane_parts(self.snapshot)
+                or any(not server.has_no_peer for server in self._k3s_servers)
+            )
+        except (FileError, NotLookedAtError):
+            return True
 
     def reasons_to_expect_gpus(self) -> list[str]:
         if self.driver is None or self.settings.count == 0:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpunode.edits import Edit, NoCureError, SetToml
 from gpunode.formats import templates, toml
+from gpunode.runtimes import stranding
 from gpunode.runtimes.toolkit import Toolkit
 from gpunode.settings import Settings
 from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS, DRIVER_ROOT
@@ -47,7 +48,8 @@ def set_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[Edit]:
     if toolkit.is_operators:
         advice = "; ".join(_chart_advice(key, value) for key, value in values.items())
         raise NoCureError(f"The GPU Operator rewrites {toolkit.config_path}. In its chart, {advice}.")
-    return [SetToml(toolkit.config_path, values, seed=templates.render("toolkit-config.toml"))]
+    edit = SetToml(toolkit.config_path, values, seed=templates.render("toolkit-config.toml"))
+    return [edit, *stranding.by_toolkit_values(toolkit, values)]
 
 
 def _chart_advice(key: toml.Key, value: Any) -> str:

@@ -49,6 +49,10 @@ class Nvml(BaseModel):
     def answered(self) -> bool:
         return not self.skipped and not self.error
 
+    @property
+    def hangs(self) -> bool:
+        return self.error is not None and self.error.code is None and self.error.text.startswith("no answer")
+
     def errors(self) -> list[tuple[str, NvmlError]]:
         """Each error, with what it is about."""
         whole = [("NVML", self.error)] if self.error else []
@@ -56,6 +60,7 @@ class Nvml(BaseModel):
 
 
 class Driver(BaseModel):
+    roots: list[str] = []  # Where a driver container may be mounted.
     pci_gpus: list[str]
     loaded: bool
     module_version: str

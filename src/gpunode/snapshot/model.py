@@ -11,7 +11,9 @@ from gpunode.errors import BadFileError, HostError, UnreadableFileError
 from gpunode.onhost.collector import FORMAT
 from gpunode.onhost.tree import is_pattern
 from gpunode.snapshot.gpus import ContainerCheck, Driver
+from gpunode.snapshot.journal import Journal, Undo
 from gpunode.snapshot.reads import Kind, NotLookedAtError
+from gpunode.snapshot.workloads import Membership, Workload
 
 T = TypeVar("T")
 
@@ -19,6 +21,12 @@ T = TypeVar("T")
 def to_wire(text: str) -> str:
     """One character for each byte, as files travel."""
     return text.encode("utf-8", "surrogateescape").decode("latin-1")
+
+
+def from_wire(content: str | None) -> str | None:
+    return (
+        None if content is None else content.encode("latin-1", "replace").decode("utf-8", "surrogateescape")
+    )
 
 
 class File(BaseModel):
@@ -45,7 +53,10 @@ class Unit(BaseModel):
     invocation: str
     kill_mode: str
     restarts_with_it: list[str]
+    started: float | None
+    files: list[str]  # Its unit file, drop-ins and environment files.
     program: str
+    verb: str  # The program's subcommand.
     flags: dict[str, str]
     environment: dict[str, str]
 
@@ -79,19 +90,6 @@ class Cri(BaseModel):
     handlers: dict[str, LiveHandler] = {}
 
 
-class OwedRestart(BaseModel):
-    unit: str
-    invocation: str
-
-
-class Journal(BaseModel):
-    had_gpus: bool = False
-    open_run: str = ""
-    at_work: bool = False
-    owed_restarts: list[OwedRestart] = []
-    owed_reload: str = ""  # The boot in which it was put off.
-
-
 class Snapshot(BaseModel):
     format: int
     host: str = ""
@@ -103,7 +101,12 @@ class Snapshot(BaseModel):
     units: dict[str, Unit]
     versions: dict[str, str]
     processes: list[Process]
+    stamps: dict[str, float | None]
     journal: Journal
+    undo: Undo | None = None
+    system_uuid: str = ""
+    cluster: Membership | None = None
+    workloads: list[Workload] = []
     boot_id: str = ""
     systemd: bool = False
     driver: Driver | None = None  # None for a tree of files.
@@ -126,12 +129,7 @@ class Snapshot(BaseModel):
 
     def text(self, path: str) -> str | None:
         """None if the file is absent."""
-        content = self.file(path).content
-        return (
-            None
-            if content is None
-            else content.encode("latin-1", "replace").decode("utf-8", "surrogateescape")
-        )
+        return from_wire(self.file(path).content)
 
     def parsed(self, path: str, parse: Callable[[str], T]) -> T:
         """An absent file parses as an empty one."""
@@ -150,6 +148,10 @@ class Snapshot(BaseModel):
 
     def program(self, path: str) -> Program:
         return _seen(self.programs, "program", path)
+
+    def changed_at(self, path: str) -> float | None:
+        """When someone other than gpunode last changed it; None if it is absent."""
+        return _seen(self.stamps, "stamp", path)
 
     def cri(self, socket: str) -> Cri:
         return _seen(self.sockets, "socket", socket)

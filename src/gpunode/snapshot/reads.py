@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["file", "program", "socket", "driver-root"]
+# A stamp is the time of a path's last change. Every file and listed folder gets one unasked.
+Kind = Literal["file", "program", "socket", "driver-root", "stamp"]
 Path = tuple[Kind, str]
 
 
@@ -27,6 +28,7 @@ class Reads:
     processes: str = ""  # A pattern for process names; their units are read too.
     flags: tuple[str, ...] = ()  # The only flags and variables of those that leave the host.
     variables: tuple[str, ...] = ()
+    unshown: tuple[str, ...] = ()  # Flags and variables of which only the presence does.
     versions: tuple[str, ...] = ()  # Their programs of these names are run with `--version`.
     leads: tuple[Lead, ...] = ()
 

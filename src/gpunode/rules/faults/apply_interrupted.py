@@ -1,43 +1,54 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.edits import CloseInterruptedRun, Edit, NoCureError
+from gpunode.edits import CloseInterruptedRun, Edit, NoCureError, Notice, Restart
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.node import Node
+from gpunode.snapshot.journal import UnfinishedRun
 
 
-def _cure(node: Node, units: list[str]) -> list[Edit]:
-    engines = {engine.unit_name: engine for engine in node.engines}
-    edits: list[Edit] = [CloseInterruptedRun()]
-    for unit in units:
-        if unit not in engines or not node.snapshot.live:
-            raise NoCureError(f"This run cannot restart {unit}, so the restart stays owed.")
-        edits += engines[unit].activate({})
-    return edits
-
-
-def _is_still_owed(node: Node, unit: str, invocation: str) -> bool:
-    """Not once the service has started again and is up, whoever saw to it."""
-    now = node.snapshot.units.get(unit)
+def _owed_restarts(node: Node, run: UnfinishedRun) -> list[str]:
+    """Not those of a service that has started again and answers, whoever saw to it."""
     if not node.snapshot.live:
-        return True
-    return now is not None and (now.invocation == invocation or now.active == "failed")
+        return list(run.restarts)
+    down = {engine.unit_name for engine in node.engines if engine.live is None}
+    return [
+        name
+        for name, invocation in run.restarts.items()
+        if (unit := node.snapshot.units.get(name)) and (unit.invocation == invocation or name in down)
+    ]
+
+
+def _cure(node: Node, run: UnfinishedRun, owed: list[str]) -> list[Edit]:
+    engines = {engine.unit_name: engine for engine in node.engines if node.snapshot.live}
+    edits: list[Edit] = [CloseInterruptedRun()]
+    for unit in run.restarts:
+        if unit in engines and unit in owed:
+            edits += engines[unit].activate({})
+        elif unit in engines:
+            # Undoing the run would restart it, so whatever a restart needs is needed here.
+            edits += [edit for edit in engines[unit].activate({}) if not isinstance(edit, Restart)]
+            edits.append(Notice(f"{unit} is restarted again only if the interrupted run must be undone."))
+        elif unit in owed:
+            raise NoCureError(f"This run cannot restart {unit}, so the restart stays owed.")
+    return edits
 
 
 def check(node: Node) -> Iterator[Fault]:
     journal = node.snapshot.journal
     if journal.at_work:
         yield Fault("Another gpunode run is changing this host now.", "Wait for it, and run again.")
-    elif journal.open_run:
-        units = [
-            owed.unit for owed in journal.owed_restarts if _is_still_owed(node, owed.unit, owed.invocation)
-        ]
-        debt = f" It owes a restart of {' and '.join(units)}." if units else ""
-        yield Fault(
-            f"The run recorded in {journal.open_run} has not finished.{debt}",
-            "Finish it.",
-            partial(_cure, node, units),
+    elif run := journal.unfinished:
+        owed = _owed_restarts(node, run)
+        evidence = f"The {'revert' if run.is_revert else 'change'} in {run} did not finish."
+        evidence += f" It was changing {', '.join(run.files)}." if run.files else ""
+        evidence += f" It owes a restart of {' and '.join(owed)}." if owed else ""
+        remedy = (
+            "`gpunode revert` finishes it. An apply goes on from where it stopped."
+            if run.is_revert
+            else "An apply finishes it, or undoes it if that fails. `gpunode revert` undoes it."
         )
+        yield Fault(evidence, remedy, partial(_cure, node, run, owed))
 
 
 RULE = Rule(
@@ -46,4 +57,5 @@ RULE = Rule(
     meaning="An earlier run stopped half way, and may still owe a restart.",
     symptoms=(),
     check=check,
+    needs_gpu=False,
 )

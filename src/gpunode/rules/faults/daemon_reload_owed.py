@@ -1,18 +1,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.edits import Edit, NoCureError, ReloadSystemd
+from gpunode.edits import Edit, ReloadSystemd
 from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes import stranding
 from gpunode.runtimes.node import Node
 
 
 def _cure(node: Node) -> list[Edit]:
-    at_risk = node.snapshot.reload_would_cut_off
-    if at_risk and "disrupt" not in node.settings.allow:
-        raise NoCureError(
-            f"It would take the GPUs from {', '.join(at_risk)}. To permit that, set gpu_allow=disrupt."
-        )
-    return [ReloadSystemd()]
+    return [ReloadSystemd(), *stranding.by_reload(node.snapshot)]
 
 
 def check(node: Node) -> Iterator[Fault]:

@@ -3,12 +3,13 @@ from functools import partial
 
 from gpunode.edits import Edit
 from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes import stranding
 from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.runtimes.node import Node
 
 
 def _cure(engine: Engine) -> list[Edit]:
-    return [*engine.set_default(None), *engine.activate_default(None)]
+    return [*engine.set_default(None), *engine.activate_default(None), *stranding.by_plain_default(engine)]
 
 
 def check(node: Node) -> Iterator[Fault]:

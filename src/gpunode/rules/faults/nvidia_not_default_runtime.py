@@ -13,6 +13,8 @@ def _cure(node: Node, engine: Engine) -> list[Edit]:
     toolkit = node.toolkit_of(engine)
     if toolkit is None:
         raise NoCureError("Install the toolkit first: every container would need it.")
+    if node.nvml_hangs:
+        raise NoCureError("NVML hangs, so nothing could show that containers would still start.")
     try:
         _ = toolkit.config
     except BadFileError:

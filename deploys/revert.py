@@ -1,0 +1,5 @@
+"""Undo the last apply, or every one with --data gpu_revert=all. Add --dry to read the diff first."""
+
+from gpunode.deploys import revert
+
+revert()

@@ -1,0 +1,53 @@
+"""Plan, confirm and change in waves: what `apply` and `revert` share."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import click
+
+from gpunode.cli.output import Output
+from gpunode.cli.sources import Hosts
+from gpunode.errors import GpunodeError, HostError, RefusalError
+from gpunode.plan.plan import Plan
+from gpunode.report import build
+from gpunode.rollout import Job, Rollout
+from gpunode.workflow import Session
+
+
+def change(hosts: Hosts, planner: Callable[[Session], Plan], output: Output, yes: bool) -> None:
+    results = hosts.each(lambda session: Job(session, planner(session)))
+    rollout = Rollout(
+        list(results), hosts.run_all, output.progress, lambda job: output.add(job.report, plan_was_shown=True)
+    )
+    jobs = []
+    for name, job in results.items():
+        if isinstance(job, HostError):
+            output.add(build.failed(name, str(job)))
+            if not isinstance(job, RefusalError):
+                rollout.could_not_read(name, hosts.address(name))
+            continue
+        output.add(job.report)
+        rollout.saw(job)
+        if not job.plan.is_empty:
+            job.session.log = partial(_log, output, name)
+            jobs.append(job)
+            if output.as_json and not yes:
+                output.show(job.report)
+    if jobs and (yes or _confirm(len(jobs))):
+        try:
+            rollout.run(jobs)
+        finally:
+            output.reports.update((job.name, job.report) for job in jobs)  # Also after Ctrl-C.
+
+
+def _log(output: Output, name: str, line: str) -> None:
+    output.progress(f"[{name}] {line}")
+
+
+def _confirm(hosts: int) -> bool:
+    click.echo(f"Apply these changes to {hosts} host{'s' * (hosts > 1)}? [y/N] ", nl=False, err=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        raise GpunodeError("nothing was changed: there is no input to confirm with; pass -y")
+    return answer.strip().lower() in ("y", "yes")

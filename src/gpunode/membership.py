@@ -1,0 +1,55 @@
+"""Joins hosts to their cluster's Nodes, with one listing for a whole fleet."""
+
+import threading
+import time
+from functools import cache
+
+from gpunode.cluster.drain import Cluster
+from gpunode.cluster.nodes import ClusterError, ClusterNode, match
+from gpunode.snapshot.model import Snapshot
+from gpunode.snapshot.workloads import Membership
+
+FRESH_SECONDS = 20
+
+
+class Roster:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._lock = threading.Lock()
+        self._listed_at: float | None = None
+        self._listing: list[ClusterNode] | ClusterError = []
+
+    def forget(self) -> None:
+        self._listed_at = None
+
+    def nodes(self) -> list[ClusterNode]:
+        with self._lock:
+            if self._listed_at is None or time.monotonic() - self._listed_at > FRESH_SECONDS:
+                try:
+                    self._listing = self.cluster.nodes()
+                except ClusterError as error:
+                    self._listing = error  # Or each host would wait for a dead server in turn.
+                self._listed_at = time.monotonic()
+        if isinstance(self._listing, ClusterError):
+            raise self._listing
+        return self._listing
+
+    def membership(self, snapshot: Snapshot, for_a_drain: bool = False) -> Membership:
+        try:
+            nodes = self.nodes()
+            node = match(nodes, snapshot.system_uuid, snapshot.boot_id.partition("/")[0])
+            obstacles = self.cluster.obstacles(node.name) if for_a_drain else []
+        except ClusterError as error:
+            return Membership(error=str(error))
+        return Membership(
+            node=node.name,
+            is_control_plane=node.is_control_plane,
+            control_plane_nodes=sum(other.is_control_plane for other in nodes),
+            has_our_cordon=node.has_our_cordon,
+            obstacles=obstacles,
+        )
+
+
+@cache
+def roster_of(kubeconfig: str, context: str | None) -> Roster:
+    return Roster(Cluster(kubeconfig, context))

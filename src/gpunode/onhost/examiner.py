@@ -1,0 +1,85 @@
+"""Judges a host around a change: what worked before it must work after it."""
+
+import time
+from typing import Any, Dict, List
+
+from . import container_check, driver, services
+from .failure import Failure
+from .history import Run
+from .tree import Tree
+
+Check = Dict[str, Any]
+
+
+def _gpus(nvml: Dict[str, Any]) -> List[str]:
+    return [gpu["uuid"] for gpu in nvml.get("gpus", []) if "error" not in gpu]
+
+
+def _gpus_inside(check: Check) -> List[str]:
+    inside = check.get("inside")
+    works = inside and not inside["missing_libraries"] and inside["nvidia_smi"]["status"] == 0
+    return _gpus(check["inside"]["nvml"]) if works else []
+
+
+class Examiner:
+    def __init__(self, tree: Tree, plan: Dict[str, Any], probe: str) -> None:
+        self.tree, self.plan, self.probe = tree, plan, probe
+
+    def baseline(self) -> Dict[str, Any]:
+        """What works now. It goes into the journal, for whichever run ends up judging the change."""
+        checks = self._containers("guards_before")
+        return {
+            "host_gpus": self.plan["host_gpus"],
+            "containers": {check["unit"]: _gpus_inside(check) for check in checks if "inside" in check},
+            "new_default_of": self.plan["new_default_of"],
+        }
+
+    def after_change(self, runs: List[Run], starts: List[services.Start]) -> List[Check]:
+        """`runs` are this one and any interrupted one, never judged. Returns the checks to report."""
+        if not self.tree.live:
+            return []
+        watched = {start.order["unit"]: start for start in starts}
+        for order in (order for run in runs for order in run["restarts"]):
+            if order["unit"] not in watched and services.is_active(order["unit"]):
+                watched[order["unit"]] = services.await_health(order, time.time())
+        self._refuse_loss_on_host(runs)
+        guards = self._containers("guards_after")
+        checks = guards if self.plan["checks"] == self.plan["guards_after"] else self._containers("checks")
+        for start in watched.values():
+            services.confirm(start)
+        _refuse_loss_in_containers(runs, guards)
+        return checks
+
+    def after_rollback(self, interrupted: Run) -> None:
+        """Raises unless the host works with what the interrupted run left."""
+        if not self.tree.live:
+            return
+        for order in interrupted["restarts"]:
+            if order["was_up"]:
+                services.confirm(services.await_health(order, time.time()))
+        self._refuse_loss_on_host([interrupted])
+        _refuse_loss_in_containers([interrupted], self._containers("guards_before"))
+
+    def _containers(self, when: str) -> List[Check]:
+        return [container_check.check(order, self.probe) for order in self.plan[when]]
+
+    def _refuse_loss_on_host(self, runs: List[Run]) -> None:
+        expected = {uuid for run in runs for uuid in run["baseline"]["host_gpus"]}
+        if not expected:
+            return
+        nvml = driver.describe(self.tree, self.plan["driver_roots"], self.probe)["nvml"]
+        lost = sorted(expected - set(_gpus(nvml)))
+        if lost:
+            detail = nvml.get("skipped") or nvml.get("error", {}).get("text") or "it lost " + ", ".join(lost)
+            raise Failure("NVML on the host worked before this change and fails after it: " + detail)
+
+
+def _refuse_loss_in_containers(runs: List[Run], checks: List[Check]) -> None:
+    for before in (run["baseline"] for run in runs):
+        for check in checks:
+            if check["unit"] in before["new_default_of"] and "error" in check:
+                raise Failure("the new default runtime cannot start a container: " + check["error"])
+            had = before["containers"].get(check["unit"])
+            if had is not None and ("error" in check or not set(had) <= set(_gpus_inside(check))):
+                detail = check.get("error") or check.get("skipped") or "it no longer gets the GPUs"
+                raise Failure("a GPU container worked before this change and fails after it: " + detail)

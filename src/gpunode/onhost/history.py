@@ -1,0 +1,64 @@
+"""Arithmetic on the journal's records of runs: two as one, and which of them a revert undoes."""
+
+import functools
+from typing import Any, Dict, List
+
+Run = Dict[str, Any]
+Entry = Dict[str, Any]
+
+KEPT_RUNS = 20
+
+
+def _union(older: List[Any], newer: List[Any]) -> List[Any]:
+    return [item for item in older if item not in newer] + newer
+
+
+def _joined_entries(older: List[Entry], newer: List[Entry]) -> List[Entry]:
+    entries = {entry["path"]: entry for entry in older}
+    for entry in newer:
+        first = entries.get(entry["path"])
+        if first is None or first.get("boot") != entry.get("boot"):
+            entries[entry["path"]] = entry
+            continue
+        has_gap = entry["before"] not in [first["before"], *first["after"]]
+        entries[entry["path"]] = dict(
+            first,
+            after=_union(first["after"], entry["after"])[-KEPT_RUNS:],
+            edited_between=first["edited_between"] or entry["edited_between"] or has_gap,
+        )
+    return list(entries.values())
+
+
+def _joined(older: Run, newer: Run) -> Run:
+    restarts = {order["unit"]: order for order in newer["restarts"] + older["restarts"]}
+    return dict(
+        older,
+        open=newer["open"],
+        reverts=newer["reverts"],
+        files=_joined_entries(older["files"], newer["files"]),
+        devices=_joined_entries(older["devices"], newer["devices"]),
+        restarts=list(restarts.values()),
+        starts=_union(older["starts"], newer["starts"]),
+        stops=_union(older["stops"], [unit for unit in newer["stops"] if unit not in older["starts"]]),
+        reloaded=older["reloaded"] or newer["reloaded"],
+    )
+
+
+def joined(runs: List[Run]) -> Run:
+    """One run that begins as the first did and ends as the last."""
+    return functools.reduce(_joined, runs)
+
+
+def bounded(runs: List[Run]) -> List[Run]:
+    """The oldest are joined, not dropped, so that all of them can still be undone."""
+    surplus = len(runs) - KEPT_RUNS
+    return [joined(runs[: surplus + 1]), *runs[surplus + 1 :]] if surplus > 0 else runs
+
+
+def to_revert(runs: List[Run], everything: bool) -> List[Run]:
+    """An interrupted run counts as the last. If it was a revert, so do the runs that it was undoing."""
+    if everything or not runs:
+        return runs
+    unfinished = [run for run in runs if run["open"]]
+    chosen = [run for run in runs if run["open"] or (unfinished and run["number"] in runs[-1]["reverts"])]
+    return chosen or runs[-1:]

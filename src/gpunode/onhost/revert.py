@@ -1,0 +1,78 @@
+"""What undoing the last run, or all of them, would do to the host as it is now."""
+
+import os
+from typing import Any, Dict, List, Optional
+
+from . import device_changes, history, journal, services, states
+from .failure import Failure
+from .history import Entry, Run
+from .masking import mask
+from .swap import Swap
+from .tree import Tree
+
+
+def _conflict(tree: Tree, entry: Entry) -> Optional[str]:
+    now = states.at(tree, entry["path"])
+    if now == entry["before"]:
+        return None
+    if now in entry["after"] and not entry["edited_between"]:
+        return None
+    when = "between two of gpunode's changes" if now in entry["after"] else "after gpunode's change"
+    backup = journal.backup_path(entry)
+    way_out = "copy {} over it".format(backup) if backup else "remove it"
+    if states.link_target(entry["before"]):
+        way_out = "make it a link to {}".format(states.link_target(entry["before"]))
+    return "{} was changed by someone else {}. To give that up, {}.".format(entry["named"], when, way_out)
+
+
+def _masked(path: str, content: Optional[bytes]) -> Optional[str]:
+    return None if content is None else mask(path, content.decode("latin-1"))[0]
+
+
+def _file(tree: Tree, entry: Entry) -> Dict[str, Any]:
+    named, now = entry["named"], states.at(tree, entry["path"])
+    file = {"path": named, "differs": now != entry["before"], "conflict": _conflict(tree, entry)}
+    if file["conflict"] or not file["differs"]:
+        return file
+    try:
+        then = journal.read_backup(tree, entry)
+    except Failure as error:
+        return dict(file, conflict="{}.".format(error))
+    return dict(
+        file,
+        now=_masked(named, tree.read(entry["path"]) if now.startswith(states.CONTENT) else None),
+        now_link=states.link_target(now),
+        then=_masked(named, then),
+        then_link=states.link_target(entry["before"]),
+    )
+
+
+def preview(tree: Tree, runs: List[Run], everything: bool) -> Optional[Dict[str, Any]]:
+    """None if there is nothing to undo."""
+    chosen = history.to_revert(runs, everything)
+    if not chosen:
+        return None
+    run = history.joined(chosen)
+    return {
+        "runs": [{"number": one["number"], "started": one["started"]} for one in chosen],
+        "files": [_file(tree, entry) for entry in run["files"]],
+        "devices": {
+            entry["path"]: states.link_target(entry["before"])
+            for entry in device_changes.undoable(tree, run["devices"])
+        },
+        "restarts": {order["unit"]: order["invocation"] for order in run["restarts"]},
+        "stops": [unit for unit in run["starts"] if tree.live and services.is_active(unit)],
+    }
+
+
+def swaps(tree: Tree, run: Run, planned: List[str]) -> List[Swap]:
+    """`run` is all that is reverted, joined; `planned` are the files that the plan showed."""
+    conflicts = [text for text in (_conflict(tree, entry) for entry in run["files"]) if text]
+    if conflicts:
+        raise Failure(" ".join(conflicts))
+    entries = [entry for entry in run["files"] if states.at(tree, entry["path"]) != entry["before"]]
+    if sorted(entry["named"] for entry in entries) != sorted(planned):
+        raise Failure("the files to put back have changed since the plan was made; run again")
+    # Links first, so that none is left pointing at a file that has gone.
+    entries.sort(key=lambda entry: not os.path.islink(tree.locate(entry["path"], follow=False)))
+    return [Swap.restoring(tree, entry, journal.read_backup(tree, entry)) for entry in entries]

@@ -1,0 +1,137 @@
+"""Undoes a run from its record in the journal alone, so that it works as well for a run that was killed."""
+
+import contextlib
+import os
+from typing import Callable, Iterator, List
+
+from . import device_changes, durable, history, journal, reload_risk, services, states, swap
+from .failure import ROLLED_BACK, UNFINISHED, Failure, describe
+from .history import Entry, Run
+from .tree import Tree
+
+
+def roll_back(book: journal.Journal, cause: str, judge: Callable[[Run], None]) -> Failure:
+    """Undoes the run at work. An interrupted one before it goes too if `judge` finds the host bad with it."""
+    *interrupted, run = book.unfinished
+    problems = _undo(book, run)
+    verdict = "Every change was rolled back."
+    if interrupted:
+        try:
+            judge(interrupted[0])
+            verdict = "Every change of this run was rolled back. The interrupted one is still unfinished."
+        except Exception:
+            run, interrupted = history.joined([interrupted[0], run]), []
+            problems = _undo(book, run)
+            verdict = "Every change was rolled back, with those of the interrupted run."
+    if problems:
+        lines = [cause, "The rollback failed too:", *problems, *_state_of_host(book.tree, run)]
+        with contextlib.suppress(Failure):
+            book.save(process=[])
+        return Failure("\n".join(lines), UNFINISHED)
+    for entry in run["files"]:
+        if states.at(book.tree, entry["path"]) != entry["before"]:
+            verdict += " Someone else has changed {} meanwhile; it is as they left it.".format(entry["named"])
+    try:
+        book.end(book.finished + interrupted)
+    except Failure as error:
+        verdict += " But {}, so the next run will see this one as interrupted.".format(error)
+    return Failure(cause + "\n" + verdict, ROLLED_BACK)
+
+
+def _undo(book: journal.Journal, run: Run) -> List[str]:
+    """Goes as far as it can, and returns what went wrong."""
+    tree, problems = book.tree, []
+
+    @contextlib.contextmanager
+    def attempt() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            problems.append(describe(error))
+
+    for unit in run["starts"] if tree.live else []:
+        with attempt():
+            services.stop(unit)
+    for entry in reversed(run["files"]):
+        with attempt():
+            _restore(tree, entry)
+        with contextlib.suppress(OSError):
+            swap.clear_scratch(tree, entry)
+    for entry in reversed(run["files"]):
+        swap.remove_new_folders(tree, entry)
+    if not tree.live:
+        return problems
+    book.state["owed_reload"] = run["owed_reload_before"]
+    if run["reloaded"]:
+        book.state["owed_reload"] = journal.boot_id(tree)
+        with attempt():
+            if not reload_risk.containers_at_risk(tree):
+                services.systemctl("daemon-reload")
+                book.state["owed_reload"] = ""
+    for entry in device_changes.undoable(tree, run["devices"]):
+        with attempt():
+            device_changes.undo(entry)
+    for order in run["restarts"]:
+        with attempt():
+            _restart_as_before(order)
+    for unit in run["stops"]:
+        with attempt():
+            services.systemctl("start", "--", unit)
+    return problems
+
+
+def _restore(tree: Tree, entry: Entry) -> None:
+    now = states.at(tree, entry["path"])
+    # What someone else wrote meanwhile is theirs to keep, and the run may never have got to the file.
+    if now == entry["before"] or now not in entry["after"]:
+        return
+    if entry["edited_between"]:
+        raise Failure("{} was not put back, because it holds someone else's edit too".format(entry["named"]))
+    kept, target = entry["scratch"] + swap.KEPT, tree.locate(entry["path"], follow=False)
+    if entry["before"] != states.ABSENT and states.at(tree, kept) == entry["before"]:
+        try:
+            os.rename(tree.locate(kept, follow=False), target)
+            durable.sync_folder_of(target)
+        except OSError as error:
+            raise Failure("{} cannot be put back: {}".format(entry["named"], error.strerror)) from error
+    else:
+        restoring = swap.Swap.restoring(tree, entry, journal.read_backup(tree, entry))
+        restoring.stage()
+        restoring.commit()
+
+
+def _restart_as_before(order: services.Order) -> None:
+    if services.invocation(order["unit"]) == order["invocation"] and services.is_active(order["unit"]):
+        return  # It never loaded the change.
+    try:
+        services.confirm(services.restart(order))
+    except Failure:
+        if order["was_up"]:  # Only then can it be expected to come up now.
+            raise
+
+
+def _state_of_host(tree: Tree, run: Run) -> List[str]:
+    lines = ["The host is now in this state:"]
+    for entry in run["files"]:
+        now, backup = states.at(tree, entry["path"]), journal.backup_path(entry)
+        if now == entry["before"]:
+            words = "is as it was before"
+        else:
+            words = "is as gpunode changed it" if now in entry["after"] else "was changed by someone else"
+            words += "; the old one is " + backup if backup else "; before, it was " + entry["before"]
+        lines.append("  {} {}".format(entry["named"], words))
+    for entry in device_changes.undoable(tree, run["devices"]):
+        lines.append("  {} is as gpunode changed it".format(entry["path"]))
+    for order in run["restarts"] if tree.live else []:
+        with contextlib.suppress(Failure):
+            lines.append("  {} is {}".format(order["unit"], services.condition(order)))
+        if order.get("loads"):
+            lines.append(
+                "  It also loaded others' changes, which were not undone: " + ", ".join(order["loads"])
+            )
+    lines.append(
+        "The backups are in {}. Once the cause is mended, run again, or run `gpunode revert`.".format(
+            journal.BACKUPS
+        )
+    )
+    return lines

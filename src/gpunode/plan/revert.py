@@ -1,0 +1,121 @@
+"""The plan that takes a host back to where it was before the last run, or before all of them."""
+
+import fnmatch
+
+from gpunode.edits import DeviceStep, Edit, NoCureError, Notice, ReloadSystemd, StopUnit, Uncordon
+from gpunode.errors import FileError, RefusalError
+from gpunode.plan.plan import FileChange, Plan, add_edit, bind_to_inputs
+from gpunode.runtimes import consent, stranding
+from gpunode.runtimes.devices import UNITS
+from gpunode.runtimes.engine import Engine
+from gpunode.runtimes.node import Node
+from gpunode.settings import Settings
+from gpunode.snapshot.journal import Undo
+from gpunode.snapshot.model import File, Listing, Snapshot, from_wire
+from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+
+
+def plan_revert(snapshot: Snapshot, settings: Settings) -> Plan:
+    """Raises `RefusalError` if any part of it must not be done: half a revert is neither state."""
+    plan, undo = Plan(Node(snapshot, settings), is_revert=True), snapshot.undo
+    if snapshot.journal.at_work:
+        raise RefusalError("Another gpunode run is changing this host now. Wait for it, and run again.")
+    if undo is None:
+        return plan
+    if conflicts := [file.conflict for file in undo.files if file.conflict]:
+        raise RefusalError("\n".join(["Nothing can be reverted without losing something:", *conflicts]))
+    plan.reverts = undo.runs
+    plan.files = {
+        file.path: FileChange(file.path, None, from_wire(file.now), from_wire(file.then), file.then_link)
+        for file in undo.files
+        if file.differs
+    }
+    try:
+        edits = _edits(plan, undo, Node(_as_it_was(snapshot, undo), settings))
+    except (NoCureError, FileError) as reason:
+        raise RefusalError(f"Nothing is reverted. {reason}") from None
+    if refusal := consent.refusal(snapshot, settings, edits):
+        raise RefusalError(f"Nothing is reverted. {refusal}")
+    for edit in edits:
+        add_edit(plan, edit)
+    bind_to_inputs(plan)
+    return plan
+
+
+def _as_it_was(snapshot: Snapshot, undo: Undo) -> Snapshot:
+    files = {file.path: File(content=file.then, link=file.then_link) for file in undo.files if file.differs}
+
+    def relisted(pattern: str, listing: Listing) -> Listing:
+        back = [
+            path
+            for path, file in files.items()
+            if file.content is not None and fnmatch.fnmatch(path, pattern)
+        ]
+        return listing.model_copy(update={"paths": sorted({*listing.paths} - {*files} | {*back})})
+
+    listings = {pattern: relisted(pattern, listing) for pattern, listing in snapshot.listings.items()}
+    stamps = {**dict.fromkeys(files), **snapshot.stamps}
+    return snapshot.model_copy(
+        update={"files": {**snapshot.files, **files}, "listings": listings, "stamps": stamps}
+    )
+
+
+def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
+    now, snapshot = plan.node, plan.node.snapshot
+    edits: list[Edit] = [Notice(f"This undoes {', '.join(map(str, undo.runs))}.")]
+    edits += map(StopUnit, undo.stops)
+    edits += [
+        DeviceStep("link" if target else "remove", path, target or "", "", False)
+        for path, target in undo.devices.items()
+    ]
+    edits += stranding.by_lost_devices(snapshot, undo.devices)
+    if snapshot.live and snapshot.systemd and any(path.startswith(UNITS + "/") for path in plan.files):
+        edits.append(ReloadSystemd())
+    for toolkit in now.toolkits:
+        if toolkit.config_path in plan.files:
+            edits += _toolkit_harm(now, then, toolkit.config_path)
+    engines = {engine.unit_name: engine for engine in then.engines}
+    for unit in undo.restarts if snapshot.live else []:
+        if unit not in engines and unit in snapshot.units and snapshot.units[unit].meant_to_run:
+            problems = (
+                "; ".join(map(str, then.file_problems)) or "it is not among gpu_runtimes, or runs no pods"
+            )
+            raise NoCureError(f"{unit} would need a restart, but {problems}.")
+    for engine in then.engines:
+        if _has_loaded_the_change(engine, now, undo):
+            edits += [*stranding.by_lost_handlers(engine), *engine.activate({})]
+    if snapshot.cluster and snapshot.cluster.has_our_cordon:
+        edits.append(Uncordon())
+    return edits
+
+
+def _toolkit_harm(now: Node, then: Node, path: str) -> list[Edit]:
+    pairs = [
+        (new, old)
+        for new in now.toolkits
+        for old in then.toolkits
+        if new.config_path == old.config_path == path
+    ]
+    try:
+        return [
+            edit
+            for new, old in pairs
+            for edit in stranding.by_toolkit_values(
+                new, {key: old.value(key) for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS)}
+            )
+        ]
+    except FileError:
+        return []
+
+
+def _has_loaded_the_change(engine: Engine, now: Node, undo: Undo) -> bool:
+    """A restart that changed no file, as for k3s's detection, has nothing to go back to."""
+    inputs = {
+        path for one in [engine, *now.engines] if one.unit_name == engine.unit_name for path in one.inputs
+    }
+    files = [file for file in undo.files if file.path in inputs]
+    unit = engine.unit
+    if not files or unit is None or not now.snapshot.live:
+        return False
+    was_restarted = undo.restarts.get(engine.unit_name, unit.invocation) != unit.invocation
+    return engine.live is None or was_restarted or (unit.started or 0) > undo.runs[0].started

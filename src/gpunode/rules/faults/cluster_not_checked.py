@@ -1,0 +1,23 @@
+from collections.abc import Iterator
+
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.kubernetes import has_kubelet
+from gpunode.runtimes.node import Node
+
+
+def check(node: Node) -> Iterator[Fault]:
+    cluster = node.snapshot.cluster
+    if cluster and cluster.error and has_kubelet(node.snapshot):
+        yield Fault(
+            f"This host's Node could not be looked up: {cluster.error.rstrip('.')}.",
+            "Check gpu_kubeconfig and gpu_kube_context. Until then, nothing that needs a drain is done.",
+        )
+
+
+RULE = Rule(
+    id="cluster-not-checked",
+    severity="warning",
+    meaning="`gpu_kubeconfig` is set, but its cluster does not answer or has no Node for this host.",
+    symptoms=(),
+    check=check,
+)

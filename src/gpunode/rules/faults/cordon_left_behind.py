@@ -1,0 +1,32 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.edits import Edit, NoCureError, Uncordon
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.node import Node
+
+
+def _cure(node: Node) -> list[Edit]:
+    if node.snapshot.journal.at_work:
+        raise NoCureError("The run that is changing this host still needs it.")
+    if not node.engines_answer and not node.snapshot.journal.unfinished:
+        raise NoCureError("It stays until the engine answers.")
+    return [Uncordon()]
+
+
+def check(node: Node) -> Iterator[Fault]:
+    cluster = node.snapshot.cluster
+    if cluster and cluster.has_our_cordon:
+        yield Fault(
+            f"Node {cluster.node} is still cordoned by gpunode.", "Lift the cordon.", partial(_cure, node)
+        )
+
+
+RULE = Rule(
+    id="cordon-left-behind",
+    severity="warning",
+    meaning="An earlier run drained this host's Node, and did not get to lift its cordon.",
+    symptoms=("node(s) were unschedulable",),
+    check=check,
+    needs_gpu=False,
+)

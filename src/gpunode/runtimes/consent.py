@@ -1,0 +1,31 @@
+"""Whether the user has permitted what would harm running workloads."""
+
+from collections.abc import Iterable
+
+from gpunode.edits import Disruption, Edit
+from gpunode.runtimes.kubernetes import has_kubelet
+from gpunode.settings import Settings
+from gpunode.snapshot.model import Snapshot
+
+UNDRAINED = "set gpu_drain=false to go on undrained"
+
+
+def calls_for_drain(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> bool:
+    harms = any(isinstance(edit, Disruption) and edit.harms_workloads for edit in edits)
+    return harms and settings.drain and has_kubelet(snapshot)
+
+
+def refusal(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> str | None:
+    """Why these edits may not be made, with every setting that it would take."""
+    disruptions = [edit for edit in edits if isinstance(edit, Disruption)]
+    reasons = []
+    if disruptions and "disrupt" not in settings.allow:
+        reasons.append("To permit that, set gpu_allow=disrupt.")
+    if calls_for_drain(snapshot, settings, disruptions):
+        cluster = snapshot.cluster
+        if not settings.kubeconfig:
+            reasons.append(f"This host runs a kubelet: set gpu_kubeconfig to drain it first, or {UNDRAINED}.")
+        elif cluster and (obstacles := [cluster.error] if cluster.error else cluster.obstacles):
+            causes = "; ".join(obstacle.rstrip(".") for obstacle in obstacles)
+            reasons.append(f"This host cannot be drained: {causes}. Mend that, or {UNDRAINED}.")
+    return " ".join([*map(str, disruptions), *reasons]) if reasons else None

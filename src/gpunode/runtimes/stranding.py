@@ -1,0 +1,73 @@
+"""The running containers that a change would leave without their GPUs."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gpunode.edits import RELOAD, Disruption, Edit
+from gpunode.formats import toml
+from gpunode.runtimes.engine import Engine, is_nvidia
+from gpunode.runtimes.toolkit import Toolkit
+from gpunode.snapshot.model import Snapshot
+from gpunode.snapshot.workloads import Workload
+from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+
+
+def _disruption(subject: str, change: str, workloads: Iterable[Workload]) -> list[Edit]:
+    names = tuple(workload.name for workload in workloads)
+    cause = f"{change} leaves running containers without a GPU at their next start"
+    return [Disruption(subject, cause, names)] if names else []
+
+
+def _gets_gpus(workload: Workload, values: Mapping[toml.Key, Any]) -> bool:
+    by_mount = "volume-mounts" in workload.asks_by and values[ACCEPT_MOUNTS] is True
+    return by_mount or (
+        "envvar" in workload.asks_by and (workload.privileged or values[ACCEPT_ENVVAR] is True)
+    )
+
+
+def by_toolkit_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[Edit]:
+    before: dict[toml.Key, Any] = {key: toolkit.value(key) for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS)}
+    after = {**before, **values}
+    changed = " and ".join(key[0] for key in before if before[key] is True and after[key] is not True)
+    stranded = (
+        workload
+        for workload in toolkit.snapshot.workloads
+        # The Operator's binaries read a file of their own.
+        if workload.toolkit and posixpath.basename(posixpath.dirname(workload.toolkit)) != "toolkit"
+        if _gets_gpus(workload, before) and not _gets_gpus(workload, after)
+    )
+    return _disruption(toolkit.config_path, f"Turning {changed} off", stranded)
+
+
+def _gpu_users(engine: Engine) -> list[Workload]:
+    return [one for one in engine.workloads if one.namespace != "moby" and one.toolkit and one.asks_by]
+
+
+def by_plain_default(engine: Engine) -> list[Edit]:
+    stranded = (workload for workload in _gpu_users(engine) if not workload.handler)
+    return _disruption(engine.source, "Making runc the default", stranded)
+
+
+def by_lost_handlers(engine: Engine) -> list[Edit]:
+    """`engine` is as its files will be."""
+    working = {name for name, binary in engine.handlers.items() if engine.locate(binary)}
+    stranded = (one for one in _gpu_users(engine) if (one.handler or engine.default_handler) not in working)
+    lost = "handler" if not any(map(is_nvidia, working)) else "default"
+    return _disruption(engine.source, f"Taking the nvidia {lost} from {engine.name}", stranded)
+
+
+def by_lost_devices(snapshot: Snapshot, paths: Iterable[str]) -> list[Edit]:
+    lost = [path for path in paths if path.startswith("/dev/nvidia")]
+    stranded = (workload for workload in snapshot.workloads if lost and workload.has_gpu_devices)
+    return _disruption("/dev", f"Removing {', '.join(lost)}", stranded)
+
+
+def by_reload(snapshot: Snapshot) -> list[Edit]:
+    """This one takes the GPUs at once."""
+    names = tuple(
+        next((workload.name for workload in snapshot.workloads if workload.id in scope), scope)
+        for scope in snapshot.reload_would_cut_off
+    )
+    cause = "systemctl daemon-reload takes the GPUs from running containers"
+    return [Disruption(RELOAD, cause, names)] if names else []

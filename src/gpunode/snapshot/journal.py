@@ -1,0 +1,47 @@
+"""The journal's part of a snapshot: an unfinished run, and what a revert would undo."""
+
+from datetime import datetime, timezone
+
+from pydantic import BaseModel, Field
+
+LAST_SECOND = 253_402_300_799  # Of the year 9999.
+
+
+class Run(BaseModel):
+    number: int
+    started: float = Field(ge=0, le=LAST_SECOND)
+
+    def __str__(self) -> str:
+        return f"run {self.number} of {datetime.fromtimestamp(self.started, timezone.utc):%Y-%m-%d %H:%M} UTC"
+
+
+class UnfinishedRun(Run):
+    is_revert: bool
+    files: list[str]
+    restarts: dict[str, str]  # Each unit's invocation before the run.
+
+
+class Journal(BaseModel):
+    revision: int = 0
+    had_gpus: bool = False
+    owed_reload: str = ""  # The boot in which it was put off.
+    at_work: bool = False
+    unfinished: UnfinishedRun | None = None
+
+
+class UndoFile(BaseModel):
+    path: str
+    differs: bool
+    conflict: str | None = None
+    now: str | None = None  # Masked, one character for each byte; None where there is no file.
+    then: str | None = None
+    now_link: str | None = None
+    then_link: str | None = None
+
+
+class Undo(BaseModel):
+    runs: list[Run] = Field(min_length=1)
+    files: list[UndoFile]
+    devices: dict[str, str | None]  # The link that each was, or None if it was absent.
+    restarts: dict[str, str]
+    stops: list[str]

@@ -1,0 +1,70 @@
+"""A rollout inside a plain `pyinfra` run.
+
+pyinfra's own batches never stop early, and which hosts have changes is known only once all are planned. So
+hosts enlist when their turn comes, and the first to need its result changes all that have enlisted.
+"""
+
+import atexit
+from collections.abc import Callable, Sequence
+from weakref import WeakKeyDictionary
+
+from gevent.lock import Semaphore
+from gevent.pool import Group
+from pyinfra import logger
+from pyinfra.api import Host, State
+
+from gpunode.report.text import printable
+from gpunode.rollout import Job, Rollout
+
+
+def all_at_once(do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
+    """Not in pyinfra's pool, which may be full of hosts that wait for this."""
+    group = Group()
+    atexit.register(group.kill)  # pyinfra exits at Ctrl-C without unwinding, and a drain must uncordon.
+    try:
+        group.map(do, jobs)
+    finally:
+        group.kill()
+        atexit.unregister(group.kill)
+
+
+def address_of(host: Host) -> str:
+    return str(host.data.get("ssh_hostname") or "")
+
+
+class Waves:
+    def __init__(self, state: State) -> None:
+        hosts = [host for host in state.inventory if state.is_host_in_limit(host)]
+        self.rollout = Rollout([host.name for host in hosts], all_at_once, self._say, self._done)
+        for host in hosts:
+            if host not in state.activated_hosts:
+                self.rollout.could_not_read(host.name, address_of(host))
+        self._enlisted: list[Job] = []
+        self._listeners: dict[Job, Callable[[], None]] = {}
+        self._lock = Semaphore()
+
+    def enlist(self, job: Job, when_done: Callable[[], None]) -> None:
+        if job not in self._listeners:
+            self._listeners[job] = when_done
+            self._enlisted.append(job)
+
+    def see_through(self, job: Job) -> None:
+        with self._lock:
+            if job in self._enlisted:
+                jobs, self._enlisted = self._enlisted, []
+                self.rollout.run(jobs)
+
+    def _say(self, text: str) -> None:
+        logger.info(printable(text))
+
+    def _done(self, job: Job) -> None:
+        self._listeners[job]()
+
+
+_of_run: WeakKeyDictionary[State, Waves] = WeakKeyDictionary()
+
+
+def waves_of(state: State) -> Waves:
+    if state not in _of_run:
+        _of_run[state] = Waves(state)
+    return _of_run[state]
