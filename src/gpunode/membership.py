@@ -37,8 +37,15 @@ class Roster:
     def membership(self, snapshot: Snapshot, for_a_drain: bool = False) -> Membership:
         try:
             nodes = self.nodes()
-            node = match(nodes, snapshot.system_uuid, snapshot.boot_id.partition("/")[0])
-            obstacles = self.cluster.obstacles(node.name) if for_a_drain else []
+            boot_id = snapshot.boot_id.partition("/")[0]
+            node = match(nodes, snapshot.system_uuid, boot_id)
+            if node.boot_id not in ("", boot_id):
+                # Or a clone of a machine would have its twin drained.
+                raise ClusterError(f"Node {node.name} has this host's system UUID, but another boot id")
+            obstacles = (
+                [] if node.is_ready else [f"Node {node.name} is not Ready, so its pods would never stop"]
+            )
+            obstacles += self.cluster.obstacles(node.name) if for_a_drain else []
         except ClusterError as error:
             return Membership(error=str(error))
         return Membership(
