@@ -2,9 +2,11 @@
 
 import json
 import os
+import time
 
 import pytest
 
+from gpunode.errors import HostError
 from gpunode.onhost import journal
 from gpunode.onhost.tree import Tree
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG, V2
@@ -30,7 +32,8 @@ def test_bytes_mode_and_secrets_survive_and_a_second_run_changes_nothing(image):
 
 def test_the_old_file_is_kept_where_only_its_owner_can_read_it(image):
     image.apply()
-    (backup,) = image.path("/var/lib/gpunode/runs/000001").glob("*-config.toml")
+    assert image.path(journal.FOLDER).stat().st_mode & 0o777 == 0o700
+    (backup,) = image.path(journal.BACKUPS).iterdir()
     assert (backup.read_bytes(), backup.stat().st_mode & 0o777) == (SECRET, 0o600)
 
 
@@ -91,9 +94,68 @@ def test_a_journal_from_a_newer_release_is_not_touched(image):
         image.plan()
 
 
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 1}', '{"format": "1"}', "[" * 100_000])
+def test_a_damaged_journal_is_named(image, text):
+    image.write(journal.STATE, text)
+    with pytest.raises(HostError, match=r"journal\.json cannot be read"):
+        image.plan()
+
+
+def test_a_plan_is_stale_once_a_file_that_it_only_read_has_changed(image):
+    image.write(CONTAINERD_CONFIG, 'version = 2\nimports = ["conf.d/*.toml"]\n')
+    image.write("/etc/containerd/conf.d/a.toml", "")
+    session = image.session()
+    plan = session.plan()
+    time.sleep(0.02)  # File times are coarser than the clock.
+    image.write("/etc/containerd/conf.d/z.toml", f"[{V2}]\nsandbox_image = 'wins over the root file'\n")
+    report = session.apply(plan)
+    assert (report.outcome, "nvidia" in image.read(CONTAINERD_CONFIG)) == ("refused", False)
+    assert "/etc/containerd/conf.d has changed since the plan was made" in report.message
+
+
+def test_a_plan_is_stale_after_another_run(image):
+    session = image.session(only="toolkit-config-missing")
+    plan = session.plan()
+    image.apply(only="runtime-not-registered")
+    assert "another run has changed this host" in session.apply(plan).message
+
+
+def test_no_file_of_ours_is_ever_where_an_import_would_load_it(image, monkeypatch):
+    image.write(CONTAINERD_CONFIG, 'version = 2\nimports = ["conf.d/*"]\n')
+    image.write("/etc/containerd/conf.d/cri", f"[{V2}]\nsandbox_image = 'pause'\n")
+    seen, rename = set(), os.rename
+
+    def look(*paths):
+        seen.update(os.listdir(image.path("/etc/containerd/conf.d")))
+        rename(*paths)
+
+    monkeypatch.setattr(os, "rename", look)
+    image.apply()
+    assert RUNTIME in image.read("/etc/containerd/conf.d/cri")
+    assert seen == {"cri"}
+
+
+def test_extended_attributes_survive_a_change_and_its_revert(image):
+    """SELinux keeps a label in one of these."""
+    os.setxattr(image.path(CONTAINERD_CONFIG), "user.label", b"container_config_t")
+    for step in (image.apply, image.revert):
+        assert step().status == "changed"
+        assert os.getxattr(image.path(CONTAINERD_CONFIG), "user.label") == b"container_config_t"
+
+
+def interrupted(restarts):
+    return {"unfinished": {"number": 1, "started": 0, "is_revert": False, "files": [], "restarts": restarts}}
+
+
+def test_nothing_is_built_on_a_run_that_cannot_be_finished(host):
+    host.k3s().runs(nvidia=RUNTIME).state["journal"] = interrupted({"k3s.service": "first"})
+    plan = host.plan(device_list_strategy="volume-mounts", skip="apply-interrupted")
+    assert plan.is_empty
+    assert "must first be finished or reverted" in plan.findings[0].withheld
+
+
 @pytest.mark.parametrize(("invocation", "restarts"), [("first", ["k3s.service"]), ("an older one", [])])
 def test_an_interrupted_runs_restart_is_owed_until_the_service_restarts(host, invocation, restarts):
-    owed = [{"unit": "k3s.service", "invocation": invocation}]
-    host.k3s().runs(nvidia=RUNTIME).state["journal"] = {"open_run": "/runs/1", "owed_restarts": owed}
+    host.k3s().runs(nvidia=RUNTIME).state["journal"] = interrupted({"k3s.service": invocation})
     plan = host.plan()
     assert (list(plan.restarts), plan.closes_interrupted_run) == (restarts, True)

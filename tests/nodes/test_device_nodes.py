@@ -120,5 +120,6 @@ def test_a_reload_that_would_take_gpus_waits_until_it_would_not(boot):
 def test_with_permission_the_reload_happens_and_does_take_the_gpu(boot):
     bench = boot("containerd-1.7")
     _, has_access = start_gpu_user(bench)
-    assert "daemon-reload, which takes the GPUs from cri-containerd-" in bench.repair(allow="disrupt")
+    assert "daemon-reload takes the GPUs from running containers" in (log := bench.repair(allow="disrupt"))
+    assert "default/pod-" in log
     assert not has_access()

@@ -1,8 +1,7 @@
-import subprocess
-
 import pytest
 
-from tests.support.nodes import BIN, eventually, rules
+from tests.support.hosts import K3S_FOLDER, V2
+from tests.support.nodes import rules
 
 pytestmark = pytest.mark.lab
 
@@ -15,62 +14,11 @@ def intercept(bench, program, script):
     bench.sh(f"chmod +x /usr/local/sbin/{program}")
 
 
-def test_a_restart_that_a_killed_run_owes_happens_on_the_next(boot):
-    bench = boot("containerd-1.6")
-    pids = bench.engine_pids()
-    intercept(bench, "systemctl", '[ "$1" != restart ] || { rm "$0"; kill -9 $PPID; exit; }')
-    assert bench.deploy().returncode == 1
-    assert bench.host.file(CONFIG).contains("nvidia")
-    assert bench.engine_pids() == pids
-    assert 'no runtime for "nvidia" is configured' in bench.node.gpu_pod().stderr
-
-    status, report = bench.gpunode("plan")
-    assert status == 2
-    assert report["restarts"] == [
-        {"unit": "containerd.service", "rules": ["runtime-restart-pending", "apply-interrupted"]}
-    ]
-    bench.repair()
-    assert bench.lists_gpus()
-    assert bench.gpunode("plan")[1]["findings"] == []
-
-
-def test_a_change_outlives_its_controller(boot):
-    bench = boot("containerd-1.6")
-    intercept(
-        bench,
-        "systemctl",
-        '[ "$1" != restart ] || { touch /run/restarting; until [ -e /run/go ]; do sleep 0.1; done; }',
-    )
-    command = [BIN / "gpunode", "apply", "-y", bench.node.inventory]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as controller:
-        assert eventually(lambda: bench.node.exec("test", "-e", "/run/restarting").returncode == 0)
-        controller.kill()
-    assert any("changing this host now" in one["evidence"] for one in bench.gpunode("plan")[1]["findings"])
-    bench.sh("touch /run/go")
-    assert eventually(lambda: '"applied"' in bench.sh("cat /var/lib/gpunode/runs/000001/run.json"))
-    assert bench.lists_gpus()
-
-
-def test_a_daemon_that_refuses_the_change_gets_its_old_file_back(boot):
-    bench = boot("containerd-1.6")
-    refusal = f"ExecStartPre=/bin/sh -c '! grep nvidia.options {CONFIG}'"
-    bench.write("/etc/systemd/system/containerd.service.d/picky.conf", f"[Service]\n{refusal}\n")
-    bench.sh("systemctl daemon-reload")
-    original = bench.host.file(CONFIG).content
-    status, report = bench.gpunode("apply", "-y")
-    assert status == 1
-    assert "Its last words" in report["message"] and "Every change was rolled back" in report["message"]
-    assert bench.host.file(CONFIG).content == original
-    assert not bench.host.file("/etc/gpunode").exists
-    assert not bench.host.file("/dev/char/195:255").is_symlink
-    assert bench.node.pod("true").returncode == 0
-
-
 def test_a_file_that_containerd_rejects_costs_no_restart(boot):
     bench = boot("containerd-1.6")
     bench.sh(f"sed -i '1i oom_score = \"high\"' {CONFIG}")
     pids = bench.engine_pids()
-    status, report = bench.gpunode("apply", "-y")
+    status, report = bench.gpunode("apply", "-y", allow="disrupt")
     assert (status, bench.engine_pids()) == (1, pids)
     assert f"rejects {CONFIG}" in report["message"]
 
@@ -123,3 +71,66 @@ def test_a_restart_that_would_take_docker_with_it_is_withheld(boot):
     assert "runtime-not-registered" in rules(report)
     bench.repair(allow="disrupt")
     assert bench.lists_gpus()
+
+
+@pytest.mark.parametrize(
+    ("scenario", "path", "edit", "last_words"),
+    [
+        (
+            "containerd-1.6",
+            CONFIG,
+            f"[{V2}.registry]\nconfig_path = '/etc/certs.d'\nmirrors.'docker.io'.endpoint = ['https://mirror']\n",
+            "`mirrors` cannot be set when `config_path` is provided",
+        ),
+        ("k3s", f"{K3S_FOLDER}/config-v3.toml.tmpl", '{{ template "base" . }}{{ unknown }}\n', "not defined"),
+    ],
+)
+def test_someone_elses_bad_edit_is_loaded_only_with_permission(boot, scenario, path, edit, last_words):
+    bench = boot(scenario)
+    original = bench.sh(f"cat {path} 2>/dev/null || true") + "\n"
+    pod = bench.node.start_pod("sleep", "600")
+    bench.write(path, original + edit)
+    pids = bench.engine_pids()
+    status, report = bench.gpunode("apply", "-y")
+    assert (status, bench.engine_pids()) == (2, pids)
+    assert f"which no rollback undoes: {path}." in report["findings"][0]["withheld"]
+
+    status, report = bench.gpunode("apply", "-y", allow="disrupt")
+    assert (status, report["outcome"]) == (1, "unfinished")
+    assert last_words in report["message"]
+    assert f"others' changes, which were not undone: {path}" in report["message"]
+
+    bench.write(path, original) if original.strip() else bench.sh(f"rm {path}")
+    bench.repair(allow="disrupt")
+    assert bench.lists_gpus() and bench.is_running(pod)
+
+
+def test_an_upgraded_binary_waits_though_it_has_an_old_date(boot):
+    bench = boot("k3s")
+    bench.sh("cd /usr/local/bin; cp k3s new; touch -d 2020-01-01 new; mv new k3s")
+    status, report = bench.gpunode("plan", allow="disrupt")
+    assert (status, report["restarts"][0]["also_loads"]) == (2, ["/usr/local/bin/k3s"])
+    assert "pauses the cluster's only API server" in report["notices"][0]
+    bench.sh("systemctl restart k3s")
+    assert bench.gpunode("plan", default_runtime=True)[1]["restarts"][0]["also_loads"] == []
+
+
+def test_a_flag_that_would_strand_a_running_pod_waits_for_permission(boot):
+    bench = boot("containerd-2")
+    bench.repair(default_runtime=True)
+    by_variable = {"env": {"NVIDIA_VISIBLE_DEVICES": "0"}}
+    bench.node.start_pod("sleep", "600")
+    named = bench.node.start_pod("sleep", "600", handler="nvidia", **by_variable)
+    assert bench.gpunode("plan", default_runtime=False)[1]["disruptions"] == []
+    bench.node.start_pod("sleep", "600", **by_variable)
+    assert (
+        len(bench.gpunode("plan", default_runtime=False, allow="disrupt")[1]["disruptions"][0]["workloads"])
+        == 1
+    )
+
+    status, report = bench.gpunode("apply", "-y", device_list_strategy="volume-mounts")
+    assert (status, report["findings"][0]["withheld"].count("default/pod-")) == (2, 2)
+    assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode == 0
+    bench.repair(device_list_strategy="volume-mounts", allow="disrupt")
+    assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode != 0
+    assert bench.is_running(named)

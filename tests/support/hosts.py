@@ -1,6 +1,9 @@
 """Hosts for the fast tests: real files in a folder, read by the real collector, plus a made-up live state."""
 
+import time
+
 from gpunode.channels import tree_channel
+from gpunode.onhost.journal import FOLDER
 from gpunode.report import build
 from gpunode.workflow import Session, settings_from
 
@@ -57,6 +60,9 @@ class Tree:
     def read(self, path):
         return self.path(path).read_bytes().decode()
 
+    def read_bytes(self, path):
+        return self.path(path).read_bytes()
+
     def files(self):
         return {path: path.read_bytes() for path in self.root.rglob("*") if path.is_file()}
 
@@ -85,6 +91,20 @@ class Tree:
     def apply(self, **settings):
         session = self.session(**settings)
         return session.apply(session.plan())
+
+    def revert(self, **settings):
+        session = self.session(**settings)
+        return session.apply(session.plan_revert())
+
+    def contents(self):
+        """All but the journal: each name with its bytes and mode, or its link."""
+        return {
+            path: path.readlink()
+            if path.is_symlink()
+            else (path.is_file() and path.read_bytes(), path.stat().st_mode)
+            for path in self.root.rglob("*")
+            if path not in self.path(FOLDER).parents and not path.is_relative_to(self.path(FOLDER))
+        }
 
 
 class Host(Tree):
@@ -145,6 +165,27 @@ class Host(Tree):
             for name, binary in binaries.items()
         }
         self.live = {"default": default, "handlers": handlers}
+        return self
+
+    def start_now(self):
+        """Files written after this wait for a restart."""
+        self.unit_state["started"] = max(path.lstat().st_ctime for path in self.root.rglob("*"))
+        time.sleep(0.02)  # File times are coarser than the clock.
+        return self
+
+    def pod(self, name, asks_by=(), **details):
+        workload = {
+            "id": f"id-of-{name}",
+            "name": f"default/{name}/main",
+            "namespace": "k8s.io",
+            "socket": "/run/containerd/containerd.sock",
+            "handler": "nvidia" if asks_by else None,
+            "toolkit": RUNTIME if asks_by else "",
+            "has_gpu_devices": bool(asks_by),
+            "asks_by": list(asks_by),
+            "privileged": False,
+        }
+        self.state.setdefault("workloads", []).append({**workload, **details})
         return self
 
     def ask(self, request):

@@ -64,6 +64,9 @@ class Bench:
         pod = self.node.gpu_pod()
         return pod.returncode == 0 and pod.stdout.count("(UUID: GPU-") == 2
 
+    def is_running(self, pid):
+        return self.node.exec("test", "-e", f"/proc/{pid}/root/bin").returncode == 0
+
     def engine_pids(self):
         return self.host.check_output(
             "systemctl show --property MainPID --value " + " ".join(ENGINES)

@@ -1,0 +1,169 @@
+"""Waves, on made-up hosts whose applies end as each test says."""
+
+import pytest
+
+from gpunode.errors import HostError
+from gpunode.report import build
+from gpunode.rollout import Job, Rollout
+from gpunode.workflow import settings_from
+from tests.support.hosts import Host
+
+
+class FakeSession:
+    roster = None
+
+    def __init__(self, name, plan, settings):
+        self.name, self.own_plan, self.settings = name, plan, settings
+        self.result = {"status": "changed", "applied": True}
+        self.reachable = True
+        self.side_effect = lambda: None
+
+    def plan(self):
+        if not self.reachable:
+            raise HostError("no route")
+        return self.own_plan
+
+    def apply(self, plan):
+        self.side_effect()
+        return build.planned(self.name, plan).model_copy(update=self.result)
+
+
+@pytest.fixture(scope="module")
+def plans(tmp_path_factory):
+    def host(name):
+        return Host(tmp_path_factory.mktemp(name))
+
+    failing, down, down_server = host("f").containerd(), host("d").containerd(), host("x")
+    failing.driver["nvml"] = {"error": {"code": 18, "text": "version mismatch"}}
+    down.live = down_server.live = {"error": "Connection refused"}
+    return {
+        "w": host("w").containerd().plan(),
+        "s": host("s").k3s(command="server --cluster-init").plan(),
+        "k": host("k").containerd().write("/etc/kubernetes/manifests/kube-apiserver.yaml", "").plan(),
+        "o": host("o").k3s().plan(),  # The only server of its cluster.
+        "f": failing.plan(),
+        "d": down.plan(),
+        "x": down_server.k3s(command="server --cluster-init").plan(device_list_strategy="volume-mounts"),
+        "c": host("c").plan(),  # Has no changes.
+    }
+
+
+@pytest.fixture
+def fleet(plans):
+    class Fleet:
+        """Each letter of `kinds` is a host with that plan; "-" is an unreachable one."""
+
+        def __init__(self, kinds, **settings):
+            chosen = settings_from({f"gpu_{key}": value for key, value in settings.items()})
+            names = [f"{kind}{number}" for number, kind in enumerate(kinds)]
+            self.waves = []
+            self.rollout = Rollout(names, self.run_all, lambda text: None, lambda job: None)
+            self.jobs = {}
+            for name in names:
+                if name[0] == "-":
+                    self.rollout.could_not_read(name)
+                else:
+                    self.jobs[name] = Job(FakeSession(name, plans[name[0]], chosen), plans[name[0]])
+                    self.rollout.saw(self.jobs[name])
+
+        def run_all(self, do, jobs):
+            self.waves.append(" ".join(job.name for job in jobs))
+            for job in jobs:
+                do(job)
+
+        def ends(self, name, **result):
+            self.jobs[name].session.result = result
+            return self
+
+        def run(self):
+            self.rollout.run([job for job in reversed(self.jobs.values()) if not job.plan.is_empty])
+            return self.waves
+
+        def with_status(self, status):
+            return [name for name, job in self.jobs.items() if job.report.status == status]
+
+    return Fleet
+
+
+@pytest.mark.parametrize(
+    ("kinds", "settings", "sizes"),
+    [
+        ("w" * 3, {}, [1, 1, 1]),
+        ("w" * 30, {}, [1, 2, *[3] * 9]),
+        ("w" * 45 + "c" * 55, {}, [1, 2, 4, 8, 10, 10, 10]),
+        ("w" * 7, {"wave_size": 3}, [3, 3, 1]),
+        ("w" * 10, {"wave_size": "45%"}, [4, 4, 2]),
+        ("w" * 2, {"wave_size": "1%"}, [1, 1]),
+    ],
+)
+def test_wave_sizes(fleet, kinds, settings, sizes):
+    waves = fleet(kinds, **settings).run()
+    assert [len(wave.split()) for wave in waves] == sizes
+    assert " ".join(waves).split() == [f"w{number}" for number in range(kinds.count("w"))]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"status": "failed", "outcome": "rolled-back"},
+        {"status": "failed", "outcome": "unknown"},
+        {"status": "failed", "outcome": "refused"},
+        {"status": "errors", "applied": True},
+    ],
+)
+def test_a_failure_ends_the_rollout_after_its_wave(fleet, result):
+    hosts = fleet("wwwwww", wave_size=2).ends("w2", **result)
+    assert hosts.run() == ["w0 w1", "w2 w3"]
+    assert hosts.with_status("not-attempted") == ["w4", "w5"]
+    assert hosts.jobs["w5"].report.message == "w2 failed in wave 2."
+
+
+def test_hosts_that_were_failing_or_unreachable_hold_nobody_up(fleet):
+    hosts = (
+        fleet("f-dw")
+        .ends("f0", status="errors", applied=True)
+        .ends("d2", status="failed", outcome="rolled-back")
+    )
+    assert hosts.run() == ["f0", "d2", "w3"]
+
+
+def test_a_failing_host_that_the_change_made_worse_does(fleet):
+    assert fleet("fw").ends("f0", status="failed", outcome="rolled-back").run() == ["f0"]
+
+
+def test_a_host_that_kept_no_change_is_no_canary(fleet):
+    hosts = fleet("d" + "w" * 29).ends("d0", status="failed", outcome="rolled-back")
+    assert hosts.run()[:3] == ["d0", "w1", "w2 w3"]
+
+
+def test_never_two_control_plane_nodes_at_once(fleet):
+    assert fleet("swkwoow", wave_size="100%").run() == ["s0 w1", "k2 w3", "o4", "o5 w6"]
+
+
+def test_a_host_that_may_be_a_peer_holds_up_only_servers_that_can_have_one(fleet):
+    hosts = fleet("s-wo")
+    assert hosts.run() == ["w2", "o3"]
+    assert "-1 could not be read and may be a peer" in hosts.jobs["s0"].report.message
+
+
+def test_a_peer_that_goes_away_during_the_run_is_noticed(fleet):
+    hosts = fleet("swsw")
+    hosts.jobs["w1"].session.side_effect = lambda: setattr(hosts.jobs["s0"].session, "reachable", False)
+    assert hosts.run() == ["s0", "w1", "w3"]
+    assert "its peer s0 is unreachable" in hosts.jobs["s2"].report.message
+
+
+def test_a_server_that_is_down_holds_its_peers_but_may_be_mended(fleet):
+    assert fleet("sx").run() == ["x1"]
+
+
+def test_after_an_interrupt_each_report_is_still_true(fleet):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    hosts = fleet("www")
+    hosts.jobs["w1"].session.side_effect = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        hosts.run()
+    reports = [(job.report.status, job.report.outcome) for job in hosts.jobs.values()]
+    assert reports == [("changed", None), ("failed", "unknown"), ("not-attempted", None)]

@@ -1,0 +1,114 @@
+"""A lab node whose restart stops its containers, as a Node of a real API server."""
+
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
+from tests.support.nodes import BIN, PROJECT, data_flags, eventually, rules
+
+pytestmark = [pytest.mark.lab, pytest.mark.conda]
+
+NODE = "not-its-host-name"
+OURS, FREE = (True, True), (False, False)
+
+
+@pytest.fixture
+def bench(boot, api_server):
+    bench = boot("k3s")
+    bench.write("/etc/systemd/system/k3s.service.d/kill.conf", "[Service]\nKillMode=control-group\n")
+    bench.sh("cd /usr/bin; mv nvidia-container-runtime away; systemctl daemon-reload; systemctl restart k3s")
+    bench.sh("cd /usr/bin; mv away nvidia-container-runtime")
+    api_server.add_node(NODE, bench.node.system_uuid.upper())
+    api_server.add_node(bench.node.name, "another-machine")
+    api_server.add_pod("web", NODE, labels={"app": "web"})
+    api_server.add_pod("logs", NODE, owner="DaemonSet")
+    return bench
+
+
+@pytest.fixture
+def settings(api_server):
+    return {"allow": "disrupt", "kubeconfig": str(api_server.limited_kubeconfig(DRAIN_RULES))}
+
+
+def test_the_node_is_empty_and_cordoned_while_it_restarts(bench, api_server, settings, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", settings["kubeconfig"])
+    pod = bench.node.start_pod("sleep", "600")
+    withheld = bench.gpunode("plan", allow="disrupt")[1]["findings"][0]["withheld"]
+    assert "set gpu_kubeconfig to drain it first" in withheld and "default/pod-" in withheld
+    assert f"cordon and drain Node {NODE}" in bench.deploy("--dry", **settings).stderr
+    assert (cordon_state(api_server, NODE), bench.is_running(pod)) == (FREE, True)
+
+    pids = bench.engine_pids()
+    command = [BIN / "pyinfra", bench.node.inventory, "deploys/gpu_node.py", "-y", *data_flags(settings)]
+    with subprocess.Popen(command, cwd=PROJECT, stderr=subprocess.DEVNULL) as controller:
+        assert eventually(lambda: bench.sh("systemctl show -p MainPID --value k3s") not in pids)
+        assert (cordon_state(api_server, NODE), undisturbed_pods(api_server, NODE)) == (OURS, ["logs"])
+    assert controller.returncode == 0
+    assert cordon_state(api_server, NODE) == cordon_state(api_server, bench.node.name) == FREE
+    assert bench.lists_gpus() and not bench.is_running(pod)
+
+
+def test_a_drain_that_times_out_or_is_interrupted_changes_nothing(bench, api_server, settings):
+    api_server.add_budget("keep-web", {"app": "web"}, allowed=0)
+    before = bench.state()
+    status, report = bench.gpunode("apply", "-y", drain_timeout=2, **settings)
+    assert (status, report["outcome"]) == (1, "refused") and "keep-web" in report["message"]
+    assert cordon_state(api_server, NODE) == FREE
+
+    for tool in (
+        ["gpunode", "apply", bench.node.inventory],
+        ["pyinfra", bench.node.inventory, "deploys/gpu_node.py"],
+    ):
+        command = [BIN / tool[0], *tool[1:], "-y", *data_flags(settings)]
+        with subprocess.Popen(
+            command, cwd=PROJECT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as run:
+            assert any("keep-web" in line for line in run.stderr)
+            run.send_signal(signal.SIGINT)
+            run.communicate(timeout=60)
+        assert cordon_state(api_server, NODE) == FREE, tool[0]
+    assert (bench.state(), undisturbed_pods(api_server, NODE)) == (before, ["logs", "web"])
+
+
+def test_the_next_run_lifts_the_cordon_of_a_controller_that_died(bench, api_server, settings):
+    command = [BIN / "gpunode", "apply", bench.node.inventory, "-y", *data_flags(settings)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as controller:
+        assert eventually(
+            lambda: bench.node.exec("test", "-e", "/var/lib/gpunode/journal.json").returncode == 0
+        )
+        controller.kill()
+    assert eventually(lambda: '"open": false' in bench.sh("cat /var/lib/gpunode/journal.json"))
+    assert cordon_state(api_server, NODE) == OURS
+    assert rules(bench.gpunode("plan", **settings)[1], "warning") == ["cordon-left-behind"]
+    assert "cured: cordon-left-behind" in bench.repair(**settings)
+    assert cordon_state(api_server, NODE) == FREE
+
+
+def test_what_stands_in_the_way_shows_in_the_plan_and_anothers_cordon_stays(bench, api_server, settings):
+    def withheld():
+        return bench.gpunode("plan", **settings)[1]["findings"][0]["withheld"]
+
+    api_server.stop()
+    status, report = bench.gpunode("plan", **settings)
+    assert (status, rules(report, "warning")) == (2, ["cluster-not-checked"])
+    assert "cannot be drained" in report["findings"][0]["withheld"]
+    api_server.start()
+
+    bare = api_server.add_pod("bare", NODE, owner=None)
+    assert eventually(lambda: "default/bare" in withheld())
+    api_server.remove_pod(bare)
+
+    api_server.set_cordon(NODE, True)
+    bench.repair(**settings)
+    assert (cordon_state(api_server, NODE), undisturbed_pods(api_server, NODE)) == ((True, False), ["logs"])
+
+
+def test_a_server_waits_for_a_peer_that_the_cluster_calls_not_ready(boot, api_server):
+    bench = boot("k3s")
+    api_server.add_node(NODE, bench.node.system_uuid, control_plane=True)
+    api_server.add_node("peer", "another-machine", control_plane=True, ready=False)
+    status, report = bench.gpunode("apply", "-y", kubeconfig=str(api_server.kubeconfig))
+    assert (status, report["status"]) == (1, "not-attempted")
+    assert "its peer peer is not Ready" in report["message"]

@@ -1,0 +1,100 @@
+import json
+import re
+
+import pytest
+
+from tests.support.nodes import data_flags, run, write_inventory
+
+pytestmark = pytest.mark.lab
+
+TOOLKIT = "/etc/nvidia-container-runtime/config.toml"
+
+
+def waves(log):
+    return re.findall(r"Wave \d+: (.*)", log)
+
+
+def unreachable(bench):
+    """A port of a lab node where nothing listens."""
+    return {**bench.node.host_data, "ssh_port": 1}
+
+
+def test_a_failure_in_the_second_wave_of_ten_nodes(boot, tmp_path):
+    nodes = {f"n{number}": boot("containerd-1.7") for number in (7, 3, 9, 0, 5, 1, 8, 2, 6, 4)}
+    names, (canary, picky, *rest) = list(nodes), nodes.values()
+    inventory = write_inventory(
+        tmp_path / "ten.py", {name: one.node.host_data for name, one in nodes.items()}
+    )
+    refusal = "ExecStartPre=/bin/sh -c '! grep -r nvidia.options /etc/containerd || test -e /run/relent'"
+    picky.write("/etc/systemd/system/containerd.service.d/picky.conf", f"[Service]\n{refusal}\n")
+    picky.sh("systemctl daemon-reload; systemctl restart containerd")
+    pods = {one: one.node.start_pod("sleep", "600") for one in (canary, picky, rest[0])}
+
+    def untouched():
+        return [one.sh("test -e /var/lib/gpunode || echo untouched") for one in rest] == ["untouched"] * 8
+
+    done = run("pyinfra", inventory, "deploys/gpu_node.py", "-y", "--parallel", "3")
+    assert (done.returncode, waves(done.stderr)) == (1, names[:2])
+    assert done.stderr.count("Not attempted: n3 failed in wave 2.") == 8
+    assert canary.lists_gpus() and picky.node.pod("true").returncode == 0
+    assert untouched()
+
+    done = run("gpunode", "apply", inventory, "-y", "--json")
+    statuses = [(host["name"], host["status"]) for host in json.loads(done.stdout)["hosts"]]
+    assert statuses == list(zip(names, ["healthy", "failed", *["not-attempted"] * 8], strict=True))
+    assert done.returncode == 1 and untouched()
+
+    picky.sh("touch /run/relent")
+    done = run(
+        "pyinfra",
+        inventory,
+        "deploys/gpu_node.py",
+        "-y",
+        "--parallel",
+        "2",
+        *data_flags({"wave_size": "50%"}),
+    )
+    assert (done.returncode, waves(done.stderr)) == (0, [", ".join(names[1:6]), ", ".join(names[6:])])
+    assert picky.lists_gpus() and rest[-1].lists_gpus()
+    assert all(one.is_running(pod) for one, pod in pods.items())
+
+
+def test_failing_and_unreachable_hosts_hold_up_only_the_control_plane(boot, tmp_path):
+    failing, server, worker = boot("containerd-1.7"), boot("k3s"), boot("containerd-1.7")
+    failing.node.nvml_fault("version-mismatch")
+    server.sh("mkdir -p /var/lib/rancher/k3s/server/db/etcd")
+    hosts = {"gone": unreachable(worker), "failing": failing.node.host_data}
+    hosts |= {"server": server.node.host_data, "worker": worker.node.host_data}
+    inventory = write_inventory(tmp_path / "mixed.py", hosts)
+    done = run("pyinfra", inventory, "deploys/gpu_node.py", "-y")
+    assert (done.returncode, waves(done.stderr)) == (1, ["failing", "worker"])
+    assert "Not attempted: it is a control-plane node, and gone could not be read" in done.stderr
+    assert worker.lists_gpus() and not server.lists_gpus()
+
+    assert run("gpunode", "apply", inventory, "-y", "--limit", "server").returncode == 0
+    assert server.lists_gpus()
+
+
+@pytest.mark.parametrize("flags", [[], ["--serial"], ["--no-wait"]])
+def test_a_host_that_a_users_deploy_holds_back_is_in_no_wave(boot, tmp_path, flags):
+    nodes = {name: boot("containerd-1.7") for name in ("failed-earlier", "excluded", "wanted")}
+    inventory = write_inventory(
+        tmp_path / "hosts.py", {name: one.node.host_data for name, one in nodes.items()}
+    )
+    (tmp_path / "mine.py").write_text(
+        "from pyinfra import host\n"
+        "from pyinfra.operations import server\n"
+        "from gpunode.deploys import gpu_node\n"
+        "name = host.name\n"
+        "server.shell(f'test {name} != failed-earlier')\n"
+        "gpu_node(_if=lambda: name != 'excluded')\n"
+    )
+    settings = data_flags({"device_list_strategy": "volume-mounts", "only": "device-list-strategy-mismatch"})
+    done = run("pyinfra", inventory, tmp_path / "mine.py", "-y", *flags, *settings)
+    assert waves(done.stderr) == ["wanted"]
+    changed = [
+        name
+        for name, one in nodes.items()
+        if one.sh(f"grep -c '^accept.*mounts = true' {TOOLKIT} || true") == "1"
+    ]
+    assert changed == ["wanted"]
