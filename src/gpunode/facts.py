@@ -7,10 +7,10 @@ from pyinfra.api import FactBase, Host, State
 from pyinfra.connectors.util import CommandOutput, OutputLine
 
 from gpunode.errors import GpunodeError
+from gpunode.formats.terminal import printable
 from gpunode.plan.plan import Plan
 from gpunode.remote import open_session
 from gpunode.report import build, verification
-from gpunode.report.text import printable
 from gpunode.snapshot.export import shareable
 from gpunode.workflow import settings_from
 
@@ -39,6 +39,8 @@ class _HostSideFact(FactBase[Any]):
                 plan = open_session(host, settings_from(host.data.dict()), arguments).plan()
                 return True, CommandOutput([OutputLine("stdout", json.dumps(self.value(plan)))])
             except GpunodeError as error:
+                if state.print_fact_output:  # Then pyinfra takes the reason to have been shown already.
+                    host.log(printable(str(error)))
                 return False, CommandOutput([OutputLine("stderr", printable(str(error)))])
 
         host.run_shell_command = read  # type: ignore[method-assign]

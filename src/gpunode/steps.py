@@ -7,6 +7,7 @@ from pyinfra.api.exceptions import DeployError
 from pyinfra.api.output import format_text
 
 from gpunode.errors import HostError, RefusalError, SettingsError
+from gpunode.formats.terminal import printable
 from gpunode.plan.plan import Plan
 from gpunode.remote import open_session
 from gpunode.report import build, text
@@ -41,7 +42,7 @@ def verified(session: Session) -> HostReport:
 
 def session_of(host: Host, settings: Settings) -> Session:
     session = open_session(host, settings)
-    session.log = lambda line: host.log(text.printable(line))
+    session.log = lambda line: host.log(printable(line))
     return session
 
 
@@ -78,7 +79,7 @@ def fail_command(report: HostReport) -> FunctionCommand:
 
     def fail(state: State, host: Host) -> bool:
         rules = dict.fromkeys(finding.rule for finding in report.findings if finding.severity == "error")
-        host.log(text.printable(report.message or f"Errors remain: {', '.join(rules)}"))
+        host.log(printable(report.message or f"Errors remain: {', '.join(rules)}"))
         return False
 
     return FunctionCommand(fail, (), {})

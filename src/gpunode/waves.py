@@ -13,7 +13,7 @@ from gevent.pool import Group
 from pyinfra import logger
 from pyinfra.api import Host, State
 
-from gpunode.report.text import printable
+from gpunode.formats.terminal import printable
 from gpunode.rollout import Job, Rollout
 
 

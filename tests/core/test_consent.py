@@ -7,7 +7,8 @@ from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, OPERATOR, RUNTIME
 
 DROP_INS = "/etc/containerd/conf.d"
 IMPORTING = f'version = 2\nimports = ["{DROP_INS}/*.toml"]\n'
-HANDLER = f'[{V2}.containerd.runtimes.nvidia]\nruntime_type = "io.containerd.runc.v2"\noptions.BinaryName = "{RUNTIME}"\n'
+HANDLER = f'[{V2}.containerd.runtimes.nvidia]\nruntime_type = "io.containerd.runc.v2"\n'
+HANDLER += f'options.BinaryName = "{RUNTIME}"\n'
 K3S_SOCKET = "/run/k3s/containerd/containerd.sock"
 
 

@@ -40,7 +40,8 @@ def test_owner_mode_labels_and_a_link_survive_two_applies_and_their_revert(boot)
     )
     bench.sh(f"""python3 -c 'import os; os.setxattr("{real}", "security.selinux", b"u:r:config_t:s0")'""")
     bench.sh("systemctl restart containerd")
-    look = f"""stat -c '%u:%g %a' {real}; python3 -c 'import os; print(os.getxattr("{real}", "security.selinux"))'"""
+    label = f"""python3 -c 'import os; print(os.getxattr("{real}", "security.selinux"))'"""
+    look = f"stat -c '%u:%g %a' {real}; {label}"
     before, attributes = contents(bench), bench.sh(look)
     bench.repair()
     assert (bench.sh(look), bench.host.file(CONFIG).is_symlink) == (attributes, True)

@@ -5,6 +5,7 @@ import os
 
 import click
 
+from gpunode.formats.terminal import printable
 from gpunode.report import text
 from gpunode.report.model import SCHEMA, HostReport, exit_code
 
@@ -21,17 +22,17 @@ class Output:
             self.show(report, plan_was_shown)
 
     def progress(self, line: str) -> None:
-        click.echo(text.printable(line), err=True)
+        click.echo(printable(line), err=True)
 
     def show(self, report: HostReport, plan_was_shown: bool = False) -> None:
         colour = False if os.environ.get("NO_COLOR") else None
-        click.secho(f"[{text.printable(report.name)}]", bold=True, color=colour, err=self.as_json)
+        click.secho(f"[{printable(report.name)}]", bold=True, color=colour, err=self.as_json)
         for line, shade in text.lines(report, plan_was_shown):
             click.secho(line, fg=shade, color=colour, err=self.as_json)
 
     def finish(self, error: str | None = None) -> int:
         if error:
-            click.echo(f"gpunode: {text.printable(error)}", err=True)
+            click.echo(f"gpunode: {printable(error)}", err=True)
         if self.as_json:
             hosts = [report.model_dump() for report in self.reports.values()]
             click.echo(json.dumps({"schema": SCHEMA, "hosts": hosts, "error": error}, indent=2))

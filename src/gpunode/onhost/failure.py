@@ -1,5 +1,7 @@
 """The error that a host reports to the controller."""
 
+import traceback
+
 REFUSED, BUSY, ROLLED_BACK, UNFINISHED = "refused", "busy", "rolled-back", "unfinished"
 
 
@@ -12,4 +14,8 @@ class Failure(Exception):
 
 
 def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, (Failure, OSError)) else repr(error)
+    """Of an unforeseen error, only the kind and place: its text may quote a file that is not masked."""
+    if isinstance(error, (Failure, OSError)):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return "a bug in gpunode: {} in {}:{}".format(type(error).__name__, *frame[:2])

@@ -1,8 +1,8 @@
 """A report as lines for a terminal, each with its colour."""
 
-import re
 from collections.abc import Iterator
 
+from gpunode.formats.terminal import printable
 from gpunode.report.model import Change, Check, HostReport, ReportedFinding, Status
 
 Line = tuple[str, str | None]
@@ -20,11 +20,6 @@ VERDICTS: dict[Status, Line] = {
     "saved": ("Saved:", None),
     "skipped": ("Skipped.", None),
 }
-
-
-def printable(text: str) -> str:
-    """A host's words must not be able to drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def lines(report: HostReport, plan_was_shown: bool = False) -> list[Line]:

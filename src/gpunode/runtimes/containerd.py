@@ -28,7 +28,11 @@ SOCKET = "/run/containerd/containerd.sock"
 RUNTIMES = ("containerd", "runtimes")
 DEFAULT_NAME = ("containerd", "default_runtime_name")
 
-IMPORTS = Lead(r"(?s)\bimports\s*=\s*\[(.*?[\"',\s])\]", (("file", "{}"),), each=r"""["']([^"'\n]+)["']""")
+IMPORTS = Lead(
+    r"""\bimports\s*=\s*\[((?:[^\[\]"']|"[^"\n]*"|'[^'\n]*'){0,2000})""",
+    (("file", "{}"),),
+    each=r"""["']([^"'\n]+)["']""",
+)
 
 
 def binary_of(runtime: Any) -> str:
@@ -56,7 +60,7 @@ class Containerd(Engine):
         leads=(
             Lead(r"(?m)^(?:config|c)=(.+)$", (("file", "{}"),)),
             Lead(r"(?m)^(?:address|a)=(/.+)$", (("socket", "{}"),)),
-            Lead(r"""grpc["']?\][^\[]*?\n\s*address\s*=\s*["'](/[^"']+)""", (("socket", "{}"),)),
+            Lead(r"""grpc["']?\][^\[\]]*?\n[ \t]*address\s*=\s*["'](/[^"']+)""", (("socket", "{}"),)),
             IMPORTS,
             *toolkit.LEADS,
         ),

@@ -240,7 +240,7 @@ class K3s(Engine):
     def _imports(self) -> Config:
         """The drop-ins that newer releases import, where the Operator writes its own."""
         path = self._path(RENDERED)
-        has_imports = re.search(r"(?m)^\s*imports\s*=", self.snapshot.text(path) or "")
+        has_imports = re.search(r"(?m)^[ \t]*imports\s*=", self.snapshot.text(path) or "")
         imported = load_files(self.snapshot, path)[1:] if has_imports else []
         return Config([ConfigFile(path, {"version": self.template.version}), *imported], Version("2.3"))
 

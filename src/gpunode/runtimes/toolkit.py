@@ -55,7 +55,7 @@ READS = Reads(
     ),
     leads=(
         *LEADS,
-        Lead(r"""(?m)^\s*root\s*=\s*["'](/[^"'\n]+)""", (("driver-root", "{}"),)),
+        Lead(r"""(?m)^[ \t]*root\s*=\s*["'](/[^"'\n]+)""", (("driver-root", "{}"),)),
         Lead(r"(?m)^NVIDIA_(?:DRIVER|DEV)_ROOT=(/\S+)", (("driver-root", "{}"),)),
     ),
 )

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from gpunode.formats import toml
 from gpunode.rules.rule import Fault, Rule
@@ -7,13 +8,18 @@ from gpunode.runtimes import toolkit_settings
 from gpunode.runtimes.node import Node
 from gpunode.toolkit_keys import type_problem
 
+MAX_FAULTS = 20  # For one file, which each cure parses again. The next run finds the rest.
+
 
 def check(node: Node) -> Iterator[Fault]:
     about_to_be_set = {*node.settings.toolkit_config, *toolkit_settings.strategy_values(node.settings)}
     for toolkit in node.toolkits:
-        for key, value in toml.leaves(toolkit.config):
-            if key in about_to_be_set or not (problem := type_problem(key, value)):
-                continue
+        wrong = (
+            (key, value, problem)
+            for key, value in toml.leaves(toolkit.config)
+            if key not in about_to_be_set and (problem := type_problem(key, value))
+        )
+        for key, value, problem in islice(wrong, MAX_FAULTS):
             evidence = f"In {toolkit.config_path}, {problem}."
             if value in ("true", "false") and not type_problem(key, True):
                 cure = partial(toolkit_settings.set_values, toolkit, {key: value == "true"})
