@@ -1,6 +1,5 @@
 """Judges a host around a change: what worked before it must work after it."""
 
-import time
 from typing import Any, Dict, List
 
 from . import container_check, driver, services
@@ -39,9 +38,12 @@ class Examiner:
         if not self.tree.live:
             return []
         watched = {start.order["unit"]: start for start in starts}
-        for order in (order for run in runs for order in run["restarts"]):
-            if order["unit"] not in watched and services.is_active(order["unit"]):
-                watched[order["unit"]] = services.await_health(order, time.time())
+        for run in runs:
+            for order in run["restarts"]:
+                # It may have answered the plan, and have died of the interrupted change since.
+                must_work = services.is_meant_to_run if order["was_up"] else services.is_active
+                if order["unit"] not in watched and must_work(order["unit"]):
+                    watched[order["unit"]] = services.await_health(order, run["started"])
         self._refuse_loss_on_host(runs)
         guards = self._containers("guards_after")
         checks = guards if self.plan["checks"] == self.plan["guards_after"] else self._containers("checks")
@@ -56,7 +58,7 @@ class Examiner:
             return
         for order in interrupted["restarts"]:
             if order["was_up"]:
-                services.confirm(services.await_health(order, time.time()))
+                services.confirm(services.await_health(order, interrupted["started"]))
         self._refuse_loss_on_host([interrupted])
         _refuse_loss_in_containers([interrupted], self._containers("guards_before"))
 

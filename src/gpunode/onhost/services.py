@@ -1,6 +1,7 @@
 """Restarts an engine, and takes only its own API's word that it is healthy."""
 
 import os
+import re
 import time
 from typing import Any, Dict, NamedTuple, Optional
 
@@ -14,6 +15,8 @@ Order = Dict[str, Any]
 POLL_SECONDS = 0.25
 STOP_SECONDS = 100  # systemd kills a daemon that has not stopped in 90.
 STEADY_SECONDS = 5
+# systemd says these of every container that outlives a restart.
+ABOUT_SHIMS = "remains running after unit stopped|left-over process|indicates unclean termination"
 
 
 class Start(NamedTuple):
@@ -39,6 +42,11 @@ def invocation(unit: str) -> str:
 
 def is_active(unit: str) -> bool:
     return _state(unit).get("ActiveState") == "active"
+
+
+def is_meant_to_run(unit: str) -> bool:
+    """Running, or trying to. A service that someone stopped is not."""
+    return _state(unit).get("ActiveState", "inactive") != "inactive"
 
 
 def stop(unit: str) -> None:
@@ -112,13 +120,14 @@ def condition(order: Order) -> str:
 def _failure(order: Order, since: float, problem: str) -> Failure:
     unit, since_flag = order["unit"], "--since=@{:.6f}".format(since)
     run(["journalctl", "--sync"], seconds=5)
-    journal = ["journalctl", since_flag, "-o", "cat", "-q"]
+    journal = ["journalctl", since_flag, "-o", "cat", "-q"]  # With --since, -n may give the first lines.
     # Apart, or systemd's own lines about a crash loop would crowd the daemon's out.
-    lines = run([*journal, "-n", "6", "_SYSTEMD_UNIT=" + unit]).output
+    lines = run([*journal, "_SYSTEMD_UNIT=" + unit]).output.splitlines()[-6:]
     if os.path.isfile(order["log"]) and os.path.getmtime(order["log"]) > since:
-        lines += run(["tail", "-n", "4", "--", order["log"]]).output
-    lines += run([*journal, "-n", "3", "_PID=1", "UNIT=" + unit]).output
-    words = "".join("\n  " + line[:600] for line in scrub(lines.strip()).splitlines())
+        lines += run(["tail", "-n", "4", "--", order["log"]]).output.splitlines()
+    of_systemd = run([*journal, "_PID=1", "UNIT=" + unit]).output.splitlines()
+    lines += [line for line in of_systemd if not re.search(ABOUT_SHIMS, line)][-3:]
+    words = "".join("\n  " + line[:600] for line in scrub("\n".join(lines)).splitlines())
     return Failure(
         "{} did not come up as planned ({}){}".format(unit, problem, words and ". Its last words:" + words)
     )
