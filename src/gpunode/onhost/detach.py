@@ -3,9 +3,13 @@
 import os
 import signal
 import sys
+import time
 
 from . import units
 from .commands import run
+from .tree import Tree
+
+MOVE_SECONDS = 10
 
 
 def detach() -> None:
@@ -28,18 +32,10 @@ def _leave_cgroup() -> None:
     """logind may kill a login's processes when it ends. Without D-Bus this fails, but so does logind."""
     manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
     scope, pid = "gpunode-change-{}.scope".format(os.getpid()), str(os.getpid())
-    properties = ["1", "PIDs", "au", "1", pid]
-    run(
-        [
-            "busctl",
-            "call",
-            *manager,
-            "StartTransientUnit",
-            "ssa(sv)a(sa(sv))",
-            scope,
-            "fail",
-            *properties,
-            "0",
-        ],
-        5,
-    )
+    call = ["StartTransientUnit", "ssa(sv)a(sa(sv))", scope, "fail", "1", "PIDs", "au", "1", pid, "0"]
+    if run(["busctl", "call", *manager, *call], MOVE_SECONDS).status != 0:
+        return
+    # The call only queues a job, and nothing may be changed before that has moved us.
+    deadline = time.monotonic() + MOVE_SECONDS
+    while scope not in Tree().text_or_empty("/proc/self/cgroup") and time.monotonic() < deadline:
+        time.sleep(0.02)
