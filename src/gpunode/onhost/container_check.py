@@ -1,7 +1,9 @@
 """Runs the probe in a container, through the binary that the running engine uses for GPU pods."""
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -16,6 +18,7 @@ from .processes import environment_of
 from .tree import Tree
 
 SECONDS = 60
+PARENT, PREFIX = "/run", "gpunode-check-"
 # What the runtime inherits from the engine and acts on. k3s's runc is on no other PATH.
 INHERITED = ("PATH", "XDG_CONFIG_HOME", "NVIDIA_CTK_CONFIG_FILE_PATH")
 
@@ -34,8 +37,9 @@ def check(order: Dict[str, Any], probe: str) -> Dict[str, Any]:
     environment = {key: inherited[key] for key in INHERITED if key in inherited}
     binary = handler["binary"] or "runc"
     result["binary"] = shutil.which(binary, path=environment.get("PATH", SYSTEM_PATH)) or binary
+    clear_abandoned()
     try:
-        folder = tempfile.mkdtemp(prefix="gpunode-check-", dir="/run")
+        folder = tempfile.mkdtemp(prefix="{}{}-".format(PREFIX, os.getpid()), dir=PARENT)
         try:
             cgroup = ("system.slice:gpunode:" if handler["systemd_cgroup"] else "/") + os.path.basename(
                 folder
@@ -43,11 +47,28 @@ def check(order: Dict[str, Any], probe: str) -> Dict[str, Any]:
             container_bundle.write(folder, probe, order["request_by"], cgroup)
             return dict(result, **_run(folder, result["binary"], handler, environment))
         finally:
-            # Never delete through a mount: the bundle binds the host's own libraries.
-            if folder not in Tree().text_or_empty("/proc/self/mountinfo"):
-                shutil.rmtree(folder, ignore_errors=True)
+            _clear(folder)
     except (Failure, OSError, ImportError) as error:
         return dict(result, skipped="the test container could not be prepared: {}".format(error))
+
+
+def clear_abandoned() -> None:
+    """A killed run's container would wait for its start until the next boot."""
+    for folder in Tree().glob(os.path.join(PARENT, PREFIX + "*")):
+        owner = re.match(PREFIX + r"(\d+)-", os.path.basename(folder))
+        if owner and not os.path.exists("/proc/" + owner.group(1)):
+            _clear(folder)
+
+
+def _clear(folder: str) -> None:
+    # Where there is no such record, no container was made.
+    with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, "runtime.json")) as file:
+        runtime, environment = json.load(file)
+        if os.fstat(file.fileno()).st_uid == os.geteuid():
+            run([*runtime, "delete", "--force", os.path.basename(folder)], environment=environment)
+    # Never delete through a mount: the bundle binds the host's own libraries.
+    if folder not in Tree().text_or_empty("/proc/self/mountinfo"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _run(folder: str, binary: str, handler: Dict[str, Any], environment: Dict[str, str]) -> Dict[str, Any]:
@@ -55,16 +76,15 @@ def _run(folder: str, binary: str, handler: Dict[str, Any], environment: Dict[st
     runtime = [binary, "--root", os.path.join(folder, "state")]
     if handler["systemd_cgroup"]:
         runtime.append("--systemd-cgroup")
+    with open(os.path.join(folder, "runtime.json"), "w") as file:
+        json.dump([runtime, environment], file)
     # Not `run`: the nvidia runtime adds the GPUs only on `create`.
     create = ["create", "--bundle", folder, *(["--no-pivot"] if handler["no_pivot"] else []), name]
-    try:
-        outcome = run(runtime + create, SECONDS, environment=environment, log=log)
-        if outcome.status == 0:
-            outcome = run([*runtime, "start", name], SECONDS, environment=environment, log=log)
-        if outcome.status == 0 and not _wait([*runtime, "state", name], environment):
-            return {"error": "the container gave no answer in {} seconds".format(SECONDS)}
-    finally:
-        run([*runtime, "delete", "--force", name], environment=environment)
+    outcome = run(runtime + create, SECONDS, environment=environment, log=log)
+    if outcome.status == 0:
+        outcome = run([*runtime, "start", name], SECONDS, environment=environment, log=log)
+    if outcome.status == 0 and not _wait([*runtime, "state", name], environment):
+        return {"error": "the container gave no answer in {} seconds".format(SECONDS)}
     output = Tree().text_or_empty(log)
     answer = probe_answer(output)
     if answer:

@@ -1,8 +1,10 @@
 """The journal's record of what a run does in /dev, and the way back."""
 
+import os
+import re
 from typing import Any, Dict, List
 
-from . import device_nodes, journal, states
+from . import device_nodes, durable, journal, states
 from .history import Entry
 from .tree import Tree
 
@@ -43,6 +45,14 @@ def undoable(tree: Tree, entries: List[Entry]) -> List[Entry]:
     return [
         one for one in entries if tree.live and not one["before"].startswith(states.NODE) and is_ours(one)
     ]
+
+
+def clear_scratch(tree: Tree, entry: Entry) -> None:
+    """What `device_nodes` staged in a process that has died. The timer's own may be at work."""
+    for path in tree.glob(os.path.join(os.path.dirname(entry["path"]), ".gpunode-*")):
+        owner = re.fullmatch(r"\.gpunode-(\d+)", os.path.basename(path))
+        if owner and not os.path.exists("/proc/" + owner.group(1)):
+            durable.remove(path)
 
 
 def undo(entry: Entry) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Dict, List
 
 from . import device_changes, device_nodes, history, journal, reload_risk, revert, rollback, services, swap
 from .commands import run
+from .container_check import clear_abandoned
 from .examiner import Examiner
 from .failure import UNFINISHED, Failure, describe
 from .history import Run
@@ -39,8 +40,7 @@ class _Transaction:
 
     def carry_out(self) -> List[Dict[str, Any]]:
         record = self._record()
-        for entry in (entry for interrupted in self.book.unfinished for entry in interrupted["files"]):
-            swap.clear_scratch(self.tree, entry)
+        self._clear_scratch()
         owed_reload = journal.boot_id(self.tree) if self.plan["reload"] else record["owed_reload_before"]
         self.book.begin(record, self.swaps, owed_reload)
         try:
@@ -66,6 +66,18 @@ class _Transaction:
         for path, changed in self.plan["stamps"].items():
             if changed_at(self.tree, self.book.state["written"], path) != changed:
                 raise swap.stale(path)
+
+    def _clear_scratch(self) -> None:
+        """What cannot be removed must not stop a run, which may be the one that brings the engine back."""
+        for unfinished in self.book.unfinished:
+            for entry in unfinished["files"]:
+                with contextlib.suppress(OSError):
+                    swap.clear_scratch(self.tree, entry)
+            for entry in unfinished["devices"] if self.tree.live else []:
+                with contextlib.suppress(OSError):
+                    device_changes.clear_scratch(self.tree, entry)
+        if self.tree.live:
+            clear_abandoned()
 
     def _record(self) -> Run:
         restarts = [
@@ -116,9 +128,7 @@ class _Transaction:
         return starts
 
     def _finish(self, record: Run) -> None:
-        for entry in record["files"]:
-            with contextlib.suppress(OSError):
-                swap.clear_scratch(self.tree, entry)
+        self._clear_scratch()
         if self.reverted:
             undone = history.joined(self.reverted)
             for entry in device_changes.undoable(self.tree, undone["devices"]):
