@@ -11,18 +11,20 @@ from .tree import Tree
 
 
 def roll_back(book: journal.Journal, cause: str, judge: Callable[[Run], None]) -> Failure:
-    """Undoes the run at work. An interrupted one before it goes too if `judge` finds the host bad with it."""
+    """Undoes the run at work. An interrupted one before it stays if `judge` finds the host good with it."""
     *interrupted, run = book.unfinished
     problems = _undo(book, run)
     verdict = "Every change was rolled back."
-    if interrupted:
-        try:
-            judge(interrupted[0])
-            verdict = "Every change of this run was rolled back. The interrupted one is still unfinished."
-        except Exception:
-            run, interrupted = history.joined([interrupted[0], run]), []
-            problems = _undo(book, run)
-            verdict = "Every change was rolled back, with those of the interrupted run."
+    if interrupted and _may_stay(book.tree, interrupted[0], judge):
+        verdict = "Every change of this run was rolled back. The interrupted one is still unfinished."
+    elif interrupted:
+        both = history.joined([interrupted[0], run])
+        # A service that has just come back on the old files has no need of another restart.
+        fresh = [] if problems or _changed_files(book.tree, both) else _restarted_by(run)
+        restarts = [order for order in both["restarts"] if order["unit"] not in fresh]
+        run, interrupted = both, []
+        problems = _undo(book, dict(both, restarts=restarts))
+        verdict = "Every change was rolled back, with those of the interrupted run."
     if problems:
         lines = [cause, "The rollback failed too:", *problems, *_state_of_host(book.tree, run)]
         with contextlib.suppress(Failure):
@@ -36,6 +38,31 @@ def roll_back(book: journal.Journal, cause: str, judge: Callable[[Run], None]) -
     except Failure as error:
         verdict += " But {}, so the next run will see this one as interrupted.".format(error)
     return Failure(cause + "\n" + verdict, ROLLED_BACK)
+
+
+def _changed_files(tree: Tree, run: Run) -> bool:
+    return any(states.at(tree, entry["path"]) != entry["before"] for entry in run["files"])
+
+
+def _may_stay(tree: Tree, interrupted: Run, judge: Callable[[Run], None]) -> bool:
+    """Not one that died before its first rename, or late in its own rollback: it would stay open for ever."""
+    if interrupted["files"] and not _changed_files(tree, interrupted):
+        return False
+    try:
+        judge(interrupted)
+    except Exception:
+        return False
+    return True
+
+
+def _restarted_by(run: Run) -> List[str]:
+    with contextlib.suppress(Failure):
+        return [
+            order["unit"]
+            for order in run["restarts"]
+            if services.invocation(order["unit"]) != order["invocation"] and services.is_active(order["unit"])
+        ]
+    return []
 
 
 def _undo(book: journal.Journal, run: Run) -> List[str]:
