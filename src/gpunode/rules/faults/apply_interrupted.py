@@ -37,7 +37,9 @@ def _cure(node: Node, run: UnfinishedRun, owed: list[str]) -> list[Edit]:
 def check(node: Node) -> Iterator[Fault]:
     journal = node.snapshot.journal
     if journal.at_work:
-        yield Fault("Another gpunode run is changing this host now.", "Wait for it, and run again.")
+        # An error, or a second run with nothing to change would vouch for what may yet be rolled back.
+        evidence = "Another gpunode run is changing this host now."
+        yield Fault(evidence, "Wait for it, and run again.", severity="error")
     elif run := journal.unfinished:
         owed = _owed_restarts(node, run)
         evidence = f"The {'revert' if run.is_revert else 'change'} in {run} did not finish."
