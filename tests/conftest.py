@@ -9,6 +9,8 @@ import pytest
 
 import lab
 
+pytest.register_assert_rewrite("tests.support.faults")
+
 
 @pytest.fixture
 def boot():
@@ -21,6 +23,12 @@ def boot():
             return node
 
         yield up
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-step", action="store_true", help="in tests/faults, inject at every step, not at a sample"
+    )
 
 
 def pytest_runtest_setup(item):

@@ -1,0 +1,96 @@
+"""A disk that is full or read-only, from the start or from the middle of a change."""
+
+import pytest
+
+from tests.support.faults import CONFIG, LAST_WORDS, RESTART
+
+pytestmark = pytest.mark.lab
+
+READ_ONLY, WRITABLE = (f"mount -o remount,bind,{mode} /etc" for mode in ("ro", "rw"))
+
+
+def put_on_small_disk(trial, folder):
+    trial.sh(f"""
+        mkdir -p {folder}; cp -a {folder} /tmp/copy
+        mount -t tmpfs -o size=256k,mode=755 small {folder}
+        cp -a /tmp/copy/. {folder}; rm -r /tmp/copy
+        systemctl restart containerd
+    """)
+
+
+def fill(folder):
+    return f"! cat /dev/zero >{folder}/ballast 2>/dev/null"
+
+
+def apply_on_full_disk(trial, folder):
+    trial.sh(fill(folder))
+    session = trial.session()
+    report = session.apply(session.plan())
+    trial.sh(f"rm {folder}/ballast")
+    return report
+
+
+def test_a_disk_that_is_full_from_the_start(trial):
+    for folder in ("/var/lib/gpunode", "/etc/containerd"):
+        put_on_small_disk(trial, folder)
+    pids = trial.engine_pids()
+    report = apply_on_full_disk(trial, "/var/lib/gpunode")
+    assert report.outcome == "refused" and "/var/lib/gpunode/backups: No space left" in report.message
+    trial.assert_as_before()
+    trial.assert_rolled_back(
+        apply_on_full_disk(trial, "/etc/containerd"), f"{CONFIG} cannot be written: No space"
+    )
+    assert trial.engine_pids() == pids
+    trial.assert_recovers()
+
+
+def test_a_disk_that_fills_up_between_the_rename_and_the_rollback(trial):
+    trial.make_daemon_faulty()
+    trial.daemon_fault("refuses")
+    folders = ("/var/lib/gpunode", "/etc/containerd")
+    for folder in folders:
+        put_on_small_disk(trial, folder)
+    session = trial.session()
+    trial.set_traps({RESTART: "; ".join(map(fill, folders))})
+    report = session.apply(session.plan())
+    assert report.outcome == "rolled-back" and "journal.json cannot be written: No space" in report.message
+    trial.sh("rm /var/lib/gpunode/ballast /etc/containerd/ballast")
+    assert trial.files() == trial.original
+    assert trial.node.pod("true").returncode == 0
+    trial.daemon_fault(None)
+    trial.assert_recovers()
+
+
+def test_etc_is_read_only_from_the_start(trial):
+    trial.sh(f"mount --bind /etc /etc; {READ_ONLY}")
+    pids = trial.engine_pids()
+    trial.assert_rolled_back(trial.apply(), "cannot be written: Read-only file system")
+    assert trial.engine_pids() == pids
+    trial.sh(WRITABLE)
+    trial.assert_recovers()
+
+
+def test_etc_turns_read_only_before_the_rollback(trial):
+    trial.make_daemon_faulty()
+    trial.daemon_fault("refuses")
+    trial.sh("mount --bind /etc /etc")
+    old = trial.sh(f"cat {CONFIG}")
+    report = trial.apply({RESTART: READ_ONLY})
+    assert report.outcome == "unfinished"
+    backup = trial.sh("ls /var/lib/gpunode/backups/*")
+    assert trial.sh(f"cat {backup}") == old
+    for words in (
+        f"{CONFIG} cannot be put back: Read-only file system",
+        f"{CONFIG} is as gpunode changed it; the old one is {backup}",
+        "/etc/gpunode/device_nodes.py is as gpunode changed it; before, it was absent",
+        "its API does not answer",
+    ):
+        assert words in report.message
+
+    report = trial.apply()
+    assert report.outcome == "unfinished" and f"the old one is {backup}" in report.message
+
+    trial.sh(WRITABLE)
+    trial.assert_rolled_back(trial.apply(), LAST_WORDS)
+    trial.daemon_fault(None)
+    trial.assert_recovers()

@@ -1,0 +1,87 @@
+#!/usr/bin/python3 -ISB
+"""Stands in for `python3` on a lab node. It lists each step of a change, and springs traps just before them.
+
+A step is a call that changes something, as Python's audit events show it; a repeated one gets a number.
+A trap is a shell command, under a regular expression for its steps. It springs once in a run.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+FOLDER = "/run/tripwire"
+BUNDLE = "/run/gpunode-check-"
+# The place of the changed path among each event's arguments.
+PATH_EVENTS = {
+    "os.chmod": 0,
+    "os.chown": 0,
+    "os.link": 1,
+    "os.mkdir": 0,
+    "os.remove": 0,
+    "os.removexattr": 0,
+    "os.rename": 1,
+    "os.rmdir": 0,
+    "os.setxattr": 0,
+    "os.symlink": 1,
+}
+UNIT_VERBS = ("daemon-reload", "reset-failed", "restart", "start", "stop")
+CONTAINER_VERBS = ("create", "start", "delete")
+
+
+def command_step(argv):
+    if argv[0] == "systemctl" and argv[1] in UNIT_VERBS:
+        return " ".join(word for word in argv if not word.startswith("--"))
+    if argv[-1] == "dump":
+        return "validate"
+    if any(word.startswith(BUNDLE) for word in argv):
+        return next((f"container {verb}" for verb in CONTAINER_VERBS if verb in argv), None)
+    return None
+
+
+def step_of(event, arguments):
+    if event == "subprocess.Popen":
+        return command_step(arguments[1])
+    if event in ("tempfile.mkdtemp", "shutil.rmtree"):
+        return "container " + event.partition(".")[2]
+    if event in PATH_EVENTS:
+        verb, path = event[3:], arguments[PATH_EVENTS[event]]
+    elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        verb, path = "create", arguments[0]
+        if isinstance(path, int):
+            verb, path = "write", os.readlink(f"/proc/self/fd/{path}")
+    else:
+        return None
+    # What happens within the test container's bundle lies between its mkdtemp and its rmtree.
+    if not str(path).startswith("/") or path.startswith(BUNDLE):
+        return None
+    if verb == "mkdir" and os.path.isdir(path):
+        return None
+    return verb + " " + re.sub(r"\.gpunode-\d+$", ".gpunode-PID", path)
+
+
+def watch():
+    """Only a change forks, so a run that only reads has no steps."""
+    log = os.open(f"{FOLDER}/steps", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+    with open(f"{FOLDER}/traps") as file:
+        traps = json.load(file)
+    with open(f"{FOLDER}/pid", "w") as file:
+        file.write(str(os.getpid()))
+    seen = []
+
+    def hook(event, arguments):
+        if call := step_of(event, arguments):
+            seen.append(call)
+            step = call if seen.count(call) == 1 else f"{call} #{seen.count(call)}"
+            os.write(log, f"{step}\n".encode())
+            for pattern in [pattern for pattern in traps if re.fullmatch(pattern, step)]:
+                subprocess.run(["sh", "-ec", traps.pop(pattern)], check=True)
+
+    sys.addaudithook(hook)
+
+
+if "-c" not in sys.argv:
+    os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+os.register_at_fork(after_in_child=watch)
+exec(sys.argv[-1], {"__name__": "__main__"})
