@@ -68,7 +68,9 @@ def test_a_kill_inside_a_rollback(trial, every_step):
         steps = recorded[recorded.index("systemctl restart containerd.service") + 1 :]
     for step in steps:
         kill_at(step, trial.apply)
+        was_put_back = trial.files()[CONFIG] == trial.original[CONFIG]
         trial.assert_rolled_back(trial.apply(), LAST_WORDS)
+        assert not (was_put_back and "systemctl restart containerd.service #3" in trial.steps())
     trial.daemon_fault(None)
     trial.assert_recovers()
 
