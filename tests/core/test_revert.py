@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -61,6 +62,7 @@ def test_a_later_edit_is_never_discarded_and_the_way_out_works(image):
     with pytest.raises(HostError, match=f"{CONTAINERD_CONFIG} was changed by someone else after") as refusal:
         image.revert()
     assert image.contents() == edited
+    assert hashlib.sha256(ORIGINAL).hexdigest()[:8] not in str(refusal.value)
     backup = str(refusal.value).split("copy ")[1].split()[0]
     image.write(CONTAINERD_CONFIG, image.read_bytes(backup), 0o640)
     image.revert()

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 from typing import Any, Dict, Iterator, List, Optional
 
 from . import durable, history, stamps, states
@@ -24,7 +23,7 @@ _RUN = {
     "started": float,
     "open": bool,
     "reverts": [int],
-    "files": [dict(_CHANGE, named=str, scratch=str, attributes=object, new_folders=[str])],
+    "files": [dict(_CHANGE, named=str, scratch=str, backup=str, attributes=object, new_folders=[str])],
     "devices": [dict(_CHANGE, boot=str)],
     "restarts": [{"unit": str, "invocation": str, "was_up": bool}],
     "starts": [str],
@@ -85,9 +84,8 @@ def read(tree: Tree) -> Dict[str, Any]:
         raise Failure("root has changed this tree, and only root can read " + STATE) from None
     except (OSError, ValueError, RecursionError) as error:
         raise Failure(
-            "{} cannot be read ({}); move it aside to go on, which forgets what revert would undo".format(
-                STATE, error
-            )
+            "{} cannot be read ({}). To go on, move the whole of {} aside: that keeps the backups, "
+            "but forgets what revert would undo".format(STATE, error, FOLDER)
         ) from error
     return state
 
@@ -113,10 +111,7 @@ def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
 
 def backup_path(entry: Entry) -> Optional[str]:
     """None if there was no file to back up."""
-    if not entry["before"].startswith(states.CONTENT):
-        return None
-    checksum = re.sub(r"\W", "", entry["before"][len(states.CONTENT) :])[:16]
-    return "{}/{}-{}".format(BACKUPS, checksum, os.path.basename(entry["path"])[-100:])
+    return BACKUPS + "/" + os.path.basename(entry["backup"]) if entry["backup"] else None
 
 
 def read_backup(tree: Tree, entry: Entry) -> Optional[bytes]:
@@ -176,7 +171,7 @@ class Journal:
         run["number"] = max([other["number"] for other in self.state["runs"]] + [0]) + 1
         interrupted = [history.joined(self.unfinished)] if self.unfinished else []
         try:
-            self._back_up(swaps)
+            self._back_up(swaps, run["files"])
             self.save(
                 runs=self.finished + interrupted + [run],
                 process=_process(self.tree, os.getpid()),
@@ -191,19 +186,22 @@ class Journal:
         self.save(runs=history.bounded(runs), process=[], **values)
         self._drop_unused_backups()
 
-    def _back_up(self, swaps: List[Swap]) -> None:
+    def _back_up(self, swaps: List[Swap], entries: List[Entry]) -> None:
         try:
             durable.make_folder(self.tree.locate(BACKUPS), 0o700)
-            for swap in swaps:
-                path = backup_path(swap.entry())
-                if path and swap.old_content is not None:
-                    durable.write_private(self.tree.locate(path, follow=False), swap.old_content)
+            for index, (swap, entry) in enumerate(zip(swaps, entries)):
+                if swap.old_content is not None:
+                    # Not named by its hash: messages show the name, and a hash confirms a guessed password.
+                    name = os.path.basename(swap.path)[-50:]
+                    entry["backup"] = "{}-{}-{}".format(self.state["revision"], index, name)
+                    path = self.tree.locate(BACKUPS + "/" + entry["backup"], follow=False)
+                    durable.write_private(path, swap.old_content)
         except OSError as error:
             raise Failure("no backup can be written in {}: {}".format(BACKUPS, error.strerror)) from error
 
     def _drop_unused_backups(self) -> None:
         used = {backup_path(entry) for run in self.state["runs"] for entry in run["files"]}
         with contextlib.suppress(OSError):
-            for path in self.tree.glob(BACKUPS + "/" + "[0-9a-f]" * 16 + "-*"):
+            for path in self.tree.glob(BACKUPS + "/[0-9]*-[0-9]*-*"):
                 if path not in used:
                     durable.remove(self.tree.locate(path, follow=False))

@@ -105,6 +105,7 @@ class Swap:
             "named": self.named,
             "path": self.path,
             "scratch": self.scratch,
+            "backup": "",
             "before": self.before,
             "after": [self.after],
             "attributes": self.old_attributes,
