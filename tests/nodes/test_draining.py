@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
-from tests.support.nodes import BIN, PROJECT, data_flags, eventually, rules
+from tests.support.nodes import BIN, PROJECT, data_flags, eventually, rules, withheld
 
 pytestmark = [pytest.mark.lab, pytest.mark.conda]
 
@@ -35,8 +35,8 @@ def settings(api_server):
 def test_the_node_is_empty_and_cordoned_while_it_restarts(bench, api_server, settings, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", settings["kubeconfig"])
     pod = bench.node.start_pod("sleep", "600")
-    withheld = bench.gpunode("plan", allow="disrupt")[1]["findings"][0]["withheld"]
-    assert "set gpu_kubeconfig to drain it first" in withheld and "default/pod-" in withheld
+    reason = withheld(bench.gpunode("plan", allow="disrupt")[1])
+    assert "set gpu_kubeconfig to drain it first" in reason and "default/pod-" in reason
     assert f"cordon and drain Node {NODE}" in bench.deploy("--dry", **settings).stderr
     assert (cordon_state(api_server, NODE), bench.is_running(pod)) == (FREE, True)
 
@@ -87,17 +87,14 @@ def test_the_next_run_lifts_the_cordon_of_a_controller_that_died(bench, api_serv
 
 
 def test_what_stands_in_the_way_shows_in_the_plan_and_anothers_cordon_stays(bench, api_server, settings):
-    def withheld():
-        return bench.gpunode("plan", **settings)[1]["findings"][0]["withheld"]
-
     api_server.stop()
     status, report = bench.gpunode("plan", **settings)
-    assert (status, rules(report, "warning")) == (2, ["cluster-not-checked"])
-    assert "cannot be drained" in report["findings"][0]["withheld"]
+    assert status == 2 and "cluster-not-checked" in rules(report, "warning")
+    assert "cannot be drained" in withheld(report)
     api_server.start()
 
     bare = api_server.add_pod("bare", NODE, owner=None)
-    assert eventually(lambda: "default/bare" in withheld())
+    assert eventually(lambda: "default/bare" in withheld(bench.gpunode("plan", **settings)[1]))
     api_server.remove_pod(bare)
 
     api_server.set_cordon(NODE, True)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.hosts import K3S_FOLDER, V2
-from tests.support.nodes import rules
+from tests.support.nodes import rules, withheld
 
 pytestmark = pytest.mark.lab
 
@@ -93,7 +93,7 @@ def test_someone_elses_bad_edit_is_loaded_only_with_permission(boot, scenario, p
     pids = bench.engine_pids()
     status, report = bench.gpunode("apply", "-y")
     assert (status, bench.engine_pids()) == (2, pids)
-    assert f"which no rollback undoes: {path}." in report["findings"][0]["withheld"]
+    assert f"which no rollback undoes: {path}." in withheld(report)
 
     status, report = bench.gpunode("apply", "-y", allow="disrupt")
     assert (status, report["outcome"]) == (1, "unfinished")
@@ -129,7 +129,7 @@ def test_a_flag_that_would_strand_a_running_pod_waits_for_permission(boot):
     )
 
     status, report = bench.gpunode("apply", "-y", device_list_strategy="volume-mounts")
-    assert (status, report["findings"][0]["withheld"].count("default/pod-")) == (2, 2)
+    assert (status, withheld(report).count("default/pod-")) == (2, 2)
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode == 0
     bench.repair(device_list_strategy="volume-mounts", allow="disrupt")
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode != 0

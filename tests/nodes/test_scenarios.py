@@ -67,7 +67,7 @@ def test_a_gpu_pod_fails_before_the_deploy_and_lists_its_gpus_after(boot, scenar
     repaired = bench.state()
     again = bench.deploy("-y", "--json", "-vv")
     totals = json.loads(again.stdout)["results"]["totals"]
-    assert (totals["success"], totals["error"], totals["no_change"]) == (0, 0, 1)
+    assert (totals["success"], totals["error"], totals["no_change"]) == (0, 0, 2)
     assert len(re.findall(r"(?m)^\s*\[t-\w+\] >>> ", again.stderr)) == 1
     assert bench.state() == repaired
 

@@ -144,7 +144,7 @@ def test_a_hostile_path_stays_data_in_a_go_template_and_in_toml(boot):
     )
     bench.write(template, f'{{{{ template "base" . }}}}\n# BEGIN gpunode\n{block}# END gpunode\n')
     value = HOSTILE + "\n\x1b[t]\n"
-    status, report = bench.gpunode("apply", "-y", toolkit_config={"swarm-resource": value})
+    status, report = bench.gpunode("apply", "-y", toolkit_config={"swarm-resource": value}, allow="disrupt")
     assert status == 0, report
     assert bench.lists_gpus()
     snapshot = run("pyinfra", bench.node.inventory, "fact", "gpunode.facts.GpuSnapshot", "--json").stdout

@@ -81,6 +81,10 @@ class Bench:
         return sorted(self.host.run(listing).stdout.splitlines()), self.engine_pids()
 
 
+def withheld(report):
+    return " ".join(finding["withheld"] or "" for finding in report["findings"])
+
+
 def rules(report, severity="error"):
     return [
         one["rule"] for one in report["findings"] if one["severity"] == severity and one["cure"] != "applied"
