@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.hosts import K3S_FOLDER, V2
+from tests.support.hosts import K3S_FOLDER, V2, V3
 from tests.support.nodes import rules, withheld
 
 pytestmark = pytest.mark.lab
@@ -80,7 +80,13 @@ def test_a_restart_that_would_take_docker_with_it_is_withheld(boot):
             "containerd-1.6",
             CONFIG,
             f"[{V2}.registry]\nconfig_path = '/etc/certs.d'\nmirrors.'docker.io'.endpoint = ['https://mirror']\n",
-            "`mirrors` cannot be set when `config_path` is provided",
+            "CRI plugin did not load: invalid plugin config: `mirrors` cannot be set",
+        ),
+        (
+            "containerd-2",
+            CONFIG,
+            f"[{V3}.containerd.runtimes.mine]\nprivileged_without_host_devices_all_devices_allowed = true\n",
+            "CRI plugin did not load: unable to load CRI runtime service",
         ),
         ("k3s", f"{K3S_FOLDER}/config-v3.toml.tmpl", '{{ template "base" . }}{{ unknown }}\n', "not defined"),
     ],

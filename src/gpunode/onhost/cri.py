@@ -16,8 +16,8 @@ INITIAL_WINDOW_SIZE = 4
 WINDOW = 1 << 24
 VERBOSE_STATUS_REQUEST = b"\x08\x01"
 STATUS_INFO_FIELD = 2
-CONTAINER_FIELD, SPEC_FIELD, ANY_VALUE_FIELD = 1, 5, 2
-POD_STATUS_FIELD, HANDLER_FIELD = 1, 9
+# Field numbers, from the outermost message in.
+CONTAINER_SPEC, POD_HANDLER, PLUGIN_ERROR = (1, 5, 2), (1, 9), (1, 7, 2)
 
 
 def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
@@ -41,35 +41,41 @@ def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
         return {"error": "the answer is not containerd's"}
 
 
-def _ask_briefly(path: str, method: str, request: bytes, namespace: str = "k8s.io") -> bytes:
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(0.5)  # Asked for each GPU container, also of an engine that hangs.
-        connection.connect(path)
-        return _call(connection, method, request, namespace)
-
-
-def pod_handler(path: str, pod: str) -> Optional[str]:
-    """The handler that a pod named, which is empty for the default. None if the engine cannot say."""
+def _lookup(
+    path: str, method: str, key: str, fields: Tuple[int, ...], namespace: str = "k8s.io"
+) -> Optional[bytes]:
+    """That field of the reply to a request of one short string. None if the engine cannot say."""
     try:
-        reply = _ask_briefly(path, "/runtime.v1.RuntimeService/PodSandboxStatus", _by_id(pod))
-        return dict(_fields(dict(_fields(reply))[POD_STATUS_FIELD])).get(HANDLER_FIELD, b"").decode()
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(0.5)  # Asked for each GPU container, also of an engine that hangs.
+            connection.connect(path)
+            part = _call(connection, method, bytes([0x0A, len(key)]) + key.encode(), namespace)
+        for field in fields[:-1]:
+            part = dict(_fields(part))[field]
+        return dict(_fields(part)).get(fields[-1], b"")  # Protobuf leaves an empty string out.
     except (OSError, ValueError, KeyError, IndexError):
         return None
 
 
-def _by_id(identity: str) -> bytes:
-    return bytes([0x0A, len(identity)]) + identity.encode()
+def pod_handler(path: str, pod: str) -> Optional[str]:
+    """The handler that a pod named, which is empty for the default. None if the engine cannot say."""
+    name = _lookup(path, "/runtime.v1.RuntimeService/PodSandboxStatus", pod, POD_HANDLER)
+    return None if name is None else name.decode("utf-8", "replace")
+
+
+def load_error(path: str) -> str:
+    """Why the CRI plugin failed to load. Empty if it did not, or if the engine cannot say."""
+    method = "/containerd.services.introspection.v1.Introspection/Plugins"
+    message = _lookup(path, method, "type==io.containerd.grpc.v1,id==cri", PLUGIN_ERROR)
+    return (message or b"").decode("utf-8", "replace")
 
 
 def original_spec(path: str, namespace: str, container: str) -> Optional[Dict[str, Any]]:
     """A container's OCI spec as containerd made it, before any runtime edited it. None if it cannot say."""
+    method = "/containerd.services.containers.v1.Containers/Get"
     try:
-        method = "/containerd.services.containers.v1.Containers/Get"
-        part = _ask_briefly(path, method, _by_id(container), namespace)
-        for field in (CONTAINER_FIELD, SPEC_FIELD, ANY_VALUE_FIELD):
-            part = dict(_fields(part))[field]
-        return dict(json.loads(part.decode()))
-    except (OSError, ValueError, KeyError, IndexError):
+        return dict(json.loads(_lookup(path, method, container, CONTAINER_SPEC, namespace) or b""))
+    except ValueError:
         return None
 
 

@@ -1,11 +1,9 @@
 """Restarts an engine, and takes only its own API's word that it is healthy."""
 
-import os
-import re
 import time
 from typing import Any, Dict, NamedTuple, Optional
 
-from . import cri, units
+from . import cri, last_words, units
 from .commands import run
 from .failure import Failure
 from .masking import scrub
@@ -15,8 +13,6 @@ Order = Dict[str, Any]
 POLL_SECONDS = 0.25
 STOP_SECONDS = 100  # systemd kills a daemon that has not stopped in 90.
 STEADY_SECONDS = 5
-# systemd says these of every container that outlives a restart.
-ABOUT_SHIMS = "remains running after unit stopped|left-over process|indicates unclean termination"
 
 
 class Start(NamedTuple):
@@ -59,9 +55,8 @@ def stop(unit: str) -> None:
 def restart(order: Order) -> Start:
     unit, previous, asked_at = order["unit"], invocation(order["unit"]), time.time()
     run(["systemctl", "reset-failed", "--", unit])  # A crash loop may have used up the start limit.
-    systemctl(
-        "restart", "--no-block", "--", unit
-    )  # k3s has no start timeout, so waiting could last for ever.
+    # k3s has no start timeout, so waiting could last for ever.
+    systemctl("restart", "--no-block", "--", unit)
     deadline = time.monotonic() + STOP_SECONDS
     while invocation(unit) in (previous, ""):
         if time.monotonic() > deadline:
@@ -79,6 +74,10 @@ def await_health(order: Order, asked_at: float) -> Start:
         problem = _what_is_amiss(order) if state["ActiveState"] == "active" else "still starting"
         if problem is None:
             return Start(order, first, asked_at, time.monotonic())
+        # A plugin that failed to load is never tried again, and each second of waiting is one without pods.
+        load_error = cri.load_error(order["socket"]) if state["ActiveState"] == "active" else ""
+        if load_error:
+            raise _failure(order, asked_at, "its CRI plugin did not load: " + scrub(load_error))
         if time.monotonic() > deadline:
             raise _failure(order, asked_at, "after {} seconds: {}".format(order["seconds"], problem))
         time.sleep(POLL_SECONDS)
@@ -118,16 +117,8 @@ def condition(order: Order) -> str:
 
 
 def _failure(order: Order, since: float, problem: str) -> Failure:
-    unit, since_flag = order["unit"], "--since=@{:.6f}".format(since)
-    run(["journalctl", "--sync"], seconds=5)
-    journal = ["journalctl", since_flag, "-o", "cat", "-q"]  # With --since, -n may give the first lines.
-    # Apart, or systemd's own lines about a crash loop would crowd the daemon's out.
-    lines = run([*journal, "_SYSTEMD_UNIT=" + unit]).output.splitlines()[-6:]
-    if os.path.isfile(order["log"]) and os.path.getmtime(order["log"]) > since:
-        lines += run(["tail", "-n", "4", "--", order["log"]]).output.splitlines()
-    of_systemd = run([*journal, "_PID=1", "UNIT=" + unit]).output.splitlines()
-    lines += [line for line in of_systemd if not re.search(ABOUT_SHIMS, line)][-3:]
-    words = "".join("\n  " + line[:600] for line in scrub("\n".join(lines)).splitlines())
+    unit = order["unit"]
+    words = "".join("\n  " + line for line in last_words.of_service(unit, order["log"], since))
     return Failure(
         "{} did not come up as planned ({}){}".format(unit, problem, words and ". Its last words:" + words)
     )
