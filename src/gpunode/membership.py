@@ -48,11 +48,13 @@ class Roster:
             obstacles += self.cluster.obstacles(node.name) if for_a_drain else []
         except ClusterError as error:
             return Membership(error=str(error))
+        claim = node.claim if node.claim and node.claim.holds(snapshot.journal.revision) else None
         return Membership(
             node=node.name,
             is_control_plane=node.is_control_plane,
             control_plane_nodes=sum(other.is_control_plane for other in nodes),
             has_our_cordon=node.has_our_cordon,
+            cordon_is_claimed_until=f"{claim.until:%Y-%m-%d %H:%M:%S} UTC" if claim else "",
             obstacles=obstacles,
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from getpass import getpass
 from typing import Any
 
+import gevent
 from paramiko import SSHException
 from pyinfra.api import Host, StringCommand
 from pyinfra.api.arguments import pop_global_arguments
@@ -40,9 +41,11 @@ PROMPTED, REFUSED = "prompted_sudo_password", "gpunode_refused_sudo_password"
 
 def open_session(host: Host, settings: Settings, arguments: Mapping[str, Any] | None = None) -> Session:
     """`arguments` are pyinfra's, such as `_sudo`; by default those in force where this is called."""
-    if arguments is None:
-        arguments = host.current_op_global_arguments or pop_global_arguments(host.state, host, {})[0]
-    return Session(host.name, _Channel(host, dict(arguments)).ask, settings)
+    return Session(host.name, _Channel(host, dict(arguments or arguments_of(host))).ask, settings)
+
+
+def arguments_of(host: Host) -> Mapping[str, Any]:
+    return host.current_op_global_arguments or pop_global_arguments(host.state, host, {})[0]
 
 
 class _Channel:
@@ -59,15 +62,25 @@ class _Channel:
         changes_host = "plan" in request
         seconds = APPLY_SECONDS if changes_host else READ_SECONDS
         try:
-            if not self.is_admitted and self._known_password():
-                self._gain_admission()
-            return self._send(payload.stdin(request), seconds, may_repeat=not changes_host)
+            try:
+                return self._ask_once(request, seconds, may_repeat=not changes_host)
+            except (EOFError, ConnectionError, SSHException):
+                if changes_host:
+                    raise
+            # A host may wait long for its wave, and a reboot or a firewall ends an idle connection.
+            self.host.connector.connect()
+            return self._ask_once(request, seconds, may_repeat=True)
         except TimeoutError:
             raise HostError(f"the host gave no answer in {seconds} seconds") from None
         except (OSError, EOFError, SSHException, PyinfraError) as error:
             raise HostError(
                 f"the command could not be run: {str(error) or 'the connection closed'}"
             ) from None
+
+    def _ask_once(self, request: dict[str, Any], seconds: int, may_repeat: bool) -> dict[str, Any]:
+        if not self.is_admitted and self._known_password():
+            self._gain_admission()
+        return self._send(payload.stdin(request), seconds, may_repeat)
 
     def _send(self, stdin: str, seconds: int, may_repeat: bool) -> dict[str, Any]:
         try:
@@ -141,17 +154,18 @@ class _Channel:
             for keys in (INSIDE_SUDO, OUTSIDE_SUDO)
         )
         output = Output()
-        _, lines = self.host.run_shell_command(
-            StringCommand(
-                *self._sudo(bool(password_line)), util.make_unix_command(StringCommand(command), **inside)
-            ),
-            print_input=self.host.state.print_input,
-            print_output=output,
-            _shell_executable=None,
-            _stdin=password_line + stdin,
-            _timeout=seconds,
-            **outside,
-        )
+        with gevent.Timeout(seconds, TimeoutError):  # pyinfra's own does not cover opening the channel.
+            _, lines = self.host.run_shell_command(
+                StringCommand(
+                    *self._sudo(bool(password_line)), util.make_unix_command(StringCommand(command), **inside)
+                ),
+                print_input=self.host.state.print_input,
+                print_output=output,
+                _shell_executable=None,
+                _stdin=password_line + stdin,
+                _timeout=seconds,
+                **outside,
+            )
         for line in lines:  # From a connector with a reader of its own.
             output.streams[line.buffer_name] += line.line.encode("utf-8", "replace") + b"\n"
         return output

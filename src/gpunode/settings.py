@@ -14,6 +14,7 @@ from gpunode.toolkit_keys import checked_toolkit_values
 
 PREFIX = "gpu_"
 ALL = "all"
+WEEK_SECONDS = 7 * 24 * 3600
 # Names that the design reserves. Ignoring one in silence would break a promise that the user relies on.
 RESERVED = ("gpu_fix",)
 
@@ -46,6 +47,8 @@ def _wave_size(value: Any) -> int | str:
 
 def _text(value: Any) -> Any:
     """A path object, or a name that `--data` took for a number."""
+    if isinstance(value, dict) or (isinstance(value, str) and re.search(r"[\r\n]|: ", value)):
+        raise ValueError("should be a name, not a file's contents")  # Not shown: they hold credentials.
     return str(value) if isinstance(value, PathLike) or type(value) is int else value
 
 
@@ -69,7 +72,7 @@ class Settings(BaseModel):
     kubeconfig: Name = None
     kube_context: Name = None
     drain: bool = True
-    drain_timeout: Annotated[int, Field(ge=1), BeforeValidator(_not_a_boolean)] = 300
+    drain_timeout: Annotated[int, Field(ge=1, le=WEEK_SECONDS), BeforeValidator(_not_a_boolean)] = 300
     revert: Annotated[Literal["last", "all"], Spelled] = "last"
     only: Annotated[tuple[str, ...], Listed] = (ALL,)
     skip: Annotated[tuple[str, ...], Listed] = ()

@@ -14,7 +14,7 @@ from gpunode.report import build, text
 from gpunode.report.model import HostReport
 from gpunode.rollout import Job
 from gpunode.settings import Settings
-from gpunode.waves import address_of, waves_of
+from gpunode.waves import waves_of
 from gpunode.workflow import Session, settings_from
 
 
@@ -48,26 +48,26 @@ def session_of(host: Host, settings: Settings) -> Session:
 
 def plan(host: Host, session: Session, planner: Callable[[Session], Plan]) -> tuple[HostReport, Job | None]:
     """With no job if there is nothing to change."""
-    rollout = waves_of(host.state).rollout
+    control_plane = waves_of(host).rollout.control_plane
     try:
         job = Job(session, planner(session))
     except HostError as error:
         if not isinstance(error, RefusalError):
-            rollout.could_not_read(host.name, address_of(host))
+            control_plane.could_not_read(host.name)
         return build.failed(host.name, str(error)), None
-    rollout.saw(job)
+    control_plane.saw(job.name, job.plan, session.plan)
     return job.report, None if job.plan.is_empty else job
 
 
 def enlist(host: Host, job: Job) -> None:
-    waves_of(host.state).enlist(job, lambda: log(host, job.report, plan_was_shown=True))
+    waves_of(host).enlist(job, lambda: log(host, job.report, plan_was_shown=True))
 
 
 def apply_command(job: Job) -> FunctionCommand:
     # pyinfra heeds the result only of a function that takes `state` and `host`.
     def apply(state: State, host: Host) -> bool:
         enlist(host, job)
-        waves_of(state).see_through(job)
+        waves_of(host).see_through(job)
         state.failed_hosts.discard(host)  # The plan's verdict gives way to the one measured now.
         return not job.report.is_bad
 

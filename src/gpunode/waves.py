@@ -6,6 +6,7 @@ hosts enlist when their turn comes, and the first to need its result changes all
 
 import atexit
 from collections.abc import Callable, Sequence
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from gevent.lock import Semaphore
@@ -14,7 +15,10 @@ from pyinfra import logger
 from pyinfra.api import Host, State
 
 from gpunode.formats.terminal import printable
+from gpunode.plan.plan import Plan
+from gpunode.remote import arguments_of, open_session
 from gpunode.rollout import Job, Rollout
+from gpunode.settings import Settings
 
 
 def all_at_once(do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
@@ -32,13 +36,20 @@ def address_of(host: Host) -> str:
     return str(host.data.get("ssh_hostname") or "")
 
 
+def _read(host: Host, uses_sudo: bool) -> Plan:
+    """A host that has not got to gpunode yet, or never will. It is given sudo if the first one was."""
+    arguments = arguments_of(host)
+    return open_session(host, Settings(), {**arguments, "_sudo": arguments.get("_sudo") or uses_sudo}).plan()
+
+
 class Waves:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, uses_sudo: bool) -> None:
         hosts = [host for host in state.inventory if state.is_host_in_limit(host)]
         self.rollout = Rollout([host.name for host in hosts], all_at_once, self._say, self._done)
         for host in hosts:
-            if host not in state.activated_hosts:
-                self.rollout.could_not_read(host.name, address_of(host))
+            read = partial(_read, host, uses_sudo)
+            is_connected = host in state.activated_hosts
+            self.rollout.control_plane.add(host.name, address_of(host), read if is_connected else None)
         self._enlisted: list[Job] = []
         self._listeners: dict[Job, Callable[[], None]] = {}
         self._lock = Semaphore()
@@ -64,7 +75,7 @@ class Waves:
 _of_run: WeakKeyDictionary[State, Waves] = WeakKeyDictionary()
 
 
-def waves_of(state: State) -> Waves:
-    if state not in _of_run:
-        _of_run[state] = Waves(state)
-    return _of_run[state]
+def waves_of(host: Host) -> Waves:
+    if host.state not in _of_run:
+        _of_run[host.state] = Waves(host.state, bool(arguments_of(host).get("_sudo")))
+    return _of_run[host.state]

@@ -7,10 +7,11 @@ from typing import Any
 
 from gpunode.channels import Channel
 from gpunode.cluster.nodes import ClusterError
-from gpunode.errors import HostError
+from gpunode.draining import Drain
+from gpunode.errors import HostError, RefusalError
 from gpunode.membership import Roster, roster_of
 from gpunode.onhost.failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED
-from gpunode.plan import orders
+from gpunode.plan import orders, staleness
 from gpunode.plan.plan import Plan, make_plan
 from gpunode.plan.revert import plan_revert
 from gpunode.report import build
@@ -100,44 +101,53 @@ class Session:
     def plan_revert(self) -> Plan:
         return self._plan(self._ask(revert=self.settings.revert), self.settings.revert)
 
-    def apply(self, plan: Plan) -> HostReport:
+    def _plan_again(self, plan: Plan) -> Plan:
+        return self.plan_revert() if plan.is_revert else self.plan()
+
+    def renew(self, shown: Plan) -> Plan:
+        """The same work, judged by the host as it is now: earlier waves may have moved pods onto it."""
+        if self.roster and (shown.drains or shown.uncordons):
+            self.roster.forget()
+        fresh = self._plan_again(shown)
+        reason = staleness.reason(shown, fresh)
+        if not reason and fresh.uncordons != shown.uncordons:
+            reason = "another run has been at its cordon since the plan was made; run again."
+        if reason:
+            raise RefusalError(reason)
+        for disruption in fresh.disruptions:
+            if disruption not in shown.disruptions:
+                self.log(f"now disrupts: {disruption}")
+        return fresh
+
+    def apply(self, plan: Plan, objection: Callable[[], str | None] = lambda: None) -> HostReport:
+        """`objection` is asked after a drain, which can take minutes."""
         if plan.is_empty:
             return build.planned(self.name, plan)
+        drain = Drain(self.roster, plan, self.log)
         try:
-            if plan.drains and self.roster:
-                self.roster.cluster.drain(plan.node_name, self.settings.drain_timeout, self.log)
+            drain.begin()
         except ClusterError as error:
-            return build.not_applied(self.name, plan, f"The host was not changed: {error}", "refused")
-        try:
-            reply = self._ask(plan=orders.transaction(plan)) if plan.changes_host else {"applied": True}
-        except HostError as error:
-            reply = {"failure": str(error)}
-        cordon_trouble = self._lift_cordon(plan, reply)
-        report = self._report(plan, reply)
-        if cordon_trouble:
-            message = "\n".join(filter(None, [report.message, cordon_trouble]))
-            outcome = report.outcome or "unfinished"
-            report = report.model_copy(update={"status": "failed", "message": message, "outcome": outcome})
-        return report
+            return build.not_changed(self.name, plan, str(error))
+        reply = (self._refusal_after_drain(plan, objection) if plan.drains else None) or self._change(plan)
+        drain.end(bool(reply.get("applied")), reply.get("outcome"))
+        return drain.add_to(self._report(plan, reply))
 
-    def _lift_cordon(self, plan: Plan, reply: Reply) -> str | None:
-        """Returns why it stays."""
-        if not self.roster or not (plan.drains or plan.uncordons):
-            return None
-        stays = f"Node {plan.node_name} stays cordoned"
-        is_as_before = (
-            reply.get("outcome") in (REFUSED, ROLLED_BACK) and not plan.node.snapshot.journal.unfinished
-        )
+    def _refusal_after_drain(self, plan: Plan, objection: Callable[[], str | None]) -> Reply | None:
+        outcome = REFUSED
         try:
-            if not reply.get("applied") and not is_as_before:
-                return f"{stays} until a run finds this host at rest and working."
-            if self.roster.cluster.uncordon(plan.node_name):
-                self.log(f"uncordoned Node {plan.node_name}")
-        except ClusterError as error:
-            return f"{stays}: {error}. The next run lifts it."
-        finally:
-            self.roster.forget()
-        return None
+            reason = objection()
+            fresh = self._plan_again(plan)
+            reason = reason or staleness.reason(plan, fresh)
+            outcome = BUSY if fresh.node.snapshot.journal.at_work else REFUSED
+        except HostError as error:
+            reason = str(error)
+        return {"failure": f"{build.NOT_CHANGED} {reason}", "outcome": outcome} if reason else None
+
+    def _change(self, plan: Plan) -> Reply:
+        try:
+            return self._ask(plan=orders.transaction(plan)) if plan.changes_host else {"applied": True}
+        except HostError as error:
+            return {"failure": str(error)}
 
     def _report(self, plan: Plan, reply: Reply) -> HostReport:
         if not reply.get("applied"):

@@ -1,5 +1,6 @@
 """Cordons and drains, judged by what the real API server holds afterwards."""
 
+import json
 import subprocess
 import sys
 import time
@@ -82,8 +83,8 @@ def test_a_drain_takes_only_what_must_go(api_server, cluster):
     assert undisturbed_pods(api_server, "other") == ["elsewhere"]
     assert (cordon_state(api_server, "gpu"), cordon_state(api_server, "other")) == (OURS, OPEN)
     mark = api_server.node("gpu")["metadata"]["annotations"]["gpunode/cordoned"]
-    age = datetime.now(timezone.utc) - datetime.strptime(mark, "%Y-%m-%dT%H:%M:%S%z")
-    assert 0 <= age.total_seconds() < 60
+    left = datetime.fromisoformat(json.loads(mark)["until"]) - datetime.now(timezone.utc)
+    assert 140 < left.total_seconds() <= 200
 
     assert cluster.nodes()[0].has_our_cordon
     assert cluster.uncordon("gpu") is True
@@ -259,12 +260,13 @@ def test_a_failed_drain_leaves_the_cordon_of_someone_else(api_server, cluster):
 
 def test_the_cordon_of_an_earlier_run_is_adopted(api_server, cluster):
     Cluster(str(api_server.kubeconfig), None).drain("gpu", 20, quiet)
-    before = api_server.node("gpu")
-    cluster.drain("gpu", 20, quiet)
-    assert api_server.node("gpu") == before
+    cluster.drain("gpu", 20, quiet, revision=7)
+    claim = cluster.nodes()[0].claim
+    assert claim.holds(7) and not claim.holds(8)
     add_guarded_pod(api_server)
     failed_drain(cluster, 0)
-    assert cordon_state(api_server, "gpu") == OPEN
+    assert cordon_state(api_server, "gpu") == OURS  # It may have been kept after a failed rollback.
+    assert cluster.uncordon("gpu")
 
 
 @pytest.mark.parametrize("cordoned_again", [False, True])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.errors import HostError
+from gpunode.errors import HostError, RefusalError
 from gpunode.report import build
 from gpunode.rollout import Job, Rollout
 from gpunode.workflow import settings_from
@@ -15,7 +15,7 @@ class FakeSession:
     def __init__(self, name, plan, settings):
         self.name, self.own_plan, self.settings = name, plan, settings
         self.result = {"status": "changed", "applied": True}
-        self.reachable = True
+        self.reachable, self.is_stale = True, False
         self.side_effect = lambda: None
 
     def plan(self):
@@ -23,7 +23,12 @@ class FakeSession:
             raise HostError("no route")
         return self.own_plan
 
-    def apply(self, plan):
+    def renew(self, plan):
+        if self.is_stale:
+            raise RefusalError("it has changed")
+        return self.plan()
+
+    def apply(self, plan, objection):
         self.side_effect()
         return build.planned(self.name, plan).model_copy(update=self.result)
 
@@ -61,10 +66,10 @@ def fleet(plans):
             self.jobs = {}
             for name in names:
                 if name[0] == "-":
-                    self.rollout.could_not_read(name)
+                    self.rollout.control_plane.add(name, "", None)
                 else:
                     self.jobs[name] = Job(FakeSession(name, plans[name[0]], chosen), plans[name[0]])
-                    self.rollout.saw(self.jobs[name])
+                    self.rollout.control_plane.saw(name, plans[name[0]], self.jobs[name].session.plan)
 
         def run_all(self, do, jobs):
             self.waves.append(" ".join(job.name for job in jobs))
@@ -121,14 +126,30 @@ def test_a_failure_ends_the_rollout_after_its_wave(fleet, result):
 def test_hosts_that_were_failing_or_unreachable_hold_nobody_up(fleet):
     hosts = (
         fleet("f-dw")
-        .ends("f0", status="errors", applied=True)
+        .ends("f0", status="errors", applied=True, was_foreseen=True)
         .ends("d2", status="failed", outcome="rolled-back")
     )
     assert hosts.run() == ["f0", "d2", "w3"]
 
 
-def test_a_failing_host_that_the_change_made_worse_does(fleet):
-    assert fleet("fw").ends("f0", status="failed", outcome="rolled-back").run() == ["f0"]
+@pytest.mark.parametrize(
+    "result", [{"status": "failed", "outcome": "rolled-back"}, {"status": "errors", "applied": True}]
+)
+def test_a_failing_host_that_the_change_made_worse_does(fleet, result):
+    assert fleet("fw").ends("f0", **result).run() == ["f0"]
+
+
+def test_a_host_that_is_lost_or_changed_before_its_turn_is_left_alone(fleet):
+    hosts = fleet("www")
+    hosts.jobs["w0"].session.reachable, hosts.jobs["w1"].session.is_stale = False, True
+    hosts.run()
+    assert [job.report.outcome for job in hosts.jobs.values()] == ["refused", "refused", None]
+    assert hosts.with_status("changed") == ["w2"]
+
+
+def test_a_canary_whose_checks_fail_anyway_proves_nothing(fleet):
+    hosts = fleet("f" + "w" * 29).ends("f0", status="errors", applied=True, was_foreseen=True)
+    assert hosts.run()[:3] == ["f0", "w1", "w2 w3"]
 
 
 def test_a_host_that_kept_no_change_is_no_canary(fleet):
@@ -155,6 +176,22 @@ def test_a_peer_that_goes_away_during_the_run_is_noticed(fleet):
 
 def test_a_server_that_is_down_holds_its_peers_but_may_be_mended(fleet):
     assert fleet("sx").run() == ["x1"]
+
+
+def test_a_peer_that_is_down_of_a_file_that_does_not_parse_is_down(fleet, tmp_path):
+    peer = Host(tmp_path).k3s(command="server --cluster-init").write("/etc/rancher/k3s/config.yaml", "a: [")
+    peer.live = {"error": "Connection refused"}
+    hosts = fleet("s")
+    hosts.rollout.control_plane.saw("peer", peer.plan(), lambda: peer.plan(runtimes="containerd"))
+    assert hosts.run() == []
+    assert "its peer peer is down" in hosts.jobs["s0"].report.message
+
+
+@pytest.mark.parametrize(("kind", "waves"), [("x", []), ("d", ["s0"]), ("s", ["s0"])])
+def test_a_host_whose_plan_was_never_seen_is_read_before_a_server_goes(fleet, plans, kind, waves):
+    hosts = fleet("s")
+    hosts.rollout.control_plane.add("late", "", lambda: plans[kind])
+    assert hosts.run() == waves
 
 
 def test_after_an_interrupt_each_report_is_still_true(fleet):

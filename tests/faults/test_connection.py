@@ -32,7 +32,6 @@ def cut_at(step, trial, trap=CUT):
     print("connection cut before:", step)
     report = trial.apply({step: trap}, over_ssh=True)
     assert report.outcome == "unknown", report.message
-    trial.await_end()
 
 
 def assert_finished_alone(trial):

@@ -109,3 +109,23 @@ def test_a_server_waits_for_a_peer_that_the_cluster_calls_not_ready(boot, api_se
     status, report = bench.gpunode("apply", "-y", kubeconfig=str(api_server.kubeconfig))
     assert (status, report["status"]) == (1, "not-attempted")
     assert "its peer peer is not Ready" in report["message"]
+
+
+def test_a_drain_keeps_its_cordon_from_another_run_and_asks_the_peers_again(bench, api_server, settings):
+    api_server.request(
+        "PATCH", f"/api/v1/nodes/{NODE}", {"metadata": {"labels": {"node-role.kubernetes.io/etcd": ""}}}
+    )
+    api_server.add_node("peer", "a-third-machine", control_plane=True)
+    api_server.add_budget("keep-web", {"app": "web"}, allowed=0)
+    pids = bench.engine_pids()
+    command = [BIN / "gpunode", "apply", bench.node.inventory, "-y", *data_flags(settings)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as first:
+        assert any("keep-web" in line for line in first.stderr)
+        second = bench.gpunode("apply", "-y", kubeconfig=settings["kubeconfig"], only="cordon-left-behind")[1]
+        assert "may be draining until" in withheld(second) and cordon_state(api_server, NODE) == OURS
+        api_server.request("DELETE", "/api/v1/nodes/peer")
+        api_server.add_node("peer", "a-third-machine", control_plane=True, ready=False)
+        api_server.allow_disruptions("keep-web", 1)
+        said = first.communicate(timeout=60)[0]
+    assert "its peer peer is not Ready" in said and "Already evicted: default/web." in said
+    assert (first.returncode, bench.engine_pids(), cordon_state(api_server, NODE)) == (1, pids, FREE)

@@ -1,9 +1,10 @@
 import json
 import re
+import subprocess
 
 import pytest
 
-from tests.support.nodes import data_flags, run, write_inventory
+from tests.support.nodes import BIN, data_flags, run, write_inventory
 
 pytestmark = pytest.mark.lab
 
@@ -98,3 +99,65 @@ def test_a_host_that_a_users_deploy_holds_back_is_in_no_wave(boot, tmp_path, fla
         if one.sh(f"grep -c '^accept.*mounts = true' {TOOLKIT} || true") == "1"
     ]
     assert changed == ["wanted"]
+
+
+def apply_after(action, inventory, **settings):
+    """Does `action` between the plan and its confirmation."""
+    command = [BIN / "gpunode", "apply", inventory, "--json", *data_flags(settings)]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as controller:
+        said = b""
+        while b"[y/N]" not in said:
+            said += (more := controller.stderr.read1())
+            assert more, said
+        action()
+        return json.loads(controller.communicate(b"y\n", timeout=200)[0])["hosts"]
+
+
+def test_each_host_is_judged_again_at_its_turn(boot, tmp_path):
+    nodes = {name: boot("containerd-1.7") for name in ("gains-a-pod", "is-stopped", "reboots")}
+    inventory = write_inventory(tmp_path / "i.py", {name: one.node.host_data for name, one in nodes.items()})
+    busy, stopped, rebooted = nodes.values()
+    busy.repair()
+
+    def meanwhile():
+        busy.node.start_pod("sleep", "600", handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "all"})
+        stopped.sh("systemctl stop containerd")
+        rebooted.node.reboot()
+
+    reports = apply_after(meanwhile, inventory, device_list_strategy="volume-mounts")
+    assert [report["outcome"] for report in reports] == ["refused", "refused", None]
+    assert "without a GPU at their next start" in reports[0]["message"] and busy.lists_gpus()
+    assert stopped.sh("systemctl is-active containerd || true") == "inactive"
+    assert reports[2]["status"] == "changed"
+
+
+def test_only_an_error_that_is_new_stops_the_waves(boot, tmp_path):
+    canary, other = boot("containerd-1.7"), boot("containerd-1.7")
+    canary.node.toolkit_fault("devices-only")
+    hosts = {"canary": {**canary.node.host_data, "gpu_count": 3}, "other": other.node.host_data}
+    inventory = write_inventory(tmp_path / "i.py", hosts)
+
+    def statuses(**settings):
+        done = run("gpunode", "apply", inventory, "-y", "--json", *data_flags(settings))
+        return [host["status"] for host in json.loads(done.stdout)["hosts"]]
+
+    assert statuses() == ["errors", "not-attempted"]
+    assert statuses(toolkit_config={"nvidia-container-runtime.log-level": "error"}) == ["errors", "changed"]
+
+
+def test_an_operation_waits_for_a_peer_that_it_has_not_got_to(boot, tmp_path):
+    server, peer = boot("k3s"), boot("k3s")
+    for one in (server, peer):
+        one.sh("mkdir -p /var/lib/rancher/k3s/server/db/etcd")
+    peer.sh("systemctl stop k3s")
+    hosts = {"server": server.node.host_data, "peer": peer.node.host_data}
+    (tmp_path / "mine.py").write_text(
+        "from pyinfra import host\n"
+        "from gpunode import operations\n"
+        "if host.name == 'server':\n"
+        "    operations.nvidia_runtime()\n"
+    )
+    pids = server.engine_pids()
+    done = run("pyinfra", write_inventory(tmp_path / "i.py", hosts), tmp_path / "mine.py", "-y")
+    assert "its peer peer is down" in done.stderr and server.engine_pids() == pids

@@ -154,6 +154,8 @@ class Trial(Bench):
             assert ("apply-interrupted" in found) == self.has_open_run(), found
         self.set_traps(traps or {})
         report = session.apply(plan)
+        if report.outcome == "unknown":
+            self.await_end()
         self.look()
         return report
 

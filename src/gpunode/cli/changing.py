@@ -16,19 +16,28 @@ from gpunode.workflow import Session
 
 
 def change(hosts: Hosts, planner: Callable[[Session], Plan], output: Output, yes: bool) -> None:
-    results = hosts.each(lambda session: Job(session, planner(session)))
-    rollout = Rollout(
-        list(results), hosts.run_all, output.progress, lambda job: output.add(job.report, plan_was_shown=True)
-    )
+    sessions: dict[str, Session] = {}
+    reported: set[Job] = set()
+
+    def job_of(session: Session) -> Job:
+        sessions[session.name] = session
+        return Job(session, planner(session))
+
+    def report(job: Job) -> None:
+        reported.add(job)
+        output.add(job.report, plan_was_shown=True)
+
+    results = hosts.each(job_of)
+    rollout = Rollout(list(results), hosts.run_all, output.progress, report)
     jobs = []
     for name, job in results.items():
         if isinstance(job, HostError):
             output.add(build.failed(name, str(job)))
-            if not isinstance(job, RefusalError):
-                rollout.could_not_read(name, hosts.address(name))
+            read = sessions[name].plan if isinstance(job, RefusalError) else None
+            rollout.control_plane.add(name, hosts.address(name), read)
             continue
         output.add(job.report)
-        rollout.saw(job)
+        rollout.control_plane.saw(name, job.plan, job.session.plan)
         if not job.plan.is_empty:
             job.session.log = partial(_log, output, name)
             jobs.append(job)
@@ -38,7 +47,9 @@ def change(hosts: Hosts, planner: Callable[[Session], Plan], output: Output, yes
         try:
             rollout.run(jobs)
         finally:
-            output.reports.update((job.name, job.report) for job in jobs)  # Also after Ctrl-C.
+            for job in jobs:
+                if job not in reported:  # After Ctrl-C.
+                    report(job)
 
 
 def _log(output: Output, name: str, line: str) -> None:

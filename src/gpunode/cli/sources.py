@@ -88,8 +88,9 @@ class Source:
     snapshot: Path | None = None
 
     def _data(self) -> dict[str, Any]:
-        if bad := [pair for pair in self.data if "=" not in pair]:
-            raise click.UsageError(f"--data takes KEY=VALUE, not {bad[0]!r}")
+        if bad := [place for place, pair in enumerate(self.data, 1) if "=" not in pair]:
+            # Not quoted, since it may be a password.
+            raise click.UsageError(f"--data takes KEY=VALUE, and number {bad[0]} has no =")
         data = {key: _value(value) for key, _, value in (pair.partition("=") for pair in self.data)}
         login = {"_sudo": self.sudo, "ssh_user": self.user, "ssh_port": self.port, "ssh_key": self.key}
         return data | {key: value for key, value in login.items() if value}

@@ -5,13 +5,13 @@ changed the Node since. It is then decided again.
 """
 
 import time
-from datetime import datetime, timezone
 
 from gpunode.cluster.api import Api, Object
 from gpunode.cluster.failures import RefusedError, UnavailableError
 from gpunode.cluster.nodes import (
     CORDON_ANNOTATION,
     FIELD_MANAGER,
+    Claim,
     ClusterError,
     cordon_owners,
     has_our_mark,
@@ -32,20 +32,21 @@ class Cordon:
         self.may_be_ours = False
         """True from before the write, whose answer may never come."""
 
-    def place(self) -> str:
+    def place(self, claim: Claim) -> str:
         """Return a line for the log."""
         for _ in range(_RACES):
             node = self._api.get("nodes", self._node)
             state = parse_node(node)
-            self.may_be_ours = state.has_our_cordon
-            if state.has_our_cordon:
-                return f"Node {self._node} already has gpunode's cordon"
+            self.may_be_ours = False
+            if state.has_our_cordon:  # It was there before this drain, so a failed one leaves it.
+                if self._write(node, mark=str(claim), spec={}):
+                    return f"Node {self._node} already has gpunode's cordon"
+                continue
             if state.is_cordoned:
                 return f"Node {self._node} was cordoned by someone else, and will stay so"
-            now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
             self.may_be_ours = True
             try:
-                if self._write(node, mark=now, spec={"unschedulable": True}):
+                if self._write(node, mark=str(claim), spec={"unschedulable": True}):
                     return f"cordoned Node {self._node}"
             except RefusedError:
                 self.may_be_ours = False

@@ -3,16 +3,19 @@
 import shlex
 import time
 from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
 from os.path import expanduser
 
 from gpunode.cluster import pods
 from gpunode.cluster.api import Api
 from gpunode.cluster.cordon import Cordon
 from gpunode.cluster.eviction import Evictions, pods_on
-from gpunode.cluster.nodes import ClusterError, ClusterNode, DrainError, parse_node
+from gpunode.cluster.nodes import Claim, ClusterError, ClusterNode, DrainError, parse_node
 
 # How long a failed drain tries to lift its cordon. Someone may be waiting on a Ctrl-C.
 UNDO_SECONDS = 15.0
+# From the end of a drain until the host's journal shows the run.
+HANDOVER_SECONDS = 180
 
 
 class Cluster:
@@ -29,14 +32,15 @@ class Cluster:
         self._api.get("nodes", name)  # A Node that does not exist has no pods either.
         return pods.obstacles(pods_on(self._api, name))
 
-    def drain(self, name: str, seconds: float, log: Callable[[str], None]) -> list[str]:
+    def drain(self, name: str, seconds: float, log: Callable[[str], None], revision: int = 0) -> list[str]:
         """Leave the Node cordoned and empty, and return the evicted pods. Any other end lifts our cordon."""
+        claim = Claim(datetime.now(timezone.utc) + timedelta(seconds=seconds + HANDOVER_SECONDS), revision)
         deadline = time.monotonic() + seconds
         cordon, evictions = Cordon(self._api, name), Evictions(self._api, name, log)
         try:
             if found := self.obstacles(name):
                 raise ClusterError(" ".join(found))
-            log(cordon.place())
+            log(cordon.place(claim))
             evictions.empty_node(deadline)
         except Exception as error:
             aftermath = self._undo(name, cordon, evictions)

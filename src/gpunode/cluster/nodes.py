@@ -1,7 +1,9 @@
 """A cluster's Nodes, and which of them a host is."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from typing import Any
 
 from gpunode.errors import GpunodeError
@@ -24,6 +26,28 @@ class DrainError(ClusterError):
 
 
 @dataclass(frozen=True)
+class Claim:
+    """The annotation's value. Its run needs the cordon until then, or until the host's journal moves on."""
+
+    until: datetime
+    revision: int
+
+    def __str__(self) -> str:
+        return json.dumps({"until": self.until.isoformat(timespec="seconds"), "revision": self.revision})
+
+    def holds(self, revision: int) -> bool:
+        return revision == self.revision and datetime.now(timezone.utc) < self.until
+
+
+def _claim(mark: str) -> Claim | None:
+    try:
+        values = json.loads(mark)
+        return Claim(datetime.fromisoformat(values["until"]).astimezone(timezone.utc), values["revision"])
+    except (ValueError, TypeError, KeyError, OverflowError):
+        return None
+
+
+@dataclass(frozen=True)
 class ClusterNode:
     name: str
     system_uuid: str
@@ -33,6 +57,7 @@ class ClusterNode:
     is_ready: bool
     is_cordoned: bool
     has_our_cordon: bool
+    claim: Claim | None = None
 
 
 def parse_node(node: Mapping[str, Any]) -> ClusterNode:
@@ -49,6 +74,7 @@ def parse_node(node: Mapping[str, Any]) -> ClusterNode:
         # Our mark outlives an uncordon by hand, so it cannot vouch for a later cordon. Where a cluster
         # records no owners, it is all there is to go by.
         has_our_cordon=is_cordoned and has_our_mark(node) and cordon_owners(node) <= {FIELD_MANAGER},
+        claim=_claim(metadata.get("annotations", {}).get(CORDON_ANNOTATION, "")),
     )
 
 

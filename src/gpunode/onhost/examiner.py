@@ -23,10 +23,13 @@ def _gpus_inside(check: Check) -> List[str]:
 class Examiner:
     def __init__(self, tree: Tree, plan: Dict[str, Any], probe: str) -> None:
         self.tree, self.plan, self.probe = tree, plan, probe
+        self._checks_before: List[Check] = []
 
     def baseline(self) -> Dict[str, Any]:
         """What works now. It goes into the journal, for whichever run ends up judging the change."""
         checks = self._containers("guards_before")
+        is_same = self.plan["checks"] == self.plan["guards_before"]
+        self._checks_before = checks if is_same else self._containers("checks")
         return {
             "host_gpus": self.plan["host_gpus"],
             "containers": {check["unit"]: _gpus_inside(check) for check in checks if "inside" in check},
@@ -50,7 +53,7 @@ class Examiner:
         for start in watched.values():
             services.confirm(start)
         _refuse_loss_in_containers(runs, guards)
-        return checks
+        return [dict(check, before=before) for check, before in zip(checks, self._checks_before)]
 
     def after_rollback(self, interrupted: Run) -> None:
         """Raises unless the host works with what the interrupted run left."""

@@ -34,6 +34,7 @@ _SHAPE = ascii_pattern(
     r"|(?:nvapi-|tskey-|glpat-|gh[pousr]_|github_pat_|dckr_pat_)[\w-]{16,}"
     r"|(?:Bearer|Basic) (?P<credential>(?![a-z]+(?![\w+/=]))[\w.~+/=-]{8,})"
     r")"
+    r"|(?:k3s|rke2) (?:server|agent)(?: [^\r\n]{0,300}?)? -t[ =](?P<short>\S+)"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<key>(?:[\w+/=\s]|\\[nr])*)"
 )
 _URL = ascii_pattern(r"://(?:(?P<token>[^\s/:@]{20,})@|[^\s/:]*:(?P<rest>\S*))")

@@ -17,7 +17,8 @@ _TOML_TOKEN = ascii_pattern(
             r"(?P<comments>" + secret_text.COMMENTS + ")",
             _TOML_STRING + r"(?P<assigns>[ \t]*[=:][ \t]*)?",
             r"(?P<url>://[^\s\"']*)",
-            secret_text.NAME + secret_text.GAP + r"[=:][ \t]*",
+            # Also where the `=` is missing, or the value has slipped onto the next line.
+            secret_text.NAME + secret_text.GAP + r"(?:=\s+(?=[\"'][^=\n]*$)|[=:][ \t]*|[ \t](?=[\"']))",
             secret_text.FLAG + r"[ \t]+(?=[^-=\s])",
         ]
     )
@@ -34,6 +35,7 @@ _TOML_NOT_TEXT = ascii_pattern(
     r"|[-+]?(?:inf|nan|[0-9][0-9_]*(?:\.[0-9_]+)?(?:[eE][-+]?[0-9_]+)?)"
     r"|[0-9]{2,4}[-:][0-9]{2}[-:][0-9:.+TtZz -]{2,27})" + _TOML_VALUE_END
 )
+SECRET_NUMBER = ascii_pattern(r"(" + secret_text.NAME + r"[\"']?[ \t]*=[ \t]*)[-+]?[0-9][0-9_]*\b")
 _TOML_ESCAPED = ascii_pattern(r'(?:[^\\]+|\\(?:[btnfre"\\]|[ \t]*\r?\n|x[0-9a-fA-F]{2}|[uU][0-9a-fA-F]{4}))*')
 _TOML_ACTIONS = ascii_pattern(r"\0[ \t\0]*(?=[,}\]#]|\r?$)")
 

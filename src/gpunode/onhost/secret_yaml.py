@@ -75,7 +75,9 @@ class YamlScanner:
 
     def _follow_structure(self, token: Match[str]) -> None:
         kind, column = token.lastgroup, token.start() - self.line_start
-        if self.begins_line and not self.brackets and column + (token.group() == "-") <= self.secret_column:
+        is_outside = self.begins_line and column + (token.group() == "-") <= self.secret_column
+        # A scalar there that is no key is a value that lacks its indentation.
+        if is_outside and not self.brackets and kind not in ("plain", "quoted", "unclosed"):
             self.in_secret = False
         self.begins_line = False
         if kind == "open":
@@ -136,7 +138,8 @@ class YamlScanner:
             yield from secret_text.by_shape(self.text, start, end)
             assignment = secret_text.first_assignment(self.text, start, end)
             yield from [(assignment.end(), end)] if assignment else []
-        if is_key and not self.in_secret and secret_text.SECRET_KEY.search(self.text, start, end):
+        is_secret = self.text[start:end] == "t" or secret_text.SECRET_KEY.search(self.text, start, end)
+        if is_key and is_secret and not self.in_secret:  # `t` is short for k3s's `token`.
             self.in_secret = self.on_secret_line = True
             self.secret_column, self.secret_brackets = self.parent_column, self.brackets
         self.hides_next = not is_key and bool(secret_text.SECRET_FLAG.match(self.text, start, end))

@@ -84,7 +84,7 @@ def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
     for engine in then.engines:
         if _has_loaded_the_change(engine, now, undo):
             edits += [*stranding.by_lost_handlers(engine), *engine.activate({})]
-    if snapshot.cluster and snapshot.cluster.has_our_cordon:
+    if snapshot.cluster and snapshot.cluster.has_our_cordon and not snapshot.cluster.cordon_is_claimed_until:
         edits.append(Uncordon())
     return edits
 

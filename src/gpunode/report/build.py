@@ -6,10 +6,12 @@ from gpunode.edits import RELOAD
 from gpunode.plan.plan import Plan
 from gpunode.report import changes, verification
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, Status
-from gpunode.rules.faults import config_file_unreadable
+from gpunode.rules.faults import config_file_unreadable, container_without_gpu
 from gpunode.rules.rule import Finding
+from gpunode.runtimes.container_evidence import fail_as_before
 
 NO_GPU = "This host has no NVIDIA GPU, so there is nothing to do."
+NOT_CHANGED = "The host was not changed:"
 NOTHING_TO_REVERT = "gpunode has made no change here that it could undo."
 
 
@@ -22,6 +24,10 @@ def not_applied(name: str, plan: Plan, message: str, outcome: Outcome) -> HostRe
         message += "\nA change that has begun finishes or is undone on the host; run again to see which."
     update = {"status": "failed", "message": message, "outcome": outcome}
     return planned(name, plan).model_copy(update={**update, "verification": [], "owed": []})
+
+
+def not_changed(name: str, plan: Plan, reason: str) -> HostReport:
+    return not_applied(name, plan, f"{NOT_CHANGED} {reason}", "refused")
 
 
 def not_attempted(report: HostReport, reason: str) -> HostReport:
@@ -75,11 +81,22 @@ def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
         update={
             "status": status,
             "applied": True,
+            "was_foreseen": _was_foreseen(plan, afterwards),
             "findings": [_finding(finding, "applied") for finding in cured] + left,
             "owed": _owed(afterwards),
             "verification": verification.checks(afterwards.node, containers_were_due=plan.changes_host),
         }
     )
+
+
+def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
+    """Whether the host has errors, and only such as it had before and was not to lose."""
+    errors = {finding.rule for finding in afterwards.findings if finding.severity == "error"}
+    known = {finding.rule for finding in plan.findings if finding.severity == "error" and not finding.edits}
+    driver = afterwards.node.driver
+    if driver and fail_as_before(afterwards.node.snapshot.containers, driver):
+        known.add(container_without_gpu.RULE.id)
+    return bool(errors) and errors <= known
 
 
 def verified(name: str, plan: Plan) -> HostReport:

@@ -6,6 +6,7 @@ import re
 from gpunode.edits import RELOAD
 from gpunode.onhost.journal import STATE
 from gpunode.onhost.masking import PLACEHOLDER
+from gpunode.onhost.secret_toml import SECRET_NUMBER
 from gpunode.plan.plan import DRAIN, JOURNAL, UNCORDON, FileChange, Plan
 from gpunode.report.model import Change, ReportedDisruption, ReportedRestart
 
@@ -59,7 +60,8 @@ def disruptions(plan: Plan) -> list[ReportedDisruption]:
 
 def unified_diff(change: FileChange) -> str:
     before, after = (
-        re.findall(r".*\n|.+", PLACEHOLDER.sub("***", text or "")) for text in (change.before, change.after)
+        re.findall(r".*\n|.+", SECRET_NUMBER.sub(r"\1***", PLACEHOLDER.sub("***", text or "")))
+        for text in (change.before, change.after)
     )
     names = ["/dev/null" if text is None else change.path for text in (change.before, change.after)]
     lines = difflib.unified_diff(before, after, names[0], names[1])

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from gpunode.rules.rule import Severity
 
@@ -73,6 +73,7 @@ class HostReport(BaseModel):
     notices: list[str] = []
     owed: list[str] = []
     verification: list[Check] = []
+    was_foreseen: bool = Field(default=False, exclude=True)  # Of the errors left after a change.
 
     @property
     def has_incurable_errors(self) -> bool:

@@ -26,3 +26,18 @@ def shortcomings(check: ContainerCheck, driver: Driver) -> list[str]:
     if not problems and (unseen or not seen):
         problems.append("it does not see " + (", ".join(unseen) or "any GPU"))
     return problems
+
+
+def fail_as_before(checks: list[ContainerCheck], driver: Driver) -> bool:
+    """Whether those that fail after a change did so before it, or cannot pass because the host does not."""
+    return (
+        not driver.nvml.gpus
+        or any(driver.nvml.errors())
+        or all(
+            check.before
+            and (check.before.handler, check.before.binary) == (check.handler, check.binary)
+            and shortcomings(check.before, driver)
+            for check in checks
+            if shortcomings(check, driver)
+        )
+    )

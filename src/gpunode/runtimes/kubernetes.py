@@ -39,6 +39,11 @@ def has_control_plane_parts(snapshot: Snapshot) -> bool:
     )
 
 
+def has_troubled_kubelet(snapshot: Snapshot) -> bool:
+    units = (snapshot.units.get(name) for name in KUBELET_UNITS)
+    return any(unit and unit.active != "active" and (unit.meant_to_run or unit.enabled) for unit in units)
+
+
 def is_api_server(workload: str) -> bool:
     return workload.startswith("kube-system/") and workload.endswith("/kube-apiserver")
 

@@ -86,6 +86,18 @@ class Node:
         except (FileError, NotLookedAtError):
             return True
 
+    @property
+    def is_a_working_peer(self) -> bool:
+        """Whatever `gpu_runtimes` says, and even if its files do not parse. In doubt, it is not."""
+        try:
+            whole = Node(self.snapshot, Settings())
+            engines = [engine for engine in whole.installed if engine not in whole.engines_without_pods]
+            return all(engine.live for engine in engines) and not (
+                self.snapshot.journal.at_work or kubernetes.has_troubled_kubelet(self.snapshot)
+            )
+        except (FileError, NotLookedAtError):
+            return False
+
     def reasons_to_expect_gpus(self) -> list[str]:
         if self.driver is None or self.settings.count == 0:
             return []

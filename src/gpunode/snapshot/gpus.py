@@ -92,3 +92,4 @@ class ContainerCheck(BaseModel):
     skipped: str | None = None
     error: str | None = None
     inside: InsideContainer | None = None
+    before: "ContainerCheck | None" = None  # The same check, ahead of a change.

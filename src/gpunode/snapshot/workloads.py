@@ -25,4 +25,5 @@ class Membership(BaseModel):
     is_control_plane: bool = False
     control_plane_nodes: int = 0
     has_our_cordon: bool = False
+    cordon_is_claimed_until: str = ""  # By a run that may still be draining.
     obstacles: list[str] = []  # To a drain; looked for only when one is planned.

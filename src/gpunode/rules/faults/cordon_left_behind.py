@@ -4,11 +4,17 @@ from functools import partial
 from gpunode.edits import Edit, NoCureError, Uncordon
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.node import Node
+from gpunode.snapshot.workloads import Membership
 
 
-def _cure(node: Node) -> list[Edit]:
+def _cure(node: Node, cluster: Membership) -> list[Edit]:
     if node.snapshot.journal.at_work:
         raise NoCureError("The run that is changing this host still needs it.")
+    if cluster.cordon_is_claimed_until:
+        raise NoCureError(
+            f"The run that placed it may be draining until {cluster.cordon_is_claimed_until}. "
+            f"Run again then, or if that run is dead, `kubectl uncordon {cluster.node}`."
+        )
     if not node.engines_answer and not node.snapshot.journal.unfinished:
         raise NoCureError("It stays until the engine answers.")
     return [Uncordon()]
@@ -18,7 +24,9 @@ def check(node: Node) -> Iterator[Fault]:
     cluster = node.snapshot.cluster
     if cluster and cluster.has_our_cordon:
         yield Fault(
-            f"Node {cluster.node} is still cordoned by gpunode.", "Lift the cordon.", partial(_cure, node)
+            f"Node {cluster.node} is still cordoned by gpunode.",
+            "Lift the cordon.",
+            partial(_cure, node, cluster),
         )
 
 

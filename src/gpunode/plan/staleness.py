@@ -1,0 +1,30 @@
+"""Whether a plan made just now still does what the one that the user saw does."""
+
+from gpunode.plan.plan import Plan
+
+
+def _work(plan: Plan) -> dict[str, object]:
+    """By what each part is about. Whom it disrupts may differ: consent to that is general."""
+    files = {path: (file.sha256, file.after, file.link) for path, file in plan.files.items()}
+    return {
+        **{path: (files.get(path), plan.stamps.get(path)) for path in [*plan.files, *plan.stamps]},
+        **plan.devices,
+        **plan.restarts,
+        "the state of systemd's units": (plan.starts, plan.stops, bool(plan.reload)),
+        "the journal": (plan.reverts, plan.closes_interrupted_run),
+    }
+
+
+def reason(shown: Plan, fresh: Plan) -> str | None:
+    """None if `fresh` may be carried out in the place of `shown`."""
+    old, new = _work(shown), _work(fresh)
+    differing = [subject for subject in {**old, **new} if old.get(subject) != new.get(subject)]
+    if not differing:
+        return None
+    if fresh.node.snapshot.journal.at_work:
+        return "another gpunode run is changing it."
+    cured = {finding.rule for finding in shown.findings if finding.edits}
+    withheld = [one.withheld for one in fresh.findings if one.withheld and one.rule in cured]
+    if withheld:
+        return f"since the plan was made, a cure has come to be withheld. {withheld[0]}"
+    return f"what it needs has changed since the plan was made, for {', '.join(differing[:5])}; run again."
