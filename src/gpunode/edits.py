@@ -85,6 +85,7 @@ class Disruption:
     cause: str
     workloads: tuple[str, ...] = ()
     harms_workloads: bool = True  # Then a kubelet's host is drained first.
+    stops_new_pods: bool = False
 
     def __str__(self) -> str:
         if not self.harms_workloads:

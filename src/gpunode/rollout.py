@@ -10,6 +10,8 @@ from gpunode.report import build
 from gpunode.report.model import HostReport
 from gpunode.workflow import Session
 
+INTERRUPTED = "the run was interrupted"
+
 
 @dataclass(eq=False)
 class Job:
@@ -42,11 +44,30 @@ class Rollout:
         self.control_plane = ControlPlane()
         self._stopped: str | None = None
         self._waves = 0
+        self._finished: set[Job] = set()
 
     def run(self, jobs: Sequence[Job]) -> None:
         waiting = sorted(jobs, key=lambda job: self._places[job.name])
         for job in waiting:
-            job.report = build.not_attempted(job.report, "the run was interrupted")
+            job.report = build.not_attempted(job.report, INTERRUPTED)
+        try:
+            self._run_waves(waiting)
+        except BaseException:
+            self.interrupt()
+            raise
+        finally:
+            for job in jobs:
+                self._finish(job)
+
+    def interrupt(self) -> None:
+        self._stopped = INTERRUPTED
+
+    def _finish(self, job: Job) -> None:
+        if job not in self._finished:
+            self._finished.add(job)
+            self._done(job)
+
+    def _run_waves(self, waiting: list[Job]) -> None:
         proven = 0
         while waiting and not self._stopped:
             wave = self._take_wave(waiting, proven)
@@ -55,17 +76,17 @@ class Rollout:
             self._waves += 1
             if len(self._places) > 1:
                 self._say(f"Wave {self._waves}: {', '.join(job.name for job in wave)}")
-            self._stopped = "the run was interrupted"
             self._run_all(self._apply, wave)
             failed = [job.name for job in wave if _is_our_doing(job)]
-            self._stopped = f"{', '.join(failed)} failed in wave {self._waves}" if failed else None
+            if failed:
+                self._stopped = f"{', '.join(failed)} failed in wave {self._waves}"
             proven += any(map(_is_proof, wave))
         for job in waiting:
             self._pass_over(job, str(self._stopped))
 
     def _pass_over(self, job: Job, reason: str) -> None:
         job.report = build.not_attempted(job.report, reason)
-        self._done(job)
+        self._finish(job)
 
     def _apply(self, job: Job) -> None:
         try:
@@ -73,7 +94,7 @@ class Rollout:
         except Exception as error:  # The rest of the wave must still be seen through.
             job.was_begun = True
             job.report = build.not_applied(job.name, job.plan, f"a bug in gpunode: {error!r}", "unknown")
-        self._done(job)
+        self._finish(job)
 
     def _renew_and_apply(self, job: Job) -> None:
         try:

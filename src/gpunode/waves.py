@@ -5,10 +5,14 @@ hosts enlist when their turn comes, and the first to need its result changes all
 """
 
 import atexit
-from collections.abc import Callable, Sequence
+import contextlib
+import signal
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from types import FrameType
 from weakref import WeakKeyDictionary
 
+import gevent
 from gevent.lock import Semaphore
 from gevent.pool import Group
 from pyinfra import logger
@@ -63,7 +67,27 @@ class Waves:
         with self._lock:
             if job in self._enlisted:
                 jobs, self._enlisted = self._enlisted, []
-                self.rollout.run(jobs)
+                with self._ending_at_ctrl_c():
+                    self.rollout.run(jobs)
+
+    @contextlib.contextmanager
+    def _ending_at_ctrl_c(self) -> Iterator[None]:
+        """On its way out, pyinfra waits for the operations that are running, which would be every wave."""
+        driver, previous = gevent.getcurrent(), signal.getsignal(signal.SIGINT)
+        if not callable(previous) or not gevent.get_hub().main_hub:
+            yield
+            return
+
+        def interrupt(number: int, frame: FrameType | None) -> None:
+            self.rollout.interrupt()
+            gevent.kill(driver)
+            previous(number, frame)
+
+        signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
 
     def _say(self, text: str) -> None:
         logger.info(printable(text))

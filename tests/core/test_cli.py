@@ -82,6 +82,21 @@ def test_an_interrupt_is_exit_130(gpunode, root, monkeypatch):
     assert (status, json.loads(out)["hosts"]) == (130, [])
 
 
+def test_after_an_interrupt_the_text_says_which_hosts_were_touched(gpunode, root, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("gpunode.workflow.Session.apply", interrupt)
+    status, out, _ = gpunode("apply", "-y", "--root", root)
+    assert status == 130 and "Failed. The run was interrupted." in out
+
+
+@pytest.mark.parametrize("pair", ["_sudo_password:hunter2", "gpu_kubeconfig=users:\n- token: hunter2"])
+def test_a_secret_given_by_mistake_is_not_repeated(gpunode, root, pair):
+    status, out, errors = gpunode("plan", "--root", root, "--data", pair)
+    assert status == 1 and "hunter2" not in out + errors
+
+
 def test_a_broken_file_is_exit_2_with_its_line_and_no_terminal_escape(gpunode, tree):
     tree.write(CONTAINERD_CONFIG, 'imports = ["*.x"]\n').write("/etc/containerd/\x1b[2J.x", "\n[oops\n")
     status, out, _ = gpunode("apply", "--root", tree.root, "-y")

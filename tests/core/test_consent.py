@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpunode.errors import RefusalError
 from gpunode.report import text
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, OPERATOR, RUNTIME, TOOLKIT_CONFIG, V2, Tree
 
@@ -167,3 +168,65 @@ def test_only_a_default_that_goes_with_the_operator_gets_the_warning(host):
     host.operator()
     assert warns(default_runtime=True)
     assert not warns()
+
+
+K3S_DROP_IN = "/etc/rancher/k3s/config.yaml.d/zz-gpunode.yaml"
+NVIDIA_DEFAULT = f'version = 2\n[{V2}.containerd]\ndefault_runtime_name = "nvidia"\n' + HANDLER
+
+
+def test_no_restart_counts_on_a_cure_that_is_withheld(host):
+    host.k3s("1.30.4").write(K3S_DROP_IN, "default-runtime: nvidia\n").runs("nvidia", nvidia=RUNTIME)
+    host.program("/opt/nvidia/bin/nvidia-container-runtime").path(RUNTIME).unlink()
+    assert list(host.plan(default_runtime=False).restarts) == ["k3s.service"]
+    settings = {"default_runtime": False, "skip": "default-runtime-unwanted"}
+    assert not host.plan(**settings).restarts
+    assert "k3s does not start without" in host.finding("runtime-not-registered", **settings).withheld
+
+
+def test_a_restart_that_only_loads_a_plain_default_strands_pods_too(host):
+    host.k3s().runs("nvidia", nvidia=RUNTIME).pod("unnamed", ["envvar"], handler="", socket=K3S_SOCKET)
+    withheld = host.finding("runtime-restart-pending", default_runtime=False).withheld
+    assert "default/unnamed/main" in withheld and "gpu_kubeconfig" in withheld
+    (disruption,) = host.report(default_runtime=False, allow="disrupt", drain=False).disruptions
+    assert disruption.workloads == ["default/unnamed/main"]
+
+
+@pytest.mark.parametrize("damage", ["binary", "toolkit"])
+def test_a_revert_to_a_default_that_starts_no_container_needs_permission(host, damage):
+    host.containerd(NVIDIA_DEFAULT)
+    if damage == "binary":
+        Tree(host.root).apply(default_runtime=False)
+        host.runs(nvidia=RUNTIME).path(RUNTIME).unlink()
+    else:
+        host.write(TOOLKIT_CONFIG, 'disable-require = "false"\n').runs("nvidia", nvidia=RUNTIME)
+        Tree(host.root).apply()
+    with pytest.raises(RefusalError, match="containerd would start no container"):
+        host.session().plan_revert()
+    assert host.session(allow="disrupt").plan_revert().files
+
+
+@pytest.mark.parametrize("state", ["active", "inactive"])
+def test_a_revert_never_brings_back_what_k3s_cannot_start_on(host, state):
+    host.k3s().write(K3S_DROP_IN, "default-runtime: nvidia\n")
+    Tree(host.root).apply(default_runtime=False)
+    host.path(RUNTIME).unlink()
+    host.unit_state.update(active=state, enabled=True)
+    with pytest.raises(RefusalError, match="k3s does not start without"):
+        host.session(default_runtime=False, allow="disrupt").plan_revert()
+
+
+@pytest.mark.parametrize(("running", "restarts"), [("nvidia", ["k3s.service"]), ("runc", [])])
+def test_with_the_files_already_back_a_revert_goes_by_what_runs(host, running, restarts):
+    Tree(host.k3s().root).apply(default_runtime=True)
+    host.path(K3S_DROP_IN).unlink()
+    host.start_now().runs(running, nvidia=RUNTIME)
+    assert list(host.session().plan_revert().restarts) == restarts
+
+
+def test_a_removed_unit_drop_in_waits_and_an_unread_one_forbids_the_restart(host):
+    folder = "/etc/systemd/system/containerd.service.d"
+    host.containerd().write(f"{folder}/proxy.conf", "").start_now().path(f"{folder}/proxy.conf").unlink()
+    assert f"a file that came or went in {folder}." in host.finding("runtime-not-registered").withheld
+    assert host.plan(allow="disrupt").restarts
+    host.unit_state["needs_reload"] = True
+    assert "systemd has not read" in host.finding("runtime-not-registered", allow="disrupt").withheld

@@ -11,6 +11,7 @@ from gpunode.onhost.failure import Failure
 from gpunode.onhost.masking import PLACEHOLDER, mask, refill, scrub
 from gpunode.resources import onhost_source
 from gpunode.runtimes.k3s_template import Template
+from gpunode.snapshot.export import shareable
 from tests.support.hosts import CONTAINERD_CONFIG, V2
 from tests.support.nodes import PROJECT
 
@@ -102,6 +103,9 @@ def test_a_secret_is_hidden_and_comes_back(path, text, parse, newline):
     [
         ("c.toml", "password = a hunter2"),
         ("c.toml", "password: hunter2"),
+        ("c.toml", 'password "hunter2"'),
+        ("c.toml", 'password =\n  "hunter2"'),
+        ("c.yaml", "a: b\ntoken:\nhunter2"),
         ("c.toml", 'password = "a hunter2'),
         ("c.toml", 'password = "a"hunter2"'),
         ("c.toml", 'password = """\nhunter2'),
@@ -242,6 +246,14 @@ def test_a_copied_secret_keeps_its_value_or_is_refused(password, quote):
         assert toml.parse(refill("c.toml", edited, text))["copy"] == value
     except Failure:
         assert quote
+
+
+def test_a_password_that_is_a_bare_number_is_in_no_diff_or_saved_snapshot(tree):
+    tree.write(CONTAINERD_CONFIG, f"version = 2\n[{V2}.registry.configs.r.auth]\npassword = 918273645\n")
+    assert " password = ***" in tree.report().changes[0].diff
+    assert "918273645" not in json.dumps(shareable(tree.plan().node.snapshot))
+    tree.apply()
+    assert "password = 918273645" in tree.read(CONTAINERD_CONFIG)
 
 
 def test_a_placeholder_says_nothing_of_its_secret():

@@ -126,3 +126,21 @@ def test_a_rolled_back_run_is_not_the_last_apply(image):
     image.path("/etc/nvidia-container-runtime").unlink()
     image.revert()
     assert image.contents() == original
+
+
+@pytest.mark.parametrize("change", ["link becomes a file", "file becomes a link"])
+def test_a_revert_goes_by_what_the_name_leads_to_and_its_way_out_works(image, change):
+    config, elsewhere = image.path(CONTAINERD_CONFIG), image.path("/etc/containerd/real")
+    if change == "link becomes a file":
+        config.rename(elsewhere)
+        config.symlink_to("real")
+    image.apply()
+    edited = config.read_bytes() + b"# mine\n"
+    config.unlink()
+    if change == "file becomes a link":
+        config.symlink_to("real")
+    config.write_bytes(edited)
+    with pytest.raises(HostError, match="was changed by someone else") as refusal:
+        image.revert()
+    config.write_bytes(image.read_bytes(str(refusal.value).split("copy ")[1].split()[0]))
+    assert (image.revert().status, config.read_bytes()) == ("changed", ORIGINAL)

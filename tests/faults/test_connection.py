@@ -94,14 +94,8 @@ def test_ctrl_c_of_gpunode(trial):
 
 
 def test_ctrl_c_of_pyinfra(trial):
-    command = [BIN / "pyinfra", "-y", trial.node.inventory, "deploys/gpu_node.py"]
-    with trial.held_at(RESTART, command) as controller:
-        os.killpg(controller.pid, signal.SIGINT)
-        assert "Exiting upon user request" in controller.stdout.readline()
-        trial.release()  # pyinfra may wait for the operation before it disconnects.
-        controller.communicate(timeout=120)
-    trial.await_end()
-    assert_finished_alone(trial)
+    output = press_ctrl_c(trial, [BIN / "pyinfra", "-y", trial.node.inventory, "deploys/gpu_node.py"])[1]
+    assert "Exiting upon user request" in output
 
 
 def test_ctrl_c_on_the_node_itself(boot):

@@ -58,6 +58,7 @@ def step_of(event, arguments):
         return None
     if verb == "mkdir" and os.path.isdir(path):
         return None
+    path = re.sub(r"/backups/\d+-", "/backups/REVISION-", path)
     return verb + " " + re.sub(r"\.gpunode-\d+$", ".gpunode-PID", path)
 
 

@@ -61,14 +61,15 @@ def test_a_rollback_restarts_an_engine_that_was_slow_to_answer_the_plan(boot):
 
 def test_a_restart_that_would_take_docker_with_it_is_withheld(boot):
     bench = boot("containerd-1.6")
-    unit = "[Unit]\nRequires=containerd.service\n[Service]\nExecStart=/bin/sleep 600\n"
-    bench.write("/etc/systemd/system/docker.service", unit)
-    bench.sh("systemctl start docker")
+    for name, needed in (("docker", "containerd"), ("behind", "docker")):
+        unit = f"[Unit]\nRequires={needed}.service\n[Service]\nExecStart=/bin/sleep 600\n"
+        bench.write(f"/etc/systemd/system/{name}.service", unit)
+    bench.sh("systemctl start behind")
     pids = bench.engine_pids()
     assert bench.deploy("--dry").returncode == 1
     status, report = bench.gpunode("apply", "-y")
     assert (status, bench.engine_pids()) == (2, pids)
-    assert "runtime-not-registered" in rules(report)
+    assert "runtime-not-registered" in rules(report) and "behind.service, docker.service" in withheld(report)
     bench.repair(allow="disrupt")
     assert bench.lists_gpus()
 
@@ -137,6 +138,9 @@ def test_a_flag_that_would_strand_a_running_pod_waits_for_permission(boot):
     status, report = bench.gpunode("apply", "-y", device_list_strategy="volume-mounts")
     assert (status, withheld(report).count("default/pod-")) == (2, 2)
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode == 0
+    bench.sh("systemctl stop containerd")
+    assert withheld(bench.gpunode("plan", device_list_strategy="volume-mounts")[1]).count("default/pod-") == 2
+    bench.sh("systemctl start containerd")
     bench.repair(device_list_strategy="volume-mounts", allow="disrupt")
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode != 0
     assert bench.is_running(named)

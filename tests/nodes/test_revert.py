@@ -76,3 +76,14 @@ def test_a_revert_spares_a_gpu_pod_and_a_later_edit(boot):
     assert bench.deploy(file="deploys/revert.py", allow="disrupt", revert="all").returncode == 0
     assert bench.sh("ls /dev /etc | grep -E '^(nvidiactl|gpunode)$' || true") == ""
     assert bench.is_running(pod)
+
+
+def test_a_revert_after_which_no_pod_starts_is_rolled_back(boot):
+    bench = boot("containerd-1.7")
+    bench.repair(default_runtime=True)
+    toolkit = "/etc/nvidia-container-runtime/config.toml"
+    bench.write(toolkit, '[nvidia-container-runtime]\nruntimes = ["none"]\n')
+    bench.repair(toolkit_config={"nvidia-container-runtime.runtimes": ["runc"]})
+    report = bench.gpunode("revert", "-y")[1]
+    assert report["outcome"] == "rolled-back" and "cannot start a container" in report["message"]
+    assert bench.node.pod("true").returncode == 0

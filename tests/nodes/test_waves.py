@@ -1,10 +1,11 @@
 import json
 import re
+import signal
 import subprocess
 
 import pytest
 
-from tests.support.nodes import BIN, data_flags, run, write_inventory
+from tests.support.nodes import BIN, PROJECT, data_flags, eventually, run, write_inventory
 
 pytestmark = pytest.mark.lab
 
@@ -161,3 +162,15 @@ def test_an_operation_waits_for_a_peer_that_it_has_not_got_to(boot, tmp_path):
     pids = server.engine_pids()
     done = run("pyinfra", write_inventory(tmp_path / "i.py", hosts), tmp_path / "mine.py", "-y")
     assert "its peer peer is down" in done.stderr and server.engine_pids() == pids
+
+
+def test_ctrl_c_of_pyinfra_starts_no_further_wave(boot, tmp_path):
+    nodes = {name: boot("containerd-1.7") for name in ("first", "second")}
+    inventory = write_inventory(tmp_path / "i.py", {name: one.node.host_data for name, one in nodes.items()})
+    command = [BIN / "pyinfra", inventory, "deploys/gpu_node.py", "-y"]
+    with subprocess.Popen(command, cwd=PROJECT, stderr=subprocess.PIPE, text=True) as controller:
+        assert eventually(lambda: nodes["first"].node.exec("test", "-e", "/var/lib/gpunode").returncode == 0)
+        controller.send_signal(signal.SIGINT)
+        log = controller.communicate(timeout=60)[1]
+    assert waves(log) == ["first"] and "Not attempted: the run was interrupted." in log
+    assert nodes["second"].node.exec("test", "-e", "/var/lib/gpunode").returncode != 0

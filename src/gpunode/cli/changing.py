@@ -17,14 +17,12 @@ from gpunode.workflow import Session
 
 def change(hosts: Hosts, planner: Callable[[Session], Plan], output: Output, yes: bool) -> None:
     sessions: dict[str, Session] = {}
-    reported: set[Job] = set()
 
     def job_of(session: Session) -> Job:
         sessions[session.name] = session
         return Job(session, planner(session))
 
     def report(job: Job) -> None:
-        reported.add(job)
         output.add(job.report, plan_was_shown=True)
 
     results = hosts.each(job_of)
@@ -44,12 +42,7 @@ def change(hosts: Hosts, planner: Callable[[Session], Plan], output: Output, yes
             if output.as_json and not yes:
                 output.show(job.report)
     if jobs and (yes or _confirm(len(jobs))):
-        try:
-            rollout.run(jobs)
-        finally:
-            for job in jobs:
-                if job not in reported:  # After Ctrl-C.
-                    report(job)
+        rollout.run(jobs)
 
 
 def _log(output: Output, name: str, line: str) -> None:

@@ -3,7 +3,7 @@
 from typing import Any, Dict, List
 
 from . import container_check, driver, services
-from .failure import Failure
+from .failure import Failure, GpuLoss
 from .history import Run
 from .tree import Tree
 
@@ -28,6 +28,9 @@ class Examiner:
     def baseline(self) -> Dict[str, Any]:
         """What works now. It goes into the journal, for whichever run ends up judging the change."""
         checks = self._containers("guards_before")
+        if self.plan["reverts"]:
+            working = [check["unit"] for check in checks if "inside" in check]
+            return {"host_gpus": [], "containers": {}, "new_default_of": working}
         is_same = self.plan["checks"] == self.plan["guards_before"]
         self._checks_before = checks if is_same else self._containers("checks")
         return {
@@ -60,10 +63,10 @@ class Examiner:
         if not self.tree.live:
             return
         for order in interrupted["restarts"]:
-            if order["was_up"]:
+            if order["was_up"] and services.is_meant_to_run(order["unit"]):
                 services.confirm(services.await_health(order, interrupted["started"]))
-        self._refuse_loss_on_host([interrupted])
         _refuse_loss_in_containers([interrupted], self._containers("guards_before"))
+        self._refuse_loss_on_host([interrupted])
 
     def _containers(self, when: str) -> List[Check]:
         return [container_check.check(order, self.probe) for order in self.plan[when]]
@@ -76,15 +79,17 @@ class Examiner:
         lost = sorted(expected - set(_gpus(nvml)))
         if lost:
             detail = nvml.get("skipped") or nvml.get("error", {}).get("text") or "it lost " + ", ".join(lost)
-            raise Failure("NVML on the host worked before this change and fails after it: " + detail)
+            raise GpuLoss("NVML on the host worked before this change and fails after it: " + detail)
 
 
 def _refuse_loss_in_containers(runs: List[Run], checks: List[Check]) -> None:
     for before in (run["baseline"] for run in runs):
         for check in checks:
             if check["unit"] in before["new_default_of"] and "error" in check:
-                raise Failure("the new default runtime cannot start a container: " + check["error"])
+                raise Failure(
+                    "after this change, the default runtime cannot start a container: " + check["error"]
+                )
             had = before["containers"].get(check["unit"])
             if had is not None and ("error" in check or not set(had) <= set(_gpus_inside(check))):
                 detail = check.get("error") or check.get("skipped") or "it no longer gets the GPUs"
-                raise Failure("a GPU container worked before this change and fails after it: " + detail)
+                raise GpuLoss("a GPU container worked before this change and fails after it: " + detail)

@@ -13,6 +13,10 @@ class Failure(Exception):
         self.outcome = outcome
 
 
+class GpuLoss(Failure):
+    """The engine runs pods, but GPUs that worked before a change no longer do."""
+
+
 def describe(error: Exception) -> str:
     """Of an unforeseen error, only the kind and place: its text may quote a file that is not masked."""
     if isinstance(error, (Failure, OSError)):

@@ -11,18 +11,34 @@ from .swap import Swap
 from .tree import Tree
 
 
+def _is_astray(tree: Tree, entry: Entry) -> bool:
+    return tree.resolve(entry["named"]) != tree.resolve(entry["path"])
+
+
+def _is_back(tree: Tree, entry: Entry) -> bool:
+    """A file counts by what its name leads to, since links may have come or gone."""
+    by_name = entry["before"].startswith(states.CONTENT) or _is_astray(tree, entry)
+    return bool(
+        states.at(tree, tree.resolve(entry["named"]) if by_name else entry["path"]) == entry["before"]
+    )
+
+
 def _conflict(tree: Tree, entry: Entry) -> Optional[str]:
-    now = states.at(tree, entry["path"])
-    if now == entry["before"]:
+    now, named = states.at(tree, entry["path"]), entry["named"]
+    if _is_back(tree, entry):
         return None
-    if now in entry["after"] and not entry["edited_between"]:
+    is_astray = _is_astray(tree, entry)
+    if now in entry["after"] and not entry["edited_between"] and not is_astray:
         return None
-    when = "between two of gpunode's changes" if now in entry["after"] else "after gpunode's change"
+    is_earlier = now in entry["after"] and not is_astray
+    when = "between two of gpunode's changes" if is_earlier else "after gpunode's change"
+    if is_astray:
+        when += ", and no longer leads to " + entry["path"]
     backup = journal.backup_path(entry)
     way_out = "copy {} over it".format(backup) if backup else "remove it"
     if states.link_target(entry["before"]):
         way_out = "make it a link to {}".format(states.link_target(entry["before"]))
-    return "{} was changed by someone else {}. To give that up, {}.".format(entry["named"], when, way_out)
+    return "{} was changed by someone else {}. To give that up, {}.".format(named, when, way_out)
 
 
 def _masked(path: str, content: Optional[bytes]) -> Optional[str]:
@@ -31,13 +47,14 @@ def _masked(path: str, content: Optional[bytes]) -> Optional[str]:
 
 def _file(tree: Tree, entry: Entry) -> Dict[str, Any]:
     named, now = entry["named"], states.at(tree, entry["path"])
-    file = {"path": named, "differs": now != entry["before"], "conflict": _conflict(tree, entry)}
+    file = {"path": named, "differs": not _is_back(tree, entry), "conflict": _conflict(tree, entry)}
     if file["conflict"] or not file["differs"]:
         return file
     try:
         then = journal.read_backup(tree, entry)
     except Failure as error:
-        return dict(file, conflict="{}.".format(error))
+        way_out = "Put that backup or the old file back, or move {} aside to forget every run"
+        return dict(file, conflict="{}. {}.".format(error, way_out.format(journal.FOLDER)))
     return dict(
         file,
         now=_masked(named, tree.read(entry["path"]) if now.startswith(states.CONTENT) else None),
@@ -70,7 +87,7 @@ def swaps(tree: Tree, run: Run, planned: List[str]) -> List[Swap]:
     conflicts = [text for text in (_conflict(tree, entry) for entry in run["files"]) if text]
     if conflicts:
         raise Failure(" ".join(conflicts))
-    entries = [entry for entry in run["files"] if states.at(tree, entry["path"]) != entry["before"]]
+    entries = [entry for entry in run["files"] if not _is_back(tree, entry)]
     if sorted(entry["named"] for entry in entries) != sorted(planned):
         raise Failure("the files to put back have changed since the plan was made; run again")
     # Links first, so that none is left pointing at a file that has gone.

@@ -4,8 +4,8 @@ import contextlib
 import os
 from typing import Callable, Iterator, List
 
-from . import device_changes, durable, history, journal, reload_risk, services, states, swap
-from .failure import ROLLED_BACK, UNFINISHED, Failure, describe
+from . import device_changes, durable, history, journal, reload_risk, services, states, swap, workloads
+from .failure import ROLLED_BACK, UNFINISHED, Failure, GpuLoss, describe
 from .history import Entry, Run
 from .tree import Tree
 
@@ -16,12 +16,16 @@ def roll_back(book: journal.Journal, cause: str, judge: Callable[[Run], None]) -
     problems = _undo(book, run)
     verdict = "Every change was rolled back."
     if interrupted and _may_stay(book.tree, interrupted[0], judge):
-        verdict = "Every change of this run was rolled back. The interrupted one is still unfinished."
+        verdict = (
+            "Every change of this run was rolled back. The interrupted one is still unfinished: "
+            "mend the cause and run again, or undo it with `gpunode revert`."
+        )
     elif interrupted:
         both = history.joined([interrupted[0], run])
         # A service that has just come back on the old files has no need of another restart.
         fresh = [] if problems or _changed_files(book.tree, both) else _restarted_by(run)
-        restarts = [order for order in both["restarts"] if order["unit"] not in fresh]
+        spared = fresh + _stopped_since(interrupted[0], run)
+        restarts = [order for order in both["restarts"] if order["unit"] not in spared]
         run, interrupted = both, []
         problems = _undo(book, dict(both, restarts=restarts))
         verdict = "Every change was rolled back, with those of the interrupted run."
@@ -50,9 +54,21 @@ def _may_stay(tree: Tree, interrupted: Run, judge: Callable[[Run], None]) -> boo
         return False
     try:
         judge(interrupted)
+    except GpuLoss:
+        # A card may have failed since. Containers that began after the run may need what it did.
+        return workloads.any_got_gpus_since(tree, interrupted["started"])
     except Exception:
         return False
     return True
+
+
+def _stopped_since(interrupted: Run, run: Run) -> List[str]:
+    with contextlib.suppress(Failure):
+        others = {order["unit"] for order in interrupted["restarts"]} - {
+            one["unit"] for one in run["restarts"]
+        }
+        return [unit for unit in others if not services.is_meant_to_run(unit)]
+    return []
 
 
 def _restarted_by(run: Run) -> List[str]:

@@ -48,7 +48,7 @@ class _Transaction:
             for step in self.device_steps:
                 device_nodes.carry_out(step)
             starts = self._activate(record)
-            checks = self.examiner.after_change([] if self.reverted else self.book.unfinished, starts)
+            checks = self.examiner.after_change([record] if self.reverted else self.book.unfinished, starts)
         except Exception as error:
             raise rollback.roll_back(self.book, describe(error), self.examiner.after_rollback) from error
         try:

@@ -20,7 +20,8 @@ UNIT_FOLDERS = [
 ]
 PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,KillMode,"
-    "FragmentPath,DropInPaths,RequiredBy,BoundBy,ConsistsOf,Triggers,ExecMainStartTimestampMonotonic"
+    "FragmentPath,DropInPaths,RequiredBy,BoundBy,ConsistsOf,Triggers,ExecMainStartTimestampMonotonic,"
+    "NeedDaemonReload"
 )
 
 
@@ -53,19 +54,20 @@ def describe(
     if not paths:
         return None
     argv, environment, environment_files = _command(tree, name, paths)
+    # With the drop-ins that systemd has yet to read, and their folders, which show a deleted one.
+    folders = ["{}/{}.d".format(folder, name) for folder in [*UNIT_FOLDERS, "/run/systemd/system"]]
+    files = paths + _files_of(tree, name) + [one for one in folders if os.path.isdir(tree.locate(one))]
     since_boot = int(state.get("ExecMainStartTimestampMonotonic") or 0) / 1e6
     return {
         "active": state.get("ActiveState", "unknown"),
         "enabled": state.get("UnitFileState", "").startswith("enabled"),
         "main_pid": int(state.get("MainPID", 0)),
         "invocation": state.get("InvocationID", ""),
+        "needs_reload": state.get("NeedDaemonReload") == "yes",
         "kill_mode": state.get("KillMode", ""),
         "restarts_with_it": _active_dependents(state),
         "started": time.time() - time.monotonic() + since_boot if since_boot else None,
-        # With the drop-ins that systemd has yet to read: a reload may come before the next restart.
-        "files": sorted(
-            {*map(tree.resolve, filter(None, paths + _files_of(tree, name))), *environment_files}
-        ),
+        "files": sorted({*map(tree.resolve, filter(None, files)), *environment_files}),
         "verb": "".join(word for word in argv[1:2] if re.fullmatch("[a-z]{1,12}", word)),
         "program": argv[0].lstrip("-@+!:") if argv else "",
         "flags": pick_flags(argv[1:], flags),
@@ -74,10 +76,18 @@ def describe(
 
 
 def _active_dependents(state: Dict[str, str]) -> List[str]:
-    """systemd passes a restart on to every running service that requires this one."""
-    related = " ".join(state.get(key, "") for key in ("RequiredBy", "BoundBy", "ConsistsOf")).split()
-    services = show(sorted({name for name in related if name.endswith(".service")}))
-    return sorted(name for name, other in services.items() if other.get("ActiveState") == "active")
+    """systemd passes a restart on to every running service that requires this one, and on from those."""
+    seen, found, states = {state.get("Id", "")}, [], [state]
+    while states:
+        related = " ".join(
+            one.get(key, "") for one in states for key in ("RequiredBy", "BoundBy", "ConsistsOf")
+        )
+        services = show(sorted({name for name in related.split() if name.endswith(".service")} - seen))
+        seen.update(services)
+        active = {name: one for name, one in services.items() if one.get("ActiveState") == "active"}
+        found += active
+        states = list(active.values())
+    return sorted(found)
 
 
 def _files_of(tree: Tree, name: str) -> List[str]:

@@ -27,11 +27,15 @@ def running(tree: Tree) -> List[Dict[str, Any]]:
     for bundle, socket in bundles:
         try:
             workload = _describe(tree, bundle, socket)
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             continue  # It is just starting or ending.
         if workload:
             found.append(workload)
     return sorted(found, key=lambda workload: str(workload["name"]))
+
+
+def any_got_gpus_since(tree: Tree, time: float) -> bool:
+    return any(one["has_gpu_devices"] and one["started"] > time for one in running(tree))
 
 
 def _describe(tree: Tree, bundle: str, socket: str) -> Optional[Dict[str, Any]]:
@@ -45,11 +49,14 @@ def _describe(tree: Tree, bundle: str, socket: str) -> Optional[Dict[str, Any]]:
     hooks = [hook["path"] for stage in (spec.get("hooks") or {}).values() for hook in stage or []]
     programs = [tree.text_or_empty(bundle + "/runtime"), *hooks]
     toolkit = next((path for path in programs if "nvidia-container-runtime" in path), "")
-    handler = None
+    handler, asks_by = None, _requests(spec)
+    has_gpu_devices = bool(glob.glob("/proc/{}/root/dev/nvidia*".format(pid)))
     if toolkit:
         handler = cri.pod_handler(socket, notes[CRI + "sandbox-id"]) if CRI + "sandbox-id" in notes else None
         # The toolkit rewrites the bundle's copy, and sets the variable in it to "void".
-        spec = cri.original_spec(socket, namespace, identity) or spec
+        original = cri.original_spec(socket, namespace, identity)
+        # So with no answer, one that has GPUs and shows no request is taken to have used the variable.
+        asks_by = _requests(original) if original else asks_by or ["envvar"] * has_gpu_devices
     capabilities = spec["process"].get("capabilities") or {}
     return {
         "id": identity,
@@ -58,8 +65,9 @@ def _describe(tree: Tree, bundle: str, socket: str) -> Optional[Dict[str, Any]]:
         "socket": socket,
         "handler": handler,
         "toolkit": toolkit,
-        "has_gpu_devices": bool(glob.glob("/proc/{}/root/dev/nvidia*".format(pid))),
-        "asks_by": _requests(spec),
+        "has_gpu_devices": has_gpu_devices,
+        "asks_by": asks_by,
+        "started": os.path.getmtime(bundle + "/init.pid"),
         "privileged": "CAP_SYS_ADMIN" in (capabilities.get("bounding") or []),
     }
 

@@ -56,6 +56,13 @@ def transaction(plan: Plan) -> Order:
     planned = {
         key: value for edit in edits if isinstance(edit, SetToml) for key, value in edit.values.items()
     }
+    guards_before, guards_after = _guards(node, {}), _guards(node, planned)
+    if (
+        plan.is_revert
+    ):  # It may take the GPUs away, but plain pods must still start, unless it said otherwise.
+        foretold = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
+        guards_before = [one for one in _checks(node, None, (), {}) if one["unit"] not in foretold]
+        guards_after = guards_before
     return {
         "files": [
             {
@@ -83,7 +90,7 @@ def transaction(plan: Plan) -> Order:
         "host_gpus": [gpu.uuid for gpu in gpus if not gpu.error],
         "driver_roots": node.driver.roots if node.driver else [],
         "has_gpus": node.snapshot.live and node.has_gpus,
-        "guards_before": [] if plan.is_revert else _guards(node, {}),
-        "guards_after": [] if plan.is_revert else _guards(node, planned),
+        "guards_before": guards_before,
+        "guards_after": guards_after,
         "checks": [] if plan.is_revert else container_checks(node, planned),
     }

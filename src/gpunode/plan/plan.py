@@ -10,6 +10,7 @@ from gpunode.edits import (
     DeviceStep,
     Disruption,
     Edit,
+    NoCureError,
     Notice,
     ReloadSystemd,
     Restart,
@@ -21,10 +22,14 @@ from gpunode.edits import (
     Uncordon,
 )
 from gpunode.errors import BadFileError
+from gpunode.plan import aftermath
+from gpunode.rules.diagnose import behind_interrupted_run
 from gpunode.rules.rule import Finding
 from gpunode.runtimes import consent, stranding
+from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.journal import Run
+from gpunode.snapshot.model import File, to_wire
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,41 @@ DRAIN, UNCORDON, JOURNAL = "drain", "uncordon", "journal"  # Keys of `reasons`, 
 
 
 def make_plan(node: Node, findings: list[Finding]) -> Plan:
+    plan = _folded(node, findings)
+    files = {
+        path: File(content=None if change.after is None else to_wire(change.after), link=change.link)
+        for path, change in plan.files.items()
+    }
+    for engine in aftermath.node_with(node, files).engines if plan.restarts else []:
+        if engine.unit_name in plan.restarts and (reason := _refusal_of_restart(plan, engine)):
+            rest = [
+                dataclasses.replace(one, edits=(), withheld=reason) if _restarts(one, engine) else one
+                for one in plan.findings
+            ]
+            return make_plan(node, behind_interrupted_run(node, rest))
+    return plan
+
+
+def _restarts(finding: Finding, engine: Engine) -> bool:
+    return any(isinstance(edit, Restart) and edit.unit == engine.unit_name for edit in finding.edits)
+
+
+def _refusal_of_restart(plan: Plan, then: Engine) -> str | None:
+    """Harm that is permitted goes into the plan."""
+    try:
+        then.refuse_hazards()
+    except NoCureError as reason:
+        return str(reason)
+    harm = aftermath.harm_of_next_start(plan.node, then)
+    if refusal := consent.refusal(plan.node.snapshot, plan.node.settings, harm):
+        return refusal
+    for edit in harm:
+        if isinstance(edit, Disruption) and edit.workloads not in [one.workloads for one in plan.disruptions]:
+            add_edit(plan, edit)
+    return None
+
+
+def _folded(node: Node, findings: list[Finding]) -> Plan:
     plan = Plan(node)
     for finding in findings:
         try:

@@ -1,17 +1,16 @@
 """The plan that takes a host back to where it was before the last run, or before all of them."""
 
-import fnmatch
-
 from gpunode.edits import DeviceStep, Edit, NoCureError, Notice, ReloadSystemd, StopUnit, Uncordon
 from gpunode.errors import FileError, RefusalError
+from gpunode.plan import aftermath
 from gpunode.plan.plan import FileChange, Plan, add_edit, bind_to_inputs
 from gpunode.runtimes import consent, stranding
 from gpunode.runtimes.devices import UNITS
-from gpunode.runtimes.engine import Engine
+from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.runtimes.node import Node
 from gpunode.settings import Settings
-from gpunode.snapshot.journal import Undo
-from gpunode.snapshot.model import File, Listing, Snapshot, from_wire
+from gpunode.snapshot.journal import Undo, UndoFile
+from gpunode.snapshot.model import File, Snapshot, from_wire
 from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 
@@ -30,8 +29,11 @@ def plan_revert(snapshot: Snapshot, settings: Settings) -> Plan:
         for file in undo.files
         if file.differs
     }
+    restored = {
+        file.path: File(content=file.then, link=file.then_link) for file in undo.files if file.differs
+    }
     try:
-        edits = _edits(plan, undo, Node(_as_it_was(snapshot, undo), settings))
+        edits = _edits(plan, undo, aftermath.node_with(plan.node, restored))
     except (NoCureError, FileError) as reason:
         raise RefusalError(f"Nothing is reverted. {reason}") from None
     if refusal := consent.refusal(snapshot, settings, edits):
@@ -40,24 +42,6 @@ def plan_revert(snapshot: Snapshot, settings: Settings) -> Plan:
         add_edit(plan, edit)
     bind_to_inputs(plan)
     return plan
-
-
-def _as_it_was(snapshot: Snapshot, undo: Undo) -> Snapshot:
-    files = {file.path: File(content=file.then, link=file.then_link) for file in undo.files if file.differs}
-
-    def relisted(pattern: str, listing: Listing) -> Listing:
-        back = [
-            path
-            for path, file in files.items()
-            if file.content is not None and fnmatch.fnmatch(path, pattern)
-        ]
-        return listing.model_copy(update={"paths": sorted({*listing.paths} - {*files} | {*back})})
-
-    listings = {pattern: relisted(pattern, listing) for pattern, listing in snapshot.listings.items()}
-    stamps = {**dict.fromkeys(files), **snapshot.stamps}
-    return snapshot.model_copy(
-        update={"files": {**snapshot.files, **files}, "listings": listings, "stamps": stamps}
-    )
 
 
 def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
@@ -81,12 +65,22 @@ def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
                 "; ".join(map(str, then.file_problems)) or "it is not among gpu_runtimes, or runs no pods"
             )
             raise NoCureError(f"{unit} would need a restart, but {problems}.")
-    for engine in then.engines:
-        if _has_loaded_the_change(engine, now, undo):
-            edits += [*stranding.by_lost_handlers(engine), *engine.activate({})]
+    for engine in then.engines if snapshot.live else []:
+        edits += _engine_edits(plan, undo, engine)
     if snapshot.cluster and snapshot.cluster.has_our_cordon and not snapshot.cluster.cordon_is_claimed_until:
         edits.append(Uncordon())
     return edits
+
+
+def _engine_edits(plan: Plan, undo: Undo, then: Engine) -> list[Edit]:
+    now = plan.node
+    inputs = {path for one in [then, *now.engines] if one.unit_name == then.unit_name for path in one.inputs}
+    must_restart = _has_loaded_the_change(then, [file for file in undo.files if file.path in inputs], undo)
+    if must_restart or not inputs.isdisjoint(plan.files):
+        then.refuse_hazards()  # Also one that is stopped must still be able to start.
+    elif not any(toolkit.config_path in plan.files for toolkit in now.toolkits):
+        return []
+    return [*aftermath.harm_of_next_start(now, then), *(then.activate({}) if must_restart else [])]
 
 
 def _toolkit_harm(now: Node, then: Node, path: str) -> list[Edit]:
@@ -108,14 +102,16 @@ def _toolkit_harm(now: Node, then: Node, path: str) -> list[Edit]:
         return []
 
 
-def _has_loaded_the_change(engine: Engine, now: Node, undo: Undo) -> bool:
+def _has_loaded_the_change(engine: Engine, files: list[UndoFile], undo: Undo) -> bool:
     """A restart that changed no file, as for k3s's detection, has nothing to go back to."""
-    inputs = {
-        path for one in [engine, *now.engines] if one.unit_name == engine.unit_name for path in one.inputs
-    }
-    files = [file for file in undo.files if file.path in inputs]
-    unit = engine.unit
-    if not files or unit is None or not now.snapshot.live:
+    unit, live = engine.unit, engine.live
+    if not files or unit is None:
         return False
+    if live is None:
+        return True
+    if not any(file.differs for file in files):
+        running = {name: one.binary for name, one in live.handlers.items() if is_nvidia(name)}
+        wanted = {name: binary for name, binary in engine.handlers.items() if is_nvidia(name)}
+        return (live.default, running) != (engine.default_handler, wanted)
     was_restarted = undo.restarts.get(engine.unit_name, unit.invocation) != unit.invocation
-    return engine.live is None or was_restarted or (unit.started or 0) > undo.runs[0].started
+    return was_restarted or (unit.started or 0) > undo.runs[0].started

@@ -35,13 +35,14 @@ def diagnose(node: Node) -> list[Finding]:
                 findings.append(_finding(node, rule, fault))
         except FileError as problem:
             node.file_problems.append(problem)
-    if node.snapshot.journal.unfinished and not node.snapshot.journal.at_work:
-        findings = _behind_interrupted_run(findings)
+    findings = behind_interrupted_run(node, findings)
     return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
-def _behind_interrupted_run(findings: list[Finding]) -> list[Finding]:
+def behind_interrupted_run(node: Node, findings: list[Finding]) -> list[Finding]:
     """Nothing is built on top of half a change."""
+    if not node.snapshot.journal.unfinished or node.snapshot.journal.at_work:
+        return findings
     if any(finding.rule == apply_interrupted.RULE.id and finding.edits for finding in findings):
         return findings
     reason = f"The interrupted run must first be finished or reverted; see {apply_interrupted.RULE.id}."

@@ -148,6 +148,10 @@ class Engine(ABC):
         paths = [binary] if "/" in binary else [f"{folder}/{binary}" for folder in self.search_path]
         return next((path for path in paths if self.snapshot.program(path).executable), None)
 
+    def refuse_hazards(self) -> None:
+        if hazards := self.restart_hazards():
+            raise NoCureError(f"{self.name} must not be restarted yet: {'; '.join(hazards)}.")
+
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
         """The restart that makes edits take effect. A service that someone stopped stays stopped."""
         if not self.snapshot.live:
@@ -156,9 +160,16 @@ class Engine(ABC):
             raise NoCureError(f"{self.name} does not run as a systemd service, so gpunode cannot restart it.")
         if not self.unit.meant_to_run:
             return []
-        if hazards := self.restart_hazards():
-            raise NoCureError(f"{self.name} must not be restarted yet: {'; '.join(hazards)}.")
+        self.refuse_hazards()
         loads = tuple(self.waiting_inputs)
+        if self.unit.needs_reload and (unread := [path for path in loads if path in self.unit.files]):
+            risk = ", which now takes the GPUs from running containers" * bool(
+                self.snapshot.reload_would_cut_off
+            )
+            raise NoCureError(
+                f"systemd has not read the change to {', '.join(unread)}, so what a restart of "
+                f"{self.unit_name} does cannot be told. Undo it, or run `systemctl daemon-reload`{risk}."
+            )
         restart = Restart(
             self.unit_name,
             self.socket,
@@ -171,9 +182,10 @@ class Engine(ABC):
         )
         edits = [restart, *self._harm(self.unit), *self.restart_notices()]
         if loads:
+            named = (f"a file that came or went in {path}" if path.endswith(".d") else path for path in loads)
             cause = (
                 f"Restarting {self.unit_name} also loads what has changed since it started, "
-                f"which no rollback undoes: {', '.join(loads)}"
+                f"which no rollback undoes: {', '.join(named)}"
             )
             edits.append(Disruption(self.unit_name, cause, harms_workloads=False))
         return edits

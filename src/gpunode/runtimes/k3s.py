@@ -164,6 +164,7 @@ class K3s(Engine):
         return [
             *(path for path, _ in self._option_sources[:-1]),
             f"{self.config_path}.d",
+            self.drop_in,
             self.template_path,
             *(file.path for file in self._imports.files[1:]),
             posixpath.normpath(self._value("private-registry") or REGISTRIES),

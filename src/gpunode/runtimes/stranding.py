@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpunode.edits import RELOAD, Disruption, Edit
+from gpunode.errors import FileError
 from gpunode.formats import toml
-from gpunode.runtimes.engine import Engine, is_nvidia
+from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
 from gpunode.runtimes.toolkit import Toolkit
 from gpunode.snapshot.model import Snapshot
 from gpunode.snapshot.workloads import Workload
-from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS, type_problem
 
 
 def _disruption(subject: str, change: str, workloads: Iterable[Workload]) -> list[Edit]:
@@ -49,12 +50,44 @@ def by_plain_default(engine: Engine) -> list[Edit]:
     return _disruption(engine.source, "Making runc the default", stranded)
 
 
-def by_lost_handlers(engine: Engine) -> list[Edit]:
-    """`engine` is as its files will be."""
-    working = {name for name, binary in engine.handlers.items() if engine.locate(binary)}
-    stranded = (one for one in _gpu_users(engine) if (one.handler or engine.default_handler) not in working)
-    lost = "handler" if not any(map(is_nvidia, working)) else "default"
-    return _disruption(engine.source, f"Taking the nvidia {lost} from {engine.name}", stranded)
+def _works(engine: Engine, binary: str) -> bool:
+    """Whether a handler with this binary gives a container its GPUs, as far as files can tell."""
+    if (path := engine.locate(binary)) is None:
+        return False
+    try:
+        config = Toolkit(engine.snapshot, path, engine.unit.environment if engine.unit else {}).config
+    except FileError:
+        return False
+    return not any(type_problem(key, value) for key, value in toml.leaves(config))
+
+
+def by_next_start(now: Engine, then: Engine) -> list[Edit]:
+    """From what runs now, or would if the engine is down, to the files of `then`."""
+    live = now.live
+    handlers = {name: one.binary for name, one in live.handlers.items()} if live else now.handlers
+    default = live.default if live else now.default_handler
+
+    def is_lost(handler: str) -> bool:
+        before, after = handlers.get(handler or default), then.handlers.get(handler or then.default_handler)
+        return _works(now, before or "") and not _works(then, after or "")
+
+    could_start = not is_nvidia(default) or _works(now, handlers.get(default, ""))
+    new_default = then.default_handler
+    if could_start and is_nvidia(new_default) and not _works(then, then.handlers.get(new_default, "")):
+        cause = (
+            f"{then.name} would start no container: its default, {new_default}, "
+            "would lack its binary or a valid config.toml"
+        )
+        return [
+            Disruption(then.unit_name, cause, tuple(one.name for one in now.workloads), stops_new_pods=True)
+        ]
+    stranded = (
+        one
+        for one in _gpu_users(now)
+        if any(map(is_lost, ["", NVIDIA] if one.handler is None else [one.handler]))
+    )
+    lost = "a working nvidia handler" if is_lost(NVIDIA) else "the nvidia default"
+    return _disruption(then.source, f"Taking {lost} from {then.name}", stranded)
 
 
 def by_lost_devices(snapshot: Snapshot, paths: Iterable[str]) -> list[Edit]:

@@ -51,6 +51,7 @@ class Unit(BaseModel):
     enabled: bool
     main_pid: int
     invocation: str
+    needs_reload: bool = False
     kill_mode: str
     restarts_with_it: list[str]
     started: float | None

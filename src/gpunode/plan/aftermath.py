@@ -1,0 +1,36 @@
+"""A host as a plan will leave it. Cures are made one by one, but an engine starts on all of them at once."""
+
+import fnmatch
+from collections.abc import Mapping
+
+from gpunode.edits import Edit
+from gpunode.runtimes import stranding
+from gpunode.runtimes.engine import Engine
+from gpunode.runtimes.node import Node
+from gpunode.snapshot.model import File, Listing
+
+
+def node_with(node: Node, files: Mapping[str, File]) -> Node:
+    def relisted(pattern: str, listing: Listing) -> Listing:
+        there = [
+            path
+            for path, file in files.items()
+            if file.content is not None and fnmatch.fnmatch(path, pattern)
+        ]
+        return listing.model_copy(update={"paths": sorted({*listing.paths} - {*files} | {*there})})
+
+    snapshot = node.snapshot
+    update = {
+        "files": {**snapshot.files, **files},
+        "listings": {pattern: relisted(pattern, listing) for pattern, listing in snapshot.listings.items()},
+        "stamps": {**dict.fromkeys(files), **snapshot.stamps},
+    }
+    # With that setting, an engine counts on a cure of its default that may not be among these files.
+    return Node(
+        snapshot.model_copy(update=update), node.settings.model_copy(update={"default_runtime": None})
+    )
+
+
+def harm_of_next_start(now: Node, then: Engine) -> list[Edit]:
+    current = next((engine for engine in now.engines if engine.unit_name == then.unit_name), None)
+    return stranding.by_next_start(current, then) if current else []
