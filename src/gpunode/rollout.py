@@ -53,14 +53,11 @@ class Rollout:
         try:
             self._run_waves(waiting)
         except BaseException:
-            self.interrupt()
+            self._stopped = INTERRUPTED
             raise
         finally:
             for job in jobs:
                 self._finish(job)
-
-    def interrupt(self) -> None:
-        self._stopped = INTERRUPTED
 
     def _finish(self, job: Job) -> None:
         if job not in self._finished:

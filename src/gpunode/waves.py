@@ -4,7 +4,6 @@ pyinfra's own batches never stop early, and which hosts have changes is known on
 hosts enlist when their turn comes, and the first to need its result changes all that have enlisted.
 """
 
-import atexit
 import contextlib
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -28,12 +27,10 @@ from gpunode.settings import Settings
 def all_at_once(do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
     """Not in pyinfra's pool, which may be full of hosts that wait for this."""
     group = Group()
-    atexit.register(group.kill)  # pyinfra exits at Ctrl-C without unwinding, and a drain must uncordon.
     try:
         group.map(do, jobs)
     finally:
-        group.kill()
-        atexit.unregister(group.kill)
+        group.kill()  # Waits, so that a drain can lift its cordon.
 
 
 def address_of(host: Host) -> str:
@@ -44,6 +41,10 @@ def _read(host: Host, uses_sudo: bool) -> Plan:
     """A host that has not got to gpunode yet, or never will. It is given sudo if the first one was."""
     arguments = arguments_of(host)
     return open_session(host, Settings(), {**arguments, "_sudo": arguments.get("_sudo") or uses_sudo}).plan()
+
+
+class _Interrupted(SystemExit):
+    pass
 
 
 class Waves:
@@ -79,13 +80,15 @@ class Waves:
             return
 
         def interrupt(number: int, frame: FrameType | None) -> None:
-            self.rollout.interrupt()
-            gevent.kill(driver)
-            previous(number, frame)
+            signal.signal(signal.SIGINT, previous)
+            gevent.kill(driver, _Interrupted())
 
         signal.signal(signal.SIGINT, interrupt)
         try:
             yield
+        except _Interrupted:
+            previous(signal.SIGINT, None)  # Only now, or its exit would cut an uncordon short.
+            raise
         finally:
             signal.signal(signal.SIGINT, previous)
 

@@ -176,7 +176,7 @@ NVIDIA_DEFAULT = f'version = 2\n[{V2}.containerd]\ndefault_runtime_name = "nvidi
 
 def test_no_restart_counts_on_a_cure_that_is_withheld(host):
     host.k3s("1.30.4").write(K3S_DROP_IN, "default-runtime: nvidia\n").runs("nvidia", nvidia=RUNTIME)
-    host.program("/opt/nvidia/bin/nvidia-container-runtime").path(RUNTIME).unlink()
+    host.program("/opt/bin/nvidia-container-runtime").path(RUNTIME).unlink()
     assert list(host.plan(default_runtime=False).restarts) == ["k3s.service"]
     settings = {"default_runtime": False, "skip": "default-runtime-unwanted"}
     assert not host.plan(**settings).restarts

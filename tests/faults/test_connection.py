@@ -19,7 +19,8 @@ listener=$(systemctl show --property MainPID --value ssh) pid=$PPID connection=
 while pid=$(($(ps -o ppid= -p $pid))); [ $pid != $listener ]; do
     [ "$(cat /proc/$pid/comm)" != sshd ] || connection="$connection $pid"
 done
-kill -KILL $connection
+[ -n "$connection" ]
+kill -KILL $connection || true  # The second may end with the first.
 """
 # A node has no logind, so a login stays in sshd's cgroup.
 END_LOGIN = """

@@ -77,7 +77,9 @@ def watch():
             step = call if seen.count(call) == 1 else f"{call} #{seen.count(call)}"
             os.write(log, f"{step}\n".encode())
             for pattern in [pattern for pattern in traps if re.fullmatch(pattern, step)]:
-                subprocess.run(["sh", "-ec", traps.pop(pattern)], check=True)
+                if subprocess.run(["sh", "-ec", traps.pop(pattern)]).returncode:
+                    os.write(log, b"the trap failed\n")
+                    os._exit(1)
 
     sys.addaudithook(hook)
 

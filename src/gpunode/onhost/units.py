@@ -77,7 +77,8 @@ def describe(
 
 def _active_dependents(state: Dict[str, str]) -> List[str]:
     """systemd passes a restart on to every running service that requires this one, and on from those."""
-    seen, found, states = {state.get("Id", "")}, [], [state]
+    found: List[str] = []
+    seen, states = {state.get("Id", "")}, [state]
     while states:
         related = " ".join(
             one.get(key, "") for one in states for key in ("RequiredBy", "BoundBy", "ConsistsOf")
