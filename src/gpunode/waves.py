@@ -5,7 +5,9 @@ hosts enlist when their turn comes, and the first to need its result changes all
 """
 
 import contextlib
+import gc
 import signal
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import FrameType
@@ -86,7 +88,10 @@ class Waves:
         signal.signal(signal.SIGINT, interrupt)
         try:
             yield
-        except _Interrupted:
+        except _Interrupted as interruption:
+            # paramiko complains of a channel that is collected only once gevent has gone.
+            traceback.clear_frames(interruption.__traceback__)
+            gc.collect()
             previous(signal.SIGINT, None)  # Only now, or its exit would cut an uncordon short.
             raise
         finally:

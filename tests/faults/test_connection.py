@@ -20,7 +20,7 @@ while pid=$(($(ps -o ppid= -p $pid))); [ $pid != $listener ]; do
     [ "$(cat /proc/$pid/comm)" != sshd ] || connection="$connection $pid"
 done
 [ -n "$connection" ]
-kill -KILL $connection || true  # The second may end with the first.
+kill -KILL $connection 2>/dev/null || true  # The second may end with the first.
 """
 # A node has no logind, so a login stays in sshd's cgroup.
 END_LOGIN = """
