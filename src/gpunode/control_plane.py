@@ -9,6 +9,7 @@ from gpunode.plan.plan import Plan
 from gpunode.workflow import Session
 
 Reader = Callable[[], Plan]
+Finder = Callable[[], Reader | None]  # None for a host that plainly is no Kubernetes node.
 
 
 class ControlPlane:
@@ -16,15 +17,15 @@ class ControlPlane:
 
     def __init__(self) -> None:
         self._servers: dict[str, Reader] = {}
-        self._unknown: dict[str, Reader] = {}
+        self._unknown: dict[str, Finder] = {}
         self._unreachable: set[str] = set()
         self._addresses: dict[str, str] = {}
 
-    def add(self, name: str, address: str, read: Reader | None) -> None:
+    def add(self, name: str, address: str, find: Finder | None) -> None:
         """Unless its plan is seen first, it is read when a server's turn comes. None says it cannot be."""
         self._addresses[name] = address
-        if read:
-            self._unknown[name] = read
+        if find:
+            self._unknown[name] = find
         else:
             self._unreachable.add(name)
 
@@ -42,7 +43,7 @@ class ControlPlane:
         """The peers are asked afresh, since an earlier wave may have been the cause."""
         node = plan.node
         is_down = bool(node.engines) and not any(engine.live for engine in node.engines)
-        if not node.may_have_peers or (is_down and not plan.disruptions):
+        if not node.may_have_peers or (is_down and not any(one.workloads for one in plan.disruptions)):
             return None  # Bringing a server back cannot cost the cluster its quorum.
         self._read_unknown()
         trouble = self._trouble_among_servers(session.name)
@@ -56,9 +57,11 @@ class ControlPlane:
         return trouble and f"it is a control-plane node, and {trouble}"
 
     def _read_unknown(self) -> None:
-        for name, read in list(self._unknown.items()):
+        for name, find in list(self._unknown.items()):
             try:
-                self.saw(name, read(), read)
+                if read := find():
+                    self.saw(name, read(), read)
+                self._unknown.pop(name, None)
             except HostError:
                 self.could_not_read(name)
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from getpass import getpass
 from typing import Any
 
@@ -46,6 +46,16 @@ def open_session(host: Host, settings: Settings, arguments: Mapping[str, Any] | 
 
 def arguments_of(host: Host) -> Mapping[str, Any]:
     return host.current_op_global_arguments or pop_global_arguments(host.state, host, {})[0]
+
+
+def has_any_of(host: Host, paths: Sequence[str]) -> bool:
+    """As the login's own user. True also where that cannot be told."""
+    command = " || ".join(f"test -e {shlex.quote(path)}" for path in paths) + " || echo none"
+    try:
+        output = host.run_shell_command(StringCommand(command), _timeout=READ_SECONDS)[1]
+    except (OSError, EOFError, SSHException, PyinfraError):
+        return True
+    return "none" not in output.stdout_lines
 
 
 class _Channel:

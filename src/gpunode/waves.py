@@ -19,11 +19,14 @@ from gevent.pool import Group
 from pyinfra import logger
 from pyinfra.api import Host, State
 
+from gpunode.control_plane import Reader
 from gpunode.formats.terminal import printable
-from gpunode.plan.plan import Plan
-from gpunode.remote import arguments_of, open_session
+from gpunode.remote import arguments_of, has_any_of, open_session
 from gpunode.rollout import Job, Rollout
 from gpunode.settings import Settings
+
+KUBERNETES_FOLDERS = ("/etc/kubernetes", "/etc/rancher", "/var/lib/rancher", "/var/lib/etcd")
+SUDO_KEYS = ("_sudo", "_sudo_password")
 
 
 def all_at_once(do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
@@ -39,10 +42,12 @@ def address_of(host: Host) -> str:
     return str(host.data.get("ssh_hostname") or "")
 
 
-def _read(host: Host, uses_sudo: bool) -> Plan:
-    """A host that has not got to gpunode yet, or never will. It is given sudo if the first one was."""
-    arguments = arguments_of(host)
-    return open_session(host, Settings(), {**arguments, "_sudo": arguments.get("_sudo") or uses_sudo}).plan()
+def _reader_of(host: Host, from_deploy: dict[str, object]) -> Reader | None:
+    """For a host that has not got to gpunode yet, or never will. Only a Kubernetes node is asked for root."""
+    if not has_any_of(host, KUBERNETES_FOLDERS):
+        return None
+    added = {key: value for key, value in from_deploy.items() if key not in host.data.dict()}
+    return open_session(host, Settings(), {**arguments_of(host), **added}).plan
 
 
 class _Interrupted(SystemExit):
@@ -50,13 +55,13 @@ class _Interrupted(SystemExit):
 
 
 class Waves:
-    def __init__(self, state: State, uses_sudo: bool) -> None:
+    def __init__(self, state: State, from_deploy: dict[str, object]) -> None:
         hosts = [host for host in state.inventory if state.is_host_in_limit(host)]
         self.rollout = Rollout([host.name for host in hosts], all_at_once, self._say, self._done)
         for host in hosts:
-            read = partial(_read, host, uses_sudo)
+            find = partial(_reader_of, host, from_deploy)
             is_connected = host in state.activated_hosts
-            self.rollout.control_plane.add(host.name, address_of(host), read if is_connected else None)
+            self.rollout.control_plane.add(host.name, address_of(host), find if is_connected else None)
         self._enlisted: list[Job] = []
         self._listeners: dict[Job, Callable[[], None]] = {}
         self._lock = Semaphore()
@@ -109,5 +114,7 @@ _of_run: WeakKeyDictionary[State, Waves] = WeakKeyDictionary()
 
 def waves_of(host: Host) -> Waves:
     if host.state not in _of_run:
-        _of_run[host.state] = Waves(host.state, bool(arguments_of(host).get("_sudo")))
+        arguments, own = arguments_of(host), host.data.dict()
+        from_deploy = {key: arguments[key] for key in SUDO_KEYS if arguments.get(key) and key not in own}
+        _of_run[host.state] = Waves(host.state, from_deploy)
     return _of_run[host.state]

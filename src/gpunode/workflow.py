@@ -110,8 +110,8 @@ class Session:
             self.roster.forget()
         fresh = self._plan_again(shown)
         reason = staleness.reason(shown, fresh)
-        if not reason and fresh.uncordons != shown.uncordons:
-            reason = "another run has been at its cordon since the plan was made; run again."
+        if not reason and fresh.uncordons != shown.uncordons and not (fresh.uncordons and shown.drains):
+            reason = "the state of its cordon has changed since the plan was made; run again."
         if reason:
             raise RefusalError(reason)
         for disruption in fresh.disruptions:

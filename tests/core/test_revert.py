@@ -144,3 +144,17 @@ def test_a_revert_goes_by_what_the_name_leads_to_and_its_way_out_works(image, ch
         image.revert()
     config.write_bytes(image.read_bytes(str(refusal.value).split("copy ")[1].split()[0]))
     assert (image.revert().status, config.read_bytes()) == ("changed", ORIGINAL)
+
+
+def test_the_way_out_of_a_repointed_link_spares_its_new_target(image):
+    config = image.path(CONTAINERD_CONFIG)
+    for name in ("a", "b"):
+        image.write(f"/srv/{name}", ORIGINAL + b"\n# " + name.encode())
+        config.unlink()
+        config.symlink_to(f"/srv/{name}")
+        image.apply()
+    with pytest.raises(HostError, match=r"copy \S+ over /srv/a\.") as refusal:
+        image.revert(revert="all")
+    image.write("/srv/a", image.read_bytes(str(refusal.value).split("copy ")[1].split()[0]))
+    image.revert(revert="all")
+    assert [image.read_bytes(f"/srv/{name}") for name in "ab"] == [ORIGINAL + b"\n# a", ORIGINAL + b"\n# b"]

@@ -178,6 +178,15 @@ def test_a_server_that_is_down_holds_its_peers_but_may_be_mended(fleet):
     assert fleet("sx").run() == ["x1"]
 
 
+def test_servers_that_are_all_down_do_not_wait_for_each_other(fleet, tmp_path):
+    server = Host(tmp_path).k3s(command="server --cluster-init")
+    server.live, server.unit_state["kill_mode"] = {"error": "Connection refused"}, "control-group"
+    plan = server.plan(default_runtime=True, allow="disrupt", drain=False)
+    hosts = fleet("xx")
+    assert plan.disruptions
+    assert hosts.rollout.control_plane.objection(hosts.jobs["x0"].session, plan) is None
+
+
 def test_a_peer_that_is_down_of_a_file_that_does_not_parse_is_down(fleet, tmp_path):
     peer = Host(tmp_path).k3s(command="server --cluster-init").write("/etc/rancher/k3s/config.yaml", "a: [")
     peer.live = {"error": "Connection refused"}
@@ -190,7 +199,7 @@ def test_a_peer_that_is_down_of_a_file_that_does_not_parse_is_down(fleet, tmp_pa
 @pytest.mark.parametrize(("kind", "waves"), [("x", []), ("d", ["s0"]), ("s", ["s0"])])
 def test_a_host_whose_plan_was_never_seen_is_read_before_a_server_goes(fleet, plans, kind, waves):
     hosts = fleet("s")
-    hosts.rollout.control_plane.add("late", "", lambda: plans[kind])
+    hosts.rollout.control_plane.add("late", "", lambda: lambda: plans[kind])
     assert hosts.run() == waves
 
 

@@ -87,3 +87,12 @@ def test_a_revert_after_which_no_pod_starts_is_rolled_back(boot):
     report = bench.gpunode("revert", "-y")[1]
     assert report["outcome"] == "rolled-back" and "cannot start a container" in report["message"]
     assert bench.node.pod("true").returncode == 0
+
+
+def test_a_revert_may_take_the_gpus_from_an_nvidia_default(boot):
+    bench = boot("containerd-1.7")
+    bench.repair(default_runtime=True)
+    bench.write("/etc/nvidia-container-runtime/config.toml", '[nvidia-container-cli]\nroot = "/nowhere"\n')
+    bench.repair(toolkit_config={"nvidia-container-cli.root": "/"})
+    assert bench.gpunode("revert", "-y")[0] == 0
+    assert bench.node.pod("true").returncode == 0 and not bench.lists_gpus()

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+import lab
 from tests.support.nodes import BIN, PROJECT, data_flags, eventually, run, write_inventory
 
 pytestmark = pytest.mark.lab
@@ -174,3 +175,38 @@ def test_ctrl_c_of_pyinfra_starts_no_further_wave(boot, tmp_path):
         log = controller.communicate(timeout=60)[1]
     assert waves(log) == ["first"] and "Not attempted: the run was interrupted." in log
     assert nodes["second"].node.exec("test", "-e", "/var/lib/gpunode").returncode != 0
+
+
+def test_a_peer_is_read_with_the_deploys_password_and_a_stranger_without_root(boot, tmp_path):
+    nodes = {"a": boot("k3s"), "b": boot("k3s"), "web": boot("no-gpu")}
+    for name in "ab":
+        nodes[name].sh("mkdir -p /var/lib/rancher/k3s/server/db/etcd")
+    logins = {
+        name: {key: value for key, value in one.node.host_data.items() if key != "_sudo"}
+        | {"ssh_user": lab.PASSWORD_USER}
+        for name, one in nodes.items()
+    }
+    (tmp_path / "mine.py").write_text(
+        "from pyinfra import host\n"
+        "from gpunode import operations\n"
+        "if host.name != 'web':\n"
+        f"    operations.nvidia_runtime(_sudo=True, _sudo_password={lab.SUDO_PASSWORD!r})\n"
+    )
+    done = run("pyinfra", write_inventory(tmp_path / "i.py", logins), tmp_path / "mine.py", "-y", "--serial")
+    assert (done.returncode, sorted(waves(done.stderr))) == (0, ["a", "b"]), done.stderr
+    sudo_log = "journalctl -q -t sudo"
+    assert lab.PASSWORD_USER in nodes["a"].sh(sudo_log) and not nodes["web"].sh(sudo_log)
+
+
+def test_what_the_timer_mends_meanwhile_does_not_make_a_plan_stale(boot):
+    bench = boot("containerd-1.7")
+    bench.repair()
+    service = "gpunode-device-nodes.service"
+    bench.write(f"/run/systemd/system/{service}.d/hold.conf", "[Unit]\nConditionPathExists=/run/go\n")
+    bench.sh("systemctl daemon-reload; rm /dev/char/195:0")
+
+    def mend():
+        bench.sh(f"touch /run/go; systemctl start {service}; test -L /dev/char/195:0")
+
+    (report,) = apply_after(mend, bench.node.inventory, default_runtime=True)
+    assert report["status"] == "changed", report["message"]

@@ -22,6 +22,9 @@ def change(hosts: Hosts, planner: Callable[[Session], Plan], output: Output, yes
         sessions[session.name] = session
         return Job(session, planner(session))
 
+    def reader_of(name: str) -> Callable[[], Plan]:
+        return sessions[name].plan
+
     def report(job: Job) -> None:
         output.add(job.report, plan_was_shown=True)
 
@@ -31,8 +34,8 @@ def change(hosts: Hosts, planner: Callable[[Session], Plan], output: Output, yes
     for name, job in results.items():
         if isinstance(job, HostError):
             output.add(build.failed(name, str(job)))
-            read = sessions[name].plan if isinstance(job, RefusalError) else None
-            rollout.control_plane.add(name, hosts.address(name), read)
+            find = partial(reader_of, name) if isinstance(job, RefusalError) else None
+            rollout.control_plane.add(name, hosts.address(name), find)
             continue
         output.add(job.report)
         rollout.control_plane.saw(name, job.plan, job.session.plan)

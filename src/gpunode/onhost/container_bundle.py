@@ -16,7 +16,7 @@ MOUNT_REQUEST = "/var/run/nvidia-container-devices"
 
 
 def write(folder: str, probe: str, request_by: str, cgroup: str) -> None:
-    """`request_by` is how the container asks for GPUs: envvar, volume-mounts or privileged."""
+    """`request_by` is how the container asks for GPUs: envvar, volume-mounts, privileged or nothing."""
     rootfs = os.path.join(folder, "rootfs")
     for name in ("etc/ld.so.conf.d", "tmp", "usr/bin"):
         os.makedirs(os.path.join(rootfs, name))
@@ -52,8 +52,8 @@ def _spec(rootfs: str, request_by: str, cgroup: str) -> Dict[str, Any]:
         {"type": "sysfs", "source": "sysfs", "destination": "/sys", "options": ["nosuid", "nodev", "ro"]},
     ]
     mounts += [_bind(os.path.realpath(path), path) for path in _python_files(python)]
-    by_mount = request_by == "volume-mounts"
-    if by_mount:
+    visible = {"volume-mounts": MOUNT_REQUEST, "nothing": "void"}.get(request_by, "all")
+    if request_by == "volume-mounts":
         mounts.append(_bind("/dev/null", MOUNT_REQUEST + "/all"))
     return {
         "ociVersion": "1.0.2",
@@ -65,7 +65,7 @@ def _spec(rootfs: str, request_by: str, cgroup: str) -> Dict[str, Any]:
             "args": [python, "-I", "-S", "-B", "/probe.py", "container"],
             "env": [
                 "PATH=" + SYSTEM_PATH,
-                "NVIDIA_VISIBLE_DEVICES=" + (MOUNT_REQUEST if by_mount else "all"),
+                "NVIDIA_VISIBLE_DEVICES=" + visible,
                 "NVIDIA_DRIVER_CAPABILITIES=compute,utility",
             ],
             # The toolkit looks at the bounding set alone, so the process itself gets no capability.

@@ -16,11 +16,11 @@ def _is_astray(tree: Tree, entry: Entry) -> bool:
 
 
 def _is_back(tree: Tree, entry: Entry) -> bool:
-    """A file counts by what its name leads to, since links may have come or gone."""
-    by_name = entry["before"].startswith(states.CONTENT) or _is_astray(tree, entry)
-    return bool(
-        states.at(tree, tree.resolve(entry["named"]) if by_name else entry["path"]) == entry["before"]
-    )
+    """A file also counts by what its name leads to, since links may have come or gone."""
+    paths = [entry["path"]]
+    if entry["before"].startswith(states.CONTENT) or _is_astray(tree, entry):
+        paths.append(tree.resolve(entry["named"]))
+    return any(states.at(tree, path) == entry["before"] for path in paths)
 
 
 def _conflict(tree: Tree, entry: Entry) -> Optional[str]:
@@ -35,7 +35,9 @@ def _conflict(tree: Tree, entry: Entry) -> Optional[str]:
     if is_astray:
         when += ", and no longer leads to " + entry["path"]
     backup = journal.backup_path(entry)
-    way_out = "copy {} over it".format(backup) if backup else "remove it"
+    # A copy would go through a repointed link, onto some other file.
+    place = entry["path"] if is_astray and states.link_target(states.at(tree, named)) else "it"
+    way_out = "copy {} over {}".format(backup, place) if backup else "remove " + place
     if states.link_target(entry["before"]):
         way_out = "make it a link to {}".format(states.link_target(entry["before"]))
     return "{} was changed by someone else {}. To give that up, {}.".format(named, when, way_out)

@@ -61,7 +61,11 @@ def transaction(plan: Plan) -> Order:
         plan.is_revert
     ):  # It may take the GPUs away, but plain pods must still start, unless it said otherwise.
         foretold = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
-        guards_before = [one for one in _checks(node, None, (), {}) if one["unit"] not in foretold]
+        guards_before = [
+            dict(one, request_by="nothing")
+            for one in _checks(node, None, (), {})
+            if one["unit"] not in foretold
+        ]
         guards_after = guards_before
     return {
         "files": [

@@ -112,8 +112,9 @@ def _refusal_of_restart(plan: Plan, then: Engine) -> str | None:
     harm = aftermath.harm_of_next_start(plan.node, then)
     if refusal := consent.refusal(plan.node.snapshot, plan.node.settings, harm):
         return refusal
+    named = {name for one in plan.disruptions for name in one.workloads}
     for edit in harm:
-        if isinstance(edit, Disruption) and edit.workloads not in [one.workloads for one in plan.disruptions]:
+        if isinstance(edit, Disruption) and (edit.stops_new_pods or not named.issuperset(edit.workloads)):
             add_edit(plan, edit)
     return None
 
