@@ -13,7 +13,7 @@ demo: $(READY)
 	$(BIN)/python -m lab.demo
 
 test: $(READY)
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 4
 
 test-fast: $(READY)
 	$(BIN)/pytest tests/core
