@@ -13,19 +13,13 @@ from typing import Any
 from gpunode.resources import onhost_source
 
 NO_PYTHON = "gpunode needs Python 3.6 or later on the host, as python3 or /usr/libexec/platform-python"
-STARTED = "gpunode-started"
 PYTHONS = ("python3", "/usr/libexec/platform-python")
 TOO_OLD = f"import sys\nif sys.version_info < (3, 6): sys.exit({NO_PYTHON!r})\n"
 
 
 @cache
-def command(check_only: bool = False) -> str:
-    """With `check_only`, it reads no input and only prints `STARTED`.
-
-    It is one line with no `$`, because `sudo -i` drops line breaks and lets a second shell expand variables.
-    """
-    if check_only:
-        return f"echo {STARTED}"
+def command() -> str:
+    """One line with no `$`, because `sudo -i` drops line breaks and lets a second shell expand variables."""
     program = shlex.quote(f"exec({TOO_OLD + onhost_source('loader')!a})")
     # In the C locale, Python 3.6 cannot open a path that is not ASCII.
     starts = (

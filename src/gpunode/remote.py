@@ -15,7 +15,7 @@ from pyinfra.connectors import util
 
 from gpunode import payload
 from gpunode.errors import HostError
-from gpunode.remote_output import Output
+from gpunode.remote_output import STARTED, Output
 from gpunode.settings import Settings
 from gpunode.workflow import Session
 
@@ -112,7 +112,7 @@ class _Channel:
 
     def _gain_admission(self) -> None:
         """With nothing after the password on stdin, since sudo would try each further line as one."""
-        check = payload.command(check_only=True)
+        check = f"echo {STARTED}"
         output = self._run(check)
         self.password_line = ""
         if not output.has_started:

@@ -6,10 +6,12 @@ from typing import Any
 from pyinfra import logger
 from pyinfra.connectors import util
 
-from gpunode import channels, payload
+from gpunode import channels
 from gpunode.errors import HostError
 from gpunode.onhost.main import REPLY_MARK
 from gpunode.onhost.masking import scrub
+
+STARTED = "gpunode-started"
 
 
 class Output:
@@ -30,7 +32,7 @@ class Output:
 
     @property
     def has_started(self) -> bool:
-        return payload.STARTED.encode() in self.streams["stdout"]
+        return STARTED.encode() in self.streams["stdout"]
 
     def last_words(self) -> str:
         lines = self.streams["stderr"][-(1 << 16) :].decode("utf-8", "replace").strip().splitlines()

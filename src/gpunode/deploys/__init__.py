@@ -1,20 +1,19 @@
 """The deploys behind `deploys/*.py`, which your own deploys can call too."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from weakref import WeakSet
 
 from pyinfra.api import FunctionCommand, Host, State, deploy, operation
 from pyinfra.context import ctx_host
 
 from gpunode import operations, steps
+from gpunode.operations import Commands
 from gpunode.plan.plan import Plan
 from gpunode.rollout import Job
 from gpunode.settings import Settings
 from gpunode.workflow import Session
 
 __all__ = ["gpu_node", "revert", "verify"]
-
-Commands = Generator[FunctionCommand, None, None]
 
 _checked_runs: WeakSet[State] = WeakSet()
 

@@ -6,6 +6,8 @@ import signal
 import subprocess
 from typing import Dict, List, NamedTuple, Optional
 
+from .masking import scrub
+
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -18,7 +20,7 @@ class Outcome(NamedTuple):
         if self.status is None:
             return "no answer in time"
         lines = (self.errors.strip() or self.output.strip()).splitlines()
-        return "\n".join(lines[-5:]) or "exit status {}".format(self.status)
+        return scrub("\n".join(lines[-5:])) or "exit status {}".format(self.status)
 
 
 def run(

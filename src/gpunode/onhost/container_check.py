@@ -89,7 +89,7 @@ def _run(folder: str, binary: str, handler: Dict[str, Any], environment: Dict[st
     answer = probe_answer(output)
     if answer:
         return {"inside": answer}
-    return {"error": scrub("\n".join(output.strip().splitlines()[-5:]) or outcome.last_words())}
+    return {"error": scrub("\n".join(output.strip().splitlines()[-5:])) or outcome.last_words()}
 
 
 def _wait(state_command: List[str], environment: Dict[str, str]) -> bool:

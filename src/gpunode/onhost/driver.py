@@ -9,7 +9,6 @@ from typing import Any, Dict, List, Optional
 
 from . import device_nodes
 from .commands import run
-from .masking import scrub
 from .tree import Tree
 
 NVML_SECONDS = 30
@@ -85,9 +84,7 @@ def _ask_nvml(loaded: bool, library: str, devices: Dict[str, Any], probe: str) -
         return {"error": {"code": None, "text": "no answer in {} seconds".format(NVML_SECONDS)}}
     if outcome.status < 0:
         return {"error": {"code": None, "text": "crashed with signal {}".format(-outcome.status)}}
-    return probe_answer(outcome.output) or {
-        "skipped": "the probe did not run: " + scrub(outcome.last_words())
-    }
+    return probe_answer(outcome.output) or {"skipped": "the probe did not run: " + outcome.last_words()}
 
 
 def probe_answer(output: str) -> Optional[Dict[str, Any]]:

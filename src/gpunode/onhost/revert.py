@@ -60,7 +60,6 @@ def _file(tree: Tree, entry: Entry) -> Dict[str, Any]:
     return dict(
         file,
         now=_masked(named, tree.read(entry["path"]) if now.startswith(states.CONTENT) else None),
-        now_link=states.link_target(now),
         then=_masked(named, then),
         then_link=states.link_target(entry["before"]),
     )

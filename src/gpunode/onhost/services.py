@@ -25,7 +25,7 @@ class Start(NamedTuple):
 def systemctl(*arguments: str) -> None:
     outcome = run(["systemctl", *arguments], seconds=90)
     if outcome.status != 0:
-        raise Failure("systemctl {}: {}".format(" ".join(arguments), scrub(outcome.last_words())))
+        raise Failure("systemctl {}: {}".format(" ".join(arguments), outcome.last_words()))
 
 
 def _state(unit: str) -> Dict[str, str]:

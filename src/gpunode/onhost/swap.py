@@ -7,10 +7,9 @@ from typing import Any, Dict, Iterator, List, Optional
 
 from . import durable, states
 from .failure import Failure
+from .history import Entry
 from .masking import refill
 from .tree import Tree
-
-Entry = Dict[str, Any]  # A file in the journal's record of a run.
 
 STAGED, KEPT = durable.STAGED, ".gpunode-kept"
 

@@ -10,7 +10,6 @@ from .container_check import clear_abandoned
 from .examiner import Examiner
 from .failure import UNFINISHED, Failure, describe
 from .history import Run
-from .masking import scrub
 from .stamps import changed_at
 from .tree import Tree
 
@@ -149,4 +148,4 @@ def _validate(command: List[str], what: str) -> None:
     if command:
         outcome = run(command)
         if outcome.status != 0:
-            raise Failure("{} rejects {}: {}".format(command[0], what, scrub(outcome.last_words())))
+            raise Failure("{} rejects {}: {}".format(command[0], what, outcome.last_words()))

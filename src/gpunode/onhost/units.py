@@ -8,7 +8,6 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from .commands import run
 from .failure import Failure
-from .masking import scrub
 from .processes import pick_flags
 from .tree import Tree
 
@@ -34,7 +33,7 @@ def show(names: List[str]) -> Dict[str, Dict[str, str]]:
         return {}
     outcome = run(["systemctl", "show", "--property", PROPERTIES, "--", *names])
     if outcome.status != 0:
-        raise Failure("systemctl show failed: " + scrub(outcome.last_words()))
+        raise Failure("systemctl show failed: " + outcome.last_words())
     return {
         name: dict(line.partition("=")[::2] for line in block.splitlines())
         for name, block in zip(names, outcome.output.split("\n\n"))

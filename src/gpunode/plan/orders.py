@@ -48,25 +48,34 @@ def _checks(
     ]
 
 
-def transaction(plan: Plan) -> Order:
-    # A revert's device steps come from the journal, and the GPUs may well stop working with it.
-    node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
-    gpus = node.driver.nvml.gpus if node.driver and not plan.is_revert else []
+def _judging_of_apply(plan: Plan) -> Order:
+    node = plan.node
     edits = [edit for finding in plan.findings for edit in finding.edits]
     planned = {
         key: value for edit in edits if isinstance(edit, SetToml) for key, value in edit.values.items()
     }
-    guards_before, guards_after = _guards(node, {}), _guards(node, planned)
-    if (
-        plan.is_revert
-    ):  # It may take the GPUs away, but plain pods must still start, unless it said otherwise.
-        foretold = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
-        guards_before = [
-            dict(one, request_by="nothing")
-            for one in _checks(node, None, (), {})
-            if one["unit"] not in foretold
-        ]
-        guards_after = guards_before
+    return {
+        "host_gpus": [gpu.uuid for gpu in node.driver.nvml.gpus if not gpu.error] if node.driver else [],
+        "guards_before": _guards(node, {}),
+        "guards_after": _guards(node, planned),
+        "checks": container_checks(node, planned),
+    }
+
+
+def _judging_of_revert(plan: Plan) -> Order:
+    """It may take the GPUs away, but plain pods must still start, unless it said otherwise."""
+    foretold = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
+    guards = [
+        dict(one, request_by="nothing")
+        for one in _checks(plan.node, None, (), {})
+        if one["unit"] not in foretold
+    ]
+    return {"host_gpus": [], "guards_before": guards, "guards_after": guards, "checks": []}
+
+
+def transaction(plan: Plan) -> Order:
+    # A revert's device steps come from the journal.
+    node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
     return {
         "files": [
             {
@@ -91,10 +100,7 @@ def transaction(plan: Plan) -> Order:
         "stops": plan.stops,
         "reverts": [run.number for run in plan.reverts],
         "revision": node.snapshot.journal.revision,
-        "host_gpus": [gpu.uuid for gpu in gpus if not gpu.error],
         "driver_roots": node.driver.roots if node.driver else [],
         "has_gpus": node.snapshot.live and node.has_gpus,
-        "guards_before": guards_before,
-        "guards_after": guards_after,
-        "checks": [] if plan.is_revert else container_checks(node, planned),
+        **(_judging_of_revert(plan) if plan.is_revert else _judging_of_apply(plan)),
     }

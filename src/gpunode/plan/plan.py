@@ -79,17 +79,20 @@ class Plan:
         """In its cluster; empty if that was not asked."""
         return self.node.snapshot.cluster.node if self.node.snapshot.cluster else ""
 
+    def node_afterwards(self) -> Node:
+        files = {
+            path: File(content=None if change.after is None else to_wire(change.after), link=change.link)
+            for path, change in self.files.items()
+        }
+        return aftermath.node_with(self.node, files)
+
 
 DRAIN, UNCORDON, JOURNAL = "drain", "uncordon", "journal"  # Keys of `reasons`, as is RELOAD.
 
 
 def make_plan(node: Node, findings: list[Finding]) -> Plan:
     plan = _folded(node, findings)
-    files = {
-        path: File(content=None if change.after is None else to_wire(change.after), link=change.link)
-        for path, change in plan.files.items()
-    }
-    for engine in aftermath.node_with(node, files).engines if plan.restarts else []:
+    for engine in plan.node_afterwards().engines if plan.restarts else []:
         if engine.unit_name in plan.restarts and (reason := _refusal_of_restart(plan, engine)):
             rest = [
                 dataclasses.replace(one, edits=(), withheld=reason) if _restarts(one, engine) else one

@@ -8,9 +8,10 @@ from gpunode.runtimes import consent, stranding
 from gpunode.runtimes.devices import UNITS
 from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.runtimes.node import Node
+from gpunode.runtimes.toolkit import Toolkit
 from gpunode.settings import Settings
 from gpunode.snapshot.journal import Undo, UndoFile
-from gpunode.snapshot.model import File, Snapshot, from_wire
+from gpunode.snapshot.model import Snapshot, from_wire
 from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 
@@ -29,11 +30,8 @@ def plan_revert(snapshot: Snapshot, settings: Settings) -> Plan:
         for file in undo.files
         if file.differs
     }
-    restored = {
-        file.path: File(content=file.then, link=file.then_link) for file in undo.files if file.differs
-    }
     try:
-        edits = _edits(plan, undo, aftermath.node_with(plan.node, restored))
+        edits = _edits(plan, undo, plan.node_afterwards())
     except (NoCureError, FileError) as reason:
         raise RefusalError(f"Nothing is reverted. {reason}") from None
     if refusal := consent.refusal(snapshot, settings, edits):
@@ -57,7 +55,7 @@ def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
         edits.append(ReloadSystemd())
     for toolkit in now.toolkits:
         if toolkit.config_path in plan.files:
-            edits += _toolkit_harm(now, then, toolkit.config_path)
+            edits += _toolkit_harm(toolkit, then)
     engines = {engine.unit_name: engine for engine in then.engines}
     for unit in undo.restarts if snapshot.live else []:
         if unit not in engines and unit in snapshot.units and snapshot.units[unit].meant_to_run:
@@ -83,21 +81,14 @@ def _engine_edits(plan: Plan, undo: Undo, then: Engine) -> list[Edit]:
     return [*aftermath.harm_of_next_start(now, then), *(then.activate({}) if must_restart else [])]
 
 
-def _toolkit_harm(now: Node, then: Node, path: str) -> list[Edit]:
-    pairs = [
-        (new, old)
-        for new in now.toolkits
-        for old in then.toolkits
-        if new.config_path == old.config_path == path
-    ]
+def _toolkit_harm(toolkit: Toolkit, then: Node) -> list[Edit]:
+    old = next((one for one in then.toolkits if one.config_path == toolkit.config_path), None)
+    if old is None:
+        return []
     try:
-        return [
-            edit
-            for new, old in pairs
-            for edit in stranding.by_toolkit_values(
-                new, {key: old.value(key) for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS)}
-            )
-        ]
+        return stranding.by_toolkit_values(
+            toolkit, {key: old.value(key) for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS)}
+        )
     except FileError:
         return []
 

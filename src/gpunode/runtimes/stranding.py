@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from gpunode.edits import RELOAD, Disruption, Edit
@@ -67,6 +68,7 @@ def by_next_start(now: Engine, then: Engine) -> list[Edit]:
     handlers = {name: one.binary for name, one in live.handlers.items()} if live else now.handlers
     default = live.default if live else now.default_handler
 
+    @cache  # It parses the toolkit's file, and is asked for each container.
     def is_lost(handler: str) -> bool:
         before, after = handlers.get(handler or default), then.handlers.get(handler or then.default_handler)
         return _works(now, before or "") and not _works(then, after or "")

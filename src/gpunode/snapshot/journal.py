@@ -35,7 +35,6 @@ class UndoFile(BaseModel):
     conflict: str | None = None
     now: str | None = None  # Masked, one character for each byte; None where there is no file.
     then: str | None = None
-    now_link: str | None = None
     then_link: str | None = None
 
 
