@@ -144,3 +144,11 @@ def test_a_flag_that_would_strand_a_running_pod_waits_for_permission(boot):
     bench.repair(device_list_strategy="volume-mounts", allow="disrupt")
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode != 0
     assert bench.is_running(named)
+
+
+def test_a_unit_file_that_systemd_has_not_read_forbids_the_restart(boot):
+    bench = boot("containerd-1.7")
+    bench.write("/etc/systemd/system/containerd.service.d/new.conf", "[Service]\nEnvironment=A=1\n")
+    assert "systemd has not read" in withheld(bench.gpunode("plan", allow="disrupt")[1])
+    bench.sh("systemctl daemon-reload")
+    assert bench.gpunode("plan", allow="disrupt")[1]["restarts"][0]["unit"] == "containerd.service"
