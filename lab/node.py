@@ -14,7 +14,7 @@ from lab.cache.store import public_umask
 from lab.commands import LabError, wait_until
 from lab.disk import LAB_FOLDER, Disk
 from lab.machine import Machine
-from lab.pods import Pod, import_image, run_pod
+from lab.pods import Pod
 from lab.prepare import prepare
 from lab.scenarios import SCENARIOS, Scenario
 
@@ -71,7 +71,7 @@ class Node:
             node._boot()
             for path in node._scenario.installed_after_boot:
                 node._machine.must("install", _staged(path), path)
-            import_image(node._machine, node._scenario.socket)
+            node._scenario.after_first_boot(node._machine, node._scenario.socket)
         except BaseException:
             node.down()
             raise
@@ -112,13 +112,11 @@ class Node:
         mounts: Sequence[str] = (),
     ) -> CompletedProcess[str]:
         """Run a pod to its end and remove it. A CRI error is exit status 125, with its text in stderr."""
-        return run_pod(
-            self._machine, self._scenario.socket, Pod(argv, handler, dict(env or {}), devices, mounts)
-        )
+        return self._run(Pod(argv, handler, dict(env or {}), devices, mounts))
 
     def gpu_pod(self) -> CompletedProcess[str]:
         """`nvidia-smi -L` in the pod that this scenario's user runs."""
-        return run_pod(self._machine, self._scenario.socket, self._scenario.gpu_pod)
+        return self._run(self._scenario.gpu_pod)
 
     def start_pod(
         self,
@@ -130,7 +128,7 @@ class Node:
     ) -> int:
         """Leave a pod running, and return its PID as the node sees it."""
         pod = Pod(argv, handler, dict(env or {}), devices, mounts)
-        started = run_pod(self._machine, self._scenario.socket, pod, detach=True)
+        started = self._run(pod, detach=True)
         if started.returncode != 0:
             raise LabError(f"the pod did not start: {started.stderr}")
         return int(started.stdout)
@@ -168,6 +166,9 @@ class Node:
     @property
     def _scenario(self) -> Scenario:
         return SCENARIOS[(self._machine.folder / "scenario").read_text()]
+
+    def _run(self, pod: Pod, detach: bool = False) -> CompletedProcess[str]:
+        return self._scenario.run_pod(self._machine, self._scenario.socket, pod, detach)
 
     def _assemble(self, overlay: Path | None, python36: bool, binds: Mapping[Path, str]) -> None:
         disk = Disk(self._machine.folder)

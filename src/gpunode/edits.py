@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from gpunode.formats import blocks, toml
 
 RELOAD = "daemon-reload"
+
+# A reload is a SIGHUP to the daemon. One that watches its files is only waited for.
+How = Literal["restart", "reload", "watch"]
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Restart:
     handlers: Mapping[str, str] = field(default_factory=dict)
     default: str | None = None
     loads: tuple[str, ...] = ()  # Others' changes, which have waited for a restart.
+    how: How = "restart"
 
 
 @dataclass(frozen=True)

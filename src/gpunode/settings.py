@@ -15,8 +15,6 @@ from gpunode.toolkit_keys import checked_toolkit_values
 PREFIX = "gpu_"
 ALL = "all"
 WEEK_SECONDS = 7 * 24 * 3600
-# Names that the design reserves. Ignoring one in silence would break a promise that the user relies on.
-RESERVED = ("gpu_fix",)
 
 
 def _spelling(value: Any) -> Any:
@@ -55,13 +53,14 @@ def _text(value: Any) -> Any:
 Name = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
 Spelled = BeforeValidator(_spelling)
 Listed = BeforeValidator(_names)
+Runtime = Literal["k3s", "rke2", "containerd", "docker", "crio", "podman", "k0s", "microk8s", "kind"]
 Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=lambda name: PREFIX + name)
 
-    runtimes: Annotated[tuple[Literal["k3s", "containerd"], ...] | None, Listed] = None
+    runtimes: Annotated[tuple[Runtime, ...] | None, Listed] = None
     default_runtime: bool | None = None
     device_list_strategy: Annotated[tuple[Strategy, ...], Listed] = ()
     toolkit_config: Annotated[dict[toml.Key, Any], BeforeValidator(checked_toolkit_values)] = {}
@@ -76,6 +75,7 @@ class Settings(BaseModel):
     revert: Annotated[Literal["last", "all"], Spelled] = "last"
     only: Annotated[tuple[str, ...], Listed] = (ALL,)
     skip: Annotated[tuple[str, ...], Listed] = ()
+    fix: Annotated[tuple[str, ...], Listed] = ()
 
     def cures(self, rule: str) -> bool:
         return rule not in self.skip and (ALL in self.only or rule in self.only)
@@ -101,8 +101,6 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
         if str(key).lower().replace("-", "_").startswith(PREFIX) and value is not None
     }
     for key in ours:
-        if key in RESERVED:
-            raise SettingsError(f"{key} is not supported by this version of gpunode")
         if key not in KEYS:
             raise SettingsError(f"unknown setting {key}; did you mean {_nearest(key.lower(), KEYS)}?")
     try:
@@ -114,7 +112,8 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
             "gpu_kube_context needs gpu_kubeconfig, which is never taken from the environment"
         )
     known = list(rule_ids)
-    for key, rules in (("gpu_only", set(settings.only) - {ALL}), ("gpu_skip", settings.skip)):
+    named = {"gpu_only": set(settings.only) - {ALL}, "gpu_skip": settings.skip, "gpu_fix": settings.fix}
+    for key, rules in named.items():
         for rule in rules:
             if rule not in known:
                 raise SettingsError(f"{key}: unknown rule {rule}; did you mean {_nearest(rule, known)}?")

@@ -37,7 +37,7 @@ def test_values_as_people_type_them(key, given, parsed):
         ("gpu_runtimes", "docker", "'k3s' or 'containerd', not 'docker'"),
         ("gpu_device_nodes", "links", "'auto', 'symlink' or 'node'"),
         ("gpu_skip", "runtime-not-registred", "did you mean runtime-not-registered"),
-        ("gpu_fix", "x", "not supported by this version"),
+        ("gpu_fix", "x", "gpu_fix: unknown rule x"),
         ("gpu_wave_size", 0, "a number of hosts from 1"),
         ("gpu_wave_size", "101%", "a percentage from 1% to 100%"),
         ("gpu_wave_size", True, "a number of hosts"),

@@ -195,7 +195,10 @@ class Host(Tree):
             for unit in snapshot["units"].values():
                 unit.update(self.unit_state)
             sockets = [
-                path for group in request["reads"] for kind, path in group["paths"] if kind == "socket"
+                path if kind == "socket" else f"{kind.removesuffix('-socket')}:{path}"
+                for group in request["reads"]
+                for kind, path in group["paths"]
+                if kind.endswith("socket")
             ]
             snapshot["sockets"] = dict.fromkeys(sockets, self.live)
         return reply

@@ -5,7 +5,7 @@ import re
 import stat
 from typing import Any, Dict, List, Optional, Set, Tuple
 
-from . import cri, driver, journal, processes, reload_risk, revert, stamps, units, workloads
+from . import apis, driver, journal, processes, reload_risk, revert, stamps, units, workloads
 from .commands import run
 from .masking import mask, scrub
 from .states import digest
@@ -78,8 +78,10 @@ class _Collector:
                 queue += _follow(group["leads"], os.path.dirname(path), text)
             elif kind == "stamp":
                 self.stamped.add(path)
-            elif kind == "socket" and self.tree.live:
-                self.found["sockets"][path] = cri.ask(path)
+            elif kind.endswith("socket") and self.tree.live:
+                address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
+                if address not in self.found["sockets"]:
+                    self.found["sockets"][address] = apis.ask(address)
             elif kind == "driver-root" and path != "/":
                 self.driver_roots.append(path)
 

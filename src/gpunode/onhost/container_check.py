@@ -9,7 +9,7 @@ import tempfile
 import time
 from typing import Any, Dict, List
 
-from . import container_bundle, cri
+from . import apis, container_bundle
 from .commands import SYSTEM_PATH, run
 from .driver import probe_answer
 from .failure import Failure
@@ -26,7 +26,7 @@ INHERITED = ("PATH", "XDG_CONFIG_HOME", "NVIDIA_CTK_CONFIG_FILE_PATH")
 def check(order: Dict[str, Any], probe: str) -> Dict[str, Any]:
     """One of `skipped`, `error` and `inside`, beside what was tried."""
     result = {"unit": order["unit"], "handler": order["handler"] or "default"}
-    engine = cri.ask(order["socket"])
+    engine = apis.ask(order["socket"])
     if "error" in engine:
         return dict(result, skipped="{} does not answer: {}".format(order["unit"], engine["error"]))
     result["handler"] = order["handler"] or engine["default"]

@@ -144,10 +144,13 @@ def _restore(tree: Tree, entry: Entry) -> None:
 
 
 def _restart_as_before(order: services.Order) -> None:
-    if services.invocation(order["unit"]) == order["invocation"] and services.is_active(order["unit"]):
+    is_untouched = services.invocation(order["unit"]) == order["invocation"] and services.is_active(
+        order["unit"]
+    )
+    if is_untouched and order.get("how", "restart") == "restart":
         return  # It never loaded the change.
     try:
-        services.confirm(services.restart(order))
+        services.confirm(services.activate(dict(order, **order.get("as_before", {}))))
     except Failure:
         if order["was_up"]:  # Only then can it be expected to come up now.
             raise

@@ -1,9 +1,11 @@
 """Restarts an engine, and takes only its own API's word that it is healthy."""
 
+import os
+import signal
 import time
 from typing import Any, Dict, NamedTuple, Optional
 
-from . import cri, last_words, units
+from . import apis, cri, last_words, units
 from .commands import run
 from .failure import Failure
 from .masking import scrub
@@ -52,7 +54,21 @@ def stop(unit: str) -> None:
             systemctl("stop", "--", name)
 
 
-def restart(order: Order) -> Start:
+def activate(order: Order) -> Start:
+    """In the order's way, unless the engine is down: then only a restart can help."""
+    how, asked_at = order.get("how", "restart"), time.time()
+    if how == "restart" or not is_active(order["unit"]):
+        return _restart(order)
+    if how == "reload":
+        live = apis.ask(order["socket"])
+        if live.get("pid", 0) <= 1:
+            raise _failure(order, asked_at, live.get("error", "its process cannot be found"))
+        # Not to the unit's main process: that may be a wrapper, which would die of it.
+        os.kill(live["pid"], signal.SIGHUP)
+    return await_health(order, asked_at)
+
+
+def _restart(order: Order) -> Start:
     unit, previous, asked_at = order["unit"], invocation(order["unit"]), time.time()
     run(["systemctl", "reset-failed", "--", unit])  # A crash loop may have used up the start limit.
     # k3s has no start timeout, so waiting could last for ever.
@@ -75,7 +91,8 @@ def await_health(order: Order, asked_at: float) -> Start:
         if problem is None:
             return Start(order, first, asked_at, time.monotonic())
         # A plugin that failed to load is never tried again, and each second of waiting is one without pods.
-        load_error = cri.load_error(order["socket"]) if state["ActiveState"] == "active" else ""
+        has_plugins = state["ActiveState"] == "active" and apis.is_containerd(order["socket"])
+        load_error = cri.load_error(order["socket"]) if has_plugins else ""
         if load_error:
             raise _failure(order, asked_at, "its CRI plugin did not load: " + scrub(load_error))
         if time.monotonic() > deadline:
@@ -97,7 +114,7 @@ def _has_exited(state: Dict[str, str], invocation: str) -> bool:
 
 
 def _what_is_amiss(order: Order) -> Optional[str]:
-    live = cri.ask(order["socket"])
+    live = apis.ask(order["socket"])
     if "error" in live:
         return str(live["error"])
     for name, binary in order.get("handlers", {}).items():
@@ -105,13 +122,16 @@ def _what_is_amiss(order: Order) -> Optional[str]:
             return "it has no handler {}".format(name)
         if binary and live["handlers"][name]["binary"] != binary:
             return "handler {} does not use {}".format(name, binary)
+    for name in order.get("without", []):
+        if name in live["handlers"]:
+            return "it still has the handler {}".format(name)
     if order.get("default") and live["default"] != order["default"]:
         return "its default runtime is {}, not {}".format(live["default"], order["default"])
     return None
 
 
 def condition(order: Order) -> str:
-    state, problem = _state(order["unit"]), cri.ask(order["socket"]).get("error")
+    state, problem = _state(order["unit"]), apis.ask(order["socket"]).get("error")
     answer = "its API does not answer: {}".format(problem) if problem else "its API answers"
     return "{} ({}), and {}".format(state.get("ActiveState"), state.get("SubState"), answer)
 

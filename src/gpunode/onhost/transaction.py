@@ -81,7 +81,10 @@ class _Transaction:
     def _record(self) -> Run:
         restarts = [
             dict(
-                {key: order[key] for key in ("unit", "socket", "seconds", "log", "loads")},
+                {
+                    key: order[key]
+                    for key in ("unit", "socket", "seconds", "log", "loads", "how", "as_before")
+                },
                 invocation=services.invocation(order["unit"]),
                 was_up=services.is_active(order["unit"]),
             )
@@ -115,7 +118,7 @@ class _Transaction:
     def _activate(self, record: Run) -> List[services.Start]:
         for order in self.plan["restarts"]:
             _validate(order["validator"], "the configuration of " + order["unit"])
-        starts = [services.restart(order) for order in self.plan["restarts"]]
+        starts = [services.activate(order) for order in self.plan["restarts"]]
         reload = self.plan["reload"]
         if reload == "forced" or (reload == "if-safe" and not reload_risk.containers_at_risk(self.tree)):
             record["reloaded"] = True

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from gpunode.edits import SetToml
+from gpunode.edits import Restart, SetToml
 from gpunode.errors import FileError
 from gpunode.formats import toml
 from gpunode.plan.plan import Plan
@@ -40,7 +40,7 @@ def _checks(
     return [
         {
             "unit": engine.unit_name or engine.name,
-            "socket": engine.socket,
+            "socket": engine.address,
             "handler": handler,
             "request_by": request_by(engine),
         }
@@ -73,6 +73,24 @@ def _judging_of_revert(plan: Plan) -> Order:
     return {"host_gpus": [], "guards_before": guards, "guards_after": guards, "checks": []}
 
 
+def _activation(plan: Plan, restart: Restart) -> Order:
+    """A reload leaves no mark of its own, so the engine must show all that its files say."""
+    order = {**dataclasses.asdict(restart), "as_before": {}}
+    if restart.how == "restart":
+        return order
+    before, after = (
+        next(_as_written(engine) for engine in node.engines if engine.unit_name == restart.unit)
+        for node in (plan.node, plan.node_afterwards())
+    )
+    return {**order, **after, "as_before": before}
+
+
+def _as_written(engine: Engine) -> Order:
+    handlers = {name: binary for name, binary in engine.handlers.items() if is_nvidia(name)}
+    without = [name for name in engine.wanted_handlers if name not in handlers]
+    return {"handlers": handlers, "default": engine.default_handler, "without": without}
+
+
 def transaction(plan: Plan) -> Order:
     # A revert's device steps come from the journal.
     node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
@@ -91,7 +109,7 @@ def transaction(plan: Plan) -> Order:
         "stamps": plan.stamps,
         "devices": steps
         and {"root": steps[0].root, "use_links": steps[0].use_links, "paths": list(plan.devices)},
-        "restarts": [dataclasses.asdict(restart) for restart in plan.restarts.values()],
+        "restarts": [_activation(plan, restart) for restart in plan.restarts.values()],
         "new_default_of": [
             unit for unit, restart in plan.restarts.items() if is_nvidia(restart.default or "")
         ],

@@ -100,7 +100,7 @@ def _has_loaded_the_change(engine: Engine, files: list[UndoFile], undo: Undo) ->
         return False
     if live is None:
         return True
-    if not any(file.differs for file in files):
+    if engine.how != "restart" or not any(file.differs for file in files):
         running = {name: one.binary for name, one in live.handlers.items() if is_nvidia(name)}
         wanted = {name: binary for name, binary in engine.handlers.items() if is_nvidia(name)}
         return (live.default, running) != (engine.default_handler, wanted)

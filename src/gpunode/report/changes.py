@@ -46,6 +46,7 @@ def restarts(plan: Plan) -> list[ReportedRestart]:
             rules=plan.reasons.get(unit, []),
             stops_workloads=unit in harmful,
             also_loads=list(restart.loads),
+            how=restart.how,
         )
         for unit, restart in plan.restarts.items()
     ]

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from gpunode.edits import How
 from gpunode.rules.rule import Severity
 
 SCHEMA = 1
@@ -36,6 +37,7 @@ class ReportedRestart(BaseModel):
     rules: list[str]
     stops_workloads: bool
     also_loads: list[str]
+    how: How = "restart"
 
 
 class ReportedDisruption(BaseModel):

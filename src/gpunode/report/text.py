@@ -10,6 +10,11 @@ Line = tuple[str, str | None]
 SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "advice": "cyan"}
 RESULT_COLOURS = {"passed": "green", "failed": "red", "not-checked": "yellow"}
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+ACTIVATIONS = {
+    "restart": ("restart", "restarted"),
+    "reload": ("reload", "reloaded"),
+    "watch": ("wait for the change to be picked up by", "the change was picked up by"),
+}
 VERDICTS: dict[Status, Line] = {
     "healthy": ("No change needed.", "green"),
     "changed": ("Changed.", "green"),
@@ -40,10 +45,8 @@ def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
         for change in report.changes:
             yield from _change(change)
     for restart in report.restarts if report.applied or not plan_was_shown else []:
-        yield (
-            f"{'restarted' if report.applied else 'restart'} {restart.unit}{_because(restart.rules)}",
-            "yellow",
-        )
+        verb = ACTIVATIONS[restart.how][report.applied]
+        yield f"{verb} {restart.unit}{_because(restart.rules)}", "yellow"
         if not restart.stops_workloads and not plan_was_shown:
             yield "  It stops no workload.", None
     for disruption in [] if plan_was_shown else report.disruptions:

@@ -60,6 +60,9 @@ def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
         edits = tuple(fault.cure())
     except NoCureError as reason:
         return Finding(*seen, withheld=str(reason))
-    if refusal := consent.refusal(node.snapshot, node.settings, edits):
+    refusal = consent.refusal(node.snapshot, node.settings, edits)
+    if fault.on_request and rule.id not in node.settings.fix:
+        refusal = f"This is cured only on request: set gpu_fix={rule.id}. {refusal or ''}".strip()
+    if refusal:
         return Finding(*seen, withheld=refusal)
     return Finding(*seen, edits=edits)

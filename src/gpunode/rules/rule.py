@@ -16,6 +16,7 @@ class Fault:
     remedy: str
     cure: Callable[[], list[Edit]] | None = None  # May raise `NoCureError`.
     severity: Severity | None = None  # Where this case differs from the rule's.
+    on_request: bool = False  # The cure waits for `gpu_fix`.
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from gpunode.errors import FileError
 from gpunode.formats import templates, yaml
 from gpunode.onhost import device_nodes
 from gpunode.resources import onhost_source
+from gpunode.runtimes.kubernetes import KUBELET_UNITS
 from gpunode.runtimes.toolkit import CDI_SPECS, Toolkit
 from gpunode.settings import Settings
 from gpunode.snapshot.gpus import Devices
@@ -25,7 +26,15 @@ ENABLING_LINKS = {
     f"{UNITS}/multi-user.target.wants/{SERVICE}": f"{UNITS}/{SERVICE}",
     f"{UNITS}/timers.target.wants/{TIMER}": f"{UNITS}/{TIMER}",
 }
-STARTS_BEFORE = ("containerd.service", "k3s.service", "k3s-agent.service", "kubelet.service")
+STARTS_BEFORE = (
+    "containerd.service",
+    "crio.service",
+    "docker.service",
+    "k0scontroller.service",
+    "k0sworker.service",
+    "snap.microk8s.daemon-containerd.service",
+    *KUBELET_UNITS,
+)
 READS = Reads(
     paths=tuple(("file", path) for path in (SCRIPT, *ENABLING_LINKS, *ENABLING_LINKS.values())),
     units=(TIMER,),

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
-from gpunode.edits import Disruption, Edit, NoCureError, Notice, Restart
+from gpunode.edits import Disruption, Edit, How, NoCureError, Notice, Restart
 from gpunode.onhost.commands import SYSTEM_PATH
 from gpunode.runtimes import kubernetes
 from gpunode.settings import Settings
@@ -48,6 +48,8 @@ class Engine(ABC):
     reads: ClassVar[Reads]
     start_seconds: ClassVar[int]
     wanted_handlers: ClassVar[tuple[str, ...]]  # Each is added where the toolkit has its binary.
+    api: ClassVar[str] = ""  # A key of `onhost.apis.ASKERS`, or none for containerd's.
+    has_daemon: ClassVar[bool] = True
 
     def __init__(self, snapshot: Snapshot, settings: Settings, unit_name: str) -> None:
         self.snapshot = snapshot
@@ -63,6 +65,29 @@ class Engine(ABC):
     @property
     @abstractmethod
     def socket(self) -> str: ...
+
+    @property
+    def address(self) -> str:
+        return f"{self.api}:{self.socket}" if self.api else self.socket
+
+    @property
+    def how(self) -> How:
+        """The gentlest way to make it load its files."""
+        return "restart"
+
+    @property
+    def is_server(self) -> bool:
+        """Whether it brings a Kubernetes control plane with it."""
+        return False
+
+    @property
+    def has_no_peer(self) -> bool:
+        """Whether it is known to be its cluster's only server."""
+        return False
+
+    @property
+    def is_down(self) -> bool:
+        return self.has_daemon and self.snapshot.live and self.live is None
 
     @property
     @abstractmethod
@@ -101,8 +126,8 @@ class Engine(ABC):
 
     @property
     def inputs(self) -> list[str]:
-        """All that a restart would load."""
-        of_unit = [self.unit.program, *self.unit.files] if self.unit else []
+        """All that its next activation would load."""
+        of_unit = [self.unit.program, *self.unit.files] if self.unit and self.how == "restart" else []
         return list(dict.fromkeys(path for path in [*self.config_inputs, *of_unit] if path.startswith("/")))
 
     @property
@@ -138,7 +163,7 @@ class Engine(ABC):
     @property
     def live(self) -> Cri | None:
         """None if it does not answer, or for a tree of files."""
-        answer = self.snapshot.cri(self.socket) if self.snapshot.live else None
+        answer = self.snapshot.cri(self.address) if self.snapshot.live and self.has_daemon else None
         return None if answer is None or answer.error else answer
 
     def locate(self, binary: str) -> str | None:
@@ -161,7 +186,7 @@ class Engine(ABC):
         if not self.unit.meant_to_run:
             return []
         self.refuse_hazards()
-        loads = tuple(self.waiting_inputs)
+        loads, how = tuple(self.waiting_inputs), self.how
         if self.unit.needs_reload and (unread := [path for path in loads if path in self.unit.files]):
             risk = ", which now takes the GPUs from running containers" * bool(
                 self.snapshot.reload_would_cut_off
@@ -172,19 +197,21 @@ class Engine(ABC):
             )
         restart = Restart(
             self.unit_name,
-            self.socket,
+            self.address,
             self.start_seconds,
             self.log,
             self.validator,
             handlers,
             default,
             loads,
+            how,
         )
-        edits = [restart, *self._harm(self.unit), *self.restart_notices()]
+        edits = [restart, *(self._harm(self.unit) if how == "restart" else []), *self.restart_notices()]
         if loads:
             named = (f"a file that came or went in {path}" if path.endswith(".d") else path for path in loads)
+            verb = "Restarting" if how == "restart" else "Reloading"
             cause = (
-                f"Restarting {self.unit_name} also loads what has changed since it started, "
+                f"{verb} {self.unit_name} also loads what has changed since it started, "
                 f"which no rollback undoes: {', '.join(named)}"
             )
             edits.append(Disruption(self.unit_name, cause, harms_workloads=False))

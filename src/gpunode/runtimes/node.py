@@ -6,7 +6,6 @@ from gpunode.errors import FileError
 from gpunode.runtimes import kubernetes, toolkit
 from gpunode.runtimes.devices import DeviceSetup
 from gpunode.runtimes.engine import NVIDIA, Engine
-from gpunode.runtimes.k3s import K3s
 from gpunode.runtimes.registry import ENGINES
 from gpunode.runtimes.toolkit import Toolkit
 from gpunode.settings import Settings
@@ -55,22 +54,24 @@ class Node:
 
     @property
     def engines_answer(self) -> bool:
-        return not self.snapshot.live or all(engine.live for engine in self.engines)
+        return not any(engine.is_down for engine in self.engines)
 
     @property
     def nvml_hangs(self) -> bool:
         return self.driver is not None and self.driver.nvml.hangs
 
     @cached_property
-    def _k3s_servers(self) -> list[K3s]:
+    def _servers(self) -> list[Engine]:
         """Whatever `gpu_runtimes` says."""
-        found = K3s.find(self.snapshot, Settings()) if self.snapshot.live else []
-        return [engine for engine in found if isinstance(engine, K3s) and engine.is_server]
+        kinds = ENGINES if self.snapshot.live else ()
+        return [
+            engine for kind in kinds for engine in kind.find(self.snapshot, Settings()) if engine.is_server
+        ]
 
     @property
     def is_control_plane(self) -> bool:
         by_label = bool(self.snapshot.cluster and self.snapshot.cluster.is_control_plane)
-        return by_label or bool(self._k3s_servers) or self.may_have_peers
+        return by_label or bool(self._servers) or self.may_have_peers
 
     @cached_property
     def may_have_peers(self) -> bool:
@@ -81,7 +82,7 @@ class Node:
         try:
             return self.snapshot.live and (
                 kubernetes.has_control_plane_parts(self.snapshot)
-                or any(not server.has_no_peer for server in self._k3s_servers)
+                or any(not server.has_no_peer for server in self._servers)
             )
         except (FileError, NotLookedAtError):
             return True
@@ -92,7 +93,7 @@ class Node:
         try:
             whole = Node(self.snapshot, Settings())
             engines = [engine for engine in whole.installed if engine not in whole.engines_without_pods]
-            return all(engine.live for engine in engines) and not (
+            return not any(engine.is_down for engine in engines) and not (
                 self.snapshot.journal.at_work or kubernetes.has_troubled_kubelet(self.snapshot)
             )
         except (FileError, NotLookedAtError):

@@ -1,7 +1,16 @@
 """Every engine that gpunode can configure."""
 
-from gpunode.runtimes.containerd import Containerd
-from gpunode.runtimes.engine import Engine
-from gpunode.runtimes.k3s import K3s
+import importlib
+import importlib.util
+from typing import get_args
 
-ENGINES: tuple[type[Engine], ...] = (K3s, Containerd)
+from gpunode.runtimes.engine import Engine
+from gpunode.settings import Runtime
+
+ENGINES: tuple[type[Engine], ...] = tuple(
+    kind
+    for name in get_args(Runtime)
+    if importlib.util.find_spec(f"gpunode.runtimes.{name}")
+    for kind in vars(importlib.import_module(f"gpunode.runtimes.{name}")).values()
+    if isinstance(kind, type) and issubclass(kind, Engine) and getattr(kind, "name", None) == name
+)

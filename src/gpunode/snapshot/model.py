@@ -84,11 +84,12 @@ class LiveHandler(BaseModel):
 
 
 class Cri(BaseModel):
-    """What a running containerd says of itself."""
+    """What a running engine says of itself."""
 
     error: str | None = None
     default: str = ""
     handlers: dict[str, LiveHandler] = {}
+    facts: dict[str, Any] = {}  # What only this kind of engine has.
 
 
 class Snapshot(BaseModel):

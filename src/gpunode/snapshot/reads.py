@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 # A stamp is the time of a path's last change. Every file and listed folder gets one unasked.
-Kind = Literal["file", "program", "socket", "driver-root", "stamp"]
+Kind = Literal["file", "program", "socket", "docker-socket", "crio-socket", "driver-root", "stamp"]
 Path = tuple[Kind, str]
 
 

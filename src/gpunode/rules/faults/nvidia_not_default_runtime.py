@@ -28,7 +28,7 @@ def _cure(node: Node, engine: Engine) -> list[Edit]:
 
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
-        if node.settings.default_runtime and not is_nvidia(engine.default_handler):
+        if node.settings.default_runtime and engine.wanted_handlers and not is_nvidia(engine.default_handler):
             yield Fault(
                 f"The default runtime of {engine.name} is {engine.default_handler}.",
                 "Make nvidia the default, then recreate the GPU pods and the device plugin's.",

@@ -1,30 +1,15 @@
-"""The scenarios: what is on each node, and what its user runs and has set."""
+"""containerd and k3s, and the founding cases on them."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 
 from lab import software
 from lab.disk import Disk
 from lab.pods import Pod
+from lab.scenarios.scenario import K3S_SOCKET, LIST_GPUS, Scenario
 
-CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
-K3S_SOCKET = "/run/k3s/containerd/containerd.sock"
-
-_LIST_GPUS = ("nvidia-smi", "-L")
 _DEVICES = tuple(f"/dev/nvidia{suffix}" for suffix in ("ctl", "-uvm", "-uvm-tools", "-modeset", "0", "1"))
 # The device plugin names the GPUs that it granted. With its `index` strategy that suits any NVML.
 _GRANTED = {"NVIDIA_VISIBLE_DEVICES": "0,1"}
-_RUNTIME_CLASS_POD = Pod(_LIST_GPUS, handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "all"})
-
-
-@dataclass(frozen=True)
-class Scenario:
-    install: Callable[[Disk], None]
-    socket: str = CONTAINERD_SOCKET
-    gpu_pod: Pod = _RUNTIME_CLASS_POD
-    settings: Mapping[str, object] = field(default_factory=dict)
-    installed_after_boot: tuple[str, ...] = ()
 
 
 def _containerd(version: str, disk: Disk) -> None:
@@ -66,12 +51,12 @@ def _no_gpu(disk: Disk) -> None:
 
 
 def _missing_mounts(generation: str) -> Scenario:
-    pod = Pod(_LIST_GPUS, env=_GRANTED, devices=_DEVICES)
+    pod = Pod(LIST_GPUS, env=_GRANTED, devices=_DEVICES)
     return Scenario(partial(_operator_on_k3s, generation), K3S_SOCKET, pod, {"gpu_default_runtime": True})
 
 
 def _no_devices(toolkit_folder: str) -> Scenario:
-    pod = Pod(_LIST_GPUS, handler="nvidia", env=_GRANTED, devices=_DEVICES)
+    pod = Pod(LIST_GPUS, handler="nvidia", env=_GRANTED, devices=_DEVICES)
     return Scenario(partial(_driver_container, toolkit_folder), gpu_pod=pod)
 
 

@@ -1,0 +1,28 @@
+"""What is on a node, and what its user runs and has set."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from subprocess import CompletedProcess
+
+from lab import pods
+from lab.disk import Disk
+from lab.machine import Machine
+from lab.pods import Pod
+
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+K3S_SOCKET = "/run/k3s/containerd/containerd.sock"
+
+LIST_GPUS = ("nvidia-smi", "-L")
+RUNTIME_CLASS_POD = Pod(LIST_GPUS, handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "all"})
+
+
+@dataclass(frozen=True)
+class Scenario:
+    install: Callable[[Disk], None]
+    socket: str = CONTAINERD_SOCKET
+    gpu_pod: Pod = RUNTIME_CLASS_POD
+    settings: Mapping[str, object] = field(default_factory=dict)
+    installed_after_boot: tuple[str, ...] = ()
+    # Both are given the socket. They differ where an engine is not driven through CRI and ctr.
+    after_first_boot: Callable[[Machine, str], None] = pods.import_image
+    run_pod: Callable[[Machine, str, Pod, bool], CompletedProcess[str]] = pods.run_pod

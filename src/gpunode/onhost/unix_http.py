@@ -1,0 +1,27 @@
+"""One HTTP request to an engine's Unix socket."""
+
+import http.client
+import socket
+import struct
+from typing import Tuple
+
+MAX_REPLY_BYTES = 16 * 1024 * 1024
+
+
+def get(path: str, resource: str, seconds: float = 5) -> Tuple[int, bytes]:
+    """The PID of the process that opened the socket, and the reply's body. Raises `OSError`."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(seconds)
+        connection.connect(path)
+        pid = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        client = http.client.HTTPConnection("localhost")
+        client.sock = connection
+        try:
+            client.request("GET", resource)
+            reply = client.getresponse()
+            body = reply.read(MAX_REPLY_BYTES)
+        except http.client.HTTPException:
+            raise OSError("the answer is not HTTP") from None
+    if reply.status != 200:
+        raise OSError("it answers {} with status {}".format(resource, reply.status))
+    return pid, body
