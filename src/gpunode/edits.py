@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gpunode.formats import blocks, toml
+from gpunode.formats import blocks, json, toml
 
 RELOAD = "daemon-reload"
 
@@ -21,6 +21,17 @@ class SetToml:
 
     def apply(self, text: str | None) -> str | None:
         return toml.set_values(self.seed if text is None else text, self.values)
+
+
+@dataclass(frozen=True)
+class SetJson:
+    path: str
+    values: Mapping[toml.Key, Any]
+    remove: tuple[str, ...] = ()  # Top-level keys.
+    validator: tuple[str, ...] = ()
+
+    def apply(self, text: str | None) -> str | None:
+        return json.set_values(text or "", self.values, self.remove)
 
 
 @dataclass(frozen=True)
@@ -121,7 +132,7 @@ class CloseInterruptedRun:
     pass
 
 
-TextEdit = SetToml | SetBlock | SetText
+TextEdit = SetToml | SetJson | SetBlock | SetText
 Activation = Restart | StartUnit | StopUnit | ReloadSystemd
 Edit = TextEdit | SetLink | DeviceStep | Activation | CloseInterruptedRun | Uncordon | Disruption | Notice
 

@@ -39,8 +39,8 @@ def _pack(value: Any) -> str:
 
 def _in_import_order(module: str, found: dict[str, str]) -> dict[str, str]:
     source = onhost_source(module)
-    for named, listed in re.findall(r"(?m)^from \.(\w*) import (.+)$", source):
-        for imported in [named] if named else listed.split(", "):
+    for named, listed in re.findall(r"(?m)^from \.(\w*) import (\([^)]*|.+)", source):
+        for imported in [named] if named else re.findall(r"\w+", listed):
             if imported not in found:
                 _in_import_order(imported, found)
     found[module] = source

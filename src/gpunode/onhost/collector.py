@@ -5,7 +5,7 @@ import re
 import stat
 from typing import Any, Dict, List, Optional, Set, Tuple
 
-from . import apis, driver, journal, processes, reload_risk, revert, stamps, units, workloads
+from . import apis, docker_verdict, driver, journal, processes, reload_risk, revert, stamps, units, workloads
 from .commands import run
 from .masking import mask, scrub
 from .states import digest
@@ -58,6 +58,7 @@ class _Collector:
             "sockets": {},
             "units": {},
             "versions": {},
+            "verdicts": {},
             "processes": [],
         }
 
@@ -82,6 +83,8 @@ class _Collector:
                 address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
                 if address not in self.found["sockets"]:
                     self.found["sockets"][address] = apis.ask(address)
+            elif kind == "docker-verdict" and self.tree.live:
+                self.found["verdicts"][path] = docker_verdict.objection(self.tree, path.lstrip("/"))
             elif kind == "driver-root" and path != "/":
                 self.driver_roots.append(path)
 
@@ -109,7 +112,7 @@ class _Collector:
         for program in {service["program"] for service in services} - set(self.found["versions"]):
             if live and os.path.basename(program) in group["versions"]:
                 self.found["versions"][program] = run([program, "--version"]).output.strip()
-        return "".join(
+        return "".join("unit={}\n".format(process["unit"]) for process in running) + "".join(
             "{}={}\n".format(*pair)
             for service in services
             for key in ("flags", "environment")

@@ -1,26 +1,74 @@
-"""Asks a running dockerd, by the call behind `docker info`."""
+"""Asks a running dockerd, by the calls behind `docker info` and `docker ps`."""
 
+import contextlib
+import glob
 import json
-from typing import Any, Dict
+import os
+import re
+from typing import Any, Dict, List
 
-from . import unix_http
+from . import processes, unix_http
+
+LISTENING = "00010000"
+# dockerd also listens for its own plugins and network helpers.
+NOT_THE_API = re.compile(r"/(libnetwork|swarm|plugins|containerd)/|/metrics\.sock$")
 
 
-def ask(path: str) -> Dict[str, Any]:
-    try:
-        pid, body = unix_http.get(path, "/info")
-        info = json.loads(body.decode())
-        handlers = {
-            name: {
-                "shim": runtime.get("runtimeType") or "io.containerd.runc.v2",
-                "binary": runtime.get("path") or "",
-                "systemd_cgroup": info["CgroupDriver"] == "systemd",
-                "no_pivot": False,
-            }
-            for name, runtime in info["Runtimes"].items()
+def ask(unit: str) -> Dict[str, Any]:
+    """The daemon is named by its unit, since a knock on docker.socket would start a stopped one."""
+    daemons = [one for one in processes.find("dockerd", []) if one["unit"] == unit.lstrip("/")]
+    pid = next((one["pid"] for one in daemons if one["uid"] == 0), None)
+    if pid is None:
+        return {"error": "dockerd is not running"}
+    answer: Dict[str, Any] = {"error": "dockerd listens on no Unix socket"}
+    for socket in _sockets_of(pid):
+        try:
+            return dict(_describe(socket), pid=pid)
+        except OSError as error:
+            answer = {"error": error.strerror or str(error)}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            answer = {"error": "the answer is not Docker's"}
+    return answer
+
+
+def get(socket: str, resource: str) -> Any:
+    return json.loads(unix_http.get(socket, resource, seconds=10)[1].decode())
+
+
+def _sockets_of(pid: int) -> List[str]:
+    held = set()
+    for descriptor in glob.glob("/proc/{}/fd/*".format(pid)):
+        with contextlib.suppress(OSError):
+            held.add(os.readlink(descriptor))
+    rows = (line.split(None, 7) for line in processes.read_proc(pid, "net/unix").splitlines())
+    return [
+        row[7]
+        for row in rows
+        if len(row) == 8 and row[3] == LISTENING and "socket:[{}]".format(row[6]) in held
+        if row[7].startswith("/") and not NOT_THE_API.search(row[7])
+    ]
+
+
+def _describe(socket: str) -> Dict[str, Any]:
+    """The rest of the answers stays here: it holds proxies' passwords and containers' commands."""
+    info = get(socket, "/info")
+    handlers = {
+        name: {
+            "shim": "io.containerd.runc.v2",
+            "binary": runtime.get("path") or "",
+            "systemd_cgroup": info["CgroupDriver"] == "systemd",
+            "no_pivot": False,
         }
-        return {"pid": pid, "default": info["DefaultRuntime"], "handlers": handlers}
-    except OSError as error:
-        return {"error": error.strerror or str(error)}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        return {"error": "the answer is not Docker's"}
+        for name, runtime in info["Runtimes"].items()
+    }
+    facts = {
+        "socket": socket,
+        "version": info["ServerVersion"],
+        "live-restore": info["LiveRestoreEnabled"],
+        "debug": info["Debug"],
+        "authorization-plugins": info["Plugins"].get("Authorization") or [],
+        "names": {
+            one["Id"]: "".join(one["Names"][:1]).lstrip("/") for one in get(socket, "/containers/json")
+        },
+    }
+    return {"default": info["DefaultRuntime"], "handlers": handlers, "facts": facts}

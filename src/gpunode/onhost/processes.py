@@ -35,12 +35,19 @@ def unit_of(pid: int, suffix: str) -> str:
 
 def pick_flags(argv: List[str], names: List[str]) -> Dict[str, str]:
     """Only these flags leave the host: others may hold a token. Go takes one dash or two."""
-    flags = {}
+    flags: Dict[str, str] = {}
     for word, following in zip(argv, [*argv[1:], ""]):
         name, equals, value = word.lstrip("-").partition("=")
-        if word.startswith("-") and name in names:
-            # After a flag that takes no value comes the next flag, which may hold a token.
-            flags[name] = value if equals else "" if following.startswith("-") else following
+        if not word.startswith("-"):
+            continue
+        # After a flag that takes no value comes the next flag, which may hold a token.
+        value = value if equals else "" if following.startswith("-") else following
+        if name in names:
+            flags[name] = value
+        elif name + "+" in names:
+            flags[name + "+"] = flags.get(name + "+", "") + value + "\n"
+        elif "*" in names and re.fullmatch(r"--[a-z][a-z0-9-]{1,40}", word.partition("=")[0]):
+            flags[name] = ""
     return flags
 
 
@@ -57,12 +64,14 @@ def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
                 continue
             program = re.sub(r" \(deleted\)$", "", os.readlink("/proc/{}/exe".format(pid)))
             folder = os.readlink("/proc/{}/cwd".format(pid))
+            uid = os.stat("/proc/{}".format(pid)).st_uid
         except OSError:
             continue
         found.append(
             {
                 "pid": pid,
                 "name": name,
+                "uid": uid,
                 "program": program,
                 "folder": folder,
                 "unit": unit_of(pid, ".service"),

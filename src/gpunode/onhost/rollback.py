@@ -4,7 +4,18 @@ import contextlib
 import os
 from typing import Callable, Iterator, List
 
-from . import device_changes, durable, history, journal, reload_risk, services, states, swap, workloads
+from . import (
+    activation,
+    device_changes,
+    durable,
+    history,
+    journal,
+    reload_risk,
+    services,
+    states,
+    swap,
+    workloads,
+)
 from .failure import ROLLED_BACK, UNFINISHED, Failure, GpuLoss, describe
 from .history import Entry, Run
 from .tree import Tree
@@ -116,7 +127,7 @@ def _undo(book: journal.Journal, run: Run) -> List[str]:
             device_changes.undo(entry)
     for order in run["restarts"]:
         with attempt():
-            _restart_as_before(order)
+            _restart_as_before(book, order)
     for unit in run["stops"]:
         with attempt():
             services.systemctl("start", "--", unit)
@@ -143,14 +154,14 @@ def _restore(tree: Tree, entry: Entry) -> None:
         restoring.commit()
 
 
-def _restart_as_before(order: services.Order) -> None:
+def _restart_as_before(book: journal.Journal, order: services.Order) -> None:
     is_untouched = services.invocation(order["unit"]) == order["invocation"] and services.is_active(
         order["unit"]
     )
     if is_untouched and order.get("how", "restart") == "restart":
         return  # It never loaded the change.
     try:
-        services.confirm(services.activate(dict(order, **order.get("as_before", {}))))
+        services.confirm(activation.activate(book, dict(order, **order.get("as_before", {}))))
     except Failure:
         if order["was_up"]:  # Only then can it be expected to come up now.
             raise

@@ -87,7 +87,7 @@ def await_health(order: Order, asked_at: float) -> Start:
         state = _state(order["unit"])
         if _has_exited(state, first):
             raise _failure(order, asked_at, "it exited")
-        problem = _what_is_amiss(order) if state["ActiveState"] == "active" else "still starting"
+        problem = what_is_amiss(order) if state["ActiveState"] == "active" else "still starting"
         if problem is None:
             return Start(order, first, asked_at, time.monotonic())
         # A plugin that failed to load is never tried again, and each second of waiting is one without pods.
@@ -113,7 +113,7 @@ def _has_exited(state: Dict[str, str], invocation: str) -> bool:
     return is_down or state["InvocationID"] != invocation
 
 
-def _what_is_amiss(order: Order) -> Optional[str]:
+def what_is_amiss(order: Order) -> Optional[str]:
     live = apis.ask(order["socket"])
     if "error" in live:
         return str(live["error"])

@@ -4,7 +4,18 @@ import contextlib
 import time
 from typing import Any, Dict, List
 
-from . import device_changes, device_nodes, history, journal, reload_risk, revert, rollback, services, swap
+from . import (
+    activation,
+    device_changes,
+    device_nodes,
+    history,
+    journal,
+    reload_risk,
+    revert,
+    rollback,
+    services,
+    swap,
+)
 from .commands import run
 from .container_check import clear_abandoned
 from .examiner import Examiner
@@ -83,7 +94,7 @@ class _Transaction:
             dict(
                 {
                     key: order[key]
-                    for key in ("unit", "socket", "seconds", "log", "loads", "how", "as_before")
+                    for key in ("unit", "socket", "seconds", "log", "loads", "how", "as_before", "unset")
                 },
                 invocation=services.invocation(order["unit"]),
                 was_up=services.is_active(order["unit"]),
@@ -118,7 +129,7 @@ class _Transaction:
     def _activate(self, record: Run) -> List[services.Start]:
         for order in self.plan["restarts"]:
             _validate(order["validator"], "the configuration of " + order["unit"])
-        starts = [services.activate(order) for order in self.plan["restarts"]]
+        starts = [activation.activate(self.book, order) for order in self.plan["restarts"]]
         reload = self.plan["reload"]
         if reload == "forced" or (reload == "if-safe" and not reload_risk.containers_at_risk(self.tree)):
             record["reloaded"] = True

@@ -74,6 +74,11 @@ def describe(
     }
 
 
+def command_of(tree: Tree, name: str) -> List[str]:
+    """The whole command line of its next start. It may hold secrets, so it stays on the host."""
+    return _command(tree, name, _files_of(tree, name))[0]
+
+
 def _active_dependents(state: Dict[str, str]) -> List[str]:
     """systemd passes a restart on to every running service that requires this one, and on from those."""
     found: List[str] = []

@@ -45,6 +45,7 @@ def _checks(
             "request_by": request_by(engine),
         }
         for engine in (node.engines if node.snapshot.live and not node.nvml_hangs else [])
+        if not engine.is_on_standby
     ]
 
 
@@ -75,7 +76,7 @@ def _judging_of_revert(plan: Plan) -> Order:
 
 def _activation(plan: Plan, restart: Restart) -> Order:
     """A reload leaves no mark of its own, so the engine must show all that its files say."""
-    order = {**dataclasses.asdict(restart), "as_before": {}}
+    order = {**dataclasses.asdict(restart), "as_before": {}, "unset": {}}
     if restart.how == "restart":
         return order
     before, after = (
@@ -88,7 +89,12 @@ def _activation(plan: Plan, restart: Restart) -> Order:
 def _as_written(engine: Engine) -> Order:
     handlers = {name: binary for name, binary in engine.handlers.items() if is_nvidia(name)}
     without = [name for name in engine.wanted_handlers if name not in handlers]
-    return {"handlers": handlers, "default": engine.default_handler, "without": without}
+    return {
+        "handlers": handlers,
+        "default": engine.default_handler,
+        "without": without,
+        "unset": engine.unset,
+    }
 
 
 def transaction(plan: Plan) -> Order:

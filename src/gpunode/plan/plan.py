@@ -14,6 +14,7 @@ from gpunode.edits import (
     Notice,
     ReloadSystemd,
     Restart,
+    SetJson,
     SetLink,
     SetToml,
     StartUnit,
@@ -81,7 +82,11 @@ class Plan:
 
     def node_afterwards(self) -> Node:
         files = {
-            path: File(content=None if change.after is None else to_wire(change.after), link=change.link)
+            path: File(
+                content=None if change.after is None else to_wire(change.after),
+                link=change.link,
+                is_as_read=False,
+            )
             for path, change in self.files.items()
         }
         return aftermath.node_with(self.node, files)
@@ -162,7 +167,7 @@ def _with_file_edits(
             change = files.get(
                 edit.path, FileChange(edit.path, node.snapshot.file(edit.path).sha256, text, text)
             )
-            validator = edit.validator if isinstance(edit, SetToml) else change.validator
+            validator = edit.validator if isinstance(edit, SetToml | SetJson) else change.validator
             try:
                 files[edit.path] = dataclasses.replace(
                     change, after=edit.apply(change.after), validator=validator

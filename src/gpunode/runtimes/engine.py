@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from gpunode.edits import Disruption, Edit, How, NoCureError, Notice, Restart
 from gpunode.onhost.commands import SYSTEM_PATH
@@ -76,6 +76,20 @@ class Engine(ABC):
         return "restart"
 
     @property
+    def unset(self) -> Mapping[str, Any]:
+        """Where a reload overlooks removed keys: a JSON file's `path`, and `values` that say the same."""
+        return {}
+
+    @property
+    def is_on_standby(self) -> bool:
+        """Stopped, but started by its first client."""
+        return False
+
+    def is_sole_user_of(self, other: "Engine") -> bool:
+        """Whether `other` is here only to serve this engine, and so needs no handlers of its own."""
+        return False
+
+    @property
     def is_server(self) -> bool:
         """Whether it brings a Kubernetes control plane with it."""
         return False
@@ -87,7 +101,7 @@ class Engine(ABC):
 
     @property
     def is_down(self) -> bool:
-        return self.has_daemon and self.snapshot.live and self.live is None
+        return self.has_daemon and self.snapshot.live and self.live is None and not self.is_on_standby
 
     @property
     @abstractmethod
@@ -142,6 +156,11 @@ class Engine(ABC):
     @property
     def workloads(self) -> list[Workload]:
         return [workload for workload in self.snapshot.workloads if workload.socket == self.socket]
+
+    @property
+    def toolkit_users(self) -> list[Workload]:
+        """Those that would miss the nvidia handler at their next start."""
+        return [one for one in self.workloads if one.namespace != "moby" and one.toolkit and one.asks_by]
 
     def restart_notices(self) -> list[Edit]:
         return []

@@ -14,6 +14,13 @@ from gpunode.snapshot.model import Snapshot
 from gpunode.snapshot.reads import NotLookedAtError
 
 
+def _only_serves_another(engine: Engine, found: list[Engine]) -> bool:
+    try:
+        return any(other.is_sole_user_of(engine) for other in found)
+    except FileError:
+        return False
+
+
 class Node:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self.snapshot = snapshot
@@ -23,12 +30,15 @@ class Node:
         self.engines: list[Engine] = []  # Those that run pods and whose files could be read.
         self.engines_without_pods: list[Engine] = []
         self.file_problems: list[FileError] = []
+        found: list[Engine] = []
+        wanted = settings.runtimes and ["docker" if name == "kind" else name for name in settings.runtimes]
         for kind in ENGINES:
-            if settings.runtimes is None or kind.name in settings.runtimes:
+            if wanted is None or kind.name in wanted:
                 try:
-                    self._add(kind.find(snapshot, settings))
+                    found += kind.find(snapshot, settings)
                 except FileError as problem:
                     self.file_problems.append(problem)
+        self._add([one for one in found if settings.runtimes or not _only_serves_another(one, found)])
         for one in self.toolkits:
             try:
                 _ = one.config

@@ -42,12 +42,8 @@ def by_toolkit_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[
     return _disruption(toolkit.config_path, f"Turning {changed} off", stranded)
 
 
-def _gpu_users(engine: Engine) -> list[Workload]:
-    return [one for one in engine.workloads if one.namespace != "moby" and one.toolkit and one.asks_by]
-
-
 def by_plain_default(engine: Engine) -> list[Edit]:
-    stranded = (workload for workload in _gpu_users(engine) if not workload.handler)
+    stranded = (workload for workload in engine.toolkit_users if not workload.handler)
     return _disruption(engine.source, "Making runc the default", stranded)
 
 
@@ -85,7 +81,7 @@ def by_next_start(now: Engine, then: Engine) -> list[Edit]:
         ]
     stranded = (
         one
-        for one in _gpu_users(now)
+        for one in now.toolkit_users
         if any(map(is_lost, ["", NVIDIA] if one.handler is None else [one.handler]))
     )
     lost = "a working nvidia handler" if is_lost(NVIDIA) else "the nvidia default"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from packaging.version import Version
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from gpunode.errors import BadFileError, HostError, UnreadableFileError
 from gpunode.onhost.collector import FORMAT
@@ -34,6 +34,7 @@ class File(BaseModel):
     sha256: str | None = None
     link: str | None = None
     error: str | None = None
+    is_as_read: bool = Field(default=True, exclude=True)  # Not as a plan will leave it.
 
 
 class Listing(BaseModel):
@@ -74,6 +75,7 @@ class Process(BaseModel):
     folder: str
     unit: str
     flags: dict[str, str]
+    uid: int = 0
 
 
 class LiveHandler(BaseModel):
@@ -102,6 +104,7 @@ class Snapshot(BaseModel):
     sockets: dict[str, Cri]
     units: dict[str, Unit]
     versions: dict[str, str]
+    verdicts: dict[str, str] = {}  # An engine's own objection to its configuration.
     processes: list[Process]
     stamps: dict[str, float | None]
     journal: Journal

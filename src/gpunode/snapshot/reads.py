@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 # A stamp is the time of a path's last change. Every file and listed folder gets one unasked.
-Kind = Literal["file", "program", "socket", "docker-socket", "crio-socket", "driver-root", "stamp"]
+Kind = Literal[
+    "file", "program", "socket", "docker-socket", "crio-socket", "docker-verdict", "driver-root", "stamp"
+]
 Path = tuple[Kind, str]
 
 
@@ -12,8 +14,9 @@ Path = tuple[Kind, str]
 class Lead:
     """A guess at more paths, so that one remote command is enough. A miss costs a second read.
 
-    `pattern` is searched in all that its group reads; flags and variables appear as `name=value`
-    lines. Its one group, or each match of `each` within that, fills the `{}` of `paths`.
+    `pattern` is searched in all that its group reads; flags, variables and each process's
+    `unit` appear as `name=value` lines.
+    Its one group, or each match of `each` within that, fills the `{}` of `paths`.
     """
 
     pattern: str
@@ -26,7 +29,9 @@ class Reads:
     paths: tuple[Path, ...] = ()  # A file's path may hold `*`.
     units: tuple[str, ...] = ()
     processes: str = ""  # A pattern for process names; their units are read too.
-    flags: tuple[str, ...] = ()  # The only flags and variables of those that leave the host.
+    # The only flags and variables of those that leave the host. `name+` gives each value of a repeated
+    # flag on a line, and `*` the mere presence of every other long flag.
+    flags: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     unshown: tuple[str, ...] = ()  # Flags and variables of which only the presence does.
     versions: tuple[str, ...] = ()  # Their programs of these names are run with `--version`.

@@ -6,12 +6,14 @@ from gpunode.runtimes.node import Node
 
 def check(node: Node) -> Iterator[Fault]:
     installed = {engine.name for engine in node.installed}
+    installed |= {"kind"} if "docker" in installed else set()  # The host is readied before any cluster.
     for name in node.settings.runtimes or ():
         if name not in installed:
             yield Fault(
                 f"gpu_runtimes names {name}, which is not installed.", "Install it, or unset gpu_runtimes."
             )
-    found = node.engines or node.file_problems
+    # docker-wrong-daemon tells of a Docker that is left alone.
+    found = node.engines or node.file_problems or "docker" in installed
     if not found and installed.issuperset(node.settings.runtimes or ()):
         is_asked_for = node.settings.runtimes or node.settings.default_runtime
         handed_on = [engine.name for engine in node.engines_without_pods]
@@ -19,7 +21,7 @@ def check(node: Node) -> Iterator[Fault]:
             f"{' and '.join(handed_on)} here runs no pods itself, and their engine "
             "is not one that gpunode knows."
             if handed_on
-            else "Neither k3s nor containerd is in use.",
+            else "No engine that gpunode knows is in use.",
             "Only the toolkit and the device nodes are looked after on this host.",
             severity="error" if is_asked_for else "warning" if node.snapshot.live else "advice",
         )

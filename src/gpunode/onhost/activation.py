@@ -1,0 +1,53 @@
+"""Makes an engine load its files, also one whose reload keeps the old value of a key that has gone."""
+
+import json
+from typing import Any, Dict
+
+from . import journal, services, states, swap
+from .history import Entry
+
+
+def activate(book: journal.Journal, order: services.Order) -> services.Start:
+    """`order["unset"]` holds a JSON file's path, and the values that stand for absent keys in it."""
+    unset = order.get("unset") or {}
+    entries = [one for run in book.unfinished for one in run["files"] if one["named"] == unset.get("path")]
+    if entries and services.is_active(order["unit"]) and services.what_is_amiss(order):
+        present = _values_in(book, entries[-1])
+        if not present.keys() >= unset["values"].keys():
+            return _through_stopgap(book, order, entries[-1], dict(unset["values"], **present))
+    return services.activate(order)
+
+
+def _values_in(book: journal.Journal, entry: Entry) -> Dict[str, Any]:
+    def merged(pairs: Any) -> Dict[str, Any]:
+        result: Dict[str, Any] = {}
+        for key, value in pairs:
+            adds_up = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = dict(result[key], **value) if adds_up else value
+        return {key: value for key, value in result.items() if value not in (None, "")}
+
+    text = book.tree.text_or_empty(entry["path"]).lstrip("\ufeff").strip()
+    return dict(json.loads(text or "{}", object_pairs_hook=merged))
+
+
+def _through_stopgap(
+    book: journal.Journal, order: services.Order, entry: Entry, values: Dict[str, Any]
+) -> services.Start:
+    """For the time of one reload, the file spells out what it means."""
+    place = (book.tree, entry["named"], entry["path"], entry["scratch"])
+    stopgap = swap.Swap(*place, json.dumps(values, indent=4).encode(), None)
+    made = stopgap.entry()
+    # On record first, so that a run killed here leaves a file that rollback and revert know as ours.
+    entry["after"].insert(0, stopgap.after)
+    book.state["written"][entry["path"]]["states"].insert(0, stopgap.after)
+    book.save()
+    stopgap.stage()
+    stopgap.commit()
+    try:
+        return services.activate(order)
+    finally:
+        if states.at(book.tree, entry["path"]) == stopgap.after:
+            back = swap.Swap(*place, stopgap.old_content, None)
+            back.stage()
+            back.commit()
+            swap.remove_new_folders(book.tree, made)

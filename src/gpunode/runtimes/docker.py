@@ -1,0 +1,276 @@
+"""Docker's daemon. Its runtimes and its default are reloaded, so no container has to stop."""
+
+import posixpath
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from gpunode.edits import Disruption, Edit, How, NoCureError, SetJson
+from gpunode.formats import toml
+from gpunode.runtimes import kubernetes, toolkit
+from gpunode.runtimes.docker_config import ADDED_RUNTIMES, DEFAULT, FLAGS, RUNTIMES, DaemonConfig, Problem
+from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
+from gpunode.settings import Settings
+from gpunode.snapshot.model import Cri, Process, Snapshot, Unit
+from gpunode.snapshot.reads import Lead, Reads
+from gpunode.snapshot.workloads import Workload
+
+UNIT, SOCKET_UNIT, SNAP_UNIT = "docker.service", "docker.socket", "snap.docker.dockerd.service"
+CONFIG = "/etc/docker/daemon.json"
+DAEMON = "dockerd"
+CONFIG_RULE = "docker-daemon-config-invalid"
+# A reload takes these from the file alone, and so drops what their flags gave.
+FLAGS_LOST_BY_RELOAD = (
+    ADDED_RUNTIMES,
+    "authorization-plugin",
+    "feature",
+    "max-concurrent-downloads",
+    "max-concurrent-uploads",
+    "max-download-attempts",
+)
+# What else a reload loads, and the daemon does not show.
+UNSEEN_RELOADED_KEYS = (
+    "allow-nondistributable-artifacts",
+    "default-cgroupns-mode",
+    "default-ipc-mode",
+    "default-shm-size",
+    "features",
+    "insecure-registries",
+    "labels",
+    "network-diagnostic-port",
+    "nri-opts",
+    "registry-mirrors",
+)
+
+
+class Docker(Engine):
+    name = "docker"
+    api = "docker"
+    wanted_handlers = (NVIDIA,)
+    start_seconds = 120
+    reads = Reads(
+        paths=(("file", CONFIG), ("docker-verdict", "/" + UNIT)),
+        units=(UNIT, SOCKET_UNIT, SNAP_UNIT),
+        processes=DAEMON,
+        flags=FLAGS,
+        variables=("PATH", *toolkit.CONFIG_VARIABLES),
+        versions=(DAEMON,),
+        leads=(
+            Lead(r"(?m)^config-file=(/(?!var/snap/|home/|root/).+)$", (("file", "{}"),)),
+            Lead(r"(?m)^unit=(.*)$", (("docker-socket", "/{}"),)),
+            Lead(r"""(?:"path"\s*:\s*"|\bnvidia=)(/[^"\s]+)""", (("program", "{}"),)),
+            *toolkit.LEADS,
+        ),
+    )
+
+    def __init__(self, snapshot: Snapshot, settings: Settings, unit: str, process: Process | None) -> None:
+        super().__init__(snapshot, settings, unit)
+        self.process = process
+        self.is_rootless = process is not None and process.uid != 0
+        self.is_snap = unit.startswith("snap.")
+        # A user's unit may have the name of the system's. One started by hand sits in a unit not its own.
+        if self.is_rootless or (process and self.unit and not _is_of(self.unit, unit, process)):
+            self.unit_name, self.unit = "", None
+        self.program = process.program if process else self.unit.program if self.unit else ""
+        self.flags = process.flags if process else self.unit.flags if self.unit else {}
+        folder = process.folder if process else "/"
+        self.config_path = posixpath.normpath(posixpath.join(folder, self.flags.get("config-file") or CONFIG))
+
+    @classmethod
+    def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
+        running = [cls(snapshot, settings, one.unit, one) for one in snapshot.processes if one.name == DAEMON]
+        named = not {cls.name, "kind"}.isdisjoint(settings.runtimes or ())
+        idle = [
+            cls(snapshot, settings, name, None)
+            for name in (UNIT, SNAP_UNIT)
+            if _is_in_use(snapshot, name, named) and all(one.unit_name != name for one in running)
+        ]
+        return [*running, *idle]
+
+    @property
+    def serves_pods(self) -> bool:
+        """The snap configures itself, and a rootless daemon is its user's."""
+        return not self.is_rootless and not self.is_snap
+
+    def is_sole_user_of(self, other: Engine) -> bool:
+        is_its_own = self.serves_pods and self.snapshot.live and other.name == "containerd"
+        if not is_its_own or "kubelet.service" in self.snapshot.units:
+            return False
+        return not any(one.namespace == "k8s.io" for one in other.workloads)
+
+    @cached_property
+    def config(self) -> DaemonConfig:
+        """With the flags of its next start."""
+        flags = self.unit.flags if self.unit and _starts_dockerd(self.unit) else self.flags
+        return DaemonConfig(self.snapshot, self.config_path, flags, self.snapshot.version_of(self.program))
+
+    @property
+    def socket(self) -> str:
+        return str(self.live.facts.get("socket", "")) if self.live else "Docker's socket"
+
+    @property
+    def address(self) -> str:
+        return f"{self.api}:/{self.process.unit if self.process else self.unit_name}"
+
+    @property
+    def live(self) -> Cri | None:
+        return super().live if self.process and not self.is_rootless else None
+
+    @property
+    def is_on_standby(self) -> bool:
+        socket = self.snapshot.units.get(SOCKET_UNIT)
+        is_idle = self.unit is not None and self.unit.active == "inactive" and self.process is None
+        return is_idle and socket is not None and socket.active == "active"
+
+    @property
+    def source(self) -> str:
+        return self.config_path
+
+    @property
+    def config_inputs(self) -> list[str]:
+        return [self.config_path]
+
+    @property
+    def handlers(self) -> Mapping[str, str]:
+        return self.config.runtimes
+
+    @property
+    def default_handler(self) -> str:
+        return self.config.default_runtime
+
+    def edit(self, values: Mapping[toml.Key, Any], remove: tuple[str, ...] = ()) -> SetJson:
+        return SetJson(self.config_path, values, remove, self._check("{}"))
+
+    def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
+        self.refuse_hazards()
+        values: dict[toml.Key, Any] = {}
+        for name, binary in binaries.items():
+            entry = toml.table_at(self.config.values, (RUNTIMES, name))
+            if entry.get("runtimeType"):
+                raise NoCureError(f"In {self.config_path}, replace the runtimeType of {name} by a path.")
+            for spelling in [key for key in entry if key.lower() == "path"] or ["path"]:
+                values[RUNTIMES, name, spelling] = binary
+        return [self.edit(values)]
+
+    def set_default(self, handler: str | None) -> list[Edit]:
+        self.refuse_hazards()
+        if DEFAULT in self.config.flags:
+            raise NoCureError(
+                f"{self.unit_name or DAEMON} passes --{DEFAULT}, and dockerd does not start with that in "
+                f"{self.config_path} as well. Change the flag."
+            )
+        return [self.edit({(DEFAULT,): handler or "runc"})]  # A reload would not notice its removal.
+
+    @property
+    def validator(self) -> tuple[str, ...]:
+        return () if self.snapshot.is_absent(self.config_path) else self._check(self.config_path)
+
+    def _check(self, path: str) -> tuple[str, ...]:
+        return (self.program, "--validate", "--config-file", path) if self.config.can_validate else ()
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        found = self.config.problems(will_have_nvidia=bool(self.settings.default_runtime))
+        # The verdict is on the file as it was read, not as a plan will leave it.
+        is_as_read = self.snapshot.file(self.config_path).is_as_read
+        verdict = self.snapshot.verdicts.get("/" + self.unit_name, "") if is_as_read else ""
+        return found or [Problem(f"`dockerd --validate` says: {verdict}", "Correct that.")] * bool(verdict)
+
+    def restart_hazards(self) -> list[str]:
+        will_be_cured = self.settings.cures(CONFIG_RULE) and self.snapshot.file(self.config_path).is_as_read
+        hazards = [one.evidence for one in self.problems if not (one.is_curable and will_be_cured)]
+        if self.process and self.config.flags.get("config-file") != self.flags.get("config-file"):
+            hazards.append(f"it runs on {self.config_path}, but {self.unit_name} would start it on another")
+        return hazards
+
+    @property
+    def unset(self) -> Mapping[str, Any]:
+        values = {RUNTIMES: {}, **({} if DEFAULT in self.flags else {DEFAULT: "runc"})}
+        return {"path": self.config_path, "values": values}
+
+    @property
+    def how(self) -> How:
+        live, undo = self.live, self.snapshot.undo
+        if live is None or any(flag in self.flags for flag in FLAGS_LOST_BY_RELOAD):
+            return "restart"
+        if undo and any(file.path == self.config_path and file.differs for file in undo.files):
+            return "reload"  # The host spells out what `unset` holds.
+        keeps_default = not self.config.values.get(DEFAULT) and live.default != self.default_handler
+        keeps_nvidia = RUNTIMES not in self.config.values and any(map(is_nvidia, live.handlers))
+        return "restart" if keeps_default or keeps_nvidia else "reload"
+
+    @property
+    def waiting_inputs(self) -> list[str]:
+        """A reload leaves no date, so the file counts as loaded if the daemon shows what it says."""
+        live, values = self.live, self.config.values
+        if live is None or self.how == "restart":
+            return super().waiting_inputs
+        others = {name: binary for name, binary in self.handlers.items() if not is_nvidia(name)}
+        running = {
+            name: one.binary
+            for name, one in live.handlers.items()
+            if not is_nvidia(name) and name != "runc" and not name.startswith("io.containerd.")
+        }
+        is_loaded = (
+            others == running
+            and (self.default_handler == live.default or not self._default_is_anothers(live))
+            and all(
+                values.get(key, live.facts.get(key)) == live.facts.get(key)
+                for key in ("live-restore", "debug")
+            )
+            and (values.get("authorization-plugins") or []) == live.facts.get("authorization-plugins", [])
+            and not any(values.get(key) for key in UNSEEN_RELOADED_KEYS)
+        )
+        return [] if is_loaded else super().waiting_inputs
+
+    def _default_is_anothers(self, live: Cri) -> bool:
+        """Whether a reload would change the default in a way that this run did not ask for."""
+        is_asked_for = self.settings.default_runtime is not None or self.snapshot.undo is not None
+        return not is_asked_for or not {self.default_handler, live.default} <= {NVIDIA, "runc"}
+
+    @property
+    def workloads(self) -> list[Workload]:
+        names = self.live.facts.get("names", {}) if self.live else {}
+        return [
+            one.model_copy(update={"name": f"docker/{names[one.id]}"} if one.id in names else {})
+            for one in self.snapshot.workloads
+            if one.namespace == "moby"
+        ]
+
+    @property
+    def toolkit_users(self) -> list[Workload]:
+        """A container keeps the runtime that it was made with, and without it does not start at all."""
+        under_runtime = [one for one in self.workloads if one.toolkit and not one.toolkit.endswith("-hook")]
+        return [one.model_copy(update={"handler": NVIDIA}) for one in under_runtime]
+
+    def _harm(self, unit: Unit) -> list[Edit]:
+        if self.live is None or self.live.facts.get("live-restore"):
+            return super()._harm(unit)
+        others = [name for name in unit.restarts_with_it if name not in kubernetes.KUBELET_UNITS]
+        flags = [f"--{flag.rstrip('+')}" for flag in FLAGS_LOST_BY_RELOAD if flag in self.flags]
+        why = (
+            f"drop {' and '.join(flags)}" if flags else f"keep what has been taken out of {self.config_path}"
+        )
+        cause = (
+            f"A reload of Docker would {why}, and with live-restore off, "
+            f"restarting {self.unit_name} stops its containers"
+        )
+        return [Disruption(self.unit_name, cause, (*(one.name for one in self.workloads), *others))]
+
+
+def _starts_dockerd(unit: Unit) -> bool:
+    return posixpath.basename(unit.program) == DAEMON
+
+
+def _is_of(unit: Unit, name: str, process: Process) -> bool:
+    return unit.main_pid == process.pid or name in (UNIT, SNAP_UNIT)
+
+
+def _is_in_use(snapshot: Snapshot, name: str, named: bool) -> bool:
+    unit = snapshot.units.get(name)
+    if not snapshot.live:
+        return unit is not None or (name == UNIT and (named or not snapshot.is_absent(CONFIG)))
+    if unit is None or (name == UNIT and not _starts_dockerd(unit)):
+        return False
+    socket = snapshot.units.get(SOCKET_UNIT) if name == UNIT else None
+    return named or unit.enabled or unit.meant_to_run or (socket is not None and socket.meant_to_run)
