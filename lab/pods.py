@@ -28,15 +28,15 @@ def import_image(machine: Machine, socket: str) -> None:
 
 
 def run_pod(
-    machine: Machine, socket: str, pod: Pod, detach: bool = False
+    machine: Machine, socket: str, pod: Pod, detach: bool = False, root: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """With `detach`, the pod stays and the output is its PID."""
+    """With `detach`, the pod stays and the output is its PID. `root` is that of a node in the node."""
     order = {
         **asdict(pod),
         "descriptors": str(cri_descriptors()),
         "detach": detach,
         "image": POD_IMAGE,
-        "node_root": str(machine.root()),
+        "node_root": str(root or machine.root()),
         "socket": socket,
     }
     # A process of its own, since grpc's threads do not survive a caller that forks or uses gevent.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lab.cache.debian import unpack
+from lab.cache.rootfs import rootfs
 from lab.cache.store import cached
 from lab.commands import run
 
@@ -20,6 +21,16 @@ def docker_tree() -> Path:
         run("rm", "-r", out / "package")
 
     return cached("docker", [SUITE], build)
+
+
+def node_image() -> Path:
+    """The lab's Debian as an archive for `docker import`, with no Python: kind's image promises none."""
+
+    def build(out: Path) -> None:
+        left_out = ["*python*", "*perl*", "*ssh*", "*gconv*", "./usr/share/*", "./var/*/*"]
+        run("tar", "-cf", out / "node.tar", *(f"--exclude={name}" for name in left_out), "-C", rootfs(), ".")
+
+    return cached("kind-image", [str(rootfs()), Path(__file__)], build) / "node.tar"
 
 
 def dockerd_binary() -> Path:

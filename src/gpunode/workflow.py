@@ -17,7 +17,7 @@ from gpunode.plan.revert import plan_revert
 from gpunode.report import build
 from gpunode.report.model import HostReport, Outcome
 from gpunode.rules.diagnose import all_rules, diagnose
-from gpunode.runtimes import devices, kubernetes, toolkit
+from gpunode.runtimes import devices, kind, kubernetes, toolkit
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.registry import ENGINES
 from gpunode.settings import Settings, parse_settings
@@ -43,7 +43,12 @@ def settings_from(data: Mapping[str, Any]) -> Settings:
 def plan_from(snapshot: Snapshot, settings: Settings, scope: Collection[str] | None = None) -> Plan:
     """Findings of rules outside `scope` are neither cured nor reported."""
     node = Node(snapshot, settings)
-    return make_plan(node, [finding for finding in diagnose(node) if scope is None or finding.rule in scope])
+    plan = make_plan(node, [finding for finding in diagnose(node) if scope is None or finding.rule in scope])
+    inside = kind.settings_inside(settings)
+    plan.guests = {
+        one.name: plan_from(one.snapshot, inside, scope) for one in kind.nodes(node) if one.snapshot
+    }
+    return plan
 
 
 class Session:
@@ -60,15 +65,17 @@ class Session:
 
     def _ask(self, **request: Any) -> Reply:
         extra = Reads(paths=tuple(self._extra_paths), leads=toolkit.READS.leads)
-        return self.channel({"reads": [dataclasses.asdict(reads) for reads in (*READS, extra)], **request})
+        reads = [dataclasses.asdict(group) for group in (*READS, extra)]
+        guests: Reply = {"guests": {}} if kind.is_in_scope(self.settings) else {}
+        return self.channel({"reads": reads, **guests, **request})
 
     def _plan(self, reply: Reply, revert: str | None = None) -> Plan:
         """Reads again for each path that only parsing reveals."""
         seen = _snapshot(reply)
         # A part of the job cannot be judged by a container, which needs all the parts.
-        containers = seen.containers if self.scope is None else []
+        checked = seen if self.scope is None else None
         for _ in range(MAX_READS):
-            snapshot = seen.model_copy(update={"host": self.name, "containers": containers})
+            snapshot = _with_checks_of(checked, seen).model_copy(update={"host": self.name})
             try:
                 plan = self._plan_with_cluster(snapshot, revert, for_a_drain=False)
                 return self._plan_with_cluster(snapshot, revert, for_a_drain=True) if plan.drains else plan
@@ -145,7 +152,7 @@ class Session:
 
     def _change(self, plan: Plan) -> Reply:
         try:
-            return self._ask(plan=orders.transaction(plan)) if plan.changes_host else {"applied": True}
+            return self._ask(**orders.for_change(plan)) if plan.changes_anything else {"applied": True}
         except HostError as error:
             return {"failure": str(error)}
 
@@ -156,7 +163,9 @@ class Session:
         if plan.is_revert:
             return build.reverted(self.name, plan, _owes_reload(reply))
         try:
-            report = build.applied(self.name, plan, self._plan(reply) if plan.changes_host else self.plan())
+            report = build.applied(
+                self.name, plan, self._plan(reply) if plan.changes_anything else self.plan()
+            )
         except HostError as error:
             message = f"The change was made, but the host could not be read afterwards: {error}"
             return build.not_applied(self.name, plan, message, "unfinished").model_copy(
@@ -166,8 +175,8 @@ class Session:
 
     def verify(self) -> HostReport:
         plan = self.plan()
-        if plan.node.has_gpus and (checks := orders.container_checks(plan.node, {})):
-            plan = self._plan(self._ask(container_checks=checks))
+        if checks := orders.for_verification(plan):
+            plan = self._plan(self._ask(**checks))
         return build.verified(self.name, plan)
 
 
@@ -175,6 +184,18 @@ def _snapshot(reply: Reply) -> Snapshot:
     if "failure" in reply:
         raise HostError(str(reply["failure"]))
     return load_snapshot(reply.get("snapshot"))
+
+
+def _with_checks_of(checked: Snapshot | None, snapshot: Snapshot) -> Snapshot:
+    """A second read starts no container, so the results of the first are carried over."""
+    earlier = {one.id: one.snapshot for one in checked.guests} if checked else {}
+    guests = [
+        one.model_copy(
+            update={"snapshot": one.snapshot and _with_checks_of(earlier.get(one.id), one.snapshot)}
+        )
+        for one in snapshot.guests
+    ]
+    return snapshot.model_copy(update={"containers": checked.containers if checked else [], "guests": guests})
 
 
 def _owes_reload(reply: Reply) -> bool:

@@ -125,6 +125,7 @@ class Host(Tree):
         self.state = {"live": True, "systemd": True, "boot_id": "boot-1", "versions": {}, "processes": []}
         self.unit_state = {"active": "active", "main_pid": 7, "invocation": "first", "kill_mode": "process"}
         self.live = {"default": "runc", "handlers": {}}
+        self.answers = {}  # By address, where engines differ.
 
     def _service(self, name, command, version, lines):
         self.write(f"/etc/systemd/system/{name}.service", f"[Service]\nExecStart={command}\n{lines}\n")
@@ -200,7 +201,7 @@ class Host(Tree):
                 for kind, path in group["paths"]
                 if kind.endswith("socket")
             ]
-            snapshot["sockets"] = dict.fromkeys(sockets, self.live)
+            snapshot["sockets"] = {**dict.fromkeys(sockets, self.live), **self.answers}
         return reply
 
     def write_plan(self, **settings):

@@ -11,7 +11,7 @@ from lab.commands import wait_until
 
 PROJECT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
-ENGINES = ("containerd", "k3s", "k3s-agent")
+ENGINES = ("containerd", "k3s", "k3s-agent", "rke2-server", "docker", "crio", "k0sworker")
 
 
 def run(program, *arguments, **options):

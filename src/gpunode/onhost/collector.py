@@ -5,7 +5,7 @@ import re
 import stat
 from typing import Any, Dict, List, Optional, Set, Tuple
 
-from . import apis, docker_verdict, driver, journal, processes, reload_risk, revert, stamps, units, workloads
+from . import apis, driver, journal, processes, reload_risk, revert, stamps, units, validators, workloads
 from .commands import run
 from .masking import mask, scrub
 from .states import digest
@@ -23,7 +23,13 @@ UUID_FILES = (
 )
 
 
-def collect(tree: Tree, groups: List[Dict[str, Any]], probe: str, undo: Optional[str]) -> Dict[str, Any]:
+def collect(
+    tree: Tree,
+    groups: List[Dict[str, Any]],
+    probe: str,
+    undo: Optional[str],
+    known_driver: Optional[Dict[str, Any]] = None,
+) -> Dict[str, Any]:
     """With `undo`, which is last or all, the snapshot also shows what that revert would do."""
     collector, book = _Collector(tree), journal.read(tree)
     for group in groups:
@@ -41,7 +47,7 @@ def collect(tree: Tree, groups: List[Dict[str, Any]], probe: str, undo: Optional
         snapshot["system_uuid"] = next(filter(None, uuids), "")
         snapshot["workloads"] = workloads.running(tree)
         snapshot["systemd"] = units.has_systemd()
-        snapshot["driver"] = driver.describe(tree, collector.driver_roots, probe)
+        snapshot["driver"] = known_driver or driver.describe(tree, collector.driver_roots, probe)
         snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
     return snapshot
 
@@ -84,7 +90,7 @@ class _Collector:
                 if address not in self.found["sockets"]:
                     self.found["sockets"][address] = apis.ask(address)
             elif kind == "docker-verdict" and self.tree.live:
-                self.found["verdicts"][path] = docker_verdict.objection(self.tree, path.lstrip("/"))
+                self.found["verdicts"][path] = validators.of_docker(self.tree, path.lstrip("/"))
             elif kind == "driver-root" and path != "/":
                 self.driver_roots.append(path)
 

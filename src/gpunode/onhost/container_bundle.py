@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional, Tuple
 
 from .commands import SYSTEM_PATH, run
 from .failure import Failure
@@ -13,6 +13,10 @@ from .failure import Failure
 # What nvidia-smi and the driver's libraries expect of any image.
 C_LIBRARY_PARTS = ["libpthread.so.0", "libdl.so.2", "libm.so.6", "librt.so.1"]
 MOUNT_REQUEST = "/var/run/nvidia-container-devices"
+PYTHON = os.path.realpath(sys.executable)
+
+# Inside a kind node: the host's files, as `namespaces` has brought them along.
+lent: Optional[List[Tuple[str, str]]] = None
 
 
 def write(folder: str, probe: str, request_by: str, cgroup: str) -> None:
@@ -27,17 +31,23 @@ def write(folder: str, probe: str, request_by: str, cgroup: str) -> None:
         json.dump(_spec(rootfs, request_by, cgroup), file)
 
 
-def _python_files(python: str) -> List[str]:
+def python_files() -> List[Tuple[str, str]]:
+    """Each with its place in the container."""
+    if lent == []:
+        raise Failure("the host's Python cannot be brought into a kind node; that takes Linux 5.2")
+    if lent:
+        return lent
     importlib.import_module("ctypes.util")  # With it, we have loaded every extension that the probe will.
     files = (getattr(module, "__file__", None) or "" for module in list(sys.modules.values()))
-    linked = run(["ldd", python, *(path for path in files if path.endswith(".so"))])
+    linked = run(["ldd", PYTHON, *(path for path in files if path.endswith(".so"))])
     libraries = {os.path.normpath(path) for path in re.findall(r"(/\S+) \(0x", linked.output)}
     if not libraries:
         raise Failure("ldd cannot list Python's libraries: " + linked.last_words())
     for libc in [path for path in libraries if os.path.basename(path) == "libc.so.6"]:
         libraries.update(os.path.join(os.path.dirname(libc), name) for name in C_LIBRARY_PARTS)
     standard_library = [path for path in sys.path if os.path.isabs(path)]
-    return [path for path in sorted({python, *libraries, *standard_library}) if os.path.exists(path)]
+    paths = sorted({PYTHON, *libraries, *standard_library})
+    return [(os.path.realpath(path), path) for path in paths if os.path.exists(path)]
 
 
 def _bind(source: str, destination: str) -> Dict[str, Any]:
@@ -45,13 +55,12 @@ def _bind(source: str, destination: str) -> Dict[str, Any]:
 
 
 def _spec(rootfs: str, request_by: str, cgroup: str) -> Dict[str, Any]:
-    python = os.path.realpath(sys.executable)
     mounts: List[Dict[str, Any]] = [
         {"type": "proc", "source": "proc", "destination": "/proc"},
         {"type": "tmpfs", "source": "tmpfs", "destination": "/dev", "options": ["nosuid", "mode=755"]},
         {"type": "sysfs", "source": "sysfs", "destination": "/sys", "options": ["nosuid", "nodev", "ro"]},
     ]
-    mounts += [_bind(os.path.realpath(path), path) for path in _python_files(python)]
+    mounts += [_bind(*file) for file in python_files()]
     visible = {"volume-mounts": MOUNT_REQUEST, "nothing": "void"}.get(request_by, "all")
     if request_by == "volume-mounts":
         mounts.append(_bind("/dev/null", MOUNT_REQUEST + "/all"))
@@ -62,7 +71,7 @@ def _spec(rootfs: str, request_by: str, cgroup: str) -> Dict[str, Any]:
         "process": {
             "user": {"uid": 0, "gid": 0},
             "cwd": "/",
-            "args": [python, "-I", "-S", "-B", "/probe.py", "container"],
+            "args": [PYTHON, "-I", "-S", "-B", "/probe.py", "container"],
             "env": [
                 "PATH=" + SYSTEM_PATH,
                 "NVIDIA_VISIBLE_DEVICES=" + visible,

@@ -5,9 +5,9 @@ import json
 import os
 from typing import Any, Dict
 
-from . import collector, container_check, transaction
+from . import collector, container_check, guests, transaction
 from .detach import detach
-from .failure import REFUSED, Failure
+from .failure import REFUSED, UNFINISHED, Failure
 from .tree import Tree
 
 REPLY_MARK = "gpunode-reply "
@@ -18,13 +18,22 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
     reply: Dict[str, Any] = {}
     try:
         checks = [container_check.check(order, probe) for order in request.get("container_checks", [])]
-        if "plan" in request:
+        if request.get("plan"):
             checks = transaction.apply(tree, request["plan"], probe)
             reply["applied"] = True
-        snapshot = collector.collect(tree, request["reads"], probe, request.get("revert"))
+        snapshot = collector.collect(
+            tree, request["reads"], probe, request.get("revert"), request.get("driver")
+        )
+        if tree.live and "guests" in request:
+            snapshot["guests"] = guests.visit(snapshot, request, lambda inner: answer(tree, inner, probe))
         reply["snapshot"] = dict(snapshot, containers=checks)
+        if "plan" in request:
+            reply["applied"] = True
     except (Failure, OSError) as error:
-        reply.update(failure=str(error), outcome=getattr(error, "outcome", REFUSED))
+        outcome = getattr(error, "outcome", REFUSED)
+        if reply.get("applied") and request.get("guests"):
+            reply, outcome = {}, UNFINISHED  # The host is changed, but not all of its kind nodes.
+        reply.update(failure=str(error), outcome=outcome)
     return reply
 
 

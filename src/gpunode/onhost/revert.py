@@ -72,7 +72,10 @@ def preview(tree: Tree, runs: List[Run], everything: bool) -> Optional[Dict[str,
         return None
     run = history.joined(chosen)
     return {
-        "runs": [{"number": one["number"], "started": one["started"]} for one in chosen],
+        "runs": [
+            {"number": one["number"], "started": one["started"], "batch": one.get("batch", "")}
+            for one in chosen
+        ],
         "files": [_file(tree, entry) for entry in run["files"]],
         "devices": {
             entry["path"]: states.link_target(entry["before"])

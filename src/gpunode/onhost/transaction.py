@@ -15,8 +15,8 @@ from . import (
     rollback,
     services,
     swap,
+    validators,
 )
-from .commands import run
 from .container_check import clear_abandoned
 from .examiner import Examiner
 from .failure import UNFINISHED, Failure, describe
@@ -103,6 +103,7 @@ class _Transaction:
         ]
         return {
             "started": time.time(),
+            "batch": self.plan["batch"],
             "open": True,
             "reverts": self.plan["reverts"],
             "files": [one.entry() for one in self.swaps],
@@ -119,7 +120,7 @@ class _Transaction:
         for one in self.swaps:
             one.stage()
         for one in self.swaps:
-            _validate(one.validator, one.named)
+            _validate(self.tree, one.validator, one.named)
         for unit in self.plan["stops"]:
             services.stop(unit)
         for one in self.swaps:
@@ -128,7 +129,7 @@ class _Transaction:
 
     def _activate(self, record: Run) -> List[services.Start]:
         for order in self.plan["restarts"]:
-            _validate(order["validator"], "the configuration of " + order["unit"])
+            _validate(self.tree, order["validator"], "the configuration of " + order["unit"])
         starts = [activation.activate(self.book, order) for order in self.plan["restarts"]]
         reload = self.plan["reload"]
         if reload == "forced" or (reload == "if-safe" and not reload_risk.containers_at_risk(self.tree)):
@@ -158,8 +159,8 @@ class _Transaction:
         )
 
 
-def _validate(command: List[str], what: str) -> None:
-    if command:
-        outcome = run(command)
-        if outcome.status != 0:
-            raise Failure("{} rejects {}: {}".format(command[0], what, outcome.last_words()))
+def _validate(tree: Tree, command: List[str], what: str) -> None:
+    words = validators.objection(tree, command) if command else ""
+    if words:
+        program = command[1] if command[0] == validators.AS_UNIT else command[0]
+        raise Failure("{} rejects {}: {}".format(program, what, words))

@@ -74,9 +74,9 @@ def describe(
     }
 
 
-def command_of(tree: Tree, name: str) -> List[str]:
-    """The whole command line of its next start. It may hold secrets, so it stays on the host."""
-    return _command(tree, name, _files_of(tree, name))[0]
+def command_of(tree: Tree, name: str) -> Tuple[List[str], Dict[str, str]]:
+    """The command line and variables of its next start. They may hold secrets, so they stay on the host."""
+    return _command(tree, name, _files_of(tree, name))[:2]
 
 
 def _active_dependents(state: Dict[str, str]) -> List[str]:

@@ -1,6 +1,7 @@
 """A plan, and the checks around it, as the data that `onhost` takes."""
 
 import dataclasses
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -97,10 +98,37 @@ def _as_written(engine: Engine) -> Order:
     }
 
 
-def transaction(plan: Plan) -> Order:
+def for_change(plan: Plan) -> Order:
+    batch = uuid.uuid4().hex
+    # A kind node's NVML is the host's, and is judged there.
+    guests = {
+        key: {"plan": dict(_transaction(guest, batch), host_gpus=[])}
+        for key, guest in _guests_by_id(plan).items()
+        if guest.changes_host
+    }
+    return {"plan": _transaction(plan, batch) if plan.changes_host else None, "guests": guests}
+
+
+def for_verification(plan: Plan) -> Order:
+    """Empty if there is no container to start."""
+    guests = {
+        key: {"container_checks": checks}
+        for key, guest in _guests_by_id(plan).items()
+        if (checks := container_checks(guest.node, {}))
+    }
+    checks = container_checks(plan.node, {}) if plan.node.has_gpus else []
+    return {"container_checks": checks, "guests": guests} if checks or guests else {}
+
+
+def _guests_by_id(plan: Plan) -> dict[str, Plan]:
+    return {one.id: plan.guests[one.name] for one in plan.node.snapshot.guests if one.name in plan.guests}
+
+
+def _transaction(plan: Plan, batch: str) -> Order:
     # A revert's device steps come from the journal.
     node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
     return {
+        "batch": batch,
         "files": [
             {
                 "path": change.path,

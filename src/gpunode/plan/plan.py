@@ -61,6 +61,7 @@ class Plan:
     reverts: list[Run] = field(default_factory=list)
     stamps: dict[str, float | None] = field(default_factory=dict)  # Of the other files that it rests on.
     reasons: dict[str, list[str]] = field(default_factory=dict)  # Rule ids, by path or unit.
+    guests: dict[str, "Plan"] = field(default_factory=dict)  # Of its kind nodes, by name.
 
     @property
     def changes_host(self) -> bool:
@@ -68,8 +69,12 @@ class Plan:
         return any((self.files, self.devices, *services, self.closes_interrupted_run, self.reverts))
 
     @property
+    def changes_anything(self) -> bool:
+        return self.changes_host or any(guest.changes_host for guest in self.guests.values())
+
+    @property
     def is_empty(self) -> bool:
-        return not self.changes_host and not self.uncordons
+        return not self.changes_anything and not self.uncordons
 
     @property
     def drains(self) -> bool:

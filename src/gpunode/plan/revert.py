@@ -4,7 +4,7 @@ from gpunode.edits import DeviceStep, Edit, NoCureError, Notice, ReloadSystemd, 
 from gpunode.errors import FileError, RefusalError
 from gpunode.plan import aftermath
 from gpunode.plan.plan import FileChange, Plan, add_edit, bind_to_inputs
-from gpunode.runtimes import consent, stranding
+from gpunode.runtimes import consent, kind, stranding
 from gpunode.runtimes.devices import UNITS
 from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.runtimes.node import Node
@@ -17,6 +17,25 @@ from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 def plan_revert(snapshot: Snapshot, settings: Settings) -> Plan:
     """Raises `RefusalError` if any part of it must not be done: half a revert is neither state."""
+    guests = {one.name: one.snapshot for one in kind.nodes(Node(snapshot, settings)) if one.snapshot}
+    last_runs = [one.undo.runs[-1] for one in (snapshot, *guests.values()) if one.undo]
+    newest = max(last_runs, key=lambda run: run.started, default=None)
+
+    def in_that_run(one: Snapshot) -> Snapshot:
+        """Host and nodes each show their own last run, which may be an earlier apply's."""
+        is_earlier = one.undo and newest and one.undo.runs[-1].batch != newest.batch
+        return one.model_copy(update={"undo": None}) if is_earlier and settings.revert == "last" else one
+
+    plan = _plan_one(in_that_run(snapshot), settings)
+    for name, guest in guests.items():
+        try:
+            plan.guests[name] = _plan_one(in_that_run(guest), kind.settings_inside(settings))
+        except RefusalError as refusal:
+            raise RefusalError(f"In kind node {name}: {refusal}") from None
+    return plan
+
+
+def _plan_one(snapshot: Snapshot, settings: Settings) -> Plan:
     plan, undo = Plan(Node(snapshot, settings), is_revert=True), snapshot.undo
     if snapshot.journal.at_work:
         raise RefusalError("Another gpunode run is changing this host now. Wait for it, and run again.")

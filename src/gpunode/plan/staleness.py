@@ -12,6 +12,7 @@ def _work(plan: Plan) -> dict[str, object]:
         **plan.restarts,
         "the state of systemd's units": (plan.starts, plan.stops, bool(plan.reload)),
         "the journal": (plan.reverts, plan.closes_interrupted_run),
+        **{f"kind node {name}": _work(guest) for name, guest in plan.guests.items() if guest.changes_host},
     }
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from gpunode.edits import RELOAD
 from gpunode.plan.plan import Plan
-from gpunode.report import changes, verification
+from gpunode.report import changes, guests, verification
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, Status
 from gpunode.rules.faults import config_file_unreadable, container_without_gpu
 from gpunode.rules.rule import Finding
@@ -43,14 +43,19 @@ def reverted(name: str, plan: Plan, owes_reload: bool) -> HostReport:
 
 
 def planned(name: str, plan: Plan) -> HostReport:
-    if plan.is_revert and plan.is_empty:
+    return guests.folded(_planned(name, plan), {key: _planned(key, one) for key, one in plan.guests.items()})
+
+
+def _planned(name: str, plan: Plan) -> HostReport:
+    has_work = plan.changes_host or plan.uncordons
+    if plan.is_revert and not has_work:
         return HostReport(name=name, status="skipped", message=NOTHING_TO_REVERT)
     if not plan.node.has_gpus and not plan.findings and not plan.is_revert:
         return HostReport(name=name, status="skipped", message=NO_GPU)
     uncured = [finding for finding in plan.findings if not finding.edits]
     trouble = _trouble(uncured)
     status: Status = trouble or "healthy"
-    if not plan.is_empty and trouble != "failed":
+    if has_work and trouble != "failed":
         status = "pending"
     return HostReport(
         name=name,
@@ -67,10 +72,21 @@ def planned(name: str, plan: Plan) -> HostReport:
 
 def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
     """`afterwards` is what the rules make of the host now, and so decides what counts as cured."""
+    reports = {
+        key: _applied(key, plan.guests.get(key, Plan(one.node)), one)
+        for key, one in afterwards.guests.items()
+    }
+    for key in plan.guests.keys() - reports.keys():
+        if plan.guests[key].changes_host:
+            reports[key] = failed(key, "The change was made, but the node could not be read afterwards.")
+    return guests.folded(_applied(name, plan, afterwards), reports)
+
+
+def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
     left = [_finding(finding, "planned") for finding in afterwards.findings]
     still_there = {(finding.rule, finding.evidence) for finding in left}
     cured = [one for one in plan.findings if one.edits and (one.rule, one.evidence) not in still_there]
-    report = planned(name, plan)
+    report = _planned(name, plan)
     status = _trouble(afterwards.findings) or "changed"
     unchecked = [check.skipped for check in afterwards.node.snapshot.containers if check.skipped]
     if status == "changed" and unchecked:
@@ -100,7 +116,13 @@ def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
 
 
 def verified(name: str, plan: Plan) -> HostReport:
-    report = planned(name, plan)
+    return guests.folded(
+        _verified(name, plan), {key: _verified(key, one) for key, one in plan.guests.items()}
+    )
+
+
+def _verified(name: str, plan: Plan) -> HostReport:
+    report = _planned(name, plan)
     if report.status == "skipped":
         return report
     checks = verification.checks(plan.node, containers_were_due=True)

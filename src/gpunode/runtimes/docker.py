@@ -7,6 +7,7 @@ from typing import Any
 
 from gpunode.edits import Disruption, Edit, How, NoCureError, SetJson
 from gpunode.formats import toml
+from gpunode.onhost.validators import AS_UNIT
 from gpunode.runtimes import kubernetes, toolkit
 from gpunode.runtimes.docker_config import ADDED_RUNTIMES, DEFAULT, FLAGS, RUNTIMES, DaemonConfig, Problem
 from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
@@ -166,7 +167,8 @@ class Docker(Engine):
         return () if self.snapshot.is_absent(self.config_path) else self._check(self.config_path)
 
     def _check(self, path: str) -> tuple[str, ...]:
-        return (self.program, "--validate", "--config-file", path) if self.config.can_validate else ()
+        command = (AS_UNIT, self.unit_name) if self.unit and _starts_dockerd(self.unit) else (self.program,)
+        return (*command, "--validate", "--config-file", path) if self.config.can_validate else ()
 
     @cached_property
     def problems(self) -> list[Problem]:

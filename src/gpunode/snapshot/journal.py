@@ -10,6 +10,7 @@ LAST_SECOND = 253_402_300_799  # Of the year 9999.
 class Run(BaseModel):
     number: int
     started: float = Field(ge=0, le=LAST_SECOND)
+    batch: str = ""  # The same for a host and the kind nodes that one apply changed with it.
 
     def __str__(self) -> str:
         return f"run {self.number} of {datetime.fromtimestamp(self.started, timezone.utc):%Y-%m-%d %H:%M} UTC"

@@ -94,6 +94,18 @@ class Cri(BaseModel):
     facts: dict[str, Any] = {}  # What only this kind of engine has.
 
 
+class Guest(BaseModel):
+    """A kind node. It has a snapshot if it has the driver and could be entered."""
+
+    id: str
+    name: str
+    runtime: str
+    asks_for_gpus: bool
+    has_driver: bool
+    error: str | None = None
+    snapshot: "Snapshot | None" = None
+
+
 class Snapshot(BaseModel):
     format: int
     host: str = ""
@@ -117,6 +129,7 @@ class Snapshot(BaseModel):
     driver: Driver | None = None  # None for a tree of files.
     reload_would_cut_off: list[str] = []
     containers: list[ContainerCheck] = []
+    guests: list[Guest] = []
 
     @property
     def owes_reload(self) -> bool:

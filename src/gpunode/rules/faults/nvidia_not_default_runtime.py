@@ -9,7 +9,7 @@ from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
 from gpunode.runtimes.node import Node
 
 
-def _cure(node: Node, engine: Engine) -> list[Edit]:
+def cure(node: Node, engine: Engine) -> list[Edit]:
     toolkit = node.toolkit_of(engine)
     if toolkit is None:
         raise NoCureError("Install the toolkit first: every container would need it.")
@@ -32,7 +32,7 @@ def check(node: Node) -> Iterator[Fault]:
             yield Fault(
                 f"The default runtime of {engine.name} is {engine.default_handler}.",
                 "Make nvidia the default, then recreate the GPU pods and the device plugin's.",
-                partial(_cure, node, engine),
+                partial(cure, node, engine),
             )
 
 

@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes import kind
+from gpunode.runtimes.engine import is_nvidia
+from gpunode.runtimes.node import Node
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for guest in kind.nodes(node):
+        lack = f"kind node {guest.name} asked for GPUs, and has none of the driver's files"
+        if guest.error:
+            evidence = f"kind node {guest.name} was not checked: {guest.error.rstrip('.')}."
+            yield Fault(evidence, f"See `docker logs {guest.name}`, and run again.")
+        elif not guest.has_driver and is_nvidia(guest.runtime):
+            remedy = f"Once the host is ready, run `docker restart {guest.name}`, which stops its pods."
+            yield Fault(f"{lack}.", remedy)
+        elif not guest.has_driver:
+            yield Fault(
+                f"{lack}: it was made under {guest.runtime}.",
+                "Once nvidia is Docker's default, create the cluster again: a container keeps its runtime.",
+            )
+
+
+RULE = Rule(
+    id="kind-node-without-gpu",
+    severity="error",
+    meaning="A kind node was started without the GPUs that it asked for, or cannot be looked into.",
+    symptoms=('"nvidia-smi": executable file not found in $PATH', "umount: /proc/driver/nvidia: not mounted"),
+    check=check,
+)
