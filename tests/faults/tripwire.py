@@ -8,6 +8,7 @@ A trap is a shell command, under a regular expression for its steps. It springs 
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -43,6 +44,8 @@ def command_step(argv):
 def step_of(event, arguments):
     if event == "subprocess.Popen":
         return command_step(arguments[1])
+    if event == "os.kill" and arguments[1] == signal.SIGHUP:
+        return "reload"
     if event in ("tempfile.mkdtemp", "shutil.rmtree"):
         return "container " + event.partition(".")[2]
     if event in PATH_EVENTS:

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.lab
 SCENARIOS = {"containerd": "containerd-2"}
 # What the engines write for themselves at each start is not gpunode's to put back.
 FILES = (
-    "find /etc /var/lib/rancher/*/agent/etc /var/snap/*/*/args /run/cdi -type l -printf '%p %l\\n' -o -type f "
+    "find /etc /var/lib/rancher/*/agent/etc /var/snap/*/*/args /run/cdi "
+    "-type l -printf '%p %l\\n' -o -type f "
     "! -path '*/agent/etc/containerd/config.toml' -exec sha256sum {} + 2>/dev/null | sort"
 )
 

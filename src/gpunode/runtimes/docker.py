@@ -195,8 +195,10 @@ class Docker(Engine):
         live, undo = self.live, self.snapshot.undo
         if live is None or any(flag in self.flags for flag in FLAGS_LOST_BY_RELOAD):
             return "restart"
-        if undo and any(file.path == self.config_path and file.differs for file in undo.files):
-            return "reload"  # The host spells out what `unset` holds.
+        interrupted = self.snapshot.journal.unfinished
+        on_record = [file.path for file in undo.files if file.differs] if undo else []
+        if self.config_path in on_record + (interrupted.files if interrupted else []):
+            return "reload"  # The host can then spell out what `unset` holds.
         keeps_default = not self.config.values.get(DEFAULT) and live.default != self.default_handler
         keeps_nvidia = RUNTIMES not in self.config.values and any(map(is_nvidia, live.handlers))
         return "restart" if keeps_default or keeps_nvidia else "reload"
