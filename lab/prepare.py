@@ -46,5 +46,5 @@ def prepare() -> None:
     driver_files()
     go_program("runc")
     go_program("nvidia-container-runtime")
-    go_program("k3s", "old")
-    go_program("k3s", "new")
+    for generation in ("old", "new", "newest"):
+        go_program("k3s", generation)

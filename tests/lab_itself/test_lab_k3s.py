@@ -91,3 +91,19 @@ def test_an_upgrade_brings_the_cdi_handler(boot: Boot) -> None:
     assert '"/usr/local/nvidia/toolkit/nvidia-container-runtime.cdi"' in rendered(node)
     devices = node.pod("ls", "/dev", handler="nvidia-cdi", env={"NVIDIA_VISIBLE_DEVICES": "all"})
     assert "nvidia1" in devices.stdout.split()
+
+
+def test_as_rke2_it_has_its_own_names_and_a_containerd_with_arguments(boot: Boot) -> None:
+    node = boot("rke2-agent")
+    assert "rke2 version v1.35.3+rke2r1" in node.exec("/opt/rke2/bin/rke2", "--version").stdout
+    folder = "/srv/rke2/agent/etc/containerd"
+    assert f"containerd -c {folder}/config.toml" in node.exec("ps", "-eo", "args").stdout
+    assert f'imports = ["{folder}/config-v3.toml.d/*.toml"]' in rendered(node, folder)
+    node.exec("systemctl", "start", "rke2-server")
+    states = node.exec("systemctl", "is-active", "rke2-server", "rke2-agent").stdout
+    assert states.split() == ["inactive", "active"]
+    write(node, "/etc/rancher/rke2/config.yaml", "default-runtime: nvidia\n")
+    refused = node.exec("/opt/rke2/bin/rke2", "agent", "--data-dir", "/srv/rke2")
+    assert "default runtime nvidia was not found" in refused.stderr
+    node.exec("sh", "-c", r"printf '# caf\351\n' >/etc/rancher/rke2/config.yaml", check=True)
+    assert "UTF-8" in node.exec("/opt/rke2/bin/rke2", "agent").stderr

@@ -36,8 +36,10 @@ func superviseContainerd(paths Containerd) error {
 	if err := containerd.Start(); err != nil {
 		return err
 	}
-	if err := hideArgumentsOf(containerd.Process.Pid); err != nil {
-		return err
+	if program == "k3s" {
+		if err := hideArgumentsOf(containerd.Process.Pid); err != nil {
+			return err
+		}
 	}
 	exited := make(chan error)
 	go func() { exited <- containerd.Wait() }()

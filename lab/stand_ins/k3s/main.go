@@ -1,4 +1,5 @@
-// A stand-in for k3s: the part that configures and runs containerd. There is no Kubernetes in it.
+// A stand-in for k3s and, under that name, RKE2: the part that configures and runs containerd.
+// There is no Kubernetes in it.
 package main
 
 import (
@@ -16,20 +17,23 @@ const socket = "/run/k3s/containerd/containerd.sock"
 func main() {
 	args := takeArguments()
 	command := filepath.Base(args[0])
+	if command == "rke2" {
+		playRKE2()
+	}
 	if args = args[1:]; command != "ctr" && len(args) > 0 {
 		command, args = args[0], args[1:]
 	}
 	var err error
 	switch command {
 	case "--version", "-v":
-		fmt.Printf("k3s version %s (00000000)\ngo version %s\n", release.version, release.goVersion)
+		fmt.Printf("%s version %s (00000000)\ngo version %s\n", program, release.version, release.goVersion)
 	case "server", "agent":
 		hideArguments()
 		err = serve(args)
 	case "ctr":
 		err = becomeCtr(args)
 	default:
-		err = fmt.Errorf("the lab's k3s knows only server, agent, ctr and --version")
+		err = fmt.Errorf("the lab's %s knows only server, agent, ctr and --version", program)
 	}
 	if err != nil {
 		logf("fatal", "%v", err)
@@ -42,7 +46,7 @@ func serve(args []string) error {
 	if err != nil {
 		return err
 	}
-	logf("info", "Starting k3s %s (00000000)", release.version)
+	logf("info", "Starting %s %s (00000000)", program, release.version)
 	binaries, err := extractBinaries(options.dataDir)
 	if err != nil {
 		return err

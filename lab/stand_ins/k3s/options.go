@@ -16,9 +16,9 @@ var longNames = map[string]string{"c": "config", "d": "data-dir"}
 // A flag beats the files, a later file an earlier one, and any of them the environment.
 func loadOptions(args []string) (Options, error) {
 	values := map[string]string{
-		"config":           envOr("K3S_CONFIG_FILE", "/etc/rancher/k3s/config.yaml"),
-		"data-dir":         envOr("K3S_DATA_DIR", "/var/lib/rancher/k3s"),
-		"private-registry": "/etc/rancher/k3s/registries.yaml",
+		"config":           envOr("CONFIG_FILE", "/etc/rancher/"+program+"/config.yaml"),
+		"data-dir":         envOr("DATA_DIR", "/var/lib/rancher/"+program),
+		"private-registry": "/etc/rancher/" + program + "/registries.yaml",
 	}
 	readFlags(args, values)
 	for _, file := range configFiles(values["config"]) {
@@ -90,7 +90,7 @@ func longName(name string) string {
 }
 
 func envOr(name, fallback string) string {
-	if value := os.Getenv(name); value != "" {
+	if value := os.Getenv(strings.ToUpper(program) + "_" + name); value != "" {
 		return value
 	}
 	return fallback

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"text/template"
 )
 
 //go:embed base-*.tmpl
 var bases embed.FS
+
+var importsLine = regexp.MustCompile(`(?m)^imports = .*\n`)
 
 var userTemplates = map[int]string{2: "config.toml.tmpl", 3: "config-v3.toml.tmpl"}
 
@@ -23,6 +26,9 @@ func writeContainerdConfig(data TemplateData) error {
 		return err
 	}
 	base, _ := bases.ReadFile(fmt.Sprintf("base-v%d.tmpl", version))
+	if !release.importsDropIns {
+		base = importsLine.ReplaceAll(base, nil)
+	}
 	// A syntax error in the user's template is a panic in the original too.
 	compiled := template.Must(template.New("compiled_template").Funcs(templateFunctions()).Parse(text))
 	template.Must(compiled.New("base").Parse(string(base)))

@@ -76,10 +76,14 @@ func newTemplateData(options Options, runtimes map[string]Runtime) (TemplateData
 		},
 		ExtraRuntimes:         runtimes,
 		PrivateRegistryConfig: &Registries{},
-		Program:               "k3s",
+		Program:               program,
 		// The original also wants the cpuset controller, which real hosts have and lab nodes lack.
 		SystemdCgroup:      os.Getenv("INVOCATION_ID") != "",
 		EnableUnprivileged: true,
+	}
+	if program == "rke2" { // Its network plugins come as charts, and use containerd's own folders.
+		data.NodeConfig.NoFlannel = true
+		data.NodeConfig.AgentConfig.CNIBinDir, data.NodeConfig.AgentConfig.CNIConfDir = "", ""
 	}
 	return data, readYAML(options.privateRegistry, data.PrivateRegistryConfig)
 }
