@@ -51,7 +51,7 @@ def test_an_upgrade_that_detects_the_handler_changes_nothing(host):
 
 
 def test_a_frozen_template_gets_the_handler_unguarded(host):
-    frozen = f"version = 2\n[{V2}.containerd.runtimes.runc.options]\n  SystemdCgroup = true\n"
+    frozen = f"version = 2\n[{V2}.containerd.runtimes.runc.options]\n  SystemdCgroup = true\n  Root = '/r'\n"
     host.k3s(OLD).write(V2_TEMPLATE, frozen).write_plan()
     ours = host.read(V2_TEMPLATE).removeprefix(frozen)
     assert RUNTIME in ours and "SystemdCgroup = true" in ours and "{{" not in ours
@@ -59,14 +59,15 @@ def test_a_frozen_template_gets_the_handler_unguarded(host):
 
 @pytest.mark.parametrize("table", [f"[{V3}.containerd.runtimes.nvidia]", f"[{V3}]"])
 def test_a_template_that_would_stop_k3s_blocks_the_restart(host, table):
-    host.k3s().write(V3_TEMPLATE, BASE + table + "\n")
+    host.k3s().write(V3_TEMPLATE, BASE + table + "\nmine = 1\n")
     assert f"declares {table}" in host.finding("k3s-template-broken").evidence
     assert host.plan(default_runtime=True).is_empty
 
 
 def test_a_table_of_another_dialect_is_no_duplicate(host):
     host.k3s().write(V3_TEMPLATE, BASE + f"[{V2}.containerd.runtimes.nvidia]\n  x = {{{{ .Y }}}}\n")
-    assert host.rules() == {"runtime-restart-pending"}
+    assert host.finding("k3s-template-broken").severity == "warning"
+    assert list(host.plan().restarts) == ["k3s.service"]
 
 
 def test_the_containerd_inside_k3s_is_no_engine_of_its_own(host):

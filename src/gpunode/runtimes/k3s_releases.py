@@ -1,4 +1,4 @@
-"""What each release of k3s can do."""
+"""What each release of k3s can do. RKE2 builds in the k3s of its own version number."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from gpunode.runtimes.toolkit import OPERATOR_FOLDER, PACKAGED_FOLDER
 BASE_TEMPLATE = {24: 17, 25: 13, 26: 8, 27: 5, 28: 1}
 DEFAULT_RUNTIME = {26: 12, 27: 9, 28: 5, 29: 0}
 CDI_AND_SERVICE_PATH = {28: 15, 29: 10, 30: 6, 31: 2}
-V3_TEMPLATE = {31: 6, 32: 2}
+CONTAINERD_2 = {31: 6, 32: 2}
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ class Release:
     def detects_cdi(self) -> bool:
         return self._has(CDI_AND_SERVICE_PATH, if_unknown=False)
 
-    def reads_v3_template(self, if_unknown: bool) -> bool:
-        return self._has(V3_TEMPLATE, if_unknown)
+    def has_containerd_2(self, if_unknown: bool) -> bool:
+        """With it came config-v3.toml.tmpl."""
+        return self._has(CONTAINERD_2, if_unknown)
 
     def search_folders(self, service_path: list[str]) -> list[str]:
         """Where k3s looks for runtimes as it starts, in its order."""

@@ -1,69 +1,62 @@
-"""What a k3s containerd template will render, as far as its text tells."""
+"""What a containerd template of k3s or RKE2 will render, as far as its text tells."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from gpunode.errors import BadFileError
 from gpunode.formats import blocks, limits, toml
+from gpunode.runtimes import k3s_statements
 from gpunode.runtimes.engine import CRI_TABLES, runtimes_key
+from gpunode.runtimes.k3s_statements import Statement, is_computed
 
 _ACTION = r"\{\{-?\s*"
 _BLOCK_ACTION = _ACTION + r"(if|range|with|define|block|end)\b"
-_BASE = _ACTION + r'template\s+"base"'
+_BASE = _ACTION + r'template\s+["`]base["`]'
 _K3S_CGROUP = "{{ .SystemdCgroup }}"
-_TABLE = r"(?m)^[ \t]*(\[[^\[\]\n]+\]).*((?:\n(?![ \t]*\[).*)*)"
 
 _OPT = ("plugins", "io.containerd.internal.v1.opt")
-# The tables that k3s's base declares whatever its settings, beside those of its runtimes.
-BASE_TABLES = {
+_IMAGES = ("plugins", "io.containerd.cri.v1.images")
+# The tables that the base declares whatever its settings, beside those of its runtimes.
+BASE_TABLES: dict[int, list[toml.Key]] = {
     2: [_OPT, CRI_TABLES[2], (*CRI_TABLES[2], "containerd")],
-    3: [_OPT, CRI_TABLES[2], CRI_TABLES[3], ("plugins", "io.containerd.cri.v1.images"), ("grpc",)],
+    3: [
+        *(_OPT, CRI_TABLES[2], CRI_TABLES[3], ("grpc",)),
+        *(_IMAGES, (*_IMAGES, "pinned_images"), (*_IMAGES, "registry")),
+    ],
 }
 
 
-def _tables(text: str) -> dict[toml.Key, str]:
-    """Each table whose name is written out, with its lines."""
-    tables = {}
-    for header, body in re.findall(_TABLE, text):
-        try:
-            ((key, _),) = toml.leaves(toml.parse(header + "\nx = 0"))
-        except BadFileError:
-            continue
-        if "{{" not in header:
-            tables[key[:-1]] = body
-    return tables
-
-
-def _handlers(text: str, version: int) -> dict[str, str]:
+def handlers_in(statements: list[Statement], version: int) -> dict[str, str]:
+    """Those whose names are written out. So must a binary be, or it is empty."""
     prefix = runtimes_key(version)
     handlers: dict[str, str] = {}
-    for key, body in _tables(text).items():
-        if key[: len(prefix)] == prefix and len(key) > len(prefix):
-            name = key[len(prefix)]
-            handlers.setdefault(name, "")
-            binary = re.search(
-                r"""(?mi)^[ \t]*BinaryName[ \t]*=[ \t]*("(?:[^"\\\n]|\\.)*"|'[^'\n]*')""", body
-            )
-            if binary and "{{" not in binary[1]:
-                handlers[name] = str(toml.parse(f"value = {binary[1]}")["value"])
+    for statement in statements:
+        for key in statement.keys:
+            name, *rest = key[len(prefix) :] or [k3s_statements.COMPUTED]
+            if key[: len(prefix)] == prefix and not is_computed(name):
+                handlers.setdefault(name, "")
+                if statement.values and [part.lower() for part in rest] == ["options", "binaryname"]:
+                    binary = statement.values[key]
+                    handlers[name] = "" if is_computed(binary) else str(binary)
     return handlers
 
 
 @dataclass(frozen=True)
 class Template:
-    users_text: str
-    version: int  # The config version that it renders.
-    our_handlers: dict[str, str]
-    users_handlers: dict[str, str]
+    text: str
+    users_text: str  # Without Go's comments and our block, and line for line like `text`.
+    our_text: str
+    base_version: int
 
     @classmethod
     def parse(cls, text: str, base_version: int) -> "Template":
         limits.check_text(text, limits.MAX_EDITED_BYTES)
-        text = text.removeprefix(toml.BYTE_ORDER_MARK)
-        before, ours, after = blocks.split(text)
-        # Comments and our block give way to their line breaks, so that errors keep their line numbers.
-        gap = text[len(before) : len(text) - len(after)]
+        body = text.removeprefix(toml.BYTE_ORDER_MARK)
+        before, ours, after = blocks.split(body)
+        gap = body[len(before) : len(body) - len(after)]
         users_text = re.sub(
             rf"(?s){_ACTION}/\*.*?(\*/\s*-?\}}\}}|\Z)",
             lambda comment: _line_breaks(comment[0]) if comment[1] else "{{",
@@ -71,20 +64,47 @@ class Template:
         )
         _check_actions(users_text)
         _check_toml(users_text)
-        declared = re.search(r"(?m)^[ \t]*version\s*=\s*([1-4])", users_text)
-        version = base_version if re.search(_BASE, users_text) else int(declared[1]) if declared else 1
-        return cls(users_text, version, _handlers(ours, version), _handlers(users_text, version))
+        return cls(text, users_text, ours, base_version)
 
     @cached_property
-    def _users_tables(self) -> dict[toml.Key, str]:
-        return _tables(self.users_text)
+    def statements(self) -> list[Statement]:
+        return k3s_statements.read(self.users_text)
+
+    @cached_property
+    def values(self) -> dict[toml.Key, Any]:
+        """All that the user sets, but for what gives way to k3s's own."""
+        unguarded = (one.values for one in self.statements if one.values and not one.is_guarded)
+        return {key: value for values in unguarded for key, value in values.items()}
+
+    @cached_property
+    def version(self) -> int:
+        """The config version that it renders."""
+        declared = self.values.get(("version",))
+        return self.base_version if self.extends_base else declared if declared in (2, 3, 4) else 1
+
+    @cached_property
+    def our_handlers(self) -> dict[str, str]:
+        return handlers_in(k3s_statements.read(self.our_text), self.version)
+
+    @cached_property
+    def users_handlers(self) -> dict[str, str]:
+        return handlers_in(self.statements, self.version)
 
     def _has(self, pattern: str) -> bool:
         return re.search(pattern, self.users_text) is not None
 
+    @cached_property
+    def base_line(self) -> int | None:
+        base = re.search(_BASE, self.users_text)
+        return base and limits.line_of(self.users_text, base.start()) - 1
+
     @property
     def extends_base(self) -> bool:
-        return self._has(_BASE)
+        return self.base_line is not None
+
+    @property
+    def has_actions(self) -> bool:
+        return "{{" in self.users_text
 
     @property
     def lists_detected(self) -> bool:
@@ -95,31 +115,47 @@ class Template:
         return self.extends_base or self._has(r"\.DefaultRuntime\b")
 
     @property
+    def default_key(self) -> toml.Key:
+        return (*runtimes_key(self.version)[:-1], "default_runtime_name")
+
+    @property
     def fixed_default(self) -> str | None:
-        table = self._users_tables.get(runtimes_key(self.version)[:-1], "")
-        name = re.search(r"""(?m)^[ \t]*default_runtime_name\s*=\s*["']([\w-]+)["']""", table)
-        return name[1] if name else None
+        name = self.values.get(self.default_key)
+        return name if isinstance(name, str) and name and not is_computed(name) else None
 
     @property
     def systemd_cgroup(self) -> str:
         """The expression that runc gets, for our handlers to get too."""
         if self.extends_base:
             return _K3S_CGROUP
-        given = re.search(r"(?m)^[ \t]*SystemdCgroup\s*=\s*(true|false|\{\{)", self.users_text)
+        given = [value for key, value in self.values.items() if key[-1] == "SystemdCgroup"]
+        of_runc = self.values.get((*runtimes_key(self.version), "runc", "options", "SystemdCgroup"))
+        value = next(iter(given), False) if "runc" not in self.users_handlers else of_runc
         # Their action is not copied: it may open a block, or use a variable that ours cannot see.
-        return "false" if not given else _K3S_CGROUP if given[1] == "{{" else given[1]
+        return _K3S_CGROUP if is_computed(value) else toml.literal(value is True)
 
-    def declared_twice(self, detected: list[str], has_default: bool) -> list[str]:
-        """The user's tables that k3s declares too, which is invalid TOML."""
+    @property
+    def lacks_guards(self) -> bool:
+        """Our block was written for a template that has since begun to list what k3s detects."""
+        return self.lists_detected and bool(self.our_handlers) and "{{ if" not in self.our_text
+
+    def declared_twice(self, detected: Collection[str], has_default: bool) -> list[toml.Key]:
+        """The tables that k3s declares too, which is invalid TOML."""
         runtimes = runtimes_key(self.version)
-        is_guarded = self._has(_ACTION + r"(if|with)\b[^{}]*\.ExtraRuntimes")
-        handlers = detected if self.lists_detected and not is_guarded else []
+        handlers = [*detected] if self.lists_detected else []
         taken: list[toml.Key] = []
         if self.extends_base:
-            handlers = [*handlers, "runc"]
+            handlers.append("runc")
             taken = BASE_TABLES[self.version] + [runtimes[:-1]] * has_default
         taken += [(*runtimes, name, *more) for name in handlers for more in ((), ("options",))]
-        return [f"[{toml.dotted(key)}]" for key in self._users_tables if key in taken]
+        declared = [key for one in self.statements if not one.is_guarded for key in one.declares]
+        declared += [(*runtimes, name) for name in self.our_handlers if self.lacks_guards]
+        return [key for key in dict.fromkeys(declared) if key in taken]
+
+    @property
+    def line_not_in_utf8(self) -> int | None:
+        byte = re.search("[\udc80-\udcff]", self.users_text)
+        return byte and limits.line_of(self.users_text, byte.start())
 
 
 def _line_breaks(text: str) -> str:

@@ -13,7 +13,7 @@ KUBELET_UNITS = (
 STATIC_PODS = ("/etc/kubernetes/manifests/kube-apiserver.yaml", "/etc/kubernetes/manifests/etcd.yaml")
 READS = Reads(
     paths=tuple(("stamp", path) for path in STATIC_PODS),
-    units=tuple(unit for unit in KUBELET_UNITS if not unit.startswith("k3s")),
+    units=tuple(unit for unit in KUBELET_UNITS if not unit.startswith(("k3s", "rke2"))),
     processes="kubelet|kubelite|kube-apiserver|etcd",
 )
 
@@ -32,8 +32,11 @@ def has_kubelet(snapshot: Snapshot) -> bool:
 
 def has_control_plane_parts(snapshot: Snapshot) -> bool:
     """Other than those inside a k3s server."""
+    agent = snapshot.units.get("rke2-agent.service")
+    is_agent = agent is not None and agent.active == "active"  # Then the server's unit cannot start.
     return (
-        _runs(snapshot, "kube-apiserver", "etcd", "rke2-server.service")
+        _runs(snapshot, "kube-apiserver", "etcd")
+        or (_runs(snapshot, "rke2-server.service") and not is_agent)
         or any(snapshot.stamps.get(path) is not None for path in STATIC_PODS)
         or any(is_api_server(workload.name) for workload in snapshot.workloads)
     )

@@ -1,24 +1,171 @@
+import re
 from collections.abc import Iterator
+from functools import partial
 
+from gpunode.edits import Edit, NoCureError
+from gpunode.formats import toml
 from gpunode.rules.rule import Fault, Rule
-from gpunode.runtimes.k3s import K3s
+from gpunode.runtimes import k3s_template_content as content
+from gpunode.runtimes.engine import CRI_TABLES
+from gpunode.runtimes.k3s_family import TEMPLATE_RULE, K3sFamily
+from gpunode.runtimes.k3s_statements import is_computed
+from gpunode.runtimes.k3s_template_edits import Rework, replaced
 from gpunode.runtimes.node import Node
+
+EXTEND = 'Replace it with {{ template "base" . }} and the tables that you add.'
+
+
+def _mend(engine: K3sFamily, drops_a_copy: bool = False) -> list[Edit]:
+    mend = engine.mend(drops_a_copy)
+    # What runs cannot have loaded a template that it does not start on, or one that is newer.
+    if engine.live and (engine.template_hazards() or engine.template_path in engine.waiting_inputs):
+        return mend.edits
+    handlers = {name: "" for name in mend.then.handlers if name in engine.wanted_handlers}
+    return [*mend.edits, *mend.then.activate(handlers, mend.default)]
+
+
+def _repoint(engine: K3sFamily, old: str, new: str) -> list[Edit]:
+    if engine.operator_writes_template:
+        raise NoCureError(f"The GPU Operator writes {engine.template_path}.")
+    if engine.snapshot.live and engine.snapshot.changed_at(new) is None:
+        raise NoCureError(f"{new} does not exist either.")
+    return [Rework(engine.template_path, change=partial(replaced, old, new)), *engine.activate({})]
+
+
+def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
+    path = engine.template_path
+    if twice := engine.declared_twice:
+        tables = " and ".join(f"[{toml.dotted(key)}]" for key in twice)
+        yield Fault(
+            f"{path} declares {tables}, which {engine.name} will declare again at its next start.",
+            f"Remove those tables before {engine.name} restarts."
+            + (
+                f" A file in {engine.imports.our_folder} may repeat them."
+                if engine.imports.our_folder
+                else ""
+            ),
+            partial(_mend, engine),
+        )
+    elif (hazards := engine.template_hazards()) and not content.is_snippet(engine.template):
+        yield Fault(
+            f"{engine.name} will not get through its next start: {'; '.join(hazards)}.",
+            f"Correct that before {engine.name} restarts.",
+            partial(_mend, engine) if engine.has_fatal_mark else None,
+        )
+
+
+def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
+    template, path, name = engine.template, engine.template_path, engine.name
+    own = content.named(content.beyond_nvidia(template.statements, engine.options.data_dir))
+    lost = f"the registries, pause image, network folders and cgroup driver that {name} would set"
+    if engine.operator_writes_template:
+        yield Fault(
+            f"The GPU Operator writes {path} as plain TOML, in place of {lost}.",
+            f"In its chart, set CONTAINERD_CONFIG in toolkit.env to {engine.path('config.toml')}. "
+            + (f"Then keep {own} from the template. {EXTEND}" if own else "Then remove the template."),
+            severity="warning",
+        )
+    elif content.is_snippet(template):
+        holds = "only nvidia's settings" if template.statements else "no setting"
+        yield Fault(
+            f"{path} holds {holds}, and is all that containerd gets. It lacks {lost}.",
+            f"Go back to the base of {name}, keeping the handlers and the default runtime.",
+            partial(_mend, engine),
+        )
+    elif not template.has_actions:
+        kind = f"a copy of what {name} once rendered" if content.is_frozen(template) else "plain TOML"
+        is_copy = engine.is_only_a_copy
+        yield Fault(
+            f"{path} is {kind}, so containerd misses upgrades, config.yaml and registries.yaml.",
+            "Remove it: apart from nvidia's, its values are the usual ones."
+            if is_copy
+            else EXTEND + (f" Its own settings are {own}." if own else ""),
+            partial(_mend, engine, drops_a_copy=True) if is_copy else None,
+            severity="warning",
+            on_request=True,
+        )
+    elif not template.extends_base:
+        missed = ["what upgrades add"]
+        missed += [f"the runtimes that {name} detects"] * (not template.lists_detected)
+        missed += ["default-runtime"] * (not template.follows_default_runtime)
+        yield Fault(
+            f"{path} stands in for the whole base, and so misses {' and '.join(missed)}.",
+            EXTEND,
+            severity="advice",
+        )
+
+
+def _names_one_release(engine: K3sFamily) -> Iterator[Fault]:
+    if engine.is_only_a_copy and TEMPLATE_RULE in engine.settings.fix:
+        return  # The whole file goes.
+    current = f"{engine.options.data_dir}/{engine.current_binaries}"
+    values = " ".join(map(str, engine.template.values.values()))
+    for folder in dict.fromkeys(re.findall(content.HASHED_FOLDER, values)):
+        is_gone = engine.snapshot.live and engine.snapshot.stamps.get(folder, 0) is None
+        yield Fault(
+            f"{engine.template_path} names {folder}, which belongs to one release and "
+            + ("is gone." if is_gone else "goes with it."),
+            f"Name {current}, which follows upgrades.",
+            partial(_repoint, engine, folder, current),
+            severity="error" if is_gone else "warning",
+            on_request=not is_gone,
+        )
+
+
+def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
+    template, path = engine.template, engine.template_path
+    keys = [key for one in template.statements for key in one.values or ()]
+    table = CRI_TABLES[min(template.version, 3)]
+    foreign = [key for key in keys if content.within_cri(key)[:1] == ("containerd",) and key[:2] != table]
+    if foreign and not content.is_snippet(template) and template.version > 1:
+        yield Fault(
+            f"{path} renders config version {template.version}, but has {content.named(foreign)} "
+            f"under [{toml.dotted(foreign[0][:2])}].",
+            f"Move that under [{toml.dotted(table)}]: containerd reads only one of the two.",
+            severity="warning",
+        )
+    after_base = [one for one in template.statements if one.lines.start >= (template.base_line or 0)]
+    loose = [key for one in after_base if not one.table for key in one.values or () if key != ("version",)]
+    if template.extends_base and loose:
+        yield Fault(
+            f"{path} sets {content.named(loose)} straight after the base, and so in whichever table ends it.",
+            "Put a top-level key before the base, and any other under its table.",
+            severity="warning",
+        )
+    looped = {key[-1].lower() for key in keys if key[-2:-1] == ("options",) and is_computed(key[-3:-2])}
+    if "binaryname" in looped and "systemdcgroup" not in looped and template.systemd_cgroup != "false":
+        yield Fault(
+            f"{path} gives SystemdCgroup to runc, but not to the runtimes that {engine.name} detects.",
+            "Add SystemdCgroup = {{ $.SystemdCgroup }} under BinaryName in its .ExtraRuntimes loop, "
+            "then restart and recreate the GPU pods.",
+            severity="warning",
+        )
+    if replacing := engine.imports.replacing_file:
+        yield Fault(
+            f"containerd 1.x takes the CRI settings of {replacing} in place of the rendered ones.",
+            f"Move its tables into {path}.",
+            severity="warning",
+        )
 
 
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
-        if isinstance(engine, K3s) and (twice := engine.declared_twice()):
-            yield Fault(
-                f"{engine.template_path} declares {' and '.join(twice)}, which k3s will "
-                "declare again at its next start.",
-                "Remove those tables from the template before k3s restarts.",
-            )
+        if isinstance(engine, K3sFamily):
+            for find in (_stops_containerd, _replaces_the_base, _names_one_release, _misses_its_aim):
+                yield from find(engine)
 
 
 RULE = Rule(
-    id="k3s-template-broken",
+    id=TEMPLATE_RULE,
     severity="error",
-    meaning="A k3s template declares a table that k3s also declares, so containerd will not start.",
-    symptoms=("toml: table nvidia already exists",),
+    meaning="A k3s or RKE2 template declares a table twice, drops what the base would set, "
+    "or is a frozen copy.",
+    symptoms=(
+        "toml: table nvidia already exists",
+        "duplicated tables",
+        "keys cannot contain { character",
+        "can't evaluate field SystemdCgroup",
+        "cni plugin not initialized",
+    ),
     check=check,
 )

@@ -1,0 +1,103 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpunode.errors import FileError
+from gpunode.formats import toml
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.containerd import CONFIG, DEFAULT_NAME, RUNTIMES, Containerd
+from gpunode.runtimes.containerd_config import load_files
+from gpunode.runtimes.engine import CRI_TABLES, Engine, is_nvidia
+from gpunode.runtimes.k3s_family import K3sFamily
+from gpunode.runtimes.k3s_installs import RENDERED
+from gpunode.runtimes.node import Node
+from gpunode.settings import Settings
+
+BRING_THEIR_OWN = ("k3s", "rke2", "k0s", "microk8s")
+
+
+@dataclass(frozen=True)
+class NvidiaSettings:
+    handlers: list[str]
+    default: str
+
+    def not_given_by(self, engine: Engine) -> "NvidiaSettings":
+        lacking = [name for name in self.handlers if name in engine.wanted_handlers]
+        is_moot = is_nvidia(engine.default_handler) or engine.settings.default_runtime is False
+        return NvidiaSettings(
+            [name for name in lacking if name not in engine.handlers], "" if is_moot else self.default
+        )
+
+    def __str__(self) -> str:
+        parts = [f"the {name} handler" for name in self.handlers]
+        return " and ".join(parts + [f"{self.default} as the default"] * is_nvidia(self.default))
+
+    def remedy(self, engine: Engine) -> str:
+        steps = [f"Let runtime-not-registered give {engine.name} the handler."] * bool(self.handlers)
+        steps += ["For the default, set gpu_default_runtime=true."] * is_nvidia(self.default)
+        return " ".join(steps)
+
+
+def _is_read_by_a_containerd(node: Node) -> bool:
+    """Whatever `gpu_runtimes` says. In a tree, the file alone does not show that there is one."""
+    is_named = Containerd.name in (node.settings.runtimes or ())
+    return any(
+        isinstance(engine, Containerd)
+        and (engine.unit or engine.process or is_named)
+        and engine.config_path == CONFIG
+        and engine.serves_pods
+        for engine in Containerd.find(node.snapshot, node.settings if is_named else Settings())
+    )
+
+
+def _in_the_usual_file(node: Node) -> Iterator[tuple[str, NvidiaSettings]]:
+    try:
+        files = [] if _is_read_by_a_containerd(node) else load_files(node.snapshot, CONFIG)
+    except FileError:
+        return  # If anything reads it, that is config-file-invalid.
+    for file in files:
+        tables = [toml.table_at(file.data, key) for key in CRI_TABLES.values()]
+        handlers = [name for table in tables for name in toml.table_at(table, RUNTIMES) if is_nvidia(name)]
+        defaults = (str(toml.lookup(table, DEFAULT_NAME)) for table in tables)
+        if str(found := NvidiaSettings(handlers, next(filter(is_nvidia, defaults), ""))):
+            yield file.path, found
+
+
+def _in_the_rendered_file(engine: K3sFamily) -> Iterator[Fault]:
+    rendered = engine.rendered
+    working = {name: one for name, one in rendered.users_handlers.items() if engine.locate(one)}
+    default = rendered.fixed_default or ""
+    lost = NvidiaSettings([*working], default if default in working else "").not_given_by(engine)
+    if str(lost):
+        # The Operator writes there by design, and does so again after each start.
+        by_operator = any("/toolkit/" in binary for binary in working.values())
+        yield Fault(
+            f"{engine.path(RENDERED)} has {lost}, but {engine.name} writes that file anew at each start, "
+            "from inputs that do not.",
+            lost.remedy(engine),
+            severity="advice" if by_operator else None,
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if engine.name not in BRING_THEIR_OWN:
+            continue
+        for path, found in _in_the_usual_file(node):
+            lacking = found.not_given_by(engine)
+            yield Fault(
+                f"{path} has {found}, but the containerd of {engine.name} does not read it.",
+                lacking.remedy(engine) or f"Nothing is missing: {engine.name} has its own settings.",
+                severity=None if str(lacking) else "advice",
+            )
+        if isinstance(engine, K3sFamily):
+            yield from _in_the_rendered_file(engine)
+
+
+RULE = Rule(
+    id="wrong-runtime-config-edited",
+    severity="warning",
+    meaning="nvidia's settings are in a file that the kubelet's containerd does not read, "
+    "or that is written anew at each start.",
+    symptoms=("could not load NVML library", 'no runtime for "nvidia" is configured'),
+    check=check,
+)

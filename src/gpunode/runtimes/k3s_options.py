@@ -1,0 +1,85 @@
+"""The options that k3s or RKE2 will start with, from its files, flags and environment."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from gpunode.errors import BadFileError
+from gpunode.formats import limits, yaml
+from gpunode.snapshot.model import Snapshot, Unit
+from gpunode.snapshot.reads import Path
+
+DROP_IN = "zz-gpunode.yaml"  # The last name wins.
+COMMAND_LINE = "the service's command line"
+_FALSE = ("false", "no", "n", "off", "0", "f")
+
+
+def usual_config(program: str) -> str:
+    return f"/etc/rancher/{program}/config.yaml"
+
+
+def usual_registries(program: str) -> str:
+    return f"/etc/rancher/{program}/registries.yaml"
+
+
+def usual_data_dir(program: str) -> str:
+    return f"/var/lib/rancher/{program}"
+
+
+def config_files(config: str) -> tuple[Path, ...]:
+    return tuple(("file", config + ending) for ending in ("", ".d/*.yaml", ".d/*.yml", ".d/" + DROP_IN))
+
+
+def _parse(text: str) -> dict[str, Any]:
+    values = yaml.parse_mapping(text)
+    if byte := re.search("[\udc80-\udcff]", text):
+        reason = "this line is not UTF-8, which Go's YAML reader refuses even in a comment"
+        raise BadFileError(reason, limits.line_of(text, byte.start()))
+    return values
+
+
+class Options:
+    def __init__(self, snapshot: Snapshot, program: str, unit: Unit | None) -> None:
+        self.snapshot, self.program = snapshot, program
+        self.flags, self._environment = (unit.flags, unit.environment) if unit else ({}, {})
+        given = self.variable("CONFIG_FILE") or self.flags.get("config") or self.flags.get("c")
+        self.path = posixpath.normpath(posixpath.join("/", given or usual_config(program)))
+        self.drop_in = f"{self.path}.d/{DROP_IN}"
+
+    def variable(self, ending: str) -> str | None:
+        return self._environment.get(f"{self.program.upper()}_{ending}")
+
+    @cached_property
+    def files(self) -> dict[str, Mapping[str, object]]:
+        drop_ins = [
+            path for ending in ("yaml", "yml") for path in self.snapshot.glob(f"{self.path}.d/*.{ending}")
+        ]
+        return {path: self.snapshot.parsed(path, _parse) for path in [self.path, *sorted(drop_ins)]}
+
+    def places(self, *names: str) -> list[tuple[str, str]]:
+        """Every place that sets an option, with its value; the last one wins, as does a list's last."""
+        return [
+            (where, str(value))
+            for where, values in [*self.files.items(), (COMMAND_LINE, self.flags)]
+            for name, given in values.items()
+            if name.removesuffix("+") in names
+            for value in (given[-1:] if isinstance(given, list) else [given])
+        ]
+
+    def value(self, *names: str) -> str:
+        return "".join(value for _, value in self.places(*names)[-1:])
+
+    def is_on(self, name: str) -> bool:
+        return bool(self.places(name)) and self.value(name).lower() not in _FALSE
+
+    @property
+    def data_dir(self) -> str:
+        given = self.value("data-dir", "d") or self.variable("DATA_DIR") or usual_data_dir(self.program)
+        return posixpath.normpath(posixpath.join("/", given))
+
+    @property
+    def inputs(self) -> list[str]:
+        registries = posixpath.normpath(self.value("private-registry") or usual_registries(self.program))
+        return [*self.files, f"{self.path}.d", self.drop_in, registries]

@@ -1,0 +1,211 @@
+"""What the next start of k3s or RKE2 would give, and what would stop it."""
+
+import posixpath
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import ClassVar
+
+from gpunode.formats import limits, toml
+from gpunode.runtimes import k3s_template_content as content
+from gpunode.runtimes import toolkit
+from gpunode.runtimes.engine import (
+    NVIDIA,
+    NVIDIA_CDI,
+    Engine,
+)
+from gpunode.runtimes.k3s_imports import Imports
+from gpunode.runtimes.k3s_installs import RENDERED, SOCKET, containerd_folder, rivals_of, unit_in_use
+from gpunode.runtimes.k3s_options import Options
+from gpunode.runtimes.k3s_releases import Release
+from gpunode.runtimes.k3s_template import Template
+from gpunode.runtimes.k3s_template_edits import V2_TEMPLATE, V3_TEMPLATE, parse_template
+from gpunode.settings import Settings
+from gpunode.snapshot.model import Snapshot
+
+
+class K3sState(Engine):
+    wanted_handlers = (NVIDIA, NVIDIA_CDI)
+    units: ClassVar[tuple[str, str]]  # The server's, then the agent's.
+    current_binaries: ClassVar[str]  # Under the data-dir, the link that follows upgrades.
+
+    @classmethod
+    def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
+        unit = unit_in_use(snapshot, cls.name, cls.units, cls.name in (settings.runtimes or ()))
+        return [cls(snapshot, settings, unit)] if unit else []
+
+    @cached_property
+    def release(self) -> Release:
+        return Release(self.snapshot.version_of(self.unit.program) if self.unit else None)
+
+    @cached_property
+    def options(self) -> Options:
+        return Options(self.snapshot, self.name, self.unit)
+
+    @property
+    def serves_pods(self) -> bool:
+        """False where another engine has its pods, or its socket."""
+        is_active = self.unit is not None and self.unit.active == "active"
+        if not is_active and any(
+            one.active == "active" for one in rivals_of(self.snapshot, self.name).values()
+        ):
+            return False
+        return not self.options.value("container-runtime-endpoint") and not self.options.is_on(
+            "disable-agent"
+        )
+
+    @property
+    def is_server(self) -> bool:
+        return self.unit is not None and self.unit.verb != "agent" and self.unit_name != self.units[1]
+
+    @property
+    def socket(self) -> str:
+        return SOCKET
+
+    @property
+    def log(self) -> str:
+        return f"{self.options.data_dir}/agent/containerd/containerd.log"
+
+    def path(self, name: str) -> str:
+        return f"{containerd_folder(self.options.data_dir)}/{name}"
+
+    @property
+    def config_inputs(self) -> list[str]:
+        return [*self.options.inputs, self.template_path, *self.imports.inputs]
+
+    @cached_property
+    def rendered(self) -> Template:
+        """What the last start wrote. It may well be invalid, so it is not checked."""
+        text = (self.snapshot.text(self.path(RENDERED)) or "")[: limits.MAX_EDITED_BYTES]
+        return Template(text, text.removeprefix(toml.BYTE_ORDER_MARK).replace("{{", "{ {"), "", 2)
+
+    def has_file(self, name: str) -> bool:
+        return self.snapshot.text(self.path(name)) is not None
+
+    @cached_property
+    def has_containerd_2(self) -> bool:
+        shows_it = self.has_file(V3_TEMPLATE) or "io.containerd.cri.v1.runtime" in self.rendered.text
+        return self.release.has_containerd_2(if_unknown=shows_it)
+
+    @cached_property
+    def template_path(self) -> str:
+        """The one that it reads, or would. A new v3 file would hide a v2 one without a word."""
+        uses_v3 = self.has_containerd_2 and (self.has_file(V3_TEMPLATE) or not self.has_file(V2_TEMPLATE))
+        return self.path(V3_TEMPLATE if uses_v3 else V2_TEMPLATE)
+
+    @property
+    def has_template(self) -> bool:
+        return self.snapshot.text(self.template_path) is not None
+
+    @cached_property
+    def template(self) -> Template:
+        parse = partial(parse_template, self.template_path)
+        return self.snapshot.parsed(self.template_path, parse) if self.has_template else parse(None)
+
+    @cached_property
+    def imports(self) -> Imports:
+        folder = containerd_folder(self.options.data_dir)
+        return Imports(self.snapshot, folder, self.template, self.rendered, self.has_containerd_2)
+
+    @property
+    def source(self) -> str:
+        files = [self.template_path] * self.has_template + [
+            one.file.path for one in self.imports.config.layers
+        ]
+        return " and ".join([f"{self.name}'s detection"] * self.template.lists_detected + files)
+
+    @property
+    def search_folders(self) -> list[str]:
+        """systemd gives a PATH to a unit that sets none, but does not expand a `$PATH` in one that does."""
+        given = self.unit.environment.get("PATH") if self.unit else None
+        has_folders = given is None or any(folder.startswith("/") for folder in given.split(":"))
+        return self.release.search_folders(self.search_path if has_folders else [])
+
+    @cached_property
+    def detected(self) -> dict[str, str]:
+        if not self.snapshot.live and not toolkit.search(self.snapshot, self.search_path):
+            return {NVIDIA: toolkit.PACKAGED_BINARY}  # Taken on trust, as everywhere in a tree of files.
+        names = [NVIDIA, NVIDIA_CDI] if self.release.detects_cdi else [NVIDIA]
+        return {
+            name: path
+            for name in names
+            for folder in reversed(self.search_folders)
+            if self.snapshot.program(path := f"{folder}/{toolkit.BINARIES[name]}").executable
+        }
+
+    @property
+    def handlers(self) -> Mapping[str, str]:
+        template = self.template
+        detected = self.detected if template.lists_detected else {}
+        rendered = {**template.our_handlers, **template.users_handlers, **detected}
+        return {**({} if self.imports.replacing_file else rendered), **self.imports.handlers}
+
+    @property
+    def default_handler(self) -> str:
+        if self.imports.default or self.imports.replacing_file:
+            return self.imports.default or "runc"
+        follows = self.template.follows_default_runtime and self.release.has_default_runtime
+        return self.template.fixed_default or (follows and self.options.value("default-runtime")) or "runc"
+
+    @property
+    def operator_writes_template(self) -> bool:
+        """It does so when its CONTAINERD_CONFIG names that file, which it then reads as plain TOML."""
+        binary = self.template.users_handlers.get(NVIDIA, "")
+        is_operators = posixpath.dirname(binary).endswith("/toolkit") and self.locate(binary) is not None
+        return is_operators and not self.template.has_actions
+
+    @property
+    def declared_twice(self) -> list[toml.Key]:
+        return self.template.declared_twice(self.detected, bool(self.options.value("default-runtime")))
+
+    @property
+    def is_only_a_copy(self) -> bool:
+        """Whether the template is frozen output with nothing of the user's but nvidia."""
+        own = content.beyond_nvidia(self.template.statements, self.options.data_dir)
+        return content.is_frozen(self.template) and not own
+
+    @property
+    def has_fatal_mark(self) -> bool:
+        return self.has_containerd_2 and self.template.text.startswith(toml.BYTE_ORDER_MARK)
+
+    @property
+    def default_is_undeclared(self) -> bool:
+        """A missing nvidia does not count, since it is about to be added."""
+        if self.template.has_actions and not self.imports.replacing_file:
+            return False
+        has_builtin_runc = self.has_containerd_2 or not self.handlers
+        declared = toml.table_at(self.imports.config.cri, ("containerd", "runtimes"))
+        return self.default_handler not in [*self.handlers, *declared, NVIDIA, *["runc"] * has_builtin_runc]
+
+    def template_hazards(self) -> list[str]:
+        template, path = self.template, self.template_path
+        hazards = [f"{path} would declare [{toml.dotted(key)}] twice" for key in self.declared_twice]
+        if self.has_fatal_mark:
+            hazards.append(f"{path} begins with a byte-order mark, which containerd 2 refuses")
+        if self.has_containerd_2 and (line := template.line_not_in_utf8):
+            hazards.append(f"line {line} of {path} is not UTF-8, which containerd 2 refuses")
+        if template.version > 2 and not self.release.has_containerd_2(if_unknown=True):
+            hazards.append(f"{path} has config version {template.version}, which containerd 1.x refuses")
+        if template.extends_base and self.has_template and not self.release.has_base_template:
+            hazards.append(f"{path} extends a base that {self.name} {self.release.version} does not have")
+        if self.default_is_undeclared and not self.settings.default_runtime:
+            hazards.append(f"the default runtime, {self.default_handler}, is not declared in {self.source}")
+        return hazards
+
+    def restart_hazards(self) -> list[str]:
+        hazards = self.template_hazards()
+        for where, name in self.options.places("default-runtime")[-1:]:
+            is_going = where == self.options.drop_in and self.settings.default_runtime is False
+            is_unfound = name == "runc" or (name in self.wanted_handlers and name not in self.detected)
+            if is_unfound and not is_going and self.release.has_default_runtime:
+                hazards.append(
+                    f"{where} makes {name} the default, and {self.name} does not start without finding it"
+                    + " (it never looks for runc)" * (name == "runc")
+                )
+        if self.live and self.snapshot.is_absent(self.path(RENDERED)):
+            hazards.append(
+                f"its settings give the data-dir {self.options.data_dir}, which it is not running on"
+            )
+        for name, rival in rivals_of(self.snapshot, self.name).items():
+            if rival.active in ("active", "activating"):
+                hazards.append(f"{name} runs too, and could take {SOCKET} in the meantime")
+        return hazards

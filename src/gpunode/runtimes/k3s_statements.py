@@ -1,0 +1,111 @@
+"""The TOML statements in a Go template, each with its lines. Nothing is executed."""
+
+import bisect
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpunode.errors import BadFileError
+from gpunode.formats import toml
+
+# Stands for what an action prints. Digits are valid in a key, in a string and as a value.
+COMPUTED = "7070707070707070707"
+
+_ACTION = re.compile(r"(?s)\{\{-?\s*(.*?)\}\}")
+_OPENS = re.compile(r"(if|range|with|define|block)\b")
+_PRINTS_NOTHING = re.compile(r"(if|range|with|define|block|end|else|template)\b|\$\w*\s*:?=")
+# A block that asks what k3s has found is taken to keep out of its way.
+_GUARD = re.compile(r"\.ExtraRuntimes|\.DefaultRuntime|\$\w")
+_TOKEN = re.compile(
+    r'''(?s)""".*?(?:"""|\Z)|\'\'\'.*?(?:\'\'\'|\Z)|"(?:[^"\\\n]|\\[^\n])*"?|'[^'\n]*'?|#[^\n]*|[\[\]{}\n]'''
+)
+
+
+@dataclass(frozen=True)
+class Statement:
+    lines: range  # Counted from 0.
+    table: toml.Key
+    values: dict[toml.Key, Any] | None  # By their full keys. None for a table's header.
+    in_block: bool
+    is_guarded: bool
+
+    @property
+    def keys(self) -> list[toml.Key]:
+        return [self.table] if self.values is None else list(self.values)
+
+    @property
+    def declares(self) -> list[toml.Key]:
+        """The tables that no other statement may then declare."""
+        if self.values is None:
+            return [self.table]
+        return [key[:end] for key in self.values for end in range(len(self.table) + 1, len(key))]
+
+
+def is_computed(value: object) -> bool:
+    return COMPUTED in str(value)
+
+
+def read(text: str) -> list[Statement]:
+    plain, starts, states = _without_actions(text)
+    statements: list[Statement] = []
+    table: toml.Key = ()
+    line = 0
+    for place, source in _split(plain):
+        lines = range(line, line + source.count("\n") + 1)
+        line = lines.stop
+        words = source.strip()
+        if not words or words.startswith("#"):
+            continue
+        values = None
+        if words.startswith("["):
+            table = _header(words)
+        else:
+            values = dict(toml.leaves(_assignment(words), table))
+        first = place + len(source) - len(source.lstrip())
+        statements.append(Statement(lines, table, values, *states[bisect.bisect(starts, first) - 1]))
+    return statements
+
+
+def _without_actions(text: str) -> tuple[str, list[int], list[tuple[bool, bool]]]:
+    """The text, where each stretch of it starts, and whether that is in a block and guarded."""
+    pieces, starts, states = [], [0], [(False, False)]
+    guards: list[bool] = []
+    position = 0
+    for action in _ACTION.finditer(text):
+        printed = "" if _PRINTS_NOTHING.match(action[1]) else COMPUTED
+        pieces.append(text[position : action.start()] + printed + "\n" * action[0].count("\n"))
+        position = action.end()
+        if _OPENS.match(action[1]):
+            guards.append(bool(_GUARD.search(action[1])))
+        elif re.match(r"end\b", action[1]):
+            del guards[-1:]
+        starts.append(starts[-1] + len(pieces[-1]))
+        states.append((bool(guards), any(guards)))
+    return "".join(pieces) + text[position:], starts, states
+
+
+def _split(text: str) -> Iterator[tuple[int, str]]:
+    start = depth = 0
+    for token in _TOKEN.finditer(text):
+        depth = max(0, depth + (token[0] in ("[", "{")) - (token[0] in ("]", "}")))
+        if token[0] == "\n" and not depth:
+            yield start, text[start : token.start()]
+            start = token.end()
+    yield start, text[start:]
+
+
+def _header(source: str) -> toml.Key:
+    with contextlib.suppress(BadFileError, ValueError):
+        ((key, value),) = toml.leaves(toml.parse(source + "\nx = 0"))
+        return (*key, COMPUTED) if isinstance(value, list) else key[:-1]
+    return (COMPUTED,)
+
+
+def _assignment(source: str) -> toml.Table:
+    """A value with branches in it does not parse, but its key does."""
+    for attempt in (source, f"{source.partition('=')[0]} = {COMPUTED}"):
+        with contextlib.suppress(BadFileError):
+            return toml.parse(attempt)
+    return {COMPUTED: COMPUTED}
