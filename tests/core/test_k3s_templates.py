@@ -266,6 +266,18 @@ def test_what_containerd_would_refuse_forbids_the_restart(host, version, text, h
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (COPY.replace("\n", "\r"), ":1: a line ends in a carriage return alone"),
+        (snippet().replace("version = 2", 'version = "2"'), ":1: version should be a number"),
+        (COPY + "```\n", ":13: not valid TOML"),
+    ],
+)
+def test_a_template_that_would_be_misread_is_refused_with_its_line(host, text, words):
+    assert words in host.k3s().write(V2_TEMPLATE, text).finding("config-file-invalid").evidence
+
+
 def test_a_byte_order_mark_goes_before_containerd_2_meets_it(host):
     assert host.k3s().write(V2_TEMPLATE, "\ufeff" + BASE + KATA).write_plan().restarts
     assert host.read(V2_TEMPLATE) == BASE + KATA

@@ -93,9 +93,13 @@ def test_rke2_has_no_docker_option_but_can_hand_its_pods_on(host, config, has_po
     assert bool(rke2(host).write(RKE2_CONFIG, config).plan().restarts) == has_pods
 
 
-def test_runc_as_the_default_runtime_forbids_the_restart(host):
-    rke2(host).write(RKE2_CONFIG, "default-runtime: runc\n")
-    assert "never looks for runc" in host.finding("runtime-restart-pending").withheld
+@pytest.mark.parametrize("name", ["runc", "Nvidia", "kata", "nvidia-cdi"])
+def test_a_default_that_it_will_not_detect_is_named_and_forbids_the_restart(host, name):
+    rke2(host).write(RKE2_CONFIG, f"default-runtime: {name}\n")
+    assert f"makes {name} the default" in host.finding("k3s-default-runtime-undetected").evidence
+    assert "does not start without" in host.finding("runtime-restart-pending").withheld
+    for fine in ("nvidia", "crun", ""):
+        assert host.write(RKE2_CONFIG, f"default-runtime: {fine}\n").rules() == {"runtime-restart-pending"}
 
 
 def test_its_containerd_is_no_engine_of_its_own(host):

@@ -12,6 +12,19 @@ DEFAULT_RUNTIME = {26: 12, 27: 9, 28: 5, 29: 0}
 CDI_AND_SERVICE_PATH = {28: 15, 29: 10, 30: 6, 31: 2}
 CONTAINERD_2 = {31: 6, 32: 2}
 
+# What it detects beside nvidia and nvidia-cdi.
+OTHER_RUNTIMES = (
+    "crun",
+    "nvidia-experimental",
+    "lunatic",
+    "slight",
+    "spin",
+    "wws",
+    "wasmedge",
+    "wasmer",
+    "wasmtime",
+)
+
 
 @dataclass(frozen=True)
 class Release:

@@ -16,7 +16,7 @@ from gpunode.runtimes.engine import (
 from gpunode.runtimes.k3s_imports import Imports
 from gpunode.runtimes.k3s_installs import RENDERED, SOCKET, containerd_folder, rivals_of, unit_in_use
 from gpunode.runtimes.k3s_options import Options
-from gpunode.runtimes.k3s_releases import Release
+from gpunode.runtimes.k3s_releases import OTHER_RUNTIMES, Release
 from gpunode.runtimes.k3s_template import Template
 from gpunode.runtimes.k3s_template_edits import V2_TEMPLATE, V3_TEMPLATE, parse_template
 from gpunode.settings import Settings
@@ -191,16 +191,25 @@ class K3sState(Engine):
             hazards.append(f"the default runtime, {self.default_handler}, is not declared in {self.source}")
         return hazards
 
-    def restart_hazards(self) -> list[str]:
-        hazards = self.template_hazards()
+    @property
+    def undetected_default(self) -> str | None:
+        """Why `default-runtime` would stop the next start."""
         for where, name in self.options.places("default-runtime")[-1:]:
             is_going = where == self.options.drop_in and self.settings.default_runtime is False
-            is_unfound = name == "runc" or (name in self.wanted_handlers and name not in self.detected)
-            if is_unfound and not is_going and self.release.has_default_runtime:
-                hazards.append(
+            is_ours = name in self.wanted_handlers
+            # A later release may look for more, and one that runs on this default has found it.
+            has_found_it = name != "runc" and self.live is not None and self.live.default == name
+            is_sought = name in OTHER_RUNTIMES or has_found_it
+            is_found = name in self.detected if is_ours else is_sought
+            if name and not is_found and not is_going and self.release.has_default_runtime:
+                reason = (
                     f"{where} makes {name} the default, and {self.name} does not start without finding it"
-                    + " (it never looks for runc)" * (name == "runc")
                 )
+                return reason if is_ours else f"{reason} (it never looks for {name})"
+        return None
+
+    def restart_hazards(self) -> list[str]:
+        hazards = [*self.template_hazards(), *filter(None, [self.undetected_default])]
         if self.live and self.snapshot.is_absent(self.path(RENDERED)):
             hazards.append(
                 f"its settings give the data-dir {self.options.data_dir}, which it is not running on"

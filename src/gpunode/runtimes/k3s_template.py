@@ -62,9 +62,14 @@ class Template:
             lambda comment: _line_breaks(comment[0]) if comment[1] else "{{",
             before + _line_breaks(gap) + after,
         )
+        if lone := re.search(r"\r(?!\n|\Z)", users_text):
+            reason = "a line ends in a carriage return alone; save the file with LF or CRLF"
+            raise BadFileError(reason, limits.line_of(users_text, lone.start()))
         _check_actions(users_text)
         _check_toml(users_text)
-        return cls(text, users_text, ours, base_version)
+        template = cls(text, users_text, ours, base_version)
+        _check_statements(template)
+        return template
 
     @cached_property
     def statements(self) -> list[Statement]:
@@ -188,3 +193,20 @@ def _check_toml(text: str) -> None:
     plain = re.sub(r"(?m)^([^\n\[{=]*=[^\n{]*)\{\{ *\.[\w.]+ *\}\}", r"\g<1>0", plain)
     if "{{" not in plain:
         toml.parse(plain)
+
+
+def _check_statements(template: Template) -> None:
+    """Those that are rendered as they stand, whatever the actions around them do."""
+    lines = template.users_text.split("\n")
+    for one in template.statements:
+        version = (one.values or {}).get(("version",), 1)
+        if type(version) is not int and not is_computed(version) and not template.extends_base:
+            raise BadFileError(f"version should be a number, not {version!r}", one.lines.start + 1)
+        before, after = lines[one.lines.start - 1], "".join(lines[one.lines.stop : one.lines.stop + 1])
+        is_joined = before.rstrip().endswith("-}}") or after.lstrip().startswith("{{-")
+        source = "\n".join(lines[one.lines.start : one.lines.stop]) + "\n"
+        if is_computed((one.keys, one.values)) and not (one.in_block or is_joined or "{{" in source):
+            try:
+                toml.parse(source)
+            except BadFileError as problem:
+                raise BadFileError(problem.reason, one.lines.start + 1) from None
