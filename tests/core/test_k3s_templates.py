@@ -271,6 +271,7 @@ def test_what_containerd_would_refuse_forbids_the_restart(host, version, text, h
     [
         (COPY.replace("\n", "\r"), ":1: a line ends in a carriage return alone"),
         (snippet().replace("version = 2", 'version = "2"'), ":1: version should be a number"),
+        (COPY.replace("runc.options]", "runc.options"), ":6: not valid TOML: a bracket is never closed"),
         (COPY + "```\n", ":13: not valid TOML"),
     ],
 )

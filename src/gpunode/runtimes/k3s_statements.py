@@ -28,6 +28,7 @@ class Statement:
     lines: range  # Counted from 0.
     table: toml.Key
     values: dict[toml.Key, Any] | None  # By their full keys. None for a table's header.
+    is_closed: bool  # If not, a bracket has made one statement of the rest of the file.
     in_block: bool
     is_guarded: bool
 
@@ -52,7 +53,7 @@ def read(text: str) -> list[Statement]:
     statements: list[Statement] = []
     table: toml.Key = ()
     line = 0
-    for place, source in _split(plain):
+    for place, source, is_closed in _split(plain):
         lines = range(line, line + source.count("\n") + 1)
         line = lines.stop
         words = source.strip()
@@ -64,7 +65,9 @@ def read(text: str) -> list[Statement]:
         else:
             values = dict(toml.leaves(_assignment(words), table))
         first = place + len(source) - len(source.lstrip())
-        statements.append(Statement(lines, table, values, *states[bisect.bisect(starts, first) - 1]))
+        statements.append(
+            Statement(lines, table, values, is_closed, *states[bisect.bisect(starts, first) - 1])
+        )
     return statements
 
 
@@ -86,14 +89,14 @@ def _without_actions(text: str) -> tuple[str, list[int], list[tuple[bool, bool]]
     return "".join(pieces) + text[position:], starts, states
 
 
-def _split(text: str) -> Iterator[tuple[int, str]]:
+def _split(text: str) -> Iterator[tuple[int, str, bool]]:
     start = depth = 0
     for token in _TOKEN.finditer(text):
         depth = max(0, depth + (token[0] in ("[", "{")) - (token[0] in ("]", "}")))
         if token[0] == "\n" and not depth:
-            yield start, text[start : token.start()]
+            yield start, text[start : token.start()], True
             start = token.end()
-    yield start, text[start:]
+    yield start, text[start:], not depth
 
 
 def _header(source: str) -> toml.Key:

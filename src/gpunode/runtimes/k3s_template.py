@@ -199,6 +199,8 @@ def _check_statements(template: Template) -> None:
     """Those that are rendered as they stand, whatever the actions around them do."""
     lines = template.users_text.split("\n")
     for one in template.statements:
+        if not one.is_closed and not one.in_block:
+            raise BadFileError("not valid TOML: a bracket is never closed", one.lines.start + 1)
         version = (one.values or {}).get(("version",), 1)
         if type(version) is not int and not is_computed(version) and not template.extends_base:
             raise BadFileError(f"version should be a number, not {version!r}", one.lines.start + 1)
