@@ -1,0 +1,67 @@
+"""Asks a running CRI-O, by the call behind `crio status config`."""
+
+import json
+import re
+from typing import Any, Dict
+
+from . import cri, unix_http
+
+RUNTIME = "crio.runtime"
+HANDLER = RUNTIME + ".runtimes."
+
+
+def ask(path: str) -> Dict[str, Any]:
+    """Only the keys named here leave the host: `default_env` and `monitor_env` may hold secrets."""
+    try:
+        pid, body = unix_http.get(path, "/config")
+        tables = _tables(body.decode())
+        runtime = tables[RUNTIME]
+        entries = {name[len(HANDLER) :]: table for name, table in tables.items() if _is_handler(name)}
+        handlers = {name.strip('"'): _handler(entry, runtime) for name, entry in entries.items()}
+        facts = {
+            "version": cri.runtime_version(path),
+            "reloaded": any(_was_never_completed(entry, runtime) for entry in entries.values()),
+        }
+        return {"pid": pid, "default": runtime["default_runtime"], "handlers": handlers, "facts": facts}
+    except OSError as error:
+        return {"error": error.strerror or str(error)}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {"error": "the answer is not CRI-O's"}
+
+
+def _tables(text: str) -> Dict[str, Dict[str, Any]]:
+    """CRI-O's encoder puts each value on one line, and spells those that matter here as JSON does."""
+    tables: Dict[str, Dict[str, Any]] = {}
+    table: Dict[str, Any] = {}
+    for line in map(str.strip, text.split("\n")):
+        if line.startswith("["):
+            table = tables.setdefault(line.strip("[]"), {})
+            continue
+        key, _, value = line.partition(" = ")
+        try:
+            table[key] = json.loads(value)
+        except ValueError:
+            continue
+    return tables
+
+
+def _is_handler(table: str) -> bool:
+    return re.fullmatch(re.escape(HANDLER) + r'(?:[^".]+|"[^"]+")', table) is not None
+
+
+def _handler(entry: Dict[str, Any], runtime: Dict[str, Any]) -> Dict[str, Any]:
+    paths = [one[len("PATH=") :] for one in entry.get("monitor_env", []) if one.startswith("PATH=")]
+    return {
+        "shim": entry.get("runtime_type") or "oci",
+        "binary": entry["runtime_path"],
+        "systemd_cgroup": runtime["cgroup_manager"] == "systemd",
+        "no_pivot": runtime.get("no_pivot") is True,
+        # A runtime gets `monitor_env`, not the daemon's environment.
+        "environment": {"PATH": paths[-1]} if paths else {},
+    }
+
+
+def _was_never_completed(entry: Dict[str, Any], runtime: Dict[str, Any]) -> bool:
+    """A start fills these keys in. A SIGHUP replaces the entries that are shown, and does not."""
+    filled = ["monitor_path", *(["monitor_cgroup"] if runtime["cgroup_manager"] == "systemd" else [])]
+    return entry.get("runtime_type", "") in ("", "oci") and not all(map(entry.get, filled))

@@ -1,0 +1,66 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.edits import Edit
+from gpunode.formats import toml
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.crio import Crio
+from gpunode.runtimes.crio_config import type_of
+from gpunode.runtimes.engine import NVIDIA, is_nvidia
+from gpunode.runtimes.node import Node
+
+
+def _cure(engine: Crio, handler: str, values: toml.Table) -> list[Edit]:
+    edits, live = engine.set_keys(handler, values), engine.live
+    if live and handler in live.handlers and engine.source in engine.waiting_inputs:
+        return edits  # It has not loaded the flaw; only its next start needed mending.
+    return edits + engine.activate({})
+
+
+def _mending(engine: Crio, handler: str) -> toml.Table:
+    """Empty if a live host has no monitor at all."""
+    config, entry = engine.config, engine.config.entry(handler)
+    wanted = engine.programs.working_monitor() or ({} if engine.snapshot.live else {"runtime_type": "oci"})
+    written = {**entry, "runtime_type": type_of(entry)}
+    values = {key: value for key, value in wanted.items() if written.get(key) != value}
+    # As the default, it takes over the running pods, and must find their state.
+    root = config.entry(config.model).get("runtime_root")
+    has_pods = any(one.runtime == entry.get("runtime_path") for one in engine.workloads)
+    if values and root and handler == config.default and not entry.get("runtime_root") and not has_pods:
+        values["runtime_root"] = root
+    return values
+
+
+def _of_handler(engine: Crio, handler: str) -> Iterator[Fault]:
+    if (flaw := engine.programs.flaw_of(handler)) is None:
+        return
+    evidence = f"The {handler} handler of CRI-O has {flaw}."
+    if values := _mending(engine, handler):
+        remedy = ", ".join(f"{key} = {toml.literal(value)}" for key, value in values.items())
+        yield Fault(evidence, f"Set {remedy}.", partial(_cure, engine, handler, values))
+    elif engine.snapshot.live:  # A tree may hold only configuration.
+        yield Fault(evidence, "Install conmon, and name it in monitor_path.")
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if isinstance(engine, Crio):
+            ours = [*filter(is_nvidia, engine.handlers)]
+            for handler in ours:
+                yield from _of_handler(engine, handler)
+            for subject, obstacle in engine.obstacles_to_start().items():
+                if subject not in (NVIDIA, *ours):  # Those have cures, here or in other rules.
+                    yield Fault(f"CRI-O would not start: {obstacle}.", "Correct that before it restarts.")
+
+
+RULE = Rule(
+    id="crio-entry-malformed",
+    severity="error",
+    meaning="A CRI-O handler lacks a monitor or a usable `runtime_type`, or its default is not declared.",
+    symptoms=(
+        'exec: "conmon": executable file not found in $PATH',
+        "failed to translate monitor fields for runtime nvidia",
+        "but no runtime entry table",
+    ),
+    check=check,
+)

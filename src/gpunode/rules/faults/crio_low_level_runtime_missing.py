@@ -1,0 +1,51 @@
+import posixpath
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.edits import Edit, NoCureError
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes import toolkit_settings
+from gpunode.runtimes.crio import Crio
+from gpunode.runtimes.crio_programs import LOW_LEVEL_RUNTIMES, candidates_of
+from gpunode.runtimes.engine import NVIDIA, SYSTEM_FOLDERS
+from gpunode.runtimes.node import Node
+from gpunode.runtimes.toolkit import Toolkit
+
+
+def _cure(node: Node, toolkit: Toolkit, runtime: str) -> list[Edit]:
+    if LOW_LEVEL_RUNTIMES in node.settings.toolkit_config:
+        raise NoCureError(f"gpu_toolkit_config sets that list; add {runtime} there.")
+    listed = candidates_of(toolkit)
+    # First, so that a runc installed later does not take over; but another engine keeps what it finds now.
+    wanted = [runtime, *listed] if len(node.engines) == 1 else [*listed, runtime]
+    return toolkit_settings.set_values(toolkit, {LOW_LEVEL_RUNTIMES: wanted})
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if not isinstance(engine, Crio) or not (toolkit := node.toolkit_of(engine)):
+            continue
+        listed = node.settings.toolkit_config.get(LOW_LEVEL_RUNTIMES, candidates_of(toolkit))
+        if engine.programs.low_level_of(NVIDIA, listed):
+            continue
+        runtime = engine.programs.runtime_of(engine.config.model)
+        if not node.snapshot.live:
+            # A tree may hold only configuration, so what the list names is taken to be there.
+            folder, name = posixpath.split(runtime or "")
+            if not runtime or runtime in listed or (folder in SYSTEM_FOLDERS and name in listed):
+                continue
+        evidence = f"Under CRI-O, {toolkit.binary} finds none of {', '.join(listed) or 'its runtimes'}."
+        if runtime is None:
+            yield Fault(evidence, "Install crun or runc.")
+        else:
+            remedy = f"Add CRI-O's {runtime} to {'.'.join(LOW_LEVEL_RUNTIMES)} in {toolkit.config_path}."
+            yield Fault(evidence, remedy, partial(_cure, node, toolkit, runtime))
+
+
+RULE = Rule(
+    id="crio-low-level-runtime-missing",
+    severity="error",
+    meaning="The toolkit finds no crun or runc to hand a container to: CRI-O's own are on no PATH.",
+    symptoms=("no runtime binary found from candidate list",),
+    check=check,
+)
