@@ -1,5 +1,6 @@
 """The containers that run under CRI-O, from their bundles, which are there even while it is down."""
 
+import contextlib
 import glob
 import json
 import os
@@ -23,7 +24,8 @@ def running(tree: Tree, requests: Callable[[Spec], List[str]]) -> List[Dict[str,
     bundles = {one["flags"]["b"] for one in monitors.values() if "b" in one["flags"]}
     # One conmon-rs serves a whole pod, and names none of its bundles.
     if any("b" not in one["flags"] for one in monitors.values()):
-        bundles.update(glob.glob(USUAL_STORE + "/*-containers/*/userdata"))
+        with contextlib.suppress(OSError):
+            bundles.update(tree.glob(USUAL_STORE + "/*-containers/*/userdata"))
     found = []
     for bundle in sorted({os.path.realpath(bundle) for bundle in bundles}):
         try:
@@ -69,7 +71,7 @@ def _describe(
         "has_gpu_devices": has_gpu_devices,
         "asks_by": requests(original or spec)
         or ["envvar"] * bool(toolkit and has_gpu_devices and not original),
-        "started": os.path.getmtime(bundle + "/pidfile"),
+        "started": os.path.getmtime(tree.locate(bundle + "/pidfile")),
         "privileged": "CAP_SYS_ADMIN" in ((spec["process"].get("capabilities") or {}).get("bounding") or []),
         "runtime": runtime,
         "runtime_root": flags.get("root") or flags.get("runtime-root", ""),
