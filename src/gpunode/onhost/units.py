@@ -74,6 +74,11 @@ def describe(
     }
 
 
+def command_of(tree: Tree, name: str) -> Tuple[List[str], Dict[str, str]]:
+    """The command line and variables of its next start. They may hold secrets, so they stay on the host."""
+    return _command(tree, name, _files_of(tree, name))[:2]
+
+
 def _active_dependents(state: Dict[str, str]) -> List[str]:
     """systemd passes a restart on to every running service that requires this one, and on from those."""
     found: List[str] = []

@@ -14,6 +14,7 @@ from gpunode.edits import (
     Notice,
     ReloadSystemd,
     Restart,
+    SetJson,
     SetLink,
     SetToml,
     StartUnit,
@@ -60,6 +61,7 @@ class Plan:
     reverts: list[Run] = field(default_factory=list)
     stamps: dict[str, float | None] = field(default_factory=dict)  # Of the other files that it rests on.
     reasons: dict[str, list[str]] = field(default_factory=dict)  # Rule ids, by path or unit.
+    guests: dict[str, "Plan"] = field(default_factory=dict)  # Of its kind nodes, by name.
 
     @property
     def changes_host(self) -> bool:
@@ -67,8 +69,12 @@ class Plan:
         return any((self.files, self.devices, *services, self.closes_interrupted_run, self.reverts))
 
     @property
+    def changes_anything(self) -> bool:
+        return self.changes_host or any(guest.changes_host for guest in self.guests.values())
+
+    @property
     def is_empty(self) -> bool:
-        return not self.changes_host and not self.uncordons
+        return not self.changes_anything and not self.uncordons
 
     @property
     def drains(self) -> bool:
@@ -81,7 +87,11 @@ class Plan:
 
     def node_afterwards(self) -> Node:
         files = {
-            path: File(content=None if change.after is None else to_wire(change.after), link=change.link)
+            path: File(
+                content=None if change.after is None else to_wire(change.after),
+                link=change.link,
+                is_as_read=False,
+            )
             for path, change in self.files.items()
         }
         return aftermath.node_with(self.node, files)
@@ -162,7 +172,7 @@ def _with_file_edits(
             change = files.get(
                 edit.path, FileChange(edit.path, node.snapshot.file(edit.path).sha256, text, text)
             )
-            validator = edit.validator if isinstance(edit, SetToml) else change.validator
+            validator = edit.validator if isinstance(edit, SetToml | SetJson) else change.validator
             try:
                 files[edit.path] = dataclasses.replace(
                     change, after=edit.apply(change.after), validator=validator
