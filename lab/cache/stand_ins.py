@@ -23,8 +23,8 @@ def driver_files() -> Path:
     return cached("stand-in-driver", [DRIVER_VERSION, _SOURCES / "driver"], _compile_driver)
 
 
-def go_program(name: str, generation: str = "") -> Path:
-    """A static binary, so it needs nothing from the node."""
+def go_program(name: str, generation: str = "", libraries: tuple[str, ...] = ()) -> Path:
+    """A static binary, so it needs nothing from the node. `libraries` are Debian's packages."""
     sources = _SOURCES / name
 
     def build(out: Path) -> None:
@@ -36,6 +36,9 @@ def go_program(name: str, generation: str = "") -> Path:
             "GOPATH": str(toolchain / "usr/share/gocode"),
             "GOROOT": str(toolchain / "usr/lib/go-1.19"),
         }
+        if libraries:
+            more = cached(f"go-for-{name}", libraries, lambda out: unpack(NODE_SUITE, [*libraries], out))
+            env["GOPATH"] += f":{more}/usr/share/gocode"
         flags = f"-ldflags=-s -w -X main.generation={generation}"
         run(f"{env['GOROOT']}/bin/go", "build", flags, "-o", out / name, ".", cwd=sources, env=env)
 

@@ -2,10 +2,10 @@
 
 from typing import Any, Callable, Dict
 
-from . import cri, docker_api
+from . import cri, crio_api, docker_api
 
 # An address is `api:/path`, or a bare path for containerd's CRI.
-ASKERS: Dict[str, Callable[[str], Dict[str, Any]]] = {"docker": docker_api.ask}
+ASKERS: Dict[str, Callable[[str], Dict[str, Any]]] = {"crio": crio_api.ask, "docker": docker_api.ask}
 
 
 def is_containerd(address: str) -> bool:

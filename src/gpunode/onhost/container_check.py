@@ -33,7 +33,7 @@ def check(order: Dict[str, Any], probe: str) -> Dict[str, Any]:
     handler = engine["handlers"].get(result["handler"])
     if handler is None:
         return dict(result, error='no runtime for "{}" is configured'.format(result["handler"]))
-    inherited = environment_of(engine["pid"])
+    inherited = handler["environment"] if "environment" in handler else environment_of(engine["pid"])
     environment = {key: inherited[key] for key in INHERITED if key in inherited}
     binary = handler["binary"] or "runc"
     result["binary"] = shutil.which(binary, path=environment.get("PATH", SYSTEM_PATH)) or binary

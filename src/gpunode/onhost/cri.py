@@ -63,6 +63,11 @@ def pod_handler(path: str, pod: str) -> Optional[str]:
     return None if name is None else name.decode("utf-8", "replace")
 
 
+def runtime_version(path: str) -> str:
+    """Of any engine that speaks CRI. Empty if it cannot say."""
+    return (_lookup(path, "/runtime.v1.RuntimeService/Version", "v1", (3,)) or b"").decode("utf-8", "replace")
+
+
 def load_error(path: str) -> str:
     """Why the CRI plugin failed to load. Empty if it did not, or if the engine cannot say."""
     method = "/containerd.services.introspection.v1.Introspection/Plugins"

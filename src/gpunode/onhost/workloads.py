@@ -1,11 +1,11 @@
-"""The containers that run under a containerd, and how each of them asked for its GPUs."""
+"""The containers that run under a containerd or CRI-O, and how each of them asked for its GPUs."""
 
 import glob
 import json
 import os
 from typing import Any, Dict, List, Optional
 
-from . import cri, processes
+from . import cri, crio_workloads, processes
 from .container_bundle import MOUNT_REQUEST
 from .tree import Tree
 
@@ -23,7 +23,7 @@ def running(tree: Tree) -> List[Dict[str, Any]]:
         for folder, socket in sorted(namespaces.items())
         for path in sorted(glob.glob(glob.escape(folder) + "/*/init.pid"))
     ]
-    found = []
+    found = crio_workloads.running(tree, _requests)
     for bundle, socket in bundles:
         try:
             workload = _describe(tree, bundle, socket)

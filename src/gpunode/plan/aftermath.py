@@ -33,4 +33,4 @@ def node_with(node: Node, files: Mapping[str, File]) -> Node:
 
 def harm_of_next_start(now: Node, then: Engine) -> list[Edit]:
     current = next((engine for engine in now.engines if engine.unit_name == then.unit_name), None)
-    return stranding.by_next_start(current, then) if current else []
+    return stranding.by_next_start(current, then) + then.harm_of_taking_over(current) if current else []

@@ -162,6 +162,10 @@ class Engine(ABC):
         """Those that would miss the nvidia handler at their next start."""
         return [one for one in self.workloads if one.namespace != "moby" and one.toolkit and one.asks_by]
 
+    def harm_of_taking_over(self, now: "Engine") -> list[Edit]:
+        """To the containers that run under `now`, once it has started on these files."""
+        return []
+
     def restart_notices(self) -> list[Edit]:
         return []
 

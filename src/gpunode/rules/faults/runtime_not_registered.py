@@ -20,6 +20,6 @@ RULE = Rule(
     id="runtime-not-registered",
     severity="error",
     meaning="The engine has no nvidia handler, so no pod can get a GPU through it.",
-    symptoms=('no runtime for "nvidia" is configured',),
+    symptoms=('no runtime for "nvidia" is configured', "failed to find runtime handler nvidia"),
     check=check,
 )
