@@ -1,0 +1,39 @@
+from collections.abc import Iterator
+
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.k0s import K0s
+from gpunode.runtimes.k0s_config import MARKER, ROOT, dialects_of
+from gpunode.runtimes.node import Node
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if not isinstance(engine, K0s):
+            continue
+        read = {file.path for file in engine.containerd.config.files}
+        for file in engine.drop_ins:
+            dialects = dialects_of(file)
+            if not dialects or file.path in engine.rejected_drop_ins:
+                continue
+            if file.path not in read:
+                yield Fault(
+                    f'Nothing reads {file.path}: {ROOT} lacks its first line, "{MARKER}", so k0s leaves '
+                    "containerd's settings to that file.",
+                    f"Move the settings into {ROOT}, or remove {ROOT} and restart {engine.unit_name}.",
+                )
+            elif engine.is_managed and engine.dialect and engine.dialect not in dialects:
+                yield Fault(
+                    f"The runtimes in {file.path} are in tables of version {max(dialects)}, "
+                    "which this k0s passes over.",
+                    f"Convert it to version {engine.dialect}, or remove it.",
+                )
+
+
+RULE = Rule(
+    id="k0s-dropin-ignored",
+    severity="warning",
+    meaning="A k0s drop-in's runtimes have no effect: the root file is not k0s's, or the tables are of "
+    "another version.",
+    symptoms=('no runtime for "nvidia" is configured', "is not k0s managed, skipping config generation"),
+    check=check,
+)

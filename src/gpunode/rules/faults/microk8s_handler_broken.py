@@ -1,0 +1,32 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.rules.handlers import set_and_activate
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.microk8s import PREDEFINED_HANDLER, MicroK8s
+from gpunode.runtimes.node import Node
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        # Every template has this handler, with or without a toolkit, so it matters only as the default.
+        if not isinstance(engine, MicroK8s) or engine.default_handler != PREDEFINED_HANDLER:
+            continue
+        binary, toolkit = engine.handlers.get(PREDEFINED_HANDLER), node.toolkit_of(engine)
+        if binary is None or engine.locate(binary) or not (toolkit and engine.locate(toolkit.binary)):
+            continue
+        yield Fault(
+            f"The default runtime of microk8s is its own {PREDEFINED_HANDLER} handler, "
+            f"whose binary, {binary or 'runc'}, is no toolkit that containerd can find.",
+            f"Point it at {toolkit.binary}.",
+            partial(set_and_activate, engine, {PREDEFINED_HANDLER: toolkit.binary}),
+        )
+
+
+RULE = Rule(
+    id="microk8s-handler-broken",
+    severity="error",
+    meaning="MicroK8s's own `nvidia-container-runtime` handler is the default, and finds no toolkit.",
+    symptoms=('exec: "nvidia-container-runtime": executable file not found in $PATH',),
+    check=check,
+)

@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.microk8s import STRICT_REMEDY, MicroK8s
+from gpunode.runtimes.node import Node
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if isinstance(engine, MicroK8s) and engine.is_strict:
+            yield Fault(
+                "The MicroK8s snap has strict confinement, so its containerd sees neither the host's "
+                "toolkit nor its driver. MicroK8s offers no nvidia add-on there either.",
+                STRICT_REMEDY,
+            )
+
+
+RULE = Rule(
+    id="microk8s-strictly-confined",
+    severity="error",
+    meaning="MicroK8s is from a strict channel, whose containerd cannot run the host's toolkit.",
+    symptoms=("Addon nvidia was not found in any repository",),
+    check=check,
+)

@@ -1,0 +1,109 @@
+"""A containerd that a Kubernetes distribution runs on a file of its own making."""
+
+import posixpath
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+
+from gpunode.edits import Edit, NoCureError, SetToml
+from gpunode.formats import toml
+from gpunode.runtimes.containerd import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
+from gpunode.runtimes.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
+from gpunode.snapshot.model import File, Process, Snapshot, to_wire
+
+# The second is the name that k0s's guide has the Operator use.
+OPERATOR_DROP_INS = (OPERATOR_DROP_IN, "nvidia.toml")
+
+
+def with_texts(snapshot: Snapshot, texts: Mapping[str, str]) -> Snapshot:
+    files = {path: File(content=to_wire(text)) for path, text in texts.items()}
+    return snapshot.model_copy(update={"files": {**snapshot.files, **files}})
+
+
+class Embedded(Engine):
+    """`containerd` edits the files as the daemon will see them; `place` moves each edit to its input."""
+
+    wanted_handlers = (NVIDIA,)
+
+    @property
+    @abstractmethod
+    def containerd(self) -> Containerd: ...
+
+    @abstractmethod
+    def place(self, edit: SetToml) -> list[Edit]:
+        """Raises `NoCureError` for a file that the distribution generates."""
+
+    @cached_property
+    def process(self) -> Process | None:
+        """Found by the standalone engine's reads: a second search would list every containerd twice."""
+        running = (one for one in self.snapshot.processes if one.name == Containerd.name)
+        ours = (one for one in running if self.unit and one.unit == self.unit_name)
+        return next((one for one in ours if one.flags.get("config")), None)
+
+    def started_on(self, config: str) -> Process:
+        """Its containerd as the next start would run it."""
+        program, folder = (self.process.program, self.process.folder) if self.process else ("", "/")
+        return Process(
+            pid=0, name=Containerd.name, program=program, folder=folder, unit="", flags={"config": config}
+        )
+
+    @property
+    def source(self) -> str:
+        return self.containerd.source
+
+    @property
+    def handlers(self) -> Mapping[str, str]:
+        return self.containerd.handlers
+
+    @property
+    def default_handler(self) -> str:
+        return self.containerd.default_handler
+
+    @property
+    def default_is_undeclared(self) -> bool:
+        return self.containerd.default_is_undeclared
+
+    def shim_of(self, handler: str) -> str:
+        return self.containerd.shim_of(handler)
+
+    def has_shim(self, shim: str) -> bool:
+        return self.containerd.has_shim(shim)
+
+    def set_shim(self, handler: str) -> list[Edit]:
+        return self._placed(self.containerd.set_shim(handler))
+
+    def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
+        return self._placed(self.containerd.set_handlers(binaries))
+
+    def set_default(self, handler: str | None) -> list[Edit]:
+        theirs, deciding = self._operator_drop_ins, self.containerd.config.layer_for(DEFAULT_NAME).file.path
+        # A default of ours would outlast the Operator's handler, and CRI does not load without it.
+        if theirs and (handler or deciding in theirs):
+            raise default_belongs_to_operator(theirs[-1], handler)
+        return self._placed(self.containerd.set_default(handler))
+
+    def restart_hazards(self) -> list[str]:
+        return self.containerd.restart_hazards()
+
+    @cached_property
+    def _operator_drop_ins(self) -> list[str]:
+        return [
+            layer.file.path
+            for layer in self.containerd.config.layers
+            if posixpath.basename(layer.file.path) in OPERATOR_DROP_INS
+            and any(
+                is_nvidia(name) and "/toolkit/" in binary_of(runtime)
+                for name, runtime in toml.table_at(layer.table, RUNTIMES).items()
+            )
+        ]
+
+    def _placed(self, edits: list[Edit]) -> list[Edit]:
+        placed: list[Edit] = []
+        for edit in edits:
+            if isinstance(edit, SetToml) and edit.path in self._operator_drop_ins:
+                raise NoCureError(
+                    f"The GPU Operator writes {edit.path}. Check toolkit.installDir in its chart and restart "
+                    "its toolkit pod; if the Operator is gone, remove that file."
+                )
+            placed += self.place(edit) if isinstance(edit, SetToml) else [edit]
+        return placed

@@ -1,0 +1,293 @@
+"""k0s, worker or controller. It watches its drop-ins, and restarts its containerd for them itself."""
+
+import dataclasses
+import posixpath
+import re
+from functools import cached_property
+
+from packaging.version import Version
+
+from gpunode.edits import Edit, How, NoCureError, Notice, SetText, SetToml
+from gpunode.formats import toml
+from gpunode.runtimes import k0s_config, kubernetes, toolkit
+from gpunode.runtimes.containerd import DEFAULT_NAME, IMPORTS, Containerd
+from gpunode.runtimes.containerd_config import ConfigFile, Layer, load_files
+from gpunode.runtimes.embedded import Embedded, with_texts
+from gpunode.runtimes.engine import CRI_TABLES, Engine, is_nvidia
+from gpunode.runtimes.k0s_config import DROP_INS, FIRST_WITH_V3, FOLDER, MARKER, MERGED, OUR_DROP_IN, ROOT
+from gpunode.settings import Settings
+from gpunode.snapshot.model import Process, Snapshot, Unit
+from gpunode.snapshot.reads import Lead, Reads
+
+WORKER, CONTROLLER = UNITS = ("k0sworker.service", "k0scontroller.service")
+CONTROLLER_VERBS = ("controller", "server")
+CLUSTER_CONFIG = "/etc/k0s/k0s.yaml"
+DATA_DIR = "/var/lib/k0s"
+SOCKET = "/run/k0s/containerd.sock"
+PID_FILE = "/run/k0s/containerd.pid"  # Written at each start of containerd.
+# Any name that comes or goes in the folder costs a restart. Scratch files stay out of a listed pattern.
+SCRATCH_FILES = f"{FOLDER}/.*.gpunode-*"
+SWITCHES = ("enable-worker", "single")  # A bare one may be followed by the join token.
+UPGRADE_NOTICE = (
+    f"k0s 1.36 does not start with the version 2 drop-in that this k0s needs, {OUR_DROP_IN}. "
+    "When you upgrade, run gpunode once the new k0s is installed, or revert before."
+)
+
+
+class K0s(Embedded):
+    name = "k0s"
+    start_seconds = 120
+    reads = Reads(
+        paths=(
+            *(("file", path) for path in (ROOT, DROP_INS, OUR_DROP_IN, SCRATCH_FILES)),
+            ("stamp", PID_FILE),
+            ("stamp", CLUSTER_CONFIG),
+            ("socket", SOCKET),
+        ),
+        units=UNITS,
+        processes="k0s",
+        flags=("config", "c", "data-dir", "cri-socket"),
+        unshown=SWITCHES,
+        variables=("PATH", *toolkit.CONFIG_VARIABLES),
+        versions=("k0s version",),
+        leads=(Lead(r"(?m)^(?:config|c)=(/.+)$", (("stamp", "{}"),)), IMPORTS, *toolkit.LEADS),
+    )
+
+    @classmethod
+    def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
+        named = cls.name in (settings.runtimes or ())
+        main = {one.pid for one in snapshot.processes if one.name == cls.name}
+        installed = {
+            name: unit for name, unit in snapshot.units.items() if name in UNITS or unit.main_pid in main
+        }
+        # With no unit of its own it is still reported on, but not restarted through someone else's.
+        names = (
+            [name for name, unit in installed.items() if unit.meant_to_run]
+            or ["" for one in snapshot.processes if one.flags.get("config") == ROOT][:1]
+            or [name for name, unit in installed.items() if unit.enabled or named or not snapshot.live]
+        )
+        if not names and not snapshot.live:
+            has_files = not snapshot.is_absent(ROOT) or snapshot.listings[DROP_INS].paths
+            names = [WORKER] if named or has_files else []
+        engines = [cls(snapshot, settings, name) for name in names]
+        # Where a controller and a worker share a host, both count: one as a server, one for its pods.
+        with_pods = [engine for engine in engines if engine._runs_containerd]
+        return [*with_pods[:1], *(engine for engine in engines if not engine._runs_containerd)]
+
+    @cached_property
+    def _main_process(self) -> Process | None:
+        running = (one for one in self.snapshot.processes if one.name == self.name)
+        return next((one for one in running if self.unit and one.pid == self.unit.main_pid), None)
+
+    @cached_property
+    def _command(self) -> Unit | Process | None:
+        """The unit's, unless that runs a script, which hides it."""
+        is_direct = self.unit is not None and posixpath.basename(self.unit.program) == self.name
+        return self.unit if is_direct else self._main_process or self.unit
+
+    def _flag(self, *names: str) -> str:
+        flags = self._command.flags if self._command else {}
+        return next((flags[name] for name in names if name in flags), "")
+
+    def _is_on(self, switch: str) -> bool:
+        return self._command is not None and self._command.flags.get(switch, "false") != "false"
+
+    @property
+    def is_server(self) -> bool:
+        has_verb = self.unit is not None and self.unit.verb in CONTROLLER_VERBS
+        return has_verb or self.unit_name == CONTROLLER or any(map(self._is_on, SWITCHES))
+
+    @property
+    def has_no_peer(self) -> bool:
+        return self._is_on("single")
+
+    @property
+    def _runs_containerd(self) -> bool:
+        return (not self.is_server or any(map(self._is_on, SWITCHES))) and not self._flag("cri-socket")
+
+    @property
+    def serves_pods(self) -> bool:
+        return self._runs_containerd and self.containerd.serves_pods
+
+    @property
+    def socket(self) -> str:
+        return SOCKET
+
+    @cached_property
+    def release(self) -> Version | None:
+        """Of the program on the disk, which the next start runs."""
+        said = self.snapshot.versions.get(self._command.program, "") if self._command else ""
+        number = re.match(r"v(\d+\.\d+\.\d+)", said)
+        return Version(number[1]) if number else None
+
+    @cached_property
+    def is_managed(self) -> bool:
+        return k0s_config.is_managed(self.snapshot.text(ROOT), self.release)
+
+    @cached_property
+    def drop_ins(self) -> list[ConfigFile]:
+        view = with_texts(self.snapshot, {ROOT: "", MERGED: ""})
+        return [load_files(view, path)[0] for path in self.snapshot.glob(DROP_INS)]
+
+    @cached_property
+    def dialect(self) -> int | None:
+        """That of the drop-ins. None where nothing tells."""
+        if self.release:
+            return 3 if self.release >= FIRST_WITH_V3 else 2
+        if not self.is_managed:
+            return None
+        if generated := k0s_config.version_in(self.snapshot.text(ROOT) or ""):
+            return generated
+        used = {one for file in self.drop_ins for one in {file.version, *k0s_config.dialects_of(file)}}
+        return next(iter(used & {2, 3})) if len(used & {2, 3}) == 1 else None
+
+    @cached_property
+    def containerd(self) -> Containerd:
+        if not self.is_managed:
+            return Containerd(self.snapshot, self.settings, "", self.started_on(ROOT))
+        dialect = self.dialect or 2
+        return k0s_config.ManagedContainerd(self.snapshot, self.settings, self.started_on(ROOT), dialect)
+
+    @property
+    def source(self) -> str:
+        return f"the drop-ins in {FOLDER}" if self.is_managed else super().source
+
+    def place(self, edit: SetToml) -> list[Edit]:
+        if edit.path == MERGED:
+            raise NoCureError(
+                f"{ROOT} imports {MERGED}, which k0s no longer writes and a reboot removes. "
+                f"Copy its settings into {ROOT}, or remove {ROOT} and restart {self.unit_name}."
+            )
+        if not self.is_managed:
+            return [edit]
+        if self.dialect is None:
+            raise NoCureError(
+                f'Nothing tells which version of drop-in this k0s takes. In {ROOT}, put the lines "{MARKER}" '
+                'and "version = 3", or "version = 2" for k0s before 1.36; k0s replaces that file.'
+            )
+        if self._only_appends_drop_ins and (*CRI_TABLES[2], *DEFAULT_NAME) in edit.values:
+            raise NoCureError(f"k0s {self.release} lets no drop-in change the default runtime. Upgrade k0s.")
+        if edit.path != OUR_DROP_IN:
+            return [edit]
+        if self.our_drop_in_is_outdated:
+            raise NoCureError(f"{OUR_DROP_IN} must first be converted; see k0s-dropin-rejected.")
+        is_new_v2 = self.dialect == 2 and self.snapshot.is_absent(OUR_DROP_IN)
+        seeded: Edit = dataclasses.replace(edit, seed=k0s_config.seed(self.dialect))
+        return [seeded, Notice(UPGRADE_NOTICE)] if is_new_v2 else [seeded]
+
+    @property
+    def _only_appends_drop_ins(self) -> bool:
+        """Then a table that k0s declares too makes the result invalid."""
+        release = self.release
+        return release is not None and (
+            release < Version("1.27.5") or Version("1.28") <= release < Version("1.28.2")
+        )
+
+    @cached_property
+    def rejected_drop_ins(self) -> dict[str, str]:
+        """Each with the reason. From 1.36 they are checked even if nothing imports them."""
+        if self.dialect is None or (self.dialect == 2 and not self.is_managed):
+            return {}
+        return {file.path: why for file in self.drop_ins if (why := k0s_config.rejection(file, self.dialect))}
+
+    @property
+    def our_drop_in_is_outdated(self) -> bool:
+        return OUR_DROP_IN in self.rejected_drop_ins
+
+    def convert_our_drop_in(self) -> list[Edit]:
+        """The runtimes' keys are the same in both versions; other settings have moved."""
+        (file,) = (one for one in self.drop_ins if one.path == OUR_DROP_IN)
+        new = self.dialect or 2
+        old = Layer(file, 2 if new == 3 else 3)
+        values = {key[len(old.key) :]: value for key, value in toml.leaves(file.data) if key != ("version",)}
+        ours = dict(toml.leaves(old.table))
+        if values != ours or any(key != DEFAULT_NAME and key[1:2] != ("runtimes",) for key in ours):
+            raise NoCureError(f"{OUR_DROP_IN} holds settings that gpunode did not write. Convert it by hand.")
+        text = self.snapshot.text(OUR_DROP_IN) or ""
+        text = text.replace(k0s_config.seed(old.dialect), k0s_config.seed(new))
+        text = toml.set_values(text.replace(old.key[1], CRI_TABLES[new][1]), {("version",): new})
+        then = K0s(with_texts(self.snapshot, {OUR_DROP_IN: text}), self.settings, self.unit_name)
+        return [SetText(OUR_DROP_IN, text), *then.activate({})]
+
+    @property
+    def how(self) -> How:
+        return "watch" if self._is_watching and self._watcher_will_see_it else "restart"
+
+    @property
+    def _is_watching(self) -> bool:
+        if not self.is_managed or self.live is None:
+            return False
+        if k0s_config.version_in(self.snapshot.text(ROOT) or "") != self.dialect:
+            return False  # The k0s that runs is not the one on the disk.
+        folder, loaded = self.snapshot.changed_at(FOLDER), self.snapshot.changed_at(PID_FILE)
+        # A watch is lost with its folder, or never set for want of inotify instances.
+        return folder is not None and loaded is not None and folder <= loaded
+
+    @property
+    def _watcher_will_see_it(self) -> bool:
+        """It needs a file to change in the folder itself: a link's target does not count."""
+        paths = [layer.file.path for layer in self.containerd.config.layers if layer.file.path != ROOT]
+        if any(posixpath.dirname(path) != FOLDER or self.snapshot.file(path).link for path in paths):
+            return False
+        if undo := self.snapshot.undo:
+            return any(file.differs and posixpath.dirname(file.path) == FOLDER for file in undo.files)
+        return self._runs_as_written
+
+    @property
+    def _runs_as_written(self) -> bool:
+        """If not, a cure may have no file to change, or a change no effect to wait for."""
+        live = self.live
+        if live is None or live.default != self.default_handler:
+            return False
+        running = {name: one for name, one in live.handlers.items() if is_nvidia(name)}
+        written = {name: binary for name, binary in self.handlers.items() if is_nvidia(name)}
+        return written == {name: one.binary for name, one in running.items()} and all(
+            self.has_shim(one.shim) and self.has_shim(self.shim_of(name)) for name, one in running.items()
+        )
+
+    @property
+    def config_inputs(self) -> list[str]:
+        if not self.is_managed:
+            return self.containerd.config_inputs
+        return [*(file.path for file in self.containerd.config.files[1:]), FOLDER, OUR_DROP_IN]
+
+    @property
+    def inputs(self) -> list[str]:
+        if not self.is_server or self.how != "restart":
+            return super().inputs
+        given = self._flag("config", "c")
+        return [*super().inputs, posixpath.normpath(posixpath.join("/", given or CLUSTER_CONFIG))]
+
+    @property
+    def waiting_inputs(self) -> list[str]:
+        """containerd starts more often than k0s, and a watcher leaves nothing in its folder waiting."""
+        loaded, is_watched = self.snapshot.changed_at(PID_FILE) or 0, self.how == "watch"
+
+        def is_loaded(path: str) -> bool:
+            if is_watched and FOLDER in (path, posixpath.dirname(path)):
+                return True
+            return path in self.config_inputs and (self.snapshot.changed_at(path) or 0) <= loaded
+
+        return [path for path in super().waiting_inputs if not is_loaded(path)]
+
+    @property
+    def validator(self) -> tuple[str, ...]:
+        """A managed root file is not yet the one that containerd will get."""
+        return () if self.is_managed else self.containerd.validator
+
+    def restart_notices(self) -> list[Edit]:
+        if self.how == "watch":
+            return [Notice("k0s restarts its containerd for this: no pod starts for about 5 seconds.")]
+        pause = kubernetes.api_pause(self.snapshot, self.unit_name, self.has_no_peer)
+        return [Notice(pause)] if self.is_server else []
+
+    def restart_hazards(self) -> list[str]:
+        hazards = [f"it rejects {path}, which {why}" for path, why in self.rejected_drop_ins.items()]
+        if process := self._main_process:
+            now, then = (
+                posixpath.normpath(given or DATA_DIR)
+                for given in (process.flags.get("data-dir"), self._flag("data-dir"))
+            )
+            if now != then:
+                hazards.append(f"it runs on the data-dir {now}, but {self.unit_name} would give it {then}")
+        return [*hazards, *super().restart_hazards()]
