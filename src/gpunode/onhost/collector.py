@@ -5,7 +5,7 @@ import re
 import stat
 from typing import Any, Dict, List, Optional, Set, Tuple
 
-from . import apis, driver, journal, processes, reload_risk, revert, stamps, units, workloads
+from . import apis, driver, journal, processes, reload_risk, revert, stamps, units, validators, workloads
 from .commands import run
 from .masking import mask, scrub
 from .states import digest
@@ -23,7 +23,13 @@ UUID_FILES = (
 )
 
 
-def collect(tree: Tree, groups: List[Dict[str, Any]], probe: str, undo: Optional[str]) -> Dict[str, Any]:
+def collect(
+    tree: Tree,
+    groups: List[Dict[str, Any]],
+    probe: str,
+    undo: Optional[str],
+    known_driver: Optional[Dict[str, Any]] = None,
+) -> Dict[str, Any]:
     """With `undo`, which is last or all, the snapshot also shows what that revert would do."""
     collector, book = _Collector(tree), journal.read(tree)
     for group in groups:
@@ -41,7 +47,7 @@ def collect(tree: Tree, groups: List[Dict[str, Any]], probe: str, undo: Optional
         snapshot["system_uuid"] = next(filter(None, uuids), "")
         snapshot["workloads"] = workloads.running(tree)
         snapshot["systemd"] = units.has_systemd()
-        snapshot["driver"] = driver.describe(tree, collector.driver_roots, probe)
+        snapshot["driver"] = known_driver or driver.describe(tree, collector.driver_roots, probe)
         snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
     return snapshot
 
@@ -58,6 +64,7 @@ class _Collector:
             "sockets": {},
             "units": {},
             "versions": {},
+            "verdicts": {},
             "processes": [],
         }
 
@@ -82,6 +89,8 @@ class _Collector:
                 address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
                 if address not in self.found["sockets"]:
                     self.found["sockets"][address] = apis.ask(address)
+            elif kind == "docker-verdict" and self.tree.live:
+                self.found["verdicts"][path] = validators.of_docker(self.tree, path.lstrip("/"))
             elif kind == "driver-root" and path != "/":
                 self.driver_roots.append(path)
 
@@ -109,7 +118,7 @@ class _Collector:
         for program in {service["program"] for service in services} - set(self.found["versions"]):
             if live and os.path.basename(program) in group["versions"]:
                 self.found["versions"][program] = run([program, "--version"]).output.strip()
-        return "".join(
+        return "".join("unit={}\n".format(process["unit"]) for process in running) + "".join(
             "{}={}\n".format(*pair)
             for service in services
             for key in ("flags", "environment")

@@ -1,6 +1,7 @@
 """A plan, and the checks around it, as the data that `onhost` takes."""
 
 import dataclasses
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,6 +46,7 @@ def _checks(
             "request_by": request_by(engine),
         }
         for engine in (node.engines if node.snapshot.live and not node.nvml_hangs else [])
+        if not engine.is_on_standby
     ]
 
 
@@ -75,7 +77,7 @@ def _judging_of_revert(plan: Plan) -> Order:
 
 def _activation(plan: Plan, restart: Restart) -> Order:
     """A reload leaves no mark of its own, so the engine must show all that its files say."""
-    order = {**dataclasses.asdict(restart), "as_before": {}}
+    order = {**dataclasses.asdict(restart), "as_before": {}, "unset": {}}
     if restart.how == "restart":
         return order
     before, after = (
@@ -88,13 +90,45 @@ def _activation(plan: Plan, restart: Restart) -> Order:
 def _as_written(engine: Engine) -> Order:
     handlers = {name: binary for name, binary in engine.handlers.items() if is_nvidia(name)}
     without = [name for name in engine.wanted_handlers if name not in handlers]
-    return {"handlers": handlers, "default": engine.default_handler, "without": without}
+    return {
+        "handlers": handlers,
+        "default": engine.default_handler,
+        "without": without,
+        "unset": engine.unset,
+    }
 
 
-def transaction(plan: Plan) -> Order:
+def for_change(plan: Plan) -> Order:
+    batch = uuid.uuid4().hex
+    # A kind node's NVML is the host's, and is judged there.
+    guests = {
+        key: {"plan": dict(_transaction(guest, batch), host_gpus=[])}
+        for key, guest in _guests_by_id(plan).items()
+        if guest.changes_host
+    }
+    return {"plan": _transaction(plan, batch) if plan.changes_host else None, "guests": guests}
+
+
+def for_verification(plan: Plan) -> Order:
+    """Empty if there is no container to start."""
+    guests = {
+        key: {"container_checks": checks}
+        for key, guest in _guests_by_id(plan).items()
+        if (checks := container_checks(guest.node, {}))
+    }
+    checks = container_checks(plan.node, {}) if plan.node.has_gpus else []
+    return {"container_checks": checks, "guests": guests} if checks or guests else {}
+
+
+def _guests_by_id(plan: Plan) -> dict[str, Plan]:
+    return {one.id: plan.guests[one.name] for one in plan.node.snapshot.guests if one.name in plan.guests}
+
+
+def _transaction(plan: Plan, batch: str) -> Order:
     # A revert's device steps come from the journal.
     node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
     return {
+        "batch": batch,
         "files": [
             {
                 "path": change.path,
