@@ -87,6 +87,13 @@ def test_a_missing_binary_is_repointed_where_it_is_named(tree, habit):
     assert tree.contents() == before
 
 
+@pytest.mark.parametrize(("habit", "cause"), [("bom", "byte-order mark"), ("latin-1", "not UTF-8")])
+def test_an_encoding_that_containerd_2_refuses_is_named(host, habit, cause):
+    k0s(host, theirs=HABITS[habit]("version = 3\n"))
+    evidence = host.finding("config-file-invalid").evidence
+    assert "theirs.toml:1" in evidence and cause in evidence and not host.plan().files
+
+
 def test_a_handler_without_a_shim_is_mended(host):
     text = handler(3, RUNTIME).replace("runc.v2", "runc.v1")
     plan = k0s(host, gpu=text).runs(nvidia=RUNTIME).plan()

@@ -1,18 +1,23 @@
 """A containerd that a Kubernetes distribution runs on a file of its own making."""
 
 import posixpath
+import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 
 from gpunode.edits import Edit, NoCureError, SetToml
-from gpunode.formats import toml
+from gpunode.errors import BadFileError
+from gpunode.formats import limits, toml
 from gpunode.runtimes.containerd import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
+from gpunode.runtimes.containerd_config import Config
 from gpunode.runtimes.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
 from gpunode.snapshot.model import File, Process, Snapshot, to_wire
 
 # The second is the name that k0s's guide has the Operator use.
 OPERATOR_DROP_INS = (OPERATOR_DROP_IN, "nvidia.toml")
+
+_NOT_PLAIN_UTF_8 = re.compile(r"^\ufeff|[\udc80-\udcff]")
 
 
 def with_texts(snapshot: Snapshot, texts: Mapping[str, str]) -> Snapshot:
@@ -51,8 +56,23 @@ class Embedded(Engine):
     def source(self) -> str:
         return self.containerd.source
 
+    @cached_property
+    def config(self) -> Config:
+        """The distribution hands on the files' bytes as they are, and 2.x takes only plain UTF-8."""
+        config = self.containerd.config
+        for file in config.files if config.merges_deeply else []:
+            text = self.containerd.snapshot.text(file.path) or ""
+            if found := _NOT_PLAIN_UTF_8.search(text):
+                cause = (
+                    "a byte-order mark" if found[0] == toml.BYTE_ORDER_MARK else "a byte that is not UTF-8"
+                )
+                reason = f"containerd 2 does not start with {cause}; save it as plain UTF-8"
+                raise BadFileError(reason, limits.line_of(text, found.start()), file.path)
+        return config
+
     @property
     def handlers(self) -> Mapping[str, str]:
+        _ = self.config
         return self.containerd.handlers
 
     @property
