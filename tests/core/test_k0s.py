@@ -206,7 +206,7 @@ def test_scratch_files_stay_out_of_the_watched_folder(host):
 
 def test_a_revert_is_left_to_the_watcher_unless_the_file_is_gone_already(host):
     applied_by_a_run(k0s(host))
-    (order,) = orders.transaction(host.session().plan_revert())["restarts"]
+    (order,) = orders.for_change(host.session().plan_revert())["plan"]["restarts"]
     assert (order["how"], order["without"]) == ("watch", ["nvidia"])
     host.path(OURS).unlink()
     assert hows(host.session().plan_revert()) == {WORKER: "restart"}
@@ -313,3 +313,11 @@ def test_a_tree_of_files_goes_there_and_back(tree, files, version):
 def test_the_version_is_not_guessed_in_a_tree(tree):
     assert "Nothing tells which version" in tree.finding(MISSING, runtimes="k0s").withheld
     assert not tree.plan().node.installed
+
+
+def test_behind_a_script_the_running_flags_count(host):
+    k0s(host).write(f"/etc/systemd/system/{WORKER}", "[Service]\nExecStart=/opt/start-k0s\n")
+    add_process(host, "k0s", 7, "/usr/local/bin/k0s", WORKER, **{"data-dir": "/srv/k0s"})
+    assert hows(host.plan()) == {WORKER: "watch"}
+    host.state["processes"][-1]["flags"]["cri-socket"] = "remote:unix:///run/crio/crio.sock"
+    assert not host.plan().node.engines
