@@ -114,10 +114,12 @@ class _Collector:
         for service in services:
             self.stamped.update(filter(os.path.isabs, [service["program"], *service.get("files", [])]))
             for values in (service["flags"], service.get("environment", {})):
-                values.update((name, "") for name in group["unshown"] if name in values)
+                values.update((name, "") for name in group["unshown"] if values.get(name, "false") != "false")
+        asking = {words[0]: words[1:] or ["--version"] for words in map(str.split, group["versions"])}
         for program in {service["program"] for service in services} - set(self.found["versions"]):
-            if live and os.path.basename(program) in group["versions"]:
-                self.found["versions"][program] = run([program, "--version"]).output.strip()
+            if live and os.path.basename(program) in asking:
+                outcome = run([program, *asking[os.path.basename(program)]])
+                self.found["versions"][program] = outcome.output.strip()
         return "".join("unit={}\n".format(process["unit"]) for process in running) + "".join(
             "{}={}\n".format(*pair)
             for service in services

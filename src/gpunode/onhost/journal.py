@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any, Dict, Iterator, List, Optional
 
-from . import durable, history, stamps, states
+from . import durable, history, snaps, stamps, states
 from .failure import BUSY, Failure
 from .history import Entry, Run
 from .swap import Swap
@@ -77,6 +77,8 @@ def read(tree: Tree) -> Dict[str, Any]:
                 "{} has format {}, from a newer gpunode; upgrade this one".format(STATE, state["format"])
             )
         _check(state, _SHAPE, "")
+        for entry in (entry for run in state["runs"] for entry in run["files"]):
+            snaps.follow_refreshes(tree, entry)
     except (FileNotFoundError, NotADirectoryError):
         empty: Dict[str, Any] = {"process": [], "runs": [], "written": {}}
         return dict(empty, format=FORMAT, revision=0, had_gpus=False, owed_reload="")

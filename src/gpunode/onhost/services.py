@@ -83,6 +83,9 @@ def _restart(order: Order) -> Start:
 
 def await_health(order: Order, asked_at: float) -> Start:
     deadline, first = time.monotonic() + order["seconds"], invocation(order["unit"])
+    # Until its watcher acts, the daemon that answers is still the one on the earlier files.
+    is_watched = order.get("how") == "watch" and apis.is_containerd(order["socket"])
+    has_old_error = is_watched and bool(cri.load_error(order["socket"]))
     while True:
         state = _state(order["unit"])
         if _has_exited(state, first):
@@ -93,7 +96,8 @@ def await_health(order: Order, asked_at: float) -> Start:
         # A plugin that failed to load is never tried again, and each second of waiting is one without pods.
         has_plugins = state["ActiveState"] == "active" and apis.is_containerd(order["socket"])
         load_error = cri.load_error(order["socket"]) if has_plugins else ""
-        if load_error:
+        has_old_error = has_old_error and bool(load_error)
+        if load_error and not has_old_error:
             raise _failure(order, asked_at, "its CRI plugin did not load: " + scrub(load_error))
         if time.monotonic() > deadline:
             raise _failure(order, asked_at, "after {} seconds: {}".format(order["seconds"], problem))

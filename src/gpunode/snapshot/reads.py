@@ -33,8 +33,8 @@ class Reads:
     # flag on a line, and `*` the mere presence of every other long flag.
     flags: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
-    unshown: tuple[str, ...] = ()  # Flags and variables of which only the presence does.
-    versions: tuple[str, ...] = ()  # Their programs of these names are run with `--version`.
+    unshown: tuple[str, ...] = ()  # Flags and variables of which only the presence does, or `false`.
+    versions: tuple[str, ...] = ()  # Programs to run with `--version`, or with the words after the name.
     leads: tuple[Lead, ...] = ()
 
 

@@ -4,18 +4,19 @@ from functools import partial
 from gpunode.edits import Edit
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.embedded import Embedded
 from gpunode.runtimes.engine import NVIDIA, RUNC_SHIM
 from gpunode.runtimes.node import Node
 
 
-def _cure(engine: Containerd, in_file: bool, running: bool) -> list[Edit]:
+def _cure(engine: Containerd | Embedded, in_file: bool, running: bool) -> list[Edit]:
     edits = engine.set_shim(NVIDIA) if in_file else []
     return edits + (engine.activate({NVIDIA: ""}) if running else [])
 
 
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
-        if not isinstance(engine, Containerd):
+        if not isinstance(engine, Containerd | Embedded):
             continue
         live = engine.live.handlers.get(NVIDIA) if engine.live else None
         in_file = NVIDIA in engine.handlers and not engine.has_shim(engine.shim_of(NVIDIA))
