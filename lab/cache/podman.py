@@ -1,0 +1,32 @@
+"""The real Podman, of the nodes' own Debian release."""
+
+import shutil
+from pathlib import Path
+
+from lab.cache.debian import NODE_SUITE, unpack
+from lab.cache.store import cached
+
+# With what it needs beyond the nodes' base system.
+_PACKAGES = [
+    "podman",
+    "conmon",
+    "golang-github-containers-common",
+    "golang-github-containers-image",
+    "libassuan0",
+    "libdevmapper1.02.1",
+    "libglib2.0-0",
+    "libgpgme11",
+    "libsubid4",
+]
+
+
+def podman_tree() -> Path:
+    """A layer for a node's root."""
+    return cached("podman", [NODE_SUITE, *_PACKAGES], _build)
+
+
+def _build(out: Path) -> None:
+    unpack(NODE_SUITE, _PACKAGES, out)
+    # In the base system /lib is a link, which a folder in this layer would cover.
+    shutil.copytree(out / "lib", out / "usr/lib", symlinks=True, dirs_exist_ok=True)
+    shutil.rmtree(out / "lib")
