@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.node import Node
+from gpunode.runtimes.podman import Podman
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if isinstance(engine, Podman) and not engine.knows_cdi:
+            hooks = engine.legacy_hooks
+            yield Fault(
+                f"Podman {engine.release} takes nvidia.com/gpu=all for a file's name"
+                + (f", so only {hooks[0]} gives it GPUs." if hooks else ", and has no hook for GPUs either."),
+                "Upgrade Podman to 4.3 or later. Until then, a container gets GPUs from "
+                "`podman --runtime nvidia-container-runtime run --env NVIDIA_VISIBLE_DEVICES=all`.",
+                severity="warning" if hooks else None,
+            )
+
+
+RULE = Rule(
+    id="cdi-engine-too-old",
+    severity="error",
+    meaning="Podman is older than 4.1, and cannot use NVIDIA's CDI devices.",
+    symptoms=("stat nvidia.com/gpu=all: no such file or directory",),
+    check=check,
+)

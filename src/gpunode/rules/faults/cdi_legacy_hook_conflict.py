@@ -1,0 +1,40 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.edits import Edit, NoCureError, SetText
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.cdi import Cdi
+from gpunode.runtimes.node import Node
+from gpunode.runtimes.podman import CRIO_PROGRAMS, Podman
+
+DISARMS_HOOK = "NVIDIA_VISIBLE_DEVICES=void"
+
+
+def _cure(node: Node, hooks: list[str]) -> list[Edit]:
+    if any(node.snapshot.program(path).executable for path in CRIO_PROGRAMS):
+        raise NoCureError("CRI-O reads the same folder, and its pods may get their GPUs from that hook.")
+    return [SetText(path, None) for path in hooks]
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if isinstance(engine, Podman) and engine.knows_cdi and (hooks := engine.legacy_hooks):
+            cdi = Cdi(node)
+            is_disarmed = all(DISARMS_HOOK in spec.env for spec in cdi.specs if cdi.is_needed(spec))
+            yield Fault(
+                f"{' and '.join(hooks)} gives GPUs to any container that sets NVIDIA_VISIBLE_DEVICES"
+                + ("." if is_disarmed else ", on top of those that it gets from the CDI spec."),
+                "Remove it once every GPU container asks with `--device nvidia.com/gpu=…`.",
+                partial(_cure, node, hooks),
+                "advice" if is_disarmed else None,
+                on_request=True,  # Containers that ask by that variable alone would lose their GPUs.
+            )
+
+
+RULE = Rule(
+    id="cdi-legacy-hook-conflict",
+    severity="warning",
+    meaning="Podman has the old `oci-nvidia-hook.json`, which injects GPUs behind CDI's back.",
+    symptoms=("error executing hook `/usr/bin/nvidia-container-runtime-hook`",),
+    check=check,
+)

@@ -1,0 +1,58 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.edits import Edit, NoCureError
+from gpunode.errors import FileError
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.cdi import Cdi
+from gpunode.runtimes.cdi_generation import generate, place_for_new_spec
+from gpunode.runtimes.cdi_spec import GPU_KIND
+from gpunode.runtimes.node import Node
+
+
+def _broken_specs(cdi: Cdi, folders: tuple[str, ...], target: str) -> dict[str, FileError]:
+    """Files that were meant to be the spec. One that cannot be read might be, so that is raised."""
+    return {
+        path: problem
+        for path, problem in cdi.bad_files.items()
+        if path.rpartition("/")[0] in folders
+        if GPU_KIND in (cdi.snapshot.text(path) or "") or path == target
+    }
+
+
+def _cure(cdi: Cdi, target: str, broken: dict[str, FileError]) -> list[Edit]:
+    for path in broken:
+        if (cdi.snapshot.text(path) or "").strip() and not (path == target and cdi.is_refreshed(path)):
+            raise NoCureError(f"Mend or remove {path} first: it may hold someone's work.")
+    if target not in broken and target in cdi.paths:
+        raise NoCureError(f"{target} holds other devices. Rename it, and run again.")
+    return generate(cdi, target)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    cdi = Cdi(node)
+    for folders in dict.fromkeys(reader.folders for reader in cdi.in_need):
+        if any(spec.kind == GPU_KIND and spec.folder in folders for spec in cdi.specs):
+            continue
+        target = place_for_new_spec(cdi, folders)
+        if not node.snapshot.live and cdi.is_refreshed(target):
+            continue  # It comes with the boot.
+        broken = _broken_specs(cdi, folders, target)
+        users = " and ".join(str(reader) for reader in cdi.in_need if reader.folders == folders)
+        yield Fault(
+            f"No spec in {' or '.join(folders)} gives {GPU_KIND} devices to {users}."
+            + "".join(f" It cannot load {problem}." for problem in broken.values()),
+            f"Generate {target}.",
+            partial(_cure, cdi, target, broken),
+            # An image should come without one, since a spec fits only the machine that it was made on.
+            severity=None if node.snapshot.live or broken else "advice",
+        )
+
+
+RULE = Rule(
+    id="cdi-spec-missing",
+    severity="error",
+    meaning="Podman, Docker with `features.cdi`, or the toolkit in `cdi` mode has no spec for the GPUs.",
+    symptoms=("unresolvable CDI devices nvidia.com/gpu=all",),
+    check=check,
+)

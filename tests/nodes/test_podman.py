@@ -1,0 +1,71 @@
+"""The real Podman is the judge of each spec."""
+
+import pytest
+
+from tests.support.nodes import rules
+
+pytestmark = pytest.mark.lab
+
+SAVED, REFRESHED = "/etc/cdi/nvidia.yaml", "/var/run/cdi/nvidia.yaml"
+UNRESOLVABLE = "unresolvable CDI devices nvidia.com/gpu=all"
+CDI_RULES = ["cdi-spec-missing", "cdi-spec-stale", "cdi-spec-too-new", "cdi-spec-duplicated"]
+
+
+def traces(bench):
+    busy = " ".join(f"-name {name} -prune -o" for name in ("systemd", "log", "gpunode-lab", "motd.*"))
+    names = f"find /dev /etc /root /run /tmp /var/lib /var/tmp {busy} -print"
+    return set(bench.sh(f"{names}; cut -d' ' -f5 /proc/1/mountinfo; pgrep -a conmon || true").splitlines())
+
+
+def test_a_plan_and_a_verify_leave_nothing_and_one_run_makes_both_nodes_and_spec(boot):
+    bench = boot("podman", python36=True)
+    # As on a host where nothing has used a GPU, or Podman, since the boot.
+    bench.sh("sed -i 's/ModifyDeviceFiles: 0/ModifyDeviceFiles: 1/' /proc/driver/nvidia/params")
+    bench.sh("rm -r /dev/nvidia* /dev/shm/libpod_lock /run/libpod /run/containers")
+    before = traces(bench)
+    status, report = bench.gpunode("verify")
+    assert status == 2 and "cdi-spec-missing" in rules(report)
+    assert UNRESOLVABLE in report["verification"][1]["detail"]
+    assert traces(bench) == before
+
+    status, report = bench.gpunode("apply", "-y")
+    assert (status, [check["result"] for check in report["verification"]]) == (0, ["passed", "passed"])
+    assert bench.sh("ls /run /dev/shm | grep -E 'gpunode-check|libpod' || true") == ""
+    assert bench.sh("nvidia-ctk cdi generate") == bench.sh(f"cat {SAVED}")
+    assert bench.lists_gpus()
+
+
+def test_a_stale_spec_and_its_double_are_cured_and_a_worse_spec_is_rolled_back(boot):
+    bench = boot("podman")
+    bench.sh(f"nvidia-ctk cdi generate --output={SAVED}; sed -i 's/550.163.01/535.54.03/' {SAVED}")
+    bench.sh(f"cp {SAVED} /etc/cdi/old.yaml")
+    assert UNRESOLVABLE in bench.node.gpu_pod().stderr
+    assert bench.sh("nvidia-ctk cdi list") == ""
+    assert bench.gpunode("apply", "-y", only=CDI_RULES)[0] == 0
+    assert bench.sh("ls /etc/cdi") == "nvidia.yaml" and bench.lists_gpus()
+    assert "nvidia.com/gpu=all" in bench.sh("nvidia-ctk cdi list").split()
+
+    # With a wrong uvm number nvidia-smi still works; with the spec that this generator gives, it would not.
+    bench.sh(f"sed -i 's/major: 510/major: 509/' {SAVED}")
+    old = bench.sh(f"cat {SAVED}")
+    bench.write("/usr/local/bin/nvidia-ctk", '#!/bin/sh\n/usr/bin/nvidia-ctk "$@" | sed s/nvidia-smi/gone/\n')
+    bench.sh("chmod +x /usr/local/bin/nvidia-ctk")
+    status, report = bench.gpunode("apply", "-y", only=CDI_RULES)
+    assert (status, report["outcome"]) == (1, "rolled-back")
+    assert bench.sh(f"cat {SAVED}") == old
+
+
+def test_the_refresh_service_keeps_the_cure_of_a_too_new_spec_over_a_boot(boot):
+    bench = boot("podman-refresh")
+    assert "additionalGids" in bench.sh(f"cat {REFRESHED}")
+    assert UNRESOLVABLE in bench.node.gpu_pod().stderr
+    assert bench.gpunode("apply", "-y", only=CDI_RULES)[0] == 0
+    cured = bench.sh(f"cat {REFRESHED}")
+    bench.node.reboot()
+    assert bench.sh(f"cat {REFRESHED}") == cured and bench.lists_gpus()
+    assert bench.node.exec("test", "-e", SAVED).returncode == 1
+
+    # What a boot does to a file in /run is no one's work, and must not stand in a revert's way.
+    bench.sh(f"rm {REFRESHED}")
+    assert bench.gpunode("revert", "-y")[0] == 0
+    assert "FEATURE_FLAGS" not in bench.sh("cat /etc/nvidia-container-toolkit/nvidia-cdi-refresh.env")
