@@ -400,13 +400,15 @@ def test_a_spec_is_read_however_it_is_written(host, written):
         (spec(kind="gpu"), "vendor/class"),
         (spec(names=()), "no device"),
         (spec(names=("all", "all")), "all twice"),
+        (spec(names=("gpu 0",)), "'gpu 0' is not a device name"),
+        (json.dumps({**document(), "devices": [{"name": "0"}]}), "0 has no containerEdits"),
         (spec(mount=[]), 'unknown field "mount"'),
         (spec(mounts="x"), "mounts is not a list"),
         (spec(hooks=["x"]), "not a mapping"),
         (spec(mounts=[{"containerPath": "/x"}]), "hostPath is missing"),
         (spec().replace("major: 510", "major: many"), "not a whole number"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_spec_that_no_engine_loads_is_named_with_the_cause(text, reason):
     with pytest.raises(BadFileError, match=reason):

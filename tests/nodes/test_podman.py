@@ -20,8 +20,11 @@ def traces(bench):
 def test_a_plan_and_a_verify_leave_nothing_and_one_run_makes_both_nodes_and_spec(boot):
     bench = boot("podman", python36=True)
     # As on a host where nothing has used a GPU, or Podman, since the boot.
-    bench.sh("sed -i 's/ModifyDeviceFiles: 0/ModifyDeviceFiles: 1/' /proc/driver/nvidia/params")
-    bench.sh("rm -r /dev/nvidia* /dev/shm/libpod_lock /run/libpod /run/containers")
+    nodes = bench.sh("echo /dev/nvidia*")
+    bench.sh(f"rm -r {nodes} /dev/shm/libpod_lock /run/libpod /run/containers")
+    if "ModifyDeviceFiles: 0" in bench.sh("cat /proc/driver/nvidia/params"):
+        # So it is under NVIDIA's own hook, and then only a broken node is made again, not an absent one.
+        bench.sh(f"for node in {nodes}; do ln -s gone $node; done")
     before = traces(bench)
     status, report = bench.gpunode("verify")
     assert status == 2 and "cdi-spec-missing" in rules(report)

@@ -123,7 +123,13 @@ class _Reader:
         for device in (self._fields(one, "device") for one in _list(self.top, "devices")):
             if (name := _text(device, "name")) in devices:
                 raise BadFileError(f"it defines the device {name} twice")
+            if not re.fullmatch(r"(?ai)[a-z0-9]([\w.:-]*[a-z0-9])?", name):
+                raise BadFileError(
+                    f"{name!a} is not a device name: use letters, digits, and _-.: between them"
+                )
             devices[name] = self._edits(device)
+            if not any(devices[name].values()):
+                raise BadFileError(f"its device {name} has no containerEdits")
         if not devices:
             raise BadFileError("it defines no device")
         common = self._edits(self.top)

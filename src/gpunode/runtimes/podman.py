@@ -72,7 +72,9 @@ class Podman(Engine):
 
     @property
     def legacy_hooks(self) -> list[str]:
-        return [path for path in HOOKS if path in self.snapshot.files and not self.snapshot.is_absent(path)]
+        """Newer releases read the second folder only if they are told to."""
+        read = HOOKS[:1] if self.knows_cdi else HOOKS
+        return [path for path in read if path in self.snapshot.files and not self.snapshot.is_absent(path)]
 
     @property
     def socket(self) -> str:
