@@ -9,6 +9,7 @@ from gpunode.runtimes.cdi_readers import Reader
 from gpunode.snapshot.export import shareable
 from gpunode.workflow import Session, settings_from
 from tests.support.cdi import ENV_FILE, HOOK, NO_GIDS, SAVED, SMI, VOLATILE, CdiHost, document, spec
+from tests.support.docker import docker
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, V2, device_nodes
 
 MISSING, STALE, TOO_NEW, DOUBLE = (f"cdi-spec-{one}" for one in ("missing", "stale", "too-new", "duplicated"))
@@ -70,6 +71,28 @@ def test_the_toolkit_needs_a_spec_in_cdi_mode_even_if_this_run_sets_that(host):
     assert list(cure(host)) == ["/opt/cdi/nvidia.yaml"]
     host.write(TOOLKIT_CONFIG, CDI_MODE + 'modes.cdi.default-kind = "management.nvidia.com/gpu"\n')
     assert host.cdi_findings() == set()
+
+
+@pytest.mark.parametrize(
+    ("version", "config", "written"),
+    [
+        ("26.0.2", {"features": {"cdi": True}}, {SAVED: spec()}),
+        (
+            "26.1.5",
+            {"features": {"cdi": True}, "cdi-spec-dirs": ["/srv"]},
+            {"/srv/nvidia.yaml": spec(gids=True)},
+        ),
+        ("28.3.0", {}, {}),
+        ("28.3.0", {"features": {"cdi": False}}, {}),
+        ("24.0.9", {"features": {"cdi": True}}, {}),
+    ],
+    ids=["old", "folders", "default", "off", "unknown-to-it"],
+)
+def test_docker_needs_a_spec_only_where_cdi_was_asked_for(host, version, config, written):
+    text = json.dumps({**config, "runtimes": {"nvidia": {"path": RUNTIME}}})
+    docker(host.podman(), text, version=version, nvidia=RUNTIME)
+    host.answers["docker:/docker.service"]["facts"]["version"] = version
+    assert cure(host) == written
 
 
 def test_the_operators_toolkit_brings_its_own_spec(host):

@@ -10,9 +10,10 @@ from typing import Any
 from packaging.version import Version
 
 from gpunode.errors import FileError
-from gpunode.formats import toml, yaml
+from gpunode.formats import toml
 from gpunode.runtimes.cdi_spec import GPU_KIND, SAVED, VOLATILE
 from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.podman import Podman
@@ -27,7 +28,7 @@ FIRST_TO_READ: Mapping[str, Mapping[str, str]] = {
     "docker": {"0.7.0": "26.1", "0.8.0": "27.4", "1.0.0": "28.1", "1.1.0": "29.2"},
     "containerd": {"0.7.0": "1.7.16"},
 }
-DOCKER_DEFAULTS_TO_CDI = Version("28.2")
+DOCKER_KNOWS_CDI, DOCKER_DEFAULTS_TO_CDI = Version("25"), Version("28.2")
 CDI_MODE = ("nvidia-container-runtime", "modes", "cdi")
 
 
@@ -87,18 +88,18 @@ def _of_engine(engine: Engine) -> Reader | None:
         return Reader("containerd", release, _folders(config.cri.get("cdi_spec_dirs")), needs_gpu_spec=False)
     if engine.name == "crio":
         return Reader(engine.name, _live_release(engine), _folders(None), needs_gpu_spec=False)
-    return _of_docker(engine) if engine.name == "docker" else None
+    return _of_docker(engine) if isinstance(engine, Docker) else None
 
 
-def _of_docker(engine: Engine) -> Reader | None:
+def _of_docker(engine: Docker) -> Reader | None:
     """Where CDI is merely on by default, `--gpus` and the nvidia runtime work without a spec."""
-    paths = [path for path in engine.config_inputs if path.endswith(".json")]
-    config = engine.snapshot.parsed(paths[0], yaml.parse_mapping) if paths else {}
-    release, feature = _live_release(engine), toml.lookup(config, ("features", "cdi"))
-    is_asked_for = feature == "true"
-    if not is_asked_for and (feature or release is None or release < DOCKER_DEFAULTS_TO_CDI):
+    values, release = engine.config.values, _live_release(engine) or engine.config.release
+    is_on = toml.lookup(values, ("features", "cdi"))
+    if release and release < DOCKER_KNOWS_CDI:
         return None
-    return Reader(engine.name, release, _folders(config.get("cdi-spec-dirs")), is_asked_for)
+    if not is_on and (is_on is False or release is None or release < DOCKER_DEFAULTS_TO_CDI):
+        return None
+    return Reader(engine.name, release, _folders(values.get("cdi-spec-dirs")), needs_gpu_spec=bool(is_on))
 
 
 def _of_toolkit(toolkit: Toolkit, wanted: Mapping[toml.Key, Any]) -> Reader | None:
