@@ -8,6 +8,7 @@ pytestmark = pytest.mark.lab
 
 SAVED, REFRESHED = "/etc/cdi/nvidia.yaml", "/var/run/cdi/nvidia.yaml"
 UNRESOLVABLE = "unresolvable CDI devices nvidia.com/gpu=all"
+CAP_SYS_MODULE = 16
 CDI_RULES = ["cdi-spec-missing", "cdi-spec-stale", "cdi-spec-too-new", "cdi-spec-duplicated"]
 
 
@@ -51,11 +52,16 @@ def test_a_stale_spec_and_its_double_are_cured_and_a_worse_spec_is_rolled_back(b
     # With a wrong uvm number nvidia-smi still works; with the spec that this generator gives, it would not.
     bench.sh(f"sed -i 's/major: 510/major: 509/' {SAVED}")
     old = bench.sh(f"cat {SAVED}")
-    bench.write("/usr/local/bin/nvidia-ctk", '#!/bin/sh\n/usr/bin/nvidia-ctk "$@" | sed s/nvidia-smi/gone/\n')
+    script = 'grep CapEff /proc/$$/status >/tmp/rights\n/usr/bin/nvidia-ctk "$@" | sed s/nvidia-smi/gone/\n'
+    bench.write("/usr/local/bin/nvidia-ctk", "#!/bin/sh\n" + script)
     bench.sh("chmod +x /usr/local/bin/nvidia-ctk")
     status, report = bench.gpunode("apply", "-y", only=CDI_RULES)
     assert (status, report["outcome"]) == (1, "rolled-back")
     assert bench.sh(f"cat {SAVED}") == old
+    roots, generators = (
+        int(bench.sh(f"grep CapEff {path}").split()[1], 16) for path in ("/proc/self/status", "/tmp/rights")
+    )
+    assert generators == roots & ~(1 << CAP_SYS_MODULE)
 
 
 def test_the_refresh_service_keeps_the_cure_of_a_too_new_spec_over_a_boot(boot):

@@ -85,8 +85,7 @@ def use_private_dev(more_nodes: Sequence[Dict[str, Any]] = ()) -> bool:
 def become(argv: List[str], lacking_nodes: List[Dict[str, Any]]) -> None:
     """Runs another program that starts NVML, in a /dev that has these nodes too."""
     if use_private_dev(lacking_nodes):
-        os.mkdir("/dev/shm")
-        os.environ["TMPDIR"] = "/dev/shm"  # Its scratch files then go with it, even if it is killed.
+        os.environ["TMPDIR"] = "/dev"  # Its scratch files then go with it, even if it is killed.
     elif lacking_nodes:
         sys.exit("it was not run, because it would create the device nodes that are missing from /dev")
     os.execvp(argv[0], argv)
