@@ -42,7 +42,7 @@ class ControlPlane:
     def objection(self, session: Session, plan: Plan) -> str | None:
         """The peers are asked afresh, since an earlier wave may have been the cause."""
         node = plan.node
-        is_down = bool(node.engines) and not any(engine.live for engine in node.engines)
+        is_down = bool(node.engines) and not any(one.live or not one.has_daemon for one in node.engines)
         if not node.may_have_peers or (is_down and not any(one.workloads for one in plan.disruptions)):
             return None  # Bringing a server back cannot cost the cluster its quorum.
         self._read_unknown()

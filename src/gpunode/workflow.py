@@ -17,14 +17,14 @@ from gpunode.plan.revert import plan_revert
 from gpunode.report import build
 from gpunode.report.model import HostReport, Outcome
 from gpunode.rules.diagnose import all_rules, diagnose
-from gpunode.runtimes import devices, kind, kubernetes, toolkit
+from gpunode.runtimes import cdi, devices, kind, kubernetes, toolkit
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.registry import ENGINES
 from gpunode.settings import Settings, parse_settings
-from gpunode.snapshot.model import Snapshot, load_snapshot
+from gpunode.snapshot.model import GeneratedSpec, Snapshot, load_snapshot
 from gpunode.snapshot.reads import NotLookedAtError, Path, Reads
 
-READS = (toolkit.READS, devices.READS, kubernetes.READS, *(engine.reads for engine in ENGINES))
+READS = (toolkit.READS, devices.READS, cdi.READS, kubernetes.READS, *(engine.reads for engine in ENGINES))
 MAX_READS = 20
 OUTCOMES: dict[str, Outcome] = {
     REFUSED: "refused",
@@ -64,7 +64,7 @@ class Session:
         self._extra_paths: list[Path] = []
 
     def _ask(self, **request: Any) -> Reply:
-        extra = Reads(paths=tuple(self._extra_paths), leads=toolkit.READS.leads)
+        extra = Reads(paths=tuple(self._extra_paths), leads=(*toolkit.READS.leads, cdi.HOST_PATHS))
         reads = [dataclasses.asdict(group) for group in (*READS, extra)]
         guests: Reply = {"guests": {}} if kind.is_in_scope(self.settings) else {}
         return self.channel({"reads": reads, **guests, **request})
@@ -80,6 +80,11 @@ class Session:
                 plan = self._plan_with_cluster(snapshot, revert, for_a_drain=False)
                 return self._plan_with_cluster(snapshot, revert, for_a_drain=True) if plan.drains else plan
             except NotLookedAtError as gap:
+                if gap.wanted in self._extra_paths and gap.wanted[0] == "cdi-spec":
+                    seen.generated_specs[gap.wanted[1]] = GeneratedSpec(
+                        error="a saved snapshot cannot run it"
+                    )
+                    continue
                 if gap.wanted in self._extra_paths:
                     raise HostError(f"{gap.wanted[1]!r} is not a path that can be read") from None
                 self._extra_paths.append(gap.wanted)

@@ -6,6 +6,7 @@ import stat
 from typing import Any, Dict, List, Optional, Set, Tuple
 
 from . import apis, driver, journal, processes, reload_risk, revert, stamps, units, validators, workloads
+from .cdi_generator import generate
 from .commands import run
 from .masking import mask, scrub
 from .states import digest
@@ -48,6 +49,9 @@ def collect(
         snapshot["workloads"] = workloads.running(tree)
         snapshot["systemd"] = units.has_systemd()
         snapshot["driver"] = known_driver or driver.describe(tree, collector.driver_roots, probe)
+        snapshot["generated_specs"] = {
+            command: generate(command, snapshot["driver"], probe) for command in collector.spec_commands
+        }
         snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
     return snapshot
 
@@ -56,6 +60,7 @@ class _Collector:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.driver_roots: List[str] = []
+        self.spec_commands: List[str] = []
         self.stamped: Set[str] = set()
         self.found: Dict[str, Any] = {
             "files": {},
@@ -83,6 +88,12 @@ class _Collector:
             elif kind in ("file", "program"):
                 text = self._read_file(path) if kind == "file" else self._read_program(path)
                 queue += _follow(group["leads"], os.path.dirname(path), text)
+            elif kind == "version":
+                self._read_program(path)
+                if self.tree.live and self.found["programs"][path]["executable"]:
+                    self.found["versions"][path] = run([path, "--version"]).output.strip()
+            elif kind == "cdi-spec":
+                self.spec_commands.append(path)
             elif kind == "stamp":
                 self.stamped.add(path)
             elif kind.endswith("socket") and self.tree.live:

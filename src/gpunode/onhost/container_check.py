@@ -7,9 +7,9 @@ import re
 import shutil
 import tempfile
 import time
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
-from . import apis, container_bundle
+from . import apis, container_bundle, podman_check
 from .commands import SYSTEM_PATH, run
 from .driver import probe_answer
 from .failure import Failure
@@ -26,6 +26,10 @@ INHERITED = ("PATH", "XDG_CONFIG_HOME", "NVIDIA_CTK_CONFIG_FILE_PATH")
 def check(order: Dict[str, Any], probe: str) -> Dict[str, Any]:
     """One of `skipped`, `error` and `inside`, beside what was tried."""
     result = {"unit": order["unit"], "handler": order["handler"] or "default"}
+    api, _, program = order["socket"].partition(":")
+    if api == podman_check.API:
+        outcome = _in_bundle(probe, order, "/", lambda folder: _run_podman(folder, program, order))
+        return dict(result, handler="cdi", binary=program, **outcome)
     engine = apis.ask(order["socket"])
     if "error" in engine:
         return dict(result, skipped="{} does not answer: {}".format(order["unit"], engine["error"]))
@@ -37,19 +41,34 @@ def check(order: Dict[str, Any], probe: str) -> Dict[str, Any]:
     environment = {key: inherited[key] for key in INHERITED if key in inherited}
     binary = handler["binary"] or "runc"
     result["binary"] = shutil.which(binary, path=environment.get("PATH", SYSTEM_PATH)) or binary
+    parent = "system.slice:gpunode:" if handler["systemd_cgroup"] else "/"
+    outcome = _in_bundle(
+        probe, order, parent, lambda folder: _run(folder, result["binary"], handler, environment)
+    )
+    return dict(result, **outcome)
+
+
+def _in_bundle(
+    probe: str, order: Dict[str, Any], cgroup_parent: str, start: Callable[[str], Dict[str, Any]]
+) -> Dict[str, Any]:
     clear_abandoned()
     try:
         folder = tempfile.mkdtemp(prefix="{}{}-".format(PREFIX, os.getpid()), dir=PARENT)
         try:
-            cgroup = ("system.slice:gpunode:" if handler["systemd_cgroup"] else "/") + os.path.basename(
-                folder
+            container_bundle.write(
+                folder, probe, order["request_by"], cgroup_parent + os.path.basename(folder)
             )
-            container_bundle.write(folder, probe, order["request_by"], cgroup)
-            return dict(result, **_run(folder, result["binary"], handler, environment))
+            return start(folder)
         finally:
             _clear(folder)
     except (Failure, OSError, ImportError) as error:
-        return dict(result, skipped="the test container could not be prepared: {}".format(error))
+        return {"skipped": "the test container could not be prepared: {}".format(error)}
+
+
+def _run_podman(folder: str, program: str, order: Dict[str, Any]) -> Dict[str, Any]:
+    with open(os.path.join(folder, "runtime.json"), "w") as file:
+        json.dump([podman_check.command(program, folder), {}, "rm"], file)
+    return podman_check.run_bundle(program, folder, order["request_by"] != "nothing", SECONDS)
 
 
 def clear_abandoned() -> None:
@@ -63,9 +82,10 @@ def clear_abandoned() -> None:
 def _clear(folder: str) -> None:
     # Where there is no such record, no container was made.
     with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, "runtime.json")) as file:
-        runtime, environment = json.load(file)
+        runtime, environment, *verb = json.load(file)
         if os.fstat(file.fileno()).st_uid == os.geteuid():
-            run([*runtime, "delete", "--force", os.path.basename(folder)], environment=environment)
+            remove = [*runtime, *(verb or ["delete"]), "--force", os.path.basename(folder)]
+            run(remove, environment=environment)
     # Never delete through a mount: the bundle binds the host's own libraries.
     if folder not in Tree().text_or_empty("/proc/self/mountinfo"):
         shutil.rmtree(folder, ignore_errors=True)

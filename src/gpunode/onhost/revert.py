@@ -17,6 +17,10 @@ def _is_astray(tree: Tree, entry: Entry) -> bool:
 
 def _is_back(tree: Tree, entry: Entry) -> bool:
     """A file also counts by what its name leads to, since links may have come or gone."""
+    if entry["path"].startswith("/run/") and states.at(tree, entry["path"]) not in entry["after"]:
+        return (
+            True  # A boot has taken ours away, or a service has written its own, which is not ours to undo.
+        )
     paths = [entry["path"]]
     if entry["before"].startswith(states.CONTENT) or _is_astray(tree, entry):
         paths.append(tree.resolve(entry["named"]))

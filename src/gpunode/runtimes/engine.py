@@ -50,6 +50,7 @@ class Engine(ABC):
     wanted_handlers: ClassVar[tuple[str, ...]]  # Each is added where the toolkit has its binary.
     api: ClassVar[str] = ""  # A key of `onhost.apis.ASKERS`, or none for containerd's.
     has_daemon: ClassVar[bool] = True
+    is_often_unused: ClassVar[bool] = False  # Then it counts only by itself, or if `gpu_runtimes` names it.
 
     def __init__(self, snapshot: Snapshot, settings: Settings, unit_name: str) -> None:
         self.snapshot = snapshot

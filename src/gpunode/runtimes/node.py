@@ -38,7 +38,10 @@ class Node:
                     found += kind.find(snapshot, settings)
                 except FileError as problem:
                     self.file_problems.append(problem)
-        self._add([one for one in found if settings.runtimes or not _only_serves_another(one, found)])
+        found = [one for one in found if settings.runtimes or not _only_serves_another(one, found)]
+        self._add([one for one in found if not one.is_often_unused])
+        if settings.runtimes or not (self.engines or self.file_problems):
+            self._add([one for one in found if one.is_often_unused])
         for one in self.toolkits:
             try:
                 _ = one.config

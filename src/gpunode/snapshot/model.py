@@ -47,6 +47,11 @@ class Program(BaseModel):
     script: str = ""
 
 
+class GeneratedSpec(BaseModel):
+    text: str = ""
+    error: str | None = None
+
+
 class Unit(BaseModel):
     active: str
     enabled: bool
@@ -127,6 +132,7 @@ class Snapshot(BaseModel):
     boot_id: str = ""
     systemd: bool = False
     driver: Driver | None = None  # None for a tree of files.
+    generated_specs: dict[str, GeneratedSpec] = {}  # By command, and only those that a rule asked for.
     reload_would_cut_off: list[str] = []
     containers: list[ContainerCheck] = []
     guests: list[Guest] = []
@@ -173,6 +179,9 @@ class Snapshot(BaseModel):
 
     def cri(self, socket: str) -> Cri:
         return _seen(self.sockets, "socket", socket)
+
+    def generated_spec(self, command: str) -> GeneratedSpec:
+        return _seen(self.generated_specs, "cdi-spec", command)
 
     def version_of(self, program: str) -> Version | None:
         number = re.search(r"\sv?(\d+\.\d+\.\d+)", self.versions.get(program, ""))

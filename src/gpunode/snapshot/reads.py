@@ -4,8 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 # A stamp is the time of a path's last change. Every file and listed folder gets one unasked.
+# A version is a program that is also run with `--version`. A cdi-spec is the command that prints one.
 Kind = Literal[
-    "file", "program", "socket", "docker-socket", "crio-socket", "docker-verdict", "driver-root", "stamp"
+    "file",
+    "program",
+    "socket",
+    "docker-socket",
+    "crio-socket",
+    "docker-verdict",
+    "driver-root",
+    "stamp",
+    "version",
+    "cdi-spec",
 ]
 Path = tuple[Kind, str]
 
