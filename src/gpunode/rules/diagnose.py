@@ -8,7 +8,7 @@ from typing import get_args
 
 from gpunode.edits import NoCureError
 from gpunode.errors import FileError
-from gpunode.rules import faults
+from gpunode.rules import deference, faults
 from gpunode.rules.faults import apply_interrupted, config_file_invalid, config_file_unreadable
 from gpunode.rules.rule import Fault, Finding, Rule, Severity
 from gpunode.runtimes import consent
@@ -35,7 +35,7 @@ def diagnose(node: Node) -> list[Finding]:
                 findings.append(_finding(node, rule, fault))
         except FileError as problem:
             node.file_problems.append(problem)
-    findings = behind_interrupted_run(node, findings)
+    findings = behind_interrupted_run(node, deference.behind_operator(node, findings))
     return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
@@ -58,6 +58,8 @@ def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
         return Finding(*seen, withheld=f"To cure {rule.id}, {change}.")
     try:
         edits = tuple(fault.cure())
+        if not fault.repoints:
+            deference.refuse_generated_files(node, edits)
     except NoCureError as reason:
         return Finding(*seen, withheld=str(reason))
     refusal = consent.refusal(node.snapshot, node.settings, edits)

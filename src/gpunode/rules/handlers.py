@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping
 
-from gpunode.edits import Edit
+from gpunode.edits import Edit, NoCureError
 from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.node import Node
+
+
+def wanted_handlers(node: Node, engine: Engine) -> tuple[str, ...]:
+    installer = node.operator.installer
+    return () if installer and installer.needs_no_handler(engine) else engine.wanted_handlers
 
 
 def missing_handlers(node: Node, engine: Engine) -> dict[str, str]:
@@ -12,9 +17,33 @@ def missing_handlers(node: Node, engine: Engine) -> dict[str, str]:
     toolkit = node.toolkit_of(engine)
     return {
         name: binary
-        for name in engine.wanted_handlers
+        for name in wanted_handlers(node, engine)
         if toolkit and name not in engine.handlers and (binary := toolkit.binary_for(name))
     }
+
+
+def _refuse_leftover(node: Node, engine: Engine) -> None:
+    toolkit = node.toolkit_of(engine)
+    if toolkit and node.operator.is_left_over(toolkit):
+        raise NoCureError(
+            f"{toolkit.folder} is left over from the GPU Operator, so nothing is built on it. "
+            "Move to the nvidia-container-toolkit package first."
+        )
+
+
+def refuse_new_handler(node: Node, engine: Engine) -> None:
+    """Raises where it would compete with the GPU Operator's, or rest on what that left behind."""
+    _refuse_leftover(node, engine)
+    if node.operator.installer:
+        node.operator.installer.refuse_new_handler(engine)
+
+
+def refuse_default(node: Node, engine: Engine, is_wanted: bool) -> None:
+    """Raises where the GPU Operator would set it back, or every pod would rest on what that left behind."""
+    if is_wanted:
+        _refuse_leftover(node, engine)
+    if node.operator.installer:
+        node.operator.installer.refuse_default(engine, is_wanted)
 
 
 def set_and_activate(engine: Engine, binaries: Mapping[str, str]) -> list[Edit]:

@@ -17,6 +17,7 @@ class Fault:
     cure: Callable[[], list[Edit]] | None = None  # May raise `NoCureError`.
     severity: Severity | None = None  # Where this case differs from the rule's.
     on_request: bool = False  # The cure waits for `gpu_fix`.
+    repoints: bool = False  # The cure mends a handler's missing binary, even in a file of the GPU Operator's.
 
 
 @dataclass(frozen=True)

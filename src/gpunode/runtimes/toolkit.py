@@ -55,6 +55,8 @@ READS = Reads(
     ),
     leads=(
         *LEADS,
+        # The Operator's wrappers name themselves. One that is left over may have to be removed.
+        Lead(r"(/\S+/toolkit/nvidia-container-runtime(?:\.cdi)?)\.real\b", (("file", "{}"),)),
         Lead(r"""(?m)^[ \t]*root\s*=\s*["'](/[^"'\n]+)""", (("driver-root", "{}"),)),
         Lead(r"(?m)^NVIDIA_(?:DRIVER|DEV)_ROOT=(/\S+)", (("driver-root", "{}"),)),
     ),
@@ -63,7 +65,8 @@ READS = Reads(
 
 def search(snapshot: Snapshot, folders: Iterable[str]) -> str | None:
     """The first toolkit in these folders, or else wherever one is usually installed."""
-    for folder in [*folders, *SYSTEM_FOLDERS, OPERATOR_FOLDER, *OTHER_FOLDERS]:
+    chosen = filter(None, [snapshot.operator and snapshot.operator.toolkit_folder])
+    for folder in [*folders, *SYSTEM_FOLDERS, *chosen, OPERATOR_FOLDER, *OTHER_FOLDERS]:
         if snapshot.program(path := f"{folder}/{BINARIES[NVIDIA]}").executable:
             return path
     return None

@@ -2,13 +2,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.edits import Edit
+from gpunode.rules.handlers import refuse_default
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import stranding
 from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.runtimes.node import Node
 
 
-def _cure(engine: Engine) -> list[Edit]:
+def _cure(node: Node, engine: Engine) -> list[Edit]:
+    refuse_default(node, engine, is_wanted=False)
     return [*engine.set_default(None), *engine.activate_default(None), *stranding.by_plain_default(engine)]
 
 
@@ -18,7 +20,7 @@ def check(node: Node) -> Iterator[Fault]:
             yield Fault(
                 f"The default runtime of {engine.name} is {engine.default_handler}.",
                 "Go back to runc. GPU pods then need runtimeClassName: nvidia.",
-                partial(_cure, engine),
+                partial(_cure, node, engine),
             )
 
 

@@ -3,7 +3,7 @@ from functools import partial
 
 from gpunode.edits import Edit, NoCureError
 from gpunode.errors import BadFileError
-from gpunode.rules.handlers import missing_handlers
+from gpunode.rules.handlers import missing_handlers, refuse_default, refuse_new_handler
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
 from gpunode.runtimes.node import Node
@@ -13,6 +13,7 @@ def _cure(node: Node, engine: Engine) -> list[Edit]:
     toolkit = node.toolkit_of(engine)
     if toolkit is None:
         raise NoCureError("Install the toolkit first: every container would need it.")
+    refuse_default(node, engine, is_wanted=True)
     if node.nvml_hangs:
         raise NoCureError("NVML hangs, so nothing could show that containers would still start.")
     try:
@@ -22,6 +23,8 @@ def _cure(node: Node, engine: Engine) -> list[Edit]:
     missing = missing_handlers(node, engine)
     if node.snapshot.live and not engine.locate(engine.handlers.get(NVIDIA, "")):
         missing[NVIDIA] = toolkit.binary  # Even under gpu_only: a broken default would fail every pod.
+    if missing:
+        refuse_new_handler(node, engine)
     edits = engine.set_handlers(missing) if missing else []
     return [*edits, *engine.set_default(NVIDIA), *engine.activate_default(NVIDIA)]
 

@@ -28,10 +28,11 @@ def check(node: Node) -> Iterator[Fault]:
         if not repointed:
             yield Fault(evidence, "Install that binary, or remove the handler.", severity="warning")
             continue
+        installer = node.operator.installer
         remedy = "Point it at " + " and ".join(repointed.values()) + "."
-        if toolkit.is_operators:
+        if toolkit.is_operators or (installer and installer.file_of(engine)):
             remedy += " The GPU Operator may write the old path back; check toolkit.installDir in its chart."
-        yield Fault(evidence, remedy, partial(set_and_activate, engine, repointed))
+        yield Fault(evidence, remedy, partial(set_and_activate, engine, repointed), repoints=True)
 
 
 RULE = Rule(

@@ -1,9 +1,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.rules.handlers import missing_handlers, set_and_activate
+from gpunode.edits import Edit
+from gpunode.rules.handlers import missing_handlers, refuse_new_handler, set_and_activate
 from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.node import Node
+
+
+def _cure(node: Node, engine: Engine, missing: dict[str, str]) -> list[Edit]:
+    refuse_new_handler(node, engine)
+    return set_and_activate(engine, missing)
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -12,7 +19,7 @@ def check(node: Node) -> Iterator[Fault]:
             yield Fault(
                 f"{engine.name} gets no {' or '.join(missing)} handler from {engine.source}.",
                 "Add " + " and ".join(f"{name} on {binary}" for name, binary in missing.items()) + ".",
-                partial(set_and_activate, engine, missing),
+                partial(_cure, node, engine, missing),
             )
 
 

@@ -9,8 +9,9 @@ def check(node: Node) -> Iterator[Fault]:
     if not search(node.snapshot, [toolkit.folder for toolkit in node.toolkits]) and node.snapshot.live:
         yield Fault(
             "nvidia-container-runtime is neither on the engine's PATH nor where the GPU Operator puts it.",
-            "Install the nvidia-container-toolkit package, or wait for the "
-            "Operator's toolkit pod, and run again.",
+            "The Operator's toolkit pod will install it, once the driver and the engine work."
+            if node.operator.installer
+            else "Install the nvidia-container-toolkit package or the GPU Operator, and run again.",
         )
 
 

@@ -1,0 +1,82 @@
+"""How the findings of every rule give way to the GPU Operator."""
+
+import dataclasses
+
+from gpunode.edits import Edit, NoCureError
+from gpunode.rules.faults import apply_interrupted, cordon_left_behind, operator_starting
+from gpunode.rules.rule import Finding
+from gpunode.runtimes.node import Node
+from gpunode.runtimes.operator import DRIVER, TOOLKIT, Part
+from gpunode.runtimes.operator_installer import restart_advice
+
+_ABOUT_DEVICES = {
+    "dev-char-symlinks-missing",
+    "device-nodes-missing",
+    "device-nodes-not-persistent",
+    "uvm-device-nodes-missing",
+}
+_FOR_LACK_OF_TOOLKIT = {
+    "cdi-spec-missing",
+    "cdi-spec-stale",
+    "container-without-gpu",
+    "runtime-binary-missing",
+    "runtime-not-registered",
+    "runtime-restart-pending",
+    "toolkit-not-installed",
+}
+_FOR_LACK_OF_DRIVER = {
+    "driver-library-missing",
+    "kernel-module-not-loaded",
+    "nvml-not-checked",
+    *_ABOUT_DEVICES,
+}
+# These finish gpunode's own work, which may be what keeps the Operator's pods from starting.
+_NEVER_HELD = (apply_interrupted.RULE.id, cordon_left_behind.RULE.id)
+
+
+def refuse_generated_files(node: Node, edits: tuple[Edit, ...]) -> None:
+    installer = node.operator.installer
+    for path in (getattr(edit, "path", "") for edit in edits):
+        if installer and installer.generates(path):
+            raise NoCureError(
+                f"The GPU Operator generates {path}. "
+                f"To have it written again, {restart_advice(installer.pod)}."
+            )
+
+
+def _explained_by(node: Node, parts: list[Part]) -> set[str]:
+    names = {part.name for part in parts}
+    explained = set(_FOR_LACK_OF_DRIVER) if DRIVER in names else set()
+    if TOOLKIT in names or (DRIVER in names and node.operator.installer):
+        explained |= _FOR_LACK_OF_TOOLKIT
+    return explained
+
+
+def _is_needless(node: Node, finding: Finding) -> bool:
+    if finding.rule not in _ABOUT_DEVICES or not node.operator.serves_devices:
+        return False
+    return node.settings.device_nodes == "auto" and not (node.devices and node.devices.is_installed)
+
+
+def behind_operator(node: Node, findings: list[Finding]) -> list[Finding]:
+    """A part that is starting or broken is reported in place of the errors that follow from it."""
+    operator = node.operator
+    starting = operator.in_state("starting")
+    passing = _explained_by(node, starting) | ({"runtime-not-running"} if operator.is_installing else set())
+    lasting = _explained_by(node, operator.in_state("broken"))
+    findings = [
+        one
+        for one in findings
+        if one.rule not in passing and (one.edits or one.rule not in lasting) and not _is_needless(node, one)
+    ]
+    if not starting and not operator.is_installing:
+        return findings
+    reason = f"Nothing is changed while the GPU Operator sets this host up; see {operator_starting.RULE.id}."
+    if not starting:
+        reason = "Nothing is changed while the GPU Operator's installer is at work."
+    return [
+        dataclasses.replace(one, edits=(), withheld=reason)
+        if one.edits and one.rule not in _NEVER_HELD
+        else one
+        for one in findings
+    ]

@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.node import Node
+from gpunode.runtimes.operator import CDI, DRIVER, NRI, TOOLKIT, Part
+from gpunode.runtimes.operator_installer import restart_advice
+
+
+def _where_to_look(part: Part) -> str:
+    pod = part.pod
+    if pod is None:
+        return (
+            f"Read the log of the Operator's {DRIVER if part.name == DRIVER else TOOLKIT} pod on this node."
+        )
+    on_host = f", or the files in {pod.logs}" if pod.logs else ""
+    return f"Read `kubectl -n {pod.namespace} logs --all-containers {pod.name}`{on_host}."
+
+
+def _likely_cause(node: Node, part: Part) -> str:
+    if part.name == DRIVER and node.driver and node.driver.loaded:
+        return (
+            "It cannot replace a module that is in use: stop the GPU workloads, "
+            "or set driver.enabled=false if this host has a driver of its own."
+        )
+    restart = restart_advice(part.pod)
+    return {
+        DRIVER: "Look for missing kernel headers, no image for this kernel, nouveau, and Secure Boot.",
+        TOOLKIT: "Check that CONTAINERD_SOCKET and CONTAINERD_CONFIG under toolkit.env are those of this "
+        f"host's engine, then {restart}.",
+        CDI: f"To have the spec written again, {restart}.",
+        NRI: "Turn NRI on in the engine, or set cdi.nriPluginEnabled=false in the chart.",
+    }[part.name]
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for part in node.operator.in_state("broken"):
+        remedy = f"{_where_to_look(part)} {_likely_cause(node, part)}"
+        if part.pod and part.pod.logs and part.name in (DRIVER, TOOLKIT):
+            remedy += " If the cluster has no such pod any more, remove that folder of logs."
+        yield Fault(f"The GPU Operator's {part.name} does not work: {part.evidence}.", remedy)
+
+
+RULE = Rule(
+    id="operator-broken",
+    severity="error",
+    meaning="The GPU Operator's driver, toolkit, CDI spec or NRI plugin has failed, or is overdue.",
+    symptoms=(
+        "Init:CrashLoopBackOff",
+        "Could not resolve Linux kernel version",
+        "unable to restart containerd: unable to dial",
+        "unresolvable CDI devices management.nvidia.com/gpu=all",
+    ),
+    check=check,
+)

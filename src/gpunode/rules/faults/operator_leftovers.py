@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.node import Node
+from gpunode.runtimes.operator_removal import move_to_packaged, packaged_toolkit
+from gpunode.runtimes.toolkit import Toolkit
+from gpunode.toolkit_keys import DRIVER_ROOT, MODE
+
+
+def _what_it_lacks(node: Node, toolkit: Toolkit) -> str:
+    root = str(toolkit.value(DRIVER_ROOT) or "").rstrip("/")
+    if root and node.driver and not node.driver.library.startswith(root + "/"):
+        return f" That toolkit looks for the driver in {root}, where there is none."
+    if toolkit.value(MODE) == "cdi" and not node.operator.has_management_spec:
+        return " That toolkit needs a CDI spec that only the Operator writes."
+    return ""
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines if node.operator.in_state("left over") else []:
+        if left := node.operator.handlers_on_its_binaries(engine):
+            toolkit, packaged = next(iter(left.values())), packaged_toolkit(engine)
+            lack = _what_it_lacks(node, toolkit)
+            yield Fault(
+                f"{engine.name} takes {' and '.join(sorted(left))} from {toolkit.folder}, "
+                f"but the GPU Operator has no pod on this host.{lack}",
+                "If the Operator is gone for good, point the engine at "
+                f"{packaged.binary if packaged else 'the packaged toolkit'}. "
+                "Keep the folder until every pod that it started has ended.",
+                partial(move_to_packaged, node, engine),
+                "error" if lack else None,
+                on_request=True,
+            )
+
+
+RULE = Rule(
+    id="operator-leftovers",
+    severity="warning",
+    meaning="The GPU Operator is gone, but an engine still uses the toolkit that it installed.",
+    symptoms=("nvidia-container-cli.real: initialization error",),
+    check=check,
+)
