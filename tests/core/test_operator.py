@@ -146,6 +146,15 @@ def test_no_edit_races_the_installer_until_it_is_validated(host):
     assert host.plan().devices
 
 
+def test_dev_is_left_alone_while_the_device_plugin_is_due(host):
+    on_its_toolkit(host).driver["devices"] = device_nodes("absent", root=DRIVER_ROOT)
+    holds_lock(host, "driver")
+    runs_toolkit_pod(host, age=90)
+    assert "operator-starting" in host.rules() and host.plan().is_empty
+    traces(host)["plugin_roots"] = ["/"]
+    assert host.rules() == {"device-nodes-missing"}
+
+
 def test_no_revert_races_the_installer(host, tree):
     tree.write(CONTAINERD_CONFIG, "version = 2\n").apply()
     tree.path("/var").rename(host.path("/var"))
@@ -290,7 +299,8 @@ def test_leftovers_are_cured_only_on_request_and_with_a_package_that_works(host)
     ].pop()
     assert "Install the nvidia-container-toolkit" in host.finding("operator-leftovers", **FIX).withheld
     assert "gpu_fix=operator-leftovers" in host.program(RUNTIME).finding("operator-leftovers").withheld
-    assert host.write(TOOLKIT_CONFIG, "[oops").plan(**FIX).is_empty
+    host.write(TOOLKIT_CONFIG, "[oops")
+    assert "would fail every container" in host.finding("operator-leftovers", **FIX).withheld
     plan = host.write(TOOLKIT_CONFIG, "").write_plan(**FIX)
     assert (list(plan.files), list(plan.restarts)) == ([CONTAINERD_CONFIG], ["containerd.service"])
     assert host.read(CONTAINERD_CONFIG) == config(nvidia=RUNTIME, nvidia_cdi=RUNTIME)

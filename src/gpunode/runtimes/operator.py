@@ -20,6 +20,7 @@ DRIVER_READY, TOOLKIT_READY = (f"{RUN}/validations/{part}-ready" for part in (DR
 # Seconds. The driver's own startup probe gives up after 21 minutes, and its image must be pulled first.
 PATIENCE = {DRIVER: 25 * 60, TOOLKIT: 10 * 60}
 INSTALL_SECONDS = 60  # The installer tries for half of that to restart the engine.
+PLUGIN_SECONDS = 3 * 60
 CRASH_LOOP = 3  # Restarts.
 
 # A part is waiting when what holds it up is another part, or not the Operator's at all.
@@ -157,10 +158,13 @@ class Operator:
         binary = f"{folder}/{toolkit.BINARIES['nvidia']}"
         if self.is_installing:
             return self._unready(TOOLKIT, "its installer is at work")
-        if TOOLKIT in self.traces.holders:
-            if self.snapshot.program(binary).executable:
-                return Part(TOOLKIT, "ready", pod=pod)
-            return Part(TOOLKIT, "broken", f"its installer has finished, but {binary} is not there", pod)
+        if holder := self.traces.holders.get(TOOLKIT):
+            if not self.snapshot.program(binary).executable:
+                return Part(TOOLKIT, "broken", f"its installer has finished, but {binary} is not there", pod)
+            # Until the plugin runs, nothing shows whether /dev needs the driver container's nodes.
+            if driver and not self.traces.plugin_roots and self._age(holder.started) < PLUGIN_SECONDS:
+                return Part(TOOLKIT, "starting", "the device plugin, which follows it, does not run yet", pod)
+            return Part(TOOLKIT, "ready", pod=pod)
         if self._driver_shortfall or (driver and driver.state != "ready") or not self._pods_can_run:
             return Part(TOOLKIT, "waiting", pod=pod)
         if DRIVER_READY not in self.traces.marks:

@@ -16,6 +16,7 @@ USUAL_FILES = {
     "crio": ("/etc/crio/crio.conf", "/etc/crio/crio.conf.d/99-nvidia.toml"),
     "docker": ("/etc/docker/daemon.json",),
 }
+WITH_CONTAINERD = ("k3s", "rke2", "k0s", "microk8s")
 # In each of these, the first that is set wins.
 CONFIG = ("RUNTIME_CONFIG", "CONTAINERD_CONFIG", "DOCKER_CONFIG", "CRIO_CONFIG")
 HANDLER = ("NVIDIA_RUNTIME_NAME", "CONTAINERD_RUNTIME_CLASS", "DOCKER_RUNTIME_NAME")
@@ -96,7 +97,7 @@ class Installer:
     def needs_no_handler(self, engine: Engine) -> bool:
         """Whether pods get their GPUs with no handler named nvidia. A Docker beside the kubelet needs one."""
         if self.uses_nri or self._uses_hook:
-            return self._runtime == (engine.name if engine.name in USUAL_FILES else "containerd")
+            return self._runtime == ("containerd" if engine.name in WITH_CONTAINERD else engine.name)
         name = self._switch(*HANDLER, default=NVIDIA)
         is_running = engine.live is not None and name in engine.live.handlers
         return name != NVIDIA and is_running and name in engine.handlers and bool(self.file_of(engine))

@@ -3,8 +3,9 @@
 import posixpath
 
 from gpunode.edits import Edit, NoCureError, Notice, SetText
+from gpunode.errors import FileError
 from gpunode.runtimes import toolkit
-from gpunode.runtimes.engine import NVIDIA, SYSTEM_FOLDERS, Engine
+from gpunode.runtimes.engine import NVIDIA, SYSTEM_FOLDERS, Engine, is_nvidia
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit import BINARIES, Toolkit
 from gpunode.snapshot.model import Program
@@ -29,6 +30,8 @@ def _refuse_while_used(node: Node, engine: Engine, binaries: list[str]) -> None:
         raise NoCureError(
             f"{engine.name} takes {' and '.join(binaries)} for as long as it is there, and these pods "
             f"cannot end cleanly without it: {', '.join(sorted(users))}. Stop them, and run again."
+            + " Set gpu_default_runtime=false first, or each new pod will be one of them."
+            * is_nvidia(engine.default_handler)
         )
 
 
@@ -39,7 +42,10 @@ def move_to_packaged(node: Node, engine: Engine) -> list[Edit]:
         raise NoCureError(
             "Install the nvidia-container-toolkit package first: this host has no other toolkit."
         )
-    _ = packaged.config  # One that does not parse would fail every container.
+    try:
+        _ = packaged.config
+    except FileError as problem:
+        raise NoCureError(f"The packaged toolkit would fail every container: {problem}") from None
     left = {name: one.binary for name, one in node.operator.handlers_on_its_binaries(engine).items()}
     wrappers = {
         f"{posixpath.dirname(binary)}/{name}" for binary in left.values() for name in BINARIES.values()
