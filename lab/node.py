@@ -31,6 +31,7 @@ TOOLKIT_FAULTS = ("devices-only",)
 
 _SWITCHES = "/etc/gpunode-lab"
 _DRIVER_CONTAINER = "lab-driver-container.service"
+_TOOLKIT_POD = "lab-operator-toolkit.service"
 
 
 class Node:
@@ -144,7 +145,7 @@ class Node:
         self._machine.must("systemctl", "stop", _DRIVER_CONTAINER)
         self._machine.must("tee", f"{_SWITCHES}/uvm-major", input=f"{uvm_major}\n")
         self._machine.must("systemctl", "start", _DRIVER_CONTAINER)
-        self._wait_for_driver_container()
+        self._wait_for_operator()
 
     def upgrade_k3s(self) -> None:
         self._machine.must("install", f"{LAB_FOLDER}/k3s-new", "/usr/local/bin/k3s")
@@ -187,13 +188,16 @@ class Node:
 
     def _boot(self) -> None:
         self._machine.boot()
-        if (self._machine.root() / "etc/systemd/system" / _DRIVER_CONTAINER).exists():
-            self._wait_for_driver_container()
+        self._wait_for_operator()
 
-    def _wait_for_driver_container(self) -> None:
-        if not wait_until((self._machine.root() / "run/nvidia/validations/driver-ready").exists, seconds=60):
-            log = self._machine.must("journalctl", "--unit", _DRIVER_CONTAINER)
-            raise LabError(f"the driver container did not start:\n{log}")
+    def _wait_for_operator(self) -> None:
+        root = self._machine.root()
+        if (root / _SWITCHES.lstrip("/") / "driver-build").exists():
+            return  # It is not meant to get ready.
+        for unit, mark in ((_DRIVER_CONTAINER, "driver-ready"), (_TOOLKIT_POD, "toolkit-ready")):
+            is_ready = (root / "run/nvidia/validations" / mark).exists
+            if (root / "etc/systemd/system" / unit).exists() and not wait_until(is_ready, seconds=60):
+                raise LabError(f"{unit} did not start:\n{self._machine.must('journalctl', '--unit', unit)}")
 
     def _switch(self, switch: str, name: str | None, known: Sequence[str]) -> None:
         if name is not None and name not in known:

@@ -18,7 +18,14 @@ __all__ = ["device_nodes", "nvidia_runtime", "toolkit_config", "verified"]
 
 Commands = Generator[FunctionCommand, None, None]
 
-ALWAYS_IN_SCOPE = ("apply-interrupted", "cluster-not-checked", "cordon-left-behind", "gpu-hardware-fault")
+ALWAYS_IN_SCOPE = (
+    "apply-interrupted",
+    "cluster-not-checked",
+    "cordon-left-behind",
+    "gpu-hardware-fault",
+    "operator-broken",
+    "operator-starting",
+)
 FILE_RULES = ("config-file-invalid", "config-file-unreadable")
 TOOLKIT_RULES = (
     "toolkit-not-installed",
@@ -32,6 +39,7 @@ RUNTIME_RULES = (
     "default-runtime-unwanted",
     "k3s-template-broken",
     "nvidia-not-default-runtime",
+    "operator-leftovers",
     "runtime-binary-missing",
     "runtime-entry-malformed",
     "runtime-not-found",

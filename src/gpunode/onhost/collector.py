@@ -9,6 +9,7 @@ from . import apis, driver, journal, processes, reload_risk, revert, stamps, uni
 from .cdi_generator import generate
 from .commands import run
 from .masking import mask, scrub
+from .operator_traces import operator_traces
 from .states import digest
 from .tree import Tree, is_pattern
 
@@ -47,6 +48,7 @@ def collect(
         uuids = (tree.text_or_empty(path).strip("\0\n ") for path in UUID_FILES)
         snapshot["system_uuid"] = next(filter(None, uuids), "")
         snapshot["workloads"] = workloads.running(tree)
+        snapshot["operator"] = operator_traces(tree)
         snapshot["systemd"] = units.has_systemd()
         snapshot["driver"] = known_driver or driver.describe(tree, collector.driver_roots, probe)
         snapshot["generated_specs"] = {

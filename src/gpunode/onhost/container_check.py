@@ -35,6 +35,9 @@ def check(order: Dict[str, Any], probe: str) -> Dict[str, Any]:
         return dict(result, skipped="{} does not answer: {}".format(order["unit"], engine["error"]))
     result["handler"] = order["handler"] or engine["default"]
     handler = engine["handlers"].get(result["handler"])
+    if handler is None and order.get("binary_without_handler"):
+        result["handler"] = "(none needed)"
+        handler = dict(engine["handlers"][engine["default"]], binary=order["binary_without_handler"])
     if handler is None:
         return dict(result, error='no runtime for "{}" is configured'.format(result["handler"]))
     inherited = handler["environment"] if "environment" in handler else environment_of(engine["pid"])

@@ -77,9 +77,14 @@ def _ask_nvml(loaded: bool, library: str, devices: Dict[str, Any], probe: str) -
         return {"skipped": "the nvidia kernel module is not loaded"}
     if not library:
         return {"skipped": NVML_LIBRARY + " was not found"}
+    lacking = []
     if any(path in broken or not os.path.exists(path) for path in needed):
-        return {"skipped": "device nodes are missing from /dev"}
-    outcome = run([sys.executable, "-I", "-S", "-", "host", library], NVML_SECONDS, stdin=probe)
+        # A driver container has them, so NVML may be given copies.
+        lacking = [node for node in devices["nodes"] if node["source"]]
+        if not {node["path"] for node in lacking}.issuperset(needed):
+            return {"skipped": "device nodes are missing from /dev"}
+    command = [sys.executable, "-I", "-S", "-", "host", library, json.dumps(lacking)]
+    outcome = run(command, NVML_SECONDS, stdin=probe)
     if outcome.status is None:
         return {"error": {"code": None, "text": "no answer in {} seconds".format(NVML_SECONDS)}}
     if outcome.status < 0:

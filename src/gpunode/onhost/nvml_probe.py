@@ -2,7 +2,9 @@
 
 It runs as a program of its own, with pynvml put in front of it, on the host and inside a container.
 
-Usage: nvml_probe.py host LIBRARY | nvml_probe.py container | nvml_probe.py run NODES PROGRAM ARGUMENT...
+Usage: nvml_probe.py host LIBRARY NODES | container | run NODES PROGRAM ARGUMENT...
+
+NODES, in JSON, are the device nodes that /dev lacks.
 """
 
 import contextlib
@@ -161,7 +163,9 @@ def look_around_container() -> Dict[str, Any]:
 
 if __name__ == "__main__":
     if sys.argv[1] == "host":
-        use_private_dev()
+        lacking = json.loads(sys.argv[3])
+        if not use_private_dev(lacking) and lacking:
+            sys.exit("device nodes are missing from /dev")
         print("\n" + json.dumps(ask_nvml(sys.argv[2])))
     elif sys.argv[1] == "run":
         become(sys.argv[3:], json.loads(sys.argv[2]))

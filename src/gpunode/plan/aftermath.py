@@ -7,7 +7,7 @@ from gpunode.edits import Edit
 from gpunode.runtimes import stranding
 from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.node import Node
-from gpunode.snapshot.model import File, Listing
+from gpunode.snapshot.model import File, Listing, Program, from_wire
 
 
 def node_with(node: Node, files: Mapping[str, File]) -> Node:
@@ -23,6 +23,14 @@ def node_with(node: Node, files: Mapping[str, File]) -> Node:
     update = {
         "files": {**snapshot.files, **files},
         "listings": {pattern: relisted(pattern, listing) for pattern, listing in snapshot.listings.items()},
+        "programs": {
+            **snapshot.programs,
+            **{
+                path: Program(executable=file.content is not None, script=from_wire(file.content) or "")
+                for path, file in files.items()
+                if path in snapshot.programs
+            },
+        },
         "stamps": {**dict.fromkeys(files), **snapshot.stamps},
     }
     # With that setting, an engine counts on a cure of its default that may not be among these files.

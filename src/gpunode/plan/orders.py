@@ -38,12 +38,17 @@ def _checks(
         except FileError:
             return how_pods_ask(None, strategy, planned)
 
+    def binary_without_handler(engine: Engine) -> str:
+        installer, toolkit = node.operator.installer, node.toolkit_of(engine)
+        return toolkit.binary if toolkit and installer and installer.needs_no_handler(engine) else ""
+
     return [
         {
             "unit": engine.unit_name or engine.name,
             "socket": engine.address,
             "handler": handler,
             "request_by": request_by(engine),
+            "binary_without_handler": binary_without_handler(engine),
         }
         for engine in (node.engines if node.snapshot.live and not node.nvml_hangs else [])
         if not engine.is_on_standby

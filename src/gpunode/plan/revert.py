@@ -41,6 +41,10 @@ def _plan_one(snapshot: Snapshot, settings: Settings) -> Plan:
         raise RefusalError("Another gpunode run is changing this host now. Wait for it, and run again.")
     if undo is None:
         return plan
+    if plan.node.operator.is_installing:
+        raise RefusalError(
+            "The GPU Operator's installer is changing this host now. Wait for it, and run again."
+        )
     if conflicts := [file.conflict for file in undo.files if file.conflict]:
         raise RefusalError("\n".join(["Nothing can be reverted without losing something:", *conflicts]))
     plan.reverts = undo.runs
@@ -92,6 +96,7 @@ def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
 def _engine_edits(plan: Plan, undo: Undo, then: Engine) -> list[Edit]:
     now = plan.node
     inputs = {path for one in [then, *now.engines] if one.unit_name == then.unit_name for path in one.inputs}
+    inputs.update(then.handlers.values())  # k3s finds a binary that has come back only as it starts.
     must_restart = _has_loaded_the_change(then, [file for file in undo.files if file.path in inputs], undo)
     if must_restart or not inputs.isdisjoint(plan.files):
         then.refuse_hazards()  # Also one that is stopped must still be able to start.

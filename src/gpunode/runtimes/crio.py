@@ -18,6 +18,7 @@ from gpunode.runtimes.crio_file import DEFAULT, LISTEN, RUNTIMES, ConfigFile
 from gpunode.runtimes.crio_launch import CONFIG, CONFIG_FOLDER, OPTIONS, SHORT_FLAGS, VARIABLES, Launch
 from gpunode.runtimes.crio_programs import PACKAGED_MONITOR, Programs, candidates_of
 from gpunode.runtimes.engine import NVIDIA, SYSTEM_FOLDERS, Engine, is_nvidia
+from gpunode.runtimes.operator import Operator
 from gpunode.settings import Settings
 from gpunode.snapshot.model import Process, Snapshot, Unit
 from gpunode.snapshot.reads import Lead, Path, Reads
@@ -201,7 +202,9 @@ class Crio(Engine):
         file = self.config.setter_of((*RUNTIMES, handler))
         if handler in self.launch.handlers or file is None:
             raise self._set_by_launch("runtimes")
-        if self._is_operators(file):
+        # Its cleanup leaves this file, so a handler can stay on its binaries after it has gone.
+        is_gone = Operator(self.snapshot, [self]).in_state("left over")
+        if self._is_operators(file) and not is_gone:
             raise NoCureError(
                 f"The GPU Operator writes {file.path}. Restart its toolkit pod, and check "
                 "toolkit.installDir and toolkit.version in its chart."

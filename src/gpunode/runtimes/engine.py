@@ -37,7 +37,8 @@ def default_belongs_to_operator(path: str, handler: str | None) -> NoCureError:
     value = str(handler is not None).lower()
     return NoCureError(
         f"The GPU Operator writes {path}. In its chart, add "
-        f'{{name: CONTAINERD_SET_AS_DEFAULT, value: "{value}"}} to toolkit.env.'
+        f'{{name: CONTAINERD_SET_AS_DEFAULT, value: "{value}"}} to toolkit.env; '
+        "with cdi.enabled, the name is NVIDIA_RUNTIME_SET_AS_DEFAULT."
     )
 
 

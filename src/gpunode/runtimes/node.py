@@ -6,6 +6,7 @@ from gpunode.errors import FileError
 from gpunode.runtimes import kubernetes, toolkit
 from gpunode.runtimes.devices import DeviceSetup
 from gpunode.runtimes.engine import NVIDIA, Engine
+from gpunode.runtimes.operator import Operator
 from gpunode.runtimes.registry import ENGINES
 from gpunode.runtimes.toolkit import Toolkit
 from gpunode.settings import Settings
@@ -68,6 +69,10 @@ class Node:
     @property
     def engines_answer(self) -> bool:
         return not any(engine.is_down for engine in self.engines)
+
+    @cached_property
+    def operator(self) -> Operator:
+        return Operator(self.snapshot, self.engines)
 
     @property
     def nvml_hangs(self) -> bool:

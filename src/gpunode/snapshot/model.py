@@ -12,6 +12,7 @@ from gpunode.onhost.collector import FORMAT
 from gpunode.onhost.tree import is_pattern
 from gpunode.snapshot.gpus import ContainerCheck, Driver
 from gpunode.snapshot.journal import Journal, Undo
+from gpunode.snapshot.operator import OperatorTraces
 from gpunode.snapshot.reads import Kind, NotLookedAtError
 from gpunode.snapshot.workloads import Membership, Workload
 
@@ -129,6 +130,7 @@ class Snapshot(BaseModel):
     system_uuid: str = ""
     cluster: Membership | None = None
     workloads: list[Workload] = []
+    operator: OperatorTraces | None = None
     boot_id: str = ""
     systemd: bool = False
     driver: Driver | None = None  # None for a tree of files.

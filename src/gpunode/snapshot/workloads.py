@@ -19,6 +19,7 @@ class Workload(BaseModel):
     runtime: str = ""
     runtime_root: str = ""
     unit: str = ""
+    started: float | None = None
 
 
 class Membership(BaseModel):

@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from gpunode.rules.handlers import wanted_handlers
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.engine import is_nvidia
 from gpunode.runtimes.node import Node
@@ -14,7 +15,7 @@ def check(node: Node) -> Iterator[Fault]:
         lacking = {
             name: ""
             for name, binary in engine.handlers.items()
-            if name in engine.wanted_handlers and engine.locate(binary)
+            if name in wanted_handlers(node, engine) and engine.locate(binary)
             if name not in live.handlers or not engine.locate(live.handlers[name].binary)
         }
         if lacking:
