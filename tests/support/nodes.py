@@ -11,7 +11,10 @@ from lab.commands import wait_until
 
 PROJECT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
-ENGINES = ("containerd", "k3s", "k3s-agent", "rke2-server", "docker", "crio", "k0sworker")
+ENGINES = (
+    *("containerd", "k3s", "k3s-agent", "rke2-server", "rke2-agent", "docker", "crio"),
+    *("k0sworker", "k0scontroller", "snap.microk8s.daemon-containerd"),
+)
 
 
 def run(program, *arguments, **options):

@@ -1,16 +1,13 @@
-"""Every engine that gpunode can configure."""
+"""Every engine that gpunode can configure. kind is not one: it is Docker, with a containerd in each node."""
 
-import importlib
-import importlib.util
-from typing import get_args
-
+from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.crio import Crio
+from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import Engine
-from gpunode.settings import Runtime
+from gpunode.runtimes.k0s import K0s
+from gpunode.runtimes.k3s import K3s
+from gpunode.runtimes.microk8s import MicroK8s
+from gpunode.runtimes.podman import Podman
+from gpunode.runtimes.rke2 import Rke2
 
-ENGINES: tuple[type[Engine], ...] = tuple(
-    kind
-    for name in get_args(Runtime)
-    if name != "kind" and importlib.util.find_spec(f"gpunode.runtimes.{name}")
-    for kind in vars(importlib.import_module(f"gpunode.runtimes.{name}")).values()
-    if isinstance(kind, type) and issubclass(kind, Engine) and getattr(kind, "name", None) == name
-)
+ENGINES: tuple[type[Engine], ...] = (K3s, Rke2, Containerd, Docker, Crio, Podman, K0s, MicroK8s)
