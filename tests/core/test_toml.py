@@ -20,6 +20,11 @@ from gpunode.formats import toml
         ("t = {y = 2}\n", "t.a", "t = {y = 2,a = true}\n"),
         ("t.y = 2\n", "t.a", "t.y = 2\nt.a = true\n"),
         ("[t.u]\n[v]\n[t.w]\n", "t.x.a", "[t.u]\n[v]\n[t.w]\n\n[t.x]\na = true\n"),
+        ("[t]\n\tx = 1\n\n# next\n[u]\n", "t.a", "[t]\n\tx = 1\n\ta = true\n\n# next\n[u]\n"),
+        ("#a = false\nx = 1\n", "a", "#a = false\na = true\nx = 1\n"),
+        ("x = 1\n[t]\n#a = false\n", "a", "x = 1\na = true\n[t]\n#a = false\n"),
+        ("# file\n\n# of t\n[t]\n", "a", "# file\n\na = true\n# of t\n[t]\n"),
+        ("x = 1\r\n[t]\ny = 1\n", "a", "x = 1\r\na = true\r\n[t]\ny = 1\n"),
         ("# caf\udce9\n", "a", "# caf\udce9\na = true\n"),
     ],
 )
@@ -34,6 +39,29 @@ def test_a_syntax_error_names_its_line(text, line):
     with pytest.raises(BadFileError) as raised:
         toml.parse(text)
     assert raised.value.line == line
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a = 1\rb = 2\r", "ends in CR alone"),
+        ("a = 1\r\nb = True\r\n", ":2: .*true or false, in lower case"),
+        ("a = \u201cb\u201d", "left double quotation mark"),
+        ("```toml\na = 1\n```", "Markdown fence"),
+        ("\u00a0a = 1", "no-break space"),
+        ("a = 1\n\ufeffb = 1", ":2: .*U.FEFF"),
+        ("\na = {b = 1, # c\n}", ":2: |:3: "),
+        ('a = "\\e"', "not valid TOML"),
+    ],
+)
+def test_a_slip_that_an_editor_hides_is_named(text, cause):
+    with pytest.raises(BadFileError, match=cause):
+        toml.parse_1_0(text)
+
+
+def test_what_only_looks_like_toml_1_1_is_read():
+    text = "a = {b = [1,], c = 2}\nd = \"\\\\e,}\"\ne = '\\x'  # ,}\n"
+    assert toml.parse_1_0(text) == {"a": {"b": [1], "c": 2}, "d": "\\e,}", "e": "\\x"}
 
 
 @pytest.mark.parametrize(("text", "key"), [("t = 1\n", ("t", "a")), ("[t]\na = 1\n", ("t",))])

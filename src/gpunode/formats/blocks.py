@@ -8,7 +8,7 @@ from gpunode.formats import limits
 BEGIN = "# BEGIN gpunode"
 END = "# END gpunode"
 
-_MARK = re.compile(rf"(?m)^[ \t]*({BEGIN}|{END})\b.*\n?")
+_MARK = re.compile(rf"(?m)(?:^|(?<=\A\ufeff))[ \t]*({BEGIN}|{END})(?![\w-]).*\n?")
 
 
 def split(text: str) -> tuple[str, str, str]:
@@ -24,9 +24,11 @@ def split(text: str) -> tuple[str, str, str]:
 
 
 def put(text: str, body: str) -> str:
-    before, _, after = split(text)
+    before, inside, after = split(text)
+    if before != text and inside.replace("\r\n", "\n") == body:
+        return text  # Whatever an editor has made of its line endings.
     newline = "\r\n" if "\r\n" in text else "\n"
-    if before == text and text:
+    if before == text and text.removeprefix("\ufeff"):
         before += newline if text.endswith("\n") else newline * 2
     edited = before + f"{BEGIN}\n{body}{END}\n".replace("\n", newline) + after
     limits.check_growth(edited)

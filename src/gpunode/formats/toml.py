@@ -3,9 +3,9 @@
 import contextlib
 import copy
 import itertools
-import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tomli
@@ -14,6 +14,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from gpunode.errors import BadFileError
 from gpunode.formats import limits
+from gpunode.formats.toml_lines import TOKEN, Statement, statements
 from gpunode.onhost.masking import PLACEHOLDER
 
 Key = tuple[str, ...]
@@ -21,11 +22,9 @@ Table = dict[str, Any]
 
 BYTE_ORDER_MARK = "\ufeff"
 MAX_EDITED_TABLES = 32
+REMOVED = object()  # As a value for `set_values`: the key goes, and its comment stays.
 
-_STRUCTURE = re.compile(
-    r'''(?s)"""(?:[^\\]|\\.)*?(?:"{3,5}|\\?\Z)|"(?:[^"\\\n]|\\.)*"?'''
-    r"|'''.*?(?:'{3,5}|\Z)|'[^'\n]*'?|#[^\n]*|[\[\]{}.,=\n]"
-)
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
@@ -36,10 +35,7 @@ def parse(text: str) -> Table:
     try:
         table = tomli.loads(text.removeprefix(BYTE_ORDER_MARK))
     except tomli.TOMLDecodeError as error:
-        where = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", str(error))
-        reason = str(error)[: where.start()] if where else str(error)
-        line = int(where[1]) if where and where[1] else len(text.splitlines())
-        raise BadFileError(f"not valid TOML: {reason}", line) from None
+        raise _syntax_error(text.removeprefix(BYTE_ORDER_MARK), str(error)) from None
     except ValueError:  # Python refuses to read thousands of digits.
         raise BadFileError("not valid TOML: an integer does not fit in 64 bits") from None
     values = list(limits.values_in(table))
@@ -50,6 +46,66 @@ def parse(text: str) -> Table:
     return table
 
 
+def _syntax_error(text: str, message: str) -> BadFileError:
+    where = re.search(r" \(at (?:line (\d+), column (\d+)|end of document)\)$", message)
+    reason = f"not valid TOML: {message[: where.start()] if where else message}"
+    if not where or not where[1]:
+        return BadFileError(reason, len(text.splitlines()))
+    rest = text.replace("\r\n", "\n").split("\n")[int(where[1]) - 1][int(where[2]) - 1 :]
+    return BadFileError(reason + _likely_slip(rest), int(where[1]))
+
+
+def _likely_slip(rest: str) -> str:
+    """What an editor does not show. The text itself is not quoted, since it may be a secret."""
+    if rest.startswith("\r"):
+        return "; a line ends in CR alone, so save it with LF or CRLF"
+    if rest.startswith("```"):
+        return "; it was pasted with its Markdown fence"
+    if re.match(r"(?i)(true|false|yes|no|on|off)\s*($|[#,}])", rest):
+        return "; a boolean is true or false, in lower case"
+    if rest[:1] and unicodedata.category(rest[0]) in ("Zs", "Cf", "Pi", "Pf", "Pd") and not rest[0].isascii():
+        return f"; there is a {unicodedata.name(rest[0]).lower()} (U+{ord(rest[0]):04X}), so type it again"
+    return ""
+
+
+def parse_1_0(text: str) -> Table:
+    """For the toolkit and containerd 1.x, which refuse two things that TOML 1.1 allows."""
+    table = parse(text)
+    after_comma, end = False, 0
+    for token in TOKEN.finditer(text):
+        after_comma = after_comma and not text[end : token.start()].strip()
+        reason = None
+        if token[0] == "}" and after_comma:
+            reason = "an inline table ends in a comma"
+        elif token[0].startswith('"') and re.search(r"\\[ex]", token[0].replace("\\\\", "")):
+            reason = r"\e and \x are not escapes"
+        if reason:
+            raise BadFileError(f"not valid TOML 1.0: {reason}", limits.line_of(text, token.start()))
+        after_comma, end = token[0] == "," or (after_comma and token[0][0] in "#\n"), token.end()
+    return table
+
+
+def line_not_utf_8(text: str) -> int | None:
+    found = _NOT_UTF_8.search(text)
+    return limits.line_of(text, found.start()) if found else None
+
+
+def as_plain_utf_8(text: str) -> str:
+    """With no byte-order mark, and with stray bytes in comments taken for Latin-1. Values stay."""
+
+    def recoded(token: re.Match[str]) -> str:
+        is_comment = token[0].startswith("#")
+        return _NOT_UTF_8.sub(lambda byte: chr(ord(byte[0]) - 0xDC00), token[0]) if is_comment else token[0]
+
+    return TOKEN.sub(recoded, text.removeprefix(BYTE_ORDER_MARK))
+
+
+def line_of_key(text: str, key: Key) -> int | None:
+    body = text.removeprefix(BYTE_ORDER_MARK)
+    holder = _holder_of(list(statements(body)), key)
+    return limits.line_of(body, holder.start) if holder else None
+
+
 def fits_64_bits(number: int) -> bool:
     return -(2**63) <= number < 2**63
 
@@ -57,7 +113,7 @@ def fits_64_bits(number: int) -> bool:
 def _check_nesting(text: str) -> None:
     """Before parsing, whose cost grows with the square of a dotted key's length."""
     brackets = dots = 0
-    for token in _STRUCTURE.finditer(text):
+    for token in TOKEN.finditer(text):
         if token[0][0] not in "\"'#":
             dots = dots + 1 if token[0] == "." else 0
             brackets = max(0, brackets + (token[0] in "[{") - (token[0] in "]}"))
@@ -110,17 +166,32 @@ def dotted(key: Key) -> str:
     return ".".join(part if re.fullmatch(r"[A-Za-z0-9_-]+", part) else literal(part) for part in key)
 
 
+def with_values(table: Table, values: Mapping[Key, Any]) -> Table:
+    """A copy of `table` as `set_values` would leave it."""
+    result = copy.deepcopy(table)
+    for key, value in values.items():
+        if value is REMOVED:
+            table_at(result, key[:-1]).pop(key[-1], None)
+            continue
+        inner = result
+        for depth, part in enumerate(key[:-1], start=1):
+            inner = inner.setdefault(part, {})
+            if not isinstance(inner, dict):
+                raise BadFileError(f"{dotted(key[:depth])} is not a table, so {dotted(key)} cannot be set")
+        if isinstance(inner.get(key[-1]), dict):
+            raise BadFileError(f"{dotted(key)} is a table, so it cannot be set to {literal(value)}")
+        inner[key[-1]] = value
+    return result
+
+
 def set_values(text: str, values: Mapping[Key, Any]) -> str:
     if set(PLACEHOLDER.findall(repr(values))) - set(PLACEHOLDER.findall(text)):
         raise BadFileError("the change would copy a secret of another file into it; make it by hand")
     mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
     body = text.removeprefix(mark)
-    windows = "\r\n" in body and "\n" not in body.replace("\r\n", "")
-    if windows:
-        body = body.replace("\r\n", "\n")
     # Each step parses the whole file several times, so it takes all the neighbouring keys of a table.
     steps = [
-        (table, {key[-1]: values[key] for key in keys})
+        (table, {key: values[key] for key in keys})
         for table, keys in itertools.groupby(values, key=lambda key: key[:-1])
     ]
     if len({table for table, _ in steps}) > MAX_EDITED_TABLES:
@@ -129,80 +200,123 @@ def set_values(text: str, values: Mapping[Key, Any]) -> str:
         )
     for table, in_table in steps:
         body = _set_in_table(body, table, in_table)
-    return mark + (body.replace("\n", "\r\n") if windows else body)
+    return mark + body
 
 
-def _set_in_table(text: str, key: Key, values: Table) -> str:
-    wanted = parse(text)
-    values = {name: value for name, value in values.items() if not same(lookup(wanted, (*key, name)), value)}
+def _set_in_table(text: str, table: Key, values: Mapping[Key, Any]) -> str:
+    old = parse(text)
+    values = {
+        key: value
+        for key, value in values.items()
+        if not same(lookup(old, key), None if value is REMOVED else value)
+    }
     if not values:
         return text
-    first = dotted((*key, next(iter(values))))
-    is_new_table = lookup(wanted, key) is None
-    table = wanted
-    for depth, part in enumerate(key, start=1):
-        table = table.setdefault(part, {})
-        if not isinstance(table, dict):
-            raise BadFileError(f"{dotted(key[:depth])} is not a table, so {first} cannot be set")
-    for name, value in values.items():
-        if isinstance(table.get(name), dict):
-            raise BadFileError(f"{dotted((*key, name))} is a table, so it cannot be set to {literal(value)}")
-    start = _with_final_newline(text) if values.keys() - table.keys() else text
-    table.update(copy.deepcopy(values))
-
-    # tomlkit can move or lose lines of split and inline tables, so no result is taken on trust.
-    ways: list[Callable[[str, Key, Table], str]] = [_edit_in_place, _append_table]
-    if is_new_table:
-        ways.reverse()
-    results: list[tuple[int, str]] = []
-    for way in ways:
-        try:
-            result = way(start, key, values)
-        except (TOMLKitError, ValueError, TypeError):
-            continue
-        limits.check_growth(result)
-        with contextlib.suppress(BadFileError):
-            if _spelled_out(parse(result)) == _spelled_out(wanted):
-                results.append((_lines_disturbed(text, result), result))
-        if results and results[-1][0] == 0:
-            break
-    if not results:
-        raise BadFileError(f"{first} cannot be set without disturbing the rest; set it by hand")
-    return min(results, key=lambda result: result[0])[1]
+    wanted = with_values(old, values)
+    try:
+        result = _edited(text, table, values)
+    except (TOMLKitError, ValueError, TypeError):
+        result = text
+    limits.check_growth(result)
+    # No result is taken on trust.
+    with contextlib.suppress(BadFileError):
+        if _spelled_out(parse(result)) == _spelled_out(wanted):
+            return result
+    first = dotted(next(iter(values)))
+    raise BadFileError(f"{first} cannot be set without disturbing the rest; set it by hand")
 
 
 def _spelled_out(table: Table) -> dict[Key, str]:
     return {key: repr(value) for key, value in leaves(table)}
 
 
-def _lines_disturbed(before: str, after: str) -> int:
-    """The old lines from the first difference to the last. A true diff can take minutes."""
-    old, new = before.split("\n"), after.split("\n")
-    return max(0, len(old) - _alike_at_start(old, new) - _alike_at_start(old[::-1], new[::-1]))
+def _holder_of(lines: list[Statement], key: Key) -> Statement | None:
+    """The statement that sets `key`, or an inline table around it."""
+    return next((one for one in lines if one.value and one.key == key[: len(one.key)]), None)
 
 
-def _alike_at_start(one: list[str], other: list[str]) -> int:
-    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
+def _edited(text: str, table: Key, values: Mapping[Key, Any]) -> str:
+    """Statement by statement: given a whole file, tomlkit moves the lines of tables that are split."""
+    lines = list(statements(text))
+    around = _holder_of(lines, table)
+    if around and around.value:
+        inline = _edited_inline(
+            text[around.value], {key[len(around.key) :]: one for key, one in values.items()}
+        )
+        return text[: around.value.start] + inline + text[around.value.stop :]
+    written = {one.key: (one, one.value) for one in lines if one.value}
+    if new := {key: value for key, value in values.items() if key not in written}:
+        rest = {key: value for key, value in values.items() if key in written}
+        text = _with_new_keys(text, lines, table, new)
+        return _edited(text, table, rest) if rest else text
+    for key in sorted(values, key=lambda key: -written[key][0].start):
+        line, span = written[key]
+        if values[key] is not REMOVED:
+            text = text[: span.start] + literal(values[key]) + text[span.stop :]
+        elif (comment := text[span.stop : line.end].lstrip(" \t")).startswith("#"):
+            text = text[: line.start] + line.indent + comment + text[line.end :]
+        else:
+            text = text[: line.start] + text[line.end :]
+    return text
 
 
-def _with_final_newline(text: str) -> str:
-    return text if not text or text.endswith("\n") else text + "\n"
+def _edited_inline(text: str, values: Mapping[Key, Any]) -> str:
+    document = tomlkit.parse(f"inline = {text}")
+    for key, value in values.items():
+        table: Any = document["inline"]
+        while len(key) > 1 and key[0] in table:
+            table, key = table[key[0]], key[1:]
+        if value is REMOVED:
+            del table[key[0]]
+            continue
+        for part in reversed(key[1:]):
+            value = {part: value}
+        table[key[0]] = tomlkit.value(literal(value))
+    return tomlkit.dumps(document).removeprefix("inline = ")
 
 
-def _edit_in_place(text: str, key: Key, values: Table) -> str:
-    document = tomlkit.parse(text)
-    table: Any = document
-    for part in key:
-        if part not in table:
-            is_inline = isinstance(table, tomlkit.items.InlineTable)
-            table[part] = tomlkit.inline_table() if is_inline else tomlkit.table()
-        table = table[part]
-    for name, value in values.items():
-        table[name] = tomlkit.value(literal(value))
-    return tomlkit.dumps(document)
+def _with_new_keys(text: str, lines: list[Statement], table: Key, values: Mapping[Key, Any]) -> str:
+    def rendered(under: Key, indent: str, keys: list[Key]) -> str:
+        return "".join(f"{indent}{dotted(key[len(under) :])} = {literal(values[key])}\n" for key in keys)
+
+    # The table's own header and keys, or the dotted keys that make it from further out.
+    own = [one for one in lines if one.key[: len(table)] == table and len(one.table) <= len(table)]
+    if table and not own:
+        gap = "\n" if text.strip() and not re.search(r"\n\r?\n\Z", text) else ""
+        return _inserted(text, len(text), f"{gap}[{dotted(table)}]\n{rendered(table, '', list(values))}")
+    under, indent = (own[-1].table, own[-1].indent) if own else ((), "")
+    start = own[0].start if table else 0
+    end = next((one.start for one in lines if not one.value and one.start >= start + bool(table)), len(text))
+    usual = own[-1].end if own else _before_first_table(text, end)
+    # A key goes below the line that has it commented out.
+    commented = {
+        hint[1]: hint.end()
+        for hint in re.compile(r"(?m)^[ \t]*#+[ \t]*([\w-]+)[ \t]*=.*\n?").finditer(text, start, end)
+        if under == table and not any(one.start < hint.start() < one.end for one in own)
+    }
+    places: dict[int, list[Key]] = {}
+    for key in values:
+        places.setdefault(commented.get(key[-1], usual), []).append(key)
+    for place in sorted(places, reverse=True):
+        text = _inserted(text, place, rendered(under, indent, places[place]))
+    return text
 
 
-def _append_table(text: str, key: Key, values: Table) -> str:
-    gap = "\n" if text.strip() and not text.endswith("\n\n") else ""
-    lines = "".join(f"{dotted((name,))} = {literal(value)}\n" for name, value in values.items())
-    return f"{_with_final_newline(text)}{gap}[{dotted(key)}]\n{lines}"
+def _before_first_table(text: str, header: int) -> int:
+    """Above the comments that lead up to it, unless they open the file."""
+    head = text[:header].split("\n")[:-1]
+    about_it = list(itertools.takewhile(str.strip, reversed(head)))
+    if header == len(text) or len(about_it) == len(head):
+        return header
+    return header - sum(len(line) + 1 for line in about_it)
+
+
+def _inserted(text: str, place: int, lines: str) -> str:
+    """They end as the line above them does, or else as the one below."""
+    before, after = text[:place], text[place:]
+    nearest = before.rfind("\n") if "\n" in before else text.find("\n")
+    if before and not before.endswith("\n"):
+        lines = "\n" + lines
+    return (
+        before + (lines.replace("\n", "\r\n") if nearest > 0 and text[nearest - 1] == "\r" else lines) + after
+    )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from gpunode.errors import BadFileError
 from gpunode.formats import limits
 
+# Go takes a tab after a line's first word for a space, and ruamel does not.
+_FIRST_WORD = re.compile(r"(?m)^([ -]*[^\s-])(.*)$")
+_NO_BREAK_SPACE = re.compile(r"(?m)^(?:[ -]*|[ -]*[\w.+/-]+: ?)\u00a0")
+
 
 def parse_mapping(text: str) -> dict[str, Any]:
     """The first document, as Go reads it: a repeated key's last value wins.
@@ -18,13 +23,19 @@ def parse_mapping(text: str) -> dict[str, Any]:
     Every scalar stays a string, as it does when k3s turns its file into flags. A null is empty.
     """
     limits.check_text(text, limits.MAX_YAML_BYTES)
-    text = text.encode("utf-8", "replace").decode().removeprefix("\ufeff")
+    if stray := re.search("[\ud800-\udfff]", text):
+        reason = "not valid YAML: a byte is not UTF-8, which Go refuses even in a comment; save it as UTF-8"
+        raise BadFileError(reason, limits.line_of(text, stray.start()))
+    text = text.removeprefix("\ufeff")
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(json.loads(text), dict):
             text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
     try:
-        document = _Builder(YAML(typ="base", pure=True).parse(text)).document()
+        document = _load(text)
     except MarkedYAMLError as error:
+        if odd := _NO_BREAK_SPACE.search(text):
+            reason = "not valid YAML: there is a no-break space (U+00A0), so type it again"
+            raise BadFileError(reason, limits.line_of(text, odd.start())) from None
         mark = error.problem_mark or error.context_mark
         raise BadFileError(f"not valid YAML: {error.problem}", mark.line + 1 if mark else None) from None
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
@@ -34,6 +45,29 @@ def parse_mapping(text: str) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise BadFileError("not a YAML mapping of keys to values", 1)
     return document
+
+
+def _load(text: str) -> Any:
+    try:
+        return _Builder(YAML(typ="base", pure=True).parse(text)).document()
+    except MarkedYAMLError as error:
+        spaced = _FIRST_WORD.sub(lambda line: line[1] + line[2].replace("\t", " "), text)
+        if "\\t" not in str(error.problem) or spaced == text:
+            raise
+    return _load(spaced)
+
+
+def _mapping(pairs: Iterator[tuple[Any, Any]], merges: bool) -> dict[str, Any]:
+    """A merge overrides the keys above it, and of the mappings that it lists the first wins."""
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        merged = value if isinstance(value, list) else [value]
+        if merges and key == "<<" and all(isinstance(one, dict) for one in merged):
+            for one in reversed(merged):
+                mapping.update(one)
+        elif isinstance(key, str):
+            mapping[key] = value
+    return mapping
 
 
 class _Builder:
@@ -81,8 +115,8 @@ class _Builder:
             while not isinstance(child := next(self.stream), events.CollectionEndEvent):
                 value.append(self._value(child, depth + 1))
             if isinstance(event, events.MappingStartEvent):
-                pairs = zip(value[::2], value[1::2], strict=True)
-                value = {key: one for key, one in pairs if isinstance(key, str)}
+                # k3s reads the top level as a list of pairs, and loses a merge there.
+                value = _mapping(zip(value[::2], value[1::2], strict=True), merges=depth > 0)
         if event.anchor:
             self.anchors[event.anchor] = value, self.count - count_before, self.deepest - depth
         self.deepest = max(self.deepest, deepest_before)
