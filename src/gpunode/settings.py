@@ -4,12 +4,12 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 from os import PathLike
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 
 from gpunode.errors import SettingsError
-from gpunode.formats import toml
+from gpunode.formats import toml, typed
 from gpunode.toolkit_keys import checked_toolkit_values
 
 PREFIX = "gpu_"
@@ -17,15 +17,20 @@ ALL = "all"
 WEEK_SECONDS = 7 * 24 * 3600
 
 
-def _spelling(value: Any) -> Any:
-    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+def _listed(choices: Iterable[str] = ()) -> BeforeValidator:
+    def read(value: Any) -> Any:
+        names = typed.names(value)
+        if not isinstance(names, tuple):
+            return names
+        return tuple(
+            dict.fromkeys(typed.one_of(str(one).lower().replace("_", "-"), choices) for one in names)
+        )
+
+    return BeforeValidator(read)
 
 
-def _names(value: Any) -> Any:
-    """A list, or names with commas between them as `--data` gives."""
-    if isinstance(value, str):
-        value = [name for name in value.split(",") if _spelling(name) not in ("", "none")]
-    return tuple(map(_spelling, value)) if isinstance(value, list | tuple | set) else value
+def _spelled(choices: Iterable[str]) -> BeforeValidator:
+    return BeforeValidator(lambda value: typed.one_of(value, choices))
 
 
 def _not_a_boolean(value: Any) -> Any:
@@ -43,36 +48,38 @@ def _wave_size(value: Any) -> int | str:
     return f"{int(size[1])}%" if size[2] else int(size[1])
 
 
-def _text(value: Any) -> Any:
-    """A path object, or a name that `--data` took for a number."""
+def _text(value: Any, field: ValidationInfo) -> Any:
     if isinstance(value, dict) or (isinstance(value, str) and re.search(r"[\r\n]|: ", value)):
         raise ValueError("should be a name, not a file's contents")  # Not shown: they hold credentials.
-    return str(value) if isinstance(value, PathLike) or type(value) is int else value
+    typed.refuse_number(value, f"{PREFIX}{field.field_name}={{}}")
+    return str(value) if isinstance(value, PathLike) else value
 
 
+# For every setting that is free text, such as a version.
 Name = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
-Spelled = BeforeValidator(_spelling)
-Listed = BeforeValidator(_names)
+Listed = _listed()
 Runtime = Literal["k3s", "rke2", "containerd", "docker", "crio", "podman", "k0s", "microk8s", "kind"]
 Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
+DeviceNodes = Literal["auto", "symlink", "node"]
+Undo = Literal["last", "all"]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=lambda name: PREFIX + name)
 
-    runtimes: Annotated[tuple[Runtime, ...] | None, Listed] = None
-    default_runtime: bool | None = None
-    device_list_strategy: Annotated[tuple[Strategy, ...], Listed] = ()
+    runtimes: Annotated[tuple[Runtime, ...] | None, _listed(get_args(Runtime))] = None
+    default_runtime: Annotated[bool | None, BeforeValidator(typed.boolean)] = None
+    device_list_strategy: Annotated[tuple[Strategy, ...], _listed(get_args(Strategy))] = ()
     toolkit_config: Annotated[dict[toml.Key, Any], BeforeValidator(checked_toolkit_values)] = {}
-    device_nodes: Annotated[Literal["auto", "symlink", "node"], Spelled] = "auto"
+    device_nodes: Annotated[DeviceNodes, _spelled(get_args(DeviceNodes))] = "auto"
     count: Annotated[Annotated[int, Field(ge=0)] | None, BeforeValidator(_not_a_boolean)] = None
     allow: Annotated[tuple[Literal["disrupt", "reboot", "packages"], ...], Listed] = ()
     wave_size: Annotated[int | str | None, BeforeValidator(_wave_size)] = None
     kubeconfig: Name = None
     kube_context: Name = None
-    drain: bool = True
+    drain: Annotated[bool, BeforeValidator(typed.boolean)] = True
     drain_timeout: Annotated[int, Field(ge=1, le=WEEK_SECONDS), BeforeValidator(_not_a_boolean)] = 300
-    revert: Annotated[Literal["last", "all"], Spelled] = "last"
+    revert: Annotated[Undo, _spelled(get_args(Undo))] = "last"
     only: Annotated[tuple[str, ...], Listed] = (ALL,)
     skip: Annotated[tuple[str, ...], Listed] = ()
     fix: Annotated[tuple[str, ...], Listed] = ()
@@ -125,4 +132,6 @@ def _explain(problem: Any) -> str:
     if problem["type"] == "value_error":
         return f"{key}: {message.removeprefix('Value error, ')}"
     wanted = message.removeprefix("Input ").replace("a valid tuple", "a list of names")
+    if problem["type"] in ("bool_parsing", "bool_type"):
+        wanted = "should be true or false"
     return f"{key} {wanted}, not {problem['input']!r}"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gpunode.formats import limits, toml
+from gpunode.formats import limits, toml, typed
 from gpunode.onhost.masking import mask, scrub
 
 ACCEPT_ENVVAR = ("accept-nvidia-visible-devices-envvar-when-unprivileged",)
@@ -44,21 +44,39 @@ TYPES: dict[str, type] = {
     "nvidia-container-runtime-hook.skip-mode-detection": bool,
     "nvidia-ctk.path": str,
 }
-TYPE_NAMES = {bool: "true or false", str: "a string", list: "a list of strings"}
+# A newer toolkit may well have these in other tables.
+COMMON_WORDS = ("path", "debug", "mode", "root", "user")
+TYPE_NAMES = {bool: "true or false", str: "a string", list: "a list of strings", dict: "a table"}
+TABLES = {"features", *(name[:end] for name in TYPES for end in range(len(name)) if name[end] == ".")}
 
 
 def checked_toolkit_values(values: Any) -> dict[toml.Key, Any]:
     """Takes dotted names or nested tables. Keys of newer toolkits pass, unless they look like a slip."""
     if not isinstance(values, Mapping):
-        raise ValueError('should map dotted keys to values, like {"nvidia-container-cli.no-cgroups": false}')
+        raise ValueError(
+            'should map dotted keys to values, like {"nvidia-container-cli.no-cgroups": false}; '
+            "--data takes that as JSON, inside single quotes"
+        )
     checked = {}
     for path, value in _leaves(values):
         name = ".".join(map(str, path))
         key = tuple(name.split("."))
         _check_name(name, key)
-        checked[key] = list(value) if isinstance(value, tuple) else value
+        checked[key] = _as_typed(name, key, list(value) if isinstance(value, tuple) else value)
         _check_value(name, key, checked[key])
     return checked
+
+
+def _as_typed(name: str, key: toml.Key, value: Any) -> Any:
+    wanted = _type_of(key)
+    try:
+        if wanted is str or (wanted is None and isinstance(value, float)):
+            typed.refuse_number(value, f'gpu_toolkit_config={{"{name}": {{}}}}')
+        for item in value if isinstance(value, list) and wanted is list else []:
+            typed.refuse_number(item, f'gpu_toolkit_config={{"{name}": [{{}}]}}')
+    except ValueError as error:
+        raise ValueError(f"{name} {error}") from None
+    return typed.boolean(value) if wanted is bool else typed.one_of(value, MODES) if key == MODE else value
 
 
 def _leaves(values: Mapping[str, Any]) -> list[tuple[toml.Key, Any]]:
@@ -76,7 +94,7 @@ def _check_name(name: str, key: toml.Key) -> None:
         raise ValueError(f"{key[0]} is {limits.TOO_DEEP}")
     if name in TYPES:
         return
-    if name == "features" or any(known.startswith(name + ".") for known in TYPES):
+    if name in TABLES:
         raise ValueError(f"{name} is a table; name a key inside it")
     # The toolkit would ignore these without a word.
     meant = [known for known in TYPES if known.endswith("." + name) or name.startswith(known + ".")]
@@ -99,9 +117,30 @@ def _is_string_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
+def _type_of(key: toml.Key) -> type | None:
+    name = ".".join(key)
+    if name in TABLES:
+        return dict
+    return TYPES.get(name, bool if key[0] == "features" and not places_meant(key) else None)
+
+
+def places_meant(key: toml.Key) -> list[toml.Key]:
+    """Where the toolkit would read a key that it passes over: in another table, or spelled with dashes."""
+    known = [tuple(name.split(".")) for name in TYPES]
+    if (*key[:-1], key[-1].lower()) in known:
+        return []
+    dashed = tuple(".".join(key).replace("_", "-").split("."))
+    if dashed in known:
+        return [dashed]
+    # A dotted key, too, belongs to the header above it.
+    return [one for one in known if dashed[-len(one) :] == one] or [
+        one for one in known if one[-1] == dashed[-1] and one[-1] not in COMMON_WORDS
+    ]
+
+
 def type_problem(key: toml.Key, value: Any) -> str | None:
     name = ".".join(key)
-    wanted = TYPES.get(name, bool if key[0] == "features" else None)
+    wanted = _type_of(key)
     if wanted and not (_is_string_list(value) if wanted is list else isinstance(value, wanted)):
         return f"{name} should be {TYPE_NAMES[wanted]}, not {_shown(name, value)}"
     return None

@@ -1,6 +1,8 @@
 import pytest
 
 from gpunode.errors import SettingsError
+from gpunode.settings import KEYS
+from gpunode.toolkit_keys import MODE
 from gpunode.workflow import settings_from
 
 
@@ -8,7 +10,20 @@ from gpunode.workflow import settings_from
     ("key", "given", "parsed"),
     [
         ("runtimes", "K3s, containerd", ("k3s", "containerd")),
-        ("default_runtime", "yes", True),
+        ("runtimes", "k3s docker", ("k3s", "docker")),
+        ("runtimes", "[k3s,docker]", ("k3s", "docker")),
+        ("runtimes", "['K3s', 'CRI-O']", ("k3s", "crio")),
+        ("runtimes", ["k3s, cri_o", "k3s"], ("k3s", "crio")),
+        ("runtimes", {"microk8s", "RKE2"}, ("rke2", "microk8s")),
+        *(("default_runtime", word, True) for word in ("yes", "True", "on", " Y", 1, "ON")),
+        *(("drain", word, False) for word in ("no", "FALSE", "off", 0, "No ")),
+        ("device_list_strategy", "volumeMounts,CDI_CRI", ("volume-mounts", "cdi-cri")),
+        ("device_nodes", "Symlink", "symlink"),
+        ("skip", "Runtime_Not_Registered nvml-failed", ("runtime-not-registered", "nvml-failed")),
+        ("toolkit_config", {"disable-require": "yes"}, {("disable-require",): True}),
+        ("toolkit_config", {"swarm-resource": "1.30"}, {("swarm-resource",): "1.30"}),
+        ("toolkit_config", {"from-the-future": 3}, {("from-the-future",): 3}),
+        ("toolkit_config", {".".join(MODE): "JIT_CDI"}, {MODE: "jit-cdi"}),
         ("device_list_strategy", "volume_mounts", ("volume-mounts",)),
         ("count", "8", 8),
         ("allow", "none", ()),
@@ -31,10 +46,13 @@ def test_values_as_people_type_them(key, given, parsed):
     [
         ("gpu_defualt_runtime", True, "did you mean gpu_default_runtime"),
         ("GPU-COUNT", 2, "did you mean gpu_count"),
-        ("gpu_default_runtime", "nvidia", "gpu_default_runtime should be a valid boolean"),
+        ("gpu_default_runtime", "nvidia", "gpu_default_runtime should be true or false"),
         ("gpu_count", True, "gpu_count: should be a whole number"),
         ("gpu_count", -1, "greater than or equal to 0"),
-        ("gpu_runtimes", "docker", "'k3s' or 'containerd', not 'docker'"),
+        ("gpu_runtimes", "k3s dokcer", "'docker', .* not 'dokcer'"),
+        ("gpu_runtimes", ["k3s", 3], "not 3"),
+        ("gpu_allow", True, "should be a list of names"),
+        ("gpu_drain", 2, "should be true or false"),
         ("gpu_device_nodes", "links", "'auto', 'symlink' or 'node'"),
         ("gpu_skip", "runtime-not-registred", "did you mean runtime-not-registered"),
         ("gpu_fix", "x", "gpu_fix: unknown rule x"),
@@ -53,8 +71,8 @@ def test_values_as_people_type_them(key, given, parsed):
             {"nvidia-container-cli.no_cgroups": True},
             "did you mean nvidia-container-cli.no-cgroups",
         ),
-        ("gpu_toolkit_config", {"nvidia-container-cli.no-cgroups": "true"}, "should be true or false"),
-        ("gpu_toolkit_config", {"nvidia-container-runtime.mode": "CDI"}, "should be one of auto"),
+        ("gpu_toolkit_config", {"nvidia-container-cli.no-cgroups": "maybe"}, "should be true or false"),
+        ("gpu_toolkit_config", {"nvidia-container-runtime.mode": "nri"}, "should be one of auto"),
         ("gpu_toolkit_config", {"nvidia-container-runtime": "x"}, "is a table"),
         ("gpu_toolkit_config", {"a.b": None}, "should be a string"),
     ],
@@ -62,3 +80,27 @@ def test_values_as_people_type_them(key, given, parsed):
 def test_a_mistake_is_named(key, given, message):
     with pytest.raises(SettingsError, match=message):
         settings_from({key: given})
+
+
+@pytest.mark.parametrize(
+    ("key", "given", "fix"),
+    [
+        ("gpu_kube_context", 1.30, 'gpu_kube_context="TEXT"'),
+        ("gpu_kube_context", 7, 'gpu_kube_context="TEXT"'),
+        ("gpu_kubeconfig", True, 'gpu_kubeconfig="TEXT"'),
+        ("gpu_toolkit_config", {"swarm-resource": 1.30}, '{"swarm-resource": "TEXT"}'),
+        ("gpu_toolkit_config", {"new": {"version": 535.10}}, '{"new.version": "TEXT"}'),
+        ("gpu_toolkit_config", {"nvidia-container-cli.environment": ["a", 1]}, 'environment": ["TEXT"]}'),
+    ],
+)
+def test_a_number_in_place_of_text_is_refused_with_the_fix(key, given, fix):
+    with pytest.raises(SettingsError, match="should be text") as raised:
+        settings_from({"gpu_kubeconfig": "k", key: given})
+    assert fix in str(raised.value)
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_no_setting_takes_a_fraction(key):
+    """So that a version added later cannot forget the check."""
+    with pytest.raises(SettingsError, match=key):
+        settings_from({"gpu_kubeconfig": "k", key: 1.30})
