@@ -1,7 +1,10 @@
 import pytest
 
 from gpunode.formats import toml
+from gpunode.toolkit_keys import MODE
 from tests.support.hosts import OPERATOR, RUNTIME, TOOLKIT_CONFIG, V2
+from tests.support.spellings import SPELLINGS
+from tests.support.toml_texts import keeps_in_order
 
 ENVVAR = "accept-nvidia-visible-devices-envvar-when-unprivileged"
 MOUNTS = "accept-nvidia-visible-devices-as-volume-mounts"
@@ -107,3 +110,81 @@ def test_no_toolkit_means_no_handler(host):
     host.containerd().path(RUNTIME).unlink()
     assert host.rules() == {"toolkit-not-installed"}
     assert host.plan(default_runtime=True).is_empty
+
+
+STOCK = f"""#{MOUNTS} = false
+disable-require = false
+
+[nvidia-container-cli]
+ldconfig = "@/sbin/ldconfig"
+
+[nvidia-container-runtime]
+runtimes = ["runc", "crun"]
+
+[nvidia-container-runtime.modes.cdi]
+default-kind = "nvidia.com/gpu"
+"""
+MISPLACED = "toolkit-config-key-misplaced"
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_each_way_of_writing_works(tree, name):
+    before = SPELLINGS[name](STOCK)
+    original = tree.write(TOOLKIT_CONFIG, before.encode("utf-8", "surrogateescape")).contents()
+    assert tree.rules() == {"runtime-not-found"}
+    settings = {"device_list_strategy": "volume-mounts", "toolkit_config": {".".join(MODE): "cdi"}}
+    tree.apply(**settings)
+    after = tree.read_bytes(TOOLKIT_CONFIG).decode("utf-8", "surrogateescape")
+    added = {(MOUNTS,): True, (ENVVAR,): False, MODE: "cdi"}
+    assert dict(toml.leaves(toml.parse_1_0(after))) == dict(toml.leaves(toml.parse(before))) | added
+    assert keeps_in_order(before, after)
+    assert tree.plan(**settings).is_empty
+    tree.revert()
+    assert tree.contents() == original
+
+
+@pytest.mark.parametrize(
+    ("line", "key", "value"),
+    [
+        (f"{MOUNTS} = true", (MOUNTS,), True),
+        (f'{MOUNTS} = "true"', (MOUNTS,), True),
+        (f"{MOUNTS.replace('-', '_')} = true", (MOUNTS,), True),
+        ("no-cgroups = true", ("nvidia-container-cli", "no-cgroups"), True),
+        ('nvidia-container-cli.root = "/d"', ("nvidia-container-cli", "root"), "/d"),
+    ],
+)
+def test_an_appended_key_is_named_and_moved_on_request(host, line, key, value):
+    finding = host.write(TOOLKIT_CONFIG, f"{STOCK}{line}  # mine\n").finding(MISPLACED)
+    assert finding.evidence.startswith(f"{TOOLKIT_CONFIG}:12: the toolkit ignores nvidia-container-runtime.")
+    assert (finding.severity, f"gpu_fix={MISPLACED}" in finding.withheld) == ("warning", True)
+    host.write_plan(fix=MISPLACED)
+    assert toml.parse(host.read(TOOLKIT_CONFIG)) == toml.with_values(toml.parse(STOCK), {key: value})
+    assert "# mine" in host.read(TOOLKIT_CONFIG)
+    assert MISPLACED not in host.rules()
+
+
+def test_an_appended_key_never_overrides_a_setting(host):
+    host.write(TOOLKIT_CONFIG, f"{STOCK}{MOUNTS} = false\n")
+    host.write_plan(fix=MISPLACED, device_list_strategy="volume-mounts")
+    assert toml.parse(host.read(TOOLKIT_CONFIG)) == {**toml.parse(STOCK), MOUNTS: True, ENVVAR: False}
+
+
+def test_moving_a_key_that_strands_a_pod_waits_for_permission(host):
+    host.write(TOOLKIT_CONFIG, f"{STOCK}{ENVVAR} = false\n").pod("train", ["envvar"])
+    assert "gpu_allow=disrupt" in host.finding(MISPLACED, fix=MISPLACED).withheld
+
+
+def test_keys_of_a_newer_toolkit_are_not_misplaced(host):
+    assert MISPLACED not in host.write(TOOLKIT_CONFIG, f'{STOCK}new = 1\n[nvidia-new]\npath = "/x"\n').rules()
+
+
+@pytest.mark.parametrize(
+    ("text", "rule", "cause"),
+    [
+        ("nvidia-container-cli = {load-kmods = true,}\n", "config-file-invalid", "TOML"),
+        ("[[nvidia-container-cli]]\n", "toolkit-config-wrong-type", "should be a table"),
+        (f"{MOUNTS} = True\n", "config-file-invalid", "in lower case"),
+    ],
+)
+def test_what_the_toolkit_refuses_is_an_error(host, text, rule, cause):
+    assert cause in host.write(TOOLKIT_CONFIG, text).finding(rule).evidence

@@ -1,18 +1,16 @@
 """The real containerd judges each edit: nvidia is there, like the default runtime, and nothing else moved."""
 
-import os
-import subprocess
-from pathlib import Path
-
 import pytest
 
-import lab
 from gpunode.formats import toml
-from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2, V3, Host
+from gpunode.runtimes.containerd_slips import BOOLEANS
+from tests.support import real_files
+from tests.support.containerd import RELEASES, RUNC_SHIM, Dump, dump, try_dump, version_line
+from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2, V3, Host, Tree
+from tests.support.spellings import SPELLINGS
 
 pytestmark = pytest.mark.lab
 
-REAL_FILES = Path(__file__).parents[3] / "shared/real-files/containerd"
 # Old releases read the first pattern, from their working folder; new ones read the second.
 IMPORTS = 'imports = ["etc/containerd/conf.d/*.toml", "conf.d/*.toml"]\n'
 SHIM = 'runtime_type = "io.containerd.runc.v2"\n'
@@ -83,63 +81,129 @@ CASES = [
 ]
 
 
-def dump(binary, host):
-    path = host.path(CONTAINERD_CONFIG)
-    command = [binary, "--config", path if path.exists() else os.devnull, "config", "dump"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=host.root)
-    assert done.returncode == 0, done.stderr
-    config = toml.parse(done.stdout)
-    config.pop("imports", None)  # 1.x lists them in random order, the root file among them.
-    plugins = config["plugins"]
-    cri = plugins.get("io.containerd.cri.v1.runtime") or plugins["io.containerd.grpc.v1.cri"]
-    runtimes = cri["containerd"].pop("runtimes")
-    # A zero value means the same as none, and containerd fills in the sandboxer as it starts.
-    return (
-        config,
-        cri["containerd"],
-        {
-            name: {key: value for key, value in toml.leaves(runtime) if value and value != "podsandbox"}
-            for name, runtime in runtimes.items()
-        },
+def assert_only_nvidia_is_new(before: Dump, after: Dump, make_default):
+    model = before.runtimes.get("nvidia") or before.runtimes[before.default]
+    wanted = {key: value for key, value in model.items() if key[-1].lower() != "binaryname"}
+    wanted |= {("options", "BinaryName"): RUNTIME, ("runtime_type",): RUNC_SHIM}
+    assert after == Dump(
+        before.rest, "nvidia" if make_default else before.default, {**before.runtimes, "nvidia": wanted}
     )
 
 
-def judge(binary, host, make_default):
-    version = subprocess.run([binary, "--version"], capture_output=True, text=True).stdout
-    host.state["versions"]["/usr/bin/containerd"] = version
-    before, cri_before, runtimes_before = dump(binary, host)
-    model = runtimes_before[cri_before["default_runtime_name"]]
+def judge(release, host, make_default):
+    host.state["versions"]["/usr/bin/containerd"] = version_line(release)
+    before = dump(release, host)
     host.write_plan(default_runtime=make_default or None)
-    after, _, runtimes = dump(binary, host)
-
-    wanted = {key: value for key, value in model.items() if key[-1].lower() != "binaryname"}
-    wanted |= {("options", "BinaryName"): RUNTIME, ("runtime_type",): "io.containerd.runc.v2"}
-    assert runtimes == {**runtimes_before, "nvidia": wanted}
-    if make_default:
-        cri_before["default_runtime_name"] = "nvidia"
-    assert after == before
+    assert_only_nvidia_is_new(before, dump(release, host), make_default)
     assert not host.plan(default_runtime=make_default or None).files
+
+
+def with_files(tree, files):
+    if files[0] is not None:
+        tree.write(CONTAINERD_CONFIG, files[0].encode("utf-8", "surrogateescape"))
+    for number, text in enumerate(files[1:]):
+        tree.write(f"/etc/containerd/conf.d/{number}.toml", text)
+    return tree
 
 
 @pytest.mark.parametrize("make_default", [False, True], ids=["handler", "default"])
 @pytest.mark.parametrize(("release", "files"), CASES)
 def test_an_edit_takes_effect_and_moves_nothing_else(tmp_path, release, files, make_default):
-    host = Host(tmp_path).containerd(files[0])
-    for number, text in enumerate(files[1:]):
-        host.write(f"/etc/containerd/conf.d/{number}.toml", text)
-    judge(lab.containerd_binary(release), host, make_default)
+    judge(release, with_files(Host(tmp_path).containerd(None), files), make_default)
 
 
-def real_file(name):
-    if not REAL_FILES.is_dir():
-        pytest.skip(f"{os.path.relpath(REAL_FILES)} is absent")
-    return (REAL_FILES / f"{name}.toml").read_text()
+def judge_tree(tree, releases, make_default=True):
+    """Nothing tells which containerd will run a tree, so each of them judges the one result."""
+    settings = {"runtimes": "containerd", "default_runtime": make_default or None}
+    before = {release: dump(release, tree) for release in releases}
+    tree.apply(**settings)
+    for release in releases:
+        assert_only_nvidia_is_new(before[release], dump(release, tree), make_default)
+    assert tree.plan(**settings).is_empty
 
 
-@pytest.mark.parametrize("release", ["1.6", "1.7", "2"])
-def test_kinds_own_file(tmp_path, release):
-    host = Host(tmp_path).containerd(real_file("v2-kind-node"))
-    judge(lab.containerd_binary(release), host, make_default=True)
+# The releases that honour them today, where that is not all.
+HONOURED_BY = {
+    "no-version-with-v1-tables": ("1.6", "1.7"),
+    "v1": ("1.6", "1.7"),
+    "relative-import": ("1.7", "2"),
+    **dict.fromkeys(FOR_2, ("2",)),
+}
+
+
+@pytest.mark.parametrize("name", FOR_ALL | FOR_2)
+def test_a_tree_is_right_on_every_release_that_honours_it(tmp_path, name):
+    judge_tree(with_files(Tree(tmp_path), (FOR_ALL | FOR_2)[name]), HONOURED_BY.get(name, RELEASES))
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_each_way_of_writing_works_or_is_named(tmp_path, name):
+    text = SPELLINGS[name](f"# The platform team's.\nversion = 2\n\n{cni(V2)}{runc(V2)}")
+    tree = with_files(Tree(tmp_path / "tree"), [text])
+    loaders = [release for release in RELEASES if try_dump(release, tree)]
+    assert ("containerd-config-misencoded" in tree.rules()) == (loaders == ["1.6", "1.7"])
+    judge_tree(tree, loaders)
+    if "2" not in loaders:
+        host = with_files(Host(tmp_path / "host").containerd(None, "2.1.9"), [text])
+        host.write_plan(default_runtime=True)
+        assert dump("2", host).runtimes["nvidia"] == dump("1.7", tree).runtimes["nvidia"]
+
+
+SLIPS = {
+    "short name": 'version = 2\ndisabled_plugins = ["cri"]\n',
+    "short name of a required plugin": 'version = 2\nrequired_plugins = ["cri"]\n',
+    "version 1 tables": "version = 2\n" + runc("plugins.cri"),
+    "no quotes": "version = 2\n" + runc(V2.replace('"', "")),
+    "version 3": "version = 3\n",
+    "version 4": "version = 4\n",
+    "version in quotes": 'version = "2"\n',
+    "last comma": 'version = 2\ndebug = {level = "info",}\n',
+    "boolean in quotes": f'version = 2\n[{V2}]\nenable_selinux = "true"\n',
+    "version among timeouts": "[timeouts]\nversion = 2\n",
+    "imports among debug settings": "version = 2\n[debug]\nimports = []\n",
+    "Latin-1 value": 'version = 2\nroot = "/caf\udce9"\n',
+}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("name", SLIPS)
+def test_a_file_is_an_error_just_where_containerd_refuses_it(tmp_path, name, release):
+    host = with_files(Host(tmp_path).containerd(None), [SLIPS[name]])
+    host.state["versions"]["/usr/bin/containerd"] = version_line(release)
+    errors = {one.rule for one in host.plan().findings if one.severity == "error"}
+    assert bool(errors - {"runtime-not-registered"}) == (try_dump(release, host) is None)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_boolean_of_containerds_is_known(tmp_path, release):
+    rest = dump(release, Tree(tmp_path)).rest
+    assert {key[-1] for key, value in toml.leaves(rest) if isinstance(value, bool)} <= BOOLEANS
+
+
+def test_a_version_moved_up_on_request_wakes_its_tables(tmp_path):
+    tree = with_files(Tree(tmp_path), [runc(V2) + "version = 2\n"])
+    assert not any(("options", "SystemdCgroup") in dump(one, tree).runtimes["runc"] for one in RELEASES[:2])
+    tree.apply(fix="containerd-config-key-misplaced")
+    options = {("options", "SystemdCgroup"): True, ("options", "BinaryName"): RUNTIME}
+    for release in RELEASES:
+        assert dump(release, tree).runtimes["nvidia"] == {("runtime_type",): RUNC_SHIM, **options}
+
+
+@pytest.mark.parametrize("file", real_files.each("containerd"))
+def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file):
+    tree = real_files.placed(Tree(tmp_path), file)
+    data = toml.parse(file.read_text())
+    # 1.6 loads a file of version 3, but none of its tables.
+    releases = ("2",) if data.get("version") == 3 else RELEASES
+    if "cri" in data.get("disabled_plugins", []):
+        assert CONTAINERD_CONFIG not in tree.plan(default_runtime=True).files
+        stock = {release: dump(release, tree) for release in releases}
+        tree.apply(fix="cri-plugin-disabled", default_runtime=True)
+        for release, before in stock.items():
+            before.rest["disabled_plugins"] = []
+            assert_only_nvidia_is_new(before, dump(release, tree), make_default=True)
+    else:
+        judge_tree(tree, releases)
 
 
 @pytest.mark.parametrize(
@@ -152,5 +216,6 @@ def test_kinds_own_file(tmp_path, release):
     ],
 )
 def test_other_projects_handlers_are_edited_only_where_they_cannot_work(tmp_path, name, version, is_edited):
-    host = Host(tmp_path).containerd(real_file(name), version).runs("nvidia", nvidia=RUNTIME)
+    host = Host(tmp_path).containerd(None, version).runs("nvidia", nvidia=RUNTIME)
+    real_files.placed(host, real_files.FOLDER / f"containerd/{name}.toml")
     assert list(host.plan().files) == [CONTAINERD_CONFIG] * is_edited

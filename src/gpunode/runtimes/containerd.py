@@ -7,8 +7,8 @@ from typing import Any
 
 from gpunode.edits import Edit, NoCureError, SetToml
 from gpunode.formats import templates, toml
-from gpunode.runtimes import toolkit
-from gpunode.runtimes.containerd_config import Config, load_files
+from gpunode.runtimes import containerd_slips, toolkit
+from gpunode.runtimes.containerd_config import Config, ConfigFile, load_files
 from gpunode.runtimes.engine import (
     NVIDIA,
     OPERATOR_DROP_IN,
@@ -25,7 +25,12 @@ from gpunode.snapshot.reads import Lead, Reads
 UNIT = "containerd.service"
 CONFIG = "/etc/containerd/config.toml"
 SOCKET = "/run/containerd/containerd.sock"
+SHIMS_OF_1X = ("io.containerd.runc.v1", "io.containerd.runtime.v1.linux")
 RUNTIMES = ("containerd", "runtimes")
+# Where nvidia-ctk writes: 1.18.0 to the second, later ones to the first.
+DROP_INS = ("/etc/containerd/conf.d/*.toml", "/etc/containerd/config.d/*.toml")
+# The rules whose cure changes how all the rest is read.
+KEY_MISPLACED, CRI_DISABLED = "containerd-config-key-misplaced", "cri-plugin-disabled"
 DEFAULT_NAME = ("containerd", "default_runtime_name")
 
 IMPORTS = Lead(
@@ -35,11 +40,47 @@ IMPORTS = Lead(
 )
 
 
-def binary_of(runtime: Any) -> str:
-    """containerd takes the option in any case."""
+def binary_names(runtime: Any) -> dict[str, str]:
+    """Each spelling of the option, with its value."""
     options = toml.table_at(runtime, ("options",))
-    names = [str(value) for key, value in sorted(options.items()) if key.lower() == "binaryname"]
-    return names[-1] if names else ""
+    return {key: str(value) for key, value in sorted(options.items()) if key.lower() == "binaryname"}
+
+
+def binary_of(runtime: Any, on_1x: bool = False) -> str:
+    """2.x takes the option in any case, and the last in sorted order. 1.x tries four spellings in turn."""
+    names = binary_names(runtime)
+    order = ("BinaryName", "binaryname", "BINARYNAME", "binaryName") if on_1x else reversed(names)
+    return next((names[key] for key in order if key in names), "")
+
+
+def _runtimes_of(config: Config) -> toml.Table:
+    return toml.table_at(config.cri, RUNTIMES)
+
+
+def _legacy_default_of(config: Config) -> toml.Table:
+    """On 1.x this table overrides `default_runtime_name`."""
+    table = toml.table_at(config.cri, ("containerd", "default_runtime"))
+    return table if table.get("runtime_type") and not config.merges_deeply else {}
+
+
+def _model_runtime(config: Config, name: str) -> dict[toml.Key, Any]:
+    """The default runtime's settings, or runc's where the default is of another kind, such as Kata."""
+    default = str(toml.lookup(config.cri, DEFAULT_NAME) or "runc")
+    candidates = [
+        _legacy_default_of(config) or toml.table_at(_runtimes_of(config), (default,)),
+        toml.table_at(_runtimes_of(config), ("runc",)),
+    ]
+    # 2.x fills in a runc entry that gives only options.
+    model = next(
+        (one for one in candidates if one and ".runc." in str(one.get("runtime_type", RUNC_SHIM))), {}
+    )
+    copied = {
+        key: containerd_slips.unquoted(key, value)
+        for key, value in sorted(toml.leaves(model, (*RUNTIMES, name)), key=lambda leaf: len(leaf[0]))
+        if key[-1] != "runtime_type" and key[-1].lower() != "binaryname"
+        if not containerd_slips.is_stray(key, value)
+    }
+    return {(*RUNTIMES, name, "runtime_type"): RUNC_SHIM, **copied}
 
 
 def _config_flag(flags: Mapping[str, str]) -> str:
@@ -51,7 +92,7 @@ class Containerd(Engine):
     start_seconds = 90
     wanted_handlers = (NVIDIA,)
     reads = Reads(
-        paths=(("file", CONFIG), ("socket", SOCKET)),
+        paths=(("file", CONFIG), ("socket", SOCKET), *(("file", pattern) for pattern in DROP_INS)),
         units=(UNIT,),
         processes="containerd",
         flags=("config", "c", "address", "a"),
@@ -90,8 +131,34 @@ class Containerd(Engine):
 
     @cached_property
     def config(self) -> Config:
+        """With the mends that `gpu_fix` asks for, so that one run can build on them."""
         release = self.snapshot.version_of(self.program)
-        return Config(load_files(self.snapshot, self.config_path, release, self.folder), release)
+        config = Config(
+            load_files(self.snapshot, self.config_path, release, self.folder, self._mends), release
+        )
+        containerd_slips.check_loads(config)
+        return config
+
+    def _mends(self, data: toml.Table) -> dict[toml.Key, Any]:
+        asked = set(filter(self.settings.cures, self.settings.fix))
+        mends = containerd_slips.moving_up(data) if KEY_MISPLACED in asked else {}
+        if CRI_DISABLED in asked and not self.snapshot.live:
+            mends |= containerd_slips.without_cri_disabled(toml.with_values(data, mends))
+        return mends
+
+    def edit(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> SetToml:
+        # A file is validated with its imports as they were. A restart validates them all once more.
+        validator = () if self._refused_imports - {file.path} else self._check("{}")
+        return SetToml(file.path, {**file.mends, **values}, validator=validator)
+
+    @cached_property
+    def _refused_imports(self) -> set[str]:
+        def is_refused(file: ConfigFile) -> bool:
+            text = self.snapshot.text(file.path) or ""
+            is_misencoded = self.config.merges_deeply and toml.as_plain_utf_8(text) != text
+            return bool(is_misencoded or file.mends or containerd_slips.quoted_booleans(self.config, file))
+
+        return {file.path for file in self.config.files[1:] if is_refused(file)}
 
     @property
     def serves_pods(self) -> bool:
@@ -122,17 +189,19 @@ class Containerd(Engine):
 
     @property
     def _runtimes(self) -> toml.Table:
-        return toml.table_at(self.config.cri, RUNTIMES)
+        return _runtimes_of(self.config)
 
     @property
     def _legacy_default(self) -> toml.Table:
-        """On 1.x this table overrides `default_runtime_name`."""
-        table = toml.table_at(self.config.cri, ("containerd", "default_runtime"))
-        return table if table.get("runtime_type") and not self.config.merges_deeply else {}
+        return _legacy_default_of(self.config)
 
     @property
     def handlers(self) -> Mapping[str, str]:
-        return {name: binary_of(runtime) for name, runtime in self._runtimes.items()}
+        on_1x = not self.config.merges_deeply
+        return {name: binary_of(runtime, on_1x) for name, runtime in self._runtimes.items()}
+
+    def binary_names_of(self, handler: str) -> dict[str, str]:
+        return binary_names(self._runtimes.get(handler))
 
     @property
     def default_handler(self) -> str:
@@ -151,21 +220,21 @@ class Containerd(Engine):
         return str(toml.lookup(self._runtimes, (handler, "runtime_type")) or "")
 
     def has_shim(self, shim: str) -> bool:
-        removed = ("io.containerd.runc.v1", "io.containerd.runtime.v1.linux")
-        return bool(shim) and not (self.config.merges_deeply and shim in removed)
+        may_be_2x = self.config.merges_deeply or (not self.snapshot.live and self.config.on_2x())
+        return bool(shim) and not (may_be_2x and shim in SHIMS_OF_1X)
 
     def set_shim(self, handler: str) -> list[Edit]:
-        return [self._set({(*RUNTIMES, handler, "runtime_type"): RUNC_SHIM})]
+        return self._set_everywhere({(*RUNTIMES, handler, "runtime_type"): RUNC_SHIM})
 
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
         edits: list[Edit] = []
         for name, binary in binaries.items():
-            options = (*RUNTIMES, name, "options")
             if name in self._runtimes:
-                spellings = [
-                    key for key in toml.table_at(self.config.cri, options) if key.lower() == "binaryname"
-                ]
-                edits += [self._set({(*options, key): binary}) for key in spellings or ["BinaryName"]]
+                spellings = [*self.binary_names_of(name)]
+                if not self.handlers[name] and "BinaryName" not in spellings:
+                    spellings.append("BinaryName")
+                for key in spellings:
+                    edits += self._set_everywhere({(*RUNTIMES, name, "options", key): binary})
             elif self.snapshot.text(self.config_path) is None:
                 version = self.config.dialect
                 seed = templates.render(
@@ -173,30 +242,34 @@ class Containerd(Engine):
                 )
                 edits.append(SetToml(self.config_path, {}, seed, self._check("{}")))
             else:
-                values = dict(toml.leaves(self._model_runtime(), (*RUNTIMES, name)))
-                values[(*options, "BinaryName")] = binary
-                if not self._runtimes and not self.config.merges_deeply:
-                    # On 1.x the first runtime that a file declares replaces the built-in runc.
-                    values = {(*RUNTIMES, "runc", "runtime_type"): RUNC_SHIM, **values}
-                edits.append(self._set(values))
+                edits += self._new_handler(name, binary)
         return edits
 
-    def _model_runtime(self) -> toml.Table:
-        """The default runtime's settings, or runc's where the default is of another kind, such as Kata."""
-        candidates = [
-            self._legacy_default or toml.table_at(self._runtimes, (self.default_handler,)),
-            toml.table_at(self._runtimes, ("runc",)),
-        ]
-        # 2.x fills in a runc entry that gives only options.
-        model = next(
-            (one for one in candidates if one and ".runc." in one.get("runtime_type", RUNC_SHIM)), {}
-        )
-        options = toml.table_at(model, ("options",))
-        return {
-            "runtime_type": RUNC_SHIM,
-            **{key: value for key, value in model.items() if key not in ("runtime_type", "options")},
-            "options": {key: value for key, value in options.items() if key.lower() != "binaryname"},
-        }
+    def _new_handler(self, name: str, binary: str) -> list[Edit]:
+        named = {(*RUNTIMES, name, "options", "BinaryName"): binary}
+        model = _model_runtime(self.config, name)
+        values = model | named
+        if not self._runtimes and not self.config.merges_deeply:
+            # On 1.x the first runtime that a file declares replaces the built-in runc.
+            values = {(*RUNTIMES, "runc", "runtime_type"): RUNC_SHIM, **values}
+        edits: list[Edit] = [self._set(values)]
+        other = self._on_2x
+        if other and name not in _runtimes_of(other):
+            # 2.x keeps what an import hides from 1.x, so its runc may differ. 1.x never reads this copy.
+            theirs = _model_runtime(other, name)
+            if self.config.dialect == 1 or theirs != model:
+                edits.append(self._set(theirs | named, other))
+        return edits
+
+    @cached_property
+    def _on_2x(self) -> Config | None:
+        """A tree of files may be run by either."""
+        return None if self.snapshot.live else self.config.on_2x()
+
+    def _set_everywhere(self, values: dict[toml.Key, Any]) -> list[Edit]:
+        """1.x and 2.x share no CRI table in a file of version 1."""
+        other = self._on_2x if self.config.dialect == 1 else None
+        return [self._set(values), *([self._set(values, other)] if other else [])]
 
     def set_default(self, handler: str | None) -> list[Edit]:
         path = self.config.layer_for(DEFAULT_NAME).file.path
@@ -206,18 +279,29 @@ class Containerd(Engine):
             )
         if path.endswith("/" + OPERATOR_DROP_IN) and "/toolkit/" in self.handlers.get(NVIDIA, ""):
             raise default_belongs_to_operator(path, handler)
-        edits: list[Edit] = [self._set({DEFAULT_NAME: handler or "runc"})]
+        edits = self._set_everywhere({DEFAULT_NAME: handler or "runc"})
         if handler is None and "runc" not in self._runtimes and not self.config.merges_deeply:
-            edits.append(self._set(dict(toml.leaves(self._model_runtime(), (*RUNTIMES, "runc")))))
+            edits.append(self._set(_model_runtime(self.config, "runc")))
         return edits
 
-    def _set(self, values: dict[toml.Key, Any]) -> SetToml:
+    def _set(self, values: dict[toml.Key, Any], config: Config | None = None) -> SetToml:
         """All in the file where the last of them wins."""
-        layer = self.config.layer_for(list(values)[-1])
+        self._refuse_stray_version()
+        layer = (config or self.config).layer_for(list(values)[-1])
         placed = {(*layer.key, *key): value for key, value in values.items()}
         if self.config.is_blank:
             placed = {("version",): self.config.dialect, **placed}
-        return SetToml(layer.file.path, placed, validator=self._check("{}"))
+        return self.edit(layer.file, placed)
+
+    def _refuse_stray_version(self) -> None:
+        """Tables of version 1 would keep containerd from starting once that line is moved up."""
+        root = self.config.root
+        meant = containerd_slips.moving_up(root.data).get(("version",), 1)
+        if meant >= 2 and not root.version and not self.config.is_blank:
+            raise NoCureError(
+                f"{root.path} has its version below a header, so which tables count is unsettled. "
+                f"Move it to the top, or set gpu_fix={KEY_MISPLACED}."
+            )
 
     @property
     def validator(self) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """containerd's effective configuration: its root file and imports, merged as each version does it."""
 
 import posixpath
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from packaging.version import Version
@@ -19,6 +20,7 @@ MAX_FILES = 256
 class ConfigFile:
     path: str
     data: toml.Table
+    mends: Mapping[toml.Key, Any] = field(default_factory=dict)  # In `data`, but not yet in the file.
 
     @property
     def version(self) -> int:
@@ -46,11 +48,18 @@ class Layer:
         return toml.lookup(self.file.data, self.key) is not None
 
 
-def _load_file(snapshot: Snapshot, path: str) -> ConfigFile:
-    data = snapshot.parsed(path, toml.parse)
+Mender = Callable[[toml.Table], Mapping[toml.Key, Any]]
+
+
+def _load_file(snapshot: Snapshot, path: str, release: Version | None, mender: Mender | None) -> ConfigFile:
+    data = snapshot.parsed(path, toml.parse_1_0 if release and release.major < 2 else toml.parse)
+    mends = mender(data) if mender else {}
+    data = toml.with_values(data, mends) if mends else data
     version = data.get("version", 0)
     if type(version) is not int or not 0 <= version <= NEWEST_CONFIG_VERSION:
-        raise BadFileError(f"version should be 1 to {NEWEST_CONFIG_VERSION}, not {version!r}", path=path)
+        hint = "; take the quotes off" if isinstance(version, str) and version.isdigit() else ""
+        reason = f"version should be 1 to {NEWEST_CONFIG_VERSION}, not {version!r}{hint}"
+        raise BadFileError(reason, toml.line_of_key(snapshot.text(path) or "", ("version",)), path)
     for key in ("imports", "disabled_plugins", "required_plugins"):
         names = data.get(key, [])
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
@@ -60,10 +69,10 @@ def _load_file(snapshot: Snapshot, path: str) -> ConfigFile:
         raise BadFileError(f"it has more than {MAX_FILES} imports, which is gpunode's limit", path=path)
     if any("\0" in name for name in imports):
         raise BadFileError("one of its imports holds a NUL, so it names no file", path=path)
-    return ConfigFile(path, data)
+    return ConfigFile(path, data, mends)
 
 
-def _globs_from_working_folder(release: Version | None) -> bool:
+def globs_from_working_folder(release: Version | None) -> bool:
     """Until these releases, a relative pattern was not taken as relative to the importing file."""
     return release is not None and (
         release < Version("1.6.29") or Version("1.7") <= release < Version("1.7.16")
@@ -71,7 +80,11 @@ def _globs_from_working_folder(release: Version | None) -> bool:
 
 
 def load_files(
-    snapshot: Snapshot, root: str, release: Version | None = None, working_folder: str = "/"
+    snapshot: Snapshot,
+    root: str,
+    release: Version | None = None,
+    working_folder: str = "/",
+    mender: Mender | None = None,
 ) -> list[ConfigFile]:
     """In containerd's order: breadth first, each file once, later ones winning."""
     files: dict[str, ConfigFile] = {}
@@ -84,9 +97,9 @@ def load_files(
             raise BadFileError(
                 f"it leads to more than {MAX_FILES} files, which is gpunode's limit", path=root
             )
-        files[path] = _load_file(snapshot, path)
+        files[path] = _load_file(snapshot, path, release, mender)
         for name in dict.fromkeys(files[path].data.get("imports", [])):
-            from_working_folder = "*" in name and _globs_from_working_folder(release)
+            from_working_folder = "*" in name and globs_from_working_folder(release)
             folder = working_folder if from_working_folder else posixpath.dirname(path)
             imported = snapshot.glob(posixpath.normpath(posixpath.join(folder, name)))
             if absent := [other for other in imported if snapshot.text(other) is None]:
@@ -115,6 +128,7 @@ class Config:
         self.root = files[0]
         declared = [file.version for file in files if file.version]
         self.release = release or Version("2.0" if max(declared, default=0) >= 3 else "1.6")
+        self.knows_release = release is not None
         self.merges_deeply = self.release.major >= 2
         # Nothing depends on the version yet, so one can be declared.
         self.is_blank = not declared and not any(map(_depends_on_version, files))
@@ -139,9 +153,19 @@ class Config:
             return [layer for file in self.files for layer in _read_by_2x([file], file.version < 4)]
         return _read_by_2x(self.files, self.dialect < 3)
 
+    def on_2x(self) -> "Config | None":
+        """Where 1.x is only assumed: the same files as 2.x reads them, if it honours them too."""
+        if self.knows_release or self.merges_deeply:
+            return None
+        other = Config(self.files, Version("2.1"))
+        is_for_1x_only = self.dialect == 1 and self.layers and not other.layers
+        return None if is_for_1x_only else other
+
     def ignored_layers(self) -> list[Layer]:
         """CRI tables in a dialect that this containerd passes over."""
         used = {(layer.file.path, layer.dialect) for layer in self._candidate_layers()}
+        if other := self.on_2x():
+            used |= {(layer.file.path, layer.dialect) for layer in other.layers}
         return [
             layer
             for file in self.files
@@ -167,6 +191,8 @@ class Config:
     @property
     def cri_disabled(self) -> bool:
         names = {name for file in self.files for name in file.data.get("disabled_plugins", [])}
+        if self.knows_release and not self.merges_deeply:
+            return CRI_TABLES[self.dialect][1] in names
         return bool(names & {table[1] for table in CRI_TABLES.values()})
 
     def top_level(self, *keys: toml.Key) -> Any:

@@ -2,8 +2,23 @@ from collections.abc import Iterator
 
 from gpunode.formats import toml
 from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes import containerd_slips
 from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.containerd_config import Config
+from gpunode.runtimes.engine import CRI_TABLES
 from gpunode.runtimes.node import Node
+
+
+def _refused_by_1x(config: Config) -> Iterator[Fault]:
+    """Where the release is known, the file is invalid outright."""
+    for file in config.files:
+        if names := containerd_slips.short_names(file, "plugins"):
+            yield Fault(
+                f"{file.path} has [plugins.{names[0]}] under config version 2. "
+                "containerd 1.x does not start with that, and 2.x ignores the table.",
+                f'Use the plugin\'s full name in quotes, like "{CRI_TABLES[2][1]}".',
+                severity="error",
+            )
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -17,7 +32,10 @@ def check(node: Node) -> Iterator[Fault]:
                 "Give the root file and its imports one version, with tables to match. "
                 "gpunode does not, because settings that are idle now would take effect.",
             )
-        if engine.config.dialect == 1 and not engine.config.merges_deeply:
+        config = engine.config
+        if config.dialect >= 2 and not config.merges_deeply:
+            yield from _refused_by_1x(config)
+        if config.dialect == 1 and not config.merges_deeply:
             yield Fault(
                 f"{engine.config_path} is in config version 1, whose [plugins.cri] "
                 "containerd 2.0 to 2.2 ignore.",

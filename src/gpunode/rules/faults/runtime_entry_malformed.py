@@ -2,15 +2,55 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.edits import Edit
+from gpunode.rules.handlers import set_and_activate
 from gpunode.rules.rule import Fault, Rule
-from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.containerd import SHIMS_OF_1X, Containerd
 from gpunode.runtimes.engine import NVIDIA, RUNC_SHIM
 from gpunode.runtimes.node import Node
+from gpunode.runtimes.toolkit import PACKAGED_BINARY
 
 
 def _cure(engine: Containerd, in_file: bool, running: bool) -> list[Edit]:
     edits = engine.set_shim(NVIDIA) if in_file else []
     return edits + (engine.activate({NVIDIA: ""}) if running else [])
+
+
+def _meant_binary(node: Node, engine: Containerd) -> str | None:
+    if engine.locate(engine.handlers[NVIDIA]):
+        return engine.handlers[NVIDIA]
+    toolkit = node.toolkit_of(engine)
+    if toolkit and engine.locate(toolkit.binary):
+        return toolkit.binary
+    if node.snapshot.live:
+        return None
+    # A tree may hold only configuration.
+    names = [engine.handlers[NVIDIA], *engine.binary_names_of(NVIDIA).values()]
+    return next((name for name in names if _may_be_toolkit(name)), PACKAGED_BINARY)
+
+
+def _may_be_toolkit(binary: str) -> bool:
+    return binary.rpartition("/")[2] not in ("", "runc", "crun")
+
+
+def _binary_faults(node: Node, engine: Containerd) -> Iterator[Fault]:
+    if NVIDIA not in engine.handlers or (meant := _meant_binary(node, engine)) is None:
+        return
+    names, in_force = engine.binary_names_of(NVIDIA), engine.handlers[NVIDIA]
+    cure = partial(set_and_activate, engine, {NVIDIA: meant})
+    if len(set(names.values())) > 1:
+        written = " and ".join(f"{key} = {value}" for key, value in names.items())
+        yield Fault(
+            f"The nvidia handler has {written}. containerd 1.x goes by the first, and 2.x by the last.",
+            f"Set each to {meant}.",
+            cure,
+            "warning" if engine.config.knows_release and in_force == meant else None,
+        )
+    elif not _may_be_toolkit(in_force) and not engine.locate(meant):  # Else it is runtime-binary-missing.
+        yield Fault(
+            "The nvidia handler runs plain runc: no BinaryName under its options names the toolkit.",
+            f"Set it to {meant}.",
+            cure,
+        )
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -25,6 +65,13 @@ def check(node: Node) -> Iterator[Fault]:
             fault = f"the runtime_type {shim}, which containerd 2 lacks" if shim else "no runtime_type"
             cure = partial(_cure, engine, in_file, running)
             yield Fault(f"The nvidia handler has {fault}.", f"Use {RUNC_SHIM}.", cure)
+        elif engine.shim_of(NVIDIA) in SHIMS_OF_1X:
+            yield Fault(
+                f"The nvidia handler runs on {engine.shim_of(NVIDIA)}, which containerd 2 lacks.",
+                f"Use {RUNC_SHIM} before you upgrade containerd.",
+                severity="advice",
+            )
+        yield from _binary_faults(node, engine)
         if engine.default_is_undeclared and not node.settings.default_runtime:
             yield Fault(
                 f"default_runtime_name is {engine.default_handler}, which no table declares.",
@@ -35,7 +82,8 @@ def check(node: Node) -> Iterator[Fault]:
 RULE = Rule(
     id="runtime-entry-malformed",
     severity="error",
-    meaning="The nvidia handler has no usable `runtime_type`, or the default runtime is not declared.",
+    meaning="The nvidia handler has no usable `runtime_type` or two differing binaries, "
+    "or the default runtime is not declared.",
     symptoms=("container.Runtime.Name must be set", "no corresponding runtime configured"),
     check=check,
 )

@@ -21,8 +21,8 @@ def check(node: Node) -> Iterator[Fault]:
         )
         for key, value, problem in islice(wrong, MAX_FAULTS):
             evidence = f"In {toolkit.config_path}, {problem}."
-            if value in ("true", "false") and not type_problem(key, True):
-                cure = partial(toolkit_settings.set_values, toolkit, {key: value == "true"})
+            if isinstance(value, str) and value.lower() in ("true", "false") and not type_problem(key, True):
+                cure = partial(toolkit_settings.set_values, toolkit, {key: value.lower() == "true"})
                 yield Fault(evidence, "Take the quotes off.", cure)
             else:
                 yield Fault(evidence, "Correct it by hand, or through gpu_toolkit_config.")

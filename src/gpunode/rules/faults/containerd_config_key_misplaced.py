@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.edits import Edit, NoCureError
+from gpunode.formats import toml
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes import containerd_slips
+from gpunode.runtimes.containerd import KEY_MISPLACED, Containerd
+from gpunode.runtimes.containerd_config import ConfigFile
+from gpunode.runtimes.node import Node
+
+
+def _cure(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
+    """Under `gpu_fix` the engine has read the file as mended."""
+    if file.mends and not engine.serves_pods:
+        raise NoCureError("That containerd would run no pods, so nothing could check it. Move it by hand.")
+    needs_restart = file.mends and (engine.is_down or not is_repeat)
+    return [engine.edit(file, {}), *(engine.activate({}) if needs_restart else [])]
+
+
+def _faults(engine: Containerd, file: ConfigFile) -> Iterator[Fault]:
+    written = engine.snapshot.parsed(file.path, toml.parse)
+    for key in containerd_slips.stray_keys(written):
+        line = toml.line_of_key(engine.snapshot.text(file.path) or "", key)
+        is_repeat = containerd_slips.moving_up(written)[key[-1:]] == written.get(key[-1])
+        is_fatal = containerd_slips.stops_containerd(key)
+        yield Fault(
+            f"{file.path}:{line}: {key[-1]} stands below [{toml.dotted(key[:-1])}], so it belongs to that "
+            f"table, and containerd {'may not start' if is_fatal else 'ignores it'}.",
+            "Remove it: the one at the top counts."
+            if is_repeat
+            else "Move it above the first header. Settings that are idle now may then take effect.",
+            partial(_cure, engine, file, is_repeat),
+            "error" if is_fatal else "advice" if is_repeat else None,
+            on_request=True,
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in [*node.engines, *node.engines_without_pods]:
+        if isinstance(engine, Containerd):
+            for file in engine.config.files:
+                yield from _faults(engine, file)
+
+
+RULE = Rule(
+    id=KEY_MISPLACED,
+    severity="warning",
+    meaning="`version`, `imports` or another top-level key of containerd's stands below a table's header.",
+    symptoms=('no runtime for "nvidia" is configured',),
+    check=check,
+)

@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from gpunode.edits import Edit, SetToml
+from gpunode.formats import toml
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.containerd_config import ConfigFile
+from gpunode.runtimes.node import Node
+
+
+@dataclass(frozen=True)
+class SaveAsUtf8(SetToml):
+    def apply(self, text: str | None) -> str | None:
+        return toml.as_plain_utf_8(text or "")
+
+
+def _cure(engine: Containerd, file: ConfigFile) -> list[Edit]:
+    edit = SaveAsUtf8(file.path, {}, validator=engine.edit(file, {}).validator)
+    return [edit, *(engine.activate({}) if engine.is_down and engine.config.merges_deeply else [])]
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in [*node.engines, *node.engines_without_pods]:
+        if not isinstance(engine, Containerd):
+            continue
+        is_refused = engine.config.merges_deeply
+        for file in engine.config.files:
+            text = node.snapshot.text(file.path) or ""
+            causes = ["starts with a byte-order mark"] * text.startswith(toml.BYTE_ORDER_MARK)
+            if line := toml.line_not_utf_8(text):
+                causes.append(f"has a byte that is not UTF-8 in line {line}")
+            if not causes:
+                continue
+            in_value = toml.line_not_utf_8(toml.as_plain_utf_8(text))
+            yield Fault(
+                f"{file.path} {' and '.join(causes)}. containerd 2 does not start with that; 1.x does.",
+                f"Save it as UTF-8 by hand, since that changes the value in line {in_value}."
+                if in_value
+                else "Save it as UTF-8 with no mark. No value changes.",
+                None if in_value else partial(_cure, engine, file),
+                None if is_refused else "advice" if engine.config.knows_release else "warning",
+                on_request=not is_refused,
+            )
+
+
+RULE = Rule(
+    id="containerd-config-misencoded",
+    severity="error",
+    meaning="A file of containerd's has a byte-order mark or bytes that are not UTF-8, which 2.x refuses.",
+    symptoms=("toml: invalid character at start of key: U+00EF", "toml: invalid UTF-8 character in comment"),
+    check=check,
+)

@@ -1,0 +1,39 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.edits import Edit
+from gpunode.formats import toml
+from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.containerd_config import ConfigFile
+from gpunode.runtimes.containerd_slips import quoted_booleans
+from gpunode.runtimes.node import Node
+
+
+def _cure(engine: Containerd, file: ConfigFile, values: dict[toml.Key, bool]) -> list[Edit]:
+    # A bad option of a handler lets containerd start, and then fails each pod. Any other stops it.
+    has_loaded_them = any("options" in key for key in values) and file.path not in engine.waiting_inputs
+    return [engine.edit(file, values), *(engine.activate({}) if engine.is_down or has_loaded_them else [])]
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if not isinstance(engine, Containerd):
+            continue
+        for file in engine.config.files:
+            if values := quoted_booleans(engine.config, file):
+                yield Fault(
+                    f"{file.path} has a string where containerd wants true or false: "
+                    f"{', '.join(map(toml.dotted, values))}.",
+                    "Take the quotes off.",
+                    partial(_cure, engine, file, values),
+                )
+
+
+RULE = Rule(
+    id="containerd-config-wrong-type",
+    severity="error",
+    meaning="A boolean in containerd's files is in quotes, which stops containerd or a handler's pods.",
+    symptoms=("Can't convert true(string) to bool", "cannot decode TOML string into struct field"),
+    check=check,
+)

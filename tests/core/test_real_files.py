@@ -1,0 +1,50 @@
+"""Other projects' files under `--root`. `programs/` has the real containerd judge the results."""
+
+import pytest
+
+from gpunode.formats import toml
+from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from tests.support import real_files
+from tests.support.hosts import TOOLKIT_CONFIG
+from tests.support.toml_texts import keeps_in_order
+
+SETTINGS = {
+    "device_list_strategy": "volume-mounts",
+    "toolkit_config": {"nvidia-container-cli.no-cgroups": False},
+    "default_runtime": True,
+    "fix": "cri-plugin-disabled",
+}
+
+
+def test_every_folder_has_its_place():
+    real_files.require()
+    assert {path.name for path in real_files.FOLDER.iterdir() if path.is_dir()} == set(real_files.PLACES)
+
+
+def comments(content):
+    return [line for line in content.splitlines() if line.lstrip().startswith(b"#")]
+
+
+@pytest.mark.parametrize("file", real_files.each(*real_files.PLACES))
+def test_plan_apply_again_and_revert(tree, file):
+    original = real_files.placed(tree, file).contents()
+    place = real_files.PLACES[file.parent.name]
+    settings = SETTINGS | {"default_runtime": place.takes_default or None}
+    assert tree.plan(**settings).files
+    assert tree.contents() == original
+
+    assert tree.apply(**settings).applied
+    again = tree.plan(**settings)
+    assert again.is_empty
+    assert [one.rule for one in again.findings if one.severity == "error"] == []
+    engines = {engine.name: engine for engine in again.node.engines}
+    if place.engine:
+        assert (engines[place.engine].default_handler == "nvidia") == place.takes_default
+        assert engines[place.engine].handlers["nvidia"].endswith("nvidia-container-runtime")
+    was = dict(toml.leaves(toml.parse(file.read_text()))) if place.path == TOOLKIT_CONFIG else {}
+    added = {ACCEPT_MOUNTS: True, ACCEPT_ENVVAR: False, ("nvidia-container-cli", "no-cgroups"): False}
+    assert dict(toml.leaves(toml.parse(tree.read(TOOLKIT_CONFIG)))) == was | added
+    assert keeps_in_order(comments(file.read_bytes()), comments(tree.read_bytes(place.path)))
+
+    tree.revert()
+    assert tree.contents() == original

@@ -1,0 +1,50 @@
+"""Other projects' configuration files. They lie outside the project, and are never copied into it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, TOOLKIT_CONFIG
+
+FOLDER = Path(__file__).parents[3] / "shared/real-files"
+
+
+@dataclass(frozen=True)
+class Place:
+    path: str
+    engine: str | None  # The one that must be found.
+    beside: dict[str, str] = field(default_factory=dict)
+    takes_default: bool = True
+
+
+PLACES = {
+    "toolkit": Place(TOOLKIT_CONFIG, None, takes_default=False),
+    "containerd": Place(CONTAINERD_CONFIG, "containerd"),
+    "k3s-tmpl": Place(
+        f"{K3S_FOLDER}/config.toml.tmpl",
+        "k3s",
+        {"/etc/systemd/system/k3s.service": "[Service]\nExecStart=/usr/local/bin/k3s server\n"},
+        takes_default=False,  # A full copy from before k3s had default-runtime.
+    ),
+}
+
+
+def require():
+    if not FOLDER.is_dir():
+        pytest.skip(f"{os.path.relpath(FOLDER)} is absent")
+
+
+def each(*folders):
+    """As parameters. Without the files there is one, for `placed` to skip."""
+    files = [file for folder in folders for file in sorted(FOLDER.glob(f"{folder}/*"))]
+    return [pytest.param(file, id=f"{file.parent.name}/{file.name}") for file in files or [FOLDER]]
+
+
+def placed(tree, file):
+    require()
+    place = PLACES[file.parent.name]
+    for path, text in place.beside.items():
+        tree.write(path, text)
+    return tree.write(place.path, file.read_bytes())
