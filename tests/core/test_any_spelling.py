@@ -13,9 +13,9 @@ from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG, Tree
 from tests.support.toml_texts import comments_in, keeps_in_order, seeded, texts_of
 
 scalars = st.sampled_from([True, False, 0, 1, "", "x # y", "[a] = {", [], ["p", "q"]])
-tables = st.deferred(
-    lambda: st.fixed_dictionaries({}, optional={"a": scalars, "b": scalars, "t": tables, "io.u": tables})
-)
+tables = st.just({})
+for _ in range(4):
+    tables = st.fixed_dictionaries({}, optional={"a": scalars, "b": scalars, "t": tables, "io.u": tables})
 keys = st.tuples(st.lists(st.sampled_from(["t", "io.u"]), max_size=3), st.sampled_from("abc")).map(
     lambda parts: (*parts[0], parts[1])
 )

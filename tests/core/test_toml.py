@@ -33,6 +33,18 @@ def test_only_the_needed_lines_change(before, key, after):
 
 
 @pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("[t.u.v]\r\n  a = 1  # why\r\nb = 2", "[t.u.v]\r\n  # why\r\nb = 2"),
+        ("t = {u.b = 1, u.v.c = 2, u.v.a = [3, 4]}", "t = {u.b = 1, u.v.c = 2}"),
+        ("t = {u = {v.a = 1,v.b = 2}, c = 3}", "t = {u = {v.b = 2}, c = 3}"),
+    ],
+)
+def test_a_removed_key_leaves_its_comment_and_its_neighbours(before, after):
+    assert toml.set_values(before, {("t", "u", "v", "a"): toml.REMOVED}) == after
+
+
+@pytest.mark.parametrize(
     ("text", "line"), [("a = 1\nb = \n", 2), ("[t]\n\n[t]\n", 3), ('a = 1\nb = """\nopen', 3)]
 )
 def test_a_syntax_error_names_its_line(text, line):

@@ -14,7 +14,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from gpunode.errors import BadFileError
 from gpunode.formats import limits
-from gpunode.formats.toml_lines import TOKEN, Statement, statements
+from gpunode.formats.toml_lines import TOKEN, Statement, statements, without_entry
 from gpunode.onhost.masking import PLACEHOLDER
 
 Key = tuple[str, ...]
@@ -261,14 +261,14 @@ def _edited(text: str, table: Key, values: Mapping[Key, Any]) -> str:
 
 
 def _edited_inline(text: str, values: Mapping[Key, Any]) -> str:
+    kept = {key: value for key, value in values.items() if value is not REMOVED}
+    for key in values.keys() - kept.keys():
+        text = without_entry(text, key)
     document = tomlkit.parse(f"inline = {text}")
-    for key, value in values.items():
+    for key, value in kept.items():
         table: Any = document["inline"]
         while len(key) > 1 and key[0] in table:
             table, key = table[key[0]], key[1:]
-        if value is REMOVED:
-            del table[key[0]]
-            continue
         for part in reversed(key[1:]):
             value = {part: value}
         table[key[0]] = tomlkit.value(literal(value))
@@ -289,10 +289,12 @@ def _with_new_keys(text: str, lines: list[Statement], table: Key, values: Mappin
     end = next((one.start for one in lines if not one.value and one.start >= start + bool(table)), len(text))
     usual = own[-1].end if own else _before_first_table(text, end)
     # A key goes below the line that has it commented out.
+    several_lines = [one for one in own if one.value and "\n" in text[one.value]]
     commented = {
         hint[1]: hint.end()
         for hint in re.compile(r"(?m)^[ \t]*#+[ \t]*([\w-]+)[ \t]*=.*\n?").finditer(text, start, end)
-        if under == table and not any(one.start < hint.start() < one.end for one in own)
+        if under == table and (*table, hint[1]) in values
+        if not any(one.start < hint.start() < one.end for one in several_lines)
     }
     places: dict[int, list[Key]] = {}
     for key in values:

@@ -56,6 +56,26 @@ def _spans(text: str) -> Iterator[tuple[int, int | None, int, int]]:
             start, equals, comment = token.end(), None, None
 
 
+def without_entry(inline: str, key: Key) -> str:
+    """tomlkit cannot take a key of several dots out of an inline table."""
+    depth, start, equals = 0, 1, 0
+    for token in TOKEN.finditer(inline):
+        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+        if depth == 1 and token[0] == "=":
+            equals = token.start()
+        elif (depth == 0 or (depth == 1 and token[0] == ",")) and equals > start:
+            name, end = _key(inline[start:equals]), token.start()
+            if name == key and depth:
+                return inline[:start] + inline[token.end() :]
+            if name == key:
+                return inline[:start].removesuffix(",") + inline[end:]
+            if name == key[: len(name)]:
+                brace = inline.index("{", equals)
+                return inline[:brace] + without_entry(inline[brace:end], key[len(name) :]) + inline[end:]
+            start = token.end()
+    return inline
+
+
 def _key(spelling: str) -> Key:
     parts = []
     nested = tomli.loads(f"{spelling} = 0")

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from gpunode.edits import Edit, NoCureError
 from gpunode.formats import toml
@@ -8,6 +9,8 @@ from gpunode.runtimes import containerd_slips
 from gpunode.runtimes.containerd import KEY_MISPLACED, Containerd
 from gpunode.runtimes.containerd_config import ConfigFile
 from gpunode.runtimes.node import Node
+
+MAX_FAULTS = 20  # For one file, which each of them reads again.
 
 
 def _cure(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
@@ -20,7 +23,7 @@ def _cure(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
 
 def _faults(engine: Containerd, file: ConfigFile) -> Iterator[Fault]:
     written = engine.snapshot.parsed(file.path, toml.parse)
-    for key in containerd_slips.stray_keys(written):
+    for key in islice(containerd_slips.stray_keys(written), MAX_FAULTS):
         line = toml.line_of_key(engine.snapshot.text(file.path) or "", key)
         is_repeat = containerd_slips.moving_up(written)[key[-1:]] == written.get(key[-1])
         is_fatal = containerd_slips.stops_containerd(key)
