@@ -197,11 +197,11 @@ def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file):
     releases = ("2",) if data.get("version") == 3 else RELEASES
     if "cri" in data.get("disabled_plugins", []):
         assert CONTAINERD_CONFIG not in tree.plan(default_runtime=True).files
-        stock = {release: dump(release, tree) for release in releases}
+        assert list(data) == ["disabled_plugins"]  # So with CRI on, all else must be as built in.
         tree.apply(fix="cri-plugin-disabled", default_runtime=True)
-        for release, before in stock.items():
-            before.rest["disabled_plugins"] = []
-            assert_only_nvidia_is_new(before, dump(release, tree), make_default=True)
+        for release in releases:
+            built_in = dump(release, Tree(tmp_path / "empty"))
+            assert_only_nvidia_is_new(built_in, dump(release, tree), make_default=True)
     else:
         judge_tree(tree, releases)
 
