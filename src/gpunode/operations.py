@@ -12,6 +12,7 @@ from pyinfra.context import ctx_host
 
 from gpunode import steps
 from gpunode.remote import open_session
+from gpunode.rules.diagnose import all_rules
 from gpunode.workflow import Session
 
 __all__ = ["device_nodes", "nvidia_runtime", "toolkit_config", "verified"]
@@ -28,25 +29,29 @@ ALWAYS_IN_SCOPE = (
 )
 FILE_RULES = ("config-file-invalid", "config-file-unreadable")
 TOOLKIT_RULES = (
-    "toolkit-not-installed",
-    "toolkit-config-missing",
-    "toolkit-config-differs",
-    "toolkit-config-wrong-type",
+    "cdi-spec-missing",  # The mode cdi needs one in the same change.
     "device-list-strategy-mismatch",
+    "toolkit-config-differs",
+    "toolkit-config-key-misplaced",
+    "toolkit-config-missing",
+    "toolkit-config-wrong-type",
+    "toolkit-not-installed",
 )
 RUNTIME_RULES = (
+    *(
+        rule
+        for rule in all_rules()
+        if rule.startswith(
+            ("cdi-", "containerd-", "crio-", "docker-", "k0s-", "k3s-", "kind-", "microk8s-", "runtime-")
+        )
+    ),
     "cri-plugin-disabled",
     "default-runtime-unwanted",
-    "k3s-template-broken",
+    "dropin-not-effective",
     "nvidia-not-default-runtime",
     "operator-leftovers",
-    "runtime-binary-missing",
-    "runtime-entry-malformed",
-    "runtime-not-found",
-    "runtime-not-registered",
-    "runtime-not-running",
-    "runtime-restart-pending",
     "toolkit-not-installed",
+    "wrong-runtime-config-edited",
 )
 DEVICE_RULES = (
     "daemon-reload-owed",
@@ -86,7 +91,7 @@ def toolkit_config(
 
 @operation()
 def nvidia_runtime(runtimes: Sequence[str] | None = None, default: bool | None = None) -> Commands:
-    """The nvidia handlers of k3s and containerd, as under `gpu_runtimes` and `gpu_default_runtime`."""
+    """The engines' nvidia handlers and CDI specs, as under `gpu_runtimes` and `gpu_default_runtime`."""
     yield from _converge(RUNTIME_RULES + FILE_RULES, gpu_runtimes=runtimes, gpu_default_runtime=default)
 
 

@@ -165,13 +165,13 @@ def test_the_same_name_from_nvidia_ctk_is_edited(host):
 def test_a_drop_in_in_the_unread_folder_is_named_and_not_counted(host):
     crio.install(host).write("/etc/crio/conf.d/99-nvidia.toml", handler()).write("/etc/crio/conf.d/other", "")
     plan = host.plan()
-    assert plan.node.engines[0].idle_drop_ins == ["/etc/crio/conf.d/99-nvidia.toml"]
+    assert host.finding("dropin-not-effective").evidence.startswith("/etc/crio/conf.d/99-nvidia.toml is")
     assert OURS in plan.files
 
 
 def test_that_folder_is_not_idle_where_a_flag_names_it(host):
     crio.install(host, config_dir="/etc/crio/conf.d").write("/etc/crio/conf.d/99", PACKAGED + handler())
-    assert host.plan().node.engines[0].idle_drop_ins == []
+    assert "dropin-not-effective" not in host.rules()
 
 
 @pytest.mark.parametrize(

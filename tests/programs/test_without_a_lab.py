@@ -7,6 +7,7 @@ import zipfile
 import pytest
 from hatchling.build import build_wheel
 
+from gpunode import operations
 from gpunode.cli.commands import STARTER_FILES
 from gpunode.rules.diagnose import all_rules
 from gpunode.settings import KEYS
@@ -65,3 +66,11 @@ def test_the_docs_list_every_rule_and_setting():
     ]
     settings = (PROJECT / "docs/settings.md").read_text()
     assert tuple(re.findall(r"(?m)^\| `(gpu_\w+)` \|", settings.partition("\n## ")[0])) == KEYS
+
+
+def test_every_rule_is_in_an_operation_or_left_to_verification():
+    groups = [getattr(operations, name) for name in dir(operations) if name.endswith(("_RULES", "_SCOPE"))]
+    assert set(all_rules()).symmetric_difference(set().union(*groups)) == {
+        *("container-without-gpu", "device-permissions-restricted", "driver-library-mismatch"),
+        *("gpu-count-mismatch", "nvml-failed", "nvml-not-checked"),
+    }

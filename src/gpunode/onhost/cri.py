@@ -33,7 +33,8 @@ def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
         if b"config" not in info:
             return {"error": "containerd answers, but its CRI plugin is off, failed or still starting"}
         config = json.loads(info[b"config"].decode())["containerd"]
-        handlers = {name: _handler(runtime) for name, runtime in (config["runtimes"] or {}).items()}
+        is_1x = "defaultRuntime" in config
+        handlers = {name: _handler(runtime, is_1x) for name, runtime in (config["runtimes"] or {}).items()}
         return {"pid": pid, "default": config["defaultRuntimeName"], "handlers": handlers}
     except OSError as error:
         return {"error": error.strerror or str(error)}
@@ -84,8 +85,10 @@ def original_spec(path: str, namespace: str, container: str) -> Optional[Dict[st
         return None
 
 
-def _handler(runtime: Dict[str, Any]) -> Dict[str, Any]:
-    options = {key.lower(): value for key, value in sorted((runtime.get("options") or {}).items())}
+def _handler(runtime: Dict[str, Any], is_1x: bool) -> Dict[str, Any]:
+    # Of BinaryName and binaryName, 1.x takes the first and 2.x the second.
+    spelled = sorted((runtime.get("options") or {}).items(), reverse=is_1x)
+    options = {key.lower(): value for key, value in spelled}
     return {
         "shim": runtime.get("runtimeType") or "",
         "binary": options.get("binaryname") or "",

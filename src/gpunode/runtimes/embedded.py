@@ -83,6 +83,9 @@ class Embedded(Engine):
     def default_is_undeclared(self) -> bool:
         return self.containerd.default_is_undeclared
 
+    def binary_names_of(self, handler: str) -> dict[str, str]:
+        return self.containerd.binary_names_of(handler)
+
     def shim_of(self, handler: str) -> str:
         return self.containerd.shim_of(handler)
 

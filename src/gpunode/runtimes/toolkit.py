@@ -107,7 +107,7 @@ class Toolkit:
 
     @cached_property
     def config(self) -> toml.Table:
-        return self.snapshot.parsed(self.config_path, toml.parse)
+        return self.snapshot.parsed(self.config_path, toml.parse_1_0)
 
     def value(self, key: toml.Key) -> Any:
         """What the toolkit goes by, which for the two `accept-` keys may be their default."""
