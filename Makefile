@@ -12,8 +12,9 @@ $(READY): pyproject.toml requirements-dev.txt
 demo: $(READY)
 	$(BIN)/python -m lab.demo
 
+# The tests start gpunode hundreds of times, and compiling it is a third of each start.
 test: $(READY)
-	$(BIN)/pytest -n 4
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 5 --dist worksteal
 
 test-fast: $(READY)
 	$(BIN)/pytest tests/core

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.hosts import K3S_FOLDER, V2, V3
-from tests.support.nodes import rules, withheld
+from tests.support.nodes import eventually, rules, withheld
 
 pytestmark = pytest.mark.lab
 
@@ -108,6 +108,8 @@ def test_someone_elses_bad_edit_is_loaded_only_with_permission(boot, scenario, p
     assert f"others' changes, which were not undone: {path}" in report["message"]
 
     bench.write(path, original) if original.strip() else bench.sh(f"rm {path}")
+    if scenario == "k3s":  # It comes back by itself, and would do so in the middle of the run.
+        assert eventually(lambda: bench.host.service("k3s").is_running)
     bench.repair(allow="disrupt")
     assert bench.lists_gpus() and bench.is_running(pod)
 

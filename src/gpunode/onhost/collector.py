@@ -33,7 +33,8 @@ def collect(
     known_driver: Optional[Dict[str, Any]] = None,
 ) -> Dict[str, Any]:
     """With `undo`, which is last or all, the snapshot also shows what that revert would do."""
-    collector, book = _Collector(tree), journal.read(tree)
+    book = journal.read(tree)
+    collector = _Collector(tree, sorted({name for group in groups for name in group["units"]}))
     for group in groups:
         collector.read_group(group)
     snapshot: Dict[str, Any] = dict(collector.found, format=FORMAT, live=tree.live)
@@ -59,8 +60,9 @@ def collect(
 
 
 class _Collector:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, named_units: List[str]) -> None:
         self.tree = tree
+        self.unit_states = units.show(named_units) if tree.live else {}
         self.driver_roots: List[str] = []
         self.spec_commands: List[str] = []
         self.stamped: Set[str] = set()
@@ -114,10 +116,10 @@ class _Collector:
         running = processes.find(group["processes"], flags) if live and group["processes"] else []
         self.found["processes"] += running
         names = sorted({*group["units"], *(process["unit"] for process in running if process["unit"])})
-        states = units.show(names) if live else {}
+        self.unit_states.update(units.show([name for name in names if name not in self.unit_states and live]))
         services = list(running)
         for name in names:
-            unit = units.describe(self.tree, name, states.get(name), flags, variables)
+            unit = units.describe(self.tree, name, self.unit_states.get(name), flags, variables)
             if unit:
                 # Two groups may ask about one unit, each for its own flags.
                 for key in ("flags", "environment"):
