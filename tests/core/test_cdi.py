@@ -9,8 +9,9 @@ from gpunode.runtimes.cdi_readers import Reader
 from gpunode.snapshot.export import shareable
 from gpunode.workflow import Session, settings_from
 from tests.support.cdi import ENV_FILE, HOOK, NO_GIDS, SAVED, SMI, VOLATILE, CdiHost, document, spec
-from tests.support.docker import docker
+from tests.support.docker import DAEMON_JSON, answers, docker
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, V2, device_nodes
+from tests.support.operator import runs_toolkit_pod
 
 MISSING, STALE, TOO_NEW, DOUBLE = (f"cdi-spec-{one}" for one in ("missing", "stale", "too-new", "duplicated"))
 LEGACY_HOOK = "/usr/share/containers/oci/hooks.d/oci-nvidia-hook.json"
@@ -83,16 +84,37 @@ def test_the_toolkit_needs_a_spec_in_cdi_mode_even_if_this_run_sets_that(host):
             {"/srv/nvidia.yaml": spec(gids=True)},
         ),
         ("28.3.0", {}, {}),
+        ("29.2.0", {}, {}),
         ("28.3.0", {"features": {"cdi": False}}, {}),
         ("24.0.9", {"features": {"cdi": True}}, {}),
     ],
-    ids=["old", "folders", "default", "off", "unknown-to-it"],
+    ids=["old", "folders", "default", "for-gpus", "off", "unknown-to-it"],
 )
 def test_docker_needs_a_spec_only_where_cdi_was_asked_for(host, version, config, written):
     text = json.dumps({**config, "runtimes": {"nvidia": {"path": RUNTIME}}})
     docker(host.podman(), text, version=version, nvidia=RUNTIME)
     host.answers["docker:/docker.service"]["facts"]["version"] = version
-    assert cure(host) == written
+    assert cure(host, fix=MISSING) == written
+
+
+def test_docker_with_the_nvidia_runtime_works_without_a_spec_as_under_nvkind(host):
+    config = {"features": {"cdi": True}}
+    assert docker(host, json.dumps(config)).cdi_findings() == {(MISSING, "error")}
+    host.write(DAEMON_JSON, json.dumps({**config, "runtimes": {"nvidia": {"path": RUNTIME}}}))
+    assert answers(host, nvidia=RUNTIME).cdi_findings() == {(MISSING, "warning")}
+    assert host.plan().is_empty and f"gpu_fix={MISSING}" in host.finding(MISSING).withheld
+    assert host.write(TOOLKIT_CONFIG, CDI_MODE).cdi_findings() == {(MISSING, "error")}
+
+
+def test_the_operator_turns_cdi_on_in_docker_for_its_own_specs(host):
+    runs_toolkit_pod(docker(host.operator(), '{"features": {"cdi": true}}'), RUNTIME="docker")
+    assert host.cdi_findings() == set()
+
+
+@pytest.mark.parametrize(("version", "severity"), [("29.1.0", "advice"), ("29.2.0", "error")])
+def test_a_stale_spec_fails_gpus_once_docker_prefers_it(host, version, severity):
+    docker(host, version=version).write(SAVED, spec(driver="535.2"))
+    assert host.cdi_findings() == {(STALE, severity)}
 
 
 def test_the_operators_toolkit_brings_its_own_spec(host):

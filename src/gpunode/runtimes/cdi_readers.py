@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from packaging.version import Version
 
@@ -14,7 +14,7 @@ from gpunode.formats import toml
 from gpunode.runtimes.cdi_spec import GPU_KIND, SAVED, VOLATILE
 from gpunode.runtimes.containerd import Containerd
 from gpunode.runtimes.docker import Docker
-from gpunode.runtimes.engine import Engine
+from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.podman import Podman
 from gpunode.runtimes.toolkit import Toolkit
@@ -29,6 +29,7 @@ FIRST_TO_READ: Mapping[str, Mapping[str, str]] = {
     "containerd": {"0.7.0": "1.7.16"},
 }
 DOCKER_KNOWS_CDI, DOCKER_DEFAULTS_TO_CDI = Version("25"), Version("28.2")
+DOCKER_PREFERS_SPEC = Version("29.2")  # For `--gpus`, which falls back to the hook only if there is none.
 CDI_MODE = ("nvidia-container-runtime", "modes", "cdi")
 
 
@@ -38,6 +39,7 @@ class Reader:
     release: Version | None
     folders: tuple[str, ...]  # A later one wins.
     needs_gpu_spec: bool  # Kubernetes does not: its device plugin brings a spec of its own.
+    harm_of_none: Literal["error", "warning"] | None = "error"  # Less where there is another way to the GPUs.
 
     def __str__(self) -> str:
         return f"{self.name} {self.release}" if self.release else self.name
@@ -53,7 +55,7 @@ def readers(node: Node) -> list[Reader]:
     found: list[Reader | None] = []
     for engine in node.engines:
         with contextlib.suppress(FileError):  # Other rules report the file.
-            found.append(_of_engine(engine))
+            found.append(_of_engine(node, engine))
     for toolkit in node.toolkits:
         with contextlib.suppress(FileError):
             found.append(_of_toolkit(toolkit, node.settings.toolkit_config))
@@ -76,7 +78,7 @@ def _live_release(engine: Engine) -> Version | None:
     return Version(number[0]) if number else None
 
 
-def _of_engine(engine: Engine) -> Reader | None:
+def _of_engine(node: Node, engine: Engine) -> Reader | None:
     if isinstance(engine, Podman):
         folders = _folders(engine.spec_folders)
         return Reader(engine.name, engine.release, folders, needs_gpu_spec=True) if engine.knows_cdi else None
@@ -88,18 +90,23 @@ def _of_engine(engine: Engine) -> Reader | None:
         return Reader("containerd", release, _folders(config.cri.get("cdi_spec_dirs")), needs_gpu_spec=False)
     if engine.name == "crio":
         return Reader(engine.name, _live_release(engine), _folders(None), needs_gpu_spec=False)
-    return _of_docker(engine) if isinstance(engine, Docker) else None
+    return _of_docker(node, engine) if isinstance(engine, Docker) else None
 
 
-def _of_docker(engine: Docker) -> Reader | None:
-    """Where CDI is merely on by default, `--gpus` and the nvidia runtime work without a spec."""
+def _of_docker(node: Node, engine: Docker) -> Reader | None:
+    """`--gpus` and the nvidia runtime work without a spec. nvkind and the Operator turn CDI on with none."""
     values, release = engine.config.values, _live_release(engine) or engine.config.release
     is_on = toml.lookup(values, ("features", "cdi"))
     if release and release < DOCKER_KNOWS_CDI:
         return None
     if not is_on and (is_on is False or release is None or release < DOCKER_DEFAULTS_TO_CDI):
         return None
-    return Reader(engine.name, release, _folders(values.get("cdi-spec-dirs")), needs_gpu_spec=bool(is_on))
+    folders, installer = _folders(values.get("cdi-spec-dirs")), node.operator.installer
+    if is_on and not (installer and installer.file_of(engine)):
+        harm: Literal["error", "warning"] = "warning" if NVIDIA in engine.handlers else "error"
+        return Reader(engine.name, release, folders, needs_gpu_spec=True, harm_of_none=harm)
+    prefers_spec = release is not None and release >= DOCKER_PREFERS_SPEC
+    return Reader(engine.name, release, folders, needs_gpu_spec=prefers_spec, harm_of_none=None)
 
 
 def _of_toolkit(toolkit: Toolkit, wanted: Mapping[toml.Key, Any]) -> Reader | None:

@@ -3,7 +3,7 @@ from functools import partial
 
 from gpunode.edits import Edit, NoCureError
 from gpunode.errors import FileError
-from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.rule import Fault, Rule, Severity
 from gpunode.runtimes.cdi import Cdi
 from gpunode.runtimes.cdi_generation import generate, place_for_new_spec
 from gpunode.runtimes.cdi_spec import GPU_KIND
@@ -31,21 +31,27 @@ def _cure(cdi: Cdi, target: str, broken: dict[str, FileError]) -> list[Edit]:
 
 def check(node: Node) -> Iterator[Fault]:
     cdi = Cdi(node)
-    for folders in dict.fromkeys(reader.folders for reader in cdi.in_need):
+    asking = [reader for reader in cdi.in_need if reader.harm_of_none]
+    for folders in dict.fromkeys(reader.folders for reader in asking):
         if any(spec.kind == GPU_KIND and spec.folder in folders for spec in cdi.specs):
             continue
         target = place_for_new_spec(cdi, folders)
         if not node.snapshot.live and cdi.is_refreshed(target):
             continue  # It comes with the boot.
         broken = _broken_specs(cdi, folders, target)
-        users = " and ".join(str(reader) for reader in cdi.in_need if reader.folders == folders)
+        users = [reader for reader in asking if reader.folders == folders]
+        can_do_without = all(reader.harm_of_none == "warning" for reader in users)
+        severity: Severity = "warning" if can_do_without else "error"
         yield Fault(
-            f"No spec in {' or '.join(folders)} gives {GPU_KIND} devices to {users}."
-            + "".join(f" It cannot load {problem}." for problem in broken.values()),
-            f"Generate {target}.",
+            f"No spec in {' or '.join(folders)} gives {GPU_KIND} devices to {' and '.join(map(str, users))}."
+            + "".join(f" It cannot load {problem}." for problem in broken.values())
+            + " `--gpus` and the nvidia runtime need none." * can_do_without,
+            f"Generate {target}"
+            + (f" if containers ask with `--device {GPU_KIND}=…`." if can_do_without else "."),
             partial(_cure, cdi, target, broken),
             # An image should come without one, since a spec fits only the machine that it was made on.
-            severity=None if node.snapshot.live or broken else "advice",
+            severity if node.snapshot.live or broken else "advice",
+            on_request=can_do_without,
         )
 
 
