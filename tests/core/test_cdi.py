@@ -225,6 +225,23 @@ def test_a_stale_spec_is_generated_again_in_its_place(host, text, evidence):
     assert cure(host) == {"/etc/cdi/gpus.yaml": spec()}
 
 
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (
+            spec().replace("/dev/nvidia0", "/dev/nvidia-caps/nvidia-cap12"),
+            "nvidia-cap12, which the host lacks",
+        ),
+        (spec(deviceNodes=[{"path": "/dev/nvidiactl"}]), "not fit either: it lacks /dev/nvidia-uvm"),
+        (spec(driver="535.2", names=("all",)), "not fit either: it names /usr/lib64/libcuda.so.535.2"),
+    ],
+    ids=["mig", "uvm", "library"],
+)
+def test_no_spec_is_written_that_the_next_run_would_call_stale(host, text, reason):
+    host.podman().write(SAVED, spec(driver="535.2")).generator_says = {"text": text}
+    assert reason in host.finding(STALE).withheld and host.plan().is_empty
+
+
 def test_a_gpu_that_has_moved_makes_a_spec_stale(host):
     host.podman().write(SAVED, spec()).driver["nvml"]["gpus"][0]["minor"] = 1
     assert "GPU-0 is now /dev/nvidia1" in host.finding(STALE).evidence

@@ -12,7 +12,7 @@ from gpunode.runtimes import cdi_spec
 from gpunode.runtimes.cdi import GENERATORS, USUAL_NAME, Cdi
 from gpunode.runtimes.cdi_refresh import FEATURES, NAMING, SERVICE
 from gpunode.runtimes.cdi_spec import GPU_KIND, Spec
-from gpunode.runtimes.cdi_staleness import UVM, gpus_left_out, some
+from gpunode.runtimes.cdi_staleness import UVM, gpus_left_out, mismatches, nodes_not_offered, some
 from gpunode.runtimes.node import Node
 
 NO_GIDS = "no-additional-gids-for-device-nodes"
@@ -116,7 +116,14 @@ def _refuse_unusable(cdi: Cdi, path: str, text: str) -> None:
                 f"A new spec would have {new.schema_evidence}, which {reader} cannot read either. "
                 f"Upgrade it to {release}."
             )
-    devices = cdi.node.devices
+    driver, devices = cdi.node.driver, cdi.node.devices
+    # NVML makes the nodes of MIG devices as it lists them, and did so in the generator's private /dev.
+    if driver and (absent := nodes_not_offered(new, driver)):
+        raise NoCureError(
+            f"A new spec would name {some(absent)}, which the host lacks. Run `nvidia-smi -L` as root first."
+        )
+    if found := mismatches(new, cdi.snapshot):
+        raise NoCureError(f"A new spec would not fit either: {'; '.join(found)}.")
     if devices and devices.use_links:
         links = {one.path for one in devices.found.nodes if one.source and one.state != "node"}
         if named := [node.host_path for node in new.nodes if node.host_path in links]:

@@ -48,6 +48,13 @@ def gpus_left_out(spec: Spec, driver: Driver) -> list[str]:
     return [path for path in nodes if path not in named]
 
 
+def nodes_not_offered(spec: Spec, driver: Driver) -> list[str]:
+    """The driver's nodes that it names, but that neither the host has nor a plan would make."""
+    offered = {node.path for node in driver.devices.nodes}
+    named = (_in_dev(node, driver) for node in spec.nodes)
+    return [path for path in named if path.startswith("/dev/nvidia") and path not in offered]
+
+
 def _is_gone(snapshot: Snapshot, path: str) -> bool:
     """A path that is spelled with escapes was not looked at, and is left to the test container."""
     return snapshot.stamps.get(posixpath.normpath(path), 0) is None
