@@ -405,6 +405,11 @@ def test_a_shadowed_spec_is_kept_fresh_unless_every_boot_covers_it(host):
     assert cure(host, fix=DOUBLE) == {SAVED: None}
 
 
+def test_a_spec_is_not_removed_for_shadowing_itself_through_a_link(host):
+    host.podman().refresh().write(VOLATILE, spec()).path("/etc/cdi").symlink_to("/var/run/cdi")
+    assert host.cdi_findings(fix=DOUBLE) == set()
+
+
 def test_a_name_that_only_the_stale_spec_has_still_resolves_to_it(host):
     host.podman().refresh().write(VOLATILE, spec()).write(SAVED, spec(driver="535.2", names=("gpu0", "all")))
     assert host.cdi_findings() == {(STALE, "error")}

@@ -35,6 +35,8 @@ def check(node: Node) -> Iterator[Fault]:
     for spec in cdi.specs:
         if spec.owner or any(spec in group for group in cdi.conflicts) or not (winners := cdi.shadows(spec)):
             continue
+        if any(node.snapshot.text(one.path) == node.snapshot.text(spec.path) for one in winners):
+            continue  # Through a link they may be one file, and nothing differs until one is renewed.
         evidence = f"{spec.path} has no effect, because {winners[0].path} defines the same devices and wins."
         if all(cdi.is_refreshed(winner.path) for winner in winners):
             remedy = f"Remove {spec.path}: nothing keeps it fresh."
