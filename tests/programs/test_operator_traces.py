@@ -15,7 +15,7 @@ from gpunode.onhost.tree import Tree
 def traces(tmp_path, monkeypatch):
     monkeypatch.setattr(onhost, "PID_FILES", {"toolkit": [str(tmp_path / "toolkit.pid")]})
     monkeypatch.setattr(onhost, "POD_LOGS", str(tmp_path))
-    return lambda: onhost.operator_traces(Tree())
+    return lambda *seen: onhost.operator_traces(Tree(), seen)
 
 
 @contextmanager
@@ -40,6 +40,14 @@ def test_only_a_lock_on_that_very_file_shows_an_installer(traces, tmp_path):
     assert -1 < found["now"] - holder["started"] < 30
     assert "never-to-be-shown" not in json.dumps(found)
     assert traces()["holders"] == {}
+
+
+def test_the_installers_file_is_known_by_the_name_that_an_engine_has_for_it(traces, tmp_path):
+    (tmp_path / "100").mkdir()
+    (tmp_path / "current").symlink_to("100")
+    with opened(tmp_path / "toolkit.pid", "flock 3", RUNTIME_CONFIG=f"{tmp_path}/100/a.toml"):
+        holder = traces(f"{tmp_path}/current/b.toml", f"{tmp_path}/gone/a.toml")["holders"]["toolkit"]
+    assert holder["aliases"] == {f"{tmp_path}/100/a.toml": [f"{tmp_path}/current/a.toml"]}
 
 
 def test_the_kubelets_logs_show_its_pods_and_their_restarts(traces, tmp_path):

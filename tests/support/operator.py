@@ -35,9 +35,9 @@ def has_pod(host, part, age=DAY, last_start=None, restarts=0):
     )
 
 
-def holds_lock(host, part, age=DAY, paths=None, absent=(), **switches):
+def holds_lock(host, part, age=DAY, paths=None, absent=(), aliases=None, **switches):
     holder = {"started": NOW - age, "switches": switches, "paths": paths or {}, "absent": list(absent)}
-    traces(host)["holders"][part] = holder
+    traces(host)["holders"][part] = {**holder, "aliases": aliases or {}}
 
 
 def runs_toolkit_pod(host, age=DAY, **details):

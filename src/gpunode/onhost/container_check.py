@@ -35,13 +35,17 @@ def check(order: Dict[str, Any], probe: str) -> Dict[str, Any]:
         return dict(result, skipped="{} does not answer: {}".format(order["unit"], engine["error"]))
     result["handler"] = order["handler"] or engine["default"]
     handler = engine["handlers"].get(result["handler"])
+    own_folder = ""
     if handler is None and order.get("binary_without_handler"):
-        result["handler"] = "(none needed)"
-        handler = dict(engine["handlers"][engine["default"]], binary=order["binary_without_handler"])
+        result["handler"], default = "(none needed)", engine["handlers"][engine["default"]]
+        own_folder = os.path.dirname(default["binary"])
+        handler = dict(default, binary=order["binary_without_handler"])
     if handler is None:
         return dict(result, error='no runtime for "{}" is configured'.format(result["handler"]))
     inherited = handler["environment"] if "environment" in handler else environment_of(engine["pid"])
     environment = {key: inherited[key] for key in INHERITED if key in inherited}
+    if own_folder:  # CRI-O's crun is on no PATH, and the toolkit has to hand the container on.
+        environment["PATH"] = "{}:{}".format(environment.get("PATH", SYSTEM_PATH), own_folder)
     binary = handler["binary"] or "runc"
     result["binary"] = shutil.which(binary, path=environment.get("PATH", SYSTEM_PATH)) or binary
     parent = "system.slice:gpunode:" if handler["systemd_cgroup"] else "/"

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 from . import processes
 from .tree import Tree
@@ -53,10 +53,12 @@ PATHS = (
 )
 
 
-def operator_traces(tree: Tree) -> Dict[str, Any]:
+def operator_traces(tree: Tree, seen: Iterable[str] = ()) -> Dict[str, Any]:
+    """`seen` are the paths that the rest of the snapshot has looked at."""
     now = time.time()
     kernel_start = now - float(tree.text_or_empty("/proc/uptime").partition(" ")[0] or 0)
-    holders = {part: _holder(paths, kernel_start) for part, paths in PID_FILES.items()}
+    folders = sorted({folder for path in seen for folder in (path, os.path.dirname(path))})
+    holders = {part: _holder(paths, kernel_start, folders) for part, paths in PID_FILES.items()}
     marks = [RUN + "/toolkit", RUN + "/validations", *glob.glob(RUN + "/validations/*-ready")]
     return {
         "now": now,
@@ -99,7 +101,7 @@ def _holds_lock(pid: int, path: str) -> bool:
     return False
 
 
-def _holder(paths: List[str], kernel_start: float) -> Optional[Dict[str, Any]]:
+def _holder(paths: List[str], kernel_start: float, folders: List[str]) -> Optional[Dict[str, Any]]:
     """The oldest of those with the lock: the others are its children."""
     holding = [
         (_started(pid, kernel_start) or 0, pid)
@@ -116,8 +118,20 @@ def _holder(paths: List[str], kernel_start: float) -> Optional[Dict[str, Any]]:
         "started": started,
         "switches": {name: variables[name] for name in SWITCHES if name in variables},
         "paths": {name: path for name, path in paths_on_host.items() if path},
+        "aliases": {path: _aliases(path, folders) for path in paths_on_host.values() if path},
         "absent": sorted(path for path in paths_on_host.values() if path and not os.path.exists(path)),
     }
+
+
+def _aliases(path: str, folders: List[str]) -> List[str]:
+    """A mount shows where a folder really is. MicroK8s, for one, names its own through a link."""
+    real, name = os.path.split(path)
+    found = []
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            if folder != real and os.path.samefile(folder, real):
+                found.append(os.path.join(folder, name))
+    return found
 
 
 def _mounts(pid: int) -> List[Tuple[str, str, str]]:

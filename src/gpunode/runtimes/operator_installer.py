@@ -2,10 +2,12 @@
 
 import fnmatch
 import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpunode.edits import NoCureError
 from gpunode.runtimes.engine import NVIDIA, Engine
+from gpunode.runtimes.microk8s_template import SNAP_DATA
 from gpunode.snapshot.operator import LockHolder, OperatorPod
 
 MANAGEMENT_SPEC = "*/management.nvidia.com-gpu.*"
@@ -13,9 +15,15 @@ GENERATED = (MANAGEMENT_SPEC, "*/k8s.device-plugin.nvidia.com-*", "*/toolkit/nvi
 # For each RUNTIME, the file and the drop-in that it writes unless told otherwise.
 USUAL_FILES = {
     "containerd": ("/etc/containerd/config.toml", "/etc/containerd/conf.d/99-nvidia.toml"),
-    "crio": ("/etc/crio/crio.conf", "/etc/crio/crio.conf.d/99-nvidia.toml"),
+    "crio": ("/etc/crio/crio.conf", "/etc/crio/crio.conf.d/99-nvidia.conf"),
     "docker": ("/etc/docker/daemon.json",),
 }
+# Where the guides of k0s and MicroK8s have it write.
+DISTRIBUTIONS_FILES = (
+    "/etc/k0s/containerd.toml",
+    "/etc/k0s/containerd.d/nvidia.toml",
+    f"{SNAP_DATA}/args/containerd-template.toml",
+)
 WITH_CONTAINERD = ("k3s", "rke2", "k0s", "microk8s")
 # In each of these, the first that is set wins.
 CONFIG = ("RUNTIME_CONFIG", "CONTAINERD_CONFIG", "DOCKER_CONFIG", "CRIO_CONFIG")
@@ -68,17 +76,22 @@ class Installer:
 
     @property
     def _uses_hook(self) -> bool:
-        return self._runtime == "crio" and self._switch("CRIO_CONFIG_MODE") == "hook"
+        """Before 25.10 the Operator names no mode for it, since that was the installer's default."""
+        return self._runtime == "crio" and self._switch("CRIO_CONFIG_MODE", default="hook") == "hook"
 
     @property
     def _files(self) -> tuple[str, ...]:
         if self.holder is None:
-            return tuple(path for paths in USUAL_FILES.values() for path in paths)
+            return tuple(path for paths in (*USUAL_FILES.values(), DISTRIBUTIONS_FILES) for path in paths)
         if self.uses_nri or self._uses_hook or self._is_on("NO_RUNTIME_CONFIG"):
             return ()
         top_level = [self._paths[name] for name in CONFIG if name in self._paths][:1]
         given = filter(None, [*top_level, self._paths.get("RUNTIME_DROP_IN_CONFIG")])
-        return tuple(given) or USUAL_FILES.get(self._runtime, ())
+        return self._with_aliases(given) or USUAL_FILES.get(self._runtime, ())
+
+    def _with_aliases(self, paths: Iterable[str]) -> tuple[str, ...]:
+        aliases = self.holder.aliases if self.holder else {}
+        return tuple(name for path in paths for name in (path, *aliases.get(path, [])))
 
     def file_of(self, engine: Engine) -> str | None:
         """The one that it writes and the engine starts from. What k3s renders anew at each start is none."""
@@ -90,8 +103,10 @@ class Installer:
 
     def generates(self, path: str) -> bool:
         """A top-level file is the user's as well, so it does not count."""
-        drop_ins = [one for one in self._files if one == self._paths.get("RUNTIME_DROP_IN_CONFIG")]
-        drop_ins += [one for one in self._files if posixpath.basename(one).startswith("99-nvidia.")]
+        given = self._with_aliases([self._paths.get("RUNTIME_DROP_IN_CONFIG", "")])
+        drop_ins = [
+            one for one in self._files if one in given or posixpath.basename(one).startswith("99-nvidia.")
+        ]
         return path in drop_ins or any(fnmatch.fnmatch(path, pattern) for pattern in GENERATED)
 
     def needs_no_handler(self, engine: Engine) -> bool:

@@ -11,6 +11,7 @@ class LockHolder(BaseModel):
     started: float
     switches: dict[str, str] = {}  # Variables of its environment.
     paths: dict[str, str] = {}  # Those that name a file, with the host's name for it.
+    aliases: dict[str, list[str]] = {}  # Other names of those files, through a link or a bind mount.
     absent: list[str] = []  # Those of these files that do not exist.
 
 
