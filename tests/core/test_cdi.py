@@ -3,7 +3,7 @@ import json
 import pytest
 from packaging.version import Version
 
-from gpunode.errors import BadFileError
+from gpunode.errors import BadFileError, RefusalError
 from gpunode.runtimes import cdi_spec
 from gpunode.runtimes.cdi_readers import Reader
 from gpunode.snapshot.export import shareable
@@ -443,6 +443,28 @@ def test_in_a_tree_a_conflict_is_cured_and_reverted(tree):
     assert tree.plan().is_empty
     tree.revert()
     assert tree.contents() == before
+
+
+@pytest.mark.parametrize("has_rebooted", [False, True])
+def test_a_revert_brings_no_spec_of_an_earlier_boot_back(tree, has_rebooted):
+    boot_id, double = "/proc/sys/kernel/random/boot_id", "/run/cdi/old.yaml"
+    tree.program("/usr/bin/podman").write(boot_id, "1").write("/run/cdi/nvidia.yaml", spec()).write(
+        double, spec()
+    )
+    tree.path("/var").mkdir()
+    tree.path("/var/run").symlink_to("../run")
+    assert tree.apply().status == "changed" and not tree.path(double).exists()
+    tree.write(boot_id, "2" if has_rebooted else "1").revert()
+    assert tree.path(double).exists() != has_rebooted
+
+
+def test_a_later_edit_of_another_file_in_run_still_stops_a_revert(tree):
+    tree.program(RUNTIME).write("/run/toolkit.toml", "").path(TOOLKIT_CONFIG).parent.mkdir(parents=True)
+    tree.path(TOOLKIT_CONFIG).symlink_to("/run/toolkit.toml")
+    tree.apply(toolkit_config={"nvidia-container-cli.debug": "/log"})
+    tree.write("/run/toolkit.toml", tree.read("/run/toolkit.toml") + "# Mine.\n")
+    with pytest.raises(RefusalError, match="changed by someone else"):
+        tree.revert()
 
 
 @pytest.mark.parametrize(

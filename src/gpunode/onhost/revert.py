@@ -15,12 +15,22 @@ def _is_astray(tree: Tree, entry: Entry) -> bool:
     return tree.resolve(entry["named"]) != tree.resolve(entry["path"])
 
 
+def with_boot(tree: Tree, entry: Entry) -> Entry:
+    """A change under /run ends with the boot."""
+    return dict(entry, boot=journal.boot_id(tree)) if entry["path"].startswith("/run/") else entry
+
+
+def _has_lapsed(tree: Tree, entry: Entry) -> bool:
+    """What a later boot or the refresh service has written is not ours to undo, even if it reads the same."""
+    if "boot" in entry and entry["boot"] != journal.boot_id(tree):
+        return True
+    return entry["path"].startswith("/run/cdi/") and states.at(tree, entry["path"]) not in entry["after"]
+
+
 def _is_back(tree: Tree, entry: Entry) -> bool:
     """A file also counts by what its name leads to, since links may have come or gone."""
-    if entry["path"].startswith("/run/") and states.at(tree, entry["path"]) not in entry["after"]:
-        return (
-            True  # A boot has taken ours away, or a service has written its own, which is not ours to undo.
-        )
+    if _has_lapsed(tree, entry):
+        return True
     paths = [entry["path"]]
     if entry["before"].startswith(states.CONTENT) or _is_astray(tree, entry):
         paths.append(tree.resolve(entry["named"]))
