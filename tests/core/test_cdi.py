@@ -65,6 +65,14 @@ def test_podman_takes_no_default_runtime_and_must_be_installed_if_named(host):
     assert host.podman().write(SAVED, spec()).rules(default_runtime=True) == set()
 
 
+def test_a_failed_container_of_podmans_points_at_its_specs(host):
+    host.podman().write(SAVED, spec()).state["containers"] = [
+        {"unit": "podman", "handler": "cdi", "error": "x"}
+    ]
+    finding = host.finding("container-without-gpu")
+    assert "cdi list" in finding.remedy and "handler" not in finding.evidence + finding.remedy
+
+
 def test_the_toolkit_needs_a_spec_in_cdi_mode_even_if_this_run_sets_that(host):
     healthy_containerd(host)
     assert SAVED in host.plan(toolkit_config={"nvidia-container-runtime.mode": "cdi"}).files

@@ -1,20 +1,27 @@
 from collections.abc import Iterator
 
+from gpunode.onhost.podman_check import ALL_GPUS
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.container_evidence import shortcomings
 from gpunode.runtimes.node import Node
+from gpunode.runtimes.podman import Podman
 
 
 def check(node: Node) -> Iterator[Fault]:
     for result in node.snapshot.containers:
         if node.driver and (problems := shortcomings(result, node.driver)):
             binary = f" ({result.binary})" if result.binary else ""
+            where = f"under handler {result.handler}{binary} of {result.unit}"
+            advice = (
+                "that the handler's binary is the toolkit's, and that "
+                "`root`, `mode` and `no-cgroups` in the toolkit's config.toml suit this host"
+            )
+            if result.unit == Podman.name:
+                where = f"of podman{binary}"
+                advice = f"that `nvidia-ctk --debug cdi list` shows {ALL_GPUS} and no error"
             yield Fault(
-                f"A test container under handler {result.handler}{binary} of {result.unit} "
-                f"failed: {'; '.join(problems)}.",
-                "Cure the other findings first. Then check that the handler's "
-                "binary is the toolkit's, and that "
-                "`root`, `mode` and `no-cgroups` in the toolkit's config.toml suit this host.",
+                f"A test container {where} failed: {'; '.join(problems)}.",
+                f"Cure the other findings first. Then check {advice}.",
             )
 
 
