@@ -36,6 +36,9 @@ def test_a_driver_pod_that_keeps_failing_is_named(boot):
 
 def test_a_node_in_nri_mode_verifies_with_no_handler_and_no_nodes_in_dev(boot):
     bench = boot("operator-nri")
+    channels = "/run/nvidia/driver/dev/nvidia-caps-imex-channels"  # Too many for one command line.
+    make = f"[os.mknod(f'{channels}/channel{{n}}', 0o20666, os.makedev(505, n)) for n in range(800)]"
+    bench.sh(f'mkdir {channels}; python3 -c "import os; {make}"')
     status, report = bench.gpunode("verify")
     assert (status, report["findings"]) == (0, [])
     assert [(one["result"], len(one["gpus"])) for one in report["verification"]] == [("passed", 2)] * 2

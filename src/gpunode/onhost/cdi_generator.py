@@ -6,7 +6,7 @@ import sys
 from typing import Any, Dict
 
 from .commands import run
-from .driver import NVML_SECONDS
+from .driver import NVML_SECONDS, main_nodes
 from .tree import MAX_FILE_BYTES
 
 
@@ -15,7 +15,7 @@ def generate(command: str, driver: Dict[str, Any], probe: str) -> Dict[str, str]
     if not driver["loaded"] or not driver["library"] or "error" in driver["nvml"]:
         return {"error": "it was not run, because the driver is not loaded or NVML fails"}
     # Nodes that /dev lacks are in the child's own /dev, so the spec is right for the host once it has them.
-    lacking = [node for node in driver["devices"]["nodes"] if node["state"] != "node"]
+    lacking = [node for node in main_nodes(driver["devices"]) if node["state"] != "node"]
     argv = [sys.executable, "-I", "-S", "-", "run", json.dumps(lacking), "env", *shlex.split(command)]
     outcome = run(argv, NVML_SECONDS, stdin=probe)
     if outcome.status != 0:

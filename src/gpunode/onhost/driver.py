@@ -68,6 +68,11 @@ def _find_library(roots: List[str], version: str) -> str:
     return "".join(([path for path in found if path.endswith(".so." + version)] or found)[:1])
 
 
+def main_nodes(devices: Dict[str, Any]) -> List[Dict[str, Any]]:
+    """Not those of MIG and IMEX, which may be thousands. NVML makes the ones that it needs."""
+    return [node for node in devices["nodes"] if os.path.dirname(node["path"]) == "/dev"]
+
+
 def _ask_nvml(loaded: bool, library: str, devices: Dict[str, Any], probe: str) -> Dict[str, Any]:
     needed = ["/dev/nvidiactl"] + [
         node["path"] for node in devices["nodes"] if re.fullmatch(r"/dev/nvidia\d+", node["path"])
@@ -80,7 +85,7 @@ def _ask_nvml(loaded: bool, library: str, devices: Dict[str, Any], probe: str) -
     lacking = []
     if any(path in broken or not os.path.exists(path) for path in needed):
         # A driver container has them, so NVML may be given copies.
-        lacking = [node for node in devices["nodes"] if node["source"]]
+        lacking = [node for node in main_nodes(devices) if node["source"]]
         if not {node["path"] for node in lacking}.issuperset(needed):
             return {"skipped": "device nodes are missing from /dev"}
     command = [sys.executable, "-I", "-S", "-", "host", library, json.dumps(lacking)]
