@@ -71,6 +71,8 @@ def test_a_healthy_node_raises_no_alarm(host, switches, has_handler, parts):
     traces(host)["plugin_roots"] = [DRIVER_ROOT]
     assert states(host) == dict.fromkeys(["driver", "toolkit", *parts], "ready")
     assert host.rules() == set()
+    host.driver["nvml"] = {"skipped": "the probe did not run"}
+    assert host.rules() == {"nvml-not-checked"}
 
 
 @pytest.mark.parametrize(
