@@ -3,14 +3,15 @@ import json
 import pytest
 from packaging.version import Version
 
-from gpunode.errors import BadFileError
+from gpunode.errors import BadFileError, RefusalError
 from gpunode.runtimes import cdi_spec
 from gpunode.runtimes.cdi_readers import Reader
 from gpunode.snapshot.export import shareable
 from gpunode.workflow import Session, settings_from
 from tests.support.cdi import ENV_FILE, HOOK, NO_GIDS, SAVED, SMI, VOLATILE, CdiHost, document, spec
-from tests.support.docker import docker
+from tests.support.docker import DAEMON_JSON, answers, docker
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, V2, device_nodes
+from tests.support.operator import runs_toolkit_pod
 
 MISSING, STALE, TOO_NEW, DOUBLE = (f"cdi-spec-{one}" for one in ("missing", "stale", "too-new", "duplicated"))
 LEGACY_HOOK = "/usr/share/containers/oci/hooks.d/oci-nvidia-hook.json"
@@ -64,6 +65,14 @@ def test_podman_takes_no_default_runtime_and_must_be_installed_if_named(host):
     assert host.podman().write(SAVED, spec()).rules(default_runtime=True) == set()
 
 
+def test_a_failed_container_of_podmans_points_at_its_specs(host):
+    host.podman().write(SAVED, spec()).state["containers"] = [
+        {"unit": "podman", "handler": "cdi", "error": "x"}
+    ]
+    finding = host.finding("container-without-gpu")
+    assert "cdi list" in finding.remedy and "handler" not in finding.evidence + finding.remedy
+
+
 def test_the_toolkit_needs_a_spec_in_cdi_mode_even_if_this_run_sets_that(host):
     healthy_containerd(host)
     assert SAVED in host.plan(toolkit_config={"nvidia-container-runtime.mode": "cdi"}).files
@@ -83,16 +92,37 @@ def test_the_toolkit_needs_a_spec_in_cdi_mode_even_if_this_run_sets_that(host):
             {"/srv/nvidia.yaml": spec(gids=True)},
         ),
         ("28.3.0", {}, {}),
+        ("29.2.0", {}, {}),
         ("28.3.0", {"features": {"cdi": False}}, {}),
         ("24.0.9", {"features": {"cdi": True}}, {}),
     ],
-    ids=["old", "folders", "default", "off", "unknown-to-it"],
+    ids=["old", "folders", "default", "for-gpus", "off", "unknown-to-it"],
 )
 def test_docker_needs_a_spec_only_where_cdi_was_asked_for(host, version, config, written):
     text = json.dumps({**config, "runtimes": {"nvidia": {"path": RUNTIME}}})
     docker(host.podman(), text, version=version, nvidia=RUNTIME)
     host.answers["docker:/docker.service"]["facts"]["version"] = version
-    assert cure(host) == written
+    assert cure(host, fix=MISSING) == written
+
+
+def test_docker_with_the_nvidia_runtime_works_without_a_spec_as_under_nvkind(host):
+    config = {"features": {"cdi": True}}
+    assert docker(host, json.dumps(config)).cdi_findings() == {(MISSING, "error")}
+    host.write(DAEMON_JSON, json.dumps({**config, "runtimes": {"nvidia": {"path": RUNTIME}}}))
+    assert answers(host, nvidia=RUNTIME).cdi_findings() == {(MISSING, "warning")}
+    assert host.plan().is_empty and f"gpu_fix={MISSING}" in host.finding(MISSING).withheld
+    assert host.write(TOOLKIT_CONFIG, CDI_MODE).cdi_findings() == {(MISSING, "error")}
+
+
+def test_the_operator_turns_cdi_on_in_docker_for_its_own_specs(host):
+    runs_toolkit_pod(docker(host.operator(), '{"features": {"cdi": true}}'), RUNTIME="docker")
+    assert host.cdi_findings() == set()
+
+
+@pytest.mark.parametrize(("version", "severity"), [("29.1.0", "advice"), ("29.2.0", "error")])
+def test_a_stale_spec_fails_gpus_once_docker_prefers_it(host, version, severity):
+    docker(host, version=version).write(SAVED, spec(driver="535.2"))
+    assert host.cdi_findings() == {(STALE, severity)}
 
 
 def test_the_operators_toolkit_brings_its_own_spec(host):
@@ -201,6 +231,23 @@ def test_a_stale_spec_is_generated_again_in_its_place(host, text, evidence):
     finding = host.podman().write("/etc/cdi/gpus.yaml", text).finding(STALE)
     assert finding.severity == "error" and evidence in finding.evidence
     assert cure(host) == {"/etc/cdi/gpus.yaml": spec()}
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (
+            spec().replace("/dev/nvidia0", "/dev/nvidia-caps/nvidia-cap12"),
+            "nvidia-cap12, which the host lacks",
+        ),
+        (spec(deviceNodes=[{"path": "/dev/nvidiactl"}]), "not fit either: it lacks /dev/nvidia-uvm"),
+        (spec(driver="535.2", names=("all",)), "not fit either: it names /usr/lib64/libcuda.so.535.2"),
+    ],
+    ids=["mig", "uvm", "library"],
+)
+def test_no_spec_is_written_that_the_next_run_would_call_stale(host, text, reason):
+    host.podman().write(SAVED, spec(driver="535.2")).generator_says = {"text": text}
+    assert reason in host.finding(STALE).withheld and host.plan().is_empty
 
 
 def test_a_gpu_that_has_moved_makes_a_spec_stale(host):
@@ -366,6 +413,11 @@ def test_a_shadowed_spec_is_kept_fresh_unless_every_boot_covers_it(host):
     assert cure(host, fix=DOUBLE) == {SAVED: None}
 
 
+def test_a_spec_is_not_removed_for_shadowing_itself_through_a_link(host):
+    host.podman().refresh().write(VOLATILE, spec()).path("/etc/cdi").symlink_to("/var/run/cdi")
+    assert host.cdi_findings(fix=DOUBLE) == set()
+
+
 def test_a_name_that_only_the_stale_spec_has_still_resolves_to_it(host):
     host.podman().refresh().write(VOLATILE, spec()).write(SAVED, spec(driver="535.2", names=("gpu0", "all")))
     assert host.cdi_findings() == {(STALE, "error")}
@@ -399,6 +451,28 @@ def test_in_a_tree_a_conflict_is_cured_and_reverted(tree):
     assert tree.plan().is_empty
     tree.revert()
     assert tree.contents() == before
+
+
+@pytest.mark.parametrize("has_rebooted", [False, True])
+def test_a_revert_brings_no_spec_of_an_earlier_boot_back(tree, has_rebooted):
+    boot_id, double = "/proc/sys/kernel/random/boot_id", "/run/cdi/old.yaml"
+    tree.program("/usr/bin/podman").write(boot_id, "1").write("/run/cdi/nvidia.yaml", spec()).write(
+        double, spec()
+    )
+    tree.path("/var").mkdir()
+    tree.path("/var/run").symlink_to("../run")
+    assert tree.apply().status == "changed" and not tree.path(double).exists()
+    tree.write(boot_id, "2" if has_rebooted else "1").revert()
+    assert tree.path(double).exists() != has_rebooted
+
+
+def test_a_later_edit_of_another_file_in_run_still_stops_a_revert(tree):
+    tree.program(RUNTIME).write("/run/toolkit.toml", "").path(TOOLKIT_CONFIG).parent.mkdir(parents=True)
+    tree.path(TOOLKIT_CONFIG).symlink_to("/run/toolkit.toml")
+    tree.apply(toolkit_config={"nvidia-container-cli.debug": "/log"})
+    tree.write("/run/toolkit.toml", tree.read("/run/toolkit.toml") + "# Mine.\n")
+    with pytest.raises(RefusalError, match="changed by someone else"):
+        tree.revert()
 
 
 @pytest.mark.parametrize(

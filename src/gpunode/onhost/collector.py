@@ -49,7 +49,7 @@ def collect(
         uuids = (tree.text_or_empty(path).strip("\0\n ") for path in UUID_FILES)
         snapshot["system_uuid"] = next(filter(None, uuids), "")
         snapshot["workloads"] = workloads.running(tree)
-        snapshot["operator"] = operator_traces(tree)
+        snapshot["operator"] = operator_traces(tree, collector.stamped)
         snapshot["systemd"] = units.has_systemd()
         snapshot["driver"] = known_driver or driver.describe(tree, collector.driver_roots, probe)
         snapshot["generated_specs"] = {

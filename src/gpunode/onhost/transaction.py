@@ -106,7 +106,7 @@ class _Transaction:
             "batch": self.plan["batch"],
             "open": True,
             "reverts": self.plan["reverts"],
-            "files": [one.entry() for one in self.swaps],
+            "files": [revert.with_boot(self.tree, one.entry()) for one in self.swaps],
             "devices": [device_changes.entry(self.tree, step) for step in self.device_steps],
             "restarts": restarts,
             "starts": self.plan["starts"],

@@ -12,6 +12,7 @@ from gpunode.formats import limits, toml
 from gpunode.runtimes.containerd import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
 from gpunode.runtimes.containerd_config import Config
 from gpunode.runtimes.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
+from gpunode.runtimes.operator import Operator
 from gpunode.snapshot.model import File, Process, Snapshot, to_wire
 
 # The second is the name that k0s's guide has the Operator use.
@@ -110,6 +111,8 @@ class Embedded(Engine):
 
     @cached_property
     def _operator_drop_ins(self) -> list[str]:
+        if Operator(self.snapshot, [self]).in_state("left over"):
+            return []
         return [
             layer.file.path
             for layer in self.containerd.config.layers

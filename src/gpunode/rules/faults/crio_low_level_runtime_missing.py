@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.edits import Edit, NoCureError
+from gpunode.rules.handlers import wanted_handlers
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import toolkit_settings
 from gpunode.runtimes.crio import Crio
@@ -25,6 +26,8 @@ def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
         if not isinstance(engine, Crio) or not (toolkit := node.toolkit_of(engine)):
             continue
+        if not wanted_handlers(node, engine) and not any(map(engine.locate, engine.handlers.values())):
+            continue  # The GPU Operator's hook or NRI plugin hands no container on.
         listed = node.settings.toolkit_config.get(LOW_LEVEL_RUNTIMES, candidates_of(toolkit))
         if engine.programs.low_level_of(NVIDIA, listed):
             continue

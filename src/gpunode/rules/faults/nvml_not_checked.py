@@ -8,7 +8,7 @@ def check(node: Node) -> Iterator[Fault]:
     driver = node.driver
     if not (driver and driver.loaded and driver.library and driver.nvml.skipped):
         return
-    if all(one.state in ("node", "link") for one in driver.devices.nodes):
+    if node.operator.serves_devices or all(one.state in ("node", "link") for one in driver.devices.nodes):
         yield Fault(
             f"NVML could not be asked: {driver.nvml.skipped}.",
             "If nodes are missing, look for `ModifyDeviceFiles: 0` in /proc/driver/nvidia/params, which "
