@@ -134,6 +134,25 @@ def test_a_repeated_top_level_key_costs_no_restart(host):
     assert host.read(CONTAINERD_CONFIG) == GOOD
 
 
+@pytest.mark.parametrize("key", ["root", "state", "default_runtime_name"])
+def test_a_key_that_is_unsafe_to_move_is_only_named(host, key):
+    running(host, f'{GOOD}[debug]\n{key} = "x"\n')
+    assert f"{key} stands below [debug]" in host.finding(MISPLACED).evidence
+    assert host.plan(fix=MISPLACED).is_empty
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '[plugins."io.containerd.nri.v1.nri".default_validator]\nrequired_plugins = ["policy"]\n',
+        '[proxy_plugins.soci.exports]\nroot = "/var/lib/soci"\n',
+        'root = "/run/runc"\n',
+    ],
+)
+def test_a_tables_own_key_of_a_top_level_name_is_no_fault(host, table):
+    assert not running(host, GOOD + table, "2.2.1").rules(fix=MISPLACED)
+
+
 @pytest.mark.parametrize("folder", ["conf.d", "config.d"])
 def test_a_drop_in_that_nothing_imports_is_named_and_not_woken(host, folder):
     path = DROP_IN.replace("conf.d", folder)

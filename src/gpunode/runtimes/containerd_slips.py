@@ -17,6 +17,9 @@ TOP_LEVEL_KEYS = {
     "required_plugins": list,
     "oom_score": int,
 }
+# Moving one of these could lose containerd its containers, or change every pod's runtime.
+# Each with the tables in which it has a meaning.
+NEVER_MOVED = {"root": ("exports", "options"), "state": (), "default_runtime_name": ("containerd",)}
 # containerd takes any key of these for the name of an entry, and refuses a value of another kind.
 TABLES_OF_ENTRIES = ("plugins", "timeouts", "proxy_plugins", "stream_processors", "runtimes", "mirrors")
 # All that `containerd config default` shows, from 1.6 to 2.1.
@@ -37,11 +40,15 @@ BOOLEANS = frozenset(
 
 
 def is_stray(key: toml.Key, value: Any) -> bool:
-    return len(key) > 1 and type(value) is TOP_LEVEL_KEYS.get(key[-1])
+    if len(key) < 2 or key[-2:] == ("default_validator", "required_plugins"):  # NRI's own, from 2.2.
+        return False
+    if key[-1] in NEVER_MOVED:
+        return isinstance(value, str) and key[-2] not in NEVER_MOVED[key[-1]]
+    return type(value) is TOP_LEVEL_KEYS.get(key[-1])
 
 
 def stray_keys(data: toml.Table) -> dict[toml.Key, Any]:
-    """Top-level keys that were written below a header, and so belong to its table."""
+    """Keys that were written below the wrong header, and so belong to its table."""
     return {key: value for key, value in toml.leaves(data) if is_stray(key, value)}
 
 
@@ -53,6 +60,8 @@ def moving_up(data: toml.Table) -> dict[toml.Key, Any]:
     """Lists are joined. Of two other values, the one that is in force stays."""
     values: dict[toml.Key, Any] = {}
     for key, value in stray_keys(data).items():
+        if key[-1] in NEVER_MOVED:
+            continue
         present = values.get(key[-1:], data.get(key[-1]))
         if isinstance(present, list):
             value = present + [one for one in value if one not in present]

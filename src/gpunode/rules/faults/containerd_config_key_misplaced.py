@@ -25,11 +25,22 @@ def _faults(engine: Containerd, file: ConfigFile) -> Iterator[Fault]:
     written = engine.snapshot.parsed(file.path, toml.parse)
     for key in islice(containerd_slips.stray_keys(written), MAX_FAULTS):
         line = toml.line_of_key(engine.snapshot.text(file.path) or "", key)
-        is_repeat = containerd_slips.moving_up(written)[key[-1:]] == written.get(key[-1])
         is_fatal = containerd_slips.stops_containerd(key)
-        yield Fault(
+        evidence = (
             f"{file.path}:{line}: {key[-1]} stands below [{toml.dotted(key[:-1])}], so it belongs to that "
-            f"table, and containerd {'may not start' if is_fatal else 'ignores it'}.",
+            f"table, and containerd {'may not start' if is_fatal else 'ignores it'}."
+        )
+        if key[-1] in containerd_slips.NEVER_MOVED:
+            remedy = (
+                "Remove it, and set gpu_default_runtime."
+                if key[-1] == "default_runtime_name"
+                else "Remove it. Above the first header, it would start containerd without its containers."
+            )
+            yield Fault(evidence, remedy, severity="error" if is_fatal else None)
+            continue
+        is_repeat = containerd_slips.moving_up(written)[key[-1:]] == written.get(key[-1])
+        yield Fault(
+            evidence,
             "Remove it: the one at the top counts."
             if is_repeat
             else "Move it above the first header. Settings that are idle now may then take effect.",
