@@ -97,7 +97,8 @@ def _check_name(name: str, key: toml.Key) -> None:
     if name in TABLES:
         raise ValueError(f"{name} is a table; name a key inside it")
     # The toolkit would ignore these without a word.
-    meant = [known for known in TYPES if known.endswith("." + name) or name.startswith(known + ".")]
+    plain = "." + name.lower().replace("_", "-")
+    meant = [known for known in TYPES if f".{known}".endswith(plain) or plain.startswith(f".{known}.")]
     meant += [
         known
         for known in TYPES

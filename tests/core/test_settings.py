@@ -71,6 +71,11 @@ def test_values_as_people_type_them(key, given, parsed):
             {"nvidia-container-cli.no_cgroups": True},
             "did you mean nvidia-container-cli.no-cgroups",
         ),
+        *(
+            ("gpu_toolkit_config", {name: True}, "did you mean nvidia-container-cli.no-cgroups")
+            for name in ("no_cgroups", "nvidia_container_cli.no_cgroups", "NVIDIA-container-cli.No-Cgroups")
+        ),
+        ("gpu_toolkit_config", {"accept_nvidia_visible_devices_as_volume_mounts": True}, "mean accept-nv"),
         ("gpu_toolkit_config", {"nvidia-container-cli.no-cgroups": "maybe"}, "should be true or false"),
         ("gpu_toolkit_config", {"nvidia-container-runtime.mode": "nri"}, "should be one of auto"),
         ("gpu_toolkit_config", {"nvidia-container-runtime": "x"}, "is a table"),
