@@ -201,3 +201,68 @@ def test_an_undeclared_default_is_an_error_that_gpu_default_runtime_cures(host):
     assert "nvida" in host.finding("runtime-entry-malformed").evidence
     assert host.write_plan(default_runtime=True).restarts
     assert not host.rules()
+
+
+def cgroups(runc, nvidia):
+    lines = [f"SystemdCgroup = {value}\n" * bool(value) for value in (nvidia, runc)]
+    return with_handler() + lines[0] + f"[{V2}.containerd.runtimes.runc.options]\n{lines[1]}"
+
+
+def runtimes_in(host):
+    (engine,) = host.plan().node.engines
+    return engine.config.cri["containerd"]["runtimes"]
+
+
+@pytest.mark.parametrize("version", ["1.7.24", "2.1.9"])
+def test_runc_takes_over_with_the_settings_that_pods_have_had(host, version):
+    only_nvidia = with_handler().replace(RUNC, f'[{V2}.containerd]\ndefault_runtime_name = "nvidia"\n')
+    host.containerd(only_nvidia + "SystemdCgroup = true\n", version).runs("nvidia", nvidia=RUNTIME)
+    host.write_plan(default_runtime=False)
+    assert runtimes_in(host)["runc"]["options"] == {"SystemdCgroup": True}
+
+
+@pytest.mark.parametrize(
+    ("runc", "nvidia", "afterwards"), [("true", "", True), ("false", "", None), ("", "true", True)]
+)
+def test_a_new_default_keeps_the_cgroup_driver(host, runc, nvidia, afterwards):
+    assert (
+        host.containerd(cgroups(runc, nvidia)).runs(nvidia=RUNTIME).write_plan(default_runtime=True).restarts
+    )
+    assert runtimes_in(host)["nvidia"]["options"].get("SystemdCgroup") is afterwards
+
+
+@pytest.mark.parametrize(("runc", "nvidia"), [("true", "false"), ("false", "true")])
+def test_a_handler_on_another_cgroup_driver_is_not_made_the_default(host, runc, nvidia):
+    host.containerd(cgroups(runc, nvidia)).runs(nvidia=RUNTIME)
+    assert "cgroup driver" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+
+
+LINUX_SHIM = "io.containerd.runtime.v1.linux"
+BY_ENGINE = (
+    f'version = 2\n{RUNC}[{V2}.containerd.runtimes.nvidia]\nruntime_type = "{LINUX_SHIM}"\n'
+    f'runtime_engine = "{RUNTIME}"\n'
+)
+
+
+@pytest.mark.parametrize("text", [BY_ENGINE, with_handler(key="Runtime", shim=LINUX_SHIM)])
+def test_a_working_handler_on_the_oldest_shim_is_left_alone(host, tree, text):
+    for one in (host.containerd(text).runs(nvidia=RUNTIME), tree.write(CONTAINERD_CONFIG, text)):
+        assert CONTAINERD_CONFIG not in one.plan().files
+        assert one.finding("runtime-entry-malformed").severity == "advice"
+
+
+def test_the_oldest_shim_gets_no_key_that_it_would_misread(host):
+    host.containerd(BY_ENGINE.replace(RUNTIME, "/gone"))
+    assert "takes no BinaryName" in host.finding("runtime-binary-missing").withheld
+    host.write(CONTAINERD_CONFIG, "[plugins.cri]\nsystemd_cgroup = true\n")
+    assert "CRI loads only" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+
+
+def test_in_a_tree_what_an_import_hides_from_1x_still_counts_for_2x(tree):
+    binary = "/opt/nv/nvidia-container-runtime"
+    root = with_handler(binary).replace("version = 2\n", IMPORTS)
+    tree.write(CONTAINERD_CONFIG, f'{root}[{V2}.containerd]\ndefault_runtime_name = "nvidia"\n')
+    tree.write(DROP_IN, f'version = 2\n[{V2}]\nsandbox_image = "x"\n').apply(default_runtime=False)
+    assert runtimes_in(tree)["nvidia"]["options"] == {"BinaryName": binary}
+    assert 'default_runtime_name = "runc"' in tree.read(DROP_IN)
+    assert tree.plan(default_runtime=False).is_empty

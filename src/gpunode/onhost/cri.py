@@ -89,9 +89,12 @@ def _handler(runtime: Dict[str, Any], is_1x: bool) -> Dict[str, Any]:
     # Of BinaryName and binaryName, 1.x takes the first and 2.x the second.
     spelled = sorted((runtime.get("options") or {}).items(), reverse=is_1x)
     options = {key.lower(): value for key, value in spelled}
+    shim, binary = runtime.get("runtimeType") or "", options.get("binaryname")
+    if is_1x and shim == "io.containerd.runtime.v1.linux":
+        binary = runtime.get("runtimeEngine") if runtime.get("options") is None else options.get("runtime")
     return {
-        "shim": runtime.get("runtimeType") or "",
-        "binary": options.get("binaryname") or "",
+        "shim": shim,
+        "binary": binary or "",
         "systemd_cgroup": options.get("systemdcgroup") is True,
         "no_pivot": options.get("nopivotroot") is True,
     }

@@ -16,6 +16,7 @@ from gpunode.runtimes.engine import (
     SYSTEM_FOLDERS,
     Engine,
     default_belongs_to_operator,
+    is_nvidia,
     runtimes_key,
 )
 from gpunode.settings import Settings
@@ -25,13 +26,15 @@ from gpunode.snapshot.reads import Lead, Reads
 UNIT = "containerd.service"
 CONFIG = "/etc/containerd/config.toml"
 SOCKET = "/run/containerd/containerd.sock"
-SHIMS_OF_1X = ("io.containerd.runc.v1", "io.containerd.runtime.v1.linux")
+LINUX_SHIM = "io.containerd.runtime.v1.linux"  # It has keys of its own, which 1.x refuses on any other.
+SHIMS_OF_1X = ("io.containerd.runc.v1", LINUX_SHIM)
 RUNTIMES = ("containerd", "runtimes")
 # Where nvidia-ctk writes: 1.18.0 to the second, later ones to the first.
 DROP_INS = ("/etc/containerd/conf.d/*.toml", "/etc/containerd/config.d/*.toml")
 # The rules whose cure changes how all the rest is read.
 KEY_MISPLACED, CRI_DISABLED = "containerd-config-key-misplaced", "cri-plugin-disabled"
 DEFAULT_NAME = ("containerd", "default_runtime_name")
+SYSTEMD_CGROUP = ("options", "SystemdCgroup")
 
 IMPORTS = Lead(
     r"""\bimports\s*=\s*\[((?:[^\[\]"']|"[^"\n]*"|'[^'\n]*'){0,2000})""",
@@ -48,6 +51,9 @@ def binary_names(runtime: Any) -> dict[str, str]:
 
 def binary_of(runtime: Any, on_1x: bool = False) -> str:
     """2.x takes the option in any case, and the last in sorted order. 1.x tries four spellings in turn."""
+    if on_1x and toml.lookup(runtime, ("runtime_type",)) == LINUX_SHIM:
+        key = ("options", "Runtime") if "options" in runtime else ("runtime_engine",)
+        return str(toml.lookup(runtime, key) or "")
     names = binary_names(runtime)
     order = ("BinaryName", "binaryname", "BINARYNAME", "binaryName") if on_1x else reversed(names)
     return next((names[key] for key in order if key in names), "")
@@ -55,6 +61,10 @@ def binary_of(runtime: Any, on_1x: bool = False) -> str:
 
 def _runtimes_of(config: Config) -> toml.Table:
     return toml.table_at(config.cri, RUNTIMES)
+
+
+def _default_of(config: Config) -> str:
+    return str(toml.lookup(config.cri, DEFAULT_NAME) or "runc")
 
 
 def _legacy_default_of(config: Config) -> toml.Table:
@@ -65,9 +75,8 @@ def _legacy_default_of(config: Config) -> toml.Table:
 
 def _model_runtime(config: Config, name: str) -> dict[toml.Key, Any]:
     """The default runtime's settings, or runc's where the default is of another kind, such as Kata."""
-    default = str(toml.lookup(config.cri, DEFAULT_NAME) or "runc")
     candidates = [
-        _legacy_default_of(config) or toml.table_at(_runtimes_of(config), (default,)),
+        _legacy_default_of(config) or toml.table_at(_runtimes_of(config), (_default_of(config),)),
         toml.table_at(_runtimes_of(config), ("runc",)),
     ]
     # 2.x fills in a runc entry that gives only options.
@@ -205,9 +214,11 @@ class Containerd(Engine):
 
     @property
     def default_handler(self) -> str:
-        return (
-            "default" if self._legacy_default else str(toml.lookup(self.config.cri, DEFAULT_NAME) or "runc")
-        )
+        # An import may hide from 1.x the very default that is unwanted.
+        is_unwanted = self.settings.default_runtime is False
+        if is_unwanted and self._on_2x and is_nvidia(theirs := _default_of(self._on_2x)):
+            return theirs
+        return "default" if self._legacy_default else _default_of(self.config)
 
     @property
     def default_is_undeclared(self) -> bool:
@@ -220,7 +231,7 @@ class Containerd(Engine):
         return str(toml.lookup(self._runtimes, (handler, "runtime_type")) or "")
 
     def has_shim(self, shim: str) -> bool:
-        may_be_2x = self.config.merges_deeply or (not self.snapshot.live and self.config.on_2x())
+        may_be_2x = self.config.merges_deeply or (self._on_2x and shim != LINUX_SHIM)
         return bool(shim) and not (may_be_2x and shim in SHIMS_OF_1X)
 
     def set_shim(self, handler: str) -> list[Edit]:
@@ -229,6 +240,11 @@ class Containerd(Engine):
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
         edits: list[Edit] = []
         for name, binary in binaries.items():
+            if self.shim_of(name) == LINUX_SHIM and not self.config.merges_deeply:
+                raise NoCureError(
+                    f"The {name} handler runs on {LINUX_SHIM}, which takes no BinaryName. "
+                    f"Move it to {RUNC_SHIM} by hand, without runtime_engine and runtime_root."
+                )
             if name in self._runtimes:
                 spellings = [*self.binary_names_of(name)]
                 if not self.handlers[name] and "BinaryName" not in spellings:
@@ -246,6 +262,11 @@ class Containerd(Engine):
         return edits
 
     def _new_handler(self, name: str, binary: str) -> list[Edit]:
+        other = self._on_2x
+        # 2.x would take this binary in place of one that an import hides from 1.x only.
+        hidden = binary_of(_runtimes_of(other).get(name)) if other else ""
+        if self.locate(hidden) or (NVIDIA in hidden and not self.locate(binary)):
+            binary = hidden
         named = {(*RUNTIMES, name, "options", "BinaryName"): binary}
         model = _model_runtime(self.config, name)
         values = model | named
@@ -253,7 +274,6 @@ class Containerd(Engine):
             # On 1.x the first runtime that a file declares replaces the built-in runc.
             values = {(*RUNTIMES, "runc", "runtime_type"): RUNC_SHIM, **values}
         edits: list[Edit] = [self._set(values)]
-        other = self._on_2x
         if other and name not in _runtimes_of(other):
             # 2.x keeps what an import hides from 1.x, so its runc may differ. 1.x never reads this copy.
             theirs = _model_runtime(other, name)
@@ -280,9 +300,31 @@ class Containerd(Engine):
         if path.endswith("/" + OPERATOR_DROP_IN) and "/toolkit/" in self.handlers.get(NVIDIA, ""):
             raise default_belongs_to_operator(path, handler)
         edits = self._set_everywhere({DEFAULT_NAME: handler or "runc"})
-        if handler is None and "runc" not in self._runtimes and not self.config.merges_deeply:
-            edits.append(self._set(_model_runtime(self.config, "runc")))
-        return edits
+        if handler is None and "runc" not in self._runtimes:
+            # 1.x has none by now, and the built-in one of 2.x lacks the settings that pods have had.
+            return edits + self._set_everywhere(_model_runtime(self.config, "runc"))
+        return edits + self._keeping_cgroup_driver(handler or "runc")
+
+    def _keeping_cgroup_driver(self, handler: str) -> list[Edit]:
+        """Every new pod fails or flaps under a default whose driver is not the kubelet's."""
+        if self.config.cri.get("systemd_cgroup") is True and not self.config.merges_deeply:
+            if self.shim_of(handler) == LINUX_SHIM:
+                return []
+            raise NoCureError(
+                f"With systemd_cgroup = true, CRI loads only with a default on {LINUX_SHIM}. "
+                f"Move the handlers to {RUNC_SHIM} and options.SystemdCgroup by hand."
+            )
+        key = (*RUNTIMES, handler, *SYSTEMD_CGROUP)
+        now = _model_runtime(self.config, handler).get(key)
+        then = containerd_slips.unquoted(key, toml.lookup(self.config.cri, key))
+        if handler not in self._runtimes or now is None or bool(now) == bool(then):
+            return []
+        if then is None:
+            return self._set_everywhere({key: now})
+        raise NoCureError(
+            f"The {handler} handler has SystemdCgroup = {toml.literal(then)}, unlike the default, "
+            "so every pod would change its cgroup driver. Give both the kubelet's."
+        )
 
     def _set(self, values: dict[toml.Key, Any], config: Config | None = None) -> SetToml:
         """All in the file where the last of them wins."""
