@@ -11,7 +11,6 @@ from tests.support.toml_texts import keeps_in_order
 SETTINGS = {
     "device_list_strategy": "volume-mounts",
     "toolkit_config": {"nvidia-container-cli.no-cgroups": False},
-    "default_runtime": True,
     "fix": "cri-plugin-disabled",
 }
 
@@ -26,10 +25,25 @@ def comments(content):
 
 
 @pytest.mark.parametrize("file", real_files.each(*real_files.PLACES))
-def test_plan_apply_again_and_revert(tree, file):
+@pytest.mark.parametrize("default", [None, False])
+def test_with_few_settings(tree, file, default):
+    original = real_files.placed(tree, file).contents()
+    changes = bool(tree.plan(default_runtime=default).files)
+    if changes:
+        assert tree.apply(default_runtime=default).applied
+    again = tree.plan(default_runtime=default)
+    assert again.is_empty
+    assert [one.rule for one in again.findings if one.severity == "error"] == []
+    if changes:
+        tree.revert()
+    assert tree.contents() == original
+
+
+@pytest.mark.parametrize("file", real_files.each(*real_files.PLACES))
+def test_with_the_usual_settings(tree, file):
     original = real_files.placed(tree, file).contents()
     place = real_files.PLACES[file.parent.name]
-    settings = SETTINGS | {"default_runtime": place.takes_default or None}
+    settings = SETTINGS | {"default_runtime": True if place.engine else None}
     assert tree.plan(**settings).files
     assert tree.contents() == original
 
@@ -39,7 +53,7 @@ def test_plan_apply_again_and_revert(tree, file):
     assert [one.rule for one in again.findings if one.severity == "error"] == []
     engines = {engine.name: engine for engine in again.node.engines}
     if place.engine:
-        assert (engines[place.engine].default_handler == "nvidia") == place.takes_default
+        assert engines[place.engine].default_handler == "nvidia"
         assert engines[place.engine].handlers["nvidia"].endswith("nvidia-container-runtime")
     was = dict(toml.leaves(toml.parse(file.read_text()))) if place.path == TOOLKIT_CONFIG else {}
     added = {ACCEPT_MOUNTS: True, ACCEPT_ENVVAR: False, ("nvidia-container-cli", "no-cgroups"): False}

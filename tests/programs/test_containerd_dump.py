@@ -189,8 +189,9 @@ def test_a_version_moved_up_on_request_wakes_its_tables(tmp_path):
         assert dump(release, tree).runtimes["nvidia"] == {("runtime_type",): RUNC_SHIM, **options}
 
 
+@pytest.mark.parametrize("make_default", [False, True], ids=["handler", "default"])
 @pytest.mark.parametrize("file", real_files.each("containerd"))
-def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file):
+def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file, make_default):
     tree = real_files.placed(Tree(tmp_path), file)
     data = toml.parse(file.read_text())
     # 1.6 loads a file of version 3, but none of its tables.
@@ -198,12 +199,12 @@ def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file):
     if "cri" in data.get("disabled_plugins", []):
         assert CONTAINERD_CONFIG not in tree.plan(default_runtime=True).files
         assert list(data) == ["disabled_plugins"]  # So with CRI on, all else must be as built in.
-        tree.apply(fix="cri-plugin-disabled", default_runtime=True)
+        tree.apply(fix="cri-plugin-disabled", default_runtime=make_default or None)
         for release in releases:
             built_in = dump(release, Tree(tmp_path / "empty"))
-            assert_only_nvidia_is_new(built_in, dump(release, tree), make_default=True)
+            assert_only_nvidia_is_new(built_in, dump(release, tree), make_default)
     else:
-        judge_tree(tree, releases)
+        judge_tree(tree, releases, make_default)
 
 
 @pytest.mark.parametrize(

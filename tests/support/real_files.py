@@ -16,11 +16,10 @@ class Place:
     path: str
     engine: str | None  # The one that must be found.
     beside: dict[str, str] = field(default_factory=dict)
-    takes_default: bool = True
 
 
 PLACES = {
-    "toolkit": Place(TOOLKIT_CONFIG, None, takes_default=False),
+    "toolkit": Place(TOOLKIT_CONFIG, None),
     "containerd": Place(CONTAINERD_CONFIG, "containerd"),
     "docker": Place("/etc/docker/daemon.json", "docker"),
     "crio": Place("/etc/crio/crio.conf.d/99-nvidia.conf", "crio"),
@@ -28,7 +27,6 @@ PLACES = {
         f"{K3S_FOLDER}/config.toml.tmpl",
         "k3s",
         {"/etc/systemd/system/k3s.service": "[Service]\nExecStart=/usr/local/bin/k3s server\n"},
-        takes_default=False,  # A full copy from before k3s had default-runtime.
     ),
 }
 
