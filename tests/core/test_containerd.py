@@ -266,3 +266,8 @@ def test_in_a_tree_what_an_import_hides_from_1x_still_counts_for_2x(tree):
     assert runtimes_in(tree)["nvidia"]["options"] == {"BinaryName": binary}
     assert 'default_runtime_name = "runc"' in tree.read(DROP_IN)
     assert tree.plan(default_runtime=False).is_empty
+
+
+def test_a_handler_becomes_the_default_only_with_a_shim(host):
+    host.containerd(with_handler(shim="")).write_plan(default_runtime=True, only="nvidia-not-default-runtime")
+    assert runtimes_in(host)["nvidia"]["runtime_type"] == "io.containerd.runc.v2"

@@ -303,6 +303,8 @@ class Containerd(Engine):
         if handler is None and "runc" not in self._runtimes:
             # 1.x has none by now, and the built-in one of 2.x lacks the settings that pods have had.
             return edits + self._set_everywhere(_model_runtime(self.config, "runc"))
+        if handler and handler in self._runtimes and not self.has_shim(self.shim_of(handler)):
+            edits += self.set_shim(handler)  # Even under gpu_only: a broken default would fail every pod.
         return edits + self._keeping_cgroup_driver(handler or "runc")
 
     def _keeping_cgroup_driver(self, handler: str) -> list[Edit]:
