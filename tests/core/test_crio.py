@@ -190,6 +190,15 @@ def test_a_malformed_entry_is_mended_from_the_default(working, lines, words):
     assert MALFORMED not in working.rules()
 
 
+@pytest.mark.parametrize("lines", ["", default("nvidia")])
+def test_a_mended_entry_finds_the_state_of_its_own_pods(working, lines):
+    crio.pod(working, "gpu", handler="nvidia", runtime=RUNTIME, runtime_root="/run/other")
+    crio.runs(working.write(THEIRS, lines + handler(lines="")).start_now())
+    plan = working.plan()
+    assert written(plan, THEIRS)["runtimes"]["nvidia"]["runtime_root"] == "/run/other"
+    assert plan.restarts
+
+
 def test_a_monitor_on_the_path_or_in_the_old_key_is_enough(working):
     working.write(THEIRS, handler(lines="")).write(CONFIG, f'[crio.runtime]\nconmon = "{CONMON}"\n')
     assert MALFORMED not in working.rules()

@@ -23,10 +23,10 @@ def _mending(engine: Crio, handler: str) -> toml.Table:
     wanted = engine.programs.working_monitor() or ({} if engine.snapshot.live else {"runtime_type": "oci"})
     written = {**entry, "runtime_type": type_of(entry)}
     values = {key: value for key, value in wanted.items() if written.get(key) != value}
-    # As the default, it takes over the running pods, and must find their state.
-    root = config.entry(config.model).get("runtime_root")
-    has_pods = any(one.runtime == entry.get("runtime_path") for one in engine.workloads)
-    if values and root and handler == config.default and not entry.get("runtime_root") and not has_pods:
+    # It must find the state of its own running pods or else, as the default, of those that it takes over.
+    inherited = config.entry(config.model).get("runtime_root") if handler == config.default else None
+    own = (one.runtime_root for one in engine.workloads if one.runtime == entry.get("runtime_path"))
+    if values and (root := next(own, inherited)) and not entry.get("runtime_root"):
         values["runtime_root"] = root
     return values
 
