@@ -57,7 +57,7 @@ def test_gpunodes_data(tmp_path):
     done = run("gpunode", "plan", "--root", tmp_path, "--json", *flags(TYPED))
     (host,) = json.loads(done.stdout)["hosts"]
     said = json.dumps(host)
-    for effect in ("+no-cgroups = true", "as-volume-mounts = true", "names crio"):
+    for effect in ("+no-cgroups = true", "as-volume-mounts = true", "99-gpunode.conf"):
         assert effect in said
 
 
