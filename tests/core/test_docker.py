@@ -1,6 +1,7 @@
 import pytest
 
 from gpunode.formats import json
+from gpunode.plan import orders
 from tests.support.docker import DAEMON_JSON, WITH_NVIDIA, answers, docker
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 
@@ -62,7 +63,50 @@ def test_a_flag_that_a_reload_would_drop_calls_for_a_restart(host, flag):
     withheld = host.finding("runtime-not-registered").withheld
     assert f"would drop --{flag.rstrip('+')}" in withheld and "stops its containers: docker/web" in withheld
     assert how(host.plan(allow="disrupt")) == {"docker.service": "restart"}
-    assert how(answers(host, live_restore=True).plan()) == {"docker.service": "restart"}
+    # The daemon that starts kills them unless it has live-restore too.
+    assert answers(host, live_restore=True).plan().is_empty
+    assert how(host.write(DAEMON_JSON, '{"live-restore": true}').plan()) == {"docker.service": "restart"}
+
+
+def test_a_daemon_that_runs_but_gives_no_status_is_never_restarted(host):
+    docker(host).pod("web", namespace="moby")
+    host.answers["docker:/docker.service"] = {"error": "dockerd listens on no Unix socket"}
+    assert "runs but gives no status" in host.finding("runtime-not-registered", allow="disrupt").withheld
+    assert host.plan(allow="disrupt").is_empty
+
+
+@pytest.mark.parametrize("namespace", ["moby", "moby-165536.165536"])
+def test_containers_that_outlived_their_daemon_are_not_stopped_without_consent(host, namespace):
+    docker(host).state["processes"].clear()
+    host.unit_state["active"] = "failed"
+    assert how(host.plan()) == {"docker.service": "restart"}
+    withheld = host.pod("web", namespace=namespace).finding("runtime-not-registered").withheld
+    assert "stops its containers: default/web/main" in withheld
+    assert how(host.write(DAEMON_JSON, '{"live-restore": true}').plan()) == {"docker.service": "restart"}
+
+
+def test_someone_elses_nvidia_default_is_not_loaded_without_consent_even_if_it_is_wanted(host):
+    docker(host, nvidia=RUNTIME).start_now()
+    host.write(DAEMON_JSON, WITH_NVIDIA.replace("{", '{"default-runtime": "nvidia", ', 1))
+    assert "no rollback undoes" in host.finding("runtime-restart-pending", default_runtime=True).withheld
+    assert how(host.write(DAEMON_JSON, WITH_NVIDIA).plan(default_runtime=True)) == {
+        "docker.service": "reload"
+    }
+
+
+def test_a_rollback_is_told_how_to_make_a_rejected_file_load(host):
+    docker(host, '{"data-root": "/a", "icc": "true"}', [("data-root", "/a")])
+    (order,) = orders.for_change(host.plan())["plan"]["restarts"]
+    before = order["as_before"]["unset"]
+    assert (before["mends"], before["remove"]) == ({"icc": True}, ["data-root"])
+
+
+def test_a_restart_that_takes_docker_with_it_comes_before_dockers_reload(host):
+    plan = docker(host.containerd()).plan(runtimes="docker,containerd")
+    plan.restarts = dict(sorted(plan.restarts.items(), reverse=True))
+    plan.node.snapshot.units["containerd.service"].restarts_with_it.append("docker.service")
+    units = [order["unit"] for order in orders.for_change(plan)["plan"]["restarts"]]
+    assert units == ["containerd.service", "docker.service"]
 
 
 def test_a_default_taken_out_by_hand_needs_a_restart_and_ours_is_spelled_out(host):

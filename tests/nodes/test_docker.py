@@ -21,6 +21,8 @@ def runtimes(bench):
 def test_a_default_that_starts_nothing_is_rolled_back_in_the_running_daemon_too(boot):
     bench = boot("docker")
     bench.write(TOOLKIT, '[nvidia-container-runtime]\nruntimes = ["none"]\n')
+    # A reload rejects this duplicate of a flag, which the rollback brings back.
+    bench.sh(f"""sed -i '1s|{{|{{"containerd": "/run/containerd/containerd.sock",|' {DAEMON_JSON}""")
     before = bench.sh(f"ls -a /etc/docker; cat {DAEMON_JSON}"), bench.engine_pids()
     code, report = bench.gpunode("apply", "-y", default_runtime=True, **NOT_LINKS)
     assert (code, report["outcome"]) == (1, "rolled-back")

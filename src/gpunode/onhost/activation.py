@@ -8,13 +8,15 @@ from .history import Entry
 
 
 def activate(book: journal.Journal, order: services.Order) -> services.Start:
-    """`order["unset"]` holds a JSON file's path, and the values that stand for absent keys in it."""
+    """`order["unset"]` holds a JSON file's path, the values of its absent keys, and what makes it load."""
     unset = order.get("unset") or {}
     entries = [one for run in book.unfinished for one in run["files"] if one["named"] == unset.get("path")]
     if entries and services.is_active(order["unit"]) and services.what_is_amiss(order):
         present = _values_in(book, entries[-1])
-        if not present.keys() >= unset["values"].keys():
-            return _through_stopgap(book, order, entries[-1], dict(unset["values"], **present))
+        meant = {**unset["values"], **present, **unset.get("mends", {})}
+        meant = {key: value for key, value in meant.items() if key not in unset.get("remove", [])}
+        if meant != present:
+            return _through_stopgap(book, order, entries[-1], meant)
     return services.activate(order)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Dict, List
 
 from . import processes, unix_http
 
+SECONDS = 10
 LISTENING = "00010000"
 # dockerd also listens for its own plugins and network helpers.
 NOT_THE_API = re.compile(r"/(libnetwork|swarm|plugins|containerd)/|/metrics\.sock$")
@@ -23,7 +24,7 @@ def ask(unit: str) -> Dict[str, Any]:
     answer: Dict[str, Any] = {"error": "dockerd listens on no Unix socket"}
     for socket in _sockets_of(pid):
         try:
-            return dict(_describe(socket), pid=pid)
+            return dict(_describe(socket, pid), pid=pid)
         except OSError as error:
             answer = {"error": error.strerror or str(error)}
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -32,7 +33,7 @@ def ask(unit: str) -> Dict[str, Any]:
 
 
 def get(socket: str, resource: str) -> Any:
-    return json.loads(unix_http.get(socket, resource, seconds=10)[1].decode())
+    return json.loads(unix_http.get(socket, resource, SECONDS)[1].decode())
 
 
 def _sockets_of(pid: int) -> List[str]:
@@ -49,9 +50,12 @@ def _sockets_of(pid: int) -> List[str]:
     ]
 
 
-def _describe(socket: str) -> Dict[str, Any]:
+def _describe(socket: str, pid: int) -> Dict[str, Any]:
     """The rest of the answers stays here: it holds proxies' passwords and containers' commands."""
-    info = get(socket, "/info")
+    listener, body = unix_http.get(socket, "/info", SECONDS)
+    if listener != pid and processes.read_proc(listener, "comm").strip() == "dockerd":
+        raise OSError("another dockerd has taken " + socket)
+    info = json.loads(body.decode())
     handlers = {
         name: {
             "shim": "io.containerd.runc.v2",

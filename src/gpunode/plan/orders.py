@@ -92,6 +92,12 @@ def _activation(plan: Plan, restart: Restart) -> Order:
     return {**order, **after, "as_before": before}
 
 
+def _in_order(plan: Plan) -> list[Restart]:
+    """One that takes others with it comes first: afterwards, it would look as if they had died."""
+    units = plan.node.snapshot.units
+    return sorted(plan.restarts.values(), key=lambda one: -len(units[one.unit].restarts_with_it))
+
+
 def _as_written(engine: Engine) -> Order:
     handlers = {name: binary for name, binary in engine.handlers.items() if is_nvidia(name)}
     without = [name for name in engine.wanted_handlers if name not in handlers]
@@ -148,7 +154,7 @@ def _transaction(plan: Plan, batch: str) -> Order:
         "stamps": plan.stamps,
         "devices": steps
         and {"root": steps[0].root, "use_links": steps[0].use_links, "paths": list(plan.devices)},
-        "restarts": [_activation(plan, restart) for restart in plan.restarts.values()],
+        "restarts": [_activation(plan, restart) for restart in _in_order(plan)],
         "new_default_of": [
             unit for unit, restart in plan.restarts.items() if is_nvidia(restart.default or "")
         ],

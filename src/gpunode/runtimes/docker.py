@@ -10,7 +10,7 @@ from gpunode.formats import toml
 from gpunode.onhost.validators import AS_UNIT
 from gpunode.runtimes import kubernetes, toolkit
 from gpunode.runtimes.docker_config import ADDED_RUNTIMES, DEFAULT, FLAGS, RUNTIMES, DaemonConfig, Problem
-from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
+from gpunode.runtimes.engine import NVIDIA, Engine, is_dockers, is_nvidia
 from gpunode.settings import Settings
 from gpunode.snapshot.model import Cri, Process, Snapshot, Unit
 from gpunode.snapshot.reads import Lead, Reads
@@ -183,21 +183,35 @@ class Docker(Engine):
         hazards = [one.evidence for one in self.problems if not (one.is_curable and will_be_cured)]
         if self.process and self.config.flags.get("config-file") != self.flags.get("config-file"):
             hazards.append(f"it runs on {self.config_path}, but {self.unit_name} would start it on another")
+        if self.process and self.unit and self.unit.active == "active" and self.is_down:
+            error = self.snapshot.cri(self.address).error
+            hazards.append(f"it runs but gives no status ({error}), so nothing could show that it came back")
         return hazards
 
     @property
     def unset(self) -> Mapping[str, Any]:
         values = {RUNTIMES: {}, **({} if DEFAULT in self.flags else {DEFAULT: "runc"})}
-        return {"path": self.config_path, "values": values}
+        # A reload rejects the whole of a file with such a problem, so a rollback must mend it for that long.
+        return {
+            "path": self.config_path,
+            "values": values,
+            "mends": {key[0]: value for one in self.problems for key, value in one.values.items()},
+            "remove": [key for one in self.problems for key in one.remove],
+        }
+
+    @property
+    def _is_on_record(self) -> bool:
+        """Whether the file's change is one of ours that this run undoes or finishes."""
+        undo, interrupted = self.snapshot.undo, self.snapshot.journal.unfinished
+        undone = [file.path for file in undo.files if file.differs] if undo else []
+        return self.config_path in undone + (interrupted.files if interrupted else [])
 
     @property
     def how(self) -> How:
-        live, undo = self.live, self.snapshot.undo
+        live = self.live
         if live is None or any(flag in self.flags for flag in FLAGS_LOST_BY_RELOAD):
             return "restart"
-        interrupted = self.snapshot.journal.unfinished
-        on_record = [file.path for file in undo.files if file.differs] if undo else []
-        if self.config_path in on_record + (interrupted.files if interrupted else []):
+        if self._is_on_record:
             return "reload"  # The host can then spell out what `unset` holds.
         keeps_default = not self.config.values.get(DEFAULT) and live.default != self.default_handler
         keeps_nvidia = RUNTIMES not in self.config.values and any(map(is_nvidia, live.handlers))
@@ -228,9 +242,10 @@ class Docker(Engine):
         return [] if is_loaded else super().waiting_inputs
 
     def _default_is_anothers(self, live: Cri) -> bool:
-        """Whether a reload would change the default in a way that this run did not ask for."""
-        is_asked_for = self.settings.default_runtime is not None or self.snapshot.undo is not None
-        return not is_asked_for or not {self.default_handler, live.default} <= {NVIDIA, "runc"}
+        """Even if it is wanted, someone else's nvidia default may start nothing, and no rollback ends it."""
+        is_ours = self._is_on_record or self.snapshot.undo is not None
+        is_harmless = self.settings.default_runtime is not None and self.default_handler != NVIDIA
+        return not (is_ours or is_harmless) or not {self.default_handler, live.default} <= {NVIDIA, "runc"}
 
     @property
     def workloads(self) -> list[Workload]:
@@ -238,7 +253,7 @@ class Docker(Engine):
         return [
             one.model_copy(update={"name": f"docker/{names[one.id]}"} if one.id in names else {})
             for one in self.snapshot.workloads
-            if one.namespace == "moby"
+            if is_dockers(one)
         ]
 
     @property
@@ -248,17 +263,17 @@ class Docker(Engine):
         return [one.model_copy(update={"handler": NVIDIA}) for one in under_runtime]
 
     def _harm(self, unit: Unit) -> list[Edit]:
-        if self.live is None or self.live.facts.get("live-restore"):
+        # The daemon that stops must leave the containers, and the one that starts must take them over.
+        are_left = self.live is None or self.live.facts.get("live-restore")
+        if (are_left and self.config.has_live_restore) or (self.live is None and not self.workloads):
             return super()._harm(unit)
         others = [name for name in unit.restarts_with_it if name not in kubernetes.KUBELET_UNITS]
         flags = [f"--{flag.rstrip('+')}" for flag in FLAGS_LOST_BY_RELOAD if flag in self.flags]
         why = (
             f"drop {' and '.join(flags)}" if flags else f"keep what has been taken out of {self.config_path}"
         )
-        cause = (
-            f"A reload of Docker would {why}, and with live-restore off, "
-            f"restarting {self.unit_name} stops its containers"
-        )
+        no_reload = f"A reload of Docker would {why}" if self.live else "Docker is down"
+        cause = f"{no_reload}, and with live-restore off, restarting {self.unit_name} stops its containers"
         return [Disruption(self.unit_name, cause, (*(one.name for one in self.workloads), *others))]
 
 

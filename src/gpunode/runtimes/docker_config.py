@@ -101,6 +101,13 @@ class DaemonConfig:
     def default_runtime(self) -> str:
         return str(self.values.get(DEFAULT) or self.flags.get(DEFAULT) or "runc")
 
+    @property
+    def has_live_restore(self) -> bool:
+        return self.values.get("live-restore") in (True, "true") or self.flags.get("live-restore") in (
+            "",
+            "true",
+        )
+
     def problems(self, will_have_nvidia: bool) -> list[Problem]:
         return [*self._of_form(), *self._of_runtimes(will_have_nvidia), *self._clashes()]
 

@@ -33,6 +33,11 @@ def is_nvidia(handler: str) -> bool:
     return handler.startswith(NVIDIA)
 
 
+def is_dockers(workload: Workload) -> bool:
+    """Under userns-remap, the namespace is moby-UID.GID."""
+    return workload.namespace.partition("-")[0] == "moby"
+
+
 def default_belongs_to_operator(path: str, handler: str | None) -> NoCureError:
     value = str(handler is not None).lower()
     return NoCureError(
@@ -162,7 +167,7 @@ class Engine(ABC):
     @property
     def toolkit_users(self) -> list[Workload]:
         """Those that would miss the nvidia handler at their next start."""
-        return [one for one in self.workloads if one.namespace != "moby" and one.toolkit and one.asks_by]
+        return [one for one in self.workloads if not is_dockers(one) and one.toolkit and one.asks_by]
 
     def harm_of_taking_over(self, now: "Engine") -> list[Edit]:
         """To the containers that run under `now`, once it has started on these files."""
