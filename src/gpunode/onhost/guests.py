@@ -20,7 +20,8 @@ def visit(host: Dict[str, Any], request: Dict[str, Any], answer: Answer) -> List
         raise _failure("A kind node has stopped since the plan was made.", REFUSED, changed)
     for node in nodes:
         order = orders.get(node["id"], {})
-        if not order and not (node["has_driver"] and host["driver"]["nvml"].get("gpus")):
+        has_gpus = node["has_driver"] and host["driver"]["nvml"].get("gpus")
+        if not (order or has_gpus or request.get("revert")):
             continue  # What is wrong is outside it.
         asked = dict(order, reads=request["reads"], revert=request.get("revert"))
         try:
@@ -40,13 +41,17 @@ def visit(host: Dict[str, Any], request: Dict[str, Any], answer: Answer) -> List
 def _failure(text: str, outcome: str, changed: List[str]) -> Failure:
     if not changed:
         return Failure(text, outcome)
-    stays = "\nThe change to {} works, and stays. Run again, or undo it with `gpunode revert`."
+    stays = "\nThe change to {} works, and stays. Mend the cause and run again, or run `gpunode revert`."
     return Failure(text + stays.format(" and ".join(changed)), UNFINISHED)
 
 
 def _answer_inside(answer: Answer, request: Dict[str, Any], driver: Dict[str, Any]) -> Reply:
     """Its driver is the host's, less the GPUs whose nodes nvkind has removed. Those must stay removed."""
-    gpus = [gpu for gpu in driver["nvml"]["gpus"] if os.path.exists("/dev/nvidia{}".format(gpu.get("minor")))]
+    gpus = [
+        gpu
+        for gpu in driver["nvml"].get("gpus", [])
+        if os.path.exists("/dev/nvidia{}".format(gpu.get("minor")))
+    ]
     devices = {"root": "", "nodes": [], "stale_char_links": []}
     return answer(
         dict(request, driver=dict(driver, roots=[], devices=devices, nvml=dict(driver["nvml"], gpus=gpus)))

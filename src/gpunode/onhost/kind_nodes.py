@@ -27,8 +27,9 @@ def find(sockets: Dict[str, Dict[str, Any]]) -> List[Dict[str, Any]]:
             # Any image can carry the label. We run a node's programs as root, so it must be root already.
             if details["HostConfig"]["Privileged"] and details["State"]["Pid"]:
                 nodes.append(_describe(details))
-    wanted = (node for node in nodes if node["asks_for_gpus"] or node["has_driver"])
-    return sorted(wanted, key=lambda node: str(node["name"]))
+    # The snap and a native Docker name the same socket, so one node may be listed twice.
+    wanted = {node["id"]: node for node in nodes if node["asks_for_gpus"] or node["has_driver"]}
+    return sorted(wanted.values(), key=lambda node: str(node["name"]))
 
 
 def _describe(details: Dict[str, Any]) -> Dict[str, Any]:

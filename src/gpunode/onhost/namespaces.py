@@ -52,7 +52,10 @@ def _answer(pipe: int, pid: int, work: Callable[[], Reply], with_python: bool) -
         if grandchild:
             os.waitpid(grandchild, 0)
             return
-        reply = work()
+        try:
+            reply = work()
+        except Exception as error:
+            reply = {"failure": describe(error), "outcome": "unknown"}
     with open(pipe, "wb") as file:
         file.write(json.dumps(reply).encode())
 

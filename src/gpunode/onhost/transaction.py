@@ -151,7 +151,9 @@ class _Transaction:
                 swap.remove_new_folders(self.tree, entry)
             runs = [one for one in self.book.finished if one["number"] not in self.plan["reverts"]]
         else:
-            runs = [*self.book.finished, dict(history.joined(self.book.unfinished), open=False)]
+            # An interrupted run that it finishes is reverted with the kind nodes that this one changes.
+            finished = dict(history.joined(self.book.unfinished), open=False, batch=record["batch"])
+            runs = [*self.book.finished, finished]
         self.book.end(
             runs,
             owed_reload="" if record["reloaded"] else self.book.state["owed_reload"],

@@ -17,7 +17,13 @@ from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 def plan_revert(snapshot: Snapshot, settings: Settings) -> Plan:
     """Raises `RefusalError` if any part of it must not be done: half a revert is neither state."""
-    guests = {one.name: one.snapshot for one in kind.nodes(Node(snapshot, settings)) if one.snapshot}
+    nodes = kind.nodes(Node(snapshot, settings))
+    if unread := next((one for one in nodes if one.error), None):
+        raise RefusalError(
+            f"Nothing is reverted. kind node {unread.name} cannot be read: {str(unread.error).rstrip('.')}. "
+            "To leave the nodes out, set gpu_runtimes without kind."
+        )
+    guests = {one.name: one.snapshot for one in nodes if one.snapshot}
     last_runs = [one.undo.runs[-1] for one in (snapshot, *guests.values()) if one.undo]
     newest = max(last_runs, key=lambda run: run.started, default=None)
 

@@ -13,11 +13,18 @@ def check(node: Node) -> Iterator[Fault]:
     docker, settings = kind.engine_of(node), node.settings
     if docker is None:
         return
-    if settings.default_runtime is None and not is_nvidia(docker.default_handler):
+    # Set to true, the rules of every engine see to this. Set to false, it is meant for the nodes' pods.
+    if not settings.default_runtime and not is_nvidia(docker.default_handler):
         yield Fault(
             f"kind makes its nodes with Docker's default runtime, which is {docker.default_handler}.",
             "Make nvidia the default.",
             partial(nvidia_not_default_runtime.cure, node, docker),
+        )
+    elif not settings.default_runtime and docker.live and not is_nvidia(docker.live.default):
+        yield Fault(
+            f"kind makes its nodes with the running Docker's default, which is still {docker.live.default}.",
+            f"Make Docker load {docker.source}.",
+            partial(docker.activate, {}, docker.default_handler),
         )
     toolkit = node.toolkit_of(docker)
     is_decided = ACCEPT_MOUNTS in {**toolkit_settings.strategy_values(settings), **settings.toolkit_config}
