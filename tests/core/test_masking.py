@@ -39,6 +39,7 @@ TOML = [
     'endpoint = ["https://u@corp:a@b/c#d\\"e:hunter2@example.com/v2"]',
     'endpoint = ["https://hunter2hunter2hunter2@example.com", "https://h/v2?token=hunter2"]',
     'environment = ["NGC_API_KEY=a b hunter2", "A=1"]',
+    'https-proxy = "u:hunter2@proxy:3128"',
     'args = ["--password", "hunter2"]',
     'note = "nvapi-hunter2hunter2hunter2"',
     'blob = "{\\"auth\\": \\"hunter2\\"}"',

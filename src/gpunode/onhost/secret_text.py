@@ -35,6 +35,7 @@ _SHAPE = ascii_pattern(
     r"|(?:Bearer|Basic) (?P<credential>(?![a-z]+(?![\w+/=]))[\w.~+/=-]{8,})"
     r")"
     r"|(?:k3s|rke2) (?:server|agent)(?: [^\r\n]{0,300}?)? -t[ =](?P<short>\S+)"
+    r"|(?<![^\s\"'=])[\w.%-]{1,64}:(?P<proxy>[^\s\"'/]{1,200})@(?!sha\d+:)[\w.-]{1,253}:\d"  # With no scheme
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<key>(?:[\w+/=\s]|\\[nr])*)"
 )
 _URL = ascii_pattern(r"://(?:(?P<token>[^\s/:@]{20,})@|[^\s/:]*:(?P<rest>\S*))")

@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.edits import Edit
 from gpunode.rules.handlers import refuse_default
 from gpunode.rules.rule import Fault, Rule
-from gpunode.runtimes import stranding
+from gpunode.runtimes import kind, stranding
 from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.runtimes.node import Node
 
@@ -16,7 +16,8 @@ def _cure(node: Node, engine: Engine) -> list[Edit]:
 
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
-        if node.settings.default_runtime is False and is_nvidia(engine.default_handler):
+        is_unwanted = node.settings.default_runtime is False and engine is not kind.engine_of(node)
+        if is_unwanted and is_nvidia(engine.default_handler):
             yield Fault(
                 f"The default runtime of {engine.name} is {engine.default_handler}.",
                 "Go back to runc. GPU pods then need runtimeClassName: nvidia.",
