@@ -213,3 +213,15 @@ def test_the_snap_is_named_and_left_to_configure_itself(host):
     answers(host, SNAP, nvidia="/snap/docker/1/usr/bin/nvidia-container-runtime")
     assert host.report().status == "healthy"
     assert "both as a snap and natively" in docker(host).finding("docker-wrong-daemon").evidence
+
+
+def test_a_password_in_a_url_with_escaped_slashes_stays_on_the_host(host):
+    plan = docker(host, r'{"registry-mirrors": ["https:\/\/me:hunter2@mirror"]}').plan()
+    assert "hunter2" not in plan.node.snapshot.model_dump_json()
+    assert "nvidia" in plan.files[DAEMON_JSON].after
+
+
+def test_dockers_own_containerd_file_is_one_finding_where_containerd_is_asked_for(host):
+    assert host.containerd('disabled_plugins = ["cri"]\n').rules(runtimes="containerd") == {
+        "cri-plugin-disabled"
+    }

@@ -52,3 +52,12 @@ def test_a_kill_inside_the_rollback_of_a_default_that_starts_nothing(trial, ever
         kill_at(step, trial.apply)
         trial.assert_rolled_back(trial.apply(), "cannot start a container")
         assert trial.sh(DEFAULT) == "runc"
+
+
+def test_a_usual_apply_writes_the_file_once(boot):
+    trial = boot("docker", skip="dev-char-symlinks-missing")
+    steps = steps_of(trial, trial.apply)
+    assert [step for step in steps if step.startswith(("rename /etc", "reload"))] == [
+        f"rename {DAEMON_JSON}",
+        "reload",
+    ]

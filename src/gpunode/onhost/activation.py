@@ -3,8 +3,10 @@
 import json
 from typing import Any, Dict
 
-from . import journal, services, states, swap
+from . import apis, journal, services, states, swap
 from .history import Entry
+
+DEFAULT = "default-runtime"
 
 
 def activate(book: journal.Journal, order: services.Order) -> services.Start:
@@ -15,9 +17,14 @@ def activate(book: journal.Journal, order: services.Order) -> services.Start:
         present = _values_in(book, entries[-1])
         meant = {**unset["values"], **present, **unset.get("mends", {})}
         meant = {key: value for key, value in meant.items() if key not in unset.get("remove", [])}
-        if meant != present:
+        if meant != present and not _plain_reload_does(order, present, meant):
             return _through_stopgap(book, order, entries[-1], meant)
     return services.activate(order)
+
+
+def _plain_reload_does(order: services.Order, present: Dict[str, Any], meant: Dict[str, Any]) -> bool:
+    """Where the file only leaves out a default that the daemon has anyway, as after a usual apply."""
+    return meant == {DEFAULT: apis.ask(order["socket"]).get("default"), **present}
 
 
 def _values_in(book: journal.Journal, entry: Entry) -> Dict[str, Any]:

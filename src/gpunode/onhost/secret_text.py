@@ -38,7 +38,7 @@ _SHAPE = ascii_pattern(
     r"|(?<![^\s\"'=])[\w.%-]{1,64}:(?P<proxy>[^\s\"'/]{1,200})@(?!sha\d+:)[\w.-]{1,253}:\d"  # With no scheme
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<key>(?:[\w+/=\s]|\\[nr])*)"
 )
-_URL = ascii_pattern(r"://(?:(?P<token>[^\s/:@]{20,})@|[^\s/:]*:(?P<rest>\S*))")
+_URL = ascii_pattern(r":\\?/\\?/(?:(?P<token>[^\s/:@]{20,})@|[^\s/:]*:(?P<rest>\S*))")
 _PATH = ascii_pattern(r"/[^\s?]*")
 _LINE_END = ascii_pattern(r"[\r\n]|\Z")
 _OPEN_VALUE = ascii_pattern(

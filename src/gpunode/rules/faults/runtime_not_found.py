@@ -12,8 +12,9 @@ def check(node: Node) -> Iterator[Fault]:
             yield Fault(
                 f"gpu_runtimes names {name}, which is not installed.", "Install it, or unset gpu_runtimes."
             )
-    # docker-wrong-daemon tells of a Docker that is left alone.
-    found = node.engines or node.file_problems or "docker" in installed
+    # Other rules tell of a Docker that is left alone, and of a named containerd whose CRI is off.
+    is_told = "docker" in installed or "containerd" in (node.settings.runtimes or ())
+    found = node.engines or node.file_problems or is_told
     if not found and installed.issuperset(node.settings.runtimes or ()):
         is_asked_for = node.settings.runtimes or node.settings.default_runtime
         handed_on = [engine.name for engine in node.engines_without_pods]
