@@ -1,14 +1,18 @@
 """Templates and containerd drop-ins, which k3s and RKE2 treat alike."""
 
+import time
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpunode.errors import RefusalError
 from gpunode.formats import toml
 from gpunode.runtimes import k3s_template_edits as rework
 from gpunode.runtimes.engine import runtimes_key
+from gpunode.runtimes.k3s_installs import SOCKET
 from gpunode.runtimes.k3s_template import Template
-from tests.support.hosts import K3S_FOLDER, OPERATOR, RUNTIME, V2, V3
+from tests.support.hosts import K3S_FOLDER, OPERATOR, RUNTIME, V2, V3, Tree
 from tests.support.rancher import (
     BASE,
     FROZEN,
@@ -133,6 +137,8 @@ def test_an_option_that_the_mend_wakes_is_announced(host):
     [
         (snippet(ELSEWHERE), "", f"the binary {ELSEWHERE}, and k3s would give it {RUNTIME}"),
         (snippet(), "snapshotter: native", "snapshotter native"),
+        (snippet(), "kubelet-arg: [cgroup-driver=cgroupfs, v=2]", "no pod would start"),
+        (BASE + nvidia_tables() + "SystemdCgroup = false\n", "", "nvidia.options.SystemdCgroup"),
         ("version = 2\n" + default_table(name="runc"), "default-runtime: nvidia", "makes runc the default"),
         (
             BASE + nvidia_tables() + "NoPivotRoot = true\n",
@@ -146,6 +152,51 @@ def test_a_mend_that_would_lose_something_is_explained(host, text, config, reaso
     host.k3s().program(ELSEWHERE).write(V2_TEMPLATE, text).write(CONFIG, config).runs(nvidia=RUNTIME)
     assert reason in host.finding(BROKEN).withheld
     assert host.plan().is_empty
+
+
+def test_a_choice_of_cgroupfs_is_a_setting_of_the_users(host):
+    host.k3s().write(V2_TEMPLATE, snippet() + "SystemdCgroup = false\n").runs("nvidia", nvidia=RUNTIME)
+    assert host.finding(BROKEN).remedy.endswith("nvidia.options.SystemdCgroup.")
+    assert host.plan(fix=BROKEN).is_empty
+    host.k3s(command="server --kubelet-arg cgroup-driver=cgroupfs --kubelet-arg=v=2")
+    assert "no pod would start" in host.write(V2_TEMPLATE, snippet()).finding(BROKEN).withheld
+
+
+def test_pods_that_started_on_a_snippet_need_consent_to_leave_it(host):
+    host.k3s().pod("old", socket=SOCKET, started=time.time() - 60).runs("nvidia", nvidia=RUNTIME)
+    host.write(V2_TEMPLATE, snippet()).write(f"{K3S_FOLDER}/config.toml", snippet()).start_now()
+    assert V2_TEMPLATE in host.plan().files
+    host.pod("new", socket=SOCKET, started=time.time())
+    assert "restarts them: default/new/main." in host.finding(BROKEN).withheld and host.plan().is_empty
+    assert V2_TEMPLATE in host.plan(allow="disrupt", drain=False).files
+
+
+def test_a_revert_to_a_snippet_needs_consent_under_pods(host):
+    Tree(host.k3s().write(V2_TEMPLATE, snippet()).root).apply()
+    importing(host).runs("nvidia", nvidia=RUNTIME).pod("web", socket=SOCKET, started=time.time()).start_now()
+    with pytest.raises(RefusalError, match="restarts them: default/web/main"):
+        host.session().plan_revert()
+
+
+def test_a_default_that_works_from_tables_of_another_version_stays(host):
+    host.k3s().write(V2_TEMPLATE, snippet().replace(V2, V3))
+    assert DEFAULT not in host.plan().files
+    assert DEFAULT in host.runs("nvidia", nvidia=RUNTIME).plan().files
+
+
+@pytest.mark.parametrize("text", [snippet(ELSEWHERE), BASE + nvidia_tables(binary=ELSEWHERE)])
+def test_a_tree_without_binaries_keeps_the_one_that_its_template_names(tree, text):
+    assert ELSEWHERE in tree.write(V2_TEMPLATE, text).finding(BROKEN).withheld
+    assert V2_TEMPLATE not in tree.plan().files
+
+
+def test_drop_ins_are_neither_lost_nor_woken_unsaid_as_a_template_goes(host):
+    theirs = f"{K3S_FOLDER}/config.toml.d/mine.toml"
+    frozen = FROZEN.replace("version = 2", f'version = 2\nimports = ["{K3S_FOLDER}/config.toml.d/*.toml"]')
+    importing(host.k3s(), version=2).write(V2_TEMPLATE, frozen).write(theirs, "version = 2\n")
+    assert f"imports {theirs}" in findings(host, fix=BROKEN)[0].withheld
+    host.write(V2_TEMPLATE, snippet()).write(f"{DROP_INS}/idle.toml", "")
+    assert f"passed over {DROP_INS}/idle.toml" in " ".join(host.plan().notices)
 
 
 def test_a_default_that_k3s_could_not_find_keeps_the_snippet(host):

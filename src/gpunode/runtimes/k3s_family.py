@@ -16,6 +16,7 @@ from gpunode.runtimes import k3s_mend, toolkit
 from gpunode.runtimes import k3s_template_edits as rework
 from gpunode.runtimes.engine import (
     NVIDIA,
+    Engine,
     default_belongs_to_operator,
     is_nvidia,
     runtimes_key,
@@ -141,6 +142,9 @@ class K3sFamily(K3sState):
         has_default = self.options.value("default-runtime") == NVIDIA
         return self._operator_notice() * (has_default and self.settings.default_runtime is not False)
 
+    def harm_of_taking_over(self, now: Engine) -> list[Edit]:
+        return k3s_mend.harm_of_switch(now, self) if isinstance(now, K3sState) else []
+
     def mend(self, drops_a_copy: bool = False) -> Mend:
         """Takes from the template what k3s gives by itself, and keeps what the template achieved."""
         steps = k3s_mend.steps(self, drops_a_copy)
@@ -150,7 +154,7 @@ class K3sFamily(K3sState):
         default = k3s_mend.default_to_keep(self, then)
         edits = [*steps, *then.set_handlers(k3s_mend.handlers_to_keep(self, then))]
         edits += then.set_default(default) if default else k3s_mend.default_notice(self, then)
-        return Mend(edits, then, default)
+        return Mend([*edits, *k3s_mend.drop_in_notice(self, then)], then, default)
 
     @cached_property
     def _due_mend(self) -> Mend | None:

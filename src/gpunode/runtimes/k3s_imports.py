@@ -41,6 +41,7 @@ class Imports:
         files = {file.path: file for path in paths for file in load_files(snapshot, path)}
         root = ConfigFile("", {"version": self.version})
         self.config = Config([root, *files.values()], Version("2.3" if merges_deeply else "1.7"))
+        self.paths = [*files]
         self.inputs = [*files, *(posixpath.dirname(pattern) for pattern in patterns if "*" in pattern)]
         usual = f"{folder}/{FOLDERS.get(self.version)}"
         # On 1.x a drop-in would replace all of the CRI settings that k3s renders.

@@ -24,6 +24,7 @@ _FLAGS = (
     "container-runtime-endpoint",
     "private-registry",
     "snapshotter",
+    "kubelet-arg+",
     "docker",
     "disable-agent",
 )

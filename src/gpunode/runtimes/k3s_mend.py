@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from gpunode.edits import Edit, NoCureError, Notice
+from gpunode.edits import Disruption, Edit, NoCureError, Notice
 from gpunode.formats import toml
 from gpunode.runtimes import k3s_template_content as content
 from gpunode.runtimes import k3s_template_edits as rework
 from gpunode.runtimes.engine import is_nvidia
+from gpunode.runtimes.k3s_imports import FOLDERS
 from gpunode.runtimes.k3s_state import K3sState
 from gpunode.runtimes.k3s_template_edits import V2_TEMPLATE, V3_TEMPLATE, Rework
 from gpunode.snapshot.model import File, Snapshot, to_wire
@@ -42,8 +43,16 @@ def snapshot_after(engine: K3sState, edits: list[Rework]) -> Snapshot:
 def refuse_surprises(now: K3sState, then: K3sState) -> None:
     if hazards := then.template_hazards():
         raise NoCureError(f"Mending the template would not be enough: {'; '.join(hazards)}.")
+    if now.template.extends_base == then.template.extends_base:
+        return
+    if lost := [path for path in now.imports.paths if path not in then.imports.paths]:
+        raise NoCureError(f"The template imports {', '.join(lost)}, which the base would not.")
+    if now.options.lists("kubelet-arg", "cgroup-driver=cgroupfs"):
+        raise NoCureError(
+            "kubelet-arg sets cgroup-driver=cgroupfs, and no pod would start with the base's systemd driver."
+        )
     snapshotter = now.options.value("snapshotter")
-    if now.template.extends_base != then.template.extends_base and snapshotter not in ("", "overlayfs"):
+    if snapshotter not in ("", "overlayfs"):
         raise NoCureError(
             f"The base would switch containerd to the snapshotter {snapshotter}, which has none of the "
             "present images. Drain the node and remove the template by hand."
@@ -52,11 +61,16 @@ def refuse_surprises(now: K3sState, then: K3sState) -> None:
 
 def handlers_to_keep(now: K3sState, then: K3sState) -> dict[str, str]:
     """Those that worked, and that k3s would not give in the same way."""
+
+    def locate(binary: str) -> str | None:
+        is_trusted = now.trusts_binaries and binary.startswith("/")
+        return binary if is_trusted else now.locate(binary)
+
     working = {
         name: found
         for name, binary in now.template.users_handlers.items()
         if is_nvidia(name) and name not in then.imports.handlers and name not in then.template.users_handlers
-        if (found := now.locate(binary)) and found != then.handlers.get(name)
+        if (found := locate(binary)) and found != then.handlers.get(name)
     }
     for name, binary in working.items():
         if name in then.detected and not then.imports.our_folder:
@@ -67,8 +81,14 @@ def handlers_to_keep(now: K3sState, then: K3sState) -> dict[str, str]:
     return working
 
 
+def _defaults_named(engine: K3sState) -> list[str]:
+    return [name for key, name in engine.template.values.items() if key[-1] == "default_runtime_name"]
+
+
 def default_to_keep(now: K3sState, then: K3sState) -> str | None:
     given, settings = now.template.fixed_default, now.settings
+    if not given and now.live and now.live.default in _defaults_named(now):
+        given = now.live.default  # containerd 2 also reads some tables of another version.
     if not given or given == then.default_handler or then.imports.default:
         return None
     if is_nvidia(given):
@@ -85,3 +105,26 @@ def default_to_keep(now: K3sState, then: K3sState) -> str | None:
 def default_notice(now: K3sState, then: K3sState) -> list[Edit]:
     text = f"The template passed over default-runtime. Without it, {then.default_handler} is the default."
     return [Notice(text)] if then.default_handler not in (now.default_handler, "runc") else []
+
+
+def drop_in_notice(now: K3sState, then: K3sState) -> list[Edit]:
+    if now.template.extends_base or not then.template.extends_base:
+        return []
+    there = now.snapshot.glob(then.path(f"{FOLDERS[then.template.version]}/*.toml"))
+    idle = ", ".join(path for path in there if path not in now.imports.paths)
+    return [Notice(f"The template passed over {idle}, which the base may import.")] if idle else []
+
+
+def harm_of_switch(now: K3sState, then: K3sState) -> list[Edit]:
+    """Of going to the base or from it. A kubelet restarts its pods for another cgroup driver."""
+    is_off_base = content.is_unlike_the_base(now.template) and content.is_unlike_the_base(now.rendered)
+    if is_off_base == content.is_unlike_the_base(then.template):
+        return []
+    # Pods from before the template only get back what they were started with.
+    since = (now.snapshot.changed_at(now.template_path) or 0) if is_off_base else 0
+    pods = tuple(one.name for one in now.workloads if (one.started or 0) > since)
+    cause = (
+        f"Going {'to' if is_off_base else 'from'} the base of {now.name} may change the cgroup driver "
+        "and the network folders under running containers, which restarts them"
+    )
+    return [Disruption(now.unit_name, cause, pods)] if pods else []

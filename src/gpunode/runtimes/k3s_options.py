@@ -71,6 +71,14 @@ class Options:
     def value(self, *names: str) -> str:
         return "".join(value for _, value in self.places(*names)[-1:])
 
+    def lists(self, name: str, entry: str) -> bool:
+        """Anywhere, for an option that is given many times."""
+        return any(
+            key.removesuffix("+") == name and entry in str(given)
+            for values in [*self.files.values(), self.flags]
+            for key, given in values.items()
+        )
+
     def is_on(self, name: str) -> bool:
         return bool(self.places(name)) and self.value(name).lower() not in _FALSE
 

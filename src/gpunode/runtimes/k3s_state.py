@@ -120,10 +120,15 @@ class K3sState(Engine):
         has_folders = given is None or any(folder.startswith("/") for folder in given.split(":"))
         return self.release.search_folders(self.search_path if has_folders else [])
 
+    @property
+    def trusts_binaries(self) -> bool:
+        """A tree of files may hold only configuration."""
+        return not self.snapshot.live and not toolkit.search(self.snapshot, self.search_path)
+
     @cached_property
     def detected(self) -> dict[str, str]:
-        if not self.snapshot.live and not toolkit.search(self.snapshot, self.search_path):
-            return {NVIDIA: toolkit.PACKAGED_BINARY}  # Taken on trust, as everywhere in a tree of files.
+        if self.trusts_binaries:
+            return {NVIDIA: toolkit.PACKAGED_BINARY}
         names = [NVIDIA, NVIDIA_CDI] if self.release.detects_cdi else [NVIDIA]
         return {
             name: path

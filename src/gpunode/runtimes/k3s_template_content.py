@@ -18,7 +18,7 @@ _PLAIN_HANDLER = {
     "runtime_engine": "",
     "runtime_root": "",
     "privileged_without_host_devices": "False",
-    "options.systemdcgroup": "True|False",
+    "options.systemdcgroup": "True",
 }
 # By the end of each key: what the base renders where nothing is configured. DATA is the data-dir.
 _STOCK = {
@@ -88,6 +88,11 @@ def beyond_nvidia(statements: Iterable[Statement], data_dir: str | None = None) 
 def is_snippet(template: Template) -> bool:
     """Nothing but nvidia's settings, or nothing at all, in place of the whole configuration."""
     return not template.has_actions and not beyond_nvidia(template.statements)
+
+
+def is_unlike_the_base(template: Template) -> bool:
+    """Whether its pods get other network folders or another cgroup driver."""
+    return is_snippet(template) or (not template.has_actions and template.systemd_cgroup != "true")
 
 
 def is_frozen(template: Template) -> bool:
