@@ -56,7 +56,8 @@ def test_the_data_dir_is_found_in_one_read(host, files):
 
 def test_a_latin_1_comment_in_its_settings_is_named(host):
     rke2(host).write(RKE2_CONFIG, b"debug: true\n# caf\xe9\n")
-    assert host.finding("config-file-invalid").evidence.startswith(f"{RKE2_CONFIG}:2: this line is not UTF-8")
+    evidence = host.finding("config-file-invalid").evidence
+    assert evidence.startswith(f"{RKE2_CONFIG}:2: ") and "not UTF-8" in evidence
     assert host.plan().is_empty
 
 

@@ -1,13 +1,10 @@
 """The options that k3s or RKE2 will start with, from its files, flags and environment."""
 
 import posixpath
-import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
-from gpunode.errors import BadFileError
-from gpunode.formats import limits, yaml
+from gpunode.formats import yaml
 from gpunode.snapshot.model import Snapshot, Unit
 from gpunode.snapshot.reads import Path
 
@@ -32,14 +29,6 @@ def config_files(config: str) -> tuple[Path, ...]:
     return tuple(("file", config + ending) for ending in ("", ".d/*.yaml", ".d/*.yml", ".d/" + DROP_IN))
 
 
-def _parse(text: str) -> dict[str, Any]:
-    values = yaml.parse_mapping(text)
-    if byte := re.search("[\udc80-\udcff]", text):
-        reason = "this line is not UTF-8, which Go's YAML reader refuses even in a comment"
-        raise BadFileError(reason, limits.line_of(text, byte.start()))
-    return values
-
-
 class Options:
     def __init__(self, snapshot: Snapshot, program: str, unit: Unit | None) -> None:
         self.snapshot, self.program = snapshot, program
@@ -56,7 +45,9 @@ class Options:
         drop_ins = [
             path for ending in ("yaml", "yml") for path in self.snapshot.glob(f"{self.path}.d/*.{ending}")
         ]
-        return {path: self.snapshot.parsed(path, _parse) for path in [self.path, *sorted(drop_ins)]}
+        return {
+            path: self.snapshot.parsed(path, yaml.parse_mapping) for path in [self.path, *sorted(drop_ins)]
+        }
 
     def places(self, *names: str) -> list[tuple[str, str]]:
         """Every place that sets an option, with its value; the last one wins, as does a list's last."""
