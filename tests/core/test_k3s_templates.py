@@ -330,6 +330,15 @@ def test_a_template_that_would_be_misread_is_refused_with_its_line(host, text, w
     assert words in host.k3s().write(V2_TEMPLATE, text).finding("config-file-invalid").evidence
 
 
+@pytest.mark.parametrize(("path", "start"), [(V3_TEMPLATE, BASE), (f"{DROP_INS}/mine.toml", "version = 3\n")])
+def test_a_quoted_boolean_is_named_and_not_restarted_onto(host, path, start):
+    text = f'{start}{KATA.replace(V2, V3)}privileged_without_host_devices = "true"\n'
+    importing(host.k3s()).start_now().write(path, text)
+    assert host.finding(BROKEN).evidence.endswith("kata.privileged_without_host_devices.")
+    assert not host.plan(allow="disrupt").restarts
+    assert host.write(path, text.replace('"true"', "true")).plan(allow="disrupt").restarts
+
+
 def test_a_byte_order_mark_goes_before_containerd_2_meets_it(host):
     assert host.k3s().write(V2_TEMPLATE, "\ufeff" + BASE + KATA).write_plan().restarts
     assert host.read(V2_TEMPLATE) == BASE + KATA

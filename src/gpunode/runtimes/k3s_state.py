@@ -8,7 +8,9 @@ from typing import ClassVar
 from gpunode.formats import limits, toml
 from gpunode.runtimes import k3s_template_content as content
 from gpunode.runtimes import toolkit
+from gpunode.runtimes.containerd_slips import quoted_booleans, unquoted
 from gpunode.runtimes.engine import (
+    CRI_TABLES,
     NVIDIA,
     NVIDIA_CDI,
     Engine,
@@ -196,6 +198,19 @@ class K3sState(Engine):
             hazards.append(f"the default runtime, {self.default_handler}, is not declared in {self.source}")
         return hazards
 
+    @cached_property
+    def quoted_booleans(self) -> dict[str, list[toml.Key]]:
+        """By file."""
+        template, config = self.template, self.imports.config
+        idle = set(CRI_TABLES.values()) - {CRI_TABLES[min(template.version, 3)]}
+        found = {file.path: [*quoted_booleans(config, file)] for file in config.files[1:]}
+        found[self.template_path] = [
+            key
+            for key, value in template.values.items()
+            if key[:2] not in idle and unquoted(key, value) is not value
+        ]
+        return {path: keys for path, keys in found.items() if keys}
+
     @property
     def undetected_default(self) -> str | None:
         """Why `default-runtime` would stop the next start."""
@@ -215,6 +230,10 @@ class K3sState(Engine):
 
     def restart_hazards(self) -> list[str]:
         hazards = [*self.template_hazards(), *filter(None, [self.undetected_default])]
+        for path, keys in self.quoted_booleans.items():
+            # A handler's options are read only for its pods.
+            if any("options" not in key for key in keys) and (not self.live or path in self.waiting_inputs):
+                hazards.append(f"{path} has a boolean in quotes")
         if self.live and self.snapshot.is_absent(self.path(RENDERED)):
             hazards.append(
                 f"its settings give the data-dir {self.options.data_dir}, which it is not running on"

@@ -148,11 +148,22 @@ def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
         )
 
 
+def _has_wrong_types(engine: K3sFamily) -> Iterator[Fault]:
+    for path, keys in engine.quoted_booleans.items():
+        yield Fault(
+            f"{path} has a string where containerd wants true or false: {content.named(keys)}.",
+            f"Take the quotes off, then restart {engine.unit_name}.",
+        )
+
+
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
         if isinstance(engine, K3sFamily):
-            for find in (_stops_containerd, _replaces_the_base, _names_one_release, _misses_its_aim):
-                yield from find(engine)
+            yield from _stops_containerd(engine)
+            yield from _has_wrong_types(engine)
+            yield from _replaces_the_base(engine)
+            yield from _names_one_release(engine)
+            yield from _misses_its_aim(engine)
 
 
 RULE = Rule(
