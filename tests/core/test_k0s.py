@@ -49,7 +49,9 @@ def test_the_handler_goes_into_a_drop_in_of_the_releases_version(host, release, 
     }
     assert any("1.36 does not start" in notice for notice in plan.notices) == (version == 2)
     host.write_plan()
-    assert watcher_acts(host).runs(nvidia=RUNTIME).plan().is_empty
+    plan = watcher_acts(host).runs(nvidia=RUNTIME).plan()
+    advice = [one.severity for one in plan.findings if "1.36 does not start" in one.evidence]
+    assert plan.is_empty and advice == ["advice"] * (version == 2)
 
 
 @BOTH
@@ -184,6 +186,12 @@ def test_others_edits_wait_only_if_the_watcher_missed_them(host):
     assert (hows(plan), plan.disruptions) == ({WORKER: "restart"}, [])
 
 
+@BOTH
+def test_an_edit_of_the_managed_root_file_waits_where_the_watcher_would_load_it(host, release, version):
+    k0s(host, release).write(K0S_ROOT, f"{MARKER}version = {version}\n[broken\n")
+    assert (K0S_ROOT in (host.finding(MISSING).withheld or "")) == (version == 3)
+
+
 def test_a_controllers_restart_names_its_api_and_its_own_waiting_file(host):
     k0s(host, command="controller --single=true", root="version = 3\n")
     assert "only API server" in " ".join(host.plan().notices)
@@ -224,6 +232,8 @@ def test_a_revert_is_left_to_the_watcher_unless_the_file_is_gone_already(host):
     ],
 )
 def test_the_role_comes_from_the_command_line(host, command, has_pods, is_server, may_have_peers):
+    if is_server:
+        add_process(host, "kube-apiserver", 9, "/var/lib/k0s/bin/kube-apiserver", CONTROLLER)
     node = k0s(host, command=command).plan().node
     assert (bool(node.engines), node.is_control_plane) == (has_pods, is_server)
     assert node.may_have_peers == may_have_peers

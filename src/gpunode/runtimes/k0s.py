@@ -28,10 +28,8 @@ PID_FILE = "/run/k0s/containerd.pid"  # Written at each start of containerd.
 # Any name that comes or goes in the folder costs a restart. Scratch files stay out of a listed pattern.
 SCRATCH_FILES = f"{FOLDER}/.*.gpunode-*"
 SWITCHES = ("enable-worker", "single")  # A bare one may be followed by the join token.
-UPGRADE_NOTICE = (
-    f"k0s 1.36 does not start with the version 2 drop-in that this k0s needs, {OUR_DROP_IN}. "
-    "When you upgrade, run gpunode once the new k0s is installed, or revert before."
-)
+UPGRADE_RISK = f"k0s 1.36 does not start with the version 2 drop-in that this k0s needs, {OUR_DROP_IN}."
+UPGRADE_REMEDY = "When you upgrade, run gpunode once the new k0s is installed, or revert before."
 
 
 class K0s(Embedded):
@@ -173,7 +171,7 @@ class K0s(Embedded):
             raise NoCureError(f"{OUR_DROP_IN} must first be converted; see k0s-dropin-rejected.")
         is_new_v2 = self.dialect == 2 and self.snapshot.is_absent(OUR_DROP_IN)
         seeded: Edit = dataclasses.replace(edit, seed=k0s_config.seed(self.dialect))
-        return [seeded, Notice(UPGRADE_NOTICE)] if is_new_v2 else [seeded]
+        return [seeded, Notice(f"{UPGRADE_RISK} {UPGRADE_REMEDY}")] if is_new_v2 else [seeded]
 
     @property
     def _only_appends_drop_ins(self) -> bool:
@@ -249,7 +247,9 @@ class K0s(Embedded):
     def config_inputs(self) -> list[str]:
         if not self.is_managed:
             return self.containerd.config_inputs
-        return [*(file.path for file in self.containerd.config.files[1:]), FOLDER, OUR_DROP_IN]
+        # From 1.36 the watcher no longer writes the root file anew, so containerd gets any edit of it.
+        files = self.containerd.config.files[0 if self.dialect == 3 and self.how == "watch" else 1 :]
+        return [*(file.path for file in files), FOLDER, OUR_DROP_IN]
 
     @property
     def inputs(self) -> list[str]:

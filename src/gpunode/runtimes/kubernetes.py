@@ -34,11 +34,12 @@ def has_kubelet(snapshot: Snapshot) -> bool:
 
 
 def has_control_plane_parts(snapshot: Snapshot) -> bool:
-    """Other than those inside a k3s server."""
+    """Other than those of a k3s server or a k0s controller, whose engines know of their peers."""
     agent = snapshot.units.get("rke2-agent.service")
     is_agent = agent is not None and agent.active == "active"  # Then the server's unit cannot start.
+    others = (one.name for one in snapshot.processes if one.unit != "k0scontroller.service")
     return (
-        _runs(snapshot, "kube-apiserver", "etcd")
+        not {"kube-apiserver", "etcd"}.isdisjoint(others)
         or (_runs(snapshot, "rke2-server.service") and not is_agent)
         or any(snapshot.stamps.get(path) is not None for path in STATIC_PODS)
         or any(is_api_server(workload.name) for workload in snapshot.workloads)

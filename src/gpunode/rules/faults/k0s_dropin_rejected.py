@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.rules.rule import Fault, Rule
-from gpunode.runtimes.k0s import K0s
+from gpunode.runtimes.k0s import UPGRADE_REMEDY, UPGRADE_RISK, K0s
 from gpunode.runtimes.k0s_config import OUR_DROP_IN
 from gpunode.runtimes.node import Node
 
@@ -16,6 +16,10 @@ def check(node: Node) -> Iterator[Fault]:
                 f"Convert it to version {engine.dialect} before k0s restarts.",
                 engine.convert_our_drop_in if path == OUR_DROP_IN else None,
             )
+        has_ours = not node.snapshot.is_absent(OUR_DROP_IN)
+        if has_ours and engine.dialect == 2 and not engine.our_drop_in_is_outdated:
+            # Whoever upgrades may never have seen the plan that wrote it.
+            yield Fault(UPGRADE_RISK, UPGRADE_REMEDY, severity="advice")
 
 
 RULE = Rule(
