@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.distributions import GENERATED, K0S_ROOT, MARKER, OLD, STOCK, k0s, microk8s
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, OPERATOR, RUNTIME, V3
 from tests.support.rancher import default_table, nvidia_tables, rke2, snippet
 
@@ -7,12 +8,13 @@ RULE = "wrong-runtime-config-edited"
 RENDERED = f"{K3S_FOLDER}/config.toml"
 
 
-@pytest.mark.parametrize("name", ["k3s", "rke2"])
+@pytest.mark.parametrize("name", ["k3s", "rke2", "k0s", "microk8s"])
 def test_settings_in_containerds_usual_file_are_named_and_left(host, name):
-    (host.k3s() if name == "k3s" else rke2(host)).write(CONTAINERD_CONFIG, snippet())
+    install = {"k3s": type(host).k3s, "rke2": rke2, "k0s": k0s, "microk8s": microk8s}[name]
+    install(host).write(CONTAINERD_CONFIG, snippet())
     found = host.finding(RULE)
     assert f"the containerd of {name} does not read it" in found.evidence
-    assert (found.severity, found.remedy) == ("warning", "For the default, set gpu_default_runtime=true.")
+    assert found.severity == "warning" and found.remedy.endswith("set gpu_default_runtime=true.")
     assert CONTAINERD_CONFIG not in host.write_plan(default_runtime=True).files
     assert host.finding(RULE).severity == "advice"
 
@@ -55,3 +57,18 @@ def test_an_edit_of_the_rendered_file_is_carried_over_without_a_restart(host):
 def test_the_operator_writes_the_rendered_file_by_design(host):
     binary = f"{OPERATOR}/nvidia-container-runtime"
     assert host.operator().k3s().write(RENDERED, snippet(binary)).finding(RULE).severity == "advice"
+
+
+def test_a_file_that_the_engine_imports_too_is_the_right_one(host):
+    imports = 'imports = ["/etc/containerd/conf.d/*.toml"]\n'
+    host.write(CONTAINERD_CONFIG, imports).write("/etc/containerd/conf.d/gpu.toml", snippet())
+    assert not microk8s(host, imports + STOCK).runs("nvidia", nvidia=RUNTIME).rules()
+
+
+@pytest.mark.parametrize("path", [K0S_ROOT, GENERATED])
+def test_an_edit_of_what_k0s_or_microk8s_generates_is_named_and_left(host, path):
+    k0s(host, OLD) if path == K0S_ROOT else microk8s(host)
+    assert RULE not in host.write(path, MARKER + "[").rules()
+    evidence = host.write(path, MARKER + snippet()).finding(RULE).evidence
+    assert evidence.startswith(f"{path} has the nvidia handler and nvidia as the default, but")
+    assert path not in host.write_plan(default_runtime=True).files and RULE not in host.rules()

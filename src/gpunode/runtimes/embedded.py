@@ -38,6 +38,11 @@ class Embedded(Engine):
     def place(self, edit: SetToml) -> list[Edit]:
         """Raises `NoCureError` for a file that the distribution generates."""
 
+    @property
+    @abstractmethod
+    def generated(self) -> str | None:
+        """The file that the distribution writes anew at each start."""
+
     @cached_property
     def process(self) -> Process | None:
         """Found by the standalone engine's reads: a second search would list every containerd twice."""

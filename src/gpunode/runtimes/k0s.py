@@ -150,6 +150,10 @@ class K0s(Embedded):
     def source(self) -> str:
         return f"the drop-ins in {FOLDER}" if self.is_managed else super().source
 
+    @property
+    def generated(self) -> str | None:
+        return ROOT if self.is_managed else None
+
     def place(self, edit: SetToml) -> list[Edit]:
         if edit.path == MERGED:
             raise NoCureError(

@@ -95,6 +95,10 @@ class MicroK8s(Embedded):
         return self._config_flag in self._generated_names
 
     @property
+    def generated(self) -> str | None:
+        return GENERATED if self._uses_template else None
+
+    @property
     def _template(self) -> str:
         template = self.snapshot.text(TEMPLATE)
         if template is None:

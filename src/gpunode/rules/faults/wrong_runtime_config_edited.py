@@ -6,19 +6,25 @@ from gpunode.formats import toml
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.containerd import CONFIG, DEFAULT_NAME, RUNTIMES, Containerd
 from gpunode.runtimes.containerd_config import load_files
+from gpunode.runtimes.embedded import Embedded
 from gpunode.runtimes.engine import CRI_TABLES, Engine, is_nvidia
 from gpunode.runtimes.k3s_family import K3sFamily
 from gpunode.runtimes.k3s_installs import RENDERED
 from gpunode.runtimes.node import Node
 from gpunode.settings import Settings
 
-BRING_THEIR_OWN = ("k3s", "rke2", "k0s", "microk8s")
-
 
 @dataclass(frozen=True)
 class NvidiaSettings:
     handlers: list[str]
     default: str
+
+    @classmethod
+    def of(cls, data: toml.Table) -> "NvidiaSettings":
+        tables = [toml.table_at(data, key) for key in CRI_TABLES.values()]
+        handlers = [name for table in tables for name in toml.table_at(table, RUNTIMES) if is_nvidia(name)]
+        defaults = (str(toml.lookup(table, DEFAULT_NAME)) for table in tables)
+        return cls(handlers, next(filter(is_nvidia, defaults), ""))
 
     def not_given_by(self, engine: Engine) -> "NvidiaSettings":
         lacking = [name for name in self.handlers if name in engine.wanted_handlers]
@@ -55,10 +61,7 @@ def _in_the_usual_file(node: Node) -> Iterator[tuple[str, NvidiaSettings]]:
     except FileError:
         return  # If anything reads it, that is config-file-invalid.
     for file in files:
-        tables = [toml.table_at(file.data, key) for key in CRI_TABLES.values()]
-        handlers = [name for table in tables for name in toml.table_at(table, RUNTIMES) if is_nvidia(name)]
-        defaults = (str(toml.lookup(table, DEFAULT_NAME)) for table in tables)
-        if str(found := NvidiaSettings(handlers, next(filter(is_nvidia, defaults), ""))):
+        if str(found := NvidiaSettings.of(file.data)):
             yield file.path, found
 
 
@@ -66,12 +69,26 @@ def _in_the_rendered_file(engine: K3sFamily) -> Iterator[Fault]:
     rendered = engine.rendered
     working = {name: one for name, one in rendered.users_handlers.items() if engine.locate(one)}
     default = rendered.fixed_default or ""
-    lost = NvidiaSettings([*working], default if default in working else "").not_given_by(engine)
-    if str(lost):
-        # The Operator writes there by design, and does so again after each start.
-        by_operator = any("/toolkit/" in binary for binary in working.values())
+    found = NvidiaSettings([*working], default if default in working else "")
+    # The Operator writes there by design, and does so again after each start.
+    by_operator = any("/toolkit/" in binary for binary in working.values())
+    yield from _lost_at_next_start(engine, engine.path(RENDERED), found, by_operator)
+
+
+def _in_the_generated_file(engine: Embedded, path: str) -> Iterator[Fault]:
+    try:
+        found = NvidiaSettings.of(engine.snapshot.parsed(path, toml.parse))
+    except FileError:
+        return  # The next start replaces it.
+    yield from _lost_at_next_start(engine, path, found)
+
+
+def _lost_at_next_start(
+    engine: Engine, path: str, found: NvidiaSettings, by_operator: bool = False
+) -> Iterator[Fault]:
+    if str(lost := found.not_given_by(engine)):
         yield Fault(
-            f"{engine.path(RENDERED)} has {lost}, but {engine.name} writes that file anew at each start, "
+            f"{path} has {lost}, but {engine.name} writes that file anew at each start, "
             "from inputs that do not.",
             lost.remedy(engine),
             severity="advice" if by_operator else None,
@@ -80,9 +97,11 @@ def _in_the_rendered_file(engine: K3sFamily) -> Iterator[Fault]:
 
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
-        if engine.name not in BRING_THEIR_OWN:
+        if not isinstance(engine, K3sFamily | Embedded):
             continue
         for path, found in _in_the_usual_file(node):
+            if path in engine.config_inputs:
+                continue
             lacking = found.not_given_by(engine)
             yield Fault(
                 f"{path} has {found}, but the containerd of {engine.name} does not read it.",
@@ -91,6 +110,8 @@ def check(node: Node) -> Iterator[Fault]:
             )
         if isinstance(engine, K3sFamily):
             yield from _in_the_rendered_file(engine)
+        elif engine.generated:
+            yield from _in_the_generated_file(engine, engine.generated)
 
 
 RULE = Rule(
