@@ -5,12 +5,13 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 from gpunode.edits import Edit, NoCureError, SetToml
 from gpunode.errors import BadFileError
 from gpunode.formats import limits, toml
 from gpunode.runtimes.containerd import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
-from gpunode.runtimes.containerd_config import Config
+from gpunode.runtimes.containerd_config import Config, ConfigFile
 from gpunode.runtimes.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
 from gpunode.snapshot.model import File, Process, Snapshot, to_wire
 
@@ -109,6 +110,11 @@ class Embedded(Engine):
         if theirs and (handler or deciding in theirs):
             raise default_belongs_to_operator(theirs[-1], handler)
         return self._placed(self.containerd.set_default(handler))
+
+    def mend(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> list[Edit]:
+        """For a slip in one of its files. One that it has yet to load calls for no restart."""
+        edits = self._placed([self.containerd.edit(file, values)])
+        return edits if self.live and file.path in self.waiting_inputs else [*edits, *self.activate({})]
 
     def restart_hazards(self) -> list[str]:
         return self.containerd.restart_hazards()

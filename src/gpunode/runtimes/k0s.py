@@ -167,6 +167,8 @@ class K0s(Embedded):
                 f'Nothing tells which version of drop-in this k0s takes. In {ROOT}, put the lines "{MARKER}" '
                 'and "version = 3", or "version = 2" for k0s before 1.36; k0s replaces that file.'
             )
+        if edit.values.get(("version",), self.dialect) != self.dialect:
+            raise NoCureError(f"This k0s takes only drop-ins of version {self.dialect}. Remove that line.")
         if self._only_appends_drop_ins and (*CRI_TABLES[2], *DEFAULT_NAME) in edit.values:
             raise NoCureError(f"k0s {self.release} lets no drop-in change the default runtime. Upgrade k0s.")
         if edit.path != OUR_DROP_IN:
