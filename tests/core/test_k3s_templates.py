@@ -158,7 +158,7 @@ def test_a_choice_of_cgroupfs_is_a_setting_of_the_users(host):
     host.k3s().write(V2_TEMPLATE, snippet() + "SystemdCgroup = false\n").runs("nvidia", nvidia=RUNTIME)
     assert host.finding(BROKEN).remedy.endswith("nvidia.options.SystemdCgroup.")
     assert host.plan(fix=BROKEN).is_empty
-    host.k3s(command="server --kubelet-arg cgroup-driver=cgroupfs --kubelet-arg=v=2")
+    host.k3s(command="server --kubelet-arg=cgroup-driver=cgroupfs")
     assert "no pod would start" in host.write(V2_TEMPLATE, snippet()).finding(BROKEN).withheld
 
 
