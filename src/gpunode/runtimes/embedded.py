@@ -12,6 +12,7 @@ from gpunode.errors import BadFileError
 from gpunode.formats import limits, toml
 from gpunode.runtimes.containerd import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
 from gpunode.runtimes.containerd_config import Config, ConfigFile
+from gpunode.runtimes.containerd_slips import quoted_booleans
 from gpunode.runtimes.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
 from gpunode.snapshot.model import File, Process, Snapshot, to_wire
 
@@ -117,7 +118,14 @@ class Embedded(Engine):
         return edits if self.live and file.path in self.waiting_inputs else [*edits, *self.activate({})]
 
     def restart_hazards(self) -> list[str]:
-        return self.containerd.restart_hazards()
+        """An apply takes the quotes off in the same run. A revert would put them back, unvalidated."""
+        config = self.containerd.config
+        quoted = [
+            f"{file.path} would have a boolean in quotes"
+            for file in (config.files if self.snapshot.undo else [])
+            if any("options" not in key for key in quoted_booleans(config, file))
+        ]
+        return [*quoted, *self.containerd.restart_hazards()]
 
     @cached_property
     def _operator_drop_ins(self) -> list[str]:
