@@ -5,12 +5,14 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 from gpunode.edits import Edit, NoCureError, SetToml
 from gpunode.errors import BadFileError
 from gpunode.formats import limits, toml
 from gpunode.runtimes.containerd import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
-from gpunode.runtimes.containerd_config import Config
+from gpunode.runtimes.containerd_config import Config, ConfigFile
+from gpunode.runtimes.containerd_slips import quoted_booleans
 from gpunode.runtimes.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
 from gpunode.runtimes.operator import Operator
 from gpunode.snapshot.model import File, Process, Snapshot, to_wire
@@ -38,6 +40,11 @@ class Embedded(Engine):
     @abstractmethod
     def place(self, edit: SetToml) -> list[Edit]:
         """Raises `NoCureError` for a file that the distribution generates."""
+
+    @property
+    @abstractmethod
+    def generated(self) -> str | None:
+        """The file that the distribution writes anew at each start."""
 
     @cached_property
     def process(self) -> Process | None:
@@ -106,8 +113,20 @@ class Embedded(Engine):
             raise default_belongs_to_operator(theirs[-1], handler)
         return self._placed(self.containerd.set_default(handler))
 
+    def mend(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> list[Edit]:
+        """For a slip in one of its files. One that it has yet to load calls for no restart."""
+        edits = self._placed([self.containerd.edit(file, values)])
+        return edits if self.live and file.path in self.waiting_inputs else [*edits, *self.activate({})]
+
     def restart_hazards(self) -> list[str]:
-        return self.containerd.restart_hazards()
+        """An apply takes the quotes off in the same run. A revert would put them back, unvalidated."""
+        config = self.containerd.config
+        quoted = [
+            f"{file.path} would have a boolean in quotes"
+            for file in (config.files if self.snapshot.undo else [])
+            if any("options" not in key for key in quoted_booleans(config, file))
+        ]
+        return [*quoted, *self.containerd.restart_hazards()]
 
     @cached_property
     def _operator_drop_ins(self) -> list[str]:

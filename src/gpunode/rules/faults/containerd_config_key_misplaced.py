@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -8,6 +9,7 @@ from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import containerd_slips
 from gpunode.runtimes.containerd import KEY_MISPLACED, Containerd
 from gpunode.runtimes.containerd_config import ConfigFile
+from gpunode.runtimes.embedded import Embedded
 from gpunode.runtimes.node import Node
 
 MAX_FAULTS = 20  # For one file, which each of them reads again.
@@ -55,6 +57,11 @@ def check(node: Node) -> Iterator[Fault]:
         if isinstance(engine, Containerd):
             for file in engine.config.files:
                 yield from _faults(engine, file)
+        elif isinstance(engine, Embedded) and engine in node.engines:
+            for file in engine.config.files:
+                mend = partial(engine.mend, file, containerd_slips.moving_up(file.data))
+                for fault in _faults(engine.containerd, file):
+                    yield replace(fault, cure=mend if fault.cure else None)
 
 
 RULE = Rule(

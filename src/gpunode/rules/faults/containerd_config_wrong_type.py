@@ -7,10 +7,13 @@ from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.containerd import Containerd
 from gpunode.runtimes.containerd_config import ConfigFile
 from gpunode.runtimes.containerd_slips import quoted_booleans
+from gpunode.runtimes.embedded import Embedded
 from gpunode.runtimes.node import Node
 
 
-def _cure(engine: Containerd, file: ConfigFile, values: dict[toml.Key, bool]) -> list[Edit]:
+def _cure(engine: Containerd | Embedded, file: ConfigFile, values: dict[toml.Key, bool]) -> list[Edit]:
+    if isinstance(engine, Embedded):
+        return engine.mend(file, values)
     # A bad option of a handler lets containerd start, and then fails each pod. Any other stops it.
     has_loaded_them = any("options" in key for key in values) and file.path not in engine.waiting_inputs
     return [engine.edit(file, values), *(engine.activate({}) if engine.is_down or has_loaded_them else [])]
@@ -18,7 +21,7 @@ def _cure(engine: Containerd, file: ConfigFile, values: dict[toml.Key, bool]) ->
 
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
-        if not isinstance(engine, Containerd):
+        if not isinstance(engine, Containerd | Embedded):
             continue
         for file in engine.config.files:
             if values := quoted_booleans(engine.config, file):
