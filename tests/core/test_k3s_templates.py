@@ -122,6 +122,19 @@ def test_a_snippet_that_was_never_loaded_costs_no_restart(host):
     assert (list(plan.files), plan.restarts) == ([V2_TEMPLATE], {})
 
 
+def test_a_loaded_snippet_that_was_only_touched_is_not_removed_behind_the_engines_back(host):
+    host.k3s().runs("nvidia", nvidia=RUNTIME).write(f"{K3S_FOLDER}/config.toml", snippet()).start_now()
+    assert "also loads" in host.write(V2_TEMPLATE, snippet()).finding(BROKEN).withheld
+
+
+def test_a_detected_handler_on_another_cgroup_driver_does_not_become_the_default(host):
+    host.k3s(OLD).write(V2_TEMPLATE, COPY.replace("  SystemdCgroup = {{ $.SystemdCgroup }}\n", ""))
+    assert (
+        "another cgroup driver" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+    )
+    assert host.write(V2_TEMPLATE, COPY).finding("nvidia-not-default-runtime", default_runtime=True).edits
+
+
 def test_a_skipped_mend_is_not_brought_along_by_other_cures(host):
     host.k3s().write(V3_TEMPLATE, BASE + nvidia_tables(V3))
     assert host.plan(skip=BROKEN, default_runtime=True).is_empty

@@ -58,6 +58,10 @@ def test_other_projects_templates_get_the_default_and_nothing_else_moves(boot, t
     assert files
     for file in files:
         tree = Tree(tmp_path / file.name).program(RUNTIME).write(path, file.read_bytes())
+        if withheld := tree.finding("nvidia-not-default-runtime", default_runtime=True).withheld:
+            line, binary = "SystemdCgroup = {{ $.SystemdCgroup }}", 'BinaryName = "{{$v.BinaryName}}"'
+            assert f"Add {line} under BinaryName" in withheld
+            tree.write(path, tree.read(path).replace(binary, f"{binary}\n{line}"))
         original = tree.contents()
         before, containerd = loaded(bench, tree.read(path))
         assert tree.apply(default_runtime=True).applied

@@ -13,6 +13,7 @@ from gpunode.edits import Edit, NoCureError, Notice, SetText
 from gpunode.errors import FileError
 from gpunode.formats import templates
 from gpunode.runtimes import k3s_mend, toolkit
+from gpunode.runtimes import k3s_template_content as content
 from gpunode.runtimes import k3s_template_edits as rework
 from gpunode.runtimes.engine import (
     NVIDIA,
@@ -77,6 +78,11 @@ class K3sFamily(K3sState):
         if mend := self._due_mend:
             return [*mend.edits, *mend.then.set_default(handler)]
         template, imports = self.template, self.imports
+        if handler in self.detected and content.loop_lacks_cgroup_driver(template):
+            raise NoCureError(
+                f"{self.template_path} would put every pod on another cgroup driver than runc's. "
+                f"{content.CGROUP_REMEDY}."
+            )
         if imports.default:
             return imports.set_default(handler) + ([] if handler else self._unset_default_option())
         self._refuse_replacing_import("Set default_runtime_name there")

@@ -8,17 +8,22 @@ from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import k3s_template_content as content
 from gpunode.runtimes.engine import CRI_TABLES
 from gpunode.runtimes.k3s_family import TEMPLATE_RULE, K3sFamily
-from gpunode.runtimes.k3s_statements import is_computed
 from gpunode.runtimes.k3s_template_edits import Rework, replaced
 from gpunode.runtimes.node import Node
 
 EXTEND = 'Replace it with {{ template "base" . }} and the tables that you add.'
 
 
+def _is_unloaded(engine: K3sFamily) -> bool:
+    """A newer date is not enough: plain text that is in the rendered file was only touched."""
+    text, rendered = engine.template.text.strip(), engine.snapshot.text(engine.path("config.toml")) or ""
+    return engine.template_path in engine.waiting_inputs and not (text and text in rendered)
+
+
 def _mend(engine: K3sFamily, drops_a_copy: bool = False) -> list[Edit]:
     mend = engine.mend(drops_a_copy)
     # What runs cannot have loaded a template that it does not start on, or one that is newer.
-    if engine.live and (engine.template_hazards() or engine.template_path in engine.waiting_inputs):
+    if engine.live and (engine.template_hazards() or _is_unloaded(engine)):
         return mend.edits
     handlers = {name: "" for name in mend.then.handlers if name in engine.wanted_handlers}
     return [*mend.edits, *mend.then.activate(handlers, mend.default)]
@@ -132,12 +137,10 @@ def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
             "Put a top-level key before the base, and any other under its table.",
             severity="warning",
         )
-    looped = {key[-1].lower() for key in keys if key[-2:-1] == ("options",) and is_computed(key[-3:-2])}
-    if "binaryname" in looped and "systemdcgroup" not in looped and template.systemd_cgroup != "false":
+    if content.loop_lacks_cgroup_driver(template):
         yield Fault(
             f"{path} gives SystemdCgroup to runc, but not to the runtimes that {engine.name} detects.",
-            "Add SystemdCgroup = {{ $.SystemdCgroup }} under BinaryName in its .ExtraRuntimes loop, "
-            "then restart and recreate the GPU pods.",
+            f"{content.CGROUP_REMEDY}, then restart and recreate the GPU pods.",
             severity="warning",
         )
     if replacing := engine.imports.replacing_file:
