@@ -124,7 +124,7 @@ def test_a_snippet_that_was_never_loaded_costs_no_restart(host):
 
 def test_a_loaded_snippet_that_was_only_touched_is_not_removed_behind_the_engines_back(host):
     host.k3s().runs("nvidia", nvidia=RUNTIME).write(f"{K3S_FOLDER}/config.toml", snippet()).start_now()
-    assert "also loads" in host.write(V2_TEMPLATE, snippet()).finding(BROKEN).withheld
+    assert list(host.write(V2_TEMPLATE, snippet()).plan(only=BROKEN).restarts) == ["k3s.service"]
 
 
 def test_a_detected_handler_on_another_cgroup_driver_does_not_become_the_default(host):
