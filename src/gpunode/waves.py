@@ -25,7 +25,15 @@ from gpunode.remote import arguments_of, has_any_of, open_session
 from gpunode.rollout import Job, Rollout
 from gpunode.settings import Settings
 
-KUBERNETES_FOLDERS = ("/etc/kubernetes", "/etc/rancher", "/var/lib/rancher", "/var/lib/etcd")
+KUBERNETES_FOLDERS = (
+    "/etc/kubernetes",
+    "/etc/rancher",
+    "/var/lib/rancher",
+    "/var/lib/etcd",
+    "/etc/k0s",
+    "/var/lib/k0s",
+    "/var/snap/microk8s",
+)
 SUDO_KEYS = ("_sudo", "_sudo_password")
 
 
