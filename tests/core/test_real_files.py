@@ -50,10 +50,13 @@ def test_with_the_usual_settings(tree, file):
     assert tree.apply(**settings).applied
     again = tree.plan(**settings)
     assert again.is_empty
-    assert [one.rule for one in again.findings if one.severity == "error"] == []
+    errors, reason = [one for one in again.findings if one.severity == "error"], place.default_is_withheld_for
+    assert [(one.rule, reason in one.withheld) for one in errors] == [
+        ("nvidia-not-default-runtime", True)
+    ] * bool(reason)
     engines = {engine.name: engine for engine in again.node.engines}
     if place.engine:
-        assert engines[place.engine].default_handler == "nvidia"
+        assert engines[place.engine].default_handler == ("runc" if reason else "nvidia")
         assert engines[place.engine].handlers["nvidia"].endswith("nvidia-container-runtime")
     was = dict(toml.leaves(toml.parse(file.read_text()))) if place.path == TOOLKIT_CONFIG else {}
     added = {ACCEPT_MOUNTS: True, ACCEPT_ENVVAR: False, ("nvidia-container-cli", "no-cgroups"): False}

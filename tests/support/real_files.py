@@ -16,6 +16,7 @@ class Place:
     path: str
     engine: str | None  # The one that must be found.
     beside: dict[str, str] = field(default_factory=dict)
+    default_is_withheld_for: str = ""
 
 
 PLACES = {
@@ -27,6 +28,7 @@ PLACES = {
         f"{K3S_FOLDER}/config.toml.tmpl",
         "k3s",
         {"/etc/systemd/system/k3s.service": "[Service]\nExecStart=/usr/local/bin/k3s server\n"},
+        "another cgroup driver",
     ),
 }
 
