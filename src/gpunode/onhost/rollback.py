@@ -165,6 +165,8 @@ def _restart_as_before(book: journal.Journal, order: services.Order) -> None:
     except Failure:
         if order["was_up"]:  # Only then can it be expected to come up now.
             raise
+    else:
+        services.revive(order.get("dependents", []))
 
 
 def _state_of_host(tree: Tree, run: Run) -> List[str]:
@@ -182,6 +184,8 @@ def _state_of_host(tree: Tree, run: Run) -> List[str]:
     for order in run["restarts"] if tree.live else []:
         with contextlib.suppress(Failure):
             lines.append("  {} is {}".format(order["unit"], services.condition(order)))
+            for name in services.down(order.get("dependents", [])):
+                lines.append("  {} requires it and has stopped; start it by hand".format(name))
         if order.get("loads"):
             lines.append(
                 "  It also loaded others' changes, which were not undone: " + ", ".join(order["loads"])

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from typing import Any, Dict, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional
 
 from . import apis, cri, last_words, units
 from .commands import run
@@ -45,6 +45,22 @@ def is_active(unit: str) -> bool:
 def is_meant_to_run(unit: str) -> bool:
     """Running, or trying to. A service that someone stopped is not."""
     return _state(unit).get("ActiveState", "inactive") != "inactive"
+
+
+def dependents(unit: str) -> List[str]:
+    return units.active_dependents(_state(unit))
+
+
+def down(names: List[str]) -> List[str]:
+    return [name for name in names if _state(name).get("ActiveState") in ("inactive", "failed")]
+
+
+def revive(names: List[str]) -> None:
+    """A service stays down once one that it requires has failed to start, whatever its Restart= says."""
+    stopped = down(names)
+    if stopped:
+        run(["systemctl", "reset-failed", "--", *stopped])
+        systemctl("start", "--", *stopped)
 
 
 def stop(unit: str) -> None:

@@ -98,6 +98,7 @@ class _Transaction:
                 },
                 invocation=services.invocation(order["unit"]),
                 was_up=services.is_active(order["unit"]),
+                dependents=services.dependents(order["unit"]),
             )
             for order in self.plan["restarts"]
         ]

@@ -64,7 +64,7 @@ def describe(
         "invocation": state.get("InvocationID", ""),
         "needs_reload": state.get("NeedDaemonReload") == "yes",
         "kill_mode": state.get("KillMode", ""),
-        "restarts_with_it": _active_dependents(state),
+        "restarts_with_it": active_dependents(state),
         "started": time.time() - time.monotonic() + since_boot if since_boot else None,
         "files": sorted({*map(tree.resolve, filter(None, files)), *environment_files}),
         "verb": "".join(word for word in argv[1:2] if re.fullmatch("[a-z]{1,12}", word)),
@@ -79,7 +79,7 @@ def command_of(tree: Tree, name: str) -> Tuple[List[str], Dict[str, str]]:
     return _command(tree, name, _files_of(tree, name))[:2]
 
 
-def _active_dependents(state: Dict[str, str]) -> List[str]:
+def active_dependents(state: Dict[str, str]) -> List[str]:
     """systemd passes a restart on to every running service that requires this one, and on from those."""
     found: List[str] = []
     seen, states = {state.get("Id", "")}, [state]
