@@ -89,3 +89,8 @@ def test_a_failed_rollback_names_what_has_stopped(systemd):
     systemd.refuses = "version"
     with pytest.raises(Failure, match=f"{KUBELET} requires it and has stopped"):
         systemd.apply("containerd")
+
+
+def test_an_engine_that_systemd_restarts_with_another_is_not_restarted_again(systemd):
+    systemd.apply("containerd,docker")
+    assert systemd.starts == {CONTAINERD: 1, DOCKER: 1, KUBELET: 1}

@@ -89,8 +89,12 @@ def _restart(order: Order) -> Start:
     run(["systemctl", "reset-failed", "--", unit])  # A crash loop may have used up the start limit.
     # k3s has no start timeout, so waiting could last for ever.
     systemctl("restart", "--no-block", "--", unit)
+    return await_restart(order, previous, asked_at)
+
+
+def await_restart(order: Order, previous: str, asked_at: float) -> Start:
     deadline = time.monotonic() + STOP_SECONDS
-    while invocation(unit) in (previous, ""):
+    while invocation(order["unit"]) in (previous, ""):
         if time.monotonic() > deadline:
             raise _failure(order, asked_at, "it did not restart in {} seconds".format(STOP_SECONDS))
         time.sleep(POLL_SECONDS)

@@ -131,7 +131,7 @@ class _Transaction:
     def _activate(self, record: Run) -> List[services.Start]:
         for order in self.plan["restarts"]:
             _validate(self.tree, order["validator"], "the configuration of " + order["unit"])
-        starts = [activation.activate(self.book, order) for order in self.plan["restarts"]]
+        starts = self._activate_engines(record)
         reload = self.plan["reload"]
         if reload == "forced" or (reload == "if-safe" and not reload_risk.containers_at_risk(self.tree)):
             record["reloaded"] = True
@@ -140,6 +140,19 @@ class _Transaction:
         # systemd reads a unit that is new to it without a reload.
         for unit in self.plan["starts"]:
             services.systemctl("start", "--", unit)
+        return starts
+
+    def _activate_engines(self, record: Run) -> List[services.Start]:
+        """systemd itself restarts an engine that requires an earlier one."""
+        starts: List[services.Start] = []
+        taken_along: List[str] = []
+        for order, before in zip(self.plan["restarts"], record["restarts"]):
+            if order["unit"] in taken_along:
+                starts.append(services.await_restart(order, before["invocation"], starts[0].asked_at))
+            else:
+                starts.append(activation.activate(self.book, order))
+            if starts[-1].invocation != before["invocation"]:
+                taken_along += before["dependents"]
         return starts
 
     def _finish(self, record: Run) -> None:
