@@ -17,7 +17,8 @@ def ascii_pattern(source: str) -> Pattern[str]:
 
 NAME = (
     r"(?=[aAcCdDjJpPsStT])(?i:pass(?:word|wd|phrase)|token|secret|credential|cookie|datastore.endpoint"
-    r"|auth(?!or(?!ization)|entic)|(?:access|api|private|join)[-_]?key)[\w-]{0,40}(?![\w-])"
+    r"|auth(?!or(?!ization)|entic)|(?:access|api|private|join)[-_]?key|(?<=_)(?:pass|pwd)(?![\w-]))"
+    r"[\w-]{0,40}(?![\w-])"
 )
 FLAG = r"(?<![\w-])--[\w-]{0,40}?" + NAME
 GAP = r"[ \t\xc2\xa0]*"  # With the no-break space that a line pasted from a web page may hold.
