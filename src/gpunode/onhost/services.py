@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from typing import Any, Dict, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional
 
 from . import apis, cri, last_words, units
 from .commands import run
@@ -47,6 +47,22 @@ def is_meant_to_run(unit: str) -> bool:
     return _state(unit).get("ActiveState", "inactive") != "inactive"
 
 
+def dependents(unit: str) -> List[str]:
+    return units.active_dependents(_state(unit))
+
+
+def down(names: List[str]) -> List[str]:
+    return [name for name in names if _state(name).get("ActiveState") in ("inactive", "failed")]
+
+
+def revive(names: List[str]) -> None:
+    """A service stays down once one that it requires has failed to start, whatever its Restart= says."""
+    stopped = down(names)
+    if stopped:
+        run(["systemctl", "reset-failed", "--", *stopped])
+        systemctl("start", "--", *stopped)
+
+
 def stop(unit: str) -> None:
     """With whatever it has triggered, which would otherwise finish behind our back."""
     for name in [unit, *_state(unit).get("Triggers", "").split()]:
@@ -73,8 +89,12 @@ def _restart(order: Order) -> Start:
     run(["systemctl", "reset-failed", "--", unit])  # A crash loop may have used up the start limit.
     # k3s has no start timeout, so waiting could last for ever.
     systemctl("restart", "--no-block", "--", unit)
+    return await_restart(order, previous, asked_at)
+
+
+def await_restart(order: Order, previous: str, asked_at: float) -> Start:
     deadline = time.monotonic() + STOP_SECONDS
-    while invocation(unit) in (previous, ""):
+    while invocation(order["unit"]) in (previous, ""):
         if time.monotonic() > deadline:
             raise _failure(order, asked_at, "it did not restart in {} seconds".format(STOP_SECONDS))
         time.sleep(POLL_SECONDS)
