@@ -34,6 +34,11 @@ def test_pods_that_are_to_default_to_runc_still_need_nodes_made_under_nvidia(hos
     assert json.parse(plan.files[DAEMON_JSON].after)["default-runtime"] == "nvidia"
 
 
+def test_a_docker_that_runs_on_nvidia_for_its_nodes_is_not_restarted_onto_runc(host):
+    plan = with_worker(host, WITH_NVIDIA).plan(default_runtime=False, allow="disrupt")
+    assert ([one.rule for one in plan.findings], plan.restarts) == ([NOT_READY], {})
+
+
 def test_revert_refuses_to_pass_over_a_node_that_cannot_be_read(host):
     with pytest.raises(RefusalError, match="kind node worker cannot be read: it cannot be entered"):
         with_worker(host, error="it cannot be entered").session().plan_revert()

@@ -3,6 +3,7 @@ from functools import partial
 
 from gpunode.rules.handlers import wanted_handlers
 from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes import kind
 from gpunode.runtimes.engine import is_nvidia
 from gpunode.runtimes.node import Node
 
@@ -26,6 +27,8 @@ def check(node: Node) -> Iterator[Fault]:
                 partial(engine.activate, lacking),
             )
         wanted = node.settings.default_runtime
+        if wanted is False and engine is kind.engine_of(node):
+            continue  # That is meant for the nodes' pods.
         if wanted == is_nvidia(engine.default_handler) != is_nvidia(live.default):
             yield Fault(
                 f"The running {engine.name} defaults to {live.default}; its files "
