@@ -13,6 +13,7 @@ from gpunode.rules.faults import apply_interrupted, config_file_invalid, config_
 from gpunode.rules.rule import Fault, Finding, Rule, Severity
 from gpunode.runtimes import consent
 from gpunode.runtimes.node import Node
+from gpunode.snapshot.reads import NotLookedAtError
 
 
 @cache
@@ -62,6 +63,11 @@ def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
             deference.refuse_generated_files(node, edits)
     except NoCureError as reason:
         return Finding(*seen, withheld=str(reason))
+    except NotLookedAtError as gap:
+        if not node.is_from_older_release:
+            raise
+        lack = f"An older gpunode saved this snapshot, without {gap.wanted[1]}."
+        return Finding(*seen, withheld=f"{lack} Take a new one.")
     refusal = consent.refusal(node.snapshot, node.settings, edits)
     if fault.on_request and rule.id not in node.settings.fix:
         refusal = f"This is cured only on request: set gpu_fix={rule.id}. {refusal or ''}".strip()

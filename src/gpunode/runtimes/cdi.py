@@ -38,8 +38,8 @@ class Cdi:
         self.bad_files: dict[str, FileError] = {}  # Engines pass over these.
         self.readers: list[Reader] = []
         self.refresh = Refresh.find(self.snapshot)
-        if GENERATORS[0] not in self.snapshot.programs:
-            return  # An older gpunode saved this snapshot, without what a spec is judged by.
+        if node.is_from_older_release:
+            return  # It read nothing that a spec is judged by.
         self.readers = readers(node)
         folders = [SAVED, VOLATILE, *(folder for reader in self.readers for folder in reader.folders)]
         for folder in dict.fromkeys(folders):

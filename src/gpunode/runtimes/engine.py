@@ -65,6 +65,12 @@ class Engine(ABC):
         self.unit: Unit | None = snapshot.units.get(unit_name)
 
     @classmethod
+    def was_looked_for(cls, snapshot: Snapshot) -> bool:
+        """Not in a snapshot that was saved before gpunode knew this engine."""
+        _, first = cls.reads.paths[0]
+        return first in snapshot.files or first in snapshot.programs
+
+    @classmethod
     @abstractmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> "list[Engine]":
         """The installations that are in use, or all of them if `gpu_runtimes` names this engine."""

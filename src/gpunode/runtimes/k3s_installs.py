@@ -89,8 +89,6 @@ def rivals_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
 
 def unit_in_use(snapshot: Snapshot, program: str, units: tuple[str, ...], is_named: bool) -> str | None:
     """RKE2's tarball brings the server's unit and the agent's, whichever is used."""
-    if usual_config(program) not in snapshot.files:
-        return None  # A snapshot from before gpunode knew this program.
 
     def rank(name: str) -> tuple[bool, ...]:
         unit = snapshot.units[name]

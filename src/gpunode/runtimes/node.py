@@ -33,7 +33,8 @@ class Node:
         self.file_problems: list[FileError] = []
         found: list[Engine] = []
         wanted = settings.runtimes and ["docker" if name == "kind" else name for name in settings.runtimes]
-        for kind in ENGINES:
+        self._kinds = [kind for kind in ENGINES if kind.was_looked_for(snapshot)]
+        for kind in self._kinds:
             if wanted is None or kind.name in wanted:
                 try:
                     found += kind.find(snapshot, settings)
@@ -62,6 +63,11 @@ class Node:
                 self.file_problems.append(problem)
 
     @property
+    def is_from_older_release(self) -> bool:
+        """Whether its snapshot was saved by one, and so lacks some of what this one reads."""
+        return len(self._kinds) < len(ENGINES)
+
+    @property
     def has_gpus(self) -> bool:
         """For a tree of files, a GPU is taken as given."""
         return self.driver is None or self.driver.sees_gpus
@@ -81,7 +87,7 @@ class Node:
     @cached_property
     def _servers(self) -> list[Engine]:
         """Whatever `gpu_runtimes` says."""
-        kinds = ENGINES if self.snapshot.live else ()
+        kinds = self._kinds if self.snapshot.live else []
         return [
             engine for kind in kinds for engine in kind.find(self.snapshot, Settings()) if engine.is_server
         ]

@@ -48,8 +48,7 @@ class Podman(Engine):
 
     @classmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
-        # A snapshot that an older gpunode saved has not looked for it.
-        found = [path for path in PROGRAMS if path in snapshot.programs and snapshot.program(path).executable]
+        found = [path for path in PROGRAMS if snapshot.program(path).executable]
         if cls.name in (settings.runtimes or ()):
             return [cls(snapshot, settings, (found or PROGRAMS)[0])] if found or not snapshot.live else []
         return [cls(snapshot, settings, found[0])] if found and not kubernetes.has_kubelet(snapshot) else []
