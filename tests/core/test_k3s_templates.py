@@ -170,6 +170,7 @@ def test_a_mend_that_would_lose_something_is_explained(host, text, config, reaso
 def test_a_choice_of_cgroupfs_is_a_setting_of_the_users(host):
     host.k3s().write(V2_TEMPLATE, snippet() + "SystemdCgroup = false\n").runs("nvidia", nvidia=RUNTIME)
     assert host.finding(BROKEN).remedy.endswith("nvidia.options.SystemdCgroup.")
+    assert host.report().status == "errors"
     assert host.plan(fix=BROKEN).is_empty
     host.k3s(command="server --kubelet-arg=cgroup-driver=cgroupfs")
     assert "no pod would start" in host.write(V2_TEMPLATE, snippet()).finding(BROKEN).withheld

@@ -91,6 +91,12 @@ def is_snippet(template: Template) -> bool:
     return not template.has_actions and not beyond_nvidia(template.statements)
 
 
+def is_snippet_with_cgroup_driver(template: Template) -> bool:
+    """As broken as a snippet, but the base may not give its pods the same driver."""
+    own = {key[-1].lower() for key in beyond_nvidia(template.statements)}
+    return not template.has_actions and own == {"systemdcgroup"}
+
+
 def is_unlike_the_base(template: Template) -> bool:
     """Whether its pods get other network folders or another cgroup driver."""
     return is_snippet(template) or (not template.has_actions and template.systemd_cgroup != "true")

@@ -77,6 +77,12 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
             f"Go back to the base of {name}, keeping the handlers and the default runtime.",
             partial(_mend, engine),
         )
+    elif content.is_snippet_with_cgroup_driver(template):
+        yield Fault(
+            f"{path} holds only nvidia's settings and a cgroup driver, and is all that containerd gets. "
+            f"It lacks {lost}.",
+            f"{EXTEND} Its own settings are {own}.",
+        )
     elif not template.has_actions:
         kind = f"a copy of what {name} once rendered" if content.is_frozen(template) else "plain TOML"
         is_copy = engine.is_only_a_copy
