@@ -1,6 +1,7 @@
 import pytest
 
 from gpunode.runtimes.devices import SCRIPT, SERVICE, UNITS
+from tests.support.docker import docker
 from tests.support.hosts import TOOLKIT_CONFIG, device_nodes
 
 ROOT = "/run/nvidia/driver"
@@ -104,3 +105,13 @@ def test_a_masked_unit_stays_masked(driver_container):
     driver_container.path(f"{UNITS}/{SERVICE}").symlink_to("/dev/null")
     plan = driver_container.plan()
     assert plan.devices and not plan.files
+
+
+def test_the_unit_of_a_plain_node_stays_as_the_first_release_wrote_it(driver_container):
+    def unit():
+        return driver_container.plan().files[f"{UNITS}/{SERVICE}"].after
+
+    plain = "\nBefore=containerd.service k3s.service k3s-agent.service kubelet.service"
+    assert f"{plain}\n" in unit()
+    docker(driver_container)
+    assert f"{plain} docker.service\n" in unit()

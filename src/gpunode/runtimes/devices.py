@@ -26,15 +26,9 @@ ENABLING_LINKS = {
     f"{UNITS}/multi-user.target.wants/{SERVICE}": f"{UNITS}/{SERVICE}",
     f"{UNITS}/timers.target.wants/{TIMER}": f"{UNITS}/{TIMER}",
 }
-STARTS_BEFORE = (
-    "containerd.service",
-    "crio.service",
-    "docker.service",
-    "k0scontroller.service",
-    "k0sworker.service",
-    "snap.microk8s.daemon-containerd.service",
-    *KUBELET_UNITS,
-)
+STARTS_BEFORE = ("containerd.service", "k3s.service", "k3s-agent.service", "kubelet.service")
+# Named only where they are installed: any change to the unit costs a host a daemon-reload.
+OTHER_ENGINES = ("crio.service", "docker.service", "snap.microk8s.daemon-containerd.service", *KUBELET_UNITS)
 READS = Reads(
     paths=tuple(("file", path) for path in (SCRIPT, *ENABLING_LINKS, *ENABLING_LINKS.values())),
     units=(TIMER,),
@@ -106,9 +100,12 @@ class DeviceSetup:
         if any(self.snapshot.files[path].link == "/dev/null" for path in ENABLING_LINKS.values()):
             return []  # Masked, which is the administrator's word that they should not run.
         arguments = [SCRIPT, "symlink" if self.use_links else "node", *filter(None, [self.found.root])]
+        others = [name for name in OTHER_ENGINES if name in self.snapshot.units and name not in STARTS_BEFORE]
         texts = {
             SCRIPT: onhost_source("device_nodes"),
-            f"{UNITS}/{SERVICE}": templates.render(SERVICE, arguments=arguments, engines=STARTS_BEFORE),
+            f"{UNITS}/{SERVICE}": templates.render(
+                SERVICE, arguments=arguments, engines=[*STARTS_BEFORE, *others]
+            ),
             f"{UNITS}/{TIMER}": templates.render(TIMER),
         }
         edits: list[Edit] = [
