@@ -81,7 +81,7 @@ def _finding(rule: ClusterRule, fault: ClusterFault, explains: set[str]) -> Find
         fault.evidence,
         fault.remedy,
         withheld=f"It cures this with {fault.setting}." if fault.setting else None,
-        breaks=fault.breaks or rule.breaks,
+        breaks=fault.breaks or rule.breaks_at(fault.severity),
         avoid=rule.avoid,
         explains=tuple(sorted(explains)),
     )

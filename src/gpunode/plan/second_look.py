@@ -58,7 +58,9 @@ def _without_foreseen_errors(findings: list[Finding], present: list[Finding]) ->
     """What only a warning's cure would break, and the same run mends, is no error of this host."""
     failing = {one.rule for one in present if one.severity == "error"}
     return [
-        dataclasses.replace(one, severity="warning")
+        dataclasses.replace(
+            one, severity="warning", breaks="Nothing: the run that would cause it also mends it."
+        )
         if one.severity == "error" and one.edits and one.rule not in failing
         else one
         for one in findings

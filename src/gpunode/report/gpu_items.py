@@ -104,7 +104,12 @@ def _xids(node: Node) -> Iterable[Fault]:
     # The rest are evidence for another item's fault, or on a card that is set aside.
     for xid in xids.logged(node.snapshot.kernel_log):
         if xid.meaning and xid.is_recent and not any(xid.address in one.evidence for one in told):
-            yield Fault(f"{xid} on {xid.address}.", "", severity="warning")
+            yield Fault(
+                f"{xid} on {xid.address}.",
+                "",
+                severity="warning",
+                breaks="The job that met this error may have failed.",
+            )
 
 
 def _harmless_xids(node: Node) -> str:

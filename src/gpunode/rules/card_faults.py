@@ -111,7 +111,14 @@ def missing_from_nvml(node: Node) -> Iterator[Fault]:
     severity: Severity | None = "warning" if node.settings.count == len(driver.nvml.gpus) else None
     if unplaced:
         lacking, slots = len(missing) + len(gone) - unplaced, ", ".join(missing + gone)
-        yield Fault(f"NVML does not list {lacking} of the GPUs at {slots}.", REMEDY, severity=severity)
+        yield Fault(
+            f"NVML does not list {lacking} of the GPUs at {slots}.",
+            REMEDY,
+            severity=severity,
+            breaks="Nothing while gpu_count leaves those GPUs out. No job can use them."
+            if severity
+            else None,
+        )
         return
     for slot in missing + gone:
         said = _kernel_says([xid for xid in _serious_xids(node) if xid.address == slot])
@@ -122,6 +129,7 @@ def missing_from_nvml(node: Node) -> Iterator[Fault]:
             + (said or (line and f' The kernel logged "{line}".')),
             REMEDY,
             severity=severity,
+            breaks="Nothing while gpu_count leaves this GPU out. No job can use it." if severity else None,
         )
 
 

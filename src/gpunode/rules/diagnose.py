@@ -99,7 +99,7 @@ def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
         fault.severity or rule.severity,
         fault.evidence,
         fault.remedy,
-        breaks=fault.breaks or rule.breaks,
+        breaks=fault.breaks or rule.breaks_at(fault.severity),
         avoid=rule.avoid,
     )
     try:

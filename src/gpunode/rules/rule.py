@@ -28,7 +28,7 @@ class Fault:
     severity: Severity | None = None  # Where this case differs from the rule's.
     on_request: bool = False  # The cure waits for `gpu_fix`.
     repoints: bool = False  # The cure mends a handler's missing binary, even in a file of the GPU Operator's.
-    breaks: str | None = None  # Where this case differs from the rule's.
+    breaks: str | None = None  # What this case breaks. A case with a severity of its own must give it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,11 @@ class RuleText:
     avoid: str = ""  # The popular remedy that makes things worse.
     cured: str  # Whether apply cures it: yes, no, on request, or a few words on when.
     explains: tuple[str, ...] = ()  # Rules whose findings are mere symptoms while this one finds an error.
+
+    def breaks_at(self, severity: Severity | None) -> str:
+        """Return the rule's own `breaks`, unless the case is milder and that text would overstate it."""
+        order = get_args(Severity)
+        return self.breaks if order.index(severity or self.severity) <= order.index(self.severity) else ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,5 +43,6 @@ def _without_the_cluster(view: ClusterView) -> Verdict:
                 verdict.not_checked.append(NotChecked(rule.id, one.reason))
             else:
                 words = (one.severity or rule.severity, one.evidence, one.remedy)
-                verdict.findings.append(Finding(rule.id, *words, breaks=rule.breaks, avoid=rule.avoid))
+                breaks = one.breaks or rule.breaks_at(one.severity)
+                verdict.findings.append(Finding(rule.id, *words, breaks=breaks, avoid=rule.avoid))
     return verdict

@@ -62,6 +62,8 @@ def _uneven(node: GpuNode) -> Iterator[ClusterFault]:
             ),
             RESTART,
             severity="warning",
+            breaks="If the number is stale, pods wait for idle GPUs or share ones that were meant to "
+            "be theirs alone.",
         )
 
 
@@ -101,6 +103,9 @@ def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
         ),
         RESTART,
         severity=None if devices.is_from_host else "warning",  # A label may be the stale one.
+        breaks=None
+        if devices.is_from_host
+        else "Nothing if only the label is stale. Otherwise pods wait for idle GPUs, or share them.",
     )
 
 

@@ -35,6 +35,7 @@ def check(view: ClusterView) -> Iterator[Outcome]:
                 f"gpunode reaches {own.cluster}, but {redirection.names(strays)} another cluster.",
                 f"Before you run a line that gpunode prints: {_line(own, strays)}",
                 severity="advice",
+                breaks="A kubectl or helm line that gpunode prints would go to the other cluster.",
             )
 
 

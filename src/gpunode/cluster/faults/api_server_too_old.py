@@ -21,6 +21,9 @@ def check(view: ClusterView) -> Iterator[Outcome]:
                 "Before Kubernetes 1.16 there is no apiextensions.k8s.io/v1.",
                 redirection.remedy(movable, right) if right and movable else _UPGRADE,
                 severity=redirection.severity_for(group[0]),
+                breaks=None
+                if group[0].knows_shell
+                else "Unless that user's shell sets KUBECONFIG, the GPU Operator's chart fails to install.",
             )
         for one in tools:
             if one.tool == HELM and one.server and not one.version:

@@ -25,6 +25,7 @@ def _against_inventory(node: GpuNode, said: str) -> Iterator[ClusterFault]:
             f"{said}, but gpu_device_list_strategy is {','.join(wanted)}: after an apply, pods get no GPU.",
             "Give the setting and the plugin the same strategy.",
             severity="warning",
+            breaks="Nothing yet. After the next apply, pods that are granted a GPU start without it.",
         )
 
 

@@ -41,6 +41,7 @@ def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
             "runc. Only the host can show its default runtime.",
             f"Give the host as TARGET to be sure. {remedy}",
             severity="warning",
+            breaks="If it does run under runc, the plugin cannot load NVML and the Node offers no GPU.",
         )
     else:
         raise NotCheckedError("the runtime of the plugin's handler is unknown" if node.host else NO_HOST)

@@ -91,6 +91,9 @@ def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
             severity="warning" if doubt else None,
             setting="" if has_class else "gpu_default_runtime=true",
             spoils=tuple(map(name_of, alike)),
+            breaks="Unless the device plugin uses CDI, the pod holds a GPU that it cannot see."
+            if doubt
+            else None,
         )
     if is_unknown:
         raise NotCheckedError("the runtime of a pod's handler is unknown" if node.host else NO_HOST)

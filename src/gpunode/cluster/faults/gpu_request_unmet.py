@@ -83,7 +83,12 @@ def _judge(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outcome 
     if survey.has_autoscaler:
         if max(map(pod_facts.age, pods)) < SCALE_UP_SECONDS:
             return Unchecked("an autoscaler may be adding a Node for a pod that fits none")
-        return replace(fault, evidence=f"{fault.evidence} The autoscaler has added none.", severity="warning")
+        return replace(
+            fault,
+            evidence=f"{fault.evidence} The autoscaler has added none.",
+            severity="warning",
+            breaks="The pod stays Pending until the autoscaler adds a Node that fits it.",
+        )
     return fault
 
 

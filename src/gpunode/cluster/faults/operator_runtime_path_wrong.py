@@ -54,6 +54,9 @@ def _config(given: dict[str, str], node: GpuNode) -> Iterator[ClusterFault]:
             f"The GPU Operator's installer writes {written[0]}, but {engine.name} reads {files.config}.",
             _remedy(variable, files.config),
             severity="warning" if any(map(is_nvidia, engine.handlers)) else None,
+            breaks="Nothing while the present nvidia handler lasts, but the Operator cannot update it."
+            if any(map(is_nvidia, engine.handlers))
+            else None,
         )
 
 

@@ -50,6 +50,9 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             remedy + (f" Or name one that exists: {pod_facts.some(usable)}." if usable else ""),
             severity="warning" if all(one.is_idle for one in workloads) else None,
             spoils=("", *frozenset().union(*silenced)) if plugins else (),
+            breaks="Nothing while those workloads want no pod. Their next pod will be refused."
+            if all(one.is_idle for one in workloads)
+            else None,
         )
 
 

@@ -108,6 +108,9 @@ def _on_node(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
             _remedy(node, handler),
             severity=None if pods else "warning",
             spoils=None if stops_plugin else (),
+            breaks=None
+            if pods
+            else "Nothing yet. A pod of that class that lands on this Node will not start.",
         )
     if is_unknown:
         lack = "its host's engine does not answer" if node.host else NO_HOST

@@ -52,6 +52,9 @@ def _fault(place: list[Sight], strays: list[Sight], right: Sight) -> ClusterFaul
         f"For {right.place}, {wrong}, but {redirection.names(others)} {right.cluster}.",
         redirection.remedy(strays, right),
         severity=redirection.severity_for(right) if misleads else "warning",
+        breaks=None
+        if misleads and right.knows_shell
+        else "A command may go to another cluster than the one that you mean.",
     )
 
 

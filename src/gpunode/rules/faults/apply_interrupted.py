@@ -39,7 +39,12 @@ def check(node: Node) -> Iterator[Fault]:
     if journal.at_work:
         # An error, or a second run with nothing to change would vouch for what may yet be rolled back.
         evidence = "Another gpunode run is changing this host now."
-        yield Fault(evidence, "Wait for it, and run again.", severity="error")
+        yield Fault(
+            evidence,
+            "Wait for it, and run again.",
+            severity="error",
+            breaks="What this run sees may still change, or be rolled back.",
+        )
     elif run := journal.unfinished:
         owed = _owed_restarts(node, run)
         evidence = f"The {'revert' if run.is_revert else 'change'} in {run} did not finish."

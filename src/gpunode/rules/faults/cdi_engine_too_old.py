@@ -17,6 +17,9 @@ def check(node: Node) -> Iterator[Fault]:
                 "Upgrade Podman to 4.3 or later. Until then, a container gets GPUs from "
                 "`podman --runtime nvidia-container-runtime run --env NVIDIA_VISIBLE_DEVICES=all`.",
                 severity="warning" if hooks else None,
+                breaks="`podman run --device nvidia.com/gpu=…` fails. NVIDIA_VISIBLE_DEVICES still works."
+                if hooks
+                else None,
             )
 
 

@@ -28,6 +28,9 @@ def check(node: Node) -> Iterator[Fault]:
                 partial(_cure, node, hooks),
                 "advice" if is_disarmed else None,
                 on_request=True,  # Containers that ask by that variable alone would lose their GPUs.
+                breaks="A container that asks for no CDI device can get GPUs through its image's variables."
+                if is_disarmed
+                else None,
             )
 
 

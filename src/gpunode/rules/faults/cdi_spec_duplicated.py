@@ -8,6 +8,8 @@ from gpunode.runtimes.cdi_spec import Spec
 from gpunode.runtimes.cdi_staleness import some
 from gpunode.runtimes.node import Node
 
+IF_USED = "Nothing here is known to use those devices. A container that asks for one fails to start."
+
 
 def _remove(specs: list[Spec]) -> list[Edit]:
     return [SetText(spec.path, None) for spec in specs]
@@ -20,12 +22,21 @@ def _conflict(cdi: Cdi, kept: Spec, others: list[Spec]) -> Fault:
     is_needed = cdi.is_needed(kept)
     if owner := next((spec.owner for spec in others if spec.owner), None):
         remedy = f"Remove whichever {owner} no longer writes."
-        return Fault(evidence, remedy, severity=None if is_needed else "warning")
+        return Fault(
+            evidence, remedy, severity=None if is_needed else "warning", breaks=None if is_needed else IF_USED
+        )
     lost = [f"the device {name}" for spec in others for name in sorted(spec.names - kept.names)]
     lost += [work for spec in others for work in spec.handiwork if work not in kept.handiwork]
     remedy = f"Remove {paths}." + (f" That gives up {some(lost)}." if lost else "")
     on_request = bool(lost) or not is_needed
-    return Fault(evidence, remedy, partial(_remove, others), None if is_needed else "advice", on_request)
+    return Fault(
+        evidence,
+        remedy,
+        partial(_remove, others),
+        None if is_needed else "advice",
+        on_request,
+        breaks=None if is_needed else IF_USED,
+    )
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -40,10 +51,20 @@ def check(node: Node) -> Iterator[Fault]:
         evidence = f"{spec.path} has no effect, because {winners[0].path} defines the same devices and wins."
         if all(cdi.is_refreshed(winner.path) for winner in winners):
             remedy = f"Remove {spec.path}: nothing keeps it fresh."
-            yield Fault(evidence, remedy, partial(_remove, [spec]), "advice", on_request=True)
+            yield Fault(
+                evidence,
+                remedy,
+                partial(_remove, [spec]),
+                "advice",
+                on_request=True,
+                breaks="Nothing now. An edit of that file has no effect.",
+            )
         else:
             yield Fault(
-                evidence, "Keep the one that is written again when the driver changes.", severity="advice"
+                evidence,
+                "Keep the one that is written again when the driver changes.",
+                severity="advice",
+                breaks="Nothing now. A change to the file that loses has no effect.",
             )
 
 

@@ -52,6 +52,9 @@ def check(node: Node) -> Iterator[Fault]:
             # An image should come without one, since a spec fits only the machine that it was made on.
             severity if node.snapshot.live or broken else "advice",
             on_request=can_do_without,
+            breaks=None
+            if node.snapshot.live or broken
+            else "Nothing, if the spec is generated on the machine that boots this image.",
         )
 
 

@@ -20,7 +20,10 @@ def check(node: Node) -> Iterator[Fault]:
         remedy = renewal_advice(cdi, spec, "Generate it again, then recreate the containers that use it.")
         if spec.owner:
             yield Fault(
-                evidence, f"{remedy} Restart that, or remove the file if it is gone.", severity="warning"
+                evidence,
+                f"{remedy} Restart that, or remove the file if it is gone.",
+                severity="warning",
+                breaks="A container that still uses this spec fails to start, or cannot use CUDA.",
             )
             continue
         severity: Severity | None = None
@@ -29,7 +32,14 @@ def check(node: Node) -> Iterator[Fault]:
         elif shadows := cdi.shadows(spec):
             severity, evidence = "warning", evidence + f" It takes over whenever {shadows[0].path} is absent."
         on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
-        yield Fault(evidence, remedy, partial(generate, cdi, spec.path, spec), severity, on_request)
+        yield Fault(
+            evidence,
+            remedy,
+            partial(generate, cdi, spec.path, spec),
+            severity,
+            on_request,
+            breaks="Nothing now. A container that comes to use this spec will fail." if severity else None,
+        )
     if cdi.specs and not node.snapshot.live:
         raise NotCheckedError("a tree of files has no GPUs or device numbers to compare its specs with")
 

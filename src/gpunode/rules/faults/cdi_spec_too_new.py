@@ -8,6 +8,8 @@ from gpunode.runtimes.cdi_readers import FIRST_TO_READ, Reader
 from gpunode.runtimes.cdi_spec import GPU_KIND, Spec
 from gpunode.runtimes.node import Node
 
+IF_USED = "Nothing now. A container that comes to need this spec will fail to start."
+
 
 def _severity(cdi: Cdi, reader: Reader, spec: Spec) -> Severity:
     # The plugin writes a spec only if it hands its GPUs to the engine by those names.
@@ -28,14 +30,26 @@ def check(node: Node) -> Iterator[Fault]:
             remedy = f"Upgrade {reader.name} to {release}, or have the spec generated with {NO_GIDS}."
             severity = _severity(cdi, reader, spec)
             if spec.owner:
-                yield Fault(evidence, f"{remedy} {renewal_advice(cdi, spec, '')}", severity=severity)
+                yield Fault(
+                    evidence,
+                    f"{remedy} {renewal_advice(cdi, spec, '')}",
+                    severity=severity,
+                    breaks=IF_USED if severity in ("warning", "advice") else None,
+                )
                 continue
             remedy += (
                 " A container's user must then be in a node's group to open one that is closed to others."
             )
             on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
             cure = partial(generate, cdi, spec.path, spec)
-            yield Fault(evidence, renewal_advice(cdi, spec, remedy), cure, severity, on_request)
+            yield Fault(
+                evidence,
+                renewal_advice(cdi, spec, remedy),
+                cure,
+                severity,
+                on_request,
+                breaks=IF_USED if severity in ("warning", "advice") else None,
+            )
     unknown = [one.name for one in cdi.readers if one.name in FIRST_TO_READ and one.release is None]
     if unknown and cdi.specs:
         raise NotCheckedError(f"the version of {' and '.join(unknown)} is not known")

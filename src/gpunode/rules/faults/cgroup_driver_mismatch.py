@@ -63,7 +63,12 @@ def _fault(node: Node, engine: WithContainerd, drivers: Drivers, in_files: bool)
         if runc is None and is_nvidia(drivers.default):
             return None  # As when only the handler that pods use was ever set up.
         # runc stands for the kubelet only if pods run on it, and someone has set its driver.
-        return Fault(evidence, "Give each handler the kubelet's cgroupDriver.", severity="warning")
+        return Fault(
+            evidence,
+            "Give each handler the kubelet's cgroupDriver.",
+            severity="warning",
+            breaks="Pods may be killed, or fail to start, on whichever handler differs from the kubelet.",
+        )
     is_fatal = not (wanted and cgroups.has_cgroup_v1(node.snapshot))
     # Some turn it off so that a daemon-reload leaves their containers the GPUs.
     may_be_meant = any(drivers.of[name] is False for name in names)
@@ -74,6 +79,9 @@ def _fault(node: Node, engine: WithContainerd, drivers: Drivers, in_files: bool)
         partial(_cure, node, engine, names, wanted, in_files),
         None if is_fatal else "warning",
         on_request=runc_too or may_be_meant or not is_fatal,
+        breaks=None
+        if is_fatal
+        else "On cgroup v1 the pods still run, but the kubelet may not account for them or limit them.",
     )
 
 

@@ -14,6 +14,7 @@ from gpunode.runtimes.embedded import Embedded
 from gpunode.runtimes.node import Node
 
 MAX_FAULTS = 20  # For one file, which each of them reads again.
+FATAL = "containerd may not start, since that table takes no such key."
 
 
 def _cure(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
@@ -39,7 +40,12 @@ def _faults(engine: Containerd, file: ConfigFile) -> Iterator[Fault]:
                 if key[-1] == "default_runtime_name"
                 else "Remove it. Above the first header, it would start containerd without its containers."
             )
-            yield Fault(evidence, remedy, severity="error" if is_fatal else None)
+            yield Fault(
+                evidence,
+                remedy,
+                severity="error" if is_fatal else None,
+                breaks=FATAL if is_fatal else "The setting has no effect.",
+            )
             continue
         is_repeat = containerd_slips.moving_up(written)[key[-1:]] == written.get(key[-1])
         yield Fault(
@@ -50,6 +56,7 @@ def _faults(engine: Containerd, file: ConfigFile) -> Iterator[Fault]:
             partial(_cure, engine, file, is_repeat),
             "error" if is_fatal else "advice" if is_repeat else None,
             on_request=True,
+            breaks=FATAL if is_fatal else "Nothing." if is_repeat else None,
         )
 
 

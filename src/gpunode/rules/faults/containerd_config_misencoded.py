@@ -42,6 +42,7 @@ def check(node: Node) -> Iterator[Fault]:
                 None if in_value else partial(_cure, engine, file),
                 None if is_refused else "advice" if engine.config.knows_release else "warning",
                 on_request=not is_refused,
+                breaks=None if is_refused else "Nothing on containerd 1.x. containerd 2 will not start.",
             )
 
 

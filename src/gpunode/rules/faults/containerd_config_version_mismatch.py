@@ -21,6 +21,7 @@ def _refused_by_1x(config: Config) -> Iterator[Fault]:
                 "containerd 1.x does not start with that, and 2.x ignores the table.",
                 f'Use the plugin\'s full name in quotes, like "{CRI_TABLES[2][1]}".',
                 severity="error",
+                breaks="containerd 1.x does not start. On 2.x, the settings in that table have no effect.",
             )
 
 
@@ -66,12 +67,18 @@ def check(node: Node) -> Iterator[Fault]:
         yield from _too_new(engine)
         yield from _ignored(engine)
         if torn := config.file_read_by_chance:
-            yield Fault(containerd_readers.by_chance(torn), "Keep one of the two.", severity="error")
+            yield Fault(
+                containerd_readers.by_chance(torn),
+                "Keep one of the two.",
+                severity="error",
+                breaks="At any restart, the settings in either table may be lost.",
+            )
         for file in [] if config.knows_release else config.files:
             if error := containerd_slips.newer_syntax(node.snapshot.text(file.path) or ""):
                 yield Fault(
                     f"{error.at(file.path)}. Most builds of containerd 2 do not start with that.",
                     "Write it as TOML 1.0 has it.",
+                    breaks="containerd 2 may not start.",
                 )
         if config.dialect >= 2 and not config.merges_deeply:
             yield from _refused_by_1x(config)
@@ -81,6 +88,7 @@ def check(node: Node) -> Iterator[Fault]:
                 "containerd 2.0 to 2.2 ignore.",
                 "Move to version 2 before you upgrade containerd.",
                 severity="advice",
+                breaks="Nothing now. On containerd 2.0 to 2.2, its CRI settings would have no effect.",
             )
 
 

@@ -73,6 +73,7 @@ def _fault(node: Node, engine: Containerd) -> Fault:
         partial(_cure, engine),
         severity=None if is_needed else "advice",
         on_request=True,
+        breaks=None if is_needed else "Nothing, unless a kubelet is meant to use this containerd.",
     )
 
 

@@ -42,6 +42,7 @@ def check(node: Node) -> Iterator[Fault]:
                 "it runs pods on older handlers than it shows.",
                 remedy,
                 severity="warning",
+                breaks="If CRI-O was only reloaded, pods on the nvidia handler fail or run on an older one.",
             )
     require_answers(engine for engine in node.engines if isinstance(engine, Crio))
 

@@ -26,6 +26,7 @@ def check(node: Node) -> Iterator[Fault]:
                 f"Set {toolkit_settings.describe(unwritten)}.",
                 partial(toolkit_settings.set_values, toolkit, unwritten),
                 severity="advice",
+                breaks="Nothing now. A toolkit with another default would change how pods get their GPUs.",
             )
 
 

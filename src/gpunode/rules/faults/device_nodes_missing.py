@@ -34,6 +34,11 @@ def check(node: Node) -> Iterator[Fault]:
         remedy,
         partial(devices.make, steps),
         "warning" if only_display or only_links else None,
+        breaks="Graphics and Vulkan programs may fail. CUDA programs do not need that node."
+        if only_display
+        else "A runtime that takes no link for a device fails to start GPU pods."
+        if only_links
+        else None,
     )
 
 

@@ -49,6 +49,9 @@ def _shut_out(node: Node, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
             partial(_cure, node, use, wanted, kernel.closed_nodes),
             None if use.is_certain else "warning",
             on_request=bool(chosen) or not use.is_certain,
+            breaks=None
+            if use.is_certain
+            else "A container that gets its GPUs from the legacy hook does not start.",
         )
 
 

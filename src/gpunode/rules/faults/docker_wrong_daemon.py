@@ -24,19 +24,30 @@ def check(node: Node) -> Iterator[Fault]:
     for engine in (one for one in node.engines_without_pods if isinstance(one, Docker)):
         if engine.process and engine.is_rootless:
             evidence = f"User {engine.process.uid} runs a rootless dockerd, which does not read {CONFIG}."
-            yield Fault(f"{evidence} It is neither checked nor changed.", ROOTLESS)
+            yield Fault(
+                f"{evidence} It is neither checked nor changed.",
+                ROOTLESS,
+                breaks="That user's containers get no GPU unless their own daemon is set up for it.",
+            )
         elif has_native:
             yield Fault(
                 "Docker is installed both as a snap and natively, and the last to start takes the socket. "
                 "Only the native one is configured.",
                 "Keep one. Move your images and volumes first: removing either deletes its own.",
+                breaks="Whenever the snap has the socket, containers run without the native Docker's "
+                "settings.",
             )
         elif engine.live and NVIDIA not in engine.live.handlers:
             evidence = f"Docker is the snap, which has no nvidia runtime and does not read {CONFIG}."
-            yield Fault(evidence, SNAP, severity="error")
+            yield Fault(evidence, SNAP, severity="error", breaks="No container gets a GPU.")
         else:
             evidence = f"Docker is the snap, which reads neither {CONFIG} nor the host's toolkit."
-            yield Fault(f"{evidence} No container of it is checked.", SNAP, severity="advice")
+            yield Fault(
+                f"{evidence} No container of it is checked.",
+                SNAP,
+                severity="advice",
+                breaks="Nothing that gpunode can see.",
+            )
     if node.snapshot.changed_at(DESKTOP) is not None:
         yield Fault(
             "Docker Desktop is installed. It points its user's client at a virtual machine that has no GPU.",

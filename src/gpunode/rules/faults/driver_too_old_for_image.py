@@ -33,7 +33,10 @@ def _verdict(driver: Driver, offered: str, container: GpuContainer) -> Fault | N
     if goes_forward and brand:
         evidence = f"it loads the forward-compatibility libcuda {compat} over driver {version}, "
         return Fault(
-            evidence + "which GeForce and TITAN cards refuse with error 804.", remedy, severity=severity
+            evidence + "which GeForce and TITAN cards refuse with error 804.",
+            remedy,
+            severity=severity,
+            breaks="CUDA fails with error 804 in that container.",
         )
     needed = cuda_requirement.lowest_cuda(container.requirement)
     facts = {"cuda": offered, "driver": version, "brand": brand}
@@ -50,9 +53,15 @@ def _verdict(driver: Driver, offered: str, container: GpuContainer) -> Fault | N
             "and none is on its loader's path.",
             f"{remedy} Or put the image's /usr/local/cuda/compat first in its LD_LIBRARY_PATH.",
             severity="warning",
+            breaks="CUDA fails in that container, unless its entry point finds those libraries.",
         )
     if is_too_new:
-        return Fault(evidence, remedy, severity="warning" if container.skips_requirement else severity)
+        return Fault(
+            evidence,
+            remedy,
+            severity="warning" if container.skips_requirement else severity,
+            breaks="The container runs, but a program in it that uses CUDA fails.",
+        )
     if container.skips_requirement:
         return None
     breaks = (

@@ -47,13 +47,28 @@ def _fault(node: Node, engine: Containerd, lost: Layer, cause: str) -> Fault | N
     )
     about_default = " Its default runtime is not in force; set gpu_default_runtime." * loses_default
     if NVIDIA in engine.handlers:
-        return Fault(cause, about_default.strip(), severity="warning") if loses_default else None
+        return (
+            Fault(
+                cause,
+                about_default.strip(),
+                severity="warning",
+                breaks="Pods that name no handler get no GPU.",
+            )
+            if loses_default
+            else None
+        )
     toolkit, missing = node.toolkit_of(engine), missing_handlers(node, engine)
     is_ours = missing and toolkit and not toolkit.is_operators
     severity: Severity = "error" if is_ours else "warning"
     cure = partial(set_and_activate, engine, missing) if is_ours else None
     evidence = f"{cause} So {engine.name} lacks it."
-    return Fault(evidence, f"Declare it in {engine.source}, which counts.{about_default}", cure, severity)
+    return Fault(
+        evidence,
+        f"Declare it in {engine.source}, which counts.{about_default}",
+        cure,
+        severity,
+        breaks="Pods that name the nvidia handler do not start.",
+    )
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -64,6 +79,9 @@ def check(node: Node) -> Iterator[Fault]:
                 "Toolkit 1.18.0 to 1.19.0 wrote there.",
                 "Remove it once CRI-O has the handler. A default runtime in it needs gpu_default_runtime.",
                 severity="advice" if NVIDIA in engine.handlers else "warning",
+                breaks="Only that file's own settings have no effect."
+                if NVIDIA in engine.handlers
+                else "Pods that name the nvidia handler do not start.",
             )
         if not isinstance(engine, Containerd):
             continue
@@ -71,7 +89,12 @@ def check(node: Node) -> Iterator[Fault]:
         # The others have folders of their own.
         for layer in _unread_drop_ins(node) if engine.name == Containerd.name else ():
             cause = _why_unread(engine, layer.file.path)
-            idle = Fault(cause, f"Remove it: {engine.source} has the handler.", severity="advice")
+            idle = Fault(
+                cause,
+                f"Remove it: {engine.source} has the handler.",
+                severity="advice",
+                breaks="Nothing. An edit of that file has no effect.",
+            )
             yield _fault(node, engine, layer, cause) or idle
         for file in config.files if config.layers and not config.merges_deeply else ():
             last, wiped = config.layers[-1].file, _nvidia_layer(file)

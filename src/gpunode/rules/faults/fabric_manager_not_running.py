@@ -72,7 +72,12 @@ def _on_host(node: Node, driver: Driver, found: Fabric, is_broken: bool) -> Faul
             _install(node, version),
         )
     if unit and unit.active == "activating":
-        return Fault(f"{SERVICE} is starting.", f"Wait. If it lasts: {READ_LOG}", severity="warning")
+        return Fault(
+            f"{SERVICE} is starting.",
+            f"Wait. If it lasts: {READ_LOG}",
+            severity="warning",
+            breaks="CUDA programs fail with error 802 until it has started.",
+        )
     if found.manager_runs or (unit and unit.active == "active"):
         if is_broken:
             return Fault("Fabric Manager runs.", f"Wait if it has just started. {READ_LOG} {NVLINK_5}")
@@ -113,6 +118,9 @@ def _fault(node: Node, driver: Driver, found: Fabric, is_broken: bool) -> Fault 
         f"On an HGX or DGX board: {_install(node, driver.module_version)} {NVLINK_5} In a virtual machine "
         "or an NVL72 rack, it runs on the hypervisor or the switch trays: look there.",
         severity=None if cuda.failure(driver.nvml.cuda, driver) else "warning",
+        breaks=None
+        if cuda.failure(driver.nvml.cuda, driver)
+        else "Jobs that span GPUs may fail, or run without NVLink.",
     )
 
 

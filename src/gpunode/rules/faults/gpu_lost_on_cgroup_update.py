@@ -46,6 +46,9 @@ def _verdict(node: Node, at_risk: set[str], container: GpuContainer) -> Fault | 
             f"container update. {cause}",
             remedy,
             severity=None if health.surely_needs_gpu(container) else "warning",
+            breaks=None
+            if health.surely_needs_gpu(container)
+            else "If that container uses a GPU, every new GPU program in it fails.",
         )
     if container.scope in at_risk:
         evidence = f"the next daemon-reload would cut it off from its GPUs. {cause}"

@@ -35,6 +35,9 @@ def _fault(node: Node, key: str, limit: Tunable, by_program: dict[str, int]) -> 
         partial(_raise, kernel_of(node), key, limit, value),
         None if used >= limit.value and has_kubelet(node.snapshot) else "warning",
         on_request=is_leak,
+        breaks=None
+        if used >= limit.value and has_kubelet(node.snapshot)
+        else "Once the limit is reached, a program that watches files fails as it starts.",
     )
 
 

@@ -19,7 +19,12 @@ def check(node: Node) -> Iterator[Fault]:
         has_ours = not node.snapshot.is_absent(OUR_DROP_IN)
         if has_ours and engine.dialect == 2 and not engine.our_drop_in_is_outdated:
             # Whoever upgrades may never have seen the plan that wrote it.
-            yield Fault(UPGRADE_RISK, UPGRADE_REMEDY, severity="advice")
+            yield Fault(
+                UPGRADE_RISK,
+                UPGRADE_REMEDY,
+                severity="advice",
+                breaks="Nothing now. After an upgrade to 1.36, the k0s worker would not start.",
+            )
 
 
 RULE = Rule(

@@ -24,6 +24,9 @@ def check(node: Node) -> Iterator[Fault]:
             f"k3s and RKE2 both put containerd on {SOCKET}. Here {states}.",
             "Stop and disable the one that you do not use, and leave it out of gpu_runtimes.",
             severity="error" if both_run else "warning",
+            breaks=None
+            if both_run
+            else "Nothing while only one runs. If both start, as at a boot, the second fails.",
         )
 
 

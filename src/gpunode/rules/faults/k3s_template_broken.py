@@ -12,6 +12,8 @@ from gpunode.runtimes.k3s_template_edits import Rework, replaced
 from gpunode.runtimes.node import Node
 
 EXTEND = 'Replace it with {{ template "base" . }} and the tables that you add.'
+NO_START = "At the next restart, containerd does not start and no new pod runs."
+NO_NETWORK = "On this template, pods may get no network and no images, and the node goes NotReady."
 
 
 def _is_unloaded(engine: K3sFamily) -> bool:
@@ -50,12 +52,14 @@ def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
                 else ""
             ),
             partial(_mend, engine),
+            breaks=NO_START,
         )
     elif (hazards := engine.template_hazards()) and not content.is_snippet(engine.template):
         yield Fault(
             f"{engine.name} will not get through its next start: {'; '.join(hazards)}.",
             f"Correct that before {engine.name} restarts.",
             partial(_mend, engine) if engine.has_fatal_mark else None,
+            breaks=NO_START,
         )
 
 
@@ -69,6 +73,7 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
             f"In its chart, set CONTAINERD_CONFIG in toolkit.env to {engine.path('config.toml')}. "
             + (f"Then keep {own} from the template. {EXTEND}" if own else "Then remove the template."),
             severity="warning",
+            breaks=f"Changes to the settings of {name}, and its upgrades, do not reach containerd.",
         )
     elif content.is_snippet(template):
         holds = "only nvidia's settings" if template.statements else "no setting"
@@ -76,12 +81,14 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
             f"{path} holds {holds}, and is all that containerd gets. It lacks {lost}.",
             f"Go back to the base of {name}, keeping the handlers and the default runtime.",
             partial(_mend, engine),
+            breaks=NO_NETWORK,
         )
     elif content.is_snippet_with_cgroup_driver(template):
         yield Fault(
             f"{path} holds only nvidia's settings and a cgroup driver, and is all that containerd gets. "
             f"It lacks {lost}.",
             f"{EXTEND} Its own settings are {own}.",
+            breaks=NO_NETWORK,
         )
     elif not template.has_actions:
         kind = f"a copy of what {name} once rendered" if content.is_frozen(template) else "plain TOML"
@@ -94,6 +101,7 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
             partial(_mend, engine, drops_a_copy=True) if is_copy else None,
             severity="warning",
             on_request=True,
+            breaks=f"Nothing now. Changes to the settings of {name} do not reach containerd.",
         )
     elif not template.extends_base:
         missed = ["what upgrades add"]
@@ -103,6 +111,7 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
             f"{path} stands in for the whole base, and so misses {' and '.join(missed)}.",
             EXTEND,
             severity="advice",
+            breaks="Nothing now. What a later release adds to its base does not reach containerd.",
         )
 
 
@@ -120,6 +129,9 @@ def _names_one_release(engine: K3sFamily) -> Iterator[Fault]:
             partial(_repoint, engine, folder, current),
             severity="error" if is_gone else "warning",
             on_request=not is_gone,
+            breaks="Pods that need a program from that folder, such as a network plugin, do not start."
+            if is_gone
+            else "Nothing now. After an upgrade, pods that need a program from that folder do not start.",
         )
 
 
@@ -134,6 +146,7 @@ def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
             f"under [{toml.dotted(foreign[0][:2])}].",
             f"Move that under [{toml.dotted(table)}]: containerd reads only one of the two.",
             severity="warning",
+            breaks="The settings in one of the two tables have no effect.",
         )
     after_base = [one for one in template.statements if one.lines.start >= (template.base_line or 0)]
     loose = [key for one in after_base if not one.table for key in one.values or () if key != ("version",)]
@@ -142,18 +155,21 @@ def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
             f"{path} sets {content.named(loose)} straight after the base, and so in whichever table ends it.",
             "Put a top-level key before the base, and any other under its table.",
             severity="warning",
+            breaks="Those settings have no effect where they stand.",
         )
     if content.loop_lacks_cgroup_driver(template):
         yield Fault(
             f"{path} gives SystemdCgroup to runc, but not to the runtimes that {engine.name} detects.",
             f"{content.CGROUP_REMEDY}, then restart and recreate the GPU pods.",
             severity="warning",
+            breaks="GPU pods get another cgroup driver than the kubelet's, and may be killed for it.",
         )
     if replacing := engine.imports.replacing_file:
         yield Fault(
             f"containerd 1.x takes the CRI settings of {replacing} in place of the rendered ones.",
             f"Move its tables into {path}.",
             severity="warning",
+            breaks=f"containerd goes without the registries, runtimes and network of {engine.name}.",
         )
 
 
@@ -162,6 +178,9 @@ def _has_wrong_types(engine: K3sFamily) -> Iterator[Fault]:
         yield Fault(
             f"{path} has a string where containerd wants true or false: {content.named(keys)}.",
             f"Take the quotes off, then restart {engine.unit_name}.",
+            breaks="Pods of that handler fail to start."
+            if all("options" in key for key in keys)
+            else NO_START,
         )
 
 

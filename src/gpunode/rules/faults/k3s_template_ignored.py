@@ -47,6 +47,9 @@ def check(node: Node) -> Iterator[Fault]:
                 + f" From 1.31.6 and 1.32.2 it reads that file, and no longer {V2_TEMPLATE}.",
                 f"Put what you need now in {v2}, in config version 2, and keep the two alike.",
                 severity="warning" if unheard else "advice",
+                breaks=None
+                if unheard
+                else "Nothing now. After that upgrade, the two templates change places.",
             )
         elif engine.has_file(V2_TEMPLATE) and (unheard := _unheard(engine, v2)):
             yield Fault(

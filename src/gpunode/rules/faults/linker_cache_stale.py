@@ -24,6 +24,9 @@ def check(node: Node) -> Iterator[Fault]:
             f"{LINKER_CACHE} does not lead to {NVML_LIBRARY}, although {driver.library} is installed.",
             "Run `ldconfig`, and recreate the GPU containers.",
             severity="error" if is_fatal else None,
+            breaks="GPU containers do not start, because the toolkit's hook does not find NVML."
+            if is_fatal
+            else None,
         )
     elif gone := sorted(path for path, exists in cache.items() if not exists):
         more = f" and {len(gone) - SHOWN} more" if len(gone) > SHOWN else ""

@@ -35,6 +35,7 @@ def check(node: Node) -> Iterator[Fault]:
                 f"{evidence} NVIDIA's DRA driver runs here, and may create them on demand.",
                 f"If it is not set up to: {remedy}",
                 severity="advice",
+                breaks="Nothing if the DRA driver creates the instances. Otherwise CUDA cannot use the GPU.",
             )
         else:
             yield Fault(evidence, remedy)

@@ -75,6 +75,7 @@ def _when_on(use: ToolkitUse) -> Iterator[Fault]:
             partial(_turn_off, use),
             "advice",
             on_request=True,  # It would open the GPUs to every image that sets that variable.
+            breaks="Nothing that runs now. A container that asks by that variable alone is denied its GPUs.",
         )
     else:
         yield Fault(
@@ -84,6 +85,9 @@ def _when_on(use: ToolkitUse) -> Iterator[Fault]:
             # Someone who asks for it may be passing each device by hand.
             "warning" if NO_CGROUPS in use.toolkit.coming else None,
             on_request=install.in_lxc,  # Even a privileged one may be refused a change of cgroups.
+            breaks="Only containers that are given each device by path can use a GPU."
+            if NO_CGROUPS in use.toolkit.coming
+            else None,
         )
 
 

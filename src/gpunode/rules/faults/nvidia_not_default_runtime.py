@@ -57,6 +57,8 @@ def check(node: Node) -> Iterator[Fault]:
                 "give the plugin and the GPU pods runtimeClassName: nvidia"
                 + (", or set gpu_default_runtime=true." if node.settings.default_runtime is None else "."),
                 severity="warning",  # A plugin that mounts the driver's root finds NVML by itself.
+                breaks="Unless the plugin mounts the driver's root, it cannot load NVML and the Node "
+                "offers no GPU.",
             )
 
 

@@ -33,6 +33,9 @@ def check(node: Node) -> Iterator[Fault]:
                 partial(move_to_packaged, node, engine),
                 "error" if lack else None,
                 on_request=True,
+                breaks="GPU pods on that handler fail to start."
+                if lack
+                else "Nothing now, but nothing upgrades that toolkit.",
             )
 
 

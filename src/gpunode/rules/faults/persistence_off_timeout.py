@@ -59,7 +59,14 @@ def check(node: Node) -> Iterator[Fault]:
             evidence, severity = f"{evidence} The toolkit timed out in a test container.", "error"
         if node.driver.container_root:
             remedy = "The driver container runs its own nvidia-persistenced: look for it in that pod's log."
-            yield Fault(evidence, remedy, severity=severity)
+            yield Fault(
+                evidence,
+                remedy,
+                severity=severity,
+                breaks="GPU containers fail to start, because the toolkit gives up waiting."
+                if severity == "error"
+                else None,
+            )
         else:
             yield Fault(
                 f"{evidence} {_state_of_daemon(node)}",
@@ -67,6 +74,9 @@ def check(node: Node) -> Iterator[Fault]:
                 partial(_cure, node),
                 severity=severity,
                 on_request=True,  # Idle cards then draw more power, and the module cannot be unloaded.
+                breaks="GPU containers fail to start, because the toolkit gives up waiting."
+                if severity == "error"
+                else None,
             )
     gpu_health.require_answers(node, "persistent")
 

@@ -88,14 +88,21 @@ def _verdict(node: Node, driver: Driver, container: GpuContainer) -> Fault | Non
     else:
         return None
     severity: Severity | None = None if health.surely_needs_gpu(container) else "warning"
-    return Fault(f"{GRANTS[container.grant]}, but {problem}. {cause}", remedy, severity=severity)
+    return Fault(
+        f"{GRANTS[container.grant]}, but {problem}. {cause}",
+        remedy,
+        severity=severity,
+        breaks="If that container uses a GPU, its programs fail or fall back to the CPU."
+        if severity
+        else None,
+    )
 
 
 def check(node: Node) -> Iterator[Fault]:
     containers, survey = running.containers(node), node.snapshot.gpu_containers
     assert node.driver and survey
     for names, fault in health.grouped(containers, partial(_verdict, node, node.driver)):
-        yield Fault(f"{names}: {fault.evidence}", fault.remedy, severity=fault.severity)
+        yield Fault(f"{names}: {fault.evidence}", fault.remedy, severity=fault.severity, breaks=fault.breaks)
     unread = (one for one in containers if one.files_unknown and not one.libraries)
     running.admit_gaps(
         [*survey.gaps, *(f"the files of {one.name} cannot be read: {one.files_unknown}" for one in unread)]

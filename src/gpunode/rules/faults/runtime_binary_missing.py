@@ -29,7 +29,12 @@ def check(node: Node) -> Iterator[Fault]:
             for name, binary in broken.items()
         )
         if not repointed:
-            yield Fault(evidence, "Install that binary, or remove the handler.", severity="warning")
+            yield Fault(
+                evidence,
+                "Install that binary, or remove the handler.",
+                severity="warning",
+                breaks="Containers on that handler fail to start. The other handlers work.",
+            )
             continue
         installer = node.operator.installer
         remedy = "Point it at " + " and ".join(repointed.values()) + "."

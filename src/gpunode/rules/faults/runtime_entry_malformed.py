@@ -42,6 +42,9 @@ def _binary_faults(node: Node, engine: Containerd | Embedded) -> Iterator[Fault]
             f"Set each to {meant}.",
             cure,
             "warning" if engine.config.knows_release and in_force == meant else None,
+            breaks="Nothing now. The other major version of containerd would run the other binary."
+            if engine.config.knows_release and in_force == meant
+            else None,
         )
     elif not may_be_toolkit(in_force) and not engine.locate(meant):  # Else it is runtime-binary-missing.
         yield Fault(
@@ -68,12 +71,14 @@ def check(node: Node) -> Iterator[Fault]:
                 f"The nvidia handler runs on {engine.shim_of(NVIDIA)}, which containerd 2 lacks.",
                 f"Use {RUNC_SHIM} before you upgrade containerd.",
                 severity="advice",
+                breaks="Nothing now. On containerd 2, pods of the nvidia handler will not start.",
             )
         yield from _binary_faults(node, engine)
         if engine.default_is_undeclared and not node.settings.default_runtime:
             yield Fault(
                 f"default_runtime_name is {engine.default_handler}, which no table declares.",
                 "Correct it before containerd restarts: its CRI plugin would not load.",
+                breaks="After containerd's next start, no pod starts on any handler.",
             )
 
 

@@ -17,6 +17,7 @@ NOISY_AT_INFO = (Version("1.13.0rc1"), Version("1.16.0rc2"))
 MIB = 1 << 20
 MUCH_BYTES, MUCH_SHARE, FULL_SHARE = 256 * MIB, 0.05, 0.02
 LOWER = "Set log-level to warning."
+ALMOST_FULL = "`/run` is full or nearly so, and then no container of any kind can be created."
 
 
 def _logs_every_call(use: ToolkitUse, has_grown: bool) -> bool:
@@ -45,9 +46,17 @@ def _grown(logs: RuntimeLogs, noisy: list[ToolkitUse]) -> Iterator[Fault]:
     is_full = logs.run_free < logs.run_size * FULL_SHARE
     for use in noisy:
         cure = partial(use.set, {LOG_LEVEL: "warning"})
-        yield Fault(f"{evidence} {_cause(use)}", f"{LOWER} {empty}", cure, "error" if is_full else None)
+        yield Fault(
+            f"{evidence} {_cause(use)}",
+            f"{LOWER} {empty}",
+            cure,
+            "error" if is_full else None,
+            breaks=ALMOST_FULL if is_full else None,
+        )
     if not noisy:
-        yield Fault(evidence, empty, severity="error" if is_full else None)
+        yield Fault(
+            evidence, empty, severity="error" if is_full else None, breaks=ALMOST_FULL if is_full else None
+        )
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -61,7 +70,14 @@ def check(node: Node) -> Iterator[Fault]:
         return
     for use in noisy:
         # Somebody may be reading that log just now.
-        yield Fault(_cause(use), LOWER, partial(use.set, {LOG_LEVEL: "warning"}), "advice", on_request=True)
+        yield Fault(
+            _cause(use),
+            LOWER,
+            partial(use.set, {LOG_LEVEL: "warning"}),
+            "advice",
+            on_request=True,
+            breaks="Nothing yet. Over time the logs can fill `/run`, and then no container can be created.",
+        )
 
 
 RULE = Rule(

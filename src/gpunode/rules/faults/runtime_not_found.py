@@ -25,6 +25,8 @@ def check(node: Node) -> Iterator[Fault]:
             else "No engine that gpunode knows is in use.",
             "Only the toolkit and the device nodes are looked after on this host.",
             severity="error" if is_asked_for else "warning" if node.snapshot.live else "advice",
+            breaks="The engine that runs this host's containers, if there is one, is neither "
+            "configured nor checked.",
         )
 
 

@@ -49,6 +49,7 @@ def check(node: Node) -> Iterator[Fault]:
                 f"default to {engine.default_handler}.",
                 "If that is meant, set gpu_default_runtime=true, and apply loads it.",
                 severity="warning",
+                breaks="Nothing now. After the next start, every new pod will go through the toolkit.",
             )
     require_answers(node.engines)
 

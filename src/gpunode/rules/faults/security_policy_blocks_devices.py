@@ -21,6 +21,7 @@ GPU_LABEL = "xserver_misc_device_t"
 RECENT_SECONDS = 24 * 3600
 NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 FOR_ALL_USERS, FOR_UNPRIVILEGED = 2, 1
+LONG_AGO = "The last denial is old. If that container runs again, it may not open the GPUs."
 
 
 def _turn_on(boolean: str) -> list[Edit]:
@@ -49,7 +50,12 @@ def _selinux(node: Node, kernel: Kernel) -> Iterator[Fault]:
     severity: Severity | None = None if age < RECENT_SECONDS else "warning"
     if boolean not in booleans:
         remedy = f"Install or upgrade container-selinux, then run `setsebool -P {boolean} 1`."
-        yield Fault(f"{evidence}, and the policy has no {boolean}.", remedy, severity=severity)
+        yield Fault(
+            f"{evidence}, and the policy has no {boolean}.",
+            remedy,
+            severity=severity,
+            breaks=LONG_AGO if severity else None,
+        )
         return
     reach = "the GPUs' nodes" if is_narrow else "any device that it is given"
     yield Fault(
@@ -58,6 +64,7 @@ def _selinux(node: Node, kernel: Kernel) -> Iterator[Fault]:
         partial(_turn_on, boolean),
         severity,
         on_request=True,
+        breaks=LONG_AGO if severity else None,
     )
 
 
@@ -90,6 +97,9 @@ def _bpf_hardening(node: Node, kernel: Kernel) -> Iterator[Fault]:
             ),
             None if use.is_certain else "warning",
             on_request=True,
+            breaks=None
+            if use.is_certain
+            else "A container that gets its GPUs from the legacy hook does not start.",
         )
 
 

@@ -26,7 +26,14 @@ def _fault(node: Node, toolkit: Toolkit, key: toml.Key, value: Any, meant: toml.
     asked = toolkit_settings.strategy_values(node.settings) | node.settings.toolkit_config
     if meant in asked or toml.same(toolkit.value(meant), value):
         cure = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
-        return Fault(evidence, "Remove that line; nothing rests on it.", cure, "advice", on_request=True)
+        return Fault(
+            evidence,
+            "Remove that line; nothing rests on it.",
+            cure,
+            "advice",
+            on_request=True,
+            breaks="Nothing.",
+        )
     if type_problem(meant, value):
         return Fault(evidence, "Correct it by hand, or through gpu_toolkit_config.")
     if rule := objector(node, meant, value):

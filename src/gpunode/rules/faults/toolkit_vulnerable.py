@@ -79,7 +79,15 @@ def check(node: Node) -> Iterator[Fault]:
             evidence += " The package database could not be read, so no backported fix is counted."
         cure = package_cure(node, toolkit, lambda release: release >= SAFE_RELEASE)
         severity: Severity | None = "advice" if in_doubt else None
-        yield Fault(evidence, how_to_upgrade(toolkit), cure, severity)
+        yield Fault(
+            evidence,
+            how_to_upgrade(toolkit),
+            cure,
+            severity,
+            breaks="Nothing fails. If the build lacks the fixes, a crafted image can take the host over."
+            if in_doubt
+            else None,
+        )
 
 
 RULE = Rule(

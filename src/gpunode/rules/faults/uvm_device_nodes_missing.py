@@ -24,7 +24,13 @@ def _not_offered(node: Node) -> Fault:
         evidence, remedy = f"{evidence} {obstacle.evidence}", obstacle.remedy
     elif kernel and node.driver and not node.driver.nvml.errors():
         cure = partial(module_loading.load, node, kernel)
-    return Fault(evidence, remedy, cure, "warning")
+    return Fault(
+        evidence,
+        remedy,
+        cure,
+        "warning",
+        breaks="CUDA cannot start in a container until something on the host has made that node.",
+    )
 
 
 def _does_without(node: Node) -> bool:

@@ -92,6 +92,9 @@ def _lost_at_next_start(
             "from inputs that do not.",
             lost.remedy(engine),
             severity="advice" if by_operator else None,
+            breaks="Those settings are gone after each start, until the GPU Operator writes them again."
+            if by_operator
+            else "Those settings are lost at the next start.",
         )
 
 
@@ -107,6 +110,7 @@ def check(node: Node) -> Iterator[Fault]:
                 f"{path} has {found}, but the containerd of {engine.name} does not read it.",
                 lacking.remedy(engine) or f"Nothing is missing: {engine.name} has its own settings.",
                 severity=None if str(lacking) else "advice",
+                breaks="Those settings have no effect." if str(lacking) else "Nothing.",
             )
         if isinstance(engine, K3sFamily):
             yield from _in_the_rendered_file(engine)
