@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 import lab
-from tests.support import extended, rule_proof, warm
+from tests.support import real_files, rule_proof, warm
 
 pytest.register_assert_rewrite(*(f"tests.support.{name}" for name in ("cdi_rules", "faults", "proofs")))
 
@@ -57,7 +57,20 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--no-extended"):
-        extended.leave_out(config, items)
+        _leave_out("extended", config, items)
+    if not real_files.FOLDER.is_dir():
+        _leave_out("real_files", config, items)
+
+
+def _leave_out(marker, config, items):
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+    items[:] = [item for item in items if not item.get_closest_marker(marker)]
+
+
+def pytest_report_header():
+    if not real_files.FOLDER.is_dir():
+        return f"{os.path.relpath(real_files.FOLDER)} is absent, so the tests on its files are left out"
+    return None
 
 
 def pytest_runtest_setup(item):

@@ -15,6 +15,8 @@ from tests.support.api_objects import node, pod, runtime_class
 from tests.support.cluster_checks import charts_plugin, configs, controller, counted, policy, shared
 from tests.support.project import PROJECT
 
+pytestmark = pytest.mark.conda
+
 PAGE = PROJECT / "docs/cluster-check.md"
 ROLE = YAML(typ="safe").load(re.search(r"```yaml\n(.*?)```", PAGE.read_text(), re.DOTALL)[1])["rules"]
 POLICY_CRD = {

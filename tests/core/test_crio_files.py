@@ -89,7 +89,7 @@ def test_no_scratch_file_is_ever_where_crio_would_load_it(tree, monkeypatch):
     assert seen == {"site", "gpu.conf", "99-gpunode.conf"}
 
 
-@pytest.mark.skipif(not REAL_FILES.is_dir(), reason="needs ../shared/real-files")
+@pytest.mark.real_files
 def test_every_real_file_gets_the_monitor_of_the_packages(tree):
     files = sorted(REAL_FILES.iterdir())
     assert files

@@ -15,8 +15,8 @@ SETTINGS = {
 }
 
 
+@pytest.mark.real_files
 def test_every_folder_has_its_place():
-    real_files.require()
     assert {path.name for path in real_files.FOLDER.iterdir() if path.is_dir()} == set(real_files.PLACES)
 
 

@@ -1,7 +1,5 @@
 """Templates and drop-ins, judged by Go's text/template and the real containerd inside the stand-in."""
 
-import os
-
 import pytest
 
 from gpunode.formats import toml
@@ -51,9 +49,8 @@ def loaded(bench, text):
 @pytest.mark.parametrize(
     "scenario", ["operator-missing-mounts", "k3s"], ids=["containerd-1.7", "containerd-2"]
 )
+@pytest.mark.real_files
 def test_other_projects_templates_get_the_default_and_nothing_else_moves(boot, tmp_path, scenario):
-    if not REAL_FILES.is_dir():
-        pytest.skip(f"{os.path.relpath(REAL_FILES)} is absent")
     bench, path, files = boot(scenario), f"{K3S_FOLDER}/config.toml.tmpl", sorted(REAL_FILES.iterdir())
     assert files
     for file in files:

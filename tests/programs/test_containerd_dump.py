@@ -230,6 +230,7 @@ def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file, m
         ("v2-full-runc-v1-shim", "2.1.9", True),
     ],
 )
+@pytest.mark.real_files
 def test_other_projects_handlers_are_edited_only_where_they_cannot_work(tmp_path, name, version, is_edited):
     host = Host(tmp_path).containerd(None, version).runs("nvidia", nvidia=RUNTIME)
     real_files.placed(host, real_files.FOLDER / f"containerd/{name}.toml")

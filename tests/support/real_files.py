@@ -1,6 +1,8 @@
-"""Other projects' configuration files. They lie outside the project, and are never copied into it."""
+"""Other projects' configuration files. They lie outside the project, and are never copied into it.
 
-import os
+A test that reads them is marked `real_files`, and is left out where they are absent.
+"""
+
 from dataclasses import dataclass, field
 
 import pytest
@@ -33,19 +35,16 @@ PLACES = {
 }
 
 
-def require():
-    if not FOLDER.is_dir():
-        pytest.skip(f"{os.path.relpath(FOLDER)} is absent")
-
-
 def each(*folders):
-    """As parameters. Without the files there is one, for `placed` to skip."""
+    """As parameters. Without the files there is still one, since pytest skips a test that has none."""
     files = [file for folder in folders for file in sorted(FOLDER.glob(f"{folder}/*"))]
-    return [pytest.param(file, id=f"{file.parent.name}/{file.name}") for file in files or [FOLDER]]
+    return [
+        pytest.param(file, id=f"{file.parent.name}/{file.name}", marks=pytest.mark.real_files)
+        for file in files or [FOLDER]
+    ]
 
 
 def placed(tree, file):
-    require()
     place = PLACES[file.parent.name]
     for path, text in place.beside.items():
         tree.write(path, text)

@@ -98,7 +98,8 @@ class Recorder:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item, call):
         report = yield
-        if call.when == "call":
+        # The proof must hold without the tests that a run may leave out.
+        if call.when == "call" and not any(map(item.get_closest_marker, ("extended", "real_files"))):
             report.rule_events = self.counted(item.path, item.get_closest_marker("lab") is not None)
         return report
 
