@@ -1,23 +1,53 @@
-"""Just enough HTTP/2 and protobuf for one gRPC call, since most hosts have no library for it."""
+"""Just enough HTTP/2 for one gRPC call, since most hosts have no library for it."""
 
-import io
 import socket
 import struct
-from typing import Iterator, Tuple
+from typing import Tuple
 
-DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
+from . import hpack
+from .protobuf import Value, fields, message
+from .unix_socket import connected
+
+__all__ = ["Refused", "call", "fields", "request"]
+
+DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
 END_STREAM = ACK = 1
 END_HEADERS = 4
 INITIAL_WINDOW_SIZE = 4
 WINDOW = 1 << 24
+SERVERS_WINDOW, FRAME_BYTES = 65535, 16384
+SECONDS = 60
+
+
+class Refused(Exception):
+    """The server answered with an error, whose text this is."""
+
+
+def call(connection: socket.socket, method: str, body: bytes, namespace: str = "k8s.io") -> bytes:
+    """The reply message; empty if the server answered with an error."""
+    return _exchange(connection, method, body, namespace)[0]
+
+
+def request(path: str, method: str, *parts: Tuple[int, Value]) -> bytes:
+    """The reply to a message of these fields, from the socket at `path`. Raises `Refused` or `OSError`."""
+    with connected(path, SECONDS) as connection:
+        reply, trailers = _exchange(connection, method, message(*parts), "k8s.io")
+    outcome = hpack.read(trailers)
+    if "grpc-status" not in outcome:
+        raise OSError("the call was cut off")
+    if outcome["grpc-status"] != "0":
+        import urllib.parse
+
+        raise Refused(urllib.parse.unquote(outcome.get("grpc-message", "")))
+    return reply
 
 
 def _frame(kind: int, flags: int, stream: int, body: bytes = b"") -> bytes:
     return len(body).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + body
 
 
-def call(connection: socket.socket, method: str, message: bytes, namespace: str = "k8s.io") -> bytes:
-    """The reply message; empty if the server answered with an error."""
+def _exchange(connection: socket.socket, method: str, body: bytes, namespace: str) -> Tuple[bytes, bytes]:
+    """The reply message, and all the headers that came with it."""
     headers = [
         (":method", "POST"),
         (":scheme", "http"),
@@ -27,46 +57,33 @@ def call(connection: socket.socket, method: str, message: bytes, namespace: str 
         ("te", "trailers"),
         ("containerd-namespace", namespace),
     ]
-    literals = b"".join(
-        bytes([0, len(name)]) + name.encode() + bytes([len(value)]) + value.encode()
-        for name, value in headers
-    )
     connection.sendall(
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
         + _frame(SETTINGS, 0, 0, struct.pack(">HI", INITIAL_WINDOW_SIZE, WINDOW))
         + _frame(WINDOW_UPDATE, 0, 0, struct.pack(">I", WINDOW))
-        + _frame(HEADERS, END_HEADERS, 1, literals)
-        + _frame(DATA, END_STREAM, 1, struct.pack(">BI", 0, len(message)) + message)
+        + _frame(HEADERS, END_HEADERS, 1, hpack.write(headers))
     )
-    reply = b""
+    unsent = struct.pack(">BI", 0, len(body)) + body
+    room = [SERVERS_WINDOW, SERVERS_WINDOW]  # Of the connection, and of our one stream.
+    reply, trailers, has_ended = b"", b"", False
     with connection.makefile("rb") as stream:
         while True:
+            while unsent and min(room):
+                piece = unsent[: min(FRAME_BYTES, *room)]
+                unsent, room = unsent[len(piece) :], [left - len(piece) for left in room]
+                connection.sendall(_frame(DATA, 0 if unsent else END_STREAM, 1, piece))
             head = stream.read(9)
             if len(head) < 9:
                 raise OSError("the connection closed before the answer")
-            kind, flags, body = head[3], head[4], stream.read(int.from_bytes(head[:3], "big"))
+            kind, flags, data = head[3], head[4], stream.read(int.from_bytes(head[:3], "big"))
             if kind == DATA:
-                reply += body
-            if kind in (SETTINGS, PING) and not flags & ACK:
-                connection.sendall(_frame(kind, ACK, 0, body if kind == PING else b""))
-            if kind in (RESET, GOAWAY) or (kind in (DATA, HEADERS) and flags & END_STREAM):
-                return reply[5:]
-
-
-def _varint(stream: io.BytesIO) -> int:
-    value = shift = 0
-    while True:
-        byte = stream.read(1)[0]
-        value |= (byte & 0x7F) << shift
-        shift += 7
-        if byte < 0x80:
-            return value
-
-
-def fields(message: bytes) -> Iterator[Tuple[int, bytes]]:
-    """The length-delimited fields of a protobuf message whose other fields are varints."""
-    stream = io.BytesIO(message)
-    while stream.tell() < len(message):
-        tag, value = _varint(stream), _varint(stream)
-        if tag & 7 == 2:
-            yield tag >> 3, stream.read(value)
+                reply += data
+            elif kind in (HEADERS, CONTINUATION):
+                trailers += data
+            elif kind == WINDOW_UPDATE:
+                room[bool(head[8])] += int.from_bytes(data, "big")
+            elif kind in (SETTINGS, PING) and not flags & ACK:
+                connection.sendall(_frame(kind, ACK, 0, data if kind == PING else b""))
+            has_ended = has_ended or (kind in (DATA, HEADERS) and bool(flags & END_STREAM))
+            if kind in (RESET, GOAWAY) or (has_ended and (kind == DATA or flags & END_HEADERS)):
+                return reply[5:], trailers

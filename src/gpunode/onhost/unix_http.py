@@ -1,14 +1,22 @@
 """One HTTP request to an engine's Unix socket."""
 
-from typing import Tuple
+from typing import NamedTuple, Optional, Tuple
 
 from .unix_socket import connected, peer_pid
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
 
 
-def get(path: str, resource: str, seconds: float = 5) -> Tuple[int, bytes]:
-    """The PID of the process that opened the socket, and the reply's body. Raises `OSError`."""
+class Reply(NamedTuple):
+    pid: int  # Of the process that opened the socket.
+    status: int
+    body: bytes
+
+
+def request(
+    path: str, method: str, resource: str, seconds: float, body: Optional[bytes] = None, kind: str = "json"
+) -> Reply:
+    """Sends a body of the type `application/KIND`. Raises `OSError`."""
     with connected(path, seconds) as connection:
         pid = peer_pid(connection)
         import http.client  # Slow, and most hosts have no such socket.
@@ -16,11 +24,16 @@ def get(path: str, resource: str, seconds: float = 5) -> Tuple[int, bytes]:
         client = http.client.HTTPConnection("localhost")
         client.sock = connection
         try:
-            client.request("GET", resource)
+            client.request(method, resource, body, {"Content-Type": "application/" + kind} if body else {})
             reply = client.getresponse()
-            body = reply.read(MAX_REPLY_BYTES)
+            return Reply(pid, reply.status, reply.read(MAX_REPLY_BYTES))
         except http.client.HTTPException:
             raise OSError("the answer is not HTTP") from None
+
+
+def get(path: str, resource: str, seconds: float = 5) -> Tuple[int, bytes]:
+    """The PID of the process that opened the socket, and the reply's body. Raises `OSError`."""
+    reply = request(path, "GET", resource, seconds)
     if reply.status != 200:
         raise OSError("it answers {} with status {}".format(resource, reply.status))
-    return pid, body
+    return reply.pid, reply.body
