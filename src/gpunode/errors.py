@@ -29,7 +29,16 @@ class BadFileError(FileError):
         self.reason, self.line, self.path = reason, line, path
 
     def at(self, path: str) -> "BadFileError":
-        return BadFileError(self.reason, self.line, path)
+        return type(self)(self.reason, self.line, path)
+
+
+class TooLargeError(BadFileError):
+    """A file past one of gpunode's own limits. It may well be valid, so it is never called invalid."""
+
+    @property
+    def clause(self) -> str:
+        """Say why something was not checked, in words that can follow "because"."""
+        return f"{self.path or 'a file'} was not read: {self.reason}"
 
 
 class UnreadableFileError(FileError):

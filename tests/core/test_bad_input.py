@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpunode import channels
 from gpunode.cli.snapshot_files import SnapshotFiles
-from gpunode.errors import BadFileError, HostError, SettingsError
+from gpunode.errors import BadFileError, HostError, SettingsError, TooLargeError
 from gpunode.formats import blocks, limits, templates, toml, toml_edit, yaml
 from gpunode.formats.terminal import printable
 from gpunode.onhost.tree import Tree
@@ -65,9 +65,10 @@ REFUSALS = {
 def test_a_file_beyond_a_limit_is_refused_quickly(case):
     parse, text, reason = REFUSALS[case]
     started = time.process_time()
-    with pytest.raises(BadFileError, match=reason):
+    with pytest.raises(BadFileError, match=reason) as refusal:
         parse(text)
     assert time.process_time() - started < 5
+    assert isinstance(refusal.value, TooLargeError) == ("gpunode's limit" in str(refusal.value))
 
 
 def test_the_deepest_file_allowed_is_read():
@@ -121,7 +122,7 @@ def test_yaml_is_read_as_go_reads_it(text, value):
 
 @pytest.mark.parametrize(
     ("imports", "reason"),
-    [(["a\0b"], "holds a NUL"), (["a" * 5000], "too long"), ([str(n) for n in range(300)], "more than 256")],
+    [(["a\0b"], "holds a NUL"), (["a" * 5000], "too long")],
 )
 def test_an_import_that_names_no_file_is_reported(tree, imports, reason):
     tree.write(CONTAINERD_CONFIG, f"imports = {toml.literal(imports)}\n")

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpunode.errors import BadFileError
+from gpunode.errors import BadFileError, TooLargeError
 from gpunode.formats.yaml import parse_mapping
+from gpunode.rules.rule import NotCheckedError
 
 SHARED = ".shared"
 
@@ -39,6 +40,8 @@ class Config:
 def parse(text: str) -> Config:
     try:
         document = parse_mapping(text)
+    except TooLargeError as error:
+        raise NotCheckedError(f"the device plugin's config was not read: {error.reason}") from None
     except BadFileError as error:
         raise BadConfigError(f"it is {error}") from None
     if (version := _value(document, "version") or "v1") != "v1":

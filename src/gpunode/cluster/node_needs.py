@@ -12,7 +12,7 @@ from gpunode.rules.rule import NotCheckedError
 from gpunode.runtimes import toolkit
 from gpunode.runtimes.crio import Crio
 from gpunode.runtimes.docker import Docker
-from gpunode.runtimes.engine import CRI_TABLES, NVIDIA, Engine, is_nvidia
+from gpunode.runtimes.engine import CRI_TABLES, NVIDIA, Engine
 from gpunode.runtimes.k0s import DATA_DIR, K0s
 from gpunode.runtimes.k3s_family import K3sFamily
 from gpunode.runtimes.node import Node
@@ -104,7 +104,7 @@ class NodeNeeds:
     @property
     def is_default(self) -> bool:
         wanted = self.node.settings.default_runtime
-        return is_nvidia(self.engine.default_handler) if wanted is None else wanted
+        return self.engine.defaults_to_toolkit if wanted is None else wanted
 
     def _reads_cdi(self, once_enabled: bool) -> bool:
         engine = self.engine

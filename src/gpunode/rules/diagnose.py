@@ -8,7 +8,7 @@ from functools import cache
 from typing import get_args
 
 from gpunode.edits import Edit, NoCureError
-from gpunode.errors import FileError
+from gpunode.errors import FileError, TooLargeError
 from gpunode.rules import causes, deference, faults
 from gpunode.rules.faults import apply_interrupted, config_file_invalid, config_file_unreadable
 from gpunode.rules.rule import Fault, Finding, Need, NotChecked, NotCheckedError, Rule, Severity
@@ -16,6 +16,9 @@ from gpunode.runtimes import consent
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit_change import PackageCure
 from gpunode.snapshot.reads import NotLookedAtError
+
+# These two go last, to report the bad files that the others run into.
+_ABOUT_FILES = (config_file_invalid.RULE, config_file_unreadable.RULE)
 
 
 @cache
@@ -34,9 +37,7 @@ class Diagnosis:
 def diagnose(node: Node, scope: Collection[str] | None = None, in_kind_node: bool = False) -> Diagnosis:
     """Rules outside `scope` are neither reported nor taken as causes."""
     findings, not_checked = [], []
-    # These two go last, to report the bad files that the others run into.
-    about_files = [config_file_invalid.RULE, config_file_unreadable.RULE]
-    for rule in sorted(all_rules().values(), key=lambda rule: rule in about_files):
+    for rule in sorted(all_rules().values(), key=lambda rule: rule in _ABOUT_FILES):
         if not deference.applies(node, rule) or (in_kind_node and not rule.in_kind_nodes):
             continue
         found, obstacle = _run(node, rule, in_kind_node)
@@ -54,6 +55,10 @@ def diagnose(node: Node, scope: Collection[str] | None = None, in_kind_node: boo
 def _run(node: Node, rule: Rule, in_kind_node: bool) -> tuple[list[Finding], str | None]:
     """What it finds, and what keeps it from looking further."""
     findings: list[Finding] = []
+    is_about_engines = rule not in _ABOUT_FILES and not {"runtime", "toolkit"}.isdisjoint(rule.parts)
+    unread = node.unread[0].clause if node.unread and is_about_engines else None
+    if unread and not node.engines:
+        return findings, unread  # Not even the toolkit in use is known.
     try:
         _require(node, rule.needs)
         for fault in rule.check(node):
@@ -64,12 +69,14 @@ def _run(node: Node, rule: Rule, in_kind_node: bool) -> tuple[list[Finding], str
         return findings, str(reason)
     except FileError as problem:
         node.file_problems.append(problem)
+        if isinstance(problem, TooLargeError):
+            return findings, problem.clause
         return findings, "a file that it reads is invalid or unreadable"
     except NotLookedAtError as gap:
         if not node.snapshot.is_saved:
             raise
         return findings, f"the saved snapshot does not cover {gap.wanted[1]}"
-    return findings, None
+    return findings, unread
 
 
 def _require(node: Node, need: Need) -> None:

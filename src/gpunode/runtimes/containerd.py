@@ -18,6 +18,7 @@ from gpunode.runtimes.engine import (
     NVIDIA,
     OPERATOR_DROP_IN,
     default_belongs_to_operator,
+    is_nvidia,
     runtimes_key,
 )
 
@@ -71,13 +72,17 @@ class Containerd(ContainerdState):
 
     def set_default(self, handler: str | None) -> list[Edit]:
         path, name = self.config.layer_for(DEFAULT_NAME).file.path, handler or "runc"
-        if containerd_handlers.legacy_default_of(self.config):
+        has_old_table = containerd_handlers.legacy_default_of(self.config)
+        if has_old_table and handler and not containerd_handlers.defaults_to_toolkit(self.config):
             raise NoCureError(
                 "The deprecated default_runtime table overrides default_runtime_name; remove it."
             )
         if path.endswith("/" + OPERATOR_DROP_IN) and "/toolkit/" in self.handlers.get(NVIDIA, ""):
             raise default_belongs_to_operator(path, handler)
-        edits = self._set(name, lambda _: {DEFAULT_NAME: name})
+        edits = [] if handler else self._set(name, containerd_handlers.with_plain_default)
+        if has_old_table and not handler and not is_nvidia(containerd_handlers.default_of(self.config)):
+            return edits
+        edits += self._set(name, lambda _: {DEFAULT_NAME: name})
         if handler and handler in self._runtimes and not self.has_shim(self.shim_of(handler)):
             edits += self.set_shim(handler)  # Even under gpu_only: a broken default would fail every pod.
         return edits + self._set(name, partial(containerd_handlers.ready_as_default, name))

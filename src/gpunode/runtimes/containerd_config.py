@@ -7,7 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from gpunode.errors import BadFileError
+from gpunode.errors import BadFileError, TooLargeError
 from gpunode.formats import toml
 from gpunode.runtimes.engine import CRI_TABLES
 from gpunode.snapshot.model import Snapshot
@@ -69,7 +69,7 @@ def _load_file(snapshot: Snapshot, path: str, release: Version | None, mender: M
             raise BadFileError(f"{key} should be a list of strings", path=path)
     imports = data.get("imports", [])
     if len(imports) > MAX_FILES:
-        raise BadFileError(f"it has more than {MAX_FILES} imports, which is gpunode's limit", path=path)
+        raise TooLargeError(f"it has more than {MAX_FILES} imports, which is gpunode's limit", path=path)
     if any("\0" in name for name in imports):
         raise BadFileError("one of its imports holds a NUL, so it names no file", path=path)
     return ConfigFile(path, data, mends)
@@ -97,7 +97,7 @@ def load_files(
         if path in files:
             continue
         if len(files) == MAX_FILES:
-            raise BadFileError(
+            raise TooLargeError(
                 f"it leads to more than {MAX_FILES} files, which is gpunode's limit", path=root
             )
         files[path] = _load_file(snapshot, path, release, mender)

@@ -4,11 +4,11 @@ from typing import Any
 
 from gpunode.edits import NoCureError
 from gpunode.formats import toml
-from gpunode.runtimes import containerd_slips
+from gpunode.runtimes import containerd_legacy, containerd_slips
 from gpunode.runtimes.containerd_config import RUNTIMES, Config
-from gpunode.runtimes.engine import RUNC_SHIM
+from gpunode.runtimes.containerd_legacy import DEFAULT_TABLE, LINUX_SHIM
+from gpunode.runtimes.engine import RUNC_SHIM, runs_toolkit
 
-LINUX_SHIM = "io.containerd.runtime.v1.linux"  # It has keys of its own, which 1.x refuses on any other.
 SHIMS_OF_1X = ("io.containerd.runc.v1", LINUX_SHIM)
 SYSTEMD_CGROUP = ("options", "SystemdCgroup")
 DEFAULT_NAME = ("containerd", "default_runtime_name")
@@ -45,7 +45,8 @@ def runtimes_of(config: Config) -> toml.Table:
 
 
 def binaries_of(config: Config) -> dict[str, str]:
-    return {name: binary_of(one, not config.merges_deeply) for name, one in runtimes_of(config).items()}
+    runtimes = runtimes_of(config) | _legacy_runtimes_of(config)
+    return {name: binary_of(one, not config.merges_deeply) for name, one in runtimes.items()}
 
 
 def shim_of(config: Config, handler: str) -> str:
@@ -56,10 +57,34 @@ def default_of(config: Config) -> str:
     return str(toml.lookup(config.cri, DEFAULT_NAME) or "runc")
 
 
+def _legacy_runtimes_of(config: Config) -> toml.Table:
+    return {} if config.merges_deeply else containerd_legacy.runtimes_in(config.cri)
+
+
 def legacy_default_of(config: Config) -> toml.Table:
     """On 1.x this table overrides `default_runtime_name`."""
-    table = toml.table_at(config.cri, ("containerd", "default_runtime"))
-    return table if table.get("runtime_type") and not config.merges_deeply else {}
+    return toml.table_at(_legacy_runtimes_of(config), ("default",))
+
+
+def default_in_force(config: Config) -> str:
+    return "default" if legacy_default_of(config) else default_of(config)
+
+
+def defaults_to_toolkit(config: Config) -> bool:
+    name = default_in_force(config)
+    return runs_toolkit(name, binaries_of(config).get(name, ""))
+
+
+def with_plain_default(config: Config) -> Values:
+    """Point the old default table, or else the runc handler, back at runc if it runs the toolkit."""
+    legacy = legacy_default_of(config)
+    name, table = ("default", DEFAULT_TABLE) if legacy else ("runc", (*RUNTIMES, "runc"))
+    runtime = toml.table_at(config.cri, table)
+    if not runs_toolkit(name, binaries_of(config).get(name, "")):
+        return {}
+    if runtime.get("runtime_type") == LINUX_SHIM:
+        return {(*table, *(("options", "Runtime") if "options" in runtime else ("runtime_engine",))): "runc"}
+    return {(*table, "options", key): "runc" for key in spellings(runtime, "BinaryName")}
 
 
 def systemd_cgroup(config: Config, runtime: Any) -> bool | None:

@@ -12,6 +12,7 @@ from gpunode.formats import toml
 from gpunode.runtimes import containerd_handlers, containerd_slips
 from gpunode.runtimes.containerd_config import RUNTIMES, Config, ConfigFile
 from gpunode.runtimes.containerd_handlers import Values
+from gpunode.runtimes.containerd_legacy import DEFAULT_TABLE
 from gpunode.runtimes.engine import CRI_TABLES, RUNC_SHIM
 
 # One release for each way of reading that came after that of 1.x.
@@ -83,7 +84,8 @@ def _holds(reader: Config, values: Values) -> bool:
 def _is_right(now: Config, then: Config, handler: str, values: Values) -> bool:
     def rest(reader: Config) -> Values:
         leaves = (leaf for leaf in toml.leaves(reader.cri) if leaf[0][:3] != (*RUNTIMES, handler))
-        return {**_BUILT_IN, **dict(leaves), **values}
+        read = (leaf for leaf in leaves if not reader.merges_deeply or leaf[0][:2] != DEFAULT_TABLE)
+        return {**_BUILT_IN, **dict(read), **values}
 
     def driver(reader: Config, runtime: toml.Table | None) -> bool:
         return bool(containerd_handlers.systemd_cgroup(reader, runtime))

@@ -8,16 +8,12 @@ from typing import Any
 from gpunode.formats import toml
 from gpunode.runtimes import containerd_handlers, containerd_readers, containerd_slips, toolkit
 from gpunode.runtimes.containerd_config import RUNTIMES, Config, load_files
-from gpunode.runtimes.containerd_handlers import (
-    LINUX_SHIM,
-    SHIMS_OF_1X,
-    may_be_toolkit,
-)
+from gpunode.runtimes.containerd_handlers import SHIMS_OF_1X, may_be_toolkit
+from gpunode.runtimes.containerd_legacy import LINUX_SHIM
 from gpunode.runtimes.engine import (
     NVIDIA,
     SYSTEM_FOLDERS,
     Engine,
-    is_nvidia,
 )
 from gpunode.settings import Settings
 from gpunode.snapshot.model import Process, Snapshot
@@ -174,13 +170,20 @@ class ContainerdState(Engine):
 
     @property
     def default_handler(self) -> str:
-        """In a tree, that of a reader whose default is unwanted, if there is one."""
-        each = [
-            "default" if containerd_handlers.legacy_default_of(one) else containerd_handlers.default_of(one)
-            for one in self.readers
-        ]
+        return containerd_handlers.default_in_force(self._reader_of_default)
+
+    @property
+    def defaults_to_toolkit(self) -> bool:
+        return containerd_handlers.defaults_to_toolkit(self._reader_of_default)
+
+    @property
+    def _reader_of_default(self) -> Config:
+        """In a tree, a reader whose default is unwanted, if there is one."""
         wanted = self.settings.default_runtime
-        return next((name for name in each if wanted not in (None, is_nvidia(name))), each[0])
+        amiss = (
+            one for one in self.readers if wanted not in (None, containerd_handlers.defaults_to_toolkit(one))
+        )
+        return next(amiss, self.readers[0])
 
     @property
     def default_is_undeclared(self) -> bool:

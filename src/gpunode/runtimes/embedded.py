@@ -88,6 +88,10 @@ class Embedded(Engine):
         return self.containerd.default_handler
 
     @property
+    def defaults_to_toolkit(self) -> bool:
+        return self.containerd.defaults_to_toolkit
+
+    @property
     def default_is_undeclared(self) -> bool:
         return self.containerd.default_is_undeclared
 

@@ -34,6 +34,16 @@ def is_nvidia(handler: str) -> bool:
     return handler.startswith(NVIDIA)
 
 
+def runs_toolkit(handler: str, binary: str) -> bool:
+    """Tell whether a handler is meant to run the toolkit, by its name or by the name of its binary."""
+    return is_nvidia(handler) or binary.rpartition("/")[2].startswith("nvidia-container-runtime")
+
+
+def runs_toolkit_by_default(live: Cri) -> bool:
+    default = live.handlers.get(live.default)
+    return runs_toolkit(live.default, default.binary if default else "")
+
+
 def is_dockers(workload: Workload) -> bool:
     """Under userns-remap, the namespace is moby-UID.GID."""
     return workload.namespace.partition("-")[0] == "moby"
@@ -99,6 +109,11 @@ class Engine(ABC):
         """Stopped, but started by its first client."""
         return False
 
+    @property
+    def is_used_for_gpus(self) -> bool:
+        """Whether an engine that is often unused shows signs of GPU work, and so counts beside another."""
+        return False
+
     def is_sole_user_of(self, other: "Engine") -> bool:
         """Whether `other` is here only to serve this engine, and so needs no handlers of its own."""
         return False
@@ -130,6 +145,11 @@ class Engine(ABC):
     @property
     @abstractmethod
     def default_handler(self) -> str: ...
+
+    @property
+    def defaults_to_toolkit(self) -> bool:
+        """Whether a container that names no handler goes through the toolkit."""
+        return runs_toolkit(self.default_handler, self.handlers.get(self.default_handler, ""))
 
     @abstractmethod
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
@@ -260,7 +280,7 @@ class Engine(ABC):
 
     def activate_default(self, handler: str | None) -> list[Edit]:
         """No restart where the running engine has that default already."""
-        if self.live and is_nvidia(self.live.default) == (handler is not None):
+        if self.live and runs_toolkit_by_default(self.live) == (handler is not None):
             return []
         return self.activate({handler: ""} if handler else {}, handler)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gpunode.errors import BadFileError
+from gpunode.errors import BadFileError, TooLargeError
 from gpunode.formats import blocks, limits, toml
 from gpunode.runtimes import k3s_statements
 from gpunode.runtimes.engine import CRI_TABLES, runtimes_key
@@ -178,7 +178,7 @@ def _check_actions(text: str) -> None:
         if action[1] != "end":
             opened.append(action.start())
             if len(opened) > limits.MAX_DEPTH:
-                raise BadFileError(limits.TOO_DEEP, limits.line_of(text, action.start()))
+                raise TooLargeError(limits.TOO_DEEP, limits.line_of(text, action.start()))
         elif opened:
             opened.pop()
         else:
@@ -211,4 +211,4 @@ def _check_statements(template: Template) -> None:
             try:
                 toml.parse(source)
             except BadFileError as problem:
-                raise BadFileError(problem.reason, one.lines.start + 1) from None
+                raise type(problem)(problem.reason, one.lines.start + 1) from None

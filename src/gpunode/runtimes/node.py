@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from gpunode.errors import FileError
+from gpunode.errors import FileError, TooLargeError
 from gpunode.runtimes import kubernetes, toolkit
 from gpunode.runtimes.devices import DeviceSetup
 from gpunode.runtimes.engine import NVIDIA, Engine
@@ -42,8 +42,11 @@ class Node:
                     self.file_problems.append(problem)
         found = [one for one in found if settings.runtimes or not _only_serves_another(one, found)]
         self._add([one for one in found if not one.is_often_unused])
-        if settings.runtimes or not (self.engines or self.file_problems):
-            self._add([one for one in found if one.is_often_unused])
+        is_alone = not (self.engines or self.file_problems)
+        optional = [one for one in found if one.is_often_unused]
+        self._add([one for one in optional if settings.runtimes or is_alone or one.is_used_for_gpus])
+        # Each of these hides an engine from the rules.
+        self.unread = [one for one in self.file_problems if isinstance(one, TooLargeError)]
         for one in self.toolkits:
             try:
                 _ = one.config

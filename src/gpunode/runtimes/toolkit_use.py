@@ -11,7 +11,7 @@ from gpunode.runtimes import toolkit_settings
 from gpunode.runtimes.cdi import Cdi
 from gpunode.runtimes.cdi_spec import GPU_KIND
 from gpunode.runtimes.docker import Docker
-from gpunode.runtimes.engine import SYSTEM_FOLDERS, Engine, is_nvidia
+from gpunode.runtimes.engine import SYSTEM_FOLDERS, Engine
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.operator import TOOLKIT
 from gpunode.runtimes.podman import Podman
@@ -62,8 +62,7 @@ class ToolkitUse:
         """Of the hook. In the CDI modes, the runtime takes the hook out of what it is given."""
         default = self.node.settings.default_runtime
         by_docker = any(
-            not (is_nvidia(one.default_handler) if default is None else default)
-            for one in self.dockers_without_cdi
+            not (one.defaults_to_toolkit if default is None else default) for one in self.dockers_without_cdi
         )
         by_podman = self.toolkit.config_path == PACKAGED_CONFIG and any(
             isinstance(one, Podman) and one.legacy_hooks for one in self.node.engines

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from packaging.version import Version
 from pydantic import Field, ValidationError
 
-from gpunode.errors import BadFileError, HostError, UnreadableFileError
+from gpunode.errors import BadFileError, HostError, TooLargeError, UnreadableFileError
 from gpunode.onhost.collector import FORMAT
 from gpunode.onhost.tree import is_pattern
 from gpunode.snapshot.base import Base
@@ -170,6 +170,8 @@ class Snapshot(Record):
 
     def file(self, path: str) -> File:
         file = _seen(self.files, "file", path)
+        if file.error and file.error.startswith("larger than"):
+            raise TooLargeError(f"{file.error}, which is gpunode's limit", path=path)
         if file.error:
             raise UnreadableFileError(f"{path} cannot be read: {file.error}")
         return file
@@ -193,6 +195,8 @@ class Snapshot(Record):
         if not is_pattern(pattern):
             return [pattern]
         listing = _seen(self.listings, "file", pattern)
+        if listing.error and listing.error.startswith("it matches more than"):
+            raise TooLargeError(f"{listing.error}, which is gpunode's limit", path=pattern)
         if listing.error:
             raise UnreadableFileError(f"{pattern} cannot be listed: {listing.error}")
         return listing.paths

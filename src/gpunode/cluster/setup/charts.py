@@ -7,7 +7,7 @@ from gpunode.cluster.node_needs import ENVVAR, KUBELET_ROOT, OPERATOR_DRIVER_ROO
 from gpunode.cluster.objects import Object
 from gpunode.cluster.setup import plugin
 from gpunode.runtimes import toolkit_settings
-from gpunode.runtimes.engine import NVIDIA, is_nvidia
+from gpunode.runtimes.engine import NVIDIA
 from gpunode.runtimes.k3s_family import TEMPLATE_RULE, K3sFamily
 from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
@@ -97,7 +97,7 @@ def _operator_notices(needs: NodeNeeds) -> Iterator[str]:
             f"see `gpunode explain {TEMPLATE_RULE}`."
         )
     is_ignored = needs.files.is_rewritten or not needs.toolkit_is_operators
-    if is_ignored and needs.is_default != is_nvidia(engine.default_handler):
+    if is_ignored and needs.is_default != engine.defaults_to_toolkit:
         yield f"The chart cannot change the default runtime of {engine.name} here. `gpunode apply` can."
     has_hook = needs.files.runtime == "crio" and needs.toolkit_is_operators
     if not (uses_cdi or needs.is_default or has_hook):

@@ -7,6 +7,7 @@ from gpunode.cluster import device_plugin_config
 from gpunode.cluster.gpu_resources import GPU, plugin_container
 from gpunode.cluster.node_needs import ENVVAR, NodeNeeds
 from gpunode.cluster.objects import Object, annotations_of
+from gpunode.rules.rule import NotCheckedError
 from gpunode.runtimes.engine import NVIDIA
 from gpunode.runtimes.toolkit import PACKAGED_FOLDER
 
@@ -76,7 +77,7 @@ class Deployment:
             found = cls(hosts, container["image"], int(noted) if noted.isdecimal() else 1)
         try:
             config = device_plugin_config.parse((config_map or {})["data"][_CONFIG])
-        except (KeyError, device_plugin_config.BadConfigError):
+        except (KeyError, device_plugin_config.BadConfigError, NotCheckedError):
             return found
         return dataclasses.replace(found, replicas=config.sharing.replicas.get(GPU, 1))
 

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.errors import UnreadableFileError
+from gpunode.errors import TooLargeError, UnreadableFileError
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.node import Node
 
@@ -10,6 +10,17 @@ def check(node: Node) -> Iterator[Fault]:
         str(one) for one in node.file_problems if isinstance(one, UnreadableFileError)
     ):
         yield Fault(problem, "Make it a readable file and run again.")
+    settings = node.settings
+    if settings.default_runtime is not None or settings.device_list_strategy or settings.toolkit_config:
+        for clause in dict.fromkeys(
+            one.clause for one in node.file_problems if isinstance(one, TooLargeError)
+        ):
+            yield Fault(
+                f"Your gpu_ settings cannot be checked or applied in full, because {clause}.",
+                "Make the file smaller, or make the change by hand.",
+                severity="warning",
+                breaks="Nothing that gpunode can see. The file may well be valid.",
+            )
 
 
 RULE = Rule(

@@ -17,9 +17,11 @@ def _cure(node: Node, engine: Engine) -> list[Edit]:
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
         is_unwanted = node.settings.default_runtime is False and engine is not kind.engine_of(node)
-        if is_unwanted and is_nvidia(engine.default_handler):
+        if is_unwanted and engine.defaults_to_toolkit:
+            name = engine.default_handler
+            runs = "" if is_nvidia(name) else f", which runs {engine.handlers.get(name) or 'the toolkit'}"
             yield Fault(
-                f"The default runtime of {engine.name} is {engine.default_handler}.",
+                f"The default runtime of {engine.name} is {'the handler ' * bool(runs)}{name}{runs}.",
                 "Go back to runc. GPU pods then need runtimeClassName: nvidia.",
                 partial(_cure, node, engine),
             )

@@ -43,7 +43,7 @@ def _why_unread(engine: Containerd, path: str) -> str:
 def _fault(node: Node, engine: Containerd, lost: Layer, cause: str) -> Fault | None:
     """None if nothing is lost by it. Making the file count would change more than the handler."""
     loses_default = is_nvidia(str(toml.lookup(lost.table, DEFAULT_NAME))) and not (
-        is_nvidia(engine.default_handler) or node.settings.default_runtime is not None
+        engine.defaults_to_toolkit or node.settings.default_runtime is not None
     )
     about_default = " Its default runtime is not in force; set gpu_default_runtime." * loses_default
     if NVIDIA in engine.handlers:

@@ -21,7 +21,7 @@ def _unheard(engine: K3sFamily, path: str) -> str:
     try:
         idle = parse_template(path, engine.snapshot.text(path))
     except FileError:
-        return "whatever it holds (it does not parse)"
+        return "whatever it holds, which gpunode could not read"
     heard = {*_settings(engine.template)}
     if idle.fixed_default == engine.default_handler:
         heard.add(("containerd", "default_runtime_name"))

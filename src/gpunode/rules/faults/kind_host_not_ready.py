@@ -5,7 +5,7 @@ from gpunode.rules.blind_spots import require_answers
 from gpunode.rules.faults import nvidia_not_default_runtime
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import kind, toolkit_settings
-from gpunode.runtimes.engine import is_nvidia
+from gpunode.runtimes.engine import runs_toolkit_by_default
 from gpunode.runtimes.node import Node
 from gpunode.toolkit_keys import ACCEPT_MOUNTS
 
@@ -15,13 +15,13 @@ def check(node: Node) -> Iterator[Fault]:
     if docker is None:
         return
     # Set to true, the rules of every engine see to this. Set to false, it is meant for the nodes' pods.
-    if not settings.default_runtime and not is_nvidia(docker.default_handler):
+    if not settings.default_runtime and not docker.defaults_to_toolkit:
         yield Fault(
             f"kind makes its nodes with Docker's default runtime, which is {docker.default_handler}.",
             "Make nvidia the default.",
             partial(nvidia_not_default_runtime.cure, node, docker),
         )
-    elif not settings.default_runtime and docker.live and not is_nvidia(docker.live.default):
+    elif not settings.default_runtime and docker.live and not runs_toolkit_by_default(docker.live):
         yield Fault(
             f"kind makes its nodes with the running Docker's default, which is still {docker.live.default}.",
             f"Make Docker load {docker.source}.",

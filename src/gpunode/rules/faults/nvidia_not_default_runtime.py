@@ -5,7 +5,7 @@ from gpunode.edits import Edit, NoCureError
 from gpunode.errors import BadFileError
 from gpunode.rules.handlers import missing_handlers, refuse_default, refuse_new_handler
 from gpunode.rules.rule import Fault, Rule
-from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
+from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.node import Node
 
 PLUGIN_CONTAINER = "nvidia-device-plugin-ctr"  # In NVIDIA's chart and in its static manifest.
@@ -32,7 +32,7 @@ def cure(node: Node, engine: Engine) -> list[Edit]:
 
 
 def _plugins_under_runc(node: Node, engine: Engine) -> list[str]:
-    if NVIDIA not in engine.handlers or is_nvidia(engine.default_handler) or node.operator.installer:
+    if NVIDIA not in engine.handlers or engine.defaults_to_toolkit or node.operator.installer:
         return []
     return [
         one.name
@@ -43,7 +43,7 @@ def _plugins_under_runc(node: Node, engine: Engine) -> list[str]:
 
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
-        if node.settings.default_runtime and engine.wanted_handlers and not is_nvidia(engine.default_handler):
+        if node.settings.default_runtime and engine.wanted_handlers and not engine.defaults_to_toolkit:
             yield Fault(
                 f"The default runtime of {engine.name} is {engine.default_handler}.",
                 "Make nvidia the default, then recreate the GPU pods and the device plugin's.",

@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.rules import running
 from gpunode.rules.rule import Fault, Rule, Severity
 from gpunode.runtimes import container_health as health
-from gpunode.runtimes.engine import is_nvidia
+from gpunode.runtimes.engine import runs_toolkit_by_default
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.gpus import Driver
 from gpunode.snapshot.workloads import GpuContainer
@@ -32,7 +32,7 @@ def _without_toolkit(node: Node, container: GpuContainer) -> tuple[str, str]:
         return cause, "Make it again under the nvidia runtime: with Docker, `--runtime=nvidia` or `--gpus`."
     restart = health.restart_advice(container)
     owners = [one for one in node.engines if container.id in one.workload_ids]
-    if any(one.live and is_nvidia(one.live.default) for one in owners):
+    if any(one.live and runs_toolkit_by_default(one.live) for one in owners):
         return (
             cause,
             f"nvidia is the default runtime now, so {restart}. It must not name another RuntimeClass.",

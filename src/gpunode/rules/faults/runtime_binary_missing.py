@@ -4,6 +4,7 @@ from functools import partial
 from gpunode.rules.blind_spots import require_programs
 from gpunode.rules.handlers import set_and_activate
 from gpunode.rules.rule import Fault, Rule
+from gpunode.runtimes.engine import is_nvidia
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit import BINARIES, search
 
@@ -11,6 +12,14 @@ from gpunode.runtimes.toolkit import BINARIES, search
 def check(node: Node) -> Iterator[Fault]:
     lacks_toolkit = False
     for engine in node.engines:
+        default = engine.default_handler
+        has_other_name = node.snapshot.live and engine.defaults_to_toolkit and not is_nvidia(default)
+        if has_other_name and not engine.locate(binary := engine.handlers[default]):
+            yield Fault(
+                f"The default runtime of {engine.name} names {binary}, which is not an executable.",
+                f"Install the toolkit there, or correct that path in {engine.source}.",
+                breaks="Every container that names no handler fails to start, with or without a GPU.",
+            )
         toolkit = node.toolkit_of(engine)
         if toolkit is None or not search(node.snapshot, [toolkit.folder]):
             lacks_toolkit = True

@@ -5,14 +5,15 @@ from gpunode.rules.blind_spots import require_answers
 from gpunode.rules.handlers import wanted_handlers
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import kind
-from gpunode.runtimes.engine import Engine, is_nvidia
+from gpunode.runtimes.engine import Engine, runs_toolkit_by_default
 from gpunode.runtimes.node import Node
+from gpunode.snapshot.model import Cri
 
 
-def _has_unloaded_default(node: Node, engine: Engine, running: str) -> bool:
+def _has_unloaded_default(node: Node, engine: Engine, live: Cri) -> bool:
     # kind-host-not-ready sees to kind's Docker, and the Operator writes its default anew after each start.
     is_seen_to = engine is kind.engine_of(node) or node.operator.installer is not None
-    return not is_seen_to and is_nvidia(engine.default_handler) and not is_nvidia(running)
+    return not is_seen_to and engine.defaults_to_toolkit and not runs_toolkit_by_default(live)
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -36,14 +37,15 @@ def check(node: Node) -> Iterator[Fault]:
         wanted = node.settings.default_runtime
         if wanted is False and engine is kind.engine_of(node):
             continue  # That is meant for the nodes' pods.
-        if wanted == is_nvidia(engine.default_handler) != is_nvidia(live.default):
+        if wanted == engine.defaults_to_toolkit != runs_toolkit_by_default(live):
             yield Fault(
                 f"The running {engine.name} defaults to {live.default}; its files "
-                f"say {engine.default_handler}.",
+                f"say {engine.default_handler}"
+                + (", with another binary." if engine.default_handler == live.default else "."),
                 f"Restart {engine.unit_name}.",
                 partial(engine.activate, {}, engine.default_handler),
             )
-        elif wanted is None and _has_unloaded_default(node, engine, live.default) and not lacking:
+        elif wanted is None and _has_unloaded_default(node, engine, live) and not lacking:
             yield Fault(
                 f"The running {engine.name} defaults to {live.default}, but after its next start it will "
                 f"default to {engine.default_handler}.",

@@ -28,7 +28,7 @@ class NvidiaSettings:
 
     def not_given_by(self, engine: Engine) -> "NvidiaSettings":
         lacking = [name for name in self.handlers if name in engine.wanted_handlers]
-        is_moot = is_nvidia(engine.default_handler) or engine.settings.default_runtime is False
+        is_moot = engine.defaults_to_toolkit or engine.settings.default_runtime is False
         return NvidiaSettings(
             [name for name in lacking if name not in engine.handlers], "" if is_moot else self.default
         )
