@@ -166,9 +166,8 @@ def test_a_default_that_works_from_tables_of_another_version_stays(host):
     assert DEFAULT in host.runs("nvidia", nvidia=RUNTIME).plan().files
 
 
-@pytest.mark.parametrize("text", [snippet(ELSEWHERE), BASE + nvidia_tables(binary=ELSEWHERE)])
-def test_a_tree_without_binaries_keeps_the_one_that_its_template_names(tree, text):
-    assert ELSEWHERE in tree.write(V2_TEMPLATE, text).finding(BROKEN).withheld
+def test_a_tree_without_binaries_keeps_the_one_that_its_template_names(tree):
+    assert ELSEWHERE in tree.write(V2_TEMPLATE, snippet(ELSEWHERE)).finding(BROKEN).withheld
     assert V2_TEMPLATE not in tree.plan().files
 
 

@@ -174,7 +174,7 @@ def test_a_hidden_template_is_reported_by_what_only_it_holds(host):
     host.k3s().write(V3_TEMPLATE, BASE).write(V2_TEMPLATE, BASE + KATA + nvidia_tables())
     assert host.finding(IGNORED).evidence.endswith("without containerd.runtimes.kata.runtime_type.")
     assert IGNORED not in host.write(V3_TEMPLATE, BASE + KATA.replace(V2, V3)).rules()
-    assert "does not parse" in host.write(V2_TEMPLATE, "{{").finding(IGNORED).evidence
+    assert "could not read" in host.write(V2_TEMPLATE, "{{").finding(IGNORED).evidence
 
 
 def test_an_old_release_passes_over_the_v3_template(host):

@@ -29,6 +29,7 @@ func writeContainerdConfig(data TemplateData) error {
 	if !release.importsDropIns {
 		base = importsLine.ReplaceAll(base, nil)
 	}
+	base = bytes.ReplaceAll(base, []byte("HAS_CONTAINERD_2"), []byte(fmt.Sprint(release.configVersions[0] >= 3)))
 	// A syntax error in the user's template is a panic in the original too.
 	compiled := template.Must(template.New("compiled_template").Funcs(templateFunctions()).Parse(text))
 	template.Must(compiled.New("base").Parse(string(base)))

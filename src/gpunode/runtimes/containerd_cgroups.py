@@ -14,21 +14,15 @@ from gpunode.runtimes.engine import RUNC_SHIM, is_nvidia, runtimes_key
 from gpunode.runtimes.k3s_family import K3sFamily
 from gpunode.runtimes.k3s_template import Template
 from gpunode.runtimes.k3s_template_edits import Rework
+from gpunode.runtimes.kubelet_cgroups import POD_CGROUPS, uses_systemd
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.model import Cri, Snapshot
 from gpunode.snapshot.reads import Reads
 
 WithContainerd = Containerd | Embedded | K3sFamily
 
-# A kubelet may take its driver from a flag, a file or the engine. The cgroup that it makes shows which won.
-_POD_CGROUPS = {
-    is_systemd: (f"/sys/fs/cgroup/{name}", f"/sys/fs/cgroup/memory/{name}")
-    for is_systemd, name in ((True, "kubepods.slice"), (False, "kubepods"))
-}
 _ONLY_IN_V1 = "/sys/fs/cgroup/memory/tasks"
-READS = Reads(
-    paths=tuple(("stamp", path) for path in (*_POD_CGROUPS[True], *_POD_CGROUPS[False], _ONLY_IN_V1))
-)
+READS = Reads(paths=tuple(("stamp", path) for path in (*POD_CGROUPS[True], *POD_CGROUPS[False], _ONLY_IN_V1)))
 
 
 @dataclass(frozen=True)
@@ -79,12 +73,7 @@ def kubelet_uses_systemd(node: Node, engine: WithContainerd) -> bool | None:
     snapshot = node.snapshot
     if not snapshot.live or (isinstance(engine, Containerd) and not _serves_the_kubelet(node, engine)):
         return None
-    seen = [
-        is_systemd
-        for is_systemd, paths in _POD_CGROUPS.items()
-        if any(snapshot.changed_at(path) is not None for path in paths)
-    ]
-    return seen[0] if len(seen) == 1 else None
+    return uses_systemd(snapshot)
 
 
 def _serves_the_kubelet(node: Node, engine: Containerd) -> bool:

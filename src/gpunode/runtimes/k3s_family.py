@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from gpunode.edits import Edit, NoCureError, Notice, SetText
+from gpunode.edits import Disruption, Edit, NoCureError, Notice, SetText
 from gpunode.errors import FileError
 from gpunode.formats import templates
 from gpunode.runtimes import k3s_mend, toolkit
@@ -20,9 +20,9 @@ from gpunode.runtimes.engine import (
     Engine,
     default_belongs_to_operator,
     is_nvidia,
+    runs_toolkit,
     runtimes_key,
 )
-from gpunode.runtimes.k3s_options import COMMAND_LINE
 from gpunode.runtimes.k3s_state import K3sState
 from gpunode.runtimes.k3s_template_edits import Rework
 
@@ -78,6 +78,12 @@ class K3sFamily(K3sState):
         if mend := self._due_mend:
             return [*mend.edits, *mend.then.set_default(handler)]
         template, imports = self.template, self.imports
+        if "default" in self.legacy_runtimes:
+            raise NoCureError(
+                f"The deprecated default_runtime table in {self.source} overrides all else. Remove it."
+            )
+        if handler is None and runs_toolkit("runc", binary := self.handlers.get("runc", "")):
+            raise NoCureError(f"The runc handler runs {binary}. Remove that BinaryName from {self.source}.")
         if handler in self.detected and content.loop_lacks_cgroup_driver(template):
             raise NoCureError(
                 f"{self.template_path} would put every pod on another cgroup driver than runc's. "
@@ -107,10 +113,15 @@ class K3sFamily(K3sState):
     def _unset_default_option(self) -> list[Edit]:
         for where, name in self._others_defaults()[-1:]:
             if is_nvidia(name):
-                raise NoCureError(
-                    f"Remove default-runtime from {where}: {self.name} has no value that unsets it."
-                )
+                self._refuse_stronger_default(where)
+                return [
+                    SetText(self.options.drop_in, templates.render("k3s-default-runtime.yaml", handler=""))
+                ]
         return [SetText(self.options.drop_in, None)]
+
+    def _refuse_stronger_default(self, where: str) -> None:
+        if self.options.beats_our_drop_in(where):
+            raise NoCureError(f"default-runtime is set in {where}, which beats a drop-in; change it there.")
 
     def _set_default_option(self, handler: str) -> list[Edit]:
         options = self.options
@@ -119,10 +130,7 @@ class K3sFamily(K3sState):
                 f"{self.name} {self.release.version} has no default-runtime option. Upgrade it."
             )
         for where, _ in self._others_defaults()[-1:]:
-            if where == COMMAND_LINE or (where != options.path and where > options.drop_in):
-                raise NoCureError(
-                    f"default-runtime is set in {where}, which beats a drop-in; change it there."
-                )
+            self._refuse_stronger_default(where)
         if handler not in self.detected:
             raise NoCureError(
                 f"{self.name} would not start: its default must be a runtime that it finds itself, in "
@@ -146,7 +154,9 @@ class K3sFamily(K3sState):
 
     def restart_notices(self) -> list[Edit]:
         has_default = self.options.value("default-runtime") == NVIDIA
-        return self._operator_notice() * (has_default and self.settings.default_runtime is not False)
+        notices = self._operator_notice() * (has_default and self.settings.default_runtime is not False)
+        risks = (f"{self.unit_name} may not come back from a restart: {doubt}" for doubt in self.doubts)
+        return [*notices, *(Disruption(self.unit_name, risk, harms_workloads=False) for risk in risks)]
 
     def harm_of_taking_over(self, now: Engine) -> list[Edit]:
         return k3s_mend.harm_of_switch(now, self) if isinstance(now, K3sState) else []

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from packaging.version import Version
 
 from gpunode.edits import Edit, NoCureError, SetText, SetToml
+from gpunode.errors import BadFileError
 from gpunode.formats import templates, toml
 from gpunode.runtimes.containerd import DEFAULT_NAME, RUNTIMES, binary_of
 from gpunode.runtimes.containerd_config import Config, ConfigFile, load_files
@@ -20,11 +21,18 @@ FOLDERS = {2: "config.toml.d", 3: "config-v3.toml.d"}
 OUR_HANDLERS, OUR_DEFAULT = "50-gpunode.toml", "51-gpunode-default.toml"
 
 
-def _patterns(template: Template, rendered: Template, folder: str) -> list[str]:
+def _base_imports(template: Template, rendered: Template) -> bool:
     """Only the rendered file tells whether this release's base imports anything."""
-    own, seen = (one.values.get(("imports",)) for one in (template, rendered))
+    seen = [names for one in rendered.statements if (names := (one.values or {}).get(("imports",)))]
+    if (own := template.top_level.get(("imports",))) and len(seen) == 1:
+        seen = [] if seen == [own] or COMPUTED in str(own) else seen  # That line came from the template.
+    return template.extends_base and bool(re.search(r"config(-v3)?\.toml\.d/\*\.toml", str(seen)))
+
+
+def _patterns(template: Template, rendered: Template, folder: str) -> list[str]:
+    own = template.top_level.get(("imports",))
     names = own if isinstance(own, list) else []
-    if not own and template.extends_base and re.search(r"config(-v3)?\.toml\.d/\*\.toml", str(seen)):
+    if not own and _base_imports(template, rendered):
         names = [f"{FOLDERS[template.version]}/*.toml"]
     # The one action that starts such a path prints this folder.
     written = (re.sub(f"^{COMPUTED}", lambda _: folder, str(name)) for name in names)
@@ -33,11 +41,15 @@ def _patterns(template: Template, rendered: Template, folder: str) -> list[str]:
 
 class Imports:
     def __init__(
-        self, snapshot: Snapshot, folder: str, template: Template, rendered: Template, merges_deeply: bool
+        self, snapshot: Snapshot, source: str, template: Template, rendered: Template, merges_deeply: bool
     ) -> None:
-        self.version, self.rendered = template.version, rendered
+        """`source` is the template's path."""
+        self.version, self.rendered, folder = template.version, rendered, posixpath.dirname(source)
+        self.base_has_them = _base_imports(template, rendered)
         patterns = _patterns(template, rendered, folder)
         paths = [path for pattern in patterns for path in snapshot.glob(pattern)]
+        if absent := [path for path in paths if snapshot.text(path) is None]:
+            raise BadFileError(f"it imports {absent[0]}, which does not exist", path=source)
         files = {file.path: file for path in paths for file in load_files(snapshot, path)}
         root = ConfigFile("", {"version": self.version})
         self.config = Config([root, *files.values()], Version("2.3" if merges_deeply else "1.7"))

@@ -24,6 +24,7 @@ _FLAGS = (
     "container-runtime-endpoint",
     "private-registry",
     "snapshotter",
+    "flannel-backend",
     "kubelet-arg",  # Only the last: among all of them, one named `config` would pass for k3s's own.
     "docker",
     "disable-agent",

@@ -6,6 +6,7 @@ from gpunode.edits import Disruption, Edit, NoCureError, Notice
 from gpunode.formats import toml
 from gpunode.runtimes import k3s_template_content as content
 from gpunode.runtimes import k3s_template_edits as rework
+from gpunode.runtimes import kubelet_cgroups
 from gpunode.runtimes.engine import is_nvidia
 from gpunode.runtimes.k3s_imports import FOLDERS
 from gpunode.runtimes.k3s_state import K3sState
@@ -47,10 +48,15 @@ def refuse_surprises(now: K3sState, then: K3sState) -> None:
         return
     if lost := [path for path in now.imports.paths if path not in then.imports.paths]:
         raise NoCureError(f"The template imports {', '.join(lost)}, which the base would not.")
-    if now.options.lists("kubelet-arg", "cgroup-driver=cgroupfs"):
+    # Of several flags only the last is seen, but the cgroup that the kubelet has made shows its driver.
+    has_cgroupfs = now.live is not None and kubelet_cgroups.uses_systemd(now.snapshot) is False
+    if has_cgroupfs or now.options.lists("kubelet-arg", "cgroup-driver=cgroupfs"):
         raise NoCureError(
-            "kubelet-arg sets cgroup-driver=cgroupfs, and no pod would start with the base's systemd driver."
+            "The kubelet has cgroup-driver=cgroupfs, and no pod would start with the base's systemd driver."
         )
+    has_cni = any(content.within_cri(key)[:1] == ("cni",) for key in now.template.values)
+    if has_cni and now.options.value("flannel-backend") == "none":
+        raise NoCureError("With flannel-backend: none, the base would not give the template's CNI folders.")
     snapshotter = now.options.value("snapshotter")
     if snapshotter not in ("", "overlayfs"):
         raise NoCureError(

@@ -79,6 +79,13 @@ class Options:
         return posixpath.normpath(posixpath.join("/", given))
 
     @property
+    def registries(self) -> str:
+        given = self.value("private-registry") or usual_registries(self.program)
+        return posixpath.normpath(posixpath.join("/", given))
+
+    @property
     def inputs(self) -> list[str]:
-        registries = posixpath.normpath(self.value("private-registry") or usual_registries(self.program))
-        return [*self.files, f"{self.path}.d", self.drop_in, registries]
+        return [*self.files, f"{self.path}.d", self.drop_in, self.registries]
+
+    def beats_our_drop_in(self, where: str) -> bool:
+        return where == COMMAND_LINE or (where != self.path and where > self.drop_in)

@@ -5,20 +5,25 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import ClassVar
 
+from gpunode.errors import BadFileError, TooLargeError
 from gpunode.formats import limits, toml
+from gpunode.runtimes import containerd_legacy, k3s_actions, k3s_base, toolkit
 from gpunode.runtimes import k3s_template_content as content
-from gpunode.runtimes import toolkit
+from gpunode.runtimes.containerd_handlers import binary_of
 from gpunode.runtimes.containerd_slips import quoted_booleans, unquoted
 from gpunode.runtimes.engine import (
     CRI_TABLES,
     NVIDIA,
     NVIDIA_CDI,
     Engine,
+    is_nvidia,
 )
+from gpunode.runtimes.k3s_actions import Facts
 from gpunode.runtimes.k3s_imports import Imports
 from gpunode.runtimes.k3s_installs import RENDERED, SOCKET, containerd_folder, rivals_of, unit_in_use
 from gpunode.runtimes.k3s_options import Options
 from gpunode.runtimes.k3s_releases import OTHER_RUNTIMES, Release
+from gpunode.runtimes.k3s_statements import is_computed
 from gpunode.runtimes.k3s_template import Template
 from gpunode.runtimes.k3s_template_edits import V2_TEMPLATE, V3_TEMPLATE, parse_template
 from gpunode.settings import Settings
@@ -105,8 +110,7 @@ class K3sState(Engine):
 
     @cached_property
     def imports(self) -> Imports:
-        folder = containerd_folder(self.options.data_dir)
-        return Imports(self.snapshot, folder, self.template, self.rendered, self.has_containerd_2)
+        return Imports(self.snapshot, self.template_path, self.template, self.rendered, self.has_containerd_2)
 
     @property
     def source(self) -> str:
@@ -117,10 +121,14 @@ class K3sState(Engine):
 
     @property
     def search_folders(self) -> list[str]:
+        return self.release.search_folders(self._service_path)
+
+    @property
+    def _service_path(self) -> list[str]:
         """systemd gives a PATH to a unit that sets none, but does not expand a `$PATH` in one that does."""
         given = self.unit.environment.get("PATH") if self.unit else None
         has_folders = given is None or any(folder.startswith("/") for folder in given.split(":"))
-        return self.release.search_folders(self.search_path if has_folders else [])
+        return self.search_path if has_folders else []
 
     @property
     def trusts_binaries(self) -> bool:
@@ -129,13 +137,30 @@ class K3sState(Engine):
 
     @cached_property
     def detected(self) -> dict[str, str]:
-        if self.trusts_binaries:
-            return {NVIDIA: toolkit.PACKAGED_BINARY}
         names = [NVIDIA, NVIDIA_CDI] if self.release.detects_cdi else [NVIDIA]
+        return self._found(names, self.search_folders)
+
+    @cached_property
+    def may_detect(self) -> dict[str, str]:
+        """With no release known, this also has what only current releases find."""
+        if self.release.version:
+            return self.detected
+        folders = self.release.search_folders(self._service_path, if_unknown=True)
+        return self._found([NVIDIA, NVIDIA_CDI], folders) | self.detected
+
+    def _found(self, names: list[str], folders: list[str]) -> dict[str, str]:
+        if self.trusts_binaries:
+            # The toolkit is taken to be where the tree's own handler says, or else in its usual place.
+            declared = {**self.template.our_handlers, **self.template.users_handlers, **self.imports.handlers}
+            named = declared.get(NVIDIA, "")
+            if not named.startswith("/"):
+                return {NVIDIA: toolkit.PACKAGED_BINARY}
+            is_sought = named in (f"{folder}/{toolkit.BINARIES[NVIDIA]}" for folder in folders)
+            return {NVIDIA: named} if is_sought else {}
         return {
             name: path
             for name in names
-            for folder in reversed(self.search_folders)
+            for folder in reversed(folders)
             if self.snapshot.program(path := f"{folder}/{toolkit.BINARIES[name]}").executable
         }
 
@@ -144,10 +169,34 @@ class K3sState(Engine):
         template = self.template
         detected = self.detected if template.lists_detected else {}
         rendered = {**template.our_handlers, **template.users_handlers, **detected}
-        return {**({} if self.imports.replacing_file else rendered), **self.imports.handlers}
+        old = {name: binary_of(table, on_1x=True) for name, table in self.legacy_runtimes.items()}
+        return {**({} if self.imports.replacing_file else rendered), **self.imports.handlers, **old}
+
+    @cached_property
+    def _own_cri(self) -> toml.Table:
+        """The CRI settings that the template, or an import in its place, is sure to give."""
+        if self.imports.replacing_file:
+            return self.imports.config.cri
+        facts, cri = self._facts, CRI_TABLES[min(self.template.version, 3)]
+        sure = (one.values for one in self.template.statements if one.values and facts.decide(one.conditions))
+        values = {key: value for each in sure for key, value in each.items() if not is_computed(key)}
+        try:
+            return toml.table_at(toml.with_values({}, values), cri)
+        except BadFileError as problem:
+            raise problem.at(self.template_path) from None
+
+    @property
+    def _facts(self) -> Facts:
+        return Facts(self.may_detect, bool(self.options.value("default-runtime")))
+
+    @property
+    def legacy_runtimes(self) -> toml.Table:
+        return {} if self.has_containerd_2 else containerd_legacy.runtimes_in(self._own_cri)
 
     @property
     def default_handler(self) -> str:
+        if "default" in self.legacy_runtimes:
+            return "default"
         if self.imports.default or self.imports.replacing_file:
             return self.imports.default or "runc"
         follows = self.template.follows_default_runtime and self.release.has_default_runtime
@@ -160,9 +209,52 @@ class K3sState(Engine):
         is_operators = posixpath.dirname(binary).endswith("/toolkit") and self.locate(binary) is not None
         return is_operators and not self.template.has_actions
 
-    @property
+    @cached_property
     def declared_twice(self) -> list[toml.Key]:
-        return self.template.declared_twice(self.detected, bool(self.options.value("default-runtime")))
+        return self.template.declared_twice(self.may_detect, self._facts.has_default, k3s_base.tables(self))
+
+    @cached_property
+    def _doubtful_names(self) -> list[k3s_actions.Name]:
+        """None once this k3s has been seen to render the template."""
+        return (
+            []
+            if self._has_rendered
+            else [*dict.fromkeys(k3s_actions.doubtful_names(self.template.users_text))]
+        )
+
+    @property
+    def _has_rendered(self) -> bool:
+        inputs = {self.template_path, self.unit.program if self.unit else ""}
+        return self.live is not None and inputs.isdisjoint(self.waiting_inputs)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why only a start of k3s can show whether the template renders."""
+        path, doubts = self.template_path, []
+        if names := [one.text for one in self._doubtful_names]:
+            doubts.append(f"{path} uses {', '.join(names[:5])}, which this {self.name} may lack")
+        is_same_result = self._has_rendered and self.live and {*self.detected} <= {*self.live.handlers}
+        possible = self.template.declared_twice(
+            self.may_detect, self._facts.has_default, k3s_base.tables(self), in_doubt=True
+        )
+        if not is_same_result and (tables := [key for key in possible if key not in self.declared_twice]):
+            doubts.append(
+                f"{path} declares {content.named(tables)} as {self.name} does, "
+                "under a condition that gpunode cannot decide"
+            )
+        return doubts
+
+    @property
+    def last_rendering_error(self) -> BadFileError | None:
+        """Why containerd refused the file that a failing k3s has made of this very template."""
+        rendered = self.path(RENDERED)
+        made, edited = (self.snapshot.changed_at(one) or 0 for one in (rendered, self.template_path))
+        if self.has_template and self.is_down and self.unit and self.unit.meant_to_run and edited <= made:
+            try:
+                self.snapshot.parsed(rendered, toml.parse)
+            except BadFileError as problem:
+                return None if isinstance(problem, TooLargeError) else problem
+        return None
 
     @property
     def is_only_a_copy(self) -> bool:
@@ -186,6 +278,13 @@ class K3sState(Engine):
     def template_hazards(self) -> list[str]:
         template, path = self.template, self.template_path
         hazards = [f"{path} would declare [{toml.dotted(key)}] twice" for key in self.declared_twice]
+        if template.extends_base:
+            keys = [key for key in k3s_base.top_level_keys(self) if key in template.top_level]
+            hazards += [f"{path} sets {key[0]} above the base, which sets it too" for key in keys]
+        if not self.release.may_know_more:
+            lacking = [one.text for one in self._doubtful_names if one.is_fatal]
+            hazards += [f"{path} uses {name}, which {self.name} does not have" for name in lacking[:5]]
+        hazards += [f"containerd would not load CRI from {self.source}: {why}" for why in self._refusals]
         if self.has_fatal_mark:
             hazards.append(f"{path} begins with a byte-order mark, which containerd 2 refuses")
         if self.has_containerd_2 and (line := template.line_not_in_utf8):
@@ -197,6 +296,18 @@ class K3sState(Engine):
         if self.default_is_undeclared and not self.settings.default_runtime:
             hazards.append(f"the default runtime, {self.default_handler}, is not declared in {self.source}")
         return hazards
+
+    @property
+    def _refusals(self) -> list[str]:
+        reasons = [] if self.has_containerd_2 else containerd_legacy.refusals(self._own_cri)
+        registry = k3s_base.registry_table(self.template.version)
+        sure = (one for one in self.template.statements if self._facts.decide(one.conditions))
+        has_mirrors = any(key[:4] == (*registry, "mirrors") and key[4:] for one in sure for key in one.keys)
+        if has_mirrors and registry in k3s_base.tables(self) and not self.imports.replacing_file:
+            reasons.append(
+                f"the base sets registry.config_path, so mirrors belong in {self.options.registries}"
+            )
+        return reasons
 
     @cached_property
     def quoted_booleans(self) -> dict[str, list[toml.Key]]:
@@ -215,7 +326,10 @@ class K3sState(Engine):
     def undetected_default(self) -> str | None:
         """Why `default-runtime` would stop the next start."""
         for where, name in self.options.places("default-runtime")[-1:]:
-            is_going = where == self.options.drop_in and self.settings.default_runtime is False
+            can_go = where == self.options.drop_in or (
+                is_nvidia(name) and not self.options.beats_our_drop_in(where)
+            )
+            is_going = can_go and self.settings.default_runtime is False
             is_ours = name in self.wanted_handlers
             # A later release may look for more, and one that runs on this default has found it.
             has_found_it = name != "runc" and self.live is not None and self.live.default == name

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,14 +10,14 @@ from typing import Any
 
 from gpunode.errors import BadFileError
 from gpunode.formats import toml
+from gpunode.runtimes.k3s_actions import ACTION, OPENS
 
 # Stands for what an action prints. Digits are valid in a key, in a string and as a value.
 COMPUTED = "7070707070707070707"
+_MOST_CONDITIONS = 64  # So that a long chain of `else if` does not take time in its square.
 
-_ACTION = re.compile(r"(?s)\{\{-?\s*(.*?)\}\}")
-_OPENS = re.compile(r"(if|range|with|define|block)\b")
 _PRINTS_NOTHING = re.compile(r"(if|range|with|define|block|end|else|template)\b|\$\w*\s*:?=")
-# A block that asks what k3s has found is taken to keep out of its way.
+# What such a block holds gives way to k3s's own, and so is not the user's fixed choice.
 _GUARD = re.compile(r"\.ExtraRuntimes|\.DefaultRuntime|\$\w")
 _TOKEN = re.compile(
     r'''(?s)""".*?(?:"""|\Z)|\'\'\'.*?(?:\'\'\'|\Z)|"(?:[^"\\\n]|\\[^\n])*"?|'[^'\n]*'?|#[^\n]*|[\[\]{}\n]'''
@@ -29,8 +30,15 @@ class Statement:
     table: toml.Key
     values: dict[toml.Key, Any] | None  # By their full keys. None for a table's header.
     is_closed: bool  # If not, a bracket has made one statement of the rest of the file.
-    in_block: bool
-    is_guarded: bool
+    conditions: tuple[str, ...]  # Of the blocks around it, outermost first.
+
+    @property
+    def in_block(self) -> bool:
+        return bool(self.conditions)
+
+    @property
+    def is_guarded(self) -> bool:
+        return any(map(_GUARD.search, self.conditions))
 
     @property
     def keys(self) -> list[toml.Key]:
@@ -66,26 +74,30 @@ def read(text: str) -> list[Statement]:
             values = dict(toml.leaves(_assignment(words), table))
         first = place + len(source) - len(source.lstrip())
         statements.append(
-            Statement(lines, table, values, is_closed, *states[bisect.bisect(starts, first) - 1])
+            Statement(lines, table, values, is_closed, states[bisect.bisect(starts, first) - 1])
         )
     return statements
 
 
-def _without_actions(text: str) -> tuple[str, list[int], list[tuple[bool, bool]]]:
-    """The text, where each stretch of it starts, and whether that is in a block and guarded."""
-    pieces, starts, states = [], [0], [(False, False)]
-    guards: list[bool] = []
+def _without_actions(text: str) -> tuple[str, list[int], list[tuple[str, ...]]]:
+    """The text, where each stretch of it starts, and the conditions under which that is rendered."""
+    pieces, starts = [], [0]
+    states: list[tuple[str, ...]] = [()]
+    blocks: list[list[str]] = []  # An `else if` adds a condition to its block.
     position = 0
-    for action in _ACTION.finditer(text):
+    for action in ACTION.finditer(text):
         printed = "" if _PRINTS_NOTHING.match(action[1]) else COMPUTED
         pieces.append(text[position : action.start()] + printed + "\n" * action[0].count("\n"))
         position = action.end()
-        if _OPENS.match(action[1]):
-            guards.append(bool(_GUARD.search(action[1])))
-        elif re.match(r"end\b", action[1]):
-            del guards[-1:]
+        code = action[1].removesuffix("-").strip()
+        if opened := OPENS.match(code):
+            blocks.append([code[opened.end() :].strip()])
+        elif blocks and (other := re.match(r"else\b\s*(?:if|with)?", code)):
+            blocks[-1][-1:] = [f"not {blocks[-1][-1]}", *filter(None, [code[other.end() :].strip()])]
+        elif re.match(r"end\b", code):
+            del blocks[-1:]
         starts.append(starts[-1] + len(pieces[-1]))
-        states.append((bool(guards), any(guards)))
+        states.append(tuple(itertools.islice(itertools.chain(*blocks), _MOST_CONDITIONS)))
     return "".join(pieces) + text[position:], starts, states
 
 

@@ -1,6 +1,7 @@
 """What a containerd template of k3s or RKE2 will render, as far as its text tells."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,8 @@ from gpunode.errors import BadFileError, TooLargeError
 from gpunode.formats import blocks, limits, toml
 from gpunode.runtimes import k3s_statements
 from gpunode.runtimes.engine import CRI_TABLES, runtimes_key
-from gpunode.runtimes.k3s_statements import Statement, is_computed
+from gpunode.runtimes.k3s_actions import Facts
+from gpunode.runtimes.k3s_statements import COMPUTED, Statement, is_computed
 
 _ACTION = r"\{\{-?\s*"
 _BLOCK_ACTION = _ACTION + r"(if|range|with|define|block|end)\b"
@@ -19,13 +21,10 @@ _K3S_CGROUP = "{{ .SystemdCgroup }}"
 
 _OPT = ("plugins", "io.containerd.internal.v1.opt")
 _IMAGES = ("plugins", "io.containerd.cri.v1.images")
-# The tables that the base declares whatever its settings, beside those of its runtimes.
+# The tables that the base declares in every release and whatever its settings. `k3s_base` has the others.
 BASE_TABLES: dict[int, list[toml.Key]] = {
     2: [_OPT, CRI_TABLES[2], (*CRI_TABLES[2], "containerd")],
-    3: [
-        *(_OPT, CRI_TABLES[2], CRI_TABLES[3], ("grpc",)),
-        *(_IMAGES, (*_IMAGES, "pinned_images"), (*_IMAGES, "registry")),
-    ],
+    3: [_OPT, CRI_TABLES[2], CRI_TABLES[3], _IMAGES, (*_IMAGES, "pinned_images")],
 }
 
 
@@ -35,7 +34,7 @@ def handlers_in(statements: list[Statement], version: int) -> dict[str, str]:
     handlers: dict[str, str] = {}
     for statement in statements:
         for key in statement.keys:
-            name, *rest = key[len(prefix) :] or [k3s_statements.COMPUTED]
+            name, *rest = key[len(prefix) :] or [COMPUTED]
             if key[: len(prefix)] == prefix and not is_computed(name):
                 handlers.setdefault(name, "")
                 if statement.values and [part.lower() for part in rest] == ["options", "binaryname"]:
@@ -144,18 +143,45 @@ class Template:
         """Our block was written for a template that has since begun to list what k3s detects."""
         return self.lists_detected and bool(self.our_handlers) and "{{ if" not in self.our_text
 
-    def declared_twice(self, detected: Collection[str], has_default: bool) -> list[toml.Key]:
-        """The tables that k3s declares too, which is invalid TOML."""
+    @property
+    def top_level(self) -> dict[toml.Key, Any]:
+        """The keys outside any table. Those after the base land in whichever table ends it."""
+        end = self.text.count("\n") + 1 if self.base_line is None else self.base_line
+        above = (one for one in self.statements if not one.table and one.lines.start < end)
+        return {key: value for one in above for key, value in (one.values or {}).items()}
+
+    def declared_twice(
+        self,
+        detected: Collection[str],
+        has_default: bool,
+        of_base: Collection[toml.Key] = (),
+        in_doubt: bool = False,
+    ) -> list[toml.Key]:
+        """Return the tables that would be rendered twice, which is invalid TOML.
+
+        `of_base` adds to `BASE_TABLES`. With `in_doubt`, a condition that cannot be decided counts as true.
+        """
         runtimes = runtimes_key(self.version)
         handlers = [*detected] if self.lists_detected else []
         taken: list[toml.Key] = []
         if self.extends_base:
             handlers.append("runc")
-            taken = BASE_TABLES[self.version] + [runtimes[:-1]] * has_default
+            taken = [*BASE_TABLES[self.version], *of_base, *[runtimes[:-1]] * has_default]
+            handlers += [COMPUTED] * bool(detected)  # A loop of the user's would repeat that of the base.
         taken += [(*runtimes, name, *more) for name in handlers for more in ((), ("options",))]
-        declared = [key for one in self.statements if not one.is_guarded for key in one.declares]
-        declared += [(*runtimes, name) for name in self.our_handlers if self.lacks_guards]
-        return [key for key in dict.fromkeys(declared) if key in taken]
+        facts = Facts(detected, has_default)
+        rendered = [
+            one
+            for one in self.statements
+            if (verdict := facts.decide(one.conditions)) or (in_doubt and verdict is None)
+            if not is_computed(one.table) or any(".ExtraRuntimes" in each for each in one.conditions)
+        ]
+        is_ours_guarded = self.lists_detected and not self.lacks_guards
+        ours = [(*runtimes, name) for name in self.our_handlers if not (is_ours_guarded and name in detected)]
+        sure = (one for one in rendered if one.values is None and facts.decide(one.conditions))
+        headers = Counter([*(one.table for one in sure if not is_computed(one.table)), *ours])
+        declared = dict.fromkeys([*(key for one in rendered for key in one.declares), *ours])
+        return [key for key in declared if key in taken or headers[key] > 1]
 
     @property
     def line_not_in_utf8(self) -> int | None:

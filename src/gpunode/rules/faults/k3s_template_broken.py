@@ -4,10 +4,11 @@ from functools import partial
 
 from gpunode.edits import Edit, NoCureError
 from gpunode.formats import toml
-from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.runtimes import k3s_template_content as content
 from gpunode.runtimes.engine import CRI_TABLES
 from gpunode.runtimes.k3s_family import TEMPLATE_RULE, K3sFamily
+from gpunode.runtimes.k3s_statements import COMPUTED
 from gpunode.runtimes.k3s_template_edits import Rework, replaced
 from gpunode.runtimes.node import Node
 
@@ -42,7 +43,7 @@ def _repoint(engine: K3sFamily, old: str, new: str) -> list[Edit]:
 def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
     path = engine.template_path
     if twice := engine.declared_twice:
-        tables = " and ".join(f"[{toml.dotted(key)}]" for key in twice)
+        tables = " and ".join(f"[{toml.dotted(key)}]" for key in twice).replace(COMPUTED, "*")
         yield Fault(
             f"{path} declares {tables}, which {engine.name} will declare again at its next start.",
             f"Remove those tables before {engine.name} restarts."
@@ -60,6 +61,12 @@ def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
             f"Correct that before {engine.name} restarts.",
             partial(_mend, engine) if engine.has_fatal_mark else None,
             breaks=NO_START,
+        )
+    elif error := engine.last_rendering_error:
+        yield Fault(
+            f"containerd cannot load the file that {engine.name} made of {path}. {error}.",
+            f"Correct the part of the template that gives that line, and restart {engine.unit_name}.",
+            breaks="containerd does not start, so no new pod runs.",
         )
 
 
@@ -185,6 +192,7 @@ def _has_wrong_types(engine: K3sFamily) -> Iterator[Fault]:
 
 
 def check(node: Node) -> Iterator[Fault]:
+    doubts: list[str] = []
     for engine in node.engines:
         if isinstance(engine, K3sFamily):
             yield from _stops_containerd(engine)
@@ -192,6 +200,9 @@ def check(node: Node) -> Iterator[Fault]:
             yield from _replaces_the_base(engine)
             yield from _names_one_release(engine)
             yield from _misses_its_aim(engine)
+            doubts += [] if engine.template_hazards() else engine.doubts
+    if doubts:
+        raise NotCheckedError("; ".join(doubts))
 
 
 RULE = Rule(
