@@ -55,7 +55,7 @@ def run(choice: Choice) -> Rows:
     is_compared = bool({"converged", "repair", "broken-nvml"} & set(choice.cases))
     has_aliases = has_gpunode and "aliases" in choice.cases
     if is_compared:
-        # A fleet of its own for each size, since idle nodes have timers that cost CPU.
+        # A fleet of its own for each size, since idle nodes still cost some CPU.
         for size in sorted(choice.nodes):
             with nodes.booted(size) as fleet:
                 for name in choice.contenders:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _SSHD_LOG = "/run/sshd.log"
 _CONFIGS = "/etc/containerd/config.toml /etc/nvidia-container-runtime/config.toml"
-_UNITS = "gpunode-device-nodes.service gpunode-device-nodes.timer"
+_UNIT, _UDEV_RULE = "gpunode-devices.service", "/etc/udev/rules.d/71-gpunode-devices.rules"
 
 # Many aliases share one sshd, which must not turn them away.
 _PREPARE = f"""
@@ -24,9 +24,9 @@ tar -cf /root/as-booted.tar {_CONFIGS}
 """
 _BREAK = f"""
 [ -e /etc/gpunode ] || exit 0
-systemctl disable --now {_UNITS}
+systemctl disable {_UNIT}
 cd /etc/systemd/system
-rm -rf {_UNITS} /etc/gpunode /var/lib/gpunode
+rm -rf {_UNIT} {_UDEV_RULE} /etc/gpunode /var/lib/gpunode
 find /dev/char -lname '*nvidia*' -delete
 tar -xf /root/as-booted.tar -C /
 systemctl daemon-reload
@@ -36,14 +36,14 @@ systemctl restart containerd
 _REQUIRE_CONFIGURED = f"""
 set -x
 grep -qx 'accept-nvidia-visible-devices-as-volume-mounts = true' /etc/nvidia-container-runtime/config.toml
-for unit in {_UNITS}; do systemctl is-enabled $unit; done
-systemctl is-active gpunode-device-nodes.timer
+systemctl is-enabled {_UNIT}
+grep -q {_UNIT} {_UDEV_RULE}
 for node in /dev/nvidia*; do test /dev/char/$(stat -c %Hr:%Lr $node) -ef $node; done
-systemctl start gpunode-device-nodes.service
+systemctl start {_UNIT}
 """
 _STATE = """
 find /etc /dev/nvidia* /dev/char /var/lib/gpunode -printf '%p %i %s %C@\\n' 2>/dev/null | sort
-systemctl show --property Id,InvocationID containerd.service gpunode-device-nodes.timer
+systemctl show --property Id,InvocationID containerd.service
 """
 
 

@@ -11,7 +11,8 @@ from pyinfra.operations.util import any_changed
 
 HERE = Path(__file__).resolve().parent
 RUNTIME = "/usr/bin/nvidia-container-runtime"
-SERVICE, TIMER = "gpunode-device-nodes.service", "gpunode-device-nodes.timer"
+TEMPLATES = HERE.parents[1] / "templates"
+SCRIPT, SERVICE = "/etc/gpunode/devices.sh", "gpunode-devices.service"
 
 if not host.get_fact(File, path=RUNTIME):
     raise DeployError("the toolkit is not installed")
@@ -27,30 +28,28 @@ handler = files.block(
     path="/etc/containerd/config.toml",
     content=(HERE / "files/nvidia-handler.toml").read_text().splitlines(),
 )
-files.put(
-    name="Install the script that makes device nodes",
-    src=str(HERE.parents[1] / "src/gpunode/onhost/device_nodes.py"),
-    dest="/etc/gpunode/device_nodes.py",
-    mode="644",
-)
-units = [
-    files.put(
-        name=f"Install {unit}",
-        src=str(HERE / "files" / unit),
-        dest=f"/etc/systemd/system/{unit}",
+FILES = {
+    "gpunode-devices.sh.j2": SCRIPT,
+    "gpunode-devices.service.j2": f"/etc/systemd/system/{SERVICE}",
+    "gpunode-devices.rules.j2": "/etc/udev/rules.d/71-gpunode-devices.rules",
+}
+for template, path in host.loop(FILES.items()):
+    files.template(
+        name=f"Install {path}",
+        src=str(TEMPLATES / template),
+        dest=path,
         mode="644",
-        create_remote_dir=False,
+        jinja_env_kwargs={"trim_blocks": True},
+        quoted_root="",
+        use_links=False,
+        char_links=True,
+        script=SCRIPT,
+        service=SERVICE,
+        engines=["containerd.service"],
     )
-    for unit in host.loop([SERVICE, TIMER])
-]
-systemd.daemon_reload(name="Reload systemd", _if=any_changed(*units))
-systemd.service(name="Run it at boot", service=SERVICE, running=None, enabled=True)
-systemd.service(name="Run it after a driver restart", service=TIMER, enabled=True)
+systemd.service(name="Run the script at boot", service=SERVICE, running=None, enabled=True)
 # One command is cheaper than an operation for each node and link.
-server.shell(
-    name="Make the device nodes and their links",
-    commands="python3 -I -S /etc/gpunode/device_nodes.py node",
-)
+server.shell(name="Make the device nodes and their links", commands=f"sh {SCRIPT}")
 server.shell(
     name="Validate containerd's file and restart it",
     commands="containerd config dump >/dev/null && systemctl restart containerd.service",

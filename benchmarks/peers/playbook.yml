@@ -26,36 +26,39 @@
         validate: containerd --config %s config dump
       notify: [Restart containerd, Check NVML in a container]
 
-    - name: Install the script that makes device nodes
-      ansible.builtin.copy:
-        src: ../../src/gpunode/onhost/device_nodes.py
-        dest: /etc/gpunode/
-        mode: "644"
+    - name: Make the folders of the script and its udev rule
+      ansible.builtin.file:
+        path: "{{ item }}"
+        state: directory
+        mode: "755"
+      loop: [/etc/gpunode, /etc/udev/rules.d]
 
-    - name: Install its units
-      ansible.builtin.copy:
-        src: "{{ item }}"
-        dest: /etc/systemd/system/{{ item }}
+    - name: Install the script that makes device nodes, its unit and its udev rule
+      ansible.builtin.template:
+        src: ../../templates/gpunode-devices.{{ item.key }}.j2
+        dest: "{{ item.value }}"
         mode: "644"
-      loop: [gpunode-device-nodes.service, gpunode-device-nodes.timer]
-      notify: Reload systemd
+      vars:
+        quoted_root: ""
+        use_links: false
+        char_links: true
+        script: /etc/gpunode/devices.sh
+        service: gpunode-devices.service
+        engines: [containerd.service]
+      with_dict:
+        sh: /etc/gpunode/devices.sh
+        service: /etc/systemd/system/gpunode-devices.service
+        rules: /etc/udev/rules.d/71-gpunode-devices.rules
 
-    - name: Run it at boot
+    - name: Run the script at boot
       ansible.builtin.systemd_service:
-        name: gpunode-device-nodes.service
+        name: gpunode-devices.service
         enabled: true
 
-    - name: Run it after a driver restart
-      ansible.builtin.systemd_service:
-        name: gpunode-device-nodes.timer
-        enabled: true
-        state: started
-
-    # It prints what it changed. One task is cheaper than a loop over the nodes and their links.
+    # One task is cheaper than a loop over the nodes and their links.
     - name: Make the device nodes and their links
-      ansible.builtin.command: python3 -I -S /etc/gpunode/device_nodes.py node
-      register: devices
-      changed_when: devices.stdout != ""
+      ansible.builtin.command: sh /etc/gpunode/devices.sh
+      changed_when: false
 
     - name: Keep containerd running
       ansible.builtin.systemd_service:
@@ -69,10 +72,6 @@
       failed_when: gpus.rc != 0 or gpus.stdout_lines | length != gpu_count
 
   handlers:
-    - name: Reload systemd
-      ansible.builtin.systemd_service:
-        daemon_reload: true
-
     - name: Restart containerd
       ansible.builtin.systemd_service:
         name: containerd.service

@@ -12,6 +12,7 @@ _CONFIG = "/etc/containerd/config.toml"
 
 def _operator(disk: Disk, **variables: str) -> None:
     software.install_driver_container(disk)
+    disk.write("/etc/gpunode-lab/validator-makes-links", "")
     software.install_operator_toolkit(disk, _DRIVER_ROOT)
     lines = (f"{name}={value}\n" for name, value in {"PLUGIN_DEV_ROOT": _DRIVER_ROOT, **variables}.items())
     disk.write("/etc/gpunode-lab/operator.env", "".join(lines))

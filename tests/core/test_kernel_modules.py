@@ -174,7 +174,6 @@ def test_a_host_whose_cards_belong_to_guests_is_not_broken(host):
 
 def test_a_missing_uvm_module_is_loaded_unless_something_is_in_its_way(host):
     host.driver["devices"]["nodes"].pop()
-    assert "ModifyDeviceFiles=0" in host.finding(UVM).evidence
     shutil.rmtree(host.path("/sys/module/nvidia_uvm"))
     assert (host.plan().loads, host.finding(UVM).severity) == (["nvidia_uvm"], "warning")
     host.write(BANS, "blacklist nvidia-uvm\n")

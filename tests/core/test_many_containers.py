@@ -43,7 +43,7 @@ def test_the_rules_the_plan_and_the_report(tmp_path_factory):
             {"index": index, "uuid": f"GPU-{index}", "minor": index, "health": {"processes": []}}
             for index in range(8)
         ]
-        host.driver["devices"]["nodes"][0]["char_link"] = "absent"  # Its cure calls for a daemon-reload.
+        host.state["journal"] = {"owed_reload": "boot-1"}
         for number in range(count):
             scope = f"cri-containerd-{long_id(number)}.scope"
             container(host, f"pod-{number}", id=long_id(number), scope=scope, **AILMENTS[number % 5])

@@ -9,7 +9,6 @@ from gpunode.errors import BadFileError
 from gpunode.formats import blocks, templates, toml, toml_edit, yaml
 from gpunode.onhost.failure import Failure
 from gpunode.onhost.masking import PLACEHOLDER, mask, refill, scrub
-from gpunode.resources import onhost_source
 from gpunode.runtimes.k3s_template import Template
 from gpunode.snapshot.export import shareable
 from tests.support.hosts import CONTAINERD_CONFIG, V2
@@ -174,8 +173,7 @@ def test_a_template_loses_its_secret_and_keeps_its_actions(line):
             'imports = ["/etc/secrets/*.toml"]\nBinaryName = "/opt/token=a/nvidia.containerruntime"\n',
         ),
         ("c.toml", 'sandbox_image = "https://r:5000/pause@sha256:ab"\n'),
-        ("/etc/gpunode/device_nodes.py", onhost_source("device_nodes")),
-        ("g.service", templates.render("gpunode-device-nodes.service", arguments=["/a/token=b"], engines=[])),
+        ("d.sh", templates.render("gpunode-devices.sh", quoted_root="/a", use_links=True, char_links=True)),
     ],
 )
 def test_what_gpunode_reads_or_compares_is_left_alone(path, text):

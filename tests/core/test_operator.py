@@ -336,3 +336,14 @@ def test_k3s_keeps_a_default_that_it_could_not_start_without(host):
     )
     host.write("/etc/rancher/k3s/config.yaml", "default-runtime: nvidia\n")
     assert "does not start without finding it" in host.finding("operator-leftovers", **FIX).withheld
+
+
+def test_an_operator_whose_validator_makes_no_links_gets_them_where_runc_needs_them(host):
+    on_its_toolkit(host).driver["devices"] = device_nodes("absent", "absent", DRIVER_ROOT)
+    holds_lock(host, "driver")
+    runs_toolkit_pod(host)
+    traces(host)["plugin_roots"] = [DRIVER_ROOT]
+    assert "device-nodes-missing" not in host.rules()
+    assert {"/dev/char/195:255", "/dev/nvidiactl"} <= set(host.plan().devices)
+    host.runc = {"/usr/sbin/runc": "1.2.6"}
+    assert host.plan().is_empty

@@ -2,7 +2,7 @@
 
 from gpunode.formats import toml
 from gpunode.runtimes.crio_programs import LOW_LEVEL_RUNTIMES
-from gpunode.runtimes.devices import SERVICE, UNITS
+from gpunode.runtimes.device_units import SCRIPT
 from gpunode.toolkit_keys import LDCONFIG, MODE, NO_CGROUPS
 from tests.support import crio
 from tests.support.cdi import SAVED, CdiHost, spec
@@ -33,7 +33,7 @@ def test_device_nodes_are_planned_for_the_new_root(host):
     library = f"{CONTAINER}/usr/lib64/libnvidia-ml.so.550.1"
     toolkit(host).driver.update(library=library, devices=device_nodes("absent", root=CONTAINER))
     after_one_run(host, fix=ROOT)
-    assert "symlink" in host.read(f"{UNITS}/{SERVICE}")
+    assert "use_links=true" in host.read(SCRIPT)
 
 
 def test_two_engines_both_get_their_runtime_into_the_list(host):

@@ -84,7 +84,7 @@ def test_etc_turns_read_only_before_the_rollback(trial):
     for words in (
         f"{CONFIG} cannot be put back: Read-only file system",
         f"{CONFIG} is as gpunode changed it; the old one is {backup}",
-        "/etc/gpunode/device_nodes.py is as gpunode changed it; before, it was absent",
+        "/etc/gpunode/devices.sh is as gpunode changed it; before, it was absent",
         "its API does not answer",
     ):
         assert words in report.message

@@ -64,7 +64,7 @@ def assert_killed(report):
 
 def test_loading_the_driver(trial):
     trial.apply()
-    trial.sh(f"systemctl stop gpunode-device-nodes.timer; {NEVER_LOADED}")
+    trial.sh(NEVER_LOADED)
     assert not trial.lists_gpus()
     assert found(trial) == [NOT_LOADED]
     unloaded = trial.files()

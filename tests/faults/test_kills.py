@@ -123,7 +123,7 @@ def test_a_kill_and_a_daemon_that_answers_the_next_plan_and_then_dies(trial):
 
 @pytest.mark.extended
 def test_a_kill_and_then_a_card_that_fails_under_a_new_gpu_pod(trial):
-    kill_at(r"systemctl start gpunode-device-nodes.timer", trial.apply)
+    kill_at(AFTER_RESTART, trial.apply)
     trial.node.start_pod("sleep", "600", handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "all"})
     trial.node.nvml_fault("gpu-lost")
     pids = trial.engine_pids()
@@ -134,7 +134,7 @@ def test_a_kill_and_then_a_card_that_fails_under_a_new_gpu_pod(trial):
 
 
 def test_undoing_a_killed_run_starts_no_service_that_was_stopped_since(trial):
-    kill_at(r"systemctl start gpunode-device-nodes.timer", trial.apply)
+    kill_at(AFTER_RESTART, trial.apply)
     trial.node.nvml_fault("gpu-lost")
     trial.sh("systemctl stop containerd")
     assert "with those of the interrupted run" in trial.apply().message

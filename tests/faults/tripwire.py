@@ -67,6 +67,14 @@ def step_of(event, arguments):
     return verb + " " + re.sub(r"\.gpunode-\d+$", ".gpunode-PID", path)
 
 
+def is_verifying():
+    """Whether every change and restart is made, and the checks after them have begun."""
+    frame = sys._getframe()
+    while frame and frame.f_code.co_name != "after_change":
+        frame = frame.f_back
+    return frame is not None
+
+
 def watch():
     """Only a change and the probe fork, so a run that only reads has no steps."""
     if sys._getframe(1).f_code.co_name == "listen":
@@ -80,7 +88,14 @@ def watch():
     seen = []
 
     def hook(event, arguments):
-        if os.getpid() == pid and (call := step_of(event, arguments)):
+        if os.getpid() != pid:
+            return
+        if event in ("open", "os.fork", "subprocess.Popen") and "verify" not in seen and is_verifying():
+            reach("verify")
+        reach(step_of(event, arguments))
+
+    def reach(call):
+        if call:
             seen.append(call)
             step = call if seen.count(call) == 1 else f"{call} #{seen.count(call)}"
             os.write(log, f"{step}\n".encode())

@@ -69,7 +69,7 @@ def test_a_revert_spares_a_gpu_pod_and_a_later_edit(boot):
     status, report = bench.gpunode("revert", "-y")
     assert status == 1 and "without a GPU at their next start: default/pod-" in report["message"]
 
-    unit = "/etc/systemd/system/gpunode-device-nodes.timer"
+    unit = "/etc/systemd/system/gpunode-devices.path"
     bench.sh(f"echo '# mine' >>{unit}")
     refused = bench.deploy(file="deploys/revert.py", allow="disrupt")
     assert refused.returncode == 1 and f"{unit} was changed by someone else" in refused.stderr

@@ -151,15 +151,3 @@ def test_a_hostile_path_stays_data_in_a_go_template_and_in_toml(boot):
     snapshot = run("pyinfra", bench.node.inventory, "fact", "gpunode.facts.GpuSnapshot", "--json").stdout
     assert json.dumps(binary) in snapshot and json.dumps("/a\nb\x1b") in snapshot
     assert bench.gpunode("plan", toolkit_config={"swarm-resource": value})[0] == 0
-
-
-def test_a_hostile_path_stays_one_word_in_a_unit(boot):
-    bench = boot("no-gpu")
-    words = [HOSTILE, "/a\nExecStart=/bin/false\r\t\x1b\\", "/caf\udce9", ";", "$HOME"]
-    bench.write(
-        "/tmp/words.py", "import os, sys\nopen('/words', 'w').write(repr([*map(os.fsencode, sys.argv[1:])]))"
-    )
-    unit = templates.render("gpunode-device-nodes.service", arguments=["/tmp/words.py", *words], engines=[])
-    bench.write("/etc/systemd/system/words.service", unit)
-    said = bench.sh("systemctl start words; cat /words")
-    assert said == repr([word.encode("utf-8", "surrogateescape") for word in words])

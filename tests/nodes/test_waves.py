@@ -203,15 +203,13 @@ def test_a_peer_is_read_with_the_deploys_password_and_a_stranger_without_root(bo
 
 
 @pytest.mark.extended
-def test_what_the_timer_mends_meanwhile_does_not_make_a_plan_stale(boot):
+def test_what_the_unit_mends_meanwhile_does_not_make_a_plan_stale(boot):
     bench = boot("containerd-1.7")
     bench.repair()
-    service = "gpunode-device-nodes.service"
-    bench.write(f"/run/systemd/system/{service}.d/hold.conf", "[Unit]\nConditionPathExists=/run/go\n")
-    bench.sh("systemctl daemon-reload; rm /dev/char/195:0")
+    bench.sh("rm /dev/char/195:0")
 
     def mend():
-        bench.sh(f"touch /run/go; systemctl start {service}; test -L /dev/char/195:0")
+        bench.sh("systemctl start gpunode-devices; test -L /dev/char/195:0")
 
     (report,) = apply_after(mend, bench.node.inventory, default_runtime=True)
     assert report["status"] == "changed", report["message"]

@@ -16,13 +16,12 @@ from tests.support.project import PROJECT
 
 CONFIG = "/etc/containerd/config.toml"
 JOURNAL = "/var/lib/gpunode/journal.json"
-TIMER = "gpunode-device-nodes.timer"
 TRIPWIRE = "/run/tripwire"
 
 # Steps that tests name, as patterns.
 FIRST_STEP = ".*"
 RESTART = r"systemctl restart \S+"
-AFTER_RESTART = "systemctl daemon-reload"
+AFTER_RESTART = "verify"
 
 # Traps. Their parent is the process that makes the change.
 KILL = "kill -KILL $PPID"
@@ -191,7 +190,7 @@ class Trial(Bench):
         assert self.lists_gpus()
         plan = self.session().plan()
         assert plan.is_empty and not plan.findings, plan.findings
-        assert self.node.exec("systemctl", "is-active", TIMER).returncode == 0
+        assert self.sh("systemctl is-enabled gpunode-devices") == "enabled"
         self.assert_files_were_whole(self._seen[-1])
         self._assert_at_rest()
 
@@ -204,7 +203,7 @@ class Trial(Bench):
     def assert_as_before(self):
         """The old files, and an engine that runs pods with them."""
         assert self.files() == self.original
-        assert self.node.exec("systemctl", "is-active", TIMER).returncode != 0
+        assert "gpunode" not in self.sh("systemctl list-units --state=active")
         pod = self.node.pod("true")
         assert pod.returncode == 0, pod.stderr
         assert not self.has_open_run()

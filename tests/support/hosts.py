@@ -127,6 +127,7 @@ class Host(Tree):
         self.unit_state = {"active": "active", "main_pid": 7, "invocation": "first", "kill_mode": "process"}
         self.live = {"default": "runc", "handlers": {}}
         self.answers = {}  # By address, where engines differ.
+        self.systemd, self.runc = 252, {"/usr/sbin/runc": "1.1.5"}
 
     def _service(self, name, command, version, lines):
         self.write(f"/etc/systemd/system/{name}.service", f"[Service]\nExecStart={command}\n{lines}\n")
@@ -203,6 +204,8 @@ class Host(Tree):
                 if kind.endswith("socket")
             ]
             snapshot["sockets"] = {**dict.fromkeys(sockets, self.live), **self.answers}
+            runc = dict.fromkeys(["", *snapshot["sockets"]], self.runc)
+            snapshot["cgroup_versions"] = {"systemd": self.systemd, "runc": runc}
         return reply
 
     def write_plan(self, **settings):

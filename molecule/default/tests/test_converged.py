@@ -20,5 +20,5 @@ def test_k3s_runs_with_nvidia_as_its_default(bench):
 
 
 def test_the_device_nodes_are_looked_after(bench):
-    assert bench.host.service("gpunode-device-nodes.timer").is_enabled
+    assert bench.host.service("gpunode-devices").is_enabled
     assert bench.host.file("/dev/char/195:255").linked_to == "/dev/nvidiactl"

@@ -3,6 +3,7 @@
 from typing import Any, Dict, List, Optional
 
 from . import (
+    cgroup_versions,
     driver,
     gpu_containers,
     journal,
@@ -82,6 +83,7 @@ def _collect(
         snapshot["gpu_containers"] = gpu_containers.survey(tree, running)
         snapshot["operator"] = operator_traces(tree, reader.stamped)
         snapshot["systemd"] = units.has_systemd()
+        snapshot["cgroup_versions"] = cgroup_versions.describe(snapshot["sockets"], snapshot["files"])
         snapshot["driver"] = known_driver or driver.describe(
             tree, reader.driver_roots, probe, deep, earlier_driver
         )

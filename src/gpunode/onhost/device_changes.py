@@ -13,7 +13,7 @@ def steps(order: Dict[str, Any]) -> List[Dict[str, Any]]:
     """From a new survey: the driver may have restarted, with other numbers, since the plan was made."""
     if not order:
         return []
-    found = device_nodes.steps(device_nodes.survey(order["root"]), order["use_links"])
+    found = device_nodes.steps(device_nodes.survey(order["root"]), order["use_links"], char_links=True)
     return [step for step in found if step["path"] in order["paths"]]
 
 
@@ -48,7 +48,7 @@ def undoable(tree: Tree, entries: List[Entry]) -> List[Entry]:
 
 
 def clear_scratch(tree: Tree, entry: Entry) -> None:
-    """What `device_nodes` staged in a process that has died. The timer's own may be at work."""
+    """What `device_nodes` staged in a process that has died."""
     for path in tree.glob(os.path.join(os.path.dirname(entry["path"]), ".gpunode-*")):
         owner = re.fullmatch(r"\.gpunode-(\d+)", os.path.basename(path))
         if owner and not os.path.exists("/proc/" + owner.group(1)):

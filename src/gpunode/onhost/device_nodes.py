@@ -1,9 +1,7 @@
 """Makes the NVIDIA device nodes in /dev, and their links in /dev/char, match the loaded driver.
 
-Usage: device_nodes.py symlink|node [DEVICE_ROOT]
-
-gpunode installs this file as it is, to run after each boot and driver restart. Device numbers
-come from the kernel on every run, because some change whenever the driver loads.
+Device numbers come from the kernel on every run, because some change whenever the driver loads.
+`templates/gpunode-devices.sh.j2` does the same after each boot and driver restart.
 """
 
 import contextlib
@@ -11,7 +9,6 @@ import glob
 import os
 import re
 import stat
-import sys
 from typing import Any, Dict, List, Tuple
 
 Record = Dict[str, Any]
@@ -51,7 +48,7 @@ def _driver_devices(root: str) -> Dict[str, Tuple[int, int]]:
         devices["/dev/nvidia-uvm"] = (majors["nvidia-uvm"], 0)
         devices["/dev/nvidia-uvm-tools"] = (majors["nvidia-uvm"], 1)
     # MIG, NVSwitch and IMEX nodes grant rights, so only those that the driver's side made count.
-    for base in ["", root] if root else [""]:
+    for base in [root, ""] if root else [""]:
         for path in sorted(glob.glob(glob.escape(base) + "/dev/nvidia*") + _nested(base)):
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
@@ -84,14 +81,16 @@ def survey(root: str) -> Record:
     nodes = []
     for path, (major, minor) in _driver_devices(root).items():
         source = root + path if root and _state(root + path, major, minor) == "node" else ""
-        owner = [params.get("DeviceFileUID", 0), params.get("DeviceFileGID", 0)]
-        mode = 0o666 if "nvidia-uvm" in path else params.get("DeviceFileMode", 0o666)
+        # nvidia-modprobe applies the driver's options to every node but these.
+        options = {} if path.startswith("/dev/nvidia-uvm") else params
+        owner = [options.get("DeviceFileUID", 0), options.get("DeviceFileGID", 0)]
+        mode = options.get("DeviceFileMode", 0o666)
         if source:
             status = os.stat(source)
             owner, mode = [status.st_uid, status.st_gid], stat.S_IMODE(status.st_mode)
         state = _state(path, major, minor)
         # ModifyDeviceFiles=0 is the administrator's word that an absent node should stay absent.
-        if state == "absent" and not source and not params.get("ModifyDeviceFiles", 1):
+        if state == "absent" and not source and options.get("ModifyDeviceFiles", 1) != 1:
             continue
         char_link = _state("/dev/char/{}:{}".format(major, minor), major, minor)
         node = {"path": path, "major": major, "minor": minor, "mode": mode, "owner": owner}
@@ -111,9 +110,9 @@ def _stale_char_links(nodes: List[Record]) -> List[str]:
     ]
 
 
-def steps(found: Record, use_links: bool) -> List[Record]:
+def steps(found: Record, use_links: bool, char_links: bool) -> List[Record]:
     """What to do about a survey. A real node is never replaced by a link."""
-    todo = [{"action": "remove", "path": link} for link in found["stale_char_links"]]
+    todo = [{"action": "remove", "path": link} for link in found["stale_char_links"] if char_links]
     for node in found["nodes"]:
         state = node["state"]
         if state == "foreign":
@@ -122,7 +121,7 @@ def steps(found: Record, use_links: bool) -> List[Record]:
             todo.append({"action": "link", "path": node["path"], "target": node["source"]})
         elif state != "node" and not (use_links and state == "link"):
             todo.append(dict(node, action="node"))
-        if node["char_link"] in ("absent", "stale-link"):
+        if char_links and node["char_link"] in ("absent", "stale-link"):
             link = "/dev/char/{major}:{minor}".format(**node)
             todo.append({"action": "link", "path": link, "target": ".." + node["path"][len("/dev") :]})
     return todo
@@ -148,16 +147,3 @@ def carry_out(step: Record) -> None:
             os.symlink(step["target"], path)
         return
     os.rename(staged, path)
-
-
-def main(mode: str, root: str = "") -> None:
-    use_links = mode == "symlink"
-    if use_links and root and not os.path.exists(root + "/dev/nvidiactl"):
-        return  # The driver container is not up yet.
-    for step in steps(survey(root), use_links):
-        carry_out(step)
-        print("<5>{action} {path}".format(**step))  # <5> is the journal's "notice"
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

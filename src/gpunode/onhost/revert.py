@@ -103,6 +103,7 @@ def preview(tree: Tree, runs: List[Run], everything: bool) -> Optional[Dict[str,
         "kept": setting_changes.kept(tree, run["settings"]) + module_changes.kept(tree, run["modules"]),
         "restarts": {order["unit"]: order["invocation"] for order in run["restarts"]},
         "stops": [unit for unit in run["starts"] if tree.live and services.is_active(unit)],
+        "starts": [unit for unit in run["stops"] if tree.live and not services.is_active(unit)],
     }
 
 

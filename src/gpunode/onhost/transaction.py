@@ -154,7 +154,8 @@ class _Transaction:
         """Only the loaded module tells which nodes it needs, so those go on record now."""
 
         def lacking() -> List[Dict[str, Any]]:
-            return device_nodes.steps(device_nodes.survey(""), use_links=False)
+            found = device_nodes.survey("")
+            return device_nodes.steps(found, use_links=False, char_links=self.plan["char_links"])
 
         unrelated = lacking()
         module_changes.load(self.tree, module)

@@ -17,6 +17,7 @@ from gpunode.edits import (
     SetJson,
     SetKernelValue,
     SetLink,
+    SetText,
     SetToml,
     StartUnit,
     StopUnit,
@@ -79,7 +80,9 @@ def _folded(node: Node, findings: list[Finding]) -> Plan:
             if finding.rule not in reasons:
                 reasons.append(finding.rule)
     plan.files = {
-        path: change for path, change in plan.files.items() if change.link or change.before != change.after
+        path: change
+        for path, change in plan.files.items()
+        if change.link or change.before != change.after or (change.sha256 and change.after is None)
     }
     bind_to_inputs(plan)
     return plan
@@ -100,6 +103,9 @@ def _with_file_edits(
             files[edit.path] = FileChange(
                 edit.path, node.snapshot.file(edit.path).sha256, None, None, edit.target
             )
+        elif isinstance(edit, SetText) and edit.text is None and node.snapshot.file(edit.path).link:
+            # Only the link goes, so its target's text is no part of the diff.
+            files[edit.path] = FileChange(edit.path, node.snapshot.file(edit.path).sha256, None, None)
         elif isinstance(edit, TextEdit):
             text = node.snapshot.text(edit.path)
             change = files.get(

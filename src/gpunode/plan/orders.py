@@ -100,6 +100,7 @@ def _transaction(plan: Plan, batch: str) -> Order:
         and {"root": steps[0].root, "use_links": steps[0].use_links, "paths": list(plan.devices)},
         "settings": [dataclasses.asdict(edit) for edit in plan.kernel_values.values()],
         "loads": plan.loads,
+        "char_links": bool(plan.loads and node.char_links.reason),
         "card_owners": node.snapshot.kernel.card_owners if node.snapshot.kernel else {},
         "unloads": plan.unloads,
         "restarts": [_activation(plan, restart) for restart in _in_order(plan)],

@@ -8,6 +8,7 @@ from gpunode.edits import (
     Notice,
     ReloadSystemd,
     SetKernelValue,
+    StartUnit,
     StopUnit,
     Uncordon,
 )
@@ -90,6 +91,7 @@ def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
     edits: list[Edit] = [Notice(f"This undoes {', '.join(map(str, undo.runs))}.")]
     edits += map(Notice, undo.kept)
     edits += map(StopUnit, undo.stops)
+    edits += map(StartUnit, undo.starts)
     edits += [SetKernelValue(path, seen, value) for path, (seen, value) in undo.settings.items()]
     edits += fabric.harm_of_stopping(snapshot, undo.stops)
     edits += [

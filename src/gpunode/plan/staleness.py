@@ -22,8 +22,8 @@ def _work(plan: Plan) -> dict[str, object]:
 def reason(shown: Plan, fresh: Plan) -> str | None:
     """None if `fresh` may be carried out in the place of `shown`."""
     old, new = _work(shown), _work(fresh)
-    made_by_timer = shown.devices.keys() - fresh.devices.keys()
-    differing = [one for one in {**old, **new} if old.get(one) != new.get(one) and one not in made_by_timer]
+    made_since = shown.devices.keys() - fresh.devices.keys()  # By the driver, or by our own unit.
+    differing = [one for one in {**old, **new} if old.get(one) != new.get(one) and one not in made_since]
     if not differing:
         return None
     if fresh.node.snapshot.journal.at_work:

@@ -15,12 +15,7 @@ from gpunode.runtimes.node import Node
 from gpunode.runtimes.operator import DRIVER, TOOLKIT, Part
 from gpunode.runtimes.operator_installer import restart_advice
 
-_ABOUT_DEVICES = {
-    "dev-char-symlinks-missing",
-    "device-nodes-missing",
-    "device-nodes-not-persistent",
-    "uvm-device-nodes-missing",
-}
+_ABOUT_NODES = {"device-nodes-missing", "device-nodes-not-persistent", "uvm-device-nodes-missing"}
 _FOR_LACK_OF_TOOLKIT = {
     "cdi-spec-missing",
     "cdi-spec-stale",
@@ -34,7 +29,8 @@ _FOR_LACK_OF_DRIVER = {
     "driver-library-missing",
     "kernel-module-not-loaded",
     "nvml-not-checked",
-    *_ABOUT_DEVICES,
+    "dev-char-symlinks-missing",
+    *_ABOUT_NODES,
 }
 # These finish gpunode's own work, which may be what keeps the Operator's pods from starting.
 _NEVER_HELD = (apply_interrupted.RULE.id, cordon_left_behind.RULE.id)
@@ -59,7 +55,7 @@ def _explained_by(node: Node, parts: list[Part]) -> set[str]:
 
 
 def _is_needless(node: Node, finding: Finding) -> bool:
-    if finding.rule not in _ABOUT_DEVICES or not node.operator.serves_devices:
+    if finding.rule not in _ABOUT_NODES or not node.operator.serves_devices:
         return False
     return node.settings.device_nodes == "auto" and not (node.devices and node.devices.is_installed)
 

@@ -1,38 +1,26 @@
-"""Device nodes: links or real ones, and the units that bring them back."""
+"""Decides which device nodes and links /dev lacks, and whether to link or make them."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gpunode.edits import DeviceStep, Edit, ReloadSystemd, SetLink, SetText, StartUnit
+from gpunode.edits import DeviceStep, Edit
 from gpunode.errors import FileError
-from gpunode.formats import templates, yaml
+from gpunode.formats import yaml
 from gpunode.onhost import device_nodes
-from gpunode.resources import onhost_source
-from gpunode.runtimes.kubernetes import KUBELET_UNITS
+from gpunode.runtimes import char_links, device_units
+from gpunode.runtimes.char_links import Need
+from gpunode.runtimes.device_units import UNITS as UNITS
 from gpunode.runtimes.toolkit import CDI_SPECS, Toolkit
 from gpunode.settings import Settings
 from gpunode.snapshot.gpus import Devices
 from gpunode.snapshot.model import Snapshot
-from gpunode.snapshot.reads import Reads
 from gpunode.toolkit_keys import DRIVER_ROOT, MODE
 
-SERVICE, TIMER = "gpunode-device-nodes.service", "gpunode-device-nodes.timer"
-UNITS = "/etc/systemd/system"
-SCRIPT = "/etc/gpunode/device_nodes.py"  # Under /etc, because /usr is read-only on some hosts.
-ENABLING_LINKS = {
-    f"{UNITS}/multi-user.target.wants/{SERVICE}": f"{UNITS}/{SERVICE}",
-    f"{UNITS}/timers.target.wants/{TIMER}": f"{UNITS}/{TIMER}",
-}
-STARTS_BEFORE = ("containerd.service", "k3s.service", "k3s-agent.service", "kubelet.service")
-# Named only where they are installed: any change to the unit costs a host a daemon-reload.
-OTHER_ENGINES = ("crio.service", "docker.service", "snap.microk8s.daemon-containerd.service", *KUBELET_UNITS)
-READS = Reads(
-    paths=tuple(("file", path) for path in (SCRIPT, *ENABLING_LINKS, *ENABLING_LINKS.values())),
-    units=(TIMER,),
-)
+READS = dataclasses.replace(device_units.READS, paths=(*device_units.READS.paths, *char_links.READS.paths))
 OPERATOR_FIX = (
     "The lasting fix is to tell the device plugin where the nodes are: with GPU Operator 24.6 or later, set "
     "hostPaths.driverInstallDir={root}; with an older one, add "
@@ -47,6 +35,7 @@ class DeviceSetup:
     settings: Settings
     toolkits: list[Toolkit]
     found: Devices
+    char_links: Need
 
     @cached_property
     def link_rejecter(self) -> str | None:
@@ -69,7 +58,7 @@ class DeviceSetup:
         return bool(self.found.root) and (mode == "symlink" or (mode == "auto" and not self.link_rejecter))
 
     @cached_property
-    def steps(self) -> list[DeviceStep]:
+    def _all_steps(self) -> list[DeviceStep]:
         return [
             DeviceStep(
                 step["action"],
@@ -78,7 +67,20 @@ class DeviceSetup:
                 self.found.root,
                 self.use_links,
             )
-            for step in device_nodes.steps(self.found.model_dump(), self.use_links)
+            for step in device_nodes.steps(self.found.model_dump(), self.use_links, char_links=True)
+        ]
+
+    @property
+    def char_steps(self) -> list[DeviceStep]:
+        """What /dev/char lacks, whether or not this host needs it."""
+        return [step for step in self._all_steps if step.path.startswith("/dev/char/")]
+
+    @property
+    def steps(self) -> list[DeviceStep]:
+        return [
+            step
+            for step in self._all_steps
+            if self.char_links.reason or not step.path.startswith("/dev/char/")
         ]
 
     def node_steps(self, uvm: bool) -> list[DeviceStep]:
@@ -91,35 +93,13 @@ class DeviceSetup:
 
     @property
     def is_installed(self) -> bool:
-        return not self.snapshot.is_absent(f"{UNITS}/{SERVICE}")
+        return device_units.is_installed(self.snapshot)
 
     def keep(self) -> list[Edit]:
-        """What is still missing of the script and units that run after a boot or a driver restart."""
-        if not self.snapshot.systemd:
-            return []
-        if any(self.snapshot.files[path].link == "/dev/null" for path in ENABLING_LINKS.values()):
-            return []  # Masked, which is the administrator's word that they should not run.
-        arguments = [SCRIPT, "symlink" if self.use_links else "node", *filter(None, [self.found.root])]
-        others = [name for name in OTHER_ENGINES if name in self.snapshot.units and name not in STARTS_BEFORE]
-        texts = {
-            SCRIPT: onhost_source("device_nodes"),
-            f"{UNITS}/{SERVICE}": templates.render(
-                SERVICE, arguments=arguments, engines=[*STARTS_BEFORE, *others]
-            ),
-            f"{UNITS}/{TIMER}": templates.render(TIMER),
-        }
-        edits: list[Edit] = [
-            SetText(path, text) for path, text in texts.items() if self.snapshot.text(path) != text
-        ]
-        edits += [
-            SetLink(path, target)
-            for path, target in ENABLING_LINKS.items()
-            if not self.snapshot.file(path).link
-        ]
-        if any(isinstance(edit, SetText | SetLink) and edit.path != SCRIPT for edit in edits):
-            edits.append(ReloadSystemd())
-        timer = self.snapshot.units.get(TIMER)
-        return edits if timer and timer.active == "active" else [*edits, StartUnit(TIMER)]
+        """What is still missing of the files that bring the nodes back after a boot or a driver restart."""
+        need = self.char_links
+        with_links = bool(need.reason or (need.unknown and device_units.makes_char_links(self.snapshot)))
+        return device_units.install(self.snapshot, self.found.root, self.use_links, with_links)
 
     def make(self, steps: list[DeviceStep]) -> list[Edit]:
         return [*steps, *self.keep()]

@@ -39,8 +39,11 @@ def load(node: Node, kernel: Kernel) -> list[Edit]:
     # And nvidia-uvm would bring up an nvidia that is blacklisted, and was loaded by hand.
     if not kernel.cards_for_guests and not kernel.ban_of(NVIDIA):
         edits.append(SetBlock(BOOT_FILE, "nvidia\n" + "nvidia-uvm\n" * has_uvm))
+    links = ", and their links in /dev/char," if node.char_links.reason else ""
     return [
         *edits,
-        Notice("Each module's nodes in /dev, and their links in /dev/char, are made once it is loaded."),
-        *DeviceSetup(node.snapshot, node.settings, node.toolkits, node.driver.devices).keep(),
+        Notice(f"Each module's nodes in /dev{links} are made once it is loaded."),
+        *DeviceSetup(
+            node.snapshot, node.settings, node.toolkits, node.driver.devices, node.char_links
+        ).keep(),
     ]

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from gpunode.errors import FileError, TooLargeError
-from gpunode.runtimes import kubernetes, toolkit
+from gpunode.runtimes import char_links, kubernetes, toolkit
 from gpunode.runtimes.devices import DeviceSetup
 from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.operator import Operator
@@ -137,10 +137,16 @@ class Node:
         return [reason for reason, holds in reasons.items() if holds]
 
     @cached_property
+    def char_links(self) -> char_links.Need:
+        return char_links.need(self.snapshot, self.engines)
+
+    @cached_property
     def devices(self) -> DeviceSetup | None:
         """None until the whole driver is there: a driver container may still be starting."""
         if self.driver and self.driver.library and self.driver.devices.nodes:
-            return DeviceSetup(self.snapshot, self.settings, self.toolkits, self.driver.devices)
+            return DeviceSetup(
+                self.snapshot, self.settings, self.toolkits, self.driver.devices, self.char_links
+            )
         return None
 
     def _toolkits_named_by(self, engine: Engine) -> list[Toolkit]:

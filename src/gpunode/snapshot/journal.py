@@ -49,6 +49,7 @@ class Undo(Record):
     devices: dict[str, str | None]  # The link that each was, or None if it was absent.
     restarts: dict[str, str]
     stops: list[str]
+    starts: list[str] = []
     settings: dict[str, tuple[str, str]] = {}  # The value of each now, and the one before.
     unloads: list[str] = []
     kept: list[str] = []  # A sentence for each setting or module that is not put back.

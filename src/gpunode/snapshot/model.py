@@ -14,6 +14,7 @@ from gpunode.errors import BadFileError, HostError, TooLargeError, UnreadableFil
 from gpunode.onhost.collector import FORMAT
 from gpunode.onhost.tree import is_pattern
 from gpunode.snapshot.base import Base
+from gpunode.snapshot.cgroup_versions import CgroupVersions
 from gpunode.snapshot.gpus import ContainerCheck, Driver
 from gpunode.snapshot.journal import Journal, Undo
 from gpunode.snapshot.kernel import Kernel
@@ -142,6 +143,7 @@ class Snapshot(Record):
     operator: OperatorTraces | None = None
     boot_id: str = ""
     systemd: bool = False
+    cgroup_versions: CgroupVersions | None = None
     driver: Driver | None = None  # None for a tree of files.
     kernel: Kernel | None = None
     kernel_log: KernelLog | None = None

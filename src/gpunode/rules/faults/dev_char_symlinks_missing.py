@@ -1,27 +1,32 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.runtimes.node import Node
 
 
 def check(node: Node) -> Iterator[Fault]:
     devices = node.devices
-    if devices and (steps := [step for step in devices.steps if step.path.startswith("/dev/char/")]):
+    if not devices or not (steps := devices.char_steps):
+        return
+    if node.char_links.unknown:
+        raise NotCheckedError(node.char_links.unknown)
+    if node.char_links.reason:
+        names = ", ".join(step.path.removeprefix("/dev/char/") for step in steps)
         yield Fault(
-            "Missing or stale in /dev/char: "
-            f"{', '.join(step.path.removeprefix('/dev/char/') for step in steps)}.",
-            "Link them, now and after each boot.",
-            partial(devices.make, steps),
+            f"/dev/char has missing or stale links for {names}. {node.char_links.reason}.",
+            "Make the links, now and whenever the driver loads.",
+            # The links lead to nodes in /dev, which no other rule makes where the Operator serves them.
+            partial(devices.make, devices.steps if node.operator.serves_devices else steps),
         )
 
 
 RULE = Rule(
     id="dev-char-symlinks-missing",
     severity="warning",
-    meaning="systemd finds devices through `/dev/char`. Without those links, a `daemon-reload` can take "
-    "GPUs from running containers.",
-    breaks="Under runc 1.1.3 to 1.1.6, or systemd before 240, containers lose their GPUs at the next reload.",
+    meaning="The GPUs have no links in `/dev/char`, and this host needs them: it uses the systemd cgroup "
+    "driver with runc 1.1.3 to 1.1.6, or with systemd before 240.",
+    breaks="Running containers lose their GPUs at the next `systemctl daemon-reload`.",
     sign="`ls -l /dev/char | grep nvidia` lacks a node that `ls /dev/nvidia*` shows, or a link dangles.",
     remedy="Make the device nodes and then their links, now and after each boot. Restart the containers that "
     "began without them.",

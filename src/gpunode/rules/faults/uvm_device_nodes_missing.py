@@ -13,12 +13,7 @@ def _not_offered(node: Node) -> Fault:
     kernel, cure = node.snapshot.kernel, None
     evidence = "The driver offers no /dev/nvidia-uvm: its nvidia-uvm module is not loaded."
     remedy = "Run `nvidia-modprobe -u -c=0`, and list nvidia-uvm in /etc/modules-load.d."
-    if kernel and UVM in kernel.loaded:
-        evidence = (
-            "There is no /dev/nvidia-uvm, and the driver's option ModifyDeviceFiles=0 forbids making it."
-        )
-        remedy = "Have whatever makes this host's other nodes make it too."
-    elif kernel and (sign := module_loading.driver_container(node)):
+    if kernel and (sign := module_loading.driver_container(node)):
         remedy = f"Restart the driver container, which loads it: {sign}."
     elif kernel and (obstacle := out_of_reach(kernel) or banned(kernel, UVM) or not_built(node, kernel, UVM)):
         evidence, remedy = f"{evidence} {obstacle.evidence}", obstacle.remedy
