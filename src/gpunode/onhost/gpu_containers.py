@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any, Dict, List, Optional
 
-from . import device_access, driver_files, gpu_grants, podman_workloads, processes
+from . import device_access, driver_files, gpu_grants, podman_use, podman_workloads, processes
 from .container_root import ContainerRoot
 from .gpu_grants import Container
 from .tree import Tree
@@ -39,6 +39,7 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
         "containers": sorted(found, key=lambda one: str(one["name"])),
         "gaps": gaps,
         "host_compat": compat,
+        "podman_use": podman_use.survey(tree),
     }
 
 

@@ -18,6 +18,7 @@ from gpunode.snapshot.workloads import Workload
 
 UNIT, SOCKET_UNIT, SNAP_UNIT = "docker.service", "docker.socket", "snap.docker.dockerd.service"
 CONFIG = "/etc/docker/daemon.json"
+SNAP_FOLDERS = ("/snap/docker/current", "/var/snap/docker/current")
 DAEMON = "dockerd"
 CONFIG_RULE = "docker-daemon-config-invalid"
 # A reload takes these from the file alone, and so drops what their flags gave.
@@ -50,7 +51,7 @@ class Docker(Engine):
     wanted_handlers = (NVIDIA,)
     start_seconds = 120
     reads = Reads(
-        paths=(("file", CONFIG), ("docker-verdict", "/" + UNIT)),
+        paths=(("file", CONFIG), ("docker-verdict", "/" + UNIT), *(("stamp", one) for one in SNAP_FOLDERS)),
         units=(UNIT, SOCKET_UNIT, SNAP_UNIT),
         processes=DAEMON,
         flags=FLAGS,
@@ -288,7 +289,11 @@ def _is_of(unit: Unit, name: str, process: Process) -> bool:
 def _is_in_use(snapshot: Snapshot, name: str, named: bool) -> bool:
     unit = snapshot.units.get(name)
     if not snapshot.live:
-        return unit is not None or (name == UNIT and (named or not snapshot.is_absent(CONFIG)))
+        has_snap = SNAP_UNIT in snapshot.units or any(map(snapshot.stamps.get, SNAP_FOLDERS))
+        if name == SNAP_UNIT:
+            return has_snap
+        # Beside the snap, which never reads it, a daemon.json is no sign of a native Docker.
+        return unit is not None or (not has_snap and (named or not snapshot.is_absent(CONFIG)))
     if unit is None or (name == UNIT and not _starts_dockerd(unit)):
         return False
     socket = snapshot.units.get(SOCKET_UNIT) if name == UNIT else None

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from gpunode.errors import FileError, TooLargeError
-from gpunode.runtimes import char_links, kubernetes, toolkit
+from gpunode.runtimes import char_links, kubernetes, presence, toolkit
 from gpunode.runtimes.devices import DeviceSetup
 from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.operator import Operator
@@ -37,7 +37,8 @@ class Node:
         for kind in self._kinds:
             if wanted is None or kind.name in wanted:
                 try:
-                    found += kind.find(snapshot, settings)
+                    if not (wanted and presence.is_missing_from_tree(kind, snapshot, self._kinds)):
+                        found += kind.find(snapshot, settings)
                 except FileError as problem:
                     self.file_problems.append(problem)
         found = [one for one in found if settings.runtimes or not _only_serves_another(one, found)]

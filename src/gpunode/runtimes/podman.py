@@ -51,7 +51,15 @@ class Podman(Engine):
         found = [path for path in PROGRAMS if snapshot.program(path).executable]
         if cls.name in (settings.runtimes or ()):
             return [cls(snapshot, settings, (found or PROGRAMS)[0])] if found or not snapshot.live else []
-        return [cls(snapshot, settings, found[0])] if found and not kubernetes.has_kubelet(snapshot) else []
+        engines = [cls(snapshot, settings, program) for program in found[:1]]
+        return [one for one in engines if one.is_used_for_gpus or not kubernetes.has_kubelet(snapshot)]
+
+    @property
+    def is_used_for_gpus(self) -> bool:
+        survey = self.snapshot.gpu_containers
+        return survey is not None and (
+            survey.podman_use == "gpus" or any(one.engine == self.name for one in survey.containers)
+        )
 
     @property
     def knows_cdi(self) -> bool:

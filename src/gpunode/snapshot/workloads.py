@@ -60,6 +60,7 @@ class GpuContainers(Record):
     containers: list[GpuContainer]
     gaps: list[str] = []  # What could not be looked at.
     host_compat: str | None = None  # As `compat`, for the host's own loader.
+    podman_use: Literal["gpus", "other", ""] = ""  # What Podman's own records show.
 
 
 class Membership(Record):

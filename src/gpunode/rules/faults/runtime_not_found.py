@@ -1,7 +1,9 @@
 from collections.abc import Iterator
 
-from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+from gpunode.runtimes import presence
 from gpunode.runtimes.node import Node
+from gpunode.runtimes.podman import PROGRAMS
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -28,6 +30,20 @@ def check(node: Node) -> Iterator[Fault]:
             breaks="The engine that runs this host's containers, if there is one, is neither "
             "configured nor checked.",
         )
+    survey = node.snapshot.gpu_containers
+    has_podman = any(
+        program.executable for path, program in node.snapshot.programs.items() if path in PROGRAMS
+    )
+    if (
+        survey
+        and survey.podman_use
+        and has_podman
+        and "podman" not in installed
+        and not node.settings.runtimes
+    ):
+        raise NotCheckedError(
+            "Podman is used here too, with no sign of GPU work; to have it checked, add it to gpu_runtimes"
+        )
 
 
 RULE = Rule(
@@ -41,4 +57,5 @@ RULE = Rule(
     cured="no",
     check=check,
     parts=("runtime",),
+    reads=presence.READS,
 )

@@ -1,0 +1,43 @@
+"""Whether anyone on this host has used Podman, and whether for GPUs. Nothing that is read here leaves."""
+
+import os
+import stat
+
+from .tree import Tree
+
+# Homes are left out: on a network file system, a look into them can hang.
+TRACES = (
+    "/etc/containers/systemd/*.container",
+    "/usr/share/containers/systemd/*.container",
+    # A container's record outlasts a failed start, and often its removal.
+    "/var/lib/containers/storage/db.sql",
+    "/var/lib/containers/storage/libpod/bolt_state.db",
+    "/run/user/*/libpod/tmp/alive",  # A user has run Podman since the boot.
+)
+GPU_REQUEST = b"nvidia.com/gpu"
+MAX_BYTES = 32 << 20  # Of all the files together.
+
+
+def survey(tree: Tree) -> str:
+    """Return "gpus", "other", or "" where Podman has never been used."""
+    use, left = "", MAX_BYTES
+    for pattern in TRACES:
+        try:
+            paths = tree.glob(pattern)
+        except OSError:
+            continue
+        for path in paths:
+            head = _head(tree.locate(path, follow=False), left)
+            if GPU_REQUEST in head:
+                return "gpus"
+            use, left = "other", left - len(head)
+    return use
+
+
+def _head(path: str, size: int) -> bytes:
+    """A user may have put a pipe or a link there."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            return file.read(size) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+    except OSError:
+        return b""
