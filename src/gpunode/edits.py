@@ -130,7 +130,7 @@ class Disruption:
     stops_new_pods: bool = False
 
     def __str__(self) -> str:
-        if not self.harms_workloads:
+        if not (self.harms_workloads or self.workloads):
             return f"{self.cause}."
         return (
             f"{self.cause}: {', '.join(self.workloads)}."

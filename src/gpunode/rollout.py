@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from gpunode.control_plane import ControlPlane
 from gpunode.errors import HostError
+from gpunode.formats import run_id
 from gpunode.plan.plan import Plan
 from gpunode.plan.shelf import Shelved
 from gpunode.report import build
@@ -147,6 +149,11 @@ class Rollout:
         self._halting: set[Work] = set()
         self.tally = Tally("preparing", 0)
 
+    @cached_property
+    def run_id(self) -> str:
+        """It is made as the first change begins, which may be long after the plan."""
+        return run_id.new()
+
     def saw(self, job: Work) -> None:
         """Also of a host with nothing to do: others may depend on it."""
         self._fleet.append(job)
@@ -158,6 +165,7 @@ class Rollout:
         waiting = deque(sorted(jobs, key=lambda job: (job.rank, self._places[job.name])))
         self.tally.restart(len(jobs))
         for job in waiting:
+            job.session.run_id = self.run_id
             job.report = build.not_attempted(job.report, INTERRUPTED)
         try:
             self._run_waves(waiting)
@@ -170,6 +178,8 @@ class Rollout:
 
     def _finish(self, job: Work) -> None:
         if job not in self._finished:
+            if job.was_begun:
+                job.report.run = self.run_id
             self._finished.add(job)
             self.tally.done += 1
             self._done(job)

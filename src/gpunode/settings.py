@@ -95,7 +95,7 @@ Seconds = Annotated[int, Field(ge=1, le=WEEK_SECONDS), BeforeValidator(_not_a_bo
 Runtime = Literal["k3s", "rke2", "containerd", "docker", "crio", "podman", "k0s", "microk8s", "kind"]
 Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
 DeviceNodes = Literal["auto", "symlink", "node"]
-Undo = Literal["last", "all"]
+Undo = Literal["last", "each", "all"]
 Modules = Literal["auto", "open", "proprietary"]
 DriverSource = Literal["auto", "distribution", "nvidia"]
 Installable = Literal["containerd", "docker", "k3s"]

@@ -1,6 +1,7 @@
 """Snapshot, plan, apply, revert and verify for one host, whichever way it is reached."""
 
 import dataclasses
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
@@ -10,11 +11,13 @@ from gpunode.cluster.nodes import ClusterError
 from gpunode.draining import Drain
 from gpunode.edits import InstallToolkit
 from gpunode.errors import HostError, RefusalError
+from gpunode.formats import run_id
 from gpunode.host_reader import HostReader, Reply, snapshot_in
 from gpunode.membership import Roster, roster_of
 from gpunode.onhost.failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED
-from gpunode.plan import after_load, orders, second_look, staleness
+from gpunode.plan import after_load, latest_run, orders, second_look, staleness
 from gpunode.plan.folding import make_plan
+from gpunode.plan.losses import careful_plan
 from gpunode.plan.plan import Plan
 from gpunode.plan.revert import plan_revert
 from gpunode.report import build
@@ -46,7 +49,7 @@ def plan_from(
     """Findings of rules outside `scope` are neither cured nor reported."""
     node = Node(snapshot, settings)
     diagnosis = diagnose(node, scope, in_kind_node)
-    plan = make_plan(node, second_look.revised(node, diagnosis.findings, scope, in_kind_node))
+    plan = careful_plan(node, second_look.revised(node, diagnosis.findings, scope, in_kind_node))
     plan.not_checked = diagnosis.not_checked
     plan.notices += after_load.notices(plan)
     inside = kind.settings_inside(settings)
@@ -72,6 +75,8 @@ class Session:
         self.show: Callable[[HostReport], None] = lambda report: None  # For a plan made on the way.
         self.installer: Installer | None = None
         self.why_no_packages: str | None = None
+        self.run_id = run_id.new()  # A rollout gives all its hosts the same.
+        self.latest: latest_run.Choice | None = None  # Among all the hosts of a revert.
         self._drained_as: Membership | None = None
 
     @property
@@ -94,9 +99,10 @@ class Session:
             self.roster.membership(snapshot, for_a_drain) if self.roster else None
         )
         snapshot = snapshot.model_copy(update={"cluster": membership})
-        plan = (
-            plan_revert(snapshot, self.settings) if revert else plan_from(snapshot, self.settings, self.scope)
-        )
+        if revert:
+            plan = plan_revert(snapshot, self.settings, self.latest)
+        else:
+            plan = plan_from(snapshot, self.settings, self.scope)
         if plan.packages and self.why_no_packages:
             plan = _without_packages(plan, self.why_no_packages)
         return self.plan_of(snapshot, revert, for_a_drain=True) if plan.drains and not for_a_drain else plan
@@ -115,6 +121,16 @@ class Session:
     def examine(self) -> Plan:
         self.reader.deep = True
         return self.plan()
+
+    def last_runs(self) -> list[latest_run.LastRun]:
+        """Reads what this host adds to the choice of the latest run. Only a plain revert needs that."""
+        if self.settings.revert != "last":
+            return []
+        asked = time.time()
+        snapshot = snapshot_in(self.reader.ask(revert="last"))
+        if any(guest.error for guest in snapshot.guests):
+            raise HostError("a kind node cannot be read")
+        return latest_run.last_runs(self.name, snapshot, asked, time.time())
 
     def plan_revert(self) -> Plan:
         return self._plan(self.reader.ask(revert=self.settings.revert), self.settings.revert)
@@ -141,6 +157,7 @@ class Session:
         """`objection` is asked after a drain, which can take minutes."""
         if plan.is_empty:
             return build.planned(self.name, plan)
+        plan.run_id = self.run_id
         drain = Drain(None if self._drained_as else self.roster, plan, self.log)
         try:
             drain.begin()
@@ -199,7 +216,10 @@ def _without_packages(plan: Plan, reason: str) -> Plan:
         for one in plan.findings
     ]
     return dataclasses.replace(
-        make_plan(plan.node, findings), not_checked=plan.not_checked, guests=plan.guests
+        make_plan(plan.node, findings),
+        not_checked=plan.not_checked,
+        guests=plan.guests,
+        given_up=plan.given_up,
     )
 
 

@@ -62,7 +62,7 @@ def converge_and_revert(path, before, **settings):
     """Returns the file as the apply left it."""
     assume_valid(before)
     with tempfile.TemporaryDirectory() as folder:
-        tree = Tree(Path(folder)).write(TOOLKIT_CONFIG, "")
+        tree = Tree(Path(folder)).program(RUNTIME).write(TOOLKIT_CONFIG, "")
         original = tree.write(path, before.encode("utf-8", "surrogateescape")).contents()
         assert tree.apply(**settings).applied
         after = tree.read_bytes(path).decode("utf-8", "surrogateescape")
@@ -101,9 +101,7 @@ def test_the_toolkits_file(before):
     }
     settings = {"device_list_strategy": "volume-mounts", "toolkit_config": config}
     after = converge_and_revert(TOOLKIT_CONFIG, before, **settings)
-    wanted = {ACCEPT_MOUNTS: True, ACCEPT_ENVVAR: False} | {
-        tuple(key.split(".")): config[key] for key in config
-    }
+    wanted = {ACCEPT_MOUNTS: True} | {tuple(key.split(".")): config[key] for key in config}
     assert values_of(after) == values_of(before) | {key: repr(value) for key, value in wanted.items()}
 
 

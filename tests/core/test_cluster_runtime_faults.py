@@ -275,12 +275,6 @@ def test_without_a_host_the_flags_come_from_the_policy_or_a_pods_message():
     Checked(pods=[*pods, refused]).only("device-plugin-strategy-refused")
 
 
-def test_a_setting_that_would_break_the_plugins_pods_is_warned_of(host):
-    checked = Checked(with_flags(host, device_list_strategy="volume-mounts"))
-    (found,) = [one for one in checked.findings if one.rule == "device-plugin-strategy-refused"]
-    assert found.severity == "warning" and "after an apply" in found.evidence
-
-
 @pytest.mark.parametrize(
     ("details", "is_fault"),
     [

@@ -106,7 +106,8 @@ def test_a_kubelets_host_is_drained_or_refused(host):
 @pytest.mark.parametrize(
     ("settings", "stranded"),
     [
-        ({"device_list_strategy": "volume-mounts"}, ["by-variable"]),
+        ({"device_list_strategy": "volume-mounts", "fix": "device-list-strategy-mismatch"}, ["by-variable"]),
+        ({"device_list_strategy": "volume-mounts", "toolkit_config": {"disable-require": True}}, []),
         ({"toolkit_config": {"accept-nvidia-visible-devices-as-volume-mounts": False}}, ["by-mount"]),
         ({"toolkit_config": {"nvidia-container-runtime.log-level": "debug"}}, []),
     ],

@@ -61,7 +61,8 @@ def test_a_default_that_only_1x_sees_is_given_to_the_others(tree):
     defaults = (
         f'[{t}.containerd]\ndefault_runtime_name = "{n}"\n' for t, n in ((V2, "nvidia"), (V3, "runc"))
     )
-    tree.write(CONTAINERD_CONFIG, "version = 2\n" + "".join(defaults)).apply(default_runtime=True)
+    tree.program(RUNTIME).write(CONTAINERD_CONFIG, "version = 2\n" + "".join(defaults))
+    tree.apply(default_runtime=True)
     assert tree.read(CONTAINERD_CONFIG).count('default_runtime_name = "nvidia"') == 2
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from gpunode.settings import Runtime
 from tests.support import cdi
+from tests.support.hosts import RUNTIME
 
 TREES = {
     "k3s": {"/etc/rancher/k3s/config.yaml": ""},
@@ -22,7 +23,7 @@ TOOLKIT = "/etc/nvidia-container-runtime/config.toml"
 
 
 def fill(tree, *runtimes):
-    tree.write(TOOLKIT, "accept-nvidia-visible-devices-as-volume-mounts = true\n")
+    tree.program(RUNTIME).write(TOOLKIT, "accept-nvidia-visible-devices-as-volume-mounts = true\n")
     for runtime in runtimes:
         for path, text in TREES[runtime].items():
             tree.write(path, text, 0o755 if "/bin/" in path else 0o644)
@@ -45,6 +46,17 @@ def test_the_contract(tree, runtime):
     repaired = tree.contents()
     assert (tree.apply(**settings).status, tree.contents()) == ("healthy", repaired)
     assert (tree.revert().status, tree.contents()) == ("changed", original)
+
+
+@pytest.mark.parametrize("runtime", [one for one in get_args(Runtime) if one != "podman"])
+def test_a_tree_with_no_toolkit_does_not_get_nvidia_as_its_default(tree, runtime):
+    fill(tree, runtime)
+    tree.path(RUNTIME).unlink()
+    settings = {"runtimes": "kind"} if runtime == "kind" else {"default_runtime": True}
+    report = tree.apply(**settings)
+    assert report.status == "errors"
+    assert any("Install the toolkit in the tree first" in (one.withheld or "") for one in report.findings)
+    assert [one.default_handler for one in tree.plan().node.engines if "nvidia" in one.default_handler] == []
 
 
 def test_several_engines_change_in_one_run_and_come_back_in_one(tree):

@@ -46,7 +46,7 @@ def test_a_handler_is_mended_however_it_is_written(tree, text):
 
 @pytest.mark.parametrize("path", [CONFIG, THEIRS, OURS])
 def test_an_empty_file_is_enough_to_find_it(tree, path):
-    table = crio.runtime_table(round_trip(tree.write(path, ""), OURS, default_runtime=True))
+    table = crio.runtime_table(round_trip(tree.program(RUNTIME).write(path, ""), OURS, default_runtime=True))
     assert (table["default_runtime"], table["runtimes"]["nvidia"]["runtime_path"]) == ("nvidia", RUNTIME)
 
 

@@ -58,7 +58,7 @@ def test_an_edit_takes_effect_and_only_adds(text):
 @settings(SEEDED, max_examples=25)
 @given(daemon_files())
 def test_a_second_run_changes_nothing_and_revert_restores_the_bytes(tmp_path_factory, text):
-    tree = Tree(tmp_path_factory.mktemp("tree")).write(DAEMON_JSON, text)
+    tree = Tree(tmp_path_factory.mktemp("tree")).program(RUNTIME).write(DAEMON_JSON, text)
     report = tree.apply(default_runtime=True)
     assert json.parse(tree.read(DAEMON_JSON)) == json.parse(
         json.set_values(text, {PATH: RUNTIME, ("default-runtime",): "nvidia"})

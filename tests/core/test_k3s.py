@@ -86,7 +86,7 @@ def test_k3s_on_docker_is_named(host, value, rule):
 
 
 def test_a_tree_with_only_k3s_settings_gets_the_drop_in(tree):
-    assert tree.write(CONFIG, "").apply(default_runtime=True).status == "changed"
+    assert tree.program(RUNTIME).write(CONFIG, "").apply(default_runtime=True).status == "changed"
     assert tree.path(DROP_IN).exists() and not tree.path(K3S_FOLDER).exists()
 
 

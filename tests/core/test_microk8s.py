@@ -43,7 +43,7 @@ def test_the_handler_is_added_to_the_template_alone(host, version):
 
 
 def test_the_default_goes_back_to_its_placeholder(tree):
-    microk8s(tree).apply()
+    microk8s(tree.program(RUNTIME)).apply()
     plain = tree.read(TEMPLATE)
     tree.apply(default_runtime=True)
     assert tree.read(TEMPLATE) == plain.replace('"${RUNTIME}"', '"nvidia"')

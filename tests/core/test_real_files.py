@@ -3,9 +3,9 @@
 import pytest
 
 from gpunode.formats import toml
-from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.toolkit_keys import ACCEPT_MOUNTS
 from tests.support import real_files
-from tests.support.hosts import TOOLKIT_CONFIG
+from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG
 from tests.support.toml_texts import keeps_in_order
 
 SETTINGS = {
@@ -41,6 +41,7 @@ def test_with_few_settings(tree, file, default):
 
 @pytest.mark.parametrize("file", real_files.each(*real_files.PLACES))
 def test_with_the_usual_settings(tree, file):
+    tree.program(RUNTIME)
     original = real_files.placed(tree, file).contents()
     place = real_files.PLACES[file.parent.name]
     settings = SETTINGS | {"default_runtime": True if place.engine else None}
@@ -59,7 +60,7 @@ def test_with_the_usual_settings(tree, file):
         assert engines[place.engine].default_handler == ("runc" if reason else "nvidia")
         assert engines[place.engine].handlers["nvidia"].endswith("nvidia-container-runtime")
     was = dict(toml.leaves(toml.parse(file.read_text()))) if place.path == TOOLKIT_CONFIG else {}
-    added = {ACCEPT_MOUNTS: True, ACCEPT_ENVVAR: False, ("nvidia-container-cli", "no-cgroups"): False}
+    added = {ACCEPT_MOUNTS: True, ("nvidia-container-cli", "no-cgroups"): False}
     assert dict(toml.leaves(toml.parse(tree.read(TOOLKIT_CONFIG)))) == was | added
     assert keeps_in_order(comments(file.read_bytes()), comments(tree.read_bytes(place.path)))
 

@@ -131,11 +131,11 @@ def test_a_tree_follows_the_unit_that_is_enabled(tree):
         unit = f"[Service]\nEnvironment=RKE2_CONFIG_FILE=/etc/{role}.yaml\nExecStart=/usr/bin/rke2 {role}\n"
         tree.write(f"/usr/lib/systemd/system/rke2-{role}.service", unit)
     tree.write("/etc/systemd/system/multi-user.target.wants/rke2-agent.service", "")
-    assert "/etc/agent.yaml.d/zz-gpunode.yaml" in tree.plan(default_runtime=True).files
+    assert "/etc/agent.yaml.d/zz-gpunode.yaml" in tree.program(RUNTIME).plan(default_runtime=True).files
 
 
 def test_a_tree_with_only_its_settings_goes_there_and_back(tree):
-    original = tree.write(RKE2_CONFIG, "").contents()
+    original = tree.program(RUNTIME).write(RKE2_CONFIG, "").contents()
     assert tree.apply(default_runtime=True).status == "changed"
     assert tree.read(DROP_IN).endswith("\ndefault-runtime: nvidia\n")
     assert tree.plan(default_runtime=True).is_empty

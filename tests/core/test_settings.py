@@ -63,7 +63,7 @@ def test_values_as_people_type_them(key, given, parsed):
         ("gpu_kube_context", "prod", "needs gpu_kubeconfig"),
         ("gpu_kubeconfig", "", "at least 1 character"),
         ("gpu_drain_timeout", "5m", "should be a valid integer"),
-        ("gpu_revert", "everything", "'last' or 'all'"),
+        ("gpu_revert", "everything", "'last', 'each' or 'all'"),
         ("gpu_toolkit_config", "mode=cdi", "should map dotted keys"),
         ("gpu_toolkit_config", {"no-cgroups": True}, "did you mean nvidia-container-cli.no-cgroups"),
         (

@@ -13,8 +13,8 @@ MOUNTS = "accept-nvidia-visible-devices-as-volume-mounts"
 @pytest.mark.parametrize(
     ("strategy", "values"),
     [
-        ("volume-mounts", {MOUNTS: True, ENVVAR: False}),
-        ("envvar,volume-mounts", {MOUNTS: True, ENVVAR: False}),
+        ("volume-mounts", {MOUNTS: True}),
+        ("envvar,volume-mounts", {MOUNTS: True}),
         ("envvar", {ENVVAR: True}),
         ("cdi-cri", {}),
         (None, {}),
@@ -132,7 +132,10 @@ def test_each_way_of_writing_works(tree, name):
     before = SPELLINGS[name](STOCK)
     original = tree.write(TOOLKIT_CONFIG, before.encode("utf-8", "surrogateescape")).contents()
     assert tree.rules() == {"runtime-not-found"}
-    settings = {"device_list_strategy": "volume-mounts", "toolkit_config": {".".join(MODE): "cdi"}}
+    settings = {
+        "device_list_strategy": "volume-mounts",
+        "toolkit_config": {".".join(MODE): "cdi", ENVVAR: False},
+    }
     tree.apply(**settings)
     after = tree.read_bytes(TOOLKIT_CONFIG).decode("utf-8", "surrogateescape")
     added = {(MOUNTS,): True, (ENVVAR,): False, MODE: "cdi"}
@@ -166,7 +169,7 @@ def test_an_appended_key_is_named_and_moved_on_request(host, line, key, value):
 def test_an_appended_key_never_overrides_a_setting(host):
     host.write(TOOLKIT_CONFIG, f"{STOCK}{MOUNTS} = false\n")
     host.write_plan(fix=MISPLACED, device_list_strategy="volume-mounts")
-    assert toml.parse(host.read(TOOLKIT_CONFIG)) == {**toml.parse(STOCK), MOUNTS: True, ENVVAR: False}
+    assert toml.parse(host.read(TOOLKIT_CONFIG)) == {**toml.parse(STOCK), MOUNTS: True}
 
 
 def test_moving_a_key_that_strands_a_pod_waits_for_permission(host):

@@ -26,7 +26,8 @@ def test_a_cured_mode_has_the_hooks_faults_cured_with_it(host):
     toolkit(host, "1.17.8", mode="csv", no_cgroups=True, ldconfig="@/gone")
     assert "no-cgroups-wrong" not in host.rules()
     assert host.finding("no-cgroups-wrong", fix=MISMATCH).evidence.startswith(f"Once {MISMATCH} is cured: ")
-    assert after_one_run(host, MODE, NO_CGROUPS, LDCONFIG, fix=MISMATCH) == ["auto", False, "@/sbin/ldconfig"]
+    both = [MISMATCH, "no-cgroups-wrong"]
+    assert after_one_run(host, MODE, NO_CGROUPS, LDCONFIG, fix=both) == ["auto", False, "@/sbin/ldconfig"]
 
 
 def test_device_nodes_are_planned_for_the_new_root(host):

@@ -108,7 +108,7 @@ def test_the_operators_file_gets_a_chart_value(host, rule, values, advice):
 
 def test_no_cgroups_counts_only_where_the_hook_runs(host):
     assert CGROUPS not in toolkit(host, no_cgroups=True).rules()
-    assert value_after_cure(released(host, "1.17.8"), CGROUPS, NO_CGROUPS) is False
+    assert value_after_cure(released(host, "1.17.8"), CGROUPS, NO_CGROUPS, fix=CGROUPS) is False
 
 
 def test_dockers_gpus_flag_uses_the_hook_until_29_2_has_a_spec(host):
@@ -124,9 +124,7 @@ def test_an_unprivileged_container_needs_no_cgroups(host):
 
 
 def test_no_cure_puts_a_value_into_effect_that_the_next_run_would_undo(host):
-    toolkit(host, mode="legacy", no_cgroups="true")
-    assert value_after_cure(host, "toolkit-config-wrong-type", NO_CGROUPS) is False
-    configured(host, mode="legacy").write(TOOLKIT_CONFIG, "no-cgroups = true\n" + host.read(TOOLKIT_CONFIG))
+    toolkit(host, mode="legacy").write(TOOLKIT_CONFIG, "no-cgroups = true\n" + host.read(TOOLKIT_CONFIG))
     misplaced = "toolkit-config-key-misplaced"
     assert value_after_cure(host, misplaced, NO_CGROUPS, fix=misplaced) is None
 
@@ -141,13 +139,13 @@ def test_no_cgroups_is_no_fault_where_containers_are_given_their_nodes(host):
     container(toolkit(host, mode="legacy", no_cgroups=True), has_legacy_hook=True)
     assert (host.finding(CGROUPS).severity, host.finding(CGROUPS).edits) == ("advice", ())
     container(host, "other", has_legacy_hook=True, has_nodes_in_spec=False)
-    assert host.finding(CGROUPS).severity == "error" and host.finding(CGROUPS).edits
+    assert host.finding(CGROUPS).severity == "error" and host.finding(CGROUPS, fix=CGROUPS).edits
 
 
 def test_no_cgroups_stays_while_the_hook_could_not_change_a_cgroup(tmp_path):
     host = cgroup_v2(toolkit(KernelHost(tmp_path), mode="legacy", no_cgroups=True))
     assert JIT_HARDEN in host.tunable(JIT_HARDEN, 2).finding(CGROUPS).withheld
-    assert host.tunable(JIT_HARDEN, 1).finding(CGROUPS).edits
+    assert host.tunable(JIT_HARDEN, 1).finding(CGROUPS, fix=CGROUPS).edits
 
 
 def test_a_rootless_containerd_keeps_no_cgroups(host):
@@ -171,7 +169,7 @@ def test_a_privileged_lxc_keeps_no_cgroups_unless_asked(host):
 
 def test_no_cgroups_follows_a_rootless_engine_only_if_it_is_alone(host):
     docker(released(host, "1.20.0"), None, uid=1000).program(HOOK)
-    assert value_after_cure(host, CGROUPS, NO_CGROUPS) is True
+    assert value_after_cure(host, CGROUPS, NO_CGROUPS, fix=CGROUPS) is True
     toolkit(host, mode="legacy", no_cgroups=True)
     finding = host.finding(CGROUPS, runtimes="k3s")
     assert "user 1000" in finding.evidence and not finding.edits

@@ -23,7 +23,9 @@ def test_a_reload_only_seems_to_work_and_revert_minds_the_pods_of_the_handler(bo
     assert bench.lists_gpus()
 
     pod = bench.node.start_pod("sleep", "600", handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "0"})
-    code, report = bench.gpunode("plan", device_list_strategy="volume-mounts")
+    code, report = bench.gpunode(
+        "plan", device_list_strategy="volume-mounts", fix="device-list-strategy-mismatch"
+    )
     assert "without a GPU at their next start: default/pod-" in withheld(report)
     code, report = bench.gpunode("revert", "-y")
     assert code == 1

@@ -144,13 +144,15 @@ def test_a_flag_that_would_strand_a_running_pod_waits_for_permission(boot):
         == 1
     )
 
-    status, report = bench.gpunode("apply", "-y", device_list_strategy="volume-mounts")
-    assert (status, withheld(report).count("default/pod-")) == (2, 2)
+    mounts_only = {"device_list_strategy": "volume-mounts", "fix": "device-list-strategy-mismatch"}
+    bench.repair(device_list_strategy="volume-mounts")
+    status, report = bench.gpunode("apply", "-y", **mounts_only)
+    assert (status, withheld(report).count("default/pod-")) == (0, 2)
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode == 0
     bench.sh("systemctl stop containerd")
-    assert withheld(bench.gpunode("plan", device_list_strategy="volume-mounts")[1]).count("default/pod-") == 2
+    assert withheld(bench.gpunode("plan", **mounts_only)[1]).count("default/pod-") == 2
     bench.sh("systemctl start containerd")
-    bench.repair(device_list_strategy="volume-mounts", allow="disrupt")
+    bench.repair(**mounts_only, allow="disrupt")
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode != 0
     assert bench.is_running(named)
 

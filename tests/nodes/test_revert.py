@@ -25,7 +25,8 @@ def test_a_revert_leaves_the_node_as_it_was_and_its_pods_running(boot, scenario)
     bench.repair()
     assert bench.lists_gpus()
     repaired = bench.state()
-    assert "This undoes run 1" in bench.deploy("--dry", file="deploys/revert.py").stderr
+    shown = bench.deploy("--dry", file="deploys/revert.py").stderr
+    assert "This undoes run " in shown and "Afterwards, " in shown
     assert bench.state() == repaired
 
     assert bench.deploy(file="deploys/revert.py").returncode == 0

@@ -62,7 +62,11 @@ def test_faults_of_the_legacy_mode(bench):
     assert "Operation not permitted" in opening()
     assert "ldcache error: open failed" in symptom_of(bench, "s,@/sbin,@/gone,")
     assert "error running hook: exit status 1" in symptom_of(bench, "s/compat32/gpu/")
-    assert cured(bench) >= {"no-cgroups-wrong", "ldconfig-path-wrong", "toolkit-capability-unknown"}
+    assert cured(bench, fix="no-cgroups-wrong") >= {
+        "no-cgroups-wrong",
+        "ldconfig-path-wrong",
+        "toolkit-capability-unknown",
+    }
     assert bench.lists_gpus() and "Operation not permitted" not in opening()
 
 

@@ -130,7 +130,8 @@ def test_each_host_is_judged_again_at_its_turn(boot, tmp_path):
         stopped.sh("systemctl stop containerd")
         rebooted.node.reboot()
 
-    reports = apply_after(meanwhile, inventory, device_list_strategy="volume-mounts")
+    mounts_only = {"device_list_strategy": "volume-mounts", "fix": "device-list-strategy-mismatch"}
+    reports = apply_after(meanwhile, inventory, **mounts_only)
     assert [report["outcome"] for report in reports] == ["refused", "refused", None]
     assert "without a GPU at their next start" in reports[0]["message"] and busy.lists_gpus()
     assert stopped.sh("systemctl is-active containerd || true") == "inactive"

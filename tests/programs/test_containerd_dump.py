@@ -115,6 +115,8 @@ def test_an_edit_takes_effect_and_moves_nothing_else(tmp_path, release, files, m
 def judge_tree(tree, releases, make_default=True):
     """Nothing tells which containerd will run a tree, so each of them judges the one result."""
     settings = {"runtimes": "containerd", "default_runtime": make_default or None}
+    if make_default:
+        tree.program(RUNTIME)
     before = {release: dump(release, tree) for release in releases}
     tree.apply(**settings)
     for release in releases:
@@ -213,7 +215,7 @@ def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file, m
     if "cri" in data.get("disabled_plugins", []):
         assert CONTAINERD_CONFIG not in tree.plan(default_runtime=True).files
         assert list(data) == ["disabled_plugins"]  # So with CRI on, all else must be as built in.
-        tree.apply(fix="cri-plugin-disabled", default_runtime=make_default or None)
+        tree.program(RUNTIME).apply(fix="cri-plugin-disabled", default_runtime=make_default or None)
         for release in releases:
             built_in = dump(release, Tree(tmp_path / "empty"))
             assert_only_nvidia_is_new(built_in, dump(release, tree), make_default)

@@ -6,7 +6,7 @@ import pytest
 
 from lab.cache.docker import dockerd_binary
 from tests.support.docker import DAEMON_JSON, WITH_NVIDIA
-from tests.support.hosts import Tree
+from tests.support.hosts import RUNTIME, Tree
 
 pytestmark = pytest.mark.lab
 
@@ -41,7 +41,7 @@ def accepts(tree, flags):
 @pytest.mark.parametrize("case", CASES)
 def test_gpunode_objects_to_what_dockerd_does_and_leaves_only_what_it_accepts(tmp_path, case):
     content, flags = CASES[case]
-    tree = Tree(tmp_path).write(DAEMON_JSON, content)
+    tree = Tree(tmp_path).program(RUNTIME).write(DAEMON_JSON, content)
     tree.write("/etc/systemd/system/docker.service", f"[Service]\nExecStart=/usr/bin/dockerd {flags}\n")
     objects = bool(tree.rules() & {"docker-daemon-config-invalid", "config-file-invalid"})
     assert objects != accepts(tree, flags)

@@ -6,6 +6,7 @@ import pytest
 
 from gpunode.settings import Settings
 from gpunode.workflow import settings_from
+from tests.support.hosts import RUNTIME, Tree
 from tests.support.nodes import run
 
 TYPED = {
@@ -54,6 +55,7 @@ def test_pyinfras_data_and_group_data(tmp_path):
 
 
 def test_gpunodes_data(tmp_path):
+    Tree(tmp_path).program(RUNTIME)
     done = run("gpunode", "plan", "--root", tmp_path, "--json", *flags(TYPED))
     (host,) = json.loads(done.stdout)["hosts"]
     said = json.dumps(host)

@@ -10,7 +10,9 @@ from gpunode.cli.output import Output
 from gpunode.cli.reading import reports_of
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import Hosts, Source, TakesSnapshots, root_option, snapshot_option, target_options
+from gpunode.plan import latest_run
 from gpunode.report import build
+from gpunode.rollout import Work
 from gpunode.staged.job import Planner, for_bootstrap, for_repair, for_revert
 from gpunode.workflow import Session
 
@@ -90,11 +92,17 @@ def bootstrap(output: Output, /, yes: bool, dry: bool, **source: Any) -> None:
 @click.option("--all", "everything", is_flag=True, help="Undo every apply, not only the last.")
 @click.pass_obj
 def revert(output: Output, /, yes: bool, everything: bool, **source: Any) -> None:
-    """Undo the last apply on each host, byte for byte."""
+    """Undo the latest run among these hosts, byte for byte."""
     if everything:
         source["data"] += ("gpu_revert=all",)
     with Source(**source).open() as hosts:
-        change(hosts, for_revert, output, yes)
+        latest = latest_run.choose(hosts.each(Session.last_runs)) if len(hosts.names) > 1 else None
+
+        def planner(session: Session) -> Work:
+            session.latest = latest
+            return for_revert(session)
+
+        change(hosts, planner, output, yes)
 
 
 @click.command()

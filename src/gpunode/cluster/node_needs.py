@@ -149,7 +149,7 @@ class NodeNeeds:
 
     @property
     def plugin_needs_sys_admin(self) -> bool:
-        """The plugin asks for its own NVML by the variable. `gpunode apply` turns that off for mounts."""
+        """The plugin asks for its own NVML by the variable. With mounts, that is often turned off."""
         return not self._accepts(ACCEPT_ENVVAR) or MOUNTS in self.strategies
 
     @property

@@ -6,11 +6,12 @@ from weakref import WeakSet
 from pyinfra.api import FunctionCommand, Host, State, deploy, operation
 from pyinfra.context import ctx_host
 
-from gpunode import operations, steps
+from gpunode import operations, revert_survey, steps
 from gpunode.operations import Commands
 from gpunode.rollout import Work
 from gpunode.settings import Settings
 from gpunode.staged.job import Planner, for_bootstrap, for_repair, for_revert
+from gpunode.workflow import Session
 
 __all__ = ["bootstrap", "gpu_node", "revert", "verify"]
 
@@ -75,8 +76,13 @@ def gpu_node() -> None:
 
 @deploy("GPU node")
 def revert() -> None:
-    """Undoes the last apply or, with `gpu_revert=all`, every one."""
-    _plan_and_apply(for_revert, "Revert")
+    """Undoes the latest run among the hosts or, with `gpu_revert=all`, every one."""
+
+    def planner(session: Session) -> Work:
+        session.latest = revert_survey.latest_for(ctx_host.get())
+        return for_revert(session)
+
+    _plan_and_apply(planner, "Revert")
 
 
 @deploy("GPU node")

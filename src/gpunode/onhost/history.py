@@ -62,13 +62,24 @@ def joined(runs: List[Run]) -> Run:
 def bounded(runs: List[Run]) -> List[Run]:
     """The oldest are joined, not dropped, so that all of them can still be undone."""
     surplus = len(runs) - KEPT_RUNS
-    return [joined(runs[: surplus + 1]), *runs[surplus + 1 :]] if surplus > 0 else runs
+    if surplus <= 0:
+        return runs
+    oldest = runs[: surplus + 1]
+    merged = sum(run.get("merged", 1) for run in oldest)
+    return [dict(joined(oldest), batch=oldest[-1].get("batch", ""), merged=merged), *runs[surplus + 1 :]]
 
 
 def to_revert(runs: List[Run], everything: bool) -> List[Run]:
-    """An interrupted run counts as the last. If it was a revert, so do the runs that it was undoing."""
+    """Returns the records of the last run. A deploy of several operations leaves one for each.
+
+    An interrupted run counts as the last. If it was a revert, so do the runs that it was undoing.
+    """
     if everything or not runs:
         return runs
-    unfinished = [run for run in runs if run["open"]]
-    chosen = [run for run in runs if run["open"] or (unfinished and run["number"] in runs[-1]["reverts"])]
-    return chosen or runs[-1:]
+    last = runs[-1]
+    if last["open"] and last["reverts"]:
+        return [run for run in runs if run["open"] or run["number"] in last["reverts"]]
+    start = len(runs) - 1
+    while start and last.get("batch") and runs[start - 1].get("batch") == last["batch"]:
+        start -= 1
+    return [run for place, run in enumerate(runs) if run["open"] or place >= start]

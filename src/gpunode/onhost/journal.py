@@ -109,6 +109,7 @@ def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
         result["unfinished"] = {
             "number": run["number"],
             "started": run["started"],
+            "batch": run.get("batch", ""),
             "is_revert": bool(run["reverts"]),
             "files": [entry["named"] for entry in run["files"]],
             "restarts": {order["unit"]: order["invocation"] for order in run["restarts"]},

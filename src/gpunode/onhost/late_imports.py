@@ -4,6 +4,7 @@ import importlib
 
 NAMES = (
     *(".base_system", ".container_check", ".nvml_probe", ".revert", ".transaction"),
+    ".stored_containers",
     *("gzip", "http.client", "urllib.parse"),
 )
 

@@ -58,6 +58,10 @@ class Reader:
                 self.spec_commands.append(path)
             elif kind == "base":
                 self.wants_base = True
+            elif kind.endswith("-store"):
+                from . import stored_containers
+
+                self.found.setdefault("stores", {})[path] = stored_containers.survey(self.tree, kind, path)
             elif kind == "stamp":
                 self.stamped.add(path)
             elif kind.endswith("socket") and self.tree.live:

@@ -1,6 +1,7 @@
 """What undoing the last run, or all of them, would do to the host as it is now."""
 
 import os
+import time
 from typing import Any, Dict, List, Optional
 
 from . import history, journal, module_changes, services, setting_changes, states
@@ -87,9 +88,17 @@ def preview(tree: Tree, runs: List[Run], everything: bool) -> Optional[Dict[str,
     run = history.joined(chosen)
     return {
         "runs": [
-            {"number": one["number"], "started": one["started"], "batch": one.get("batch", "")}
+            {
+                "number": one["number"],
+                "started": one["started"],
+                "batch": one.get("batch", ""),
+                "is_revert": bool(one["reverts"]),
+                "merged": one.get("merged", 1),
+            }
             for one in chosen
         ],
+        "earlier": [one["batch"] for one in runs if one not in chosen and one.get("batch")],
+        "clock": time.time(),
         "files": [_file(tree, entry) for entry in run["files"]],
         "devices": {
             entry["path"]: states.link_target(entry["before"])

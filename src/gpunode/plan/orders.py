@@ -1,7 +1,6 @@
 """A plan, as the data that `onhost` takes."""
 
 import dataclasses
-import uuid
 
 from gpunode.edits import Restart
 from gpunode.plan import judging
@@ -54,7 +53,7 @@ def _as_written(engine: Engine) -> Order:
 
 
 def for_change(plan: Plan) -> Order:
-    batch = uuid.uuid4().hex
+    batch = plan.run_id
     # A kind node's NVML is the host's, and is judged there.
     guests = {
         key: {"plan": dict(_transaction(guest, batch), host_gpus=[])}

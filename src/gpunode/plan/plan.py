@@ -41,8 +41,10 @@ class Plan:
     uncordons: bool = False
     disruptions: list[Disruption] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    given_up: set[tuple[str, str]] = field(default_factory=set)  # See `gives_up`.
     is_revert: bool = False
     reverts: list[Run] = field(default_factory=list)
+    run_id: str = ""  # Given as it is carried out.
     stamps: dict[str, float | None] = field(default_factory=dict)  # Of the other files that it rests on.
     reasons: dict[str, list[str]] = field(default_factory=dict)  # Rule ids, by path or unit.
     guests: dict[str, "Plan"] = field(default_factory=dict)  # Of its kind nodes, by name.
@@ -69,6 +71,10 @@ class Plan:
     def node_name(self) -> str:
         """In its cluster; empty if that was not asked."""
         return self.node.snapshot.cluster.node if self.node.snapshot.cluster else ""
+
+    def gives_up(self, unit: str, way: str) -> bool:
+        """Whether the plan says that this one of `runtimes.ways` ends, and the user has allowed that."""
+        return (unit, way) in self.given_up
 
     def node_afterwards(self) -> Node:
         files = {

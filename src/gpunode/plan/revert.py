@@ -1,5 +1,7 @@
 """The plan that takes a host back to where it was before the last run, or before all of them."""
 
+import math
+
 from gpunode.edits import (
     DeviceStep,
     Disruption,
@@ -13,23 +15,28 @@ from gpunode.edits import (
     Uncordon,
 )
 from gpunode.errors import FileError, RefusalError
-from gpunode.plan import aftermath
+from gpunode.formats import run_id
+from gpunode.plan import aftermath, latest_run, losses, relapses
 from gpunode.plan.folding import add_edit, bind_to_inputs
+from gpunode.plan.latest_run import Choice, LastRun
 from gpunode.plan.plan import FileChange, Plan
-from gpunode.runtimes import consent, fabric, kind, stranding
+from gpunode.runtimes import consent, fabric, kind, stranding, ways
 from gpunode.runtimes.containerd import Containerd
 from gpunode.runtimes.devices import UNITS
 from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit import Toolkit
 from gpunode.settings import Settings
-from gpunode.snapshot.journal import Undo, UndoFile
+from gpunode.snapshot.journal import Run, Undo, UndoFile
 from gpunode.snapshot.model import Snapshot, from_wire
 from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 
-def plan_revert(snapshot: Snapshot, settings: Settings) -> Plan:
-    """Raises `RefusalError` if any part of it must not be done: half a revert is neither state."""
+def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = None) -> Plan:
+    """Plans the revert of a host and its kind nodes. `choice` is the latest run among several hosts.
+
+    Raises `RefusalError` if any part of it must not be done: half a revert is neither state.
+    """
     nodes = kind.nodes(Node(snapshot, settings))
     if unread := next((one for one in nodes if one.error), None):
         raise RefusalError(
@@ -37,24 +44,47 @@ def plan_revert(snapshot: Snapshot, settings: Settings) -> Plan:
             "To leave the nodes out, set gpu_runtimes without kind."
         )
     guests = {one.name: one.snapshot for one in nodes if one.snapshot}
-    last_runs = [one.undo.runs[-1] for one in (snapshot, *guests.values()) if one.undo]
-    newest = max(last_runs, key=lambda run: run.started, default=None)
+    if settings.revert == "last" and choice and choice.refusal and _has_runs(snapshot, *guests.values()):
+        raise RefusalError(f"Nothing is reverted. {choice.refusal}")
+    if settings.revert == "each" or choice is None:
+        # A host and its kind nodes share a clock.
+        own = latest_run.last_runs(snapshot.host, snapshot, 0, math.inf)
+        choice = latest_run.choose({snapshot.host: own})
+        if choice.refusal and settings.revert != "all":
+            raise RefusalError(f"Nothing is reverted. {choice.refusal}")
+    latest = choice.run
 
-    def in_that_run(one: Snapshot) -> Snapshot:
-        """Host and nodes each show their own last run, which may be an earlier apply's."""
-        is_earlier = one.undo and newest and one.undo.runs[-1].batch != newest.batch
-        return one.model_copy(update={"undo": None}) if is_earlier and settings.revert == "last" else one
+    def plan_of(one: Snapshot, wanted: Settings) -> Plan:
+        key = latest_run.key_of(one, snapshot.host)
+        if one.undo is None or settings.revert == "all" or (latest and key == latest.key):
+            return _plan_one(one, wanted, in_kind_node=one is not snapshot)
+        plan = _plan_one(one.model_copy(update={"undo": None}), wanted)
+        plan.notices = [_why_it_stays(one.undo.last_apply, latest)]
+        return plan
 
-    plan = _plan_one(in_that_run(snapshot), settings)
+    plan = plan_of(snapshot, settings)
     for name, guest in guests.items():
         try:
-            plan.guests[name] = _plan_one(in_that_run(guest), kind.settings_inside(settings))
+            plan.guests[name] = plan_of(guest, kind.settings_inside(settings))
         except RefusalError as refusal:
             raise RefusalError(f"In kind node {name}: {refusal}") from None
     return plan
 
 
-def _plan_one(snapshot: Snapshot, settings: Settings) -> Plan:
+def _has_runs(*snapshots: Snapshot) -> bool:
+    return any(one.undo for one in snapshots)
+
+
+def _why_it_stays(run: Run, latest: LastRun | None) -> str:
+    if latest is None:
+        return f"Its last change, {run}, stays: it was made after this revert had begun."
+    text = f"Its last change, {run}, stays: a revert undoes only the latest, which is {latest.name}."
+    if run_id.time_of(run.batch) or run_id.time_of(latest.key):
+        return text
+    return f"{text} Neither has an id, so they may be parts of one rollout. {latest_run.BY_HAND}"
+
+
+def _plan_one(snapshot: Snapshot, settings: Settings, in_kind_node: bool = False) -> Plan:
     # Under gpu_fix an engine is read as if its files were mended, and a revert mends nothing.
     settings = settings.model_copy(update={"fix": ()})
     plan, undo = Plan(Node(snapshot, settings), is_revert=True), snapshot.undo
@@ -66,6 +96,12 @@ def _plan_one(snapshot: Snapshot, settings: Settings) -> Plan:
         raise RefusalError(
             "The GPU Operator's installer is changing this host now. Wait for it, and run again."
         )
+    merged = undo.runs[0].merged
+    if merged > 1 and settings.revert != "all" and not undo.runs[-1].is_revert:
+        raise RefusalError(
+            f"Nothing is reverted. The journal keeps its oldest {merged} runs as one record, so the last "
+            "of them cannot be undone alone. To undo them all, set gpu_revert=all."
+        )
     if conflicts := [file.conflict for file in undo.files if file.conflict]:
         raise RefusalError("\n".join(["Nothing can be reverted without losing something:", *conflicts]))
     plan.reverts, plan.unloads = undo.runs, undo.unloads
@@ -75,20 +111,32 @@ def _plan_one(snapshot: Snapshot, settings: Settings) -> Plan:
         if file.differs
     }
     try:
-        edits = _edits(plan, undo, plan.node_afterwards())
+        then = plan.node_afterwards()
+        edits = _edits(plan, undo, then)
     except (NoCureError, FileError) as reason:
         raise RefusalError(f"Nothing is reverted. {reason}") from None
-    if refusal := consent.refusal(snapshot, settings, edits):
-        raise RefusalError(f"Nothing is reverted. {refusal}")
     for edit in edits:
+        add_edit(plan, edit)
+    consequences = _consequences(plan, then, in_kind_node)
+    if refusal := consent.refusal(snapshot, settings, [*edits, *consequences]):
+        raise RefusalError(f"Nothing is reverted. {refusal}")
+    for edit in consequences:
         add_edit(plan, edit)
     bind_to_inputs(plan)
     return plan
 
 
+def _consequences(plan: Plan, then: Node, in_kind_node: bool) -> list[Edit]:
+    """Says what will fail again, and names the containers that it will hit."""
+    faults, lost = relapses.of(plan, then, in_kind_node), losses.lost_by(plan, then)
+    notices = [*map(relapses.sentence, faults), *(f"{text}." for text in losses.sentences(plan.node, lost))]
+    broken = {(ways.name_of(one), way) for one in plan.node.engines for way in relapses.ways_broken(faults)}
+    return [*map(Notice, notices), *losses.harm(plan, lost | broken)]
+
+
 def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
     now, snapshot = plan.node, plan.node.snapshot
-    edits: list[Edit] = [Notice(f"This undoes {', '.join(map(str, undo.runs))}.")]
+    edits: list[Edit] = [Notice(f"This undoes {', '.join(dict.fromkeys(map(str, undo.runs)))}.")]
     edits += map(Notice, undo.kept)
     edits += map(StopUnit, undo.stops)
     edits += map(StartUnit, undo.starts)

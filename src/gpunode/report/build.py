@@ -58,7 +58,7 @@ def planned(name: str, plan: Plan) -> HostReport:
 def _planned(name: str, plan: Plan) -> HostReport:
     has_work = plan.changes_host or plan.uncordons or plan.packages
     if plan.is_revert and not has_work:
-        return HostReport(name=name, status="skipped", message=NOTHING_TO_REVERT)
+        return HostReport(name=name, status="skipped", message=" ".join(plan.notices) or NOTHING_TO_REVERT)
     if not plan.node.has_gpus and not plan.findings and not plan.is_revert:
         return HostReport(name=name, status="skipped", message=NO_GPU)
     uncured = [finding for finding in plan.findings if not finding.edits]

@@ -126,6 +126,7 @@ class HostReport(BaseModel):
     name: str
     status: Status
     message: str | None = None  # Why the host was skipped, or failed.
+    run: str | None = None  # The id of the run, once that has begun to change this host.
     applied: bool = False
     outcome: Outcome | None = None  # Of a change that failed.
     findings: list[ReportedFinding] = []

@@ -93,6 +93,8 @@ def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
         yield f"not checked: {counted(len(rules), 'rule')}, because {reason}", "yellow"
     for check in report.verification:
         yield from check_lines(check)
+    if report.run:
+        yield f"run id: {report.run}", None
     verdict, colour = VERDICTS[report.status]
     yield f"{verdict} {report.message or ''}".strip(), colour
 

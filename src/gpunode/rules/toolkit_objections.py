@@ -27,14 +27,14 @@ JUDGES = {
 }
 
 
-def objector(node: Node, key: toml.Key, value: Any) -> str | None:
-    """The rule that would find fault with this value on this host."""
+def objector(node: Node, key: toml.Key, value: Any, unasked: bool = False) -> str | None:
+    """Returns the rule that would change this value on this host; with `unasked`, even without gpu_fix."""
     rule = JUDGES.get(key)
     if rule is None or (rule.needs != "files" and not node.snapshot.live):
         return None
     values = {**node.settings.toolkit_config, key: value}
     then = Node(node.snapshot, node.settings.model_copy(update={"toolkit_config": values}))
     with contextlib.suppress(NotCheckedError):
-        if any(fault.cure for fault in rule.check(then)):
+        if any(fault.cure and not (unasked and fault.on_request) for fault in rule.check(then)):
             return rule.id
     return None

@@ -48,7 +48,7 @@ def by_plain_default(engine: Engine) -> list[Edit]:
     return _disruption(engine.source, "Making runc the default", stranded)
 
 
-def _works(engine: Engine, binary: str) -> bool:
+def works(engine: Engine, binary: str) -> bool:
     """Whether a handler with this binary gives a container its GPUs, as far as files can tell."""
     if (path := engine.locate(binary)) is None:
         return False
@@ -68,11 +68,11 @@ def by_next_start(now: Engine, then: Engine) -> list[Edit]:
     @cache  # It parses the toolkit's file, and is asked for each container.
     def is_lost(handler: str) -> bool:
         before, after = handlers.get(handler or default), then.handlers.get(handler or then.default_handler)
-        return _works(now, before or "") and not _works(then, after or "")
+        return works(now, before or "") and not works(then, after or "")
 
-    could_start = not is_nvidia(default) or _works(now, handlers.get(default, ""))
+    could_start = not is_nvidia(default) or works(now, handlers.get(default, ""))
     new_default = then.default_handler
-    if could_start and is_nvidia(new_default) and not _works(then, then.handlers.get(new_default, "")):
+    if could_start and is_nvidia(new_default) and not works(then, then.handlers.get(new_default, "")):
         cause = (
             f"{then.name} would start no container: its default, {new_default}, "
             "would lack its binary or a valid config.toml"

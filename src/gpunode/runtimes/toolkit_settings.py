@@ -29,7 +29,7 @@ def strategy_values(settings: Settings) -> dict[toml.Key, Any]:
     values: dict[toml.Key, Any] = {}
     # Given both, the device plugin behaves as with volume-mounts alone.
     if "volume-mounts" in settings.device_list_strategy:
-        values = {ACCEPT_MOUNTS: True, ACCEPT_ENVVAR: False}
+        values = {ACCEPT_MOUNTS: True}
     elif "envvar" in settings.device_list_strategy:
         values = {ACCEPT_ENVVAR: True}
     return {key: value for key, value in values.items() if key not in settings.toolkit_config}

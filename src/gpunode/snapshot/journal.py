@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 
 from pydantic import Field
 
+from gpunode.formats import run_id
 from gpunode.snapshot.record import Record
 
 LAST_SECOND = 253_402_300_799  # Of the year 9999.
@@ -14,14 +15,18 @@ LAST_SECOND = 253_402_300_799  # Of the year 9999.
 class Run(Record):
     number: int
     started: float = Field(ge=0, le=LAST_SECOND)
-    batch: str = ""  # The same for a host and the kind nodes that one apply changed with it.
+    # The run's id. In older journals it is empty, or shared only by one host and its kind nodes.
+    batch: str = ""
+    is_revert: bool = False
+    merged: int = 1  # How many runs this record stands for.
 
     def __str__(self) -> str:
+        if run_id.time_of(self.batch):
+            return f"run {self.batch}"
         return f"run {self.number} of {datetime.fromtimestamp(self.started, timezone.utc):%Y-%m-%d %H:%M} UTC"
 
 
 class UnfinishedRun(Run):
-    is_revert: bool
     files: list[str]
     restarts: dict[str, str]  # Each unit's invocation before the run.
 
@@ -53,3 +58,10 @@ class Undo(Record):
     settings: dict[str, tuple[str, str]] = {}  # The value of each now, and the one before.
     unloads: list[str] = []
     kept: list[str] = []  # A sentence for each setting or module that is not put back.
+    earlier: list[str] = []  # The ids of the runs that stay.
+    clock: float = 0  # The host's time.
+
+    @property
+    def last_apply(self) -> Run:
+        """An interrupted revert stands for the run that it was undoing."""
+        return [self.runs[0], *(run for run in self.runs if not run.is_revert)][-1]

@@ -22,6 +22,7 @@ from gpunode.snapshot.kernel_log import KernelLog
 from gpunode.snapshot.operator import OperatorTraces
 from gpunode.snapshot.reads import Kind, NotLookedAtError
 from gpunode.snapshot.record import Record
+from gpunode.snapshot.stored_containers import Store
 from gpunode.snapshot.toolkit_install import ToolkitInstall
 from gpunode.snapshot.workloads import GpuContainers, Membership, Workload
 
@@ -139,6 +140,7 @@ class Snapshot(Record):
     system_uuid: str = ""
     cluster: Membership | None = None
     workloads: list[Workload] = []
+    stores: dict[str, Store] = {}  # By folder or socket, and only those that a plan asked for.
     gpu_containers: GpuContainers | None = None
     operator: OperatorTraces | None = None
     boot_id: str = ""

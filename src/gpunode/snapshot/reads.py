@@ -6,6 +6,7 @@ from typing import Literal
 # A stamp is the time of a path's last change. Every file and listed folder gets one unasked.
 # A version is a program that is also run with `--version`. A cdi-spec is the command that prints one.
 # The base, whose path is `/`, is the part of the snapshot of that name.
+# A store is where an engine lists its containers: a folder, or a CRI socket.
 Kind = Literal[
     "file",
     "program",
@@ -18,6 +19,9 @@ Kind = Literal[
     "version",
     "cdi-spec",
     "base",
+    "docker-store",
+    "podman-store",
+    "pod-store",
 ]
 Path = tuple[Kind, str]
 

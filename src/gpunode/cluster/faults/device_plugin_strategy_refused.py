@@ -17,18 +17,6 @@ def _cdi_is_off(node: GpuNode) -> bool:
     return node.needs.files.runtime == "containerd" and not node.needs.serves("cdi-cri")
 
 
-def _against_inventory(node: GpuNode, said: str) -> Iterator[ClusterFault]:
-    wanted = node.host.node.settings.device_list_strategy if node.host else ()
-    used = node.settings
-    if "volume-mounts" in wanted and "volume-mounts" not in used.strategies and not used.uses_cdi:
-        yield ClusterFault(
-            f"{said}, but gpu_device_list_strategy is {','.join(wanted)}: after an apply, pods get no GPU.",
-            "Give the setting and the plugin the same strategy.",
-            severity="warning",
-            breaks="Nothing yet. After the next apply, pods that are granted a GPU start without it.",
-        )
-
-
 def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin:
         return
@@ -55,8 +43,8 @@ def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
         return
     accepted = pod_runtime.accepted(survey, node)
     if accepted.mounts if key == ACCEPT_MOUNTS else accepted.variable:
-        yield from _against_inventory(node, said)
-    elif accepted.variable or not node.settings.uses_cdi:
+        return
+    if accepted.variable or not node.settings.uses_cdi:
         if accepted.is_operators:
             entry = f'{{name: {pod_runtime.variable_for(key)}, value: "true"}}'
             remedy, setting = f"In the GPU Operator's chart, set {entry} in toolkit.env.", ""

@@ -71,7 +71,8 @@ def check(node: Node) -> Iterator[Fault]:
             f"Set the root to {root or '/'}.",
             partial(_cure, use, root),
             None if is_used else "warning",
-            on_request=bool(root),  # It ties the host's toolkit to a container that may be taken away.
+            # A driver container may be taken away, and a root that nothing uses may be meant for later.
+            on_request=bool(root) or not is_used,
             breaks=None if is_used else "The next CDI spec or a change of mode finds no driver.",
         )
 
@@ -95,7 +96,7 @@ RULE = Rule(
     ),
     vague_symptoms=("failed to locate libcuda.so", "failed to locate driver libraries"),
     hints=('root = "/run/nvidia/driver"', "--root=/run/nvidia/driver"),
-    cured="yes; on request towards a driver container",
+    cured="yes; on request towards a driver container, or where nothing uses the root",
     needs="driver",
     explains=("container-without-gpu",),
     check=check,

@@ -3,7 +3,7 @@ from dataclasses import replace
 from functools import partial
 
 from gpunode.rules import gpu_health
-from gpunode.rules.rule import Fault, NotCheckedError, Rule
+from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 from gpunode.runtimes import cuda, fabric
 from gpunode.runtimes.fabric import SERVICE
 from gpunode.runtimes.node import Node
@@ -146,7 +146,9 @@ def check(node: Node) -> Iterator[Fault]:
             is_mismatch = (
                 found.manager_version not in ("", driver.module_version) and not driver.container_root
             )
-            fault = replace(fault, severity=None if is_mismatch else "warning", breaks=AT_NEXT_BOOT)
+            severity: Severity | None = None if is_mismatch else "warning"
+            # Nothing is failing, so whoever stopped it may have meant to.
+            fault = replace(fault, severity=severity, breaks=AT_NEXT_BOOT, on_request=True)
         yield fault
     if cuda_works:
         yield from _left_out(node)
@@ -181,7 +183,7 @@ RULE = Rule(
         "nvidia-cuda-validator*Init:CrashLoopBackOff",
     ),
     hints=("NVSwitch", "HGX"),
-    cured="where the host's own is stopped or not enabled; on request after it has failed",
+    cured="where the host's own is stopped or not enabled; on request if it has failed or CUDA works",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

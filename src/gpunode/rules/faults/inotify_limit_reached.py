@@ -27,6 +27,8 @@ def _fault(node: Node, key: str, limit: Tunable, by_program: dict[str, int]) -> 
     # Never below what a file already asks for.
     value = max(AMPLE[key], 2 * limit.value, *(one.value or one.meant or 0 for one in limit.set_by[-2:]))
     is_leak = 2 * limit.value > CEILINGS[key]
+    by_others = (one for one in limit.set_by if not one.target.endswith("gpunode.conf"))
+    is_chosen = any(one.target.startswith("/etc/") and one.value == limit.value for one in by_others)
     remedy = f"Raise it to {value}, now and in /etc/sysctl.d. Then restart the pods that have failed."
     return Fault(
         f"root holds {used} inotify {key.rpartition('_')[2]}, {most} of them in {program}, "
@@ -34,7 +36,7 @@ def _fault(node: Node, key: str, limit: Tunable, by_program: dict[str, int]) -> 
         f"That many suggest a leak: look at {program} first. {remedy}" if is_leak else remedy,
         partial(_raise, kernel_of(node), key, limit, value),
         None if used >= limit.value and has_kubelet(node.snapshot) else "warning",
-        on_request=is_leak,
+        on_request=is_leak or (is_chosen and used < limit.value),
         breaks=None
         if used >= limit.value and has_kubelet(node.snapshot)
         else "Once the limit is reached, a program that watches files fails as it starts.",
@@ -70,7 +72,7 @@ RULE = Rule(
         "inotify_init: too many open files",
     ),
     hints=("max_user_instances",),
-    cured="yes",
+    cured="yes; on request for a leak, or where a limit that someone set is not reached yet",
     check=check,
     needs="host",
     in_kind_nodes=False,

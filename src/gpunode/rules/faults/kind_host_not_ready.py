@@ -1,10 +1,12 @@
 from collections.abc import Iterator
 from functools import partial
 
+from gpunode.formats import toml
 from gpunode.rules.blind_spots import require_answers
 from gpunode.rules.faults import nvidia_not_default_runtime
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import kind, toolkit_settings
+from gpunode.runtimes.docker_config import DEFAULT
 from gpunode.runtimes.engine import runs_toolkit_by_default
 from gpunode.runtimes.node import Node
 from gpunode.toolkit_keys import ACCEPT_MOUNTS
@@ -14,12 +16,17 @@ def check(node: Node) -> Iterator[Fault]:
     docker, settings = kind.engine_of(node), node.settings
     if docker is None:
         return
+    # While every node has its GPUs, nothing is failing, and what someone has written may be meant.
+    all_is_well = kind.NAME not in (settings.runtimes or ()) and all(
+        one.has_driver for one in kind.nodes(node)
+    )
     # Set to true, the rules of every engine see to this. Set to false, it is meant for the nodes' pods.
     if not settings.default_runtime and not docker.defaults_to_toolkit:
         yield Fault(
             f"kind makes its nodes with Docker's default runtime, which is {docker.default_handler}.",
             "Make nvidia the default.",
             partial(nvidia_not_default_runtime.cure, node, docker),
+            on_request=all_is_well and DEFAULT in docker.config.values,
         )
     elif not settings.default_runtime and docker.live and not runs_toolkit_by_default(docker.live):
         yield Fault(
@@ -34,6 +41,7 @@ def check(node: Node) -> Iterator[Fault]:
             f"kind's nodes ask for GPUs by volume mount, which {toolkit.config_path} does not accept.",
             f"Set {toolkit_settings.describe({ACCEPT_MOUNTS: True})}.",
             partial(toolkit_settings.set_values, toolkit, {ACCEPT_MOUNTS: True}),
+            on_request=all_is_well and toml.lookup(toolkit.config, ACCEPT_MOUNTS) is False,
         )
     require_answers([docker])
 
@@ -49,7 +57,7 @@ RULE = Rule(
     avoid="Appending that key to `config.toml`, where it falls into the last table and does nothing.",
     symptoms=('"nvidia-smi": executable file not found in $PATH',),
     hints=("nvkind", "kindest/node", "kind create cluster"),
-    cured="yes",
+    cured="yes; on request for a value that someone has set, while every node has its GPUs",
     check=check,
     parts=("runtime",),
 )

@@ -80,11 +80,12 @@ def _when_on(use: ToolkitUse) -> Iterator[Fault]:
     else:
         yield Fault(
             evidence,
-            "Set it to false, and recreate the containers that lack their GPUs.",
+            "Unless a rootless engine here needs it, even one that is stopped now, set it to false. "
+            "Then recreate the containers that lack their GPUs.",
             partial(_turn_off, use),
             # Someone who asks for it may be passing each device by hand.
             "warning" if NO_CGROUPS in use.toolkit.coming else None,
-            on_request=install.in_lxc,  # Even a privileged one may be refused a change of cgroups.
+            on_request=True,  # It is never the default, and whoever set it may have no engine running now.
             breaks="Only containers that are given each device by path can use a GPU."
             if NO_CGROUPS in use.toolkit.coming
             else None,
@@ -102,7 +103,8 @@ def _when_off(use: ToolkitUse) -> Iterator[Fault]:
     if daemons and use.has_hook and not Node(use.snapshot, Settings()).engines:
         # Only a warning: that user may have CDI, or a file of their own.
         evidence = f"{stated}, and the only engine is rootless: {' and '.join(daemons)}."
-        yield Fault(evidence, "Set it to true, or use CDI.", cure, "warning", breaks=CANNOT_START)
+        remedy = "Set it to true, or use CDI."
+        yield Fault(evidence, remedy, cure, "warning", on_request=True, breaks=CANNOT_START)
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -133,7 +135,7 @@ RULE = Rule(
         "unable to find any existing device filters attached to",
     ),
     hints=("no-cgroups = true", "docker run", "rootless", "LXC"),
-    cured="where only one kind of engine is present",
+    cured="in an unprivileged container; elsewhere on request, where only one kind of engine is present",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

@@ -36,12 +36,14 @@ def _binary_faults(node: Node, engine: Containerd | Embedded) -> Iterator[Fault]
     names, in_force = engine.binary_names_of(NVIDIA), engine.handlers[NVIDIA]
     cure = partial(set_and_activate, engine, {NVIDIA: meant})
     if len(set(names.values())) > 1:
+        works = engine.config.knows_release and in_force == meant
         written = " and ".join(f"{key} = {value}" for key, value in names.items())
         yield Fault(
             f"The nvidia handler has {written}. containerd 1.x goes by the first, and 2.x by the last.",
             f"Set each to {meant}.",
             cure,
-            "warning" if engine.config.knows_release and in_force == meant else None,
+            "warning" if works else None,
+            on_request=works,
             breaks="Nothing now. The other major version of containerd would run the other binary."
             if engine.config.knows_release and in_force == meant
             else None,
@@ -97,7 +99,7 @@ RULE = Rule(
         'runtime "io.containerd.runc.v1" binary not installed',
         "conmon executable file not found in $PATH",
     ),
-    cured="yes",
+    cured="yes; on request for a second BinaryName that is not in force",
     check=check,
     parts=("runtime",),
 )

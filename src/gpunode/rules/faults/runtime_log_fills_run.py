@@ -51,6 +51,7 @@ def _grown(logs: RuntimeLogs, noisy: list[ToolkitUse]) -> Iterator[Fault]:
             f"{LOWER} {empty}",
             cure,
             "error" if is_full else None,
+            on_request=not is_full and str(use.toolkit.value(LOG_LEVEL) or "info").lower() != "info",
             breaks=ALMOST_FULL if is_full else None,
         )
     if not noisy:
@@ -91,7 +92,7 @@ RULE = Rule(
     avoid="Deleting folders under `/run/containerd`: they hold running containers' state and files.",
     symptoms=("/run/*/log.json: no space left on device",),
     vague_symptoms=("/run/*containerd/*: no space left on device",),
-    cured="the level, once the logs are large",
+    cured="the level, once the logs are large; a level that someone raised, on request until `/run` is full",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

@@ -24,7 +24,7 @@ def check(node: Node) -> Iterator[Fault]:
             evidence = f"In {toolkit.config_path}, {problem}."
             if isinstance(value, str) and value.lower() in ("true", "false") and not type_problem(key, True):
                 meant, remedy = value.lower() == "true", "Take the quotes off."
-                if rule := objector(node, key, meant):
+                if rule := objector(node, key, meant, unasked=True):
                     meant = not meant
                     remedy = f"Set it to {toml.literal(meant)}: without the quotes it would be {rule}."
                 cure = partial(toolkit_settings.set_values, toolkit, {key: meant})

@@ -1,0 +1,18 @@
+"""The id of a run: when it began by the controller's clock, and a random part."""
+
+import secrets
+from datetime import datetime, timezone
+
+_TIME = "%Y%m%d-%H%M%S"
+
+
+def new() -> str:
+    return f"{datetime.now(timezone.utc):{_TIME}}-{secrets.token_hex(3)}"
+
+
+def time_of(run_id: str) -> float | None:
+    """Returns None for what older journals have in the place of an id."""
+    try:
+        return datetime.strptime(run_id.rpartition("-")[0], _TIME).replace(tzinfo=timezone.utc).timestamp()
+    except ValueError:
+        return None

@@ -1,0 +1,116 @@
+"""Keeps a plan from taking away a way of getting a GPU, unless it says so and the user has allowed it."""
+
+import dataclasses
+from collections.abc import Collection
+
+from gpunode.edits import Disruption, Edit, Notice, SetToml
+from gpunode.plan.folding import make_plan
+from gpunode.plan.plan import Plan
+from gpunode.rules.diagnose import behind_interrupted_run
+from gpunode.rules.rule import Finding
+from gpunode.runtimes import consent, ways
+from gpunode.runtimes.engine import Engine, is_nvidia
+from gpunode.runtimes.node import Node
+from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+
+Loss = tuple[str, str]  # An engine's unit or name, and one of `ways`.
+
+KEYS = {ways.ENVVAR: ACCEPT_ENVVAR, ways.GPUS_FLAG: ACCEPT_ENVVAR, ways.HOOK: ACCEPT_ENVVAR}
+KEYS[ways.MOUNTS] = ACCEPT_MOUNTS
+
+
+def _pairs(now: Node, then: Node) -> list[tuple[Engine, Engine]]:
+    later = {ways.name_of(engine): engine for engine in then.engines}
+    return [(engine, later[ways.name_of(engine)]) for engine in now.engines if ways.name_of(engine) in later]
+
+
+def lost_by(plan: Plan, then: Node) -> set[Loss]:
+    return {
+        (ways.name_of(before), way)
+        for before, after in _pairs(plan.node, then)
+        for way in ways.working(plan.node, before, as_running=before.unit_name in plan.restarts)
+        - ways.working(then, after)
+    }
+
+
+def sentences(node: Node, lost: Collection[Loss]) -> list[str]:
+    """Says what is lost, in one sentence for each engine."""
+    found = []
+    for engine in node.engines:
+        own = sorted(way for name, way in lost if name == ways.name_of(engine))
+        # Without its handler, the ways of asking it need no mention.
+        own = [way for way in own if way.startswith(ways.HANDLER)] or own
+        if own:
+            kinds = ", or that ".join(map(ways.in_words, own))
+            found.append(f"Afterwards, {engine.name} gives no GPU to containers that {kinds}")
+    return found
+
+
+def harm(plan: Plan, lost: Collection[Loss]) -> list[Edit]:
+    """Names the containers that rely on what is lost, and that the plan has not named yet."""
+    named = {name for one in plan.disruptions for name in one.workloads}
+    return [
+        edit
+        for engine in plan.node.engines
+        for edit in ways.harm(engine, [way for name, way in lost if name == ways.name_of(engine)], named)
+    ]
+
+
+def _is_asked_for(node: Node, finding: Finding, way: str) -> bool:
+    """Whether the user has asked for this very loss, and not only for something that brings it about."""
+    settings = node.settings
+    if finding.rule in settings.fix:
+        return True
+    if way == ways.DEFAULT:
+        return settings.default_runtime is False
+    turns_off = any(
+        isinstance(edit, SetToml) and edit.values.get(KEYS.get(way, ())) is False for edit in finding.edits
+    )
+    return turns_off and KEYS[way] in settings.toolkit_config
+
+
+def _without_default(plan: Plan, then: Node) -> str | None:
+    """A tree has no test container, so nothing later would catch a default that cannot start."""
+    for before, after in [] if then.snapshot.live else _pairs(plan.node, then):
+        default = after.default_handler
+        binary = after.handlers.get(default, "")
+        if is_nvidia(default) and default != before.default_handler and not after.locate(binary):
+            return (
+                f"{after.name} would start no container, because this tree has no {binary or 'toolkit'} "
+                f"for its default runtime, {default}. Install the toolkit in the tree first."
+            )
+    return None
+
+
+def _judged(plan: Plan, finding: Finding, lost: set[Loss], has_no_default: bool) -> Finding:
+    """Adds to a cure what it gives up, or withholds it."""
+    node = plan.node
+    alone = make_plan(node, [finding])
+    then = alone.node_afterwards()
+    refusal = _without_default(alone, then) if has_no_default else None
+    own = lost & lost_by(alone, then)
+    edits: list[Edit] = [*harm(plan, own)]
+    for text in sentences(node, own):
+        if all(_is_asked_for(node, finding, way) for _, way in own):
+            edits.append(Notice(f"{text}."))
+        else:
+            edits.append(Disruption(finding.rule, text, harms_workloads=False))
+    if refusal := refusal or consent.refusal(node.snapshot, node.settings, [*finding.edits, *edits]):
+        return dataclasses.replace(finding, edits=(), withheld=refusal)
+    return dataclasses.replace(finding, edits=(*finding.edits, *edits))
+
+
+def careful_plan(node: Node, findings: list[Finding]) -> Plan:
+    """Makes the plan. A loss that no one cure accounts for is not given up, so the host rolls it back."""
+    plan = make_plan(node, findings)
+    if not (plan.files or plan.restarts):
+        return plan
+    then = plan.node_afterwards()
+    lost, has_no_default = lost_by(plan, then), bool(_without_default(plan, then))
+    if not (lost or has_no_default):
+        return plan
+    judged = [_judged(plan, one, lost, has_no_default) if one.edits else one for one in plan.findings]
+    plan = make_plan(node, behind_interrupted_run(node, judged))
+    for alone in (make_plan(node, [one]) for one in plan.findings if one.edits):
+        plan.given_up |= lost & lost_by(alone, alone.node_afterwards())
+    return plan
