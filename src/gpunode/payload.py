@@ -17,13 +17,18 @@ from gpunode.resources import onhost_source
 
 NO_PYTHON = "gpunode needs Python 3.6 or later on the host, as python3 or /usr/libexec/platform-python"
 PYTHONS = ("python3", "/usr/libexec/platform-python")
-TOO_OLD = f"import sys\nif sys.version_info < (3, 6): sys.exit({NO_PYTHON!r})\n"
+TOO_OLD = f"import sys\nif sys.version_info < (3, 6): sys.exit({json.dumps(NO_PYTHON)})\n"
 
 
 @cache
 def command() -> str:
-    """One line with no `$`, because `sudo -i` drops line breaks and lets a second shell expand variables."""
-    program = shlex.quote(f"exec({TOO_OLD + onhost_source('loader')!a})")
+    """One line that every login shell reads alike.
+
+    It has no `$`, which `sudo -i` lets a second shell expand, and no backslash or `!`, which fish and tcsh
+    interpret even within quotes.
+    """
+    source = (TOO_OLD + onhost_source("loader")).replace("\n", "~")
+    program = shlex.quote(f'exec({source!a}.replace("~", chr(10)))')
     # In the C locale, Python 3.6 cannot open a path that is not ASCII.
     starts = (
         f"command -v {python} >/dev/null && exec env LC_ALL=C.UTF-8 {python} -I -S -B -c {program}; "

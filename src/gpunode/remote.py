@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import re
 import shlex
-import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -12,31 +11,33 @@ from getpass import getpass
 from typing import Any, cast
 
 import gevent
-from paramiko import SSHClient, SSHException, Transport
+from paramiko import SSHClient, SSHException
 from pyinfra.api import Host, StringCommand
 from pyinfra.api.arguments import pop_global_arguments
 from pyinfra.api.exceptions import PyinfraError
+from pyinfra.api.output import echo
 from pyinfra.connectors import util
 
 from gpunode import payload
 from gpunode.bootstrap.installer import Installer
 from gpunode.errors import HostError, SettingsError
 from gpunode.installer.shell import PREAMBLE, Result
-from gpunode.remote_output import STARTED, Output
+from gpunode.plugin import late, patches
+from gpunode.remote_output import STARTED, SUDO_PROMPT, Output
 from gpunode.report.progress import ERASE_LINE
 from gpunode.settings import Settings
+from gpunode.ssh.client import CONNECT_SECONDS
+from gpunode.sudo_prompt import run_answering_sudo
 from gpunode.workflow import Session
 
 # The host keeps its own, shorter deadlines; these are for a connection that has died.
 READ_SECONDS = 300
 APPLY_SECONDS = 1800
-CONNECT_SECONDS = 60
 START_SECONDS = 60  # For the login's shell and sudo.
-POLL_SECONDS = 1.0
 
 SCRIPT_MARK, STATUS_MARK = "gpunode-script", "gpunode-status"
 # A sudo that wanted no password after all leaves it in front of the script, where no shell may run it.
-RUN_SCRIPT = f"sed 1,/^{SCRIPT_MARK}/d | sh"
+RUN_SCRIPT = f"echo {STARTED}; sed 1,/^{SCRIPT_MARK}/d | sh"
 
 # pyinfra wraps a command in doas, then sudo, then su and the shell. We write the sudo ourselves.
 OUTSIDE_SUDO = ("_doas", "_doas_user", "_dzdo", "_dzdo_user")
@@ -52,14 +53,9 @@ INSIDE_SUDO = (
 WANTS_PASSWORD = re.compile(r"(?m)^sudo(-rs)?: (a password|interactive authentication) is required")
 # In a host's `connector_data`. The first is pyinfra's, so that one prompt serves its operations too.
 PROMPTED, REFUSED = "prompted_sudo_password", "gpunode_refused_sudo_password"
+SUDO_SPOKE = re.compile(r"\bsudo(-rs)?:")
 
-
-def tune(transport: Transport) -> None:
-    """Nagle's algorithm adds 40 ms to a command, and paramiko wakes an idle connection ten times a second."""
-    if isinstance(transport.sock, socket.socket):
-        with contextlib.suppress(OSError):  # It is closed, or is not TCP.
-            transport.sock.settimeout(POLL_SECONDS)
-            transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+patches.apply()
 
 
 class Connection:
@@ -76,16 +72,10 @@ class Connection:
         """The user may be asked within this."""
         return contextlib.nullcontext()
 
-    def tune(self) -> None:
-        client = getattr(self.host.connector, "client", None)
-        if isinstance(client, SSHClient) and (transport := client.get_transport()):
-            tune(transport)
-
     def renew(self) -> None:
         if client := getattr(self.host.connector, "client", None):
             client.close()
         self.host.connector.connect()
-        self.tune()
 
 
 def open_session(
@@ -125,8 +115,9 @@ def has_any_of(host: Host, paths: Sequence[str]) -> bool:
     """As the login's own user. True also where that cannot be told."""
     command = " || ".join(f"test -e {shlex.quote(path)}" for path in paths) + " || echo none"
     try:
+        late.check_key(host)
         output = host.run_shell_command(StringCommand(command), _timeout=READ_SECONDS)[1]
-    except (OSError, EOFError, SSHException, PyinfraError):
+    except (OSError, EOFError, SSHException, PyinfraError, HostError):
         return True
     return "none" not in output.stdout_lines
 
@@ -173,16 +164,16 @@ def _watched(output: Output, seconds: int | None, to_start: int | None) -> Itera
 
 
 class _Channel:
-    """Sends the sudo password on stdin. pyinfra would put it on the command line, where `ps` shows it."""
+    """Gives sudo its password on stdin. pyinfra would put it on the command line, where `ps` shows it."""
 
     def __init__(self, connection: Connection, arguments: dict[str, Any]) -> None:
         self.connection, self.host, self.arguments = connection, connection.host, arguments
         self.read_seconds = read_seconds(arguments.get("_timeout"))
         self.is_admitted = False
-        self.password_line = ""  # Set only once sudo has asked for the password and accepted it.
+        self.password = ""  # Set only once sudo has asked for the password and accepted it.
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        self._refuse_su_password()
+        self._refuse_unusable_login()
         changes_host = "plan" in request or "placing" in request
         seconds = APPLY_SECONDS if changes_host else self.read_seconds
         with self.connection.held(), _as_host_error(seconds):
@@ -197,13 +188,13 @@ class _Channel:
 
     def run_script(self, script: str, seconds: int | None = READ_SECONDS) -> Result:
         """Needs no Python. The braces keep a script that arrives in part from running at all."""
-        self._refuse_su_password()
+        self._refuse_unusable_login()
         body = f"{{ (\n{PREAMBLE}{script}\n) </dev/null 2>&1; printf '\\n{STATUS_MARK} %s\\n' $?; }}"
-        stdin = f"\n{SCRIPT_MARK}\n{{ echo {STARTED}; {body}; }}\n"
+        stdin = f"\n{SCRIPT_MARK}\n{body}\n"
         with self.connection.held(), _as_host_error(seconds):
             if not self.is_admitted:
                 self._gain_admission()
-            output = self._run(RUN_SCRIPT, self.password_line, stdin, seconds)
+            output = self._run(RUN_SCRIPT, self.password, stdin, seconds)
         printed = output.streams["stdout"].decode("utf-8", "replace").partition(f"{STARTED}\n")[2]
         if not (whole := re.match(rf"(?s)(.*)\n{STATUS_MARK} (\d{{1,3}})\n", printed)):
             raise HostError(output.last_words() or "the connection closed")
@@ -219,7 +210,8 @@ class _Channel:
             self.connection.renew()
         util.clear_askpass_cache(self.host)  # For the operations of the user's that follow.
 
-    def _refuse_su_password(self) -> None:
+    def _refuse_unusable_login(self) -> None:
+        late.check_key(self.host)
         if self.arguments.get("_su_user") and self.arguments.get("_su_password"):
             raise HostError("with _su_password, pyinfra passes no input to a command; use sudo instead")
 
@@ -230,11 +222,11 @@ class _Channel:
 
     def _send(self, stdin: str, seconds: int, may_repeat: bool) -> dict[str, Any]:
         try:
-            output = self._run(f"echo {STARTED}; {payload.command()}", self.password_line, stdin, seconds)
+            output = self._run(f"echo {STARTED}; {payload.command()}", self.password, stdin, seconds)
             if (reply := output.reply()) is not None:
                 return reply
-            if not (may_repeat and WANTS_PASSWORD.search(output.last_words())):
-                raise HostError(output.last_words() or "the host gave no answer")
+            if not (may_repeat and WANTS_PASSWORD.search(output.beginning())):
+                raise HostError(output.failure())
         except OSError as error:
             # The command quit before reading its input, as sudo does when it wants a password.
             if isinstance(error, TimeoutError) or not may_repeat:
@@ -250,12 +242,13 @@ class _Channel:
         """With nothing after the password on stdin, since sudo would try each further line as one."""
         check = f"echo {STARTED}"
         output = self._run(check, seconds=self.read_seconds)
-        self.password_line = ""
+        self.password = ""
         if not output.has_started:
-            wants_password = self.arguments.get("_sudo") and WANTS_PASSWORD.search(output.last_words())
-            if not (wants_password or self._known_password()):
-                raise HostError(output.last_words() or "the host gave no answer")
-            self.password_line = self._accepted_password(check) + "\n"
+            said = output.beginning() if self.arguments.get("_sudo") else ""
+            # sudo may speak another language, but then it is only given a password that was set.
+            if not (WANTS_PASSWORD.search(said) or (self._known_password() and SUDO_SPOKE.search(said))):
+                raise HostError(output.failure())
+            self.password = self._accepted_password(check)
         self.is_admitted = True
 
     def _accepted_password(self, check: str) -> str:
@@ -266,8 +259,10 @@ class _Channel:
         password = known or self._prompt()
         if re.search(r"[\0\r\n\ud800-\udfff]", password):
             raise HostError("the sudo password holds a line break, a NUL or a byte that is not UTF-8")
-        output = self._run(check, password + "\n", seconds=self.read_seconds)
+        output = self._run(check, password, seconds=self.read_seconds)
         if not output.has_started:
+            if not (output.times_asked or output.last_words()):
+                raise HostError(output.failure())
             remembered[REFUSED] = password, f"sudo refused, with the password given:\n{output.last_words()}"
             raise HostError(remembered[REFUSED][1])
         if not known:
@@ -285,7 +280,7 @@ class _Channel:
     def _sudo(self, with_password: bool) -> list[str]:
         if not self.arguments.get("_sudo"):
             return []
-        words = ["sudo", "-H", *(["-S", "-k", "-p", "''"] if with_password else ["-n"])]
+        words = ["sudo", "-H", *(["-S", "-k", "-p", SUDO_PROMPT] if with_password else ["-n"])]
         words += [
             flag
             for key, flag in (("_use_sudo_login", "-i"), ("_preserve_sudo_env", "-E"))
@@ -295,27 +290,34 @@ class _Channel:
         return [*words, "-u", shlex.quote(user)] if user else words
 
     def _run(
-        self, command: str, password_line: str = "", stdin: str = "", seconds: int | None = READ_SECONDS
+        self, command: str, password: str = "", stdin: str = "", seconds: int | None = READ_SECONDS
     ) -> Output:
         inside, outside = (
-            {key: value for key, value in self.arguments.items() if key in keys}
+            {key: value for key, value in self.arguments.items() if key in keys and value is not None}
             for keys in (INSIDE_SUDO, OUTSIDE_SUDO)
         )
+        as_root = StringCommand(
+            *self._sudo(bool(password)), util.make_unix_command(StringCommand(command), **inside)
+        )
+        whole = util.make_unix_command(as_root, _shell_executable=None, **outside)
         client = getattr(self.host.connector, "client", None)
         if client and client.get_transport() is None:  # As after an attempt to connect that failed.
             raise ConnectionError("there is no connection")
-        output = Output()
+        output = Output(password)
         # Another connector may show what was printed only at the end.
         with _watched(output, seconds, START_SECONDS if client else None):
+            if password and isinstance(client, SSHClient):
+                if self.host.state.print_input:
+                    echo(f"{self.host.print_prefix}>>> {whole}", err=True)
+                run_answering_sudo(client, whole.get_raw_value(), password, stdin, output)
+                return output
+            # Only SSH starts a login's shell, so here nothing but sudo can read the password.
             _, lines = self.host.run_shell_command(
-                StringCommand(
-                    *self._sudo(bool(password_line)), util.make_unix_command(StringCommand(command), **inside)
-                ),
+                whole,
                 print_input=self.host.state.print_input,
                 print_output=output,
                 _shell_executable=None,
-                _stdin=password_line + stdin,
-                **outside,
+                _stdin=f"{password}\n{stdin}" if password else stdin,
             )
         for line in lines:  # From a connector with a reader of its own.
             output.streams[line.buffer_name] += line.line.encode("utf-8", "replace") + b"\n"

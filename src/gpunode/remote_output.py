@@ -1,9 +1,9 @@
-"""Keeps what our commands print, and their passwords, out of pyinfra's reader and log."""
+"""Keeps what our commands print out of pyinfra's reader and log."""
 
-import logging
+import re
 from typing import Any
 
-from pyinfra import logger
+from gevent.event import Event
 from pyinfra.connectors import util
 
 from gpunode import channels
@@ -12,12 +12,21 @@ from gpunode.onhost.main import REPLY_MARK
 from gpunode.onhost.masking import scrub
 
 STARTED = "gpunode-started"
+# sudo prints %% as %, so a shell that only echoes our command is not taken for a sudo that asks.
+SUDO_PROMPT, SUDO_ASKS = "gpunode%%password:", "gpunode%password:"
+MOST_WORDS = 1 << 16
+NOT_STARTED = (
+    "the login did not run gpunode's command. Check that its shell's start-up files, such as ~/.bashrc, "
+    "neither exit nor exec another shell when they are not interactive"
+)
 
 
 class Output:
     """What a command printed, as bytes and within the limit."""
 
-    def __init__(self) -> None:
+    def __init__(self, password: str = "") -> None:
+        self._password = password
+        self.has_grown = Event()
         self.streams = {"stdout": bytearray(), "stderr": bytearray()}
 
     def __bool__(self) -> bool:
@@ -28,6 +37,7 @@ class Output:
         some = getattr(stream, "read1", None) or getattr(stream, "_read", stream.read)
         while chunk := some(1 << 16):
             self.streams[name] += chunk
+            self.has_grown.set()
             if len(self.streams[name]) > channels.MAX_DOCUMENT_BYTES:
                 getattr(stream, "channel", stream).close()
                 return
@@ -35,6 +45,23 @@ class Output:
     @property
     def has_started(self) -> bool:
         return STARTED.encode() in self.streams["stdout"]
+
+    @property
+    def times_asked(self) -> int:
+        """For a password, by sudo."""
+        return sum(stream.count(SUDO_ASKS.encode()) for stream in self.streams.values())
+
+    def beginning(self) -> str:
+        """Of both streams, since a start-up file may have joined them."""
+        return "\n".join(stream[:MOST_WORDS].decode("utf-8", "replace") for stream in self.streams.values())
+
+    def failure(self) -> str:
+        """Why there is no answer."""
+        words = self.last_words()
+        # A shell that ran our input in place of our command quotes it, which helps nobody.
+        if not self.has_started and (not words or re.search(r"[\w+/]{200}", words, re.ASCII)):
+            return NOT_STARTED
+        return words or "the host gave no answer"
 
     def silence(self, seconds: int) -> str:
         if REPLY_MARK.encode() in self.streams["stdout"]:
@@ -46,7 +73,10 @@ class Output:
         )
 
     def last_words(self) -> str:
-        lines = self.streams["stderr"][-(1 << 16) :].decode("utf-8", "replace").strip().splitlines()
+        said = self.streams["stderr"]
+        if self._password:
+            said = said.replace(SUDO_ASKS.encode(), b"").replace(self._password.encode(), b"***")
+        lines = said[-MOST_WORDS:].decode("utf-8", "replace").strip().splitlines()
         return "\n".join(line[:500] for line in scrub("\n".join(lines)).split("\n")[-8:])
 
     def reply(self) -> dict[str, Any] | None:
@@ -73,18 +103,4 @@ def _take_over_our_output() -> None:
     util.read_buffer = read_buffer  # type: ignore[assignment]
 
 
-def _hide_passwords(record: logging.LogRecord) -> bool:
-    """Under `--debug`, pyinfra logs the arguments of each deploy, ours too."""
-
-    def hidden(value: object) -> object:
-        if not isinstance(value, dict):
-            return value
-        return {key: "***" if one and str(key).endswith("_password") else one for key, one in value.items()}
-
-    if isinstance(record.args, tuple):
-        record.args = tuple(map(hidden, record.args))
-    return True
-
-
 _take_over_our_output()
-logger.addFilter(_hide_passwords)

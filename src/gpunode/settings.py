@@ -174,8 +174,11 @@ class Settings(BaseModel):
 KEYS = tuple(PREFIX + name for name in Settings.model_fields)
 
 
-def _nearest(word: str, choices: Iterable[str]) -> str:
-    return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
+def _suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """Names the closest choice, if it is close. The prefix that all share does not count."""
+    names = [one.removeprefix(prefix) for one in choices]
+    close = difflib.get_close_matches(word[len(prefix) :], names, n=1, cutoff=0.8)
+    return f"; did you mean {prefix}{close[0]}?" if close else ""
 
 
 def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings:
@@ -187,7 +190,7 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
     }
     for key in ours:
         if key not in KEYS:
-            raise SettingsError(f"unknown setting {key}; did you mean {_nearest(key.lower(), KEYS)}?")
+            raise SettingsError(f"unknown setting {key}{_suggestion(key.lower(), KEYS, PREFIX)}")
         if key != "gpu_k3s_token" and re.search(r"\bK10[0-9a-f]*::", repr(ours[key])):
             raise SettingsError(f"{key} holds a k3s token, which goes in gpu_k3s_token")
     try:
@@ -207,7 +210,7 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
         for rule in rules:
             if rule not in known:
                 shown = "(not shown)" if "@" in repr(ours[key]) else rule
-                raise SettingsError(f"{key}: unknown rule {shown}; did you mean {_nearest(rule, known)}?")
+                raise SettingsError(f"{key}: unknown rule {shown}{_suggestion(rule, known)}")
     return settings
 
 

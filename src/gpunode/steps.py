@@ -23,6 +23,7 @@ def checked_settings(host: Host, **overrides: object) -> Settings:
         read_seconds(host.data.get("_timeout"))
         return settings_from({**host.data.dict(), **given})
     except SettingsError as error:
+        host.state.failed_hosts.add(host)  # Under --no-wait, pyinfra drops an operation's exception.
         raise DeployError(f"{host.name}: {error}") from None
 
 
@@ -63,13 +64,22 @@ def enlist(host: Host, job: Work) -> None:
     waves_of(host).enlist(job, lambda: log(host, job.report, plan_was_shown=True))
 
 
+def _failed(host: Host) -> bool:
+    """Records a failure for the exit status, which pyinfra itself does not do under --no-wait."""
+    assert host.executing_op_hash
+    operation = host.state.get_op_data_for_host(host, host.nested_executing_op_hash or host.executing_op_hash)
+    if not operation.global_arguments["_ignore_errors"]:
+        host.state.failed_hosts.add(host)
+    return False
+
+
 def apply_command(job: Work) -> FunctionCommand:
     # pyinfra heeds the result only of a function that takes `state` and `host`.
     def apply(state: State, host: Host) -> bool:
         enlist(host, job)
         waves_of(host).see_through(job)
         state.failed_hosts.discard(host)  # The plan's verdict gives way to the one measured now.
-        return not job.report.falls_short
+        return _failed(host) if job.report.falls_short else True
 
     return FunctionCommand(apply, (), {})
 
@@ -80,6 +90,6 @@ def fail_command(report: HostReport) -> FunctionCommand:
     def fail(state: State, host: Host) -> bool:
         rules = dict.fromkeys(finding.rule for finding in report.findings if finding.severity == "error")
         host.log(printable(report.message or f"Errors remain: {', '.join(rules)}"))
-        return False
+        return _failed(host)
 
     return FunctionCommand(fail, (), {})

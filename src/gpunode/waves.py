@@ -5,12 +5,8 @@ hosts enlist when their turn comes, and the first to need its result changes all
 """
 
 import contextlib
-import gc
-import signal
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from types import FrameType
 from weakref import WeakKeyDictionary
 
 import gevent
@@ -21,7 +17,7 @@ from pyinfra.api import Host, State
 
 from gpunode.control_plane import Reader
 from gpunode.formats.terminal import printable
-from gpunode.remote import Connection, arguments_of, has_any_of, open_session
+from gpunode.remote import arguments_of, has_any_of, open_session
 from gpunode.report import progress
 from gpunode.rollout import Rollout, Work
 from gpunode.settings import Settings
@@ -73,10 +69,6 @@ def _reader_of(host: Host, from_deploy: dict[str, object]) -> Reader | None:
     return open_session(host, Settings(), {**arguments_of(host), **added}).plan
 
 
-class _Interrupted(SystemExit):
-    pass
-
-
 class Waves:
     def __init__(self, state: State, from_deploy: dict[str, object]) -> None:
         hosts = [host for host in state.inventory if state.is_host_in_limit(host)]
@@ -84,7 +76,6 @@ class Waves:
         for host in hosts:
             find = partial(_reader_of, host, from_deploy)
             is_connected = host in state.activated_hosts
-            Connection(host).tune()
             self.rollout.control_plane.add(host.name, address_of(host), find if is_connected else None)
         self._enlisted: list[Work] = []
         self._listeners: dict[Work, Callable[[], None]] = {}
@@ -99,33 +90,8 @@ class Waves:
         with self._lock:
             if job in self._enlisted:
                 jobs, self._enlisted = self._enlisted, []
-                ticking = meanwhile(self._say_progress, progress.FIRST_SECONDS, progress.EVERY_SECONDS)
-                with self._ending_at_ctrl_c(), ticking:
+                with meanwhile(self._say_progress, progress.FIRST_SECONDS, progress.EVERY_SECONDS):
                     self.rollout.run(jobs)
-
-    @contextlib.contextmanager
-    def _ending_at_ctrl_c(self) -> Iterator[None]:
-        """On its way out, pyinfra waits for the operations that are running, which would be every wave."""
-        driver, previous = gevent.getcurrent(), signal.getsignal(signal.SIGINT)
-        if not callable(previous) or not gevent.get_hub().main_hub:
-            yield
-            return
-
-        def interrupt(number: int, frame: FrameType | None) -> None:
-            signal.signal(signal.SIGINT, previous)
-            gevent.kill(driver, _Interrupted())
-
-        signal.signal(signal.SIGINT, interrupt)
-        try:
-            yield
-        except _Interrupted as interruption:
-            # paramiko complains of a channel that is collected only once gevent has gone.
-            traceback.clear_frames(interruption.__traceback__)
-            gc.collect()
-            previous(signal.SIGINT, None)  # Only now, or its exit would cut an uncordon short.
-            raise
-        finally:
-            signal.signal(signal.SIGINT, previous)
 
     def _say(self, text: str) -> None:
         logger.info(printable(text))

@@ -1,7 +1,7 @@
 import os
+from pathlib import Path
 
 import pytest
-from pyinfra.connectors.sshuserclient.client import get_ssh_config
 
 from gpunode.ansible.configuration import defaults
 from gpunode.ansible.variables import pyinfra_host
@@ -80,30 +80,6 @@ def test_what_is_given_takes_the_place_of_a_template():
     assert data == {"ssh_user": "me", "_sudo_password": "{{", "gpu_count": 2}
 
 
-@pytest.mark.parametrize(
-    ("arguments", "key", "value"),
-    [
-        ("-J me@gate:23,inner", "proxyjump", "me@gate:23,inner"),
-        ("-o ProxyJump=gate -o ProxyCommand=later", "proxyjump", "gate"),
-        ('-o ProxyCommand="ssh -W %h:%p -q gate"', "proxycommand", "ssh -W 10.0.0.1:2222 -q gate"),
-    ],
-)
-def test_a_jump_holds_for_the_host_alone_beside_the_users_config(
-    tmp_path, monkeypatch, arguments, key, value
-):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / ".ssh").mkdir()
-    (tmp_path / ".ssh/config").write_text("User everywhere\nHost gate\n  HostName 10.0.0.9\n")
-    config = get_ssh_config(data_of(host="10.0.0.1", port=2222, ssh_common_args=arguments)["ssh_config_file"])
-    assert config.lookup("10.0.0.1") == {
-        "hostname": "10.0.0.1",
-        "port": "2222",
-        "user": "everywhere",
-        key: value,
-    }
-    assert config.lookup("gate") == {"hostname": "10.0.0.9", "user": "everywhere"}
-
-
 def test_a_host_that_would_be_another_is_refused():
     with pytest.raises(GpunodeError, match="its own jump host"):
         data_of(ssh_common_args="-J me@gpu-01:22")
@@ -123,7 +99,7 @@ def test_ansible_cfg_and_the_environment_come_after_the_inventory(tmp_path, monk
     monkeypatch.delenv("ANSIBLE_CONFIG", raising=False)
     monkeypatch.setenv("ANSIBLE_REMOTE_PORT", "24")
     data = pyinfra_host("a", {}, {}, defaults())[1]
-    assert get_ssh_config(data.pop("ssh_config_file")).lookup("a")["proxyjump"] == "gate"
+    assert Path(data.pop("ssh_config_file")).read_text().startswith("Host a\n  proxyjump gate\n")
     assert data == {"ssh_user": "ops", "ssh_port": 24, "_sudo": True}
     own = {"ansible_user": "me", "ansible_become": False}
     data = pyinfra_host("a", own, {"ansible_ssh_args": None}, defaults())[1]

@@ -76,3 +76,7 @@ def test_each_late_import_is_made_before_a_kind_node_hides_the_library():
         for one in node.names
     }
     assert late - {f".{name}" for name in never_inside} == set(late_imports.NAMES)
+
+
+def test_the_command_has_nothing_that_some_login_shell_would_interpret():
+    assert not set(payload.command()) & set("\n\\$!") and "~" not in onhost_source("loader")

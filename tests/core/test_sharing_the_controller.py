@@ -6,17 +6,18 @@ import signal
 import gevent
 import pytest
 
-from gpunode.cli.ctrl_c import ctrl_c_comes_here
+from gpunode import interrupts
+from gpunode.cli.on_demand import Logins
 from gpunode.cli.pool import Pool
-from gpunode.cli.ssh.on_demand import Logins
 
 
-def test_ctrl_c_in_a_connections_greenlet_ends_the_wave_and_lets_its_hosts_clean_up():
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_in_a_connections_greenlet_ends_the_wave_and_lets_its_hosts_clean_up(number):
     events = []
 
     def connection():
         with contextlib.suppress(BaseException):  # As a thread does.
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(number)
 
     def change(name, place):
         events.append(f"{name} began")
@@ -27,7 +28,7 @@ def test_ctrl_c_in_a_connections_greenlet_ends_the_wave_and_lets_its_hosts_clean
             gevent.sleep(0.01)
             events.append(f"{name} cleaned up")
 
-    with pytest.raises(KeyboardInterrupt), ctrl_c_comes_here():
+    with pytest.raises(KeyboardInterrupt, match=str(128 + number)), interrupts.raised_here():
         Pool(1).map(change, "ab")
     assert events == ["a began", "a cleaned up"]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -99,8 +99,8 @@ def test_ctrl_c_of_gpunode(trial):
 
 @pytest.mark.extended
 def test_ctrl_c_of_pyinfra(trial):
-    output = press_ctrl_c(trial, [BIN / "pyinfra", "-y", trial.node.inventory, "deploys/gpu_node.py"])[1]
-    assert "Exiting upon user request" in output
+    command = [BIN / "pyinfra", "-y", trial.node.inventory, "deploys/gpu_node.py"]
+    assert press_ctrl_c(trial, command)[0] == 130
 
 
 @pytest.mark.extended

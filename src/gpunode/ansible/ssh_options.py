@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunode.errors import GpunodeError
+from gpunode.ssh.options import SYSTEMS_FILE
 
 Option = tuple[str, str]  # In lower case, with its value.
 
@@ -86,7 +87,8 @@ def added_to(login: dict[str, Any], name: str, options: list[Option]) -> dict[st
             raise GpunodeError("it is its own jump host; leave it out with --limit")
         # A proxy's %p and %r are filled in from the file.
         lines |= {key: data[AS_DATA[key]] for key in ("port", "user") if AS_DATA[key] in data}
-        data["ssh_config_file"] = _config_file(address, lines, own_file)
+        usual_files = [own_file] if "file" in first else [own_file, SYSTEMS_FILE]
+        data["ssh_config_file"] = _config_file(address, lines, usual_files)
     elif "file" in first:
         data["ssh_config_file"] = own_file
     return data
@@ -98,14 +100,14 @@ def _typed(key: str, value: str) -> str | int:
     return int(value) if key == "port" else value
 
 
-def _config_file(address: str, lines: dict[str, Any], own_file: str) -> str:
+def _config_file(address: str, lines: dict[str, Any], usual_files: list[str]) -> str:
     """The options hold for this host and not for its jump hosts, and come before the user's own."""
     block = [f"Host {address}", *(f"  {key} {value}" for key, value in lines.items())]
     if not all(line.isprintable() for line in block):
         raise GpunodeError("its name or its user has a control character")
     descriptor, path = tempfile.mkstemp(dir=_folder())
     with open(descriptor, "w", encoding="utf-8") as file:
-        print(*block, "Host *", f"Include {own_file}", sep="\n", file=file)
+        print(*block, "Host *", *(f'Include "{one}"' for one in usual_files), sep="\n", file=file)
     return path
 
 

@@ -10,8 +10,8 @@ from pyinfra.api.exceptions import PyinfraError
 from pyinfra.context import ctx_host
 
 from gpunode.cli import progress
+from gpunode.cli.on_demand import Logins, OnDemand
 from gpunode.cli.pool import Pace, Place, Pool
-from gpunode.cli.ssh.on_demand import Logins, OnDemand
 from gpunode.errors import HostError
 from gpunode.remote import open_session
 from gpunode.report.progress import Tally

@@ -14,8 +14,8 @@ from pyinfra_cli.inventory import make_inventory, make_inventory_from_files
 from pyinfra_cli.util import exec_file, try_import_module_attribute
 
 from gpunode.cli.ansible_target import ansible_inventory
-from gpunode.cli.ssh.options import options_of, proxy_of
 from gpunode.errors import GpunodeError
+from gpunode.ssh.options import options_of, proxy_of
 
 
 def _describe(error: BaseException) -> str:
@@ -25,10 +25,10 @@ def _describe(error: BaseException) -> str:
 
 
 def _is_an_ssh_alias(target: str) -> bool:
-    if not re.fullmatch(r"[\w.-]+", target) or Path(target).exists():
+    if not re.fullmatch(r"\w[\w.-]*", target) or Path(target).exists():
         return False
     options = options_of(target)
-    is_routed = proxy_of(options) or options["hostname"] != target
+    is_routed = proxy_of(options) or options["hostname"] != target.lower()
     return bool(is_routed) and try_import_module_attribute(target, raise_for_none=False) is None
 
 

@@ -30,10 +30,11 @@ def run(arguments: list[str]) -> int:
 
             output = reporting.Output(command, as_json)
         gpunode.main(arguments, prog_name="gpunode", standalone_mode=False, obj=output)
-    except (click.Abort, KeyboardInterrupt):
+    except (click.Abort, KeyboardInterrupt) as error:
         on_hosts = "; a host that was being changed finishes or undoes that by itself"
         output.finish("interrupted" + on_hosts * (command != "cluster" and not isinstance(output, Answer)))
-        return INTERRUPTED
+        said = (error.__cause__ or error).args  # `interrupts` gives the status for its signal.
+        return said[0] if said and isinstance(said[0], int) else INTERRUPTED
     except click.ClickException as error:
         if not isinstance(output, Answer):
             output.files.clear()  # In `doctor --html inventory.py`, that file was not meant to be the page.

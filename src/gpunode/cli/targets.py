@@ -16,14 +16,14 @@ from pyinfra.api import Config, Host, State
 from pyinfra.api.exceptions import PyinfraError
 from pyinfra.context import ctx_config, ctx_inventory, ctx_state
 
-from gpunode.cli.ctrl_c import ctrl_c_comes_here
+from gpunode import interrupts
 from gpunode.cli.fleet import Fleet
 from gpunode.cli.inventory import hosts_within, load_inventory
 from gpunode.cli.pool import Pool
-from gpunode.cli.ssh.client import in_pyinfras_place
 from gpunode.errors import GpunodeError, SettingsError
 from gpunode.remote import read_seconds
 from gpunode.settings import Settings
+from gpunode.ssh import client
 from gpunode.workflow import settings_from
 
 
@@ -55,5 +55,6 @@ def fleet(target: str, limits: Sequence[str], data: dict[str, Any]) -> Iterator[
     except PyinfraError as error:
         raise GpunodeError(f"{target} cannot be loaded: {error}") from None
     settings = {host: _settings_of(host) for host in hosts}
-    with ctrl_c_comes_here(), in_pyinfras_place(), contextlib.closing(Fleet(settings, pool)) as reached:
-        yield reached
+    with interrupts.raised_here(), contextlib.ExitStack() as closing:
+        closing.callback(client.close_jumps)
+        yield closing.enter_context(contextlib.closing(Fleet(settings, pool)))

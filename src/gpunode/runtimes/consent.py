@@ -27,7 +27,8 @@ def refusal(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> st
     needed = ["packages"] * bool(installs) + ["disrupt"] * bool(disruptions)
     reasons = []
     if not set(needed) <= set(settings.allow):
-        reasons.append(f"To permit that, set gpu_allow={','.join(needed)}.")
+        whole = ",".join(dict.fromkeys([*settings.allow, *needed]))
+        reasons.append(f"To permit that, set gpu_allow={whole}.")
     if calls_for_drain(snapshot, settings, disruptions):
         cluster = snapshot.cluster
         if not settings.kubeconfig:

@@ -1,39 +1,54 @@
-"""pyinfra's SSH client, with what a fleet needs: keys read once, shared jump hosts, and bounded waits."""
+"""pyinfra's SSH client, with OpenSSH's options and host keys, shared jump hosts, and bounded waits."""
 
 import contextlib
-import logging
-import os
-from collections.abc import Iterator
-from functools import cache, partial
+import socket
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gevent
 import paramiko
-from pyinfra.connectors import ssh
+from pyinfra.api.exceptions import ConnectError
 from pyinfra.connectors.sshuserclient import client as pyinfras
 
-from gpunode.cli.ssh.agent import AgentAt
-from gpunode.cli.ssh.host_keys import HostKeyCheck
-from gpunode.cli.ssh.jumps import Hops, Jump, hops_of, parse_hop, way_through
-from gpunode.cli.ssh.options import Options, options_of, proxy_of
-from gpunode.cli.ssh.proxy_command import ProxyCommand
 from gpunode.errors import HostError
-from gpunode.remote import CONNECT_SECONDS, tune
+from gpunode.ssh.agent import AgentAt
+from gpunode.ssh.host_keys import HostKeyCheck, Login
+from gpunode.ssh.jumps import Hops, Jump, hops_of, parse_hop, way_through
+from gpunode.ssh.options import Options, chosen_files, filled_in, options_of, proxy_of
+from gpunode.ssh.proxy_command import ProxyCommand
 
-LEFT_TO_PYINFRA = ("hostname", "user", "port", "certificatefile", "forwardagent", "serveraliveinterval")
+CONNECT_SECONDS = 60
+POLL_SECONDS = 1.0
+CHECKING = "ssh_strict_host_key_checking"
+LEFT_TO_PYINFRA = ("hostname", "user", "port", "forwardagent", "serveraliveinterval")
 
 _jumps: dict[tuple[str, ...], Jump] = {}
 _keys: dict[tuple[object, ...], paramiko.PKey | paramiko.SSHException] = {}
 
 
+class Unset(str):
+    """pyinfra's default for `ssh_strict_host_key_checking`, which must not hide what the SSH config says."""
+
+
 class _Transport(paramiko.Transport):
     def __init__(self, check: HostKeyCheck, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        security = self.get_security_options()
-        security.key_types = check.in_order(security.key_types)
+        self._check = check
+
+    @property
+    def preferred_keys(self) -> list[str]:
+        return self._check.algorithms(super().preferred_keys)
+
+    def _tune(self) -> None:
+        """Nagle's algorithm adds 40 ms to a command, and paramiko wakes an idle link ten times a second."""
+        if isinstance(self.sock, socket.socket):
+            with contextlib.suppress(OSError):  # It is closed, or is not TCP.
+                self.sock.settimeout(POLL_SECONDS)
+                self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def start_client(self, event: Any = None, timeout: float | None = None) -> None:
-        tune(self)
+        self._tune()
         self.banner_timeout = self.handshake_timeout = (timeout or CONNECT_SECONDS) + 1
         try:
             super().start_client(event, timeout)
@@ -56,6 +71,11 @@ class _LookedUp:
         return self._options
 
 
+def config_for(read: Callable[[Any], Any], file: Any = None) -> Any:
+    """In the place of pyinfra's `get_ssh_config`, which is `read`."""
+    return file if isinstance(file, _LookedUp) else read(file)
+
+
 class Client(pyinfras.SSHClient):
     def __init__(self, through: Hops = ()) -> None:
         """Of a jump host, `through` are the hops before it."""
@@ -64,7 +84,13 @@ class Client(pyinfras.SSHClient):
         self._proxy: ProxyCommand | None = None
         self._agents_socket: str | None = None
 
-    def connect(  # type: ignore[override]
+    def connect(self, hostname: str, *arguments: Any, **given: Any) -> None:  # type: ignore[override]
+        try:
+            self._connect(hostname, *arguments, **given)
+        except HostError as error:  # With any other exception, pyinfra would give up on every host.
+            raise ConnectError(str(error)) from None
+
+    def _connect(
         self,
         hostname: str,
         _pyinfra_ssh_config_file: str | None = None,
@@ -72,20 +98,20 @@ class Client(pyinfras.SSHClient):
         _pyinfra_ssh_known_hosts_file: str | None = None,
         **given: Any,
     ) -> None:
-        file, user, port = _pyinfra_ssh_config_file, given.get("username"), given.get("port")
-        options = options_of(hostname, file, user, port)
+        file, checking = _pyinfra_ssh_config_file, _pyinfra_ssh_strict_host_key_checking
+        login = Login(hostname, file, given.get("username"), given.get("port"))
+        options = options_of(*login)
         seconds = given["timeout"] = options.get("connecttimeout") or given.get("timeout") or CONNECT_SECONDS
         self._policy = check = HostKeyCheck(
-            (hostname, file, user, port, self._through),
-            options,
-            _pyinfra_ssh_strict_host_key_checking,
+            login,
+            None if isinstance(checking, Unset) else checking,
             _pyinfra_ssh_known_hosts_file,
+            self._through,
         )
         self._agents_socket = options.get("identityagent")
         own = {key: value for key, value in options.items() if key in LEFT_TO_PYINFRA}
-        identities = [path for path in options.get("identityfile", []) if os.path.isfile(path)]
-        if identities and "pkey" not in given:
-            own["identityfile"] = identities
+        if "pkey" not in given and (identities := chosen_files(options, "identityfile")):
+            own |= {"identityfile": identities, "certificatefile": chosen_files(options, "certificatefile")}
             if identities[1:]:  # pyinfra would offer only one.
                 given["key_filename"] = identities
         try:
@@ -111,9 +137,9 @@ class Client(pyinfras.SSHClient):
         if hops := self._through or hops_of(options):
             if (way := way_through(hops, file)) not in _jumps:
                 _jumps[way] = Jump(hops[-1], partial(_log_in, hops, file, seconds))
-            return _jumps[way].tunnel(options["hostname"], options.get("port", 22), seconds)
+            return _jumps[way].tunnel(options["hostname"], options["port"], seconds)
         if proxy := proxy_of(options):
-            self._proxy = ProxyCommand(proxy[1])
+            self._proxy = ProxyCommand(filled_in(proxy[1], options))
             return self._proxy.socket
         try:
             options["hostname"].encode("idna")  # Or gevent's resolver prints a traceback.
@@ -155,23 +181,6 @@ def _log_in(hops: Hops, file: str | None, seconds: float) -> Client:
     return client
 
 
-@contextlib.contextmanager
-def in_pyinfras_place() -> Iterator[None]:
-    """pyinfra has no hook for a client, so these names of its modules are replaced."""
-    # Or it prints a traceback for a dead host.
-    logging.getLogger("paramiko").addHandler(logging.NullHandler())
-    ours: list[tuple[Any, str, Any]] = [
-        (ssh, "SSHClient", Client),
-        (pyinfras, "get_ssh_config", lambda looked_up: looked_up),
-        (pyinfras, "get_host_keys", lambda files: paramiko.HostKeys()),
-        (pyinfras, "load_key_with_certificate", cache(pyinfras.load_key_with_certificate)),
-    ]
-    with contextlib.ExitStack() as undo:
-        for module, name, value in ours:
-            undo.callback(setattr, module, name, getattr(module, name))
-            setattr(module, name, value)
-        try:
-            yield
-        finally:
-            while _jumps:
-                _jumps.popitem()[1].close()
+def close_jumps() -> None:
+    while _jumps:
+        _jumps.popitem()[1].close()

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from gevent.lock import Semaphore
 from paramiko import Channel, SSHClient, SSHException
 
-from gpunode.cli.ssh.options import Options, options_of, proxy_of
 from gpunode.errors import HostError
+from gpunode.ssh.options import Options, options_of, proxy_of
 
 Hops = tuple[str, ...]
 

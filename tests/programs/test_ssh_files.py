@@ -1,17 +1,16 @@
-"""`known_hosts` and `~/.ssh/config`, as the command line reads them."""
+"""`known_hosts` and `~/.ssh/config`, as OpenSSH's own programs read them for us."""
 
 import os
-import uuid
 
 import pytest
 from paramiko import ECDSAKey, HostKeys, SSHException
 
 from gpunode.ansible.variables import pyinfra_host
-from gpunode.cli.ssh.host_keys import HostKeyCheck
-from gpunode.cli.ssh.jumps import parse_hop, way_through
-from gpunode.cli.ssh.known_hosts import KnownHosts, known_hosts
-from gpunode.cli.ssh.options import options_of, proxy_of
 from gpunode.errors import HostError
+from gpunode.ssh import host_keys, known_hosts
+from gpunode.ssh.host_keys import HostKeyCheck, Login
+from gpunode.ssh.jumps import parse_hop, way_through
+from gpunode.ssh.options import chosen_files, filled_in, options_of, proxy_of
 
 OLD, NEW = ECDSAKey.generate(), ECDSAKey.generate()
 
@@ -24,11 +23,13 @@ def line(names, key):
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".ssh").mkdir()
+    monkeypatch.setattr(host_keys, "_first_seen", {})
+    options_of.cache_clear()
     return tmp_path / ".ssh"
 
 
 def check(name="gpu-1", checking=None):
-    return HostKeyCheck(uuid.uuid4(), options_of(name), checking, None)
+    return HostKeyCheck(Login(name), checking, None)
 
 
 def shown(check, key):
@@ -45,9 +46,11 @@ def test_each_name_gets_its_own_keys_whatever_else_the_file_holds(tmp_path):
         line("d*,!d2", OLD),
         line("a", NEW),
     ]
-    (tmp_path / "known").write_text("\ufeff" + "\r\n".join(lines))
-    known = KnownHosts(str(tmp_path / "known"))
-    found = {name: [key.text for key in known.of(name)] for name in ("a", "[b]:2222", "b", "c", "d1", "d2")}
+    (file := tmp_path / "known").write_text("\r\n".join(lines))
+    found = {
+        name: [one.key.text for one in known_hosts.entries(name, [str(file)]) if not one.marker]
+        for name in ("a", "[b]:2222", "b", "c", "d1", "d2")
+    }
     old, new = OLD.get_base64(), NEW.get_base64()
     assert found == {"a": [old, new], "[b]:2222": [old], "b": [], "c": [new], "d1": [old], "d2": []}
 
@@ -64,6 +67,7 @@ def test_each_name_gets_its_own_keys_whatever_else_the_file_holds(tmp_path):
         ("Port 2222\nHostKeyAlias rack", "known_hosts", "rack"),
         ("GlobalKnownHostsFile ~/.ssh/site", "site", "gpu-1"),
         ("UserKnownHostsFile %d/.ssh/of-%h", "of-gpu-1", "gpu-1"),
+        ("UserKnownHostsFile ${HOME}/.ssh/of-%k", "of-gpu-1", "gpu-1"),
         ('UserKnownHostsFile "~/.ssh/my hosts"', "my hosts", "gpu-1"),
         ('UserKnownHostsFile "~/.ssh/a" "~/.ssh/b"', "b", "gpu-1"),
     ],
@@ -92,8 +96,9 @@ def test_a_key_that_is_in_no_file_may_not_change_during_the_run(folder, checking
         ("", "gpu-1 ssh-dss AAAA", "does not match"),
         ("StrictHostKeyChecking ask", "", "No host key"),
         ("StrictHostKeyChecking Yes", "", "No host key"),
-        ("StrictHostKeyChecking maybe", "", "takes yes"),
-        ("UserKnownHostsFile ~/.ssh/%k", "", "cannot fill in the %k"),
+        ("StrictHostKeyChecking maybe", "", "unsupported option"),
+        ("RevokedHostKeys /absent", "", "/absent cannot be read"),
+        ("KnownHostsCommand /bin/false", "", "KnownHostsCommand failed"),
     ],
 )
 def test_a_key_that_is_not_taken_for_new(folder, config, known, cause):
@@ -108,13 +113,13 @@ def test_a_new_key_is_written_once_on_a_line_of_its_own(folder):
     shown(check("GPU-1"), NEW)
     shown(check(), NEW)
     assert (folder / "known_hosts").read_text().splitlines() == [line("other", OLD), line("gpu-1", NEW)]
-    known_hosts.cache_clear()
+    assert known_hosts.entries_in((folder / "known_hosts").read_text(), "gpu-1", "")
     shown(check(checking="yes"), NEW)
 
 
 def test_a_server_is_asked_for_the_kind_of_key_that_is_known(folder):
     (folder / "known_hosts").write_text("gpu-1 ssh-rsa AAAA")
-    assert check().in_order(["ssh-ed25519", "rsa-sha2-512"]) == ["rsa-sha2-512", "ssh-ed25519"]
+    assert check().algorithms(["ssh-ed25519", "rsa-sha2-512"]) == ["rsa-sha2-512", "ssh-ed25519"]
 
 
 def test_an_include_is_read_as_by_openssh(folder):
@@ -127,7 +132,7 @@ def test_an_include_is_read_as_by_openssh(folder):
     (folder / "d").mkdir()
     for name, text in files.items():
         (folder / name).write_text(text, encoding="latin-1")
-    assert [options_of(name) for name in "abc"] == [
+    assert [{key: options_of(name)[key] for key in ("hostname", "user", "port")} for name in "abc"] == [
         {"hostname": "10.0.0.1", "user": "u1", "port": 3},
         {"hostname": "10.0.0.2", "user": "last", "port": 2},
         {"hostname": "c", "user": "last", "port": 3},
@@ -136,7 +141,20 @@ def test_an_include_is_read_as_by_openssh(folder):
 
 def test_tokens_do_not_depend_on_the_order_of_the_lines(folder):
     (folder / "config").write_text("ProxyCommand relay %n %h 5%%h\nHostName %h.example\n")
-    assert options_of("a")["proxycommand"] == "relay a a.example 5%h"
+    assert filled_in(options_of("a")["proxycommand"], options_of("a")) == "relay a a.example 5%h"
+
+
+def test_only_keys_that_were_chosen_and_exist_are_offered(folder):
+    (folder / "config").write_text("Host a\nIdentityFile ~/.ssh/absent\nIdentityFile ~/.ssh/of-%n\n")
+    for name in ("id_rsa", "of-a"):
+        (folder / name).touch()
+    assert [chosen_files(options_of(name), "identityfile") for name in "ab"] == [[f"{folder}/of-a"], []]
+
+
+def test_a_controller_without_openssh_is_told_so(folder, monkeypatch):
+    monkeypatch.setenv("PATH", str(folder))
+    with pytest.raises(HostError, match="install the OpenSSH client"):
+        options_of("a")
 
 
 def test_the_hosts_of_an_ansible_inventory_share_a_jump_host_only_if_it_is_the_same(folder):
@@ -163,10 +181,11 @@ Host *
 """
 
 
-def test_the_first_proxy_wins_and_its_tokens_follow_the_inventory(tmp_path):
+def test_the_first_proxy_wins_and_the_inventory_wins_over_the_file(tmp_path):
     (file := tmp_path / "config").write_text(CONFIG)
     found = [proxy_of(options_of(name, str(file), "ops", 2222)) for name in ("direct", "plain", "piped", "x")]
-    assert found == [None, None, ("proxycommand", "relay ops piped 2222"), ("proxyjump", "gate")]
+    assert found == [None, None, ("proxycommand", "relay %r %h %p"), ("proxyjump", "gate")]
+    assert filled_in("%r %h %p", options_of("piped", str(file), "ops", 2222)) == "ops piped 2222"
 
 
 @pytest.mark.parametrize("text", ["Port twenty", "Include config", "Host", None])
@@ -176,6 +195,25 @@ def test_a_bad_configuration_is_named(folder, text):
         file.write_text(text)
     with pytest.raises(HostError, match=f"{file} cannot be used"):
         options_of("a", str(file))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "proxy"),
+    [
+        ("-J me@gate:23,inner", ("proxyjump", "me@gate:23,inner")),
+        ("-o ProxyJump=gate -o ProxyCommand=later", ("proxyjump", "gate")),
+        ('-o ProxyCommand="ssh -W %h:%p -q gate"', ("proxycommand", "ssh -W %h:%p -q gate")),
+    ],
+)
+def test_ansibles_jump_holds_for_the_host_alone_beside_the_users_config(folder, arguments, proxy):
+    (folder / "config").write_text("User everywhere\nHost gate\n  HostName 10.0.0.9\n")
+    variables = {"ansible_host": "10.0.0.1", "ansible_port": 2222, "ansible_ssh_common_args": arguments}
+    file = pyinfra_host("a", variables, {})[1]["ssh_config_file"]
+    seen = [options_of(name, file) for name in ("10.0.0.1", "gate")]
+    assert [(one["hostname"], one["port"], one["user"], proxy_of(one)) for one in seen] == [
+        ("10.0.0.1", 2222, "everywhere", proxy),
+        ("10.0.0.9", 22, "everywhere", None),
+    ]
 
 
 def test_hops():

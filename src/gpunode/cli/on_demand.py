@@ -12,8 +12,6 @@ from pyinfra.connectors.ssh import SSHConnector
 from gpunode.errors import HostError
 from gpunode.remote import Connection
 
-STRICT = "ssh_strict_host_key_checking"
-
 
 class Logins:
     """Those under way in a run. A prompt stops every greenlet, and they would time out meanwhile."""
@@ -48,8 +46,6 @@ class OnDemand(Connection):
         # To another connector, disconnecting may be the end: Docker's commits its image.
         self._users = int(stays_open or not is_ssh)
         self._lock = Semaphore()
-        if is_ssh and host.data.get(STRICT) is None:
-            host.connector.data[STRICT] = None  # pyinfra's default would hide what ~/.ssh/config says.
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:

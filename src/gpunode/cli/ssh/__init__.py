@@ -1,1 +1,0 @@
-"""How the command line connects. Under `pyinfra` itself, hosts are connected before our code is loaded."""

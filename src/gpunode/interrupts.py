@@ -1,0 +1,49 @@
+"""Makes Ctrl-C, SIGTERM and SIGHUP end a run in the greenlet that drives it.
+
+Python raises a signal's exception in whichever greenlet is running, and one of paramiko's would swallow it.
+"""
+
+import contextlib
+import getpass
+import signal
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+import gevent
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def raise_in(driver: object, exception_for: Callable[[int], BaseException]) -> None:
+    """`exception_for` gets the exit status that a shell would give for the signal."""
+    is_ending = False
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal is_ending
+        was_ending, is_ending = is_ending, True
+        if was_ending and number != signal.SIGINT:
+            return  # `timeout` and a closing terminal send theirs twice, and an uncordon may be under way.
+        is_at_a_prompt = frame and frame.f_globals is vars(getpass)  # No other greenlet runs until it ends.
+        # A second Ctrl-C does not wait for a greenlet that is stuck.
+        if was_ending or is_at_a_prompt or gevent.getcurrent() is driver:
+            raise exception_for(128 + number)
+        gevent.kill(driver, exception_for(128 + number))
+
+    for number in SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, interrupt)
+
+
+@contextlib.contextmanager
+def raised_here() -> Iterator[None]:
+    """Within this, each raises a `KeyboardInterrupt` whose argument is the exit status."""
+    if not gevent.get_hub().main_hub:
+        yield
+        return
+    previous = {number: signal.getsignal(number) for number in SIGNALS}
+    raise_in(gevent.getcurrent(), KeyboardInterrupt)
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""What gpunode changes in pyinfra itself, for the runs that use gpunode."""

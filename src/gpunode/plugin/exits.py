@@ -1,0 +1,40 @@
+"""Keeps the `pyinfra` command from exiting with 0 after an interruption, or when it ran on no host."""
+
+import gc
+import sys
+import traceback
+
+import click
+import gevent
+from pyinfra.api import State
+from pyinfra.api.connect import connect_all, disconnect_all
+from pyinfra.api.exceptions import PyinfraError
+
+from gpunode import interrupts
+
+
+class _Interrupted(SystemExit):
+    pass
+
+
+def take_signals() -> None:
+    interrupts.raise_in(gevent.get_hub().parent, _Interrupted)
+
+
+def connect(state: State) -> None:
+    take_signals()
+    if not any(map(state.is_host_in_limit, state.inventory)):
+        raise PyinfraError("No host matched. Check the name of the inventory, and any --limit.")
+    connect_all(state)
+
+
+def disconnect(state: State) -> None:
+    """pyinfra calls this on every way out. It would wait for the running operations: every wave."""
+    if isinstance(interruption := sys.exc_info()[1], _Interrupted):
+        assert state.pool is not None
+        state.pool.kill()  # Waits, so that a drain can lift its cordon.
+        # paramiko complains of a channel that is collected only once gevent has gone.
+        traceback.clear_frames(interruption.__traceback__)
+        gc.collect()
+        click.echo("Exiting upon user request!", err=True)
+    disconnect_all(state)

@@ -1,0 +1,69 @@
+"""Checks host keys in a run in which pyinfra logged in before gpunode was loaded."""
+
+import os
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from paramiko import SSHClient
+from pyinfra.api import Host, State
+from pyinfra.api.exceptions import ConnectError
+from pyinfra.connectors.sshuserclient.client import AcceptNewPolicy, get_ssh_config
+
+from gpunode.errors import HostError
+from gpunode.ssh.client import CHECKING, Client, Unset
+
+_cleaned: WeakSet[State] = WeakSet()
+
+
+def check_key(host: Host) -> None:
+    """Logs in again with our client, unless that made this connection. A host that it refuses is failed."""
+    if not (stock := _stock_client(host)):
+        return
+    if host.state not in _cleaned:
+        _cleaned.add(host.state)
+        _take_back_new_keys(host.state)
+    if host.data.get(CHECKING) is None:
+        host.connector.data[CHECKING] = Unset(host.connector.data[CHECKING])
+    host.connector.disconnect()
+    stock.close()
+    try:
+        host.connector.connect()
+    except ConnectError as error:
+        host.connected = False
+        host.state.active_hosts.discard(host)
+        host.state.failed_hosts.add(host)
+        raise HostError(str(error)) from None
+
+
+def _stock_client(host: Host) -> Any:
+    client = getattr(host.connector, "client", None)
+    is_stock = isinstance(client, SSHClient) and not isinstance(client, Client)
+    return client if is_stock and host.connected else None
+
+
+def _name_to_pyinfra(host: Host, port: int) -> str:
+    name = host.connector.data["ssh_hostname"] or host.name
+    config = get_ssh_config(host.connector.data["ssh_config_file"])
+    address = config.lookup(name)["hostname"] if config else name
+    return str(address) if port == 22 else f"[{address}]:{port}"
+
+
+def _take_back_new_keys(state: State) -> None:
+    """pyinfra has appended each key that it did not know. Left there, a false one would vouch for itself."""
+    appended: dict[str, Counter[bytes]] = defaultdict(Counter)
+    for host in state.inventory:
+        client = _stock_client(host)
+        if client and isinstance(client._policy, AcceptNewPolicy):
+            key, name = client.get_transport().host_key, _name_to_pyinfra(host, client._ssh_config["port"])
+            if client.get_host_keys().lookup(name) is None:
+                line = f"{name} {key.get_name()} {key.get_base64()}\n"
+                appended[client._host_keys_filename][line.encode()] += 1
+    for file, lines in appended.items():
+        if os.path.isfile(file):
+            text = Path(file).read_bytes()
+            while last := next((line for line, left in lines.items() if left and text.endswith(line)), None):
+                text = text.removesuffix(last)
+                lines[last] -= 1
+            os.truncate(file, len(text))

@@ -1,0 +1,1 @@
+"""How hosts are logged in to, under `gpunode` and `pyinfra` alike."""

@@ -1,0 +1,131 @@
+"""Both ways in refuse the hosts that `ssh` refuses, and log in to the others. A real sshd shows the keys."""
+
+import re
+import subprocess
+
+import pytest
+from paramiko import HostKeys
+
+from tests.support.fleets import logins, replay_answers, reports
+from tests.support.nodes import BIN, run, write_inventory
+from tests.support.project import PROJECT
+
+pytestmark = pytest.mark.lab
+
+SSHD = "".join(
+    f"HostKey /etc/ssh/{kind}\nHostCertificate /etc/ssh/{kind}-cert.pub\n"
+    for kind in ("ed25519", "rsa", "ecdsa")
+)
+CA = "@cert-authority * {ca}"
+# The lines of each one's SSH config, and of its known_hosts.
+REFUSED = {
+    "pattern": ("", "198.* {other}"),
+    "pattern-by-default": ("-", "198.* {other}"),
+    "unknown": ("", ""),
+    "ask": ("StrictHostKeyChecking ask", ""),
+    "hashed": ("-", "{hashed} {other}"),
+    "negated": ("", "*,!{address} {ed25519}"),
+    "revoked": ("-", "{address} {ed25519}\n@revoked * {ed25519}"),
+    "revoked-list": ("RevokedHostKeys {folder}/ed25519.pub", "{address} {ed25519}"),
+    "revoked-krl": ("RevokedHostKeys {folder}/krl", CA),
+    "revoked-authority": ("", CA + "\n@revoked * {ca}"),
+    "alias": ("HostKeyAlias rack", "{address} {ed25519}\nrack {other}"),
+    "port": ("Port 2222", "[{address}]:2222 {other}"),
+    "global": ("GlobalKnownHostsFile {folder}/others\n-", ""),
+    "command": ("KnownHostsCommand /bin/cat {folder}/others\n-", ""),
+    "included": ("Match host {address}\nInclude {folder}/alias.conf\nMatch all", "{address} {ed25519}"),
+    "other-kind": ("HostKeyAlgorithms rsa-sha2-512\n-", "{address} {ed25519}"),
+    "short": ("RequiredRSASize 4096", "{address} {rsa}"),
+    "other-authority": ("-", "@cert-authority * {other}"),
+    "other-principal": ("HostKeyAlias rack", CA),
+    "expired": ("HostKeyAlgorithms ecdsa-sha2-nistp256-cert-v01@openssh.com", CA),
+    "weak-signature": ("CASignatureAlgorithms rsa-sha2-512", CA),
+    "jump": (
+        "Host jump\nProxyJump gate\nHost gate\nHostKeyAlias gate\nHost *",
+        "{address} {ed25519}\ng* {other}",
+    ),
+}
+ADMITTED = {
+    "known-by-pattern": ("", "198.* {ed25519}"),
+    "known-as-rsa": ("", "{hashed} {rsa}"),
+    "known-without-port": ("Port 2222", "{address} {ed25519}"),
+    "known-by-command": ("KnownHostsCommand /bin/echo %H {ed25519}", ""),
+    "certified": ("Port 2222", "@cert-authority [198.*]:2222 {ca}"),
+    "certified-rsa": ("HostKeyAlgorithms rsa-sha2-512-cert-v01@openssh.com", CA),
+    "new": ("StrictHostKeyChecking accept-new", ""),
+}
+CASES = {**REFUSED, **ADMITTED}
+LOGIN = "HostName {address}\nUser {ssh_user}\nIdentityFile {ssh_key}\nKexAlgorithms curve25519-sha256\n"
+
+
+def keygen(*arguments):
+    subprocess.run(["ssh-keygen", "-q", *map(str, arguments)], check=True)
+
+
+def give_keys(bench, folder):
+    """Returns the public keys by name."""
+    address, keys = bench.node.host_data["ssh_hostname"], {}
+    for name in ("ca", "other", "ed25519", "rsa", "ecdsa"):
+        kind = {"rsa": ["rsa", "-b", 2048], "ecdsa": ["ecdsa"]}.get(name, ["ed25519"])
+        keygen("-t", *kind, "-N", "", "-C", "", "-f", folder / name)
+        keys[name] = (folder / f"{name}.pub").read_text().strip()
+    for name, validity in (("ed25519", "-1d:+1d"), ("rsa", "-1d:+1d"), ("ecdsa", "-2d:-1d")):
+        keygen("-s", folder / "ca", "-h", "-I", name, "-n", address, "-V", validity, folder / f"{name}.pub")
+        for file in (name, f"{name}-cert.pub"):
+            bench.write(f"/etc/ssh/{file}", (folder / file).read_text())
+    keygen("-k", "-f", folder / "krl", folder / "ed25519-cert.pub")
+    bench.write("/etc/ssh/sshd_config.d/keys.conf", SSHD + "Port 22\nPort 2222\nMaxStartups 100\n")
+    bench.sh("cd /etc/ssh; chmod 600 ed25519 rsa ecdsa; systemctl restart ssh")
+    return keys
+
+
+def write_cases(bench, folder):
+    address = bench.node.host_data["ssh_hostname"]
+    words = {**give_keys(bench, folder), **bench.node.host_data, "address": address, "folder": folder}
+    words["hashed"] = HostKeys.hash_host(address)
+    (folder / "others").write_text(f"{address} {words['other']}\n")
+    (folder / "alias.conf").write_text("HostKeyAlias stranger\n")
+    for name, (config, known) in CASES.items():
+        # A dash leaves StrictHostKeyChecking unset.
+        config = config[:-1] if config.endswith("-") else f"{config}\nStrictHostKeyChecking yes"
+        text = f"{LOGIN}{config}\nUserKnownHostsFile {folder}/{name}.known\n"
+        (folder / f"{name}.config").write_text(text.format(**words))
+        (folder / f"{name}.known").write_text(known.format(**words) + "\n")
+    hosts = {name: {"ssh_config_file": f"{folder}/{name}.config", "_sudo": True} for name in CASES}
+    return write_inventory(folder / "inventory.py", hosts)
+
+
+def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):
+    bench = boot("containerd-1.7")
+    replay_answers(bench)
+    inventory = write_cases(bench, tmp_path)
+    known, before = {name: (tmp_path / f"{name}.known").read_text() for name in REFUSED}, logins(bench)
+
+    command = [BIN / "pyinfra", inventory, "deploys/gpu_node.py", "--json"]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert set(re.findall(r"\[(\S+)\] +Connected", done.stderr)) == set(ADMITTED), done.stderr
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    found = reports(run("gpunode", "plan", inventory, "--json"))
+    assert [name for name in CASES if found[name]["status"] == "pending"] == list(ADMITTED), found
+    assert [name for name in REFUSED if "ost key for" not in found[name]["message"]] == [], found
+    assert logins(bench) - before == 2 * len(ADMITTED)
+    assert {name: (tmp_path / f"{name}.known").read_text() for name in REFUSED} == known
+
+    def ssh_logs_in(name):
+        command = ["ssh", "-o", "BatchMode=yes", "-F", tmp_path / f"{name}.config", name, "true"]
+        return subprocess.run(command, capture_output=True, start_new_session=True).returncode == 0
+
+    assert list(filter(ssh_logs_in, CASES)) == list(ADMITTED)
+
+
+def test_a_deploy_that_hides_its_use_of_gpunode_checks_the_keys_before_its_first_command(boot, tmp_path):
+    bench = boot("containerd-1.7")
+    replay_answers(bench)
+    inventory, names = write_cases(bench, tmp_path), ("pattern", "known-by-pattern", "new")
+    known = (tmp_path / "pattern.known").read_text()
+    (deploy := tmp_path / "hidden.py").write_text("__import__('gpunode.deploys').deploys.gpu_node()\n")
+    done = run("pyinfra", inventory, deploy, "--json", "-vv", *(f"--limit={one}" for one in names), input="")
+    assert done.returncode == 1 and re.search(r"\[pattern\] .*Host key for \S+ does not match", done.stderr)
+    assert set(re.findall(r"\[(\S+)\] +>>> ", done.stderr)) == {"known-by-pattern", "new"}, done.stderr
+    assert (tmp_path / "pattern.known").read_text() == known
+    assert len((tmp_path / "new.known").read_text().split()) == 3
