@@ -15,7 +15,7 @@ import time
 from pyinfra.operations import python
 import gpunode.deploys
 
-def wait():
+def wait(state=None, host=None):
     try:
         print("waiting", flush=True)
         time.sleep(600)
@@ -113,7 +113,7 @@ def test_a_run_on_no_host_fails(target):
 @pytest.mark.parametrize(("arguments", "status"), [("", 1), ("_ignore_errors=True", 0)])
 def test_a_failure_under_no_wait_counts(tmp_path, arguments, status):
     (deploy := tmp_path / "deploy.py").write_text(
-        f"from gpunode import operations\noperations.verified(_chdir='{tmp_path}/absent', {arguments})\n"
+        f"from gpunode import operations\noperations.verified(_su_user='a', _su_password='b', {arguments})\n"
     )
     done = run("pyinfra", "@local", deploy, "-y", "--no-wait")
-    assert done.returncode == status and "absent" in done.stderr, done.stderr
+    assert done.returncode == status and "use sudo instead" in done.stderr, done.stderr

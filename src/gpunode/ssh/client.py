@@ -84,7 +84,7 @@ class Client(pyinfras.SSHClient):
         self._proxy: ProxyCommand | None = None
         self._agents_socket: str | None = None
 
-    def connect(self, hostname: str, *arguments: Any, **given: Any) -> None:  # type: ignore[override]
+    def connect(self, hostname: str, *arguments: Any, **given: Any) -> None:
         try:
             self._connect(hostname, *arguments, **given)
         except HostError as error:  # With any other exception, pyinfra would give up on every host.

@@ -41,7 +41,7 @@ class HostKeyCheck(MissingHostKeyPolicy):
         self._may_be_unset = not checking and self._checking == "ask"
         if self._checking not in (*REFUSING, *ACCEPTING):
             raise HostError(f"StrictHostKeyChecking takes yes, accept-new or no, and not {self._checking}")
-        self._bare_name = options.get("hostkeyalias", options["hostname"]).lower()
+        self._bare_name = str(options.get("hostkeyalias", options["hostname"])).lower()
         self._name = self._bare_name if "hostkeyalias" in options else self._with_port(self._bare_name)
         own = [os.path.expanduser(file)] if file else _paths(options.get("userknownhostsfile", os.devnull))
         self._files = [*own, *_paths(options.get("globalknownhostsfile", os.devnull))]

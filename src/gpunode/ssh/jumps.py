@@ -27,6 +27,7 @@ def parse_hop(hop: str) -> tuple[str, str | None, int | None]:
 
 def hops_of(options: Options) -> Hops:
     kind, hops = proxy_of(options) or ("", "")
+    hops = re.sub(r"\[([\d.]+)\]", r"\1", hops)  # `ssh -G` puts an IPv4 address in brackets too.
     return tuple(hop.strip() for hop in hops.split(",")) if kind == "proxyjump" else ()
 
 
