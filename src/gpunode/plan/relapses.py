@@ -59,12 +59,15 @@ def _sysctls(plan: Plan) -> Iterator[str]:
 
 
 def _beside_files(plan: Plan) -> Iterator[Finding]:
-    removed = [path for path, change in plan.files.items() if change.after is None]
+    removed = [path for path, change in plan.files.items() if change.after is None and not change.link]
     removed += [path for path in _sysctls(plan) if path not in plan.kernel_values]
     undone: dict[str, list[str]] = {}
     for name in [*plan.devices, *plan.kernel_values, *plan.unloads, *plan.stops, *removed]:
         if rule_id := next((rule for pattern, rule in CURES_OF.items() if fnmatch(name, pattern)), None):
             undone.setdefault(rule_id, []).append(name)
+    # A host's own driver makes its nodes again at boot, and so do older units that the revert starts.
+    if plan.starts or not (plan.node.driver and plan.node.driver.devices.root):
+        undone.pop("device-nodes-not-persistent", None)
     for rule_id, names in undone.items():
         rule, more = all_rules()[rule_id], f" and {len(names) - 1} more" * (len(names) > 1)
         # A file alone matters only from the next boot.
