@@ -13,6 +13,7 @@ from gpunode.runtimes import cdi, devices, kubernetes, toolkit
 from gpunode.runtimes.registry import ENGINES
 from gpunode.snapshot.model import Snapshot, load_snapshot
 from gpunode.snapshot.reads import NotLookedAtError, Path, Reads
+from gpunode.snapshot.recognition import recognised
 
 READS = (
     *(toolkit.READS, devices.READS, cdi.READS, kubernetes.READS),
@@ -84,7 +85,7 @@ class HostReader:
 def snapshot_in(reply: Reply) -> Snapshot:
     if "failure" in reply:
         raise HostError(str(reply["failure"]))
-    snapshot = load_snapshot(reply.get("snapshot"))
+    snapshot = recognised(load_snapshot(reply.get("snapshot")))
     for one in (snapshot, *filter(None, (guest.snapshot for guest in snapshot.guests))):
         one.is_saved = bool(reply.get("saved"))
     return snapshot

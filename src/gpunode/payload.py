@@ -13,6 +13,7 @@ from typing import Any
 
 from gpunode import onhost
 from gpunode.formats.python_source import needed_part
+from gpunode.onhost.masking import run_key
 from gpunode.resources import onhost_source
 
 NO_PYTHON = "gpunode needs Python 3.6 or later on the host, as python3 or /usr/libexec/platform-python"
@@ -38,7 +39,7 @@ def command() -> str:
 
 
 def stdin(request: dict[str, Any]) -> str:
-    return f"{_program()}\n{_pack(request)}\n"
+    return f"{_program()}\n{_pack(dict(request, run_key=run_key))}\n"
 
 
 def _pack(value: Any) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpunode.formats import limits, toml, typed
-from gpunode.onhost.masking import mask, scrub
+from gpunode.onhost.masking import scrub, starred
 
 ACCEPT_ENVVAR = ("accept-nvidia-visible-devices-envvar-when-unprivileged",)
 ACCEPT_MOUNTS = ("accept-nvidia-visible-devices-as-volume-mounts",)
@@ -115,7 +115,7 @@ def _check_name(name: str, key: toml.Key) -> None:
 
 
 def _shown(name: str, value: Any) -> str:
-    return scrub(f"{name}={value!r}").removeprefix(f"{name}=")
+    return starred(scrub(f"{name}={value!r}")).removeprefix(f"{name}=")
 
 
 def _is_string_list(value: Any) -> bool:
@@ -163,8 +163,8 @@ def _check_value(name: str, key: toml.Key, value: Any) -> None:
     texts = value if isinstance(value, list) else [str(value)]
     if any(re.search(r"[\0\ud800-\udfff]", text) for text in texts):
         raise ValueError(f"{name} holds a NUL or a byte that is not UTF-8, which the toolkit cannot use")
-    # It would show in the plan, and once written and masked it could never be compared with the setting.
-    if mask("config.toml", f"{toml.dotted(key)} = {toml.literal(value)}")[1]:
+    line = f"{toml.dotted(key)} = {toml.literal(value)}"
+    if not isinstance(value, int) and starred(scrub(line)) != line:  # The plan would show it.
         raise ValueError(f"{name} seems to hold a secret, which gpunode does not carry; set that key by hand")
     if key == MODE and value not in MODES:
         raise ValueError(f"{name} should be one of {', '.join(MODES)}, not {_shown(name, value)}")

@@ -27,6 +27,7 @@ from gpunode.runtimes import kind
 from gpunode.runtimes.node import Node
 from gpunode.settings import Settings, parse_settings
 from gpunode.snapshot.model import Snapshot
+from gpunode.snapshot.recognition import recognise_values
 from gpunode.snapshot.workloads import Membership
 
 OUTCOMES: dict[str, Outcome] = {
@@ -47,6 +48,7 @@ def plan_from(
     snapshot: Snapshot, settings: Settings, scope: Collection[str] | None = None, in_kind_node: bool = False
 ) -> Plan:
     """Findings of rules outside `scope` are neither cured nor reported."""
+    recognise_values(snapshot, settings.toolkit_config)
     node = Node(snapshot, settings)
     diagnosis = diagnose(node, scope, in_kind_node)
     plan = careful_plan(node, second_look.revised(node, diagnosis.findings, scope, in_kind_node))

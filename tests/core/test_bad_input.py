@@ -92,7 +92,7 @@ def test_a_runtime_with_many_options_is_copied_quickly(tree):
     options = "".join(f"k{n} = {n}\n" for n in range(1000))
     tree.write(CONTAINERD_CONFIG, f"version = 2\n[{V2}.containerd.runtimes.runc.options]\n{options}")
     started = time.process_time()
-    assert tree.plan().files[CONTAINERD_CONFIG].after.count("k999 = 999") == 2
+    assert tree.after(tree.plan(), CONTAINERD_CONFIG).count("k999 = 999") == 2
     assert time.process_time() - started < 10
 
 

@@ -102,7 +102,7 @@ def test_a_snapshot_plans_offline_as_the_host_did(gpunode, root, tmp_path):
     assert gpunode("snapshot", "--root", root, "-o", tmp_path / "out")[0] == 0
     (saved,) = (tmp_path / "out").iterdir()
     assert gpunode("plan", "--snapshot", saved, "--json") == gpunode("plan", "--root", root, "--json")
-    saved.write_text(saved.read_text().replace('"format": 1', '"format": 2'))
+    saved.write_text(saved.read_text().replace('"format": 2', '"format": 3'))
     assert "from a newer gpunode" in gpunode("plan", "--snapshot", saved)[2]
 
 

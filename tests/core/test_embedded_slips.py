@@ -33,7 +33,7 @@ def test_the_quotes_come_off_in_a_k0s_drop_in(host, release, version):
 def test_the_microk8s_template_is_restarted_onto_only_if_its_slip_was_loaded(host):
     text = STOCK + handler(2, RUNTIME) + QUOTED
     plan = microk8s(host, text).runs(nvidia=RUNTIME).plan()
-    assert plan.files[TEMPLATE].after == text.replace('"true"', "true")
+    assert host.after(plan, TEMPLATE) == text.replace('"true"', "true")
     assert hows(plan) == {f"{SNAP_UNIT}.service": "restart"}
     plan = host.write(TEMPLATE, text).plan()
     assert (list(plan.files), plan.restarts) == ([TEMPLATE], {})

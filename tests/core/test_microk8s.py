@@ -5,6 +5,7 @@ import pytest
 
 from gpunode.errors import BadFileError, RefusalError
 from gpunode.formats import toml
+from gpunode.onhost.masking import mask
 from gpunode.runtimes.engine import runtimes_key
 from gpunode.runtimes.microk8s_template import SetInTemplate, render
 from tests.support.distributions import (
@@ -36,7 +37,7 @@ def test_the_handler_is_added_to_the_template_alone(host, version):
     plan = microk8s(host, version=version).plan()
     assert (list(plan.files), hows(plan)) == ([TEMPLATE], {f"{SNAP_UNIT}.service": "restart"})
     assert [engine.name for engine in plan.node.installed] == ["microk8s"]
-    assert plan.files[TEMPLATE].after.startswith(STOCK) and plan.files[TEMPLATE].validator
+    assert host.after(plan, TEMPLATE).startswith(STOCK) and plan.files[TEMPLATE].validator
     assert not plan.disruptions and not plan.notices
     host.write_plan()
     assert host.runs(nvidia=RUNTIME).plan().is_empty
@@ -68,7 +69,7 @@ def test_a_placeholder_on_the_edited_line_survives(host):
     line = 'nvidia = {runtime_type = "${RUNTIME_TYPE}", options = {BinaryName = "/gone"}} # ${SNAP}\n'
     text = f"{BARE_KEY}[{V2}.containerd.runtimes]\n{line}"
     change = microk8s(host, text).plan().files[TEMPLATE]
-    assert (change.after, change.validator) == (text.replace("/gone", RUNTIME), ())
+    assert (change.after, change.validator) == (mask(TEMPLATE, text.replace("/gone", RUNTIME))[0], ())
 
 
 def test_an_edit_of_a_table_that_a_placeholder_names_is_refused():
@@ -120,7 +121,7 @@ def test_its_own_handler_matters_only_as_a_default_that_finds_no_toolkit(host):
     rule, binary = "microk8s-handler-broken", f"{OPERATOR}/nvidia-container-runtime"
     as_default = STOCK.replace('"${RUNTIME}"', '"nvidia-container-runtime"')
     assert not {rule, "nvidia-not-default-runtime"} & microk8s(host, as_default).rules(default_runtime=True)
-    after = host.operator().plan(only=rule).files[TEMPLATE].after
+    after = host.after(host.operator().plan(only=rule), TEMPLATE)
     assert after == as_default.replace('BinaryName = "nvidia-container-runtime"', f'BinaryName = "{binary}"')
     assert rule not in host.write(TEMPLATE, STOCK).rules()
 
@@ -185,7 +186,7 @@ def test_the_hooks_chmod_does_not_hold_up_a_revert(host):
     host.write(GENERATED, render(host.read(TEMPLATE))).runs(nvidia=RUNTIME).start_now()
     host.path(TEMPLATE).chmod(0o660)
     plan = host.session().plan_revert()
-    assert (plan.files[TEMPLATE].after, len(plan.restarts), plan.disruptions) == (STOCK, 1, [])
+    assert (host.after(plan, TEMPLATE), len(plan.restarts), plan.disruptions) == (STOCK, 1, [])
 
 
 def test_an_edit_of_its_variables_waits(host):

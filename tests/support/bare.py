@@ -8,12 +8,12 @@ from unittest import mock
 
 from gpunode.bootstrap import actions, distributions, driver_kernel, plan
 from gpunode.bootstrap.driver_recipes import release_in
+from gpunode.host_reader import snapshot_in
 from gpunode.onhost import base_packages, kernel_modules
 from gpunode.onhost.tree import Tree
 from gpunode.runtimes import toolkit
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.base import Base
-from gpunode.snapshot.model import load_snapshot
 from tests.support.kernels import CARD, KernelHost
 
 RELEASE = "6.1.0-41.1-amd64"  # Every distribution can read this as one of its own.
@@ -119,7 +119,7 @@ class BareHost(KernelHost):
     def node(self, **settings):
         """With no engine, which would take most of the time to look for."""
         reads = [dataclasses.asdict(group) for group in (*plan.READS, toolkit.READS)]
-        return Node(load_snapshot(self.ask({"reads": reads})["snapshot"]), self.session(**settings).settings)
+        return Node(snapshot_in(self.ask({"reads": reads})), self.session(**settings).settings)
 
     def stages(self, **settings):
         """The first three."""

@@ -20,4 +20,4 @@ def cure(host, **settings):
     """The files that the plan changes. A second plan must be empty."""
     plan = host.write_plan(**settings)
     assert not host.plan(**settings).files
-    return {path: change.after for path, change in plan.files.items()}
+    return {path: change.after and host.read(path) for path, change in plan.files.items()}

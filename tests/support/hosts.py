@@ -4,7 +4,10 @@ import time
 
 from gpunode.channels import tree_channel
 from gpunode.onhost.journal import FOLDER
+from gpunode.onhost.masking import refill
 from gpunode.report import build
+from gpunode.snapshot.model import from_wire, to_wire
+from gpunode.snapshot.recognition import lenders
 from gpunode.workflow import Session, settings_from
 
 RUNTIME = "/usr/bin/nvidia-container-runtime"
@@ -77,6 +80,15 @@ class Tree:
 
     def plan(self, **settings):
         return self.session(**settings).plan()
+
+    def after(self, plan, path):
+        """What the plan would write there, with all that was masked put back."""
+        change = plan.files[path]
+        texts = [
+            (one, self.read_bytes(one).decode("latin-1") if self.path(one).is_file() else "")
+            for one in (path, *lenders(plan.node.snapshot, change.before, change.after))
+        ]
+        return change.after and from_wire(refill(path, to_wire(change.after), texts[0][1], texts[1:]))
 
     def report(self, **settings):
         return build.planned("host", self.plan(**settings))
@@ -218,5 +230,5 @@ class Host(Tree):
             elif change.after is None:
                 self.path(path).unlink()
             else:
-                self.write(path, change.after)
+                self.write(path, self.after(plan, path))
         return plan

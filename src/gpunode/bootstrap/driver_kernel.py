@@ -12,6 +12,7 @@ from gpunode.onhost.kernel_modules import NVIDIA
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.base import Base
 from gpunode.snapshot.kernel import Kernel
+from gpunode.snapshot.recognition import own_text
 
 MODPROBE_FILE = "/etc/modprobe.d/gpunode-driver.conf"
 DRACUT_FILE = "/etc/dracut.conf.d/gpunode-driver.conf"
@@ -125,6 +126,7 @@ def block_nouveau(node: Node, kernel: Kernel, distribution: Distribution, module
     # A card that is the host's for the moment may be vfio's again at the next boot.
     has_vfio = has_vfio or "vfio-pci" in (before or "")
     text = templates.render("modprobe-driver.conf", module=module, has_vfio=has_vfio)
+    before = own_text(node.snapshot, MODPROBE_FILE, text)
     actions: list[Action] = []
     if distribution.initramfs[0] == "dracut" and node.snapshot.is_absent(DRACUT_FILE):
         actions.append(PutFile(DRACUT_FILE, templates.render("dracut-driver.conf", path=MODPROBE_FILE)))

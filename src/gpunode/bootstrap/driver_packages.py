@@ -10,6 +10,7 @@ from gpunode.bootstrap.driver_recipes import NVLINK5, is_of_driver, numbers, rel
 from gpunode.bootstrap.stage import Blocker
 from gpunode.formats import templates
 from gpunode.runtimes.node import Node
+from gpunode.snapshot.recognition import own_text
 
 PIN_FILE = "/etc/apt/preferences.d/gpunode-driver"
 _OF_ONE_KIND = re.compile(
@@ -81,7 +82,7 @@ def files(choice: Choice) -> list[Action]:
     texts = {RECORD: templates.render("driver-record", choice=choice)}
     if choice.distribution.manager == "apt":
         texts[PIN_FILE] = templates.render("driver-pin", release=choice.release)
-    before = {path: choice.node.snapshot.text(path) for path in texts}
+    before = {path: own_text(choice.node.snapshot, path, text) for path, text in texts.items()}
     return [PutFile(path, text, before[path]) for path, text in texts.items() if text != before[path]]
 
 

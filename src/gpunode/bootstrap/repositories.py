@@ -10,6 +10,7 @@ from gpunode.runtimes.node import Node
 from gpunode.snapshot.base import Base
 from gpunode.snapshot.model import Snapshot
 from gpunode.snapshot.reads import Reads
+from gpunode.snapshot.recognition import own_text
 
 FRESH_SECONDS = 300
 _SOURCES = {
@@ -75,7 +76,7 @@ def _login(node: Node, manager: Manager, repository: Repository) -> list[Action]
 
 
 def _public_lines(text: str | None) -> list[str]:
-    """What looks like a secret comes back from the host masked."""
+    """The password comes back from the host masked."""
     return re.sub(r"(?m)(^password=|\?credentials=).*", r"\1", text or "").splitlines()
 
 
@@ -96,6 +97,7 @@ def setup(node: Node, manager: Manager, repository: Repository) -> tuple[Action,
         login=login,
     )
     before = _text(snapshot, _SOURCES[manager], repository.id)
+    before = before and own_text(snapshot, path, re.sub(r"(?m)^password=.*", "", text))
     is_new, is_secret = _public_lines(before) != _public_lines(text), bool(login) and manager == "dnf"
     actions = _key(node, manager, repository, is_new)
     if not actions and is_read:

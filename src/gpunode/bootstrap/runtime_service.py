@@ -1,6 +1,5 @@
 """What every runtime that is installed shares: the mark of its progress, its proxy, and being up."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
@@ -11,6 +10,7 @@ from gpunode.runtimes.engine import SYSTEM_FOLDERS
 from gpunode.settings import Installable, Settings
 from gpunode.snapshot.model import Snapshot
 from gpunode.snapshot.reads import Path
+from gpunode.snapshot.recognition import own_text
 
 _MARK = "/etc/gpunode/bootstrap-{}"
 _FINISHED = "finished"
@@ -58,10 +58,8 @@ def is_up(snapshot: Snapshot, unit: str) -> bool:
 
 
 def put(snapshot: Snapshot, path: str, text: str) -> list[Action]:
-    """By its checksum, since the text of a file comes back with anything like a secret masked."""
-    if snapshot.file(path).sha256 == hashlib.sha256(text.encode()).hexdigest():
-        return []
-    return [PutFile(path, text, snapshot.text(path))]
+    before = own_text(snapshot, path, text)
+    return [] if before == text else [PutFile(path, text, before)]
 
 
 def proxy_drop_in(unit: str) -> str:

@@ -22,14 +22,15 @@ from gpunode.formats.toml import (
     with_values,
 )
 from gpunode.formats.toml_lines import Statement, holder_of, statements, without_entry
-from gpunode.onhost.masking import PLACEHOLDER
+from gpunode.onhost.masking import PLACEHOLDER, scrub
 
 MAX_EDITED_TABLES = 32
 
 
 def set_values(text: str, values: Mapping[Key, Any]) -> str:
-    if set(PLACEHOLDER.findall(repr(values))) - set(PLACEHOLDER.findall(text)):
-        raise BadFileError("the change would copy a secret of another file into it; make it by hand")
+    for line in (f"{key[-1]} = {value!r}" for key, value in values.items()):
+        if any(name not in text and name not in scrub(line) for name in PLACEHOLDER.findall(line)):
+            raise BadFileError("the change would copy a secret of another file into it; make it by hand")
     mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
     body = text.removeprefix(mark)
     # Each step parses the whole file several times, so it takes all the neighbouring keys of a table.

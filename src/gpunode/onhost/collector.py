@@ -21,7 +21,7 @@ from .operator_traces import operator_traces
 from .reader import Reader
 from .tree import LinksReadOnce, Tree
 
-FORMAT = 1
+FORMAT = 2
 # Where the kubelet looks for a Node's system UUID, in its order.
 UUID_FILES = (
     "/sys/class/dmi/id/product_uuid",

@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any, Dict
 
-from . import collector, guests, late_imports
+from . import collector, guests, late_imports, masking, outgoing
 from .detach import detach
 from .failure import REFUSED, UNFINISHED, Failure
 from .tree import Tree
@@ -54,11 +54,12 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
         if reply.get("applied") and request.get("guests"):
             reply, outcome = {}, UNFINISHED  # The host is changed, but not all of its kind nodes.
         reply.update(failure=str(error), outcome=outcome)
-    return reply
+    return outgoing.cleaned(tree, request, reply)
 
 
 def serve(request: Dict[str, Any], probe: str) -> None:
     os.umask(0o022)
+    masking.run_key = request["run_key"]
     if os.geteuid() != 0:
         reply = {
             "failure": "gpunode needs root: pass --sudo, or set _sudo in the inventory",

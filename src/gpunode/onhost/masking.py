@@ -1,102 +1,147 @@
-"""Secrets leave the host as placeholders, and return to a file only here."""
+"""A file leaves the host with placeholders for all that is not on the allow-list, and is refilled only here.
 
+A placeholder is a keyed hash, so the controller can tell equal values from unequal ones, in one file or in
+two. Each run of gpunode makes a new key, and never shows or saves it.
+"""
+
+import errno
 import hashlib
+import itertools
+import os
 import re
-from typing import Dict, Iterator, Match, Tuple
+from functools import lru_cache
+from typing import Callable, Dict, Iterable, List, Optional, Pattern, Tuple
 
-from . import secret_text
+from . import secret_lines, secret_logs, secret_text, secret_toml, secret_yaml
 from .failure import Failure
 from .secret_text import Span, ascii_pattern
-from .secret_toml import in_template, in_toml
-from .secret_yaml import YamlScanner, is_yaml
 
-PLACEHOLDER = re.compile(r"masked-[0-9a-f]{8}-[0-9]+-secret")
+# The second form stands for a number, and is one that fits in 64 bits.
+PLACEHOLDER = re.compile(r"masked-[0-9a-f]{8}-[0-9]+-secret|86753[0-9]{13}")
+MOST_PLACEHOLDERS = 100000
+STARS = "***"
 
-_WHOLE_LINE = ascii_pattern(r".+")
-_TRIMMED_LINE = ascii_pattern(r"\S(?:[^\r\n]*\S)?")
 _QUOTED_PLACEHOLDER = ascii_pattern(r"""(["'`]{0,5})(""" + PLACEHOLDER.pattern + r""")(?=(["'`]{0,5}))""")
-_NEEDS_ESCAPES = ascii_pattern(r"""["'`\\{}\x00-\x1f\x7f]""")
+_NEEDS_ESCAPES = ascii_pattern(r"""["'`\\\x00-\x1f\x7f]|\{\{""")
+_BARE_KEY = ascii_pattern(r"[\w-]+")
+_COMMENT = ascii_pattern(r"""[#;][^"']*\Z""")
+
+run_key = os.urandom(16).hex()  # On a host, the controller's takes its place.
 
 
-def _secrets(path: str, text: str) -> Iterator[Span]:
-    # Hidden like a secret, so that every placeholder in the result is one of ours.
-    yield from (lookalike.span() for lookalike in PLACEHOLDER.finditer(text))
-    if text.startswith(("\xff\xfe", "\xfe\xff")):
-        yield 2, len(text)  # UTF-16, in which no name would be found.
-    elif path.endswith(".tmpl"):
-        yield from in_template(text)
-    else:
-        yield from YamlScanner(text).spans() if is_yaml(path, text) else in_toml(text)
+def placeholder(number: int, is_number: bool) -> str:
+    if is_number:
+        return "86753{:013d}".format(number % 10**13)
+    return "masked-{:08x}-{}-secret".format(number % 2**32, (number >> 32) % 10**6)
 
 
-def mask(path: str, text: str) -> Tuple[str, Dict[str, str]]:
-    """The text with its secrets replaced and its syntax kept, and what each placeholder hides."""
-    # It ties a placeholder to its file. Made from the text, it would confirm a guess at a password.
-    tag = hashlib.sha256(path.encode("utf-8", "surrogatepass")).hexdigest()[:8]
-    hidden: Dict[str, str] = {}
+def _merged(spans: Iterable[Span]) -> List[Span]:
+    merged: List[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        elif start < end:
+            merged.append((start, end))
+    return merged
+
+
+def _replaced(text: str, spans: Iterable[Span], replacement: Callable[[str], str]) -> str:
     pieces, position = [], 0
-    for span in secret_text.without_overlaps(_secrets(path, text)):
-        # Line by line, so that errors further down keep their line numbers.
-        has_lines = secret_text.line_end(text, *span) < span[1]
-        for secret in (_TRIMMED_LINE if has_lines else _WHOLE_LINE).finditer(text, *span):
-            placeholder = "masked-{}-{}-secret".format(tag, len(hidden))
-            hidden[placeholder] = secret.group()
-            pieces += [text[position : secret.start()], placeholder]
-            position = secret.end()
-    return "".join(pieces) + text[position:], hidden
+    for start, end in _merged(spans):
+        pieces += [text[position:start], replacement(text[start:end])]
+        position = end
+    return "".join(pieces) + text[position:]
 
 
-def refill(path: str, masked: str, original: str) -> str:
-    """Put the secrets of `original` into `masked`, which is an edit of its masked form."""
+def _scan(path: str, text: str) -> Tuple[Iterable[Span], Optional[Pattern[str]]]:
+    """What to hide, and what this format takes for a number."""
+    if text.startswith(("\xff\xfe", "\xfe\xff")):
+        return [(2, len(text))], None  # UTF-16.
+    if path.endswith(".tmpl"):
+        return secret_toml.in_template(text), secret_toml.NUMBER
+    if secret_lines.is_lines(path, text):
+        return secret_lines.in_lines(path, text), None
+    if secret_yaml.is_yaml(path, text):
+        return secret_yaml.in_yaml(text), secret_yaml.NUMBER
+    return secret_toml.in_toml(text), secret_toml.NUMBER
+
+
+@lru_cache(maxsize=64)  # Several engines ask for one file.
+def mask(path: str, text: str) -> Tuple[str, Dict[str, str]]:
+    """The text with its syntax kept, and what each placeholder hides. Both have a character for each byte."""
+    found, number = _scan(path, text)
+    spans = list(itertools.islice(found, MOST_PLACEHOLDERS + 1))
+    if len(spans) > MOST_PLACEHOLDERS:
+        reason = "it has more than {} values and comments, which is gpunode's limit"
+        raise OSError(errno.EFBIG, reason.format(MOST_PLACEHOLDERS), path)
+    # Hidden like a secret, so that every placeholder in the result is one of ours.
+    spans += [lookalike.span() for lookalike in PLACEHOLDER.finditer(text)]
+    hidden: Dict[str, str] = {}
+
+    def hide(secret: str) -> str:
+        digest = hashlib.sha256((run_key + secret).encode("utf-8", "surrogatepass")).hexdigest()
+        name = placeholder(int(digest, 16), bool(number and number.fullmatch(secret)))
+        hidden[name] = secret
+        return name
+
+    return _replaced(text, spans, hide), hidden
+
+
+def revealed(masked: str, known: Dict[str, str]) -> str:
+    return PLACEHOLDER.sub(lambda name: known.get(name.group(), name.group()), masked)
+
+
+def starred(masked: str) -> str:
+    """As a person is shown it."""
+    return PLACEHOLDER.sub(STARS, masked)
+
+
+def refill(path: str, masked: str, original: str, lenders: Iterable[Tuple[str, str]] = ()) -> str:
+    """Puts what was hidden of `original` into `masked`, which is an edit of its masked form.
+
+    `lenders` are the paths and texts of other files, from which the edit copied values.
+    """
     if PLACEHOLDER.search(path):
         raise Failure("{}: part of this name was masked as a secret, so nothing was written".format(path))
-    unedited, hidden = mask(path, original)
-    quotes = {name: (before, after) for before, name, after in _QUOTED_PLACEHOLDER.findall(unedited)}
-    old_lines = set(unedited.splitlines())
-    for line in set(masked.splitlines()) - old_lines:
-        for before, name, after in _QUOTED_PLACEHOLDER.findall(line):
-            keeps_quotes = before and quotes.get(name) == (before, after)
-            if name in hidden and not keeps_quotes and _NEEDS_ESCAPES.search(hidden[name]):
-                raise Failure(
-                    "{}: the edit would change how a secret is quoted, so the file was not written; "
-                    "make the change by hand".format(path)
-                )
-
-    def reveal(placeholder: Match[str]) -> str:
-        if placeholder.group() not in hidden:
-            raise Failure("{}: a masked secret has no original, so the file was not written".format(path))
-        return hidden[placeholder.group()]
-
-    return PLACEHOLDER.sub(reveal, masked)
+    sources = [(text, *mask(name, text)) for name, text in [*lenders, (path, original)]]
+    hidden = {name: secret for _, _, own in sources for name, secret in own.items()}
+    if any(revealed(unedited, hidden) != text for text, unedited, _ in sources):
+        raise Failure("{}: two values got one placeholder, so it was not written; run again".format(path))
+    if not hidden.keys() >= set(PLACEHOLDER.findall(masked)):
+        raise Failure("{}: a masked secret has no original, so the file was not written".format(path))
+    if not _keeps_quoting("\n".join(unedited for _, unedited, _ in sources), masked, hidden):
+        raise Failure(
+            "{}: the edit would change how a secret is quoted, so the file was not written; "
+            "make the change by hand".format(path)
+        )
+    return revealed(masked, hidden)
 
 
-# A log escapes quotes once for each program that passed the message on.
-_LOG_VALUE = ascii_pattern(
-    r"""(?P<triple>(?:\\{0,7}"){3}|''')[\s\S]*?(?:(?P=triple)|\Z)"""
-    r"""|(?P<quote>\\{0,7}["']).*?(?:(?<!\\)(?P=quote)(?=[\s,;:)}\]]|\\n|"(?:\s|\Z)|\Z)|$)"""
-    r"""|\[[\s\S]*?(?:\](?![^\s,;)}"'\\])|\Z)"""
-    r"|(?:[|>][-+0-9]*)?\r?(?:\n[ \t]+\S.*)+"
-    r"|(?<== ).+"  # A line of TOML, quoted by its parser.
-    r"|(?:(?i:bearer|basic|digest|token) )?\S+"
-)
-# How parsers quote a value without its key: go-toml, then go-yaml.
-_LOG_QUOTATION = ascii_pattern(r"Can't convert (.*)|cannot unmarshal !!\w+ (`.*)")
+def _keeps_quoting(unedited: str, edited: str, hidden: Dict[str, str]) -> bool:
+    """The controller chose the quotes of a placeholder, and what it hides may need others."""
+    places = set(_QUOTED_PLACEHOLDER.findall(unedited))
+    for line in set(edited.splitlines()) - set(unedited.splitlines()):
+        for place in _QUOTED_PLACEHOLDER.findall(_COMMENT.sub("", line)):
+            before, name, after = place
+            is_bare, is_as_it_was = not (before or after), place in places
+            if _NEEDS_ESCAPES.search(hidden[name]) and (is_bare or not is_as_it_was):
+                return False
+            if is_bare and not (is_as_it_was or name.isdigit() or _BARE_KEY.fullmatch(hidden[name])):
+                return False
+    return True
+
+
+def shown_key(key: str) -> str:
+    """One part of a key, which may be a URL with a login."""
+    quoted = "'{}'".format(key)
+    return _replaced(quoted, secret_text.in_key(quoted, 0, len(quoted), "", None), lambda _: STARS)[1:-1]
+
+
+def shown_value(value: str) -> str:
+    """That of a harmless key or flag."""
+    return _replaced(value, secret_text.in_harmless(value, 0, len(value)), lambda _: STARS)
 
 
 def scrub(log: str) -> str:
-    """A program's output without its secrets, for good."""
-    spans = list(secret_text.by_shape(log, 0, len(log)))
-    for quotation in _LOG_QUOTATION.finditer(log):
-        start, end = quotation.span(quotation.lastindex or 0)
-        closer = log.rfind("(" if quotation.group(1) else " into ", start, end)
-        spans.append((start, end if closer < 0 else closer))
-    assignment = secret_text.ASSIGNMENT.search(log)
-    while assignment:
-        value = _LOG_VALUE.match(log, assignment.end())
-        spans += [value.span()] if value else []
-        assignment = secret_text.ASSIGNMENT.search(log, (value or assignment).end())
-    pieces, position = [], 0
-    for start, end in secret_text.without_overlaps(spans):
-        pieces += [log[position:start], "***"]
-        position = end
-    return "".join(pieces) + log[position:]
+    """A program's output without what looks like a secret. `echoes` removes what the files hid."""
+    return _replaced(log, secret_logs.in_log(log), lambda _: STARS)

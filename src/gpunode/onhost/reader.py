@@ -7,7 +7,7 @@ from typing import Any, Dict, List, Set, Tuple
 
 from . import apis, processes, units, validators
 from .commands import run
-from .masking import mask, scrub
+from .masking import mask
 from .states import digest
 from .tree import Tree, is_pattern
 
@@ -133,14 +133,15 @@ class Reader:
             if os.path.islink(located):
                 entry["link"] = os.readlink(located)
             content = self.tree.read(path)
+            # Latin-1 maps bytes to characters one to one, so any file survives the trip through JSON.
+            masked = mask(path, content.decode("latin-1"))[0]
         except (FileNotFoundError, NotADirectoryError):
             return ""
         except OSError as error:
             entry["error"] = error.strerror
             return ""
-        # Latin-1 maps bytes to characters one to one, so any file survives the trip through JSON.
-        entry.update(content=mask(path, content.decode("latin-1"))[0], sha256=digest(content))
-        return str(entry["content"]).encode("latin-1").decode("utf-8", "replace")
+        entry.update(content=masked, sha256=digest(content))
+        return masked.encode("latin-1").decode("utf-8", "replace")
 
     def _read_program(self, path: str) -> str:
         entry: Dict[str, Any] = {"executable": False}
@@ -153,7 +154,8 @@ class Reader:
                 with open(located, "rb") as file:
                     head = file.read(WRAPPER_BYTES)
                 if head.startswith(b"#!"):
-                    entry["script"] = scrub(head.decode("utf-8", "replace"))
+                    masked = mask(path, head.decode("latin-1"))[0]
+                    entry["script"] = masked.encode("latin-1").decode("utf-8", "replace")
         except OSError:
             pass
         return str(entry.get("script", ""))

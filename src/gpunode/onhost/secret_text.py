@@ -1,13 +1,21 @@
-"""Finds secrets in any text, by the names and shapes that they have.
+"""What to hide of a string, a key or a comment, in any format.
 
-Each finder, here and for the formats, yields spans that lie inside one value or comment, so hiding them
-keeps the syntax. None needs the file to parse, and each takes time in proportion to the text.
+Each function here, and each format's scanner, yields spans of a file's text. A span lies inside one value,
+key or comment, so a valid file stays valid. What makes a file invalid is left out of the spans, so a broken
+one stays broken at the same line. No scanner needs the file to parse, and each takes linear time.
 """
 
+import json
 import re
-from typing import Any, Iterable, Iterator, List, Match, Optional, Pattern, Tuple, cast
+from typing import Any, Iterator, Optional, Pattern, Tuple, cast
+
+from . import harmless
 
 Span = Tuple[int, int]
+
+BYTE_ORDER_MARK = "\xef\xbb\xbf"
+UNKNOWN = ("?", "?")  # The path of a value whose key cannot be told.
+DEEPEST = 64  # Twice what the controller parses.
 
 
 class _CompiledOnUse:
@@ -27,41 +35,29 @@ def ascii_pattern(source: str) -> Pattern[str]:
     return cast("Pattern[str]", _CompiledOnUse(source))
 
 
-NAME = (
-    r"(?=[aAcCdDjJpPsStT])(?i:pass(?:word|wd|phrase)|token|secret|credential|cookie|datastore.endpoint"
-    r"|auth(?!or(?!ization)|entic)|(?:access|api|private|join)[-_]?key|(?<=_)(?:pass|pwd)(?![\w-]))"
-    r"[\w-]{0,40}(?![\w-])"
-)
-FLAG = r"(?<![\w-])--[\w-]{0,40}?" + NAME
-GAP = r"[ \t\xc2\xa0]*"  # With the no-break space that a line pasted from a web page may hold.
-SECRET_KEY = ascii_pattern(NAME + r"\+?[\"']?" + GAP + r"\Z")
-SECRET_FLAG = ascii_pattern(FLAG + r"\Z")
-ASSIGNMENT = ascii_pattern(
-    NAME + r"\\{0,7}[\"']?[ \t]*(?::=|=|:)[ \t]*|" + FLAG + r"(?:\\{0,7}[\"'],?)?[ \t]+(?=[^-\s])"
-)
-_SHAPE = ascii_pattern(
-    r"K10[0-9a-f]{0,64}::\S+"  # k3s and RKE2
-    r"|(?<![\w\\/.-])(?:"
-    r"[a-z0-9]{6}\.(?=[a-z]{0,15}[0-9])[a-z0-9]{16}(?![\w/-])"  # A Kubernetes bootstrap token
-    r"|eyJ[\w-]{8,}\.[\w.-]{8,}"  # A JSON web token
-    r"|(?:nvapi-|tskey-|glpat-|gh[pousr]_|github_pat_|dckr_pat_)[\w-]{16,}"
-    r"|(?:Bearer|Basic) (?P<credential>(?![a-z]+(?![\w+/=]))[\w.~+/=-]{8,})"
-    r")"
-    r"|(?:k3s|rke2) (?:server|agent)(?: [^\r\n]{0,300}?)? -t[ =](?P<short>\S+)"
-    r"|(?<![^\s\"'=])[\w.%-]{1,64}:(?P<proxy>[^\s\"'/]{1,200})@(?!sha\d+:)[\w.-]{1,253}:\d"  # With no scheme
-    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?P<key>(?:[\w+/=\s]|\\[nr])*)"
-)
-_URL = ascii_pattern(r":\\?/\\?/(?:(?P<token>[^\s/:@]{20,})@|[^\s/:]*:(?P<rest>\S*))")
-_PATH = ascii_pattern(r"/[^\s?]*")
+DOUBLE_QUOTED = r'"[^"\\\r\n]*(?:\\[^\r\n][^"\\\r\n]*)*"'
+# What a word processor or a web page puts in place of a space, a quote or a dash.
+LOOKALIKE = r"\xc2[\xa0\xab\xad\xbb]|\xe2\x80[\x80-\x9f\xaf]|\xef\xbb\xbf"
+TRIVIAL = ascii_pattern(harmless.TRIVIAL)
+
+_UTF_8 = r"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
+_CONTROL = r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f"
+_UNUSUAL = ascii_pattern(r"[" + _CONTROL + r"\x80-\xff]")
+_FLAW = ascii_pattern(_UTF_8 + r"|(?P<kept>[" + _CONTROL + r"\x80-\xff])")
+NOT_UTF_8 = ascii_pattern(_UTF_8 + r"|(?P<kept>[\x80-\xff])")
+_TRIMMED_LINE = ascii_pattern(r"\S(?:[^\r\n]*\S)?")
 _LINE_END = ascii_pattern(r"[\r\n]|\Z")
-_OPEN_VALUE = ascii_pattern(
-    NAME + r"[\"']?[ \t]*[=:][ \t]*(?:(?:[|>][-+0-9]*|\[|\"\"\"|''')[ \t]*)?\r?$|PRIVATE KEY-----"
+
+_COMMENT = ascii_pattern(
+    r"[#;]+[ \t]*(?:" + harmless.MARK + r")?(?P<setting>(?P<name>[\w-]{1,80})[ \t]*=[ \t]*)?"
 )
-COMMENT = r"#[^\r\n]*"
-COMMENTS = COMMENT + r"(?:\r?\n[ \t]*#(?! (?:BEGIN|END) gpunode)[^\r\n]*)*"
-_COMMENT_TEXT = ascii_pattern(r"#([^\r\n]*)")
-DOUBLE_QUOTED = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-SHORTEST = len("auth=x")
+_NAME_PARTS = ascii_pattern(r"[_.*+${}-]+")
+# A name has few digits, as in x509 or v1alpha1. A token has them all over.
+_NAME_PART = ascii_pattern(r"[A-Za-z]{0,32}(?:[0-9]{1,4}(?:[A-Za-z]{1,16}[0-9]?)?)?")
+_HOST_AND_PORT = ascii_pattern(r"([^:/?#]{0,200})(?::[0-9]{1,5})?(?=[/?#]|\Z)")
+_SCHEME = ascii_pattern(r":\\?/\\?/")
+_HOST = ascii_pattern(r"(?:\[[0-9a-fA-F:]+\]|[\w.-]*)(?::[0-9]{1,5}(?![^/?#\\]))?(?:\\?/)?")
+_VARIABLE = ascii_pattern(r"(?P<harmless>" + harmless.VARIABLE + r")=|(?P<name>[\w.-]{1,80})=(?=[^=])")
 
 
 def line_end(text: str, start: int, end: int) -> int:
@@ -69,56 +65,82 @@ def line_end(text: str, start: int, end: int) -> int:
     return found.start() if found else end
 
 
-def by_shape(text: str, start: int, end: int) -> Iterator[Span]:
-    for shape in _SHAPE.finditer(text, start, end):
-        yield shape.span(shape.lastgroup or 0)
-    for url in _URL.finditer(text, start, end):
-        # People leave `@`, `/` and `#` unescaped in a password, so it runs to the last `@`.
-        at = text.rfind("@", *url.span())
-        if url.group("token"):
-            yield url.span("token")
-        elif at > url.start("rest") and not text.startswith("@sha256:", at):
-            yield url.start("rest"), at
+def all_of(text: str, start: int, end: int, keeping: Optional[Pattern[str]] = None) -> Iterator[Span]:
+    """Hides it line by line, but for what `keeping` matches as `kept`, and its first forbidden byte."""
+    kept = [one.span() for one in keeping.finditer(text, start, end) if one.group("kept")] if keeping else []
+    if _UNUSUAL.search(text, start, end):
+        flaw = next((one for one in _FLAW.finditer(text, start, end) if one.group("kept")), None)
+        kept = sorted([*kept, flaw.span()]) if flaw else kept
+    for stop, resume in [*kept, (end, end)]:
+        for line in _TRIMMED_LINE.finditer(text, start, stop):
+            if not TRIVIAL.fullmatch(line.group()):
+                yield line.span()
+        start = max(start, resume)
 
 
-def first_assignment(text: str, start: int, end: int) -> Optional[Match[str]]:
-    path = _PATH.match(text, start, end)  # gpunode may need to follow it.
-    return ASSIGNMENT.search(text, path.end() if path else start, end)
+def in_comment(text: str, start: int, end: int, keeping: Optional[Pattern[str]] = None) -> Iterator[Span]:
+    """Of a setting that is commented out, the key is shown: an edit puts that key on the next line."""
+    head = _COMMENT.match(text, start, end)
+    assert head
+    shown, name = head.end(), head.group("name")
+    if name and not harmless.TOML.has_name(name.lower()):
+        is_switch = is_name(name) and text[shown:end].rstrip() in ("true", "false")
+        shown = shown if is_switch else head.start("setting")
+    return all_of(text, shown, end, keeping)
 
 
-def in_prose(text: str, start: int, end: int) -> Iterator[Span]:
-    """In a string or a comment nothing says where a value stops, so it takes the rest of its line."""
-    if end - start < SHORTEST:
+def in_harmless(text: str, start: int, end: int) -> Iterator[Span]:
+    """Even under a harmless key, an address may hold a login, and a token in its path or its query."""
+    if text.startswith(("/", "@/", "\\/"), start):
         return
-    yield from by_shape(text, start, end)
-    assignment = first_assignment(text, start, end)
-    while assignment:
-        stop = line_end(text, assignment.end(), end)
-        yield assignment.end(), stop
-        assignment = ASSIGNMENT.search(text, stop, end)
+    scheme = _SCHEME.search(text, start, end)
+    position = scheme.end() if scheme else start
+    is_local = text.startswith(("unix:", "file:"), start)
+    # People leave `@`, `/` and `#` unescaped in a password, so a login runs to the last `@`.
+    digest = text.find("@sha256:", position, end)
+    at = -1 if is_local else text.rfind("@", position, end if digest < 0 else digest)
+    query = text.find("?", position, end)
+    if 0 <= query < at:  # There is no telling which of the two is part of the other.
+        yield from all_of(text, position, end)
+        return
+    if at >= 0:
+        yield from all_of(text, position, at)
+        position = at + 1
+    host = _HOST.match(text, position, end) if scheme and not is_local else None
+    yield from all_of(text, host.end() if host else query + 1 if query >= 0 else end, end)
 
 
-def keeping_bad_escape(text: str, start: int, end: int, valid: Pattern[str]) -> List[Span]:
-    """A file that is broken only inside a secret must still look broken, or its engine would be restarted."""
-    good = valid.match(text, start, end) if text[start - 1 : start] == '"' else None
-    if not good or good.end() >= end - 1:
-        return [(start, end)]
-    return [(start, good.end()), (good.end() + 1, end)]
+def in_variable(text: str, start: int, end: int, keeping: Optional[Pattern[str]] = None) -> Iterator[Span]:
+    """One `NAME=value` of a list."""
+    found = _VARIABLE.match(text, start, end)
+    if found and found.group("harmless"):
+        return in_harmless(text, found.end(), end)
+    return all_of(text, found.end() if found and is_name(found.group("name")) else start, end, keeping)
 
 
-def in_comments(text: str, start: int, end: int) -> Iterator[Span]:
-    """A value that was commented out may go on over the comment lines that follow."""
-    yield from in_prose(text, start, end)
-    opened = _OPEN_VALUE.search(text, start, end)
-    for line in _COMMENT_TEXT.finditer(text, opened.end() if opened else end, end):
-        yield line.span(1)
+def is_name(key: str) -> bool:
+    return len(key) <= 200 and all(map(_NAME_PART.fullmatch, _NAME_PARTS.split(key)))
 
 
-def without_overlaps(spans: Iterable[Span]) -> List[Span]:
-    merged: List[Span] = []
-    for start, end in sorted(spans):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1])
-        elif start < end:
-            merged.append((start, end))
-    return merged
+def unquoted(key: str) -> str:
+    """As the allow-list spells it."""
+    if key.startswith('"') and "\\" in key:
+        try:
+            return str(json.loads(re.sub(r"\\U0000", r"\\u", key)))
+        except ValueError:
+            return key
+    return key[1:-1] if key.startswith(('"', "'")) else key
+
+
+def in_key(text: str, start: int, end: int, table: str, keeping: Optional[Pattern[str]]) -> Iterator[Span]:
+    """A key is shown if it reads as a name, or as a host. `table` is the key above it."""
+    name = unquoted(text[start:end])
+    if is_name(name):
+        return iter(())
+    if text[start] in "\"'":
+        start, end = start + 1, end - 1
+    if table == "runtimes" or _SCHEME.search(text, start, end):  # A pod or a flag names the handler too.
+        return in_harmless(text, start, end)
+    host = _HOST_AND_PORT.match(text, start, end)
+    shown = min(host.end() + 1, end) if host and is_name(host.group(1)) and "@" not in name else start
+    return all_of(text, shown, end, keeping)

@@ -1,137 +1,195 @@
-"""Finds secrets in TOML and its Go templates. `NAME=value` lines differ only as broken TOML does."""
+"""What to hide in TOML and its Go templates."""
 
-import re
-from typing import Iterator, List, Match, Tuple
+import bisect
+from typing import Iterator, List, Match, Optional, Tuple
 
-from . import secret_text
-from .secret_text import Span, ascii_pattern
+from . import harmless, secret_text
+from .harmless import Key
+from .secret_text import DOUBLE_QUOTED, UNKNOWN, Span, all_of, ascii_pattern
 
-# An unclosed string ends with its line, or with the file if it may have several lines.
-_TOML_STRING = (
-    r'(?P<string>"""[^"\\]*(?:(?:\\[\s\S]?|"(?!""))[^"\\]*)*(?:"{3,5}|\Z)'
-    r"|'''[\s\S]*?(?:'{3,5}|\Z)|" + secret_text.DOUBLE_QUOTED + r"?|'[^'\n]*'?)"
-)
-_TOML_TOKEN = ascii_pattern(
-    "|".join(
-        [
-            r"(?P<comments>" + secret_text.COMMENTS + ")",
-            _TOML_STRING + r"(?P<assigns>[ \t]*[=:][ \t]*)?",
-            r"(?P<url>://[^\s\"']*)",
-            # Also where the `=` is missing, or the value has slipped onto the next line.
-            secret_text.NAME + secret_text.GAP + r"(?:=\s+(?=[\"'][^=\n]*$)|[=:][ \t]*|[ \t](?=[\"']))",
-            secret_text.FLAG + r"[ \t]+(?=[^-=\s])",
-        ]
+_DIGITS = r"[0-9](?:_?[0-9])*"
+_TIME = r"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?"
+# Numbers and dates: what stands without quotes.
+NUMBER = ascii_pattern(
+    r"[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])(?:[Tt ]TIME(?:[Zz]|[-+]TIME)?)?|TIME"
+    r"|0x[0-9a-fA-F](?:_?[0-9a-fA-F])*|0o[0-7](?:_?[0-7])*|0b[01](?:_?[01])*"
+    r"|[-+]?(?:inf|nan|(?!0[0-9_])DIGITS(?:\.DIGITS)?(?:[eE][-+]?DIGITS)?)".replace("TIME", _TIME).replace(
+        "DIGITS", _DIGITS
     )
 )
-_TOML_ITEM = ascii_pattern(
-    secret_text.COMMENT + r"|(?:" + _TOML_STRING + r"|(?P<bare>[^\s#\"'=,\[\]]+))(?P<assigns>[ \t]*=)?|[\[\]]"
+
+_PART = r"(?:[\w-]|\$\{\w+\})+|" + DOUBLE_QUOTED + r"|'[^'\r\n]*'"  # MicroK8s fills in `${NAME}`.
+_KEY = r"(?P<key>(?:PART)(?:[ \t]*\.[ \t]*(?:PART))*)".replace("PART", _PART)
+_PARTS = ascii_pattern(_PART)
+_HEADER = ascii_pattern(r"\[\[?[ \t]*" + _KEY + r"[ \t]*\]\]?")
+# A pasted line of base64 ends in `=`, and is no key.
+_ASSIGNMENT = ascii_pattern(_KEY + r"(?:[ \t]+=|=(?![=\r\n]|\Z))")
+# An unclosed string ends with its line, or with the file if it may have several lines.
+_STRING = ascii_pattern(
+    r'(""")([^"\\]*(?:(?:\\[\s\S]?|"(?!""(?!")))[^"\\]*)*)("""|\Z)'
+    r"|(''')([\s\S]*?)('''(?!')|\Z)"
+    r'|(")([^"\\\r\n]*(?:\\[^\r\n]?[^"\\\r\n]*)*)("?)'
+    r"|(')([^'\r\n]*)('?)"
 )
-_TOML_NEXT_ITEM = ascii_pattern(r"\s*,\s*(?=[\"'])")
-_TOML_VALUE_END = r"[ \t\0]*(?:[,}\]#]|\r?$)"
-_TOML_ENDS = ascii_pattern(_TOML_VALUE_END)
-# No placeholder could stand for these: an inline table, a boolean, a number or a date.
-_TOML_NOT_TEXT = ascii_pattern(
-    r"\{(?!\{)|(?:true|false|0x[0-9a-fA-F_]+|0[ob][0-7_]+"
-    r"|[-+]?(?:inf|nan|[0-9][0-9_]*(?:\.[0-9_]+)?(?:[eE][-+]?[0-9_]+)?)"
-    r"|[0-9]{2,4}[-:][0-9]{2}[-:][0-9:.+TtZz -]{2,27})" + _TOML_VALUE_END
+_BARE = ascii_pattern(r"""[^\s,\[\]{}#"']+(?: [0-9:.+Zz-]{5,40})?(?=(?P<ends>[ \t]*(?:[,\]}#\r]|$))?)""")
+_NEXT = ascii_pattern(r"[^ \t]")
+# Some releases of the engines know \e and \x, and some do not.
+_ODD_ESCAPE = ascii_pattern(
+    r'\\(?:[btnfr"\\]|[ \t]*\r?\n|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})'
+    r"|(?P<kept>\\(?:e|x[0-9a-fA-F]{2})?)"
 )
-SECRET_NUMBER = ascii_pattern(r"(" + secret_text.NAME + r"[\"']?[ \t]*=[ \t]*)[-+]?[0-9][0-9_]*\b")
-_TOML_ESCAPED = ascii_pattern(r'(?:[^\\]+|\\(?:[btnfre"\\]|[ \t]*\r?\n|x[0-9a-fA-F]{2}|[uU][0-9a-fA-F]{4}))*')
-_TOML_ACTIONS = ascii_pattern(r"\0[ \t\0]*(?=[,}\]#]|\r?$)")
+_SLIP = ascii_pattern(r"(?P<kept>^```|" + secret_text.LOOKALIKE + ")")
 
 
-def _inside_quotes(token: Match[str]) -> Span:
-    string, (start, end) = token.group("string"), token.span("string")
-    quote = string[:3] if string[:3] in ('"""', "'''") else string[0]
-    is_closed = len(string) >= 2 * len(quote) and string.endswith(quote)
-    return start + len(quote), end - len(quote) * is_closed
+class _Scanner:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.position = len(secret_text.BYTE_ORDER_MARK) * text.startswith(secret_text.BYTE_ORDER_MARK)
+        self.begins_line = True
+        self.table: Key = ()
+        self.key: Optional[Key] = None  # Of the value that is due.
+        self.open: List[Tuple[str, Key]] = []  # Each bracket, and the key of what it holds.
+
+    def spans(self) -> Iterator[Span]:
+        while True:
+            found = _NEXT.search(self.text, self.position)
+            if not found:
+                return
+            start, self.position = found.span()
+            if found.group() in "\r\n":
+                self.begins_line, self.key = True, None
+            elif found.group() == "#":
+                self.position = secret_text.line_end(self.text, start, len(self.text))
+                # One cure recodes the bytes of a comment that are not UTF-8.
+                yield from secret_text.in_comment(self.text, start, self.position, secret_text.NOT_UTF_8)
+            else:
+                yield from self._token(start)
+                self.begins_line = False
+
+    def _token(self, start: int) -> Iterator[Span]:
+        bracket, around = self.open[-1] if self.open else ("", self.table)
+        if self.begins_line and not bracket and self.text[start] == "[":
+            header = _HEADER.match(self.text, start)
+            self.table = UNKNOWN
+            if header:
+                self.table, spans = self._key(header, ())
+                return iter(spans)
+            if "]" not in self.text[start : secret_text.line_end(self.text, start, len(self.text))]:
+                return self._rest_of_line(start + 1)  # The bracket that is never closed stays.
+        elif self.key is None and (self.begins_line or bracket == "{"):
+            assignment = _ASSIGNMENT.match(self.text, start)
+            if assignment and bracket == "[":  # The list was never closed, and may have swallowed headers.
+                self.open, self.table, around = [], UNKNOWN, UNKNOWN
+            if assignment:
+                self.key, spans = self._key(assignment, around)
+                return iter(spans)
+        if self.key is None and not bracket:
+            return self._rest_of_line(start)
+        key, self.key = self.key or (around if bracket == "[" else UNKNOWN), None
+        return self._value(start, key, bracket)
+
+    def _key(self, found: Match[str], key: Key) -> Tuple[Key, List[Span]]:
+        spans: List[Span] = []
+        for part in _PARTS.finditer(self.text, *found.span("key")):
+            spans += secret_text.in_key(self.text, part.start(), part.end(), "".join(key[-1:]), _ODD_ESCAPE)
+            name = secret_text.unquoted(part.group()).lower()
+            key = (*key, name) if len(key) < secret_text.DEEPEST else UNKNOWN
+        self.position = found.end()
+        return key, spans
+
+    def _rest_of_line(self, start: int) -> Iterator[Span]:
+        self.position = secret_text.line_end(self.text, start, len(self.text))
+        return all_of(self.text, start, self.position, _SLIP)
+
+    def _value(self, start: int, key: Key, bracket: str) -> Iterator[Span]:
+        first = self.text[start]
+        if first in "[{":
+            self.open.append((first, UNKNOWN if first == bracket == "[" else key))
+        elif first in "]}" and bracket:
+            self.open.pop()
+        elif first in "\"'":
+            yield from self._string(start, key)
+        elif first != "," or not bracket:
+            bare = _BARE.match(self.text, start)
+            if not bare or not (bracket or bare.group("ends") is not None):
+                yield from self._rest_of_line(start)
+                return
+            self.position = bare.end()
+            if not NUMBER.fullmatch(bare.group()):
+                # It lacks its quotes, so a comma or a bracket after it may be part of it.
+                is_word = bracket or secret_text.TRIVIAL.fullmatch(bare.group())
+                yield from (
+                    all_of(self.text, start, bare.end(), _SLIP) if is_word else self._rest_of_line(start)
+                )
+            elif key not in harmless.TOML:
+                yield from _number(self.text, start, bare.end())
+
+    def _string(self, start: int, key: Key) -> Iterator[Span]:
+        string = _STRING.match(self.text, start)
+        assert string and string.lastindex
+        self.position = string.end()
+        quote, content, closer = string.group(*range(string.lastindex - 2, string.lastindex + 1))
+        start, end = string.span(string.lastindex - 1)
+        escapes = _ODD_ESCAPE if quote[0] == '"' and "\\" in content else None
+        # A string that lacks its end runs on over the settings that follow it.
+        is_whole = closer and not ("\n" in content and ("=" in content or "#" in content))
+        if is_whole and key in harmless.TOML:
+            return secret_text.in_harmless(self.text, start, end)
+        if is_whole and key in harmless.TOML_VARIABLES:
+            return secret_text.in_variable(self.text, start, end, escapes)
+        return all_of(self.text, start, end, escapes)
+
+
+def _number(text: str, start: int, end: int) -> Iterator[Span]:
+    digits = text[start:end].replace("_", "").lstrip("+-")
+    if digits.isdigit() and (len(digits) > 19 or int(digits) >= 2**63 + (text[start] == "-")):
+        return iter([(start, start + 9), (start + 9, end)])  # Two placeholders do not fit in 64 bits either.
+    return all_of(text, start, end)
 
 
 def in_toml(text: str) -> Iterator[Span]:
-    position = 0
-    while True:
-        token = _TOML_TOKEN.search(text, position)
-        gap_end = token.start() if token else len(text)
-        if gap_end - position >= secret_text.SHORTEST:
-            yield from secret_text.by_shape(text, position, gap_end)
-        if not token:
+    return _Scanner(text).spans()
+
+
+_ACTION = ascii_pattern(
+    r"\{\{(?:-\s)?\s*(?:/\*(?P<comment>[\s\S]*?)(?:\*/\s*-?\}\}|\Z)"
+    r"|(?P<code>(?:" + DOUBLE_QUOTED + r"|`[^`]*`|[^\"`{}]|\}(?!\})|[\"`](?=[^\r\n{]*\}\}))*?)\}\}|)"
+)
+_PRINTS_NOTHING = ascii_pattern(r"(?:if|range|with|define|block|end|else|template)\b|\$\w*\s*:?=")
+_LITERAL = ascii_pattern(
+    r"""(?P<name>ExtraRuntimes "[\w.-]*"|["`](?:base|%[a-z]|runc|crun|nvidia[a-z.-]*|overlayfs|stargz)["`])"""
+    r'|"(?P<quoted>(?:[^"\\\n]|\\.)*)|`(?P<raw>[^`]*)|(?<![\w$.])(?P<number>[0-9][\w.]*)'
+)
+
+
+def _in_action(text: str, action: Match[str]) -> Iterator[Span]:
+    """Its keywords, fields and variables stay, or the template could no longer be followed."""
+    if action.group("comment"):
+        yield from all_of(text, *action.span("comment"))
+    position, end = action.span("code")
+    while position < end:
+        literal = _LITERAL.search(text, position, end)
+        if not literal or not literal.lastgroup:
             return
-        position, has_value = token.end(), True
-        if token.group("comments"):
-            yield from secret_text.in_comments(text, *token.span())
-            has_value = False
-        elif token.group("url"):
-            yield from secret_text.in_prose(text, *token.span())
-            has_value = False
-        elif token.group("string"):
-            start, end = _inside_quotes(token)
-            yield from secret_text.in_prose(text, start, end)
-            next_item = secret_text.SECRET_FLAG.match(text, start, end) and _TOML_NEXT_ITEM.match(
-                text, position
-            )
-            position = next_item.end() if next_item else position
-            has_value = bool(
-                next_item or (token.group("assigns") and secret_text.SECRET_KEY.search(text, start, end))
-            )
-        if has_value:
-            spans, position = _toml_value(text, position)
-            yield from spans
-
-
-def _toml_value(text: str, start: int) -> Tuple[List[Span], int]:
-    """What to hide of the secret value at `start`, and where to go on from."""
-    if text.startswith("[", start):
-        return _toml_array(text, start)
-    if _TOML_NOT_TEXT.match(text, start):
-        return [], start
-    actions = _TOML_ACTIONS.match(text, start)
-    if actions:
-        return [actions.span()], actions.end()
-    item = _TOML_ITEM.match(text, start)
-    spans = []
-    if item and item.group("string"):
-        first, last = _inside_quotes(item)
-        spans, start = secret_text.keeping_bad_escape(text, first, last, _TOML_ESCAPED), item.end("string")
-        if _TOML_ENDS.match(text, start):
-            return spans, start
-    end = secret_text.line_end(text, start, len(text))  # It lacks quotes, or holds one that is not escaped.
-    return [*spans, (start, end)], end
-
-
-def _toml_array(text: str, start: int) -> Tuple[List[Span], int]:
-    spans: List[Span] = []
-    depth = 0
-    for item in _TOML_ITEM.finditer(text, start):
-        if item.group("assigns") or item.group("bare") == "{":
-            return spans, item.start()  # An inline table, or the key after an array left open.
-        if item.group("string"):
-            spans.append(_inside_quotes(item))
-        elif item.group().startswith("#"):
-            spans.append((item.start() + 1, item.end()))
-        elif item.group("bare") and not _TOML_NOT_TEXT.match(item.group()):
-            spans.append(item.span())
-        depth += {"[": 1, "]": -1}.get(item.group(), 0)
-        if not depth:
-            return spans, item.end()
-    return spans, len(text)
-
-
-_ACTION = ascii_pattern(r"\{\{(?:-\s)?(?:/\*)?((?:(?!\{\{)[\s\S])*?)(?:\*/)?(?:\s-)?\}\}")
-_GO_STRING = ascii_pattern(secret_text.DOUBLE_QUOTED + r"?|`[^`]*`?")
-_NOT_ACTION = ascii_pattern(r"[^\0]+")
+        if literal.lastgroup != "name":
+            yield from all_of(text, *literal.span(literal.lastgroup))
+        position = literal.end() + (literal.lastgroup in ("quoted", "raw"))
 
 
 def in_template(text: str) -> Iterator[Span]:
-    """The actions keep their keywords, or the template could no longer be followed."""
-    blanked = _ACTION.sub(lambda action: "\0" * len(action.group()), text)
-    spans = secret_text.without_overlaps(in_toml(blanked))
-    for span in spans:
-        yield from (piece.span() for piece in _NOT_ACTION.finditer(blanked, *span))
-    for action in reversed(list(_ACTION.finditer(text))):
-        yield from secret_text.in_prose(text, *action.span(1))
-        while spans and spans[-1][0] >= action.end():
-            spans.pop()
-        if spans and spans[-1][1] > action.start():
-            for string in _GO_STRING.finditer(text, *action.span(1)):
-                if not re.fullmatch(r".(?:%[a-z]|base).", string.group()):
-                    yield string.start() + 1, string.end() - 1
+    def blank(action: Match[str]) -> str:
+        """A digit may stand in a key, in a string and as a value, as what an action prints may."""
+        code = action.group("code")
+        return ("1" if code and not _PRINTS_NOTHING.match(code) else " ") * len(action.group())
+
+    actions = list(_ACTION.finditer(text))
+    for action in actions:
+        yield from _in_action(text, action)
+    ends = [action.end() for action in actions]
+    for start, end in in_toml(_ACTION.sub(blank, text)):
+        for number in range(bisect.bisect(ends, start), len(actions)):
+            if actions[number].start() >= end:
+                break
+            yield from all_of(text, start, actions[number].start())
+            start = actions[number].end()
+        yield from all_of(text, start, end)

@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import os
+import stat
 from typing import Any, Dict, Iterator, List, Optional
 
 from . import durable, states
@@ -29,6 +30,10 @@ def _scratch_name(path: str, loaded: List[str]) -> str:
     ):
         folder, name = os.path.dirname(folder), os.path.basename(folder) + "." + name
     return os.path.join(folder, "." + name)
+
+
+def _is_public(located: str) -> bool:
+    return bool(os.stat(located).st_mode & stat.S_IROTH)
 
 
 def clear_scratch(tree: Tree, entry: Entry) -> None:
@@ -62,12 +67,13 @@ class Swap:
         self.old_content = tree.read(path) if had_content else None
         self.old_attributes = durable.attributes_of(self.target) if had_content else None
         self.attributes = self.old_attributes
+        self.new_mode = 0o644
         self.validator: List[str] = []
 
     @classmethod
     def planned(cls, tree: Tree, change: Dict[str, Any], loaded: List[str]) -> "Swap":
         """Refuses unless the file is still what the plan was made from."""
-        named, content = change["path"], None
+        named, content, lenders = change["path"], None, change.get("lenders", [])
         try:
             original: Optional[bytes] = tree.read(named)
         except (FileNotFoundError, NotADirectoryError):
@@ -77,11 +83,20 @@ class Swap:
         path = states.unfollowed(tree, named)
         if change["content"] is not None:
             path = tree.resolve(named)  # A symlinked file is edited where it is, so that the link survives.
-            content = refill(named, change["content"], (original or b"").decode("latin-1")).encode("latin-1")
+            lent = [(one, tree.read(one).decode("latin-1")) for one in lenders]
+            old = (original or b"").decode("latin-1")
+            content = refill(named, change["content"], old, lent).encode("latin-1")
         patterns = [states.unfollowed(tree, pattern) for pattern in loaded]
         swap = cls(tree, named, path, _scratch_name(path, patterns), content, change["link"])
         if content is not None and swap.old_content != original:
             raise stale(named)
+        for private in (one for one in lenders if not _is_public(tree.locate(one))):
+            swap.new_mode = 0o600
+            if original is not None and _is_public(swap.target):
+                raise Failure(
+                    "the change would copy a value from {}, which not everyone may read, to {}, which "
+                    "everyone may; make it by hand".format(private, named)
+                )
         # From another folder, the candidate's relative imports would not be found.
         is_at_home = os.path.dirname(swap.scratch) == tree.resolve(os.path.dirname(named))
         if is_at_home or b"imports" not in (content or b""):
@@ -128,7 +143,7 @@ class Swap:
                 durable.remove(self.staged)
                 os.symlink(self.link, self.staged)
             elif self.content is not None:
-                durable.write_new(self.staged, self.content, 0o644, self.attributes)
+                durable.write_new(self.staged, self.content, self.new_mode, self.attributes)
 
     def keep_old(self) -> None:
         """A second name for the old file, so that a rollback needs no room on the disk."""

@@ -9,6 +9,7 @@ from gpunode.plan.plan import Plan
 from gpunode.runtimes.containerd import Containerd
 from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.snapshot.model import to_wire
+from gpunode.snapshot.recognition import lenders
 
 
 def _activation(plan: Plan, restart: Restart) -> Order:
@@ -88,6 +89,7 @@ def _transaction(plan: Plan, batch: str) -> Order:
                 "path": change.path,
                 "sha256": change.sha256,
                 "content": None if change.after is None else to_wire(change.after),
+                "lenders": lenders(node.snapshot, change.before, change.after),
                 "link": change.link,
                 "validator": change.validator,
             }

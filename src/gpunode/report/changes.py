@@ -6,8 +6,7 @@ from functools import lru_cache
 
 from gpunode.edits import RELOAD
 from gpunode.onhost.journal import STATE
-from gpunode.onhost.masking import PLACEHOLDER
-from gpunode.onhost.secret_toml import SECRET_NUMBER
+from gpunode.onhost.masking import starred
 from gpunode.plan.plan import DRAIN, JOURNAL, UNCORDON, FileChange, Plan
 from gpunode.report.model import Change, ReportedDisruption, ReportedRestart
 
@@ -68,13 +67,11 @@ def disruptions(plan: Plan) -> list[ReportedDisruption]:
 
 @lru_cache(maxsize=256)  # A rollout reports a host several times, and most hosts are alike.
 def unified_diff(change: FileChange) -> str:
-    before, after = (
-        re.findall(r".*\n|.+", SECRET_NUMBER.sub(r"\1***", PLACEHOLDER.sub("***", text or "")))
-        for text in (change.before, change.after)
-    )
+    """Lines are compared by their placeholders, so a masked value that changes shows as a changed line."""
+    before, after = (re.findall(r".*\n|.+", text or "") for text in (change.before, change.after))
     names = ["/dev/null" if text is None else change.path for text in (change.before, change.after)]
     lines = difflib.unified_diff(before, after, names[0], names[1])
     diff = "".join(
         line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines
     )
-    return diff.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+    return starred(diff).encode("utf-8", "surrogateescape").decode("utf-8", "replace")

@@ -1,12 +1,14 @@
 """The report of one host. Its fields are the `--json` document's."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+import pydantic
+from pydantic import Field
 
 from gpunode.bootstrap.stage import StageName
 from gpunode.edits import How
+from gpunode.onhost.masking import starred
 from gpunode.rules.rule import Severity
 
 SCHEMA = 1
@@ -14,6 +16,16 @@ Status = Literal["healthy", "changed", "skipped", "saved", "pending", "errors", 
 Outcome = Literal["refused", "rolled-back", "unfinished", "unknown"]
 StageStatus = Literal["unchanged", "changed", "pending", "waiting", "withheld", "blocked", "failed"]
 EXIT_CODES: dict[Status, int] = {"pending": 2, "errors": 2, "failed": 1, "not-attempted": 1}
+
+
+class BaseModel(pydantic.BaseModel):
+    @pydantic.field_validator("*")
+    @classmethod
+    def _with_stars(cls, value: Any) -> Any:
+        """A message may quote a masked key or value, whose placeholder differs from run to run."""
+        if isinstance(value, list):
+            return [starred(one) if isinstance(one, str) else one for one in value]
+        return starred(value) if isinstance(value, str) else value
 
 
 class ReportedFinding(BaseModel):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from gpunode.edits import SetToml
 from gpunode.errors import BadFileError
 from gpunode.formats import toml, toml_edit
-from gpunode.onhost.masking import PLACEHOLDER as MASKED
 from gpunode.runtimes.engine import RUNC_SHIM
 
 SNAP, SNAP_DATA = "/snap/microk8s/current", "/var/snap/microk8s/current"
@@ -35,9 +34,7 @@ def render(template: str) -> str:
 
 
 def is_source_of(template: str, generated: str) -> bool:
-    """False where a masked secret might be the difference."""
-    if MASKED.search(template):
-        return False
+    """False also where a masked value has a `${...}` in it, since the two then cannot be compared."""
     if template.count("\n") != generated.count("\n"):
         return False
     return all(

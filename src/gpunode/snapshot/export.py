@@ -3,26 +3,30 @@
 import re
 from typing import Any
 
-from gpunode.onhost.secret_toml import SECRET_NUMBER
+from gpunode.onhost.masking import PLACEHOLDER, placeholder
 from gpunode.snapshot.model import Snapshot
 
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 def shareable(snapshot: Snapshot) -> dict[str, Any]:
-    """Without the files' hashes: with the masked text, a hash confirms a guess at a password.
+    """Without any hash: that of a file, with its masked text, would confirm a guess at a password.
 
-    Only a plan that is applied needs them, and none is made from a saved snapshot.
+    Only a plan that is applied needs them, and none is made from a saved snapshot. The placeholders are
+    numbered in their order, so two snapshots of an unchanged host have the same files.
     """
-    return dict(_cleaned(snapshot.model_dump()))
+    numbers: dict[str, int] = {}
 
+    def numbered(found: re.Match[str]) -> str:
+        return placeholder(numbers.setdefault(found[0], len(numbers)), found[0].isdigit())
 
-def _cleaned(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: None if key == "sha256" else _cleaned(one) for key, one in value.items()}
-    if isinstance(value, list | tuple):
-        return [_cleaned(one) for one in value]
-    if isinstance(value, str):
-        # A bare number has no placeholder that would parse, but nothing is written back from here.
-        return "sha256:" if _HASH.fullmatch(value) else SECRET_NUMBER.sub(r"\g<1>0", value)
-    return value
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {cleaned(key): None if key == "sha256" else cleaned(one) for key, one in value.items()}
+        if isinstance(value, list | tuple):
+            return [cleaned(one) for one in value]
+        if isinstance(value, str):
+            return "sha256:" if _HASH.fullmatch(value) else PLACEHOLDER.sub(numbered, value)
+        return value
+
+    return dict(cleaned(snapshot.model_dump()))

@@ -2,7 +2,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.formats import toml
-from gpunode.rules.rule import Fault, Rule
+from gpunode.onhost.masking import PLACEHOLDER
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.runtimes import toolkit_settings
 from gpunode.runtimes.node import Node
 
@@ -18,6 +19,9 @@ def check(node: Node) -> Iterator[Fault]:
                 for key, value in wanted.items()
                 if not toml.same(toml.lookup(toolkit.config, key), value)
             }
+        masked = [key for key in wrong if PLACEHOLDER.search(str(toml.lookup(toolkit.config, key)))]
+        if masked and node.snapshot.is_saved:
+            raise NotCheckedError(f"the saved snapshot does not hold the value of {'.'.join(masked[0])}")
         if wrong:
             yield Fault(
                 f"{toolkit.config_path} differs from gpu_toolkit_config in "

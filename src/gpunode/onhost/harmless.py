@@ -1,0 +1,105 @@
+"""The allow-list: the keys whose values may leave a host. All other values, and comments, are masked.
+
+An entry is the end of a key's path, in lower case and with `/` between its parts. `*` is any one part, and
+a leading `/` is the top of the file. A name that other programs may use for anything, such as `path`,
+is listed only with its table. A rule that reads the value of a new key must add that key here.
+"""
+
+from typing import Dict, List, Tuple
+
+Key = Tuple[str, ...]
+
+
+class Keys:
+    def __init__(self, entries: str) -> None:
+        self._by_name: Dict[str, List[List[str]]] = {}
+        for entry in entries.split():
+            tables, slash, names = entry.rpartition("/")
+            for name in names.split(","):
+                self._by_name.setdefault(name, []).append(tables.split("/") if slash else [])
+
+    def __contains__(self, key: Key) -> bool:
+        above = ("", *key[:-1])
+        return any(
+            len(tables) <= len(above)
+            and all(wanted in ("*", part) for wanted, part in zip(reversed(tables), reversed(above)))
+            for name in (key[-1], "*")
+            for tables in self._by_name.get(name, [])
+        )
+
+    def has_name(self, name: str) -> bool:
+        return name in self._by_name
+
+
+_CONTAINERD = """
+    /version,root,state,temp,plugin_dir imports,disabled_plugins,required_plugins,oom_score
+    /grpc/address,uid,gid /ttrpc/address /debug/level,format /cgroup/path /timeouts/*
+    max_recv_message_size,max_send_message_size
+    io.containerd.grpc.v1.cri/root,state io.containerd.server.v1.grpc/address
+    io.containerd.internal.v1.opt/path plugins/opt/path
+    io.containerd.runtime.v1.linux/shim,runtime plugins/linux/shim,runtime
+    default_runtime_name,snapshotter,sandbox_image,cdi_spec_dirs pinned_images/sandbox
+    stream_server_address,stream_server_port,stream_idle_timeout
+    max_container_log_line_size,max_concurrent_downloads,selinux_category_range,stats_collect_period
+    cni/bin_dir,bin_dirs,conf_dir,conf_template registry/config_path
+    runtime_type,runtime_engine,runtime_root,runtime_path,base_runtime_spec,sandbox_mode,sandboxer
+    pod_annotations,container_annotations,cni_conf_dir,cni_max_conf_num,io_type
+    binaryname,systemdcgroup,shimcgroup,criupath,criuimagepath,criuworkpath,iouid,iogid
+    runtimes/*/options/root,runtime,runtimeroot,configpath,typeurl default_runtime/options/root,runtime
+    untrusted_workload_runtime/options/root,runtime blockio_config_file,rdt_config_file
+"""
+_CRIO_AND_PODMAN = """
+    /crio/root,runroot,storage_driver /crio/api/listen /crio/image/pause_image,signature_policy
+    /crio/runtime/conmon,conmon_cgroup,log_level,hooks_dir /crio/network/network_dir,plugin_dirs
+    default_runtime,cgroup_manager,monitor_path,monitor_cgroup,monitor_exec_cgroup,runtime_config_path
+    allowed_annotations,container_min_memory platform_runtime_paths/* /engine/runtime,hooks_dir
+"""
+_TOOLKIT = """
+    supported-driver-capabilities,swarm-resource,ldconfig,ldcache,log-level,cuda-compat-mode
+    annotation-prefixes,default-kind,spec-dirs,mount-spec-path
+    nvidia-container-cli/root,path,debug,user nvidia-container-runtime/debug,mode,runtimes
+    nvidia-container-runtime-hook/path nvidia-ctk/path
+    no-cgroups,no-pivot,load-kmods,disable-require,skip-mode-detection
+    accept-nvidia-visible-devices-envvar-when-unprivileged,accept-nvidia-visible-devices-as-volume-mounts
+"""
+TOML = Keys(_CONTAINERD + _CRIO_AND_PODMAN + _TOOLKIT)
+TOML_VARIABLES = Keys("monitor_env,conmon_env,default_env,env,environment")
+
+_DOCKER = """
+    /default-runtime,bridge,containerd,data-root,exec-root,log-driver,log-level,storage-driver
+    /cdi-spec-dirs,cgroup-parent,authorization-plugins,default-shm-size,default-cgroupns-mode,mtu
+    /max-concurrent-downloads,max-concurrent-uploads /log-opts/max-size,max-file /runtimes/*/path,runtimetype
+"""
+_K3S_AND_MICROK8S = """
+    /data-dir,d,container-runtime-endpoint,private-registry,snapshotter,write-kubeconfig-mode,token-file
+    /flannel-backend,confinement
+"""
+_CDI = """
+    /cdiversion,kind /devices/name containeredits/additionalgids
+    devicenodes/path,hostpath,type,major,minor,filemode,permissions,uid,gid
+    containeredits/mounts/hostpath,containerpath,type containeredits/hooks/hookname,path,timeout
+"""
+YAML = Keys(_DOCKER + _K3S_AND_MICROK8S + _CDI)  # And JSON.
+YAML_VARIABLES = Keys("/kubelet-arg,exec-opts containeredits/env containeredits/hooks/env")
+# Lists of free words. Only the words that nvidia-ctk writes there are shown.
+YAML_WORDS = Keys("containeredits/hooks/args containeredits/mounts/options")
+WORD = (
+    r"r[ow]|no(?:suid|dev|exec)|r?(?:bind|private|slave|shared)|nvidia-(?:cdi-hook|ctk)|hook|chmod"
+    r"|create-symlinks|update-ldcache|enable-cuda-compat|disable-device-node-modification"
+    r"|--(?:link|folder|mode|path|ldconfig-path|host-driver-version=[0-9.]+)"
+    r"|(?:[\w./+-]+::)?/(?:usr|lib|lib64|sbin|dev)/[\w./:+-]+"
+)
+
+# In environment files, scripts, and the lists of `NAME=value` above.
+VARIABLE = (
+    r"PATH|XDG_CONFIG_HOME|NVIDIA_(?:VISIBLE_DEVICES|DRIVER_CAPABILITIES|DRIVER_ROOT|DEV_ROOT)"
+    r"|NVIDIA_CTK_(?:CONFIG_FILE_PATH|DEBUG|DRIVER_ROOT|DEV_ROOT|LIBCUDA_DIR|CDI_OUTPUT_FILE_PATH"
+    r"|CDI_GENERATE_(?:FEATURE_FLAGS|DEVICE_NAME_STRATEGIES|MODE))"
+    r"|(?:--)?cgroup-driver|(?:--)?root-dir|native\.cgroupdriver"
+)
+FLAG = r"--?(?:config|c|address|a|container-runtime-endpoint|root-dir)"  # In MicroK8s's files of arguments.
+SYSCTL = r"fs[./]inotify[./]max_user_(?:instances|watches)|net[./]core[./]bpf_jit_(?:harden|enable)"
+# Under any key: a switch, nothing, or one digit.
+TRIVIAL = r"(?i:true|false|yes|no|on|off|null|[yn~0-9])?"
+# The comments that programs go by.
+MARK = r"(?:BEGIN|END) gpunode(?![\w-])|k0s_managed=true|File generated by (?:k3s|rke2)\. DO NOT EDIT\.?"

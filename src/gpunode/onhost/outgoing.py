@@ -1,0 +1,136 @@
+"""The last look at a reply, for what came from a user's file by another way than as that file.
+
+A daemon or a validator may quote a value that was masked, and a flag or a line of modprobe.d may hold one.
+"""
+
+import contextlib
+import re
+from typing import Any, Callable, Dict, Iterable, List, Tuple
+
+from . import harmless
+from .failure import Failure
+from .masking import STARS, mask, shown_value
+from .reader import Reader
+from .secret_text import ascii_pattern
+from .tree import Tree
+from .unit_files import command_of
+
+# The keys of a reply under which another program's words stand.
+FREE_TEXT = ("failure", "error", "verdicts", "words", "message")
+
+_WORD = ascii_pattern(r"[\w+~!$%^*-]{6,}")
+_PROSE = ascii_pattern(r"-*[A-Z]?[a-z]+(?:[-_][a-z]+)*")
+_ASSIGNED = ascii_pattern(r"""[=:]["']?([^\s"'=:@&/,;]{6,})""")
+# A label may say the same, but a message that lost one of these could no longer be explained.
+_USUAL = ascii_pattern(
+    r"(?i)nvidia[a-z._-]*|cuda|runc|crun|docker|containerd?|runtime|driver|device|default|none|error|info"
+    r"|warn(?:ing)?|debug|level|file|host|root|name|path|type|k8s\.io|linux|systemd"
+)
+_BAN = ascii_pattern(r"""\S+ \S+(?: ["']?(?:(?:/usr)?/bin/)?(?:true|false|off|null|exit(?: \d)?|:)["']?)?""")
+
+
+class Echoes:
+    """Takes the values that were masked out of free text, whole or in part."""
+
+    def __init__(self, hidden: Iterable[str], shown: str) -> None:
+        self._shown = shown
+        pieces = {piece.strip("\"'") for piece in hidden if not piece.startswith("/dev/")}
+        pieces.update(word for piece in list(pieces) for word in _ASSIGNED.findall(piece))
+        self._pieces = sorted(pieces, key=len, reverse=True)
+        self._all = "\n".join(pieces)
+
+    def _is_secret(self, text: str) -> bool:
+        return len(text) >= 4 and not _USUAL.fullmatch(text) and text not in self._shown
+
+    def removed(self, text: str) -> str:
+        for piece in self._pieces:
+            if piece in text and self._is_secret(piece):
+                text = re.sub(r"(?<![A-Za-z0-9]){}(?![A-Za-z0-9])".format(re.escape(piece)), STARS, text)
+        # A message may cut a value short, escape it, or quote one word of it.
+        parts = {word for word in _WORD.findall(text) if word in self._all and not _PROSE.fullmatch(word)}
+        parts = set(filter(self._is_secret, parts))
+        return _WORD.sub(lambda word: STARS if word.group() in parts else word.group(), text)
+
+
+def _decoded(text: str) -> str:
+    return text.encode("latin-1", "replace").decode("utf-8", "replace")
+
+
+def echoes_of(texts: Dict[str, str], more: Iterable[str] = ()) -> Echoes:
+    """`texts` are files by their paths, with a character for each byte."""
+    hidden, shown = list(more), list(texts)
+    for path, text in texts.items():
+        with contextlib.suppress(OSError):
+            masked, own = mask(path, text)
+            hidden += map(_decoded, own.values())
+            shown.append(_decoded(masked))
+    return Echoes(hidden, "\n".join(shown))
+
+
+def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any]) -> Echoes:
+    files, units = list(snapshot.get("files", ())), list(snapshot.get("units", ()))
+    if not snapshot:  # The request failed before it was taken. No daemon is asked now.
+        reader = Reader(Tree(tree.root or "/"), [])
+        with contextlib.suppress(OSError, Failure):
+            for group in request.get("reads", ()):
+                reader.read_group(group)
+        files, units = list(reader.found["files"]), list(reader.found["units"])
+        files += (request.get("plan") or {}).get("stamps", ())
+    texts: Dict[str, str] = {}
+    words: List[str] = []
+    for path in files:
+        with contextlib.suppress(OSError):
+            texts[path] = tree.read(path).decode("latin-1")
+    for unit in units:
+        with contextlib.suppress(OSError):
+            words += _private_words(*command_of(tree, unit))
+    return echoes_of(texts, words)
+
+
+def _private_words(argv: List[str], environment: Dict[str, str]) -> List[str]:
+    """The values of a service's flags and variables, less its paths."""
+    values = [value for name, value in environment.items() if not re.fullmatch(harmless.VARIABLE, name)]
+    for before, word in zip(argv, argv[1:]):
+        if word.startswith("-"):
+            values.append(word.partition("=")[2])
+        elif before.startswith("-"):
+            values.append(word)
+    return [value for value in values if not value.startswith(("/", "unix://"))]
+
+
+def _free_texts(value: Any, is_free: bool = False) -> Iterable[Tuple[Any, Any]]:
+    """Each as its holder and its key there."""
+    for key, one in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(one, (dict, list)):
+            # A listing's or a file's error is the system's own word, and a kind node has had its own look.
+            if key not in ("files", "listings", "guests"):
+                yield from _free_texts(one, is_free or key in FREE_TEXT)
+        elif one and isinstance(one, str) and (is_free or key in FREE_TEXT):
+            yield value, key
+
+
+def _shown_flag(name: str, value: str) -> str:
+    if name == "kubelet-arg" and not re.match("(?:{})=".format(harmless.VARIABLE), value):
+        return STARS
+    return "\n".join(map(shown_value, value.split("\n")))
+
+
+def clean(reply: Dict[str, Any], echoes: Callable[[], Echoes]) -> None:
+    snapshot = reply.get("snapshot") or {}
+    for service in [*snapshot.get("units", {}).values(), *snapshot.get("processes", ())]:
+        for values in (service["flags"], service.get("environment", {})):
+            values.update({name: _shown_flag(name, value) for name, value in values.items()})
+    for ban in (snapshot.get("kernel") or {}).get("bans", ()):
+        rule = _BAN.match(ban["line"])
+        if rule and rule.group() != ban["line"]:
+            ban["line"] = "{} {}".format(rule.group(), STARS)
+    places = list(_free_texts(reply))
+    if places:
+        removed = echoes().removed
+        for holder, key in places:
+            holder[key] = removed(holder[key])
+
+
+def cleaned(tree: Tree, request: Dict[str, Any], reply: Dict[str, Any]) -> Dict[str, Any]:
+    clean(reply, lambda: _echoes_on(tree, request, reply.get("snapshot") or {}))
+    return reply
