@@ -9,6 +9,7 @@ import pytest
 
 import lab
 from gpunode.formats import templates
+from tests.support import planted
 from tests.support.nodes import BIN, run, write_inventory
 from tests.support.project import PROJECT
 
@@ -54,6 +55,38 @@ def test_no_command_line_and_no_output_holds_a_secret(boot, tmp_path):
         assert lab.SUDO_PASSWORD not in shown and JOIN_TOKEN not in shown
     assert bench.lists_gpus()
     assert "sudo -H -S" in recorded(bench) and lab.SUDO_PASSWORD not in recorded(bench)
+
+
+def test_no_value_or_comment_of_a_users_file_is_shown_or_saved(boot, tmp_path):
+    bench, path = boot("containerd-1.7"), "/etc/containerd/conf.d/10-cri.toml"
+    stock, hosts = bench.sh(f"cat {path}") + "\n", bench.node.inventory
+    original = stock + planted.REGISTRY
+    bench.write(path, original)
+    bench.write("/etc/nvidia-container-runtime/config.toml", planted.TOOLKIT)
+    bench.sh("systemctl restart containerd")
+    shown = []
+
+    def output(status, *command):
+        done = run(*command)
+        assert done.returncode == status, done.stdout + done.stderr
+        shown.extend([done.stdout, done.stderr])
+        return done.stdout
+
+    live = json.loads(output(2, "gpunode", "plan", hosts, "--json", "--html", tmp_path / "plan.html"))
+    output(0, "gpunode", "snapshot", hosts, "-o", tmp_path)
+    saved = json.loads(output(2, "gpunode", "plan", "--snapshot", *tmp_path.glob("*.json"), "--json"))
+    for key in ("findings", "changes", "restarts"):
+        assert saved["hosts"][0][key] == live["hosts"][0][key]
+    assert '   X-Store-Api = ["***"]  # ***\n+' in live["hosts"][0]["changes"][0]["diff"]
+    output(0, "pyinfra", hosts, "deploys/gpu_node.py", "-y", "--diff", "-vvv")
+    assert bench.sh(f"cat {path}").startswith(original) and bench.lists_gpus()
+    assert "X-Store-Api" in output(0, "gpunode", "revert", hosts, "-y", "--data", "gpu_allow=disrupt")
+
+    # containerd quotes this value when it refuses it.
+    timeout = planted.plant('image_pull_progress_timeout = "@@"\nsandbox_image')
+    bench.write(path, original.replace("sandbox_image", timeout))
+    assert "invalid duration" in output(1, "gpunode", "apply", hosts, "-y", "--data", "gpu_allow=disrupt")
+    assert planted.leaks(*shown, *(file.read_text() for file in tmp_path.iterdir())) == []
 
 
 def test_a_wrong_password_is_tried_once_and_an_unneeded_one_is_not_sent(boot, tmp_path):

@@ -31,7 +31,7 @@ REGISTRY = plant(f"""\
   endpoint = ["https://mirror.example/@@/v2?sig=@@", 'https://@@.example']
 [{V2}.registry.configs."mirror.example".auth]
   username = "@@"
-[plugins."example.site.v1.store"]
+[plugins."io.containerd.site.v1.store"]
   path = "/@@"
   pin = {NUMBER}
   motto = '''
@@ -57,7 +57,7 @@ TEMPLATE = plant(f"""\
 {{{{ template "base" . }}}}
 {{{{- $site := "@@" }}}}
 # @@
-[plugins."example.site.v1.store"]
+[plugins."io.containerd.site.v1.store"]
   a = {{{{ printf "%q" `@@` }}}}
   b = "@@-{{{{ $site }}}}-@@"
   c = {NUMBER}

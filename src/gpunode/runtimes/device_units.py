@@ -8,6 +8,7 @@ from gpunode.formats import templates
 from gpunode.runtimes.kubernetes import KUBELET_UNITS
 from gpunode.snapshot.model import Snapshot
 from gpunode.snapshot.reads import Reads
+from gpunode.snapshot.recognition import own_text
 
 UNITS = "/etc/systemd/system"
 SERVICE, WATCH = "gpunode-devices.service", "gpunode-devices.path"
@@ -97,7 +98,7 @@ def _mount_unit(path: str) -> str:
 
 
 def _holds(snapshot: Snapshot, path: str, text: str) -> bool:
-    return snapshot.text(path) == text or _is_masked(snapshot, path)
+    return own_text(snapshot, path, text) == text or _is_masked(snapshot, path)
 
 
 def _has(snapshot: Snapshot, path: str) -> bool:
