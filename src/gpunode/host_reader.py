@@ -14,6 +14,7 @@ from gpunode.runtimes.registry import ENGINES
 from gpunode.snapshot.model import Snapshot, load_snapshot
 from gpunode.snapshot.reads import NotLookedAtError, Path, Reads
 from gpunode.snapshot.recognition import recognised
+from gpunode.snapshot.rehearsal import NotRehearsedError
 
 READS = (
     *(toolkit.READS, devices.READS, cdi.READS, kubernetes.READS),
@@ -59,6 +60,8 @@ class HostReader:
             snapshot = _with_checks_of(checked, seen).model_copy(update={"host": self.name})
             try:
                 return judge(snapshot)
+            except NotRehearsedError as gap:
+                seen = self._take(self.ask(follows_at_once=True, revert=revert, **gap.request))
             except NotLookedAtError as gap:
                 if gap.wanted in self._extra_paths:
                     raise HostError(f"{gap.wanted[1]!r} is not a path that can be read") from None

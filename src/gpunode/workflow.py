@@ -15,7 +15,7 @@ from gpunode.formats import run_id
 from gpunode.host_reader import HostReader, Reply, snapshot_in
 from gpunode.membership import Roster, roster_of
 from gpunode.onhost.failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED
-from gpunode.plan import after_load, latest_run, orders, second_look, staleness
+from gpunode.plan import after_load, latest_run, orders, rehearsing, second_look, staleness
 from gpunode.plan.folding import make_plan
 from gpunode.plan.losses import careful_plan
 from gpunode.plan.plan import Plan
@@ -101,10 +101,13 @@ class Session:
             self.roster.membership(snapshot, for_a_drain) if self.roster else None
         )
         snapshot = snapshot.model_copy(update={"cluster": membership})
-        if revert:
-            plan = plan_revert(snapshot, self.settings, self.latest)
-        else:
-            plan = plan_from(snapshot, self.settings, self.scope)
+
+        def plan_with(settings: Settings) -> Plan:
+            if revert:
+                return plan_revert(snapshot, settings, self.latest)
+            return plan_from(snapshot, settings, self.scope)
+
+        plan = rehearsing.rehearsed(snapshot, self.settings, plan_with)
         if plan.packages and self.why_no_packages:
             plan = _without_packages(plan, self.why_no_packages)
         return self.plan_of(snapshot, revert, for_a_drain=True) if plan.drains and not for_a_drain else plan

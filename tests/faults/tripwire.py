@@ -13,6 +13,7 @@ import subprocess
 import sys
 
 FOLDER = "/run/tripwire"
+SANDBOX = "onhost.sandbox"
 BUNDLE = "/run/gpunode-check-"
 # The place of the changed path among each event's arguments.
 PATH_EVENTS = {
@@ -76,8 +77,8 @@ def is_verifying():
 
 
 def watch():
-    """Only a change and the probe fork, so a run that only reads has no steps."""
-    if sys._getframe(1).f_code.co_name == "listen":
+    """Only a change, the probe and the sandbox fork, so a run that only reads has no steps."""
+    if sys._getframe(1).f_code.co_name == "listen" or sys._getframe(1).f_globals["__name__"] == SANDBOX:
         return
     pid = os.getpid()
     log = os.open(f"{FOLDER}/steps", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)

@@ -20,8 +20,8 @@ def test_a_file_that_containerd_rejects_costs_no_restart(boot):
     bench.sh(f"sed -i '1i oom_score = \"high\"' {CONFIG}")
     pids = bench.engine_pids()
     status, report = bench.gpunode("apply", "-y", allow="disrupt")
-    assert (status, bench.engine_pids()) == (1, pids)
-    assert f"rejects {CONFIG}" in report["message"]
+    assert (status, bench.engine_pids()) == (2, pids)
+    assert "a trial start failed" in withheld(report) and "failed to unmarshal TOML" in withheld(report)
 
 
 def test_a_toolkit_setting_that_breaks_working_containers_is_undone(boot):
@@ -77,46 +77,48 @@ def test_a_restart_that_would_take_docker_with_it_is_withheld(boot):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "path", "edit", "last_words"),
+    ("scenario", "edit", "last_words"),
     [
         extended(
             "containerd-1.6",
-            CONFIG,
             f"[{V2}.registry]\nconfig_path = '/etc/certs.d'\nmirrors.'docker.io'.endpoint = ['https://mirror']\n",
             "CRI plugin did not load: invalid plugin config: `mirrors` cannot be set",
         ),
         (
             "containerd-2",
-            CONFIG,
             f"[{V3}.containerd.runtimes.mine]\nprivileged_without_host_devices_all_devices_allowed = true\n",
             "CRI plugin did not load: unable to load CRI runtime service",
         ),
-        extended(
-            "k3s",
-            f"{K3S_FOLDER}/config-v3.toml.tmpl",
-            '{{ template "base" . }}{{ unknown }}\n',
-            "not defined",
-        ),
     ],
 )
-def test_someone_elses_bad_edit_is_loaded_only_with_permission(boot, scenario, path, edit, last_words):
+def test_no_permission_loads_someone_elses_bad_edit(boot, scenario, edit, last_words):
     bench = boot(scenario)
-    original = bench.sh(f"cat {path} 2>/dev/null || true") + "\n"
+    bench.write(CONFIG, bench.sh(f"cat {CONFIG}") + "\n" + edit)
+    pids = bench.engine_pids()
+    status, report = bench.gpunode("apply", "-y", allow="disrupt")
+    assert (status, bench.engine_pids()) == (2, pids)
+    assert last_words in withheld(report)
+    assert bench.node.pod("true").returncode == 0
+
+
+@pytest.mark.extended
+def test_a_template_that_only_k3s_can_try_is_loaded_only_with_permission(boot):
+    bench, path = boot("k3s"), f"{K3S_FOLDER}/config-v3.toml.tmpl"
     pod = bench.node.start_pod("sleep", "600")
-    bench.write(path, original + edit)
+    bench.write(path, '{{ template "base" . }}{{ unknown }}\n')
     pids = bench.engine_pids()
     status, report = bench.gpunode("apply", "-y")
     assert (status, bench.engine_pids()) == (2, pids)
     assert f"which no rollback undoes: {path}." in withheld(report)
+    assert f"not rehearsed: {path} has changed" in str(bench.gpunode("plan", allow="disrupt")[1]["notices"])
 
     status, report = bench.gpunode("apply", "-y", allow="disrupt")
     assert (status, report["outcome"]) == (1, "unfinished")
-    assert last_words in report["message"]
+    assert "not defined" in report["message"]
     assert f"others' changes, which were not undone: {path}" in report["message"]
 
-    bench.write(path, original) if original.strip() else bench.sh(f"rm {path}")
-    if scenario == "k3s":  # It comes back by itself, and would do so in the middle of the run.
-        assert eventually(lambda: bench.host.service("k3s").is_running)
+    bench.sh(f"rm {path}")
+    assert eventually(lambda: bench.host.service("k3s").is_running)  # Or it comes back in mid-run.
     bench.repair(allow="disrupt")
     assert bench.lists_gpus() and bench.is_running(pod)
 

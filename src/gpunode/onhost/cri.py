@@ -14,17 +14,23 @@ NO_CRI = "containerd answers, but its CRI plugin is off, failed or still startin
 CONTAINER_SPEC, POD_HANDLER, PLUGIN_ERROR = (1, 5, 2), (1, 9), (1, 7, 2)
 
 
+def settings(path: str, seconds: float = 5) -> Tuple[int, Optional[Dict[str, Any]]]:
+    """The daemon's PID, and CRI's settings unless it does not answer. They hold registry passwords."""
+    with connected(path, seconds) as connection:
+        pid = peer_pid(connection)
+        reply = call(connection, "/runtime.v1.RuntimeService/Status", VERBOSE_STATUS_REQUEST)
+    entries = (dict(fields(value)) for number, value in fields(reply) if number == STATUS_INFO_FIELD)
+    info = {entry.get(1): entry.get(2, b"") for entry in entries}
+    return pid, json.loads(info[b"config"].decode()) if b"config" in info else None
+
+
 def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
-    """The live handlers, or `error`. The rest of the answer stays here: it holds registry passwords."""
+    """The live handlers, or `error`. The rest of the settings stays on the host."""
     try:
-        with connected(path, seconds) as connection:
-            pid = peer_pid(connection)
-            reply = call(connection, "/runtime.v1.RuntimeService/Status", VERBOSE_STATUS_REQUEST)
-        entries = (dict(fields(value)) for number, value in fields(reply) if number == STATUS_INFO_FIELD)
-        info = {entry.get(1): entry.get(2, b"") for entry in entries}
-        if b"config" not in info:
+        pid, all_settings = settings(path, seconds)
+        if all_settings is None:
             return {"error": NO_CRI}
-        config = json.loads(info[b"config"].decode())["containerd"]
+        config = all_settings["containerd"]
         is_1x = "defaultRuntime" in config
         handlers = {name: _handler(runtime, is_1x) for name, runtime in (config["runtimes"] or {}).items()}
         return {"pid": pid, "default": config["defaultRuntimeName"], "handlers": handlers}

@@ -3,7 +3,7 @@
 import importlib
 
 NAMES = (
-    *(".base_system", ".container_check", ".nvml_probe", ".revert", ".transaction"),
+    *(".base_system", ".container_check", ".nvml_probe", ".rehearsal", ".revert", ".transaction"),
     ".stored_containers",
     *("gzip", "http.client", "urllib.parse"),
 )

@@ -40,6 +40,12 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
             request.get("deep", False),
             request.get("earlier"),
         )
+        if tree.live:
+            snapshot["rehearsals"] = None
+        if tree.live and "rehearse" in request:
+            from . import rehearsal
+
+            snapshot["rehearsals"] = rehearsal.for_plan(tree, request["rehearse"])
         if tree.live and "guests" in request:
             snapshot["guests"] = guests.visit(snapshot, request, lambda inner: answer(tree, inner, probe))
         reply["snapshot"] = dict(snapshot, containers=checks)

@@ -213,7 +213,7 @@ def _state_of_host(tree: Tree, run: Run) -> List[str]:
         with contextlib.suppress(Failure):
             lines.append("  {} is {}".format(order["unit"], services.condition(order)))
             for name in services.down(order.get("dependents", [])):
-                lines.append("  {} requires it and has stopped; start it by hand".format(name))
+                lines.append("  {} requires it and has stopped; the next run starts it".format(name))
         if order.get("loads"):
             lines.append(
                 "  It also loaded others' changes, which were not undone: " + ", ".join(order["loads"])

@@ -4,7 +4,9 @@ The journal's `written` holds, for each path that gpunode has touched, the state
 and the time of the last change before them.
 """
 
+import contextlib
 import os
+import re
 import stat
 from typing import Any, Dict, List, Optional
 
@@ -13,6 +15,11 @@ from .swap import KEPT, STAGED, Swap
 from .tree import Tree
 
 Written = Dict[str, Dict[str, Any]]
+
+# Only in these does a name that went suggest an engine's file. In /etc or /run, names go all the time.
+ENGINE_FOLDER = re.compile(r"/(containerd|containers|crio|docker|k0s|k3s|rke2|microk8s)\b")
+ENVIRONMENT_FOLDERS = ("/etc/default", "/etc/sysconfig", "/etc/systemd/system")
+SAME_MOMENT = 0.5  # Seconds between making a file and finishing its content.
 
 
 def _names_in(tree: Tree, written: Written, folder: str) -> str:
@@ -51,6 +58,54 @@ def changed_at(tree: Tree, written: Written, path: str) -> Optional[float]:
     return max(
         (time for time in (_one(tree, written, name) for name in names) if time is not None), default=None
     )
+
+
+def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
+    """When someone last deleted it, or changed a link or renamed a folder on the way to it.
+
+    The file's own time shows none of these.
+    """
+    try:
+        trail = tree.trail(path)
+    except OSError:
+        return None
+    times = []
+    for name in trail:
+        located = tree.locate(name, follow=False)
+        if os.path.islink(located):
+            times.append(_one(tree, written, name))
+        elif os.path.isdir(located):
+            times.append(_renamed_at(tree, written, name))
+        elif not os.path.exists(located):
+            times.append(_deleted_at(tree, written, name, is_the_file=name == trail[-1]))
+            break
+    return max(filter(None, times), default=None)
+
+
+def _renamed_at(tree: Tree, written: Written, folder: str) -> Optional[float]:
+    """A rename gives a folder a new ctime but no new mtime, and gives its parent a new mtime."""
+    located = tree.locate(folder)
+    status = os.stat(located)
+    if status.st_ctime <= status.st_mtime or os.path.ismount(located):
+        return None
+    return min(status.st_ctime, _one(tree, written, os.path.dirname(folder)) or 0)
+
+
+def _deleted_at(tree: Tree, written: Written, path: str, is_the_file: bool) -> Optional[float]:
+    """The time of its folder's last change, unless a file that came at that moment accounts for it."""
+    folder = os.path.dirname(path)
+    is_shared = not ENGINE_FOLDER.search(folder)
+    if path in written or (is_shared and not (is_the_file and folder in ENVIRONMENT_FOLDERS)):
+        return None
+    changed = _one(tree, written, folder) or 0
+    with contextlib.suppress(OSError):
+        for entry in list(os.scandir(tree.locate(folder))):
+            status = entry.stat(follow_symlinks=False)
+            # A file with an old mtime was moved here: by a package, or by someone who set `path` aside.
+            is_set_aside = not is_shared or entry.name.lstrip(".").startswith(os.path.basename(path))
+            if abs((status.st_mtime if is_set_aside else status.st_ctime) - changed) < SAME_MOMENT:
+                return None
+    return changed
 
 
 def with_swaps(tree: Tree, written: Written, swaps: List[Swap]) -> Written:

@@ -11,6 +11,7 @@ from . import (
     history,
     journal,
     module_changes,
+    rehearsal,
     reload_risk,
     revert,
     rollback,
@@ -40,11 +41,7 @@ class _Transaction:
         self.book, self.tree, self.plan = book, book.tree, plan
         self.examiner = Examiner(self.tree, plan, probe)
         self.reverted = [one for one in book.state["runs"] if one["number"] in plan["reverts"]]
-        if self.reverted:
-            paths = [change["path"] for change in plan["files"]]
-            self.swaps = revert.swaps(self.tree, history.joined(self.reverted), paths)
-        else:
-            self.swaps = [swap.Swap.planned(self.tree, change, plan["loaded"]) for change in plan["files"]]
+        self.swaps = rehearsal.swaps_of(self.tree, self.reverted, plan)
         if len({one.path for one in self.swaps}) < len(self.swaps):
             raise Failure("through links, two of the files to change are one file")
         self._refuse_changed_inputs()
@@ -54,6 +51,8 @@ class _Transaction:
         self.modules = module_changes.entries(self.tree, plan["loads"], plan["card_owners"])
 
     def carry_out(self) -> List[Dict[str, Any]]:
+        for order in self.plan["restarts"]:
+            rehearsal.refuse_failing_start(self.tree, order, self.swaps)
         record = self._record()
         self._clear_scratch()
         owed_reload = journal.boot_id(self.tree) if self.plan["reload"] else record["owed_reload_before"]
@@ -171,6 +170,7 @@ class _Transaction:
         for order in self.plan["restarts"]:
             _validate(self.tree, order["validator"], "the configuration of " + order["unit"])
         starts = self._activate_engines(record)
+        self._revive_dependents()
         reload = self.plan["reload"]
         if reload == "forced" or (reload == "if-safe" and not reload_risk.containers_at_risk(self.tree)):
             record["reloaded"] = True
@@ -193,6 +193,13 @@ class _Transaction:
             if starts[-1].invocation != before["invocation"]:
                 taken_along += before["dependents"]
         return starts
+
+    def _revive_dependents(self) -> None:
+        """Starts the services, such as a kubelet, that went down with an engine in an unfinished run."""
+        for run in self.book.unfinished[:-1] if self.tree.live else []:
+            for order in run["restarts"]:
+                if services.is_active(order["unit"]):
+                    services.revive(order.get("dependents", []))
 
     def _finish(self, record: Run) -> None:
         self._clear_scratch()

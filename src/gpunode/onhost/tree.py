@@ -41,6 +41,15 @@ class Tree:
 
     def resolve(self, path: str) -> str:
         """`path` with every link followed, as a process chrooted here would see it."""
+        return self._walk(path, [])
+
+    def trail(self, path: str) -> List[str]:
+        """Every folder and link on the way to `path`, and where it ends."""
+        passed: List[str] = []
+        self._walk(path, passed)
+        return [name[len(self.root) :] for name in passed]
+
+    def _walk(self, path: str, passed: List[str]) -> str:
         _check_name(path)
         done: List[str] = []
         remaining = path.split("/")
@@ -51,6 +60,7 @@ class Tree:
                 done = done[:-1]
             elif part not in ("", "."):
                 here = "/".join([self.root, *done, part])
+                passed.append(here)
                 target = self._target_of(here)
                 if target is None:
                     done.append(part)

@@ -21,7 +21,7 @@ OTHER_UNIT_FOLDERS = [
 PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,KillMode,"
     "FragmentPath,DropInPaths,RequiredBy,BoundBy,ConsistsOf,Triggers,ExecMainStartTimestampMonotonic,"
-    "NeedDaemonReload"
+    "NeedDaemonReload,WorkingDirectory"
 )
 
 

@@ -1,13 +1,16 @@
 """A plan, as the data that `onhost` takes."""
 
 import dataclasses
+from collections.abc import Iterator
 
 from gpunode.edits import Restart
 from gpunode.plan import judging
 from gpunode.plan.judging import Order, container_checks
 from gpunode.plan.plan import Plan
+from gpunode.runtimes import copies
 from gpunode.runtimes.containerd import Containerd
 from gpunode.runtimes.engine import Engine, is_nvidia
+from gpunode.runtimes.node import Node
 from gpunode.snapshot.model import to_wire
 from gpunode.snapshot.recognition import lenders
 
@@ -15,6 +18,7 @@ from gpunode.snapshot.recognition import lenders
 def _activation(plan: Plan, restart: Restart) -> Order:
     """A reload leaves no mark of its own, so the engine must show all that its files say."""
     order = {**dataclasses.asdict(restart), "as_before": {}, "unset": {}}
+    order["rehearsal"] = _rehearsal(plan, restart)
     if restart.how == "restart":
         return {**order, **_where_cri_is_off(plan, restart.unit)}
     before, after = (
@@ -22,6 +26,23 @@ def _activation(plan: Plan, restart: Restart) -> Order:
         for node in (plan.node, plan.node_afterwards())
     )
     return {**order, **after, "as_before": before}
+
+
+def _rehearsal(plan: Plan, restart: Restart) -> Order:
+    """An engine whose files cannot be read now is taken as the plan will leave it."""
+
+    def among(node: Node) -> Iterator[Engine]:
+        return (one for one in [*node.engines, *node.engines_without_pods] if one.unit_name == restart.unit)
+
+    engine = next(among(plan.node), None) or next(among(plan.node_afterwards()))
+    copy = copies.copy_of(engine)
+    planned = (plan.node.snapshot.rehearsals or {}).get(restart.unit)
+    return {
+        "inputs": engine.inputs,
+        "copy": {} if isinstance(copy, str) else dataclasses.asdict(copy),
+        "why_not": copy if isinstance(copy, str) else "",
+        "is_optional": isinstance(copy, str) or planned is None or planned.error is not None,
+    }
 
 
 def _where_cri_is_off(plan: Plan, unit: str) -> Order:
@@ -64,6 +85,11 @@ def for_change(plan: Plan) -> Order:
     return {"plan": _transaction(plan, batch) if plan.changes_host else None, "guests": guests}
 
 
+def for_rehearsal(plan: Plan) -> Order:
+    guests = {key: {"rehearse": _restarts(one)} for key, one in _guests_by_id(plan).items() if one.restarts}
+    return {"rehearse": _restarts(plan), **({"guests": guests} if guests else {})}
+
+
 def for_verification(plan: Plan) -> Order:
     """Empty if there is no container to start."""
     guests = {
@@ -79,23 +105,32 @@ def _guests_by_id(plan: Plan) -> dict[str, Plan]:
     return {one.id: plan.guests[one.name] for one in plan.node.snapshot.guests if one.name in plan.guests}
 
 
-def _transaction(plan: Plan, batch: str) -> Order:
-    # A revert's device steps come from the journal.
-    node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
+def _restarts(plan: Plan) -> Order:
+    """With the files that they load: new ones, or the backups of the runs to revert."""
     return {
-        "batch": batch,
         "files": [
             {
                 "path": change.path,
                 "sha256": change.sha256,
                 "content": None if change.after is None else to_wire(change.after),
-                "lenders": lenders(node.snapshot, change.before, change.after),
+                "lenders": lenders(plan.node.snapshot, change.before, change.after),
                 "link": change.link,
                 "validator": change.validator,
             }
             for change in plan.files.values()
         ],
-        "loaded": list(node.snapshot.listings),
+        "loaded": list(plan.node.snapshot.listings),
+        "reverts": [run.number for run in plan.reverts],
+        "restarts": [_activation(plan, restart) for restart in _in_order(plan)],
+    }
+
+
+def _transaction(plan: Plan, batch: str) -> Order:
+    # A revert's device steps come from the journal.
+    node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
+    return {
+        "batch": batch,
+        **_restarts(plan),
         "stamps": plan.stamps,
         "devices": steps
         and {"root": steps[0].root, "use_links": steps[0].use_links, "paths": list(plan.devices)},
@@ -104,14 +139,12 @@ def _transaction(plan: Plan, batch: str) -> Order:
         "char_links": bool(plan.loads and node.char_links.reason),
         "card_owners": node.snapshot.kernel.card_owners if node.snapshot.kernel else {},
         "unloads": plan.unloads,
-        "restarts": [_activation(plan, restart) for restart in _in_order(plan)],
         "new_default_of": [
             unit for unit, restart in plan.restarts.items() if is_nvidia(restart.default or "")
         ],
         "reload": plan.reload,
         "starts": plan.starts,
         "stops": plan.stops,
-        "reverts": [run.number for run in plan.reverts],
         "revision": node.snapshot.journal.revision,
         "driver_roots": node.driver.roots if node.driver else [],
         "has_gpus": node.snapshot.live and node.has_gpus,

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 from gpunode.edits import Disruption, Edit, How, NoCureError, Notice, Restart
 from gpunode.onhost.commands import SYSTEM_PATH
-from gpunode.runtimes import kubernetes
+from gpunode.runtimes import kubernetes, waiting
 from gpunode.settings import Settings
 from gpunode.snapshot.model import Cri, Snapshot, Unit
 from gpunode.snapshot.reads import Reads
+from gpunode.snapshot.rehearsal import Rehearsal
 from gpunode.snapshot.workloads import Workload
 
 NVIDIA = "nvidia"
@@ -179,12 +180,21 @@ class Engine(ABC):
         return list(dict.fromkeys(path for path in [*self.config_inputs, *of_unit] if path.startswith("/")))
 
     @property
+    def rehearsal(self) -> Rehearsal:
+        """Of its planned restart. It is blank until the host has been asked for one."""
+        return (self.snapshot.rehearsals or {}).get(self.unit_name) or Rehearsal()
+
+    def changed_at(self, path: str) -> float:
+        """When someone else last changed, replaced or deleted this input."""
+        return max(self.snapshot.changed_at(path) or 0, self.rehearsal.replaced.get(path) or 0)
+
+    @property
     def waiting_inputs(self) -> list[str]:
-        """Those that others have changed since it started."""
+        """Those that others have changed since it started, by their times."""
         unit = self.unit
         if unit is None or unit.started is None or (self.live is None and unit.active != "active"):
             return []  # It is down, so there is nothing to lose by them.
-        newer = [path for path in self.inputs if (self.snapshot.changed_at(path) or 0) > unit.started]
+        newer = [path for path in self.inputs if self.changed_at(path) > unit.started]
         return [path for path in newer if not any(other.startswith(path + "/") for other in newer)]
 
     @property
@@ -247,7 +257,13 @@ class Engine(ABC):
         if not self.unit.meant_to_run:
             return []
         self.refuse_hazards()
-        loads, how = tuple(self.waiting_inputs), self.how
+        if self.rehearsal.failure:
+            raise NoCureError(
+                f"{self.name} must not be restarted yet, because a trial start failed: "
+                f"{self.rehearsal.failure.rstrip('.')}. Mend that, and run again."
+            )
+        others = waiting.of(self.snapshot, self.waiting_inputs, self.rehearsal)
+        loads, how = others.paths, self.how
         if self.unit.needs_reload and (unread := [path for path in loads if path in self.unit.files]):
             risk = ", which now takes the GPUs from running containers" * bool(
                 self.snapshot.reload_would_cut_off
@@ -268,12 +284,15 @@ class Engine(ABC):
             how,
         )
         edits = [restart, *(self._harm(self.unit) if how == "restart" else []), *self.restart_notices()]
-        if loads:
-            named = (f"a file that came or went in {path}" if path.endswith(".d") else path for path in loads)
+        if self.rehearsal.error and how != "reload":
+            edits.append(Notice(f"The restart of {self.name} was not rehearsed: {self.rehearsal.error}."))
+        if left_out := " and ".join(self.rehearsal.left_out):
+            edits.append(Notice(f"{self.name} was rehearsed without its {left_out} storage."))
+        if others.words:
             verb = "Restarting" if how == "restart" else "Reloading"
             cause = (
                 f"{verb} {self.unit_name} also loads what has changed since it started, "
-                f"which no rollback undoes: {', '.join(named)}"
+                f"which no rollback undoes: {others.words}"
             )
             edits.append(Disruption(self.unit_name, cause, harms_workloads=False))
         return edits

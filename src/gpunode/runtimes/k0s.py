@@ -272,7 +272,7 @@ class K0s(Embedded):
         def is_loaded(path: str) -> bool:
             if is_watched and FOLDER in (path, posixpath.dirname(path)):
                 return True
-            return path in self.config_inputs and (self.snapshot.changed_at(path) or 0) <= loaded
+            return path in self.config_inputs and self.changed_at(path) <= loaded
 
         return [path for path in super().waiting_inputs if not is_loaded(path)]
 

@@ -22,6 +22,7 @@ from gpunode.snapshot.kernel_log import KernelLog
 from gpunode.snapshot.operator import OperatorTraces
 from gpunode.snapshot.reads import Kind, NotLookedAtError
 from gpunode.snapshot.record import Record
+from gpunode.snapshot.rehearsal import Rehearsal
 from gpunode.snapshot.stored_containers import Store
 from gpunode.snapshot.toolkit_install import ToolkitInstall
 from gpunode.snapshot.workloads import GpuContainers, Membership, Workload
@@ -137,6 +138,7 @@ class Snapshot(Record):
     stamps: dict[str, float | None]
     journal: Journal
     undo: Undo | None = None
+    rehearsals: dict[str, Rehearsal] | None = {}  # By unit. None from a live host that was asked for none.
     system_uuid: str = ""
     cluster: Membership | None = None
     workloads: list[Workload] = []

@@ -1,0 +1,177 @@
+"""Starts a second containerd in a sandbox, and returns what it says of itself."""
+
+import contextlib
+import glob
+import os
+import re
+import subprocess
+import time
+from functools import partial
+from typing import Any, Dict, List, NamedTuple, Optional
+
+from . import containerd_settings, cri, last_words, sandbox
+from .containerd_settings import CRI, Key, strings_in
+from .masking import scrub
+from .processes import pick_flags
+
+SECONDS = 60
+POLL_SECONDS = 0.01
+LOG = "/dev/containerd.log"
+CONFIG = "/etc/containerd/config.toml"
+CGROUPS = "/sys/fs/cgroup"
+# What the sandbox withholds, and a restart would have: the old daemon gives its inotify instances back.
+OF_THE_SANDBOX = re.compile(
+    r"/sys/fs/cgroup\S*: read-only file system|too many open files|no space left on device"
+    r"|error while loading shared libraries|operation not permitted"
+)
+# These snapshotters need a device, or the file system that the real folder lies on.
+STORAGE = ("aufs", "blockfile", "btrfs", "devmapper", "erofs", "zfs")
+SNAPSHOTTER = "io.containerd.snapshotter.v1."
+
+Dump = Dict[Key, str]
+
+
+class Launch(NamedTuple):
+    """It may hold secrets, so it stays on the host."""
+
+    program: str
+    argv: List[str]
+    environment: Dict[str, str]
+    folder: str
+
+
+class Copy(NamedTuple):
+    failure: str  # Why it did not start, in its own words. Empty if it did.
+    dump: Dump
+    answer: Dict[str, Any]  # As from `cri.ask`.
+    revealed: Optional[containerd_settings.Revealed]
+    left_out: List[str]  # The snapshotters that it had to do without.
+
+
+def start(launch: Launch, socket: str, inputs: List[str], files: List[sandbox.File]) -> Copy:
+    """Runs it on the host's files with `files` among them. Raises `sandbox.Unavailable`."""
+    paths = _paths_of(launch) + inputs
+    # The configuration names the mounts that the daemon needs, and the folders that it must not see.
+    printed = sandbox.call(partial(_print, launch, "dump"), paths, files, SECONDS)
+    if "failure" in printed:
+        return Copy(printed["failure"], {}, {}, None, [])
+    dump = containerd_settings.parse_dump(printed["text"])
+    paths += [os.path.join(launch.folder, one) for value in dump.values() for one in strings_in(value)]
+    socket = _setting(launch, dump, ("grpc", "address"), "address", "a") or socket
+    reply = sandbox.call(partial(_run, launch, dump, socket), paths, files, SECONDS)
+    left_out = reply.get("lacks", [])
+    if left_out:
+        config = os.path.join(launch.folder, _setting(launch, {}, (), "config", "c") or CONFIG)
+        files = [*files, sandbox.File(config, _without(printed["text"], left_out).encode())]
+        reply = sandbox.call(partial(_run, launch, dump, socket), paths, files, SECONDS)
+        if "lacks" in reply:
+            raise sandbox.Unavailable("its {} snapshotter needs the real storage".format(reply["lacks"][0]))
+    return Copy(reply.get("failure", ""), dump, reply.get("answer", {}), reply.get("revealed"), left_out)
+
+
+def _without(dump: str, snapshotters: List[str]) -> str:
+    """The same settings in one file, with these snapshotters disabled and `native` used in their place."""
+    names = "".join('"{}{}", '.format(SNAPSHOTTER, name) for name in snapshotters)
+    dump = re.sub(r"(?m)^imports = .*", "", dump)
+    dump = re.sub(r"(?m)^disabled_plugins = \[", r"\g<0>" + names, dump)
+    return re.sub(r"(?m)^( *snapshotter = ).({}).$".format("|".join(snapshotters)), r'\1"native"', dump)
+
+
+def defaults(launch: Launch) -> Dump:
+    printed = sandbox.call(partial(_print, launch, "default"), _paths_of(launch), [], SECONDS)
+    return containerd_settings.parse_dump(printed.get("text", ""))
+
+
+def _paths_of(launch: Launch) -> List[str]:
+    words = [word.rpartition("=")[2] for word in launch.argv] + launch.environment["PATH"].split(":")
+    return [launch.program, launch.folder, *filter(os.path.isabs, words)]
+
+
+def _setting(launch: Launch, dump: Dump, key: Key, *flags: str) -> str:
+    """A flag beats the file."""
+    return "".join([*pick_flags(launch.argv[1:], list(flags)).values(), *strings_in(dump.get(key, ""))][:1])
+
+
+def _spawn(launch: Launch, words: List[str], output: Optional[int] = None) -> "subprocess.Popen[bytes]":
+    with open(LOG, "wb") as log:
+        return subprocess.Popen(
+            launch.argv + words,
+            executable=launch.program,
+            env=launch.environment,
+            cwd=launch.folder,
+            stdout=output or log,
+            stderr=log,
+        )
+
+
+def _failure(words: str) -> sandbox.Reply:
+    if OF_THE_SANDBOX.search(words):
+        raise sandbox.Unavailable("the copy lacked something that the real one may have: " + scrub(words))
+    return {"failure": scrub(words)}
+
+
+def _exited(status: int) -> sandbox.Reply:
+    if status < 0:
+        raise sandbox.Unavailable("the copy was killed by signal {}".format(-status))
+    with open(LOG, "rb") as log:
+        lines = last_words.telling(log.read().decode("utf-8", "replace"), 4)
+    words = [
+        line[: last_words.LINE_CHARACTERS]
+        for line in lines
+        if not re.search(r"level\W+(info|debug|warn)", line)
+    ]
+    return _failure("\n".join(words) or "it exited with status {}".format(status))
+
+
+def _print(launch: Launch, which: str) -> sandbox.Reply:
+    child = _spawn(launch, ["config", which], subprocess.PIPE)
+    text = child.communicate()[0].decode("utf-8", "replace")
+    return _exited(child.returncode) if child.returncode else {"text": text}
+
+
+def _run(launch: Launch, dump: Dump, socket: str) -> sandbox.Reply:
+    os.chdir(launch.folder)
+    _cover_data(launch, dump)
+    daemon = _spawn(launch, [])
+    while daemon.poll() is None:
+        with contextlib.suppress(OSError):
+            plugins = containerd_settings.plugins(socket)
+            plugin = plugins.get(CRI)
+            if plugin and plugin["error"]:
+                lacks = _lacking_storage(plugins)
+                return (
+                    {"lacks": lacks} if lacks else _failure("its CRI plugin did not load: " + plugin["error"])
+                )
+            answer = cri.ask(socket)
+            if plugins and (plugin is None or "error" not in answer):
+                return {"answer": answer, "revealed": containerd_settings.read(socket)}
+        time.sleep(POLL_SECONDS)
+    return _exited(daemon.returncode)
+
+
+def _lacking_storage(plugins: Dict[str, Dict[str, Any]]) -> List[str]:
+    """The snapshotters that failed for want of real storage, and took CRI with them."""
+    of_cri = plugins[CRI]["error"]
+    errors = {name: plugins.get(SNAPSHOTTER + name, {}).get("error", "") for name in STORAGE}
+    return [
+        name
+        for name, error in errors.items()
+        if error and "not configured" not in error
+        if error in of_cri or re.search(r"snapshotter \W*{}\b".format(name), of_cri)
+    ]
+
+
+def _cover_data(launch: Launch, dump: Dump) -> None:
+    """The copy starts with no containers and no images: it would try to take over those that it found."""
+    homes = [_setting(launch, dump, (name,), name) for name in ("root", "state")]
+    folders = [path for home in homes for path in glob.glob(glob.escape(home) + "/io.containerd.*")]
+    for key, value in dump.items():
+        # NRI would run the programs in its plugin_path.
+        if key[-1] in ("root_path", "plugin_path"):
+            folders += strings_in(value)
+    for folder in filter(os.path.isdir, folders):
+        sandbox.cover(folder)
+    for name in strings_in(dump.get(("cgroup", "path"), "")):
+        if os.path.isfile("{}/{}/cgroup.procs".format(CGROUPS, name)):
+            sandbox.cover("{}/{}".format(CGROUPS, name))  # It writes its PID into a plain file instead.
+            open("{}/{}/cgroup.procs".format(CGROUPS, name), "wb").close()

@@ -1,0 +1,47 @@
+"""The addresses that a process listens on."""
+
+import contextlib
+import os
+import socket
+import struct
+from typing import List, Set, Tuple
+
+from .processes import read_proc
+
+TCP_LISTEN, UNIX_LISTEN = "0A", "00010000"
+
+Address = Tuple[str, int]  # A host and a port, or a socket's path and 0.
+
+
+def of(pid: int) -> List[Address]:
+    held: Set[str] = set()
+    for name in os.listdir("/proc/{}/fd".format(pid)):
+        with contextlib.suppress(OSError):
+            held.add(os.readlink("/proc/{}/fd/{}".format(pid, name)))
+    found = []
+    for table in ("net/tcp", "net/tcp6"):
+        for row in map(str.split, read_proc(pid, table).splitlines()[1:]):
+            if row[3] == TCP_LISTEN and "socket:[{}]".format(row[9]) in held:
+                host, _, port = row[1].partition(":")
+                found.append((_host(host), int(port, 16)))
+    for row in (line.split(None, 7) for line in read_proc(pid, "net/unix").splitlines()):
+        if len(row) == 8 and row[3] == UNIX_LISTEN and "socket:[{}]".format(row[6]) in held:
+            found.append((row[7], 0))
+    return found
+
+
+def _host(digits: str) -> str:
+    """The kernel prints an address as 32-bit words in the machine's byte order."""
+    raw = b"".join(struct.pack("=I", int(digits[at : at + 8], 16)) for at in range(0, len(digits), 8))
+    return socket.inet_ntop(socket.AF_INET if len(raw) == 4 else socket.AF_INET6, raw)
+
+
+def obstacle(host: str, port: int) -> str:
+    """Why nothing could listen there now; empty if something could. It binds, but never listens."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((host.encode(), port))  # As bytes, it needs no codec.
+    except OSError as error:
+        return str(error.strerror)
+    return ""

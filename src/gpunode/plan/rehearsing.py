@@ -1,0 +1,32 @@
+"""Has a host rehearse the restarts of a plan, and only if there are any."""
+
+import contextlib
+from collections.abc import Callable
+
+from gpunode.errors import RefusalError
+from gpunode.plan import orders
+from gpunode.plan.plan import Plan
+from gpunode.settings import Settings
+from gpunode.snapshot.model import Snapshot
+from gpunode.snapshot.rehearsal import NotRehearsedError
+
+
+def rehearsed(snapshot: Snapshot, settings: Settings, plan_with: Callable[[Settings], Plan]) -> Plan:
+    """Returns the plan for these settings. Raises `NotRehearsedError` if the host has more to find out."""
+    if snapshot.rehearsals is not None or snapshot.is_saved:
+        return plan_with(settings)
+    plan = widest = None
+    with contextlib.suppress(RefusalError):
+        plan = widest = plan_with(settings)
+    if plan is None or _withholds(plan):
+        # A restart that waits for permission is rehearsed too: it may turn out to need none, or to fail.
+        permitted = settings.model_copy(update={"allow": (*settings.allow, "disrupt"), "drain": False})
+        with contextlib.suppress(RefusalError):
+            widest = plan_with(permitted)
+    if widest and any(one.restarts for one in (widest, *widest.guests.values())):
+        raise NotRehearsedError(orders.for_rehearsal(widest))
+    return plan or plan_with(settings)
+
+
+def _withholds(plan: Plan) -> bool:
+    return any(finding.withheld for one in (plan, *plan.guests.values()) for finding in one.findings)
