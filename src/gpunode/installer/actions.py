@@ -21,6 +21,7 @@ from gpunode.bootstrap.actions import (
     Service,
 )
 from gpunode.errors import HostError
+from gpunode.host_reader import HostReader
 from gpunode.installer import controller_files, files, new_sources, packages, reboot, shell, stock
 from gpunode.installer.lock import RunLock
 from gpunode.installer.secrecy import without_secrets
@@ -179,5 +180,6 @@ class HostInstaller:
         if commands and (result := self._step(script)).status:
             words = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
             log = self._link.run_script(f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}")
-            ending = Result(log.status, self._masked(log.output)).last_words()
+            said = HostReader("", self._link.ask, with_guests=False).ask(words=log.output)
+            ending = Result(log.status, self._masked(str(said.get("words", "")))).last_words()
             raise HostError(f"{words or result.last_words()}\nIts log ends:\n{ending}")

@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote
 
 from gpunode.formats.addresses import Address
+from gpunode.onhost.masking import shown_urls
 from gpunode.settings import Settings
 
 
@@ -16,6 +17,7 @@ def without_secrets(text: str, settings: Settings) -> str:
         token = settings.k3s_token.get_secret_value()
         secrets += [token, token.rpartition(":")[2]]  # The part after K10<hash>::server: admits a host too.
     text = re.sub(r"(?<=://)[^\s/]*@", "", text)
+    text = shown_urls(text, known=tuple(value for _, value in settings if isinstance(value, Address)))
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, "***")
     return text

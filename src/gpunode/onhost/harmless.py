@@ -90,6 +90,13 @@ WORD = (
     r"|(?:[\w./+-]+::)?/(?:usr|lib|lib64|sbin|dev)/[\w./:+-]+"
 )
 
+# Between a Go template's braces: its keywords and functions, and the strings that k3s gives a meaning.
+IN_ACTION = (
+    r"\b(?:if|else|end|range|with|define|block|template|break|continue|nil|and|or|not|eq|ne|[lg][te]|len|index"
+    r"|slice|call|print(?:f|ln)?|html|js|urlquery|deschemify|toJson)\b|(?<=\{\{)[- ]*[a-z][A-Za-z]{0,20}(?= )"
+    r"""|\.ExtraRuntimes "[\w.-]*"|["`](?:base|%[a-z]|runc|crun|nvidia[a-z.-]*|overlayfs|stargz)["`]"""
+)
+
 # In environment files, scripts, and the lists of `NAME=value` above.
 VARIABLE = (
     r"PATH|XDG_CONFIG_HOME|NVIDIA_(?:VISIBLE_DEVICES|DRIVER_CAPABILITIES|DRIVER_ROOT|DEV_ROOT)"
@@ -99,6 +106,8 @@ VARIABLE = (
 )
 FLAG = r"--?(?:config|c|address|a|container-runtime-endpoint|root-dir)"  # In MicroK8s's files of arguments.
 SYSCTL = r"fs[./]inotify[./]max_user_(?:instances|watches)|net[./]core[./]bpf_jit_(?:harden|enable)"
+# Elsewhere, a repository's path may be a customer's token.
+PUBLIC_REPOSITORY = r"https?://(?:nvidia\.github\.io|developer\.download\.nvidia\.com|download\.docker\.com)/"
 # Under any key: a switch, nothing, or one digit.
 TRIVIAL = r"(?i:true|false|yes|no|on|off|null|[yn~0-9])?"
 # The comments that programs go by.

@@ -21,6 +21,8 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
             from . import placing
 
             return placing.answer(tree, request["placing"])
+        if "words" in request:  # A program said them, and they may quote a file.
+            return outgoing.cleaned(tree, request, {"words": request["words"]})
         checks = []
         if request.get("container_checks"):
             from . import container_check

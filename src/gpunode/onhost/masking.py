@@ -12,7 +12,7 @@ import re
 from functools import lru_cache
 from typing import Callable, Dict, Iterable, List, Optional, Pattern, Tuple
 
-from . import secret_lines, secret_logs, secret_text, secret_toml, secret_yaml
+from . import harmless, secret_lines, secret_logs, secret_text, secret_toml, secret_yaml
 from .failure import Failure
 from .secret_text import Span, ascii_pattern
 
@@ -23,6 +23,7 @@ STARS = "***"
 
 _QUOTED_PLACEHOLDER = ascii_pattern(r"""(["'`]{0,5})(""" + PLACEHOLDER.pattern + r""")(?=(["'`]{0,5}))""")
 _NEEDS_ESCAPES = ascii_pattern(r"""["'`\\\x00-\x1f\x7f]|\{\{""")
+_URL = ascii_pattern(r"(?<![\w+])(?!" + harmless.PUBLIC_REPOSITORY + r")[\w+]{1,20}://[^\s\"'<>]+")
 _BARE_KEY = ascii_pattern(r"[\w-]+")
 _COMMENT = ascii_pattern(r"""[#;][^"']*\Z""")
 
@@ -142,6 +143,13 @@ def shown_value(value: str) -> str:
     return _replaced(value, secret_text.in_harmless(value, 0, len(value)), lambda _: STARS)
 
 
+def shown_urls(text: str, known: Tuple[str, ...] = ()) -> str:
+    """Cuts each repository's address down to its host, unless it is a public one or starts as one `known`."""
+    return _URL.sub(
+        lambda url: url.group() if url.group().startswith(known) else shown_value(url.group()), text
+    )
+
+
 def scrub(log: str) -> str:
-    """A program's output without what looks like a secret. `echoes` removes what the files hid."""
+    """A program's output without what looks like a secret. `outgoing` removes what the files hid."""
     return _replaced(log, secret_logs.in_log(log), lambda _: STARS)

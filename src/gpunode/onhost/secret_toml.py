@@ -157,8 +157,10 @@ _ACTION = ascii_pattern(
 )
 _PRINTS_NOTHING = ascii_pattern(r"(?:if|range|with|define|block|end|else|template)\b|\$\w*\s*:?=")
 _LITERAL = ascii_pattern(
-    r"""(?P<name>ExtraRuntimes "[\w.-]*"|["`](?:base|%[a-z]|runc|crun|nvidia[a-z.-]*|overlayfs|stargz)["`])"""
-    r'|"(?P<quoted>(?:[^"\\\n]|\\.)*)|`(?P<raw>[^`]*)|(?<![\w$.])(?P<number>[0-9][\w.]*)'
+    r"(?P<name>" + harmless.IN_ACTION + r")"
+    r'|"(?P<quoted>(?:[^"\\\n]|\\.)*)|`(?P<raw>[^`]*)'
+    # A number, or a string that lacks a quote.
+    r'|(?<![\w$.])(?P<bare>\w[^\s"`()|]*)'
 )
 
 

@@ -10,6 +10,9 @@ from gpunode.onhost.masking import starred
 from gpunode.plan.plan import DRAIN, JOURNAL, UNCORDON, FileChange, Plan
 from gpunode.report.model import Change, ReportedDisruption, ReportedRestart
 
+# Six or more that are removed, and of which nothing may be shown.
+_MASKED_LINES = re.compile(r"(?m)^(?:-[ \t#]*(?:\*\*\*[ \t#*]*)?\r?\n){6,}")
+
 
 def changes(plan: Plan) -> list[Change]:
     def change(kind: str, path: str, key: str, detail: str = "", diff: str = "") -> Change:
@@ -74,4 +77,5 @@ def unified_diff(change: FileChange) -> str:
     diff = "".join(
         line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in lines
     )
-    return starred(diff).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+    diff = _MASKED_LINES.sub(lambda run: f"-*** ({run[0].count(chr(10))} masked lines)\n", starred(diff))
+    return diff.encode("utf-8", "surrogateescape").decode("utf-8", "replace")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gpunode.onhost.masking import PLACEHOLDER, placeholder
+from gpunode.onhost.masking import PLACEHOLDER, placeholder, shown_urls
 from gpunode.snapshot.model import Snapshot
 
 _HASH = re.compile(r"sha256:[0-9a-f]{64}")
@@ -29,4 +29,7 @@ def shareable(snapshot: Snapshot) -> dict[str, Any]:
             return "sha256:" if _HASH.fullmatch(value) else PLACEHOLDER.sub(numbered, value)
         return value
 
-    return dict(cleaned(snapshot.model_dump()))
+    document = dict(cleaned(snapshot.model_dump()))
+    for source in document["base"]["sources"] if snapshot.base else []:
+        source["url"] = source["url"] if "/gpunode-" in source["path"] else shown_urls(source["url"])
+    return document
