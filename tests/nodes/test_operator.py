@@ -39,6 +39,8 @@ def test_a_node_in_nri_mode_verifies_with_no_handler_and_no_nodes_in_dev(boot):
     channels = "/run/nvidia/driver/dev/nvidia-caps-imex-channels"  # Too many for one command line.
     make = f"[os.mknod(f'{channels}/channel{{n}}', 0o20666, os.makedev(505, n)) for n in range(800)]"
     bench.sh(f'mkdir {channels}; python3 -c "import os; {make}"')
+    # The validator links no IMEX channel, and this node's runc needs the links.
+    bench.sh(f"for n in $(seq 0 799); do ln -s {channels}/channel$n /dev/char/505:$n; done")
     status, report = bench.gpunode("verify")
     assert (status, report["findings"]) == (0, [])
     assert [(one["result"], len(one["gpus"])) for one in report["verification"]] == [("passed", 2)] * 2

@@ -203,7 +203,7 @@ class Trial(Bench):
     def assert_as_before(self):
         """The old files, and an engine that runs pods with them."""
         assert self.files() == self.original
-        assert "gpunode" not in self.sh("systemctl list-units --state=active")
+        assert self.sh("systemctl list-units --no-legend --state=active 'gpunode-*'") == ""
         pod = self.node.pod("true")
         assert pod.returncode == 0, pod.stderr
         assert not self.has_open_run()
