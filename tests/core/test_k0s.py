@@ -28,6 +28,9 @@ BOTH = pytest.mark.parametrize(("release", "version"), [(OLD, 2), (NEW, 3)])
 MISSING = "runtime-not-registered"
 
 
+STEP = "/etc/systemd/system/k0sworker.service.d/50-gpunode.conf"
+
+
 def runtimes(text, version):
     return toml.table_at(toml.parse(text), runtimes_key(version))
 
@@ -41,17 +44,26 @@ def applied_by_a_run(host):
 @BOTH
 def test_the_handler_goes_into_a_drop_in_of_the_releases_version(host, release, version):
     plan = k0s(host, release).plan()
-    assert (list(plan.files), hows(plan)) == ([OURS], {WORKER: "watch"})
+    assert (list(plan.files), hows(plan)) == ([OURS, *[STEP] * (version == 2)], {WORKER: "watch"})
     assert [engine.name for engine in plan.node.installed] == ["k0s"]
     assert toml.parse(plan.files[OURS].after)["version"] == version
     assert runtimes(plan.files[OURS].after, version) == {
         "nvidia": {"runtime_type": "io.containerd.runc.v2", "options": {"BinaryName": RUNTIME}}
     }
-    assert any("1.36 does not start" in notice for notice in plan.notices) == (version == 2)
     host.write_plan()
     plan = watcher_acts(host).runs(nvidia=RUNTIME).plan()
-    advice = [one.severity for one in plan.findings if "1.36 does not start" in one.evidence]
-    assert plan.is_empty and advice == ["advice"] * (version == 2)
+    assert plan.is_empty and not plan.findings
+
+
+def test_a_version_2_drop_in_of_an_earlier_gpunode_gets_the_upgrade_step(host):
+    plan = k0s(host, OLD, **{"50-gpunode": "version = 2\n" + handler(2, RUNTIME)}).runs(nvidia=RUNTIME).plan()
+    assert (list(plan.files), plan.restarts, bool(plan.reload)) == ([STEP], {}, True)
+
+
+def test_a_new_k0s_that_has_yet_to_start_is_no_fault_with_the_upgrade_step(host):
+    applied_by_a_run(k0s(host, OLD)).state["versions"]["/usr/local/bin/k0s"] = f"v{NEW}"
+    assert not host.rules()
+    assert "Restart k0sworker" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
 
 
 @BOTH
@@ -135,7 +147,10 @@ def test_a_users_file_of_that_name_is_edited(host):
 )
 def test_the_root_file_is_edited_only_if_k0s_leaves_it_alone(host, release, root, edited):
     plan = k0s(host, release, root=root).plan()
-    assert (list(plan.files), hows(plan)) == ([edited], {WORKER: "watch" if edited == OURS else "restart"})
+    assert (set(plan.files) - {STEP}, hows(plan)) == (
+        {edited},
+        {WORKER: "watch" if edited == OURS else "restart"},
+    )
 
 
 def test_a_root_file_that_only_lost_its_marker_is_explained(host):
@@ -287,6 +302,8 @@ def test_an_unmanaged_root_file_must_import_the_drop_ins(host, imports):
 
 def test_our_drop_in_is_converted_for_an_upgraded_k0s(host, tmp_path):
     k0s(host, OLD).write_plan(default_runtime=True)
+    host.path(STEP).unlink()
+    host.start_now()
     watcher_acts(host).runs("nvidia", nvidia=RUNTIME).state["versions"]["/usr/local/bin/k0s"] = f"v{NEW}"
     plan = host.plan(default_runtime=True)
     fresh = k0s(type(host)(tmp_path / "fresh")).plan(default_runtime=True)

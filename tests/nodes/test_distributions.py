@@ -46,9 +46,24 @@ def test_a_microk8s_change_is_reverted_after_a_refresh(boot):
     assert 'no runtime for "nvidia"' in bench.node.gpu_pod().stderr
 
 
-def test_an_upgraded_k0s_does_not_start_until_gpunodes_drop_in_is_converted(boot):
+@pytest.mark.extended
+def test_k0s_keeps_its_gpus_over_an_upgrade_and_back_and_the_change_can_still_be_reverted(boot):
     bench = boot("k0s-old")
     assert bench.gpunode("apply", "-y")[0] == 0
+    bench.sh("systemctl stop k0scontroller; cp /usr/local/bin/k0s /root/k0s-old")
+    for program, version in ((NEW_K0S, 3), ("/root/k0s-old", 2), (NEW_K0S, 3)):
+        bench.sh(f"install {program} /usr/local/bin/k0s; systemctl restart k0scontroller")
+        assert f"version = {version}" in bench.sh(f"cat {OURS}")
+        assert eventually(bench.lists_gpus)
+    status, report = bench.gpunode("revert", "-y", allow="disrupt")
+    assert status == 0, report["message"]
+    assert bench.sh(f"ls -A {DROP_INS}; ls /etc/systemd/system | grep k0s") == "k0scontroller.service"
+
+
+def test_without_the_upgrade_step_k0s_does_not_start_until_the_drop_in_is_converted(boot):
+    bench = boot("k0s-old")
+    assert bench.gpunode("apply", "-y")[0] == 0
+    bench.sh("rm -r /etc/systemd/system/k0scontroller.service.d; systemctl daemon-reload")
     bench.sh(f"install {NEW_K0S} /usr/local/bin/k0s; systemctl restart k0scontroller")
     refusal = "unsupported configuration version: expected 3, got 2"
     assert eventually(lambda: refusal in bench.sh("journalctl --unit k0scontroller"))

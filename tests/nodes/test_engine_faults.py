@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, V2
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG, V2
 from tests.support.nodes import rules
 from tests.support.proofs import cure
 from tests.support.rancher import BASE
@@ -54,3 +54,26 @@ def test_a_podman_whose_gpu_container_failed_is_checked_beside_a_kubelet(boot):
     assert "cdi-spec-missing" not in rules(bench.gpunode("doctor")[1])
     assert not bench.lists_gpus()
     assert "cdi-spec-missing" in rules(bench.gpunode("doctor")[1])
+
+
+@pytest.mark.extended
+def test_a_kind_node_that_fails_takes_the_change_off_the_host_and_the_other_nodes(boot):
+    bench = boot("kind")
+    bench.sh("lab-kind-node kind-worker2 1")
+    spoil = f"""echo 'nvidia-container-runtime.runtimes = [\\"none\\"]' >{TOOLKIT_CONFIG}"""
+    bench.sh(f'docker exec kind-worker2 sh -c "{spoil}"')
+    nodes = "".join(
+        f"docker exec {node} cat {CONTAINERD_CONFIG};" for node in ("kind-worker", "kind-worker2")
+    )
+    files = f"{nodes} cat {TOOLKIT_CONFIG}"
+    before = bench.sh(files)
+    level = {"nvidia-container-runtime.log-level": "warning"}
+    status, report = bench.gpunode("apply", "-y", default_runtime=True, toolkit_config=level)
+    assert (status, report["outcome"]) == (1, "rolled-back"), report["message"]
+    assert report["message"].endswith(
+        "kind node kind-worker was rolled back too.\nThe change to the host was rolled back too."
+    )
+    assert bench.sh(files) == before
+    assert 'no runtime for "nvidia"' in bench.node.gpu_pod().stderr
+    assert bench.node.pod("true").returncode == 0
+    assert bench.gpunode("revert", "-y")[1]["status"] == "skipped"

@@ -72,9 +72,3 @@ def test_a_node_that_fails_is_rolled_back_and_the_next_is_not_tried(boot):
         before
     ] * 2
     assert bench.node.pod("true").returncode == 0
-
-    _, report = bench.gpunode("apply", "-y", default_runtime=True)
-    assert (report["outcome"], "The change to the host works, and stays" in report["message"]) == (
-        "unfinished",
-        True,
-    )

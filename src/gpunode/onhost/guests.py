@@ -2,19 +2,20 @@
 
 import os
 from functools import partial
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from . import kind_nodes, namespaces
-from .failure import REFUSED, UNFINISHED, Failure
+from .failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED, Failure
 
 Reply = Dict[str, Any]
 Answer = Callable[[Dict[str, Any]], Reply]
+Change = Tuple[str, Optional[int], Dict[str, Any]]  # Its name, a kind node's PID, and its plan.
 
 
 def visit(host: Dict[str, Any], request: Dict[str, Any], answer: Answer) -> List[Dict[str, Any]]:
     """`host` is its snapshot. Raises `Failure` at the first change that fails, and tries no other."""
     orders = request["guests"]
-    changed = ["the host"] * bool(request.get("plan"))
+    changed: List[Change] = [("the host", None, request["plan"])] if request.get("plan") else []
     nodes = kind_nodes.find(host["sockets"])
     if any("plan" in order and key not in [node["id"] for node in nodes] for key, order in orders.items()):
         raise _failure("A kind node has stopped since the plan was made.", REFUSED, changed)
@@ -30,7 +31,7 @@ def visit(host: Dict[str, Any], request: Dict[str, Any], answer: Answer) -> List
         except Failure as error:
             reply = {"failure": str(error), "outcome": error.outcome}
         if reply.get("applied"):
-            changed.append("kind node " + node["name"])
+            changed.append(("kind node " + node["name"], node["pid"], order["plan"]))
         elif "plan" in order:
             text = "In kind node {}: {}".format(node["name"], reply["failure"])
             raise _failure(text, reply["outcome"], changed)
@@ -38,11 +39,27 @@ def visit(host: Dict[str, Any], request: Dict[str, Any], answer: Answer) -> List
     return nodes
 
 
-def _failure(text: str, outcome: str, changed: List[str]) -> Failure:
+def _failure(text: str, outcome: str, changed: List[Change]) -> Failure:
+    """Roll back what this apply had already changed, latest first. A revert is never undone."""
     if not changed:
         return Failure(text, outcome)
-    stays = "\nThe change to {} works, and stays. Mend the cause and run again, or run `gpunode revert`."
-    return Failure(text + stays.format(" and ".join(changed)), UNFINISHED)
+    from . import late_rollback
+
+    lines, is_clean = [text], outcome in (REFUSED, BUSY, ROLLED_BACK)
+    for name, pid, plan in reversed(changed):
+        undo = partial(late_rollback.undo, plan["batch"])
+        try:
+            if plan["reverts"]:
+                reply = {"problem": "Mend the cause and revert again."}
+            else:
+                reply = undo() if pid is None else namespaces.call_inside(pid, undo, with_python=False)
+        except Failure as error:
+            reply = {"failure": str(error)}
+        problem = reply.get("problem", reply.get("failure"))
+        is_clean = is_clean and not problem
+        state = "stays. {}".format(problem) if problem else "was rolled back too."
+        lines.append("The change to {} {}".format(name, state))
+    return Failure("\n".join(lines), ROLLED_BACK if is_clean else UNFINISHED)
 
 
 def _answer_inside(answer: Answer, request: Dict[str, Any], driver: Dict[str, Any]) -> Reply:

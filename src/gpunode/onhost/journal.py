@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any, Dict, Iterator, List, Optional
 
-from . import durable, history, snaps, stamps, states
+from . import durable, history, k0s_upgrade, snaps, stamps, states
 from .failure import BUSY, Failure
 from .history import Entry, Run
 from .swap import Swap
@@ -84,6 +84,7 @@ def read(tree: Tree) -> Dict[str, Any]:
                 _check(run.setdefault(key, []), shape, key)
         for entry in (entry for run in state["runs"] for entry in run["files"]):
             snaps.follow_refreshes(tree, entry)
+            k0s_upgrade.follow_conversion(tree, entry)
     except (FileNotFoundError, NotADirectoryError):
         empty: Dict[str, Any] = {"process": [], "runs": [], "written": {}}
         return dict(empty, format=FORMAT, revision=0, had_gpus=False, owed_reload="")

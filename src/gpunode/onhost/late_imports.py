@@ -5,7 +5,7 @@ import importlib
 NAMES = (
     *(".base_system", ".container_check", ".nvml_probe", ".rehearsal", ".revert", ".transaction"),
     ".stored_containers",
-    *("gzip", "http.client", "urllib.parse"),
+    *(".late_rollback", "gzip", "http.client", "urllib.parse"),
 )
 
 

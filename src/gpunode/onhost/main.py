@@ -7,7 +7,7 @@ from typing import Any, Dict
 
 from . import collector, guests, late_imports, masking, outgoing
 from .detach import detach
-from .failure import REFUSED, UNFINISHED, Failure
+from .failure import REFUSED, ROLLED_BACK, UNFINISHED, Failure
 from .tree import Tree
 
 REPLY_MARK = "gpunode-reply "
@@ -60,7 +60,8 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
     except (Failure, OSError) as error:
         outcome = getattr(error, "outcome", REFUSED)
         if reply.get("applied") and request.get("guests"):
-            reply, outcome = {}, UNFINISHED  # The host is changed, but not all of its kind nodes.
+            # Unless it was rolled back, the host is changed, but not all of its kind nodes.
+            reply, outcome = {}, outcome if outcome == ROLLED_BACK else UNFINISHED
         reply.update(failure=str(error), outcome=outcome)
     return outgoing.cleaned(tree, request, reply)
 

@@ -7,8 +7,9 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from gpunode.edits import Edit, How, NoCureError, Notice, SetText, SetToml
-from gpunode.formats import toml, toml_edit
+from gpunode.edits import Edit, How, NoCureError, Notice, ReloadSystemd, SetText, SetToml
+from gpunode.formats import templates, toml, toml_edit
+from gpunode.onhost import k0s_upgrade, states
 from gpunode.runtimes import k0s_config, kubernetes, toolkit
 from gpunode.runtimes.containerd import DEFAULT_NAME, IMPORTS, Containerd
 from gpunode.runtimes.containerd_config import ConfigFile, Layer, load_files
@@ -30,6 +31,7 @@ SCRATCH_FILES = f"{FOLDER}/.*.gpunode-*"
 SWITCHES = ("enable-worker", "single")  # A bare one may be followed by the join token.
 UPGRADE_RISK = f"k0s 1.36 does not start with the version 2 drop-in that this k0s needs, {OUR_DROP_IN}."
 UPGRADE_REMEDY = "When you upgrade, run gpunode once the new k0s is installed, or revert before."
+UPGRADE_STEP = "/etc/systemd/system/{}.d/50-gpunode.conf"
 
 
 class K0s(Embedded):
@@ -38,6 +40,7 @@ class K0s(Embedded):
     reads = Reads(
         paths=(
             *(("file", path) for path in (ROOT, DROP_INS, OUR_DROP_IN, SCRATCH_FILES)),
+            *(("file", UPGRADE_STEP.format(unit)) for unit in UNITS),
             ("stamp", PID_FILE),
             ("stamp", CLUSTER_CONFIG),
             ("socket", SOCKET),
@@ -123,8 +126,48 @@ class K0s(Embedded):
         return k0s_config.is_managed(self.snapshot.text(ROOT), self.release)
 
     @cached_property
+    def _upgrade_step(self) -> SetText | None:
+        """The unit's drop-in that converts ours for whichever k0s starts. None where there is no unit."""
+        program = self._command.program if self._command else ""
+        is_k0s = re.fullmatch(r"(/[\w.+-]+)*/k0s", program)
+        if self.unit is None or self.unit_name not in UNITS or not is_k0s:
+            return None
+        tables = {"old_table": CRI_TABLES[2][1], "new_table": CRI_TABLES[3][1]}
+        text = templates.render("k0s-upgrade.conf", program=program, drop_in=OUR_DROP_IN, **tables)
+        return SetText(UPGRADE_STEP.format(self.unit_name), text)
+
+    @property
+    def has_upgrade_step(self) -> bool:
+        step = self._upgrade_step
+        file = self.snapshot.files.get(step.path) if step else None
+        return bool(step and file and file.sha256 == states.digest((step.text or "").encode()))
+
+    @property
+    def can_have_upgrade_step(self) -> bool:
+        return self._upgrade_step is not None
+
+    def add_upgrade_step(self) -> list[Edit]:
+        if self._upgrade_step is None or self.has_upgrade_step:
+            return []
+        return [self._upgrade_step, *[ReloadSystemd()] * self.snapshot.live]
+
+    @cached_property
+    def _next_start_text(self) -> str | None:
+        """Our drop-in as the upgrade step will leave it, if that differs from what it is now."""
+        if not (self.release and self.has_upgrade_step) or (self.unit and self.unit.needs_reload):
+            return None
+        text = self.snapshot.text(OUR_DROP_IN) or ""
+        converted = k0s_upgrade.converted(text, 3 if self.release >= FIRST_WITH_V3 else 2)
+        return None if converted == text else converted
+
+    @cached_property
+    def _at_next_start(self) -> Snapshot:
+        text = self._next_start_text
+        return with_texts(self.snapshot, {OUR_DROP_IN: text}) if text else self.snapshot
+
+    @cached_property
     def drop_ins(self) -> list[ConfigFile]:
-        view = with_texts(self.snapshot, {ROOT: "", MERGED: ""})
+        view = with_texts(self._at_next_start, {ROOT: "", MERGED: ""})
         return [load_files(view, path)[0] for path in self.snapshot.glob(DROP_INS)]
 
     @cached_property
@@ -144,7 +187,9 @@ class K0s(Embedded):
         if not self.is_managed:
             return Containerd(self.snapshot, self.settings, "", self.started_on(ROOT))
         dialect = self.dialect or 2
-        return k0s_config.ManagedContainerd(self.snapshot, self.settings, self.started_on(ROOT), dialect)
+        return k0s_config.ManagedContainerd(
+            self._at_next_start, self.settings, self.started_on(ROOT), dialect
+        )
 
     @property
     def source(self) -> str:
@@ -175,9 +220,14 @@ class K0s(Embedded):
             return [edit]
         if self.our_drop_in_is_outdated:
             raise NoCureError(f"{OUR_DROP_IN} must first be converted; see k0s-dropin-rejected.")
-        is_new_v2 = self.dialect == 2 and self.snapshot.is_absent(OUR_DROP_IN)
+        if self._next_start_text:
+            raise NoCureError(f"Restart {self.unit_name} first, to finish the change of its k0s release.")
         seeded: Edit = dataclasses.replace(edit, seed=k0s_config.seed(self.dialect))
-        return [seeded, Notice(f"{UPGRADE_RISK} {UPGRADE_REMEDY}")] if is_new_v2 else [seeded]
+        if self.dialect != 2 or not self.snapshot.is_absent(OUR_DROP_IN):
+            return [seeded]
+        if self.can_have_upgrade_step:
+            return [seeded, *self.add_upgrade_step()]
+        return [seeded, Notice(f"{UPGRADE_RISK} {UPGRADE_REMEDY}")]
 
     @property
     def _only_appends_drop_ins(self) -> bool:
@@ -208,7 +258,6 @@ class K0s(Embedded):
         if values != ours or any(key != DEFAULT_NAME and key[1:2] != ("runtimes",) for key in ours):
             raise NoCureError(f"{OUR_DROP_IN} holds settings that gpunode did not write. Convert it by hand.")
         text = self.snapshot.text(OUR_DROP_IN) or ""
-        text = text.replace(k0s_config.seed(old.dialect), k0s_config.seed(new))
         text = toml_edit.set_values(text.replace(old.key[1], CRI_TABLES[new][1]), {("version",): new})
         then = K0s(with_texts(self.snapshot, {OUR_DROP_IN: text}), self.settings, self.unit_name)
         return [SetText(OUR_DROP_IN, text), *then.activate({})]

@@ -176,8 +176,8 @@ class Snapshot(Record):
 
     def file(self, path: str) -> File:
         file = _seen(self.files, "file", path)
-        if file.error and file.error.startswith("larger than"):
-            raise TooLargeError(f"{file.error}, which is gpunode's limit", path=path)
+        if file.error and (limit := re.match(r"larger than .*|.*(?=, which is gpunode's limit)", file.error)):
+            raise TooLargeError(f"{limit[0]}, which is gpunode's limit", path=path)
         if file.error:
             raise UnreadableFileError(f"{path} cannot be read: {file.error}")
         return file

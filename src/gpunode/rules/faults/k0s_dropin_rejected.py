@@ -17,11 +17,16 @@ def check(node: Node) -> Iterator[Fault]:
                 engine.convert_our_drop_in if path == OUR_DROP_IN else None,
             )
         has_ours = not node.snapshot.is_absent(OUR_DROP_IN)
-        if has_ours and engine.dialect == 2 and not engine.our_drop_in_is_outdated:
-            # Whoever upgrades may never have seen the plan that wrote it.
+        if (
+            has_ours
+            and engine.dialect == 2
+            and not (engine.our_drop_in_is_outdated or engine.has_upgrade_step)
+        ):
+            can_convert = engine.can_have_upgrade_step
             yield Fault(
                 UPGRADE_RISK,
-                UPGRADE_REMEDY,
+                f"Have {engine.unit_name} convert it before each start." if can_convert else UPGRADE_REMEDY,
+                engine.add_upgrade_step if can_convert else None,
                 severity="advice",
                 breaks="Nothing now. After an upgrade to 1.36, the k0s worker would not start.",
             )
