@@ -110,6 +110,13 @@ class Restart:
 
 
 @dataclass(frozen=True)
+class RestartContainer:
+    """A pod's container, which the kubelet then starts again. The host spares one that is not cut off."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class StartUnit:
     unit: str
 
@@ -168,7 +175,7 @@ class CloseInterruptedRun:
 
 TextEdit = SetToml | SetJson | SetBlock | SetText | SetSysctlLine
 LiveEdit = DeviceStep | SetKernelValue | LoadModule
-Activation = Restart | StartUnit | StopUnit | ReloadSystemd
+Activation = Restart | RestartContainer | StartUnit | StopUnit | ReloadSystemd
 Remark = Disruption | Notice
 Edit = TextEdit | SetLink | LiveEdit | Activation | InstallToolkit | CloseInterruptedRun | Uncordon | Remark
 

@@ -6,6 +6,7 @@ from functools import cache
 
 from gpunode.cluster.drain import Cluster
 from gpunode.cluster.nodes import ClusterError, ClusterNode, match
+from gpunode.runtimes.container_health import CONTROL
 from gpunode.snapshot.model import Snapshot
 from gpunode.snapshot.workloads import Membership
 
@@ -56,7 +57,19 @@ class Roster:
             has_our_cordon=node.has_our_cordon,
             cordon_is_claimed_until=f"{claim.until:%Y-%m-%d %H:%M:%S} UTC" if claim else "",
             obstacles=obstacles,
+            resident_pods=self._resident_pods(node.name, snapshot, for_a_drain),
         )
+
+    def _resident_pods(self, node: str, snapshot: Snapshot, for_a_drain: bool) -> list[str]:
+        """Listed only if a pod has lost its GPUs or is about to, since each host costs a request."""
+        containers = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
+        has_lost = any(one.is_pod and CONTROL in one.denied for one in containers)
+        if not has_lost and not (for_a_drain and snapshot.reload_would_cut_off):
+            return []
+        try:
+            return self.cluster.resident_pods(node)
+        except ClusterError:
+            return []  # They are still reported, with the advice to delete them.
 
 
 @cache

@@ -34,6 +34,9 @@ class Cluster:
         self._api.get("nodes", name)  # A Node that does not exist has no pods either.
         return pods.obstacles(pods_on(self._api, name))
 
+    def resident_pods(self, name: str) -> list[str]:
+        return [str(pod) for pod in pods_on(self._api, name) if pod.is_resident]
+
     def drain(self, name: str, seconds: float, log: Callable[[str], None], revision: int = 0) -> list[str]:
         """Leave the Node cordoned and empty, and return the evicted pods. Any other end lifts our cordon."""
         claim = Claim(datetime.now(timezone.utc) + timedelta(seconds=seconds + HANDOVER_SECONDS), revision)

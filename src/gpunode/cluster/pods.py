@@ -20,6 +20,8 @@ class Pod:
     controller_uid: str | None
     stays: bool
     """It belongs to the Node itself, or has nothing left to stop."""
+    is_resident: bool
+    """It belongs to the Node itself, and the kubelet starts its containers again whenever they end."""
     tolerates_cordon: bool
     is_terminating: bool
     is_overdue: bool
@@ -33,14 +35,14 @@ def parse_pod(pod: Object) -> Pod:
     metadata = pod["metadata"]
     controller = controller_of(pod) or {}
     due = metadata.get("deletionTimestamp")
+    is_the_nodes = controller.get("kind") == "DaemonSet" or MIRROR_ANNOTATION in annotations_of(pod)
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
         controller_uid=controller.get("uid"),
-        stays=controller.get("kind") == "DaemonSet"
-        or MIRROR_ANNOTATION in annotations_of(pod)
-        or has_ended(pod),
+        stays=is_the_nodes or has_ended(pod),
+        is_resident=is_the_nodes and pod["spec"].get("restartPolicy", "Always") == "Always",
         tolerates_cordon=any(map(_tolerates_cordon, pod["spec"].get("tolerations", []))),
         is_terminating=due is not None,
         is_overdue=due is not None and seconds_since(due) > 0,

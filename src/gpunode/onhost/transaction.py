@@ -11,6 +11,7 @@ from . import (
     history,
     journal,
     module_changes,
+    pod_restarts,
     rehearsal,
     reload_risk,
     revert,
@@ -33,7 +34,10 @@ def apply(tree: Tree, plan: Dict[str, Any], probe: str) -> List[Dict[str, Any]]:
     with journal.locked(tree) as book:
         if plan["revision"] != book.state["revision"]:
             raise Failure("another run has changed this host since the plan was made; run again")
-        return _Transaction(book, plan, probe).carry_out()
+        checks = _Transaction(book, plan, probe).carry_out()
+        # Outside the transaction, because no rollback would give a container its access back.
+        pod_restarts.restart_cut_off(tree, plan["container_restarts"])
+        return checks
 
 
 class _Transaction:

@@ -14,6 +14,7 @@ from gpunode.edits import (
     Notice,
     ReloadSystemd,
     Restart,
+    RestartContainer,
     SetJson,
     SetKernelValue,
     SetLink,
@@ -29,7 +30,7 @@ from gpunode.plan import aftermath
 from gpunode.plan.plan import DRAIN, JOURNAL, PACKAGES, UNCORDON, FileChange, Plan
 from gpunode.rules.diagnose import behind_interrupted_run
 from gpunode.rules.rule import Finding
-from gpunode.runtimes import consent, stranding
+from gpunode.runtimes import consent, resident_pods, stranding
 from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.node import Node
 
@@ -132,6 +133,9 @@ def add_edit(plan: Plan, edit: Edit) -> str:
                 edit, handlers=handlers, default=edit.default or earlier.default
             )
             return edit.unit
+        case RestartContainer():
+            plan.container_restarts = list(dict.fromkeys([*plan.container_restarts, edit.name]))
+            return edit.name
         case StartUnit():
             plan.starts = list(dict.fromkeys([*plan.starts, edit.unit]))
             return edit.unit
@@ -175,4 +179,5 @@ def _add_reload(plan: Plan) -> None:
         plan.reload = "owed"
     else:
         plan.reload = "forced"
-        add_edit(plan, harm[0])
+        for edit in [*harm, *resident_pods.restarts_after_reload(plan.node.snapshot)]:
+            add_edit(plan, edit)

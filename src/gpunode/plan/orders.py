@@ -143,6 +143,7 @@ def _transaction(plan: Plan, batch: str) -> Order:
             unit for unit, restart in plan.restarts.items() if is_nvidia(restart.default or "")
         ],
         "reload": plan.reload,
+        "container_restarts": plan.container_restarts,
         "starts": plan.starts,
         "stops": plan.stops,
         "revision": node.snapshot.journal.revision,

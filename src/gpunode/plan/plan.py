@@ -35,6 +35,7 @@ class Plan:
     restarts: dict[str, Restart] = field(default_factory=dict)
     starts: list[str] = field(default_factory=list)
     stops: list[str] = field(default_factory=list)
+    container_restarts: list[str] = field(default_factory=list)  # Of pods that lose their GPUs, by name.
     reload: Literal["if-safe", "forced", "owed"] | None = None
     packages: InstallToolkit | None = None
     closes_interrupted_run: bool = False
@@ -51,7 +52,7 @@ class Plan:
 
     @property
     def changes_host(self) -> bool:
-        services = (self.restarts, self.starts, self.stops, self.reload)
+        services = (self.restarts, self.starts, self.stops, self.reload, self.container_restarts)
         kernel = (self.devices, self.kernel_values, self.loads)
         return any((self.files, *kernel, *services, self.closes_interrupted_run, self.reverts))
 

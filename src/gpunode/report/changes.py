@@ -40,6 +40,7 @@ def changes(plan: Plan) -> list[Change]:
     if plan.reload in ("if-safe", "forced"):
         found.append(change("daemon-reload", "systemd", RELOAD))
     found += [change("start", unit, unit) for unit in plan.starts]
+    found += [change("restart-container", name, name) for name in plan.container_restarts]
     if plan.closes_interrupted_run:
         found.append(change("journal", STATE, JOURNAL, str(plan.node.snapshot.journal.unfinished)))
     if plan.uncordons and not plan.drains:

@@ -59,6 +59,7 @@ class Change(BaseModel):
         "uncordon",
         "setting",
         "load-module",
+        "restart-container",
     ]
     path: str
     detail: str = ""

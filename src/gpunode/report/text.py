@@ -153,6 +153,7 @@ def headline(change: Change) -> str:
         "start": f"start {change.path}",
         "stop": f"stop {change.path}",
         "daemon-reload": "systemctl daemon-reload",
+        "restart-container": f"restart the container {change.path}, to give it its GPUs back",
         "journal": f"finish {change.detail}",
         "drain": f"cordon and drain Node {change.path or '(not looked up)'}, and uncordon it afterwards",
         "uncordon": f"uncordon Node {change.path}",

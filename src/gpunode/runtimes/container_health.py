@@ -18,6 +18,16 @@ _CARETAKERS = re.compile(
 )
 
 
+def is_caretaker(container: GpuContainer) -> bool:
+    return container.is_pod and container.grant != "kubelet" and bool(_CARETAKERS.match(container.name))
+
+
+def cut_off_caretakers(snapshot: Snapshot) -> list[GpuContainer]:
+    """They are granted no GPU, but one that was given the driver's nodes must be able to open them."""
+    containers = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
+    return [one for one in containers if is_caretaker(one) and CONTROL in one.denied]
+
+
 def examined(snapshot: Snapshot) -> list[GpuContainer]:
     """A kind node is judged as a host of its own."""
     guests = {guest.id for guest in snapshot.guests}
@@ -25,7 +35,7 @@ def examined(snapshot: Snapshot) -> list[GpuContainer]:
         one
         for one in (snapshot.gpu_containers.containers if snapshot.gpu_containers else [])
         if one.id not in guests
-        if not one.is_pod or one.grant == "kubelet" or not _CARETAKERS.match(one.name)
+        if not is_caretaker(one)
         # Such a pod has the host's nodes as they were at its start, whether or not it uses them.
         if one.grant or not (one.is_pod and one.has_all_devices)
     ]
@@ -83,7 +93,7 @@ def names_in_trouble(snapshot: Snapshot) -> set[str]:
     driver = snapshot.driver
     return {
         one.name
-        for one in examined(snapshot)
+        for one in [*examined(snapshot), *cut_off_caretakers(snapshot)]
         if driver
         if lacking_devices(one, driver)
         or lacks_libraries(one)

@@ -73,3 +73,4 @@ class Membership(Record):
     has_our_cordon: bool = False
     cordon_is_claimed_until: str = ""  # By a run that may still be draining.
     obstacles: list[str] = []  # To a drain; looked for only when one is planned.
+    resident_pods: list[str] = []  # DaemonSet and static pods; listed only where a pod loses its GPUs.

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.edits import Edit, NoCureError
+from gpunode.edits import Disruption, Edit, NoCureError, RestartContainer
 from gpunode.rules import running
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import container_health as health
-from gpunode.runtimes import toolkit_settings
+from gpunode.runtimes import resident_pods, toolkit_settings
 from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit import FIRST_WITH_JIT_CDI, Toolkit
@@ -19,21 +19,23 @@ WITHOUT_MODE_CHANGE = {
 AT_RISK = "The next `systemctl daemon-reload`, which package updates also run, takes their GPUs."
 
 
-def _cause_and_prevention(container: GpuContainer) -> tuple[str, str]:
+def _cause_and_prevention(node: Node, container: GpuContainer) -> tuple[str, str]:
     if container.has_legacy_hook and not container.has_nodes_in_spec:
         return (
             "The legacy hook grants access without runc or systemd knowing.",
             "Use the nvidia runtime of toolkit 1.18 or later in `auto` mode, or "
             f"{WITHOUT_MODE_CHANGE[container.is_pod]}.",
         )
-    return (
-        "systemd was not told of these nodes; runc before 1.1.7 leaves out those with no link in /dev/char.",
-        "See that /dev/char has their links (dev-char-symlinks-missing), or upgrade runc.",
+    cause = (
+        "systemd was not told of these nodes; runc before 1.1.7 leaves out those with no link in /dev/char."
     )
+    if node.devices and not node.devices.char_steps:
+        return cause, "/dev/char has the links now, so a new container is safe."
+    return cause, "See that /dev/char has their links (dev-char-symlinks-missing), or upgrade runc."
 
 
 def _verdict(node: Node, at_risk: set[str], container: GpuContainer) -> Fault | None:
-    cause, prevention = _cause_and_prevention(container)
+    cause, prevention = _cause_and_prevention(node, container)
     remedy = f"{prevention} Then {health.restart_advice(container)}."
     if refused := health.refused_devices(container):
         # The other rule names these, with their own cause.
@@ -41,14 +43,13 @@ def _verdict(node: Node, at_risk: set[str], container: GpuContainer) -> Fault | 
             node.driver and health.staleness(container, node.driver)
         ):
             return None
+        needs_gpu = health.surely_needs_gpu(container) or health.is_caretaker(container)
         return Fault(
             f"its cgroup refuses {', '.join(refused)}, most likely since a daemon-reload or a "
             f"container update. {cause}",
             remedy,
-            severity=None if health.surely_needs_gpu(container) else "warning",
-            breaks=None
-            if health.surely_needs_gpu(container)
-            else "If that container uses a GPU, every new GPU program in it fails.",
+            severity=None if needs_gpu else "warning",
+            breaks=None if needs_gpu else "If that container uses a GPU, every new GPU program in it fails.",
         )
     if container.scope in at_risk:
         evidence = f"the next daemon-reload would cut it off from its GPUs. {cause}"
@@ -101,10 +102,31 @@ def _legacy_hosts(node: Node, containers: list[GpuContainer]) -> Iterator[Fault]
         )
 
 
+def _restart(name: str) -> list[Edit]:
+    """No drain comes first, since a drain would leave this pod where it is."""
+    cause = f"Restarting {name} stops the programs in it"
+    return [RestartContainer(name), Disruption(name, cause, (name,), harms_workloads=False)]
+
+
+def _is_ours_to_restart(node: Node, container: GpuContainer) -> bool:
+    return health.CONTROL in container.denied and resident_pods.is_resident(node.snapshot, container)
+
+
 def check(node: Node) -> Iterator[Fault]:
     containers = running.containers(node)
     verdict = partial(_verdict, node, set(node.snapshot.reload_would_cut_off))
-    for names, fault in health.grouped(containers, verdict):
+    judged = [*containers, *health.cut_off_caretakers(node.snapshot)]
+    for one in judged:
+        if _is_ours_to_restart(node, one) and (fault := verdict(one)):
+            yield Fault(
+                f"{one.name}: {fault.evidence}",
+                fault.remedy,
+                partial(_restart, one.name),
+                fault.severity,
+                breaks=fault.breaks,
+            )
+    others = [one for one in judged if not _is_ours_to_restart(node, one)]
+    for names, fault in health.grouped(others, verdict):
         yield Fault(f"{names}: {fault.evidence}", fault.remedy, severity=fault.severity, breaks=fault.breaks)
     yield from _legacy_hosts(node, containers)
     running.admit_gaps(
@@ -150,7 +172,7 @@ RULE = Rule(
         "after * hours",
         "after * days",
     ),
-    cured="on request, for new containers, where toolkit 1.18 or later is set to legacy mode",
+    cured="with gpu_allow=disrupt for DaemonSet and static pods; on request for a toolkit in legacy mode",
     needs="driver",
     check=check,
     parts=("toolkit",),
