@@ -48,8 +48,16 @@ def toolkit_version(host, version):
         ({"toolkit": "", "only_mounts_nodes": True, "denied": ALL}, "A mount of a node", "nvidia.com/gpu"),
         ({"devices": NO_UVM}, "has no /dev/nvidia-uvm.", "finding about /dev"),
         ({"devices": NO_UVM, "toolkit": ""}, "The CDI spec", "finding about CDI"),
-        ({"devices": {**NO_UVM, "/dev/nvidia-uvm": (499, 0)}}, "has major 499", "delete the pod"),
-        ({"libraries": {"libnvidia-ml": "535.2"}}, "libraries of driver 535.2", "delete the pod"),
+        (
+            {"devices": {**NO_UVM, "/dev/nvidia-uvm": (499, 0)}},
+            "has major 499",
+            "`gpunode cluster recover default/train`",
+        ),
+        (
+            {"libraries": {"libnvidia-ml": "535.2"}},
+            "libraries of driver 535.2",
+            "`gpunode cluster recover default/train`",
+        ),
     ],
 )
 def test_a_granted_pod_is_named_with_what_it_lacks(host, details, evidence, remedy):
@@ -78,7 +86,12 @@ def test_a_granted_pod_is_named_with_what_it_lacks(host, details, evidence, reme
             "devices": {**NO_UVM, "/dev/nvidia1": (195, 1), "/dev/nvidia-uvm": (510, 0)},
             "denied": ["/dev/nvidia1"],
         },
-        {"grant": "", "name": "kube-system/nvidia-device-plugin-daemonset-x/main", "denied": ALL},
+        {
+            "grant": "",
+            "name": "kube-system/nvidia-device-plugin-daemonset-x/main",
+            "devices": {},
+            "libraries": {},
+        },
         {"grant": "", "has_all_devices": True, "devices": {"/dev/nvidia-uvm": (499, 0)}},
     ],
 )

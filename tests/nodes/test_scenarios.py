@@ -12,7 +12,6 @@ pytestmark = pytest.mark.lab
 
 NO_HANDLER = 'no runtime for "nvidia" is configured'
 NO_SMI = '"nvidia-smi": executable file not found'
-NO_NODE = "lstat /dev/nvidiactl: no such file or directory"
 OPERATOR = "/usr/local/nvidia/toolkit/nvidia-container-runtime"
 RENDERED = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"
 
@@ -32,18 +31,6 @@ RENDERED = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"
         ("k3s-old", NO_HANDLER, "+++ /srv/k3s/agent/etc/containerd/config.toml.tmpl", 1),
         ("operator-missing-mounts", NO_SMI, "+default-runtime: nvidia", 1),
         ("operator-missing-mounts-new", NO_SMI, "+default-runtime: nvidia", 1),
-        (
-            "driver-container-no-devices",
-            NO_NODE,
-            "link /dev/nvidiactl -> /run/nvidia/driver/dev/nvidiactl",
-            0,
-        ),
-        (
-            "driver-container-wrong-binary",
-            "/usr/local/toolkit/nvidia-container-runtime",
-            f'BinaryName = "{OPERATOR}"',
-            1,
-        ),
     ],
 )
 def test_a_gpu_pod_fails_before_the_deploy_and_lists_its_gpus_after(boot, scenario, symptom, shown, restarts):

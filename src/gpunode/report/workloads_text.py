@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from gpunode.cluster.workloads.gpu_check import GpuCheck
 from gpunode.cluster.workloads.holders import GpuPod, HeldGpu, Holder, Holders, NodeHolders
+from gpunode.cluster.workloads.probes import WORKLOADS
 from gpunode.report.text import RESULT_COLOURS, Line
 from gpunode.report.wording import counted
 from gpunode.report.workloads import LikelyCause, Recovery, SmokeResult
@@ -98,6 +99,10 @@ def outcome_lines(recovery: Recovery) -> Iterator[Line]:
     if recovery.problem:
         yield f"not ready: {recovery.problem}", "red"
     yield from _causes(recovery.causes)
+    kind, _, workload = recovery.workload.partition(" ")
+    if recovery.result == "passed" and f"{kind.lower()}s" in WORKLOADS:
+        command = f"gpunode cluster probes {workload.replace('/', f'/{kind.lower()}/')}"
+        yield f"`{command}` prints two probes that restart it by themselves if it loses its GPU again.", None
     endings = {
         "passed": "Recovered.",
         "failed": "Restarted, but the new pod lacks its GPU. `gpunode cluster check TARGET` names the cause.",

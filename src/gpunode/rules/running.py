@@ -1,9 +1,10 @@
 """What the rules about running containers share."""
 
+import dataclasses
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
-from gpunode.rules.rule import NotCheckedError
+from gpunode.rules.rule import Fault, NotCheckedError
 from gpunode.runtimes import container_health
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit import Toolkit
@@ -16,6 +17,15 @@ def containers(node: Node) -> list[GpuContainer]:
     if node.snapshot.gpu_containers is None:
         raise NotCheckedError("the snapshot does not cover the insides of running containers")
     return container_health.examined(node.snapshot)
+
+
+def faults(
+    containers: Iterable[GpuContainer], verdict: Callable[[GpuContainer], Fault | None]
+) -> Iterator[Fault]:
+    """Yields each verdict once, with the names of the containers that share it."""
+    for names, fault in container_health.grouped(containers, verdict):
+        remedy = container_health.naming(fault.remedy, names)
+        yield dataclasses.replace(fault, evidence=f"{names}: {fault.evidence}", remedy=remedy)
 
 
 def admit_gaps(gaps: Iterable[str]) -> None:

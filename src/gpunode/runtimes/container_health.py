@@ -114,8 +114,19 @@ def grouped(
 
 
 def restart_advice(container: GpuContainer) -> str:
+    """For a pod it names no name, so that pods with one fault share a finding. `naming` fills one in."""
+    if container.grant == "kubelet":
+        return "make the pod again with `gpunode cluster recover NAMESPACE/POD`"
     if container.is_pod:
         return "delete the pod, so that it is made again (`kubectl delete pod -n NAMESPACE POD`)"
     if container.engine in ("docker", "podman"):
         return f"restart the container (`{container.engine} restart NAME`)"
     return "start the container again"
+
+
+def naming(remedy: str, names: str) -> str:
+    """Returns the remedy with the first of these containers' pods in its command."""
+    first, _, others = names.partition(", ")
+    namespace, pod, *_ = *first.split("/"), ""
+    named = re.sub("NAMESPACE([/ ])POD", lambda found: namespace + found[1] + pod, remedy)
+    return named + " Restart the other pods in the same way." * bool(others and named != remedy)

@@ -30,8 +30,14 @@ def _cause_and_prevention(node: Node, container: GpuContainer) -> tuple[str, str
         "systemd was not told of these nodes; runc before 1.1.7 leaves out those with no link in /dev/char."
     )
     if node.devices and not node.devices.char_steps:
-        return cause, "/dev/char has the links now, so a new container is safe."
+        return cause, "/dev/char has the links now, so nothing else on the host must change."
     return cause, "See that /dev/char has their links (dev-char-symlinks-missing), or upgrade runc."
+
+
+def _restart(name: str) -> list[Edit]:
+    """No drain comes first, since a drain would leave this pod where it is."""
+    cause = f"Restarting {name} stops the programs in it"
+    return [RestartContainer(name), Disruption(name, cause, (name,), harms_workloads=False)]
 
 
 def _verdict(node: Node, at_risk: set[str], container: GpuContainer) -> Fault | None:
@@ -43,11 +49,13 @@ def _verdict(node: Node, at_risk: set[str], container: GpuContainer) -> Fault | 
             node.driver and health.staleness(container, node.driver)
         ):
             return None
+        can_restart = health.CONTROL in refused and resident_pods.is_resident(node.snapshot, container)
         needs_gpu = health.surely_needs_gpu(container) or health.is_caretaker(container)
         return Fault(
             f"its cgroup refuses {', '.join(refused)}, most likely since a daemon-reload or a "
             f"container update. {cause}",
-            remedy,
+            f"{prevention} Restart the container." if can_restart else remedy,
+            partial(_restart, container.name) if can_restart else None,
             severity=None if needs_gpu else "warning",
             breaks=None if needs_gpu else "If that container uses a GPU, every new GPU program in it fails.",
         )
@@ -102,32 +110,10 @@ def _legacy_hosts(node: Node, containers: list[GpuContainer]) -> Iterator[Fault]
         )
 
 
-def _restart(name: str) -> list[Edit]:
-    """No drain comes first, since a drain would leave this pod where it is."""
-    cause = f"Restarting {name} stops the programs in it"
-    return [RestartContainer(name), Disruption(name, cause, (name,), harms_workloads=False)]
-
-
-def _is_ours_to_restart(node: Node, container: GpuContainer) -> bool:
-    return health.CONTROL in container.denied and resident_pods.is_resident(node.snapshot, container)
-
-
 def check(node: Node) -> Iterator[Fault]:
     containers = running.containers(node)
     verdict = partial(_verdict, node, set(node.snapshot.reload_would_cut_off))
-    judged = [*containers, *health.cut_off_caretakers(node.snapshot)]
-    for one in judged:
-        if _is_ours_to_restart(node, one) and (fault := verdict(one)):
-            yield Fault(
-                f"{one.name}: {fault.evidence}",
-                fault.remedy,
-                partial(_restart, one.name),
-                fault.severity,
-                breaks=fault.breaks,
-            )
-    others = [one for one in judged if not _is_ours_to_restart(node, one)]
-    for names, fault in health.grouped(others, verdict):
-        yield Fault(f"{names}: {fault.evidence}", fault.remedy, severity=fault.severity, breaks=fault.breaks)
+    yield from running.faults([*containers, *health.cut_off_caretakers(node.snapshot)], verdict)
     yield from _legacy_hosts(node, containers)
     running.admit_gaps(
         f"the device access of {one.name} cannot be told: {one.access_unknown}"

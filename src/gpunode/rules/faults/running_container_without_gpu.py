@@ -87,6 +87,8 @@ def _verdict(node: Node, driver: Driver, container: GpuContainer) -> Fault | Non
         remedy = f"Set no-cgroups to false in the toolkit's config.toml, then {restart}."
     else:
         return None
+    if container.grant == "kubelet":
+        remedy += " `gpunode cluster pods TARGET` lists who holds each GPU and its memory."
     severity: Severity | None = None if health.surely_needs_gpu(container) else "warning"
     return Fault(
         f"{GRANTS[container.grant]}, but {problem}. {cause}",
@@ -101,8 +103,7 @@ def _verdict(node: Node, driver: Driver, container: GpuContainer) -> Fault | Non
 def check(node: Node) -> Iterator[Fault]:
     containers, survey = running.containers(node), node.snapshot.gpu_containers
     assert node.driver and survey
-    for names, fault in health.grouped(containers, partial(_verdict, node, node.driver)):
-        yield Fault(f"{names}: {fault.evidence}", fault.remedy, severity=fault.severity, breaks=fault.breaks)
+    yield from running.faults(containers, partial(_verdict, node, node.driver))
     unread = (one for one in containers if one.files_unknown and not one.libraries)
     running.admit_gaps(
         [*survey.gaps, *(f"the files of {one.name} cannot be read: {one.files_unknown}" for one in unread)]

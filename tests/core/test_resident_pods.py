@@ -1,0 +1,84 @@
+"""Pods that a drain leaves on their Node, and that a daemon-reload cuts off from the GPUs."""
+
+import pytest
+
+from gpunode.cluster.pods import MIRROR_ANNOTATION, parse_pod
+from gpunode.onhost import pod_restarts
+from gpunode.onhost.failure import UNFINISHED, Failure
+from gpunode.snapshot.workloads import Membership
+from gpunode.workflow import plan_from
+from tests.support.containers import container, with_handler
+
+LOST = "gpu-lost-on-cgroup-update"
+PLUGIN = "kube-system/nvidia-device-plugin-x7/ctr"
+EXPORTER = "gpu-operator/nvidia-dcgm-exporter-b2/ctr"
+REFUSED = ["/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia-uvm"]
+
+
+def plan_with(host, residents, **settings):
+    node = host.plan(**settings).node
+    cluster = Membership(node="gpu", resident_pods=residents)
+    return plan_from(node.snapshot.model_copy(update={"cluster": cluster}), node.settings)
+
+
+@pytest.mark.parametrize("name", [PLUGIN, EXPORTER])
+def test_one_of_nvidias_daemonsets_that_is_cut_off_is_an_error_until_it_is_restarted(host, name):
+    container(with_handler(host), name=name, grant="", handler="", denied=REFUSED)
+    finding = host.finding(LOST)
+    assert finding.severity == "error" and finding.evidence.startswith(f"{name}: its cgroup refuses")
+    assert "set gpu_allow=disrupt" in finding.withheld and host.plan().is_empty
+    plan = host.plan(allow="disrupt")
+    assert (plan.container_restarts, plan.drains, plan.is_empty) == ([name], False, False)
+
+
+def test_any_other_pod_is_restarted_only_if_the_cluster_says_that_it_is_the_nodes_own(host):
+    for pod in ("agent", "train", "serve"):
+        container(with_handler(host), pod, denied=REFUSED)
+    assert host.plan(allow="disrupt").is_empty
+    plan = plan_with(host, ["default/agent"], allow="disrupt")
+    assert plan.container_restarts == ["default/agent/main"]
+    (advice,) = [one.remedy for one in plan.findings if one.rule == LOST and not one.edits]
+    assert advice.endswith("`gpunode cluster recover default/train`. Restart the other pods in the same way.")
+
+
+@pytest.mark.parametrize(("allow", "restarts"), [("disrupt", [PLUGIN, "default/agent/main"]), ([], [])])
+def test_a_permitted_reload_restarts_the_residents_that_it_cuts_off(host, allow, restarts):
+    plugin = container(with_handler(host), "plugin", name=PLUGIN, grant="")
+    at_risk = [plugin, container(host, "agent"), container(host, "train")]
+    container(host, "safe-agent")
+    host.state.update(
+        reload_would_cut_off=[one["scope"] for one in at_risk], journal={"owed_reload": "boot-1"}
+    )
+    plan = plan_with(host, ["default/agent", "default/safe-agent"], allow=allow, drain=False)
+    assert plan.container_restarts == restarts
+
+
+@pytest.mark.parametrize(
+    ("metadata", "policy", "is_resident"),
+    [
+        ({"ownerReferences": [{"kind": "DaemonSet", "controller": True}]}, "Always", True),
+        ({"annotations": {MIRROR_ANNOTATION: "a"}}, "Always", True),
+        ({"annotations": {MIRROR_ANNOTATION: "a"}}, "Never", False),
+        ({"ownerReferences": [{"kind": "ReplicaSet", "controller": True}]}, "Always", False),
+    ],
+)
+def test_a_resident_is_a_pod_that_stays_and_would_be_started_again(metadata, policy, is_resident):
+    pod = {
+        "metadata": {"namespace": "a", "name": "b", "uid": "c", **metadata},
+        "spec": {"restartPolicy": policy},
+    }
+    assert parse_pod({**pod, "status": {"phase": "Running"}}).is_resident == is_resident
+
+
+def test_a_container_that_does_not_come_back_leaves_the_run_unfinished(monkeypatch):
+    running = [
+        {"id": "1", "name": PLUGIN, "scope": "1.scope", "denied": REFUSED},
+        {"id": "2", "name": EXPORTER, "scope": "2.scope", "denied": []},
+    ]
+    commands = []
+    monkeypatch.setattr(pod_restarts, "_running", lambda tree, names: running)
+    monkeypatch.setattr(pod_restarts.services, "systemctl", lambda *words: commands.append(words))
+    monkeypatch.setattr(pod_restarts, "SECONDS", -1)
+    with pytest.raises(Failure, match=f"but {PLUGIN} did not come back") as failure:
+        pod_restarts.restart_cut_off(None, [PLUGIN, EXPORTER])
+    assert (failure.value.outcome, commands) == (UNFINISHED, [("stop", "--no-block", "--", "1.scope")])
