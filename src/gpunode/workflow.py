@@ -19,7 +19,7 @@ from gpunode.plan import after_load, latest_run, orders, rehearsing, second_look
 from gpunode.plan.folding import make_plan
 from gpunode.plan.losses import careful_plan
 from gpunode.plan.plan import Plan
-from gpunode.plan.revert import plan_revert
+from gpunode.plan.revert import plan_revert, unread_kind_node
 from gpunode.report import build
 from gpunode.report.model import HostReport, Outcome
 from gpunode.rules.diagnose import all_rules, diagnose
@@ -132,10 +132,14 @@ class Session:
         if self.settings.revert != "last":
             return []
         asked = time.time()
-        snapshot = snapshot_in(self.reader.ask(revert="last"))
-        if any(guest.error for guest in snapshot.guests):
-            raise HostError("a kind node cannot be read")
-        return latest_run.last_runs(self.name, snapshot, asked, time.time())
+
+        def judge(snapshot: Snapshot) -> list[latest_run.LastRun]:
+            answered = time.time()
+            if reason := unread_kind_node(Node(snapshot, self.settings)):
+                raise HostError(reason)
+            return latest_run.last_runs(snapshot, asked, answered)
+
+        return self._judged(self.reader.ask(revert="last"), judge, "last")
 
     def plan_revert(self) -> Plan:
         return self._plan(self.reader.ask(revert=self.settings.revert), self.settings.revert)

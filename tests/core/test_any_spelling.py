@@ -96,6 +96,7 @@ toolkit_tables = some_of(
 @given(toolkit_tables.flatmap(texts_of))
 def test_the_toolkits_file(before):
     config = {
+        ACCEPT_ENVVAR[0]: False,
         "nvidia-container-cli.no-cgroups": False,
         "nvidia-container-runtime.modes.cdi.default-kind": "k",
     }

@@ -85,7 +85,8 @@ def test_two_spellings_of_the_binary_are_made_to_agree(host, version, first, sec
     running(host, GOOD.replace(RUNTIME, first) + f'binaryName = "{second}"\n', version)
     host.runs(nvidia=RUNTIME if severity == "warning" else "runc")
     assert host.finding("runtime-entry-malformed").severity == severity
-    assert bool(host.write_plan().restarts) == (severity == "error")
+    assert host.plan().is_empty == (severity == "warning")
+    assert bool(host.write_plan(fix="runtime-entry-malformed").restarts) == (severity == "error")
     assert host.read(CONTAINERD_CONFIG) == GOOD + f'binaryName = "{RUNTIME}"\n'
     assert not host.runs(nvidia=RUNTIME).rules()
 

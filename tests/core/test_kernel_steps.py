@@ -61,7 +61,7 @@ def test_in_a_tree_only_files_change_and_a_revert_names_the_boolean_that_stays(h
     book["runs"][0]["settings"] = [change("1", "2"), change("0", "1", BOOLEANS + ALL_DEVICES)]
     report = host.write(journal.STATE, json.dumps(book)).revert()
     assert not host.path(OWN_FILE).exists() and host.read(LIMIT) == "2\n"
-    assert f"setsebool -P {ALL_DEVICES} 0" in report.notices[-1]
+    assert f"setsebool -P {ALL_DEVICES} 0" in " ".join(report.notices)
 
 
 def test_a_load_is_refused_once_a_card_has_changed_hands(host, live):

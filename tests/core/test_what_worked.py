@@ -21,11 +21,11 @@ BY_VARIABLE = {"env": ["TOKEN=hunter2", "NVIDIA_VISIBLE_DEVICES=all"]}
 BY_FLAG = {"Runtime": "runc", "DeviceRequests": [{"Driver": "", "Count": -1, "Capabilities": [["gpu"]]}]}
 
 
-def stopped(host, name, root="/var/lib/docker", env=None, mounts=(), **host_config):
+def stopped(host, name, root="/var/lib/docker", env=None, mounts=(), labels=None, **host_config):
     config = {
         "ID": f"id-of-{name}",
         "Name": f"/{name}",
-        "Config": {"Env": env},
+        "Config": {"Env": env, "Labels": labels},
         "MountPoints": {place: {"Source": "/dev/null"} for place in mounts},
     }
     host.write(f"{root}/containers/id-of-{name}/config.v2.json", json.dumps(config))
@@ -163,6 +163,15 @@ def test_a_revert_says_so_of_cures_that_are_not_files(with_docker, undone, rule)
     plan = with_docker.session(allow="disrupt").plan_revert()
     assert f"will fail again ({rule})" in " ".join(plan.notices)
     assert ("train" in named(plan), "web" in named(plan)) == (rule != "inotify-limit-reached", False)
+
+
+def test_a_stopped_kind_node_may_hold_the_latest_run(with_docker):
+    role, asks = {"io.x-k8s.kind.role": "worker"}, ["/var/run/nvidia-container-devices/all"]
+    host = stopped(with_docker, "control-plane", labels=role)
+    assert host.session().plan_revert().is_empty
+    with pytest.raises(RefusalError, match="kind node worker is stopped"):
+        stopped(host, "worker", labels=role, mounts=asks).session().plan_revert()
+    assert host.session(runtimes="docker").plan_revert().is_empty
 
 
 def test_the_rules_of_those_cures_exist():

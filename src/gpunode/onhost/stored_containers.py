@@ -7,7 +7,7 @@ import json
 import os
 from typing import Any, Callable, Dict, Iterator, List
 
-from . import gpu_grants
+from . import gpu_grants, kind_nodes
 from .tree import Tree
 from .unix_grpc import call, fields
 from .unix_socket import connected
@@ -50,6 +50,7 @@ def _of_docker(tree: Tree, folder: str) -> Record:
         "handler": host.get("Runtime") or "",
         "asks_by": sorted(set(asks_by)),
         "privileged": bool(host.get("Privileged")),
+        "is_kind_node": kind_nodes.ROLE in (config["Config"].get("Labels") or {}),
     }
 
 

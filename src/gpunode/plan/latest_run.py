@@ -31,9 +31,9 @@ def key_of(snapshot: Snapshot, host: str) -> str | None:
     return (snapshot.undo.last_apply.batch or host) if snapshot.undo else None
 
 
-def last_runs(host: str, snapshot: Snapshot, asked: float, answered: float) -> list[LastRun]:
+def last_runs(snapshot: Snapshot, asked: float, answered: float) -> list[LastRun]:
     """Lists the last runs of a host and its kind nodes. The two times are those of the snapshot's request."""
-    found = []
+    found, host = [], snapshot.host
     for one in (snapshot, *(guest.snapshot for guest in snapshot.guests)):
         if one and (undo := one.undo):
             run = undo.last_apply

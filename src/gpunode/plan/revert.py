@@ -23,6 +23,7 @@ from gpunode.plan.plan import FileChange, Plan
 from gpunode.runtimes import consent, fabric, kind, stranding, ways
 from gpunode.runtimes.containerd import Containerd
 from gpunode.runtimes.devices import UNITS
+from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import Engine, is_nvidia
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit import Toolkit
@@ -37,21 +38,17 @@ def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = 
 
     Raises `RefusalError` if any part of it must not be done: half a revert is neither state.
     """
-    nodes = kind.nodes(Node(snapshot, settings))
-    if unread := next((one for one in nodes if one.error), None):
+    host = Node(snapshot, settings)
+    if reason := unread_kind_node(host):
         raise RefusalError(
-            f"Nothing is reverted. kind node {unread.name} cannot be read: {str(unread.error).rstrip('.')}. "
-            "To leave the nodes out, set gpu_runtimes without kind."
+            f"Nothing is reverted. {reason}. To leave the nodes out, set gpu_runtimes without kind."
         )
-    guests = {one.name: one.snapshot for one in nodes if one.snapshot}
-    if settings.revert == "last" and choice and choice.refusal and _has_runs(snapshot, *guests.values()):
+    guests = {one.name: one.snapshot for one in kind.nodes(host) if one.snapshot}
+    if settings.revert != "last" or choice is None:
+        # A host and its kind nodes share a clock, so it does not matter how far off that is.
+        choice = latest_run.choose({snapshot.host: latest_run.last_runs(snapshot, 0, math.inf)})
+    if choice.refusal and settings.revert != "all" and any(one.undo for one in (snapshot, *guests.values())):
         raise RefusalError(f"Nothing is reverted. {choice.refusal}")
-    if settings.revert == "each" or choice is None:
-        # A host and its kind nodes share a clock.
-        own = latest_run.last_runs(snapshot.host, snapshot, 0, math.inf)
-        choice = latest_run.choose({snapshot.host: own})
-        if choice.refusal and settings.revert != "all":
-            raise RefusalError(f"Nothing is reverted. {choice.refusal}")
     latest = choice.run
 
     def plan_of(one: Snapshot, wanted: Settings) -> Plan:
@@ -71,8 +68,20 @@ def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = 
     return plan
 
 
-def _has_runs(*snapshots: Snapshot) -> bool:
-    return any(one.undo for one in snapshots)
+def unread_kind_node(host: Node) -> str | None:
+    """Names a kind node whose journal is out of reach, and so may hold the latest run."""
+    nodes = kind.nodes(host)
+    if unread := next((one for one in nodes if one.error), None):
+        return f"kind node {unread.name} cannot be read: {str(unread.error).rstrip('.')}"
+    if host.settings.revert == "all" or not kind.is_in_scope(host.settings):
+        return None
+    # A Docker that is down shows no node at all, and a revert may be what brings it back.
+    dockers = [one for one in host.engines if isinstance(one, Docker) and one.live]
+    stored = (one for engine in dockers for store in ways.stores(engine) for one in store.containers)
+    for one in stored:
+        if one.is_kind_node and ways.MOUNTS in one.asks_by and all(node.id != one.id for node in nodes):
+            return f"kind node {one.name} is stopped, and may hold the latest run. Start it first"
+    return None
 
 
 def _why_it_stays(run: Run, latest: LastRun | None) -> str:

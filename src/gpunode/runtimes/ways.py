@@ -87,7 +87,7 @@ def _needs(container: StoredContainer) -> set[str]:
     return needs | {HANDLER + container.handler} | ({ANY} if asks_by else set())
 
 
-def _stores(engine: Engine) -> list[Path]:
+def _places(engine: Engine) -> list[Path]:
     if isinstance(engine, Docker):
         root = engine.flags.get("data-root") or engine.config.values.get("data-root") or "/var/lib/docker"
         return [("docker-store", posixpath.normpath(str(root)))]
@@ -104,21 +104,25 @@ def _store(engine: Engine, path: Path) -> Store:
     raise NotLookedAtError(*path)
 
 
+def stores(engine: Engine) -> list[Store]:
+    return [_store(engine, path) for path in _places(engine)]
+
+
 def harm(engine: Engine, lost: Collection[str], named: Collection[str]) -> list[Edit]:
     """Names the containers, running or stopped, that need a lost way. Those in `named` are left out."""
     if set(lost) <= {DEFAULT}:
         return []  # A Docker container keeps its runtime, and running pods are `stranding`'s concern.
-    stores = [_store(engine, path) for path in _stores(engine)]
+    found = stores(engine)
     edits: list[Edit] = [
         Notice(f"The stopped containers of {engine.name} could not be checked: {one.error}.")
-        for one in stores
+        for one in found
         if one.error
     ]
     running = {one.id: one.name for one in engine.snapshot.workloads}
     known = {*named, *(name.rpartition("/")[0] for name in named)}
     names = [
         one.name
-        for store in stores
+        for store in found
         for one in store.containers
         if not _needs(one).isdisjoint(lost) and known.isdisjoint([one.name, running.get(one.id)])
     ]

@@ -11,6 +11,7 @@ class StoredContainer(Record):
     handler: str = ""
     asks_by: list[str] = []
     privileged: bool = False
+    is_kind_node: bool = False
 
 
 class Store(Record):

@@ -57,7 +57,8 @@ def check(node: Node) -> Iterator[Fault]:
                 severity="advice",
                 breaks="Nothing now. A toolkit with another default would change how pods get their GPUs.",
             )
-        yield from _open_variable(node, toolkit)
+        if not wrong or RULE.id in node.settings.fix:
+            yield from _open_variable(node, toolkit)
 
 
 RULE = Rule(
