@@ -18,7 +18,7 @@ from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.output import echo
 from pyinfra.connectors import util
 
-from gpunode import payload
+from gpunode import controller, payload
 from gpunode.bootstrap.installer import Installer
 from gpunode.errors import HostError, SettingsError
 from gpunode.installer.shell import PREAMBLE, Result
@@ -169,10 +169,19 @@ class _Channel:
     def __init__(self, connection: Connection, arguments: dict[str, Any]) -> None:
         self.connection, self.host, self.arguments = connection, connection.host, arguments
         self.read_seconds = read_seconds(arguments.get("_timeout"))
+        self.lock_tokens: list[str] = []
         self.is_admitted = False
         self.password = ""  # Set only once sudo has asked for the password and accepted it.
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        reply = self._ask({**request, "lock_tokens": self.lock_tokens})
+        token = str(reply.get("reserved_by"))
+        if "plan" not in request and controller.has_died(token.partition("@")[0]):
+            self.lock_tokens.append(token)  # That run was killed during its reboot, and this one goes on.
+            return self._ask({**request, "lock_tokens": self.lock_tokens})
+        return reply
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
         self._refuse_unusable_login()
         changes_host = "plan" in request or "placing" in request
         seconds = APPLY_SECONDS if changes_host else self.read_seconds

@@ -15,7 +15,7 @@ from gpunode.formats import run_id
 from gpunode.host_reader import HostReader, Reply, snapshot_in
 from gpunode.membership import Roster, roster_of
 from gpunode.onhost.failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED
-from gpunode.plan import after_load, latest_run, orders, rehearsing, second_look, staleness
+from gpunode.plan import after_load, latest_run, orders, rehearsing, second_look, staleness, suggestions
 from gpunode.plan.folding import make_plan
 from gpunode.plan.losses import careful_plan
 from gpunode.plan.plan import Plan
@@ -60,6 +60,7 @@ def plan_from(
         for one in kind.nodes(node)
         if one.snapshot
     }
+    suggestions.make_whole(plan)
     return plan
 
 

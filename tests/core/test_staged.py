@@ -1,6 +1,7 @@
 """Stages in a rollout, on made-up hosts whose stages and failures are as each test says."""
 
 import contextlib
+import re
 from dataclasses import replace
 
 import pytest
@@ -48,6 +49,8 @@ class Machine:
 
     def locked(self):
         return contextlib.nullcontext()
+
+    holding_host = locked
 
     def perform(self, action):
         if action == self.fails_at:
@@ -134,7 +137,7 @@ def test_the_controller_is_not_rebooted_and_its_upgrade_stops_later_waves(fleet)
 @pytest.mark.parametrize(
     ("stage", "allow", "wanted"),
     [
-        (RESTART, "reboot", "gpu_allow=disrupt"),
+        (RESTART, "reboot", "gpu_allow=reboot,disrupt"),
         (RESTART, [], "gpu_allow=disrupt,reboot"),
         (UPGRADE, "reboot", "default/job/main"),
         (UPGRADE, "disrupt", "gpu_allow=disrupt,reboot"),
@@ -295,3 +298,27 @@ def test_python_is_not_installed_for_a_preflight_that_a_shell_knows_would_refuse
     host = probe.parse(f"ID debian\nVERSION_ID 12\narchitecture x86_64\nuser 0\nhas systemd\n{seen}")
     (blocker,) = probe.stages(host, Settings.model_validate(settings))[0].blockers
     assert words in blocker.evidence
+
+
+@pytest.mark.parametrize(
+    ("stages", "allow", "wanted"),
+    [
+        ((UPGRADE, RESTART), "reboot", "reboot,disrupt"),
+        ((UPGRADE, RESTART), "packages", "packages,disrupt,reboot"),
+        ((RESTART,), "disrupt", "disrupt,reboot"),
+        ((replace(RUNTIME, disruption="It reloads systemd"), RESTART), [], "disrupt,reboot"),
+        ((DRIVER, Stage("reboot", "", later="It follows, with gpu_allow=reboot.")), [], "disrupt,reboot"),
+    ],
+)
+def test_a_bootstrap_suggests_one_gpu_allow_that_is_enough(fleet, stages, allow, wanted):
+    fleet.add("a", *stages, allow=allow, only="cordon-left-behind").host.containerd().pod("job")
+    (report,) = fleet.run()
+    said = " ".join(line for line, _ in text.lines(report))
+    assert set(re.findall(r"gpu_allow=([a-z,]*[a-z])", said)) == {wanted}
+    assert (report.message or "").count("gpu_allow") <= 1
+
+    fleet.sessions.clear()
+    again = fleet.add("a", *stages, allow=wanted, only="cordon-left-behind")
+    again.host.containerd().pod("job")
+    fleet.run()
+    assert again.done == [action for stage in stages for action in stage.actions]

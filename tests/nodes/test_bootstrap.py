@@ -2,13 +2,16 @@
 
 import contextlib
 import json
+import signal
 import subprocess
 
 import pytest
 
+import lab
+from gpunode import payload
 from lab.packages import catalogue, signing
 from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
-from tests.support.nodes import BIN, data_flags, eventually
+from tests.support.nodes import BIN, data_flags, eventually, rules
 from tests.support.project import PROJECT
 
 pytestmark = pytest.mark.lab
@@ -48,8 +51,9 @@ def exists(bench, path):
 
 
 @contextlib.contextmanager
-def running(bench, **settings):
-    command = [BIN / "gpunode", "bootstrap", bench.node.inventory, "-y", "--json", *data_flags(settings)]
+def running(bench, *flags, **settings):
+    command = [BIN / "gpunode", "bootstrap", bench.node.inventory, "-y", "--json", *flags]
+    command += data_flags(settings)
     with subprocess.Popen(
         command, cwd=PROJECT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as one:
@@ -61,6 +65,14 @@ def running(bench, **settings):
 
 def says(controller, words):
     return any(words in line for line in controller.stderr)
+
+
+def is_taken(bench):
+    """To a plan, and to a transaction that was planned before."""
+    said = bench.node.exec(
+        "sh", "-c", payload.command(), input=payload.stdin({"plan": {"revision": 0}})
+    ).stdout
+    return '"outcome": "busy"' in said and "apply-interrupted" in rules(bench.gpunode("plan")[1])
 
 
 def a_dry_run_and_a_refusal_write_nothing(bench):
@@ -98,15 +110,17 @@ def it_waits_for_locks_and_loses_its_controller_and_its_power(bench):
         assert says(first, "for the package lock")
         code, report = bench.gpunode("bootstrap", "-y", **OLDER)
         assert (code, report["outcome"]) == (1, "refused") and "another gpunode run" in report["message"]
+        assert is_taken(bench)
         bench.sh("touch /run/pause; rm /run/busy")
         assert says(first, "driver: install") and eventually(lambda: exists(bench, "/run/paused"))
+    assert is_taken(bench), "its step still runs"
     with running(bench, **OLDER) as second:
         assert says(second, "the step that an interrupted run began"), "apt died with its controller"
         bench.node.cut_power()
     assert "nvidia" in bench.node.exec("dpkg", "--audit").stdout
 
 
-def it_resumes_stops_for_the_reboot_and_goes_on(bench):
+def it_resumes_and_stops_for_the_reboot(bench):
     node, last_boot = bench.node, bench.node.boot_id
     code, report = bench.gpunode("bootstrap", "-y", allow=[], **OLDER)
     assert (code, report["status"], list(statuses(report))) == (2, "pending", STAGES), report
@@ -120,10 +134,23 @@ def it_resumes_stops_for_the_reboot_and_goes_on(bench):
     assert any("+deb " in step["diff"] for step in report["stages"][3]["steps"]), report
     assert (disk(bench), node.downloads()) == before
 
+
+def it_keeps_the_host_across_its_reboot_unless_it_dies(bench):
+    """The first run's reboot does nothing, so that the test can freeze that run before the new boot."""
+    bench.write("/usr/local/sbin/reboot", "#!/bin/sh\nrm $0; touch /run/asked\n")
+    bench.sh("chmod +x /usr/local/sbin/reboot")
+    login = ("--user", lab.PASSWORD_USER, "--data", f"_sudo_password={lab.SUDO_PASSWORD}")
+    with running(bench, *login, **OLDER) as first:
+        assert says(first, "reboot: reboot") and eventually(lambda: exists(bench, "/run/asked"))
+        first.send_signal(signal.SIGSTOP)
+        bench.node.reboot()
+        assert is_taken(bench)
+        code, report = bench.gpunode("bootstrap", "-y", **OLDER)
+        assert (code, report["outcome"]) == (1, "refused") and "has rebooted this host" in report["message"]
     done = bench.deploy(file=DEPLOY, **OLDER)
     assert done.returncode == 0 and f"NVML on the host: passed (driver {OLD}" in done.stderr, done.stderr
     assert "NVML in a container: passed" in done.stderr and done.stderr.count("cuda: passed") == 2
-    assert node.boot_id != last_boot and bench.lists_gpus()
+    assert bench.lists_gpus() and not exists(bench, "/var/lib/gpunode/rebooting")
 
 
 def a_second_run_is_one_command(bench):
@@ -143,7 +170,7 @@ def higher_versions_upgrade_a_drained_node(bench, api_server):
     kubeconfig = str(api_server.limited_kubeconfig(DRAIN_RULES))
     new = {"driver_version": NEW, "toolkit_version": catalogue.TOOLKIT_VERSIONS[-1], "kubeconfig": kubeconfig}
     code, report = bench.gpunode("bootstrap", "-y", **new)
-    assert code == 2 and "gpu_allow=disrupt" in report["message"], report
+    assert code == 2 and "gpu_allow=reboot,disrupt." in report["message"], report
     assert bench.is_running(pod) and OLD in bench.sh("dpkg-query -W nvidia-driver-cuda")
     with running(bench, allow="disrupt,reboot", **new) as upgrade:
         for step in ("driver: install", "reboot: reboot", "toolkit: install"):
@@ -165,6 +192,7 @@ def test_from_no_python_to_an_upgraded_node_whose_pod_lists_its_gpus(boot, api_s
     a_dry_run_and_a_refusal_write_nothing(bench)
     a_wrong_key_and_a_closed_mirror_leave_nothing(bench)
     it_waits_for_locks_and_loses_its_controller_and_its_power(bench)
-    it_resumes_stops_for_the_reboot_and_goes_on(bench)
+    it_resumes_and_stops_for_the_reboot(bench)
+    it_keeps_the_host_across_its_reboot_unless_it_dies(bench)
     a_second_run_is_one_command(bench)
     higher_versions_upgrade_a_drained_node(bench, api_server)

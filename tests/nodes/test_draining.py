@@ -132,7 +132,7 @@ def test_a_drain_keeps_its_cordon_from_another_run_and_asks_the_peers_again(benc
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as first:
         assert any("keep-web" in line for line in first.stderr)
         second = bench.gpunode("apply", "-y", kubeconfig=settings["kubeconfig"], only="cordon-left-behind")[1]
-        assert "may be draining until" in withheld(second) and cordon_state(api_server, NODE) == OURS
+        assert "still needs it" in withheld(second) and cordon_state(api_server, NODE) == OURS
         api_server.request("DELETE", "/api/v1/nodes/peer")
         api_server.add_node("peer", "a-third-machine", control_plane=True, ready=False)
         api_server.allow_disruptions("keep-web", 1)

@@ -17,7 +17,11 @@ class Installer(Protocol):
     def check(self, action: Action) -> None:
         """What can be told of it on the controller alone."""
 
-    def locked(self) -> AbstractContextManager[None]: ...
+    def holding_host(self) -> AbstractContextManager[None]:
+        """No other run changes the host within this."""
+
+    def locked(self) -> AbstractContextManager[None]:
+        """As `holding_host`, and once the host's own package managers have finished."""
 
     def perform(self, action: Action) -> None:
         """Only while locked."""

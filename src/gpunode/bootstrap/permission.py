@@ -3,6 +3,7 @@
 from gpunode.bootstrap.actions import Install, Reboot, Run, Service
 from gpunode.bootstrap.stage import Stage
 from gpunode.edits import Disruption
+from gpunode.plan import suggestions
 from gpunode.runtimes import consent, gpu_holders, stranding
 from gpunode.runtimes.kubernetes import has_kubelet
 from gpunode.runtimes.node import Node
@@ -39,8 +40,9 @@ def refusal(node: Node, stage: Stage, is_controller: bool) -> str | None:
         return CONTROLLER
     harms = harm(node, stage)
     reasons = []
-    if "reboot" not in node.settings.allow:
-        allow = ",".join(dict.fromkeys([*node.settings.allow, *(["disrupt"] if harms else []), "reboot"]))
+    settings = node.settings
+    if "reboot" not in settings.allow:
+        allow = "disrupt,reboot" if harms else "reboot"
         if reboots(stage):
             reasons.append(
                 f"The host must reboot. Set gpu_allow={allow}, or reboot it yourself; then run again."
@@ -50,6 +52,17 @@ def refusal(node: Node, stage: Stage, is_controller: bool) -> str | None:
                 "The GPUs would be unusable from this change until a reboot. "
                 f"To permit both, set gpu_allow={allow}."
             )
-    if without_consent := consent.refusal(node.snapshot, node.settings, harms):
+    if reasons:  # They name the setting, so the rest need not.
+        settings = settings.model_copy(update={"allow": (*settings.allow, "disrupt")})
+    if without_consent := consent.refusal(node.snapshot, settings, harms):
         reasons.append(without_consent)
+    elif reasons:
+        reasons += map(str, harms)
     return " ".join(reasons) or None
+
+
+def for_later_reboot(node: Node, stages: list[Stage]) -> list[str]:
+    """The permissions for a reboot that is foreseen, but cannot be planned until the driver is installed."""
+    if not (needed := suggestions.suggested("allow", (stage.later for stage in stages))):
+        return []
+    return [*needed, "disrupt"] if harm(node, Stage("reboot", "", (Reboot(""),))) else needed

@@ -12,6 +12,7 @@ from gpunode.errors import GpunodeError
 from gpunode.explain import index, ranking, text
 
 WIDEST = 120
+MOST_MIB = 32
 
 
 def _read(words: tuple[str, ...]) -> str:
@@ -21,7 +22,13 @@ def _read(words: tuple[str, ...]) -> str:
         raise GpunodeError("standard input is closed, so `-` has nothing to read")
     if sys.stdin.isatty():
         click.echo("Paste the text, then press Ctrl-D on an empty line.", err=True)
-    return sys.stdin.buffer.read().decode(errors="replace")
+    pasted = sys.stdin.buffer.read((MOST_MIB << 20) + 1)
+    if len(pasted) > MOST_MIB << 20:
+        raise GpunodeError(
+            f"the text is larger than {MOST_MIB} MiB; pass only the part around the error, "
+            "as with `journalctl --since -1h` or `tail`"
+        )
+    return pasted.decode(errors="replace")
 
 
 def _as_json(cause: ranking.Cause) -> dict[str, Any]:
@@ -51,7 +58,7 @@ def explain(answer: Answer, /, words: tuple[str, ...], as_json: bool) -> None:
       kubectl describe pod NAME | gpunode explain -
     """
     pasted = _read(words)
-    if not pasted.strip():
+    if not pasted or pasted.isspace():
         raise GpunodeError(
             "standard input is empty; a command that prints its errors to stderr needs 2>&1 before the pipe"
             if words == ("-",)

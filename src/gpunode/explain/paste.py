@@ -7,14 +7,18 @@ import html
 import re
 from array import array
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice
 
 # How many letters and digits a `*` stands for at most: enough for a path with a container's id in it.
 MAX_GAP = 160
 MAX_PREFIX_WORDS = 16
+# A list of all the words or lines of a text would take ten times its memory, so it is read in blocks.
+BLOCK = 1 << 16
 
 _WORD = re.compile(r"[A-Za-z0-9]+")
+_BETWEEN_WORDS, _LINE_END = re.compile(r"[^A-Za-z0-9]"), re.compile(r"\n")
 # Also as JSON, Python, rsyslog and `cat -v` spell the escape character.
 _COLOUR = re.compile(r"(?:\x1b|\ufffd|\\u001[bB]|\\x1[bB]|[\\#]033|\\e|\^\[)\[[0-9;?]{0,40}[A-Za-z]")
 _ESCAPE = re.compile(r"\\[nrt]|#01[125]|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|&(?:amp;)?#?\w{2,5};")
@@ -59,32 +63,60 @@ def _unescaped(text: str) -> str:
             return html.unescape(html.unescape(escape[0]))
         return chr(int(escape[0][2:], 16)) if escape[0][1] in "ux" else " "
 
-    return _ESCAPE.sub(character, text)
+    if not _ESCAPE.search(text):
+        return text
+    return "".join(_ESCAPE.sub(character, block) for _, block in _blocks(text, _LINE_END))
+
+
+def _blocks(text: str, border: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    """Each with its place in the text. All but the last end with a match of `border`."""
+    start = 0
+    while start < len(text):
+        found = border.search(text, start + BLOCK)
+        end = found.end() if found else len(text)
+        yield start, text[start:end]
+        start = end
 
 
 def _without_prefixes(text: str) -> str:
     """A logger starts each line alike but for the numbers, so no list of formats is needed."""
-    lines = _JSON_LOG_FRAME.sub("", text).split("\n")
-    shapes = (_VARIES_IN_PREFIX.sub("0", line[:400]).split(None, MAX_PREFIX_WORDS)[:-1] for line in lines)
-    kept = lines[:1]
-    for line, (above, own) in zip(lines[1:], pairwise(shapes), strict=True):
-        length = 0
+    above: list[str] = []
+
+    def without_prefix(line: str) -> str:
+        nonlocal above
+        own, length = _VARIES_IN_PREFIX.sub("0", line[:400]).split(None, MAX_PREFIX_WORDS)[:-1], 0
         for count, (one, other) in enumerate(zip(above, own, strict=False), start=1):
             if one != other:
                 break
             if not (one.isalpha() and one.islower()):  # Two messages may start with the same plain words.
                 length = count
-        kept.append(line.split(None, length)[-1] if length else line)
+        above = own
+        return line.split(None, length)[-1] if length else line
+
+    kept = (
+        "\n".join(map(without_prefix, _JSON_LOG_FRAME.sub("", block.removesuffix("\n")).split("\n")))
+        for _, block in _blocks(text + "\n", _LINE_END)
+    )
     return "\n".join(kept).replace("\\\n", "\\")  # A wrap may fall inside an escape.
 
 
 class _Reading:
     def __init__(self, text: str) -> None:
         self.text = text
-        words = _WORD.findall(text)
-        self.letters = "".join(words).lower()
-        self.edges = array("q", accumulate(map(len, words), initial=0))
-        self.origins = array("q", map(re.Match.start, _WORD.finditer(text)))
+        self.edges = array("I", [0])  # Where each word starts among the letters, and where the last ends.
+        self._blocks: list[tuple[int, int]] = []  # The number of each one's first word, and its place.
+        letters = []
+        for start, block in _blocks(text, _BETWEEN_WORDS):
+            words = _WORD.findall(block)
+            self._blocks.append((len(self.edges) - 1, start))
+            self.edges.extend(accumulate(map(len, words), initial=self.edges.pop()))
+            letters.append("".join(words).lower())
+        self.letters = "".join(letters)
+
+    def _origin(self, word: int) -> int:
+        """Where the word of that number starts in the text."""
+        first, start = self._blocks[bisect_right(self._blocks, (word, len(self.text))) - 1]
+        return next(islice(_WORD.finditer(self.text, start), word - first, None)).start()
 
     def span(self, pieces: list[_Piece]) -> tuple[int, int] | None:
         if not pieces or not all(piece.letters in self.letters for piece in pieces):
@@ -117,8 +149,8 @@ class _Reading:
     def excerpt(self, start: int, end: int) -> str:
         """From the first word to the last, with the quotes and brackets that they touch."""
         first, last = bisect_right(self.edges, start) - 1, bisect_left(self.edges, end) - 1
-        left = self.origins[first] + max(start - self.edges[first] - MAX_GAP, 0)
-        right = self.origins[last] + min(self.edges[last + 1], end + MAX_GAP) - self.edges[last]
+        left = self._origin(first) + max(start - self.edges[first] - MAX_GAP, 0)
+        right = self._origin(last) + min(self.edges[last + 1], end + MAX_GAP) - self.edges[last]
         before, after = self.text[max(left - 2, 0) : left], self.text[right : right + 2]
         left -= len(before) - len(before.rstrip("\"'`“‘[("))  # noqa: RUF001
         right += len(after) - len(after.lstrip("\"'`”’])"))  # noqa: RUF001

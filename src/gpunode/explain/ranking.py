@@ -48,7 +48,7 @@ def explain(text: str, rules: Mapping[str, RuleText]) -> Explanation:
     as_id = "-".join(re.findall(r"[a-z0-9]+", paste.text.lower())) if len(paste.text) <= LONGEST_ID else ""
     if as_id in rules:
         return Explanation([Cause(rules[as_id])], [])
-    named = [word for word in dict.fromkeys(re.findall(r"[\w-]+", paste.text)) if word in rules]
+    named = list(dict.fromkeys(word[0] for word in re.finditer(r"[\w-]+", paste.text) if word[0] in rules))
     causes = [Cause(rules[name]) for name in named]
     causes += [cause for cause in _ranked(paste, rules) if cause.rule.id not in named]
     if causes:

@@ -55,17 +55,25 @@ class HostInstaller:
             controller_files.check(action)
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def holding_host(self) -> Iterator[None]:
+        if self._lock.is_held:
+            yield
+            return
         try:
             self._link.run_script("true", reboot.ANSWER_SECONDS)
         except HostError:
             self._link.reconnect()  # It may have waited long for its wave.
         try:
             self._take_lock()
-            self._wait_for_other_installs()  # Before a drain, and before the host is read again.
             yield
         finally:
             self._lock.release()
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with self.holding_host():
+            self._wait_for_other_installs()  # Before a drain, and before the host is read again.
+            yield
 
     def _take_lock(self) -> None:
         self._lock.take(self._settings.package_lock_timeout, self._say)
@@ -121,6 +129,7 @@ class HostInstaller:
             case Service():
                 self._manage_service(action)
             case Reboot():
+                self._lock.reserve(self._settings.reboot_timeout + 2 * reboot.SETTLE_SECONDS)
                 reboot.reboot(self._link, self._lock.fence, self._settings.reboot_timeout)
                 self._lock.forget()
                 self._take_lock()

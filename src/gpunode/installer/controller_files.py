@@ -11,6 +11,7 @@ from gpunode.installer import sources
 from gpunode.onhost import openpgp
 
 CHUNK_BYTES = 8 << 20
+MOST_MIB = 8  # Of a key, or of a list of checksums.
 
 
 def path_of(source: str) -> Path:
@@ -21,15 +22,25 @@ def unreadable(source: str, error: OSError) -> HostError:
     return HostError(f"{source} cannot be read on the controller: {error.strerror}")
 
 
-def text_of(source: str) -> str:
+def _small_file(source: str) -> bytes:
     try:
-        return path_of(source).read_text(errors="replace")
+        with path_of(source).open("rb") as file:
+            content = file.read((MOST_MIB << 20) + 1)
     except OSError as error:
         raise unreadable(source, error) from None
+    if len(content) > MOST_MIB << 20:
+        raise HostError(f"{source} is larger than {MOST_MIB} MiB, so it is no key and no list of checksums")
+    return content
+
+
+def text_of(source: str) -> str:
+    return _small_file(source).decode(errors="replace")
 
 
 @cache  # A fleet shares its files. The host checks again what reaches it.
 def _sha256_of(source: str) -> str:
+    if os.path.exists(path_of(source)) and not os.path.isfile(path_of(source)):
+        raise HostError(f"{source} is not a regular file on the controller")  # It might never end.
     digest = hashlib.sha256()
     try:
         with path_of(source).open("rb") as file:
@@ -55,8 +66,6 @@ def check(action: Fetch) -> None:
 
 def _check_key(action: Fetch) -> None:
     try:
-        openpgp.check(path_of(action.source).read_bytes(), action.fingerprints)
-    except OSError as error:
-        raise unreadable(action.source, error) from None
+        openpgp.check(_small_file(action.source), action.fingerprints)
     except ValueError as error:
         raise HostError(f"{action.source} cannot be trusted: {error}") from None

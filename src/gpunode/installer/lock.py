@@ -1,21 +1,24 @@
-"""Keeps two runs from taking turns on one host.
+"""Holds the lock of `onhost.run_lock` for a whole run.
 
 A command holds the lock for as long as its connection lives, so a run that is killed leaves none behind.
 """
 
 import contextlib
+import shlex
 import time
 import uuid
 from collections.abc import Callable
 
 import gevent
 
+from gpunode import controller
 from gpunode.errors import HostError, RefusalError
-from gpunode.installer.shell import FOLDER, STEP_LOCK, STEP_LOG, Link
+from gpunode.installer.shell import FOLDER, STEP_LOCK, STEP_LOG, Link, must_succeed
+from gpunode.onhost import run_lock
+from gpunode.onhost.run_lock import LOCKED_FOLDER, OWNER, RESERVATION
 
-RUN_LOCK, OWNER = f"{FOLDER}/run.lock", f"{FOLDER}/owner"
-TAKEN = 75
-# A holder notices within a second that its connection has gone.
+TAKEN, RESERVED = 75, 76
+POLL_SECONDS = 0.2  # How soon a holder notices that its connection has gone.
 PATIENCE_SECONDS = 3
 RELEASE_SECONDS = 10
 LOST = "this run has lost its lock on the host, as when a connection breaks; run again to go on"
@@ -25,7 +28,12 @@ class RunLock:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._holder: gevent.Greenlet | None = None
-        self._is_ours = "false"
+        self._token = f"{controller.runner()}@{uuid.uuid4().hex}"
+        self._is_ours = f"grep -qsx {self._token} {OWNER}"
+
+    @property
+    def is_held(self) -> bool:
+        return self._holder is not None
 
     @property
     def fence(self) -> str:
@@ -33,9 +41,8 @@ class RunLock:
         return f"{self._is_ours} || {{ echo '{LOST}'; exit 1; }}\n"
 
     def take(self, seconds: int, say: Callable[[str], None]) -> None:
-        token = uuid.uuid4().hex
-        self._is_ours = f"grep -qsx {token} {OWNER}"
-        self._holder = holder = gevent.spawn(self._hold, token)
+        self._link.lock_tokens.append(self._token)
+        self._holder = holder = gevent.spawn(self._hold)
         while self._link.run_script(self._is_ours).status:
             holder.join(0.2)
             if holder.ready():
@@ -43,21 +50,32 @@ class RunLock:
                 raise holder.value or HostError(LOST)
         self._wait_for_earlier_step(seconds, say)
 
-    def _hold(self, token: str) -> HostError | None:
+    def _hold(self) -> HostError | None:
+        passing = " | ".join(map(shlex.quote, self._link.lock_tokens))
         script = f"""
-mkdir -p -m 700 {FOLDER} && exec 9>{RUN_LOCK} || exit
+mkdir -p -m 700 {FOLDER} {LOCKED_FOLDER} && exec 9<{LOCKED_FOLDER} || exit
 flock -w {PATIENCE_SECONDS} -E {TAKEN} 9 || exit
+if [ -s {RESERVATION} ] && read token until <{RESERVATION} && [ "$(date +%s)" -lt "$until" ]; then
+    case $token in {passing}) ;; *) echo $((until - $(date +%s))); exit {RESERVED};; esac
+fi
+flock -s -n -E {TAKEN} 9 || exit
 trap '' PIPE
 trap 'rm -f {OWNER}' EXIT
-echo {token} >{OWNER}
-while {self._is_ours} && echo; do sleep 1; done
+printf '%s\\n' {self._token} $$ >{OWNER}
+rm -f {RESERVATION}
+while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
 """
         try:
             result = self._link.run_script(script, seconds=None)
         except HostError as error:
             return error
         if result.status == TAKEN:
-            return RefusalError("another gpunode run is installing on this host")
+            return RefusalError(run_lock.TAKEN)
+        if result.status == RESERVED:
+            return RefusalError(
+                f"another gpunode run has rebooted this host, and has {result.output.strip()} s to go on. "
+                f"If that run is dead, remove {RESERVATION} on the host"
+            )
         return HostError(f"the host could not be locked: {result.last_words()}") if result.status else None
 
     def _wait_for_earlier_step(self, seconds: int, say: Callable[[str], None]) -> None:
@@ -68,10 +86,16 @@ while {self._is_ours} && echo; do sleep 1; done
                 if time.monotonic() >= deadline:
                     raise RefusalError(f"the step that an interrupted run began still runs; see {STEP_LOG}")
 
+    def reserve(self, seconds: int) -> None:
+        """Keeps other runs out across a reboot, until this one takes the lock again or the time is up."""
+        line = f'echo "{self._token} $(($(date +%s) + {seconds}))" >{RESERVATION}'
+        must_succeed(self._link.run_script(f"{self.fence}{line} && sync {RESERVATION} {LOCKED_FOLDER}"))
+
     def release(self) -> None:
         if self._holder is not None:
             with contextlib.suppress(HostError):
-                self._link.run_script(f"{self.fence}rm {OWNER}", RELEASE_SECONDS)
+                self._link.run_script(f"{self.fence}rm -f {RESERVATION} {OWNER}", RELEASE_SECONDS)
+                self._holder.join(RELEASE_SECONDS)  # So that the next run finds the lock free.
             self.forget()
 
     def forget(self) -> None:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gpunode.errors import HostError
+from gpunode.onhost import run_lock
 from gpunode.onhost.commands import SYSTEM_PATH
 from gpunode.onhost.masking import scrub
 
-FOLDER = "/run/gpunode-bootstrap"
-STEP_LOCK, STEP_LOG, STEP_STATUS = (f"{FOLDER}/step.{ending}" for ending in ("lock", "log", "status"))
+FOLDER, STEP_LOCK = run_lock.RUN_FOLDER, run_lock.STEP_LOCK
+STEP_LOG, STEP_STATUS = f"{FOLDER}/step.log", f"{FOLDER}/step.status"
 # A host that loses its power closes no connection. So no command waits longer than this for a step.
 PULSE_SECONDS = 30
 STILL_RUNS = "gpunode-step-still-runs"
@@ -29,6 +30,8 @@ class Result:
 
 class Link(Protocol):
     """All of these raise `HostError`."""
+
+    lock_tokens: list[str]  # Those of the runs whose hold on the host does not keep out our requests.
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]: ...
 

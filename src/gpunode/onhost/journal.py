@@ -1,13 +1,12 @@
 """What each run changed, and the files as they were before it. One file, so that each update is atomic."""
 
 import contextlib
-import fcntl
 import json
 import os
 from typing import Any, Dict, Iterator, List, Optional
 
-from . import durable, history, k0s_upgrade, snaps, stamps, states
-from .failure import BUSY, Failure
+from . import durable, history, k0s_upgrade, run_lock, snaps, stamps, states
+from .failure import Failure
 from .history import Entry, Run
 from .swap import Swap
 from .tree import Tree
@@ -144,10 +143,7 @@ def locked(tree: Tree) -> Iterator["Journal"]:
         raise Failure("{} cannot be made: {}".format(FOLDER, error.strerror)) from error
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Failure("another gpunode run is changing this host", BUSY) from None
+        run_lock.take(tree, descriptor)
         yield Journal(tree)
     finally:
         os.close(descriptor)

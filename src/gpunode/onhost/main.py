@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any, Dict
 
-from . import collector, guests, late_imports, masking, outgoing
+from . import collector, guests, late_imports, masking, outgoing, run_lock
 from .detach import detach
 from .failure import REFUSED, ROLLED_BACK, UNFINISHED, Failure
 from .tree import Tree
@@ -78,6 +78,8 @@ def serve(request: Dict[str, Any], probe: str) -> None:
         if "plan" in request:
             late_imports.load_all()
             detach()
+        run_lock.tokens[:] = request.get("lock_tokens", [])
         reply = answer(Tree(), request, probe)
+        run_lock.note_other_run(Tree(), reply)
     with contextlib.suppress(OSError):
         print("\n" + REPLY_MARK + json.dumps(reply), flush=True)

@@ -13,6 +13,7 @@ from gpunode.plan.plan import Plan
 from gpunode.report import bootstrap, build
 from gpunode.report.model import HostReport
 from gpunode.rollout import Job, Work
+from gpunode.staged.locked_job import LockedJob
 from gpunode.staged.outlook import OutdatedError, Surveyor
 from gpunode.staged.progress import Progress
 from gpunode.workflow import Session
@@ -33,18 +34,18 @@ def for_repair(session: Session) -> Work:
     """A package cure that cannot be made does not hold up the others."""
     plan = session.plan()
     if plan.packages is None or session.installer is None:
-        return Job(session, plan)
+        return LockedJob(session, plan)
     job = StagedJob(Surveyor(session, session.installer, is_bootstrap=False, cure=plan.packages))
     outlook = job.progress.outlook
     reasons = [f"{one.evidence} {one.remedy}" for stage in outlook.stages for one in stage.blockers]
     if reason := " ".join(reasons) or outlook.stop:
         session.why_no_packages = reason
-        return Job(session, session.plan())
+        return LockedJob(session, session.plan())
     return job
 
 
 def for_revert(session: Session) -> Work:
-    return Job(session, session.plan_revert())
+    return LockedJob(session, session.plan_revert())
 
 
 class StagedJob(Work):
@@ -242,7 +243,7 @@ class StagedJob(Work):
 
     def _repair(self, plan: Plan, control_plane: ControlPlane) -> None:
         self._heed(control_plane)
-        self._rest = Job(self.session, plan)
+        self._rest = LockedJob(self.session, plan)
         if self.progress.done:
             self.session.reader.deep = True  # So that CUDA is started on the host too, as `verify` does.
             # No plan could show these diffs earlier.

@@ -9,6 +9,7 @@ from gpunode.bootstrap.installer import Installer
 from gpunode.bootstrap.stage import Blocker, Stage, StageName
 from gpunode.edits import Disruption, InstallToolkit
 from gpunode.errors import HostError
+from gpunode.plan import suggestions
 from gpunode.plan.plan import Plan
 from gpunode.snapshot.model import Snapshot
 from gpunode.workflow import Session, plan_from
@@ -39,6 +40,25 @@ class Outlook:
     def stop(self) -> str | None:
         """Why the next stage may not be done."""
         return self.withheld.get(self.next.name) if self.next else None
+
+    def suggest_whole_settings(self, plan: Plan) -> None:
+        """So that one more run is enough, each stage names the permissions that all of them need."""
+        node, of_repair = plan.node, suggestions.suggested("allow", (one.withheld for one in plan.findings))
+        allow = [
+            *suggestions.suggested("allow", self.withheld.values()),
+            *permission.for_later_reboot(node, self.stages),
+            *(one for one in of_repair if one != "packages"),  # A bootstrap needs no permission for those.
+        ]
+
+        def whole(text: str) -> str:
+            return suggestions.whole(text, node.settings, allow)
+
+        self.withheld = {name: whole(reason) for name, reason in self.withheld.items()}
+        self.stages = [
+            dataclasses.replace(one, later=whole(one.later), notices=tuple(map(whole, one.notices)))
+            for one in self.stages
+        ]
+        suggestions.make_whole(plan, allow)
 
     def harm_of(self, stage: Stage) -> Plan | None:
         """In the form that the drain and the control-plane guard take."""
@@ -97,6 +117,7 @@ class Surveyor:
             outlook.harm[stage.name] = permission.harm(node, stage)
             if reason := permission.refusal(node, stage, is_controller):
                 outlook.withheld[stage.name] = reason
+        outlook.suggest_whole_settings(plan)
         return outlook
 
     def _cure_of_error(self, plan: Plan) -> InstallToolkit | None:

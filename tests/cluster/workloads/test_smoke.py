@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from gpunode import controller
 from gpunode.cluster.api import Api
 from gpunode.cluster.failures import UnavailableError
 from gpunode.cluster.resources import path_of
@@ -156,8 +157,13 @@ def test_smoke_outlasts_lost_answers_and_names_what_it_cannot_remove(
 
 def test_smoke_removes_leftovers_and_spares_a_run_that_goes_on(server, gpunode, after_writes, monkeypatch):
     with subprocess.Popen(["true"]) as dead:
-        here = leftovers.runner().partition("/")[0]
-    marks = {"killed": f"{here}/{dead.pid}", "concurrent": leftovers.runner(), "far": "x/1", "expired": "x/1"}
+        here = controller.runner().partition("/")[0]
+    marks = {
+        "killed": f"{here}/{dead.pid}",
+        "concurrent": controller.runner(),
+        "far": "x/1",
+        "expired": "x/1",
+    }
     for name, mark in marks.items():
         pod = api_objects.pod(
             name, "gpu", gpus=int(name == "killed"), activeDeadlineSeconds=1 if name == "expired" else 600

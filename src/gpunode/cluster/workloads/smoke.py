@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
+from gpunode import controller
 from gpunode.cluster.api import Api
 from gpunode.cluster.failures import CONFLICT, NOT_FOUND, RefusedError, UnavailableError
 from gpunode.cluster.nodes import ClusterError
@@ -94,7 +95,7 @@ class SmokeRun:
     ) -> Object:
         chosen = self.setup.runtime_class
         runtime_class = smoke_pods.runtime_class_for(node, classes) if chosen is None else chosen
-        marks = {"labels": {RUN_LABEL: self._id}, "annotations": {RUNNER_ANNOTATION: leftovers.runner()}}
+        marks = {"labels": {RUN_LABEL: self._id}, "annotations": {RUNNER_ANNOTATION: controller.runner()}}
         placed = smoke_pods.placement(node, not smoke_pods.could_preempt(self._priority, claims))
         return smoke_pods.manifest(name, placed, resource, runtime_class, self.setup, marks)
 
