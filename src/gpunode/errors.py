@@ -32,8 +32,8 @@ class BadFileError(FileError):
         return type(self)(self.reason, self.line, path)
 
 
-class TooLargeError(BadFileError):
-    """A file past one of gpunode's own limits. It may well be valid, so it is never called invalid."""
+class LimitError(BadFileError):
+    """A file that is too large, too deep or too oddly spelled for gpunode. It is never called invalid."""
 
     @property
     def clause(self) -> str:

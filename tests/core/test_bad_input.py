@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpunode import channels
 from gpunode.cli.snapshot_files import SnapshotFiles
-from gpunode.errors import BadFileError, HostError, SettingsError, TooLargeError
+from gpunode.errors import BadFileError, HostError, LimitError, SettingsError
 from gpunode.formats import blocks, limits, templates, toml, toml_edit, yaml
 from gpunode.formats.terminal import printable
 from gpunode.onhost.tree import Tree
@@ -68,7 +68,7 @@ def test_a_file_beyond_a_limit_is_refused_quickly(case):
     with pytest.raises(BadFileError, match=reason) as refusal:
         parse(text)
     assert time.process_time() - started < 5
-    assert isinstance(refusal.value, TooLargeError) == ("gpunode's limit" in str(refusal.value))
+    assert isinstance(refusal.value, LimitError) == ("gpunode's limit" in str(refusal.value))
 
 
 def test_the_deepest_file_allowed_is_read():

@@ -44,6 +44,7 @@ CASES = {
     "microk8s": (lambda host: microk8s(host, STOCK + LONG), "containerd-template.toml"),
     "crio's folder": (lambda host: many_drop_ins(crio.install(host), crio.FOLDER, "conf"), crio.FOLDER),
     "the toolkit": (lambda host: host.write(TOOLKIT_CONFIG, LONG), TOOLKIT_CONFIG),
+    "what the host masks": (lambda host: host.containerd("#a\n" * 110_000), CONTAINERD_CONFIG),
 }
 
 
@@ -56,6 +57,19 @@ def test_it_is_not_checked_and_says_why(host, case):
     assert plan.is_empty
     reason = {one.rule: one.reason for one in plan.not_checked}["config-file-invalid"]
     assert path in reason and "gpunode's limit" in reason
+
+
+@pytest.mark.parametrize(
+    ("text", "release", "reason"),
+    [
+        ("version = 2\room_score = 1\r", "1.7.24", "CR alone"),
+        (f"version = 2\n[{V2}.containerd.runtimes.nvidia.Options]\n", "2.1.4", "spells options as Options"),
+        (f"version = 2\n[{V2}.containerd.RUNTIMES.nvidia]\n", "1.7.24", "spells runtimes as RUNTIMES"),
+    ],
+)
+def test_a_spelling_that_only_containerd_follows_is_not_checked(host, text, release, reason):
+    plan = host.containerd(text, release).plan()
+    assert not plan.findings and reason in plan.not_checked[0].reason
 
 
 def test_an_engine_that_was_not_read_does_not_pass(host):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.formats.yaml import parse_mapping
 from gpunode.rules.rule import NotCheckedError
 
@@ -40,7 +40,7 @@ class Config:
 def parse(text: str) -> Config:
     try:
         document = parse_mapping(text)
-    except TooLargeError as error:
+    except LimitError as error:
         raise NotCheckedError(f"the device plugin's config was not read: {error.reason}") from None
     except BadFileError as error:
         raise BadConfigError(f"it is {error}") from None

@@ -13,7 +13,7 @@ from gpunode.cluster.objects import Object, labels_of
 from gpunode.cluster.placement import Placement
 from gpunode.cluster.rule import ClusterFault, Outcome, Unchecked
 from gpunode.cluster.view import ClusterView
-from gpunode.errors import FileError, TooLargeError
+from gpunode.errors import FileError, LimitError
 from gpunode.rules.rule import NotCheckedError
 from gpunode.snapshot.reads import NotLookedAtError
 
@@ -107,7 +107,7 @@ def survey_of(view: ClusterView) -> Survey:
 def reason_of(obstacle: Exception) -> str:
     if isinstance(obstacle, NotLookedAtError):
         return f"the host's snapshot does not cover {obstacle.wanted[1]}"
-    if isinstance(obstacle, TooLargeError):
+    if isinstance(obstacle, LimitError):
         return obstacle.clause
     return "a file of the host is invalid or unreadable" if isinstance(obstacle, FileError) else str(obstacle)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import limits
 from gpunode.formats.toml import BYTE_ORDER_MARK, Key, Table
 from gpunode.onhost import go_json
@@ -32,7 +32,7 @@ def parse(text: str) -> Table:
     except json.JSONDecodeError as error:
         raise BadFileError(f"not valid JSON: {_cause(text, error)}", error.lineno) from None
     except RecursionError:
-        raise TooLargeError(limits.TOO_DEEP) from None
+        raise LimitError(limits.TOO_DEEP) from None
     except ValueError:  # Python refuses to read thousands of digits.
         raise BadFileError("not valid JSON: a number is too long") from None
     limits.check_depth(document)

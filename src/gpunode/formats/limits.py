@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 
 MAX_DEPTH = 32
 MAX_EDITED_BYTES = 256 * 1024  # TOML and Go templates
@@ -18,7 +18,7 @@ def check_text(text: str, most_bytes: int) -> None:
     if text.startswith(("\udcff\udcfe", "\udcfe\udcff")):
         raise BadFileError("it is UTF-16; save it as UTF-8", 1)
     if len(text) > most_bytes or len(text.encode("utf-8", "replace")) > most_bytes:
-        raise TooLargeError(f"larger than {most_bytes >> 10} KiB, which is gpunode's limit for such a file")
+        raise LimitError(f"larger than {most_bytes >> 10} KiB, which is gpunode's limit for such a file")
 
 
 def check_growth(edited: str) -> None:
@@ -34,7 +34,7 @@ def line_of(text: str, place: int) -> int:
 
 
 def values_in(document: Any) -> Iterator[Any]:
-    """Level by level. Raises `TooLargeError` where it nests too deeply."""
+    """Level by level. Raises `LimitError` where it nests too deeply."""
     level = [document]
     for _ in range(MAX_DEPTH + 1):
         yield from level
@@ -45,7 +45,7 @@ def values_in(document: Any) -> Iterator[Any]:
             for child in (value.values() if isinstance(value, dict) else value)
         ]
     if level:
-        raise TooLargeError(TOO_DEEP)
+        raise LimitError(TOO_DEEP)
 
 
 def check_depth(document: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import limits
 from gpunode.formats.toml_lines import TOKEN, holder_of, statements
 
@@ -34,7 +34,7 @@ def parse(text: str) -> Table:
         raise BadFileError("not valid TOML: an integer does not fit in 64 bits") from None
     values = list(limits.values_in(table))
     if len(values) > limits.MAX_TOML_VALUES:
-        raise TooLargeError(f"more than {limits.MAX_TOML_VALUES} values and tables, which is gpunode's limit")
+        raise LimitError(f"more than {limits.MAX_TOML_VALUES} values and tables, which is gpunode's limit")
     if any(isinstance(value, int) and not fits_64_bits(value) for value in values):
         raise BadFileError("not valid TOML: an integer does not fit in 64 bits")
     return table
@@ -112,7 +112,7 @@ def _check_nesting(text: str) -> None:
             dots = dots + 1 if token[0] == "." else 0
             brackets = max(0, brackets + (token[0] in "[{") - (token[0] in "]}"))
             if max(brackets, dots) > limits.MAX_DEPTH:
-                raise TooLargeError(limits.TOO_DEEP, limits.line_of(text, token.start()))
+                raise LimitError(limits.TOO_DEEP, limits.line_of(text, token.start()))
 
 
 def lookup(table: Mapping[str, Any], key: Key) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import limits
 
 # Go takes a tab after a line's first word for a space, and ruamel does not.
@@ -72,9 +72,9 @@ class _Builder:
         self.count += count
         self.deepest = max(self.deepest, depth)
         if depth > limits.MAX_DEPTH:
-            raise TooLargeError(limits.TOO_DEEP, event.start_mark.line + 1)
+            raise LimitError(limits.TOO_DEEP, event.start_mark.line + 1)
         if self.count > limits.MAX_YAML_VALUES:
-            raise TooLargeError(
+            raise LimitError(
                 f"more than {limits.MAX_YAML_VALUES} values, counting aliases, which is gpunode's limit",
                 event.start_mark.line + 1,
             )

@@ -61,7 +61,8 @@ def _is_asked_for(node: Node, finding: Finding, way: str) -> bool:
     settings = node.settings
     if finding.rule in settings.fix:
         return True
-    if way == ways.DEFAULT:
+    # The last two are the default itself: runc, or containerd's old table, pointed at the toolkit.
+    if way in (ways.DEFAULT, ways.HANDLER + "runc", ways.HANDLER + "default"):
         return settings.default_runtime is False
     turns_off = any(
         isinstance(edit, SetToml) and edit.values.get(KEYS.get(way, ())) is False for edit in finding.edits

@@ -8,7 +8,7 @@ from functools import cache
 from typing import get_args
 
 from gpunode.edits import Edit, NoCureError
-from gpunode.errors import FileError, TooLargeError
+from gpunode.errors import FileError, LimitError
 from gpunode.rules import causes, deference, faults
 from gpunode.rules.faults import apply_interrupted, config_file_invalid, config_file_unreadable
 from gpunode.rules.rule import Fault, Finding, Need, NotChecked, NotCheckedError, Rule, Severity
@@ -69,7 +69,7 @@ def _run(node: Node, rule: Rule, in_kind_node: bool) -> tuple[list[Finding], str
         return findings, str(reason)
     except FileError as problem:
         node.file_problems.append(problem)
-        if isinstance(problem, TooLargeError):
+        if isinstance(problem, LimitError):
             return findings, problem.clause
         return findings, "a file that it reads is invalid or unreadable"
     except NotLookedAtError as gap:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property, partial
 from itertools import combinations
 
-from gpunode.errors import FileError, TooLargeError, UnreadableFileError
+from gpunode.errors import FileError, LimitError, UnreadableFileError
 from gpunode.runtimes import cdi_refresh, cdi_spec, cdi_staleness
 from gpunode.runtimes.cdi_readers import Reader, readers
 from gpunode.runtimes.cdi_refresh import Refresh
@@ -57,7 +57,7 @@ class Cdi:
         for path in paths:
             try:
                 spec = self.snapshot.parsed(path, partial(cdi_spec.parse, path))
-            except TooLargeError:
+            except LimitError:
                 if "nvidia.com" in (self.snapshot.text(path) or ""):
                     raise  # Engines may well load it, so nothing can be said of NVIDIA's specs.
             except FileError as problem:

@@ -1,13 +1,14 @@
 """containerd's effective configuration: its root file and imports, merged as each version does it."""
 
 import posixpath
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from packaging.version import Version
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import toml
 from gpunode.runtimes.engine import CRI_TABLES
 from gpunode.snapshot.model import Snapshot
@@ -15,6 +16,7 @@ from gpunode.snapshot.model import Snapshot
 NEWEST_CONFIG_VERSION = 4
 MAX_FILES = 256
 RUNTIMES = ("containerd", "runtimes")
+_WAY_TO_BINARY = (*RUNTIMES, "default_runtime_name", "runtime_type", "options")
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,29 @@ class Layer:
 Mender = Callable[[toml.Table], Mapping[toml.Key, Any]]
 
 
+def _parse_as_1x(text: str) -> toml.Table:
+    if re.search(r"\r(?!\n)", text):
+        toml.parse_1_0(re.sub(r"\r\n?", "\n", text))
+        raise LimitError("its lines end in CR alone, which containerd 1.x reads and gpunode does not")
+    return toml.parse_1_0(text)
+
+
+def _in_another_case(data: toml.Table, is_1x: bool) -> str | None:
+    """Return a key on the way to a handler's binary that containerd reads, though it is not in lower case."""
+    for cri in (toml.table_at(data, key) for key in CRI_TABLES.values()):
+        runtimes = [one for one in toml.table_at(cri, RUNTIMES).values() if isinstance(one, dict)]
+        for key in (key for table in (cri, toml.table_at(cri, RUNTIMES[:1]), *runtimes) for key in table):
+            # 2.x takes any case. 1.x takes only capitals throughout.
+            if key.lower() in _WAY_TO_BINARY and not key.islower() and (key.isupper() or not is_1x):
+                return str(key)
+    return None
+
+
 def _load_file(snapshot: Snapshot, path: str, release: Version | None, mender: Mender | None) -> ConfigFile:
-    data = snapshot.parsed(path, toml.parse_1_0 if release and release.major < 2 else toml.parse)
+    is_1x = release is not None and release.major < 2
+    data = snapshot.parsed(path, _parse_as_1x if is_1x else toml.parse)
+    if odd := _in_another_case(data, is_1x):
+        raise LimitError(f"it spells {odd.lower()} as {odd}, which gpunode does not follow", path=path)
     mends = mender(data) if mender else {}
     data = toml.with_values(data, mends) if mends else data
     version = data.get("version", 0)
@@ -69,7 +92,7 @@ def _load_file(snapshot: Snapshot, path: str, release: Version | None, mender: M
             raise BadFileError(f"{key} should be a list of strings", path=path)
     imports = data.get("imports", [])
     if len(imports) > MAX_FILES:
-        raise TooLargeError(f"it has more than {MAX_FILES} imports, which is gpunode's limit", path=path)
+        raise LimitError(f"it has more than {MAX_FILES} imports, which is gpunode's limit", path=path)
     if any("\0" in name for name in imports):
         raise BadFileError("one of its imports holds a NUL, so it names no file", path=path)
     return ConfigFile(path, data, mends)
@@ -97,9 +120,7 @@ def load_files(
         if path in files:
             continue
         if len(files) == MAX_FILES:
-            raise TooLargeError(
-                f"it leads to more than {MAX_FILES} files, which is gpunode's limit", path=root
-            )
+            raise LimitError(f"it leads to more than {MAX_FILES} files, which is gpunode's limit", path=root)
         files[path] = _load_file(snapshot, path, release, mender)
         for name in dict.fromkeys(files[path].data.get("imports", [])):
             from_working_folder = "*" in name and globs_from_working_folder(release)

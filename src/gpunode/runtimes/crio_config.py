@@ -5,7 +5,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import toml
 from gpunode.runtimes.crio_file import CONMON, DEFAULT, ConfigFile, load_file
 from gpunode.runtimes.crio_launch import CONFIG, CONFIG_FOLDER, Launch
@@ -32,7 +32,7 @@ class Config:
         paths = [self.path] if self.path and not snapshot.is_absent(self.path) else []
         paths += self._walk(snapshot, self.folder) if self.folder else []
         if len(paths) > MAX_FILES:
-            raise TooLargeError(f"more than {MAX_FILES} files, which is gpunode's limit", path=self.folder)
+            raise LimitError(f"more than {MAX_FILES} files, which is gpunode's limit", path=self.folder)
         self.files = [load_file(snapshot, path, release) for path in paths]
         # A later table replaces the whole of an earlier one: no key of it is kept.
         self.declared = {name: entry for file in self.files for name, entry in file.handlers.items()}

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from gpunode.onhost.masking import PLACEHOLDER
+
 ACTION = re.compile(r"(?s)\{\{-?\s*(.*?)\}\}")
 OPENS = re.compile(r"(if|range|with|define|block)\b")
 
@@ -77,6 +79,9 @@ def doubtful_names(text: str) -> Iterator[Name]:
         for function in re.findall(r"(?<![\w.$-])[A-Za-z]\w*\b(?!-\w)", code):
             if function not in _GO_WORDS:
                 yield Name(function, is_fatal=function not in _FUNCTIONS_OF_K3S)
+        # The host hides a word that it does not know. What it hides of a number is still a number.
+        if any(not hidden.isdigit() for hidden in PLACEHOLDER.findall(code)):
+            yield Name("an unknown function", is_fatal=True)
         is_at_top = all(one == "if" for one in opened)  # Other blocks give the dot another meaning.
         for from_top, field in re.findall(r"(?<![\w)$])(\$?)((?:\.[A-Za-z]\w*)+)", code):
             if (from_top or is_at_top) and not _LASTING.fullmatch(field):

@@ -56,7 +56,7 @@ def _by_settings(engine: "K3sState") -> list[toml.Key]:
         has_flannel &= f"{options.data_dir}/agent/etc/cni/net.d" in folders
         # It may be there only because the template put it there.
         has_flannel &= not _is_only_the_templates(engine, cni)
-    found = [cni] * has_flannel
+    found: list[toml.Key] = [cni] if has_flannel else []
     class_files = {seen.get((*_TASKS, f"{name}_config_file")) for name in ("blockio", "rdt")}
     if class_files & {engine.path("blockio_config.yaml"), engine.path("rdt_config.yaml")}:
         found += [_TASKS] * (not _is_only_the_templates(engine, _TASKS))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import ClassVar
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import limits, toml
 from gpunode.runtimes import containerd_legacy, k3s_actions, k3s_base, toolkit
 from gpunode.runtimes import k3s_template_content as content
@@ -253,7 +253,7 @@ class K3sState(Engine):
             try:
                 self.snapshot.parsed(rendered, toml.parse)
             except BadFileError as problem:
-                return None if isinstance(problem, TooLargeError) else problem
+                return None if isinstance(problem, LimitError) else problem
         return None
 
     @property

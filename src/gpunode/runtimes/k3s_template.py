@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import blocks, limits, toml
 from gpunode.runtimes import k3s_statements
 from gpunode.runtimes.engine import CRI_TABLES, runtimes_key
@@ -204,7 +204,7 @@ def _check_actions(text: str) -> None:
         if action[1] != "end":
             opened.append(action.start())
             if len(opened) > limits.MAX_DEPTH:
-                raise TooLargeError(limits.TOO_DEEP, limits.line_of(text, action.start()))
+                raise LimitError(limits.TOO_DEEP, limits.line_of(text, action.start()))
         elif opened:
             opened.pop()
         else:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from gpunode.errors import FileError, TooLargeError
+from gpunode.errors import FileError, LimitError
 from gpunode.runtimes import char_links, kubernetes, presence, toolkit
 from gpunode.runtimes.devices import DeviceSetup
 from gpunode.runtimes.engine import NVIDIA, Engine
@@ -47,7 +47,7 @@ class Node:
         optional = [one for one in found if one.is_often_unused]
         self._add([one for one in optional if settings.runtimes or is_alone or one.is_used_for_gpus])
         # Each of these hides an engine from the rules.
-        self.unread = [one for one in self.file_problems if isinstance(one, TooLargeError)]
+        self.unread = [one for one in self.file_problems if isinstance(one, LimitError)]
         for one in self.toolkits:
             try:
                 _ = one.config

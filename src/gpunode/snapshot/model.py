@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from packaging.version import Version
 from pydantic import Field, ValidationError
 
-from gpunode.errors import BadFileError, HostError, TooLargeError, UnreadableFileError
+from gpunode.errors import BadFileError, HostError, LimitError, UnreadableFileError
 from gpunode.onhost.collector import FORMAT
 from gpunode.onhost.tree import is_pattern
 from gpunode.snapshot.base import Base
@@ -177,7 +177,7 @@ class Snapshot(Record):
     def file(self, path: str) -> File:
         file = _seen(self.files, "file", path)
         if file.error and (limit := re.match(r"larger than .*|.*(?=, which is gpunode's limit)", file.error)):
-            raise TooLargeError(f"{limit[0]}, which is gpunode's limit", path=path)
+            raise LimitError(f"{limit[0]}, which is gpunode's limit", path=path)
         if file.error:
             raise UnreadableFileError(f"{path} cannot be read: {file.error}")
         return file
@@ -202,7 +202,7 @@ class Snapshot(Record):
             return [pattern]
         listing = _seen(self.listings, "file", pattern)
         if listing.error and listing.error.startswith("it matches more than"):
-            raise TooLargeError(f"{listing.error}, which is gpunode's limit", path=pattern)
+            raise LimitError(f"{listing.error}, which is gpunode's limit", path=pattern)
         if listing.error:
             raise UnreadableFileError(f"{pattern} cannot be listed: {listing.error}")
         return listing.paths

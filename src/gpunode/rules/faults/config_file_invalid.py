@@ -1,18 +1,18 @@
 from collections.abc import Iterator
 
-from gpunode.errors import BadFileError, TooLargeError
+from gpunode.errors import BadFileError, LimitError
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.runtimes.node import Node
 
 
 def check(node: Node) -> Iterator[Fault]:
     bad = [one for one in node.file_problems if isinstance(one, BadFileError)]
-    for problem in dict.fromkeys(str(one) for one in bad if not isinstance(one, TooLargeError)):
+    for problem in dict.fromkeys(str(one) for one in bad if not isinstance(one, LimitError)):
         yield Fault(
             problem,
             "Mend the file by hand and run again. Until then, gpunode changes nothing that rests on it.",
         )
-    if unread := dict.fromkeys(one.clause for one in bad if isinstance(one, TooLargeError)):
+    if unread := dict.fromkeys(one.clause for one in bad if isinstance(one, LimitError)):
         raise NotCheckedError("; ".join(unread))
 
 

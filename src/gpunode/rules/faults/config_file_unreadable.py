@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.errors import TooLargeError, UnreadableFileError
+from gpunode.errors import LimitError, UnreadableFileError
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.node import Node
 
@@ -12,9 +12,7 @@ def check(node: Node) -> Iterator[Fault]:
         yield Fault(problem, "Make it a readable file and run again.")
     settings = node.settings
     if settings.default_runtime is not None or settings.device_list_strategy or settings.toolkit_config:
-        for clause in dict.fromkeys(
-            one.clause for one in node.file_problems if isinstance(one, TooLargeError)
-        ):
+        for clause in dict.fromkeys(one.clause for one in node.file_problems if isinstance(one, LimitError)):
             yield Fault(
                 f"Your gpu_ settings cannot be checked or applied in full, because {clause}.",
                 "Make the file smaller, or make the change by hand.",
