@@ -14,9 +14,9 @@ def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
         default = engine.default_handler
         has_other_name = node.snapshot.live and engine.defaults_to_toolkit and not is_nvidia(default)
-        if has_other_name and not engine.locate(binary := engine.handlers[default]):
+        if has_other_name and not engine.locate(named := engine.handlers[default]):
             yield Fault(
-                f"The default runtime of {engine.name} names {binary}, which is not an executable.",
+                f"The default runtime of {engine.name} names {named}, which is not an executable.",
                 f"Install the toolkit there, or correct that path in {engine.source}.",
                 breaks="Every container that names no handler fails to start, with or without a GPU.",
             )
