@@ -198,6 +198,7 @@ def test_a_template_loses_its_secret_and_keeps_its_actions(line):
         ("c.toml", 'sandbox_image = "r:5000/pause@sha256:ab"\n[grpc]\n"\\u0061ddress" = """\n/s"""\n'),
         ("c.yaml", "a: &1 /srv\ndata-dir: *1\nkubelet-arg+:\n- cgroup-driver=cgroupfs\n"),
         ("c.json", '{"runtimes": {"my one": {"Path"\n: "/a b"}}, "debug": true}'),
+        ("c.tmpl", '{{- if hasKey $.A "base" }}\n{{ $b := lower .B | upper }}{{ else if (trim .C) }}{{end}}'),
         ("/etc/sysctl.conf", "-fs/inotify/max_user_instances = 128\n"),
     ],
 )

@@ -92,8 +92,9 @@ WORD = (
 
 # Between a Go template's braces: its keywords and functions, and the strings that k3s gives a meaning.
 IN_ACTION = (
-    r"\b(?:if|else|end|range|with|define|block|template|break|continue|nil|and|or|not|eq|ne|[lg][te]|len|index"
-    r"|slice|call|print(?:f|ln)?|html|js|urlquery|deschemify|toJson)\b|(?<=\{\{)[- ]*[a-z][A-Za-z]{0,20}(?= )"
+    r"(?:\{\{-?|[|(]|\b(?:if|with|range) )\s*(?!(?:if|with|range) )[A-Za-z]\w{0,20}(?![^\s)|])"
+    r"|:=\s*[a-z]\w{0,20}(?= [.$(\"`])"
+    r"|\b(?:if|else|end|range|with|nil|and|or|not|eq|ne|len|index|print(?:f|ln)?|deschemify|toJson)\b"
     r"""|\.ExtraRuntimes "[\w.-]*"|["`](?:base|%[a-z]|runc|crun|nvidia[a-z.-]*|overlayfs|stargz)["`]"""
 )
 

@@ -73,8 +73,7 @@ def mask(path: str, text: str) -> Tuple[str, Dict[str, str]]:
     found, number = _scan(path, text)
     spans = list(itertools.islice(found, MOST_PLACEHOLDERS + 1))
     if len(spans) > MOST_PLACEHOLDERS:
-        reason = "it has more than {} values and comments, which is gpunode's limit"
-        raise OSError(errno.EFBIG, reason.format(MOST_PLACEHOLDERS), path)
+        raise OSError(errno.EFBIG, "larger than {} values and comments".format(MOST_PLACEHOLDERS), path)
     # Hidden like a secret, so that every placeholder in the result is one of ours.
     spans += [lookalike.span() for lookalike in PLACEHOLDER.finditer(text)]
     hidden: Dict[str, str] = {}

@@ -4,6 +4,8 @@ A daemon or a validator may quote a value that was masked, and a flag or a line 
 """
 
 import contextlib
+import errno
+import os
 import re
 from typing import Any, Callable, Dict, Iterable, List, Tuple
 
@@ -17,6 +19,7 @@ from .unit_files import command_of
 
 # The keys of a reply under which another program's words stand.
 FREE_TEXT = ("failure", "error", "verdicts", "words", "message")
+OWN_FOLDER = "/etc/gpunode/"
 
 _WORD = ascii_pattern(r"[\w+~!$%^*-]{6,}")
 _PROSE = ascii_pattern(r"-*[A-Z]?[a-z]+(?:[-_][a-z]+)*")
@@ -34,7 +37,7 @@ class Echoes:
 
     def __init__(self, hidden: Iterable[str], shown: str) -> None:
         self._shown = shown
-        pieces = {piece.strip("\"'") for piece in hidden if not piece.startswith("/dev/")}
+        pieces = {piece.strip("\"'") for piece in hidden}
         pieces.update(word for piece in list(pieces) for word in _ASSIGNED.findall(piece))
         self._pieces = sorted(pieces, key=len, reverse=True)
         self._all = "\n".join(pieces)
@@ -78,7 +81,7 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any]) ->
         files += (request.get("plan") or {}).get("stamps", ())
     texts: Dict[str, str] = {}
     words: List[str] = []
-    for path in files:
+    for path in (one for one in files if not one.startswith(OWN_FOLDER)):
         with contextlib.suppress(OSError):
             texts[path] = tree.read(path).decode("latin-1")
     for unit in units:
@@ -124,7 +127,9 @@ def clean(reply: Dict[str, Any], echoes: Callable[[], Echoes]) -> None:
         rule = _BAN.match(ban["line"])
         if rule and rule.group() != ban["line"]:
             ban["line"] = "{} {}".format(rule.group(), STARS)
-    places = list(_free_texts(reply))
+    # A healthy host has only these, for the sockets of engines that it lacks.
+    of_the_system = set(map(os.strerror, errno.errorcode))
+    places = [(holder, key) for holder, key in _free_texts(reply) if holder[key] not in of_the_system]
     if places:
         removed = echoes().removed
         for holder, key in places:

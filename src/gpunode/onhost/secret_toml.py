@@ -168,7 +168,7 @@ def _in_action(text: str, action: Match[str]) -> Iterator[Span]:
     """Its keywords, fields and variables stay, or the template could no longer be followed."""
     if action.group("comment"):
         yield from all_of(text, *action.span("comment"))
-    position, end = action.span("code")
+    position, end = action.start(), action.end("code")
     while position < end:
         literal = _LITERAL.search(text, position, end)
         if not literal or not literal.lastgroup:

@@ -16,7 +16,6 @@ from gpunode.resources import SHIPPED
 from gpunode.snapshot.model import Snapshot, from_wire, to_wire
 
 FIRST_WITH_ALLOW_LIST = 2
-_OWN_FILE = "/etc/gpunode/"
 _CDI_FOLDERS = ("/etc/cdi/", "/var/run/cdi/", "/run/cdi/")
 
 
@@ -82,7 +81,7 @@ def _of_templates(with_values: bool) -> dict[str, str]:
     """In a file that is not gpunode's own, a value that is also in a template may still be a password."""
     sources = (path for path in (SHIPPED / "templates").iterdir() if not path.name.startswith("report."))
     lines = [line for path in sources for line in path.read_text("latin-1").splitlines()]
-    return mask(_OWN_FILE, "\n".join(line for line in lines if with_values or line.startswith("#")))[1]
+    return mask(outgoing.OWN_FOLDER, "\n".join(line for line in lines if with_values or line.startswith("#")))[1]
 
 
 def _masked_again(document: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,26 @@
+"""A saved snapshot, masked as it is, gives the findings and the diffs that its node gave."""
+
+import json
+
+import pytest
+
+from lab.scenarios import SCENARIOS
+from tests.support.extended import extended
+from tests.support.nodes import run
+
+pytestmark = pytest.mark.lab
+
+# Bare nodes have no engine, and the clusters' nodes have the files of these.
+NAMES = [name for name in SCENARIOS if not any(word in name for word in ("bare", "cluster", "pod-", "helm"))]
+
+
+@pytest.mark.parametrize("scenario", [extended(name) for name in NAMES])
+def test_offline_is_as_live(boot, tmp_path, scenario):
+    bench = boot(scenario)
+    settings = [f"--data={key}={value}" for key, value in bench.node.host_data.items() if "gpu_" in key]
+    assert run("gpunode", "snapshot", bench.node.inventory, "-o", tmp_path).returncode == 0
+    for command in ("plan", "doctor"):
+        done = run("gpunode", command, "--snapshot", *tmp_path.iterdir(), "--json", *settings)
+        (saved,), live = json.loads(done.stdout)["hosts"], bench.gpunode(command)[1]
+        for key in ("findings", "changes", "restarts"):
+            assert saved[key] == live[key]
