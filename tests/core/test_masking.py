@@ -21,6 +21,7 @@ K3S_TOKEN = "K10" + "ab12" * 16 + "::server:hunter2"
 
 TOML = [
     '[r.mirrors."https://u:hunter2@example.com/hunter2?sig=hunter2"]\n[r.mirrors."example.com/hunter2"]',
+    '[r.mirrors."https://a1hunter2b3.example.com"]',
     '[r.mirrors."u:hunter2@example.com"]\n[r."my hunter2"]\n[r.a1hunter2b3]',
     'headers = { path = "/hunter2", root = "hunter2", address = "hunter2", version = "hunter2" }',
     'sandbox_image = "u:hunter2@example.com/pause:1?hunter2"',

@@ -1,6 +1,7 @@
 """A saved snapshot, masked as it is, gives the findings and the diffs that its node gave."""
 
 import json
+import re
 
 import pytest
 
@@ -14,6 +15,11 @@ pytestmark = pytest.mark.lab
 NAMES = [name for name in SCENARIOS if not any(word in name for word in ("bare", "cluster", "pod-", "helm"))]
 
 
+def timeless(part):
+    """The node's clock goes on after its snapshot."""
+    return re.sub(r"after \d+ seconds?", "after a while", json.dumps(part))
+
+
 @pytest.mark.parametrize("scenario", [extended(name) for name in NAMES])
 def test_offline_is_as_live(boot, tmp_path, scenario):
     bench = boot(scenario)
@@ -23,4 +29,4 @@ def test_offline_is_as_live(boot, tmp_path, scenario):
         done = run("gpunode", command, "--snapshot", *tmp_path.iterdir(), "--json", *settings)
         (saved,), live = json.loads(done.stdout)["hosts"], bench.gpunode(command)[1]
         for key in ("findings", "changes", "restarts"):
-            assert saved[key] == live[key]
+            assert timeless(saved[key]) == timeless(live[key])

@@ -79,6 +79,7 @@ def test_no_value_or_comment_of_a_users_file_is_shown_or_saved(boot, tmp_path):
         assert saved["hosts"][0][key] == live["hosts"][0][key]
     assert '   X-Store-Api = ["***"]  # ***\n+' in live["hosts"][0]["changes"][0]["diff"]
     output(0, "pyinfra", hosts, "deploys/gpu_node.py", "-y", "--diff", "-vvv")
+    assert "masked-" not in "".join(shown)
     assert bench.sh(f"cat {path}").startswith(original) and bench.lists_gpus()
     assert "X-Store-Api" in output(0, "gpunode", "revert", hosts, "-y", "--data", "gpu_allow=disrupt")
 

@@ -8,6 +8,7 @@ from . import history, journal, module_changes, services, setting_changes, state
 from .failure import Failure
 from .history import Entry, Run
 from .masking import mask
+from .secret_lines import is_lines
 from .swap import Swap
 from .tree import Tree
 
@@ -58,8 +59,10 @@ def _conflict(tree: Tree, entry: Entry) -> Optional[str]:
     return "{} was changed by someone else {}. To give that up, {}.".format(named, when, way_out)
 
 
-def _masked(path: str, content: Optional[bytes]) -> Optional[str]:
-    return None if content is None else mask(path, content.decode("latin-1"))[0]
+def _masked(path: str, content: Optional[bytes], is_new: bool = False) -> Optional[str]:
+    """A unit or a script that gpunode made holds nothing of the user's. An engine's file may hold a copy."""
+    text = None if content is None else content.decode("latin-1")
+    return text if text is None or (is_new and is_lines(path, text)) else mask(path, text)[0]
 
 
 def _file(tree: Tree, entry: Entry) -> Dict[str, Any]:
@@ -74,7 +77,11 @@ def _file(tree: Tree, entry: Entry) -> Dict[str, Any]:
         return dict(file, conflict="{}. {}.".format(error, way_out.format(journal.FOLDER)))
     return dict(
         file,
-        now=_masked(named, tree.read(entry["path"]) if now.startswith(states.CONTENT) else None),
+        now=_masked(
+            named,
+            tree.read(entry["path"]) if now.startswith(states.CONTENT) else None,
+            is_new=entry["before"] == states.ABSENT,
+        ),
         then=_masked(named, then),
         then_link=states.link_target(entry["before"]),
     )

@@ -56,7 +56,7 @@ _NAME_PARTS = ascii_pattern(r"[_.*+${}-]+")
 _NAME_PART = ascii_pattern(r"[A-Za-z]{0,32}(?:[0-9]{1,4}(?:[A-Za-z]{1,16}[0-9]?)?)?")
 _HOST_AND_PORT = ascii_pattern(r"([^:/?#]{0,200})(?::[0-9]{1,5})?(?=[/?#]|\Z)")
 _SCHEME = ascii_pattern(r":\\?/\\?/")
-_HOST = ascii_pattern(r"(?:\[[0-9a-fA-F:]+\]|[\w.-]*)(?::[0-9]{1,5}(?![^/?#\\]))?(?:\\?/)?")
+_HOST = ascii_pattern(r"(?:\[[0-9a-fA-F:]+\]|(?P<name>[\w.-]*))(?::[0-9]{1,5}(?![^/?#\\]))?(?:\\?/)?")
 _VARIABLE = ascii_pattern(r"(?P<harmless>" + harmless.VARIABLE + r")=|(?P<name>[\w.-]{1,80})=(?=[^=])")
 
 
@@ -107,7 +107,10 @@ def in_harmless(text: str, start: int, end: int) -> Iterator[Span]:
         yield from all_of(text, position, at)
         position = at + 1
     host = _HOST.match(text, position, end) if scheme and not is_local else None
-    yield from all_of(text, host.end() if host else query + 1 if query >= 0 else end, end)
+    if host:
+        yield from all_of(text, host.end() if is_name(host.group("name") or "") else position, end)
+    elif query >= 0:
+        yield from all_of(text, query + 1, end)
 
 
 def in_variable(text: str, start: int, end: int, keeping: Optional[Pattern[str]] = None) -> Iterator[Span]:

@@ -4,12 +4,12 @@ import contextlib
 import fnmatch
 import os
 import stat
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from . import durable, states
 from .failure import Failure
 from .history import Entry
-from .masking import refill
+from .masking import mask, refill
 from .tree import Tree
 
 STAGED, KEPT = durable.STAGED, ".gpunode-kept"
@@ -34,6 +34,13 @@ def _scratch_name(path: str, loaded: List[str]) -> str:
 
 def _is_public(located: str) -> bool:
     return bool(os.stat(located).st_mode & stat.S_IROTH)
+
+
+def _private_lender(tree: Tree, edited: str, lenders: List[Tuple[str, str]]) -> str:
+    """A file that not everyone may read, if `edited` has a value from it that no public file has too."""
+    hidden = {path: mask(path, text)[1] for path, text in lenders}
+    public = {name for path in hidden if _is_public(tree.locate(path)) for name in hidden[path]}
+    return next((path for path in hidden if any(name in edited for name in hidden[path].keys() - public)), "")
 
 
 def clear_scratch(tree: Tree, entry: Entry) -> None:
@@ -73,7 +80,7 @@ class Swap:
     @classmethod
     def planned(cls, tree: Tree, change: Dict[str, Any], loaded: List[str]) -> "Swap":
         """Refuses unless the file is still what the plan was made from."""
-        named, content, lenders = change["path"], None, change.get("lenders", [])
+        named, content, private = change["path"], None, ""
         try:
             original: Optional[bytes] = tree.read(named)
         except (FileNotFoundError, NotADirectoryError):
@@ -83,14 +90,15 @@ class Swap:
         path = states.unfollowed(tree, named)
         if change["content"] is not None:
             path = tree.resolve(named)  # A symlinked file is edited where it is, so that the link survives.
-            lent = [(one, tree.read(one).decode("latin-1")) for one in lenders]
             old = (original or b"").decode("latin-1")
+            lent = [(one, tree.read(one).decode("latin-1")) for one in change.get("lenders", [])]
             content = refill(named, change["content"], old, lent).encode("latin-1")
+            private = _private_lender(tree, change["content"], lent)
         patterns = [states.unfollowed(tree, pattern) for pattern in loaded]
         swap = cls(tree, named, path, _scratch_name(path, patterns), content, change["link"])
         if content is not None and swap.old_content != original:
             raise stale(named)
-        for private in (one for one in lenders if not _is_public(tree.locate(one))):
+        if private:
             swap.new_mode = 0o600
             if original is not None and _is_public(swap.target):
                 raise Failure(

@@ -37,11 +37,9 @@ def recognise_values(snapshot: Snapshot, values: Mapping[toml.Key, Any]) -> None
 def lenders(snapshot: Snapshot, before: str | None, after: str | None) -> list[str]:
     """The other files from which an edit has copied masked values. The host refills it from them too."""
     copied = set(PLACEHOLDER.findall(after or "")) - set(PLACEHOLDER.findall(before or ""))
-    holders = (
-        next((path for path, file in snapshot.files.items() if name in (file.content or "")), None)
-        for name in copied
-    )
-    return sorted(set(filter(None, holders)))
+    return [
+        path for path, file in snapshot.files.items() if any(one in (file.content or "") for one in copied)
+    ]
 
 
 def recognised(snapshot: Snapshot) -> Snapshot:
@@ -81,7 +79,9 @@ def _of_templates(with_values: bool) -> dict[str, str]:
     """In a file that is not gpunode's own, a value that is also in a template may still be a password."""
     sources = (path for path in (SHIPPED / "templates").iterdir() if not path.name.startswith("report."))
     lines = [line for path in sources for line in path.read_text("latin-1").splitlines()]
-    return mask(outgoing.OWN_FOLDER, "\n".join(line for line in lines if with_values or line.startswith("#")))[1]
+    return mask(
+        outgoing.OWN_FOLDER, "\n".join(line for line in lines if with_values or line.startswith("#"))
+    )[1]
 
 
 def _masked_again(document: dict[str, Any]) -> dict[str, Any]:
