@@ -39,6 +39,8 @@ class _HostSideFact(FactBase[Any]):
                 plan = open_session(host, settings_from(host.data.dict()), arguments).plan()
                 return True, CommandOutput([OutputLine("stdout", json.dumps(self.value(plan)))])
             except GpunodeError as error:
+                if not (state.current_deploy_filename or host.in_deploy or state.is_executing):
+                    state.failed_hosts.add(host)  # `pyinfra INVENTORY fact` would exit with 0.
                 if state.print_fact_output:  # Then pyinfra takes the reason to have been shown already.
                     host.log(printable(str(error)))
                 return False, CommandOutput([OutputLine("stderr", printable(str(error)))])

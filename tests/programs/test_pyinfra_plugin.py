@@ -117,3 +117,13 @@ def test_a_failure_under_no_wait_counts(tmp_path, arguments, status):
     )
     done = run("pyinfra", "@local", deploy, "-y", "--no-wait")
     assert done.returncode == status and "use sudo instead" in done.stderr, done.stderr
+
+
+def test_a_run_that_is_declined_fails():
+    done = run("pyinfra", "@local", "deploys/verify.py", input="no\n")
+    assert done.returncode == 1 and "was not confirmed" in done.stderr, done.stderr
+
+
+def test_a_fact_that_fails_on_the_command_line_counts():
+    done = run("pyinfra", "@local", "fact", "gpunode.facts.Gpus", "--data", "gpu_count=many")
+    assert done.returncode == 1 and "gpu_count" in done.stderr, done.stderr

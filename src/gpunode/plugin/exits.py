@@ -1,4 +1,4 @@
-"""Keeps the `pyinfra` command from exiting with 0 after an interruption, or when it ran on no host."""
+"""Keeps the `pyinfra` command from exiting with 0 when it was stopped, or ran on no host."""
 
 import gc
 import sys
@@ -30,11 +30,19 @@ def connect(state: State) -> None:
 
 def disconnect(state: State) -> None:
     """pyinfra calls this on every way out. It would wait for the running operations: every wave."""
-    if isinstance(interruption := sys.exc_info()[1], _Interrupted):
+    if isinstance(ending := sys.exc_info()[1], _Interrupted):
         assert state.pool is not None
         state.pool.kill()  # Waits, so that a drain can lift its cordon.
         # paramiko complains of a channel that is collected only once gevent has gone.
-        traceback.clear_frames(interruption.__traceback__)
+        traceback.clear_frames(ending.__traceback__)
         gc.collect()
         click.echo("Exiting upon user request!", err=True)
     disconnect_all(state)
+    if isinstance(ending, SystemExit) and not ending.code and _was_declined(state):
+        raise click.ClickException("The run was not confirmed, so nothing was changed.")
+
+
+def _was_declined(state: State) -> bool:
+    flags = click.get_current_context().params
+    never_asks = ("yes", "dry", "json_output", "debug_facts", "debug_operations")
+    return bool(state.op_meta) and not state.is_executing and not any(map(flags.get, never_asks))

@@ -151,9 +151,10 @@ def _refuse_changed(name: str, shown: Key, entries: list[Entry]) -> None:
 
 def _paths(listed: str) -> list[str]:
     """`ssh -G` prints them without quotes, so a space may part two of them or be part of one."""
-    paths = [*re.split(r" (?=[/~])", listed), *listed.split()]
-    if not os.path.exists(paths[0]) and any(map(os.path.exists, paths[0].split())):
-        del paths[0]
+    paths = []
+    for piece in re.split(r" (?=[/~])", listed):
+        are_several = not os.path.exists(piece) and any(map(os.path.isfile, piece.split()))
+        paths += piece.split() if are_several else [piece]
     # ssh has expanded `~` to the account's home folder. Where $HOME is another, both count.
     accounts, own = os.path.join(accounts_home(), ".ssh/"), os.path.expanduser("~/.ssh/")
     at_home = [own + path.removeprefix(accounts) if path.startswith(accounts) else path for path in paths]

@@ -36,7 +36,7 @@ def entries(name: str, files: Iterable[str]) -> list[Entry]:
     for file in files:
         if (file, name) not in _found:
             is_empty = not os.path.isfile(file) or not os.path.getsize(file)
-            _found[file, name] = [] if is_empty else _looked_up(name, file, file)
+            _found.setdefault((file, name), [] if is_empty else _looked_up(name, file, file))
         found += _found[file, name]
     return found
 
