@@ -52,7 +52,7 @@ class Systemd:
 
     def apply(self, runtimes):
         plan = orders.for_change(self.host.plan(runtimes=runtimes))["plan"]
-        plan.update(host_gpus=[], guards_before=[], guards_after=[], checks=[])
+        plan.update(host_gpus=[], guards=[], given_up=[], checks=[], defaults=[])
         for one in (*plan["files"], *plan["restarts"]):
             one["validator"] = []
         tree = Tree(str(self.host.root))

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.lab
 def test_a_second_run_is_refused_and_the_first_goes_on(trial):
     second = trial.session()
     early_plan = second.plan()
-    with trial.held_at("container mkdtemp", [BIN / "gpunode", "apply", "-y", trial.node.inventory]) as first:
+    with trial.held_at("container mkdir", [BIN / "gpunode", "apply", "-y", trial.node.inventory]) as first:
         during = trial.files()
         report = second.apply(early_plan)
         assert (report.outcome, report.message) == ("refused", "another gpunode run is changing this host")

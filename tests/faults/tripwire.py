@@ -29,7 +29,6 @@ PATH_EVENTS = {
     "os.symlink": 1,
 }
 UNIT_VERBS = ("daemon-reload", "reset-failed", "restart", "start", "stop")
-CONTAINER_VERBS = ("create", "start", "delete")
 
 
 def command_step(argv):
@@ -39,8 +38,6 @@ def command_step(argv):
         return " ".join(argv)
     if argv[-1] == "dump":
         return "validate"
-    if any(word.startswith(BUNDLE) for word in argv):
-        return next((f"container {verb}" for verb in CONTAINER_VERBS if verb in argv), None)
     return None
 
 
@@ -49,8 +46,10 @@ def step_of(event, arguments):
         return command_step(arguments[1])
     if event == "os.kill" and arguments[1] == signal.SIGHUP:
         return "reload"
-    if event in ("tempfile.mkdtemp", "shutil.rmtree"):
+    if event in ("os.mkdir", "shutil.rmtree") and str(arguments[0]).startswith(BUNDLE):
         return "container " + event.partition(".")[2]
+    if event == "os.fork" and sys._getframe(2).f_code.co_name == "_start_job":
+        return "container start"
     if event in PATH_EVENTS:
         verb, path = event[3:], arguments[PATH_EVENTS[event]]
     elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
@@ -59,7 +58,7 @@ def step_of(event, arguments):
             verb, path = "write", os.readlink(f"/proc/self/fd/{path}")
     else:
         return None
-    # What happens within the test container's bundle lies between its mkdtemp and its rmtree.
+    # What happens within the test container's bundle lies between its mkdir and its rmtree.
     if not str(path).startswith("/") or path.startswith(BUNDLE):
         return None
     if verb == "mkdir" and os.path.isdir(path):
@@ -77,8 +76,9 @@ def is_verifying():
 
 
 def watch():
-    """Only a change, the probe and the sandbox fork, so a run that only reads has no steps."""
-    if sys._getframe(1).f_code.co_name == "listen" or sys._getframe(1).f_globals["__name__"] == SANDBOX:
+    """Only a change and its helpers fork, so a run that only reads has no steps."""
+    caller = sys._getframe(1)
+    if caller.f_code.co_name in ("listen", "_start_job") or caller.f_globals["__name__"] == SANDBOX:
         return
     pid = os.getpid()
     log = os.open(f"{FOLDER}/steps", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)

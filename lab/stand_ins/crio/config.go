@@ -9,7 +9,10 @@ import (
 	"github.com/BurntSushi/toml"
 )
 
-const usualFile = "/etc/crio/crio.conf"
+const (
+	usualFile  = "/etc/crio/crio.conf"
+	pauseImage = "registry.k8s.io/pause:3.10.1"
+)
 
 type Handler struct {
 	Path          string   `toml:"runtime_path"`
@@ -32,6 +35,9 @@ type Config struct {
 			DefaultEnv    []string            `toml:"default_env"`
 			Handlers      map[string]*Handler `toml:"runtimes"`
 		} `toml:"runtime"`
+		Image struct {
+			Pause string `toml:"pause_image"`
+		} `toml:"image"`
 	} `toml:"crio"`
 }
 
@@ -39,6 +45,7 @@ type Config struct {
 func loadConfig() (*Config, error) {
 	config := &Config{}
 	config.Crio.API.Listen = "/var/run/crio/crio.sock"
+	config.Crio.Image.Pause = pauseImage
 	runtime := &config.Crio.Runtime
 	runtime.CgroupManager, runtime.LogSizeMax = "systemd", -1
 	runtime.Handlers = map[string]*Handler{"crun": {}}

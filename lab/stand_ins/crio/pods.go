@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
@@ -47,12 +48,36 @@ func noteOf(id, name string) string {
 }
 
 // Like the original's on the node's network, a pod has no process of its own.
-func (s *Server) runPod(handler string) (string, error) {
+func (s *Server) runPod(handler string, config Message) (string, error) {
 	if _, err := s.started.handler(handler); err != nil {
 		return "", err
 	}
 	id := newID()
-	return id, save(id, Object{"annotations": annotations("sandbox", id, "RuntimeHandler", handler)})
+	if err := save(id, Object{"annotations": annotations("sandbox", id, "RuntimeHandler", handler)}); err != nil {
+		return "", err
+	}
+	return id, os.WriteFile(bundle(id)+"/pod", config, 0o600)
+}
+
+// The pods that have all of these labels.
+func listPods(labels []Message) (reply Message) {
+	const notReady = 1
+	files, _ := filepath.Glob(bundle("*") + "/pod")
+	for _, file := range files {
+		id := filepath.Base(filepath.Dir(filepath.Dir(file)))
+		config, _ := os.ReadFile(file)
+		pod, matches := Message{}.with(1, id).with(2, Message(config).text(1)), true
+		if _, err := os.Stat(bundle(id) + "/stopped"); err == nil {
+			pod = pod.withNumber(3, notReady)
+		}
+		for _, label := range labels {
+			matches = matches && bytes.Contains(config, label)
+		}
+		if matches {
+			reply = reply.with(1, string(pod))
+		}
+	}
+	return reply
 }
 
 func (s *Server) handlerOf(pod string) (*Handler, string, error) {
@@ -110,6 +135,7 @@ func (s *Server) runtime(id string, command ...string) error {
 }
 
 func (s *Server) stopPod(pod string) error {
+	os.WriteFile(bundle(pod)+"/stopped", nil, 0o600)
 	bundles, _ := filepath.Glob(bundle("*"))
 	for _, folder := range bundles {
 		if id := filepath.Base(filepath.Dir(folder)); id != pod && noteOf(id, "SandboxID") == pod {

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"strings"
 	"sync/atomic"
 
 	"github.com/BurntSushi/toml"
@@ -53,17 +54,22 @@ func (s *Server) ServeHTTP(reply http.ResponseWriter, request *http.Request) {
 	reply.Header().Set("Grpc-Status", "0")
 }
 
-// The calls that the lab's kubelet makes. The numbers are those of CRI's api.proto.
+// The calls that the lab's kubelet and a test container need. The numbers are those of CRI's api.proto.
 func (s *Server) call(method string, request Message) (Message, error) {
 	id := request.text(1)
 	switch method {
 	case "Version":
 		return Message{}.with(2, "cri-o").with(3, version), nil
 	case "ImageStatus":
+		if name := request.text(1, 1); !strings.HasPrefix(name, "lab.invalid/") && !strings.Contains(name, "pause:3.") {
+			return nil, nil
+		}
 		return Message{}.with(1, string(Message{}.with(1, "the-one-image"))), nil
 	case "RunPodSandbox":
-		id, err := s.runPod(request.text(2))
+		id, err := s.runPod(request.text(2), Message(request.text(1)))
 		return Message{}.with(1, id), err
+	case "ListPodSandbox":
+		return listPods(Message(request.text(1)).all(3)), nil
 	case "CreateContainer":
 		id, err := s.create(id, Message(request.text(2)), Message(request.text(3)))
 		return Message{}.with(1, id), err
@@ -74,6 +80,7 @@ func (s *Server) call(method string, request Message) (Message, error) {
 	case "StopPodSandbox":
 		return nil, s.stopPod(id)
 	case "RemovePodSandbox":
+		os.RemoveAll(path.Dir(lasting(id)))
 		return nil, os.RemoveAll(path.Dir(bundle(id)))
 	}
 	return nil, fmt.Errorf("the lab's CRI-O does not know %s", method)

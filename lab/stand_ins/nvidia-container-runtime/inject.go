@@ -53,7 +53,7 @@ func modifyBundle(bundle string, config *Config) error {
 	if !strings.Contains(strings.Join(libraries(root, "libnvidia-ml"), " "), strings.TrimSpace(string(loaded))) {
 		return fmt.Errorf("failed to initialize NVML: %s", nvmlInitErrors["version-mismatch"])
 	}
-	nodes, err := gpuNodes(ids)
+	nodes, err := gpuNodes(ids, config.Runtime.Mode)
 	if err != nil {
 		return err
 	}
@@ -61,6 +61,7 @@ func modifyBundle(bundle string, config *Config) error {
 		// The original fails a moment later, in the hook that updates the loader's cache.
 		return fmt.Errorf("Error updating ldcache: open /etc/ld.so.conf: no such file or directory")
 	}
+	spec.dropLegacyHook()
 	injectDevices(spec, root, append(nodes, controlNodes...), config.Runtime.Mode == "legacy")
 	if config.Runtime.Mode == "legacy" && config.CLI.NoCgroups {
 		spec.dropAddedDeviceRules()

@@ -15,7 +15,11 @@ const deviceMounts = "/var/run/nvidia-container-devices/"
 func requestedIDs(spec *Spec, config *Config) (ids []string) {
 	for _, mount := range spec.Mounts {
 		if config.AcceptMounts && mount.Source == "/dev/null" && strings.HasPrefix(mount.Destination, deviceMounts) {
-			ids = append(ids, strings.TrimPrefix(mount.Destination, deviceMounts))
+			id := strings.TrimPrefix(mount.Destination, deviceMounts)
+			if parts := strings.SplitN(id, "/", 4); len(parts) == 4 && parts[0] == "cdi" {
+				id = parts[1] + "/" + parts[2] + "=" + parts[3]
+			}
+			ids = append(ids, id)
 		}
 	}
 	privileged := contains(spec.Process.Capabilities.Bounding, "CAP_SYS_ADMIN")
@@ -30,17 +34,22 @@ func requestedIDs(spec *Spec, config *Config) (ids []string) {
 func resolveCDINames(ids []string, config *Config) (plain []string, err error) {
 	cdi := config.Runtime.Modes.CDI
 	known := cdiNames(cdi.SpecDirs)
+	var unknown []string
 	for _, id := range ids {
 		if config.Runtime.Mode == "cdi" && !strings.Contains(id, "=") {
 			id = cdi.DefaultKind + "=" + id
 		}
 		if _, name, qualified := strings.Cut(id, "="); qualified {
-			if !contains(known, id) {
-				return nil, fmt.Errorf("failed to inject CDI devices: unresolvable CDI devices %s", id)
+			// Devices of this kind are looked up as the container starts, and need no spec.
+			if !contains(known, id) && !strings.HasPrefix(id, "runtime.nvidia.com/gpu=") {
+				unknown = append(unknown, id)
 			}
 			id = name
 		}
 		plain = append(plain, id)
+	}
+	if unknown != nil {
+		return nil, fmt.Errorf("failed to inject CDI devices: unresolvable CDI devices %s", strings.Join(unknown, ", "))
 	}
 	return plain, nil
 }
@@ -75,11 +84,13 @@ func gpuMinors() []string {
 	return minors
 }
 
-func gpuNodes(ids []string) (nodes []string, err error) {
+// Outside legacy mode, `all` stands for the instances of a GPU in MIG mode, and so for nothing of one without any.
+func gpuNodes(ids []string, mode string) (nodes []string, err error) {
+	isSecondEmpty := mode != "legacy" && contains(strings.Fields(fault("nvml-fault")), "mig-empty")
 	for _, id := range ids {
 		found := id == "none"
 		for _, minor := range gpuMinors() {
-			if id == "all" || id == minor || id == "GPU-1ab00000-0000-4000-8000-00000000000"+minor {
+			if (id == "all" && !(minor == "1" && isSecondEmpty)) || id == minor || id == "GPU-1ab00000-0000-4000-8000-00000000000"+minor {
 				found = true
 				if node := "/dev/nvidia" + minor; !contains(nodes, node) {
 					nodes = append(nodes, node)

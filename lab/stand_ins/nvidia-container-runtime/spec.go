@@ -78,6 +78,21 @@ func (s *Spec) hasEtc(bundle string) bool {
 	return exists(filepath.Join(bundle, s.Root.Path, "etc"))
 }
 
+// Docker adds the hook for `--gpus`. The runtime serves that request itself.
+func (s *Spec) dropLegacyHook() {
+	hooks, _ := s.whole["hooks"].(map[string]any)
+	prestart, _ := hooks["prestart"].([]any)
+	kept := []any{}
+	for _, hook := range prestart {
+		if path, _ := hook.(map[string]any)["path"].(string); filepath.Base(path) != "nvidia-container-runtime-hook" {
+			kept = append(kept, hook)
+		}
+	}
+	if prestart != nil {
+		hooks["prestart"] = kept
+	}
+}
+
 func (s *Spec) bindReadOnly(source, destination string) {
 	options := []string{"ro", "nosuid", "nodev", "rbind", "rprivate"}
 	appendAt(s.whole, map[string]any{"source": source, "destination": destination, "options": options}, "mounts")

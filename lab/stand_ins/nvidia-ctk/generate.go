@@ -72,6 +72,10 @@ func (g generator) spec() (*Spec, error) {
 	spec := &Spec{Version: "0.3.0", Kind: "nvidia.com/gpu"}
 	var all Edits
 	gpus := regexp.MustCompile(`GPU (\d+):.*\(UUID: (\S+)\)`).FindAllStringSubmatch(string(listing), -1)
+	// A GPU in MIG mode is listed only through its instances.
+	if switches, _ := os.ReadFile("/etc/gpunode-lab/nvml-fault"); strings.Contains(string(switches), "mig-empty") && len(gpus) > 1 {
+		gpus = append(gpus[:1], gpus[2:]...)
+	}
 	for _, gpu := range gpus {
 		g.addNode(spec, &all, "/dev/nvidia"+gpu[1])
 	}

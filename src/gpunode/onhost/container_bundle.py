@@ -1,7 +1,6 @@
-"""An OCI bundle that needs no image: the host's Python and C library, and nothing of NVIDIA's."""
+"""What a test container is made of: the host's Python and C library, the probe, and a request for GPUs."""
 
 import importlib
-import json
 import os
 import re
 import sys
@@ -14,21 +13,11 @@ from .failure import Failure
 C_LIBRARY_PARTS = ["libpthread.so.0", "libdl.so.2", "libm.so.6", "librt.so.1"]
 MOUNT_REQUEST = "/var/run/nvidia-container-devices"
 PYTHON = os.path.realpath(sys.executable)
+COMMAND = [PYTHON, "-I", "-S", "-B", "/probe.py", "container"]
+SECONDS = 60
 
-# Inside a kind node: the host's files, as `namespaces` has brought them along.
+# Inside a kind node: the host's files, as `lent_python` has brought them along.
 lent: Optional[List[Tuple[str, str]]] = None
-
-
-def write(folder: str, probe: str, request_by: str, cgroup: str) -> None:
-    """`request_by` is how the container asks for GPUs: envvar, volume-mounts, privileged or nothing."""
-    rootfs = os.path.join(folder, "rootfs")
-    for name in ("etc/ld.so.conf.d", "tmp", "usr/bin"):
-        os.makedirs(os.path.join(rootfs, name))
-    for name, text in (("probe.py", probe), ("etc/ld.so.conf", "include /etc/ld.so.conf.d/*.conf\n")):
-        with open(os.path.join(rootfs, name), "w", encoding="utf-8") as file:
-            file.write(text)
-    with open(os.path.join(folder, "config.json"), "w") as file:
-        json.dump(_spec(rootfs, request_by, cgroup), file)
 
 
 def python_files() -> List[Tuple[str, str]]:
@@ -50,40 +39,73 @@ def python_files() -> List[Tuple[str, str]]:
     return [(os.path.realpath(path), path) for path in paths if os.path.exists(path)]
 
 
-def _bind(source: str, destination: str) -> Dict[str, Any]:
-    return {"type": "bind", "source": source, "destination": destination, "options": ["bind", "ro"]}
+class Bundle:
+    """One test container. `order` says how it asks for GPUs, as `runtimes.ways.Way` describes."""
 
+    def __init__(self, folder: str, order: Dict[str, Any], python: List[Tuple[str, str]]) -> None:
+        self.folder, self.name, self.order = folder, os.path.basename(folder), order
+        self.rootfs, self.output = folder + "/rootfs", folder + "/output"
+        by, devices = order["by"], order["devices"]
+        self.mounts = [*python, *((self.rootfs + path, path) for path in ("/probe.py", "/etc/ld.so.conf"))]
+        self.environment = {"PATH": SYSTEM_PATH, "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+        if by in ("envvar", "privileged"):
+            self.environment["NVIDIA_VISIBLE_DEVICES"] = ",".join(devices)
+        if by == "volume-mounts":
+            self.environment["NVIDIA_VISIBLE_DEVICES"] = MOUNT_REQUEST
+            names = ("cdi/" + one.replace("=", "/") if "=" in one else one for one in devices)
+            self.mounts += [("/dev/null", MOUNT_REQUEST + "/" + name) for name in names]
+        # This one capability is what the toolkit means by privileged.
+        self.capabilities = ["SYS_ADMIN"] if by == "privileged" else []
+        self.cdi_devices: List[str] = devices if by == "cdi" else []
+        prefix = order["annotation"]
+        self.annotations = {prefix + "gpunode_check": ",".join(devices)} if prefix else {}
 
-def _spec(rootfs: str, request_by: str, cgroup: str) -> Dict[str, Any]:
-    mounts: List[Dict[str, Any]] = [
-        {"type": "proc", "source": "proc", "destination": "/proc"},
-        {"type": "tmpfs", "source": "tmpfs", "destination": "/dev", "options": ["nosuid", "mode=755"]},
-        {"type": "sysfs", "source": "sysfs", "destination": "/sys", "options": ["nosuid", "nodev", "ro"]},
-    ]
-    mounts += [_bind(*file) for file in python_files()]
-    visible = {"volume-mounts": MOUNT_REQUEST, "nothing": "void"}.get(request_by, "all")
-    if request_by == "volume-mounts":
-        mounts.append(_bind("/dev/null", MOUNT_REQUEST + "/all"))
-    return {
-        "ociVersion": "1.0.2",
-        "root": {"path": rootfs},
-        "mounts": mounts,
-        "process": {
-            "user": {"uid": 0, "gid": 0},
-            "cwd": "/",
-            "args": [PYTHON, "-I", "-S", "-B", "/probe.py", "container"],
-            "env": [
-                "PATH=" + SYSTEM_PATH,
-                "NVIDIA_VISIBLE_DEVICES=" + visible,
-                "NVIDIA_DRIVER_CAPABILITIES=compute,utility",
+    def write(self, probe: str) -> None:
+        for name in ("etc/ld.so.conf.d", "tmp", "usr/bin"):
+            os.makedirs(os.path.join(self.rootfs, name))
+        for name, text in (("probe.py", probe), ("etc/ld.so.conf", "include /etc/ld.so.conf.d/*.conf\n")):
+            with open(os.path.join(self.rootfs, name), "w", encoding="utf-8") as file:
+                file.write(text)
+
+    @property
+    def variables(self) -> List[str]:
+        return ["=".join(pair) for pair in self.environment.items()]
+
+    def spec(self, rootfs: str, systemd_cgroup: bool) -> Dict[str, Any]:
+        """An OCI spec, for where the engine cannot be asked to make one."""
+        if self.cdi_devices or self.annotations:
+            raise Failure("only the engine resolves CDI names, and it could not be given a pod")
+        return {
+            "ociVersion": "1.0.2",
+            "root": {"path": rootfs},
+            "mounts": [
+                {"type": "proc", "source": "proc", "destination": "/proc"},
+                {
+                    "type": "tmpfs",
+                    "source": "tmpfs",
+                    "destination": "/dev",
+                    "options": ["nosuid", "mode=755"],
+                },
+                {"type": "sysfs", "source": "sysfs", "destination": "/sys", "options": ["nosuid", "ro"]},
+                *(
+                    {"type": "bind", "source": source, "destination": place, "options": ["bind", "ro"]}
+                    for source, place in self.mounts
+                ),
             ],
-            # The toolkit looks at the bounding set alone, so the process itself gets no capability.
-            "capabilities": {"bounding": ["CAP_SYS_ADMIN"] if request_by == "privileged" else []},
-            "noNewPrivileges": True,
-        },
-        "linux": {
-            "cgroupsPath": cgroup,
-            "namespaces": [{"type": kind} for kind in ("pid", "ipc", "uts", "mount", "network")],
-            "resources": {"devices": [{"allow": False, "access": "rwm"}]},
-        },
-    }
+            "process": {
+                "user": {"uid": 0, "gid": 0},
+                "cwd": "/",
+                "args": COMMAND,
+                "env": self.variables,
+                "capabilities": {"bounding": ["CAP_" + name for name in self.capabilities]},
+                "noNewPrivileges": True,
+            },
+            "linux": {
+                "cgroupsPath": self.cgroup(systemd_cgroup),
+                "namespaces": [{"type": kind} for kind in ("pid", "ipc", "uts", "mount", "network")],
+                "resources": {"devices": [{"allow": False, "access": "rwm"}]},
+            },
+        }
+
+    def cgroup(self, by_systemd: bool) -> str:
+        return ("system.slice:gpunode:" if by_systemd else "/") + self.name

@@ -1,14 +1,16 @@
 """Judges a host around a change: what worked before it must work after it."""
 
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Tuple
 
 from . import container_check, driver, services
+from .check_words import request_of, route_of
 from .cuda_probe import OF_THE_MACHINE
 from .failure import Failure, GpuLoss
 from .history import Run
 from .tree import Tree
 
-Check = Dict[str, Any]
+Order = Check = Dict[str, Any]
+Way = Dict[str, Any]  # An `order` that worked, the `gpus` that it got, and whether `cuda` started.
 
 
 def _gpus(nvml: Dict[str, Any]) -> List[str]:
@@ -29,6 +31,13 @@ def _cuda_failure(cuda: Dict[str, Any]) -> str:
     return "fails with error {}".format(cuda["code"]) if cuda.get("code") else str(cuda.get("failure", ""))
 
 
+def _lost(way: Way, check: Check) -> str:
+    """Why a container that had its GPUs no longer does. Empty if it does."""
+    if set(way["gpus"]) <= set(_gpus_inside(check)):
+        return ""
+    return str(check.get("error") or check.get("skipped") or "it no longer gets the GPUs")
+
+
 class Examiner:
     def __init__(self, tree: Tree, plan: Dict[str, Any], probe: str) -> None:
         self.tree, self.plan, self.probe = tree, plan, probe
@@ -36,17 +45,21 @@ class Examiner:
 
     def baseline(self) -> Dict[str, Any]:
         """What works now. It goes into the journal, for whichever run ends up judging the change."""
-        checks = self._containers("guards_before")
         if self.plan["reverts"]:
-            working = [check["unit"] for check in checks if "inside" in check]
+            working = [check["unit"] for check in self._try(self.plan["defaults"]) if "inside" in check]
             return {"host_gpus": [], "containers": {}, "new_default_of": working}
-        is_same = self.plan["checks"] == self.plan["guards_before"]
-        self._checks_before = checks if is_same else self._containers("checks")
+        guards = [order for order in self.plan["guards"] if self._is_kept(order)]
+        checks = self._try(guards + self.plan["checks"])
+        self._checks_before = checks[len(guards) :]
         return {
             "host_gpus": self.plan["host_gpus"],
-            "containers": {check["unit"]: _gpus_inside(check) for check in checks if "inside" in check},
+            "containers": {},
             "new_default_of": self.plan["new_default_of"],
-            "cuda_under": [check["unit"] for check in checks if _cuda_inside(check).get("code") == 0],
+            "ways": [
+                {"order": order, "gpus": _gpus_inside(check), "cuda": _cuda_inside(check).get("code") == 0}
+                for order, check in zip(guards, checks)
+                if _gpus_inside(check)
+            ],
         }
 
     def after_change(self, runs: List[Run], starts: List[services.Start]) -> List[Check]:
@@ -61,13 +74,13 @@ class Examiner:
                 if order["unit"] not in watched and must_work(order["unit"]):
                     watched[order["unit"]] = services.await_health(order, run["started"])
         self._refuse_loss_on_host(runs)
-        guards = self._containers("guards_after")
-        checks = guards if self.plan["checks"] == self.plan["guards_after"] else self._containers("checks")
+        ways, defaults = self._to_keep(runs)
+        checks = self._try([way["order"] for way in ways] + defaults + self.plan["checks"])
         for start in watched.values():
             services.confirm(start)
-        _refuse_loss_in_containers(runs, guards)
-        self._refuse_loss_of_cuda(runs, guards)
-        return [dict(check, before=before) for check, before in zip(checks, self._checks_before)]
+        guarded = len(ways) + len(defaults)
+        self._refuse_loss_in_containers(ways, checks[:guarded])
+        return [dict(check, before=before) for check, before in zip(checks[guarded:], self._checks_before)]
 
     def after_rollback(self, interrupted: Run) -> None:
         """Raises unless the host works with what the interrupted run left."""
@@ -76,18 +89,54 @@ class Examiner:
         for order in interrupted["restarts"]:
             if order["was_up"] and services.is_meant_to_run(order["unit"]):
                 services.confirm(services.await_health(order, interrupted["started"]))
-        guards = self._containers("guards_before")
-        _refuse_loss_in_containers([interrupted], guards)
-        self._refuse_loss_of_cuda([interrupted], guards)
+        ways, defaults = self._to_keep([interrupted])
+        self._refuse_loss_in_containers(ways, self._try([way["order"] for way in ways] + defaults))
         self._refuse_loss_on_host([interrupted])
 
-    def _containers(self, when: str) -> List[Check]:
-        return [container_check.check(order, self.probe) for order in self.plan[when]]
+    def _try(self, orders: List[Order]) -> List[Check]:
+        return container_check.check_all(orders, self.probe) if orders else []
 
-    def _refuse_loss_of_cuda(self, runs: List[Run], checks: List[Check]) -> None:
+    def _is_kept(self, order: Order) -> bool:
+        return set(order["needs"]).isdisjoint(self.plan["given_up"])
+
+    def _to_keep(self, runs: List[Run]) -> Tuple[List[Way], List[Order]]:
+        """The ways that worked before these runs, and the containers that a default handler must start."""
+        ways: List[Way] = []
+        for before in (run["baseline"] for run in runs):
+            ways += before.get("ways", [])
+            # An earlier release recorded one container for each engine: the nvidia handler's, with all GPUs.
+            for unit, gpus in before["containers"].items():
+                orders = [one for one in self.plan["guards"] if one["unit"] == unit]
+                orders.sort(key=lambda one: (one["handler"] != "nvidia", one["devices"] != ["all"]))
+                had_cuda = unit in before.get("cuda_under", [])
+                ways += [{"order": one, "gpus": gpus, "cuda": had_cuda} for one in orders[:1] if gpus]
+        # An engine that is out of this run's sight, or on standby, is left alone.
+        in_sight = {order["unit"] for order in self.plan["guards"]}
+        units = {unit for run in runs for unit in run["baseline"]["new_default_of"]}
+        return (
+            [way for way in ways if way["order"]["unit"] in in_sight and self._is_kept(way["order"])],
+            [order for order in self.plan["defaults"] if order["unit"] in units],
+        )
+
+    def _refuse_loss_in_containers(self, ways: List[Way], checks: List[Check]) -> None:
+        """`checks` are those of `ways`, and then those of the default handlers."""
+        for check in checks[len(ways) :]:
+            if "error" in check:
+                raise Failure(
+                    "after this change, the default runtime cannot start a container: " + check["error"]
+                )
+        for way, check in zip(ways, checks):
+            if _lost(way, check):
+                raise GpuLoss(
+                    "a GPU container worked before this change and fails after it: {} (under {}, {})".format(
+                        _lost(way, check), route_of(check), request_of(check)
+                    )
+                )
+        self._refuse_loss_of_cuda([check for way, check in zip(ways, checks) if way["cuda"]])
+
+    def _refuse_loss_of_cuda(self, checks: List[Check]) -> None:
         """Not where the machine is at fault, or the host fails too: a rollback would mend nothing."""
-        worked = {unit for run in runs for unit in run["baseline"].get("cuda_under", [])}
-        for cuda in (_cuda_inside(check) for check in checks if check["unit"] in worked):
+        for cuda in map(_cuda_inside, checks):
             if not _cuda_failure(cuda) or cuda.get("code") in OF_THE_MACHINE:
                 continue
             on_host = driver.describe(self.tree, self.plan["driver_roots"], self.probe, deep=True)["nvml"]
@@ -106,16 +155,3 @@ class Examiner:
         if lost:
             detail = nvml.get("skipped") or nvml.get("error", {}).get("text") or "it lost " + ", ".join(lost)
             raise GpuLoss("NVML on the host worked before this change and fails after it: " + detail)
-
-
-def _refuse_loss_in_containers(runs: List[Run], checks: List[Check]) -> None:
-    for before in (run["baseline"] for run in runs):
-        for check in checks:
-            if check["unit"] in before["new_default_of"] and "error" in check:
-                raise Failure(
-                    "after this change, the default runtime cannot start a container: " + check["error"]
-                )
-            had = before["containers"].get(check["unit"])
-            if had is not None and ("error" in check or not set(had) <= set(_gpus_inside(check))):
-                detail = check.get("error") or check.get("skipped") or "it no longer gets the GPUs"
-                raise GpuLoss("a GPU container worked before this change and fails after it: " + detail)

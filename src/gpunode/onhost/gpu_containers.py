@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any, Dict, List, Optional
 
-from . import device_access, driver_files, gpu_grants, podman_use, podman_workloads, processes
+from . import device_access, driver_files, gpu_grants, gpu_requests, podman_use, podman_workloads, processes
 from .container_root import ContainerRoot
 from .gpu_grants import Container
 from .tree import Tree
@@ -40,6 +40,7 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
         "gaps": gaps,
         "host_compat": compat,
         "podman_use": podman_use.survey(tree),
+        "requests": gpu_requests.survey(tree, containers, found),
     }
 
 

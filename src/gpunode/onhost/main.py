@@ -27,7 +27,7 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
         if request.get("container_checks"):
             from . import container_check
 
-            checks = [container_check.check(order, probe) for order in request["container_checks"]]
+            checks = container_check.check_all(request["container_checks"], probe)
         if request.get("plan"):
             from . import transaction
 

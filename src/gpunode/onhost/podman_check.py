@@ -1,16 +1,13 @@
 """Runs the probe through `podman run`, with all of Podman's state in a folder that is then removed."""
 
-import json
-import os
-import re
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
-from .commands import run
-from .driver import probe_answer
+from . import check_folders, commands
+from .container_bundle import COMMAND, SECONDS, Bundle
+from .unix_grpc import Refused
 
 API = "podman"
 FIRST_WITH_CDI = (4, 1)
-ALL_GPUS = "nvidia.com/gpu=all"
 # Every Podman shares the locks in /dev/shm, and leaves mounts and caches outside its own folders.
 APART = """
 for name in /dev/shm /var/lib/containers; do
@@ -20,7 +17,7 @@ exec "$@"
 """
 
 
-def command(program: str, folder: str) -> List[str]:
+def _command(program: str, folder: str) -> List[str]:
     """With the user's configuration, but none of the user's storage."""
     return [
         *("unshare", "--mount", "--propagation=slave", "sh", "-c", APART, folder, program),
@@ -29,34 +26,25 @@ def command(program: str, folder: str) -> List[str]:
     ]
 
 
-def _request(program: str) -> str:
-    version = re.search(r"(\d+)\.(\d+)\.\d+", run([program, "--version"]).output)
-    if version and (int(version.group(1)), int(version.group(2))) < FIRST_WITH_CDI:
-        return "--env=NVIDIA_VISIBLE_DEVICES=all"  # For the legacy hook.
-    return "--device=" + ALL_GPUS
-
-
-def run_bundle(program: str, folder: str, wants_gpus: bool, seconds: int) -> Dict[str, Any]:
-    """`inside` or `error`, for the bundle in `folder`."""
-    with open(os.path.join(folder, "config.json")) as file:
-        bundle = json.load(file)
+def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any]) -> str:
+    """Returns what the container printed."""
+    podman = _command(result["binary"], bundle.folder)
+    check_folders.note_removal(bundle.folder, podman, {}, "rm")
     argv = [
-        *command(program, folder),
-        *("run", "--rm", "--name=" + os.path.basename(folder), "--network=none", "--log-driver=none"),
+        *podman,
+        *("run", "--rm", "--name=" + bundle.name, "--network=none", "--log-driver=none"),
         *("--cap-drop=all", "--security-opt=no-new-privileges", "--security-opt=label=disable"),
-        *(
-            "--volume={source}:{destination}:ro".format(**mount)
-            for mount in bundle["mounts"]
-            if mount["type"] == "bind" and mount["source"] != "/dev/null"
-        ),
-        *(
-            "--env=" + one
-            for one in bundle["process"]["env"]
-            if not one.startswith("NVIDIA_VISIBLE_DEVICES=")
-        ),
-        *([_request(program)] if wants_gpus else []),
-        *("--rootfs", bundle["root"]["path"], *bundle["process"]["args"]),
+        *("--cap-add=" + one for one in bundle.capabilities),
+        *("--volume={}:{}:ro".format(*mount) for mount in bundle.mounts),
+        *("--env=" + one for one in bundle.variables),
+        *("--device=" + one for one in bundle.cdi_devices),
+        *("--rootfs", bundle.rootfs, *COMMAND),
     ]
-    outcome = run(argv, seconds)
-    answer = probe_answer(outcome.output)
-    return {"inside": answer} if answer else {"error": outcome.last_words()}
+    outcome = commands.run(argv, SECONDS)
+    if not outcome.output:
+        raise Refused(outcome.last_words())
+    return outcome.output + outcome.errors
+
+
+def remove(address: str, engine: Dict[str, Any], is_wanted: Callable[[str], bool]) -> None:
+    """The user's Podman holds nothing of a test container."""

@@ -1,77 +1,90 @@
 """The test containers by which a host judges a change, as the data that `onhost` takes."""
 
-from collections.abc import Mapping
+import dataclasses
 from typing import Any
 
 from gpunode.edits import SetToml
-from gpunode.errors import FileError
-from gpunode.formats import toml
 from gpunode.plan.plan import Plan
-from gpunode.runtimes.engine import NVIDIA, Engine
+from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.node import Node
-from gpunode.runtimes.toolkit_settings import how_pods_ask
+from gpunode.runtimes.ways import DEFAULT, THROUGH_TOOLKIT, Way, Ways
+from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 Order = dict[str, Any]
 
-
-def container_checks(node: Node, planned: Mapping[toml.Key, Any]) -> list[Order]:
-    """As the user's GPU pods run. `planned` holds the toolkit values that will be written by then."""
-    # Where nvidia should be the default, those pods name no handler.
-    handler = None if node.settings.default_runtime else NVIDIA
-    return _checks(node, handler, node.settings.device_list_strategy, planned)
-
-
-def _guards(node: Node, planned: Mapping[toml.Key, Any]) -> list[Order]:
-    """In whatever way the toolkit accepts, so that before and after a change can be compared."""
-    return _checks(node, NVIDIA, (), planned)
+# What a plan must give up for a container that asks in this way to lose its GPUs with consent.
+GIVEN_UP_AS = {
+    "envvar": "envvar",
+    "gpus": "envvar",
+    "volume-mounts": "volume-mounts",
+    "cdi": "cdi",
+    "cdi-annotation": "cdi",
+}
 
 
-def _checks(
-    node: Node, handler: str | None, strategy: tuple[str, ...], planned: Mapping[toml.Key, Any]
-) -> list[Order]:
-    def request_by(engine: Engine) -> str:
-        try:
-            return how_pods_ask(node.toolkit_of(engine), strategy, planned)
-        except FileError:
-            return how_pods_ask(None, strategy, planned)
-
-    def binary_without_handler(engine: Engine) -> str:
-        installer, toolkit = node.operator.installer, node.toolkit_of(engine)
-        return toolkit.binary if toolkit and installer and installer.needs_no_handler(engine) else ""
-
+def container_checks(node: Node) -> list[Order]:
+    """One container for each way in which the host's workloads ask for GPUs."""
     return [
-        {
-            "unit": engine.unit_name or engine.name,
-            "socket": engine.address,
-            "handler": handler,
-            "request_by": request_by(engine),
-            "binary_without_handler": binary_without_handler(engine),
-        }
-        for engine in (node.engines if node.snapshot.live and not node.nvml_hangs else [])
-        if not engine.is_on_standby
+        _order(engine, way) for engine in _engines(node) for way in Ways(node, engine, node.settings).in_use
     ]
 
 
-def of_apply(plan: Plan) -> Order:
-    node = plan.node
-    edits = [edit for finding in plan.findings for edit in finding.edits]
-    planned = {
-        key: value for edit in edits if isinstance(edit, SetToml) for key, value in edit.values.items()
+def _engines(node: Node) -> list[Engine]:
+    engines = node.engines if node.snapshot.live and not node.nvml_hangs else []
+    return [engine for engine in engines if not engine.is_on_standby]
+
+
+def _unit(engine: Engine) -> str:
+    return engine.unit_name or engine.name
+
+
+def _order(engine: Engine, way: Way) -> Order:
+    needs = [GIVEN_UP_AS[way.by]] if way.by in GIVEN_UP_AS else []
+    needs += ["default"] * (way.handler == DEFAULT and way.by in THROUGH_TOOLKIT)
+    return {
+        **dataclasses.asdict(way),
+        "unit": _unit(engine),
+        "socket": engine.address,
+        "needs": [f"{_unit(engine)} {word}" for word in needs],
     }
+
+
+def _gives_up(plan: Plan, unit: str, word: str) -> bool:
+    edits = [edit for finding in plan.findings for edit in finding.edits if isinstance(edit, SetToml)]
+    key = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}.get(word)
+    if word == "default":
+        return plan.node.settings.default_runtime is False
+    return any(edit.values.get(key or ()) is False for edit in edits)
+
+
+def of_apply(plan: Plan) -> Order:
+    node, engines = plan.node, _engines(plan.node)
+    afterwards = plan.node_afterwards() if engines and plan.files else node
+    words = sorted({*GIVEN_UP_AS.values(), "default"})
+    given_up = [
+        f"{_unit(one)} {word}" for one in engines for word in words if _gives_up(plan, _unit(one), word)
+    ]
+    checks, defaults = [], []
+    for engine in _engines(afterwards):
+        ways = Ways(afterwards, engine, node.settings, once_loaded=engine.unit_name in plan.restarts)
+        in_use = [_order(engine, way) for way in ways.in_use]
+        checks += [order for order in in_use if set(order["needs"]).isdisjoint(given_up)] or in_use
+        defaults.append(_order(engine, ways.of_any_cuda_image))
     return {
         "host_gpus": [gpu.uuid for gpu in node.driver.nvml.gpus if not gpu.error] if node.driver else [],
-        "guards_before": _guards(node, {}),
-        "guards_after": _guards(node, planned),
-        "checks": container_checks(node, planned),
+        "guards": [
+            _order(engine, way) for engine in engines for way in Ways(node, engine, node.settings).on_offer
+        ],
+        "given_up": given_up,
+        "checks": checks,
+        "defaults": defaults,
     }
 
 
 def of_revert(plan: Plan) -> Order:
     """It may take the GPUs away, but plain pods must still start, unless it said otherwise."""
     foretold = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
-    guards = [
-        dict(one, request_by="nothing")
-        for one in _checks(plan.node, None, (), {})
-        if one["unit"] not in foretold
+    plain = [
+        _order(one, Way(DEFAULT, "nothing")) for one in _engines(plan.node) if _unit(one) not in foretold
     ]
-    return {"host_gpus": [], "guards_before": guards, "guards_after": guards, "checks": []}
+    return {"host_gpus": [], "guards": [], "given_up": [], "checks": [], "defaults": plain}

@@ -95,9 +95,9 @@ def for_verification(plan: Plan) -> Order:
     guests = {
         key: {"container_checks": checks}
         for key, guest in _guests_by_id(plan).items()
-        if (checks := container_checks(guest.node, {}))
+        if (checks := container_checks(guest.node))
     }
-    checks = container_checks(plan.node, {}) if plan.node.has_gpus else []
+    checks = container_checks(plan.node) if plan.node.has_gpus else []
     return {"container_checks": checks, "guests": guests} if checks or guests else {}
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gpunode.onhost.check_words import request_of, route_of
 from gpunode.report import gpu_items
 from gpunode.report.model import Check, ReportedGpu, ReportedProcess
 from gpunode.runtimes.container_evidence import shortcomings
@@ -72,7 +73,8 @@ def _container(node: Node, check: ContainerCheck, driver: Driver) -> Check:
     items = [gpu_items.in_container(check.inside.nvml.cuda, driver)] if check.inside else []
     problems = shortcomings(check, driver) or [item.detail for item in items if item.result == "failed"]
     outcome = "; ".join(problems) or "has the devices, nvidia-smi and the libraries"
-    detail = f"handler {check.handler} of {check.unit}: {outcome}"
+    how = "; ".join(filter(None, [request_of(dict(check)), check.note]))
+    detail = f"{route_of(dict(check))}: {outcome} ({how})"
     seen = _seen(node, check.inside.nvml) if check.inside else {}
     return Check(
         where="container", result="failed" if problems else "passed", detail=detail, items=items, **seen

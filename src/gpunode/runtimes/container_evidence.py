@@ -1,7 +1,22 @@
 """Judges what a test container saw against what the host has."""
 
 from gpunode.runtimes import cuda
-from gpunode.snapshot.gpus import ContainerCheck, Driver
+from gpunode.snapshot.gpus import ContainerCheck, Driver, Gpu
+
+
+def whole_gpus(driver: Driver) -> list[Gpu]:
+    """Those that a container can ask for. Of a GPU in MIG mode it gets only the instances."""
+    return [
+        gpu
+        for gpu in driver.nvml.gpus
+        if gpu.uuid and not gpu.error and not (gpu.health and gpu.health.mig and gpu.health.mig.enabled)
+    ]
+
+
+def _expected(check: ContainerCheck, driver: Driver) -> list[Gpu]:
+    names = {name.rpartition("=")[2] for name in check.devices}
+    listed = driver.nvml.gpus
+    return [gpu for gpu in whole_gpus(driver) if names & {"all", gpu.uuid, str(listed.index(gpu))}]
 
 
 def shortcomings(check: ContainerCheck, driver: Driver) -> list[str]:
@@ -9,10 +24,8 @@ def shortcomings(check: ContainerCheck, driver: Driver) -> list[str]:
     inside = check.inside
     if inside is None:
         return [f"it did not run: {check.error}"] if check.error else []
-    needed = [
-        "/dev/nvidiactl",
-        *(f"/dev/nvidia{gpu.minor}" for gpu in driver.nvml.gpus if gpu.minor is not None),
-    ]
+    expected = _expected(check, driver)
+    needed = ["/dev/nvidiactl", *(f"/dev/nvidia{gpu.minor}" for gpu in expected if gpu.minor is not None)]
     needed += [node.path for node in driver.devices.nodes if node.path == "/dev/nvidia-uvm"]
     lacking = [path for path in needed if path not in inside.devices] + inside.missing_libraries
     if inside.nvidia_smi.status is None:
@@ -23,7 +36,7 @@ def shortcomings(check: ContainerCheck, driver: Driver) -> list[str]:
     if inside.nvidia_smi.status:
         problems.append(f"nvidia-smi says: {inside.nvidia_smi.output}")
     seen = {gpu.uuid for gpu in inside.nvml.gpus}
-    unseen = [gpu.uuid for gpu in driver.nvml.gpus if gpu.uuid and gpu.uuid not in seen]
+    unseen = [gpu.uuid for gpu in expected if gpu.uuid and gpu.uuid not in seen]
     if not problems and (unseen or not seen):
         problems.append("it does not see " + (", ".join(unseen) or "any GPU"))
     # Where CUDA fails on the host too, the container is not at fault.

@@ -76,15 +76,3 @@ def _chart_advice(key: toml.Key, value: Any) -> str:
         return f"no value sets {name}"
     variable = name.upper().replace("-", "_").replace(".", "_")
     return f'add {{name: {variable}, value: "{text}"}} to toolkit.env'
-
-
-def how_pods_ask(
-    toolkit: Toolkit | None, strategies: tuple[str, ...], planned: Mapping[toml.Key, Any]
-) -> str:
-    """How a test container asks for GPUs: as the device plugin does, or else in an accepted way."""
-    for strategy in ("volume-mounts", "envvar"):
-        if strategy in strategies:
-            return strategy
-    if toolkit is None or planned.get(ACCEPT_ENVVAR, toolkit.value(ACCEPT_ENVVAR)):
-        return "envvar"
-    return "volume-mounts" if planned.get(ACCEPT_MOUNTS, toolkit.value(ACCEPT_MOUNTS)) else "privileged"

@@ -7,6 +7,8 @@ from typing import Literal
 from gpunode.snapshot.record import Record
 
 NodeState = Literal["absent", "node", "link", "stale-node", "stale-link", "foreign"]
+# How a container asks for GPUs. A privileged one uses the variable, which the toolkit always honours there.
+AskedBy = Literal["envvar", "privileged", "volume-mounts", "gpus", "cdi", "cdi-annotation", "nothing"]
 
 
 class DeviceNode(Record):
@@ -178,10 +180,25 @@ class InsideContainer(Record):
     nvml: Nvml
 
 
+class GpuRequest(Record):
+    """A way in which a workload asks for GPUs."""
+
+    by: AskedBy
+    form: Literal["all", "index", "uuid"]
+    kind: str = ""  # Of the devices, if it gives CDI names.
+    annotation: str = ""  # The prefix of the annotation that holds them.
+    engine: str = ""  # Its socket or its name. Empty for a container that the kubelet has yet to start.
+    handler: str | None = None  # Empty for the default, None if unknown.
+
+
 class ContainerCheck(Record):
     unit: str
     handler: str
+    is_default: bool = False  # It named no handler.
+    by: AskedBy = "envvar"
+    devices: list[str] = ["all"]
     binary: str = ""
+    note: str = ""  # Where it could not go the whole way that a workload does.
     skipped: str | None = None
     error: str | None = None
     inside: InsideContainer | None = None

@@ -4,6 +4,7 @@
 
 from typing import Literal
 
+from gpunode.snapshot.gpus import GpuRequest
 from gpunode.snapshot.record import Record
 
 
@@ -61,6 +62,7 @@ class GpuContainers(Record):
     gaps: list[str] = []  # What could not be looked at.
     host_compat: str | None = None  # As `compat`, for the host's own loader.
     podman_use: Literal["gpus", "other", ""] = ""  # What Podman's own records show.
+    requests: list[GpuRequest] = []
 
 
 class Membership(Record):

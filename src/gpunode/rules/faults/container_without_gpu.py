@@ -1,34 +1,40 @@
 from collections.abc import Iterator
 
-from gpunode.onhost.podman_check import ALL_GPUS
+from gpunode.onhost.check_words import request_of, route_of
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.container_evidence import shortcomings
 from gpunode.runtimes.node import Node
-from gpunode.runtimes.podman import Podman
+from gpunode.snapshot.gpus import ContainerCheck
+
+
+def _advice(result: ContainerCheck) -> str:
+    if result.by.startswith("cdi"):
+        return f"check that `nvidia-ctk --debug cdi list` shows {result.devices[0]} and no error"
+    if result.by == "gpus":
+        return "check that nvidia-container-runtime-hook was installed before Docker last started"
+    if result.is_default and "nvidia" not in result.handler + result.binary:
+        return "set gpu_default_runtime=true, or give GPU pods `runtimeClassName: nvidia`"
+    return (
+        "check that the handler's binary is the toolkit's, and that "
+        "`root`, `mode` and `no-cgroups` in the toolkit's config.toml suit this host"
+    )
 
 
 def check(node: Node) -> Iterator[Fault]:
     for result in node.snapshot.containers:
         if node.driver and (problems := shortcomings(result, node.driver)):
             binary = f" ({result.binary})" if result.binary else ""
-            where = f"under handler {result.handler}{binary} of {result.unit}"
-            advice = (
-                "that the handler's binary is the toolkit's, and that "
-                "`root`, `mode` and `no-cgroups` in the toolkit's config.toml suit this host"
-            )
-            if result.unit == Podman.name:
-                where = f"of podman{binary}"
-                advice = f"that `nvidia-ctk --debug cdi list` shows {ALL_GPUS} and no error"
             yield Fault(
-                f"A test container {where} failed: {'; '.join(problems)}.",
-                f"Cure the other findings first. Then check {advice}.",
+                f"A test container under {route_of(dict(result))}{binary}, {request_of(dict(result))}, "
+                f"failed: {'; '.join(problems)}.",
+                f"Cure the other findings first. Then {_advice(result)}.",
             )
 
 
 RULE = Rule(
     id="container-without-gpu",
     severity="error",
-    meaning="A container started through the handler's binary does not get working GPUs.",
+    meaning="A test container that asks for GPUs as this host's workloads do does not get working ones.",
     breaks="New GPU containers fail to start, or start without a GPU.",
     sign="`nvidia-smi -L` works on the host, and fails in a new container under that handler.",
     remedy="Cure the other findings first. Then check the handler's binary, and `root`, `mode` and "

@@ -7,3 +7,4 @@ devices:
         - {path: /dev/nvidia0, hostPath: @DRIVER_ROOT@/dev/nvidia0}
         - {path: /dev/nvidia1, hostPath: @DRIVER_ROOT@/dev/nvidia1}
         - {path: /dev/nvidiactl, hostPath: @DRIVER_ROOT@/dev/nvidiactl}
+        - {path: /dev/nvidia-uvm, hostPath: @DRIVER_ROOT@/dev/nvidia-uvm}

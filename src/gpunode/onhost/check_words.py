@@ -1,0 +1,26 @@
+"""Says in words which test container is meant."""
+
+from typing import Any, Dict
+
+REQUESTS = {
+    "envvar": "NVIDIA_VISIBLE_DEVICES",
+    "privileged": "NVIDIA_VISIBLE_DEVICES in a privileged container",
+    "volume-mounts": "volume mounts",
+    "cdi": "a CDI request",
+    "cdi-annotation": "a CDI annotation",
+}
+
+
+def route_of(check: Dict[str, Any]) -> str:
+    """The handler and the engine that started it."""
+    handler = "{}handler {} of ".format("default " * check.get("is_default", False), check["handler"])
+    return handler * bool(check["handler"]) + str(check["unit"])
+
+
+def request_of(check: Dict[str, Any]) -> str:
+    """How it asked for GPUs."""
+    if check["by"] not in REQUESTS:
+        return "asking with --gpus all" if check["by"] == "gpus" else "asking for no GPU"
+    kind, _, name = check["devices"][0].rpartition("=")
+    what = "all GPUs" if name == "all" else "GPUs by index" if name[:1].isdigit() else "GPUs by UUID"
+    return "asking for {}{} with {}".format(what, kind and " of " + kind, REQUESTS[check["by"]])

@@ -1,0 +1,171 @@
+"""The ways in which a host's workloads ask an engine for GPUs. Each is tried with a test container."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpunode.errors import FileError
+from gpunode.runtimes.cdi import Cdi
+from gpunode.runtimes.cdi_spec import GPU_KIND, Spec
+from gpunode.runtimes.container_evidence import whole_gpus
+from gpunode.runtimes.docker import Docker
+from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
+from gpunode.runtimes.node import Node
+from gpunode.runtimes.podman import Podman
+from gpunode.runtimes.toolkit_use import ToolkitUse
+from gpunode.settings import Settings
+from gpunode.snapshot.gpus import AskedBy, GpuRequest
+from gpunode.snapshot.reads import NotLookedAtError
+from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+
+DEFAULT = ""
+PLUGIN_KIND, MANAGEMENT_KIND = "k8s.device-plugin.nvidia.com/gpu", "management.nvidia.com/gpu"
+ENGINES_ANNOTATION = "cdi.k8s.io/"  # Any other is read by the toolkit, under a handler made for it.
+THROUGH_TOOLKIT = ("envvar", "privileged", "volume-mounts")
+# Other rules report a file that cannot be read. Here it only shows no way.
+UNREADABLE = (FileError, NotLookedAtError)
+
+
+@dataclass(frozen=True)
+class Way:
+    handler: str  # Empty for the default.
+    by: AskedBy
+    devices: tuple[str, ...] = ("all",)  # UUIDs, indexes or CDI names.
+    annotation: str = ""  # The prefix of an annotation that names the devices.
+
+
+class Ways:
+    """Those of one engine: as it runs, or as it will once it has loaded its files."""
+
+    def __init__(self, node: Node, engine: Engine, settings: Settings, once_loaded: bool = False) -> None:
+        self.node, self.engine, self.settings = node, engine, settings
+        self.default = engine.live.default if engine.live and not once_loaded else engine.default_handler
+
+    @property
+    def in_use(self) -> list[Way]:
+        """Those that settings, files or workloads show to be used. Each of them must work."""
+        if isinstance(self.engine, Podman):
+            return [
+                Way(DEFAULT, "cdi", (f"{GPU_KIND}=all",)) if self.engine.knows_cdi else Way(DEFAULT, "envvar")
+            ]
+        seen = [way for request in self._requests if (way := self._as_way(request))]
+        usual = self._of_docker() if isinstance(self.engine, Docker) else self._of_pods()
+        return list(dict.fromkeys(map(self._plainly, [*usual, *seen])))
+
+    @property
+    def on_offer(self) -> list[Way]:
+        """Also those that may work, with no sign that anyone uses them. A change must not break one."""
+        if isinstance(self.engine, Podman):
+            return self.in_use
+        handlers = [NVIDIA, *[DEFAULT] * is_nvidia(self.default)]
+        offered = [Way(handler, by) for handler in handlers for by in self._accepted]
+        if isinstance(self.engine, Docker):
+            offered += [Way(NVIDIA, self._accepted[0], self._names("uuid")), Way(DEFAULT, "gpus")]
+        elif self._reads_cdi and self._specs(GPU_KIND):
+            offered.append(Way(DEFAULT, "cdi", (f"{GPU_KIND}=all",)))
+        return list(dict.fromkeys([*self.in_use, *offered]))
+
+    @property
+    def of_any_cuda_image(self) -> Way:
+        """CUDA images ask for all GPUs by themselves, so a default handler must be able to start them."""
+        return Way(DEFAULT, self._accepted[0])
+
+    def _of_docker(self) -> list[Way]:
+        ways = [Way(self._handler, self._usual_by)]
+        if self._reads_cdi and self._specs(GPU_KIND):
+            ways.append(Way(DEFAULT, "cdi", (f"{GPU_KIND}=all",)))
+        toolkit = self.node.toolkit_of(self.engine)
+        with contextlib.suppress(*UNREADABLE):
+            use = ToolkitUse(self.node, toolkit) if toolkit and not toolkit.is_operators else None
+            by_spec = use and self.engine not in use.dockers_without_cdi and self._specs(GPU_KIND)
+            # A mode or a key under which the hook serves nobody was set by someone who asks in another way.
+            serves = use and "envvar" in self._accepted and (is_nvidia(self.default) or not use.hook_refuses)
+            if by_spec or (use and use.has_hook and serves):
+                ways.append(Way(DEFAULT, "gpus"))
+        return ways
+
+    def _of_pods(self) -> list[Way]:
+        strategies, installer = self.settings.device_list_strategy, self.node.operator.installer
+        has_spec = bool(self._specs(PLUGIN_KIND))
+        by_cdi = [Way(DEFAULT, "cdi", self._names("uuid", PLUGIN_KIND))] * (has_spec and self._reads_cdi)
+        if installer and installer.uses_nri and installer.needs_no_handler(self.engine):
+            return by_cdi or [Way(DEFAULT, "cdi", (f"{MANAGEMENT_KIND}=all",))]
+        uses_cdi = has_spec or bool(installer and installer.writes_cdi_spec)
+        if any(one.startswith("cdi") for one in strategies) or (uses_cdi and not strategies):
+            # The handler then serves only the device plugin itself and its like, which ask for all GPUs.
+            return [Way(self._handler, "envvar" if "envvar" in self._accepted else "privileged"), *by_cdi]
+        granted = [one for one in self._requests if one.form != "all" and one.by in THROUGH_TOOLKIT]
+        form = granted[0].form if granted else "uuid"
+        return [Way(self._handler, self._usual_by, self._names(form))]
+
+    @property
+    def _handler(self) -> str:
+        """The one that GPU workloads run on."""
+        installer = self.node.operator.installer
+        if self.settings.default_runtime:
+            return DEFAULT
+        if installer and installer.needs_no_handler(self.engine) and NVIDIA not in self.engine.handlers:
+            renamed = (name for name, binary in self.engine.handlers.items() if binary.endswith("-runtime"))
+            return next(renamed, DEFAULT)
+        return NVIDIA
+
+    @cached_property
+    def _accepted(self) -> list[AskedBy]:
+        """The requests that the toolkit honours."""
+        toolkit = self.node.toolkit_of(self.engine)
+        keys: dict[AskedBy, tuple[str, ...]] = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}
+        with contextlib.suppress(*UNREADABLE):
+            if toolkit:
+                return [by for by, key in keys.items() if toolkit.value(key)] or ["privileged"]
+        return ["envvar"]
+
+    @property
+    def _usual_by(self) -> AskedBy:
+        strategies = self.settings.device_list_strategy
+        if "volume-mounts" in strategies:
+            return "volume-mounts"
+        return "envvar" if "envvar" in strategies else self._accepted[0]
+
+    @cached_property
+    def _requests(self) -> list[GpuRequest]:
+        survey, is_docker = self.node.snapshot.gpu_containers, isinstance(self.engine, Docker)
+        ours = (self.engine.name, self.engine.socket, *[""] * (not is_docker))
+        return [one for one in (survey.requests if survey else []) if one.engine in ours]
+
+    def _as_way(self, request: GpuRequest) -> Way | None:
+        handler = request.handler
+        if handler is None and request.annotation not in ("", ENGINES_ANNOTATION):
+            return None
+        if handler is None:
+            handler = self._handler if request.by in THROUGH_TOOLKIT else DEFAULT
+        return Way(handler, request.by, self._names(request.form, request.kind), request.annotation)
+
+    def _plainly(self, way: Way) -> Way:
+        """One spelling for the ways that are the same container."""
+        handler = DEFAULT if way.handler == self.default else way.handler
+        by = "envvar" if way.by == "privileged" and "envvar" in self._accepted else way.by
+        return replace(way, handler=handler, by=by)
+
+    def _names(self, form: str, kind: str = "") -> tuple[str, ...]:
+        """All the GPUs, named in this form."""
+        if kind == PLUGIN_KIND and (specs := self._specs(kind)):
+            return tuple(sorted(specs[-1].names))  # It lists just what the plugin hands out.
+        listed = self.node.driver.nvml.gpus if self.node.driver else []
+        whole = whole_gpus(self.node.driver) if self.node.driver and form != "all" else []
+        names = [str(gpu.uuid if form == "uuid" else listed.index(gpu)) for gpu in whole] or ["all"]
+        return tuple(f"{kind}={name}" if kind else name for name in names)
+
+    @cached_property
+    def _cdi(self) -> Cdi | None:
+        with contextlib.suppress(*UNREADABLE):
+            return Cdi(self.node)
+        return None
+
+    def _specs(self, kind: str) -> list[Spec]:
+        return [spec for spec in (self._cdi.specs if self._cdi else []) if spec.kind == kind]
+
+    @property
+    def _reads_cdi(self) -> bool:
+        if self.engine.live and "cdi" in self.engine.live.facts:
+            return bool(self.engine.live.facts["cdi"])
+        return any(reader.name == self.engine.name for reader in (self._cdi.readers if self._cdi else []))
