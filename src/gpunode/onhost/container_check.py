@@ -16,7 +16,8 @@ from .unix_grpc import Refused
 
 __all__ = ["check_all", "clear_abandoned"]
 
-Order = Check = Dict[str, Any]
+Order = Dict[str, Any]
+Check = Dict[str, Any]
 
 # By the API that an address begins with. Each has `run` and `remove`.
 STARTERS: Dict[str, Any] = {"crio": crio_check, "docker": docker_check, podman_check.API: podman_check}

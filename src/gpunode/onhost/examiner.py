@@ -9,7 +9,8 @@ from .failure import Failure, GpuLoss
 from .history import Run
 from .tree import Tree
 
-Order = Check = Dict[str, Any]
+Order = Dict[str, Any]
+Check = Dict[str, Any]
 Way = Dict[str, Any]  # An `order` that worked, the `gpus` that it got, and whether `cuda` started.
 
 
