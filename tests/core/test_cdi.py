@@ -55,7 +55,7 @@ def test_podman_takes_no_default_runtime_and_must_be_installed_if_named(host):
 
 def test_a_failed_container_of_podmans_points_at_its_specs(host):
     host.podman().write(SAVED, spec()).state["containers"] = [
-        {"unit": "podman", "handler": "cdi", "error": "x"}
+        {"unit": "podman", "handler": "", "by": "cdi", "devices": ["nvidia.com/gpu=all"], "error": "x"}
     ]
     finding = host.finding("container-without-gpu")
     assert "cdi list" in finding.remedy and "handler" not in finding.evidence + finding.remedy

@@ -56,10 +56,10 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
 
 
 def _sandbox_image(socket: str, config: Dict[str, Any]) -> Optional[str]:
-    """None if a pod would have to pull it. containerd 2 does not name it, but pins it."""
+    """None if a pod would have to pull it. containerd 2 does not name it, and does not always pin it."""
     if config.get("sandboxImage"):
         return str(config["sandboxImage"]) if cri_pod.has_image(socket, config["sandboxImage"]) else None
-    return next((name for name in cri_pod.pinned_images(socket) if "pause" in name), None)
+    return next((name for name in cri_pod.image_names(socket) if "pause" in name), None)
 
 
 def _copy(socket: str, original: bytes, bundle: Bundle) -> Container:

@@ -24,9 +24,11 @@ def has_image(socket: str, name: str) -> bool:
     return bool(protobuf.part(request(socket, IMAGES + "ImageStatus", (1, message((1, name)))), 1))
 
 
-def pinned_images(socket: str) -> List[str]:
+def image_names(socket: str) -> List[str]:
+    """Those of pinned images first."""
     images = protobuf.every(request(socket, IMAGES + "ListImages"), 1)
-    return [tag.decode() for one in images if protobuf.integer(one, 8) for tag in protobuf.every(one, 2)]
+    images.sort(key=lambda image: -protobuf.integer(image, 8))
+    return [tag.decode() for image in images for tag in protobuf.every(image, 2)]
 
 
 def remove(socket: str, is_wanted: Callable[[str], bool]) -> None:

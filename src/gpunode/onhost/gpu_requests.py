@@ -1,4 +1,4 @@
-"""How this host's workloads ask for GPUs, as running containers and the kubelet's checkpoint show."""
+"""How workloads ask for GPUs, as running containers, a device plugin and the kubelet's checkpoint show."""
 
 import base64
 import contextlib
@@ -38,8 +38,19 @@ def survey(tree: Tree, containers: List[Container], examined: List[Dict[str, Any
                 by = "privileged" if is_privileged else request["by"]
                 socket = container.workload["socket"] if seen["engine"] == "containerd" else seen["engine"]
                 found.append(dict(request, by=by, engine=socket, handler=_handler(container)))
-    found += filter(None, waiting.values())
+    found += filter(None, [*waiting.values(), *map(_of_plugin, containers)])
     return [one for number, one in enumerate(found) if one not in found[:number]]
+
+
+def _of_plugin(container: Container) -> Optional[Request]:
+    """How a device plugin will have its pods ask, if its variables say so. One that uses CDI has a spec."""
+    with contextlib.suppress(*MALFORMED):
+        variables = gpu_grants.environment(container.spec)
+        strategies = set(variables["DEVICE_LIST_STRATEGY"].split(","))
+        if "device-plugin" in container.workload["name"] and strategies <= {"envvar", "volume-mounts"}:
+            by = "volume-mounts" if "volume-mounts" in strategies else "envvar"
+            return {"by": by, "form": "index" if variables.get("DEVICE_ID_STRATEGY") == "index" else "uuid"}
+    return None
 
 
 def _needs_toolkit(seen: Dict[str, Any]) -> bool:

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any, Callable, Dict
 
-from . import late_imports
+from . import late_imports, lent_python
 from .failure import Failure, describe
 from .processes import read_proc
 
@@ -40,8 +40,6 @@ def call_inside(pid: int, work: Callable[[], Reply], with_python: bool) -> Reply
 
 
 def _answer(pipe: int, pid: int, work: Callable[[], Reply], with_python: bool) -> None:
-    from . import lent_python
-
     try:
         python = lent_python.take() if with_python else []
         _enter(pid)

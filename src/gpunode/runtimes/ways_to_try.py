@@ -90,13 +90,17 @@ class Ways:
         by_cdi = [Way(DEFAULT, "cdi", self._names("uuid", PLUGIN_KIND))] * (has_spec and self._reads_cdi)
         if installer and installer.uses_nri and installer.needs_no_handler(self.engine):
             return by_cdi or [Way(DEFAULT, "cdi", (f"{MANAGEMENT_KIND}=all",))]
-        uses_cdi = has_spec or bool(installer and installer.writes_cdi_spec)
+        # A plugin that uses CDI writes its spec as it starts. Until then, the Operator's own setting must do.
+        traces = self.node.snapshot.operator
+        uses_cdi = has_spec or bool(
+            installer and installer.writes_cdi_spec and traces and not traces.plugin_roots
+        )
         if any(one.startswith("cdi") for one in strategies) or (uses_cdi and not strategies):
             # The handler then serves only the device plugin itself and its like, which ask for all GPUs.
             return [Way(self._handler, "envvar" if "envvar" in self._accepted else "privileged"), *by_cdi]
         granted = [one for one in self._requests if one.form != "all" and one.by in THROUGH_TOOLKIT]
-        form = granted[0].form if granted else "uuid"
-        return [Way(self._handler, self._usual_by, self._names(form))]
+        by = granted[0].by if granted and not strategies else self._usual_by
+        return [Way(self._handler, by, self._names(granted[0].form if granted else "uuid"))]
 
     @property
     def _handler(self) -> str:

@@ -1,0 +1,209 @@
+"""Test containers go through the engine, ask as the host's workloads do, and leave nothing behind."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import lab
+from tests.support.hosts import OPERATOR, TOOLKIT_CONFIG
+from tests.support.nodes import BIN, eventually, rules
+
+pytestmark = pytest.mark.lab
+
+HOOK = "/usr/bin/nvidia-container-runtime-hook"
+HOOK_STAND_IN = Path(lab.__file__).parent / "stand_ins/nvidia-container-runtime-hook"
+UUID = "GPU-1ab00000-0000-4000-8000-000000000001"
+HELD_BY_CONTAINERD = """
+for kind in containers tasks images content snapshots leases; do ctr -n k8s.io $kind ls; done | awk '{print $1}'
+ctr namespaces ls
+find /run /sys/fs/cgroup /var/lib/containerd -name '*gpunode-check*'
+"""
+# It says that it has begun, and goes on once the test lets it.
+HELD_RUNTIME = """#!/bin/sh
+case "$*" in *" start gpunode-check-"*) touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.1; done ;; esac
+exec /usr/bin/real-runtime "$@"
+"""
+
+
+def containers(report):
+    return [(one["result"], one["detail"]) for one in report["verification"] if one["where"] == "container"]
+
+
+def failures(bench, **settings):
+    status, report = bench.gpunode("verify", **settings)
+    failed = [detail for result, detail in containers(report) if result == "failed"]
+    assert status == (2 if failed else 0), report
+    return failed
+
+
+def hold_the_runtime(bench):
+    bench.sh("mv /usr/bin/nvidia-container-runtime /usr/bin/real-runtime")
+    bench.node.exec(
+        "install", "/dev/stdin", "/usr/bin/nvidia-container-runtime", input=HELD_RUNTIME, check=True
+    )
+
+
+def start_held_verify(bench):
+    bench.sh("rm -f /tmp/began /tmp/go")
+    command = [BIN / "gpunode", "verify", "--json", bench.node.inventory]
+    run = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+    assert eventually(lambda: bench.node.exec("test", "-e", "/tmp/began").returncode == 0)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('runtime_type = "io.containerd.nvidia.v2"', "containerd-shim-nvidia-v2"),
+        pytest.param(
+            'runtime_type = "io.containerd.runc.v2"\\nsnapshotter = "gone"',
+            "gone",
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            'runtime_type = "io.containerd.runc.v2"\\nbase_runtime_spec = "/etc/base.json"',
+            "/gone",
+            marks=pytest.mark.extended,
+        ),
+    ],
+)
+def test_a_handler_that_only_the_engine_can_show_to_be_broken_fails(boot, line, words):
+    bench = boot("containerd-1.7")
+    bench.repair()
+    bench.sh("""ctr oci spec | sed '1a "hooks": {"prestart": [{"path": "/gone"}]},' >/etc/base.json""")
+    bench.sh(
+        f"sed -i '/runtimes.nvidia]/,/runtime_type/s,runtime_type.*,{line},' /etc/containerd/conf.d/*.toml"
+    )
+    bench.sh("systemctl restart containerd")
+    assert not bench.lists_gpus()
+    before = bench.sh(HELD_BY_CONTAINERD)
+    (failure,) = failures(bench)
+    assert words in failure
+    assert bench.sh(HELD_BY_CONTAINERD) == before
+
+
+def test_nothing_is_left_after_a_kill(boot):
+    bench = boot("containerd-2")
+    bench.repair()
+    hold_the_runtime(bench)
+    before = bench.sh(HELD_BY_CONTAINERD)
+    owner = "$(ls /run | sed -n 's/gpunode-check-\\([0-9]*\\)-.*/\\1/p')"
+
+    # The process that runs the container outlives the one that asked for it.
+    with start_held_verify(bench):
+        bench.sh(f"kill -KILL {owner}; touch /tmp/go")
+    assert eventually(lambda: bench.sh(HELD_BY_CONTAINERD) == before)
+
+    # If both are killed, the next run clears up.
+    with start_held_verify(bench):
+        bench.sh(f"owner={owner}; kill -STOP $owner; kill -KILL $(pgrep -P $owner) $owner; touch /tmp/go")
+    assert "gpunode-check" in bench.sh("ctr -n k8s.io containers ls")
+    assert failures(bench) == []
+    assert bench.sh(HELD_BY_CONTAINERD) == before
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("scenario", ["containerd-1.6", "containerd-2"])
+def test_no_image_is_pulled_on_a_host_that_has_none(boot, scenario):
+    bench = boot(scenario)
+    bench.sh("ctr -n k8s.io images rm --sync $(ctr -n k8s.io images ls -q)")
+    status, report = bench.gpunode("apply", "-y")
+    ((result, detail),) = containers(report)
+    assert (status, result) == (0, "passed") and "outside a pod" in detail
+    assert "Pull" not in bench.sh("journalctl -u containerd")
+
+
+def test_gpus_fails_until_docker_has_seen_the_hook_and_a_change_that_breaks_it_is_rolled_back(boot):
+    bench = boot("docker")
+    bench.repair()
+    held = "docker ps -aq; docker images -aq; ls /run"
+    before = bench.sh(held)
+    bench.node.exec("install", "/dev/stdin", HOOK, input=HOOK_STAND_IN.read_text(), check=True)
+    (failure,) = failures(bench)
+    assert "could not select device driver" in failure and "--gpus all" in failure
+    bench.sh("systemctl restart docker")
+    assert failures(bench) == []
+    assert bench.sh(held) == before
+
+    # The nvidia runtime would go on working in this mode, and only `--gpus` would not.
+    text = bench.sh(f"cat {TOOLKIT_CONFIG}")
+    status, report = bench.gpunode("apply", "-y", toolkit_config={"nvidia-container-runtime.mode": "jit-cdi"})
+    assert (status, report["outcome"]) == (1, "rolled-back") and "--gpus all" in report["message"]
+    assert bench.sh(f"cat {TOOLKIT_CONFIG}") == text
+
+
+def test_a_spec_without_uuids_fails_the_pods_of_a_device_plugin(boot):
+    bench = boot("operator-missing-mounts-new")
+    bench.repair()
+    bench.sh(
+        f"sed -i 's/mode = .auto./mode = \"cdi\"/' {OPERATOR}/.config/nvidia-container-runtime/config.toml"
+    )
+    words = f"management.nvidia.com/gpu={UUID}"
+    assert words in bench.node.pod("nvidia-smi", "-L", env={"NVIDIA_VISIBLE_DEVICES": UUID}).stderr
+    status, report = bench.gpunode("verify")
+    assert (status, rules(report)) == (2, ["cdi-spec-lacks-uuids"])
+    assert [(result, words in detail) for result, detail in containers(report)] == [("failed", True)]
+
+
+@pytest.mark.extended
+def test_the_plugins_cdi_names_are_resolved_by_the_engine(boot):
+    bench = boot("operator-nri")
+    path = "/run/cdi/k8s.device-plugin.nvidia.com-gpu.yaml"
+    rename = f"s/management/k8s.device-plugin/; s/name: all/name: {UUID}/"
+    bench.sh(f"sed '{rename}' /run/cdi/management.nvidia.com-gpu.yaml >{path}")
+    assert failures(bench) == []
+    bench.sh(f"sed -i /libcuda/d {path}")
+    (failure,) = failures(bench)
+    assert "it lacks libcuda.so.1" in failure and "k8s.device-plugin.nvidia.com/gpu" in failure
+
+
+@pytest.mark.extended
+def test_an_empty_mig_gpu_is_not_missed_in_a_container(boot):
+    bench = boot("containerd-2")
+    bench.repair()
+    bench.node.nvml_fault("mig-empty")
+    bench.node.start_pod("sleep", "600", handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "all"})
+    pod = bench.node.pod("ls", "/dev", handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "all"})
+    assert "nvidia0" in pod.stdout and "nvidia1" not in pod.stdout
+    _, report = bench.gpunode("verify")
+    assert rules(report) == ["mig-without-instances"]
+    assert [result for result, _ in containers(report)] == ["passed", "passed"]
+
+
+@pytest.mark.extended
+def test_crio_without_its_sandbox_image_says_that_only_the_binary_was_tried(boot):
+    bench = boot("crio")
+    bench.write(
+        "/etc/crio/crio.conf.d/20-pause.conf", '[crio.image]\npause_image = "example.invalid/gone:1"\n'
+    )
+    bench.sh("systemctl restart crio")
+    status, report = bench.gpunode("apply", "-y")
+    ((result, detail),) = containers(report)
+    assert (status, result) == (0, "passed") and "without CRI-O" in detail
+
+
+@pytest.mark.conda
+def test_a_kubelet_does_not_stop_the_test_container_and_its_pods_show_the_ways(boot):
+    bench = boot("pod-without-devices")
+    cluster = bench.node.cluster
+    # `trainer` names no handler, and has no GPU for that reason.
+    (failure,) = failures(bench, default_runtime=None)
+    assert failure.startswith("default handler runc") and "by UUID" in failure
+
+    cluster.kubectl("delete", "deployment", "trainer", "--cascade=foreground")
+    hold_the_runtime(bench)
+    bench.node.inventory.write_text(f"nodes = [({bench.node.name!r}, {_without_settings(bench)!r})]\n")
+    with start_held_verify(bench) as run:
+        # The kubelet has had time to clear up once it has stopped a pod that came after the test container.
+        stray = bench.node.start_pod("sleep", "600")
+        assert eventually(lambda: not bench.is_running(stray))
+        bench.sh("touch /tmp/go")
+        (report,) = json.loads(run.communicate()[0])["hosts"]
+    assert {result for result, _ in containers(report)} == {"passed"}
+    assert "gpunode-check" not in bench.sh(HELD_BY_CONTAINERD)
+
+
+def _without_settings(bench):
+    return {key: value for key, value in bench.node.host_data.items() if not key.startswith("gpu_")}
