@@ -40,7 +40,7 @@ def python_files() -> List[Tuple[str, str]]:
 
 
 class Bundle:
-    """One test container. `order` says how it asks for GPUs, as `runtimes.ways.Way` describes."""
+    """One test container. `order` says how it asks for GPUs, as `ways_to_try.Way` describes."""
 
     def __init__(self, folder: str, order: Dict[str, Any], python: List[Tuple[str, str]]) -> None:
         self.folder, self.name, self.order = folder, os.path.basename(folder), order

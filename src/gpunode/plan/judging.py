@@ -3,22 +3,21 @@
 import dataclasses
 from typing import Any
 
-from gpunode.edits import SetToml
 from gpunode.plan.plan import Plan
+from gpunode.runtimes import ways
 from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.node import Node
-from gpunode.runtimes.ways import DEFAULT, THROUGH_TOOLKIT, Way, Ways
-from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.runtimes.podman import Podman
+from gpunode.runtimes.ways_to_try import DEFAULT, THROUGH_TOOLKIT, Way, Ways
 
 Order = dict[str, Any]
 
-# What a plan must give up for a container that asks in this way to lose its GPUs with consent.
 GIVEN_UP_AS = {
-    "envvar": "envvar",
-    "gpus": "envvar",
-    "volume-mounts": "volume-mounts",
-    "cdi": "cdi",
-    "cdi-annotation": "cdi",
+    "envvar": ways.ENVVAR,
+    "gpus": ways.GPUS_FLAG,
+    "volume-mounts": ways.MOUNTS,
+    "cdi": ways.CDI,
+    "cdi-annotation": ways.CDI,
 }
 
 
@@ -34,42 +33,31 @@ def _engines(node: Node) -> list[Engine]:
     return [engine for engine in engines if not engine.is_on_standby]
 
 
-def _unit(engine: Engine) -> str:
-    return engine.unit_name or engine.name
-
-
 def _order(engine: Engine, way: Way) -> Order:
-    needs = [GIVEN_UP_AS[way.by]] if way.by in GIVEN_UP_AS else []
-    needs += ["default"] * (way.handler == DEFAULT and way.by in THROUGH_TOOLKIT)
+    """`needs` is what a plan must give up for this container to lose its GPUs with consent."""
+    needs = [ways.HOOK if isinstance(engine, Podman) and way.by == "envvar" else GIVEN_UP_AS.get(way.by)]
+    if way.handler != DEFAULT:
+        needs.append(ways.HANDLER + way.handler)
+    elif way.by in THROUGH_TOOLKIT:
+        needs.append(ways.DEFAULT)
     return {
         **dataclasses.asdict(way),
-        "unit": _unit(engine),
+        "unit": ways.name_of(engine),
         "socket": engine.address,
-        "needs": [f"{_unit(engine)} {word}" for word in needs],
+        "needs": [f"{ways.name_of(engine)} {word}" for word in needs if word],
     }
-
-
-def _gives_up(plan: Plan, unit: str, word: str) -> bool:
-    edits = [edit for finding in plan.findings for edit in finding.edits if isinstance(edit, SetToml)]
-    key = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}.get(word)
-    if word == "default":
-        return plan.node.settings.default_runtime is False
-    return any(edit.values.get(key or ()) is False for edit in edits)
 
 
 def of_apply(plan: Plan) -> Order:
     node, engines = plan.node, _engines(plan.node)
     afterwards = plan.node_afterwards() if engines and plan.files else node
-    words = sorted({*GIVEN_UP_AS.values(), "default"})
-    given_up = [
-        f"{_unit(one)} {word}" for one in engines for word in words if _gives_up(plan, _unit(one), word)
-    ]
+    given_up = [" ".join(pair) for pair in sorted(plan.given_up)]
     checks, defaults = [], []
     for engine in _engines(afterwards):
-        ways = Ways(afterwards, engine, node.settings, once_loaded=engine.unit_name in plan.restarts)
-        in_use = [_order(engine, way) for way in ways.in_use]
+        then = Ways(afterwards, engine, node.settings, once_loaded=engine.unit_name in plan.restarts)
+        in_use = [_order(engine, way) for way in then.in_use]
         checks += [order for order in in_use if set(order["needs"]).isdisjoint(given_up)] or in_use
-        defaults.append(_order(engine, ways.of_any_cuda_image))
+        defaults.append(_order(engine, then.of_any_cuda_image))
     return {
         "host_gpus": [gpu.uuid for gpu in node.driver.nvml.gpus if not gpu.error] if node.driver else [],
         "guards": [
@@ -85,6 +73,8 @@ def of_revert(plan: Plan) -> Order:
     """It may take the GPUs away, but plain pods must still start, unless it said otherwise."""
     foretold = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
     plain = [
-        _order(one, Way(DEFAULT, "nothing")) for one in _engines(plan.node) if _unit(one) not in foretold
+        _order(one, Way(DEFAULT, "nothing"))
+        for one in _engines(plan.node)
+        if ways.name_of(one) not in foretold
     ]
     return {"host_gpus": [], "guards": [], "given_up": [], "checks": [], "defaults": plain}

@@ -8,7 +8,7 @@ from gpunode.runtimes.cdi_spec import GPU_KIND
 from gpunode.runtimes.cdi_staleness import some
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit_use import ToolkitUse, uses
-from gpunode.runtimes.ways import THROUGH_TOOLKIT, Ways
+from gpunode.runtimes.ways_to_try import THROUGH_TOOLKIT, Ways
 from gpunode.toolkit_keys import MODE
 
 
