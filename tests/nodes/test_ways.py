@@ -16,7 +16,8 @@ HOOK = "/usr/bin/nvidia-container-runtime-hook"
 HOOK_STAND_IN = Path(lab.__file__).parent / "stand_ins/nvidia-container-runtime-hook"
 UUID = "GPU-1ab00000-0000-4000-8000-000000000001"
 HELD_BY_CONTAINERD = """
-for kind in containers tasks images content snapshots leases; do ctr -n k8s.io $kind ls; done | awk '{print $1}'
+for kind in containers tasks images content snapshots leases; do ctr -n k8s.io $kind ls; done |
+    awk '{print $1}'
 ctr namespaces ls
 find /run /sys/fs/cgroup /var/lib/containerd -name '*gpunode-check*'
 """
@@ -127,9 +128,10 @@ def test_gpus_fails_until_docker_has_seen_the_hook_and_a_change_that_breaks_it_i
     assert failures(bench) == []
     assert bench.sh(held) == before
 
-    # The nvidia runtime would go on working in this mode, and only `--gpus` would not.
+    # No file shows that this hook needs the key. The nvidia runtime does not call it, and goes on working.
+    bench.sh(f"sed -i '2a grep -q load-kmods.=.false {TOOLKIT_CONFIG} && exit 1' {HOOK}")
     text = bench.sh(f"cat {TOOLKIT_CONFIG}")
-    status, report = bench.gpunode("apply", "-y", toolkit_config={"nvidia-container-runtime.mode": "jit-cdi"})
+    status, report = bench.gpunode("apply", "-y", toolkit_config={"nvidia-container-cli.load-kmods": False})
     assert (status, report["outcome"]) == (1, "rolled-back") and "--gpus all" in report["message"]
     assert bench.sh(f"cat {TOOLKIT_CONFIG}") == text
 
