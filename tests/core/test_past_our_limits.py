@@ -101,3 +101,10 @@ def test_a_large_cdi_spec_is_not_taken_for_a_missing_one(host, kind, is_missing)
 def test_a_deep_device_plugin_config_is_not_checked():
     with pytest.raises(NotCheckedError, match="gpunode's limit"):
         device_plugin_config.parse(f"version: v1\na: {DEEP}\n")
+
+
+@pytest.mark.parametrize("text", [LONG, "a = \n"], ids=["too large", "invalid"])
+def test_what_does_not_rest_on_the_engine_is_still_checked_and_nothing_is_guessed(host, text):
+    plan = host.containerd(text).plan()
+    assert plan.node.char_links.unknown
+    assert not {"apply-interrupted", "cordon-left-behind"} & {one.rule for one in plan.not_checked}

@@ -11,7 +11,7 @@ from gpunode.edits import Edit, NoCureError
 from gpunode.errors import FileError, LimitError
 from gpunode.rules import causes, deference, faults
 from gpunode.rules.faults import apply_interrupted, config_file_invalid, config_file_unreadable
-from gpunode.rules.rule import Fault, Finding, Need, NotChecked, NotCheckedError, Rule, Severity
+from gpunode.rules.rule import EVERY_PART, Fault, Finding, Need, NotChecked, NotCheckedError, Rule, Severity
 from gpunode.runtimes import consent
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.toolkit_change import PackageCure
@@ -55,7 +55,8 @@ def diagnose(node: Node, scope: Collection[str] | None = None, in_kind_node: boo
 def _run(node: Node, rule: Rule, in_kind_node: bool) -> tuple[list[Finding], str | None]:
     """What it finds, and what keeps it from looking further."""
     findings: list[Finding] = []
-    is_about_engines = rule not in _ABOUT_FILES and not {"runtime", "toolkit"}.isdisjoint(rule.parts)
+    is_general = rule in _ABOUT_FILES or rule.parts == EVERY_PART
+    is_about_engines = not is_general and not {"runtime", "toolkit"}.isdisjoint(rule.parts)
     unread = node.unread[0].clause if node.unread and is_about_engines else None
     if unread and not node.engines:
         return findings, unread  # Not even the toolkit in use is known.

@@ -47,6 +47,7 @@ class Node:
         optional = [one for one in found if one.is_often_unused]
         self._add([one for one in optional if settings.runtimes or is_alone or one.is_used_for_gpus])
         # Each of these hides an engine from the rules.
+        self._has_unread_engine = bool(self.file_problems)
         self.unread = [one for one in self.file_problems if isinstance(one, LimitError)]
         for one in self.toolkits:
             try:
@@ -139,7 +140,10 @@ class Node:
 
     @cached_property
     def char_links(self) -> char_links.Need:
-        return char_links.need(self.snapshot, self.engines)
+        need = char_links.need(self.snapshot, self.engines)
+        if self._has_unread_engine and not need.reason:
+            return char_links.Need(unknown="an engine's files could not be read")
+        return need
 
     @cached_property
     def devices(self) -> DeviceSetup | None:
