@@ -53,7 +53,7 @@ def test_volume_mounts_leave_the_variable_on_until_it_is_asked_to_go(host):
 
     plan = host.write_plan(device_list_strategy="volume-mounts", fix=STRATEGY)
     assert f"{ENVVAR} = false" in host.read(TOOLKIT_CONFIG)
-    assert plan.gives_up("k3s.service", "envvar") and not plan.gives_up("k3s.service", "volume-mounts")
+    assert plan.given_up == {("k3s.service", "envvar")}
     assert any("no GPU to containers that ask by NVIDIA_VISIBLE_DEVICES" in one for one in plan.notices)
 
 
@@ -84,6 +84,11 @@ def test_going_back_to_runc_gives_up_the_default_and_says_so(host):
     plan = stopped(host, "keeps-its-runtime", **BY_VARIABLE).plan(default_runtime=False)
     assert (plan.given_up, named(plan)) == ({("docker.service", "default")}, [])
     assert plan.notices == ["Afterwards, docker gives no GPU to containers that name no runtime."]
+
+
+def test_a_trees_default_does_not_count_as_cured_by_a_handler_whose_binary_is_missing(tree):
+    report = tree.write(DAEMON_JSON, '{"default-runtime": "nvidia"}').apply()
+    assert report.status == "errors" and tree.read(DAEMON_JSON) == '{"default-runtime": "nvidia"}'
 
 
 def test_a_plan_that_takes_nothing_away_lists_no_containers(host):

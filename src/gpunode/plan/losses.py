@@ -15,8 +15,8 @@ from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 Loss = tuple[str, str]  # An engine's unit or name, and one of `ways`.
 
-KEYS = {ways.ENVVAR: ACCEPT_ENVVAR, ways.GPUS_FLAG: ACCEPT_ENVVAR, ways.HOOK: ACCEPT_ENVVAR}
-KEYS[ways.MOUNTS] = ACCEPT_MOUNTS
+# The toolkit's key that turns each way off.
+KEYS = {ways.MOUNTS: ACCEPT_MOUNTS, **dict.fromkeys((ways.ENVVAR, ways.GPUS_FLAG, ways.HOOK), ACCEPT_ENVVAR)}
 
 
 def _pairs(now: Node, then: Node) -> list[tuple[Engine, Engine]]:
@@ -75,7 +75,8 @@ def _without_default(plan: Plan, then: Node) -> str | None:
     for before, after in [] if then.snapshot.live else _pairs(plan.node, then):
         default = after.default_handler
         binary = after.handlers.get(default, "")
-        if is_nvidia(default) and default != before.default_handler and not after.locate(binary):
+        is_new = (default, binary) != (before.default_handler, before.handlers.get(default, ""))
+        if is_nvidia(default) and is_new and not after.locate(binary):
             return (
                 f"{after.name} would start no container, because this tree has no {binary or 'toolkit'} "
                 f"for its default runtime, {default}. Install the toolkit in the tree first."

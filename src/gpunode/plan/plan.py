@@ -42,7 +42,8 @@ class Plan:
     uncordons: bool = False
     disruptions: list[Disruption] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    given_up: set[tuple[str, str]] = field(default_factory=set)  # See `gives_up`.
+    # By engine, those of `runtimes.ways` that the plan says will end, with the user's consent.
+    given_up: set[tuple[str, str]] = field(default_factory=set)
     is_revert: bool = False
     reverts: list[Run] = field(default_factory=list)
     run_id: str = ""  # Given as it is carried out.
@@ -72,10 +73,6 @@ class Plan:
     def node_name(self) -> str:
         """In its cluster; empty if that was not asked."""
         return self.node.snapshot.cluster.node if self.node.snapshot.cluster else ""
-
-    def gives_up(self, unit: str, way: str) -> bool:
-        """Whether the plan says that this one of `runtimes.ways` ends, and the user has allowed that."""
-        return (unit, way) in self.given_up
 
     def node_afterwards(self) -> Node:
         files = {
