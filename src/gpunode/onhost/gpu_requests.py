@@ -106,7 +106,7 @@ def _allotments(tree: Tree) -> Iterator[Tuple[Tuple[str, str], Optional[Request]
         pods = os.path.dirname(os.path.dirname(path)) + "/pods/"
         with contextlib.suppress(*MALFORMED):
             for entry in json.loads(tree.read(path).decode())["Data"]["PodDeviceEntries"] or []:
-                if os.path.isdir(pods + entry["PodUID"]):
+                if os.path.isdir(tree.locate(pods + entry["PodUID"])):
                     request = _of_allotment(base64.b64decode(entry.get("AllocResp") or ""))
                     if request:
                         yield (entry["PodUID"], entry["ContainerName"]), request

@@ -42,6 +42,7 @@ def _order(engine: Engine, way: Way) -> Order:
         needs.append(ways.DEFAULT)
     return {
         **dataclasses.asdict(way),
+        "devices": list(way.devices),
         "unit": ways.name_of(engine),
         "socket": engine.address,
         "needs": [f"{ways.name_of(engine)} {word}" for word in needs if word],

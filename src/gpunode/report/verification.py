@@ -5,7 +5,7 @@ from typing import Any
 from gpunode.onhost.check_words import request_of, route_of
 from gpunode.report import gpu_items
 from gpunode.report.model import Check, ReportedGpu, ReportedProcess
-from gpunode.runtimes.container_evidence import shortcomings
+from gpunode.runtimes.container_evidence import is_all_in_empty_mig_mode, shortcomings
 from gpunode.runtimes.gpu_holders import workload_of
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.gpus import ContainerCheck, Driver, Gpu, Nvml
@@ -23,6 +23,8 @@ def checks(node: Node, containers_were_due: bool) -> list[Check]:
     why_not = (
         "no engine to start one with" if containers_were_due else "it runs after a change, and in `verify`"
     )
+    if is_all_in_empty_mig_mode(driver):
+        why_not = "every GPU is in MIG mode and has no instance to give to a container"
     if node.nvml_hangs:
         why_not = "it would hang, as NVML does on the host"
     return [

@@ -13,6 +13,16 @@ def whole_gpus(driver: Driver) -> list[Gpu]:
     ]
 
 
+def has_mig_instances(driver: Driver) -> bool:
+    return any(gpu.health and gpu.health.mig and gpu.health.mig.instances for gpu in driver.nvml.gpus)
+
+
+def is_all_in_empty_mig_mode(driver: Driver) -> bool:
+    """Then there is nothing that a container could be given."""
+    works = driver.nvml.gpus and not driver.nvml.errors()
+    return bool(works) and not whole_gpus(driver) and not has_mig_instances(driver)
+
+
 def _expected(check: ContainerCheck, driver: Driver) -> list[Gpu]:
     names = {name.rpartition("=")[2] for name in check.devices}
     listed = driver.nvml.gpus

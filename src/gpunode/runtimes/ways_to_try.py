@@ -7,7 +7,8 @@ from functools import cached_property
 from gpunode.errors import FileError
 from gpunode.runtimes.cdi import Cdi
 from gpunode.runtimes.cdi_spec import GPU_KIND, Spec
-from gpunode.runtimes.container_evidence import whole_gpus
+from gpunode.runtimes.cdi_staleness import gpus_left_out
+from gpunode.runtimes.container_evidence import has_mig_instances, is_all_in_empty_mig_mode, whole_gpus
 from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
 from gpunode.runtimes.node import Node
@@ -44,10 +45,10 @@ class Ways:
     @property
     def in_use(self) -> list[Way]:
         """Those that settings, files or workloads show to be used. Each of them must work."""
+        if self.node.driver and is_all_in_empty_mig_mode(self.node.driver):
+            return []
         if isinstance(self.engine, Podman):
-            return [
-                Way(DEFAULT, "cdi", (f"{GPU_KIND}=all",)) if self.engine.knows_cdi else Way(DEFAULT, "envvar")
-            ]
+            return [self._by_cdi_name if self.engine.knows_cdi else Way(DEFAULT, "envvar")]
         seen = [way for request in self._requests if (way := self._as_way(request))]
         usual = self._of_docker() if isinstance(self.engine, Docker) else self._of_pods()
         return list(dict.fromkeys(map(self._plainly, [*usual, *seen])))
@@ -56,14 +57,24 @@ class Ways:
     def on_offer(self) -> list[Way]:
         """Also those that may work, with no sign that anyone uses them. A change must not break one."""
         if isinstance(self.engine, Podman):
-            return self.in_use
-        handlers = [NVIDIA, *[DEFAULT] * is_nvidia(self.default)]
+            return [*self.in_use, *[Way(DEFAULT, "envvar")] * bool(self.engine.legacy_hooks)]
+        loaded = filter(is_nvidia, self.engine.live.handlers if self.engine.live else ())
+        handlers = [NVIDIA, *sorted(loaded), *[DEFAULT] * is_nvidia(self.default)]
         offered = [Way(handler, by) for handler in handlers for by in self._accepted]
+        offered.append(Way(NVIDIA, self._accepted[0], self._names("uuid")))
         if isinstance(self.engine, Docker):
-            offered += [Way(NVIDIA, self._accepted[0], self._names("uuid")), Way(DEFAULT, "gpus")]
+            offered.append(Way(DEFAULT, "gpus"))
         elif self._reads_cdi and self._specs(GPU_KIND):
-            offered.append(Way(DEFAULT, "cdi", (f"{GPU_KIND}=all",)))
+            offered.append(self._by_cdi_name)
         return list(dict.fromkeys([*self.in_use, *offered]))
+
+    @property
+    def _by_cdi_name(self) -> Way:
+        """Asks for what the host's own spec offers, which may be fewer GPUs on purpose."""
+        specs, driver = self._specs(GPU_KIND), self.node.driver
+        names, everything = {name for spec in specs for name in spec.names}, f"{GPU_KIND}=all"
+        is_whole = everything in names and not (driver and all(gpus_left_out(one, driver) for one in specs))
+        return Way(DEFAULT, "cdi", tuple([] if is_whole else sorted(names - {everything})) or (everything,))
 
     @property
     def of_any_cuda_image(self) -> Way:
@@ -73,7 +84,7 @@ class Ways:
     def _of_docker(self) -> list[Way]:
         ways = [Way(self._handler, self._usual_by)]
         if self._reads_cdi and self._specs(GPU_KIND):
-            ways.append(Way(DEFAULT, "cdi", (f"{GPU_KIND}=all",)))
+            ways.append(self._by_cdi_name)
         toolkit = self.node.toolkit_of(self.engine)
         with contextlib.suppress(*UNREADABLE):
             use = ToolkitUse(self.node, toolkit) if toolkit and not toolkit.is_operators else None
@@ -100,7 +111,10 @@ class Ways:
             return [Way(self._handler, "envvar" if "envvar" in self._accepted else "privileged"), *by_cdi]
         granted = [one for one in self._requests if one.form != "all" and one.by in THROUGH_TOOLKIT]
         by = granted[0].by if granted and not strategies else self._usual_by
-        return [Way(self._handler, by, self._names(granted[0].form if granted else "uuid"))]
+        named = Way(self._handler, by, self._names(granted[0].form if granted else "uuid"))
+        # NVML is not asked for the UUIDs of MIG instances, but a request for all GPUs includes them.
+        has_instances = bool(self.node.driver and has_mig_instances(self.node.driver))
+        return [named, *[Way(self._handler, by)] * has_instances]
 
     @property
     def _handler(self) -> str:
