@@ -136,6 +136,7 @@ class Host(Tree):
         }
         self.state = {"live": True, "systemd": True, "boot_id": "boot-1", "versions": {}, "processes": []}
         self.state["gpu_containers"] = {"containers": [], "host_compat": ""}
+        self.state["failures"] = {"failures": []}
         self.unit_state = {"active": "active", "main_pid": 7, "invocation": "first", "kill_mode": "process"}
         self.live = {"default": "runc", "handlers": {}}
         self.answers = {}  # By address, where engines differ.
@@ -206,6 +207,11 @@ class Host(Tree):
     def ask(self, request):
         reply = super().ask(request)
         if snapshot := reply.get("snapshot"):
+            sockets = (
+                path for group in request["reads"] for kind, path in group["paths"] if kind == "socket"
+            )
+            parts = {"handlers": {}, "plugins": {}, "shim_folders": []}
+            snapshot["handler_parts"] = dict.fromkeys([*sockets, *self.answers], parts)
             snapshot.update(self.state, driver=self.driver)
             for unit in snapshot["units"].values():
                 unit.update(self.unit_state)

@@ -61,6 +61,12 @@ def explain(text: str, rules: Mapping[str, RuleText]) -> Explanation:
     return Explanation(_by_fragment(paste, rules), [])
 
 
+def clear_causes(text: str, rules: Mapping[str, RuleText]) -> list[str]:
+    """The ids of the rules whose symptoms are in a program's output, best first. It must be about GPUs."""
+    ranked = _ranked(Paste(text), rules) if _ABOUT_GPUS.search(text) else []
+    return [cause.rule.id for cause in ranked if not cause.is_vague]
+
+
 def _ids_like(word: str, rules: Mapping[str, RuleText]) -> list[str]:
     close = difflib.get_close_matches(word, rules, cutoff=0.75)
     return list(dict.fromkeys([*close, *(name for name in rules if f"-{word}-" in f"-{name}-")]))

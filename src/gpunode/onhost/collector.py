@@ -5,7 +5,9 @@ from typing import Any, Dict, List, Optional
 from . import (
     cgroup_versions,
     driver,
+    failed_containers,
     gpu_containers,
+    helm_target,
     journal,
     kernel,
     kernel_log,
@@ -81,6 +83,8 @@ def _collect(
         running = workloads.running(tree)
         snapshot["workloads"] = [container.workload for container in running]
         snapshot["gpu_containers"] = gpu_containers.survey(tree, running)
+        if reader.words_of_failures:
+            snapshot["failures"] = failed_containers.describe(tree, snapshot, reader.words_of_failures)
         snapshot["operator"] = operator_traces(tree, reader.stamped)
         snapshot["systemd"] = units.has_systemd()
         snapshot["cgroup_versions"] = cgroup_versions.describe(snapshot["sockets"], snapshot["files"])
@@ -94,6 +98,7 @@ def _collect(
         if not known_driver:  # A kind node shares its host's.
             snapshot["kernel"] = kernel.describe(tree, snapshot["driver"])
             snapshot["kernel_log"] = kernel_log.describe(tree)
+            snapshot["stray_kubeconfigs"] = helm_target.strays(tree)
     snapshot["toolkit_install"] = toolkit_install.describe(tree, snapshot)
     if reader.wants_base:
         from . import base_system

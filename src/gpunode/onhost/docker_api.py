@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any, Dict, List
 
-from . import processes, unix_http
+from . import docker_hook, processes, unix_http
 
 SECONDS = 10
 LISTENING = "00010000"
@@ -75,4 +75,5 @@ def _describe(socket: str, pid: int, with_names: bool) -> Dict[str, Any]:
     if with_names:
         listed = get(socket, "/containers/json")
         facts["names"] = {one["Id"]: "".join(one["Names"][:1]).lstrip("/") for one in listed}
+        facts["late_hook"] = docker_hook.late_hook(pid)
     return {"default": info["DefaultRuntime"], "handlers": handlers, "facts": facts}

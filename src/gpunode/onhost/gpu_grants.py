@@ -126,7 +126,8 @@ def dockers_record(tree: Tree, container: Container, name: str) -> Dict[str, Any
     return {}
 
 
-def _is_for_gpus(request: Dict[str, Any]) -> bool:
+def is_for_gpus(request: Dict[str, Any]) -> bool:
+    """Whether one of a Docker container's DeviceRequests asks for NVIDIA's GPUs."""
     names = request.get("DeviceIDs") or []
     if request.get("Driver") == "cdi":
         return any(re.match(CDI_GPU, name) for name in names)
@@ -147,7 +148,7 @@ def grant(tree: Tree, container: Container, by_kubelet: Set[Tuple[str, str]]) ->
     # Whichever way dockerd serves --gpus, the spec shows it by one of these.
     if workload["namespace"].startswith("moby") and (VARIABLE in variables or workload["has_gpu_devices"]):
         asked = dockers_record(tree, container, "hostconfig.json").get("DeviceRequests") or []
-        if any(map(_is_for_gpus, asked)):
+        if any(map(is_for_gpus, asked)):
             return "docker"
     notes = [
         value for key, value in (request.get("annotations") or {}).items() if key.startswith("cdi.k8s.io/")

@@ -5,7 +5,7 @@ import re
 import stat
 from typing import Any, Dict, List, Set, Tuple
 
-from . import apis, processes, units, validators
+from . import apis, handler_parts, processes, units, validators
 from .commands import run
 from .masking import mask
 from .states import digest
@@ -22,6 +22,7 @@ class Reader:
         self.driver_roots: List[str] = []
         self.spec_commands: List[str] = []
         self.wants_base = False
+        self.words_of_failures = ""
         self.stamped: Set[str] = set()
         self._versioned: Dict[str, List[str]] = {}  # Programs, with the words that ask for their version.
         self.found: Dict[str, Any] = {
@@ -32,6 +33,8 @@ class Reader:
             "units": {},
             "versions": {},
             "verdicts": {},
+            "handler_parts": {},
+            "base_specs": {},
             "processes": [],
         }
 
@@ -62,16 +65,36 @@ class Reader:
                 from . import stored_containers
 
                 self.found.setdefault("stores", {})[path] = stored_containers.survey(self.tree, kind, path)
+            elif kind == "failures":
+                self.words_of_failures = path
+            elif kind == "base-spec":
+                self.found["base_specs"][path] = handler_parts.objection_to_spec(self.tree, path)
             elif kind == "stamp":
                 self.stamped.add(path)
             elif kind.endswith("socket") and self.tree.live:
                 address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
                 if address not in self.found["sockets"]:
                     self.found["sockets"][address] = apis.survey(address)
+                    queue += self._read_handler_parts(address) if kind == "socket" else []
             elif kind == "docker-verdict" and self.tree.live:
                 self.found["verdicts"][path] = validators.of_docker(self.tree, path.lstrip("/"))
             elif kind == "driver-root" and path != "/":
                 self.driver_roots.append(path)
+
+    def _read_handler_parts(self, socket: str) -> List[Tuple[str, str]]:
+        """Returns the base specs that a containerd's handlers name, having looked for their shims."""
+        pid = self.found["sockets"][socket].get("pid")
+        parts = handler_parts.describe(socket, pid) if pid else None
+        if parts is None:
+            return []
+        self.found["handler_parts"][socket] = parts
+        for handler in parts["handlers"].values():
+            for path in handler_parts.shim_paths(handler, parts["shim_folders"]):
+                self._read_program(path)
+                if self.found["programs"][path]["executable"]:
+                    break
+        specs = (handler["base_runtime_spec"] for handler in parts["handlers"].values())
+        return [("base-spec", path) for path in specs if path.startswith("/")]
 
     def _read_services(self, group: Dict[str, Any]) -> str:
         """Returns their flags and variables as `name=value` lines, for the leads to search."""

@@ -82,8 +82,10 @@ def _describe(tree: Tree, bundle: str, engine: _Engine) -> Optional[Container]:
     handler, original, asks_by = None, None, gpu_grants.requests(spec)
     has_devices = has_gpu_devices(pid)
     # Under an nvidia default, most containers pass through the toolkit untouched, and cost no call.
-    if toolkit and (asks_by or has_devices or gpu_grants.VARIABLE in gpu_grants.environment(spec)):
-        handler = engine.pod_handler(notes[CRI + "sandbox-id"]) if CRI + "sandbox-id" in notes else None
+    may_use_gpus = asks_by or has_devices or gpu_grants.VARIABLE in gpu_grants.environment(spec)
+    if may_use_gpus and CRI + "sandbox-id" in notes:
+        handler = engine.pod_handler(notes[CRI + "sandbox-id"])
+    if may_use_gpus and toolkit:
         # The toolkit rewrites the bundle's copy, and sets the variable in it to "void".
         original = engine.original_spec(namespace, identity)
         # So with no answer, one that has GPUs and shows no request is taken to have used the variable.

@@ -127,6 +127,8 @@ def add_edit(plan: Plan, edit: Edit) -> str:
     match edit:
         case Restart():
             earlier = plan.restarts.get(edit.unit, edit)
+            if earlier.how == "restart" != edit.how:  # A restart does all that a reload would.
+                earlier, edit = edit, earlier
             handlers = {**earlier.handlers, **edit.handlers}
             handlers.update({name: binary for name, binary in earlier.handlers.items() if binary})
             plan.restarts[edit.unit] = dataclasses.replace(

@@ -1,29 +1,37 @@
 """Causes before symptoms."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gpunode.rules.rule import Finding, Rule
 
 
-def without_symptoms(findings: list[Finding], rules: Mapping[str, Rule]) -> list[Finding]:
-    """A finding with a cure of its own stays, so that no change is made without its reason."""
-    explained = {name for one in findings if one.severity == "error" for name in rules[one.rule].explains}
-    hidden = {one.rule for one in findings if one.rule in explained and not one.edits}
+def without_symptoms(
+    findings: list[Finding], rules: Mapping[str, Rule], share_an_engine: Callable[[Finding, Finding], bool]
+) -> list[Finding]:
+    """Leaves out each finding that an error of the same engine, or of the whole host, explains.
+
+    A finding with a cure of its own stays, so that no change is made without its reason.
+    """
+
+    def direct(cause: Finding) -> list[Finding]:
+        explained = rules[cause.rule].explains
+        return [
+            one
+            for one in (findings if cause.severity == "error" else [])
+            if not one.edits and one.rule != cause.rule
+            if cause.rule in one.symptom_of or not {one.rule, *one.symptom_of}.isdisjoint(explained)
+            if share_an_engine(cause, one)
+        ]
+
+    def symptoms(cause: Finding) -> list[Finding]:
+        return [found for one in direct(cause) for found in (one, *symptoms(one))]
+
+    hidden = [one for cause in findings for one in direct(cause)]
     return [
-        dataclasses.replace(one, explains=(*one.explains, *_symptoms(one.rule, rules, findings, hidden)))
-        if one.severity == "error"
-        else one
+        dataclasses.replace(
+            one, explains=tuple(dict.fromkeys([*one.explains, *(it.rule for it in symptoms(one))]))
+        )
         for one in findings
-        if one.edits or one.rule not in hidden
+        if one not in hidden
     ]
-
-
-def _symptoms(
-    cause: str, rules: Mapping[str, Rule], findings: list[Finding], hidden: set[str]
-) -> tuple[str, ...]:
-    """Also the symptoms of its symptoms."""
-    errors = {one.rule for one in findings if one.severity == "error"}
-    direct = [name for name in rules[cause].explains if name in hidden]
-    further = [name for one in direct if one in errors for name in _symptoms(one, rules, findings, hidden)]
-    return tuple(dict.fromkeys([*direct, *further]))

@@ -10,6 +10,7 @@ from gpunode.rules.faults import (
     operator_broken,
     operator_starting,
 )
+from gpunode.rules.owners import Owners
 from gpunode.rules.rule import Finding, Rule
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.operator import DRIVER, TOOLKIT, Part
@@ -20,6 +21,7 @@ _FOR_LACK_OF_TOOLKIT = {
     "cdi-spec-missing",
     "cdi-spec-stale",
     "container-without-gpu",
+    "gpu-containers-failing",
     "runtime-binary-missing",
     "runtime-not-registered",
     "runtime-restart-pending",
@@ -71,7 +73,15 @@ def applies(node: Node, rule: Rule) -> bool:
     return node.has_gpus or not rule.needs_gpu
 
 
-def behind_operator(node: Node, findings: list[Finding]) -> list[Finding]:
+def _is_beyond_operator(node: Node, finding: Finding, owners: Owners) -> bool:
+    """Docker and Podman beside a cluster's engine use the Operator's driver, but not its toolkit."""
+    if any(part.name == DRIVER for state in ("starting", "broken") for part in node.operator.in_state(state)):
+        return False
+    of_finding = owners.of(finding)
+    return len(of_finding) < len(node.installed) and {one.name for one in of_finding} <= {"docker", "podman"}
+
+
+def behind_operator(node: Node, findings: list[Finding], owners: Owners) -> list[Finding]:
     """A part that is starting or broken is reported in place of the errors that follow from it."""
     operator = node.operator
     starting = operator.in_state("starting")
@@ -79,6 +89,7 @@ def behind_operator(node: Node, findings: list[Finding]) -> list[Finding]:
     lasting = _explained_by(node, operator.in_state("broken"))
     findings = [one for one in findings if not _is_needless(node, one)]
     symptoms = [one for one in findings if one.rule in passing or (one.rule in lasting and not one.edits)]
+    symptoms = [one for one in symptoms if not _is_beyond_operator(node, one, owners)]
     # Named, or a report would count them as clean.
     folded = tuple(dict.fromkeys(one.rule for one in symptoms))
     causes = (operator_starting.RULE.id, operator_broken.RULE.id)

@@ -11,6 +11,7 @@ from gpunode.edits import Edit, NoCureError
 from gpunode.errors import FileError, LimitError
 from gpunode.rules import causes, deference, faults
 from gpunode.rules.faults import apply_interrupted, config_file_invalid, config_file_unreadable
+from gpunode.rules.owners import Owners
 from gpunode.rules.rule import EVERY_PART, Fault, Finding, Need, NotChecked, NotCheckedError, Rule, Severity
 from gpunode.runtimes import consent
 from gpunode.runtimes.node import Node
@@ -44,9 +45,10 @@ def diagnose(node: Node, scope: Collection[str] | None = None, in_kind_node: boo
         findings += found
         if obstacle and (scope is None or rule.id in scope):
             not_checked.append(NotChecked(rule.id, obstacle))
-    findings = behind_interrupted_run(node, deference.behind_operator(node, findings))
+    owners = Owners(node, lambda alone, rule: _run(alone, all_rules()[rule], in_kind_node)[0])
+    findings = behind_interrupted_run(node, deference.behind_operator(node, findings, owners))
     findings = causes.without_symptoms(
-        [one for one in findings if scope is None or one.rule in scope], all_rules()
+        [one for one in findings if scope is None or one.rule in scope], all_rules(), owners.share_an_engine
     )
     findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     return Diagnosis(findings, not_checked)
@@ -109,6 +111,7 @@ def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
         fault.remedy,
         breaks=fault.breaks or rule.breaks_at(fault.severity),
         avoid=rule.avoid,
+        symptom_of=fault.symptom_of,
     )
     try:
         return dataclasses.replace(seen, edits=_permitted_cure(node, rule, fault))

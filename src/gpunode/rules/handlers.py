@@ -3,13 +3,20 @@
 from collections.abc import Mapping
 
 from gpunode.edits import Edit, NoCureError
-from gpunode.runtimes.engine import Engine
+from gpunode.rules import failures
+from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.node import Node
 
 
 def wanted_handlers(node: Node, engine: Engine) -> tuple[str, ...]:
     installer = node.operator.installer
     return () if installer and installer.needs_no_handler(engine) else engine.wanted_handlers
+
+
+def is_needed(node: Node, engine: Engine, handler: str) -> bool:
+    """Whether its lack is worth a restart. That of nvidia is, and that of another if a pod names it."""
+    named = [one.unknown_handler for one in failures.current(node) if one.engine is engine]
+    return handler in (NVIDIA, engine.default_handler, *named, *(one.handler for one in engine.workloads))
 
 
 def missing_handlers(node: Node, engine: Engine) -> dict[str, str]:

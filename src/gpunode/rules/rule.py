@@ -29,6 +29,7 @@ class Fault:
     on_request: bool = False  # The cure waits for `gpu_fix`.
     repoints: bool = False  # The cure mends a handler's missing binary, even in a file of the GPU Operator's.
     breaks: str | None = None  # What this case breaks. A case with a severity of its own must give it.
+    symptom_of: tuple[str, ...] = ()  # Rules that explain this case, as does whatever explains them.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,7 @@ class Finding:
     breaks: str = ""
     avoid: str = ""
     explains: tuple[str, ...] = ()  # The rules whose findings were left out as its symptoms.
+    symptom_of: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from gpunode.onhost.collector import FORMAT
 from gpunode.onhost.tree import is_pattern
 from gpunode.snapshot.base import Base
 from gpunode.snapshot.cgroup_versions import CgroupVersions
+from gpunode.snapshot.failures import Failures
 from gpunode.snapshot.gpus import ContainerCheck, Driver
 from gpunode.snapshot.journal import Journal, Undo
 from gpunode.snapshot.kernel import Kernel
@@ -111,6 +112,23 @@ class Cri(Record):
     facts: dict[str, Any] = {}  # What only this kind of engine has.
 
 
+class HandlerParts(Record):
+    """What a running containerd's handlers name besides their binaries, and what it has to offer them."""
+
+    handlers: dict[str, dict[str, str]]
+    plugins: dict[str, list[str]]  # The snapshotters and sandboxers that it has loaded.
+    shim_folders: list[str]
+
+
+class StrayKubeconfig(Record):
+    """One that Helm reads on a k3s or RKE2 server, and that is for another cluster."""
+
+    account: str
+    path: str
+    server: str
+    servers_path: str
+
+
 class Guest(Record):
     """A kind node. It has a snapshot if it has the driver and could be entered."""
 
@@ -134,6 +152,8 @@ class Snapshot(Record):
     units: dict[str, Unit]
     versions: dict[str, str]
     verdicts: dict[str, str] = {}  # An engine's own objection to its configuration.
+    handler_parts: dict[str, HandlerParts] = {}  # By socket.
+    base_specs: dict[str, str] = {}  # Why containerd could not load each; empty if it could.
     processes: list[Process]
     stamps: dict[str, float | None]
     journal: Journal
@@ -144,6 +164,8 @@ class Snapshot(Record):
     workloads: list[Workload] = []
     stores: dict[str, Store] = {}  # By folder or socket, and only those that a plan asked for.
     gpu_containers: GpuContainers | None = None
+    failures: Failures | None = None
+    stray_kubeconfigs: list[StrayKubeconfig] = []
     operator: OperatorTraces | None = None
     boot_id: str = ""
     systemd: bool = False
@@ -216,6 +238,9 @@ class Snapshot(Record):
 
     def cri(self, socket: str) -> Cri:
         return _seen(self.sockets, "socket", socket)
+
+    def objection_to_spec(self, path: str) -> str:
+        return _seen(self.base_specs, "base-spec", path)
 
     def generated_spec(self, command: str) -> GeneratedSpec:
         return _seen(self.generated_specs, "cdi-spec", command)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# The path of `failures` is the words of an error that may leave the host. A base-spec is containerd's.
 # A stamp is the time of a path's last change. Every file and listed folder gets one unasked.
 # A version is a program that is also run with `--version`. A cdi-spec is the command that prints one.
 # The base, whose path is `/`, is the part of the snapshot of that name.
@@ -10,6 +11,8 @@ from typing import Literal
 Kind = Literal[
     "file",
     "program",
+    "failures",
+    "base-spec",
     "socket",
     "docker-socket",
     "crio-socket",

@@ -3,6 +3,7 @@ from functools import partial
 
 from gpunode.edits import Edit, NoCureError
 from gpunode.errors import BadFileError
+from gpunode.rules import failures
 from gpunode.rules.handlers import missing_handlers, refuse_default, refuse_new_handler
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes.engine import NVIDIA, Engine
@@ -41,14 +42,41 @@ def _plugins_under_runc(node: Node, engine: Engine) -> list[str]:
     ]
 
 
+def _await_setting() -> list[Edit]:
+    raise NoCureError("The default runtime is changed only on request: set gpu_default_runtime=true.")
+
+
+def _of_failed_pods(node: Node, engine: Engine, failed: list[failures.Failing]) -> Fault:
+    assert engine.live
+    every_pod = (
+        "Set gpu_default_runtime=true and apply again, or give"
+        if node.settings.default_runtime is None
+        else "Give"
+    )
+    return Fault(
+        f"{failures.names(failed)} failed for lack of the driver's files. Pods that name no RuntimeClass run "
+        f"under {engine.live.default}, the default runtime of {engine.name}, which adds none of those files.",
+        f"{every_pod} the pod `runtimeClassName: nvidia`. Then recreate the pod.",
+        _await_setting if node.settings.default_runtime is None else None,
+        breaks="GPU pods that name no RuntimeClass have no nvidia-smi, NVML or libcuda.",
+    )
+
+
 def check(node: Node) -> Iterator[Fault]:
+    under_runc = [one for one in failures.current(node) if failures.ran_under_runc(node, one)]
     for engine in node.engines:
         if node.settings.default_runtime and engine.wanted_handlers and not engine.defaults_to_toolkit:
             yield Fault(
-                f"The default runtime of {engine.name} is {engine.default_handler}.",
+                f"The default runtime of {engine.name} is {engine.default_handler}, so pods that name no "
+                "RuntimeClass get none of the driver's files.",
                 "Make nvidia the default, then recreate the GPU pods and the device plugin's.",
                 partial(cure, node, engine),
             )
+        elif failed := [one for one in under_runc if one.engine is engine]:
+            if not (
+                node.settings.default_runtime and is_nvidia(engine.default_handler)
+            ):  # It awaits a restart.
+                yield _of_failed_pods(node, engine, failed)
         elif plugins := _plugins_under_runc(node, engine):
             yield Fault(
                 f"The device plugin {plugins[0]} runs without the toolkit: it names no handler, "
@@ -67,7 +95,8 @@ RULE = Rule(
     severity="error",
     meaning="Pods that name no handler, the device plugin among them, run under plain runc and get none of "
     "the driver's files.",
-    breaks="The device plugin cannot load NVML, so the Node offers no `nvidia.com/gpu`.",
+    breaks="GPU pods that name no RuntimeClass have no nvidia-smi or libcuda. If the device plugin is one of "
+    "them, the Node offers no `nvidia.com/gpu`.",
     sign="`crictl info` lists nvidia but defaults to runc, and `crictl pods` shows `(default)` for the "
     "pod. On the host, `nvidia-smi` passes.",
     remedy="Give the plugin and the GPU pods `runtimeClassName: nvidia`, or set `gpu_default_runtime=true`. "

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.edits import Edit
-from gpunode.rules.handlers import missing_handlers, refuse_new_handler, set_and_activate
+from gpunode.rules.handlers import is_needed, missing_handlers, refuse_new_handler, set_and_activate
 from gpunode.rules.rule import Fault, Rule
-from gpunode.runtimes.engine import Engine
+from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
 from gpunode.runtimes.node import Node
 
 
@@ -15,12 +15,27 @@ def _cure(node: Node, engine: Engine, missing: dict[str, str]) -> list[Edit]:
 
 def check(node: Node) -> Iterator[Fault]:
     for engine in node.engines:
-        if missing := missing_handlers(node, engine):
-            yield Fault(
-                f"{engine.name} gets no {' or '.join(missing)} handler from {engine.source}.",
-                "Add " + " and ".join(f"{name} on {binary}" for name, binary in missing.items()) + ".",
-                partial(_cure, node, engine, missing),
-            )
+        missing = missing_handlers(node, engine)
+        if not missing:
+            continue
+        names = " or ".join(f'"{name}"' for name in missing)
+        evidence = f"{engine.name} gets no {names} runtime from {engine.source}."
+        additions = (f'an "{name}" runtime that runs {binary}' for name, binary in missing.items())
+        remedy, cure = f"Add {' and '.join(additions)}.", partial(_cure, node, engine, missing)
+        if NVIDIA in missing:
+            yield Fault(evidence, remedy, cure)
+            continue
+        is_in_use = any(is_needed(node, engine, name) for name in missing)
+        # A new default restarts the engine anyway, and brings the missing handlers with it.
+        comes_along = node.settings.default_runtime and not is_nvidia(engine.default_handler)
+        yield Fault(
+            evidence if is_in_use else f"{evidence} No pod has lately asked for it.",
+            remedy,
+            cure,
+            severity=None if is_in_use else "advice",
+            on_request=node.snapshot.live and not (is_in_use or comes_along),
+            breaks=f"Pods that name the {names} runtime do not start. Other pods are not affected.",
+        )
 
 
 RULE = Rule(

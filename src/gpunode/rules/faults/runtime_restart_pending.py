@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.rules.blind_spots import require_answers
-from gpunode.rules.handlers import wanted_handlers
+from gpunode.rules.handlers import is_needed, wanted_handlers
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import kind
 from gpunode.runtimes.engine import Engine, runs_toolkit_by_default
@@ -27,7 +27,7 @@ def check(node: Node) -> Iterator[Fault]:
             if name in wanted_handlers(node, engine) and engine.locate(binary)
             if name not in live.handlers or not engine.locate(live.handlers[name].binary)
         }
-        if lacking:
+        if any(is_needed(node, engine, name) for name in lacking):
             yield Fault(
                 f"The running {engine.name} has no working {' or '.join(lacking)} handler, "
                 f"though it would get one from {engine.source}.",

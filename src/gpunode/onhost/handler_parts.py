@@ -1,0 +1,80 @@
+"""Asks a running containerd what its handlers name besides their binaries, and where it would find that."""
+
+import json
+import os
+from typing import Any, Dict, List, Optional
+
+from . import processes
+from .commands import SYSTEM_PATH
+from .tree import Tree
+from .unix_grpc import call, fields
+from .unix_socket import connected
+
+SECONDS = 2
+# Each key of a handler's table, with its name in CRI's status.
+KEYS = {
+    "runtime_type": "runtimeType",
+    "runtime_path": "runtimePath",
+    "snapshotter": "snapshotter",
+    "sandboxer": "sandboxer",
+    "base_runtime_spec": "baseRuntimeSpec",
+}
+PLUGINS = {
+    b"io.containerd.snapshotter.v1": "snapshotter",
+    b"io.containerd.sandbox.controller.v1": "sandboxer",
+}
+TYPE, ID, EXPORTS, INIT_ERROR = 1, 2, 5, 7  # The fields of a Plugin.
+
+
+def _ask(socket: str, method: str, message: bytes = b"") -> List[Any]:
+    with connected(socket, SECONDS) as connection:
+        return list(fields(call(connection, method, message)))
+
+
+def describe(socket: str, pid: int) -> Optional[Dict[str, Any]]:
+    """None if it does not say."""
+    try:
+        status = _ask(socket, "/runtime.v1.RuntimeService/Status", b"\x08\x01")
+        entries = (dict(fields(value)) for number, value in status if number == 2)
+        config = next(json.loads(one[2].decode()) for one in entries if one[1] == b"config")
+        listed = _ask(socket, "/containerd.services.introspection.v1.Introspection/Plugins")
+        plugins = [dict(fields(one)) for _, one in listed]
+        own_folder = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))
+    except (OSError, ValueError, LookupError, StopIteration):
+        return None
+    working: Dict[str, List[str]] = {key: [] for key in PLUGINS.values()}
+    folders = (processes.environment_of(pid).get("PATH") or SYSTEM_PATH).split(":")
+    for plugin in plugins:
+        if plugin[TYPE] in PLUGINS and INIT_ERROR not in plugin:
+            working[PLUGINS[plugin[TYPE]]].append(plugin[ID].decode())
+        if plugin[ID] == b"opt" and EXPORTS in plugin:  # It puts a folder of its own on the daemon's PATH.
+            folders.append(dict(fields(plugin[EXPORTS]))[2].decode() + "/bin")
+    return {
+        "handlers": {
+            name: {key: runtime.get(shown) or "" for key, shown in KEYS.items()}
+            for name, runtime in (config["containerd"]["runtimes"] or {}).items()
+        },
+        "plugins": working,
+        "shim_folders": [own_folder, *(folder for folder in folders if folder.startswith("/"))],
+    }
+
+
+def shim_paths(handler: Dict[str, str], folders: List[str]) -> List[str]:
+    """Where containerd looks for the handler's shim. Empty if the handler names none that it could find."""
+    named = handler["runtime_path"] or handler["runtime_type"]
+    if named.startswith("/"):
+        return [named]
+    parts = named.split(".")
+    is_a_name = len(parts) > 1 and "/" not in named
+    return ["{}/containerd-shim-{}-{}".format(folder, *parts[-2:]) for folder in folders if is_a_name]
+
+
+def objection_to_spec(tree: Tree, path: str) -> str:
+    """Why containerd could not load that base_runtime_spec. Its text stays here: it may hold variables."""
+    try:
+        spec = json.JSONDecoder().raw_decode(tree.read(path).decode("utf-8", "replace").lstrip())[0]
+    except OSError as error:
+        return "cannot be read ({})".format(error.strerror)
+    except (ValueError, RecursionError):
+        return "is not valid JSON"
+    return "" if spec is None or isinstance(spec, dict) else "is not a JSON object"

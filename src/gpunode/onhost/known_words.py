@@ -1,0 +1,41 @@
+"""Reduces an error to the words that are known to be harmless, since a log may quote any secret."""
+
+import re
+from typing import AbstractSet
+
+GAP = "\u2026"
+MAX_CHARACTERS = 1200
+# What engines, runc and the toolkit say around the symptoms that the rules list.
+ORDINARY = frozenset(
+    """
+    a absolute add adding address after all allocate allocation already an and any applying argument as at
+    auto be been binary bind build busy by cannot check code command condition configured container
+    containerd could create created creating crun custom denied desc detected detection device devices did
+    directory does due during engine err error exceeded exec executable exist exists exit failed failure
+    file find fork format found from gathering generate get has hook hooks id in information init
+    initialization initialize injection inject installed invalid io is it json killed legacy lib lib64
+    library load local log memory missing mode modifier modify mount mounting no not oci of on open
+    operation or out path permission permitted pod prestart process read rejected request requested
+    requirement resolve resource retrieve rootfs rpc run runc running runtime sandbox sbin setup shim signal
+    space spec start stat status stderr stdout successfully such supported system task terminate the timed
+    timeout to unable unexpected unknown unsupported usr v1 v2 var version was while with write
+    """.split()  # noqa: SIM905
+)
+_HARMLESS = re.compile(r"\d{1,2}|nvidia(\d{1,2}|ctl)")
+_WORD = re.compile(r"[^\s/.:,=<>\"'`()\[\]_$#-]+")
+_GAPS = re.compile('{0}(?:[^A-Za-z0-9"]*{0})+'.format(GAP))
+
+
+def only(words: AbstractSet[str], text: str) -> str:
+    """The end of the text on one line, with an ellipsis for each run of other words."""
+
+    def is_known(word: str) -> bool:
+        return word in words or word in ORDINARY or bool(_HARMLESS.fullmatch(word))
+
+    def shown(chunk: str) -> str:
+        return _WORD.sub(
+            lambda word: word.group() if is_known(word.group().lower().rstrip("!?;")) else GAP, chunk
+        )
+
+    reduced = _GAPS.sub(GAP, " ".join(map(shown, text[-8 * MAX_CHARACTERS :].split())))
+    return reduced[-MAX_CHARACTERS:]

@@ -1,0 +1,143 @@
+"""Reads the recent lines of an engine's or a kubelet's log, wherever that process writes it."""
+
+import contextlib
+import datetime
+import json
+import os
+import re
+import stat
+import time
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+
+from . import processes
+from .commands import run
+
+MAX_LINES = 3000
+MAX_BYTES = 1 << 20
+SECONDS = 5
+# A kubelet tries a failed container again within five minutes, so a part this long misses none for good.
+ENOUGH_SECONDS = 330
+# k3s and RKE2 copy their children's output from a pipe into these.
+COLLECTED = ("/containerd.log", "/kubelet.log")
+
+_PAIR = re.compile(r'([\w.]+)=("(?:[^"\\]|\\.)*"|\S*)')
+_KLOG = re.compile(r'[IWEF](\d\d)(\d\d) (\d\d):(\d\d):(\d\d\.\d+) +\d+ \S+\] (?=")')
+_RFC_3339 = re.compile(r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d(?:\.\d+)?)(?:Z|([+-])(\d\d):(\d\d))")
+_JOURNAL_LINE = re.compile(r"(?m)^(\d+\.\d+) \S+ \S+ (.*)$")
+
+
+class Log(NamedTuple):
+    place: str  # A file, or the command that shows it.
+    lines: List[Tuple[Optional[float], str]]  # Oldest first. The time is the journal's, and a file has none.
+    gap: str = ""  # Why some recent lines are missing.
+
+
+def sources(pid: int) -> List[str]:
+    """The service whose journal has the process's log, and the files that do. Empty if it keeps none."""
+    target, unit = _target(pid, "2"), processes.unit_of(pid, ".service")
+    if target.startswith("/"):
+        return [target] if os.path.isfile(target) else []
+    files: List[str] = []
+    if target.startswith("pipe:"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = processes.parent_of(pid)
+            held = (_target(parent, name) for name in os.listdir("/proc/{}/fd".format(parent)))
+            files = sorted({path for path in held if path.endswith(COLLECTED)})
+    return files + [unit] * bool(unit)
+
+
+def _target(pid: int, descriptor: str) -> str:
+    try:
+        return os.readlink("/proc/{}/fd/{}".format(pid, descriptor))
+    except OSError:
+        return ""
+
+
+def read(source: str, since: float) -> Log:
+    """The newest lines of a file or of a service's journal, up to a fixed size."""
+    return _of_file(source, since) if source.startswith("/") else _of_journal(source, since)
+
+
+def _of_journal(unit: str, since: float) -> Log:
+    place = "`journalctl -u {}`".format(unit)
+    options = ["--all", "--reverse", "--output=short-unix", "--lines={}".format(MAX_LINES)]
+    done = run(["journalctl", *options, "--since=@{:.0f}".format(since), "_SYSTEMD_UNIT=" + unit], SECONDS)
+    if done.status != 0 or "No journal files" in done.errors:
+        return Log(place, [], "the journal of {} cannot be read ({})".format(unit, done.last_words()))
+    lines = [(float(when), text) for when, text in reversed(_JOURNAL_LINE.findall(done.output))]
+    gap = _shortfall("the journal of " + unit, lines[0][0]) if len(lines) >= MAX_LINES else ""
+    return Log(place, list(lines), gap)
+
+
+def _of_file(path: str, since: float) -> Log:
+    try:
+        if os.path.getmtime(path) < since:
+            return Log(path, [])
+        text, is_cut = tail(path, MAX_BYTES)
+    except OSError as error:
+        return Log(path, [], "{} cannot be read ({})".format(path, error.strerror or error))
+    lines = text.split("\n")
+    oldest = next(filter(None, (time_of(fields(line)) for line in lines[:100])), None) if is_cut else None
+    return Log(path, [(None, line) for line in lines], _shortfall(path, oldest) if oldest else "")
+
+
+def _shortfall(name: str, oldest: float) -> str:
+    if time.time() - oldest >= ENOUGH_SECONDS:
+        return ""
+    return "{} grows so fast that less than its last six minutes was read".format(name)
+
+
+def tail(path: str, size: int) -> Tuple[str, bool]:
+    """The whole lines within a plain file's last `size` bytes, and whether it has more."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError("it is not a plain file")
+        file.seek(max(status.st_size - size, 0))
+        text = file.read(size).decode("utf-8", "replace")
+    return (text.partition("\n")[2], True) if status.st_size > size else (text, False)
+
+
+def fields(line: str) -> Dict[str, Any]:
+    """Parses a line of logrus or klog, in text or in JSON. The message is under `msg`."""
+    found: Dict[str, Any] = {}
+    klog = _KLOG.match(line)
+    if line.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            found = json.loads(line)
+    elif klog or line.startswith("time="):
+        pairs = _PAIR.findall("msg=" + line[klog.end() :] if klog else line)
+        found = {key: unquoted(value) for key, value in reversed(pairs)}
+    if klog:
+        month, day, hour, minute, second = map(float, klog.groups())
+        moment = (time.localtime().tm_year, int(month), int(day), int(hour), int(minute), 0, 0, 0, -1)
+        found["ts"] = (time.mktime(moment) + second) * 1000
+    # k0s logs each line of its containerd and its kubelet as a message of its own.
+    return fields(str(found.get("msg"))) if "component" in found and "stream" in found else found
+
+
+def unquoted(value: str) -> str:
+    """Undoes Go's %q, as far as words go."""
+    if not value.startswith('"'):
+        return value
+    return re.sub(r"\\(.)", lambda found: " " if found.group(1) in "nrt" else found.group(1), value[1:-1])
+
+
+def time_of(entry: Dict[str, Any]) -> Optional[float]:
+    """The time that a parsed line gives itself."""
+    return entry["ts"] / 1000 if isinstance(entry.get("ts"), float) else parse_time(str(entry.get("time")))
+
+
+def parse_time(text: str) -> Optional[float]:
+    """Seconds since 1970 for a time in RFC 3339; None for any other text."""
+    found = _RFC_3339.match(text.replace(" ", "T", 1))
+    if not found:
+        return None
+    year, month, day, hour, minute = map(int, found.groups()[:5])
+    second, sign, hours, minutes = found.groups("0")[5:]
+    offset = (int(hours) * 3600 + int(minutes) * 60) * (-1 if sign == "-" else 1)
+    try:
+        moment = datetime.datetime(year, month, day, hour, minute, tzinfo=datetime.timezone.utc)
+    except ValueError:
+        return None
+    return moment.timestamp() + float(second) - offset

@@ -1,0 +1,74 @@
+from collections.abc import Iterator
+
+from gpunode.onhost.failed_containers import RECENT_SECONDS
+from gpunode.rules import failures, running
+from gpunode.rules.failures import Failing
+from gpunode.rules.faults import container_without_gpu
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+from gpunode.runtimes.engine import is_nvidia
+from gpunode.runtimes.node import Node
+from gpunode.snapshot.reads import Reads
+
+MOST_CAUSES, MOST_CHARACTERS = 3, 400
+ENDS = (
+    f"This finding ends when the workload starts, or {RECENT_SECONDS // 60} minutes after its last failure."
+)
+
+
+def _advice(one: Failing) -> str:
+    failure, live, is_dockers = one.failure, one.engine.live, one.name.startswith("docker/")
+    if one.unknown_handler:
+        return f"{one.engine.name} has no such runtime. Correct the handler of the pod's RuntimeClass."
+    if one.lacks_driver_files and is_dockers and not failure.ran:
+        return "It got none of the driver's files. Start it with `--gpus all` or `--runtime=nvidia`."
+    if one.lacks_driver_files and failure.asked_for_gpus is False:
+        return "It asks for no GPU, so it gets none of the driver's files. Give it a limit on nvidia.com/gpu."
+    if one.lacks_driver_files and failure.handler == "" and live and is_nvidia(live.default):
+        return "If the pod is older than the nvidia default, it still runs under runc: delete it."
+    known = f"Its known causes include {', '.join(one.causes[:MOST_CAUSES])}. " * bool(one.causes)
+    return f"{known}Read the whole error in {failure.place}, and give it to `gpunode explain`."
+
+
+def _fault(alike: list[Failing]) -> Fault:
+    one = alike[-1]
+    error = one.failure.error
+    shown = error if len(error) <= MOST_CHARACTERS else "… " + error[-MOST_CHARACTERS:].partition(" ")[2]
+    what = "ended with" if one.failure.ran else "failed to start with"
+    is_a_slip = one.lacks_driver_files and one.failure.asked_for_gpus is False
+    return Fault(
+        f"Under {one.engine.name}, {failures.names(alike)} {what}: {shown}",
+        f"{_advice(one)} {ENDS}",
+        severity="warning" if is_a_slip else None,
+        breaks="That container does not start. Others are not affected." if is_a_slip else None,
+        symptom_of=(*one.causes, container_without_gpu.RULE.id),
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    if node.snapshot.failures is None:
+        raise NotCheckedError("the snapshot does not cover the engines' logs")
+    groups: dict[tuple[str, str, bool], list[Failing]] = {}
+    for one in failures.current(node):
+        if not failures.ran_under_runc(node, one):  # That is nvidia-not-default-runtime.
+            groups.setdefault(
+                (one.engine.name, one.failure.error, one.failure.asked_for_gpus is False), []
+            ).append(one)
+    yield from map(_fault, groups.values())
+    running.admit_gaps(node.snapshot.failures.gaps)
+
+
+RULE = Rule(
+    id="gpu-containers-failing",
+    severity="error",
+    meaning="An engine or the kubelet reports that a GPU container has lately failed, and no other finding "
+    "accounts for it.",
+    breaks="Those containers do not run.",
+    sign="`kubectl describe pod`, `docker inspect` or the engine's journal shows the error.",
+    remedy="Give the whole error to `gpunode explain`, and run `gpunode verify` to tell "
+    "the host's faults from the workload's.",
+    symptoms=(),
+    cured="no",
+    needs="host",
+    check=check,
+    reads=Reads(paths=(("failures", failures.vocabulary()),)),
+)
