@@ -1,11 +1,14 @@
 """The founding case: on a k3s server, Helm reaches an old cluster that was left in ~/.kube/config."""
 
 import json
+import re
 
 import pytest
+from ruamel.yaml import YAML
 
 from lab.cache.rootfs import LOGIN_USER
 from lab.scenarios.cluster import CHART, K3S_KUBECONFIG
+from tests.support.founding import User
 from tests.support.live_cluster import gpunode_in, helm_wrong_cluster
 from tests.support.nodes import run
 from tests.support.workstation import workstation
@@ -26,7 +29,7 @@ def lines_of(findings):
     return {one["remedy"].rpartition(": ")[2] for one in findings}
 
 
-def test_the_symptom_the_finding_and_the_cure(helm_wrong_cluster, workstation):
+def test_the_symptom_the_finding_and_the_cure(helm_wrong_cluster, workstation, tmp_path):
     node = helm_wrong_cluster
 
     def kubeconfigs():
@@ -39,6 +42,13 @@ def test_the_symptom_the_finding_and_the_cure(helm_wrong_cluster, workstation):
     assert SYMPTOM in node.exec("helm", "install", "operator", CHART).stderr
     before = kubeconfigs()
 
+    user = User(node, tmp_path)
+    advice = user.deploy().finding("helm-uses-another-cluster")
+    checked = user.type(advice.command("gpunode cluster check"))
+    (line,) = re.findall(r"export KUBECONFIG=\S+", checked.finding("tools-reach-different-clusters").text)
+    assert re.search(r"(?m)^  helm +cluster 2 .* v1\.13", checked.text)
+    printed = user.type(advice.command("gpunode cluster values"))
+
     done = gpunode_in(node, "cluster", "check", "--json")
     reached = {one["tool"]: (one["cluster"], one["version"][:5]) for one in json.loads(done.stdout)["tools"]}
     old, new = (1, "v1.13"), (2, "v1.34")
@@ -48,7 +58,7 @@ def test_the_symptom_the_finding_and_the_cure(helm_wrong_cluster, workstation):
         2,
         [(rule, "error") for rule in RULES],
     )
-    (line,) = lines_of(findings)
+    assert lines_of(findings) == {line}
 
     from_afar = run(
         "gpunode", "cluster", "check", node.inventory, "--json", "--kubeconfig", node.cluster.kubeconfig
@@ -67,7 +77,7 @@ def test_the_symptom_the_finding_and_the_cure(helm_wrong_cluster, workstation):
     variable, _, value = line.removeprefix("export ").partition("=")
     assert about_tools(gpunode_in(node, "cluster", "check", "--json", **{variable: value})) == []
 
-    values = json.loads(run("gpunode", "cluster", "values", node.inventory, "--json").stdout)["values"]
+    values = YAML(typ="safe").load(printed.stdout)
     settings = {one["name"]: one["value"] for one in values["toolkit"]["env"]}
     assert {name: value for name, value in settings.items() if name.startswith("CONTAINERD_")} == {
         "CONTAINERD_CONFIG": "/var/lib/rancher/k3s/agent/etc/containerd/config.toml",

@@ -5,15 +5,13 @@ import re
 
 import pytest
 
-from gpunode.formats import toml
 from tests.support.extended import extended
+from tests.support.founding import nvidia_binaries
 
 pytestmark = pytest.mark.lab
 
 NO_HANDLER = 'no runtime for "nvidia" is configured'
 NO_SMI = '"nvidia-smi": executable file not found'
-OPERATOR = "/usr/local/nvidia/toolkit/nvidia-container-runtime"
-RENDERED = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"
 
 
 @pytest.mark.parametrize(
@@ -29,8 +27,6 @@ RENDERED = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"
         ),
         extended("k3s", NO_HANDLER, "restart k3s.service  (for runtime-restart-pending)", 1),
         ("k3s-old", NO_HANDLER, "+++ /srv/k3s/agent/etc/containerd/config.toml.tmpl", 1),
-        ("operator-missing-mounts", NO_SMI, "+default-runtime: nvidia", 1),
-        ("operator-missing-mounts-new", NO_SMI, "+default-runtime: nvidia", 1),
     ],
 )
 def test_a_gpu_pod_fails_before_the_deploy_and_lists_its_gpus_after(boot, scenario, symptom, shown, restarts):
@@ -58,23 +54,6 @@ def test_a_gpu_pod_fails_before_the_deploy_and_lists_its_gpus_after(boot, scenar
     assert (totals["success"], totals["error"], totals["no_change"]) == (0, 0, 2)
     assert len(re.findall(r"(?m)^\s*\[t-\w+\] >>> ", again.stderr)) == 1
     assert bench.state() == repaired
-
-
-def nvidia_binaries(bench):
-    plugins = toml.parse(bench.host.file(RENDERED).content_string)["plugins"]
-    (runtimes,) = [one["containerd"]["runtimes"] for one in plugins.values() if "containerd" in one]
-    return {name: one["options"]["BinaryName"] for name, one in runtimes.items() if name != "runc"}
-
-
-@pytest.mark.parametrize("scenario", ["operator-missing-mounts", extended("operator-missing-mounts-new")])
-def test_both_operator_handlers_are_declared_once_also_after_an_upgrade(boot, scenario):
-    bench = boot(scenario)
-    bench.repair()
-    assert nvidia_binaries(bench) == {"nvidia": OPERATOR, "nvidia-cdi": OPERATOR + ".cdi"}
-    bench.node.upgrade_k3s()
-    assert nvidia_binaries(bench) == {"nvidia": OPERATOR, "nvidia-cdi": OPERATOR + ".cdi"}
-    assert bench.lists_gpus()
-    assert bench.gpunode("plan")[0] == 0
 
 
 @pytest.mark.extended

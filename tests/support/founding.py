@@ -4,8 +4,10 @@ import re
 import shlex
 from dataclasses import dataclass
 
+from gpunode.formats import toml
 from tests.support.nodes import run, write_inventory
 
+RENDERED = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"
 _PREFIX = re.compile(r"(?m)^ *\[[^\]\n]+\] ")
 _SETTING = re.compile(r"\b(gpu_[a-z_]+)=([\w/,:@+-]+(?:\.[\w/,:@+-]+)*)")
 
@@ -16,6 +18,7 @@ class Output:
 
     code: int
     text: str
+    stdout: str = ""
 
     def finding(self, rule):
         """The lines that were last printed under that rule's heading."""
@@ -61,4 +64,11 @@ class User:
 def _output(done):
     text = _PREFIX.sub("", done.stderr + done.stdout)
     print(text)  # A failed test shows it.
-    return Output(done.returncode, text)
+    return Output(done.returncode, text, done.stdout)
+
+
+def nvidia_binaries(bench):
+    """The nvidia handlers in the file that k3s has rendered, each with its binary."""
+    plugins = toml.parse(bench.host.file(RENDERED).content_string)["plugins"]
+    (runtimes,) = [one["containerd"]["runtimes"] for one in plugins.values() if "containerd" in one]
+    return {name: one["options"]["BinaryName"] for name, one in runtimes.items() if "nvidia" in name}

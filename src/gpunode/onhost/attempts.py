@@ -14,7 +14,7 @@ NAMES_NVIDIA = re.compile(
 # Most lines have none of these, and are not parsed.
 _OF_INTEREST = re.compile(
     "StartContainer|CreateContainer|RunPodSandbox|Error syncing pod|admission denied|start returned error"
-    "|(ailed to|ailed to re)start container|Container creation error|Creating container|Started container"
+    "|ailed to (re)?start container|Container creation error|Creating container|Started container"
 )
 _SANDBOX = re.compile(
     r'RunPodSandbox for (?:&PodSandboxMetadata\{)?[Nn]ame:"?([\w.-]+).*?amespace:"?([\w.-]+)'

@@ -42,7 +42,7 @@ def describe(socket: str, pid: int) -> Optional[Dict[str, Any]]:
         own_folder = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))
     except (OSError, ValueError, LookupError, StopIteration):
         return None
-    working: Dict[str, List[str]] = {key: [] for key in PLUGINS.values()}
+    working = {"snapshotter": [], "sandboxer": ["podsandbox", "shim"]}  # These two are built in.
     folders = (processes.environment_of(pid).get("PATH") or SYSTEM_PATH).split(":")
     for plugin in plugins:
         if plugin[TYPE] in PLUGINS and INIT_ERROR not in plugin:

@@ -22,7 +22,7 @@ ORDINARY = frozenset(
     """.split()  # noqa: SIM905
 )
 _HARMLESS = re.compile(r"\d{1,2}|nvidia(\d{1,2}|ctl)")
-_WORD = re.compile(r"[^\s/.:,=<>\"'`()\[\]_$#-]+")
+_WORD = re.compile(r"[^\s/.:,=<>\"'`(){}\[\]_$#-]+")
 _GAPS = re.compile('{0}(?:[^A-Za-z0-9"]*{0})+'.format(GAP))
 
 

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from gpunode.explain import index, ranking
 from gpunode.runtimes.docker import Docker
-from gpunode.runtimes.engine import Engine, is_nvidia
+from gpunode.runtimes.engine import Engine, runs_toolkit_by_default
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.failures import Failure, Failures
 
@@ -72,7 +72,7 @@ def names(failing: list[Failing]) -> str:
 def ran_under_runc(node: Node, one: Failing) -> bool:
     """Whether it is a pod that lacked the driver's files and may have run under a default of plain runc."""
     live, installer = one.engine.live, node.operator.installer
-    if live is None or is_nvidia(live.default) or one.name.startswith("docker/"):
+    if live is None or runs_toolkit_by_default(live) or one.name.startswith("docker/"):
         return False
     if installer and installer.needs_no_handler(one.engine):
         return False

@@ -5,7 +5,7 @@ from gpunode.rules import failures, running
 from gpunode.rules.failures import Failing
 from gpunode.rules.faults import container_without_gpu
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
-from gpunode.runtimes.engine import is_nvidia
+from gpunode.runtimes.engine import runs_toolkit_by_default
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.reads import Reads
 
@@ -23,7 +23,7 @@ def _advice(one: Failing) -> str:
         return "It got none of the driver's files. Start it with `--gpus all` or `--runtime=nvidia`."
     if one.lacks_driver_files and failure.asked_for_gpus is False:
         return "It asks for no GPU, so it gets none of the driver's files. Give it a limit on nvidia.com/gpu."
-    if one.lacks_driver_files and failure.handler == "" and live and is_nvidia(live.default):
+    if one.lacks_driver_files and failure.handler == "" and live and runs_toolkit_by_default(live):
         return "If the pod is older than the nvidia default, it still runs under runc: delete it."
     known = f"Its known causes include {', '.join(one.causes[:MOST_CAUSES])}. " * bool(one.causes)
     return f"{known}Read the whole error in {failure.place}, and give it to `gpunode explain`."

@@ -73,9 +73,7 @@ def check(node: Node) -> Iterator[Fault]:
                 partial(cure, node, engine),
             )
         elif failed := [one for one in under_runc if one.engine is engine]:
-            if not (
-                node.settings.default_runtime and is_nvidia(engine.default_handler)
-            ):  # It awaits a restart.
+            if not node.settings.default_runtime:  # Otherwise it is runtime-restart-pending.
                 yield _of_failed_pods(node, engine, failed)
         elif plugins := _plugins_under_runc(node, engine):
             yield Fault(

@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.edits import Edit
 from gpunode.rules.handlers import is_needed, missing_handlers, refuse_new_handler, set_and_activate
 from gpunode.rules.rule import Fault, Rule
-from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
+from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.node import Node
 
 
@@ -26,14 +26,15 @@ def check(node: Node) -> Iterator[Fault]:
             yield Fault(evidence, remedy, cure)
             continue
         is_in_use = any(is_needed(node, engine, name) for name in missing)
-        # A new default restarts the engine anyway, and brings the missing handlers with it.
-        comes_along = node.settings.default_runtime and not is_nvidia(engine.default_handler)
+        # It costs no restart of its own where the engine needs one for nvidia, or for a new default.
+        lacks_nvidia = engine.live is None or NVIDIA not in engine.live.handlers
+        comes_along = lacks_nvidia or (node.settings.default_runtime and not engine.defaults_to_toolkit)
         yield Fault(
             evidence if is_in_use else f"{evidence} No pod has lately asked for it.",
             remedy,
             cure,
             severity=None if is_in_use else "advice",
-            on_request=node.snapshot.live and not (is_in_use or comes_along),
+            on_request=not (is_in_use or comes_along),
             breaks=f"Pods that name the {names} runtime do not start. Other pods are not affected.",
         )
 

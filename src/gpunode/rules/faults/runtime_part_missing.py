@@ -105,7 +105,8 @@ def _of_engine(engine: Engine, parts: HandlerParts) -> Iterator[Fault]:
         is_toolkits = BINARIES[NVIDIA] in binary
         if is_toolkits or is_nvidia(name) or name in (engine.live.default, engine.default_handler):
             yield from _of_gpu_handler(engine, parts, name, in_files.get(name))
-        if is_toolkits and name not in BINARIES and not engine.locate(binary):
+        # MicroK8s always declares one by a bare name, whether or not the toolkit is there.
+        if is_toolkits and name not in BINARIES and "/" in binary and not engine.locate(binary):
             is_default = name == engine.default_handler
             yield Fault(
                 f'The "{name}" runtime of {engine.name} runs {binary}, which is not an executable file.',
