@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import operator
 from tests.support.containers import WITH_NVIDIA, container, findings, not_checked, with_handler
 from tests.support.docker import WITH_NVIDIA as DOCKER_WITH_NVIDIA
 from tests.support.docker import docker
@@ -186,3 +187,20 @@ def test_one_engines_fault_does_not_hide_anothers_symptom(host):
     down = [one.evidence for one in findings(host, "runtime-not-running")]
     assert len(down) == 1 and "k3s" in down[0]
     assert host.finding("docker-daemon-config-invalid").explains == ("runtime-not-running",)
+
+
+def test_a_starting_operator_does_not_stand_in_for_dockers_missing_runtime(host):
+    docker(host.k3s().runs(runc=""))
+    operator.has_pod(host, "toolkit", age=30)
+    assert [one.evidence.split()[0] for one in findings(host, "runtime-not-registered")] == ["docker"]
+    assert "runtime-restart-pending" in host.finding("operator-starting").explains
+
+
+@pytest.mark.parametrize(("seconds_run", "state"), [(300, "broken"), (operator.DAY, "starting")])
+def test_an_operators_pod_with_old_restarts_is_broken_only_if_its_last_run_was_short(
+    host, seconds_run, state
+):
+    operator.lacks_driver(host.containerd())
+    operator.has_pod(host, "driver", age=9 * operator.DAY, last_start=5, restarts=4)
+    operator.traces(host)["pods"][0]["previous_start"] = operator.NOW - seconds_run
+    assert operator.states(host) == {"driver": state}

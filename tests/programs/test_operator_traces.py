@@ -61,3 +61,18 @@ def test_the_kubelets_logs_show_its_pods_and_their_restarts(traces, tmp_path):
         (tmp_path / log).touch()
     (pod,) = traces()["pods"]
     assert (pod["namespace"], onhost.part_of(pod["name"]), pod["restarts"]) == ("gpu", "driver", 12)
+
+
+def test_the_logs_of_a_pod_that_the_kubelet_no_longer_has_are_passed_over(traces, tmp_path, monkeypatch):
+    monkeypatch.setattr(onhost, "KUBELETS_PODS", str(tmp_path / "pods"))
+    for folder in ("gpu_nvidia-driver-daemonset-a_1", "gpu_nvidia-driver-daemonset-b_2", "pods/2"):
+        (tmp_path / folder).mkdir(parents=True)
+    assert [pod["name"] for pod in traces()["pods"]] == ["nvidia-driver-daemonset-b"]
+
+
+def test_the_log_before_the_last_restart_shows_when_that_run_began(traces, tmp_path):
+    logs = tmp_path / "gpu_nvidia-driver-daemonset-a_1/nvidia-driver-ctr"
+    logs.mkdir(parents=True)
+    (logs / "3.log").write_text("1970-01-02T00:00:00.000000000Z stdout F Starting\n")
+    (logs / "4.log").touch()
+    assert traces()["pods"][0]["previous_start"] == 86_400

@@ -20,6 +20,8 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
     ours = ContainerRoot(os.getpid())
     cgroups = device_access.cgroup_mounts(ours.mounts)
     found, gaps = [], ["the kubelet's device checkpoint cannot be read"] * (by_kubelet is None)
+    if any(container.is_unasked for container in containers):
+        gaps.append("containerd stopped answering, so some containers' handlers and requests are unknown")
     for container in containers + podman_workloads.containers(tree):
         try:
             grant = gpu_grants.grant(tree, container, by_kubelet or set())

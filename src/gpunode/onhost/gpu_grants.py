@@ -29,6 +29,7 @@ class Container(NamedTuple):
     pid: int
     spec: Spec  # As runc got it.
     request: Spec  # As the engine made it, where that is known.
+    is_unasked: bool = False  # Its engine had stopped answering, so its handler and request are unknown.
 
 
 def environment(spec: Spec) -> Dict[str, str]:

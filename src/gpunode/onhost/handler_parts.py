@@ -4,10 +4,10 @@ import json
 import os
 from typing import Any, Dict, List, Optional
 
-from . import processes
+from . import cri, processes, protobuf
 from .commands import SYSTEM_PATH
 from .tree import Tree
-from .unix_grpc import call, fields
+from .unix_grpc import call
 from .unix_socket import connected
 
 SECONDS = 2
@@ -20,39 +20,33 @@ KEYS = {
     "base_runtime_spec": "baseRuntimeSpec",
 }
 PLUGINS = {
-    b"io.containerd.snapshotter.v1": "snapshotter",
-    b"io.containerd.sandbox.controller.v1": "sandboxer",
+    "io.containerd.snapshotter.v1": "snapshotter",
+    "io.containerd.sandbox.controller.v1": "sandboxer",
 }
 TYPE, ID, EXPORTS, INIT_ERROR = 1, 2, 5, 7  # The fields of a Plugin.
-
-
-def _ask(socket: str, method: str, message: bytes = b"") -> List[Any]:
-    with connected(socket, SECONDS) as connection:
-        return list(fields(call(connection, method, message)))
 
 
 def describe(socket: str, pid: int) -> Optional[Dict[str, Any]]:
     """None if it does not say."""
     try:
-        status = _ask(socket, "/runtime.v1.RuntimeService/Status", b"\x08\x01")
-        entries = (dict(fields(value)) for number, value in status if number == 2)
-        config = next(json.loads(one[2].decode()) for one in entries if one[1] == b"config")
-        listed = _ask(socket, "/containerd.services.introspection.v1.Introspection/Plugins")
-        plugins = [dict(fields(one)) for _, one in listed]
+        runtimes = (cri.settings(socket, SECONDS)[1] or {})["containerd"]["runtimes"] or {}
+        with connected(socket, SECONDS) as connection:
+            listed = call(connection, "/containerd.services.introspection.v1.Introspection/Plugins", b"")
         own_folder = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))
-    except (OSError, ValueError, LookupError, StopIteration):
+    except (OSError, ValueError, LookupError):
         return None
-    working = {"snapshotter": [], "sandboxer": ["podsandbox", "shim"]}  # These two are built in.
+    working: Dict[str, List[str]] = {"snapshotter": [], "sandboxer": ["podsandbox", "shim"]}  # Built in.
     folders = (processes.environment_of(pid).get("PATH") or SYSTEM_PATH).split(":")
-    for plugin in plugins:
-        if plugin[TYPE] in PLUGINS and INIT_ERROR not in plugin:
-            working[PLUGINS[plugin[TYPE]]].append(plugin[ID].decode())
-        if plugin[ID] == b"opt" and EXPORTS in plugin:  # It puts a folder of its own on the daemon's PATH.
-            folders.append(dict(fields(plugin[EXPORTS]))[2].decode() + "/bin")
+    for plugin in protobuf.every(listed, 1):
+        kind, name = protobuf.text(plugin, TYPE), protobuf.text(plugin, ID)
+        if kind in PLUGINS and not protobuf.part(plugin, INIT_ERROR):
+            working[PLUGINS[kind]].append(name)
+        if name == "opt":  # It puts a folder of its own on the daemon's PATH.
+            folders += [path + "/bin" for path in protobuf.mapping(plugin, EXPORTS).values()]
     return {
         "handlers": {
             name: {key: runtime.get(shown) or "" for key, shown in KEYS.items()}
-            for name, runtime in (config["containerd"]["runtimes"] or {}).items()
+            for name, runtime in runtimes.items()
         },
         "plugins": working,
         "shim_folders": [own_folder, *(folder for folder in folders if folder.startswith("/"))],

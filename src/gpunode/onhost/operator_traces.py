@@ -8,7 +8,7 @@ import re
 import time
 from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
 
-from . import processes
+from . import processes, service_logs
 from .tree import Tree
 
 RUN = "/run/nvidia"
@@ -20,6 +20,7 @@ PID_FILES = {
 LOCK_DESCRIPTORS = range(3, 16)  # The pid file is among the first that either opens.
 # The kubelet keeps these over a reboot and while a container is down, and removes them with the pod.
 POD_LOGS = "/var/log/pods"
+KUBELETS_PODS = "/var/lib/kubelet/pods"
 POD_NAMES = {
     "driver": r"nvidia-(driver-daemonset|v?gpu-driver)-",
     "toolkit": r"nvidia-container-toolkit-daemonset-",
@@ -166,13 +167,17 @@ def _on_host(pid: int, path: str) -> str:
 
 def _pods() -> List[Dict[str, Any]]:
     found = []
-    for folder in sorted(glob.glob(POD_LOGS + "/*_*_*")):
+    folders = sorted(glob.glob(POD_LOGS + "/*_*_*"))
+    # A folder of logs can outlast its pod. A kubelet with another root folder has none of them here.
+    current = [one for one in folders if os.path.isdir(os.path.join(KUBELETS_PODS, one.rpartition("_")[2]))]
+    for folder in current or folders:
         namespace, name = os.path.basename(folder).split("_")[:2]
         created = _changed(folder) if part_of(name) else None
         if created is None:
             continue
         # A container's log is named for the number of its restarts.
         logs = (re.search(r"/(\d+)\.log$", path) for path in glob.glob(glob.escape(folder) + "/*/*.log"))
+        restarts, newest = max(((int(log.group(1)), log.string) for log in logs if log), default=(0, ""))
         attempts = map(_changed, glob.glob(glob.escape(folder) + "/*"))
         found.append(
             {
@@ -180,11 +185,20 @@ def _pods() -> List[Dict[str, Any]]:
                 "name": name,
                 "created": created,
                 "last_start": max(filter(None, attempts), default=created),
-                "restarts": max((int(log.group(1)) for log in logs if log), default=0),
+                "restarts": restarts,
+                "previous_start": _first_line_time("{}/{}.log".format(os.path.dirname(newest), restarts - 1)),
                 "logs": folder,
             }
         )
     return found
+
+
+def _first_line_time(log: str) -> Optional[float]:
+    try:
+        with open(log, "rb") as file:
+            return service_logs.parse_time(file.read(40).decode("ascii", "replace"))
+    except OSError:
+        return None
 
 
 def _plugin_roots() -> List[str]:

@@ -23,8 +23,12 @@ class _Engine:
         self._silences = 0
         self._handlers: Dict[str, Optional[str]] = {}
 
+    @property
+    def is_given_up(self) -> bool:
+        return self._silences >= MAX_SILENCES
+
     def _ask(self, lookup: Callable[..., Any], *keys: str) -> Any:
-        if self._silences >= MAX_SILENCES:
+        if self.is_given_up:
             return None
         began = time.monotonic()
         answer = lookup(self.socket, *keys)
@@ -103,7 +107,7 @@ def _describe(tree: Tree, bundle: str, engine: _Engine) -> Optional[Container]:
         "started": os.path.getmtime(bundle + "/init.pid"),
         "privileged": "CAP_SYS_ADMIN" in (capabilities.get("bounding") or []),
     }
-    return Container(workload, pid, spec, original or spec)
+    return Container(workload, pid, spec, original or spec, bool(may_use_gpus) and engine.is_given_up)
 
 
 def _is_alive(pid: int, bundle: str) -> bool:

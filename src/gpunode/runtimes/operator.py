@@ -22,6 +22,7 @@ PATIENCE = {DRIVER: 25 * 60, TOOLKIT: 10 * 60}
 INSTALL_SECONDS = 60  # The installer tries for half of that to restart the engine.
 PLUGIN_SECONDS = 3 * 60
 CRASH_LOOP = 3  # Restarts.
+LONG_RUN = 60 * 60  # A container that last ran for this long is in no crash loop, whatever its count.
 
 # A part is waiting when what holds it up is another part, or not the Operator's at all.
 State = Literal["ready", "starting", "waiting", "broken", "left over"]
@@ -184,7 +185,8 @@ class Operator:
         could_begin = max(booted, pod.created if pod else 0, validated, driver.started if driver else 0)
         # A reboot or a new driver adds a restart, so the count means little until their time is up.
         counts = pod and (pod.created > booted or self._age(could_begin) > PATIENCE[name])
-        if pod and counts and pod.restarts >= CRASH_LOOP:
+        ran_long = pod and pod.previous_start and pod.last_start - pod.previous_start > LONG_RUN
+        if pod and counts and not ran_long and pod.restarts >= CRASH_LOOP:
             return Part(name, "broken", f"{shortfall}, and it has been restarted {pod.restarts} times", pod)
         waited = self._age(max(could_begin, pod.last_start if pod else 0, holder.started if holder else 0))
         state: State = "starting" if waited < PATIENCE[name] else "broken"

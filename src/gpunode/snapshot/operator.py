@@ -23,6 +23,7 @@ class OperatorPod(Record):
     created: float
     last_start: float  # Of any of its containers.
     restarts: int = 0  # Reboots count too.
+    previous_start: float | None = None  # Of the container that has restarted most, if its log shows it.
     logs: str = ""
 
     def __str__(self) -> str:
