@@ -1,9 +1,11 @@
 """What `doctor` learns from real engines: their failed containers, and what their handlers lack."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+import lab
 from lab.cache.pod_image import POD_IMAGE
 from tests.support.extended import extended
 from tests.support.nodes import eventually, rules, run
@@ -13,6 +15,7 @@ pytestmark = pytest.mark.lab
 
 FAILING, PART, LATE = "gpu-containers-failing", "runtime-part-missing", "docker-started-before-hook"
 TOOLKIT = "/usr/bin/nvidia-container-runtime"
+HOOK_STAND_IN = Path(lab.__file__).parent / "stand_ins/nvidia-container-runtime-hook"
 DOCKER_RUN = ("docker", "run", "--network=host")
 SECRET = "s3cr3t-never-shown"
 
@@ -72,7 +75,7 @@ def test_a_handler_whose_shim_or_snapshotter_is_missing(boot):
 
 def test_docker_is_restarted_for_a_hook_that_came_after_it(boot):
     bench = boot("docker")
-    bench.sh(f"mv {TOOLKIT}-hook /root/hook 2>/dev/null || cp /bin/true /root/hook; systemctl restart docker")
+    bench.write("/root/hook", HOOK_STAND_IN.read_text())
     bench.sh(f"install /root/hook {TOOLKIT}-hook")
     assert rules(bench.gpunode("doctor")[1], "warning").count(LATE) == 1
 

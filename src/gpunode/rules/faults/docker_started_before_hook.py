@@ -37,6 +37,10 @@ def _has_refused_gpus(node: Node, engine: Docker) -> bool:
 
 def _has_served_gpus(node: Node, engine: Docker) -> bool:
     """Whether this dockerd, and not one before it, has started a container with --gpus."""
+    if any(
+        one.by == "gpus" and one.inside for one in node.snapshot.containers if one.unit == engine.unit_name
+    ):
+        return True
     survey, since = node.snapshot.gpu_containers, engine.unit and engine.unit.started
     asked = {one.id for one in survey.containers if one.grant == "docker"} if survey else set()
     return any(since and one.id in asked and (one.started or 0) > since for one in engine.workloads)
