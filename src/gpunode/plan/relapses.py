@@ -79,9 +79,11 @@ def _beside_files(plan: Plan) -> Iterator[Finding]:
 
 
 def of(plan: Plan, then: Node, in_kind_node: bool) -> list[Finding]:
+    """Lists the faults that `then`, the host after this revert, has again. Errors come first."""
     found = list(_in_files(plan, then, in_kind_node)) if plan.files else []
     seen = {one.rule for one in found}
-    return found + [one for one in _beside_files(plan) if one.rule not in seen]
+    found += [one for one in _beside_files(plan) if one.rule not in seen]
+    return sorted(found, key=lambda one: one.severity != "error")
 
 
 def sentence(relapse: Finding) -> str:
