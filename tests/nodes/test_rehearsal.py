@@ -1,5 +1,6 @@
 """The trial start before a restart: what it refuses, what it tells apart, and that it touches nothing."""
 
+import json
 import subprocess
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from gpunode import payload
 from gpunode.errors import RefusalError
 from tests.support.extended import extended
-from tests.support.faults import Trial
+from tests.support.faults import RESTART, Trial
 from tests.support.hosts import K3S_FOLDER, V2, V3
 from tests.support.nodes import eventually
 
@@ -145,6 +146,26 @@ def test_a_root_that_now_leads_elsewhere_and_a_port_that_is_taken(trial_on):
     assert "port 22: Address already in use" in withheld(trial.session(allow="disrupt").plan())
 
 
+@pytest.mark.extended
+def test_dockers_waiting_keys_are_named_and_a_touch_is_none(boot):
+    bench, path = boot("docker"), "/etc/docker/daemon.json"
+    values = json.loads(bench.sh(f"cat {path} || echo {{}}"))
+    values |= {"registry-mirrors": ["https://a.invalid"], "insecure-registries": ["b.invalid:5000"]}
+    bench.write(path, json.dumps(values))
+    bench.sh(f"systemctl restart docker; sleep 0.1; touch {path}")
+    assert bench.gpunode("plan")[1]["restarts"][0]["also_loads"] == []
+    bench.write(path, json.dumps(values | {"registry-mirrors": ["https://c.invalid"], "labels": ["a=b"]}))
+    assert f"undoes: registry-mirrors, labels in {path}." in str(bench.gpunode("plan")[1]["findings"])
+
+
+@pytest.mark.extended
+def test_crios_waiting_keys_are_named_and_its_restart_is_said_to_be_unrehearsed(boot):
+    bench, path = boot("crio"), "/etc/crio/crio.conf.d/50-mine.conf"
+    bench.write(path, '[crio.runtime]\ncgroup_manager = "cgroupfs"\n')
+    assert f"undoes: crio.runtime.cgroup_manager in {path}." in str(bench.gpunode("plan")[1]["findings"])
+    assert "crio was not rehearsed" in str(bench.gpunode("plan", allow="disrupt")[1]["notices"])
+
+
 # Everything that a containerd can be told to write to, connect to or join. All of it is real on the node.
 REACHING = """
 oom_score = 7
@@ -272,3 +293,53 @@ def test_a_rehearsal_runs_on_python_3_6(boot):
     report = bench.gpunode("plan")[1]
     assert bench.gpunode("plan", allow="disrupt")[1]["notices"] == []
     assert report["restarts"]
+
+
+@pytest.mark.extended
+def test_where_only_times_can_tell_a_swapped_folder_and_a_deleted_file_wait(trial_on):
+    trial, folder = trial_on("k3s"), "/etc/rancher/k3s"
+    trial.write(f"{folder}/registries.yaml", "mirrors: {}\n")
+    trial.write(f"{folder}/config.yaml", "debug: false\n")
+    trial.sh("cp -a /etc/rancher /etc/rancher.new; sleep 0.6; systemctl restart k3s")
+    assert trial.session(default_runtime=True).plan().restarts["k3s.service"].loads == ()
+    trial.sh(f"sleep 0.6; rm {folder}/registries.yaml")
+    words = withheld(trial.session(default_runtime=True).plan())
+    assert "a file that was deleted" in words and f"{folder}/registries.yaml" in words
+    trial.sh("mv /etc/rancher /etc/rancher.old; mv /etc/rancher.new /etc/rancher")
+    assert f"no rollback undoes: {folder}/config.yaml" in withheld(trial.session(default_runtime=True).plan())
+
+
+@pytest.mark.extended
+def test_a_deleted_folder_of_unit_drop_ins_shows_in_the_running_process(trial_on):
+    trial, folder = trial_on("containerd-1.6"), "/etc/systemd/system/containerd.service.d"
+    command = "ExecStart=\nExecStart=/usr/bin/containerd --log-level warn"
+    trial.write(f"{folder}/proxy.conf", f"[Service]\nEnvironment=NO_PROXY=secret-value\n{command}\n")
+    trial.sh("systemctl daemon-reload; systemctl restart containerd; touch /etc/systemd/system/unrelated")
+    assert trial.session().plan().restarts
+    trial.sh(f"rm -r {folder}; systemctl daemon-reload")
+    assert "no rollback undoes: the settings ExecStart, NO_PROXY. To" in withheld(trial.session().plan())
+
+
+@pytest.mark.extended
+def test_the_chmod_of_microk8s_hides_no_earlier_edit(trial_on):
+    trial, folder = trial_on("microk8s"), "/var/snap/microk8s/current/args"
+    trial.sh(f"chmod -R o-rwx {folder}")
+    assert trial.session().plan().restarts
+    trial.sh(f"echo NO_PROXY=x >>{folder}/containerd-env; chmod -R o-rwx {folder}")
+    assert f"no rollback undoes: {folder}/containerd-env." in withheld(trial.session().plan())
+
+
+@pytest.mark.extended
+def test_a_kubelet_that_a_failed_rollback_left_stopped_is_started_by_the_next_run(trial_on):
+    trial = trial_on("containerd-1.6")
+    unit = (
+        "[Unit]\nRequires=containerd.service\nAfter=containerd.service\n[Service]\nExecStart=/bin/sleep 600\n"
+    )
+    trial.write("/etc/systemd/system/kubelet.service", unit)
+    trial.sh("systemctl start kubelet")
+    report = trial.apply({RESTART: "mv /usr/bin/containerd /usr/bin/gone"})
+    assert report.outcome == "unfinished" and "kubelet.service requires it and has stopped" in report.message
+    trial.sh("mv /usr/bin/gone /usr/bin/containerd; systemctl restart containerd")
+    assert not trial.host.service("kubelet").is_running
+    assert "This starts kubelet.service again" in str(trial.session().plan().notices)
+    assert trial.apply().status == "changed" and trial.host.service("kubelet").is_running

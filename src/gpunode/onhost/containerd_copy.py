@@ -24,8 +24,8 @@ OF_THE_SANDBOX = re.compile(
     r"/sys/fs/cgroup\S*: read-only file system|too many open files|no space left on device"
     r"|error while loading shared libraries|operation not permitted"
 )
-# These snapshotters need a device, or the file system that the real folder lies on.
-STORAGE = ("aufs", "blockfile", "btrfs", "devmapper", "erofs", "zfs")
+# Other snapshotters may need a device, a helper, or the file system that the real folder lies on.
+PLAIN_SNAPSHOTTERS = ("native", "overlayfs")
 SNAPSHOTTER = "io.containerd.snapshotter.v1."
 
 Dump = Dict[Key, str]
@@ -152,11 +152,15 @@ def _run(launch: Launch, dump: Dump, socket: str) -> sandbox.Reply:
 def _lacking_storage(plugins: Dict[str, Dict[str, Any]]) -> List[str]:
     """The snapshotters that failed for want of real storage, and took CRI with them."""
     of_cri = plugins[CRI]["error"]
-    errors = {name: plugins.get(SNAPSHOTTER + name, {}).get("error", "") for name in STORAGE}
+    errors = {
+        name[len(SNAPSHOTTER) :]: one["error"]
+        for name, one in plugins.items()
+        if name.startswith(SNAPSHOTTER)
+    }
     return [
         name
         for name, error in errors.items()
-        if error and "not configured" not in error
+        if error and "not configured" not in error and name not in PLAIN_SNAPSHOTTERS
         if error in of_cri or re.search(r"snapshotter \W*{}\b".format(name), of_cri)
     ]
 

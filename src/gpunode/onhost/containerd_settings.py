@@ -6,6 +6,7 @@ import re
 from typing import Any, Dict, Iterator, List, Tuple
 
 from . import cri, listeners
+from .masking import shown_key
 from .unix_grpc import call, fields
 from .unix_socket import connected
 
@@ -80,7 +81,7 @@ def _named(table: Dict[str, Any], prefix: str = "") -> Iterator[Tuple[str, Any]]
     """A registry's tables are taken whole: their keys are addresses, which may be secret too."""
     for key, value in table.items():
         is_free = prefix == "containerd.runtimes." or prefix.endswith(".options.")
-        name = key if is_free else RENAMED.get(key, _snake_case(key))
+        name = shown_key(key) if is_free else RENAMED.get(key, _snake_case(key))
         if isinstance(value, dict) and prefix != "registry." and not prefix.endswith(".options."):
             yield from _named(value, prefix + name + ".")
         elif name:

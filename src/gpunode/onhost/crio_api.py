@@ -14,9 +14,9 @@ def ask(path: str) -> Dict[str, Any]:
     """Only the keys named here leave the host: `default_env` and `monitor_env` may hold secrets."""
     try:
         pid, body = unix_http.get(path, "/config")
-        tables = _tables(body.decode())
-        runtime = tables[RUNTIME]
-        entries = {name[len(HANDLER) :]: table for name, table in tables.items() if _is_handler(name)}
+        found = tables(body.decode())
+        runtime = found[RUNTIME]
+        entries = {name[len(HANDLER) :]: table for name, table in found.items() if _is_handler(name)}
         handlers = {name.strip('"'): _handler(entry, runtime) for name, entry in entries.items()}
         facts = {
             "version": cri.runtime_version(path),
@@ -29,20 +29,20 @@ def ask(path: str) -> Dict[str, Any]:
         return {"error": "the answer is not CRI-O's"}
 
 
-def _tables(text: str) -> Dict[str, Dict[str, Any]]:
+def tables(text: str) -> Dict[str, Dict[str, Any]]:
     """CRI-O's encoder puts each value on one line, and spells those that matter here as JSON does."""
-    tables: Dict[str, Dict[str, Any]] = {}
+    found: Dict[str, Dict[str, Any]] = {}
     table: Dict[str, Any] = {}
     for line in map(str.strip, text.split("\n")):
         if line.startswith("["):
-            table = tables.setdefault(line.strip("[]"), {})
+            table = found.setdefault(line.strip("[]"), {})
             continue
         key, _, value = line.partition(" = ")
         try:
             table[key] = json.loads(value)
         except ValueError:
             continue
-    return tables
+    return found
 
 
 def _is_handler(table: str) -> bool:

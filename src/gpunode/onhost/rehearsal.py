@@ -7,12 +7,12 @@ An order has the engine's `unit` and `socket`, what the engine must show afterwa
 import contextlib
 import os
 import re
-import time
 from typing import Any, Dict, List, Optional
 
 from . import (
     containerd_copy,
     containerd_settings,
+    file_settings,
     history,
     journal,
     listeners,
@@ -22,16 +22,17 @@ from . import (
     services,
     stamps,
     states,
+    unit_drift,
     units,
 )
 from .commands import SYSTEM_PATH
 from .containerd_copy import Copy, Launch
 from .containerd_settings import Revealed
 from .failure import Failure
+from .masking import shown_key
 from .services import Order
 from .swap import Swap
 from .tree import Tree
-from .unit_files import command_in
 
 # Settings that name a file which the daemon reads only as it starts.
 READ_AT_START = re.compile(r"base_runtime_spec|(blockio|rdt)_config_file|tls_(cert|key)_file|tcp_tls_\w+")
@@ -76,6 +77,8 @@ def _files_of(swaps: List[Swap]) -> List[sandbox.File]:
 def _for_plan(tree: Tree, book: Dict[str, Any], plan: Dict[str, Any], order: Order) -> Result:
     inputs = order["rehearsal"]["inputs"]
     result: Result = {"replaced": {path: stamps.replaced_at(tree, book["written"], path) for path in inputs}}
+    result["modified"] = {path: os.path.getmtime(path) for path in inputs if os.path.exists(path)}
+    result.update(file_settings.compare(tree, order))
     try:
         swaps = swaps_of(tree, [run for run in book["runs"] if run["number"] in plan["reverts"]], plan)
         live = _live(order)
@@ -86,8 +89,11 @@ def _for_plan(tree: Tree, book: Dict[str, Any], plan: Dict[str, Any], order: Ord
     except (sandbox.Unavailable, Failure, OSError) as reason:
         if "failure" not in result:  # Otherwise only the comparison is missing, and the files' times decide.
             result["error"] = str(reason)
+    state = units.show([order["unit"]]).get(order["unit"], {})
+    if order["how"] == "restart":
+        result["settings"] = result.get("settings", []) + unit_drift.lost(tree, order["unit"], state)
     # A program cannot be written to while it runs, so at most its mode or its times have changed.
-    running = "/proc/{}/exe".format(units.show([order["unit"]]).get(order["unit"], {}).get("MainPID"))
+    running = "/proc/{}/exe".format(state.get("MainPID"))
     result["settled"] = result.get("settled", []) + [path for path in inputs if _is_same_file(path, running)]
     return result
 
@@ -102,17 +108,11 @@ def _start(tree: Tree, order: Order, live: Optional[Revealed], files: List[sandb
     launch = _launch(tree, order, live)
     how, inputs = order["rehearsal"]["copy"], order["rehearsal"]["inputs"]
     for path in how["generated"]:
-        if live and (stamps.changed_at(tree, {}, path) or float("inf")) > _started_at(live):
+        if live and (stamps.changed_at(tree, {}, path) or float("inf")) > stamps.started_at(live["pid"]):
             raise sandbox.Unavailable("{} was changed by hand, and would be written anew".format(path))
     if how["template"]:
         files = [*files, _rendered(tree, how["template"], files)]
     return containerd_copy.start(launch, order["socket"], inputs, files)
-
-
-def _started_at(live: Revealed) -> float:
-    """By the wall clock, rounded up to the kernel's next tick."""
-    ticks = int(processes.read_proc(live["pid"], "stat").rpartition(")")[2].split()[19]) + 1
-    return time.time() - time.monotonic() + ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _rendered(tree: Tree, template: Dict[str, Any], files: List[sandbox.File]) -> sandbox.File:
@@ -133,12 +133,10 @@ def _launch(tree: Tree, order: Order, live: Optional[Revealed]) -> Launch:
     if not how:
         raise sandbox.Unavailable(order["rehearsal"]["why_not"])
     state = units.show([unit]).get(unit, {})
-    paths = [state.get("FragmentPath", ""), *state.get("DropInPaths", "").split()]
-    argv, environment, _ = command_in(tree, unit, paths)
+    argv, environment = unit_drift.next_command(tree, unit, state)
     environment.setdefault("PATH", SYSTEM_PATH)
-    if argv and _is_containerd(argv[0].lstrip("-+!:")):
-        program, folder = argv[0].lstrip("-+!:"), state.get("WorkingDirectory", "").lstrip("-!") or "/"
-        argv = [program, *argv[1:]]
+    if argv and _is_containerd(argv[0]):
+        program, folder = argv[0], state.get("WorkingDirectory", "").lstrip("-!") or "/"
     elif live:
         place = "/proc/{}/".format(live["pid"])
         program = re.sub(r" \(deleted\)$", "", os.readlink(place + "exe"))
@@ -208,7 +206,9 @@ def _compared(tree: Tree, book: Dict[str, Any], order: Order, live: Revealed, co
         "also_read": [
             path
             for path in sorted(set(named))
-            if any((when(tree, book["written"], path) or 0) > _started_at(live) for when in times)
+            if any(
+                (when(tree, book["written"], path) or 0) > stamps.started_at(live["pid"]) for when in times
+            )
         ],
     }
 
@@ -221,7 +221,7 @@ def _is_same_file(one: str, other: str) -> bool:
 
 def _shown(key: containerd_settings.Key) -> str:
     """Without the plugin's name, and without what follows a table whose keys may be secret."""
-    return ".".join((key[2:] if key[0] == "plugins" else key)[:2])
+    return ".".join(map(shown_key, (key[2:] if key[0] == "plugins" else key)[:2]))
 
 
 def _may_set(text: str, key: containerd_settings.Key) -> bool:

@@ -5,12 +5,15 @@ and the time of the last change before them.
 """
 
 import contextlib
+import glob
 import os
 import re
 import stat
+import time
 from typing import Any, Dict, List, Optional
 
 from . import states
+from .processes import read_proc
 from .swap import KEPT, STAGED, Swap
 from .tree import Tree
 
@@ -55,9 +58,15 @@ def changed_at(tree: Tree, written: Written, path: str) -> Optional[float]:
         names = {states.unfollowed(tree, path), tree.resolve(path)}
     except OSError:
         return None
-    return max(
-        (time for time in (_one(tree, written, name) for name in names) if time is not None), default=None
-    )
+    times = (_one(tree, written, name) for name in names)
+    return max((one for one in times if one is not None), default=None)
+
+
+def started_at(pid: int) -> float:
+    """A process's start by the wall clock, rounded up to the kernel's next tick. Now, if it has ended."""
+    ticks = read_proc(pid, "stat").rpartition(")")[2].split()[19:20]
+    age = time.monotonic() - (int(ticks[0]) + 1) / os.sysconf("SC_CLK_TCK") if ticks else 0
+    return time.time() - age
 
 
 def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
@@ -86,9 +95,14 @@ def _renamed_at(tree: Tree, written: Written, folder: str) -> Optional[float]:
     """A rename gives a folder a new ctime but no new mtime, and gives its parent a new mtime."""
     located = tree.locate(folder)
     status = os.stat(located)
-    if status.st_ctime <= status.st_mtime or os.path.ismount(located):
+    if os.path.ismount(located):
         return None
-    return min(status.st_ctime, _one(tree, written, os.path.dirname(folder)) or 0)
+    times = [status.st_ctime] if status.st_ctime > status.st_mtime else []
+    # A file that came later has wiped that sign out, but the folder that made way may still bear it.
+    for other in map(os.lstat, glob.glob(glob.escape(located) + "[._~-]*")):
+        if stat.S_ISDIR(other.st_mode) and other.st_mtime < other.st_ctime <= status.st_ctime:
+            times.append(other.st_ctime)
+    return min(max(times, default=0), _one(tree, written, os.path.dirname(folder)) or 0)
 
 
 def _deleted_at(tree: Tree, written: Written, path: str, is_the_file: bool) -> Optional[float]:

@@ -50,6 +50,8 @@ class _Transaction:
             raise Failure("through links, two of the files to change are one file")
         self._refuse_changed_inputs()
         self._refuse_unplanned_unloads()
+        self.dependents = {one["unit"]: services.dependents(one["unit"]) for one in plan["restarts"]}
+        self.unfinished_restarts = history.joined(book.unfinished)["restarts"] if book.unfinished else []
         self.device_steps = device_changes.steps(plan["devices"])
         self.settings = setting_changes.entries(self.tree, plan["settings"])
         self.modules = module_changes.entries(self.tree, plan["loads"], plan["card_owners"])
@@ -108,6 +110,7 @@ class _Transaction:
             clear_abandoned()
 
     def _record(self) -> Run:
+        stopped = {one["unit"]: one.get("dependents", []) for one in self.unfinished_restarts}
         restarts = [
             dict(
                 {
@@ -117,7 +120,7 @@ class _Transaction:
                 without_cri=order.get("without_cri", False),
                 invocation=services.invocation(order["unit"]),
                 was_up=services.is_active(order["unit"]),
-                dependents=services.dependents(order["unit"]),
+                dependents=sorted({*self.dependents[order["unit"]], *stopped.get(order["unit"], [])}),
             )
             for order in self.plan["restarts"]
         ]
@@ -195,15 +198,14 @@ class _Transaction:
             else:
                 starts.append(activation.activate(self.book, order))
             if starts[-1].invocation != before["invocation"]:
-                taken_along += before["dependents"]
+                taken_along += self.dependents[order["unit"]]
         return starts
 
     def _revive_dependents(self) -> None:
         """Starts the services, such as a kubelet, that went down with an engine in an unfinished run."""
-        for run in self.book.unfinished[:-1] if self.tree.live else []:
-            for order in run["restarts"]:
-                if services.is_active(order["unit"]):
-                    services.revive(order.get("dependents", []))
+        for order in self.unfinished_restarts if self.tree.live else []:
+            if services.is_active(order["unit"]):
+                services.revive(order.get("dependents", []))
 
     def _finish(self, record: Run) -> None:
         self._clear_scratch()

@@ -29,7 +29,9 @@ def of(snapshot: Snapshot, newer: list[str], rehearsal: Rehearsal) -> Waiting:
 def _named(snapshot: Snapshot, paths: list[str], rehearsal: Rehearsal) -> Iterator[str]:
     gone = [path for path in paths if snapshot.stamps.get(path, 0) is None]
     for path in (path for path in paths if path not in gone):
-        if keys := rehearsal.unconfirmed.get(path):
+        if keys := rehearsal.differing.get(path):
+            yield f"{', '.join(keys)} in {path}"
+        elif keys := rehearsal.unconfirmed.get(path):
             if not set(keys) <= set(rehearsal.settings):
                 yield f"{path} (the daemon does not show whether it runs with its {', '.join(keys)})"
         else:
