@@ -91,6 +91,15 @@ def test_a_failed_rollback_names_what_has_stopped(systemd):
         systemd.apply("containerd")
 
 
+def test_the_run_after_a_failed_rollback_starts_what_has_stopped(systemd):
+    systemd.refuses = "version"
+    with pytest.raises(Failure, match="the next run starts it"):
+        systemd.apply("containerd")
+    systemd.refuses = None
+    systemd.apply("containerd")
+    assert set(systemd.states.values()) == {"active"}
+
+
 def test_an_engine_that_systemd_restarts_with_another_is_not_restarted_again(systemd):
     systemd.apply("containerd,docker")
     assert systemd.starts == {CONTAINERD: 1, DOCKER: 1, KUBELET: 1}

@@ -120,7 +120,8 @@ def test_a_waiting_change_is_named_by_its_key_and_a_touch_is_none(trial_on, scen
 
     trial.sh("mv /etc/containerd /etc/containerd.old; mv /etc/containerd.new /etc/containerd")
     plan = trial.session().plan()
-    assert not plan.restarts and "no rollback undoes: the setting root. To permit" in withheld(plan)
+    assert not plan.restarts and "no rollback undoes: the setting root. " in withheld(plan)
+    assert "With its new root, containerd loses track of its containers: default/pod-" in withheld(plan)
     assert CONFIG in trial.session(allow="disrupt").plan().restarts["containerd.service"].loads
 
     trial.sh(f"""

@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any, Dict, Iterator, List, Optional
 
-from . import durable, history, k0s_upgrade, run_lock, snaps, stamps, states
+from . import durable, history, k0s_upgrade, run_lock, services, snaps, stamps, states
 from .failure import Failure
 from .history import Entry, Run
 from .swap import Swap
@@ -103,6 +103,7 @@ def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
     unfinished = [run for run in state["runs"] if run["open"]]
     if unfinished:
         run = history.joined(unfinished)
+        dependents = {name for order in run["restarts"] for name in order.get("dependents", [])}
         # Trying the lock would tell too, but could get in its holder's way.
         process = state["process"]
         result["at_work"] = tree.live and bool(process) and process == _process(tree, process[0])
@@ -113,6 +114,7 @@ def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
             "is_revert": bool(run["reverts"]),
             "files": [entry["named"] for entry in run["files"]],
             "restarts": {order["unit"]: order["invocation"] for order in run["restarts"]},
+            "stopped": services.down(sorted(dependents)) if tree.live else [],
         }
     return result
 

@@ -295,6 +295,9 @@ class Engine(ABC):
                 f"which no rollback undoes: {others.words}"
             )
             edits.append(Disruption(self.unit_name, cause, harms_workloads=False))
+        if others.moves:
+            cause = f"With its new {' and '.join(others.moves)}, {self.name} loses track of its containers"
+            edits.append(Disruption(self.unit_name, cause, tuple(one.name for one in self.workloads)))
         return edits
 
     def activate_default(self, handler: str | None) -> list[Edit]:

@@ -181,8 +181,9 @@ class MicroK8s(Embedded):
             undone = self.snapshot.undo.files if self.snapshot.undo else []
             now = next((from_wire(file.now) for file in undone if file.path == TEMPLATE), None)
             return microk8s_template.is_source_of(now or self._template, self.snapshot.text(GENERATED) or "")
-        sweep, changed = self.snapshot.changed_at(UNEDITED) or 0, self.snapshot.changed_at(path) or 0
-        is_since_start = self.unit is not None and sweep > (self.unit.started or 0)
+        sweep, changed = self.snapshot.changed_at(UNEDITED) or 0, self.changed_at(path)
+        written = self.rehearsal.modified.get(path, 0)
+        is_since_start = self.unit is not None and sweep > (self.unit.started or 0) >= written
         return path.startswith(ARGS + "/") and is_since_start and abs(changed - sweep) < 1
 
     def restart_hazards(self) -> list[str]:

@@ -7,12 +7,18 @@ from gpunode.snapshot.model import Snapshot
 from gpunode.snapshot.rehearsal import Rehearsal
 
 SHOWN_SETTINGS = 12
+# With another value of these, the engine no longer finds the containers that run, or their images.
+WHERE_CONTAINERS_ARE = (
+    *("root", "state", "snapshotter", "containerd.snapshotter", "data-root", "storage-driver"),
+    *("crio.root", "crio.runroot", "crio.storage_driver"),
+)
 
 
 @dataclass(frozen=True)
 class Waiting:
     paths: tuple[str, ...]
     words: str  # Empty if nothing is waiting.
+    moves: list[str]  # The keys among it that take the engine away from its containers.
 
 
 def of(snapshot: Snapshot, newer: list[str], rehearsal: Rehearsal) -> Waiting:
@@ -23,7 +29,9 @@ def of(snapshot: Snapshot, newer: list[str], rehearsal: Rehearsal) -> Waiting:
     if keys:
         more = [f"{len(keys) - SHOWN_SETTINGS} more"] * (len(keys) > SHOWN_SETTINGS)
         named.insert(0, f"the setting{'s' * (len(keys) > 1)} {', '.join(keys[:SHOWN_SETTINGS] + more)}")
-    return Waiting(tuple(dict.fromkeys([*newer, *unsettled] if keys else unsettled)), ", ".join(named))
+    in_files = [key for path in unsettled for key in rehearsal.differing.get(path, [])]
+    moves = [key for key in keys + in_files if key in WHERE_CONTAINERS_ARE]
+    return Waiting(tuple(dict.fromkeys([*newer, *unsettled] if keys else unsettled)), ", ".join(named), moves)
 
 
 def _named(snapshot: Snapshot, paths: list[str], rehearsal: Rehearsal) -> Iterator[str]:

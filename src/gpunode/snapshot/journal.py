@@ -29,6 +29,7 @@ class Run(Record):
 class UnfinishedRun(Run):
     files: list[str]
     restarts: dict[str, str]  # Each unit's invocation before the run.
+    stopped: tuple[str, ...] = ()  # The services that require one of those, ran then, and are down now.
 
 
 class Journal(Record):

@@ -22,6 +22,7 @@ def _owed_restarts(node: Node, run: UnfinishedRun) -> list[str]:
 def _cure(node: Node, run: UnfinishedRun, owed: list[str]) -> list[Edit]:
     engines = {engine.unit_name: engine for engine in node.engines if node.snapshot.live}
     edits: list[Edit] = [CloseInterruptedRun()]
+    edits += [Notice(f"This starts {unit} again, which stopped with its engine.") for unit in run.stopped]
     for unit in run.restarts:
         if unit in engines and unit in owed:
             edits += engines[unit].activate({})
