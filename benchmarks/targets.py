@@ -46,7 +46,7 @@ def judge(results: Results) -> list[Target]:
         Target("20 nodes: times faster than stock pyinfra operations", "at least", 2, speed_up("pyinfra")),
         Target("1 node: times as long as `pyinfra … exec -- true`", "at most", 1.6, overhead),
         Target("Remote commands per host, converged", "at most", 1, _commands(results, "converged")),
-        Target("Remote commands per host, repair", "at most", 3, _commands(results, "repair")),
+        Target("Remote commands per host, repair", "at most", 4, _commands(results, "repair")),
         Target(
             "1,000 hosts: time over a straight line's", "at most", _LINEAR_ENOUGH, _bend(aliases, _MANY_HOSTS)
         ),

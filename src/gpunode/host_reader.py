@@ -38,6 +38,7 @@ class HostReader:
         self.deep = False  # Whether snapshots also make the checks that take seconds.
         self.more_reads: tuple[Reads, ...] = ()
         self._with_guests = with_guests
+        self.rehearsal: Reply = {}  # What the last plan with restarts asked the host to rehearse.
         self._extra_paths: list[Path] = []
         self._earlier: Reply | None = None  # Not the snapshot, which a host that waits must not hold.
 
@@ -61,6 +62,7 @@ class HostReader:
             try:
                 return judge(snapshot)
             except NotRehearsedError as gap:
+                self.rehearsal = gap.request
                 seen = self._take(self.ask(follows_at_once=True, revert=revert, **gap.request))
             except NotLookedAtError as gap:
                 if gap.wanted in self._extra_paths:

@@ -146,7 +146,8 @@ class Session:
         return self._plan(self.reader.ask(revert=self.settings.revert), self.settings.revert)
 
     def _plan_again(self, plan: Plan) -> Plan:
-        return self.plan_revert() if plan.is_revert else self.plan()
+        revert = self.settings.revert if plan.is_revert else None
+        return self._plan(self.reader.ask(revert=revert, **self.reader.rehearsal), revert)
 
     def renew(self, shown: Plan) -> Plan:
         """The same work, judged by the host as it is now: earlier waves may have moved pods onto it."""

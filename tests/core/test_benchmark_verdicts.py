@@ -55,7 +55,7 @@ def test_a_target_holds_at_its_limit():
         (Key("converged", "pyinfra", 20), runs(3.9), "stock pyinfra"),
         (Key("converged", "gpunode", 1), runs(1.61), "exec -- true"),
         (Key("converged", "gpunode", 20, 50), runs(1, 1) + runs(1, commands=1.05), "per host, converged"),
-        (Key("repair", "gpunode", 20), runs(9, commands=4), "per host, repair"),
+        (Key("repair", "gpunode", 20), runs(9, commands=5), "per host, repair"),
         (Key("aliases", "gpunode", 1000), runs(127), "1,000 hosts: time"),
         (Key("aliases", "gpunode", 1000), runs(101, megabytes=500), "controller's MB"),
         (Key("containers", "gpunode", 500), runs(3), "500 containers"),

@@ -36,7 +36,8 @@ def test_turning_cri_on_and_off_again(boot):
     trial.settings["fix"] = [CRI_OFF]
     broken = trial.files()
     report = trial.apply()
-    assert report.outcome == "rolled-back" and "CRI plugin did not load" in report.message, report.message
+    (finding,) = [one for one in report.findings if one.rule == CRI_OFF]
+    assert "a trial start failed: its CRI plugin did not load" in finding.withheld
     assert trial.files() == broken and trial.sh("systemctl is-active containerd") == "active"
 
     break_with(off)

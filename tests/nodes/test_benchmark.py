@@ -16,7 +16,7 @@ def test_each_contender_does_its_job_and_one_that_does_not_is_caught():
         with pytest.raises(BenchmarkError, match="does not see 8 GPUs"):
             nodes.require_working(fleet, 8)
 
-        assert trials.repair("gpunode", hosts).commands_per_host <= 3
+        assert trials.repair("gpunode", hosts).commands_per_host <= 4
         sample = trials.converged("gpunode", hosts)
         assert sample.commands_per_host == 1 and sample.cpu_seconds > 0 and sample.peak_megabytes > 20
         assert trials.converged("ssh", hosts).commands_per_host == 1

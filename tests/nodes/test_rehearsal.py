@@ -28,6 +28,13 @@ def trial_on(boot):
     return lambda scenario, **options: Trial(boot(scenario, **options).node)
 
 
+def recorded(session):
+    """The requests that it makes from now on."""
+    requests, ask = [], session.reader.channel
+    session.reader.channel = lambda request: requests.append(request) or ask(request)
+    return requests
+
+
 def withheld(plan):
     return " ".join(one.withheld or "" for each in (plan, *plan.guests.values()) for one in each.findings)
 
@@ -50,7 +57,10 @@ def test_a_spoilt_file_that_the_configuration_names_stops_a_plan_an_apply_and_a_
 
     trial.sh(f"cp /root/good {SPEC}")
     assert f"no rollback undoes: {SPEC}." in withheld(trial.session().plan())
-    assert session.apply(session.plan()).status == "changed"
+    requests = recorded(session)
+    assert session.apply(session.renew(session.plan())).status == "changed"
+    assert ["rehearse" in one for one in requests] == [False, True, True, False]
+    assert session.plan().is_empty and len(requests) == 5  # A converged plan is one command.
     trial.sh(f"rm {SPEC}")
     with pytest.raises(RefusalError, match=r"base\.json: no such file"):
         session.plan_revert()
@@ -242,12 +252,11 @@ def test_the_copy_touches_nothing_that_the_configuration_names(trial_on, scenari
 
 def test_the_copy_dies_with_a_killed_run(trial_on):
     trial = trial_on("containerd-1.6")
-    session, requests = trial.session(), []
-    ask = session.reader.channel
-    session.reader.channel = lambda request: requests.append(request) or ask(request)
+    session = trial.session()
+    requests = recorded(session)
     session.plan()
     # The same plan again, on a pipe that nobody writes to: the copy hangs as it starts.
-    trial.sh(f"mkfifo {SPEC}; cp {CONFIG} /root/old; {SET_SPEC} {CONFIG}")
+    trial.sh(f"mkfifo {SPEC}; {SET_SPEC} {CONFIG}")
     request = requests[-1]
     request["rehearse"]["files"] = []
     command = trial.node.command("sh", "-c", "echo $$ >/run/pid; " + payload.command())

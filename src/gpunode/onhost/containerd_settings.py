@@ -106,7 +106,7 @@ def differences(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[st
             keys.append("disabled_plugins" if is_switched else "proxy_plugins." + short)
         elif not (before["error"] or after["error"]) and _exports(live, name) != _exports(copy, name):
             keys.append("proxy_plugins." + short if is_proxy else 'plugins."{}"'.format(name))
-    if _has_lost_its_database(live):
+    if _has_lost_its_database(live) or (_database(live) and _database(live) != _database(copy)):
         keys.append("root")
     return sorted(set(keys), key=lambda key: (key not in LASTING, key))
 
@@ -117,7 +117,7 @@ def _database(daemon: Revealed) -> str:
 
 def _exports(daemon: Revealed, plugin: str) -> Dict[str, str]:
     """Without the daemon's root, so that a new root is one difference and not ten."""
-    root = os.path.dirname(os.path.dirname(_database(daemon))) if daemon["has_cri"] else ""
+    root = os.path.dirname(os.path.dirname(_database(daemon)))
     exports = daemon["plugins"][plugin]["exports"]
     return {key: value.replace(root + "/io.containerd.", "/", 1) for key, value in exports.items()}
 

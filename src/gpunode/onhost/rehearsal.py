@@ -244,7 +244,7 @@ def _of_others(tree: Tree, book: Dict[str, Any], order: Order, live: Revealed, c
     before = [_before(tree, one) for one in history.joined(unfinished)["files"]] if unfinished else []
     for files in [[], before] if before else [[]]:
         without = _start(tree, order, live, files) if keys else None
-        if without and without.revealed and without.revealed["has_cri"]:
+        if without and without.revealed and (without.revealed["has_cri"] or not live["has_cri"]):
             theirs = containerd_settings.differences(live, without.revealed, without.dump)
             keys = [key for key in keys if key in theirs]
     return keys
