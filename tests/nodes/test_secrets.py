@@ -86,7 +86,9 @@ def test_no_value_or_comment_of_a_users_file_is_shown_or_saved(boot, tmp_path):
     # containerd quotes this value when it refuses it.
     timeout = planted.plant('image_pull_progress_timeout = "@@"\nsandbox_image')
     bench.write(path, original.replace("sandbox_image", timeout))
-    assert "invalid duration" in output(1, "gpunode", "apply", hosts, "-y", "--data", "gpu_allow=disrupt")
+    assert 'invalid duration "***"' in output(
+        2, "gpunode", "apply", hosts, "-y", "--data", "gpu_allow=disrupt"
+    )
     assert planted.leaks(*shown, *(file.read_text() for file in tmp_path.iterdir())) == []
 
 
