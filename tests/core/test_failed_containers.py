@@ -52,6 +52,7 @@ KEPT = {"asked_for_gpus": True, "handler": ""}
         ('no runtime for "nvidia-legacy" is configured', {}, FAILING, ()),
         (NO_SMI, {}, DEFAULT, ("toolkit_changed", "success")),
         (NO_SMI, KEPT, DEFAULT, ()),
+        (NO_SMI, {**KEPT, "has_driver_files": True}, FAILING, EVENTS[1:5]),
         (NO_SMI, {**KEPT, "handler": "nvidia"}, FAILING, EVENTS[1:5]),
     ],
 )

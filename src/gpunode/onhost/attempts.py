@@ -38,6 +38,7 @@ class Attempt(NamedTuple):
     # Known only of a container that the engine still has.
     asked_for_gpus: Optional[bool] = None
     handler: Optional[str] = None
+    has_driver_files: bool = False  # The engine itself mounted them, as it does for a CDI device.
 
 
 def in_log(log: service_logs.Log) -> Iterator[Attempt]:

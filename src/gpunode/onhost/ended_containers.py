@@ -16,6 +16,7 @@ MAX_CONTAINERS = 60
 SECONDS = 2
 LAST_LINES, LAST_BYTES = 20, 8192
 KILLED = (137, 143)
+DRIVER_FILES = r"/libnvidia-ml\.so|/libcuda\.so|^/usr/local/nvidia"
 CRI = "/runtime.v1.RuntimeService/"
 EXITED = 2
 # Field numbers of CRI's Container and ContainerStatus.
@@ -74,7 +75,10 @@ def of_cri(tree: Tree, socket: str, since: float) -> Iterator[Attempt]:
         error, place = protobuf.text(status, MESSAGE), "`kubectl describe pod`"
         if attempt.ran:
             error, place = _last_lines(protobuf.text(status, LOG_PATH)) if asked else "", "`kubectl logs`"
-        yield attempt._replace(error=error, place=place, asked_for_gpus=asked, handler=handler)
+        has_files = any(re.search(DRIVER_FILES, one["destination"]) for one in spec.get("mounts") or [])
+        yield attempt._replace(
+            error=error, place=place, asked_for_gpus=asked, handler=handler, has_driver_files=has_files
+        )
 
 
 def _last_lines(path: str) -> str:

@@ -87,7 +87,7 @@ def standing(found: List[Tuple[str, Attempt]], running: List[Dict[str, Any]]) ->
             # The engine's log, its API and the kubelet may each tell of one failure, and the API knows most.
             engine, earlier = last.get(_workload(one.name), ("", one))
             if one.asked_for_gpus is None and earlier.name == one.name:
-                one = one._replace(asked_for_gpus=earlier.asked_for_gpus, handler=earlier.handler)
+                one = earlier._replace(time=one.time, error=one.error, place=one.place, ran=one.ran)
             last[_workload(one.name)] = address or engine, one
     kept = [
         (address, one)

@@ -39,7 +39,10 @@ class Failing:
 
     @property
     def lacks_driver_files(self) -> bool:
-        return not _LACKS_DRIVER_FILES.isdisjoint(self.causes) and IMAGE_TOO_NEW not in self.causes
+        is_such_an_error = (
+            not _LACKS_DRIVER_FILES.isdisjoint(self.causes) and IMAGE_TOO_NEW not in self.causes
+        )
+        return is_such_an_error and not self.failure.has_driver_files
 
 
 def vocabulary() -> str:

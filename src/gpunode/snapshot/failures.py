@@ -15,6 +15,7 @@ class Failure(Record):
     # None if the engine no longer has the container.
     asked_for_gpus: bool | None = None
     handler: str | None = None  # Empty for the default.
+    has_driver_files: bool = False  # The engine itself mounted them, as it does for a CDI device.
 
 
 class Failures(Record):
