@@ -8,9 +8,9 @@ import subprocess
 from tests.support.nodes import BIN
 from tests.support.project import PROJECT
 
-# In place of a node's Python. Its first run is real and is kept; a later one costs the node almost nothing.
+# In place of a node's Python. It keeps the last answer of one real plan, which then costs almost nothing.
 REPLAYING_PYTHON = """#!/bin/sh
-[ -e /run/answer ] || /usr/bin/python3 "$@" >/run/answer
+[ -e /run/replaying ] || /usr/bin/python3 "$@" >/run/answer
 cat >/dev/null
 case $FAULT in
     no-answer) exec sleep 600 ;;
@@ -22,7 +22,9 @@ exec cat /run/answer
 
 def replay_answers(bench):
     bench.node.exec("install", "/dev/stdin", "/usr/local/bin/python3", input=REPLAYING_PYTHON, check=True)
-    return bench.gpunode("plan")[1]
+    report = bench.gpunode("plan")[1]
+    bench.sh("touch /run/replaying")
+    return report
 
 
 def logins(bench):

@@ -151,7 +151,7 @@ def _refuse_changed(name: str, shown: Key, entries: list[Entry]) -> None:
 
 def _paths(listed: str) -> list[str]:
     """`ssh -G` prints them without quotes, so a space may part two of them or be part of one."""
-    paths = []
+    paths: list[str] = []
     for piece in re.split(r" (?=[/~])", listed):
         are_several = not os.path.exists(piece) and any(map(os.path.isfile, piece.split()))
         paths += piece.split() if are_several else [piece]
