@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.docker import DAEMON_JSON
+from tests.support.founding import User
 from tests.support.nodes import rules
 
 pytestmark = pytest.mark.lab
@@ -17,19 +18,21 @@ def inside(bench, script, node="kind-worker"):
 
 
 @pytest.mark.conda
-def test_kind_no_nvidia_smi(boot):
+def test_kind_no_nvidia_smi(boot, tmp_path):
+    """With no kubelet, and the failed pod gone."""
     bench = boot("kind-no-nvidia-smi", python36=True)
+    user = User(bench.node, tmp_path)
     assert inside(bench, "nvidia-smi -L | wc -l; command -v python3 || true") == "2"
     assert '"nvidia-smi": executable file not found in $PATH' in bench.node.gpu_pod().stderr
     files = f"sha256sum {TOOLKIT} {CONTAINERD}; ls -A /var/lib /media"
     before = inside(bench, files)
-    assert f"file kind-worker:{TOOLKIT}" in bench.deploy("--dry").stderr
-    assert inside(bench, files) == before
 
-    assert "passed (in kind node kind-worker, handler nvidia" in bench.repair()
-    assert bench.lists_gpus()
-    accepted = f"grep ^accept {TOOLKIT} | sort"
-    assert inside(bench, accepted) == bench.sh(accepted)
+    first = user.deploy()
+    told = first.finding("nvidia-not-default-runtime").settings()
+    told |= first.finding("device-list-strategy-mismatch").settings()
+    assert first.code == 1 and f"file kind-worker:{TOOLKIT}" in user.deploy("--dry", **told).text
+    assert inside(bench, files) == before
+    assert user.deploy().code == 0 and bench.lists_gpus()
 
     # A later apply that changes only the host is undone alone.
     bench.repair(toolkit_config={"nvidia-container-runtime.log-level": "debug"})

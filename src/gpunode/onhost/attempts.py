@@ -10,6 +10,7 @@ NAMES_NVIDIA = re.compile(
     r'nvidia-(container-(runtime|cli)|ctk|cdi-hook|smi|persistenced)|"nvidia[\w-]*"|/dev/nvidia|libnvidia'
     r"|libcuda|(?i:\bnvml\b)|nvidia\.com/(gpu|mig|claim)|containerd[.-](shim-)?nvidia|capabilities: \[\[.*gpu"
     r"|(runtime handler|runtime name:|runtime specified) nvidia|GPU vendor|/(run|usr/local)/nvidia/"
+    r"|nvidia-container-devices|NVIDIA_VISIBLE_DEVICES|not a valid UUID or index"
 )
 # Most lines have none of these, and are not parsed.
 _OF_INTEREST = re.compile(

@@ -1,15 +1,21 @@
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from gpunode.formats import toml
+from gpunode.onhost.container_bundle import MOUNT_REQUEST
+from gpunode.rules import failures
 from gpunode.rules.rule import Fault, Rule
 from gpunode.runtimes import kind, toolkit_settings
 from gpunode.runtimes.docker import Docker
+from gpunode.runtimes.engine import Engine
 from gpunode.runtimes.kubernetes import has_kubelet
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.podman import Podman
 from gpunode.runtimes.toolkit import Toolkit
-from gpunode.toolkit_keys import ACCEPT_ENVVAR
+from gpunode.snapshot.gpus import GpuRequest
+from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+
+KEYS = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}
 
 
 def _runs_pods(node: Node) -> bool:
@@ -32,6 +38,67 @@ def _open_variable(node: Node, toolkit: Toolkit) -> Iterator[Fault]:
             on_request=True,
             breaks="Nothing fails, but a pod that sets the variable can take GPUs that it was not granted.",
         )
+
+
+def _requests(node: Node, engine: Engine) -> list[GpuRequest]:
+    """Lists how this engine's pods ask for the GPUs that they were granted."""
+    survey = node.snapshot.gpu_containers
+    return [
+        one for one in (survey.requests if survey else []) if one.engine in ("", engine.name, engine.socket)
+    ]
+
+
+def _refused(node: Node, toolkit: Toolkit, strategy: str, sign: str) -> Fault:
+    key = KEYS[strategy]
+    if key in node.settings.toolkit_config:
+        remedy = f"Set {key[0]} to true in gpu_toolkit_config"
+    elif toolkit.is_operators:
+        remedy = toolkit_settings.how_to_set(toolkit, {key: True}).removesuffix(".")
+    else:
+        remedy = f"Set gpu_device_list_strategy={strategy} and apply again"
+    return Fault(
+        f"{sign}, but {toolkit.config_path} gives {toolkit_settings.describe({key: False})}.",
+        f"{remedy}. Then recreate the GPU pods. `gpunode cluster check TARGET` names them, "
+        "and any that ask for more GPUs than a Node has.",
+        breaks="GPU pods fail to start, or start without a GPU.",
+    )
+
+
+def _seen_in_pods(node: Node, engine: Engine, to_be_set: Collection[toml.Key]) -> Iterator[Fault]:
+    """Goes by what the device plugin gives to pods, so that it needs no setting."""
+    if (toolkit := node.toolkit_of(engine)) is None:
+        return
+    refused = [key for key in KEYS.values() if toolkit.value(key) is False and key not in to_be_set]
+    if not refused:
+        return
+    asked_by = {one.by for one in _requests(node, engine) if one.form != "all" or one.by != "envvar"}
+    failed = [one for one in failures.current(node) if one.engine is engine]
+    by_mount = [one for one in failed if MOUNT_REQUEST in one.failure.error]
+    if ACCEPT_MOUNTS in refused and ("volume-mounts" in asked_by or by_mount):
+        yield _refused(node, toolkit, "volume-mounts", "Pods ask for their GPUs by volume mount")
+    # A privileged pod may ask by the variable all the same, so it takes one that has failed.
+    elif ACCEPT_ENVVAR in refused and "envvar" in asked_by and any(one.lacks_driver_files for one in failed):
+        yield _refused(node, toolkit, "envvar", "Pods ask for their GPUs by NVIDIA_VISIBLE_DEVICES")
+
+
+def _likely_in_kind_nodes(host: Node) -> Iterator[Fault]:
+    """Once a failed pod is gone, nothing shows how it asked. nvkind's users often change only the host."""
+    for guest in kind.nodes(host) if not host.settings.device_list_strategy else []:
+        if guest.snapshot is None:
+            continue
+        node = Node(guest.snapshot, kind.settings_inside(host.settings))
+        for one in failures.current(node)[-1:]:
+            toolkit = node.toolkit_of(one.engine)
+            is_unknown = one.lacks_driver_files and not _requests(node, one.engine)
+            if is_unknown and toolkit and toml.lookup(toolkit.config, ACCEPT_MOUNTS) is None:
+                yield Fault(
+                    f"A GPU pod has failed in kind node {guest.name}, whose own {toolkit.config_path} does "
+                    "not accept requests by volume mount. The host's file does not apply to its pods.",
+                    "Unless the device plugin's deviceListStrategy is envvar, also set "
+                    "gpu_device_list_strategy=volume-mounts. Pods that ask by the variable keep working.",
+                    severity="warning",
+                    breaks="If the device plugin uses volume mounts, GPU pods fail to start in that node.",
+                )
 
 
 def check(node: Node) -> Iterator[Fault]:
@@ -59,6 +126,11 @@ def check(node: Node) -> Iterator[Fault]:
             )
         if not wrong or RULE.id in node.settings.fix:
             yield from _open_variable(node, toolkit)
+    to_be_set = [key for key, value in {**wanted, **node.settings.toolkit_config}.items() if value is True]
+    for engine in node.engines:
+        if not isinstance(engine, Docker | Podman):
+            yield from _seen_in_pods(node, engine, to_be_set)
+    yield from _likely_in_kind_nodes(node)
 
 
 RULE = Rule(
@@ -79,7 +151,7 @@ RULE = Rule(
         "unknown device id: /var/run/nvidia-container-devices",
     ),
     hints=("volume-mounts", "envvar-when-unprivileged = false"),
-    cured="yes; turning the variable off, on request",
+    cured="with `gpu_device_list_strategy`; turning the variable off, on request",
     explains=("container-without-gpu",),
     check=check,
     parts=("toolkit",),
