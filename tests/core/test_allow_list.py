@@ -12,6 +12,7 @@ from gpunode.plan.plan import FileChange
 from gpunode.report import build
 from gpunode.report.changes import unified_diff
 from gpunode.runtimes.cdi_refresh import ENV_FILE
+from gpunode.runtimes.device_units import OLD_SERVICE, OLD_TIMER, UNITS
 from gpunode.snapshot.export import shareable
 from gpunode.workflow import Session, settings_from
 from tests.support import planted, real_files
@@ -134,6 +135,15 @@ def test_the_labs_files_are_judged_alike_when_saved(tree, part):
     files = {f"/{one.relative_to(part)}": one.read_bytes() for one in part.rglob("*") if one.is_file()}
     judged_alike(fill(tree, {path.replace("/100/", "/current/"): text for path, text in files.items()}))
     assert_masking_changes_no_verdict(tree)
+
+
+def test_a_link_that_is_to_go_is_in_the_saved_plan_too(host):
+    timer, link = f"{UNITS}/{OLD_TIMER}", host.path(f"{UNITS}/timers.target.wants/{OLD_TIMER}")
+    host.write(timer, "[Timer]\n").write(f"{UNITS}/{OLD_SERVICE}", "[Service]\n")
+    link.parent.mkdir()
+    link.symlink_to(timer)
+    live, _ = judged_alike(host)
+    assert f"/{link.relative_to(host.root)}" in [change["path"] for change in live[0]["changes"]]
 
 
 def test_a_diff_shows_what_changes_and_where(tree):

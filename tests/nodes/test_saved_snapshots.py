@@ -20,9 +20,18 @@ def timeless(part):
     return re.sub(r"after \d+ seconds?", "after a while", json.dumps(part))
 
 
-@pytest.mark.parametrize("scenario", [extended(name) for name in NAMES])
-def test_offline_is_as_live(boot, tmp_path, scenario):
+@pytest.mark.parametrize(
+    ("scenario", "is_repaired"),
+    [
+        *(extended(name, False) for name in NAMES),
+        # These get files of gpunode's own.
+        *(extended(name, True) for name in ("k0s-old", "driver-container-no-devices")),
+    ],
+)
+def test_offline_is_as_live(boot, tmp_path, scenario, is_repaired):
     bench = boot(scenario)
+    if is_repaired:
+        bench.repair(allow="disrupt")
     settings = [f"--data={key}={value}" for key, value in bench.node.host_data.items() if "gpu_" in key]
     assert run("gpunode", "snapshot", bench.node.inventory, "-o", tmp_path).returncode == 0
     for command in ("plan", "doctor"):

@@ -47,7 +47,7 @@ def _failure(text: str, outcome: str, changed: List[Change]) -> Failure:
 
     lines, is_clean = [text], outcome in (REFUSED, BUSY, ROLLED_BACK)
     for name, pid, plan in reversed(changed):
-        undo = partial(late_rollback.undo, plan["batch"])
+        undo = partial(late_rollback.undo, plan)
         try:
             if plan["reverts"]:
                 reply = {"problem": "Mend the cause and revert again."}

@@ -2,13 +2,17 @@
 
 from typing import Any, Dict
 
-from . import journal, rollback
+from . import journal, outgoing, rollback
 from .failure import ROLLED_BACK, Failure
 from .tree import Tree
 
 
-def undo(batch: str) -> Dict[str, Any]:
+def undo(plan: Dict[str, Any]) -> Dict[str, Any]:
     """Return what is left of the change under `problem`, which is empty if all of it was undone."""
+    return outgoing.cleaned(Tree(), {"plan": plan}, _undo(plan["batch"]))
+
+
+def _undo(batch: str) -> Dict[str, Any]:
     try:
         with journal.locked(Tree()) as book:
             runs = book.state["runs"]

@@ -18,7 +18,7 @@ from .tree import Tree
 from .unit_files import command_of
 
 # The keys of a reply under which another program's words stand.
-FREE_TEXT = ("failure", "error", "verdicts", "words", "message")
+FREE_TEXT = ("failure", "error", "problem", "verdicts", "words", "message")
 OWN_FOLDER = "/etc/gpunode/"
 
 _WORD = ascii_pattern(r"[\w+~!$%^*-]{6,}")
@@ -83,7 +83,9 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any]) ->
     words: List[str] = []
     for path in (one for one in files if not one.startswith(OWN_FOLDER)):
         with contextlib.suppress(OSError):
-            texts[path] = tree.read(path).decode("latin-1")
+            content = tree.read(path)
+            if not content.startswith(b"\x7fELF"):  # A plan also rests on the engine's program.
+                texts[path] = content.decode("latin-1")
     for unit in units:
         with contextlib.suppress(OSError):
             words += _private_words(*command_of(tree, unit))

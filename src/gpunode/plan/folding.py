@@ -83,7 +83,9 @@ def _folded(node: Node, findings: list[Finding]) -> Plan:
     plan.files = {
         path: change
         for path, change in plan.files.items()
-        if change.link or change.before != change.after or (change.sha256 and change.after is None)
+        if change.link
+        or change.before != change.after
+        or (change.after is None and not node.snapshot.is_absent(path))
     }
     bind_to_inputs(plan)
     return plan

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from gpunode.edits import Edit, How, NoCureError, Notice, ReloadSystemd, SetText, SetToml
 from gpunode.formats import templates, toml, toml_edit
-from gpunode.onhost import k0s_upgrade, states
+from gpunode.onhost import k0s_upgrade
 from gpunode.runtimes import k0s_config, kubernetes, toolkit
 from gpunode.runtimes.containerd import DEFAULT_NAME, IMPORTS, Containerd
 from gpunode.runtimes.containerd_config import ConfigFile, Layer, load_files
@@ -19,6 +19,7 @@ from gpunode.runtimes.k0s_config import DROP_INS, FIRST_WITH_V3, FOLDER, MARKER,
 from gpunode.settings import Settings
 from gpunode.snapshot.model import Process, Snapshot, Unit
 from gpunode.snapshot.reads import Lead, Reads
+from gpunode.snapshot.recognition import own_text
 
 WORKER, CONTROLLER = UNITS = ("k0sworker.service", "k0scontroller.service")
 CONTROLLER_VERBS = ("controller", "server")
@@ -140,7 +141,9 @@ class K0s(Embedded):
     def has_upgrade_step(self) -> bool:
         step = self._upgrade_step
         file = self.snapshot.files.get(step.path) if step else None
-        return bool(step and file and file.sha256 == states.digest((step.text or "").encode()))
+        if not step or not file or file.error:
+            return False
+        return own_text(self.snapshot, step.path, step.text or "") == step.text
 
     @property
     def can_have_upgrade_step(self) -> bool:
