@@ -99,7 +99,7 @@ def test_nothing_is_left_after_a_kill(boot):
 
     # If both are killed, the next run clears up.
     with start_held_verify(bench):
-        bench.sh(f"owner={owner}; kill -STOP $owner; kill -KILL $(pgrep -P $owner) $owner; touch /tmp/go")
+        bench.sh(f"owner={owner}; kill -KILL $owner $(pgrep -P $owner); touch /tmp/go")
     assert "gpunode-check" in bench.sh("ctr -n k8s.io containers ls")
     assert failures(bench) == []
     assert bench.sh(HELD_BY_CONTAINERD) == before
@@ -136,6 +136,7 @@ def test_gpus_fails_until_docker_has_seen_the_hook_and_a_change_that_breaks_it_i
     assert bench.sh(f"cat {TOOLKIT_CONFIG}") == text
 
 
+@pytest.mark.extended
 def test_a_spec_without_uuids_fails_the_pods_of_a_device_plugin(boot):
     bench = boot("operator-missing-mounts-new")
     bench.repair()
@@ -187,6 +188,7 @@ def test_crio_without_its_sandbox_image_says_that_only_the_binary_was_tried(boot
 
 
 @pytest.mark.conda
+@pytest.mark.extended
 def test_a_kubelet_does_not_stop_the_test_container_and_its_pods_show_the_ways(boot):
     bench = boot("pod-without-devices")
     cluster = bench.node.cluster

@@ -26,7 +26,10 @@ def make() -> str:
 def is_abandoned(name: str) -> bool:
     """Whether it is a test container's name, and the run that made it has ended."""
     owner = re.fullmatch(NAME, name)
-    return bool(owner and not all(map(os.path.exists, ["/proc/" + owner.group(1), PARENT + "/" + name])))
+    if owner is None:
+        return False
+    # A process that has ended has no program, even before it is reaped. No folder outlives a boot.
+    return not all(map(os.path.exists, ["/proc/{}/exe".format(owner.group(1)), PARENT + "/" + name]))
 
 
 def clear_abandoned() -> None:

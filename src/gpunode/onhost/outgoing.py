@@ -18,7 +18,7 @@ from .tree import Tree
 from .unit_files import command_of
 
 # The keys of a reply under which another program's words stand.
-FREE_TEXT = ("failure", "error", "problem", "verdicts", "words", "message")
+FREE_TEXT = ("failure", "error", "problem", "skipped", "verdicts", "words", "message")
 OWN_FOLDER = "/etc/gpunode/"
 
 _WORD = ascii_pattern(r"[\w+~!$%^*-]{6,}")
