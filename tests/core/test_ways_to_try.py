@@ -48,6 +48,7 @@ def test_pods_ask_by_uuid_and_name_no_handler_only_where_that_is_meant(host):
     assert ways(host, default_runtime=True) == [("", "envvar", "GPU-0")]
     assert ways(host, device_list_strategy="volume-mounts") == [("nvidia", "volume-mounts", "GPU-0")]
     assert ways(host.runs("nvidia", nvidia=RUNTIME)) == [("", "envvar", "GPU-0")]
+    assert ways(host.runs("runc", runc=RUNTIME, nvidia=RUNTIME)) == [BY_UUID, ("", "envvar", "GPU-0")]
 
 
 @pytest.mark.parametrize(

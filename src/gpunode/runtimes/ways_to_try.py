@@ -13,6 +13,7 @@ from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import NVIDIA, Engine, is_nvidia
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.podman import Podman
+from gpunode.runtimes.toolkit import BINARIES
 from gpunode.runtimes.toolkit_use import ToolkitUse
 from gpunode.settings import Settings
 from gpunode.snapshot.gpus import AskedBy, GpuRequest
@@ -40,7 +41,12 @@ class Ways:
 
     def __init__(self, node: Node, engine: Engine, settings: Settings, once_loaded: bool = False) -> None:
         self.node, self.engine, self.settings = node, engine, settings
-        self.default = engine.live.default if engine.live and not once_loaded else engine.default_handler
+        live = None if once_loaded else engine.live
+        binaries = {name: one.binary for name, one in live.handlers.items()} if live else engine.handlers
+        self.default = live.default if live else engine.default_handler
+        self._default_is_toolkit = is_nvidia(self.default) or BINARIES[NVIDIA] in binaries.get(
+            self.default, ""
+        )
 
     @property
     def in_use(self) -> list[Way]:
@@ -51,6 +57,8 @@ class Ways:
             return [self._by_cdi_name if self.engine.knows_cdi else Way(DEFAULT, "envvar")]
         seen = [way for request in self._requests if (way := self._as_way(request))]
         usual = self._of_docker() if isinstance(self.engine, Docker) else self._of_pods()
+        if self._default_is_toolkit:
+            usual.append(replace(usual[0], handler=DEFAULT))
         return list(dict.fromkeys(map(self._plainly, [*usual, *seen])))
 
     @property
@@ -59,7 +67,7 @@ class Ways:
         if isinstance(self.engine, Podman):
             return [*self.in_use, *[Way(DEFAULT, "envvar")] * bool(self.engine.legacy_hooks)]
         loaded = filter(is_nvidia, self.engine.live.handlers if self.engine.live else ())
-        handlers = [NVIDIA, *sorted(loaded), *[DEFAULT] * is_nvidia(self.default)]
+        handlers = [NVIDIA, *sorted(loaded), *[DEFAULT] * self._default_is_toolkit]
         offered = [Way(handler, by) for handler in handlers for by in self._accepted]
         offered.append(Way(NVIDIA, self._accepted[0], self._names("uuid")))
         if isinstance(self.engine, Docker):
@@ -90,7 +98,7 @@ class Ways:
             use = ToolkitUse(self.node, toolkit) if toolkit and not toolkit.is_operators else None
             by_spec = use and self.engine not in use.dockers_without_cdi and self._specs(GPU_KIND)
             # A mode or a key under which the hook serves nobody was set by someone who asks in another way.
-            serves = use and "envvar" in self._accepted and (is_nvidia(self.default) or not use.hook_refuses)
+            serves = use and "envvar" in self._accepted and (self._default_is_toolkit or not use.hook_refuses)
             if by_spec or (use and use.has_hook and serves):
                 ways.append(Way(DEFAULT, "gpus"))
         return ways
