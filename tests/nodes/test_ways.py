@@ -39,11 +39,9 @@ def failures(bench, **settings):
     return failed
 
 
-def hold_the_runtime(bench):
+def wrap_the_runtime(bench, script):
     bench.sh("mv /usr/bin/nvidia-container-runtime /usr/bin/real-runtime")
-    bench.node.exec(
-        "install", "/dev/stdin", "/usr/bin/nvidia-container-runtime", input=HELD_RUNTIME, check=True
-    )
+    bench.node.exec("install", "/dev/stdin", "/usr/bin/nvidia-container-runtime", input=script, check=True)
 
 
 def start_held_verify(bench):
@@ -88,7 +86,7 @@ def test_a_handler_that_only_the_engine_can_show_to_be_broken_fails(boot, line, 
 def test_nothing_is_left_after_a_kill(boot):
     bench = boot("containerd-2")
     bench.repair()
-    hold_the_runtime(bench)
+    wrap_the_runtime(bench, HELD_RUNTIME)
     before = bench.sh(HELD_BY_CONTAINERD)
     owner = "$(ls /run | sed -n 's/gpunode-check-\\([0-9]*\\)-.*/\\1/p')"
 
@@ -187,6 +185,21 @@ def test_crio_without_its_sandbox_image_says_that_only_the_binary_was_tried(boot
     assert (status, result) == (0, "passed") and "without CRI-O" in detail
 
 
+@pytest.mark.extended
+def test_crio_pods_that_are_killed_as_a_kubelet_would_raise_no_alarm(boot):
+    bench = boot("crio")
+    bench.repair()
+    killer = """#!/bin/sh
+case "$1 $3" in --root=*" start") exec /usr/bin/real-runtime "$1" kill "$4" KILL ;; esac
+exec /usr/bin/real-runtime "$@"
+"""
+    wrap_the_runtime(bench, killer)
+    status, report = bench.gpunode("verify")
+    ((result, detail),) = containers(report)
+    assert (status, result) == (0, "passed") and "the kubelet stopped each pod" in detail
+    assert "gpunode-check" not in bench.sh("ls /run; grep -rs gpunode-check /run/containers || true")
+
+
 @pytest.mark.conda
 @pytest.mark.extended
 def test_a_kubelet_does_not_stop_the_test_container_and_its_pods_show_the_ways(boot):
@@ -197,7 +210,7 @@ def test_a_kubelet_does_not_stop_the_test_container_and_its_pods_show_the_ways(b
     assert failure.startswith("default handler runc") and "by UUID" in failure
 
     cluster.kubectl("delete", "deployment", "trainer", "--cascade=foreground")
-    hold_the_runtime(bench)
+    wrap_the_runtime(bench, HELD_RUNTIME)
     bench.node.inventory.write_text(f"nodes = [({bench.node.name!r}, {_without_settings(bench)!r})]\n")
     with start_held_verify(bench) as run:
         # The kubelet has had time to clear up once it has stopped a pod that came after the test container.

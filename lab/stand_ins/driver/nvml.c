@@ -167,6 +167,26 @@ enum status nvmlDeviceGetHandleByIndex_v2(unsigned index, const struct gpu **out
     return status;
 }
 
+enum status nvmlDeviceGetHandleByUUID(const char *uuid, const struct gpu **out) {
+    for (unsigned index = 0; index < visible_count; index++)
+        if (strcmp(visible[index]->uuid, uuid) == 0) return nvmlDeviceGetHandleByIndex_v2(index, out);
+    return NOT_FOUND;
+}
+
+enum status nvmlDeviceGetIndex(const struct gpu *gpu, unsigned *out) {
+    enum status status = check_gpu(gpu, out);
+    for (unsigned index = 0; !status && index < visible_count; index++)
+        if (visible[index] == gpu) *out = index;
+    return status;
+}
+
+/* No handle stands for an instance of its own. */
+enum status nvmlDeviceIsMigDeviceHandle(const struct gpu *gpu, unsigned *out) {
+    enum status status = check_gpu(gpu, out);
+    if (!status) *out = 0;
+    return status;
+}
+
 enum status nvmlDeviceGetName(const struct gpu *gpu, char *out, unsigned size) {
     return give_text(check_gpu(gpu, out), "Tesla T4", out, size);
 }

@@ -20,6 +20,10 @@ ATTEMPTS = 3
 T = TypeVar("T")
 
 
+class Stopped(Exception):
+    """Someone has killed the container."""
+
+
 def has_image(socket: str, name: str) -> bool:
     return bool(protobuf.part(request(socket, IMAGES + "ImageStatus", (1, message((1, name)))), 1))
 
@@ -51,6 +55,7 @@ def with_container(
 
     A kubelet stops, within seconds, a pod that it does not know. None if that spoiled every attempt.
     """
+    has_failed = False
     for attempt in range(ATTEMPTS):
         config = _pod_config(bundle, attempt, "system.slice" if systemd_cgroup else "/")
         pod = b""
@@ -60,8 +65,13 @@ def with_container(
             parts = (1, pod), (2, _container_config(bundle, image)), (3, config)
             return use(protobuf.part(request(socket, RUNTIME + "CreateContainer", *parts), 1))
         except Refused:
-            if not pod or _is_ready(socket, pod):
+            # A pod that is just being stopped still shows as ready, so one such failure proves nothing.
+            is_ready = bool(pod) and _is_ready(socket, pod)
+            if not pod or (is_ready and has_failed):
                 raise
+            has_failed = has_failed or is_ready
+        except Stopped:
+            continue
         finally:
             remove(socket, bundle.name.__eq__)
     return None

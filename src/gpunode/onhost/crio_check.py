@@ -17,7 +17,8 @@ from .driver import probe_answer
 from .tree import Tree
 from .unix_grpc import Refused, request
 
-EXITED = 2
+STATE, EXIT_CODE = 3, 7  # Fields of a container's status.
+EXITED, KILLED = 2, 137
 BY_HAND = "its binary was run without CRI-O, because "
 
 
@@ -54,16 +55,18 @@ def _wait_until(has_ended: Callable[[], bool]) -> None:
 
 
 def _start(socket: str, container: bytes, bundle: Bundle) -> str:
-    def has_ended() -> bool:
+    def status(field: int) -> int:
         reply = request(socket, cri_pod.RUNTIME + "ContainerStatus", (1, container))
-        return protobuf.integer(protobuf.part(reply, 1), 3) == EXITED
+        return protobuf.integer(protobuf.part(reply, 1), field)
 
     request(socket, cri_pod.RUNTIME + "StartContainer", (1, container))
-    _wait_until(has_ended)
+    _wait_until(lambda: status(STATE) == EXITED)
     # Each line of the log has a time, a stream, and F where it ends a line of the output.
     pieces = re.findall(r"(?m)^\S+ \S+ ([FP]) (.*)$", Tree().text_or_empty(bundle.output))
     output = "".join(text + "\n" * (tag == "F") for tag, text in pieces)
     if not probe_answer(output):
+        if status(EXIT_CODE) == KILLED:
+            raise cri_pod.Stopped
         raise Refused(output or "the container ended without a word")
     return output
 
