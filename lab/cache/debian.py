@@ -1,5 +1,6 @@
 """Unpacking Debian's packages, of any release, without touching this machine's apt state."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,15 @@ def unpack(suite: str, packages: list[str], into: Path) -> None:
         run(*apt_get, "download", *packages, cwd=Path(downloads))
         for package in Path(downloads).glob("*.deb"):
             run("dpkg", "-x", package, into)
+
+
+def unpack_layer(packages: list[str], into: Path) -> None:
+    """Unpack packages of the nodes' release as a layer for a node's root."""
+    unpack(NODE_SUITE, packages, into)
+    # In the base system these are links, which a folder in a layer would cover.
+    for folder in filter(Path.is_dir, (into / "bin", into / "lib")):
+        shutil.copytree(folder, into / "usr" / folder.name, symlinks=True, dirs_exist_ok=True)
+        shutil.rmtree(folder)
 
 
 def download(packages: list[str], into: Path, status: Path | None = None, components: str = "main") -> None:

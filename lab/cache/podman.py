@@ -1,9 +1,8 @@
 """The real Podman, of the nodes' own Debian release."""
 
-import shutil
 from pathlib import Path
 
-from lab.cache.debian import NODE_SUITE, unpack
+from lab.cache.debian import NODE_SUITE, unpack_layer
 from lab.cache.store import cached
 
 # With what it needs beyond the nodes' base system.
@@ -22,11 +21,4 @@ _PACKAGES = [
 
 def podman_tree() -> Path:
     """A layer for a node's root."""
-    return cached("podman", [NODE_SUITE, *_PACKAGES], _build)
-
-
-def _build(out: Path) -> None:
-    unpack(NODE_SUITE, _PACKAGES, out)
-    # In the base system /lib is a link, which a folder in this layer would cover.
-    shutil.copytree(out / "lib", out / "usr/lib", symlinks=True, dirs_exist_ok=True)
-    shutil.rmtree(out / "lib")
+    return cached("podman", [NODE_SUITE, *_PACKAGES], lambda out: unpack_layer(_PACKAGES, out))

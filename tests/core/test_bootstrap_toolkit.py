@@ -177,7 +177,7 @@ def test_old_lists_are_read_again_before_a_release_is_called_missing(bare):
 )
 def test_a_package_cure_waits_for_its_setting_and_then_cures(bare, rule, prepare):
     prepare(bare.containerd()).running.add("containerd.service")
-    assert "set gpu_allow=packages." in bare.finding(rule, allow="disrupt").withheld
+    assert "set gpu_allow=disrupt,packages." in bare.finding(rule, allow="disrupt").withheld
     assert bare.plan().packages is None
     plan = bare.plan(allow="packages")
     assert plan.packages == InstallToolkit("1.19.1") and rule in plan.reasons["packages"]

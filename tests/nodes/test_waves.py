@@ -178,6 +178,7 @@ def test_ctrl_c_of_pyinfra_starts_no_further_wave(boot, tmp_path):
         controller.send_signal(signal.SIGINT)
         log = controller.communicate(timeout=60)[1]
     assert waves(log) == ["first"] and "Not attempted: the run was interrupted." in log
+    assert controller.returncode == 130
     assert nodes["second"].node.exec("test", "-e", "/var/lib/gpunode").returncode != 0
 
 

@@ -1,6 +1,8 @@
 """`known_hosts` and `~/.ssh/config`, as OpenSSH's own programs read them for us."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 from paramiko import ECDSAKey, HostKeys, SSHException
@@ -214,6 +216,21 @@ def test_ansibles_jump_holds_for_the_host_alone_beside_the_users_config(folder, 
         ("10.0.0.1", 2222, "everywhere", proxy),
         ("10.0.0.9", 22, "everywhere", None),
     ]
+
+
+SLOW_CONTROLLER = """
+from os import P_PID, WEXITED, WNOWAIT, waitid
+from gevent import monkey, os
+monkey.patch_all()
+watch = os._watch_child
+os._watch_child = lambda pid: (waitid(P_PID, pid, WEXITED | WNOWAIT), watch(pid))
+from gpunode.ssh import programs
+print(programs.run(["echo", "over"]).stdout)
+"""
+
+
+def test_a_program_that_ends_before_gevent_watches_it_is_not_waited_for_forever():
+    assert subprocess.check_output([sys.executable, "-c", SLOW_CONTROLLER], timeout=60).split() == [b"over"]
 
 
 def test_hops():

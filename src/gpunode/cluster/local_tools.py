@@ -133,6 +133,7 @@ def _authority(cluster: Section) -> str:
     try:
         if data := cluster.get("certificate-authority-data"):
             return kube_clusters.fingerprint(base64.b64decode(data))
-        return kube_clusters.fingerprint(Path(cluster["certificate-authority"]).read_bytes())
+        with open(cluster["certificate-authority"], "rb") as file:
+            return kube_clusters.fingerprint(file.read(MOST_BYTES))
     except (ValueError, TypeError, KeyError, OSError):
         return ""

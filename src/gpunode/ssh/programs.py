@@ -6,6 +6,9 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
+import gevent
+from gevent import monkey
+
 from gpunode.errors import HostError
 
 NO_OPENSSH = "gpunode needs OpenSSH's ssh and ssh-keygen on this machine; install the OpenSSH client"
@@ -13,6 +16,8 @@ NO_OPENSSH = "gpunode needs OpenSSH's ssh and ssh-keygen on this machine; instal
 
 def run(command: Sequence[str], stdin: str = "") -> subprocess.CompletedProcess[str]:
     """Under gevent, `subprocess` forks the whole controller, which costs more than the program itself."""
+    if monkey.is_module_patched("os"):
+        gevent.get_hub().loop.install_sigchld()  # Or gevent misses the end of a program that is quick.
     with contextlib.ExitStack() as closing:
         streams = [closing.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(3)]
         os.pwrite(streams[0].fileno(), os.fsencode(stdin), 0)

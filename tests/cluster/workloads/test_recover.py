@@ -81,7 +81,7 @@ def test_recover_spares_a_pod_that_took_the_name_meanwhile(server, gpunode, monk
         add_pod(server, "web-0", stateful)
 
     class User:
-        def readline(self):
+        def readline(self, size):
             replace() if moment == "during the question" else around("pods/eviction", before=replace)
             return "y\n"
 
