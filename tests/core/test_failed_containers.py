@@ -21,7 +21,7 @@ THEN = 4e9  # After every made-up engine's start.
 
 def fails(host, error, engine=SOCKET, **details):
     failure = {"engine": engine, "time": THEN, "name": "ml/train/main", "error": error, "place": "the log"}
-    host.state["failures"]["failures"].append({**failure, **details})
+    host.state["failures"]["failures"].append({**failure, "is_about_gpus": "ran" not in details, **details})
     return host
 
 
@@ -38,7 +38,7 @@ def supersede(host, event):
         host.state["failures"][event] = THEN + 1
 
 
-EVENTS = ("", "restart", "applied", "toolkit_changed", "driver_changed", "success")
+EVENTS = ("", "restart", "applied", "toolkit_changed", "driver_changed", "success", "handler_changed")
 KEPT = {"asked_for_gpus": True, "handler": ""}
 
 
@@ -46,11 +46,11 @@ KEPT = {"asked_for_gpus": True, "handler": ""}
 @pytest.mark.parametrize(
     ("error", "details", "rule", "ended_by"),
     [
-        (UNKNOWN, {}, FAILING, EVENTS[1:]),
+        (UNKNOWN, {}, FAILING, EVENTS[1:6]),
         (UNKNOWN, KEPT, FAILING, EVENTS[1:5]),
         (TOO_NEW, KEPT, FAILING, ("driver_changed",)),
         ('no runtime for "nvidia-legacy" is configured', {}, FAILING, ()),
-        (NO_SMI, {}, DEFAULT, ("toolkit_changed", "success")),
+        (NO_SMI, {}, DEFAULT, ("toolkit_changed", "success", "handler_changed")),
         (NO_SMI, KEPT, DEFAULT, ()),
         (NO_SMI, {**KEPT, "has_driver_files": True}, FAILING, EVENTS[1:5]),
         (NO_SMI, {**KEPT, "handler": "nvidia"}, FAILING, EVENTS[1:5]),
@@ -73,6 +73,13 @@ def test_a_crash_counts_only_with_a_known_symptom(host):
     fails(with_handler(host), "… CUDA out of memory …", ran=True, **KEPT)
     assert errors(host) == []
     fails(host, "Failed to initialize NVML: Unknown Error", ran=True, **KEPT)
+    assert errors(host) == [FAILING]
+
+
+def test_an_error_that_only_mentions_gpus_counts_only_with_a_known_symptom(host):
+    fails(with_handler(host), 'error mounting "/…/gpu" to rootfs: not a directory', is_about_gpus=False)
+    assert errors(host) == []
+    fails(host, "failed to stat CDI host device", is_about_gpus=False)
     assert errors(host) == [FAILING]
 
 

@@ -97,7 +97,6 @@ def test_each_form_of_log_gives_the_container_and_its_error(form):
     "lines",
     [
         containerd("nvidia-gpu-job", 'exec: "pyhton": executable file not found in $PATH'),
-        containerd(error='error mounting "/data/gpu/cuda" to rootfs: not a directory'),
         containerd("gpunode-check-1"),
         [kubelet("StartContainer", "nvidia", "ErrImagePull", "nvcr.io/nvidia/nvidia-smi: not found")],
         [
@@ -116,6 +115,10 @@ def test_each_form_of_log_gives_the_container_and_its_error(form):
 )
 def test_what_is_no_standing_failure_of_a_gpu_container(lines):
     assert standing(lines) == {}
+
+
+def test_a_volume_that_is_called_gpu_is_no_part_of_nvidias():
+    assert not Attempt(NOW, "ml/train", 'error mounting "/data/nvidia/gpu/cuda" to rootfs').is_about_gpus
 
 
 def test_the_success_of_another_workload_ends_no_failure():
@@ -162,5 +165,7 @@ def test_every_symptom_about_gpus_is_still_matched_once_reduced():
     for rule in rules.values():
         for symptom in rule.symptoms:
             text = "nvidia: " + symptom.replace("*", "/Zq7/")
+            if ranking.clear_causes(symptom, rules):
+                assert Attempt(NOW, "ml/train", symptom).may_be_about_gpus, symptom
             if rule.id in ranking.clear_causes(text, rules):
                 assert rule.id in ranking.clear_causes(known_words.only(WORDS, text), rules), symptom

@@ -51,6 +51,14 @@ def test_a_failed_gpu_pod_counts_until_something_bears_on_it(boot, tmp_path, sce
     assert eventually(lambda: "No CUDA GPUs are available" in "".join(evidence(bench, FAILING)))
 
 
+@pytest.mark.extended
+def test_a_new_handler_does_not_end_the_failure_of_a_pod_that_names_none(boot):
+    bench = boot("containerd-1.7")
+    assert bench.node.pod("nvidia-smi", env={"NVIDIA_VISIBLE_DEVICES": "0"}).returncode
+    code, report = bench.gpunode("apply", "-y")
+    assert (code, rules(report)) == (2, ["nvidia-not-default-runtime"]) and bench.lists_gpus()
+
+
 def test_a_handler_whose_shim_or_snapshotter_is_missing(boot):
     bench, drop_in = boot("containerd-1.7"), "/etc/containerd/conf.d/10-cri.toml"
     bench.repair()

@@ -12,6 +12,8 @@ NAMES_NVIDIA = re.compile(
     r"|(runtime handler|runtime name:|runtime specified) nvidia|GPU vendor|/(run|usr/local)/nvidia/"
     r"|nvidia-container-devices|NVIDIA_VISIBLE_DEVICES|not a valid UUID or index"
 )
+# An error with no more than this counts only if a rule knows it.
+MENTIONS_GPUS = re.compile("nvidia|nvml|nvrm|gpu|cuda|cuinit|cdi", re.IGNORECASE)
 # Most lines have none of these, and are not parsed.
 _OF_INTEREST = re.compile(
     "StartContainer|CreateContainer|RunPodSandbox|Error syncing pod|admission denied|start returned error"
@@ -40,6 +42,17 @@ class Attempt(NamedTuple):
     asked_for_gpus: Optional[bool] = None
     handler: Optional[str] = None
     has_driver_files: bool = False  # The engine itself mounted them, as it does for a CDI device.
+
+    @property
+    def may_be_about_gpus(self) -> bool:
+        return bool(self.error) and (
+            self.ran or bool(NAMES_NVIDIA.search(self.error) or MENTIONS_GPUS.search(self.error))
+        )
+
+    @property
+    def is_about_gpus(self) -> bool:
+        """Whether that is plain without any rule. A program that has a GPU can fail for any reason."""
+        return not self.ran and bool(NAMES_NVIDIA.search(self.error))
 
 
 def in_log(log: service_logs.Log) -> Iterator[Attempt]:

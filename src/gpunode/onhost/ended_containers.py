@@ -58,7 +58,9 @@ def of_cri(tree: Tree, socket: str, since: float) -> Iterator[Attempt]:
         if not spec:
             continue  # It has been removed since.
         notes = spec.get("annotations") or {}
-        name = next(("/".join(map(notes.get, keys)) for keys in NAME_NOTES if set(keys) <= set(notes)), "")
+        name = next(
+            ("/".join(notes[key] for key in keys) for keys in NAME_NOTES if set(keys) <= set(notes)), ""
+        )
         attempt = Attempt(
             protobuf.integer(status, FINISHED) / 1e9, name, ran=bool(protobuf.integer(status, STARTED))
         )

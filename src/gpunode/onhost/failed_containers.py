@@ -44,7 +44,7 @@ def describe(tree: Tree, snapshot: Dict[str, Any], words: str) -> Dict[str, Any]
         logged = logged_by(answer["pid"], api or "containerd")
         try:
             if api == "docker":
-                logged = [one for one in logged if attempts.NAMES_NVIDIA.search(one.error)]
+                logged = [one for one in logged if one.may_be_about_gpus]
                 logged = ended_containers.of_docker(answer["facts"]["socket"], since, logged)
             else:
                 logged += ended_containers.of_cri(tree, socket, since)
@@ -55,6 +55,7 @@ def describe(tree: Tree, snapshot: Dict[str, Any], words: str) -> Dict[str, Any]
         if process["name"] in KUBELETS:
             found += [("", one) for one in logged_by(process["pid"], "the kubelet")]
     failures = standing([pair for pair in found if pair[1].time >= since], snapshot["workloads"])
+    failures.sort(key=lambda pair: pair[1].is_about_gpus)  # The others are the first to be left out.
     vocabulary = set(words.split())
     return {
         "failures": [_shown(address, one, vocabulary) for address, one in failures[-MAX_FAILURES:]],
@@ -82,8 +83,7 @@ def standing(found: List[Tuple[str, Attempt]], running: List[Dict[str, Any]]) ->
             note(started, one.name, one.time)
         if one.ran and not one.error:
             note(stayed_up, one.name, one.time)
-        is_of_gpus = one.error and (one.ran or attempts.NAMES_NVIDIA.search(one.error))
-        if is_of_gpus and OUR_NAME not in one.name + one.error:
+        if one.may_be_about_gpus and OUR_NAME not in one.name + one.error:
             # The engine's log, its API and the kubelet may each tell of one failure, and the API knows most.
             engine, earlier = last.get(_workload(one.name), ("", one))
             if one.asked_for_gpus is None and earlier.name == one.name:
@@ -107,6 +107,7 @@ def _shown(address: str, failure: Attempt, vocabulary: Set[str]) -> Dict[str, An
     return dict(
         failure._asdict(),
         engine=address,
+        is_about_gpus=failure.is_about_gpus,
         name=failure.name if NAME.fullmatch(failure.name) else "",
         error=known_words.only(vocabulary, scrub(failure.error[-16384:])),
     )
@@ -120,7 +121,21 @@ def _changes(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, float]:
         "toolkit_changed": _newest(map(tree.locate, toolkit)),
         "driver_changed": _newest([*glob.glob("/dev/nvidia*"), "/etc/ld.so.cache"]),
         "applied": _newest([tree.locate(journal.STATE)]),
+        "handler_changed": _last_change_of_handler(tree),
     }
+
+
+def _last_change_of_handler(tree: Tree) -> float:
+    """When gpunode last changed a file that already had the nvidia handler, or made that the default."""
+    return max(
+        (
+            float(run["started"])
+            for run in journal.read(tree)["runs"]
+            for backup in filter(None, map(journal.backup_path, run["files"]))
+            if re.search(r"runtimes?\W+nvidia", tree.text_or_empty(backup))
+        ),
+        default=0.0,
+    )
 
 
 def _newest(paths: Iterable[str]) -> float:

@@ -61,8 +61,7 @@ def current(node: Node) -> list[Failing]:
     found = [
         Failing(one, engine, _causes(one.error)) for one in seen.failures if (engine := _engine_of(node, one))
     ]
-    # A program that has a GPU can fail for any reason.
-    of_gpus = (one for one in found if not one.failure.ran or one.causes)
+    of_gpus = (one for one in found if one.failure.is_about_gpus or one.causes)
     return [one for one in of_gpus if not _is_superseded(node, seen, one)]
 
 
@@ -102,8 +101,9 @@ def _is_superseded(node: Node, seen: Failures, one: Failing) -> bool:
     if is_gone and any((other.started or 0) > failure.time for other in with_gpus):
         return True
     if ran_under_runc(node, one):
-        # One that is gone may have named nvidia after all, and have been refused by the toolkit.
-        return is_gone and seen.toolkit_changed > failure.time
+        # One that is gone may have named nvidia after all, and met a fault of the handler or the toolkit.
+        by_hand = (node.snapshot.stamps.get(path) or 0 for path in engine.config_inputs)
+        return is_gone and max(seen.toolkit_changed, seen.handler_changed, *by_hand) > failure.time
     if one.causes[:1] == (IMAGE_TOO_NEW,):
         return seen.driver_changed > failure.time
     return max(restarted, seen.toolkit_changed, seen.driver_changed, seen.applied) > failure.time

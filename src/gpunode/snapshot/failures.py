@@ -11,6 +11,7 @@ class Failure(Record):
     name: str
     error: str  # With an ellipsis for each run of words that are not known to be harmless.
     place: str  # Where the whole error can be read.
+    is_about_gpus: bool  # If that is not plain, it counts only with an error that a rule knows.
     ran: bool = False  # It started, and the error is the last of its output.
     # None if the engine no longer has the container.
     asked_for_gpus: bool | None = None
@@ -25,3 +26,4 @@ class Failures(Record):
     toolkit_changed: float = 0
     driver_changed: float = 0
     applied: float = 0
+    handler_changed: float = 0
