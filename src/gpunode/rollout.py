@@ -158,7 +158,7 @@ class Rollout:
         """Also of a host with nothing to do: others may depend on it."""
         self._fleet.append(job)
         if job.seen:
-            self.control_plane.saw(job.name, job.seen, job.session.plan)
+            self.control_plane.saw(job.name, job.seen, job.session.glance)
         job.shelve()
 
     def run(self, jobs: Sequence[Work]) -> None:

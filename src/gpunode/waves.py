@@ -66,7 +66,7 @@ def _reader_of(host: Host, from_deploy: dict[str, object]) -> Reader | None:
     if not has_any_of(host, KUBERNETES_FOLDERS):
         return None
     added = {key: value for key, value in from_deploy.items() if key not in host.data.dict()}
-    return open_session(host, Settings(), {**arguments_of(host), **added}).plan
+    return open_session(host, Settings(), {**arguments_of(host), **added}).glance
 
 
 class Waves:

@@ -124,6 +124,10 @@ class Session:
     def plan(self) -> Plan:
         return self._plan(self.reader.ask())
 
+    def glance(self) -> Plan:
+        """A plan whose restarts are not rehearsed, for whoever only asks how the host is."""
+        return self.read(lambda snapshot: self.plan_of(snapshot.model_copy(update={"rehearsals": {}})))
+
     def examine(self) -> Plan:
         self.reader.deep = True
         return self.plan()

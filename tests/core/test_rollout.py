@@ -18,7 +18,7 @@ class FakeSession:
         self.reachable, self.is_stale = True, False
         self.side_effect = lambda: None
 
-    def plan(self):
+    def glance(self):
         if not self.reachable:
             raise HostError("no route")
         return self.own_plan
@@ -26,7 +26,7 @@ class FakeSession:
     def renew(self, plan):
         if self.is_stale:
             raise RefusalError("it has changed")
-        return self.plan()
+        return self.glance()
 
     def apply(self, plan, objection):
         self.side_effect()
@@ -69,7 +69,7 @@ def fleet(plans):
                     self.rollout.control_plane.add(name, "", None)
                 else:
                     self.jobs[name] = Job(FakeSession(name, plans[name[0]], chosen), plans[name[0]])
-                    self.rollout.control_plane.saw(name, plans[name[0]], self.jobs[name].session.plan)
+                    self.rollout.control_plane.saw(name, plans[name[0]], self.jobs[name].session.glance)
 
         def run_all(self, do, jobs):
             self.waves.append(" ".join(job.name for job in jobs))

@@ -27,7 +27,7 @@ def change(hosts: Hosts, planner: Planner, output: Output, yes: bool) -> None:
         return job
 
     def reader_of(name: str) -> Callable[[], Plan]:
-        return sessions[name].plan
+        return sessions[name].glance
 
     def report(job: Work) -> None:
         output.add(job.report, plan_was_shown=True)

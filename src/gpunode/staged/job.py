@@ -135,7 +135,7 @@ class StagedJob(Work):
             self.session.roster.forget()
         self.progress.see(self._surveyor.look())
         if self.seen:
-            control_plane.saw(self.name, self.seen, self.session.plan)
+            control_plane.saw(self.name, self.seen, self.session.glance)
             if self.seen.node.snapshot.journal.at_work:
                 raise RefusalError("another gpunode run is changing it.")
 
