@@ -87,7 +87,7 @@ def other_plugin(fleet, **spec):
 
 def meanwhile(action):
     """An input that confirms once that is done."""
-    return SimpleNamespace(readline=lambda: [action(), "y\n"][1])
+    return SimpleNamespace(readline=lambda size: [action(), "y\n"][1])
 
 
 def test_with_the_documented_rights_it_shows_asks_applies_and_then_changes_nothing(fleet):

@@ -93,6 +93,12 @@ def test_docker_needs_a_spec_only_where_cdi_was_asked_for(host, version, config,
     assert cure(host, fix=MISSING) == written
 
 
+def test_dockers_flags_turn_cdi_on_and_name_its_folders(host):
+    flags = [("feature+", "cdi\n"), ("cdi-spec-dir+", "/srv\n")]
+    assert docker(host, flags=flags).write(SAVED, spec()).cdi_findings() == {(MISSING, "error")}
+    assert list(host.plan(only=MISSING).files) == ["/srv/nvidia.yaml"]
+
+
 def test_docker_with_the_nvidia_runtime_works_without_a_spec_as_under_nvkind(host):
     config = {"features": {"cdi": True}}
     assert docker(host, json.dumps(config)).cdi_findings() == {(MISSING, "error")}

@@ -46,8 +46,10 @@ def test_a_spec_is_read_however_it_is_written(host, written):
         (spec(hooks=["x"]), "not a mapping"),
         (spec(mounts=[{"containerPath": "/x"}]), "hostPath is missing"),
         (spec().replace("major: 510", "major: many"), "not a whole number"),
+        (spec() + "kind: nvidia.com/gpu\n", "has the key kind twice"),
+        (json.dumps(document()).replace('"major"', '"major": 1, "major"', 1), "has the key major twice"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_spec_that_no_engine_loads_is_named_with_the_cause(text, reason):
     with pytest.raises(BadFileError, match=reason):

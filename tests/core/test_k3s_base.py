@@ -97,7 +97,8 @@ FATAL = {
     "runtimes.nvidia]": f"{BASE}{{{{ if .ExtraRuntimes.nvidia }}}}\n{nvidia_tables(V3)}{{{{ end }}}}\n",
     "[mine]": BASE + "[mine]\n{{ if .Program }}\n[mine]\n{{ end }}\n",
     "uses .SystemdCGroup": BASE + "[mine]\na = {{ .SystemdCGroup }}\n",
-    "uses an unknown function": BASE + "[mine]\na = {{ .Program | quote }}\n",
+    "uses quote": BASE + "[mine]\na = {{ .Program | quote }}\n",
+    "uses an unknown function": BASE + "[mine]\na = {{ .Program | aNameTooLongToBeShownAtAll }}\n",
 }
 
 

@@ -16,7 +16,7 @@ def with_pod(host, config, asks_by, error):
     with_handler(host).write(TOOLKIT_CONFIG, config)
     host.state["gpu_containers"]["requests"] = [{"by": asks_by, "form": "uuid"}] if asks_by else []
     failure = {"engine": "", "time": 4e9, "name": "ml/a/main", "place": "the log", "handler": "nvidia"}
-    host.state["failures"]["failures"] = [{**failure, "error": error}] if error else []
+    host.state["failures"]["failures"] = [{**failure, "error": error, "is_about_gpus": True}] if error else []
     return host
 
 

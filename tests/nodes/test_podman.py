@@ -27,6 +27,7 @@ def traces(bench):
     return set(bench.sh(f"{names}; cut -d' ' -f5 /proc/1/mountinfo; pgrep -a conmon || true").splitlines())
 
 
+@pytest.mark.conda
 def test_a_plan_and_a_verify_leave_nothing_and_one_run_makes_both_nodes_and_spec(boot):
     bench = boot("podman", python36=True)
     # As on a host where nothing has used a GPU, or Podman, since the boot.

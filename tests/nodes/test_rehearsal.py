@@ -297,6 +297,7 @@ def test_a_host_that_cannot_isolate_a_copy_says_so_and_is_still_repaired(trial_o
 
 
 @pytest.mark.extended
+@pytest.mark.conda
 def test_a_rehearsal_runs_on_python_3_6(boot):
     bench = boot("containerd-1.7", python36=True)
     bench.sh(f"echo '# a comment' >>{CONFIG}")

@@ -40,7 +40,7 @@ def loading(*arguments, **environment):
 @pytest.mark.parametrize(
     ("arguments", "environment", "printed"),
     [
-        (["--help"], {}, "Undo the last apply"),
+        (["--help"], {}, "Undo the latest run"),
         (["--version"], {}, f"gpunode {importlib.metadata.version('gpunode')}\n"),
         (["explain", "NVML: Unknown Error"], {}, "gpu-lost-on-cgroup-update"),
         (["explain", "cdi-spec-stale", "--json"], {}, '"rule": "cdi-spec-stale"'),
@@ -58,7 +58,7 @@ def test_plan_loads_no_other_command_and_patches_gevent_in_before_its_connection
     assert "no host matches" in output
     unused = (
         "kubernetes",
-        "gpunode.explain",
+        "gpunode.cli.explain",
         "gpunode.catalogue",
         "gpunode.cli.cluster",
         "gpunode.report.html",

@@ -11,8 +11,8 @@ from gpunode.formats import limits
 
 
 @lru_cache(maxsize=16)  # Several rules ask for one file, so none may change the result.
-def parse_mapping(text: str) -> dict[str, Any]:
-    """The first document, as Go reads it: a repeated key's last value wins.
+def parse_mapping(text: str, unique_keys: bool = False) -> dict[str, Any]:
+    """The first document, as Go reads it: a repeated key's last value wins, unless `unique_keys`.
 
     Every scalar stays a string, as it does when k3s turns its file into flags. A null is empty.
     """
@@ -26,7 +26,7 @@ def parse_mapping(text: str) -> dict[str, Any]:
             text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
     from gpunode.formats.yaml_events import first_document  # Slow to import, and many hosts have no YAML.
 
-    document = first_document(text)
+    document = first_document(text, unique_keys)
     if not document:
         return {}
     if not isinstance(document, dict):

@@ -1,6 +1,7 @@
 """Builds a document from ruamel's events, within the limits."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,9 +16,9 @@ _FIRST_WORD = re.compile(r"(?m)^([ -]*[^\s-])(.*)$")
 _NO_BREAK_SPACE = re.compile(r"(?m)^(?:[ -]*|[ -]*[\w.+/-]+: ?)\u00a0")
 
 
-def first_document(text: str) -> Any:
+def first_document(text: str, unique_keys: bool) -> Any:
     try:
-        return _load(text)
+        return _load(text, unique_keys)
     except MarkedYAMLError as error:
         if odd := _NO_BREAK_SPACE.search(text):
             reason = "not valid YAML: there is a no-break space (U+00A0), so type it again"
@@ -28,14 +29,14 @@ def first_document(text: str) -> Any:
         raise BadFileError(f"not valid YAML: {str(error).partition(chr(10))[0]}") from None
 
 
-def _load(text: str) -> Any:
+def _load(text: str, unique_keys: bool) -> Any:
     try:
-        return _Builder(YAML(typ="base", pure=True).parse(text)).document()
+        return _Builder(YAML(typ="base", pure=True).parse(text), unique_keys).document()
     except MarkedYAMLError as error:
         spaced = _FIRST_WORD.sub(lambda line: line[1] + line[2].replace("\t", " "), text)
         if "\\t" not in str(error.problem) or spaced == text:
             raise
-    return _load(spaced)
+    return _load(spaced, unique_keys)
 
 
 def _mapping(pairs: Iterator[tuple[Any, Any]], merges: bool) -> dict[str, Any]:
@@ -54,8 +55,9 @@ def _mapping(pairs: Iterator[tuple[Any, Any]], merges: bool) -> dict[str, Any]:
 class _Builder:
     """Builds from events, so that a limit stops the parser at once, and an alias counts at full size."""
 
-    def __init__(self, stream: Iterator[Any]) -> None:
+    def __init__(self, stream: Iterator[Any], unique_keys: bool) -> None:
         self.stream = stream
+        self.unique_keys = unique_keys
         self.count = 0
         self.deepest = 0
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # The value, its count and its height.
@@ -96,6 +98,10 @@ class _Builder:
             while not isinstance(child := next(self.stream), events.CollectionEndEvent):
                 value.append(self._value(child, depth + 1))
             if isinstance(event, events.MappingStartEvent):
+                counts = Counter(key for key in value[::2] if self.unique_keys and isinstance(key, str))
+                if repeated := [key for key, count in counts.items() if count > 1 and key != "<<"]:
+                    reason = f"the mapping that starts here has the key {repeated[0]} twice"
+                    raise BadFileError(reason, event.start_mark.line + 1)
                 # k3s reads the top level as a list of pairs, and loses a merge there.
                 value = _mapping(zip(value[::2], value[1::2], strict=True), merges=depth > 0)
         if event.anchor:

@@ -10,6 +10,12 @@ from typing import Any, Dict, List
 from .commands import SYSTEM_PATH, run
 from .processes import environment_of
 
+# Where a distribution keeps the runc that it brings. Only a daemon that is down cannot show that itself.
+BUNDLED = (
+    "/var/lib/rancher/k3s/data/current/bin:/var/lib/rancher/rke2/bin:"
+    "/var/lib/k0s/bin:/snap/microk8s/current/bin"
+)
+
 
 def describe(sockets: Dict[str, Any], files: Dict[str, Any]) -> Dict[str, Any]:
     """`runc` holds, for each engine's address, the version of each runc that it may start.
@@ -31,11 +37,10 @@ def describe(sockets: Dict[str, Any], files: Dict[str, Any]) -> Dict[str, Any]:
 
     runc = {
         address: versions(
-            ["runc", *of_toolkits, *(handler["binary"] for handler in live["handlers"].values())],
-            _search_path(live["pid"]),
+            ["runc", *of_toolkits, *(handler["binary"] for handler in live.get("handlers", {}).values())],
+            _search_path(live["pid"]) if "pid" in live else BUNDLED + ":" + SYSTEM_PATH,
         )
         for address, live in sockets.items()
-        if "handlers" in live and "pid" in live
     }
     runc[""] = versions(["runc"], SYSTEM_PATH)
     systemd = re.match(r"systemd (\d+)", run(["systemctl", "--version"]).output)

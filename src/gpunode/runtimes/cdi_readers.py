@@ -13,6 +13,7 @@ from gpunode.errors import FileError
 from gpunode.formats import toml
 from gpunode.runtimes.cdi_spec import GPU_KIND, SAVED, VOLATILE
 from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.crio import Crio
 from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.node import Node
@@ -88,20 +89,20 @@ def _of_engine(node: Node, engine: Engine) -> Reader | None:
             return None
         release = config.release if engine.snapshot.version_of(engine.program) else None
         return Reader("containerd", release, _folders(config.cri.get("cdi_spec_dirs")), needs_gpu_spec=False)
-    if engine.name == "crio":
-        return Reader(engine.name, _live_release(engine), _folders(None), needs_gpu_spec=False)
+    if isinstance(engine, Crio):
+        folders = _folders(engine.config.value(("crio", "runtime", "cdi_spec_dirs")))
+        return Reader(engine.name, _live_release(engine), folders, needs_gpu_spec=False)
     return _of_docker(node, engine) if isinstance(engine, Docker) else None
 
 
 def _of_docker(node: Node, engine: Docker) -> Reader | None:
     """`--gpus` and the nvidia runtime work without a spec. nvkind and the Operator turn CDI on with none."""
-    values, release = engine.config.values, _live_release(engine) or engine.config.release
-    is_on = toml.lookup(values, ("features", "cdi"))
+    is_on, release = engine.config.cdi_feature, _live_release(engine) or engine.config.release
     if release and release < DOCKER_KNOWS_CDI:
         return None
     if not is_on and (is_on is False or release is None or release < DOCKER_DEFAULTS_TO_CDI):
         return None
-    folders, installer = _folders(values.get("cdi-spec-dirs")), node.operator.installer
+    folders, installer = _folders(engine.config.spec_folders), node.operator.installer
     if is_on and not (installer and installer.file_of(engine)):
         harm: Literal["error", "warning"] = "warning" if NVIDIA in engine.handlers else "error"
         return Reader(engine.name, release, folders, needs_gpu_spec=True, harm_of_none=harm)

@@ -100,7 +100,7 @@ class Spec:
 @lru_cache(maxsize=32)  # Several rules ask, and the spec of a large host takes a while.
 def parse(path: str, text: str) -> Spec:
     """Raises `BadFileError` for a file that no engine loads."""
-    document = yaml.parse_mapping(text)
+    document = yaml.parse_mapping(text, unique_keys=True)
     if not document:
         raise BadFileError("it is empty")
     return _Reader(document).spec(path, bool(re.search(r"(?m)(^|\s)#", text)))

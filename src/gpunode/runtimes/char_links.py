@@ -5,14 +5,18 @@ Under the systemd cgroup driver, a container's devices are named to systemd by t
 the numbers from the name.
 """
 
+import contextlib
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from gpunode.errors import FileError
 from gpunode.formats import toml
-from gpunode.runtimes import podman
+from gpunode.runtimes import containerd_handlers, podman
+from gpunode.runtimes.containerd import Containerd
+from gpunode.runtimes.embedded import Embedded
 from gpunode.runtimes.engine import Engine
+from gpunode.runtimes.k3s_state import K3sState
 from gpunode.snapshot.model import Snapshot
 from gpunode.snapshot.reads import Reads
 
@@ -50,6 +54,10 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
     elif engine.live:
         uses_systemd = any(handler.systemd_cgroup for handler in engine.live.handlers.values())
         programs = versions.runc.get(engine.address, {})
+    elif (programs := versions.runc.get(engine.address, {})) and (
+        then := _will_use_systemd(engine)
+    ) is not None:
+        uses_systemd = then  # So the run that brings the engine back also makes the links.
     else:
         return Need(unknown=f"{engine.name} does not answer, so its cgroup driver and its runc are not known")
     if not uses_systemd:
@@ -62,6 +70,18 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
             return Need(f"{driver}, and runc {version} ({path}) tells systemd only of devices with a link")
     unread = [path for path, version in programs.items() if not version]
     return Need(unknown=f"{unread[0]} does not tell its version") if unread else Need()
+
+
+def _will_use_systemd(engine: Engine) -> bool | None:
+    """The cgroup driver of the engine's next start, or None if its files do not tell."""
+    if isinstance(engine, K3sState):
+        return True  # Its own choice under systemd.
+    with contextlib.suppress(FileError):
+        if isinstance(engine, Containerd | Embedded):
+            config = (engine.containerd if isinstance(engine, Embedded) else engine).config
+            runtimes = containerd_handlers.runtimes_of(config).values()
+            return any(containerd_handlers.systemd_cgroup(config, one) for one in runtimes)
+    return None
 
 
 def _podman_setting(snapshot: Snapshot, key: str) -> str:

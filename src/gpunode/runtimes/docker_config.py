@@ -29,7 +29,18 @@ SWITCHES = (
     "selinux-enabled",
     "userland-proxy",
 )
-FLAGS = ("*", "config-file", ADDED_RUNTIMES, "s", *SHORT_FLAGS, *COMPARABLE, *SWITCHES)
+FEATURES, SPEC_FOLDERS = "feature+", "cdi-spec-dir+"
+FLAGS = (
+    "*",
+    "config-file",
+    ADDED_RUNTIMES,
+    FEATURES,
+    SPEC_FOLDERS,
+    "s",
+    *SHORT_FLAGS,
+    *COMPARABLE,
+    *SWITCHES,
+)
 # The flags that may be repeated have keys in the plural.
 REPEATED = (
     "authorization-plugin",
@@ -50,6 +61,8 @@ REPEATED = (
 KEYS_OF_FLAGS = {
     **SHORT_FLAGS,
     **{flag: flag + "s" for flag in REPEATED},
+    FEATURES: "features",
+    SPEC_FOLDERS: "cdi-spec-dirs",
     "insecure-registry": "insecure-registries",
     "s": "storage-driver",
 }
@@ -102,6 +115,19 @@ class DaemonConfig:
         return str(self.values.get(DEFAULT) or self.flags.get(DEFAULT) or "runc")
 
     @property
+    def cdi_feature(self) -> Any:
+        """Whether the file or a flag turns CDI on. None where neither says."""
+        for feature in self.flags.get(FEATURES, "").splitlines():
+            name, _, value = feature.partition("=")
+            if name == "cdi":
+                return value.lower() not in ("false", "f", "0")
+        return toml.lookup(self.values, ("features", "cdi"))
+
+    @property
+    def spec_folders(self) -> Any:
+        return self.flags.get(SPEC_FOLDERS, "").splitlines() or self.values.get("cdi-spec-dirs")
+
+    @property
     def has_live_restore(self) -> bool:
         return self.values.get("live-restore") in (True, "true") or self.flags.get("live-restore") in (
             "",
@@ -148,7 +174,7 @@ class DaemonConfig:
             key = KEYS_OF_FLAGS.get(flag, flag)
             if key not in self.values:
                 continue
-            spelled = "-" * min(len(flag), 2) + flag
+            spelled = "-" * min(len(flag), 2) + flag.rstrip("+")
             evidence = f"{key} is set both in {self.path} and by the service's {spelled}"
             written = self.values[key]
             as_switch = {"": True, "true": True, "false": False}.get(given)
