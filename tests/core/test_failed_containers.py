@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpunode.onhost.attempts import Attempt
 from tests.support import operator
 from tests.support.containers import WITH_NVIDIA, container, findings, not_checked, with_handler
 from tests.support.docker import WITH_NVIDIA as DOCKER_WITH_NVIDIA
@@ -212,3 +213,26 @@ def test_an_operators_pod_with_old_restarts_is_broken_only_if_its_last_run_was_s
     operator.has_pod(host, "driver", age=9 * operator.DAY, last_start=5, restarts=4)
     operator.traces(host)["pods"][0]["previous_start"] = operator.NOW - seconds_run
     assert operator.states(host) == {"driver": state}
+
+
+@pytest.mark.parametrize(
+    ("error", "counts"),
+    [
+        (NO_SMI, True),
+        ('exec: \\"/usr/bin/nvidia-smi\\": stat /usr/bin/nvidia-smi: no such file or directory', True),
+        ("executable file `nvidia-smi` not found in $PATH", True),
+        ('exec: "nvidia-smi -L": executable file not found in $PATH', False),
+        ('exec: \\"nvidia-smii\\": executable file not found in $PATH', False),
+        ("executable file `cuda-app` not found in $PATH", False),
+        ('exec: "nvidia-container-runtime": executable file not found in $PATH', True),
+        ('exec: "/usr/local/nvidia/toolkit/nvidia-container-runtime.cdi": no such file', True),
+    ],
+)
+def test_a_mistyped_command_is_no_fault_of_the_host(error, counts):
+    assert Attempt(THEN, "ml/train/main", error).may_be_about_gpus == counts
+
+
+@pytest.mark.parametrize(("path", "severity"), [("/dev/nvidia0", "error"), ("/dev/nvidia7", "warning")])
+def test_a_gpu_that_the_host_does_not_have_is_the_workloads_slip(host, path, severity):
+    fails(with_handler(host), f"lstat {path}: no such file or directory", **KEPT)
+    assert host.finding(FAILING).severity == severity

@@ -82,7 +82,7 @@ def test_a_bad_host_stops_no_other(boot, tmp_path):
     assert plan.returncode == 1
     assert [host["status"] for host in json.loads(plan.stdout)["hosts"]] == [
         "failed",
-        "pending",
+        "errors",
         "pending",
         "failed",
     ]
@@ -122,7 +122,7 @@ from pyinfra.operations import server
 from gpunode import facts, operations
 
 assert len(host.get_fact(facts.Gpus, _sudo=True)["gpus"]) == 2
-assert host.get_fact(facts.GpuSnapshot, _sudo=True)["format"] == 1
+assert host.get_fact(facts.GpuSnapshot, _sudo=True)["format"] == 2
 assert host.get_fact(facts.GpuPlan, _sudo=True)["status"] == "pending"
 server.shell(["mv /root/nvidia-container-runtime /usr/bin"], _sudo=True)
 operations.toolkit_config(config={"nvidia-container-runtime.log-level": "warning"}, _sudo=True)

@@ -34,6 +34,8 @@ class Installed:
         must(BIN / "uv", "venv", "--python", python, self.bin.parent, cwd=folder.parent)
         must(BIN / "uv", "pip", "install", "--python", self.bin / "python", *requirements, cwd=folder)
         must(self.bin / "gpunode", "init", self.site, cwd=folder)
+        for program in ("ssh", "ssh-keygen"):  # The only others that a controller needs.
+            (self.bin / program).symlink_to(shutil.which(program))
 
     def run(self, program, *arguments, status=0):
         return must(self.bin / program, *arguments, cwd=self.site, status=status, PATH=str(self.bin))

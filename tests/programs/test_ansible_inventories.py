@@ -47,12 +47,14 @@ def written(tmp_path, monkeypatch):
 
 def test_the_docs_inventory_py_gives_pyinfra_the_hosts_of_a_folder(written, tmp_path):
     example = re.search(r"(?s)```python\n(.*?)```", (PROJECT / "docs/install.md").read_text())[1]
-    (tmp_path / "i.py").write_text(example.replace("hosts.ini", str(written(FOLDER))))
+    (tmp_path / "i.py").write_text(
+        example.replace("hosts.ini", str(written(FOLDER))) + 'assert "a{{b" in repr(globals())\n'
+    )
     hosts = json.loads(run("pyinfra", tmp_path / "i.py", "debug-inventory", "--json").stdout)
     usual = {"ssh_user": "ubuntu", "_sudo": True, "gpu_count": 8}
     assert {host["name"]: host["data"] for host in hosts} == {
         "gpu-01.invalid": usual,
-        "gpu-02.invalid": {**usual, "gpu_count": 4, "_sudo_password": "a{{b"},
+        "gpu-02.invalid": {**usual, "gpu_count": 4, "_sudo_password": "***"},
         "gpu-03.invalid": {**usual, "ssh_port": 2222},
         "@local": {"_sudo": True},
     }

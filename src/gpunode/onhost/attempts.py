@@ -14,6 +14,11 @@ NAMES_NVIDIA = re.compile(
 )
 # An error with no more than this counts only if a rule knows it.
 MENTIONS_GPUS = re.compile("nvidia|nvml|nvrm|gpu|cuda|cuinit|cdi", re.IGNORECASE)
+# A command that the image lacks is the workload's own slip, unless the toolkit should have brought it.
+_LACKS_OWN_COMMAND = re.compile(
+    r'(?:exec: \\*"|executable file `)'
+    r'(?!(?:[\w./-]*/)?(?:nvidia-smi|nvidia-c(?:ontainer|tk|di)[\w.-]*|runc|crun)\\*["`])'
+)
 # Most lines have none of these, and are not parsed.
 _OF_INTEREST = re.compile(
     "StartContainer|CreateContainer|RunPodSandbox|Error syncing pod|admission denied|start returned error"
@@ -45,9 +50,9 @@ class Attempt(NamedTuple):
 
     @property
     def may_be_about_gpus(self) -> bool:
-        return bool(self.error) and (
-            self.ran or bool(NAMES_NVIDIA.search(self.error) or MENTIONS_GPUS.search(self.error))
-        )
+        if self.ran or _LACKS_OWN_COMMAND.search(self.error):
+            return self.ran and bool(self.error)
+        return bool(NAMES_NVIDIA.search(self.error) or MENTIONS_GPUS.search(self.error))
 
     @property
     def is_about_gpus(self) -> bool:

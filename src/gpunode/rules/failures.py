@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from gpunode.explain import index, ranking
+from gpunode.onhost.failed_containers import RECENT_SECONDS
 from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import Engine, runs_toolkit_by_default
 from gpunode.runtimes.node import Node
@@ -13,6 +14,9 @@ from gpunode.snapshot.failures import Failure, Failures
 NO_DRIVER_FILES, IMAGE_TOO_NEW = "nvidia-not-default-runtime", "driver-too-old-for-image"
 NO_GPU_DRIVER_IN_DOCKER = "could not select device driver"
 MOST_NAMES = 3
+ENDS = (
+    f"This finding ends when the workload starts, or {RECENT_SECONDS // 60} minutes after its last failure."
+)
 _UNKNOWN_HANDLER = re.compile(r'(?:no runtime for "|runtime handler |runtime name: )(nvidia[\w-]*)')
 _LACKS_DRIVER_FILES = {NO_DRIVER_FILES, "running-container-without-gpu"}
 

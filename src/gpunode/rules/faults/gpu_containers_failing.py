@@ -1,18 +1,16 @@
+import re
 from collections.abc import Iterator
 
-from gpunode.onhost.failed_containers import RECENT_SECONDS
 from gpunode.rules import failures, running
 from gpunode.rules.failures import Failing
 from gpunode.rules.faults import container_without_gpu
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
+from gpunode.runtimes.container_evidence import shortcomings
 from gpunode.runtimes.engine import runs_toolkit_by_default
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.reads import Reads
 
 MOST_CAUSES, MOST_CHARACTERS = 3, 400
-ENDS = (
-    f"This finding ends when the workload starts, or {RECENT_SECONDS // 60} minutes after its last failure."
-)
 
 
 def _advice(one: Failing) -> str:
@@ -29,17 +27,34 @@ def _advice(one: Failing) -> str:
     return f"{known}Read the whole error in {failure.place}, and give it to `gpunode explain`."
 
 
-def _fault(alike: list[Failing]) -> Fault:
+def _absent_gpu(node: Node, one: Failing) -> str | None:
+    """The node that it asked for, if no GPU of this host has that number."""
+    named = re.search(r"/dev/nvidia\d+", one.failure.error)
+    offered = [each.path for each in node.driver.devices.nodes] if node.driver else []
+    return named[0] if named and "/dev/nvidia0" in offered and named[0] not in offered else None
+
+
+def _host_is_shown_to_work(node: Node, one: Failing) -> bool:
+    checks = [check for check in node.snapshot.containers if check.unit == one.engine.unit_name]
+    driver = node.driver
+    return bool(checks and driver and all(each.inside and not shortcomings(each, driver) for each in checks))
+
+
+def _fault(node: Node, alike: list[Failing]) -> Fault:
     one = alike[-1]
     error = one.failure.error
     shown = error if len(error) <= MOST_CHARACTERS else "… " + error[-MOST_CHARACTERS:].partition(" ")[2]
     what = "ended with" if one.failure.ran else "failed to start with"
-    is_a_slip = one.lacks_driver_files and one.failure.asked_for_gpus is False
+    advice, is_a_slip = _advice(one), one.lacks_driver_files and one.failure.asked_for_gpus is False
+    if absent := _absent_gpu(node, one):
+        advice, is_a_slip = f"No GPU of this host is {absent}. Ask for one that it has.", True
+    elif one.failure.ran and _host_is_shown_to_work(node, one):
+        advice, is_a_slip = f"The test containers got their GPUs, so look at the workload. {advice}", True
     return Fault(
         f"Under {one.engine.name}, {failures.names(alike)} {what}: {shown}",
-        f"{_advice(one)} {ENDS}",
+        f"{advice} {failures.ENDS}",
         severity="warning" if is_a_slip else None,
-        breaks="That container does not start. Others are not affected." if is_a_slip else None,
+        breaks="That container does not run. Others are not affected." if is_a_slip else None,
         symptom_of=(*one.causes, container_without_gpu.RULE.id),
     )
 
@@ -53,7 +68,7 @@ def check(node: Node) -> Iterator[Fault]:
             groups.setdefault(
                 (one.engine.name, one.failure.error, one.failure.asked_for_gpus is False), []
             ).append(one)
-    yield from map(_fault, groups.values())
+    yield from (_fault(node, alike) for alike in groups.values())
     running.admit_gaps(node.snapshot.failures.gaps)
 
 

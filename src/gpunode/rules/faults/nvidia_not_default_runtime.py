@@ -53,10 +53,13 @@ def _of_failed_pods(node: Node, engine: Engine, failed: list[failures.Failing]) 
         if node.settings.default_runtime is None
         else "Give"
     )
+    is_gone = all(one.failure.handler is None for one in failed)
+    doubt = " The pod is gone, so whether it named one or asked for a GPU is not known." * is_gone
     return Fault(
         f"{failures.names(failed)} failed for lack of the driver's files. Pods that name no RuntimeClass run "
-        f"under {engine.live.default}, the default runtime of {engine.name}, which adds none of those files.",
-        f"{every_pod} the pod `runtimeClassName: nvidia`. Then recreate the pod.",
+        f"under {engine.live.default}, the default runtime of {engine.name}, which adds none of those files."
+        + doubt,
+        f"{every_pod} the pod `runtimeClassName: nvidia`. Then recreate the pod. {failures.ENDS}",
         _await_setting if node.settings.default_runtime is None else None,
         breaks="GPU pods that name no RuntimeClass have no nvidia-smi, NVML or libcuda.",
     )
