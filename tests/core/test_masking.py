@@ -13,6 +13,7 @@ from gpunode.onhost.masking import PLACEHOLDER, mask, refill, scrub, starred
 from gpunode.runtimes.k3s_template import Template
 from gpunode.snapshot.export import shareable
 from gpunode.snapshot.model import from_wire
+from gpunode.toolkit_keys import COMMON_WORDS, TYPES
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2
 
 examples = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -437,3 +438,17 @@ def test_time_grows_only_with_the_size(piece):
         mask(path, text)
     scrub(text)
     assert time.process_time() - started < 4
+
+
+@pytest.mark.parametrize(
+    "key", [key for key in TYPES if key.rpartition(".")[2] not in (*COMMON_WORDS, "environment")]
+)
+def test_a_key_of_the_toolkit_can_be_judged_in_the_wrong_table_too(key):
+    text = f'[nvidia-ctk]\n{key.rpartition(".")[2]} = ["runc"]\n'
+    assert mask("/etc/nvidia-container-runtime/config.toml", text)[0] == text
+
+
+@pytest.mark.parametrize("before", ["[ -d /x ] &&", "set -e;", "("])
+def test_a_wrappers_choice_of_folder_is_shown_after_any_operator(before):
+    script = f"#!/bin/sh\n{before}XDG_CONFIG_HOME=/opt/cfg exec /usr/bin/nvidia-container-runtime\n"
+    assert "XDG_CONFIG_HOME=/opt/cfg " in mask("/usr/bin/wrapper", script)[0]

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gpunode.onhost import stamps
+from gpunode.onhost import stamps, unit_files
 from gpunode.onhost.tree import Tree
 
 FOLDER = "/etc/rancher/k3s"
@@ -63,3 +63,9 @@ def test_what_else_happens_in_those_folders_is_no_change(tree, is_replaced):
     shutil.copytree("rancher/k3s", "rancher/k3s.bak")
     paths = (CONFIG, f"{FOLDER}/registries.yaml", "/etc/default/rke2", "/etc/sysconfig/k3s")
     assert not any(map(is_replaced, paths))
+
+
+def test_a_units_specifiers_are_filled_in_as_systemd_does(tmp_path):
+    (tmp_path / "a.service").write_text("[Service]\nExecStart=/bin/a --state %t/%N --log %L/100%%\n")
+    argv = unit_files.command_in(Tree(str(tmp_path)), "a.service", ["/a.service"])[0]
+    assert argv == ["/bin/a", "--state", "/run/a", "--log", "/var/log/100%"]

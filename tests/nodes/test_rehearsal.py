@@ -170,6 +170,83 @@ def test_dockers_waiting_keys_are_named_and_a_touch_is_none(boot):
 
 
 @pytest.mark.extended
+def test_docker_is_not_restarted_onto_another_data_root_or_without_a_file_that_it_opens(boot):
+    bench, path, profile = boot("docker"), "/etc/docker/daemon.json", "/etc/docker/seccomp.json"
+    values = {"live-restore": True, "data-root": "/srv/docker", "seccomp-profile": profile}
+    bench.write(path, json.dumps(json.loads(bench.sh(f"cat {path}")) | values))
+    bench.write(profile, '{"defaultAction": "SCMP_ACT_ALLOW"}')
+    bench.sh("ln -s /var/lib/docker /srv/docker; sleep 0.1; systemctl restart docker; sleep 0.1")
+    bench.sh("install /bin/true /usr/bin/nvidia-container-runtime-hook")
+    assert [one["how"] for one in bench.gpunode("plan")[1]["restarts"]] == ["restart"]
+    bench.sh("mkdir /srv/new; ln -sfn /srv/new /srv/docker")
+    assert "no rollback undoes: the setting data-root" in str(bench.gpunode("plan")[1]["findings"])
+    bench.sh(f"rm {profile}")
+    assert f"would not start without {profile}" in str(bench.gpunode("plan", allow="disrupt")[1]["findings"])
+
+
+@pytest.mark.extended
+def test_a_setting_that_was_taken_out_waits_and_a_name_that_the_copy_cannot_resolve_blocks_nothing(trial_on):
+    trial = trial_on("containerd-2")
+    original = trial.sh(f"cat {CONFIG}") + "\n"
+    trial.write("/etc/containerd/certs.d/a.invalid/hosts.toml", "")
+    registry = '[plugins."io.containerd.cri.v1.images".registry]\nconfig_path = "/etc/containerd/certs.d"\n'
+    trial.write(CONFIG, f'{original}{registry}[grpc]\ngid = 44\n[metrics]\naddress = "127.0.0.1:1338"\n')
+    trial.sh("systemctl restart containerd; sleep 0.1")
+    trial.write(CONFIG, original)
+    words = withheld(trial.session().plan())
+    assert all(key in words for key in ("metrics.address", "grpc.gid", "registry.config_path"))
+    trial.write(CONFIG, f'{original}[metrics]\naddress = "gpu01.invalid:1338"\n')
+    plan = trial.session(allow="disrupt").plan()
+    assert plan.restarts and "was not rehearsed" in str(plan.notices)
+
+
+@pytest.mark.extended
+def test_a_test_containers_error_shows_no_value_of_the_base_spec(boot):
+    bench = boot("containerd-1.6")
+    mount = {
+        "destination": "/x",
+        "type": "nosuchfs",
+        "source": "x",
+        "options": ["user=zqUser1", "pw=zqSecret2"],
+    }
+    spec = json.loads(bench.sh("ctr oci spec"))
+    bench.write(SPEC, json.dumps(spec | {"mounts": [*spec["mounts"], mount]}))
+    bench.sh(f"{SET_SPEC} {CONFIG}; systemctl restart containerd")
+    bench.node.pod("true")
+    shown = str([bench.gpunode("apply", "-y"), bench.gpunode("verify")])
+    assert "error mounting" in shown and "zqUser1" not in shown and "zqSecret2" not in shown
+
+
+@pytest.mark.extended
+def test_the_files_that_the_unit_names_are_needed_and_their_changes_wait(trial_on):
+    trial = trial_on("containerd-1.6")
+    steps = f"ExecStartPre=/usr/local/bin/pre\nExecStartPre=-/gone\nExecStartPre=/bin/cp /etc/source {CONFIG}"
+    trial.write(
+        "/etc/systemd/system/containerd.service.d/a.conf", f"[Service]\nEnvironmentFile=/etc/a.env\n{steps}\n"
+    )
+    trial.sh(f"""
+        touch /etc/a.env; cp {CONFIG} /etc/source; cp /bin/true /usr/local/bin/pre
+        systemctl daemon-reload; sleep 0.1; systemctl restart containerd; sleep 0.1
+    """)
+    assert trial.session().plan().restarts
+    trial.sh("""sed -i '1i root = "/srv/other"' /etc/source""")
+    assert "no rollback undoes: /etc/source." in withheld(trial.session().plan())
+    trial.sh("rm /etc/a.env /usr/local/bin/pre")
+    words = withheld(trial.session(allow="disrupt").plan())
+    assert "would not start without /etc/a.env and /usr/local/bin/pre." in words
+
+
+@pytest.mark.extended
+def test_a_deleted_file_of_variables_waits_and_an_editors_scratch_file_does_not(trial_on):
+    trial = trial_on("k3s")
+    trial.sh("touch /etc/default/.grub.swp; sleep 0.6; rm /etc/default/.grub.swp")
+    trial.sh("touch /etc/new; chmod 755 /etc/systemd")
+    assert trial.session().plan().restarts
+    trial.sh("echo NO_PROXY=x >/etc/default/k3s; systemctl restart k3s; sleep 0.6; rm /etc/default/k3s")
+    assert "perhaps /etc/default/k3s" in withheld(trial.session(default_runtime=True).plan())
+
+
+@pytest.mark.extended
 def test_crios_waiting_keys_are_named_and_its_restart_is_said_to_be_unrehearsed(boot):
     bench, path = boot("crio"), "/etc/crio/crio.conf.d/50-mine.conf"
     bench.write(path, '[crio.runtime]\ncgroup_manager = "cgroupfs"\n')

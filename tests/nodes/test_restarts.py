@@ -105,7 +105,7 @@ def test_no_permission_loads_someone_elses_bad_edit(boot, scenario, edit, last_w
 def test_a_template_that_only_k3s_can_try_is_loaded_only_with_permission(boot):
     bench, path = boot("k3s"), f"{K3S_FOLDER}/config-v3.toml.tmpl"
     pod = bench.node.start_pod("sleep", "600")
-    bench.write(path, '{{ template "base" . }}{{ unknown }}\n')
+    bench.write(path, '{{ template "base" . }}{{ index .Program 99 }}\n')
     pids = bench.engine_pids()
     status, report = bench.gpunode("apply", "-y")
     assert (status, bench.engine_pids()) == (2, pids)
@@ -114,7 +114,7 @@ def test_a_template_that_only_k3s_can_try_is_loaded_only_with_permission(boot):
 
     status, report = bench.gpunode("apply", "-y", allow="disrupt")
     assert (status, report["outcome"]) == (1, "unfinished")
-    assert "not defined" in report["message"]
+    assert "index out of range" in report["message"]
     assert f"others' changes, which were not undone: {path}" in report["message"]
 
     bench.sh(f"rm {path}")

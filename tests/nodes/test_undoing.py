@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from lab.cache.pod_image import POD_IMAGE
 from tests.support.extended import extended
 from tests.support.nodes import run, write_inventory
 
@@ -65,3 +66,14 @@ def test_a_revert_waits_for_a_pod_whose_container_is_between_two_starts(boot):
     bench.sh(f"kill -9 {pid}; while test -e /proc/{pid}; do sleep 0.1; done")
     code, report = bench.gpunode("revert", "-y")
     assert code == 1 and re.search(r"next start: default/pod-[^/ ]+\.", report["message"])
+
+
+@pytest.mark.extended
+def test_a_revert_waits_for_a_podman_container_that_has_not_started_yet(boot):
+    bench = boot("podman")
+    bench.repair()
+    assert bench.lists_gpus()
+    bench.sh(f"podman create --name plain {POD_IMAGE} true")
+    bench.sh(f"podman create --name train --device nvidia.com/gpu=all {POD_IMAGE} true")
+    code, report = bench.gpunode("revert", "-y")
+    assert code != 0 and "podman/train" in report["message"] and "podman/plain" not in report["message"]

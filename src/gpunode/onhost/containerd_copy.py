@@ -23,6 +23,7 @@ CGROUPS = "/sys/fs/cgroup"
 OF_THE_SANDBOX = re.compile(
     r"/sys/fs/cgroup\S*: read-only file system|too many open files|no space left on device"
     r"|error while loading shared libraries|operation not permitted"
+    r"|lookup \S+ on \S+|no such host|network is unreachable|failure in name resolution"
 )
 # Other snapshotters may need a device, a helper, or the file system that the real folder lies on.
 PLAIN_SNAPSHOTTERS = ("native", "overlayfs")

@@ -1,12 +1,14 @@
 """What a containerd reveals of its settings, by the keys of its file. The values stay on the host."""
 
 import contextlib
+import glob
 import os
 import re
 from typing import Any, Dict, Iterator, List, Tuple
 
 from . import cri, listeners
 from .masking import shown_key
+from .tree import Tree
 from .unix_grpc import call, fields
 from .unix_socket import connected
 
@@ -180,6 +182,28 @@ def unconfirmed(
             is_known = value == defaults.get(key) or (listens_alike and key[-1] in ADDRESSES)
         found += [] if is_known else [key]
     return found
+
+
+def dropped(path: str, live: Revealed, dump: Dict[Key, str], files: List[str]) -> List[str]:
+    """The settings that the dump lacks, though the daemon at `path` shows their effect."""
+    named = " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
+    by_chance = int((Tree().text_or_empty("/proc/sys/net/ipv4/ip_local_port_range") or "32768").split()[0])
+    ports = [port for _, port in live["listeners"] if 0 < port < by_chance]
+    socket = os.stat(path)
+    signs = {
+        "metrics.address or grpc.tcp_address": any(
+            not re.search(r"\b{}\b".format(one), named) for one in ports
+        ),
+        "debug.address": any("debug" in place and place not in named for place, _ in live["listeners"]),
+        "grpc.uid": dump.get(("grpc", "uid"), str(socket.st_uid)) != str(socket.st_uid),
+        "grpc.gid": dump.get(("grpc", "gid"), str(socket.st_gid)) != str(socket.st_gid),
+        # containerd 2 shows nothing of it, so registries' files that would go unread are the only sign.
+        "registry.config_path": not strings_in(
+            dump.get(("plugins", CRI_IMAGES, "registry", "config_path"), "'-'")
+        )
+        and any(glob.glob(glob.escape(os.path.dirname(one)) + "/*/*/hosts.toml") for one in files),
+    }
+    return [key for key, is_seen in signs.items() if is_seen]
 
 
 def _pinned_images(path: str) -> List[str]:

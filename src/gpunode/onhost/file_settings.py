@@ -1,11 +1,13 @@
 """Compares the files of Docker and CRI-O with what the running daemon shows. No copy of these can run."""
 
 import contextlib
+import glob
 import json
 import os
+import re
 from typing import Any, Dict, List
 
-from . import crio_api, docker_api, go_json, unix_http
+from . import crio_api, docker_api, go_json, processes, stamps, unix_http
 from .masking import shown_key
 from .tree import Tree
 
@@ -21,6 +23,10 @@ RELOADED_UNSEEN = (
     *("features", "network-diagnostic-port", "nri-opts"),
 )
 LOOPBACK = ("127.0.0.0/8", "::1/128")  # Docker counts these as insecure unasked.
+# Settings that name a file which the daemon opens only as it starts.
+DOCKER_OPENS = ("seccomp-profile", "tlscacert", "tlscert", "tlskey", "init-path", "userland-proxy-path")
+CRIO_OPENS = ("seccomp_profile", "blockio_config_file", "rdt_config_file", "signature_policy")
+DATA_ROOT, DATABASE = "/var/lib/docker", "/volumes/metadata.db"
 
 
 def compare(tree: Tree, order: Dict[str, Any]) -> Result:
@@ -37,7 +43,8 @@ def compare(tree: Tree, order: Dict[str, Any]) -> Result:
 def _of_docker(tree: Tree, path: str, unit: str, is_reload: bool) -> Result:
     text = tree.read(path).decode("utf-8").lstrip("\ufeff").strip()
     written = go_json.merged(json.loads(text or "{}", object_pairs_hook=go_json.Pairs))
-    info = docker_api.get(docker_api.ask(unit)["facts"]["socket"], "/info")
+    daemon = docker_api.ask(unit)
+    info = docker_api.get(daemon["facts"]["socket"], "/info")
     running, wanted = _shown_by_docker(info), _comparable(written)
     differing = [key for key in wanted if wanted[key] != running[key] and (key in RELOADED or not is_reload)]
     unseen = [key for key in RELOADED_UNSEEN if written.get(key)]
@@ -46,7 +53,31 @@ def _of_docker(tree: Tree, path: str, unit: str, is_reload: bool) -> Result:
         "differing": {path: differing},
         "unconfirmed": {path: unseen if is_reload and is_default_same else []},
         "settled": [path] if is_reload and is_default_same and not (differing or unseen) else [],
+        **({} if is_reload else _at_dockers_start(tree, daemon["pid"], written, info["DockerRootDir"])),
     }
+
+
+def _at_dockers_start(tree: Tree, pid: int, written: Dict[str, Any], running_root: str) -> Result:
+    """What has changed behind its settings, though they may read the same."""
+    argv = processes.read_proc(pid, "cmdline").split("\0")
+    given = {**written, **processes.pick_flags(argv, ["data-root", *DOCKER_OPENS])}
+    files = [given[key] for key in DOCKER_OPENS if str(given.get(key)).startswith("/")]
+    of_users = "".join(re.findall(r"/\d+\.\d+$", running_root))  # Under userns-remap.
+    database = (given.get("data-root") or DATA_ROOT) + of_users + DATABASE
+    return {
+        "settings": ["data-root"] * _holds_another(pid, database),
+        "missing": [path for path in files if not os.path.exists(path)],
+        "also_read": [path for path in files if stamps.is_newer(tree, {}, path, pid)],
+    }
+
+
+def _holds_another(pid: int, database: str) -> bool:
+    """Whether the daemon's open database is no longer the file at this path."""
+    for descriptor in glob.glob("/proc/{}/fd/*".format(pid)):
+        with contextlib.suppress(OSError):
+            if DATABASE in os.readlink(descriptor):
+                return not (os.path.exists(database) and os.path.samefile(descriptor, database))
+    return False
 
 
 def _others_runtimes(runtimes: Dict[str, Any]) -> Dict[str, Any]:
@@ -99,7 +130,8 @@ def _comparable(written: Dict[str, Any]) -> Dict[str, Any]:
 
 def _of_crio(tree: Tree, inputs: List[str], socket: str) -> Result:
     """No file is settled: after a SIGHUP, CRI-O shows settings that it does not use."""
-    running = crio_api.tables(unix_http.get(socket, "/config")[1].decode())
+    pid, text = unix_http.get(socket, "/config")
+    running = crio_api.tables(text.decode())
     last = {
         (table, key): (path, value)
         for path in inputs
@@ -112,4 +144,6 @@ def _of_crio(tree: Tree, inputs: List[str], socket: str) -> Result:
     for (table, key), (path, value) in last.items():
         if value and running.get(table, {}).get(key, value) != value:
             differing.setdefault(path, []).append(".".join(map(shown_key, [*table.split("."), key])))
-    return {"differing": differing}
+    files = [str(values.get(key)) for values in running.values() for key in CRIO_OPENS]
+    changed = [path for path in files if path.startswith("/") and stamps.is_newer(tree, {}, path, pid)]
+    return {"differing": differing, "also_read": changed}

@@ -48,7 +48,7 @@ _CONTAINERD = """
     cni/bin_dir,bin_dirs,conf_dir,conf_template registry/config_path
     runtime_type,runtime_engine,runtime_root,runtime_path,base_runtime_spec,sandbox_mode,sandboxer
     pod_annotations,container_annotations,cni_conf_dir,cni_max_conf_num,io_type
-    binaryname,systemdcgroup,shimcgroup,criupath,criuimagepath,criuworkpath,iouid,iogid
+    binaryname,systemdcgroup,shimcgroup,criupath,criuimagepath,criuworkpath,iouid,iogid,taskapiversion
     runtimes/*/options/root,runtime,runtimeroot,configpath,typeurl default_runtime/options/root,runtime
     untrusted_workload_runtime/options/root,runtime blockio_config_file,rdt_config_file
 """
@@ -56,12 +56,12 @@ _CRIO_AND_PODMAN = """
     /crio/root,runroot,storage_driver /crio/api/listen /crio/image/pause_image,signature_policy
     /crio/runtime/conmon,conmon_cgroup,log_level,hooks_dir /crio/network/network_dir,plugin_dirs
     default_runtime,cgroup_manager,monitor_path,monitor_cgroup,monitor_exec_cgroup,runtime_config_path
-    allowed_annotations,container_min_memory /engine/runtime,hooks_dir
+    allowed_annotations,container_min_memory,seccomp_profile /engine/runtime,hooks_dir
 """
 _TOOLKIT = """
     supported-driver-capabilities,swarm-resource,ldconfig,ldcache,log-level,cuda-compat-mode
-    annotation-prefixes,default-kind,spec-dirs,mount-spec-path
-    nvidia-container-cli/root,path,debug,user nvidia-container-runtime/debug,mode,runtimes
+    runtimes,annotation-prefixes,default-kind,spec-dirs,mount-spec-path
+    nvidia-container-cli/root,path,debug,user nvidia-container-runtime/debug,mode
     nvidia-container-runtime-hook/path nvidia-ctk/path
     no-cgroups,no-pivot,load-kmods,disable-require,skip-mode-detection
     accept-nvidia-visible-devices-envvar-when-unprivileged,accept-nvidia-visible-devices-as-volume-mounts
@@ -72,6 +72,7 @@ TOML_VARIABLES = Keys("monitor_env,conmon_env,default_env,env,environment")
 _DOCKER = """
     /default-runtime,bridge,containerd,data-root,exec-root,log-driver,log-level,storage-driver
     /cdi-spec-dirs,cgroup-parent,authorization-plugins,default-shm-size,default-cgroupns-mode,mtu
+    /seccomp-profile,tlscacert,tlscert,tlskey,init-path,userland-proxy-path
     /max-concurrent-downloads,max-concurrent-uploads /log-opts/max-size,max-file /runtimes/*/path,runtimetype
 """
 _K3S_AND_MICROK8S = """

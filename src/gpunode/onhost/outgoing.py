@@ -71,14 +71,15 @@ def echoes_of(texts: Dict[str, str], more: Iterable[str] = ()) -> Echoes:
 
 
 def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any]) -> Echoes:
-    files, units = list(snapshot.get("files", ())), list(snapshot.get("units", ()))
+    found = snapshot
     if not snapshot:  # The request failed before it was taken. No daemon is asked now.
         reader = Reader(Tree(tree.root or "/"), [])
         with contextlib.suppress(OSError, Failure):
             for group in request.get("reads", ()):
                 reader.read_group(group)
-        files, units = list(reader.found["files"]), list(reader.found["units"])
-        files += (request.get("plan") or {}).get("stamps", ())
+        found = reader.found
+    files = [*found["files"], *found.get("base_specs", ()), *(request.get("plan") or {}).get("stamps", ())]
+    files += [path for path, program in found["programs"].items() if program.get("script")]
     texts: Dict[str, str] = {}
     words: List[str] = []
     for path in (one for one in files if not one.startswith(OWN_FOLDER)):
@@ -86,7 +87,7 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any]) ->
             content = tree.read(path)
             if not content.startswith(b"\x7fELF"):  # A plan also rests on the engine's program.
                 texts[path] = content.decode("latin-1")
-    for unit in units:
+    for unit in found["units"]:
         with contextlib.suppress(OSError):
             words += _private_words(*command_of(tree, unit))
     return echoes_of(texts, words)
@@ -115,8 +116,11 @@ def _free_texts(value: Any, is_free: bool = False) -> Iterable[Tuple[Any, Any]]:
 
 
 def _shown_flag(name: str, value: str) -> str:
-    if name == "kubelet-arg" and not re.match("(?:{})=".format(harmless.VARIABLE), value):
-        return STARS
+    if name == "kubelet-arg":
+        return ",".join(
+            shown_value(one) if re.match("(?:{})=".format(harmless.VARIABLE), one) else STARS
+            for one in value.split(",")
+        )
     return "\n".join(map(shown_value, value.split("\n")))
 
 

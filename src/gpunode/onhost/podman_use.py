@@ -1,7 +1,9 @@
 """Whether anyone on this host has used Podman, and whether for GPUs. Nothing that is read here leaves."""
 
 import os
+import re
 import stat
+from typing import Set
 
 from .tree import Tree
 
@@ -32,6 +34,14 @@ def survey(tree: Tree) -> str:
                 return "gpus"
             use, left = "other", left - len(head)
     return use
+
+
+def asked_for_gpus(tree: Tree, store: str) -> Set[str]:
+    """The ids of the containers whose record in this store's database names a GPU, started or not."""
+    paths = (tree.locate(store + name, follow=False) for name in ("/db.sql", "/libpod/bolt_state.db"))
+    pieces = re.split(b'"id":"([0-9a-f]{64})"', b"".join(_head(path, MAX_BYTES) for path in paths))
+    request = re.compile(rb'"cdiDevices":\[[^]]*' + GPU_REQUEST)
+    return {name.decode() for name, record in zip(pieces[1::2], pieces[2::2]) if request.search(record)}
 
 
 def _head(path: str, size: int) -> bytes:

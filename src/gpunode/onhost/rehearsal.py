@@ -92,6 +92,17 @@ def _for_plan(tree: Tree, book: Dict[str, Any], plan: Dict[str, Any], order: Ord
     state = units.show([order["unit"]]).get(order["unit"], {})
     if order["how"] == "restart":
         result["settings"] = result.get("settings", []) + unit_drift.lost(tree, order["unit"], state)
+        missing, changed = unit_drift.files_of_steps(tree, book["written"], order["unit"], state)
+        result["missing"] = result.get("missing", []) + missing
+        result["also_read"] = result.get("also_read", []) + [one for one in changed if one not in inputs]
+    # In these folders an editor's scratch file leaves the same trace as a deleted file of variables.
+    guessed = [
+        path
+        for path, when in result["replaced"].items()
+        if when and os.path.dirname(path) in stamps.ENVIRONMENT_FOLDERS and not os.path.lexists(path)
+    ]
+    if guessed and not unit_drift.lost_variables(tree, order["unit"], state):
+        result["replaced"].update(dict.fromkeys(guessed))
     # A program cannot be written to while it runs, so at most its mode or its times have changed.
     running = "/proc/{}/exe".format(state.get("MainPID"))
     result["settled"] = result.get("settled", []) + [path for path in inputs if _is_same_file(path, running)]
@@ -186,29 +197,27 @@ def _compared(tree: Tree, book: Dict[str, Any], order: Order, live: Revealed, co
         if READ_AT_START.fullmatch(key[-1])
         for path in containerd_settings.strings_in(value)
     ]
-    times = [stamps.changed_at, stamps.replaced_at]
     unconfirmed = containerd_settings.unconfirmed(
         order["socket"], live, copy.revealed, copy.dump, containerd_copy.defaults(launch)
     )
     is_2x = containerd_settings.CRI_IMAGES in live["plugins"]
+    files = order["rehearsal"]["copy"]["files"]
+    dropped = containerd_settings.dropped(order["socket"], live, copy.dump, files)
     settled, unknown = [], {}
     for path in order["rehearsal"]["inputs"]:
-        if path in order["rehearsal"]["copy"]["files"]:
+        if path in files:
             text = tree.text_or_empty(path)
             unknown[path] = sorted({_shown(key) for key in unconfirmed if _may_set(text, key)})
             # containerd 2 hides too much to tell what a deleted file took with it.
-            if not unknown[path] and (os.path.isfile(path) or not is_2x):
+            if not (unknown[path] or dropped) and (os.path.isfile(path) or not is_2x):
                 settled.append(path)
     return {
         "settings": keys,
         "settled": settled,
         "unconfirmed": unknown,
+        "differing": {path: dropped + unknown[path] for path in unknown if dropped},
         "also_read": [
-            path
-            for path in sorted(set(named))
-            if any(
-                (when(tree, book["written"], path) or 0) > stamps.started_at(live["pid"]) for when in times
-            )
+            path for path in sorted(set(named)) if stamps.is_newer(tree, book["written"], path, live["pid"])
         ],
     }
 

@@ -17,7 +17,7 @@ _OF_ANY_FILE = (
     r"\A#! ?/[\w/]+|\A\xef\xbb\xbf|\\\r?$|\0"
     r"|(?P<comment>(?:(?<!\S)#|^;)[^\r\n]*)"
     r"|" + _SYSCTL + r"[ \t]*(?:[0-9][0-9a-fA-FxX]*)?[ \t]*[#;]?"
-    r"|(?:^[ \t]*export |(?<![^\s\"']))(?:" + harmless.VARIABLE + r")[ \t]*=(?P<value>" + _WORD + r")"
+    r"|(?:^[ \t]*export |(?<![^\s\"';&|(]))(?:" + harmless.VARIABLE + r")[ \t]*=(?P<value>" + _WORD + r")"
     r"|(?<![^\s\"'])/\S{0,200}/nvidia-container-runtime[a-z.-]*"
     r"|^(?:\[[A-Z][a-z]+\]|nvidia(?:-uvm)?|ib_umad)\r?$"
 )

@@ -22,6 +22,11 @@ Written = Dict[str, Dict[str, Any]]
 # Only in these does a name that went suggest an engine's file. In /etc or /run, names go all the time.
 ENGINE_FOLDER = re.compile(r"/(containerd|containers|crio|docker|k0s|k3s|rke2|microk8s)\b")
 ENVIRONMENT_FOLDERS = ("/etc/default", "/etc/sysconfig", "/etc/systemd/system")
+# Nobody swaps these on a running host, so a new ctime there comes from a chmod or a relabelling.
+SYSTEM_FOLDER = re.compile(
+    r"/(etc|opt|srv|var(/lib)?)|/etc/(default|sysconfig)|(/etc|(/usr)?/lib)/systemd(/system)?"
+    r"|/usr(/local)?|(/usr(/local)?)?/(s?bin|lib)"
+)
 SAME_MOMENT = 0.5  # Seconds between making a file and finishing its content.
 
 
@@ -91,11 +96,16 @@ def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
     return max(filter(None, times), default=None)
 
 
+def is_newer(tree: Tree, written: Written, path: str, pid: int) -> bool:
+    """Whether someone changed, replaced or deleted the file after that process started."""
+    return any((when(tree, written, path) or 0) > started_at(pid) for when in (changed_at, replaced_at))
+
+
 def _renamed_at(tree: Tree, written: Written, folder: str) -> Optional[float]:
     """A rename gives a folder a new ctime but no new mtime, and gives its parent a new mtime."""
     located = tree.locate(folder)
     status = os.stat(located)
-    if os.path.ismount(located):
+    if os.path.ismount(located) or SYSTEM_FOLDER.fullmatch(folder):
         return None
     times = [status.st_ctime] if status.st_ctime > status.st_mtime else []
     # A file that came later has wiped that sign out, but the folder that made way may still bear it.

@@ -7,7 +7,7 @@ import json
 import os
 from typing import Any, Callable, Dict, Iterator, List
 
-from . import gpu_grants, kind_nodes
+from . import gpu_grants, kind_nodes, podman_use
 from .tree import Tree
 from .unix_grpc import call, fields
 from .unix_socket import connected
@@ -72,9 +72,14 @@ def _of_podman(tree: Tree, folder: str) -> Record:
 def _podman(tree: Tree, stores: str) -> Iterator[Record]:
     for index in tree.glob(stores + "/*-containers/containers.json"):
         names = {one["id"]: one.get("names") or [one["id"][:12]] for one in _json(tree, index)}
-        for one in _each(tree, [os.path.dirname(index) + "/*/userdata/config.json"], _of_podman):
-            if one["id"] in names:
-                yield dict(one, name="podman/" + names[one["id"]][0])
+        folder = os.path.dirname(index)
+        # One that has never started has no spec yet.
+        requested = podman_use.asked_for_gpus(tree, os.path.dirname(folder))
+        found = {key: {"id": key, "asks_by": ["cdi"]} for key in requested}
+        found.update(
+            (one["id"], one) for one in _each(tree, [folder + "/*/userdata/config.json"], _of_podman)
+        )
+        yield from (dict(found[key], name="podman/" + names[key][0]) for key in names if key in found)
 
 
 def _pods(tree: Tree, socket: str) -> Iterator[Record]:

@@ -13,6 +13,10 @@ UNIT_FOLDERS = [
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 ]
+SYSTEM_SPECIFIERS = {
+    "C": "/var/cache", "E": "/etc", "L": "/var/log", "S": "/var/lib", "t": "/run",
+    "T": "/tmp", "V": "/var/tmp", "h": "/root", "u": "root", "U": "0", "%": "%",
+}
 
 
 def command_of(tree: Tree, name: str) -> Tuple[List[str], Dict[str, str]]:
@@ -48,16 +52,34 @@ def _words(value: str) -> List[str]:
 def _expand(value: str, unit: str) -> str:
     stem = unit.rpartition(".")[0]
     prefix, _, instance = stem.partition("@")
-    specifiers = {"n": unit, "N": stem, "p": prefix, "i": instance, "E": "/etc", "S": "/var/lib", "%": "%"}
+    specifiers = dict(SYSTEM_SPECIFIERS, n=unit, N=stem, p=prefix, i=instance, H=os.uname().nodename)
     return re.sub(r"%(.)", lambda match: specifiers.get(match.group(1), match.group()), value)
 
 
-def command_in(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict[str, str], List[str]]:
-    """From the files, because `systemctl show` drops the quoting and k3s overwrites its argv."""
+def _settings_in(tree: Tree, unit: str, paths: List[str]) -> Dict[str, List[str]]:
     settings: Dict[str, List[str]] = {}
     for path in paths:
         for key, value in _assignments(tree.text_or_empty(path)):
             settings[key] = [*settings.get(key, []), _expand(value, unit)] if value else []
+    return settings
+
+
+def named_in(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], List[str]]:
+    """The files without which the unit fails to start, and all that its steps before the start name."""
+    settings = _settings_in(tree, unit, paths)
+    before = settings.get("ExecCondition", []) + settings.get("ExecStartPre", [])
+    steps = before + settings.get("ExecStart", []) + settings.get("ExecStartPost", [])
+    # A leading "-" makes one optional, and so keeps it from beginning with a slash.
+    programs = [word.lstrip("@:+!") for step in steps for word in _words(step)[:1]]
+    required = [
+        one for one in settings.get("EnvironmentFile", []) + programs if re.fullmatch(r"/[^*?%$]+", one)
+    ]
+    return required, [path for step in before for path in re.findall(r"(?<![\w/.:])/[\w./+-]+", step)]
+
+
+def command_in(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict[str, str], List[str]]:
+    """From the files, because `systemctl show` drops the quoting and k3s overwrites its argv."""
+    settings = _settings_in(tree, unit, paths)
     environment = dict(
         word.partition("=")[::2] for line in settings.get("Environment", []) for word in _words(line)
     )

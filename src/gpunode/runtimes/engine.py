@@ -262,6 +262,11 @@ class Engine(ABC):
                 f"{self.name} must not be restarted yet, because a trial start failed: "
                 f"{self.rehearsal.failure.rstrip('.')}. Mend that, and run again."
             )
+        if missing := " and ".join(self.rehearsal.missing):
+            raise NoCureError(
+                f"{self.name} must not be restarted yet, because it would not start without {missing}. "
+                "Bring that back or correct its settings, and run again."
+            )
         others = waiting.of(self.snapshot, self.waiting_inputs, self.rehearsal)
         loads, how = others.paths, self.how
         if self.unit.needs_reload and (unread := [path for path in loads if path in self.unit.files]):

@@ -33,8 +33,8 @@ FIRST_WITH_CGROUP_V2 = Version("1.8.0rc1")
 FIRST_WITH_MODES = Version("1.10.0rc1")
 FIRST_WITH_JIT_CDI = Version("1.18.0rc1")
 
-_FILE_VARIABLE = r"""\bNVIDIA_CTK_CONFIG_FILE_PATH=["']?(/[^\s"']+)"""
-_FOLDER_VARIABLE = r"""\bXDG_CONFIG_HOME=["']?(/[^\s"']+)"""
+_FILE_VARIABLE = r"""\bNVIDIA_CTK_CONFIG_FILE_PATH=["']?(/[^\s"';]+)"""
+_FOLDER_VARIABLE = r"""\bXDG_CONFIG_HOME=["']?(/[^\s"';]+)"""
 
 _LOW_LEVEL = r"""(?m)^[ \t]*runtimes\s*=\s*\[(?![^\]]*["']runc["'])([^\]]*)"""  # Only a list without runc.
 

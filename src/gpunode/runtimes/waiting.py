@@ -30,7 +30,7 @@ def of(snapshot: Snapshot, newer: list[str], rehearsal: Rehearsal) -> Waiting:
         more = [f"{len(keys) - SHOWN_SETTINGS} more"] * (len(keys) > SHOWN_SETTINGS)
         named.insert(0, f"the setting{'s' * (len(keys) > 1)} {', '.join(keys[:SHOWN_SETTINGS] + more)}")
     in_files = [key for path in unsettled for key in rehearsal.differing.get(path, [])]
-    moves = [key for key in keys + in_files if key in WHERE_CONTAINERS_ARE]
+    moves = [key for key in dict.fromkeys(keys + in_files) if key in WHERE_CONTAINERS_ARE]
     return Waiting(tuple(dict.fromkeys([*newer, *unsettled] if keys else unsettled)), ", ".join(named), moves)
 
 

@@ -13,8 +13,9 @@ class Rehearsal(Record):
     left_out: list[str] = []  # The snapshotters that the copy had to do without.
     settings: list[str] = []  # The keys that others have changed since the running daemon started.
     settled: list[str] = []  # The inputs whose changes would all show in `settings`.
-    differing: dict[str, list[str]] = {}  # By file, the same for an engine of which no copy can run.
+    differing: dict[str, list[str]] = {}  # By file, the keys that differ if that file has changed.
     unconfirmed: dict[str, list[str]] = {}  # By file, its keys that the running daemon does not show.
+    missing: list[str] = []  # Files that the settings name, and without which the engine does not start.
     also_read: list[str] = []  # Files that the settings name, and that changed after the daemon read them.
     modified: dict[str, float] = {}  # Each input's mtime, which a chmod does not change.
     replaced: dict[str, float | None] = {}  # When an input was deleted, or its path came to lead elsewhere.
