@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import gevent
 from paramiko import SSHClient, SSHException
-from pyinfra.api import Host, StringCommand
+from pyinfra.api import Host, QuoteString, StringCommand
 from pyinfra.api.arguments import pop_global_arguments
 from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.output import echo
@@ -172,6 +172,7 @@ class _Channel:
         self.lock_tokens: list[str] = []
         self.is_admitted = False
         self.password = ""  # Set only once sudo has asked for the password and accepted it.
+        self._joins_streams = False
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         reply = self._ask({**request, "lock_tokens": self.lock_tokens})
@@ -252,6 +253,11 @@ class _Channel:
         check = f"echo {STARTED}"
         output = self._run(check, seconds=self.read_seconds)
         self.password = ""
+        is_silent = not (output.has_started or output.last_words())
+        if is_silent and self.arguments.get("_sudo") and not self._joins_streams:
+            # A start-up file may have thrown stderr away, and sudo's words with it.
+            self._joins_streams = True
+            output = self._run(check, seconds=self.read_seconds)
         if not output.has_started:
             said = output.beginning() if self.arguments.get("_sudo") else ""
             # sudo may speak another language, but then it is only given a password that was set.
@@ -309,6 +315,8 @@ class _Channel:
             *self._sudo(bool(password)), util.make_unix_command(StringCommand(command), **inside)
         )
         whole = util.make_unix_command(as_root, _shell_executable=None, **outside)
+        if self._joins_streams:  # Through sh, since tcsh has no such redirection.
+            whole = StringCommand("sh", "-c", QuoteString(StringCommand(whole, "2>&1")))
         client = getattr(self.host.connector, "client", None)
         if client and client.get_transport() is None:  # As after an attempt to connect that failed.
             raise ConnectionError("there is no connection")

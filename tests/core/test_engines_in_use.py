@@ -27,6 +27,9 @@ def test_a_tree_with_only_dockers_snap_gets_the_snaps_advice_alone(tree, trace, 
     plan = tree.plan(**{"runtimes": runtimes} if runtimes else {})
     assert [(one.rule, one.severity) for one in plan.findings] == [("docker-wrong-daemon", "advice")]
     assert plan.is_empty
+    for path in (RUNTIME, TOOLKIT_CONFIG):
+        tree.path(path).unlink()
+    assert tree.plan(**{"runtimes": runtimes} if runtimes else {}).findings == plan.findings
 
 
 @pytest.mark.parametrize("name", ["containerd", "docker", "crio", "podman", "k3s", "rke2", "k0s", "microk8s"])

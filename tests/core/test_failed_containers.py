@@ -236,3 +236,23 @@ def test_a_mistyped_command_is_no_fault_of_the_host(error, counts):
 def test_a_gpu_that_the_host_does_not_have_is_the_workloads_slip(host, path, severity):
     fails(with_handler(host), f"lstat {path}: no such file or directory", **KEPT)
     assert host.finding(FAILING).severity == severity
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "could not apply required modification to OCI specification: error modifying OCI spec",
+        "failed to create shim task: type with url runtimeoptions.v1.Options: not found",
+        "runc create failed: error running hook #0: fork/exec /opt/gone: no such file or directory",
+        'failed to get sandbox image "a.invalid/pause:2": failed to pull image',
+    ],
+)
+def test_an_error_of_the_toolkit_or_the_engine_counts_with_no_word_of_nvidias(error):
+    attempt = Attempt(THEN, "ml/train/main", error)
+    assert attempt.may_be_about_gpus and attempt.is_about_gpus
+
+
+def test_any_failed_start_of_a_gpu_container_is_at_least_a_warning(host):
+    assert Attempt(THEN, "ml/train/main", "no such user", asked_for_gpus=True).may_be_about_gpus
+    fails(with_handler(host), "no such …", is_about_gpus=False, **KEPT)
+    assert host.finding(FAILING).severity == "warning"

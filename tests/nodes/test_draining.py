@@ -61,6 +61,7 @@ def test_the_node_is_empty_and_cordoned_while_it_restarts(bench, api_server, set
 @pytest.mark.extended
 def test_a_drain_that_times_out_or_is_interrupted_changes_nothing(bench, api_server, settings):
     api_server.add_budget("keep-web", {"app": "web"}, allowed=0)
+    bench.sh("mkdir -m 700 /var/lib/gpunode")  # A drain holds the host's lock, which is on this folder.
     before = bench.state()
     status, report = bench.gpunode("apply", "-y", drain_timeout=2, **settings)
     assert (status, report["outcome"]) == (1, "refused") and "keep-web" in report["message"]

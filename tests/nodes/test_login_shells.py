@@ -15,6 +15,7 @@ START_UP = {
     "exec-later": "[ -e ~/seen ] && exec timeout 1 tee ~/read >&2; touch ~/seen",
     "traced": "set -x",
     "joined": "exec 2>&1",
+    "silenced": "exec 2>/dev/null",
     "chatty": "echo welcome; echo 'Password:' >&2",
 }
 
@@ -45,7 +46,12 @@ def test_only_a_sudo_that_asks_gets_the_password_and_nothing_shows_it(boot, tmp_
 
     done = run("gpunode", "plan", inventory, "--json", "--html", page)
     found = reports(done)
-    assert [name for name in hosts if found[name]["status"] == "pending"] == ["traced", "joined", "chatty"]
+    assert [name for name in hosts if found[name]["status"] == "pending"] == [
+        "traced",
+        "joined",
+        "silenced",
+        "chatty",
+    ]
     assert all("start-up files" in found[name]["message"] for name in hosts if "exec" in name), found
     assert "sudo refused" in found["wrong"]["message"]
     assert bench.sh("cat /home/exec-later/read") == ""

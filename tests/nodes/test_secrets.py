@@ -187,3 +187,17 @@ def test_a_hostile_path_stays_data_in_a_go_template_and_in_toml(boot):
     snapshot = run("pyinfra", bench.node.inventory, "fact", "gpunode.facts.GpuSnapshot", "--json").stdout
     assert json.dumps(binary) in snapshot and json.dumps("/a\nb\x1b") in snapshot
     assert bench.gpunode("plan", toolkit_config={"swarm-resource": value})[0] == 0
+
+
+@pytest.mark.extended
+def test_a_rollback_shows_no_value_of_a_script_that_the_unit_runs(boot):
+    bench = boot("containerd-1.6")
+    bench.write(
+        "/root/pre",
+        "#!/bin/sh -x\nLICENCE=zqSecret1\n! grep -q runtimes.nvidia /etc/containerd/config.toml\n",
+    )
+    bench.write("/etc/systemd/system/containerd.service.d/pre.conf", "[Service]\nExecStartPre=/root/pre\n")
+    bench.sh("chmod 700 /root/pre; systemctl daemon-reload; sleep 0.1; systemctl restart containerd")
+    report = bench.gpunode("apply", "-y")[1]
+    assert report["outcome"] == "rolled-back" and "LICENCE=***" in report["message"]
+    assert "zqSecret1" not in str(report)

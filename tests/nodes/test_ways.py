@@ -224,3 +224,30 @@ def test_a_kubelet_does_not_stop_the_test_container_and_its_pods_show_the_ways(b
 
 def _without_settings(bench):
     return {key: value for key, value in bench.node.host_data.items() if not key.startswith("gpu_")}
+
+
+@pytest.mark.extended
+def test_a_pod_that_asks_for_an_unknown_gpu_is_only_a_warning_once_the_test_containers_pass(boot):
+    bench = boot("containerd-1.6")
+    bench.repair()
+    assert bench.node.pod("true", handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "7"}).returncode != 0
+    for command, expected in (("doctor", (2, "error")), ("verify", (0, "warning"))):
+        code, report = bench.gpunode(command)
+        found = [one["severity"] for one in report["findings"] if one["rule"] == "gpu-containers-failing"]
+        assert (code, *found) == expected
+
+
+@pytest.mark.extended
+def test_the_sandbox_image_is_the_one_that_containerd_2s_file_names(boot):
+    bench, config = boot("containerd-2"), "/etc/containerd/config.toml"
+    bench.repair()
+    assert bench.lists_gpus()
+    bench.sh(f"""
+        ctr -n k8s.io images tag lab.invalid/pause:1 lab.invalid/sandbox:1
+        ctr -n k8s.io images rm lab.invalid/pause:1
+        sed -i s/pause:1/sandbox:1/ {config}; systemctl restart containerd
+    """)
+    code, report = bench.gpunode("verify")
+    assert code == 0 and "outside a pod" not in str(report["verification"])
+    bench.sh(f"sed -i s/sandbox:1/absent:1/ {config}; systemctl restart containerd")
+    assert "outside a pod" in str(bench.gpunode("verify")[1]["verification"])

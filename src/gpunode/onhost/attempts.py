@@ -11,6 +11,12 @@ NAMES_NVIDIA = re.compile(
     r"|libcuda|(?i:\bnvml\b)|nvidia\.com/(gpu|mig|claim)|containerd[.-](shim-)?nvidia|capabilities: \[\[.*gpu"
     r"|(runtime handler|runtime name:|runtime specified) nvidia|GPU vendor|/(run|usr/local)/nvidia/"
     r"|nvidia-container-devices|NVIDIA_VISIBLE_DEVICES|not a valid UUID or index"
+    r"|error modifying OCI spec|could not apply required modification|error constructing low-level runtime"
+    r"|failed to get device handle"
+)
+# No workload causes these, and they stop GPU containers too. The log does not say whose they were.
+OF_THE_ENGINE = re.compile(
+    r"failed to get sandbox image|failed to start shim|runtimeoptions|error running \w* ?hook"
 )
 # An error with no more than this counts only if a rule knows it.
 MENTIONS_GPUS = re.compile("nvidia|nvml|nvrm|gpu|cuda|cuinit|cdi", re.IGNORECASE)
@@ -52,12 +58,14 @@ class Attempt(NamedTuple):
     def may_be_about_gpus(self) -> bool:
         if self.ran or _LACKS_OWN_COMMAND.search(self.error):
             return self.ran and bool(self.error)
-        return bool(NAMES_NVIDIA.search(self.error) or MENTIONS_GPUS.search(self.error))
+        return self.is_about_gpus or bool(
+            MENTIONS_GPUS.search(self.error) or (self.error and self.asked_for_gpus)
+        )
 
     @property
     def is_about_gpus(self) -> bool:
         """Whether that is plain without any rule. A program that has a GPU can fail for any reason."""
-        return not self.ran and bool(NAMES_NVIDIA.search(self.error))
+        return not self.ran and bool(NAMES_NVIDIA.search(self.error) or OF_THE_ENGINE.search(self.error))
 
 
 def in_log(log: service_logs.Log) -> Iterator[Attempt]:

@@ -21,6 +21,7 @@ TASKS = "/containerd.services.tasks.v1.Tasks/"
 SPEC_TYPE = "types.containerd.io/opencontainers/runtime-spec/1/Spec"
 LABEL = "gpunode-check"
 SIGKILL = 9
+DEFAULT_SANDBOX = "registry.k8s.io/pause:"
 # The fields of the runc shim's options, by their names in a handler's table.
 RUNC_OPTIONS = {"nopivotroot": 1, "nonewkeyring": 2, "shimcgroup": 3, "root": 7}
 NO_POD = "containerd ran it outside a pod, because the sandbox image is not on this host yet"
@@ -38,13 +39,17 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
     status = request(socket, cri_pod.RUNTIME + "Status", (1, True))
     config = json.loads(protobuf.mapping(status, 2)["config"])
     entry = config["containerd"]["runtimes"][name]
-    image = _sandbox_image(socket, config)
+    image = _sandbox_image(socket, config.get("sandboxImage") or bundle.order.get("sandbox_image"))
     if image:
         container = cri_pod.with_container(
             socket, bundle, image, handler["systemd_cgroup"], lambda made: _copy(socket, made, bundle)
         )
         if container is None:
             raise Failure("its pod was stopped each time before the container was created")
+    elif entry.get("baseRuntimeSpec"):
+        raise Failure(
+            "only a pod would use the handler's base_runtime_spec, and the sandbox image is not here"
+        )
     else:
         result["note"] = NO_POD
         # containerd 2 does not say which snapshotter is its default. This one works everywhere.
@@ -55,11 +60,11 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
     return Tree().text_or_empty(bundle.output)
 
 
-def _sandbox_image(socket: str, config: Dict[str, Any]) -> Optional[str]:
-    """None if a pod would have to pull it. containerd 2 does not name it, and does not always pin it."""
-    if config.get("sandboxImage"):
-        return str(config["sandboxImage"]) if cri_pod.has_image(socket, config["sandboxImage"]) else None
-    return next((name for name in cri_pod.image_names(socket) if "pause" in name), None)
+def _sandbox_image(socket: str, named: Optional[str]) -> Optional[str]:
+    """None if a pod would have to pull it."""
+    if named:
+        return named if cri_pod.has_image(socket, named) else None
+    return next((name for name in cri_pod.image_names(socket) if name.startswith(DEFAULT_SANDBOX)), None)
 
 
 def _copy(socket: str, original: bytes, bundle: Bundle) -> Container:

@@ -13,6 +13,7 @@ ORDINARY = frozenset(
     containerd could create created creating crun custom denied desc detected detection device devices did
     directory does due during engine err error exceeded exec executable exist exists exit failed failure
     file find fork format found from gathering generate get has hook hooks id in information init
+    apply get handle image index modification modifying pull runtimeoptions specification type url
     initialization initialize injection inject installed invalid io is it json killed legacy lib lib64
     library load local log memory missing mode modifier modify mount mounting no not oci of on open
     operation or out path permission permitted pod prestart process read rejected request requested

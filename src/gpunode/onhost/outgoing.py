@@ -5,6 +5,7 @@ A daemon or a validator may quote a value that was masked, and a flag or a line 
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 from typing import Any, Callable, Dict, Iterable, List, Tuple
@@ -15,7 +16,7 @@ from .masking import STARS, mask, shown_value
 from .reader import Reader
 from .secret_text import ascii_pattern
 from .tree import Tree
-from .unit_files import command_of
+from .unit_files import command_of, files_of, named_in
 
 # The keys of a reply under which another program's words stand.
 FREE_TEXT = ("failure", "error", "problem", "skipped", "verdicts", "words", "message")
@@ -27,7 +28,7 @@ _ASSIGNED = ascii_pattern(r"""[=:]["']?([^\s"'=:@&/,;]{6,})""")
 # A label may say the same, but a message that lost one of these could no longer be explained.
 _USUAL = ascii_pattern(
     r"(?i)nvidia[a-z._-]*|cuda|runc|crun|docker|containerd?|runtime|driver|device|default|none|error|info"
-    r"|warn(?:ing)?|debug|level|file|host|root|name|path|type|k8s\.io|linux|systemd"
+    r"|warn(?:ing)?|debug|level|file|host|root|name|path|type|k8s\.io|linux|systemd|process"
 )
 _BAN = ascii_pattern(r"""\S+ \S+(?: ["']?(?:(?:/usr)?/bin/)?(?:true|false|off|null|exit(?: \d)?|:)["']?)?""")
 
@@ -80,6 +81,9 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any]) ->
         found = reader.found
     files = [*found["files"], *found.get("base_specs", ()), *(request.get("plan") or {}).get("stamps", ())]
     files += [path for path, program in found["programs"].items() if program.get("script")]
+    for unit in found["units"]:  # A script that it runs may print its own lines.
+        with contextlib.suppress(OSError):
+            files += itertools.chain(*named_in(tree, unit, files_of(tree, unit)))
     texts: Dict[str, str] = {}
     words: List[str] = []
     for path in (one for one in files if not one.startswith(OWN_FOLDER)):

@@ -14,8 +14,17 @@ UNIT_FOLDERS = [
     "/lib/systemd/system",
 ]
 SYSTEM_SPECIFIERS = {
-    "C": "/var/cache", "E": "/etc", "L": "/var/log", "S": "/var/lib", "t": "/run",
-    "T": "/tmp", "V": "/var/tmp", "h": "/root", "u": "root", "U": "0", "%": "%",
+    "C": "/var/cache",
+    "E": "/etc",
+    "L": "/var/log",
+    "S": "/var/lib",
+    "t": "/run",
+    "T": "/tmp",
+    "V": "/var/tmp",
+    "h": "/root",
+    "u": "root",
+    "U": "0",
+    "%": "%",
 }
 
 

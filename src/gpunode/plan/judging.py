@@ -1,17 +1,22 @@
 """The test containers by which a host judges a change, as the data that `onhost` takes."""
 
 import dataclasses
+import re
 from typing import Any
 
 from gpunode.plan.plan import Plan
 from gpunode.runtimes import ways
+from gpunode.runtimes.embedded import Embedded
 from gpunode.runtimes.engine import Engine
+from gpunode.runtimes.k3s_installs import RENDERED
+from gpunode.runtimes.k3s_state import K3sState
 from gpunode.runtimes.node import Node
 from gpunode.runtimes.podman import Podman
 from gpunode.runtimes.ways_to_try import DEFAULT, THROUGH_TOOLKIT, Way, Ways
 
 Order = dict[str, Any]
 
+_SANDBOX = re.compile(r"""(?m)^[^#\n]*\bsandbox(?:_image)?["']?\s*=\s*["']([\w./:@-]+)["']""")
 GIVEN_UP_AS = {
     "envvar": ways.ENVVAR,
     "gpus": ways.GPUS_FLAG,
@@ -45,8 +50,18 @@ def _order(engine: Engine, way: Way) -> Order:
         "devices": list(way.devices),
         "unit": ways.name_of(engine),
         "socket": engine.address,
+        "sandbox_image": _sandbox_image(engine),
         "needs": [f"{ways.name_of(engine)} {word}" for word in needs if word],
     }
+
+
+def _sandbox_image(engine: Engine) -> str:
+    """The last one that its files name, since a running containerd 2 does not tell."""
+    generated = engine.generated if isinstance(engine, Embedded) else None
+    paths = [engine.path(RENDERED) if isinstance(engine, K3sState) else generated, *engine.config_inputs]
+    files = (engine.snapshot.files.get(path or "") for path in paths)
+    names = [name for file in files if file for name in _SANDBOX.findall(file.content or "")]
+    return "".join(names[-1:])
 
 
 def of_apply(plan: Plan) -> Order:

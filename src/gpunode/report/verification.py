@@ -25,6 +25,8 @@ def checks(node: Node, containers_were_due: bool) -> list[Check]:
     )
     if is_all_in_empty_mig_mode(driver):
         why_not = "every GPU is in MIG mode and has no instance to give to a container"
+    if containers_were_due and node.unread:
+        why_not = node.unread[0].clause
     if node.nvml_hangs:
         why_not = "it would hang, as NVML does on the host"
     return [

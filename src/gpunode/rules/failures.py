@@ -36,6 +36,11 @@ class Failing:
         return self.failure.name or "a container"
 
     @property
+    def is_explained(self) -> bool:
+        """Whether its error points at the host's GPU set-up, and not only its request for a GPU."""
+        return self.failure.is_about_gpus or bool(self.causes)
+
+    @property
     def unknown_handler(self) -> str:
         """The handler that it named, if the engine did not have it."""
         found = _UNKNOWN_HANDLER.search(self.failure.error)
@@ -65,7 +70,9 @@ def current(node: Node) -> list[Failing]:
     found = [
         Failing(one, engine, _causes(one.error)) for one in seen.failures if (engine := _engine_of(node, one))
     ]
-    of_gpus = (one for one in found if one.failure.is_about_gpus or one.causes)
+    of_gpus = (
+        one for one in found if one.is_explained or (one.failure.asked_for_gpus and not one.failure.ran)
+    )
     return [one for one in of_gpus if not _is_superseded(node, seen, one)]
 
 

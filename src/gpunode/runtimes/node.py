@@ -5,6 +5,7 @@ from functools import cached_property
 from gpunode.errors import FileError, LimitError
 from gpunode.runtimes import char_links, kubernetes, presence, toolkit
 from gpunode.runtimes.devices import DeviceSetup
+from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import NVIDIA, Engine
 from gpunode.runtimes.operator import Operator
 from gpunode.runtimes.registry import ENGINES
@@ -184,8 +185,9 @@ class Node:
             if one
         ]
         if not found:
-            binary = toolkit.search(self.snapshot, []) or (
-                None if self.snapshot.live else toolkit.PACKAGED_BINARY
-            )
+            # A tree may get its toolkit later, unless it has Docker's snap, which brings its own.
+            has_snap = any(isinstance(one, Docker) and one.is_snap for one in self.installed)
+            is_assumed = not (self.snapshot.live or has_snap)
+            binary = toolkit.search(self.snapshot, []) or (toolkit.PACKAGED_BINARY if is_assumed else None)
             found = [self._toolkit(binary, None)] if binary else []
         return list({one.config_path: one for one in found}.values())

@@ -35,9 +35,16 @@ def _absent_gpu(node: Node, one: Failing) -> str | None:
 
 
 def _host_is_shown_to_work(node: Node, one: Failing) -> bool:
+    """Whether this run's test containers went the way that the failed one did, and all passed."""
+    if one.unknown_handler or one.lacks_driver_files or not one.failure.engine:
+        return False
     checks = [check for check in node.snapshot.containers if check.unit == one.engine.unit_name]
     driver = node.driver
-    return bool(checks and driver and all(each.inside and not shortcomings(each, driver) for each in checks))
+    return bool(
+        checks
+        and driver
+        and all(each.inside and not (each.note or shortcomings(each, driver)) for each in checks)
+    )
 
 
 def _fault(node: Node, alike: list[Failing]) -> Fault:
@@ -45,11 +52,12 @@ def _fault(node: Node, alike: list[Failing]) -> Fault:
     error = one.failure.error
     shown = error if len(error) <= MOST_CHARACTERS else "… " + error[-MOST_CHARACTERS:].partition(" ")[2]
     what = "ended with" if one.failure.ran else "failed to start with"
-    advice, is_a_slip = _advice(one), one.lacks_driver_files and one.failure.asked_for_gpus is False
+    advice, is_a_slip = _advice(one), not one.is_explained
+    is_a_slip |= one.lacks_driver_files and one.failure.asked_for_gpus is False
     if absent := _absent_gpu(node, one):
         advice, is_a_slip = f"No GPU of this host is {absent}. Ask for one that it has.", True
-    elif one.failure.ran and _host_is_shown_to_work(node, one):
-        advice, is_a_slip = f"The test containers got their GPUs, so look at the workload. {advice}", True
+    elif _host_is_shown_to_work(node, one):
+        advice, is_a_slip = f"The test containers get their GPUs now, so try it again. {advice}", True
     return Fault(
         f"Under {one.engine.name}, {failures.names(alike)} {what}: {shown}",
         f"{advice} {failures.ENDS}",
