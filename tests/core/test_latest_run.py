@@ -170,3 +170,15 @@ def test_runs_that_the_journal_has_merged_are_undone_only_all_together(hosts):
         host.revert()
     host.revert(revert="all")
     assert values([host]) == [""]
+
+
+def test_after_a_rollout_that_was_rolled_back_the_good_run_before_it_stays(hosts, monkeypatch):
+    (good,) = roll_out(hosts[:1], 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(transaction._Transaction, "_activate", lambda *_: 1 / 0)
+        assert roll_out(hosts[:2], 1)[1].outcome == "rolled-back"
+    with pytest.raises(RefusalError, match=f"was rolled back.* The one before it is run {good.run}"):
+        revert(hosts)
+    assert values(hosts) == ["1", "", ""]
+    revert(hosts[:1])
+    assert values(hosts) == ["", "", ""]

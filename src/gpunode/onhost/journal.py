@@ -100,6 +100,7 @@ def read(tree: Tree) -> Dict[str, Any]:
 def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
     """The journal as a snapshot shows it."""
     result = {key: state[key] for key in ("revision", "had_gpus", "owed_reload")}
+    result["rolled_back"] = str(state.get("rolled_back", ""))
     unfinished = [run for run in state["runs"] if run["open"]]
     if unfinished:
         run = history.joined(unfinished)
@@ -184,6 +185,7 @@ class Journal:
                 process=_process(self.tree, os.getpid()),
                 written=stamps.with_swaps(self.tree, self.state["written"], swaps),
                 owed_reload=owed_reload,
+                rolled_back="",
             )
         except Failure:
             self._drop_unused_backups()

@@ -59,7 +59,7 @@ def roll_back(book: journal.Journal, cause: str, judge: Callable[[Run], None]) -
     ]
     verdict = " ".join([verdict, *kept])
     try:
-        book.end(book.finished + interrupted)
+        book.end(book.finished + interrupted, rolled_back="" if run["reverts"] else run.get("batch", ""))
     except Failure as error:
         verdict += " But {}, so the next run will see this one as interrupted.".format(error)
     return Failure(cause + "\n" + verdict, ROLLED_BACK)

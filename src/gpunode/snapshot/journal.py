@@ -36,6 +36,7 @@ class Journal(Record):
     revision: int = 0
     had_gpus: bool = False
     owed_reload: str = ""  # The boot in which it was put off.
+    rolled_back: str = ""  # The id of the last run, if it was an apply that was rolled back.
     at_work: bool = False
     unfinished: UnfinishedRun | None = None
 
