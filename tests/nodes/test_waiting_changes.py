@@ -1,0 +1,166 @@
+"""What a restart would load besides the plan's own changes."""
+
+import json
+
+import pytest
+
+from tests.support.extended import extended
+from tests.support.rehearsals import CONFIG, trial_on, withheld
+
+__all__ = ["trial_on"]
+
+pytestmark = pytest.mark.lab
+
+
+@pytest.mark.parametrize("scenario", ["containerd-1.7", extended("containerd-1.6"), extended("containerd-2")])
+def test_a_waiting_change_is_named_by_its_key_and_a_touch_is_none(trial_on, scenario):
+    trial = trial_on(scenario)
+    trial.sh(f"""
+        cp -a /etc/containerd /etc/containerd.new
+        sed -i '1i root = "/srv/secret-value"' /etc/containerd.new/config.toml
+        systemctl restart containerd
+        echo '# a comment' >>{CONFIG}; chmod 600 {CONFIG}; touch /usr/bin/containerd
+    """)
+    assert trial.session().plan().restarts["containerd.service"].loads == ()
+
+    trial.sh("mv /etc/containerd /etc/containerd.old; mv /etc/containerd.new /etc/containerd")
+    plan = trial.session().plan()
+    assert not plan.restarts and "no rollback undoes: the setting root. " in withheld(plan)
+    assert "With its new root, containerd loses track of its containers: default/pod-" in withheld(plan)
+    assert CONFIG in trial.session(allow="disrupt").plan().restarts["containerd.service"].loads
+
+    trial.sh(f"""
+        sed -i '1c disabled_plugins = ["io.containerd.snapshotter.v1.native"]\\noom_score = 5' {CONFIG}
+        sed -i 's/pause:1/secret-value/; s/Cgroup = true/Cgroup = false/' $(grep -rl pause:1 /etc/containerd)
+    """)
+    words = withheld(trial.session().plan())
+    assert all(
+        key in words for key in ("disabled_plugins", "runc.options.SystemdCgroup", "sandbox", "oom_score")
+    )
+    assert "secret-value" not in words
+
+
+@pytest.mark.extended
+def test_a_root_that_now_leads_elsewhere_and_a_port_that_is_taken(trial_on):
+    trial = trial_on("containerd-1.6")
+    trial.sh(f"""
+        ln -s /var/lib/containerd /srv/root; sed -i '1i root = "/srv/root"' {CONFIG}
+        systemctl restart containerd; mkdir /srv/empty; ln -sfn /srv/empty /srv/root
+    """)
+    assert "the setting root." in withheld(trial.session().plan())
+    trial.sh(f"printf '[metrics]\\naddress = \"127.0.0.1:22\"\\n' >>{CONFIG}")
+    assert "port 22: Address already in use" in withheld(trial.session(allow="disrupt").plan())
+
+
+@pytest.mark.extended
+def test_dockers_waiting_keys_are_named_and_a_touch_is_none(boot):
+    bench, path = boot("docker"), "/etc/docker/daemon.json"
+    values = json.loads(bench.sh(f"cat {path} || echo {{}}"))
+    values |= {"registry-mirrors": ["https://a.invalid"], "insecure-registries": ["b.invalid:5000"]}
+    bench.write(path, json.dumps(values))
+    bench.sh(f"systemctl restart docker; sleep 0.1; touch {path}")
+    assert bench.gpunode("plan")[1]["restarts"][0]["also_loads"] == []
+    bench.write(path, json.dumps(values | {"registry-mirrors": ["https://c.invalid"], "labels": ["a=b"]}))
+    assert f"undoes: registry-mirrors, labels in {path}." in str(bench.gpunode("plan")[1]["findings"])
+
+
+@pytest.mark.extended
+def test_docker_is_not_restarted_onto_another_data_root_or_without_a_file_that_it_opens(boot):
+    bench, path, profile = boot("docker"), "/etc/docker/daemon.json", "/etc/docker/seccomp.json"
+    values = {"live-restore": True, "data-root": "/srv/docker", "seccomp-profile": profile}
+    bench.write(path, json.dumps(json.loads(bench.sh(f"cat {path}")) | values))
+    bench.write(profile, '{"defaultAction": "SCMP_ACT_ALLOW"}')
+    bench.sh("ln -s /var/lib/docker /srv/docker; sleep 0.1; systemctl restart docker; sleep 0.1")
+    bench.sh("install /bin/true /usr/bin/nvidia-container-runtime-hook")
+    assert [one["how"] for one in bench.gpunode("plan")[1]["restarts"]] == ["restart"]
+    bench.sh("mkdir /srv/new; ln -sfn /srv/new /srv/docker")
+    assert "no rollback undoes: the setting data-root" in str(bench.gpunode("plan")[1]["findings"])
+    bench.sh(f"rm {profile}")
+    assert f"would not start without {profile}" in str(bench.gpunode("plan", allow="disrupt")[1]["findings"])
+
+
+@pytest.mark.extended
+def test_a_setting_that_was_taken_out_waits_and_a_name_that_the_copy_cannot_resolve_blocks_nothing(trial_on):
+    trial = trial_on("containerd-2")
+    original = trial.sh(f"cat {CONFIG}") + "\n"
+    trial.write("/etc/containerd/certs.d/a.invalid/hosts.toml", "")
+    registry = '[plugins."io.containerd.cri.v1.images".registry]\nconfig_path = "/etc/containerd/certs.d"\n'
+    trial.write(CONFIG, f'{original}{registry}[grpc]\ngid = 44\n[metrics]\naddress = "127.0.0.1:1338"\n')
+    trial.sh("systemctl restart containerd; sleep 0.1")
+    trial.write(CONFIG, original)
+    words = withheld(trial.session().plan())
+    assert all(key in words for key in ("metrics.address", "grpc.gid", "registry.config_path"))
+    trial.write(CONFIG, f'{original}[metrics]\naddress = "gpu01.invalid:1338"\n')
+    plan = trial.session(allow="disrupt").plan()
+    assert plan.restarts and "was not rehearsed" in str(plan.notices)
+
+
+@pytest.mark.extended
+def test_the_files_that_the_unit_names_are_needed_and_their_changes_wait(trial_on):
+    trial = trial_on("containerd-1.6")
+    steps = f"ExecStartPre=/usr/local/bin/pre\nExecStartPre=-/gone\nExecStartPre=/bin/cp /etc/source {CONFIG}"
+    trial.write(
+        "/etc/systemd/system/containerd.service.d/a.conf", f"[Service]\nEnvironmentFile=/etc/a.env\n{steps}\n"
+    )
+    trial.sh(f"""
+        touch /etc/a.env; cp {CONFIG} /etc/source; cp /bin/true /usr/local/bin/pre
+        systemctl daemon-reload; sleep 0.1; systemctl restart containerd; sleep 0.1
+    """)
+    assert trial.session().plan().restarts
+    trial.sh("""sed -i '1i root = "/srv/other"' /etc/source""")
+    assert "no rollback undoes: /etc/source." in withheld(trial.session().plan())
+    trial.sh("rm /etc/a.env /usr/local/bin/pre")
+    words = withheld(trial.session(allow="disrupt").plan())
+    assert "would not start without /etc/a.env and /usr/local/bin/pre." in words
+
+
+@pytest.mark.extended
+def test_a_deleted_file_of_variables_waits_and_an_editors_scratch_file_does_not(trial_on):
+    trial = trial_on("k3s")
+    trial.sh("touch /etc/default/.grub.swp; sleep 0.6; rm /etc/default/.grub.swp")
+    trial.sh("touch /etc/new; chmod 755 /etc/systemd")
+    assert trial.session().plan().restarts
+    trial.sh("echo NO_PROXY=x >/etc/default/k3s; systemctl restart k3s; sleep 0.6; rm /etc/default/k3s")
+    assert "perhaps /etc/default/k3s" in withheld(trial.session(default_runtime=True).plan())
+
+
+@pytest.mark.extended
+def test_crios_waiting_keys_are_named_and_its_restart_is_said_to_be_unrehearsed(boot):
+    bench, path = boot("crio"), "/etc/crio/crio.conf.d/50-mine.conf"
+    bench.write(path, '[crio.runtime]\ncgroup_manager = "cgroupfs"\n')
+    assert f"undoes: crio.runtime.cgroup_manager in {path}." in str(bench.gpunode("plan")[1]["findings"])
+    assert "crio was not rehearsed" in str(bench.gpunode("plan", allow="disrupt")[1]["notices"])
+
+
+@pytest.mark.extended
+def test_where_only_times_can_tell_a_swapped_folder_and_a_deleted_file_wait(trial_on):
+    trial, folder = trial_on("k3s"), "/etc/rancher/k3s"
+    trial.write(f"{folder}/registries.yaml", "mirrors: {}\n")
+    trial.write(f"{folder}/config.yaml", "debug: false\n")
+    trial.sh("cp -a /etc/rancher /etc/rancher.new; sleep 0.6; systemctl restart k3s")
+    assert trial.session(default_runtime=True).plan().restarts["k3s.service"].loads == ()
+    trial.sh(f"sleep 0.6; rm {folder}/registries.yaml")
+    words = withheld(trial.session(default_runtime=True).plan())
+    assert "a file that was deleted" in words and f"{folder}/registries.yaml" in words
+    trial.sh("mv /etc/rancher /etc/rancher.old; mv /etc/rancher.new /etc/rancher")
+    assert f"no rollback undoes: {folder}/config.yaml" in withheld(trial.session(default_runtime=True).plan())
+
+
+@pytest.mark.extended
+def test_a_deleted_folder_of_unit_drop_ins_shows_in_the_running_process(trial_on):
+    trial, folder = trial_on("containerd-1.6"), "/etc/systemd/system/containerd.service.d"
+    command = "ExecStart=\nExecStart=/usr/bin/containerd --log-level warn"
+    trial.write(f"{folder}/proxy.conf", f"[Service]\nEnvironment=NO_PROXY=secret-value\n{command}\n")
+    trial.sh("systemctl daemon-reload; systemctl restart containerd; touch /etc/systemd/system/unrelated")
+    assert trial.session().plan().restarts
+    trial.sh(f"rm -r {folder}; systemctl daemon-reload")
+    assert "no rollback undoes: the settings ExecStart, NO_PROXY. To" in withheld(trial.session().plan())
+
+
+@pytest.mark.extended
+def test_the_chmod_of_microk8s_hides_no_earlier_edit(trial_on):
+    trial, folder = trial_on("microk8s"), "/var/snap/microk8s/current/args"
+    trial.sh(f"chmod -R o-rwx {folder}")
+    assert trial.session().plan().restarts
+    trial.sh(f"echo NO_PROXY=x >>{folder}/containerd-env; chmod -R o-rwx {folder}")
+    assert f"no rollback undoes: {folder}/containerd-env." in withheld(trial.session().plan())
