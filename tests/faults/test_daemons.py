@@ -9,6 +9,7 @@ from tests.support.nodes import rules
 pytestmark = pytest.mark.lab
 
 
+@pytest.mark.extended
 def test_a_daemon_that_hangs(trial):
     trial.make_daemon_faulty()
     # As k3s has it. Otherwise systemd's own deadline, of 90 seconds too, would end the wait.
@@ -38,6 +39,7 @@ def test_a_daemon_that_refuses_the_file_or_dies_two_seconds_after_starting(boot,
     trial.assert_recovers()
 
 
+@pytest.mark.extended
 def test_nvml_hangs_before_the_run(trial):
     trial.node.nvml_fault("hang")
     report = trial.apply()

@@ -54,6 +54,7 @@ def test_dnf_with_containerd(boot, is_upgraded):
         the_packages_stay_until_the_versions_are_raised(bench, "dnf -y upgrade")
 
 
+@pytest.mark.extended
 def test_signed_modules_bring_no_other_kernel_and_hold_their_own(boot):
     bench = boot("bare-alma")
     kernel = bench.sh("rpm --query kernel-core")
@@ -74,6 +75,7 @@ def test_signed_modules_bring_no_other_kernel_and_hold_their_own(boot):
     assert (code, {stage["status"] for stage in report["stages"]}) == (0, {"unchanged"}), report
 
 
+@pytest.mark.extended
 def test_zypper_with_a_k3s_that_is_uploaded_and_checked_while_no_secret_shows(boot, tmp_path):
     bench = boot("bare-leap")
     node, upload = bench.node, str(repositories.k3s())

@@ -28,7 +28,8 @@ def files(bench, runtime):
 
 
 @pytest.mark.parametrize(
-    "runtime", [extended(one) if one in ("rke2", "kind") else one for one in get_args(Runtime)]
+    "runtime",
+    [extended(one) if one in ("rke2", "kind", "k0s", "microk8s") else one for one in get_args(Runtime)],
 )
 def test_the_contract(boot, runtime):
     bench = boot(SCENARIOS.get(runtime, runtime))

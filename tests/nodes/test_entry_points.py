@@ -12,6 +12,7 @@ from tests.support.project import PROJECT
 pytestmark = pytest.mark.lab
 
 
+@pytest.mark.extended
 def test_the_molecule_scenario():
     done = run("molecule", "test", env={**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}", "NO_COLOR": "1"})
     output = done.stdout + done.stderr

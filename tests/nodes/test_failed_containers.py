@@ -32,10 +32,10 @@ def test_a_failed_gpu_pod_counts_until_something_bears_on_it(boot, tmp_path, sce
     assert "no-such-program" in bench.node.pod("no-such-program", handler="nvidia").stderr
     assert bench.gpunode("doctor")[0] == 0
 
-    assert SECRET in bench.node.pod("true", devices=[f"/dev/nvidia9-{SECRET}"]).stderr
+    assert SECRET in bench.node.pod("true", devices=[f"/dev/nvidia0-{SECRET}"]).stderr
     code, report = bench.gpunode("doctor")
     assert (code, rules(report)) == (2, [FAILING])
-    assert "/dev/nvidia9-…: no such file or directory" in json.dumps(report, ensure_ascii=False)
+    assert "/dev/nvidia0-…: no such file or directory" in json.dumps(report, ensure_ascii=False)
     run("gpunode", "snapshot", bench.node.inventory, "-o", tmp_path)
     (saved,) = tmp_path.glob("*.json")
     assert "s3cr3t" not in saved.read_text() + json.dumps(report)

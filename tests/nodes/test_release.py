@@ -136,6 +136,7 @@ def test_the_wheel_repairs_a_node_on_the_oldest_python_and_dependencies(boot, re
 
 
 @pytest.mark.lab
+@pytest.mark.extended
 def test_the_git_url_repairs_a_node(boot, repository, tmp_path):
     locked = ("--constraint", PROJECT / "requirements-dev.txt")
     installed = Installed(tmp_path / "git", sys.executable, *locked, f"git+{repository.as_uri()}")

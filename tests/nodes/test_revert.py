@@ -36,6 +36,7 @@ def test_a_revert_leaves_the_node_as_it_was_and_its_pods_running(boot, scenario)
     assert "gpunode-device" not in bench.sh("systemctl list-units --all")
 
 
+@pytest.mark.extended
 def test_owner_mode_labels_and_a_link_survive_two_applies_and_their_revert(boot):
     bench = boot("containerd-1.6")
     real = "/srv/conf/containerd.toml"
