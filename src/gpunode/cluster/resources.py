@@ -3,7 +3,15 @@
 from urllib.parse import quote
 
 _GROUP_VERSIONS = {
-    "v1": ("configmaps", "events", "namespaces", "nodes", "pods", "replicationcontrollers"),
+    "v1": (
+        "configmaps",
+        "events",
+        "namespaces",
+        "nodes",
+        "persistentvolumeclaims",
+        "pods",
+        "replicationcontrollers",
+    ),
     "apps/v1": ("daemonsets", "deployments", "replicasets", "statefulsets"),
     "batch/v1": ("cronjobs", "jobs"),
     "node.k8s.io/v1": ("runtimeclasses",),

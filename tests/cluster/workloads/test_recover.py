@@ -159,6 +159,32 @@ def test_recover_refuses_a_pod_whose_successor_would_not_be_admitted(server, gpu
     assert (code, staying(server)) == (1, ["web-0"]) and why in said
 
 
+def test_recover_refuses_a_pod_that_has_outlived_what_it_needs(server, gpunode):
+    volumes = [
+        {"name": "a", "configMap": {"name": "spare", "optional": True}},
+        {"name": "b", "projected": {"sources": [{"configMap": {"name": "model"}}]}},
+        {"name": "c", "persistentVolumeClaim": {"claimName": "weights"}},
+        {"name": "d", "secret": {"secretName": "login"}},
+    ]
+    add_pod(server, "web-0", create(server, workload("StatefulSet", pod_spec={"volumes": volumes})))
+    limited = server.limited_kubeconfig(documented_rules("recover"))
+
+    def said():
+        code, document, shown = gpunode("recover", "web-0", "--json", kubeconfig=limited)
+        assert (code, staying(server)) == (1, ["web-0"])
+        return json.dumps(document) + shown
+
+    assert "there is no ConfigMap model" in said()
+    server.request("POST", path_of("configmaps", "", "default"), {"metadata": {"name": "model"}})
+    assert "there is no PersistentVolumeClaim weights" in said()
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claims = path_of("persistentvolumeclaims", "", "default")
+    server.request("POST", claims, {"metadata": {"name": "weights"}, "spec": claim})
+    assert "check that these are still there: login." in said()
+    server.request("DELETE", claims + "/weights")
+    assert "PersistentVolumeClaim weights is being deleted" in said()
+
+
 def test_the_namespace_is_the_contexts(server, gpunode, tmp_path):
     config = json.loads(server.kubeconfig.read_text())
     config["contexts"][0]["context"]["namespace"] = "kube-public"

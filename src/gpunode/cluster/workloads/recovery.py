@@ -18,7 +18,7 @@ from gpunode.cluster.objects import Object, name_of
 from gpunode.cluster.pod_facts import has_ended, phase
 from gpunode.cluster.pods import parse_pod
 from gpunode.cluster.view import ClusterView
-from gpunode.cluster.workloads import admission, owners, room, state
+from gpunode.cluster.workloads import admission, needs, owners, room, state
 from gpunode.cluster.workloads.lookups import found, pods_of, warnings_about
 from gpunode.cluster.workloads.owners import NotComingBackError, Owner
 from gpunode.cluster.workloads.state import uid_of
@@ -49,7 +49,7 @@ def plan(api: Api, pod: Object, container: str | None, ignores_budget: bool) -> 
     _refuse_obstacles(pod, owner, others, is_eviction=True)
     containers = _containers(pod, container)
     notices = [*owners.consequences(pod, owner, others), *_outlook(api, pod, owner)]
-    notices += admission.outlook(api, pod, owner)
+    notices += [*admission.outlook(api, pod, owner), *needs.outlook(api, pod, owner)]
     if budget := _budgets_objection(api, pod):
         if not ignores_budget:
             raise NotComingBackError(pod, f"{budget}. To restart it all the same, pass --ignore-budget")
