@@ -218,6 +218,8 @@ def test_a_kind_node_and_a_snapshot_of_format_1_obey_it_too():
         ("cannot use `k9Xq2vLm...` here", "cannot use `***...` here"),
         ("3| # the door code is rosebud", "3| # ***"),
         ("got 4815162342, and SITE is tangerine", "got ***, and SITE is ***"),
+        ("hosts.toml: bad header marzipan", "hosts.toml: bad header ***"),
+        ("/opt/site/blockio.yaml: no class liquorice", "/opt/site/blockio.yaml: no class ***"),
         ("unknown runtime nvidia: the code is bad in /srv/data", None),
     ],
 )
@@ -226,6 +228,8 @@ def test_a_programs_words_lose_what_they_quote_from_a_file(tree, said, shown):
     lines += ['c = ["https://m.example/?sig=opensesame", "k9Xq2vLm7PwZ", "nvidia"]']
     tree.write(CONTAINERD_CONFIG, "\n".join(lines))
     tree.write("/etc/systemd/system/containerd.service", "[Service]\nEnvironmentFile=/a\nExecStart=/b\n")
+    tree.write("/etc/containerd/certs.d/a.example/hosts.toml", '[header]\nX-Site = "marzipan"\n')
+    tree.write("/opt/site/blockio.yaml", "Classes: liquorice\n")
     requests = []
     tree.write("/a", "SITE=tangerine\n")
     Session("host", lambda one: requests.append(one) or tree.ask(one), settings_from({})).plan()

@@ -407,6 +407,10 @@ def test_a_masked_value_is_not_copied_from_a_private_file_to_a_public_one(tree):
         ("(3, 1): Can't convert 123456(int64) to string", "(3, 1): Can't convert ***(int64) to string"),
         ("line 1: cannot unmarshal !!str `abc` into map", "line 1: cannot unmarshal !!str *** into map"),
         ("TOKEN=abc XDG_CONFIG_HOME=/a runtime", "TOKEN=*** XDG_CONFIG_HOME=/a runtime"),
+        (
+            "refused Zm9vYmFyQmF6MTIzNDU2Nzg5 for 0a1b2c3d4e5f6a7b8c9d0e",
+            "refused *** for 0a1b2c3d4e5f6a7b8c9d0e",
+        ),
         ("401 unauthorized: authentication required", "401 unauthorized: authentication required"),
     ],
 )

@@ -8,9 +8,10 @@ import errno
 import itertools
 import os
 import re
+from functools import partial
 from typing import Any, Callable, Dict, Iterable, List, Tuple
 
-from . import harmless
+from . import harmless, known_words
 from .failure import Failure
 from .masking import STARS, mask, shown_value
 from .reader import Reader
@@ -21,7 +22,16 @@ from .unit_files import command_of, files_of, named_in
 # The keys of a reply under which another program's words stand.
 FREE_TEXT = ("failure", "error", "problem", "skipped", "verdicts", "words", "message")
 OWN_FOLDER = "/etc/gpunode/"
+ENGINE_FOLDERS = [
+    "/etc/" + name for name in ("containerd", "docker", "crio", "containers", "rancher", "k0s", "cni", "nri")
+]
+MOST_OTHER_FILES, LARGEST_OTHER_FILE = 200, 256 << 10
 
+_PATH = ascii_pattern(r"(?<![\w/.-])(?:/[\w.@+-]+){2,}")
+# Logs hold the messages themselves, and a read of the kernel's files can block or have an effect.
+_NO_SETTINGS = ascii_pattern(
+    r"^(?:/proc/|/sys/|/dev/|/var/log/|/etc/gpunode/|/var/lib/gpunode/)|log(?:\.\w+)?$"
+)
 _WORD = ascii_pattern(r"[\w+~!$%^*-]{6,}")
 _PROSE = ascii_pattern(r"-*[A-Z]?[a-z]+(?:[-_][a-z]+)*")
 _ASSIGNED = ascii_pattern(r"""[=:]["']?([^\s"'=:@&/,;]{6,})""")
@@ -44,7 +54,8 @@ class Echoes:
         self._all = "\n".join(pieces)
 
     def _is_secret(self, text: str) -> bool:
-        return len(text) >= 4 and not _USUAL.fullmatch(text) and text not in self._shown
+        is_usual = _USUAL.fullmatch(text) or text in known_words.ORDINARY
+        return len(text) >= 4 and not is_usual and text not in self._shown
 
     def removed(self, text: str) -> str:
         for piece in self._pieces:
@@ -71,7 +82,7 @@ def echoes_of(texts: Dict[str, str], more: Iterable[str] = ()) -> Echoes:
     return Echoes(hidden, "\n".join(shown))
 
 
-def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any]) -> Echoes:
+def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any], said: str) -> Echoes:
     found = snapshot
     if not snapshot:  # The request failed before it was taken. No daemon is asked now.
         reader = Reader(Tree(tree.root or "/"), [])
@@ -91,10 +102,27 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any]) ->
             content = tree.read(path)
             if not content.startswith(b"\x7fELF"):  # A plan also rests on the engine's program.
                 texts[path] = content.decode("latin-1")
+    texts.update(_within_reach(tree, texts, said))
     for unit in found["units"]:
         with contextlib.suppress(OSError):
             words += _private_words(*command_of(tree, unit))
     return echoes_of(texts, words)
+
+
+def _within_reach(tree: Tree, texts: Dict[str, str], said: str) -> Dict[str, str]:
+    """The other files that an engine may quote: those that are named, and those in its folders."""
+    paths = _PATH.findall("\n".join([said, *texts.values()]))
+    for pattern in (folder + "/*" * depth for depth in (1, 2, 3) for folder in ENGINE_FOLDERS):
+        with contextlib.suppress(OSError):
+            paths += tree.glob(pattern)
+    found: Dict[str, str] = {}
+    for path in dict.fromkeys(paths):
+        if path not in texts and not _NO_SETTINGS.search(path) and len(found) < MOST_OTHER_FILES:
+            with contextlib.suppress(OSError):
+                content = tree.read(path) if os.path.getsize(tree.locate(path)) <= LARGEST_OTHER_FILE else b""
+                if content and b"\0" not in content:
+                    found[path] = content.decode("latin-1")
+    return found
 
 
 def _private_words(argv: List[str], environment: Dict[str, str]) -> List[str]:
@@ -128,7 +156,7 @@ def _shown_flag(name: str, value: str) -> str:
     return "\n".join(map(shown_value, value.split("\n")))
 
 
-def clean(reply: Dict[str, Any], echoes: Callable[[], Echoes]) -> None:
+def clean(reply: Dict[str, Any], echoes: Callable[[str], Echoes]) -> None:
     snapshot = reply.get("snapshot") or {}
     for service in [*snapshot.get("units", {}).values(), *snapshot.get("processes", ())]:
         for values in (service["flags"], service.get("environment", {})):
@@ -141,11 +169,11 @@ def clean(reply: Dict[str, Any], echoes: Callable[[], Echoes]) -> None:
     of_the_system = set(map(os.strerror, errno.errorcode))
     places = [(holder, key) for holder, key in _free_texts(reply) if holder[key] not in of_the_system]
     if places:
-        removed = echoes().removed
+        removed = echoes("\n".join(holder[key] for holder, key in places)).removed
         for holder, key in places:
             holder[key] = removed(holder[key])
 
 
 def cleaned(tree: Tree, request: Dict[str, Any], reply: Dict[str, Any]) -> Dict[str, Any]:
-    clean(reply, lambda: _echoes_on(tree, request, reply.get("snapshot") or {}))
+    clean(reply, partial(_echoes_on, tree, request, reply.get("snapshot") or {}))
     return reply

@@ -20,6 +20,7 @@ _SHAPE = ascii_pattern(
     r"|eyJ[\w-]{8,}\.[\w.-]{8,}"  # A JSON web token
     r"|(?:nvapi-|tskey-|glpat-|gh[pousr]_|github_pat_|dckr_pat_)[\w-]{16,}"
     r"|(?:Bearer|Basic) (?P<credential>(?![a-z]+(?![\w+/=]))[\w.~+/=-]{8,})"
+    r"|(?=[a-z\d+]*[A-Z])(?=[A-Z\d+]*[a-z])(?=[A-Za-z+]*\d)[A-Za-z\d+]{20,}={0,2}"  # Any random string
     r")"
     r"|(?:k3s|rke2) (?:server|agent)(?: [^\r\n]{0,300}?)? -t[ =](?P<short>\S+)"
     r"|(?<![^\s\"'=])[\w.%-]{1,64}:(?P<proxy>[^\s\"'/]{1,200})@(?!sha\d+:)[\w.-]{1,253}:\d"  # With no scheme

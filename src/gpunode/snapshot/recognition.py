@@ -105,5 +105,5 @@ def _masked_again(document: dict[str, Any]) -> dict[str, Any]:
         again(path, file, "content")
     for guest in document.get("guests", ()):
         guest["snapshot"] = guest.get("snapshot") and _masked_again(guest["snapshot"])
-    outgoing.clean({"snapshot": document}, lambda: outgoing.echoes_of(texts))
+    outgoing.clean({"snapshot": document}, lambda _: outgoing.echoes_of(texts))
     return {**document, "format": FIRST_WITH_ALLOW_LIST}
