@@ -176,6 +176,12 @@ def test_the_driver_asks_for_recovery(host, health, action, severity):
     assert finding.severity == severity and "Xid 119" in finding.evidence
 
 
+def test_an_unknown_xid_is_no_pass(host):
+    kernel_says(host, xid(173))
+    item = items(host.report())["xid"]
+    assert item.result == "not-checked" and "does not know Xid 173" in item.detail
+
+
 def test_an_unreadable_log_is_no_pass(host):
     host.state["kernel_log"] = {"error": "/dev/kmsg cannot be read"}
     assert results(host)["xid"] == "not-checked"

@@ -206,7 +206,7 @@ def test_only_a_container_that_a_change_harmed_unannounced_stops_a_rollout(
         ("NVIDIA GeForce RTX 4090", {"requirement": CUDA_12_8}, "advice"),
         ("NVIDIA GeForce RTX 4090", {"requirement": CUDA_12_8, "compat": "570.86"}, "error"),
         ("NVIDIA GeForce RTX 4090", {"libraries": {"libcuda": "570.86"}}, "error"),
-        ("NVIDIA GeForce RTX 4090", {"requirement": "cuda>=12.2", "compat": "535.1"}, None),
+        ("NVIDIA GeForce RTX 4090", {"requirement": "cuda>=12.2", "compat": "535.1"}, "warning"),
     ],
 )
 def test_an_image_is_held_against_the_driver_and_the_card(host, card, details, severity):

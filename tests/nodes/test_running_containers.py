@@ -1,6 +1,7 @@
 """Running containers, under real engines, runc and systemd."""
 
 import json
+import shlex
 
 import pytest
 
@@ -112,3 +113,16 @@ def test_a_podman_container_with_a_node_of_an_earlier_driver_is_named(boot):
     assert (
         evidence.startswith(f"podman/{name}: ") and "has major 499, and the driver's is now 510" in evidence
     )
+
+
+@pytest.mark.extended
+def test_a_podman_container_whose_gpus_flag_was_ignored_is_named(boot):
+    bench = boot("podman")
+    bench.node.start_pod(*IDLE)
+    command = json.loads(bench.sh("podman inspect --latest --format '{{json .Config.CreateCommand}}'"))
+    place = command.index("run") + 1
+    bench.sh(shlex.join([*command[:place], "--gpus", "all", "--name", "idle", *command[place:]]))
+    report = bench.gpunode("doctor")[1]
+    ((severity, evidence),) = found(report, WITHOUT)
+    assert severity == "error" and evidence.startswith("podman/idle: started with --gpus, but it has no")
+    assert "podman keeps no log of failed starts" in str(report["not_checked"])

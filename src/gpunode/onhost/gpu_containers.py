@@ -22,9 +22,12 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
     found, gaps = [], ["the kubelet's device checkpoint cannot be read"] * (by_kubelet is None)
     if any(container.is_unasked for container in containers):
         gaps.append("containerd stopped answering, so some containers' handlers and requests are unknown")
-    for container in containers + podman_workloads.containers(tree):
+    of_podman = podman_workloads.containers(tree)
+    by_flag = podman_use.asked_for_gpus(tree, podman_use.STORE, podman_use.BY_FLAG) if of_podman else set()
+    for container in containers + of_podman:
         try:
             grant = gpu_grants.grant(tree, container, by_kubelet or set())
+            grant = grant or "docker" * (container.workload["id"] in by_flag)
             if grant or _got_gpus_anyway(container):
                 seen = _examine(tree, container, grant, cgroups)
                 # One that ends meanwhile seems to have lost everything.

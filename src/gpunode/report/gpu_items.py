@@ -110,6 +110,9 @@ def _xids(node: Node) -> Iterable[Fault]:
                 severity="warning",
                 breaks="The job that met this error may have failed.",
             )
+    if unknown := [xid for xid in xids.logged(node.snapshot.kernel_log) if xid.is_unknown and xid.is_recent]:
+        told_of = "; ".join(f"{xid} on {xid.address}" for xid in unknown)
+        raise NotCheckedError(f"gpunode does not know {told_of}; see NVIDIA's catalogue of Xid errors")
 
 
 def _harmless_xids(node: Node) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from gpunode.snapshot.kernel_log import KernelLog
 
 RECENT_SECONDS = 24 * 3600
-# These call for a reset, a restart of the machine, or a look at the hardware. For the others, such as
-# 13, 31, 43, 45, 63 and 94, the catalogue says to restart the application or to do nothing.
+# These call for a reset, a restart of the machine, or a look at the hardware. For those that are
+# `HARMLESS`, the catalogue says to restart the application or to do nothing.
 OF_THE_CARD = {
     46: "the GPU stopped processing",
     48: "a double-bit ECC error",
@@ -29,6 +29,7 @@ OF_THE_CARD = {
     156: "a resource was retired",
     158: "a fatal timeout",
 }
+HARMLESS = (13, 31, 43, 45, 63, 94)
 NVLINK_5 = range(144, 151)  # Each line says whether it is fatal.
 LINE = re.compile(
     r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})[^)]*\): (\d{1,4})\b"
@@ -40,11 +41,15 @@ class Xid:
     address: str
     number: int
     seconds_ago: float
-    meaning: str  # Empty for one that is no fault of the card's.
+    meaning: str  # Empty unless it is known to be a fault of the card's.
 
     @property
     def is_recent(self) -> bool:
         return self.seconds_ago < RECENT_SECONDS
+
+    @property
+    def is_unknown(self) -> bool:
+        return not self.meaning and self.number not in (*HARMLESS, *NVLINK_5)
 
     def __str__(self) -> str:
         meaning = f" ({self.meaning})" if self.meaning else ""

@@ -38,6 +38,14 @@ def _verdict(driver: Driver, offered: str, container: GpuContainer) -> Fault | N
             severity=severity,
             breaks="CUDA fails with error 804 in that container.",
         )
+    if container.compat and _branch(container.compat) < _branch(version):
+        # A warning, since the order of its loader's folders is not known.
+        return Fault(
+            f"its loader's path has the forward-compatibility libcuda {compat}, older than driver {version}.",
+            "Take the image's compat folder out of its LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
+            severity="warning",
+            breaks="A program that loads it in place of the driver's fails with error 803.",
+        )
     needed = cuda_requirement.lowest_cuda(container.requirement)
     facts = {"cuda": offered, "driver": version, "brand": brand}
     if not needed or needed <= Version(offered):

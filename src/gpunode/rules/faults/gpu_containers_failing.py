@@ -77,7 +77,8 @@ def check(node: Node) -> Iterator[Fault]:
                 (one.engine.name, one.failure.error, one.failure.asked_for_gpus is False), []
             ).append(one)
     yield from (_fault(node, alike) for alike in groups.values())
-    running.admit_gaps(node.snapshot.failures.gaps)
+    unlogged = [f"{one.name} keeps no log of failed starts" for one in node.engines if not one.has_daemon]
+    running.admit_gaps([*node.snapshot.failures.gaps, *unlogged])
 
 
 RULE = Rule(

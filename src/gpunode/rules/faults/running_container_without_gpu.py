@@ -27,7 +27,10 @@ ACCEPT_KEYS = {
 def _without_toolkit(node: Node, container: GpuContainer) -> tuple[str, str]:
     cause = "It runs under a plain runtime such as runc, which adds nothing of NVIDIA's."
     if container.engine == "podman":
-        return cause, "Make it again with `--device nvidia.com/gpu=all` in place of paths and variables."
+        return (
+            cause,
+            "Make it again with `--device nvidia.com/gpu=all` in place of `--gpus`, paths and variables.",
+        )
     if not container.is_pod:
         return cause, "Make it again under the nvidia runtime: with Docker, `--runtime=nvidia` or `--gpus`."
     restart = health.restart_advice(container)
