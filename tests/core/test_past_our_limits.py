@@ -5,7 +5,6 @@ import json
 import pytest
 
 from gpunode.cluster import device_plugin_config
-from gpunode.report import build
 from gpunode.rules.rule import NotCheckedError
 from tests.support import crio
 from tests.support.cdi import spec
@@ -75,7 +74,10 @@ def test_a_spelling_that_only_containerd_follows_is_not_checked(host, text, rele
 def test_an_engine_that_was_not_read_does_not_pass(host):
     host.containerd("version = 2\n" + MIRRORS).path(RUNTIME).unlink()  # Its handler may name another toolkit.
     report = host.report()
-    assert not report.findings and report.message == build.PARTLY_READ
+    assert (
+        not report.findings
+        and "not checked, because /etc/containerd/config.toml was not read" in report.message
+    )
     assert {"runtime-not-registered", "toolkit-not-installed"} <= {one.rule for one in report.not_checked}
 
 

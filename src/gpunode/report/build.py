@@ -20,7 +20,6 @@ from gpunode.runtimes.container_health import names_in_trouble
 
 NO_GPU = "This host has no NVIDIA GPU, so there is nothing to do."
 NOT_CHANGED = "The host was not changed:"
-PARTLY_READ = "That leaves out an engine, which was not checked because its files are past gpunode's limits."
 NOTHING_TO_REVERT = "gpunode has made no change here that it could undo."
 
 
@@ -69,7 +68,9 @@ def _planned(name: str, plan: Plan) -> HostReport:
     return HostReport(
         name=name,
         status=status,
-        message=PARTLY_READ if plan.node.unread else None,
+        message=f"An engine was not checked, because {plan.node.unread[0].clause}."
+        if plan.node.unread
+        else None,
         findings=[_finding(finding, "planned") for finding in plan.findings],
         not_checked=_not_checked(plan),
         judged_by=_judged_by(plan),
