@@ -62,4 +62,8 @@ def api_pause(snapshot: Snapshot, unit: str, has_no_peer: bool = False) -> str:
     if has_no_peer or servers == 1:
         return f"Restarting {unit} pauses the cluster's only API server until it is back."
     pause = f"Restarting {unit} pauses an API server."
-    return pause if servers else f"{pause} If it is the only one, the cluster has no API until it is back."
+    unknown = (
+        "If it is the only one, or a peer outside this run is down, the cluster has no API until it is back. "
+        "With gpu_kubeconfig, gpunode asks the cluster first."
+    )
+    return pause if servers else f"{pause} {unknown}"
