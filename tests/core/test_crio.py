@@ -134,6 +134,18 @@ def test_what_beats_the_files_is_named(host, launch, rule, named):
     assert found.withheld.startswith(f"{named} beats every file")
 
 
+def test_each_of_a_repeated_runtimes_flag_counts(host):
+    crio.install(host, **{"runtimes+": f"nvidia:{RUNTIME}:/run/x\nkata:/opt/kata:/run/y\n"})
+    assert host.plan().node.engines[0].handlers["nvidia"] == RUNTIME
+
+
+def test_the_toolkits_file_is_the_one_that_monitor_env_chooses(working):
+    working.write(
+        THEIRS, handler(lines=MONITOR + 'monitor_env = ["NVIDIA_CTK_CONFIG_FILE_PATH=/srv/t.toml"]\n')
+    )
+    assert [one.config_path for one in working.plan().node.toolkits] == ["/srv/t.toml"]
+
+
 def test_no_restart_onto_other_flags(host):
     crio.install(host).state["processes"][0]["flags"] = {"conmon": CONMON}
     assert "would start it with no such flag" in host.finding(NOT_REGISTERED).withheld

@@ -1,6 +1,7 @@
 import pytest
 
 from gpunode.formats import json
+from gpunode.onhost import docker_settings
 from gpunode.plan import orders
 from tests.support.docker import DAEMON_JSON, WITH_NVIDIA, answers, docker
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
@@ -122,19 +123,40 @@ def test_a_default_taken_out_by_hand_needs_a_restart_and_ours_is_spelled_out(hos
     assert how(plan) == {"docker.service": "reload"}
 
 
+INFO = {
+    "Debug": False,
+    "LiveRestoreEnabled": False,
+    "Labels": None,
+    "Plugins": {},
+    "Runtimes": {},
+    "DockerRootDir": "/var/lib/docker",
+    "CgroupDriver": "systemd",
+    "LoggingDriver": "json-file",
+    "Driver": "overlay2",
+    "RegistryConfig": {},
+}
+
+
 @pytest.mark.parametrize(
-    ("more", "needs_consent"),
+    ("more", "keys"),
     [
-        ('"log-driver": "local"', False),
-        ('"live-restore": false', False),
-        ('"live-restore": true', True),
-        ('"authorization-plugins": ["opa"]', True),
-        ('"registry-mirrors": ["https://mirror"]', True),
-        ('"default-runtime": "nvidia"', True),
+        ('"log-driver": "local"', []),
+        ('"live-restore": false', []),
+        ('"live-restore": true', ["live-restore"]),
+        ('"authorization-plugins": ["opa"]', ["authorization-plugins"]),
+        ('"registry-mirrors": ["https://mirror"]', ["registry-mirrors"]),
+        ('"default-shm-size": "1G"', ["default-shm-size"]),
     ],
 )
-def test_a_reload_needs_consent_only_if_it_would_load_someone_elses_change(host, more, needs_consent):
-    docker(host).start_now().write(DAEMON_JSON, WITH_NVIDIA.replace("{", "{" + more + ", ", 1))
+def test_what_a_reload_would_load(more, keys):
+    written = docker_settings.parse(WITH_NVIDIA.replace("{", "{" + more + ", ", 1))
+    assert docker_settings.differing(written, INFO, is_reload=True) + docker_settings.unseen(written) == keys
+
+
+@pytest.mark.parametrize("needs_consent", [False, True])
+def test_a_reload_needs_consent_only_if_it_would_load_someone_elses_change(host, needs_consent):
+    docker(host).start_now().write(DAEMON_JSON, WITH_NVIDIA)
+    host.answers["docker:/docker.service"]["facts"]["has_loaded_its_file"] = not needs_consent
     withheld = host.finding("runtime-restart-pending").withheld
     assert ("Reloading docker.service also loads" in (withheld or "")) == needs_consent
 

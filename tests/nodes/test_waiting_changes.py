@@ -83,13 +83,21 @@ def test_docker_is_not_restarted_onto_another_data_root_or_without_a_file_that_i
 def test_a_setting_that_was_taken_out_waits_and_a_name_that_the_copy_cannot_resolve_blocks_nothing(trial_on):
     trial = trial_on("containerd-2")
     original = trial.sh(f"cat {CONFIG}") + "\n"
-    trial.write("/etc/containerd/certs.d/a.invalid/hosts.toml", "")
     registry = '[plugins."io.containerd.cri.v1.images".registry]\nconfig_path = "/etc/containerd/certs.d"\n'
-    trial.write(CONFIG, f'{original}{registry}[grpc]\ngid = 44\n[metrics]\naddress = "127.0.0.1:1338"\n')
+    seen = f'{registry}[grpc]\ngid = 44\n[metrics]\naddress = "127.0.0.1:1338"\n[cgroup]\npath = "/own"\n'
+    trial.write(CONFIG, f'temp = "/srv/temp"\n{original}')
     trial.sh("systemctl restart containerd; sleep 0.1")
     trial.write(CONFIG, original)
+    assert "If one that it does not show was taken out" in str(trial.session().plan().notices)
+    trial.write("/etc/containerd/certs.d/a.invalid/hosts.toml", "")
+    trial.write(CONFIG, f"oom_score = 7\n{original}{seen}")
+    trial.sh("mkdir /sys/fs/cgroup/own; systemctl restart containerd; sleep 0.1")
+    trial.write(CONFIG, original)
     words = withheld(trial.session().plan())
-    assert all(key in words for key in ("metrics.address", "grpc.gid", "registry.config_path"))
+    assert all(
+        key in words
+        for key in ("metrics.address", "grpc.gid", "registry.config_path", "oom_score", "cgroup.path")
+    )
     trial.write(CONFIG, f'{original}[metrics]\naddress = "gpu01.invalid:1338"\n')
     plan = trial.session(allow="disrupt").plan()
     assert plan.restarts and "was not rehearsed" in str(plan.notices)
@@ -125,11 +133,10 @@ def test_a_deleted_file_of_variables_waits_and_an_editors_scratch_file_does_not(
 
 
 @pytest.mark.extended
-def test_crios_waiting_keys_are_named_and_its_restart_is_said_to_be_unrehearsed(boot):
+def test_crios_waiting_keys_are_named(boot):
     bench, path = boot("crio"), "/etc/crio/crio.conf.d/50-mine.conf"
     bench.write(path, '[crio.runtime]\ncgroup_manager = "cgroupfs"\n')
     assert f"undoes: crio.runtime.cgroup_manager in {path}." in str(bench.gpunode("plan")[1]["findings"])
-    assert "crio was not rehearsed" in str(bench.gpunode("plan", allow="disrupt")[1]["notices"])
 
 
 @pytest.mark.extended

@@ -25,6 +25,11 @@ def answers(host, unit="docker.service", default="runc", live_restore=False, nam
         name: {"shim": "io.containerd.runc.v2", "binary": binary, "systemd_cgroup": True, "no_pivot": False}
         for name, binary in {"runc": "runc", **binaries}.items()
     }
-    facts = {"socket": "/run/docker.sock", "live-restore": live_restore, "debug": False, "names": names or {}}
+    facts = {
+        "socket": "/run/docker.sock",
+        "live-restore": live_restore,
+        "has_loaded_its_file": True,
+        "names": names or {},
+    }
     host.answers[f"docker:/{unit}"] = {"default": default, "handlers": handlers, "facts": facts}
     return host

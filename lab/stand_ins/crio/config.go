@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -32,6 +33,7 @@ type Config struct {
 			Default       string              `toml:"default_runtime"`
 			CgroupManager string              `toml:"cgroup_manager"`
 			LogSizeMax    int                 `toml:"log_size_max"`
+			Seccomp       string              `toml:"seccomp_profile"`
 			DefaultEnv    []string            `toml:"default_env"`
 			Handlers      map[string]*Handler `toml:"runtimes"`
 		} `toml:"runtime"`
@@ -78,6 +80,14 @@ func (c *Config) checkDefault() error {
 	}
 	if runtime.LogSizeMax >= 0 && runtime.LogSizeMax < 8192 {
 		return fmt.Errorf("log size max should be negative or >= 8192")
+	}
+	return nil
+}
+
+// As in the original, a profile that is missing gives way to the built-in one.
+func (c *Config) loadSeccompProfile() error {
+	if text, err := os.ReadFile(c.Crio.Runtime.Seccomp); err == nil && !json.Valid(text) {
+		return fmt.Errorf("validating runtime config: unable to load seccomp profile: decoding seccomp profile failed")
 	}
 	return nil
 }

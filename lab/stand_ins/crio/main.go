@@ -64,6 +64,9 @@ func run() error {
 	if err := config.dropBrokenHandlers(); err != nil {
 		return err
 	}
+	if err := config.loadSeccompProfile(); err != nil {
+		return err
+	}
 	if err := config.fillInMonitors(); err != nil {
 		return err
 	}

@@ -1,44 +1,23 @@
 """Starts a second containerd in a sandbox, and returns what it says of itself."""
 
-import contextlib
 import glob
 import os
 import re
 import subprocess
-import time
 from functools import partial
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from . import containerd_settings, cri, last_words, sandbox
+from . import containerd_settings, cri, launches, sandbox
 from .containerd_settings import CRI, Key, strings_in
-from .masking import scrub
-from .processes import pick_flags
+from .launches import SECONDS, Launch
 
-SECONDS = 60
-POLL_SECONDS = 0.01
-LOG = "/dev/containerd.log"
 CONFIG = "/etc/containerd/config.toml"
 CGROUPS = "/sys/fs/cgroup"
-# What the sandbox withholds, and a restart would have: the old daemon gives its inotify instances back.
-OF_THE_SANDBOX = re.compile(
-    r"/sys/fs/cgroup\S*: read-only file system|too many open files|no space left on device"
-    r"|error while loading shared libraries|operation not permitted"
-    r"|lookup \S+ on \S+|no such host|network is unreachable|failure in name resolution"
-)
 # Other snapshotters may need a device, a helper, or the file system that the real folder lies on.
 PLAIN_SNAPSHOTTERS = ("native", "overlayfs")
 SNAPSHOTTER = "io.containerd.snapshotter.v1."
 
 Dump = Dict[Key, str]
-
-
-class Launch(NamedTuple):
-    """It may hold secrets, so it stays on the host."""
-
-    program: str
-    argv: List[str]
-    environment: Dict[str, str]
-    folder: str
 
 
 class Copy(NamedTuple):
@@ -51,7 +30,7 @@ class Copy(NamedTuple):
 
 def start(launch: Launch, socket: str, inputs: List[str], files: List[sandbox.File]) -> Copy:
     """Runs it on the host's files with `files` among them. Raises `sandbox.Unavailable`."""
-    paths = _paths_of(launch) + inputs
+    paths = launch.paths() + inputs
     # The configuration names the mounts that the daemon needs, and the folders that it must not see.
     printed = sandbox.call(partial(_print, launch, "dump"), paths, files, SECONDS)
     if "failure" in printed:
@@ -79,75 +58,39 @@ def _without(dump: str, snapshotters: List[str]) -> str:
 
 
 def defaults(launch: Launch) -> Dump:
-    printed = sandbox.call(partial(_print, launch, "default"), _paths_of(launch), [], SECONDS)
+    printed = sandbox.call(partial(_print, launch, "default"), launch.paths(), [], SECONDS)
     return containerd_settings.parse_dump(printed.get("text", ""))
-
-
-def _paths_of(launch: Launch) -> List[str]:
-    words = [word.rpartition("=")[2] for word in launch.argv] + launch.environment["PATH"].split(":")
-    return [launch.program, launch.folder, *filter(os.path.isabs, words)]
 
 
 def _setting(launch: Launch, dump: Dump, key: Key, *flags: str) -> str:
     """A flag beats the file."""
-    return "".join([*pick_flags(launch.argv[1:], list(flags)).values(), *strings_in(dump.get(key, ""))][:1])
-
-
-def _spawn(launch: Launch, words: List[str], output: Optional[int] = None) -> "subprocess.Popen[bytes]":
-    with open(LOG, "wb") as log:
-        return subprocess.Popen(
-            launch.argv + words,
-            executable=launch.program,
-            env=launch.environment,
-            cwd=launch.folder,
-            stdout=output or log,
-            stderr=log,
-        )
-
-
-def _failure(words: str) -> sandbox.Reply:
-    if OF_THE_SANDBOX.search(words):
-        raise sandbox.Unavailable("the copy lacked something that the real one may have: " + scrub(words))
-    return {"failure": scrub(words)}
-
-
-def _exited(status: int) -> sandbox.Reply:
-    if status < 0:
-        raise sandbox.Unavailable("the copy was killed by signal {}".format(-status))
-    with open(LOG, "rb") as log:
-        lines = last_words.telling(log.read().decode("utf-8", "replace"), 4)
-    words = [
-        line[: last_words.LINE_CHARACTERS]
-        for line in lines
-        if not re.search(r"level\W+(info|debug|warn)", line)
-    ]
-    return _failure("\n".join(words) or "it exited with status {}".format(status))
+    return "".join([*launch.flags(list(flags)).values(), *strings_in(dump.get(key, ""))][:1])
 
 
 def _print(launch: Launch, which: str) -> sandbox.Reply:
-    child = _spawn(launch, ["config", which], subprocess.PIPE)
+    child = launch.spawn(["config", which], subprocess.PIPE)
     text = child.communicate()[0].decode("utf-8", "replace")
-    return _exited(child.returncode) if child.returncode else {"text": text}
+    return launches.exited(child.returncode) if child.returncode else {"text": text}
 
 
 def _run(launch: Launch, dump: Dump, socket: str) -> sandbox.Reply:
     os.chdir(launch.folder)
     _cover_data(launch, dump)
-    daemon = _spawn(launch, [])
-    while daemon.poll() is None:
-        with contextlib.suppress(OSError):
-            plugins = containerd_settings.plugins(socket)
-            plugin = plugins.get(CRI)
-            if plugin and plugin["error"]:
-                lacks = _lacking_storage(plugins)
-                return (
-                    {"lacks": lacks} if lacks else _failure("its CRI plugin did not load: " + plugin["error"])
-                )
-            answer = cri.ask(socket)
-            if plugins and (plugin is None or "error" not in answer):
-                return {"answer": answer, "revealed": containerd_settings.read(socket)}
-        time.sleep(POLL_SECONDS)
-    return _exited(daemon.returncode)
+    return launch.until([], partial(_ask, socket))
+
+
+def _ask(socket: str) -> Optional[sandbox.Reply]:
+    plugins = containerd_settings.plugins(socket)
+    plugin = plugins.get(CRI)
+    if plugin and plugin["error"]:
+        lacks = _lacking_storage(plugins)
+        return (
+            {"lacks": lacks} if lacks else launches.failure("its CRI plugin did not load: " + plugin["error"])
+        )
+    answer = cri.ask(socket)
+    if plugins and (plugin is None or "error" not in answer):
+        return {"answer": answer, "revealed": containerd_settings.read(socket)}
+    return None
 
 
 def _lacking_storage(plugins: Dict[str, Dict[str, Any]]) -> List[str]:

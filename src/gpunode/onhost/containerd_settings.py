@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any, Dict, Iterator, List, Tuple
 
-from . import cri, listeners
+from . import cri, listeners, processes, units
 from .masking import shown_key
 from .tree import Tree
 from .unix_grpc import call, fields
@@ -184,13 +184,21 @@ def unconfirmed(
     return found
 
 
-def dropped(path: str, live: Revealed, dump: Dict[Key, str], files: List[str]) -> List[str]:
+def dropped(path: str, unit: str, live: Revealed, dump: Dict[Key, str], files: List[str]) -> List[str]:
     """The settings that the dump lacks, though the daemon at `path` shows their effect."""
     named = " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
     by_chance = int((Tree().text_or_empty("/proc/sys/net/ipv4/ip_local_port_range") or "32768").split()[0])
     ports = [port for _, port in live["listeners"] if 0 < port < by_chance]
     socket = os.stat(path)
+    state = units.show([unit]).get(unit, {})
+    is_main = state.get("MainPID") == str(live["pid"])
     signs = {
+        "oom_score": is_main
+        and dump.get(("oom_score",)) == "0"
+        and processes.read_proc(live["pid"], "oom_score_adj").strip() != state.get("OOMScoreAdjust"),
+        "cgroup.path": is_main
+        and not strings_in(dump.get(("cgroup", "path"), "'-'"))
+        and processes.unit_of(live["pid"], ".service") != unit,
         "metrics.address or grpc.tcp_address": any(
             not re.search(r"\b{}\b".format(one), named) for one in ports
         ),

@@ -37,9 +37,9 @@ def tables(text: str) -> Dict[str, Dict[str, Any]]:
         if line.startswith("["):
             table = found.setdefault(line.strip("[]"), {})
             continue
-        key, _, value = line.partition(" = ")
+        key, _, value = line.partition("=")
         try:
-            table[key] = json.loads(value)
+            table[key.strip()] = json.loads(value)
         except ValueError:
             continue
     return found

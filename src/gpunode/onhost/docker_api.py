@@ -7,9 +7,11 @@ import os
 import re
 from typing import Any, Dict, List
 
-from . import docker_hook, processes, unix_http
+from . import docker_hook, docker_settings, processes, unix_http
+from .tree import Tree
 
 SECONDS = 10
+CONFIG = "/etc/docker/daemon.json"
 LISTENING = "00010000"
 # dockerd also listens for its own plugins and network helpers.
 NOT_THE_API = re.compile(r"/(libnetwork|swarm|plugins|containerd)/|/metrics\.sock$")
@@ -56,6 +58,32 @@ def _describe(socket: str, pid: int, with_names: bool) -> Dict[str, Any]:
     if listener != pid and processes.read_proc(listener, "comm").strip() == "dockerd":
         raise OSError("another dockerd has taken " + socket)
     info = json.loads(body.decode())
+    facts = {
+        "socket": socket,
+        "version": info["ServerVersion"],
+        "live-restore": info["LiveRestoreEnabled"],
+    }
+    if with_names:
+        listed = get(socket, "/containers/json")
+        facts["names"] = {one["Id"]: "".join(one["Names"][:1]).lstrip("/") for one in listed}
+        facts["late_hook"] = docker_hook.late_hook(pid)
+        facts["has_loaded_its_file"] = _has_loaded_its_file(pid, info)
+    return dict(handlers_in(info), facts=facts)
+
+
+def _has_loaded_its_file(pid: int, info: Dict[str, Any]) -> bool:
+    """Whether a reload is known to change nothing but the nvidia runtimes and the default."""
+    flags = processes.pick_flags(processes.read_proc(pid, "cmdline").split("\0"), ["config-file"])
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        path = os.path.join(os.readlink("/proc/{}/cwd".format(pid)), flags.get("config-file") or CONFIG)
+        written = docker_settings.parse(Tree().text_or_empty(path))
+        return not (
+            docker_settings.differing(written, info, is_reload=True) or docker_settings.unseen(written)
+        )
+    return False
+
+
+def handlers_in(info: Dict[str, Any]) -> Dict[str, Any]:
     handlers = {
         name: {
             "shim": "io.containerd.runc.v2",
@@ -65,15 +93,4 @@ def _describe(socket: str, pid: int, with_names: bool) -> Dict[str, Any]:
         }
         for name, runtime in info["Runtimes"].items()
     }
-    facts = {
-        "socket": socket,
-        "version": info["ServerVersion"],
-        "live-restore": info["LiveRestoreEnabled"],
-        "debug": info["Debug"],
-        "authorization-plugins": info["Plugins"].get("Authorization") or [],
-    }
-    if with_names:
-        listed = get(socket, "/containers/json")
-        facts["names"] = {one["Id"]: "".join(one["Names"][:1]).lstrip("/") for one in listed}
-        facts["late_hook"] = docker_hook.late_hook(pid)
-    return {"default": info["DefaultRuntime"], "handlers": handlers, "facts": facts}
+    return {"default": info["DefaultRuntime"], "handlers": handlers}

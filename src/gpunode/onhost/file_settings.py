@@ -1,28 +1,17 @@
-"""Compares the files of Docker and CRI-O with what the running daemon shows. No copy of these can run."""
+"""Compares the files of Docker and CRI-O with what the running daemon shows."""
 
 import contextlib
 import glob
-import json
 import os
 import re
 from typing import Any, Dict, List
 
-from . import crio_api, docker_api, go_json, processes, stamps, unix_http
+from . import crio_api, docker_api, docker_settings, processes, stamps, unix_http
 from .masking import shown_key
 from .tree import Tree
 
 Result = Dict[str, Any]
 
-# What a reload of Docker loads, by whether the daemon shows it.
-RELOADED = (
-    *("authorization-plugins", "debug", "insecure-registries", "labels", "live-restore"),
-    *("registry-mirrors", "runtimes"),
-)
-RELOADED_UNSEEN = (
-    *("allow-nondistributable-artifacts", "default-cgroupns-mode", "default-ipc-mode", "default-shm-size"),
-    *("features", "network-diagnostic-port", "nri-opts"),
-)
-LOOPBACK = ("127.0.0.0/8", "::1/128")  # Docker counts these as insecure unasked.
 # Settings that name a file which the daemon opens only as it starts.
 DOCKER_OPENS = ("seccomp-profile", "tlscacert", "tlscert", "tlskey", "init-path", "userland-proxy-path")
 CRIO_OPENS = ("seccomp_profile", "blockio_config_file", "rdt_config_file", "signature_policy")
@@ -30,7 +19,7 @@ DATA_ROOT, DATABASE = "/var/lib/docker", "/volumes/metadata.db"
 
 
 def compare(tree: Tree, order: Dict[str, Any]) -> Result:
-    """Returns the `differing` keys of each file, and any file that is `settled`. Empty if it cannot tell."""
+    """Returns the `differing` keys of each file. Empty if it cannot tell."""
     api, _, place = order["socket"].partition(":")
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         if api == "docker":
@@ -41,18 +30,11 @@ def compare(tree: Tree, order: Dict[str, Any]) -> Result:
 
 
 def _of_docker(tree: Tree, path: str, unit: str, is_reload: bool) -> Result:
-    text = tree.read(path).decode("utf-8").lstrip("\ufeff").strip()
-    written = go_json.merged(json.loads(text or "{}", object_pairs_hook=go_json.Pairs))
-    daemon = docker_api.ask(unit)
+    written, daemon = docker_settings.parse(tree.text_or_empty(path)), docker_api.ask(unit)
     info = docker_api.get(daemon["facts"]["socket"], "/info")
-    running, wanted = _shown_by_docker(info), _comparable(written)
-    differing = [key for key in wanted if wanted[key] != running[key] and (key in RELOADED or not is_reload)]
-    unseen = [key for key in RELOADED_UNSEEN if written.get(key)]
-    is_default_same = (written.get("default-runtime") or "runc") == info["DefaultRuntime"]
     return {
-        "differing": {path: differing},
-        "unconfirmed": {path: unseen if is_reload and is_default_same else []},
-        "settled": [path] if is_reload and is_default_same and not (differing or unseen) else [],
+        "differing": {path: docker_settings.differing(written, info, is_reload)},
+        "unconfirmed": {path: docker_settings.unseen(written) if is_reload else []},
         **({} if is_reload else _at_dockers_start(tree, daemon["pid"], written, info["DockerRootDir"])),
     }
 
@@ -80,70 +62,30 @@ def _holds_another(pid: int, database: str) -> bool:
     return False
 
 
-def _others_runtimes(runtimes: Dict[str, Any]) -> Dict[str, Any]:
+def of_crio_text(text: str) -> Dict[str, Any]:
+    """The settings by their dotted keys, but for those of the nvidia handlers."""
     return {
-        name: [entry.get("path") or "", entry.get("runtimeArgs") or []]
-        for name, entry in runtimes.items()
-        if name != "runc" and not name.startswith(("nvidia", "io.containerd."))
+        ".".join(map(shown_key, [*table.split("."), key])): value
+        for table, values in crio_api.tables(text).items()
+        for key, value in values.items()
+        if table.partition(".")[0] == "crio" and not table.startswith(crio_api.HANDLER + "nvidia")
     }
-
-
-def _shown_by_docker(info: Dict[str, Any]) -> Dict[str, Any]:
-    registries = info["RegistryConfig"]
-    insecure = [name for name, one in (registries.get("IndexConfigs") or {}).items() if not one["Secure"]]
-    return {
-        "authorization-plugins": info["Plugins"].get("Authorization") or [],
-        "data-root": os.path.realpath(info["DockerRootDir"]),
-        "debug": info["Debug"],
-        "exec-opts": info["CgroupDriver"],
-        "insecure-registries": {*insecure, *(registries.get("InsecureRegistryCIDRs") or []), *LOOPBACK},
-        "labels": set(info["Labels"] or []),
-        "live-restore": info["LiveRestoreEnabled"],
-        "log-driver": info["LoggingDriver"],
-        "registry-mirrors": [url.rstrip("/") for url in registries.get("Mirrors") or []],
-        "runtimes": _others_runtimes(info["Runtimes"]),
-        "storage-driver": info["Driver"],
-    }
-
-
-def _comparable(written: Dict[str, Any]) -> Dict[str, Any]:
-    """In the form of `_shown_by_docker`. A key that is not written may have its value from a flag."""
-    values = {
-        "authorization-plugins": written.get("authorization-plugins") or [],
-        "runtimes": _others_runtimes(written.get("runtimes") or {}),
-    }
-    for key, value in written.items():
-        if key in ("debug", "live-restore", "log-driver", "storage-driver"):
-            values[key] = value
-        elif key == "data-root":
-            values[key] = os.path.realpath(value)
-        elif key == "labels":
-            values[key] = set(value)
-        elif key == "insecure-registries":
-            values[key] = {*(name.rpartition("://")[2] for name in value), *LOOPBACK}
-        elif key == "registry-mirrors":
-            values[key] = [url.rstrip("/") for url in value]
-        elif key == "exec-opts":
-            values.update((key, one.partition("=")[2]) for one in value if "cgroupdriver" in one)
-    return values
 
 
 def _of_crio(tree: Tree, inputs: List[str], socket: str) -> Result:
     """No file is settled: after a SIGHUP, CRI-O shows settings that it does not use."""
     pid, text = unix_http.get(socket, "/config")
-    running = crio_api.tables(text.decode())
+    running = of_crio_text(text.decode())
     last = {
-        (table, key): (path, value)
+        key: (path, value)
         for path in inputs
         if not os.access(path, os.X_OK)  # Not the program, nor a folder.
-        for table, values in crio_api.tables(tree.text_or_empty(path)).items()
-        for key, value in values.items()
-        if table.partition(".")[0] == "crio" and not table.startswith(crio_api.HANDLER + "nvidia")
+        for key, value in of_crio_text(tree.text_or_empty(path)).items()
     }
     differing: Dict[str, List[str]] = {}
-    for (table, key), (path, value) in last.items():
-        if value and running.get(table, {}).get(key, value) != value:
-            differing.setdefault(path, []).append(".".join(map(shown_key, [*table.split("."), key])))
-    files = [str(values.get(key)) for values in running.values() for key in CRIO_OPENS]
+    for key, (path, value) in last.items():
+        if value and running.get(key, value) != value:
+            differing.setdefault(path, []).append(key)
+    files = [str(value) for key, value in running.items() if key.rpartition(".")[2] in CRIO_OPENS]
     changed = [path for path in files if path.startswith("/") and stamps.is_newer(tree, {}, path, pid)]
     return {"differing": differing, "also_read": changed}

@@ -1,5 +1,6 @@
 """systemd services: their state, and what a snapshot says of each."""
 
+import calendar
 import os
 import re
 import time
@@ -21,7 +22,7 @@ OTHER_UNIT_FOLDERS = [
 PROPERTIES = (
     "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,KillMode,"
     "FragmentPath,DropInPaths,RequiredBy,BoundBy,ConsistsOf,Triggers,ExecMainStartTimestampMonotonic,"
-    "NeedDaemonReload,WorkingDirectory"
+    "NeedDaemonReload,WorkingDirectory,OOMScoreAdjust,ExecMainStartTimestamp"
 )
 
 
@@ -50,7 +51,7 @@ def show_existing(names: List[str]) -> Dict[str, Dict[str, str]]:
 
 
 def _states(names: List[str]) -> List[Dict[str, str]]:
-    outcome = run(["systemctl", "show", "--property", PROPERTIES, "--", *names])
+    outcome = run(["systemctl", "show", "--property", PROPERTIES, "--", *names], environment={"TZ": "UTC"})
     if outcome.status != 0:
         raise Failure("systemctl show failed: " + outcome.last_words())
     blocks = outcome.output.split("\n\n")
@@ -76,7 +77,6 @@ def describe(
     files = paths + on_disk + [one for one in folders if os.path.isdir(tree.locate(one))]
     # NeedDaemonReload overlooks a folder of drop-ins that is newer than systemd's cache of paths.
     unread = set(map(os.path.basename, on_disk[1:])) - set(map(os.path.basename, paths))
-    since_boot = int(state.get("ExecMainStartTimestampMonotonic") or 0) / 1e6
     return {
         "active": state.get("ActiveState", "unknown"),
         "enabled": state.get("UnitFileState", "").startswith("enabled"),
@@ -85,13 +85,22 @@ def describe(
         "needs_reload": state.get("NeedDaemonReload") == "yes" or bool(unread),
         "kill_mode": state.get("KillMode", ""),
         "restarts_with_it": active_dependents(state),
-        "started": time.time() - time.monotonic() + since_boot if since_boot else None,
+        "started": _started(state),
         "files": sorted({*map(tree.resolve, filter(None, files)), *environment_files}),
         "verb": "".join(word for word in argv[1:2] if re.fullmatch("[a-z]{1,12}", word)),
         "program": argv[0].lstrip("-@+!:") if argv else "",
         "flags": pick_flags(argv[1:], flags),
         "environment": {key: environment[key] for key in variables if key in environment},
     }
+
+
+def _started(state: Dict[str, str]) -> Optional[float]:
+    """The earlier of two readings, so that neither a suspend nor a step of the clock hides a change."""
+    since_boot = int(state.get("ExecMainStartTimestampMonotonic") or 0) / 1e6
+    by_age = time.time() - time.monotonic() + since_boot
+    stamp = [int(number) for number in re.findall(r"\d+", state.get("ExecMainStartTimestamp", ""))]
+    by_stamp = calendar.timegm(tuple(stamp)) + 1 if len(stamp) == 6 else by_age  # It has whole seconds.
+    return min(by_age, by_stamp) if since_boot else None
 
 
 def active_dependents(state: Dict[str, str]) -> List[str]:

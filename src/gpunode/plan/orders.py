@@ -35,7 +35,7 @@ def _rehearsal(plan: Plan, restart: Restart) -> Order:
         return (one for one in [*node.engines, *node.engines_without_pods] if one.unit_name == restart.unit)
 
     engine = next(among(plan.node), None) or next(among(plan.node_afterwards()))
-    copy = copies.copy_of(engine)
+    copy = "a reload stops nothing" if restart.how == "reload" else copies.copy_of(engine)
     planned = (plan.node.snapshot.rehearsals or {}).get(restart.unit)
     return {
         "inputs": engine.inputs,

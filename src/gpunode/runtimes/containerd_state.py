@@ -70,7 +70,7 @@ class ContainerdState(Engine):
     @classmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
         running: list[Engine] = [
-            cls(snapshot, settings, process.unit, process)
+            cls(snapshot, settings, _unit_of(snapshot, process), process)
             for process in snapshot.processes
             if process.name == cls.name and _stands_alone(snapshot, process)
         ]
@@ -225,9 +225,15 @@ class ContainerdState(Engine):
         return []
 
 
+def _unit_of(snapshot: Snapshot, process: Process) -> str:
+    """Its `[cgroup] path`, or a kubelet's --runtime-cgroups, moves it out of its unit's cgroup."""
+    unit = snapshot.units.get(UNIT)
+    return UNIT if unit and unit.main_pid == process.pid else process.unit
+
+
 def _stands_alone(snapshot: Snapshot, process: Process) -> bool:
     """Docker, k3s, RKE2, k0s and MicroK8s each run a containerd whose file they generate."""
-    if process.unit == UNIT:
+    if _unit_of(snapshot, process) == UNIT:
         return True
     # Its flags cannot tell: the containerd of k3s wipes them, and so seems to read the usual file.
     if unit := snapshot.units.get(process.unit):

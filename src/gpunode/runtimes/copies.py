@@ -1,4 +1,4 @@
-"""How a host can start a copy of each engine's containerd, to rehearse a restart."""
+"""How a host can start a copy of each engine, to rehearse a restart."""
 
 import posixpath
 import re
@@ -34,7 +34,7 @@ def copy_of(engine: Engine) -> Copy | str:
             return _of_k0s(engine)
         case MicroK8s():
             return _of_microk8s(engine)
-    return f"a second {engine.name} cannot run without the host's storage and network"
+    return Copy([])
 
 
 def _unless_changed(engine: Engine, paths: list[str], copy: Copy) -> Copy | str:

@@ -55,7 +55,7 @@ class Crio(Engine):
         ),
         units=(UNIT,),
         processes="crio",
-        flags=(*OPTIONS, *SHORT_FLAGS.values()),
+        flags=(*(one + "+" * (one == "runtimes") for one in OPTIONS), *SHORT_FLAGS.values()),
         variables=("PATH", *VARIABLES.values()),
         versions=("crio",),
         leads=(
@@ -151,6 +151,10 @@ class Crio(Engine):
     @property
     def default_handler(self) -> str:
         return self.config.default
+
+    @property
+    def runtime_environment(self) -> dict[str, str]:
+        return self.programs.environment_of(NVIDIA)
 
     @property
     def workloads(self) -> list[Workload]:
@@ -307,7 +311,7 @@ class Crio(Engine):
         if binary is None:
             return []
         try:
-            candidates = candidates_of(toolkit.Toolkit(self.snapshot, binary, {}))
+            candidates = candidates_of(toolkit.Toolkit(self.snapshot, binary, self.runtime_environment))
         except FileError:
             return []  # `stranding` reports that.
         if self.programs.low_level_of(default, candidates):

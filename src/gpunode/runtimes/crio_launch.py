@@ -22,13 +22,14 @@ class Launch:
     folder: str = "/"
 
     def get(self, option: str) -> str | None:
-        given = (self.flags.get(option), self.flags.get(SHORT_FLAGS.get(option, "")))
+        repeated = ",".join(self.flags.get(option + "+", "").split()) or None
+        given = (self.flags.get(option), repeated, self.flags.get(SHORT_FLAGS.get(option, "")))
         return next(
             (one for one in (*given, self.environment.get(VARIABLES[option])) if one is not None), None
         )
 
     def name_of(self, option: str) -> str:
-        return f"--{option}" if option in self.flags else VARIABLES[option]
+        return f"--{option}" if {option, option + "+"} & set(self.flags) else VARIABLES[option]
 
     def path(self, option: str, usual: str) -> str:
         """Empty where it was told to read none."""

@@ -72,9 +72,13 @@ class Programs:
             return "conmon-rs as its monitor, which needs the runtime_type pod"
         return None
 
-    def low_level_of(self, handler: str, candidates: Iterable[str]) -> str | None:
-        """What the toolkit would run. It gets the handler's `monitor_env`, and adds the usual folders."""
+    def environment_of(self, handler: str) -> dict[str, str]:
+        """A runtime gets its handler's `monitor_env`, and none of the daemon's variables."""
         entry = self.config.entry(handler if handler in self.config.entries else self.config.model)
-        given = dict(one.partition("=")[::2] for one in entry.get("monitor_env", [])).get("PATH", "")
+        return dict(one.partition("=")[::2] for one in entry.get("monitor_env", []))
+
+    def low_level_of(self, handler: str, candidates: Iterable[str]) -> str | None:
+        """What the toolkit would run. It adds the usual folders to its PATH."""
+        given = self.environment_of(handler).get("PATH", "")
         folders = [folder.rstrip("/") for folder in given.split(":") if folder.startswith("/")]
         return self.first(candidates, [*folders, *SYSTEM_FOLDERS])

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpunode.edits import Disruption, Edit, How, NoCureError, SetJson
 from gpunode.formats import toml
+from gpunode.onhost.docker_api import CONFIG
 from gpunode.onhost.validators import AS_UNIT
 from gpunode.runtimes import kubernetes, toolkit
 from gpunode.runtimes.docker_config import ADDED_RUNTIMES, DEFAULT, FLAGS, RUNTIMES, DaemonConfig, Problem
@@ -17,7 +18,6 @@ from gpunode.snapshot.reads import Lead, Reads
 from gpunode.snapshot.workloads import Workload
 
 UNIT, SOCKET_UNIT, SNAP_UNIT = "docker.service", "docker.socket", "snap.docker.dockerd.service"
-CONFIG = "/etc/docker/daemon.json"
 SNAP_FOLDERS = ("/snap/docker/current", "/var/snap/docker/current")
 DAEMON = "dockerd"
 CONFIG_RULE = "docker-daemon-config-invalid"
@@ -29,19 +29,6 @@ FLAGS_LOST_BY_RELOAD = (
     "max-concurrent-downloads",
     "max-concurrent-uploads",
     "max-download-attempts",
-)
-# What else a reload loads, and the daemon does not show.
-UNSEEN_RELOADED_KEYS = (
-    "allow-nondistributable-artifacts",
-    "default-cgroupns-mode",
-    "default-ipc-mode",
-    "default-shm-size",
-    "features",
-    "insecure-registries",
-    "labels",
-    "network-diagnostic-port",
-    "nri-opts",
-    "registry-mirrors",
 )
 
 
@@ -220,27 +207,12 @@ class Docker(Engine):
 
     @property
     def waiting_inputs(self) -> list[str]:
-        """A reload leaves no date, so the file counts as loaded if the daemon shows what it says."""
-        live, values = self.live, self.config.values
-        if live is None or self.how == "restart":
+        """A reload leaves no date, so the host compares the file with what the daemon shows."""
+        live = self.live
+        if live is None or self.how == "restart" or not live.facts.get("has_loaded_its_file"):
             return super().waiting_inputs
-        others = {name: binary for name, binary in self.handlers.items() if not is_nvidia(name)}
-        running = {
-            name: one.binary
-            for name, one in live.handlers.items()
-            if not is_nvidia(name) and name != "runc" and not name.startswith("io.containerd.")
-        }
-        is_loaded = (
-            others == running
-            and (self.default_handler == live.default or not self._default_is_anothers(live))
-            and all(
-                values.get(key, live.facts.get(key)) == live.facts.get(key)
-                for key in ("live-restore", "debug")
-            )
-            and (values.get("authorization-plugins") or []) == live.facts.get("authorization-plugins", [])
-            and not any(values.get(key) for key in UNSEEN_RELOADED_KEYS)
-        )
-        return [] if is_loaded else super().waiting_inputs
+        is_default_loaded = self.default_handler == live.default or not self._default_is_anothers(live)
+        return [] if is_default_loaded else super().waiting_inputs
 
     def _default_is_anothers(self, live: Cri) -> bool:
         """Even if it is wanted, someone else's nvidia default may start nothing, and no rollback ends it."""

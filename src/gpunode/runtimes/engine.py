@@ -227,6 +227,11 @@ class Engine(ABC):
         return ()
 
     @property
+    def runtime_environment(self) -> dict[str, str]:
+        """The variables that the toolkit gets from it."""
+        return self.unit.environment if self.unit else {}
+
+    @property
     def search_path(self) -> list[str]:
         given = self.unit.environment.get("PATH", "") if self.unit else ""
         return [folder.rstrip("/") for folder in given.split(":") if folder.startswith("/")] or SYSTEM_FOLDERS
@@ -257,15 +262,15 @@ class Engine(ABC):
         if not self.unit.meant_to_run:
             return []
         self.refuse_hazards()
-        if self.rehearsal.failure:
-            raise NoCureError(
-                f"{self.name} must not be restarted yet, because a trial start failed: "
-                f"{self.rehearsal.failure.rstrip('.')}. Mend that, and run again."
-            )
         if missing := " and ".join(self.rehearsal.missing):
             raise NoCureError(
                 f"{self.name} must not be restarted yet, because it would not start without {missing}. "
                 "Bring that back or correct its settings, and run again."
+            )
+        if self.rehearsal.failure:
+            raise NoCureError(
+                f"{self.name} must not be restarted yet, because a trial start failed: "
+                f"{self.rehearsal.failure.rstrip('.')}. Mend that, and run again."
             )
         others = waiting.of(self.snapshot, self.waiting_inputs, self.rehearsal)
         loads, how = others.paths, self.how
@@ -293,6 +298,13 @@ class Engine(ABC):
             edits.append(Notice(f"The restart of {self.name} was not rehearsed: {self.rehearsal.error}."))
         if left_out := " and ".join(self.rehearsal.left_out):
             edits.append(Notice(f"{self.name} was rehearsed without its {left_out} storage."))
+        if edited := " and ".join(self._edited_to_no_visible_effect(others.paths)):
+            edits.append(
+                Notice(
+                    f"{edited} changed after {self.name} started, but in no setting that it shows. "
+                    "If one that it does not show was taken out, the restart drops it."
+                )
+            )
         if others.words:
             verb = "Restarting" if how == "restart" else "Reloading"
             cause = (
@@ -304,6 +316,15 @@ class Engine(ABC):
             cause = f"With its new {' and '.join(others.moves)}, {self.name} loses track of its containers"
             edits.append(Disruption(self.unit_name, cause, tuple(one.name for one in self.workloads)))
         return edits
+
+    def _edited_to_no_visible_effect(self, waiting_paths: tuple[str, ...]) -> list[str]:
+        found, started = self.rehearsal, (self.unit.started if self.unit else None) or 0
+        cleared = (
+            path for path in self.waiting_inputs if path in found.settled and path not in waiting_paths
+        )
+        return [
+            path for path in cleared if path in found.unconfirmed and found.modified.get(path, 0) > started
+        ]
 
     def activate_default(self, handler: str | None) -> list[Edit]:
         """No restart where the running engine has that default already."""

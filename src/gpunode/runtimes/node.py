@@ -166,7 +166,7 @@ class Node:
         return [self._toolkit(path, engine) for path in found]
 
     def _toolkit(self, binary: str, engine: Engine | None) -> Toolkit:
-        return Toolkit(self.snapshot, binary, engine.unit.environment if engine and engine.unit else {})
+        return Toolkit(self.snapshot, binary, engine.runtime_environment if engine else {})
 
     def toolkit_of(self, engine: Engine) -> Toolkit | None:
         """The toolkit that the engine uses, or else the one that it should."""

@@ -53,7 +53,7 @@ def works(engine: Engine, binary: str) -> bool:
     if (path := engine.locate(binary)) is None:
         return False
     try:
-        config = Toolkit(engine.snapshot, path, engine.unit.environment if engine.unit else {}).config
+        config = Toolkit(engine.snapshot, path, engine.runtime_environment).config
     except FileError:
         return False
     return not any(type_problem(key, value) for key, value in toml.leaves(config))

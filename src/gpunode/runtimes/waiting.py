@@ -24,12 +24,12 @@ class Waiting:
 def of(snapshot: Snapshot, newer: list[str], rehearsal: Rehearsal) -> Waiting:
     """`newer` are the inputs that changed after the engine started. The rehearsal clears or explains them."""
     unsettled = [path for path in newer if path not in rehearsal.settled] + rehearsal.also_read
-    keys = rehearsal.settings
+    in_files = [key for path in unsettled for key in rehearsal.differing.get(path, [])]
+    keys = rehearsal.settings + [key for key in rehearsal.unlike_copy if unsettled and key not in in_files]
     named = list(_named(snapshot, unsettled, rehearsal))
     if keys:
         more = [f"{len(keys) - SHOWN_SETTINGS} more"] * (len(keys) > SHOWN_SETTINGS)
         named.insert(0, f"the setting{'s' * (len(keys) > 1)} {', '.join(keys[:SHOWN_SETTINGS] + more)}")
-    in_files = [key for path in unsettled for key in rehearsal.differing.get(path, [])]
     moves = [key for key in dict.fromkeys(keys + in_files) if key in WHERE_CONTAINERS_ARE]
     return Waiting(tuple(dict.fromkeys([*newer, *unsettled] if keys else unsettled)), ", ".join(named), moves)
 

@@ -12,6 +12,7 @@ class Rehearsal(Record):
     failure: str = ""  # Why the copy did not come up as planned.
     left_out: list[str] = []  # The snapshotters that the copy had to do without.
     settings: list[str] = []  # The keys that others have changed since the running daemon started.
+    unlike_copy: list[str] = []  # Keys that differ in the copy, and count only if an input has changed.
     settled: list[str] = []  # The inputs whose changes would all show in `settings`.
     differing: dict[str, list[str]] = {}  # By file, the keys that differ if that file has changed.
     unconfirmed: dict[str, list[str]] = {}  # By file, its keys that the running daemon does not show.

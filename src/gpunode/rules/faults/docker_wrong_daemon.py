@@ -1,7 +1,8 @@
 from collections.abc import Iterator
 
+from gpunode.onhost.docker_api import CONFIG
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
-from gpunode.runtimes.docker import CONFIG, Docker
+from gpunode.runtimes.docker import Docker
 from gpunode.runtimes.engine import NVIDIA
 from gpunode.runtimes.node import Node
 from gpunode.snapshot.reads import Reads
