@@ -220,6 +220,7 @@ def test_a_kind_node_and_a_snapshot_of_format_1_obey_it_too():
         ("got 4815162342, and SITE is tangerine", "got ***, and SITE is ***"),
         ("hosts.toml: bad header marzipan", "hosts.toml: bad header ***"),
         ("/opt/site/blockio.yaml: no class liquorice", "/opt/site/blockio.yaml: no class ***"),
+        ("fork/exec /opt/hook2go: no such file; /dev/fuse is no device of multi-user.target", None),
         ("unknown runtime nvidia: the code is bad in /srv/data", None),
     ],
 )
@@ -230,6 +231,9 @@ def test_a_programs_words_lose_what_they_quote_from_a_file(tree, said, shown):
     tree.write("/etc/systemd/system/containerd.service", "[Service]\nEnvironmentFile=/a\nExecStart=/b\n")
     tree.write("/etc/containerd/certs.d/a.example/hosts.toml", '[header]\nX-Site = "marzipan"\n')
     tree.write("/opt/site/blockio.yaml", "Classes: liquorice\n")
+    tree.write(
+        "/etc/containerd/base.json", '{"a": "/opt/hook2go", "b": "/dev/fuse", "c": "multi-user.target"}'
+    )
     requests = []
     tree.write("/a", "SITE=tangerine\n")
     Session("host", lambda one: requests.append(one) or tree.ask(one), settings_from({})).plan()

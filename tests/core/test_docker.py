@@ -134,6 +134,7 @@ INFO = {
     "LoggingDriver": "json-file",
     "Driver": "overlay2",
     "RegistryConfig": {},
+    "ServerVersion": "26.1.5",
 }
 
 

@@ -252,7 +252,7 @@ def test_a_rehearsal_runs_on_python_3_6(boot):
     bench = boot("containerd-1.7", python36=True)
     bench.sh(f"echo '# a comment' >>{CONFIG}")
     report = bench.gpunode("plan")[1]
-    assert bench.gpunode("plan", allow="disrupt")[1]["notices"] == []
+    assert "but in no setting that it shows" in "".join(report["notices"])
     assert report["restarts"]
 
 

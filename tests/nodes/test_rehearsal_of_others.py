@@ -54,7 +54,9 @@ def test_what_a_copy_of_docker_cannot_have_blocks_nothing_and_a_key_that_went_is
         "authorization-plugins": ["opa"],
         "metrics-addr": "127.0.0.1:9323",
         "userns-remap": "nobody:nogroup",
-        "log-driver": "journald",
+        "log-driver": "syslog",
+        "log-opts": {"syslog-address": "unixgram:///dev/log"},
+        "group": "only-in-ldap",
     }
     bench.sh("echo nobody:100000:65536 >>/etc/subuid; echo nobody:100000:65536 >>/etc/subgid")
     bench.write(DAEMON_JSON, json.dumps({"live-restore": True} | usual))
@@ -75,7 +77,21 @@ def test_crio_is_not_restarted_on_a_file_that_only_its_start_refuses(boot):
     assert report["restarts"] and "rehearsed" not in str(report)
     bench.sh(f"rm {path}")
     assert "no rollback undoes: the setting crio.runtime.default_env" in withheld(bench.gpunode("plan")[1])
+    bench.sh("systemctl restart crio; sleep 0.1")
+    bench.write("/etc/containers/registries.conf.d/a.conf", "")
+    assert "registries.conf.d/a.conf" in withheld(bench.gpunode("plan")[1])
     bench.write(path, '[crio.runtime]\nseccomp_profile = "/etc/crio/seccomp.json"\n')
     bench.write("/etc/crio/seccomp.json", "{")
     bench.sh("crio config")
     assert "unable to load seccomp profile" in withheld(bench.gpunode("plan", allow="disrupt")[1])
+
+
+@pytest.mark.extended
+def test_docker_is_not_restarted_where_it_could_not_listen(boot):
+    bench, values = needing_a_restart(boot, **{"metrics-addr": "127.0.0.1:9323"})
+    assert bench.gpunode("plan")[1]["restarts"]
+    bench.write(DAEMON_JSON, json.dumps(values | {"metrics-addr": "192.0.2.9:9323"}))
+    assert "port 9323: Cannot assign requested address" in withheld(bench.gpunode("plan", allow="disrupt")[1])
+    bench.write(DAEMON_JSON, json.dumps(values))
+    bench.write("/etc/default/docker", "DOCKER_OPTS=-H tcp://127.0.0.1:22\n")
+    assert "port 22: Address already in use" in withheld(bench.gpunode("plan", allow="disrupt")[1])

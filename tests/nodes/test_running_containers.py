@@ -121,7 +121,8 @@ def test_a_podman_container_whose_gpus_flag_was_ignored_is_named(boot):
     bench.node.start_pod(*IDLE)
     command = json.loads(bench.sh("podman inspect --latest --format '{{json .Config.CreateCommand}}'"))
     place = command.index("run") + 1
-    bench.sh(shlex.join([*command[:place], "--gpus", "all", "--name", "idle", *command[place:]]))
+    bench.sh(shlex.join([*command[:place], "-e", "A=[1]", "--gpus", "1", "--name", "idle", *command[place:]]))
+    bench.node.start_pod("sh", "-c", "sleep 600", "train.py", "--gpus", "all")
     report = bench.gpunode("doctor")[1]
     ((severity, evidence),) = found(report, WITHOUT)
     assert severity == "error" and evidence.startswith("podman/idle: started with --gpus, but it has no")

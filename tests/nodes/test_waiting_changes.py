@@ -171,3 +171,20 @@ def test_the_chmod_of_microk8s_hides_no_earlier_edit(trial_on):
     assert trial.session().plan().restarts
     trial.sh(f"echo NO_PROXY=x >>{folder}/containerd-env; chmod -R o-rwx {folder}")
     assert f"no rollback undoes: {folder}/containerd-env." in withheld(trial.session().plan())
+
+
+@pytest.mark.extended
+def test_a_file_that_someone_puts_back_waits_though_gpunode_has_seen_its_bytes(boot):
+    bench, path = boot("docker"), "/etc/docker/daemon.json"
+    usual = json.loads(bench.sh(f"cat {path}"))
+    old = usual | {"insecure-registries": ["old.invalid:5000"], "features": {"containerd-snapshotter": True}}
+    bench.write(path, json.dumps(old))
+    bench.sh(f"systemctl restart docker; cp -p {path} /root/saved")
+    bench.repair()
+    assert bench.sh("docker ps -aq; docker images -q 'gpunode-*'") == ""
+    bench.write(path, json.dumps(usual))
+    bench.sh(f"systemctl restart docker; sleep 0.1; cp -p /root/saved {path}")
+    assert f"no rollback undoes: insecure-registries in {path}" in str(bench.gpunode("plan")[1]["findings"])
+    bench.sh("install /bin/true /usr/bin/nvidia-container-runtime-hook")
+    said = str(bench.gpunode("plan", allow="disrupt")[1]["disruptions"])
+    assert "With its new containerd-snapshotter, docker loses track of its containers" in said

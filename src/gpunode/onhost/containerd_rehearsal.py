@@ -92,14 +92,10 @@ def _objection(order: Order, live: Optional[Revealed], copy: Copy) -> str:
     """Why the restart would fail. Empty if the copy came up as the plan wants the engine to."""
     if not copy.revealed:
         return copy.failure
-    # The copy has a network of its own, so it cannot notice a port that is taken or an address that is gone.
-    held = [port for _, port in live["listeners"]] if live else []
-    for host, port in containerd_settings.new_listeners(live, copy.revealed, copy.dump) if live else []:
-        obstacle = listeners.obstacle(host, 0 if port in held else port) if port else ""
-        if obstacle:
-            return "it could not listen on port {}: {}".format(port, obstacle)
+    settings = " ".join(copy.dump.values())
+    obstacle = listeners.objection(copy.revealed["listeners"], settings, live["pid"]) if live else ""
     is_partial = order["rehearsal"]["copy"]["is_partial"]
-    return services.what_is_amiss({} if is_partial else order, copy.answer) or ""
+    return obstacle or services.what_is_amiss({} if is_partial else order, copy.answer) or ""
 
 
 def _compared(tree: Tree, book: Dict[str, Any], order: Order, live: Revealed, copy: Copy) -> Result:

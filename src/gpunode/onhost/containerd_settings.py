@@ -8,7 +8,6 @@ from typing import Any, Dict, Iterator, List, Tuple
 
 from . import cri, listeners, processes, units
 from .masking import shown_key
-from .tree import Tree
 from .unix_grpc import call, fields
 from .unix_socket import connected
 
@@ -169,7 +168,7 @@ def unconfirmed(
         ("plugins", CRI_IMAGES, "snapshotter"),
         ("plugins", "io.containerd.internal.v1.opt"),
     ]
-    listens_alike = not new_listeners(live, copy, dump)
+    listens_alike = not _new_listeners(live, copy, dump)
     found = []
     for key, value in dump.items():
         is_idle = key[0] == "plugins" and key[1] not in copy["plugins"]
@@ -187,8 +186,7 @@ def unconfirmed(
 def dropped(path: str, unit: str, live: Revealed, dump: Dict[Key, str], files: List[str]) -> List[str]:
     """The settings that the dump lacks, though the daemon at `path` shows their effect."""
     named = " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
-    by_chance = int((Tree().text_or_empty("/proc/sys/net/ipv4/ip_local_port_range") or "32768").split()[0])
-    ports = [port for _, port in live["listeners"] if 0 < port < by_chance]
+    ports = [port for _, port in live["listeners"] if 0 < port < listeners.first_by_chance()]
     socket = os.stat(path)
     state = units.show([unit]).get(unit, {})
     is_main = state.get("MainPID") == str(live["pid"])
@@ -226,7 +224,7 @@ def _pinned_images(path: str) -> List[str]:
     ]
 
 
-def new_listeners(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[listeners.Address]:
+def _new_listeners(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[listeners.Address]:
     """Those that the copy has and the running daemon lacks, but for a port that was chosen by chance."""
     named = " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
     return [

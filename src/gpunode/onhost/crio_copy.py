@@ -8,7 +8,7 @@ import subprocess
 from functools import partial
 from typing import Any, Dict, List
 
-from . import crio_api, file_settings, launches, sandbox, services, unix_http
+from . import crio_api, file_settings, launches, listeners, sandbox, services, unix_http
 from .launches import FOLDER, SECONDS, Launch
 from .services import Order
 from .tree import Tree
@@ -47,8 +47,9 @@ def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, A
         return reply
     result: Dict[str, Any] = {"failure": services.what_is_amiss(order, reply["answer"]) or ""}
     with contextlib.suppress(OSError):
-        texts = [unix_http.get(order["socket"].partition(":")[2], "/config")[1].decode(), reply["config"]]
-        before, after = (file_settings.of_crio_text(text) for text in texts)
+        pid, running = unix_http.get(order["socket"].partition(":")[2], "/config")
+        result["failure"] = result["failure"] or listeners.objection(reply["listeners"], reply["config"], pid)
+        before, after = map(file_settings.of_crio_text, (running.decode(), reply["config"]))
         keys = (key for key in sorted({*before, *after}) if _differ(before.get(key), after.get(key)))
         ours = (*REPLACED, "default_runtime")
         stores = sandbox.call(partial(_stores, launch), paths, files, SECONDS)
@@ -85,5 +86,5 @@ def _stores(launch: Launch) -> sandbox.Reply:
 
 
 def _ask() -> sandbox.Reply:
-    config = unix_http.get(SOCKET, "/config")[1].decode()
-    return {"config": config, "answer": crio_api.ask(SOCKET)}
+    pid, config = unix_http.get(SOCKET, "/config")
+    return {"config": config.decode(), "answer": crio_api.ask(SOCKET), "listeners": listeners.of(pid)}

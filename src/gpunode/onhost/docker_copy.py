@@ -3,10 +3,11 @@
 import contextlib
 import json
 import os
+import re
 from functools import partial
 from typing import Any, Dict, List
 
-from . import docker_api, docker_settings, launches, sandbox, services
+from . import docker_api, docker_settings, launches, listeners, sandbox, services, unix_http
 from .launches import FOLDER, SECONDS, Launch
 from .services import Order
 from .tree import Tree
@@ -26,10 +27,13 @@ OWN = {
 LEFT_OUT = (
     *OWN,
     *("H", "hosts", "g", "graph", "p", "s", "storage-opt", "storage-opts", "feature", "features"),
+    docker_settings.SNAPSHOTTER,
     *("b", "bip", "bip6", "icc", "ip6tables", "firewall-backend", "cluster-advertise", "cluster-store"),
     *("containerd", "cri-containerd", "authorization-plugin", "authorization-plugins"),
     *("tls", "tlsverify"),
 )
+GROUP = ("group", "G")  # Of the socket, which under `-H fd://` is systemd's to make.
+TCP_HOST = re.compile(r"(?:-H[ =]?|--host[ =]|')tcp://([\w.-]*|\[[\w:]+\]):(\d+)")
 LOGGING = ("log-driver", "log-opt", "log-opts")
 BUILT_IN_LOGS = (
     *("awslogs", "fluentd", "gcplogs", "gelf", "journald", "json-file", "local", "logentries", "none"),
@@ -48,25 +52,28 @@ def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, A
         values = docker_settings.parse(planned[0].decode() if planned else tree.text_or_empty(path))
     except ValueError as error:
         raise sandbox.Unavailable("{} is not JSON".format(path)) from error
-    live: Dict[str, Any] = {}
+    daemon, live = docker_api.ask(order["unit"]), {}
     with contextlib.suppress(OSError, ValueError, LookupError):
-        live = docker_api.get(docker_api.ask(order["unit"])["facts"]["socket"], "/info")
-    # A log driver that is a plugin lies in the real storage, so the running daemon must vouch for it.
+        live = docker_api.get(daemon["facts"]["socket"], "/info")
     log = {**values, **launch.flags(["log-driver"])}.get("log-driver") or "none"
-    is_plugin = log not in BUILT_IN_LOGS
-    if is_plugin and live and not {log, "{}:latest".format(log)} & set(live["Plugins"]["Log"] or []):
+    # A log driver that is a plugin lies in the real storage, so the running daemon must vouch for it.
+    if log not in BUILT_IN_LOGS and live and not {log, "{}:latest".format(log)} & {*live["Plugins"]["Log"]}:
         return {"failure": "its log-driver is neither built in nor an enabled plugin"}
-    left_out = [*LEFT_OUT, *(LOGGING if is_plugin else ())]
-    reply = _start(
-        launch.without(left_out), path, {k: v for k, v in values.items() if k not in left_out}, files
-    )
+    hosts = "{} {}".format(" ".join(launch.argv), values.get("hosts"))
+    left_out = [*LEFT_OUT, *LOGGING * (log not in BUILT_IN_LOGS), *GROUP * ("fd://" in hosts)]
+    kept = {key: value for key, value in values.items() if key not in left_out}
+    reply = _start(launch.without(left_out), path, kept, files)
     if "failure" in reply:
         if "failure" in _start(launch._replace(argv=launch.argv[:1]), path, {}, []):
             raise sandbox.Unavailable("this dockerd does not start in isolation: " + reply["failure"])
         return reply
-    before, after = (docker_settings.shown(info) for info in (live or reply["info"], reply["info"]))
+    failure = services.what_is_amiss(order, docker_api.handlers_in(reply["info"])) or ""
+    if not live:
+        return {"failure": failure}
+    wanted = reply["listeners"] + [(host.strip("[]"), int(port)) for host, port in TCP_HOST.findall(hosts)]
+    before, after = docker_settings.shown(live), docker_settings.shown(reply["info"])
     return {
-        "failure": services.what_is_amiss(order, docker_api.handlers_in(reply["info"])) or "",
+        "failure": failure or listeners.objection(wanted, hosts + str(values), daemon["pid"]),
         "unlike_copy": [key for key in before if key not in left_out and before[key] != after[key]],
     }
 
@@ -84,4 +91,9 @@ def _run(launch: Launch, path: str) -> sandbox.Reply:
     for folder in filter(os.path.isdir, ("/run/containerd", "/run/docker")):
         sandbox.cover(folder)
     flags = ["--{}={}".format(*pair) for pair in [*OWN.items(), ("config-file", path)]]
-    return launch.until(flags, lambda: {"info": docker_api.get(SOCKET, "/info")})
+    return launch.until(flags, _ask)
+
+
+def _ask() -> sandbox.Reply:
+    pid, info = unix_http.get(SOCKET, "/info", SECONDS)
+    return {"info": json.loads(info.decode()), "listeners": listeners.of(pid)}

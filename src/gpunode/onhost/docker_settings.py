@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import Any, Dict, List
 
 from . import go_json
@@ -15,6 +16,7 @@ RELOADED_UNSEEN = (
     *("allow-nondistributable-artifacts", "default-cgroupns-mode", "default-ipc-mode", "default-shm-size"),
     *("features", "network-diagnostic-port", "nri-opts"),
 )
+SNAPSHOTTER = "containerd-snapshotter"
 LOOPBACK = ("127.0.0.0/8", "::1/128")  # Docker counts these as insecure unasked.
 
 
@@ -29,6 +31,9 @@ def parse(text: str) -> Dict[str, Any]:
 def differing(written: Dict[str, Any], info: Dict[str, Any], is_reload: bool) -> List[str]:
     """The keys that a reload or a restart would change, but for the nvidia runtimes and the default."""
     running, wanted = shown(info), _comparable(written)
+    # From Docker 29 on, a daemon with no such key goes by what its data-root holds.
+    if int(re.findall(r"\d+", info["ServerVersion"] + ".99")[0]) < 29:
+        wanted.setdefault(SNAPSHOTTER, False)
     return [key for key in wanted if wanted[key] != running[key] and (key in RELOADED or not is_reload)]
 
 
@@ -60,6 +65,8 @@ def shown(info: Dict[str, Any]) -> Dict[str, Any]:
         "registry-mirrors": [url.rstrip("/") for url in registries.get("Mirrors") or []],
         "runtimes": _others_runtimes(info["Runtimes"]),
         "storage-driver": info["Driver"],
+        "userns-remap": "name=userns" in (info.get("SecurityOptions") or []),
+        SNAPSHOTTER: "io.containerd.snapshotter" in str(info.get("DriverStatus")),
     }
 
 
@@ -72,6 +79,10 @@ def _comparable(written: Dict[str, Any]) -> Dict[str, Any]:
     for key, value in written.items():
         if key in ("debug", "live-restore", "log-driver", "storage-driver"):
             values[key] = value
+        elif key == "userns-remap":
+            values[key] = bool(value)
+        elif key == "features" and SNAPSHOTTER in value:
+            values[SNAPSHOTTER] = value[SNAPSHOTTER]
         elif key == "data-root":
             values[key] = os.path.realpath(value)
         elif key == "labels":

@@ -15,6 +15,7 @@ Result = Dict[str, Any]
 # Settings that name a file which the daemon opens only as it starts.
 DOCKER_OPENS = ("seccomp-profile", "tlscacert", "tlscert", "tlskey", "init-path", "userland-proxy-path")
 CRIO_OPENS = ("seccomp_profile", "blockio_config_file", "rdt_config_file", "signature_policy")
+REGISTRIES = "/etc/containers/registries.conf.d"
 DATA_ROOT, DATABASE = "/var/lib/docker", "/volumes/metadata.db"
 
 
@@ -32,8 +33,12 @@ def compare(tree: Tree, order: Dict[str, Any]) -> Result:
 def _of_docker(tree: Tree, path: str, unit: str, is_reload: bool) -> Result:
     written, daemon = docker_settings.parse(tree.text_or_empty(path)), docker_api.ask(unit)
     info = docker_api.get(daemon["facts"]["socket"], "/info")
+    flags = processes.read_proc(daemon["pid"], "cmdline")
+    differing = docker_settings.differing(written, info, is_reload)
     return {
-        "differing": {path: docker_settings.differing(written, info, is_reload)},
+        "differing": {
+            path: [key for key in differing if key != docker_settings.SNAPSHOTTER or key not in flags]
+        },
         "unconfirmed": {path: docker_settings.unseen(written) if is_reload else []},
         **({} if is_reload else _at_dockers_start(tree, daemon["pid"], written, info["DockerRootDir"])),
     }
@@ -87,5 +92,6 @@ def _of_crio(tree: Tree, inputs: List[str], socket: str) -> Result:
         if value and running.get(key, value) != value:
             differing.setdefault(path, []).append(key)
     files = [str(value) for key, value in running.items() if key.rpartition(".")[2] in CRIO_OPENS]
+    files += tree.glob(REGISTRIES + "/*.conf") + [REGISTRIES] * os.path.isdir(REGISTRIES)
     changed = [path for path in files if path.startswith("/") and stamps.is_newer(tree, {}, path, pid)]
     return {"differing": differing, "also_read": changed}

@@ -23,7 +23,7 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
     if any(container.is_unasked for container in containers):
         gaps.append("containerd stopped answering, so some containers' handlers and requests are unknown")
     of_podman = podman_workloads.containers(tree)
-    by_flag = podman_use.asked_for_gpus(tree, podman_use.STORE, podman_use.BY_FLAG) if of_podman else set()
+    by_flag = podman_use.given_gpus_flag(tree, of_podman)
     for container in containers + of_podman:
         try:
             grant = gpu_grants.grant(tree, container, by_kubelet or set())

@@ -192,6 +192,9 @@ class Journal:
             raise
 
     def end(self, runs: List[Run], **values: Any) -> None:
+        if not any(run["open"] for run in runs):
+            paths = [entry["path"] for run in self.unfinished for entry in run["files"]]
+            values["written"] = stamps.at_rest(self.state["written"], paths)
         self.save(runs=history.bounded(runs), process=[], **values)
         self._drop_unused_backups()
 

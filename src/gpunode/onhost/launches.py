@@ -44,7 +44,7 @@ class Launch(NamedTuple):
     def paths(self) -> List[str]:
         """Those that it names, which the sandbox must show."""
         words = [word.rpartition("=")[2] for word in self.argv] + self.environment["PATH"].split(":")
-        return [self.program, self.folder, *filter(os.path.isabs, words)]
+        return [self.program, self.folder, *filter(os.path.isabs, words), *named_paths(" ".join(self.argv))]
 
     def flags(self, names: List[str]) -> Dict[str, str]:
         return pick_flags(self.argv[1:], names)
@@ -92,8 +92,8 @@ def of_unit(tree: Tree, unit: str) -> Launch:
 
 
 def named_paths(text: str) -> List[str]:
-    """The absolute paths that a configuration file gives as strings."""
-    return re.findall(r"""["'](/[^"'\n]*)""", text)
+    """The absolute paths in a configuration file or a command line, also in an address or a list."""
+    return re.findall(r"""["'](/[^"'\n]*)""", text) + re.findall(r"(?:/[\w.@+-]+)+", text)
 
 
 def failure(words: str) -> Dict[str, Any]:

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import re
 import socket
 import struct
 from typing import List, Set, Tuple
 
 from .processes import read_proc
+from .sandbox import OWN_ADDRESS
+from .tree import Tree
 
 TCP_LISTEN, UNIX_LISTEN = "0A", "00010000"
 
@@ -36,7 +39,26 @@ def _host(digits: str) -> str:
     return socket.inet_ntop(socket.AF_INET if len(raw) == 4 else socket.AF_INET6, raw)
 
 
-def obstacle(host: str, port: int) -> str:
+def first_by_chance() -> int:
+    """The lowest port that the kernel gives to a listener that names none."""
+    return int((Tree().text_or_empty("/proc/sys/net/ipv4/ip_local_port_range") or "32768").split()[0])
+
+
+def objection(wanted: List[Address], settings: str, pid: int) -> str:
+    """Why a restart of that process could not listen where its copy does, which has a network of its own.
+
+    A port that the `settings` do not name may have been chosen by chance. Then only its address counts.
+    """
+    held = [port for _, port in of(pid)]
+    for host, port in (one for one in wanted if one[1] and one[0] != OWN_ADDRESS):
+        is_fixed = port < first_by_chance() or re.search(r"\b{}\b".format(port), settings)
+        obstacle = _obstacle(host, port if is_fixed and port not in held else 0)
+        if obstacle:
+            return "it could not listen on port {}: {}".format(port, obstacle)
+    return ""
+
+
+def _obstacle(host: str, port: int) -> str:
     """Why nothing could listen there now; empty if something could. It binds, but never listens."""
     try:
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:

@@ -27,19 +27,20 @@ ENGINE_FOLDERS = [
 ]
 MOST_OTHER_FILES, LARGEST_OTHER_FILE = 200, 256 << 10
 
+_OWN_FILE = ascii_pattern(OWN_FOLDER + r"|gpunode[^/]*\.(?:service|path|rules)$")
 _PATH = ascii_pattern(r"(?<![\w/.-])(?:/[\w.@+-]+){2,}")
 # Logs hold the messages themselves, and a read of the kernel's files can block or have an effect.
-_NO_SETTINGS = ascii_pattern(
-    r"^(?:/proc/|/sys/|/dev/|/var/log/|/etc/gpunode/|/var/lib/gpunode/)|log(?:\.\w+)?$"
-)
+_NO_SETTINGS = ascii_pattern(r"^(?:/proc/|/sys/|/dev/|/var/log/|/var/lib/gpunode/)|log(?:\.\w+)?$")
 _WORD = ascii_pattern(r"[\w+~!$%^*-]{6,}")
 _PROSE = ascii_pattern(r"-*[A-Z]?[a-z]+(?:[-_][a-z]+)*")
 _ASSIGNED = ascii_pattern(r"""[=:]["']?([^\s"'=:@&/,;]{6,})""")
 # A label may say the same, but a message that lost one of these could no longer be explained.
 _USUAL = ascii_pattern(
     r"(?i)nvidia[a-z._-]*|cuda|runc|crun|docker|containerd?|runtime|driver|device|default|none|error|info"
-    r"|warn(?:ing)?|debug|level|file|host|root|name|path|type|k8s\.io|linux|systemd|process"
+    r"|warn(?:ing)?|debug|level|file|host|root|name|path|type|k8s\.io|linux|systemd|process|cri-o"
+    r"|/dev/[\w/-]+|[\w@-]+\.(?:service|target|socket)"
 )
+_PROGRAM = ascii_pattern(r"fork/exec (/[\w./+-]+): ")  # One that did not start is the cause, and no secret.
 _BAN = ascii_pattern(r"""\S+ \S+(?: ["']?(?:(?:/usr)?/bin/)?(?:true|false|off|null|exit(?: \d)?|:)["']?)?""")
 
 
@@ -53,17 +54,18 @@ class Echoes:
         self._pieces = sorted(pieces, key=len, reverse=True)
         self._all = "\n".join(pieces)
 
-    def _is_secret(self, text: str) -> bool:
+    def _is_secret(self, text: str, programs: str) -> bool:
         is_usual = _USUAL.fullmatch(text) or text in known_words.ORDINARY
-        return len(text) >= 4 and not is_usual and text not in self._shown
+        return len(text) >= 4 and not is_usual and text not in self._shown and text not in programs
 
     def removed(self, text: str) -> str:
+        programs = " ".join(_PROGRAM.findall(text))
         for piece in self._pieces:
-            if piece in text and self._is_secret(piece):
+            if piece in text and self._is_secret(piece, programs):
                 text = re.sub(r"(?<![A-Za-z0-9]){}(?![A-Za-z0-9])".format(re.escape(piece)), STARS, text)
         # A message may cut a value short, escape it, or quote one word of it.
         parts = {word for word in _WORD.findall(text) if word in self._all and not _PROSE.fullmatch(word)}
-        parts = set(filter(self._is_secret, parts))
+        parts = {word for word in parts if self._is_secret(word, programs)}
         return _WORD.sub(lambda word: STARS if word.group() in parts else word.group(), text)
 
 
@@ -97,7 +99,7 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any], sa
             files += itertools.chain(*named_in(tree, unit, files_of(tree, unit)))
     texts: Dict[str, str] = {}
     words: List[str] = []
-    for path in (one for one in files if not one.startswith(OWN_FOLDER)):
+    for path in (one for one in files if not _OWN_FILE.search(one)):
         with contextlib.suppress(OSError):
             content = tree.read(path)
             if not content.startswith(b"\x7fELF"):  # A plan also rests on the engine's program.
@@ -117,7 +119,11 @@ def _within_reach(tree: Tree, texts: Dict[str, str], said: str) -> Dict[str, str
             paths += tree.glob(pattern)
     found: Dict[str, str] = {}
     for path in dict.fromkeys(paths):
-        if path not in texts and not _NO_SETTINGS.search(path) and len(found) < MOST_OTHER_FILES:
+        if (
+            path not in texts
+            and not (_NO_SETTINGS.search(path) or _OWN_FILE.search(path))
+            and len(found) < MOST_OTHER_FILES
+        ):
             with contextlib.suppress(OSError):
                 content = tree.read(path) if os.path.getsize(tree.locate(path)) <= LARGEST_OTHER_FILE else b""
                 if content and b"\0" not in content:

@@ -1,10 +1,13 @@
 """Whether anyone on this host has used Podman, and whether for GPUs. Nothing that is read here leaves."""
 
+import contextlib
+import json
 import os
 import re
 import stat
-from typing import Pattern, Set
+from typing import Iterator, List, Set, Tuple
 
+from .gpu_grants import Container
 from .tree import Tree
 
 STORE = "/var/lib/containers/storage"
@@ -19,8 +22,7 @@ TRACES = (
 )
 GPU_REQUEST = b"nvidia.com/gpu"
 BY_CDI_NAME = re.compile(rb'"cdiDevices":\[[^]]*' + GPU_REQUEST)
-# Before 5.0, Podman accepts this flag and does nothing. A program's own `--gpus 2` looks alike, so no count.
-BY_FLAG = re.compile(rb'(?i)"CreateCommand":\[[^]]*"--gpus(?:=|",")(?:\\")?(?:all|device=)')
+COMMAND_LINE = re.compile(rb'(?i)"CreateCommand":(\[(?:"(?:[^"\\]|\\.)*",?)*\])')
 MAX_BYTES = 32 << 20  # Of all the files together.
 
 
@@ -34,17 +36,39 @@ def survey(tree: Tree) -> str:
             continue
         for path in paths:
             head = _head(tree.locate(path, follow=False), left)
-            if GPU_REQUEST in head or BY_FLAG.search(head):
+            if GPU_REQUEST in head:
                 return "gpus"
             use, left = "other", left - len(head)
     return use
 
 
-def asked_for_gpus(tree: Tree, store: str, request: Pattern[bytes] = BY_CDI_NAME) -> Set[str]:
-    """The ids of the containers whose record in this store's database has such a request, started or not."""
+def _records(tree: Tree, store: str) -> Iterator[Tuple[str, bytes]]:
+    """The id and the record of each container in this store's database, started or not."""
     paths = (tree.locate(store + name, follow=False) for name in ("/db.sql", "/libpod/bolt_state.db"))
     pieces = re.split(b'"id":"([0-9a-f]{64})"', b"".join(_head(path, MAX_BYTES) for path in paths))
-    return {name.decode() for name, record in zip(pieces[1::2], pieces[2::2]) if request.search(record)}
+    return zip((name.decode() for name in pieces[1::2]), pieces[2::2])
+
+
+def asked_for_gpus(tree: Tree, store: str) -> Set[str]:
+    """The ids of the containers that name a GPU by CDI."""
+    return {name for name, record in _records(tree, store) if BY_CDI_NAME.search(record)}
+
+
+def given_gpus_flag(tree: Tree, containers: List[Container]) -> Set[str]:
+    """The ids of those that root made with `--gpus`, which older releases of Podman accept and ignore."""
+
+    def count(words: List[str]) -> int:
+        return sum(word.partition("=")[0] == "--gpus" for word in words)
+
+    # The container's own program may take a flag of that name.
+    own = {one.workload["id"]: count((one.spec.get("process") or {}).get("args") or []) for one in containers}
+    found = set()
+    for name, record in _records(tree, STORE) if containers else ():
+        line = COMMAND_LINE.search(record) if name in own else None
+        with contextlib.suppress(ValueError):  # A record may be cut at the end of a page.
+            if line and count(json.loads(line.group(1).decode())) > own[name]:
+                found.add(name)
+    return found
 
 
 def _head(path: str, size: int) -> bytes:

@@ -8,6 +8,7 @@ not the host's socket, and refuses connections. All of it goes away with that on
 import contextlib
 import ctypes
 import fcntl
+import glob
 import json
 import os
 import select
@@ -182,6 +183,7 @@ def _enter(needed: List[str], files: List[File]) -> None:
     held = {path: os.open(path, O_PATH) for path in [*places, *DEVICES]}
     sources = {path: "/proc/self/fd/{}".format(descriptor) for path, descriptor in held.items()}
     read_only = [place for place in places if os.statvfs(place).f_flag & os.ST_RDONLY]
+    named_devices = _devices_among(needed)
     cover(SCRATCH)
     os.mkdir(ROOT)
     for place in places:
@@ -194,6 +196,9 @@ def _enter(needed: List[str], files: List[File]) -> None:
     for device in DEVICES:
         open(ROOT + device, "wb").close()
         _mount(sources[device], ROOT + device, flags=MS_BIND)
+    for path, status in named_devices.items():
+        os.makedirs(ROOT + os.path.dirname(path), exist_ok=True)
+        os.mknod(ROOT + path, status.st_mode, status.st_rdev)
     _mount("proc", ROOT + "/proc", "proc", MS_NOSUID | MS_NODEV)
     for descriptor in held.values():
         os.close(descriptor)
@@ -210,6 +215,13 @@ def _enter(needed: List[str], files: List[File]) -> None:
     for capability in set(range(64)) - set(KEPT_CAPABILITIES):
         if _libc.prctl(PR_CAPBSET_READ, capability, 0, 0, 0) > 0:
             _check(_libc.prctl(PR_CAPBSET_DROP, capability, 0, 0, 0), "capabilities cannot be dropped")
+
+
+def _devices_among(needed: List[str]) -> Dict[str, os.stat_result]:
+    """A daemon may check that these are there. Their likenesses lie on a mount where no device opens."""
+    named = {path for path in map(os.path.normpath, needed) if path.startswith("/dev/")}
+    paths = named.union(*(glob.glob(glob.escape(path) + "/*") for path in named)) - set(DEVICES)
+    return {path: os.stat(path) for path in paths if os.path.exists(path) and not os.path.isdir(path)}
 
 
 def _overlay(source: str, target: str, scratch: str) -> None:

@@ -1,7 +1,7 @@
 """When someone other than gpunode last changed a file: a service that started earlier has not loaded that.
 
 The journal's `written` holds, for each path that gpunode has touched, the states that it found and made,
-and the time of the last change before them.
+the time of the last change before them, and `until` when gpunode was at work on it.
 """
 
 import contextlib
@@ -52,7 +52,9 @@ def _one(tree: Tree, written: Written, path: str) -> Optional[float]:
     is_folder = stat.S_ISDIR(status.st_mode)
     if path in written:
         state = _names_in(tree, written, path) if is_folder else states.at(tree, path)
-        if state in written[path]["states"]:
+        # Someone may put the same bytes back later, after a start on others.
+        is_in_time = is_folder or status.st_ctime <= written[path].get("until", status.st_ctime)
+        if state in written[path]["states"] and is_in_time:
             return float(written[path]["changed"])
     # Not a file's mtime: packages, `mv` and `rsync` bring an old one along.
     return status.st_mtime if is_folder else status.st_ctime
@@ -156,3 +158,11 @@ def with_swaps(tree: Tree, written: Written, swaps: List[Swap]) -> Written:
     for folder in folders:
         result[folder]["states"] = [_names_in(tree, result, folder)]
     return result
+
+
+def at_rest(written: Written, paths: List[str]) -> Written:
+    """`written` once the work on these paths, and on any that has no end yet, is over."""
+    return {
+        path: entry if "until" in entry and path not in paths else dict(entry, until=time.time())
+        for path, entry in written.items()
+    }

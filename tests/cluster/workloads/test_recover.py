@@ -162,7 +162,12 @@ def test_recover_refuses_a_pod_whose_successor_would_not_be_admitted(server, gpu
 def test_recover_refuses_a_pod_that_has_outlived_what_it_needs(server, gpunode):
     volumes = [
         {"name": "a", "configMap": {"name": "spare", "optional": True}},
-        {"name": "b", "projected": {"sources": [{"configMap": {"name": "model"}}]}},
+        {
+            "name": "b",
+            "projected": {
+                "sources": [{"configMap": {"name": "model", "items": [{"key": "size", "path": "a"}]}}]
+            },
+        },
         {"name": "c", "persistentVolumeClaim": {"claimName": "weights"}},
         {"name": "d", "secret": {"secretName": "login"}},
     ]
@@ -176,6 +181,8 @@ def test_recover_refuses_a_pod_that_has_outlived_what_it_needs(server, gpunode):
 
     assert "there is no ConfigMap model" in said()
     server.request("POST", path_of("configmaps", "", "default"), {"metadata": {"name": "model"}})
+    assert "the ConfigMap model has no key size" in said()
+    server.request("PATCH", path_of("configmaps", "model", "default"), {"data": {"size": "7b"}})
     assert "there is no PersistentVolumeClaim weights" in said()
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     claims = path_of("persistentvolumeclaims", "", "default")

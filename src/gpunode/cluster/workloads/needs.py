@@ -4,6 +4,7 @@ A running pod outlives their removal, so it may be the last one that can run.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpunode.cluster.api import Api
 from gpunode.cluster.failures import RefusedError
@@ -20,39 +21,54 @@ REFERENCES = {
 }
 
 
-def _required(part: object) -> Iterator[tuple[str, str]]:
-    """The resource and name of each object that this part of a spec cannot do without."""
+class Need(NamedTuple):
+    resource: str
+    name: str
+    keys: tuple[str, ...]
+
+
+def _needs(part: object) -> Iterator[Need]:
+    """The objects that this part of a spec cannot do without."""
     if isinstance(part, list):
         for one in part:
-            yield from _required(one)
-    for key, value in part.items() if isinstance(part, dict) else ():
-        if key not in REFERENCES or not isinstance(value, dict):
-            yield from _required(value)
+            yield from _needs(one)
+    for field, value in part.items() if isinstance(part, dict) else ():
+        if field not in REFERENCES or not isinstance(value, dict):
+            yield from _needs(value)
         elif not value.get("optional"):
-            yield REFERENCES[key], value.get("name") or value.get("secretName") or value.get("claimName", "")
+            name = value.get("name") or value.get("secretName") or value.get("claimName", "")
+            keys = tuple(one["key"] for one in [value, *value.get("items", [])] if "key" in one)
+            yield Need(REFERENCES[field], name, keys)
+
+
+def _obstacle(need: Need, there: Object | None, is_wanted: bool) -> str | None:
+    what = f"{KINDS[need.resource]} {need.name}"
+    if there is None:
+        return f"there is no {what}, so a new pod could not start" if is_wanted else None
+    if there["metadata"].get("deletionTimestamp"):
+        return f"its {what} is being deleted, and would go with it"
+    lacking = [
+        key for key in need.keys if key not in {**there.get("data", {}), **there.get("binaryData", {})}
+    ]
+    return f"the {what} has no key {lacking[0]}, so a new pod could not start" if lacking else None
 
 
 def outlook(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
     """Raises if a new pod could not start, or if the old pod's end would delete a volume."""
-    template = owner.controller["spec"]["template"]["spec"]
-    wanted = set(_required([template.get(key) for key in ("containers", "initContainers", "volumes")]))
-    held = {one for one in _required(pod["spec"].get("volumes")) if one[0] == "persistentvolumeclaims"}
+    spec = owner.controller["spec"]
+    template = spec["template"]["spec"]
     # A StatefulSet's claim templates take the place of volumes with their names.
-    replaced = {one["metadata"]["name"] for one in owner.controller["spec"].get("volumeClaimTemplates") or []}
-    wanted -= set(_required([one for one in template.get("volumes") or [] if one["name"] in replaced]))
-    for resource, name in sorted(one for one in wanted | held if one[0] in KINDS):
+    replaced = {one["metadata"]["name"] for one in spec.get("volumeClaimTemplates") or []}
+    volumes = [one for one in template.get("volumes") or [] if one["name"] not in replaced]
+    wanted = set(_needs([template.get("containers"), template.get("initContainers"), volumes]))
+    held = {one for one in _needs(pod["spec"].get("volumes")) if one.resource == "persistentvolumeclaims"}
+    for need in sorted(one for one in wanted | held if one.resource in KINDS):
         try:
-            needed = found(api, resource, name, pod["metadata"]["namespace"])
+            there = found(api, need.resource, need.name, pod["metadata"]["namespace"])
         except RefusedError as refusal:
-            yield f"Could not check that the {KINDS[resource]} {name} is there: {refusal}"
+            yield f"Could not check that the {KINDS[need.resource]} {need.name} is there: {refusal}"
             continue
-        if needed and needed["metadata"].get("deletionTimestamp"):
-            raise NotComingBackError(
-                pod, f"its {KINDS[resource]} {name} is being deleted, and would go with it"
-            )
-        if not needed and (resource, name) in wanted:
-            raise NotComingBackError(
-                pod, f"there is no {KINDS[resource]} {name}, so a new pod could not start"
-            )
-    if secrets := sorted(name for resource, name in wanted if resource == "secrets"):
+        if obstacle := _obstacle(need, there, need in wanted):
+            raise NotComingBackError(pod, obstacle)
+    if secrets := sorted({one.name for one in wanted if one.resource == "secrets"}):
         yield f"gpunode reads no Secret, so check that these are still there: {', '.join(secrets)}."
