@@ -52,6 +52,7 @@ def test_a_kill_at_a_step_of_an_apply(trial, every_step):
         trial.assert_reverts()
 
 
+@pytest.mark.extended
 def test_kill_after_kill_through_each_kind_of_step(trial):
     kinds = kill_once_for_each_kind(trial, trial.apply)
     assert {"write /etc", "rename /etc", "symlink /dev", "systemctl restart", "container start"} < {*kinds}

@@ -46,6 +46,7 @@ def test_a_pod_under_runc_is_granted_a_gpu_and_has_no_devices(pod_without_device
     assert listing.count("GPU-") == 1
 
 
+@pytest.mark.extended
 def test_the_manuals_example_runs(empty_cluster, capsys):
     run_example("docs/lab-cluster.md", node=empty_cluster, workloads=workloads)
     assert capsys.readouterr().out.count("(UUID: GPU-") == 1

@@ -114,6 +114,7 @@ desk.invalid ansible_connection=winrm
 
 @pytest.mark.lab
 @pytest.mark.conda
+@pytest.mark.extended
 def test_the_wheel_repairs_a_node_on_the_oldest_python_and_dependencies(boot, repository, tmp_path):
     # Only what pyproject.toml lists is direct; to uv, what a wheel requires is not.
     lowest = ("--resolution", "lowest-direct", "--requirement", repository / "pyproject.toml")

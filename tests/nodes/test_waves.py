@@ -65,6 +65,7 @@ def test_a_failure_in_the_second_wave_of_ten_nodes(boot, tmp_path):
     assert all(one.is_running(pod) for one, pod in pods.items())
 
 
+@pytest.mark.extended
 def test_failing_and_unreachable_hosts_hold_up_only_the_control_plane(boot, tmp_path):
     failing, server, worker = boot("containerd-1.7"), boot("k3s"), boot("containerd-1.7")
     failing.node.nvml_fault("version-mismatch")
