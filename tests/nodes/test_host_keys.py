@@ -56,6 +56,12 @@ ADMITTED = {
 }
 CASES = {**REFUSED, **ADMITTED}
 LOGIN = "HostName {address}\nUser {ssh_user}\nIdentityFile {ssh_key}\nKexAlgorithms curve25519-sha256\n"
+# paramiko resolves this machine's name to read an SSH config. A slow resolver lets the other hosts run ahead.
+HIDDEN_DEPLOY = """
+import socket, time
+socket.getfqdn = lambda *name: time.sleep(0.5) or "controller"
+__import__("gpunode.deploys").deploys.gpu_node()
+"""
 
 
 def keygen(*arguments):
@@ -121,11 +127,15 @@ def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):
 def test_a_deploy_that_hides_its_use_of_gpunode_checks_the_keys_before_its_first_command(boot, tmp_path):
     bench = boot("containerd-1.7")
     replay_answers(bench)
-    inventory, names = write_cases(bench, tmp_path), ("pattern", "known-by-pattern", "new")
-    known = (tmp_path / "pattern.known").read_text()
-    (deploy := tmp_path / "hidden.py").write_text("__import__('gpunode.deploys').deploys.gpu_node()\n")
+    inventory, names = (
+        write_cases(bench, tmp_path),
+        ("pattern", "pattern-by-default", "known-by-pattern", "new"),
+    )
+    known = {name: (tmp_path / f"{name}.known").read_text() for name in names[:3]}
+    (deploy := tmp_path / "hidden.py").write_text(HIDDEN_DEPLOY)
     done = run("pyinfra", inventory, deploy, "--json", "-vv", *(f"--limit={one}" for one in names), input="")
-    assert done.returncode == 1 and re.search(r"\[pattern\] .*Host key for \S+ does not match", done.stderr)
+    refused = set(re.findall(r"\[(\S+)\] .*Host key for \S+ does not match", done.stderr))
+    assert (done.returncode, refused) == (1, {"pattern", "pattern-by-default"}), done.stderr
     assert set(re.findall(r"\[(\S+)\] +>>> ", done.stderr)) == {"known-by-pattern", "new"}, done.stderr
-    assert (tmp_path / "pattern.known").read_text() == known
+    assert {name: (tmp_path / f"{name}.known").read_text() for name in known} == known
     assert len((tmp_path / "new.known").read_text().split()) == 3

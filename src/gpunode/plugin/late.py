@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+from gevent.lock import Semaphore
 from paramiko import SSHClient
 from pyinfra.api import Host, State
 from pyinfra.api.exceptions import ConnectError
@@ -15,15 +16,18 @@ from gpunode.errors import HostError
 from gpunode.ssh.client import CHECKING, Client, Unset
 
 _cleaned: WeakSet[State] = WeakSet()
+# Reading an SSH config resolves a name, which lets other hosts run. They must wait for the clean files.
+_cleaning = Semaphore()
 
 
 def check_key(host: Host) -> None:
     """Logs in again with our client, unless that made this connection. A host that it refuses is failed."""
-    if not (stock := _stock_client(host)):
-        return
-    if host.state not in _cleaned:
-        _cleaned.add(host.state)
-        _take_back_new_keys(host.state)
+    with _cleaning:
+        if not (stock := _stock_client(host)):
+            return
+        if host.state not in _cleaned:
+            _take_back_new_keys(host.state)
+            _cleaned.add(host.state)
     if host.data.get(CHECKING) is None:
         host.connector.data[CHECKING] = Unset(host.connector.data[CHECKING])
     host.connector.disconnect()
