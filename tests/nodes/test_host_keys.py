@@ -56,10 +56,13 @@ ADMITTED = {
 }
 CASES = {**REFUSED, **ADMITTED}
 LOGIN = "HostName {address}\nUser {ssh_user}\nIdentityFile {ssh_key}\nKexAlgorithms curve25519-sha256\n"
-# paramiko resolves this machine's name to read an SSH config. A slow resolver lets the other hosts run ahead.
 HIDDEN_DEPLOY = """
-import socket, time
+import socket, sys, time
+# paramiko resolves this machine's name to read an SSH config. A slow resolver lets the other hosts run ahead.
 socket.getfqdn = lambda *name: time.sleep(0.5) or "controller"
+if "gpunode.deploys" not in sys.modules:
+    with open({known!r}, "a") as known:
+        known.write({later_line!r})
 __import__("gpunode.deploys").deploys.gpu_node()
 """
 
@@ -127,12 +130,15 @@ def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):
 def test_a_deploy_that_hides_its_use_of_gpunode_checks_the_keys_before_its_first_command(boot, tmp_path):
     bench = boot("containerd-1.7")
     replay_answers(bench)
-    inventory, names = (
-        write_cases(bench, tmp_path),
-        ("pattern", "pattern-by-default", "known-by-pattern", "new"),
-    )
-    known = {name: (tmp_path / f"{name}.known").read_text() for name in names[:3]}
-    (deploy := tmp_path / "hidden.py").write_text(HIDDEN_DEPLOY)
+    inventory = write_cases(bench, tmp_path)
+    names = ("pattern", "pattern-by-default", "known-by-pattern", "unknown", "new")
+    config = tmp_path / "unknown.config"
+    config.write_text("User nobody\n" + config.read_text())
+    known = {name: (tmp_path / f"{name}.known").read_text() for name in names[:-1]}
+    later_line = f"elsewhere {(tmp_path / 'other.pub').read_text()}"
+    known["pattern"] += later_line
+    deploy = tmp_path / "hidden.py"
+    deploy.write_text(HIDDEN_DEPLOY.format(known=str(tmp_path / "pattern.known"), later_line=later_line))
     done = run("pyinfra", inventory, deploy, "--json", "-vv", *(f"--limit={one}" for one in names), input="")
     refused = set(re.findall(r"\[(\S+)\] .*Host key for \S+ does not match", done.stderr))
     assert (done.returncode, refused) == (1, {"pattern", "pattern-by-default"}), done.stderr

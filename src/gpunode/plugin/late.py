@@ -1,8 +1,7 @@
 """Checks host keys in a run in which pyinfra logged in before gpunode was loaded."""
 
 import os
-from collections import Counter, defaultdict
-from pathlib import Path
+from collections import defaultdict
 from typing import Any
 from weakref import WeakSet
 
@@ -23,7 +22,7 @@ _cleaning = Semaphore()
 def check_key(host: Host) -> None:
     """Logs in again with our client, unless that made this connection. A host that it refuses is failed."""
     with _cleaning:
-        if not (stock := _stock_client(host)):
+        if not host.connected or not (stock := _stock_client(host)):
             return
         if host.state not in _cleaned:
             _take_back_new_keys(host.state)
@@ -43,8 +42,7 @@ def check_key(host: Host) -> None:
 
 def _stock_client(host: Host) -> Any:
     client = getattr(host.connector, "client", None)
-    is_stock = isinstance(client, SSHClient) and not isinstance(client, Client)
-    return client if is_stock and host.connected else None
+    return client if isinstance(client, SSHClient) and not isinstance(client, Client) else None
 
 
 def _name_to_pyinfra(host: Host, port: int) -> str:
@@ -56,18 +54,30 @@ def _name_to_pyinfra(host: Host, port: int) -> str:
 
 def _take_back_new_keys(state: State) -> None:
     """pyinfra has appended each key that it did not know. Left there, a false one would vouch for itself."""
-    appended: dict[str, Counter[bytes]] = defaultdict(Counter)
+    appended: dict[str, list[bytes]] = defaultdict(list)
     for host in state.inventory:
         client = _stock_client(host)
-        if client and isinstance(client._policy, AcceptNewPolicy):
-            key, name = client.get_transport().host_key, _name_to_pyinfra(host, client._ssh_config["port"])
+        if not client or not isinstance(client._policy, AcceptNewPolicy):
+            continue
+        # A login that failed after the key exchange has left its key too.
+        if key := getattr(client.get_transport(), "host_key", None):
+            name = _name_to_pyinfra(host, client._ssh_config["port"])
             if client.get_host_keys().lookup(name) is None:
-                line = f"{name} {key.get_name()} {key.get_base64()}\n"
-                appended[client._host_keys_filename][line.encode()] += 1
+                appended[client._host_keys_filename].append(
+                    f"{name} {key.get_name()} {key.get_base64()}\n".encode()
+                )
     for file, lines in appended.items():
-        if os.path.isfile(file):
-            text = Path(file).read_bytes()
-            while last := next((line for line, left in lines.items() if left and text.endswith(line)), None):
-                text = text.removesuffix(last)
-                lines[last] -= 1
-            os.truncate(file, len(text))
+        if os.path.isfile(file) and os.access(file, os.W_OK):
+            _remove_last(file, lines)
+
+
+def _remove_last(file: str, lines: list[bytes]) -> None:
+    """Removes the last copy of each line. It writes over the file, which is never empty meanwhile."""
+    with open(file, "r+b") as known:
+        text = known.read()
+        for line in lines:
+            before, _, after = text.rpartition(line)
+            text = before + after
+        known.seek(0)
+        known.write(text)
+        known.truncate()
