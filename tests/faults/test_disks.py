@@ -72,6 +72,7 @@ def test_etc_is_read_only_from_the_start(trial):
     trial.assert_recovers()
 
 
+@pytest.mark.extended
 def test_etc_turns_read_only_before_the_rollback(trial):
     trial.make_daemon_faulty()
     trial.daemon_fault("refuses")

@@ -149,6 +149,7 @@ def test_a_kill_while_a_device_node_is_made(boot):
     trial.assert_recovers()
 
 
+@pytest.mark.extended
 def test_a_power_cut(trial):
     with trial.held_at(RESTART, [BIN / "gpunode", "apply", "-y", trial.node.inventory]):
         trial.node.cut_power()

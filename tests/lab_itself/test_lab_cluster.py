@@ -71,6 +71,7 @@ def test_the_plugin_finds_no_gpu_under_runc_and_follows_its_settings(empty_clust
     assert cluster.logs(cluster.wait_for_pod("by-path", "Failed")) in ("0 /dev/nvidia0\n", "1 /dev/nvidia1\n")
 
 
+@pytest.mark.extended
 def test_down_ends_the_control_plane(empty_cluster):
     """Last, since any test after it would boot another cluster."""
     group = Machine(empty_cluster.name).control_plane_group

@@ -101,6 +101,7 @@ def test_each_health_switch(node: Node) -> None:
     assert listed == [{"pid": 7, "memory_bytes": 512 << 20}, {"pid": 8, "memory_bytes": None}]
 
 
+@pytest.mark.extended
 def test_a_query_that_crashes_or_hangs_loses_no_earlier_answer(node: Node) -> None:
     assert [gpu["name"] for gpu in ask(node, "query-crash")["gpus"]] == ["Tesla T4"] * 2
     answer = ask(node, "query-hang")

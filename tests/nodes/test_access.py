@@ -64,6 +64,7 @@ def test_no_python_and_no_root_are_named(boot, tmp_path):
     assert "needs Python 3.6" in bench.gpunode("plan")[1]["message"]
 
 
+@pytest.mark.extended
 def test_a_bad_host_stops_no_other(boot, tmp_path):
     good, broken, no_python = (boot("containerd-1.6") for _ in range(3))
     broken.sh("echo '[oops' >> /etc/containerd/config.toml")
@@ -132,6 +133,7 @@ operations.verified(count=2, _sudo=True)
 """
 
 
+@pytest.mark.extended
 def test_facts_and_operations_in_a_deploy_of_ones_own(boot, tmp_path):
     bench = boot("containerd-2")
     bench.sh("mv /usr/bin/nvidia-container-runtime /root")

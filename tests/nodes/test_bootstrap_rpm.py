@@ -4,7 +4,6 @@ import pytest
 
 import lab
 from lab.packages import catalogue, repositories, signing
-from tests.support.extended import extended
 from tests.support.nodes import data_flags, run, write_inventory
 
 pytestmark = pytest.mark.lab
@@ -43,7 +42,8 @@ def the_packages_stay_until_the_versions_are_raised(bench, upgrade_all):
     assert (nvidia_versions(bench), bench.sh("cat /sys/module/nvidia/version")) == ({NEW, NEW_TOOLKIT}, NEW)
 
 
-@pytest.mark.parametrize("is_upgraded", [False, extended(True)])
+@pytest.mark.parametrize("is_upgraded", [False, True])
+@pytest.mark.extended
 def test_dnf_with_containerd(boot, is_upgraded):
     bench = boot("bare-rocky")
     a_repository_that_another_key_signed_is_refused_and_taken_back(bench)

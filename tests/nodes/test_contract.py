@@ -29,7 +29,7 @@ def files(bench, runtime):
 
 @pytest.mark.parametrize(
     "runtime",
-    [extended(one) if one in ("rke2", "kind", "k0s", "microk8s") else one for one in get_args(Runtime)],
+    [one if one in ("containerd", "k3s", "docker") else extended(one) for one in get_args(Runtime)],
 )
 def test_the_contract(boot, runtime):
     bench = boot(SCENARIOS.get(runtime, runtime))

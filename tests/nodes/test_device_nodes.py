@@ -26,6 +26,7 @@ def has_uvm_major(bench, major):
     )
 
 
+@pytest.mark.extended
 def test_real_nodes_follow_each_kind_of_driver_restart(boot):
     bench = boot("driver-container-no-devices")
     bench.repair(device_nodes="node")

@@ -19,6 +19,7 @@ def runtimes(bench):
     return shown.replace(" io.containerd.runc.v2", "")
 
 
+@pytest.mark.extended
 def test_a_default_that_starts_nothing_is_rolled_back_in_the_running_daemon_too(boot):
     bench = boot("docker")
     bench.write(TOOLKIT, '[nvidia-container-runtime]\nruntimes = ["none"]\n')

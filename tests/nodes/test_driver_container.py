@@ -54,6 +54,7 @@ def test_the_pod_starts_after_one_deploy_and_after_driver_restarts_and_a_reboot(
     assert len(re.findall(r"(?m)^\s*\[t-\w+\] >>> ", again.stderr)) == 1
 
 
+@pytest.mark.extended
 def test_a_wrong_binary_is_repointed_by_the_same_deploy(boot, tmp_path):
     bench = boot("driver-container-wrong-binary")
     wrong = "/usr/local/toolkit/nvidia-container-runtime"

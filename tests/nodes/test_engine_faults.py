@@ -21,6 +21,7 @@ def plain_pod_has_gpus(bench):
     return "UUID" in bench.node.pod("nvidia-smi", "-L", env={"NVIDIA_VISIBLE_DEVICES": "all"}).stdout
 
 
+@pytest.mark.extended
 def test_the_old_default_table_is_judged_as_containerd_runs_it(boot):
     bench = boot("containerd-1.6")
     bench.write(CONTAINERD_CONFIG, bench.sh(f"cat {CONTAINERD_CONFIG}") + "\n" + OLD_TABLE)
@@ -31,6 +32,7 @@ def test_the_old_default_table_is_judged_as_containerd_runs_it(boot):
     assert not plain_pod_has_gpus(bench) and bench.lists_gpus()
 
 
+@pytest.mark.extended
 def test_k3s_loses_its_default_by_an_empty_one_and_fails_on_a_table_of_its_base(boot):
     bench = boot("k3s")
     bench.sh("mkdir -p /etc/rancher/k3s; echo 'default-runtime: nvidia' >> /etc/rancher/k3s/config.yaml")

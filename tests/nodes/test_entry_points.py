@@ -29,6 +29,7 @@ def test_the_demo_prints_what_the_readme_shows():
     assert first_missing_part(excerpt, done.stdout) is None
 
 
+@pytest.mark.extended
 def test_the_manuals_own_deploy_repairs_a_node(boot, tmp_path):
     bench = boot("containerd-1.7", gpus=8)
     (tmp_path / "own.py").write_text(*examples("docs/own-deploys.md", "python"))

@@ -13,6 +13,7 @@ from tests.support.project import PROJECT
 pytestmark = pytest.mark.lab
 
 
+@pytest.mark.extended
 def test_more_hosts_than_open_files(boot, tmp_path):
     bench = boot("containerd-1.7")
     alone = replay_answers(bench)

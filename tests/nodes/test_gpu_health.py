@@ -14,6 +14,7 @@ def results(check):
     return {item["name"]: item["result"] for item in check["items"]}
 
 
+@pytest.mark.extended
 def test_verify_names_each_fault_and_each_process(boot):
     bench = boot("containerd-2")
     bench.gpunode("apply", "-y")

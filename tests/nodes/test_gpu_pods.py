@@ -35,6 +35,7 @@ def pid_of(cluster, pod):
     )
 
 
+@pytest.mark.extended
 def test_the_applied_plugin_makes_the_kubelet_advertise_the_time_sliced_count(empty_cluster):
     cluster = empty_cluster.cluster
 
@@ -144,6 +145,7 @@ def start_static_pod(bench):
     return bench.node.cluster.wait_for_pod(f"static-{bench.node.cluster.node_name}")
 
 
+@pytest.mark.extended
 def test_the_pods_that_a_drain_leaves_get_their_gpus_back_before_the_uncordon(shared_cluster_node):
     bench, cluster = Bench(shared_cluster_node), shared_cluster_node.cluster
     cluster.clear()

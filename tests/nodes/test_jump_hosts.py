@@ -66,6 +66,7 @@ def cold(program, *arguments):
     return run(program, *arguments, env=os.environ)
 
 
+@pytest.mark.extended
 def test_the_command_line_through_a_jump_host(behind, tmp_path):
     replay_answers(behind)
     before = logins(behind)

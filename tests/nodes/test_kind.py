@@ -40,6 +40,7 @@ def test_kind_no_nvidia_smi(boot, tmp_path):
     assert bench.lists_gpus()
 
 
+@pytest.mark.extended
 def test_an_unready_host_is_readied_and_its_nodes_are_told_what_they_need(boot):
     bench = boot("kind")
     bench.sh(f"""sed -i 1d {TOOLKIT}; docker restart kind-worker

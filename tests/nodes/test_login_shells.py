@@ -26,6 +26,7 @@ def add_user(bench, name, shell="/bin/bash", start_up=""):
     return {**bench.node.host_data, "ssh_user": name, "_sudo_password": lab.SUDO_PASSWORD}
 
 
+@pytest.mark.extended
 def test_every_login_shell_works(boot, tmp_path):
     bench = boot("containerd-1.7", overlay=shells_tree())
     hosts = {shell: add_user(bench, shell, f"/usr/bin/{shell}") for shell in ("fish", "tcsh", "zsh", "dash")}

@@ -61,6 +61,7 @@ def test_a_rollback_restarts_an_engine_that_was_slow_to_answer_the_plan(boot):
     assert bench.node.pod("true").returncode == 0
 
 
+@pytest.mark.extended
 def test_a_restart_that_would_take_docker_with_it_is_withheld(boot):
     bench = boot("containerd-1.6")
     for name, needed in (("docker", "containerd"), ("behind", "docker")):
@@ -133,6 +134,7 @@ def test_an_upgraded_binary_waits_though_it_has_an_old_date(boot):
     assert bench.gpunode("plan", default_runtime=True)[1]["restarts"][0]["also_loads"] == []
 
 
+@pytest.mark.extended
 def test_a_flag_that_would_strand_a_running_pod_waits_for_permission(boot):
     bench = boot("containerd-2")
     bench.repair(default_runtime=True)

@@ -62,6 +62,7 @@ def test_owner_mode_labels_and_a_link_survive_two_applies_and_their_revert(boot)
     assert bench.gpunode("revert", "-y")[1]["status"] == "skipped"
 
 
+@pytest.mark.extended
 def test_a_revert_spares_a_gpu_pod_and_a_later_edit(boot):
     bench = boot("driver-container-no-devices")
     bench.repair()
@@ -83,6 +84,7 @@ def test_a_revert_spares_a_gpu_pod_and_a_later_edit(boot):
     assert bench.is_running(pod)
 
 
+@pytest.mark.extended
 def test_a_revert_after_which_no_pod_starts_is_rolled_back(boot):
     bench = boot("containerd-1.7")
     bench.repair(default_runtime=True)

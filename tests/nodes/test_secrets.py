@@ -166,6 +166,7 @@ def test_what_a_host_prints_reaches_no_terminal_raw(boot):
 
 
 @pytest.mark.conda
+@pytest.mark.extended
 def test_a_hostile_path_stays_data_in_a_go_template_and_in_toml(boot):
     bench = boot("k3s-old", python36=True)
     binary = f"{HOSTILE}/nvidia-container-runtime"

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.lab
 SPEC = "/etc/cdi/nvidia.yaml"
 
 
+@pytest.mark.extended
 def test_the_spec_is_renewed_by_the_apply_after_the_load(boot):
     bench = boot("podman")
     bench.sh(f"nvidia-ctk cdi generate --output={SPEC}")

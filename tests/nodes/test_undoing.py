@@ -44,6 +44,7 @@ def test_a_revert_undoes_only_the_latest_run_among_its_hosts(boot, tmp_path, do)
     assert (a.lists_gpus(), b.lists_gpus()) == (True, False)
 
 
+@pytest.mark.extended
 def test_a_revert_waits_for_a_stopped_container_that_needs_the_runtime(boot):
     bench = boot("docker")
     code, report = bench.gpunode("apply", "-y", default_runtime=True, skip="dev-char-symlinks-missing")

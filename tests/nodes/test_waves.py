@@ -120,6 +120,7 @@ def apply_after(action, inventory, **settings):
         return json.loads(controller.communicate(b"y\n", timeout=200)[0])["hosts"]
 
 
+@pytest.mark.extended
 def test_each_host_is_judged_again_at_its_turn(boot, tmp_path):
     nodes = {name: boot("containerd-1.7") for name in ("gains-a-pod", "is-stopped", "reboots")}
     inventory = write_inventory(tmp_path / "i.py", {name: one.node.host_data for name, one in nodes.items()})
@@ -139,6 +140,7 @@ def test_each_host_is_judged_again_at_its_turn(boot, tmp_path):
     assert reports[2]["status"] == "changed"
 
 
+@pytest.mark.extended
 def test_only_an_error_that_is_new_stops_the_waves(boot, tmp_path):
     canary, other = boot("containerd-1.7"), boot("containerd-1.7")
     canary.node.toolkit_fault("devices-only")

@@ -114,6 +114,7 @@ def test_no_image_is_pulled_on_a_host_that_has_none(boot, scenario):
     assert "Pull" not in bench.sh("journalctl -u containerd")
 
 
+@pytest.mark.extended
 def test_gpus_fails_until_docker_has_seen_the_hook_and_a_change_that_breaks_it_is_rolled_back(boot):
     bench = boot("docker")
     bench.repair()
