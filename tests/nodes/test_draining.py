@@ -82,7 +82,6 @@ def test_a_drain_that_times_out_or_is_interrupted_changes_nothing(bench, api_ser
     assert (bench.state(), undisturbed_pods(api_server, NODE)) == (before, ["logs", "web"])
 
 
-@pytest.mark.extended
 def test_the_next_run_lifts_the_cordon_of_a_controller_that_died(bench, api_server, settings):
     command = [BIN / "gpunode", "apply", bench.node.inventory, "-y", *data_flags(settings)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as controller:

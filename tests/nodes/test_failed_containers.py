@@ -59,7 +59,6 @@ def test_a_new_handler_does_not_end_the_failure_of_a_pod_that_names_none(boot):
     assert (code, rules(report)) == (2, ["nvidia-not-default-runtime"]) and bench.lists_gpus()
 
 
-@pytest.mark.extended
 def test_a_handler_whose_shim_or_snapshotter_is_missing(boot):
     bench, drop_in = boot("containerd-1.7"), "/etc/containerd/conf.d/10-cri.toml"
     bench.repair()
