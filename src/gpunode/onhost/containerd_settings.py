@@ -185,8 +185,8 @@ def unconfirmed(
 
 def dropped(path: str, unit: str, live: Revealed, dump: Dict[Key, str], files: List[str]) -> List[str]:
     """The settings that the dump lacks, though the daemon at `path` shows their effect."""
-    named = " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
-    ports = [port for _, port in live["listeners"] if 0 < port < listeners.first_by_chance()]
+    named, by_chance = _addresses_in(dump), listeners.first_by_chance()
+    ports = [port for _, port in live["listeners"] if 0 < port < by_chance]
     socket = os.stat(path)
     state = units.show([unit]).get(unit, {})
     is_main = state.get("MainPID") == str(live["pid"])
@@ -224,9 +224,13 @@ def _pinned_images(path: str) -> List[str]:
     ]
 
 
+def _addresses_in(dump: Dict[Key, str]) -> str:
+    return " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
+
+
 def _new_listeners(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[listeners.Address]:
     """Those that the copy has and the running daemon lacks, but for a port that was chosen by chance."""
-    named = " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
+    named = _addresses_in(dump)
     return [
         (host, port)
         for host, port in copy["listeners"]

@@ -1,7 +1,6 @@
 """Asks a running dockerd, by the calls behind `docker info` and `docker ps`."""
 
 import contextlib
-import glob
 import json
 import os
 import re
@@ -12,7 +11,6 @@ from .tree import Tree
 
 SECONDS = 10
 CONFIG = "/etc/docker/daemon.json"
-LISTENING = "00010000"
 # dockerd also listens for its own plugins and network helpers.
 NOT_THE_API = re.compile(r"/(libnetwork|swarm|plugins|containerd)/|/metrics\.sock$")
 
@@ -39,17 +37,11 @@ def get(socket: str, resource: str) -> Any:
 
 
 def _sockets_of(pid: int) -> List[str]:
-    held = set()
-    for descriptor in glob.glob("/proc/{}/fd/*".format(pid)):
-        with contextlib.suppress(OSError):
-            held.add(os.readlink(descriptor))
-    rows = (line.split(None, 7) for line in processes.read_proc(pid, "net/unix").splitlines())
-    return [
-        row[7]
-        for row in rows
-        if len(row) == 8 and row[3] == LISTENING and "socket:[{}]".format(row[6]) in held
-        if row[7].startswith("/") and not NOT_THE_API.search(row[7])
-    ]
+    try:
+        paths = processes.unix_listeners(pid, processes.open_files(pid))
+    except OSError:
+        return []
+    return [path for path in paths if path.startswith("/") and not NOT_THE_API.search(path)]
 
 
 def _describe(socket: str, pid: int, with_names: bool) -> Dict[str, Any]:

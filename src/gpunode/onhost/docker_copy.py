@@ -56,11 +56,12 @@ def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, A
     with contextlib.suppress(OSError, ValueError, LookupError):
         live = docker_api.get(daemon["facts"]["socket"], "/info")
     log = {**values, **launch.flags(["log-driver"])}.get("log-driver") or "none"
+    is_plugin = log not in BUILT_IN_LOGS
     # A log driver that is a plugin lies in the real storage, so the running daemon must vouch for it.
-    if log not in BUILT_IN_LOGS and live and not {log, "{}:latest".format(log)} & {*live["Plugins"]["Log"]}:
+    if is_plugin and live and not {log, "{}:latest".format(log)} & set(live["Plugins"]["Log"] or []):
         return {"failure": "its log-driver is neither built in nor an enabled plugin"}
     hosts = "{} {}".format(" ".join(launch.argv), values.get("hosts"))
-    left_out = [*LEFT_OUT, *LOGGING * (log not in BUILT_IN_LOGS), *GROUP * ("fd://" in hosts)]
+    left_out = [*LEFT_OUT, *(LOGGING if is_plugin else ()), *(GROUP if "fd://" in hosts else ())]
     kept = {key: value for key, value in values.items() if key not in left_out}
     reply = _start(launch.without(left_out), path, kept, files)
     if "failure" in reply:

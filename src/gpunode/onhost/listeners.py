@@ -1,36 +1,28 @@
 """The addresses that a process listens on."""
 
-import contextlib
-import os
 import re
 import socket
 import struct
-from typing import List, Set, Tuple
+from typing import List, Tuple
 
-from .processes import read_proc
+from .processes import open_files, read_proc, unix_listeners
 from .sandbox import OWN_ADDRESS
 from .tree import Tree
 
-TCP_LISTEN, UNIX_LISTEN = "0A", "00010000"
+TCP_LISTEN = "0A"
 
 Address = Tuple[str, int]  # A host and a port, or a socket's path and 0.
 
 
 def of(pid: int) -> List[Address]:
-    held: Set[str] = set()
-    for name in os.listdir("/proc/{}/fd".format(pid)):
-        with contextlib.suppress(OSError):
-            held.add(os.readlink("/proc/{}/fd/{}".format(pid, name)))
+    held = open_files(pid)
     found = []
     for table in ("net/tcp", "net/tcp6"):
         for row in map(str.split, read_proc(pid, table).splitlines()[1:]):
             if row[3] == TCP_LISTEN and "socket:[{}]".format(row[9]) in held:
                 host, _, port = row[1].partition(":")
                 found.append((_host(host), int(port, 16)))
-    for row in (line.split(None, 7) for line in read_proc(pid, "net/unix").splitlines()):
-        if len(row) == 8 and row[3] == UNIX_LISTEN and "socket:[{}]".format(row[6]) in held:
-            found.append((row[7], 0))
-    return found
+    return found + [(path, 0) for path in unix_listeners(pid, held)]
 
 
 def _host(digits: str) -> str:
@@ -45,8 +37,9 @@ def first_by_chance() -> int:
 
 
 def objection(wanted: List[Address], settings: str, pid: int) -> str:
-    """Why a restart of that process could not listen where its copy does, which has a network of its own.
+    """Why that process, once restarted, could not listen on the `wanted` addresses; empty if it could.
 
+    A rehearsal's copy has a network of its own, so it cannot notice a taken port or a lost address.
     A port that the `settings` do not name may have been chosen by chance. Then only its address counts.
     """
     held = [port for _, port in of(pid)]

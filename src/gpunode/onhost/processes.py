@@ -3,7 +3,9 @@
 import contextlib
 import os
 import re
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set
+
+UNIX_LISTEN = "00010000"
 
 
 class Mount(NamedTuple):
@@ -131,3 +133,22 @@ def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
             }
         )
     return found
+
+
+def open_files(pid: int) -> Set[str]:
+    """What its descriptors point to; a socket is `socket:[INODE]`. Raises `OSError`."""
+    held = set()
+    for name in os.listdir("/proc/{}/fd".format(pid)):
+        with contextlib.suppress(OSError):
+            held.add(os.readlink("/proc/{}/fd/{}".format(pid, name)))
+    return held
+
+
+def unix_listeners(pid: int, held: Set[str]) -> List[str]:
+    """The paths of the listening Unix sockets among its `open_files`."""
+    rows = (line.split(None, 7) for line in read_proc(pid, "net/unix").splitlines())
+    return [
+        row[7]
+        for row in rows
+        if len(row) == 8 and row[3] == UNIX_LISTEN and "socket:[{}]".format(row[6]) in held
+    ]

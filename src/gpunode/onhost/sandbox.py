@@ -218,7 +218,7 @@ def _enter(needed: List[str], files: List[File]) -> None:
 
 
 def _devices_among(needed: List[str]) -> Dict[str, os.stat_result]:
-    """A daemon may check that these are there. Their likenesses lie on a mount where no device opens."""
+    """The device nodes that a daemon's settings name. It may look for them, but cannot open their copies."""
     named = {path for path in map(os.path.normpath, needed) if path.startswith("/dev/")}
     paths = named.union(*(glob.glob(glob.escape(path) + "/*") for path in named)) - set(DEVICES)
     return {path: os.stat(path) for path in paths if os.path.exists(path) and not os.path.isdir(path)}

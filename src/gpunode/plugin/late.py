@@ -72,7 +72,7 @@ def _take_back_new_keys(state: State) -> None:
 
 
 def _remove_last(file: str, lines: list[bytes]) -> None:
-    """Removes the last copy of each line. It writes over the file, which is never empty meanwhile."""
+    """Removes the last copy of each line. It writes in place, so a kill cannot leave the file empty."""
     with open(file, "r+b") as known:
         text = known.read()
         for line in lines:

@@ -9,12 +9,7 @@ from gpunode.snapshot.rehearsal import Rehearsal
 SHOWN_SETTINGS = 12
 # With another value of these, the engine no longer finds the containers that run, or their images.
 WHERE_CONTAINERS_ARE = (
-    *(
-        "root",
-        "state",
-        "snapshotter",
-        "containerd.snapshotter",
-    ),
+    *("root", "state", "snapshotter", "containerd.snapshotter"),
     *("data-root", "storage-driver", "containerd-snapshotter", "userns-remap"),
     *("crio.root", "crio.runroot", "crio.storage_driver"),
 )
