@@ -59,7 +59,9 @@ class Output:
         """Why there is no answer."""
         words = self.last_words()
         # A shell that ran our input in place of our command quotes it, which helps nobody.
-        if not self.has_started and (not words or re.search(r"[\w+/]{200}", words, re.ASCII)):
+        # It is looked for before masking, which cuts the quote up.
+        quotes_input = re.search(rb"[\w+/]{200}", self.streams["stderr"][-MOST_WORDS:])
+        if not self.has_started and (not words or quotes_input):
             return NOT_STARTED
         return words or "the host gave no answer"
 
