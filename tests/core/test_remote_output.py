@@ -1,5 +1,8 @@
 """What a user is told when a command gives no answer."""
 
+import base64
+import random
+
 from gpunode.remote_output import NOT_STARTED, Output
 
 
@@ -10,8 +13,8 @@ def failure_after(stderr):
 
 
 def test_a_shell_that_quotes_our_input_is_recognised_though_masking_cuts_the_quote_up():
-    quoted = "/".join(["8TEFp", "Xk3Vq9ZtB7mWc2LrN5yHd8JsQ4fGp6Ta"] * 20)
-    assert failure_after(f"sh: 2: {quoted}: not found\n") == NOT_STARTED
+    inputs = [base64.b64encode(random.Random(seed).randbytes(3000)).decode() for seed in range(40)]
+    assert {failure_after(f"sh: 2: {one}: not found\n") for one in inputs} == {NOT_STARTED}
 
 
 def test_other_words_of_a_login_are_passed_on():
