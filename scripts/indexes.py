@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from gpunode.catalogue import described_rules
 from gpunode.cli import outline
 from gpunode.cli.group import gpunode
-from gpunode.explain import index
+from gpunode.model.settings import KEYS
+from gpunode.rules.explain import index
+from gpunode.rules.registry import all_rules
 from gpunode.rules.rule import RuleText
-from gpunode.settings import KEYS
 
 # For the parameters whose type does not say.
 TAKES = {"target": "file", "key": "file", "folder": "folder", "data": "settings", "words": "rules"}
@@ -21,7 +21,7 @@ TAKES = {"target": "file", "key": "file", "folder": "folder", "data": "settings"
 
 def _rules() -> list[dict[str, Any]]:
     names = [field.name for field in dataclasses.fields(RuleText)]
-    return [{name: getattr(rule, name) for name in names} for rule in described_rules().values()]
+    return [{name: getattr(rule, name) for name in names} for rule in all_rules().values()]
 
 
 def _takes(parameter: click.Parameter, words: dict[str, list[str]]) -> str:
@@ -56,7 +56,7 @@ def _command(command: click.Command, words: dict[str, list[str]]) -> dict[str, A
 
 
 def contents() -> dict[Path, str]:
-    words = {"rules": sorted(described_rules()), "settings": [f"{key}=" for key in sorted(KEYS)]}
+    words = {"rules": sorted(all_rules()), "settings": [f"{key}=" for key in sorted(KEYS)]}
     documents = {index.FILE: _rules(), outline.FILE: {"gpunode": _command(gpunode, words), "words": words}}
     return {path: json.dumps(document, indent=1) + "\n" for path, document in documents.items()}
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpunode.catalogue import described_rules
+from gpunode.rules.registry import all_rules
 from gpunode.rules.rule import Need, Rule, RuleText
 
 PAGE = Path(__file__).parents[1] / "docs/rules.md"
@@ -69,4 +69,4 @@ def page(rules: Iterable[RuleText]) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(described_rules().values()), encoding="utf-8")
+    PAGE.write_text(page(all_rules().values()), encoding="utf-8")

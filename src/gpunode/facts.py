@@ -7,12 +7,12 @@ from pyinfra.api import FactBase, Host, State
 from pyinfra.connectors.util import CommandOutput, OutputLine
 
 from gpunode.errors import GpunodeError
+from gpunode.fleet.connect import open_session
+from gpunode.fleet.session import settings_from
 from gpunode.formats.terminal import printable
+from gpunode.model.snapshot.export import shareable
 from gpunode.plan.plan import Plan
-from gpunode.remote import open_session
 from gpunode.report import build, verification
-from gpunode.snapshot.export import shareable
-from gpunode.workflow import settings_from
 
 __all__ = ["GpuPlan", "GpuSnapshot", "Gpus"]
 

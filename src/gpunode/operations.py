@@ -10,11 +10,11 @@ from typing import Any
 from pyinfra.api import FunctionCommand, operation
 from pyinfra.context import ctx_host
 
-from gpunode import steps
-from gpunode.remote import open_session
-from gpunode.rules.diagnose import all_rules
+from gpunode.fleet import pyinfra_steps
+from gpunode.fleet.connect import open_session
+from gpunode.fleet.install.job import for_repair
+from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import Part
-from gpunode.staged.job import for_repair
 
 __all__ = ["device_nodes", "nvidia_runtime", "toolkit_config", "verified"]
 
@@ -23,15 +23,15 @@ Commands = Generator[FunctionCommand, None, None]
 
 def _converge(part: Part, **settings: object) -> Commands:
     host = ctx_host.get()
-    session = steps.session_of(host, steps.checked_settings(host, **settings))
-    session.scope = [rule.id for rule in all_rules().values() if part in rule.parts]
-    report, job = steps.plan(host, session, for_repair)
+    session = pyinfra_steps.session_of(host, pyinfra_steps.checked_settings(host, **settings))
+    session.scope = [rule.id for rule in host_rules().values() if part in rule.parts]
+    report, job = pyinfra_steps.plan(host, session, for_repair)
     if report.findings:
-        steps.log(host, report)
+        pyinfra_steps.log(host, report)
     if job:
-        yield steps.apply_command(job)
+        yield pyinfra_steps.apply_command(job)
     elif report.is_bad:
-        yield steps.fail_command(report)
+        yield pyinfra_steps.fail_command(report)
     else:
         host.noop(report.message or "already as wanted")
 
@@ -60,11 +60,11 @@ def device_nodes(mode: str | None = None) -> Commands:
 def verified(count: int | None = None) -> Commands:
     """Fails the host unless NVML works on it and inside a container. A pass counts as no change."""
     host = ctx_host.get()
-    session = open_session(host, steps.checked_settings(host, gpu_count=count))
+    session = open_session(host, pyinfra_steps.checked_settings(host, gpu_count=count))
     if not host.state.is_executing:
         host.log("Nothing is verified yet: that starts a container, which a plan does not.")
         return
-    report = steps.verified(session)
-    steps.log(host, report)
+    report = pyinfra_steps.verified(session)
+    pyinfra_steps.log(host, report)
     if report.is_bad:
-        yield steps.fail_command(report)
+        yield pyinfra_steps.fail_command(report)

@@ -1,8 +1,8 @@
 import pytest
 
-from gpunode.cluster import cordon, eviction
-from gpunode.cluster.api import Api
-from gpunode.cluster.drain import Cluster
+from gpunode.kube import cordon, eviction
+from gpunode.kube.api import Api
+from gpunode.kube.drain import Cluster
 from tests.support.cluster import api_server, running_api_server
 
 __all__ = ["api_server", "running_api_server"]

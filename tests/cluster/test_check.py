@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 
 import lab
 from gpunode.cli.main import run
-from gpunode.cluster import api
-from gpunode.cluster.resources import path_of
+from gpunode.kube import api
+from gpunode.kube.resources import path_of
 from lab.commands import wait_until
 from tests.support.api_objects import node, pod, runtime_class
 from tests.support.cluster_checks import charts_plugin, configs, controller, counted, policy, shared

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from greenlet import GreenletExit
 
-from gpunode.cluster import drain
-from gpunode.cluster.drain import Cluster
-from gpunode.cluster.failures import RefusedError, UnavailableError
-from gpunode.cluster.nodes import ClusterError, DrainError
+from gpunode.kube import drain
+from gpunode.kube.drain import Cluster
+from gpunode.kube.errors import RefusedError, UnavailableError
+from gpunode.kube.nodes import ClusterError, DrainError
 from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
 from tests.support.drains import OPEN, OURS, THEIRS, add_guarded_pod, failed_drain, on, quiet, raiser
 

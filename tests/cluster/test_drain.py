@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 
 import pytest
 
-from gpunode.cluster import api, cordon
-from gpunode.cluster.drain import Cluster
-from gpunode.cluster.failures import UnavailableError
-from gpunode.cluster.nodes import ClusterError, ClusterNode, DrainError
+from gpunode.kube import api, cordon
+from gpunode.kube.drain import Cluster
+from gpunode.kube.errors import UnavailableError
+from gpunode.kube.nodes import ClusterError, ClusterNode, DrainError
 from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
 from tests.support.drains import (
     OPEN,

@@ -8,9 +8,9 @@ import traceback
 
 import pytest
 
-from gpunode.cluster import api, credentials
-from gpunode.cluster.drain import Cluster
-from gpunode.cluster.nodes import ClusterError
+from gpunode.kube import api, credentials
+from gpunode.kube.drain import Cluster
+from gpunode.kube.nodes import ClusterError
 from tests.support.cluster import DRAIN_RULES
 
 pytestmark = pytest.mark.conda

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.cluster.nodes import ClusterError, ClusterNode, match
+from gpunode.kube.nodes import ClusterError, ClusterNode, match
 
 
 def node(name, system_uuid, boot_id):

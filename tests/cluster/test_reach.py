@@ -16,11 +16,12 @@ from cryptography.hazmat.primitives.asymmetric import ec, utils
 from ruamel.yaml import YAML
 
 from gpunode.cli.main import run
-from gpunode.cluster import api, choice, local_tools
-from gpunode.cluster.api import Api
-from gpunode.cluster.choice import Choice
-from gpunode.cluster.nodes import ClusterError
-from gpunode.onhost import kube_clusters, kube_tools
+from gpunode.cluster import local_tools
+from gpunode.kube import api, choice
+from gpunode.kube.api import Api
+from gpunode.kube.choice import Choice
+from gpunode.kube.nodes import ClusterError
+from gpunode.onhost.collect import kube_clusters, kube_tools
 from lab.cache.kubernetes import kubernetes_programs
 from tests.support.live_cluster import old_cluster_url
 from tests.support.nodes import run as run_program

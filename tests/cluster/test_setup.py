@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import UnavailableError
 from gpunode.cluster.setup import steps
 from gpunode.cluster.setup.plugin import IMAGE, PRESENT
-from gpunode.cluster.view import ClusterView
+from gpunode.kube.api import Api
+from gpunode.kube.errors import UnavailableError
+from gpunode.rules.cluster.model.view import ClusterView
 from lab import workloads
 from lab.commands import LabError
 from tests.support import working

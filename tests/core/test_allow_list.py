@@ -5,16 +5,17 @@ from unittest import mock
 
 import pytest
 
-from gpunode.channels import saved_channel
-from gpunode.onhost import outgoing, reader
-from gpunode.onhost.tree import Tree
+from gpunode.fleet.session import Session, settings_from
+from gpunode.model.cdi.refresh import ENV_FILE
+from gpunode.model.gpu.device_units import OLD_SERVICE, OLD_TIMER, UNITS
+from gpunode.model.snapshot.export import shareable
+from gpunode.onhost import outgoing
+from gpunode.onhost.collect import reader
+from gpunode.onhost.system.tree import Tree
 from gpunode.plan.plan import FileChange
 from gpunode.report import build
 from gpunode.report.changes import unified_diff
-from gpunode.runtimes.cdi_refresh import ENV_FILE
-from gpunode.runtimes.device_units import OLD_SERVICE, OLD_TIMER, UNITS
-from gpunode.snapshot.export import shareable
-from gpunode.workflow import Session, settings_from
+from gpunode.transport.offline import saved_channel
 from tests.support import planted, real_files
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG
 from tests.support.kernels import KernelHost

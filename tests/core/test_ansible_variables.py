@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.ansible.configuration import defaults
-from gpunode.ansible.variables import pyinfra_host
 from gpunode.errors import GpunodeError
+from gpunode.fleet.inventory.ansible.configuration import defaults
+from gpunode.fleet.inventory.ansible.variables import pyinfra_host
 
 SECRET = "hunter2"
 VAULT = {"__ansible_vault": f"$ANSIBLE_VAULT;1.1;AES256\n{SECRET}"}

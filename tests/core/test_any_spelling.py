@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpunode.errors import BadFileError
 from gpunode.formats import blocks, toml, toml_edit
-from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG, Tree
 from tests.support.toml_texts import comments_in, keeps_in_order, seeded, texts_of
 

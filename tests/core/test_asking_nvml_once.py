@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpunode.onhost import driver
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.gpu import driver
+from gpunode.onhost.system.tree import Tree
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, Host
 
 HANG = {"error": {"code": None, "text": "no answer in 30 seconds"}}

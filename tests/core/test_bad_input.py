@@ -8,16 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunode import channels
 from gpunode.cli.snapshot_files import SnapshotFiles
 from gpunode.errors import BadFileError, HostError, LimitError, SettingsError
+from gpunode.fleet.session import settings_from
 from gpunode.formats import blocks, limits, templates, toml, toml_edit, yaml
 from gpunode.formats.terminal import printable
-from gpunode.onhost.tree import Tree
-from gpunode.runtimes.engine import runtimes_key
-from gpunode.runtimes.k3s_template import Template
-from gpunode.snapshot.export import shareable
-from gpunode.workflow import settings_from
+from gpunode.model.engine import runtimes_key
+from gpunode.model.engines.k3s.template import Template
+from gpunode.model.snapshot.export import shareable
+from gpunode.onhost.system.tree import Tree
+from gpunode.transport import offline
 from tests.support.hosts import CONTAINERD_CONFIG, TOOLKIT_CONFIG, V2
 
 examples = settings(derandomize=True, database=None, deadline=None, max_examples=100)
@@ -205,14 +205,14 @@ def test_a_bad_snapshot_file_is_refused(tmp_path, case):
     content, reason = DOCUMENTS[case]
     (tmp_path / "s.json").write_bytes(content)
     with pytest.raises(HostError, match=reason):
-        channels.read_snapshot_file(tmp_path / "s.json")
+        offline.read_snapshot_file(tmp_path / "s.json")
 
 
 def test_a_huge_snapshot_file_is_not_read_whole(tmp_path):
     with (tmp_path / "s.json").open("wb") as file:
         file.truncate(1 << 40)
     with pytest.raises(HostError, match="larger than 32 MiB"):
-        channels.read_snapshot_file(tmp_path / "s.json")
+        offline.read_snapshot_file(tmp_path / "s.json")
 
 
 def test_a_shared_snapshot_is_the_same_whatever_the_password(tree):

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
-from gpunode.bootstrap import distributions, driver_present
-from gpunode.bootstrap.actions import Fetch, Install, MoveAside, PutFile, Reboot, Refresh, Run, Service
-from gpunode.onhost import base_sources
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.collect import base_sources
+from gpunode.onhost.system.tree import Tree
+from gpunode.plan.bootstrap import distributions
+from gpunode.plan.bootstrap.actions import Fetch, Install, MoveAside, PutFile, Reboot, Refresh, Run, Service
+from gpunode.plan.bootstrap.driver import present as driver_present
 from tests.support.bare import B200, NEW, NEWEST, OLD, PERSISTENCED, RELEASE, BareHost
 from tests.support.kernels import NEWER
 from tests.support.project import PROJECT

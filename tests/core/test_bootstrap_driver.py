@@ -2,11 +2,14 @@
 
 import pytest
 
-from gpunode.bootstrap import cards, distributions, driver_kernel
-from gpunode.bootstrap.actions import Fetch, Hold, Install, PutFile, Reboot, Refresh, Service
-from gpunode.bootstrap.driver_packages import PIN_FILE
-from gpunode.onhost import base_packages, tree
-from gpunode.snapshot.base import Base, Installed, PciDevice
+from gpunode.model.snapshot.base import Base, Installed, PciDevice
+from gpunode.onhost.collect import base_packages
+from gpunode.onhost.system import tree
+from gpunode.plan.bootstrap import distributions
+from gpunode.plan.bootstrap.actions import Fetch, Hold, Install, PutFile, Reboot, Refresh, Service
+from gpunode.plan.bootstrap.driver import cards
+from gpunode.plan.bootstrap.driver import kernel as driver_kernel
+from gpunode.plan.bootstrap.driver.packages import PIN_FILE
 from tests.support.bare import (
     B200,
     FABRIC,

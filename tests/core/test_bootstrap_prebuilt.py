@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.bootstrap.actions import Install
+from gpunode.plan.bootstrap.actions import Install
 from tests.support.bare import NEW, NEWEST, OLD, RELEASE, V100, BareHost
 from tests.support.kernels import NEWER
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from gpunode.bootstrap import runtime
-from gpunode.bootstrap.actions import Fetch, Install, MoveAside, PutFile, Run, Service
-from gpunode.bootstrap.runtime_k3s import CONFIG, TOKEN
 from gpunode.formats import toml, yaml
-from gpunode.onhost import kernel
-from gpunode.onhost.tree import Tree
-from gpunode.runtimes.engine import runtimes_key
+from gpunode.model.engine import runtimes_key
+from gpunode.onhost.collect import kernel
+from gpunode.onhost.system.tree import Tree
+from gpunode.plan.bootstrap.actions import Fetch, Install, MoveAside, PutFile, Run, Service
+from gpunode.plan.bootstrap.runtime import stage
+from gpunode.plan.bootstrap.runtime.k3s import CONFIG, TOKEN
 from tests.support.hosts import CONTAINERD_CONFIG
 from tests.support.stack import K3S, StackHost, of_kind
 
@@ -40,7 +40,7 @@ def bare(tmp_path):
 
 
 def test_nothing_is_installed_unasked(bare):
-    assert bare.finish(runtime.stage) == []
+    assert bare.finish(stage.stage) == []
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_containerd_first_starts_with_cri_and_the_systemd_driver(
     tmp_path, manager, asked, installed, dialect
 ):
     host = offering(tmp_path, manager)
-    done = host.finish(runtime.stage, install_runtime="containerd", runtime_version=asked)
+    done = host.finish(stage.stage, install_runtime="containerd", runtime_version=asked)
     (config,) = [one for one in of_kind(done, PutFile) if one.path == CONTAINERD_CONFIG]
     install = of_kind(done, Install)[-1]
     assert install.versions == (installed,) and done.index(config) < done.index(install)
@@ -75,7 +75,7 @@ def test_containerd_first_starts_with_cri_and_the_systemd_driver(
 )
 def test_docker_comes_pinned_from_the_mirror(tmp_path, manager, source, key):
     host = offering(tmp_path, manager)
-    done = host.finish(runtime.stage, install_runtime="docker", runtime_repo="https://mirror.example/d")
+    done = host.finish(stage.stage, install_runtime="docker", runtime_repo="https://mirror.example/d")
     assert source in of_kind(done, PutFile)[0].text
     assert of_kind(done, Fetch)[0].source == f"https://mirror.example/d/{key}"
     versions = dict(of_kind(done, Install)[-1].versions)
@@ -86,10 +86,10 @@ def test_docker_comes_pinned_from_the_mirror(tmp_path, manager, source, key):
 @pytest.mark.parametrize("settings", [{"install_runtime": "containerd"}, JOIN], ids=["containerd", "k3s"])
 def test_an_interruption_anywhere_ends_in_the_same_host(tmp_path, settings):
     whole = offering(tmp_path / "whole")
-    for stop_after in range(1, len(whole.finish(runtime.stage, **settings))):
+    for stop_after in range(1, len(whole.finish(stage.stage, **settings))):
         host = offering(tmp_path / str(stop_after))
-        host.finish(runtime.stage, stop_after, **settings)
-        host.finish(runtime.stage, **settings)
+        host.finish(stage.stage, stop_after, **settings)
+        host.finish(stage.stage, **settings)
         assert host.outcome() == whole.outcome(), stop_after
 
 
@@ -104,15 +104,15 @@ def test_an_interruption_anywhere_ends_in_the_same_host(tmp_path, settings):
 )
 def test_an_engine_that_is_there_is_not_touched(bare, name, unit):
     bare.write(f"/etc/systemd/system/{unit}.service", UNIT)
-    assert bare.finish(runtime.stage, install_runtime=name, proxy="http://proxy.example:3128") == []
+    assert bare.finish(stage.stage, install_runtime=name, proxy="http://proxy.example:3128") == []
     assert f"{unit}.service is inactive" in bare.last.notices[-1]
 
 
 def test_our_own_k3s_is_not_touched_once_it_has_come_up(bare):
-    bare.finish(runtime.stage, **JOIN)
+    bare.finish(stage.stage, **JOIN)
     bare.running.clear()
     other = {"install_runtime": "k3s", "k3s_role": "server", "runtime_version": "1.36.0"}
-    assert bare.finish(runtime.stage, **other) == []
+    assert bare.finish(stage.stage, **other) == []
     assert all(said in " ".join(bare.last.notices) for said in ("not v1.36.0+k3s1", "another role"))
 
 
@@ -120,7 +120,7 @@ def test_the_stub_of_a_removed_containerd_goes_aside_and_a_fit_file_stays(tmp_pa
     fit = "version = 2\n[a]\nSystemdCgroup = true\n"
     for text in ('disabled_plugins = ["cri"]\n', fit):
         host = offering(tmp_path / str(len(text))).write(CONTAINERD_CONFIG, text)
-        done = host.finish(runtime.stage, install_runtime="containerd")
+        done = host.finish(stage.stage, install_runtime="containerd")
         assert (host.read(CONTAINERD_CONFIG) == text) == (text == fit) == (not of_kind(done, MoveAside))
 
 
@@ -146,7 +146,7 @@ def test_the_stub_of_a_removed_containerd_goes_aside_and_a_fit_file_stays(tmp_pa
 def test_blockers(bare, settings, files, packages, evidence):
     for path, text in files.items():
         bare.program(path, text)
-    done = bare.has(packages).finish(runtime.stage, **settings)
+    done = bare.has(packages).finish(stage.stage, **settings)
     assert evidence in bare.last.blockers[0].evidence and not of_kind(done, Install | Service)
 
 
@@ -160,7 +160,7 @@ def test_blockers(bare, settings, files, packages, evidence):
     ],
 )
 def test_the_roles_of_k3s(bare, settings, unit, config):
-    bare.finish(runtime.stage, **settings)
+    bare.finish(stage.stage, **settings)
     written = yaml.parse_mapping(bare.read(CONFIG))
     assert {key: str(value).lower() for key, value in written.items()} == config
     role = "agent" if unit == "k3s-agent" else "server"
@@ -170,8 +170,8 @@ def test_the_roles_of_k3s(bare, settings, unit, config):
 
 def test_the_token_and_the_proxys_password_are_only_in_files_for_root(bare):
     settings = {**JOIN, "proxy": "http://me:hunter2@proxy.example:3128", "no_proxy": ".corp"}
-    first = runtime.stage(bare.node(**settings))
-    done = bare.finish(runtime.stage, **settings)
+    first = stage.stage(bare.node(**settings))
+    done = bare.finish(stage.stage, **settings)
     holders = {(one.mode, one.is_secret) for one in of_kind(done, PutFile) if "hunter2" in one.text}
     assert (holders, bare.read(TOKEN)) == ({(0o600, True)}, SECRET + "\n")
     assert "first.example,.corp\n" in bare.read("/etc/gpunode/proxy.env")
@@ -182,15 +182,15 @@ def test_the_token_and_the_proxys_password_are_only_in_files_for_root(bare):
 def test_a_wrong_token_can_be_put_right_without_a_new_download(bare):
     bare.starts = False
     with pytest.raises(AssertionError):
-        bare.finish(runtime.stage, **{**JOIN, "k3s_token": "wrong"})
+        bare.finish(stage.stage, **{**JOIN, "k3s_token": "wrong"})
     bare.starts = True
-    assert not of_kind(bare.finish(runtime.stage, **JOIN), Fetch)
+    assert not of_kind(bare.finish(stage.stage, **JOIN), Fetch)
     assert bare.read(TOKEN) == SECRET + "\n"
 
 
 def test_k3s_is_always_fetched_with_a_checksum(bare):
     def fetches(**settings):
-        return of_kind(runtime.stage(bare.node(install_runtime="k3s", **settings)), Fetch)
+        return of_kind(stage.stage(bare.node(install_runtime="k3s", **settings)), Fetch)
 
     folder = "https://github.com/k3s-io/k3s/releases/download/v1.34.1%2Bk3s1"
     assert fetches(runtime_version="v1.34.1") == [
@@ -205,7 +205,7 @@ def test_k3s_is_always_fetched_with_a_checksum(bare):
 
 
 def test_no_link_hides_a_program_that_is_there(bare):
-    done = bare.program("/usr/bin/ctr").write("/usr/local/bin/kubectl", "").finish(runtime.stage, **JOIN)
+    done = bare.program("/usr/bin/ctr").write("/usr/local/bin/kubectl", "").finish(stage.stage, **JOIN)
     assert [one.argv[-1] for one in of_kind(done, Run)] == ["/usr/local/bin/crictl"]
 
 
@@ -213,7 +213,7 @@ def test_no_link_hides_a_program_that_is_there(bare):
 def test_k3s_under_selinux_gets_its_policy_from_a_signed_repository(tmp_path, site):
     host = offering(tmp_path, "dnf")
     host.base["is_selinux_enforcing"], host.upstream = True, {"k3s-selinux": ["1.6-1.el9"]}
-    done = host.finish(runtime.stage, runtime_repo=site, **JOIN)
+    done = host.finish(stage.stage, runtime_repo=site, **JOIN)
     site, source = site or "https://rpm.rancher.io", host.read("/etc/yum.repos.d/gpunode-k3s.repo")
     assert (done[0].source, done[0].fingerprints[0][-8:]) == (f"{site}/public.key", "E257814A")
     assert f"baseurl={site}/k3s/stable/common/centos/9/noarch\n" in source and "\ngpgcheck=1" in source
@@ -223,7 +223,7 @@ def test_k3s_under_selinux_gets_its_policy_from_a_signed_repository(tmp_path, si
 def test_a_site_with_its_own_k3s_is_not_sent_to_rancher_for_the_policy(tmp_path):
     host = offering(tmp_path, "dnf")
     host.base["is_selinux_enforcing"] = True
-    assert not of_kind(host.finish(runtime.stage, k3s_source="files", **JOIN), Fetch)
+    assert not of_kind(host.finish(stage.stage, k3s_source="files", **JOIN), Fetch)
     assert "Install k3s-selinux yourself, or set gpu_runtime_repo" in host.last.blockers[0].remedy
 
 
@@ -238,11 +238,11 @@ def test_a_kubelet_that_would_refuse_cgroup_v1_is_told_not_to(bare, release, has
     bare.state["kernel"] = kernel.describe(Tree(str(bare.root)), bare.driver)
     assert bare.state["kernel"]["has_cgroup_v2"] == has_v2
     bare.k3s_release = f"{release}+k3s1"
-    bare.finish(runtime.stage, k3s_source="files", **JOIN)
+    bare.finish(stage.stage, k3s_source="files", **JOIN)
     assert yaml.parse_mapping(bare.read(CONFIG)).get("kubelet-arg+") == flags
 
 
 def test_a_new_unit_is_a_disruption_only_where_a_reload_takes_gpus(bare):
-    assert not runtime.stage(bare.node(**JOIN)).disruption
+    assert not stage.stage(bare.node(**JOIN)).disruption
     bare.state["reload_would_cut_off"] = ["docker-abc.scope"]
-    assert "docker-abc.scope" in runtime.stage(bare.node(**JOIN)).disruption
+    assert "docker-abc.scope" in stage.stage(bare.node(**JOIN)).disruption

@@ -5,9 +5,9 @@ import copy
 import pytest
 
 from gpunode.errors import SettingsError
+from gpunode.fleet.session import settings_from
 from gpunode.formats.addresses import Login
-from gpunode.settings import KEYS
-from gpunode.workflow import settings_from
+from gpunode.model.settings import KEYS
 
 KEY = "060A 61C5 1B55 8A7F 742B  77AA c52f eb6b 621e 9f35"
 SECRET_URL = "https://me:hunter2@mirror.example/x"

@@ -2,12 +2,12 @@
 
 import pytest
 
-from gpunode.bootstrap import toolkit
-from gpunode.bootstrap.actions import Fetch, Hold, Install, MoveAside, PutFile, Refresh
-from gpunode.bootstrap.toolkit_sources import FINGERPRINT
-from gpunode.edits import InstallToolkit
-from gpunode.runtimes.toolkit_advisories import SAFE_RELEASE
-from gpunode.workflow import plan_from
+from gpunode.fleet.session import plan_from
+from gpunode.model.edits import InstallToolkit
+from gpunode.plan.bootstrap import toolkit
+from gpunode.plan.bootstrap.actions import Fetch, Hold, Install, MoveAside, PutFile, Refresh
+from gpunode.plan.bootstrap.toolkit_sources import FINGERPRINT
+from gpunode.rules.toolkit.advisories import SAFE_RELEASE
 from tests.support.hosts import OPERATOR, RUNTIME, TOOLKIT_CONFIG
 from tests.support.stack import StackHost, of_kind
 from tests.support.toolkit import FOUR, HOOK, cgroup_v2, released

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from gpunode.channels import saved_channel
 from gpunode.errors import RefusalError
-from gpunode.snapshot.export import shareable
-from gpunode.workflow import Session, settings_from
+from gpunode.fleet.session import Session, settings_from
+from gpunode.model.snapshot.export import shareable
+from gpunode.transport.offline import saved_channel
 from tests.support.cdi import SAVED, SMI, VOLATILE, CdiHost, spec
 from tests.support.cdi_rules import (
     CDI_MODE,

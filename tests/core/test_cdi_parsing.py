@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpunode.errors import BadFileError
-from gpunode.runtimes import cdi_spec
+from gpunode.model import cdi_spec
 from tests.support.cdi import SAVED, CdiHost, document, spec
 from tests.support.cdi_rules import (
     STALE,

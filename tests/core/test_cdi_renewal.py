@@ -5,7 +5,7 @@ import json
 import pytest
 from packaging.version import Version
 
-from gpunode.runtimes.cdi_readers import Reader
+from gpunode.model.cdi.readers import Reader
 from tests.support.cdi import ENV_FILE, HOOK, NO_GIDS, SAVED, SMI, VOLATILE, CdiHost, document, spec
 from tests.support.cdi_rules import (
     DOUBLE,

@@ -71,7 +71,7 @@ def test_an_interrupt_is_exit_130(gpunode, root, monkeypatch):
     def interrupt(session):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gpunode.workflow.Session.plan", interrupt)
+    monkeypatch.setattr("gpunode.fleet.session.Session.plan", interrupt)
     status, out, _ = gpunode("plan", "--root", root, "--json")
     assert (status, json.loads(out)["hosts"]) == (130, [])
 
@@ -80,7 +80,7 @@ def test_after_an_interrupt_the_text_says_which_hosts_were_touched(gpunode, root
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gpunode.workflow.Session.apply", interrupt)
+    monkeypatch.setattr("gpunode.fleet.session.Session.apply", interrupt)
     status, out, _ = gpunode("apply", "-y", "--root", root)
     assert status == 130 and "Failed. The run was interrupted." in out
 

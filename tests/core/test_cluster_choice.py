@@ -4,12 +4,13 @@ import os
 
 import pytest
 
-from gpunode.cluster import choice
-from gpunode.cluster.choice import Choice, choose
-from gpunode.cluster.drain import Cluster
-from gpunode.cluster.nodes import ClusterError
-from gpunode.onhost import kube_tools
-from gpunode.workflow import settings_from
+from gpunode.cli.cluster.options import choose
+from gpunode.fleet.session import settings_from
+from gpunode.kube import choice
+from gpunode.kube.choice import Choice
+from gpunode.kube.drain import Cluster
+from gpunode.kube.nodes import ClusterError
+from gpunode.onhost.collect import kube_tools
 from tests.support.workstation import pointing_at, workstation
 
 __all__ = ["workstation"]

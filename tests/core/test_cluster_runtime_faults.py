@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpunode.report import cluster_check, diagnosis
+from gpunode.report.cluster import check as cluster_check
+from gpunode.report.render import diagnosis
 from tests.support import containers, working
 from tests.support.api_objects import node, pod, runtime_class
 from tests.support.cluster_checks import (

@@ -4,12 +4,10 @@ import sys
 
 import pytest
 
-from gpunode.catalogue import described_rules
-from gpunode.cluster.diagnose import diagnose
-from gpunode.cluster.failures import RefusedError
-from gpunode.cluster.rule import cluster_rules
-from gpunode.cluster.survey import survey_of
-from gpunode.rules.diagnose import all_rules
+from gpunode.kube.errors import RefusedError
+from gpunode.rules.cluster.diagnose import diagnose
+from gpunode.rules.cluster.model.index import survey_of
+from gpunode.rules.registry import all_rules, cluster_rules, host_rules
 from tests.support import gpus
 from tests.support.api_objects import container, node, pod, runtime_class, view
 from tests.support.cluster_checks import (
@@ -58,7 +56,7 @@ def settings(made, labels=None, **files):
 
 def test_every_rule_says_all_of_itself_under_an_id_of_its_own():
     rules = cluster_rules().values()
-    assert len(described_rules()) == len(all_rules()) + len(rules)
+    assert len(all_rules()) == len(host_rules()) + len(rules)
     assert all(rule.meaning and rule.breaks and rule.sign and rule.remedy for rule in rules)
     assert {name for rule in rules for name in rule.explains} <= cluster_rules().keys()
 

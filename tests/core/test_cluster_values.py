@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gpunode.cluster import device_plugin_config
 from gpunode.cluster.setup import yaml_text
+from gpunode.rules.cluster.model import device_plugin_config
 from tests.support import distributions, operator, working
 from tests.support.cluster_checks import Checked, joined
 from tests.support.cluster_setup import MOUNTS_ONLY, REFUSES_VARIABLE, Fleet, documented, load

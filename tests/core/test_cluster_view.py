@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpunode.cluster.failures import RefusedError
-from gpunode.cluster.gpu_resources import GPU, advertised, asked_by
+from gpunode.kube.errors import RefusedError
+from gpunode.rules.cluster.model.gpu_resources import GPU, advertised, asked_by
 from tests.support.api_objects import container, node, view
 
 

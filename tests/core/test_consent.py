@@ -3,7 +3,7 @@
 import pytest
 
 from gpunode.errors import RefusalError
-from gpunode.report import text
+from gpunode.report.render import text
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, OPERATOR, RUNTIME, TOOLKIT_CONFIG, V2, Tree
 
 DROP_INS = "/etc/containerd/conf.d"

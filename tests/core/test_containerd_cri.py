@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.plan import orders
+from gpunode.plan import request as orders
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 
 CRI_OFF, UNIT = "cri-plugin-disabled", "containerd.service"

@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from gpunode.settings import Runtime
+from gpunode.model.settings import Runtime
 from tests.support import cdi
 from tests.support.hosts import RUNTIME
 

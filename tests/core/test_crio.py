@@ -4,7 +4,7 @@ import pytest
 
 from gpunode.errors import RefusalError
 from gpunode.formats import toml
-from gpunode.onhost import cri, crio_api, unix_http
+from gpunode.onhost.engines import cri, crio_api, unix_http
 from tests.support import crio
 from tests.support.crio import CONFIG, CONMON, CRUN, FOLDER, MONITOR, OURS, PACKAGED, default, handler
 from tests.support.hosts import OPERATOR, RUNTIME, TOOLKIT_CONFIG, Tree

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.onhost import swap
+from gpunode.onhost.journal import swap
 from tests.support import crio, real_files
 from tests.support.crio import CONFIG, CONMON, FOLDER, OURS, PACKAGED, handler
 from tests.support.hosts import RUNTIME

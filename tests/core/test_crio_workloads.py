@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from gpunode.onhost import crio_workloads, processes
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.containers import crio_workloads
+from gpunode.onhost.system import processes
+from gpunode.onhost.system.tree import Tree
 from tests.support.hosts import RUNTIME
 
 NOTE = crio_workloads.NOTE

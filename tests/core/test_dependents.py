@@ -2,11 +2,13 @@
 
 import pytest
 
-from gpunode.onhost import apis, cri, last_words, services, transaction, units
-from gpunode.onhost.commands import Outcome
+from gpunode.onhost.change import transaction
+from gpunode.onhost.engines import apis, cri, log_tail, services
 from gpunode.onhost.failure import ROLLED_BACK, Failure
-from gpunode.onhost.tree import Tree
-from gpunode.plan import orders
+from gpunode.onhost.system import units
+from gpunode.onhost.system.commands import Outcome
+from gpunode.onhost.system.tree import Tree
+from gpunode.plan import request as orders
 from tests.support.docker import docker
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 
@@ -70,7 +72,7 @@ def systemd(host, monkeypatch):
     monkeypatch.setattr(services, "POLL_SECONDS", 0)
     monkeypatch.setattr(apis, "ask", lambda address: answer)
     monkeypatch.setattr(cri, "load_error", lambda socket: "")
-    monkeypatch.setattr(last_words, "of_service", lambda *_: [])
+    monkeypatch.setattr(log_tail, "of_service", lambda *_: [])
     monkeypatch.setattr(transaction, "clear_abandoned", lambda: None)
     return made_up
 

@@ -4,8 +4,8 @@ import struct
 
 import pytest
 
-from gpunode.onhost import device_access, device_program
-from gpunode.onhost.processes import Mount
+from gpunode.onhost.containers import device_access, device_program
+from gpunode.onhost.system.processes import Mount
 
 DEVICES = {"/dev/nvidiactl": (195, 255), "/dev/nvidia0": (195, 0)}
 ALLOW, REFUSE = [(0xB7, 0, 0, 1), (0x95, 0, 0, 0)], [(0xB4, 0, 0, 0), (0x95, 0, 0, 0)]

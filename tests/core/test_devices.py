@@ -1,6 +1,14 @@
 import pytest
 
-from gpunode.runtimes.device_units import OLD_FILES, OLD_SERVICE, OLD_TIMER, SCRIPT, SERVICE, UDEV_RULE, UNITS
+from gpunode.model.gpu.device_units import (
+    OLD_FILES,
+    OLD_SERVICE,
+    OLD_TIMER,
+    SCRIPT,
+    SERVICE,
+    UDEV_RULE,
+    UNITS,
+)
 from tests.support.hosts import TOOLKIT_CONFIG, device_nodes
 from tests.support.released import HOST_WITH_TIMER
 

@@ -1,8 +1,8 @@
 import pytest
 
 from gpunode.formats import json
-from gpunode.onhost import docker_settings
-from gpunode.plan import orders
+from gpunode.onhost.engines import docker_settings
+from gpunode.plan import request as orders
 from tests.support.docker import DAEMON_JSON, WITH_NVIDIA, answers, docker
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 

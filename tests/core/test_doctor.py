@@ -6,10 +6,11 @@ import pytest
 
 from gpunode.cli.snapshot_files import SnapshotFiles
 from gpunode.plan.plan import Plan
-from gpunode.report import build, diagnosis, summary, text
+from gpunode.report import build
+from gpunode.report.render import diagnosis, summary, text
+from gpunode.report.render.wrapping import wrapped
 from gpunode.report.states import rule_states
 from gpunode.report.wording import host_list
-from gpunode.report.wrapping import wrapped
 from gpunode.rules.rule import Finding, NotChecked
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 from tests.support.kernels import KernelHost

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from gpunode.onhost import podman_use
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.containers import podman_use
+from gpunode.onhost.system.tree import Tree
 from tests.support.docker import DAEMON_JSON
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG
 from tests.support.k3s_templates import CONFIG

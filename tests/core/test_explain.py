@@ -8,14 +8,14 @@ import time
 
 import pytest
 
-from gpunode.catalogue import described_rules
 from gpunode.cli.main import run
-from gpunode.explain import text
-from gpunode.explain.paste import MAX_GAP, Paste
-from gpunode.explain.prevalence import MOST_REPORTED
-from gpunode.explain.ranking import explain
+from gpunode.report.render import explain as text
+from gpunode.rules.explain.paste import MAX_GAP, Paste
+from gpunode.rules.explain.prevalence import MOST_REPORTED
+from gpunode.rules.explain.ranking import explain
+from gpunode.rules.registry import all_rules
 
-RULES = described_rules()
+RULES = all_rules()
 NO_HANDLER = 'no runtime for "nvidia" is configured'
 DESCRIBED = """\
 Name:             trainer-0

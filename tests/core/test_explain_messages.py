@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpunode.catalogue import described_rules
-from gpunode.explain.ranking import explain
+from gpunode.rules.explain.ranking import explain
+from gpunode.rules.registry import all_rules
 
-RULES = described_rules()
+RULES = all_rules()
 UNKNOWN = "Failed to initialize NVML: Unknown Error"
 NO_SMI = 'exec: "nvidia-smi": executable file not found in $PATH'
 NO_LIBRARY = "load library failed: libnvidia-ml.so.1"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.onhost.attempts import Attempt
+from gpunode.onhost.containers.attempts import Attempt
 from tests.support import operator
 from tests.support.containers import WITH_NVIDIA, container, findings, not_checked, with_handler
 from tests.support.docker import WITH_NVIDIA as DOCKER_WITH_NVIDIA

@@ -6,10 +6,13 @@ import time
 
 import pytest
 
-from gpunode.explain import index, ranking
-from gpunode.onhost import attempts, failed_containers, known_words, service_logs
-from gpunode.onhost.attempts import Attempt
-from gpunode.rules import failures
+from gpunode.onhost.collect import failed_containers
+from gpunode.onhost.containers import attempts
+from gpunode.onhost.containers.attempts import Attempt
+from gpunode.onhost.redact import known_words
+from gpunode.onhost.system import service_logs
+from gpunode.rules.containers import failures
+from gpunode.rules.explain import index, ranking
 
 NOW = 1_798_796_399
 STAMP = "2027-01-01T09:39:59Z"

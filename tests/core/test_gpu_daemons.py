@@ -1,6 +1,6 @@
 import pytest
 
-from gpunode.runtimes.fabric import ENABLING_LINK, SERVICE
+from gpunode.model.gpu.fabric import ENABLING_LINK, SERVICE
 from tests.support.gpus import alarms, items, mig, sound
 from tests.support.hosts import device_nodes
 

@@ -6,10 +6,12 @@ import os
 
 import pytest
 
-from gpunode.onhost import cri, gpu_containers, gpu_grants, processes, workloads
-from gpunode.onhost.container_bundle import MOUNT_REQUEST
-from gpunode.onhost.gpu_grants import CHECKPOINTS, Container
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.containers import gpu_containers, gpu_grants, workloads
+from gpunode.onhost.containers.gpu_grants import CHECKPOINTS, Container
+from gpunode.onhost.engines import cri
+from gpunode.onhost.system import processes
+from gpunode.onhost.system.tree import Tree
+from gpunode.onhost.verify.container_bundle import MOUNT_REQUEST
 from tests.support.hosts import RUNTIME
 
 IN_POD = {"io.kubernetes.cri.sandbox-uid": "uid", "io.kubernetes.cri.container-name": "main"}

@@ -2,14 +2,14 @@
 
 import pytest
 
-from gpunode.cluster.hosts import Host as JoinedHost
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.rule import cluster_rules
 from gpunode.cluster.workloads import gpu_check, inside, names, owners, probes, room, smoke_verdicts
 from gpunode.cluster.workloads.holders import holders
 from gpunode.cluster.workloads.probe_trials import Trial
-from gpunode.report.workloads import causes_of
-from gpunode.report.workloads_text import holders_lines
+from gpunode.kube.nodes import ClusterError
+from gpunode.report.cluster.workloads import causes_of
+from gpunode.report.cluster.workloads_text import holders_lines
+from gpunode.rules.cluster.model.hosts import Host as JoinedHost
+from gpunode.rules.registry import cluster_rules
 from tests.support import containers
 from tests.support.api_objects import container, node, pod
 from tests.support.hosts import Host

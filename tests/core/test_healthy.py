@@ -4,9 +4,9 @@ from typing import get_args
 
 import pytest
 
+from gpunode.model.settings import Runtime
 from gpunode.report import build
 from gpunode.report.model import exit_code
-from gpunode.settings import Runtime
 from tests.support import cdi, operator
 from tests.support.hosts import OPERATOR, TOOLKIT_CONFIG, device_nodes
 from tests.support.proofs import alarms

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpunode.onhost import helm_target, kube_tools
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.collect import helm_target, kube_tools
+from gpunode.onhost.system.tree import Tree
 
 RULE = "helm-uses-another-cluster"
 

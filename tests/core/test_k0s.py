@@ -4,8 +4,8 @@ import pytest
 
 from gpunode.errors import RefusalError
 from gpunode.formats import toml
-from gpunode.plan import orders
-from gpunode.runtimes.engine import runtimes_key
+from gpunode.model.engine import runtimes_key
+from gpunode.plan import request as orders
 from tests.support.distributions import (
     DROP_INS,
     HABITS,

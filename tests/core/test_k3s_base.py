@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.runtimes.k3s_actions import Facts
+from gpunode.model.engines.k3s.template_actions import Facts
 from tests.support.distributions import DROP_INS as K0S_DROP_INS
 from tests.support.distributions import NEW, STOCK, k0s, microk8s
 from tests.support.hosts import K3S_FOLDER, RUNTIME, V2, V3

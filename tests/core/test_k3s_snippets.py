@@ -5,7 +5,7 @@ import time
 import pytest
 
 from gpunode.errors import RefusalError
-from gpunode.runtimes.k3s_installs import SOCKET
+from gpunode.model.engines.k3s.installs import SOCKET
 from tests.support.hosts import K3S_FOLDER, OPERATOR, RUNTIME, V2, V3, Tree
 from tests.support.k3s_templates import (
     BROKEN,

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpunode.formats import toml
-from gpunode.runtimes import k3s_template_edits as rework
-from gpunode.runtimes.engine import runtimes_key
-from gpunode.runtimes.k3s_template import Template
+from gpunode.model.engine import runtimes_key
+from gpunode.model.engines.k3s import template_edits as rework
+from gpunode.model.engines.k3s.template import Template
 from tests.support.hosts import K3S_FOLDER, OPERATOR, RUNTIME, V2, V3
 from tests.support.k3s_templates import (
     BROKEN,

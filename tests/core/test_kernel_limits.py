@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from gpunode.onhost import inotify
-from gpunode.onhost.selinux import ALL_DEVICES, BOOLEANS, GPU_DEVICES
-from gpunode.onhost.sysctl import INSTANCES, JIT_ENABLE, JIT_HARDEN, WATCHES, path_of
-from gpunode.runtimes.tunables import OWN_FILE
+from gpunode.model.gpu.tunables import OWN_FILE
+from gpunode.onhost.collect import inotify
+from gpunode.onhost.system.selinux import ALL_DEVICES, BOOLEANS, GPU_DEVICES
+from gpunode.onhost.system.sysctl import INSTANCES, JIT_ENABLE, JIT_HARDEN, WATCHES, path_of
 from tests.support.hosts import TOOLKIT_CONFIG, Host
 from tests.support.kernels import KernelHost
 

@@ -2,8 +2,9 @@ import time
 
 import pytest
 
-from gpunode.onhost import cards, kernel_log
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.collect import kernel_log
+from gpunode.onhost.gpu import cards
+from gpunode.onhost.system.tree import Tree
 from tests.support.gpus import xid
 
 

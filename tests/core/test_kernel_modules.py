@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gpunode.runtimes.module_loading import BOOT_FILE
+from gpunode.rules.driver.module_loading import BOOT_FILE
 from tests.support.kernels import CARD, NEWER, RELEASE, KernelHost
 from tests.support.operator import has_pod, holds_lock
 

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
-from gpunode.onhost import history, journal, module_changes, setting_changes
+from gpunode.model.gpu.tunables import OWN_FILE
+from gpunode.onhost.change import module_changes, setting_changes
 from gpunode.onhost.failure import Failure
-from gpunode.onhost.selinux import ALL_DEVICES, BOOLEANS
-from gpunode.onhost.sysctl import INSTANCES, path_of
-from gpunode.onhost.tree import Tree
-from gpunode.runtimes.tunables import OWN_FILE
+from gpunode.onhost.journal import history, journal
+from gpunode.onhost.system.selinux import ALL_DEVICES, BOOLEANS
+from gpunode.onhost.system.sysctl import INSTANCES, path_of
+from gpunode.onhost.system.tree import Tree
 from tests.support.kernels import CARD, KernelHost
 
 LIMIT = path_of(INSTANCES)

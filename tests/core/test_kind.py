@@ -2,8 +2,11 @@ import pytest
 
 from gpunode.errors import RefusalError
 from gpunode.formats import json
-from gpunode.onhost import guests, kind_nodes, namespaces, transaction
-from gpunode.plan import orders
+from gpunode.onhost.change import transaction
+from gpunode.onhost.containers import kind_nodes
+from gpunode.onhost.kind import namespaces
+from gpunode.onhost.kind import relay as guests
+from gpunode.plan import request as orders
 from tests.support.docker import DAEMON_JSON, WITH_NVIDIA, docker
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG
 

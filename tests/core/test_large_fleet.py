@@ -5,11 +5,11 @@ import weakref
 
 import pytest
 
+from gpunode.fleet.rollout import Job, Rollout
+from gpunode.model.snapshot.model import Snapshot
 from gpunode.plan import staleness
-from gpunode.plan.shelf import Shelved
+from gpunode.plan.packed import Shelved
 from gpunode.report import build, changes
-from gpunode.rollout import Job, Rollout
-from gpunode.snapshot.model import Snapshot
 
 
 @pytest.mark.parametrize("engine", ["containerd", "k3s"])

@@ -1,4 +1,4 @@
-from gpunode.onhost.last_words import telling
+from gpunode.onhost.engines.log_tail import telling
 
 FRAMES = """
 goroutine 1 [running]:

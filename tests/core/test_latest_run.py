@@ -6,11 +6,12 @@ import time
 import pytest
 
 from gpunode.errors import HostError, RefusalError
-from gpunode.onhost import journal, transaction
-from gpunode.onhost.history import KEPT_RUNS
-from gpunode.plan import latest_run
-from gpunode.report import text
-from gpunode.rollout import Job, Rollout
+from gpunode.fleet.rollout import Job, Rollout
+from gpunode.onhost.change import transaction
+from gpunode.onhost.journal import journal
+from gpunode.onhost.journal.history import KEPT_RUNS
+from gpunode.plan.revert import latest_run
+from gpunode.report.render import text
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, Tree
 
 HOUR = 3600

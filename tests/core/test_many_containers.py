@@ -6,17 +6,11 @@ import time
 
 import pytest
 
-from gpunode.onhost import (
-    container_root,
-    cri,
-    device_program,
-    gpu_containers,
-    operator_traces,
-    processes,
-    reload_risk,
-    workloads,
-)
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.collect import operator_traces
+from gpunode.onhost.containers import device_program, gpu_containers, reload_risk, workloads
+from gpunode.onhost.engines import cri
+from gpunode.onhost.system import container_root, processes
+from gpunode.onhost.system.tree import Tree
 from gpunode.report import build
 from tests.support.containers import container, with_handler
 from tests.support.hosts import OPERATOR, Host

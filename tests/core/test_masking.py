@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from gpunode.errors import BadFileError
 from gpunode.formats import blocks, toml, toml_edit, yaml
 from gpunode.formats import json as json_format
+from gpunode.model.engines.k3s.template import Template
+from gpunode.model.snapshot.export import shareable
+from gpunode.model.snapshot.model import from_wire
+from gpunode.model.toolkit_keys import COMMON_WORDS, TYPES
 from gpunode.onhost.failure import Failure
-from gpunode.onhost.masking import PLACEHOLDER, mask, refill, scrub, starred
-from gpunode.runtimes.k3s_template import Template
-from gpunode.snapshot.export import shareable
-from gpunode.snapshot.model import from_wire
-from gpunode.toolkit_keys import COMMON_WORDS, TYPES
+from gpunode.onhost.redact.masking import PLACEHOLDER, mask, refill, scrub, starred
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2
 
 examples = settings(derandomize=True, database=None, deadline=None, max_examples=300)

@@ -5,9 +5,9 @@ import pytest
 
 from gpunode.errors import BadFileError, RefusalError
 from gpunode.formats import toml
-from gpunode.onhost.masking import mask
-from gpunode.runtimes.engine import runtimes_key
-from gpunode.runtimes.microk8s_template import SetInTemplate, render
+from gpunode.model.engine import runtimes_key
+from gpunode.model.microk8s_template import SetInTemplate, render
+from gpunode.onhost.redact.masking import mask
 from tests.support.distributions import (
     GENERATED,
     HABITS,

@@ -5,9 +5,9 @@ A rule that is not here has its near miss beside its other tests.
 
 import pytest
 
+from gpunode.fleet.session import plan_from
+from gpunode.model.snapshot.workloads import Membership
 from gpunode.report import build
-from gpunode.snapshot.workloads import Membership
-from gpunode.workflow import plan_from
 from tests.support import cdi, crio, operator
 from tests.support.docker import DAEMON_JSON, docker
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG, V2, V3, device_nodes

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.workflow import plan_from
+from gpunode.fleet.session import plan_from
 from tests.support.docker import WITH_NVIDIA, answers, docker
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpunode.cluster import device_plugin_config
+from gpunode.rules.cluster.model import device_plugin_config
 from gpunode.rules.rule import NotCheckedError
 from tests.support import crio
 from tests.support.cdi import spec

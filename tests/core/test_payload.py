@@ -4,17 +4,16 @@ import ast
 import builtins
 import dis
 import importlib.util
-import pkgutil
 import sys
 import types
 from pathlib import Path
 
-from gpunode import onhost, payload
-from gpunode.formats.python_source import needed_part
 from gpunode.onhost import late_imports
-from gpunode.resources import onhost_source
+from gpunode.resources import onhost_sources
+from gpunode.transport import payload
+from gpunode.transport.python_source import needed_part
 
-MODULES = [module.name for module in pkgutil.iter_modules(onhost.__path__)]
+SOURCES = onhost_sources()
 
 
 def statements_by_name(source):
@@ -32,9 +31,9 @@ def test_the_cut_pynvml_has_all_that_the_probe_reaches_unchanged():
     whole, part = statements_by_name(source), statements_by_name(payload.bindings())
     called = {
         node.attr
-        for name in MODULES
-        if "import pynvml" in onhost_source(name)
-        for node in ast.walk(ast.parse(onhost_source(name)))
+        for source in SOURCES.values()
+        if "import pynvml" in source
+        for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "pynvml"
     }
     reached = {node.id for node in ast.walk(ast.parse(payload.bindings())) if isinstance(node, ast.Name)}
@@ -67,16 +66,28 @@ def test_a_module_whose_layout_misleads_the_cut_stays_whole():
 
 
 def test_each_late_import_is_made_before_a_kind_node_hides_the_library():
-    never_inside = {"loader", "placing", "kube_clusters"}
-    late = {
-        "." * getattr(node, "level", 0) + (getattr(node, "module", None) or one.name)
-        for module in (ast.parse(onhost_source(name)) for name in {*MODULES} - never_inside)
-        for node in ast.walk(module)
-        if isinstance(node, ast.Import | ast.ImportFrom) and node not in module.body
-        for one in node.names
-    }
-    assert late - {f".{name}" for name in never_inside} == set(late_imports.NAMES)
+    never_inside = {"onhost.loader", "onhost.change.put_file", "onhost.collect.kube_clusters"}
+    late = set()
+    for name in SOURCES.keys() - never_inside:
+        module = ast.parse(SOURCES[name])
+        for node in set(ast.walk(module)) - set(module.body):
+            if isinstance(node, ast.Import):
+                late |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                base = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), name.rpartition(".")[0]
+                )
+                late |= {
+                    f"{base}.{alias.name}" if f"{base}.{alias.name}" in SOURCES else base
+                    for alias in node.names
+                }
+    assert late - never_inside == {importlib.util.resolve_name(name, "onhost") for name in late_imports.NAMES}
+
+
+def test_a_package_on_the_host_holds_only_its_docstring():
+    packages = [ast.parse(source) for name, source in SOURCES.items() if name.endswith(".__init__")]
+    assert packages and all(len(package.body) == 1 and ast.get_docstring(package) for package in packages)
 
 
 def test_the_command_has_nothing_that_some_login_shell_would_interpret():
-    assert not set(payload.command()) & set("\n\\$!") and "~" not in onhost_source("loader")
+    assert not set(payload.command()) & set("\n\\$!") and "~" not in SOURCES["onhost.loader"]

@@ -6,8 +6,8 @@ import gevent
 import pytest
 from gevent.event import Event
 
-from gpunode.cli import pool
-from gpunode.cli.pool import Pace, Pool
+from gpunode.fleet import pool
+from gpunode.fleet.pool import Pace, Pool
 
 
 @pytest.fixture(autouse=True)

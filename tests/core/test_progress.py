@@ -6,8 +6,10 @@ import time
 
 import pytest
 
-from gpunode.cli import progress, terminal
-from gpunode.report.progress import ERASE_LINE, Tally
+from gpunode.cli import terminal
+from gpunode.formats.terminal import ERASE_LINE
+from gpunode.report.progress import Tally
+from gpunode.report.render import meter as progress
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from gpunode.formats import toml
-from gpunode.toolkit_keys import ACCEPT_MOUNTS
+from gpunode.model.toolkit_keys import ACCEPT_MOUNTS
 from tests.support import real_files
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG
 from tests.support.toml_texts import keeps_in_order

@@ -3,7 +3,7 @@
 import base64
 import random
 
-from gpunode.remote_output import NOT_STARTED, Output
+from gpunode.transport.output import NOT_STARTED, Output
 
 
 def failure_after(stderr):

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from gpunode.onhost import stamps, unit_files
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.journal import change_times
+from gpunode.onhost.system import unit_files
+from gpunode.onhost.system.tree import Tree
 
 FOLDER = "/etc/rancher/k3s"
 CONFIG, ENVIRONMENT = f"{FOLDER}/config.yaml", "/etc/default/k3s"
@@ -26,7 +27,7 @@ def is_replaced(tree, monkeypatch):
     started = max(path.lstat().st_ctime for path in tree.root.rglob("*"))
     time.sleep(0.02)  # File times are coarser than the clock.
     monkeypatch.chdir(tree.root / "etc")
-    return lambda path: (stamps.replaced_at(Tree(str(tree.root)), {}, path) or 0) > started
+    return lambda path: (change_times.replaced_at(Tree(str(tree.root)), {}, path) or 0) > started
 
 
 def test_a_swapped_folder_far_above_the_file(is_replaced):

@@ -11,9 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpunode.errors import HostError
 from gpunode.formats.terminal import printable
-from gpunode.report import build, html, prometheus
+from gpunode.report import build
 from gpunode.report.model import Run
-from gpunode.rules.diagnose import all_rules
+from gpunode.report.render import html, prometheus
+from gpunode.rules.registry import host_rules
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 from tests.support.reports import HOSTILE, OTHER_RULE, RULE, command_line, finding, hostile_report, report
 
@@ -89,7 +90,7 @@ def test_series_do_not_grow_with_findings_and_carry_no_words_of_the_host_but_its
     busy.findings += [finding(f"Pod {number}", severity="warning") for number in range(500)]
     busy.verification *= 2
     text = prometheus.text(Run("doctor", [busy]), 0).encode().decode()
-    assert len(samples(text, "rule_state")) == len(all_rules())
+    assert len(samples(text, "rule_state")) == len(host_rules())
     assert {one["host"] for one in samples(text, "rule_state")} == {printable(HOSTILE)}
     assert [one["result"] for one in samples(text, "verification_result")] == ["failed"]
 
@@ -120,7 +121,7 @@ def test_a_failure_replaces_the_last_good_metrics(gpunode, root, tmp_path, monke
         raise HostError("unreachable")
 
     metrics = tmp_path / "g.prom"
-    monkeypatch.setattr("gpunode.workflow.Session.examine", unreachable)
+    monkeypatch.setattr("gpunode.fleet.session.Session.examine", unreachable)
     status, out, _ = gpunode("doctor", "--root", root, "--prometheus", metrics)
     assert status == 1 and "could not be read, so nothing was checked" in out
     assert samples(metrics.read_text(), "host_read")[0]["value"] == 0
@@ -163,7 +164,7 @@ def test_a_full_disk_is_an_error_that_keeps_the_old_file_and_the_report(gpunode,
 
 def test_the_grid_has_a_sign_for_each_state_with_the_worst_hosts_first():
     assert Page(page_of(*MIXED)).rows == [
-        ["Host, worst first", RULE, OTHER_RULE, f"{len(all_rules()) - 2} other rules"],
+        ["Host, worst first", RULE, OTHER_RULE, f"{len(host_rules()) - 2} other rules"],
         ["down", "!", "!", "!"],
         ["broken", "E", "s", "✓"],
         ["dark", "?", "✓", "✓"],

@@ -2,11 +2,11 @@
 
 import pytest
 
-from gpunode.cluster.pods import MIRROR_ANNOTATION, parse_pod
-from gpunode.onhost import pod_restarts
+from gpunode.fleet.session import plan_from
+from gpunode.kube.pods import MIRROR_ANNOTATION, parse_pod
+from gpunode.model.snapshot.workloads import Membership
+from gpunode.onhost.change import pod_restarts
 from gpunode.onhost.failure import UNFINISHED, Failure
-from gpunode.snapshot.workloads import Membership
-from gpunode.workflow import plan_from
 from tests.support.containers import container, with_handler
 
 LOST = "gpu-lost-on-cgroup-update"

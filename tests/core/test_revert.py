@@ -4,8 +4,8 @@ import json
 import pytest
 
 from gpunode.errors import HostError
-from gpunode.onhost import journal
-from gpunode.onhost.history import KEPT_RUNS
+from gpunode.onhost.journal import journal
+from gpunode.onhost.journal.history import KEPT_RUNS
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG, V2
 
 ORIGINAL = f'version = 2\r\n# caf\xe9\r\n[{V2}.registry.configs."r".auth]\r\npassword = "hunter2"'.encode(

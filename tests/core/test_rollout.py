@@ -3,9 +3,9 @@
 import pytest
 
 from gpunode.errors import HostError, RefusalError
+from gpunode.fleet.rollout import Job, Rollout
+from gpunode.fleet.session import settings_from
 from gpunode.report import build
-from gpunode.rollout import Job, Rollout
-from gpunode.workflow import settings_from
 from tests.support.hosts import Host
 
 

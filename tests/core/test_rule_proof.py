@@ -8,15 +8,14 @@ from types import SimpleNamespace
 import execnet
 import pytest
 
-from gpunode.catalogue import described_rules
-from gpunode.rules.diagnose import all_rules
+from gpunode.rules.registry import all_rules, host_rules
 from tests.support import rule_proof
 from tests.support.api_objects import node
 from tests.support.cluster_checks import Checked, counted
 from tests.support.rule_proof import CURE_PLANNED, CURED, FIRED, SUITE, Judge, Recorder
 
 NAME = "toolkit-config-missing"
-RULE = all_rules()[NAME]
+RULE = host_rules()[NAME]
 
 
 def report_of(config, events, outcome="passed"):
@@ -57,7 +56,7 @@ def test_a_clusters_rule_must_fire_too(pytestconfig):
     finally:
         recorder.pytest_unconfigure()
     assert recorder.events == {(FIRED, name)}
-    rule = replace(described_rules()[name], cured="by cluster apply")
+    rule = replace(all_rules()[name], cured="by cluster apply")
     assert judged(rule) == (1, f"FAILED {name}: it fires in no test that names it")
     assert judged(rule, report_of(pytestconfig, [[FIRED, name]]))[0] == 0
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpunode.edits import RELOAD, Disruption
+from gpunode.model.edits import RELOAD, Disruption
+from gpunode.model.gpu.cuda_requirement import may_be_met
 from gpunode.report import build
-from gpunode.runtimes.cuda_requirement import may_be_met
 from tests.support.containers import container, findings, not_checked, with_handler
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, device_nodes
 

@@ -1,9 +1,9 @@
 import pytest
 
 from gpunode.errors import SettingsError
-from gpunode.settings import KEYS
-from gpunode.toolkit_keys import MODE
-from gpunode.workflow import settings_from
+from gpunode.fleet.session import settings_from
+from gpunode.model.settings import KEYS
+from gpunode.model.toolkit_keys import MODE
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import signal
 import gevent
 import pytest
 
-from gpunode import interrupts
-from gpunode.cli.on_demand import Logins
-from gpunode.cli.pool import Pool
+from gpunode.fleet import interrupts
+from gpunode.fleet.on_demand import Logins
+from gpunode.fleet.pool import Pool
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.bootstrap import plan, probe
-from gpunode.bootstrap.actions import Install, PutFile, Reboot, Refresh, Service
-from gpunode.bootstrap.stage import Blocker, Stage
 from gpunode.errors import HostError
-from gpunode.report import text
+from gpunode.fleet.install.job import for_bootstrap
+from gpunode.fleet.install.remaining import OutdatedError
+from gpunode.fleet.rollout import Rollout
+from gpunode.model.settings import Settings
+from gpunode.model.snapshot.workloads import Membership
+from gpunode.plan.bootstrap import plan, probe
+from gpunode.plan.bootstrap.actions import Install, PutFile, Reboot, Refresh, Service
+from gpunode.plan.bootstrap.stage import Blocker, Stage
 from gpunode.report.model import exit_code
-from gpunode.rollout import Rollout
-from gpunode.settings import Settings
-from gpunode.snapshot.workloads import Membership
-from gpunode.staged.job import for_bootstrap
-from gpunode.staged.outlook import OutdatedError
+from gpunode.report.render import text
 from tests.support.hosts import RUNTIME as TOOLKIT_RUNTIME
 from tests.support.hosts import Host
 from tests.support.stack import StackHost

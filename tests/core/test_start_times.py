@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from gpunode.onhost import units
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.system import units
+from gpunode.onhost.system.tree import Tree
 
 
 @pytest.mark.parametrize(("stamped_ago", "ago"), [(10, 10), (3600, 3599), (-3600, 10)])

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from gpunode.channels import read_snapshot_file, saved_channel
-from gpunode.workflow import Session, settings_from
+from gpunode.fleet.session import Session, settings_from
+from gpunode.transport.offline import read_snapshot_file, saved_channel
 from tests.support.hosts import CONTAINERD_CONFIG, TOOLKIT_CONFIG
 
 FORMAT_1 = Path(__file__).parent / "stored/format-1"

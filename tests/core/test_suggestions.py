@@ -5,9 +5,9 @@ import re
 import pytest
 
 from gpunode.errors import SettingsError
+from gpunode.fleet.session import settings_from
 from gpunode.plan import suggestions
 from gpunode.rules.rule import Finding
-from gpunode.workflow import settings_from
 
 
 def made_whole(host, findings, **settings):

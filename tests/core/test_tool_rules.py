@@ -2,9 +2,10 @@
 
 import pytest
 
-from gpunode.cluster.rule import Unchecked, cluster_rules
-from gpunode.cluster.sights import Sight, ViewWithTools, same_cluster
-from gpunode.onhost.kube_clusters import NO_KUBECONFIG
+from gpunode.onhost.collect.kube_clusters import NO_KUBECONFIG
+from gpunode.rules.cluster.model.tool_targets import Sight, ViewWithTools, same_cluster
+from gpunode.rules.cluster_rule import Unchecked
+from gpunode.rules.registry import cluster_rules
 
 DIFFER, TOO_OLD, ANOTHER = "tools-reach-different-clusters", "api-server-too-old", "another-cluster-checked"
 HERE = "https://127.0.0.1:6443"

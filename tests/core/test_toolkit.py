@@ -1,7 +1,7 @@
 import pytest
 
 from gpunode.formats import toml
-from gpunode.toolkit_keys import MODE
+from gpunode.model.toolkit_keys import MODE
 from tests.support.hosts import OPERATOR, RUNTIME, TOOLKIT_CONFIG, V2
 from tests.support.spellings import SPELLINGS
 from tests.support.toml_texts import keeps_in_order

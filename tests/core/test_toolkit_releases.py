@@ -5,10 +5,10 @@ import re
 import pytest
 from packaging.version import Version
 
-from gpunode.onhost import packages
-from gpunode.onhost.commands import Outcome
-from gpunode.onhost.tree import Tree
-from gpunode.snapshot.toolkit_install import release_in
+from gpunode.model.snapshot.toolkit_install import release_in
+from gpunode.onhost.system import packages
+from gpunode.onhost.system.commands import Outcome
+from gpunode.onhost.system.tree import Tree
 from tests.support import cdi
 from tests.support.docker import WITH_NVIDIA, docker
 from tests.support.hosts import OPERATOR, RUNTIME

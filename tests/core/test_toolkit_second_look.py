@@ -1,9 +1,9 @@
 """A cure of the toolkit's file changes what other rules find. One run still does it all."""
 
 from gpunode.formats import toml
-from gpunode.runtimes.crio_programs import LOW_LEVEL_RUNTIMES
-from gpunode.runtimes.device_units import SCRIPT
-from gpunode.toolkit_keys import LDCONFIG, MODE, NO_CGROUPS
+from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES
+from gpunode.model.gpu.device_units import SCRIPT
+from gpunode.model.toolkit_keys import LDCONFIG, MODE, NO_CGROUPS
 from tests.support import crio
 from tests.support.cdi import SAVED, CdiHost, spec
 from tests.support.containers import with_handler

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpunode.onhost.sysctl import JIT_HARDEN
-from gpunode.runtimes.crio_programs import LOW_LEVEL_RUNTIMES
-from gpunode.toolkit_keys import DRIVER_ROOT, LDCONFIG, LOG_LEVEL, MODE, NO_CGROUPS
+from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES
+from gpunode.model.toolkit_keys import DRIVER_ROOT, LDCONFIG, LOG_LEVEL, MODE, NO_CGROUPS
+from gpunode.onhost.system.sysctl import JIT_HARDEN
 from tests.support import cdi, operator
 from tests.support.containers import container
 from tests.support.docker import WITH_NVIDIA, docker

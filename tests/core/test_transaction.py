@@ -7,8 +7,8 @@ import time
 import pytest
 
 from gpunode.errors import HostError
-from gpunode.onhost import journal
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.journal import journal
+from gpunode.onhost.system.tree import Tree
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG, V2
 
 SECRET = f'version = 2\n# caf\xe9\n[{V2}.registry.configs."r".auth]\npassword = "hunter2"\n'.encode("latin-1")

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpunode.onhost import apis, cri
+from gpunode.onhost.engines import apis, cri
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,16 @@ import json
 
 import pytest
 
-from gpunode.onhost import container_check, examiner, gpu_requests, hpack
-from gpunode.onhost.container_bundle import MOUNT_REQUEST
+from gpunode.onhost.change import health_gate
+from gpunode.onhost.containers import gpu_requests
+from gpunode.onhost.containers.gpu_grants import CHECKPOINTS, Container
+from gpunode.onhost.engines import hpack
+from gpunode.onhost.engines.protobuf import entries, message
 from gpunode.onhost.failure import GpuLoss
-from gpunode.onhost.gpu_grants import CHECKPOINTS, Container
-from gpunode.onhost.protobuf import entries, message
-from gpunode.onhost.tree import Tree
-from gpunode.plan import judging
+from gpunode.onhost.system.tree import Tree
+from gpunode.onhost.verify import container_check
+from gpunode.onhost.verify.container_bundle import MOUNT_REQUEST
+from gpunode.plan import post_apply_checks
 from tests.support import hosts
 from tests.support.cdi import SAVED, CdiHost, spec
 from tests.support.cdi_rules import CDI_MODE, PLUGINS_KIND, healthy_containerd
@@ -29,7 +32,7 @@ def host(tmp_path):
 
 
 def ways(host, **settings):
-    orders = judging.container_checks(host.plan(**settings).node)
+    orders = post_apply_checks.container_checks(host.plan(**settings).node)
     return [(one["handler"], one["by"], *one["devices"]) for one in orders]
 
 
@@ -169,12 +172,12 @@ class Change:
 
     def __init__(self, host, monkeypatch, **settings):
         plan = {
-            **judging.of_apply(host.plan(**settings)),
+            **post_apply_checks.of_apply(host.plan(**settings)),
             "reverts": [],
             "new_default_of": [],
             "host_gpus": [],
         }
-        self.examiner, self.working = examiner.Examiner(Tree(), plan, ""), {"envvar", "volume-mounts"}
+        self.examiner, self.working = health_gate.Examiner(Tree(), plan, ""), {"envvar", "volume-mounts"}
         monkeypatch.setattr(container_check, "check_all", lambda orders, _: [*map(self._check, orders)])
 
     def _check(self, order):

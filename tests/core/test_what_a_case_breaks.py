@@ -4,7 +4,7 @@ import ast
 from pathlib import Path
 
 import gpunode
-from gpunode.rules.diagnose import all_rules
+from gpunode.rules.registry import host_rules
 from tests.support.k3s_templates import BROKEN, COPY, OLD, V2_TEMPLATE
 
 SEVERITY_PLACE = {"Fault": 3, "ClusterFault": 3}
@@ -34,7 +34,7 @@ def test_each_way_of_setting_a_severity_is_noticed():
 
 
 def test_a_milder_case_does_not_inherit_the_outage_of_its_rule():
-    rule = all_rules()[BROKEN]
+    rule = host_rules()[BROKEN]
     assert [rule.breaks_at(one) for one in (None, "error", "warning", "advice")] == [rule.breaks] * 2 + [
         ""
     ] * 2

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from gpunode.errors import RefusalError
-from gpunode.onhost import journal, sysctl
-from gpunode.plan.relapses import CURES_OF
-from gpunode.rules.diagnose import all_rules
+from gpunode.onhost.journal import journal
+from gpunode.onhost.system import sysctl
+from gpunode.plan.revert.relapses import CURES_OF
+from gpunode.rules.registry import host_rules
 from tests.support import cdi
 from tests.support.docker import DAEMON_JSON, WITH_NVIDIA, docker
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG
@@ -180,7 +181,7 @@ def test_a_stopped_kind_node_may_hold_the_latest_run(with_docker):
 
 
 def test_the_rules_of_those_cures_exist():
-    assert set(CURES_OF.values()) - {None} <= set(all_rules())
+    assert set(CURES_OF.values()) - {None} <= set(host_rules())
 
 
 def no_cgroups(host):

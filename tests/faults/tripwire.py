@@ -13,7 +13,7 @@ import subprocess
 import sys
 
 FOLDER = "/run/tripwire"
-SANDBOX = "onhost.sandbox"
+SANDBOX = "onhost.rehearsal.sandbox"
 BUNDLE = "/run/gpunode-check-"
 # The place of the changed path among each event's arguments.
 PATH_EVENTS = {

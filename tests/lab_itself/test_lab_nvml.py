@@ -9,7 +9,7 @@ from subprocess import CompletedProcess
 
 import pytest
 
-from gpunode import payload
+from gpunode.transport import payload
 from lab import LabError, Node
 
 pytestmark = [pytest.mark.lab, pytest.mark.usefixtures("stand_ins_only")]

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import lab
-from gpunode import payload
+from gpunode.transport import payload
 from lab.packages import catalogue, signing
 from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
 from tests.support.nodes import BIN, data_flags, eventually, rules

@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from gpunode.settings import Runtime
+from gpunode.model.settings import Runtime
 from tests.support.extended import extended
 from tests.support.proofs import alarms, cured
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from gpunode import payload
 from gpunode.errors import RefusalError
+from gpunode.transport import payload
 from tests.support.extended import extended
 from tests.support.faults import RESTART
 from tests.support.hosts import K3S_FOLDER, V2, V3

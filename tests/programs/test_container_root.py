@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from gpunode.onhost import driver_files
-from gpunode.onhost.container_root import ContainerRoot, has_gpu_devices
+from gpunode.onhost.containers import driver_files
+from gpunode.onhost.system.container_root import ContainerRoot, has_gpu_devices
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="chroot needs root")
 

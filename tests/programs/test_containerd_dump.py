@@ -3,7 +3,7 @@
 import pytest
 
 from gpunode.formats import toml
-from gpunode.runtimes.containerd_slips import BOOLEANS
+from gpunode.model.engines.containerd.mistakes import BOOLEANS
 from tests.support import real_files
 from tests.support.containerd import RELEASES, RELEASES_2, RUNC_SHIM, Dump, dump, try_dump, version_line
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2, V3, Host, Tree

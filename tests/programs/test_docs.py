@@ -11,8 +11,8 @@ import pytest
 
 from gpunode.cli.group import gpunode
 from gpunode.cli.sources import _value
-from gpunode.rules.diagnose import all_rules
-from gpunode.workflow import settings_from
+from gpunode.fleet.session import settings_from
+from gpunode.rules.registry import host_rules
 from lab import SCENARIOS
 from lab.__main__ import lab as lab_command
 from tests.support.docs import BLOCK, PAGES, examples, run_example, text_of
@@ -132,7 +132,7 @@ def test_the_examples_of_settings_are_valid(monkeypatch):
 
 def test_the_example_of_a_rule_fires_only_on_its_fault(tmp_path, monkeypatch):
     example = run_example("docs/architecture.md")
-    monkeypatch.setitem(all_rules(), example["RULE"].id, example["RULE"])
+    monkeypatch.setitem(host_rules(), example["RULE"].id, example["RULE"])
     host = Host(tmp_path / "host").containerd()
     assert example["RULE"].id not in host.rules()
     assert host.write(example["FLAG"], "").finding(example["RULE"].id).severity == "warning"

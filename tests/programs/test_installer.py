@@ -8,14 +8,15 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from gpunode.bootstrap.actions import Fetch, MoveAside, PutFile, Reboot, Run
 from gpunode.errors import HostError
-from gpunode.installer import actions, controller_files, files, reboot, shell
-from gpunode.installer.actions import HostInstaller
-from gpunode.installer.shell import Result
-from gpunode.settings import Settings
-from gpunode.staged.outlook import OutdatedError
-from gpunode.workflow import settings_from
+from gpunode.fleet.install import controller_files, executor, files, reboot
+from gpunode.fleet.install.executor import HostInstaller
+from gpunode.fleet.install.remaining import OutdatedError
+from gpunode.fleet.session import settings_from
+from gpunode.model.settings import Settings
+from gpunode.plan.bootstrap.actions import Fetch, MoveAside, PutFile, Reboot, Run
+from gpunode.transport import script as shell
+from gpunode.transport.script import Result
 from lab.packages import signing
 from tests.support.hosts import Tree
 
@@ -161,7 +162,7 @@ def test_no_reboot_cuts_into_another_package_managers_work(monkeypatch):
             assert "reboot" not in script
             return Result(0, next(holders))
 
-    monkeypatch.setattr(actions, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(executor, "RETRY_SECONDS", 0)
     holders, said = iter(["unattended-upgr (pid 7)\n"] * 2 + [""]), []
     with pytest.raises(OutdatedError):
         HostInstaller(Link(), Settings(), said.append).perform(Reboot(""))
@@ -193,7 +194,7 @@ class Shell:
 @pytest.fixture
 def sh(tmp_path, monkeypatch):
     monkeypatch.setattr(shell, "PULSE_SECONDS", 0.2)
-    monkeypatch.setattr(actions.RunLock, "fence", "")
+    monkeypatch.setattr(executor.RunLock, "fence", "")
     return Shell(tmp_path)
 
 

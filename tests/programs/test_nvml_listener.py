@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from gpunode.onhost.driver import probe_answer
-from gpunode.onhost.nvml_listener import listen, run_probe
+from gpunode.onhost.gpu.driver import probe_answer
+from gpunode.onhost.gpu.nvml_listener import listen, run_probe
 
 PRELUDE = """
 import os, time

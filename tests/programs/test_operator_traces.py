@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from gpunode.onhost import operator_traces as onhost
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.collect import operator_traces as onhost
+from gpunode.onhost.system.tree import Tree
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gpunode.plugin.usage import uses_gpunode
+from gpunode.fleet.plugin.usage import uses_gpunode
 from tests.support.nodes import BIN, run, write_inventory
 from tests.support.project import PROJECT
 
@@ -59,7 +59,13 @@ def test_another_projects_run_is_left_as_it_is(tmp_path):
     )
     client, *loaded = run("pyinfra", "@local", deploy, "-y", input="").stdout.split()
     assert client.startswith("pyinfra.")
-    assert loaded == ["gpunode", "gpunode.plugin", "gpunode.plugin.entry", "gpunode.plugin.usage"]
+    assert loaded == [
+        "gpunode",
+        "gpunode.fleet",
+        "gpunode.fleet.plugin",
+        "gpunode.fleet.plugin.entry",
+        "gpunode.fleet.plugin.usage",
+    ]
 
 
 def started(*command):

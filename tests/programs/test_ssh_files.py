@@ -7,12 +7,12 @@ import sys
 import pytest
 from paramiko import ECDSAKey, HostKeys, SSHException
 
-from gpunode.ansible.variables import pyinfra_host
 from gpunode.errors import HostError
-from gpunode.ssh import host_keys, known_hosts
-from gpunode.ssh.host_keys import HostKeyCheck, Login
-from gpunode.ssh.jumps import parse_hop, way_through
-from gpunode.ssh.options import chosen_files, filled_in, options_of, proxy_of
+from gpunode.fleet.inventory.ansible.variables import pyinfra_host
+from gpunode.transport.ssh import host_keys, known_hosts
+from gpunode.transport.ssh.host_keys import HostKeyCheck, Login
+from gpunode.transport.ssh.jumps import parse_hop, way_through
+from gpunode.transport.ssh.options import chosen_files, filled_in, options_of, proxy_of
 
 OLD, NEW = ECDSAKey.generate(), ECDSAKey.generate()
 

@@ -8,13 +8,13 @@ import sys
 
 import pytest
 
-from gpunode.catalogue import described_rules
-from gpunode.explain import index
+from gpunode.rules.explain import index
+from gpunode.rules.registry import all_rules
 from gpunode.rules.rule import RuleText
 from scripts import indexes
 from tests.support.nodes import run
 
-SLOW = ("pyinfra", "gevent", "pydantic", "jinja2", "kubernetes", "gpunode.rules", "gpunode.runtimes")
+SLOW = ("pyinfra", "gevent", "pydantic", "jinja2", "kubernetes", "gpunode.rules", "gpunode.model")
 COMPLETING = {"_GPUNODE_COMPLETE": "bash_complete", "COMP_CWORD": "5"}
 OPENING_A_FLEET = """
 from importlib import metadata
@@ -22,7 +22,7 @@ scans, usual = [], metadata.entry_points
 metadata.entry_points = lambda **wanted: scans.append(wanted) or usual(**wanted)
 
 import sys
-from gpunode.cli.targets import fleet
+from gpunode.fleet.open import fleet
 
 with fleet(",".join(f"@ssh/gpu-{number}" for number in range(20)), (), {}) as hosts:
     print(len(hosts.names), len(scans), *sys.modules)
@@ -59,9 +59,9 @@ def test_plan_loads_no_other_command_and_patches_gevent_in_before_its_connection
     unused = (
         "kubernetes",
         "gpunode.cli.explain",
-        "gpunode.catalogue",
+        "gpunode.rules.cluster.gpu_not_advertised",
         "gpunode.cli.cluster",
-        "gpunode.report.html",
+        "gpunode.report.render.html",
     )
     assert [name for name in modules if name.startswith(unused)] == []
     before = modules[: modules.index("gevent.monkey")]
@@ -74,7 +74,7 @@ def test_a_fleet_loads_no_installer_or_cluster_client_and_seldom_scans_the_packa
     )
     hosts, scans, *modules = done.stdout.split()
     assert (hosts, done.stderr) == ("20", "") and int(scans) < 5
-    assert not {"kubernetes", "invoke", "pyinfra.operations", "gpunode.installer.actions"} & set(modules)
+    assert not {"kubernetes", "invoke", "pyinfra.operations", "gpunode.fleet.install.executor"} & set(modules)
 
 
 def test_the_indexes_are_up_to_date():
@@ -88,4 +88,4 @@ def test_explain_reads_the_texts_of_the_rules_in_their_order():
             [getattr(rule, field.name) for field in dataclasses.fields(RuleText)] for rule in rules.values()
         ]
 
-    assert texts(index.rules()) == texts(described_rules())
+    assert texts(index.rules()) == texts(all_rules())

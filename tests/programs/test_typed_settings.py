@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gpunode.settings import Settings
-from gpunode.workflow import settings_from
+from gpunode.fleet.session import settings_from
+from gpunode.model.settings import Settings
 from tests.support.hosts import RUNTIME, Tree
 from tests.support.nodes import run
 

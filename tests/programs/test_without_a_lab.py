@@ -6,10 +6,9 @@ import re
 
 import pytest
 
-from gpunode.catalogue import described_rules
-from gpunode.rules.diagnose import all_rules
-from gpunode.settings import KEYS
-from gpunode.workflow import settings_from
+from gpunode.fleet.session import settings_from
+from gpunode.model.settings import KEYS
+from gpunode.rules.registry import all_rules, host_rules
 from lab import demo
 from scripts import rule_reference
 from tests.support.nodes import run
@@ -54,12 +53,12 @@ def test_the_example_inventory_has_valid_settings():
 
 def test_the_rule_reference_is_up_to_date():
     written = rule_reference.PAGE.read_text(encoding="utf-8")
-    assert written == rule_reference.page(described_rules().values()), "run `make docs`"
+    assert written == rule_reference.page(all_rules().values()), "run `make docs`"
 
 
 def test_the_rule_reference_keeps_a_rules_text_from_becoming_markup():
     texts = {"meaning": "`a | b` in /dev/x* or <dir>", "symptoms": ("stat `/lib`",), "avoid": "`rm *`"}
-    page = rule_reference.page([dataclasses.replace(all_rules()["cdi-spec-stale"], **texts)])
+    page = rule_reference.page([dataclasses.replace(host_rules()["cdi-spec-stale"], **texts)])
     assert r"| `a \| b` in /dev/x\* or \<dir> |" in page
     assert "`` stat `/lib` ``" in page and "**Avoid:** `rm *`" in page
 
@@ -70,4 +69,4 @@ def test_the_docs_list_every_setting():
 
 
 def test_every_cure_is_in_an_operation():
-    assert [rule.id for rule in all_rules().values() if rule.cured != "no" and not rule.parts] == []
+    assert [rule.id for rule in host_rules().values() if rule.cured != "no" and not rule.parts] == []

@@ -1,7 +1,7 @@
 """Kubernetes objects that a real server accepts, and a reader that serves them without one."""
 
-from gpunode.cluster.failures import RefusedError
-from gpunode.cluster.view import ClusterView
+from gpunode.kube.errors import RefusedError
+from gpunode.rules.cluster.model.view import ClusterView
 
 PLUGIN_IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.17.4"
 

@@ -6,14 +6,16 @@ import os
 import shutil
 from unittest import mock
 
-from gpunode.bootstrap import actions, distributions, driver_kernel, plan
-from gpunode.bootstrap.driver_recipes import release_in
-from gpunode.host_reader import snapshot_in
-from gpunode.onhost import base_packages, kernel_modules
-from gpunode.onhost.tree import Tree
-from gpunode.runtimes import toolkit
-from gpunode.runtimes.node import Node
-from gpunode.snapshot.base import Base
+from gpunode.fleet.host_reader import snapshot_in
+from gpunode.model.node import Node
+from gpunode.model.snapshot.base import Base
+from gpunode.model.toolkit import install as toolkit
+from gpunode.onhost.collect import base_packages
+from gpunode.onhost.gpu import kernel_modules
+from gpunode.onhost.system.tree import Tree
+from gpunode.plan.bootstrap import actions, distributions, plan
+from gpunode.plan.bootstrap.driver import kernel as driver_kernel
+from gpunode.plan.bootstrap.driver.recipes import release_in
 from tests.support.kernels import CARD, KernelHost
 
 RELEASE = "6.1.0-41.1-amd64"  # Every distribution can read this as one of its own.

@@ -3,8 +3,8 @@
 import json
 from datetime import datetime, timedelta, timezone
 
-from gpunode.cluster.diagnose import diagnose
-from gpunode.cluster.hosts import Host
+from gpunode.rules.cluster.diagnose import diagnose
+from gpunode.rules.cluster.model.hosts import Host
 from tests.support.api_objects import PLUGIN_IMAGE, container, node, pod, runtime_class, view
 
 PRESENT = {"nvidia.com/gpu.present": "true"}

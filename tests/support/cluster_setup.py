@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from gpunode.cli.main import run
 from gpunode.cli.sources import OfflineHosts, Source
-from gpunode.workflow import Session, settings_from
+from gpunode.fleet.session import Session, settings_from
 from tests.support.hosts import Host
 from tests.support.project import PROJECT
 

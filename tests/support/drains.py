@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.cluster.nodes import DrainError
+from gpunode.kube.nodes import DrainError
 
 OPEN, OURS, THEIRS = (False, False), (True, True), (True, False)
 PODS = "/api/v1/namespaces/default/pods"

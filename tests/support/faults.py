@@ -7,10 +7,10 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from gpunode import payload
 from gpunode.errors import HostError
+from gpunode.fleet.session import Session, settings_from
 from gpunode.onhost.main import REPLY_MARK
-from gpunode.workflow import Session, settings_from
+from gpunode.transport import payload
 from tests.support.nodes import Bench, eventually
 from tests.support.project import PROJECT
 

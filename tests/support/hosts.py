@@ -2,13 +2,13 @@
 
 import time
 
-from gpunode.channels import tree_channel
-from gpunode.onhost.journal import FOLDER
-from gpunode.onhost.masking import refill
+from gpunode.fleet.session import Session, settings_from
+from gpunode.model.snapshot.model import from_wire, to_wire
+from gpunode.model.snapshot.recognition import lenders
+from gpunode.onhost.journal.journal import FOLDER
+from gpunode.onhost.redact.masking import refill
 from gpunode.report import build
-from gpunode.snapshot.model import from_wire, to_wire
-from gpunode.snapshot.recognition import lenders
-from gpunode.workflow import Session, settings_from
+from gpunode.transport.offline import tree_channel
 
 RUNTIME = "/usr/bin/nvidia-container-runtime"
 OPERATOR = "/usr/local/nvidia/toolkit"

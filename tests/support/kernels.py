@@ -3,8 +3,10 @@
 import platform
 import shutil
 
-from gpunode.onhost import kernel, kernel_modules, sysctl
-from gpunode.onhost.tree import Tree
+from gpunode.onhost.collect import kernel
+from gpunode.onhost.gpu import kernel_modules
+from gpunode.onhost.system import sysctl
+from gpunode.onhost.system.tree import Tree
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, Host
 
 CARD = "0000:00:04.0"

@@ -1,6 +1,6 @@
 """Pods on a real API server, for tests that play kubelet and controller."""
 
-from gpunode.cluster.resources import path_of
+from gpunode.kube.resources import path_of
 from tests.support import api_objects
 from tests.support.workloads import owned_by, workload
 

@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 
 from gpunode.cli.main import run
 from gpunode.report.model import HostReport, ReportedFinding
-from gpunode.rules.diagnose import all_rules
+from gpunode.rules.registry import host_rules
 from tests.support.project import PROJECT
 
 SCHEMA_FILE = PROJECT / "docs/report.schema.json"
@@ -22,7 +22,7 @@ def finding(evidence="It has no handler.", **fields):
 
 def report(name, *findings, **fields):
     status = "errors" if any(one.severity == "error" for one in findings) else "healthy"
-    usual = {"name": name, "status": status, "findings": findings, "judged_by": list(all_rules())}
+    usual = {"name": name, "status": status, "findings": findings, "judged_by": list(host_rules())}
     return HostReport(**{**usual, **fields})
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from gpunode import workflow
-from gpunode.catalogue import described_rules
-from gpunode.cluster.rule import ClusterFault, ClusterRule, cluster_rules
+from gpunode.fleet import session as workflow
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.registry import all_rules, cluster_rules
 from tests.support import nodes
 
 FIRED, CURE_PLANNED, CURED = "fired", "cure planned", "cured"
@@ -163,7 +163,7 @@ class Judge:
 
 def install(config):
     config.pluginmanager.register(Recorder())
-    asked, rules = config.getoption("--prove"), described_rules()
+    asked, rules = config.getoption("--prove"), all_rules()
     if unknown := [name for name in asked if name not in rules]:
         raise pytest.UsageError(f"--prove: no rule has the id {unknown[0]}")
     is_worker = hasattr(config, "workerinput")

@@ -3,11 +3,12 @@
 import dataclasses
 import time
 
-from gpunode import host_reader, workflow
-from gpunode.bootstrap import actions, plan
-from gpunode.onhost.masking import PLACEHOLDER
-from gpunode.runtimes.node import Node
-from gpunode.snapshot.model import load_snapshot
+from gpunode.fleet import host_reader
+from gpunode.fleet import session as workflow
+from gpunode.model.node import Node
+from gpunode.model.snapshot.model import load_snapshot
+from gpunode.onhost.redact.masking import PLACEHOLDER
+from gpunode.plan.bootstrap import actions, plan
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, Host
 from tests.support.toolkit import FOUR, HOOK, released
 

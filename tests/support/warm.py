@@ -17,7 +17,7 @@ from pathlib import Path
 
 ON_FIRST_USE = ("tomlkit", "ruamel.yaml", "jinja2")
 IMPORTS = {
-    "gpunode": ("gpunode.cli.main", "gpunode.cli.commands", "gpunode.cli.targets", *ON_FIRST_USE),
+    "gpunode": ("gpunode.cli.main", "gpunode.cli.commands", "gpunode.fleet.open", *ON_FIRST_USE),
     "pyinfra": ("pyinfra_cli.main", "gpunode.deploys", *ON_FIRST_USE),
 }
 _idle = defaultdict(list)
@@ -55,8 +55,8 @@ def _serve(program):
     sys.path[0] = str(Path(sys.executable).parent)
     for name in IMPORTS[program]:
         importlib.import_module(name)
-    importlib.import_module("gpunode.rules.diagnose").all_rules()
-    importlib.import_module("gpunode.payload").stdin({})
+    importlib.import_module("gpunode.rules.registry").host_rules()
+    importlib.import_module("gpunode.transport.payload").stdin({})
     gc.freeze()
     for line in sys.stdin:
         if child := fork():

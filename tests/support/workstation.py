@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from gpunode.cluster import choice
-from gpunode.onhost import kube_tools
+from gpunode.kube import choice
+from gpunode.onhost.collect import kube_tools
 
 
 class Workstation:

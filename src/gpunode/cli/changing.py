@@ -7,12 +7,12 @@ from gpunode.cli.confirmation import confirm
 from gpunode.cli.output import Output
 from gpunode.cli.sources import Hosts
 from gpunode.errors import HostError, RefusalError
+from gpunode.fleet.install.job import Planner
+from gpunode.fleet.rollout import Rollout, Work
+from gpunode.fleet.session import Session
 from gpunode.plan.plan import Plan
 from gpunode.report import build
 from gpunode.report.wording import counted
-from gpunode.rollout import Rollout, Work
-from gpunode.staged.job import Planner
-from gpunode.workflow import Session
 
 
 def change(hosts: Hosts, planner: Planner, output: Output, yes: bool) -> None:

@@ -10,11 +10,11 @@ from gpunode.cli.output import Output
 from gpunode.cli.reading import reports_of
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import Hosts, Source, TakesSnapshots, root_option, snapshot_option, target_options
-from gpunode.plan import latest_run
+from gpunode.fleet.install.job import Planner, for_bootstrap, for_repair, for_revert
+from gpunode.fleet.rollout import Work
+from gpunode.fleet.session import Session
+from gpunode.plan.revert import latest_run
 from gpunode.report import build
-from gpunode.rollout import Work
-from gpunode.staged.job import Planner, for_bootstrap, for_repair, for_revert
-from gpunode.workflow import Session
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask before changing anything.")
 

@@ -9,7 +9,8 @@ import click
 
 from gpunode.cli.answer import Answer
 from gpunode.errors import GpunodeError
-from gpunode.explain import index, ranking, text
+from gpunode.report.render import explain as text
+from gpunode.rules.explain import index, ranking
 
 WIDEST = 120
 MOST_MIB = 32

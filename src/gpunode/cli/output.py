@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from gpunode.cli import progress, terminal
+from gpunode.cli import terminal
 from gpunode.formats.terminal import printable
-from gpunode.report import diagnosis, summary, text
 from gpunode.report.model import SCHEMA, HostReport, Run, exit_code
+from gpunode.report.render import diagnosis, summary, text
+from gpunode.report.render import meter as progress
 
 
 class Output:

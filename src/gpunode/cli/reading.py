@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from gpunode.cli.sources import Hosts
 from gpunode.errors import HostError
+from gpunode.fleet.session import Session
 from gpunode.report import build
 from gpunode.report.model import HostReport
-from gpunode.workflow import Session
 
 
 def reports_of(hosts: Hosts, read: Callable[[Session], HostReport]) -> list[HostReport]:

@@ -19,14 +19,14 @@ WORLD_READABLE = 0o644  # node_exporter runs as a user of its own.
 
 
 def _write_metrics(path: Path, run: Run) -> None:
-    from gpunode.report import prometheus
+    from gpunode.report.render import prometheus
 
     replace_file(path, prometheus.text(run, time.time()).encode(), WORLD_READABLE)
 
 
 def _write_page(path: Path, run: Run) -> None:
     """It holds lines of root's files, so it is private until its owner opens it up."""
-    from gpunode.report import html  # It loads the cluster's rules too.
+    from gpunode.report.render import html  # It loads the cluster's rules too.
 
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else OWNER_ONLY
     replace_file(path, html.page(run, time.time()).encode(), mode)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gpunode.channels import read_snapshot_file, saved_channel
 from gpunode.errors import GpunodeError, HostError
+from gpunode.fleet.session import Session
 from gpunode.formats.terminal import printable
-from gpunode.settings import Settings
-from gpunode.snapshot.model import load_snapshot
-from gpunode.workflow import Session
+from gpunode.model.settings import Settings
+from gpunode.model.snapshot.model import load_snapshot
+from gpunode.transport.offline import read_snapshot_file, saved_channel
 
 
 def saved_sessions(given: Sequence[Path], settings: Settings) -> dict[str, Session | HostError]:

@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpunode.channels import decode
 from gpunode.cli.atomic import replace_file
+from gpunode.model.snapshot.export import shareable
+from gpunode.model.snapshot.model import Snapshot
 from gpunode.report import build
 from gpunode.report.model import HostReport
-from gpunode.snapshot.export import shareable
-from gpunode.snapshot.model import Snapshot
+from gpunode.transport.offline import decode
 
 MAX_STEM = 100  # File systems allow 255 bytes, and some encrypted ones 143.
 

@@ -9,13 +9,13 @@ from typing import Any, Protocol, TypeVar
 
 import click
 
-from gpunode.channels import tree_channel
-from gpunode.cli import progress
 from gpunode.cli.saved_hosts import saved_sessions
 from gpunode.errors import HostError
+from gpunode.fleet.rollout import Work
+from gpunode.fleet.session import Session, settings_from
 from gpunode.report.progress import Tally
-from gpunode.rollout import Work
-from gpunode.workflow import Session, settings_from
+from gpunode.report.render import meter as progress
+from gpunode.transport.offline import tree_channel
 
 T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -155,7 +155,7 @@ class Source:
             yield OfflineHosts(saved_sessions(self.snapshot, settings_from(data)))
         else:
             # Imported late: pyinfra takes half a second to load.
-            from gpunode.cli.targets import fleet
+            from gpunode.fleet.open import fleet
 
             with fleet(str(self.target), self.limit, data) as hosts:
                 yield hosts

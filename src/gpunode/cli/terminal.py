@@ -7,15 +7,15 @@ from collections.abc import Iterable
 
 import click
 
-from gpunode.cli import progress
-from gpunode.report.text import Line, safe
-from gpunode.report.wrapping import wrapped
+from gpunode.report.render import meter
+from gpunode.report.render.text import Line, safe
+from gpunode.report.render.wrapping import wrapped
 
 NARROWEST, WIDEST = 40, 120  # Longer lines of prose are hard to follow.
 
 
 def write(lines: Iterable[Line], to_stderr: bool = False, bold: bool = False) -> None:
-    progress.erase()
+    meter.erase()
     is_terminal = (sys.stderr if to_stderr else sys.stdout).isatty()
     is_plain = not is_terminal or bool(os.environ.get("NO_COLOR")) or os.environ.get("TERM") == "dumb"
     width = max(NARROWEST, min(shutil.get_terminal_size().columns, WIDEST))

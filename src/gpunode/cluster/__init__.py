@@ -1,1 +1,1 @@
-"""The Kubernetes side: the API, drains, and what `gpunode cluster` finds and does there."""
+"""What the `gpunode cluster` commands do in a cluster: set it up, and look after its GPU workloads."""

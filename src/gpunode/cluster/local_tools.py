@@ -7,12 +7,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import RefusedError, UnavailableError
-from gpunode.cluster.kubeconfig import PATH_KEYS, Context, NoKubeconfigError, Section, read_context
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.sights import GPUNODE, Sight
-from gpunode.onhost import kube_clusters, kube_tools
+from gpunode.kube.api import Api
+from gpunode.kube.errors import RefusedError, UnavailableError
+from gpunode.kube.kubeconfig import PATH_KEYS, Context, NoKubeconfigError, Section, read_context
+from gpunode.kube.nodes import ClusterError
+from gpunode.onhost.collect import kube_clusters, kube_tools
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, Sight
 
 Facts = dict[str, Any]
 MOST_BYTES = 1 << 20

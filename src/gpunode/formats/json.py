@@ -9,7 +9,7 @@ from typing import Any
 from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import limits
 from gpunode.formats.toml import BYTE_ORDER_MARK, Key, Table
-from gpunode.onhost import go_json
+from gpunode.onhost.system import go_json
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SEPARATOR = re.compile(r"[ \t\r\n]*[,:]?[ \t\r\n]*")

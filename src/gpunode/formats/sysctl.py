@@ -2,7 +2,7 @@
 
 import re
 
-from gpunode.onhost.sysctl import assignment
+from gpunode.onhost.system.sysctl import assignment
 
 
 def set_value(text: str, key: str, value: int) -> str:

@@ -2,6 +2,7 @@
 
 import re
 
+ERASE_LINE = "\r\x1b[K"
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 
 

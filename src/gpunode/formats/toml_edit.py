@@ -22,7 +22,7 @@ from gpunode.formats.toml import (
     with_values,
 )
 from gpunode.formats.toml_lines import Statement, holder_of, statements, without_entry
-from gpunode.onhost.masking import PLACEHOLDER, scrub
+from gpunode.onhost.redact.masking import PLACEHOLDER, scrub
 
 MAX_EDITED_TABLES = 32
 

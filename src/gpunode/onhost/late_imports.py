@@ -3,9 +3,17 @@
 import importlib
 
 NAMES = (
-    *(".base_system", ".container_check", ".nvml_probe", ".rehearsal", ".revert", ".transaction"),
-    ".stored_containers",
-    *(".late_rollback", "gzip", "http.client", "urllib.parse"),
+    ".change.rehearse",
+    ".change.revert",
+    ".change.transaction",
+    ".collect.base_system",
+    ".containers.stored_containers",
+    ".gpu.nvml_probe",
+    ".kind.late_rollback",
+    ".verify.container_check",
+    "gzip",
+    "http.client",
+    "urllib.parse",
 )
 
 

@@ -22,13 +22,15 @@ class Importer:
 
     def find_spec(self, name: str, *_: Any) -> Optional[ModuleSpec]:
         loader: Any = self
-        return ModuleSpec(name, loader, is_package=name == "onhost") if name in self.sources else None
+        is_package = name + ".__init__" in self.sources
+        return ModuleSpec(name, loader, is_package=is_package) if is_package or name in self.sources else None
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: Any) -> None:
-        exec(compile(self.sources[module.__name__], module.__name__, "exec"), module.__dict__)
+        # A package's own file holds only a docstring.
+        exec(compile(self.sources.get(module.__name__, ""), module.__name__, "exec"), module.__dict__)
 
 
 def main() -> None:

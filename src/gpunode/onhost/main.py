@@ -5,10 +5,14 @@ import json
 import os
 from typing import Any, Dict
 
-from . import collector, guests, late_imports, masking, outgoing, run_lock
-from .detach import detach
+from . import late_imports, outgoing
+from .collect import collector
 from .failure import REFUSED, ROLLED_BACK, UNFINISHED, Failure
-from .tree import Tree
+from .journal import lock as run_lock
+from .kind import relay as guests
+from .redact import masking
+from .system.detach import detach
+from .system.tree import Tree
 
 REPLY_MARK = "gpunode-reply "
 
@@ -18,18 +22,18 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
     reply: Dict[str, Any] = {}
     try:
         if "placing" in request:
-            from . import placing
+            from .change import put_file
 
-            return placing.answer(tree, request["placing"])
+            return put_file.answer(tree, request["placing"])
         if "words" in request:  # A program said them, and they may quote a file.
             return outgoing.cleaned(tree, request, {"words": request["words"]})
         checks = []
         if request.get("container_checks"):
-            from . import container_check
+            from .verify import container_check
 
             checks = container_check.check_all(request["container_checks"], probe)
         if request.get("plan"):
-            from . import transaction
+            from .change import transaction
 
             checks = transaction.apply(tree, request["plan"], probe)
             reply["applied"] = True
@@ -45,14 +49,14 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
         if tree.live:
             snapshot["rehearsals"] = None
         if tree.live and "rehearse" in request:
-            from . import rehearsal
+            from .change import rehearse
 
-            snapshot["rehearsals"] = rehearsal.for_plan(tree, request["rehearse"])
+            snapshot["rehearsals"] = rehearse.for_plan(tree, request["rehearse"])
         if tree.live and "guests" in request:
             snapshot["guests"] = guests.visit(snapshot, request, lambda inner: answer(tree, inner, probe))
         reply["snapshot"] = dict(snapshot, containers=checks)
         if tree.live and request.get("kube_tools"):
-            from . import kube_clusters
+            from .collect import kube_clusters
 
             reply["kube_tools"] = kube_clusters.survey()
         if "plan" in request:

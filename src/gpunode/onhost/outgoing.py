@@ -11,13 +11,13 @@ import re
 from functools import partial
 from typing import Any, Callable, Dict, Iterable, List, Tuple
 
-from . import harmless, known_words
+from .collect.reader import Reader
 from .failure import Failure
-from .masking import STARS, mask, shown_value
-from .reader import Reader
-from .secret_text import ascii_pattern
-from .tree import Tree
-from .unit_files import command_of, files_of, named_in
+from .redact import allow_list, known_words
+from .redact.masking import STARS, mask, shown_value
+from .redact.text import ascii_pattern
+from .system.tree import Tree
+from .system.unit_files import command_of, files_of, named_in
 
 # The keys of a reply under which another program's words stand.
 FREE_TEXT = ("failure", "error", "problem", "skipped", "verdicts", "words", "message")
@@ -133,7 +133,7 @@ def _within_reach(tree: Tree, texts: Dict[str, str], said: str) -> Dict[str, str
 
 def _private_words(argv: List[str], environment: Dict[str, str]) -> List[str]:
     """The values of a service's flags and variables, less its paths."""
-    values = [value for name, value in environment.items() if not re.fullmatch(harmless.VARIABLE, name)]
+    values = [value for name, value in environment.items() if not re.fullmatch(allow_list.VARIABLE, name)]
     for before, word in zip(argv, argv[1:]):
         if word.startswith("-"):
             values.append(word.partition("=")[2])
@@ -156,7 +156,7 @@ def _free_texts(value: Any, is_free: bool = False) -> Iterable[Tuple[Any, Any]]:
 def _shown_flag(name: str, value: str) -> str:
     if name == "kubelet-arg":
         return ",".join(
-            shown_value(one) if re.match("(?:{})=".format(harmless.VARIABLE), one) else STARS
+            shown_value(one) if re.match("(?:{})=".format(allow_list.VARIABLE), one) else STARS
             for one in value.split(",")
         )
     return "\n".join(map(shown_value, value.split("\n")))

@@ -1,1 +1,1 @@
-"""From findings to what a host is told to do."""
+"""Turns findings into the changes that a host is told to make. It does no I/O."""

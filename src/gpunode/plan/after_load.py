@@ -1,9 +1,9 @@
 """What loading a module may leave for another apply: no plan can know the module's device numbers."""
 
 from gpunode.errors import FileError
+from gpunode.model.cdi.specs import Cdi
 from gpunode.plan.plan import Plan
-from gpunode.rules.faults import cdi_spec_stale
-from gpunode.runtimes.cdi import Cdi
+from gpunode.rules.cdi import cdi_spec_stale
 
 
 def notices(plan: Plan) -> list[str]:

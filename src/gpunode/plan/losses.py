@@ -3,33 +3,39 @@
 import dataclasses
 from collections.abc import Collection
 
-from gpunode.edits import Disruption, Edit, Notice, SetToml
-from gpunode.plan.folding import make_plan
+from gpunode.model import permissions
+from gpunode.model.access import methods
+from gpunode.model.edits import Disruption, Edit, Notice, SetToml
+from gpunode.model.engine import Engine, is_nvidia
+from gpunode.model.node import Node
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.plan.merge import make_plan
 from gpunode.plan.plan import Plan
 from gpunode.rules.diagnose import behind_interrupted_run
 from gpunode.rules.rule import Finding
-from gpunode.runtimes import consent, ways
-from gpunode.runtimes.engine import Engine, is_nvidia
-from gpunode.runtimes.node import Node
-from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 Loss = tuple[str, str]  # An engine's unit or name, and one of `ways`.
 
 # The toolkit's key that turns each way off.
-KEYS = {ways.MOUNTS: ACCEPT_MOUNTS, **dict.fromkeys((ways.ENVVAR, ways.GPUS_FLAG, ways.HOOK), ACCEPT_ENVVAR)}
+KEYS = {
+    methods.MOUNTS: ACCEPT_MOUNTS,
+    **dict.fromkeys((methods.ENVVAR, methods.GPUS_FLAG, methods.HOOK), ACCEPT_ENVVAR),
+}
 
 
 def _pairs(now: Node, then: Node) -> list[tuple[Engine, Engine]]:
-    later = {ways.name_of(engine): engine for engine in then.engines}
-    return [(engine, later[ways.name_of(engine)]) for engine in now.engines if ways.name_of(engine) in later]
+    later = {methods.name_of(engine): engine for engine in then.engines}
+    return [
+        (engine, later[methods.name_of(engine)]) for engine in now.engines if methods.name_of(engine) in later
+    ]
 
 
 def lost_by(plan: Plan, then: Node) -> set[Loss]:
     return {
-        (ways.name_of(before), way)
+        (methods.name_of(before), way)
         for before, after in _pairs(plan.node, then)
-        for way in ways.working(plan.node, before, as_running=before.unit_name in plan.restarts)
-        - ways.working(then, after)
+        for way in methods.working(plan.node, before, as_running=before.unit_name in plan.restarts)
+        - methods.working(then, after)
     }
 
 
@@ -37,11 +43,11 @@ def sentences(node: Node, lost: Collection[Loss]) -> list[str]:
     """Says what is lost, in one sentence for each engine."""
     found = []
     for engine in node.engines:
-        own = sorted(way for name, way in lost if name == ways.name_of(engine))
+        own = sorted(way for name, way in lost if name == methods.name_of(engine))
         # Without its handler, the ways of asking it need no mention.
-        own = [way for way in own if way.startswith(ways.HANDLER)] or own
+        own = [way for way in own if way.startswith(methods.HANDLER)] or own
         if own:
-            kinds = ", or that ".join(map(ways.in_words, own))
+            kinds = ", or that ".join(map(methods.in_words, own))
             found.append(f"Afterwards, {engine.name} gives no GPU to containers that {kinds}")
     return found
 
@@ -52,7 +58,9 @@ def harm(plan: Plan, lost: Collection[Loss]) -> list[Edit]:
     return [
         edit
         for engine in plan.node.engines
-        for edit in ways.harm(engine, [way for name, way in lost if name == ways.name_of(engine)], named)
+        for edit in methods.harm(
+            engine, [way for name, way in lost if name == methods.name_of(engine)], named
+        )
     ]
 
 
@@ -62,7 +70,7 @@ def _is_asked_for(node: Node, finding: Finding, way: str) -> bool:
     if finding.rule in settings.fix:
         return True
     # The last two are the default itself: runc, or containerd's old table, pointed at the toolkit.
-    if way in (ways.DEFAULT, ways.HANDLER + "runc", ways.HANDLER + "default"):
+    if way in (methods.DEFAULT, methods.HANDLER + "runc", methods.HANDLER + "default"):
         return settings.default_runtime is False
     turns_off = any(
         isinstance(edit, SetToml) and edit.values.get(KEYS.get(way, ())) is False for edit in finding.edits
@@ -97,7 +105,7 @@ def _judged(plan: Plan, finding: Finding, lost: set[Loss], has_no_default: bool)
             edits.append(Notice(f"{text}."))
         else:
             edits.append(Disruption(finding.rule, text, harms_workloads=False))
-    if refusal := refusal or consent.refusal(node.snapshot, node.settings, [*finding.edits, *edits]):
+    if refusal := refusal or permissions.refusal(node.snapshot, node.settings, [*finding.edits, *edits]):
         return dataclasses.replace(finding, edits=(), withheld=refusal)
     return dataclasses.replace(finding, edits=(*finding.edits, *edits))
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpunode.edits import DeviceStep, Disruption, InstallToolkit, Restart, SetKernelValue
-from gpunode.plan import aftermath
+from gpunode.model import permissions
+from gpunode.model.edits import DeviceStep, Disruption, InstallToolkit, Restart, SetKernelValue
+from gpunode.model.node import Node
+from gpunode.model.snapshot.journal import Run
+from gpunode.model.snapshot.model import File, to_wire
+from gpunode.plan import simulate
 from gpunode.rules.rule import Finding, NotChecked
-from gpunode.runtimes import consent
-from gpunode.runtimes.node import Node
-from gpunode.snapshot.journal import Run
-from gpunode.snapshot.model import File, to_wire
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Plan:
     uncordons: bool = False
     disruptions: list[Disruption] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    # By engine, those of `runtimes.ways` that the plan says will end, with the user's consent.
+    # By engine, those of `model.access.methods` that the plan says will end, with the user's consent.
     given_up: set[tuple[str, str]] = field(default_factory=set)
     is_revert: bool = False
     reverts: list[Run] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Plan:
 
     @property
     def drains(self) -> bool:
-        return consent.calls_for_drain(self.node.snapshot, self.node.settings, self.disruptions)
+        return permissions.calls_for_drain(self.node.snapshot, self.node.settings, self.disruptions)
 
     @property
     def node_name(self) -> str:
@@ -83,7 +83,7 @@ class Plan:
             )
             for path, change in self.files.items()
         }
-        return aftermath.node_with(self.node, files)
+        return simulate.node_with(self.node, files)
 
 
 # Keys of `reasons`, as is RELOAD.

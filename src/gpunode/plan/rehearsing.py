@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable
 
 from gpunode.errors import RefusalError
-from gpunode.plan import orders
+from gpunode.model.settings import Settings
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.rehearsal import NotRehearsedError
+from gpunode.plan import request
 from gpunode.plan.plan import Plan
-from gpunode.settings import Settings
-from gpunode.snapshot.model import Snapshot
-from gpunode.snapshot.rehearsal import NotRehearsedError
 
 
 def rehearsed(snapshot: Snapshot, settings: Settings, plan_with: Callable[[Settings], Plan]) -> Plan:
@@ -24,7 +24,7 @@ def rehearsed(snapshot: Snapshot, settings: Settings, plan_with: Callable[[Setti
         with contextlib.suppress(RefusalError):
             widest = plan_with(permitted)
     if widest and any(one.restarts for one in (widest, *widest.guests.values())):
-        raise NotRehearsedError(orders.for_rehearsal(widest))
+        raise NotRehearsedError(request.for_rehearsal(widest))
     return plan or plan_with(settings)
 
 

@@ -4,11 +4,11 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
-from gpunode.edits import Disruption
+from gpunode.model.edits import Disruption
+from gpunode.model.settings import Settings
+from gpunode.model.toolkit import impact
 from gpunode.plan.plan import Plan
 from gpunode.rules.rule import Finding
-from gpunode.runtimes import stranding
-from gpunode.settings import Settings
 
 PERMISSIONS = ("packages", "disrupt", "reboot")
 _SUGGESTED = re.compile(r"\bgpu_(allow|fix)=([a-z0-9,-]*[a-z0-9])")
@@ -37,7 +37,7 @@ def make_whole(plan: Plan, also_allow: Iterable[str] = ()) -> None:
     allow = {*also_allow, *suggested("allow", (one.withheld for one in findings))}
     # Packages reload systemd whenever they bring a unit.
     if "packages" in allow and any(
-        isinstance(one, Disruption) for one in stranding.by_reload(plan.node.snapshot)
+        isinstance(one, Disruption) for one in impact.by_reload(plan.node.snapshot)
     ):
         allow.add("disrupt")
     fix = suggested("fix", (one.withheld for one in findings if one.severity == "error"))

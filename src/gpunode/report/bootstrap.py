@@ -2,7 +2,7 @@
 
 import shlex
 
-from gpunode.bootstrap.actions import (
+from gpunode.plan.bootstrap.actions import (
     Action,
     Fetch,
     Hold,
@@ -14,7 +14,7 @@ from gpunode.bootstrap.actions import (
     Run,
     Service,
 )
-from gpunode.bootstrap.stage import Stage
+from gpunode.plan.bootstrap.stage import Stage
 from gpunode.plan.plan import FileChange
 from gpunode.report.changes import unified_diff
 from gpunode.report.model import ReportedBlocker, ReportedStage, StageStatus, Step

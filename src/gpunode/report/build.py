@@ -2,21 +2,21 @@
 
 from typing import Literal, get_args
 
-from gpunode.edits import RELOAD
+from gpunode.model.edits import RELOAD
+from gpunode.model.gpu.container_evidence import fail_as_before
+from gpunode.model.gpu.container_health import names_in_trouble
 from gpunode.plan.plan import Plan
-from gpunode.report import changes, guests, verification
+from gpunode.report import changes, kind_nodes, verification
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, ReportedNotChecked, Status
-from gpunode.rules import deference
-from gpunode.rules.diagnose import all_rules
-from gpunode.rules.faults import (
-    config_file_unreadable,
+from gpunode.rules import suppression
+from gpunode.rules.containers import (
     container_without_gpu,
     gpu_lost_on_cgroup_update,
     running_container_without_gpu,
 )
+from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import Finding, Severity
-from gpunode.runtimes.container_evidence import fail_as_before
-from gpunode.runtimes.container_health import names_in_trouble
+from gpunode.rules.system import config_file_unreadable
 
 NO_GPU = "This host has no NVIDIA GPU, so there is nothing to do."
 NOT_CHANGED = "The host was not changed:"
@@ -51,7 +51,9 @@ def reverted(name: str, plan: Plan, owes_reload: bool) -> HostReport:
 
 
 def planned(name: str, plan: Plan) -> HostReport:
-    return guests.folded(_planned(name, plan), {key: _planned(key, one) for key, one in plan.guests.items()})
+    return kind_nodes.folded(
+        _planned(name, plan), {key: _planned(key, one) for key, one in plan.guests.items()}
+    )
 
 
 def _planned(name: str, plan: Plan) -> HostReport:
@@ -85,12 +87,12 @@ def _planned(name: str, plan: Plan) -> HostReport:
 
 def diagnosed(name: str, plan: Plan) -> HostReport:
     """Only errors count: the cure of a warning is shown, but is not pending."""
-    report = guests.folded(
+    report = kind_nodes.folded(
         _diagnosed(name, plan), {key: _diagnosed(key, one) for key, one in plan.guests.items()}
     )
     report.findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     has_failed_check = any(check.result == "failed" for check in report.verification)
-    if report.status == "healthy" and has_failed_check and not deference.serves_only_guests(plan.node):
+    if report.status == "healthy" and has_failed_check and not suppression.serves_only_guests(plan.node):
         report.status = "errors"  # A failure counts even where no rule can name its cause.
     return report
 
@@ -111,7 +113,7 @@ def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
     for key in plan.guests.keys() - reports.keys():
         if plan.guests[key].changes_host:
             reports[key] = failed(key, "The change was made, but the node could not be read afterwards.")
-    return guests.folded(_applied(name, plan, afterwards), reports)
+    return kind_nodes.folded(_applied(name, plan, afterwards), reports)
 
 
 def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
@@ -156,7 +158,7 @@ def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
 
 
 def verified(name: str, plan: Plan) -> HostReport:
-    return guests.folded(
+    return kind_nodes.folded(
         _verified(name, plan), {key: _verified(key, one) for key, one in plan.guests.items()}
     )
 
@@ -207,11 +209,11 @@ def _not_checked(plan: Plan) -> list[ReportedNotChecked]:
 
 
 def _judged_by(plan: Plan) -> list[str]:
-    rules = [] if plan.is_revert else all_rules().values()
+    rules = [] if plan.is_revert else host_rules().values()
     # With no test container there is nothing to call clean, and the verification says why.
     was_tried = any(not check.skipped for check in plan.node.snapshot.containers)
     idle = () if was_tried else (container_without_gpu.RULE.id,)
-    return [rule.id for rule in rules if deference.applies(plan.node, rule) and rule.id not in idle]
+    return [rule.id for rule in rules if suppression.applies(plan.node, rule) and rule.id not in idle]
 
 
 def _owed(plan: Plan) -> list[str]:

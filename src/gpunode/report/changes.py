@@ -4,9 +4,9 @@ import difflib
 import re
 from functools import lru_cache
 
-from gpunode.edits import RELOAD
-from gpunode.onhost.journal import STATE
-from gpunode.onhost.masking import starred
+from gpunode.model.edits import RELOAD
+from gpunode.onhost.journal.journal import STATE
+from gpunode.onhost.redact.masking import starred
 from gpunode.plan.plan import DRAIN, JOURNAL, UNCORDON, FileChange, Plan
 from gpunode.report.model import Change, ReportedDisruption, ReportedRestart
 

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Iterable
 
+from gpunode.model.gpu import cuda
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import Cuda, Driver
+from gpunode.model.snapshot.reads import NotLookedAtError
 from gpunode.report.model import CheckItem
-from gpunode.rules import card_faults, gpu_health, xids
-from gpunode.rules.faults import (
+from gpunode.rules.driver import (
+    card_faults,
     cuda_init_failed,
     fabric_manager_not_running,
+    gpu_health,
     gpu_memory_errors,
     mig_without_instances,
     persistence_off_timeout,
+    xids,
 )
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
-from gpunode.runtimes import cuda
-from gpunode.runtimes.node import Node
-from gpunode.snapshot.gpus import Cuda, Driver
-from gpunode.snapshot.reads import NotLookedAtError
 
 
 def on_host(node: Node, driver: Driver) -> list[CheckItem]:

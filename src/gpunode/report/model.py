@@ -6,9 +6,9 @@ from typing import Any, Literal
 import pydantic
 from pydantic import Field
 
-from gpunode.bootstrap.stage import StageName
-from gpunode.edits import How
-from gpunode.onhost.masking import starred
+from gpunode.model.edits import How
+from gpunode.onhost.redact.masking import starred
+from gpunode.plan.bootstrap.stage import StageName
 from gpunode.rules.rule import Severity
 
 SCHEMA = 1

@@ -8,7 +8,6 @@ from gpunode.formats.terminal import printable
 from gpunode.report.wording import counted, some_of
 
 MOST_HOSTS = 4
-ERASE_LINE = "\r\x1b[K"
 # Of plain lines, for a log.
 FIRST_SECONDS, EVERY_SECONDS = 10.0, 30.0
 

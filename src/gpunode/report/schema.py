@@ -7,11 +7,11 @@ from pydantic import BaseModel, Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core.core_schema import LiteralSchema
 
-from gpunode.report.cluster_check import CheckedNode
-from gpunode.report.cluster_setup import ReportedObject, ValuesGroup
-from gpunode.report.cluster_tools import ToolReach, UsedCluster
+from gpunode.report.cluster.check import CheckedNode
+from gpunode.report.cluster.setup import ReportedObject, ValuesGroup
+from gpunode.report.cluster.tools import ToolReach, UsedCluster
+from gpunode.report.cluster.workloads import WorkloadKeys
 from gpunode.report.model import SCHEMA, HostReport
-from gpunode.report.workloads import WorkloadKeys
 from gpunode.rules.rule import Severity
 
 

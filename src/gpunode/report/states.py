@@ -3,7 +3,7 @@
 from typing import Literal, get_args
 
 from gpunode.report.model import HostReport
-from gpunode.rules.diagnose import all_rules
+from gpunode.rules.registry import host_rules
 
 State = Literal["error", "symptom", "warning", "advice", "unread", "not-checked", "cured", "clean"]
 WORST_FIRST: tuple[State, ...] = get_args(State)
@@ -16,7 +16,7 @@ def was_read(report: HostReport) -> bool:
 def rule_states(report: HostReport) -> dict[str, State]:
     """A rule that does not apply, as most do not on a host without a GPU, has none."""
     if not was_read(report):
-        return dict.fromkeys(all_rules(), "unread")
+        return dict.fromkeys(host_rules(), "unread")
     states: dict[str, State] = dict.fromkeys(report.judged_by, "clean")
     seen: list[tuple[str, State]] = [(one.rule, "not-checked") for one in report.not_checked]
     for finding in report.findings:

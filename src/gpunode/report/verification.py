@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from gpunode.onhost.check_words import request_of, route_of
+from gpunode.model.gpu.container_evidence import is_all_in_empty_mig_mode, shortcomings
+from gpunode.model.gpu.holders import workload_of
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import ContainerCheck, Driver, Gpu, Nvml
+from gpunode.onhost.verify.labels import request_of, route_of
 from gpunode.report import gpu_items
 from gpunode.report.model import Check, ReportedGpu, ReportedProcess
-from gpunode.runtimes.container_evidence import is_all_in_empty_mig_mode, shortcomings
-from gpunode.runtimes.gpu_holders import workload_of
-from gpunode.runtimes.node import Node
-from gpunode.snapshot.gpus import ContainerCheck, Driver, Gpu, Nvml
 
 
 def checks(node: Node, containers_were_due: bool) -> list[Check]:

@@ -1,1 +1,1 @@
-"""One fault to a file. Each module under `faults/` defines `RULE`, and is found by being there."""
+"""The rules, one to a file and grouped by topic. `registry` finds each module that defines `RULE`."""

@@ -1,32 +1,23 @@
 """Runs every rule on a node."""
 
 import dataclasses
-import importlib
-import pkgutil
 from collections.abc import Collection
-from functools import cache
 from typing import get_args
 
-from gpunode.edits import Edit, NoCureError
 from gpunode.errors import FileError, LimitError
-from gpunode.rules import causes, deference, faults
-from gpunode.rules.faults import apply_interrupted, config_file_invalid, config_file_unreadable
+from gpunode.model import permissions
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.node import Node
+from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.rules import causes, suppression
 from gpunode.rules.owners import Owners
+from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import EVERY_PART, Fault, Finding, Need, NotChecked, NotCheckedError, Rule, Severity
-from gpunode.runtimes import consent
-from gpunode.runtimes.node import Node
-from gpunode.runtimes.toolkit_change import PackageCure
-from gpunode.snapshot.reads import NotLookedAtError
+from gpunode.rules.system import apply_interrupted, config_file_invalid, config_file_unreadable
+from gpunode.rules.toolkit.upgrade import PackageCure
 
 # These two go last, to report the bad files that the others run into.
 _ABOUT_FILES = (config_file_invalid.RULE, config_file_unreadable.RULE)
-
-
-@cache
-def all_rules() -> dict[str, Rule]:
-    names = sorted(module.name for module in pkgutil.iter_modules(faults.__path__))
-    rules: list[Rule] = [importlib.import_module(f"{faults.__name__}.{name}").RULE for name in names]
-    return {rule.id: rule for rule in rules}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,17 +29,17 @@ class Diagnosis:
 def diagnose(node: Node, scope: Collection[str] | None = None, in_kind_node: bool = False) -> Diagnosis:
     """Rules outside `scope` are neither reported nor taken as causes."""
     findings, not_checked = [], []
-    for rule in sorted(all_rules().values(), key=lambda rule: rule in _ABOUT_FILES):
-        if not deference.applies(node, rule) or (in_kind_node and not rule.in_kind_nodes):
+    for rule in sorted(host_rules().values(), key=lambda rule: rule in _ABOUT_FILES):
+        if not suppression.applies(node, rule) or (in_kind_node and not rule.in_kind_nodes):
             continue
         found, obstacle = _run(node, rule, in_kind_node)
         findings += found
         if obstacle and (scope is None or rule.id in scope):
             not_checked.append(NotChecked(rule.id, obstacle))
-    owners = Owners(node, lambda alone, rule: _run(alone, all_rules()[rule], in_kind_node)[0])
-    findings = behind_interrupted_run(node, deference.behind_operator(node, findings, owners))
+    owners = Owners(node, lambda alone, rule: _run(alone, host_rules()[rule], in_kind_node)[0])
+    findings = behind_interrupted_run(node, suppression.behind_operator(node, findings, owners))
     findings = causes.without_symptoms(
-        [one for one in findings if scope is None or one.rule in scope], all_rules(), owners.share_an_engine
+        [one for one in findings if scope is None or one.rule in scope], host_rules(), owners.share_an_engine
     )
     findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     return Diagnosis(findings, not_checked)
@@ -132,8 +123,8 @@ def _permitted_cure(node: Node, rule: Rule, fault: Fault) -> tuple[Edit, ...]:
         raise NoCureError(f"To cure {rule.id}, {change}.")
     edits = tuple(fault.cure())
     if not fault.repoints:
-        deference.refuse_generated_files(node, edits)
-    refusal = consent.refusal(node.snapshot, node.settings, edits)
+        suppression.refuse_generated_files(node, edits)
+    refusal = permissions.refusal(node.snapshot, node.settings, edits)
     if fault.on_request and rule.id not in node.settings.fix:
         refusal = f"This is cured only on request: set gpu_fix={rule.id}. {refusal or ''}".strip()
     if refusal:

@@ -4,9 +4,9 @@ import copy
 from collections.abc import Callable
 from functools import cached_property
 
+from gpunode.model.engine import Engine
+from gpunode.model.node import Node
 from gpunode.rules.rule import Finding
-from gpunode.runtimes.engine import Engine
-from gpunode.runtimes.node import Node
 
 
 class Owners:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from gpunode.edits import Edit
-from gpunode.runtimes.node import Node
-from gpunode.snapshot.reads import Reads
+from gpunode.model.edits import Edit
+from gpunode.model.node import Node
+from gpunode.model.snapshot.reads import Reads
 
 Severity = Literal["error", "warning", "advice"]
 # Each includes those before it: a live host, a loaded driver, an NVML that answers.

@@ -1,8 +1,8 @@
 import pytest
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.resources import path_of
 from gpunode.cluster.workloads import recovery, smoke
+from gpunode.kube.api import Api
+from gpunode.kube.resources import path_of
 from tests.support.played_pods import add_node
 from tests.support.workloads import runner
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.resources import path_of
+from gpunode.kube.api import Api
+from gpunode.kube.resources import path_of
 from tests.support.api_objects import container
 from tests.support.played_pods import create
 from tests.support.workloads import documented_rules, workload

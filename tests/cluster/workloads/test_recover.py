@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from gpunode.cluster.failures import UnavailableError
-from gpunode.cluster.resources import path_of
-from gpunode.cluster.workloads import remote_command
+from gpunode.kube import exec as remote_command
+from gpunode.kube.errors import UnavailableError
+from gpunode.kube.resources import path_of
 from tests.support.played_pods import add_node, add_pod, create, deploy, staying
 from tests.support.workloads import NO_DEVICES, PASSING, documented_rules, workload
 

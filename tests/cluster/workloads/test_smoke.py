@@ -7,11 +7,11 @@ from datetime import timedelta
 
 import pytest
 
-from gpunode import controller
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import UnavailableError
-from gpunode.cluster.resources import path_of
 from gpunode.cluster.workloads import leftovers, smoke
+from gpunode.formats import process_mark
+from gpunode.kube.api import Api
+from gpunode.kube.errors import UnavailableError
+from gpunode.kube.resources import path_of
 from tests.support import api_objects
 from tests.support.played_pods import PODS, add_node, add_pod, set_status, staying
 from tests.support.workloads import NO_DEVICES, PASSING, documented_rules
@@ -157,10 +157,10 @@ def test_smoke_outlasts_lost_answers_and_names_what_it_cannot_remove(
 
 def test_smoke_removes_leftovers_and_spares_a_run_that_goes_on(server, gpunode, after_writes, monkeypatch):
     with subprocess.Popen(["true"]) as dead:
-        here = controller.runner().partition("/")[0]
+        here = process_mark.runner().partition("/")[0]
     marks = {
         "killed": f"{here}/{dead.pid}",
-        "concurrent": controller.runner(),
+        "concurrent": process_mark.runner(),
         "far": "x/1",
         "expired": "x/1",
     }

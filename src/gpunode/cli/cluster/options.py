@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
@@ -12,20 +13,21 @@ from pydantic import ValidationError
 from gpunode.cli.output import Output
 from gpunode.cli.sources import Command, Hosts, OfflineHosts, Source
 from gpunode.cluster import local_tools
-from gpunode.cluster.api import Api
-from gpunode.cluster.choice import Choice, choose
-from gpunode.cluster.hosts import Host
-from gpunode.cluster.kubeconfig import Context
-from gpunode.cluster.sights import GPUNODE, Sight, ViewWithTools
-from gpunode.cluster.view import ClusterView
 from gpunode.errors import HostError
+from gpunode.fleet.session import Session
+from gpunode.kube.api import Api
+from gpunode.kube.choice import FLAG, SETTING, Choice
+from gpunode.kube.kubeconfig import Context
+from gpunode.kube.nodes import ClusterError
+from gpunode.model.settings import Settings
 from gpunode.plan.plan import Plan
-from gpunode.report.cluster_tools import UsedCluster
-from gpunode.settings import Settings
-from gpunode.workflow import Session
+from gpunode.report.cluster.tools import UsedCluster
+from gpunode.rules.cluster.model.hosts import Host
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, Sight, ViewWithTools
+from gpunode.rules.cluster.model.view import ClusterView
 
 if TYPE_CHECKING:
-    from gpunode.cli.fleet import Fleet
+    from gpunode.fleet.hosts import Fleet
 
 
 def cluster_options(command: Command) -> Command:
@@ -34,6 +36,24 @@ def cluster_options(command: Command) -> Command:
     )
     text = "This kubeconfig, in place of gpu_kubeconfig, $KUBECONFIG or ~/.kube/config."
     return click.option("--kubeconfig", metavar="FILE", help=text)(command)
+
+
+def choose(kubeconfig: str | None, context: str | None, hosts: Mapping[str, Settings]) -> Choice:
+    """The flags come first, then what the hosts' settings agree on."""
+    meant = {
+        (os.path.abspath(os.path.expanduser(one.kubeconfig)), context or one.kube_context): name
+        for name, one in hosts.items()
+        if one.kubeconfig
+    }
+    if kubeconfig is not None or not meant:
+        return Choice(kubeconfig, context)
+    if len(meant) > 1:
+        first, second, *_ = meant.values()
+        raise ClusterError(
+            f"{first} and {second} differ in gpu_kubeconfig or gpu_kube_context: "
+            "choose the hosts of one cluster with --limit, or give --kubeconfig"
+        )
+    return Choice(*next(iter(meant)), FLAG if context else SETTING)
 
 
 @dataclass

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from gpunode.cli.cluster.options import Reach
 from gpunode.cli.output import Output
-from gpunode.cluster.diagnose import Verdict
-from gpunode.cluster.faults import another_cluster_checked, api_server_too_old, tools_reach_different_clusters
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.rule import CLUSTER, Unchecked, cluster_rules
-from gpunode.cluster.sights import sights_of
-from gpunode.cluster.view import ClusterView
-from gpunode.report import cluster_check, cluster_tools
+from gpunode.kube.nodes import ClusterError
+from gpunode.report.cluster import check as cluster_check
+from gpunode.report.cluster import tools as cluster_tools
+from gpunode.rules.cluster import another_cluster_checked, api_server_too_old, tools_reach_different_clusters
+from gpunode.rules.cluster.diagnose import Verdict
+from gpunode.rules.cluster.model.tool_targets import sights_of
+from gpunode.rules.cluster.model.view import ClusterView
+from gpunode.rules.cluster_rule import CLUSTER, Unchecked
+from gpunode.rules.registry import cluster_rules
 from gpunode.rules.rule import Finding, NotChecked
 
 _RULES = [one.RULE for one in (tools_reach_different_clusters, api_server_too_old, another_cluster_checked)]

@@ -5,7 +5,7 @@ import re
 import click
 
 from gpunode.cli.output import Output
-from gpunode.report.workloads import WorkloadKeys
+from gpunode.report.cluster.workloads import WorkloadKeys
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _LONGEST = 24 * 3600

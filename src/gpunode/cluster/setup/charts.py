@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from gpunode.cluster.node_needs import ENVVAR, KUBELET_ROOT, OPERATOR_DRIVER_ROOT, NodeNeeds
-from gpunode.cluster.objects import Object
 from gpunode.cluster.setup import plugin
-from gpunode.runtimes import toolkit_settings
-from gpunode.runtimes.engine import NVIDIA
-from gpunode.runtimes.k3s_family import TEMPLATE_RULE, K3sFamily
-from gpunode.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.kube.objects import Object
+from gpunode.model.engine import NVIDIA
+from gpunode.model.engines.k3s.family import TEMPLATE_RULE, K3sFamily
+from gpunode.model.toolkit import settings as toolkit_settings
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.rules.cluster.model.node_needs import ENVVAR, KUBELET_ROOT, OPERATOR_DRIVER_ROOT, NodeNeeds
 
 _CONFIG_MAP, _CONFIG = "time-slicing", "default"
 _STOCK_FLAGS = {ACCEPT_ENVVAR: True, ACCEPT_MOUNTS: False}

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from gpunode.cluster.hosts import Host
-from gpunode.cluster.node_needs import NodeNeeds
-from gpunode.cluster.objects import Object
 from gpunode.errors import FileError
+from gpunode.kube.objects import Object
+from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.rules.cluster.model.hosts import Host
+from gpunode.rules.cluster.model.node_needs import NodeNeeds
 from gpunode.rules.rule import NotCheckedError
-from gpunode.snapshot.reads import NotLookedAtError
 
 T = TypeVar("T")
 

@@ -4,19 +4,19 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.gpu_node import GpuNode
-from gpunode.cluster.node_needs import NodeNeeds
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.objects import Object, name_of
 from gpunode.cluster.setup import fleet, plugin
+from gpunode.cluster.setup.existing_plugins import Rivals
 from gpunode.cluster.setup.plugin import PRESENT, Deployment, HostSettings
-from gpunode.cluster.setup.rivals import Rivals
 from gpunode.cluster.setup.steps import Step, left, owner_of, tried
-from gpunode.cluster.survey import survey_of
-from gpunode.cluster.view import ClusterView
-from gpunode.runtimes import kubernetes
-from gpunode.runtimes.engine import NVIDIA, NVIDIA_CDI, is_nvidia
+from gpunode.kube.api import Api
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object, name_of
+from gpunode.model import kubernetes
+from gpunode.model.engine import NVIDIA, NVIDIA_CDI, is_nvidia
+from gpunode.rules.cluster.model.gpu_node import GpuNode
+from gpunode.rules.cluster.model.index import survey_of
+from gpunode.rules.cluster.model.node_needs import NodeNeeds
+from gpunode.rules.cluster.model.view import ClusterView
 
 _OPERATORS = "the GPU Operator sets it up"
 

@@ -3,13 +3,13 @@
 import dataclasses
 from dataclasses import dataclass
 
-from gpunode.cluster import device_plugin_config
-from gpunode.cluster.gpu_resources import GPU, plugin_container
-from gpunode.cluster.node_needs import ENVVAR, NodeNeeds
-from gpunode.cluster.objects import Object, annotations_of
+from gpunode.kube.objects import Object, annotations_of
+from gpunode.model.engine import NVIDIA
+from gpunode.model.toolkit.install import PACKAGED_FOLDER
+from gpunode.rules.cluster.model import device_plugin_config
+from gpunode.rules.cluster.model.gpu_resources import GPU, plugin_container
+from gpunode.rules.cluster.model.node_needs import ENVVAR, NodeNeeds
 from gpunode.rules.rule import NotCheckedError
-from gpunode.runtimes.engine import NVIDIA
-from gpunode.runtimes.toolkit import PACKAGED_FOLDER
 
 IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 NAMESPACE, NAME = "kube-system", "nvidia-device-plugin"

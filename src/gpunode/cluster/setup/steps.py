@@ -4,11 +4,11 @@ import difflib
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import NOT_FOUND, RefusedError
-from gpunode.cluster.nodes import FIELD_MANAGER, ClusterError
-from gpunode.cluster.objects import Object, annotations_of, controller_of, keeper_of, labels_of, name_of
 from gpunode.cluster.setup import yaml_text
+from gpunode.kube.api import Api
+from gpunode.kube.errors import NOT_FOUND, RefusedError
+from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
+from gpunode.kube.objects import Object, annotations_of, controller_of, keeper_of, labels_of, name_of
 
 _TRIES = 4
 _RESOURCES = {

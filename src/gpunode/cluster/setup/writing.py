@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import RefusedError
-from gpunode.cluster.nodes import ClusterError
 from gpunode.cluster.setup import steps
 from gpunode.cluster.setup.planner import Setup
 from gpunode.cluster.setup.steps import ChangedError
+from gpunode.kube.api import Api
+from gpunode.kube.errors import RefusedError
+from gpunode.kube.nodes import ClusterError
 
 Result = Literal["applied", "not-applied", "unknown"]
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import RefusedError
-from gpunode.cluster.objects import Object
 from gpunode.cluster.workloads.owners import NotComingBackError, Owner
+from gpunode.kube.api import Api
+from gpunode.kube.errors import RefusedError
+from gpunode.kube.objects import Object
 
 # Kubernetes's own. Any other refusal may be meant for this user alone, and not for the controller.
 _FOR_ANYONE = re.compile(

@@ -5,17 +5,17 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gpunode.cluster.gpu_node import GpuNode
-from gpunode.cluster.gpu_resources import advertised, asked_by, asked_by_container
-from gpunode.cluster.hosts import Host
-from gpunode.cluster.objects import Object, name_of
-from gpunode.cluster.pod_facts import has_ended, phase
 from gpunode.cluster.workloads import state
-from gpunode.runtimes import container_health
-from gpunode.runtimes.gpu_holders import workload_of
-from gpunode.snapshot.gpus import Gpu, GpuProcess
-from gpunode.snapshot.model import Snapshot
-from gpunode.snapshot.workloads import GpuContainer
+from gpunode.kube.objects import Object, name_of
+from gpunode.kube.pod_facts import has_ended, phase
+from gpunode.model.gpu import container_health
+from gpunode.model.gpu.holders import workload_of
+from gpunode.model.snapshot.gpus import Gpu, GpuProcess
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.workloads import GpuContainer
+from gpunode.rules.cluster.model.gpu_node import GpuNode
+from gpunode.rules.cluster.model.gpu_resources import advertised, asked_by, asked_by_container
+from gpunode.rules.cluster.model.hosts import Host
 
 
 class Holder(BaseModel):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpunode.cluster.objects import Object
+from gpunode.kube.objects import Object
 
 CLIENTS = "curl, python3 or wget"
 

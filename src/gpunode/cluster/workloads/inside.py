@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.objects import Object
 from gpunode.cluster.workloads import gpu_check
 from gpunode.cluster.workloads.gpu_check import GpuCheck
 from gpunode.cluster.workloads.state import is_running
+from gpunode.kube.api import Api
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object
 
 EXEC_SECONDS = 30.0
 
@@ -16,7 +16,7 @@ Run = Callable[[list[str]], tuple[int, str]]
 
 
 def check_pod(api: Api, pod: Object, containers: list[str]) -> list[GpuCheck]:
-    from gpunode.cluster.workloads.remote_command import run_in
+    from gpunode.kube.exec import run_in
 
     checks = []
     for name in containers:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpunode.cluster.objects import Object, annotations_of
 from gpunode.cluster.workloads.state import conditions_met
+from gpunode.kube.objects import Object, annotations_of
 
 _ENDINGS = {"Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"}
 _KILLED = (137, 143)  # By SIGKILL and by SIGTERM.

@@ -2,9 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from gpunode.cluster.objects import Object, annotations_of
 from gpunode.cluster.workloads.smoke_pods import RUNNER_ANNOTATION
-from gpunode.controller import has_died
+from gpunode.formats.process_mark import has_died
+from gpunode.kube.objects import Object, annotations_of
 
 # After a pod's deadline, a living run needs less than this to read its result and remove it.
 MARGIN = timedelta(minutes=2)

@@ -1,11 +1,11 @@
 """Reading within one namespace, which needs no right beyond it."""
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import NOT_FOUND, RefusedError
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.objects import Object
 from gpunode.cluster.workloads.names import Reference
 from gpunode.cluster.workloads.owners import Owner
+from gpunode.kube.api import Api
+from gpunode.kube.errors import NOT_FOUND, RefusedError
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object
 
 
 def found(api: Api, resource: str, name: str, namespace: str = "") -> Object | None:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpunode.cluster.nodes import ClusterError
+from gpunode.kube.nodes import ClusterError
 
 _SHORT = {
     "pods": "po",

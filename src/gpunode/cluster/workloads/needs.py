@@ -6,11 +6,11 @@ A running pod outlives their removal, so it may be the last one that can run.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import RefusedError
-from gpunode.cluster.objects import Object
 from gpunode.cluster.workloads.lookups import found
 from gpunode.cluster.workloads.owners import NotComingBackError, Owner
+from gpunode.kube.api import Api
+from gpunode.kube.errors import RefusedError
+from gpunode.kube.objects import Object
 
 KINDS = {"configmaps": "ConfigMap", "persistentvolumeclaims": "PersistentVolumeClaim"}
 # The keys under which a pod's spec refers to each.

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.objects import Object, annotations_of, controller_of, labels_of, name_of
-from gpunode.cluster.pod_facts import has_ended, phase
-from gpunode.cluster.pods import MIRROR_ANNOTATION
-from gpunode.cluster.resources import API_VERSIONS
 from gpunode.cluster.workloads import jobs
 from gpunode.cluster.workloads.state import is_being_deleted, is_ready, node_of, uid_of
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object, annotations_of, controller_of, labels_of, name_of
+from gpunode.kube.pod_facts import has_ended, phase
+from gpunode.kube.pods import MIRROR_ANNOTATION
+from gpunode.kube.resources import API_VERSIONS
 
 Fetch = Callable[[str, str, str], Object | None]
 

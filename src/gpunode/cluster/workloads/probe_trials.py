@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import RefusedError
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.objects import Object, name_of
 from gpunode.cluster.workloads import gpu_check, inside, lookups, state
 from gpunode.cluster.workloads.inside import Run
 from gpunode.cluster.workloads.owners import Owner
+from gpunode.kube.api import Api
+from gpunode.kube.errors import RefusedError
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object, name_of
 
 
 @dataclass
@@ -70,7 +70,7 @@ def trials_in(api: Api, workload: Object) -> Trials:
         return lambda _: untried
 
     def trial(name: str) -> Trial:
-        from gpunode.cluster.workloads.remote_command import run_in
+        from gpunode.kube.exec import run_in
 
         image = _image(workload["spec"]["template"], name)
         for pod in pods:

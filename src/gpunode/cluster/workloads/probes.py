@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.objects import Object
-from gpunode.cluster.pod_facts import variables
 from gpunode.cluster.workloads import http_command, rollout, state
 from gpunode.cluster.workloads.gpu_check import LIST_GPUS
 from gpunode.cluster.workloads.http_command import CLIENTS
 from gpunode.cluster.workloads.owners import title
 from gpunode.cluster.workloads.probe_trials import Trial, Trials
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object
+from gpunode.kube.pod_facts import variables
 
 WORKLOADS = ("deployments", "statefulsets", "daemonsets")
 LOAD_SECONDS = 600

@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from gpunode.cluster import eviction
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import TOO_MANY_REQUESTS, RefusedError, TwoBudgetsError, UnavailableError
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.objects import Object, name_of
-from gpunode.cluster.pod_facts import has_ended, phase
-from gpunode.cluster.pods import parse_pod
-from gpunode.cluster.view import ClusterView
 from gpunode.cluster.workloads import admission, needs, owners, room, state
 from gpunode.cluster.workloads.lookups import found, pods_of, warnings_about
 from gpunode.cluster.workloads.owners import NotComingBackError, Owner
 from gpunode.cluster.workloads.state import uid_of
+from gpunode.kube import eviction
+from gpunode.kube.api import Api
+from gpunode.kube.errors import TOO_MANY_REQUESTS, RefusedError, TwoBudgetsError, UnavailableError
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object, name_of
+from gpunode.kube.pod_facts import has_ended, phase
+from gpunode.kube.pods import parse_pod
+from gpunode.rules.cluster.model.view import ClusterView
 
 POLL_SECONDS = 1.0
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpunode.cluster.objects import Object, controller_of, keeper_of
+from gpunode.kube.objects import Object, controller_of, keeper_of
 
 
 def _stops_none_first(deployment: Object) -> bool:

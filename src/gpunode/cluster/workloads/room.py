@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gpunode.cluster.gpu_resources import advertised, asked_by
-from gpunode.cluster.objects import Object, name_of
-from gpunode.cluster.placement import Placement
-from gpunode.cluster.pod_facts import has_ended
-from gpunode.cluster.pods import listed, parse_pod
 from gpunode.cluster.workloads.owners import NotComingBackError, Owner, has_newer_template
 from gpunode.cluster.workloads.state import granted, is_ready, node_of, uid_of
+from gpunode.kube.objects import Object, name_of
+from gpunode.kube.pod_facts import has_ended
+from gpunode.kube.pods import listed, parse_pod
+from gpunode.rules.cluster.model.gpu_resources import advertised, asked_by
+from gpunode.rules.cluster.model.placement import Placement
 
 # Judged by the Node's own fields.
 _MIRRORED = tuple(f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable"))

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from gpunode import controller
-from gpunode.cluster.api import Api
-from gpunode.cluster.failures import CONFLICT, NOT_FOUND, RefusedError, UnavailableError
-from gpunode.cluster.nodes import ClusterError
-from gpunode.cluster.objects import Object, name_of
-from gpunode.cluster.pod_facts import phase
 from gpunode.cluster.workloads import gpu_check, leftovers, smoke_pods, smoke_verdicts, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, not_checked
 from gpunode.cluster.workloads.holders import is_gpu_node
 from gpunode.cluster.workloads.lookups import warnings_about
 from gpunode.cluster.workloads.smoke_pods import RUN_LABEL, RUNNER_ANNOTATION, Setup
+from gpunode.formats import process_mark
+from gpunode.kube.api import Api
+from gpunode.kube.errors import CONFLICT, NOT_FOUND, RefusedError, UnavailableError
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object, name_of
+from gpunode.kube.pod_facts import phase
 
 POLL_SECONDS = 0.5
 PATIENCE_SECONDS = 30.0  # With a server that is away, and with pods that are slow to go.
@@ -95,7 +95,7 @@ class SmokeRun:
     ) -> Object:
         chosen = self.setup.runtime_class
         runtime_class = smoke_pods.runtime_class_for(node, classes) if chosen is None else chosen
-        marks = {"labels": {RUN_LABEL: self._id}, "annotations": {RUNNER_ANNOTATION: controller.runner()}}
+        marks = {"labels": {RUN_LABEL: self._id}, "annotations": {RUNNER_ANNOTATION: process_mark.runner()}}
         placed = smoke_pods.placement(node, not smoke_pods.could_preempt(self._priority, claims))
         return smoke_pods.manifest(name, placed, resource, runtime_class, self.setup, marks)
 

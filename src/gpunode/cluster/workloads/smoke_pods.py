@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from gpunode.cluster.gpu_resources import GPU, advertised
-from gpunode.cluster.objects import Object, name_of
-from gpunode.cluster.pod_facts import has_ended
-from gpunode.cluster.pods import CORDON_TAINT, listed
 from gpunode.cluster.workloads import gpu_check, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, not_checked
+from gpunode.kube.objects import Object, name_of
+from gpunode.kube.pod_facts import has_ended
+from gpunode.kube.pods import CORDON_TAINT, listed
+from gpunode.rules.cluster.model.gpu_resources import GPU, advertised
 
 # It has glibc and no CUDA, so no driver is too old for it. The toolkit brings nvidia-smi.
 IMAGE = "docker.io/library/ubuntu:24.04"

@@ -2,11 +2,11 @@
 
 import re
 
-from gpunode.cluster.objects import Object
-from gpunode.cluster.pod_facts import has_ended
 from gpunode.cluster.workloads import state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, not_checked
 from gpunode.cluster.workloads.smoke_pods import CONTAINER
+from gpunode.kube.objects import Object
+from gpunode.kube.pod_facts import has_ended
 
 _NO_HANDLER = re.compile(r"no runtime for .* is configured|failed to find runtime handler")
 _NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")

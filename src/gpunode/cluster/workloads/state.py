@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gpunode.cluster.gpu_resources import asked_by, asked_by_container
-from gpunode.cluster.objects import Object
-from gpunode.cluster.pod_facts import has_ended, variables
+from gpunode.kube.objects import Object
+from gpunode.kube.pod_facts import has_ended, variables
+from gpunode.rules.cluster.model.gpu_resources import asked_by, asked_by_container
 
 
 def node_of(pod: Object) -> str:

@@ -12,10 +12,12 @@ from gpunode.cli.output import Output
 from gpunode.cli.sources import target_options
 from gpunode.cluster.setup import writing
 from gpunode.cluster.setup.planner import Planner, Wishes
-from gpunode.cluster.view import ClusterView
 from gpunode.errors import GpunodeError
-from gpunode.report import build, cluster_setup, text
+from gpunode.report import build
+from gpunode.report.cluster import setup as cluster_setup
+from gpunode.report.render import text
 from gpunode.report.wording import counted
+from gpunode.rules.cluster.model.view import ClusterView
 
 _PINNED_IMAGE = re.compile(r"[A-Za-z0-9][\w.:/-]*(?::\w[\w.-]*|@sha256:[0-9a-f]{64})", re.ASCII)
 

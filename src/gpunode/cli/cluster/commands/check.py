@@ -9,9 +9,9 @@ from gpunode.cli.cluster.tools import showing_tools
 from gpunode.cli.output import Output
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
-from gpunode.cluster.diagnose import diagnose
-from gpunode.cluster.survey import survey_of
-from gpunode.report import cluster_check
+from gpunode.report.cluster import check as cluster_check
+from gpunode.rules.cluster.diagnose import diagnose
+from gpunode.rules.cluster.model.index import survey_of
 
 
 @click.command(cls=TakesSnapshots)

@@ -9,8 +9,8 @@ from gpunode.cli.cluster.workload_options import publish
 from gpunode.cli.output import Output
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
 from gpunode.cluster.workloads.holders import holders
-from gpunode.report.workloads import WorkloadKeys, of_holders
-from gpunode.report.workloads_text import holders_lines
+from gpunode.report.cluster.workloads import WorkloadKeys, of_holders
+from gpunode.report.cluster.workloads_text import holders_lines
 
 
 @click.command(cls=TakesSnapshots)

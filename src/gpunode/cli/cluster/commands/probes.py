@@ -11,7 +11,7 @@ from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import lookups, names
 from gpunode.cluster.workloads.probe_trials import trials_in
 from gpunode.cluster.workloads.probes import LOAD_SECONDS, WORKLOADS, Wishes, probes_for
-from gpunode.report.workloads import WorkloadKeys
+from gpunode.report.cluster.workloads import WorkloadKeys
 
 
 @click.command()

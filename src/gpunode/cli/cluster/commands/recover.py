@@ -10,12 +10,12 @@ from gpunode.cli.cluster.workload_options import duration, namespace_option, pub
 from gpunode.cli.confirmation import confirm
 from gpunode.cli.output import Output
 from gpunode.cli.sources import json_option
-from gpunode.cluster.api import Api
-from gpunode.cluster.objects import name_of
 from gpunode.cluster.workloads import inside, lookups, names, recovery, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck
-from gpunode.report.workloads import Recovery, WorkloadKeys, causes_of, of_recovery
-from gpunode.report.workloads_text import outcome_lines, proposal_lines
+from gpunode.kube.api import Api
+from gpunode.kube.objects import name_of
+from gpunode.report.cluster.workloads import Recovery, WorkloadKeys, causes_of, of_recovery
+from gpunode.report.cluster.workloads_text import outcome_lines, proposal_lines
 
 
 @click.command()

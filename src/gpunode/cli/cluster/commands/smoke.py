@@ -15,8 +15,8 @@ from gpunode.cluster.workloads import names
 from gpunode.cluster.workloads.smoke import Smoked, SmokeRun, chosen_nodes
 from gpunode.cluster.workloads.smoke_pods import IMAGE, Setup
 from gpunode.errors import GpunodeError
-from gpunode.report.workloads import SmokeResult, WorkloadKeys, causes_of, of_smoke
-from gpunode.report.workloads_text import smoke_lines, smoke_summary
+from gpunode.report.cluster.workloads import SmokeResult, WorkloadKeys, causes_of, of_smoke
+from gpunode.report.cluster.workloads_text import smoke_lines, smoke_summary
 
 
 @contextlib.contextmanager

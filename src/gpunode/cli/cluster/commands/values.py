@@ -12,7 +12,8 @@ from gpunode.cli.sources import Source, TakesSnapshots, snapshot_option, target_
 from gpunode.cluster.setup import fleet, yaml_text
 from gpunode.cluster.setup.charts import CHARTS
 from gpunode.errors import GpunodeError
-from gpunode.report import build, cluster_setup
+from gpunode.report import build
+from gpunode.report.cluster import setup as cluster_setup
 from gpunode.report.model import HostReport, exit_code
 
 

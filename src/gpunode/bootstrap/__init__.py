@@ -1,1 +1,0 @@
-"""From a bare OS to a GPU node: what to install, in stages. Pure: no pyinfra, no I/O."""

@@ -1,1 +1,0 @@
-"""From pasted text to the rules that could be its cause."""

@@ -1,0 +1,89 @@
+"""Keeps a control-plane node from being changed while another is away."""
+
+from collections.abc import Callable
+
+from gpunode.errors import HostError
+from gpunode.fleet.node_cache import Roster
+from gpunode.fleet.session import Session
+from gpunode.kube.nodes import ClusterError
+from gpunode.plan.plan import Plan
+
+Reader = Callable[[], Plan]
+Finder = Callable[[], Reader | None]  # None for a host that plainly is no Kubernetes node.
+
+
+class ControlPlane:
+    """What is known of each host of a run, with changes or without: it may be another's peer."""
+
+    def __init__(self) -> None:
+        self._servers: dict[str, Reader] = {}
+        self._unknown: dict[str, Finder] = {}
+        self._unreachable: set[str] = set()
+        self._addresses: dict[str, str] = {}
+
+    def add(self, name: str, address: str, find: Finder | None) -> None:
+        """Unless its plan is seen first, it is read when a server's turn comes. None says it cannot be."""
+        self._addresses[name] = address
+        if find:
+            self._unknown[name] = find
+        else:
+            self._unreachable.add(name)
+
+    def saw(self, name: str, plan: Plan, read: Reader) -> None:
+        self._unknown.pop(name, None)
+        self._unreachable.discard(name)
+        if plan.node.may_have_peers:
+            self._servers[name] = read
+
+    def could_not_read(self, name: str) -> None:
+        if self._unknown.pop(name, None):
+            self._unreachable.add(name)
+
+    def objection(self, session: Session, plan: Plan) -> str | None:
+        """The peers are asked afresh, since an earlier wave may have been the cause."""
+        node = plan.node
+        is_down = bool(node.engines) and not any(one.live or not one.has_daemon for one in node.engines)
+        if not node.may_have_peers or (is_down and not any(one.workloads for one in plan.disruptions)):
+            return None  # Bringing a server back cannot cost the cluster its quorum.
+        self._read_unknown()
+        trouble = self._trouble_among_servers(session.name)
+        if session.roster and plan.node_name:
+            trouble = trouble or self._trouble_in_cluster(session.roster, plan.node_name)
+        elif self._unreachable:
+            trouble = trouble or (
+                f"{', '.join(sorted(self._unreachable))} could not be read and may be a peer. "
+                "If it is not, leave it out with --limit, or set gpu_kubeconfig so that the cluster can tell"
+            )
+        return trouble and f"it is a control-plane node, and {trouble}"
+
+    def _read_unknown(self) -> None:
+        for name, find in list(self._unknown.items()):
+            try:
+                if read := find():
+                    self.saw(name, read(), read)
+                self._unknown.pop(name, None)
+            except HostError:
+                self.could_not_read(name)
+
+    def _trouble_among_servers(self, own_name: str) -> str | None:
+        for name, read in list(self._servers.items()):
+            try:
+                if name != own_name and not read().node.is_a_working_peer:
+                    return f"its peer {name} is down, or is being changed"
+            except HostError as error:
+                return f"its peer {name} is unreachable: {error}"
+        return None
+
+    def _trouble_in_cluster(self, roster: Roster, own_name: str) -> str | None:
+        roster.forget()
+        try:
+            peers = [one for one in roster.nodes() if one.is_control_plane and one.name != own_name]
+        except ClusterError as error:
+            return f"its peers could not be looked up: {error}"
+        silent = {word for name in self._unreachable for word in (name, self._addresses[name])}
+        for peer in peers:
+            if not peer.is_ready:
+                return f"its peer {peer.name} is not Ready"
+            if silent & {peer.name, *peer.addresses}:
+                return f"its peer {peer.name} is unreachable"
+        return None

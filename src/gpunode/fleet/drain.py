@@ -1,0 +1,50 @@
+"""The drain before a host's change, and what becomes of its cordon afterwards."""
+
+from collections.abc import Callable
+
+from gpunode.fleet.node_cache import Roster
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.pods import listed
+from gpunode.onhost.failure import REFUSED, ROLLED_BACK
+from gpunode.plan.plan import Plan
+from gpunode.report.model import HostReport
+
+
+class Drain:
+    """Does nothing for a plan that needs neither a drain nor an uncordon."""
+
+    def __init__(self, roster: Roster | None, plan: Plan, log: Callable[[str], None]) -> None:
+        self._roster, self._plan, self._log = roster, plan, log
+        self._evicted: list[str] = []
+        self._cordon_trouble: str | None = None
+
+    def begin(self) -> None:
+        """Raises `ClusterError`, with the cordon as it was."""
+        if self._roster and self._plan.drains:
+            node = self._plan.node
+            self._evicted = self._roster.cluster.drain(
+                self._plan.node_name, node.settings.drain_timeout, self._log, node.snapshot.journal.revision
+            )
+
+    def end(self, applied: bool, outcome: object) -> None:
+        plan, snapshot = self._plan, self._plan.node.snapshot
+        if not self._roster or not (plan.drains or plan.uncordons):
+            return
+        stays = f"Node {plan.node_name} stays cordoned"
+        is_kept_on_purpose = snapshot.cluster and snapshot.cluster.has_our_cordon and not plan.uncordons
+        is_as_before = outcome in (REFUSED, ROLLED_BACK) and not snapshot.journal.unfinished
+        try:
+            if not applied and (is_kept_on_purpose or not is_as_before):
+                self._cordon_trouble = f"{stays} until a run finds this host at rest and working."
+            elif self._roster.cluster.uncordon(plan.node_name):
+                self._log(f"uncordoned Node {plan.node_name}")
+        except ClusterError as error:
+            self._cordon_trouble = f"{stays}: {error}. The next run lifts it."
+        finally:
+            self._roster.forget()
+
+    def add_to(self, report: HostReport) -> HostReport:
+        evicted = f"Already evicted: {listed(self._evicted)}." if self._evicted and report.outcome else None
+        message = "\n".join(filter(None, [report.message, evicted, self._cordon_trouble])) or None
+        failure = {"status": "failed", "outcome": report.outcome or "unfinished"}
+        return report.model_copy(update={"message": message, **(failure if self._cordon_trouble else {})})

@@ -1,0 +1,1 @@
+"""Carries out the stages of a bootstrap, or of a fix that needs other packages."""

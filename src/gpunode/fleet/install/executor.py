@@ -1,0 +1,195 @@
+"""One host's actions, under its lock."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Callable, Iterator
+
+from pyinfra.operations import systemd
+
+from gpunode.errors import HostError
+from gpunode.fleet.host_reader import HostReader
+from gpunode.fleet.install import controller_files, files, packages, reboot, repo_backup, stock
+from gpunode.fleet.install.redact import without_secrets
+from gpunode.fleet.install.remaining import OutdatedError
+from gpunode.fleet.lock import RunLock
+from gpunode.model.settings import Settings
+from gpunode.onhost.system.tree import Tree
+from gpunode.plan.bootstrap import probe
+from gpunode.plan.bootstrap.actions import (
+    Action,
+    Fetch,
+    Hold,
+    Install,
+    MoveAside,
+    PutFile,
+    Reboot,
+    Refresh,
+    Run,
+    Service,
+)
+from gpunode.transport import script as shell
+from gpunode.transport.script import Link, Result, must_succeed
+
+STEP_SECONDS = 2 * 3600  # DKMS builds a driver for each installed kernel.
+START_SECONDS = 300
+RETRY_SECONDS = 2.0
+TIMED_OUT = 124
+
+
+class HostInstaller:
+    def __init__(self, link: Link, settings: Settings, say: Callable[[str], None]) -> None:
+        self._link, self._settings, self._say = link, settings, say
+        self._lock = RunLock(link)
+        self._new_sources = repo_backup.NewSources(link)
+        self._refresh_trouble = ""
+
+    def probe(self) -> probe.Probe:
+        return probe.parse(self._link.run_script(probe.SCRIPT).output)
+
+    def is_controller(self, boot_id: str) -> bool:
+        """By the kernel's id alone, which a controller in a container shares with its host."""
+        return boot_id.partition("/")[0] == Tree().text_or_empty(reboot.BOOT_ID).strip()
+
+    def check(self, action: Action) -> None:
+        if isinstance(action, Fetch):
+            controller_files.check(action)
+
+    @contextlib.contextmanager
+    def holding_host(self) -> Iterator[None]:
+        if self._lock.is_held:
+            yield
+            return
+        try:
+            self._link.run_script("true", reboot.ANSWER_SECONDS)
+        except HostError:
+            self._link.reconnect()  # It may have waited long for its wave.
+        try:
+            self._take_lock()
+            yield
+        finally:
+            self._lock.release()
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with self.holding_host():
+            self._wait_for_other_installs()  # Before a drain, and before the host is read again.
+            yield
+
+    def _take_lock(self) -> None:
+        self._lock.take(self._settings.package_lock_timeout, self._say)
+
+    def perform(self, action: Action) -> None:
+        # A reboot under someone's upgrade of the kernel could be the host's last.
+        if isinstance(action, Install | Run | Reboot) and self._wait_for_other_installs():
+            raise OutdatedError
+        try:
+            self._perform(action)
+        except HostError as error:
+            paths = self._new_sources.take_back(self._lock.fence)
+            undone = f"\nPut back as before, so that the host's own updates go on: {', '.join(paths)}."
+            raise HostError(self._masked(str(error)) + (undone if paths else "")) from None
+
+    def _masked(self, text: str) -> str:
+        return without_secrets(text, self._settings)
+
+    def _wait_for_other_installs(self) -> bool:
+        """Whether there were any."""
+        deadline = None
+        while holders := self._link.run_script(packages.AT_WORK).output.strip():
+            deadline = self._wait_for_lock(holders.splitlines()[0], deadline)
+        return deadline is not None
+
+    def _wait_for_lock(self, holder: str, deadline: float | None) -> float:
+        """For a moment. The first call sets the deadline."""
+        seconds = self._settings.package_lock_timeout
+        if deadline is None:
+            deadline = time.monotonic() + seconds
+            self._say(f"waiting up to {seconds} s for the package lock: {holder}")
+        elif time.monotonic() >= deadline:
+            raise HostError(f"the package lock was busy for {seconds} s (gpu_package_lock_timeout): {holder}")
+        time.sleep(RETRY_SECONDS)
+        return deadline
+
+    def _perform(self, action: Action) -> None:
+        if isinstance(action, PutFile | MoveAside | Fetch):
+            must_succeed(self._link.run_script(self._lock.fence))
+        if isinstance(action, PutFile | Fetch):
+            self._new_sources.keep(action.path)
+        match action:
+            case PutFile():
+                files.put(self._link, action)
+            case MoveAside():
+                files.move_aside(self._link, action)
+            case Fetch():
+                files.fetch(self._link, action, self._settings)
+            case Refresh() | Install() | Hold():
+                self._manage_packages(action)
+            case Run():
+                must_succeed(self._patiently(shlex.join(action.argv)))
+            case Service():
+                self._manage_service(action)
+            case Reboot():
+                self._lock.reserve(self._settings.reboot_timeout + 2 * reboot.SETTLE_SECONDS)
+                reboot.reboot(self._link, self._lock.fence, self._settings.reboot_timeout)
+                self._lock.forget()
+                self._take_lock()
+
+    def _step(self, script: str) -> Result:
+        variables = shell.exports({**packages.ENVIRONMENT, **files.proxies(self._settings)})
+        deadline = time.monotonic() + STEP_SECONDS
+        try:
+            result = self._link.run_script(self._lock.fence + variables + shell.detached(script))
+            while result.output == shell.STILL_RUNS:
+                if time.monotonic() >= deadline:
+                    raise HostError(f"it has not ended in {STEP_SECONDS} s; see {shell.STEP_LOG}")
+                result = self._link.run_script(shell.awaited(shell.PULSE_SECONDS))
+        except HostError as error:
+            raise HostError(f"{error}. The step runs to its end on the host") from None
+        # Here already, since a line that is cut short could end in half a secret.
+        return Result(result.status, self._masked(result.output)) if result.status else result
+
+    def _patiently(self, script: str) -> Result:
+        deadline = None
+        while (result := self._step(script)).status and (busy := packages.BUSY.search(result.output)):
+            deadline = self._wait_for_lock(busy[0].strip(), deadline)
+        return result
+
+    def _manage_packages(self, action: Refresh | Install | Hold) -> None:
+        result = self._patiently(packages.script(self._link, action))
+        if result.status:
+            earlier = self._refresh_trouble if isinstance(action, Install) else ""
+            raise HostError(f"{action.manager} said:\n{result.last_words()}{earlier}")
+        if isinstance(action, Refresh):
+            self._judge_refresh(repo_backup.unreached(result))
+
+    def _judge_refresh(self, warnings: list[str]) -> None:
+        words = Result(0, self._masked("\n".join(warnings))).last_words() if warnings else ""
+        if warnings and repo_backup.names_ours(self._link, warnings):
+            raise HostError(f"apt said:\n{words}")
+        for line in words.splitlines():
+            self._say(f"apt said: {line}")
+        self._refresh_trouble = words and f"\nEarlier:\n{words}"
+        self._new_sources.accept()
+
+    def _manage_service(self, action: Service) -> None:
+        unit = shlex.quote(action.unit)
+        stale = self._link.run_script(f"systemctl show --property NeedDaemonReload {unit}")
+        commands = stock.commands(
+            self._link,
+            systemd.service,
+            action.unit,
+            running=None if action.state == "at-boot" else True,
+            restarted=action.state == "restarted",
+            enabled=True,
+            daemon_reload="=yes" in stale.output,
+        )
+        # Enabled first, so that a service that is slow to start is not lost at the next boot.
+        commands.sort(key=lambda command: ("daemon-reload" not in command, " enable " not in command))
+        script = " && ".join(f"timeout {START_SECONDS} {command}" for command in commands)
+        if commands and (result := self._step(script)).status:
+            words = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
+            log = self._link.run_script(f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}")
+            said = HostReader("", self._link.ask, with_guests=False).ask(words=log.output)
+            ending = Result(log.status, self._masked(str(said.get("words", "")))).last_words()
+            raise HostError(f"{words or result.last_words()}\nIts log ends:\n{ending}")

@@ -1,0 +1,54 @@
+"""A reboot, proved by a new boot id."""
+
+import contextlib
+import time
+
+from pyinfra.operations import server
+
+from gpunode.errors import HostError
+from gpunode.fleet.install import stock
+from gpunode.transport.script import Link, Result, must_succeed
+
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
+POLL_SECONDS = 1.0
+ANSWER_SECONDS = 20
+SETTLE_SECONDS = 180
+# sshd answers before the driver's and the engine's services are up.
+SETTLE = f"""
+for _ in $(seq {SETTLE_SECONDS}); do
+    case $(systemctl is-system-running) in initializing|starting) sleep 1;; *) break;; esac
+done
+"""
+
+
+def reboot(link: Link, fence: str, seconds: int) -> None:
+    """Only pyinfra's command is used. Its wait goes by uptime, which is wrong for a host that just booted."""
+    asked = link.run_script(f"{fence}cat {BOOT_ID}")
+    must_succeed(asked)
+    told = Result(0, "")
+    with contextlib.suppress(HostError):  # The connection may end before the answer comes.
+        told = link.run_script(fence + "\n".join(stock.commands(link, server.reboot)), ANSWER_SECONDS)
+    must_succeed(told)
+    _wait_for_new_boot(link, asked.output, seconds)
+
+
+def _wait_for_new_boot(link: Link, old_id: str, seconds: int) -> None:
+    deadline = time.monotonic() + seconds
+    is_connected = True
+    while True:
+        time.sleep(POLL_SECONDS)
+        try:
+            if not is_connected:
+                link.reconnect()
+            is_connected = True
+            now = link.run_script(f"cat {BOOT_ID}", ANSWER_SECONDS)
+            if not now.status and now.output != old_id:
+                link.run_script(SETTLE, SETTLE_SECONDS * 2)
+                return
+            trouble = "it still answers, with the same boot id"
+        except HostError as error:
+            trouble, is_connected = str(error), False
+        if time.monotonic() >= deadline:
+            raise HostError(
+                f"the host did not come back from its reboot in {seconds} s (gpu_reboot_timeout): {trouble}"
+            )

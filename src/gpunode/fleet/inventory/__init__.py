@@ -1,0 +1,1 @@
+"""Loads pyinfra and Ansible inventories."""

@@ -1,0 +1,1 @@
+"""Converts an Ansible inventory to pyinfra's groups."""

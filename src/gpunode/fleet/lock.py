@@ -1,0 +1,105 @@
+"""Holds the lock of `onhost.journal.lock` for a whole run.
+
+A command holds the lock for as long as its connection lives, so a run that is killed leaves none behind.
+"""
+
+import contextlib
+import shlex
+import time
+import uuid
+from collections.abc import Callable
+
+import gevent
+
+from gpunode.errors import HostError, RefusalError
+from gpunode.formats import process_mark
+from gpunode.onhost.journal import lock as run_lock
+from gpunode.onhost.journal.lock import LOCKED_FOLDER, OWNER, RESERVATION
+from gpunode.transport.script import FOLDER, STEP_LOCK, STEP_LOG, Link, must_succeed
+
+TAKEN, RESERVED = 75, 76
+POLL_SECONDS = 0.2  # How soon a holder notices that its connection has gone.
+PATIENCE_SECONDS = 3
+RELEASE_SECONDS = 10
+LOST = "this run has lost its lock on the host, as when a connection breaks; run again to go on"
+
+
+class RunLock:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._holder: gevent.Greenlet | None = None
+        self._token = f"{process_mark.runner()}@{uuid.uuid4().hex}"
+        self._is_ours = f"grep -qsx {self._token} {OWNER}"
+
+    @property
+    def is_held(self) -> bool:
+        return self._holder is not None
+
+    @property
+    def fence(self) -> str:
+        """Ends a script unless the lock is still this run's."""
+        return f"{self._is_ours} || {{ echo '{LOST}'; exit 1; }}\n"
+
+    def take(self, seconds: int, say: Callable[[str], None]) -> None:
+        self._link.lock_tokens.append(self._token)
+        self._holder = holder = gevent.spawn(self._hold)
+        while self._link.run_script(self._is_ours).status:
+            holder.join(0.2)
+            if holder.ready():
+                self._holder = None
+                raise holder.value or HostError(LOST)
+        self._wait_for_earlier_step(seconds, say)
+
+    def _hold(self) -> HostError | None:
+        passing = " | ".join(map(shlex.quote, self._link.lock_tokens))
+        script = f"""
+mkdir -p -m 700 {FOLDER} {LOCKED_FOLDER} && exec 9<{LOCKED_FOLDER} || exit
+flock -w {PATIENCE_SECONDS} -E {TAKEN} 9 || exit
+if [ -s {RESERVATION} ] && read token until <{RESERVATION} && [ "$(date +%s)" -lt "$until" ]; then
+    case $token in {passing}) ;; *) echo $((until - $(date +%s))); exit {RESERVED};; esac
+fi
+flock -s -n -E {TAKEN} 9 || exit
+trap '' PIPE
+trap 'rm -f {OWNER}' EXIT
+printf '%s\\n' {self._token} $$ >{OWNER}
+rm -f {RESERVATION}
+while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
+"""
+        try:
+            result = self._link.run_script(script, seconds=None)
+        except HostError as error:
+            return error
+        if result.status == TAKEN:
+            return RefusalError(run_lock.TAKEN)
+        if result.status == RESERVED:
+            return RefusalError(
+                f"another gpunode run has rebooted this host, and has {result.output.strip()} s to go on. "
+                f"If that run is dead, remove {RESERVATION} on the host"
+            )
+        return HostError(f"the host could not be locked: {result.last_words()}") if result.status else None
+
+    def _wait_for_earlier_step(self, seconds: int, say: Callable[[str], None]) -> None:
+        deadline = time.monotonic() + seconds
+        if self._link.run_script(f"flock -n {STEP_LOCK} true").status:
+            say(f"waiting up to {seconds} s for the step that an interrupted run began")
+            while self._link.run_script(f"flock -w 2 {STEP_LOCK} true").status:
+                if time.monotonic() >= deadline:
+                    raise RefusalError(f"the step that an interrupted run began still runs; see {STEP_LOG}")
+
+    def reserve(self, seconds: int) -> None:
+        """Keeps other runs out across a reboot, until this one takes the lock again or the time is up."""
+        line = f'echo "{self._token} $(($(date +%s) + {seconds}))" >{RESERVATION}'
+        must_succeed(self._link.run_script(f"{self.fence}{line} && sync {RESERVATION} {LOCKED_FOLDER}"))
+
+    def release(self) -> None:
+        if self._holder is not None:
+            with contextlib.suppress(HostError):
+                self._link.run_script(f"{self.fence}rm -f {RESERVATION} {OWNER}", RELEASE_SECONDS)
+                self._holder.join(RELEASE_SECONDS)  # So that the next run finds the lock free.
+            self.forget()
+
+    def forget(self) -> None:
+        """For a lock that has gone with its host's boot."""
+        if self._holder is not None:
+            self._holder.kill()
+            self._holder = None

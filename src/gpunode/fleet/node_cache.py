@@ -1,0 +1,77 @@
+"""Joins hosts to their cluster's Nodes, with one listing for a whole fleet."""
+
+import threading
+import time
+from functools import cache
+
+from gpunode.kube.drain import Cluster
+from gpunode.kube.nodes import ClusterError, ClusterNode, match
+from gpunode.model.gpu.container_health import CONTROL
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.workloads import Membership
+
+FRESH_SECONDS = 20
+
+
+class Roster:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._lock = threading.Lock()
+        self._listed_at: float | None = None
+        self._listing: list[ClusterNode] | ClusterError = []
+
+    def forget(self) -> None:
+        self._listed_at = None
+
+    def nodes(self) -> list[ClusterNode]:
+        with self._lock:
+            if self._listed_at is None or time.monotonic() - self._listed_at > FRESH_SECONDS:
+                try:
+                    self._listing = self.cluster.nodes()
+                except ClusterError as error:
+                    self._listing = error  # Or each host would wait for a dead server in turn.
+                self._listed_at = time.monotonic()
+        if isinstance(self._listing, ClusterError):
+            raise self._listing
+        return self._listing
+
+    def membership(self, snapshot: Snapshot, for_a_drain: bool = False) -> Membership:
+        try:
+            nodes = self.nodes()
+            boot_id = snapshot.boot_id.partition("/")[0]
+            node = match(nodes, snapshot.system_uuid, boot_id)
+            if node.boot_id not in ("", boot_id):
+                # Or a clone of a machine would have its twin drained.
+                raise ClusterError(f"Node {node.name} has this host's system UUID, but another boot id")
+            obstacles = (
+                [] if node.is_ready else [f"Node {node.name} is not Ready, so its pods would never stop"]
+            )
+            obstacles += self.cluster.obstacles(node.name) if for_a_drain else []
+        except ClusterError as error:
+            return Membership(error=str(error))
+        claim = node.claim if node.claim and node.claim.holds(snapshot.journal.revision) else None
+        return Membership(
+            node=node.name,
+            is_control_plane=node.is_control_plane,
+            control_plane_nodes=sum(other.is_control_plane for other in nodes),
+            has_our_cordon=node.has_our_cordon,
+            cordon_is_claimed_until=f"{claim.until:%Y-%m-%d %H:%M:%S} UTC" if claim else "",
+            obstacles=obstacles,
+            resident_pods=self._resident_pods(node.name, snapshot, for_a_drain),
+        )
+
+    def _resident_pods(self, node: str, snapshot: Snapshot, for_a_drain: bool) -> list[str]:
+        """Listed only if a pod has lost its GPUs or is about to, since each host costs a request."""
+        containers = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
+        has_lost = any(one.is_pod and CONTROL in one.denied for one in containers)
+        if not has_lost and not (for_a_drain and snapshot.reload_would_cut_off):
+            return []
+        try:
+            return self.cluster.resident_pods(node)
+        except ClusterError:
+            return []  # They are still reported, with the advice to delete them.
+
+
+@cache
+def roster_of(kubeconfig: str, context: str | None) -> Roster:
+    return Roster(Cluster(kubeconfig, context))

@@ -1,0 +1,242 @@
+"""Changes a fleet in waves, and stops at the first failure that it causes."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from gpunode.errors import HostError
+from gpunode.fleet.control_plane import ControlPlane
+from gpunode.fleet.session import Session
+from gpunode.formats import run_id
+from gpunode.plan.packed import Shelved
+from gpunode.plan.plan import Plan
+from gpunode.report import build
+from gpunode.report.model import HostReport
+from gpunode.report.progress import Tally
+from gpunode.report.wording import host_list
+
+INTERRUPTED = "the run was interrupted"
+MOST_NAMES = 12
+MOST_UNSHELVED = 100  # Of a wave that has yet to begin.
+
+
+class Work(ABC):
+    """`report` is at every moment what should be said of the host, were the run to end then."""
+
+    session: Session
+    report: HostReport
+    was_begun = False
+
+    @property
+    def name(self) -> str:
+        return self.session.name
+
+    @property
+    def rank(self) -> int:
+        """Lower ranks go first, and a wave has hosts of one."""
+        return 0
+
+    @property
+    def is_proof(self) -> bool:
+        """A host whose checks fail anyway cannot show that the change is harmless."""
+        report = self.report
+        is_over = report.applied and report.status != "pending"
+        return is_over and all(check.result != "failed" for check in report.verification)
+
+    def shelve(self) -> None:  # noqa: B027
+        """Lets go of what it does not need while it waits, or once it is over."""
+
+    @property
+    @abstractmethod
+    def seen(self) -> Plan | None:
+        """None for a host that has no Python yet."""
+
+    @property
+    @abstractmethod
+    def has_work(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def is_server(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def halts_rollout(self) -> bool: ...
+
+    @abstractmethod
+    def objection(self, control_plane: ControlPlane) -> str | None: ...
+
+    @abstractmethod
+    def carry_out(self, control_plane: ControlPlane, fleet: Sequence["Work"]) -> None: ...
+
+    @abstractmethod
+    def crashed(self, message: str) -> HostReport: ...
+
+
+class Job(Work):
+    """One transaction."""
+
+    def __init__(self, session: Session, plan: Plan) -> None:
+        self.session = session
+        self._plan: Plan | Shelved = plan
+        self._has_work = not plan.is_empty
+        self.report = build.planned(self.name, plan)
+
+    @property
+    def plan(self) -> Plan:
+        if isinstance(self._plan, Shelved):
+            self._plan = self._plan.plan()
+        return self._plan
+
+    def shelve(self) -> None:
+        if isinstance(self._plan, Plan):
+            self._plan = Shelved(self._plan)
+
+    @property
+    def seen(self) -> Plan:
+        return self.plan
+
+    @property
+    def has_work(self) -> bool:
+        return self._has_work
+
+    @property
+    def is_server(self) -> bool:
+        return self.plan.node.is_control_plane
+
+    @property
+    def halts_rollout(self) -> bool:
+        """A host that was failing before does not hold up the rest, unless the change left it worse."""
+        report = self.report
+        if report.outcome == "rolled-back":
+            return self.plan.node.engines_answer
+        return self.was_begun and report.is_bad and not (report.was_foreseen and report.outcome is None)
+
+    def objection(self, control_plane: ControlPlane) -> str | None:
+        return control_plane.objection(self.session, self.plan)
+
+    def carry_out(self, control_plane: ControlPlane, fleet: Sequence[Work]) -> None:
+        try:
+            self._plan = self.session.renew(self.plan)
+        except HostError as error:
+            self.report = build.not_changed(self.name, self.plan, str(error))
+            return
+        self.was_begun = True
+        self.report = self.crashed("The run was interrupted.")
+        self.report = self.session.apply(self.plan, lambda: self.objection(control_plane))
+
+    def crashed(self, message: str) -> HostReport:
+        return build.not_applied(self.name, self.plan, message, "unknown")
+
+
+RunAll = Callable[[Callable[[Work], None], Sequence[Work]], object]
+
+
+class Rollout:
+    """`run_all` does a wave's jobs at once. `done` gets each job that is over, attempted or not."""
+
+    def __init__(
+        self, hosts: Sequence[str], run_all: RunAll, say: Callable[[str], None], done: Callable[[Work], None]
+    ) -> None:
+        self._places = {name: place for place, name in enumerate(hosts)}
+        self._run_all, self._say, self._done = run_all, say, done
+        self.control_plane = ControlPlane()
+        self._stopped: str | None = None
+        self._waves = 0
+        self._finished: set[Work] = set()
+        self._fleet: list[Work] = []
+        self._halting: set[Work] = set()
+        self.tally = Tally("preparing", 0)
+
+    @cached_property
+    def run_id(self) -> str:
+        """It is made as the first change begins, which may be long after the plan."""
+        return run_id.new()
+
+    def saw(self, job: Work) -> None:
+        """Also of a host with nothing to do: others may depend on it."""
+        self._fleet.append(job)
+        if job.seen:
+            self.control_plane.saw(job.name, job.seen, job.session.glance)
+        job.shelve()
+
+    def run(self, jobs: Sequence[Work]) -> None:
+        waiting = deque(sorted(jobs, key=lambda job: (job.rank, self._places[job.name])))
+        self.tally.restart(len(jobs))
+        for job in waiting:
+            job.session.run_id = self.run_id
+            job.report = build.not_attempted(job.report, INTERRUPTED)
+        try:
+            self._run_waves(waiting)
+        except BaseException:
+            self._stopped = INTERRUPTED
+            raise
+        finally:
+            for job in jobs:
+                self._finish(job)
+
+    def _finish(self, job: Work) -> None:
+        if job not in self._finished:
+            if job.was_begun:
+                job.report.run = self.run_id
+            self._finished.add(job)
+            self.tally.done += 1
+            self._done(job)
+            job.shelve()
+
+    def _run_waves(self, waiting: deque[Work]) -> None:
+        proven = 0
+        while waiting and not self._stopped:
+            wave = self._take_wave(waiting, proven)
+            if not wave:
+                continue
+            self._waves += 1
+            self.tally.stage = f"wave {self._waves}"
+            if len(self._places) > 1:
+                self._say(f"Wave {self._waves}: {_names(wave)}")
+            self._run_all(self._apply, wave)
+            failed = [job for job in wave if job in self._halting]
+            if failed:
+                self._stopped = f"{_names(failed)} failed in wave {self._waves}"
+            proven += any(job.is_proof for job in wave)
+        for job in waiting:
+            self._pass_over(job, str(self._stopped))
+
+    def _pass_over(self, job: Work, reason: str) -> None:
+        job.report = build.not_attempted(job.report, reason)
+        self._finish(job)
+
+    def _apply(self, job: Work) -> None:
+        try:
+            with self.tally.in_flight(job.name):
+                job.carry_out(self.control_plane, self._fleet)
+        except Exception as error:  # The rest of the wave must still be seen through.
+            job.was_begun = True
+            job.report = job.crashed(f"a bug in gpunode: {error!r}")
+        if job.halts_rollout:
+            self._halting.add(job)
+        self._finish(job)
+
+    def _take_wave(self, waiting: deque[Work], proven: int) -> list[Work]:
+        """The longest start of `waiting` that each of its hosts permits."""
+        wave: list[Work] = []
+        room, has_server = len(self._places), False
+        while waiting:
+            job = waiting[0]
+            room = min(room, job.session.settings.wave_limit(len(self._places), proven))
+            if len(wave) >= room or (wave and job.rank != wave[0].rank) or (has_server and job.is_server):
+                break
+            waiting.popleft()
+            if trouble := job.objection(self.control_plane):
+                self._pass_over(job, trouble)
+            else:
+                wave.append(job)
+                has_server = has_server or job.is_server
+                if len(wave) > MOST_UNSHELVED:
+                    job.shelve()
+        return wave
+
+
+def _names(jobs: Sequence[Work]) -> str:
+    return host_list([job.name for job in jobs], MOST_NAMES if len(jobs) > MOST_NAMES else None)

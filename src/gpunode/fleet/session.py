@@ -1,0 +1,248 @@
+"""Snapshot, plan, apply, revert and verify for one host, whichever way it is reached."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from gpunode.errors import HostError, RefusalError
+from gpunode.fleet.drain import Drain
+from gpunode.fleet.host_reader import HostReader, Reply, snapshot_in
+from gpunode.fleet.node_cache import Roster, roster_of
+from gpunode.formats import run_id
+from gpunode.kube.nodes import ClusterError
+from gpunode.model import kind
+from gpunode.model.edits import InstallToolkit
+from gpunode.model.node import Node
+from gpunode.model.settings import Settings, parse_settings
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.recognition import recognise_values
+from gpunode.model.snapshot.workloads import Membership
+from gpunode.onhost.failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED
+from gpunode.plan import after_load, rehearsing, replan, staleness, suggestions
+from gpunode.plan import request as orders
+from gpunode.plan.bootstrap.installer import Installer
+from gpunode.plan.losses import careful_plan
+from gpunode.plan.merge import make_plan
+from gpunode.plan.plan import Plan
+from gpunode.plan.revert import latest_run
+from gpunode.plan.revert.plan import plan_revert, unread_kind_node
+from gpunode.report import build
+from gpunode.report.model import HostReport, Outcome
+from gpunode.rules.diagnose import diagnose
+from gpunode.rules.registry import host_rules
+from gpunode.transport.offline import Channel
+
+OUTCOMES: dict[str, Outcome] = {
+    REFUSED: "refused",
+    BUSY: "refused",
+    ROLLED_BACK: "rolled-back",
+    UNFINISHED: "unfinished",
+}
+
+T = TypeVar("T")
+
+
+def settings_from(data: Mapping[str, Any]) -> Settings:
+    return parse_settings(data, host_rules())
+
+
+def plan_from(
+    snapshot: Snapshot, settings: Settings, scope: Collection[str] | None = None, in_kind_node: bool = False
+) -> Plan:
+    """Findings of rules outside `scope` are neither cured nor reported."""
+    recognise_values(snapshot, settings.toolkit_config)
+    node = Node(snapshot, settings)
+    diagnosis = diagnose(node, scope, in_kind_node)
+    plan = careful_plan(node, replan.revised(node, diagnosis.findings, scope, in_kind_node))
+    plan.not_checked = diagnosis.not_checked
+    plan.notices += after_load.notices(plan)
+    inside = kind.settings_inside(settings)
+    plan.guests = {
+        one.name: plan_from(one.snapshot, inside, scope, in_kind_node=True)
+        for one in kind.nodes(node)
+        if one.snapshot
+    }
+    suggestions.make_whole(plan)
+    return plan
+
+
+class Session:
+    """Raises `HostError` where the host cannot be read; `apply` puts that in its report."""
+
+    def __init__(self, name: str, channel: Channel, settings: Settings, offline: bool = False) -> None:
+        self.settings = settings
+        self.reader = HostReader(name, channel, with_guests=kind.is_in_scope(settings))
+        self.scope: Collection[str] | None = None
+        self.log: Callable[[str], None] = lambda text: None
+        self.roster: Roster | None = None
+        if settings.kubeconfig and not offline:
+            self.roster = roster_of(settings.kubeconfig, settings.kube_context)
+        self.show: Callable[[HostReport], None] = lambda report: None  # For a plan made on the way.
+        self.installer: Installer | None = None
+        self.why_no_packages: str | None = None
+        self.run_id = run_id.new()  # A rollout gives all its hosts the same.
+        self.latest: latest_run.Choice | None = None  # Among all the hosts of a revert.
+        self._drained_as: Membership | None = None
+
+    @property
+    def name(self) -> str:
+        return self.reader.name
+
+    def _plan(self, reply: Reply, revert: str | None = None) -> Plan:
+        return self._judged(reply, lambda snapshot: self.plan_of(snapshot, revert), revert)
+
+    def read(self, judge: Callable[[Snapshot], T]) -> T:
+        return self._judged(self.reader.ask(), judge)
+
+    def _judged(self, reply: Reply, judge: Callable[[Snapshot], T], revert: str | None = None) -> T:
+        # A part of the job cannot be judged by a container, which needs all the parts.
+        return self.reader.judged(reply, judge, keep_checks=self.scope is None, revert=revert)
+
+    def plan_of(self, snapshot: Snapshot, revert: str | None = None, for_a_drain: bool = False) -> Plan:
+        # Never a host's own word for it.
+        membership = self._drained_as or (
+            self.roster.membership(snapshot, for_a_drain) if self.roster else None
+        )
+        snapshot = snapshot.model_copy(update={"cluster": membership})
+
+        def plan_with(settings: Settings) -> Plan:
+            if revert:
+                return plan_revert(snapshot, settings, self.latest)
+            return plan_from(snapshot, settings, self.scope)
+
+        plan = rehearsing.rehearsed(snapshot, self.settings, plan_with)
+        if plan.packages and self.why_no_packages:
+            plan = _without_packages(plan, self.why_no_packages)
+        return self.plan_of(snapshot, revert, for_a_drain=True) if plan.drains and not for_a_drain else plan
+
+    def hold_cordon(self, drained: Plan | None) -> None:
+        """While the caller keeps the Node drained, no plan drains it again or lifts its cordon.
+
+        Nor is the cluster asked, whose Node lags behind a reboot.
+        """
+        cluster = drained.node.snapshot.cluster if drained else None
+        self._drained_as = cluster and cluster.model_copy(update={"has_our_cordon": False})
+
+    def plan(self) -> Plan:
+        return self._plan(self.reader.ask())
+
+    def glance(self) -> Plan:
+        """A plan whose restarts are not rehearsed, for whoever only asks how the host is."""
+        return self.read(lambda snapshot: self.plan_of(snapshot.model_copy(update={"rehearsals": {}})))
+
+    def examine(self) -> Plan:
+        self.reader.deep = True
+        return self.plan()
+
+    def last_runs(self) -> list[latest_run.LastRun]:
+        """Reads what this host adds to the choice of the latest run. Only a plain revert needs that."""
+        if self.settings.revert != "last":
+            return []
+        asked = time.time()
+
+        def judge(snapshot: Snapshot) -> list[latest_run.LastRun]:
+            answered = time.time()
+            if reason := unread_kind_node(Node(snapshot, self.settings)):
+                raise HostError(reason)
+            return latest_run.last_runs(snapshot, asked, answered)
+
+        return self._judged(self.reader.ask(revert="last"), judge, "last")
+
+    def plan_revert(self) -> Plan:
+        return self._plan(self.reader.ask(revert=self.settings.revert), self.settings.revert)
+
+    def _plan_again(self, plan: Plan) -> Plan:
+        revert = self.settings.revert if plan.is_revert else None
+        return self._plan(self.reader.ask(revert=revert, **self.reader.rehearsal), revert)
+
+    def renew(self, shown: Plan) -> Plan:
+        """The same work, judged by the host as it is now: earlier waves may have moved pods onto it."""
+        if self.roster and (shown.drains or shown.uncordons):
+            self.roster.forget()
+        fresh = self._plan_again(shown)
+        reason = staleness.reason(shown, fresh)
+        if not reason and fresh.uncordons != shown.uncordons and not (fresh.uncordons and shown.drains):
+            reason = "the state of its cordon has changed since the plan was made; run again."
+        if reason:
+            raise RefusalError(reason)
+        for disruption in fresh.disruptions:
+            if disruption not in shown.disruptions:
+                self.log(f"now disrupts: {disruption}")
+        return fresh
+
+    def apply(self, plan: Plan, objection: Callable[[], str | None] = lambda: None) -> HostReport:
+        """`objection` is asked after a drain, which can take minutes."""
+        if plan.is_empty:
+            return build.planned(self.name, plan)
+        plan.run_id = self.run_id
+        drain = Drain(None if self._drained_as else self.roster, plan, self.log)
+        try:
+            drain.begin()
+        except ClusterError as error:
+            return build.not_changed(self.name, plan, str(error))
+        reply = (self._refusal_after_drain(plan, objection) if plan.drains else None) or self._change(plan)
+        drain.end(bool(reply.get("applied")), reply.get("outcome"))
+        return drain.add_to(self._report(plan, reply))
+
+    def _refusal_after_drain(self, plan: Plan, objection: Callable[[], str | None]) -> Reply | None:
+        outcome = REFUSED
+        try:
+            reason = objection()
+            fresh = self._plan_again(plan)
+            reason = reason or staleness.reason(plan, fresh)
+            outcome = BUSY if fresh.node.snapshot.journal.at_work else REFUSED
+        except HostError as error:
+            reason = str(error)
+        return {"failure": f"{build.NOT_CHANGED} {reason}", "outcome": outcome} if reason else None
+
+    def _change(self, plan: Plan) -> Reply:
+        try:
+            return self.reader.ask(**orders.for_change(plan)) if plan.changes_anything else {"applied": True}
+        except HostError as error:
+            return {"failure": str(error)}
+
+    def _report(self, plan: Plan, reply: Reply) -> HostReport:
+        if not reply.get("applied"):
+            outcome = OUTCOMES.get(str(reply.get("outcome")), "unknown")
+            return build.not_applied(self.name, plan, str(reply.get("failure")), outcome)
+        if plan.is_revert:
+            return build.reverted(self.name, plan, _owes_reload(reply))
+        try:
+            report = build.applied(
+                self.name, plan, self._plan(reply) if plan.changes_anything else self.plan()
+            )
+        except HostError as error:
+            message = f"The change was made, but the host could not be read afterwards: {error}"
+            return build.not_applied(self.name, plan, message, "unfinished").model_copy(
+                update={"applied": True}
+            )
+        return report if self.scope is None else report.model_copy(update={"verification": []})
+
+    def verify(self) -> HostReport:
+        plan = self.examine()
+        if checks := orders.for_verification(plan):
+            plan = self._plan(self.reader.ask(follows_at_once=True, **checks))
+        return build.verified(self.name, plan)
+
+
+def _without_packages(plan: Plan, reason: str) -> Plan:
+    findings = [
+        dataclasses.replace(one, edits=(), withheld=reason)
+        if any(isinstance(edit, InstallToolkit) for edit in one.edits)
+        else one
+        for one in plan.findings
+    ]
+    return dataclasses.replace(
+        make_plan(plan.node, findings),
+        not_checked=plan.not_checked,
+        guests=plan.guests,
+        given_up=plan.given_up,
+    )
+
+
+def _owes_reload(reply: Reply) -> bool:
+    try:
+        return snapshot_in(reply).owes_reload
+    except HostError:
+        return False

@@ -1,0 +1,1 @@
+"""The Kubernetes client: kubeconfigs, API requests, cordons, evictions and exec."""

@@ -1,0 +1,165 @@
+"""Requests to one cluster, as plain JSON. Any number of threads or greenlets may share an `Api`."""
+
+import json
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode
+
+from gpunode.kube.choice import Choice
+from gpunode.kube.credentials import lapse_of
+from gpunode.kube.errors import RefusedError, UnavailableError, failure
+from gpunode.kube.kubeconfig import Context
+from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
+from gpunode.kube.objects import Object as Object
+from gpunode.kube.resources import path_of
+
+if TYPE_CHECKING:
+    from gpunode.kube.connection import Connection
+
+REQUEST_SECONDS = 15.0
+PAGE_SIZE = 250
+LIST_ATTEMPTS = 3
+GONE = 410
+JSON, MERGE_PATCH = "application/json", "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+# These come by the thousand, and nothing asks who wrote their fields.
+_LISTED_WITHOUT_MANAGERS = ("pods", "replicasets", "jobs", "events")
+_METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
+
+
+class Api:
+    """A resource is named as in an RBAC rule, such as "nodes" or "pods/eviction"."""
+
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        """With no kubeconfig, the cluster is the one that kubectl's rules lead to."""
+        self.seconds: float | None = None
+        self._read: Callable[[], Context] = Choice(kubeconfig, context).read
+        self._context: Context | None = None
+        self._connection: Connection | None = None
+        self._connecting = threading.Lock()
+
+    @classmethod
+    def reading(cls, read: Callable[[], Context]) -> "Api":
+        api = cls(None, None)
+        api._read = read
+        return api
+
+    @property
+    def context(self) -> Context:
+        with self._connecting:
+            # Read once: a `kubectl config use-context` must not move a run to another cluster.
+            if self._context is None:
+                self._context = self._read()
+            return self._context
+
+    def version(self) -> str:
+        data = self._send("get", "/version", "/version", None, None)
+        try:
+            return str(json.loads(data)["gitVersion"])
+        except (ValueError, LookupError, TypeError):
+            raise self._not_kubernetes() from None
+
+    def get(self, resource: str, name: str, namespace: str = "") -> Object:
+        return self.request("get", resource, name, namespace)
+
+    def log(self, pod: str, namespace: str, **query: str) -> str:
+        target = path_of("pods/log", pod, namespace)
+        return self._send("get", "pods/log", target, None, query).decode(errors="replace")
+
+    def apply(self, resource: str, manifest: Object, dry_run: bool = False) -> Object:
+        """By server-side apply. It takes no field from another manager."""
+        metadata = manifest["metadata"]
+        target = path_of(resource, metadata["name"], metadata.get("namespace", ""))
+        query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
+        query |= {"dryRun": "All"} if dry_run else {}
+        return self._object(self._send("patch", resource, target, manifest, query, APPLY_PATCH))
+
+    def items(self, resource: str, namespace: str = "", **selectors: str) -> Iterator[Object]:
+        """From all namespaces, unless one is given. All are of one moment, however many pages they fill."""
+        for _ in range(LIST_ATTEMPTS):
+            try:
+                return iter(self._all_pages(resource, namespace, selectors))
+            except RefusedError as refusal:
+                if refusal.code != GONE:
+                    raise
+        raise UnavailableError(
+            f"the list of {resource} from the API server at {self.context.address} expired before its last "
+            f"page, {LIST_ATTEMPTS} times ({GONE}): try again when the server or the link is less busy"
+        )
+
+    def _all_pages(self, resource: str, namespace: str, selectors: Mapping[str, str]) -> list[Object]:
+        query = {**selectors, "limit": str(PAGE_SIZE)}
+        found: list[Object] = []
+        while True:
+            page = self.request("list", resource, namespace=namespace, query=query)
+            for one in page["items"] or []:
+                if resource in _LISTED_WITHOUT_MANAGERS:
+                    one["metadata"].pop("managedFields", None)
+                found.append(one)
+            query["continue"] = page["metadata"].get("continue", "")
+            if not query["continue"]:
+                return found
+
+    def patch(self, resource: str, name: str, changes: Object) -> Object:
+        """A JSON merge patch."""
+        return self.request("patch", resource, name, body=changes, query={"fieldManager": FIELD_MANAGER})
+
+    def request(
+        self,
+        verb: str,
+        resource: str,
+        name: str = "",
+        namespace: str = "",
+        body: Object | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> Object:
+        target, form = path_of(resource, name, namespace), MERGE_PATCH if verb == "patch" else JSON
+        return self._object(self._send(verb, resource, target, body, query, form))
+
+    def _send(
+        self,
+        verb: str,
+        resource: str,
+        path: str,
+        body: Object | None,
+        query: Mapping[str, str] | None,
+        form: str = JSON,
+    ) -> bytes:
+        target = path + (f"?{urlencode(query)}" if query else "")
+        request = (_METHODS[verb], target, body, self.seconds or REQUEST_SECONDS)
+        connection = self._connect()
+        code, data = connection.send(*request, form)
+        if code == 401:  # A plugin's token can expire within one drain.
+            connection = self._connect(expired=connection)
+            code, data = connection.send(*request, form)
+        if code >= 300:
+            lapse = lapse_of(connection.token) if code == 401 else ""
+            raise failure(code, _kubernetes_object(data), self.context, verb, resource, lapse)
+        return data
+
+    def _object(self, data: bytes) -> Object:
+        if answer := _kubernetes_object(data):
+            return answer
+        raise self._not_kubernetes()
+
+    def _not_kubernetes(self) -> ClusterError:
+        return ClusterError(f"what answers at {self.context.address} is not a Kubernetes API server")
+
+    def _connect(self, expired: "Connection | None" = None) -> "Connection":
+        context = self.context
+        with self._connecting:
+            if self._connection is None or self._connection is expired:
+                from gpunode.kube.connection import Connection
+
+                self._connection = Connection(context)
+            return self._connection
+
+
+def _kubernetes_object(data: bytes) -> Object:
+    try:
+        answer = json.loads(data)
+    except ValueError:
+        return {}
+    return answer if isinstance(answer, dict) and "kind" in answer and "metadata" in answer else {}

@@ -1,0 +1,179 @@
+"""Emptying a cordoned Node through the eviction API."""
+
+import time
+from collections.abc import Callable
+
+from gpunode.kube.api import Api
+from gpunode.kube.errors import (
+    CONFLICT,
+    NOT_FOUND,
+    TOO_MANY_REQUESTS,
+    RefusedError,
+    TwoBudgetsError,
+    UnavailableError,
+)
+from gpunode.kube.nodes import ClusterError, parse_node
+from gpunode.kube.objects import Object
+from gpunode.kube.pods import Pod, listed, obstacles, parse_pod
+
+POLL_SECONDS = 2.0
+GONE_OR_REPLACED = (NOT_FOUND, CONFLICT)
+
+_TERMINATING = "still terminating"
+
+Waits = dict[Pod, str]
+"""The pods that hold a drain up, each with its reason."""
+
+
+def pods_on(api: Api, node: str) -> list[Pod]:
+    return [parse_pod(pod) for pod in api.items("pods", fieldSelector=f"spec.nodeName={node}")]
+
+
+def _delete_options(pod: Pod, dry_run: bool) -> Object:
+    """A StatefulSet reuses names, perhaps on another Node."""
+    return {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
+
+
+def _query(dry_run: bool) -> dict[str, str]:
+    """Admission webhooks see only the query's flag, and some act on an eviction."""
+    return {"dryRun": "All"} if dry_run else {}
+
+
+def evict(api: Api, pod: Pod, dry_run: bool, **query: str) -> None:
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.namespace, "name": pod.name},
+        "deleteOptions": _delete_options(pod, dry_run),
+    }
+    api.request("create", "pods/eviction", pod.name, pod.namespace, eviction, _query(dry_run) | query)
+
+
+def delete(api: Api, pod: Pod, dry_run: bool) -> None:
+    """It asks no disruption budget."""
+    api.request("delete", "pods", pod.name, pod.namespace, _delete_options(pod, dry_run), _query(dry_run))
+
+
+class Evictions:
+    def __init__(self, api: Api, node: str, log: Callable[[str], None]) -> None:
+        self._api = api
+        self._node = node
+        self._log = log
+        self._logged: set[str] = set()
+        self._rehearsed: set[str] = set()
+        self._accepted: dict[str, Pod] = {}
+        self._unanswered: dict[str, Pod] = {}
+
+    @property
+    def evicted(self) -> list[str]:
+        return list(dict.fromkeys(map(str, self._accepted.values())))
+
+    @property
+    def perhaps_evicted(self) -> list[str]:
+        """Pods whose eviction was sent and never answered."""
+        return list(map(str, self._unanswered.values()))
+
+    def empty_node(self, deadline: float) -> None:
+        """An eviction cannot be taken back, so none is made until a dry run lets every pod go."""
+        self._repeat(self._rehearse, deadline)
+        if self._rehearsed and time.monotonic() >= deadline:
+            raise ClusterError("it timed out before the first eviction")
+        self._repeat(self._evict, deadline)
+
+    def _repeat(self, attempt: Callable[[list[Pod]], Waits], deadline: float) -> None:
+        waits: Waits = {}
+        while True:
+            outage = []
+            try:
+                waits = attempt(self._pods_to_go())
+                if not waits:
+                    return
+            except UnavailableError as error:
+                outage = [str(error)]
+                self._log_once(f"waiting: {error}")
+            reasons = {
+                reason: listed(pod for pod in waits if waits[pod] == reason) for reason in waits.values()
+            }
+            if time.monotonic() >= deadline:
+                held = [f"{pods}: {reason}" for reason, pods in reasons.items()]
+                raise ClusterError(f"it timed out waiting for {'; '.join(held + outage)}")
+            for reason, pods in reasons.items():
+                self._log_once(f"waiting for {pods}: {reason}", key=reason)
+            time.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
+
+    def _pods_to_go(self) -> list[Pod]:
+        if not parse_node(self._api.get("nodes", self._node)).is_cordoned:
+            raise ClusterError("someone uncordoned it during the drain")
+        pods = pods_on(self._api, self._node)
+        untouched = {pod.uid for pod in pods if not pod.is_terminating}
+        self._accepted.update({uid: pod for uid, pod in self._unanswered.items() if uid not in untouched})
+        self._unanswered.clear()
+        if found := obstacles(pods):
+            raise ClusterError(" ".join(found))
+        return [pod for pod in pods if pod.uid in self._accepted or not (pod.stays or self._came_back(pod))]
+
+    def _came_back(self, pod: Pod) -> bool:
+        """A replacement that the cordon does not keep away. Evicting it would only bring the next one."""
+        came_back = (
+            pod.tolerates_cordon
+            and pod.uid not in self._rehearsed
+            and any(pod.controller_uid == evicted.controller_uid for evicted in self._accepted.values())
+        )
+        if came_back:
+            self._log_once(f"leaving {pod}: it replaces an evicted pod and tolerates the cordon")
+        return came_back
+
+    def _rehearse(self, pods: list[Pod]) -> Waits:
+        self._rehearsed = {pod.uid for pod in pods}
+        # A pod that is stuck now would make the drain time out after the others had gone.
+        waits = {pod: _TERMINATING for pod in pods if pod.is_overdue}
+        for pod in pods:
+            if not pod.is_terminating and (reason := self._ask(pod, dry_run=True)):
+                waits[pod] = reason
+        return waits
+
+    def _evict(self, pods: list[Pod]) -> Waits:
+        waits = dict.fromkeys(pods, _TERMINATING)
+        due = [pod for pod in pods if not pod.is_terminating and pod.uid not in self._accepted]
+        try:
+            for pod in due:
+                if reason := self._ask(pod, dry_run=False):
+                    waits[pod] = reason
+        finally:
+            if gone := [pod for pod in due if pod.uid in self._accepted]:
+                self._log(f"evicted {listed(gone)}")
+        return waits
+
+    def _ask(self, pod: Pod, dry_run: bool) -> str | None:
+        """Why the pod cannot go yet, or None if it can."""
+        if not dry_run:
+            self._unanswered[pod.uid] = pod
+        try:
+            evict(self._api, pod, dry_run)
+        except TwoBudgetsError:
+            self._unanswered.pop(pod.uid, None)
+            raise ClusterError(
+                f"more than one PodDisruptionBudget selects the pod {pod}, and Kubernetes evicts no such "
+                f"pod: see `kubectl get pdb --namespace {pod.namespace}`"
+            ) from None
+        except RefusedError as refusal:
+            self._unanswered.pop(pod.uid, None)
+            if reason := _reason_to_wait(refusal):
+                return reason
+            raise ClusterError(f"cannot evict {pod}: {refusal}") from None
+        if not dry_run:
+            self._accepted[pod.uid] = self._unanswered.pop(pod.uid)
+        return None
+
+    def _log_once(self, line: str, key: str | None = None) -> None:
+        if (key or line) not in self._logged:
+            self._logged.add(key or line)
+            self._log(line)
+
+
+def _reason_to_wait(refusal: RefusedError) -> str | None:
+    if refusal.code == TOO_MANY_REQUESTS:
+        return refusal.causes.get("DisruptionBudget", str(refusal)).rstrip(".")
+    if refusal.code in GONE_OR_REPLACED:  # The next listing shows which.
+        return "it changed after it was listed"
+    return refusal.causes.get("NamespaceTerminating")

@@ -1,0 +1,90 @@
+"""A command in a pod's container, through the official client. Slow to import."""
+
+import json
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from concurrent.futures import TimeoutError as FutureTimeoutError
+from typing import Any
+from urllib.parse import urlencode
+
+from kubernetes.stream import ws_client
+
+from gpunode.kube.connection import configuration
+from gpunode.kube.kubeconfig import Context
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object
+from gpunode.kube.resources import path_of
+
+_PROTOCOL = "v4.channel.k8s.io"
+_FORBIDDEN = 403
+
+
+def run_in(context: Context, pod: Object, container: str, argv: list[str], seconds: float) -> tuple[int, str]:
+    """Its exit code, and all that it wrote."""
+    query = {"container": container, "command": argv, "stdout": "true", "stderr": "true"}
+    path = path_of("pods/exec", pod["metadata"]["name"], pod["metadata"]["namespace"])
+    answer: Future[tuple[str, str]] = Future()
+
+    def converse() -> None:
+        try:
+            answer.set_result(_converse(context, f"{path}?{urlencode(query, doseq=True)}", seconds + 1))
+        except Exception as error:
+            answer.set_exception(error)
+
+    # The client's handshake has no deadline.
+    threading.Thread(target=converse, daemon=True).start()
+    try:
+        status, text = answer.result(seconds)
+    except FutureTimeoutError:
+        raise ClusterError(f"exec gave no answer in {seconds:g} s; NVML hangs on a failed GPU") from None
+    except ClusterError:
+        raise
+    except Exception as error:
+        raise ClusterError(_failure(error)) from None
+    return _exit_code(status, text), text
+
+
+def _converse(context: Context, target: str, seconds: float) -> tuple[str, str]:
+    settings, headers = configuration(context), {"sec-websocket-protocol": _PROTOCOL}
+    if settings.host.startswith("https"):  # No token travels in the clear.
+        credentials: Mapping[str, Any] = settings.auth_settings()
+        headers |= {one["key"].lower(): one["value"].strip() for one in credentials.values()}
+    streams: Any = ws_client  # It has no annotations.
+    client = streams.WSClient(settings, "ws" + settings.host.removeprefix("http") + target, headers, True)
+    try:
+        client.run_forever(timeout=seconds)
+        return client.read_channel(ws_client.ERROR_CHANNEL), client.read_all()
+    finally:
+        client.close()
+
+
+def _status(text: str | bytes | None) -> Object:
+    try:
+        status = json.loads(text or "")
+    except ValueError:
+        return {}
+    return status if isinstance(status, dict) else {}
+
+
+def _exit_code(status_text: str, output: str) -> int:
+    status = _status(status_text)
+    if status.get("status") == "Success":
+        return 0
+    for cause in status.get("details", {}).get("causes", []):
+        if cause.get("reason") == "ExitCode":
+            return int(cause["message"])
+    if not status:
+        raise ClusterError("the connection was lost during exec")
+    raise ClusterError(f"{status.get('message', '')} {output}".strip())
+
+
+def _failure(error: Exception) -> str:
+    """Never the error's own text, which may quote headers."""
+    code = getattr(error, "status_code", None)
+    said = _status(getattr(error, "resp_body", None)).get("message", "no reason given")
+    if code == _FORBIDDEN and "cannot " in said:
+        return "the kubeconfig's user needs the RBAC verbs `get` and `create` on `pods/exec`"
+    if code:
+        return f"exec was refused ({code}): {said}"
+    return f"exec failed: {getattr(error, 'strerror', None) or type(error).__name__}"

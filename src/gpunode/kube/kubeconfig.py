@@ -1,0 +1,123 @@
+"""One context of one or more kubeconfig files, which merge as they do for kubectl.
+
+An error here never quotes a file or passes on a parser's words, since any line may hold a credential.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from gpunode.kube.nodes import ClusterError
+
+Section = dict[str, Any]
+Documents = dict[Path, Section]
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_MOST_NAMES = 8
+
+
+@dataclass(frozen=True)
+class Context:
+    name: str
+    namespace: str
+    file: Path  # The one that defines the cluster.
+    user_file: Path
+    address: str  # The server's host and port, which are safe to show.
+    cluster: Section = field(repr=False)  # Its paths are absolute, as are the user's.
+    user: Section = field(repr=False)
+    sources: tuple[Path, ...] = ()  # All that were merged. A pod's own account has none.
+
+
+class NoKubeconfigError(ClusterError):
+    """Nothing names a cluster. kubectl and Helm would try localhost:8080."""
+
+
+def read_context(files: Sequence[Path], name: str | None, chooser: str, server: str = "") -> Context:
+    """The first file to define a name wins. `chooser` is the flag or setting that names a context."""
+    documents = {file: _parse(file) for file in files}
+    subject = f"the kubeconfig {':'.join(map(str, files))}"
+    if not any(documents.values()):
+        raise NoKubeconfigError(f"{':'.join(map(str, files))} is not a kubeconfig: it is empty")
+    name = name or next(filter(None, (one.get("current-context") for one in documents.values())), None)
+    if not name or not isinstance(name, str):
+        choices = _choices(documents, "context")
+        raise NoKubeconfigError(f"{subject} has no current context: use {chooser}{choices}")
+    _, context = _entry(documents, "context", name, subject, f": check {chooser}")
+    file, cluster = _entry(documents, "cluster", context.get("cluster"), subject)
+    user_file, user = (
+        _entry(documents, "user", context["user"], subject) if context.get("user") else (file, {})
+    )
+    if user.get("as"):
+        # The client ignores the key, and would act with more rights than the file means to give.
+        raise ClusterError(
+            f"the kubeconfig {user_file} impersonates a user with `as`, which is not supported"
+        )
+    cluster["server"] = server or cluster.get("server")
+    namespace = str(context.get("namespace") or "default")
+    address = _address(file, cluster["server"])
+    return Context(name, namespace, file, user_file, address, cluster, user, tuple(files))
+
+
+def _parse(file: Path) -> Section:
+    from ruamel.yaml import YAML  # Slow to import, and most runs have no kubeconfig.
+    from ruamel.yaml.error import MarkedYAMLError
+
+    reader = YAML(typ="safe", pure=True)
+    reader.allow_duplicate_keys = True
+    try:
+        # From a stream, the reader's warnings cannot quote a line.
+        with file.open("rb") as stream:
+            document = reader.load(stream)
+    except OSError as error:
+        raise ClusterError(f"cannot read the kubeconfig {file}: {error.strerror}") from None
+    except Exception as error:  # A bad tag or date gives a ValueError, deep nesting a RecursionError.
+        mark = error.problem_mark if isinstance(error, MarkedYAMLError) else None
+        place = f" at line {mark.line + 1}" if mark else ""
+        raise ClusterError(f"the kubeconfig {file} is not valid YAML{place}") from None
+    if not isinstance(document, dict | None):
+        raise ClusterError(f"{file} is not a kubeconfig: it holds no YAML mapping")
+    return document or {}
+
+
+def _entries(document: Section, kind: str) -> list[Section]:
+    entries = document.get(f"{kind}s")
+    return [one for one in entries if isinstance(one, dict)] if isinstance(entries, list) else []
+
+
+def _entry(
+    documents: Documents, kind: str, name: object, subject: str, hint: str = ""
+) -> tuple[Path, Section]:
+    named = f" named {name!r}" if _is_safe_to_show(name) else " of the name in use"
+    for file, document in documents.items():
+        found = [one.get(kind) for one in _entries(document, kind) if one.get("name") == name]
+        if len(found) > 1:
+            raise ClusterError(f"the kubeconfig {file} has more than one {kind}{named}")
+        if found and isinstance(found[0], dict):
+            section = found[0]
+            paths = {key: str(file.parent / str(section[key])) for key in PATH_KEYS if section.get(key)}
+            return file, section | paths
+    raise ClusterError(f"{subject} has no {kind}{named}{hint}{_choices(documents, kind)}")
+
+
+def _is_safe_to_show(name: object) -> bool:
+    """With a slip of indentation, a name swallows the lines below it."""
+    return isinstance(name, str) and len(name.split()) == 1
+
+
+def _choices(documents: Documents, kind: str) -> str:
+    every = (one.get("name") for document in documents.values() for one in _entries(document, kind))
+    names = sorted(set(map(str, filter(_is_safe_to_show, every))))
+    return f" (it has {', '.join(names[:_MOST_NAMES])}{', …' * (len(names) > _MOST_NAMES)})" if names else ""
+
+
+def _address(file: Path, server: object) -> str:
+    try:
+        url = urlsplit(str(server))
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in url.netloc:
+            return url.netloc.rpartition("@")[2]
+    except ValueError:
+        pass
+    raise ClusterError(f"the kubeconfig {file} gives no http or https URL as the cluster's server")

@@ -1,0 +1,135 @@
+"""The ways in which an engine's containers can get a GPU, and the containers that rely on each."""
+
+import contextlib
+import posixpath
+from collections.abc import Collection, Iterator
+
+from gpunode.errors import FileError
+from gpunode.model.access.toolkit_use import ToolkitUse
+from gpunode.model.cdi.specs import Cdi
+from gpunode.model.cdi_spec import GPU_KIND
+from gpunode.model.edits import Disruption, Edit, Notice
+from gpunode.model.engine import Engine, is_nvidia
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.engines.podman import Podman
+from gpunode.model.node import Node
+from gpunode.model.snapshot.reads import NotLookedAtError, Path
+from gpunode.model.snapshot.stored_containers import Store, StoredContainer
+from gpunode.model.toolkit import impact
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+
+ENVVAR, MOUNTS, CDI, DEFAULT, GPUS_FLAG, HOOK = "envvar", "volume-mounts", "cdi", "default", "gpus", "hook"
+ANY = "any"  # What every GPU container needs, such as the device nodes.
+HANDLER = "handler "  # Followed by its name.
+WORDS = {
+    ENVVAR: "ask by NVIDIA_VISIBLE_DEVICES without being privileged",
+    MOUNTS: "ask by volume mount",
+    CDI: f"ask for a {GPU_KIND} device by its CDI name",
+    DEFAULT: "name no runtime",
+    GPUS_FLAG: "ask by `docker run --gpus`",
+    HOOK: "ask by NVIDIA_VISIBLE_DEVICES through the hook file",
+}
+PODMAN_STORES = [f"{folder}/containers/storage" for folder in ("/var/lib", "/home/*/.local/share")]
+
+
+def name_of(engine: Engine) -> str:
+    return engine.unit_name or engine.name
+
+
+def in_words(way: str) -> str:
+    """Completes "containers that"."""
+    return WORDS.get(way) or f"use the {way.removeprefix(HANDLER)} runtime"
+
+
+def working(node: Node, engine: Engine, as_running: bool = False) -> set[str]:
+    """Returns the ways that the engine's files allow, or with `as_running` its loaded handlers."""
+    live = engine.live if as_running else None
+    handlers = {name: one.binary for name, one in live.handlers.items()} if live else engine.handlers
+    good = {name for name, binary in handlers.items() if impact.works(engine, binary)}
+    is_default = (live.default if live else engine.default_handler) in good
+    found = {HANDLER + name for name in good} | ({DEFAULT} if is_default else set())
+    with contextlib.suppress(FileError):  # No request gets past an invalid file.
+        found |= set(_through_toolkit(node, engine, bool(good), is_default))
+    with contextlib.suppress(FileError):
+        cdi = Cdi(node)
+        specs = (spec for one in cdi.readers if one.name == engine.name for spec in cdi.read_by(one))
+        found |= {CDI for spec in specs if spec.kind == GPU_KIND}
+    return found
+
+
+def _through_toolkit(node: Node, engine: Engine, has_handler: bool, is_default: bool) -> Iterator[str]:
+    if (toolkit := node.toolkit_of(engine)) is None:
+        return
+    # By the file alone, and not by what gpu_toolkit_config is about to write.
+    use = ToolkitUse(node, toolkit)
+    use.toolkit = toolkit
+    takes_variable = toolkit.value(ACCEPT_ENVVAR) is True
+    if has_handler and takes_variable:
+        yield ENVVAR
+    if has_handler and toolkit.value(ACCEPT_MOUNTS) is True:
+        yield MOUNTS
+    if (
+        isinstance(engine, Docker)
+        and takes_variable
+        and use.has_hook
+        and (is_default or not use.hook_refuses)
+    ):
+        yield GPUS_FLAG
+    if isinstance(engine, Podman) and takes_variable and engine.legacy_hooks and not use.hook_refuses:
+        yield HOOK
+
+
+def _needs(container: StoredContainer) -> set[str]:
+    asks_by = set(container.asks_by)
+    if not is_nvidia(container.handler):
+        asks_by -= {ENVVAR, MOUNTS}  # Every CUDA image sets the variable.
+    needs = asks_by - ({ENVVAR} if container.privileged else set())
+    return needs | {HANDLER + container.handler} | ({ANY} if asks_by else set())
+
+
+def _places(engine: Engine) -> list[Path]:
+    if isinstance(engine, Docker):
+        root = engine.flags.get("data-root") or engine.config.values.get("data-root") or "/var/lib/docker"
+        return [("docker-store", posixpath.normpath(str(root)))]
+    if isinstance(engine, Podman):
+        return [("podman-store", path) for path in PODMAN_STORES]
+    return [("pod-store", engine.socket)] if engine.live else []
+
+
+def _store(engine: Engine, path: Path) -> Store:
+    if store := engine.snapshot.stores.get(path[1]):
+        return store
+    if engine.snapshot.is_saved:
+        return Store(error="the saved snapshot does not list them")
+    raise NotLookedAtError(*path)
+
+
+def stores(engine: Engine) -> list[Store]:
+    return [_store(engine, path) for path in _places(engine)]
+
+
+def harm(engine: Engine, lost: Collection[str], named: Collection[str]) -> list[Edit]:
+    """Names the containers, running or stopped, that need a lost way. Those in `named` are left out."""
+    if set(lost) <= {DEFAULT}:
+        return []  # A Docker container keeps its runtime, and running pods are `stranding`'s concern.
+    found = stores(engine)
+    edits: list[Edit] = [
+        Notice(f"The stopped containers of {engine.name} could not be checked: {one.error}.")
+        for one in found
+        if one.error
+    ]
+    running = {one.id: one.name for one in engine.snapshot.workloads}
+    known = {*named, *(name.rpartition("/")[0] for name in named)}
+    names = [
+        one.name
+        for store in found
+        for one in store.containers
+        if not _needs(one).isdisjoint(lost) and known.isdisjoint([one.name, running.get(one.id)])
+    ]
+    are_pods = not isinstance(engine, Docker | Podman)
+    if are_pods and ANY in lost:
+        names += [one.name for one in engine.workloads if one.has_gpu_devices and one.name not in named]
+    if names:
+        cause = f"These containers of {engine.name} would fail or get no GPU at their next start"
+        edits.append(Disruption(name_of(engine), cause, tuple(sorted(names)), harms_workloads=are_pods))
+    return edits

@@ -1,0 +1,197 @@
+"""The ways in which a host's workloads ask an engine for GPUs. Each is tried with a test container."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpunode.errors import FileError
+from gpunode.model.access.toolkit_use import ToolkitUse
+from gpunode.model.cdi.specs import Cdi
+from gpunode.model.cdi.staleness import gpus_left_out
+from gpunode.model.cdi_spec import GPU_KIND, Spec
+from gpunode.model.engine import NVIDIA, Engine, is_nvidia
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.engines.podman import Podman
+from gpunode.model.gpu.container_evidence import has_mig_instances, is_all_in_empty_mig_mode, whole_gpus
+from gpunode.model.node import Node
+from gpunode.model.settings import Settings
+from gpunode.model.snapshot.gpus import AskedBy, GpuRequest
+from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.model.toolkit.install import BINARIES
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+
+DEFAULT = ""
+PLUGIN_KIND, MANAGEMENT_KIND = "k8s.device-plugin.nvidia.com/gpu", "management.nvidia.com/gpu"
+ENGINES_ANNOTATION = "cdi.k8s.io/"  # Any other is read by the toolkit, under a handler made for it.
+THROUGH_TOOLKIT = ("envvar", "privileged", "volume-mounts")
+# Other rules report a file that cannot be read. Here it only shows no way.
+UNREADABLE = (FileError, NotLookedAtError)
+
+
+@dataclass(frozen=True)
+class Way:
+    handler: str  # Empty for the default.
+    by: AskedBy
+    devices: tuple[str, ...] = ("all",)  # UUIDs, indexes or CDI names.
+    annotation: str = ""  # The prefix of an annotation that names the devices.
+
+
+class Ways:
+    """Those of one engine: as it runs, or as it will once it has loaded its files."""
+
+    def __init__(self, node: Node, engine: Engine, settings: Settings, once_loaded: bool = False) -> None:
+        self.node, self.engine, self.settings = node, engine, settings
+        live = None if once_loaded else engine.live
+        binaries = {name: one.binary for name, one in live.handlers.items()} if live else engine.handlers
+        self.default = live.default if live else engine.default_handler
+        self._default_is_toolkit = is_nvidia(self.default) or BINARIES[NVIDIA] in binaries.get(
+            self.default, ""
+        )
+
+    @property
+    def in_use(self) -> list[Way]:
+        """Those that settings, files or workloads show to be used. Each of them must work."""
+        if self.node.driver and is_all_in_empty_mig_mode(self.node.driver):
+            return []
+        if isinstance(self.engine, Podman):
+            return [self._by_cdi_name if self.engine.knows_cdi else Way(DEFAULT, "envvar")]
+        seen = [way for request in self._requests if (way := self._as_way(request))]
+        usual = self._of_docker() if isinstance(self.engine, Docker) else self._of_pods()
+        if self._default_is_toolkit:
+            usual.append(replace(usual[0], handler=DEFAULT))
+        return list(dict.fromkeys(map(self._plainly, [*usual, *seen])))
+
+    @property
+    def on_offer(self) -> list[Way]:
+        """Also those that may work, with no sign that anyone uses them. A change must not break one."""
+        if isinstance(self.engine, Podman):
+            return [*self.in_use, *[Way(DEFAULT, "envvar")] * bool(self.engine.legacy_hooks)]
+        loaded = filter(is_nvidia, self.engine.live.handlers if self.engine.live else ())
+        handlers = [NVIDIA, *sorted(loaded), *[DEFAULT] * self._default_is_toolkit]
+        offered = [Way(handler, by) for handler in handlers for by in self._accepted]
+        offered.append(Way(NVIDIA, self._accepted[0], self._names("uuid")))
+        if isinstance(self.engine, Docker):
+            offered.append(Way(DEFAULT, "gpus"))
+        elif self._reads_cdi and self._specs(GPU_KIND):
+            offered.append(self._by_cdi_name)
+        return list(dict.fromkeys([*self.in_use, *offered]))
+
+    @property
+    def _by_cdi_name(self) -> Way:
+        """Asks for what the host's own spec offers, which may be fewer GPUs on purpose."""
+        specs, driver = self._specs(GPU_KIND), self.node.driver
+        names, everything = {name for spec in specs for name in spec.names}, f"{GPU_KIND}=all"
+        is_whole = everything in names and not (driver and all(gpus_left_out(one, driver) for one in specs))
+        return Way(DEFAULT, "cdi", tuple([] if is_whole else sorted(names - {everything})) or (everything,))
+
+    @property
+    def of_any_cuda_image(self) -> Way:
+        """CUDA images ask for all GPUs by themselves, so a default handler must be able to start them."""
+        return Way(DEFAULT, self._accepted[0])
+
+    def _of_docker(self) -> list[Way]:
+        ways = [Way(self._handler, self._usual_by)]
+        if self._reads_cdi and self._specs(GPU_KIND):
+            ways.append(self._by_cdi_name)
+        toolkit = self.node.toolkit_of(self.engine)
+        with contextlib.suppress(*UNREADABLE):
+            use = ToolkitUse(self.node, toolkit) if toolkit and not toolkit.is_operators else None
+            by_spec = use and self.engine not in use.dockers_without_cdi and self._specs(GPU_KIND)
+            # A mode or a key under which the hook serves nobody was set by someone who asks in another way.
+            serves = use and "envvar" in self._accepted and (self._default_is_toolkit or not use.hook_refuses)
+            if by_spec or (use and use.has_hook and serves):
+                ways.append(Way(DEFAULT, "gpus"))
+        return ways
+
+    def _of_pods(self) -> list[Way]:
+        strategies, installer = self.settings.device_list_strategy, self.node.operator.installer
+        has_spec = bool(self._specs(PLUGIN_KIND))
+        by_cdi = [Way(DEFAULT, "cdi", self._names("uuid", PLUGIN_KIND))] * (has_spec and self._reads_cdi)
+        if installer and installer.uses_nri and installer.needs_no_handler(self.engine):
+            return by_cdi or [Way(DEFAULT, "cdi", (f"{MANAGEMENT_KIND}=all",))]
+        # A plugin that uses CDI writes its spec as it starts. Until then, the Operator's own setting must do.
+        traces = self.node.snapshot.operator
+        uses_cdi = has_spec or bool(
+            installer and installer.writes_cdi_spec and traces and not traces.plugin_roots
+        )
+        if any(one.startswith("cdi") for one in strategies) or (uses_cdi and not strategies):
+            # The handler then serves only the device plugin itself and its like, which ask for all GPUs.
+            return [Way(self._handler, "envvar" if "envvar" in self._accepted else "privileged"), *by_cdi]
+        granted = [one for one in self._requests if one.form != "all" and one.by in THROUGH_TOOLKIT]
+        by = granted[0].by if granted and not strategies else self._usual_by
+        named = Way(self._handler, by, self._names(granted[0].form if granted else "uuid"))
+        # NVML is not asked for the UUIDs of MIG instances, but a request for all GPUs includes them.
+        has_instances = bool(self.node.driver and has_mig_instances(self.node.driver))
+        return [named, *[Way(self._handler, by)] * has_instances]
+
+    @property
+    def _handler(self) -> str:
+        """The one that GPU workloads run on."""
+        installer = self.node.operator.installer
+        if self.settings.default_runtime:
+            return DEFAULT
+        if installer and installer.needs_no_handler(self.engine) and NVIDIA not in self.engine.handlers:
+            renamed = (name for name, binary in self.engine.handlers.items() if binary.endswith("-runtime"))
+            return next(renamed, DEFAULT)
+        return NVIDIA
+
+    @cached_property
+    def _accepted(self) -> list[AskedBy]:
+        """The requests that the toolkit honours."""
+        toolkit = self.node.toolkit_of(self.engine)
+        keys: dict[AskedBy, tuple[str, ...]] = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}
+        with contextlib.suppress(*UNREADABLE):
+            if toolkit:
+                return [by for by, key in keys.items() if toolkit.value(key)] or ["privileged"]
+        return ["envvar"]
+
+    @property
+    def _usual_by(self) -> AskedBy:
+        strategies = self.settings.device_list_strategy
+        if "volume-mounts" in strategies:
+            return "volume-mounts"
+        return "envvar" if "envvar" in strategies else self._accepted[0]
+
+    @cached_property
+    def _requests(self) -> list[GpuRequest]:
+        survey, is_docker = self.node.snapshot.gpu_containers, isinstance(self.engine, Docker)
+        ours = (self.engine.name, self.engine.socket, *[""] * (not is_docker))
+        return [one for one in (survey.requests if survey else []) if one.engine in ours]
+
+    def _as_way(self, request: GpuRequest) -> Way | None:
+        handler = request.handler
+        if handler is None and request.annotation not in ("", ENGINES_ANNOTATION):
+            return None
+        if handler is None:
+            handler = self._handler if request.by in THROUGH_TOOLKIT else DEFAULT
+        return Way(handler, request.by, self._names(request.form, request.kind), request.annotation)
+
+    def _plainly(self, way: Way) -> Way:
+        """One spelling for the ways that are the same container."""
+        handler = DEFAULT if way.handler == self.default else way.handler
+        by = "envvar" if way.by == "privileged" and "envvar" in self._accepted else way.by
+        return replace(way, handler=handler, by=by)
+
+    def _names(self, form: str, kind: str = "") -> tuple[str, ...]:
+        """All the GPUs, named in this form."""
+        if kind == PLUGIN_KIND and (specs := self._specs(kind)):
+            return tuple(sorted(specs[-1].names))  # It lists just what the plugin hands out.
+        listed = self.node.driver.nvml.gpus if self.node.driver else []
+        whole = whole_gpus(self.node.driver) if self.node.driver and form != "all" else []
+        names = [str(gpu.uuid if form == "uuid" else listed.index(gpu)) for gpu in whole] or ["all"]
+        return tuple(f"{kind}={name}" if kind else name for name in names)
+
+    @cached_property
+    def _cdi(self) -> Cdi | None:
+        with contextlib.suppress(*UNREADABLE):
+            return Cdi(self.node)
+        return None
+
+    def _specs(self, kind: str) -> list[Spec]:
+        return [spec for spec in (self._cdi.specs if self._cdi else []) if spec.kind == kind]
+
+    @property
+    def _reads_cdi(self) -> bool:
+        if self.engine.live and "cdi" in self.engine.live.facts:
+            return bool(self.engine.live.facts["cdi"])
+        return any(reader.name == self.engine.name for reader in (self._cdi.readers if self._cdi else []))

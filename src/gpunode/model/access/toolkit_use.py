@@ -1,0 +1,117 @@
+"""A toolkit as this run will leave it, and which of its parts the host's engines call."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from gpunode.formats import toml
+from gpunode.model.cdi.specs import Cdi
+from gpunode.model.cdi_spec import GPU_KIND
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.engine import SYSTEM_FOLDERS, Engine
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.engines.podman import Podman
+from gpunode.model.node import Node
+from gpunode.model.operator.state import TOOLKIT
+from gpunode.model.toolkit import settings as toolkit_settings
+from gpunode.model.toolkit.install import HOOK, LDCONFIGS, PACKAGED_CONFIG, Toolkit
+from gpunode.model.toolkit_keys import MODE
+
+SKIP_MODE_DETECTION = (HOOK, "skip-mode-detection")
+BY_RUNTIME, BY_DOCKER, BY_PODMAN = "the runtime in legacy mode", "`docker run --gpus`", "Podman's hook file"
+
+
+class ToolkitUse:
+    def __init__(self, node: Node, toolkit: Toolkit) -> None:
+        self.node, self.snapshot = node, node.snapshot
+        coming = {} if toolkit.is_operators else node.settings.toolkit_config
+        self.toolkit = dataclasses.replace(toolkit, coming=coming)
+
+    @cached_property
+    def engines(self) -> list[Engine]:
+        """Those that run its runtime, or are about to. Podman has none."""
+        return [
+            engine
+            for engine in self.node.engines
+            if not isinstance(engine, Podman)
+            if (own := self.node.toolkit_of(engine)) and own.config_path == self.toolkit.config_path
+        ]
+
+    @cached_property
+    def dockers_without_cdi(self) -> list[Engine]:
+        """Those whose `--gpus` adds the hook by itself, where it is installed."""
+        dockers: list[Engine] = [one for one in self.engines if isinstance(one, Docker)]
+        if not dockers or self.toolkit.config_path != PACKAGED_CONFIG:
+            return []
+        cdi = Cdi(self.node)
+        has_spec = any(
+            spec.kind == GPU_KIND
+            for reader in cdi.readers
+            if reader.name == Docker.name and reader.release and reader.release.release >= (29, 2)
+            for spec in cdi.read_by(reader)
+        )
+        return [] if has_spec else dockers
+
+    @property
+    def has_hook(self) -> bool:
+        return any(self.snapshot.program(f"{folder}/{HOOK}").executable for folder in SYSTEM_FOLDERS)
+
+    @cached_property
+    def direct_callers(self) -> list[str]:
+        """Of the hook. In the CDI modes, the runtime takes the hook out of what it is given."""
+        default = self.node.settings.default_runtime
+        by_docker = any(
+            not (one.defaults_to_toolkit if default is None else default) for one in self.dockers_without_cdi
+        )
+        by_podman = self.toolkit.config_path == PACKAGED_CONFIG and any(
+            isinstance(one, Podman) and one.legacy_hooks for one in self.node.engines
+        )
+        return [BY_DOCKER] * (by_docker and self.has_hook) + [BY_PODMAN] * by_podman
+
+    @property
+    def hook_refuses(self) -> bool:
+        """Called directly, it works only if the mode is legacy, which is what `auto` means off Tegra."""
+        is_auto = self.toolkit.value(MODE) in (None, "auto")
+        is_legacy = not self.toolkit.is_on_tegra if is_auto else self.toolkit.value(MODE) == "legacy"
+        return not (is_legacy or self.toolkit.predates_modes or self.toolkit.value(SKIP_MODE_DETECTION))
+
+    @property
+    def runs_legacy(self) -> bool:
+        has_only_podman = bool(self.node.engines) and all(isinstance(e, Podman) for e in self.node.engines)
+        return self.toolkit.mode == "legacy" and not has_only_podman
+
+    @cached_property
+    def hook_users(self) -> str:
+        """What goes through the hook and libnvidia-container, in words. Empty if nothing does."""
+        direct = [] if self.hook_refuses else self.direct_callers
+        return " and ".join([BY_RUNTIME] * self.runs_legacy + direct)
+
+    def source_of(self, key: toml.Key) -> str:
+        return "gpu_toolkit_config" if key in self.toolkit.coming else self.toolkit.config_path
+
+    def stated(self, key: toml.Key) -> str:
+        value = self.toolkit.value(key)
+        if value is None:
+            return f"{self.toolkit.config_path} leaves {'.'.join(key)} unset"
+        return f"{self.source_of(key)} sets {toolkit_settings.describe({key: value})}"
+
+    def set(self, values: Mapping[toml.Key, Any]) -> list[Edit]:
+        """What the user has set stays, or two cures would undo each other at every run."""
+        if theirs := [".".join(key) for key in values if key in self.node.settings.toolkit_config]:
+            raise NoCureError(f"gpu_toolkit_config sets {', '.join(theirs)}; change it there.")
+        return toolkit_settings.set_values(self.toolkit, values)
+
+    def working_ldconfig(self, *preferred: str) -> str | None:
+        """As a value for the key."""
+        for path in (*preferred, *LDCONFIGS):
+            if (program := self.snapshot.program(path)).executable and not program.script:
+                return f"@{path}"
+        return None
+
+
+def uses(node: Node) -> list[ToolkitUse]:
+    """Not a toolkit that the Operator has left behind or is about to write again."""
+    part = node.operator.parts.get(TOOLKIT)
+    is_settled = part is None or part.state == "ready"
+    return [ToolkitUse(node, one) for one in node.toolkits if is_settled or not one.is_operators]

@@ -1,0 +1,121 @@
+"""What on a host reads CDI specs: from where, up to which schema, and whether it needs NVIDIA's."""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from packaging.version import Version
+
+from gpunode.errors import FileError
+from gpunode.formats import toml
+from gpunode.model.cdi_spec import GPU_KIND, SAVED, VOLATILE
+from gpunode.model.engine import NVIDIA, Engine
+from gpunode.model.engines.containerd.engine import Containerd
+from gpunode.model.engines.crio.engine import Crio
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.engines.podman import Podman
+from gpunode.model.node import Node
+from gpunode.model.toolkit.install import Toolkit
+from gpunode.model.toolkit_keys import MODE
+
+# The first release that reads each schema, by the CDI library that it is built with. A schema that is
+# not listed is held against a release only if an older schema is.
+FIRST_TO_READ: Mapping[str, Mapping[str, str]] = {
+    "podman": {"0.5.0": "4.3", "0.6.0": "4.7", "0.7.0": "5.1", "0.8.0": "5.2", "1.0.0": "5.5"},
+    "crio": {"0.5.0": "1.25", "0.6.0": "1.28", "0.7.0": "1.30", "0.8.0": "1.31", "1.0.0": "1.33"},
+    "docker": {"0.7.0": "26.1", "0.8.0": "27.4", "1.0.0": "28.1", "1.1.0": "29.2"},
+    "containerd": {"0.7.0": "1.7.16"},
+}
+DOCKER_KNOWS_CDI, DOCKER_DEFAULTS_TO_CDI = Version("25"), Version("28.2")
+DOCKER_PREFERS_SPEC = Version("29.2")  # For `--gpus`, which falls back to the hook only if there is none.
+CDI_MODE = ("nvidia-container-runtime", "modes", "cdi")
+
+
+@dataclass(frozen=True)
+class Reader:
+    name: str
+    release: Version | None
+    folders: tuple[str, ...]  # A later one wins.
+    needs_gpu_spec: bool  # Kubernetes does not: its device plugin brings a spec of its own.
+    harm_of_none: Literal["error", "warning"] | None = "error"  # Less where there is another way to the GPUs.
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.release}" if self.release else self.name
+
+    def upgrade_for(self, schema: Version) -> Version | None:
+        """The release that it would take to read this schema; None if nothing says that it cannot."""
+        firsts = FIRST_TO_READ.get(self.name, {})
+        needed = max((Version(firsts[one]) for one in firsts if Version(one) <= schema), default=None)
+        return needed if needed and self.release and self.release < needed else None
+
+
+def readers(node: Node) -> list[Reader]:
+    found: list[Reader | None] = []
+    for engine in node.engines:
+        with contextlib.suppress(FileError):  # Other rules report the file.
+            found.append(_of_engine(node, engine))
+    for toolkit in node.toolkits:
+        with contextlib.suppress(FileError):
+            found.append(_of_toolkit(toolkit, node.settings.toolkit_config))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def usual_name(folder: str) -> str:
+    folder = posixpath.normpath(folder)
+    return VOLATILE if folder == "/run/cdi" else folder
+
+
+def _folders(configured: Any) -> tuple[str, ...]:
+    given = configured if isinstance(configured, list) else []
+    folders = [usual_name(one) for one in given if isinstance(one, str) and one.startswith("/")]
+    return tuple(dict.fromkeys(folders)) or (SAVED, VOLATILE)
+
+
+def _live_release(engine: Engine) -> Version | None:
+    number = re.search(r"\d+\.\d+\.\d+", str(engine.live.facts.get("version", "")) if engine.live else "")
+    return Version(number[0]) if number else None
+
+
+def _of_engine(node: Node, engine: Engine) -> Reader | None:
+    if isinstance(engine, Podman):
+        folders = _folders(engine.spec_folders)
+        return Reader(engine.name, engine.release, folders, needs_gpu_spec=True) if engine.knows_cdi else None
+    if isinstance(engine, Containerd):
+        config = engine.config
+        if config.release < Version("1.7") or config.cri.get("enable_cdi", config.merges_deeply) is not True:
+            return None
+        release = config.release if engine.snapshot.version_of(engine.program) else None
+        return Reader("containerd", release, _folders(config.cri.get("cdi_spec_dirs")), needs_gpu_spec=False)
+    if isinstance(engine, Crio):
+        folders = _folders(engine.config.value(("crio", "runtime", "cdi_spec_dirs")))
+        return Reader(engine.name, _live_release(engine), folders, needs_gpu_spec=False)
+    return _of_docker(node, engine) if isinstance(engine, Docker) else None
+
+
+def _of_docker(node: Node, engine: Docker) -> Reader | None:
+    """`--gpus` and the nvidia runtime work without a spec. nvkind and the Operator turn CDI on with none."""
+    is_on, release = engine.config.cdi_feature, _live_release(engine) or engine.config.release
+    if release and release < DOCKER_KNOWS_CDI:
+        return None
+    if not is_on and (is_on is False or release is None or release < DOCKER_DEFAULTS_TO_CDI):
+        return None
+    folders, installer = _folders(engine.config.spec_folders), node.operator.installer
+    if is_on and not (installer and installer.file_of(engine)):
+        harm: Literal["error", "warning"] = "warning" if NVIDIA in engine.handlers else "error"
+        return Reader(engine.name, release, folders, needs_gpu_spec=True, harm_of_none=harm)
+    prefers_spec = release is not None and release >= DOCKER_PREFERS_SPEC
+    return Reader(engine.name, release, folders, needs_gpu_spec=prefers_spec, harm_of_none=None)
+
+
+def _of_toolkit(toolkit: Toolkit, wanted: Mapping[toml.Key, Any]) -> Reader | None:
+    """By what its file will say after this run."""
+    mode, kind, folders = (
+        wanted.get(key, toolkit.value(key))
+        for key in (MODE, (*CDI_MODE, "default-kind"), (*CDI_MODE, "spec-dirs"))
+    )
+    if mode != "cdi" or toolkit.is_operators:
+        return None
+    return Reader("the toolkit in cdi mode", None, _folders(folders), needs_gpu_spec=kind in (None, GPU_KIND))

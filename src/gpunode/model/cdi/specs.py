@@ -1,0 +1,136 @@
+"""NVIDIA's CDI specs on one host, and which of them count for whom."""
+
+from collections.abc import Iterable
+from functools import cached_property, partial
+from itertools import combinations
+
+from gpunode.errors import FileError, LimitError, UnreadableFileError
+from gpunode.model import cdi_spec
+from gpunode.model.cdi import refresh, staleness
+from gpunode.model.cdi.readers import Reader, readers
+from gpunode.model.cdi.refresh import Refresh
+from gpunode.model.cdi_spec import GPU_KIND, SAVED, VOLATILE, Spec
+from gpunode.model.engine import SYSTEM_FOLDERS
+from gpunode.model.node import Node
+from gpunode.model.snapshot.reads import Lead, Reads
+from gpunode.model.toolkit.install import CDI_SPECS
+
+GENERATORS = [f"{folder}/nvidia-ctk" for folder in SYSTEM_FOLDERS]
+USUAL_NAME = "nvidia.yaml"
+HOST_PATHS = Lead(r"""(?i)\b(?:host)?path["']?\s*:\s*["']?(/[^"'\r\n,}#]*[^"'\s,}#])""", (("stamp", "{}"),))
+READS = Reads(
+    paths=(
+        *(("file", path) for path in (*CDI_SPECS, refresh.ENV_FILE)),
+        *(("file", f"{folder}/{USUAL_NAME}") for folder in (SAVED, VOLATILE)),  # Where a new one would go.
+        *(("program", path) for path in GENERATORS),
+    ),
+    units=(refresh.SERVICE,),
+    flags=("output",),
+    variables=(refresh.OUTPUT, *refresh.OPTIONS),
+    leads=(HOST_PATHS,),
+)
+
+
+class Cdi:
+    def __init__(self, node: Node) -> None:
+        self.node, self.snapshot = node, node.snapshot
+        self.paths: list[str] = []  # Of every vendor's specs.
+        self.specs: list[Spec] = []
+        self.bad_files: dict[str, FileError] = {}  # Engines pass over these.
+        self.readers: list[Reader] = []
+        self.refresh = Refresh.find(self.snapshot)
+        if node.is_from_older_release:
+            return  # It read nothing that a spec is judged by.
+        self.readers = readers(node)
+        folders = [SAVED, VOLATILE, *(folder for reader in self.readers for folder in reader.folders)]
+        for folder in dict.fromkeys(folders):
+            for ending in ("yaml", "json"):
+                self._load(folder, ending)
+
+    def _load(self, folder: str, ending: str) -> None:
+        try:
+            paths = self.snapshot.glob(f"{folder}/*.{ending}")
+        except UnreadableFileError:
+            if any(folder in reader.folders for reader in self.in_need):
+                raise
+            return
+        self.paths += paths
+        for path in paths:
+            try:
+                spec = self.snapshot.parsed(path, partial(cdi_spec.parse, path))
+            except LimitError:
+                if "nvidia.com" in (self.snapshot.text(path) or ""):
+                    raise  # Engines may well load it, so nothing can be said of NVIDIA's specs.
+            except FileError as problem:
+                self.bad_files[path] = problem
+            else:
+                self.specs += [spec] if spec.kind.partition("/")[0].endswith("nvidia.com") else []
+
+    @property
+    def in_need(self) -> list[Reader]:
+        return [reader for reader in self.readers if reader.needs_gpu_spec]
+
+    def is_needed(self, spec: Spec) -> bool:
+        return spec.kind == GPU_KIND and any(spec.folder in reader.folders for reader in self.in_need)
+
+    def is_refreshed(self, path: str) -> bool:
+        return self.refresh is not None and self.refresh.runs_at_boot and self.refresh.output == path
+
+    def shadows(self, spec: Spec, among: Iterable[Reader] = ()) -> list[Spec]:
+        """The specs that take all of its devices from it, for each reader that looks in its folder."""
+        looking = [reader for reader in among or self.in_need if spec.folder in reader.folders]
+        found: list[Spec] = []
+        for reader in looking or [Reader("any engine", None, (SAVED, VOLATILE), needs_gpu_spec=False)]:
+            later = (
+                reader.folders[reader.folders.index(spec.folder) + 1 :]
+                if spec.folder in reader.folders
+                else ()
+            )
+            winners = [one for one in self.read_by(reader) if one.folder in later and one.names & spec.names]
+            if not spec.names <= {name for one in winners for name in one.names}:
+                return []
+            found += [one for one in winners if one not in found]
+        return found
+
+    def read_by(self, reader: Reader) -> list[Spec]:
+        return [
+            spec
+            for spec in self.specs
+            if spec.folder in reader.folders and not reader.upgrade_for(spec.schema)
+        ]
+
+    @cached_property
+    def conflicts(self) -> list[list[Spec]]:
+        """Each set of specs in one folder that share devices, with the one most worth keeping first."""
+        groups = {spec.path: [spec] for spec in self.specs}
+        for one, other in combinations(self.specs, 2):
+            if one.folder == other.folder and one.names & other.names and other not in groups[one.path]:
+                joined = groups[one.path] + groups[other.path]
+                groups.update((spec.path, joined) for spec in joined)
+        return [
+            sorted(group, key=self._rank)
+            for path, group in groups.items()
+            if group[1:] and group[0].path == path
+        ]
+
+    def _rank(self, spec: Spec) -> tuple[object, ...]:
+        comes_back = bool(spec.owner) or (self.refresh is not None and self.refresh.output == spec.path)
+        return (
+            not comes_back,
+            self.snapshot.file(spec.path).link is not None,  # It may lead to one of the others.
+            not spec.handiwork,
+            -len(spec.devices),
+            bool(staleness.mismatches(spec, self.snapshot)),
+            not spec.path.endswith("/" + USUAL_NAME),
+            spec.path,
+        )
+
+    @property
+    def worth_renewing(self) -> list[Spec]:
+        """Not those that a conflict's cure removes, nor one that the refresh service covers at every boot."""
+        losers = [spec for group in self.conflicts for spec in group[1:]]
+        return [
+            spec
+            for spec in self.specs
+            if spec not in losers and not any(self.is_refreshed(one.path) for one in self.shadows(spec))
+        ]

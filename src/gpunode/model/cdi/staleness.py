@@ -1,0 +1,78 @@
+"""Where a CDI spec no longer matches the host."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+
+from gpunode.model.cdi_spec import DeviceNode, Spec
+from gpunode.model.snapshot.gpus import Driver
+from gpunode.model.snapshot.model import Snapshot
+
+UVM = "/dev/nvidia-uvm"
+
+
+def some(names: Iterable[str]) -> str:
+    every = list(names)
+    return ", ".join(every[:3]) + (f" and {len(every) - 3} more" if every[3:] else "")
+
+
+def mismatches(spec: Spec, snapshot: Snapshot) -> list[str]:
+    """Empty for a spec that is good, or will be once the driver's nodes are in /dev."""
+    driver = snapshot.driver
+    gone = [path for path in (*spec.mounts, *spec.hooks) if _is_gone(snapshot, path)]
+    if driver is None:
+        # A tree may hold only configuration. One that has some of the files should have them all.
+        has_driver = not set(spec.mounts) <= set(gone)
+        return [f"it names {some(gone)}, which the tree lacks"] if gone and has_driver else []
+    offered = {node.path: (node.major, node.minor) for node in driver.devices.nodes}
+    renumbered = []
+    for node in spec.nodes:
+        now = offered.get(_in_dev(node, driver))
+        if now is None and _is_gone(snapshot, node.host_path):
+            gone.append(node.host_path)
+        elif now and node.numbers and node.numbers != now:
+            renumbered.append("{} as {}:{} (now {}:{})".format(node.host_path, *node.numbers, *now))
+    lacks_uvm = UVM in offered and UVM not in {_in_dev(node, driver) for node in spec.nodes}
+    return [
+        *[f"it names {some(gone)}, which the host lacks"] * bool(gone),
+        *[f"it has {some(renumbered)}"] * bool(renumbered),
+        *[f"it lacks {UVM}, which CUDA needs"] * (lacks_uvm and not spec.owner),
+        *_moved_gpus(spec, driver),
+    ]
+
+
+def gpus_left_out(spec: Spec, driver: Driver) -> list[str]:
+    """Someone may have meant that, so it is no mismatch."""
+    named = {_in_dev(node, driver) for node in spec.nodes}
+    nodes = (node.path for node in driver.devices.nodes if re.fullmatch(r"/dev/nvidia\d+", node.path))
+    return [path for path in nodes if path not in named]
+
+
+def nodes_not_offered(spec: Spec, driver: Driver) -> list[str]:
+    """The driver's nodes that it names, but that neither the host has nor a plan would make."""
+    offered = {node.path for node in driver.devices.nodes}
+    named = (_in_dev(node, driver) for node in spec.nodes)
+    return [path for path in named if path.startswith("/dev/nvidia") and path not in offered]
+
+
+def _is_gone(snapshot: Snapshot, path: str) -> bool:
+    """A path that is spelled with escapes was not looked at, and is left to the test container."""
+    return snapshot.stamps.get(posixpath.normpath(path), 0) is None
+
+
+def _in_dev(node: DeviceNode, driver: Driver) -> str:
+    return posixpath.normpath(node.host_path).removeprefix(driver.devices.root)
+
+
+def _moved_gpus(spec: Spec, driver: Driver) -> Iterator[str]:
+    if not driver.nvml.answered or driver.nvml.errors():
+        return
+    minors = {gpu.uuid: gpu.minor for gpu in driver.nvml.gpus}
+    for name, nodes in spec.devices.items():
+        if not re.fullmatch("GPU-[-0-9a-f]+", name):
+            continue
+        path = f"/dev/nvidia{minors.get(name)}"
+        if name not in minors:
+            yield f"it names {name}, which is not in this host"
+        elif minors[name] is not None and path not in {_in_dev(node, driver) for node in nodes}:
+            yield f"{name} is now {path}"

@@ -1,0 +1,353 @@
+"""What every engine can be asked."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+from gpunode.model import kubernetes, pending_changes
+from gpunode.model.edits import Disruption, Edit, How, NoCureError, Notice, Restart
+from gpunode.model.settings import Settings
+from gpunode.model.snapshot.model import Cri, Snapshot, Unit
+from gpunode.model.snapshot.reads import Reads
+from gpunode.model.snapshot.rehearsal import Rehearsal
+from gpunode.model.snapshot.workloads import Workload
+from gpunode.onhost.system.commands import SYSTEM_PATH
+
+NVIDIA = "nvidia"
+NVIDIA_CDI = "nvidia-cdi"
+RUNC_SHIM = "io.containerd.runc.v2"
+OPERATOR_DROP_IN = "99-nvidia.toml"
+SYSTEM_FOLDERS = SYSTEM_PATH.split(":")
+
+CRI_TABLES = {
+    1: ("plugins", "cri"),
+    2: ("plugins", "io.containerd.grpc.v1.cri"),
+    3: ("plugins", "io.containerd.cri.v1.runtime"),
+}
+
+
+def runtimes_key(config_version: int) -> tuple[str, ...]:
+    return (*CRI_TABLES[min(config_version, 3)], "containerd", "runtimes")
+
+
+def is_nvidia(handler: str) -> bool:
+    return handler.startswith(NVIDIA)
+
+
+def runs_toolkit(handler: str, binary: str) -> bool:
+    """Tell whether a handler is meant to run the toolkit, by its name or by the name of its binary."""
+    return is_nvidia(handler) or binary.rpartition("/")[2].startswith("nvidia-container-runtime")
+
+
+def runs_toolkit_by_default(live: Cri) -> bool:
+    default = live.handlers.get(live.default)
+    return runs_toolkit(live.default, default.binary if default else "")
+
+
+def is_dockers(workload: Workload) -> bool:
+    """Under userns-remap, the namespace is moby-UID.GID."""
+    return workload.namespace.partition("-")[0] == "moby"
+
+
+def default_belongs_to_operator(path: str, handler: str | None) -> NoCureError:
+    value = str(handler is not None).lower()
+    return NoCureError(
+        f"The GPU Operator writes {path}. In its chart, add "
+        f'{{name: CONTAINERD_SET_AS_DEFAULT, value: "{value}"}} to toolkit.env; '
+        "with cdi.enabled, the name is NVIDIA_RUNTIME_SET_AS_DEFAULT."
+    )
+
+
+class Engine(ABC):
+    """`handlers` and `default_handler` say what the next start would give; `live`, what runs now."""
+
+    name: ClassVar[str]
+    reads: ClassVar[Reads]
+    start_seconds: ClassVar[int]
+    wanted_handlers: ClassVar[tuple[str, ...]]  # Each is added where the toolkit has its binary.
+    api: ClassVar[str] = ""  # A key of `onhost.engines.apis.ASKERS`, or none for containerd's.
+    has_daemon: ClassVar[bool] = True
+    is_often_unused: ClassVar[bool] = False  # Then it counts only by itself, or if `gpu_runtimes` names it.
+
+    def __init__(self, snapshot: Snapshot, settings: Settings, unit_name: str) -> None:
+        self.snapshot = snapshot
+        self.settings = settings
+        self.unit_name = unit_name
+        self.unit: Unit | None = snapshot.units.get(unit_name)
+
+    @classmethod
+    def was_looked_for(cls, snapshot: Snapshot) -> bool:
+        """Not in a snapshot that was saved before gpunode knew this engine."""
+        _, first = cls.reads.paths[0]
+        return first in snapshot.files or first in snapshot.programs
+
+    @classmethod
+    @abstractmethod
+    def find(cls, snapshot: Snapshot, settings: Settings) -> "list[Engine]":
+        """The installations that are in use, or all of them if `gpu_runtimes` names this engine."""
+
+    @property
+    @abstractmethod
+    def socket(self) -> str: ...
+
+    @property
+    def address(self) -> str:
+        return f"{self.api}:{self.socket}" if self.api else self.socket
+
+    @property
+    def how(self) -> How:
+        """The gentlest way to make it load its files."""
+        return "restart"
+
+    @property
+    def unset(self) -> Mapping[str, Any]:
+        """Where a reload overlooks removed keys: a JSON file's `path`, and `values` that say the same."""
+        return {}
+
+    @property
+    def is_on_standby(self) -> bool:
+        """Stopped, but started by its first client."""
+        return False
+
+    @property
+    def is_used_for_gpus(self) -> bool:
+        """Whether an engine that is often unused shows signs of GPU work, and so counts beside another."""
+        return False
+
+    def is_sole_user_of(self, other: "Engine") -> bool:
+        """Whether `other` is here only to serve this engine, and so needs no handlers of its own."""
+        return False
+
+    @property
+    def is_server(self) -> bool:
+        """Whether it brings a Kubernetes control plane with it."""
+        return False
+
+    @property
+    def has_no_peer(self) -> bool:
+        """Whether it is known to be its cluster's only server."""
+        return False
+
+    @property
+    def is_down(self) -> bool:
+        return self.has_daemon and self.snapshot.live and self.live is None and not self.is_on_standby
+
+    @property
+    @abstractmethod
+    def source(self) -> str:
+        """Where its handlers come from, in words."""
+
+    @property
+    @abstractmethod
+    def handlers(self) -> Mapping[str, str]:
+        """Each handler's binary, or "" where none is named."""
+
+    @property
+    @abstractmethod
+    def default_handler(self) -> str: ...
+
+    @property
+    def defaults_to_toolkit(self) -> bool:
+        """Whether a container that names no handler goes through the toolkit."""
+        return runs_toolkit(self.default_handler, self.handlers.get(self.default_handler, ""))
+
+    @abstractmethod
+    def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
+        """Add these handlers, or point those that exist at these binaries."""
+
+    @abstractmethod
+    def set_default(self, handler: str | None) -> list[Edit]:
+        """None goes back to the engine's own default."""
+
+    @abstractmethod
+    def restart_hazards(self) -> list[str]:
+        """Why the engine would not come back as it is, were it restarted."""
+
+    @property
+    @abstractmethod
+    def serves_pods(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def config_inputs(self) -> list[str]:
+        """The files that it reads as it starts, and the folders whose every file it reads."""
+
+    @property
+    def inputs(self) -> list[str]:
+        """All that its next activation would load."""
+        of_unit = [self.unit.program, *self.unit.files] if self.unit and self.how == "restart" else []
+        return list(dict.fromkeys(path for path in [*self.config_inputs, *of_unit] if path.startswith("/")))
+
+    @property
+    def rehearsal(self) -> Rehearsal:
+        """Of its planned restart. It is blank until the host has been asked for one."""
+        return (self.snapshot.rehearsals or {}).get(self.unit_name) or Rehearsal()
+
+    def changed_at(self, path: str) -> float:
+        """When someone else last changed, replaced or deleted this input."""
+        return max(self.snapshot.changed_at(path) or 0, self.rehearsal.replaced.get(path) or 0)
+
+    @property
+    def waiting_inputs(self) -> list[str]:
+        """Those that others have changed since it started, by their times."""
+        unit = self.unit
+        if unit is None or unit.started is None or (self.live is None and unit.active != "active"):
+            return []  # It is down, so there is nothing to lose by them.
+        newer = [path for path in self.inputs if self.changed_at(path) > unit.started]
+        return [path for path in newer if not any(other.startswith(path + "/") for other in newer)]
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return [workload for workload in self.snapshot.workloads if workload.socket == self.socket]
+
+    @cached_property
+    def workload_ids(self) -> set[str]:
+        return {workload.id for workload in self.workloads}
+
+    @property
+    def toolkit_users(self) -> list[Workload]:
+        """Those that would miss the nvidia handler at their next start."""
+        return [one for one in self.workloads if not is_dockers(one) and one.toolkit and one.asks_by]
+
+    def harm_of_taking_over(self, now: "Engine") -> list[Edit]:
+        """To the containers that run under `now`, once it has started on these files."""
+        return []
+
+    def restart_notices(self) -> list[Edit]:
+        return []
+
+    @property
+    def log(self) -> str:
+        """A file with its last words, beside the journal."""
+        return ""
+
+    @property
+    def validator(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def runtime_environment(self) -> dict[str, str]:
+        """The variables that the toolkit gets from it."""
+        return self.unit.environment if self.unit else {}
+
+    @property
+    def search_path(self) -> list[str]:
+        given = self.unit.environment.get("PATH", "") if self.unit else ""
+        return [folder.rstrip("/") for folder in given.split(":") if folder.startswith("/")] or SYSTEM_FOLDERS
+
+    @property
+    def live(self) -> Cri | None:
+        """None if it does not answer, or for a tree of files."""
+        answer = self.snapshot.cri(self.address) if self.snapshot.live and self.has_daemon else None
+        return None if answer is None or answer.error else answer
+
+    def locate(self, binary: str) -> str | None:
+        """The toolkit executable that the engine would run under this name. A plain runc is not one."""
+        if binary.rpartition("/")[2] in ("", "runc", "crun"):
+            return None
+        paths = [binary] if "/" in binary else [f"{folder}/{binary}" for folder in self.search_path]
+        return next((path for path in paths if self.snapshot.program(path).executable), None)
+
+    def refuse_hazards(self) -> None:
+        if hazards := self.restart_hazards():
+            raise NoCureError(f"{self.name} must not be restarted yet: {'; '.join(hazards)}.")
+
+    def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
+        """The restart that makes edits take effect. A service that someone stopped stays stopped."""
+        if not self.snapshot.live:
+            return []
+        if self.unit is None or not self.snapshot.systemd:
+            raise NoCureError(f"{self.name} does not run as a systemd service, so gpunode cannot restart it.")
+        if not self.unit.meant_to_run:
+            return []
+        self.refuse_hazards()
+        if missing := " and ".join(self.rehearsal.missing):
+            raise NoCureError(
+                f"{self.name} must not be restarted yet, because it would not start without {missing}. "
+                "Bring that back or correct its settings, and run again."
+            )
+        if self.rehearsal.failure:
+            raise NoCureError(
+                f"{self.name} must not be restarted yet, because a trial start failed: "
+                f"{self.rehearsal.failure.rstrip('.')}. Mend that, and run again."
+            )
+        others = pending_changes.of(self.snapshot, self.waiting_inputs, self.rehearsal)
+        loads, how = others.paths, self.how
+        if self.unit.needs_reload and (unread := [path for path in loads if path in self.unit.files]):
+            risk = ", which now takes the GPUs from running containers" * bool(
+                self.snapshot.reload_would_cut_off
+            )
+            raise NoCureError(
+                f"systemd has not read the change to {', '.join(unread)}, so what a restart of "
+                f"{self.unit_name} does cannot be told. Undo it, or run `systemctl daemon-reload`{risk}."
+            )
+        restart = Restart(
+            self.unit_name,
+            self.address,
+            self.start_seconds,
+            self.log,
+            self.validator,
+            handlers,
+            default,
+            loads,
+            how,
+        )
+        edits = [restart, *(self._harm(self.unit) if how == "restart" else []), *self.restart_notices()]
+        if self.rehearsal.error and how != "reload":
+            edits.append(Notice(f"The restart of {self.name} was not rehearsed: {self.rehearsal.error}."))
+        if left_out := " and ".join(self.rehearsal.left_out):
+            edits.append(Notice(f"{self.name} was rehearsed without its {left_out} storage."))
+        if edited := " and ".join(self._edited_to_no_visible_effect(others.paths)):
+            edits.append(
+                Notice(
+                    f"{edited} changed after {self.name} started, but in no setting that it shows. "
+                    "If one that it does not show was taken out, the restart drops it."
+                )
+            )
+        if others.words:
+            verb = "Restarting" if how == "restart" else "Reloading"
+            cause = (
+                f"{verb} {self.unit_name} also loads what has changed since it started, "
+                f"which no rollback undoes: {others.words}"
+            )
+            edits.append(Disruption(self.unit_name, cause, harms_workloads=False))
+        if others.moves:
+            cause = f"With its new {' and '.join(others.moves)}, {self.name} loses track of its containers"
+            edits.append(Disruption(self.unit_name, cause, tuple(one.name for one in self.workloads)))
+        return edits
+
+    def _edited_to_no_visible_effect(self, waiting_paths: tuple[str, ...]) -> list[str]:
+        found, started = self.rehearsal, (self.unit.started if self.unit else None) or 0
+        cleared = (
+            path for path in self.waiting_inputs if path in found.settled and path not in waiting_paths
+        )
+        return [
+            path for path in cleared if path in found.unconfirmed and found.modified.get(path, 0) > started
+        ]
+
+    def activate_default(self, handler: str | None) -> list[Edit]:
+        """No restart where the running engine has that default already."""
+        if self.live and runs_toolkit_by_default(self.live) == (handler is not None):
+            return []
+        return self.activate({handler: ""} if handler else {}, handler)
+
+    def _harm(self, unit: Unit) -> list[Edit]:
+        # A kubelet's restart leaves its pods running; dockerd's stops its containers.
+        others = [name for name in unit.restarts_with_it if name != "kubelet.service"]
+        if unit.kill_mode not in ("process", "none"):
+            harm = f"stops its containers, because the unit has KillMode={unit.kill_mode}"
+            stopped = [workload.name for workload in self.workloads] + others
+        elif others:
+            harm = "also restarts the services that require it, which may stop their containers"
+            stopped = others + [
+                workload.name for workload in self.workloads if workload.namespace != "k8s.io"
+            ]
+        else:
+            return []
+        edits: list[Edit] = [
+            Disruption(self.unit_name, f"Restarting {self.unit_name} {harm}", tuple(stopped))
+        ]
+        if any(map(kubernetes.is_api_server, stopped)):
+            edits.append(Notice(kubernetes.api_pause(self.snapshot, self.unit_name)))
+        return edits

@@ -1,0 +1,1 @@
+"""The container engines, each a subclass of `Engine` that `registry` lists."""

@@ -1,0 +1,1 @@
+"""containerd, on its own or embedded in a Kubernetes distribution."""

@@ -1,0 +1,158 @@
+"""A containerd that a Kubernetes distribution runs on a file of its own making."""
+
+import posixpath
+import re
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from gpunode.errors import BadFileError
+from gpunode.formats import limits, toml
+from gpunode.model.edits import Edit, NoCureError, SetToml
+from gpunode.model.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
+from gpunode.model.engines.containerd.config import Config, ConfigFile
+from gpunode.model.engines.containerd.engine import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
+from gpunode.model.engines.containerd.mistakes import quoted_booleans
+from gpunode.model.operator.state import Operator
+from gpunode.model.snapshot.model import File, Process, Snapshot, to_wire
+
+# The second is the name that k0s's guide has the Operator use.
+OPERATOR_DROP_INS = (OPERATOR_DROP_IN, "nvidia.toml")
+
+_NOT_PLAIN_UTF_8 = re.compile(r"^\ufeff|[\udc80-\udcff]")
+
+
+def with_texts(snapshot: Snapshot, texts: Mapping[str, str]) -> Snapshot:
+    files = {path: File(content=to_wire(text)) for path, text in texts.items()}
+    return snapshot.model_copy(update={"files": {**snapshot.files, **files}})
+
+
+class Embedded(Engine):
+    """`containerd` edits the files as the daemon will see them; `place` moves each edit to its input."""
+
+    wanted_handlers = (NVIDIA,)
+
+    @property
+    @abstractmethod
+    def containerd(self) -> Containerd: ...
+
+    @abstractmethod
+    def place(self, edit: SetToml) -> list[Edit]:
+        """Raises `NoCureError` for a file that the distribution generates."""
+
+    @property
+    @abstractmethod
+    def generated(self) -> str | None:
+        """The file that the distribution writes anew at each start."""
+
+    @cached_property
+    def process(self) -> Process | None:
+        """Found by the standalone engine's reads: a second search would list every containerd twice."""
+        running = (one for one in self.snapshot.processes if one.name == Containerd.name)
+        ours = (one for one in running if self.unit and one.unit == self.unit_name)
+        return next((one for one in ours if one.flags.get("config")), None)
+
+    def started_on(self, config: str) -> Process:
+        """Its containerd as the next start would run it."""
+        program, folder = (self.process.program, self.process.folder) if self.process else ("", "/")
+        return Process(
+            pid=0, name=Containerd.name, program=program, folder=folder, unit="", flags={"config": config}
+        )
+
+    @property
+    def source(self) -> str:
+        return self.containerd.source
+
+    @cached_property
+    def config(self) -> Config:
+        """The distribution hands on the files' bytes as they are, and 2.x takes only plain UTF-8."""
+        config = self.containerd.config
+        for file in config.files if config.merges_deeply else []:
+            text = self.containerd.snapshot.text(file.path) or ""
+            if found := _NOT_PLAIN_UTF_8.search(text):
+                cause = (
+                    "a byte-order mark" if found[0] == toml.BYTE_ORDER_MARK else "a byte that is not UTF-8"
+                )
+                reason = f"containerd 2 does not start with {cause}; save it as plain UTF-8"
+                raise BadFileError(reason, limits.line_of(text, found.start()), file.path)
+        return config
+
+    @property
+    def handlers(self) -> Mapping[str, str]:
+        _ = self.config
+        return self.containerd.handlers
+
+    @property
+    def default_handler(self) -> str:
+        return self.containerd.default_handler
+
+    @property
+    def defaults_to_toolkit(self) -> bool:
+        return self.containerd.defaults_to_toolkit
+
+    @property
+    def default_is_undeclared(self) -> bool:
+        return self.containerd.default_is_undeclared
+
+    def binary_names_of(self, handler: str) -> dict[str, str]:
+        return self.containerd.binary_names_of(handler)
+
+    def shim_of(self, handler: str) -> str:
+        return self.containerd.shim_of(handler)
+
+    def has_shim(self, shim: str) -> bool:
+        return self.containerd.has_shim(shim)
+
+    def set_shim(self, handler: str) -> list[Edit]:
+        return self._placed(self.containerd.set_shim(handler))
+
+    def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
+        return self._placed(self.containerd.set_handlers(binaries))
+
+    def set_default(self, handler: str | None) -> list[Edit]:
+        theirs, deciding = self._operator_drop_ins, self.containerd.config.layer_for(DEFAULT_NAME).file.path
+        # A default of ours would outlast the Operator's handler, and CRI does not load without it.
+        if theirs and (handler or deciding in theirs):
+            raise default_belongs_to_operator(theirs[-1], handler)
+        return self._placed(self.containerd.set_default(handler))
+
+    def mend(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> list[Edit]:
+        """For a slip in one of its files. One that it has yet to load calls for no restart."""
+        edits = self._placed([self.containerd.edit(file, values)])
+        return edits if self.live and file.path in self.waiting_inputs else [*edits, *self.activate({})]
+
+    def restart_hazards(self) -> list[str]:
+        """An apply takes the quotes off in the same run. A revert would put them back, unvalidated."""
+        config = self.containerd.config
+        quoted = [
+            f"{file.path} would have a boolean in quotes"
+            for file in (config.files if self.snapshot.undo else [])
+            if any("options" not in key for key in quoted_booleans(config, file))
+        ]
+        return [*quoted, *self.containerd.restart_hazards()]
+
+    @cached_property
+    def _operator_drop_ins(self) -> list[str]:
+        if Operator(self.snapshot, [self]).in_state("left over"):
+            return []
+        return [
+            layer.file.path
+            for layer in self.containerd.config.layers
+            if posixpath.basename(layer.file.path) in OPERATOR_DROP_INS
+            and any(
+                is_nvidia(name) and "/toolkit/" in binary_of(runtime)
+                for name, runtime in toml.table_at(layer.table, RUNTIMES).items()
+            )
+        ]
+
+    def _placed(self, edits: list[Edit]) -> list[Edit]:
+        placed: list[Edit] = []
+        for edit in edits:
+            if isinstance(edit, SetToml) and edit.path in self._operator_drop_ins:
+                raise NoCureError(
+                    f"The GPU Operator writes {edit.path}. Check toolkit.installDir in its chart and restart "
+                    "its toolkit pod; if the Operator is gone, remove that file."
+                )
+            placed += self.place(edit) if isinstance(edit, SetToml) else [edit]
+        return placed

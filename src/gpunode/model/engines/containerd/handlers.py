@@ -1,0 +1,176 @@
+"""The handlers in one containerd's CRI table, and the values that would change them."""
+
+from typing import Any
+
+from gpunode.formats import toml
+from gpunode.model.edits import NoCureError
+from gpunode.model.engine import RUNC_SHIM, runs_toolkit
+from gpunode.model.engines.containerd import deprecated, mistakes
+from gpunode.model.engines.containerd.config import RUNTIMES, Config
+from gpunode.model.engines.containerd.deprecated import DEFAULT_TABLE, LINUX_SHIM
+
+SHIMS_OF_1X = ("io.containerd.runc.v1", LINUX_SHIM)
+SYSTEMD_CGROUP = ("options", "SystemdCgroup")
+DEFAULT_NAME = ("containerd", "default_runtime_name")
+
+Values = dict[toml.Key, Any]  # Each key is relative to the CRI table.
+
+
+def spellings(runtime: Any, option: str) -> dict[str, Any]:
+    """Each spelling of the option, with its value."""
+    options = toml.table_at(runtime, ("options",))
+    return {key: value for key, value in sorted(options.items()) if key.lower() == option.lower()}
+
+
+def _option(runtime: Any, option: str, on_1x: bool) -> Any:
+    """2.x takes it in any case, and the last in sorted order. 1.x tries four spellings in turn."""
+    written = spellings(runtime, option)
+    tried = (option, option.lower(), option.upper(), option[0].lower() + option[1:])
+    return next((written[key] for key in (tried if on_1x else reversed(written)) if key in written), None)
+
+
+def binary_of(runtime: Any, on_1x: bool = False) -> str:
+    if on_1x and toml.lookup(runtime, ("runtime_type",)) == LINUX_SHIM:
+        key = ("options", "Runtime") if "options" in runtime else ("runtime_engine",)
+        return str(toml.lookup(runtime, key) or "")
+    return str(_option(runtime, "BinaryName", on_1x) or "")
+
+
+def may_be_toolkit(binary: str) -> bool:
+    return binary.rpartition("/")[2] not in ("", "runc", "crun")
+
+
+def runtimes_of(config: Config) -> toml.Table:
+    return toml.table_at(config.cri, RUNTIMES)
+
+
+def binaries_of(config: Config) -> dict[str, str]:
+    runtimes = runtimes_of(config) | _legacy_runtimes_of(config)
+    return {name: binary_of(one, not config.merges_deeply) for name, one in runtimes.items()}
+
+
+def shim_of(config: Config, handler: str) -> str:
+    return str(toml.lookup(runtimes_of(config), (handler, "runtime_type")) or "")
+
+
+def default_of(config: Config) -> str:
+    return str(toml.lookup(config.cri, DEFAULT_NAME) or "runc")
+
+
+def _legacy_runtimes_of(config: Config) -> toml.Table:
+    return {} if config.merges_deeply else deprecated.runtimes_in(config.cri)
+
+
+def legacy_default_of(config: Config) -> toml.Table:
+    """On 1.x this table overrides `default_runtime_name`."""
+    return toml.table_at(_legacy_runtimes_of(config), ("default",))
+
+
+def default_in_force(config: Config) -> str:
+    return "default" if legacy_default_of(config) else default_of(config)
+
+
+def defaults_to_toolkit(config: Config) -> bool:
+    name = default_in_force(config)
+    return runs_toolkit(name, binaries_of(config).get(name, ""))
+
+
+def with_plain_default(config: Config) -> Values:
+    """Point the old default table, or else the runc handler, back at runc if it runs the toolkit."""
+    legacy = legacy_default_of(config)
+    name, table = ("default", DEFAULT_TABLE) if legacy else ("runc", (*RUNTIMES, "runc"))
+    runtime = toml.table_at(config.cri, table)
+    if not runs_toolkit(name, binaries_of(config).get(name, "")):
+        return {}
+    if runtime.get("runtime_type") == LINUX_SHIM:
+        return {(*table, *(("options", "Runtime") if "options" in runtime else ("runtime_engine",))): "runc"}
+    return {(*table, "options", key): "runc" for key in spellings(runtime, "BinaryName")}
+
+
+def systemd_cgroup(config: Config, runtime: Any) -> bool | None:
+    """None where it is not set, which containerd takes for false."""
+    value = _option(runtime, "SystemdCgroup", not config.merges_deeply)
+    return None if value is None else mistakes.unquoted(("SystemdCgroup",), value) is True
+
+
+def model_of(config: Config) -> toml.Table:
+    """The default runtime's settings, or runc's where the default is of another kind, such as Kata."""
+    candidates = [
+        legacy_default_of(config) or toml.table_at(runtimes_of(config), (default_of(config),)),
+        toml.table_at(runtimes_of(config), ("runc",)),
+    ]
+    # 2.x fills in a runc entry that gives only options.
+    return next(
+        (one for one in candidates if one and ".runc." in str(one.get("runtime_type", RUNC_SHIM))), {}
+    )
+
+
+def _like_the_model(config: Config, name: str) -> Values:
+    copied = {
+        key: mistakes.unquoted(key, value)
+        for key, value in sorted(
+            toml.leaves(model_of(config), (*RUNTIMES, name)), key=lambda leaf: len(leaf[0])
+        )
+        if key[-1] != "runtime_type" and key[-1].lower() != "binaryname"
+        if not mistakes.is_stray(key, value)
+    }
+    return {(*RUNTIMES, name, "runtime_type"): RUNC_SHIM, **copied}
+
+
+def with_binary(name: str, binary: str, config: Config) -> Values:
+    """Adds the handler, or repoints it."""
+    runtimes = runtimes_of(config)
+    if name not in runtimes:
+        # On 1.x the first runtime that a file declares replaces the built-in runc.
+        runc: Values = (
+            {} if runtimes or config.merges_deeply else {(*RUNTIMES, "runc", "runtime_type"): RUNC_SHIM}
+        )
+        return {**runc, **_like_the_model(config, name), (*RUNTIMES, name, "options", "BinaryName"): binary}
+    if shim_of(config, name) == LINUX_SHIM and not config.merges_deeply:
+        raise NoCureError(
+            f"The {name} handler runs on {LINUX_SHIM}, which takes no BinaryName. "
+            f"Move it to {RUNC_SHIM} by hand, without runtime_engine and runtime_root."
+        )
+    keys = [*spellings(runtimes[name], "BinaryName"), *["BinaryName"] * (not binaries_of(config)[name])]
+    return {(*RUNTIMES, name, "options", key): binary for key in keys}
+
+
+def with_shim(name: str, config: Config) -> Values:
+    return {(*RUNTIMES, name, "runtime_type"): RUNC_SHIM} if name in runtimes_of(config) else {}
+
+
+def with_cgroup_driver(name: str, is_systemd: bool, config: Config) -> Values:
+    runtime = runtimes_of(config).get(name)
+    if runtime is None:
+        if name != "runc":
+            return {}
+        return {(*RUNTIMES, name, "runtime_type"): RUNC_SHIM, (*RUNTIMES, name, *SYSTEMD_CGROUP): is_systemd}
+    keys = [
+        *spellings(runtime, "SystemdCgroup"),
+        *["SystemdCgroup"] * (systemd_cgroup(config, runtime) is None),
+    ]
+    return {(*RUNTIMES, name, "options", key): is_systemd for key in keys}
+
+
+def ready_as_default(name: str, config: Config) -> Values:
+    """Every new pod fails or flaps under a default whose cgroup driver is not the kubelet's."""
+    runtimes = runtimes_of(config)
+    if name == "runc" and name not in runtimes:
+        # 1.x has none by now, and the built-in one of 2.x lacks the settings that pods have had.
+        return _like_the_model(config, name)
+    if config.cri.get("systemd_cgroup") is True and not config.merges_deeply:
+        if shim_of(config, name) == LINUX_SHIM:
+            return {}
+        raise NoCureError(
+            f"With systemd_cgroup = true, CRI loads only with a default on {LINUX_SHIM}. "
+            f"Move the handlers to {RUNC_SHIM} and options.SystemdCgroup by hand."
+        )
+    now, then = systemd_cgroup(config, model_of(config)), systemd_cgroup(config, runtimes.get(name))
+    if name not in runtimes or now is None or now == bool(then):
+        return {}
+    if then is None:
+        return with_cgroup_driver(name, now, config)
+    raise NoCureError(
+        f"The {name} handler has SystemdCgroup = {toml.literal(then)}, unlike the default, "
+        "so every pod would change its cgroup driver. Give both the kubelet's."
+    )

@@ -1,0 +1,97 @@
+"""CRI-O's effective configuration: crio.conf, every file under its drop-in folder, and then its flags."""
+
+import posixpath
+from typing import Any
+
+from packaging.version import Version
+
+from gpunode.errors import BadFileError, LimitError
+from gpunode.formats import toml
+from gpunode.model.engine import is_nvidia
+from gpunode.model.engines.crio.file import CONMON, DEFAULT, ConfigFile, load_file
+from gpunode.model.engines.crio.launch import CONFIG, CONFIG_FOLDER, Launch
+from gpunode.model.snapshot.model import Snapshot
+
+MAX_FILES = 256
+# Under conmon, and under conmon-rs. The third type, vm, has no OCI runtime for the toolkit to wrap.
+OCI_TYPES = ("oci", "pod")
+
+
+def type_of(entry: toml.Table) -> str:
+    return str(entry.get("runtime_type") or "oci")
+
+
+class Config:
+    """`release` is unknown for a tree of files."""
+
+    def __init__(self, snapshot: Snapshot, launch: Launch, release: Version | None) -> None:
+        self.launch = launch
+        self.path = launch.path("config", CONFIG)
+        self.folder = launch.path("config-dir", CONFIG_FOLDER)
+        self.folders: list[str] = []
+        paths = [self.path] if self.path and not snapshot.is_absent(self.path) else []
+        paths += self._walk(snapshot, self.folder) if self.folder else []
+        if len(paths) > MAX_FILES:
+            raise LimitError(f"more than {MAX_FILES} files, which is gpunode's limit", path=self.folder)
+        self.files = [load_file(snapshot, path, release) for path in paths]
+        # A later table replaces the whole of an earlier one: no key of it is kept.
+        self.declared = {name: entry for file in self.files for name, entry in file.handlers.items()}
+        self.declared.update(launch.handlers)
+        has_only_runc = self.declared.keys() & {"crun", "runc"} == {"runc"}
+        self.built_in = "runc" if (release < Version("1.31") if release else has_only_runc) else "crun"
+        built_ins = [self.built_in] if release else ["crun", "runc"]
+        self.entries: dict[str, toml.Table] = {**{name: {} for name in built_ins}, **self.declared}
+
+    def _walk(self, snapshot: Snapshot, folder: str) -> list[str]:
+        """By name, whatever the suffix, and down into folders."""
+        self.folders.append(folder)
+        paths = []
+        for path in snapshot.glob(folder + "/*"):
+            if posixpath.dirname(path) != folder:
+                continue
+            is_absent, file = snapshot.is_absent(path), snapshot.files[path]
+            is_folder = file.error == "not a regular file"
+            if is_absent or (is_folder and file.link):
+                raise BadFileError("CRI-O rejects a link here that leads to no file", path=path)
+            paths += self._walk(snapshot, path) if is_folder else [path]
+        return paths
+
+    def setter_of(self, key: toml.Key) -> ConfigFile | None:
+        return next((file for file in reversed(self.files) if file.get(key) is not None), None)
+
+    def value(self, key: toml.Key, option: str = "") -> Any:
+        given, file = self.launch.get(option) if option else None, self.setter_of(key)
+        return file.get(key) if given is None and file else given
+
+    def beats(self, path: str, other: str) -> bool:
+        """Whether the drop-in at `path` is read no earlier than `other`."""
+        return other == self.path or path.split("/") >= other.split("/")
+
+    @property
+    def default(self) -> str:
+        return str(self.value(DEFAULT, "default-runtime") or self.built_in)
+
+    @property
+    def plain_default(self) -> str | None:
+        """The last default that was named, leaving out the toolkit's."""
+        named = [*(file.get(DEFAULT) for file in self.files), self.default]
+        return next((name for name in reversed(named) if name in self.entries and not is_nvidia(name)), None)
+
+    def entry(self, handler: str) -> toml.Table:
+        """As CRI-O completes it. Empty for a handler that there is not."""
+        entry = dict(self.entries.get(handler, {}))
+        if entry.get("inherit_default_runtime"):
+            default = self.entries.get(self.default, {})
+            entry.update(
+                (key, default.get(key, "")) for key in ("runtime_path", "runtime_type", "runtime_root")
+            )
+        if (conmon := self.value(CONMON, "conmon")) and type_of(entry) == "oci":
+            entry["monitor_path"] = conmon
+        return entry
+
+    @property
+    def model(self) -> str:
+        """The handler that nvidia should be like: the default, unless that is of another kind, as Kata is."""
+        names = [self.plain_default or "", *(name for name in ("crun", "runc") if name in self.declared)]
+        fit = (name for name in names if name in self.entries and type_of(self.entry(name)) in OCI_TYPES)
+        return next(fit, self.built_in)

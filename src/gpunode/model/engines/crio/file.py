@@ -1,0 +1,89 @@
+"""One of CRI-O's files, read as CRI-O reads it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.version import Version
+
+from gpunode.errors import BadFileError
+from gpunode.formats import limits, toml
+from gpunode.model.snapshot.model import Snapshot
+
+RUNTIME = ("crio", "runtime")
+RUNTIMES = (*RUNTIME, "runtimes")
+DEFAULT = (*RUNTIME, "default_runtime")
+CONMON = (*RUNTIME, "conmon")
+CGROUP_MANAGER = (*RUNTIME, "cgroup_manager")
+LISTEN = ("crio", "api", "listen")
+
+_RUNTIME_SWITCHES = (
+    "add_inheritable_capabilities",
+    "device_ownership_from_security_context",
+    "drop_infra_ctr",
+    "log_to_journald",
+    "no_pivot",
+    "read_only",
+    "selinux",
+)
+# Tables before their keys. On a live host, CRI-O itself judges the rest before it is restarted.
+_TYPES: dict[toml.Key, type] = {
+    **dict.fromkeys((("crio",), RUNTIME, RUNTIMES, LISTEN[:-1]), dict),
+    **dict.fromkeys((DEFAULT, CONMON, CGROUP_MANAGER, LISTEN), str),
+    **{(*RUNTIME, name): bool for name in _RUNTIME_SWITCHES},
+}
+_HANDLER_TYPES: dict[str, type] = {
+    **dict.fromkeys(("runtime_path", "runtime_type", "runtime_root", "monitor_path", "monitor_cgroup"), str),
+    **dict.fromkeys(("allowed_annotations", "monitor_env"), list),
+    **dict.fromkeys(("privileged_without_host_devices", "inherit_default_runtime"), bool),
+}
+_TYPE_NAMES = {dict: "a table", str: "a string", bool: "true or false, unquoted", list: "a list of strings"}
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    path: str
+    data: toml.Table
+
+    def spelled(self, key: toml.Key) -> toml.Key:
+        """`key` as this file writes it. CRI-O takes any case, except in a handler's name."""
+        found: toml.Key = ()
+        for part in key:
+            table = toml.table_at(self.data, found)
+            is_exact = part in table or key[: len(found)] == RUNTIMES
+            found += (part if is_exact else next((one for one in table if one.lower() == part), part),)
+        return found
+
+    def get(self, key: toml.Key) -> Any:
+        return toml.lookup(self.data, self.spelled(key))
+
+    @property
+    def handlers(self) -> dict[str, toml.Table]:
+        return {
+            name: {key.lower(): value for key, value in entry.items()}
+            for name, entry in (self.get(RUNTIMES) or {}).items()
+        }
+
+
+def load_file(snapshot: Snapshot, path: str, release: Version | None) -> ConfigFile:
+    file, text = ConfigFile(path, snapshot.parsed(path, toml.parse)), snapshot.text(path) or ""
+    if stray := re.search("[\udc80-\udcff]", text):
+        reason = "CRI-O rejects a byte that is not UTF-8, even in a comment; save it as UTF-8"
+        raise BadFileError(reason, limits.line_of(text, stray.start()), path)
+    if text.startswith(toml.BYTE_ORDER_MARK) and release and release < Version("1.28"):
+        raise BadFileError(f"CRI-O {release} rejects a byte-order mark; save it without one", 1, path)
+    for key, kind in _TYPES.items():
+        _check_type(file, key, kind)
+    for name in file.get(RUNTIMES) or {}:
+        _check_type(file, (*RUNTIMES, name), dict)
+        for option, kind in _HANDLER_TYPES.items():
+            _check_type(file, (*RUNTIMES, name, option), kind)
+    return file
+
+
+def _check_type(file: ConfigFile, key: toml.Key, kind: type) -> None:
+    value = file.get(key)
+    items = value if isinstance(value, list) else []
+    if value is not None and not (isinstance(value, kind) and all(isinstance(one, str) for one in items)):
+        reason = f"CRI-O rejects it: {toml.dotted(file.spelled(key))} should be {_TYPE_NAMES[kind]}"
+        raise BadFileError(reason, path=file.path)

@@ -1,0 +1,62 @@
+"""Whether a restarted CRI-O still controls the containers that run now.
+
+It does not remember what started them. It looks each pod's handler up anew, and asks that runtime about them.
+"""
+
+import posixpath
+import re
+
+from gpunode.errors import FileError
+from gpunode.model.edits import Disruption, Edit
+from gpunode.model.engines.crio.programs import Programs, candidates_of
+from gpunode.model.snapshot.workloads import Workload
+from gpunode.model.toolkit.install import BINARIES, Toolkit
+
+
+def harm(unit: str, workloads: list[Workload], now: Programs, then: Programs) -> list[Edit]:
+    lost: dict[str, list[str]] = {}
+    for workload in workloads:
+        if reason := _why_lost(workload, now, then):
+            lost.setdefault(reason, []).append(workload.name)
+    return [
+        Disruption(
+            unit, f"CRI-O could no longer stop or enter running containers, since {reason}", tuple(names)
+        )
+        for reason, names in lost.items()
+    ]
+
+
+def _why_lost(workload: Workload, now: Programs, then: Programs) -> str | None:
+    handler = workload.handler or then.config.default
+    binary = then.runtime_of(handler) if handler in then.config.entries else None
+    if binary is None:
+        return f"it would have no working {handler} handler"
+    root = then.config.entry(handler).get("runtime_root") or f"/run/{then.config.built_in}"
+    if workload.runtime_root and _folder(root) != _folder(workload.runtime_root):
+        return f"their state is in {workload.runtime_root}, and the runtime_root of {handler} is {root}"
+    try:
+        before = _keeper(now, workload.handler or now.config.default, workload.runtime)
+        after = _keeper(then, handler, binary)
+    except FileError:
+        return None  # `stranding` reports a toolkit that cannot read its file.
+    if not before or _kind(before) == _kind(after or ""):
+        return None
+    advice = " (list that first in the toolkit's nvidia-container-runtime.runtimes)" * (after != binary)
+    return f"they run under {before}{advice}, and {handler} would use {after or 'no low-level runtime'}"
+
+
+def _keeper(programs: Programs, handler: str, binary: str) -> str | None:
+    """The program that keeps a container's state."""
+    if not posixpath.basename(binary).startswith(tuple(BINARIES.values())):
+        return binary
+    return programs.low_level_of(handler, candidates_of(Toolkit(programs.snapshot, binary, {})))
+
+
+def _kind(program: str) -> str:
+    """Any runc reads the state of any other, and so it is with crun."""
+    known = re.search("crun|runc", posixpath.basename(program))
+    return known[0] if known else program
+
+
+def _folder(path: str) -> str:
+    return re.sub("^/var/run/", "/run/", posixpath.normpath(path))

@@ -1,0 +1,1 @@
+"""k0s and its containerd drop-ins."""

@@ -1,0 +1,1 @@
+"""k3s and RKE2, and their containerd templates."""

@@ -1,0 +1,84 @@
+"""The tables and top-level keys that the base template of k3s or RKE2 declares, beside its runtimes.
+
+A user's template that declares one of them again renders invalid TOML.
+"""
+
+from typing import TYPE_CHECKING
+
+from gpunode.formats import toml, yaml
+from gpunode.model.engine import CRI_TABLES, runtimes_key
+from gpunode.model.engines.k3s.template_content import GENERATED
+
+if TYPE_CHECKING:
+    from gpunode.model.engines.k3s.state import K3sState
+
+_IMAGES = ("plugins", "io.containerd.cri.v1.images")
+_STARGZ = ("plugins", "io.containerd.snapshotter.v1.stargz")
+_TASKS = ("plugins", "io.containerd.service.v1.tasks-service")
+
+
+def registry_table(version: int) -> toml.Key:
+    return (*(_IMAGES if version >= 3 else CRI_TABLES[2]), "registry")
+
+
+def tables(engine: "K3sState") -> list[toml.Key]:
+    """Return those that depend on its release or its settings."""
+    if not engine.template.extends_base:
+        return []
+    version, release = engine.template.version, engine.release
+    registry, windows = registry_table(version), (*runtimes_key(version), "runhcs-wcow-process")
+    found = [registry] * (version >= 3 or release.has_registry_folder(_is_likely(engine, registry)))
+    if version >= 3 or release.has_containerd_2(_is_likely(engine, ("grpc",))):
+        found += [("grpc",), windows]
+    return [*found, *_by_settings(engine), *_with_logins(engine, registry)]
+
+
+def top_level_keys(engine: "K3sState") -> list[toml.Key]:
+    keys = ["version", *(["root", "state"] if ("grpc",) in tables(engine) else [])]
+    keys += ["imports"] * engine.imports.base_has_them
+    return [(key,) for key in keys]
+
+
+def _is_likely(engine: "K3sState", table: toml.Key) -> bool:
+    """With no release known, go by what it last rendered, or else by current releases."""
+    rendered = engine.rendered
+    return not GENERATED.search(rendered.text) or any(one.table == table for one in rendered.statements)
+
+
+def _by_settings(engine: "K3sState") -> list[toml.Key]:
+    """An agent gets some settings from its server, so only the last rendering shows them."""
+    seen, options = engine.rendered.values, engine.options
+    cni = (*CRI_TABLES[engine.template.version], "cni")
+    each = (item for one in engine.rendered.statements for item in (one.values or {}).items())
+    folders = [value for key, value in each if key[-2:] == ("cni", "conf_dir")]
+    has_flannel = engine.name == "k3s" and options.value("flannel-backend") != "none"
+    if GENERATED.search(engine.rendered.text) or not engine.is_server:
+        has_flannel &= f"{options.data_dir}/agent/etc/cni/net.d" in folders
+        # It may be there only because the template put it there.
+        has_flannel &= not _is_only_the_templates(engine, cni)
+    found: list[toml.Key] = [cni] if has_flannel else []
+    class_files = {seen.get((*_TASKS, f"{name}_config_file")) for name in ("blockio", "rdt")}
+    if class_files & {engine.path("blockio_config.yaml"), engine.path("rdt_config.yaml")}:
+        found += [_TASKS] * (not _is_only_the_templates(engine, _TASKS))
+    if options.value("snapshotter") == "stargz":
+        found += [_STARGZ, (*_STARGZ, "cri_keychain"), (*_STARGZ, "registry")]
+    return found
+
+
+def _is_only_the_templates(engine: "K3sState", table: toml.Key) -> bool:
+    """Whether the last rendering has the table once, and with the values that the template gives it."""
+    headers = [one for one in engine.rendered.statements if one.values is None and one.table == table]
+    ours, seen = (
+        {key: value for key, value in one.values.items() if key[:-1] == table}
+        for one in (engine.template, engine.rendered)
+    )
+    return len(headers) == 1 and ours == seen
+
+
+def _with_logins(engine: "K3sState", registry: toml.Key) -> list[toml.Key]:
+    """registries.yaml is read only for a template that has a login of its own."""
+    configs = (*registry, "configs")
+    if not any(one.table[:-2] == configs and one.table[-1] == "auth" for one in engine.template.statements):
+        return []
+    hosts = toml.table_at(engine.snapshot.parsed(engine.options.registries, yaml.parse_mapping), ("configs",))
+    return [(*configs, host, "auth") for host in hosts if toml.lookup(hosts, (host, "auth"))]

@@ -1,0 +1,189 @@
+"""What k3s and RKE2, which is built on it, have in common.
+
+They write containerd's file at each start, so only their inputs are edited.
+"""
+
+import contextlib
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from gpunode.errors import FileError
+from gpunode.formats import templates
+from gpunode.model.edits import Disruption, Edit, NoCureError, Notice, SetText
+from gpunode.model.engine import (
+    NVIDIA,
+    Engine,
+    default_belongs_to_operator,
+    is_nvidia,
+    runs_toolkit,
+    runtimes_key,
+)
+from gpunode.model.engines.k3s import template_content as content
+from gpunode.model.engines.k3s import template_edits as rework
+from gpunode.model.engines.k3s import template_reset
+from gpunode.model.engines.k3s.state import K3sState
+from gpunode.model.engines.k3s.template_edits import Rework
+from gpunode.model.toolkit import install as toolkit
+
+TEMPLATE_RULE = "k3s-template-broken"
+
+
+@dataclass(frozen=True)
+class Mend:
+    edits: list[Edit]
+    then: "K3sFamily"  # The engine on the mended template.
+    default: str | None  # The default runtime that moves out of the template.
+
+
+class K3sFamily(K3sState):
+    _is_mended = False
+
+    def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
+        if mend := self._due_mend:
+            lacking = {name: one for name, one in binaries.items() if mend.then.handlers.get(name) != one}
+            return [*mend.edits, *mend.then.set_handlers(lacking)]
+        return [edit for name, binary in binaries.items() for edit in self._set_handler(name, binary)]
+
+    def _set_handler(self, name: str, binary: str) -> list[Edit]:
+        template, path = self.template, self.template_path
+        if name in self.imports.handlers:
+            return [self.imports.repoint(name, binary)]
+        self._refuse_replacing_import(f"Add {name} there")
+        if name in template.users_handlers:
+            key = (*runtimes_key(template.version), name, "options", "BinaryName")
+            return [Rework(self.template_path, change=partial(rework.with_value, key, binary))]
+        if self.imports.our_folder and name not in template.our_handlers:
+            return self.imports.add_handlers({name: binary})
+        if template.lists_detected and name in self.detected:
+            raise NoCureError(f"{self.name} finds {self.detected[name]} first, and would not use {binary}.")
+        if self.operator_writes_template:
+            raise NoCureError(f"The GPU Operator writes {path}; see {TEMPLATE_RULE}.")
+        if template.extends_base and not self.release.has_base_template:
+            raise NoCureError(
+                f"{self.name} {self.release.version} has no base template to extend. Upgrade it."
+            )
+        if not template.extends_base and "runc" not in template.users_handlers:
+            raise NoCureError(
+                f"{path} neither extends the base of {self.name} nor declares runc. "
+                'Begin it with {{ template "base" . }} and keep only your additions.'
+            )
+        return [Rework(self.template_path, change=partial(rework.with_handlers, {name: binary}))]
+
+    def _refuse_replacing_import(self, remedy: str) -> None:
+        if path := self.imports.replacing_file:
+            raise NoCureError(f"On containerd 1.x, {path} replaces all other CRI settings. {remedy}.")
+
+    def set_default(self, handler: str | None) -> list[Edit]:
+        if mend := self._due_mend:
+            return [*mend.edits, *mend.then.set_default(handler)]
+        template, imports = self.template, self.imports
+        if "default" in self.legacy_runtimes:
+            raise NoCureError(
+                f"The deprecated default_runtime table in {self.source} overrides all else. Remove it."
+            )
+        if handler is None and runs_toolkit("runc", binary := self.handlers.get("runc", "")):
+            raise NoCureError(f"The runc handler runs {binary}. Remove that BinaryName from {self.source}.")
+        if handler in self.detected and content.loop_lacks_cgroup_driver(template):
+            raise NoCureError(
+                f"{self.template_path} would put every pod on another cgroup driver than runc's. "
+                f"{content.CGROUP_REMEDY}."
+            )
+        if imports.default:
+            return imports.set_default(handler) + ([] if handler else self._unset_default_option())
+        self._refuse_replacing_import("Set default_runtime_name there")
+        if self.operator_writes_template:
+            raise default_belongs_to_operator(self.template_path, handler)
+        if template.fixed_default or not template.follows_default_runtime:
+            return [
+                Rework(
+                    self.template_path,
+                    change=partial(rework.with_value, template.default_key, handler or "runc"),
+                )
+            ]
+        if handler is None:
+            return self._unset_default_option()
+        if handler not in self.detected and imports.our_folder:
+            return imports.set_default(handler)
+        return self._set_default_option(handler)
+
+    def _others_defaults(self) -> list[tuple[str, str]]:
+        return [place for place in self.options.places("default-runtime") if place[0] != self.options.drop_in]
+
+    def _unset_default_option(self) -> list[Edit]:
+        for where, name in self._others_defaults()[-1:]:
+            if is_nvidia(name):
+                self._refuse_stronger_default(where)
+                return [
+                    SetText(self.options.drop_in, templates.render("k3s-default-runtime.yaml", handler=""))
+                ]
+        return [SetText(self.options.drop_in, None)]
+
+    def _refuse_stronger_default(self, where: str) -> None:
+        if self.options.beats_our_drop_in(where):
+            raise NoCureError(f"default-runtime is set in {where}, which beats a drop-in; change it there.")
+
+    def _set_default_option(self, handler: str) -> list[Edit]:
+        options = self.options
+        if not self.release.has_default_runtime:
+            raise NoCureError(
+                f"{self.name} {self.release.version} has no default-runtime option. Upgrade it."
+            )
+        for where, _ in self._others_defaults()[-1:]:
+            self._refuse_stronger_default(where)
+        if handler not in self.detected:
+            raise NoCureError(
+                f"{self.name} would not start: its default must be a runtime that it finds itself, in "
+                f"{', '.join(self.search_folders)}. Install the toolkit in one of those."
+            )
+        if self.template.declared_twice([], has_default=True) != self.template.declared_twice([], False):
+            raise NoCureError(
+                f"With a default runtime, the base declares the containerd table, as {self.template_path} "
+                "does. Set default_runtime_name in that table."
+            )
+        text = templates.render("k3s-default-runtime.yaml", handler=handler)
+        return [SetText(options.drop_in, text), *self._operator_notice()]
+
+    def _operator_notice(self) -> list[Edit]:
+        binary = self.detected.get(NVIDIA, "")
+        text = (
+            f"{self.name} does not start without its default runtime, and {binary} goes away with the "
+            "GPU Operator. Apply gpu_default_runtime=false before you remove the Operator."
+        )
+        return [Notice(text)] if posixpath.dirname(binary) == toolkit.OPERATOR_FOLDER else []
+
+    def restart_notices(self) -> list[Edit]:
+        has_default = self.options.value("default-runtime") == NVIDIA
+        notices = self._operator_notice() * (has_default and self.settings.default_runtime is not False)
+        risks = (f"{self.unit_name} may not come back from a restart: {doubt}" for doubt in self.doubts)
+        return [*notices, *(Disruption(self.unit_name, risk, harms_workloads=False) for risk in risks)]
+
+    def harm_of_taking_over(self, now: Engine) -> list[Edit]:
+        return template_reset.harm_of_switch(now, self) if isinstance(now, K3sState) else []
+
+    def mend(self, drops_a_copy: bool = False) -> Mend:
+        """Takes from the template what k3s gives by itself, and keeps what the template achieved."""
+        steps = template_reset.steps(self, drops_a_copy)
+        then = type(self)(template_reset.snapshot_after(self, steps), self.settings, self.unit_name)
+        then._is_mended = True
+        template_reset.refuse_surprises(self, then)
+        default = template_reset.default_to_keep(self, then)
+        edits = [*steps, *then.set_handlers(template_reset.handlers_to_keep(self, then))]
+        edits += then.set_default(default) if default else template_reset.default_notice(self, then)
+        return Mend([*edits, *template_reset.drop_in_notice(self, then)], then, default)
+
+    @cached_property
+    def _due_mend(self) -> Mend | None:
+        """Other cures build on it, and so bring it along."""
+        drops_a_copy = TEMPLATE_RULE in self.settings.fix
+        with contextlib.suppress(NoCureError, FileError):
+            is_wanted = not self._is_mended and self.settings.cures(TEMPLATE_RULE)
+            if is_wanted and template_reset.steps(self, drops_a_copy):
+                return self.mend(drops_a_copy)
+        return None
+
+    def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
+        if self.template_hazards() and (mend := self._due_mend):
+            return [*mend.edits, *mend.then.activate(handlers, default)]
+        return super().activate(handlers, default)

@@ -1,0 +1,113 @@
+"""The drop-ins that the containerd of k3s or RKE2 imports at its next start."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+
+from packaging.version import Version
+
+from gpunode.errors import BadFileError
+from gpunode.formats import templates, toml
+from gpunode.model.edits import Edit, NoCureError, SetText, SetToml
+from gpunode.model.engine import OPERATOR_DROP_IN, RUNC_SHIM, default_belongs_to_operator, runtimes_key
+from gpunode.model.engines.containerd.config import Config, ConfigFile, load_files
+from gpunode.model.engines.containerd.engine import DEFAULT_NAME, RUNTIMES, binary_of
+from gpunode.model.engines.k3s.statements import COMPUTED
+from gpunode.model.engines.k3s.template import Template
+from gpunode.model.snapshot.model import Snapshot
+
+FOLDERS = {2: "config.toml.d", 3: "config-v3.toml.d"}
+# Later names win, so the Operator's 99-nvidia.toml has the last word.
+OUR_HANDLERS, OUR_DEFAULT = "50-gpunode.toml", "51-gpunode-default.toml"
+
+
+def _base_imports(template: Template, rendered: Template) -> bool:
+    """Only the rendered file tells whether this release's base imports anything."""
+    seen = [names for one in rendered.statements if (names := (one.values or {}).get(("imports",)))]
+    if (own := template.top_level.get(("imports",))) and len(seen) == 1:
+        seen = [] if seen == [own] or COMPUTED in str(own) else seen  # That line came from the template.
+    return template.extends_base and bool(re.search(r"config(-v3)?\.toml\.d/\*\.toml", str(seen)))
+
+
+def _patterns(template: Template, rendered: Template, folder: str) -> list[str]:
+    own = template.top_level.get(("imports",))
+    names = own if isinstance(own, list) else []
+    if not own and _base_imports(template, rendered):
+        names = [f"{FOLDERS[template.version]}/*.toml"]
+    # The one action that starts such a path prints this folder.
+    written = (re.sub(f"^{COMPUTED}", lambda _: folder, str(name)) for name in names)
+    return [posixpath.normpath(posixpath.join(folder, name)) for name in written if COMPUTED not in name]
+
+
+class Imports:
+    def __init__(
+        self, snapshot: Snapshot, source: str, template: Template, rendered: Template, merges_deeply: bool
+    ) -> None:
+        """`source` is the template's path."""
+        self.version, self.rendered, folder = template.version, rendered, posixpath.dirname(source)
+        self.base_has_them = _base_imports(template, rendered)
+        patterns = _patterns(template, rendered, folder)
+        paths = [path for pattern in patterns for path in snapshot.glob(pattern)]
+        if absent := [path for path in paths if snapshot.text(path) is None]:
+            raise BadFileError(f"it imports {absent[0]}, which does not exist", path=source)
+        files = {file.path: file for path in paths for file in load_files(snapshot, path)}
+        root = ConfigFile("", {"version": self.version})
+        self.config = Config([root, *files.values()], Version("2.3" if merges_deeply else "1.7"))
+        self.paths = [*files]
+        self.inputs = [*files, *(posixpath.dirname(pattern) for pattern in patterns if "*" in pattern)]
+        usual = f"{folder}/{FOLDERS.get(self.version)}"
+        # On 1.x a drop-in would replace all of the CRI settings that k3s renders.
+        self.our_folder = usual if merges_deeply and f"{usual}/*.toml" in patterns else None
+
+    @property
+    def replacing_file(self) -> str | None:
+        """The one whose CRI table a containerd 1.x takes in place of the rendered one."""
+        config = self.config
+        return config.layers[-1].file.path if config.layers and not config.merges_deeply else None
+
+    @property
+    def handlers(self) -> dict[str, str]:
+        runtimes = toml.table_at(self.config.cri, RUNTIMES)
+        return {name: binary for name, runtime in runtimes.items() if (binary := binary_of(runtime))}
+
+    @property
+    def default(self) -> str:
+        return str(toml.lookup(self.config.cri, DEFAULT_NAME) or "")
+
+    def repoint(self, handler: str, binary: str) -> Edit:
+        options = (*RUNTIMES, handler, "options")
+        name = max(key for key in toml.table_at(self.config.cri, options) if key.lower() == "binaryname")
+        layer = self.config.layer_for((*options, name))
+        if layer.file.path.endswith("/" + OPERATOR_DROP_IN):
+            raise NoCureError(
+                f"The GPU Operator writes {layer.file.path}. Restart its toolkit pod, or remove that file "
+                "if the Operator is gone."
+            )
+        return SetToml(layer.file.path, {(*layer.key, *options, name): binary})
+
+    def add_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
+        """A drop-in is no template, so it takes the cgroup driver that k3s last gave runc."""
+        runtimes = runtimes_key(self.version)
+        settings = {
+            ("runtime_type",): RUNC_SHIM,
+            ("options", "SystemdCgroup"): self.rendered.systemd_cgroup == "true",
+        }
+        values = {
+            (*runtimes, name, *key): value
+            for name, binary in binaries.items()
+            for key, value in {**settings, ("options", "BinaryName"): binary}.items()
+        }
+        return [SetToml(f"{self.our_folder}/{OUR_HANDLERS}", values, self._text(None))]
+
+    def set_default(self, handler: str | None) -> list[Edit]:
+        ours = f"{self.our_folder}/{OUR_DEFAULT}"
+        layer = self.config.layer_for(DEFAULT_NAME)
+        if not self.default or layer.file.path == ours:
+            return [SetText(ours, handler and self._text(handler))]
+        if layer.file.path.endswith("/" + OPERATOR_DROP_IN):
+            raise default_belongs_to_operator(layer.file.path, handler)
+        return [SetToml(layer.file.path, {(*layer.key, *DEFAULT_NAME): handler or "runc"})]
+
+    def _text(self, default: str | None) -> str:
+        table = runtimes_key(self.version)[:-1]
+        return templates.render("k3s-drop-in.toml", version=self.version, table=table, default=default)

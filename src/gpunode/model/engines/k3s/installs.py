@@ -1,0 +1,110 @@
+"""What to read of k3s or RKE2, and which of its units is the one in use."""
+
+import fnmatch
+
+from gpunode.model.engines.containerd.engine import IMPORTS
+from gpunode.model.engines.k3s.imports import FOLDERS, OUR_DEFAULT, OUR_HANDLERS
+from gpunode.model.engines.k3s.options import config_files, usual_config, usual_data_dir, usual_registries
+from gpunode.model.engines.k3s.template_content import HASHED_FOLDER
+from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE
+from gpunode.model.snapshot.model import Snapshot, Unit
+from gpunode.model.snapshot.reads import Lead, Path, Reads
+from gpunode.model.toolkit import install as toolkit
+
+PROGRAMS = ("k3s", "rke2")
+SOCKET = "/run/k3s/containerd/containerd.sock"  # Of both.
+RENDERED = "config.toml"
+_WANTS = "/etc/systemd/system/multi-user.target.wants"
+_FLAGS = (
+    "config",
+    "c",
+    "data-dir",
+    "d",
+    "default-runtime",
+    "container-runtime-endpoint",
+    "private-registry",
+    "snapshotter",
+    "flannel-backend",
+    "kubelet-arg",  # Only the last: among all of them, one named `config` would pass for k3s's own.
+    "docker",
+    "disable-agent",
+)
+
+
+def containerd_folder(data_dir: str) -> str:
+    return f"{data_dir}/agent/etc/containerd"
+
+
+def _containerd_files(data_dir: str) -> tuple[Path, ...]:
+    drop_ins = (f"{one}/{name}" for one in FOLDERS.values() for name in ("*.toml", OUR_HANDLERS, OUR_DEFAULT))
+    names = (RENDERED, V2_TEMPLATE, V3_TEMPLATE, *drop_ins)
+    return tuple(("file", f"{containerd_folder(data_dir)}/{name}") for name in names)
+
+
+def reads_of(
+    program: str, units: tuple[str, ...], stamps: tuple[str, ...], unshown: tuple[str, ...] = ()
+) -> Reads:
+    """`stamps` are under the data-dir."""
+
+    def data_paths(data_dir: str) -> tuple[Path, ...]:
+        return (*_containerd_files(data_dir), *(("stamp", f"{data_dir}/{name}") for name in stamps))
+
+    config_variable, data_variable = f"{program.upper()}_CONFIG_FILE", f"{program.upper()}_DATA_DIR"
+    return Reads(
+        paths=(
+            *config_files(usual_config(program)),
+            *data_paths(usual_data_dir(program)),
+            *(("stamp", f"{_WANTS}/{unit}") for unit in units),
+            ("stamp", usual_registries(program)),
+            ("socket", SOCKET),
+        ),
+        units=units,
+        processes=rf"{program}([- ].*)?",
+        flags=_FLAGS,
+        unshown=unshown,
+        variables=("PATH", config_variable, data_variable, *toolkit.CONFIG_VARIABLES),
+        versions=(program,),
+        leads=(
+            Lead(rf"(?m)^(?:config|c|{config_variable})=(.+)$", config_files("{}")),
+            Lead(
+                rf"""(?m)(?:data-dir["']?[:=]|^d=|^{data_variable}=)\s*["']?(/[^"'#\r\n]*[^"'#\s,}}])""",
+                data_paths("{}"),
+            ),
+            Lead(r"""private-registry["']?[:=]\s*["']?(/[^"'#\s,}]+)""", (("stamp", "{}"),)),
+            Lead(HASHED_FOLDER, (("stamp", "{}"),)),
+            IMPORTS,
+            *toolkit.LEADS,
+        ),
+    )
+
+
+def units_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
+    return {name: unit for name, unit in snapshot.units.items() if name.startswith(program)}
+
+
+def rivals_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
+    """The units of the other one, which wants the same socket."""
+    others = (units_of(snapshot, other) for other in PROGRAMS if other != program)
+    return {name: unit for units in others for name, unit in units.items()}
+
+
+def unit_in_use(snapshot: Snapshot, program: str, units: tuple[str, ...], is_named: bool) -> str | None:
+    """RKE2's tarball brings the server's unit and the agent's, whichever is used."""
+
+    def rank(name: str) -> tuple[bool, ...]:
+        unit = snapshot.units[name]
+        is_wanted = unit.enabled or snapshot.stamps.get(f"{_WANTS}/{name}") is not None
+        return unit.active == "active", unit.meant_to_run and is_wanted, unit.meant_to_run, is_wanted
+
+    best = max(units_of(snapshot, program), key=lambda name: (rank(name), name == units[0]), default=None)
+    if best:
+        return best if any(rank(best)) or is_named or not snapshot.live else None
+    patterns = [
+        path for _, path in config_files(usual_config(program)) + _containerd_files(usual_data_dir(program))
+    ]
+    has_files = any(
+        not snapshot.is_absent(path)
+        for pattern in patterns
+        for path in fnmatch.filter(snapshot.files, pattern)
+    )
+    return units[0] if not snapshot.live and (is_named or has_files) else None

@@ -1,0 +1,240 @@
+"""What a containerd template of k3s or RKE2 will render, as far as its text tells."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpunode.errors import BadFileError, LimitError
+from gpunode.formats import blocks, limits, toml
+from gpunode.model.engine import CRI_TABLES, runtimes_key
+from gpunode.model.engines.k3s import statements as k3s_statements
+from gpunode.model.engines.k3s.statements import COMPUTED, Statement, is_computed
+from gpunode.model.engines.k3s.template_actions import Facts
+
+_ACTION = r"\{\{-?\s*"
+_BLOCK_ACTION = _ACTION + r"(if|range|with|define|block|end)\b"
+_BASE = _ACTION + r'template\s+["`]base["`]'
+_K3S_CGROUP = "{{ .SystemdCgroup }}"
+
+_OPT = ("plugins", "io.containerd.internal.v1.opt")
+_IMAGES = ("plugins", "io.containerd.cri.v1.images")
+# The tables that the base declares in every release and whatever its settings. `k3s_base` has the others.
+BASE_TABLES: dict[int, list[toml.Key]] = {
+    2: [_OPT, CRI_TABLES[2], (*CRI_TABLES[2], "containerd")],
+    3: [_OPT, CRI_TABLES[2], CRI_TABLES[3], _IMAGES, (*_IMAGES, "pinned_images")],
+}
+
+
+def handlers_in(statements: list[Statement], version: int) -> dict[str, str]:
+    """Those whose names are written out. So must a binary be, or it is empty."""
+    prefix = runtimes_key(version)
+    handlers: dict[str, str] = {}
+    for statement in statements:
+        for key in statement.keys:
+            name, *rest = key[len(prefix) :] or [COMPUTED]
+            if key[: len(prefix)] == prefix and not is_computed(name):
+                handlers.setdefault(name, "")
+                if statement.values and [part.lower() for part in rest] == ["options", "binaryname"]:
+                    binary = statement.values[key]
+                    handlers[name] = "" if is_computed(binary) else str(binary)
+    return handlers
+
+
+@dataclass(frozen=True)
+class Template:
+    text: str
+    users_text: str  # Without Go's comments and our block, and line for line like `text`.
+    our_text: str
+    base_version: int
+
+    @classmethod
+    def parse(cls, text: str, base_version: int) -> "Template":
+        limits.check_text(text, limits.MAX_EDITED_BYTES)
+        body = text.removeprefix(toml.BYTE_ORDER_MARK)
+        before, ours, after = blocks.split(body)
+        gap = body[len(before) : len(body) - len(after)]
+        users_text = re.sub(
+            rf"(?s){_ACTION}/\*.*?(\*/\s*-?\}}\}}|\Z)",
+            lambda comment: _line_breaks(comment[0]) if comment[1] else "{{",
+            before + _line_breaks(gap) + after,
+        )
+        if lone := re.search(r"\r(?!\n|\Z)", users_text):
+            reason = "a line ends in a carriage return alone; save the file with LF or CRLF"
+            raise BadFileError(reason, limits.line_of(users_text, lone.start()))
+        _check_actions(users_text)
+        _check_toml(users_text)
+        template = cls(text, users_text, ours, base_version)
+        _check_statements(template)
+        return template
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        return k3s_statements.read(self.users_text)
+
+    @cached_property
+    def values(self) -> dict[toml.Key, Any]:
+        """All that the user sets, but for what gives way to k3s's own."""
+        unguarded = (one.values for one in self.statements if one.values and not one.is_guarded)
+        return {key: value for values in unguarded for key, value in values.items()}
+
+    @cached_property
+    def version(self) -> int:
+        """The config version that it renders."""
+        declared = self.values.get(("version",))
+        return self.base_version if self.extends_base else declared if declared in (2, 3, 4) else 1
+
+    @cached_property
+    def our_handlers(self) -> dict[str, str]:
+        return handlers_in(k3s_statements.read(self.our_text), self.version)
+
+    @cached_property
+    def users_handlers(self) -> dict[str, str]:
+        return handlers_in(self.statements, self.version)
+
+    def _has(self, pattern: str) -> bool:
+        return re.search(pattern, self.users_text) is not None
+
+    @cached_property
+    def base_line(self) -> int | None:
+        base = re.search(_BASE, self.users_text)
+        return base and limits.line_of(self.users_text, base.start()) - 1
+
+    @property
+    def extends_base(self) -> bool:
+        return self.base_line is not None
+
+    @property
+    def has_actions(self) -> bool:
+        return "{{" in self.users_text
+
+    @property
+    def lists_detected(self) -> bool:
+        return self.extends_base or self._has(_ACTION + r"range\b[^{}]*\.ExtraRuntimes")
+
+    @property
+    def follows_default_runtime(self) -> bool:
+        return self.extends_base or self._has(r"\.DefaultRuntime\b")
+
+    @property
+    def default_key(self) -> toml.Key:
+        return (*runtimes_key(self.version)[:-1], "default_runtime_name")
+
+    @property
+    def fixed_default(self) -> str | None:
+        name = self.values.get(self.default_key)
+        return name if isinstance(name, str) and name and not is_computed(name) else None
+
+    @property
+    def systemd_cgroup(self) -> str:
+        """The expression that runc gets, for our handlers to get too."""
+        if self.extends_base:
+            return _K3S_CGROUP
+        given = [value for key, value in self.values.items() if key[-1] == "SystemdCgroup"]
+        of_runc = self.values.get((*runtimes_key(self.version), "runc", "options", "SystemdCgroup"))
+        value = next(iter(given), False) if "runc" not in self.users_handlers else of_runc
+        # Their action is not copied: it may open a block, or use a variable that ours cannot see.
+        return _K3S_CGROUP if is_computed(value) else toml.literal(value is True)
+
+    @property
+    def lacks_guards(self) -> bool:
+        """Our block was written for a template that has since begun to list what k3s detects."""
+        return self.lists_detected and bool(self.our_handlers) and "{{ if" not in self.our_text
+
+    @property
+    def top_level(self) -> dict[toml.Key, Any]:
+        """The keys outside any table. Those after the base land in whichever table ends it."""
+        end = self.text.count("\n") + 1 if self.base_line is None else self.base_line
+        above = (one for one in self.statements if not one.table and one.lines.start < end)
+        return {key: value for one in above for key, value in (one.values or {}).items()}
+
+    def declared_twice(
+        self,
+        detected: Collection[str],
+        has_default: bool,
+        of_base: Collection[toml.Key] = (),
+        in_doubt: bool = False,
+    ) -> list[toml.Key]:
+        """Return the tables that would be rendered twice, which is invalid TOML.
+
+        `of_base` adds to `BASE_TABLES`. With `in_doubt`, a condition that cannot be decided counts as true.
+        """
+        runtimes = runtimes_key(self.version)
+        handlers = [*detected] if self.lists_detected else []
+        taken: list[toml.Key] = []
+        if self.extends_base:
+            handlers.append("runc")
+            taken = [*BASE_TABLES[self.version], *of_base, *[runtimes[:-1]] * has_default]
+            handlers += [COMPUTED] * bool(detected)  # A loop of the user's would repeat that of the base.
+        taken += [(*runtimes, name, *more) for name in handlers for more in ((), ("options",))]
+        facts = Facts(detected, has_default)
+        rendered = [
+            one
+            for one in self.statements
+            if (verdict := facts.decide(one.conditions)) or (in_doubt and verdict is None)
+            if not is_computed(one.table) or any(".ExtraRuntimes" in each for each in one.conditions)
+        ]
+        is_ours_guarded = self.lists_detected and not self.lacks_guards
+        ours = [(*runtimes, name) for name in self.our_handlers if not (is_ours_guarded and name in detected)]
+        sure = (one for one in rendered if one.values is None and facts.decide(one.conditions))
+        headers = Counter([*(one.table for one in sure if not is_computed(one.table)), *ours])
+        declared = dict.fromkeys([*(key for one in rendered for key in one.declares), *ours])
+        return [key for key in declared if key in taken or headers[key] > 1]
+
+    @property
+    def line_not_in_utf8(self) -> int | None:
+        byte = re.search("[\udc80-\udcff]", self.users_text)
+        return byte and limits.line_of(self.users_text, byte.start())
+
+
+def _line_breaks(text: str) -> str:
+    return "\n" * text.count("\n")
+
+
+def _check_actions(text: str) -> None:
+    def fail(reason: str, place: int) -> BadFileError:
+        return BadFileError(f"not a valid Go template: {reason}", limits.line_of(text, place))
+
+    if (unclosed := text.find("{{", text.rfind("}}") + 1)) >= 0:
+        raise fail("{{ is never closed", unclosed)
+    opened = []
+    for action in re.finditer(_BLOCK_ACTION, text):
+        if action[1] != "end":
+            opened.append(action.start())
+            if len(opened) > limits.MAX_DEPTH:
+                raise LimitError(limits.TOO_DEEP, limits.line_of(text, action.start()))
+        elif opened:
+            opened.pop()
+        else:
+            raise fail("this {{ end }} closes nothing", action.start())
+    if opened:
+        raise fail("this action has no {{ end }}", opened[-1])
+
+
+def _check_toml(text: str) -> None:
+    """Only where the result can be foreseen: no branches, and no action but the base and plain values."""
+    plain = re.sub(_BASE + r"\s*\.\s*-?\}\}", "", text)
+    plain = re.sub(r"(?m)^([^\n\[{=]*=[^\n{]*)\{\{ *\.[\w.]+ *\}\}", r"\g<1>0", plain)
+    if "{{" not in plain:
+        toml.parse(plain)
+
+
+def _check_statements(template: Template) -> None:
+    """Those that are rendered as they stand, whatever the actions around them do."""
+    lines = template.users_text.split("\n")
+    for one in template.statements:
+        if not one.is_closed and not one.in_block:
+            raise BadFileError("not valid TOML: a bracket is never closed", one.lines.start + 1)
+        version = (one.values or {}).get(("version",), 1)
+        if type(version) is not int and not is_computed(version) and not template.extends_base:
+            raise BadFileError(f"version should be a number, not {version!r}", one.lines.start + 1)
+        before, after = lines[one.lines.start - 1], "".join(lines[one.lines.stop : one.lines.stop + 1])
+        is_joined = before.rstrip().endswith("-}}") or after.lstrip().startswith("{{-")
+        source = "\n".join(lines[one.lines.start : one.lines.stop]) + "\n"
+        if is_computed((one.keys, one.values)) and not (one.in_block or is_joined or "{{" in source):
+            try:
+                toml.parse(source)
+            except BadFileError as problem:
+                raise type(problem)(problem.reason, one.lines.start + 1) from None

@@ -1,0 +1,131 @@
+"""Changes to a template. Each reads the text that the one before it left, so a plan may hold several."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from gpunode.errors import BadFileError
+from gpunode.formats import blocks, limits, templates, toml
+from gpunode.model.edits import SetText
+from gpunode.model.engine import runtimes_key
+from gpunode.model.engines.k3s.statements import Statement
+from gpunode.model.engines.k3s.template import Template
+from gpunode.model.engines.k3s.template_content import GENERATED
+
+V2_TEMPLATE, V3_TEMPLATE = "config.toml.tmpl", "config-v3.toml.tmpl"
+
+
+def parse_template(path: str, text: str | None) -> Template:
+    """With no file, k3s renders its base."""
+    text = templates.render("k3s-base.tmpl") if text is None else text
+    return Template.parse(text, base_version=3 if path.endswith(V3_TEMPLATE) else 2)
+
+
+@dataclass(frozen=True)
+class Rework(SetText):
+    text: None = None
+    change: Callable[[Template], str | None] = dataclasses.field(kw_only=True, compare=False)
+
+    def apply(self, text: str | None) -> str | None:
+        template = parse_template(self.path, text)
+        changed = self.change(template)
+        if changed == template.text:
+            return text
+        limits.check_growth(changed or "")
+        parse_template(self.path, changed)
+        return changed
+
+
+def _newline(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def _lines(template: Template) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", template.text)
+
+
+def with_handlers(binaries: Mapping[str, str], template: Template) -> str:
+    body = templates.render(
+        "k3s-handlers.tmpl",
+        handlers=dict(sorted({**template.our_handlers, **binaries}.items())),
+        runtimes=runtimes_key(template.version),
+        guarded=template.lists_detected,
+        systemd_cgroup=template.systemd_cgroup,
+    )
+    return blocks.put(template.text, body)
+
+
+def with_value(key: toml.Key, value: str, template: Template) -> str:
+    """In the user's own text. The last part of the key may be spelled in any case there."""
+    lines, newline = _lines(template), _newline(template.text)
+    literal = toml.literal(value).replace("{", "\\u007B")
+    spelled = next((one for one in template.values if _is_same_key(one, key)), key)
+    holder = next((one for one in template.statements if spelled in (one.values or {})), None)
+    header = next((one for one in template.statements if one.values is None and one.table == key[:-1]), None)
+    if holder:
+        pattern = rf"""({re.escape(spelled[-1])}["']?\s*=\s*)(?:"[^"\n]*"|'[^'\n]*')"""
+        for line in holder.lines:
+            lines[line] = re.sub(pattern, lambda found: found[1] + literal, lines[line], count=1)
+    else:
+        place = header.lines.stop if header else len(lines)
+        gap = "" if not place or lines[place - 1].endswith("\n") else newline
+        opening = "" if header else f"[{toml.dotted(key[:-1])}]{newline}"
+        lines.insert(place, f"{gap}{opening}  {key[-1]} = {literal}{newline}")
+    text = "".join(lines)
+    is_inline = not holder and not header and any(key[:-1] in one.declares for one in template.statements)
+    if is_inline or Template.parse(text, template.base_version).values != {**template.values, spelled: value}:
+        raise BadFileError(f"{toml.dotted(key)} cannot be set safely; set it to {literal} by hand")
+    return text
+
+
+def _is_same_key(one: toml.Key, other: toml.Key) -> bool:
+    return one[:-1] == other[:-1] and one[-1].lower() == other[-1].lower()
+
+
+def replaced(old: str, new: str, template: Template) -> str:
+    return template.text.replace(old, new)
+
+
+def clashing(twice: Collection[toml.Key], template: Template) -> list[Statement]:
+    """What must go with these tables: all that is in them, and the rest of each handler among them."""
+    depth = len(runtimes_key(template.version)) + 1
+    handlers = {key[:depth] for key in twice if len(key) >= depth}
+    return [
+        one
+        for one in template.statements
+        if not one.is_guarded
+        if one.table in twice
+        or any(key in twice or key[:depth] in handlers for key in one.declares + one.keys)
+    ]
+
+
+def stand_alone(statements: list[Statement], template: Template) -> bool:
+    """Whether their lines can go without taking a part of an action or a block along."""
+    lines = _lines(template)
+    text = "".join(lines[number] for one in statements for number in one.lines)
+    has_actions = re.search(r"\{\{|\*/", re.sub(r"\{\{ *\$?\.\w+ *\}\}", "", text))
+    return not has_actions and not any(one.in_block for one in statements)
+
+
+def _without(statements: list[Statement], template: Template) -> list[str]:
+    gone = {line for statement in statements for line in statement.lines}
+    return [line for number, line in enumerate(_lines(template)) if number not in gone]
+
+
+def without_tables(twice: Collection[toml.Key], template: Template) -> str:
+    text = "".join(_without(clashing(twice, template), template))
+    return with_handlers({}, Template.parse(text, template.base_version)) if template.lacks_guards else text
+
+
+def back_to_base(may_go: bool, template: Template) -> str | None:
+    """Drops every setting. Comments and our block stay, and with them the file."""
+    if template.extends_base:
+        return template.text
+    kept = (line.removeprefix(toml.BYTE_ORDER_MARK) for line in _without(template.statements, template))
+    rest = "".join(line for line in kept if line.strip() and not GENERATED.match(line))
+    if may_go and not rest:
+        return None
+    base = templates.render("k3s-base.tmpl").replace("\n", _newline(template.text))
+    result = Template.parse(base + rest, template.base_version)
+    return with_handlers(template.our_handlers, result) if template.our_text else result.text

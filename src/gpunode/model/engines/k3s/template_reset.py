@@ -1,0 +1,136 @@
+"""Whether a template can be handed back to k3s or RKE2 with nothing lost, and what must then be kept."""
+
+from functools import partial
+
+from gpunode.formats import toml
+from gpunode.model.edits import Disruption, Edit, NoCureError, Notice
+from gpunode.model.engine import is_nvidia
+from gpunode.model.engines import kubelet_cgroups
+from gpunode.model.engines.k3s import template_content as content
+from gpunode.model.engines.k3s import template_edits as rework
+from gpunode.model.engines.k3s.imports import FOLDERS
+from gpunode.model.engines.k3s.state import K3sState
+from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, Rework
+from gpunode.model.snapshot.model import File, Snapshot, to_wire
+
+
+def steps(engine: K3sState, drops_a_copy: bool) -> list[Rework]:
+    template, path = engine.template, engine.template_path
+    found = [Rework(path, change=partial(rework.replaced, toml.BYTE_ORDER_MARK, ""))] * engine.has_fatal_mark
+    if content.is_snippet(template) or (drops_a_copy and engine.is_only_a_copy):
+        if engine.operator_writes_template:
+            raise NoCureError(f"The GPU Operator writes {path}, and would bring it back.")
+        would_wake_v2 = engine.has_file(V2_TEMPLATE) and path.endswith(V3_TEMPLATE)
+        found.append(Rework(path, change=partial(rework.back_to_base, not would_wake_v2)))
+    elif twice := engine.declared_twice:
+        statements = rework.clashing(twice, template)
+        if lost := content.beyond_nvidia(statements):
+            raise NoCureError(f"Removing those tables would lose {content.named(lost)}.")
+        if not rework.stand_alone(statements, template):
+            raise NoCureError("Those tables are mixed with template actions; remove them by hand.")
+        found.append(Rework(path, change=partial(rework.without_tables, twice)))
+    return found
+
+
+def snapshot_after(engine: K3sState, edits: list[Rework]) -> Snapshot:
+    snapshot, path = engine.snapshot, engine.template_path
+    text = snapshot.text(path)
+    for edit in edits:
+        text = edit.apply(text)
+    file = File(content=None if text is None else to_wire(text))
+    return snapshot.model_copy(update={"files": {**snapshot.files, path: file}})
+
+
+def refuse_surprises(now: K3sState, then: K3sState) -> None:
+    if hazards := then.template_hazards():
+        raise NoCureError(f"Mending the template would not be enough: {'; '.join(hazards)}.")
+    if now.template.extends_base == then.template.extends_base:
+        return
+    if lost := [path for path in now.imports.paths if path not in then.imports.paths]:
+        raise NoCureError(f"The template imports {', '.join(lost)}, which the base would not.")
+    # Of several flags only the last is seen, but the cgroup that the kubelet has made shows its driver.
+    has_cgroupfs = now.live is not None and kubelet_cgroups.uses_systemd(now.snapshot) is False
+    if has_cgroupfs or now.options.lists("kubelet-arg", "cgroup-driver=cgroupfs"):
+        raise NoCureError(
+            "The kubelet has cgroup-driver=cgroupfs, and no pod would start with the base's systemd driver."
+        )
+    has_cni = any(content.within_cri(key)[:1] == ("cni",) for key in now.template.values)
+    if has_cni and now.options.value("flannel-backend") == "none":
+        raise NoCureError("With flannel-backend: none, the base would not give the template's CNI folders.")
+    snapshotter = now.options.value("snapshotter")
+    if snapshotter not in ("", "overlayfs"):
+        raise NoCureError(
+            f"The base would switch containerd to the snapshotter {snapshotter}, which has none of the "
+            "present images. Drain the node and remove the template by hand."
+        )
+
+
+def handlers_to_keep(now: K3sState, then: K3sState) -> dict[str, str]:
+    """Those that worked, and that k3s would not give in the same way."""
+
+    def locate(binary: str) -> str | None:
+        is_trusted = now.trusts_binaries and binary.startswith("/")
+        return binary if is_trusted else now.locate(binary)
+
+    working = {
+        name: found
+        for name, binary in now.template.users_handlers.items()
+        if is_nvidia(name) and name not in then.imports.handlers and name not in then.template.users_handlers
+        if (found := locate(binary)) and found != then.handlers.get(name)
+    }
+    for name, binary in working.items():
+        if name in then.detected and not then.imports.our_folder:
+            raise NoCureError(
+                f"The template gives {name} the binary {binary}, and {now.name} would give it "
+                f"{then.detected[name]}. Remove the one that you do not want."
+            )
+    return working
+
+
+def _defaults_named(engine: K3sState) -> list[str]:
+    return [name for key, name in engine.template.values.items() if key[-1] == "default_runtime_name"]
+
+
+def default_to_keep(now: K3sState, then: K3sState) -> str | None:
+    given, settings = now.template.fixed_default, now.settings
+    if not given and now.live and now.live.default in _defaults_named(now):
+        given = now.live.default  # containerd 2 also reads some tables of another version.
+    if not given or given == then.default_handler or then.imports.default:
+        return None
+    if is_nvidia(given):
+        is_going = settings.default_runtime is False and settings.cures("default-runtime-unwanted")
+        return None if is_going else given
+    if settings.default_runtime and is_nvidia(then.default_handler):
+        return None
+    raise NoCureError(
+        f"The template makes {given} the default, and default-runtime names {then.default_handler}. "
+        "Remove the one that you do not want."
+    )
+
+
+def default_notice(now: K3sState, then: K3sState) -> list[Edit]:
+    text = f"The template passed over default-runtime. Without it, {then.default_handler} is the default."
+    return [Notice(text)] if then.default_handler not in (now.default_handler, "runc") else []
+
+
+def drop_in_notice(now: K3sState, then: K3sState) -> list[Edit]:
+    if now.template.extends_base or not then.template.extends_base:
+        return []
+    there = now.snapshot.glob(then.path(f"{FOLDERS[then.template.version]}/*.toml"))
+    idle = ", ".join(path for path in there if path not in now.imports.paths)
+    return [Notice(f"The template passed over {idle}, which the base may import.")] if idle else []
+
+
+def harm_of_switch(now: K3sState, then: K3sState) -> list[Edit]:
+    """Of going to the base or from it. A kubelet restarts its pods for another cgroup driver."""
+    is_off_base = content.is_unlike_the_base(now.template) and content.is_unlike_the_base(now.rendered)
+    if is_off_base == content.is_unlike_the_base(then.template):
+        return []
+    # Pods from before the template only get back what they were started with.
+    since = (now.snapshot.changed_at(now.template_path) or 0) if is_off_base else 0
+    pods = tuple(one.name for one in now.workloads if (one.started or 0) > since)
+    cause = (
+        f"Going {'to' if is_off_base else 'from'} the base of {now.name} may change the cgroup driver "
+        "and the network folders under running containers, which restarts them"
+    )
+    return [Disruption(now.unit_name, cause, pods)] if pods else []

@@ -1,0 +1,118 @@
+"""Podman: no daemon and no handlers. A container gets its GPUs from a CDI spec."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from packaging.version import Version
+
+from gpunode.formats import toml
+from gpunode.model import kubernetes
+from gpunode.model.cdi_spec import SAVED
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.engine import SYSTEM_FOLDERS, Engine
+from gpunode.model.settings import Settings
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.reads import Reads
+from gpunode.onhost.verify.podman_check import API, FIRST_WITH_CDI
+
+PROGRAMS = [f"{folder}/podman" for folder in SYSTEM_FOLDERS]
+CRIO_PROGRAMS = ("/usr/bin/crio", "/usr/local/bin/crio")  # It shares the hooks.
+CONFIGS = (
+    "/usr/share/containers/containers.conf",
+    "/etc/containers/containers.conf",
+    "/etc/containers/containers.conf.d/*.conf",
+)
+HOOKS = tuple(f"{folder}/containers/oci/hooks.d/oci-nvidia-hook.json" for folder in ("/usr/share", "/etc"))
+NO_HANDLERS = "Podman has no handlers: its containers ask for GPUs with `--device nvidia.com/gpu=all`."
+
+
+class Podman(Engine):
+    name = "podman"
+    api = API
+    has_daemon = False
+    is_often_unused = True
+    start_seconds = 0
+    wanted_handlers = ()
+    reads = Reads(
+        paths=(
+            *(("version", path) for path in PROGRAMS),
+            *(("program", path) for path in CRIO_PROGRAMS),
+            *(("file", path) for path in (*CONFIGS, *HOOKS)),
+        ),
+    )
+
+    def __init__(self, snapshot: Snapshot, settings: Settings, program: str) -> None:
+        super().__init__(snapshot, settings, "")
+        self.program = program
+        self.release = snapshot.version_of(program)
+
+    @classmethod
+    def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
+        found = [path for path in PROGRAMS if snapshot.program(path).executable]
+        if cls.name in (settings.runtimes or ()):
+            return [cls(snapshot, settings, (found or PROGRAMS)[0])] if found or not snapshot.live else []
+        engines = [cls(snapshot, settings, program) for program in found[:1]]
+        return [one for one in engines if one.is_used_for_gpus or not kubernetes.has_kubelet(snapshot)]
+
+    @property
+    def is_used_for_gpus(self) -> bool:
+        survey = self.snapshot.gpu_containers
+        return survey is not None and (
+            survey.podman_use == "gpus" or any(one.engine == self.name for one in survey.containers)
+        )
+
+    @property
+    def knows_cdi(self) -> bool:
+        return self.release is None or self.release.release >= FIRST_WITH_CDI
+
+    @property
+    def spec_folders(self) -> Any:
+        """None for CDI's own default. `cdi_spec_dirs` came with 5.5, whose default left /var/run/cdi out."""
+        if self.release is None or self.release < Version("5.5"):
+            return None
+        folders = [SAVED] if self.release < Version("5.6") else None
+        for path in (path for pattern in CONFIGS for path in self.snapshot.glob(pattern)):
+            folders = (
+                toml.lookup(self.snapshot.parsed(path, toml.parse), ("engine", "cdi_spec_dirs")) or folders
+            )
+        return folders
+
+    @property
+    def legacy_hooks(self) -> list[str]:
+        """Newer releases read the second folder only if they are told to."""
+        read = HOOKS[:1] if self.knows_cdi else HOOKS
+        return [path for path in read if path in self.snapshot.files and not self.snapshot.is_absent(path)]
+
+    @property
+    def socket(self) -> str:
+        """It has none; the test container is started through its program."""
+        return self.program
+
+    @property
+    def source(self) -> str:
+        return "its CDI specs"
+
+    @property
+    def handlers(self) -> Mapping[str, str]:
+        return {}
+
+    @property
+    def default_handler(self) -> str:
+        return ""
+
+    def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
+        raise NoCureError(NO_HANDLERS)
+
+    def set_default(self, handler: str | None) -> list[Edit]:
+        raise NoCureError(NO_HANDLERS)
+
+    def restart_hazards(self) -> list[str]:
+        return []
+
+    @property
+    def serves_pods(self) -> bool:
+        return True
+
+    @property
+    def config_inputs(self) -> list[str]:
+        return []

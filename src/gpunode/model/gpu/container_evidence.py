@@ -1,0 +1,70 @@
+"""Judges what a test container saw against what the host has."""
+
+from gpunode.model.gpu import cuda
+from gpunode.model.snapshot.gpus import ContainerCheck, Driver, Gpu
+
+
+def whole_gpus(driver: Driver) -> list[Gpu]:
+    """Those that a container can ask for. Of a GPU in MIG mode it gets only the instances."""
+    return [
+        gpu
+        for gpu in driver.nvml.gpus
+        if gpu.uuid and not gpu.error and not (gpu.health and gpu.health.mig and gpu.health.mig.enabled)
+    ]
+
+
+def has_mig_instances(driver: Driver) -> bool:
+    return any(gpu.health and gpu.health.mig and gpu.health.mig.instances for gpu in driver.nvml.gpus)
+
+
+def is_all_in_empty_mig_mode(driver: Driver) -> bool:
+    """Then there is nothing that a container could be given."""
+    works = driver.nvml.gpus and not driver.nvml.errors()
+    return bool(works) and not whole_gpus(driver) and not has_mig_instances(driver)
+
+
+def _expected(check: ContainerCheck, driver: Driver) -> list[Gpu]:
+    names = {name.rpartition("=")[2] for name in check.devices}
+    listed = driver.nvml.gpus
+    return [gpu for gpu in whole_gpus(driver) if names & {"all", gpu.uuid, str(listed.index(gpu))}]
+
+
+def shortcomings(check: ContainerCheck, driver: Driver) -> list[str]:
+    """Empty for a pass, and for a check that was skipped."""
+    inside = check.inside
+    if inside is None:
+        return [f"it did not run: {check.error}"] if check.error else []
+    expected = _expected(check, driver)
+    needed = ["/dev/nvidiactl", *(f"/dev/nvidia{gpu.minor}" for gpu in expected if gpu.minor is not None)]
+    needed += [node.path for node in driver.devices.nodes if node.path == "/dev/nvidia-uvm"]
+    lacking = [path for path in needed if path not in inside.devices] + inside.missing_libraries
+    if inside.nvidia_smi.status is None:
+        lacking.append("nvidia-smi")
+    if lacking:
+        return ["it lacks " + ", ".join(lacking)]
+    problems = [f"{what} says: {error.text}" for what, error in inside.nvml.errors()]
+    if inside.nvidia_smi.status:
+        problems.append(f"nvidia-smi says: {inside.nvidia_smi.output}")
+    seen = {gpu.uuid for gpu in inside.nvml.gpus}
+    unseen = [gpu.uuid for gpu in expected if gpu.uuid and gpu.uuid not in seen]
+    if not problems and (unseen or not seen):
+        problems.append("it does not see " + (", ".join(unseen) or "any GPU"))
+    # Where CUDA fails on the host too, the container is not at fault.
+    if not problems and not cuda.failure(driver.nvml.cuda, driver):
+        problems += filter(None, [cuda.failure(inside.nvml.cuda, driver)])
+    return problems
+
+
+def fail_as_before(checks: list[ContainerCheck], driver: Driver) -> bool:
+    """Whether those that fail after a change did so before it, or cannot pass because the host does not."""
+    return (
+        not driver.nvml.gpus
+        or any(driver.nvml.errors())
+        or all(
+            check.before
+            and (check.before.handler, check.before.binary) == (check.handler, check.binary)
+            and shortcomings(check.before, driver)
+            for check in checks
+            if shortcomings(check, driver)
+        )
+    )

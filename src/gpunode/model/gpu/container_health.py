@@ -1,0 +1,132 @@
+"""Judges what a running container has against what it was granted."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from gpunode.model.snapshot.gpus import Driver
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.workloads import GpuContainer
+from gpunode.onhost.containers.gpu_grants import GPU_NODE
+
+T = TypeVar("T")
+
+CONTROL, UVM = "/dev/nvidiactl", "/dev/nvidia-uvm"
+# They look after GPUs and are granted none.
+_CARETAKERS = re.compile(
+    r"[^/]*/[^/]*(device-plugin|gpu-feature-discovery|dcgm|nvidia-[a-z-]*(daemonset|validator|manager))"
+)
+
+
+def is_caretaker(container: GpuContainer) -> bool:
+    return container.is_pod and container.grant != "kubelet" and bool(_CARETAKERS.match(container.name))
+
+
+def cut_off_caretakers(snapshot: Snapshot) -> list[GpuContainer]:
+    """They are granted no GPU, but one that was given the driver's nodes must be able to open them."""
+    containers = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
+    return [one for one in containers if is_caretaker(one) and CONTROL in one.denied]
+
+
+def examined(snapshot: Snapshot) -> list[GpuContainer]:
+    """A kind node is judged as a host of its own."""
+    guests = {guest.id for guest in snapshot.guests}
+    return [
+        one
+        for one in (snapshot.gpu_containers.containers if snapshot.gpu_containers else [])
+        if one.id not in guests
+        if not is_caretaker(one)
+        # Such a pod has the host's nodes as they were at its start, whether or not it uses them.
+        if one.grant or not (one.is_pod and one.has_all_devices)
+    ]
+
+
+def surely_needs_gpu(container: GpuContainer) -> bool:
+    """If not, what it lacks is a warning."""
+    if container.grant in ("kubelet", "docker", "cdi", "volume-mounts"):
+        return True
+    if container.grant == "devices":
+        # Elsewhere, its user may keep a driver in a place of their own.
+        return container.is_pod or not lacks_libraries(container)
+    # A variable is a wish, which the toolkit may be set to refuse. `all` is the image's own.
+    return bool(container.libraries) and bool(container.grant or container.handler or not container.is_pod)
+
+
+def lacking_devices(container: GpuContainer, driver: Driver) -> list[str]:
+    lacking = [CONTROL] * (CONTROL not in container.devices)
+    lacking += ["/dev/nvidiaN"] * (not any(re.fullmatch(GPU_NODE, path) for path in container.devices))
+    # In a privileged container, libcuda makes the node itself.
+    needs_uvm = "libcuda" in container.libraries and not container.has_all_devices
+    if needs_uvm and UVM not in container.devices and any(one.path == UVM for one in driver.devices.nodes):
+        lacking.append(UVM)
+    return lacking if container.grant else []
+
+
+def lacks_libraries(container: GpuContainer) -> bool:
+    return bool(container.grant) and not (
+        container.libraries or container.own_libraries or container.files_unknown
+    )
+
+
+def staleness(container: GpuContainer, driver: Driver) -> str:
+    """What it keeps from before the driver was last loaded. Minors may be mapped on purpose."""
+    for node in driver.devices.nodes:
+        major = container.devices.get(node.path, (node.major,))[0]
+        if major != node.major:
+            return f"its {node.path} has major {major}, and the driver's is now {node.major}"
+    version = container.libraries.get("libnvidia-ml")
+    # If the host has the same library, the fault is the host's.
+    if version and driver.module_version not in ("", version) and not driver.library.endswith(version):
+        return f"it has the libraries of driver {version}, and {driver.module_version} is loaded"
+    return ""
+
+
+def refused_devices(container: GpuContainer) -> list[str]:
+    """One that mounts the host's /dev sees others' GPUs too, and is rightly refused those."""
+    gpus = [path for path in container.devices if re.fullmatch(GPU_NODE, path)]
+    needed = [CONTROL, *([UVM] if "libcuda" in container.libraries else [])]
+    needed += gpus if set(gpus) <= set(container.denied) else []
+    return [path for path in needed if path in container.denied]
+
+
+def names_in_trouble(snapshot: Snapshot) -> set[str]:
+    driver = snapshot.driver
+    return {
+        one.name
+        for one in [*examined(snapshot), *cut_off_caretakers(snapshot)]
+        if driver
+        if lacking_devices(one, driver)
+        or lacks_libraries(one)
+        or staleness(one, driver)
+        or refused_devices(one)
+    }
+
+
+def grouped(
+    containers: Iterable[GpuContainer], verdict: Callable[[GpuContainer], T | None]
+) -> Iterator[tuple[str, T]]:
+    """Each verdict once, with the names of the containers that share it."""
+    names: dict[T, list[str]] = {}
+    for container in containers:
+        if (found := verdict(container)) is not None:
+            names.setdefault(found, []).append(container.name)
+    return ((", ".join(alike), found) for found, alike in names.items())
+
+
+def restart_advice(container: GpuContainer) -> str:
+    """For a pod it names no name, so that pods with one fault share a finding. `naming` fills one in."""
+    if container.grant == "kubelet":
+        return "make the pod again with `gpunode cluster recover NAMESPACE/POD`"
+    if container.is_pod:
+        return "delete the pod, so that it is made again (`kubectl delete pod -n NAMESPACE POD`)"
+    if container.engine in ("docker", "podman"):
+        return f"restart the container (`{container.engine} restart NAME`)"
+    return "start the container again"
+
+
+def naming(remedy: str, names: str) -> str:
+    """Returns the remedy with the first of these containers' pods in its command."""
+    first, _, others = names.partition(", ")
+    namespace, pod, *_ = *first.split("/"), ""
+    named = re.sub("NAMESPACE([/ ])POD", lambda found: namespace + found[1] + pod, remedy)
+    return named + " Restart the other pods in the same way." * bool(others and named != remedy)

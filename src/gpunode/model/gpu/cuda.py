@@ -1,0 +1,36 @@
+"""What cuInit's answer means."""
+
+from gpunode.model.snapshot.gpus import Cuda, Driver
+
+NO_DEVICE, NOT_READY = 100, 802
+# As cuGetErrorString words them, which is how users meet them.
+WORDS = {
+    2: "out of memory",
+    3: "initialization error",
+    34: "CUDA driver is a stub library",
+    46: "CUDA-capable device(s) is/are busy or unavailable",
+    NO_DEVICE: "no CUDA-capable device is detected",
+    101: "invalid device ordinal",
+    214: "uncorrectable ECC error encountered",
+    304: "OS call failed or operation not supported on this OS",
+    NOT_READY: "system not yet initialized",
+    803: "system has unsupported display driver / cuda driver combination",
+    804: "forward compatibility was attempted on non supported HW",
+    999: "unknown error",
+}
+
+
+def lacks_a_mig_instance(cuda: Cuda, driver: Driver) -> bool:
+    """A GPU in MIG mode is no CUDA device, and a request for all GPUs grants none of its instances."""
+    modes = [gpu.health.mig for gpu in driver.nvml.gpus if gpu.health]
+    return cuda.code == NO_DEVICE and any(mig and mig.enabled for mig in modes)
+
+
+def failure(cuda: Cuda | None, driver: Driver) -> str:
+    """Empty if it works, or was not put to the test."""
+    if cuda is None or lacks_a_mig_instance(cuda, driver):
+        return ""
+    if cuda.code:
+        words = f" ({WORDS[cuda.code]})" if cuda.code in WORDS else ""
+        return f"cuInit fails with error {cuda.code}{words}"
+    return f"cuInit {cuda.failure}" if cuda.failure else ""

@@ -1,0 +1,21 @@
+"""Finds the pods that a drain leaves and that gpunode may restart: DaemonSet pods and static pods."""
+
+from gpunode.model.edits import Edit, RestartContainer
+from gpunode.model.gpu.container_health import is_caretaker
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.workloads import GpuContainer
+
+
+def is_resident(snapshot: Snapshot, container: GpuContainer) -> bool:
+    """NVIDIA's own DaemonSets are known by name. Only the cluster can tell of any other."""
+    known = snapshot.cluster.resident_pods if snapshot.cluster else []
+    return is_caretaker(container) or (container.is_pod and container.name.rpartition("/")[0] in known)
+
+
+def restarts_after_reload(snapshot: Snapshot) -> list[Edit]:
+    at_risk = set(snapshot.reload_would_cut_off)
+    return [
+        RestartContainer(one.name)
+        for one in (snapshot.gpu_containers.containers if snapshot.gpu_containers else [])
+        if one.scope in at_risk and is_resident(snapshot, one)
+    ]

@@ -1,0 +1,196 @@
+"""One host as the rules see it: its snapshot, its settings, and the engines and toolkits found."""
+
+from functools import cached_property
+
+from gpunode.errors import FileError, LimitError
+from gpunode.model import kubernetes
+from gpunode.model.engine import NVIDIA, Engine
+from gpunode.model.engines import presence
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.engines.registry import ENGINES
+from gpunode.model.gpu import char_links
+from gpunode.model.gpu.devices import DeviceSetup
+from gpunode.model.operator.state import Operator
+from gpunode.model.settings import Settings
+from gpunode.model.snapshot.gpus import Driver
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.model.toolkit import install as toolkit
+from gpunode.model.toolkit.install import Toolkit
+
+
+def _only_serves_another(engine: Engine, found: list[Engine]) -> bool:
+    try:
+        return any(other.is_sole_user_of(engine) for other in found)
+    except FileError:
+        return False
+
+
+class Node:
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self.snapshot = snapshot
+        self.settings = settings
+        self.driver: Driver | None = snapshot.driver
+        self.installed: list[Engine] = []
+        self.engines: list[Engine] = []  # Those that run pods and whose files could be read.
+        self.engines_without_pods: list[Engine] = []
+        self.file_problems: list[FileError] = []
+        found: list[Engine] = []
+        wanted = settings.runtimes and ["docker" if name == "kind" else name for name in settings.runtimes]
+        self._kinds = [kind for kind in ENGINES if kind.was_looked_for(snapshot)]
+        for kind in self._kinds:
+            if wanted is None or kind.name in wanted:
+                try:
+                    if not (wanted and presence.is_missing_from_tree(kind, snapshot, self._kinds)):
+                        found += kind.find(snapshot, settings)
+                except FileError as problem:
+                    self.file_problems.append(problem)
+        found = [one for one in found if settings.runtimes or not _only_serves_another(one, found)]
+        self._add([one for one in found if not one.is_often_unused])
+        is_alone = not (self.engines or self.file_problems)
+        optional = [one for one in found if one.is_often_unused]
+        self._add([one for one in optional if settings.runtimes or is_alone or one.is_used_for_gpus])
+        # Each of these hides an engine from the rules.
+        self._has_unread_engine = bool(self.file_problems)
+        self.unread = [one for one in self.file_problems if isinstance(one, LimitError)]
+        for one in self.toolkits:
+            try:
+                _ = one.config
+            except FileError as problem:
+                self.file_problems.append(problem)
+
+    def _add(self, engines: list[Engine]) -> None:
+        self.installed += engines
+        for engine in engines:
+            try:
+                if engine.serves_pods:
+                    _ = engine.handlers, engine.default_handler  # Reads all of its files.
+                    self.engines.append(engine)
+                else:
+                    self.engines_without_pods.append(engine)
+            except FileError as problem:
+                self.file_problems.append(problem)
+
+    @property
+    def is_from_older_release(self) -> bool:
+        """Whether its snapshot was saved by one, and so lacks some of what this one reads."""
+        return len(self._kinds) < len(ENGINES)
+
+    @property
+    def has_gpus(self) -> bool:
+        """For a tree of files, a GPU is taken as given."""
+        return self.driver is None or self.driver.sees_gpus
+
+    @property
+    def engines_answer(self) -> bool:
+        return not any(engine.is_down for engine in self.engines)
+
+    @cached_property
+    def operator(self) -> Operator:
+        return Operator(self.snapshot, self.engines)
+
+    @property
+    def nvml_hangs(self) -> bool:
+        return self.driver is not None and self.driver.nvml.hangs
+
+    @cached_property
+    def _servers(self) -> list[Engine]:
+        """Whatever `gpu_runtimes` says."""
+        kinds = self._kinds if self.snapshot.live else []
+        return [
+            engine for kind in kinds for engine in kind.find(self.snapshot, Settings()) if engine.is_server
+        ]
+
+    @property
+    def is_control_plane(self) -> bool:
+        by_label = bool(self.snapshot.cluster and self.snapshot.cluster.is_control_plane)
+        return by_label or bool(self._servers) or self.may_have_peers
+
+    @cached_property
+    def may_have_peers(self) -> bool:
+        """Whether it is a control-plane node that others could share a quorum with."""
+        cluster = self.snapshot.cluster
+        if cluster and cluster.is_control_plane:
+            return cluster.control_plane_nodes > 1
+        try:
+            return self.snapshot.live and (
+                kubernetes.has_control_plane_parts(self.snapshot)
+                or any(not server.has_no_peer for server in self._servers)
+            )
+        except (FileError, NotLookedAtError):
+            return True
+
+    @property
+    def is_a_working_peer(self) -> bool:
+        """Whatever `gpu_runtimes` says, and even if its files do not parse. In doubt, it is not."""
+        try:
+            whole = Node(self.snapshot, Settings())
+            engines = [engine for engine in whole.installed if engine not in whole.engines_without_pods]
+            return not any(engine.is_down for engine in engines) and not (
+                self.snapshot.journal.at_work or kubernetes.has_troubled_kubelet(self.snapshot)
+            )
+        except (FileError, NotLookedAtError):
+            return False
+
+    def reasons_to_expect_gpus(self) -> list[str]:
+        if self.driver is None or self.settings.count == 0:
+            return []
+        reasons = {
+            f"gpu_count is {self.settings.count}": self.settings.count,
+            "the NVIDIA driver is installed": self.driver.loaded or self.driver.library,
+            "an earlier run saw one": self.snapshot.journal.had_gpus,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+    @cached_property
+    def char_links(self) -> char_links.Need:
+        need = char_links.need(self.snapshot, self.engines)
+        if self._has_unread_engine and not need.reason:
+            return char_links.Need(unknown="an engine's files could not be read")
+        return need
+
+    @cached_property
+    def devices(self) -> DeviceSetup | None:
+        """None until the whole driver is there: a driver container may still be starting."""
+        if self.driver and self.driver.library and self.driver.devices.nodes:
+            return DeviceSetup(
+                self.snapshot, self.settings, self.toolkits, self.driver.devices, self.char_links
+            )
+        return None
+
+    def _toolkits_named_by(self, engine: Engine) -> list[Toolkit]:
+        """The one that it runs now, then the one that it would after a restart."""
+        running = engine.live.handlers.get(NVIDIA) if engine.live else None
+        names = [running.binary if running else "", engine.handlers.get(NVIDIA, "")]
+        found = [path for name in names if (path := engine.locate(name))]
+        if not self.snapshot.live and not found and not toolkit.search(self.snapshot, engine.search_path):
+            # A tree may hold only configuration, so its binaries are taken on trust.
+            found = [names[1] if "/" in names[1] else toolkit.PACKAGED_BINARY]
+        return [self._toolkit(path, engine) for path in found]
+
+    def _toolkit(self, binary: str, engine: Engine | None) -> Toolkit:
+        return Toolkit(self.snapshot, binary, engine.runtime_environment if engine else {})
+
+    def toolkit_of(self, engine: Engine) -> Toolkit | None:
+        """The toolkit that the engine uses, or else the one that it should."""
+        if named := self._toolkits_named_by(engine):
+            return named[0]
+        found = toolkit.search(self.snapshot, engine.search_path)
+        return self._toolkit(found, engine) if found else None
+
+    @cached_property
+    def toolkits(self) -> list[Toolkit]:
+        """One for each `config.toml` that is read."""
+        found = [
+            one
+            for engine in self.engines
+            for one in [self.toolkit_of(engine), *self._toolkits_named_by(engine)]
+            if one
+        ]
+        if not found:
+            # A tree may get its toolkit later, unless it has Docker's snap, which brings its own.
+            has_snap = any(isinstance(one, Docker) and one.is_snap for one in self.installed)
+            is_assumed = not (self.snapshot.live or has_snap)
+            binary = toolkit.search(self.snapshot, []) or (toolkit.PACKAGED_BINARY if is_assumed else None)
+            found = [self._toolkit(binary, None)] if binary else []
+        return list({one.config_path: one for one in found}.values())

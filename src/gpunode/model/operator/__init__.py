@@ -1,0 +1,1 @@
+"""What NVIDIA's GPU Operator has installed on a host."""

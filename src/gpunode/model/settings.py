@@ -1,0 +1,250 @@
+"""What is wanted: the `gpu_` keys of pyinfra's host data."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+)
+
+from gpunode.errors import SettingsError
+from gpunode.formats import addresses, releases, toml, typed
+from gpunode.formats.addresses import Address, Login
+from gpunode.model.toolkit_keys import checked_toolkit_values
+
+PREFIX = "gpu_"
+ALL = "all"
+WEEK_SECONDS = 7 * 24 * 3600
+
+
+def _listed(choices: Iterable[str] = ()) -> BeforeValidator:
+    def read(value: Any) -> Any:
+        names = typed.names(value)
+        if not isinstance(names, tuple):
+            return names
+        return tuple(
+            dict.fromkeys(typed.one_of(str(one).lower().replace("_", "-"), choices) for one in names)
+        )
+
+    return BeforeValidator(read)
+
+
+def _spelled(choices: Iterable[str]) -> BeforeValidator:
+    return BeforeValidator(lambda value: typed.one_of(value, choices))
+
+
+def _not_a_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a whole number")
+    return value
+
+
+def _wave_size(value: Any) -> int | str:
+    size = re.fullmatch(r"\s*([0-9]{1,9})\s*(%?)\s*", str(value))
+    if not size or int(size[1]) < 1 or (size[2] and int(size[1]) > 100):
+        raise ValueError(
+            f"should be a number of hosts from 1, or a percentage from 1% to 100%, not {value!r}"
+        )
+    return f"{int(size[1])}%" if size[2] else int(size[1])
+
+
+def _text(value: Any, field: ValidationInfo) -> Any:
+    if isinstance(value, dict) or (isinstance(value, str) and re.search(r"[\r\n]|: ", value)):
+        raise ValueError("should be a name, not a file's contents")  # Not shown: they hold credentials.
+    typed.refuse_number(value, f"{PREFIX}{field.field_name}={{}}")
+    return str(value) if isinstance(value, PathLike) else value
+
+
+def _token(value: Any) -> SecretStr:
+    """It may come straight from k3s's own file, with a newline."""
+    typed.refuse_number(value, f"{PREFIX}k3s_token={{}}")
+    text = value.get_secret_value() if isinstance(value, SecretStr) else value
+    if not isinstance(text, str) or not re.fullmatch(r"[!-~]+", text.strip()):
+        raise ValueError("should be one word of printable ASCII")
+    return SecretStr(text.strip())
+
+
+def _k3s_server(value: Any) -> Address:
+    address = addresses.url(value, ("https",))
+    if address.login or address.count("/") > 2:
+        raise ValueError("should be https://HOST:6443, with no path; the secret goes in gpu_k3s_token")
+    return address
+
+
+def _hosts(value: Any) -> tuple[str, ...]:
+    names = typed.names(value)
+    if not isinstance(names, tuple) or not all(re.fullmatch(r"[\w.*:-]+(/\d+)?", one) for one in names):
+        raise ValueError("should be a list of hosts, domains and networks")
+    return names
+
+
+# For every setting that is free text, such as a version.
+Name = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
+Listed = _listed()
+Seconds = Annotated[int, Field(ge=1, le=WEEK_SECONDS), BeforeValidator(_not_a_boolean)]
+Runtime = Literal["k3s", "rke2", "containerd", "docker", "crio", "podman", "k0s", "microk8s", "kind"]
+Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
+DeviceNodes = Literal["auto", "symlink", "node"]
+Undo = Literal["last", "each", "all"]
+Modules = Literal["auto", "open", "proprietary"]
+DriverSource = Literal["auto", "distribution", "nvidia"]
+Installable = Literal["containerd", "docker", "k3s"]
+K3sRole = Literal["server", "first-server", "agent"]
+RepositoryUrl = Annotated[Address | None, PlainValidator(addresses.repository)]
+Source = Annotated[Address | None, PlainValidator(addresses.url_or_path)]
+Fingerprints = Annotated[tuple[str, ...], PlainValidator(releases.fingerprints)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", alias_generator=lambda name: PREFIX + name, hide_input_in_errors=True
+    )
+
+    runtimes: Annotated[tuple[Runtime, ...] | None, _listed(get_args(Runtime))] = None
+    default_runtime: Annotated[bool | None, BeforeValidator(typed.boolean)] = None
+    device_list_strategy: Annotated[tuple[Strategy, ...], _listed(get_args(Strategy))] = ()
+    toolkit_config: Annotated[dict[toml.Key, Any], BeforeValidator(checked_toolkit_values)] = {}
+    device_nodes: Annotated[DeviceNodes, _spelled(get_args(DeviceNodes))] = "auto"
+    count: Annotated[Annotated[int, Field(ge=0)] | None, BeforeValidator(_not_a_boolean)] = None
+    allow: Annotated[tuple[Literal["disrupt", "reboot", "packages"], ...], Listed] = ()
+    wave_size: Annotated[int | str | None, BeforeValidator(_wave_size)] = None
+    kubeconfig: Name = None
+    kube_context: Name = None
+    drain: Annotated[bool, BeforeValidator(typed.boolean)] = True
+    drain_timeout: Seconds = 300
+    revert: Annotated[Undo, _spelled(get_args(Undo))] = "last"
+    only: Annotated[tuple[str, ...], Listed] = (ALL,)
+    skip: Annotated[tuple[str, ...], Listed] = ()
+    fix: Annotated[tuple[str, ...], Listed] = ()
+
+    driver_version: Annotated[str | None, PlainValidator(releases.driver)] = None
+    driver_modules: Annotated[Modules, _spelled(get_args(Modules))] = "auto"
+    driver_source: Annotated[DriverSource, _spelled(get_args(DriverSource))] = "auto"
+    driver_repo: RepositoryUrl = None
+    driver_repo_key: Source = None
+    driver_repo_fingerprint: Fingerprints = ()
+    epel_repo: RepositoryUrl = None
+    epel_repo_key: Source = None
+    epel_repo_fingerprint: Fingerprints = ()
+    toolkit_version: Annotated[str | None, PlainValidator(releases.toolkit)] = None
+    toolkit_repo: RepositoryUrl = None
+    toolkit_repo_key: Source = None
+    toolkit_repo_fingerprint: Fingerprints = ()
+    install_runtime: Annotated[Installable | None, _spelled(get_args(Installable))] = None
+    runtime_version: Annotated[str | None, PlainValidator(releases.runtime)] = None
+    runtime_repo: RepositoryUrl = None
+    runtime_repo_key: Source = None
+    runtime_repo_fingerprint: Fingerprints = ()
+    k3s_role: Annotated[K3sRole | None, _spelled(get_args(K3sRole))] = None
+    k3s_server: Annotated[Address | None, PlainValidator(_k3s_server)] = None
+    k3s_token: Annotated[SecretStr | None, PlainValidator(_token)] = None
+    k3s_source: Source = None
+    k3s_sha256: Annotated[str | None, PlainValidator(releases.sha256)] = None
+    k3s_images: Annotated[bool, BeforeValidator(typed.boolean)] = False
+    proxy: Annotated[Address | None, PlainValidator(addresses.url)] = None
+    no_proxy: Annotated[tuple[str, ...], PlainValidator(_hosts)] = ()
+    reboot_timeout: Seconds = 900
+    package_lock_timeout: Seconds = 600
+
+    def login_for(self, url: str) -> Login | None:
+        """That of the closest address that `url` lies under."""
+        given = [one for _, one in self if isinstance(one, Address) and one.login and one is not self.proxy]
+        above = [one for one in given if f"{url}/".startswith(f"{one}/")]
+        return max(above, key=len).login if above else None
+
+    def cures(self, rule: str) -> bool:
+        return rule not in self.skip and (ALL in self.only or rule in self.only)
+
+    def wave_limit(self, fleet: int, proven_waves: int) -> int:
+        if isinstance(self.wave_size, str):
+            return max(1, fleet * int(self.wave_size.removesuffix("%")) // 100)
+        return self.wave_size or max(1, min(1 << proven_waves, fleet // 10))
+
+
+KEYS = tuple(PREFIX + name for name in Settings.model_fields)
+
+
+def _suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """Names the closest choice, if it is close. The prefix that all share does not count."""
+    names = [one.removeprefix(prefix) for one in choices]
+    close = difflib.get_close_matches(word[len(prefix) :], names, n=1, cutoff=0.8)
+    return f"; did you mean {prefix}{close[0]}?" if close else ""
+
+
+def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings:
+    """Keys without the prefix belong to pyinfra or to other deploys. None means unset."""
+    ours: dict[Any, Any] = {
+        key: value
+        for key, value in data.items()
+        if str(key).lower().replace("-", "_").startswith(PREFIX) and value is not None
+    }
+    for key in ours:
+        if key not in KEYS:
+            raise SettingsError(f"unknown setting {key}{_suggestion(key.lower(), KEYS, PREFIX)}")
+        if key != "gpu_k3s_token" and re.search(r"\bK10[0-9a-f]*::", repr(ours[key])):
+            raise SettingsError(f"{key} holds a k3s token, which goes in gpu_k3s_token")
+    try:
+        settings = Settings.model_validate(ours)
+    except ValidationError as error:
+        problems = (_discreet(_explain(one), ours.get(one["loc"][0])) for one in error.errors())
+        raise SettingsError("; ".join(problems)) from None
+    if settings.kube_context and not settings.kubeconfig:
+        raise SettingsError(
+            "gpu_kube_context needs gpu_kubeconfig, which is never taken from the environment"
+        )
+    if clash := _clash_in_runtime(settings):
+        raise SettingsError(clash)
+    known = list(rule_ids)
+    named = {"gpu_only": set(settings.only) - {ALL}, "gpu_skip": settings.skip, "gpu_fix": settings.fix}
+    for key, rules in named.items():
+        for rule in rules:
+            if rule not in known:
+                shown = "(not shown)" if "@" in repr(ours[key]) else rule
+                raise SettingsError(f"{key}: unknown rule {shown}{_suggestion(rule, known)}")
+    return settings
+
+
+def _clash_in_runtime(settings: Settings) -> str | None:
+    """A group's k3s settings may also reach hosts that install no runtime."""
+    wanted = settings.install_runtime
+    if wanted and settings.runtimes and wanted not in settings.runtimes and "kind" not in settings.runtimes:
+        return f"gpu_install_runtime={wanted} would get no GPU, since gpu_runtimes leaves it out"
+    if wanted in ("containerd", "docker"):
+        if "+" in (settings.runtime_version or ""):
+            return f"gpu_runtime_version is a release of k3s, but gpu_install_runtime is {wanted}"
+        if settings.k3s_server or settings.k3s_role:
+            return f"gpu_k3s_server and gpu_k3s_role need gpu_install_runtime=k3s, not {wanted}"
+    if wanted != "k3s":
+        return None
+    if settings.k3s_role == "agent" and not settings.k3s_server:
+        return "gpu_k3s_role=agent needs gpu_k3s_server, the server to join"
+    if settings.k3s_role == "first-server" and settings.k3s_server:
+        return "gpu_k3s_role=first-server starts a cluster; unset gpu_k3s_server for that host"
+    if settings.k3s_server and not settings.k3s_token:
+        return "gpu_k3s_server needs gpu_k3s_token, which is in /var/lib/rancher/k3s/server/token there"
+    return None
+
+
+def _discreet(message: str, value: Any) -> str:
+    """A URL with a password may have been given to the wrong key."""
+    return message.partition(", not ")[0] if "@" in repr(value) else message
+
+
+def _explain(problem: Any) -> str:
+    key, message = problem["loc"][0], problem["msg"]
+    if problem["type"] == "value_error":
+        return f"{key}: {message.removeprefix('Value error, ')}"
+    wanted = message.removeprefix("Input ").replace("a valid tuple", "a list of names")
+    if problem["type"] in ("bool_parsing", "bool_type"):
+        wanted = "should be true or false"
+    return f"{key} {wanted}, not {problem['input']!r}"

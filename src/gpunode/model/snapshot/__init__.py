@@ -1,0 +1,1 @@
+"""What was seen on a host, and how to say what to read."""

@@ -1,0 +1,95 @@
+"""The operating system under the driver. Only a bootstrap and the package cures ask for it."""
+
+from pydantic import BaseModel
+
+from gpunode.model.snapshot.kernel import Build
+
+
+class Installed(BaseModel):
+    version: str  # Without an rpm's epoch.
+    is_held: bool = False
+    is_configured: bool = True
+
+
+class Source(BaseModel):
+    """An enabled repository."""
+
+    path: str
+    url: str  # With no login and no final slash.
+    is_read: bool = False  # Whether its list of packages is in the local cache.
+
+    def is_at(self, url: str) -> bool:
+        """As apt sees it, to which http and https are one repository."""
+        return self.url.partition(":")[2] == url.rstrip("/").partition(":")[2]
+
+
+class PciDevice(BaseModel):
+    address: str
+    device: int
+    owner: str = ""  # The driver that it is bound to, or reserved for.
+
+
+class Space(BaseModel):
+    filesystem: int
+    free: int
+    is_read_only: bool = False
+
+
+class BootImage(BaseModel):
+    changed: float
+    size: int
+
+
+class SigningKey(BaseModel):
+    """The one that DKMS signs with."""
+
+    path: str
+    is_enrolled: bool
+    is_pending: bool  # Imported, and waiting for someone at the console.
+
+
+class Base(BaseModel):
+    distribution: str  # This and the next two are from os-release.
+    version: str
+    codename: str = ""
+    architecture: str  # As uname says it.
+    kernel: str
+    is_image_based: bool = False
+    is_selinux_enforcing: bool = False
+
+    installed: dict[str, Installed] | None = None  # None if the database could not be asked.
+    was_dpkg_interrupted: bool = False
+    sources: list[Source] = []
+    offered: dict[str, list[str]] = {}  # Versions in the local cache, of the packages that concern us.
+    are_offers_whole: bool = True  # Not if a list was too large to read, or packed in an unknown way.
+    refreshed: float | None = None  # When the lists were last read.
+
+    gpus: list[PciDevice] = []
+    switches: list[PciDevice] = []
+    has_nvlink5: bool = False  # Its switches show only as a Mellanox bridge.
+    space: dict[str, Space] = {}
+    runfile: str = ""  # Its uninstaller.
+    runs_open_modules: bool = False
+    static_units: list[str] = []  # Those of the driver's that udev starts, and that cannot be enabled.
+    signing_key: SigningKey | None = None
+
+    builds: list[Build] = []  # For the newest kernels, however the driver is.
+    kernels_with_headers: list[str] = []
+
+    now: float = 0
+    booted: float = 0
+    initramfs: dict[str, BootImage] = {}  # By kernel.
+    changed: dict[str, float] = {}  # When each file of modprobe.d and each nvidia module did.
+
+    def version_of(self, package: str) -> str | None:
+        """None unless it is installed and configured."""
+        found = (self.installed or {}).get(package)
+        return found.version if found and found.is_configured else None
+
+    def is_held(self, package: str) -> bool:
+        found = (self.installed or {}).get(package)
+        return bool(found and found.is_held)
+
+    def is_since_boot(self, time: float | None) -> bool:
+        """A time in the future is a wrong clock's, and would stay after the boot for ever."""
+        return time is not None and self.booted < time <= self.now

@@ -1,0 +1,205 @@
+"""The driver's part of a snapshot: device nodes, and what NVML and CUDA said."""
+
+# ruff: noqa: RUF012  # pydantic copies each default.
+
+from typing import Literal
+
+from gpunode.model.snapshot.record import Record
+
+NodeState = Literal["absent", "node", "link", "stale-node", "stale-link", "foreign"]
+# How a container asks for GPUs. A privileged one uses the variable, which the toolkit always honours there.
+AskedBy = Literal["envvar", "privileged", "volume-mounts", "gpus", "cdi", "cdi-annotation", "nothing"]
+
+
+class DeviceNode(Record):
+    path: str
+    major: int
+    minor: int
+    mode: int
+    owner: tuple[int, int]
+    source: str  # The same device under the driver root, if it is there.
+    state: NodeState
+    char_link: NodeState
+
+
+class Devices(Record):
+    root: str
+    nodes: list[DeviceNode]
+    stale_char_links: list[str]
+
+
+class NvmlError(Record):
+    code: int | None  # None if NVML hung or crashed.
+    text: str
+
+    @property
+    def is_silence(self) -> bool:
+        return self.code is None and self.text.startswith("no answer")
+
+
+class RemappedRows(Record):
+    uncorrectable: int
+    pending: bool
+    failed: bool
+
+
+class Mig(Record):
+    enabled: bool
+    enabled_after_reset: bool
+    instances: int
+
+
+class Registration(Record):
+    """With the NVLink fabric."""
+
+    state: int  # 1 not started, 2 in progress, 3 completed.
+    status: int  # Once it is completed, NVML's code for how that went.
+
+    @property
+    def is_complete(self) -> bool:
+        return self.state >= 3
+
+    @property
+    def has_failed(self) -> bool:
+        return self.is_complete and self.status not in (0, 3)  # Success, not supported.
+
+
+class GpuProcess(Record):
+    pid: int
+    memory_bytes: int | None = None
+    name: str = ""  # Empty if it has ended since.
+    cgroup: str = ""
+
+
+class Health(Record):
+    """A field is None if its query is not supported, or if it is among `errors`."""
+
+    errors: dict[str, NvmlError] = {}
+    address: str | None = None  # On the PCI bus, without the function.
+    persistent: bool | None = None
+    hosts_vgpus: bool | None = None
+    mig: Mig | None = None
+    fabric: Registration | None = None
+    recovery_action: int | None = None
+    processes: list[GpuProcess] | None = None
+    uncorrectable_errors: int | None = None  # Since the driver was loaded.
+    remapped_rows: RemappedRows | None = None
+    retirement_pending: bool | None = None
+
+
+class Cuda(Record):
+    skipped: str | None = None
+    failure: str | None = None  # A hang or a crash.
+    code: int | None = None
+    library: str = ""
+    devices: int | None = None
+
+    @property
+    def works(self) -> bool:
+        return self.code == 0
+
+
+class Gpu(Record):
+    index: int
+    name: str | None = None
+    uuid: str | None = None
+    minor: int | None = None
+    memory_bytes: int | None = None
+    error: NvmlError | None = None
+    health: Health | None = None
+
+
+class Nvml(Record):
+    skipped: str | None = None
+    error: NvmlError | None = None
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    gpus: list[Gpu] = []
+    seconds: float | None = None  # That it took to start and to list the GPUs.
+    cuda: Cuda | None = None
+
+    @property
+    def answered(self) -> bool:
+        return not self.skipped and not self.error
+
+    @property
+    def hangs(self) -> bool:
+        return self.error is not None and self.error.is_silence
+
+    def errors(self) -> list[tuple[str, NvmlError]]:
+        """Each error, with what it is about."""
+        whole = [("NVML", self.error)] if self.error else []
+        return whole + [(f"GPU {gpu.index}", gpu.error) for gpu in self.gpus if gpu.error]
+
+
+class Card(Record):
+    address: str
+    driver: str  # The one that it is bound to; empty if none.
+    is_virtual_function: bool = False
+    is_excluded: bool = False
+    is_denied: bool = False  # To us, by a device cgroup.
+
+
+class Fabric(Record):
+    switches: int
+    manager_runs: bool = False
+    manager_version: str = ""  # Of the host's own; empty if it has none.
+
+
+class Driver(Record):
+    roots: list[str] = []  # Where a driver container may be mounted.
+    pci_gpus: list[str]
+    loaded: bool
+    module_version: str
+    library: str
+    devices: Devices
+    nvml: Nvml
+    cards: list[Card] | None = None
+    fabric: Fabric | None = None
+
+    @property
+    def container_root(self) -> str:
+        """Where the driver is, if it is not the host's own."""
+        roots = (root.rstrip("/") for root in self.roots)
+        return self.devices.root or next((one for one in roots if self.library.startswith(one + "/")), "")
+
+    @property
+    def sees_gpus(self) -> bool:
+        return bool(self.pci_gpus or self.nvml.gpus)
+
+
+class NvidiaSmi(Record):
+    status: int | None  # None if it could not be started.
+    output: str
+
+
+class InsideContainer(Record):
+    devices: list[str]
+    missing_libraries: list[str]
+    nvidia_smi: NvidiaSmi
+    nvml: Nvml
+
+
+class GpuRequest(Record):
+    """A way in which a workload asks for GPUs."""
+
+    by: AskedBy
+    form: Literal["all", "index", "uuid"]
+    kind: str = ""  # Of the devices, if it gives CDI names.
+    annotation: str = ""  # The prefix of the annotation that holds them.
+    engine: str = ""  # Its socket or its name. Empty for a container that the kubelet has yet to start.
+    handler: str | None = None  # Empty for the default, None if unknown.
+
+
+class ContainerCheck(Record):
+    unit: str
+    handler: str
+    is_default: bool = False  # It named no handler.
+    by: AskedBy = "envvar"
+    devices: list[str] = ["all"]
+    binary: str = ""
+    note: str = ""  # Where it could not go the whole way that a workload does.
+    skipped: str | None = None
+    error: str | None = None
+    inside: InsideContainer | None = None
+    before: "ContainerCheck | None" = None  # The same check, ahead of a change.

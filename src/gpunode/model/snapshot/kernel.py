@@ -1,0 +1,111 @@
+"""The kernel's part of a snapshot."""
+
+# ruff: noqa: RUF012  # pydantic copies each default.
+
+from gpunode.model.snapshot.record import Record
+
+
+class LoadedModule(Record):
+    holders: list[str] = []  # The modules that rest on it.
+    users: int = 0  # Its other references, such as open files.
+
+
+class Build(Record):
+    """NVIDIA's modules for one installed kernel."""
+
+    release: str
+    files: dict[str, str]  # By module.
+    version: str = ""  # This and the next are known only where modinfo was asked.
+    is_signed: bool | None = None
+
+
+class DkmsSource(Record):
+    name: str
+    log: str = ""  # Of a build that failed.
+
+
+class Ban(Record):
+    module: str
+    place: str
+    line: str
+    is_heeded: bool = True  # Not if modprobe reads it otherwise than it was meant.
+
+
+class ClosedNode(Record):
+    path: str
+    mode: int
+    uid: int
+    gid: int
+    group: str
+
+
+class Assignment(Record):
+    path: str
+    target: str  # The path with its links followed.
+    value: int | None  # None if the kernel would refuse it.
+    meant: int | None = None  # Also one in quotes.
+
+
+class Tunable(Record):
+    value: int
+    set_by: list[Assignment] = []  # In the order of reading.
+
+
+class InotifyUser(Record):
+    uid: int
+    instances: dict[str, int]  # By program.
+    watches: dict[str, int]
+
+
+class Inotify(Record):
+    is_whole: bool
+    users: list[InotifyUser]
+
+
+class Selinux(Record):
+    is_enforcing: bool = False
+    booleans: dict[str, bool] = {}
+
+
+class Kernel(Record):
+    release: str
+    distributions: list[str]
+    card_owners: dict[str, str]  # By PCI address; empty for a free card.
+    loaded: dict[str, LoadedModule]
+    builds: list[Build]  # Oldest first. Other kernels' only while the driver is in trouble.
+    dkms: list[DkmsSource]
+    has_headers: bool
+    bans: list[Ban]
+    loads_no_modules: bool = False
+    is_in_lxc: bool = False  # Then the kernel is another machine's.
+    secure_boot: bool
+    demands_signatures: bool
+    has_control_node: bool
+    closed_nodes: list[ClosedNode]
+    linker_cache: dict[str, bool] | None  # Whether each of the driver's libraries in it exists.
+    has_cgroup_v2: bool
+    tunables: dict[str, Tunable]
+    inotify: Inotify
+    selinux: Selinux
+
+    @property
+    def build(self) -> Build | None:
+        """For the running kernel. None if that has no index of its modules."""
+        return next((one for one in self.builds if one.release == self.release), None)
+
+    @property
+    def cards_for_guests(self) -> list[str]:
+        """Those that are set aside for virtual machines."""
+        return [
+            card
+            for card, owner in self.card_owners.items()
+            if "vfio" in owner or owner in ("pci-stub", "pciback")
+        ]
+
+    @property
+    def gives_all_cards_to_guests(self) -> bool:
+        return 0 < len(self.cards_for_guests) == len(self.card_owners)
+
+    def ban_of(self, module: str) -> Ban | None:
+        bans = (one for one in self.bans if one.module == module)
+        return max(bans, key=lambda one: one.is_heeded, default=None)

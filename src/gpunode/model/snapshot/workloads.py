@@ -1,0 +1,78 @@
+"""What runs on a host, and what its cluster says of it."""
+
+# ruff: noqa: RUF012  # pydantic copies each default.
+
+from typing import Literal
+
+from gpunode.model.snapshot.gpus import GpuRequest
+from gpunode.model.snapshot.record import Record
+
+
+class Workload(Record):
+    id: str
+    name: str
+    namespace: str  # containerd's: k8s.io, or moby for Docker.
+    socket: str
+    handler: str | None = None  # The one that its pod named; empty for the default, None if unknown.
+    toolkit: str  # The toolkit's binary or hook that started it, if one did.
+    has_gpu_devices: bool
+    asks_by: list[Literal["envvar", "volume-mounts"]]
+    privileged: bool
+    # Known under CRI-O: the binary and state folder that it was started with, and its monitor's service.
+    runtime: str = ""
+    runtime_root: str = ""
+    unit: str = ""
+    started: float | None = None
+
+
+Grant = Literal["kubelet", "docker", "cdi", "volume-mounts", "devices", "variable", ""]
+
+
+class GpuContainer(Record):
+    """A running container that has a GPU or should have one, as the host sees it."""
+
+    id: str
+    name: str
+    engine: Literal["containerd", "docker", "crio", "podman"]
+    is_pod: bool
+    handler: str | None = None
+    toolkit: str = ""
+    grant: Grant  # Empty if it has GPUs and nothing shows that it wants them.
+    has_all_devices: bool = False  # It is privileged.
+    has_legacy_hook: bool = False
+    has_nodes_in_spec: bool = False
+    only_mounts_nodes: bool = False  # As with `-v /dev/nvidia0:/dev/nvidia0`, or a hostPath.
+    scope: str = ""
+    devices: dict[str, tuple[int, int]]
+    denied: list[str] = []  # The devices that its cgroup refuses.
+    access_unknown: str = ""  # Why that cannot be told.
+    libraries: dict[str, str] = {}  # Those of the driver that are mounted, with its version if known.
+    own_libraries: list[str] = []  # Looked for only where none is mounted.
+    compat: str = ""  # The version of a forward-compatibility libcuda on its loader's path.
+    files_unknown: str = ""  # Why the last two cannot be told.
+    requirement: str = ""  # NVIDIA_REQUIRE_CUDA
+    skips_requirement: bool = False
+    runs_video_codec: bool = False
+    asks_for_video: bool = False
+    mounts_host_run: bool = False
+
+
+class GpuContainers(Record):
+    containers: list[GpuContainer]
+    gaps: list[str] = []  # What could not be looked at.
+    host_compat: str | None = None  # As `compat`, for the host's own loader.
+    podman_use: Literal["gpus", "other", ""] = ""  # What Podman's own records show.
+    requests: list[GpuRequest] = []
+
+
+class Membership(Record):
+    """Added by the controller, where `gpu_kubeconfig` is set."""
+
+    error: str | None = None
+    node: str = ""
+    is_control_plane: bool = False
+    control_plane_nodes: int = 0
+    has_our_cordon: bool = False
+    cordon_is_claimed_until: str = ""  # By a run that may still be draining.
+    obstacles: list[str] = []  # To a drain; looked for only when one is planned.
+    resident_pods: list[str] = []  # DaemonSet and static pods; listed only where a pod loses its GPUs.

@@ -1,0 +1,1 @@
+"""The NVIDIA Container Toolkit as it is installed and configured."""

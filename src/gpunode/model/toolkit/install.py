@@ -1,0 +1,214 @@
+"""The NVIDIA Container Toolkit: where its binaries are, and which `config.toml` they read."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+from packaging.version import Version
+
+from gpunode.formats import toml
+from gpunode.model.engine import NVIDIA, NVIDIA_CDI, SYSTEM_FOLDERS
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.reads import Lead, Path, Reads
+from gpunode.model.snapshot.toolkit_install import Package, release_in
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS, DRIVER_ROOT, MODE
+
+BINARIES = {NVIDIA: "nvidia-container-runtime", NVIDIA_CDI: "nvidia-container-runtime.cdi"}
+PACKAGED_FOLDER = "/usr/bin"
+PACKAGED_BINARY = "/usr/bin/nvidia-container-runtime"
+PACKAGED_CONFIG = "/etc/nvidia-container-runtime/config.toml"
+OPERATOR_FOLDER = "/usr/local/nvidia/toolkit"
+# Where the Operator is told to install on GKE and on hosts whose /usr is read-only.
+OTHER_FOLDERS = ["/home/kubernetes/bin/nvidia/toolkit", "/opt/nvidia/toolkit", "/opt/bin"]
+CONFIG_UNDER_XDG = "nvidia-container-runtime/config.toml"
+CONFIG_VARIABLES = ("NVIDIA_CTK_CONFIG_FILE_PATH", "XDG_CONFIG_HOME")
+CDI_SPECS = [f"{folder}/*.{ending}" for folder in ("/etc/cdi", "/var/run/cdi") for ending in ("yaml", "json")]
+HOOK = "nvidia-container-runtime-hook"
+# On Ubuntu the plain name is a script, which cannot run inside a container's root.
+LDCONFIGS = [f"{folder}/ldconfig{ending}" for folder in ("/sbin", "/usr/sbin") for ending in (".real", "")]
+FIRST_WITH_CGROUP_V2 = Version("1.8.0rc1")
+FIRST_WITH_MODES = Version("1.10.0rc1")
+FIRST_WITH_JIT_CDI = Version("1.18.0rc1")
+
+_FILE_VARIABLE = r"""\bNVIDIA_CTK_CONFIG_FILE_PATH=["']?(/[^\s"';]+)"""
+_FOLDER_VARIABLE = r"""\bXDG_CONFIG_HOME=["']?(/[^\s"';]+)"""
+
+_LOW_LEVEL = r"""(?m)^[ \t]*runtimes\s*=\s*\[(?![^\]]*["']runc["'])([^\]]*)"""  # Only a list without runc.
+
+
+def _programs_in(folder: str) -> tuple[Path, ...]:
+    return tuple(("program", f"{folder}/{name}") for name in BINARIES.values())
+
+
+# Any engine's files may name the toolkit, so each engine follows these too.
+LEADS = (
+    Lead(r"(?m)^PATH=(.*)$", _programs_in("{}"), each=r"/[^:]+"),
+    Lead(r"""(?i)BinaryName["']?\s*=\s*["'](/[^"'\n]+)["']""", (("program", "{}"),)),
+    Lead(r"""["'](/[^"'\n]+)/nvidia-container-runtime["']""", _programs_in("{}")),
+    Lead(_FILE_VARIABLE, (("file", "{}"),)),
+    Lead(_FOLDER_VARIABLE, (("file", "{}/" + CONFIG_UNDER_XDG),)),
+)
+READS = Reads(
+    paths=(
+        ("file", PACKAGED_CONFIG),
+        ("file", f"{OPERATOR_FOLDER}/.config/{CONFIG_UNDER_XDG}"),
+        ("file", "/run/nvidia/validations/driver-ready"),
+        ("driver-root", "/run/nvidia/driver"),
+        *(
+            path
+            for folder in [OPERATOR_FOLDER, *SYSTEM_FOLDERS, *OTHER_FOLDERS]
+            for path in _programs_in(folder)
+        ),
+        *(("file", pattern) for pattern in CDI_SPECS),
+        *(("program", path) for path in LDCONFIGS),
+        *(("program", f"{folder}/{HOOK}") for folder in SYSTEM_FOLDERS),
+        *(("program", f"{folder}/crun") for folder in SYSTEM_FOLDERS),
+    ),
+    leads=(
+        *LEADS,
+        # The Operator's wrappers name themselves. One that is left over may have to be removed.
+        Lead(r"(/\S+/toolkit/nvidia-container-runtime(?:\.cdi)?)\.real\b", (("file", "{}"),)),
+        Lead(r"""(?m)^[ \t]*root\s*=\s*["'](/[^"'\n]+)""", (("driver-root", "{}"),)),
+        Lead(
+            r"""(?m)^[ \t]*ldconfig\s*=\s*["']@?(/[^"'\n]+?)(?:\.real)?["']""",
+            (("program", "{}"), ("program", "{}.real")),
+        ),
+        Lead(r"""(?m)^[ \t]*path\s*=\s*["'](/[^"'\n]+)""", (("program", "{}"),)),
+        Lead(_LOW_LEVEL, (("program", "{}"),), each=r"""["'](/[^"'\n]+)"""),
+        Lead(
+            _LOW_LEVEL,
+            tuple(("program", f"{folder}/{{}}") for folder in SYSTEM_FOLDERS),
+            each=r"""["']([\w.-]+)["']""",
+        ),
+        Lead(r"(?m)^NVIDIA_(?:DRIVER|DEV)_ROOT=(/\S+)", (("driver-root", "{}"),)),
+    ),
+)
+
+
+def search(snapshot: Snapshot, folders: Iterable[str]) -> str | None:
+    """The first toolkit in these folders, or else wherever one is usually installed."""
+    chosen = filter(None, [snapshot.operator and snapshot.operator.toolkit_folder])
+    for folder in [*folders, *SYSTEM_FOLDERS, *chosen, OPERATOR_FOLDER, *OTHER_FOLDERS]:
+        if snapshot.program(path := f"{folder}/{BINARIES[NVIDIA]}").executable:
+            return path
+    return None
+
+
+@lru_cache(maxsize=16)  # Many rules make a `Toolkit` of their own, and a fleet's hosts have the same file.
+def _parse_config(text: str) -> toml.Table:
+    return toml.parse_1_0(text)
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    snapshot: Snapshot
+    binary: str
+    environment: dict[str, str]  # The engine's, which the binary inherits.
+    coming: Mapping[toml.Key, Any] = field(default_factory=dict)  # Values that this run is going to write.
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.binary)
+
+    def binary_for(self, handler: str) -> str | None:
+        if handler == NVIDIA:
+            return self.binary
+        path = f"{self.folder}/{BINARIES[handler]}"
+        return path if self.snapshot.program(path).executable else None
+
+    @cached_property
+    def config_path(self) -> str:
+        """The Operator's binaries are shell wrappers that choose a file; /etc is then not read."""
+        script = self.snapshot.program(self.binary).script
+        inherited = "\n".join(f"{name}={value}" for name, value in self.environment.items())
+        for pattern, ending in ((_FILE_VARIABLE, ""), (_FOLDER_VARIABLE, "/" + CONFIG_UNDER_XDG)):
+            if chosen := re.search(pattern, script) or re.search(pattern, inherited):
+                return posixpath.normpath(chosen[1] + ending)
+        if self.folder == OPERATOR_FOLDER:
+            return f"{OPERATOR_FOLDER}/.config/{CONFIG_UNDER_XDG}"
+        return PACKAGED_CONFIG
+
+    @property
+    def is_operators(self) -> bool:
+        """The Operator rebuilds its folder at every start, so an edit there would not last."""
+        return self.config_path.endswith("/toolkit/.config/" + CONFIG_UNDER_XDG)
+
+    @cached_property
+    def config(self) -> toml.Table:
+        return self.snapshot.parsed(self.config_path, _parse_config)
+
+    def value(self, key: toml.Key) -> Any:
+        """What the toolkit goes by, which for the two `accept-` keys may be their default."""
+        written = self.coming.get(key, toml.lookup(self.config, key))
+        defaults: dict[toml.Key, bool] = {ACCEPT_ENVVAR: True, ACCEPT_MOUNTS: False}
+        return defaults.get(key) if written is None else written
+
+    @property
+    def packages(self) -> dict[str, Package]:
+        """Those of the host, if this toolkit is theirs."""
+        install = self.snapshot.toolkit_install
+        is_packaged = self.folder in (PACKAGED_FOLDER, "/bin", "/usr/sbin", "/sbin")
+        return (install.packages or {}) if install and is_packaged else {}
+
+    @cached_property
+    def version(self) -> Version | None:
+        """What the binary says, or else its package."""
+        install = self.snapshot.toolkit_install
+        names = ("nvidia-container-toolkit-base", "nvidia-container-toolkit")
+        texts = [install.releases.get(self.binary, "")] if install else []
+        texts += [self.packages[name].version for name in names if name in self.packages]
+        return next(filter(None, map(release_in, texts)), None)
+
+    @cached_property
+    def library_version(self) -> Version | None:
+        """libnvidia-container's, which is released with the toolkit but can be installed apart."""
+        install = self.snapshot.toolkit_install
+        names = ("libnvidia-container1", "libnvidia-container")
+        texts = [install.library_releases.get(self.binary, "")] if install else []
+        texts += [self.packages[name].version for name in names if name in self.packages]
+        return next(filter(None, map(release_in, texts)), self.version)
+
+    @property
+    def knows_cgroup_v2(self) -> bool:
+        if self.snapshot.toolkit_install and self.binary in self.snapshot.toolkit_install.without_cgroup_v2:
+            return False
+        return self.library_version is None or self.library_version >= FIRST_WITH_CGROUP_V2
+
+    @property
+    def driver_root(self) -> str:
+        """Empty for the host's own."""
+        return str(self.value(DRIVER_ROOT) or "").rstrip("/")
+
+    @property
+    def predates_modes(self) -> bool:
+        """Such a binary does not say its version, but its library does."""
+        release = self.version or self.library_version
+        return release is not None and release < FIRST_WITH_MODES
+
+    @property
+    def is_on_tegra(self) -> bool:
+        return bool(self.snapshot.toolkit_install and self.snapshot.toolkit_install.is_tegra)
+
+    @property
+    def mode(self) -> str | None:
+        """How its runtime serves a request by index or UUID. None if that rests on an unknown version.
+
+        Under `auto`, a request by CDI name is served in cdi mode, and the hook that Docker calls
+        by itself for `--gpus` works in legacy mode.
+        """
+        forced = posixpath.splitext(self.binary)[1].removeprefix(".")
+        if forced in ("cdi", "legacy"):
+            return forced
+        if self.predates_modes:
+            return "legacy"
+        written = self.value(MODE)
+        if written not in (None, "auto"):
+            return str(written)
+        if self.is_on_tegra:
+            return "csv"
+        if self.version is None:
+            return None
+        return "jit-cdi" if self.version >= FIRST_WITH_JIT_CDI else "legacy"

@@ -1,0 +1,56 @@
+"""Restarts the containers of pods that have lost the access to their GPUs.
+
+It stops the container's scope, and the kubelet starts a new one. Unlike deleting the pod, that also
+works for a static pod, and under every engine.
+"""
+
+import time
+from typing import Any, Dict, List
+
+from ..containers import gpu_containers, workloads
+from ..engines import services
+from ..failure import UNFINISHED, Failure
+from ..system.tree import Tree
+
+SECONDS = 200  # systemd waits 90 for a container that ignores SIGTERM, and the kubelet may back off.
+POLL_SECONDS = 1
+
+
+def restart_cut_off(tree: Tree, names: List[str]) -> None:
+    """Restarts those of the named containers that are cut off now, and waits until each runs with access."""
+    cut_off = [one for one in _running(tree, names) if _is_cut_off(one) and one["scope"]]
+    if not cut_off:
+        return
+    try:
+        services.systemctl("stop", "--no-block", "--", *(one["scope"] for one in cut_off))
+        _await_successors(tree, [one["name"] for one in cut_off])
+    except Failure as error:
+        raise Failure("Every other change was made, but {}.".format(error), UNFINISHED) from error
+
+
+def _await_successors(tree: Tree, names: List[str]) -> None:
+    """Each must stay up for a while: a device plugin first has to register with the kubelet."""
+    deadline = time.monotonic() + SECONDS
+    first_seen: Dict[str, float] = {}
+    while True:
+        now = time.monotonic()
+        working = [one for one in _running(tree, names) if not _is_cut_off(one)]
+        ages = {one["name"]: now - first_seen.setdefault(one["id"], now) for one in working}
+        waiting = [name for name in names if ages.get(name, 0) < services.STEADY_SECONDS]
+        if not waiting:
+            return
+        if now > deadline:
+            raise Failure(
+                "{} did not come back with access to the GPUs in {} seconds. See `kubectl describe pod` "
+                "and the kubelet's log".format(", ".join(waiting), SECONDS)
+            )
+        time.sleep(POLL_SECONDS)
+
+
+def _running(tree: Tree, names: List[str]) -> List[Dict[str, Any]]:
+    found = gpu_containers.survey(tree, workloads.running(tree))["containers"] if names else []
+    return [one for one in found if one["name"] in names]
+
+
+def _is_cut_off(container: Dict[str, Any]) -> bool:
+    return "/dev/nvidiactl" in container.get("denied", [])

@@ -1,0 +1,1 @@
+"""Collects a snapshot, and changes nothing."""

@@ -1,0 +1,65 @@
+"""Every installed package, and whether it is held."""
+
+import fnmatch
+import re
+from typing import Any, Dict, List, Optional
+
+from ..system.commands import run
+from ..system.packages import DPKG_STATUS
+from ..system.tree import Tree
+
+Packages = Dict[str, Dict[str, Any]]
+
+
+def installed(tree: Tree, manager: str) -> Optional[Packages]:
+    """None if the database cannot be asked."""
+    if manager == "apt":
+        return _of_dpkg(tree)
+    answer = (
+        run(["rpm", "-qa", "--qf", r"%{NAME} %{VERSION}-%{RELEASE}\n"], seconds=60) if tree.live else None
+    )
+    if answer is None or answer.status != 0 or "error:" in answer.errors:
+        return None
+    return of_rpm(tree, answer.output)
+
+
+def was_dpkg_interrupted(tree: Tree) -> bool:
+    """apt makes the same test, and then refuses to work."""
+    return any(path.rpartition("/")[2].isdigit() for path in tree.glob("/var/lib/dpkg/updates/*"))
+
+
+def _of_dpkg(tree: Tree) -> Optional[Packages]:
+    try:
+        with open(tree.locate(DPKG_STATUS), encoding="utf-8", errors="replace") as file:
+            entries = file.read().split("\n\n")
+    except OSError:
+        return None
+    found: Packages = {}
+    for entry in entries:
+        fields = dict(re.findall(r"(?m)^(Package|Status|Version|Architecture): (.*)$", entry))
+        state = fields.get("Status", "").split()
+        if "Package" in fields and state and state[-1] not in ("not-installed", "config-files"):
+            # A desktop has the driver's libraries twice.
+            name = fields["Package"] + (":i386" if fields.get("Architecture") == "i386" else "")
+            found[name] = {
+                "version": fields.get("Version", ""),
+                "is_held": state[0] == "hold",
+                "is_configured": state[-1] == "installed",
+            }
+    return found
+
+
+def of_rpm(tree: Tree, listing: str) -> Packages:
+    locks = _locks(tree)
+    return {
+        name: {"version": version, "is_held": any(fnmatch.fnmatchcase(name, lock) for lock in locks)}
+        for name, version in re.findall(r"(?m)^(\S+) (\S+)$", listing)
+    }
+
+
+def _locks(tree: Tree) -> List[str]:
+    of_dnf = tree.text_or_empty("/etc/dnf/plugins/versionlock.list")
+    of_zypper = tree.text_or_empty("/etc/zypp/locks")
+    return re.findall(r"(?m)^(?:\d+:)?([^\s#!]\S*)-[^-\s]+-[^-\s]+[ \t]*$", of_dnf) + re.findall(
+        r"(?m)^solvable_name:\s*(\S+)", of_zypper
+    )

@@ -1,0 +1,142 @@
+"""What a bootstrap must know of a host that may have no driver yet."""
+
+import contextlib
+import os
+import platform
+import re
+import time
+from typing import Any, Dict, List, Optional
+
+from ..gpu import kernel_modules
+from ..gpu.driver import pci_gpus
+from ..gpu.kernel_modules import exists
+from ..system import packages, selinux, sysctl, units
+from ..system.tree import Tree
+from . import base_packages, base_sources
+from .base_sources import changed
+
+DRIVER_UNITS = ["nvidia-persistenced.service", "nvidia-fabricmanager.service"]
+FILLED_FOLDERS = ("/", "/usr", "/var", "/boot")
+SIGNING_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
+EFI_VARIABLES = "/sys/firmware/efi/efivars"
+FIRST_NVSWITCH = 0x1AC0  # NVIDIA's old chipsets have bridges of the same class.
+
+
+def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
+    text = tree.text_or_empty("/etc/os-release") or tree.text_or_empty("/usr/lib/os-release")
+    release = {key: value.strip("\"' \r") for key, value in re.findall(r"(?m)^(\w+)=(.*)$", text)}
+    manager = packages.manager(tree)
+    builds = _builds(tree, (snapshot.get("kernel") or {}).get("builds", []))
+    watched = sysctl.drop_ins(tree, "modprobe.d") + [path for one in builds for path in one["files"].values()]
+    states = units.show(DRIVER_UNITS) if tree.live else {}
+    return {
+        "distribution": release.get("ID", ""),
+        "version": release.get("VERSION_ID", ""),
+        "codename": release.get("VERSION_CODENAME", ""),
+        "architecture": platform.machine(),
+        "kernel": platform.release(),
+        "is_image_based": manager == "rpm-ostree",
+        "is_selinux_enforcing": selinux.describe(tree).get("is_enforcing", False),
+        "installed": base_packages.installed(tree, manager),
+        "was_dpkg_interrupted": base_packages.was_dpkg_interrupted(tree),
+        **base_sources.describe(tree, manager, platform.machine()),
+        "gpus": _devices(tree, pci_gpus(tree)),
+        "switches": [
+            one
+            for one in _devices(tree, _on_bus(tree, "0x10de", "0x0680"))
+            if one["device"] >= FIRST_NVSWITCH
+        ],
+        "has_nvlink5": any(
+            "SW_MNG" in tree.text_or_empty("/sys/bus/pci/devices/{}/vpd".format(address))
+            for address in _on_bus(tree, "0x15b3", "0x02")
+        ),
+        "space": _space(tree),
+        "runfile": "".join(tree.glob("/usr/bin/nvidia-uninstall")),
+        "runs_open_modules": "Open Kernel Module" in tree.text_or_empty("/proc/driver/nvidia/version"),
+        "static_units": [name for name, state in states.items() if state.get("UnitFileState") == "static"],
+        "signing_key": _signing_key(tree),
+        "builds": builds,
+        "kernels_with_headers": [path.split("/")[3] for path in tree.glob("/lib/modules/*/build/Makefile")],
+        "initramfs": _boot_images(tree),
+        "changed": {path: changed(tree, path) or 0 for path in watched},
+        "booted": (snapshot.get("operator") or {}).get("booted", 0),
+        "now": time.time(),
+    }
+
+
+def _builds(tree: Tree, known: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
+    """A sound driver's snapshot leaves the other kernels out, but the next boot may start one."""
+    if len(known) == len(tree.glob("/lib/modules/*/modules.dep")):
+        return known
+    return kernel_modules.builds(tree, platform.release(), True)
+
+
+def _on_bus(tree: Tree, vendor: str, kind: str) -> List[str]:
+    return [
+        os.path.basename(folder)
+        for folder in tree.glob("/sys/bus/pci/devices/*")
+        if tree.text_or_empty(folder + "/vendor").startswith(vendor)
+        and tree.text_or_empty(folder + "/class").startswith(kind)
+    ]
+
+
+def _devices(tree: Tree, addresses: List[str]) -> List[Dict[str, Any]]:
+    found = []
+    for address, owner in kernel_modules.card_owners(tree, addresses).items():
+        number = re.match(
+            r"0x[0-9a-fA-F]+", tree.text_or_empty("/sys/bus/pci/devices/" + address + "/device")
+        )
+        found.append({"address": address, "device": int(number.group(), 16) if number else 0, "owner": owner})
+    return found
+
+
+def _space(tree: Tree) -> Dict[str, Dict[str, Any]]:
+    found = {}
+    for folder in FILLED_FOLDERS:
+        with contextlib.suppress(OSError):
+            located = tree.locate(folder)
+            status = os.statvfs(located)
+            found[folder] = {
+                "filesystem": os.stat(located).st_dev,
+                "free": status.f_bavail * status.f_frsize,
+                "is_read_only": bool(status.f_flag & os.ST_RDONLY),
+            }
+    return found
+
+
+def _boot_images(tree: Tree) -> Dict[str, Dict[str, Any]]:
+    """Of the kernels that are installed, which leaves out those for rescue and kdump."""
+    found = {}
+    for release in map(os.path.basename, tree.glob("/lib/modules/*")):
+        for name in ("initrd.img-{}", "initramfs-{}.img", "initrd-{}"):
+            with contextlib.suppress(OSError):
+                status = os.stat(tree.locate("/boot/" + name.format(release)))
+                found[release] = {"changed": status.st_ctime, "size": status.st_size}
+    return found
+
+
+def _is_in(tree: Tree, certificate: bytes, *patterns: str) -> bool:
+    for path in (path for pattern in patterns for path in tree.glob(pattern)):
+        with contextlib.suppress(OSError):
+            if certificate in tree.read(path):
+                return True
+    return False
+
+
+def _signing_key(tree: Tree) -> Optional[Dict[str, Any]]:
+    """The firmware's lists hold each certificate whole, so mokutil need not be installed."""
+    files = ["/etc/dkms/framework.conf", *tree.glob("/etc/dkms/framework.conf.d/*.conf")]
+    chosen = re.findall(
+        r"""(?m)^mok_certificate=["']?([^"'\s]+)""", "\n".join(map(tree.text_or_empty, files))
+    )
+    for path in (path for path in chosen[-1:] or SIGNING_KEYS if exists(tree, path)):
+        with contextlib.suppress(OSError):
+            certificate = tree.read(path)
+            lists = ("/sys/firmware/efi/mok-variables/MokListRT", EFI_VARIABLES + "/MokListRT*")
+            return {
+                "path": path,
+                "is_enrolled": bool(certificate)
+                and _is_in(tree, certificate, *lists, EFI_VARIABLES + "/db-*"),
+                "is_pending": bool(certificate) and _is_in(tree, certificate, EFI_VARIABLES + "/MokNew-*"),
+            }
+    return None

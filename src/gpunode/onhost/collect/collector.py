@@ -1,0 +1,96 @@
+"""Puts a snapshot together, and changes nothing. It knows no engine."""
+
+from typing import Any, Dict, List, Optional
+
+from ..containers import gpu_containers, reload_risk, workloads
+from ..gpu import driver
+from ..gpu.cdi_generator import generate
+from ..journal import change_times, journal
+from ..system import processes, units
+from ..system.tree import LinksReadOnce, Tree
+from . import cgroup_versions, failed_containers, helm_target, kernel, kernel_log, toolkit_install
+from .operator_traces import operator_traces
+from .reader import Reader
+
+FORMAT = 2
+# Where the kubelet looks for a Node's system UUID, in its order.
+UUID_FILES = (
+    "/sys/class/dmi/id/product_uuid",
+    "/proc/device-tree/system-id",
+    "/proc/device-tree/vm,uuid",
+    "/etc/machine-id",
+)
+
+
+def collect(
+    tree: Tree,
+    groups: List[Dict[str, Any]],
+    probe: str,
+    undo: Optional[str],
+    known_driver: Optional[Dict[str, Any]] = None,
+    deep: bool = False,
+    earlier: Optional[Dict[str, Any]] = None,
+) -> Dict[str, Any]:
+    """With `undo`, which is last or all, the snapshot also shows what that revert would do.
+
+    `earlier` holds the `boot_id` and `driver` of a snapshot whose answer from NVML is still good.
+    """
+    if not tree.live:
+        return _collect(tree, groups, probe, undo, known_driver, deep, None)
+    same_boot = earlier["driver"] if earlier and earlier["boot_id"] == journal.boot_id(tree) else None
+    with processes.listed_once():
+        return _collect(LinksReadOnce(), groups, probe, undo, known_driver, deep, same_boot)
+
+
+def _collect(
+    tree: Tree,
+    groups: List[Dict[str, Any]],
+    probe: str,
+    undo: Optional[str],
+    known_driver: Optional[Dict[str, Any]],
+    deep: bool,
+    earlier_driver: Optional[Dict[str, Any]],
+) -> Dict[str, Any]:
+    book = journal.read(tree)
+    reader = Reader(tree, sorted({name for group in groups for name in group["units"]}))
+    for group in groups:
+        reader.read_group(group)
+    reader.read_versions()
+    snapshot: Dict[str, Any] = dict(reader.found, format=FORMAT, live=tree.live)
+    snapshot["journal"] = journal.summary(tree, book)
+    snapshot["stamps"] = {
+        path: change_times.changed_at(tree, book["written"], path) for path in sorted(reader.stamped)
+    }
+    if undo:
+        from ..change import revert
+
+        snapshot["undo"] = revert.preview(tree, book["runs"], everything=undo == "all")
+    if tree.live:
+        snapshot["boot_id"] = journal.boot_id(tree)
+        uuids = (tree.text_or_empty(path).strip("\0\n ") for path in UUID_FILES)
+        snapshot["system_uuid"] = next(filter(None, uuids), "")
+        running = workloads.running(tree)
+        snapshot["workloads"] = [container.workload for container in running]
+        snapshot["gpu_containers"] = gpu_containers.survey(tree, running)
+        if reader.words_of_failures:
+            snapshot["failures"] = failed_containers.describe(tree, snapshot, reader.words_of_failures)
+        snapshot["operator"] = operator_traces(tree, reader.stamped)
+        snapshot["systemd"] = units.has_systemd()
+        snapshot["cgroup_versions"] = cgroup_versions.describe(snapshot["sockets"], snapshot["files"])
+        snapshot["driver"] = known_driver or driver.describe(
+            tree, reader.driver_roots, probe, deep, earlier_driver
+        )
+        snapshot["generated_specs"] = {
+            command: generate(command, snapshot["driver"], probe) for command in reader.spec_commands
+        }
+        snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
+        if not known_driver:  # A kind node shares its host's.
+            snapshot["kernel"] = kernel.describe(tree, snapshot["driver"])
+            snapshot["kernel_log"] = kernel_log.describe(tree)
+            snapshot["stray_kubeconfigs"] = helm_target.strays(tree)
+    snapshot["toolkit_install"] = toolkit_install.describe(tree, snapshot)
+    if reader.wants_base:
+        from . import base_system
+
+        snapshot["base"] = base_system.describe(tree, snapshot)
+    return snapshot

@@ -1,0 +1,149 @@
+"""Collects the GPU containers that have lately failed, from the engines and the kubelet."""
+
+import contextlib
+import glob
+import os
+import re
+import time
+from typing import Any, Dict, Iterable, List, Set, Tuple
+
+from ..containers import attempts, ended_containers
+from ..containers.attempts import Attempt
+from ..journal import journal
+from ..redact import known_words
+from ..redact.masking import scrub
+from ..system import service_logs
+from ..system.tree import Tree
+
+RECENT_SECONDS = 1800
+SETTLED_SECONDS = 60  # A container in a crash loop runs for a moment, too.
+MAX_FAILURES = 20
+OUR_NAME = "gpunode-check"
+KUBELETS = ("kubelet", "kubelite")
+# What a controller adds to the name of each of its pods, in the alphabet that Kubernetes uses for that.
+POD_SUFFIX = re.compile(r"(-\d{8,}|-[b-df-hj-np-tv-xz24-9]{8,10})?-[b-df-hj-np-tv-xz24-9]{5}(?=/|$)")
+NAME = re.compile(r"[\w.-]{1,253}(/[\w.-]{1,253}){0,2}", re.ASCII)
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+
+
+def describe(tree: Tree, snapshot: Dict[str, Any], words: str) -> Dict[str, Any]:
+    """Of each error, only `words` and a few ordinary ones leave the host."""
+    since = time.time() - RECENT_SECONDS
+    found: List[Tuple[str, Attempt]] = []  # With the engine's address, which is empty for a kubelet.
+    gaps: List[str] = []
+    seen: List[str] = []
+
+    def logged_by(pid: int, name: str) -> List[Attempt]:
+        sources = service_logs.sources(pid)
+        logs = [service_logs.read(source, since) for source in sources if source not in seen]
+        seen.extend(sources)
+        gaps.extend([log.gap for log in logs if log.gap] if sources else [name + " keeps no log"])
+        return [one for log in logs for one in attempts.in_log(log)]
+
+    for address, answer in sorted(snapshot["sockets"].items()):
+        if "pid" not in answer:
+            continue
+        api, _, socket = address.rpartition(":")
+        logged = logged_by(answer["pid"], api or "containerd")
+        try:
+            if api == "docker":
+                logged = [one for one in logged if one.may_be_about_gpus]
+                logged = ended_containers.of_docker(answer["facts"]["socket"], since, logged)
+            else:
+                logged += ended_containers.of_cri(tree, socket, since)
+        except (OSError, *MALFORMED):
+            gaps.append("{} does not list its stopped containers".format(api or "containerd"))
+        found += [(address, one) for one in logged]
+    for process in snapshot["processes"]:
+        if process["name"] in KUBELETS:
+            found += [("", one) for one in logged_by(process["pid"], "the kubelet")]
+    failures = standing([pair for pair in found if pair[1].time >= since], snapshot["workloads"])
+    failures.sort(key=lambda pair: pair[1].is_about_gpus)  # The others are the first to be left out.
+    vocabulary = set(words.split())
+    return {
+        "failures": [_shown(address, one, vocabulary) for address, one in failures[-MAX_FAILURES:]],
+        "gaps": gaps,
+        **(_changes(tree, snapshot) if failures else {}),
+    }
+
+
+def standing(found: List[Tuple[str, Attempt]], running: List[Dict[str, Any]]) -> List[Tuple[str, Attempt]]:
+    """The last failure of each workload, oldest first, unless that workload has since done better."""
+    started: Dict[str, float] = {}
+    stayed_up: Dict[str, float] = {}
+
+    def note(times: Dict[str, float], name: str, when: float) -> None:
+        times[_workload(name)] = max(when, times.get(_workload(name), 0))
+
+    for workload in running:
+        began = workload.get("started") or 0
+        note(started, workload["name"], began)
+        if time.time() - began > SETTLED_SECONDS:
+            note(stayed_up, workload["name"], began)
+    last: Dict[str, Tuple[str, Attempt]] = {}
+    for address, one in sorted(found, key=lambda pair: pair[1].time):
+        if one.ran or not one.error:
+            note(started, one.name, one.time)
+        if one.ran and not one.error:
+            note(stayed_up, one.name, one.time)
+        if one.may_be_about_gpus and OUR_NAME not in one.name + one.error:
+            # The engine's log, its API and the kubelet may each tell of one failure, and the API knows most.
+            engine, earlier = last.get(_workload(one.name), ("", one))
+            if one.asked_for_gpus is None and earlier.name == one.name:
+                one = earlier._replace(time=one.time, error=one.error, place=one.place, ran=one.ran)
+            last[_workload(one.name)] = address or engine, one
+    kept = [
+        (address, one)
+        for name, (address, one) in last.items()
+        if (stayed_up if one.ran else started).get(name, 0) <= one.time
+    ]
+    return sorted(kept, key=lambda pair: pair[1].time)
+
+
+def _workload(name: str) -> str:
+    """The same for a pod and for those that take its place."""
+    namespace, _, rest = name.partition("/")
+    return namespace + "/" + POD_SUFFIX.sub("", rest, 1)
+
+
+def _shown(address: str, failure: Attempt, vocabulary: Set[str]) -> Dict[str, Any]:
+    return dict(
+        failure._asdict(),
+        engine=address,
+        is_about_gpus=failure.is_about_gpus,
+        name=failure.name if NAME.fullmatch(failure.name) else "",
+        error=known_words.only(vocabulary, scrub(failure.error[-16384:])),
+    )
+
+
+def _changes(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, float]:
+    """When the things last changed whose repair may have ended a failure."""
+    read = [*snapshot["files"], *snapshot["programs"], *map(os.path.dirname, snapshot["listings"])]
+    toolkit = [path for path in read if re.search("/nvidia-c[^/]*(/config.toml)?$|/cdi(/|$)", path)]
+    return {
+        "toolkit_changed": _newest(map(tree.locate, toolkit)),
+        "driver_changed": _newest([*glob.glob("/dev/nvidia*"), "/etc/ld.so.cache"]),
+        "applied": _newest([tree.locate(journal.STATE)]),
+        "handler_changed": _last_change_of_handler(tree),
+    }
+
+
+def _last_change_of_handler(tree: Tree) -> float:
+    """When gpunode last changed a file that already had the nvidia handler, or made that the default."""
+    return max(
+        (
+            float(run["started"])
+            for run in journal.read(tree)["runs"]
+            for backup in filter(None, map(journal.backup_path, run["files"]))
+            if re.search(r"runtimes?\W+nvidia", tree.text_or_empty(backup))
+        ),
+        default=0.0,
+    )
+
+
+def _newest(paths: Iterable[str]) -> float:
+    newest = 0.0
+    for path in paths:
+        with contextlib.suppress(OSError):
+            newest = max(newest, os.lstat(path).st_ctime)
+    return newest

@@ -1,0 +1,83 @@
+"""The kernel's modules, limits and security policy."""
+
+import os
+import re
+import stat
+from typing import Any, Dict, List, Optional
+
+from ..gpu import kernel_modules
+from ..gpu.kernel_modules import exists
+from ..system import selinux, sysctl
+from ..system.tree import Tree
+from . import inotify, module_bans
+
+LINKER_CACHE = "/etc/ld.so.cache"
+_DRIVER_LIBRARY = re.compile(rb"\0(/[^\0]*/lib(?:cuda\.so|nvidia-(?!container))[^\0/]*)(?=\0)")
+
+
+def describe(tree: Tree, driver: Dict[str, Any]) -> Optional[Dict[str, Any]]:
+    """None for a host without a GPU, on which no rule would ask, and where a folder cannot be listed."""
+    if not driver["pci_gpus"] and not driver["nvml"].get("gpus"):
+        return None
+    try:
+        return _describe(tree, driver)
+    except OSError:
+        return None
+
+
+def _describe(tree: Tree, driver: Dict[str, Any]) -> Dict[str, Any]:
+    release, loaded = os.uname().release, kernel_modules.loaded(tree)
+    is_sound = driver["library"].endswith(".so." + driver["module_version"]) and "error" not in driver["nvml"]
+    return {
+        "release": release,
+        "distributions": _distributions(tree),
+        "card_owners": kernel_modules.card_owners(tree, driver["pci_gpus"]),
+        "loaded": loaded,
+        "builds": kernel_modules.builds(tree, release, not is_sound),
+        "dkms": kernel_modules.dkms_sources(tree),
+        "has_headers": exists(tree, "/lib/modules/{}/build/Makefile".format(release)),
+        "bans": module_bans.bans(tree),
+        "loads_no_modules": tree.text_or_empty("/proc/sys/kernel/modules_disabled").startswith("1"),
+        "is_in_lxc": tree.text_or_empty("/run/systemd/container").startswith("lxc"),
+        "has_control_node": exists(tree, "/dev/nvidiactl"),
+        "closed_nodes": _closed_nodes(tree),
+        "linker_cache": _linker_cache(tree),
+        "has_cgroup_v2": exists(tree, "/sys/fs/cgroup/cgroup.controllers"),
+        "tunables": sysctl.describe(tree),
+        "inotify": inotify.use(tree),
+        "selinux": selinux.describe(tree),
+        **kernel_modules.signature_policy(tree),
+    }
+
+
+def _distributions(tree: Tree) -> List[str]:
+    """This one, then those that it is like."""
+    fields = dict(re.findall(r"(?m)^(ID|ID_LIKE)=(.*)$", tree.text_or_empty("/etc/os-release")))
+    return re.findall(r"[\w.-]+", fields.get("ID", "") + " " + fields.get("ID_LIKE", ""))
+
+
+def _closed_nodes(tree: Tree) -> List[Dict[str, Any]]:
+    """Those that NVML opens, where not everyone may."""
+    groups = {
+        gid: name
+        for name, gid in re.findall(r"(?m)^([^:\n]+):[^:]*:(\d+):", tree.text_or_empty("/etc/group"))
+    }
+    found = []
+    for path in tree.glob("/dev/nvidiactl") + tree.glob("/dev/nvidia[0-9]*"):
+        try:
+            status = os.stat(tree.locate(path))
+        except OSError:
+            continue
+        if status.st_mode & 0o006 != 0o006 and not stat.S_ISDIR(status.st_mode):
+            owner = {"uid": status.st_uid, "gid": status.st_gid, "group": groups.get(str(status.st_gid), "")}
+            found.append({"path": path, "mode": stat.S_IMODE(status.st_mode), **owner})
+    return found
+
+
+def _linker_cache(tree: Tree) -> Optional[Dict[str, bool]]:
+    """The driver's libraries in it, and whether each exists. Every version holds plain paths."""
+    try:
+        paths = [os.fsdecode(path) for path in _DRIVER_LIBRARY.findall(tree.read(LINKER_CACHE))]
+    except OSError:
+        return None
+    return {path.encode("utf-8", "replace").decode(): exists(tree, path) for path in paths}

@@ -1,0 +1,228 @@
+"""What the GPU Operator's pods leave on a host. Their processes run in containers, so names prove nothing."""
+
+import contextlib
+import glob
+import json
+import os
+import re
+import time
+from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
+
+from ..system import processes, service_logs
+from ..system.tree import Tree
+
+RUN = "/run/nvidia"
+# Each is locked for as long as its container works. A killed one leaves the file, but not the lock.
+PID_FILES = {
+    "driver": [RUN + "/nvidia-driver.pid"],
+    "toolkit": [RUN + "/toolkit/toolkit.pid", RUN + "/toolkit.pid"],
+}
+LOCK_DESCRIPTORS = range(3, 16)  # The pid file is among the first that either opens.
+# The kubelet keeps these over a reboot and while a container is down, and removes them with the pod.
+POD_LOGS = "/var/log/pods"
+KUBELETS_PODS = "/var/lib/kubelet/pods"
+POD_NAMES = {
+    "driver": r"nvidia-(driver-daemonset|v?gpu-driver)-",
+    "toolkit": r"nvidia-container-toolkit-daemonset-",
+    "other": r"nvidia-operator-validator-|gpu-operator-",
+}
+# The only variables that leave the host.
+SWITCHES = (
+    "RUNTIME",
+    "ROOT",
+    "TOOLKIT_INSTALL_DIR",
+    "NO_RUNTIME_CONFIG",
+    "CRIO_CONFIG_MODE",
+    "ENABLE_NRI_PLUGIN",
+    "CDI_ENABLED",
+    "ENABLE_CDI",
+    "CDI_OUTPUT_DIR",
+    "NVIDIA_RUNTIME_NAME",
+    "CONTAINERD_RUNTIME_CLASS",
+    "DOCKER_RUNTIME_NAME",
+    "NVIDIA_RUNTIME_SET_AS_DEFAULT",
+    "CONTAINERD_SET_AS_DEFAULT",
+    "DOCKER_SET_AS_DEFAULT",
+)
+PATHS = (
+    "RUNTIME_CONFIG",
+    "CONTAINERD_CONFIG",
+    "DOCKER_CONFIG",
+    "CRIO_CONFIG",
+    "RUNTIME_DROP_IN_CONFIG",
+    "NRI_SOCKET",
+)
+
+
+def operator_traces(tree: Tree, seen: Iterable[str] = ()) -> Dict[str, Any]:
+    """`seen` are the paths that the rest of the snapshot has looked at."""
+    now = time.time()
+    kernel_start = now - float(tree.text_or_empty("/proc/uptime").partition(" ")[0] or 0)
+    folders = sorted({folder for path in seen for folder in (path, os.path.dirname(path))})
+    holders = {part: _holder(paths, kernel_start, folders) for part, paths in PID_FILES.items()}
+    marks = [RUN + "/toolkit", RUN + "/validations", *glob.glob(RUN + "/validations/*-ready")]
+    return {
+        "now": now,
+        # The kernel is older than a host that is itself a container.
+        "booted": _started(1, kernel_start) or kernel_start,
+        "holders": {part: holder for part, holder in holders.items() if holder},
+        "pods": _pods(),
+        "marks": {path: changed for path, changed in zip(marks, map(_changed, marks)) if changed},
+        "plugin_roots": _plugin_roots(),
+        "binary_users": _binary_users(tree),
+    }
+
+
+def part_of(pod: str) -> str:
+    """Empty for a pod that is not the Operator's."""
+    return next((part for part, pattern in POD_NAMES.items() if re.match(pattern, pod)), "")
+
+
+def _changed(path: str) -> Optional[float]:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return None
+
+
+def _started(pid: int, kernel_start: float) -> Optional[float]:
+    fields = processes.read_proc(pid, "stat").rpartition(")")[2].split()
+    return kernel_start + int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else None
+
+
+def _holds_lock(pid: int, path: str) -> bool:
+    """Neither the number in the file nor /proc/locks is sure to name a process that we can see."""
+    for number in LOCK_DESCRIPTORS:
+        descriptor = "/proc/{}/fd/{}".format(pid, number)
+        with contextlib.suppress(OSError):
+            # The name comes first, since a stat of any other file might hang on a dead mount.
+            is_it = os.readlink(descriptor).endswith(os.path.basename(path))
+            if is_it and os.path.samefile(descriptor, path):
+                return "\nlock:" in processes.read_proc(pid, "fdinfo/{}".format(number))
+    return False
+
+
+def _holder(paths: List[str], kernel_start: float, folders: List[str]) -> Optional[Dict[str, Any]]:
+    """The oldest of those with the lock: the others are its children."""
+    holding = [
+        (_started(pid, kernel_start) or 0, pid)
+        for path in filter(os.path.exists, paths)
+        for pid in processes.pids()
+        if _holds_lock(pid, path)
+    ]
+    if not holding:
+        return None
+    started, pid = min(holding)
+    variables = processes.environment_of(pid)
+    paths_on_host = {name: _on_host(pid, variables[name]) for name in PATHS if variables.get(name)}
+    return {
+        "started": started,
+        "switches": {name: variables[name] for name in SWITCHES if name in variables},
+        "paths": {name: path for name, path in paths_on_host.items() if path},
+        "aliases": {path: _aliases(path, folders) for path in paths_on_host.values() if path},
+        "absent": sorted(path for path in paths_on_host.values() if path and not os.path.exists(path)),
+    }
+
+
+def _aliases(path: str, folders: List[str]) -> List[str]:
+    """A mount shows where a folder really is. MicroK8s, for one, names its own through a link."""
+    real, name = os.path.split(path)
+    found = []
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            if folder != real and os.path.samefile(folder, real):
+                found.append(os.path.join(folder, name))
+    return found
+
+
+def _mounts(pid: int) -> List[Tuple[str, str, str]]:
+    """For each, its device, the folder of that file system that it shows, and where."""
+    rows = (
+        line.replace("\\040", "\0").split(" ") for line in processes.read_proc(pid, "mountinfo").split("\n")
+    )
+    return [(row[2], row[3].replace("\0", " "), row[4].replace("\0", " ")) for row in rows if len(row) > 4]
+
+
+def _moved(path: str, old: str, new: str) -> Optional[str]:
+    is_inside = (path + "/").startswith(old.rstrip("/") + "/")
+    return os.path.normpath(os.path.join(new, os.path.relpath(path, old))) if is_inside else None
+
+
+def _on_host(pid: int, path: str) -> str:
+    """The host's name for a path in a container. Empty for one in the container's own files."""
+    folder, name = os.path.split(os.path.normpath(path))
+    candidates = [folder] + [
+        _moved(inside, our_root, our_point)
+        for device, root, point in _mounts(pid)
+        for inside in filter(None, [_moved(folder, point, root)])
+        for our_device, our_root, our_point in _mounts(os.getpid())
+        if our_device == device
+    ]
+    for candidate in filter(None, candidates):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(candidate, "/proc/{}/root{}".format(pid, folder)):
+                return os.path.join(candidate, name)
+    return ""
+
+
+def _pods() -> List[Dict[str, Any]]:
+    found = []
+    folders = sorted(glob.glob(POD_LOGS + "/*_*_*"))
+    # A folder of logs can outlast its pod. A kubelet with another root folder has none of them here.
+    current = [one for one in folders if os.path.isdir(os.path.join(KUBELETS_PODS, one.rpartition("_")[2]))]
+    for folder in current or folders:
+        namespace, name = os.path.basename(folder).split("_")[:2]
+        created = _changed(folder) if part_of(name) else None
+        if created is None:
+            continue
+        # A container's log is named for the number of its restarts.
+        logs = (re.search(r"/(\d+)\.log$", path) for path in glob.glob(glob.escape(folder) + "/*/*.log"))
+        restarts, newest = max(((int(log.group(1)), log.string) for log in logs if log), default=(0, ""))
+        attempts = map(_changed, glob.glob(glob.escape(folder) + "/*"))
+        found.append(
+            {
+                "namespace": namespace,
+                "name": name,
+                "created": created,
+                "last_start": max(filter(None, attempts), default=created),
+                "restarts": restarts,
+                "previous_start": _first_line_time("{}/{}.log".format(os.path.dirname(newest), restarts - 1)),
+                "logs": folder,
+            }
+        )
+    return found
+
+
+def _first_line_time(log: str) -> Optional[float]:
+    try:
+        with open(log, "rb") as file:
+            return service_logs.parse_time(file.read(40).decode("ascii", "replace"))
+    except OSError:
+        return None
+
+
+def _plugin_roots() -> List[str]:
+    """Under which root each running device plugin tells the kubelet to look for device nodes."""
+    environments = map(processes.environment_of, processes.named("nvidia-device-p"))
+    return sorted(
+        {one.get("NVIDIA_DEV_ROOT") or one.get("NVIDIA_DRIVER_ROOT") or "/" for one in environments}
+    )
+
+
+def _binary_users(tree: Tree) -> Dict[str, List[str]]:
+    """A shim runs its binary again to stop a container. That holds for a pod's sandbox too."""
+    users: Dict[str, Set[str]] = {}
+    for folder in {os.path.dirname(shim["folder"]) for shim in processes.find("containerd-shim", [])}:
+        for bundle in glob.glob(glob.escape(folder) + "/*"):
+            binary = tree.text_or_empty(bundle + "/runtime")
+            if "/toolkit/" in binary:
+                users.setdefault(binary, set()).add(_pod_of(tree, bundle))
+    return {binary: sorted(pods) for binary, pods in users.items()}
+
+
+def _pod_of(tree: Tree, bundle: str) -> str:
+    try:
+        notes = json.loads(tree.text_or_empty(bundle + "/config.json"))["annotations"]
+        return "/".join(notes["io.kubernetes.cri.sandbox-" + key] for key in ("namespace", "name"))
+    except (ValueError, KeyError, TypeError):
+        return os.path.basename(bundle)[:12]

@@ -1,0 +1,51 @@
+"""What the toolkit has logged into containerd's bundles, which are in memory and are never rotated."""
+
+import contextlib
+import os
+import re
+import stat
+from typing import Any, Dict, Optional
+
+from ..system.tree import Tree
+
+# containerd's own, that of k3s, RKE2 or k0s, and that of a dockerd which starts one itself.
+STATE_FOLDERS = ("/run/containerd", "/run/*/containerd", "/run/docker/containerd/daemon")
+TASKS = "/io.containerd.runtime.v2.task"
+LARGE = 1 << 20
+SAMPLE = 8192
+# runc writes to the same file.
+TOOLKITS_LINES = re.compile(rb"Running with config|Using low-level runtime|Checking candidate")
+
+
+def describe(tree: Tree) -> Optional[Dict[str, Any]]:
+    """None if no log of the toolkit's is large."""
+    sizes = {}
+    for pattern in STATE_FOLDERS:
+        with contextlib.suppress(OSError):
+            for folder in map(tree.resolve, tree.glob(pattern + TASKS)):
+                for space in tree.glob(folder + "/*"):
+                    located = tree.locate(space)
+                    for bundle in os.listdir(located):
+                        sizes[folder, space, bundle] = _size(os.path.join(located, bundle))
+    large = {place: size for place, size in sizes.items() if size}
+    if not large:
+        return None
+    run = os.statvfs(tree.locate("/run"))
+    return {
+        "folders": sorted({folder for folder, _, _ in large}),
+        "count": len(large),
+        "size": sum(large.values()),
+        "run_size": run.f_blocks * run.f_frsize,
+        "run_free": run.f_bavail * run.f_frsize,
+    }
+
+
+def _size(bundle: str) -> int:
+    """0 for a log that is small, gone, or somebody else's."""
+    with contextlib.suppress(OSError):
+        status = os.lstat(bundle + "/log.json")
+        if stat.S_ISREG(status.st_mode) and status.st_size > LARGE and not os.path.islink(bundle):
+            with open(bundle + "/log.json", "rb") as file:
+                file.seek(-SAMPLE, os.SEEK_END)
+                return status.st_size if TOOLKITS_LINES.search(file.read(SAMPLE)) else 0
+    return 0

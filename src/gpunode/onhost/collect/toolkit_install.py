@@ -1,0 +1,104 @@
+"""The toolkit's packages, and what it depends on in the host."""
+
+import contextlib
+import mmap
+import os
+import re
+from typing import Any, Dict, List
+
+from ..system import packages
+from ..system.commands import run
+from ..system.tree import Tree
+from . import runtime_logs
+
+RUNTIME = "nvidia-container-runtime"
+PACKAGES = (
+    "nvidia-container-toolkit",
+    "nvidia-container-toolkit-base",
+    "libnvidia-container-tools",
+    "libnvidia-container1",
+    "libnvidia-container",
+)
+# Go records the linker's flags in a program, and the toolkit's release is one of them.
+RELEASE_FLAG = b"internal/info.version="
+LIBRARY_FOLDERS = ("/usr/lib64", "/usr/lib/*-linux-gnu", "/usr/lib", "/lib64", "/lib/*-linux-gnu", "/lib")
+DRIVER_ROOT = re.compile(r"""(?m)(?:^|[.{,])[ \t]*["']?root["']?[ \t]*=[ \t]*["'](/[^"'\n]+)""")
+
+
+def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
+    runtimes = [
+        path
+        for path, program in snapshot["programs"].items()
+        if program["executable"] and os.path.basename(path).startswith(RUNTIME)
+    ]
+    libraries = {path: _library(tree, os.path.dirname(path)) for path in runtimes}
+    manager = packages.manager(tree)
+    configs = (file.get("content", "") for path, file in snapshot["files"].items() if RUNTIME in path)
+    uid_map = tree.text_or_empty("/proc/self/uid_map").split()
+    return {
+        "releases": {path: _release(tree, path) for path in runtimes},
+        "library_releases": {path: library.rpartition(".so.")[2] for path, library in libraries.items()},
+        "without_cgroup_v2": [path for path, library in libraries.items() if _lacks_cgroup_v2(tree, library)],
+        "package_manager": manager,
+        "package_sources": packages.nvidia_sources(tree),
+        "packages": packages.installed(tree, manager, PACKAGES) if runtimes else {},
+        "roots_with_driver": {
+            root: _has_driver(tree, root) for text in configs for root in DRIVER_ROOT.findall(text)[:5]
+        },
+        "is_tegra": bool(tree.text_or_empty("/etc/nv_tegra_release"))
+        or tree.text_or_empty("/sys/devices/soc0/family").lower().startswith("tegra"),
+        "has_only_cgroup_v2": bool(_matches(tree, "/sys/fs/cgroup/cgroup.controllers")),
+        "in_user_namespace": uid_map not in ([], ["0", "0", "4294967295"]),
+        "in_lxc": tree.text_or_empty("/run/systemd/container").startswith("lxc"),
+        "runtime_logs": runtime_logs.describe(tree),
+    }
+
+
+def _matches(tree: Tree, pattern: str) -> List[str]:
+    try:
+        return tree.glob(pattern)
+    except OSError:
+        return []
+
+
+def _has_driver(tree: Tree, root: str) -> bool:
+    """Its mere folders prove nothing: the kubelet makes some for the driver's pod."""
+    if any(_matches(tree, root + folder + "/libnvidia-ml.so.*") for folder in ("", *LIBRARY_FOLDERS)):
+        return True
+    return "libnvidia-ml.so" in tree.text_or_empty(root + "/etc/ld.so.cache")
+
+
+def _library(tree: Tree, own_folder: str) -> str:
+    """The file that libnvidia-container's soname leads to, which is named for its release."""
+    for folder in (own_folder,) if own_folder.endswith("/toolkit") else LIBRARY_FOLDERS:
+        for link in _matches(tree, folder + "/libnvidia-container.so.1"):
+            with contextlib.suppress(OSError):
+                return tree.resolve(link)
+    return ""
+
+
+def _lacks_cgroup_v2(tree: Tree, library: str) -> bool:
+    """Some distributions build it without its Go half, and so with the code that knows only v1."""
+    if not library or _matches(tree, os.path.dirname(library) + "/libnvidia-container-go.so*"):
+        return False
+    return "cgroup subsystem %s not found" in tree.text_or_empty(library)
+
+
+def _release(tree: Tree, path: str) -> str:
+    try:
+        # The Operator's wrapper would hand the question to runc while the driver is not loaded.
+        real = tree.locate(tree.resolve(path) + ".real")
+        program = real if os.path.isfile(real) else tree.locate(path)
+        with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if content[:2] == b"#!":
+                return ""  # Somebody's script, which may do anything.
+            start = content.rfind(RELEASE_FLAG)
+            flag = content[start : start + 80].decode("latin-1") if start >= 0 else ""
+    except (OSError, ValueError):
+        return ""
+    found = re.match(r"[^=]*=v?(\d[\w.~-]*)", flag)
+    if not found and tree.live:
+        # Without a config.toml, so that it runs and writes nothing that the file names.
+        said = run([program, "--version"], seconds=5, environment={"XDG_CONFIG_HOME": "/proc/self"})
+        found = re.search(r"NVIDIA Container Runtime version v?(\d\S*)", said.output)
+    return found.group(1) if found else ""

@@ -1,0 +1,78 @@
+"""The containers that run under CRI-O, from their bundles, which are there even while it is down."""
+
+import contextlib
+import json
+import os
+from typing import Any, Dict, List, Optional
+
+from ..system import processes
+from ..system.container_root import has_gpu_devices
+from ..system.tree import Tree
+from . import gpu_grants
+from .gpu_grants import Container, Spec
+
+OWNER = "crio"  # In place of a socket, which no bundle names.
+USUAL_STORE = "/run/containers/storage"
+NOTE = "io.kubernetes.cri-o."
+# conmon's, then those of conmon-rs.
+MONITOR_FLAGS = ["b", "r", "root", "persist-dir", "runtime", "runtime-root"]
+
+
+def running(tree: Tree) -> List[Container]:
+    monitors = {one["pid"]: one for one in processes.find("(crio-)?conmon(rs)?", MONITOR_FLAGS)}
+    bundles = {one["flags"]["b"] for one in monitors.values() if "b" in one["flags"]}
+    # One conmon-rs serves a whole pod, and names none of its bundles.
+    if any("b" not in one["flags"] for one in monitors.values()):
+        with contextlib.suppress(OSError):
+            bundles.update(tree.glob(USUAL_STORE + "/*-containers/*/userdata"))
+    found = []
+    for bundle in sorted({os.path.realpath(bundle) for bundle in bundles}):
+        try:
+            container = _describe(tree, bundle, monitors)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            continue  # It is just starting, or has ended.
+        if container:
+            found.append(container)
+    return found
+
+
+def _spec(tree: Tree, folder: str) -> Spec:
+    text = tree.text_or_empty(folder + "/config.json") if folder else ""
+    return dict(json.loads(text or "{}"))
+
+
+def _describe(tree: Tree, bundle: str, monitors: Dict[int, Dict[str, Any]]) -> Optional[Container]:
+    spec, (store, identity, _) = _spec(tree, bundle), bundle.rsplit("/", 2)
+    notes, pid = spec["annotations"], int(tree.text_or_empty(bundle + "/pidfile"))
+    # Podman has the same monitor and store, and the PID of a container that ended may be in use again.
+    is_ours = notes["io.container.manager"] == "cri-o" and identity in processes.read_proc(pid, "cgroup")
+    if not is_ours or notes[NOTE + "ContainerType"] == "sandbox":
+        return None
+    monitor = monitors[processes.parent_of(pid)]
+    flags = monitor["flags"]
+    runtime = flags.get("r") or flags.get("runtime", "")
+    toolkit = next(
+        (path for path in [runtime, *gpu_grants.hooks(spec)] if "nvidia-container-runtime" in path), ""
+    )
+    has_devices = has_gpu_devices(pid)
+    # The toolkit rewrites the bundle's copy of the spec. CRI-O keeps a second one.
+    original = _spec(tree, flags.get("persist-dir", ""))
+    pod = _spec(tree, "{}/{}/userdata".format(store, notes[NOTE + "SandboxID"])).get("annotations", {})
+    _, container, pod_name, namespace = notes[NOTE + "Name"].split("_")[:4]
+    workload = {
+        "id": identity,
+        "name": "/".join([namespace, pod_name, container]),
+        "namespace": "k8s.io",
+        "socket": OWNER,
+        "handler": pod.get(NOTE + "RuntimeHandler"),
+        "toolkit": toolkit,
+        "has_gpu_devices": has_devices,
+        "asks_by": gpu_grants.requests(original or spec)
+        or ["envvar"] * bool(toolkit and has_devices and not original),
+        "started": os.path.getmtime(tree.locate(bundle + "/pidfile")),
+        "privileged": "CAP_SYS_ADMIN" in ((spec["process"].get("capabilities") or {}).get("bounding") or []),
+        "runtime": runtime,
+        "runtime_root": flags.get("root") or flags.get("runtime-root", ""),
+        "unit": monitor["unit"],
+    }
+    return Container(workload, pid, spec, original or spec)

@@ -1,0 +1,51 @@
+"""Which devices a process's cgroup refuses it now, told without opening one or joining the cgroup."""
+
+import os
+import re
+from typing import Dict, List, Optional, Tuple
+
+from ..system.processes import Mount, read_proc
+from . import device_program
+
+Numbers = Dict[str, Tuple[int, int]]
+
+
+def cgroup_mounts(mounts: List[Mount]) -> List[Mount]:
+    """All that `denied` needs. The host's other mounts grow in number with its containers."""
+    return [one for one in mounts if one.kind in ("cgroup", "cgroup2")]
+
+
+def denied(pid: int, devices: Numbers, our_mounts: List[Mount]) -> List[str]:
+    """Raises `OSError` or `ValueError` where it cannot be told."""
+    rows = (line.split(":", 2) for line in read_proc(pid, "cgroup").splitlines())
+    groups = {name: path for _, controllers, path in rows for name in controllers.split(",")}
+    version_1 = [one for one in our_mounts if one.kind == "cgroup" and "devices" in one.options]
+    folder = _folder(groups.get("devices"), version_1)
+    if folder:
+        with open(folder + "/devices.list") as file:
+            rules = file.read()
+        return sorted(path for path, number in devices.items() if not _is_listed(rules, *number))
+    folder = _folder(groups.get(""), [one for one in our_mounts if one.kind == "cgroup2"])
+    # A version 1 controller that we cannot see restricts nothing at its root.
+    if not folder or groups.get("devices", "/") != "/":
+        raise OSError("its cgroup is not mounted here")
+    programs = device_program.attached(folder)
+    return sorted(
+        path
+        for path, number in devices.items()
+        if not all(device_program.permits(code, *number) for code in programs)
+    )
+
+
+def _folder(group: Optional[str], mounts: List[Mount]) -> Optional[str]:
+    if group is None or ".." in group.split("/"):
+        return None
+    for mount in mounts:
+        if (group + "/").startswith(mount.root.rstrip("/") + "/"):
+            return os.path.normpath(mount.place + "/" + group[len(mount.root) :])
+    return None
+
+
+def _is_listed(rules: str, major: int, minor: int) -> bool:
+    """One rule must give both rights."""
+    return bool(re.search(r"(?m)^[ac] (\*|{}):(\*|{}) rw".format(major, minor), rules))

@@ -1,0 +1,136 @@
+"""What each container that has a GPU, or should have one, really has. Seen from the host alone."""
+
+import os
+import re
+from typing import Any, Dict, List, Optional
+
+from ..system import processes
+from ..system.container_root import ContainerRoot
+from ..system.tree import Tree
+from . import device_access, driver_files, gpu_grants, gpu_requests, podman_use, podman_workloads
+from .gpu_grants import Container
+
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+VIDEO_CODEC = r"\b(\w+_(nvenc|cuvid)|nvdec|nvh26[45](enc|dec))\b"
+# The only shape in which a container's variable may leave the host.
+REQUIREMENT = r"(?i)(?:[ ,]*(?:(?:cuda|driver|arch)[<>=!]+[\d.]+|brand!?=[a-z]{1,16})\b)+[ ,]*"
+
+
+def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
+    by_kubelet = gpu_grants.kubelet_grants(tree)
+    ours = ContainerRoot(os.getpid())
+    cgroups = device_access.cgroup_mounts(ours.mounts)
+    found, gaps = [], ["the kubelet's device checkpoint cannot be read"] * (by_kubelet is None)
+    if any(container.is_unasked for container in containers):
+        gaps.append("containerd stopped answering, so some containers' handlers and requests are unknown")
+    of_podman = podman_workloads.containers(tree)
+    by_flag = podman_use.given_gpus_flag(tree, of_podman)
+    for container in containers + of_podman:
+        try:
+            grant = gpu_grants.grant(tree, container, by_kubelet or set())
+            grant = grant or "docker" * (container.workload["id"] in by_flag)
+            if grant or _got_gpus_anyway(container):
+                seen = _examine(tree, container, grant, cgroups)
+                # One that ends meanwhile seems to have lost everything.
+                if seen and processes.read_proc(container.pid, "mountinfo"):
+                    found.append(seen)
+        except (OSError, *MALFORMED) as error:
+            if processes.read_proc(container.pid, "mountinfo"):
+                gaps.append("{} cannot be examined: {}".format(container.workload["name"], _reason(error)))
+    try:
+        compat: Optional[str] = driver_files.compat_version(ours, driver_files.loaders_folders(ours, ""))
+    except OSError:
+        compat = None
+    return {
+        "containers": sorted(found, key=lambda one: str(one["name"])),
+        "gaps": gaps,
+        "host_compat": compat,
+        "podman_use": podman_use.survey(tree),
+        "requests": gpu_requests.survey(tree, containers, found),
+    }
+
+
+def _reason(error: BaseException) -> str:
+    """Never the text of an error that may quote a spec."""
+    return (error.strerror or str(error)) if isinstance(error, OSError) else "its records are malformed"
+
+
+def _got_gpus_anyway(container: Container) -> bool:
+    workload = container.workload
+    if not workload["has_gpu_devices"]:
+        return False
+    if workload["toolkit"] and workload["asks_by"]:
+        return True
+    return bool(gpu_grants.nodes_in(container.spec)) and not gpu_grants.has_all_devices(container.spec)
+
+
+def _examine(
+    tree: Tree, container: Container, grant: str, our_mounts: List[processes.Mount]
+) -> Optional[Dict[str, Any]]:
+    workload, pid, spec = container.workload, container.pid, container.spec
+    if processes.read_proc(pid, "comm").startswith("runc:["):
+        return None  # It is created, and not yet started.
+    if _is_gvisor(pid):
+        raise OSError("gVisor keeps its files from the host")
+    root, variables = ContainerRoot(pid), gpu_grants.environment(spec)
+    requirement = variables.get("NVIDIA_REQUIRE_CUDA", "")
+    capabilities = variables.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")
+    seen = {key: workload.get(key) for key in ("id", "name", "handler", "toolkit")}
+    seen.update(
+        engine=_engine(workload),
+        is_pod=workload["namespace"] == "k8s.io" or bool(gpu_grants.place_in_pod(spec)),
+        grant=grant,
+        has_all_devices=gpu_grants.has_all_devices(spec),
+        has_legacy_hook=any(
+            re.search(r"/nvidia-container-(runtime-hook|toolkit)$", path) for path in gpu_grants.hooks(spec)
+        ),
+        has_nodes_in_spec=bool(gpu_grants.nodes_in(spec)),
+        only_mounts_nodes=gpu_grants.only_mounts_nodes(spec),
+        scope=processes.unit_of(pid, ".scope"),
+        devices=root.gpu_devices(),
+        requirement=requirement
+        if re.fullmatch(REQUIREMENT, requirement[:8192]) and not requirement[8192:]
+        else "",
+        skips_requirement=variables.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "t", "true"),
+        runs_video_codec=bool(re.search(VIDEO_CODEC, " ".join(spec["process"].get("args") or [])[:8192])),
+        asks_for_video=bool({"all", "video"}.intersection(capabilities)),
+        mounts_host_run=any(
+            {one.get("source"), one["destination"]} <= {"/run", "/var/run", "/run/", "/var/run/"}
+            for one in spec.get("mounts") or []
+        ),
+    )
+    if seen["engine"] == "docker":
+        name = gpu_grants.dockers_record(tree, container, "config.v2.json").get("Name")
+        seen["name"] = _dockers_name(name) if name else seen["name"]
+    try:
+        seen["denied"] = device_access.denied(pid, seen["devices"], our_mounts) if seen["devices"] else []
+    except (OSError, ValueError) as error:
+        seen["access_unknown"] = getattr(error, "strerror", None) or str(error)
+    seen["libraries"] = driver_files.mounted(root)
+    try:
+        folders = driver_files.loaders_folders(root, variables.get("LD_LIBRARY_PATH", ""))
+        seen["compat"] = driver_files.compat_version(root, folders)
+        if not seen["libraries"]:
+            seen["own_libraries"] = sorted(driver_files.among_its_files(root, folders + driver_files.FOLDERS))
+    except OSError as error:
+        seen["files_unknown"] = _reason(error)
+    return seen
+
+
+def _is_gvisor(pid: int) -> bool:
+    """Not by its command line: to read that of a process that is stuck in the driver can block for ever."""
+    try:
+        return os.path.basename(os.readlink("/proc/{}/exe".format(pid))).startswith(("runsc", "gvisor"))
+    except OSError:
+        return False
+
+
+def _engine(workload: Dict[str, Any]) -> str:
+    if workload["socket"] in ("crio", podman_workloads.OWNER):
+        return str(workload["socket"])
+    return "docker" if workload["namespace"].startswith("moby") else "containerd"
+
+
+def _dockers_name(name: str) -> str:
+    in_pod = re.fullmatch(r"/k8s_([^_]+)_([^_]+)_([^_]+)_[^_]+_\d+", name)
+    return "/".join(in_pod.group(3, 2, 1)) if in_pod else "docker" + name

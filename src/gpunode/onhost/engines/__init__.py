@@ -1,0 +1,1 @@
+"""Talks to running container engines, and restarts them."""

@@ -1,0 +1,89 @@
+"""Asks a running dockerd, by the calls behind `docker info` and `docker ps`."""
+
+import contextlib
+import json
+import os
+import re
+from typing import Any, Dict, List
+
+from ..system import processes
+from ..system.tree import Tree
+from . import docker_hook, docker_settings, unix_http
+
+SECONDS = 10
+CONFIG = "/etc/docker/daemon.json"
+# dockerd also listens for its own plugins and network helpers.
+NOT_THE_API = re.compile(r"/(libnetwork|swarm|plugins|containerd)/|/metrics\.sock$")
+
+
+def ask(unit: str, with_names: bool = False) -> Dict[str, Any]:
+    """The daemon is named by its unit, since a knock on docker.socket would start a stopped one."""
+    daemons = [one for one in processes.find("dockerd", []) if one["unit"] == unit.lstrip("/")]
+    pid = next((one["pid"] for one in daemons if one["uid"] == 0), None)
+    if pid is None:
+        return {"error": "dockerd is not running"}
+    answer: Dict[str, Any] = {"error": "dockerd listens on no Unix socket"}
+    for socket in _sockets_of(pid):
+        try:
+            return dict(_describe(socket, pid, with_names), pid=pid)
+        except OSError as error:
+            answer = {"error": error.strerror or str(error)}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            answer = {"error": "the answer is not Docker's"}
+    return answer
+
+
+def get(socket: str, resource: str) -> Any:
+    return json.loads(unix_http.get(socket, resource, SECONDS)[1].decode())
+
+
+def _sockets_of(pid: int) -> List[str]:
+    try:
+        paths = processes.unix_listeners(pid, processes.open_files(pid))
+    except OSError:
+        return []
+    return [path for path in paths if path.startswith("/") and not NOT_THE_API.search(path)]
+
+
+def _describe(socket: str, pid: int, with_names: bool) -> Dict[str, Any]:
+    """The rest of the answers stays here: it holds proxies' passwords and containers' commands."""
+    listener, body = unix_http.get(socket, "/info", SECONDS)
+    if listener != pid and processes.read_proc(listener, "comm").strip() == "dockerd":
+        raise OSError("another dockerd has taken " + socket)
+    info = json.loads(body.decode())
+    facts = {
+        "socket": socket,
+        "version": info["ServerVersion"],
+        "live-restore": info["LiveRestoreEnabled"],
+    }
+    if with_names:
+        listed = get(socket, "/containers/json")
+        facts["names"] = {one["Id"]: "".join(one["Names"][:1]).lstrip("/") for one in listed}
+        facts["late_hook"] = docker_hook.late_hook(pid)
+        facts["has_loaded_its_file"] = _has_loaded_its_file(pid, info)
+    return dict(handlers_in(info), facts=facts)
+
+
+def _has_loaded_its_file(pid: int, info: Dict[str, Any]) -> bool:
+    """Whether a reload is known to change nothing but the nvidia runtimes and the default."""
+    flags = processes.pick_flags(processes.read_proc(pid, "cmdline").split("\0"), ["config-file"])
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        path = os.path.join(os.readlink("/proc/{}/cwd".format(pid)), flags.get("config-file") or CONFIG)
+        written = docker_settings.parse(Tree().text_or_empty(path))
+        return not (
+            docker_settings.differing(written, info, is_reload=True) or docker_settings.unseen(written)
+        )
+    return False
+
+
+def handlers_in(info: Dict[str, Any]) -> Dict[str, Any]:
+    handlers = {
+        name: {
+            "shim": "io.containerd.runc.v2",
+            "binary": runtime.get("path") or "",
+            "systemd_cgroup": info["CgroupDriver"] == "systemd",
+            "no_pivot": False,
+        }
+        for name, runtime in info["Runtimes"].items()
+    }
+    return {"default": info["DefaultRuntime"], "handlers": handlers}

@@ -1,0 +1,45 @@
+"""Finds out whether NVIDIA's hook came after dockerd started. Only at its start does dockerd look for it."""
+
+import contextlib
+import os
+import re
+import shutil
+import time
+from typing import Any, Dict, Optional
+
+from ..system import processes, service_logs
+from ..system.commands import SYSTEM_PATH
+
+HOOK = "nvidia-container-runtime-hook"
+_DPKG = r"(?m)^(\S+ \S+) (install|upgrade) nvidia-container-toolkit:"
+_DNF = r"(?m)^(\S+) \w+ (Install|Upgrade|Downgrade|Reinstall)(?:ed)?: nvidia-container-toolkit-\d"
+PACKAGE_LOGS = (("/var/log/dpkg.log.1", _DPKG), ("/var/log/dpkg.log", _DPKG), ("/var/log/dnf.rpm.log", _DNF))
+LOG_BYTES = 1 << 20
+CLOCK_BOOTTIME = 7  # Python 3.6 has no name for it.
+
+
+def late_hook(pid: int) -> Optional[Dict[str, Any]]:
+    """None unless the hook on that dockerd's PATH is newer than the process."""
+    path = shutil.which(HOOK, path=processes.environment_of(pid).get("PATH") or SYSTEM_PATH)
+    ticks = processes.read_proc(pid, "stat").rpartition(")")[2].split()[19]
+    started = time.time() - time.clock_gettime(CLOCK_BOOTTIME) + int(ticks) / os.sysconf("SC_CLK_TCK")
+    if path is None or max(os.lstat(path).st_ctime, os.stat(path).st_ctime) <= started + 0.02:
+        return None
+    return {"path": path, "by": _first_package_action(started)}
+
+
+def _first_package_action(since: float) -> str:
+    """`install` or `upgrade`, as the package manager logged it; empty if it logged neither."""
+    for path, pattern in PACKAGE_LOGS:
+        with contextlib.suppress(OSError, ValueError):
+            for moment, action in re.findall(pattern, service_logs.tail(path, LOG_BYTES)[0]):
+                if _seconds(moment) >= int(since):
+                    return "install" if action.lower() == "install" else "upgrade"
+    return ""
+
+
+def _seconds(moment: str) -> float:
+    """dpkg writes the local time, and dnf adds a zone such as +0100."""
+    zoned = service_logs.parse_time(re.sub(r"([+-]\d\d)(\d\d)$", r"\1:\2", moment))
+    year, month, day, hour, minute, second = map(int, re.findall(r"\d+", moment)[:6])
+    return zoned or time.mktime((year, month, day, hour, minute, second, 0, 0, -1))

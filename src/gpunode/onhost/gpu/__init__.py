@@ -1,0 +1,1 @@
+"""Inspects the GPUs, the kernel driver and NVML."""

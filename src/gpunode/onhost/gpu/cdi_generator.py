@@ -1,0 +1,25 @@
+"""Has `nvidia-ctk` print a CDI spec, with the care that NVML needs, since it starts NVML too."""
+
+import json
+import shlex
+import sys
+from typing import Any, Dict
+
+from ..system.commands import run
+from ..system.tree import MAX_FILE_BYTES
+from .driver import NVML_SECONDS, main_nodes
+
+
+def generate(command: str, driver: Dict[str, Any], probe: str) -> Dict[str, str]:
+    """`text` or `error`. `command` may begin with variables, and `driver` is what `driver.describe` saw."""
+    if not driver["loaded"] or not driver["library"] or "error" in driver["nvml"]:
+        return {"error": "it was not run, because the driver is not loaded or NVML fails"}
+    # Nodes that /dev lacks are in the child's own /dev, so the spec is right for the host once it has them.
+    lacking = [node for node in main_nodes(driver["devices"]) if node["state"] != "node"]
+    argv = [sys.executable, "-I", "-S", "-", "run", json.dumps(lacking), "env", *shlex.split(command)]
+    outcome = run(argv, NVML_SECONDS, stdin=probe)
+    if outcome.status != 0:
+        return {"error": outcome.last_words().splitlines()[-1]}
+    if len(outcome.output) > MAX_FILE_BYTES:
+        return {"error": "it printed more than {} MiB".format(MAX_FILE_BYTES >> 20)}
+    return {"text": outcome.output}

@@ -1,0 +1,146 @@
+"""The GPUs, the kernel driver and NVML, looked at without waking any of them."""
+
+import contextlib
+import json
+import os
+import re
+from typing import Any, Dict, List, Optional
+
+from ..system.commands import run
+from ..system.tree import Tree
+from . import cards, device_nodes
+from .cuda_probe import CUDA_LIBRARY
+from .nvml_listener import ANSWER_STARTS, run_probe
+
+NVML_SECONDS = 30
+NVML_LIBRARY = "libnvidia-ml.so.1"
+MULTIARCH = os.uname().machine + "-linux-gnu"
+LIBRARY_FOLDERS = ["/usr/lib64", "/usr/lib/" + MULTIARCH, "/lib64", "/lib/" + MULTIARCH]
+
+
+def pci_gpus(tree: Tree) -> List[str]:
+    """Display and 3D controllers only: NVIDIA also makes audio functions and bridges."""
+    return [
+        os.path.basename(device)
+        for device in tree.glob("/sys/bus/pci/devices/*")
+        if tree.text_or_empty(device + "/vendor").startswith("0x10de")
+        and tree.text_or_empty(device + "/class").startswith("0x03")
+    ]
+
+
+def describe(
+    tree: Tree, roots: List[str], probe: str, deep: bool = False, earlier: Optional[Dict[str, Any]] = None
+) -> Dict[str, Any]:
+    """`roots` are the places where a driver container may be mounted. With `deep`, CUDA is started too.
+
+    `earlier` is a description from this boot. Its NVML is not asked again, unless the driver is another.
+    """
+    banner = tree.text_or_empty("/proc/driver/nvidia/version")
+    version = "".join(re.findall(r"\s(\d+\.\d+(?:\.\d+)?)\s", banner)[:1])
+    library = _find_library(roots, version)
+    devices = device_nodes.survey(next(filter(_has_own_nodes, roots), ""))
+    addresses = pci_gpus(tree)
+    is_same = earlier and (earlier["library"], earlier["module_version"]) == (library, version)
+    if earlier and is_same and not earlier["nvml"].get("skipped"):
+        nvml = earlier["nvml"]
+    else:
+        nvml = _ask_nvml(bool(banner), library, devices, probe, _cuda_library(roots, library) if deep else "")
+    cards.name_processes(nvml.get("gpus", []))
+    return {
+        "roots": roots,
+        "pci_gpus": addresses,
+        "cards": [cards.describe(tree, address) for address in addresses] if "gpus" in nvml else None,
+        "fabric": cards.fabric(tree, nvml["gpus"]) if "gpus" in nvml else None,
+        "loaded": bool(banner),
+        "module_version": version,
+        "library": library,
+        "devices": devices,
+        "nvml": nvml,
+    }
+
+
+def _has_own_nodes(root: str) -> bool:
+    """Not so for a root that is only the host again, where a link would point to itself."""
+    return os.path.exists(root + "/dev/nvidiactl") and not os.path.samefile(root + "/dev", "/dev")
+
+
+def _library_under(root: str) -> Optional[str]:
+    tree = Tree(root)
+    paths = (tree.locate(folder + "/" + NVML_LIBRARY) for folder in LIBRARY_FOLDERS)
+    return next(filter(os.path.isfile, paths), None)
+
+
+def _library_in_cache() -> Optional[str]:
+    listing = run(["ldconfig", "-p"]).output
+    paths = re.findall(r"(?m)^\s*libnvidia-ml\.so\.1 \(.*64.*\) => (.+)$", listing)
+    return next((os.path.realpath(path) for path in paths if os.path.isfile(path)), None)
+
+
+def _find_library(roots: List[str], version: str) -> str:
+    """The host's own comes first, unless only a driver root's matches the loaded module."""
+    candidates = [_library_under("") or _library_in_cache(), *map(_library_under, roots)]
+    found = [path for path in candidates if path]
+    return "".join(([path for path in found if path.endswith(".so." + version)] or found)[:1])
+
+
+def _cuda_library(roots: List[str], nvml_library: str) -> str:
+    """A driver root's own. On the host, whichever the linker gives to any program, be it the wrong one."""
+    for root in map(Tree, roots):
+        if root.root and nvml_library.startswith(root.root + "/"):
+            return root.locate(os.path.join(os.path.dirname(nvml_library)[len(root.root) :], CUDA_LIBRARY))
+    return CUDA_LIBRARY
+
+
+def _keeps_cuda_from_starting(devices: Dict[str, Any], lacking: List[Dict[str, Any]]) -> str:
+    """CUDA would try to load the module, and to make its nodes."""
+    uvm = [node for node in devices["nodes"] if node["path"].startswith("/dev/nvidia-uvm")]
+    if not uvm:
+        return "the nvidia-uvm module is not loaded"
+    missing = [node["path"] for node in uvm if node["state"] not in ("node", "link") and node not in lacking]
+    return "/dev lacks " + " and ".join(missing) if missing else ""
+
+
+def main_nodes(devices: Dict[str, Any]) -> List[Dict[str, Any]]:
+    """Not those of MIG and IMEX, which may be thousands. NVML makes the ones that it needs."""
+    return [node for node in devices["nodes"] if os.path.dirname(node["path"]) == "/dev"]
+
+
+def _ask_nvml(loaded: bool, library: str, devices: Dict[str, Any], probe: str, cuda: str) -> Dict[str, Any]:
+    needed = ["/dev/nvidiactl"] + [
+        node["path"] for node in devices["nodes"] if re.fullmatch(r"/dev/nvidia\d+", node["path"])
+    ]
+    broken = {node["path"] for node in devices["nodes"] if node["state"] not in ("node", "link")}
+    if not loaded:
+        return {"skipped": "the nvidia kernel module is not loaded"}
+    if not library:
+        return {"skipped": NVML_LIBRARY + " was not found"}
+    lacking = []
+    if any(path in broken or not os.path.exists(path) for path in needed):
+        # A driver container has them, so NVML may be given copies.
+        lacking = [node for node in main_nodes(devices) if node["source"]]
+        if not {node["path"] for node in lacking}.issuperset(needed):
+            return {"skipped": "device nodes are missing from /dev"}
+    obstacle = cuda and _keeps_cuda_from_starting(devices, lacking)
+    answer = _run_probe(probe, library, lacking, "" if obstacle else cuda)
+    return dict(answer, cuda={"skipped": obstacle}) if obstacle else answer
+
+
+def _run_probe(probe: str, library: str, lacking: List[Dict[str, Any]], cuda: str) -> Dict[str, Any]:
+    outcome = run_probe(["host", library, json.dumps(lacking), cuda], probe, NVML_SECONDS)
+    answer = probe_answer(outcome.output)
+    if answer:
+        return answer
+    if outcome.status is None:
+        return {"error": {"code": None, "text": "no answer in {} seconds".format(NVML_SECONDS)}}
+    if outcome.status < 0:
+        return {"error": {"code": None, "text": "crashed with signal {}".format(-outcome.status)}}
+    return {"skipped": "the probe did not run: " + outcome.last_words()}
+
+
+def probe_answer(output: str) -> Optional[Dict[str, Any]]:
+    """The probe's JSON, among whatever the driver's libraries and the runtime printed."""
+    for line in reversed(output.splitlines()):
+        if line.startswith(ANSWER_STARTS):
+            with contextlib.suppress(ValueError):  # It was cut short, or a library wrote into it.
+                return dict(json.loads(line))
+    return None

@@ -1,0 +1,108 @@
+"""NVIDIA's kernel modules: those that run, those on disk, and what keeps one from loading."""
+
+import os
+import re
+from typing import Any, Dict, List, Optional
+
+from ..system.commands import run
+from ..system.tree import Tree
+
+NVIDIA, UVM = "nvidia", "nvidia_uvm"
+SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+OTHER_KERNELS = 4
+# Debian puts the driver's series in the file's name, as in nvidia-current-uvm.ko.
+_FILE = re.compile(r"nvidia(?:-(?:current|tesla|legacy|open|\d\w*))*([-_]uvm)?\.ko(?:\.\w+)?")
+
+
+def exists(tree: Tree, path: str) -> bool:
+    try:
+        return os.path.exists(tree.locate(path))
+    except OSError:
+        return False
+
+
+def card_owners(tree: Tree, addresses: List[str]) -> Dict[str, str]:
+    """The driver that each card is bound to, or else is reserved for. Empty for a free card."""
+    owners = {}
+    for address in addresses:
+        folder = "/sys/bus/pci/devices/" + address
+        try:
+            owners[address] = os.path.basename(os.readlink(tree.locate(folder + "/driver", follow=False)))
+        except OSError:
+            owners[address] = tree.text_or_empty(folder + "/driver_override").strip().replace("(null)", "")
+    return owners
+
+
+def loaded(tree: Tree) -> Dict[str, Dict[str, Any]]:
+    """`users` counts references other than those of the modules in `holders`."""
+    found = {}
+    for folder in tree.glob("/sys/module/nvidia*"):
+        holders = [os.path.basename(path) for path in tree.glob(folder + "/holders/*")]
+        references = int("".join(re.findall(r"^[0-9]+", tree.text_or_empty(folder + "/refcnt"))[:1]) or 0)
+        found[os.path.basename(folder)] = {"holders": holders, "users": max(references - len(holders), 0)}
+    return found
+
+
+def _files(tree: Tree, release: str) -> Optional[Dict[str, str]]:
+    """None if the kernel has no index of its modules."""
+    folder = "/lib/modules/" + release
+    try:
+        with open(tree.locate(folder + "/modules.dep"), errors="replace") as index:
+            listed = [line.partition(":")[0] for line in index if "nvidia" in line]
+    except OSError:
+        return None
+    found: Dict[str, str] = {}
+    for path in (os.path.join(folder, one) for one in listed):
+        name = _FILE.fullmatch(os.path.basename(path))
+        if name and exists(tree, path):
+            found.setdefault(UVM if name.group(1) else NVIDIA, path)
+    return found
+
+
+def _build(tree: Tree, release: str, in_detail: bool) -> Optional[Dict[str, Any]]:
+    files = _files(tree, release)
+    if files is None:
+        return None
+    build: Dict[str, Any] = {"release": release, "files": files}
+    if in_detail and NVIDIA in files and tree.live:
+        outcome = run(["modinfo", files[NVIDIA]], seconds=10)
+        if outcome.status == 0:
+            fields = dict(re.findall(r"(?m)^(\w+):[ \t]*(.*)$", outcome.output))
+            build["version"] = fields.get("version", "")
+            build["is_signed"] = any(key.startswith("sig") for key in fields)
+    return build
+
+
+def _by_age(release: str) -> List[int]:
+    return [int(number) for number in re.findall(r"\d+", release)]
+
+
+def builds(tree: Tree, release: str, is_troubled: bool) -> List[Dict[str, Any]]:
+    """Oldest first. A sound host is spared modinfo, and the indexes of its other kernels."""
+    installed = [path.split("/")[3] for path in tree.glob("/lib/modules/*/modules.dep") if is_troubled]
+    releases = sorted({release, *sorted(installed, key=_by_age)[-OTHER_KERNELS:]}, key=_by_age)
+    return list(filter(None, (_build(tree, one, is_troubled) for one in releases)))
+
+
+def dkms_sources(tree: Tree) -> List[Dict[str, str]]:
+    """DKMS leaves its log in the build folder only after a failure."""
+    return [
+        {
+            "name": "/".join(source.split("/")[4:6]),
+            "log": "".join(tree.glob(os.path.dirname(source) + "/build/make.log")),
+        }
+        for source in tree.glob("/var/lib/dkms/nvidia*/[0-9]*/source")
+        if not source.startswith("/var/lib/dkms/nvidia-fs/")
+    ]
+
+
+def signature_policy(tree: Tree) -> Dict[str, bool]:
+    """Secure Boot alone does not make every kernel insist on signatures."""
+    is_locked_down = re.search(
+        r"\[(integrity|confidentiality)\]", tree.text_or_empty("/sys/kernel/security/lockdown")
+    )
+    is_enforced = tree.text_or_empty("/sys/module/module/parameters/sig_enforce").startswith("Y")
+    return {
+        "secure_boot": tree.text_or_empty(SECURE_BOOT).endswith("\x01"),
+        "demands_signatures": is_enforced or bool(is_locked_down),
+    }

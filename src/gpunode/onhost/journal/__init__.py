@@ -1,0 +1,1 @@
+"""Records what each run changed, with backups, under the host's lock."""

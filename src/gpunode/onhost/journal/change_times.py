@@ -1,0 +1,168 @@
+"""When someone other than gpunode last changed a file: a service that started earlier has not loaded that.
+
+The journal's `written` holds, for each path that gpunode has touched, the states that it found and made,
+the time of the last change before them, and `until` when gpunode was at work on it.
+"""
+
+import contextlib
+import glob
+import os
+import re
+import stat
+import time
+from typing import Any, Dict, List, Optional
+
+from ..system import states
+from ..system.processes import read_proc
+from ..system.tree import Tree
+from .swap import KEPT, STAGED, Swap
+
+Written = Dict[str, Dict[str, Any]]
+
+# Only in these does a name that went suggest an engine's file. In /etc or /run, names go all the time.
+ENGINE_FOLDER = re.compile(r"/(containerd|containers|crio|docker|k0s|k3s|rke2|microk8s)\b")
+ENVIRONMENT_FOLDERS = ("/etc/default", "/etc/sysconfig", "/etc/systemd/system")
+# Nobody swaps these on a running host, so a new ctime there comes from a chmod or a relabelling.
+SYSTEM_FOLDER = re.compile(
+    r"/(etc|opt|srv|var(/lib)?)|/etc/(default|sysconfig)|(/etc|(/usr)?/lib)/systemd(/system)?"
+    r"|/usr(/local)?|(/usr(/local)?)?/(s?bin|lib)"
+)
+CLOCK_BOOTTIME = 7  # It counts a suspend, as the starts of processes do. Python 3.6 lacks the name.
+SAME_MOMENT = 0.5  # Seconds between making a file and finishing its content.
+
+
+def _names_in(tree: Tree, written: Written, folder: str) -> str:
+    try:
+        names = sorted(os.listdir(tree.locate(folder)))
+    except OSError:
+        names = []
+    theirs = [
+        name
+        for name in names
+        if os.path.join(folder, name) not in written and not name.endswith((STAGED, KEPT))
+    ]
+    return states.of_content(os.fsencode("/".join(theirs)))
+
+
+def _one(tree: Tree, written: Written, path: str) -> Optional[float]:
+    try:
+        status = os.lstat(tree.locate(path, follow=False))
+    except OSError:
+        return None
+    is_folder = stat.S_ISDIR(status.st_mode)
+    if path in written:
+        state = _names_in(tree, written, path) if is_folder else states.at(tree, path)
+        # Someone may put the same bytes back later, after a start on others.
+        is_in_time = is_folder or status.st_ctime <= written[path].get("until", status.st_ctime)
+        if state in written[path]["states"] and is_in_time:
+            return float(written[path]["changed"])
+    # Not a file's mtime: packages, `mv` and `rsync` bring an old one along.
+    return status.st_mtime if is_folder else status.st_ctime
+
+
+def changed_at(tree: Tree, written: Written, path: str) -> Optional[float]:
+    """None if it is absent. For a folder, the time at which a name came or went."""
+    try:
+        names = {states.unfollowed(tree, path), tree.resolve(path)}
+    except OSError:
+        return None
+    times = (_one(tree, written, name) for name in names)
+    return max((one for one in times if one is not None), default=None)
+
+
+def started_at(pid: int) -> float:
+    """A process's start by the wall clock, rounded up to the kernel's next tick. Now, if it has ended."""
+    ticks = read_proc(pid, "stat").rpartition(")")[2].split()[19:20]
+    age = time.clock_gettime(CLOCK_BOOTTIME) - (int(ticks[0]) + 1) / os.sysconf("SC_CLK_TCK") if ticks else 0
+    return time.time() - age
+
+
+def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
+    """When someone last deleted it, or changed a link or renamed a folder on the way to it.
+
+    The file's own time shows none of these.
+    """
+    try:
+        trail = tree.trail(path)
+    except OSError:
+        return None
+    times = []
+    for name in trail:
+        located = tree.locate(name, follow=False)
+        if os.path.islink(located):
+            times.append(_one(tree, written, name))
+        elif os.path.isdir(located):
+            times.append(_renamed_at(tree, written, name))
+        elif not os.path.exists(located):
+            times.append(_deleted_at(tree, written, name, is_the_file=name == trail[-1]))
+            break
+    return max(filter(None, times), default=None)
+
+
+def is_newer(tree: Tree, written: Written, path: str, pid: int) -> bool:
+    """Whether someone changed, replaced or deleted the file after that process started."""
+    return any((when(tree, written, path) or 0) > started_at(pid) for when in (changed_at, replaced_at))
+
+
+def is_same_file(one: str, other: str) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samefile(one, other)
+    return False
+
+
+def _renamed_at(tree: Tree, written: Written, folder: str) -> Optional[float]:
+    """A rename gives a folder a new ctime but no new mtime, and gives its parent a new mtime."""
+    located = tree.locate(folder)
+    status = os.stat(located)
+    if os.path.ismount(located) or SYSTEM_FOLDER.fullmatch(folder):
+        return None
+    times = [status.st_ctime] if status.st_ctime > status.st_mtime else []
+    # A file that came later has wiped that sign out, but the folder that made way may still bear it.
+    for other in map(os.lstat, glob.glob(glob.escape(located) + "[._~-]*")):
+        if stat.S_ISDIR(other.st_mode) and other.st_mtime < other.st_ctime <= status.st_ctime:
+            times.append(other.st_ctime)
+    return min(max(times, default=0), _one(tree, written, os.path.dirname(folder)) or 0)
+
+
+def _deleted_at(tree: Tree, written: Written, path: str, is_the_file: bool) -> Optional[float]:
+    """The time of its folder's last change, unless a file that came at that moment accounts for it."""
+    folder = os.path.dirname(path)
+    is_shared = not ENGINE_FOLDER.search(folder)
+    if path in written or (is_shared and not (is_the_file and folder in ENVIRONMENT_FOLDERS)):
+        return None
+    changed = _one(tree, written, folder) or 0
+    with contextlib.suppress(OSError):
+        for entry in list(os.scandir(tree.locate(folder))):
+            status = entry.stat(follow_symlinks=False)
+            # A file with an old mtime was moved here: by a package, or by someone who set `path` aside.
+            is_set_aside = not is_shared or entry.name.lstrip(".").startswith(os.path.basename(path))
+            if abs((status.st_mtime if is_set_aside else status.st_ctime) - changed) < SAME_MOMENT:
+                return None
+    return changed
+
+
+def with_swaps(tree: Tree, written: Written, swaps: List[Swap]) -> Written:
+    """`written` as it must be before these swaps are made."""
+    folders = {os.path.dirname(path) for swap in swaps for path in (swap.path, swap.scratch)}
+    result = dict(written)
+    for swap in swaps:
+        known = written.get(swap.path, {}).get("states", [])
+        # What an interrupted run found is still ours to go back to.
+        ours = [state for state in known if swap.before in known and state not in (swap.before, swap.after)]
+        result[swap.path] = {
+            "changed": _one(tree, written, swap.path) or 0,
+            "states": [*ours[-8:], swap.before, swap.after],
+        }
+    for folder in folders:
+        result[folder] = {"changed": _one(tree, written, folder) or 0}
+    for folder in folders:
+        result[folder]["states"] = [_names_in(tree, result, folder)]
+    return result
+
+
+def at_rest(written: Written, paths: List[str]) -> Written:
+    """`written` once the work on these paths, and on any that has no end yet, is over."""
+    return {
+        path: entry if "until" in entry and path not in paths else dict(entry, until=time.time())
+        for path, entry in written.items()
+    }

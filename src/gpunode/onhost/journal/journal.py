@@ -1,0 +1,221 @@
+"""What each run changed, and the files as they were before it. One file, so that each update is atomic."""
+
+import contextlib
+import json
+import os
+from typing import Any, Dict, Iterator, List, Optional
+
+from ..engines import services
+from ..failure import Failure
+from ..system import durable, states
+from ..system.tree import Tree
+from . import change_times, history, k0s_upgrade, lock, snaps
+from .history import Entry, Run
+from .swap import Swap
+
+FORMAT = 1
+FOLDER = "/var/lib/gpunode"
+STATE = FOLDER + "/journal.json"
+BACKUPS = FOLDER + "/backups"
+
+_CHANGE = {"path": str, "before": str, "after": [str], "edited_between": bool}
+_RUN = {
+    "number": int,
+    "started": float,
+    "open": bool,
+    "reverts": [int],
+    "files": [dict(_CHANGE, named=str, scratch=str, backup=str, attributes=object, new_folders=[str])],
+    "devices": [dict(_CHANGE, boot=str)],
+    "restarts": [{"unit": str, "invocation": str, "was_up": bool}],
+    "starts": [str],
+    "stops": [str],
+    "reloaded": bool,
+    "owed_reload_before": str,
+    "baseline": {"host_gpus": [str], "containers": dict, "new_default_of": [str]},
+}
+# The records of earlier releases lack these.
+_LATER = {"settings": [_CHANGE], "modules": [{"name": str, "boot": str, "instance": int}]}
+_SHAPE = {
+    "revision": int,
+    "had_gpus": bool,
+    "owed_reload": str,
+    "process": list,
+    "runs": [_RUN],
+    "written": dict,
+}
+
+
+def _start_time(tree: Tree, pid: int) -> str:
+    fields = tree.text_or_empty("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
+    return "" if fields[:1] == ["Z"] else "".join(fields[19:20])
+
+
+def boot_id(tree: Tree) -> str:
+    """Changes at each boot. PID 1's start time is in it because a container shares its host's id."""
+    return tree.text_or_empty("/proc/sys/kernel/random/boot_id").strip() + "/" + _start_time(tree, 1)
+
+
+def _process(tree: Tree, pid: int) -> List[Any]:
+    return [pid, _start_time(tree, pid), boot_id(tree)]
+
+
+def _check(value: Any, shape: Any, where: str) -> None:
+    kind: Any = shape if isinstance(shape, type) else type(shape)
+    if not isinstance(value, kind):
+        raise ValueError("{} is missing or of the wrong type".format(where))
+    if isinstance(shape, list):
+        for item in value:
+            _check(item, shape[0], where)
+    elif isinstance(shape, dict):
+        for key, inner in shape.items():
+            _check(value.get(key), inner, key)
+
+
+def read(tree: Tree) -> Dict[str, Any]:
+    try:
+        state: Dict[str, Any] = json.loads(tree.read(STATE).decode())
+        _check(state, {"format": int}, "its content")
+        if state["format"] > FORMAT:
+            raise Failure(
+                "{} has format {}, from a newer gpunode; upgrade this one".format(STATE, state["format"])
+            )
+        _check(state, _SHAPE, "")
+        for run in state["runs"]:
+            for key, shape in _LATER.items():
+                _check(run.setdefault(key, []), shape, key)
+        for entry in (entry for run in state["runs"] for entry in run["files"]):
+            snaps.follow_refreshes(tree, entry)
+            k0s_upgrade.follow_conversion(tree, entry)
+    except (FileNotFoundError, NotADirectoryError):
+        empty: Dict[str, Any] = {"process": [], "runs": [], "written": {}}
+        return dict(empty, format=FORMAT, revision=0, had_gpus=False, owed_reload="")
+    except PermissionError:
+        raise Failure("root has changed this tree, and only root can read " + STATE) from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise Failure(
+            "{} cannot be read ({}). To go on, move the whole of {} aside: that keeps the backups, "
+            "but forgets what revert would undo".format(STATE, error, FOLDER)
+        ) from error
+    return state
+
+
+def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
+    """The journal as a snapshot shows it."""
+    result = {key: state[key] for key in ("revision", "had_gpus", "owed_reload")}
+    result["rolled_back"] = str(state.get("rolled_back", ""))
+    unfinished = [run for run in state["runs"] if run["open"]]
+    if unfinished:
+        run = history.joined(unfinished)
+        dependents = {name for order in run["restarts"] for name in order.get("dependents", [])}
+        # Trying the lock would tell too, but could get in its holder's way.
+        process = state["process"]
+        result["at_work"] = tree.live and bool(process) and process == _process(tree, process[0])
+        result["unfinished"] = {
+            "number": run["number"],
+            "started": run["started"],
+            "batch": run.get("batch", ""),
+            "is_revert": bool(run["reverts"]),
+            "files": [entry["named"] for entry in run["files"]],
+            "restarts": {order["unit"]: order["invocation"] for order in run["restarts"]},
+            "stopped": services.down(sorted(dependents)) if tree.live else [],
+        }
+    return result
+
+
+def backup_path(entry: Entry) -> Optional[str]:
+    """None if there was no file to back up."""
+    return BACKUPS + "/" + os.path.basename(entry["backup"]) if entry["backup"] else None
+
+
+def read_backup(tree: Tree, entry: Entry) -> Optional[bytes]:
+    path = backup_path(entry)
+    if path is None:
+        return None
+    if states.at(tree, path) != entry["before"]:
+        raise Failure("{}, the backup of {}, is missing or damaged".format(path, entry["named"]))
+    return tree.read(path)
+
+
+@contextlib.contextmanager
+def locked(tree: Tree) -> Iterator["Journal"]:
+    """The kernel drops the lock with the process, so it cannot go stale."""
+    folder = tree.locate(FOLDER)
+    try:
+        durable.make_folder(folder, 0o700)
+    except FileExistsError:
+        pass  # Another run was quicker.
+    except OSError as error:
+        raise Failure("{} cannot be made: {}".format(FOLDER, error.strerror)) from error
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        lock.take(tree, descriptor)
+        yield Journal(tree)
+    finally:
+        os.close(descriptor)
+
+
+class Journal:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.state = read(tree)
+
+    @property
+    def finished(self) -> List[Run]:
+        return [run for run in self.state["runs"] if not run["open"]]
+
+    @property
+    def unfinished(self) -> List[Run]:
+        """At most two: an interrupted run, and the one at work."""
+        return [run for run in self.state["runs"] if run["open"]]
+
+    def save(self, **values: Any) -> None:
+        state = dict(self.state, revision=self.state["revision"] + 1, **values)
+        try:
+            durable.write_private(self.tree.locate(STATE), json.dumps(state, indent=1).encode())
+        except OSError as error:
+            raise Failure("{} cannot be written: {}".format(STATE, error.strerror)) from error
+        self.state = state
+
+    def begin(self, run: Run, swaps: List[Swap], owed_reload: str) -> None:
+        """Backs the files up and records the whole run, before any of it is done."""
+        run["number"] = max([other["number"] for other in self.state["runs"]] + [0]) + 1
+        interrupted = [history.joined(self.unfinished)] if self.unfinished else []
+        try:
+            self._back_up(swaps, run["files"])
+            self.save(
+                runs=self.finished + interrupted + [run],
+                process=_process(self.tree, os.getpid()),
+                written=change_times.with_swaps(self.tree, self.state["written"], swaps),
+                owed_reload=owed_reload,
+                rolled_back="",
+            )
+        except Failure:
+            self._drop_unused_backups()
+            raise
+
+    def end(self, runs: List[Run], **values: Any) -> None:
+        if not any(run["open"] for run in runs):
+            paths = [entry["path"] for run in self.unfinished for entry in run["files"]]
+            values["written"] = change_times.at_rest(self.state["written"], paths)
+        self.save(runs=history.bounded(runs), process=[], **values)
+        self._drop_unused_backups()
+
+    def _back_up(self, swaps: List[Swap], entries: List[Entry]) -> None:
+        try:
+            durable.make_folder(self.tree.locate(BACKUPS), 0o700)
+            for index, (swap, entry) in enumerate(zip(swaps, entries)):
+                if swap.old_content is not None:
+                    # Not named by its hash: messages show the name, and a hash confirms a guessed password.
+                    name = os.path.basename(swap.path)[-50:]
+                    entry["backup"] = "{}-{}-{}".format(self.state["revision"], index, name)
+                    path = self.tree.locate(BACKUPS + "/" + entry["backup"], follow=False)
+                    durable.write_private(path, swap.old_content)
+        except OSError as error:
+            raise Failure("no backup can be written in {}: {}".format(BACKUPS, error.strerror)) from error
+
+    def _drop_unused_backups(self) -> None:
+        used = {backup_path(entry) for run in self.state["runs"] for entry in run["files"]}
+        with contextlib.suppress(OSError):
+            for path in self.tree.glob(BACKUPS + "/[0-9]*-[0-9]*-*"):
+                if path not in used:
+                    durable.remove(self.tree.locate(path, follow=False))

@@ -1,0 +1,29 @@
+"""Follows gpunode's k0s drop-in through the conversion that `templates/k0s-upgrade.conf.j2` makes."""
+
+import contextlib
+import re
+
+from ..system import states
+from ..system.tree import Tree
+from .history import Entry
+
+DROP_IN = "/etc/k0s/containerd.d/50-gpunode.toml"
+TABLES = {2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
+
+
+def converted(text: str, version: int) -> str:
+    """Return the drop-in in that version, 2 or 3. The runtimes' keys are the same in both."""
+    other = 5 - version
+    result, count = re.subn(r"(?m)^version = {}$".format(other), "version = {}".format(version), text)
+    return result.replace(TABLES[other], TABLES[version]) if count else text
+
+
+def follow_conversion(tree: Tree, entry: Entry) -> None:
+    """The converted file is still gpunode's change, and not someone else's that a revert would lose."""
+    if entry["named"] != DROP_IN:
+        return
+    with contextlib.suppress(OSError):
+        text = tree.read(entry["path"]).decode("latin-1")
+        forms = [states.of_content(converted(text, version).encode("latin-1")) for version in TABLES]
+        if any(form in entry["after"] for form in forms):
+            entry["after"] += [form for form in forms if form not in entry["after"]]

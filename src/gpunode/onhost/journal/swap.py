@@ -1,0 +1,171 @@
+"""One file or link, replaced in a single rename."""
+
+import contextlib
+import fnmatch
+import os
+import stat
+from typing import Any, Dict, Iterator, List, Optional, Tuple
+
+from ..failure import Failure
+from ..redact.masking import mask, refill
+from ..system import durable, states
+from ..system.tree import Tree
+from .history import Entry
+
+STAGED, KEPT = durable.STAGED, ".gpunode-kept"
+
+
+def stale(path: str) -> Failure:
+    return Failure("{} has changed since the plan was made; run again".format(path))
+
+
+def _scratch_name(path: str, loaded: List[str]) -> str:
+    """Near the file, for the rename, but where no pattern such as `conf.d/*` would load it."""
+    folder, name = os.path.split(path)
+    while folder != "/" and any(
+        folder == os.path.dirname(pattern)
+        and fnmatch.fnmatchcase("." + name + ending, os.path.basename(pattern))
+        for pattern in loaded
+        for ending in (STAGED, KEPT)
+    ):
+        folder, name = os.path.dirname(folder), os.path.basename(folder) + "." + name
+    return os.path.join(folder, "." + name)
+
+
+def _is_public(located: str) -> bool:
+    return bool(os.stat(located).st_mode & stat.S_IROTH)
+
+
+def _private_lender(tree: Tree, edited: str, lenders: List[Tuple[str, str]]) -> str:
+    """A file that not everyone may read, if `edited` has a value from it that no public file has too."""
+    hidden = {path: mask(path, text)[1] for path, text in lenders}
+    public = {name for path in hidden if _is_public(tree.locate(path)) for name in hidden[path]}
+    return next((path for path in hidden if any(name in edited for name in hidden[path].keys() - public)), "")
+
+
+def clear_scratch(tree: Tree, entry: Entry) -> None:
+    for ending in (STAGED, KEPT):
+        durable.remove(tree.locate(entry["scratch"] + ending, follow=False))
+
+
+def remove_new_folders(tree: Tree, entry: Entry) -> None:
+    for folder in entry["new_folders"]:
+        with contextlib.suppress(OSError):  # Another file has moved in.
+            os.rmdir(tree.locate(folder, follow=False))
+
+
+class Swap:
+    """Puts `content` or `link` at `path`, or with neither, removes it. `named` is the user's name for it."""
+
+    def __init__(
+        self, tree: Tree, named: str, path: str, scratch: str, content: Optional[bytes], link: Optional[str]
+    ) -> None:
+        self.tree, self.named, self.path, self.scratch = tree, named, path, scratch
+        self.content, self.link = content, link
+        self.target = tree.locate(path, follow=False)
+        self.staged = tree.locate(scratch + STAGED, follow=False)
+        self.before = states.at(tree, path)
+        self.after = states.ABSENT
+        if link is not None:
+            self.after = states.LINK + link
+        elif content is not None:
+            self.after = states.of_content(content)
+        had_content = self.before.startswith(states.CONTENT)
+        self.old_content = tree.read(path) if had_content else None
+        self.old_attributes = durable.attributes_of(self.target) if had_content else None
+        self.attributes = self.old_attributes
+        self.new_mode = 0o644
+        self.validator: List[str] = []
+
+    @classmethod
+    def planned(cls, tree: Tree, change: Dict[str, Any], loaded: List[str]) -> "Swap":
+        """Refuses unless the file is still what the plan was made from."""
+        named, content, private = change["path"], None, ""
+        try:
+            original: Optional[bytes] = tree.read(named)
+        except (FileNotFoundError, NotADirectoryError):
+            original = None
+        if states.digest(original) != change["sha256"]:
+            raise stale(named)
+        path = states.unfollowed(tree, named)
+        if change["content"] is not None:
+            path = tree.resolve(named)  # A symlinked file is edited where it is, so that the link survives.
+            old = (original or b"").decode("latin-1")
+            lent = [(one, tree.read(one).decode("latin-1")) for one in change.get("lenders", [])]
+            content = refill(named, change["content"], old, lent).encode("latin-1")
+            private = _private_lender(tree, change["content"], lent)
+        patterns = [states.unfollowed(tree, pattern) for pattern in loaded]
+        swap = cls(tree, named, path, _scratch_name(path, patterns), content, change["link"])
+        if content is not None and swap.old_content != original:
+            raise stale(named)
+        if private:
+            swap.new_mode = 0o600
+            if original is not None and _is_public(swap.target):
+                raise Failure(
+                    "the change would copy a value from {}, which not everyone may read, to {}, which "
+                    "everyone may; make it by hand".format(private, named)
+                )
+        # From another folder, the candidate's relative imports would not be found.
+        is_at_home = os.path.dirname(swap.scratch) == tree.resolve(os.path.dirname(named))
+        if is_at_home or b"imports" not in (content or b""):
+            swap.validator = [swap.staged if word == "{}" else word for word in change["validator"]]
+        return swap
+
+    @classmethod
+    def restoring(cls, tree: Tree, entry: Entry, backup: Optional[bytes]) -> "Swap":
+        link = states.link_target(entry["before"])
+        swap = cls(tree, entry["named"], entry["path"], entry["scratch"], backup, link)
+        swap.attributes = swap.old_attributes or entry["attributes"]
+        return swap
+
+    def entry(self) -> Entry:
+        new_folders, folder = [], os.path.dirname(self.path)
+        while not os.path.lexists(self.tree.locate(folder, follow=False)):
+            new_folders.append(folder)
+            folder = os.path.dirname(folder)
+        return {
+            "named": self.named,
+            "path": self.path,
+            "scratch": self.scratch,
+            "backup": "",
+            "before": self.before,
+            "after": [self.after],
+            "attributes": self.old_attributes,
+            "new_folders": new_folders,
+            "edited_between": False,
+        }
+
+    @contextlib.contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, Failure) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise Failure("{} cannot be written: {}".format(self.named, reason)) from error
+
+    def stage(self) -> None:
+        with self._naming_errors():
+            if self.after != states.ABSENT:
+                durable.make_folder(os.path.dirname(self.target))
+            if self.link is not None:
+                durable.remove(self.staged)
+                os.symlink(self.link, self.staged)
+            elif self.content is not None:
+                durable.write_new(self.staged, self.content, self.new_mode, self.attributes)
+
+    def keep_old(self) -> None:
+        """A second name for the old file, so that a rollback needs no room on the disk."""
+        if self.old_content is not None:
+            with contextlib.suppress(OSError):  # Then the backup serves.
+                os.link(self.target, self.tree.locate(self.scratch + KEPT, follow=False))
+
+    def commit(self) -> None:
+        if states.at(self.tree, self.path) != self.before:
+            raise stale(self.named)
+        with self._naming_errors():
+            if self.after == states.ABSENT:
+                durable.remove(self.target)
+            else:
+                os.rename(self.staged, self.target)
+            if os.path.isdir(os.path.dirname(self.target)):
+                durable.sync_folder_of(self.target)

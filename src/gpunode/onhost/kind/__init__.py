@@ -1,0 +1,1 @@
+"""Passes a request on to the kind nodes that run on a host."""

@@ -1,0 +1,1 @@
+"""Masks secrets before anything leaves the host."""

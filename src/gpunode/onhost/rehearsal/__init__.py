@@ -1,0 +1,1 @@
+"""Starts a copy of an engine in a sandbox, to learn whether a restart is safe."""

@@ -1,0 +1,240 @@
+"""What a containerd reveals of its settings, by the keys of its file. The values stay on the host."""
+
+import contextlib
+import glob
+import os
+import re
+from typing import Any, Dict, Iterator, List, Tuple
+
+from ..engines import cri
+from ..engines.unix_grpc import call, fields
+from ..engines.unix_socket import connected
+from ..redact.masking import shown_key
+from ..system import processes, units
+from . import listeners
+
+Key = Tuple[str, ...]
+Revealed = Dict[str, Any]
+
+SECONDS = 5
+CRI = "io.containerd.grpc.v1.cri"
+CRI_RUNTIME, CRI_IMAGES = "io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"
+INTROSPECTION = "/containerd.services.introspection.v1.Introspection/"
+# Where CRI's status has another name than the file, beyond its camel case. The last repeats `root`.
+RENAMED = {
+    "containerdRootDir": "root",
+    "stateDir": "state",
+    "containerdEndpoint": "grpc.address",
+    "maxContainerLogSize": "max_container_log_line_size",
+    "cniConfDir": "cni_conf_dir",
+    "x509KeyPairStreaming": "x509_key_pair_streaming",
+    "rootDir": "",
+}
+# The settings whose meaning is the same in every release.
+LASTING = ("root", "state", "grpc.address", "containerd.snapshotter")
+# The daemon's status, its list of plugins or its start shows these.
+SHOWN_AT_THE_TOP = ("version", "imports", "root", "state", "disabled_plugins", "required_plugins")
+ADDRESSES = ("address", "tcp_address", "stream_server_address", "stream_server_port")
+
+
+def _ask(path: str, method: str) -> List[Tuple[int, bytes]]:
+    with connected(path, SECONDS) as connection:
+        return list(fields(call(connection, method, b"")))
+
+
+def _text(message: bytes, *numbers: int) -> str:
+    for number in numbers:
+        message = dict(fields(message)).get(number, b"")
+    return message.decode("utf-8", "replace")
+
+
+def plugins(path: str) -> Dict[str, Dict[str, Any]]:
+    """Each plugin that is not disabled, with its `error` and what it `exports`."""
+    return {
+        "{}.{}".format(_text(plugin, 1), _text(plugin, 2)): {
+            "error": _text(plugin, 7, 2),
+            "exports": {_text(pair, 1): _text(pair, 2) for number, pair in fields(plugin) if number == 5},
+        }
+        for _, plugin in _ask(path, INTROSPECTION + "Plugins")
+    }
+
+
+def read(path: str) -> Revealed:
+    """Raises `OSError` if no containerd answers there."""
+    pid, of_cri = cri.settings(path, SECONDS)
+    loaded = plugins(path)
+    values = dict(_named(of_cri or {}))
+    if of_cri and CRI_IMAGES in loaded:
+        # containerd 2 leaves its image settings out of the status, but some show elsewhere.
+        for _, usage in _ask(path, "/runtime.v1.ImageService/ImageFsInfo")[:1]:
+            values["snapshotter"] = os.path.basename(_text(usage, 2, 1))
+        for number, warning in _ask(path, INTROSPECTION + "Server"):
+            name = _text(warning, 1).partition("/cri-registry-")[2] if number == 4 else ""
+            values.update({"registry." + name: True} if name else {})
+    return {
+        "pid": pid,
+        "has_cri": of_cri is not None,
+        "values": values,
+        "plugins": loaded,
+        "listeners": listeners.of(pid),
+    }
+
+
+def _named(table: Dict[str, Any], prefix: str = "") -> Iterator[Tuple[str, Any]]:
+    """A registry's tables are taken whole: their keys are addresses, which may be secret too."""
+    for key, value in table.items():
+        is_free = prefix == "containerd.runtimes." or prefix.endswith(".options.")
+        name = shown_key(key) if is_free else RENAMED.get(key, _snake_case(key))
+        if isinstance(value, dict) and prefix != "registry." and not prefix.endswith(".options."):
+            yield from _named(value, prefix + name + ".")
+        elif name:
+            yield prefix + name, value or None  # An empty list or a false option is as good as none.
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+
+
+def differences(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[str]:
+    """The keys in which the running daemon and its copy differ."""
+    old, new = live["values"], copy["values"]
+    both_have_cri = live["has_cri"] and copy["has_cri"]
+    keys = [key for key in {**old, **new} if both_have_cri and old.get(key) != new.get(key)]
+    for name in sorted({*live["plugins"], *copy["plugins"]}):
+        before, after = live["plugins"].get(name), copy["plugins"].get(name)
+        short = name.rpartition(".v1.")[2]
+        is_proxy = ("proxy_plugins", short, "type") in dump
+        if before is None or after is None:
+            is_switched = name in dump.get(("disabled_plugins",), "") or (after and not is_proxy)
+            keys.append("disabled_plugins" if is_switched else "proxy_plugins." + short)
+        elif not (before["error"] or after["error"]) and _exports(live, name) != _exports(copy, name):
+            keys.append("proxy_plugins." + short if is_proxy else 'plugins."{}"'.format(name))
+    if _has_lost_its_database(live) or (_database(live) and _database(live) != _database(copy)):
+        keys.append("root")
+    return sorted(set(keys), key=lambda key: (key not in LASTING, key))
+
+
+def _database(daemon: Revealed) -> str:
+    return str(daemon["plugins"].get("io.containerd.metadata.v1.bolt", {}).get("exports", {}).get("path", ""))
+
+
+def _exports(daemon: Revealed, plugin: str) -> Dict[str, str]:
+    """Without the daemon's root, so that a new root is one difference and not ten."""
+    root = os.path.dirname(os.path.dirname(_database(daemon)))
+    exports = daemon["plugins"][plugin]["exports"]
+    return {key: value.replace(root + "/io.containerd.", "/", 1) for key, value in exports.items()}
+
+
+def _has_lost_its_database(live: Revealed) -> bool:
+    """The same `root` may now lead to another folder, through a link, a mount or a rename."""
+    folder = "/proc/{}/fd/".format(live["pid"])
+    for name in os.listdir(folder):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(folder + name, _database(live)):
+                return False
+    return os.path.isabs(_database(live))
+
+
+def parse_dump(text: str) -> Dict[Key, str]:
+    """The values of `containerd config dump`, as it spells them. It gives each one line."""
+    values: Dict[Key, str] = {}
+    table: Key = ()
+    for line in map(str.strip, text.splitlines()):
+        name, equals, value = line.partition(" = ")
+        if line.startswith("["):
+            table = _key(line.strip("[]"))
+        elif equals:
+            key = table + _key(name)
+            values[key] = values[key] + value if key in values else value  # An array of tables.
+    return values
+
+
+def _key(text: str) -> Key:
+    return tuple(part.strip("\"'") for part in re.findall(r""""[^"]*"|'[^']*'|[^.]+""", text))
+
+
+def strings_in(value: str) -> List[str]:
+    return [double or single for double, single in re.findall(r""""([^"]+)"|'([^']+)'""", value)]
+
+
+def unconfirmed(
+    path: str, live: Revealed, copy: Revealed, dump: Dict[Key, str], defaults: Dict[Key, str]
+) -> List[Key]:
+    """The settings, other than defaults, of which the daemon at `path` does not show whether it has them."""
+    is_2x = CRI_RUNTIME in copy["plugins"]
+    shown = [
+        *((name,) for name in SHOWN_AT_THE_TOP),
+        ("proxy_plugins",),
+        ("grpc", "address"),
+        ("plugins", CRI_RUNTIME if is_2x else CRI),
+        ("plugins", CRI_IMAGES, "snapshotter"),
+        ("plugins", "io.containerd.internal.v1.opt"),
+    ]
+    listens_alike = not _new_listeners(live, copy, dump)
+    found = []
+    for key, value in dump.items():
+        is_idle = key[0] == "plugins" and key[1] not in copy["plugins"]
+        if is_idle or any(key[: len(one)] == one for one in shown):
+            continue
+        if key[-2:] == ("pinned_images", "sandbox"):
+            pinned = _pinned_images(path)
+            is_known = value.strip("\"'") in pinned if pinned else value == defaults.get(key)
+        else:
+            is_known = value == defaults.get(key) or (listens_alike and key[-1] in ADDRESSES)
+        found += [] if is_known else [key]
+    return found
+
+
+def dropped(path: str, unit: str, live: Revealed, dump: Dict[Key, str], files: List[str]) -> List[str]:
+    """The settings that the dump lacks, though the daemon at `path` shows their effect."""
+    named, by_chance = _addresses_in(dump), listeners.first_by_chance()
+    ports = [port for _, port in live["listeners"] if 0 < port < by_chance]
+    socket = os.stat(path)
+    state = units.show([unit]).get(unit, {})
+    is_main = state.get("MainPID") == str(live["pid"])
+    signs = {
+        "oom_score": is_main
+        and dump.get(("oom_score",)) == "0"
+        and processes.read_proc(live["pid"], "oom_score_adj").strip() != state.get("OOMScoreAdjust"),
+        "cgroup.path": is_main
+        and not strings_in(dump.get(("cgroup", "path"), "'-'"))
+        and processes.unit_of(live["pid"], ".service") != unit,
+        "metrics.address or grpc.tcp_address": any(
+            not re.search(r"\b{}\b".format(one), named) for one in ports
+        ),
+        "debug.address": any("debug" in place and place not in named for place, _ in live["listeners"]),
+        "grpc.uid": dump.get(("grpc", "uid"), str(socket.st_uid)) != str(socket.st_uid),
+        "grpc.gid": dump.get(("grpc", "gid"), str(socket.st_gid)) != str(socket.st_gid),
+        # containerd 2 shows nothing of it, so registries' files that would go unread are the only sign.
+        "registry.config_path": not strings_in(
+            dump.get(("plugins", CRI_IMAGES, "registry", "config_path"), "'-'")
+        )
+        and any(glob.glob(glob.escape(os.path.dirname(one)) + "/*/*/hosts.toml") for one in files),
+    }
+    return [key for key, is_seen in signs.items() if is_seen]
+
+
+def _pinned_images(path: str) -> List[str]:
+    """containerd 2 pins its sandbox image. The field that says so is a number, at the message's end."""
+    images = [image for _, image in _ask(path, "/runtime.v1.ImageService/ListImages")]
+    return [
+        name.decode("utf-8", "replace")
+        for image in images
+        if image.endswith(b"\x40\x01")
+        for number, name in fields(image)
+        if number in (2, 3)
+    ]
+
+
+def _addresses_in(dump: Dict[Key, str]) -> str:
+    return " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
+
+
+def _new_listeners(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[listeners.Address]:
+    """Those that the copy has and the running daemon lacks, but for a port that was chosen by chance."""
+    named = _addresses_in(dump)
+    return [
+        (host, port)
+        for host, port in copy["listeners"]
+        if (host, port) not in live["listeners"] and (not port or re.search(r"\b{}\b".format(port), named))
+    ]

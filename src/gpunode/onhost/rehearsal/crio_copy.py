@@ -1,0 +1,91 @@
+"""Starts a second CRI-O in a sandbox, with storage of its own, and says how that went."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+from functools import partial
+from typing import Any, Dict, List
+
+from ..engines import crio_api, services, unix_http
+from ..engines.services import Order
+from ..system.tree import Tree
+from . import file_settings, launches, listeners, sandbox
+from .launches import FOLDER, SECONDS, Launch
+
+SOCKET = FOLDER + "/crio.sock"
+DROP_INS = "/etc/crio/crio.conf.d"
+# In a drop-in, since a release ignores a key that it does not know but refuses such a flag.
+OWN: Dict[str, Dict[str, Any]] = {
+    "crio": {"root": FOLDER + "/data", "runroot": FOLDER + "/run", "imagestore": "", "storage_driver": "vfs"},
+    "crio.api": {"listen": SOCKET},
+    "crio.runtime": {
+        "apparmor_profile": "unconfined",
+        "disable_hostport_mapping": True,
+        "irqbalance_config_restore_file": "disable",
+    },
+    "crio.nri": {"enable_nri": False},
+}
+REPLACED = [key for table in OWN.values() for key in table] + ["storage_option", "storage_opt", "r", "s"]
+# The files' storage options add up, and only this takes their place. It names the default.
+STORAGE_OPTIONS = {"CONTAINER_STORAGE_OPT": "vfs.ignore_chown_errors=false"}
+
+
+def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, Any]:
+    """Raises `sandbox.Unavailable`."""
+    launch = launches.of_unit(tree, order["unit"])
+    if not launch.is_of("crio"):
+        raise sandbox.Unavailable("another program starts it")
+    given = [*launch.flags(["config-dir", "d"]).values(), launch.environment.get("CONTAINER_CONFIG_DIR")]
+    folder = os.path.join(launch.folder, (DROP_INS if given[0] is None else given[0]) or FOLDER)
+    inputs = order["rehearsal"]["inputs"]
+    texts = [tree.text_or_empty(path) for path in inputs if not os.access(path, os.X_OK)]
+    texts += [(one.content or b"").decode("utf-8", "replace") for one in files]
+    paths = launch.paths() + inputs + launches.named_paths("\n".join(texts))
+    reply = _start(launch, folder, paths, files)
+    if "failure" in reply:
+        return reply
+    result: Dict[str, Any] = {"failure": services.what_is_amiss(order, reply["answer"]) or ""}
+    with contextlib.suppress(OSError):
+        pid, running = unix_http.get(order["socket"].partition(":")[2], "/config")
+        result["failure"] = result["failure"] or listeners.objection(reply["listeners"], reply["config"], pid)
+        before, after = map(file_settings.of_crio_text, (running.decode(), reply["config"]))
+        keys = (key for key in sorted({*before, *after}) if _differ(before.get(key), after.get(key)))
+        ours = (*REPLACED, "default_runtime")
+        stores = sandbox.call(partial(_stores, launch), paths, files, SECONDS)
+        moved = [key for key, value in sorted(stores.items()) if before.get(key, value) != value]
+        result["unlike_copy"] = moved + [key for key in keys if key.rpartition(".")[2] not in ours]
+    return result
+
+
+def _differ(one: Any, other: Any) -> bool:
+    """CRI-O fills some lists from a map, in another order at each start."""
+    are_lists = isinstance(one, list) and isinstance(other, list)
+    return sorted(map(str, one)) != sorted(map(str, other)) if are_lists else bool(one != other)
+
+
+def _start(launch: Launch, folder: str, paths: List[str], files: List[sandbox.File]) -> sandbox.Reply:
+    variables = ["CONTAINER_" + key.upper() for key in REPLACED]
+    environment = {name: value for name, value in launch.environment.items() if name not in variables}
+    launch = launch.without(["config-dir", "d", *(key.replace("_", "-") for key in REPLACED)])
+    launch = launch._replace(environment=dict(environment, **STORAGE_OPTIONS))
+    text = "".join(
+        "[{}]\n".format(name) + "".join("{} = {}\n".format(key, json.dumps(table[key])) for key in table)
+        for name, table in OWN.items()
+    )
+    last = sandbox.File(folder + "/~copy", text.encode())
+    work = partial(launch.until, ["--config-dir", folder], _ask)
+    return sandbox.call(work, paths, [*files, last], SECONDS)
+
+
+def _stores(launch: Launch) -> sandbox.Reply:
+    """Where the real start would keep its containers. `crio config` prints a default as a comment."""
+    text = launch.spawn(["config"], subprocess.PIPE).communicate()[0].decode("utf-8", "replace")
+    found = re.findall(r'(?m)^(?:# )?(root|runroot|storage_driver) = "(.+)"$', text)
+    return {"crio." + key: value for key, value in found}
+
+
+def _ask() -> sandbox.Reply:
+    pid, config = unix_http.get(SOCKET, "/config")
+    return {"config": config.decode(), "answer": crio_api.ask(SOCKET), "listeners": listeners.of(pid)}

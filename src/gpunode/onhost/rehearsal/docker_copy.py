@@ -1,0 +1,101 @@
+"""Starts a second dockerd in a sandbox, with storage of its own and no network, and says how that went."""
+
+import contextlib
+import json
+import os
+import re
+from functools import partial
+from typing import Any, Dict, List
+
+from ..engines import docker_api, docker_settings, services, unix_http
+from ..engines.services import Order
+from ..system.tree import Tree
+from . import launches, listeners, sandbox
+from .launches import FOLDER, SECONDS, Launch
+
+SOCKET = FOLDER + "/docker.sock"
+OWN = {
+    "data-root": FOLDER + "/data",
+    "exec-root": FOLDER + "/run",
+    "pidfile": FOLDER + "/docker.pid",
+    "host": "unix://" + SOCKET,
+    "storage-driver": "vfs",
+    "bridge": "none",
+    "iptables": "false",
+    "ip-forward": "false",
+}
+# As flags and as keys: what `OWN` replaces or contradicts, and what would have it wait for another daemon.
+LEFT_OUT = (
+    *OWN,
+    *("H", "hosts", "g", "graph", "p", "s", "storage-opt", "storage-opts", "feature", "features"),
+    docker_settings.SNAPSHOTTER,
+    *("b", "bip", "bip6", "icc", "ip6tables", "firewall-backend", "cluster-advertise", "cluster-store"),
+    *("containerd", "cri-containerd", "authorization-plugin", "authorization-plugins"),
+    *("tls", "tlsverify"),
+)
+GROUP = ("group", "G")  # Of the socket, which under `-H fd://` is systemd's to make.
+TCP_HOST = re.compile(r"(?:-H[ =]?|--host[ =]|')tcp://([\w.-]*|\[[\w:]+\]):(\d+)")
+LOGGING = ("log-driver", "log-opt", "log-opts")
+BUILT_IN_LOGS = (
+    *("awslogs", "fluentd", "gcplogs", "gelf", "journald", "json-file", "local", "logentries", "none"),
+    *("splunk", "syslog"),
+)
+
+
+def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, Any]:
+    """Raises `sandbox.Unavailable`."""
+    launch = launches.of_unit(tree, order["unit"])
+    if not launch.is_of("dockerd"):
+        raise sandbox.Unavailable("another program starts its dockerd")
+    path = tree.resolve(order["rehearsal"]["inputs"][0])
+    planned = [one.content or b"" for one in files if one.path == path]
+    try:
+        values = docker_settings.parse(planned[0].decode() if planned else tree.text_or_empty(path))
+    except ValueError as error:
+        raise sandbox.Unavailable("{} is not JSON".format(path)) from error
+    daemon, live = docker_api.ask(order["unit"]), {}
+    with contextlib.suppress(OSError, ValueError, LookupError):
+        live = docker_api.get(daemon["facts"]["socket"], "/info")
+    log = {**values, **launch.flags(["log-driver"])}.get("log-driver") or "none"
+    is_plugin = log not in BUILT_IN_LOGS
+    # A log driver that is a plugin lies in the real storage, so the running daemon must vouch for it.
+    if is_plugin and live and not {log, "{}:latest".format(log)} & set(live["Plugins"]["Log"] or []):
+        return {"failure": "its log-driver is neither built in nor an enabled plugin"}
+    hosts = "{} {}".format(" ".join(launch.argv), values.get("hosts"))
+    left_out = [*LEFT_OUT, *(LOGGING if is_plugin else ()), *(GROUP if "fd://" in hosts else ())]
+    kept = {key: value for key, value in values.items() if key not in left_out}
+    reply = _start(launch.without(left_out), path, kept, files)
+    if "failure" in reply:
+        if "failure" in _start(launch._replace(argv=launch.argv[:1]), path, {}, []):
+            raise sandbox.Unavailable("this dockerd does not start in isolation: " + reply["failure"])
+        return reply
+    failure = services.what_is_amiss(order, docker_api.handlers_in(reply["info"])) or ""
+    if not live:
+        return {"failure": failure}
+    wanted = reply["listeners"] + [(host.strip("[]"), int(port)) for host, port in TCP_HOST.findall(hosts)]
+    before, after = docker_settings.shown(live), docker_settings.shown(reply["info"])
+    return {
+        "failure": failure or listeners.objection(wanted, hosts + str(values), daemon["pid"]),
+        "unlike_copy": [key for key in before if key not in left_out and before[key] != after[key]],
+    }
+
+
+def _start(launch: Launch, path: str, values: Dict[str, Any], files: List[sandbox.File]) -> sandbox.Reply:
+    text = json.dumps(values)
+    paths = launch.paths() + launches.named_paths(text)
+    return sandbox.call(
+        partial(_run, launch, path), paths, [*files, sandbox.File(path, text.encode())], SECONDS
+    )
+
+
+def _run(launch: Launch, path: str) -> sandbox.Reply:
+    # Where dockerd sees a containerd's socket, it waits for that one and does not start its own.
+    for folder in filter(os.path.isdir, ("/run/containerd", "/run/docker")):
+        sandbox.cover(folder)
+    flags = ["--{}={}".format(*pair) for pair in [*OWN.items(), ("config-file", path)]]
+    return launch.until(flags, _ask)
+
+
+def _ask() -> sandbox.Reply:
+    pid, info = unix_http.get(SOCKET, "/info", SECONDS)
+    return {"info": json.loads(info.decode()), "listeners": listeners.of(pid)}

@@ -1,0 +1,140 @@
+"""A host's files, seen from `/` or from a folder that no link may lead out of."""
+
+import errno
+import fnmatch
+import os
+import re
+import stat
+from typing import Dict, List, Optional
+
+from ..redact.masking import PLACEHOLDER
+
+MAX_FILE_BYTES = 4 * 1024 * 1024
+MAX_MATCHES = 10000
+# Linux's own limits.
+MAX_LINKS = 40
+MAX_PATH_BYTES = 4096
+
+
+def is_pattern(path: str) -> bool:
+    return "*" in path
+
+
+def _check_name(path: str) -> None:
+    """Paths come out of files, so they may be any text at all."""
+    try:
+        name = os.fsencode(path)
+    except UnicodeError:
+        raise OSError(errno.EINVAL, "its name cannot be spelled in this locale", path) from None
+    if len(name) > MAX_PATH_BYTES:
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), path[:80])
+    if b"\0" in name:
+        raise OSError(errno.EINVAL, "its name holds a NUL", path)
+    if PLACEHOLDER.search(path):
+        raise OSError(errno.EINVAL, "part of its name was masked as a secret", path)
+
+
+class Tree:
+    def __init__(self, root: str = "") -> None:
+        self.live = not root
+        self.root = os.path.realpath(root).rstrip("/") if root else ""
+
+    def resolve(self, path: str) -> str:
+        """`path` with every link followed, as a process chrooted here would see it."""
+        return self._walk(path, [])
+
+    def trail(self, path: str) -> List[str]:
+        """Every folder and link on the way to `path`, and where it ends."""
+        passed: List[str] = []
+        self._walk(path, passed)
+        return [name[len(self.root) :] for name in passed]
+
+    def _walk(self, path: str, passed: List[str]) -> str:
+        _check_name(path)
+        done: List[str] = []
+        remaining = path.split("/")
+        links = 0
+        while remaining:
+            part = remaining.pop(0)
+            if part == "..":
+                done = done[:-1]
+            elif part not in ("", "."):
+                here = "/".join([self.root, *done, part])
+                passed.append(here)
+                target = self._target_of(here)
+                if target is None:
+                    done.append(part)
+                    continue
+                links += 1
+                if links > MAX_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+                if target.startswith("/"):
+                    done = []
+                remaining = target.split("/") + remaining
+        return "/" + "/".join(done)
+
+    def _target_of(self, located: str) -> Optional[str]:
+        return os.readlink(located) if os.path.islink(located) else None
+
+    def locate(self, path: str, follow: bool = True) -> str:
+        """The name to give the operating system. Without `follow`, a link names itself."""
+        if follow:
+            return self.root + self.resolve(path)
+        _check_name(path)
+        if os.path.basename(path) == "..":  # Joined as it is, it would name the folder above the root.
+            return self.locate(path)
+        return os.path.join(self.locate(os.path.dirname(path)), os.path.basename(path))
+
+    def read(self, path: str) -> bytes:
+        located = self.locate(path)
+        if not stat.S_ISREG(os.stat(located).st_mode):
+            raise OSError(errno.EINVAL, "not a regular file", path)
+        with open(located, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise OSError(errno.EFBIG, "larger than {} MiB".format(MAX_FILE_BYTES >> 20), path)
+        return content
+
+    def text_or_empty(self, path: str) -> str:
+        try:
+            return self.read(path).decode("utf-8", "replace")
+        except OSError:
+            return ""
+
+    def glob(self, pattern: str) -> List[str]:
+        """Sorted matches. As in Go, which the engines use, `*` also matches a leading dot."""
+        _check_name(pattern)
+        found = [""]
+        for part in filter(None, pattern.split("/")):
+            if re.search(r"[*?\[]", part):
+                part = part.replace("[^", "[!")
+                found = [
+                    folder + "/" + name
+                    for folder in found
+                    for name in self._names(folder)
+                    if fnmatch.fnmatchcase(name, part)
+                ]
+            else:
+                found = [folder + "/" + part for folder in found]
+            if len(found) > MAX_MATCHES:
+                raise OSError(errno.E2BIG, "it matches more than {} names".format(MAX_MATCHES), pattern)
+        return [path for path in found if os.path.lexists(self.locate(path, follow=False))]
+
+    def _names(self, folder: str) -> List[str]:
+        try:
+            return sorted(os.listdir(self.locate(folder or "/")))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+
+class LinksReadOnce(Tree):
+    """The live host, for the length of one snapshot, whose paths mostly share their folders."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._targets: Dict[str, Optional[str]] = {}
+
+    def _target_of(self, located: str) -> Optional[str]:
+        if located not in self._targets:
+            self._targets[located] = super()._target_of(located)
+        return self._targets[located]

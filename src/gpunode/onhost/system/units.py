@@ -1,0 +1,119 @@
+"""systemd services: their state, and what a snapshot says of each."""
+
+import calendar
+import os
+import re
+import time
+from typing import Any, Dict, List, Optional
+
+from ..failure import Failure
+from .commands import run
+from .processes import pick_flags
+from .tree import Tree
+from .unit_files import UNIT_FOLDERS, command_in, files_of
+
+# Where else systemd looks for a unit.
+OTHER_UNIT_FOLDERS = [
+    *("/etc/systemd/system" + end for end in (".control", ".attached")),
+    *("/run/systemd/system" + end for end in ("", ".control", ".attached")),
+    *("/run/systemd/generator" + end for end in ("", ".early", ".late")),
+    "/run/systemd/transient",
+]
+PROPERTIES = (
+    "Id,LoadState,ActiveState,SubState,UnitFileState,MainPID,InvocationID,KillMode,"
+    "FragmentPath,DropInPaths,RequiredBy,BoundBy,ConsistsOf,Triggers,ExecMainStartTimestampMonotonic,"
+    "NeedDaemonReload,WorkingDirectory,OOMScoreAdjust,ExecMainStartTimestamp"
+)
+
+
+def has_systemd() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def show(names: List[str]) -> Dict[str, Dict[str, str]]:
+    if not names or not has_systemd():
+        return {}
+    return dict(zip(names, _states(names)))
+
+
+def show_existing(names: List[str]) -> Dict[str, Dict[str, str]]:
+    """For a list of guesses. To show a unit that does not exist costs systemd as much as one that does."""
+    if not names or not has_systemd():
+        return {}
+    folders = UNIT_FOLDERS + OTHER_UNIT_FOLDERS
+    on_disk = [name for name in names if any(os.path.lexists(folder + "/" + name) for folder in folders)]
+    # A pattern matches only what systemd has in memory, such as a service whose file was deleted.
+    patterns = ["{}[{}]".format(name[:-1], name[-1]) for name in names if name not in on_disk]
+    states = _states(on_disk + patterns)
+    found = {state.get("Id"): state for state in states[len(on_disk) :]}
+    found.update(zip(on_disk, states))
+    return {name: found.get(name, {"LoadState": "not-found"}) for name in names}
+
+
+def _states(names: List[str]) -> List[Dict[str, str]]:
+    outcome = run(["systemctl", "show", "--property", PROPERTIES, "--", *names], environment={"TZ": "UTC"})
+    if outcome.status != 0:
+        raise Failure("systemctl show failed: " + outcome.last_words())
+    blocks = outcome.output.split("\n\n")
+    return [dict(line.partition("=")[::2] for line in block.splitlines()) for block in blocks]
+
+
+def describe(
+    tree: Tree, name: str, state: Optional[Dict[str, str]], flags: List[str], variables: List[str]
+) -> Optional[Dict[str, Any]]:
+    """None if there is no such unit. `state` is systemd's own word, where it runs."""
+    if state is None:
+        paths, state = files_of(tree, name), {}
+    elif state.get("LoadState") == "loaded":
+        paths = [state.get("FragmentPath", ""), *state.get("DropInPaths", "").split()]
+    else:
+        paths = []
+    if not paths:
+        return None
+    argv, environment, environment_files = command_in(tree, name, paths)
+    # With the drop-ins that systemd has yet to read, and their folders, which show a deleted one.
+    folders = ["{}/{}.d".format(folder, name) for folder in [*UNIT_FOLDERS, "/run/systemd/system"]]
+    on_disk = files_of(tree, name)
+    files = paths + on_disk + [one for one in folders if os.path.isdir(tree.locate(one))]
+    # NeedDaemonReload overlooks a folder of drop-ins that is newer than systemd's cache of paths.
+    unread = set(map(os.path.basename, on_disk[1:])) - set(map(os.path.basename, paths))
+    return {
+        "active": state.get("ActiveState", "unknown"),
+        "enabled": state.get("UnitFileState", "").startswith("enabled"),
+        "main_pid": int(state.get("MainPID", 0)),
+        "invocation": state.get("InvocationID", ""),
+        "needs_reload": state.get("NeedDaemonReload") == "yes" or bool(unread),
+        "kill_mode": state.get("KillMode", ""),
+        "restarts_with_it": active_dependents(state),
+        "started": _started(state),
+        "files": sorted({*map(tree.resolve, filter(None, files)), *environment_files}),
+        "verb": "".join(word for word in argv[1:2] if re.fullmatch("[a-z]{1,12}", word)),
+        "program": argv[0].lstrip("-@+!:") if argv else "",
+        "flags": pick_flags(argv[1:], flags),
+        "environment": {key: environment[key] for key in variables if key in environment},
+    }
+
+
+def _started(state: Dict[str, str]) -> Optional[float]:
+    """The earlier of two readings, so that neither a suspend nor a step of the clock hides a change."""
+    since_boot = int(state.get("ExecMainStartTimestampMonotonic") or 0) / 1e6
+    by_age = time.time() - time.monotonic() + since_boot
+    stamp = [int(number) for number in re.findall(r"\d+", state.get("ExecMainStartTimestamp", ""))]
+    by_stamp = calendar.timegm(tuple(stamp)) + 1 if len(stamp) == 6 else by_age  # It has whole seconds.
+    return min(by_age, by_stamp) if since_boot else None
+
+
+def active_dependents(state: Dict[str, str]) -> List[str]:
+    """systemd passes a restart on to every running service that requires this one, and on from those."""
+    found: List[str] = []
+    seen, states = {state.get("Id", "")}, [state]
+    while states:
+        related = " ".join(
+            one.get(key, "") for one in states for key in ("RequiredBy", "BoundBy", "ConsistsOf")
+        )
+        services = show(sorted({name for name in related.split() if name.endswith(".service")} - seen))
+        seen.update(services)
+        active = {name: one for name, one in services.items() if one.get("ActiveState") == "active"}
+        found += active
+        states = list(active.values())
+    return sorted(found)

@@ -1,0 +1,1 @@
+"""Starts test containers, and asks NVML inside them."""

@@ -1,0 +1,111 @@
+"""What a test container is made of: the host's Python and C library, the probe, and a request for GPUs."""
+
+import importlib
+import os
+import re
+import sys
+from typing import Any, Dict, List, Optional, Tuple
+
+from ..failure import Failure
+from ..system.commands import SYSTEM_PATH, run
+
+# What nvidia-smi and the driver's libraries expect of any image.
+C_LIBRARY_PARTS = ["libpthread.so.0", "libdl.so.2", "libm.so.6", "librt.so.1"]
+MOUNT_REQUEST = "/var/run/nvidia-container-devices"
+PYTHON = os.path.realpath(sys.executable)
+COMMAND = [PYTHON, "-I", "-S", "-B", "/probe.py", "container"]
+SECONDS = 60
+
+# Inside a kind node: the host's files, as `lent_python` has brought them along.
+lent: Optional[List[Tuple[str, str]]] = None
+
+
+def python_files() -> List[Tuple[str, str]]:
+    """Each with its place in the container."""
+    if lent == []:
+        raise Failure("the host's Python cannot be brought into a kind node; that takes Linux 5.2")
+    if lent:
+        return lent
+    importlib.import_module("ctypes.util")  # With it, we have loaded every extension that the probe will.
+    files = (getattr(module, "__file__", None) or "" for module in list(sys.modules.values()))
+    linked = run(["ldd", PYTHON, *(path for path in files if path.endswith(".so"))])
+    libraries = {os.path.normpath(path) for path in re.findall(r"(/\S+) \(0x", linked.output)}
+    if not libraries:
+        raise Failure("ldd cannot list Python's libraries: " + linked.last_words())
+    for libc in [path for path in libraries if os.path.basename(path) == "libc.so.6"]:
+        libraries.update(os.path.join(os.path.dirname(libc), name) for name in C_LIBRARY_PARTS)
+    standard_library = [path for path in sys.path if os.path.isabs(path)]
+    paths = sorted({PYTHON, *libraries, *standard_library})
+    return [(os.path.realpath(path), path) for path in paths if os.path.exists(path)]
+
+
+class Bundle:
+    """One test container. `order` says how it asks for GPUs, as `ways_to_try.Way` describes."""
+
+    def __init__(self, folder: str, order: Dict[str, Any], python: List[Tuple[str, str]]) -> None:
+        self.folder, self.name, self.order = folder, os.path.basename(folder), order
+        self.rootfs, self.output = folder + "/rootfs", folder + "/output"
+        by, devices = order["by"], order["devices"]
+        self.mounts = [*python, *((self.rootfs + path, path) for path in ("/probe.py", "/etc/ld.so.conf"))]
+        self.environment = {"PATH": SYSTEM_PATH, "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+        if by in ("envvar", "privileged"):
+            self.environment["NVIDIA_VISIBLE_DEVICES"] = ",".join(devices)
+        if by == "volume-mounts":
+            self.environment["NVIDIA_VISIBLE_DEVICES"] = MOUNT_REQUEST
+            names = ("cdi/" + one.replace("=", "/") if "=" in one else one for one in devices)
+            self.mounts += [("/dev/null", MOUNT_REQUEST + "/" + name) for name in names]
+        # This one capability is what the toolkit means by privileged.
+        self.capabilities = ["SYS_ADMIN"] if by == "privileged" else []
+        self.cdi_devices: List[str] = devices if by == "cdi" else []
+        prefix = order["annotation"]
+        self.annotations = {prefix + "gpunode_check": ",".join(devices)} if prefix else {}
+
+    def write(self, probe: str) -> None:
+        for name in ("etc/ld.so.conf.d", "tmp", "usr/bin"):
+            os.makedirs(os.path.join(self.rootfs, name))
+        for name, text in (("probe.py", probe), ("etc/ld.so.conf", "include /etc/ld.so.conf.d/*.conf\n")):
+            with open(os.path.join(self.rootfs, name), "w", encoding="utf-8") as file:
+                file.write(text)
+
+    @property
+    def variables(self) -> List[str]:
+        return ["=".join(pair) for pair in self.environment.items()]
+
+    def spec(self, rootfs: str, systemd_cgroup: bool) -> Dict[str, Any]:
+        """An OCI spec, for where the engine cannot be asked to make one."""
+        if self.cdi_devices or self.annotations:
+            raise Failure("only the engine resolves CDI names, and it could not be given a pod")
+        return {
+            "ociVersion": "1.0.2",
+            "root": {"path": rootfs},
+            "mounts": [
+                {"type": "proc", "source": "proc", "destination": "/proc"},
+                {
+                    "type": "tmpfs",
+                    "source": "tmpfs",
+                    "destination": "/dev",
+                    "options": ["nosuid", "mode=755"],
+                },
+                {"type": "sysfs", "source": "sysfs", "destination": "/sys", "options": ["nosuid", "ro"]},
+                *(
+                    {"type": "bind", "source": source, "destination": place, "options": ["bind", "ro"]}
+                    for source, place in self.mounts
+                ),
+            ],
+            "process": {
+                "user": {"uid": 0, "gid": 0},
+                "cwd": "/",
+                "args": COMMAND,
+                "env": self.variables,
+                "capabilities": {"bounding": ["CAP_" + name for name in self.capabilities]},
+                "noNewPrivileges": True,
+            },
+            "linux": {
+                "cgroupsPath": self.cgroup(systemd_cgroup),
+                "namespaces": [{"type": kind} for kind in ("pid", "ipc", "uts", "mount", "network")],
+                "resources": {"devices": [{"allow": False, "access": "rwm"}]},
+            },
+        }
+
+    def cgroup(self, by_systemd: bool) -> str:
+        return ("system.slice:gpunode:" if by_systemd else "/") + self.name

@@ -1,0 +1,118 @@
+"""Has each engine start test containers, and collects what the probe saw in them."""
+
+import contextlib
+import json
+import socket
+from functools import partial
+from typing import Any, Callable, Dict, List
+
+from ..engines import apis
+from ..engines.unix_grpc import Refused
+from ..failure import Failure, describe
+from ..gpu.driver import probe_answer
+from ..redact.masking import scrub
+from ..system import parallel
+from . import containerd_check, crio_check, directories, docker_check, podman_check
+from .container_bundle import SECONDS, Bundle, python_files
+from .directories import clear_abandoned
+
+__all__ = ["check_all", "clear_abandoned"]
+
+Order = Dict[str, Any]
+Check = Dict[str, Any]
+
+# By the API that an address begins with. Each has `run` and `remove`.
+STARTERS: Dict[str, Any] = {"crio": crio_check, "docker": docker_check, podman_check.API: podman_check}
+
+
+def check_all(orders: List[Order], probe: str) -> List[Check]:
+    """For each order, what was tried, and one of `skipped`, `error` and `inside`."""
+    engines = {address: _ask(address) for address in {order["socket"] for order in orders}}
+    checks = [_described(order, engines[order["socket"]]) for order in orders]
+    keys = [
+        json.dumps([order["socket"], *(check[key] for key in ("handler", "by", "devices", "annotation"))])
+        for order, check in zip(orders, checks)
+    ]
+    # Two orders can be the same container, as when the default handler is the one that the other names.
+    due = {key: one for key, one in zip(keys, checks) if "skipped" not in one and "error" not in one}
+    _remove_abandoned(engines)
+    outcomes = dict(zip(due, _run_all(list(due.values()), engines, probe)))
+    if None in outcomes.values():
+        _remove_abandoned(engines)
+    killed = {"skipped": "the process that ran the test container was killed"}
+    return [
+        dict(check, **(outcomes[key] or killed)) if key in due else check for key, check in zip(keys, checks)
+    ]
+
+
+def _starter(address: str) -> Any:
+    return STARTERS.get(address.partition(":")[0], containerd_check)
+
+
+def _ask(address: str) -> Dict[str, Any]:
+    if _starter(address) is podman_check:
+        return {"default": "", "handlers": {"": {"binary": address.partition(":")[2]}}}
+    return apis.ask(address)
+
+
+def _described(order: Order, engine: Dict[str, Any]) -> Check:
+    if "error" in engine:
+        return dict(order, skipped="{} does not answer: {}".format(order["unit"], engine["error"]))
+    name = order["handler"] or engine["default"]
+    check = dict(order, handler=name, is_default=not order["handler"])
+    if name not in engine["handlers"]:
+        return dict(check, error='no runtime for "{}" is configured'.format(name))
+    return dict(check, binary=engine["handlers"][name]["binary"])
+
+
+def _run_all(checks: List[Check], engines: Dict[str, Dict[str, Any]], probe: str) -> List[Any]:
+    bundles: List[Bundle] = []
+    try:
+        python = python_files() if checks else []
+        for check in checks:
+            bundles.append(Bundle(directories.make(), check, python))
+        return parallel.results(
+            [partial(_run, bundle, engines[bundle.order["socket"]], probe) for bundle in bundles]
+        )
+    except (Failure, OSError, ImportError) as error:
+        return [_not_prepared(error)] * len(checks)
+    finally:
+        for bundle in bundles:
+            directories.clear(bundle.folder)
+
+
+def _not_prepared(error: Exception) -> Check:
+    return {"skipped": "the test container could not be prepared: " + scrub(describe(error))}
+
+
+def _run(bundle: Bundle, engine: Dict[str, Any], probe: str) -> Check:
+    address, result = bundle.order["socket"], {"binary": bundle.order["binary"]}
+    try:
+        bundle.write(probe)
+        output = _starter(address).run(bundle, engine, bundle.order["handler"], result)
+    except Refused as error:
+        output = str(error)
+    except socket.timeout:
+        output = "it gave no answer in {} seconds".format(SECONDS)
+    except Exception as error:
+        return _not_prepared(error)
+    finally:
+        _remove(address, engine, bundle.name.__eq__)
+        directories.clear(bundle.folder)
+    answer = probe_answer(output)
+    if answer:
+        return dict(result, inside=answer)
+    return dict(result, error=scrub("\n".join(output.strip().splitlines()[-5:])) or "it ended without a word")
+
+
+def _remove(address: str, engine: Dict[str, Any], is_wanted: Callable[[str], bool]) -> None:
+    # An engine that fails now is asked again by the next run.
+    with contextlib.suppress(Refused, Failure, OSError):
+        _starter(address).remove(address, engine, is_wanted)
+
+
+def _remove_abandoned(engines: Dict[str, Dict[str, Any]]) -> None:
+    for address, engine in engines.items():
+        if "error" not in engine:
+            _remove(address, engine, directories.is_abandoned)
+    clear_abandoned()

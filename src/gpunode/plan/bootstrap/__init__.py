@@ -1,0 +1,1 @@
+"""Plans the stages from a bare OS to a GPU node."""

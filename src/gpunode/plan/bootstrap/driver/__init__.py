@@ -1,0 +1,1 @@
+"""Plans the stage that installs the driver."""

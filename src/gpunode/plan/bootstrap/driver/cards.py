@@ -1,0 +1,81 @@
+"""Which modules and branches drive a card, from its PCI device id alone."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpunode.model.snapshot.base import Base, PciDevice
+
+Modules = Literal["open", "proprietary"]
+_OPEN: tuple[Modules, ...] = ("open",)
+_PROPRIETARY: tuple[Modules, ...] = ("proprietary",)
+
+
+@dataclass(frozen=True)
+class Generation:
+    name: str
+    modules: tuple[Modules, ...] = (*_OPEN, *_PROPRIETARY)
+    first_branch: int = 0
+    last_branch: int | None = None
+
+    def has_branch(self, branch: int) -> bool:
+        return self.first_branch <= branch <= (self.last_branch or branch)
+
+
+TOO_OLD = Generation("Kepler or older", _PROPRIETARY, last_branch=470)
+_TURING, _AMPERE = Generation("Turing"), Generation("Ampere")
+_HOPPER = Generation("Hopper", first_branch=525)
+_BLACKWELL = Generation("Blackwell", _OPEN, first_branch=570)
+# Each id starts a range that ends at the next. Ids rise with time, so an unknown card is a new one.
+_RANGES = (
+    (0x0000, TOO_OLD),
+    (0x1340, Generation("Maxwell", _PROPRIETARY, last_branch=580)),
+    (0x15F0, Generation("Pascal", _PROPRIETARY, last_branch=580)),
+    (0x1600, Generation("Maxwell", _PROPRIETARY, last_branch=580)),
+    (0x1B00, Generation("Pascal", _PROPRIETARY, last_branch=580)),
+    (0x1D80, Generation("Volta", _PROPRIETARY, last_branch=580)),
+    (0x1E00, _TURING),
+    (0x2000, _AMPERE),
+    (0x2180, _TURING),
+    (0x2200, _AMPERE),
+    (0x2300, _HOPPER),
+    (0x2340, Generation("Grace Hopper", _OPEN, first_branch=535)),
+    (0x2380, _HOPPER),
+    (0x2400, _AMPERE),
+    (0x2600, Generation("Ada", first_branch=525)),
+    (0x2900, _BLACKWELL),
+    (0x2E00, Generation("GB10", _OPEN, first_branch=580)),
+    (0x2F00, _BLACKWELL),
+    (0x3000, Generation("Blackwell Ultra or newer", _OPEN, first_branch=580)),
+)
+
+
+def generation(card: PciDevice) -> Generation:
+    return next(one for first, one in reversed(_RANGES) if card.device >= first)
+
+
+def keeps_for_guests(owner: str) -> bool:
+    return "vfio" in owner or owner in ("pci-stub", "pciback")
+
+
+def is_for_guests(device: PciDevice) -> bool:
+    return keeps_for_guests(device.owner)
+
+
+def of_host(base: Base) -> list[PciDevice]:
+    return [card for card in base.gpus if not is_for_guests(card)]
+
+
+def to_drive(base: Base) -> list[PciDevice]:
+    """An old card beside newer ones is there for the console, and decides nothing."""
+    return [card for card in of_host(base) if generation(card) is not TOO_OLD]
+
+
+def has_switches(base: Base) -> bool:
+    return base.has_nvlink5 or any(not is_for_guests(one) for one in base.switches)
+
+
+def named(cards: list[PciDevice]) -> str:
+    kinds: dict[str, list[str]] = {}
+    for card in cards:
+        kinds.setdefault(f"{generation(card).name}, 10de:{card.device:04x}", []).append(card.address)
+    return " and ".join(f"{', '.join(addresses)} ({kind})" for kind, addresses in kinds.items())

@@ -1,0 +1,163 @@
+"""The transaction that brings the chosen driver in, and the holds that keep it there."""
+
+import re
+
+from gpunode.formats import templates
+from gpunode.model.node import Node
+from gpunode.model.snapshot.recognition import own_text
+from gpunode.plan.bootstrap.actions import Action, Hold, Install, PutFile
+from gpunode.plan.bootstrap.driver import kernel, prebuilt, sources
+from gpunode.plan.bootstrap.driver.choice import Choice
+from gpunode.plan.bootstrap.driver.present import RECORD, present
+from gpunode.plan.bootstrap.driver.recipes import NVLINK5, is_of_driver, numbers, release_in
+from gpunode.plan.bootstrap.stage import Blocker
+
+PIN_FILE = "/etc/apt/preferences.d/gpunode-driver"
+_OF_ONE_KIND = re.compile(
+    r"(nvidia-(?:driver|dkms|headless(?:-no-dkms)?|kernel-source)|linux-modules-nvidia)-(\d{3})(-server)?(-open)?"
+)
+_OF_ANY_FLAVOUR = re.compile(r"(fabricmanager|nscq|imex)-\d{3}$|nvsdm|settings|modprobe|xnvctrl")
+
+
+def lacking(choice: Choice) -> list[str]:
+    base, release = choice.node.snapshot.system, choice.release
+    return [
+        *(name for name in choice.exact if not release or release_in(base.version_of(name) or "") != release),
+        *(name for name in choice.others if not base.version_of(name)),
+    ]
+
+
+def _at(choice: Choice, release: str) -> list[str]:
+    """With the packages that came as dependencies."""
+    installed = choice.node.snapshot.system.installed or {}
+    return [
+        name
+        for name, one in installed.items()
+        if release and is_of_driver(name) and release_in(one.version) == release
+    ]
+
+
+def _offer(choice: Choice, name: str) -> str:
+    offered = choice.node.snapshot.system.offered.get(name.partition(":")[0], [])
+    return max((one for one in offered if release_in(one) == choice.release), key=numbers, default="")
+
+
+def _is_other_flavour(choice: Choice, name: str, version: str) -> bool:
+    """Ubuntu has each branch for desktops and for servers, open and not. No two go together."""
+    if choice.distribution.family != "ubuntu":
+        return False
+    if found := _OF_ONE_KIND.match(name):
+        stem, branch, for_servers, is_open = found.groups()
+        fits = int(branch) == choice.branch and for_servers and bool(is_open) == (choice.modules == "open")
+        return not fits or (stem.startswith("linux-") and not choice.follows_kernel)
+    is_drivers = is_of_driver(name) and bool(release_in(version))
+    return is_drivers and "-server" not in name and not _OF_ANY_FLAVOUR.search(name)
+
+
+def _outgoing(choice: Choice) -> tuple[list[str], list[str]]:
+    """The old driver's packages that move to the new version, and those that must go."""
+    installed, recipe = choice.node.snapshot.system.installed or {}, choice.recipe
+    # By the packages too, since an interrupted upgrade may have brought the new libraries already.
+    releases = {
+        present(choice.node),
+        *(release_in(installed[one].version) for one in choice.exact if one in installed),
+    }
+    old = [name for release in sorted(releases - {choice.release}) for name in _at(choice, release)]
+    kinds = (recipe.open, recipe.proprietary, recipe.signed_open, recipe.signed_proprietary)
+    rivals = {choice.fill(name) for name in kinds} - {choice.module_package}
+    rivals.update([] if choice.prebuilt else prebuilt.installed_modules(choice.node.snapshot.system))
+    going = [
+        name
+        for name in installed
+        if name in rivals
+        or (name in old and not _offer(choice, name))
+        or name.startswith("nvidia-driver-pinning-")
+        or _is_other_flavour(choice, name, installed[name].version)
+    ]
+    return [name for name in old if name not in going], going
+
+
+def files(choice: Choice) -> list[Action]:
+    """Without the pin, apt takes the newest version of each dependency, and then finds no solution."""
+    texts = {RECORD: templates.render("driver-record", choice=choice)}
+    if choice.distribution.manager == "apt":
+        texts[PIN_FILE] = templates.render("driver-pin", release=choice.release)
+    before = {path: own_text(choice.node.snapshot, path, text) for path, text in texts.items()}
+    return [PutFile(path, text, before[path]) for path, text in texts.items() if text != before[path]]
+
+
+def stale_pin(node: Node) -> list[Action]:
+    """At the next `apt upgrade`, it would take back a driver that someone has changed by hand."""
+    text = node.snapshot.text(PIN_FILE)
+    return [PutFile(PIN_FILE, "", text)] if text and f" {present(node)}-*" not in text else []
+
+
+def install(choice: Choice, headers: list[tuple[str, str]]) -> Install:
+    base, names = choice.node.snapshot.system, lacking(choice)
+    moving, going = _outgoing(choice)
+    if choice.follows_kernel and moving:
+        names.append(choice.module_package)
+    versions = {name: _offer(choice, name) for name in (*names, *moving)}
+    versions.update((name, "") for name in choice.others if name in versions)
+    if choice.follows_kernel and choice.module_package in versions:
+        # It brings the newest kernel's image, which alone would boot without most of its drivers.
+        versions.update((name, "") for name in filter(None, [kernel.image_package(base)]))
+    held = tuple(name for name in (*versions, *going) if base.is_held(name))
+    wanted = (*dict.fromkeys(headers), *versions.items())
+    excludes = (prebuilt.ANY_KERNEL,) if choice.prebuilt else ()
+    return Install(choice.distribution.manager, wanted, tuple(going), held, excludes)
+
+
+def holds(choice: Choice) -> list[Action]:
+    """Signed modules fit one kernel and one driver. So that kernel stays too, or a boot would find none."""
+    base, names = choice.node.snapshot.system, _at(choice, choice.release)
+    if choice.follows_kernel:
+        names += [choice.module_package, *kernel.image_packages(base)]
+    if choice.prebuilt:
+        names += prebuilt.kernel_packages(base)
+    loose = tuple(sorted({name for name in names if not base.is_held(name)}))
+    return [Hold(choice.distribution.manager, loose)] if loose else []
+
+
+def not_on_offer(choice: Choice) -> list[Blocker]:
+    """For lists that are fresh."""
+    distribution, found = choice.distribution, []
+    if not choice.release:
+        absent = [name for name in choice.exact if not choice.releases_of(name)]
+        common = sorted(set.intersection(*map(choice.releases_of, choice.exact)), key=numbers)
+        evidence = (
+            f"No repository has {', '.join(absent)}."
+            if absent
+            else (f"No repository has all of {', '.join(choice.exact)} at one version of {choice.wanted}.")
+        )
+        remedy = "Check gpu_driver_repo." if choice.repository else distribution.prerequisite
+        if choice.prebuilt:
+            releases = prebuilt.releases(choice.node.snapshot.system, choice.kernel, distribution)
+            signed = ", ".join(releases[:8]) or "none"
+            evidence = f"No repository has all of {choice.wanted} with signed modules for the newest kernel."
+            remedy = (
+                f"Signed modules on offer: {signed}. Set gpu_driver_version to one, change the kernel after "
+                "`dnf versionlock delete 'kernel*'`, or set gpu_driver_source=nvidia for DKMS's."
+            )
+        elif common:
+            remedy = f"Set gpu_driver_version to one that they have: {', '.join(common[-8:])}."
+        elif not choice.repository and not distribution.own_branch:
+            remedy += " Or set gpu_driver_version to a branch that it has."
+        found.append(Blocker(evidence, remedy))
+    for name in (one for one in choice.others if _is_missing(choice, one)):
+        if name in NVLINK5:
+            remedy = "This board's Fabric Manager needs it. Install it yourself, from NVIDIA's repository."
+            found.append(Blocker(f"No repository has {name}.", remedy))
+        elif name != "dkms" or not sources.epel(choice):
+            found.append(Blocker(f"No repository has {name}.", distribution.prerequisite))
+    return found
+
+
+def _is_missing(choice: Choice, name: str) -> bool:
+    """RHEL's own lists are too large to read, but they have no dkms."""
+    base = choice.node.snapshot.system
+    has_epel = any("epel" in one.path for one in base.sources)
+    is_sure = base.are_offers_whole or (
+        name == "dkms" and choice.distribution.family == "rhel" and not has_epel
+    )
+    return is_sure and name not in base.offered and not base.version_of(name)

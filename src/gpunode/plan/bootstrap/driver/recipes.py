@@ -1,0 +1,121 @@
+"""The driver's package names, by distribution and origin."""
+
+import re
+from dataclasses import dataclass
+
+from gpunode.plan.bootstrap.distributions import Family, Origin
+from gpunode.plan.bootstrap.driver.cards import Modules
+from gpunode.plan.bootstrap.pinning import LOCK_PLUGIN
+
+# NVIDIA's own names lost the branch at 580 for Fabric Manager. SUSE's series went from G06 to G07 after it.
+PLAIN_FABRIC_NAMES, LAST_OF_G06 = 580, 580
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """In a name, {branch}, {series}, {open} and {kernel} are filled in."""
+
+    libraries: tuple[str, ...]  # These and the modules are at the driver's version.
+    open: str
+    proprietary: str
+    others: tuple[str, ...] = ()  # At whatever version the repository has.
+    signed_open: str = ""
+    signed_proprietary: str = ""
+    fabric: tuple[str, ...] = ()
+    old_fabric: tuple[str, ...] = ()  # Before PLAIN_FABRIC_NAMES.
+    module: str = "nvidia"  # What modprobe finally loads.
+    unconfirmed: tuple[str, ...] = ()  # Found in no index or source of the publisher's own.
+
+    def modules(self, kind: Modules, signed: bool) -> str:
+        if signed:
+            return self.signed_open if kind == "open" else self.signed_proprietary
+        return self.open if kind == "open" else self.proprietary
+
+
+_FABRIC = ("nvidia-fabricmanager", "libnvidia-nscq")
+_OLD_DEB_FABRIC = ("nvidia-fabricmanager-{branch}", "libnvidia-nscq-{branch}")
+_OLD_RPM_FABRIC = ("nvidia-fabric-manager", "libnvidia-nscq-{branch}")
+NVLINK5 = ("nvlsm", "infiniband-diags")
+
+RECIPES: dict[tuple[Family, Origin], Recipe] = {
+    ("ubuntu", "distribution"): Recipe(
+        libraries=(
+            "nvidia-utils-{branch}-server",
+            "nvidia-headless-no-dkms-{branch}-server{open}",
+            "libnvidia-encode-{branch}-server",
+        ),
+        open="nvidia-dkms-{branch}-server-open",
+        proprietary="nvidia-dkms-{branch}-server",
+        signed_open="linux-modules-nvidia-{branch}-server-open-{kernel}",
+        signed_proprietary="linux-modules-nvidia-{branch}-server-{kernel}",
+        fabric=_OLD_DEB_FABRIC,
+        old_fabric=_OLD_DEB_FABRIC,
+        unconfirmed=(
+            "linux-modules-nvidia-{branch}-server-open-{kernel}",
+            "linux-modules-nvidia-{branch}-server-{kernel}",
+            *_OLD_DEB_FABRIC,
+            "nvlsm",
+        ),
+    ),
+    ("debian", "distribution"): Recipe(
+        libraries=("nvidia-driver", "nvidia-smi", "libcuda1", "libnvidia-encode1"),
+        open="nvidia-open-kernel-dkms",
+        proprietary="nvidia-kernel-dkms",
+        others=("nvidia-persistenced",),
+        module="nvidia-current{open}",
+    ),
+    ("debian", "nvidia"): Recipe(
+        libraries=("nvidia-driver-cuda", "nvidia-persistenced"),
+        open="nvidia-kernel-open-dkms",
+        proprietary="nvidia-kernel-dkms",
+        fabric=_FABRIC,
+        old_fabric=_OLD_DEB_FABRIC,
+        unconfirmed=(
+            *("nvidia-driver-cuda", "nvidia-persistenced", "nvidia-kernel-open-dkms", "nvidia-kernel-dkms"),
+            *_FABRIC,
+            *_OLD_DEB_FABRIC,
+        ),
+    ),
+    ("rhel", "nvidia"): Recipe(
+        libraries=("nvidia-driver-cuda", "nvidia-persistenced"),
+        open="kmod-nvidia-open-dkms",
+        proprietary="kmod-nvidia-latest-dkms",
+        others=(LOCK_PLUGIN,),
+        fabric=_FABRIC,
+        old_fabric=_OLD_RPM_FABRIC,
+        unconfirmed=("kmod-nvidia-open-dkms",),
+    ),
+    ("suse", "nvidia"): Recipe(
+        libraries=("nvidia-compute-utils-{series}", "nvidia-persistenced"),
+        open="nvidia-open-driver-{series}",
+        proprietary="nvidia-driver-{series}",
+        signed_open="nvidia-open-driver-{series}-signed-cuda-kmp-{kernel}",
+        fabric=_FABRIC,
+        old_fabric=_OLD_RPM_FABRIC,
+        unconfirmed=("nvidia-fabric-manager",),
+    ),
+}
+
+
+def fill(name: str, branch: int, modules: Modules, kernel: str) -> str:
+    series = "G06" if branch <= LAST_OF_G06 else "G07"
+    return name.format(branch=branch, series=series, open="-open" * (modules == "open"), kernel=kernel)
+
+
+def release_in(version: str) -> str:
+    """The driver's, in a package's version such as `3:580.95.05-1` or `580.95.05_k6.4.0-1`. Or empty."""
+    found = re.match(r"(?:\d+:)?(\d{3}(?:\.\d+){1,2})(?![\d.])", version)
+    return found[1] if found else ""
+
+
+def numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def is_within(release: str, wanted: str) -> bool:
+    """580.95.05 is within 580, and 580.95.5 is the same."""
+    return bool(release) and numbers(release)[: len(numbers(wanted))] == numbers(wanted)
+
+
+def is_of_driver(package: str) -> bool:
+    return bool(re.search(r"nvidia|^libnv|^libcuda|^libxnvctrl|^cuda-drivers", package, re.IGNORECASE))

@@ -1,0 +1,57 @@
+"""What the RHEL family needs beside NVIDIA's repository: EPEL for dkms, or AlmaLinux's signed modules."""
+
+from gpunode.plan.bootstrap import repositories
+from gpunode.plan.bootstrap.actions import Action, Install, Refresh
+from gpunode.plan.bootstrap.driver import choice as driver_choice
+from gpunode.plan.bootstrap.driver.choice import Choice
+from gpunode.plan.bootstrap.repositories import Repository
+
+
+def _by_package(choice: Choice, name: str, in_path: str) -> tuple[Action, ...]:
+    """Not at a site with mirrors, where a repository out of reach would stop dnf."""
+    base = choice.node.snapshot.system
+    if not name or choice.node.settings.driver_repo:
+        return ()
+    if base.version_of(name):
+        return (Refresh("dnf"),) * any(in_path in one.path and not one.is_read for one in base.sources)
+    return (Install("dnf", ((name, ""),)), Refresh("dnf")) if name in base.offered else ()
+
+
+def epel(choice: Choice) -> tuple[Action, ...]:
+    base, distribution = choice.node.snapshot.system, choice.distribution
+    if not distribution.epel_key or choice.is_signed or "dkms" in base.offered or base.version_of("dkms"):
+        return ()
+    if choice.node.settings.epel_repo:
+        return _set_epel(choice)
+    return _by_package(choice, distribution.epel_package, "epel")
+
+
+def our_epel(choice: Choice) -> tuple[Action, ...]:
+    """Once added, it follows the setting."""
+    is_there = any(one.path.endswith("/gpunode-epel.repo") for one in choice.node.snapshot.system.sources)
+    return (
+        _set_epel(choice)
+        if is_there and choice.distribution.epel_key and choice.node.settings.epel_repo
+        else ()
+    )
+
+
+def _set_epel(choice: Choice) -> tuple[Action, ...]:
+    base, settings, distribution = choice.node.snapshot.system, choice.node.settings, choice.distribution
+    assert distribution.epel_key
+    repository = Repository(
+        "epel",
+        f"{settings.epel_repo}/{distribution.version}/Everything/{base.architecture}",
+        settings.epel_repo_key or f"{settings.epel_repo}/{distribution.epel_key.file}",
+        settings.epel_repo_fingerprint or (distribution.epel_key.fingerprint,),
+        signs_index=False,
+        only="dkms",
+    )
+    return repositories.setup(choice.node, "dnf", repository)
+
+
+def signed_modules(choice: Choice) -> tuple[Action, ...]:
+    prebuilt = driver_choice.prebuilt_wanted(choice)
+    if not prebuilt or choice.is_signed:
+        return ()
+    return _by_package(choice, prebuilt.repository_package, "almalinux-nvidia")

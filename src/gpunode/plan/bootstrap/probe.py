@@ -1,0 +1,118 @@
+"""What a shell can tell of a host that has no Python, and the stage that installs one."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from gpunode.model.settings import Settings
+from gpunode.plan.bootstrap import distributions
+from gpunode.plan.bootstrap.actions import Action, Install, Refresh
+from gpunode.plan.bootstrap.driver import cards
+from gpunode.plan.bootstrap.stage import Blocker, Stage, StageName
+
+SCRIPT = r"""
+for file in /etc/os-release /usr/lib/os-release; do
+    [ -r $file ] && { sed -n 's/^\(ID\|VERSION_ID\)=/\1 /p' $file | tr -d \"\'; break; }
+done
+echo "architecture $(uname -m)"
+echo "user $(id -u)"
+echo "free $(df -Pk /usr | tail -n 1 | tr -s ' ' | cut -d ' ' -f 4)"
+{ command -v python3 || command -v /usr/libexec/platform-python; } >/dev/null && echo has python
+[ -d /run/systemd/system ] && echo has systemd
+[ -e /run/ostree-booted ] && echo has image
+[ -e /usr/bin/nvidia-uninstall ] && echo has runfile
+[ -e /run/nvidia/driver/usr/bin/nvidia-smi ] && echo has driver-container
+for folder in /etc/kubernetes /etc/rancher /etc/k0s /var/lib/etcd /var/snap/microk8s; do
+    [ -e $folder ] && echo has kubernetes
+done
+for card in /sys/bus/pci/devices/*; do
+    grep -qsx 0x10de "$card/vendor" && grep -qs '^0x030[02]' "$card/class" &&
+        echo "gpu ${card##*/} $(basename "$(readlink "$card/driver")")"
+done
+"""
+LEAST_FREE_KIB = 200 * 1024  # For Python alone. The preflight asks for the rest.
+WAITS = "Waits for Python, without which the host cannot be read."
+
+
+@dataclass(frozen=True)
+class Probe:
+    distribution: str
+    version: str
+    architecture: str
+    is_root: bool
+    free_kib: int | None
+    has: frozenset[str]
+    gpus: dict[str, str]  # By PCI address, the driver that each is bound to.
+
+
+def parse(output: str) -> Probe:
+    pairs = [line.strip().partition(" ")[::2] for line in output.splitlines()]
+    last = dict(pairs)
+    return Probe(
+        distribution=last.get("ID", ""),
+        version=last.get("VERSION_ID", ""),
+        architecture=last.get("architecture", ""),
+        is_root=last.get("user") == "0",
+        free_kib=int(last["free"]) if last.get("free", "").isdecimal() else None,
+        has=frozenset(value for key, value in pairs if key == "has"),
+        gpus=dict(value.partition(" ")[::2] for key, value in pairs if key == "gpu"),
+    )
+
+
+def _blockers(probe: Probe, settings: Settings) -> tuple[Blocker, ...]:
+    refusal = distributions.refusal(probe.distribution, probe.version, probe.architecture)
+    reserved = [address for address, owner in probe.gpus.items() if cards.keeps_for_guests(owner)]
+    asks_for_driver = settings.driver_version or settings.driver_modules != "auto"
+    found = (
+        (
+            refusal,
+            refusal or "",
+            "Install Python, the driver and the toolkit by hand; then use `gpunode apply`.",
+        ),
+        (not probe.is_root, "gpunode is not root.", "Pass --sudo, or set _sudo in the inventory."),
+        (
+            "systemd" not in probe.has,
+            "systemd does not run.",
+            "Bootstrap the machine, not a container on it.",
+        ),
+        ("image" in probe.has, "The system boots from an image.", "Put the driver into that image."),
+        (
+            not probe.gpus,
+            "There is no NVIDIA GPU on the PCI bus.",
+            "Check that the card is seated and, in a virtual machine, passed through.",
+        ),
+        (
+            reserved and len(reserved) == len(probe.gpus),
+            f"Every GPU is reserved for virtual machines: {', '.join(reserved)}.",
+            "Release them from vfio-pci, or bootstrap the virtual machines.",
+        ),
+        (
+            "runfile" in probe.has and settings.driver_version,
+            "A driver from NVIDIA's runfile is installed, and packages would overwrite its files.",
+            "Remove it with `nvidia-uninstall`, or unset gpu_driver_version to keep it.",
+        ),
+        (
+            "driver-container" in probe.has and asks_for_driver,
+            "The GPU Operator runs the driver, from /run/nvidia/driver.",
+            "Choose the driver in the Operator, and unset gpu_driver_version and gpu_driver_modules.",
+        ),
+        (
+            probe.free_kib is not None and probe.free_kib < LEAST_FREE_KIB,
+            f"/usr has {(probe.free_kib or 0) >> 10} MiB free.",
+            "Make room there.",
+        ),
+    )
+    return tuple(Blocker(evidence, remedy) for holds, evidence, remedy in found if holds)
+
+
+def stages(probe: Probe, settings: Settings) -> list[Stage]:
+    actions: tuple[Action, ...] = ()
+    if known := distributions.find(probe.distribution, probe.version):
+        actions = (Refresh(known.manager), Install(known.manager, (("python3", ""),)))
+    first = Stage(
+        "preflight",
+        "Install Python, which is missing.",
+        actions,
+        later="The checks of the kernel, Secure Boot and the installed packages wait for it.",
+        blockers=_blockers(probe, settings),
+    )
+    return [first, *(Stage(name, "", later=WAITS) for name in get_args(StageName)[1:-1])]

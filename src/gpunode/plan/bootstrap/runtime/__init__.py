@@ -1,0 +1,1 @@
+"""Plans the stage that installs a container engine or k3s."""

@@ -1,0 +1,195 @@
+"""containerd and Docker, from signed packages: Docker's own, or SUSE's, for which Docker builds none."""
+
+import re
+from dataclasses import replace
+
+from packaging.version import Version
+
+from gpunode.errors import FileError
+from gpunode.formats import templates, toml
+from gpunode.model.engine import runtimes_key
+from gpunode.model.engines.containerd.state import CONFIG
+from gpunode.model.engines.docker.engine import SNAP_UNIT
+from gpunode.model.node import Node
+from gpunode.model.snapshot.base import Base
+from gpunode.model.snapshot.reads import Path
+from gpunode.model.snapshot.toolkit_install import release_in
+from gpunode.plan.bootstrap import pinning, repositories, toolkit_sources
+from gpunode.plan.bootstrap.actions import Action, MoveAside, PutFile, Refresh, Service
+from gpunode.plan.bootstrap.distributions import Distribution
+from gpunode.plan.bootstrap.driver.recipes import numbers
+from gpunode.plan.bootstrap.repositories import Repository
+from gpunode.plan.bootstrap.runtime import service
+from gpunode.plan.bootstrap.runtime.service import Progress, first_program
+from gpunode.plan.bootstrap.stage import Blocker, Stage
+
+SITE = "https://download.docker.com/linux"
+DEB_FINGERPRINT = "9DC858229FC7DD38854AE2D88D81803C0EBFCD88"
+RPM_FINGERPRINT = "060A61C51B558A7F742B77AAC52FEB6B621E9F35"
+RELEASES = {"containerd": "2.2.1", "docker": "29.1.3"}
+CONTAINERD_PACKAGE = "containerd.io"
+OLDEST_CONTAINERD_FOR_DOCKER = Version("1.7.27")
+_DAEMONS = {"containerd": "containerd", "docker": "dockerd"}
+_USERS_OF_RUNC = ("podman", "buildah", "cri-o")
+PATHS: tuple[Path, ...] = (
+    *service.program_paths(*_DAEMONS.values()),
+    *(("file", service.proxy_drop_in(f"{name}.service")) for name in _DAEMONS),
+)
+
+
+def present(node: Node, name: str) -> str | None:
+    units = [f"{name}.service", *[SNAP_UNIT] * (name == "docker")]
+    found = next((unit for unit in units if unit in node.snapshot.units), None)
+    return found or first_program(node.snapshot, _DAEMONS[name])
+
+
+def differences(node: Node, name: str) -> list[str]:
+    unit, asked = node.snapshot.units.get(f"{name}.service"), node.settings.runtime_version
+    release = unit and node.snapshot.version_of(unit.program)
+    found = []
+    if asked and release and str(release) != asked:
+        found.append(f"It is {release}, not {asked}: gpu_runtime_version upgrades no engine.")
+    if name == "containerd" and _turns_cri_off(node):
+        found.append("Its CRI is off, so it runs no pod: gpu_fix=cri-plugin-disabled turns that on.")
+    return found
+
+
+def _turns_cri_off(node: Node) -> bool:
+    try:
+        names = node.snapshot.parsed(CONFIG, toml.parse).get("disabled_plugins")
+    except FileError:
+        return False
+    return isinstance(names, list) and any("cri" in str(name).split(".") for name in names)
+
+
+def _repository(node: Node, distribution: Distribution) -> Repository | None:
+    settings = node.settings
+    if distribution.family == "suse":
+        return None
+    folder = f"{settings.runtime_repo or SITE}/{distribution.family}"
+    key, given = settings.runtime_repo_key or f"{folder}/gpg", settings.runtime_repo_fingerprint
+    if distribution.manager == "apt":
+        return Repository(
+            "runtime", folder, key, given or (DEB_FINGERPRINT,), f"{distribution.codename} stable"
+        )
+    url = f"{folder}/{distribution.version}/$basearch/stable"
+    return Repository("runtime", url, key, given or (RPM_FINGERPRINT,), signs_index=False)
+
+
+def _releases(node: Node, distribution: Distribution, name: str) -> dict[str, str]:
+    """By package, the engine's own first. Empty stands for the newest on offer."""
+    asked = node.settings.runtime_version
+    if distribution.family == "suse":
+        return {name: asked or ""}
+    release = asked or RELEASES[name]
+    if name == "containerd":
+        return {CONTAINERD_PACKAGE: release}
+    has_containerd = node.snapshot.system.version_of(CONTAINERD_PACKAGE)
+    beneath = {} if has_containerd else {CONTAINERD_PACKAGE: RELEASES["containerd"]}
+    return {"docker-ce": release, "docker-ce-cli": release, **beneath}
+
+
+def _version(base: Base, distribution: Distribution, package: str, release: str) -> str | None:
+    """As the package manager spells it. None if it is surely not on offer."""
+    builds = [one for one in base.offered.get(package, ()) if not release or str(release_in(one)) == release]
+    if builds:
+        return max(builds, key=numbers)
+    if base.are_offers_whole:
+        return None
+    epoch = "5:" * package.startswith("docker-ce")
+    return f"{epoch}{release}-*" if distribution.manager == "apt" else release
+
+
+def _in_the_way(node: Node, distribution: Distribution, name: str, progress: Progress) -> list[Blocker]:
+    """Whatever the new packages would remove, upgrade or run over."""
+    base, found = node.snapshot.system, []
+    keep = "Remove it yourself, or install the distribution's own package by hand and run again."
+    if name == "docker" and base.version_of("podman-docker"):
+        found.append(Blocker("podman-docker owns the command `docker`.", "Remove that package."))
+    if distribution.family == "suse":
+        if node.settings.runtime_repo:
+            found.append(
+                Blocker(
+                    f"gpu_runtime_repo is set, but on {distribution.name} {name} is the distribution's.",
+                    "Unset it for this host, and mirror the distribution's repositories.",
+                )
+            )
+        return found
+    if name == "docker" and not progress.is_unfinished and (other := present(node, "containerd")):
+        release = release_in(base.version_of(CONTAINERD_PACKAGE) or "")
+        if release is None or release < OLDEST_CONTAINERD_FOR_DOCKER:
+            found.append(Blocker(f"Docker's packages would replace the containerd of {other}.", keep))
+    if base.version_of("runc") and (users := [one for one in _USERS_OF_RUNC if base.version_of(one)]):
+        found.append(Blocker(f"{CONTAINERD_PACKAGE} would replace the runc that {users[0]} may use.", keep))
+    return found
+
+
+def _is_packaged_stub(node: Node) -> bool:
+    """As a removed containerd.io leaves it."""
+    return set(node.snapshot.parsed(CONFIG, toml.parse)) <= {"disabled_plugins"}
+
+
+def _unfit_config(node: Node) -> list[Blocker]:
+    """A file that was put there ahead of containerd is used as it is, or not at all."""
+    try:
+        if _is_packaged_stub(node):
+            return []
+        if _turns_cri_off(node):
+            problem = f"{CONFIG} turns CRI off."
+        elif not re.search(r"(?m)^[^#\n]*\bSystemdCgroup\s*=\s*true", node.snapshot.text(CONFIG) or ""):
+            problem = f"{CONFIG} does not set SystemdCgroup = true."
+        else:
+            return []
+    except FileError as error:
+        problem = str(error)
+    return [Blocker(problem, "Mend that file, or move it away to have one written.")]
+
+
+def _config(node: Node, version: str) -> list[Action]:
+    """Ahead of the package, which would start containerd with CRI off. dpkg and rpm then keep the file."""
+    if not _is_packaged_stub(node):
+        return []
+    release = release_in(version)
+    dialect = 3 if release and release.major >= 2 else 2
+    text = templates.render("containerd-bootstrap.toml", version=dialect, runtimes=runtimes_key(dialect))
+    aside = [] if node.snapshot.is_absent(CONFIG) else [MoveAside(CONFIG, f"{CONFIG}.gpunode.disabled")]
+    return [*aside, PutFile(CONFIG, text)]
+
+
+def stage(node: Node, distribution: Distribution, progress: Progress) -> Stage:
+    base, name, manager = node.snapshot.system, progress.name, distribution.manager
+    unit, releases = f"{name}.service", _releases(node, distribution, name)
+    wanted = ", ".join(f"{package} {release}".strip() for package, release in releases.items())
+    planned = Stage("runtime", f"{wanted}, held, with {unit} running.")
+    if all(map(base.version_of, releases)):
+        holds = pinning.hold(base, manager, [*releases, CONTAINERD_PACKAGE])
+        last = progress.finish() if service.is_up(node.snapshot, unit) else Service(unit)
+        return replace(planned, actions=(*holds, last))
+    blockers = _in_the_way(node, distribution, name, progress)
+    if blockers := blockers + (_unfit_config(node) if name == "containerd" else []):
+        return replace(planned, blockers=tuple(blockers))
+    writes = f"Writes {CONFIG} with CRI and the systemd cgroup driver. " * (name == "containerd")
+    later = f"{writes}Installs and holds {wanted} and starts {unit}, once the repository's list is read."
+    moves, repository = toolkit_sources.clashing_sources(node), _repository(node, distribution)
+    if setup := repositories.setup(node, manager, repository) if repository else ():
+        return replace(planned, actions=(*moves, *setup), later=later)
+    versions = {package: _version(base, distribution, package, one) for package, one in releases.items()}
+    if missing := [package for package, version in versions.items() if version is None]:
+        if not repositories.are_lists_fresh(base):
+            return replace(planned, actions=(*moves, Refresh(manager)), later=later)
+        remedy = "Set gpu_runtime_version to a release on offer."
+        remedy += " On SLES, enable the Containers module." * (distribution.id == "sles")
+        return replace(
+            planned, blockers=(pinning.not_offered(base, missing[0], releases[missing[0]], remedy),)
+        )
+    known = {package: version or "" for package, version in versions.items()}
+    replaces = ("runc",) * bool(CONTAINERD_PACKAGE in known and base.version_of("runc"))
+    actions = (
+        *moves,
+        *progress.begin(),
+        *(_config(node, next(iter(known.values()))) if name == "containerd" else ()),
+        *service.proxy(node.snapshot, node.settings, unit),
+        *pinning.install(base, manager, known, replaces),
+        Service(unit),
+    )
+    return replace(planned, actions=actions)

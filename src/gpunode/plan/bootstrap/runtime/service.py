@@ -1,0 +1,79 @@
+"""What every runtime that is installed shares: the mark of its progress, its proxy, and being up."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import get_args
+
+from gpunode.formats import templates
+from gpunode.model.engine import SYSTEM_FOLDERS
+from gpunode.model.settings import Installable, Settings
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.reads import Path
+from gpunode.model.snapshot.recognition import own_text
+from gpunode.plan.bootstrap.actions import Action, PutFile
+
+_MARK = "/etc/gpunode/bootstrap-{}"
+_FINISHED = "finished"
+PROXY_FILE = "/etc/gpunode/proxy.env"
+MARKS: tuple[Path, ...] = tuple(("file", _MARK.format(name)) for name in get_args(Installable))
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Tells an installation of ours that was interrupted from an engine that is simply there."""
+
+    snapshot: Snapshot
+    name: str
+
+    @property
+    def step(self) -> str:
+        return (self.snapshot.text(_MARK.format(self.name)) or "").strip()
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.step not in ("", _FINISHED)
+
+    def mark(self, step: str) -> PutFile:
+        path = _MARK.format(self.name)
+        return PutFile(path, f"{step}\n", self.snapshot.text(path))
+
+    def begin(self) -> list[Action]:
+        return [] if self.is_unfinished else [self.mark("begun")]
+
+    def finish(self) -> PutFile:
+        return self.mark(_FINISHED)
+
+
+def program_paths(*names: str) -> tuple[Path, ...]:
+    return tuple(("program", f"{folder}/{name}") for name in names for folder in SYSTEM_FOLDERS)
+
+
+def first_program(snapshot: Snapshot, name: str) -> str | None:
+    return next((path for _, path in program_paths(name) if snapshot.program(path).executable), None)
+
+
+def is_up(snapshot: Snapshot, unit: str) -> bool:
+    found = snapshot.units.get(unit)
+    return found is not None and found.active == "active" and found.enabled
+
+
+def put(snapshot: Snapshot, path: str, text: str) -> list[Action]:
+    before = own_text(snapshot, path, text)
+    return [] if before == text else [PutFile(path, text, before)]
+
+
+def proxy_drop_in(unit: str) -> str:
+    return f"/etc/systemd/system/{unit}.d/gpunode-proxy.conf"
+
+
+def proxy(snapshot: Snapshot, settings: Settings, unit: str, direct: Iterable[str] = ()) -> list[Action]:
+    """For pulling images. `systemctl show` tells anyone a unit's `Environment=`, but not a file's."""
+    if settings.proxy is None:
+        return []
+    hosts = ",".join(dict.fromkeys(["localhost", "127.0.0.0/8", *direct, *settings.no_proxy]))
+    address = settings.proxy.with_login()
+    variables = f"HTTP_PROXY={address}\nHTTPS_PROXY={address}\nNO_PROXY={hosts}\n"
+    return [
+        PutFile(PROXY_FILE, variables, mode=0o600, is_secret=True),
+        *put(snapshot, proxy_drop_in(unit), templates.render("runtime-proxy.conf", path=PROXY_FILE)),
+    ]

@@ -1,0 +1,30 @@
+"""One stage of a bootstrap, as it is planned from one snapshot."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpunode.plan.bootstrap.actions import Action
+
+StageName = Literal["preflight", "driver", "reboot", "toolkit", "runtime", "gpu_node"]
+
+
+@dataclass(frozen=True)
+class Blocker:
+    evidence: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Stage:
+    """After its actions the host is read and planned again, until the stage has none left.
+
+    So a stage keeps no state of its own, and an interrupted one goes on from what the host shows.
+    """
+
+    name: StageName
+    summary: str  # What it brings about, or why there is nothing to do.
+    actions: tuple[Action, ...] = ()
+    later: str = ""  # What more it will do that cannot be shown yet, and what that waits for.
+    blockers: tuple[Blocker, ...] = ()  # With any in any stage, nothing is changed.
+    notices: tuple[str, ...] = ()
+    disruption: str = ""  # How it would harm running work, as in an upgrade. That takes consent and a drain.

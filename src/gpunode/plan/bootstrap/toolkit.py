@@ -1,0 +1,148 @@
+"""The toolkit's four packages at one release: a stage of a bootstrap, and the package cures."""
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from gpunode.model.node import Node
+from gpunode.model.snapshot.base import Base
+from gpunode.model.snapshot.toolkit_install import release_in
+from gpunode.model.toolkit.install import PACKAGED_BINARY, Toolkit
+from gpunode.plan.bootstrap import distributions, pinning, repositories, toolkit_sources
+from gpunode.plan.bootstrap.actions import Manager, Refresh
+from gpunode.plan.bootstrap.stage import Blocker, Stage
+from gpunode.rules.toolkit import upgrade
+from gpunode.rules.toolkit.advisories import SAFE_RELEASE
+from gpunode.rules.toolkit.packages import BASE_PACKAGE, PACKAGES
+from gpunode.rules.toolkit.upgrade import FIRST_IN_FOUR_PACKAGES
+
+EXTENSIONS = "nvidia-container-toolkit-operator-extensions"  # It requires the base package's exact version.
+# The base package breaks these, up to that release.
+_SUPERSEDED = {"nvidia-container-runtime": Version("3.5.0"), "nvidia-container-runtime-hook": Version("99")}
+_WRAPPER = "nvidia-docker2"
+
+
+def _blocked(evidence: str, remedy: str) -> Stage:
+    return Stage("toolkit", "The toolkit cannot be installed.", blockers=(Blocker(evidence, remedy),))
+
+
+def stage(node: Node, cure: str | None = None) -> Stage:
+    """`cure` is the release that a package cure asks for, whatever is there."""
+    if cure:
+        return _for_cure(node, Version(cure))
+    base, asked = node.snapshot.system, node.settings.toolkit_version
+    distribution = distributions.of(base)
+    if distribution is None or base.installed is None:
+        return Stage("toolkit", "It cannot be planned for this system.")
+    found = [one for one in node.toolkits if not node.operator.is_left_over(one)]
+    if node.operator.installer or any(one.is_operators for one in found):
+        ignored = "gpu_toolkit_version is ignored here: set toolkit.version in the Operator's chart."
+        return Stage("toolkit", "The GPU Operator owns the toolkit.", notices=(ignored,) * bool(asked))
+    release = upgrade.wanted_release(node)
+    if unpackaged := next((one for one in found if not one.packages), None):
+        if not asked or unpackaged.version == release:
+            return _kept(node, distribution.manager, unpackaged)
+        return _blocked(
+            f"{unpackaged.binary} is from no package, and is not release {release}.",
+            "Remove it, or unset gpu_toolkit_version to keep it.",
+        )
+    releases = {release_in(base.version_of(name) or "") for name in PACKAGES}
+    if found and (releases == {release} if asked else _is_sound(node, found[0])):
+        return _kept(node, distribution.manager, found[0])
+    return _brought_to(node, distribution.manager, release)
+
+
+def _for_cure(node: Node, release: Version) -> Stage:
+    base = node.snapshot.system
+    distribution = distributions.of(base)
+    by_hand = "Run the command that the finding prints."
+    if distribution is None:
+        return _blocked(
+            str(distributions.refusal(base.distribution, base.version, base.architecture)), by_hand
+        )
+    if base.installed is None:
+        return _blocked("The package database cannot be read.", by_hand)
+    return _brought_to(node, distribution.manager, release)
+
+
+def _is_sound(node: Node, toolkit: Toolkit) -> bool:
+    """A distribution updates its packages apart. The base package alone is enough, unless we began it."""
+    base = node.snapshot.system
+    nvidias = {one.release for one in toolkit.packages.values() if one.by_nvidia}
+    has_all = all(base.version_of(name) for name in PACKAGES)
+    is_configured = all(base.version_of(name) for name in toolkit.packages)
+    return len(nvidias) < 2 and is_configured and (has_all or not _has_our_source(base))
+
+
+def _has_our_source(base: Base) -> bool:
+    return any(map(toolkit_sources.is_ours, base.sources))
+
+
+def _kept(node: Node, manager: Manager, toolkit: Toolkit) -> Stage:
+    """A hold on someone else's old release would only keep its security updates away."""
+    base = node.snapshot.system
+    is_pinned = node.settings.toolkit_version or _has_our_source(base) or toolkit.version == SAFE_RELEASE
+    return Stage(
+        "toolkit",
+        f"The toolkit {toolkit.version or f'in {toolkit.folder}'} stays.",
+        tuple(pinning.hold(base, manager, PACKAGES) if is_pinned and toolkit.packages else ()),
+        notices=_if_vulnerable(toolkit.version),
+    )
+
+
+def _if_vulnerable(release: Version | None) -> tuple[str, ...]:
+    if release is None or release >= SAFE_RELEASE:
+        return ()
+    return (f"Toolkit {release} has known vulnerabilities: set gpu_toolkit_version={SAFE_RELEASE} or later.",)
+
+
+def _superseded(base: Base) -> tuple[str, ...]:
+    releases = {name: release_in(base.version_of(name) or "") for name in _SUPERSEDED}
+    return tuple(name for name, release in releases.items() if release and release <= _SUPERSEDED[name])
+
+
+def _brought_to(node: Node, manager: Manager, release: Version) -> Stage:
+    base, version = node.snapshot.system, f"{release}-1"
+    names = [*PACKAGES, *[EXTENSIONS] * (EXTENSIONS in (base.installed or {}))]
+    if all(base.version_of(name) == version for name in names):
+        if not node.snapshot.program(PACKAGED_BINARY).executable:
+            return _blocked(
+                f"{BASE_PACKAGE} is installed, but {PACKAGED_BINARY} is gone.", "Reinstall that package."
+            )
+        return Stage("toolkit", f"The toolkit is {release}.", tuple(pinning.hold(base, manager, names)))
+    if release < FIRST_IN_FOUR_PACKAGES:
+        return _blocked(
+            f"Toolkit {release} is from before today's four packages.",
+            f"Set gpu_toolkit_version={SAFE_RELEASE} or later.",
+        )
+    if (old := _superseded(base)) and base.version_of(_WRAPPER):
+        return _blocked(
+            f"The toolkit replaces {old[0]}, and {_WRAPPER}, the owner of daemon.json, would go with it.",
+            f"Keep a copy of /etc/docker/daemon.json, remove {_WRAPPER}, and put the file back.",
+        )
+    had = next(filter(None, map(base.version_of, PACKAGES)), None)
+    planned = Stage(
+        "toolkit",
+        f"Toolkit {release}{f' in place of {had}' if had else ''}, held at that release.",
+        notices=(*_if_vulnerable(release), *upgrade.side_effects(node, release)),
+        disruption=" ".join(map(str, upgrade.harm(node, release))),
+    )
+    return _next_step(node, manager, planned, dict.fromkeys(names, version))
+
+
+def _next_step(node: Node, manager: Manager, planned: Stage, versions: dict[str, str]) -> Stage:
+    base, version = node.snapshot.system, versions[BASE_PACKAGE]
+    later = f"Installs and holds {', '.join(versions)} at {version}, once the repository's list is read."
+    if moves := toolkit_sources.clashing_sources(node):
+        return replace(
+            planned, actions=moves, later=f"Adds NVIDIA's repository if it is then missing. {later}"
+        )
+    if setup := repositories.setup(node, manager, toolkit_sources.repository(node, manager)):
+        return replace(planned, actions=setup, later=later)
+    missing = [name for name in versions if version not in base.offered.get(name, ())]
+    if missing and base.are_offers_whole:
+        if not repositories.are_lists_fresh(base):
+            return replace(planned, actions=(Refresh(manager),), later=later)
+        remedy = "Set gpu_toolkit_version to a release on offer, or bring the mirror up to date."
+        return replace(planned, blockers=(pinning.not_offered(base, missing[0], version, remedy),))
+    return replace(planned, actions=tuple(pinning.install(base, manager, versions, _superseded(base))))

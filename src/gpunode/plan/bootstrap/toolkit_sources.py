@@ -1,0 +1,76 @@
+"""The toolkit's repository, and the source lists that older guides have left in its way."""
+
+import posixpath
+import re
+
+from gpunode.model.node import Node
+from gpunode.model.snapshot.base import Source
+from gpunode.onhost.system.packages import ANY_SOURCE
+from gpunode.plan.bootstrap.actions import Manager, MoveAside
+from gpunode.plan.bootstrap.distributions import ARCHITECTURES
+from gpunode.plan.bootstrap.repositories import Repository, doubled
+from gpunode.rules.toolkit.packages import APT_LIST, SITE
+
+NAME = "toolkit"
+FINGERPRINT = "C95B321B61E88C1809C4F759DDCAE044F796ECB0"
+# Their entries name no key, or another, for the same address.
+_OLD_LISTS = ("nvidia-docker.list", "libnvidia-container.list", "nvidia-container-runtime.list")
+_MAIN_LIST = "/etc/apt/sources.list"
+
+
+def _site(node: Node) -> str:
+    return node.settings.toolkit_repo or SITE
+
+
+def is_ours(source: Source) -> bool:
+    return posixpath.basename(source.path).startswith(f"gpunode-{NAME}.")
+
+
+def _is_nvidias(node: Node, source: Source) -> bool:
+    return bool(re.search(ANY_SOURCE, source.url)) or f"{_site(node).partition(':')[2]}/stable/" in source.url
+
+
+def _is_retired(source: Source) -> bool:
+    return not re.search(r"/(stable|experimental)/(deb|rpm)/", source.url)
+
+
+def _has_only_nvidias(node: Node, path: str) -> bool:
+    sources = node.snapshot.system.sources
+    return path != _MAIN_LIST and all(_is_nvidias(node, one) for one in sources if one.path == path)
+
+
+def _entries_for_apt(node: Node, site: str) -> list[Source]:
+    """Those that apt takes for one repository. The one to keep comes first."""
+    base = node.snapshot.system
+    known = ARCHITECTURES.get(base.architecture)
+    urls = [f"{site}/stable/deb/{folder}" for folder in ("$(ARCH)", known.deb if known else "")]
+    return sorted(
+        (one for one in base.sources if any(map(one.is_at, urls))),
+        key=lambda one: (_has_only_nvidias(node, one.path), not is_ours(one), one.path != APT_LIST, one.path),
+    )
+
+
+def clashing_sources(node: Node) -> tuple[MoveAside, ...]:
+    """To go before any refresh. A file that also names someone else's repository is never moved."""
+    theirs = [one for one in node.snapshot.system.sources if _is_nvidias(node, one)]
+    paths = {one.path for one in theirs if _is_retired(one) or posixpath.basename(one.path) in _OLD_LISTS}
+    for site in {SITE, _site(node)}:
+        entries = [
+            one for one in _entries_for_apt(node, site) if one.path == APT_LIST or one.path not in paths
+        ]
+        paths = (paths | {one.path for one in entries}) - {one.path for one in entries[:1]}
+    paths = {path for path in paths if _has_only_nvidias(node, path)}
+    paths |= doubled(node.snapshot.system, "driver") | doubled(node.snapshot.system, "runtime")
+    return tuple(MoveAside(path, f"{path}.gpunode.disabled") for path in sorted(paths))
+
+
+def repository(node: Node, manager: Manager) -> Repository:
+    """NVIDIA signs the index, which holds each package's checksum."""
+    settings, site = node.settings, _site(node)
+    url = f"{site}/stable/rpm/$basearch"
+    if manager == "apt":
+        # Spelled as the host has it, so that no second entry is made.
+        url = next((one.url for one in _entries_for_apt(node, site)), f"{site}/stable/deb/$(ARCH)")
+    key = settings.toolkit_repo_key or f"{site}/gpgkey"
+    fingerprints = settings.toolkit_repo_fingerprint or (FINGERPRINT,)
+    return Repository(NAME, url, key, fingerprints, signs_packages=False)

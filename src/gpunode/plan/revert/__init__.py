@@ -1,0 +1,1 @@
+"""Plans a revert from a host's journal."""

@@ -1,0 +1,101 @@
+"""Finds the faults that a revert brings back. It needs no record of what the run cured."""
+
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatch
+
+from gpunode.model.access import methods
+from gpunode.model.node import Node
+from gpunode.onhost.system.sysctl import path_of
+from gpunode.plan.plan import Plan
+from gpunode.rules.diagnose import diagnose
+from gpunode.rules.registry import host_rules
+from gpunode.rules.rule import Finding
+
+# The rules judge the restored files. What is not a file cannot be shown to them ahead of time, so
+# this gives the rule whose cure makes each such change. The first match counts.
+CURES_OF = {
+    "/dev/nvidia-modeset": None,  # Compute does without it.
+    "/dev/nvidia-uvm*": "uvm-device-nodes-missing",
+    "/dev/nvidia*": "device-nodes-missing",
+    "/dev/char/*": "dev-char-symlinks-missing",
+    "/proc/sys/fs/inotify/*": "inotify-limit-reached",
+    "/proc/sys/*": "security-policy-blocks-devices",
+    "/sys/fs/selinux/*": "security-policy-blocks-devices",
+    "nvidia[-_]uvm": "uvm-device-nodes-missing",
+    "nvidia": "kernel-module-not-loaded",
+    "/etc/modules-load.d/*": "kernel-module-not-loaded",
+    "*nvidia-fabricmanager*": "fabric-manager-not-running",
+    "*persistence*": "persistence-off-timeout",
+    "*gpunode-device*": "device-nodes-not-persistent",
+}
+# These compare the files with the running engine, which the revert restarts, or with a setting.
+NOT_RELAPSES = {"runtime-restart-pending", "crio-reload-not-effective", "toolkit-config-differs"}
+
+
+def _findings(node: Node, in_kind_node: bool) -> list[Finding]:
+    without_cures = Node(node.snapshot, node.settings.model_copy(update={"only": ()}))
+    found = diagnose(without_cures, in_kind_node=in_kind_node).findings
+    return [one for one in found if one.severity != "advice" and one.rule not in NOT_RELAPSES]
+
+
+def _in_files(plan: Plan, then: Node, in_kind_node: bool) -> Iterator[Finding]:
+    present = _findings(plan.node, in_kind_node)
+    later = _findings(then, in_kind_node)
+    # A fault that is there now may be worded differently afterwards, as when its line moves.
+    more = Counter((one.rule, one.severity) for one in later)
+    more.subtract((one.rule, one.severity) for one in present)
+    known = {(one.rule, one.severity, one.evidence) for one in present}
+    for one in later:
+        if more[one.rule, one.severity] > 0 and (one.rule, one.severity, one.evidence) not in known:
+            yield one
+
+
+def _sysctls(plan: Plan) -> Iterator[str]:
+    """Lists those whose line goes from a file."""
+    for change in plan.files.values():
+        if change.path.startswith("/etc/sysctl."):
+            lines = set((change.before or "").splitlines()) - set((change.after or "").splitlines())
+            yield from (path_of(line.partition("=")[0].strip()) for line in sorted(lines) if "=" in line)
+
+
+def _beside_files(plan: Plan) -> Iterator[Finding]:
+    removed = [path for path, change in plan.files.items() if change.after is None and not change.link]
+    removed += [path for path in _sysctls(plan) if path not in plan.kernel_values]
+    undone: dict[str, list[str]] = {}
+    for name in [*plan.devices, *plan.kernel_values, *plan.unloads, *plan.stops, *removed]:
+        if rule_id := next((rule for pattern, rule in CURES_OF.items() if fnmatch(name, pattern)), None):
+            undone.setdefault(rule_id, []).append(name)
+    # A host's own driver makes its nodes again at boot, and so do older units that the revert starts.
+    if plan.starts or not (plan.node.driver and plan.node.driver.devices.root):
+        undone.pop("device-nodes-not-persistent", None)
+    for rule_id, names in undone.items():
+        rule, more = host_rules()[rule_id], f" and {len(names) - 1} more" * (len(names) > 1)
+        # A file alone matters only from the next boot.
+        is_now = names[0] not in removed
+        evidence = f"The revert undoes its cure ({names[0]}{more})" + (
+            "." if is_now else ", from the next boot."
+        )
+        yield Finding(rule_id, rule.severity if is_now else "warning", evidence, "", breaks=rule.breaks)
+
+
+def of(plan: Plan, then: Node, in_kind_node: bool) -> list[Finding]:
+    """Lists the faults that `then`, the host after this revert, has again. Errors come first."""
+    found = list(_in_files(plan, then, in_kind_node)) if plan.files else []
+    seen = {one.rule for one in found}
+    found += [one for one in _beside_files(plan) if one.rule not in seen]
+    return sorted(found, key=lambda one: one.severity != "error")
+
+
+def sentence(relapse: Finding) -> str:
+    lead = "GPU pods and containers will fail again" if relapse.severity == "error" else "A fault comes back"
+    return f"{lead} ({relapse.rule}). {relapse.breaks} {relapse.evidence}"
+
+
+def ways_broken(relapses: list[Finding]) -> set[str]:
+    """Returns the ways that the files still allow, and that these faults break all the same."""
+    errors = [host_rules()[one.rule] for one in relapses if one.severity == "error"]
+    of_all = [
+        rule for rule in errors if "runtime" not in rule.parts and rule.id != "device-list-strategy-mismatch"
+    ]
+    return {methods.CDI for rule in errors if rule.id.startswith("cdi-")} | {methods.ANY for _ in of_all}

@@ -1,0 +1,115 @@
+"""The reports of `cluster values` and `cluster apply`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from gpunode.cluster.setup.planner import Setup
+from gpunode.cluster.setup.steps import Action, Step
+from gpunode.cluster.setup.writing import Result
+from gpunode.report.model import HostReport, Status
+from gpunode.report.render.text import DIFF_COLOURS, Line
+from gpunode.report.render.wrapping import Verbatim
+from gpunode.report.wording import counted, host_list
+
+MOST_NAMED = 8
+RESULTS: dict[Result, Line] = {
+    "applied": ("applied", "green"),
+    "unknown": ("may or may not have been applied", "red"),
+    "not-applied": ("not applied", "yellow"),
+}
+Differences = Mapping[str, Mapping[str, Sequence[str]]]
+
+
+class ValuesGroup(BaseModel):
+    hosts: list[str]
+    values: dict[str, Any]
+
+
+class ReportedObject(BaseModel):
+    kind: str
+    name: str
+    namespace: str | None
+    action: Action
+    diff: str
+    reason: str | None  # Why it is left alone.
+    result: Result | None  # Of one that was to be written.
+
+
+def difference_lines(differences: Differences) -> Iterator[Line]:
+    for key, by_value in differences.items():
+        yield f"  {key}", "red"
+        for value, hosts in by_value.items():
+            yield f"    {value} on {host_list(hosts, MOST_NAMED)}", None
+
+
+def host_lines(reports: Sequence[HostReport]) -> Iterator[Line]:
+    """What several hosts have in common is said once."""
+    hosts: dict[Line, list[str]] = defaultdict(list)
+    for report in reports:
+        for notice in report.notices:
+            hosts[notice, "yellow"].append(report.name)
+        if report.message and report.status in ("failed", "skipped"):
+            hosts[report.message, "red" if report.status == "failed" else None].append(report.name)
+    for (text, colour), names in hosts.items():
+        yield f"[{host_list(names, MOST_NAMED)}] {text}", colour
+
+
+def objects(setup: Setup, results: Mapping[str, Result]) -> list[ReportedObject]:
+    return [
+        ReportedObject(
+            kind=step.manifest["kind"],
+            name=step.manifest["metadata"]["name"],
+            namespace=step.manifest["metadata"].get("namespace"),
+            action=step.action,
+            diff=step.diff,
+            reason=step.reason or None,
+            result=results.get(step.subject, "not-applied") if step.writes else None,
+        )
+        for step in setup.steps
+    ]
+
+
+def plan_lines(setup: Setup) -> Iterator[Line]:
+    alike: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    for step in setup.steps:
+        if step.writes:
+            yield f"{step.action} {step.subject}", "blue"
+            yield from ((Verbatim(line), DIFF_COLOURS.get(line[0])) for line in step.diff.split("\n")[:-1])
+        elif step.action == "leave":
+            alike[step.manifest["kind"], step.reason].append(step)
+    for (_, reason), steps in alike.items():
+        verb = "left alone" if steps[0].before else "not made"
+        yield f"{verb}: {_subjects(steps)}: {reason}", "red" if steps[0].falls_short else None
+    yield from difference_lines(setup.differences)
+    yield from ((f"error: {problem}", "red") for problem in setup.problems)
+    yield from ((f"note: {notice}", "yellow") for notice in setup.notices)
+
+
+def result_lines(setup: Setup, results: Mapping[str, Result]) -> Iterator[Line]:
+    for result, (words, colour) in RESULTS.items():
+        if steps := [one for one in setup.writes if results.get(one.subject, "not-applied") == result]:
+            yield f"{words}: {_subjects(steps)}", colour
+
+
+def _subjects(steps: Sequence[Step]) -> str:
+    nodes = [one.manifest["metadata"]["name"] for one in steps if one.manifest["kind"] == "Node"]
+    others = [one.subject for one in steps if one.manifest["kind"] != "Node"]
+    return ", ".join(others + [f"Node{'s' * (len(nodes) > 1)} {host_list(nodes, MOST_NAMED)}"] * bool(nodes))
+
+
+def of_cluster(setup: Setup, results: Mapping[str, Result], has_failed: bool = False) -> HostReport:
+    done = list(results.values()).count("applied")
+    status: Status = "pending" if done < len(setup.writes) else "changed" if done else "healthy"
+    status = "failed" if has_failed else "errors" if setup.falls_short else status
+    return HostReport(
+        name="cluster",
+        status=status,
+        message=f"{done} of {counted(len(setup.writes), 'change')} applied."
+        if setup.writes and status in ("failed", "errors")
+        else None,
+        applied=done > 0,
+        notices=[*setup.problems, *setup.notices],
+    )

@@ -1,0 +1,90 @@
+"""An explanation as lines for a terminal, each with its colour."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpunode.formats.terminal import printable
+from gpunode.rules.explain.ranking import Cause, Explanation
+
+if TYPE_CHECKING:  # It would load the engines.
+    from gpunode.rules.rule import RuleText
+
+Line = tuple[str, str | None]
+
+IN_FULL = 3
+DOCTOR = "`gpunode doctor HOST` (or `@local`) examines the host itself, and changes nothing."
+_COLOURS = {"error": "red", "warning": "yellow", "advice": "cyan"}
+_LABEL_WIDTH = 15
+
+
+def lines(explanation: Explanation, width: int | None) -> list[Line]:
+    """Without a width nothing is wrapped, so that grep finds whole sentences."""
+    return [(printable(line), colour) for line, colour in _parts(explanation, width)]
+
+
+def _parts(explanation: Explanation, width: int | None) -> Iterator[Line]:
+    causes = explanation.causes
+    if explanation.suggestions and not explanation.is_vague:
+        yield "No rule has that id. Did you mean:", "yellow"
+        yield from ((f"  {name}", None) for name in explanation.suggestions)
+        return
+    if explanation.is_vague and not causes:
+        yield "No known cause: that error has many, and nothing in the text is about GPUs.", "yellow"
+        yield "If it began with a change to the GPU set-up, `gpunode explain ID` says more on:", None
+        yield from ((f"  {name}", None) for name in explanation.suggestions)
+    elif explanation.is_vague:
+        yield "That error has many causes, and these are only the ones that gpunode knows.", "yellow"
+        yield "", None
+    elif not causes:
+        yield "No known cause: the text has none of the errors that gpunode knows.", "yellow"
+        yield "If a container lacks its GPU, paste the error of the container or of the device plugin.", None
+    in_full = sum(cause.is_vague == explanation.is_vague for cause in causes[:IN_FULL])
+    for number, cause in enumerate(causes[:in_full], start=1):
+        rule = cause.rule
+        yield f"{number}. " * (len(causes) > 1) + f"{rule.id} ({rule.severity})", _COLOURS[rule.severity]
+        for label, text, colour in _details(cause):
+            yield from ((line, colour) for line in _labelled(label, text, width))
+        yield "", None
+    if rest := causes[in_full:]:
+        yield "Less likely (`gpunode explain ID` says more):", None
+        for number, cause in enumerate(rest, start=in_full + 1):
+            yield f"{number}. {cause.rule.id}", None
+            yield from ((line, None) for line in _labelled("How to tell", cause.rule.sign, width))
+        yield "", None
+    yield DOCTOR, None
+
+
+def _details(cause: Cause) -> Iterator[tuple[str, str, str | None]]:
+    rule = cause.rule
+    yield "Cause", rule.meaning, None
+    yield from (("Matched", text, "green") for text in cause.matched)
+    yield "Also seen", ", ".join(cause.hints), "green"
+    if not cause.matched:
+        yield "Breaks", rule.breaks, None
+        yield from (("Shows as", symptom, None) for symptom in rule.symptoms)
+        yield from (("May show as", symptom, None) for symptom in rule.vague_symptoms)
+    yield "How to tell", rule.sign, None
+    yield "Remedy", rule.remedy, None
+    yield "Avoid", rule.avoid, "yellow"
+    yield "Apply cures", _cured(rule), None
+
+
+def _cured(rule: RuleText) -> str:
+    return f"on request, with gpu_fix={rule.id}" if rule.cured == "on request" else rule.cured
+
+
+def _labelled(label: str, text: str, width: int | None) -> list[str]:
+    head = f"  {label}:".ljust(_LABEL_WIDTH)
+    if not text or width is None:
+        return [head + text] * bool(text)
+    return textwrap.wrap(
+        text,
+        max(width, 2 * _LABEL_WIDTH),
+        initial_indent=head,
+        subsequent_indent=" " * len(head),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,48 @@
+"""Shows a long run's progress on stderr: a live line on a terminal, and a few plain ones elsewhere."""
+
+import contextlib
+import os
+import sys
+import time
+
+from gpunode.formats.terminal import ERASE_LINE
+from gpunode.report import progress
+from gpunode.report.progress import Tally
+
+LIVE_AFTER_SECONDS, LIVE_EVERY_SECONDS = 2.0, 0.25
+
+_is_drawn = False
+
+
+def erase() -> None:
+    """Before anything else is written. The next tick draws the line again."""
+    global _is_drawn
+    if _is_drawn:
+        _is_drawn = False
+        _write(ERASE_LINE)
+
+
+def _write(text: str) -> None:
+    with contextlib.suppress(OSError):  # A run does not end because nobody watches.
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+class Meter:
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._due = time.monotonic() + (LIVE_AFTER_SECONDS if self._is_live else progress.FIRST_SECONDS)
+
+    def tick(self) -> None:
+        global _is_drawn
+        if (now := time.monotonic()) < self._due:
+            return
+        self._due = now + (LIVE_EVERY_SECONDS if self._is_live else progress.EVERY_SECONDS)
+        if self._is_live:
+            # A line that wraps could not be erased.
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            _is_drawn = True
+            _write(ERASE_LINE + self._tally.line()[: width - 1])
+        else:
+            _write(self._tally.line() + "\n")

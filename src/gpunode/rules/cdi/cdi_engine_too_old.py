@@ -1,0 +1,38 @@
+from collections.abc import Iterator
+
+from gpunode.model.engines.podman import Podman
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if isinstance(engine, Podman) and engine.release is None:
+            raise NotCheckedError("the version of Podman is not known")
+        if isinstance(engine, Podman) and not engine.knows_cdi:
+            hooks = engine.legacy_hooks
+            yield Fault(
+                f"Podman {engine.release} takes nvidia.com/gpu=all for a file's name"
+                + (f", so only {hooks[0]} gives it GPUs." if hooks else ", and has no hook for GPUs either."),
+                "Upgrade Podman to 4.3 or later. Until then, a container gets GPUs from "
+                "`podman --runtime nvidia-container-runtime run --env NVIDIA_VISIBLE_DEVICES=all`.",
+                severity="warning" if hooks else None,
+                breaks="`podman run --device nvidia.com/gpu=…` fails. NVIDIA_VISIBLE_DEVICES still works."
+                if hooks
+                else None,
+            )
+
+
+RULE = Rule(
+    id="cdi-engine-too-old",
+    severity="error",
+    meaning="Podman is older than 4.1, and cannot use NVIDIA's CDI devices.",
+    breaks="`podman run --device nvidia.com/gpu=…` fails.",
+    sign="`podman --version` is below 4.1, and the error treats the device's name as a path.",
+    remedy="Upgrade Podman to 4.3 or later. Until then, run with `--runtime nvidia-container-runtime`.",
+    avoid="Generating the spec again: this Podman never reads it.",
+    symptoms=("stat nvidia.com/gpu=*: no such file or directory",),
+    cured="no",
+    check=check,
+    parts=("runtime",),
+)

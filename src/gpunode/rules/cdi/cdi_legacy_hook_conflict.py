@@ -1,0 +1,53 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.cdi.specs import Cdi
+from gpunode.model.edits import Edit, NoCureError, SetText
+from gpunode.model.engines.podman import CRIO_PROGRAMS, Podman
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, Rule
+
+DISARMS_HOOK = "NVIDIA_VISIBLE_DEVICES=void"
+
+
+def _cure(node: Node, hooks: list[str]) -> list[Edit]:
+    if any(node.snapshot.program(path).executable for path in CRIO_PROGRAMS):
+        raise NoCureError("CRI-O reads the same folder, and its pods may get their GPUs from that hook.")
+    return [SetText(path, None) for path in hooks]
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if isinstance(engine, Podman) and engine.knows_cdi and (hooks := engine.legacy_hooks):
+            cdi = Cdi(node)
+            is_disarmed = all(DISARMS_HOOK in spec.env for spec in cdi.specs if cdi.is_needed(spec))
+            yield Fault(
+                f"{' and '.join(hooks)} gives GPUs to any container that sets NVIDIA_VISIBLE_DEVICES"
+                + ("." if is_disarmed else ", on top of those that it gets from the CDI spec."),
+                "Remove it once every GPU container asks with `--device nvidia.com/gpu=…`.",
+                partial(_cure, node, hooks),
+                "advice" if is_disarmed else None,
+                on_request=True,  # Containers that ask by that variable alone would lose their GPUs.
+                breaks="A container that asks for no CDI device can get GPUs through its image's variables."
+                if is_disarmed
+                else None,
+            )
+
+
+RULE = Rule(
+    id="cdi-legacy-hook-conflict",
+    severity="warning",
+    meaning="Podman has the old `oci-nvidia-hook.json`, which injects GPUs behind CDI's back.",
+    breaks="A container can get GPUs that it did not ask for, or fail where hook and spec collide.",
+    sign="`ls /usr/share/containers/oci/hooks.d /etc/containers/oci/hooks.d` shows `oci-nvidia-hook.json`.",
+    remedy="Have every GPU container ask with `--device nvidia.com/gpu=…`, then remove the hook's file.",
+    avoid="Removing it where CRI-O runs too: its pods may get their GPUs from that hook.",
+    symptoms=(
+        "error executing hook `*nvidia-container-runtime-hook`",
+        "error executing hook `*nvidia-container-toolkit`",
+    ),
+    hints=("oci-nvidia-hook.json",),
+    cured="on request",
+    check=check,
+    parts=("runtime",),
+)

@@ -1,0 +1,83 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.cdi.specs import Cdi
+from gpunode.model.cdi.staleness import some
+from gpunode.model.cdi_spec import Spec
+from gpunode.model.edits import Edit, SetText
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, Rule
+
+IF_USED = "Nothing here is known to use those devices. A container that asks for one fails to start."
+
+
+def _remove(specs: list[Spec]) -> list[Edit]:
+    return [SetText(spec.path, None) for spec in specs]
+
+
+def _conflict(cdi: Cdi, kept: Spec, others: list[Spec]) -> Fault:
+    paths = " and ".join(spec.path for spec in others)
+    shared = sorted({name for spec in others for name in spec.names & kept.names})
+    evidence = f"{kept.path} and {paths} define {some(shared)}. An engine that loads both has neither."
+    is_needed = cdi.is_needed(kept)
+    if owner := next((spec.owner for spec in others if spec.owner), None):
+        remedy = f"Remove whichever {owner} no longer writes."
+        return Fault(
+            evidence, remedy, severity=None if is_needed else "warning", breaks=None if is_needed else IF_USED
+        )
+    lost = [f"the device {name}" for spec in others for name in sorted(spec.names - kept.names)]
+    lost += [work for spec in others for work in spec.handiwork if work not in kept.handiwork]
+    remedy = f"Remove {paths}." + (f" That gives up {some(lost)}." if lost else "")
+    on_request = bool(lost) or not is_needed
+    return Fault(
+        evidence,
+        remedy,
+        partial(_remove, others),
+        None if is_needed else "advice",
+        on_request,
+        breaks=None if is_needed else IF_USED,
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    cdi = Cdi(node)
+    for kept, *others in cdi.conflicts:
+        yield _conflict(cdi, kept, others)
+    for spec in cdi.specs:
+        if spec.owner or any(spec in group for group in cdi.conflicts) or not (winners := cdi.shadows(spec)):
+            continue
+        if any(node.snapshot.text(one.path) == node.snapshot.text(spec.path) for one in winners):
+            continue  # Through a link they may be one file, and nothing differs until one is renewed.
+        evidence = f"{spec.path} has no effect, because {winners[0].path} defines the same devices and wins."
+        if all(cdi.is_refreshed(winner.path) for winner in winners):
+            remedy = f"Remove {spec.path}: nothing keeps it fresh."
+            yield Fault(
+                evidence,
+                remedy,
+                partial(_remove, [spec]),
+                "advice",
+                on_request=True,
+                breaks="Nothing now. An edit of that file has no effect.",
+            )
+        else:
+            yield Fault(
+                evidence,
+                "Keep the one that is written again when the driver changes.",
+                severity="advice",
+                breaks="Nothing now. A change to the file that loses has no effect.",
+            )
+
+
+RULE = Rule(
+    id="cdi-spec-duplicated",
+    severity="error",
+    meaning="Two CDI specs define one device. In one folder the device is dropped; else `/var/run/cdi` wins.",
+    breaks="The device cannot be resolved, or comes from another file than the one that was mended.",
+    sign="`grep -l nvidia.com/gpu /etc/cdi/* /var/run/cdi/*` lists more than one file.",
+    remedy="Keep the one spec that is written again when the driver changes, and remove the others.",
+    avoid="Generating the spec under yet another name, which adds one more conflict.",
+    symptoms=('conflicting device "*nvidia.com/', "unresolvable CDI devices nvidia.com/gpu"),
+    cured="yes",
+    check=check,
+    parts=("runtime",),
+)

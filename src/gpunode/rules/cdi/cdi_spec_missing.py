@@ -1,0 +1,81 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.errors import FileError
+from gpunode.model.cdi.specs import Cdi
+from gpunode.model.cdi_spec import GPU_KIND
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.node import Node
+from gpunode.rules.cdi.generation import generate, place_for_new_spec
+from gpunode.rules.rule import Fault, Rule, Severity
+
+
+def _broken_specs(cdi: Cdi, folders: tuple[str, ...], target: str) -> dict[str, FileError]:
+    """Files that were meant to be the spec. One that cannot be read might be, so that is raised."""
+    return {
+        path: problem
+        for path, problem in cdi.bad_files.items()
+        if path.rpartition("/")[0] in folders
+        if GPU_KIND in (cdi.snapshot.text(path) or "") or path == target
+    }
+
+
+def _cure(cdi: Cdi, target: str, broken: dict[str, FileError]) -> list[Edit]:
+    for path in broken:
+        if (cdi.snapshot.text(path) or "").strip() and not (path == target and cdi.is_refreshed(path)):
+            raise NoCureError(f"Mend or remove {path} first: it may hold someone's work.")
+    if target not in broken and target in cdi.paths:
+        raise NoCureError(f"{target} holds other devices. Rename it, and run again.")
+    return generate(cdi, target)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    cdi = Cdi(node)
+    asking = [reader for reader in cdi.in_need if reader.harm_of_none]
+    for folders in dict.fromkeys(reader.folders for reader in asking):
+        if any(spec.kind == GPU_KIND and spec.folder in folders for spec in cdi.specs):
+            continue
+        target = place_for_new_spec(cdi, folders)
+        if not node.snapshot.live and cdi.is_refreshed(target):
+            continue  # It comes with the boot.
+        broken = _broken_specs(cdi, folders, target)
+        users = [reader for reader in asking if reader.folders == folders]
+        can_do_without = all(reader.harm_of_none == "warning" for reader in users)
+        severity: Severity = "warning" if can_do_without else "error"
+        yield Fault(
+            f"No spec in {' or '.join(folders)} gives {GPU_KIND} devices to {' and '.join(map(str, users))}."
+            + "".join(f" It cannot load {problem}." for problem in broken.values())
+            + " `--gpus` and the nvidia runtime need none." * can_do_without,
+            f"Generate {target}"
+            + (f" if containers ask with `--device {GPU_KIND}=…`." if can_do_without else "."),
+            partial(_cure, cdi, target, broken),
+            # An image should come without one, since a spec fits only the machine that it was made on.
+            severity if node.snapshot.live or broken else "advice",
+            on_request=can_do_without,
+            breaks=None
+            if node.snapshot.live or broken
+            else "Nothing, if the spec is generated on the machine that boots this image.",
+        )
+
+
+RULE = Rule(
+    id="cdi-spec-missing",
+    severity="error",
+    meaning="Podman, Docker with `features.cdi`, or the toolkit in `cdi` mode has no spec for the GPUs.",
+    breaks="Every container that asks for a GPU by its CDI name fails to start.",
+    sign="`nvidia-ctk cdi list` finds no device. `journalctl -u nvidia-cdi-refresh` may say why.",
+    remedy="With the driver loaded, run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, or enable "
+    "`nvidia-cdi-refresh` where the toolkit has it.",
+    avoid="Baking a spec into a machine image: it fits one machine and one driver.",
+    symptoms=(
+        "failed to discover GPU vendor from CDI",
+        "unresolvable CDI devices *nvidia.com/gpu",
+        'could not select device driver "cdi"',
+        "invalid device, empty device edits",
+    ),
+    vague_symptoms=("Failed to initialize NVML: Driver Not Loaded", "No devices found. Waiting indefinitely"),
+    hints=("Found 0 CDI devices", "nvidia-cdi-refresh"),
+    cured="yes",
+    check=check,
+    parts=("toolkit", "runtime"),
+)

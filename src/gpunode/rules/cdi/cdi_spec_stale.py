@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.cdi.specs import Cdi
+from gpunode.model.cdi.staleness import mismatches
+from gpunode.model.node import Node
+from gpunode.rules.cdi.generation import generate, lost_by_renewal, renewal_advice
+from gpunode.rules.preconditions import require_devices
+from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
+
+
+def check(node: Node) -> Iterator[Fault]:
+    cdi = Cdi(node)
+    if node.snapshot.live and cdi.specs:
+        require_devices(node)  # Without the whole driver every spec looks stale.
+    for spec in cdi.worth_renewing:
+        if not (found := mismatches(spec, node.snapshot)):
+            continue
+        evidence = f"{spec.path} no longer fits: {'; '.join(found)}."
+        remedy = renewal_advice(cdi, spec, "Generate it again, then recreate the containers that use it.")
+        if spec.owner:
+            yield Fault(
+                evidence,
+                f"{remedy} Restart that, or remove the file if it is gone.",
+                severity="warning",
+                breaks="A container that still uses this spec fails to start, or cannot use CUDA.",
+            )
+            continue
+        severity: Severity | None = None
+        if not cdi.is_needed(spec):
+            severity, evidence = "advice", evidence + " Nothing here is known to use it."
+        elif shadows := cdi.shadows(spec):
+            severity, evidence = "warning", evidence + f" It takes over whenever {shadows[0].path} is absent."
+        on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
+        yield Fault(
+            evidence,
+            remedy,
+            partial(generate, cdi, spec.path, spec),
+            severity,
+            on_request,
+            breaks="Nothing now. A container that comes to use this spec will fail." if severity else None,
+        )
+    if cdi.specs and not node.snapshot.live:
+        raise NotCheckedError("a tree of files has no GPUs or device numbers to compare its specs with")
+
+
+RULE = Rule(
+    id="cdi-spec-stale",
+    severity="error",
+    meaning="A CDI spec names libraries, device nodes, device numbers or GPUs that have since changed.",
+    breaks="Containers that use the spec fail to start, or start and cannot use CUDA.",
+    sign="`grep -h hostPath /etc/cdi/* /var/run/cdi/*` names a file that is gone, such as the last "
+    "driver's library, or the spec's `major` for `/dev/nvidia-uvm` is not that in `ls -l "
+    "/dev/nvidia-uvm`.",
+    remedy="Generate the spec again where it is, and recreate the containers. `nvidia-cdi-refresh` keeps it "
+    "fresh.",
+    avoid="Linking the old library's name to the new file, or patching numbers with sed: the next upgrade "
+    "or boot breaks it again.",
+    symptoms=(
+        "failed to stat CDI host device",
+        "cannot stat `*_nvidia.so.*: No such file or directory",
+        "cannot stat `*libnvidia-*: No such file or directory",
+        "cannot stat `*libcuda*: No such file or directory",
+        'error mounting "*nvidia*.so.*" to rootfs*no such file or directory',
+        "error stat'ing file *nvidia*.so*: No such file or directory",
+        "CUDA unknown error",
+        "cuInit: CUDA_ERROR_UNKNOWN",
+        "cudaErrorUnknown",
+        "cuInit err: 999",
+        "cuInit returns 999",
+        "init failure: 999",
+        "cudaGetDeviceCount returned 999",
+        "CUDA failure 999",
+        "failed to initialize CUDA: unknown error",
+        "failed to fulfil mount request: open *nvidia*: no such file or directory",
+        "failed to fulfil mount request: open *libcuda*: no such file or directory",
+        "crun: cannot stat `*nvidia*",
+    ),
+    vague_symptoms=("unresolvable CDI devices nvidia.com/gpu", "Error 999", "libnvidia*.so.* not found"),
+    hints=("podman", "CDI"),
+    cured="yes",
+    check=check,
+    parts=("runtime",),
+)

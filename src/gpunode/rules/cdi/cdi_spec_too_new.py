@@ -1,0 +1,79 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.cdi.readers import FIRST_TO_READ, Reader
+from gpunode.model.cdi.specs import Cdi
+from gpunode.model.cdi_spec import GPU_KIND, Spec
+from gpunode.model.node import Node
+from gpunode.rules.cdi.generation import NO_GIDS, generate, lost_by_renewal, renewal_advice
+from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
+
+IF_USED = "Nothing now. A container that comes to need this spec will fail to start."
+
+
+def _severity(cdi: Cdi, reader: Reader, spec: Spec) -> Severity:
+    # The plugin writes a spec only if it hands its GPUs to the engine by those names.
+    is_for_pods = spec.owner == "the device plugin" and reader.name in ("containerd", "crio")
+    if not is_for_pods and not (reader.needs_gpu_spec and spec.kind == GPU_KIND):
+        return "advice"
+    has_fallback = spec.names <= {name for other in cdi.read_by(reader) for name in other.names}
+    return "warning" if has_fallback else "error"
+
+
+def check(node: Node) -> Iterator[Fault]:
+    cdi = Cdi(node)
+    for reader in cdi.readers:
+        for spec in cdi.worth_renewing:
+            if spec.folder not in reader.folders or not (release := reader.upgrade_for(spec.schema)):
+                continue
+            evidence = f"{reader} passes over {spec.path}, because it has {spec.schema_evidence}."
+            remedy = f"Upgrade {reader.name} to {release}, or have the spec generated with {NO_GIDS}."
+            severity = _severity(cdi, reader, spec)
+            if spec.owner:
+                yield Fault(
+                    evidence,
+                    f"{remedy} {renewal_advice(cdi, spec, '')}",
+                    severity=severity,
+                    breaks=IF_USED if severity in ("warning", "advice") else None,
+                )
+                continue
+            remedy += (
+                " A container's user must then be in a node's group to open one that is closed to others."
+            )
+            on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
+            cure = partial(generate, cdi, spec.path, spec)
+            yield Fault(
+                evidence,
+                renewal_advice(cdi, spec, remedy),
+                cure,
+                severity,
+                on_request,
+                breaks=IF_USED if severity in ("warning", "advice") else None,
+            )
+    unknown = [one.name for one in cdi.readers if one.name in FIRST_TO_READ and one.release is None]
+    if unknown and cdi.specs:
+        raise NotCheckedError(f"the version of {' and '.join(unknown)} is not known")
+
+
+RULE = Rule(
+    id="cdi-spec-too-new",
+    severity="error",
+    meaning="A CDI spec has a version or a field that the engine does not know, so it is passed over.",
+    breaks="The spec's devices cannot be resolved, though `nvidia-ctk` lists them.",
+    sign="`nvidia-ctk cdi list` shows the device, and the spec has `cdiVersion: 0.7.0` or later while the "
+    "engine is older than Podman 5.1, Docker 26.1, containerd 1.7.16 or CRI-O 1.30.",
+    remedy="Upgrade the engine, or generate the spec with `--feature-flag "
+    "no-additional-gids-for-device-nodes`, also in `nvidia-cdi-refresh`.",
+    avoid="Generating it again with the same options, which gives the same file.",
+    symptoms=(
+        'unknown field "additionalGids"',
+        "failed to unmarshal CDI Spec*unknown field",
+        "unresolvable CDI devices nvidia.com/gpu",
+        "failed to load CDI Spec*invalid version",
+    ),
+    vague_symptoms=("CDI Spec*invalid version",),
+    hints=("CDI devices nvidia.com/gpu=0 nvidia.com/gpu=", "cdiVersion: 0.7.0"),
+    cured="yes",
+    check=check,
+    parts=("runtime",),
+)

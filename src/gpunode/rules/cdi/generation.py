@@ -1,0 +1,154 @@
+"""A new spec, from the host's own `nvidia-ctk`, as an ordinary change to a file."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from gpunode.errors import BadFileError
+from gpunode.model import cdi_spec
+from gpunode.model.cdi.refresh import FEATURES, NAMING, SERVICE
+from gpunode.model.cdi.specs import GENERATORS, USUAL_NAME, Cdi
+from gpunode.model.cdi.staleness import UVM, gpus_left_out, mismatches, nodes_not_offered, some
+from gpunode.model.cdi_spec import GPU_KIND, Spec
+from gpunode.model.edits import Edit, NoCureError, Notice, SetText
+from gpunode.model.node import Node
+
+NO_GIDS = "no-additional-gids-for-device-nodes"
+SCHEMA_OF_GIDS = Version("0.7.0")
+STRATEGIES = {"index": r"\d+(:\d+)?", "type-index": r"gpu\d+|mig\d+:\d+", "uuid": r"(GPU|MIG)-.+"}
+
+
+def place_for_new_spec(cdi: Cdi, folders: Sequence[str]) -> str:
+    """Where the refresh service will write, so that the two never compete; else where a boot leaves it."""
+    output = cdi.refresh.output if cdi.refresh else ""
+    if output.rpartition("/")[0] in folders and (cdi.is_refreshed(output) or not _is_volatile(output)):
+        return output
+    return f"{min(folders, key=_is_volatile)}/{USUAL_NAME}"
+
+
+def lost_by_renewal(cdi: Cdi, spec: Spec) -> list[str]:
+    """Nothing for the refresh service's file, where no handiwork would last anyway."""
+    if cdi.is_refreshed(spec.path):
+        return []
+    left_out = gpus_left_out(spec, cdi.snapshot.driver) if cdi.snapshot.driver else []
+    return [*spec.handiwork, *[f"the leaving out of {some(left_out)}"] * bool(left_out)]
+
+
+def renewal_advice(cdi: Cdi, spec: Spec, remedy: str) -> str:
+    if spec.owner:
+        return f"gpunode leaves it to {spec.owner}, which writes it as it starts."
+    lost = lost_by_renewal(cdi, spec)
+    return remedy + (f" That gives up what was done to it by hand: {some(lost)}." if lost else "")
+
+
+def generate(cdi: Cdi, path: str, old: Spec | None = None) -> list[Edit]:
+    _refuse_unready_driver(cdi.node, path)
+    refresh = cdi.refresh
+    options = refresh.options if refresh else {}
+    edits: list[Edit] = []
+    if any(reader.upgrade_for(SCHEMA_OF_GIDS) for reader in cdi.readers):
+        features = [*filter(None, options.get(FEATURES, "").split(",")), NO_GIDS]
+        options[FEATURES] = ",".join(dict.fromkeys(features))
+        edits += refresh.set_features(options[FEATURES]) if refresh else []
+    flags = ["--format=json"] if path.endswith(".json") else []
+    if old and not cdi.is_refreshed(path) and NAMING not in options:
+        flags += _naming_flags(old)
+    text = _run(cdi.node, options, flags)
+    _refuse_unusable(cdi, path, text)
+    return [SetText(path, text), *edits, *map(Notice, _outlook(cdi, path, is_new=old is None))]
+
+
+def _is_volatile(path: str) -> bool:
+    return path.startswith(("/run/", "/var/run/"))
+
+
+def _naming_flags(old: Spec) -> list[str]:
+    """So that the names that people use still resolve. The default gives indices and UUIDs."""
+    used = [name for name, form in STRATEGIES.items() if any(re.fullmatch(form, one) for one in old.devices)]
+    return [f"--device-name-strategy={name}" for name in used] if "type-index" in used else []
+
+
+def _refuse_unready_driver(node: Node, path: str) -> None:
+    """A spec made now would be wrong for good."""
+    driver, devices = node.driver, node.devices
+    if driver is None:
+        raise NoCureError(
+            "Nothing from a tree of files is run, so no spec could be generated. On the booted host, "
+            f"run gpunode or `nvidia-ctk cdi generate --output={path}`."
+        )
+    if devices is None or driver.nvml.errors():
+        raise NoCureError("No spec can be generated until the driver works; see the other findings.")
+    if UVM not in (one.path for one in devices.found.nodes):
+        raise NoCureError(f"A spec made now would lack {UVM}. Run `nvidia-modprobe -u -c=0` first.")
+    for rule, is_uvm in (("device-nodes-missing", False), ("uvm-device-nodes-missing", True)):
+        if devices.node_steps(is_uvm) and not node.settings.cures(rule):
+            raise NoCureError(f"The spec would name device nodes that /dev lacks. Let {rule} be cured too.")
+
+
+def _run(node: Node, options: dict[str, str], flags: list[str]) -> str:
+    program = next((path for path in GENERATORS if node.snapshot.program(path).executable), None)
+    if program is None:
+        raise NoCureError("nvidia-ctk is not installed. It is in the package nvidia-container-toolkit-base.")
+    driver = node.driver
+    roots = [root for root in driver.roots if driver.library.startswith(root + "/")] if driver else []
+    if roots and "NVIDIA_CTK_DRIVER_ROOT" not in options:
+        flags = [*flags, f"--driver-root={roots[0]}"]
+    variables = (f"{name}={value}" for name, value in sorted(options.items()))
+    generated = node.snapshot.generated_spec(shlex.join([*variables, program, "cdi", "generate", *flags]))
+    if generated.error:
+        raise NoCureError(f"`nvidia-ctk cdi generate` gave no spec: {generated.error}")
+    # Specs of other kinds may follow the first.
+    return re.split(r"(?m)(?<=\n)(?=---$)|(?<=^\})\n?(?=\{)", generated.text)[0]
+
+
+def _refuse_unusable(cdi: Cdi, path: str, text: str) -> None:
+    try:
+        new = cdi_spec.parse(path, text)
+    except BadFileError as problem:
+        raise NoCureError(f"`nvidia-ctk cdi generate` gave no usable spec: {problem.reason}.") from None
+    if new.kind != GPU_KIND:
+        raise NoCureError(f"`nvidia-ctk cdi generate` gave {new.kind} devices, not {GPU_KIND}.")
+    for reader in cdi.in_need or cdi.readers:
+        if new.folder in reader.folders and (release := reader.upgrade_for(new.schema)):
+            raise NoCureError(
+                f"A new spec would have {new.schema_evidence}, which {reader} cannot read either. "
+                f"Upgrade it to {release}."
+            )
+    driver, devices = cdi.node.driver, cdi.node.devices
+    # NVML makes the nodes of MIG devices as it lists them, and did so in the generator's private /dev.
+    if driver and (absent := nodes_not_offered(new, driver)):
+        raise NoCureError(
+            f"A new spec would name {some(absent)}, which the host lacks. Run `nvidia-smi -L` as root first."
+        )
+    if found := mismatches(new, cdi.snapshot):
+        raise NoCureError(f"A new spec would not fit either: {'; '.join(found)}.")
+    if devices and devices.use_links:
+        links = {one.path for one in devices.found.nodes if one.source and one.state != "node"}
+        if named := [node.host_path for node in new.nodes if node.host_path in links]:
+            raise NoCureError(f"CDI refuses links such as {named[0]}. Set gpu_device_nodes=node.")
+    losers = [spec for group in cdi.conflicts for spec in group[1:]]
+    for other in cdi.specs:
+        if (
+            other.path != path
+            and other.folder == new.folder
+            and other.names & new.names
+            and other not in losers
+        ):
+            raise NoCureError(f"A new {path} would conflict with {other.path}. Keep one spec in that folder.")
+
+
+def _outlook(cdi: Cdi, path: str, is_new: bool) -> list[str]:
+    if cdi.is_refreshed(path):
+        check = f" It did not this time, so see `journalctl -u {SERVICE}`." if is_new else ""
+        return [f"{SERVICE} should write {path} again at each boot and driver upgrade.{check}"]
+    remedy = f"enable {SERVICE}" if cdi.refresh else f"install toolkit 1.18 or later, which has {SERVICE}"
+    if cdi.refresh and (cdi.refresh.unit.enabled or cdi.refresh.runs_at_boot):
+        remedy = f"have {SERVICE} write that file"
+    fate = (
+        "is gone after a boot, unless something writes it again"
+        if _is_volatile(path)
+        else "goes stale when the driver is upgraded, or loads with other device numbers"
+    )
+    return [f"{path} {fate}. Run gpunode again then, or {remedy}."]

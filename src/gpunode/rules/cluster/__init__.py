@@ -1,0 +1,1 @@
+"""Rules about a Kubernetes cluster, for `gpunode cluster check`."""

@@ -1,0 +1,48 @@
+from collections.abc import Iterator
+
+from gpunode.onhost.collect.kube_tools import HELM
+from gpunode.rules.cluster.model import tool_advice
+from gpunode.rules.cluster.model.tool_targets import by_place, sights_of
+from gpunode.rules.cluster.model.view import ClusterView
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
+
+_UPGRADE = "Upgrade that cluster, or choose another: `kubectl config get-contexts` lists them."
+
+
+def check(view: ClusterView) -> Iterator[Outcome]:
+    for place in by_place(sights_of(view)):
+        right, tools = tool_advice.intended(place), tool_advice.tools_of(place)
+        old = [one for one in place if one.is_too_old and not one.is_script]
+        for server in dict.fromkeys(one.server for one in old):
+            group = [one for one in old if one.server == server]
+            movable = [one for one in group if one in tools]
+            yield ClusterFault(
+                f"For {group[0].place}, {tool_advice.names(group)} {group[0].cluster}. "
+                "Before Kubernetes 1.16 there is no apiextensions.k8s.io/v1.",
+                tool_advice.remedy(movable, right) if right and movable else _UPGRADE,
+                severity=tool_advice.severity_for(group[0]),
+                breaks=None
+                if group[0].knows_shell
+                else "Unless that user's shell sets KUBECONFIG, the GPU Operator's chart fails to install.",
+            )
+        for one in tools:
+            if one.tool == HELM and one.server and not one.version:
+                yield Unchecked(f"for {one.place}, the version of Helm's cluster is unknown ({one.trouble})")
+
+
+RULE = ClusterRule(
+    id="api-server-too-old",
+    severity="error",
+    meaning="gpunode, `kubectl` or Helm reaches a cluster older than Kubernetes 1.16. Most often it is "
+    "not the one that is meant, but one left in `~/.kube/config`.",
+    symptoms=(
+        'no matches for kind "CustomResourceDefinition" in version "apiextensions.k8s.io/v1"',
+        "chart requires kubeVersion: * which is incompatible with Kubernetes *",
+    ),
+    breaks="The GPU Operator's chart cannot be installed there.",
+    sign="`kubectl version`, given Helm's kubeconfig, shows a server before v1.16.",
+    remedy="Export `KUBECONFIG` with the right cluster's file, or upgrade the cluster.",
+    avoid="Changing the chart's CRDs to v1beta1 installs them in the wrong cluster.",
+    cured="no",
+    check=check,
+)

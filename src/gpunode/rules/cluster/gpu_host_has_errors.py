@@ -1,0 +1,30 @@
+from collections.abc import Iterator
+
+from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.rule import NotCheckedError
+
+REMEDY = "Run `gpunode doctor` on the host for the evidence, and `gpunode plan` for the cures."
+
+
+def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+    if not node.host:
+        raise NotCheckedError(NO_HOST)
+    if rules := sorted({one.rule for one in node.host_errors}):
+        yield ClusterFault(f"The Node's host has errors of its own: {', '.join(rules)}.", REMEDY)
+
+
+RULE = ClusterRule(
+    id="gpu-host-has-errors",
+    severity="warning",
+    meaning="`gpunode doctor` finds errors on a GPU Node's host.",
+    breaks="GPU pods may fail there, now or after the next restart.",
+    sign="`gpunode doctor` exits with 2 for the host.",
+    remedy=REMEDY,
+    avoid="Trusting what the Node advertises: the plugin counted its GPUs when it started.",
+    symptoms=(),
+    cured="as faults of the host",
+    check=on_gpu_nodes(check),
+    of_nodes=True,
+)

@@ -1,0 +1,116 @@
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpunode.kube import pod_facts
+from gpunode.kube.objects import Object, controller_of, name_of
+from gpunode.model.engine import NVIDIA, is_nvidia
+from gpunode.model.gpu import container_health
+from gpunode.rules.cluster.model import pod_runtime
+from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.gpu_resources import asked_by
+from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes, survey_of
+from gpunode.rules.cluster.model.view import ClusterView
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.rule import NotCheckedError
+
+
+def _default_is_proven(node: GpuNode) -> bool:
+    """By a plugin that names no class, needs the toolkit, and has found the GPUs."""
+    if not (node.plugins and node.advertised):
+        return False
+    return not pod_facts.class_of(node.plugin.pod["spec"]) and node.plugin.needs_toolkit
+
+
+def _brings_its_own(node: GpuNode, pod: Object) -> bool:
+    """Such as one that is given its devices by path, and mounts the driver's files itself."""
+    snapshot = node.host.node.snapshot if node.host else None
+    if snapshot is None or snapshot.driver is None:
+        return False
+    mine = [one for one in container_health.examined(snapshot) if one.name.startswith(name_of(pod) + "/")]
+    return bool(mine) and not any(
+        (one.toolkit and node.known_plugins)
+        or container_health.lacking_devices(one, snapshot.driver)
+        or container_health.lacks_libraries(one)
+        for one in mine
+    )
+
+
+def _bound_for_runc(view: ClusterView) -> dict[str, list[Object]]:
+    """By Node, the waiting pods that would start under runc wherever they can land."""
+    survey, alike = survey_of(view), defaultdict(list)
+    for pod in survey.unscheduled:
+        if asked := +asked_by(pod["spec"]):
+            wishes = map(pod["spec"].get, ("runtimeClassName", "nodeSelector", "affinity", "tolerations"))
+            alike[json.dumps([asked, *wishes], sort_keys=True)].append(pod)
+    bound: dict[str, list[Object]] = defaultdict(list)
+    offering = frozenset(name for name, node in survey.gpu_nodes.items() if node.advertised)
+    for pods in alike.values():
+        asked, allowed = asked_by(pods[0]["spec"]), survey.placement.narrowed(pods[0]["spec"], offering)[0]
+        names = []
+        for node in (survey.nodes[name] for name in allowed if asked <= survey.nodes[name].advertised):
+            if pod_runtime.gets_toolkit(survey, node, pods[0]) is not False or pod_runtime.may_use_cdi(node):
+                break
+            names.append(node.name)
+        else:
+            for name in names:
+                bound[name] += pods
+    return bound
+
+
+def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+    # A controller's failed pod may be of a template that has been mended since.
+    failed = [one for one in node.failed_gpu_pods if not controller_of(one)]
+    pods = node.gpu_pods + [one for one in failed if pod_facts.says(one, pod_facts.NO_NVIDIA_SMI)]
+    pods += survey.view.derived(_bound_for_runc).get(node.name, [])
+    suspects = [
+        (pod, verdict) for pod in pods if not (verdict := pod_runtime.gets_toolkit(survey, node, pod))
+    ]
+    if not suspects or (node.known_plugins and node.settings.uses_cdi):
+        return
+    # Another maker's plugin may mount the driver's files itself, but then no Node has NVIDIA's handler.
+    if not node.known_plugins and not any(map(is_nvidia, pod_runtime.handlers(node) or [NVIDIA])):
+        raise NotCheckedError("the Node has neither NVIDIA's device plugin nor its handler")
+    found, is_unknown = defaultdict(list), False
+    for pod, verdict in suspects:
+        has_class = bool(pod_facts.class_of(pod["spec"]))
+        if verdict is False and not _brings_its_own(node, pod):
+            found[pod_runtime.why_runc(survey, node, pod), has_class, "nodeName" in pod["spec"]].append(pod)
+        elif verdict is None and (has_class or not _default_is_proven(node)):
+            if not has_class and pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
+                found["no RuntimeClass is named, and nvidia-smi was not found inside", False, True].append(
+                    pod
+                )
+            else:
+                is_unknown = True
+    for (why, has_class, is_placed), alike in found.items():
+        state = "granted a GPU, but" if is_placed else "waits for a GPU, and will start"
+        doubt = "" if node.known_plugins else " That is harmless only if the device plugin uses CDI."
+        yield ClusterFault(
+            f"{pod_facts.named(alike)}: {state} under runc: {why}.{doubt}",
+            pod_runtime.way_to_toolkit(survey, node, "the pod's template") + " Then make the pod again.",
+            severity="warning" if doubt else None,
+            setting="" if has_class else "gpu_default_runtime=true",
+            spoils=tuple(map(name_of, alike)),
+            breaks="Unless the device plugin uses CDI, the pod holds a GPU that it cannot see."
+            if doubt
+            else None,
+        )
+    if is_unknown:
+        raise NotCheckedError("the runtime of a pod's handler is unknown" if node.host else NO_HOST)
+
+
+RULE = ClusterRule(
+    id="gpu-pod-under-runc",
+    severity="error",
+    meaning="A pod that asks for a GPU starts under plain runc, and the device plugin does not use CDI.",
+    breaks="The pod holds a GPU that it cannot see: it fails, or falls back to the CPU.",
+    sign="The pod has no `runtimeClassName`, and `crictl info` on its Node defaults to runc.",
+    remedy="Give the pod `runtimeClassName: nvidia`, or make nvidia the default. Then make the pod again.",
+    avoid="Making the pod privileged: it gets every GPU's device node, and still none of the libraries.",
+    symptoms=('"nvidia-smi": executable file not found in $PATH', "Found no NVIDIA driver on your system"),
+    cured="with `gpu_default_runtime=true`",
+    explains=("gpu-pod-without-devices",),
+    check=on_gpu_nodes(check),
+    of_nodes=True,
+)

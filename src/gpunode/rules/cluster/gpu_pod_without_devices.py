@@ -1,0 +1,103 @@
+import re
+from collections.abc import Iterator
+
+from gpunode.kube import pod_facts
+from gpunode.kube.objects import Object, name_of
+from gpunode.model.gpu import container_health as health
+from gpunode.model.snapshot.gpus import Driver
+from gpunode.model.snapshot.workloads import GpuContainer
+from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.gpu_resources import asked_by_container
+from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.containers import helpers as running
+from gpunode.rules.rule import NotCheckedError
+
+# Faults of a host that take a running container's GPU away without naming the container.
+HOST_WIDE = (
+    "security-policy-blocks-devices",
+    "device-permissions-restricted",
+    "cgroup-driver-mismatch",
+    "no-cgroups-wrong",
+)
+
+
+def _problem(container: GpuContainer, driver: Driver) -> str:
+    # The API's word for the grant stands where the kubelet's own record could not be read.
+    granted = container.model_copy(update={"grant": "kubelet"})
+    lacking = health.lacking_devices(granted, driver) + ["libcuda or NVML"] * health.lacks_libraries(granted)
+    if lacking:
+        return "it has no " + ", no ".join(lacking)
+    refused = health.refused_devices(granted)
+    return health.staleness(granted, driver) or (
+        f"its cgroup refuses {', '.join(refused)}" if refused else ""
+    )
+
+
+def _fault(node: GpuNode, pod: Object, name: str, problem: str) -> ClusterFault | None:
+    mentions = re.compile(rf"(?<![\w/.-]){re.escape(name)}(?![\w/-])")
+    naming = [one for one in node.host_errors if mentions.search(one.evidence)]
+    if not problem and not naming:
+        return None
+    causes = [*(one for one in node.host_errors if one.rule in HOST_WIDE), *naming]
+    recover = f"`gpunode cluster recover {name_of(pod)}` makes the pod again, and checks the new one."
+    is_repeated = bool(causes) and problem in causes[0].evidence
+    said = f"{name} runs with a GPU granted, but {'cannot use it' if is_repeated else problem}."
+    if not causes:
+        return ClusterFault(said, f"Cure what `gpunode doctor` finds. {recover}", rests_on=(name_of(pod),))
+    return ClusterFault(
+        f"{said} On its host, {causes[0].rule}: {causes[0].evidence}",
+        f"{causes[0].remedy} {recover}",
+        rests_on=(name_of(pod),),
+    )
+
+
+def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+    for pod in node.gpu_pods:
+        if pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
+            yield ClusterFault(
+                f"{name_of(pod)} was granted a GPU, but nvidia-smi was not found inside it.",
+                "Cure what `gpunode doctor` finds, see that its NVIDIA_DRIVER_CAPABILITIES has utility, "
+                "and make the pod again: it keeps the runtime that it was made with.",
+                rests_on=(name_of(pod),),
+            )
+    pods = [pod for pod in node.gpu_pods if pod_facts.phase(pod) == "Running"]
+    if not pods:
+        return
+    if not node.host or not (driver := node.host.node.driver):
+        raise NotCheckedError(NO_HOST)
+    seen, gaps = {one.name: one for one in running.containers(node.host.node)}, []
+    for pod in pods:
+        statuses = {one["name"]: one for one in pod["status"].get("containerStatuses") or []}
+        for container in filter(asked_by_container, pod["spec"]["containers"]):
+            name, status = f"{name_of(pod)}/{container['name']}", statuses.get(container["name"], {})
+            if status and "running" not in status.get("state", {}):
+                continue
+            # A saved snapshot may be of an earlier container of that name.
+            if name not in seen or not seen[name].id.startswith(
+                status.get("containerID", "").partition("//")[2]
+            ):
+                gaps.append(f"the host's snapshot does not have the running container {name}")
+            elif fault := _fault(node, pod, name, _problem(seen[name], driver)):
+                yield fault
+            elif why := seen[name].access_unknown or (not seen[name].libraries and seen[name].files_unknown):
+                gaps.append(f"{name} cannot be seen whole: {why}")
+    running.admit_gaps(gaps)
+
+
+RULE = ClusterRule(
+    id="gpu-pod-without-devices",
+    severity="error",
+    meaning="A pod was granted a GPU and has started, but lacks its devices or the driver's files, or may "
+    "not use them.",
+    breaks="Kubernetes counts the GPU as in use, while the pod fails or falls back to the CPU.",
+    sign="`kubectl exec POD -- nvidia-smi` fails, while `nvidia-smi` works on its Node.",
+    remedy="Cure the host's fault that the finding names, then run `gpunode cluster recover POD`. "
+    "`gpunode cluster probes` makes such a restart automatic.",
+    avoid="Restarting the pod and nothing else: it loses the GPU again for the same reason.",
+    symptoms=("No CUDA GPUs are available",),
+    hints=("nvidia.com/gpu",),
+    cured="no",
+    check=on_gpu_nodes(check),
+    of_nodes=True,
+)

@@ -1,0 +1,129 @@
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from gpunode.kube import pod_facts
+from gpunode.kube.objects import Object
+from gpunode.rules.cluster.model import gpu_count
+from gpunode.rules.cluster.model.gpu_node import GpuNode
+from gpunode.rules.cluster.model.gpu_resources import GPU_NAMES, advertised, amounts, asked_by
+from gpunode.rules.cluster.model.index import Survey, survey_of
+from gpunode.rules.cluster.model.view import ClusterView
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
+from gpunode.rules.rule import NotCheckedError
+
+# Wider than the names of GPUs, to catch a misspelt one.
+ANY_OF_NVIDIAS = re.compile(r"(?i).*nvidia.*/.*")
+SCALE_UP_SECONDS = 15 * 60  # The cluster autoscaler's own limit for a new Node.
+SMALLER = "Ask for no more than one Node has: a pod cannot span Nodes."
+
+
+class _Supply:
+    """By capacity: a Node that is full, cordoned or down can still meet a request some day."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.by_count: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for name, node in survey.nodes.items():
+            capacity, free = (
+                advertised(node.object, key, ANY_OF_NVIDIAS) for key in ("capacity", "allocatable")
+            )
+            for resource, count in (capacity | free).items():
+                self.by_count[resource][count].add(name)
+        self.silent = frozenset(name for name, node in survey.gpu_nodes.items() if not node.advertised)
+
+    def having(self, asked: Counter[str]) -> frozenset[str]:
+        nodes = self.survey.placement.everywhere
+        for resource, wanted in asked.items():
+            groups = self.by_count.get(resource, {}).items()
+            nodes &= frozenset().union(*(names for count, names in groups if count >= wanted))
+        return nodes
+
+    def shortfall(self, asked: Counter[str]) -> tuple[str, str]:
+        for resource, wanted in asked.items():
+            if resource not in self.by_count:
+                offered = pod_facts.some(filter(GPU_NAMES.fullmatch, self.by_count))
+                remedy = f"Ask for what the Nodes advertise: {offered}." if offered else "Add a GPU Node."
+                return f"no Node advertises {resource}", remedy
+            if (most := max(self.by_count[resource])) < wanted:
+                return f"no Node has more than {most}", SMALLER
+        return "no Node has all of them", SMALLER
+
+
+def _might_serve(node: GpuNode, asked: Counter[str]) -> bool:
+    """Once it advertises its GPUs."""
+    with suppress(NotCheckedError):
+        if not node.has_dra_driver and not node.settings.sharing.replicas:
+            return sum(gpu_count.devices(node, node.settings.mig_strategy).counts.values()) >= asked.total()
+    return True
+
+
+def _judge(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outcome | None:
+    survey, spec = supply.survey, pods[0]["spec"]
+    having = supply.having(asked)
+    allowed, obstacle = survey.placement.narrowed(spec, having)
+    if allowed:
+        return None
+    names = survey.placement.narrowed(spec, supply.silent)[0] if all(map(GPU_NAMES.fullmatch, asked)) else ()
+    silent = [node for name in names if _might_serve(node := survey.nodes[name], asked)]
+    if any(node.has_dra_driver for node in silent):
+        return Unchecked("a DRA driver may serve the requests for GPUs")
+    if any(node.unsettled for node in silent):
+        return Unchecked("a pod waits for a GPU Node that is down, cordoned or being set up")
+    why, remedy = supply.shortfall(asked) if not having else (f"where there are enough, {obstacle}", "")
+    fault = ClusterFault(
+        f"{pod_facts.named(pods)}: asks for {amounts(asked)}, but {why}.",
+        remedy or "Change the pod's selector, affinity or tolerations, or the Nodes' labels or taints.",
+        rests_on=tuple(node.name for node in silent),
+    )
+    if spec.get("schedulerName", "default-scheduler") != "default-scheduler":
+        return Unchecked(f"the scheduler {spec['schedulerName']} may count GPUs in its own way")
+    if survey.has_autoscaler:
+        if max(map(pod_facts.age, pods)) < SCALE_UP_SECONDS:
+            return Unchecked("an autoscaler may be adding a Node for a pod that fits none")
+        return replace(
+            fault,
+            evidence=f"{fault.evidence} The autoscaler has added none.",
+            severity="warning",
+            breaks="The pod stays Pending until the autoscaler adds a Node that fits it.",
+        )
+    return fault
+
+
+def check(view: ClusterView) -> Iterator[Outcome]:
+    survey, alike = survey_of(view), defaultdict(list)
+    for pod in survey.unscheduled:
+        spec = pod["spec"]
+        if (asked := +asked_by(spec, ANY_OF_NVIDIAS)) and not spec.get("schedulingGates"):
+            wishes = map(spec.get, ("nodeSelector", "affinity", "tolerations", "schedulerName"))
+            alike[json.dumps([asked, *wishes], sort_keys=True)].append(pod)
+    supply = _Supply(survey)
+    for pods in alike.values():
+        if outcome := _judge(supply, pods, +asked_by(pods[0]["spec"], ANY_OF_NVIDIAS)):
+            yield outcome
+
+
+RULE = ClusterRule(
+    id="gpu-request-unmet",
+    severity="error",
+    meaning="A pod asks for more GPUs than any Node has, for a resource that none advertises, or only for "
+    "Nodes that have too few.",
+    breaks="The pod stays Pending, however many GPUs become free.",
+    sign="No Node that the pod's selectors and tolerations allow has that much under Capacity.",
+    remedy="Ask for a resource and a number that one Node has, and tolerate that Node's taints.",
+    avoid="Dropping the limit and setting `NVIDIA_VISIBLE_DEVICES`: the pod then takes other pods' GPUs.",
+    symptoms=(
+        "Insufficient nvidia.com/gpu",
+        "Insufficient nvidia.com/mig",
+        "untolerated taint {nvidia.com/gpu",
+    ),
+    hints=(
+        "node(s) had untolerated taint(s)",
+        "node(s) didn't match Pod's node affinity/selector",
+    ),
+    cured="no",
+    check=check,
+)

@@ -1,0 +1,144 @@
+"""One Node as the rules see it: what the API says, joined with what its host says."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gpunode.kube import pod_facts
+from gpunode.kube.objects import Object, labels_of
+from gpunode.model.engine import Engine
+from gpunode.model.operator.state import DRIVER, PATIENCE
+from gpunode.rules.cluster.model.device_plugin import Plugin, PluginSettings
+from gpunode.rules.cluster.model.device_plugin_config import BadConfigError
+from gpunode.rules.cluster.model.gpu_resources import GPU_NAMES, advertised
+from gpunode.rules.cluster.model.hosts import Host
+from gpunode.rules.cluster.model.kubelet_engine import kubelet_engine
+from gpunode.rules.cluster.model.node_needs import NodeNeeds
+from gpunode.rules.rule import Finding, NotCheckedError
+
+NO_HOST = "its host is not in TARGET"
+DEPLOY = "nvidia.com/gpu.deploy."
+PRESENT_LABELS = (
+    "nvidia.com/gpu.present",
+    *(f"feature.node.kubernetes.io/pci-{kind}10de.present" for kind in ("", "0300_", "0302_")),
+)
+CLOUD_LABELS = (
+    "cloud.google.com/gke-accelerator",
+    "k8s.amazonaws.com/accelerator",
+    "kubernetes.azure.com/accelerator",
+    "karpenter.k8s.aws/instance-gpu-manufacturer",
+)
+_UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
+
+
+@dataclass
+class GpuNode:
+    name: str
+    object: Object
+    host: Host | None
+    due_plugins: "Callable[[GpuNode], list[Plugin]] | None" = None  # From DaemonSets, which costs a list.
+    pods: list[Object] = field(default_factory=list)  # Those that have not ended.
+    gpu_pods: list[Object] = field(default_factory=list)  # Those of them that ask for a GPU.
+    failed_gpu_pods: list[Object] = field(default_factory=list)
+    plugins: list[Plugin] = field(default_factory=list)
+    has_dra_driver: bool = False
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return labels_of(self.object)
+
+    @cached_property
+    def advertised(self) -> Counter[str]:
+        return advertised(self.object)
+
+    @cached_property
+    def sign_of_gpus(self) -> str:
+        """What shows that it has some, as a clause. Empty if nothing does."""
+        if self.host and self.host.node.has_gpus:
+            return "its host has an NVIDIA GPU"
+        labels = [key for key in PRESENT_LABELS if self.labels.get(key) == "true"]
+        labels += [key for key in CLOUD_LABELS if self.labels.get(key, "").startswith("nvidia")]
+        labels += ["nvidia.com/gpu.count"] * ("nvidia.com/gpu.count" in self.labels)
+        if labels:
+            return f"it has the label {labels[0]}={self.labels[labels[0]]}"
+        # A kubelet keeps the name, with 0, once the plugin has gone.
+        names = filter(GPU_NAMES.fullmatch, self.object.get("status", {}).get("capacity") or {})
+        return "it had some before" if self.advertised or (any(names) and not self.host) else ""
+
+    @property
+    def wants_plugin(self) -> bool:
+        """Not where the GPUs go to virtual machines or through DRA, or the Operator is told to keep off."""
+        is_off = "false" in (self.labels.get(DEPLOY + "operands"), self.labels.get(DEPLOY + "device-plugin"))
+        is_for_vms = self.labels.get("nvidia.com/gpu.workload.config", "").startswith("vm-")
+        return not (is_for_vms or self.has_dra_driver or is_off) or bool(self.plugins)
+
+    @cached_property
+    def unsettled(self) -> str:
+        """Why what it advertises may be about to change, as a clause."""
+        conditions = self.object.get("status", {}).get("conditions") or []
+        is_operators = self.labels.get(DEPLOY + "device-plugin") is not None
+        is_new = is_operators and not self.advertised and pod_facts.age(self.object) < PATIENCE[DRIVER]
+        reasons = {
+            "the Node is not Ready": any(
+                one["type"] == "Ready" and one["status"] != "True" for one in conditions
+            ),
+            "the Node is cordoned": self.object.get("spec", {}).get("unschedulable"),
+            "the GPU Operator is upgrading the driver": (
+                self.labels.get("nvidia.com/gpu-driver-upgrade-state", "") not in _UPGRADE_AT_REST
+            ),
+            "the MIG layout is being changed": (
+                self.labels.get("nvidia.com/mig.config.state") in ("pending", "rebooting")
+            ),
+            "the GPU Operator is still setting the Node up": (
+                self.host.node.operator.in_state("starting") if self.host else is_new
+            ),
+        }
+        return next((reason for reason, holds in reasons.items() if holds), "")
+
+    def require_settled(self) -> None:
+        if self.unsettled:
+            raise NotCheckedError(self.unsettled)
+
+    @cached_property
+    def known_plugins(self) -> list[Plugin]:
+        """Its pods of the plugin, or else the templates of those that it is to get."""
+        return self.plugins or (self.due_plugins(self) if self.due_plugins else [])
+
+    @property
+    def plugin(self) -> Plugin:
+        """The newest, while one replaces another."""
+        if not self.known_plugins:
+            raise NotCheckedError("no pod or DaemonSet of NVIDIA's device plugin is for the Node")
+        return max(self.known_plugins, key=lambda one: one.pod["metadata"].get("creationTimestamp", ""))
+
+    @property
+    def settings(self) -> PluginSettings:
+        try:
+            return self.plugin.settings
+        except BadConfigError:
+            raise NotCheckedError("the device plugin's settings are invalid") from None
+
+    @property
+    def runtime_version(self) -> str:
+        return str(self.object.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion", ""))
+
+    @cached_property
+    def engine(self) -> Engine | None:
+        """The kubelet's, among those of the host."""
+        try:
+            return kubelet_engine(self.host.node) if self.host else None
+        except NotCheckedError:
+            return None
+
+    @cached_property
+    def needs(self) -> NodeNeeds:
+        if not self.host:
+            raise NotCheckedError(NO_HOST)
+        return NodeNeeds(self.host.node)
+
+    @property
+    def host_errors(self) -> list[Finding]:
+        """A kind node has those of its machine first."""
+        hosts = filter(None, [self.host and self.host.kind_host, self.host])
+        return [one for host in hosts for one in host.findings if one.severity == "error"]

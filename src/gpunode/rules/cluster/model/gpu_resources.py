@@ -1,0 +1,67 @@
+"""The GPUs that a Node advertises and that a pod asks for."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from gpunode.kube.objects import Object
+
+GPU = "nvidia.com/gpu"
+PLUGIN_IMAGE_NAME = "k8s-device-plugin"
+PLUGIN_PROGRAM = "nvidia-device-plugin"
+# With MIG slices and renamed shares. Network cards and cards for VMs are under nvidia.com too.
+GPU_NAMES = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
+
+_POWERS = {"k": 1, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5, "E": 6}
+
+
+def count_of(quantity: object) -> int:
+    """The server writes 1000 as "1k". The client's own parser would cost its whole import."""
+    text = str(quantity)
+    if text.endswith("i"):
+        return int(float(text[:-2]) * 1024 ** _POWERS[text[-2]])
+    return int(float(text[:-1]) * 1000 ** _POWERS[text[-1]] if text[-1] in _POWERS else float(text))
+
+
+def _among(quantities: Mapping[str, str] | None, names: re.Pattern[str]) -> Counter[str]:
+    return Counter(
+        {name: count_of(text) for name, text in (quantities or {}).items() if names.fullmatch(name)}
+    )
+
+
+def advertised(node: Object, field: str = "allocatable", names: re.Pattern[str] = GPU_NAMES) -> Counter[str]:
+    return +_among(node.get("status", {}).get(field), names)
+
+
+def asked_by_container(container: Object, names: re.Pattern[str] = GPU_NAMES) -> Counter[str]:
+    resources = container.get("resources") or {}
+    return _among(resources.get("limits"), names) | _among(resources.get("requests"), names)
+
+
+def asked_by(pod_spec: Object, names: re.Pattern[str] = GPU_NAMES) -> Counter[str]:
+    """As the scheduler counts: init containers take turns, beside the sidecars that came before them."""
+    sidecars: Counter[str] = Counter()
+    most: Counter[str] = Counter()
+    for container in pod_spec.get("initContainers") or []:
+        most |= sidecars + asked_by_container(container, names)
+        if container.get("restartPolicy") == "Always":
+            sidecars += asked_by_container(container, names)
+    return most | sum((asked_by_container(one, names) for one in pod_spec["containers"]), sidecars)
+
+
+def amounts(counts: Mapping[str, int]) -> str:
+    return " and ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "none"
+
+
+def plugin_container(pod_spec: Object) -> Object | None:
+    """That of NVIDIA's device plugin. Its image also holds feature discovery and the MPS daemon."""
+    for container in pod_spec["containers"]:
+        command = container.get("command") or []
+        words = " ".join([*command, *(container.get("args") or [])]).split()
+        has_image = PLUGIN_IMAGE_NAME in container.get("image", "").rpartition("/")[2]
+        # A config manager names the program too, as the one to signal.
+        is_run = any(word.strip(";").rpartition("/")[2] == PLUGIN_PROGRAM for word in words)
+        is_operators = container["name"] == PLUGIN_PROGRAM  # It is started by a script from a ConfigMap.
+        if (is_run and command[:1] != ["config-manager"]) or is_operators or (has_image and not command):
+            return dict(container)
+    return None

@@ -1,0 +1,73 @@
+"""The workloads that need NVIDIA's runtime. One whose pods are refused shows only in its template."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpunode.kube import pod_facts
+from gpunode.kube.errors import RefusedError
+from gpunode.kube.objects import Object, controller_of, name_of
+from gpunode.model.engine import is_nvidia
+from gpunode.rules.cluster.model.gpu_resources import asked_by, plugin_container
+from gpunode.rules.cluster.model.view import ClusterView
+
+KINDS = {
+    "daemonsets": "DaemonSet",
+    "deployments": "Deployment",
+    "statefulsets": "StatefulSet",
+    "jobs": "Job",
+    "cronjobs": "CronJob",
+}
+
+
+@dataclass(frozen=True)
+class Template:
+    kind: str
+    name: str
+    spec: Object
+    is_idle: bool = False  # It wants no pod at present.
+    annotations: Object | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def pod(self) -> Object:
+        """As it would be made, but under the workload's name."""
+        namespace, _, name = self.name.rpartition("/")
+        metadata = {"namespace": namespace, "name": name, "annotations": self.annotations}
+        return {"metadata": metadata, "spec": self.spec}
+
+
+def is_nvidias(pod_spec: Object) -> bool:
+    return is_nvidia(pod_facts.class_of(pod_spec)) or bool(asked_by(pod_spec) or plugin_container(pod_spec))
+
+
+def templates(view: ClusterView, resource: str) -> Iterator[Template]:
+    for one in view.listed(resource):
+        conditions = one.get("status", {}).get("conditions") or []
+        if any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions):
+            continue
+        template = one["spec"].get("jobTemplate", one)["spec"]["template"]
+        annotations = template.get("metadata", {}).get("annotations")
+        is_idle = one["spec"].get("replicas") == 0 or bool(one["spec"].get("suspend"))
+        yield Template(KINDS[resource], name_of(one), template["spec"], is_idle, annotations)
+
+
+def all_workloads(view: ClusterView) -> Iterator[Template]:
+    """Raises a refusal only after all that could be read. A pod counts where no template speaks for it."""
+    refusal, covered = None, set()
+    for resource, kind in KINDS.items():
+        try:
+            yield from templates(view, resource)
+            covered.add("ReplicaSet" if kind == "Deployment" else kind)
+        except RefusedError as refused:
+            refusal = refusal or refused
+    for pod in filter(pod_facts.is_active, view.listed("pods")):
+        if (controller_of(pod) or {}).get("kind") not in covered:
+            yield Template("pod", name_of(pod), pod["spec"])
+    if refusal:
+        raise refusal
+
+
+def plugin_sets(view: ClusterView) -> list[Template]:
+    return [one for one in templates(view, "daemonsets") if plugin_container(one.spec)]

@@ -1,0 +1,38 @@
+"""Joins examined hosts to the cluster's Nodes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gpunode.kube.nodes import ClusterError, ClusterNode, match
+from gpunode.model.node import Node
+from gpunode.rules.rule import Finding
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str  # The inventory's, or a kind node's own.
+    node: Node
+    findings: list[Finding]
+    kind_host: "Host | None" = None  # The machine that a kind node runs on.
+
+
+@dataclass(frozen=True)
+class Joined:
+    by_node: dict[str, Host] = field(default_factory=dict)
+    strangers: dict[str, str] = field(default_factory=dict)  # Why each of these hosts has no Node.
+
+
+def join(nodes: list[ClusterNode], hosts: Iterable[Host]) -> Joined:
+    joined, names = Joined(), {node.name for node in nodes}
+    for host in hosts:
+        snapshot = host.node.snapshot
+        try:
+            # kind names a Node for its container, and all of them have the machine's boot id.
+            if host.kind_host and host.name in names:
+                joined.by_node[host.name] = host
+            else:
+                boot_id = snapshot.boot_id.partition("/")[0]
+                joined.by_node[match(nodes, snapshot.system_uuid, boot_id).name] = host
+        except ClusterError as error:
+            joined.strangers[host.name] = str(error)
+    return joined

@@ -1,0 +1,91 @@
+"""The engine that runs a host's pods, and where the Operator's installer finds its files."""
+
+from dataclasses import dataclass
+
+from gpunode.model.engine import OPERATOR_DROP_IN, Engine
+from gpunode.model.engines.containerd.embedded import Embedded
+from gpunode.model.engines.containerd.engine import CONFIG, Containerd
+from gpunode.model.engines.crio.engine import Crio
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.engines.k0s import config as k0s_config
+from gpunode.model.engines.k0s.engine import K0s
+from gpunode.model.engines.k3s.family import K3sFamily
+from gpunode.model.engines.k3s.installs import RENDERED
+from gpunode.model.engines.microk8s import TEMPLATE, MicroK8s
+from gpunode.model.node import Node
+from gpunode.model.operator.installer import WITH_CONTAINERD
+from gpunode.rules.rule import NotCheckedError
+
+DOCKER_SOCKET = "/var/run/docker.sock"
+
+
+@dataclass(frozen=True)
+class EngineFiles:
+    """Where the Operator's installer must read and write. Empty where its own default is right."""
+
+    runtime: str  # In the installer's words: containerd, crio or docker.
+    socket: str
+    config: str
+    drop_in: str = ""
+    # By default it asks the first `containerd` on the PATH, which knows only /etc/containerd.
+    config_source: str = ""
+    is_rewritten: bool = False  # By the distribution, at each start, so that no edit lasts.
+
+
+def kubelet_engine(node: Node) -> Engine:
+    if node.file_problems:
+        raise NotCheckedError(str(node.file_problems[0]))
+
+    def rank(engine: Engine) -> tuple[bool, ...]:
+        has_pods = any(one.namespace == "k8s.io" for one in engine.workloads)
+        return has_pods, engine.name in WITH_CONTAINERD, engine.name != Docker.name
+
+    engines = [one for one in node.engines if one.has_daemon]
+    if not engines:
+        raise NotCheckedError("the host has no engine that can run a kubelet's pods")
+    best = max(map(rank, engines))
+    first, *others = (one for one in engines if rank(one) == best)
+    if others:
+        raise NotCheckedError(
+            f"both {first.name} and {others[0].name} could be the kubelet's engine; name it in gpu_runtimes"
+        )
+    return first
+
+
+def files_of(engine: Engine) -> EngineFiles:
+    if isinstance(engine, K3sFamily):
+        return _files_of_k3s(engine)
+    if isinstance(engine, K0s) and engine.is_managed:
+        # The installer adds an import to its config. That breaks a drop-in, and would cost the root
+        # file its marker. From 1.36 there is no merged file to read.
+        source = f"file={k0s_config.ROOT}" if engine.dialect == 3 else "file"
+        drop_in = f"{k0s_config.FOLDER}/nvidia.toml"
+        return EngineFiles("containerd", engine.socket, k0s_config.MERGED, drop_in, source)
+    if isinstance(engine, MicroK8s) and engine.generated:
+        return EngineFiles("containerd", engine.socket, TEMPLATE, config_source=f"file={engine.generated}")
+    if isinstance(engine, Crio):
+        folder = engine.config.folder
+        return EngineFiles("crio", "", engine.config.path, folder and f"{folder}/99-nvidia.conf")
+    if isinstance(engine, Docker):
+        socket = engine.socket if engine.socket.startswith("/") else DOCKER_SOCKET
+        return EngineFiles("docker", socket, engine.config_path)
+    path = containerd_of(engine).config_path
+    return EngineFiles("containerd", engine.socket, path, config_source="file" * (path != CONFIG))
+
+
+def containerd_of(engine: Engine) -> Containerd:
+    found = engine.containerd if isinstance(engine, Embedded) else engine
+    if not isinstance(found, Containerd):
+        raise NotCheckedError(f"the GPU Operator does not know {engine.name}")
+    return found
+
+
+def _files_of_k3s(engine: K3sFamily) -> EngineFiles:
+    """k3s finds the Operator's binaries itself, unless the user's template is plain TOML.
+
+    The installer cannot parse any other template, and one that it makes lacks the CNI's settings.
+    """
+    is_frozen = engine.has_template and not (engine.template.has_actions or engine.operator_writes_template)
+    config = engine.template_path if is_frozen else engine.path(RENDERED)
+    drop_in = next((path for path in engine.imports.paths if path.endswith("/" + OPERATOR_DROP_IN)), "")
+    return EngineFiles("containerd", engine.socket, config, drop_in, "file", not (is_frozen or drop_in))

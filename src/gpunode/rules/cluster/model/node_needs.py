@@ -1,0 +1,171 @@
+"""What the settings of the GPU Operator and of the device plugin must be on one examined host."""
+
+import posixpath
+from functools import cached_property
+
+from packaging.version import Version
+
+from gpunode.formats import toml
+from gpunode.model.engine import CRI_TABLES, NVIDIA, Engine
+from gpunode.model.engines.crio.engine import Crio
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.engines.k0s.engine import DATA_DIR, K0s
+from gpunode.model.engines.k3s.family import K3sFamily
+from gpunode.model.node import Node
+from gpunode.model.operator.installer import GO_TRUE
+from gpunode.model.operator.state import DRIVER
+from gpunode.model.toolkit import install as toolkit
+from gpunode.model.toolkit.install import Toolkit
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.onhost.gpu.kernel_modules import NVIDIA as KERNEL_MODULE
+from gpunode.rules.cluster.model.kubelet_engine import containerd_of, files_of, kubelet_engine
+from gpunode.rules.rule import NotCheckedError
+
+OPERATOR_DRIVER_ROOT = "/run/nvidia/driver"
+KUBELET_ROOT = "/var/lib/kubelet"
+ENVVAR, MOUNTS, CDI = "envvar", "volume-mounts", "cdi-cri"
+
+
+class NodeNeeds:
+    """A setting of the user's comes first, then what the host does now. Raises `NotCheckedError`."""
+
+    def __init__(self, node: Node, engine: Engine | None = None) -> None:
+        self.node, self.engine = node, engine or kubelet_engine(node)
+        self.files = files_of(self.engine)
+        self.toolkit: Toolkit | None = node.toolkit_of(self.engine)
+
+    @cached_property
+    def driver_is_operators(self) -> bool:
+        """Also where there is none yet. In a tree of files it is taken to be the host's."""
+        driver = self.node.driver
+        if driver is None:
+            return False
+        kernel = self.node.snapshot.kernel
+        has_module = kernel is not None and kernel.build is not None and KERNEL_MODULE in kernel.build.files
+        is_absent = not (driver.library or driver.loaded or has_module)
+        return (
+            is_absent or DRIVER in self.node.operator.parts or driver.container_root == OPERATOR_DRIVER_ROOT
+        )
+
+    @property
+    def driver_root(self) -> str:
+        found = self.node.driver.container_root if self.node.driver else ""
+        return found or (OPERATOR_DRIVER_ROOT if self.driver_is_operators else "/")
+
+    @property
+    def dev_root(self) -> str:
+        driver = self.node.driver
+        return (driver.devices.root or "/") if driver and driver.library else self.driver_root
+
+    @property
+    def kubelet_root(self) -> str:
+        """MicroK8s links the usual folder to its own. The device plugins' sockets never move with it."""
+        given = {
+            (one.name, flag): value
+            for one in self.node.snapshot.processes
+            for flag, value in one.flags.items()
+            if value.startswith("/")
+        }
+        usual = KUBELET_ROOT
+        if isinstance(self.engine, K0s):
+            of_unit = self.engine.unit.flags.get("data-dir") if self.engine.unit else None
+            usual = f"{given.get(('k0s', 'data-dir')) or of_unit or DATA_DIR}/kubelet"
+        return posixpath.normpath(given.get(("kubelet", "root-dir"), usual))
+
+    @cached_property
+    def toolkit_is_operators(self) -> bool:
+        """Also where there is none yet, or the host's own would not find the Operator's driver."""
+        if self.toolkit is None or self.toolkit.is_operators or self.node.operator.installer:
+            return True
+        return self.driver_is_operators and self.toolkit.driver_root != self.driver_root
+
+    @property
+    def install_dir(self) -> str:
+        """Of the Operator's toolkit, if that is not the usual one."""
+        folder = self.node.operator.traces.toolkit_folder
+        folder = folder or (self.toolkit.folder if self.toolkit and self.toolkit.is_operators else "")
+        return "" if folder in ("", toolkit.OPERATOR_FOLDER) else posixpath.dirname(folder)
+
+    @cached_property
+    def handlers(self) -> list[str]:
+        """Those that run a toolkit's binary after the engine's next start."""
+        return [
+            name
+            for name, binary in self.engine.handlers.items()
+            if posixpath.basename(binary).startswith(toolkit.BINARIES[NVIDIA]) and self.engine.locate(binary)
+        ]
+
+    @property
+    def runtime_class(self) -> str:
+        """It has the name of its handler. One that forces a mode is not for every pod."""
+        plain = [name for name in self.handlers if self.engine.handlers[name].endswith("-runtime")]
+        return NVIDIA if NVIDIA in self.handlers or not plain else plain[0]
+
+    @property
+    def is_default(self) -> bool:
+        wanted = self.node.settings.default_runtime
+        return self.engine.defaults_to_toolkit if wanted is None else wanted
+
+    def _reads_cdi(self, once_enabled: bool) -> bool:
+        engine = self.engine
+        if isinstance(engine, Crio | Docker):
+            return isinstance(engine, Crio)  # cri-dockerd is not known to pass CDI devices on.
+        if isinstance(engine, K3sFamily):
+            is_on = engine.template.values.get((*CRI_TABLES[2], "enable_cdi")) is True
+            return engine.has_containerd_2 or is_on or (once_enabled and not self.files.is_rewritten)
+        config = containerd_of(engine).config
+        is_on = config.cri.get("enable_cdi", config.merges_deeply) is True
+        return config.release >= Version("1.7") and (is_on or once_enabled)
+
+    @property
+    def operator_uses_cdi(self) -> bool:
+        """A running installer shows what was chosen for it. It turns CDI on in the engine itself."""
+        if wanted := self.node.settings.device_list_strategy:
+            return any(one.startswith("cdi-") for one in wanted)
+        installer = self.node.operator.installer
+        if installer and installer.holder:
+            switches = installer.holder.switches
+            return any(switches.get(name, "").lower() in GO_TRUE for name in ("CDI_ENABLED", "ENABLE_CDI"))
+        return self._reads_cdi(once_enabled=self.toolkit_is_operators)
+
+    def _accepts(self, key: toml.Key) -> bool:
+        return self.toolkit.value(key) is True if self.toolkit else key == ACCEPT_ENVVAR
+
+    def serves(self, strategy: str) -> bool:
+        """Whether an unprivileged pod gets its GPUs that way, as the host is now."""
+        if strategy in (ENVVAR, MOUNTS):
+            return self._accepts(ACCEPT_ENVVAR if strategy == ENVVAR else ACCEPT_MOUNTS)
+        return self._reads_cdi(once_enabled=False)
+
+    @property
+    def strategies(self) -> tuple[str, ...]:
+        found = self.node.settings.device_list_strategy or (*filter(self.serves, (ENVVAR, MOUNTS, CDI)),)[:1]
+        if not found:
+            raise NotCheckedError(
+                "the toolkit takes GPUs neither from the variable nor from mounts, and "
+                f"{self.engine.name} does not read CDI; set gpu_device_list_strategy, and apply"
+            )
+        return found
+
+    @property
+    def plugin_needs_sys_admin(self) -> bool:
+        """The plugin asks for its own NVML by the variable. With mounts, that is often turned off."""
+        return not self._accepts(ACCEPT_ENVVAR) or MOUNTS in self.strategies
+
+    @property
+    def has_mig(self) -> bool:
+        gpus = self.node.driver.nvml.gpus if self.node.driver else []
+        return any(gpu.health and gpu.health.mig and gpu.health.mig.enabled for gpu in gpus)
+
+    def obstacles(self, strategies: tuple[str, ...], handler: str, with_driver: bool = True) -> list[str]:
+        """Why a plugin with these settings would not work here yet, as clauses."""
+        driver, live = self.node.driver, self.engine.live
+        unserved = [one for one in strategies if not self.serves(one)]
+        has_handler = handler in self.handlers and (live is None or handler in live.handlers)
+        reasons = {
+            "the host has no driver": with_driver and driver is not None and not driver.library,
+            "the host has no toolkit": self.toolkit is None,
+            f"{self.engine.name} has no {handler} handler": self.toolkit and not has_handler,
+            f"the host is not set up for the strategy {','.join(unserved)}": unserved,
+        }
+        return [reason for reason, holds in reasons.items() if holds]

@@ -1,0 +1,124 @@
+"""Which runtime starts a pod on a Node, and how its toolkit takes requests for GPUs."""
+
+import posixpath
+from dataclasses import dataclass
+
+from gpunode.kube import pod_facts
+from gpunode.kube.objects import Object, name_of
+from gpunode.model.engine import NVIDIA, is_nvidia
+from gpunode.model.operator.installer import GO_TRUE
+from gpunode.model.snapshot.workloads import Workload
+from gpunode.model.toolkit.install import Toolkit
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.index import OBSTACLES, Survey
+from gpunode.rules.rule import NotCheckedError
+
+PLAIN = ("runc", "crun", "youki")
+
+
+def handlers(node: GpuNode) -> dict[str, str] | None:
+    """With their binaries, where known. Only containerd 2 and CRI-O 1.30 tell the kubelet of theirs."""
+    if node.engine and (live := node.engine.live):
+        return {live.default: "", **{name: one.binary for name, one in live.handlers.items()}}
+    listed = node.object.get("status", {}).get("runtimeHandlers")
+    return {one.get("name", ""): "" for one in listed} if listed else None
+
+
+def handler_of(survey: Survey, node: GpuNode, pod: Object) -> str | None:
+    """None if its class is missing, or if it names none and the default is unknown."""
+    if name := pod_facts.class_of(pod["spec"]):
+        return survey.handlers_by_class.get(name)
+    return node.engine.live.default if node.engine and node.engine.live else None
+
+
+def containers_of(node: GpuNode, pod: Object) -> list[Workload]:
+    return [
+        one
+        for one in (node.engine.workloads if node.engine else [])
+        if one.name.startswith(name_of(pod) + "/")
+    ]
+
+
+def gets_toolkit(survey: Survey, node: GpuNode, pod: Object) -> bool | None:
+    """At its next start. None if that cannot be told, as for a sandbox such as Kata."""
+    handler, known = handler_of(survey, node, pod), handlers(node) or {}
+    if handler is None:
+        is_bare = bool(known) and not pod_facts.class_of(pod["spec"]) and set(known) <= {"", *PLAIN}
+        # Unless `runc` has been pointed at the toolkit, in which case the plugin works.
+        return False if is_bare and not node.advertised else None
+    binary = posixpath.basename(known.get(handler, ""))
+    if NVIDIA in binary or (is_nvidia(handler) and binary not in PLAIN):
+        return True
+    if node.runtime_version.startswith("cri-o") or (node.engine and node.engine.name == "crio"):
+        # CRI-O runs the toolkit's OCI hook under any handler.
+        is_hooked = node.engine and any("hook" in one.toolkit for one in node.engine.workloads)
+        if is_hooked or not node.engine:
+            return is_hooked or None
+    return False if is_plain(node, handler) else None
+
+
+def is_plain(node: GpuNode, handler: str) -> bool:
+    return (posixpath.basename((handlers(node) or {}).get(handler, "")) or handler) in PLAIN
+
+
+def may_use_cdi(node: GpuNode) -> bool:
+    """Then its pods need no handler. False where it is known to have no plugin of NVIDIA's."""
+    try:
+        return bool(node.known_plugins) and node.settings.uses_cdi
+    except OBSTACLES:
+        return True
+
+
+def why_runc(survey: Survey, node: GpuNode, pod: Object) -> str:
+    handler = handler_of(survey, node, pod)
+    if name := pod_facts.class_of(pod["spec"]):
+        return f"the RuntimeClass {name} has the handler {handler}, which is not NVIDIA's"
+    default = f"the Node's default is {handler}" if handler else "the Node has no nvidia handler"
+    return f"no RuntimeClass is named, and {default}"
+
+
+def way_to_toolkit(survey: Survey, node: GpuNode, whom: str) -> str:
+    steps = []
+    if (known := handlers(node)) is not None and not any(map(is_nvidia, known)):
+        steps.append("Add the nvidia handler with `gpunode apply`.")
+    classes = sorted(name for name, handler in survey.handlers_by_class.items() if handler == NVIDIA)
+    if not classes:
+        steps.append("Create the RuntimeClass with `gpunode cluster apply`.")
+    name = classes[0] if classes and NVIDIA not in classes else NVIDIA
+    steps.append(f"Give {whom} `runtimeClassName: {name}`, or make nvidia the default runtime.")
+    return " ".join(steps)
+
+
+@dataclass(frozen=True)
+class Accepted:
+    variable: bool  # From a container without SYS_ADMIN.
+    mounts: bool
+    source: str
+    toolkit: Toolkit | None = None
+
+    @property
+    def is_operators(self) -> bool:
+        return self.toolkit is None or self.toolkit.is_operators
+
+
+def variable_for(key: tuple[str, ...]) -> str:
+    """Under the chart's toolkit.env."""
+    return key[0].upper().replace("-", "_")
+
+
+def accepted(survey: Survey, node: GpuNode) -> Accepted:
+    if node.host:
+        toolkit = node.needs.toolkit
+        if toolkit is None:
+            raise NotCheckedError("the host has no toolkit")
+        variable, mounts = (toolkit.value(key) is True for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS))
+        return Accepted(variable, mounts, toolkit.config_path, toolkit)
+    if survey.policy is None or (values := survey.policy.get("toolkit") or {}).get("enabled") is False:
+        raise NotCheckedError(NO_HOST)
+    given = pod_facts.variables(values)
+    variable, mounts = (
+        (given.get(variable_for(key)) or default).lower() in GO_TRUE
+        for key, default in ((ACCEPT_ENVVAR, "true"), (ACCEPT_MOUNTS, "false"))
+    )
+    return Accepted(variable, mounts, "the ClusterPolicy's toolkit.env")

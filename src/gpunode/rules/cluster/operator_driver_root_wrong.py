@@ -1,0 +1,50 @@
+import posixpath
+from collections.abc import Iterator
+
+from gpunode.model.operator.state import DRIVER
+from gpunode.rules.cluster.model.gpu_node import GpuNode
+from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.node_needs import OPERATOR_DRIVER_ROOT
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+
+
+def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+    if survey.policy is None or not node.wants_plugin:
+        return
+    given = posixpath.normpath(
+        (survey.policy.get("hostPaths") or {}).get("driverInstallDir") or OPERATOR_DRIVER_ROOT
+    )
+    host = node.needs.node
+    # The Operator tries the host's own root first, whatever its values say.
+    if host.driver and host.driver.container_root not in ("", given):
+        yield ClusterFault(
+            f"The GPU Operator looks for the driver in / and {given}, but it is in {node.needs.driver_root}.",
+            f"In the GPU Operator's chart, set hostPaths.driverInstallDir to {node.needs.driver_root}.",
+        )
+    is_absent = host.driver and not (
+        host.driver.library or host.driver.loaded or DRIVER in host.operator.parts
+    )
+    if is_absent and (survey.policy.get("driver") or {}).get("enabled") is False:
+        node.require_settled()
+        yield ClusterFault(
+            f"The GPU Operator has driver.enabled=false, but the host has no driver in / or {given}.",
+            "Install the driver on the host, or set driver.enabled=true in the chart.",
+        )
+
+
+RULE = ClusterRule(
+    id="operator-driver-root-wrong",
+    severity="error",
+    meaning="The GPU Operator's values have it look for the driver where a Node has none.",
+    breaks="Its pods wait in their init containers for ever, so the Node offers no GPU.",
+    sign="The `driver-validation` container keeps retrying, and `hostPaths.driverInstallDir` in the "
+    "ClusterPolicy is not the folder that holds the driver's `libnvidia-ml.so.1`.",
+    remedy="Upgrade the chart with the values that `gpunode cluster values` prints.",
+    avoid="Writing /run/nvidia/validations/driver-ready by hand: the pods then start on the wrong root.",
+    symptoms=("failed to validate the driver, retrying after",),
+    hints=("No pre-installed driver detected on the host",),
+    cured="no",
+    explains=("runtime-handler-missing", "gpu-not-advertised"),
+    check=on_gpu_nodes(check),
+    of_nodes=True,
+)

@@ -1,0 +1,97 @@
+import posixpath
+import re
+from collections.abc import Iterator
+
+from gpunode.kube import pod_facts
+from gpunode.model.engine import is_nvidia
+from gpunode.model.engines.k3s.family import K3sFamily
+from gpunode.model.engines.k3s.installs import SOCKET as K3S_SOCKET
+from gpunode.model.operator.installer import USUAL_FILES
+from gpunode.rules.cluster.model.gpu_node import DEPLOY, GpuNode
+from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.kubelet_engine import DOCKER_SOCKET
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+
+USUAL_SOCKETS = {"containerd": "/run/containerd/containerd.sock", "docker": DOCKER_SOCKET}
+
+
+def _plain(path: str) -> str:
+    return re.sub("^/var/run/", "/run/", posixpath.normpath(path))
+
+
+def _remedy(variable: str, value: str) -> str:
+    return (
+        f"In the GPU Operator's chart, set {{name: {variable}, value: {value}}} in toolkit.env. "
+        "`gpunode cluster values` prints all that these Nodes need."
+    )
+
+
+def _socket(given: dict[str, str], runtime: str, socket: str) -> Iterator[ClusterFault]:
+    variable = f"{runtime.upper()}_SOCKET"
+    mode = given.get("RUNTIME_RESTART_MODE") or given.get(f"{runtime.upper()}_RESTART_MODE") or "signal"
+    used = given.get(variable) or USUAL_SOCKETS.get(runtime)
+    if used and mode == "signal" and _plain(used) != _plain(socket):
+        yield ClusterFault(
+            f"The Operator's installer signals {runtime} at {used}, but the kubelet's listens at {socket}.",
+            _remedy(variable, socket),
+        )
+
+
+def _config(given: dict[str, str], node: GpuNode) -> Iterator[ClusterFault]:
+    engine, files, installer = node.needs.engine, node.needs.files, node.needs.node.operator.installer
+    variable, usual = f"{files.runtime.upper()}_CONFIG", USUAL_FILES[files.runtime]
+    chosen = given.get(variable) or given.get("RUNTIME_CONFIG")
+    written = [chosen or usual[0], *filter(None, [given.get("RUNTIME_DROP_IN_CONFIG") or "".join(usual[1:])])]
+    read = set(map(_plain, [files.config, files.drop_in, *engine.config_inputs]))
+    if isinstance(engine, K3sFamily):
+        # They find the Operator's binaries by themselves, so its default does no harm.
+        if not chosen or posixpath.dirname(_plain(chosen)) == posixpath.dirname(files.config):
+            return
+    elif installer and installer.holder and installer.file_of(engine):
+        return  # Under another name, such as MicroK8s's `current`.
+    if read.isdisjoint(name for path in map(_plain, written) for name in (path, posixpath.dirname(path))):
+        yield ClusterFault(
+            f"The GPU Operator's installer writes {written[0]}, but {engine.name} reads {files.config}.",
+            _remedy(variable, files.config),
+            severity="warning" if any(map(is_nvidia, engine.handlers)) else None,
+            breaks="Nothing while the present nvidia handler lasts, but the Operator cannot update it."
+            if any(map(is_nvidia, engine.handlers))
+            else None,
+        )
+
+
+def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+    policy = survey.policy
+    if policy is None or "false" in (
+        node.labels.get(DEPLOY + key) for key in ("container-toolkit", "operands")
+    ):
+        return
+    values = policy.get("toolkit") or {}
+    if (
+        values.get("enabled") is False
+        or (policy.get("cdi") or {}).get("nriPluginEnabled")
+        or not node.wants_plugin
+    ):
+        return
+    given = pod_facts.variables(values)
+    if not node.host and re.fullmatch("containerd://.*-k3s.*", node.runtime_version):
+        yield from _socket(given, "containerd", K3S_SOCKET)
+    yield from _socket(given, node.needs.files.runtime, node.needs.files.socket)
+    yield from _config(given, node)
+
+
+RULE = ClusterRule(
+    id="operator-runtime-path-wrong",
+    severity="error",
+    meaning="The GPU Operator's values name another socket or config file than the kubelet's engine has.",
+    breaks="Its installer fails, or configures an engine that runs no pods, so no nvidia handler comes.",
+    sign="Compare `toolkit.env` in `kubectl get clusterpolicy -o yaml` with the kubelet's runtime endpoint "
+    "and the `--config` of its containerd.",
+    remedy="Upgrade the chart with the values that `gpunode cluster values` prints.",
+    avoid="Linking the socket to the usual path: the link is gone after a reboot, or clashes with Docker's.",
+    symptoms=("unable to dial: dial unix /runtime/sock-dir/containerd.sock", "unable to restart containerd"),
+    cured="no",
+    explains=("runtime-handler-missing", "gpu-not-advertised"),
+    check=on_gpu_nodes(check),
+    of_nodes=True,
+)

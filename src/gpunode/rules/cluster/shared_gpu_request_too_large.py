@@ -1,0 +1,57 @@
+from collections.abc import Iterator
+
+from gpunode.kube import pod_facts
+from gpunode.kube.objects import Object, controller_of
+from gpunode.rules.cluster.model.gpu_node import GpuNode
+from gpunode.rules.cluster.model.gpu_resources import asked_by_container
+from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+
+REFUSAL = "maximum request size for shared resources is 1"
+RECENT_SECONDS = 30 * 60  # A controller that still asks so much has failed a pod within that time.
+REMEDY = "Ask for 1 in each container: more replicas give no more of the GPU. Then delete the failed pods."
+
+
+def _several(pod: Object) -> list[tuple[str, int]]:
+    """The kubelet asks the plugin for each container by itself."""
+    containers = [*(pod["spec"].get("initContainers") or []), *pod["spec"]["containers"]]
+    return [pair for one in containers for pair in asked_by_container(one).items() if pair[1] > 1]
+
+
+def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+    failed = [
+        pod
+        for pod in node.failed_gpu_pods
+        if pod_facts.says(pod, REFUSAL) and (not controller_of(pod) or pod_facts.age(pod) < RECENT_SECONDS)
+    ]
+    pods = [
+        pod
+        for pod in [*node.gpu_pods, *failed]
+        if any(node.settings.sharing.refuses(*pair) for pair in _several(pod))
+    ]
+    if pods:
+        has_failed = any(pod_facts.phase(pod) != "Running" for pod in pods)
+        yield ClusterFault(
+            f"{pod_facts.named(pods)}: asks for several replicas of a shared GPU in one container, "
+            "and the device plugin has failRequestsGreaterThanOne on.",
+            REMEDY,
+            breaks=None
+            if has_failed
+            else "The pod runs, but the kubelet will refuse the one that replaces it.",
+        )
+
+
+RULE = ClusterRule(
+    id="shared-gpu-request-too-large",
+    severity="error",
+    meaning="A container asks for more than one replica of a shared GPU, which `failRequestsGreaterThanOne` "
+    "forbids. Under MPS that is the default.",
+    breaks="The pod is scheduled and then refused by the kubelet, and its controller keeps making more.",
+    sign="`kubectl get pods` shows `UnexpectedAdmissionError`.",
+    remedy=REMEDY,
+    avoid="Turning the setting off to get two GPUs: both replicas may be of the same card.",
+    symptoms=(REFUSAL,),
+    cured="no",
+    check=on_gpu_nodes(check),
+    of_nodes=True,
+)

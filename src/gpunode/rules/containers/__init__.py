@@ -1,0 +1,1 @@
+"""Rules about running, failed and test containers."""

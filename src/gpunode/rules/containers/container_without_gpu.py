@@ -1,0 +1,51 @@
+from collections.abc import Iterator
+
+from gpunode.model.gpu.container_evidence import shortcomings
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import ContainerCheck
+from gpunode.onhost.verify.labels import request_of, route_of
+from gpunode.rules.rule import Fault, Rule
+
+
+def _advice(result: ContainerCheck) -> str:
+    if result.by.startswith("cdi"):
+        return f"check that `nvidia-ctk --debug cdi list` shows {result.devices[0]} and no error"
+    if result.by == "gpus":
+        return "check that nvidia-container-runtime-hook was installed before Docker last started"
+    if result.is_default and "nvidia" not in result.handler + result.binary:
+        return "set gpu_default_runtime=true, or give GPU pods `runtimeClassName: nvidia`"
+    return (
+        "check that the handler's binary is the toolkit's, and that "
+        "`root`, `mode` and `no-cgroups` in the toolkit's config.toml suit this host"
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for result in node.snapshot.containers:
+        if node.driver and (problems := shortcomings(result, node.driver)):
+            binary = f" ({result.binary})" if result.binary else ""
+            yield Fault(
+                f"A test container under {route_of(dict(result))}{binary}, {request_of(dict(result))}, "
+                f"failed: {'; '.join(problems)}.",
+                f"Cure the other findings first. Then {_advice(result)}.",
+            )
+
+
+RULE = Rule(
+    id="container-without-gpu",
+    severity="error",
+    meaning="A test container that asks for GPUs as this host's workloads do does not get working ones.",
+    breaks="New GPU containers fail to start, or start without a GPU.",
+    sign="`nvidia-smi -L` works on the host, and fails in a new container under that handler.",
+    remedy="Cure the other findings first. Then check the handler's binary, and `root`, `mode` and "
+    "`no-cgroups` in the toolkit's config.toml.",
+    avoid="Taking a privileged container or `ctr run --gpus` as proof: neither goes the way that a pod does.",
+    symptoms=(
+        '"nvidia-smi": executable file not found in $PATH',
+        "libcuda.so.1: cannot open shared object file",
+    ),
+    vague_symptoms=("nvidia-smi: command not found",),
+    cured="no",
+    needs="host",
+    check=check,
+)

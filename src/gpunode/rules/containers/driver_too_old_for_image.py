@@ -1,0 +1,147 @@
+from collections.abc import Iterator
+from functools import partial
+
+from packaging.version import Version
+
+from gpunode.model.gpu import container_health as health
+from gpunode.model.gpu import cuda_requirement
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import Driver
+from gpunode.model.snapshot.workloads import GpuContainer
+from gpunode.rules.containers import helpers
+from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
+
+
+def _branch(version: str) -> int:
+    return int(version.partition(".")[0] or 0)
+
+
+def _consumer_brand(driver: Driver, devices: list[str] | None = None) -> str:
+    """Empty unless all the cards in question are for consumers."""
+    gpus = [one for one in driver.nvml.gpus if devices is None or f"/dev/nvidia{one.minor}" in devices]
+    brands = [cuda_requirement.consumer_brand(one.name or "") for one in gpus]
+    return brands[0] if brands and all(brands) else ""
+
+
+def _verdict(driver: Driver, offered: str, container: GpuContainer) -> Fault | None:
+    version, brand = driver.module_version, _consumer_brand(driver, list(container.devices))
+    # In cuda-compat-mode `mount`, the hook lays the image's libcuda beside the driver's.
+    compat = container.compat or container.libraries.get("libcuda", "")
+    goes_forward = bool(compat) and _branch(compat) > _branch(version)
+    severity: Severity = "error" if health.surely_needs_gpu(container) else "warning"
+    remedy = f"Use an image for CUDA {offered} or older, or upgrade the driver."
+    if goes_forward and brand:
+        evidence = f"it loads the forward-compatibility libcuda {compat} over driver {version}, "
+        return Fault(
+            evidence + "which GeForce and TITAN cards refuse with error 804.",
+            remedy,
+            severity=severity,
+            breaks="CUDA fails with error 804 in that container.",
+        )
+    if container.compat and _branch(container.compat) < _branch(version):
+        # A warning, since the order of its loader's folders is not known.
+        return Fault(
+            f"its loader's path has the forward-compatibility libcuda {compat}, older than driver {version}.",
+            "Take the image's compat folder out of its LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
+            severity="warning",
+            breaks="A program that loads it in place of the driver's fails with error 803.",
+        )
+    needed = cuda_requirement.lowest_cuda(container.requirement)
+    facts = {"cuda": offered, "driver": version, "brand": brand}
+    if not needed or needed <= Version(offered):
+        return None
+    evidence = f"its image asks for CUDA {needed}, and driver {version} offers {offered}."
+    is_too_new = needed.major > Version(offered).major and not goes_forward
+    if cuda_requirement.may_be_met(container.requirement, facts):
+        if not is_too_new or container.files_unknown:
+            return None
+        # A warning, since its entry point may put them on the path.
+        return Fault(
+            f"{evidence} It accepts this driver only through forward-compatibility libraries, "
+            "and none is on its loader's path.",
+            f"{remedy} Or put the image's /usr/local/cuda/compat first in its LD_LIBRARY_PATH.",
+            severity="warning",
+            breaks="CUDA fails in that container, unless its entry point finds those libraries.",
+        )
+    if is_too_new:
+        return Fault(
+            evidence,
+            remedy,
+            severity="warning" if container.skips_requirement else severity,
+            breaks="The container runs, but a program in it that uses CUDA fails.",
+        )
+    if container.skips_requirement:
+        return None
+    breaks = (
+        "Its forward-compatibility libraries are not meant for this driver's branch, and may fail."
+        if goes_forward
+        else "Most programs run within one major version. New features and PTX do not, and the legacy hook "
+        "refuses to start it."
+    )
+    return Fault(evidence, remedy, severity="advice", breaks=breaks)
+
+
+def _on_the_host(driver: Driver, compat: str) -> Iterator[Fault]:
+    is_older = _branch(compat) < _branch(driver.module_version)
+    if is_older or (_branch(compat) > _branch(driver.module_version) and _consumer_brand(driver)):
+        yield Fault(
+            f"The host's loader knows the forward-compatibility libcuda {compat}, beside driver "
+            f"{driver.module_version}.",
+            "Remove the cuda-compat package, or its folder from /etc/ld.so.conf.d, and run `ldconfig`.",
+            severity="warning",
+            breaks="A program that loads it in place of the driver's fails with error "
+            f"{803 if is_older else 804}.",
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    containers, survey, driver = helpers.containers(node), node.snapshot.gpu_containers, node.driver
+    assert driver and survey
+    if not driver.nvml.cuda_version or not driver.module_version:
+        raise NotCheckedError("the driver does not tell its versions")
+    # One that has no driver at all is another rule's.
+    served = [one for one in containers if one.libraries or one.own_libraries]
+    for names, fault in health.grouped(served, partial(_verdict, driver, driver.nvml.cuda_version)):
+        yield Fault(f"{names}: {fault.evidence}", fault.remedy, severity=fault.severity, breaks=fault.breaks)
+    if survey.host_compat is None:
+        raise NotCheckedError("the host's loader cache cannot be read")
+    if survey.host_compat:
+        yield from _on_the_host(driver, survey.host_compat)
+
+
+RULE = Rule(
+    id="driver-too-old-for-image",
+    severity="error",
+    meaning="An image needs a newer CUDA than the driver offers, or its forward-compatibility "
+    "libraries reach a card that cannot use them.",
+    breaks="The legacy hook refuses to start the container. In the CDI modes it starts, and CUDA "
+    "fails in it.",
+    sign="`nvidia-smi` shows a CUDA version below the first term of the image's NVIDIA_REQUIRE_CUDA.",
+    remedy="Upgrade the driver, or use an older image. Within one major version of CUDA, "
+    "NVIDIA_DISABLE_REQUIRE=1 on that one container is reasonable.",
+    avoid="`disable-require = true` for the whole host, which only moves the failure into the programs, and "
+    "installing the CUDA toolkit on the host, which containers never use.",
+    symptoms=(
+        "please update your driver to a newer version, or use an earlier cuda container",
+        "forward compatibility was attempted on non supported HW",
+        "CUDA driver version is insufficient for CUDA runtime version",
+        "The NVIDIA driver on your system is too old",
+        "system has unsupported display driver / cuda driver combination",
+        "unsatisfied condition: cuda>=",
+        "unsatisfied condition: driver>=",
+        "unsatisfied condition: brand",
+        "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE",
+        "cudaErrorInsufficientDriver",
+        "init failure: 804",
+        "the provided PTX was compiled with an unsupported toolchain",
+        "CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
+        "This container was built for NVIDIA Driver Release * or later",
+        "Driver does not support the required nvenc API version",
+        "unsupported CUDA version: driver * < image",
+    ),
+    vague_symptoms=("Error 804", "kernel version * does not match DSO version"),
+    hints=("cuda-compat", "cuda*/compat"),
+    cured="no",
+    needs="nvml",
+    check=check,
+)

@@ -1,0 +1,166 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import Disruption, Edit, NoCureError, RestartContainer
+from gpunode.model.engine import NVIDIA, Engine
+from gpunode.model.gpu import container_health as health
+from gpunode.model.gpu import resident_pods
+from gpunode.model.node import Node
+from gpunode.model.snapshot.workloads import GpuContainer
+from gpunode.model.toolkit import settings as toolkit_settings
+from gpunode.model.toolkit.install import FIRST_WITH_JIT_CDI, Toolkit
+from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE
+from gpunode.rules.containers import helpers
+from gpunode.rules.rule import Fault, Rule
+
+WITHOUT_MODE_CHANGE = {
+    True: "have the device plugin pass the nodes (PASS_DEVICE_SPECS=true)",
+    False: "ask for GPUs by CDI name, or add `--device` for each /dev/nvidia* node",
+}
+AT_RISK = "The next `systemctl daemon-reload`, which package updates also run, takes their GPUs."
+
+
+def _cause_and_prevention(node: Node, container: GpuContainer) -> tuple[str, str]:
+    if container.has_legacy_hook and not container.has_nodes_in_spec:
+        return (
+            "The legacy hook grants access without runc or systemd knowing.",
+            "Use the nvidia runtime of toolkit 1.18 or later in `auto` mode, or "
+            f"{WITHOUT_MODE_CHANGE[container.is_pod]}.",
+        )
+    cause = (
+        "systemd was not told of these nodes; runc before 1.1.7 leaves out those with no link in /dev/char."
+    )
+    if node.devices and not node.devices.char_steps:
+        return cause, "/dev/char has the links now, so nothing else on the host must change."
+    return cause, "See that /dev/char has their links (dev-char-symlinks-missing), or upgrade runc."
+
+
+def _restart(name: str) -> list[Edit]:
+    """No drain comes first, since a drain would leave this pod where it is."""
+    cause = f"Restarting {name} stops the programs in it"
+    return [RestartContainer(name), Disruption(name, cause, (name,), harms_workloads=False)]
+
+
+def _verdict(node: Node, at_risk: set[str], container: GpuContainer) -> Fault | None:
+    cause, prevention = _cause_and_prevention(node, container)
+    remedy = f"{prevention} Then {health.restart_advice(container)}."
+    if refused := health.refused_devices(container):
+        # The other rule names these, with their own cause.
+        if helpers.never_had_access(node, container) or (
+            node.driver and health.staleness(container, node.driver)
+        ):
+            return None
+        can_restart = health.CONTROL in refused and resident_pods.is_resident(node.snapshot, container)
+        needs_gpu = health.surely_needs_gpu(container) or health.is_caretaker(container)
+        return Fault(
+            f"its cgroup refuses {', '.join(refused)}, most likely since a daemon-reload or a "
+            f"container update. {cause}",
+            f"{prevention} Restart the container." if can_restart else remedy,
+            partial(_restart, container.name) if can_restart else None,
+            severity=None if needs_gpu else "warning",
+            breaks=None if needs_gpu else "If that container uses a GPU, every new GPU program in it fails.",
+        )
+    if container.scope in at_risk:
+        evidence = f"the next daemon-reload would cut it off from its GPUs. {cause}"
+        return Fault(evidence, f"Run no daemon-reload for now. {remedy}", severity="warning", breaks=AT_RISK)
+    return None
+
+
+def _leave_legacy_mode(node: Node, toolkit: Toolkit) -> list[Edit]:
+    if MODE in node.settings.toolkit_config:
+        raise NoCureError("gpu_toolkit_config asks for legacy mode.")
+    has_links = node.driver and any(one.state == "link" for one in node.driver.devices.nodes)
+    if has_links and toolkit.value(DRIVER_ROOT) in (None, "", "/"):
+        raise NoCureError(
+            "Only legacy mode follows the links in /dev. First apply with gpu_device_nodes=node."
+        )
+    return toolkit_settings.set_values(toolkit, {MODE: "auto"})
+
+
+def _is_protected(engine: Engine, containers: list[GpuContainer]) -> bool:
+    """Whether its pods show that the device plugin passes the nodes, as the Operator's always does."""
+    pods = [one for one in containers if one.id in engine.workload_ids and one.grant == "kubelet"]
+    return bool(pods) and all(one.has_nodes_in_spec for one in pods)
+
+
+def _legacy_hosts(node: Node, containers: list[GpuContainer]) -> Iterator[Fault]:
+    exposed: dict[str, tuple[Toolkit, list[str]]] = {}
+    for engine in node.engines:
+        handler, toolkit = engine.live and engine.live.handlers.get(NVIDIA), node.toolkit_of(engine)
+        if not (handler and handler.systemd_cgroup and toolkit and toolkit.mode == "legacy"):
+            continue
+        if not toolkit.is_operators and not _is_protected(engine, containers):
+            exposed.setdefault(toolkit.config_path, (toolkit, []))[1].append(engine.name)
+    for toolkit, engines in exposed.values():
+        can_switch = (
+            toolkit.value(MODE) == "legacy" and toolkit.version and toolkit.version >= FIRST_WITH_JIT_CDI
+        )
+        first = (
+            f'Set mode = "auto" in {toolkit.config_path}'
+            if can_switch
+            else "Move to toolkit 1.18 or later in `auto` mode"
+        )
+        yield Fault(
+            f"{toolkit.binary} works in legacy mode, and {' and '.join(engines)} uses the systemd "
+            "cgroup driver.",
+            f"{first}. Or {WITHOUT_MODE_CHANGE[True]}; outside Kubernetes, {WITHOUT_MODE_CHANGE[False]}.",
+            partial(_leave_legacy_mode, node, toolkit) if can_switch else None,
+            severity="warning",
+            on_request=True,
+            breaks="A container that gets its GPUs from the hook alone loses them at the next daemon-reload.",
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    containers = helpers.containers(node)
+    verdict = partial(_verdict, node, set(node.snapshot.reload_would_cut_off))
+    yield from helpers.faults([*containers, *health.cut_off_caretakers(node.snapshot)], verdict)
+    yield from _legacy_hosts(node, containers)
+    helpers.admit_gaps(
+        f"the device access of {one.name} cannot be told: {one.access_unknown}"
+        for one in containers
+        if one.access_unknown
+    )
+
+
+RULE = Rule(
+    id="gpu-lost-on-cgroup-update",
+    severity="error",
+    meaning="A `systemctl daemon-reload` or a container update rewrites a container's device rules, "
+    "and drops the access to GPUs that runc or systemd never knew of.",
+    breaks="Programs that have the GPU open carry on, but every new one in the container fails.",
+    sign="It worked at first. `cat /dev/nvidiactl` in the container says `Operation not permitted`, while "
+    "`nvidia-smi` works on the host and in a new container.",
+    remedy="Get the devices into the container's spec: CDI, the nvidia runtime of toolkit 1.18 or later, "
+    "`--device`, or the device plugin's PASS_DEVICE_SPECS. Then restart the containers that were hit.",
+    avoid="`SystemdCgroup = false` for the nvidia handler alone, which makes pods crash under a "
+    "systemd kubelet, and `no-cgroups = true`, which takes the access from the start.",
+    symptoms=(
+        "Failed to initialize NVML: Unknown Error",
+        "cuda driver library failed to get device context 800",
+        "NVMLError_Unknown",
+    ),
+    vague_symptoms=(
+        "no CUDA-capable device is detected",
+        "No CUDA GPUs are available",
+        "CUDA_ERROR_NO_DEVICE",
+        "Can't initialize NVML",
+    ),
+    hints=(
+        "daemon-reload",
+        "systemd[1]: Reloading",
+        "cpuManagerPolicy: static",
+        "cpu-manager-policy=static",
+        "docker update",
+        "docker exec",
+        "kubectl exec",
+        "after a while",
+        "after some time",
+        "after * hours",
+        "after * days",
+    ),
+    cured="with gpu_allow=disrupt for DaemonSet and static pods; on request for a toolkit in legacy mode",
+    needs="driver",
+    check=check,
+    parts=("toolkit",),
+)

@@ -1,0 +1,48 @@
+"""What the rules about running containers share."""
+
+import dataclasses
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+
+from gpunode.model.gpu import container_health
+from gpunode.model.node import Node
+from gpunode.model.snapshot.workloads import GpuContainer
+from gpunode.model.toolkit.install import Toolkit
+from gpunode.rules.rule import Fault, NotCheckedError
+
+NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
+
+
+def containers(node: Node) -> list[GpuContainer]:
+    if node.snapshot.gpu_containers is None:
+        raise NotCheckedError("the snapshot does not cover the insides of running containers")
+    return container_health.examined(node.snapshot)
+
+
+def faults(
+    containers: Iterable[GpuContainer], verdict: Callable[[GpuContainer], Fault | None]
+) -> Iterator[Fault]:
+    """Yields each verdict once, with the names of the containers that share it."""
+    for names, fault in container_health.grouped(containers, verdict):
+        remedy = container_health.naming(fault.remedy, names)
+        yield dataclasses.replace(fault, evidence=f"{names}: {fault.evidence}", remedy=remedy)
+
+
+def admit_gaps(gaps: Iterable[str]) -> None:
+    if reasons := list(gaps):
+        more = f"; and {len(reasons) - 3} more" if len(reasons) > 3 else ""
+        raise NotCheckedError("; ".join(reasons[:3]) + more)
+
+
+def toolkit_of(node: Node, container: GpuContainer) -> Toolkit | None:
+    folder = posixpath.dirname(container.toolkit)
+    ordered = sorted(node.toolkits, key=lambda toolkit: toolkit.folder != folder)
+    return ordered[0] if ordered and container.toolkit else None
+
+
+def never_had_access(node: Node, container: GpuContainer) -> bool:
+    if container.only_mounts_nodes and not container.toolkit:
+        return True
+    toolkit = toolkit_of(node, container)
+    is_left_to_hook = container.has_legacy_hook and not container.has_nodes_in_spec
+    return is_left_to_hook and toolkit is not None and toolkit.value(NO_CGROUPS) is True

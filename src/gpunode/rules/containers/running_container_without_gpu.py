@@ -1,0 +1,141 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.engine import runs_toolkit_by_default
+from gpunode.model.gpu import container_health as health
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import Driver
+from gpunode.model.snapshot.workloads import GpuContainer
+from gpunode.rules.containers import helpers
+from gpunode.rules.rule import Fault, Rule, Severity
+
+GRANTS = {
+    "kubelet": "granted a GPU by the kubelet",
+    "docker": "started with --gpus",
+    "cdi": "given a GPU by CDI name",
+    "volume-mounts": "given a GPU by volume mount",
+    "devices": "given a GPU's device node",
+    "variable": "names a GPU in NVIDIA_VISIBLE_DEVICES",
+    "": "given GPUs by the toolkit",
+}
+ACCEPT_KEYS = {
+    "volume-mounts": "accept-nvidia-visible-devices-as-volume-mounts is true",
+    "kubelet": "the two accept-nvidia-visible-devices keys suit the device plugin's deviceListStrategy",
+}
+
+
+def _without_toolkit(node: Node, container: GpuContainer) -> tuple[str, str]:
+    cause = "It runs under a plain runtime such as runc, which adds nothing of NVIDIA's."
+    if container.engine == "podman":
+        return (
+            cause,
+            "Make it again with `--device nvidia.com/gpu=all` in place of `--gpus`, paths and variables.",
+        )
+    if not container.is_pod:
+        return cause, "Make it again under the nvidia runtime: with Docker, `--runtime=nvidia` or `--gpus`."
+    restart = health.restart_advice(container)
+    owners = [one for one in node.engines if container.id in one.workload_ids]
+    if any(one.live and runs_toolkit_by_default(one.live) for one in owners):
+        return (
+            cause,
+            f"nvidia is the default runtime now, so {restart}. It must not name another RuntimeClass.",
+        )
+    return cause, (
+        "Give the pod `runtimeClassName: nvidia`, or apply with gpu_default_runtime=true. If the device "
+        f"plugin uses CDI, turn CDI on in the engine instead. Then {restart}."
+    )
+
+
+def _cause_and_remedy(node: Node, container: GpuContainer) -> tuple[str, str]:
+    restart = health.restart_advice(container)
+    if not container.toolkit and container.libraries:
+        return "The CDI spec that served it lacked them.", f"Cure any finding about CDI, then {restart}."
+    if not container.toolkit:
+        return _without_toolkit(node, container)
+    if container.libraries:
+        return (
+            "The toolkit found no such node when it started.",
+            f"Cure any finding about /dev, then {restart}.",
+        )
+    check = ACCEPT_KEYS.get(container.grant, "accept-nvidia-visible-devices-envvar-when-unprivileged is true")
+    return (
+        f"It started under {container.toolkit}, which passed over its request or found no driver.",
+        f"Check that in the toolkit's config.toml {check}, and that `root` is the driver's. Then {restart}.",
+    )
+
+
+def _verdict(node: Node, driver: Driver, container: GpuContainer) -> Fault | None:
+    restart = health.restart_advice(container)
+    lacking = health.lacking_devices(container, driver) + ["libcuda or NVML"] * health.lacks_libraries(
+        container
+    )
+    refused = health.refused_devices(container)
+    if lacking:
+        problem = "it has no " + ", no ".join(lacking)
+        cause, remedy = _cause_and_remedy(node, container)
+    elif problem := health.staleness(container, driver):
+        cause, remedy = (
+            "The driver was loaded anew under it.",
+            f"Cure any finding about CDI or /dev, then {restart}.",
+        )
+    elif refused and container.only_mounts_nodes and not container.toolkit:
+        problem, cause = f"its cgroup refuses {', '.join(refused)}", "A mount of a node grants no access."
+        way = "a limit on nvidia.com/gpu" if container.is_pod else "`--gpus` or `--device`"
+        remedy = f"Make it again with {way} in place of the mounts."
+    elif refused and helpers.never_had_access(node, container):
+        problem, cause = (
+            f"its cgroup refuses {', '.join(refused)}",
+            "With no-cgroups = true, the hook grants none.",
+        )
+        remedy = f"Set no-cgroups to false in the toolkit's config.toml, then {restart}."
+    else:
+        return None
+    if container.grant == "kubelet":
+        remedy += " `gpunode cluster pods TARGET` lists who holds each GPU and its memory."
+    severity: Severity | None = None if health.surely_needs_gpu(container) else "warning"
+    return Fault(
+        f"{GRANTS[container.grant]}, but {problem}. {cause}",
+        remedy,
+        severity=severity,
+        breaks="If that container uses a GPU, its programs fail or fall back to the CPU."
+        if severity
+        else None,
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    containers, survey = helpers.containers(node), node.snapshot.gpu_containers
+    assert node.driver and survey
+    yield from helpers.faults(containers, partial(_verdict, node, node.driver))
+    unread = (one for one in containers if one.files_unknown and not one.libraries)
+    helpers.admit_gaps(
+        [*survey.gaps, *(f"the files of {one.name} cannot be read: {one.files_unknown}" for one in unread)]
+    )
+
+
+RULE = Rule(
+    id="running-container-without-gpu",
+    severity="error",
+    meaning="A running container was granted a GPU, but lacks its device nodes or the driver's libraries, or "
+    "keeps those of an earlier driver.",
+    breaks="It looks healthy while its GPU stays idle: programs in it fail, or fall back to the CPU.",
+    sign="`ls /dev/nvidia*` or `nvidia-smi` fails in the container, while `nvidia-smi` works on the host.",
+    remedy="Mend the cause that the finding names, then make the container again: it keeps what it "
+    "started with.",
+    avoid="Making it privileged, or installing a driver in its image. The first hands it every GPU, and the "
+    "second breaks at the host's next driver update.",
+    symptoms=(
+        '"nvidia-smi": executable file not found in $PATH',
+        "libcuda.so.1: cannot open shared object file",
+        "Found no NVIDIA driver on your system",
+        "The NVIDIA Driver was not detected",
+        "No CUDA GPUs are available",
+        "no CUDA-capable device is detected",
+        "CUDA_ERROR_NO_DEVICE",
+        "nvidia-smi: command not found",
+        "Cannot load libcuda.so.1",
+    ),
+    cured="no",
+    needs="driver",
+    check=check,
+)

@@ -1,0 +1,45 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.rules.containers import helpers
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for one in helpers.containers(node):
+        lacks_codecs = one.libraries and not {"libnvidia-encode", "libnvcuvid"} & one.libraries.keys()
+        if one.runs_video_codec and lacks_codecs:
+            # The CDI modes bring every library that the host has.
+            is_filtered = one.has_legacy_hook and not one.asks_for_video
+            yield Fault(
+                f"{one.name}: its command names an NVIDIA video codec, but it has no "
+                "libnvidia-encode or libnvcuvid.",
+                "Make it again with NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
+                if is_filtered
+                else "Install the driver's encode and decode libraries on the host, then make it again.",
+            )
+
+
+RULE = Rule(
+    id="video-capability-missing",
+    severity="warning",
+    meaning="A container uses NVENC or NVDEC, but was not given the driver's video libraries.",
+    breaks="Hardware encoding and decoding fail, while `nvidia-smi` and CUDA work.",
+    sign="`ldconfig -p | grep libnvidia-encode` finds it on the host and not in the container.",
+    remedy="Add `video` to the container's NVIDIA_DRIVER_CAPABILITIES. If the host lacks the libraries too, "
+    "install them there.",
+    avoid="Installing or copying the libraries into the image: they must match the host's driver exactly.",
+    symptoms=(
+        "Cannot load libnvidia-encode.so.1",
+        "Cannot load libnvcuvid.so.1",
+        "Failed to load libnvcuvid.so",
+        "unable to load libnvcuvid.so",
+        "Failed loading nvcuvid",
+        "libnvcuvid.so.1: cannot open shared object file",
+        "libnvidia-encode.so.1: cannot open shared object file",
+    ),
+    vague_symptoms=("CUDA_ERROR_NO_DEVICE",),
+    cured="no",
+    needs="driver",
+    check=check,
+)

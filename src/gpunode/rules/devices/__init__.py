@@ -1,0 +1,1 @@
+"""Rules about device nodes and access to them."""

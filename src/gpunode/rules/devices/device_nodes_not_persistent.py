@@ -1,0 +1,49 @@
+from collections.abc import Iterator
+
+from gpunode.model.gpu import device_units
+from gpunode.model.node import Node
+from gpunode.rules.preconditions import require_devices
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    devices = require_devices(node)
+    if devices.steps:
+        return  # The cure for those steps brings the units too.
+    if device_units.old_files(node.snapshot) and devices.keep():
+        yield Fault(
+            "An earlier gpunode installed a Python program here, and a timer that runs it every 10 seconds.",
+            "Replace them with a shell script that runs only at boot and when the driver loads.",
+            devices.keep,
+            breaks="Nothing fails, but the timer wakes the host for no reason.",
+        )
+    elif devices.is_installed and devices.keep():
+        yield Fault(
+            "gpunode's device node units are stopped or out of date.", "Bring them up to date.", devices.keep
+        )
+    elif any(one.state == "link" and one.source for one in devices.found.nodes) and devices.keep():
+        yield Fault(
+            f"The links into {devices.found.root}/dev will be gone after a reboot.",
+            "Install the units that bring them back.",
+            devices.keep,
+        )
+
+
+RULE = Rule(
+    id="device-nodes-not-persistent",
+    severity="warning",
+    meaning="The nodes in `/dev` are right now, but nothing would bring them back after a reboot or a "
+    "driver restart.",
+    breaks="GPU pods will fail to start after the next reboot or driver restart.",
+    sign="`ls -l /dev/nvidiactl` shows a link, and `systemctl is-enabled gpunode-devices` fails. The "
+    "error comes back after each reboot.",
+    remedy="Install the units that bring the nodes back.",
+    avoid="A line in `rc.local`, which runs before a driver container has made the nodes.",
+    symptoms=("lstat /dev/nvidiactl: no such file or directory",),
+    hints=("reboot",),
+    cured="yes",
+    check=check,
+    needs="driver",
+    in_kind_nodes=False,
+    parts=("devices",),
+)

@@ -1,0 +1,94 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.node import Node
+from gpunode.model.snapshot.kernel import ClosedNode, Kernel
+from gpunode.model.toolkit import settings as toolkit_settings
+from gpunode.rules.driver import nvml_errors
+from gpunode.rules.driver.kernel_facts import kernel_of
+from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.toolkit.legacy_hook import HookUse, hook_uses
+
+USER = ("nvidia-container-cli", "user")
+READ_WRITE = 0o6
+
+
+def _may_open(user: str, one: ClosedNode) -> bool:
+    """The hook gives up root's capabilities, so only the mode counts."""
+    name, _, group = user.partition(":")
+    if name == str(one.uid) or (name == "root" and one.uid == 0):
+        return one.mode >> 6 & READ_WRITE == READ_WRITE
+    return bool(group) and group in (one.group, str(one.gid)) and one.mode >> 3 & READ_WRITE == READ_WRITE
+
+
+def _state(node: Node, one: ClosedNode) -> str:
+    assert node.driver
+    is_policy = any(made.path == one.path and made.mode == one.mode for made in node.driver.devices.nodes)
+    cause = ", as the driver's NVreg_DeviceFile options ask" if is_policy else ""
+    return f"{one.path} has mode {one.mode:04o} and group {one.group or one.gid}{cause}."
+
+
+def _cure(node: Node, use: HookUse, wanted: str, closed: list[ClosedNode]) -> list[Edit]:
+    if USER in node.settings.toolkit_config:
+        raise NoCureError(f"gpu_toolkit_config sets {'.'.join(USER)}; change it there.")
+    if not all(_may_open(wanted, one) for one in closed):
+        raise NoCureError("No one user and group may open all of the nodes; see `ls -l /dev/nvidia*`.")
+    return toolkit_settings.set_values(use.toolkit, {USER: wanted})
+
+
+def _shut_out(node: Node, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
+    chosen = use.toolkit.value(USER)
+    is_suse = not {"suse", "opensuse"}.isdisjoint(kernel.distributions)
+    user = str(chosen or ("root:video" if is_suse and chosen is None else "nobody"))
+    if one := next((one for one in kernel.closed_nodes if not _may_open(user, one)), None):
+        wanted = f"root:{one.group}" if one.group else f"0:{one.gid}"
+        yield Fault(
+            f"{_state(node, one)} The legacy hook opens it as {user}, and {use.why}.",
+            f'Set {".".join(USER)} = "{wanted}". Give containers that do not run as root group {one.gid}.',
+            partial(_cure, node, use, wanted, kernel.closed_nodes),
+            None if use.is_certain else "warning",
+            on_request=bool(chosen) or not use.is_certain,
+            breaks=None
+            if use.is_certain
+            else "A container that gets its GPUs from the legacy hook does not start.",
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for text in nvml_errors.errors_among(node, nvml_errors.NO_PERMISSION):
+        yield Fault(
+            f"Even root may not use the GPUs. {text}",
+            "Look at `ls -lZ /dev/nvidia*`, for denials in the audit log, and for a "
+            "device cgroup around this host.",
+        )
+    kernel = kernel_of(node)
+    for use in hook_uses(node) if kernel.closed_nodes else []:
+        yield from _shut_out(node, kernel, use)
+
+
+RULE = Rule(
+    id="device-permissions-restricted",
+    severity="error",
+    meaning="The GPUs' device nodes are closed to the user that must open them.",
+    breaks="The toolkit's legacy hook, which runs as nobody, cannot start NVML, so no GPU container starts.",
+    sign="`ls -l /dev/nvidiactl` shows `crw-rw----`, and `DeviceFileMode` in "
+    "/proc/driver/nvidia/params is not 438.",
+    remedy="Set `nvidia-container-cli.user` to `root:` and the nodes' group, and give "
+    "that group to containers that do not run as root.",
+    avoid="`chmod 666`, which undoes a deliberate policy and does not last, and privileged containers.",
+    symptoms=(
+        "nvml error: insufficient permissions",
+        "Failed to initialize NVML: Insufficient Permissions",
+        "NVMLError_NoPermission",
+        "could not open the device file /dev/nvidia* (Permission denied)",
+    ),
+    vague_symptoms=("Insufficient Permissions",),
+    hints=("crw-rw---- 1 root video", "vglusers", "NVreg_DeviceFileMode", "*suse"),
+    cured="the toolkit's user, but not the policy",
+    check=check,
+    needs="driver",
+    in_kind_nodes=False,
+    explains=("container-without-gpu",),
+    parts=("toolkit",),
+)

@@ -1,0 +1,136 @@
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import Edit, SetKernelValue
+from gpunode.model.gpu import tunables
+from gpunode.model.node import Node
+from gpunode.model.snapshot.kernel import Kernel
+from gpunode.model.snapshot.reads import Reads
+from gpunode.onhost.system.selinux import ALL_DEVICES, BOOLEANS, GPU_DEVICES
+from gpunode.onhost.system.sysctl import JIT_ENABLE, JIT_HARDEN
+from gpunode.rules.driver.kernel_facts import kernel_of
+from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
+from gpunode.rules.toolkit.legacy_hook import hook_uses
+
+DENIAL = re.compile(
+    r'avc:\s+denied\s.*\b(?:name="|path="/dev/)(?P<device>nvidia[\w/-]*)".* scontext=\w+:\w+:container\w*_t\b'
+    r".* tcontext=\w+:\w+:(?P<label>\w+).* tclass=chr_file(?! permissive=1)"
+)
+GPU_LABEL = "xserver_misc_device_t"
+RECENT_SECONDS = 24 * 3600
+NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
+FOR_ALL_USERS, FOR_UNPRIVILEGED = 2, 1
+LONG_AGO = "The last denial is old. If that container runs again, it may not open the GPUs."
+
+
+def _turn_on(boolean: str) -> list[Edit]:
+    return [SetKernelValue(BOOLEANS + boolean, "0", "1")]
+
+
+def _selinux(node: Node, kernel: Kernel) -> Iterator[Fault]:
+    """Only on a denial: most engines give containers nodes of their own, which need no boolean."""
+    booleans, log = kernel.selinux.booleans, node.snapshot.kernel_log
+    if not kernel.selinux.is_enforcing or booleans.get(ALL_DEVICES):
+        return
+    denials = [
+        (found, line.seconds_ago)
+        for line in (log.lines if log else [])
+        if (found := DENIAL.search(line.text))
+        and not (found["label"] == GPU_LABEL and booleans.get(GPU_DEVICES))
+    ]
+    if not denials:
+        if log is None or log.error:
+            raise NotCheckedError("SELinux is enforced, and the log of its denials was not read")
+        return
+    last, age = denials[-1]
+    is_narrow = GPU_DEVICES in booleans and all(found["label"] == GPU_LABEL for found, _ in denials)
+    boolean = GPU_DEVICES if is_narrow else ALL_DEVICES
+    evidence = f"SELinux has denied a container /dev/{last['device']}, which is labelled {last['label']}"
+    severity: Severity | None = None if age < RECENT_SECONDS else "warning"
+    if boolean not in booleans:
+        remedy = f"Install or upgrade container-selinux, then run `setsebool -P {boolean} 1`."
+        yield Fault(
+            f"{evidence}, and the policy has no {boolean}.",
+            remedy,
+            severity=severity,
+            breaks=LONG_AGO if severity else None,
+        )
+        return
+    reach = "the GPUs' nodes" if is_narrow else "any device that it is given"
+    yield Fault(
+        f"{evidence}, and {boolean} is off.",
+        f"Run `setsebool -P {boolean} 1`. Every container may then use {reach}.",
+        partial(_turn_on, boolean),
+        severity,
+        on_request=True,
+        breaks=LONG_AGO if severity else None,
+    )
+
+
+def _bpf_hardening(node: Node, kernel: Kernel) -> Iterator[Fault]:
+    """The hook extends the container's device filter, and a hardened filter cannot be read back."""
+    hardening, jit = kernel.tunables.get(JIT_HARDEN), kernel.tunables.get(JIT_ENABLE)
+    if (
+        not hardening
+        or hardening.value < FOR_ALL_USERS
+        or not kernel.has_cgroup_v2
+        or (jit and not jit.value)
+    ):
+        return
+    uses = [use for use in hook_uses(node) if use.toolkit.value(NO_CGROUPS) is not True]
+    if use := max(uses, key=lambda use: use.is_certain, default=None):
+        place = f" ({hardening.set_by[-1].path})" if hardening.set_by else ""
+        yield Fault(
+            f"{JIT_HARDEN} is {hardening.value}{place}, under which the legacy hook "
+            "cannot edit a container's "
+            f"device filter, and {use.why}.",
+            "Move to CDI, which needs no such edit. Or lower the value to 1, which hardens only the programs "
+            "of unprivileged users.",
+            partial(
+                tunables.lasting,
+                kernel,
+                JIT_HARDEN,
+                hardening,
+                FOR_UNPRIVILEGED,
+                lambda value: value < FOR_ALL_USERS,
+            ),
+            None if use.is_certain else "warning",
+            on_request=True,
+            breaks=None
+            if use.is_certain
+            else "A container that gets its GPUs from the legacy hook does not start.",
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    yield from _bpf_hardening(node, kernel_of(node))
+    yield from _selinux(node, kernel_of(node))
+
+
+RULE = Rule(
+    id="security-policy-blocks-devices",
+    severity="error",
+    meaning="SELinux denies containers the GPUs' nodes, or BPF hardening keeps the "
+    "toolkit from granting them.",
+    breaks="GPU containers do not start, or start and may not open the GPUs.",
+    sign="`ausearch -m avc -ts boot | grep nvidia` shows denials, or `sysctl "
+    "net.core.bpf_jit_harden` shows 2.",
+    remedy=f"Turn on the SELinux boolean `{GPU_DEVICES}`, or the wider `{ALL_DEVICES}`. Under BPF hardening, "
+    "use CDI or lower the value to 1.",
+    avoid="`setenforce 0` and privileged containers, which give up far more than these devices.",
+    symptoms=(
+        "Failed to initialize NVML: Insufficient Permissions",
+        "unable to create new device filters program",
+        "nvml error: insufficient permissions",
+        "avc: denied * xserver_misc_device_t",
+    ),
+    vague_symptoms=("Insufficient Permissions",),
+    hints=("avc: denied", "Enforcing", "SELinux", "container_use_devices", "bpf_jit_harden", "podman"),
+    cured="on request",
+    check=check,
+    needs="driver",
+    in_kind_nodes=False,
+    parts=("devices",),
+    reads=Reads(paths=(("file", tunables.OWN_FILE),)),
+)

@@ -1,0 +1,83 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.node import Node
+from gpunode.onhost.gpu.kernel_modules import UVM
+from gpunode.rules.driver import module_loading
+from gpunode.rules.driver.module_obstacles import banned, not_built, out_of_reach
+from gpunode.rules.rule import Fault, Rule
+
+
+def _not_offered(node: Node) -> Fault:
+    """A warning, since CUDA on the host and the legacy hook load the module when they first need it."""
+    kernel, cure = node.snapshot.kernel, None
+    evidence = "The driver offers no /dev/nvidia-uvm: its nvidia-uvm module is not loaded."
+    remedy = "Run `nvidia-modprobe -u -c=0`, and list nvidia-uvm in /etc/modules-load.d."
+    if kernel and (sign := module_loading.driver_container(node)):
+        remedy = f"Restart the driver container, which loads it: {sign}."
+    elif kernel and (obstacle := out_of_reach(kernel) or banned(kernel, UVM) or not_built(node, kernel, UVM)):
+        evidence, remedy = f"{evidence} {obstacle.evidence}", obstacle.remedy
+    elif kernel and node.driver and not node.driver.nvml.errors():
+        cure = partial(module_loading.load, node, kernel)
+    return Fault(
+        evidence,
+        remedy,
+        cure,
+        "warning",
+        breaks="CUDA cannot start in a container until something on the host has made that node.",
+    )
+
+
+def _does_without(node: Node) -> bool:
+    """A Jetson's GPU is on no PCI bus, and its driver has no such module."""
+    build = node.snapshot.kernel.build if node.snapshot.kernel else None
+    return bool(node.driver and not node.driver.pci_gpus) and not (build and UVM in build.files)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    devices = node.devices
+    if devices is None:
+        return
+    if steps := devices.node_steps(uvm=True):
+        evidence = f"Missing or stale: {', '.join(step.path for step in steps)}."
+        yield Fault(evidence, "Make the nodes, now and after each boot.", partial(devices.make, steps))
+    elif not any(one.path == "/dev/nvidia-uvm" for one in devices.found.nodes) and not _does_without(node):
+        yield _not_offered(node)
+
+
+RULE = Rule(
+    id="uvm-device-nodes-missing",
+    severity="error",
+    meaning="`/dev/nvidia-uvm` is missing or stale, so CUDA fails while `nvidia-smi` passes.",
+    breaks="CUDA cannot start in containers, and one that names the node is not created.",
+    sign="`ls -l /dev/nvidia-uvm` finds nothing, or another major than `grep uvm /proc/devices`.",
+    remedy="Load nvidia-uvm and make its nodes, now and at each boot. Then recreate the GPU containers.",
+    avoid="Reinstalling the driver, which helps until the next boot, and `mknod` with a fixed major, which "
+    "changes whenever the module loads.",
+    symptoms=(
+        "Could not load UVM kernel module",
+        "CUDA unknown error",
+        "cuInit: CUDA_ERROR_UNKNOWN",
+        "cudaErrorUnknown",
+        "cuInit err: 999",
+        "cuInit returns 999",
+        "init failure: 999",
+        "cudaGetDeviceCount returned 999",
+        "CUDA failure 999",
+        "failed to initialize CUDA: unknown error",
+        "stat /dev/nvidia-uvm*: no such file or directory",
+        "lstat /dev/nvidia-uvm*: no such file or directory",
+        'adding custom device "/dev/nvidia-uvm*": no such file or directory',
+        "stat failed: /dev/nvidia-uvm*: no such file or directory",
+        "cannot access '/dev/nvidia-uvm*': No such file or directory",
+        'failed to stat CDI host device "/dev/nvidia-uvm*"',
+    ),
+    vague_symptoms=("Error 999",),
+    hints=("suspend",),
+    cured="yes",
+    check=check,
+    needs="driver",
+    in_kind_nodes=False,
+    reads=module_loading.READS,
+    parts=("devices",),
+)

@@ -1,0 +1,1 @@
+"""Rules about the kernel driver, its libraries and the cards."""

@@ -1,0 +1,172 @@
+"""The signs of a failed card: NVML's errors, a card that NVML lacks, a call for a reset, and Xids."""
+
+from collections.abc import Iterator
+
+from gpunode.model.gpu import cuda
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import Card
+from gpunode.rules.driver import gpu_health, nvml_errors, xids
+from gpunode.rules.rule import Fault, NotCheckedError, Severity
+
+REMEDY = (
+    "Look for NVRM and Xid lines in `journalctl -k`, and run nvidia-bug-report.sh. "
+    "Then drain the node and power-cycle it; replace the card if this recurs."
+)
+SLOW_START = " With many GPUs and no nvidia-persistenced, `time nvidia-smi` may show that it is only slow."
+STILL_WORKS = "Nothing yet, though jobs on the card may have failed, and may again."
+# NVML's recovery actions, each with whether the card is out of use until then.
+ACTIONS = {
+    1: ("a reset", True),
+    2: ("a reboot", True),
+    3: ("its peer-to-peer traffic to be drained", False),
+    4: ("a reset once its jobs have ended", False),
+    5: ("the recovery of its IMEX domain", False),
+    6: ("a reset of its bus", True),
+    7: ("a reboot of the whole system", True),
+}
+RESETS = (1, 4)
+FAILED_START = ("RmInitAdapter failed", "fallen off the bus")
+UNSUPPORTED = ("not supported by", "supported through the NVIDIA", "only ready for use on")
+
+
+def _slot(card: Card) -> str:
+    return card.address.partition(".")[0]
+
+
+def _last_line(node: Node, slot: str, phrases: tuple[str, ...]) -> str:
+    lines = [line.text for line in node.snapshot.kernel_log.lines] if node.snapshot.kernel_log else []
+    return next((text for text in reversed(lines) if slot in text and any(p in text for p in phrases)), "")
+
+
+def why_set_aside(node: Node, card: Card) -> str:
+    """Why NVML is not expected to list it; empty if it is."""
+    if card.driver not in ("", "nvidia"):
+        return f"bound to {card.driver}"
+    if card.is_virtual_function:
+        return "an SR-IOV function"
+    if card.is_excluded:
+        return "excluded in the driver's options"
+    if card.is_denied:
+        return "denied to this session by a device cgroup"
+    if _last_line(node, _slot(card), UNSUPPORTED):
+        return "not supported by this driver"
+    return "" if card.driver or _last_line(node, _slot(card), FAILED_START) else "bound to no driver"
+
+
+def _answering(node: Node) -> set[str]:
+    return {health.address for _, health in gpu_health.of(node) if health.address}
+
+
+def unlisted(node: Node) -> list[Card]:
+    cards = node.driver.cards if node.driver else None
+    return [card for card in cards or [] if _slot(card) not in _answering(node)]
+
+
+def set_aside(node: Node) -> list[str]:
+    return [f"{card.address} is {why}" for card in unlisted(node) if (why := why_set_aside(node, card))]
+
+
+def _serious_xids(node: Node) -> list[xids.Xid]:
+    return [xid for xid in xids.logged(node.snapshot.kernel_log) if xid.meaning]
+
+
+def _kernel_says(found: list[xids.Xid]) -> str:
+    told = "; ".join(f"{xid} on {xid.address}" for xid in found)
+    return f" The kernel logged {told}." if found else ""
+
+
+def lost(node: Node) -> Iterator[Fault]:
+    silent = [xid for xid in _serious_xids(node) if xid.address not in _answering(node)]
+    for evidence in nvml_errors.errors_among(node, nvml_errors.HARDWARE):
+        yield Fault(evidence + _kernel_says(silent), REMEDY + SLOW_START * (node.nvml_hangs and not silent))
+    for gpu, health in gpu_health.of(node):
+        if errors := [error for error in health.errors.values() if error.code in nvml_errors.OUT_OF_USE]:
+            own = _kernel_says([xid for xid in _serious_xids(node) if xid.address == health.address])
+            text = f"{errors[0].text.rstrip('.')} (error {errors[0].code})"
+            yield Fault(f"{gpu_health.in_full(gpu)}: {text}.{own}", REMEDY)
+    # They are asked one after another, so the rest go unanswered too.
+    if any(error.is_silence for _, health in gpu_health.of(node) for error in health.errors.values()):
+        yield Fault(
+            "NVML lists the GPUs, but did not answer all the queries of their health in time.",
+            "Look for NVRM and Xid lines in `journalctl -k`, and at how long `nvidia-smi -q` takes.",
+            severity="warning",
+            breaks="Perhaps nothing on a busy host; but a card whose firmware hangs looks the same.",
+        )
+
+
+def missing_from_nvml(node: Node) -> Iterator[Fault]:
+    driver = node.driver
+    if driver is None or not driver.nvml.answered:
+        raise NotCheckedError("NVML does not answer")
+    if driver.cards is None:
+        raise NotCheckedError("the snapshot does not say which driver each card is bound to")
+    # NVML counts these, but gives no address for them, or one that /sys does not have.
+    unplaced = len(driver.nvml.gpus) - len(_answering(node) & set(map(_slot, driver.cards)))
+    missing = [_slot(card) for card in unlisted(node) if not why_set_aside(node, card)]
+    on_bus = {*map(_slot, driver.cards), *_answering(node)}
+    gone = sorted({xid.address for xid in _serious_xids(node) if xid.number == 79} - on_bus)
+    if len(missing) + len(gone) <= unplaced:
+        return
+    # If so, the user has made do without the others.
+    severity: Severity | None = "warning" if node.settings.count == len(driver.nvml.gpus) else None
+    if unplaced:
+        lacking, slots = len(missing) + len(gone) - unplaced, ", ".join(missing + gone)
+        yield Fault(
+            f"NVML does not list {lacking} of the GPUs at {slots}.",
+            REMEDY,
+            severity=severity,
+            breaks="Nothing while gpu_count leaves those GPUs out. No job can use them."
+            if severity
+            else None,
+        )
+        return
+    for slot in missing + gone:
+        said = _kernel_says([xid for xid in _serious_xids(node) if xid.address == slot])
+        line = _last_line(node, slot, FAILED_START)
+        where = "has gone from the PCI bus" if slot in gone else "is on the PCI bus"
+        yield Fault(
+            f"The GPU at {slot} {where}, and does not answer in NVML, which lists {len(driver.nvml.gpus)}."
+            + (said or (line and f' The kernel logged "{line}".')),
+            REMEDY,
+            severity=severity,
+            breaks="Nothing while gpu_count leaves this GPU out. No job can use it." if severity else None,
+        )
+
+
+def awaiting_recovery(node: Node) -> Iterator[Fault]:
+    for gpu, health in gpu_health.of(node):
+        if action := health.recovery_action:
+            wish, is_out_of_use = ACTIONS.get(action, (f"recovery action {action}", False))
+            own = _kernel_says([xid for xid in _serious_xids(node) if xid.address == health.address])
+            yield Fault(
+                f"The driver says that {gpu_health.in_full(gpu)} needs {wish}.{own}",
+                gpu_health.reset_advice(gpu)
+                if action in RESETS
+                else f"Drain the node: the GPU needs {wish}.",
+                severity=None if is_out_of_use else "warning",
+                breaks=None if is_out_of_use else STILL_WORKS,
+            )
+
+
+def with_recent_xids(node: Node) -> Iterator[Fault]:
+    """On cards that answer. A reset leaves no line, so an Xid alone is never an error."""
+    cuda_failure = cuda.failure(node.driver.nvml.cuda, node.driver) if node.driver else ""
+    for gpu, health in gpu_health.of(node):
+        recent = [xid for xid in _serious_xids(node) if xid.address == health.address and xid.is_recent]
+        is_named = health.recovery_action or any(
+            error.code in nvml_errors.OUT_OF_USE for error in health.errors.values()
+        )
+        if recent and not is_named:
+            # Where the driver says that the card needs nothing, CUDA has another reason to fail.
+            is_cause = bool(cuda_failure) and health.recovery_action is None
+            yield Fault(
+                f"{gpu_health.in_full(gpu)} had {'; '.join(map(str, recent))}. "
+                + (f"Now {cuda_failure}." if is_cause else "It answers now."),
+                f"Unless it has been reset since: {gpu_health.reset_advice(gpu)} "
+                "If this recurs, run nvidia-bug-report.sh and have the card looked at.",
+                severity=None if is_cause else "warning",
+                breaks=None if is_cause else STILL_WORKS,
+            )
+    log = node.snapshot.kernel_log
+    if log is None or log.error:
+        raise NotCheckedError(log.error if log else "the snapshot has no kernel log")

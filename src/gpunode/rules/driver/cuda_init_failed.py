@@ -1,0 +1,73 @@
+from collections.abc import Iterator
+
+from gpunode.model.gpu import cuda
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+
+WRONG_LIBRARY = (
+    "Programs must get the libcuda of driver {version}, and get {library}. Find the other copy in "
+    "`ldconfig -p | grep libcuda`, take its folder out of /etc/ld.so.conf.d, and run `ldconfig`."
+)
+REMEDIES = {
+    2: "Look at the host's free memory, and for NVRM lines in `journalctl -k`.",
+    34: WRONG_LIBRARY,
+    214: "Drain the node, and reset the GPU that `nvidia-smi -q -d ECC` shows errors for.",
+    cuda.NOT_READY: (
+        "The GPUs wait for their NVLink fabric: look at Fabric in `nvidia-smi -q`. In a virtual machine with "
+        "no NVSwitch, Fabric Manager is the hypervisor's job. Under confidential computing, the GPUs "
+        "wait for attestation to mark them ready."
+    ),
+    803: WRONG_LIBRARY,
+    804: WRONG_LIBRARY,
+}
+OTHERWISE = (
+    "Look for NVRM and nvidia-uvm lines in `journalctl -k`. Once nothing uses the GPUs, reload the module "
+    "with `rmmod nvidia_uvm && modprobe nvidia_uvm`; if that does not help, drain the node and reboot it."
+)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    driver = node.driver
+    answer = driver.nvml.cuda if driver else None
+    if driver is None or answer is None:
+        raise NotCheckedError("only doctor, verify and snapshot start CUDA")
+    if answer.skipped:
+        raise NotCheckedError(answer.skipped)
+    if cuda.lacks_a_mig_instance(answer, driver):
+        raise NotCheckedError("in MIG mode CUDA needs an instance, and finds none")
+    if failure := cuda.failure(answer, driver):
+        library = f", with {answer.library}" if answer.library else ""
+        remedy = REMEDIES.get(answer.code or 0, OTHERWISE)
+        yield Fault(
+            f"NVML answers, but on the host {failure}{library}.",
+            remedy.format(version=driver.module_version, library=answer.library),
+        )
+
+
+RULE = Rule(
+    id="cuda-init-failed",
+    severity="error",
+    meaning="CUDA does not start on the host, though NVML does, for a reason that no other rule names.",
+    breaks="Every CUDA program fails, while `nvidia-smi` and the device plugin look healthy.",
+    sign="On the host, `python3 -c \"import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))\"` prints "
+    "an error's number, not 0.",
+    remedy="For 803 and 804, remove the libcuda that shadows the driver's. For 802, look at the NVLink "
+    "fabric. For 999, reload nvidia_uvm while the GPUs are idle, or reboot.",
+    avoid="Reinstalling the CUDA toolkit or the framework: cuInit belongs to the driver, and a toolkit's "
+    "packages may bring a second one.",
+    symptoms=("CUDA driver is a stub library",),
+    vague_symptoms=(
+        "failed call to cuInit",
+        "CUDA driver initialization failed",
+        "Unexpected error from cudaGetDeviceCount",
+        "cuda driver library init failure",
+        "failed to initialize CUDA",
+        "system has unsupported display driver / cuda driver combination",
+        "forward compatibility was attempted on non supported HW",
+        "CUDA unknown error",
+    ),
+    cured="no",
+    check=check,
+    needs="nvml",
+    in_kind_nodes=False,
+)

@@ -1,0 +1,90 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.model.snapshot.kernel import Kernel
+from gpunode.rules.driver import nvml_errors
+from gpunode.rules.driver.kernel_facts import library_version
+from gpunode.rules.rule import Fault, Rule
+
+UNKNOWN = (
+    "If `modinfo -F version nvidia` matches the library, drain and reboot. If not, repair the packages first."
+)
+AFTERWARDS = "Keep the driver's packages out of unattended upgrades."
+
+
+def _on_disk(kernel: Kernel) -> str:
+    known = [f"{one.version} for {one.release}" for one in kernel.builds if one.version]
+    return f" The module on disk is {', and '.join(known)}." if known else ""
+
+
+def _remedy(kernel: Kernel, library: str) -> str:
+    """A boot takes the newest kernel, unless it is told otherwise."""
+    fitting = [one.release for one in kernel.builds if one.version == library]
+    if not library or not (fitting or all(one.version or not one.files for one in kernel.builds)):
+        return UNKNOWN
+    if not fitting:
+        return (
+            f"A reboot will not help: no installed kernel has module {library}. Install the module and the "
+            "libraries at one version, and only then drain and reboot."
+        )
+    newest = kernel.builds[-1].release
+    if newest not in fitting:
+        return (
+            f"A reboot helps only into {fitting[-1]}: the newest kernel, {newest}, lacks module {library}. "
+            "Install it for that kernel, and only then drain and reboot."
+        )
+    into = "" if newest == kernel.release else f" into {newest}"
+    return (
+        f"A reboot will help: drain, and reboot{into}. If the old version comes back, it is in the "
+        f"initramfs; rebuild that. {AFTERWARDS}"
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    driver, kernel, library = node.driver, node.snapshot.kernel, library_version(node)
+    assert driver
+    errors = nvml_errors.errors_among(node, nvml_errors.VERSION_MISMATCH)
+    differs = library and driver.module_version not in ("", library)
+    if not errors and not (differs and driver.nvml.skipped):
+        return
+    versions = f"The loaded module is {driver.module_version}; the library is {driver.library}."
+    evidence = " ".join([*errors[:1], versions])
+    if any(driver.library.startswith(root + "/") for root in driver.roots):
+        yield Fault(evidence, "Drain the GPU workloads and restart the driver container, or reboot.")
+    elif kernel and kernel.builds and differs:
+        yield Fault(evidence + _on_disk(kernel), _remedy(kernel, library))
+    else:
+        yield Fault(evidence, UNKNOWN)
+
+
+RULE = Rule(
+    id="driver-library-mismatch",
+    severity="error",
+    meaning="The driver's libraries are of another version than the loaded kernel module, most often after "
+    "an upgrade.",
+    breaks="Running jobs carry on, but no new GPU process or container starts.",
+    sign="`nvidia-smi` fails on the host too, and `cat /proc/driver/nvidia/version` differs from the name "
+    "that libnvidia-ml.so.1 leads to.",
+    remedy=UNKNOWN,
+    avoid="Rebooting before the module on disk matches, which stops the running jobs and cures nothing; "
+    "forcing the module out; and linking one library version to another's name.",
+    symptoms=(
+        "Failed to initialize NVML: Driver/library version mismatch",
+        "nvml error: driver/library version mismatch",
+        "Driver/library version mismatch",
+        "NVRM: API mismatch",
+        "NVML/RM version mismatch",
+        "NVMLError_LibRmVersionMismatch",
+        "ERROR_LIB_RM_VERSION_MISMATCH",
+        "kernel version * does not match DSO version",
+        "system has unsupported display driver / cuda driver combination",
+        "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+    ),
+    vague_symptoms=("forward compatibility was attempted on non supported HW",),
+    hints=("unattended-upgrade*", "NVML library version"),
+    cured="no",
+    check=check,
+    needs="driver",
+    in_kind_nodes=False,
+    explains=("cdi-spec-stale", "container-without-gpu", "nvml-not-checked"),
+)

@@ -1,0 +1,46 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.rules.driver import nvml_errors
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    driver = node.driver
+    assert driver
+    evidence = nvml_errors.errors_among(node, nvml_errors.LIBRARY_NOT_FOUND)
+    if not driver.library:
+        evidence = ["libnvidia-ml.so.1 is neither on the host nor under a driver root."]
+    for text in evidence:
+        yield Fault(
+            text,
+            f"Install the driver's libraries at the module's version, "
+            f"{driver.module_version}, or wait for the "
+            "driver container. If they are in an unusual folder, list it in "
+            "/etc/ld.so.conf.d and run `ldconfig`.",
+        )
+
+
+RULE = Rule(
+    id="driver-library-missing",
+    severity="error",
+    meaning="The kernel module is loaded, but NVML's library is absent or does not load.",
+    breaks="The toolkit and the device plugin cannot find the GPUs, so no GPU container starts.",
+    sign="`ldconfig -p | grep libnvidia-ml` shows nothing on the host, and /run/nvidia/driver is empty.",
+    remedy="Install the driver's libraries at the loaded module's version.",
+    avoid="Pointing at the CUDA toolkit's stub of the library, or copying one into the "
+    "image: neither matches the module.",
+    symptoms=(
+        "NVML Shared Library Not Found",
+        "libnvidia-ml.so.1: cannot open shared object file",
+        "load library failed: libnvidia-ml.so.1",
+        "load library failed: libnvidia-ml.so.1: cannot open shared object file",
+    ),
+    hints=("Command 'nvidia-smi' not found",),
+    cured="no",
+    check=check,
+    needs="driver",
+    in_kind_nodes=False,
+    explains=("container-without-gpu",),
+    parts=("devices",),
+)

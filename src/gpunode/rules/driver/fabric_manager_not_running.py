@@ -1,0 +1,199 @@
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from gpunode.model.gpu import cuda, fabric
+from gpunode.model.gpu.fabric import SERVICE
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import Driver, Fabric, Gpu, Registration
+from gpunode.rules.driver import gpu_health
+from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
+
+READ_LOG = f"Read `journalctl -u {SERVICE}` and /var/log/fabricmanager.log."
+NVLINK_5 = "On B200 and later, it needs nvlsm and the modules mlx5_ib and ib_umad."
+AT_NEXT_BOOT = "Nothing now, but CUDA may fail with error 802 after the next boot or GPU reset."
+
+
+def _install(node: Node, version: str) -> str:
+    packages = {
+        "/usr/bin/apt-get": f"apt-get install 'nvidia-fabricmanager={version}-*'",
+        "/usr/bin/dnf": f"dnf install nvidia-fabricmanager-{version}",
+        "/usr/bin/zypper": f"zypper install nvidia-fabricmanager={version}",
+    }
+    commands = [command for path, command in packages.items() if node.snapshot.program(path).executable]
+    how = "".join(f" with `{command}`" for command in commands[:1])
+    return (
+        f"Install Fabric Manager {version}{how}; older branches name the package "
+        f"nvidia-fabricmanager-{version.partition('.')[0]} or nvidia-fabric-manager. Pin it with the driver, "
+        f"and run `systemctl enable --now {SERVICE}`."
+    )
+
+
+def _states(node: Node) -> list[tuple[Gpu, Registration]]:
+    """MIG mode turns a GPU's NVLinks off, and one for vGPUs joins only when a virtual machine starts."""
+    return [
+        (gpu, health.fabric)
+        for gpu, health in gpu_health.of(node)
+        if health.fabric and not health.hosts_vgpus and not (health.mig and health.mig.enabled)
+    ]
+
+
+def _left_out(node: Node) -> Iterator[Fault]:
+    """For a host where CUDA works, as it can on a tray that its rack's fabric has turned away."""
+    if gpus := [gpu for gpu, state in _states(node) if state.has_failed]:
+        yield Fault(
+            f"CUDA starts, but registration with the fabric has failed on {gpu_health.named(gpus)}.",
+            "Look at Fabric in `nvidia-smi -q`, and at Fabric Manager's log; in an NVL72 rack that is on the "
+            "switch trays.",
+            severity="warning",
+            breaks="Jobs that span GPUs may fail, or run without NVLink.",
+        )
+
+
+def _unregistered(node: Node) -> list[str]:
+    states = _states(node)
+    groups = {
+        "has not completed": [gpu for gpu, state in states if not state.is_complete],
+        "has failed": [gpu for gpu, state in states if state.has_failed],
+    }
+    return [
+        f"Registration with the fabric {how} on {gpu_health.named(gpus)}."
+        for how, gpus in groups.items()
+        if gpus
+    ]
+
+
+def _on_host(node: Node, driver: Driver, found: Fabric, is_broken: bool) -> Fault | None:
+    unit, version = node.snapshot.units.get(SERVICE), driver.module_version
+    if found.manager_version not in ("", version):
+        return Fault(
+            f"Fabric Manager is version {found.manager_version}, and starts only with that very driver, "
+            f"not with {version}.",
+            _install(node, version),
+        )
+    if unit and unit.active == "activating":
+        return Fault(
+            f"{SERVICE} is starting.",
+            f"Wait. If it lasts: {READ_LOG}",
+            severity="warning",
+            breaks="CUDA programs fail with error 802 until it has started.",
+        )
+    if found.manager_runs or (unit and unit.active == "active"):
+        if is_broken:
+            return Fault("Fabric Manager runs.", f"Wait if it has just started. {READ_LOG} {NVLINK_5}")
+        if unit and unit.active == "active" and not unit.enabled:
+            return Fault(
+                f"{SERVICE} runs, but is not enabled.",
+                f"Run `systemctl enable {SERVICE}`.",
+                partial(fabric.enable, unit),
+                severity="warning",
+                breaks=AT_NEXT_BOOT,
+            )
+        return None
+    if unit is None:
+        return Fault(f"{SERVICE} is masked or not installed.", _install(node, version))
+    has_failed = unit.active == "failed"
+    return Fault(
+        f"{SERVICE} {'has failed' if has_failed else 'is stopped'}.",
+        f"{READ_LOG} {NVLINK_5} " * has_failed + f"Run `systemctl enable --now {SERVICE}`.",
+        partial(fabric.start, node.snapshot, unit),
+        # A start that fails again, or is not needed, would take the run's other cures down with it.
+        on_request=has_failed or not found.manager_version or not found.switches,
+    )
+
+
+def _fault(node: Node, driver: Driver, found: Fabric, is_broken: bool) -> Fault | None:
+    if driver.container_root:
+        if node.operator.in_state("starting") or (found.manager_runs and not is_broken):
+            return None
+        return Fault(
+            f"The driver container's Fabric Manager {'runs' if found.manager_runs else 'does not run'}.",
+            f"Read the driver pod's log and {driver.container_root}/var/log/fabricmanager.log. {NVLINK_5} "
+            "Then drain the node and delete the pod. Do not install one on the host.",
+        )
+    if found.switches or SERVICE in node.snapshot.units:
+        return _on_host(node, driver, found, is_broken)
+    return Fault(
+        "This host has no Fabric Manager, and its driver shows no NVSwitch.",
+        f"On an HGX or DGX board: {_install(node, driver.module_version)} {NVLINK_5} In a virtual machine "
+        "or an NVL72 rack, it runs on the hypervisor or the switch trays: look there.",
+        severity=None if cuda.failure(driver.nvml.cuda, driver) else "warning",
+        breaks=None
+        if cuda.failure(driver.nvml.cuda, driver)
+        else "Jobs that span GPUs may fail, or run without NVLink.",
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    driver = node.driver
+    if driver is None or driver.fabric is None:
+        raise NotCheckedError("the snapshot does not say whether there are NVSwitches")
+    found, answer = driver.fabric, driver.nvml.cuda
+    cuda_works = bool(answer and answer.works)
+    signs = [] if cuda_works else _unregistered(node)
+    if answer and answer.code == cuda.NOT_READY and (signs or found.switches):
+        signs.append(f"On the host, {cuda.failure(answer, driver)}.")
+    is_registered = any(health.fabric for _, health in gpu_health.of(node)) and not signs
+    is_served_elsewhere = (cuda_works or is_registered) and not (
+        found.manager_version or driver.container_root
+    )
+    # The switches of a B200 are not the driver's, so only its own Fabric Manager tells of them.
+    has_fabric = found.switches or signs or found.manager_runs
+    if has_fabric and not is_served_elsewhere and (fault := _fault(node, driver, found, bool(signs))):
+        switches = [f"NVSwitches on this host: {found.switches}."] * bool(found.switches)
+        fault = replace(fault, evidence=" ".join([*switches, fault.evidence, *signs]))
+        if (cuda_works or is_registered) and not fault.severity:
+            is_mismatch = (
+                found.manager_version not in ("", driver.module_version) and not driver.container_root
+            )
+            severity: Severity | None = None if is_mismatch else "warning"
+            # Nothing is failing, so whoever stopped it may have meant to.
+            fault = replace(fault, severity=severity, breaks=AT_NEXT_BOOT, on_request=True)
+        yield fault
+    if cuda_works:
+        yield from _left_out(node)
+    if not found.switches:
+        gpu_health.require_answers(node, "fabric")
+
+
+RULE = Rule(
+    id="fabric-manager-not-running",
+    severity="error",
+    meaning="An NVSwitch machine has no running Fabric Manager of exactly the driver's version.",
+    breaks="Every CUDA program fails with error 802, while `nvidia-smi` looks healthy.",
+    sign="`nvidia-smi -q | grep -A2 Fabric` stays In Progress, or /proc/driver/nvidia-nvswitch/devices has "
+    "entries and `systemctl status nvidia-fabricmanager` is not active.",
+    remedy="Install the driver's exact version of Fabric Manager, pin it with the driver, and enable it.",
+    avoid="Installing it where there is no NVSwitch, where it can only fail. Restarting it under running "
+    "jobs, which can end them.",
+    symptoms=(
+        "system not yet initialized",
+        "cudaErrorSystemNotReady",
+        "CUDA_ERROR_SYSTEM_NOT_READY",
+        "fabric manager NVIDIA GPU driver interface version",
+        "Failed to start NVIDIA fabric manager",
+        "nvidia-fabricmanager.service: Failed",
+        "init failure: 802",
+        "cudaGetDeviceCount returned 802",
+    ),
+    vague_symptoms=(
+        "Error 802",
+        "Fabric State : In Progress",
+        "802 system",
+        "nvidia-cuda-validator*Init:CrashLoopBackOff",
+    ),
+    hints=("NVSwitch", "HGX"),
+    cured="where the host's own is stopped or not enabled; on request if it has failed or CUDA works",
+    check=check,
+    needs="nvml",
+    in_kind_nodes=False,
+    explains=("container-without-gpu", "cuda-init-failed"),
+    parts=("devices",),
+    reads=replace(
+        fabric.READS,
+        paths=(
+            *fabric.READS.paths,
+            *(("program", f"/usr/bin/{name}") for name in ("apt-get", "dnf", "zypper")),
+        ),
+    ),
+)

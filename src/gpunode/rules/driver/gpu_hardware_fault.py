@@ -1,0 +1,68 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.rules.driver import card_faults
+from gpunode.rules.rule import EVERY_PART, Fault, NotCheckedError, Rule
+
+WSL_LIBRARIES = "/usr/lib/wsl/"
+
+
+def check(node: Node) -> Iterator[Fault]:
+    if node.has_gpus:
+        yield from card_faults.lost(node)
+        yield from card_faults.awaiting_recovery(node)
+        if node.driver and node.driver.cards is not None:
+            yield from card_faults.missing_from_nvml(node)
+        yield from card_faults.with_recent_xids(node)
+        if node.driver and not node.driver.nvml.answered and not any(card_faults.lost(node)):
+            raise NotCheckedError("NVML does not answer")
+    elif node.driver and node.driver.library.startswith(WSL_LIBRARIES):
+        raise NotCheckedError("under WSL 2 the GPUs belong to Windows, and are not on this PCI bus")
+    elif reasons := node.reasons_to_expect_gpus():
+        yield Fault(
+            f"Lost GPU: none is on the PCI bus, though {' and '.join(reasons)}.",
+            card_faults.REMEDY + " If this host should have no GPU, set gpu_count=0.",
+        )
+
+
+RULE = Rule(
+    id="gpu-hardware-fault",
+    severity="error",
+    meaning="A GPU is gone from the PCI bus or from NVML, does not answer, or needs a reset.",
+    breaks="Jobs on the card fail, and often every new GPU container on the host.",
+    sign="`nvidia-smi` fails on the host too, shows ERR!, or lists fewer cards than `lspci -d 10de:`; "
+    "`journalctl -k | grep NVRM` has an Xid or RmInitAdapter line.",
+    remedy="Drain the node, run nvidia-bug-report.sh, and reset the GPU or power-cycle the machine. "
+    "Replace the card if it recurs.",
+    avoid="Editing the runtime's or the toolkit's configuration, as for the Unknown Error that only "
+    "containers get: the restarts stop the jobs on the good cards too.",
+    symptoms=(
+        "fallen off the bus",
+        "GPU is lost",
+        "GPU requires reset",
+        "RmInitAdapter failed!",
+        "detection error: nvml error: unknown error",
+        "waiting for RPC response from GPU* GSP",
+        "GPU recovery action changed from 0x0 (None) to",
+        "Unable to determine the device handle for GPU*",
+        "NVMLError_GpuIsLost",
+        "ERROR_GPU_IS_LOST",
+        "No devices were found",
+        "XidCriticalError: Xid=* marking device as unhealthy",
+        "Failed to initialize NVML: Unknown Error",
+        "Xid (PCI:*): 62, pid",
+        "Xid (PCI:*): 74, pid",
+        "Xid (PCI:*): 79, pid",
+        "Xid (PCI:*): 119, pid",
+        "Xid (PCI:*): 120, pid",
+    ),
+    vague_symptoms=("driver rpc error: timed out", "nvidia.com/gpu' device marked unhealthy"),
+    hints=("NVRM: Xid", "ERR! ERR!"),
+    cured="no",
+    check=check,
+    needs="host",
+    needs_gpu=False,
+    in_kind_nodes=False,
+    explains=("container-without-gpu", "cuda-init-failed", "gpu-count-mismatch"),
+    parts=EVERY_PART,
+)

@@ -1,0 +1,38 @@
+"""How rules read NVML's health queries: one that is not supported is no fault, one that failed no pass."""
+
+from collections.abc import Iterable
+
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import Gpu, Health
+from gpunode.rules.rule import NotCheckedError
+
+
+def of(node: Node) -> list[tuple[Gpu, Health]]:
+    return [(gpu, gpu.health) for gpu in (node.driver.nvml.gpus if node.driver else []) if gpu.health]
+
+
+def require_answers(node: Node, *queries: str) -> None:
+    for gpu in node.driver.nvml.gpus if node.driver else []:
+        if gpu.error:
+            raise NotCheckedError(f"GPU {gpu.index} does not answer")
+        if gpu.health is None:
+            raise NotCheckedError("NVML crashed over the GPUs' health, or an older gpunode took the snapshot")
+        for query in queries:
+            if error := gpu.health.errors.get(query):
+                about = query.replace("_", " ")
+                raise NotCheckedError(f'NVML\'s query "{about}" failed on GPU {gpu.index}: {error.text}')
+
+
+def named(gpus: Iterable[Gpu]) -> str:
+    indexes = [str(gpu.index) for gpu in gpus]
+    return f"GPU{'s' * (len(indexes) > 1)} {', '.join(indexes)}"
+
+
+def in_full(gpu: Gpu) -> str:
+    """With what finds the card in the machine, and on a return form."""
+    details = ", ".join(filter(None, [gpu.health.address if gpu.health else None, gpu.uuid]))
+    return f"GPU {gpu.index} ({details})" if details else f"GPU {gpu.index}"
+
+
+def reset_advice(gpu: Gpu) -> str:
+    return f"Drain the node, then run `nvidia-smi --gpu-reset -i {gpu.index}`, or reboot."

@@ -1,0 +1,132 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.node import Node
+from gpunode.model.operator.state import DRIVER
+from gpunode.model.snapshot.kernel import Kernel
+from gpunode.rules.driver import module_loading, nvml_errors
+from gpunode.rules.driver.kernel_facts import last_logged
+from gpunode.rules.driver.module_obstacles import obstacles
+from gpunode.rules.rule import Fault, Rule
+
+REMEDY = (
+    "Wait if a driver container is starting. Otherwise run `modprobe nvidia`; if that fails, look at "
+    "`dkms status`, for nouveau in `lsmod`, and at `mokutil --sb-state`."
+)
+
+
+def _given_to_guests(node: Node, kernel: Kernel) -> Fault:
+    owners = ", ".join(f"{card} to {owner}" for card, owner in kernel.card_owners.items())
+    evidence = f"Every GPU is set aside for virtual machines: {owners}."
+    remedy = (
+        "If containers should have one, stop its virtual machine and take the card off that driver's list."
+    )
+    if node.settings.count:
+        return Fault(f"{evidence} But gpu_count is {node.settings.count}.", f"{remedy} Or set gpu_count=0.")
+    return Fault(evidence, remedy, severity="advice", breaks="Nothing, unless containers should have a GPU.")
+
+
+def _doubt(node: Node, kernel: Kernel) -> str:
+    """Why it may be meant: people unload the driver to upgrade it, reset a card, or give one to a guest."""
+    if last_logged(node, r"NVRM: loading NVIDIA"):
+        return "It was loaded earlier in this boot, so someone has unloaded it."
+    if kernel.has_control_node:
+        return "/dev/nvidiactl is left, so someone may have unloaded it."
+    log = node.snapshot.kernel_log
+    if log is None or log.error or log.reaches_back is not None:
+        return "The kernel's log does not reach back to the boot, so someone may have unloaded it."
+    if kernel.cards_for_guests:
+        return (
+            f"Virtual machines have {', '.join(kernel.cards_for_guests)}, and may be meant to get the rest."
+        )
+    return ""
+
+
+def _cause(node: Node, kernel: Kernel, lack: str) -> Fault:
+    if DRIVER in node.operator.parts:
+        return Fault(
+            f"{lack} The GPU Operator's driver pod should load it.",
+            "Get the engine and the kubelet running, so that the pod can start. Load no module by hand.",
+        )
+    if found := obstacles(node, kernel):
+        remedies = [one.remedy for one in found]
+        return Fault(" ".join([lack, *(one.evidence for one in found)]), " Also: ".join(remedies))
+    doubt = _doubt(node, kernel)
+    return Fault(
+        f"{lack} It is built for {kernel.release}, and nothing is seen in its way. {doubt}".strip(),
+        ("If nobody is at work on the driver, run" if doubt else "Run") + " `modprobe nvidia`.",
+        partial(module_loading.load, node, kernel),
+        on_request=bool(doubt),
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    driver, kernel = node.driver, node.snapshot.kernel
+    assert driver
+    lack = f"There is a GPU at {', '.join(driver.pci_gpus)}, but the nvidia module is not loaded."
+    if kernel and kernel.gives_all_cards_to_guests:
+        yield _given_to_guests(node, kernel)
+    elif not driver.loaded:
+        yield _cause(node, kernel, lack) if kernel else Fault(lack, REMEDY)
+    else:
+        for text in nvml_errors.errors_among(node, nvml_errors.DRIVER_NOT_LOADED):
+            yield Fault(text, REMEDY)
+
+
+RULE = Rule(
+    id="kernel-module-not-loaded",
+    severity="error",
+    meaning="There is a GPU, but the nvidia kernel module is not running.",
+    breaks="Nothing can use the GPUs, on the host or in a container.",
+    sign="`cat /proc/driver/nvidia/version` finds no file. `lspci -k -d 10de:` shows who has the card, and "
+    "`modinfo nvidia` whether the module is built.",
+    remedy="Load the module if it is there. Otherwise build it for this kernel, blacklist "
+    "nouveau, or sign it with an enrolled key, as the evidence says.",
+    avoid="Purging `*nvidia*`, which takes the container toolkit too; turning Secure Boot "
+    "off as a first step; and taking a card from vfio-pci, which crashes the virtual machine that has it.",
+    symptoms=(
+        "nvml error: driver not loaded",
+        "Failed to initialize NVML: Driver Not Loaded",
+        "couldn't communicate with the NVIDIA driver",
+        "Module nvidia not found",
+        "could not insert 'nvidia*': Key was rejected by service",
+        "could not insert 'nvidia*': No such device",
+        "Unable to load the kernel module 'nvidia.ko'",
+        "NVMLError_DriverNotLoaded",
+        "ERROR_DRIVER_NOT_LOADED",
+        "NVIDIA driver is not loaded",
+        "The NVIDIA probe routine was not called for",
+        "None of the NVIDIA devices were initialized",
+        "Module nvidia-current not found",
+        "could not insert 'nvidia*': Required key not available",
+        "could not insert 'nvidia*': Operation not permitted",
+        "could not insert 'nvidia*': Exec format error",
+        "Nouveau kernel driver is currently in use",
+        "/proc/driver/nvidia/version: No such file or directory",
+        "driver error: failed to process request",
+    ),
+    vague_symptoms=(
+        "Driver Not Loaded",
+        "/proc/driver/nvidia/version does not exist",
+        "Found no NVIDIA driver on your system",
+        "Bad return status for module build on kernel",
+        "Loading of unsigned module is rejected",
+    ),
+    hints=("Kernel driver in use: nouveau", "SecureBoot enabled"),
+    cured="if it only needs loading; on request if someone may have unloaded it",
+    check=check,
+    needs="host",
+    in_kind_nodes=False,
+    explains=(
+        "cdi-spec-missing",
+        "cdi-spec-stale",
+        "container-without-gpu",
+        "device-nodes-missing",
+        "driver-library-missing",
+        "gpu-count-mismatch",
+        "kind-node-without-gpu",
+        "nvml-not-checked",
+    ),
+    parts=("devices",),
+    reads=module_loading.READS,
+)

@@ -1,0 +1,61 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.onhost.collect.kernel import LINKER_CACHE
+from gpunode.onhost.gpu.driver import NVML_LIBRARY
+from gpunode.rules.driver.kernel_facts import kernel_of
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+from gpunode.rules.toolkit.legacy_hook import hook_uses
+
+SHOWN = 3
+
+
+def check(node: Node) -> Iterator[Fault]:
+    driver = node.driver
+    assert driver
+    if not driver.library or any(driver.library.startswith(root + "/") for root in driver.roots):
+        return  # A driver container has a cache of its own.
+    cache = kernel_of(node).linker_cache
+    if cache is None:
+        raise NotCheckedError(f"{LINKER_CACHE} cannot be read")
+    if not any(exists and path.endswith("/" + NVML_LIBRARY) for path, exists in cache.items()):
+        is_fatal = any(use.is_certain for use in hook_uses(node))
+        yield Fault(
+            f"{LINKER_CACHE} does not lead to {NVML_LIBRARY}, although {driver.library} is installed.",
+            "Run `ldconfig`, and recreate the GPU containers.",
+            severity="error" if is_fatal else None,
+            breaks="GPU containers do not start, because the toolkit's hook does not find NVML."
+            if is_fatal
+            else None,
+        )
+    elif gone := sorted(path for path, exists in cache.items() if not exists):
+        more = f" and {len(gone) - SHOWN} more" if len(gone) > SHOWN else ""
+        yield Fault(
+            f"{LINKER_CACHE} lists files that are gone: {', '.join(gone[:SHOWN])}{more}.",
+            "Finish removing the old driver's packages, then run `ldconfig`.",
+        )
+
+
+RULE = Rule(
+    id="linker-cache-stale",
+    severity="warning",
+    meaning="The host's linker cache lacks NVML, or lists files of a driver that was removed.",
+    breaks="The toolkit's legacy hook takes its libraries from that cache, so containers "
+    "lack them or do not start.",
+    sign="`ldconfig -p | grep -e libnvidia -e libcuda` on the host lacks libnvidia-ml.so.1, or names files "
+    "that do not exist.",
+    remedy="Run `ldconfig` on the host. It changes which libraries every program loads, "
+    "so apply leaves it to you.",
+    avoid="Making empty files or links under the missing names, which puts a broken "
+    "library in every container.",
+    symptoms=(
+        "detection error: open failed: */libnvidia-*: no such file or directory",
+        "load library failed: libnvidia-ml.so.1",
+        "load library failed: libnvidia-ml.so.1: cannot open shared object file",
+    ),
+    hints=("ldconfig -p",),
+    cured="no",
+    check=check,
+    needs="driver",
+    in_kind_nodes=False,
+)

@@ -1,0 +1,65 @@
+import re
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.rules.driver import gpu_health
+from gpunode.rules.rule import Fault, Rule
+
+
+def _runs(node: Node, pattern: str) -> bool:
+    return any(re.search(pattern, workload.name) for workload in node.snapshot.workloads)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    # On a host of vGPUs, each virtual machine makes its own compute instance.
+    modes = [
+        (gpu, health.mig) for gpu, health in gpu_health.of(node) if health.mig and not health.hosts_vgpus
+    ]
+    if empty := [(gpu, mig) for gpu, mig in modes if mig.enabled and not mig.instances]:
+        evidence = f"MIG mode is on, with no instance, on {gpu_health.named(gpu for gpu, _ in empty)}."
+        indexes = ",".join(str(gpu.index) for gpu, _ in empty)
+        remedy = (
+            f"Create instances with `nvidia-smi mig -i {indexes} -cgi PROFILE -C`, at every boot, or turn "
+            f"MIG off with `nvidia-smi -i {indexes} -mig 0`. Then renew any CDI spec and restart the "
+            "device plugin."
+        )
+        if not any(mig.enabled_after_reset for _, mig in empty):
+            remedy = "MIG has been turned off, which takes effect at a reset. Drain the node and reboot it."
+        elif _runs(node, "nvidia-mig-manager"):
+            remedy = (
+                "Set the Node's label nvidia.com/mig.config to a layout or to all-disabled, and look at "
+                "nvidia.com/mig.config.state and at the log of the nvidia-mig-manager pod."
+            )
+        if _runs(node, "nvidia-dra|dra-driver-nvidia"):
+            yield Fault(
+                f"{evidence} NVIDIA's DRA driver runs here, and may create them on demand.",
+                f"If it is not set up to: {remedy}",
+                severity="advice",
+                breaks="Nothing if the DRA driver creates the instances. Otherwise CUDA cannot use the GPU.",
+            )
+        else:
+            yield Fault(evidence, remedy)
+    gpu_health.require_answers(node, "mig")
+
+
+RULE = Rule(
+    id="mig-without-instances",
+    severity="error",
+    meaning="A GPU is in MIG mode but has no instance, as after a reboot, which no instance outlives.",
+    breaks="CUDA cannot use the GPU, and the device plugin may refuse to start.",
+    sign="`nvidia-smi --query-gpu=mig.mode.current --format=csv` says Enabled, and `nvidia-smi -L` lists "
+    "no MIG device under that GPU.",
+    remedy="Create the instances at every boot, or turn MIG off. Then renew any CDI spec and restart the "
+    "device plugin.",
+    avoid="Reinstalling the node: an A100 keeps the mode in the card itself. Resetting a GPU that is in use.",
+    symptoms=(
+        "No MIG devices associated with",
+        "No MIG devices found",
+        "has no MIG devices configured",
+        "At least one device with migEnabled=true was not configured correctly",
+    ),
+    cured="no",
+    check=check,
+    needs="nvml",
+    in_kind_nodes=False,
+)

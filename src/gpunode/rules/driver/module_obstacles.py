@@ -1,0 +1,167 @@
+"""Why modprobe would not bring one of NVIDIA's modules up."""
+
+from gpunode.model.node import Node
+from gpunode.model.snapshot.kernel import Kernel
+from gpunode.onhost.gpu.kernel_modules import NVIDIA
+from gpunode.rules.driver.kernel_facts import last_logged, library_version
+from gpunode.rules.rule import Fault
+
+# Not "module verification failed", after which the kernel loads the module all the same.
+REFUSED_SIGNATURE = r"Loading of .*module.* is rejected|unsigned module loading is restricted"
+REFUSED_CARD = (
+    r"NVRM: .*(not supported by|probe routine failed|None of the NVIDIA|No NVIDIA GPU found|Legacy drivers)"
+)
+REFUSED_BUILD = r"^nvidia: (Unknown symbol|disagrees about version|version magic)"
+HEADERS = {
+    "debian": "apt-get install linux-headers-{release}",
+    "fedora": "dnf install kernel-devel-{release}",
+    "rhel": "dnf install kernel-devel-{release}",
+    "suse": "zypper install kernel-{flavour}-devel",
+}
+DRIVERS = {
+    "ubuntu": "ubuntu-drivers install --gpgpu",
+    "debian": "apt-get install nvidia-driver",
+    "fedora": "dnf install nvidia-open",
+    "rhel": "dnf install nvidia-open",
+    "suse": "zypper install nvidia-open",
+}
+INITRAMFS = {"debian": "update-initramfs -u", "fedora": "dracut -f", "rhel": "dracut -f", "suse": "dracut -f"}
+
+
+def _how(kernel: Kernel, commands: dict[str, str]) -> str:
+    command = next((commands[name] for name in kernel.distributions if name in commands), "")
+    flavour = kernel.release.rpartition("-")[2]
+    return command and f" (`{command.format(release=kernel.release, flavour=flavour)}`)"
+
+
+def _other_driver(kernel: Kernel) -> Fault | None:
+    owners = {
+        card: owner
+        for card, owner in kernel.card_owners.items()
+        if owner not in ("", NVIDIA) and card not in kernel.cards_for_guests
+    }
+    if not owners:
+        return None
+    names, ban = " and ".join(sorted(set(owners.values()))), kernel.ban_of("nouveau")
+    evidence, first = f"{names} owns {', '.join(owners)}.", f"Blacklist {names} in /etc/modprobe.d, rebuild"
+    if ban and names == "nouveau" and not ban.is_heeded:
+        evidence += (
+            f" modprobe ignores `{ban.line}` in {ban.place}: quotes, a carriage return, a byte-order mark "
+            "or a touching comment count as part of a word."
+        )
+        first = "Write that line plainly, with a Unix line end, rebuild"
+    elif ban and names == "nouveau":
+        evidence += (
+            f" It was loaded although {ban.place} has `{ban.line}`, most likely by an older initramfs."
+        )
+        first = "Rebuild"
+    return Fault(evidence, f"{first} the initramfs{_how(kernel, INITRAMFS)}, drain and reboot.")
+
+
+def not_built(node: Node, kernel: Kernel, module: str) -> Fault | None:
+    if kernel.build is None:
+        return Fault(
+            f"/lib/modules/{kernel.release} has no modules.dep, so modprobe finds no module.",
+            "If an upgrade has removed the running kernel, drain and reboot. Otherwise run `depmod`.",
+        )
+    if module in kernel.build.files:
+        return None
+    others = [one.release for one in kernel.builds if module in one.files]
+    if not (others or kernel.dkms or (node.driver and node.driver.library)):
+        return Fault(
+            "No NVIDIA driver is installed: there is no module, DKMS source or library.",
+            f"Install the driver{_how(kernel, DRIVERS)} from a repository that has it, or the GPU Operator. "
+            "If a driver container is starting, wait for it.",
+        )
+    evidence = f"{module} is not built for the running kernel, {kernel.release}"
+    evidence += f", only for {', '.join(others)}." if others else "."
+    remedy = f"Install the driver's module package for {kernel.release}."
+    if kernel.dkms:
+        evidence += f" DKMS has {', '.join(one.name for one in kernel.dkms)}"
+        evidence += "." if kernel.has_headers else ", but this kernel's headers are not installed."
+        first = "Run" if kernel.has_headers else f"Install the headers{_how(kernel, HEADERS)}, then run"
+        remedy = f"{first} `dkms autoinstall -k {kernel.release}`."
+        remedy += "".join(f" A build has failed: read {one.log}." for one in kernel.dkms if one.log)
+    if others and others[-1] == kernel.builds[-1].release:
+        remedy = (
+            f"Drain and reboot into {others[-1]}. To stay on this kernel: {remedy[0].lower()}{remedy[1:]}"
+        )
+    return Fault(evidence, remedy)
+
+
+def banned(kernel: Kernel, module: str) -> Fault | None:
+    if not (ban := kernel.ban_of(module)):
+        return None
+    return Fault(
+        f"{module} is blacklisted: {ban.place} has `{ban.line}`.",
+        "If that is no longer meant, take it out, and run again."
+        + ("" if ban.place.startswith("/") else " That takes a reboot."),
+    )
+
+
+def out_of_reach(kernel: Kernel) -> Fault | None:
+    """Whatever is on this host's disk."""
+    if kernel.is_in_lxc:
+        return Fault(
+            "This is an LXC container, which shares its host's kernel.",
+            "Load the module on that host, pass its device nodes in, and restart the container.",
+        )
+    if kernel.loads_no_modules:
+        return Fault(
+            "kernel.modules_disabled is 1, so no module loads until the next boot.",
+            "List nvidia and nvidia-uvm in /etc/modules-load.d, drain and reboot.",
+        )
+    return None
+
+
+def _signature(node: Node, kernel: Kernel) -> Fault | None:
+    line = last_logged(node, REFUSED_SIGNATURE)
+    if "unsigned" in line and kernel.build and kernel.build.is_signed:
+        line = ""  # The kernel does not name the module, and this one has a signature.
+    is_unsigned = kernel.build is not None and kernel.build.is_signed is False
+    if not line and not (is_unsigned and kernel.demands_signatures):
+        return None
+    policy = "Secure Boot is on" if kernel.secure_boot else "The kernel demands signed modules"
+    proof = f"the kernel has refused a module: `{line}`" if line else "this one is not signed"
+    return Fault(
+        f"{policy}, and {proof}.",
+        "Install your distribution's signed module, or sign this one and enrol the key "
+        "(`mokutil --import`; the next boot asks for it at the console). If that is done, "
+        "run `modprobe nvidia`.",
+    )
+
+
+def _failed_attempt(node: Node) -> Fault | None:
+    if line := last_logged(node, REFUSED_BUILD):
+        return Fault(
+            f"The module on disk does not fit this kernel: `{line}`.",
+            "Build or install it again for this kernel, then run `modprobe nvidia`.",
+        )
+    if not (line := last_logged(node, REFUSED_CARD)):
+        return None
+    return Fault(
+        f"The module was tried, and gave up: `{line}`.",
+        "Read the NVRM lines in `journalctl -k`. If they say that the card is not "
+        "supported, install a driver series, open or proprietary, that has it. Then run `modprobe nvidia`.",
+    )
+
+
+def _unfit_libraries(node: Node, kernel: Kernel) -> Fault | None:
+    on_disk, wanted = kernel.build.version if kernel.build else "", library_version(node)
+    if node.driver and node.driver.library and (not on_disk or wanted in ("", on_disk)):
+        return None
+    libraries = f"the libraries are {wanted}" if wanted else "libnvidia-ml.so.1 is not installed"
+    return Fault(
+        f"The module on disk is {on_disk or 'there'}, but {libraries}.",
+        "Install the module and the libraries at one version, and run again.",
+    )
+
+
+def obstacles(node: Node, kernel: Kernel) -> list[Fault]:
+    """All of them, so that one reboot is enough."""
+    barrier = out_of_reach(kernel)
+    if barrier and kernel.is_in_lxc:
+        return [barrier]
+    lasting = [not_built(node, kernel, NVIDIA), _other_driver(kernel), banned(kernel, NVIDIA), barrier]
+    of_the_file = [] if lasting[0] else [_signature(node, kernel), _unfit_libraries(node, kernel)]
+    return list(filter(None, lasting + of_the_file)) or list(filter(None, [_failed_attempt(node)]))

@@ -1,0 +1,24 @@
+"""NVML's error codes, which unlike its texts are the same in every binding."""
+
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+
+NO_PERMISSION = (4, 17)
+DRIVER_NOT_LOADED = (9,)
+LIBRARY_NOT_FOUND = (12,)
+VERSION_MISMATCH = (18,)
+# No power, no interrupts, corrupt infoROM, lost, reset required, not found, unknown; a hang or crash.
+HARDWARE = (8, 11, 14, 15, 16, 28, 999, None)
+OUT_OF_USE = (15, 16)  # Lost, reset required. Of one query among many, the others prove nothing.
+EXPLAINED = NO_PERMISSION + DRIVER_NOT_LOADED + LIBRARY_NOT_FOUND + VERSION_MISMATCH + HARDWARE
+
+
+def errors_on_host(node: Node) -> Iterator[tuple[int | None, str]]:
+    for what, error in node.driver.nvml.errors() if node.driver else []:
+        code = "" if error.code is None else f" (error {error.code})"
+        yield error.code, f"{what}: {error.text.rstrip('.')}{code}."
+
+
+def errors_among(node: Node, codes: tuple[int | None, ...]) -> list[str]:
+    return [text for code, text in errors_on_host(node) if code in codes]

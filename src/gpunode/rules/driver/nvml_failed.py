@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.rules.driver import nvml_errors
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    if node.driver and node.driver.nvml.skipped:
+        raise NotCheckedError(node.driver.nvml.skipped)
+    for code, text in nvml_errors.errors_on_host(node):
+        if code not in nvml_errors.EXPLAINED:
+            yield Fault(text, "Run `nvidia-smi` on the host, and look for NVRM lines in `journalctl -k`.")
+
+
+RULE = Rule(
+    id="nvml-failed",
+    severity="error",
+    meaning="NVML fails on the host with an error that no other rule explains.",
+    breaks="The toolkit and the device plugin use NVML too, so no new container gets a GPU.",
+    sign="`nvidia-smi` fails on the host itself, not only in a container.",
+    remedy="Look up the error's number in nvml.h, and look for NVRM lines in `journalctl -k`.",
+    avoid="Restarting the container runtime: the fault is below it, and running pods may lose their GPUs.",
+    symptoms=(),
+    vague_symptoms=("Failed to initialize NVML", "nvml error", "nvml init failed"),
+    cured="no",
+    check=check,
+    needs="host",
+    in_kind_nodes=False,
+    explains=("container-without-gpu",),
+)

@@ -1,0 +1,106 @@
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.formats import templates
+from gpunode.model.edits import Edit, NoCureError, SetLink, SetText, StartUnit
+from gpunode.model.gpu.devices import UNITS
+from gpunode.model.node import Node
+from gpunode.model.snapshot.reads import Reads
+from gpunode.rules.driver import gpu_health
+from gpunode.rules.rule import Fault, Rule, Severity
+
+DAEMON, SERVICE = "nvidia-persistenced.service", "gpunode-persistence.service"
+NVIDIA_SMI = "/usr/bin/nvidia-smi"
+UNIT_FILE = f"{UNITS}/{SERVICE}"
+ENABLING_LINKS = tuple(f"{UNITS}/{wanter}.wants/{SERVICE}" for wanter in ("multi-user.target", DAEMON))
+SLOW_SECONDS = 3
+
+
+def _cure(node: Node) -> list[Edit]:
+    """A unit of its own: a change to the daemon's flags would take a daemon-reload and a restart."""
+    snapshot = node.snapshot
+    if DAEMON not in snapshot.units:
+        raise NoCureError(f"{DAEMON} is masked or not installed. It comes with the driver's packages.")
+    if not snapshot.program(NVIDIA_SMI).executable:
+        raise NoCureError(f"{NVIDIA_SMI} is not installed.")
+    if snapshot.file(UNIT_FILE).link or not snapshot.is_absent(UNIT_FILE):
+        raise NoCureError(
+            f"{SERVICE} is there already: look at `systemctl status {SERVICE}`, and restart it."
+        )
+    was_off_everywhere = not any(health.persistent for _, health in gpu_health.of(node))
+    return [
+        SetText(UNIT_FILE, templates.render(SERVICE, nvidia_smi=NVIDIA_SMI, turns_off=was_off_everywhere)),
+        *(SetLink(link, UNIT_FILE) for link in ENABLING_LINKS if not snapshot.file(link).link),
+        StartUnit(SERVICE),
+        # It has started with ours by then. This puts it on record, so that a revert stops it.
+        *([] if snapshot.units[DAEMON].active == "active" else [StartUnit(DAEMON)]),
+    ]
+
+
+def _state_of_daemon(node: Node) -> str:
+    unit = node.snapshot.units.get(DAEMON)
+    if unit is None:
+        return f"There is no {DAEMON}."
+    flag = ", with --no-persistence-mode" if "no-persistence-mode" in unit.flags else ""
+    return f"{DAEMON} is {unit.active}{flag}."
+
+
+def check(node: Node) -> Iterator[Fault]:
+    off = [gpu for gpu, health in gpu_health.of(node) if health.persistent is False]
+    if node.driver and off:
+        evidence, seconds = f"Persistence mode is off on {gpu_health.named(off)}.", node.driver.nvml.seconds
+        severity: Severity | None = None
+        if seconds and seconds >= SLOW_SECONDS:
+            evidence, severity = f"{evidence} NVML took {seconds:.0f} seconds to start.", "warning"
+        if any(
+            re.search("driver (rpc )?error: timed out", one.error or "") for one in node.snapshot.containers
+        ):
+            evidence, severity = f"{evidence} The toolkit timed out in a test container.", "error"
+        if node.driver.container_root:
+            remedy = "The driver container runs its own nvidia-persistenced: look for it in that pod's log."
+            yield Fault(
+                evidence,
+                remedy,
+                severity=severity,
+                breaks="GPU containers fail to start, because the toolkit gives up waiting."
+                if severity == "error"
+                else None,
+            )
+        else:
+            yield Fault(
+                f"{evidence} {_state_of_daemon(node)}",
+                f"Have {DAEMON} run at every boot, with persistence mode on.",
+                partial(_cure, node),
+                severity=severity,
+                on_request=True,  # Idle cards then draw more power, and the module cannot be unloaded.
+                breaks="GPU containers fail to start, because the toolkit gives up waiting."
+                if severity == "error"
+                else None,
+            )
+    gpu_health.require_answers(node, "persistent")
+
+
+RULE = Rule(
+    id="persistence-off-timeout",
+    severity="advice",
+    meaning="Persistence mode is off, so the driver sets each idle GPU up afresh for every client.",
+    breaks="GPU containers start slowly, and on a host with many cards the toolkit can give up waiting.",
+    sign="On an idle host `time nvidia-smi` takes seconds, and shows Off under Persistence-M.",
+    remedy="Run nvidia-persistenced with persistence mode on. If it still times out, look for NVRM lines "
+    "in `journalctl -k`.",
+    avoid="Running `nvidia-smi -pm 1` once by hand: it is gone after the next boot.",
+    symptoms=("driver rpc error: timed out", "driver error: timed out"),
+    hints=("Persistence Mode : Disabled",),
+    cured="on request",
+    check=check,
+    needs="nvml",
+    in_kind_nodes=False,
+    explains=("container-without-gpu",),
+    parts=("devices",),
+    reads=Reads(
+        paths=(*(("file", path) for path in (UNIT_FILE, *ENABLING_LINKS)), ("program", NVIDIA_SMI)),
+        units=(DAEMON,),
+        flags=("no-persistence-mode",),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Rules about the nvidia runtime in any container engine."""

@@ -1,0 +1,116 @@
+import posixpath
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.formats import toml
+from gpunode.model.edits import Edit, NoCureError, Notice
+from gpunode.model.engine import is_nvidia
+from gpunode.model.engines.containerd.embedded import Embedded
+from gpunode.model.engines.containerd.engine import Containerd
+from gpunode.model.node import Node
+from gpunode.model.operator.installer import restart_advice
+from gpunode.rules.engines import cgroups
+from gpunode.rules.engines.cgroups import Drivers, WithContainerd
+from gpunode.rules.rule import Fault, Rule
+
+
+def _named(is_systemd: bool | None) -> str:
+    return "systemd" if is_systemd else "cgroupfs"
+
+
+def _as_written(engine: WithContainerd) -> list[Drivers]:
+    """None for k3s and RKE2, which work out runc's driver as they start."""
+    if isinstance(engine, Embedded):
+        return [cgroups.as_written(engine.config)]
+    return list(map(cgroups.as_written, engine.readers)) if isinstance(engine, Containerd) else []
+
+
+def _cure(node: Node, engine: WithContainerd, names: list[str], wanted: bool, in_files: bool) -> list[Edit]:
+    installer, binaries = node.operator.installer, (engine.handlers.get(name, "") for name in names)
+    if in_files and installer and any(posixpath.dirname(one).endswith("/toolkit") for one in binaries):
+        raise NoCureError(
+            "The GPU Operator writes these handlers, with the options that runc has at the time. "
+            f"Once runc's are right, {restart_advice(installer.pod)}."
+        )
+    edits = [edit for name in names if in_files for edit in cgroups.set_driver(engine, name, wanted)]
+    if engine.live and not cgroups.as_running(engine.live).unlike(wanted):
+        return edits  # Only its next start would have been wrong.
+    if engine.how == "watch":
+        raise NoCureError(f"Restart {engine.unit_name}.")
+    users = engine.workloads if "runc" in names else [one for one in engine.workloads if one.toolkit]
+    if pods := sorted({one.name.rpartition("/")[0] for one in users if one.namespace == "k8s.io"}):
+        edits.append(
+            Notice(f"These pods keep their cgroup driver until you recreate them: {', '.join(pods)}.")
+        )
+    return [*edits, *engine.activate({})]
+
+
+def _fault(node: Node, engine: WithContainerd, drivers: Drivers, in_files: bool) -> Fault | None:
+    kubelet, runc = cgroups.kubelet_uses_systemd(node, engine), drivers.of.get("runc")
+    wanted = bool(runc) if kubelet is None else kubelet
+    names = drivers.unlike(wanted)
+    if not names or (kubelet is None and "runc" not in drivers.of):
+        return None
+    runc_too = "runc" in drivers.of and bool(runc) != wanted
+    others = ["the kubelet"] * (kubelet is not None) + ["runc"] * ("runc" in drivers.of and not runc_too)
+    where = f"In {engine.source}" if in_files and _as_written(engine) else f"In the running {engine.name}"
+    names = ["runc"] * runc_too + names
+    evidence = (
+        f"{where}, the cgroup driver of {' and '.join(names)} is {_named(not wanted)}; "
+        f"that of {' and '.join(others)} is {_named(wanted)}."
+    )
+    if kubelet is None and (runc is None or is_nvidia(drivers.default)):
+        if runc is None and is_nvidia(drivers.default):
+            return None  # As when only the handler that pods use was ever set up.
+        # runc stands for the kubelet only if pods run on it, and someone has set its driver.
+        return Fault(
+            evidence,
+            "Give each handler the kubelet's cgroupDriver.",
+            severity="warning",
+            breaks="Pods may be killed, or fail to start, on whichever handler differs from the kubelet.",
+        )
+    is_fatal = not (wanted and cgroups.has_cgroup_v1(node.snapshot))
+    # Some turn it off so that a daemon-reload leaves their containers the GPUs.
+    may_be_meant = any(drivers.of[name] is False for name in names)
+    change = f"Set SystemdCgroup = {toml.literal(wanted)} in the options of {' and '.join(names)}, restart"
+    return Fault(
+        evidence,
+        f"{change if in_files else 'Restart'} {engine.unit_name}, and recreate the pods.",
+        partial(_cure, node, engine, names, wanted, in_files),
+        None if is_fatal else "warning",
+        on_request=runc_too or may_be_meant or not is_fatal,
+        breaks=None
+        if is_fatal
+        else "On cgroup v1 the pods still run, but the kubelet may not account for them or limit them.",
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if not isinstance(engine, WithContainerd):
+            continue
+        written = _as_written(engine)
+        views = [(drivers, True) for drivers in written]
+        views += [(cgroups.as_running(engine.live), not written)] if engine.live else []
+        if fault := next(filter(None, (_fault(node, engine, *view) for view in views)), None):
+            yield fault
+
+
+RULE = Rule(
+    id="cgroup-driver-mismatch",
+    severity="error",
+    meaning="containerd's nvidia handler has another cgroup driver than runc or the kubelet.",
+    breaks="GPU pods are killed after seconds and start again, or do not start at all.",
+    sign="`crictl info | grep -E 'BinaryName|SystemdCgroup'` shows that the handlers differ, "
+    "and a GPU pod's /proc/PID/cgroup has `.slice:cri-containerd:`.",
+    remedy="Give the nvidia handler the kubelet's SystemdCgroup, restart containerd, and recreate the pods.",
+    avoid="Setting SystemdCgroup = false for nvidia alone, to survive a daemon-reload: "
+    "its pods then run outside the cgroups that the kubelet limits and watches.",
+    symptoms=('expected cgroupsPath to be of format "slice:prefix:name" for systemd cgroups',),
+    vague_symptoms=("Pod sandbox changed, it will be killed and re-created",),
+    hints=("SystemdCgroup = false", "slice:cri-containerd", "CrashLoopBackOff"),
+    cured="yes; on request where it is set to false, where runc must change too, or on cgroup v1",
+    check=check,
+    parts=("runtime",),
+    reads=cgroups.READS,
+)

@@ -1,0 +1,131 @@
+"""The cgroup drivers of a containerd's handlers and of its kubelet, and the edits that align them."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+
+from gpunode.formats import toml
+from gpunode.model.edits import Edit, NoCureError, SetToml
+from gpunode.model.engine import RUNC_SHIM, is_nvidia, runtimes_key
+from gpunode.model.engines.containerd import handlers as containerd_handlers
+from gpunode.model.engines.containerd.config import RUNTIMES, Config
+from gpunode.model.engines.containerd.embedded import Embedded
+from gpunode.model.engines.containerd.engine import Containerd
+from gpunode.model.engines.k3s.family import K3sFamily
+from gpunode.model.engines.k3s.template import Template
+from gpunode.model.engines.k3s.template_edits import Rework
+from gpunode.model.engines.kubelet_cgroups import POD_CGROUPS, uses_systemd
+from gpunode.model.node import Node
+from gpunode.model.snapshot.model import Cri, Snapshot
+from gpunode.model.snapshot.reads import Reads
+
+WithContainerd = Containerd | Embedded | K3sFamily
+
+_ONLY_IN_V1 = "/sys/fs/cgroup/memory/tasks"
+READS = Reads(paths=tuple(("stamp", path) for path in (*POD_CGROUPS[True], *POD_CGROUPS[False], _ONLY_IN_V1)))
+
+
+@dataclass(frozen=True)
+class Drivers:
+    """SystemdCgroup of runc and of each nvidia handler. None where it is unset, which means cgroupfs."""
+
+    of: dict[str, bool | None]
+    default: str
+
+    def unlike(self, is_systemd: bool) -> list[str]:
+        return [name for name, value in self.of.items() if is_nvidia(name) and bool(value) != is_systemd]
+
+
+def as_written(config: Config) -> Drivers:
+    runtimes, default = {**containerd_handlers.runtimes_of(config)}, containerd_handlers.default_of(config)
+    if not is_nvidia(default):
+        runtimes["runc"] = containerd_handlers.model_of(config)  # It may go by another name, such as crun.
+    of = {
+        name: containerd_handlers.systemd_cgroup(config, runtime)
+        for name, runtime in runtimes.items()
+        if (name == "runc" or is_nvidia(name)) and _has_the_option(toml.lookup(runtime, ("runtime_type",)))
+    }
+    return Drivers(of, default)
+
+
+def as_running(live: Cri) -> Drivers:
+    """It does not tell false from unset."""
+    of = {
+        name: one.systemd_cgroup or None for name, one in live.handlers.items() if _has_the_option(one.shim)
+    }
+    if live.default in of and not is_nvidia(live.default):
+        of["runc"] = of[live.default]
+    return Drivers(
+        {name: value for name, value in of.items() if name == "runc" or is_nvidia(name)}, live.default
+    )
+
+
+def _has_the_option(shim: object) -> bool:
+    return ".runc." in str(shim or RUNC_SHIM)
+
+
+def has_cgroup_v1(snapshot: Snapshot) -> bool:
+    return snapshot.live and snapshot.changed_at(_ONLY_IN_V1) is not None
+
+
+def kubelet_uses_systemd(node: Node, engine: WithContainerd) -> bool | None:
+    """None if no kubelet is known to use this engine, or if it has had both drivers since the boot."""
+    snapshot = node.snapshot
+    if not snapshot.live or (isinstance(engine, Containerd) and not _serves_the_kubelet(node, engine)):
+        return None
+    return uses_systemd(snapshot)
+
+
+def _serves_the_kubelet(node: Node, engine: Containerd) -> bool:
+    unit = node.snapshot.units.get("kubelet.service")
+    is_alone = node.installed == [engine] and not node.settings.runtimes
+    has_pods = any(workload.namespace == "k8s.io" for workload in engine.workloads)
+    return unit is not None and unit.meant_to_run and (is_alone or has_pods)
+
+
+def set_driver(engine: WithContainerd, handler: str, is_systemd: bool) -> list[Edit]:
+    if isinstance(engine, K3sFamily):
+        return _set_in_k3s(engine, handler, is_systemd)
+    if isinstance(engine, Containerd):
+        return engine.set_cgroup_driver(handler, is_systemd)
+    edits = engine.containerd.set_cgroup_driver(handler, is_systemd)
+    placed = [one for edit in edits if isinstance(edit, SetToml) for one in engine.place(edit)]
+    if engine.how == "watch":
+        # Its health check could not tell the daemon on the old files from the one that follows.
+        paths = " and ".join(edit.path for edit in edits if isinstance(edit, SetToml))
+        raise NoCureError(f"Set it in {paths} by hand; {engine.name} then restarts its containerd by itself.")
+    return placed
+
+
+def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]:
+    imports, template, path = engine.imports, engine.template, engine.template_path
+    if handler == "runc":
+        raise NoCureError(
+            f"Take cgroup-driver out of kubelet-arg, and any fixed SystemdCgroup out of {path}."
+        )
+    if handler in imports.handlers:
+        layer = imports.config.layer_for((*RUNTIMES, handler))
+        values = containerd_handlers.with_cgroup_driver(handler, is_systemd, imports.config)
+        return [SetToml(layer.file.path, {(*layer.key, *key): value for key, value in values.items()})]
+    if handler in template.users_handlers and _with_runcs_driver(handler, template) != template.text:
+        return [Rework(path, change=partial(_with_runcs_driver, handler))]
+    if handler in template.users_handlers or not template.extends_base:
+        raise NoCureError(
+            f"In {path}, give {handler} the same SystemdCgroup as runc, then restart {engine.unit_name}."
+        )
+    raise NoCureError(
+        f"Upgrade {engine.name}: only since October 2023 do the runtimes that it detects get it."
+    )
+
+
+def _with_runcs_driver(handler: str, template: Template) -> str:
+    """Unchanged, unless the options lack the key and have a header that is always rendered."""
+    options = (*runtimes_key(template.version), handler, "options")
+    header = next((one for one in template.statements if one.values is None and one.table == options), None)
+    has_key = any(key[:-1] == options and key[-1].lower() == "systemdcgroup" for key in template.values)
+    if header is None or header.in_block or has_key:
+        return template.text
+    lines = re.findall(r"[^\n]*\n|[^\n]+", template.text)
+    newline = "\r\n" if "\r\n" in template.text else "\n"
+    lines.insert(header.lines.stop, f"  SystemdCgroup = {template.systemd_cgroup}{newline}")
+    return "".join(lines)

@@ -1,0 +1,101 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import Edit, NoCureError, Notice
+from gpunode.model.engines.containerd.embedded import Embedded
+from gpunode.model.engines.containerd.engine import Containerd
+from gpunode.model.engines.containerd.mistakes import without_cri_disabled
+from gpunode.model.engines.containerd.state import CRI_DISABLED
+from gpunode.model.engines.k3s.family import K3sFamily
+from gpunode.model.node import Node
+from gpunode.rules.engines.cgroups import as_written
+from gpunode.rules.rule import Fault, Rule
+
+CGROUPFS = (
+    "CRI starts with the cgroupfs driver. If the kubelet has systemd's, as under kubeadm, run again "
+    "once it is up: cgroup-driver-mismatch then offers the change."
+)
+
+
+def _cure(engine: Containerd) -> list[Edit]:
+    if engine.snapshot.live and not engine.is_meant_for_pods:
+        raise NoCureError(
+            "No kubelet.service runs here. If pods should use this containerd all the same, "
+            f"set gpu_runtimes={engine.name} and gpu_fix={CRI_DISABLED}."
+        )
+    changes = ((file, without_cri_disabled(file.data)) for file in engine.config.files)
+    edits: list[Edit] = [engine.edit(file, values) for file, values in changes if values or file.mends]
+    if engine.live or not engine.snapshot.live:
+        return edits
+    if engine.serves_pods and not as_written(engine.config).of.get("runc"):
+        edits.append(Notice(CGROUPFS))
+    return [*edits, *engine.activate({})]
+
+
+def _files_that_disable(engine: Embedded | K3sFamily) -> list[str]:
+    """A tool that ran `containerd config dump` may have copied it from Docker's containerd."""
+    config = engine.containerd.config if isinstance(engine, Embedded) else engine.imports.config
+    tables = {file.path: file.data for file in config.files}
+    if isinstance(engine, K3sFamily) and isinstance(
+        own := engine.template.values.get(("disabled_plugins",)), list
+    ):
+        tables[engine.template_path] = {"disabled_plugins": list(map(str, own))}
+    return [path for path, data in tables.items() if without_cri_disabled(data)]
+
+
+def _in_distributions(node: Node) -> Iterator[Fault]:
+    for engine in [*node.engines, *node.engines_without_pods]:
+        is_idle = isinstance(engine, Embedded) and node.snapshot.live and engine.process is None
+        if engine.live or not isinstance(engine, Embedded | K3sFamily):
+            continue
+        if engine not in node.engines and (is_idle or isinstance(engine, K3sFamily)):
+            continue  # Its pods, if it has any, are another engine's.
+        for path in _files_that_disable(engine):
+            yield Fault(
+                f"disabled_plugins in {path} turns CRI off for the containerd of {engine.name}.",
+                f"Remove the entry, and restart {engine.unit_name}. If the GPU Operator wrote it, "
+                "first add RUNTIME_CONFIG_SOURCE=file to toolkit.env in its chart.",
+            )
+
+
+def _fault(node: Node, engine: Containerd) -> Fault:
+    is_named = engine.name in (node.settings.runtimes or ())
+    is_asked_for = node.snapshot.live and engine.serves_pods
+    has_pods = engine.live is not None and any(one.namespace == "k8s.io" for one in engine.workloads)
+    is_needed = (
+        is_named or is_asked_for or has_pods or (engine.is_meant_for_pods and node.installed == [engine])
+    )
+    when = " from its next start" if engine.live else ""
+    return Fault(
+        f"disabled_plugins turns CRI off for {engine.config_path}, so that containerd runs no pods{when}.",
+        "That is normal under Docker. If a kubelet should use it, remove the entry"
+        + ("." if engine.live else f", restart {engine.unit_name}, and run again."),
+        partial(_cure, engine),
+        severity=None if is_needed else "advice",
+        on_request=True,
+        breaks=None if is_needed else "Nothing, unless a kubelet is meant to use this containerd.",
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    yield from _in_distributions(node)
+    for engine in [*node.engines, *node.engines_without_pods]:
+        if isinstance(engine, Containerd) and (engine.config.cri_disabled or engine.files_that_disable_cri):
+            yield _fault(node, engine)
+
+
+RULE = Rule(
+    id=CRI_DISABLED,
+    severity="error",
+    meaning="containerd's CRI plugin is off, as Docker's package leaves it, so handlers mean nothing to it.",
+    breaks="A kubelet cannot use it, so the node does not become ready.",
+    sign="`ctr plugins ls | grep cri` shows no io.containerd.grpc.v1 plugin.",
+    remedy="Remove the entry from the file that the kubelet's containerd reads. Under Docker it is normal.",
+    avoid="Changing Docker's containerd on a k3s, RKE2 or k0s node: those run one of their own.",
+    symptoms=("unknown service runtime.v1.RuntimeService", "unknown service runtime.v1alpha2.RuntimeService"),
+    hints=('disabled_plugins = ["cri"]',),
+    explains=("runtime-not-running", "runtime-not-found"),
+    cured="on request, for a containerd of its own",
+    check=check,
+    parts=("runtime",),
+)

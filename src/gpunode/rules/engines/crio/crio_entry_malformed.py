@@ -1,0 +1,76 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.formats import toml
+from gpunode.model.edits import Edit
+from gpunode.model.engine import NVIDIA, is_nvidia
+from gpunode.model.engines.crio.config import type_of
+from gpunode.model.engines.crio.engine import Crio
+from gpunode.model.node import Node
+from gpunode.rules.preconditions import require_programs
+from gpunode.rules.rule import Fault, Rule
+
+
+def _cure(engine: Crio, handler: str, values: toml.Table) -> list[Edit]:
+    edits, live = engine.set_keys(handler, values), engine.live
+    if live and handler in live.handlers and engine.source in engine.waiting_inputs:
+        return edits  # It has not loaded the flaw; only its next start needed mending.
+    return edits + engine.activate({})
+
+
+def _mending(engine: Crio, handler: str) -> toml.Table:
+    """Empty if a live host has no monitor at all."""
+    config, entry = engine.config, engine.config.entry(handler)
+    wanted = engine.programs.working_monitor() or ({} if engine.snapshot.live else {"runtime_type": "oci"})
+    written = {**entry, "runtime_type": type_of(entry)}
+    values = {key: value for key, value in wanted.items() if written.get(key) != value}
+    # It must find the state of its own running pods or else, as the default, of those that it takes over.
+    inherited = config.entry(config.model).get("runtime_root") if handler == config.default else None
+    own = (one.runtime_root for one in engine.workloads if one.runtime == entry.get("runtime_path"))
+    if values and (root := next(own, inherited)) and not entry.get("runtime_root"):
+        values["runtime_root"] = root
+    return values
+
+
+def _of_handler(engine: Crio, handler: str) -> Iterator[Fault]:
+    if (flaw := engine.programs.flaw_of(handler)) is None:
+        return
+    evidence = f"The {handler} handler of CRI-O has {flaw}."
+    if values := _mending(engine, handler):
+        remedy = ", ".join(f"{key} = {toml.literal(value)}" for key, value in values.items())
+        yield Fault(evidence, f"Set {remedy}.", partial(_cure, engine, handler, values))
+    elif engine.snapshot.live:  # A tree may hold only configuration.
+        yield Fault(evidence, "Install conmon, and name it in monitor_path.")
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if isinstance(engine, Crio):
+            ours = [*filter(is_nvidia, engine.handlers)]
+            for handler in ours:
+                yield from _of_handler(engine, handler)
+            for subject, obstacle in engine.obstacles_to_start().items():
+                if subject not in (NVIDIA, *ours):  # Those have cures, here or in other rules.
+                    yield Fault(f"CRI-O would not start: {obstacle}.", "Correct that before it restarts.")
+            require_programs(node, "the monitors that CRI-O's handlers name")
+
+
+RULE = Rule(
+    id="crio-entry-malformed",
+    severity="error",
+    meaning="A CRI-O handler lacks a monitor or a usable `runtime_type`, or its default is not declared.",
+    breaks="CRI-O does not come back from its next restart.",
+    sign="In `crio config`, the nvidia table lacks the `monitor_path` that the default runtime's has.",
+    remedy="Copy `monitor_path` and `runtime_type` from the handler that works, and restart CRI-O.",
+    avoid="Emptying `crio.conf.d`, which also holds the package's paths to crun and conmon.",
+    symptoms=(
+        '"conmon": executable file not found in $PATH',
+        "failed to translate monitor fields for runtime nvidia",
+        'default_runtime set to "*", but no runtime entry table',
+    ),
+    hints=("crio", "cri-o", "monitor_path"),
+    cured="yes",
+    check=check,
+    explains=("runtime-not-running",),
+    parts=("runtime",),
+)

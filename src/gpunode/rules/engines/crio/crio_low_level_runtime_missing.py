@@ -1,0 +1,64 @@
+import posixpath
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.engine import NVIDIA, SYSTEM_FOLDERS
+from gpunode.model.engines.crio.engine import Crio
+from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES, candidates_of
+from gpunode.model.node import Node
+from gpunode.model.toolkit import settings as toolkit_settings
+from gpunode.model.toolkit.install import Toolkit
+from gpunode.rules.engines.handlers import wanted_handlers
+from gpunode.rules.preconditions import require_programs
+from gpunode.rules.rule import Fault, Rule
+
+
+def _cure(node: Node, toolkit: Toolkit, runtime: str) -> list[Edit]:
+    if LOW_LEVEL_RUNTIMES in node.settings.toolkit_config:
+        raise NoCureError(f"gpu_toolkit_config sets that list; add {runtime} there.")
+    listed = candidates_of(toolkit)
+    # First, so that a runc installed later does not take over; but another engine keeps what it finds now.
+    wanted = [runtime, *listed] if len(node.engines) == 1 else [*listed, runtime]
+    return toolkit_settings.set_values(toolkit, {LOW_LEVEL_RUNTIMES: wanted})
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if not isinstance(engine, Crio) or not (toolkit := node.toolkit_of(engine)):
+            continue
+        if not wanted_handlers(node, engine) and not any(map(engine.locate, engine.handlers.values())):
+            continue  # The GPU Operator's hook or NRI plugin hands no container on.
+        listed = node.settings.toolkit_config.get(LOW_LEVEL_RUNTIMES, candidates_of(toolkit))
+        if engine.programs.low_level_of(NVIDIA, listed):
+            continue
+        runtime = engine.programs.runtime_of(engine.config.model)
+        if not node.snapshot.live:
+            # A tree may hold only configuration, so what the list names is taken to be there.
+            folder, name = posixpath.split(runtime or "")
+            if not runtime or runtime in listed or (folder in SYSTEM_FOLDERS and name in listed):
+                require_programs(node, "crun or runc")
+        evidence = f"Under CRI-O, {toolkit.binary} finds none of {', '.join(listed) or 'its runtimes'}."
+        if runtime is None:
+            yield Fault(evidence, "Install crun or runc.")
+        else:
+            remedy = f"Add CRI-O's {runtime} to {'.'.join(LOW_LEVEL_RUNTIMES)} in {toolkit.config_path}."
+            yield Fault(evidence, remedy, partial(_cure, node, toolkit, runtime))
+
+
+RULE = Rule(
+    id="crio-low-level-runtime-missing",
+    severity="error",
+    meaning="The toolkit finds no crun or runc to hand a container to: CRI-O's own are on no PATH.",
+    breaks="Every pod on the nvidia handler fails to start.",
+    sign="`command -v crun runc` finds nothing, while CRI-O has its own under `/usr/libexec/crio`.",
+    remedy="Add the full path of CRI-O's runtime to `nvidia-container-runtime.runtimes` in the toolkit's "
+    "`config.toml`.",
+    avoid="Linking `docker-runc` to crun, which changes the runtime of every other engine on the toolkit "
+    "too.",
+    symptoms=("no runtime binary found from candidate list",),
+    hints=("crio", "cri-o"),
+    cured="yes",
+    check=check,
+    parts=("runtime",),
+)

@@ -1,0 +1,65 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.engine import NVIDIA, is_nvidia
+from gpunode.model.engines.crio.config import type_of
+from gpunode.model.engines.crio.engine import Crio
+from gpunode.model.engines.crio.file import DEFAULT, RUNTIMES
+from gpunode.model.node import Node
+from gpunode.model.snapshot.model import Cri
+from gpunode.rules.preconditions import require_answers
+from gpunode.rules.rule import Fault, Rule
+
+
+def _would_show_a_reload(engine: Crio, live: Cri) -> bool:
+    """A reload shows by the keys that only a start fills in, so the files must leave one of them out."""
+    return any(
+        not entry.get("monitor_path") or (handler.systemd_cgroup and not entry.get("monitor_cgroup"))
+        for name, handler in live.handlers.items()
+        if type_of(entry := engine.config.entries.get(name, {})) == "oci"
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        live = engine.live
+        if not isinstance(engine, Crio) or live is None or NVIDIA not in live.handlers:
+            continue
+        keys = [(*RUNTIMES, NVIDIA), *[DEFAULT] * is_nvidia(live.default)]
+        setters = {file.path for key in keys if (file := engine.config.setter_of(key))}
+        newer = ", ".join(sorted(setters.intersection(engine.waiting_inputs)))
+        remedy = f"Restart {engine.unit_name}. Its containers keep running."
+        if newer and live.facts.get("reloaded"):
+            yield Fault(
+                f"CRI-O was reloaded, and {newer} changed since it started. "
+                "It shows what the files say, but runs pods on the handlers that it started with.",
+                remedy,
+                partial(engine.activate, {NVIDIA: ""}),
+            )
+        elif newer and not _would_show_a_reload(engine, live):
+            yield Fault(
+                f"{newer} changed since CRI-O started. If it was only reloaded, which cannot be told here, "
+                "it runs pods on older handlers than it shows.",
+                remedy,
+                severity="warning",
+                breaks="If CRI-O was only reloaded, pods on the nvidia handler fail or run on an older one.",
+            )
+    require_answers(engine for engine in node.engines if isinstance(engine, Crio))
+
+
+RULE = Rule(
+    id="crio-reload-not-effective",
+    severity="error",
+    meaning="CRI-O was only reloaded: it lists the nvidia handler, but pods cannot use it.",
+    breaks="Pods that name the nvidia handler do not start, or run on an older one.",
+    sign="`crio status config` lists nvidia, and its file is newer than `systemctl show -p "
+    "ActiveEnterTimestamp crio`.",
+    remedy="Restart CRI-O. Its containers keep running.",
+    avoid="Reloading once more: CRI-O shows the new handler, and still does not use it.",
+    symptoms=("failed to find runtime handler nvidia",),
+    hints=("reload crio", "Reloading configuration"),
+    cured="yes",
+    check=check,
+    needs="host",
+    parts=("runtime",),
+)

@@ -1,0 +1,45 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model import kind
+from gpunode.model.edits import Edit
+from gpunode.model.engine import Engine, is_nvidia
+from gpunode.model.node import Node
+from gpunode.model.toolkit import impact
+from gpunode.rules.engines.handlers import refuse_default
+from gpunode.rules.rule import Fault, Rule
+
+
+def _cure(node: Node, engine: Engine) -> list[Edit]:
+    refuse_default(node, engine, is_wanted=False)
+    return [*engine.set_default(None), *engine.activate_default(None), *impact.by_plain_default(engine)]
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        is_unwanted = node.settings.default_runtime is False and engine is not kind.engine_of(node)
+        if is_unwanted and engine.defaults_to_toolkit:
+            name = engine.default_handler
+            runs = "" if is_nvidia(name) else f", which runs {engine.handlers.get(name) or 'the toolkit'}"
+            yield Fault(
+                f"The default runtime of {engine.name} is {'the handler ' * bool(runs)}{name}{runs}.",
+                "Go back to runc. GPU pods then need runtimeClassName: nvidia.",
+                partial(_cure, node, engine),
+            )
+
+
+RULE = Rule(
+    id="default-runtime-unwanted",
+    severity="warning",
+    meaning="`gpu_default_runtime` is false, but nvidia is the default, so any pod can reach the toolkit.",
+    breaks="A pod that sets `NVIDIA_VISIBLE_DEVICES`, as CUDA images do, can get GPUs that it was not "
+    "granted.",
+    sign="`crictl info` or `docker info` names nvidia as the default runtime.",
+    remedy="Give GPU pods and the device plugin `runtimeClassName: nvidia`, then go back to runc.",
+    avoid="Changing the default first: GPU pods that name no handler lose the driver's files at their next "
+    "start.",
+    symptoms=(),
+    cured="yes",
+    check=check,
+    parts=("runtime",),
+)

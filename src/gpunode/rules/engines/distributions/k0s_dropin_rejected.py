@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+
+from gpunode.model.engines.k0s.config import OUR_DROP_IN
+from gpunode.model.engines.k0s.engine import UPGRADE_REMEDY, UPGRADE_RISK, K0s
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if not isinstance(engine, K0s):
+            continue
+        for path, why in engine.rejected_drop_ins.items():
+            yield Fault(
+                f"{path} {why}, and this k0s starts only with drop-ins of version {engine.dialect}.",
+                f"Convert it to version {engine.dialect} before k0s restarts.",
+                engine.convert_our_drop_in if path == OUR_DROP_IN else None,
+            )
+        has_ours = not node.snapshot.is_absent(OUR_DROP_IN)
+        if (
+            has_ours
+            and engine.dialect == 2
+            and not (engine.our_drop_in_is_outdated or engine.has_upgrade_step)
+        ):
+            can_convert = engine.can_have_upgrade_step
+            yield Fault(
+                UPGRADE_RISK,
+                f"Have {engine.unit_name} convert it before each start." if can_convert else UPGRADE_REMEDY,
+                engine.add_upgrade_step if can_convert else None,
+                severity="advice",
+                breaks="Nothing now. After an upgrade to 1.36, the k0s worker would not start.",
+            )
+
+
+RULE = Rule(
+    id="k0s-dropin-rejected",
+    severity="error",
+    meaning="A drop-in has a version that stops k0s or its containerd: 2 from k0s 1.36, or 3 before it.",
+    breaks="The k0s worker does not come back from its next restart.",
+    sign="`grep version /etc/k0s/containerd.d/*.toml`, against `k0s version`.",
+    remedy="Convert the drop-in, tables and all, before k0s restarts.",
+    avoid="Changing only the version number: the tables have other names in version 3.",
+    symptoms=(
+        "unsupported configuration version: expected 3, got 2",
+        "section which is the containerd v1 CRI plugin format",
+    ),
+    hints=("k0s",),
+    cured="gpunode's own drop-in",
+    check=check,
+    explains=("runtime-not-running",),
+    parts=("runtime",),
+)

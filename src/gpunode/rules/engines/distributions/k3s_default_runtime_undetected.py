@@ -1,0 +1,32 @@
+from collections.abc import Iterator
+
+from gpunode.model.engines.k3s.family import K3sFamily
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if isinstance(engine, K3sFamily) and (reason := engine.undetected_default):
+            yield Fault(
+                f"{reason}.",
+                f"Before {engine.name} restarts, remove default-runtime, or name a runtime whose binary is "
+                f"in {', '.join(engine.search_folders)}. A handler from a template does not count.",
+            )
+
+
+RULE = Rule(
+    id="k3s-default-runtime-undetected",
+    severity="error",
+    meaning="`default-runtime` names a runtime that k3s or RKE2 will not detect, so it will not start.",
+    breaks="k3s or RKE2 exits at its next start.",
+    sign="`config.yaml` has `default-runtime`, and that runtime's binary is not on the service's PATH.",
+    remedy="Install the toolkit where it is found, or remove `default-runtime`.",
+    avoid="Declaring the handler in a template, which does not count as detected.",
+    symptoms=("default runtime nvidia* was not found",),
+    cured="no",
+    check=check,
+    needs="host",
+    explains=("runtime-not-running",),
+    parts=("runtime",),
+)

@@ -1,0 +1,239 @@
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.formats import toml
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.engine import CRI_TABLES
+from gpunode.model.engines.k3s import template_content as content
+from gpunode.model.engines.k3s.family import TEMPLATE_RULE, K3sFamily
+from gpunode.model.engines.k3s.statements import COMPUTED
+from gpunode.model.engines.k3s.template_edits import Rework, replaced
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+
+EXTEND = 'Replace it with {{ template "base" . }} and the tables that you add.'
+NO_START = "At the next restart, containerd does not start and no new pod runs."
+NO_NETWORK = "On this template, pods may get no network and no images, and the node goes NotReady."
+
+
+def _is_unloaded(engine: K3sFamily) -> bool:
+    """A newer date is not enough: plain text that is in the rendered file was only touched."""
+    text, rendered = engine.template.text.strip(), engine.snapshot.text(engine.path("config.toml")) or ""
+    return engine.template_path in engine.waiting_inputs and not (text and text in rendered)
+
+
+def _mend(engine: K3sFamily, drops_a_copy: bool = False) -> list[Edit]:
+    mend = engine.mend(drops_a_copy)
+    # What runs cannot have loaded a template that it does not start on, or one that is newer.
+    if engine.live and (engine.template_hazards() or _is_unloaded(engine)):
+        return mend.edits
+    handlers = {name: "" for name in mend.then.handlers if name in engine.wanted_handlers}
+    return [*mend.edits, *mend.then.activate(handlers, mend.default)]
+
+
+def _repoint(engine: K3sFamily, old: str, new: str) -> list[Edit]:
+    if engine.operator_writes_template:
+        raise NoCureError(f"The GPU Operator writes {engine.template_path}.")
+    if engine.snapshot.live and engine.snapshot.changed_at(new) is None:
+        raise NoCureError(f"{new} does not exist either.")
+    return [Rework(engine.template_path, change=partial(replaced, old, new)), *engine.activate({})]
+
+
+def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
+    path = engine.template_path
+    if twice := engine.declared_twice:
+        tables = " and ".join(f"[{toml.dotted(key)}]" for key in twice).replace(COMPUTED, "*")
+        yield Fault(
+            f"{path} declares {tables}, which {engine.name} will declare again at its next start.",
+            f"Remove those tables before {engine.name} restarts."
+            + (
+                f" A file in {engine.imports.our_folder} may repeat them."
+                if engine.imports.our_folder
+                else ""
+            ),
+            partial(_mend, engine),
+            breaks=NO_START,
+        )
+    elif (hazards := engine.template_hazards()) and not content.is_snippet(engine.template):
+        yield Fault(
+            f"{engine.name} will not get through its next start: {'; '.join(hazards)}.",
+            f"Correct that before {engine.name} restarts.",
+            partial(_mend, engine) if engine.has_fatal_mark else None,
+            breaks=NO_START,
+        )
+    elif error := engine.last_rendering_error:
+        yield Fault(
+            f"containerd cannot load the file that {engine.name} made of {path}. {error}.",
+            f"Correct the part of the template that gives that line, and restart {engine.unit_name}.",
+            breaks="containerd does not start, so no new pod runs.",
+        )
+
+
+def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
+    template, path, name = engine.template, engine.template_path, engine.name
+    own = content.named(content.beyond_nvidia(template.statements, engine.options.data_dir))
+    lost = f"the registries, pause image, network folders and cgroup driver that {name} would set"
+    if engine.operator_writes_template:
+        yield Fault(
+            f"The GPU Operator writes {path} as plain TOML, in place of {lost}.",
+            f"In its chart, set CONTAINERD_CONFIG in toolkit.env to {engine.path('config.toml')}. "
+            + (f"Then keep {own} from the template. {EXTEND}" if own else "Then remove the template."),
+            severity="warning",
+            breaks=f"Changes to the settings of {name}, and its upgrades, do not reach containerd.",
+        )
+    elif content.is_snippet(template):
+        holds = "only nvidia's settings" if template.statements else "no setting"
+        yield Fault(
+            f"{path} holds {holds}, and is all that containerd gets. It lacks {lost}.",
+            f"Go back to the base of {name}, keeping the handlers and the default runtime.",
+            partial(_mend, engine),
+            breaks=NO_NETWORK,
+        )
+    elif content.is_snippet_with_cgroup_driver(template):
+        yield Fault(
+            f"{path} holds only nvidia's settings and a cgroup driver, and is all that containerd gets. "
+            f"It lacks {lost}.",
+            f"{EXTEND} Its own settings are {own}.",
+            breaks=NO_NETWORK,
+        )
+    elif not template.has_actions:
+        kind = f"a copy of what {name} once rendered" if content.is_frozen(template) else "plain TOML"
+        is_copy = engine.is_only_a_copy
+        yield Fault(
+            f"{path} is {kind}, so containerd misses upgrades, config.yaml and registries.yaml.",
+            "Remove it: apart from nvidia's, its values are the usual ones."
+            if is_copy
+            else EXTEND + (f" Its own settings are {own}." if own else ""),
+            partial(_mend, engine, drops_a_copy=True) if is_copy else None,
+            severity="warning",
+            on_request=True,
+            breaks=f"Nothing now. Changes to the settings of {name} do not reach containerd.",
+        )
+    elif not template.extends_base:
+        missed = ["what upgrades add"]
+        missed += [f"the runtimes that {name} detects"] * (not template.lists_detected)
+        missed += ["default-runtime"] * (not template.follows_default_runtime)
+        yield Fault(
+            f"{path} stands in for the whole base, and so misses {' and '.join(missed)}.",
+            EXTEND,
+            severity="advice",
+            breaks="Nothing now. What a later release adds to its base does not reach containerd.",
+        )
+
+
+def _names_one_release(engine: K3sFamily) -> Iterator[Fault]:
+    if engine.is_only_a_copy and TEMPLATE_RULE in engine.settings.fix:
+        return  # The whole file goes.
+    current = f"{engine.options.data_dir}/{engine.current_binaries}"
+    values = " ".join(map(str, engine.template.values.values()))
+    for folder in dict.fromkeys(re.findall(content.HASHED_FOLDER, values)):
+        is_gone = engine.snapshot.live and engine.snapshot.stamps.get(folder, 0) is None
+        yield Fault(
+            f"{engine.template_path} names {folder}, which belongs to one release and "
+            + ("is gone." if is_gone else "goes with it."),
+            f"Name {current}, which follows upgrades.",
+            partial(_repoint, engine, folder, current),
+            severity="error" if is_gone else "warning",
+            on_request=not is_gone,
+            breaks="Pods that need a program from that folder, such as a network plugin, do not start."
+            if is_gone
+            else "Nothing now. After an upgrade, pods that need a program from that folder do not start.",
+        )
+
+
+def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
+    template, path = engine.template, engine.template_path
+    keys = [key for one in template.statements for key in one.values or ()]
+    table = CRI_TABLES[min(template.version, 3)]
+    foreign = [key for key in keys if content.within_cri(key)[:1] == ("containerd",) and key[:2] != table]
+    if foreign and not content.is_snippet(template) and template.version > 1:
+        yield Fault(
+            f"{path} renders config version {template.version}, but has {content.named(foreign)} "
+            f"under [{toml.dotted(foreign[0][:2])}].",
+            f"Move that under [{toml.dotted(table)}]: containerd reads only one of the two.",
+            severity="warning",
+            breaks="The settings in one of the two tables have no effect.",
+        )
+    after_base = [one for one in template.statements if one.lines.start >= (template.base_line or 0)]
+    loose = [key for one in after_base if not one.table for key in one.values or () if key != ("version",)]
+    if template.extends_base and loose:
+        yield Fault(
+            f"{path} sets {content.named(loose)} straight after the base, and so in whichever table ends it.",
+            "Put a top-level key before the base, and any other under its table.",
+            severity="warning",
+            breaks="Those settings have no effect where they stand.",
+        )
+    if content.loop_lacks_cgroup_driver(template):
+        yield Fault(
+            f"{path} gives SystemdCgroup to runc, but not to the runtimes that {engine.name} detects.",
+            f"{content.CGROUP_REMEDY}, then restart and recreate the GPU pods.",
+            severity="warning",
+            breaks="GPU pods get another cgroup driver than the kubelet's, and may be killed for it.",
+        )
+    if replacing := engine.imports.replacing_file:
+        yield Fault(
+            f"containerd 1.x takes the CRI settings of {replacing} in place of the rendered ones.",
+            f"Move its tables into {path}.",
+            severity="warning",
+            breaks=f"containerd goes without the registries, runtimes and network of {engine.name}.",
+        )
+
+
+def _has_wrong_types(engine: K3sFamily) -> Iterator[Fault]:
+    for path, keys in engine.quoted_booleans.items():
+        yield Fault(
+            f"{path} has a string where containerd wants true or false: {content.named(keys)}.",
+            f"Take the quotes off, then restart {engine.unit_name}.",
+            breaks="Pods of that handler fail to start."
+            if all("options" in key for key in keys)
+            else NO_START,
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    doubts: list[str] = []
+    for engine in node.engines:
+        if isinstance(engine, K3sFamily):
+            yield from _stops_containerd(engine)
+            yield from _has_wrong_types(engine)
+            yield from _replaces_the_base(engine)
+            yield from _names_one_release(engine)
+            yield from _misses_its_aim(engine)
+            doubts += [] if engine.template_hazards() else engine.doubts
+    if doubts:
+        raise NotCheckedError("; ".join(doubts))
+
+
+RULE = Rule(
+    id=TEMPLATE_RULE,
+    severity="error",
+    meaning="A k3s or RKE2 template declares a table twice, drops what the base would set, "
+    "or is a frozen copy.",
+    breaks="At the next restart containerd does not start, or the node goes NotReady without its network.",
+    sign='`agent/etc/containerd` in the data folder has a `.tmpl` file that lacks `{{ template "base" . '
+    "}}`, or adds an nvidia table to it. `agent/containerd/containerd.log` has the error.",
+    remedy="Extend the base and add only new tables. k3s and RKE2 detect the toolkit themselves, and "
+    "`default-runtime: nvidia` makes it the default.",
+    avoid="Copying the rendered `config.toml` to the template's name, which freezes one release's paths; or "
+    "deleting a template that also holds registry settings.",
+    symptoms=(
+        "keys cannot contain { character",
+        "template: compiled_template*can't evaluate field",
+        "can't evaluate field SystemdCgroup",
+        "failed to load TOML*/var/lib/rancher",
+        "containerd*toml: table * already exists",
+        "failed to load TOML*duplicated tables",
+    ),
+    vague_symptoms=(
+        "toml: table * already exists",
+        "toml*duplicated tables",
+        "Waiting for API server to become available",
+        "cni plugin not initialized",
+    ),
+    hints=("toml.tmpl", "/var/lib/rancher", "k3s", "rke2"),
+    cured="where safe",
+    check=check,
+    explains=("runtime-not-running",),
+    parts=("runtime",),
+)

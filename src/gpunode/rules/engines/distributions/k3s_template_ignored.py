@@ -1,0 +1,77 @@
+from collections.abc import Iterator
+
+from gpunode.errors import FileError
+from gpunode.formats import toml
+from gpunode.model.engines.k3s import template_content as content
+from gpunode.model.engines.k3s.family import K3sFamily
+from gpunode.model.engines.k3s.template import Template
+from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, parse_template
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, Rule
+
+
+def _settings(template: Template) -> dict[toml.Key, toml.Key]:
+    """Each key by what it is in both dialects: its name within the plugin's table."""
+    keys = (key for one in template.statements for key in one.values or () if key != ("version",))
+    return {key[2:] if key[0] == "plugins" else key: key for key in keys}
+
+
+def _unheard(engine: K3sFamily, path: str) -> str:
+    """What only the idle file says."""
+    try:
+        idle = parse_template(path, engine.snapshot.text(path))
+    except FileError:
+        return "whatever it holds, which gpunode could not read"
+    heard = {*_settings(engine.template)}
+    if idle.fixed_default == engine.default_handler:
+        heard.add(("containerd", "default_runtime_name"))
+    given = [("containerd", "runtimes", name) for name in ("runc", *engine.handlers)]
+    return content.named(
+        key
+        for short, key in _settings(idle).items()
+        if short not in heard
+        and not (short[:3] in given and content.is_nvidia_setting(key, idle.values.get(key)))
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        if not isinstance(engine, K3sFamily) or not engine.has_file(V3_TEMPLATE):
+            continue
+        v2, v3 = engine.path(V2_TEMPLATE), engine.path(V3_TEMPLATE)
+        if engine.template_path == v2:
+            unheard = _unheard(engine, v3)
+            yield Fault(
+                f"{engine.name} {engine.release.version} does not read {v3}"
+                + (f", so it goes without {unheard}." if unheard else ".")
+                + f" From 1.31.6 and 1.32.2 it reads that file, and no longer {V2_TEMPLATE}.",
+                f"Put what you need now in {v2}, in config version 2, and keep the two alike.",
+                severity="warning" if unheard else "advice",
+                breaks=None
+                if unheard
+                else "Nothing now. After that upgrade, the two templates change places.",
+            )
+        elif engine.has_file(V2_TEMPLATE) and (unheard := _unheard(engine, v2)):
+            yield Fault(
+                f"{v3} hides {V2_TEMPLATE}, so {engine.name} goes without {unheard}.",
+                f"Move what you need into {V3_TEMPLATE}, in config version 3, and remove the other. "
+                "gpunode does not, because settings that are idle now would take effect.",
+            )
+
+
+RULE = Rule(
+    id="k3s-template-ignored",
+    severity="warning",
+    meaning="k3s or RKE2 does not read a template: a v3 file hides the v2 one, "
+    "or the release is too old for it.",
+    breaks="The settings in that template have no effect.",
+    sign="`agent/etc/containerd` has `config-v3.toml.tmpl`, and the rendered `config.toml` lacks what one "
+    "of the templates says.",
+    remedy="Keep one template: the v3 one from 1.31.6 and 1.32.2, the v2 one before.",
+    avoid="Renaming one to the other: their tables have different names.",
+    symptoms=('no runtime for "nvidia" is configured',),
+    hints=("config-v3.toml.tmpl",),
+    cured="no",
+    check=check,
+    parts=("runtime",),
+)

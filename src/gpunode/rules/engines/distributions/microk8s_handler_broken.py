@@ -1,0 +1,45 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.engines.microk8s import PREDEFINED_HANDLER, MicroK8s
+from gpunode.model.node import Node
+from gpunode.rules.engines.handlers import set_and_activate
+from gpunode.rules.preconditions import require_programs
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        # Every template has this handler, with or without a toolkit, so it matters only as the default.
+        if not isinstance(engine, MicroK8s) or engine.default_handler != PREDEFINED_HANDLER:
+            continue
+        binary, toolkit = engine.handlers.get(PREDEFINED_HANDLER), node.toolkit_of(engine)
+        if binary is None or engine.locate(binary):
+            continue
+        if not (toolkit and engine.locate(toolkit.binary)):
+            require_programs(node, "the toolkit's binaries")
+            continue  # That is toolkit-not-installed.
+        yield Fault(
+            f"The default runtime of microk8s is its own {PREDEFINED_HANDLER} handler, "
+            f"whose binary, {binary or 'runc'}, is no toolkit that containerd can find.",
+            f"Point it at {toolkit.binary}.",
+            partial(set_and_activate, engine, {PREDEFINED_HANDLER: toolkit.binary}),
+        )
+
+
+RULE = Rule(
+    id="microk8s-handler-broken",
+    severity="error",
+    meaning="MicroK8s's own `nvidia-container-runtime` handler is the default, and finds no toolkit.",
+    breaks="No pod starts, with or without a GPU.",
+    sign="`/var/snap/microk8s/current/args/containerd.toml` has `nvidia-container-runtime` as its default, "
+    "and no such binary is on the snap's PATH.",
+    remedy="Give that handler the toolkit's full path in `containerd-template.toml`, and restart MicroK8s's "
+    "containerd.",
+    avoid="Editing `containerd.toml`, which is made anew from the template at each start.",
+    symptoms=('exec: "nvidia-container-runtime": executable file not found in $PATH',),
+    hints=("microk8s",),
+    cured="yes",
+    check=check,
+    parts=("runtime",),
+)

@@ -1,0 +1,76 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.engine import is_nvidia
+from gpunode.model.node import Node
+from gpunode.model.toolkit.install import BINARIES, search
+from gpunode.rules.engines.handlers import set_and_activate
+from gpunode.rules.preconditions import require_programs
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    lacks_toolkit = False
+    for engine in node.engines:
+        default = engine.default_handler
+        has_other_name = node.snapshot.live and engine.defaults_to_toolkit and not is_nvidia(default)
+        if has_other_name and not engine.locate(named := engine.handlers[default]):
+            yield Fault(
+                f"The default runtime of {engine.name} names {named}, which is not an executable.",
+                f"Install the toolkit there, or correct that path in {engine.source}.",
+                breaks="Every container that names no handler fails to start, with or without a GPU.",
+            )
+        toolkit = node.toolkit_of(engine)
+        if toolkit is None or not search(node.snapshot, [toolkit.folder]):
+            lacks_toolkit = True
+            continue  # That is toolkit-not-installed.
+        broken = {
+            name: binary
+            for name, binary in engine.handlers.items()
+            if name in BINARIES and not engine.locate(binary)
+        }
+        repointed = {name: binary for name in broken if (binary := toolkit.binary_for(name))}
+        if not broken:
+            continue
+        evidence = " ".join(
+            f"The {name} handler of {engine.name} names "
+            + (f"{binary}, which is not an executable of the toolkit." if binary else "no binary.")
+            for name, binary in broken.items()
+        )
+        if not repointed:
+            yield Fault(
+                evidence,
+                "Install that binary, or remove the handler.",
+                severity="warning",
+                breaks="Containers on that handler fail to start. The other handlers work.",
+            )
+            continue
+        installer = node.operator.installer
+        remedy = "Point it at " + " and ".join(repointed.values()) + "."
+        if toolkit.is_operators or (installer and installer.file_of(engine)):
+            remedy += " The GPU Operator may write the old path back; check toolkit.installDir in its chart."
+        yield Fault(evidence, remedy, partial(set_and_activate, engine, repointed), repoints=True)
+    if lacks_toolkit:
+        require_programs(node, "the toolkit's binaries")
+
+
+RULE = Rule(
+    id="runtime-binary-missing",
+    severity="error",
+    meaning="An nvidia handler names a binary that is not there, or plain runc.",
+    breaks="Every container on that handler fails to start: all of them, if it is the default.",
+    sign="`ls -l` fails on the `BinaryName`, `path` or `runtime_path` that the engine shows for nvidia.",
+    remedy="Point the handler at the binary that exists, or reinstall the toolkit's packages.",
+    avoid="Renaming or linking binaries by hand: the runtime and the hook are different programs.",
+    symptoms=(
+        "fork/exec *nvidia-container-runtime: no such file or directory",
+        'exec: "nvidia-container-runtime": executable file not found in $PATH',
+        "invalid runtime_path for runtime 'nvidia",
+        "nvidia-container-runtime did not terminate successfully",
+        '"nvidia-container-runtime-hook": executable file not found in $PATH',
+    ),
+    hints=("exit status 127",),
+    cured="yes",
+    check=check,
+    parts=("runtime",),
+)

@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import Edit
+from gpunode.model.engine import NVIDIA, Engine
+from gpunode.model.node import Node
+from gpunode.rules.engines.handlers import is_needed, missing_handlers, refuse_new_handler, set_and_activate
+from gpunode.rules.rule import Fault, Rule
+
+
+def _cure(node: Node, engine: Engine, missing: dict[str, str]) -> list[Edit]:
+    refuse_new_handler(node, engine)
+    return set_and_activate(engine, missing)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for engine in node.engines:
+        missing = missing_handlers(node, engine)
+        if not missing:
+            continue
+        names = " or ".join(f'"{name}"' for name in missing)
+        evidence = f"{engine.name} gets no {names} runtime from {engine.source}."
+        additions = (f'an "{name}" runtime that runs {binary}' for name, binary in missing.items())
+        remedy, cure = f"Add {' and '.join(additions)}.", partial(_cure, node, engine, missing)
+        if NVIDIA in missing:
+            yield Fault(evidence, remedy, cure)
+            continue
+        is_in_use = any(is_needed(node, engine, name) for name in missing)
+        # It costs no restart of its own where the engine needs one for nvidia, or for a new default.
+        lacks_nvidia = engine.live is None or NVIDIA not in engine.live.handlers
+        comes_along = lacks_nvidia or (node.settings.default_runtime and not engine.defaults_to_toolkit)
+        yield Fault(
+            evidence if is_in_use else f"{evidence} No pod has lately asked for it.",
+            remedy,
+            cure,
+            severity=None if is_in_use else "advice",
+            on_request=not (is_in_use or comes_along),
+            breaks=f"Pods that name the {names} runtime do not start. Other pods are not affected.",
+        )
+
+
+RULE = Rule(
+    id="runtime-not-registered",
+    severity="error",
+    meaning="The engine has no nvidia handler, so no pod can get a GPU through it.",
+    breaks="Every pod or container that names the nvidia runtime fails to start.",
+    sign="Neither `crictl info` or `docker info` nor the file that the engine reads has an nvidia entry.",
+    remedy="Merge the handler into that file, and restart the engine. k3s and RKE2 add it themselves once "
+    "they find the binary.",
+    avoid="Replacing the whole file with a snippet, which loses its other settings.",
+    symptoms=(
+        'no runtime for "nvidia" is configured',
+        "unknown or invalid runtime name: nvidia",
+        "Unknown runtime specified nvidia",
+        "failed to find runtime handler nvidia",
+        'RuntimeHandler "nvidia" not supported',
+    ),
+    vague_symptoms=("Insufficient nvidia.com/gpu",),
+    cured="yes",
+    check=check,
+    parts=("runtime",),
+)

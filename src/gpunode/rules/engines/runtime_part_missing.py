@@ -1,0 +1,157 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.formats import toml
+from gpunode.model.edits import Edit
+from gpunode.model.engine import NVIDIA, RUNC_SHIM, Engine, is_nvidia, runtimes_key
+from gpunode.model.engines.containerd.embedded import Embedded
+from gpunode.model.engines.containerd.engine import RUNTIMES, Containerd
+from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X
+from gpunode.model.engines.k3s.state import K3sState
+from gpunode.model.engines.k3s.statements import COMPUTED
+from gpunode.model.node import Node
+from gpunode.model.snapshot.model import HandlerParts
+from gpunode.model.toolkit.install import BINARIES
+from gpunode.onhost.engines.handler_parts import KEYS, shim_paths
+from gpunode.rules.preconditions import require_answers
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+
+Handler = dict[str, str]
+
+
+def _in_files(engine: Engine) -> dict[str, Handler]:
+    """What each handler would name after the next start, as far as the files spell it out."""
+    tables = []
+    if isinstance(engine, Containerd | Embedded):
+        tables = [toml.table_at(engine.config.cri, RUNTIMES)]
+    elif isinstance(engine, K3sState):
+        template = toml.with_values({}, engine.template.values)
+        tables = [
+            toml.table_at(template, runtimes_key(engine.template.version)),
+            toml.table_at(engine.imports.config.cri, RUNTIMES),
+        ]
+    found: dict[str, Handler] = {}
+    for table in tables:
+        for name in table:
+            written = {key: str(value) for key, value in toml.table_at(table, (name,)).items() if key in KEYS}
+            handler = found.setdefault(name, dict.fromkeys(KEYS, ""))
+            handler.update((key, value) for key, value in written.items() if COMPUTED not in value)
+    return found
+
+
+def _missing_shim(engine: Engine, parts: HandlerParts, handler: Handler) -> str:
+    named = handler["runtime_path"] or handler["runtime_type"]
+    if not named or named in SHIMS_OF_1X:
+        return ""  # That is runtime-entry-malformed, or the runtime built into containerd 1.
+    paths = shim_paths(handler, [*parts.shim_folders, *engine.search_path])
+    if any(engine.snapshot.program(path).executable for path in paths):
+        return ""
+    if named.startswith("/"):
+        return f"names the shim {named}, which is not an executable file"
+    shim = f"its shim, {paths[0].rpartition('/')[2]}, is not installed" if paths else "that names no shim"
+    return f"has the runtime_type {named}, and {shim}"
+
+
+def _missing_plugins(engine: Engine, parts: HandlerParts, handler: Handler, is_running: bool) -> list[str]:
+    """A proxy plugin that came into the files along with the handler is loaded along with it."""
+    has_proxies = not is_running and any(
+        "proxy_plugins" in (file.content or "")
+        for path, file in engine.snapshot.files.items()
+        if path in engine.config_inputs
+    )
+    return [
+        f"names the {key} {handler[key]}, which containerd has not loaded"
+        for key, loaded in parts.plugins.items()
+        if handler[key] and loaded and handler[key] not in loaded and not has_proxies
+    ]
+
+
+def _use_runcs_shim(engine: Containerd | Embedded, name: str, is_running: bool) -> list[Edit]:
+    return engine.set_shim(name) + (engine.activate({name: ""}) if is_running else [])
+
+
+def _of_gpu_handler(engine: Engine, parts: HandlerParts, name: str, then: Handler | None) -> Iterator[Fault]:
+    now, said = parts.handlers.get(name), set()
+    for handler, is_running in ((now, True), (then, False)):
+        if handler is None:
+            continue
+        subject = f'The "{name}" runtime of {engine.name}'
+        subject = subject if is_running else f'After the next start of {engine.name}, its "{name}" runtime'
+        # Whether runc's own shim is there shows in the handlers that run.
+        is_runcs = not is_running and (handler["runtime_path"] or handler["runtime_type"]) == RUNC_SHIM
+        if not is_runcs and (lack := _missing_shim(engine, parts, handler)) and lack not in said:
+            said.add(lack)
+            remedy = f"Set its runtime_type to {RUNC_SHIM}, with no runtime_path."
+            cure = None
+            if not engine.locate(engine.handlers.get(name, "")) or not is_nvidia(name):
+                remedy = "Install that shim, or correct the handler."
+            elif isinstance(engine, Containerd | Embedded) and then and not then["runtime_path"]:
+                cure = partial(_use_runcs_shim, engine, name, is_running)
+            yield Fault(f"{subject} {lack}.", remedy, cure, on_request=not is_running)
+        for lack in _missing_plugins(engine, parts, handler, is_running):
+            if lack not in said:
+                said.add(lack)
+                remedy = (
+                    f"Take that key out of the handler, or enable the plugin. Then restart {engine.name}."
+                )
+                yield Fault(f"{subject} {lack}.", remedy)
+
+
+def _of_engine(engine: Engine, parts: HandlerParts) -> Iterator[Fault]:
+    assert engine.live
+    in_files = _in_files(engine)
+    binaries = {name: one.binary for name, one in engine.live.handlers.items()} | dict(engine.handlers)
+    for name, binary in binaries.items():
+        is_toolkits = BINARIES[NVIDIA] in binary
+        if is_toolkits or is_nvidia(name) or name in (engine.live.default, engine.default_handler):
+            yield from _of_gpu_handler(engine, parts, name, in_files.get(name))
+        # MicroK8s always declares one by a bare name, whether or not the toolkit is there.
+        if is_toolkits and name not in BINARIES and "/" in binary and not engine.locate(binary):
+            is_default = name == engine.default_handler
+            yield Fault(
+                f'The "{name}" runtime of {engine.name} runs {binary}, which is not an executable file.',
+                "Install that binary, or remove the handler.",
+                severity=None if is_default else "warning",
+                breaks=None if is_default else f'Pods that name the "{name}" runtime do not start.',
+            )
+    for name, handler in in_files.items():
+        path = handler["base_runtime_spec"]
+        if path.startswith("/") and (objection := engine.snapshot.objection_to_spec(path)):
+            yield Fault(
+                f'The "{name}" runtime of {engine.name} has the base_runtime_spec {path}, which {objection}.',
+                f"Repair that file, or take the key out of the handler, before {engine.name} restarts.",
+                breaks=f"After the next start of {engine.name}, CRI does not load and no pod starts.",
+            )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    engines = [one for one in node.engines if isinstance(one, Containerd | Embedded | K3sState)]
+    answers = {one: node.snapshot.handler_parts.get(one.address) for one in engines if one.live}
+    for engine, parts in answers.items():
+        yield from _of_engine(engine, parts) if parts else ()
+    require_answers(engines)
+    if silent := [engine.name for engine, parts in answers.items() if parts is None]:
+        raise NotCheckedError(f"the snapshot does not show what the handlers of {silent[0]} name")
+
+
+RULE = Rule(
+    id="runtime-part-missing",
+    severity="error",
+    meaning="A containerd handler names a shim, a snapshotter, a sandboxer or a `base_runtime_spec` "
+    "that is not there.",
+    breaks="Pods that use that handler do not start: all pods, if it is the default.",
+    sign="`crictl info` shows what the handler names, and `ctr plugins ls` what is loaded.",
+    remedy='Give the nvidia handler `runtime_type = "io.containerd.runc.v2"`, and install or take out '
+    "whatever else it names.",
+    avoid="Linking the missing shim to runc's, which hides the mistake until the next upgrade.",
+    symptoms=(
+        'runtime "*nvidia*" binary not installed',
+        "failed to load base OCI spec from file",
+    ),
+    vague_symptoms=("failed to resolve runtime path", "snapshotter not loaded", "invalid custom binary path"),
+    cured="a wrong `runtime_type`",
+    check=check,
+    needs="host",
+    explains=("container-without-gpu",),
+    parts=("runtime",),
+)

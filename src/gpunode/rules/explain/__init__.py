@@ -1,0 +1,1 @@
+"""Matches the text of an error against the rules' symptoms."""

@@ -1,0 +1,1 @@
+"""Rules about kind nodes and their host."""

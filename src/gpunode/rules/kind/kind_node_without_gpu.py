@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+
+from gpunode.model import kind
+from gpunode.model.engine import is_nvidia
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.node import Node
+from gpunode.rules.preconditions import require_answers
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for guest in kind.nodes(node):
+        lack = f"kind node {guest.name} asked for GPUs, and has none of the driver's files"
+        if guest.error:
+            evidence = f"kind node {guest.name} was not checked: {guest.error.rstrip('.')}."
+            yield Fault(evidence, f"See `docker logs {guest.name}`, and run again.")
+        elif not guest.has_driver and is_nvidia(guest.runtime):
+            remedy = f"Once the host is ready, run `docker restart {guest.name}`, which stops its pods."
+            yield Fault(f"{lack}.", remedy)
+        elif not guest.has_driver:
+            yield Fault(
+                f"{lack}: it was made under {guest.runtime}.",
+                "Once nvidia is Docker's default, create the cluster again: a container keeps its runtime.",
+            )
+    if kind.is_in_scope(node.settings):
+        require_answers(engine for engine in node.engines if isinstance(engine, Docker))
+
+
+RULE = Rule(
+    id="kind-node-without-gpu",
+    severity="error",
+    meaning="A kind node was started without the GPUs that it asked for, or cannot be looked into.",
+    breaks="No pod on that node gets a GPU.",
+    sign="`docker exec NODE nvidia-smi` fails, while it passes on the host.",
+    remedy="Ready the host, then restart the node, or create the cluster again if the node was made under "
+    "runc.",
+    avoid="Installing a driver inside the node: it must have the host's own libraries.",
+    symptoms=('"nvidia-smi": executable file not found in $PATH', "umount: /proc/driver/nvidia: not mounted"),
+    hints=("nvkind", "kindest/node", "kind create cluster"),
+    cured="no",
+    check=check,
+    needs="host",
+    parts=("runtime",),
+)

@@ -1,0 +1,1 @@
+"""Rules about the GPU Operator on a host."""

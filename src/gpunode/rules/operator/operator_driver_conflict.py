@@ -1,0 +1,78 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.model.operator.state import DRIVER
+from gpunode.model.snapshot.kernel import Kernel
+from gpunode.onhost.gpu.kernel_modules import NVIDIA
+from gpunode.rules.driver.kernel_facts import kernel_of
+from gpunode.rules.rule import EVERY_PART, Fault, Rule
+
+ONE_OWNER = "Choose one owner: set driver.enabled=false in the chart, or remove the host's driver packages"
+SHOWN = 5
+
+
+def _use(node: Node, kernel: Kernel) -> str:
+    counts = [f"{name} has {one.users} references" for name, one in kernel.loaded.items() if one.users]
+    counts += [
+        f"{holder} rests on {name}"
+        for name, one in kernel.loaded.items()
+        for holder in one.holders
+        if not holder.startswith(NVIDIA)
+    ]
+    names = [one.name for one in node.snapshot.workloads if one.has_gpu_devices and not one.privileged]
+    having = f"; containers with GPUs include {', '.join(names[:SHOWN])}" if names else ""
+    return f" The loaded driver is in use: {', '.join(counts)}{having}." if counts else ""
+
+
+def check(node: Node) -> Iterator[Fault]:
+    part, driver = node.operator.parts.get(DRIVER), node.driver
+    # A pod that has only just come finds a host's driver by itself, and leaves.
+    if part is None or driver is None or part.state not in ("broken", "ready"):
+        return
+    kernel = kernel_of(node)
+    file = kernel.build.files.get(NVIDIA) if kernel.build else None
+    rival = f" The host has a driver of its own: {file}." if file else ""
+    use = _use(node, kernel)
+    if part.state == "broken" and driver.loaded and (rival or use):
+        yield Fault(
+            f"The GPU Operator's driver{f' pod {part.pod}' if part.pod else ''} does not work: "
+            f"{part.evidence}.{use}{rival}",
+            f"{ONE_OWNER}, drain and reboot."
+            if rival
+            else "Drain the GPU workloads, and stop what `fuser -v /dev/nvidia*` still "
+            "shows. The pod then goes on.",
+        )
+    elif part.state == "ready" and rival:
+        yield Fault(
+            f"The GPU Operator runs a driver pod here.{rival}",
+            f"{ONE_OWNER}.",
+            severity="warning",
+            breaks="The host's module may load first at the next boot, and the pod then cannot load its own.",
+        )
+
+
+RULE = Rule(
+    id="operator-driver-conflict",
+    severity="error",
+    meaning="The GPU Operator's driver pod cannot replace a module that the host or a workload holds.",
+    breaks="The driver pod restarts for ever, and the Operator's other pods wait for it.",
+    sign="`lsmod | grep nvidia` shows users while the driver pod is not ready, or `modinfo nvidia` finds a "
+    "module on the host.",
+    remedy=f"{ONE_OWNER}. Drain GPU workloads before the driver pod restarts.",
+    avoid="Killing the holders, which loses their work, or `rmmod -f`, which can crash the kernel.",
+    symptoms=(
+        "nvidia driver module is already loaded with refcount",
+        "Could not unload NVIDIA driver kernel modules, driver is in use",
+        "Unable to cleanup driver modules",
+        "nvidia-driver-daemonset*/1 Init:CrashLoopBackOff",
+        "Failed to unload kernel module nvidia*",
+    ),
+    vague_symptoms=("Module nvidia* is in use",),
+    hints=("k8s-driver-manager",),
+    cured="no",
+    check=check,
+    needs="host",
+    in_kind_nodes=False,
+    explains=("driver-library-mismatch", "operator-broken"),
+    parts=EVERY_PART,
+)

@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.model.operator.state import PATIENCE
+from gpunode.rules.preconditions import require_operator_traces
+from gpunode.rules.rule import EVERY_PART, Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    require_operator_traces(node)
+    # The toolkit follows the driver, so the first says it all.
+    for part in node.operator.in_state("starting")[:1]:
+        remedy = f"Wait, and run again. It is given {PATIENCE[part.name] // 60} minutes."
+        if part.pod:
+            remedy += (
+                f" To watch it: `kubectl -n {part.pod.namespace} logs -f --all-containers {part.pod.name}`."
+            )
+        verb = "is" if part.pod or part.name in node.operator.traces.holders else "may be"
+        yield Fault(f"The GPU Operator's {part.name} {verb} still starting: {part.evidence}.", remedy)
+
+
+RULE = Rule(
+    id="operator-starting",
+    severity="error",
+    meaning="The GPU Operator has not finished setting this host up. Nothing is changed until it has.",
+    breaks="GPU pods cannot start yet.",
+    sign="`kubectl -n gpu-operator get pods -o wide` shows young pods in `Init` on this Node, without "
+    "restarts.",
+    remedy="Wait. Building the driver can take 20 minutes.",
+    avoid="Adding the handler by hand meanwhile: the Operator's installer is about to write it.",
+    symptoms=(
+        'no runtime for "nvidia" is configured',
+        "waiting for the driver validations to be ready",
+        "waiting for nvidia container stack to be setup",
+        "failed to validate the driver, retrying",
+    ),
+    hints=("gpu-operator", "nvidia-operator-validator", "Init:0/1"),
+    cured="no",
+    check=check,
+    needs="host",
+    parts=EVERY_PART,
+)

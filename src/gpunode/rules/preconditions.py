@@ -1,0 +1,29 @@
+"""Obstacles that several checks meet. Each raises `NotCheckedError` where it stands in the way."""
+
+from collections.abc import Iterable
+
+from gpunode.model.engine import Engine
+from gpunode.model.gpu.devices import DeviceSetup
+from gpunode.model.node import Node
+from gpunode.rules.rule import NotCheckedError
+
+
+def require_answers(engines: Iterable[Engine]) -> None:
+    if down := [engine.name for engine in engines if engine.is_down]:
+        raise NotCheckedError(f"no answer comes from {' or '.join(down)}")
+
+
+def require_devices(node: Node) -> DeviceSetup:
+    if node.devices is None:
+        raise NotCheckedError("the driver's module, library or device numbers are missing")
+    return node.devices
+
+
+def require_operator_traces(node: Node) -> None:
+    if node.snapshot.operator is None:
+        raise NotCheckedError("the snapshot does not cover the GPU Operator")
+
+
+def require_programs(node: Node, what: str) -> None:
+    if not node.snapshot.live:
+        raise NotCheckedError(f"a tree of files may hold only configuration, and not {what}")

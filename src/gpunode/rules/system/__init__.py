@@ -1,0 +1,1 @@
+"""Rules about the host as a whole, and about earlier runs of gpunode."""

@@ -1,0 +1,76 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import CloseInterruptedRun, Edit, NoCureError, Notice, Restart
+from gpunode.model.node import Node
+from gpunode.model.snapshot.journal import UnfinishedRun
+from gpunode.rules.rule import EVERY_PART, Fault, Rule
+
+
+def _owed_restarts(node: Node, run: UnfinishedRun) -> list[str]:
+    """Not those of a service that has started again and answers, whoever saw to it."""
+    if not node.snapshot.live:
+        return list(run.restarts)
+    down = {engine.unit_name for engine in node.engines if engine.live is None}
+    return [
+        name
+        for name, invocation in run.restarts.items()
+        if (unit := node.snapshot.units.get(name)) and (unit.invocation == invocation or name in down)
+    ]
+
+
+def _cure(node: Node, run: UnfinishedRun, owed: list[str]) -> list[Edit]:
+    engines = {engine.unit_name: engine for engine in node.engines if node.snapshot.live}
+    edits: list[Edit] = [CloseInterruptedRun()]
+    edits += [Notice(f"This starts {unit} again, which stopped with its engine.") for unit in run.stopped]
+    for unit in run.restarts:
+        if unit in engines and unit in owed:
+            edits += engines[unit].activate({})
+        elif unit in engines:
+            # Undoing the run would restart it, so whatever a restart needs is needed here.
+            edits += [edit for edit in engines[unit].activate({}) if not isinstance(edit, Restart)]
+            edits.append(Notice(f"{unit} is restarted again only if the interrupted run must be undone."))
+        elif unit in owed:
+            raise NoCureError(f"This run cannot restart {unit}, so the restart stays owed.")
+    return edits
+
+
+def check(node: Node) -> Iterator[Fault]:
+    journal = node.snapshot.journal
+    if journal.at_work:
+        # An error, or a second run with nothing to change would vouch for what may yet be rolled back.
+        evidence = "Another gpunode run is changing this host now."
+        yield Fault(
+            evidence,
+            "Wait for it, and run again.",
+            severity="error",
+            breaks="What this run sees may still change, or be rolled back.",
+        )
+    elif run := journal.unfinished:
+        owed = _owed_restarts(node, run)
+        evidence = f"The {'revert' if run.is_revert else 'change'} in {run} did not finish."
+        evidence += f" It was changing {', '.join(run.files)}." if run.files else ""
+        evidence += f" It owes a restart of {' and '.join(owed)}." if owed else ""
+        remedy = (
+            "`gpunode revert` finishes it. An apply goes on from where it stopped."
+            if run.is_revert
+            else "An apply finishes it, or undoes it if that fails. `gpunode revert` undoes it."
+        )
+        yield Fault(evidence, remedy, partial(_cure, node, run, owed))
+
+
+RULE = Rule(
+    id="apply-interrupted",
+    severity="warning",
+    meaning="An earlier run stopped half way, and may still owe a restart.",
+    breaks="The files may say one thing and the running engine another, and gpunode changes nothing else "
+    "meanwhile.",
+    sign="`gpunode plan` names the run, the files that it was changing and the restart that it owes.",
+    remedy="`gpunode apply` finishes it, and `gpunode revert` undoes it. If the run is still at work, wait.",
+    avoid="Deleting `/var/lib/gpunode`: it holds the backups that a revert needs.",
+    symptoms=(),
+    cured="yes",
+    check=check,
+    needs_gpu=False,
+    parts=EVERY_PART,
+)

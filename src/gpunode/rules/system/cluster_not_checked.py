@@ -1,0 +1,30 @@
+from collections.abc import Iterator
+
+from gpunode.model.kubernetes import has_kubelet
+from gpunode.model.node import Node
+from gpunode.rules.rule import EVERY_PART, Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    cluster = node.snapshot.cluster
+    if cluster and cluster.error and has_kubelet(node.snapshot):
+        yield Fault(
+            f"This host's Node could not be looked up: {cluster.error.rstrip('.')}.",
+            "Check gpu_kubeconfig and gpu_kube_context. Until then, nothing that needs a drain is done.",
+        )
+
+
+RULE = Rule(
+    id="cluster-not-checked",
+    severity="warning",
+    meaning="`gpu_kubeconfig` is set, but its cluster does not answer or has no Node for this host.",
+    breaks="No change that needs a drain is made on this host.",
+    sign="`kubectl --kubeconfig FILE get nodes` fails, or does not list this host.",
+    remedy="Correct `gpu_kubeconfig` and `gpu_kube_context`.",
+    avoid="`gpu_drain=false` to get past it: pods are then stopped without eviction.",
+    symptoms=(),
+    cured="no",
+    check=check,
+    needs="host",
+    parts=EVERY_PART,
+)

@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+
+from gpunode.errors import LimitError, UnreadableFileError
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for problem in dict.fromkeys(
+        str(one) for one in node.file_problems if isinstance(one, UnreadableFileError)
+    ):
+        yield Fault(problem, "Make it a readable file and run again.")
+    settings = node.settings
+    if settings.default_runtime is not None or settings.device_list_strategy or settings.toolkit_config:
+        for clause in dict.fromkeys(one.clause for one in node.file_problems if isinstance(one, LimitError)):
+            yield Fault(
+                f"Your gpu_ settings cannot be checked or applied in full, because {clause}.",
+                "Make the file smaller, or make the change by hand.",
+                severity="warning",
+                breaks="Nothing that gpunode can see. The file may well be valid.",
+            )
+
+
+RULE = Rule(
+    id="config-file-unreadable",
+    severity="error",
+    meaning="A file exists but cannot be read, so what rests on it was not checked.",
+    breaks="The faults that this file could show go unseen.",
+    sign="`sudo cat FILE` fails, or the run was made without root.",
+    remedy="Run with `_sudo`, or make the path a readable file.",
+    avoid="Making it readable to all: an engine's files can hold registry passwords.",
+    symptoms=(),
+    cured="no",
+    check=check,
+    parts=("toolkit", "runtime"),
+)

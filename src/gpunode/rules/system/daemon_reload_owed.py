@@ -1,0 +1,38 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import Edit, ReloadSystemd
+from gpunode.model.node import Node
+from gpunode.model.toolkit import impact
+from gpunode.rules.rule import Fault, Rule
+
+
+def _cure(node: Node) -> list[Edit]:
+    return [ReloadSystemd(), *impact.by_reload(node.snapshot)]
+
+
+def check(node: Node) -> Iterator[Fault]:
+    if node.snapshot.owes_reload:
+        yield Fault(
+            "A daemon-reload is owed.",
+            "The first run that finds it safe does it, and so does a reboot.",
+            partial(_cure, node),
+        )
+
+
+RULE = Rule(
+    id="daemon-reload-owed",
+    severity="warning",
+    meaning="gpunode changed unit files but put `systemctl daemon-reload` off, because it would have "
+    "taken GPUs from running containers.",
+    breaks="systemd goes by the old unit files, and anyone else's reload still takes those GPUs.",
+    sign="`systemctl status` of gpunode's units may warn that a file changed on disk.",
+    remedy="Restart the containers that gpu-lost-on-cgroup-update names, and apply again. A reboot "
+    "also does it.",
+    avoid="Running `systemctl daemon-reload` by hand, which cuts those containers off at once.",
+    symptoms=(),
+    cured="once no container would lose its GPUs, or with gpu_allow=disrupt",
+    needs="host",
+    check=check,
+    parts=("devices",),
+)

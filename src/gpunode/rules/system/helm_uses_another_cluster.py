@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for one in node.snapshot.stray_kubeconfigs:
+        yield Fault(
+            f"Unless KUBECONFIG is set, Helm reads {one.path} for {one.account}, and that file is "
+            f"for another cluster than this {one.server} server's.",
+            f"Give Helm KUBECONFIG={one.servers_path}. `gpunode cluster check TARGET` shows which cluster "
+            "each tool reaches, and `gpunode cluster values TARGET` prints the GPU Operator's chart values.",
+        )
+
+
+RULE = Rule(
+    id="helm-uses-another-cluster",
+    severity="advice",
+    meaning="On a k3s or RKE2 server, the kubeconfig that Helm reads by default is for another cluster.",
+    breaks="A chart that is meant for this cluster, such as the GPU Operator's, goes to the other one.",
+    sign="`kubectl get nodes` lists this host, and `helm list -A` fails or lists other releases.",
+    remedy="Export `KUBECONFIG` with the server's own file. "
+    "`gpunode cluster check` shows which cluster each tool reaches.",
+    symptoms=(),
+    cured="no",
+    check=check,
+    needs="host",
+    needs_gpu=False,
+    in_kind_nodes=False,
+)

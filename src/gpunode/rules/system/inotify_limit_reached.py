@@ -1,0 +1,81 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.edits import Edit
+from gpunode.model.gpu import tunables
+from gpunode.model.kubernetes import has_kubelet
+from gpunode.model.node import Node
+from gpunode.model.snapshot.kernel import Kernel, Tunable
+from gpunode.model.snapshot.reads import Reads
+from gpunode.onhost.system.sysctl import INSTANCES, WATCHES
+from gpunode.rules.driver.kernel_facts import kernel_of
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+
+NEARLY = 0.9
+# What the limits are raised to, at least. A watch pins about a kilobyte of the kernel's memory.
+AMPLE = {INSTANCES: 1024, WATCHES: 524288}
+# Past these, it is a leak, and more room would only let it eat the node's memory.
+CEILINGS = {INSTANCES: 16384, WATCHES: 2097152}
+
+
+def _raise(kernel: Kernel, key: str, limit: Tunable, value: int) -> list[Edit]:
+    return tunables.lasting(kernel, key, limit, value, lambda written: written >= value)
+
+
+def _fault(node: Node, key: str, limit: Tunable, by_program: dict[str, int]) -> Fault:
+    used, (program, most) = sum(by_program.values()), max(by_program.items(), key=lambda pair: pair[1])
+    # Never below what a file already asks for.
+    value = max(AMPLE[key], 2 * limit.value, *(one.value or one.meant or 0 for one in limit.set_by[-2:]))
+    is_leak = 2 * limit.value > CEILINGS[key]
+    by_others = (one for one in limit.set_by if not one.target.endswith("gpunode.conf"))
+    is_chosen = any(one.target.startswith("/etc/") and one.value == limit.value for one in by_others)
+    remedy = f"Raise it to {value}, now and in /etc/sysctl.d. Then restart the pods that have failed."
+    return Fault(
+        f"root holds {used} inotify {key.rpartition('_')[2]}, {most} of them in {program}, "
+        f"and {key} is {limit.value}.",
+        f"That many suggest a leak: look at {program} first. {remedy}" if is_leak else remedy,
+        partial(_raise, kernel_of(node), key, limit, value),
+        None if used >= limit.value and has_kubelet(node.snapshot) else "warning",
+        on_request=is_leak or (is_chosen and used < limit.value),
+        breaks=None
+        if used >= limit.value and has_kubelet(node.snapshot)
+        else "Once the limit is reached, a program that watches files fails as it starts.",
+    )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    """The limits are for each user, and the kubelet, the device plugin and the validator all run as root."""
+    kernel = kernel_of(node)
+    if not kernel.tunables.keys() >= {INSTANCES, WATCHES}:
+        raise NotCheckedError("the limits in /proc/sys/fs/inotify cannot be read")
+    for root in (user for user in kernel.inotify.users if user.uid == 0):
+        for key, by_program in ((INSTANCES, root.instances), (WATCHES, root.watches)):
+            if sum(by_program.values()) >= NEARLY * kernel.tunables[key].value:
+                yield _fault(node, key, kernel.tunables[key], by_program)
+    if not kernel.inotify.is_whole:
+        raise NotCheckedError("this host has too many open files to count them all")
+
+
+RULE = Rule(
+    id="inotify-limit-reached",
+    severity="error",
+    meaning="root has used up, or nearly, its inotify instances or watches.",
+    breaks="The device plugin and the Operator's validator exit as they start, so the node offers no GPU.",
+    sign="`find /proc/*/fd -user root -lname anon_inode:inotify | wc -l` is close to "
+    "`sysctl fs.inotify.max_user_instances`.",
+    remedy="Raise the limit, now and in /etc/sysctl.d.",
+    avoid="Raising `ulimit -n`, which is another limit, and pasting a value that is below the present one.",
+    symptoms=("failed to create FS watcher*too many open files",),
+    vague_symptoms=(
+        "failed to create fsnotify watcher",
+        "inotify_add_watch *: no space left on device",
+        "inotify_init: too many open files",
+    ),
+    hints=("max_user_instances",),
+    cured="yes; on request for a leak, or where a limit that someone set is not reached yet",
+    check=check,
+    needs="host",
+    in_kind_nodes=False,
+    parts=("runtime",),
+    reads=Reads(paths=(("file", tunables.OWN_FILE),)),
+)

@@ -1,0 +1,1 @@
+"""Rules about the NVIDIA Container Toolkit."""

@@ -1,0 +1,159 @@
+from collections.abc import Collection, Iterator
+from functools import partial
+
+from gpunode.formats import toml
+from gpunode.model import kind
+from gpunode.model.engine import Engine
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.engines.podman import Podman
+from gpunode.model.kubernetes import has_kubelet
+from gpunode.model.node import Node
+from gpunode.model.snapshot.gpus import GpuRequest
+from gpunode.model.toolkit import settings as toolkit_settings
+from gpunode.model.toolkit.install import Toolkit
+from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.onhost.verify.container_bundle import MOUNT_REQUEST
+from gpunode.rules.containers import failures
+from gpunode.rules.rule import Fault, Rule
+
+KEYS = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}
+
+
+def _runs_pods(node: Node) -> bool:
+    is_only_docker = node.engines and all(isinstance(one, Docker | Podman) for one in node.engines)
+    return not is_only_docker or has_kubelet(node.snapshot)
+
+
+def _open_variable(node: Node, toolkit: Toolkit) -> Iterator[Fault]:
+    """Mounts work beside the variable, so turning it off is hardening, and takes away a way that works."""
+    is_decided = ACCEPT_ENVVAR in node.settings.toolkit_config or toolkit.value(ACCEPT_ENVVAR) is False
+    if "volume-mounts" in node.settings.device_list_strategy and _runs_pods(node) and not is_decided:
+        off: dict[toml.Key, bool] = {ACCEPT_ENVVAR: False}
+        yield Fault(
+            f"The device list strategy is volume-mounts, but {toolkit.config_path} also accepts "
+            "NVIDIA_VISIBLE_DEVICES from unprivileged containers.",
+            f"Once no container asks by that variable, set {toolkit_settings.describe(off)}. "
+            "To keep it, state the present value in gpu_toolkit_config.",
+            partial(toolkit_settings.set_values, toolkit, off),
+            severity="advice",
+            on_request=True,
+            breaks="Nothing fails, but a pod that sets the variable can take GPUs that it was not granted.",
+        )
+
+
+def _requests(node: Node, engine: Engine) -> list[GpuRequest]:
+    """Lists how this engine's pods ask for the GPUs that they were granted."""
+    survey = node.snapshot.gpu_containers
+    return [
+        one for one in (survey.requests if survey else []) if one.engine in ("", engine.name, engine.socket)
+    ]
+
+
+def _refused(node: Node, toolkit: Toolkit, strategy: str, sign: str) -> Fault:
+    key = KEYS[strategy]
+    if key in node.settings.toolkit_config:
+        remedy = f"Set {key[0]} to true in gpu_toolkit_config"
+    elif toolkit.is_operators:
+        remedy = toolkit_settings.how_to_set(toolkit, {key: True}).removesuffix(".")
+    else:
+        remedy = f"Set gpu_device_list_strategy={strategy} and apply again"
+    return Fault(
+        f"{sign}, but {toolkit.config_path} gives {toolkit_settings.describe({key: False})}.",
+        f"{remedy}. Then recreate the GPU pods. `gpunode cluster check TARGET` names them, "
+        "and any that ask for more GPUs than a Node has.",
+        breaks="GPU pods fail to start, or start without a GPU.",
+    )
+
+
+def _seen_in_pods(node: Node, engine: Engine, to_be_set: Collection[toml.Key]) -> Iterator[Fault]:
+    """Goes by what the device plugin gives to pods, so that it needs no setting."""
+    if (toolkit := node.toolkit_of(engine)) is None:
+        return
+    refused = [key for key in KEYS.values() if toolkit.value(key) is False and key not in to_be_set]
+    if not refused:
+        return
+    asked_by = {one.by for one in _requests(node, engine) if one.form != "all" or one.by != "envvar"}
+    failed = [one for one in failures.current(node) if one.engine is engine]
+    by_mount = [one for one in failed if MOUNT_REQUEST in one.failure.error]
+    if ACCEPT_MOUNTS in refused and ("volume-mounts" in asked_by or by_mount):
+        yield _refused(node, toolkit, "volume-mounts", "Pods ask for their GPUs by volume mount")
+    # A privileged pod may ask by the variable all the same, so it takes one that has failed.
+    elif ACCEPT_ENVVAR in refused and "envvar" in asked_by and any(one.lacks_driver_files for one in failed):
+        yield _refused(node, toolkit, "envvar", "Pods ask for their GPUs by NVIDIA_VISIBLE_DEVICES")
+
+
+def _likely_in_kind_nodes(host: Node) -> Iterator[Fault]:
+    """Once a failed pod is gone, nothing shows how it asked. nvkind's users often change only the host."""
+    for guest in kind.nodes(host) if not host.settings.device_list_strategy else []:
+        if guest.snapshot is None:
+            continue
+        node = Node(guest.snapshot, kind.settings_inside(host.settings))
+        for one in failures.current(node)[-1:]:
+            toolkit = node.toolkit_of(one.engine)
+            is_unknown = one.lacks_driver_files and not _requests(node, one.engine)
+            if is_unknown and toolkit and toml.lookup(toolkit.config, ACCEPT_MOUNTS) is None:
+                yield Fault(
+                    f"A GPU pod has failed in kind node {guest.name}, whose own {toolkit.config_path} does "
+                    "not accept requests by volume mount. The host's file does not apply to its pods.",
+                    "Unless the device plugin's deviceListStrategy is envvar, also set "
+                    "gpu_device_list_strategy=volume-mounts. Pods that ask by the variable keep working.",
+                    severity="warning",
+                    breaks="If the device plugin uses volume mounts, GPU pods fail to start in that node.",
+                )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    wanted = toolkit_settings.strategy_values(node.settings)
+    if kind.engine_of(node) and not _runs_pods(node):
+        wanted.pop(ACCEPT_ENVVAR, None)  # The strategy is that of the pods in its kind nodes.
+    strategy = ",".join(node.settings.device_list_strategy)
+    for toolkit in node.toolkits:
+        wrong = toolkit_settings.differing(toolkit, wanted)
+        unwritten = {key: value for key, value in wanted.items() if toml.lookup(toolkit.config, key) is None}
+        if wrong:
+            current = toolkit_settings.describe({key: toolkit.value(key) for key in wrong})
+            yield Fault(
+                f"The device list strategy is {strategy}, but {toolkit.config_path} gives {current}.",
+                f"Set {toolkit_settings.describe(wrong)}. Running containers keep what they have.",
+                partial(toolkit_settings.set_values, toolkit, wrong),
+            )
+        elif unwritten and not toolkit.is_operators:
+            yield Fault(
+                f"The strategy {strategy} rests on a default that {toolkit.config_path} does not state.",
+                f"Set {toolkit_settings.describe(unwritten)}.",
+                partial(toolkit_settings.set_values, toolkit, unwritten),
+                severity="advice",
+                breaks="Nothing now. A toolkit with another default would change how pods get their GPUs.",
+            )
+        if not wrong or RULE.id in node.settings.fix:
+            yield from _open_variable(node, toolkit)
+    to_be_set = [key for key, value in {**wanted, **node.settings.toolkit_config}.items() if value is True]
+    for engine in node.engines:
+        if not isinstance(engine, Docker | Podman):
+            yield from _seen_in_pods(node, engine, to_be_set)
+    yield from _likely_in_kind_nodes(node)
+
+
+RULE = Rule(
+    id="device-list-strategy-mismatch",
+    severity="error",
+    meaning="The toolkit does not take GPU requests in the way that the device plugin makes them.",
+    breaks="GPU pods start without a GPU or fail to start, or any pod can take every GPU.",
+    sign="Compare the plugin's `DEVICE_LIST_STRATEGY` with `grep accept- "
+    "/etc/nvidia-container-runtime/config.toml`.",
+    remedy="Set `gpu_device_list_strategy` to the plugin's strategy, and apply.",
+    avoid="Refusing the variable while the plugin still uses it: GPU pods then start with nothing.",
+    symptoms=(
+        '"nvidia-smi": executable file not found in $PATH',
+        "insufficient privileges to read device list from NVIDIA_VISIBLE_DEVICES envvar",
+        "/var/run/nvidia-container-devices: unknown device",
+        'not a valid UUID or index: "/var/run/nvidia-container-devices"',
+        "Ignoring devices requested by environment variable(s) in unprivileged container",
+        "unknown device id: /var/run/nvidia-container-devices",
+    ),
+    hints=("volume-mounts", "envvar-when-unprivileged = false"),
+    cured="with `gpu_device_list_strategy`; turning the variable off, on request",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit",),
+)

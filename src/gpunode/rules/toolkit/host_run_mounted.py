@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from gpunode.model.node import Node
+from gpunode.rules.containers import helpers as running
+from gpunode.rules.rule import Fault, Rule
+
+# Its hook leaves a file alone that is already there.
+FIXED = Version("1.12.0")
+
+
+def check(node: Node) -> Iterator[Fault]:
+    unknown = []
+    for one in running.containers(node):
+        if not (one.mounts_host_run and one.has_legacy_hook and one.libraries):
+            continue
+        toolkit = running.toolkit_of(node, one)
+        if toolkit is None or toolkit.version is None:
+            unknown.append(f"the version of the toolkit that started {one.name} is not known")
+        elif toolkit.version < FIXED:
+            yield Fault(
+                f"{one.name}: it mounts the host's /run, under the hook of toolkit {toolkit.version}.",
+                "Mount only the folder under /run that it needs, or upgrade the toolkit.",
+            )
+    running.admit_gaps(unknown)
+
+
+RULE = Rule(
+    id="host-run-mounted",
+    severity="warning",
+    meaning="A GPU container mounts the host's `/run`, where the hook of a toolkit before 1.12 "
+    "trips over the socket of nvidia-persistenced.",
+    breaks="It does not start again while nvidia-persistenced runs.",
+    sign="The same container starts without its mount of `/run` or `/var/run`.",
+    remedy="Mount only the folder under `/run` that the container needs, or upgrade the toolkit.",
+    avoid="Stopping nvidia-persistenced, which makes every GPU program slow to start.",
+    symptoms=("nvidia-persistenced/socket: no such device or address",),
+    cured="no",
+    needs="driver",
+    check=check,
+)

@@ -1,0 +1,100 @@
+import posixpath
+from collections.abc import Iterator
+from functools import partial
+
+from packaging.version import Version
+
+from gpunode.model.access.toolkit_use import ToolkitUse, uses
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.node import Node
+from gpunode.model.toolkit_keys import LDCONFIG, LDCONFIG_FROM_IMAGE
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+from gpunode.rules.toolkit.helpers import hook_users, unknown_version
+
+FIRST_TO_TRY_BOTH_NAMES, FIRST_TO_REFUSE = Version("1.15.0rc1"), Version("1.17.3")
+REMEDY = "Name the host's real ldconfig, with `@` before it."
+
+
+def _names(path: str) -> tuple[str, ...]:
+    plain = posixpath.normpath(path).removesuffix(".real")
+    return (f"{plain}.real", plain) if path.startswith("/") else ()
+
+
+def _cure(use: ToolkitUse, written: str) -> list[Edit]:
+    if value := use.working_ldconfig(*_names(written.removeprefix("@"))):
+        return use.set({LDCONFIG: value})
+    raise NoCureError("No ldconfig that is not a script was found on this host.")
+
+
+def _from_image(use: ToolkitUse, written: str) -> Iterator[Fault]:
+    version, cure = use.toolkit.version, partial(_cure, use, written)
+    evidence = f"{use.stated(LDCONFIG)}, which without `@` is a path in the image."
+    if use.toolkit.value(LDCONFIG_FROM_IMAGE) is True:
+        return
+    if version and version >= FIRST_TO_REFUSE:
+        breaks = "Every container on the nvidia runtime fails, with or without a GPU."
+        yield Fault(f"{evidence} Toolkit {version} refuses the whole file.", REMEDY, cure, breaks=breaks)
+    else:
+        breaks = (
+            f"The image's own program runs with privileges, and from {FIRST_TO_REFUSE} no container starts."
+        )
+        # It was the way around a bug on Debian, and may still be what makes this host work.
+        yield Fault(evidence, REMEDY, cure, "warning", on_request=True, breaks=breaks)
+        if version is None:
+            raise unknown_version(use)
+
+
+def _is_a_driver_containers(use: ToolkitUse, path: str) -> bool:
+    """It comes and goes with that driver, and `driver-root-wrong` moves it along with the root."""
+    driver = use.node.driver
+    roots = [root for root in (driver.roots if driver else []) if path.startswith(root.rstrip("/") + "/")]
+    has_own = driver and driver.library and not driver.library.startswith(tuple(driver.roots))
+    is_configured = bool(use.toolkit.driver_root) and path.startswith(use.toolkit.driver_root + "/")
+    return is_configured or (bool(roots) and not has_own)
+
+
+def _from_host(use: ToolkitUse, written: str) -> Iterator[Fault]:
+    path, version = written.removeprefix("@"), use.toolkit.version
+    if not use.hook_users and use.toolkit.mode is not None:
+        return
+    if not use.snapshot.live:
+        raise NotCheckedError("a tree of files may lack the host's programs")
+    tried = _names(path)
+    if tried and version and version < FIRST_TO_TRY_BOTH_NAMES:
+        tried = (posixpath.normpath(path),)
+    found = next((one for one in map(use.snapshot.program, tried) if one.executable), None)
+    if (found and not found.script) or (not found and _is_a_driver_containers(use, path)):
+        return
+    flaw = "is a script, and cannot run in a container's root" if found else "does not exist"
+    evidence = f"{use.stated(LDCONFIG)}, which {flaw}. It is needed by {hook_users(use)}."
+    yield Fault(evidence, REMEDY, partial(_cure, use, written))
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for use in uses(node):
+        if isinstance(written := use.toolkit.value(LDCONFIG), str):
+            yield from (_from_host if written.startswith("@") else _from_image)(use, written)
+
+
+RULE = Rule(
+    id="ldconfig-path-wrong",
+    severity="error",
+    meaning="`ldconfig` in the toolkit's `config.toml` lacks its `@`, or names a script or a missing file.",
+    breaks="GPU containers fail to start, or start and cannot find the driver's libraries.",
+    sign="`grep ldconfig /etc/nvidia-container-runtime/config.toml` shows no `@`, "
+    "or `file` says that the path is missing or a shell script.",
+    remedy=REMEDY,
+    avoid="Removing the `@`: that runs the image's own program, and toolkits from 1.17.3 refuse it.",
+    symptoms=(
+        "is not host-relative",
+        "ldcache error: open failed: *ldconfig",
+        "ldcache error: process *ldconfig* failed",
+        "NVIDIA-SMI couldn't find libnvidia-ml.so library",
+    ),
+    vague_symptoms=("nvidia-container-runtime did not terminate successfully",),
+    hints=('ldconfig = "/sbin',),
+    cured="yes",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit",),
+)

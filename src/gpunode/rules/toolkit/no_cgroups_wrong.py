@@ -1,0 +1,143 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.access.toolkit_use import BY_PODMAN, ToolkitUse, uses
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.engines.docker.engine import DAEMON
+from gpunode.model.engines.podman import HOOKS, PROGRAMS
+from gpunode.model.gpu import container_health
+from gpunode.model.node import Node
+from gpunode.model.settings import Settings
+from gpunode.model.toolkit.install import PACKAGED_CONFIG
+from gpunode.model.toolkit_keys import NO_CGROUPS
+from gpunode.onhost.system.sysctl import JIT_ENABLE, JIT_HARDEN
+from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.toolkit.helpers import hook_users, install_of
+
+DAEMONS = ("containerd", DAEMON)
+FOR_BOTH = (
+    "One value cannot serve both. Move the rootless containers to CDI, or give their user a "
+    "config.toml of their own through XDG_CONFIG_HOME; then set it to false here."
+)
+HARDENED_FOR_ROOT = 2
+CANNOT_START = "The hook may not change cgroups, so no GPU container starts through it."
+
+
+def _rootless(use: ToolkitUse) -> list[str]:
+    """Whatever `gpu_runtimes` says. Podman has no daemon, so its hook file may be any user's."""
+    if use.toolkit.config_path != PACKAGED_CONFIG:
+        return []
+    snapshot = use.snapshot
+    # A rootless dockerd starts a containerd too.
+    daemons = {
+        one.uid: name for name in DAEMONS for one in snapshot.processes if one.name == name and one.uid
+    }
+    found = [f"user {uid}'s {name}" for uid, name in daemons.items()]
+    has_podman = any(snapshot.program(path).executable for path in PROGRAMS)
+    has_hook_file = any(not snapshot.is_absent(path) for path in HOOKS)
+    return found + ["Podman, which any user may run,"] * bool(has_podman and has_hook_file)
+
+
+def _gets_devices_otherwise(use: ToolkitUse) -> bool:
+    """As with `--device` or the device plugin's PASS_DEVICE_SPECS, where the hook need grant nothing."""
+    hooked = [one for one in container_health.examined(use.snapshot) if one.has_legacy_hook]
+    ordinary = [one for one in hooked if not one.has_all_devices]
+    return bool(ordinary) and all(one.has_nodes_in_spec for one in ordinary)
+
+
+def _turn_off(use: ToolkitUse) -> list[Edit]:
+    kernel = use.snapshot.kernel
+    values = (
+        {key: one.value for key, one in kernel.tunables.items()} if kernel and kernel.has_cgroup_v2 else {}
+    )
+    if values.get(JIT_HARDEN, 0) >= HARDENED_FOR_ROOT and values.get(JIT_ENABLE, 1):
+        raise NoCureError(
+            f"With {JIT_HARDEN} = {values[JIT_HARDEN]} the hook cannot change a cgroup, and no GPU "
+            "container would start. Set that to 1 first, or use CDI."
+        )
+    return use.set({NO_CGROUPS: False})
+
+
+def _when_on(use: ToolkitUse) -> Iterator[Fault]:
+    install, stated = install_of(use.node), use.stated(NO_CGROUPS)
+    is_needed = install.has_only_cgroup_v2 and not use.toolkit.knows_cgroup_v2
+    if install.in_user_namespace or is_needed or not use.engines:
+        return
+    if (users := hook_users(use)) in ("", BY_PODMAN):
+        return
+    evidence = f"{stated}, which leaves the GPUs denied to rootful containers from {users}."
+    if rootless := _rootless(use):
+        yield Fault(f"{evidence} But {' and '.join(rootless)} may need it.", FOR_BOTH)
+    elif _gets_devices_otherwise(use):
+        yield Fault(
+            f"{evidence} Those that run now were given their device nodes in another way.",
+            "If some container must get its GPUs by NVIDIA_VISIBLE_DEVICES alone, set it to false.",
+            partial(_turn_off, use),
+            "advice",
+            on_request=True,  # It would open the GPUs to every image that sets that variable.
+            breaks="Nothing that runs now. A container that asks by that variable alone is denied its GPUs.",
+        )
+    else:
+        yield Fault(
+            evidence,
+            "Unless a rootless engine here needs it, even one that is stopped now, set it to false. "
+            "Then recreate the containers that lack their GPUs.",
+            partial(_turn_off, use),
+            # Someone who asks for it may be passing each device by hand.
+            "warning" if NO_CGROUPS in use.toolkit.coming else None,
+            on_request=True,  # It is never the default, and whoever set it may have no engine running now.
+            breaks="Only containers that are given each device by path can use a GPU."
+            if NO_CGROUPS in use.toolkit.coming
+            else None,
+        )
+
+
+def _when_off(use: ToolkitUse) -> Iterator[Fault]:
+    stated, cure = use.stated(NO_CGROUPS), partial(use.set, {NO_CGROUPS: True})
+    if install_of(use.node).in_user_namespace:
+        if users := hook_users(use):
+            evidence = f"{stated}, but this host is an unprivileged container, and {users} uses the hook."
+            yield Fault(evidence, "Set it to true.", cure, breaks=CANNOT_START)
+        return
+    daemons = [name for name in _rootless(use) if name.endswith(DAEMONS)]
+    if daemons and use.has_hook and not Node(use.snapshot, Settings()).engines:
+        # Only a warning: that user may have CDI, or a file of their own.
+        evidence = f"{stated}, and the only engine is rootless: {' and '.join(daemons)}."
+        remedy = "Set it to true, or use CDI."
+        yield Fault(evidence, remedy, cure, "warning", on_request=True, breaks=CANNOT_START)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for use in uses(node):
+        if (value := use.toolkit.value(NO_CGROUPS)) is True:
+            yield from _when_on(use)
+        elif value is None or value is False:
+            yield from _when_off(use)
+
+
+RULE = Rule(
+    id="no-cgroups-wrong",
+    severity="error",
+    meaning="`no-cgroups` does not suit the engine: the legacy hook needs it true when rootless, else false.",
+    breaks="Containers start with the GPU's device nodes, and are denied access to them.",
+    sign="A new container fails from its first second, and works with `--privileged`. "
+    "`grep no-cgroups /etc/nvidia-container-runtime/config.toml` shows the value.",
+    remedy="Set it to false for rootful engines, and to true for rootless ones and in unprivileged LXC. "
+    "Where both kinds run, use CDI.",
+    avoid="Flipping it without looking for rootless users, which moves the fault to them, "
+    "or making containers privileged.",
+    symptoms=(
+        "Failed to initialize NVML: Unknown Error",
+        "bpf_prog_query(BPF_CGROUP_DEVICE) failed: operation not permitted",
+        "open failed: /sys/fs/cgroup/devices/*devices.allow: permission denied",
+        "failed to add device rules*devices.allow: permission denied",
+        "GPU access blocked by the operating system",
+        "unable to find any existing device filters attached to",
+    ),
+    hints=("no-cgroups = true", "docker run", "rootless", "LXC"),
+    cured="in an unprivileged container; elsewhere on request, where only one kind of engine is present",
+    needs="host",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit",),
+)

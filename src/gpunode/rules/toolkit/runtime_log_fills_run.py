@@ -1,0 +1,100 @@
+import shlex
+from collections.abc import Iterator
+from functools import partial
+
+from packaging.version import Version
+
+from gpunode.model.access.toolkit_use import ToolkitUse, uses
+from gpunode.model.engines.crio.engine import Crio
+from gpunode.model.node import Node
+from gpunode.model.snapshot.toolkit_install import RuntimeLogs
+from gpunode.model.toolkit_keys import LOG_LEVEL
+from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.toolkit.helpers import install_of
+
+# At `info`, these write their whole configuration at every call. Earlier ones write one line.
+NOISY_AT_INFO = (Version("1.13.0rc1"), Version("1.16.0rc2"))
+MIB = 1 << 20
+MUCH_BYTES, MUCH_SHARE, FULL_SHARE = 256 * MIB, 0.05, 0.02
+LOWER = "Set log-level to warning."
+ALMOST_FULL = "`/run` is full or nearly so, and then no container of any kind can be created."
+
+
+def _logs_every_call(use: ToolkitUse, has_grown: bool) -> bool:
+    level, version = str(use.toolkit.value(LOG_LEVEL) or "info").lower(), use.toolkit.version
+    if level != "info":
+        return level in ("debug", "trace")
+    if version is None:
+        return has_grown
+    return version < NOISY_AT_INFO[1] and (has_grown or version >= NOISY_AT_INFO[0])
+
+
+def _cause(use: ToolkitUse) -> str:
+    return f"{use.stated(LOG_LEVEL)}, so toolkit {use.toolkit.version or use.toolkit.binary} logs every exec."
+
+
+def _grown(logs: RuntimeLogs, noisy: list[ToolkitUse]) -> Iterator[Fault]:
+    evidence = (
+        f"The toolkit's log.json of {logs.count} container{'s' * (logs.count != 1)} "
+        f"takes {logs.size // MIB} MiB of /run, which has {logs.run_free // MIB} MiB left."
+    )
+    # Deeper down are the containers' own files.
+    empty = (
+        f"To free the space, run `find {shlex.join(logs.folders)} -mindepth 3 -maxdepth 3 -name log.json "
+        "-size +1M -exec truncate -s 0 {} +`; that cannot be undone, so gpunode does not."
+    )
+    is_full = logs.run_free < logs.run_size * FULL_SHARE
+    for use in noisy:
+        cure = partial(use.set, {LOG_LEVEL: "warning"})
+        yield Fault(
+            f"{evidence} {_cause(use)}",
+            f"{LOWER} {empty}",
+            cure,
+            "error" if is_full else None,
+            on_request=not is_full and str(use.toolkit.value(LOG_LEVEL) or "info").lower() != "info",
+            breaks=ALMOST_FULL if is_full else None,
+        )
+    if not noisy:
+        yield Fault(
+            evidence, empty, severity="error" if is_full else None, breaks=ALMOST_FULL if is_full else None
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    logs = install_of(node).runtime_logs
+    if logs and logs.size < min(MUCH_BYTES, logs.run_size * MUCH_SHARE):
+        logs = None
+    on_containerd = [use for use in uses(node) if any(not isinstance(one, Crio) for one in use.engines)]
+    noisy = [use for use in on_containerd if _logs_every_call(use, has_grown=logs is not None)]
+    if logs:
+        yield from _grown(logs, noisy)
+        return
+    for use in noisy:
+        # Somebody may be reading that log just now.
+        yield Fault(
+            _cause(use),
+            LOWER,
+            partial(use.set, {LOG_LEVEL: "warning"}),
+            "advice",
+            on_request=True,
+            breaks="Nothing yet. Over time the logs can fill `/run`, and then no container can be created.",
+        )
+
+
+RULE = Rule(
+    id="runtime-log-fills-run",
+    severity="warning",
+    meaning="The toolkit logs every exec into `/run`, so probes and health checks slowly fill it.",
+    breaks="Once `/run` is full, no container of any kind can be created.",
+    sign="`df /run` is near 100%, and `du -sh /run/containerd/*.task/*/*/log.json` shows large files.",
+    remedy="Lower `log-level` in the `config.toml` that is in use, and empty the logs. "
+    "From 1.16, `info` is quiet.",
+    avoid="Deleting folders under `/run/containerd`: they hold running containers' state and files.",
+    symptoms=("/run/*/log.json: no space left on device",),
+    vague_symptoms=("/run/*containerd/*: no space left on device",),
+    cured="the level, once the logs are large; a level that someone raised, on request until `/run` is full",
+    needs="host",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit",),
+)

@@ -1,0 +1,67 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.access.toolkit_use import BY_DOCKER, ToolkitUse, uses
+from gpunode.model.node import Node
+from gpunode.model.toolkit.install import FIRST_WITH_JIT_CDI
+from gpunode.model.toolkit_keys import MODE, MODES
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
+from gpunode.rules.toolkit.helpers import install_of, unknown_version
+
+NO_CONTAINER = "Every container on the nvidia runtime fails, with or without a GPU."
+
+
+def _faults(use: ToolkitUse, mode: str) -> Iterator[Fault]:
+    version, stated = use.toolkit.version, use.stated(MODE)
+    fault = partial(Fault, remedy="Set it to auto.", cure=partial(use.set, {MODE: "auto"}), on_request=True)
+    if use.engines and use.toolkit.mode == mode:
+        if mode not in MODES:
+            yield fault(f"{stated}, which is none of {', '.join(MODES)}.", breaks=NO_CONTAINER)
+        elif mode == "jit-cdi" and version and version < FIRST_WITH_JIT_CDI:
+            yield fault(f"{stated}, which came with 1.18; this is {version}.", breaks=NO_CONTAINER)
+            return
+        elif mode == "csv" and not install_of(use.node).is_tegra:
+            if not use.snapshot.live:
+                raise NotCheckedError("a tree of files may not show that its host is a Tegra")
+            breaks = "Containers start without the driver's files."
+            yield fault(f"{stated}, which is for Tegra, and this host is not one.", breaks=breaks)
+    auto_would_serve = mode in ("cdi", "jit-cdi") and not use.toolkit.is_on_tegra
+    if auto_would_serve and use.hook_refuses and BY_DOCKER in use.direct_callers:
+        yield fault(
+            f"{stated}, in which the hook refuses {BY_DOCKER}, and nvidia is not Docker's default runtime.",
+            remedy="Run containers with --runtime=nvidia, or set the mode to auto, which serves both.",
+            severity="warning",  # It may be meant: all of this host's containers may ask in another way.
+            breaks="`docker run --gpus` and Compose's `driver: nvidia` fail. The nvidia runtime works.",
+        )
+    if use.engines and mode == "jit-cdi" and version is None:
+        raise unknown_version(use)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for use in uses(node):
+        if isinstance(mode := use.toolkit.value(MODE), str):
+            yield from _faults(use, mode)
+
+
+RULE = Rule(
+    id="runtime-mode-mismatch",
+    severity="error",
+    meaning="The toolkit's `mode` is unknown to its release, or does not suit how containers ask for GPUs.",
+    breaks="Containers that ask in that way do not start, or get no driver.",
+    sign="`grep mode /etc/nvidia-container-runtime/config.toml` shows something other than `auto`, "
+    "or the same container works with `--runtime=nvidia`.",
+    remedy="Set it to `auto`. With `cdi`, use `--runtime=nvidia` or CDI names. "
+    "An nvkind that fails on `umount` predates toolkit 1.18: update it.",
+    avoid="Forcing `legacy`, which is deprecated and brings back the loss of GPUs at a daemon-reload, "
+    "or replacing the whole file with two lines.",
+    symptoms=(
+        "invoking the NVIDIA Container Runtime Hook directly",
+        "failed to construct OCI spec modifier: invalid *mode",
+        "umount: /proc/driver/nvidia: not mounted",
+        "invalid runtime mode",
+    ),
+    cured="on request",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit",),
+)

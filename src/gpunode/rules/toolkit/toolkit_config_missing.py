@@ -1,0 +1,28 @@
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.model.node import Node
+from gpunode.model.toolkit import settings as toolkit_settings
+from gpunode.rules.rule import Fault, Rule
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for toolkit in node.toolkits:
+        if not toolkit.is_operators and node.snapshot.is_absent(toolkit.config_path):
+            cure = partial(toolkit_settings.set_values, toolkit, {})
+            yield Fault(f"{toolkit.config_path} does not exist.", "Create it.", cure)
+
+
+RULE = Rule(
+    id="toolkit-config-missing",
+    severity="advice",
+    meaning="The toolkit has no `config.toml` and runs on its built-in defaults.",
+    breaks="Nothing, as long as the defaults suit the host.",
+    sign="`ls /etc/nvidia-container-runtime/config.toml` finds nothing.",
+    remedy="Create the file, so that settings have a place.",
+    avoid="Copying another host's file, whose `root`, `ldconfig` or `no-cgroups` may not suit this one.",
+    symptoms=(),
+    cured="yes",
+    check=check,
+    parts=("toolkit",),
+)

@@ -1,0 +1,63 @@
+import posixpath
+from collections.abc import Iterator
+from functools import partial
+
+from gpunode.formats import toml
+from gpunode.model.access.toolkit_use import ToolkitUse, uses
+from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.engine import SYSTEM_FOLDERS
+from gpunode.model.node import Node
+from gpunode.model.toolkit.install import HOOK
+from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.toolkit.helpers import hook_users
+from gpunode.rules.toolkit.packages import how_to_install
+
+CLI, CTK = "nvidia-container-cli", "nvidia-ctk"  # Each has a table of its name, as has the hook.
+
+
+def _is_called(use: ToolkitUse, helper: str) -> bool:
+    users = hook_users(use)
+    if helper == CTK:  # For the hooks of a spec that the runtime makes itself.
+        return bool(use.engines) and use.toolkit.mode in ("jit-cdi", "csv")
+    return use.runs_legacy if helper == HOOK else bool(users)
+
+
+def _cure(use: ToolkitUse, key: toml.Key) -> list[Edit]:
+    for path in (f"{folder}/{key[0]}" for folder in [use.toolkit.folder, *SYSTEM_FOLDERS]):
+        if use.snapshot.program(path).executable:
+            return use.set({key: path})
+    raise NoCureError(f"No {key[0]} is installed. {how_to_install(use.snapshot)}.")
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for use in uses(node):
+        if use.toolkit.is_operators:
+            continue  # Its installer writes the paths as it copies the programs.
+        for key in ((helper, "path") for helper in (HOOK, CLI, CTK)):
+            path = use.toolkit.value(key)
+            if not isinstance(path, str) or not path.startswith("/"):
+                continue
+            if not node.snapshot.program(posixpath.normpath(path)).executable and _is_called(use, key[0]):
+                evidence = f"{use.stated(key)}, and there is no such program."
+                yield Fault(evidence, f"Point it at the installed {key[0]}.", partial(_cure, use, key))
+
+
+RULE = Rule(
+    id="toolkit-helper-missing",
+    severity="error",
+    meaning="A `path` in the toolkit's `config.toml` names a program that is gone, and that its mode calls.",
+    breaks="No GPU container starts.",
+    sign="`grep path /etc/nvidia-container-runtime/config.toml` names the file that the error is about.",
+    remedy="Point it at the installed program.",
+    avoid="Copying that one program from another host, which mixes releases.",
+    symptoms=(
+        "fork/exec */nvidia-ctk: no such file or directory",
+        "fork/exec */nvidia-container-runtime-hook: no such file or directory",
+        "fork/exec */nvidia-cdi-hook: no such file or directory",
+    ),
+    cured="yes",
+    needs="host",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit",),
+)

@@ -1,0 +1,75 @@
+from collections.abc import Iterator
+
+from gpunode.model.access.toolkit_use import uses
+from gpunode.model.node import Node
+from gpunode.model.toolkit.install import search
+from gpunode.rules.preconditions import require_programs
+from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.toolkit.helpers import require_packages
+from gpunode.rules.toolkit.packages import BASE_PACKAGE, HOOK_PACKAGE, how_to_install
+from gpunode.rules.toolkit.upgrade import package_cure
+
+
+def _without_hook(node: Node) -> Iterator[Fault]:
+    """The base package is enough for CDI."""
+    for use in uses(node):
+        if use.has_hook or use.toolkit.is_operators:
+            continue
+        require_packages(node)
+        if BASE_PACKAGE not in use.toolkit.packages or HOOK_PACKAGE in use.toolkit.packages:
+            continue
+        evidence = f"{BASE_PACKAGE} is installed without {HOOK_PACKAGE}, which has the legacy hook."
+        remedy = how_to_install(node.snapshot)
+        cure = package_cure(node, use.toolkit)
+        if use.runs_legacy and use.engines:
+            yield Fault(f"{evidence} The runtime is in legacy mode.", f"{remedy}.", cure)
+        elif use.dockers_without_cdi:
+            yield Fault(
+                evidence,
+                f"Use --runtime=nvidia, or install it. {remedy}, and restart Docker.",
+                cure,
+                severity="advice",
+                breaks="`docker run --gpus` fails.",
+            )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    if search(node.snapshot, [toolkit.folder for toolkit in node.toolkits]):
+        yield from _without_hook(node)
+    else:
+        require_programs(node, "the toolkit's programs")
+        yield Fault(
+            "nvidia-container-runtime is neither on the engine's PATH nor where the GPU Operator puts it.",
+            "The Operator's toolkit pod will install it, once the driver and the engine work."
+            if node.operator.installer
+            else f"{how_to_install(node.snapshot)}, or install the GPU Operator; then run gpunode again.",
+            package_cure(node),
+        )
+
+
+RULE = Rule(
+    id="toolkit-not-installed",
+    severity="error",
+    meaning="The NVIDIA Container Toolkit is absent, or lacks the hook that this host needs.",
+    breaks="No container can be given a GPU.",
+    sign="`nvidia-smi` works, and `command -v nvidia-container-runtime-hook nvidia-ctk` prints nothing.",
+    remedy="Install the nvidia-container-toolkit package or the GPU Operator, and register the runtime.",
+    avoid="Reinstalling Docker, or following a guide to the retired nvidia-docker2, "
+    "whose apt source clashes with the current one.",
+    symptoms=(
+        "couldn't find binary nvidia-container-cli in",
+        "could not select device driver*with capabilities: [[*gpu",
+        "failed to discover GPU vendor from CDI",
+        '"nvidia-container-runtime-hook": executable file not found in $PATH',
+    ),
+    vague_symptoms=(
+        "nvidia-ctk: command not found",
+        "Unable to locate package nvidia-container-toolkit",
+        "unknown or invalid runtime name: nvidia",
+        'exec: "nvidia-container-runtime": executable file not found in $PATH',
+    ),
+    cured="with `gpu_allow=packages`",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit", "runtime"),
+)

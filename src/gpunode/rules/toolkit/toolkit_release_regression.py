@@ -1,0 +1,117 @@
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from gpunode.model.access.toolkit_use import ToolkitUse
+from gpunode.model.node import Node
+from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.toolkit.helpers import require_packages, with_versions
+from gpunode.rules.toolkit.packages import HOOK_PACKAGE, LIBRARY_PACKAGE, TOOLS_PACKAGE, how_to_upgrade
+from gpunode.rules.toolkit.upgrade import PackageCure, package_cure
+
+
+class Regression(NamedTuple):
+    releases: tuple[str, ...]
+    fixed: str
+    in_hook: bool  # Or else in the CDI modes.
+    harm: str
+
+
+# From the toolkit's changelog.
+REGRESSIONS = (
+    Regression(("1.14.0",), "1.14.1", True, "The hook ignores config.toml."),
+    Regression(
+        ("1.17.0", "1.17.1"), "1.17.2", True, "Old CUDA images fail with `unsupported IMEX channel value`."
+    ),
+    Regression(("1.17.4",), "1.17.5", True, "An image's CUDA forward-compatibility libraries are not used."),
+    Regression(
+        ("1.17.7",), "1.17.8", True, "nvidia-container-cli crashes in some builds, such as Arch Linux's."
+    ),
+    Regression(
+        ("1.18.0",), "1.18.1", False, "An image of another distribution may not find the driver's libraries."
+    ),
+    Regression(("1.18.0", "1.18.1"), "1.18.2", False, "`NVIDIA_VISIBLE_DEVICES=none` gives every GPU."),
+)
+# From each of these releases on, the hook passes an option that an older nvidia-container-cli refuses.
+NEW_OPTIONS = {Version("1.17.4"): "--no-cntlibs", Version("1.17.7"): "--cuda-compat-mode"}
+
+
+def _cure(use: ToolkitUse) -> PackageCure | None:
+    bad = {Version(name) for one in REGRESSIONS for name in one.releases}
+    return package_cure(use.node, use.toolkit, lambda release: release not in bad)
+
+
+def _mixture(use: ToolkitUse) -> Iterator[Fault]:
+    packages = use.toolkit.packages
+    releases = {name: one.release for name, one in packages.items() if one.release}
+    if len(set(releases.values())) < 2:
+        return
+    evidence = f"The toolkit's packages differ: {', '.join(f'{n} {one}' for n, one in releases.items())}."
+    hook = releases.get(HOOK_PACKAGE)
+    tools = releases.get(TOOLS_PACKAGE, releases.get("libnvidia-container"))
+    refused = [name for first, name in NEW_OPTIONS.items() if hook and tools and tools < first <= hook]
+    if refused and use.hook_users:
+        yield Fault(
+            f"{evidence} The hook passes {refused[-1]}, which this nvidia-container-cli does not know.",
+            how_to_upgrade(use.toolkit),
+            _cure(use),
+            severity="error",
+            breaks=f"No GPU container starts through {use.hook_users}.",
+        )
+    elif all(one.by_nvidia for one in packages.values()):  # A distribution updates the two sources apart.
+        is_unused = not use.hook_users and releases.keys() & {TOOLS_PACKAGE, LIBRARY_PACKAGE}
+        yield Fault(
+            evidence,
+            how_to_upgrade(use.toolkit),
+            _cure(use),
+            severity="advice" if is_unused else None,
+            breaks="NVIDIA releases them only as a set, and some mixtures fail every GPU container.",
+        )
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for use, version in with_versions(node):
+        yield from _mixture(use)
+        found = [
+            one
+            for one in REGRESSIONS
+            if str(version) in one.releases
+            if (use.hook_users if one.in_hook else use.toolkit.mode in ("cdi", "jit-cdi"))
+        ]
+        if found:
+            yield Fault(
+                f"{use.toolkit.binary} is {version}, with a fault that {found[-1].fixed} no longer has.",
+                how_to_upgrade(use.toolkit),
+                _cure(use),
+                breaks=" ".join(one.harm for one in found),
+            )
+    if any(not toolkit.is_operators for toolkit in node.toolkits):
+        require_packages(node)
+
+
+RULE = Rule(
+    id="toolkit-release-regression",
+    severity="warning",
+    meaning="This release of the toolkit is known to misbehave, or its packages are of different releases.",
+    breaks="Some or all GPU containers fail, starting with an upgrade.",
+    sign="`dpkg -l '*nvidia-container*'` or `rpm -qa '*nvidia-container*'` shows several versions, "
+    f"or one of {', '.join(dict.fromkeys(name for one in REGRESSIONS for name in one.releases))}.",
+    remedy="Move all of the toolkit's packages together to a current release.",
+    avoid="Downgrading or pinning only some of the packages, which mixes releases and drops security fixes.",
+    symptoms=(
+        "unsupported IMEX channel value: all",
+        "/var/run/nvidia-container-devices: unknown device",
+        "segfault at * in libnvidia-container.so",
+        "unrecognized option '--cuda-compat-mode",
+        "unrecognized option '--no-cntlibs",
+        "nvidia-container-cli*undefined symbol",
+        "nvidia-container-cli*version `NVC_*' not found",
+        "error parsing IMEX info",
+    ),
+    vague_symptoms=("error running *hook*signal: segmentation fault",),
+    cured="with `gpu_allow=packages`",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit",),
+)

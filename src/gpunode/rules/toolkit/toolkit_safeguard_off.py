@@ -1,0 +1,80 @@
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from gpunode.formats import toml
+from gpunode.model.access.toolkit_use import uses
+from gpunode.model.node import Node
+from gpunode.model.toolkit import settings as toolkit_settings
+from gpunode.model.toolkit_keys import LDCONFIG, LDCONFIG_FROM_IMAGE
+from gpunode.rules.rule import Fault, Rule, Severity
+from gpunode.rules.toolkit.helpers import hook_users
+
+
+class Switch(NamedTuple):
+    key: toml.Key
+    unsafe: bool | str
+    safe: bool | str
+    severity: Severity
+    harm: str
+    ignored_from: Version | None = None
+
+
+MOUNTS_FROM_IMAGE = "Libraries are mounted out of the image, which is how CVE-2025-23359 reached the host."
+# Only the legacy hook acts on these.
+SWITCHES = (
+    Switch(
+        ("disable-require",),
+        *(True, False, "advice"),
+        "An image that needs a newer driver starts, and fails later with a less clear CUDA error.",
+    ),
+    Switch(LDCONFIG_FROM_IMAGE, True, False, "warning", "The image's own ldconfig runs with privileges."),
+    Switch(
+        ("features", "allow-cuda-compat-libs-from-container"),
+        *(True, False, "warning", MOUNTS_FROM_IMAGE),
+        ignored_from=Version("1.17.7"),  # The next key took its place.
+    ),
+    Switch(
+        ("nvidia-container-runtime", "modes", "legacy", "cuda-compat-mode"),
+        *("mount", "ldconfig", "warning", MOUNTS_FROM_IMAGE),
+    ),
+)
+
+
+def check(node: Node) -> Iterator[Fault]:
+    for use in uses(node):
+        toolkit = use.toolkit
+        for one in SWITCHES:
+            if one.key in node.settings.toolkit_config or not toml.same(toolkit.value(one.key), one.unsafe):
+                continue
+            if one.ignored_from and toolkit.version and toolkit.version >= one.ignored_from:
+                continue
+            values: dict[toml.Key, bool | str] = {one.key: one.safe}
+            if one.key == LDCONFIG_FROM_IMAGE:
+                if str(toolkit.value(LDCONFIG) or "@").startswith("@"):
+                    continue
+                values[LDCONFIG] = use.working_ldconfig() or "@/sbin/ldconfig"
+            if users := hook_users(use):
+                yield Fault(
+                    f"{use.stated(one.key)}, which applies to {users}.",
+                    toolkit_settings.how_to_set(toolkit, values)
+                    + " If it is meant, state the present value in gpu_toolkit_config.",
+                    severity=one.severity,
+                    breaks=one.harm,
+                )
+
+
+RULE = Rule(
+    id="toolkit-safeguard-off",
+    severity="warning",
+    meaning="The toolkit's `config.toml` turns off a check or a security fix of the legacy hook.",
+    breaks="Images that the toolkit would refuse or confine get to run.",
+    sign="`grep -E 'disable-require|allow-|compat-mode' /etc/nvidia-container-runtime/config.toml`",
+    remedy="Turn it back on once no image depends on it.",
+    avoid="`disable-require = true` for an image that needs a newer driver: it only moves the error.",
+    symptoms=(),
+    cured="no",
+    check=check,
+    parts=("toolkit",),
+)

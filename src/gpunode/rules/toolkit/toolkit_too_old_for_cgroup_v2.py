@@ -1,0 +1,53 @@
+from collections.abc import Iterator
+
+from gpunode.model.node import Node
+from gpunode.model.toolkit_keys import NO_CGROUPS
+from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.toolkit.helpers import install_of, with_versions
+from gpunode.rules.toolkit.packages import how_to_upgrade
+from gpunode.rules.toolkit.upgrade import package_cure
+
+
+def check(node: Node) -> Iterator[Fault]:
+    if not install_of(node).has_only_cgroup_v2:
+        return
+    for use, _ in with_versions(node):
+        toolkit = use.toolkit
+        if toolkit.knows_cgroup_v2 or not use.hook_users:
+            continue
+        evidence = (
+            f"This host has only cgroup v2, its libnvidia-container {toolkit.library_version} only v1. "
+            f"It serves {use.hook_users}."
+        )
+        remedy = how_to_upgrade(toolkit)
+        if any(not package.by_nvidia for package in toolkit.packages.values()):
+            remedy += " Take NVIDIA's build: a distribution's may lack v2 at any version, and be pinned."
+        cure = package_cure(node, toolkit)
+        if toolkit.value(NO_CGROUPS) is True:
+            yield Fault(
+                f"{evidence} Containers start only because {use.stated(NO_CGROUPS)}.",
+                remedy,
+                cure,
+                severity="warning",
+                breaks="Under a rootful engine, only containers that are given each device can use a GPU.",
+            )
+        else:
+            yield Fault(evidence, remedy, cure)
+
+
+RULE = Rule(
+    id="toolkit-too-old-for-cgroup-v2",
+    severity="error",
+    meaning="The host has only cgroup v2, and libnvidia-container is older than 1.8 or built without it.",
+    breaks="No GPU container starts.",
+    sign="`stat -fc %T /sys/fs/cgroup` prints `cgroup2fs`, and no `libnvidia-container-go.so` exists.",
+    remedy="Upgrade all of the toolkit's packages, from NVIDIA's repository if the distribution's are old.",
+    avoid="`no-cgroups = true` or booting into cgroup v1: the first denies containers their GPUs, "
+    "and both stay behind to cause later faults.",
+    symptoms=("cgroup subsystem devices not found",),
+    cured="with `gpu_allow=packages`",
+    needs="host",
+    explains=("container-without-gpu",),
+    check=check,
+    parts=("toolkit",),
+)

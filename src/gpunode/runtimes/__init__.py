@@ -1,1 +1,0 @@
-"""What gpunode knows about container engines, and about the toolkit that they call."""

@@ -1,1 +1,0 @@
-"""What was seen on a host, and how to say what to look at."""

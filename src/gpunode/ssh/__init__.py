@@ -1,1 +1,0 @@
-"""How hosts are logged in to, under `gpunode` and `pyinfra` alike."""

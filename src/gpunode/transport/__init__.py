@@ -1,0 +1,1 @@
+"""Carries a request to a host and brings the reply back."""

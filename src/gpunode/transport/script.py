@@ -1,0 +1,78 @@
+"""Shell scripts as root. They travel on stdin, so no command line or log holds what is in them."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gpunode.errors import HostError
+from gpunode.onhost.journal import lock as run_lock
+from gpunode.onhost.redact.masking import scrub
+from gpunode.onhost.system.commands import SYSTEM_PATH
+
+FOLDER, STEP_LOCK = run_lock.RUN_FOLDER, run_lock.STEP_LOCK
+STEP_LOG, STEP_STATUS = f"{FOLDER}/step.log", f"{FOLDER}/step.status"
+# A host that loses its power closes no connection. So no command waits longer than this for a step.
+PULSE_SECONDS = 30
+STILL_RUNS = "gpunode-step-still-runs"
+LAST_LINES = 15
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    output: str  # stdout and stderr together.
+
+    def last_words(self) -> str:
+        lines = [line for line in self.output.splitlines() if line.strip()]
+        shown = scrub("\n".join(lines[-LAST_LINES:])).split("\n")
+        return "\n".join(line[:500] for line in shown) or f"exit status {self.status}"
+
+
+class Link(Protocol):
+    """All of these raise `HostError`."""
+
+    lock_tokens: list[str]  # Those of the runs whose hold on the host does not keep out our requests.
+
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]: ...
+
+    def run_script(self, script: str, seconds: int | None = ...) -> Result: ...
+
+    def reconnect(self) -> None: ...
+
+
+def must_succeed(result: Result) -> None:
+    if result.status:
+        raise HostError(result.last_words())
+
+
+def exports(variables: dict[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+
+
+PREAMBLE = "umask 022\n" + exports({"PATH": SYSTEM_PATH, "LC_ALL": "C"})
+
+
+def detached(script: str) -> str:
+    """Outlives the connection: it has a session and a scope of its own, and writes only to files.
+
+    It holds `STEP_LOCK`, which the next run waits for. With -o, no daemon that it starts inherits that.
+    The command answers as `awaited` does.
+    """
+    whole = shlex.quote(f"(\n{script}\n) </dev/null >{STEP_LOG} 2>&1; echo $? >{STEP_STATUS}\n")
+    return f"""
+rm -f {STEP_STATUS} {STEP_LOG}
+scope='systemd-run --scope --quiet'
+$scope true >/dev/null 2>&1 || scope=
+printf %s {whole} |
+    timeout {PULSE_SECONDS} sh -c "setsid -w $scope flock -o {STEP_LOCK} sh; :" >/dev/null 2>&1
+{awaited(0)}"""
+
+
+def awaited(seconds: int) -> str:
+    """The step's last output and status, or `STILL_RUNS`."""
+    return f"""
+flock -w {seconds} {STEP_LOCK} true || {{ printf {STILL_RUNS}; exit; }}
+tail -c 20000 {STEP_LOG}
+[ -s {STEP_STATUS} ] || {{ echo 'The step was killed, or the host was restarted under it.'; exit 1; }}
+exit "$(cat {STEP_STATUS})"
+"""

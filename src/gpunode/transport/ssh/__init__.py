@@ -1,0 +1,1 @@
+"""Logs in to hosts with the system's OpenSSH client."""
