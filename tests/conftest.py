@@ -10,7 +10,9 @@ import pytest
 import lab
 from tests.support import real_files, rule_proof, warm
 
-pytest.register_assert_rewrite(*(f"tests.support.{name}" for name in ("cdi_rules", "faults", "proofs")))
+pytest.register_assert_rewrite(
+    *(f"tests.support.{name}" for name in ("software.cdi_rules", "faults", "near_misses", "proofs"))
+)
 
 collect_ignore = ["slow"]  # Unless it is named. A skip would fail CI.
 

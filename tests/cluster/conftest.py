@@ -3,7 +3,7 @@ import pytest
 from gpunode.kube import cordon, eviction
 from gpunode.kube.api import Api
 from gpunode.kube.drain import Cluster
-from tests.support.cluster import api_server, running_api_server
+from tests.support.kube.cluster import api_server, running_api_server
 
 __all__ = ["api_server", "running_api_server"]
 

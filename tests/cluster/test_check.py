@@ -11,8 +11,8 @@ from gpunode.cli.main import run
 from gpunode.kube import api
 from gpunode.kube.resources import path_of
 from lab.commands import wait_until
-from tests.support.api_objects import node, pod, runtime_class
-from tests.support.cluster_checks import charts_plugin, configs, controller, counted, policy, shared
+from tests.support.kube.api_objects import node, pod, runtime_class
+from tests.support.kube.cluster_checks import charts_plugin, configs, controller, counted, policy, shared
 from tests.support.project import PROJECT
 
 pytestmark = pytest.mark.conda

@@ -9,8 +9,8 @@ from gpunode.kube import drain
 from gpunode.kube.drain import Cluster
 from gpunode.kube.errors import RefusedError, UnavailableError
 from gpunode.kube.nodes import ClusterError, DrainError
-from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
-from tests.support.drains import OPEN, OURS, THEIRS, add_guarded_pod, failed_drain, on, quiet, raiser
+from tests.support.kube.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
+from tests.support.kube.drains import OPEN, OURS, THEIRS, add_guarded_pod, failed_drain, on, quiet, raiser
 
 pytestmark = pytest.mark.conda
 

@@ -12,8 +12,8 @@ from gpunode.kube import api, cordon
 from gpunode.kube.drain import Cluster
 from gpunode.kube.errors import UnavailableError
 from gpunode.kube.nodes import ClusterError, ClusterNode, DrainError
-from tests.support.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
-from tests.support.drains import (
+from tests.support.kube.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
+from tests.support.kube.drains import (
     OPEN,
     OURS,
     PODS,

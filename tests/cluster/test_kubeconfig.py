@@ -11,7 +11,7 @@ import pytest
 from gpunode.kube import api, credentials
 from gpunode.kube.drain import Cluster
 from gpunode.kube.nodes import ClusterError
-from tests.support.cluster import DRAIN_RULES
+from tests.support.kube.cluster import DRAIN_RULES
 
 pytestmark = pytest.mark.conda
 

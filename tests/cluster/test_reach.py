@@ -23,7 +23,7 @@ from gpunode.kube.choice import Choice
 from gpunode.kube.nodes import ClusterError
 from gpunode.onhost.collect import kube_clusters, kube_tools
 from lab.cache.kubernetes import kubernetes_programs
-from tests.support.live_cluster import old_cluster_url
+from tests.support.kube.live_cluster import old_cluster_url
 from tests.support.nodes import run as run_program
 from tests.support.project import PROJECT
 from tests.support.workstation import pointing_at, workstation, write_kubeconfig

@@ -12,8 +12,8 @@ from gpunode.rules.cluster.model.view import ClusterView
 from lab import workloads
 from lab.commands import LabError
 from tests.support import working
-from tests.support.cluster_setup import MOUNTS_ONLY, Fleet, documented, load
 from tests.support.hosts import TOOLKIT_CONFIG
+from tests.support.kube.cluster_setup import MOUNTS_ONLY, Fleet, documented, load
 
 pytestmark = pytest.mark.conda
 

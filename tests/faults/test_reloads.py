@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.support.docker import DAEMON_JSON
 from tests.support.faults import KILL
+from tests.support.software.docker import DAEMON_JSON
 
 pytestmark = pytest.mark.lab
 

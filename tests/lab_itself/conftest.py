@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pytest
 
 from lab import Node
-from tests.support.live_cluster import empty_cluster, pod_without_devices, shared_cluster_node
+from tests.support.kube.live_cluster import empty_cluster, pod_without_devices, shared_cluster_node
 
 __all__ = ["empty_cluster", "pod_without_devices", "shared_cluster_node"]
 

@@ -7,7 +7,7 @@ import pytest
 from lab import workloads
 from lab.machine import Machine
 from tests.support.docs import run_example
-from tests.support.live_cluster import BEFORE_ANY_KUBELET, tunables
+from tests.support.kube.live_cluster import BEFORE_ANY_KUBELET, tunables
 
 pytestmark = [pytest.mark.lab, pytest.mark.conda]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.cluster import api_server, running_api_server  # noqa: F401
+from tests.support.kube.cluster import api_server, running_api_server  # noqa: F401
 from tests.support.nodes import Bench
 
 

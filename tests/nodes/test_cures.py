@@ -8,7 +8,7 @@ import pytest
 from tests.support.hosts import K3S_FOLDER, V3
 from tests.support.nodes import eventually
 from tests.support.proofs import cure, cured
-from tests.support.rancher import BASE, nvidia_tables
+from tests.support.software.rancher import BASE, nvidia_tables
 
 pytestmark = pytest.mark.lab
 

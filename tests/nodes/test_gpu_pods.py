@@ -10,9 +10,9 @@ import pytest
 from gpunode.cluster.workloads.smoke_pods import IMAGE
 from lab import workloads
 from tests.support.founding import User
-from tests.support.live_cluster import empty_cluster, pod_without_devices, shared_cluster_node
+from tests.support.kube.live_cluster import empty_cluster, pod_without_devices, shared_cluster_node
+from tests.support.kube.workloads import documented_rules, runner
 from tests.support.nodes import Bench, rules, run
-from tests.support.workloads import documented_rules, runner
 
 __all__ = ["empty_cluster", "pod_without_devices", "shared_cluster_node"]
 pytestmark = [pytest.mark.lab, pytest.mark.conda]

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from lab.cache.rootfs import LOGIN_USER
 from lab.scenarios.cluster import CHART, K3S_KUBECONFIG
 from tests.support.founding import User
-from tests.support.live_cluster import gpunode_in, helm_wrong_cluster
+from tests.support.kube.live_cluster import gpunode_in, helm_wrong_cluster
 from tests.support.nodes import run
 from tests.support.workstation import workstation
 

@@ -5,8 +5,16 @@ import pytest
 from gpunode.formats import toml
 from gpunode.model.engines.containerd.mistakes import BOOLEANS
 from tests.support import real_files
-from tests.support.containerd import RELEASES, RELEASES_2, RUNC_SHIM, Dump, dump, try_dump, version_line
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2, V3, Host, Tree
+from tests.support.software.containerd import (
+    RELEASES,
+    RELEASES_2,
+    RUNC_SHIM,
+    Dump,
+    dump,
+    try_dump,
+    version_line,
+)
 from tests.support.spellings import SPELLINGS
 
 pytestmark = pytest.mark.lab

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from lab.cache.docker import dockerd_binary
-from tests.support.docker import DAEMON_JSON, WITH_NVIDIA
 from tests.support.hosts import RUNTIME, Tree
+from tests.support.software.docker import DAEMON_JSON, WITH_NVIDIA
 
 pytestmark = pytest.mark.lab
 

@@ -10,7 +10,7 @@ from gpunode.model.snapshot.model import load_snapshot
 from gpunode.onhost.redact.masking import PLACEHOLDER
 from gpunode.plan.bootstrap import actions, plan
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, Host
-from tests.support.toolkit import FOUR, HOOK, released
+from tests.support.software.toolkit import FOUR, HOOK, released
 
 MARKS = {"apt": "/var/lib/dpkg/info/dpkg.list", "dnf": "/usr/bin/dnf", "zypper": "/usr/bin/zypper"}
 SYSTEMS = {"apt": ("debian", "12"), "dnf": ("rocky", "9.4"), "zypper": ("sles", "15.6")}

@@ -2,9 +2,9 @@
 
 import json
 
-from tests.support import cdi, crio, distributions, rancher
-from tests.support.docker import docker
 from tests.support.hosts import OPERATOR, RUNTIME, TOOLKIT_CONFIG
+from tests.support.software import cdi, crio, distributions, rancher
+from tests.support.software.docker import docker
 
 PACKAGED = {"nvidia": RUNTIME}
 OPERATORS = {

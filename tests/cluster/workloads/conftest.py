@@ -3,8 +3,8 @@ import pytest
 from gpunode.cluster.workloads import recovery, smoke
 from gpunode.kube.api import Api
 from gpunode.kube.resources import path_of
-from tests.support.played_pods import add_node
-from tests.support.workloads import runner
+from tests.support.kube.played_pods import add_node
+from tests.support.kube.workloads import runner
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.played_pods import add_node, add_pod, set_status
-from tests.support.workloads import documented_rules
+from tests.support.kube.played_pods import add_node, add_pod, set_status
+from tests.support.kube.workloads import documented_rules
 
 pytestmark = pytest.mark.conda
 

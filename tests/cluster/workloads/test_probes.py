@@ -6,9 +6,9 @@ import pytest
 
 from gpunode.kube.api import Api
 from gpunode.kube.resources import path_of
-from tests.support.api_objects import container
-from tests.support.played_pods import create
-from tests.support.workloads import documented_rules, workload
+from tests.support.kube.api_objects import container
+from tests.support.kube.played_pods import create
+from tests.support.kube.workloads import documented_rules, workload
 
 pytestmark = pytest.mark.conda
 

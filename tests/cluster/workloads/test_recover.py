@@ -8,8 +8,8 @@ import pytest
 from gpunode.kube import exec as remote_command
 from gpunode.kube.errors import UnavailableError
 from gpunode.kube.resources import path_of
-from tests.support.played_pods import add_node, add_pod, create, deploy, staying
-from tests.support.workloads import NO_DEVICES, PASSING, documented_rules, workload
+from tests.support.kube.played_pods import add_node, add_pod, create, deploy, staying
+from tests.support.kube.workloads import NO_DEVICES, PASSING, documented_rules, workload
 
 pytestmark = pytest.mark.conda
 

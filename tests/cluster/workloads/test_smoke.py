@@ -12,9 +12,9 @@ from gpunode.formats import process_mark
 from gpunode.kube.api import Api
 from gpunode.kube.errors import UnavailableError
 from gpunode.kube.resources import path_of
-from tests.support import api_objects
-from tests.support.played_pods import PODS, add_node, add_pod, set_status, staying
-from tests.support.workloads import NO_DEVICES, PASSING, documented_rules
+from tests.support.kube import api_objects
+from tests.support.kube.played_pods import PODS, add_node, add_pod, set_status, staying
+from tests.support.kube.workloads import NO_DEVICES, PASSING, documented_rules
 
 pytestmark = pytest.mark.conda
 
