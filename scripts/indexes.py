@@ -16,7 +16,7 @@ from gpunode.rules.registry import all_rules
 from gpunode.rules.rule import RuleText
 
 # For the parameters whose type does not say.
-TAKES = {"target": "file", "key": "file", "folder": "folder", "data": "settings", "words": "rules"}
+TAKES = {"target": "file", "key": "file", "directory": "folder", "data": "settings", "words": "rules"}
 
 
 def _rules() -> list[dict[str, Any]]:

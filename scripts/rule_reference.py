@@ -15,12 +15,12 @@ INTRODUCTION = """\
 
 Each finding carries one of these ids, which `gpunode explain`, `gpu_only`, `gpu_skip` and `gpu_fix` take.
 An `error` means that GPU work fails now, or will at the next restart, and it fails the host if it remains.
-A `warning` is a risk. Neither that nor `advice` fails a host, though a cure for one counts as a pending
-change. One case of a fault may be reported with another severity than its rule's, and a cure "on request"
+A `warning` is a risk. Neither that nor `advice` fails a host, though a fix for one counts as a pending
+change. One case of a fault may be reported with another severity than its rule's, and a fix "on request"
 waits for `gpu_fix`. A rule that lacks what it needs is reported as not checked. In an error text, `*` stands
 for what varies. The settings do not take the id of a rule that needs `gpunode cluster check`.
 
-| Rule | Severity | Cured | Meaning |
+| Rule | Severity | Fixed | Meaning |
 |---|---|---|---|"""
 NEEDS: dict[Need, str] = {
     "files": "",
@@ -44,7 +44,7 @@ def _link(name: str) -> str:
 
 
 def _row(rule: RuleText) -> str:
-    cells = (_link(rule.id), rule.severity, _prose(rule.cured), _prose(rule.meaning))
+    cells = (_link(rule.id), rule.severity, _prose(rule.fixed), _prose(rule.meaning))
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 

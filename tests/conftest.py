@@ -48,7 +48,7 @@ def pytest_addoption(parser):
         action="append",
         default=[],
         metavar="RULE",
-        help="fail unless the selected tests fire this rule and show its cure; the whole suite proves all",
+        help="fail unless the selected tests fire this rule and show its fix; the whole suite proves all",
     )
 
 
@@ -60,7 +60,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--no-extended"):
         _leave_out("extended", config, items)
-    if not real_files.FOLDER.is_dir():
+    if not real_files.DIRECTORY.is_dir():
         _leave_out("real_files", config, items)
 
 
@@ -70,8 +70,8 @@ def _leave_out(marker, config, items):
 
 
 def pytest_report_header():
-    if not real_files.FOLDER.is_dir():
-        return f"{os.path.relpath(real_files.FOLDER)} is absent, so the tests on its files are left out"
+    if not real_files.DIRECTORY.is_dir():
+        return f"{os.path.relpath(real_files.DIRECTORY)} is absent, so the tests on its files are left out"
     return None
 
 

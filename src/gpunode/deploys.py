@@ -9,7 +9,7 @@ from pyinfra.context import ctx_host
 from gpunode import operations
 from gpunode.fleet import pyinfra_steps, revert_survey
 from gpunode.fleet.install.job import Planner, for_bootstrap, for_repair, for_revert
-from gpunode.fleet.rollout import Work
+from gpunode.fleet.rollout import Job
 from gpunode.fleet.session import Session
 from gpunode.model.settings import Settings
 from gpunode.operations import Commands
@@ -48,7 +48,7 @@ def _plan_and_apply(planner: Planner, name: str) -> None:
     report, job = pyinfra_steps.plan(host, pyinfra_steps.session_of(host, _settings(host)), planner)
     pyinfra_steps.log(host, report)
 
-    def enlist(job: Work | None = job) -> None:
+    def enlist(job: Job | None = job) -> None:
         if job:
             pyinfra_steps.enlist(host, job)
 
@@ -56,10 +56,10 @@ def _plan_and_apply(planner: Planner, name: str) -> None:
     _when_executing(action=enlist, name="Line up the hosts that have changes")
     _run(commands=[pyinfra_steps.apply_command(job)] if job else [], name=name)
     if report.is_bad and not job:
-        _run(commands=[pyinfra_steps.fail_command(report)], name="Fail: errors that gpunode cannot cure")
+        _run(commands=[pyinfra_steps.fail_command(report)], name="Fail: errors that gpunode cannot fix")
     elif report.falls_short and not job:
         _run(commands=[pyinfra_steps.fail_command(report)], name="Stop: the next stage is not permitted")
-    if report.is_bad or report.has_incurable_errors:
+    if report.is_bad or report.has_unfixable_errors:
         # For the exit code of a dry run. `fail_hosts` would stop to ask, or end the others' planning.
         host.state.failed_hosts.add(host)
 
@@ -79,7 +79,7 @@ def gpu_node() -> None:
 def revert() -> None:
     """Undoes the latest run among the hosts or, with `gpu_revert=all`, every one."""
 
-    def planner(session: Session) -> Work:
+    def planner(session: Session) -> Job:
         session.latest = revert_survey.latest_for(ctx_host.get())
         return for_revert(session)
 

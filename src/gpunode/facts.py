@@ -55,18 +55,18 @@ class GpuSnapshot(_HostSideFact):
     """The masked snapshot, as `gpunode snapshot` writes it."""
 
     def value(self, plan: Plan) -> Any:
-        return shareable(plan.node.snapshot)
+        return shareable(plan.host.snapshot)
 
 
 class GpuPlan(_HostSideFact):
     """The host's entry in `gpunode plan --json`: status, findings, changes and restarts."""
 
     def value(self, plan: Plan) -> Any:
-        return build.planned(plan.node.snapshot.host, plan).model_dump(mode="json")
+        return build.planned(plan.host.snapshot.host, plan).model_dump(mode="json")
 
 
 class Gpus(_HostSideFact):
     """What NVML says on the host: `result`, `driver_version`, `cuda_version` and `gpus`."""
 
     def value(self, plan: Plan) -> Any:
-        return verification.checks(plan.node, containers_were_due=False)[0].model_dump(mode="json")
+        return verification.checks(plan.host, containers_were_due=False)[0].model_dump(mode="json")

@@ -114,7 +114,7 @@ def test_a_pod_uses_its_service_account(api_server, admin, monkeypatch):
 
 def test_a_command_says_which_cluster_the_inventory_has_chosen(api_server, admin, workstation, capsys):
     pointing_at(workstation.default, NOWHERE)
-    inventory = workstation.folder / "inventory.py"
+    inventory = workstation.directory / "inventory.py"
     data = {"ssh_hostname": "127.0.0.1", "ssh_port": 1, "gpu_kubeconfig": str(api_server.kubeconfig)}
     inventory.write_text(f"hosts = [('down', {data})]")
     # Not in this process, which pyinfra would patch.
@@ -215,7 +215,7 @@ def test_a_variable_takes_helm_elsewhere(workstation, admin, old_cluster_url, ch
     assert findings[DIFFER]["remedy"] == findings[TOO_OLD]["remedy"]
     assert findings[DIFFER]["remedy"].endswith(f": unset {variable}")
 
-    chart = workstation.folder / "chart"
+    chart = workstation.directory / "chart"
     chart.mkdir()
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: c, version: 1.0.0, kubeVersion: '>=1.16.0'}")
     assert "Kubernetes v1.13.12" in real("helm", "install", "c", chart, "--dry-run=server").stderr
@@ -231,7 +231,7 @@ def test_the_line_is_given_when_gpunode_itself_has_no_cluster(k3s, check, is_dea
 
 
 def test_no_other_plugin_is_run_and_no_secret_leaves_a_host(k3s, api_server, check, monkeypatch):
-    ran, secret = k3s.folder / "ran", "hunter2hunter2"
+    ran, secret = k3s.directory / "ran", "hunter2hunter2"
     plugin = {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "touch", "args": [str(ran)]}
     pointing_at(k3s.default, f"https://me:{secret}@127.0.0.1:1", user={"exec": plugin})
     assert secret not in json.dumps(check("--kubeconfig", api_server.kubeconfig))

@@ -23,12 +23,12 @@ def test_a_snapshot_of_format_1_is_planned_on():
     document = read_snapshot_file(FORMAT_1 / "snapshot.json")
     plan = Session("host", saved_channel(document), settings_from({})).plan()
     assert list(plan.restarts) == ["containerd.service"]
-    assert [workload.name for workload in plan.node.snapshot.workloads] == ["default/web/main"]
+    assert [workload.name for workload in plan.host.snapshot.workloads] == ["default/web/main"]
 
 
 def test_engines_and_files_that_a_snapshot_predates_do_not_stop_its_plan():
     document = read_snapshot_file(FORMAT_1 / "snapshot-of-a-tree.json")
     plan = Session("host", saved_channel(document), settings_from({})).plan()
-    assert [engine.name for engine in plan.node.engines] == ["k3s"]
+    assert [engine.name for engine in plan.host.engines] == ["k3s"]
     (finding,) = (one for one in plan.findings if one.rule == "k3s-template-broken")
-    assert "config.toml.d/*.toml. Take a new one" in finding.withheld
+    assert "config.toml.d/*.toml. Take a new one" in finding.blocked_reason

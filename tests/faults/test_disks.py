@@ -9,31 +9,31 @@ pytestmark = pytest.mark.lab
 READ_ONLY, WRITABLE = (f"mount -o remount,bind,{mode} /etc" for mode in ("ro", "rw"))
 
 
-def put_on_small_disk(trial, folder):
+def put_on_small_disk(trial, directory):
     trial.sh(f"""
-        mkdir -p {folder}; cp -a {folder} /tmp/copy
-        mount -t tmpfs -o size=256k,mode=755 small {folder}
-        cp -a /tmp/copy/. {folder}; rm -r /tmp/copy
+        mkdir -p {directory}; cp -a {directory} /tmp/copy
+        mount -t tmpfs -o size=256k,mode=755 small {directory}
+        cp -a /tmp/copy/. {directory}; rm -r /tmp/copy
         systemctl restart containerd
     """)
 
 
-def fill(folder):
-    return f"! cat /dev/zero >{folder}/ballast 2>/dev/null"
+def fill(directory):
+    return f"! cat /dev/zero >{directory}/ballast 2>/dev/null"
 
 
-def apply_on_full_disk(trial, folder):
-    trial.sh(fill(folder))
+def apply_on_full_disk(trial, directory):
+    trial.sh(fill(directory))
     session = trial.session()
     report = session.apply(session.plan())
-    trial.sh(f"rm {folder}/ballast")
+    trial.sh(f"rm {directory}/ballast")
     return report
 
 
 @pytest.mark.extended
 def test_a_disk_that_is_full_from_the_start(trial):
-    for folder in ("/var/lib/gpunode", "/etc/containerd"):
-        put_on_small_disk(trial, folder)
+    for directory in ("/var/lib/gpunode", "/etc/containerd"):
+        put_on_small_disk(trial, directory)
     pids = trial.engine_pids()
     report = apply_on_full_disk(trial, "/var/lib/gpunode")
     assert report.outcome == "refused" and "/var/lib/gpunode/backups: No space left" in report.message
@@ -48,11 +48,11 @@ def test_a_disk_that_is_full_from_the_start(trial):
 def test_a_disk_that_fills_up_between_the_rename_and_the_rollback(trial):
     trial.make_daemon_faulty()
     trial.daemon_fault("refuses")
-    folders = ("/var/lib/gpunode", "/etc/containerd")
-    for folder in folders:
-        put_on_small_disk(trial, folder)
+    directories = ("/var/lib/gpunode", "/etc/containerd")
+    for directory in directories:
+        put_on_small_disk(trial, directory)
     session = trial.session()
-    trial.set_traps({RESTART: "; ".join(map(fill, folders))})
+    trial.set_traps({RESTART: "; ".join(map(fill, directories))})
     report = session.apply(session.plan())
     assert report.outcome == "rolled-back" and "journal.json cannot be written: No space" in report.message
     trial.sh("rm /var/lib/gpunode/ballast /etc/containerd/ballast")

@@ -1,4 +1,4 @@
-"""The cures that act on the kernel, on the lab's stand-ins for it: each plainly, rolled back and killed."""
+"""The fixes that act on the kernel, on the lab's stand-ins for it: each plainly, rolled back and killed."""
 
 from pathlib import Path
 
@@ -38,9 +38,9 @@ def found(trial):
     return [one.rule for one in trial.session().plan().findings if one.severity != "advice"]
 
 
-def cured(report):
+def fixed(report):
     assert report.applied, report.message
-    return {one.rule for one in report.findings if one.cure == "applied"}
+    return {one.rule for one in report.findings if one.fix == "applied"}
 
 
 def attempt(trial, what):
@@ -76,13 +76,13 @@ def test_loading_the_driver(trial):
     trial.sh(f"sed -i /error/d {UVM_FILE}")
 
     assert_killed(trial.apply({"modprobe nvidia-uvm": KILL}))
-    assert cured(trial.apply()) >= {UVM, "apply-interrupted"}
+    assert fixed(trial.apply()) >= {UVM, "apply-interrupted"}
     assert_killed(revert(trial, {"rmmod nvidia": KILL}))
     assert revert(trial).applied
     assert (modules(trial), trial.files()) == ([], unloaded)
 
     report = trial.apply()
-    assert (report.status, cured(report)) == ("changed", {NOT_LOADED})
+    assert (report.status, fixed(report)) == ("changed", {NOT_LOADED})
     assert trial.lists_gpus() and trial.session().plan().is_empty
 
     pid = trial.node.start_pod("sleep", "600", handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "all"})
@@ -91,7 +91,7 @@ def test_loading_the_driver(trial):
 
     trial.sh("rmmod nvidia_uvm; rm /dev/nvidia-uvm*; echo 511 >/etc/gpunode-lab/uvm-major")
     assert "lstat /dev/nvidia-uvm: no such file" in trial.node.pod("true", devices=["/dev/nvidia-uvm"]).stderr
-    assert UVM in cured(trial.apply())
+    assert UVM in fixed(trial.apply())
     assert trial.sh("stat -c %Hr /dev/nvidia-uvm") == "511"
     assert trial.node.pod("true", devices=["/dev/nvidia-uvm"]).returncode == 0
     assert trial.session().plan().is_empty
@@ -110,7 +110,7 @@ def test_raising_the_inotify_limit(boot):
     trial.sh(f"mount -o remount,bind,rw {Path(LIMIT).parent}")
 
     assert_killed(trial.apply({f"create {LIMIT}": KILL}))
-    assert INOTIFY in cured(trial.apply())
+    assert INOTIFY in fixed(trial.apply())
     assert attempt(trial, "watcher") == "" and trial.session().plan().is_empty
 
     trial.node.cut_power()
@@ -124,7 +124,7 @@ def test_loosening_policy_and_naming_the_hooks_user(boot):
     trial = boot(only=[POLICY, PERMISSIONS, "apply-interrupted"])
     trial.sh(f"{LEGACY}; chgrp video /dev/nvidia?*; chmod 660 /dev/nvidiactl /dev/nvidia?")
     assert "insufficient permissions" in attempt(trial, "hook")
-    assert cured(trial.apply()) == {PERMISSIONS}
+    assert fixed(trial.apply()) == {PERMISSIONS}
     assert attempt(trial, "hook") == ""
 
     trial.sh(f"echo 2 >{HARDEN}; {LAB}/enforce-selinux container_use_devices")
@@ -139,7 +139,7 @@ def test_loosening_policy_and_naming_the_hooks_user(boot):
     trial.sh(f"mv /tmp/boolean {BOOLEAN}")
 
     assert_killed(trial.apply({"setsebool .*": KILL}))
-    assert POLICY in cured(trial.apply())
+    assert POLICY in fixed(trial.apply())
     assert attempt(trial, "hook") + attempt(trial, "confined") == "" and trial.session().plan().is_empty
 
     trial.sh(f"echo 0 >{HARDEN}")

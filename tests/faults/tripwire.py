@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 
-FOLDER = "/run/tripwire"
+DIRECTORY = "/run/tripwire"
 SANDBOX = "onhost.rehearsal.sandbox"
 BUNDLE = "/run/gpunode-check-"
 # The place of the changed path among each event's arguments.
@@ -81,10 +81,10 @@ def watch():
     if caller.f_code.co_name in ("listen", "_start_job") or caller.f_globals["__name__"] == SANDBOX:
         return
     pid = os.getpid()
-    log = os.open(f"{FOLDER}/steps", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
-    with open(f"{FOLDER}/traps") as file:
+    log = os.open(f"{DIRECTORY}/steps", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+    with open(f"{DIRECTORY}/traps") as file:
         traps = json.load(file)
-    with open(f"{FOLDER}/pid", "w") as file:
+    with open(f"{DIRECTORY}/pid", "w") as file:
         file.write(str(os.getpid()))
     seen = []
 

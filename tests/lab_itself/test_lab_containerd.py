@@ -13,9 +13,9 @@ CRI = 'plugins."io.containerd.grpc.v1.cri"'
 NVIDIA = f'[{CRI}.containerd.runtimes.nvidia]\nruntime_type = "io.containerd.runc.v2"\n'
 
 
-def dump(version: str, folder: Path, text: str) -> str:
-    (folder / "config.toml").write_text(text)
-    command = [containerd_binary(version), "--config", folder / "config.toml", "config", "dump"]
+def dump(version: str, directory: Path, text: str) -> str:
+    (directory / "config.toml").write_text(text)
+    command = [containerd_binary(version), "--config", directory / "config.toml", "config", "dump"]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 

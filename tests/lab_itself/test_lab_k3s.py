@@ -24,8 +24,8 @@ def restarts(node: Node) -> bool:
     return node.exec("timeout", "60", "systemctl", "restart", "k3s").returncode == 0
 
 
-def rendered(node: Node, folder: str = ETC) -> str:
-    return node.exec("cat", f"{folder}/config.toml", check=True).stdout
+def rendered(node: Node, directory: str = ETC) -> str:
+    return node.exec("cat", f"{directory}/config.toml", check=True).stdout
 
 
 def test_processes_look_like_the_originals_and_pods_outlive_them(boot: Boot) -> None:
@@ -98,9 +98,9 @@ def test_an_upgrade_brings_the_cdi_handler(boot: Boot) -> None:
 def test_as_rke2_it_has_its_own_names_and_a_containerd_with_arguments(boot: Boot) -> None:
     node = boot("rke2-agent")
     assert "rke2 version v1.35.3+rke2r1" in node.exec("/opt/rke2/bin/rke2", "--version").stdout
-    folder = "/srv/rke2/agent/etc/containerd"
-    assert f"containerd -c {folder}/config.toml" in node.exec("ps", "-eo", "args").stdout
-    assert f'imports = ["{folder}/config-v3.toml.d/*.toml"]' in rendered(node, folder)
+    directory = "/srv/rke2/agent/etc/containerd"
+    assert f"containerd -c {directory}/config.toml" in node.exec("ps", "-eo", "args").stdout
+    assert f'imports = ["{directory}/config-v3.toml.d/*.toml"]' in rendered(node, directory)
     node.exec("systemctl", "start", "rke2-server")
     states = node.exec("systemctl", "is-active", "rke2-server", "rke2-agent").stdout
     assert states.split() == ["inactive", "active"]

@@ -1,4 +1,4 @@
-"""Each scenario shows its user's symptom, and a cure made without gpunode ends it."""
+"""Each scenario shows its user's symptom, and a fix made without gpunode ends it."""
 
 from collections.abc import Callable
 
@@ -23,12 +23,12 @@ systemctl restart k3s
 
 
 def add_handler(
-    file: str, plugin: str = "grpc.v1.cri", unit: str = "containerd", folder: str = "/usr"
+    file: str, plugin: str = "grpc.v1.cri", unit: str = "containerd", directory: str = "/usr"
 ) -> str:
     return f"""cat >> {file} <<END
 [plugins."io.containerd.{plugin}".containerd.runtimes.nvidia]
 runtime_type = "io.containerd.runc.v2"
-options = {{BinaryName = "{folder}/bin/nvidia-container-runtime", SystemdCgroup = true}}
+options = {{BinaryName = "{directory}/bin/nvidia-container-runtime", SystemdCgroup = true}}
 END
 systemctl restart {unit}"""
 
@@ -40,7 +40,9 @@ CASES = {
     "k3s": (UNKNOWN_HANDLER, "systemctl restart k3s"),
     "k3s-old": (
         UNKNOWN_HANDLER,
-        add_handler("/srv/k3s/agent/etc/containerd/config.toml.tmpl", unit="k3s-agent", folder="/opt/nvidia"),
+        add_handler(
+            "/srv/k3s/agent/etc/containerd/config.toml.tmpl", unit="k3s-agent", directory="/opt/nvidia"
+        ),
     ),
     "operator-missing-mounts": (NO_FILES, SET_DEFAULT),
     "operator-missing-mounts-new": (NO_FILES, SET_DEFAULT),
@@ -56,16 +58,16 @@ CASES = {
 
 @pytest.mark.parametrize("scenario", CASES)
 @pytest.mark.extended
-def test_symptom_and_cure(boot: Boot, scenario: str) -> None:
-    symptom, cure = CASES[scenario]
+def test_symptom_and_fix(boot: Boot, scenario: str) -> None:
+    symptom, fix = CASES[scenario]
     node = boot(scenario)
     assert node.exec("systemctl", "is-system-running").stdout == "running\n"
     broken = node.gpu_pod()
     assert broken.returncode != 0
     assert symptom in broken.stderr
-    node.exec("timeout", "60", "sh", "-ec", cure, check=True)
-    cured = node.gpu_pod()
-    assert (cured.returncode, cured.stdout.count("UUID: GPU-")) == (0, 2), cured
+    node.exec("timeout", "60", "sh", "-ec", fix, check=True)
+    fixed = node.gpu_pod()
+    assert (fixed.returncode, fixed.stdout.count("UUID: GPU-")) == (0, 2), fixed
 
 
 def test_only_gpu_scenarios_look_like_gpu_hosts(boot: Boot) -> None:

@@ -1,13 +1,13 @@
-"""The cures that no scenario calls for: each breaks a working node, shows the symptom, and repairs it.
+"""The fixes that no scenario calls for: each breaks a working node, shows the symptom, and repairs it.
 
-Several share a node, since its boot and first repair cost more than a cure does.
+Several share a node, since its boot and first repair cost more than a fix does.
 """
 
 import pytest
 
-from tests.support.hosts import K3S_FOLDER, V3
+from tests.support.hosts import K3S_DIRECTORY, V3
 from tests.support.nodes import eventually
-from tests.support.proofs import cure, cured
+from tests.support.proofs import fix, fixed
 from tests.support.software.rancher import BASE, nvidia_tables
 
 pytestmark = pytest.mark.lab
@@ -36,49 +36,49 @@ def bench(boot):
     return bench
 
 
-def test_the_cures_of_a_handler(bench):
+def test_the_fixes_of_a_handler(bench):
     edit_handler(bench, "runc.v2", "runc.v1")
     assert "io.containerd.runc.v1" in bench.node.gpu_pod().stderr
-    cure(bench, "runtime-entry-malformed")
+    fix(bench, "runtime-entry-malformed")
     assert bench.lists_gpus()
 
     edit_handler(bench, "bin/nvidia-container-runtime", "sbin/runc")
     assert NO_SMI in bench.node.gpu_pod().stderr
-    cure(bench, "runtime-binary-missing")
+    fix(bench, "runtime-binary-missing")
     assert bench.lists_gpus()
 
 
 def test_a_pod_that_names_no_handler_gets_its_gpu_and_loses_it_again(boot):
     bench = boot("containerd-2")
     assert NO_SMI in smi(bench, WITHOUT_HANDLER)
-    cure(bench, "nvidia-not-default-runtime", default_runtime=True)
+    fix(bench, "nvidia-not-default-runtime", default_runtime=True)
     assert "UUID" in smi(bench, WITHOUT_HANDLER)
-    cure(bench, "default-runtime-unwanted", default_runtime=False)
+    fix(bench, "default-runtime-unwanted", default_runtime=False)
     assert NO_SMI in smi(bench, WITHOUT_HANDLER) and bench.lists_gpus()
 
 
-def test_the_cures_of_the_toolkits_file_need_no_restart(bench):
+def test_the_fixes_of_the_toolkits_file_need_no_restart(bench):
     pids = bench.engine_pids()
 
     bench.write(TOOLKIT, f'{ACCEPT_MOUNTS} = "false"\n')
     assert "did not terminate successfully" in bench.node.gpu_pod().stderr
-    cure(bench, "toolkit-config-wrong-type")
+    fix(bench, "toolkit-config-wrong-type")
     assert bench.lists_gpus()
 
     bench.write(TOOLKIT, 'nvidia-container-runtime.runtimes = ["none"]\n')
     assert "no runtime binary found" in bench.node.gpu_pod().stderr
-    cure(bench, "toolkit-config-differs", toolkit_config={"nvidia-container-runtime.runtimes": ["runc"]})
+    fix(bench, "toolkit-config-differs", toolkit_config={"nvidia-container-runtime.runtimes": ["runc"]})
     assert bench.lists_gpus()
 
     bench.write(TOOLKIT, f"[nvidia-container-cli]\n{ACCEPT_MOUNTS} = true\n")
     assert NO_SMI in smi(bench, BY_MOUNT)
-    cure(bench, "toolkit-config-key-misplaced", fix="toolkit-config-key-misplaced")
+    fix(bench, "toolkit-config-key-misplaced", fix="toolkit-config-key-misplaced")
     assert smi(bench, BY_MOUNT).count("UUID") == 1
 
     bench.sh(f"rm {TOOLKIT}")
     assert NO_SMI in smi(bench, BY_MOUNT)
-    report = cure(bench, "toolkit-config-missing", device_list_strategy="volume-mounts")
-    assert "device-list-strategy-mismatch" in cured(report)
+    report = fix(bench, "toolkit-config-missing", device_list_strategy="volume-mounts")
+    assert "device-list-strategy-mismatch" in fixed(report)
     assert smi(bench, BY_MOUNT).count("UUID") == 1
     assert bench.engine_pids() == pids
 
@@ -104,27 +104,27 @@ def keeps_its_gpu_over_a_reload(bench):
     return "Operation not permitted" not in answer
 
 
-def test_the_cures_of_a_host_drivers_device_nodes(boot):
+def test_the_fixes_of_a_host_drivers_device_nodes(boot):
     bench = boot("containerd-1.7")
     assert not keeps_its_gpu_over_a_reload(bench)
     bench.sh("rm /dev/nvidia1 /dev/nvidia-uvm /dev/nvidia-uvm-tools")
     for node in ("/dev/nvidia1", "/dev/nvidia-uvm"):
         assert f"lstat {node}: no such file" in bench.node.pod("true", devices=[node]).stderr
 
-    report = cure(bench, "uvm-device-nodes-missing")
-    assert {"device-nodes-missing", "dev-char-symlinks-missing"} <= cured(report)
+    report = fix(bench, "uvm-device-nodes-missing")
+    assert {"device-nodes-missing", "dev-char-symlinks-missing"} <= fixed(report)
     assert bench.node.pod("true", devices=["/dev/nvidia1", "/dev/nvidia-uvm"]).returncode == 0
     assert keeps_its_gpu_over_a_reload(bench)
 
 
 def test_k3s_starts_again_once_its_template_no_longer_repeats_the_handler(boot):
     bench = boot("k3s")
-    bench.write(f"{K3S_FOLDER}/config-v3.toml.tmpl", BASE + nvidia_tables(V3))
+    bench.write(f"{K3S_DIRECTORY}/config-v3.toml.tmpl", BASE + nvidia_tables(V3))
     bench.sh("systemctl restart --no-block k3s")
     log = "cat /var/lib/rancher/k3s/agent/containerd/containerd.log"
     assert eventually(lambda: "toml: table nvidia already exists" in bench.sh(log))
     assert not bench.lists_gpus()
-    cure(bench, "k3s-template-broken", allow="disrupt")
+    fix(bench, "k3s-template-broken", allow="disrupt")
     assert bench.lists_gpus()
 
 
@@ -133,5 +133,5 @@ def test_a_new_kind_node_gets_its_gpu_once_the_host_takes_requests_by_mount(boot
     bench.sh(f"docker rm -f kind-worker; sed -i /{ACCEPT_MOUNTS}/d {TOOLKIT}; lab-kind-node before 0")
     assert NO_SMI in bench.node.exec("docker", "exec", "before", "nvidia-smi", "-L").stdout
     bench.sh("docker rm -f before")
-    cure(bench, "kind-host-not-ready", runtimes="kind")
+    fix(bench, "kind-host-not-ready", runtimes="kind")
     assert bench.sh("lab-kind-node after 0 >/dev/null; docker exec after nvidia-smi -L").startswith("GPU 0")

@@ -107,7 +107,7 @@ def test_the_next_apply_takes_the_timer_off_and_both_runs_can_be_reverted(boot):
     bench = as_the_first_release_left_it(boot)
     old = ours(bench)
     assert old == ({"device_nodes.py", "gpunode-device-nodes.service", OLD_TIMER}, [OLD_TIMER])
-    assert "cured: device-nodes-not-persistent" in bench.repair()
+    assert "fixed: device-nodes-not-persistent" in bench.repair()
     new = {"devices.sh", "71-gpunode-devices.rules", "gpunode-devices.service", "gpunode-devices.path"}
     assert ours(bench) == (new, ["gpunode-devices.path"])
     assert bench.lists_gpus() and bench.gpunode("plan")[0] == 0
@@ -131,7 +131,7 @@ def link_by_hand(bench):
     bench.sh("ln -s /run/nvidia/driver/dev/nvidia* /dev")
 
 
-def test_links_made_by_hand_outlive_a_reboot_only_after_the_cure(boot):
+def test_links_made_by_hand_outlive_a_reboot_only_after_the_fix(boot):
     bench = boot("driver-container-no-devices")
     link_by_hand(bench)
     assert bench.lists_gpus()
@@ -141,7 +141,7 @@ def test_links_made_by_hand_outlive_a_reboot_only_after_the_cure(boot):
     link_by_hand(bench)
     bench.sh("mkdir -p /dev/char")
     bench.sh("for node in /dev/nvidia*; do ln -s $node /dev/char/$(stat -Lc %Hr:%Lr $node); done")
-    assert "cured: device-nodes-not-persistent" in bench.repair()
+    assert "fixed: device-nodes-not-persistent" in bench.repair()
     bench.node.reboot()
     assert eventually(bench.lists_gpus)
 
@@ -194,7 +194,7 @@ def start_gpu_user(bench):
 
 
 def with_a_unit_to_update(boot):
-    """A node with a pod that a reload would cut off, and a cure that calls for a reload."""
+    """A node with a pod that a reload would cut off, and a fix that calls for a reload."""
     bench = boot("containerd-1.7")
     # With no /dev/char link yet, this runc does not tell systemd of the device.
     pid, has_access = start_gpu_user(bench)

@@ -9,7 +9,7 @@ import lab
 from lab.cache.pod_image import POD_IMAGE
 from tests.support.extended import extended
 from tests.support.nodes import eventually, rules, run
-from tests.support.proofs import cure
+from tests.support.proofs import fix
 
 pytestmark = pytest.mark.lab
 
@@ -69,7 +69,7 @@ def test_a_handler_whose_shim_or_snapshotter_is_missing(boot):
     (finding,) = [one for one in report["findings"] if one["severity"] == "error"]
     assert (code, finding["rule"], finding["explains"]) == (2, PART, [FAILING])
     assert "containerd-shim-nvidia-v2" in finding["evidence"]
-    cure(bench, PART)
+    fix(bench, PART)
     assert bench.lists_gpus()
 
     bench.write("/etc/containerd/base.json", bench.sh("ctr oci spec"))
@@ -94,7 +94,7 @@ def test_docker_is_restarted_for_a_hook_that_came_after_it(boot):
     pids = bench.engine_pids()
     code, report = bench.gpunode("apply", "-y")
     assert (code, rules(report), bench.engine_pids()) == (2, [LATE], pids)
-    cure(bench, LATE, allow="disrupt")
+    fix(bench, LATE, allow="disrupt")
     assert with_gpus().returncode == 0
 
     # An upgrade replaces the hook under a Docker that has found it.

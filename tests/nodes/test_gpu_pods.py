@@ -82,7 +82,7 @@ def test_smoke_and_a_recovery_with_no_gpu_to_spare(empty_cluster, capsys):
     assert (code, len(document["recovery"]["after"][0]["gpus"])) == (0, 2)
 
 
-def test_pod_without_devices_is_cured_by_what_gpunode_says(pod_without_devices, tmp_path):
+def test_pod_without_devices_is_fixed_by_what_gpunode_says(pod_without_devices, tmp_path):
     node, cluster = pod_without_devices, pod_without_devices.cluster
     user, kubeconfig = User(node, tmp_path), ["--kubeconfig", cluster.kubeconfig]
     trainer, inference = cluster.wait_for_pod("trainer"), cluster.wait_for_pod("inference")

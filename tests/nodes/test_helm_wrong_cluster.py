@@ -29,7 +29,7 @@ def lines_of(findings):
     return {one["remedy"].rpartition(": ")[2] for one in findings}
 
 
-def test_the_symptom_the_finding_and_the_cure(helm_wrong_cluster, workstation, tmp_path):
+def test_the_symptom_the_finding_and_the_fix(helm_wrong_cluster, workstation, tmp_path):
     node = helm_wrong_cluster
 
     def kubeconfigs():

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support.nodes import eventually, rules, withheld
+from tests.support.nodes import blocked_reason, eventually, rules
 
 pytestmark = pytest.mark.lab
 
-FOLDER = "/usr/local/nvidia/toolkit"
+DIRECTORY = "/usr/local/nvidia/toolkit"
 FIX = {"fix": "operator-leftovers", "only": "operator-leftovers"}
 
 
@@ -22,7 +22,7 @@ def test_a_starting_operator_is_waited_for_and_a_ready_one_is_not_fought(boot):
     before = bench.state()
     report = bench.gpunode("apply", "-y", default_runtime=True)[1]
     assert [one["rule"] for one in report["findings"]] == ["nvidia-not-default-runtime"]
-    assert "in /etc/containerd/config.toml. In its chart, add {name: CONTAINERD_SET" in withheld(report)
+    assert "in /etc/containerd/config.toml. In its chart, add {name: CONTAINERD_SET" in blocked_reason(report)
     assert bench.state() == before and bench.lists_gpus()
 
 
@@ -50,31 +50,33 @@ def test_a_node_in_nri_mode_verifies_with_no_handler_and_no_nodes_in_dev(boot):
 def test_containerd_moves_to_the_package_under_a_pod_that_the_leftovers_started(boot):
     bench = boot("operator-leftovers")
     pod = bench.node.start_pod("sleep", "600", handler="nvidia")
-    before = bench.sh(f"ls -l {FOLDER}")
+    before = bench.sh(f"ls -l {DIRECTORY}")
     assert not bench.lists_gpus()
     assert bench.gpunode("apply", "-y", **FIX)[0] == 0
     assert bench.lists_gpus() and bench.is_running(pod)
-    assert bench.sh(f"ls -l {FOLDER}") == before
+    assert bench.sh(f"ls -l {DIRECTORY}") == before
 
 
 @pytest.mark.extended
 def test_k3s_loses_the_leftover_wrappers_only_once_no_pod_needs_them(boot):
     bench = boot("operator-leftovers-k3s")
-    files = f"cd {FOLDER}; stat -c '%n %a %u' *; cat *-runtime *.cdi /var/lib/rancher/k3s/agent/etc/*/*.toml"
+    files = (
+        f"cd {DIRECTORY}; stat -c '%n %a %u' *; cat *-runtime *.cdi /var/lib/rancher/k3s/agent/etc/*/*.toml"
+    )
     before, bystander = bench.sh(files), bench.node.start_pod("sleep", "600")
     assert not bench.lists_gpus()
 
     # Its container ends, as a failing device plugin's does, but its sandbox stays.
     bench.sh(f"kill -9 {bench.node.start_pod('sleep', '600', handler='nvidia')}")
-    assert "without it: default/pod-" in withheld(bench.gpunode("apply", "-y", **FIX)[1])
+    assert "without it: default/pod-" in blocked_reason(bench.gpunode("apply", "-y", **FIX)[1])
     assert bench.sh(files) == before
-    bundle = bench.sh(f"dirname $(grep -l {FOLDER} /run/k3s/containerd/*.task/*/*/runtime)")
+    bundle = bench.sh(f"dirname $(grep -l {DIRECTORY} /run/k3s/containerd/*.task/*/*/runtime)")
     bench.sh(f"kill -9 $(cat {bundle}/init.pid)")
     assert eventually(lambda: not bench.host.file(bundle).exists)
 
     assert bench.gpunode("apply", "-y", **FIX)[0] == 0
     assert bench.lists_gpus() and bench.is_running(bystander)
-    cured = bench.state()
-    assert (bench.gpunode("apply", "-y", **FIX)[0], bench.state()) == (0, cured)
+    fixed = bench.state()
+    assert (bench.gpunode("apply", "-y", **FIX)[0], bench.state()) == (0, fixed)
     assert bench.gpunode("revert", "-y")[0] == 0
     assert bench.sh(files) == before and not bench.lists_gpus()

@@ -13,7 +13,7 @@ HANDLERS = {"nvidia": RUNTIME, "nvidia-cdi": RUNTIME + ".cdi"}
 
 
 @pytest.mark.parametrize("scenario", ["operator-missing-mounts", extended("operator-missing-mounts-new")])
-def test_the_output_leads_from_the_symptom_to_the_cure(boot, tmp_path, scenario):
+def test_the_output_leads_from_the_symptom_to_the_fix(boot, tmp_path, scenario):
     bench = boot(scenario)
     user, bystander = User(bench.node, tmp_path), bench.node.start_pod("sleep", "600")
     assert SYMPTOM in bench.node.gpu_pod().stderr
@@ -28,8 +28,8 @@ def test_the_output_leads_from_the_symptom_to_the_cure(boot, tmp_path, scenario)
     finding = user.type(["gpunode", "doctor", "TARGET"]).finding("nvidia-not-default-runtime")
     assert finding.code == 2 and "Pods that name no RuntimeClass run under runc" in finding.text
 
-    cured = user.deploy(**first.finding("nvidia-not-default-runtime").settings())
-    assert cured.code == 0 and "NVML in a container: passed" in cured.text
+    fixed = user.deploy(**first.finding("nvidia-not-default-runtime").settings())
+    assert fixed.code == 0 and "NVML in a container: passed" in fixed.text
     assert bench.lists_gpus() and bench.is_running(bystander)
     assert nvidia_binaries(bench) == HANDLERS
 

@@ -29,11 +29,11 @@ def must(*command, cwd=None, status=0, **variables):
 
 
 class Installed:
-    def __init__(self, folder, python, *requirements):
-        self.bin, self.site = folder / "venv/bin", folder / "site"
-        must(BIN / "uv", "venv", "--python", python, self.bin.parent, cwd=folder.parent)
-        must(BIN / "uv", "pip", "install", "--python", self.bin / "python", *requirements, cwd=folder)
-        must(self.bin / "gpunode", "init", self.site, cwd=folder)
+    def __init__(self, directory, python, *requirements):
+        self.bin, self.site = directory / "venv/bin", directory / "site"
+        must(BIN / "uv", "venv", "--python", python, self.bin.parent, cwd=directory.parent)
+        must(BIN / "uv", "pip", "install", "--python", self.bin / "python", *requirements, cwd=directory)
+        must(self.bin / "gpunode", "init", self.site, cwd=directory)
         for program in ("ssh", "ssh-keygen"):  # The only others that a controller needs.
             (self.bin / program).symlink_to(shutil.which(program))
 

@@ -39,7 +39,7 @@ def found(report, rule):
     return [(one["severity"], one["evidence"]) for one in report["findings"] if one["rule"] == rule]
 
 
-def test_pods_without_their_gpus_are_named_and_outlast_the_cure_of_the_host(boot):
+def test_pods_without_their_gpus_are_named_and_outlast_the_fix_of_the_host(boot):
     bench = boot("containerd-1.7")
     start = bench.node.start_pod
     bare = start(*IDLE, env=CUDA_IMAGE, granted=["GPU-0"])

@@ -1,4 +1,4 @@
-"""Each scenario: the symptom, the dry run, the cure, and a second run."""
+"""Each scenario: the symptom, the dry run, the fix, and a second run."""
 
 import json
 import re

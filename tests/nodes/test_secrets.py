@@ -32,8 +32,8 @@ printf 'Defaults logfile=/var/log/sudo.log, log_input, !compress_io, loglinelen=
 HOSTILE = "/opt/a b\"c'd\\e{{ .X }}%h$HOME${HOME}`id`;#é"
 
 
-def inventory(bench, folder, **data):
-    return write_inventory(folder / "i.py", {bench.node.name: {**bench.node.host_data, **data}})
+def inventory(bench, directory, **data):
+    return write_inventory(directory / "i.py", {bench.node.name: {**bench.node.host_data, **data}})
 
 
 def recorded(bench):

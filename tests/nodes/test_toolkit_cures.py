@@ -1,4 +1,4 @@
-"""Each fault is laid on top of the earlier ones and shows its own symptom. One run then cures them all."""
+"""Each fault is laid on top of the earlier ones and shows its own symptom. One run then fixes them all."""
 
 import pytest
 
@@ -24,7 +24,7 @@ def symptom_of(bench, edit):
     return bench.node.gpu_pod().stderr
 
 
-def cured(bench, **settings):
+def fixed(bench, **settings):
     _, report = bench.gpunode("apply", "-y", **settings)
     assert report["applied"], report
     assert bench.gpunode("plan", **settings)[1]["changes"] == []
@@ -40,14 +40,14 @@ def test_faults_of_the_default_mode(bench):
     bench.sh(f"""sed -i 's,"nvidia-ctk","/gone/nvidia-ctk",' {CONFIG}""")
     assert "no runtime binary found" in symptom_of(bench, 's/"runc", "crun"/"docker-runc"/')
     assert "did not terminate successfully" in symptom_of(bench, "s,@/sbin,/sbin,")
-    assert cured(bench) == {
+    assert fixed(bench) == {
         *("toolkit-helper-missing", "driver-root-wrong"),
         *("toolkit-low-level-runtime-missing", "ldconfig-path-wrong"),
     }
     assert bench.lists_gpus() and bench.engine_pids() == pids
 
     assert '"nvidia-smi": executable file not found' in symptom_of(bench, 's/"auto"/"csv"/')
-    assert cured(bench, fix="runtime-mode-mismatch") == {"runtime-mode-mismatch"}
+    assert fixed(bench, fix="runtime-mode-mismatch") == {"runtime-mode-mismatch"}
     assert bench.lists_gpus()
 
 
@@ -62,7 +62,7 @@ def test_faults_of_the_legacy_mode(bench):
     assert "Operation not permitted" in opening()
     assert "ldcache error: open failed" in symptom_of(bench, "s,@/sbin,@/gone,")
     assert "error running hook: exit status 1" in symptom_of(bench, "s/compat32/gpu/")
-    assert cured(bench, fix="no-cgroups-wrong") >= {
+    assert fixed(bench, fix="no-cgroups-wrong") >= {
         "no-cgroups-wrong",
         "ldconfig-path-wrong",
         "toolkit-capability-unknown",

@@ -11,7 +11,7 @@ from tests.support.nodes import run
 from tests.support.project import PROJECT
 
 SECRET = "hunter2"
-FOLDER = {
+DIRECTORY = {
     "10-hosts": """\
 [trainers]
 gpu-[01:02].invalid
@@ -45,10 +45,10 @@ def written(tmp_path, monkeypatch):
     return write
 
 
-def test_the_docs_inventory_py_gives_pyinfra_the_hosts_of_a_folder(written, tmp_path):
+def test_the_docs_inventory_py_gives_pyinfra_the_hosts_of_a_directory(written, tmp_path):
     example = re.search(r"(?s)```python\n(.*?)```", (PROJECT / "docs/install.md").read_text())[1]
     (tmp_path / "i.py").write_text(
-        example.replace("hosts.ini", str(written(FOLDER))) + 'assert "a{{b" in repr(globals())\n'
+        example.replace("hosts.ini", str(written(DIRECTORY))) + 'assert "a{{b" in repr(globals())\n'
     )
     hosts = json.loads(run("pyinfra", tmp_path / "i.py", "debug-inventory", "--json").stdout)
     usual = {"ssh_user": "ubuntu", "_sudo": True, "gpu_count": 8}
@@ -70,7 +70,7 @@ def test_the_docs_inventory_py_gives_pyinfra_the_hosts_of_a_folder(written, tmp_
     ],
 )
 def test_only_the_hosts_within_the_limit_are_judged(written, limit, error):
-    done = run("gpunode", "plan", written(FOLDER), *limit, "--data", "gpu_cuont=1", "--json")
+    done = run("gpunode", "plan", written(DIRECTORY), *limit, "--data", "gpu_cuont=1", "--json")
     assert done.returncode == 1 and error in json.loads(done.stdout)["error"]
 
 
@@ -101,11 +101,11 @@ def test_a_refusal_names_its_cause_and_no_secret(written, files, error):
 
 def test_a_program_runs_only_if_it_is_named(written, tmp_path):
     hosts = {"g": {"hosts": ["a.invalid"]}, "_meta": {"hostvars": {"a.invalid": {"ansible_user": "me"}}}}
-    folder = written({"sbin/list": f"#!/bin/sh\ntouch {tmp_path}/ran\necho '{json.dumps(hosts)}'\n"})
-    (folder / "sbin/list").chmod(0o755)
-    assert "goes after --root" in run("gpunode", "plan", folder).stderr
+    directory = written({"sbin/list": f"#!/bin/sh\ntouch {tmp_path}/ran\necho '{json.dumps(hosts)}'\n"})
+    (directory / "sbin/list").chmod(0o755)
+    assert "goes after --root" in run("gpunode", "plan", directory).stderr
     assert not (tmp_path / "ran").exists()
-    assert read_inventory(folder / "sbin/list", "g")["all"] == [("a.invalid", {"ssh_user": "me"})]
+    assert read_inventory(directory / "sbin/list", "g")["all"] == [("a.invalid", {"ssh_user": "me"})]
 
 
 def test_a_file_of_python_is_pyinfras_under_any_name(written):

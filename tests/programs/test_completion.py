@@ -13,13 +13,13 @@ PROMPT = "ready> "
 @pytest.fixture(scope="module")
 def tab(tmp_path_factory):
     """Types a line and a Tab, and returns the line as it then stands."""
-    folder = tmp_path_factory.mktemp("completion")
-    (folder / "image").mkdir()
-    (folder / "imagine.py").touch()
-    (folder / "inventory.py").write_text("open('loaded', 'w')")
+    directory = tmp_path_factory.mktemp("completion")
+    (directory / "image").mkdir()
+    (directory / "imagine.py").touch()
+    (directory / "inventory.py").write_text("open('loaded', 'w')")
     environment = {"PATH": f"{BIN}:{os.environ['PATH']}", "PS1": PROMPT, "TERM": "dumb", "HISTFILE": ""}
     environment = {**os.environ, **environment, "INPUTRC": os.devnull}
-    bash = pexpect.spawn("bash --norc", cwd=folder, env=environment, encoding="utf-8", timeout=60)
+    bash = pexpect.spawn("bash --norc", cwd=directory, env=environment, encoding="utf-8", timeout=60)
     bash.sendline('eval "$(_GPUNODE_COMPLETE=bash_source gpunode)"')
     bash.sendline("""bind -x '"\\C-t": printf "<%s>\\n" "$READLINE_LINE"; READLINE_LINE='; echo set $?""")
     bash.expect("set 0")
@@ -31,7 +31,7 @@ def tab(tmp_path_factory):
 
     yield press
     bash.close(force=True)
-    assert sorted(path.name for path in folder.iterdir()) == ["image", "imagine.py", "inventory.py"]
+    assert sorted(path.name for path in directory.iterdir()) == ["image", "imagine.py", "inventory.py"]
 
 
 @pytest.mark.parametrize(

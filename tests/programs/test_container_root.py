@@ -15,23 +15,23 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="chroot needs root")
 
 @pytest.fixture
 def inside(tmp_path):
-    (folder := tmp_path / "root").mkdir()
+    (directory := tmp_path / "root").mkdir()
     script = "import os, sys; os.chroot(sys.argv[1]); print(flush=True); sys.stdin.read()"
     with subprocess.Popen(
-        [sys.executable, "-c", script, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [sys.executable, "-c", script, directory], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as child:
         child.stdout.readline()
-        yield folder, ContainerRoot(child.pid)
+        yield directory, ContainerRoot(child.pid)
 
 
 def test_no_link_leads_out(inside, tmp_path):
-    folder, root = inside
+    directory, root = inside
     (tmp_path / "nvidia0").write_text("the host's")
-    (folder / "nvidia0").write_text("its own")
-    (folder / "absolute").symlink_to(tmp_path / "nvidia0")
-    (folder / "up").symlink_to("../nvidia0")
-    (folder / "dev").symlink_to(tmp_path)
-    (folder / "loop").symlink_to("/loop")
+    (directory / "nvidia0").write_text("its own")
+    (directory / "absolute").symlink_to(tmp_path / "nvidia0")
+    (directory / "up").symlink_to("../nvidia0")
+    (directory / "dev").symlink_to(tmp_path)
+    (directory / "loop").symlink_to("/loop")
     assert (root.content("/absolute"), root.content("/up"), root.content("/../nvidia0")) == (
         b"",
         b"its own",
@@ -44,22 +44,22 @@ def test_no_link_leads_out(inside, tmp_path):
 
 
 def test_only_a_regular_file_is_opened(inside):
-    folder, root = inside
-    os.mkfifo(folder / "pipe")
+    directory, root = inside
+    os.mkfifo(directory / "pipe")
     assert root.content("/pipe") == b""
 
 
 def test_libraries_are_found_through_the_loaders_cache_and_empty_ones_do_not_count(inside):
-    folder, root = inside
+    directory, root = inside
     files = {
         "etc/ld.so.cache": b"\0/cuda/compat/libcuda.so.1\0/usr/lib/libnvidia-ml.so.1\0",
         "cuda-12.8/compat/libcuda.so.570.86.10": b"ELF",
         "usr/lib/libnvidia-ml.so.1": b"",
     }
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True)
-        (folder / name).write_bytes(content)
-    (folder / "cuda").symlink_to("/cuda-12.8")
-    folders = driver_files.loaders_folders(root, "")
-    assert driver_files.among_its_files(root, folders) == {"libcuda": "570.86.10"}
-    assert driver_files.compat_version(root, folders) == "570.86.10"
+        (directory / name).parent.mkdir(parents=True)
+        (directory / name).write_bytes(content)
+    (directory / "cuda").symlink_to("/cuda-12.8")
+    directories = driver_files.loaders_directories(root, "")
+    assert driver_files.among_its_files(root, directories) == {"libcuda": "570.86.10"}
+    assert driver_files.compat_version(root, directories) == "570.86.10"

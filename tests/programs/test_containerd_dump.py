@@ -19,7 +19,7 @@ from tests.support.spellings import SPELLINGS
 
 pytestmark = pytest.mark.lab
 
-# Old releases read the first pattern, from their working folder; new ones read the second.
+# Old releases read the first pattern, from their working directory; new ones read the second.
 IMPORTS = 'imports = ["etc/containerd/conf.d/*.toml", "conf.d/*.toml"]\n'
 SHIM = 'runtime_type = "io.containerd.runc.v2"\n'
 
@@ -151,7 +151,7 @@ def test_a_tree_is_right_on_every_release_that_honours_it(tmp_path, name):
     if name in UNSETTLED:
         words, remedy = UNSETTLED[name]
         assert CONTAINERD_CONFIG not in tree.plan(default_runtime=True).files
-        assert words in tree.finding("runtime-not-registered").withheld
+        assert words in tree.finding("runtime-not-registered").blocked_reason
         tree.write(CONTAINERD_CONFIG, remedy(tree.read(CONTAINERD_CONFIG)))
         assert dump("2", tree).runtimes["runc"][("options", "SystemdCgroup")]
     judge_tree(tree, HONOURED_BY.get(name, RELEASES))
@@ -243,5 +243,5 @@ def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file, m
 @pytest.mark.real_files
 def test_other_projects_handlers_are_edited_only_where_they_cannot_work(tmp_path, name, version, is_edited):
     host = Host(tmp_path).containerd(None, version).runs("nvidia", nvidia=RUNTIME)
-    real_files.placed(host, real_files.FOLDER / f"containerd/{name}.toml")
+    real_files.placed(host, real_files.DIRECTORY / f"containerd/{name}.toml")
     assert list(host.plan().files) == [CONTAINERD_CONFIG] * is_edited

@@ -14,7 +14,7 @@ from gpunode.fleet.install.executor import HostInstaller
 from gpunode.fleet.install.remaining import OutdatedError
 from gpunode.fleet.session import settings_from
 from gpunode.model.settings import Settings
-from gpunode.plan.bootstrap.actions import Fetch, MoveAside, PutFile, Reboot, Run
+from gpunode.plan.bootstrap.actions import Fetch, MoveAside, PutFile, Reboot, RunCommand
 from gpunode.transport import script as shell
 from gpunode.transport.script import Result
 from lab.packages import signing
@@ -170,10 +170,10 @@ def test_no_reboot_cuts_into_another_package_managers_work(monkeypatch):
 
 
 class Shell:
-    """A real sh, with gpunode's folder moved, no systemd, and a package manager that is never at work."""
+    """A real sh, with gpunode's directory moved, no systemd, and a package manager that is never at work."""
 
-    def __init__(self, folder):
-        self.folder, self.limits, self.dies_after = folder, [], None
+    def __init__(self, directory):
+        self.directory, self.limits, self.dies_after = directory, [], None
 
     def run_script(self, script, seconds=300):
         if "lslocks" in script:
@@ -181,14 +181,14 @@ class Shell:
         self.limits.append(seconds)
         if len(self.limits) == self.dies_after:
             raise HostError(f"the host gave no answer in {seconds} seconds")
-        script = script.replace(shell.FOLDER, str(self.folder)).replace("systemd-run", "false")
+        script = script.replace(shell.DIRECTORY, str(self.directory)).replace("systemd-run", "false")
         done = subprocess.run(
             ["sh"], input=script, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
         return Result(done.returncode, done.stdout)
 
     def perform(self, script, **settings):
-        HostInstaller(self, settings_from(settings), print).perform(Run(("sh", "-c", script), ""))
+        HostInstaller(self, settings_from(settings), print).perform(RunCommand(("sh", "-c", script), ""))
 
 
 @pytest.fixture
@@ -205,8 +205,8 @@ def test_a_long_step_is_followed_with_short_commands_so_that_a_dead_host_is_noti
 
     sh.limits, sh.dies_after = [], 2
     with pytest.raises(HostError, match=r"no answer.*runs to its end"):
-        sh.perform(f"sleep 1; touch {sh.folder}/ended")
-    assert sh.run_script(shell.awaited(20)).status == 0 and (sh.folder / "ended").exists()
+        sh.perform(f"sleep 1; touch {sh.directory}/ended")
+    assert sh.run_script(shell.awaited(20)).status == 0 and (sh.directory / "ended").exists()
 
 
 def test_a_step_that_is_killed_is_no_success(sh):

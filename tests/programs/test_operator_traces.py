@@ -65,8 +65,8 @@ def test_the_kubelets_logs_show_its_pods_and_their_restarts(traces, tmp_path):
 
 def test_the_logs_of_a_pod_that_the_kubelet_no_longer_has_are_passed_over(traces, tmp_path, monkeypatch):
     monkeypatch.setattr(onhost, "KUBELETS_PODS", str(tmp_path / "pods"))
-    for folder in ("gpu_nvidia-driver-daemonset-a_1", "gpu_nvidia-driver-daemonset-b_2", "pods/2"):
-        (tmp_path / folder).mkdir(parents=True)
+    for directory in ("gpu_nvidia-driver-daemonset-a_1", "gpu_nvidia-driver-daemonset-b_2", "pods/2"):
+        (tmp_path / directory).mkdir(parents=True)
     assert [pod["name"] for pod in traces()["pods"]] == ["nvidia-driver-daemonset-b"]
 
 

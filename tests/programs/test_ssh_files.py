@@ -22,7 +22,7 @@ def line(names, key):
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def directory(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".ssh").mkdir()
     monkeypatch.setattr(host_keys, "_first_seen", {})
@@ -74,17 +74,19 @@ def test_each_name_gets_its_own_keys_whatever_else_the_file_holds(tmp_path):
         ('UserKnownHostsFile "~/.ssh/a" "~/.ssh/b"', "b", "gpu-1"),
     ],
 )
-def test_a_changed_key_is_refused_wherever_openssh_would_find_the_old(folder, config, file, names, checking):
-    (folder / "config").write_text(config)
-    (folder / file).write_text(line(names, OLD))
+def test_a_changed_key_is_refused_wherever_openssh_would_find_the_old(
+    directory, config, file, names, checking
+):
+    (directory / "config").write_text(config)
+    (directory / file).write_text(line(names, OLD))
     shown(check(checking=checking), OLD)
-    with pytest.raises(SSHException, match=f"does not match the one in {folder / file}"):
+    with pytest.raises(SSHException, match=f"does not match the one in {directory / file}"):
         shown(check(checking=checking), NEW)
 
 
 @pytest.mark.parametrize("checking", ["no", "accept-new"])
-def test_a_key_that_is_in_no_file_may_not_change_during_the_run(folder, checking):
-    (folder / "config").write_text(f"HostName localhost\nUserKnownHostsFile {os.devnull}")
+def test_a_key_that_is_in_no_file_may_not_change_during_the_run(directory, checking):
+    (directory / "config").write_text(f"HostName localhost\nUserKnownHostsFile {os.devnull}")
     shown(first := check("a", checking), OLD)
     shown(check("b", checking), NEW)
     with pytest.raises(SSHException, match="earlier in this run"):
@@ -103,37 +105,37 @@ def test_a_key_that_is_in_no_file_may_not_change_during_the_run(folder, checking
         ("KnownHostsCommand /bin/false", "", "KnownHostsCommand failed"),
     ],
 )
-def test_a_key_that_is_not_taken_for_new(folder, config, known, cause):
-    (folder / "config").write_text(config)
-    (folder / "known_hosts").write_text(known)
+def test_a_key_that_is_not_taken_for_new(directory, config, known, cause):
+    (directory / "config").write_text(config)
+    (directory / "known_hosts").write_text(known)
     with pytest.raises((SSHException, HostError), match=cause):
         shown(check(), NEW)
 
 
-def test_a_new_key_is_written_once_on_a_line_of_its_own(folder):
-    (folder / "known_hosts").write_text(line("other", OLD))
+def test_a_new_key_is_written_once_on_a_line_of_its_own(directory):
+    (directory / "known_hosts").write_text(line("other", OLD))
     shown(check("GPU-1"), NEW)
     shown(check(), NEW)
-    assert (folder / "known_hosts").read_text().splitlines() == [line("other", OLD), line("gpu-1", NEW)]
-    assert known_hosts.entries_in((folder / "known_hosts").read_text(), "gpu-1", "")
+    assert (directory / "known_hosts").read_text().splitlines() == [line("other", OLD), line("gpu-1", NEW)]
+    assert known_hosts.entries_in((directory / "known_hosts").read_text(), "gpu-1", "")
     shown(check(checking="yes"), NEW)
 
 
-def test_a_server_is_asked_for_the_kind_of_key_that_is_known(folder):
-    (folder / "known_hosts").write_text("gpu-1 ssh-rsa AAAA")
+def test_a_server_is_asked_for_the_kind_of_key_that_is_known(directory):
+    (directory / "known_hosts").write_text("gpu-1 ssh-rsa AAAA")
     assert check().algorithms(["ssh-ed25519", "rsa-sha2-512"]) == ["rsa-sha2-512", "ssh-ed25519"]
 
 
-def test_an_include_is_read_as_by_openssh(folder):
+def test_an_include_is_read_as_by_openssh(directory):
     files = {
         "config": "Include d/* more\nHost b\n  Include only-b\n  Port 2\nHost *\n  User last\n  Port 3\n",
         **{f"d/{number}": f"Host a\n  User u{number}\n  Include more\n" for number in (5, 1, 9, 3)},
         "more": "Host a # caf\xe9\n  HostName 10.0.0.1\n",
         "only-b": "Host *\n  HostName 10.0.0.2\nHost other\n",
     }
-    (folder / "d").mkdir()
+    (directory / "d").mkdir()
     for name, text in files.items():
-        (folder / name).write_text(text, encoding="latin-1")
+        (directory / name).write_text(text, encoding="latin-1")
     assert [{key: options_of(name)[key] for key in ("hostname", "user", "port")} for name in "abc"] == [
         {"hostname": "10.0.0.1", "user": "u1", "port": 3},
         {"hostname": "10.0.0.2", "user": "last", "port": 2},
@@ -141,33 +143,33 @@ def test_an_include_is_read_as_by_openssh(folder):
     ]
 
 
-def test_tokens_do_not_depend_on_the_order_of_the_lines(folder):
-    (folder / "config").write_text("ProxyCommand relay %n %h 5%%h\nHostName %h.example\n")
+def test_tokens_do_not_depend_on_the_order_of_the_lines(directory):
+    (directory / "config").write_text("ProxyCommand relay %n %h 5%%h\nHostName %h.example\n")
     assert filled_in(options_of("a")["proxycommand"], options_of("a")) == "relay a a.example 5%h"
 
 
-def test_only_keys_that_were_chosen_and_exist_are_offered(folder):
-    (folder / "config").write_text("Host a\nIdentityFile ~/.ssh/absent\nIdentityFile ~/.ssh/of-%n\n")
+def test_only_keys_that_were_chosen_and_exist_are_offered(directory):
+    (directory / "config").write_text("Host a\nIdentityFile ~/.ssh/absent\nIdentityFile ~/.ssh/of-%n\n")
     for name in ("id_rsa", "of-a"):
-        (folder / name).touch()
-    assert [chosen_files(options_of(name), "identityfile") for name in "ab"] == [[f"{folder}/of-a"], []]
+        (directory / name).touch()
+    assert [chosen_files(options_of(name), "identityfile") for name in "ab"] == [[f"{directory}/of-a"], []]
 
 
-def test_a_controller_without_openssh_is_told_so(folder, monkeypatch):
-    monkeypatch.setenv("PATH", str(folder))
+def test_a_controller_without_openssh_is_told_so(directory, monkeypatch):
+    monkeypatch.setenv("PATH", str(directory))
     with pytest.raises(HostError, match="install the OpenSSH client"):
         options_of("a")
 
 
-def test_the_hosts_of_an_ansible_inventory_share_a_jump_host_only_if_it_is_the_same(folder):
+def test_the_hosts_of_an_ansible_inventory_share_a_jump_host_only_if_it_is_the_same(directory):
     def way(name, more=""):
         data = pyinfra_host(name, {"ansible_ssh_common_args": f"-J gate {more}"}, {})[1]
         return way_through(("gate",), data["ssh_config_file"])
 
     for site in "xy":
-        (folder / site).write_text(f"Host gate\n  ProxyJump outer\nHost outer\n  HostName {site}\n")
+        (directory / site).write_text(f"Host gate\n  ProxyJump outer\nHost outer\n  HostName {site}\n")
     assert way("a") == way("b")
-    assert len({way("a"), way("a", f"-F {folder}/x"), way("a", f"-F {folder}/y")}) == 3
+    assert len({way("a"), way("a", f"-F {directory}/x"), way("a", f"-F {directory}/y")}) == 3
 
 
 CONFIG = """
@@ -191,8 +193,8 @@ def test_the_first_proxy_wins_and_the_inventory_wins_over_the_file(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["Port twenty", "Include config", "Host", None])
-def test_a_bad_configuration_is_named(folder, text):
-    file = folder / "config"
+def test_a_bad_configuration_is_named(directory, text):
+    file = directory / "config"
     if text:
         file.write_text(text)
     with pytest.raises(HostError, match=f"{file} cannot be used"):
@@ -207,8 +209,8 @@ def test_a_bad_configuration_is_named(folder, text):
         ('-o ProxyCommand="ssh -W %h:%p -q gate"', ("proxycommand", "ssh -W %h:%p -q gate")),
     ],
 )
-def test_ansibles_jump_holds_for_the_host_alone_beside_the_users_config(folder, arguments, proxy):
-    (folder / "config").write_text("User everywhere\nHost gate\n  HostName 10.0.0.9\n")
+def test_ansibles_jump_holds_for_the_host_alone_beside_the_users_config(directory, arguments, proxy):
+    (directory / "config").write_text("User everywhere\nHost gate\n  HostName 10.0.0.9\n")
     variables = {"ansible_host": "10.0.0.1", "ansible_port": 2222, "ansible_ssh_common_args": arguments}
     file = pyinfra_host("a", variables, {})[1]["ssh_config_file"]
     seen = [options_of(name, file) for name in ("10.0.0.1", "gate")]

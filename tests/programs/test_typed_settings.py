@@ -39,11 +39,11 @@ def flags(data):
     return [word for key, value in data.items() for word in ("--data", f"{key}={value}")]
 
 
-def inventory(folder, group_data):
-    (folder / "group_data").mkdir()
-    (folder / "group_data/nodes.py").write_text(group_data)
-    (folder / "inventory.py").write_text('nodes = ["@local"]\n')
-    return folder / "inventory.py"
+def inventory(directory, group_data):
+    (directory / "group_data").mkdir()
+    (directory / "group_data/nodes.py").write_text(group_data)
+    (directory / "inventory.py").write_text('nodes = ["@local"]\n')
+    return directory / "inventory.py"
 
 
 def test_pyinfras_data_and_group_data(tmp_path):

@@ -17,7 +17,7 @@ from tests.support.project import PROJECT
 
 def test_the_demo_repairs_a_sample_tree(capfd):
     demo.on_a_tree("this is a test")
-    assert "cured: runtime-not-registered" in capfd.readouterr().out
+    assert "fixed: runtime-not-registered" in capfd.readouterr().out
 
 
 def test_a_target_that_matches_nothing_is_exit_1():
@@ -68,5 +68,5 @@ def test_the_docs_list_every_setting():
     assert tuple(re.findall(r"(?m)^\| `(gpu_\w+)` \|", settings.partition("\n## ")[0])) == KEYS
 
 
-def test_every_cure_is_in_an_operation():
-    assert [rule.id for rule in host_rules().values() if rule.cured != "no" and not rule.parts] == []
+def test_every_fix_is_in_an_operation():
+    assert [rule.id for rule in host_rules().values() if rule.fixed != "no" and not rule.parts] == []

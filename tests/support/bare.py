@@ -7,7 +7,7 @@ import shutil
 from unittest import mock
 
 from gpunode.fleet.host_reader import snapshot_in
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.toolkit import install as toolkit
 from gpunode.onhost.collect import base_packages
@@ -121,7 +121,7 @@ class BareHost(KernelHost):
     def node(self, **settings):
         """With no engine, which would take most of the time to look for."""
         reads = [dataclasses.asdict(group) for group in (*plan.READS, toolkit.READS)]
-        return Node(snapshot_in(self.ask({"reads": reads})), self.session(**settings).settings)
+        return HostState(snapshot_in(self.ask({"reads": reads})), self.session(**settings).settings)
 
     def stages(self, **settings):
         """The first three."""
@@ -154,7 +154,7 @@ class BareHost(KernelHost):
         return [one for one in self.done if isinstance(one, kind)]
 
     def ran(self):
-        return [one.argv[0] for one in self.did(actions.Run)]
+        return [one.argv[0] for one in self.did(actions.RunCommand)]
 
     def _do_putfile(self, action):
         self.write(action.path, action.text, action.mode).times[action.path] = self.clock
@@ -179,9 +179,11 @@ class BareHost(KernelHost):
             )
             for name, version in offers
         )
-        folder = "dnf/gpunode-driver-0123456789abcdef" if self.manager == "dnf" else "zypp/raw/gpunode-driver"
+        directory = (
+            "dnf/gpunode-driver-0123456789abcdef" if self.manager == "dnf" else "zypp/raw/gpunode-driver"
+        )
         self.write("/var/cache/dnf/gpunode-epel-0123456789abcdef/repodata/0-primary.xml", "")
-        self.write(f"/var/cache/{folder}/repodata/0-primary.xml.gz", gzip.compress(text.encode()))
+        self.write(f"/var/cache/{directory}/repodata/0-primary.xml.gz", gzip.compress(text.encode()))
 
     def _do_install(self, action):
         self.held -= set(action.changes_held)
@@ -240,7 +242,7 @@ class BareHost(KernelHost):
             assert self.driver["loaded"]
             self.units[action.unit]["active"] = "active"
 
-    def _do_run(self, action):
+    def _do_runcommand(self, action):
         if action.argv[0] in ("update-initramfs", "dracut"):
             self.times[action.argv[-1]] = self.clock
         elif action.argv == ("modprobe", "nvidia"):

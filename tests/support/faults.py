@@ -55,7 +55,7 @@ def is_scratch(path):
 
 
 def kind_of(step):
-    """Its verb, and the folder under / that it acts in."""
+    """Its verb, and the directory under / that it acts in."""
     return re.match(r"(systemctl|container) \S+|\w+ /\w+|\w+", step).group()
 
 

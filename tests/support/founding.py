@@ -42,9 +42,9 @@ class Output:
 class User:
     """Has an inventory that says how to reach a lab node, and holds no `gpu_` setting."""
 
-    def __init__(self, node, folder):
+    def __init__(self, node, directory):
         access = {key: value for key, value in node.host_data.items() if not key.startswith("gpu_")}
-        self.inventory = write_inventory(folder / "inventory.py", {node.name: access})
+        self.inventory = write_inventory(directory / "inventory.py", {node.name: access})
         self.settings = {}
 
     def deploy(self, *flags, **settings):

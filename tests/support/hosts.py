@@ -1,11 +1,11 @@
-"""Hosts for the fast tests: real files in a folder, read by the real collector, plus a made-up live state."""
+"""Hosts for the fast tests: real files, read by the real collector, plus a made-up live state."""
 
 import time
 
 from gpunode.fleet.session import Session, settings_from
 from gpunode.model.snapshot.model import from_wire, to_wire
 from gpunode.model.snapshot.recognition import lenders
-from gpunode.onhost.journal.journal import FOLDER
+from gpunode.onhost.journal.journal import DIRECTORY
 from gpunode.onhost.redact.masking import refill
 from gpunode.report import build
 from gpunode.transport.offline import tree_channel
@@ -14,7 +14,7 @@ RUNTIME = "/usr/bin/nvidia-container-runtime"
 OPERATOR = "/usr/local/nvidia/toolkit"
 TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
-K3S_FOLDER = "/var/lib/rancher/k3s/agent/etc/containerd"
+K3S_DIRECTORY = "/var/lib/rancher/k3s/agent/etc/containerd"
 V2 = 'plugins."io.containerd.grpc.v1.cri"'
 V3 = 'plugins."io.containerd.cri.v1.runtime"'
 NUMBERS = {"nvidiactl": (195, 255), "nvidia0": (195, 0), "nvidia-uvm": (510, 0)}
@@ -86,7 +86,7 @@ class Tree:
         change = plan.files[path]
         texts = [
             (one, self.read_bytes(one).decode("latin-1") if self.path(one).is_file() else "")
-            for one in (path, *lenders(plan.node.snapshot, change.before, change.after))
+            for one in (path, *lenders(plan.host.snapshot, change.before, change.after))
         ]
         return change.after and from_wire(refill(path, to_wire(change.after), texts[0][1], texts[1:]))
 
@@ -115,7 +115,7 @@ class Tree:
             if path.is_symlink()
             else (path.is_file() and path.read_bytes(), path.stat().st_mode)
             for path in self.root.rglob("*")
-            if path not in self.path(FOLDER).parents and not path.is_relative_to(self.path(FOLDER))
+            if path not in self.path(DIRECTORY).parents and not path.is_relative_to(self.path(DIRECTORY))
         }
 
 
@@ -156,7 +156,7 @@ class Host(Tree):
         return self._service("containerd", "/usr/bin/containerd" + words, f"containerd x v{version} abc", "")
 
     def k3s(self, version="1.33.1", command="server", lines="", unit="k3s"):
-        self.write(f"{K3S_FOLDER}/config.toml", "")
+        self.write(f"{K3S_DIRECTORY}/config.toml", "")
         return self._service(
             unit, f"/usr/local/bin/k3s {command}", f"k3s version v{version}+k3s1 (abc)", lines
         )

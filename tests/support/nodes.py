@@ -88,7 +88,7 @@ class Bench:
         return sorted(self.host.run(listing).stdout.splitlines()), self.engine_pids()
 
 
-def withheld(report):
+def blocked_reason(report):
     return " ".join(finding["withheld"] or "" for finding in report["findings"])
 
 

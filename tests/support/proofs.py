@@ -1,4 +1,4 @@
-"""What the tests mean by a node that raises no alarm, and by a cure that was shown."""
+"""What the tests mean by a node that raises no alarm, and by a fix that was shown."""
 
 
 def alarms(report, excused=()):
@@ -10,14 +10,14 @@ def alarms(report, excused=()):
     ]
 
 
-def cured(report):
+def fixed(report):
     return {one["rule"] for one in report["findings"] if one["cure"] == "applied"}
 
 
-def cure(bench, rule, **settings):
+def fix(bench, rule, **settings):
     """Applies, and gives the report. A second run must neither find the fault nor change anything."""
     code, report = bench.gpunode("apply", "-y", **settings)
-    assert code == 0 and rule in cured(report), report
+    assert code == 0 and rule in fixed(report), report
     code, again = bench.gpunode("apply", "-y", **settings)
     assert (code, again["status"], again["changes"], again["restarts"]) == (0, "healthy", [], []), again
     assert rule not in [one["rule"] for one in again["findings"]], again

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, TOOLKIT_CONFIG
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, TOOLKIT_CONFIG
 from tests.support.project import PROJECT
 
-FOLDER = PROJECT.parent / "shared/real-files"
+DIRECTORY = PROJECT.parent / "shared/real-files"
 
 
 @dataclass(frozen=True)
-class Place:
+class Slot:
     path: str
     engine: str | None  # The one that must be found.
     beside: dict[str, str] = field(default_factory=dict)
@@ -22,12 +22,12 @@ class Place:
 
 
 PLACES = {
-    "toolkit": Place(TOOLKIT_CONFIG, None),
-    "containerd": Place(CONTAINERD_CONFIG, "containerd"),
-    "docker": Place("/etc/docker/daemon.json", "docker"),
-    "crio": Place("/etc/crio/crio.conf.d/99-nvidia.conf", "crio"),
-    "k3s-tmpl": Place(
-        f"{K3S_FOLDER}/config.toml.tmpl",
+    "toolkit": Slot(TOOLKIT_CONFIG, None),
+    "containerd": Slot(CONTAINERD_CONFIG, "containerd"),
+    "docker": Slot("/etc/docker/daemon.json", "docker"),
+    "crio": Slot("/etc/crio/crio.conf.d/99-nvidia.conf", "crio"),
+    "k3s-tmpl": Slot(
+        f"{K3S_DIRECTORY}/config.toml.tmpl",
         "k3s",
         {"/etc/systemd/system/k3s.service": "[Service]\nExecStart=/usr/local/bin/k3s server\n"},
         "another cgroup driver",
@@ -35,12 +35,12 @@ PLACES = {
 }
 
 
-def each(*folders):
+def each(*directories):
     """As parameters. Without the files there is still one, since pytest skips a test that has none."""
-    files = [file for folder in folders for file in sorted(FOLDER.glob(f"{folder}/*"))]
+    files = [file for directory in directories for file in sorted(DIRECTORY.glob(f"{directory}/*"))]
     return [
         pytest.param(file, id=f"{file.parent.name}/{file.name}", marks=pytest.mark.real_files)
-        for file in files or [FOLDER]
+        for file in files or [DIRECTORY]
     ]
 
 

@@ -12,5 +12,7 @@ def trial_on(boot):
     return lambda scenario, **options: Trial(boot(scenario, **options).node)
 
 
-def withheld(plan):
-    return " ".join(one.withheld or "" for each in (plan, *plan.guests.values()) for one in each.findings)
+def blocked_reason(plan):
+    return " ".join(
+        one.blocked_reason or "" for each in (plan, *plan.kind_nodes.values()) for one in each.findings
+    )

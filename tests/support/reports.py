@@ -34,7 +34,7 @@ def hostile_report(name):
     items = [{"name": text, "result": "failed", "detail": text}]
     return report(
         name,
-        finding(text, remedy=text, breaks=text, avoid=text, cure="withheld", withheld=text),
+        finding(text, remedy=text, breaks=text, avoid=text, fix="withheld", blocked_reason=text),
         status="failed",
         message=text,
         not_checked=[{"rule": OTHER_RULE, "reason": text}],

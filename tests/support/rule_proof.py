@@ -1,7 +1,7 @@
-"""A pytest plugin that fails a run of the whole suite if a rule never fired, or its cure was never shown.
+"""A pytest plugin that fails a run of the whole suite if a rule never fired, or its fix was never shown.
 
 It records what the product did in each test that passed. A rule counts only in a test whose file names it,
-since most runs also find and cure things that their test does not look at.
+since most runs also find and fix things that their test does not look at.
 """
 
 import json
@@ -17,7 +17,7 @@ from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.registry import all_rules, cluster_rules
 from tests.support import nodes
 
-FIRED, CURE_PLANNED, CURED = "fired", "cure planned", "cured"
+FIRED, FIX_PLANNED, FIXED = "fired", "fix planned", "fixed"
 SUITE = Path(__file__).parents[1]
 NARROWING_OPTIONS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
 LISTING_OPTIONS = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
@@ -27,20 +27,20 @@ def events_of_diagnosis(diagnosis):
     for finding in diagnosis.findings:
         yield FIRED, finding.rule
         if finding.edits:
-            yield CURE_PLANNED, finding.rule
+            yield FIX_PLANNED, finding.rule
 
 
 def events_of_report(report):
     for finding in report["findings"]:
         yield FIRED, finding["rule"]
         if finding["cure"] == "applied":
-            yield CURED, finding["rule"]
+            yield FIXED, finding["rule"]
 
 
 def events_of_command(done):
-    """`gpunode --json` prints a document; without that flag, and under pyinfra, each cure has a line."""
-    for rule in re.findall(r"\bcured: ([a-z0-9-]+)", done.stdout + done.stderr):
-        yield from ((FIRED, rule), (CURED, rule))
+    """`gpunode --json` prints a document; without that flag, and under pyinfra, each fix has a line."""
+    for rule in re.findall(r"\bfixed: ([a-z0-9-]+)", done.stdout + done.stderr):
+        yield from ((FIRED, rule), (FIXED, rule))
     try:
         yield from [event for host in json.loads(done.stdout)["hosts"] for event in events_of_report(host)]
     except (ValueError, LookupError, TypeError):
@@ -89,7 +89,7 @@ class Recorder:
 
     def counted(self, test_file, is_on_lab):
         named = (event for event in self.events if event[1] in words_in(test_file))
-        return [[kind, rule] for kind, rule in named if kind != CURED or is_on_lab]
+        return [[kind, rule] for kind, rule in named if kind != FIXED or is_on_lab]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self):
@@ -107,19 +107,19 @@ class Recorder:
         self.patches.undo()
 
 
-def has_cure(rule):
+def has_fix(rule):
     """A cluster's findings carry no edits."""
-    return rule.cured != "no" and not isinstance(rule, ClusterRule)
+    return rule.fixed != "no" and not isinstance(rule, ClusterRule)
 
 
 def gaps(rules, seen):
     for rule in rules:
         if rule.id not in seen[FIRED]:
             yield f"{rule.id}: it fires in no test that names it"
-        if rule.cured == "no" and rule.id in seen[CURE_PLANNED] | seen[CURED]:
-            yield f'{rule.id}: it has a cure, but says cured="no"'
-        if has_cure(rule) and rule.id not in seen[CURED]:
-            yield f"{rule.id}: its cure is applied in no lab test that names it"
+        if rule.fixed == "no" and rule.id in seen[FIX_PLANNED] | seen[FIXED]:
+            yield f'{rule.id}: it has a fix, but says cured="no"'
+        if has_fix(rule) and rule.id not in seen[FIXED]:
+            yield f"{rule.id}: its fix is applied in no lab test that names it"
 
 
 def selects_everything(config):
@@ -152,8 +152,8 @@ class Judge:
             self.verdict = [f"FAILED {gap}" for gap in found]
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         else:
-            cures = sum(map(has_cure, self.rules))
-            self.verdict = [f"All {len(self.rules)} rules fired, and all {cures} cures were shown."]
+            fixes = sum(map(has_fix, self.rules))
+            self.verdict = [f"All {len(self.rules)} rules fired, and all {fixes} fixes were shown."]
 
     def pytest_terminal_summary(self, terminalreporter):
         terminalreporter.section("proof of the rules")

@@ -3,12 +3,12 @@
 import dataclasses
 import time
 
-from gpunode.fleet import host_reader
 from gpunode.fleet import session as workflow
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import load_snapshot
 from gpunode.onhost.redact.masking import PLACEHOLDER
 from gpunode.plan.bootstrap import actions, plan
+from gpunode.rules.registry import host_reads
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, Host
 from tests.support.software.toolkit import FOUR, HOOK, released
 
@@ -70,9 +70,9 @@ class StackHost(Host):
         return reply
 
     def node(self, **settings):
-        reads = [dataclasses.asdict(group) for group in (*host_reader.READS, *plan.READS)]
+        reads = [dataclasses.asdict(group) for group in (*host_reads(), *plan.READS)]
         given = workflow.settings_from({f"gpu_{key}": value for key, value in settings.items()})
-        return Node(load_snapshot(self.ask({"reads": reads})["snapshot"]), given)
+        return HostState(load_snapshot(self.ask({"reads": reads})["snapshot"]), given)
 
     def play(self, action):
         match action:
@@ -97,7 +97,7 @@ class StackHost(Host):
             case actions.Hold():
                 for name in action.names:
                     self.base["installed"][name]["is_held"] = True
-            case actions.Run(argv=("ln", _, target, path)):
+            case actions.RunCommand(argv=("ln", _, target, path)):
                 self.path(path).symlink_to(target)
             case actions.Service() if self.starts:
                 self.running.add(action.unit)

@@ -33,10 +33,10 @@ def run(command, cwd, timeout):
         parent = idle.pop()
     except IndexError:
         parent = subprocess.Popen([sys.executable, "-m", __name__, program], cwd=cwd, **pipes)
-    with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps([list(map(str, command)), folder, timeout]), file=parent.stdin, flush=True)
+    with tempfile.TemporaryDirectory() as directory:
+        print(json.dumps([list(map(str, command)), directory, timeout]), file=parent.stdin, flush=True)
         code = int(parent.stdout.readline())
-        output = [Path(folder, name).read_text() for name in ("1", "2")]
+        output = [Path(directory, name).read_text() for name in ("1", "2")]
     idle.append(parent)
     if code == -signal.SIGALRM:
         raise subprocess.TimeoutExpired(command, timeout, *output)
@@ -65,8 +65,8 @@ def _serve(program):
             _become(*json.loads(line))
 
 
-def _become(command, folder, timeout):
-    for number, path in enumerate([os.devnull, f"{folder}/1", f"{folder}/2"]):
+def _become(command, directory, timeout):
+    for number, path in enumerate([os.devnull, f"{directory}/1", f"{directory}/2"]):
         opened = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
         os.dup2(opened, number)
         os.close(opened)

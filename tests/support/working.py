@@ -40,7 +40,7 @@ def on_microk8s(host, handlers=PACKAGED):
 
 def on_crio(host, handlers=PACKAGED):
     text = "".join(crio.handler(binary, name=name) for name, binary in handlers.items())
-    crio.install(host).program("/usr/bin/crun").write(f"{crio.FOLDER}/99-nvidia.conf", text)
+    crio.install(host).program("/usr/bin/crun").write(f"{crio.DIRECTORY}/99-nvidia.conf", text)
     return crio.runs(host, **handlers)
 
 

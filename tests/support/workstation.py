@@ -1,4 +1,4 @@
-"""A machine whose kubeconfigs and Kubernetes tools are all in a temporary folder."""
+"""A machine whose kubeconfigs and Kubernetes tools are all in a temporary directory."""
 
 import json
 import os
@@ -11,12 +11,12 @@ from gpunode.onhost.collect import kube_tools
 
 
 class Workstation:
-    def __init__(self, folder):
-        self.folder, self.home, self.bin = folder, folder / "home", folder / "bin"
+    def __init__(self, directory):
+        self.directory, self.home, self.bin = directory, directory / "home", directory / "bin"
         self.default, self.k3s, self.rke2 = (
             self.home / ".kube/config",
-            folder / "k3s.yaml",
-            folder / "rke2.yaml",
+            directory / "k3s.yaml",
+            directory / "rke2.yaml",
         )
         self.default.parent.mkdir(parents=True)
         self.bin.mkdir()

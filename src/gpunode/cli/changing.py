@@ -4,21 +4,21 @@ from collections.abc import Callable
 from functools import partial
 
 from gpunode.cli.confirmation import confirm
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import Hosts
 from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.install.job import Planner
-from gpunode.fleet.rollout import Rollout, Work
+from gpunode.fleet.rollout import Job, Rollout
 from gpunode.fleet.session import Session
 from gpunode.plan.plan import Plan
 from gpunode.report import build
 from gpunode.report.wording import counted
 
 
-def change(hosts: Hosts, planner: Planner, output: Output, yes: bool) -> None:
+def change(hosts: Hosts, planner: Planner, output: Printer, yes: bool) -> None:
     sessions: dict[str, Session] = {}
 
-    def job_of(session: Session) -> Work:
+    def job_of(session: Session) -> Job:
         sessions[session.name] = session
         job = planner(session)
         if job.is_server and not job.seen:
@@ -29,7 +29,7 @@ def change(hosts: Hosts, planner: Planner, output: Output, yes: bool) -> None:
     def reader_of(name: str) -> Callable[[], Plan]:
         return sessions[name].glance
 
-    def report(job: Work) -> None:
+    def report(job: Job) -> None:
         output.add(job.report, plan_was_shown=True)
 
     rollout = Rollout(hosts.names, hosts.run_all, output.progress, report)
@@ -48,9 +48,9 @@ def change(hosts: Hosts, planner: Planner, output: Output, yes: bool) -> None:
             if output.as_json and not yes:
                 output.show(job.report)
     if jobs and (yes or confirm(f"Apply these changes to {counted(len(jobs), 'host')}?")):
-        with hosts.showing(rollout.tally):
+        with hosts.showing(rollout.counter):
             rollout.run(jobs)
 
 
-def _log(output: Output, name: str, line: str) -> None:
+def _log(output: Printer, name: str, line: str) -> None:
     output.progress(f"[{name}] {line}")

@@ -34,11 +34,12 @@ def _read(words: tuple[str, ...]) -> str:
 
 def _as_json(cause: ranking.Cause) -> dict[str, Any]:
     rule = cause.rule
-    texts = ("severity", "meaning", "breaks", "sign", "remedy", "avoid", "cured")
+    texts = ("severity", "meaning", "breaks", "sign", "remedy", "avoid")
     described = {name: getattr(rule, name) for name in texts}
     return {
         "rule": rule.id,
         **described,
+        "cured": rule.fixed,
         "matched": cause.matched,
         "hints": cause.hints,
         "vague": cause.is_vague,

@@ -19,17 +19,17 @@ STARTER_FILES = (
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-def init(folder: Path) -> None:
+@click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def init(directory: Path) -> None:
     """Write a starter inventory and deploys."""
-    if existing := [name for name in STARTER_FILES if os.path.lexists(folder / name)]:
-        raise GpunodeError(f"{folder / existing[0]} exists, so nothing was written")
+    if existing := [name for name in STARTER_FILES if os.path.lexists(directory / name)]:
+        raise GpunodeError(f"{directory / existing[0]} exists, so nothing was written")
     for name in STARTER_FILES:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(SHIPPED / name, folder / name)
-        click.echo(f"wrote {folder / name}")
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(SHIPPED / name, directory / name)
+        click.echo(f"wrote {directory / name}")
     click.echo(
-        f"Next, in {folder}: list your hosts in inventory.py, and run\n"
+        f"Next, in {directory}: list your hosts in inventory.py, and run\n"
         "  gpunode doctor inventory.py\n"
         "  pyinfra inventory.py deploys/gpu_node.py --dry"
     )

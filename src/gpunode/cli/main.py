@@ -13,7 +13,7 @@ from gpunode.cli.group import MODULES, WITHOUT_HOSTS, gpunode
 from gpunode.errors import GpunodeError
 
 if TYPE_CHECKING:
-    from gpunode.cli.output import Output
+    from gpunode.cli.output import Printer
 
 INTERRUPTED = 130
 YOUNG_OBJECTS = 500_000  # Between collections. More than the imports make, which are never garbage.
@@ -23,12 +23,12 @@ def run(arguments: list[str]) -> int:
     # Known before parsing, so that bad usage gets a document too.
     command = next((word for word in arguments if not word.startswith("-")), "")
     as_json = "--json" in arguments and not {"-h", "--help"} & set(arguments)
-    output: Answer | Output = Answer(command, as_json)
+    output: Answer | Printer = Answer(command, as_json)
     try:
         if command in MODULES.keys() - WITHOUT_HOSTS:
             from gpunode.cli import output as reporting  # Slow enough to be interrupted.
 
-            output = reporting.Output(command, as_json)
+            output = reporting.Printer(command, as_json)
         gpunode.main(arguments, prog_name="gpunode", standalone_mode=False, obj=output)
     except (click.Abort, KeyboardInterrupt) as error:
         on_hosts = "; a host that was being changed finishes or undoes that by itself"

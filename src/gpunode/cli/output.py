@@ -9,18 +9,18 @@ import click
 
 from gpunode.cli import terminal
 from gpunode.formats.terminal import printable
-from gpunode.report.model import SCHEMA, HostReport, Run, exit_code
+from gpunode.report.model import SCHEMA, HostReport, RunReport, exit_code
 from gpunode.report.render import diagnosis, summary, text
 from gpunode.report.render import meter as progress
 
 
-class Output:
+class Printer:
     def __init__(self, command: str, as_json: bool) -> None:
         self.command, self.as_json = command, as_json
         self.reports: dict[str, HostReport] = {}
         self.answer: dict[str, Any] = {"causes": [], "suggestions": []}  # Of `explain`, in place of hosts.
         self.extra: dict[str, Any] = {}  # Further keys of the document.
-        self.files: dict[Path, Callable[[Run], None]] = {}
+        self.files: dict[Path, Callable[[RunReport], None]] = {}
         self._closing: list[text.Line] = []
 
     def add(self, report: HostReport, plan_was_shown: bool = False) -> None:
@@ -51,7 +51,7 @@ class Output:
 
     def finish(self, error: str | None = None) -> int:
         reports = list(self.reports.values())
-        errors = [error, *self._write_files(Run(self.command, reports, error))]
+        errors = [error, *self._write_files(RunReport(self.command, reports, error))]
         error = "; ".join(filter(None, errors)) or None
         try:
             self._print_the_end(reports, error)
@@ -61,7 +61,7 @@ class Output:
             click.echo(f"gpunode: {printable(error)}", err=True)
         return 1 if error else exit_code(reports)
 
-    def _write_files(self, run: Run) -> list[str]:
+    def _write_files(self, run: RunReport) -> list[str]:
         failures = []
         for path, write in self.files.items():
             try:

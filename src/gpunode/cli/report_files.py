@@ -11,20 +11,20 @@ from pathlib import Path
 import click
 
 from gpunode.cli.atomic import OWNER_ONLY, STAGING_PREFIX, replace_file
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import Command
-from gpunode.report.model import Run
+from gpunode.report.model import RunReport
 
 WORLD_READABLE = 0o644  # node_exporter runs as a user of its own.
 
 
-def _write_metrics(path: Path, run: Run) -> None:
+def _write_metrics(path: Path, run: RunReport) -> None:
     from gpunode.report.render import prometheus
 
     replace_file(path, prometheus.text(run, time.time()).encode(), WORLD_READABLE)
 
 
-def _write_page(path: Path, run: Run) -> None:
+def _write_page(path: Path, run: RunReport) -> None:
     """It holds lines of root's files, so it is private until its owner opens it up."""
     from gpunode.report.render import html  # It loads the cluster's rules too.
 
@@ -36,7 +36,7 @@ def _obstacle(path: Path) -> str | None:
     try:
         # The rename would put a plain file in the place of /dev/null or /dev/stdout.
         if os.path.lexists(path) and not stat.S_ISREG(path.lstat().st_mode):
-            return "it is a folder, a link or a device, and not a plain file"
+            return "it is a directory, a link or a device, and not a plain file"
         with tempfile.TemporaryFile(dir=path.parent, prefix=STAGING_PREFIX):
             path.exists()  # Raises for a name that is too long.
     except OSError as error:
@@ -44,11 +44,13 @@ def _obstacle(path: Path) -> str | None:
     return None
 
 
-def _file_option(flag: str, write: Callable[[Path, Run], None], text: str) -> Callable[[Command], Command]:
+def _file_option(
+    flag: str, write: Callable[[Path, RunReport], None], text: str
+) -> Callable[[Command], Command]:
     def register(context: click.Context, option: click.Parameter, given: str | None) -> None:
         if given is None:
             return
-        output: Output = context.obj
+        output: Printer = context.obj
         path = Path(given)
         if given.startswith("-") or not given:
             raise click.UsageError(f"{flag} takes the name of a file")

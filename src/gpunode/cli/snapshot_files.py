@@ -1,4 +1,4 @@
-"""Saves snapshots in one folder, whatever the hosts are called and whatever the folder holds."""
+"""Saves snapshots in one directory, whatever the hosts are called and whatever the directory holds."""
 
 import hashlib
 import json
@@ -17,18 +17,18 @@ MAX_STEM = 100  # File systems allow 255 bytes, and some encrypted ones 143.
 
 
 class SnapshotFiles:
-    def __init__(self, folder: Path, hosts: Sequence[str] = ()) -> None:
-        self.folder = folder
+    def __init__(self, directory: Path, hosts: Sequence[str] = ()) -> None:
+        self.directory = directory
         self._taken: set[str] = set()
         self._stems = {host: self._stem(host) for host in hosts}  # Not in the order in which they answer.
 
     def save(self, host: str, snapshot: Snapshot) -> HostReport:
         """A failure is that host's alone."""
-        path = self.folder / f"{self._stems.get(host) or self._stem(host)}.json"
+        path = self.directory / f"{self._stems.get(host) or self._stem(host)}.json"
         content = json.dumps(shareable(snapshot), indent=1).encode() + b"\n"
         try:
             decode(content)
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.directory.mkdir(parents=True, exist_ok=True)
             replace_file(path, content)
         except ValueError as error:
             return build.failed(host, f"its snapshot could not be read back: {error}")

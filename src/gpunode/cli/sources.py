@@ -11,23 +11,23 @@ import click
 
 from gpunode.cli.saved_hosts import saved_sessions
 from gpunode.errors import HostError
-from gpunode.fleet.rollout import Work
+from gpunode.fleet.rollout import Job
 from gpunode.fleet.session import Session, settings_from
-from gpunode.report.progress import Tally
+from gpunode.report.progress import ProgressCounter
 from gpunode.report.render import meter as progress
 from gpunode.transport.offline import tree_channel
 
 T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-root_option = click.option("--root", type=FOLDER, help="Work on this tree of files in place of a TARGET.")
+DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
+root_option = click.option("--root", type=DIRECTORY, help="Work on this tree of files in place of a TARGET.")
 snapshot_option = click.option(
     "--snapshot",
     type=Path,
     multiple=True,
     metavar="PATH...",
-    help="Read these snapshots, or folders of them, in place of a TARGET.",
+    help="Read these snapshots, or directories of them, in place of a TARGET.",
 )
 json_option = click.option(
     "--json", "as_json", is_flag=True, expose_value=False, help="Print one JSON document."
@@ -70,9 +70,9 @@ class Hosts(Protocol):
 
     def each(self, job: Callable[[Session], T]) -> dict[str, T | HostError]: ...
 
-    def showing(self, tally: Tally) -> contextlib.AbstractContextManager[None]: ...
+    def showing(self, counter: ProgressCounter) -> contextlib.AbstractContextManager[None]: ...
 
-    def run_all(self, do: Callable[[Work], None], jobs: Sequence[Work]) -> None: ...
+    def run_all(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> None: ...
 
     def address(self, name: str) -> str: ...
 
@@ -87,23 +87,23 @@ class OfflineHosts:
 
     def each(self, job: Callable[[Session], T]) -> dict[str, T | HostError]:
         results: dict[str, T | HostError] = {}
-        tally = Tally("judging", len(self.sessions))
-        meter = progress.Meter(tally)
+        counter = ProgressCounter("judging", len(self.sessions))
+        meter = progress.Meter(counter)
         for name, session in self.sessions.items():
             try:
                 results[name] = session if isinstance(session, HostError) else job(session)
             except HostError as error:
                 results[name] = error
-            tally.done += 1
-            if tally.done < tally.total:
+            counter.done += 1
+            if counter.done < counter.total:
                 meter.tick()
         progress.erase()
         return results
 
-    def showing(self, tally: Tally) -> contextlib.AbstractContextManager[None]:
+    def showing(self, counter: ProgressCounter) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()  # A tree of files is changed at once.
 
-    def run_all(self, do: Callable[[Work], None], jobs: Sequence[Work]) -> None:
+    def run_all(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
         for job in jobs:
             do(job)
 

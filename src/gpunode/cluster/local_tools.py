@@ -12,23 +12,23 @@ from gpunode.kube.errors import RefusedError, UnavailableError
 from gpunode.kube.kubeconfig import PATH_KEYS, Context, NoKubeconfigError, Section, read_context
 from gpunode.kube.nodes import ClusterError
 from gpunode.onhost.collect import kube_clusters, kube_tools
-from gpunode.rules.cluster.model.tool_targets import GPUNODE, Sight
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget
 
 Facts = dict[str, Any]
 MOST_BYTES = 1 << 20
 
 
-def look(api: Api, overrides: list[str]) -> list[Sight]:
+def look(api: Api, overrides: list[str]) -> list[ToolTarget]:
     """`overrides` are the flags or settings that chose the cluster of `api`."""
     me, prober = kube_tools.this_account(), _Prober()
     shell: Facts = {"knows_shell": True, "under_sudo": me.uid == 0 and os.environ.get("SUDO_UID", "0") != "0"}
-    sights = [Sight(account=me.name, tool=GPUNODE, overrides=overrides, **shell, **prober.of_own(api))]
+    sights = [ToolTarget(account=me.name, tool=GPUNODE, overrides=overrides, **shell, **prober.of_own(api))]
     for tool in kube_tools.tools(os.environ, os.path.expanduser("~")):
-        sights.append(Sight(**kube_clusters.describe(me, tool), **shell, **prober.of_tool(tool)))
+        sights.append(ToolTarget(**kube_clusters.describe(me, tool), **shell, **prober.of_tool(tool)))
     for account in kube_tools.behind_sudo(os.environ):
         for tool in kube_tools.tools({"PATH": os.environ.get("PATH", "")}, account.home):
             facts = prober.of_tool(tool, kube_clusters.reader_of(account, tool))
-            sights.append(Sight(**kube_clusters.describe(account, tool), **facts))
+            sights.append(ToolTarget(**kube_clusters.describe(account, tool), **facts))
     return sights
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpunode.errors import HostError
-from gpunode.fleet.node_cache import Roster
+from gpunode.fleet.node_cache import NodeCache
 from gpunode.fleet.session import Session
 from gpunode.kube.nodes import ClusterError
 from gpunode.plan.plan import Plan
@@ -32,7 +32,7 @@ class ControlPlane:
     def saw(self, name: str, plan: Plan, read: Reader) -> None:
         self._unknown.pop(name, None)
         self._unreachable.discard(name)
-        if plan.node.may_have_peers:
+        if plan.host.may_have_peers:
             self._servers[name] = read
 
     def could_not_read(self, name: str) -> None:
@@ -41,14 +41,14 @@ class ControlPlane:
 
     def objection(self, session: Session, plan: Plan) -> str | None:
         """The peers are asked afresh, since an earlier wave may have been the cause."""
-        node = plan.node
+        node = plan.host
         is_down = bool(node.engines) and not any(one.live or not one.has_daemon for one in node.engines)
         if not node.may_have_peers or (is_down and not any(one.workloads for one in plan.disruptions)):
             return None  # Bringing a server back cannot cost the cluster its quorum.
         self._read_unknown()
         trouble = self._trouble_among_servers(session.name)
-        if session.roster and plan.node_name:
-            trouble = trouble or self._trouble_in_cluster(session.roster, plan.node_name)
+        if session.node_cache and plan.node_name:
+            trouble = trouble or self._trouble_in_cluster(session.node_cache, plan.node_name)
         elif self._unreachable:
             trouble = trouble or (
                 f"{', '.join(sorted(self._unreachable))} could not be read and may be a peer. "
@@ -68,16 +68,16 @@ class ControlPlane:
     def _trouble_among_servers(self, own_name: str) -> str | None:
         for name, read in list(self._servers.items()):
             try:
-                if name != own_name and not read().node.is_a_working_peer:
+                if name != own_name and not read().host.is_a_working_peer:
                     return f"its peer {name} is down, or is being changed"
             except HostError as error:
                 return f"its peer {name} is unreachable: {error}"
         return None
 
-    def _trouble_in_cluster(self, roster: Roster, own_name: str) -> str | None:
-        roster.forget()
+    def _trouble_in_cluster(self, node_cache: NodeCache, own_name: str) -> str | None:
+        node_cache.forget()
         try:
-            peers = [one for one in roster.nodes() if one.is_control_plane and one.name != own_name]
+            peers = [one for one in node_cache.nodes() if one.is_control_plane and one.name != own_name]
         except ClusterError as error:
             return f"its peers could not be looked up: {error}"
         silent = {word for name in self._unreachable for word in (name, self._addresses[name])}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gpunode.fleet.node_cache import Roster
+from gpunode.fleet.node_cache import NodeCache
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.pods import listed
 from gpunode.onhost.failure import REFUSED, ROLLED_BACK
@@ -13,22 +13,22 @@ from gpunode.report.model import HostReport
 class Drain:
     """Does nothing for a plan that needs neither a drain nor an uncordon."""
 
-    def __init__(self, roster: Roster | None, plan: Plan, log: Callable[[str], None]) -> None:
-        self._roster, self._plan, self._log = roster, plan, log
+    def __init__(self, node_cache: NodeCache | None, plan: Plan, log: Callable[[str], None]) -> None:
+        self._node_cache, self._plan, self._log = node_cache, plan, log
         self._evicted: list[str] = []
         self._cordon_trouble: str | None = None
 
     def begin(self) -> None:
         """Raises `ClusterError`, with the cordon as it was."""
-        if self._roster and self._plan.drains:
-            node = self._plan.node
-            self._evicted = self._roster.cluster.drain(
+        if self._node_cache and self._plan.drains:
+            node = self._plan.host
+            self._evicted = self._node_cache.cluster.drain(
                 self._plan.node_name, node.settings.drain_timeout, self._log, node.snapshot.journal.revision
             )
 
     def end(self, applied: bool, outcome: object) -> None:
-        plan, snapshot = self._plan, self._plan.node.snapshot
-        if not self._roster or not (plan.drains or plan.uncordons):
+        plan, snapshot = self._plan, self._plan.host.snapshot
+        if not self._node_cache or not (plan.drains or plan.uncordons):
             return
         stays = f"Node {plan.node_name} stays cordoned"
         is_kept_on_purpose = snapshot.cluster and snapshot.cluster.has_our_cordon and not plan.uncordons
@@ -36,12 +36,12 @@ class Drain:
         try:
             if not applied and (is_kept_on_purpose or not is_as_before):
                 self._cordon_trouble = f"{stays} until a run finds this host at rest and working."
-            elif self._roster.cluster.uncordon(plan.node_name):
+            elif self._node_cache.cluster.uncordon(plan.node_name):
                 self._log(f"uncordoned Node {plan.node_name}")
         except ClusterError as error:
             self._cordon_trouble = f"{stays}: {error}. The next run lifts it."
         finally:
-            self._roster.forget()
+            self._node_cache.forget()
 
     def add_to(self, report: HostReport) -> HostReport:
         evicted = f"Already evicted: {listed(self._evicted)}." if self._evicted and report.outcome else None

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from gpunode.errors import HostError
 from gpunode.model.cdi import specs as cdi
 from gpunode.model.snapshot.model import Snapshot, load_snapshot
-from gpunode.model.snapshot.reads import NotLookedAtError, Path, Reads
+from gpunode.model.snapshot.reads import NotCollectedError, Path, Reads
 from gpunode.model.snapshot.recognition import recognised
 from gpunode.model.snapshot.rehearsal import NotRehearsedError
 from gpunode.model.toolkit import install as toolkit
@@ -28,11 +28,11 @@ def _usual_reads() -> list[Reply]:
 
 
 class HostReader:
-    def __init__(self, name: str, channel: Channel, with_guests: bool) -> None:
+    def __init__(self, name: str, channel: Channel, with_kind_nodes: bool) -> None:
         self.name, self.channel = name, channel
         self.deep = False  # Whether snapshots also make the checks that take seconds.
         self.more_reads: tuple[Reads, ...] = ()
-        self._with_guests = with_guests
+        self._with_kind_nodes = with_kind_nodes
         self.rehearsal: Reply = {}  # What the last plan with restarts asked the host to rehearse.
         self._extra_paths: list[Path] = []
         self._earlier: Reply | None = None  # Not the snapshot, which a host that waits must not hold.
@@ -43,7 +43,7 @@ class HostReader:
         reads = [*_usual_reads(), *map(dataclasses.asdict, (*self.more_reads, extra))]
         if follows_at_once and self._earlier:
             request["earlier"] = self._earlier
-        guests: Reply = {"guests": {}} if self._with_guests else {}
+        guests: Reply = {"guests": {}} if self._with_kind_nodes else {}
         return self.channel({"reads": reads, "deep": self.deep, **guests, **request})
 
     def judged(
@@ -59,7 +59,7 @@ class HostReader:
             except NotRehearsedError as gap:
                 self.rehearsal = gap.request
                 seen = self._take(self.ask(follows_at_once=True, revert=revert, **gap.request))
-            except NotLookedAtError as gap:
+            except NotCollectedError as gap:
                 if gap.wanted in self._extra_paths:
                     raise HostError(f"{gap.wanted[1]!r} is not a path that can be read") from None
                 self._extra_paths.append(gap.wanted)
@@ -86,18 +86,20 @@ def snapshot_in(reply: Reply) -> Snapshot:
     if "failure" in reply:
         raise HostError(str(reply["failure"]))
     snapshot = recognised(load_snapshot(reply.get("snapshot")))
-    for one in (snapshot, *filter(None, (guest.snapshot for guest in snapshot.guests))):
+    for one in (snapshot, *filter(None, (guest.snapshot for guest in snapshot.kind_nodes))):
         one.is_saved = bool(reply.get("saved"))
     return snapshot
 
 
 def _with_checks_of(checked: Snapshot | None, snapshot: Snapshot) -> Snapshot:
     """A second read starts no container, so the results of the first are carried over."""
-    earlier = {one.id: one.snapshot for one in checked.guests} if checked else {}
+    earlier = {one.id: one.snapshot for one in checked.kind_nodes} if checked else {}
     guests = [
         one.model_copy(
             update={"snapshot": one.snapshot and _with_checks_of(earlier.get(one.id), one.snapshot)}
         )
-        for one in snapshot.guests
+        for one in snapshot.kind_nodes
     ]
-    return snapshot.model_copy(update={"containers": checked.containers if checked else [], "guests": guests})
+    return snapshot.model_copy(
+        update={"containers": checked.containers if checked else [], "kind_nodes": guests}
+    )

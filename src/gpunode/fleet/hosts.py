@@ -12,12 +12,12 @@ from pyinfra.context import ctx_host
 from gpunode.errors import HostError
 from gpunode.fleet.connect import open_session
 from gpunode.fleet.on_demand import Logins, OnDemand
-from gpunode.fleet.pool import Pace, Place, Pool
+from gpunode.fleet.pool import Pool, Slot, SlowHostThreshold
 from gpunode.fleet.pyinfra_runner import address_of, meanwhile
-from gpunode.fleet.rollout import Work
+from gpunode.fleet.rollout import Job
 from gpunode.fleet.session import Session
 from gpunode.model.settings import Settings
-from gpunode.report.progress import Tally
+from gpunode.report.progress import ProgressCounter
 from gpunode.report.render import meter
 
 T = TypeVar("T")
@@ -39,12 +39,12 @@ class Fleet:
 
     def each(self, job: Callable[[Session], T]) -> dict[str, T | HostError]:
         """The results are in inventory order."""
-        tally, pace = Tally("reading", len(self._connections)), Pace()
+        counter, pace = ProgressCounter("reading", len(self._connections)), SlowHostThreshold()
 
-        def run(connection: OnDemand, place: Place) -> T | HostError:
+        def run(connection: OnDemand, place: Slot) -> T | HostError:
             host = connection.host
             try:
-                with ctx_host.use(host), tally.in_flight(host.name), connection.held():
+                with ctx_host.use(host), counter.in_flight(host.name), connection.held():
                     place.keep_for(pace.seconds)
                     session = open_session(host, self.settings[host], connection=connection)
                     return pace.timed(partial(job, session))
@@ -52,13 +52,13 @@ class Fleet:
                 # Without its traceback, which holds all that was read.
                 return type(error)(str(error)) if isinstance(error, HostError) else HostError(str(error))
             finally:
-                tally.done += 1
+                counter.done += 1
 
-        with self.showing(tally):
+        with self.showing(counter):
             return dict(zip(self.names, self._pool.map(run, list(self._connections.values())), strict=True))
 
-    def run_all(self, do: Callable[[Work], None], jobs: Sequence[Work]) -> None:
-        def run(job: Work, place: Place) -> None:
+    def run_all(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
+        def run(job: Job, place: Slot) -> None:
             place.keep_for(HEAD_START_SECONDS)
             with self._connections[job.name].kept():
                 do(job)
@@ -66,9 +66,9 @@ class Fleet:
         self._pool.map(run, jobs)
 
     @contextlib.contextmanager
-    def showing(self, tally: Tally) -> Iterator[None]:
+    def showing(self, counter: ProgressCounter) -> Iterator[None]:
         try:
-            with meanwhile(meter.Meter(tally).tick, 0, meter.LIVE_EVERY_SECONDS):
+            with meanwhile(meter.Meter(counter).tick, 0, meter.LIVE_EVERY_SECONDS):
                 yield
         finally:
             meter.erase()

@@ -14,8 +14,8 @@ import gevent
 from gpunode.errors import HostError, RefusalError
 from gpunode.formats import process_mark
 from gpunode.onhost.journal import lock as run_lock
-from gpunode.onhost.journal.lock import LOCKED_FOLDER, OWNER, RESERVATION
-from gpunode.transport.script import FOLDER, STEP_LOCK, STEP_LOG, Link, must_succeed
+from gpunode.onhost.journal.lock import LOCKED_DIRECTORY, OWNER, RESERVATION
+from gpunode.transport.script import DIRECTORY, STEP_LOCK, STEP_LOG, Link, must_succeed
 
 TAKEN, RESERVED = 75, 76
 POLL_SECONDS = 0.2  # How soon a holder notices that its connection has gone.
@@ -53,7 +53,7 @@ class RunLock:
     def _hold(self) -> HostError | None:
         passing = " | ".join(map(shlex.quote, self._link.lock_tokens))
         script = f"""
-mkdir -p -m 700 {FOLDER} {LOCKED_FOLDER} && exec 9<{LOCKED_FOLDER} || exit
+mkdir -p -m 700 {DIRECTORY} {LOCKED_DIRECTORY} && exec 9<{LOCKED_DIRECTORY} || exit
 flock -w {PATIENCE_SECONDS} -E {TAKEN} 9 || exit
 if [ -s {RESERVATION} ] && read token until <{RESERVATION} && [ "$(date +%s)" -lt "$until" ]; then
     case $token in {passing}) ;; *) echo $((until - $(date +%s))); exit {RESERVED};; esac
@@ -89,7 +89,7 @@ while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
     def reserve(self, seconds: int) -> None:
         """Keeps other runs out across a reboot, until this one takes the lock again or the time is up."""
         line = f'echo "{self._token} $(($(date +%s) + {seconds}))" >{RESERVATION}'
-        must_succeed(self._link.run_script(f"{self.fence}{line} && sync {RESERVATION} {LOCKED_FOLDER}"))
+        must_succeed(self._link.run_script(f"{self.fence}{line} && sync {RESERVATION} {LOCKED_DIRECTORY}"))
 
     def release(self) -> None:
         if self._holder is not None:

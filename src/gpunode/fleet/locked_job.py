@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 from gpunode.errors import HostError
 from gpunode.fleet.control_plane import ControlPlane
-from gpunode.fleet.rollout import Job, Work
+from gpunode.fleet.rollout import ApplyJob, Job
 from gpunode.report import build
 
 
-class LockedJob(Job):
+class LockedJob(ApplyJob):
     """Otherwise a bootstrap could begin during the drain, and then have its cordon lifted by this job."""
 
-    def carry_out(self, control_plane: ControlPlane, fleet: Sequence[Work]) -> None:
+    def run(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
         installer = self.session.installer
         if installer is None or not (self.plan.drains or self.plan.uncordons):
-            super().carry_out(control_plane, fleet)
+            super().run(control_plane, fleet)
             return
         try:
             with installer.holding_host():
-                super().carry_out(control_plane, fleet)
+                super().run(control_plane, fleet)
         except HostError as error:
             if self.was_begun:
                 raise

@@ -13,7 +13,7 @@ from gpunode.model.snapshot.workloads import Membership
 FRESH_SECONDS = 20
 
 
-class Roster:
+class NodeCache:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self._lock = threading.Lock()
@@ -73,5 +73,5 @@ class Roster:
 
 
 @cache
-def roster_of(kubeconfig: str, context: str | None) -> Roster:
-    return Roster(Cluster(kubeconfig, context))
+def node_cache_of(kubeconfig: str, context: str | None) -> NodeCache:
+    return NodeCache(Cluster(kubeconfig, context))

@@ -28,7 +28,7 @@ def most_open() -> int:
     return max(1, min(MOST_OPEN, (files - SPARE_FILES) // FILES_FOR_A_HOST))
 
 
-class Place:
+class Slot:
     """One host's. It starts with the time for a login."""
 
     def __init__(self, free: Semaphore) -> None:
@@ -52,7 +52,7 @@ class Place:
                 lapse.kill(block=False)
 
 
-class Pace:
+class SlowHostThreshold:
     """How long a host may take before it counts as slow."""
 
     def __init__(self) -> None:
@@ -78,11 +78,11 @@ class Pool:
         self.most_open = min(parallel or MOST_OPEN, most_open())
         self.places = min(parallel or PLACES, self.most_open)
 
-    def map(self, do: Callable[[T, Place], Result], items: Sequence[T]) -> list[Result]:
+    def map(self, do: Callable[[T, Slot], Result], items: Sequence[T]) -> list[Result]:
         """They begin in order."""
         free, running = Semaphore(self.places), gevent.pool.Pool(self.most_open)
 
-        def run(item: T, place: Place) -> Result:
+        def run(item: T, place: Slot) -> Result:
             try:
                 return do(item, place)
             finally:
@@ -92,7 +92,7 @@ class Pool:
             started = []
             for item in items:
                 running.wait_available()
-                started.append(running.spawn(run, item, Place(free)))
+                started.append(running.spawn(run, item, Slot(free)))
             return [one.get() for one in started]
         finally:
             running.kill()  # Waits, so that a drain can lift its cordon.

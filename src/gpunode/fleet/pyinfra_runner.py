@@ -17,12 +17,12 @@ from pyinfra.api import Host, State
 
 from gpunode.fleet.connect import arguments_of, has_any_of, open_session
 from gpunode.fleet.control_plane import Reader
-from gpunode.fleet.rollout import Rollout, Work
+from gpunode.fleet.rollout import Job, Rollout
 from gpunode.formats.terminal import printable
 from gpunode.model.settings import Settings
 from gpunode.report import progress
 
-KUBERNETES_FOLDERS = (
+KUBERNETES_DIRECTORIES = (
     "/etc/kubernetes",
     "/etc/rancher",
     "/var/lib/rancher",
@@ -34,7 +34,7 @@ KUBERNETES_FOLDERS = (
 SUDO_KEYS = ("_sudo", "_sudo_password")
 
 
-def _all_at_once(do: Callable[[Work], None], jobs: Sequence[Work]) -> None:
+def _all_at_once(do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
     """Not in pyinfra's pool, which may be full of hosts that wait for this."""
     group = Group()
     try:
@@ -63,7 +63,7 @@ def address_of(host: Host) -> str:
 
 def _reader_of(host: Host, from_deploy: dict[str, object]) -> Reader | None:
     """For a host that has not got to gpunode yet, or never will. Only a Kubernetes node is asked for root."""
-    if not has_any_of(host, KUBERNETES_FOLDERS):
+    if not has_any_of(host, KUBERNETES_DIRECTORIES):
         return None
     added = {key: value for key, value in from_deploy.items() if key not in host.data.dict()}
     return open_session(host, Settings(), {**arguments_of(host), **added}).glance
@@ -77,16 +77,16 @@ class Waves:
             find = partial(_reader_of, host, from_deploy)
             is_connected = host in state.activated_hosts
             self.rollout.control_plane.add(host.name, address_of(host), find if is_connected else None)
-        self._enlisted: list[Work] = []
-        self._listeners: dict[Work, Callable[[], None]] = {}
+        self._enlisted: list[Job] = []
+        self._listeners: dict[Job, Callable[[], None]] = {}
         self._lock = Semaphore()
 
-    def enlist(self, job: Work, when_done: Callable[[], None]) -> None:
+    def enlist(self, job: Job, when_done: Callable[[], None]) -> None:
         if job not in self._listeners:
             self._listeners[job] = when_done
             self._enlisted.append(job)
 
-    def see_through(self, job: Work) -> None:
+    def see_through(self, job: Job) -> None:
         with self._lock:
             if job in self._enlisted:
                 jobs, self._enlisted = self._enlisted, []
@@ -97,9 +97,9 @@ class Waves:
         logger.info(printable(text))
 
     def _say_progress(self) -> None:
-        self._say(self.rollout.tally.line())
+        self._say(self.rollout.counter.line())
 
-    def _done(self, job: Work) -> None:
+    def _done(self, job: Job) -> None:
         self._listeners[job]()
 
 

@@ -8,7 +8,7 @@ from gpunode.errors import HostError, RefusalError, SettingsError
 from gpunode.fleet.connect import open_session, read_seconds
 from gpunode.fleet.install.job import Planner
 from gpunode.fleet.pyinfra_runner import waves_of
-from gpunode.fleet.rollout import Work
+from gpunode.fleet.rollout import Job
 from gpunode.fleet.session import Session, settings_from
 from gpunode.formats.terminal import printable
 from gpunode.model.settings import Settings
@@ -48,7 +48,7 @@ def session_of(host: Host, settings: Settings) -> Session:
     return session
 
 
-def plan(host: Host, session: Session, planner: Planner) -> tuple[HostReport, Work | None]:
+def plan(host: Host, session: Session, planner: Planner) -> tuple[HostReport, Job | None]:
     """With no job if there is nothing to change."""
     rollout = waves_of(host).rollout
     try:
@@ -61,7 +61,7 @@ def plan(host: Host, session: Session, planner: Planner) -> tuple[HostReport, Wo
     return job.report, job if job.has_work else None
 
 
-def enlist(host: Host, job: Work) -> None:
+def enlist(host: Host, job: Job) -> None:
     waves_of(host).enlist(job, lambda: log(host, job.report, plan_was_shown=True))
 
 
@@ -74,7 +74,7 @@ def _failed(host: Host) -> bool:
     return False
 
 
-def apply_command(job: Work) -> FunctionCommand:
+def apply_command(job: Job) -> FunctionCommand:
     # pyinfra heeds the result only of a function that takes `state` and `host`.
     def apply(state: State, host: Host) -> bool:
         enlist(host, job)

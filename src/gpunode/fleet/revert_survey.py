@@ -13,11 +13,11 @@ from gpunode.errors import HostError
 from gpunode.fleet import pyinfra_steps
 from gpunode.fleet.connect import arguments_of, has_any_of, open_session
 from gpunode.fleet.pyinfra_runner import SUDO_KEYS
-from gpunode.onhost.journal.journal import FOLDER
+from gpunode.onhost.journal.journal import DIRECTORY
 from gpunode.plan.revert import latest_run
 
 # A host with neither has no journal, nor kind nodes that could have one. It is not asked for root.
-TRACES = (FOLDER, "/var/run/docker.sock")
+TRACES = (DIRECTORY, "/var/run/docker.sock")
 
 _chosen: WeakKeyDictionary[State, latest_run.Choice] = WeakKeyDictionary()
 _lock = Semaphore()

@@ -9,11 +9,11 @@ from gpunode.errors import HostError
 from gpunode.fleet.control_plane import ControlPlane
 from gpunode.fleet.session import Session
 from gpunode.formats import run_id
-from gpunode.plan.packed import Shelved
+from gpunode.plan.packed import PackedPlan
 from gpunode.plan.plan import Plan
 from gpunode.report import build
 from gpunode.report.model import HostReport
-from gpunode.report.progress import Tally
+from gpunode.report.progress import ProgressCounter
 from gpunode.report.wording import host_list
 
 INTERRUPTED = "the run was interrupted"
@@ -21,7 +21,7 @@ MOST_NAMES = 12
 MOST_UNSHELVED = 100  # Of a wave that has yet to begin.
 
 
-class Work(ABC):
+class Job(ABC):
     """`report` is at every moment what should be said of the host, were the run to end then."""
 
     session: Session
@@ -44,7 +44,7 @@ class Work(ABC):
         is_over = report.applied and report.status != "pending"
         return is_over and all(check.result != "failed" for check in report.verification)
 
-    def shelve(self) -> None:  # noqa: B027
+    def pack(self) -> None:  # noqa: B027
         """Lets go of what it does not need while it waits, or once it is over."""
 
     @property
@@ -62,36 +62,36 @@ class Work(ABC):
 
     @property
     @abstractmethod
-    def halts_rollout(self) -> bool: ...
+    def stops_rollout(self) -> bool: ...
 
     @abstractmethod
     def objection(self, control_plane: ControlPlane) -> str | None: ...
 
     @abstractmethod
-    def carry_out(self, control_plane: ControlPlane, fleet: Sequence["Work"]) -> None: ...
+    def run(self, control_plane: ControlPlane, fleet: Sequence["Job"]) -> None: ...
 
     @abstractmethod
     def crashed(self, message: str) -> HostReport: ...
 
 
-class Job(Work):
+class ApplyJob(Job):
     """One transaction."""
 
     def __init__(self, session: Session, plan: Plan) -> None:
         self.session = session
-        self._plan: Plan | Shelved = plan
+        self._plan: Plan | PackedPlan = plan
         self._has_work = not plan.is_empty
         self.report = build.planned(self.name, plan)
 
     @property
     def plan(self) -> Plan:
-        if isinstance(self._plan, Shelved):
+        if isinstance(self._plan, PackedPlan):
             self._plan = self._plan.plan()
         return self._plan
 
-    def shelve(self) -> None:
+    def pack(self) -> None:
         if isinstance(self._plan, Plan):
-            self._plan = Shelved(self._plan)
+            self._plan = PackedPlan(self._plan)
 
     @property
     def seen(self) -> Plan:
@@ -103,20 +103,20 @@ class Job(Work):
 
     @property
     def is_server(self) -> bool:
-        return self.plan.node.is_control_plane
+        return self.plan.host.is_control_plane
 
     @property
-    def halts_rollout(self) -> bool:
+    def stops_rollout(self) -> bool:
         """A host that was failing before does not hold up the rest, unless the change left it worse."""
         report = self.report
         if report.outcome == "rolled-back":
-            return self.plan.node.engines_answer
+            return self.plan.host.engines_answer
         return self.was_begun and report.is_bad and not (report.was_foreseen and report.outcome is None)
 
     def objection(self, control_plane: ControlPlane) -> str | None:
         return control_plane.objection(self.session, self.plan)
 
-    def carry_out(self, control_plane: ControlPlane, fleet: Sequence[Work]) -> None:
+    def run(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
         try:
             self._plan = self.session.renew(self.plan)
         except HostError as error:
@@ -130,40 +130,40 @@ class Job(Work):
         return build.not_applied(self.name, self.plan, message, "unknown")
 
 
-RunAll = Callable[[Callable[[Work], None], Sequence[Work]], object]
+RunAll = Callable[[Callable[[Job], None], Sequence[Job]], object]
 
 
 class Rollout:
     """`run_all` does a wave's jobs at once. `done` gets each job that is over, attempted or not."""
 
     def __init__(
-        self, hosts: Sequence[str], run_all: RunAll, say: Callable[[str], None], done: Callable[[Work], None]
+        self, hosts: Sequence[str], run_all: RunAll, say: Callable[[str], None], done: Callable[[Job], None]
     ) -> None:
         self._places = {name: place for place, name in enumerate(hosts)}
         self._run_all, self._say, self._done = run_all, say, done
         self.control_plane = ControlPlane()
         self._stopped: str | None = None
         self._waves = 0
-        self._finished: set[Work] = set()
-        self._fleet: list[Work] = []
-        self._halting: set[Work] = set()
-        self.tally = Tally("preparing", 0)
+        self._finished: set[Job] = set()
+        self._fleet: list[Job] = []
+        self._halting: set[Job] = set()
+        self.counter = ProgressCounter("preparing", 0)
 
     @cached_property
     def run_id(self) -> str:
         """It is made as the first change begins, which may be long after the plan."""
         return run_id.new()
 
-    def saw(self, job: Work) -> None:
+    def saw(self, job: Job) -> None:
         """Also of a host with nothing to do: others may depend on it."""
         self._fleet.append(job)
         if job.seen:
             self.control_plane.saw(job.name, job.seen, job.session.glance)
-        job.shelve()
+        job.pack()
 
-    def run(self, jobs: Sequence[Work]) -> None:
+    def run(self, jobs: Sequence[Job]) -> None:
         waiting = deque(sorted(jobs, key=lambda job: (job.rank, self._places[job.name])))
-        self.tally.restart(len(jobs))
+        self.counter.restart(len(jobs))
         for job in waiting:
             job.session.run_id = self.run_id
             job.report = build.not_attempted(job.report, INTERRUPTED)
@@ -176,23 +176,23 @@ class Rollout:
             for job in jobs:
                 self._finish(job)
 
-    def _finish(self, job: Work) -> None:
+    def _finish(self, job: Job) -> None:
         if job not in self._finished:
             if job.was_begun:
                 job.report.run = self.run_id
             self._finished.add(job)
-            self.tally.done += 1
+            self.counter.done += 1
             self._done(job)
-            job.shelve()
+            job.pack()
 
-    def _run_waves(self, waiting: deque[Work]) -> None:
+    def _run_waves(self, waiting: deque[Job]) -> None:
         proven = 0
         while waiting and not self._stopped:
             wave = self._take_wave(waiting, proven)
             if not wave:
                 continue
             self._waves += 1
-            self.tally.stage = f"wave {self._waves}"
+            self.counter.stage = f"wave {self._waves}"
             if len(self._places) > 1:
                 self._say(f"Wave {self._waves}: {_names(wave)}")
             self._run_all(self._apply, wave)
@@ -203,24 +203,24 @@ class Rollout:
         for job in waiting:
             self._pass_over(job, str(self._stopped))
 
-    def _pass_over(self, job: Work, reason: str) -> None:
+    def _pass_over(self, job: Job, reason: str) -> None:
         job.report = build.not_attempted(job.report, reason)
         self._finish(job)
 
-    def _apply(self, job: Work) -> None:
+    def _apply(self, job: Job) -> None:
         try:
-            with self.tally.in_flight(job.name):
-                job.carry_out(self.control_plane, self._fleet)
+            with self.counter.in_flight(job.name):
+                job.run(self.control_plane, self._fleet)
         except Exception as error:  # The rest of the wave must still be seen through.
             job.was_begun = True
             job.report = job.crashed(f"a bug in gpunode: {error!r}")
-        if job.halts_rollout:
+        if job.stops_rollout:
             self._halting.add(job)
         self._finish(job)
 
-    def _take_wave(self, waiting: deque[Work], proven: int) -> list[Work]:
+    def _take_wave(self, waiting: deque[Job], proven: int) -> list[Job]:
         """The longest start of `waiting` that each of its hosts permits."""
-        wave: list[Work] = []
+        wave: list[Job] = []
         room, has_server = len(self._places), False
         while waiting:
             job = waiting[0]
@@ -234,9 +234,9 @@ class Rollout:
                 wave.append(job)
                 has_server = has_server or job.is_server
                 if len(wave) > MOST_UNSHELVED:
-                    job.shelve()
+                    job.pack()
         return wave
 
 
-def _names(jobs: Sequence[Work]) -> str:
+def _names(jobs: Sequence[Job]) -> str:
     return host_list([job.name for job in jobs], MOST_NAMES if len(jobs) > MOST_NAMES else None)

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.drain import Drain
 from gpunode.fleet.host_reader import HostReader, Reply, snapshot_in
-from gpunode.fleet.node_cache import Roster, roster_of
+from gpunode.fleet.node_cache import NodeCache, node_cache_of
 from gpunode.formats import run_id
 from gpunode.kube.nodes import ClusterError
 from gpunode.model import kind
 from gpunode.model.edits import InstallToolkit
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.settings import Settings, parse_settings
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.recognition import recognise_values
@@ -50,17 +50,17 @@ def settings_from(data: Mapping[str, Any]) -> Settings:
 def plan_from(
     snapshot: Snapshot, settings: Settings, scope: Collection[str] | None = None, in_kind_node: bool = False
 ) -> Plan:
-    """Findings of rules outside `scope` are neither cured nor reported."""
+    """Findings of rules outside `scope` are neither fixed nor reported."""
     recognise_values(snapshot, settings.toolkit_config)
-    node = Node(snapshot, settings)
-    diagnosis = diagnose(node, scope, in_kind_node)
-    plan = careful_plan(node, replan.revised(node, diagnosis.findings, scope, in_kind_node))
+    host = HostState(snapshot, settings)
+    diagnosis = diagnose(host, scope, in_kind_node)
+    plan = careful_plan(host, replan.replan_until_stable(host, diagnosis.findings, scope, in_kind_node))
     plan.not_checked = diagnosis.not_checked
     plan.notices += after_load.notices(plan)
     inside = kind.settings_inside(settings)
-    plan.guests = {
+    plan.kind_nodes = {
         one.name: plan_from(one.snapshot, inside, scope, in_kind_node=True)
-        for one in kind.nodes(node)
+        for one in kind.nodes(host)
         if one.snapshot
     }
     suggestions.make_whole(plan)
@@ -72,12 +72,12 @@ class Session:
 
     def __init__(self, name: str, channel: Channel, settings: Settings, offline: bool = False) -> None:
         self.settings = settings
-        self.reader = HostReader(name, channel, with_guests=kind.is_in_scope(settings))
+        self.reader = HostReader(name, channel, with_kind_nodes=kind.is_in_scope(settings))
         self.scope: Collection[str] | None = None
         self.log: Callable[[str], None] = lambda text: None
-        self.roster: Roster | None = None
+        self.node_cache: NodeCache | None = None
         if settings.kubeconfig and not offline:
-            self.roster = roster_of(settings.kubeconfig, settings.kube_context)
+            self.node_cache = node_cache_of(settings.kubeconfig, settings.kube_context)
         self.show: Callable[[HostReport], None] = lambda report: None  # For a plan made on the way.
         self.installer: Installer | None = None
         self.why_no_packages: str | None = None
@@ -102,7 +102,7 @@ class Session:
     def plan_of(self, snapshot: Snapshot, revert: str | None = None, for_a_drain: bool = False) -> Plan:
         # Never a host's own word for it.
         membership = self._drained_as or (
-            self.roster.membership(snapshot, for_a_drain) if self.roster else None
+            self.node_cache.membership(snapshot, for_a_drain) if self.node_cache else None
         )
         snapshot = snapshot.model_copy(update={"cluster": membership})
 
@@ -121,7 +121,7 @@ class Session:
 
         Nor is the cluster asked, whose Node lags behind a reboot.
         """
-        cluster = drained.node.snapshot.cluster if drained else None
+        cluster = drained.host.snapshot.cluster if drained else None
         self._drained_as = cluster and cluster.model_copy(update={"has_our_cordon": False})
 
     def plan(self) -> Plan:
@@ -143,7 +143,7 @@ class Session:
 
         def judge(snapshot: Snapshot) -> list[latest_run.LastRun]:
             answered = time.time()
-            if reason := unread_kind_node(Node(snapshot, self.settings)):
+            if reason := unread_kind_node(HostState(snapshot, self.settings)):
                 raise HostError(reason)
             return latest_run.last_runs(snapshot, asked, answered)
 
@@ -158,8 +158,8 @@ class Session:
 
     def renew(self, shown: Plan) -> Plan:
         """The same work, judged by the host as it is now: earlier waves may have moved pods onto it."""
-        if self.roster and (shown.drains or shown.uncordons):
-            self.roster.forget()
+        if self.node_cache and (shown.drains or shown.uncordons):
+            self.node_cache.forget()
         fresh = self._plan_again(shown)
         reason = staleness.reason(shown, fresh)
         if not reason and fresh.uncordons != shown.uncordons and not (fresh.uncordons and shown.drains):
@@ -176,7 +176,7 @@ class Session:
         if plan.is_empty:
             return build.planned(self.name, plan)
         plan.run_id = self.run_id
-        drain = Drain(None if self._drained_as else self.roster, plan, self.log)
+        drain = Drain(None if self._drained_as else self.node_cache, plan, self.log)
         try:
             drain.begin()
         except ClusterError as error:
@@ -191,7 +191,7 @@ class Session:
             reason = objection()
             fresh = self._plan_again(plan)
             reason = reason or staleness.reason(plan, fresh)
-            outcome = BUSY if fresh.node.snapshot.journal.at_work else REFUSED
+            outcome = BUSY if fresh.host.snapshot.journal.at_work else REFUSED
         except HostError as error:
             reason = str(error)
         return {"failure": f"{build.NOT_CHANGED} {reason}", "outcome": outcome} if reason else None
@@ -228,15 +228,15 @@ class Session:
 
 def _without_packages(plan: Plan, reason: str) -> Plan:
     findings = [
-        dataclasses.replace(one, edits=(), withheld=reason)
+        dataclasses.replace(one, edits=(), blocked_reason=reason)
         if any(isinstance(edit, InstallToolkit) for edit in one.edits)
         else one
         for one in plan.findings
     ]
     return dataclasses.replace(
-        make_plan(plan.node, findings),
+        make_plan(plan.host, findings),
         not_checked=plan.not_checked,
-        guests=plan.guests,
+        kind_nodes=plan.kind_nodes,
         given_up=plan.given_up,
     )
 

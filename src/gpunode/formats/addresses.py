@@ -66,10 +66,10 @@ def url(value: Any, schemes: tuple[str, ...] = WEB) -> Address:
 
 
 def repository(value: Any) -> Address:
-    """A `file://` one is a folder of the host, such as a mounted disc."""
+    """A `file://` one is a directory of the host, such as a mounted disc."""
     address = url(value, (*WEB, "file"))
     if address.endswith((".list", ".repo", ".sources")):
-        raise ValueError("should be the repository's folder, not a file that describes it")
+        raise ValueError("should be the repository's directory, not a file that describes it")
     return address
 
 

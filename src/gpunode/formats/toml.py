@@ -46,10 +46,10 @@ def _syntax_error(text: str, message: str) -> BadFileError:
     if not where or not where[1]:
         return BadFileError(reason, len(text.splitlines()))
     rest = text.replace("\r\n", "\n").split("\n")[int(where[1]) - 1][int(where[2]) - 1 :]
-    return BadFileError(reason + _likely_slip(rest), int(where[1]))
+    return BadFileError(reason + _likely_mistake(rest), int(where[1]))
 
 
-def _likely_slip(rest: str) -> str:
+def _likely_mistake(rest: str) -> str:
     """What an editor does not show. The text itself is not quoted, since it may be a secret."""
     if rest.startswith("\r"):
         return "; a line ends in CR alone, so save it with LF or CRLF"

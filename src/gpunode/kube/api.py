@@ -15,7 +15,7 @@ from gpunode.kube.objects import Object as Object
 from gpunode.kube.resources import path_of
 
 if TYPE_CHECKING:
-    from gpunode.kube.connection import Connection
+    from gpunode.kube.connection import ApiConnection
 
 REQUEST_SECONDS = 15.0
 PAGE_SIZE = 250
@@ -37,7 +37,7 @@ class Api:
         self.seconds: float | None = None
         self._read: Callable[[], Context] = Choice(kubeconfig, context).read
         self._context: Context | None = None
-        self._connection: Connection | None = None
+        self._connection: ApiConnection | None = None
         self._connecting = threading.Lock()
 
     @classmethod
@@ -147,13 +147,13 @@ class Api:
     def _not_kubernetes(self) -> ClusterError:
         return ClusterError(f"what answers at {self.context.address} is not a Kubernetes API server")
 
-    def _connect(self, expired: "Connection | None" = None) -> "Connection":
+    def _connect(self, expired: "ApiConnection | None" = None) -> "ApiConnection":
         context = self.context
         with self._connecting:
             if self._connection is None or self._connection is expired:
-                from gpunode.kube.connection import Connection
+                from gpunode.kube.connection import ApiConnection
 
-                self._connection = Connection(context)
+                self._connection = ApiConnection(context)
             return self._connection
 
 

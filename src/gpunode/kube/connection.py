@@ -20,7 +20,7 @@ from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
 _KEPT_CONNECTIONS = 1024
 
 
-class Connection:
+class ApiConnection:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._files = " or ".join(dict.fromkeys(map(str, (context.file, context.user_file))))

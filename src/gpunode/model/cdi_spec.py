@@ -59,7 +59,7 @@ class Spec:
     has_comments: bool
 
     @property
-    def folder(self) -> str:
+    def directory(self) -> str:
         return posixpath.dirname(self.path)
 
     @property
@@ -80,7 +80,7 @@ class Spec:
         if vendor == "k8s.gpu.nvidia.com":
             return "the DRA driver"
         has_operators_hook = any(posixpath.dirname(hook).endswith("/toolkit") for hook in self.hooks)
-        if vendor == "management.nvidia.com" or (has_operators_hook and self.folder == VOLATILE):
+        if vendor == "management.nvidia.com" or (has_operators_hook and self.directory == VOLATILE):
             return "the GPU Operator"
         return None if self.kind == GPU_KIND else f"whatever made its {self.kind} devices"
 

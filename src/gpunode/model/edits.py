@@ -1,4 +1,4 @@
-"""The things that a cure can ask for. Asking twice is the same as asking once."""
+"""The things that a fix can ask for. Asking twice is the same as asking once."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -133,11 +133,11 @@ class Disruption:
     subject: str  # The unit or path.
     cause: str
     workloads: tuple[str, ...] = ()
-    harms_workloads: bool = True  # Then a kubelet's host is drained first.
+    disrupts_workloads: bool = True  # Then a kubelet's host is drained first.
     stops_new_pods: bool = False
 
     def __str__(self) -> str:
-        if not (self.harms_workloads or self.workloads):
+        if not (self.disrupts_workloads or self.workloads):
             return f"{self.cause}."
         return (
             f"{self.cause}: {', '.join(self.workloads)}."
@@ -180,5 +180,5 @@ Remark = Disruption | Notice
 Edit = TextEdit | SetLink | LiveEdit | Activation | InstallToolkit | CloseInterruptedRun | Uncordon | Remark
 
 
-class NoCureError(Exception):
+class NoSafeFixError(Exception):
     """The fault is real, but no edit of ours would be safe. The text says what to do."""

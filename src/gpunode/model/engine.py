@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from gpunode.model import kubernetes, pending_changes
-from gpunode.model.edits import Disruption, Edit, How, NoCureError, Notice, Restart
+from gpunode.model.edits import Disruption, Edit, How, NoSafeFixError, Notice, Restart
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Cri, Snapshot, Unit
 from gpunode.model.snapshot.reads import Reads
@@ -18,7 +18,7 @@ NVIDIA = "nvidia"
 NVIDIA_CDI = "nvidia-cdi"
 RUNC_SHIM = "io.containerd.runc.v2"
 OPERATOR_DROP_IN = "99-nvidia.toml"
-SYSTEM_FOLDERS = SYSTEM_PATH.split(":")
+SYSTEM_DIRECTORIES = SYSTEM_PATH.split(":")
 
 CRI_TABLES = {
     1: ("plugins", "cri"),
@@ -50,9 +50,9 @@ def is_dockers(workload: Workload) -> bool:
     return workload.namespace.partition("-")[0] == "moby"
 
 
-def default_belongs_to_operator(path: str, handler: str | None) -> NoCureError:
+def default_belongs_to_operator(path: str, handler: str | None) -> NoSafeFixError:
     value = str(handler is not None).lower()
-    return NoCureError(
+    return NoSafeFixError(
         f"The GPU Operator writes {path}. In its chart, add "
         f'{{name: CONTAINERD_SET_AS_DEFAULT, value: "{value}"}} to toolkit.env; '
         "with cdi.enabled, the name is NVIDIA_RUNTIME_SET_AS_DEFAULT."
@@ -171,7 +171,7 @@ class Engine(ABC):
     @property
     @abstractmethod
     def config_inputs(self) -> list[str]:
-        """The files that it reads as it starts, and the folders whose every file it reads."""
+        """The files that it reads as it starts, and the directories whose every file it reads."""
 
     @property
     def inputs(self) -> list[str]:
@@ -234,7 +234,9 @@ class Engine(ABC):
     @property
     def search_path(self) -> list[str]:
         given = self.unit.environment.get("PATH", "") if self.unit else ""
-        return [folder.rstrip("/") for folder in given.split(":") if folder.startswith("/")] or SYSTEM_FOLDERS
+        return [
+            directory.rstrip("/") for directory in given.split(":") if directory.startswith("/")
+        ] or SYSTEM_DIRECTORIES
 
     @property
     def live(self) -> Cri | None:
@@ -246,31 +248,33 @@ class Engine(ABC):
         """The toolkit executable that the engine would run under this name. A plain runc is not one."""
         if binary.rpartition("/")[2] in ("", "runc", "crun"):
             return None
-        paths = [binary] if "/" in binary else [f"{folder}/{binary}" for folder in self.search_path]
+        paths = [binary] if "/" in binary else [f"{directory}/{binary}" for directory in self.search_path]
         return next((path for path in paths if self.snapshot.program(path).executable), None)
 
     def refuse_hazards(self) -> None:
         if hazards := self.restart_hazards():
-            raise NoCureError(f"{self.name} must not be restarted yet: {'; '.join(hazards)}.")
+            raise NoSafeFixError(f"{self.name} must not be restarted yet: {'; '.join(hazards)}.")
 
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
         """The restart that makes edits take effect. A service that someone stopped stays stopped."""
         if not self.snapshot.live:
             return []
         if self.unit is None or not self.snapshot.systemd:
-            raise NoCureError(f"{self.name} does not run as a systemd service, so gpunode cannot restart it.")
+            raise NoSafeFixError(
+                f"{self.name} does not run as a systemd service, so gpunode cannot restart it."
+            )
         if not self.unit.meant_to_run:
             return []
         self.refuse_hazards()
         if missing := " and ".join(self.rehearsal.missing):
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{self.name} must not be restarted yet, because it would not start without {missing}. "
                 "Bring that back or correct its settings, and run again."
             )
         if self.rehearsal.failure:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{self.name} must not be restarted yet, because a trial start failed: "
-                f"{self.rehearsal.failure.rstrip('.')}. Mend that, and run again."
+                f"{self.rehearsal.failure.rstrip('.')}. Fix that, and run again."
             )
         others = pending_changes.of(self.snapshot, self.waiting_inputs, self.rehearsal)
         loads, how = others.paths, self.how
@@ -278,7 +282,7 @@ class Engine(ABC):
             risk = ", which now takes the GPUs from running containers" * bool(
                 self.snapshot.reload_would_cut_off
             )
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"systemd has not read the change to {', '.join(unread)}, so what a restart of "
                 f"{self.unit_name} does cannot be told. Undo it, or run `systemctl daemon-reload`{risk}."
             )
@@ -311,7 +315,7 @@ class Engine(ABC):
                 f"{verb} {self.unit_name} also loads what has changed since it started, "
                 f"which no rollback undoes: {others.words}"
             )
-            edits.append(Disruption(self.unit_name, cause, harms_workloads=False))
+            edits.append(Disruption(self.unit_name, cause, disrupts_workloads=False))
         if others.moves:
             cause = f"With its new {' and '.join(others.moves)}, {self.name} loses track of its containers"
             edits.append(Disruption(self.unit_name, cause, tuple(one.name for one in self.workloads)))

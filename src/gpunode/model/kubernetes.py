@@ -42,7 +42,7 @@ def has_control_plane_parts(snapshot: Snapshot) -> bool:
     return (
         not {"kube-apiserver", "etcd"}.isdisjoint(others)
         or (_runs(snapshot, "rke2-server.service") and not is_agent)
-        or any(snapshot.stamps.get(path) is not None for path in STATIC_PODS)
+        or any(snapshot.change_times.get(path) is not None for path in STATIC_PODS)
         or any(is_api_server(workload.name) for workload in snapshot.workloads)
     )
 

@@ -14,7 +14,7 @@ from gpunode.model.operator.state import Operator
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.model import Snapshot
-from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.model.toolkit import install as toolkit
 from gpunode.model.toolkit.install import Toolkit
 
@@ -26,7 +26,7 @@ def _only_serves_another(engine: Engine, found: list[Engine]) -> bool:
         return False
 
 
-class Node:
+class HostState:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self.snapshot = snapshot
         self.settings = settings
@@ -117,19 +117,19 @@ class Node:
                 kubernetes.has_control_plane_parts(self.snapshot)
                 or any(not server.has_no_peer for server in self._servers)
             )
-        except (FileError, NotLookedAtError):
+        except (FileError, NotCollectedError):
             return True
 
     @property
     def is_a_working_peer(self) -> bool:
         """Whatever `gpu_runtimes` says, and even if its files do not parse. In doubt, it is not."""
         try:
-            whole = Node(self.snapshot, Settings())
+            whole = HostState(self.snapshot, Settings())
             engines = [engine for engine in whole.installed if engine not in whole.engines_without_pods]
             return not any(engine.is_down for engine in engines) and not (
                 self.snapshot.journal.at_work or kubernetes.has_troubled_kubelet(self.snapshot)
             )
-        except (FileError, NotLookedAtError):
+        except (FileError, NotCollectedError):
             return False
 
     def reasons_to_expect_gpus(self) -> list[str]:

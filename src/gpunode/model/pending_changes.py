@@ -36,7 +36,7 @@ def of(snapshot: Snapshot, newer: list[str], rehearsal: Rehearsal) -> Waiting:
 
 
 def _named(snapshot: Snapshot, paths: list[str], rehearsal: Rehearsal) -> Iterator[str]:
-    gone = [path for path in paths if snapshot.stamps.get(path, 0) is None]
+    gone = [path for path in paths if snapshot.change_times.get(path, 0) is None]
     for path in (path for path in paths if path not in gone):
         if keys := rehearsal.differing.get(path):
             yield f"{', '.join(keys)} in {path}"

@@ -11,7 +11,7 @@ UNDRAINED = "set gpu_drain=false to go on undrained"
 
 
 def calls_for_drain(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> bool:
-    harms = any(isinstance(edit, Disruption) and edit.harms_workloads for edit in edits)
+    harms = any(isinstance(edit, Disruption) and edit.disrupts_workloads for edit in edits)
     return harms and settings.drain and has_kubelet(snapshot)
 
 
@@ -20,7 +20,7 @@ def refusal(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> st
     edits = list(edits)
     disruptions = [edit for edit in edits if isinstance(edit, Disruption)]
     installs = [
-        f"The cure installs release {edit.release} of the toolkit, which no revert undoes."
+        f"The fix installs release {edit.release} of the toolkit, which no revert undoes."
         for edit in edits
         if isinstance(edit, InstallToolkit)
     ]
@@ -35,5 +35,5 @@ def refusal(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> st
             reasons.append(f"This host runs a kubelet: set gpu_kubeconfig to drain it first, or {UNDRAINED}.")
         elif cluster and (obstacles := [cluster.error] if cluster.error else cluster.obstacles):
             causes = "; ".join(obstacle.rstrip(".") for obstacle in obstacles)
-            reasons.append(f"This host cannot be drained: {causes}. Mend that, or {UNDRAINED}.")
+            reasons.append(f"This host cannot be drained: {causes}. Fix that, or {UNDRAINED}.")
     return " ".join([*installs, *map(str, disruptions), *reasons]) if reasons else None

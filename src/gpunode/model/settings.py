@@ -162,7 +162,7 @@ class Settings(BaseModel):
         above = [one for one in given if f"{url}/".startswith(f"{one}/")]
         return max(above, key=len).login if above else None
 
-    def cures(self, rule: str) -> bool:
+    def fixes(self, rule: str) -> bool:
         return rule not in self.skip and (ALL in self.only or rule in self.only)
 
     def wave_limit(self, fleet: int, proven_waves: int) -> int:

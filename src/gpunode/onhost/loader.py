@@ -29,7 +29,7 @@ class Importer:
         return None
 
     def exec_module(self, module: Any) -> None:
-        # A package's own file holds only a docstring.
+        # The file of a package holds only a docstring.
         exec(compile(self.sources.get(module.__name__, ""), module.__name__, "exec"), module.__dict__)
 
 

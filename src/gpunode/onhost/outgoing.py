@@ -21,13 +21,13 @@ from .system.unit_files import command_of, files_of, named_in
 
 # The keys of a reply under which another program's words stand.
 FREE_TEXT = ("failure", "error", "problem", "skipped", "verdicts", "words", "message")
-OWN_FOLDER = "/etc/gpunode/"
-ENGINE_FOLDERS = [
+OWN_DIRECTORY = "/etc/gpunode/"
+ENGINE_DIRECTORIES = [
     "/etc/" + name for name in ("containerd", "docker", "crio", "containers", "rancher", "k0s", "cni", "nri")
 ]
 MOST_OTHER_FILES, LARGEST_OTHER_FILE = 200, 256 << 10
 
-_OWN_FILE = ascii_pattern(OWN_FOLDER + r"|gpunode[^/]*\.(?:service|path|rules)$")
+_OWN_FILE = ascii_pattern(OWN_DIRECTORY + r"|gpunode[^/]*\.(?:service|path|rules)$")
 _PATH = ascii_pattern(r"(?<![\w/.-])(?:/[\w.@+-]+){2,}")
 # Logs hold the messages themselves, and a read of the kernel's files can block or have an effect.
 _NO_SETTINGS = ascii_pattern(r"^(?:/proc/|/sys/|/dev/|/var/log/|/var/lib/gpunode/)|log(?:\.\w+)?$")
@@ -112,9 +112,9 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any], sa
 
 
 def _within_reach(tree: Tree, texts: Dict[str, str], said: str) -> Dict[str, str]:
-    """The other files that an engine may quote: those that are named, and those in its folders."""
+    """The other files that an engine may quote: those that are named, and those in its directories."""
     paths = _PATH.findall("\n".join([said, *texts.values()]))
-    for pattern in (folder + "/*" * depth for depth in (1, 2, 3) for folder in ENGINE_FOLDERS):
+    for pattern in (directory + "/*" * depth for depth in (1, 2, 3) for directory in ENGINE_DIRECTORIES):
         with contextlib.suppress(OSError):
             paths += tree.glob(pattern)
     found: Dict[str, str] = {}

@@ -10,13 +10,13 @@ def notices(plan: Plan) -> list[str]:
     if not plan.loads:
         return []
     try:
-        cdi = Cdi(plan.node)
+        cdi = Cdi(plan.host)
         specs = [one.path for one in cdi.worth_renewing if cdi.is_needed(one) and not one.owner]
     except FileError:
         return []  # The rules about specs report it.
     sequel = (
         "the next plan shows its diff, and apply renews it"
-        if plan.node.settings.cures(cdi_spec_stale.RULE.id)
-        else f"it stays so, since gpu_only or gpu_skip leaves {cdi_spec_stale.RULE.id} uncured"
+        if plan.host.settings.fixes(cdi_spec_stale.RULE.id)
+        else f"it stays so, since gpu_only or gpu_skip leaves {cdi_spec_stale.RULE.id} unfixed"
     )
     return [f"If the loaded module leaves {path} stale, {sequel}." for path in specs]

@@ -7,7 +7,7 @@ from gpunode.model import permissions
 from gpunode.model.access import methods
 from gpunode.model.edits import Disruption, Edit, Notice, SetToml
 from gpunode.model.engine import Engine, is_nvidia
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 from gpunode.plan.merge import make_plan
 from gpunode.plan.plan import Plan
@@ -23,26 +23,26 @@ KEYS = {
 }
 
 
-def _pairs(now: Node, then: Node) -> list[tuple[Engine, Engine]]:
+def _pairs(now: HostState, then: HostState) -> list[tuple[Engine, Engine]]:
     later = {methods.name_of(engine): engine for engine in then.engines}
     return [
         (engine, later[methods.name_of(engine)]) for engine in now.engines if methods.name_of(engine) in later
     ]
 
 
-def lost_by(plan: Plan, then: Node) -> set[Loss]:
+def lost_by(plan: Plan, then: HostState) -> set[Loss]:
     return {
         (methods.name_of(before), way)
-        for before, after in _pairs(plan.node, then)
-        for way in methods.working(plan.node, before, as_running=before.unit_name in plan.restarts)
+        for before, after in _pairs(plan.host, then)
+        for way in methods.working(plan.host, before, as_running=before.unit_name in plan.restarts)
         - methods.working(then, after)
     }
 
 
-def sentences(node: Node, lost: Collection[Loss]) -> list[str]:
+def sentences(host: HostState, lost: Collection[Loss]) -> list[str]:
     """Says what is lost, in one sentence for each engine."""
     found = []
-    for engine in node.engines:
+    for engine in host.engines:
         own = sorted(way for name, way in lost if name == methods.name_of(engine))
         # Without its handler, the ways of asking it need no mention.
         own = [way for way in own if way.startswith(methods.HANDLER)] or own
@@ -57,16 +57,16 @@ def harm(plan: Plan, lost: Collection[Loss]) -> list[Edit]:
     named = {name for one in plan.disruptions for name in one.workloads}
     return [
         edit
-        for engine in plan.node.engines
+        for engine in plan.host.engines
         for edit in methods.harm(
             engine, [way for name, way in lost if name == methods.name_of(engine)], named
         )
     ]
 
 
-def _is_asked_for(node: Node, finding: Finding, way: str) -> bool:
+def _is_asked_for(host: HostState, finding: Finding, way: str) -> bool:
     """Whether the user has asked for this very loss, and not only for something that brings it about."""
-    settings = node.settings
+    settings = host.settings
     if finding.rule in settings.fix:
         return True
     # The last two are the default itself: runc, or containerd's old table, pointed at the toolkit.
@@ -78,9 +78,9 @@ def _is_asked_for(node: Node, finding: Finding, way: str) -> bool:
     return turns_off and KEYS[way] in settings.toolkit_config
 
 
-def _without_default(plan: Plan, then: Node) -> str | None:
+def _without_default(plan: Plan, then: HostState) -> str | None:
     """A tree has no test container, so nothing later would catch a default that cannot start."""
-    for before, after in [] if then.snapshot.live else _pairs(plan.node, then):
+    for before, after in [] if then.snapshot.live else _pairs(plan.host, then):
         default = after.default_handler
         binary = after.handlers.get(default, "")
         is_new = (default, binary) != (before.default_handler, before.handlers.get(default, ""))
@@ -93,26 +93,26 @@ def _without_default(plan: Plan, then: Node) -> str | None:
 
 
 def _judged(plan: Plan, finding: Finding, lost: set[Loss], has_no_default: bool) -> Finding:
-    """Adds to a cure what it gives up, or withholds it."""
-    node = plan.node
-    alone = make_plan(node, [finding])
+    """Adds to a fix what it gives up, or withholds it."""
+    host = plan.host
+    alone = make_plan(host, [finding])
     then = alone.node_afterwards()
     refusal = _without_default(alone, then) if has_no_default else None
     own = lost & lost_by(alone, then)
     edits: list[Edit] = [*harm(plan, own)]
-    for text in sentences(node, own):
-        if all(_is_asked_for(node, finding, way) for _, way in own):
+    for text in sentences(host, own):
+        if all(_is_asked_for(host, finding, way) for _, way in own):
             edits.append(Notice(f"{text}."))
         else:
-            edits.append(Disruption(finding.rule, text, harms_workloads=False))
-    if refusal := refusal or permissions.refusal(node.snapshot, node.settings, [*finding.edits, *edits]):
-        return dataclasses.replace(finding, edits=(), withheld=refusal)
+            edits.append(Disruption(finding.rule, text, disrupts_workloads=False))
+    if refusal := refusal or permissions.refusal(host.snapshot, host.settings, [*finding.edits, *edits]):
+        return dataclasses.replace(finding, edits=(), blocked_reason=refusal)
     return dataclasses.replace(finding, edits=(*finding.edits, *edits))
 
 
-def careful_plan(node: Node, findings: list[Finding]) -> Plan:
-    """Makes the plan. A loss that no one cure accounts for is not given up, so the host rolls it back."""
-    plan = make_plan(node, findings)
+def careful_plan(host: HostState, findings: list[Finding]) -> Plan:
+    """Makes the plan. A loss that no one fix accounts for is not given up, so the host rolls it back."""
+    plan = make_plan(host, findings)
     if not (plan.files or plan.restarts):
         return plan
     then = plan.node_afterwards()
@@ -120,7 +120,7 @@ def careful_plan(node: Node, findings: list[Finding]) -> Plan:
     if not (lost or has_no_default):
         return plan
     judged = [_judged(plan, one, lost, has_no_default) if one.edits else one for one in plan.findings]
-    plan = make_plan(node, behind_interrupted_run(node, judged))
-    for alone in (make_plan(node, [one]) for one in plan.findings if one.edits):
+    plan = make_plan(host, behind_interrupted_run(host, judged))
+    for alone in (make_plan(host, [one]) for one in plan.findings if one.edits):
         plan.given_up |= lost & lost_by(alone, alone.node_afterwards())
     return plan

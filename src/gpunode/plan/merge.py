@@ -12,7 +12,7 @@ from gpunode.model.edits import (
     Edit,
     InstallToolkit,
     LoadModule,
-    NoCureError,
+    NoSafeFixError,
     Notice,
     ReloadSystemd,
     Restart,
@@ -29,7 +29,7 @@ from gpunode.model.edits import (
 )
 from gpunode.model.engine import Engine
 from gpunode.model.gpu import resident_pods
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import impact
 from gpunode.plan import simulate
 from gpunode.plan.plan import DRAIN, JOURNAL, PACKAGES, UNCORDON, FileChange, Plan
@@ -37,15 +37,15 @@ from gpunode.rules.diagnose import behind_interrupted_run
 from gpunode.rules.rule import Finding
 
 
-def make_plan(node: Node, findings: list[Finding]) -> Plan:
-    plan = _folded(node, findings)
+def make_plan(host: HostState, findings: list[Finding]) -> Plan:
+    plan = _folded(host, findings)
     for engine in plan.node_afterwards().engines if plan.restarts else []:
         if engine.unit_name in plan.restarts and (reason := _refusal_of_restart(plan, engine)):
             rest = [
-                dataclasses.replace(one, edits=(), withheld=reason) if _restarts(one, engine) else one
+                dataclasses.replace(one, edits=(), blocked_reason=reason) if _restarts(one, engine) else one
                 for one in plan.findings
             ]
-            return make_plan(node, behind_interrupted_run(node, rest))
+            return make_plan(host, behind_interrupted_run(host, rest))
     return plan
 
 
@@ -57,10 +57,10 @@ def _refusal_of_restart(plan: Plan, then: Engine) -> str | None:
     """Harm that is permitted goes into the plan."""
     try:
         then.refuse_hazards()
-    except NoCureError as reason:
+    except NoSafeFixError as reason:
         return str(reason)
-    harm = simulate.harm_of_next_start(plan.node, then)
-    if refusal := permissions.refusal(plan.node.snapshot, plan.node.settings, harm):
+    harm = simulate.harm_of_next_start(plan.host, then)
+    if refusal := permissions.refusal(plan.host.snapshot, plan.host.settings, harm):
         return refusal
     named = {name for one in plan.disruptions for name in one.workloads}
     for edit in harm:
@@ -69,14 +69,14 @@ def _refusal_of_restart(plan: Plan, then: Engine) -> str | None:
     return None
 
 
-def _folded(node: Node, findings: list[Finding]) -> Plan:
-    plan = Plan(node)
+def _folded(host: HostState, findings: list[Finding]) -> Plan:
+    plan = Plan(host)
     for finding in findings:
         try:
-            # A cure goes in whole or not at all.
-            plan.files = _with_file_edits(node, plan.files, finding.edits)
+            # A fix goes in whole or not at all.
+            plan.files = _with_file_edits(host, plan.files, finding.edits)
         except BadFileError as problem:
-            finding = dataclasses.replace(finding, edits=(), withheld=str(problem))
+            finding = dataclasses.replace(finding, edits=(), blocked_reason=str(problem))
         plan.findings.append(finding)
         for edit in finding.edits:
             reasons = plan.reasons.setdefault(add_edit(plan, edit), [])
@@ -87,34 +87,34 @@ def _folded(node: Node, findings: list[Finding]) -> Plan:
         for path, change in plan.files.items()
         if change.link
         or change.before != change.after
-        or (change.after is None and not node.snapshot.is_absent(path))
+        or (change.after is None and not host.snapshot.is_absent(path))
     }
     bind_to_inputs(plan)
     return plan
 
 
 def bind_to_inputs(plan: Plan) -> None:
-    for engine in plan.node.engines:
+    for engine in plan.host.engines:
         if engine.unit_name in plan.restarts or not plan.files.keys().isdisjoint(engine.inputs):
-            plan.stamps.update((path, plan.node.snapshot.changed_at(path)) for path in engine.inputs)
+            plan.change_times.update((path, plan.host.snapshot.changed_at(path)) for path in engine.inputs)
 
 
 def _with_file_edits(
-    node: Node, files: dict[str, FileChange], edits: tuple[Edit, ...]
+    host: HostState, files: dict[str, FileChange], edits: tuple[Edit, ...]
 ) -> dict[str, FileChange]:
     files = dict(files)
     for edit in edits:
         if isinstance(edit, SetLink):
             files[edit.path] = FileChange(
-                edit.path, node.snapshot.file(edit.path).sha256, None, None, edit.target
+                edit.path, host.snapshot.file(edit.path).sha256, None, None, edit.target
             )
-        elif isinstance(edit, SetText) and edit.text is None and node.snapshot.file(edit.path).link:
+        elif isinstance(edit, SetText) and edit.text is None and host.snapshot.file(edit.path).link:
             # Only the link goes, so its target's text is no part of the diff.
-            files[edit.path] = FileChange(edit.path, node.snapshot.file(edit.path).sha256, None, None)
+            files[edit.path] = FileChange(edit.path, host.snapshot.file(edit.path).sha256, None, None)
         elif isinstance(edit, TextEdit):
-            text = node.snapshot.text(edit.path)
+            text = host.snapshot.text(edit.path)
             change = files.get(
-                edit.path, FileChange(edit.path, node.snapshot.file(edit.path).sha256, text, text)
+                edit.path, FileChange(edit.path, host.snapshot.file(edit.path).sha256, text, text)
             )
             validator = edit.validator if isinstance(edit, SetToml | SetJson) else change.validator
             try:
@@ -153,7 +153,7 @@ def add_edit(plan: Plan, edit: Edit) -> str:
             return edit.unit
         case Disruption():
             plan.disruptions = list(dict.fromkeys([*plan.disruptions, edit]))
-            return DRAIN if edit.harms_workloads else edit.subject
+            return DRAIN if edit.disrupts_workloads else edit.subject
         case Notice():
             plan.notices = list(dict.fromkeys([*plan.notices, edit.text]))
             return edit.text
@@ -178,12 +178,12 @@ def add_edit(plan: Plan, edit: Edit) -> str:
 
 def _add_reload(plan: Plan) -> None:
     """One that is not permitted is put off, since the units work without it."""
-    harm = impact.by_reload(plan.node.snapshot)
+    harm = impact.by_reload(plan.host.snapshot)
     if not harm:
         plan.reload = "if-safe"  # The host looks again just before it does.
-    elif permissions.refusal(plan.node.snapshot, plan.node.settings, harm):
+    elif permissions.refusal(plan.host.snapshot, plan.host.settings, harm):
         plan.reload = "owed"
     else:
         plan.reload = "forced"
-        for edit in [*harm, *resident_pods.restarts_after_reload(plan.node.snapshot)]:
+        for edit in [*harm, *resident_pods.restarts_after_reload(plan.host.snapshot)]:
             add_edit(plan, edit)

@@ -5,8 +5,8 @@ from typing import Literal
 
 from gpunode.model import permissions
 from gpunode.model.edits import DeviceStep, Disruption, InstallToolkit, Restart, SetKernelValue
-from gpunode.model.node import Node
-from gpunode.model.snapshot.journal import Run
+from gpunode.model.node import HostState
+from gpunode.model.snapshot.journal import JournalRun
 from gpunode.model.snapshot.model import File, to_wire
 from gpunode.plan import simulate
 from gpunode.rules.rule import Finding, NotChecked
@@ -24,7 +24,7 @@ class FileChange:
 
 @dataclass
 class Plan:
-    node: Node
+    host: HostState
     findings: list[Finding] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     files: dict[str, FileChange] = field(default_factory=dict)
@@ -45,11 +45,13 @@ class Plan:
     # By engine, those of `model.access.methods` that the plan says will end, with the user's consent.
     given_up: set[tuple[str, str]] = field(default_factory=set)
     is_revert: bool = False
-    reverts: list[Run] = field(default_factory=list)
+    reverts: list[JournalRun] = field(default_factory=list)
     run_id: str = ""  # Given as it is carried out.
-    stamps: dict[str, float | None] = field(default_factory=dict)  # Of the other files that it rests on.
+    change_times: dict[str, float | None] = field(
+        default_factory=dict
+    )  # Of the other files that it rests on.
     reasons: dict[str, list[str]] = field(default_factory=dict)  # Rule ids, by path or unit.
-    guests: dict[str, "Plan"] = field(default_factory=dict)  # Of its kind nodes, by name.
+    kind_nodes: dict[str, "Plan"] = field(default_factory=dict)  # Of its kind nodes, by name.
 
     @property
     def changes_host(self) -> bool:
@@ -59,7 +61,7 @@ class Plan:
 
     @property
     def changes_anything(self) -> bool:
-        return self.changes_host or any(guest.changes_host for guest in self.guests.values())
+        return self.changes_host or any(guest.changes_host for guest in self.kind_nodes.values())
 
     @property
     def is_empty(self) -> bool:
@@ -67,14 +69,14 @@ class Plan:
 
     @property
     def drains(self) -> bool:
-        return permissions.calls_for_drain(self.node.snapshot, self.node.settings, self.disruptions)
+        return permissions.calls_for_drain(self.host.snapshot, self.host.settings, self.disruptions)
 
     @property
     def node_name(self) -> str:
         """In its cluster; empty if that was not asked."""
-        return self.node.snapshot.cluster.node if self.node.snapshot.cluster else ""
+        return self.host.snapshot.cluster.node if self.host.snapshot.cluster else ""
 
-    def node_afterwards(self) -> Node:
+    def node_afterwards(self) -> HostState:
         files = {
             path: File(
                 content=None if change.after is None else to_wire(change.after),
@@ -83,7 +85,7 @@ class Plan:
             )
             for path, change in self.files.items()
         }
-        return simulate.node_with(self.node, files)
+        return simulate.simulate_files(self.host, files)
 
 
 # Keys of `reasons`, as is RELOAD.

@@ -11,7 +11,7 @@ from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.k3s.installs import RENDERED
 from gpunode.model.engines.k3s.state import K3sState
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.plan.plan import Plan
 
 Order = dict[str, Any]
@@ -26,15 +26,15 @@ GIVEN_UP_AS = {
 }
 
 
-def container_checks(node: Node) -> list[Order]:
+def container_checks(host: HostState) -> list[Order]:
     """One container for each way in which the host's workloads ask for GPUs."""
     return [
-        _order(engine, way) for engine in _engines(node) for way in Ways(node, engine, node.settings).in_use
+        _order(engine, way) for engine in _engines(host) for way in Ways(host, engine, host.settings).in_use
     ]
 
 
-def _engines(node: Node) -> list[Engine]:
-    engines = node.engines if node.snapshot.live and not node.nvml_hangs else []
+def _engines(host: HostState) -> list[Engine]:
+    engines = host.engines if host.snapshot.live and not host.nvml_hangs else []
     return [engine for engine in engines if not engine.is_on_standby]
 
 
@@ -65,19 +65,19 @@ def _sandbox_image(engine: Engine) -> str:
 
 
 def of_apply(plan: Plan) -> Order:
-    node, engines = plan.node, _engines(plan.node)
-    afterwards = plan.node_afterwards() if engines and plan.files else node
+    host, engines = plan.host, _engines(plan.host)
+    afterwards = plan.node_afterwards() if engines and plan.files else host
     given_up = [" ".join(pair) for pair in sorted(plan.given_up)]
     checks, defaults = [], []
     for engine in _engines(afterwards):
-        then = Ways(afterwards, engine, node.settings, once_loaded=engine.unit_name in plan.restarts)
+        then = Ways(afterwards, engine, host.settings, once_loaded=engine.unit_name in plan.restarts)
         in_use = [_order(engine, way) for way in then.in_use]
         checks += [order for order in in_use if set(order["needs"]).isdisjoint(given_up)] or in_use
         defaults.append(_order(engine, then.of_any_cuda_image))
     return {
-        "host_gpus": [gpu.uuid for gpu in node.driver.nvml.gpus if not gpu.error] if node.driver else [],
+        "host_gpus": [gpu.uuid for gpu in host.driver.nvml.gpus if not gpu.error] if host.driver else [],
         "guards": [
-            _order(engine, way) for engine in engines for way in Ways(node, engine, node.settings).on_offer
+            _order(engine, way) for engine in engines for way in Ways(host, engine, host.settings).on_offer
         ],
         "given_up": given_up,
         "checks": checks,
@@ -90,7 +90,7 @@ def of_revert(plan: Plan) -> Order:
     foretold = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
     plain = [
         _order(one, Way(DEFAULT, "nothing"))
-        for one in _engines(plan.node)
+        for one in _engines(plan.host)
         if methods.name_of(one) not in foretold
     ]
     return {"host_gpus": [], "guards": [], "given_up": [], "checks": [], "defaults": plain}

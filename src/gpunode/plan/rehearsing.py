@@ -23,10 +23,12 @@ def rehearsed(snapshot: Snapshot, settings: Settings, plan_with: Callable[[Setti
         permitted = settings.model_copy(update={"allow": (*settings.allow, "disrupt"), "drain": False})
         with contextlib.suppress(RefusalError):
             widest = plan_with(permitted)
-    if widest and any(one.restarts for one in (widest, *widest.guests.values())):
+    if widest and any(one.restarts for one in (widest, *widest.kind_nodes.values())):
         raise NotRehearsedError(request.for_rehearsal(widest))
     return plan or plan_with(settings)
 
 
 def _withholds(plan: Plan) -> bool:
-    return any(finding.withheld for one in (plan, *plan.guests.values()) for finding in one.findings)
+    return any(
+        finding.blocked_reason for one in (plan, *plan.kind_nodes.values()) for finding in one.findings
+    )

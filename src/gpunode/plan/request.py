@@ -7,7 +7,7 @@ from gpunode.model.edits import Restart
 from gpunode.model.engine import Engine, is_nvidia
 from gpunode.model.engines import rehearsal
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import to_wire
 from gpunode.model.snapshot.recognition import lenders
 from gpunode.plan import post_apply_checks
@@ -23,7 +23,7 @@ def _activation(plan: Plan, restart: Restart) -> Order:
         return {**order, **_where_cri_is_off(plan, restart.unit)}
     before, after = (
         next(_as_written(engine) for engine in node.engines if engine.unit_name == restart.unit)
-        for node in (plan.node, plan.node_afterwards())
+        for node in (plan.host, plan.node_afterwards())
     )
     return {**order, **after, "as_before": before}
 
@@ -31,12 +31,12 @@ def _activation(plan: Plan, restart: Restart) -> Order:
 def _rehearsal(plan: Plan, restart: Restart) -> Order:
     """An engine whose files cannot be read now is taken as the plan will leave it."""
 
-    def among(node: Node) -> Iterator[Engine]:
-        return (one for one in [*node.engines, *node.engines_without_pods] if one.unit_name == restart.unit)
+    def among(host: HostState) -> Iterator[Engine]:
+        return (one for one in [*host.engines, *host.engines_without_pods] if one.unit_name == restart.unit)
 
-    engine = next(among(plan.node), None) or next(among(plan.node_afterwards()))
+    engine = next(among(plan.host), None) or next(among(plan.node_afterwards()))
     copy = "a reload stops nothing" if restart.how == "reload" else rehearsal.copy_of(engine)
-    planned = (plan.node.snapshot.rehearsals or {}).get(restart.unit)
+    planned = (plan.host.snapshot.rehearsals or {}).get(restart.unit)
     return {
         "inputs": engine.inputs,
         "copy": {} if isinstance(copy, str) else dataclasses.asdict(copy),
@@ -47,7 +47,7 @@ def _rehearsal(plan: Plan, restart: Restart) -> Order:
 
 def _where_cri_is_off(plan: Plan, unit: str) -> Order:
     """Such a containerd is healthy once it answers at all."""
-    engines = [one for one in plan.node.installed if isinstance(one, Containerd) and one.unit_name == unit]
+    engines = [one for one in plan.host.installed if isinstance(one, Containerd) and one.unit_name == unit]
     if plan.is_revert:
         then = plan.node_afterwards().engines_without_pods if engines else []
         if any(one.unit_name == unit for one in then):
@@ -59,7 +59,7 @@ def _where_cri_is_off(plan: Plan, unit: str) -> Order:
 
 def _in_order(plan: Plan) -> list[Restart]:
     """One that takes others with it comes first: afterwards, it would look as if they had died."""
-    units = plan.node.snapshot.units
+    units = plan.host.snapshot.units
     return sorted(plan.restarts.values(), key=lambda one: -len(units[one.unit].restarts_with_it))
 
 
@@ -79,14 +79,16 @@ def for_change(plan: Plan) -> Order:
     # A kind node's NVML is the host's, and is judged there.
     guests = {
         key: {"plan": dict(_transaction(guest, batch), host_gpus=[])}
-        for key, guest in _guests_by_id(plan).items()
+        for key, guest in _kind_nodes_by_id(plan).items()
         if guest.changes_host
     }
     return {"plan": _transaction(plan, batch) if plan.changes_host else None, "guests": guests}
 
 
 def for_rehearsal(plan: Plan) -> Order:
-    guests = {key: {"rehearse": _restarts(one)} for key, one in _guests_by_id(plan).items() if one.restarts}
+    guests = {
+        key: {"rehearse": _restarts(one)} for key, one in _kind_nodes_by_id(plan).items() if one.restarts
+    }
     return {"rehearse": _restarts(plan), **({"guests": guests} if guests else {})}
 
 
@@ -94,15 +96,19 @@ def for_verification(plan: Plan) -> Order:
     """Empty if there is no container to start."""
     guests = {
         key: {"container_checks": checks}
-        for key, guest in _guests_by_id(plan).items()
-        if (checks := container_checks(guest.node))
+        for key, guest in _kind_nodes_by_id(plan).items()
+        if (checks := container_checks(guest.host))
     }
-    checks = container_checks(plan.node) if plan.node.has_gpus else []
+    checks = container_checks(plan.host) if plan.host.has_gpus else []
     return {"container_checks": checks, "guests": guests} if checks or guests else {}
 
 
-def _guests_by_id(plan: Plan) -> dict[str, Plan]:
-    return {one.id: plan.guests[one.name] for one in plan.node.snapshot.guests if one.name in plan.guests}
+def _kind_nodes_by_id(plan: Plan) -> dict[str, Plan]:
+    return {
+        one.id: plan.kind_nodes[one.name]
+        for one in plan.host.snapshot.kind_nodes
+        if one.name in plan.kind_nodes
+    }
 
 
 def _restarts(plan: Plan) -> Order:
@@ -113,13 +119,13 @@ def _restarts(plan: Plan) -> Order:
                 "path": change.path,
                 "sha256": change.sha256,
                 "content": None if change.after is None else to_wire(change.after),
-                "lenders": lenders(plan.node.snapshot, change.before, change.after),
+                "lenders": lenders(plan.host.snapshot, change.before, change.after),
                 "link": change.link,
                 "validator": change.validator,
             }
             for change in plan.files.values()
         ],
-        "loaded": list(plan.node.snapshot.listings),
+        "loaded": list(plan.host.snapshot.listings),
         "reverts": [run.number for run in plan.reverts],
         "restarts": [_activation(plan, restart) for restart in _in_order(plan)],
     }
@@ -127,17 +133,17 @@ def _restarts(plan: Plan) -> Order:
 
 def _transaction(plan: Plan, batch: str) -> Order:
     # A revert's device steps come from the journal.
-    node, steps = plan.node, [] if plan.is_revert else list(plan.devices.values())
+    host, steps = plan.host, [] if plan.is_revert else list(plan.devices.values())
     return {
         "batch": batch,
         **_restarts(plan),
-        "stamps": plan.stamps,
+        "stamps": plan.change_times,
         "devices": steps
         and {"root": steps[0].root, "use_links": steps[0].use_links, "paths": list(plan.devices)},
         "settings": [dataclasses.asdict(edit) for edit in plan.kernel_values.values()],
         "loads": plan.loads,
-        "char_links": bool(plan.loads and node.char_links.reason),
-        "card_owners": node.snapshot.kernel.card_owners if node.snapshot.kernel else {},
+        "char_links": bool(plan.loads and host.char_links.reason),
+        "card_owners": host.snapshot.kernel.card_owners if host.snapshot.kernel else {},
         "unloads": plan.unloads,
         "new_default_of": [
             unit for unit, restart in plan.restarts.items() if is_nvidia(restart.default or "")
@@ -146,8 +152,8 @@ def _transaction(plan: Plan, batch: str) -> Order:
         "container_restarts": plan.container_restarts,
         "starts": plan.starts,
         "stops": plan.stops,
-        "revision": node.snapshot.journal.revision,
-        "driver_roots": node.driver.roots if node.driver else [],
-        "has_gpus": node.snapshot.live and node.has_gpus,
+        "revision": host.snapshot.journal.revision,
+        "driver_roots": host.driver.roots if host.driver else [],
+        "has_gpus": host.snapshot.live and host.has_gpus,
         **(post_apply_checks.of_revert(plan) if plan.is_revert else post_apply_checks.of_apply(plan)),
     }

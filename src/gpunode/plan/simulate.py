@@ -1,16 +1,16 @@
-"""A host as a plan will leave it. Cures are made one by one, but an engine starts on all of them at once."""
+"""A host as a plan will leave it. Fixes are made one by one, but an engine starts on all of them at once."""
 
 import fnmatch
 from collections.abc import Mapping
 
 from gpunode.model.edits import Edit
 from gpunode.model.engine import Engine
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import File, Listing, Program, from_wire
 from gpunode.model.toolkit import impact
 
 
-def node_with(node: Node, files: Mapping[str, File]) -> Node:
+def simulate_files(host: HostState, files: Mapping[str, File]) -> HostState:
     def relisted(pattern: str, listing: Listing) -> Listing:
         there = [
             path
@@ -19,7 +19,7 @@ def node_with(node: Node, files: Mapping[str, File]) -> Node:
         ]
         return listing.model_copy(update={"paths": sorted({*listing.paths} - {*files} | {*there})})
 
-    snapshot = node.snapshot
+    snapshot = host.snapshot
     update = {
         "files": {**snapshot.files, **files},
         "listings": {pattern: relisted(pattern, listing) for pattern, listing in snapshot.listings.items()},
@@ -31,14 +31,14 @@ def node_with(node: Node, files: Mapping[str, File]) -> Node:
                 if path in snapshot.programs
             },
         },
-        "stamps": {**dict.fromkeys(files), **snapshot.stamps},
+        "change_times": {**dict.fromkeys(files), **snapshot.change_times},
     }
-    # With that setting, an engine counts on a cure of its default that may not be among these files.
-    return Node(
-        snapshot.model_copy(update=update), node.settings.model_copy(update={"default_runtime": None})
+    # With that setting, an engine counts on a fix of its default that may not be among these files.
+    return HostState(
+        snapshot.model_copy(update=update), host.settings.model_copy(update={"default_runtime": None})
     )
 
 
-def harm_of_next_start(now: Node, then: Engine) -> list[Edit]:
+def harm_of_next_start(now: HostState, then: Engine) -> list[Edit]:
     current = next((engine for engine in now.engines if engine.unit_name == then.unit_name), None)
     return impact.by_next_start(current, then) + then.harm_of_taking_over(current) if current else []

@@ -7,7 +7,9 @@ def _work(plan: Plan) -> dict[str, object]:
     """By what each part is about. Whom it disrupts may differ: consent to that is general."""
     files = {path: (file.sha256, file.after, file.link) for path, file in plan.files.items()}
     return {
-        **{path: (files.get(path), plan.stamps.get(path)) for path in [*plan.files, *plan.stamps]},
+        **{
+            path: (files.get(path), plan.change_times.get(path)) for path in [*plan.files, *plan.change_times]
+        },
         **plan.devices,
         **plan.kernel_values,
         **plan.restarts,
@@ -15,7 +17,9 @@ def _work(plan: Plan) -> dict[str, object]:
         "the state of systemd's units": (plan.starts, plan.stops, bool(plan.reload)),
         "the toolkit's packages": plan.packages,
         "the journal": (plan.reverts, plan.closes_interrupted_run),
-        **{f"kind node {name}": _work(guest) for name, guest in plan.guests.items() if guest.changes_host},
+        **{
+            f"kind node {name}": _work(guest) for name, guest in plan.kind_nodes.items() if guest.changes_host
+        },
     }
 
 
@@ -26,10 +30,12 @@ def reason(shown: Plan, fresh: Plan) -> str | None:
     differing = [one for one in {**old, **new} if old.get(one) != new.get(one) and one not in made_since]
     if not differing:
         return None
-    if fresh.node.snapshot.journal.at_work:
+    if fresh.host.snapshot.journal.at_work:
         return "another gpunode run is changing it."
-    cured = {finding.rule for finding in shown.findings if finding.edits}
-    withheld = [one.withheld for one in fresh.findings if one.withheld and one.rule in cured]
-    if withheld:
-        return f"since the plan was made, a cure has come to be withheld. {withheld[0]}"
+    fixed = {finding.rule for finding in shown.findings if finding.edits}
+    blocked_reason = [
+        one.blocked_reason for one in fresh.findings if one.blocked_reason and one.rule in fixed
+    ]
+    if blocked_reason:
+        return f"since the plan was made, a fix has come to be withheld. {blocked_reason[0]}"
     return f"what it needs has changed since the plan was made, for {', '.join(differing[:5])}; run again."

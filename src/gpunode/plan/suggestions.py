@@ -31,22 +31,22 @@ def whole(text: str, settings: Settings, allow: Iterable[str] = (), fix: Iterabl
 
 
 def make_whole(plan: Plan, also_allow: Iterable[str] = ()) -> None:
-    """A cure that is made only on request is a decision of its own. Only those of errors join the others."""
-    plans = [plan, *plan.guests.values()]
+    """A fix that is made only on request is a decision of its own. Only those of errors join the others."""
+    plans = [plan, *plan.kind_nodes.values()]
     findings = [finding for one in plans for finding in one.findings]
-    allow = {*also_allow, *suggested("allow", (one.withheld for one in findings))}
+    allow = {*also_allow, *suggested("allow", (one.blocked_reason for one in findings))}
     # Packages reload systemd whenever they bring a unit.
     if "packages" in allow and any(
-        isinstance(one, Disruption) for one in impact.by_reload(plan.node.snapshot)
+        isinstance(one, Disruption) for one in impact.by_reload(plan.host.snapshot)
     ):
         allow.add("disrupt")
-    fix = suggested("fix", (one.withheld for one in findings if one.severity == "error"))
-    settings = plan.node.settings
+    fix = suggested("fix", (one.blocked_reason for one in findings if one.severity == "error"))
+    settings = plan.host.settings
 
     def mended(finding: Finding) -> Finding:
         remedy = whole(finding.remedy, settings, allow, fix)
-        withheld = finding.withheld and whole(finding.withheld, settings, allow, fix)
-        return dataclasses.replace(finding, remedy=remedy, withheld=withheld)
+        blocked_reason = finding.blocked_reason and whole(finding.blocked_reason, settings, allow, fix)
+        return dataclasses.replace(finding, remedy=remedy, blocked_reason=blocked_reason)
 
     for one in plans:
         one.findings = list(map(mended, one.findings))

@@ -11,7 +11,7 @@ from gpunode.plan.bootstrap.actions import (
     PutFile,
     Reboot,
     Refresh,
-    Run,
+    RunCommand,
     Service,
 )
 from gpunode.plan.bootstrap.stage import Stage
@@ -43,7 +43,7 @@ def step(action: Action) -> Step:
             return Step(kind="install", text=f"install {names}{gone}")
         case Hold():
             return Step(kind="hold", text=f"hold {', '.join(action.names)}")
-        case Run():
+        case RunCommand():
             return Step(kind="run", text=f"run `{shlex.join(action.argv)}` ({action.purpose.rstrip('.')})")
         case Service():
             return Step(kind="service", text=f"{SERVICE_VERBS[action.state]} {action.unit}")
@@ -59,12 +59,12 @@ def _proof(action: Fetch) -> str:
     return f", if it matches {action.checksums}" if action.checksums else ""
 
 
-def reported(stage: Stage, done: list[Action], withheld: str | None, has_failed: bool) -> ReportedStage:
+def reported(stage: Stage, done: list[Action], blocked_reason: str | None, has_failed: bool) -> ReportedStage:
     """`stage` has the actions that are left."""
     states: dict[StageStatus, object] = {
         "failed": has_failed,
         "blocked": stage.blockers,
-        "withheld": withheld,
+        "withheld": blocked_reason,
         "pending": stage.actions,
         "waiting": stage.later,
         "changed": done,
@@ -76,7 +76,7 @@ def reported(stage: Stage, done: list[Action], withheld: str | None, has_failed:
         summary=stage.summary,
         steps=[*(step(one).model_copy(update={"done": True}) for one in done), *map(step, stage.actions)],
         later=stage.later,
-        withheld=withheld,
+        blocked_reason=blocked_reason,
         blockers=[ReportedBlocker(evidence=one.evidence, remedy=one.remedy) for one in stage.blockers],
         notices=list(stage.notices),
     )

@@ -52,7 +52,7 @@ def reverted(name: str, plan: Plan, owes_reload: bool) -> HostReport:
 
 def planned(name: str, plan: Plan) -> HostReport:
     return kind_nodes.folded(
-        _planned(name, plan), {key: _planned(key, one) for key, one in plan.guests.items()}
+        _planned(name, plan), {key: _planned(key, one) for key, one in plan.kind_nodes.items()}
     )
 
 
@@ -60,18 +60,18 @@ def _planned(name: str, plan: Plan) -> HostReport:
     has_work = plan.changes_host or plan.uncordons or plan.packages
     if plan.is_revert and not has_work:
         return HostReport(name=name, status="skipped", message=" ".join(plan.notices) or NOTHING_TO_REVERT)
-    if not plan.node.has_gpus and not plan.findings and not plan.is_revert:
+    if not plan.host.has_gpus and not plan.findings and not plan.is_revert:
         return HostReport(name=name, status="skipped", message=NO_GPU)
-    uncured = [finding for finding in plan.findings if not finding.edits]
-    trouble = _trouble(uncured)
+    unfixed = [finding for finding in plan.findings if not finding.edits]
+    trouble = _trouble(unfixed)
     status: Status = trouble or "healthy"
     if has_work and trouble != "failed":
         status = "pending"
     return HostReport(
         name=name,
         status=status,
-        message=f"An engine was not checked, because {plan.node.unread[0].clause}."
-        if plan.node.unread
+        message=f"An engine was not checked, because {plan.host.unread[0].clause}."
+        if plan.host.unread
         else None,
         findings=[_finding(finding, "planned") for finding in plan.findings],
         not_checked=_not_checked(plan),
@@ -81,18 +81,22 @@ def _planned(name: str, plan: Plan) -> HostReport:
         disruptions=changes.disruptions(plan),
         notices=plan.notices,
         owed=_owed(plan),
-        verification=[] if plan.is_revert else verification.checks(plan.node, containers_were_due=False),
+        verification=[] if plan.is_revert else verification.checks(plan.host, containers_were_due=False),
     )
 
 
 def diagnosed(name: str, plan: Plan) -> HostReport:
-    """Only errors count: the cure of a warning is shown, but is not pending."""
+    """Only errors count: the fix of a warning is shown, but is not pending."""
     report = kind_nodes.folded(
-        _diagnosed(name, plan), {key: _diagnosed(key, one) for key, one in plan.guests.items()}
+        _diagnosed(name, plan), {key: _diagnosed(key, one) for key, one in plan.kind_nodes.items()}
     )
     report.findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     has_failed_check = any(check.result == "failed" for check in report.verification)
-    if report.status == "healthy" and has_failed_check and not suppression.serves_only_guests(plan.node):
+    if (
+        report.status == "healthy"
+        and has_failed_check
+        and not suppression.serves_only_virtual_machines(plan.host)
+    ):
         report.status = "errors"  # A failure counts even where no rule can name its cause.
     return report
 
@@ -105,13 +109,13 @@ def _diagnosed(name: str, plan: Plan) -> HostReport:
 
 
 def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
-    """`afterwards` is what the rules make of the host now, and so decides what counts as cured."""
+    """`afterwards` is what the rules make of the host now, and so decides what counts as fixed."""
     reports = {
-        key: _applied(key, plan.guests.get(key, Plan(one.node)), one)
-        for key, one in afterwards.guests.items()
+        key: _applied(key, plan.kind_nodes.get(key, Plan(one.host)), one)
+        for key, one in afterwards.kind_nodes.items()
     }
-    for key in plan.guests.keys() - reports.keys():
-        if plan.guests[key].changes_host:
+    for key in plan.kind_nodes.keys() - reports.keys():
+        if plan.kind_nodes[key].changes_host:
             reports[key] = failed(key, "The change was made, but the node could not be read afterwards.")
     return kind_nodes.folded(_applied(name, plan, afterwards), reports)
 
@@ -119,10 +123,10 @@ def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
 def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
     left = [_finding(finding, "planned") for finding in afterwards.findings]
     still_there = {(finding.rule, finding.evidence) for finding in left}
-    cured = [one for one in plan.findings if one.edits and (one.rule, one.evidence) not in still_there]
+    fixed = [one for one in plan.findings if one.edits and (one.rule, one.evidence) not in still_there]
     report = _planned(name, plan)
     status = _trouble(afterwards.findings) or "changed"
-    unchecked = [check.skipped for check in afterwards.node.snapshot.containers if check.skipped]
+    unchecked = [check.skipped for check in afterwards.host.snapshot.containers if check.skipped]
     if status == "changed" and unchecked:
         status, report.message = "failed", f"The change was made, but not verified: {'; '.join(unchecked)}."
     if _owed(afterwards):
@@ -132,11 +136,11 @@ def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
             "status": status,
             "applied": True,
             "was_foreseen": _was_foreseen(plan, afterwards),
-            "findings": [_finding(finding, "applied") for finding in cured] + left,
+            "findings": [_finding(finding, "applied") for finding in fixed] + left,
             "not_checked": _not_checked(afterwards),
             "judged_by": _judged_by(afterwards),
             "owed": _owed(afterwards),
-            "verification": verification.checks(afterwards.node, containers_were_due=plan.changes_host),
+            "verification": verification.checks(afterwards.host, containers_were_due=plan.changes_host),
         }
     )
 
@@ -145,21 +149,21 @@ def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
     """Whether the host has errors, and only such as it had before and was not to lose."""
     errors = {finding.rule for finding in afterwards.findings if finding.severity == "error"}
     known = {finding.rule for finding in plan.findings if finding.severity == "error" and not finding.edits}
-    driver = afterwards.node.driver
-    if driver and fail_as_before(afterwards.node.snapshot.containers, driver):
+    driver = afterwards.host.driver
+    if driver and fail_as_before(afterwards.host.snapshot.containers, driver):
         known.add(container_without_gpu.RULE.id)
-    # No cure reaches a container that already runs. But one that was fine, and not in the plan, is our doing.
+    # No fix reaches a container that already runs. But one that was fine, and not in the plan, is our doing.
     of_running = {running_container_without_gpu.RULE.id, gpu_lost_on_cgroup_update.RULE.id}
-    excused = names_in_trouble(plan.node.snapshot).union(*(one.workloads for one in plan.disruptions))
+    excused = names_in_trouble(plan.host.snapshot).union(*(one.workloads for one in plan.disruptions))
     known = (
-        known | of_running if names_in_trouble(afterwards.node.snapshot) <= excused else known - of_running
+        known | of_running if names_in_trouble(afterwards.host.snapshot) <= excused else known - of_running
     )
     return bool(errors) and errors <= known
 
 
 def verified(name: str, plan: Plan) -> HostReport:
     return kind_nodes.folded(
-        _verified(name, plan), {key: _verified(key, one) for key, one in plan.guests.items()}
+        _verified(name, plan), {key: _verified(key, one) for key, one in plan.kind_nodes.items()}
     )
 
 
@@ -167,7 +171,7 @@ def _verified(name: str, plan: Plan) -> HostReport:
     report = _planned(name, plan)
     if report.status == "skipped":
         return report
-    checks = verification.checks(plan.node, containers_were_due=True)
+    checks = verification.checks(plan.host, containers_were_due=True)
     status = _trouble(plan.findings)
     unchecked = [check.detail for check in checks if check.result == "not-checked"]
     if not status and any(check.result == "failed" for check in checks):
@@ -179,7 +183,7 @@ def _verified(name: str, plan: Plan) -> HostReport:
         findings=report.findings,
         not_checked=report.not_checked,
         judged_by=report.judged_by,
-        owed=[RELOAD] if plan.node.snapshot.owes_reload else [],
+        owed=[RELOAD] if plan.host.snapshot.owes_reload else [],
         verification=checks,
     )
 
@@ -190,14 +194,14 @@ def _trouble(findings: list[Finding]) -> Status | None:
     return "errors" if any(finding.severity == "error" for finding in findings) else None
 
 
-def _finding(finding: Finding, cure: Literal["planned", "applied"]) -> ReportedFinding:
+def _finding(finding: Finding, fix: Literal["planned", "applied"]) -> ReportedFinding:
     return ReportedFinding(
         rule=finding.rule,
         severity=finding.severity,
         evidence=finding.evidence,
         remedy=finding.remedy,
-        cure=cure if finding.edits else "withheld" if finding.withheld else "none",
-        withheld=finding.withheld,
+        fix=fix if finding.edits else "withheld" if finding.blocked_reason else "none",
+        blocked_reason=finding.blocked_reason,
         breaks=finding.breaks,
         avoid=finding.avoid,
         explains=list(finding.explains),
@@ -211,10 +215,10 @@ def _not_checked(plan: Plan) -> list[ReportedNotChecked]:
 def _judged_by(plan: Plan) -> list[str]:
     rules = [] if plan.is_revert else host_rules().values()
     # With no test container there is nothing to call clean, and the verification says why.
-    was_tried = any(not check.skipped for check in plan.node.snapshot.containers)
+    was_tried = any(not check.skipped for check in plan.host.snapshot.containers)
     idle = () if was_tried else (container_without_gpu.RULE.id,)
-    return [rule.id for rule in rules if suppression.applies(plan.node, rule) and rule.id not in idle]
+    return [rule.id for rule in rules if suppression.applies(plan.host, rule) and rule.id not in idle]
 
 
 def _owed(plan: Plan) -> list[str]:
-    return [RELOAD] if plan.reload == "owed" or (not plan.reload and plan.node.snapshot.owes_reload) else []
+    return [RELOAD] if plan.reload == "owed" or (not plan.reload and plan.host.snapshot.owes_reload) else []

@@ -42,14 +42,14 @@ def changes(plan: Plan) -> list[Change]:
     found += [change("start", unit, unit) for unit in plan.starts]
     found += [change("restart-container", name, name) for name in plan.container_restarts]
     if plan.closes_interrupted_run:
-        found.append(change("journal", STATE, JOURNAL, str(plan.node.snapshot.journal.unfinished)))
+        found.append(change("journal", STATE, JOURNAL, str(plan.host.snapshot.journal.unfinished)))
     if plan.uncordons and not plan.drains:
         found.append(change("uncordon", plan.node_name, UNCORDON))
     return found
 
 
 def restarts(plan: Plan) -> list[ReportedRestart]:
-    harmful = {disruption.subject for disruption in plan.disruptions if disruption.harms_workloads}
+    harmful = {disruption.subject for disruption in plan.disruptions if disruption.disrupts_workloads}
     return [
         ReportedRestart(
             unit=unit,

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 
 from gpunode.model.gpu import cuda
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import Cuda, Driver
-from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.report.model import CheckItem
 from gpunode.rules.driver import (
     card_faults,
@@ -20,17 +20,17 @@ from gpunode.rules.driver import (
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 
 
-def on_host(node: Node, driver: Driver) -> list[CheckItem]:
+def on_host(host: HostState, driver: Driver) -> list[CheckItem]:
     """For an NVML that has answered."""
 
     def by_rule(name: str, rule: Rule, if_sound: str | None) -> CheckItem:
-        return _item(node, name, rule.check, if_sound, rule.severity)
+        return _item(host, name, rule.check, if_sound, rule.severity)
 
     def if_any_tells(text: str, *fields: str) -> str | None:
-        values = (getattr(health, field) for _, health in gpu_health.of(node) for field in fields)
+        values = (getattr(health, field) for _, health in gpu_health.of(host) for field in fields)
         return text if any(value is not None for value in values) else None
 
-    modes = [health.mig for _, health in gpu_health.of(node) if health.mig and health.mig.enabled]
+    modes = [health.mig for _, health in gpu_health.of(host) if health.mig and health.mig.enabled]
     mig = f"instances: {sum(mode.instances for mode in modes)}" if modes else "off"
     counts = [f"{len(driver.pci_gpus)} on the bus, {len(driver.nvml.gpus)} in NVML"]
     # With ECC off there is no count, and with MIG instances no word on row remaps.
@@ -41,13 +41,13 @@ def on_host(node: Node, driver: Driver) -> list[CheckItem]:
     ]
     return [
         by_rule("cuda", cuda_init_failed.RULE, _cuda_works(driver.nvml.cuda)),
-        _item(node, "pci", card_faults.missing_from_nvml, "; ".join(counts + card_faults.set_aside(node))),
-        _item(node, "lost", card_faults.lost, "no GPU is lost"),
-        _item(node, "recovery", _recovery, if_any_tells("no GPU needs a reset", "recovery_action")),
-        _item(node, "xid", _xids, _harmless_xids(node)),
+        _item(host, "pci", card_faults.missing_from_nvml, "; ".join(counts + card_faults.set_aside(host))),
+        _item(host, "lost", card_faults.lost, "no GPU is lost"),
+        _item(host, "recovery", _recovery, if_any_tells("no GPU needs a reset", "recovery_action")),
+        _item(host, "xid", _xids, _harmless_xids(host)),
         by_rule("memory", gpu_memory_errors.RULE, "; ".join(filter(None, memory))),
         by_rule("mig", mig_without_instances.RULE, if_any_tells(mig, "mig")),
-        by_rule("fabric", fabric_manager_not_running.RULE, _fabric(node, driver)),
+        by_rule("fabric", fabric_manager_not_running.RULE, _fabric(host, driver)),
         by_rule("persistence", persistence_off_timeout.RULE, if_any_tells("on", "persistent")),
     ]
 
@@ -62,17 +62,17 @@ def in_container(answer: Cuda | None, driver: Driver) -> CheckItem:
 
 
 def _item(
-    node: Node,
+    host: HostState,
     name: str,
-    check: Callable[[Node], Iterable[Fault]],
+    check: Callable[[HostState], Iterable[Fault]],
     if_sound: str | None,
     severity: Severity = "error",
 ) -> CheckItem:
     """`if_sound` is None where no card supports the query."""
     faults: list[Fault] = []
     try:
-        faults.extend(check(node))
-    except (NotCheckedError, NotLookedAtError) as reason:
+        faults.extend(check(host))
+    except (NotCheckedError, NotCollectedError) as reason:
         if not faults:
             return CheckItem(name=name, result="not-checked", detail=str(reason))
     if not faults:
@@ -82,9 +82,9 @@ def _item(
     return CheckItem(name=name, result="failed" if has_failed else "warning", detail=detail)
 
 
-def _fabric(node: Node, driver: Driver) -> str:
+def _fabric(host: HostState, driver: Driver) -> str:
     """A GPU that has not registered is no fault while CUDA works, but must not be said to have."""
-    states = [health.fabric for _, health in gpu_health.of(node) if health.fabric]
+    states = [health.fabric for _, health in gpu_health.of(host) if health.fabric]
     joined = sum(state.is_complete and not state.status for state in states)
     switches = driver.fabric.switches if driver.fabric else 0
     told = [f"NVSwitches: {switches}"] * bool(switches)
@@ -95,16 +95,16 @@ def _cuda_works(answer: Cuda | None) -> str:
     return "cuInit works" + (f"; devices: {answer.devices}" if answer and answer.devices else "")
 
 
-def _recovery(node: Node) -> Iterable[Fault]:
-    yield from card_faults.awaiting_recovery(node)
-    gpu_health.require_answers(node, "recovery_action")
+def _recovery(host: HostState) -> Iterable[Fault]:
+    yield from card_faults.awaiting_recovery(host)
+    gpu_health.require_answers(host, "recovery_action")
 
 
-def _xids(node: Node) -> Iterable[Fault]:
-    told = list(card_faults.with_recent_xids(node))
+def _xids(host: HostState) -> Iterable[Fault]:
+    told = list(card_faults.with_recent_xids(host))
     yield from told
     # The rest are evidence for another item's fault, or on a card that is set aside.
-    for xid in xids.logged(node.snapshot.kernel_log):
+    for xid in xids.logged(host.snapshot.kernel_log):
         if xid.meaning and xid.is_recent and not any(xid.address in one.evidence for one in told):
             yield Fault(
                 f"{xid} on {xid.address}.",
@@ -112,13 +112,13 @@ def _xids(node: Node) -> Iterable[Fault]:
                 severity="warning",
                 breaks="The job that met this error may have failed.",
             )
-    if unknown := [xid for xid in xids.logged(node.snapshot.kernel_log) if xid.is_unknown and xid.is_recent]:
+    if unknown := [xid for xid in xids.logged(host.snapshot.kernel_log) if xid.is_unknown and xid.is_recent]:
         told_of = "; ".join(f"{xid} on {xid.address}" for xid in unknown)
         raise NotCheckedError(f"gpunode does not know {told_of}; see NVIDIA's catalogue of Xid errors")
 
 
-def _harmless_xids(node: Node) -> str:
-    log = node.snapshot.kernel_log
+def _harmless_xids(host: HostState) -> str:
+    log = host.snapshot.kernel_log
     if found := xids.logged(log):
         return "only old ones, or applications' own: " + "; ".join(f"{xid} on {xid.address}" for xid in found)
     if log and log.reaches_back is not None:

@@ -60,7 +60,7 @@ class Account(NamedTuple):
     breaks: str
     remedy: str
     avoid: str
-    cure: str
+    fix: str
     explains: str
 
 
@@ -71,7 +71,7 @@ LABELS = dict(zip(Account._fields[1:], ("Breaks", "Remedy", "Avoid", "Cure", "Ex
 class FindingGroup:
     rule: str
     severity: Severity
-    is_cured: bool
+    is_fixed: bool
     cases: list[Case[Account]]
 
     def __post_init__(self) -> None:
@@ -96,26 +96,26 @@ def finding_groups(reports: Iterable[HostReport]) -> list[FindingGroup]:
     found: dict[tuple[str, Severity, bool], list[tuple[str, Account]]] = {}
     for report in reports:
         for one in report.findings:
-            cure, explains = _cure(one, report), ", ".join(one.explains)
-            account = Account(one.evidence, one.breaks, one.remedy, one.avoid, cure, explains)
-            key = (one.rule, one.severity, one.cure == "applied")
+            fix, explains = _fix(one, report), ", ".join(one.explains)
+            account = Account(one.evidence, one.breaks, one.remedy, one.avoid, fix, explains)
+            key = (one.rule, one.severity, one.fix == "applied")
             found.setdefault(key, []).append((report.name, account))
     groups = [FindingGroup(*key, cases(pairs)) for key, pairs in found.items()]
     return sorted(
-        groups, key=lambda one: (one.is_cured, get_args(Severity).index(one.severity), -len(one.hosts))
+        groups, key=lambda one: (one.is_fixed, get_args(Severity).index(one.severity), -len(one.hosts))
     )
 
 
-def _cure(finding: ReportedFinding, report: HostReport) -> str:
-    if finding.cure == "applied":
-        return "Cured by this run."
-    if finding.cure == "withheld":
-        return f"`gpunode apply` holds back. {finding.withheld}"
-    if finding.cure == "none":
-        return "By hand; `gpunode apply` does not cure this."
+def _fix(finding: ReportedFinding, report: HostReport) -> str:
+    if finding.fix == "applied":
+        return "Fixed by this run."
+    if finding.fix == "withheld":
+        return f"`gpunode apply` holds back. {finding.blocked_reason}"
+    if finding.fix == "none":
+        return "By hand; `gpunode apply` does not fix this."
     activations = [
         f" It {one.how}s {one.unit}, which stops {'' if one.stops_workloads else 'no '}workloads."
         for one in report.restarts
         if finding.rule in one.rules and one.how != "watch"
     ]
-    return "`gpunode apply` cures this." + "".join(activations)
+    return "`gpunode apply` fixes this." + "".join(activations)

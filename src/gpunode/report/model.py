@@ -1,7 +1,7 @@
 """The report of one host. Its fields are the `--json` document's."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
@@ -19,6 +19,9 @@ EXIT_CODES: dict[Status, int] = {"pending": 2, "errors": 2, "failed": 1, "not-at
 
 
 class BaseModel(pydantic.BaseModel):
+    # An alias is the key in the JSON.
+    model_config = pydantic.ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     @pydantic.field_validator("*")
     @classmethod
     def _with_stars(cls, value: Any) -> Any:
@@ -33,8 +36,8 @@ class ReportedFinding(BaseModel):
     severity: Severity
     evidence: str
     remedy: str
-    cure: Literal["planned", "applied", "withheld", "none"]
-    withheld: str | None = None
+    fix: Annotated[Literal["planned", "applied", "withheld", "none"], Field(alias="cure")]
+    blocked_reason: Annotated[str | None, Field(alias="withheld")] = None
     breaks: str = ""
     avoid: str = ""
     explains: list[str] = []
@@ -130,7 +133,7 @@ class ReportedStage(BaseModel):
     summary: str
     steps: list[Step] = []
     later: str = ""  # What cannot be shown yet, and what it waits for.
-    withheld: str | None = None
+    blocked_reason: Annotated[str | None, Field(alias="withheld")] = None
     blockers: list[ReportedBlocker] = []
     notices: list[str] = []
 
@@ -150,13 +153,13 @@ class HostReport(BaseModel):
     notices: list[str] = []
     owed: list[str] = []
     verification: list[Check] = []
-    stages: list[ReportedStage] = []  # Of a bootstrap or a package cure.
+    stages: list[ReportedStage] = []  # Of a bootstrap or a package fix.
     was_foreseen: bool = Field(default=False, exclude=True)  # Of the errors left after a change.
     judged_by: list[str] = Field(default=[], exclude=True)  # The rules that apply to it, if it was read.
 
     @property
-    def has_incurable_errors(self) -> bool:
-        return any(one.severity == "error" and one.cure in ("withheld", "none") for one in self.findings)
+    def has_unfixable_errors(self) -> bool:
+        return any(one.severity == "error" and one.fix in ("withheld", "none") for one in self.findings)
 
     @property
     def is_bad(self) -> bool:
@@ -169,7 +172,7 @@ class HostReport(BaseModel):
 
 
 @dataclass(frozen=True)
-class Run:
+class RunReport:
     command: str
     hosts: list[HostReport]
     error: str | None = None  # Of the run as a whole.

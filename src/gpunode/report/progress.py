@@ -12,7 +12,7 @@ MOST_HOSTS = 4
 FIRST_SECONDS, EVERY_SECONDS = 10.0, 30.0
 
 
-class Tally:
+class ProgressCounter:
     def __init__(self, stage: str, total: int) -> None:
         self.stage = stage
         self._in_flight: dict[str, float] = {}

@@ -20,7 +20,7 @@ def rule_states(report: HostReport) -> dict[str, State]:
     states: dict[str, State] = dict.fromkeys(report.judged_by, "clean")
     seen: list[tuple[str, State]] = [(one.rule, "not-checked") for one in report.not_checked]
     for finding in report.findings:
-        if finding.cure == "applied":
+        if finding.fix == "applied":
             seen.append((finding.rule, "cured"))
         else:
             seen.append((finding.rule, finding.severity))

@@ -4,43 +4,43 @@ from typing import Any
 
 from gpunode.model.gpu.container_evidence import is_all_in_empty_mig_mode, shortcomings
 from gpunode.model.gpu.holders import workload_of
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import ContainerCheck, Driver, Gpu, Nvml
 from gpunode.onhost.verify.labels import request_of, route_of
 from gpunode.report import gpu_items
 from gpunode.report.model import Check, ReportedGpu, ReportedProcess
 
 
-def checks(node: Node, containers_were_due: bool) -> list[Check]:
-    driver = node.driver
+def checks(host: HostState, containers_were_due: bool) -> list[Check]:
+    driver = host.driver
     if driver is None:
         detail = "a tree of files has no GPUs, device nodes, services or installed toolkit to look at"
         return [
             Check(where="host", result="not-checked", detail=detail),
             Check(where="container", result="not-checked", detail="nothing from a tree of files is run"),
         ]
-    containers = [_container(node, check, driver) for check in node.snapshot.containers]
+    containers = [_container(host, check, driver) for check in host.snapshot.containers]
     why_not = (
         "no engine to start one with" if containers_were_due else "it runs after a change, and in `verify`"
     )
     if is_all_in_empty_mig_mode(driver):
         why_not = "every GPU is in MIG mode and has no instance to give to a container"
-    if containers_were_due and node.unread:
-        why_not = node.unread[0].clause
-    if node.nvml_hangs:
+    if containers_were_due and host.unread:
+        why_not = host.unread[0].clause
+    if host.nvml_hangs:
         why_not = "it would hang, as NVML does on the host"
     return [
-        _host(node, driver),
+        _host(host, driver),
         *(containers or [Check(where="container", result="not-checked", detail=why_not)]),
     ]
 
 
-def _gpu(node: Node, gpu: Gpu) -> ReportedGpu:
+def _gpu(host: HostState, gpu: Gpu) -> ReportedGpu:
     processes = [
         ReportedProcess(
             pid=one.pid,
             name=one.name,
-            workload=workload_of(one, node.snapshot),
+            workload=workload_of(one, host.snapshot),
             memory_bytes=one.memory_bytes,
         )
         for one in (gpu.health.processes if gpu.health else None) or []
@@ -48,30 +48,30 @@ def _gpu(node: Node, gpu: Gpu) -> ReportedGpu:
     return ReportedGpu.model_validate({**gpu.model_dump(), "processes": processes})
 
 
-def _seen(node: Node, nvml: Nvml) -> dict[str, Any]:
-    gpus = [_gpu(node, gpu) for gpu in nvml.gpus if not gpu.error]
+def _seen(host: HostState, nvml: Nvml) -> dict[str, Any]:
+    gpus = [_gpu(host, gpu) for gpu in nvml.gpus if not gpu.error]
     return {"driver_version": nvml.driver_version, "cuda_version": nvml.cuda_version, "gpus": gpus}
 
 
-def _host(node: Node, driver: Driver) -> Check:
-    nvml, count = driver.nvml, node.settings.count
+def _host(host: HostState, driver: Driver) -> Check:
+    nvml, count = driver.nvml, host.settings.count
     if nvml.skipped:
         return Check(where="host", result="not-checked", detail=nvml.skipped)
     problems = [f"{what}: {error.text}" for what, error in nvml.errors()]
     if nvml.answered and (not nvml.gpus or count not in (None, len(nvml.gpus))):
         problems.append(f"found {len(nvml.gpus)} GPUs" + ("" if count is None else f", not {count}"))
-    items = gpu_items.on_host(node, driver) if nvml.gpus else []
+    items = gpu_items.on_host(host, driver) if nvml.gpus else []
     problems = problems or [item.detail.rstrip(".") for item in items if item.result == "failed"]
     return Check(
         where="host",
         result="failed" if problems else "passed",
         detail="; ".join(problems),
         items=items,
-        **_seen(node, nvml),
+        **_seen(host, nvml),
     )
 
 
-def _container(node: Node, check: ContainerCheck, driver: Driver) -> Check:
+def _container(host: HostState, check: ContainerCheck, driver: Driver) -> Check:
     if check.skipped:
         return Check(where="container", result="not-checked", detail=check.skipped)
     items = [gpu_items.in_container(check.inside.nvml.cuda, driver)] if check.inside else []
@@ -79,7 +79,7 @@ def _container(node: Node, check: ContainerCheck, driver: Driver) -> Check:
     outcome = "; ".join(problems) or "has the devices, nvidia-smi and the libraries"
     how = "; ".join(filter(None, [request_of(dict(check)), check.note]))
     detail = f"{route_of(dict(check))}: {outcome} ({how})"
-    seen = _seen(node, check.inside.nvml) if check.inside else {}
+    seen = _seen(host, check.inside.nvml) if check.inside else {}
     return Check(
         where="container", result="failed" if problems else "passed", detail=detail, items=items, **seen
     )

@@ -11,7 +11,7 @@ def without_symptoms(
 ) -> list[Finding]:
     """Leaves out each finding that an error of the same engine, or of the whole host, explains.
 
-    A finding with a cure of its own stays, so that no change is made without its reason.
+    A finding with a fix of its own stays, so that no change is made without its reason.
     """
 
     def direct(cause: Finding) -> list[Finding]:

@@ -19,11 +19,11 @@ class ClusterFault:
     node: str = ""  # The Node that has it; empty for the cluster as a whole.
     severity: Severity | None = None  # Where this case differs from the rule's.
     breaks: str | None = None
-    setting: str = ""  # The one with which `gpunode apply` would cure it.
+    setting: str = ""  # The one with which `gpunode apply` would fix it.
     # A fault gives way to an error that explains its rule and spoils something that it rests on.
     # Both are Nodes and "namespace/pod"s, and are its own Node unless given.
-    spoils: tuple[str, ...] | None = None
-    rests_on: tuple[str, ...] | None = None
+    affects: tuple[str, ...] | None = None
+    depends_on: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from typing import get_args
 
 from gpunode.errors import FileError, LimitError
 from gpunode.model import permissions
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.node import Node
-from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.node import HostState
+from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.rules import causes, suppression
 from gpunode.rules.owners import Owners
 from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import EVERY_PART, Fault, Finding, Need, NotChecked, NotCheckedError, Rule, Severity
 from gpunode.rules.system import apply_interrupted, config_file_invalid, config_file_unreadable
-from gpunode.rules.toolkit.upgrade import PackageCure
+from gpunode.rules.toolkit.upgrade import PackageFix
 
 # These two go last, to report the bad files that the others run into.
 _ABOUT_FILES = (config_file_invalid.RULE, config_file_unreadable.RULE)
@@ -26,18 +26,20 @@ class Diagnosis:
     not_checked: list[NotChecked]
 
 
-def diagnose(node: Node, scope: Collection[str] | None = None, in_kind_node: bool = False) -> Diagnosis:
+def diagnose(host: HostState, scope: Collection[str] | None = None, in_kind_node: bool = False) -> Diagnosis:
     """Rules outside `scope` are neither reported nor taken as causes."""
     findings, not_checked = [], []
     for rule in sorted(host_rules().values(), key=lambda rule: rule in _ABOUT_FILES):
-        if not suppression.applies(node, rule) or (in_kind_node and not rule.in_kind_nodes):
+        if not suppression.applies(host, rule) or (in_kind_node and not rule.in_kind_nodes):
             continue
-        found, obstacle = _run(node, rule, in_kind_node)
+        found, obstacle = _run(host, rule, in_kind_node)
         findings += found
         if obstacle and (scope is None or rule.id in scope):
             not_checked.append(NotChecked(rule.id, obstacle))
-    owners = Owners(node, lambda alone, rule: _run(alone, host_rules()[rule], in_kind_node)[0])
-    findings = behind_interrupted_run(node, suppression.behind_operator(node, findings, owners))
+    owners = Owners(host, lambda alone, rule: _run(alone, host_rules()[rule], in_kind_node)[0])
+    findings = behind_interrupted_run(
+        host, suppression.suppress_during_operator_setup(host, findings, owners)
+    )
     findings = causes.without_symptoms(
         [one for one in findings if scope is None or one.rule in scope], host_rules(), owners.share_an_engine
     )
@@ -45,56 +47,58 @@ def diagnose(node: Node, scope: Collection[str] | None = None, in_kind_node: boo
     return Diagnosis(findings, not_checked)
 
 
-def _run(node: Node, rule: Rule, in_kind_node: bool) -> tuple[list[Finding], str | None]:
+def _run(host: HostState, rule: Rule, in_kind_node: bool) -> tuple[list[Finding], str | None]:
     """What it finds, and what keeps it from looking further."""
     findings: list[Finding] = []
     is_general = rule in _ABOUT_FILES or rule.parts == EVERY_PART
     is_about_engines = not is_general and not {"runtime", "toolkit"}.isdisjoint(rule.parts)
-    unread = node.unread[0].clause if node.unread and is_about_engines else None
-    if unread and not node.engines:
+    unread = host.unread[0].clause if host.unread and is_about_engines else None
+    if unread and not host.engines:
         return findings, unread  # Not even the toolkit in use is known.
     try:
-        _require(node, rule.needs)
-        for fault in rule.check(node):
-            if in_kind_node and isinstance(fault.cure, PackageCure):  # No package manager is run in there.
-                fault = dataclasses.replace(fault, cure=None)
-            findings.append(_finding(node, rule, fault))
+        _require(host, rule.needs)
+        for fault in rule.check(host):
+            if in_kind_node and isinstance(fault.fix, PackageFix):  # No package manager is run in there.
+                fault = dataclasses.replace(fault, fix=None)
+            findings.append(_finding(host, rule, fault))
     except NotCheckedError as reason:
         return findings, str(reason)
     except FileError as problem:
-        node.file_problems.append(problem)
+        host.file_problems.append(problem)
         if isinstance(problem, LimitError):
             return findings, problem.clause
         return findings, "a file that it reads is invalid or unreadable"
-    except NotLookedAtError as gap:
-        if not node.snapshot.is_saved:
+    except NotCollectedError as gap:
+        if not host.snapshot.is_saved:
             raise
         return findings, f"the saved snapshot does not cover {gap.wanted[1]}"
     return findings, unread
 
 
-def _require(node: Node, need: Need) -> None:
+def _require(host: HostState, need: Need) -> None:
     if need == "files":
         return
-    if node.driver is None:
+    if host.driver is None:
         raise NotCheckedError("a tree of files is not a running host")
-    if need != "host" and not node.driver.loaded:
+    if need != "host" and not host.driver.loaded:
         raise NotCheckedError("the nvidia kernel module is not loaded")
-    if need == "nvml" and not node.driver.nvml.answered:
+    if need == "nvml" and not host.driver.nvml.answered:
         raise NotCheckedError("NVML does not answer")
 
 
-def behind_interrupted_run(node: Node, findings: list[Finding]) -> list[Finding]:
+def behind_interrupted_run(host: HostState, findings: list[Finding]) -> list[Finding]:
     """Nothing is built on top of half a change."""
-    if not node.snapshot.journal.unfinished or node.snapshot.journal.at_work:
+    if not host.snapshot.journal.unfinished or host.snapshot.journal.at_work:
         return findings
     if any(finding.rule == apply_interrupted.RULE.id and finding.edits for finding in findings):
         return findings
     reason = f"The interrupted run must first be finished or reverted; see {apply_interrupted.RULE.id}."
-    return [dataclasses.replace(one, edits=(), withheld=reason) if one.edits else one for one in findings]
+    return [
+        dataclasses.replace(one, edits=(), blocked_reason=reason) if one.edits else one for one in findings
+    ]
 
 
-def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
+def _finding(host: HostState, rule: Rule, fault: Fault) -> Finding:
     seen = Finding(
         rule.id,
         fault.severity or rule.severity,
@@ -105,28 +109,28 @@ def _finding(node: Node, rule: Rule, fault: Fault) -> Finding:
         symptom_of=fault.symptom_of,
     )
     try:
-        return dataclasses.replace(seen, edits=_permitted_cure(node, rule, fault))
-    except NoCureError as reason:
-        return dataclasses.replace(seen, withheld=str(reason))
-    except NotLookedAtError as gap:
-        if not node.snapshot.is_saved:
+        return dataclasses.replace(seen, edits=_permitted_fix(host, rule, fault))
+    except NoSafeFixError as reason:
+        return dataclasses.replace(seen, blocked_reason=str(reason))
+    except NotCollectedError as gap:
+        if not host.snapshot.is_saved:
             raise
         lack = f"The saved snapshot does not cover {gap.wanted[1]}."
-        return dataclasses.replace(seen, withheld=f"{lack} Take a new one, with the same settings.")
+        return dataclasses.replace(seen, blocked_reason=f"{lack} Take a new one, with the same settings.")
 
 
-def _permitted_cure(node: Node, rule: Rule, fault: Fault) -> tuple[Edit, ...]:
-    if fault.cure is None:
+def _permitted_fix(host: HostState, rule: Rule, fault: Fault) -> tuple[Edit, ...]:
+    if fault.fix is None:
         return ()
-    if not node.settings.cures(rule.id):
-        change = "take it out of gpu_skip" if rule.id in node.settings.skip else "add it to gpu_only"
-        raise NoCureError(f"To cure {rule.id}, {change}.")
-    edits = tuple(fault.cure())
+    if not host.settings.fixes(rule.id):
+        change = "take it out of gpu_skip" if rule.id in host.settings.skip else "add it to gpu_only"
+        raise NoSafeFixError(f"To fix {rule.id}, {change}.")
+    edits = tuple(fault.fix())
     if not fault.repoints:
-        suppression.refuse_generated_files(node, edits)
-    refusal = permissions.refusal(node.snapshot, node.settings, edits)
-    if fault.on_request and rule.id not in node.settings.fix:
-        refusal = f"This is cured only on request: set gpu_fix={rule.id}. {refusal or ''}".strip()
+        suppression.refuse_generated_files(host, edits)
+    refusal = permissions.refusal(host.snapshot, host.settings, edits)
+    if fault.on_request and rule.id not in host.settings.fix:
+        refusal = f"This is fixed only on request: set gpu_fix={rule.id}. {refusal or ''}".strip()
     if refusal:
-        raise NoCureError(refusal)
+        raise NoSafeFixError(refusal)
     return edits

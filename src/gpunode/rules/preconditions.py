@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpunode.model.engine import Engine
 from gpunode.model.gpu.devices import DeviceSetup
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import NotCheckedError
 
 
@@ -13,17 +13,17 @@ def require_answers(engines: Iterable[Engine]) -> None:
         raise NotCheckedError(f"no answer comes from {' or '.join(down)}")
 
 
-def require_devices(node: Node) -> DeviceSetup:
-    if node.devices is None:
+def require_devices(host: HostState) -> DeviceSetup:
+    if host.devices is None:
         raise NotCheckedError("the driver's module, library or device numbers are missing")
-    return node.devices
+    return host.devices
 
 
-def require_operator_traces(node: Node) -> None:
-    if node.snapshot.operator is None:
+def require_operator_traces(host: HostState) -> None:
+    if host.snapshot.operator is None:
         raise NotCheckedError("the snapshot does not cover the GPU Operator")
 
 
-def require_programs(node: Node, what: str) -> None:
-    if not node.snapshot.live:
+def require_programs(host: HostState, what: str) -> None:
+    if not host.snapshot.live:
         raise NotCheckedError(f"a tree of files may hold only configuration, and not {what}")

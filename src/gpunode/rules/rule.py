@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from gpunode.model.edits import Edit
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.reads import Reads
 
 Severity = Literal["error", "warning", "advice"]
@@ -24,10 +24,10 @@ class NotCheckedError(Exception):
 class Fault:
     evidence: str
     remedy: str
-    cure: Callable[[], list[Edit]] | None = None  # May raise `NoCureError`.
+    fix: Callable[[], list[Edit]] | None = None  # May raise `NoSafeFixError`.
     severity: Severity | None = None  # Where this case differs from the rule's.
-    on_request: bool = False  # The cure waits for `gpu_fix`.
-    repoints: bool = False  # The cure mends a handler's missing binary, even in a file of the GPU Operator's.
+    on_request: bool = False  # The fix waits for `gpu_fix`.
+    repoints: bool = False  # The fix fixes a handler's missing binary, even in a file of the GPU Operator's.
     breaks: str | None = None  # What this case breaks. A case with a severity of its own must give it.
     symptom_of: tuple[str, ...] = ()  # Rules that explain this case, as does whatever explains them.
 
@@ -47,7 +47,7 @@ class RuleText:
     sign: str  # What tells it from other causes of the same error, by hand.
     remedy: str  # In general. A fault gives the one for its host.
     avoid: str = ""  # The popular remedy that makes things worse.
-    cured: str  # Whether apply cures it: yes, no, on request, or a few words on when.
+    fixed: str  # Whether apply fixes it: yes, no, on request, or a few words on when.
     explains: tuple[str, ...] = ()  # Rules whose findings are mere symptoms while this one finds an error.
 
     def breaks_at(self, severity: Severity | None) -> str:
@@ -58,7 +58,9 @@ class RuleText:
 
 @dataclass(frozen=True, kw_only=True)
 class Rule(RuleText):
-    check: Callable[[Node], Iterable[Fault]]  # May raise `NotCheckedError`, also after it has found some.
+    check: Callable[
+        [HostState], Iterable[Fault]
+    ]  # May raise `NotCheckedError`, also after it has found some.
     needs: Need = "files"
     needs_gpu: bool = True
     in_kind_nodes: bool = True  # Not so for what they share with their host, such as the kernel.
@@ -73,7 +75,7 @@ class Finding:
     evidence: str
     remedy: str
     edits: tuple[Edit, ...] = ()
-    withheld: str | None = None  # Why there are no edits, with what would permit them.
+    blocked_reason: str | None = None  # Why there are no edits, with what would permit them.
     breaks: str = ""
     avoid: str = ""
     explains: tuple[str, ...] = ()  # The rules whose findings were left out as its symptoms.

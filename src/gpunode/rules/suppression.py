@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.node import Node
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.node import HostState
 from gpunode.model.operator.installer import restart_advice
 from gpunode.model.operator.state import DRIVER, TOOLKIT, Part
 from gpunode.rules.driver import kernel_module_not_loaded
@@ -34,58 +34,58 @@ _FOR_LACK_OF_DRIVER = {
 _NEVER_HELD = (apply_interrupted.RULE.id, cordon_left_behind.RULE.id)
 
 
-def refuse_generated_files(node: Node, edits: tuple[Edit, ...]) -> None:
-    installer = node.operator.installer
+def refuse_generated_files(host: HostState, edits: tuple[Edit, ...]) -> None:
+    installer = host.operator.installer
     for path in (getattr(edit, "path", "") for edit in edits):
         if installer and installer.generates(path):
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"The GPU Operator generates {path}. "
                 f"To have it written again, {restart_advice(installer.pod)}."
             )
 
 
-def _explained_by(node: Node, parts: list[Part]) -> set[str]:
+def _explained_by(host: HostState, parts: list[Part]) -> set[str]:
     names = {part.name for part in parts}
     explained = set(_FOR_LACK_OF_DRIVER) if DRIVER in names else set()
-    if TOOLKIT in names or (DRIVER in names and node.operator.installer):
+    if TOOLKIT in names or (DRIVER in names and host.operator.installer):
         explained |= _FOR_LACK_OF_TOOLKIT
     return explained
 
 
-def _is_needless(node: Node, finding: Finding) -> bool:
-    if finding.rule not in _ABOUT_NODES or not node.operator.serves_devices:
+def _is_needless(host: HostState, finding: Finding) -> bool:
+    if finding.rule not in _ABOUT_NODES or not host.operator.serves_devices:
         return False
-    return node.settings.device_nodes == "auto" and not (node.devices and node.devices.is_installed)
+    return host.settings.device_nodes == "auto" and not (host.devices and host.devices.is_installed)
 
 
-def serves_only_guests(node: Node) -> bool:
-    return bool(node.snapshot.kernel and node.snapshot.kernel.gives_all_cards_to_guests)
+def serves_only_virtual_machines(host: HostState) -> bool:
+    return bool(host.snapshot.kernel and host.snapshot.kernel.gives_all_cards_to_virtual_machines)
 
 
-def applies(node: Node, rule: Rule) -> bool:
+def applies(host: HostState, rule: Rule) -> bool:
     """A host whose GPUs all belong to virtual machines needs no toolkit, handler or device node."""
-    if serves_only_guests(node) and rule.id not in (kernel_module_not_loaded.RULE.id, *_NEVER_HELD):
+    if serves_only_virtual_machines(host) and rule.id not in (kernel_module_not_loaded.RULE.id, *_NEVER_HELD):
         return False
-    return node.has_gpus or not rule.needs_gpu
+    return host.has_gpus or not rule.needs_gpu
 
 
-def _is_beyond_operator(node: Node, finding: Finding, owners: Owners) -> bool:
+def _is_beyond_operator(host: HostState, finding: Finding, owners: Owners) -> bool:
     """Docker and Podman beside a cluster's engine use the Operator's driver, but not its toolkit."""
-    if any(part.name == DRIVER for state in ("starting", "broken") for part in node.operator.in_state(state)):
+    if any(part.name == DRIVER for state in ("starting", "broken") for part in host.operator.in_state(state)):
         return False
     of_finding = owners.of(finding)
-    return len(of_finding) < len(node.installed) and {one.name for one in of_finding} <= {"docker", "podman"}
+    return len(of_finding) < len(host.installed) and {one.name for one in of_finding} <= {"docker", "podman"}
 
 
-def behind_operator(node: Node, findings: list[Finding], owners: Owners) -> list[Finding]:
+def suppress_during_operator_setup(host: HostState, findings: list[Finding], owners: Owners) -> list[Finding]:
     """A part that is starting or broken is reported in place of the errors that follow from it."""
-    operator = node.operator
+    operator = host.operator
     starting = operator.in_state("starting")
-    passing = _explained_by(node, starting) | ({"runtime-not-running"} if operator.is_installing else set())
-    lasting = _explained_by(node, operator.in_state("broken"))
-    findings = [one for one in findings if not _is_needless(node, one)]
+    passing = _explained_by(host, starting) | ({"runtime-not-running"} if operator.is_installing else set())
+    lasting = _explained_by(host, operator.in_state("broken"))
+    findings = [one for one in findings if not _is_needless(host, one)]
     symptoms = [one for one in findings if one.rule in passing or (one.rule in lasting and not one.edits)]
-    symptoms = [one for one in symptoms if not _is_beyond_operator(node, one, owners)]
+    symptoms = [one for one in symptoms if not _is_beyond_operator(host, one, owners)]
     # Named, or a report would count them as clean.
     folded = tuple(dict.fromkeys(one.rule for one in symptoms))
     causes = (operator_starting.RULE.id, operator_broken.RULE.id)
@@ -100,7 +100,7 @@ def behind_operator(node: Node, findings: list[Finding], owners: Owners) -> list
     if not starting:
         reason = "Nothing is changed while the GPU Operator's installer is at work."
     return [
-        dataclasses.replace(one, edits=(), withheld=reason)
+        dataclasses.replace(one, edits=(), blocked_reason=reason)
         if one.edits and one.rule not in _NEVER_HELD
         else one
         for one in findings

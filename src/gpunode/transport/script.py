@@ -9,8 +9,8 @@ from gpunode.onhost.journal import lock as run_lock
 from gpunode.onhost.redact.masking import scrub
 from gpunode.onhost.system.commands import SYSTEM_PATH
 
-FOLDER, STEP_LOCK = run_lock.RUN_FOLDER, run_lock.STEP_LOCK
-STEP_LOG, STEP_STATUS = f"{FOLDER}/step.log", f"{FOLDER}/step.status"
+DIRECTORY, STEP_LOCK = run_lock.RUN_DIRECTORY, run_lock.STEP_LOCK
+STEP_LOG, STEP_STATUS = f"{DIRECTORY}/step.log", f"{DIRECTORY}/step.status"
 # A host that loses its power closes no connection. So no command waits longer than this for a step.
 PULSE_SECONDS = 30
 STILL_RUNS = "gpunode-step-still-runs"

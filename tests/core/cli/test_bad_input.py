@@ -98,7 +98,7 @@ def test_a_runtime_with_many_options_is_copied_quickly(tree):
 
 def test_a_change_never_takes_a_file_past_the_limit(tree):
     tree.write(CONTAINERD_CONFIG, "version = 2\n".ljust(limits.MAX_EDITED_BYTES - 9, "#") + "\n")
-    assert "would make it larger" in tree.finding("runtime-not-registered").withheld
+    assert "would make it larger" in tree.finding("runtime-not-registered").blocked_reason
 
 
 @pytest.mark.parametrize(
@@ -217,13 +217,13 @@ def test_a_huge_snapshot_file_is_not_read_whole(tmp_path):
 
 def test_a_shared_snapshot_is_the_same_whatever_the_password(tree):
     def shared(password):
-        snapshot = tree.write(CONTAINERD_CONFIG, f'password = "{password}"\n').plan().node.snapshot
+        snapshot = tree.write(CONTAINERD_CONFIG, f'password = "{password}"\n').plan().host.snapshot
         return dict(shareable(snapshot), stamps="the times of the writes")
 
     assert shared("one") == shared("another")
 
 
-def test_each_host_gets_a_file_of_its_own_inside_the_folder(tree, tmp_path):
+def test_each_host_gets_a_file_of_its_own_inside_the_directory(tree, tmp_path):
     hosts = [
         "gpu-1",
         "GPU-1",
@@ -238,7 +238,7 @@ def test_each_host_gets_a_file_of_its_own_inside_the_folder(tree, tmp_path):
         "\udce9\0",
         "x" * 999,
     ]
-    files, snapshot = SnapshotFiles(tmp_path / "out"), tree.plan().node.snapshot
+    files, snapshot = SnapshotFiles(tmp_path / "out"), tree.plan().host.snapshot
     paths = [files.save(host, snapshot).message for host in hosts]
     names = os.listdir(tmp_path / "out")
     assert sorted(paths) == sorted(str(tmp_path / "out" / name) for name in names)
@@ -249,18 +249,18 @@ def test_each_host_gets_a_file_of_its_own_inside_the_folder(tree, tmp_path):
 def test_what_is_in_the_way_is_replaced_and_never_written_through(tree, tmp_path):
     (victim := tmp_path / "victim").write_text("mine")
     victim.chmod(0o666)
-    (folder := tmp_path / "out").mkdir()
-    (folder / "soft.json").symlink_to(victim)
-    (folder / "hard.json").hardlink_to(victim)
-    (folder / "folder.json").mkdir()
-    files, snapshot = SnapshotFiles(folder), tree.plan().node.snapshot
+    (directory := tmp_path / "out").mkdir()
+    (directory / "soft.json").symlink_to(victim)
+    (directory / "hard.json").hardlink_to(victim)
+    (directory / "folder.json").mkdir()
+    files, snapshot = SnapshotFiles(directory), tree.plan().host.snapshot
     statuses = [files.save(host, snapshot).status for host in ("folder", "soft", "hard")]
-    assert (statuses, victim.read_text(), len(os.listdir(folder))) == (
+    assert (statuses, victim.read_text(), len(os.listdir(directory))) == (
         ["failed", "saved", "saved"],
         "mine",
         3,
     )
-    for path in (folder / "soft.json", folder / "hard.json"):
+    for path in (directory / "soft.json", directory / "hard.json"):
         assert (path.lstat().st_mode, json.loads(path.read_text())["live"]) == (0o100600, False)
 
 

@@ -32,11 +32,11 @@ def fleet(host, tmp_path):
     """Saved snapshots of a healthy host and two broken ones."""
     files = SnapshotFiles(tmp_path / "fleet")
     for name in ("good", "bad-1", "bad-2"):
-        snapshot = host.session().examine().node.snapshot
+        snapshot = host.session().examine().host.snapshot
         files.save(name, snapshot.model_copy(update={"host": name}))
         if name == "good":
             host.containerd()
-    return files.folder
+    return files.directory
 
 
 def shown(*reports, verbose=False):
@@ -51,9 +51,9 @@ def test_doctor_names_the_fault_points_to_plan_and_writes_nothing(gpunode, tree,
     before = tree.contents()
     status, out, _ = gpunode("doctor", "--root", root)
     assert (status, tree.contents()) == (2, before)
-    assert f"error: {RULE}" in out and "`gpunode apply` cures this" in out and "`gpunode plan`" in out
+    assert f"error: {RULE}" in out and "`gpunode apply` fixes this" in out and "`gpunode plan`" in out
     assert "BinaryName" not in out and "pending" not in out and "Found 1 error" in out
-    assert f"holds back. To cure {RULE}" in gpunode("doctor", "--root", root, "--data", f"gpu_skip={RULE}")[1]
+    assert f"holds back. To fix {RULE}" in gpunode("doctor", "--root", root, "--data", f"gpu_skip={RULE}")[1]
     gpunode("apply", "--root", root, "-y")
     assert gpunode("doctor", "--root", root)[0] == 0
 
@@ -103,9 +103,9 @@ def test_rules_that_a_host_of_virtual_machines_is_spared_are_not_called_clean(tm
 
 
 def test_a_kind_node_s_errors_come_first_and_its_gaps_are_told(host):
-    node = host.plan().node
+    node = host.plan().host
     worker = Plan(node, [Finding(RULE, "error", "Seen.", "Mend.")], [NotChecked(OTHER_RULE, "it is dark")])
-    plan = Plan(node, [Finding("daemon-reload-owed", "warning", "Seen.", "Mend.")], guests={"w": worker})
+    plan = Plan(node, [Finding("daemon-reload-owed", "warning", "Seen.", "Mend.")], kind_nodes={"w": worker})
     found = build.diagnosed("a", plan)
     assert [one.severity for one in found.findings] == ["error", "warning"]
     assert f"1 rule, because in kind node w, it is dark: {OTHER_RULE}" in shown(found)
@@ -172,7 +172,7 @@ def test_a_range_names_no_host_that_is_not_in_it(names, expected):
     assert host_list(names.split(), 3) == expected
 
 
-def test_snapshots_come_as_a_folder_a_list_or_repeated(gpunode, fleet):
+def test_snapshots_come_as_a_directory_a_list_or_repeated(gpunode, fleet):
     files = sorted(fleet.iterdir())
     status, out, _ = gpunode("doctor", "--snapshot", fleet, "--json")
     assert (status, statuses(out)) == (2, {"bad-1": "errors", "bad-2": "errors", "good": "healthy"})
@@ -196,7 +196,7 @@ def test_a_bad_snapshot_fails_alone_and_namesakes_are_kept_apart(gpunode, fleet)
     assert "4 hosts: 1 could not be read, 2 with errors, 1 " in gpunode("doctor", "--snapshot", fleet)[1]
 
 
-def test_an_empty_folder_is_no_healthy_fleet(gpunode, tmp_path):
+def test_an_empty_directory_is_no_healthy_fleet(gpunode, tmp_path):
     status, _, errors = gpunode("doctor", "--snapshot", tmp_path)
     assert status == 1 and "holds no snapshot" in errors
 

@@ -8,7 +8,7 @@ from gpunode.cluster.workloads.probe_trials import Trial
 from gpunode.kube.nodes import ClusterError
 from gpunode.report.cluster.workloads import causes_of
 from gpunode.report.cluster.workloads_text import holders_lines
-from gpunode.rules.cluster.model.hosts import Host as JoinedHost
+from gpunode.rules.cluster.model.hosts import ExaminedHost
 from gpunode.rules.registry import cluster_rules
 from tests.support import containers
 from tests.support.hosts import Host
@@ -143,14 +143,14 @@ def test_a_successor_needs_a_node():
     rival = pod("rival", phase="Pending")
     rival["metadata"]["uid"] = "rival"
 
-    def outlook(*nodes):
+    def remaining(*nodes):
         by_name = {one["metadata"]["name"]: one for one in nodes}
-        return " ".join(room.outlook(child, owners.Owner(owner), by_name, [child, rival]))
+        return " ".join(room.remaining(child, owners.Owner(owner), by_name, [child, rival]))
 
-    assert outlook(node("gpu", gpus=1)).endswith("may take the freed one first: default/rival.")
-    assert "must go to another Node" in outlook(node("gpu", gpus=0), node("other"))
+    assert remaining(node("gpu", gpus=1)).endswith("may take the freed one first: default/rival.")
+    assert "must go to another Node" in remaining(node("gpu", gpus=0), node("other"))
     with pytest.raises(ClusterError, match=r"advertises 0 nvidia\.com/gpu"):
-        outlook(node("gpu", gpus=0), node("other", taints=[{"key": "team", "effect": "NoSchedule"}]))
+        remaining(node("gpu", gpus=0), node("other", taints=[{"key": "team", "effect": "NoSchedule"}]))
 
 
 @pytest.mark.parametrize("key", ["node.kubernetes.io/disk-pressure", "ToBeDeletedByClusterAutoscaler"])
@@ -158,16 +158,16 @@ def test_a_passing_taint_keeps_a_successor_off_unless_it_is_tolerated(key):
     child, owner = family("ReplicaSet")
     nodes = {"gpu": node("gpu", taints=[{"key": key, "effect": "NoSchedule"}])}
     with pytest.raises(ClusterError, match=f"has the taint {key}, and no other Node"):
-        list(room.outlook(child, owners.Owner(owner), nodes, [child]))
+        list(room.remaining(child, owners.Owner(owner), nodes, [child]))
     child["spec"]["tolerations"] = [{"operator": "Exists"}]
-    assert list(room.outlook(child, owners.Owner(owner), nodes, [child])) == []
+    assert list(room.remaining(child, owners.Owner(owner), nodes, [child])) == []
 
 
 def test_a_successor_asks_for_what_its_newer_template_does():
     child, owner = family("StatefulSet", status={"updateRevision": "new"}, containers=[container(8)])
     child["metadata"]["labels"] = {"controller-revision-hash": "old"}
     with pytest.raises(ClusterError, match="advertises 2"):
-        list(room.outlook(child, owners.Owner(owner), {"gpu": node("gpu")}, [child]))
+        list(room.remaining(child, owners.Owner(owner), {"gpu": node("gpu")}, [child]))
 
 
 def probes_of(*members, chosen=None, shell=None, programs=None, joins_http=False, **spec):
@@ -187,7 +187,7 @@ WORKING = {"nvidia-smi": (0, GPU_LINE), "sh": (0, PASSING)}
     ("programs", "is_patched", "words"),
     [
         (None, True, "was not tried"),
-        ({"sh": (1, NO_DEVICES)}, True, "Cure the cause first"),
+        ({"sh": (1, NO_DEVICES)}, True, "Fix the cause first"),
         ({"nvidia-smi": (255, "no"), "sh": (1, f"{DEVICE}gpunode: nvidia-smi 255")}, True, "exits with 255"),
         ({"sh": (0, PASSING)}, False, "not on the PATH"),
         ({"sh": (1, DEVICE + NO_DEVICES)}, False, "would kill it"),
@@ -304,7 +304,7 @@ def seen(tmp_path):
 
     def look(processes):
         host.driver["nvml"]["gpus"][0]["health"] = {"processes": processes}
-        found = holders({"gpu": node("gpu", 4)}, pods, {"gpu": JoinedHost("h", host.plan().node, [])})
+        found = holders({"gpu": node("gpu", 4)}, pods, {"gpu": ExaminedHost("h", host.plan().host, [])})
         by_name = {one.name.removeprefix("default/"): one for one in found.nodes[0].pods}
         return by_name, found.nodes[0].gpus[0], "\n".join(text for text, _ in holders_lines(found, {}))
 

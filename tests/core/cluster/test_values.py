@@ -5,7 +5,7 @@ import pytest
 from gpunode.cluster.setup import yaml_text
 from gpunode.rules.cluster.model import device_plugin_config
 from tests.support import working
-from tests.support.hosts import K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG, device_nodes
+from tests.support.hosts import K3S_DIRECTORY, RUNTIME, TOOLKIT_CONFIG, device_nodes
 from tests.support.kernels import KernelHost
 from tests.support.kube.cluster_checks import Checked, joined
 from tests.support.kube.cluster_setup import MOUNTS_ONLY, REFUSES_VARIABLE, Fleet, documented, load
@@ -76,18 +76,18 @@ ENGINES = {
         containerd("/data/agent/etc/containerd/config.toml", K3S_SOCKET, config_source="file"),
     ),
     "k3s with a template": (
-        lambda host: host.k3s().write(f"{K3S_FOLDER}/config-v3.toml.tmpl", '{{ template "base" . }}\n'),
-        containerd(f"{K3S_FOLDER}/config.toml", K3S_SOCKET, config_source="file"),
+        lambda host: host.k3s().write(f"{K3S_DIRECTORY}/config-v3.toml.tmpl", '{{ template "base" . }}\n'),
+        containerd(f"{K3S_DIRECTORY}/config.toml", K3S_SOCKET, config_source="file"),
     ),
     "k3s with a frozen template": (
         lambda host: host.k3s().write(
-            f"{K3S_FOLDER}/config.toml.tmpl", "version = 2\n" + working.tables(2, {"runc": "runc"})
+            f"{K3S_DIRECTORY}/config.toml.tmpl", "version = 2\n" + working.tables(2, {"runc": "runc"})
         ),
-        containerd(f"{K3S_FOLDER}/config.toml.tmpl", K3S_SOCKET, config_source="file"),
+        containerd(f"{K3S_DIRECTORY}/config.toml.tmpl", K3S_SOCKET, config_source="file"),
     ),
     "rke2": (
         working.on_rke2,
-        containerd(K3S_FOLDER.replace("k3s", "rke2") + "/config.toml", K3S_SOCKET, config_source="file"),
+        containerd(K3S_DIRECTORY.replace("k3s", "rke2") + "/config.toml", K3S_SOCKET, config_source="file"),
     ),
     "k0s 1.33": (
         lambda host: distributions.k0s(host, distributions.OLD),
@@ -147,7 +147,7 @@ def test_check_finds_no_fault_with_these_values(fleet, engine):
 
 
 def test_a_machine_gives_way_to_its_kind_node(fleet, host):
-    inside = working.on_containerd(host).write(TOOLKIT_CONFIG, MOUNTS_ONLY).plan().node.snapshot
+    inside = working.on_containerd(host).write(TOOLKIT_CONFIG, MOUNTS_ONLY).plan().host.snapshot
     working.on_kind(fleet.add(), snapshot=inside.model_dump())
     assert values(fleet, *PLUGIN)["deviceListStrategy"] == "volume-mounts"
     assert "CONTAINERD_SOCKET" in env(values(fleet)["toolkit"])
@@ -171,7 +171,7 @@ def test_a_host_without_a_driver_gets_the_operators_and_a_toolkit_that_finds_it(
 
 
 def test_a_module_that_is_only_not_loaded_gets_no_second_driver(fleet):
-    host = fleet.hosts["gpu"] = KernelHost(fleet.folder / "gpu")
+    host = fleet.hosts["gpu"] = KernelHost(fleet.directory / "gpu")
     host.unloaded()
     operator.lacks_driver(host)
     assert values(fleet)["driver"]["enabled"] is False and "would be a second one" in fleet.said
@@ -192,7 +192,7 @@ def with_moved_kubelet(host):
         (working.on_containerd, None),
     ],
 )
-def test_the_kubelets_folder_is_named_where_it_has_moved(fleet, install, root):
+def test_the_kubelets_directory_is_named_where_it_has_moved(fleet, install, root):
     install(fleet.add())
     assert values(fleet).get("hostPaths", {}).get("kubeletRootDir") == root
 
@@ -288,7 +288,7 @@ def test_hosts_that_differ_get_no_values_and_those_without_a_gpu_do_not_count(fl
     fleet.add("c").k3s(command="server --data-dir /data")
     status, out, said = fleet.run("cluster", "values", "inventory")
     assert (status, out) == (2, "")
-    assert f'toolkit.env.CONTAINERD_CONFIG\n    "{K3S_FOLDER}/config.toml" on a, b\n' in said
+    assert f'toolkit.env.CONTAINERD_CONFIG\n    "{K3S_DIRECTORY}/config.toml" on a, b\n' in said
     status, out, _ = fleet.run("cluster", "values", "inventory", "--json")
     document = json.loads(out)
     assert (status, document["values"]) == (2, None)

@@ -211,7 +211,7 @@ def test_a_run_after_a_failed_upgrade_breaks_no_second_host(fleet, stage, done):
 def kubelets_host(fleet, *stages, is_cordoned):
     machine = fleet.add("a", *stages, allow="reboot,disrupt", kubeconfig="unread")
     machine.host.k3s(command="agent", unit="k3s-agent").runs(nvidia=TOOLKIT_RUNTIME)
-    cluster = fleet.sessions[-1].roster = Cluster(is_cordoned)
+    cluster = fleet.sessions[-1].node_cache = Cluster(is_cordoned)
     return machine.host, cluster
 
 

@@ -5,20 +5,20 @@ import weakref
 
 import pytest
 
-from gpunode.fleet.rollout import Job, Rollout
+from gpunode.fleet.rollout import ApplyJob, Rollout
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.plan import staleness
-from gpunode.plan.packed import Shelved
+from gpunode.plan.packed import PackedPlan
 from gpunode.report import build, changes
 
 
 @pytest.mark.parametrize("engine", ["containerd", "k3s"])
 def test_a_shelved_plan_frees_its_snapshot_and_comes_back_the_same(host, engine):
     plan = getattr(host, engine)().plan(default_runtime=True)
-    plan.guests["inner"] = host.plan(device_list_strategy="volume-mounts")
-    report, shelved = build.planned("host", plan), Shelved(plan)
+    plan.kind_nodes["inner"] = host.plan(device_list_strategy="volume-mounts")
+    report, shelved = build.planned("host", plan), PackedPlan(plan)
     assert plan.files and staleness.reason(shelved.plan(), plan) is None
-    snapshots = [weakref.ref(one.node.snapshot) for one in (plan, plan.guests["inner"])]
+    snapshots = [weakref.ref(one.host.snapshot) for one in (plan, plan.kind_nodes["inner"])]
     del plan
     gc.collect()
     assert [one() for one in snapshots] == [None, None]
@@ -36,13 +36,13 @@ def test_a_rollout_keeps_no_snapshot_of_a_host_that_waits(host):
         return {id(one) for one in snapshots()} - set(map(id, of_other_tests))
 
     of_other_tests = snapshots()  # Held, or they might go meanwhile.
-    job, rollout = Job(session, session.plan()), Rollout(["host"], map, print, print)
+    job, rollout = ApplyJob(session, session.plan()), Rollout(["host"], map, print, print)
     assert new_snapshots()
     rollout.saw(job)
     assert not new_snapshots() and job.has_work
 
 
-class Counted(Job):
+class Counted(ApplyJob):
     questions = 0
 
     @property
@@ -50,10 +50,10 @@ class Counted(Job):
         Counted.questions += 1
         return 0
 
-    def shelve(self):
+    def pack(self):
         pass
 
-    def carry_out(self, control_plane, fleet):
+    def run(self, control_plane, fleet):
         self.report = self.crashed("lost")
 
 
@@ -67,6 +67,6 @@ def test_one_wave_of_many_asks_each_host_a_few_questions_and_renders_a_diff_once
     said = []
     rollout = Rollout([job.name for job in jobs], lambda do, wave: list(map(do, wave)), said.append, id)
     rollout.run(jobs)
-    assert said == ["Wave 1: gpu-[000-199]"] and rollout.tally.done == 200
+    assert said == ["Wave 1: gpu-[000-199]"] and rollout.counter.done == 200
     assert Counted.questions <= 3 * len(jobs)
     assert changes.unified_diff.cache_info().misses == sum(not one.link for one in plan.files.values())

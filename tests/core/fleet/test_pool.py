@@ -7,7 +7,7 @@ import pytest
 from gevent.event import Event
 
 from gpunode.fleet import pool
-from gpunode.fleet.pool import Pace, Pool
+from gpunode.fleet.pool import Pool, SlowHostThreshold
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +84,7 @@ def test_slow_hosts_are_bounded_by_the_open_files_and_by_the_user(monkeypatch, f
 
 
 def test_a_host_is_slow_by_the_measure_of_those_that_succeeded(monkeypatch):
-    pace, clock = Pace(), iter([0, 0, 4, 0, 5, 0, 90])
+    pace, clock = SlowHostThreshold(), iter([0, 0, 4, 0, 5, 0, 90])
     monkeypatch.setattr(pool.time, "monotonic", lambda: next(clock))
     with pytest.raises(ZeroDivisionError):
         pace.timed(lambda: 1 / 0)

@@ -3,14 +3,14 @@
 import pytest
 
 from gpunode.errors import HostError, RefusalError
-from gpunode.fleet.rollout import Job, Rollout
+from gpunode.fleet.rollout import ApplyJob, Rollout
 from gpunode.fleet.session import settings_from
 from gpunode.report import build
 from tests.support.hosts import Host
 
 
 class FakeSession:
-    roster = None
+    node_cache = None
 
     def __init__(self, name, plan, settings):
         self.name, self.own_plan, self.settings = name, plan, settings
@@ -68,7 +68,7 @@ def fleet(plans):
                 if name[0] == "-":
                     self.rollout.control_plane.add(name, "", None)
                 else:
-                    self.jobs[name] = Job(FakeSession(name, plans[name[0]], chosen), plans[name[0]])
+                    self.jobs[name] = ApplyJob(FakeSession(name, plans[name[0]], chosen), plans[name[0]])
                     self.rollout.control_plane.saw(name, plans[name[0]], self.jobs[name].session.glance)
 
         def run_all(self, do, jobs):

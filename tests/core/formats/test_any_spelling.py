@@ -61,8 +61,8 @@ def test_a_toml_edit(before, values):
 def converge_and_revert(path, before, **settings):
     """Returns the file as the apply left it."""
     assume_valid(before)
-    with tempfile.TemporaryDirectory() as folder:
-        tree = Tree(Path(folder)).program(RUNTIME).write(TOOLKIT_CONFIG, "")
+    with tempfile.TemporaryDirectory() as directory:
+        tree = Tree(Path(directory)).program(RUNTIME).write(TOOLKIT_CONFIG, "")
         original = tree.write(path, before.encode("utf-8", "surrogateescape")).contents()
         assert tree.apply(**settings).applied
         after = tree.read_bytes(path).decode("utf-8", "surrogateescape")

@@ -32,7 +32,7 @@ def in_a_pod(workstation, monkeypatch):
 
 
 def test_the_flag_then_the_variable_then_home_then_the_pod(workstation, in_a_pod, monkeypatch):
-    flag, listed = (pointing_at(workstation.folder / str(n), f"https://localhost:{n}") for n in (1, 2))
+    flag, listed = (pointing_at(workstation.directory / str(n), f"https://localhost:{n}") for n in (1, 2))
     pointing_at(workstation.default, "https://localhost:3")
     monkeypatch.setenv("KUBECONFIG", str(listed))
     assert Choice(str(flag), None).read().address == "localhost:1"
@@ -52,8 +52,8 @@ def test_what_was_named_never_gives_way_to_something_else(workstation, monkeypat
     assert "only $KUBECONFIG takes a list" in refusal(Choice("a:b", None))
     monkeypatch.setenv("KUBECONFIG", "absent")
     assert "no file of $KUBECONFIG (absent) exists" in refusal(Choice(None, None))
-    (workstation.folder / "bad").write_text("a: b: c")
-    monkeypatch.setenv("KUBECONFIG", f"{workstation.default}:{workstation.folder}/bad")
+    (workstation.directory / "bad").write_text("a: b: c")
+    monkeypatch.setenv("KUBECONFIG", f"{workstation.default}:{workstation.directory}/bad")
     assert "bad is not valid YAML at line 1" in refusal(Choice(None, None))
 
 
@@ -108,8 +108,8 @@ def test_only_a_kubectl_that_is_k3s_reads_its_kubeconfig(workstation):
     }
     (workstation.bin / "kubectl").unlink()
     workstation.install("kubectl")
-    (workstation.folder / "rke2").mkdir()
-    (workstation.folder / "rke2/kubectl").touch(mode=0o755)
+    (workstation.directory / "rke2").mkdir()
+    (workstation.directory / "rke2/kubectl").touch(mode=0o755)
     assert files()["kubectl"] == files()["RKE2's kubectl"] == home
     workstation.k3s.unlink()
     assert files()["k3s kubectl"] == home

@@ -17,7 +17,7 @@ from gpunode.report import build
 from gpunode.report.changes import unified_diff
 from gpunode.transport.offline import saved_channel
 from tests.support import planted, real_files
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, RUNTIME, TOOLKIT_CONFIG
 from tests.support.kernels import KernelHost
 from tests.support.planted import leaks, plant
 from tests.support.project import PROJECT
@@ -31,9 +31,9 @@ TREES = {
     "k3s": {
         "/etc/rancher/k3s/config.yaml": planted.K3S_CONFIG,
         "/etc/systemd/system/k3s.service": K3S_UNIT,
-        f"{K3S_FOLDER}/config.toml.tmpl": planted.TEMPLATE,
+        f"{K3S_DIRECTORY}/config.toml.tmpl": planted.TEMPLATE,
         "/etc/rancher/k3s/registries.yaml": plant("configs:\n  mirror.example:\n    auth: {username: @@}\n"),
-        f"{K3S_FOLDER}/config.toml": planted.CONTAINERD,
+        f"{K3S_DIRECTORY}/config.toml": planted.CONTAINERD,
     },
     "docker": {DAEMON_JSON: planted.DAEMON_JSON},
     "crio": {"/etc/crio/crio.conf": planted.CRIO},
@@ -77,7 +77,7 @@ def reports(channel, settings):
 def judged_alike(tree, **settings):
     """Returns all that was shown and saved."""
     plan, live = reports(tree.ask, settings)
-    saved = json.dumps(shareable(plan.node.snapshot))
+    saved = json.dumps(shareable(plan.host.snapshot))
     assert reports(saved_channel(json.loads(saved)), settings)[1] == live
     assert "masked-" not in str(live)
     return live, saved
@@ -87,8 +87,8 @@ def assert_masking_changes_no_verdict(tree):
     masked = reports(tree.ask, SETTINGS)[0]
     with mock.patch.object(reader, "mask", lambda path, text: (text, {})):
         plain = reports(tree.ask, SETTINGS)[0]
-    assert [(one.rule, one.withheld) for one in masked.findings] == [
-        (one.rule, one.withheld) for one in plain.findings
+    assert [(one.rule, one.blocked_reason) for one in masked.findings] == [
+        (one.rule, one.blocked_reason) for one in plain.findings
     ]
     assert {path: tree.after(masked, path) for path in masked.files} == {
         path: change.after for path, change in plain.files.items()
@@ -179,7 +179,7 @@ def test_a_value_that_was_asked_for_is_shown_under_any_key_and_written_once(tree
     assert '-licence = "***"\n+licence = "site-wide"\n' in diff
     assert tree.apply(toolkit_config=asked).applied and tree.plan(toolkit_config=asked).is_empty
     judged_alike(tree, gpu_toolkit_config=asked)
-    unasked = saved_channel(shareable(tree.plan().node.snapshot))
+    unasked = saved_channel(shareable(tree.plan().host.snapshot))
     plan, _ = reports(unasked, {"gpu_toolkit_config": asked})
     assert plan.is_empty and "toolkit-config-differs" in [one.rule for one in plan.not_checked]
 
@@ -206,7 +206,7 @@ def test_a_kind_node_and_a_snapshot_of_format_1_obey_it_too():
     document["guests"] = [{**guest, "snapshot": dict(document)}]
     plan, shown = reports(saved_channel(document), {})
     assert 'X-Store-Api = ["***"]' in shown[0]["changes"][0]["diff"]
-    saved = shareable(plan.node.snapshot)
+    saved = shareable(plan.host.snapshot)
     assert "X-Store-Api" in str(saved["guests"]) and leaks(shown, saved) == []
 
 

@@ -21,7 +21,7 @@ def cni(table):
 
 
 def nvidia_options(tree):
-    (engine,) = tree.plan().node.engines
+    (engine,) = tree.plan().host.engines
     key = ("containerd", "runtimes", "nvidia", "options")
     return {str(reader.release): toml.lookup(reader.cri, key) for reader in engine.readers}
 
@@ -38,8 +38,8 @@ def nvidia_options(tree):
 def test_a_tree_whose_tables_only_2_3_reads_is_left_alone(tree, text, remedy):
     tree.write(CONTAINERD_CONFIG, text).apply(default_runtime=True)
     assert tree.read(CONTAINERD_CONFIG) == text
-    withheld = tree.finding("runtime-not-registered").withheld
-    assert f"2.3 reads [{V2}]" in withheld and remedy in withheld
+    blocked_reason = tree.finding("runtime-not-registered").blocked_reason
+    assert f"2.3 reads [{V2}]" in blocked_reason and remedy in blocked_reason
 
 
 def test_a_version_2_table_without_runtimes_is_no_obstacle_under_version_3(tree):

@@ -35,12 +35,12 @@ def test_the_contract(tree, runtime):
     original = fill(tree, runtime)
     settings = {"runtimes": "kind"} if runtime == "kind" else {"default_runtime": True}
     plan = tree.plan(**settings)
-    assert [engine.name for engine in plan.node.engines] == ["docker" if runtime == "kind" else runtime]
+    assert [engine.name for engine in plan.host.engines] == ["docker" if runtime == "kind" else runtime]
     assert plan.files and not plan.restarts and tree.contents() == original
 
     report = tree.apply(**settings)
     assert (report.status, {check.result for check in report.verification}) == ("changed", {"not-checked"})
-    (engine,) = tree.plan(**settings).node.engines
+    (engine,) = tree.plan(**settings).host.engines
     assert engine.default_handler == ("" if runtime == "podman" else "nvidia")
 
     repaired = tree.contents()
@@ -55,15 +55,17 @@ def test_a_tree_with_no_toolkit_does_not_get_nvidia_as_its_default(tree, runtime
     settings = {"runtimes": "kind"} if runtime == "kind" else {"default_runtime": True}
     report = tree.apply(**settings)
     assert report.status == "errors"
-    assert any("Install the toolkit in the tree first" in (one.withheld or "") for one in report.findings)
-    assert [one.default_handler for one in tree.plan().node.engines if "nvidia" in one.default_handler] == []
+    assert any(
+        "Install the toolkit in the tree first" in (one.blocked_reason or "") for one in report.findings
+    )
+    assert [one.default_handler for one in tree.plan().host.engines if "nvidia" in one.default_handler] == []
 
 
 def test_several_engines_change_in_one_run_and_come_back_in_one(tree):
     runtimes = ["k3s", "containerd", "docker", "crio", "k0s", "microk8s"]
     original = fill(tree, *runtimes)
     assert tree.apply(default_runtime=True).status == "changed"
-    assert [(one.name, one.default_handler) for one in tree.plan().node.engines] == [
+    assert [(one.name, one.default_handler) for one in tree.plan().host.engines] == [
         (name, "nvidia") for name in runtimes
     ]
     assert (tree.revert().status, tree.contents()) == ("changed", original)

@@ -57,7 +57,7 @@ def test_the_engines_program_or_a_tree_of_mere_configuration_is_enough(tree):
         (DATABASE, '\0{"CDIDevices":["nvidia.com/gpu=all"]}\0', "gpus"),
         (DATABASE, "ceph", "other"),
         ("/run/user/1000/libpod/tmp/alive", "", "other"),
-        ("/var/lib/containers/storage/overlay/x", "nvidia.com/gpu", ""),  # CRI-O shares that folder.
+        ("/var/lib/containers/storage/overlay/x", "nvidia.com/gpu", ""),  # CRI-O shares that directory.
     ],
 )
 def test_podmans_own_records_show_what_it_is_used_for(tree, path, content, use):

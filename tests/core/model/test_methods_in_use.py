@@ -32,7 +32,7 @@ def host(tmp_path):
 
 
 def ways(host, **settings):
-    orders = post_apply_checks.container_checks(host.plan(**settings).node)
+    orders = post_apply_checks.container_checks(host.plan(**settings).host)
     return [(one["handler"], one["by"], *one["devices"]) for one in orders]
 
 
@@ -177,7 +177,7 @@ class Change:
             "new_default_of": [],
             "host_gpus": [],
         }
-        self.examiner, self.working = health_gate.Examiner(Tree(), plan, ""), {"envvar", "volume-mounts"}
+        self.examiner, self.working = health_gate.HealthGate(Tree(), plan, ""), {"envvar", "volume-mounts"}
         monkeypatch.setattr(container_check, "check_all", lambda orders, _: [*map(self._check, orders)])
 
     def _check(self, order):

@@ -20,9 +20,9 @@ def running(tree, monkeypatch):
     def find(flags, manager="cri-o", cgroup="0::/crio-abc.scope"):
         notes = {"ContainerType": "container", "SandboxID": "pod", "Name": "k8s_main_train_ml_uid_0"}
         annotations = {"io.container.manager": manager, **{NOTE + key: one for key, one in notes.items()}}
-        for folder, devices in ((BUNDLE.format("abc"), "void"), ("/kept", "0")):
+        for directory, devices in ((BUNDLE.format("abc"), "void"), ("/kept", "0")):
             spec = {"annotations": annotations, "process": {"env": [f"NVIDIA_VISIBLE_DEVICES={devices}"]}}
-            tree.write(folder + "/config.json", json.dumps(spec))
+            tree.write(directory + "/config.json", json.dumps(spec))
         tree.write(BUNDLE.format("abc") + "/pidfile", "99999999")
         pod = {"annotations": {NOTE + "RuntimeHandler": "nvidia"}}
         tree.write(BUNDLE.format("pod") + "/config.json", json.dumps(pod))
@@ -35,7 +35,7 @@ def running(tree, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [CONMON, CONMON_RS])
-def test_a_container_is_known_by_its_pod_handler_and_state_folder(running, flags):
+def test_a_container_is_known_by_its_pod_handler_and_state_directory(running, flags):
     (one,) = running(flags)
     assert (one["name"], one["handler"]) == ("ml/train/main", "nvidia")
     assert (one["toolkit"], one["runtime_root"]) == (RUNTIME, "/run/crun")

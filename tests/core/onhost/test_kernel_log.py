@@ -60,11 +60,11 @@ def test_denials_of_this_boot_are_taken_from_the_audit_log(tree):
 
 
 def test_a_card_is_described_from_sys_and_proc(tree):
-    folder, address = "/sys/bus/pci/devices/0000:3b:00.4", "0000:3b:00.4"
-    tree.write(f"{folder}/vendor", "0x10de")
+    directory, address = "/sys/bus/pci/devices/0000:3b:00.4", "0000:3b:00.4"
+    tree.write(f"{directory}/vendor", "0x10de")
     flags = ("driver", "is_virtual_function", "is_excluded")
     assert [cards.describe(Tree(str(tree.root)), address)[key] for key in flags] == ["", False, False]
-    tree.path(f"{folder}/driver").symlink_to("../../../bus/pci/drivers/vfio-pci")
-    tree.path(f"{folder}/physfn").symlink_to("../0000:3b:00.0")
+    tree.path(f"{directory}/driver").symlink_to("../../../bus/pci/drivers/vfio-pci")
+    tree.path(f"{directory}/physfn").symlink_to("../0000:3b:00.0")
     tree.write(f"/proc/driver/nvidia/gpus/{address}/information", "GPU Excluded:\t Yes\n")
     assert [cards.describe(Tree(str(tree.root)), address)[key] for key in flags] == ["vfio-pci", True, True]

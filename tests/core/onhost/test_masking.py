@@ -336,7 +336,7 @@ def test_a_copied_secret_keeps_its_value_or_is_refused(password, quote):
 def test_a_password_that_is_a_bare_number_is_in_no_diff_or_saved_snapshot(tree):
     tree.write(CONTAINERD_CONFIG, f"version = 2\n[{V2}.registry.configs.r.auth]\npassword = 918273645\n")
     assert " password = ***" in tree.report().changes[0].diff
-    assert "918273645" not in json.dumps(shareable(tree.plan().node.snapshot))
+    assert "918273645" not in json.dumps(shareable(tree.plan().host.snapshot))
     tree.apply()
     assert "password = 918273645" in tree.read(CONTAINERD_CONFIG)
 
@@ -344,7 +344,7 @@ def test_a_password_that_is_a_bare_number_is_in_no_diff_or_saved_snapshot(tree):
 def test_a_saved_placeholder_says_nothing_of_its_secret(tree):
     def saved(secret):
         tree.write(CONTAINERD_CONFIG, f'a = "{secret}"\nb = {len(secret) * 1111}\n')
-        return shareable(tree.plan().node.snapshot)["files"][CONTAINERD_CONFIG]
+        return shareable(tree.plan().host.snapshot)["files"][CONTAINERD_CONFIG]
 
     assert saved("one") == saved("another")
 
@@ -362,11 +362,11 @@ def test_a_placeholder_never_names_a_file(tree):
         refill(f"/srv/{LOOKALIKE}/config.toml", "", "")
 
 
-def test_a_cure_that_would_copy_a_secret_to_another_file_is_withheld_in_the_plan(tree):
+def test_a_fix_that_would_copy_a_secret_to_another_file_is_withheld_in_the_plan(tree):
     runc = "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]\n"
     tree.write(CONTAINERD_CONFIG, f'version = 3\nimports = ["a.toml"]\n{runc}SystemdCgroup = true\n')
     tree.write("/etc/containerd/a.toml", f"version = 3\n{runc}Token = 'hunter2'\n")
-    assert "a secret of another file" in tree.finding("runtime-not-registered").withheld
+    assert "a secret of another file" in tree.finding("runtime-not-registered").blocked_reason
 
 
 def crio_with_a_variable(tree, mode):
@@ -453,6 +453,6 @@ def test_a_key_of_the_toolkit_can_be_judged_in_the_wrong_table_too(key):
 
 
 @pytest.mark.parametrize("before", ["[ -d /x ] &&", "set -e;", "("])
-def test_a_wrappers_choice_of_folder_is_shown_after_any_operator(before):
+def test_a_wrappers_choice_of_directory_is_shown_after_any_operator(before):
     script = f"#!/bin/sh\n{before}XDG_CONFIG_HOME=/opt/cfg exec /usr/bin/nvidia-container-runtime\n"
     assert "XDG_CONFIG_HOME=/opt/cfg " in mask("/usr/bin/wrapper", script)[0]

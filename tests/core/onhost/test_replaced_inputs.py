@@ -10,8 +10,8 @@ from gpunode.onhost.journal import change_times
 from gpunode.onhost.system import unit_files
 from gpunode.onhost.system.tree import Tree
 
-FOLDER = "/etc/rancher/k3s"
-CONFIG, ENVIRONMENT = f"{FOLDER}/config.yaml", "/etc/default/k3s"
+DIRECTORY = "/etc/rancher/k3s"
+CONFIG, ENVIRONMENT = f"{DIRECTORY}/config.yaml", "/etc/default/k3s"
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def is_replaced(tree, monkeypatch):
     return lambda path: (change_times.replaced_at(Tree(str(tree.root)), {}, path) or 0) > started
 
 
-def test_a_swapped_folder_far_above_the_file(is_replaced):
+def test_a_swapped_directory_far_above_the_file(is_replaced):
     assert not is_replaced(CONFIG)
     os.rename("rancher", "rancher.old")
     os.rename("rancher.new", "rancher")
@@ -52,17 +52,17 @@ def test_a_file_that_was_deleted_or_set_aside(tree, is_replaced, path, remove):
     assert is_replaced(path)
 
 
-def test_a_folder_of_drop_ins_that_was_moved_away(is_replaced):
+def test_a_directory_of_drop_ins_that_was_moved_away(is_replaced):
     os.rename("rancher/k3s/config.yaml.d", "elsewhere")
     assert is_replaced(f"{CONFIG}.d")
 
 
-def test_what_else_happens_in_those_folders_is_no_change(tree, is_replaced):
-    tree.write(f"{FOLDER}/k3s.yaml", "what k3s writes as it starts")
+def test_what_else_happens_in_those_directories_is_no_change(tree, is_replaced):
+    tree.write(f"{DIRECTORY}/k3s.yaml", "what k3s writes as it starts")
     os.rename("hosts", "default/grub")  # As a package does, with an old mtime.
     time.sleep(0.02)
     shutil.copytree("rancher/k3s", "rancher/k3s.bak")
-    paths = (CONFIG, f"{FOLDER}/registries.yaml", "/etc/default/rke2", "/etc/sysconfig/k3s")
+    paths = (CONFIG, f"{DIRECTORY}/registries.yaml", "/etc/default/rke2", "/etc/sysconfig/k3s")
     assert not any(map(is_replaced, paths))
 
 

@@ -32,7 +32,7 @@ def test_bytes_mode_and_secrets_survive_and_a_second_run_changes_nothing(image):
 
 def test_the_old_file_is_kept_where_only_its_owner_can_read_it(image):
     image.apply()
-    assert image.path(journal.FOLDER).stat().st_mode & 0o777 == 0o700
+    assert image.path(journal.DIRECTORY).stat().st_mode & 0o777 == 0o700
     (backup,) = image.path(journal.BACKUPS).iterdir()
     assert (backup.read_bytes(), backup.stat().st_mode & 0o777) == (SECRET, 0o600)
 
@@ -151,7 +151,7 @@ def test_nothing_is_built_on_a_run_that_cannot_be_finished(host):
     host.k3s().runs(nvidia=RUNTIME).state["journal"] = interrupted({"k3s.service": "first"})
     plan = host.plan(device_list_strategy="volume-mounts", skip="apply-interrupted")
     assert plan.is_empty
-    assert "must first be finished or reverted" in plan.findings[0].withheld
+    assert "must first be finished or reverted" in plan.findings[0].blocked_reason
 
 
 @pytest.mark.parametrize(("invocation", "restarts"), [("first", ["k3s.service"]), ("an older one", [])])

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gpunode.errors import HostError, RefusalError
-from gpunode.fleet.rollout import Job, Rollout
+from gpunode.fleet.rollout import ApplyJob, Rollout
 from gpunode.onhost.change import transaction
 from gpunode.onhost.journal import journal
 from gpunode.onhost.journal.history import KEPT_RUNS
@@ -48,7 +48,7 @@ def debug(value):
 
 def roll_out(hosts, value):
     sessions = [one.session(one.root.name, **debug(value)) for one in hosts]
-    jobs = [Job(session, session.plan()) for session in sessions]
+    jobs = [ApplyJob(session, session.plan()) for session in sessions]
     rollout = Rollout([job.name for job in jobs], lambda do, wave: [*map(do, wave)], print, print)
     rollout.run([job for job in jobs if job.has_work])
     return [job.report for job in jobs]

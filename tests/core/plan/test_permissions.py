@@ -4,7 +4,7 @@ import pytest
 
 from gpunode.errors import RefusalError
 from gpunode.report.render import text
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, OPERATOR, RUNTIME, TOOLKIT_CONFIG, V2, Tree
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, OPERATOR, RUNTIME, TOOLKIT_CONFIG, V2, Tree
 
 DROP_INS = "/etc/containerd/conf.d"
 IMPORTING = f'version = 2\nimports = ["{DROP_INS}/*.toml"]\n'
@@ -28,8 +28,8 @@ def test_an_input_newer_than_containerd_is_listed_and_needs_permission(host, pat
     host.containerd(IMPORTING).write(f"{DROP_INS}/old.toml", "").program("/usr/bin/containerd").start_now()
     assert host.report().restarts[0].also_loads == []
     host.write(path, (host.read(path) if host.path(path).exists() else "") + "\n# waiting\n")
-    withheld = host.finding("runtime-not-registered").withheld
-    assert f"no rollback undoes: {path}." in withheld and "gpu_allow=disrupt" in withheld
+    blocked_reason = host.finding("runtime-not-registered").blocked_reason
+    assert f"no rollback undoes: {path}." in blocked_reason and "gpu_allow=disrupt" in blocked_reason
     assert host.plan().is_empty
     (restart,) = host.report(allow="disrupt").restarts
     assert (restart.also_loads, restart.stops_workloads) == ([path], False)
@@ -41,7 +41,7 @@ def test_an_input_newer_than_containerd_is_listed_and_needs_permission(host, pat
         "/etc/rancher/k3s/config.yaml",
         "/etc/rancher/k3s/config.yaml.d/10-new.yaml",
         "/etc/rancher/k3s/registries.yaml",
-        f"{K3S_FOLDER}/config-v3.toml.tmpl",
+        f"{K3S_DIRECTORY}/config-v3.toml.tmpl",
         "/etc/k3s.env",
         "/usr/local/bin/k3s",
     ],
@@ -49,13 +49,13 @@ def test_an_input_newer_than_containerd_is_listed_and_needs_permission(host, pat
 def test_an_input_newer_than_k3s_needs_permission_but_no_drain(host, path):
     host.k3s(lines="EnvironmentFile=-/etc/k3s.env").start_now()
     host.write(path, '{{ template "base" . }}' if path.endswith("tmpl") else "")
-    assert path in host.finding("runtime-restart-pending").withheld
+    assert path in host.finding("runtime-restart-pending").blocked_reason
     plan = host.plan(allow="disrupt")
     assert (list(plan.restarts), plan.drains) == (["k3s.service"], False)
 
 
 def test_what_k3s_writes_itself_and_a_new_toolkit_are_not_waiting_inputs(host):
-    host.k3s().start_now().write(f"{K3S_FOLDER}/config.toml", "# rendered\n").program(RUNTIME)
+    host.k3s().start_now().write(f"{K3S_DIRECTORY}/config.toml", "# rendered\n").program(RUNTIME)
     assert list(host.plan().restarts) == ["k3s.service"]
 
 
@@ -77,7 +77,7 @@ def test_our_own_writes_neither_wait_nor_hide_an_edit_that_does(host, was_edited
 
 
 def test_an_engine_that_is_down_has_nothing_to_lose(host):
-    host.containerd().start_now().write(CONTAINERD_CONFIG, "version = 2\n# mended\n")
+    host.containerd().start_now().write(CONTAINERD_CONFIG, "version = 2\n# fixed\n")
     host.live, host.unit_state["active"] = {"error": "Connection refused"}, "failed"
     assert list(host.plan().restarts) == ["containerd.service"]
 
@@ -86,7 +86,9 @@ def test_a_plan_says_which_workloads_a_restart_stops(host):
     host.containerd().pod("web").pod("elsewhere", socket=K3S_SOCKET)
     assert ("  It stops no workload.", None) in text.lines(host.report())
     host.unit_state["kill_mode"] = "mixed"
-    assert "KillMode=mixed: default/web/main. To permit" in host.finding("runtime-not-registered").withheld
+    assert (
+        "KillMode=mixed: default/web/main. To permit" in host.finding("runtime-not-registered").blocked_reason
+    )
     report = host.report(allow="disrupt")
     assert report.restarts[0].stops_workloads
     assert report.disruptions[0].workloads == ["default/web/main"]
@@ -94,7 +96,7 @@ def test_a_plan_says_which_workloads_a_restart_stops(host):
 
 def test_a_kubelets_host_is_drained_or_refused(host):
     host.k3s().unit_state["kill_mode"] = "control-group"
-    everything_needed = host.finding("runtime-restart-pending").withheld
+    everything_needed = host.finding("runtime-restart-pending").blocked_reason
     assert all(
         word in everything_needed for word in ("gpu_allow=disrupt", "gpu_kubeconfig", "gpu_drain=false")
     )
@@ -132,8 +134,8 @@ def test_going_back_to_runc_strands_the_pods_that_name_no_handler(host):
     host.containerd(config).runs("nvidia", nvidia=RUNTIME).pod("named", ["envvar"])
     assert not host.plan(default_runtime=False).is_empty
     host.pod("unnamed", ["envvar"], handler="")
-    withheld = host.finding("default-runtime-unwanted", default_runtime=False).withheld
-    assert "next start: default/unnamed/main. To permit" in withheld
+    blocked_reason = host.finding("default-runtime-unwanted", default_runtime=False).blocked_reason
+    assert "next start: default/unnamed/main. To permit" in blocked_reason
 
 
 @pytest.mark.parametrize(
@@ -150,13 +152,13 @@ def test_a_plan_says_when_the_api_pauses(host, command, config, notice):
     host.k3s(command=command).write("/etc/rancher/k3s/config.yaml", config)
     notices = host.report().notices
     assert [notice in one for one in notices] == [True] * bool(notice)
-    assert "hunter2" not in host.plan().node.snapshot.model_dump_json()
+    assert "hunter2" not in host.plan().host.snapshot.model_dump_json()
 
 
 def test_a_flag_with_no_value_does_not_take_a_token_along(host):
     assert (
         "hunter2"
-        not in host.k3s(command="agent --docker --token=hunter2").plan().node.snapshot.model_dump_json()
+        not in host.k3s(command="agent --docker --token=hunter2").plan().host.snapshot.model_dump_json()
     )
 
 
@@ -175,19 +177,19 @@ K3S_DROP_IN = "/etc/rancher/k3s/config.yaml.d/zz-gpunode.yaml"
 NVIDIA_DEFAULT = f'version = 2\n[{V2}.containerd]\ndefault_runtime_name = "nvidia"\n' + HANDLER
 
 
-def test_no_restart_counts_on_a_cure_that_is_withheld(host):
+def test_no_restart_counts_on_a_fix_that_is_withheld(host):
     host.k3s("1.30.4").write(K3S_DROP_IN, "default-runtime: nvidia\n").runs("nvidia", nvidia=RUNTIME)
     host.program("/opt/bin/nvidia-container-runtime").path(RUNTIME).unlink()
     assert list(host.plan(default_runtime=False).restarts) == ["k3s.service"]
     settings = {"default_runtime": False, "skip": "default-runtime-unwanted"}
     assert not host.plan(**settings).restarts
-    assert "k3s does not start without" in host.finding("runtime-not-registered", **settings).withheld
+    assert "k3s does not start without" in host.finding("runtime-not-registered", **settings).blocked_reason
 
 
 def test_a_restart_that_only_loads_a_plain_default_strands_pods_too(host):
     host.k3s().runs("nvidia", nvidia=RUNTIME).pod("unnamed", ["envvar"], handler="", socket=K3S_SOCKET)
-    withheld = host.finding("runtime-restart-pending", default_runtime=False).withheld
-    assert "default/unnamed/main" in withheld and "gpu_kubeconfig" in withheld
+    blocked_reason = host.finding("runtime-restart-pending", default_runtime=False).blocked_reason
+    assert "default/unnamed/main" in blocked_reason and "gpu_kubeconfig" in blocked_reason
     (disruption,) = host.report(default_runtime=False, allow="disrupt", drain=False).disruptions
     assert disruption.workloads == ["default/unnamed/main"]
 
@@ -225,9 +227,13 @@ def test_with_the_files_already_back_a_revert_goes_by_what_runs(host, running, r
 
 
 def test_a_removed_unit_drop_in_waits_and_an_unread_one_forbids_the_restart(host):
-    folder = "/etc/systemd/system/containerd.service.d"
-    host.containerd().write(f"{folder}/proxy.conf", "").start_now().path(f"{folder}/proxy.conf").unlink()
-    assert f"a file that came or went in {folder}." in host.finding("runtime-not-registered").withheld
+    directory = "/etc/systemd/system/containerd.service.d"
+    host.containerd().write(f"{directory}/proxy.conf", "").start_now().path(
+        f"{directory}/proxy.conf"
+    ).unlink()
+    assert (
+        f"a file that came or went in {directory}." in host.finding("runtime-not-registered").blocked_reason
+    )
     assert host.plan(allow="disrupt").restarts
     host.unit_state["needs_reload"] = True
-    assert "systemd has not read" in host.finding("runtime-not-registered", allow="disrupt").withheld
+    assert "systemd has not read" in host.finding("runtime-not-registered", allow="disrupt").blocked_reason

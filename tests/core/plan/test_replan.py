@@ -1,4 +1,4 @@
-"""A cure of the toolkit's file changes what other rules find. One run still does it all."""
+"""A fix of the toolkit's file changes what other rules find. One run still does it all."""
 
 from gpunode.formats import toml
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES
@@ -22,10 +22,10 @@ def after_one_run(host, *keys, **settings):
     return [toml.lookup(toml.parse(host.read(TOOLKIT_CONFIG)), key) for key in keys]
 
 
-def test_a_cured_mode_has_the_hooks_faults_cured_with_it(host):
+def test_a_fixed_mode_has_the_hooks_faults_fixed_with_it(host):
     toolkit(host, "1.17.8", mode="csv", no_cgroups=True, ldconfig="@/gone")
     assert "no-cgroups-wrong" not in host.rules()
-    assert host.finding("no-cgroups-wrong", fix=MISMATCH).evidence.startswith(f"Once {MISMATCH} is cured: ")
+    assert host.finding("no-cgroups-wrong", fix=MISMATCH).evidence.startswith(f"Once {MISMATCH} is fixed: ")
     both = [MISMATCH, "no-cgroups-wrong"]
     assert after_one_run(host, MODE, NO_CGROUPS, LDCONFIG, fix=both) == ["auto", False, "@/sbin/ldconfig"]
 
@@ -42,26 +42,26 @@ def test_two_engines_both_get_their_runtime_into_the_list(host):
     crio.runs(docker(host, WITH_NVIDIA, nvidia=RUNTIME), nvidia=RUNTIME)
     configured(released(host, "1.20.0"), runtimes=["docker-runc"])
     said = [one.evidence for one in host.plan().findings if "docker-runc, runc" in one.evidence]
-    assert [one.partition(":")[0] for one in said] == ["Once toolkit-low-level-runtime-missing is cured"]
+    assert [one.partition(":")[0] for one in said] == ["Once toolkit-low-level-runtime-missing is fixed"]
     assert after_one_run(host, LOW_LEVEL_RUNTIMES) == [["docker-runc", "runc", crio.CRUN]]
 
 
 def test_leaving_legacy_mode_is_withheld_where_the_next_mode_cannot_work(host):
     with_handler(released(host, "1.20.0")).write(TOOLKIT_CONFIG, GONE_CTK)
-    assert "would bring about toolkit-helper-missing" in host.finding(LOST, fix=LOST).withheld
+    assert "would bring about toolkit-helper-missing" in host.finding(LOST, fix=LOST).blocked_reason
     host.program("/usr/bin/nvidia-ctk")
     assert host.finding("toolkit-helper-missing", fix=LOST).severity == "warning"  # The host works as it is.
     assert after_one_run(host, MODE, ("nvidia-ctk", "path"), fix=LOST) == ["auto", "/usr/bin/nvidia-ctk"]
 
 
-def test_a_cure_is_withheld_that_would_make_an_error_of_what_was_advice(tmp_path):
+def test_a_fix_is_withheld_that_would_make_an_error_of_what_was_advice(tmp_path):
     host, stale = with_handler(released(CdiHost(tmp_path / "host"), "1.17.8")), "cdi-spec-stale"
     host.write(SAVED, spec(driver="535.1")).write(
         TOOLKIT_CONFIG, '[other]\nnvidia-container-runtime.mode = "cdi"\n'
     )
     settings = {"fix": "toolkit-config-key-misplaced", "skip": stale}
     assert host.finding(stale, **settings).severity == "advice"
-    assert f"would bring about {stale}" in (host.finding(settings["fix"], **settings).withheld or "")
+    assert f"would bring about {stale}" in (host.finding(settings["fix"], **settings).blocked_reason or "")
     assert not host.plan(**settings).files
 
 

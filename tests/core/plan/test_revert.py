@@ -6,7 +6,7 @@ import pytest
 from gpunode.errors import HostError
 from gpunode.onhost.journal import journal
 from gpunode.onhost.journal.history import KEPT_RUNS
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG, V2
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, RUNTIME, TOOLKIT_CONFIG, V2
 
 ORIGINAL = f'version = 2\r\n# caf\xe9\r\n[{V2}.registry.configs."r".auth]\r\npassword = "hunter2"'.encode(
     "latin-1"
@@ -108,7 +108,7 @@ def test_a_symlinked_file_stays_one(image):
 
 
 def test_a_removed_file_comes_back_with_its_mode(tree):
-    tree.program(RUNTIME).write(TOOLKIT_CONFIG, "").write(f"{K3S_FOLDER}/config.toml", "")
+    tree.program(RUNTIME).write(TOOLKIT_CONFIG, "").write(f"{K3S_DIRECTORY}/config.toml", "")
     original = tree.write(DROP_IN, "default-runtime: nvidia\n", 0o600).contents()
     tree.apply(default_runtime=False)
     assert not tree.path(DROP_IN).exists()

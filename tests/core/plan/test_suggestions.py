@@ -12,9 +12,9 @@ from gpunode.rules.rule import Finding
 
 def made_whole(host, findings, **settings):
     plan = host.session("a", **settings).plan()
-    plan.findings = [Finding("rule", severity, "", "", withheld=text) for severity, text in findings]
+    plan.findings = [Finding("rule", severity, "", "", blocked_reason=text) for severity, text in findings]
     suggestions.make_whole(plan)
-    return [re.findall(r"gpu_\w+=[\w,-]+", one.withheld) for one in plan.findings]
+    return [re.findall(r"gpu_\w+=[\w,-]+", one.blocked_reason) for one in plan.findings]
 
 
 def test_every_finding_suggests_the_same_gpu_allow_with_what_is_allowed_already(host):

@@ -7,7 +7,7 @@ import pytest
 from gpunode.errors import RefusalError
 from gpunode.onhost.journal import journal
 from gpunode.onhost.system import sysctl
-from gpunode.plan.revert.relapses import CURES_OF
+from gpunode.plan.revert.relapses import FIXES_OF
 from gpunode.rules.registry import host_rules
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG
 from tests.support.kernels import KernelHost
@@ -50,7 +50,7 @@ def test_volume_mounts_leave_the_variable_on_until_it_is_asked_to_go(host):
     plan = host.write_plan(device_list_strategy="volume-mounts")
     assert ENVVAR not in host.read(TOOLKIT_CONFIG) and not plan.given_up
     advice = host.finding(STRATEGY, device_list_strategy="volume-mounts")
-    assert (advice.severity, f"gpu_fix={STRATEGY}" in advice.withheld) == ("advice", True)
+    assert (advice.severity, f"gpu_fix={STRATEGY}" in advice.blocked_reason) == ("advice", True)
 
     plan = host.write_plan(device_list_strategy="volume-mounts", fix=STRATEGY)
     assert f"{ENVVAR} = false" in host.read(TOOLKIT_CONFIG)
@@ -67,14 +67,14 @@ def test_an_apply_waits_for_the_stopped_containers_that_need_what_it_turns_off(w
     stopped(stopped(host, "plain"), "privileged", Privileged=True, **BY_VARIABLE)
     stopped(host, "cuda-image-under-runc", Runtime="runc", **BY_VARIABLE)
     held = host.plan(toolkit_config={key: False})
-    assert held.is_empty and not held.given_up and ", ".join(hit) in held.findings[0].withheld
+    assert held.is_empty and not held.given_up and ", ".join(hit) in held.findings[0].blocked_reason
     plan = host.plan(toolkit_config={key: False}, allow="disrupt")
-    assert plan.files and named(plan) == hit and "hunter2" not in plan.node.snapshot.model_dump_json()
+    assert plan.files and named(plan) == hit and "hunter2" not in plan.host.snapshot.model_dump_json()
 
 
 def test_a_setting_that_only_happens_to_end_a_way_needs_permission(with_docker):
     cdi_mode = {"toolkit_config": {"nvidia-container-runtime.mode": "jit-cdi"}}
-    assert "`docker run --gpus`" in with_docker.finding("toolkit-config-differs", **cdi_mode).withheld
+    assert "`docker run --gpus`" in with_docker.finding("toolkit-config-differs", **cdi_mode).blocked_reason
     assert with_docker.plan(allow="disrupt", **cdi_mode).given_up == {("docker.service", "gpus")}
 
 
@@ -87,14 +87,14 @@ def test_going_back_to_runc_gives_up_the_default_and_says_so(host):
     assert plan.notices == ["Afterwards, docker gives no GPU to containers that name no runtime."]
 
 
-def test_a_trees_default_does_not_count_as_cured_by_a_handler_whose_binary_is_missing(tree):
+def test_a_trees_default_does_not_count_as_fixed_by_a_handler_whose_binary_is_missing(tree):
     report = tree.write(DAEMON_JSON, '{"default-runtime": "nvidia"}').apply()
     assert report.status == "errors" and tree.read(DAEMON_JSON) == '{"default-runtime": "nvidia"}'
 
 
 def test_a_plan_that_takes_nothing_away_lists_no_containers(host):
     plan = stopped(docker(host), "old", Runtime="runc").plan(default_runtime=True)
-    assert plan.files and plan.node.snapshot.stores == {}
+    assert plan.files and plan.host.snapshot.stores == {}
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_revert_waits_for_the_podman_containers_of_the_spec_that_it_removes(tr
     )
     for name, mounts in (("gpu", [{"destination": "/usr/lib64/libnvidia-ml.so.550.1"}]), ("web", [])):
         tree.write(f"{store}/{name}/userdata/config.json", json.dumps({"process": {}, "mounts": mounts}))
-    made = tree.write(cdi.SAVED, cdi.spec()).plan().node.snapshot.file(cdi.SAVED).sha256
+    made = tree.write(cdi.SAVED, cdi.spec()).plan().host.snapshot.file(cdi.SAVED).sha256
     state["runs"][0]["files"][0].update(
         named=cdi.SAVED, path=cdi.SAVED, before="absent", after=[f"sha256:{made}"], backup=""
     )
@@ -163,7 +163,7 @@ def test_a_revert_that_breaks_nothing_foretells_nothing(tree):
         ({"stops": ["nvidia-fabricmanager.service"]}, "fabric-manager-not-running"),
     ],
 )
-def test_a_revert_says_so_of_cures_that_are_not_files(with_docker, undone, rule):
+def test_a_revert_says_so_of_fixes_that_are_not_files(with_docker, undone, rule):
     nothing = {"runs": [{"number": 1, "started": 0}], "files": [], "devices": {}, "restarts": {}, "stops": []}
     stopped(stopped(with_docker, "train", **BY_VARIABLE), "web").state["undo"] = nothing | undone
     plan = with_docker.session(allow="disrupt").plan_revert()
@@ -180,8 +180,8 @@ def test_a_stopped_kind_node_may_hold_the_latest_run(with_docker):
     assert host.session(runtimes="docker").plan_revert().is_empty
 
 
-def test_the_rules_of_those_cures_exist():
-    assert set(CURES_OF.values()) - {None} <= set(host_rules())
+def test_the_rules_of_those_fixes_exist():
+    assert set(FIXES_OF.values()) - {None} <= set(host_rules())
 
 
 def no_cgroups(host):
@@ -226,7 +226,7 @@ def kind_without_mounts(host):
 )
 def test_a_chosen_value_that_is_not_seen_to_break_work_waits_for_a_request(host, make, rule):
     host = make(host)
-    assert f"gpu_fix={rule}" in host.finding(rule).withheld
+    assert f"gpu_fix={rule}" in host.finding(rule).blocked_reason
     assert host.finding(rule, fix=rule).edits
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from gpunode.cli import terminal
 from gpunode.formats.terminal import ERASE_LINE
-from gpunode.report.progress import Tally
+from gpunode.report.progress import ProgressCounter
 from gpunode.report.render import meter as progress
 
 
@@ -20,12 +20,12 @@ def clock(monkeypatch):
 
 
 def watch(clock, seconds):
-    tally = Tally("wave 3", 40)
-    meter, tally.done = progress.Meter(tally), 7
-    with tally.in_flight("slow\x1b[2J\nhost"):
+    counter = ProgressCounter("wave 3", 40)
+    meter, counter.done = progress.Meter(counter), 7
+    with counter.in_flight("slow\x1b[2J\nhost"):
         for _ in range(seconds * 4):
             clock[0] += 0.25
-            with tally.in_flight("quick"):
+            with counter.in_flight("quick"):
                 meter.tick()
 
 

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from gpunode.errors import HostError
 from gpunode.formats.terminal import printable
 from gpunode.report import build
-from gpunode.report.model import Run
+from gpunode.report.model import RunReport
 from gpunode.report.render import html, prometheus
 from gpunode.rules.registry import host_rules
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
@@ -54,7 +54,7 @@ class Page(HTMLParser):
 
 
 def page_of(*reports, error=None):
-    return html.page(Run("doctor", list(reports), error), 0).encode().decode()
+    return html.page(RunReport("doctor", list(reports), error), 0).encode().decode()
 
 
 def samples(text, name):
@@ -75,7 +75,7 @@ def root(tree):
 
 
 def test_metrics_tell_clean_from_not_checked_and_from_unread():
-    text = prometheus.text(Run("doctor", MIXED), 0)
+    text = prometheus.text(RunReport("doctor", MIXED), 0)
     states = {(one["host"], one["rule"]): one["state"] for one in samples(text, "rule_state")}
     expected = ["clean", "error", "not-checked", "unread", None]
     assert [states.get((one.name, RULE)) for one in MIXED] == expected
@@ -89,7 +89,7 @@ def test_series_do_not_grow_with_findings_and_carry_no_words_of_the_host_but_its
     busy = hostile_report(HOSTILE)
     busy.findings += [finding(f"Pod {number}", severity="warning") for number in range(500)]
     busy.verification *= 2
-    text = prometheus.text(Run("doctor", [busy]), 0).encode().decode()
+    text = prometheus.text(RunReport("doctor", [busy]), 0).encode().decode()
     assert len(samples(text, "rule_state")) == len(host_rules())
     assert {one["host"] for one in samples(text, "rule_state")} == {printable(HOSTILE)}
     assert [one["result"] for one in samples(text, "verification_result")] == ["failed"]

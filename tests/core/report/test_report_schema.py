@@ -5,7 +5,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.report.schema import json_schema
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 from tests.support.reports import SCHEMA_FILE, command_line, hostile_report, validated
@@ -32,7 +32,7 @@ def test_each_command_s_document_is_valid(gpunode, tree, tmp_path):
 
 def test_the_documents_of_verify_and_of_a_full_report_are_valid(host, capsys):
     host.containerd().write_plan()
-    output = Output("verify", as_json=True)
+    output = Printer("verify", as_json=True)
     output.add(host.runs(nvidia=RUNTIME).session().verify())
     output.add(hostile_report("b"))
     output.finish()

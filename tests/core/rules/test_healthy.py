@@ -40,7 +40,7 @@ def risks_of(runtime, mode):
 def assert_no_alarm(host, runtime, risks=frozenset()):
     plan = host.start_now().session().examine()
     report = build.diagnosed("host", plan)
-    assert [engine.name for engine in plan.node.engines] == ["docker" if runtime == "kind" else runtime]
+    assert [engine.name for engine in plan.host.engines] == ["docker" if runtime == "kind" else runtime]
     assert alarms(report.model_dump(), risks) == []
     assert {one.rule for one in report.findings if one.severity == "warning"} == risks
     assert (report.status, exit_code([report])) == ("healthy", 0)

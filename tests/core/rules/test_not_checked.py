@@ -45,7 +45,7 @@ def test_an_nvml_that_was_not_asked_has_not_passed(host):
 
 def test_a_kind_node_s_devices_are_its_host_s_concern(host):
     host.driver["library"] = ""
-    node = host.plan().node
+    node = host.plan().host
     inside = plan_from(node.snapshot, node.settings, in_kind_node=True)
     assert not [one for one in inside.not_checked if one.rule.startswith("device-nodes")]
 

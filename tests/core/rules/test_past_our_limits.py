@@ -19,9 +19,9 @@ LONG = "#\n" * 140_000
 DEEP = "[" * 40 + "]" * 40
 
 
-def many_drop_ins(host, folder, ending):
+def many_drop_ins(host, directory, ending):
     for number in range(260):
-        host.write(f"{folder}/{number}.{ending}", "")
+        host.write(f"{directory}/{number}.{ending}", "")
     return host
 
 
@@ -41,7 +41,10 @@ CASES = {
     "template values": (lambda host: host.k3s().write(V3_TEMPLATE, BASE + MIRRORS), V3_TEMPLATE),
     "k0s": (lambda host: k0s(host, large=LONG), "/etc/k0s/containerd.d/large.toml"),
     "microk8s": (lambda host: microk8s(host, STOCK + LONG), "containerd-template.toml"),
-    "crio's folder": (lambda host: many_drop_ins(crio.install(host), crio.FOLDER, "conf"), crio.FOLDER),
+    "crio's directory": (
+        lambda host: many_drop_ins(crio.install(host), crio.DIRECTORY, "conf"),
+        crio.DIRECTORY,
+    ),
     "the toolkit": (lambda host: host.write(TOOLKIT_CONFIG, LONG), TOOLKIT_CONFIG),
     "what the host masks": (lambda host: host.containerd("#a\n" * 110_000), CONTAINERD_CONFIG),
 }
@@ -108,5 +111,5 @@ def test_a_deep_device_plugin_config_is_not_checked():
 @pytest.mark.parametrize("text", [LONG, "a = \n"], ids=["too large", "invalid"])
 def test_what_does_not_rest_on_the_engine_is_still_checked_and_nothing_is_guessed(host, text):
     plan = host.containerd(text).plan()
-    assert plan.node.char_links.unknown
+    assert plan.host.char_links.unknown
     assert not {"apply-interrupted", "cordon-left-behind"} & {one.rule for one in plan.not_checked}

@@ -16,8 +16,8 @@ SETTINGS = {
 
 
 @pytest.mark.real_files
-def test_every_folder_has_its_place():
-    assert {path.name for path in real_files.FOLDER.iterdir() if path.is_dir()} == set(real_files.PLACES)
+def test_every_directory_has_its_place():
+    assert {path.name for path in real_files.DIRECTORY.iterdir() if path.is_dir()} == set(real_files.PLACES)
 
 
 def comments(content):
@@ -52,10 +52,10 @@ def test_with_the_usual_settings(tree, file):
     again = tree.plan(**settings)
     assert again.is_empty
     errors, reason = [one for one in again.findings if one.severity == "error"], place.default_is_withheld_for
-    assert [(one.rule, reason in one.withheld) for one in errors] == [
+    assert [(one.rule, reason in one.blocked_reason) for one in errors] == [
         ("nvidia-not-default-runtime", True)
     ] * bool(reason)
-    engines = {engine.name: engine for engine in again.node.engines}
+    engines = {engine.name: engine for engine in again.host.engines}
     if place.engine:
         assert engines[place.engine].default_handler == ("runc" if reason else "nvidia")
         assert engines[place.engine].handlers["nvidia"].endswith("nvidia-container-runtime")

@@ -12,7 +12,7 @@ from gpunode.rules.registry import all_rules, host_rules
 from tests.support import rule_proof
 from tests.support.kube.api_objects import node
 from tests.support.kube.cluster_checks import Checked, counted
-from tests.support.rule_proof import CURE_PLANNED, CURED, FIRED, SUITE, Judge, Recorder
+from tests.support.rule_proof import FIRED, FIX_PLANNED, FIXED, SUITE, Judge, Recorder
 
 NAME = "toolkit-config-missing"
 RULE = host_rules()[NAME]
@@ -34,18 +34,18 @@ def judged(rule, *reports):
 
 
 @pytest.mark.parametrize(
-    ("cured", "kinds", "status", "words"),
+    ("fixed", "kinds", "status", "words"),
     [
         ("no", [], 1, "fires in no test"),
         ("no", [FIRED], 0, "All 1 rules fired"),
-        ("no", [FIRED, CURE_PLANNED], 1, 'says cured="no"'),
-        ("on request", [FIRED, CURE_PLANNED], 1, "applied in no lab test"),
-        ("yes", [FIRED, CURED], 0, "all 1 cures were shown"),
+        ("no", [FIRED, FIX_PLANNED], 1, 'says cured="no"'),
+        ("on request", [FIRED, FIX_PLANNED], 1, "applied in no lab test"),
+        ("yes", [FIRED, FIXED], 0, "all 1 fixes were shown"),
     ],
 )
-def test_a_gap_fails_the_run(pytestconfig, cured, kinds, status, words):
+def test_a_gap_fails_the_run(pytestconfig, fixed, kinds, status, words):
     reports = [report_of(pytestconfig, [[kind, NAME]]) for kind in kinds]
-    got, verdict = judged(replace(RULE, cured=cured), *reports)
+    got, verdict = judged(replace(RULE, fixed=fixed), *reports)
     assert got == status and words in verdict
 
 
@@ -56,7 +56,7 @@ def test_a_clusters_rule_must_fire_too(pytestconfig):
     finally:
         recorder.pytest_unconfigure()
     assert recorder.events == {(FIRED, name)}
-    rule = replace(all_rules()[name], cured="by cluster apply")
+    rule = replace(all_rules()[name], fixed="by cluster apply")
     assert judged(rule) == (1, f"FAILED {name}: it fires in no test that names it")
     assert judged(rule, report_of(pytestconfig, [[FIRED, name]]))[0] == 0
 
@@ -69,8 +69,8 @@ def test_a_run_with_a_skip_is_not_judged(pytestconfig):
 @pytest.mark.parametrize(
     ("source", "is_on_lab", "kinds"),
     [
-        (NAME, True, {FIRED, CURE_PLANNED, CURED}),
-        (NAME, False, {FIRED, CURE_PLANNED}),
+        (NAME, True, {FIRED, FIX_PLANNED, FIXED}),
+        (NAME, False, {FIRED, FIX_PLANNED}),
         (f"{NAME}-not", True, set()),
     ],
 )
@@ -87,9 +87,9 @@ def test_what_happened_counts_where_the_rule_is_named(tree, tmp_path, source, is
 @pytest.mark.parametrize(
     ("stdout", "stderr", "kinds"),
     [
-        (json.dumps({"hosts": [{"findings": [{"rule": NAME, "cure": "applied"}]}]}), "", {FIRED, CURED}),
+        (json.dumps({"hosts": [{"findings": [{"rule": NAME, "cure": "applied"}]}]}), "", {FIRED, FIXED}),
         (json.dumps({"hosts": [{"findings": [{"rule": NAME, "cure": "planned"}]}]}), "", {FIRED}),
-        ("", f"[node] cured: {NAME}\n", {FIRED, CURED}),
+        ("", f"[node] fixed: {NAME}\n", {FIRED, FIXED}),
         ('{"results": {}}', f"[node] restart k3s (for {NAME})\n", set()),
     ],
 )

@@ -1,9 +1,9 @@
-"""The four cures that change packages, one after the other, with real apt on the lab's repository."""
+"""The four fixes that change packages, one after the other, with real apt on the lab's repository."""
 
 import pytest
 
-from tests.support.nodes import rules, withheld
-from tests.support.proofs import alarms, cured
+from tests.support.nodes import blocked_reason, rules
+from tests.support.proofs import alarms, fixed
 from tests.support.software.toolkit import FOUR
 
 pytestmark = pytest.mark.lab
@@ -22,17 +22,17 @@ def test_an_absent_toolkit_and_then_an_old_one(boot):
     bench.sh("rm /usr/bin/nvidia-container-runtime*")
     code, report = bench.gpunode("apply", "-y")
     assert (code, rules(report)) == (2, ["toolkit-not-installed"])
-    assert "set gpu_allow=packages." in withheld(report)
+    assert "set gpu_allow=packages." in blocked_reason(report)
 
     code, report = bench.gpunode("apply", "-y", allow="packages")
-    assert code == 0 and "toolkit-not-installed" in cured(report), report
+    assert code == 0 and "toolkit-not-installed" in fixed(report), report
     assert packages(bench) == {"hold ok installed 1.19.1-1"} and bench.lists_gpus()
 
     bench.sh(f"dpkg -i --force-all {DEBS}/libnvidia*_1.7.0-1_*.deb {DEBS}/nvidia*_1.17.4-1_*.deb")
     bench.sh(f"sed 's/.signed-by[^ ]* //' /etc/apt/sources.list.d/gpunode-toolkit.list >{OLD_LIST}")
     assert "Conflicting values" in bench.node.exec("apt-get", "update").stderr
     code, report = bench.gpunode("apply", "-y", allow="packages")
-    assert code == 0 and cured(report) >= OF_AN_OLD_TOOLKIT, report
+    assert code == 0 and fixed(report) >= OF_AN_OLD_TOOLKIT, report
     assert packages(bench) == {"hold ok installed 1.19.1-1"} and bench.lists_gpus()
 
     downloads = bench.node.downloads()

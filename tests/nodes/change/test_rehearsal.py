@@ -9,9 +9,9 @@ from gpunode.errors import RefusalError
 from gpunode.transport import payload
 from tests.support.extended import extended
 from tests.support.faults import RESTART
-from tests.support.hosts import K3S_FOLDER, V2, V3
+from tests.support.hosts import K3S_DIRECTORY, V2, V3
 from tests.support.nodes import eventually
-from tests.support.rehearsals import CONFIG, trial_on, withheld
+from tests.support.rehearsals import CONFIG, blocked_reason, trial_on
 
 __all__ = ["trial_on"]
 
@@ -46,10 +46,10 @@ def test_a_spoilt_file_that_the_configuration_names_stops_a_plan_an_apply_and_a_
     report = session.apply(planned)
     assert report.outcome == "refused" and "failed to parse base OCI spec file" in report.message
     assert (trial.files(), trial.engine_pids()) == before and not trial.has_open_run()
-    assert "failed to parse base OCI spec file" in withheld(session.plan())
+    assert "failed to parse base OCI spec file" in blocked_reason(session.plan())
 
     trial.sh(f"cp /root/good {SPEC}")
-    assert f"no rollback undoes: {SPEC}." in withheld(trial.session().plan())
+    assert f"no rollback undoes: {SPEC}." in blocked_reason(trial.session().plan())
     requests = recorded(session)
     assert session.apply(session.renew(session.plan())).status == "changed"
     assert ["rehearse" in one for one in requests] == [False, True, True, False]
@@ -67,7 +67,7 @@ def test_a_spoilt_file_that_the_configuration_names_stops_a_plan_an_apply_and_a_
         (
             "k3s",
             "k3s",
-            f"{K3S_FOLDER}/config-v3.toml.tmpl",
+            f"{K3S_DIRECTORY}/config-v3.toml.tmpl",
             '{{ template "base" . }}\n' + SPEC_TABLE.format(V3),
         ),
         (
@@ -194,7 +194,7 @@ def test_the_copy_touches_nothing_that_the_configuration_names(trial_on, scenari
     """)
     before = trial.sh(TRACES)
     plan = trial.session(allow="disrupt").plan()
-    rehearsal = plan.node.snapshot.rehearsals["containerd.service"]
+    rehearsal = plan.host.snapshot.rehearsals["containerd.service"]
     assert (rehearsal.error, rehearsal.failure) == (None, "") and "proxy_plugins.remote" in rehearsal.settings
     assert trial.sh(TRACES) == before
     assert trial.node.pod("true").returncode == 0
@@ -235,7 +235,7 @@ def test_storage_that_a_copy_cannot_have_is_left_out_and_the_rest_still_tried(tr
     assert plan.notices == ["containerd was rehearsed without its btrfs storage."]
     assert plan.restarts["containerd.service"].loads == (path,)
     trial.sh(f"{SET_SPEC} {path}")
-    assert "base.json: no such file" in withheld(trial.session(allow="disrupt").plan())
+    assert "base.json: no such file" in blocked_reason(trial.session(allow="disrupt").plan())
 
 
 @pytest.mark.extended

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.extended import extended
-from tests.support.hosts import K3S_FOLDER, V2, V3
-from tests.support.nodes import eventually, rules, withheld
+from tests.support.hosts import K3S_DIRECTORY, V2, V3
+from tests.support.nodes import blocked_reason, eventually, rules
 
 pytestmark = pytest.mark.lab
 
@@ -21,7 +21,9 @@ def test_a_file_that_containerd_rejects_costs_no_restart(boot):
     pids = bench.engine_pids()
     status, report = bench.gpunode("apply", "-y", allow="disrupt")
     assert (status, bench.engine_pids()) == (2, pids)
-    assert "a trial start failed" in withheld(report) and "failed to unmarshal TOML" in withheld(report)
+    assert "a trial start failed" in blocked_reason(report) and "failed to unmarshal TOML" in blocked_reason(
+        report
+    )
 
 
 def test_a_toolkit_setting_that_breaks_working_containers_is_undone(boot):
@@ -72,7 +74,9 @@ def test_a_restart_that_would_take_docker_with_it_is_withheld(boot):
     assert bench.deploy("--dry").returncode == 1
     status, report = bench.gpunode("apply", "-y")
     assert (status, bench.engine_pids()) == (2, pids)
-    assert "runtime-not-registered" in rules(report) and "behind.service, docker.service" in withheld(report)
+    assert "runtime-not-registered" in rules(report) and "behind.service, docker.service" in blocked_reason(
+        report
+    )
     bench.repair(allow="disrupt")
     assert bench.lists_gpus()
 
@@ -98,19 +102,19 @@ def test_no_permission_loads_someone_elses_bad_edit(boot, scenario, edit, last_w
     pids = bench.engine_pids()
     status, report = bench.gpunode("apply", "-y", allow="disrupt")
     assert (status, bench.engine_pids()) == (2, pids)
-    assert last_words in withheld(report)
+    assert last_words in blocked_reason(report)
     assert bench.node.pod("true").returncode == 0
 
 
 @pytest.mark.extended
 def test_a_template_that_only_k3s_can_try_is_loaded_only_with_permission(boot):
-    bench, path = boot("k3s"), f"{K3S_FOLDER}/config-v3.toml.tmpl"
+    bench, path = boot("k3s"), f"{K3S_DIRECTORY}/config-v3.toml.tmpl"
     pod = bench.node.start_pod("sleep", "600")
     bench.write(path, '{{ template "base" . }}{{ index .Program 99 }}\n')
     pids = bench.engine_pids()
     status, report = bench.gpunode("apply", "-y")
     assert (status, bench.engine_pids()) == (2, pids)
-    assert f"which no rollback undoes: {path}." in withheld(report)
+    assert f"which no rollback undoes: {path}." in blocked_reason(report)
     assert f"not rehearsed: {path} has changed" in str(bench.gpunode("plan", allow="disrupt")[1]["notices"])
 
     status, report = bench.gpunode("apply", "-y", allow="disrupt")
@@ -151,10 +155,10 @@ def test_a_flag_that_would_strand_a_running_pod_waits_for_permission(boot):
     mounts_only = {"device_list_strategy": "volume-mounts", "fix": "device-list-strategy-mismatch"}
     bench.repair(device_list_strategy="volume-mounts")
     status, report = bench.gpunode("apply", "-y", **mounts_only)
-    assert (status, withheld(report).count("default/pod-")) == (0, 2)
+    assert (status, blocked_reason(report).count("default/pod-")) == (0, 2)
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode == 0
     bench.sh("systemctl stop containerd")
-    assert withheld(bench.gpunode("plan", **mounts_only)[1]).count("default/pod-") == 2
+    assert blocked_reason(bench.gpunode("plan", **mounts_only)[1]).count("default/pod-") == 2
     bench.sh("systemctl start containerd")
     bench.repair(**mounts_only, allow="disrupt")
     assert bench.node.pod("nvidia-smi", "-L", **by_variable).returncode != 0
@@ -164,6 +168,6 @@ def test_a_flag_that_would_strand_a_running_pod_waits_for_permission(boot):
 def test_a_unit_file_that_systemd_has_not_read_forbids_the_restart(boot):
     bench = boot("containerd-1.7")
     bench.write("/etc/systemd/system/containerd.service.d/new.conf", "[Service]\nEnvironment=A=1\n")
-    assert "systemd has not read" in withheld(bench.gpunode("plan", allow="disrupt")[1])
+    assert "systemd has not read" in blocked_reason(bench.gpunode("plan", allow="disrupt")[1])
     bench.sh("systemctl daemon-reload")
     assert bench.gpunode("plan", allow="disrupt")[1]["restarts"][0]["unit"] == "containerd.service"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.extended import extended
-from tests.support.rehearsals import CONFIG, trial_on, withheld
+from tests.support.rehearsals import CONFIG, blocked_reason, trial_on
 
 __all__ = ["trial_on"]
 
@@ -25,15 +25,15 @@ def test_a_waiting_change_is_named_by_its_key_and_a_touch_is_none(trial_on, scen
 
     trial.sh("mv /etc/containerd /etc/containerd.old; mv /etc/containerd.new /etc/containerd")
     plan = trial.session().plan()
-    assert not plan.restarts and "no rollback undoes: the setting root. " in withheld(plan)
-    assert "With its new root, containerd loses track of its containers: default/pod-" in withheld(plan)
+    assert not plan.restarts and "no rollback undoes: the setting root. " in blocked_reason(plan)
+    assert "With its new root, containerd loses track of its containers: default/pod-" in blocked_reason(plan)
     assert CONFIG in trial.session(allow="disrupt").plan().restarts["containerd.service"].loads
 
     trial.sh(f"""
         sed -i '1c disabled_plugins = ["io.containerd.snapshotter.v1.native"]\\noom_score = 5' {CONFIG}
         sed -i 's/pause:1/secret-value/; s/Cgroup = true/Cgroup = false/' $(grep -rl pause:1 /etc/containerd)
     """)
-    words = withheld(trial.session().plan())
+    words = blocked_reason(trial.session().plan())
     assert all(
         key in words for key in ("disabled_plugins", "runc.options.SystemdCgroup", "sandbox", "oom_score")
     )
@@ -47,9 +47,9 @@ def test_a_root_that_now_leads_elsewhere_and_a_port_that_is_taken(trial_on):
         ln -s /var/lib/containerd /srv/root; sed -i '1i root = "/srv/root"' {CONFIG}
         systemctl restart containerd; mkdir /srv/empty; ln -sfn /srv/empty /srv/root
     """)
-    assert "the setting root." in withheld(trial.session().plan())
+    assert "the setting root." in blocked_reason(trial.session().plan())
     trial.sh(f"printf '[metrics]\\naddress = \"127.0.0.1:22\"\\n' >>{CONFIG}")
-    assert "port 22: Address already in use" in withheld(trial.session(allow="disrupt").plan())
+    assert "port 22: Address already in use" in blocked_reason(trial.session(allow="disrupt").plan())
 
 
 @pytest.mark.extended
@@ -93,7 +93,7 @@ def test_a_setting_that_was_taken_out_waits_and_a_name_that_the_copy_cannot_reso
     trial.write(CONFIG, f"oom_score = 7\n{original}{seen}")
     trial.sh("mkdir /sys/fs/cgroup/own; systemctl restart containerd; sleep 0.1")
     trial.write(CONFIG, original)
-    words = withheld(trial.session().plan())
+    words = blocked_reason(trial.session().plan())
     assert all(
         key in words
         for key in ("metrics.address", "grpc.gid", "registry.config_path", "oom_score", "cgroup.path")
@@ -116,9 +116,9 @@ def test_the_files_that_the_unit_names_are_needed_and_their_changes_wait(trial_o
     """)
     assert trial.session().plan().restarts
     trial.sh("""sed -i '1i root = "/srv/other"' /etc/source""")
-    assert "no rollback undoes: /etc/source." in withheld(trial.session().plan())
+    assert "no rollback undoes: /etc/source." in blocked_reason(trial.session().plan())
     trial.sh("rm /etc/a.env /usr/local/bin/pre")
-    words = withheld(trial.session(allow="disrupt").plan())
+    words = blocked_reason(trial.session(allow="disrupt").plan())
     assert "would not start without /etc/a.env and /usr/local/bin/pre." in words
 
 
@@ -129,7 +129,7 @@ def test_a_deleted_file_of_variables_waits_and_an_editors_scratch_file_does_not(
     trial.sh("touch /etc/new; chmod 755 /etc/systemd")
     assert trial.session().plan().restarts
     trial.sh("echo NO_PROXY=x >/etc/default/k3s; systemctl restart k3s; sleep 0.6; rm /etc/default/k3s")
-    assert "perhaps /etc/default/k3s" in withheld(trial.session(default_runtime=True).plan())
+    assert "perhaps /etc/default/k3s" in blocked_reason(trial.session(default_runtime=True).plan())
 
 
 @pytest.mark.extended
@@ -140,37 +140,41 @@ def test_crios_waiting_keys_are_named(boot):
 
 
 @pytest.mark.extended
-def test_where_only_times_can_tell_a_swapped_folder_and_a_deleted_file_wait(trial_on):
-    trial, folder = trial_on("k3s"), "/etc/rancher/k3s"
-    trial.write(f"{folder}/registries.yaml", "mirrors: {}\n")
-    trial.write(f"{folder}/config.yaml", "debug: false\n")
+def test_where_only_times_can_tell_a_swapped_directory_and_a_deleted_file_wait(trial_on):
+    trial, directory = trial_on("k3s"), "/etc/rancher/k3s"
+    trial.write(f"{directory}/registries.yaml", "mirrors: {}\n")
+    trial.write(f"{directory}/config.yaml", "debug: false\n")
     trial.sh("cp -a /etc/rancher /etc/rancher.new; sleep 0.6; systemctl restart k3s")
     assert trial.session(default_runtime=True).plan().restarts["k3s.service"].loads == ()
-    trial.sh(f"sleep 0.6; rm {folder}/registries.yaml")
-    words = withheld(trial.session(default_runtime=True).plan())
-    assert "a file that was deleted" in words and f"{folder}/registries.yaml" in words
+    trial.sh(f"sleep 0.6; rm {directory}/registries.yaml")
+    words = blocked_reason(trial.session(default_runtime=True).plan())
+    assert "a file that was deleted" in words and f"{directory}/registries.yaml" in words
     trial.sh("mv /etc/rancher /etc/rancher.old; mv /etc/rancher.new /etc/rancher")
-    assert f"no rollback undoes: {folder}/config.yaml" in withheld(trial.session(default_runtime=True).plan())
+    assert f"no rollback undoes: {directory}/config.yaml" in blocked_reason(
+        trial.session(default_runtime=True).plan()
+    )
 
 
 @pytest.mark.extended
-def test_a_deleted_folder_of_unit_drop_ins_shows_in_the_running_process(trial_on):
-    trial, folder = trial_on("containerd-1.6"), "/etc/systemd/system/containerd.service.d"
+def test_a_deleted_directory_of_unit_drop_ins_shows_in_the_running_process(trial_on):
+    trial, directory = trial_on("containerd-1.6"), "/etc/systemd/system/containerd.service.d"
     command = "ExecStart=\nExecStart=/usr/bin/containerd --log-level warn"
-    trial.write(f"{folder}/proxy.conf", f"[Service]\nEnvironment=NO_PROXY=secret-value\n{command}\n")
+    trial.write(f"{directory}/proxy.conf", f"[Service]\nEnvironment=NO_PROXY=secret-value\n{command}\n")
     trial.sh("systemctl daemon-reload; systemctl restart containerd; touch /etc/systemd/system/unrelated")
     assert trial.session().plan().restarts
-    trial.sh(f"rm -r {folder}; systemctl daemon-reload")
-    assert "no rollback undoes: the settings ExecStart, NO_PROXY. To" in withheld(trial.session().plan())
+    trial.sh(f"rm -r {directory}; systemctl daemon-reload")
+    assert "no rollback undoes: the settings ExecStart, NO_PROXY. To" in blocked_reason(
+        trial.session().plan()
+    )
 
 
 @pytest.mark.extended
 def test_the_chmod_of_microk8s_hides_no_earlier_edit(trial_on):
-    trial, folder = trial_on("microk8s"), "/var/snap/microk8s/current/args"
-    trial.sh(f"chmod -R o-rwx {folder}")
+    trial, directory = trial_on("microk8s"), "/var/snap/microk8s/current/args"
+    trial.sh(f"chmod -R o-rwx {directory}")
     assert trial.session().plan().restarts
-    trial.sh(f"echo NO_PROXY=x >>{folder}/containerd-env; chmod -R o-rwx {folder}")
-    assert f"no rollback undoes: {folder}/containerd-env." in withheld(trial.session().plan())
+    trial.sh(f"echo NO_PROXY=x >>{directory}/containerd-env; chmod -R o-rwx {directory}")
+    assert f"no rollback undoes: {directory}/containerd-env." in blocked_reason(trial.session().plan())
 
 
 @pytest.mark.extended

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2
 from tests.support.nodes import eventually
-from tests.support.proofs import cure
+from tests.support.proofs import fix
 
 pytestmark = pytest.mark.lab
 
@@ -25,7 +25,7 @@ def test_a_quoted_option_and_a_second_spelling_of_the_binary(boot):
     bench.sh("sleep 0.1; systemctl restart containerd")
     assert eventually(lambda: "Can't convert true(string) to bool" in bench.node.gpu_pod().stderr)
 
-    report = cure(bench, "containerd-config-wrong-type")
+    report = fix(bench, "containerd-config-wrong-type")
     # Only a daemon that is seen to run plain runc is restarted for its binary.
     (restart,) = report["restarts"]
     assert {"containerd-config-wrong-type", "runtime-entry-malformed"} <= set(restart["rules"])

@@ -27,7 +27,7 @@ def journal_has(bench, text):
     return eventually(lambda: text in bench.sh("journalctl -u containerd -n 30 -o cat"))
 
 
-def cure(bench, rule, **settings):
+def fix(bench, rule, **settings):
     code, report = bench.gpunode("apply", "-y", **settings)
     assert (code, rules(report)) == (0, []), report
     assert rule in [one["rule"] for one in report["findings"] if one["cure"] == "applied"]
@@ -37,16 +37,16 @@ def cure(bench, rule, **settings):
     assert rule not in [one["rule"] for one in again["findings"] if one["severity"] != "advice"]
 
 
-def cure_cgroup_driver(bench):
+def fix_cgroup_driver(bench):
     stray = bench.node.start_pod(handler="nvidia")
     assert "kubepods.slice:cri-containerd:" in bench.sh(f"cat /proc/{stray}/cgroup")
-    cure(bench, "cgroup-driver-mismatch")
+    fix(bench, "cgroup-driver-mismatch")
     fresh = bench.node.start_pod(handler="nvidia")
     assert "/kubepods.slice/cri-containerd-" in bench.sh(f"cat /proc/{fresh}/cgroup")
     assert bench.is_running(stray)
 
 
-def test_each_fault_shows_its_symptom_until_it_is_cured(boot):
+def test_each_fault_shows_its_symptom_until_it_is_fixed(boot):
     bench = boot("containerd-2")
     stock = bench.sh(f"cat {CONTAINERD_CONFIG}") + "\n"
     without_driver = "version = 3\n" + handler(3, RUNTIME)
@@ -54,22 +54,22 @@ def test_each_fault_shows_its_symptom_until_it_is_cured(boot):
 
     restart_on(bench, stock, good)
     assert pod_fails_with(bench, NO_HANDLER)
-    cure(bench, "dropin-not-effective")
+    fix(bench, "dropin-not-effective")
 
     restart_on(bench, stock + IMPORTS, good)
     assert pod_fails_with(bench, NO_HANDLER)
-    cure(bench, "containerd-config-key-misplaced", fix="containerd-config-key-misplaced")
+    fix(bench, "containerd-config-key-misplaced", fix="containerd-config-key-misplaced")
 
     restart_on(bench, "\ufeff" + IMPORTS + stock, good)
     assert journal_has(bench, "invalid character at start of key")
-    cure(bench, "containerd-config-misencoded")
+    fix(bench, "containerd-config-misencoded")
 
     restart_on(bench, IMPORTS + stock, good.replace("version = 3", "version = 4"))
     assert journal_has(bench, "expected containerd config version equal to or less than")
-    cure(bench, "containerd-config-version-mismatch")
+    fix(bench, "containerd-config-version-mismatch")
 
     restart_on(bench, IMPORTS + stock, without_driver)
-    cure_cgroup_driver(bench)
+    fix_cgroup_driver(bench)
 
 
 def test_a_handler_in_a_k3s_template_gets_the_cgroup_driver_of_k3s(boot):
@@ -77,4 +77,4 @@ def test_a_handler_in_a_k3s_template_gets_the_cgroup_driver_of_k3s(boot):
     path = "/srv/k3s/agent/etc/containerd/config.toml.tmpl"
     bench.write(path, bench.sh(f"cat {path}") + "\n" + handler(2, "/opt/nvidia/bin/nvidia-container-runtime"))
     bench.sh("sleep 0.1; systemctl restart k3s-agent")
-    cure_cgroup_driver(bench)
+    fix_cgroup_driver(bench)

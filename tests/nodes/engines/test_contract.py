@@ -6,7 +6,7 @@ import pytest
 
 from gpunode.model.settings import Runtime
 from tests.support.extended import extended
-from tests.support.proofs import alarms, cured
+from tests.support.proofs import alarms, fixed
 
 pytestmark = pytest.mark.lab
 
@@ -43,7 +43,7 @@ def test_the_contract(boot, runtime):
 
     code, report = bench.gpunode("apply", "-y")
     assert (code, report["changes"], report["restarts"]) == (0, plan["changes"], plan["restarts"]), report
-    assert CAUSES.get(runtime, "runtime-not-registered") in cured(report)
+    assert CAUSES.get(runtime, "runtime-not-registered") in fixed(report)
     assert bench.lists_gpus()
 
     code, report = bench.gpunode("verify")
@@ -60,6 +60,6 @@ def test_the_contract(boot, runtime):
     code, report = bench.gpunode("revert", "-y")
     assert code == 0, report
     assert files(bench, runtime) == original
-    # k3s and RKE2 find the toolkit themselves at each start, so there a restart was the whole cure.
+    # k3s and RKE2 find the toolkit themselves at each start, so there a restart was the whole fix.
     assert bench.lists_gpus() == (runtime in ("k3s", "rke2"))
     assert bench.is_running(bystander)

@@ -5,7 +5,7 @@ import pytest
 from lab.scenarios.k0s import NEW_K0S
 from tests.support.hosts import RUNTIME, V3
 from tests.support.nodes import eventually
-from tests.support.proofs import cure
+from tests.support.proofs import fix
 from tests.support.software.distributions import DROP_INS, OURS, SNAP_UNIT, STOCK, TEMPLATE
 
 pytestmark = pytest.mark.lab
@@ -69,7 +69,7 @@ def test_without_the_upgrade_step_k0s_does_not_start_until_the_drop_in_is_conver
     assert eventually(lambda: refusal in bench.sh("journalctl --unit k0scontroller"))
     assert not bench.lists_gpus()
 
-    cure(bench, "k0s-dropin-rejected", allow="disrupt")
+    fix(bench, "k0s-dropin-rejected", allow="disrupt")
     assert bench.lists_gpus()
 
 
@@ -81,5 +81,5 @@ def test_no_pod_starts_on_microk8s_own_handler_until_it_finds_the_toolkit(boot):
     not_found = 'exec: "nvidia-container-runtime": executable file not found in $PATH'
     assert eventually(lambda: not_found in bench.node.pod("true").stderr)
 
-    cure(bench, "microk8s-handler-broken")
+    fix(bench, "microk8s-handler-broken")
     assert bench.node.pod("nvidia-smi", "-L", env={"NVIDIA_VISIBLE_DEVICES": "all"}).stdout.count("UUID") == 2

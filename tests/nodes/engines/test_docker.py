@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.nodes import rules, withheld
-from tests.support.proofs import cure
+from tests.support.nodes import blocked_reason, rules
+from tests.support.proofs import fix
 from tests.support.software.docker import DAEMON_JSON
 
 pytestmark = pytest.mark.lab
@@ -55,12 +55,14 @@ def test_flags_and_faults_that_only_dockerd_knows(boot):
     )
     bench.sh("systemctl restart docker")
     bystander = bench.node.start_pod("sleep", "600")
-    assert "would drop --add-runtime" in withheld(bench.gpunode("plan")[1])
+    assert "would drop --add-runtime" in blocked_reason(bench.gpunode("plan")[1])
 
     good = bench.host.file(DAEMON_JSON).content_string
     bench.write(DAEMON_JSON, good.replace("{", '{"max-concurent-downloads": 3,', 1))
     _, report = bench.gpunode("apply", "-y", allow="disrupt", **NOT_LINKS)
-    assert "docker-daemon-config-invalid" in rules(report) and "max-concurent-downloads" in withheld(report)
+    assert "docker-daemon-config-invalid" in rules(report) and "max-concurent-downloads" in blocked_reason(
+        report
+    )
     assert bench.is_running(bystander)
 
     bench.write(DAEMON_JSON, good)
@@ -77,5 +79,5 @@ def test_a_daemon_that_a_duplicate_keeps_down_is_brought_back_and_one_on_standby
     bench.write("/etc/default/docker", "DOCKER_OPTS=--log-driver=json-file\n")
     bench.sh("systemctl start docker || true")
     assert "specified both as a flag and in the configuration file" in bench.sh("journalctl --unit docker")
-    cure(bench, "docker-daemon-config-invalid", **NOT_LINKS)
+    fix(bench, "docker-daemon-config-invalid", **NOT_LINKS)
     assert bench.lists_gpus()

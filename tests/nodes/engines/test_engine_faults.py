@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG, V2
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, RUNTIME, TOOLKIT_CONFIG, V2
 from tests.support.nodes import rules
-from tests.support.proofs import cure
+from tests.support.proofs import fix
 from tests.support.software.rancher import BASE
 
 pytestmark = pytest.mark.lab
@@ -28,7 +28,7 @@ def test_the_old_default_table_is_judged_as_containerd_runs_it(boot):
     bench.sh("systemctl restart containerd")
     assert plain_pod_has_gpus(bench)
     assert "nvidia-not-default-runtime" not in rules(bench.gpunode("doctor", default_runtime=True)[1])
-    cure(bench, "default-runtime-unwanted", default_runtime=False)
+    fix(bench, "default-runtime-unwanted", default_runtime=False)
     assert not plain_pod_has_gpus(bench) and bench.lists_gpus()
 
 
@@ -38,10 +38,10 @@ def test_k3s_loses_its_default_by_an_empty_one_and_fails_on_a_table_of_its_base(
     bench.sh("mkdir -p /etc/rancher/k3s; echo 'default-runtime: nvidia' >> /etc/rancher/k3s/config.yaml")
     bench.sh("systemctl restart k3s")
     assert plain_pod_has_gpus(bench)
-    cure(bench, "default-runtime-unwanted", default_runtime=False)
+    fix(bench, "default-runtime-unwanted", default_runtime=False)
     assert not plain_pod_has_gpus(bench)
 
-    bench.write(f"{K3S_FOLDER}/config.toml.tmpl", f"{BASE}[grpc]\n  uid = 0\n")
+    bench.write(f"{K3S_DIRECTORY}/config.toml.tmpl", f"{BASE}[grpc]\n  uid = 0\n")
     status, report = bench.gpunode("doctor")
     assert status == 2 and "k3s-template-broken" in rules(report)
     assert bench.node.exec("systemctl", "restart", "k3s").returncode != 0

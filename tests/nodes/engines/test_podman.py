@@ -8,7 +8,7 @@ import pytest
 import lab
 from tests.support.hosts import TOOLKIT_CONFIG
 from tests.support.nodes import rules
-from tests.support.proofs import cure, cured
+from tests.support.proofs import fix, fixed
 
 pytestmark = pytest.mark.lab
 
@@ -49,13 +49,13 @@ def test_a_plan_and_a_verify_leave_nothing_and_one_run_makes_both_nodes_and_spec
     assert bench.lists_gpus()
 
 
-def test_a_stale_spec_and_its_double_are_cured_and_a_worse_spec_is_rolled_back(boot):
+def test_a_stale_spec_and_its_double_are_fixed_and_a_worse_spec_is_rolled_back(boot):
     bench = boot("podman")
     bench.sh(f"nvidia-ctk cdi generate --output={SAVED}; sed -i 's/550.163.01/535.54.03/' {SAVED}")
     bench.sh(f"cp {SAVED} /etc/cdi/old.yaml")
     assert UNRESOLVABLE in bench.node.gpu_pod().stderr
     assert bench.sh("nvidia-ctk cdi list") == ""
-    assert "cdi-spec-stale" in cured(cure(bench, "cdi-spec-duplicated", only=CDI_RULES))
+    assert "cdi-spec-stale" in fixed(fix(bench, "cdi-spec-duplicated", only=CDI_RULES))
     assert bench.sh("ls /etc/cdi") == "nvidia.yaml" and bench.lists_gpus()
     assert "nvidia.com/gpu=all" in bench.sh("nvidia-ctk cdi list").split()
 
@@ -74,11 +74,11 @@ def test_a_stale_spec_and_its_double_are_cured_and_a_worse_spec_is_rolled_back(b
     assert generators == roots & ~(1 << CAP_SYS_MODULE)
 
 
-def test_the_refresh_service_keeps_the_cure_of_a_too_new_spec_over_a_boot(boot):
+def test_the_refresh_service_keeps_the_fix_of_a_too_new_spec_over_a_boot(boot):
     bench = boot("podman-refresh")
     assert "additionalGids" in bench.sh(f"cat {REFRESHED}")
     assert UNRESOLVABLE in bench.node.gpu_pod().stderr
-    cure(bench, "cdi-spec-too-new", only=CDI_RULES)
+    fix(bench, "cdi-spec-too-new", only=CDI_RULES)
     mended = bench.sh(f"cat {REFRESHED}")
     bench.node.reboot()
     assert bench.sh(f"cat {REFRESHED}") == mended and bench.lists_gpus()
@@ -103,5 +103,5 @@ def test_the_legacy_hook_refuses_a_cdi_container_of_a_cuda_image_until_it_is_rem
     request = {"env": {"NVIDIA_VISIBLE_DEVICES": "all"}, "devices": ["nvidia.com/gpu=all"]}
     assert "Container Runtime Hook directly" in bench.node.pod("nvidia-smi", "-L", **request).stderr
 
-    cure(bench, "cdi-legacy-hook-conflict", fix="cdi-legacy-hook-conflict")
+    fix(bench, "cdi-legacy-hook-conflict", fix="cdi-legacy-hook-conflict")
     assert bench.node.pod("nvidia-smi", "-L", **request).stdout.count("UUID") == 2

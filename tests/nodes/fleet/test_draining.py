@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.kube.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
-from tests.support.nodes import BIN, data_flags, eventually, rules, withheld
+from tests.support.nodes import BIN, blocked_reason, data_flags, eventually, rules
 from tests.support.project import PROJECT
 
 pytestmark = [pytest.mark.lab, pytest.mark.conda]
@@ -41,7 +41,7 @@ def running_tasks(bench):
 def test_the_node_is_empty_and_cordoned_while_it_restarts(bench, api_server, settings, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", settings["kubeconfig"])
     pod = bench.node.start_pod("sleep", "600")
-    reason = withheld(bench.gpunode("plan", allow="disrupt")[1])
+    reason = blocked_reason(bench.gpunode("plan", allow="disrupt")[1])
     assert "set gpu_kubeconfig to drain it first" in reason and "default/pod-" in reason
     assert f"cordon and drain Node {NODE}" in bench.deploy("--dry", **settings).stderr
     assert cordon_state(api_server, NODE) == FREE and pod in running_tasks(bench)
@@ -61,7 +61,7 @@ def test_the_node_is_empty_and_cordoned_while_it_restarts(bench, api_server, set
 @pytest.mark.extended
 def test_a_drain_that_times_out_or_is_interrupted_changes_nothing(bench, api_server, settings):
     api_server.add_budget("keep-web", {"app": "web"}, allowed=0)
-    bench.sh("mkdir -m 700 /var/lib/gpunode")  # A drain holds the host's lock, which is on this folder.
+    bench.sh("mkdir -m 700 /var/lib/gpunode")  # A drain holds the host's lock, which is on this directory.
     before = bench.state()
     status, report = bench.gpunode("apply", "-y", drain_timeout=2, **settings)
     assert (status, report["outcome"]) == (1, "refused") and "keep-web" in report["message"]
@@ -92,7 +92,7 @@ def test_the_next_run_lifts_the_cordon_of_a_controller_that_died(bench, api_serv
     assert eventually(lambda: '"open": false' in bench.sh("cat /var/lib/gpunode/journal.json"))
     assert cordon_state(api_server, NODE) == OURS
     assert rules(bench.gpunode("plan", **settings)[1], "warning") == ["cordon-left-behind"]
-    assert "cured: cordon-left-behind" in bench.repair(**settings)
+    assert "fixed: cordon-left-behind" in bench.repair(**settings)
     assert cordon_state(api_server, NODE) == FREE
 
 
@@ -100,11 +100,11 @@ def test_what_stands_in_the_way_shows_in_the_plan_and_anothers_cordon_stays(benc
     api_server.stop()
     status, report = bench.gpunode("plan", **settings)
     assert status == 2 and "cluster-not-checked" in rules(report, "warning")
-    assert "cannot be drained" in withheld(report)
+    assert "cannot be drained" in blocked_reason(report)
     api_server.start()
 
     bare = api_server.add_pod("bare", NODE, owner=None)
-    assert eventually(lambda: "default/bare" in withheld(bench.gpunode("plan", **settings)[1]))
+    assert eventually(lambda: "default/bare" in blocked_reason(bench.gpunode("plan", **settings)[1]))
     api_server.remove_pod(bare)
 
     api_server.set_cordon(NODE, True)
@@ -133,7 +133,7 @@ def test_a_drain_keeps_its_cordon_from_another_run_and_asks_the_peers_again(benc
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as first:
         assert any("keep-web" in line for line in first.stderr)
         second = bench.gpunode("apply", "-y", kubeconfig=settings["kubeconfig"], only="cordon-left-behind")[1]
-        assert "still needs it" in withheld(second) and cordon_state(api_server, NODE) == OURS
+        assert "still needs it" in blocked_reason(second) and cordon_state(api_server, NODE) == OURS
         api_server.request("DELETE", "/api/v1/nodes/peer")
         api_server.add_node("peer", "a-third-machine", control_plane=True, ready=False)
         api_server.allow_disruptions("keep-web", 1)

@@ -26,14 +26,14 @@ REFUSED = {
     "hashed": ("-", "{hashed} {other}"),
     "negated": ("", "*,!{address} {ed25519}"),
     "revoked": ("-", "{address} {ed25519}\n@revoked * {ed25519}"),
-    "revoked-list": ("RevokedHostKeys {folder}/ed25519.pub", "{address} {ed25519}"),
-    "revoked-krl": ("RevokedHostKeys {folder}/krl", CA),
+    "revoked-list": ("RevokedHostKeys {directory}/ed25519.pub", "{address} {ed25519}"),
+    "revoked-krl": ("RevokedHostKeys {directory}/krl", CA),
     "revoked-authority": ("", CA + "\n@revoked * {ca}"),
     "alias": ("HostKeyAlias rack", "{address} {ed25519}\nrack {other}"),
     "port": ("Port 2222", "[{address}]:2222 {other}"),
-    "global": ("GlobalKnownHostsFile {folder}/others\n-", ""),
-    "command": ("KnownHostsCommand /bin/cat {folder}/others\n-", ""),
-    "included": ("Match host {address}\nInclude {folder}/alias.conf\nMatch all", "{address} {ed25519}"),
+    "global": ("GlobalKnownHostsFile {directory}/others\n-", ""),
+    "command": ("KnownHostsCommand /bin/cat {directory}/others\n-", ""),
+    "included": ("Match host {address}\nInclude {directory}/alias.conf\nMatch all", "{address} {ed25519}"),
     "other-kind": ("HostKeyAlgorithms rsa-sha2-512\n-", "{address} {ed25519}"),
     "short": ("RequiredRSASize 4096", "{address} {rsa}"),
     "other-authority": ("-", "@cert-authority * {other}"),
@@ -71,37 +71,44 @@ def keygen(*arguments):
     subprocess.run(["ssh-keygen", "-q", *map(str, arguments)], check=True)
 
 
-def give_keys(bench, folder):
+def give_keys(bench, directory):
     """Returns the public keys by name."""
     address, keys = bench.node.host_data["ssh_hostname"], {}
     for name in ("ca", "other", "ed25519", "rsa", "ecdsa"):
         kind = {"rsa": ["rsa", "-b", 2048], "ecdsa": ["ecdsa"]}.get(name, ["ed25519"])
-        keygen("-t", *kind, "-N", "", "-C", "", "-f", folder / name)
-        keys[name] = (folder / f"{name}.pub").read_text().strip()
+        keygen("-t", *kind, "-N", "", "-C", "", "-f", directory / name)
+        keys[name] = (directory / f"{name}.pub").read_text().strip()
     for name, validity in (("ed25519", "-1d:+1d"), ("rsa", "-1d:+1d"), ("ecdsa", "-2d:-1d")):
-        keygen("-s", folder / "ca", "-h", "-I", name, "-n", address, "-V", validity, folder / f"{name}.pub")
+        keygen(
+            "-s", directory / "ca", "-h", "-I", name, "-n", address, "-V", validity, directory / f"{name}.pub"
+        )
         for file in (name, f"{name}-cert.pub"):
-            bench.write(f"/etc/ssh/{file}", (folder / file).read_text())
-    keygen("-k", "-f", folder / "krl", folder / "ed25519-cert.pub")
+            bench.write(f"/etc/ssh/{file}", (directory / file).read_text())
+    keygen("-k", "-f", directory / "krl", directory / "ed25519-cert.pub")
     bench.write("/etc/ssh/sshd_config.d/keys.conf", SSHD + "Port 22\nPort 2222\nMaxStartups 100\n")
     bench.sh("cd /etc/ssh; chmod 600 ed25519 rsa ecdsa; systemctl restart ssh")
     return keys
 
 
-def write_cases(bench, folder):
+def write_cases(bench, directory):
     address = bench.node.host_data["ssh_hostname"]
-    words = {**give_keys(bench, folder), **bench.node.host_data, "address": address, "folder": folder}
+    words = {
+        **give_keys(bench, directory),
+        **bench.node.host_data,
+        "address": address,
+        "directory": directory,
+    }
     words["hashed"] = HostKeys.hash_host(address)
-    (folder / "others").write_text(f"{address} {words['other']}\n")
-    (folder / "alias.conf").write_text("HostKeyAlias stranger\n")
+    (directory / "others").write_text(f"{address} {words['other']}\n")
+    (directory / "alias.conf").write_text("HostKeyAlias stranger\n")
     for name, (config, known) in CASES.items():
         # A dash leaves StrictHostKeyChecking unset.
         config = config[:-1] if config.endswith("-") else f"{config}\nStrictHostKeyChecking yes"
-        text = f"{LOGIN}{config}\nUserKnownHostsFile {folder}/{name}.known\n"
-        (folder / f"{name}.config").write_text(text.format(**words))
-        (folder / f"{name}.known").write_text(known.format(**words) + "\n")
-    hosts = {name: {"ssh_config_file": f"{folder}/{name}.config", "_sudo": True} for name in CASES}
-    return write_inventory(folder / "inventory.py", hosts)
+        text = f"{LOGIN}{config}\nUserKnownHostsFile {directory}/{name}.known\n"
+        (directory / f"{name}.config").write_text(text.format(**words))
+        (directory / f"{name}.known").write_text(known.format(**words) + "\n")
+    hosts = {name: {"ssh_config_file": f"{directory}/{name}.config", "_sudo": True} for name in CASES}
+    return write_inventory(directory / "inventory.py", hosts)
 
 
 def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):

@@ -52,8 +52,8 @@ def behind(boot, tmp_path, monkeypatch):
     listening = "ListenAddress 0.0.0.0:22\nListenAddress 127.0.0.7:2222\n"
     bench.write("/etc/ssh/sshd_config.d/inner.conf", listening)
     bench.sh("systemctl restart ssh")
-    (folder := tmp_path / ".ssh/config.d").mkdir(parents=True)
-    (folder / "gate").write_text(f"Host gate\n    HostName {data['ssh_hostname']}\n    Port 22\n")
+    (directory := tmp_path / ".ssh/config.d").mkdir(parents=True)
+    (directory / "gate").write_text(f"Host gate\n    HostName {data['ssh_hostname']}\n    Port 22\n")
     with ports() as (closed, _):
         config = CONFIG.format(home=tmp_path, user=data["ssh_user"], key=data["ssh_key"], closed=closed)
         (tmp_path / ".ssh/config").write_text(config)
@@ -111,5 +111,5 @@ def test_the_deploys_through_a_jump_host(behind, tmp_path):
     log = cold("pyinfra", inventory, tmp_path / "impatient.py", "-y").stderr
     assert log.count("Changes pending.") == 2 and behind.lists_gpus(), log
     assert "wave 1, 0 of 2 hosts done; 1 in flight: inner" in log
-    # It is the same node, so it has been mended by its turn.
+    # It is the same node, so it has been fixed by its turn.
     assert re.search(r"\[piped\] +Failed. The host was not changed: what it needs has changed", log)

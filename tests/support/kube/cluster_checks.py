@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta, timezone
 
 from gpunode.rules.cluster.diagnose import diagnose
-from gpunode.rules.cluster.model.hosts import Host
+from gpunode.rules.cluster.model.hosts import ExaminedHost
 from tests.support.kube.api_objects import PLUGIN_IMAGE, container, node, pod, runtime_class, view
 
 PRESENT = {"nvidia.com/gpu.present": "true"}
@@ -111,7 +111,7 @@ def crashing(one, message=""):
 def joined(host, name="a", **settings):
     host.state["system_uuid"] = f"uuid-of-{name}"
     plan = host.plan(**settings)
-    return [Host(f"host-{name}", plan.node, plan.findings)]
+    return [ExaminedHost(f"host-{name}", plan.host, plan.findings)]
 
 
 class Checked:

@@ -29,8 +29,8 @@ def documented(heading):
 class Fleet:
     """Any TARGET means these hosts."""
 
-    def __init__(self, folder, monkeypatch, capsys):
-        self.folder, self.monkeypatch, self.capsys, self.hosts = folder, monkeypatch, capsys, {}
+    def __init__(self, directory, monkeypatch, capsys):
+        self.directory, self.monkeypatch, self.capsys, self.hosts = directory, monkeypatch, capsys, {}
         open_source = Source.open
 
         def open_hosts(source):
@@ -44,7 +44,7 @@ class Fleet:
         monkeypatch.setattr(Source, "open", open_hosts)
 
     def add(self, name="gpu"):
-        host = self.hosts[name] = Host(self.folder / name)
+        host = self.hosts[name] = Host(self.directory / name)
         host.state["system_uuid"] = f"uuid-of-{name}"
         return host
 

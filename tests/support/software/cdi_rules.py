@@ -16,7 +16,7 @@ def healthy_containerd(host, version="1.7.24", cri=""):
     return host.containerd(config, version).runs(nvidia=RUNTIME)
 
 
-def cure(host, **settings):
+def fix(host, **settings):
     """The files that the plan changes. A second plan must be empty."""
     plan = host.write_plan(**settings)
     assert not host.plan(**settings).files

@@ -4,8 +4,8 @@ from gpunode.formats import toml
 from tests.support.hosts import RUNTIME
 
 CONFIG = "/etc/crio/crio.conf"
-FOLDER = "/etc/crio/crio.conf.d"
-OURS = f"{FOLDER}/99-gpunode.conf"
+DIRECTORY = "/etc/crio/crio.conf.d"
+OURS = f"{DIRECTORY}/99-gpunode.conf"
 CRUN, CONMON = "/usr/libexec/crio/crun", "/usr/libexec/crio/conmon"
 MONITOR = f'monitor_path = "{CONMON}"\n'
 PACKAGED = (
@@ -24,7 +24,7 @@ def default(name):
 
 def install(host, config=PACKAGED, version="1.34.3", lines="", **flags):
     """As its packages lay it out, and running."""
-    host.write(f"{FOLDER}/10-crio.conf", config).program(CRUN).program(CONMON)
+    host.write(f"{DIRECTORY}/10-crio.conf", config).program(CRUN).program(CONMON)
     flags = {name.replace("_", "-"): value for name, value in flags.items()}
     process = {"pid": 7, "name": "crio", "program": "/usr/bin/crio", "folder": "/"}
     host.state["processes"].append({**process, "unit": "crio.service", "flags": flags})

@@ -1,13 +1,13 @@
 """What the tests of k3s's templates and drop-ins share."""
 
-from tests.support.hosts import K3S_FOLDER, RUNTIME, V2, V3
+from tests.support.hosts import K3S_DIRECTORY, RUNTIME, V2, V3
 
 OLD = "1.30.4"
 BROKEN = "k3s-template-broken"
-V2_TEMPLATE, V3_TEMPLATE = f"{K3S_FOLDER}/config.toml.tmpl", f"{K3S_FOLDER}/config-v3.toml.tmpl"
+V2_TEMPLATE, V3_TEMPLATE = f"{K3S_DIRECTORY}/config.toml.tmpl", f"{K3S_DIRECTORY}/config-v3.toml.tmpl"
 CONFIG = "/etc/rancher/k3s/config.yaml"
 DEFAULT = f"{CONFIG}.d/zz-gpunode.yaml"
-DROP_INS = f"{K3S_FOLDER}/config-v3.toml.d"
+DROP_INS = f"{K3S_DIRECTORY}/config-v3.toml.d"
 ELSEWHERE = "/opt/bin/nvidia-container-runtime"
 KATA = f'[{V2}.containerd.runtimes.kata]\n  runtime_type = "io.containerd.kata.v2"\n'
 COPY = f"""version = 2
@@ -31,10 +31,10 @@ def off_the_path(host):
 
 
 def importing(host, version=3):
-    folder, table = ("config-v3.toml.d", V3) if version == 3 else ("config.toml.d", V2)
-    rendered = f'version = {version}\nimports = ["{K3S_FOLDER}/{folder}/*.toml"]\n'
+    directory, table = ("config-v3.toml.d", V3) if version == 3 else ("config.toml.d", V2)
+    rendered = f'version = {version}\nimports = ["{K3S_DIRECTORY}/{directory}/*.toml"]\n'
     runc = f"[{table}.containerd.runtimes.runc.options]\nSystemdCgroup = true\n"
-    return host.write(f"{K3S_FOLDER}/config.toml", rendered + runc)
+    return host.write(f"{K3S_DIRECTORY}/config.toml", rendered + runc)
 
 
 def findings(host, rule=BROKEN, **settings):

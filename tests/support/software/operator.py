@@ -51,4 +51,4 @@ def lacks_driver(host):
 
 
 def states(host):
-    return {name: part.state for name, part in host.plan().node.operator.parts.items()}
+    return {name: part.state for name, part in host.plan().host.operator.parts.items()}

@@ -4,15 +4,17 @@ from tests.support.hosts import RUNTIME, V2
 
 BASE = '{{ template "base" . }}\n'
 RKE2_DATA = "/var/lib/rancher/rke2"
-RKE2_FOLDER = f"{RKE2_DATA}/agent/etc/containerd"
+RKE2_DIRECTORY = f"{RKE2_DATA}/agent/etc/containerd"
 RKE2_CONFIG = "/etc/rancher/rke2/config.yaml"
 HASHED = f"/var/lib/rancher/k3s/data/{'0a' * 32}/bin"
 
 
-def rke2(host, role="server", version="1.33.5", prefix="/usr/local", folder="/etc/systemd/system", lines=""):
+def rke2(
+    host, role="server", version="1.33.5", prefix="/usr/local", directory="/etc/systemd/system", lines=""
+):
     unit = f"[Service]\nEnvironmentFile=-/etc/default/%N\nExecStart={prefix}/bin/rke2 {role}\n{lines}\n"
     host.state["versions"][f"{prefix}/bin/rke2"] = f"rke2 version v{version}+rke2r1 (abc)"
-    return host.write(f"{folder}/rke2-{role}.service", unit).write(f"{RKE2_FOLDER}/config.toml", "")
+    return host.write(f"{directory}/rke2-{role}.service", unit).write(f"{RKE2_DIRECTORY}/config.toml", "")
 
 
 def with_unit_states(host, states):

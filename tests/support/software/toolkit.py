@@ -51,7 +51,7 @@ def cgroup_v2(host):
     return host.write("/sys/fs/cgroup/cgroup.controllers", "cpu memory\n")
 
 
-def value_after_cure(host, rule, key, **settings):
+def value_after_fix(host, rule, key, **settings):
     """Also shows that the finding is gone, and that a second run has nothing to do."""
     assert host.finding(rule, **settings).edits
     host.write_plan(**settings)

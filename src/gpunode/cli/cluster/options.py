@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 from pydantic import ValidationError
 
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import Command, Hosts, OfflineHosts, Source
 from gpunode.cluster import local_tools
 from gpunode.errors import HostError
@@ -22,8 +22,8 @@ from gpunode.kube.nodes import ClusterError
 from gpunode.model.settings import Settings
 from gpunode.plan.plan import Plan
 from gpunode.report.cluster.tools import UsedCluster
-from gpunode.rules.cluster.model.hosts import Host
-from gpunode.rules.cluster.model.tool_targets import GPUNODE, Sight, ViewWithTools
+from gpunode.rules.cluster.model.hosts import ExaminedHost
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget, ViewWithTools
 from gpunode.rules.cluster.model.view import ClusterView
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def choose(kubeconfig: str | None, context: str | None, hosts: Mapping[str, Sett
 
 
 @dataclass
-class Reach:
+class ClusterContext:
     """What a subcommand works on. Nothing is read before it is asked for."""
 
     kubeconfig: str | None
@@ -65,10 +65,10 @@ class Reach:
     source: Source | None
     looks_at_tools: bool = False  # Set before anything is read.
     _settings: dict[str, Settings] = field(default_factory=dict)
-    _host_sights: dict[str, list[Sight]] = field(default_factory=dict)
+    _host_targets: dict[str, list[ToolTarget]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, kubeconfig: str | None, context: str | None, **source: Any) -> "Reach":
+    def of(cls, kubeconfig: str | None, context: str | None, **source: Any) -> "ClusterContext":
         """From the values of `cluster_options`, `target_options` and `snapshot_option`."""
         has_hosts = any(source.get(key) for key in ("target", "snapshot", "limit"))
         if not has_hosts and any(pair.startswith("gpu_kube") for pair in source.get("data", ())):
@@ -93,7 +93,7 @@ class Reach:
 
     def _announce(self, cluster: UsedCluster) -> None:
         command = click.get_current_context(silent=True)
-        if output := command and command.find_object(Output):
+        if output := command and command.find_object(Printer):
             output.extra["cluster"] = cluster.model_dump()
             if not self.looks_at_tools:  # Their table has it.
                 output.progress(str(cluster))
@@ -111,13 +111,13 @@ class Reach:
         send = session.reader.channel
 
         def with_tools(request: dict[str, Any]) -> dict[str, Any]:
-            reply = send({**request, "kube_tools": session.name not in self._host_sights})
+            reply = send({**request, "kube_tools": session.name not in self._host_targets})
             if isinstance(seen := reply.get("kube_tools"), list):
                 with contextlib.suppress(ValidationError, TypeError):
                     # A host has no say on where it is, or on what gpunode reaches.
                     ours = {"host": session.name, "knows_shell": False, "under_sudo": False}
-                    sights = [Sight.model_validate({**one, **ours}) for one in seen]
-                    self._host_sights[session.name] = [one for one in sights if one.tool != GPUNODE]
+                    sights = [ToolTarget.model_validate({**one, **ours}) for one in seen]
+                    self._host_targets[session.name] = [one for one in sights if one.tool != GPUNODE]
             return reply
 
         if self.looks_at_tools and not self._is_this_account(session.name):
@@ -127,17 +127,17 @@ class Reach:
     @property
     def hosts_with_unseen_tools(self) -> list[str]:
         return [
-            name for name in self._plans if name not in self._host_sights and not self._is_this_account(name)
+            name for name in self._plans if name not in self._host_targets and not self._is_this_account(name)
         ]
 
     def _is_this_account(self, host: str) -> bool:
         return host == "@local" and os.geteuid() == 0 and not (self.source and self.source.snapshot)
 
-    def _sights(self) -> list[Sight]:
+    def _sights(self) -> list[ToolTarget]:
         choice = self._choice
         file_by = "gpu_kubeconfig" if self.kubeconfig is None else "--kubeconfig"
         overrides = [file_by] * (choice.kubeconfig is not None) + [choice.chooser] * bool(choice.context)
-        of_hosts = [one for name in self._plans for one in self._host_sights.get(name, [])]
+        of_hosts = [one for name in self._plans for one in self._host_targets.get(name, [])]
         return [*local_tools.look(self.api, overrides), *of_hosts]
 
     @property
@@ -146,15 +146,15 @@ class Reach:
         return {name: str(one) for name, one in self._plans.items() if isinstance(one, HostError)}
 
     @cached_property
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[ExaminedHost]:
         """A machine that runs kind nodes gives way to them."""
         found = []
         for name, plan in self._plans.items():
             if isinstance(plan, Plan):
-                host = Host(name, plan.node, plan.findings)
-                found += [Host(key, one.node, one.findings, host) for key, one in plan.guests.items()] or [
-                    host
-                ]
+                host = ExaminedHost(name, plan.host, plan.findings)
+                found += [
+                    ExaminedHost(key, one.host, one.findings, host) for key, one in plan.kind_nodes.items()
+                ] or [host]
         return found
 
     @cached_property

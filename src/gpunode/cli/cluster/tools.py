@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 
-from gpunode.cli.cluster.options import Reach
-from gpunode.cli.output import Output
+from gpunode.cli.cluster.options import ClusterContext
+from gpunode.cli.output import Printer
 from gpunode.kube.nodes import ClusterError
 from gpunode.report.cluster import check as cluster_check
 from gpunode.report.cluster import tools as cluster_tools
 from gpunode.rules.cluster import another_cluster_checked, api_server_too_old, tools_reach_different_clusters
 from gpunode.rules.cluster.diagnose import Verdict
-from gpunode.rules.cluster.model.tool_targets import sights_of
+from gpunode.rules.cluster.model.tool_targets import tool_targets_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import CLUSTER, Unchecked
 from gpunode.rules.registry import cluster_rules
@@ -20,10 +20,10 @@ _RULES = [one.RULE for one in (tools_reach_different_clusters, api_server_too_ol
 
 
 @contextlib.contextmanager
-def showing_tools(reach: Reach, output: Output, verbose: bool) -> Iterator[None]:
+def showing_tools(reach: ClusterContext, output: Printer, verbose: bool) -> Iterator[None]:
     """Where the cluster cannot be read, the rules about the tools are still run: they may say why."""
     reach.looks_at_tools = True
-    found = cluster_tools.report(sights_of(reach.view), reach.hosts_with_unseen_tools)
+    found = cluster_tools.report(tool_targets_of(reach.view), reach.hosts_with_unseen_tools)
     output.extra |= found.model_dump()
     if not output.as_json:
         output.write(cluster_tools.lines(found, reach.source is not None, verbose))

@@ -4,7 +4,7 @@ import re
 
 import click
 
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.report.cluster.workloads import WorkloadKeys
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -22,5 +22,5 @@ def duration(text: str | int) -> int:
 namespace_option = click.option("-n", "--namespace", help="In place of the context's namespace.")
 
 
-def publish(output: Output, keys: WorkloadKeys) -> None:
+def publish(output: Printer, keys: WorkloadKeys) -> None:
     output.extra |= keys.model_dump(include=keys.model_fields_set)

@@ -35,7 +35,7 @@ def for_operator(needs: NodeNeeds, replicas: int) -> Answer:
         values.setdefault("hostPaths", {})["kubeletRootDir"] = needs.kubelet_root
     if _operators_class(needs) != NVIDIA:  # The Operator overwrites CONTAINERD_RUNTIME_CLASS with this.
         values["operator"] = {"runtimeClass": _operators_class(needs)}
-    installer = needs.node.operator.installer
+    installer = needs.host.operator.installer
     if not needs.operator_uses_cdi:
         values["cdi"] = {"enabled": False}
         if needs.strategies != (ENVVAR,):
@@ -70,7 +70,7 @@ def _installer_variables(needs: NodeNeeds) -> dict[str, str]:
     variables["NVIDIA_RUNTIME_SET_AS_DEFAULT"] = is_default
     variables |= {"RUNTIME_DROP_IN_CONFIG": files.drop_in, "RUNTIME_CONFIG_SOURCE": files.config_source}
     if needs.toolkit_is_operators:
-        settings = needs.node.settings
+        settings = needs.host.settings
         wanted = {**toolkit_settings.strategy_values(settings), **settings.toolkit_config}
         for key, stock in _STOCK_FLAGS.items():
             value = wanted.get(key, needs.toolkit.value(key) if needs.toolkit else stock)
@@ -81,11 +81,11 @@ def _installer_variables(needs: NodeNeeds) -> dict[str, str]:
 
 def _operator_notices(needs: NodeNeeds) -> Iterator[str]:
     engine, uses_cdi = needs.engine, needs.operator_uses_cdi
-    driver = needs.node.driver
+    driver = needs.host.driver
     if driver and not needs.driver_is_operators and not (driver.loaded and driver.library):
         yield (
             "The host's own driver does not work yet, and the Operator's would be a second one. "
-            "Mend it as `gpunode doctor` says, or remove it and ask again."
+            "Fix it as `gpunode doctor` says, or remove it and ask again."
         )
     if not needs.toolkit_is_operators:
         strategies = ("cdi-cri",) if uses_cdi else needs.strategies
@@ -119,7 +119,7 @@ def for_device_plugin(needs: NodeNeeds, replicas: int) -> Answer:
         f"The plugin will not work yet: {one}. See `gpunode doctor`, with the same settings."
         for one in needs.obstacles(settings.strategies, settings.runtime_class)
     ]
-    if needs.node.operator.installer:
+    if needs.host.operator.installer:
         notices.append(
             "The GPU Operator runs here, and brings a plugin unless devicePlugin.enabled is false."
         )

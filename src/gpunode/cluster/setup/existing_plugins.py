@@ -7,12 +7,12 @@ from gpunode.cluster.setup.steps import owner_of
 from gpunode.kube.objects import Object, controller_of, labels_of, name_of
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import plugin_container
-from gpunode.rules.cluster.model.index import Survey
+from gpunode.rules.cluster.model.index import ClusterIndex
 from gpunode.rules.cluster.model.placement import Placement
 
 
 class Rivals:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: ClusterIndex) -> None:
         self.survey = survey
         listed = survey.view.listed("daemonsets")
         self.namesake = next((one for one in listed if name_of(one) == plugin.FULL_NAME), None)

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from gpunode.errors import FileError
 from gpunode.kube.objects import Object
-from gpunode.model.snapshot.reads import NotLookedAtError
-from gpunode.rules.cluster.model.hosts import Host
+from gpunode.model.snapshot.reads import NotCollectedError
+from gpunode.rules.cluster.model.hosts import ExaminedHost
 from gpunode.rules.cluster.model.node_needs import NodeNeeds
 from gpunode.rules.rule import NotCheckedError
 
@@ -22,15 +22,15 @@ class Asked(Generic[T]):
     unknown: dict[str, str] = field(default_factory=dict)  # Why each of these has no answer.
 
 
-def ask(hosts: Iterable[Host], question: Callable[[NodeNeeds], T]) -> Asked[T]:
+def ask(hosts: Iterable[ExaminedHost], question: Callable[[NodeNeeds], T]) -> Asked[T]:
     asked: Asked[T] = Asked()
     for host in hosts:
         try:
-            if host.node.has_gpus:
-                asked.answers[host.name] = question(NodeNeeds(host.node))
+            if host.host.has_gpus:
+                asked.answers[host.name] = question(NodeNeeds(host.host))
             else:
                 asked.without_gpu.append(host.name)
-        except NotLookedAtError as gap:
+        except NotCollectedError as gap:
             asked.unknown[host.name] = f"its snapshot does not cover {gap.wanted[1]}; take it again"
         except (NotCheckedError, FileError) as obstacle:
             asked.unknown[host.name] = str(obstacle)

@@ -14,7 +14,7 @@ from gpunode.kube.objects import Object, name_of
 from gpunode.model import kubernetes
 from gpunode.model.engine import NVIDIA, NVIDIA_CDI, is_nvidia
 from gpunode.rules.cluster.model.gpu_node import GpuNode
-from gpunode.rules.cluster.model.index import survey_of
+from gpunode.rules.cluster.model.index import index_of
 from gpunode.rules.cluster.model.node_needs import NodeNeeds
 from gpunode.rules.cluster.model.view import ClusterView
 
@@ -53,7 +53,7 @@ class Setup:
 class Planner:
     def __init__(self, api: Api, view: ClusterView, wishes: Wishes) -> None:
         self.api, self.view, self.wishes, self.setup = api, view, wishes, Setup()
-        self.survey = survey_of(view)
+        self.survey = index_of(view)
         self.rivals = Rivals(self.survey)
         self.classes = {one["metadata"]["name"]: one for one in view.listed("runtimeclasses")}
         self.earlier = Deployment.read(self.rivals.ours, None)
@@ -83,7 +83,7 @@ class Planner:
             if host.name in asked.without_gpu:
                 continue
             if host.name not in names:
-                is_meant = kubernetes.has_kubelet(host.node.snapshot)
+                is_meant = kubernetes.has_kubelet(host.host.snapshot)
                 said = self.setup.problems if is_meant else self.setup.notices
                 said.append(f"{host.name} is left out: {view.joined.strangers.get(host.name, 'no Node')}.")
             elif host.name in asked.unknown:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpunode.kube.objects import Object, annotations_of
 from gpunode.model.engine import NVIDIA
-from gpunode.model.toolkit.install import PACKAGED_FOLDER
+from gpunode.model.toolkit.install import PACKAGED_DIRECTORY
 from gpunode.rules.cluster.model import device_plugin_config
 from gpunode.rules.cluster.model.gpu_resources import GPU, plugin_container
 from gpunode.rules.cluster.model.node_needs import ENVVAR, NodeNeeds
@@ -17,7 +17,7 @@ FULL_NAME = f"{NAMESPACE}/{NAME}"
 PRESENT = "nvidia.com/gpu.present"  # The plugin's own chart selects its Nodes by it too.
 OUR_LABELS = {"app.kubernetes.io/managed-by": "gpunode"}
 
-_CONFIG_FOLDER, _CONFIG = "/etc/nvidia-device-plugin", "config.yaml"
+_CONFIG_DIRECTORY, _CONFIG = "/etc/nvidia-device-plugin", "config.yaml"
 # The plugin reads its file only as it starts. A change of this annotation replaces its pods.
 _REPLICAS = "gpunode/time-slicing"
 _SOCKETS, _SPECS = "/var/lib/kubelet/device-plugins", "/var/run/cdi"
@@ -41,15 +41,15 @@ class HostSettings:
     @classmethod
     def of(cls, needs: NodeNeeds, earlier: tuple[str, ...] = ()) -> "HostSettings":
         """`earlier` strategies stay while the host serves them and no setting names others."""
-        stays = earlier and not needs.node.settings.device_list_strategy and all(map(needs.serves, earlier))
+        stays = earlier and not needs.host.settings.device_list_strategy and all(map(needs.serves, earlier))
         chosen = cls(needs.runtime_class, earlier if stays else needs.strategies)
-        folder = needs.toolkit.folder if needs.toolkit and chosen.uses_cdi else PACKAGED_FOLDER
+        directory = needs.toolkit.directory if needs.toolkit and chosen.uses_cdi else PACKAGED_DIRECTORY
         return dataclasses.replace(
             chosen,
             sys_admin=needs.plugin_needs_sys_admin,
             driver_root=needs.driver_root if chosen.uses_cdi or needs.driver_root != "/" else "",
             dev_root="" if needs.dev_root == needs.driver_root else needs.dev_root,
-            cdi_hook="" if folder == PACKAGED_FOLDER else f"{folder}/nvidia-ctk",
+            cdi_hook="" if directory == PACKAGED_DIRECTORY else f"{directory}/nvidia-ctk",
         )
 
 
@@ -96,7 +96,7 @@ class Deployment:
     def _pod_spec(self) -> Object:
         hosts = self.hosts
         env = {
-            "CONFIG_FILE": f"{_CONFIG_FOLDER}/{_CONFIG}",
+            "CONFIG_FILE": f"{_CONFIG_DIRECTORY}/{_CONFIG}",
             "DEVICE_LIST_STRATEGY": ",".join(hosts.strategies),
             "NVIDIA_DRIVER_ROOT": hosts.driver_root,
             "NVIDIA_DEV_ROOT": hosts.dev_root,
@@ -106,7 +106,7 @@ class Deployment:
         }
         volumes: dict[str, tuple[Object, Object]] = {
             "sockets": ({"mountPath": _SOCKETS}, {"hostPath": {"path": _SOCKETS}}),
-            "config": ({"mountPath": _CONFIG_FOLDER, "readOnly": True}, {"configMap": {"name": NAME}}),
+            "config": ({"mountPath": _CONFIG_DIRECTORY, "readOnly": True}, {"configMap": {"name": NAME}}),
         }
         if hosts.driver_root:
             # A driver container mounts its root anew at each start.

@@ -27,7 +27,7 @@ def _successor(owner: Owner) -> Object:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}
 
 
-def outlook(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
+def remaining(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
     """By a dry run. Raises if no new pod could be made."""
     try:
         api.request("create", "pods", "", pod["metadata"]["namespace"], _successor(owner), {"dryRun": "All"})

@@ -15,7 +15,7 @@ from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import advertised, asked_by, asked_by_container
-from gpunode.rules.cluster.model.hosts import Host
+from gpunode.rules.cluster.model.hosts import ExaminedHost
 
 
 class Holder(BaseModel):
@@ -67,7 +67,7 @@ def is_gpu_node(node: Object) -> bool:
     return bool(one.advertised or (one.sign_of_gpus and one.wants_plugin))
 
 
-def holders(nodes: dict[str, Object], pods: list[Object], hosts: dict[str, Host]) -> Holders:
+def holders(nodes: dict[str, Object], pods: list[Object], hosts: dict[str, ExaminedHost]) -> Holders:
     by_node: dict[str, list[Object]] = defaultdict(list)
     for pod in sorted(pods, key=name_of):
         if not has_ended(pod):
@@ -154,8 +154,8 @@ def _has_gpu(pod: Object, seen: dict[str, GpuContainer], in_trouble: set[str]) -
     return True if seen and asking <= set(seen) and not has_doubts else None
 
 
-def _add_hosts_view(node: NodeHolders, host: Host, pods: list[Object]) -> None:
-    snapshot, machine = host.node.snapshot, (host.kind_host or host).node.snapshot
+def _add_hosts_view(node: NodeHolders, host: ExaminedHost, pods: list[Object]) -> None:
+    snapshot, machine = host.host.snapshot, (host.kind_host or host).host.snapshot
     seen = {name_of(pod): _containers_of(pod, snapshot) for pod in pods}
 
     def users_of(gpu: Gpu) -> list[str] | None:

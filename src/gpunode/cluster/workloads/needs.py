@@ -53,7 +53,7 @@ def _obstacle(need: Need, there: Object | None, is_wanted: bool) -> str | None:
     return f"the {what} has no key {lacking[0]}, so a new pod could not start" if lacking else None
 
 
-def outlook(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
+def remaining(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
     """Raises if a new pod could not start, or if the old pod's end would delete a volume."""
     spec = owner.controller["spec"]
     template = spec["template"]["spec"]

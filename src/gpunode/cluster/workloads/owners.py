@@ -96,7 +96,7 @@ def owner_of(pod: Object, fetch: Fetch) -> Owner:
         raise NotComingBackError(
             pod,
             f"it mirrors a static pod, which the API cannot restart. On {node_of(pod)}, move its manifest "
-            "out of the kubelet's folder and back",
+            "out of the kubelet's directory and back",
         )
     if reference is None:
         raise NotComingBackError(

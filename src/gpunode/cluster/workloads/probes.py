@@ -177,7 +177,7 @@ def _notices_of_container(name: str, changes: Object, trial: Trial) -> Iterator[
     if trial.obstacle:
         yield f"nvidia-smi was not tried in container {name} ({trial.obstacle}). Try it first: {loop}."
     elif trial.failure:
-        yield f"nvidia-smi fails in {trial.where} now ({trial.failure}). Cure the cause first: {loop}."
+        yield f"nvidia-smi fails in {trial.where} now ({trial.failure}). Fix the cause first: {loop}."
     if "readinessProbe" in changes:
         yield f"Without its GPU, container {name} turns unready, but is not restarted."
     if "httpGet" in changes.get("livenessProbe", {}):

@@ -48,8 +48,8 @@ def plan(api: Api, pod: Object, container: str | None, ignores_budget: bool) -> 
     others = [one for one in pods_of(api, owner) if uid_of(one) != uid_of(pod)]
     _refuse_obstacles(pod, owner, others, is_eviction=True)
     containers = _containers(pod, container)
-    notices = [*owners.consequences(pod, owner, others), *_outlook(api, pod, owner)]
-    notices += [*admission.outlook(api, pod, owner), *needs.outlook(api, pod, owner)]
+    notices = [*owners.consequences(pod, owner, others), *_remaining(api, pod, owner)]
+    notices += [*admission.remaining(api, pod, owner), *needs.remaining(api, pod, owner)]
     if budget := _budgets_objection(api, pod):
         if not ignores_budget:
             raise NotComingBackError(pod, f"{budget}. To restart it all the same, pass --ignore-budget")
@@ -77,7 +77,7 @@ def _containers(pod: Object, chosen: str | None) -> list[str]:
     )
 
 
-def _outlook(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
+def _remaining(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
     """A user whose rights end at the namespace can still recover a pod."""
     runtime_class = owner.controller["spec"]["template"]["spec"].get("runtimeClassName")
     try:
@@ -86,7 +86,7 @@ def _outlook(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
                 pod, f"there is no RuntimeClass {runtime_class}, so no new pod could be made"
             )
         view = ClusterView(api)
-        yield from room.outlook(pod, owner, view.nodes, view.listed("pods"))
+        yield from room.remaining(pod, owner, view.nodes, view.listed("pods"))
     except RefusedError as refusal:
         yield f"Could not check that a new pod can be placed: {refusal}"
 

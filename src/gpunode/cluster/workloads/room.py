@@ -49,7 +49,7 @@ def _objection(node: Object, pod: Object, neighbours: list[Object]) -> str | Non
     return None
 
 
-def outlook(pod: Object, owner: Owner, nodes: dict[str, Object], pods: list[Object]) -> Iterator[str]:
+def remaining(pod: Object, owner: Owner, nodes: dict[str, Object], pods: list[Object]) -> Iterator[str]:
     """Raises if its successor could run nowhere."""
     home, successor = node_of(pod), _successor(pod, owner)
     spec, asked = successor["spec"], asked_by(successor["spec"])

@@ -25,7 +25,7 @@ from gpunode.plan.bootstrap.actions import (
     PutFile,
     Reboot,
     Refresh,
-    Run,
+    RunCommand,
     Service,
 )
 from gpunode.transport import script as shell
@@ -81,7 +81,7 @@ class HostInstaller:
 
     def perform(self, action: Action) -> None:
         # A reboot under someone's upgrade of the kernel could be the host's last.
-        if isinstance(action, Install | Run | Reboot) and self._wait_for_other_installs():
+        if isinstance(action, Install | RunCommand | Reboot) and self._wait_for_other_installs():
             raise OutdatedError
         try:
             self._perform(action)
@@ -125,7 +125,7 @@ class HostInstaller:
                 files.fetch(self._link, action, self._settings)
             case Refresh() | Install() | Hold():
                 self._manage_packages(action)
-            case Run():
+            case RunCommand():
                 must_succeed(self._patiently(shlex.join(action.argv)))
             case Service():
                 self._manage_service(action)
@@ -190,6 +190,6 @@ class HostInstaller:
         if commands and (result := self._step(script)).status:
             words = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
             log = self._link.run_script(f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}")
-            said = HostReader("", self._link.ask, with_guests=False).ask(words=log.output)
+            said = HostReader("", self._link.ask, with_kind_nodes=False).ask(words=log.output)
             ending = Result(log.status, self._masked(str(said.get("words", "")))).last_words()
             raise HostError(f"{words or result.last_words()}\nIts log ends:\n{ending}")

@@ -6,9 +6,9 @@ from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.control_plane import ControlPlane
 from gpunode.fleet.drain import Drain
 from gpunode.fleet.install.progress import Progress
-from gpunode.fleet.install.remaining import OutdatedError, Surveyor
+from gpunode.fleet.install.remaining import OutdatedError, StagePlanner
 from gpunode.fleet.locked_job import LockedJob
-from gpunode.fleet.rollout import Job, Work
+from gpunode.fleet.rollout import ApplyJob, Job
 from gpunode.fleet.session import Session
 from gpunode.kube.nodes import ClusterError
 from gpunode.onhost.failure import REFUSED
@@ -21,52 +21,52 @@ from gpunode.report.model import HostReport
 MAX_ROUNDS = 40
 FOUNDERS, JOINING_SERVERS, AGENTS = range(3)
 
-Planner = Callable[[Session], Work]
+Planner = Callable[[Session], Job]
 
 
-def for_bootstrap(session: Session) -> Work:
+def for_bootstrap(session: Session) -> Job:
     if session.installer is None:
         raise RefusalError("a bootstrap needs a live host")
-    return StagedJob(Surveyor(session, session.installer, is_bootstrap=True))
+    return InstallJob(StagePlanner(session, session.installer, is_bootstrap=True))
 
 
-def for_repair(session: Session) -> Work:
-    """A package cure that cannot be made does not hold up the others."""
+def for_repair(session: Session) -> Job:
+    """A package fix that cannot be made does not hold up the others."""
     plan = session.plan()
     if plan.packages is None or session.installer is None:
         return LockedJob(session, plan)
-    job = StagedJob(Surveyor(session, session.installer, is_bootstrap=False, cure=plan.packages))
-    outlook = job.progress.outlook
-    reasons = [f"{one.evidence} {one.remedy}" for stage in outlook.stages for one in stage.blockers]
-    if reason := " ".join(reasons) or outlook.stop:
+    job = InstallJob(StagePlanner(session, session.installer, is_bootstrap=False, fix=plan.packages))
+    remaining = job.progress.remaining
+    reasons = [f"{one.evidence} {one.remedy}" for stage in remaining.stages for one in stage.blockers]
+    if reason := " ".join(reasons) or remaining.stop:
         session.why_no_packages = reason
         return LockedJob(session, session.plan())
     return job
 
 
-def for_revert(session: Session) -> Work:
+def for_revert(session: Session) -> Job:
     return LockedJob(session, session.plan_revert())
 
 
-class StagedJob(Work):
-    def __init__(self, surveyor: Surveyor) -> None:
-        self.session, self._surveyor = surveyor.session, surveyor
-        self.progress = Progress(self.name, surveyor.look())
+class InstallJob(Job):
+    def __init__(self, stage_planner: StagePlanner) -> None:
+        self.session, self._stage_planner = stage_planner.session, stage_planner
+        self.progress = Progress(self.name, stage_planner.look())
         self.report = self.progress.report()
         self._drain: Drain | None = None
         self._has_harmed = False
-        self._rest: Job | None = None
+        self._rest: ApplyJob | None = None
 
     @property
     def seen(self) -> Plan | None:
-        return self.progress.outlook.plan
+        return self.progress.remaining.plan
 
     @property
     def has_work(self) -> bool:
-        outlook = self.progress.outlook
-        if outlook.is_blocked or outlook.stop:
+        remaining = self.progress.remaining
+        if remaining.is_blocked or remaining.stop:
             return False
-        return bool(outlook.next or (outlook.plan and not outlook.plan.is_empty))
+        return bool(remaining.next or (remaining.plan and not remaining.plan.is_empty))
 
     @property
     def rank(self) -> int:
@@ -77,11 +77,11 @@ class StagedJob(Work):
 
     @property
     def _installs_k3s(self) -> bool:
-        return self._surveyor.is_bootstrap and self.session.settings.install_runtime == "k3s"
+        return self._stage_planner.is_bootstrap and self.session.settings.install_runtime == "k3s"
 
     @property
     def is_server(self) -> bool:
-        is_one_now = self.seen.node.is_control_plane if self.seen else self.progress.outlook.is_kubernetes
+        is_one_now = self.seen.host.is_control_plane if self.seen else self.progress.remaining.is_kubernetes
         return is_one_now or (self._installs_k3s and self.rank != AGENTS)
 
     @property
@@ -94,23 +94,23 @@ class StagedJob(Work):
     @property
     def is_left_broken(self) -> bool:
         """As by an upgrade, which nothing rolls back."""
-        cluster = self.seen.node.snapshot.cluster if self.seen else None
-        is_stuck = any(one.name == "reboot" and one.blockers for one in self.progress.outlook.stages)
+        cluster = self.seen.host.snapshot.cluster if self.seen else None
+        is_stuck = any(one.name == "reboot" and one.blockers for one in self.progress.remaining.stages)
         has_failed = self.report.status in ("errors", "failed")
         return has_failed and (is_stuck or bool(cluster and cluster.has_our_cordon))
 
     @property
-    def halts_rollout(self) -> bool:
+    def stops_rollout(self) -> bool:
         if self._rest and not self.progress.done:
-            return self._rest.halts_rollout
+            return self._rest.stops_rollout
         # A host that only waits for its first reboot has lost nothing.
         return self.was_begun and (
             self.report.is_bad or (self._has_harmed and self.report.status == "pending")
         )
 
     def objection(self, control_plane: ControlPlane) -> str | None:
-        outlook = self.progress.outlook
-        plan = outlook.harm_of(outlook.next) if outlook.next else outlook.plan
+        remaining = self.progress.remaining
+        plan = remaining.harm_of(remaining.next) if remaining.next else remaining.plan
         return control_plane.objection(self.session, plan) if plan else None
 
     def crashed(self, message: str) -> HostReport:
@@ -118,10 +118,10 @@ class StagedJob(Work):
             return self.progress.with_stages(self._rest.crashed(message))
         return self.progress.failed(message, "unknown")
 
-    def carry_out(self, control_plane: ControlPlane, fleet: Sequence[Work]) -> None:
+    def run(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
         try:
-            if self.progress.outlook.next:
-                with self._surveyor.installer.locked():
+            if self.progress.remaining.next:
+                with self._stage_planner.installer.locked():
                     self._do_stages(control_plane, fleet)
             else:
                 self._repair_and_verify(control_plane)
@@ -131,23 +131,23 @@ class StagedJob(Work):
             self._end_drain()
 
     def _look(self, control_plane: ControlPlane) -> None:
-        if self.session.roster:
-            self.session.roster.forget()
-        self.progress.see(self._surveyor.look())
+        if self.session.node_cache:
+            self.session.node_cache.forget()
+        self.progress.see(self._stage_planner.look())
         if self.seen:
             control_plane.saw(self.name, self.seen, self.session.glance)
-            if self.seen.node.snapshot.journal.at_work:
+            if self.seen.host.snapshot.journal.at_work:
                 raise RefusalError("another gpunode run is changing it.")
 
-    def _do_stages(self, control_plane: ControlPlane, fleet: Sequence[Work]) -> None:
+    def _do_stages(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
         tried: list[Stage] = []
         for _ in range(MAX_ROUNDS):
             self._look(control_plane)
-            outlook = self.progress.outlook
-            if outlook.is_blocked or outlook.stop:
+            remaining = self.progress.remaining
+            if remaining.is_blocked or remaining.stop:
                 self.report = self.progress.report()
                 return
-            if (stage := outlook.next) is None:
+            if (stage := remaining.next) is None:
                 self._repair_and_verify(control_plane)
                 return
             if reason := self._waits_for_others(stage, fleet):
@@ -168,8 +168,8 @@ class StagedJob(Work):
                 tried = list(filter(permission.reboots, tried))
         raise HostError(f"The stages have not come to an end in {MAX_ROUNDS} rounds.")
 
-    def _waits_for_others(self, stage: Stage, fleet: Sequence[Work]) -> str | None:
-        others = [one for one in fleet if isinstance(one, StagedJob) and one is not self]
+    def _waits_for_others(self, stage: Stage, fleet: Sequence[Job]) -> str | None:
+        others = [one for one in fleet if isinstance(one, InstallJob) and one is not self]
         if stage.name == "runtime" and self.rank != FOUNDERS:
             unready = ", ".join(one.name for one in others if one.is_unready_founder)
             return f"It joins no cluster until k3s runs on {unready}; run again then." if unready else None
@@ -183,7 +183,7 @@ class StagedJob(Work):
         return None
 
     def _make_way(self, stage: Stage, control_plane: ControlPlane) -> None:
-        harm = self.progress.outlook.harm_of(stage)
+        harm = self.progress.remaining.harm_of(stage)
         if harm is None or permission.only_prepares(stage):
             return
         if not (harm.disruptions or stage.disruption or permission.reboots(stage)):
@@ -191,7 +191,7 @@ class StagedJob(Work):
         self._heed(control_plane)
         if harm.drains and not self._drain:
             self.was_begun = True
-            drain = Drain(self.session.roster, harm, self.session.log)
+            drain = Drain(self.session.node_cache, harm, self.session.log)
             drain.begin()
             self._drain, self.progress.drained = drain, harm
             self.session.hold_cordon(harm)
@@ -209,7 +209,7 @@ class StagedJob(Work):
             self.session.log(f"{stage.name}: {text}")
             self.report = self.progress.failed("The run was interrupted.", "unknown")
             try:
-                self._surveyor.installer.perform(action)
+                self._stage_planner.installer.perform(action)
             except HostError as error:
                 raise HostError(f"The stage {stage.name} could not {_as_verb(text)}: {error}") from None
             self.progress.finished_action(stage)
@@ -219,7 +219,7 @@ class StagedJob(Work):
         plan = self.seen
         assert plan, "without Python, there is always a stage to do"
         if plan.packages:
-            self.session.why_no_packages = "The toolkit's packages are installed, but that did not cure it."
+            self.session.why_no_packages = "The toolkit's packages are installed, but that did not fix it."
             plan = self.session.plan()
         if plan.changes_anything:
             self._repair(plan, control_plane)
@@ -237,7 +237,7 @@ class StagedJob(Work):
     def _verified(self, plan: Plan) -> HostReport:
         if self.session.scope is not None:
             return build.planned(self.name, plan)
-        if plan.node.engines:
+        if plan.host.engines:
             return self.session.verify()
         return build.diagnosed(self.name, self.session.examine())
 
@@ -249,7 +249,7 @@ class StagedJob(Work):
             # No plan could show these diffs earlier.
             self.session.show(self._rest.report.model_copy(update={"verification": [], "not_checked": []}))
         try:
-            self._rest.carry_out(control_plane, ())
+            self._rest.run(control_plane, ())
         finally:
             self.was_begun = self.was_begun or self._rest.was_begun
             self.report = self.progress.with_stages(self._rest.report)

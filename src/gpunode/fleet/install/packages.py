@@ -37,7 +37,7 @@ pid=$(cat /run/zypp.pid 2>/dev/null)
 """
 # needrestart would otherwise restart the engine, or anything else with an old library.
 ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
-# A failure here is not the end: the install may be what mends it, and it names the cause if not.
+# A failure here is not the end: the install may be what fixes it, and it names the cause if not.
 RESUME_DPKG = """
 if [ -n "$(ls /var/lib/dpkg/updates)$(dpkg --audit)" ]; then
     dpkg --force-confdef --force-confold --configure -a || apt-get -y --no-remove -f install \\

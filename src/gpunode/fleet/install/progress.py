@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 
-from gpunode.fleet.install.remaining import Outlook
+from gpunode.fleet.install.remaining import RemainingStages
 from gpunode.model.edits import InstallToolkit
 from gpunode.plan.bootstrap.actions import Action, Install, Reboot
 from gpunode.plan.bootstrap.stage import Stage, StageName
@@ -11,7 +11,7 @@ from gpunode.plan.plan import DRAIN, Plan
 from gpunode.report import bootstrap, build, changes
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, ReportedStage, StageStatus, Status
 
-BLOCKED = "Mend what blocks it, and run again."
+BLOCKED = "Fix what blocks it, and run again."
 GOES_ON = "What was done stays, and the next run goes on from there."
 LAST_STAGE_REFUSED = "The stage gpu_node changed nothing:"
 LAST_STAGE: dict[Status, StageStatus] = {
@@ -25,42 +25,42 @@ LAST_STAGE: dict[Status, StageStatus] = {
 @dataclass
 class Progress:
     name: str
-    outlook: Outlook
+    remaining: RemainingStages
     done: dict[StageName, list[Action]] = field(default_factory=dict)
     current: StageName | None = None  # The stage that is being done.
     drained: Plan | None = None
     _aims: dict[StageName, str] = field(default_factory=dict)  # A finished stage only says that all is there.
-    _cures: list[ReportedFinding] = field(default_factory=list)
+    _fixes: list[ReportedFinding] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.see(self.outlook)
+        self.see(self.remaining)
 
-    def see(self, outlook: Outlook) -> None:
-        self.outlook, self.current = outlook, None
-        if outlook.plan and outlook.cure and not self._cures:
-            findings = outlook.plan.findings
+    def see(self, remaining: RemainingStages) -> None:
+        self.remaining, self.current = remaining, None
+        if remaining.plan and remaining.fix and not self._fixes:
+            findings = remaining.plan.findings
             rules = {one.rule for one in findings if any(isinstance(e, InstallToolkit) for e in one.edits)}
-            self._cures = [
-                one for one in build.planned(self.name, outlook.plan).findings if one.rule in rules
+            self._fixes = [
+                one for one in build.planned(self.name, remaining.plan).findings if one.rule in rules
             ]
 
     def finished_action(self, stage: Stage) -> None:
         """The first of those that were left."""
-        place = [one.name for one in self.outlook.stages].index(stage.name)
-        first, *rest = self.outlook.stages[place].actions
-        self.outlook.stages[place] = dataclasses.replace(stage, actions=tuple(rest))
+        place = [one.name for one in self.remaining.stages].index(stage.name)
+        first, *rest = self.remaining.stages[place].actions
+        self.remaining.stages[place] = dataclasses.replace(stage, actions=tuple(rest))
         self.done.setdefault(stage.name, []).append(first)
         if isinstance(first, Install | Reboot) or stage.name not in self._aims:
             self._aims[stage.name] = stage.summary
 
     def report(self) -> HostReport:
         """Of a host that is not being changed."""
-        outlook = self.outlook
-        if outlook.plan and not outlook.next and not outlook.is_blocked:
-            return self.with_stages(build.planned(self.name, outlook.plan))
-        if outlook.is_blocked:
+        remaining = self.remaining
+        if remaining.plan and not remaining.next and not remaining.is_blocked:
+            return self.with_stages(build.planned(self.name, remaining.plan))
+        if remaining.is_blocked:
             return self._unfinished("errors", BLOCKED if self.done else f"Nothing was changed. {BLOCKED}")
-        return self._unfinished("pending", outlook.stop)
+        return self._unfinished("pending", remaining.stop)
 
     def stopped(self, reason: str) -> HostReport:
         return self._unfinished("pending", reason)
@@ -79,10 +79,8 @@ class Progress:
         report = ordinary.model_copy(update={"stages": [*self._stages(), last]})
         if self.done:
             left = {one.rule for one in ordinary.findings}
-            cured = [
-                one.model_copy(update={"cure": "applied"}) for one in self._cures if one.rule not in left
-            ]
-            report.findings = [*cured, *ordinary.findings]
+            fixed = [one.model_copy(update={"fix": "applied"}) for one in self._fixes if one.rule not in left]
+            report.findings = [*fixed, *ordinary.findings]
             report.applied, report.was_foreseen = True, False
             if ordinary.outcome == "refused":
                 message = (ordinary.message or "").replace(build.NOT_CHANGED, LAST_STAGE_REFUSED)
@@ -91,16 +89,18 @@ class Progress:
         return self._with_harm(report, [self.drained] if self.drained else [])
 
     def _unfinished(self, status: Status, message: str | None) -> HostReport:
-        outlook = self.outlook
-        ahead = [stage.name for stage in outlook.stages if stage.actions or stage.later or stage.blockers]
-        later = f"Its diffs wait for the stage {ahead[-1] if ahead else outlook.stages[-1].name}."
+        remaining = self.remaining
+        ahead = [stage.name for stage in remaining.stages if stage.actions or stage.later or stage.blockers]
+        later = f"Its diffs wait for the stage {ahead[-1] if ahead else remaining.stages[-1].name}."
         last = ReportedStage(name="gpu_node", status="waiting", summary="Repair and verify.", later=later)
         report = HostReport(name=self.name, status=status)
-        if outlook.plan and outlook.cure and not self.done:
-            report = build.planned(self.name, outlook.plan)  # Its other cures, as far as they can be told.
+        if remaining.plan and remaining.fix and not self.done:
+            report = build.planned(self.name, remaining.plan)  # Its other fixes, as far as they can be told.
         stages = [*self._stages(), last]
         update = {"status": status, "message": message, "applied": bool(self.done), "stages": stages}
-        permitted = (outlook.harm_of(one) for one in outlook.stages if one.name not in outlook.withheld)
+        permitted = (
+            remaining.harm_of(one) for one in remaining.stages if one.name not in remaining.blocked_reason
+        )
         return self._with_harm(report.model_copy(update=update), [one for one in permitted if one])
 
     def _with_harm(self, report: HostReport, harms: list[Plan]) -> HostReport:
@@ -114,16 +114,16 @@ class Progress:
         return report
 
     def _stages(self) -> list[ReportedStage]:
-        withheld = self.outlook.withheld
+        blocked_reason = self.remaining.blocked_reason
         stages = [
             one
             if one.actions or one.blockers
             else dataclasses.replace(one, summary=self._aims.get(one.name, one.summary))
-            for one in self.outlook.stages
+            for one in self.remaining.stages
         ]
         return [
             bootstrap.reported(
-                one, self.done.get(one.name, []), withheld.get(one.name), one.name == self.current
+                one, self.done.get(one.name, []), blocked_reason.get(one.name), one.name == self.current
             )
             for one in stages
         ]

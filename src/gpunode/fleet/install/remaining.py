@@ -20,12 +20,12 @@ class OutdatedError(Exception):
 
 
 @dataclass
-class Outlook:
+class RemainingStages:
     stages: list[Stage]
     plan: Plan | None = None  # The ordinary one. None without Python.
-    cure: InstallToolkit | None = None
+    fix: InstallToolkit | None = None
     harm: dict[StageName, list[Disruption]] = field(default_factory=dict)
-    withheld: dict[StageName, str] = field(default_factory=dict)
+    blocked_reason: dict[StageName, str] = field(default_factory=dict)
     is_kubernetes: bool = False  # As far as a shell can tell; only without Python.
 
     @property
@@ -39,13 +39,16 @@ class Outlook:
     @property
     def stop(self) -> str | None:
         """Why the next stage may not be done."""
-        return self.withheld.get(self.next.name) if self.next else None
+        return self.blocked_reason.get(self.next.name) if self.next else None
 
     def suggest_whole_settings(self, plan: Plan) -> None:
         """So that one more run is enough, each stage names the permissions that all of them need."""
-        node, of_repair = plan.node, suggestions.suggested("allow", (one.withheld for one in plan.findings))
+        node, of_repair = (
+            plan.host,
+            suggestions.suggested("allow", (one.blocked_reason for one in plan.findings)),
+        )
         allow = [
-            *suggestions.suggested("allow", self.withheld.values()),
+            *suggestions.suggested("allow", self.blocked_reason.values()),
             *permission.for_later_reboot(node, self.stages),
             *(one for one in of_repair if one != "packages"),  # A bootstrap needs no permission for those.
         ]
@@ -53,7 +56,7 @@ class Outlook:
         def whole(text: str) -> str:
             return suggestions.whole(text, node.settings, allow)
 
-        self.withheld = {name: whole(reason) for name, reason in self.withheld.items()}
+        self.blocked_reason = {name: whole(reason) for name, reason in self.blocked_reason.items()}
         self.stages = [
             dataclasses.replace(one, later=whole(one.later), notices=tuple(map(whole, one.notices)))
             for one in self.stages
@@ -62,72 +65,76 @@ class Outlook:
 
     def harm_of(self, stage: Stage) -> Plan | None:
         """In the form that the drain and the control-plane guard take."""
-        return self.plan and Plan(self.plan.node, disruptions=self.harm.get(stage.name, []))
+        return self.plan and Plan(self.plan.host, disruptions=self.harm.get(stage.name, []))
 
 
 @dataclass
-class Surveyor:
+class StagePlanner:
     session: Session
     installer: Installer
     is_bootstrap: bool
-    cure: InstallToolkit | None = None  # Kept once seen, since its finding goes before its stage is over.
+    fix: InstallToolkit | None = None  # Kept once seen, since its finding goes before its stage is over.
 
-    def look(self) -> Outlook:
+    def look(self) -> RemainingStages:
         """The shell is asked only where Python gives no answer, so a finished host costs one command."""
         self.session.reader.more_reads = bootstrap_plan.READS
         try:
-            outlook = self.session.read(self._judge)
+            remaining = self.session.read(self._judge)
         except HostError as error:
-            outlook = self._without_python(error)
-        self.cure = outlook.cure
-        outlook.stages = [self._checked(stage) for stage in outlook.stages]
-        return outlook
+            remaining = self._without_python(error)
+        self.fix = remaining.fix
+        remaining.stages = [self._checked(stage) for stage in remaining.stages]
+        return remaining
 
-    def _without_python(self, error: HostError) -> Outlook:
+    def _without_python(self, error: HostError) -> RemainingStages:
         if not self.is_bootstrap:
             raise error
         try:
             seen = self.installer.probe()
         except HostError:
             raise error from None
-        outlook = Outlook(probe.stages(seen, self.session.settings), is_kubernetes="kubernetes" in seen.has)
+        remaining = RemainingStages(
+            probe.stages(seen, self.session.settings), is_kubernetes="kubernetes" in seen.has
+        )
         if "python" in seen.has:
             raise error
-        return outlook
+        return remaining
 
-    def _judge(self, snapshot: Snapshot) -> Outlook:
-        outlook = self._outlook(self.session.plan_of(snapshot))
-        if any(harm and harm.drains for harm in map(outlook.harm_of, outlook.stages)):
-            return self._outlook(self.session.plan_of(snapshot, for_a_drain=True))
-        return outlook
+    def _judge(self, snapshot: Snapshot) -> RemainingStages:
+        remaining = self._remaining(self.session.plan_of(snapshot))
+        if any(harm and harm.drains for harm in map(remaining.harm_of, remaining.stages)):
+            return self._remaining(self.session.plan_of(snapshot, for_a_drain=True))
+        return remaining
 
-    def _outlook(self, plan: Plan) -> Outlook:
-        node = plan.node
-        outlook = Outlook(list(bootstrap_plan.stages(node)) if self.is_bootstrap else [], plan, self.cure)
-        if not outlook.cure and not outlook.next:
-            outlook.cure = plan.packages or (self._cure_of_error(plan) if self.is_bootstrap else None)
-        if outlook.cure:
-            curing = toolkit.stage(node, outlook.cure.release)
-            outlook.stages = [curing if one.name == curing.name else one for one in outlook.stages] or [
+    def _remaining(self, plan: Plan) -> RemainingStages:
+        node = plan.host
+        remaining = RemainingStages(
+            list(bootstrap_plan.stages(node)) if self.is_bootstrap else [], plan, self.fix
+        )
+        if not remaining.fix and not remaining.next:
+            remaining.fix = plan.packages or (self._fix_of_error(plan) if self.is_bootstrap else None)
+        if remaining.fix:
+            curing = toolkit.stage(node, remaining.fix.release)
+            remaining.stages = [curing if one.name == curing.name else one for one in remaining.stages] or [
                 curing
             ]
-        outlook.stages = [stage for stage in outlook.stages if stage.name != "gpu_node"]
+        remaining.stages = [stage for stage in remaining.stages if stage.name != "gpu_node"]
         is_controller = self.installer.is_controller(node.snapshot.boot_id)
-        for stage in outlook.stages:
-            outlook.harm[stage.name] = permission.harm(node, stage)
+        for stage in remaining.stages:
+            remaining.harm[stage.name] = permission.harm(node, stage)
             if reason := permission.refusal(node, stage, is_controller):
-                outlook.withheld[stage.name] = reason
-        outlook.suggest_whole_settings(plan)
-        return outlook
+                remaining.blocked_reason[stage.name] = reason
+        remaining.suggest_whole_settings(plan)
+        return remaining
 
-    def _cure_of_error(self, plan: Plan) -> InstallToolkit | None:
+    def _fix_of_error(self, plan: Plan) -> InstallToolkit | None:
         """A bootstrap is consent to packages. But a toolkit that works stays, whatever its warnings."""
-        if not any(one.severity == "error" and one.withheld for one in plan.findings):
+        if not any(one.severity == "error" and one.blocked_reason for one in plan.findings):
             return None
-        settings = plan.node.settings
+        settings = plan.host.settings
         consenting = settings.model_copy(update={"allow": (*settings.allow, "packages")})
         errors = (
-            one for one in plan_from(plan.node.snapshot, consenting).findings if one.severity == "error"
+            one for one in plan_from(plan.host.snapshot, consenting).findings if one.severity == "error"
         )
         return next((edit for one in errors for edit in one.edits if isinstance(edit, InstallToolkit)), None)
 
@@ -136,6 +143,6 @@ class Surveyor:
             try:
                 self.installer.check(action)
             except HostError as error:
-                blocker = Blocker(f"{error}.", "Put the right file there, or mend the setting that names it.")
+                blocker = Blocker(f"{error}.", "Put the right file there, or fix the setting that names it.")
                 stage = dataclasses.replace(stage, blockers=(*stage.blockers, blocker))
         return stage

@@ -9,7 +9,7 @@ import shlex
 
 from gpunode.errors import HostError
 from gpunode.onhost.system.durable import STAGED
-from gpunode.transport.script import FOLDER, Link, Result, must_succeed
+from gpunode.transport.script import DIRECTORY, Link, Result, must_succeed
 
 REPOSITORY_FILE = re.compile(
     r"/etc/(apt/(sources\.list\.d|keyrings|auth\.conf\.d)|yum\.repos\.d|pki/rpm-gpg|zypp/\w+\.d)/"
@@ -26,7 +26,7 @@ class NewSources:
         """Before `path` is written. The copy stays on the host, since it may hold a login."""
         if not REPOSITORY_FILE.match(path) or path in self._copies:
             return
-        copy, quoted = f"{FOLDER}/before.{len(self._copies)}", shlex.quote(path)
+        copy, quoted = f"{DIRECTORY}/before.{len(self._copies)}", shlex.quote(path)
         must_succeed(self._link.run_script(f"rm -f {copy}; [ ! -e {quoted} ] || cp -p {quoted} {copy}"))
         self._copies[path] = copy
 

@@ -17,7 +17,7 @@ def run_uses_gpunode() -> bool:
 
 
 def uses_gpunode(operations: Iterable[str]) -> bool:
-    """Follows what the deploys include or import from their own folder and from the working folder."""
+    """Follows what the deploys include or import from their own directory and from the working directory."""
     waiting = [name for one in operations for name in (one, _file_of(one.rpartition(".")[0]))]
     seen = set()
     while waiting:

@@ -12,8 +12,8 @@ from gpunode.model.edits import Disruption, Edit, Notice
 from gpunode.model.engine import Engine, is_nvidia
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import Node
-from gpunode.model.snapshot.reads import NotLookedAtError, Path
+from gpunode.model.node import HostState
+from gpunode.model.snapshot.reads import NotCollectedError, Path
 from gpunode.model.snapshot.stored_containers import Store, StoredContainer
 from gpunode.model.toolkit import impact
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
@@ -29,7 +29,7 @@ WORDS = {
     GPUS_FLAG: "ask by `docker run --gpus`",
     HOOK: "ask by NVIDIA_VISIBLE_DEVICES through the hook file",
 }
-PODMAN_STORES = [f"{folder}/containers/storage" for folder in ("/var/lib", "/home/*/.local/share")]
+PODMAN_STORES = [f"{directory}/containers/storage" for directory in ("/var/lib", "/home/*/.local/share")]
 
 
 def name_of(engine: Engine) -> str:
@@ -41,7 +41,7 @@ def in_words(way: str) -> str:
     return WORDS.get(way) or f"use the {way.removeprefix(HANDLER)} runtime"
 
 
-def working(node: Node, engine: Engine, as_running: bool = False) -> set[str]:
+def working(host: HostState, engine: Engine, as_running: bool = False) -> set[str]:
     """Returns the ways that the engine's files allow, or with `as_running` its loaded handlers."""
     live = engine.live if as_running else None
     handlers = {name: one.binary for name, one in live.handlers.items()} if live else engine.handlers
@@ -49,19 +49,19 @@ def working(node: Node, engine: Engine, as_running: bool = False) -> set[str]:
     is_default = (live.default if live else engine.default_handler) in good
     found = {HANDLER + name for name in good} | ({DEFAULT} if is_default else set())
     with contextlib.suppress(FileError):  # No request gets past an invalid file.
-        found |= set(_through_toolkit(node, engine, bool(good), is_default))
+        found |= set(_through_toolkit(host, engine, bool(good), is_default))
     with contextlib.suppress(FileError):
-        cdi = Cdi(node)
+        cdi = Cdi(host)
         specs = (spec for one in cdi.readers if one.name == engine.name for spec in cdi.read_by(one))
         found |= {CDI for spec in specs if spec.kind == GPU_KIND}
     return found
 
 
-def _through_toolkit(node: Node, engine: Engine, has_handler: bool, is_default: bool) -> Iterator[str]:
-    if (toolkit := node.toolkit_of(engine)) is None:
+def _through_toolkit(host: HostState, engine: Engine, has_handler: bool, is_default: bool) -> Iterator[str]:
+    if (toolkit := host.toolkit_of(engine)) is None:
         return
     # By the file alone, and not by what gpu_toolkit_config is about to write.
-    use = ToolkitUse(node, toolkit)
+    use = ToolkitUse(host, toolkit)
     use.toolkit = toolkit
     takes_variable = toolkit.value(ACCEPT_ENVVAR) is True
     if has_handler and takes_variable:
@@ -101,7 +101,7 @@ def _store(engine: Engine, path: Path) -> Store:
         return store
     if engine.snapshot.is_saved:
         return Store(error="the saved snapshot does not list them")
-    raise NotLookedAtError(*path)
+    raise NotCollectedError(*path)
 
 
 def stores(engine: Engine) -> list[Store]:
@@ -131,5 +131,5 @@ def harm(engine: Engine, lost: Collection[str], named: Collection[str]) -> list[
         names += [one.name for one in engine.workloads if one.has_gpu_devices and one.name not in named]
     if names:
         cause = f"These containers of {engine.name} would fail or get no GPU at their next start"
-        edits.append(Disruption(name_of(engine), cause, tuple(sorted(names)), harms_workloads=are_pods))
+        edits.append(Disruption(name_of(engine), cause, tuple(sorted(names)), disrupts_workloads=are_pods))
     return edits

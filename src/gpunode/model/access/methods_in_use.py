@@ -13,10 +13,10 @@ from gpunode.model.engine import NVIDIA, Engine, is_nvidia
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
 from gpunode.model.gpu.container_evidence import has_mig_instances, is_all_in_empty_mig_mode, whole_gpus
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.gpus import AskedBy, GpuRequest
-from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.model.toolkit.install import BINARIES
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
@@ -25,7 +25,7 @@ PLUGIN_KIND, MANAGEMENT_KIND = "k8s.device-plugin.nvidia.com/gpu", "management.n
 ENGINES_ANNOTATION = "cdi.k8s.io/"  # Any other is read by the toolkit, under a handler made for it.
 THROUGH_TOOLKIT = ("envvar", "privileged", "volume-mounts")
 # Other rules report a file that cannot be read. Here it only shows no way.
-UNREADABLE = (FileError, NotLookedAtError)
+UNREADABLE = (FileError, NotCollectedError)
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,10 @@ class Way:
 class Ways:
     """Those of one engine: as it runs, or as it will once it has loaded its files."""
 
-    def __init__(self, node: Node, engine: Engine, settings: Settings, once_loaded: bool = False) -> None:
-        self.node, self.engine, self.settings = node, engine, settings
+    def __init__(
+        self, host: HostState, engine: Engine, settings: Settings, once_loaded: bool = False
+    ) -> None:
+        self.host, self.engine, self.settings = host, engine, settings
         live = None if once_loaded else engine.live
         binaries = {name: one.binary for name, one in live.handlers.items()} if live else engine.handlers
         self.default = live.default if live else engine.default_handler
@@ -51,7 +53,7 @@ class Ways:
     @property
     def in_use(self) -> list[Way]:
         """Those that settings, files or workloads show to be used. Each of them must work."""
-        if self.node.driver and is_all_in_empty_mig_mode(self.node.driver):
+        if self.host.driver and is_all_in_empty_mig_mode(self.host.driver):
             return []
         if isinstance(self.engine, Podman):
             return [self._by_cdi_name if self.engine.knows_cdi else Way(DEFAULT, "envvar")]
@@ -79,7 +81,7 @@ class Ways:
     @property
     def _by_cdi_name(self) -> Way:
         """Asks for what the host's own spec offers, which may be fewer GPUs on purpose."""
-        specs, driver = self._specs(GPU_KIND), self.node.driver
+        specs, driver = self._specs(GPU_KIND), self.host.driver
         names, everything = {name for spec in specs for name in spec.names}, f"{GPU_KIND}=all"
         is_whole = everything in names and not (driver and all(gpus_left_out(one, driver) for one in specs))
         return Way(DEFAULT, "cdi", tuple([] if is_whole else sorted(names - {everything})) or (everything,))
@@ -93,9 +95,9 @@ class Ways:
         ways = [Way(self._handler, self._usual_by)]
         if self._reads_cdi and self._specs(GPU_KIND):
             ways.append(self._by_cdi_name)
-        toolkit = self.node.toolkit_of(self.engine)
+        toolkit = self.host.toolkit_of(self.engine)
         with contextlib.suppress(*UNREADABLE):
-            use = ToolkitUse(self.node, toolkit) if toolkit and not toolkit.is_operators else None
+            use = ToolkitUse(self.host, toolkit) if toolkit and not toolkit.is_operators else None
             by_spec = use and self.engine not in use.dockers_without_cdi and self._specs(GPU_KIND)
             # A mode or a key under which the hook serves nobody was set by someone who asks in another way.
             serves = use and "envvar" in self._accepted and (self._default_is_toolkit or not use.hook_refuses)
@@ -104,13 +106,13 @@ class Ways:
         return ways
 
     def _of_pods(self) -> list[Way]:
-        strategies, installer = self.settings.device_list_strategy, self.node.operator.installer
+        strategies, installer = self.settings.device_list_strategy, self.host.operator.installer
         has_spec = bool(self._specs(PLUGIN_KIND))
         by_cdi = [Way(DEFAULT, "cdi", self._names("uuid", PLUGIN_KIND))] * (has_spec and self._reads_cdi)
         if installer and installer.uses_nri and installer.needs_no_handler(self.engine):
             return by_cdi or [Way(DEFAULT, "cdi", (f"{MANAGEMENT_KIND}=all",))]
         # A plugin that uses CDI writes its spec as it starts. Until then, the Operator's own setting must do.
-        traces = self.node.snapshot.operator
+        traces = self.host.snapshot.operator
         uses_cdi = has_spec or bool(
             installer and installer.writes_cdi_spec and traces and not traces.plugin_roots
         )
@@ -121,13 +123,13 @@ class Ways:
         by = granted[0].by if granted and not strategies else self._usual_by
         named = Way(self._handler, by, self._names(granted[0].form if granted else "uuid"))
         # NVML is not asked for the UUIDs of MIG instances, but a request for all GPUs includes them.
-        has_instances = bool(self.node.driver and has_mig_instances(self.node.driver))
+        has_instances = bool(self.host.driver and has_mig_instances(self.host.driver))
         return [named, *[Way(self._handler, by)] * has_instances]
 
     @property
     def _handler(self) -> str:
         """The one that GPU workloads run on."""
-        installer = self.node.operator.installer
+        installer = self.host.operator.installer
         if self.settings.default_runtime:
             return DEFAULT
         if installer and installer.needs_no_handler(self.engine) and NVIDIA not in self.engine.handlers:
@@ -138,7 +140,7 @@ class Ways:
     @cached_property
     def _accepted(self) -> list[AskedBy]:
         """The requests that the toolkit honours."""
-        toolkit = self.node.toolkit_of(self.engine)
+        toolkit = self.host.toolkit_of(self.engine)
         keys: dict[AskedBy, tuple[str, ...]] = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}
         with contextlib.suppress(*UNREADABLE):
             if toolkit:
@@ -154,7 +156,7 @@ class Ways:
 
     @cached_property
     def _requests(self) -> list[GpuRequest]:
-        survey, is_docker = self.node.snapshot.gpu_containers, isinstance(self.engine, Docker)
+        survey, is_docker = self.host.snapshot.gpu_containers, isinstance(self.engine, Docker)
         ours = (self.engine.name, self.engine.socket, *[""] * (not is_docker))
         return [one for one in (survey.requests if survey else []) if one.engine in ours]
 
@@ -176,15 +178,15 @@ class Ways:
         """All the GPUs, named in this form."""
         if kind == PLUGIN_KIND and (specs := self._specs(kind)):
             return tuple(sorted(specs[-1].names))  # It lists just what the plugin hands out.
-        listed = self.node.driver.nvml.gpus if self.node.driver else []
-        whole = whole_gpus(self.node.driver) if self.node.driver and form != "all" else []
+        listed = self.host.driver.nvml.gpus if self.host.driver else []
+        whole = whole_gpus(self.host.driver) if self.host.driver and form != "all" else []
         names = [str(gpu.uuid if form == "uuid" else listed.index(gpu)) for gpu in whole] or ["all"]
         return tuple(f"{kind}={name}" if kind else name for name in names)
 
     @cached_property
     def _cdi(self) -> Cdi | None:
         with contextlib.suppress(*UNREADABLE):
-            return Cdi(self.node)
+            return Cdi(self.host)
         return None
 
     def _specs(self, kind: str) -> list[Spec]:

@@ -8,11 +8,11 @@ from typing import Any
 from gpunode.formats import toml
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi_spec import GPU_KIND
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.engine import SYSTEM_FOLDERS, Engine
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.engine import SYSTEM_DIRECTORIES, Engine
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.state import TOOLKIT
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import HOOK, LDCONFIGS, PACKAGED_CONFIG, Toolkit
@@ -23,9 +23,9 @@ BY_RUNTIME, BY_DOCKER, BY_PODMAN = "the runtime in legacy mode", "`docker run --
 
 
 class ToolkitUse:
-    def __init__(self, node: Node, toolkit: Toolkit) -> None:
-        self.node, self.snapshot = node, node.snapshot
-        coming = {} if toolkit.is_operators else node.settings.toolkit_config
+    def __init__(self, host: HostState, toolkit: Toolkit) -> None:
+        self.host, self.snapshot = host, host.snapshot
+        coming = {} if toolkit.is_operators else host.settings.toolkit_config
         self.toolkit = dataclasses.replace(toolkit, coming=coming)
 
     @cached_property
@@ -33,9 +33,9 @@ class ToolkitUse:
         """Those that run its runtime, or are about to. Podman has none."""
         return [
             engine
-            for engine in self.node.engines
+            for engine in self.host.engines
             if not isinstance(engine, Podman)
-            if (own := self.node.toolkit_of(engine)) and own.config_path == self.toolkit.config_path
+            if (own := self.host.toolkit_of(engine)) and own.config_path == self.toolkit.config_path
         ]
 
     @cached_property
@@ -44,7 +44,7 @@ class ToolkitUse:
         dockers: list[Engine] = [one for one in self.engines if isinstance(one, Docker)]
         if not dockers or self.toolkit.config_path != PACKAGED_CONFIG:
             return []
-        cdi = Cdi(self.node)
+        cdi = Cdi(self.host)
         has_spec = any(
             spec.kind == GPU_KIND
             for reader in cdi.readers
@@ -55,17 +55,19 @@ class ToolkitUse:
 
     @property
     def has_hook(self) -> bool:
-        return any(self.snapshot.program(f"{folder}/{HOOK}").executable for folder in SYSTEM_FOLDERS)
+        return any(
+            self.snapshot.program(f"{directory}/{HOOK}").executable for directory in SYSTEM_DIRECTORIES
+        )
 
     @cached_property
     def direct_callers(self) -> list[str]:
         """Of the hook. In the CDI modes, the runtime takes the hook out of what it is given."""
-        default = self.node.settings.default_runtime
+        default = self.host.settings.default_runtime
         by_docker = any(
             not (one.defaults_to_toolkit if default is None else default) for one in self.dockers_without_cdi
         )
         by_podman = self.toolkit.config_path == PACKAGED_CONFIG and any(
-            isinstance(one, Podman) and one.legacy_hooks for one in self.node.engines
+            isinstance(one, Podman) and one.legacy_hooks for one in self.host.engines
         )
         return [BY_DOCKER] * (by_docker and self.has_hook) + [BY_PODMAN] * by_podman
 
@@ -78,7 +80,7 @@ class ToolkitUse:
 
     @property
     def runs_legacy(self) -> bool:
-        has_only_podman = bool(self.node.engines) and all(isinstance(e, Podman) for e in self.node.engines)
+        has_only_podman = bool(self.host.engines) and all(isinstance(e, Podman) for e in self.host.engines)
         return self.toolkit.mode == "legacy" and not has_only_podman
 
     @cached_property
@@ -97,9 +99,9 @@ class ToolkitUse:
         return f"{self.source_of(key)} sets {toolkit_settings.describe({key: value})}"
 
     def set(self, values: Mapping[toml.Key, Any]) -> list[Edit]:
-        """What the user has set stays, or two cures would undo each other at every run."""
-        if theirs := [".".join(key) for key in values if key in self.node.settings.toolkit_config]:
-            raise NoCureError(f"gpu_toolkit_config sets {', '.join(theirs)}; change it there.")
+        """What the user has set stays, or two fixes would undo each other at every run."""
+        if theirs := [".".join(key) for key in values if key in self.host.settings.toolkit_config]:
+            raise NoSafeFixError(f"gpu_toolkit_config sets {', '.join(theirs)}; change it there.")
         return toolkit_settings.set_values(self.toolkit, values)
 
     def working_ldconfig(self, *preferred: str) -> str | None:
@@ -110,8 +112,8 @@ class ToolkitUse:
         return None
 
 
-def uses(node: Node) -> list[ToolkitUse]:
+def uses(host: HostState) -> list[ToolkitUse]:
     """Not a toolkit that the Operator has left behind or is about to write again."""
-    part = node.operator.parts.get(TOOLKIT)
+    part = host.operator.parts.get(TOOLKIT)
     is_settled = part is None or part.state == "ready"
-    return [ToolkitUse(node, one) for one in node.toolkits if is_settled or not one.is_operators]
+    return [ToolkitUse(host, one) for one in host.toolkits if is_settled or not one.is_operators]

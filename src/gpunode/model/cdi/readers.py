@@ -17,7 +17,7 @@ from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import MODE
 
@@ -38,7 +38,7 @@ CDI_MODE = ("nvidia-container-runtime", "modes", "cdi")
 class Reader:
     name: str
     release: Version | None
-    folders: tuple[str, ...]  # A later one wins.
+    directories: tuple[str, ...]  # A later one wins.
     needs_gpu_spec: bool  # Kubernetes does not: its device plugin brings a spec of its own.
     harm_of_none: Literal["error", "warning"] | None = "error"  # Less where there is another way to the GPUs.
 
@@ -52,26 +52,26 @@ class Reader:
         return needed if needed and self.release and self.release < needed else None
 
 
-def readers(node: Node) -> list[Reader]:
+def readers(host: HostState) -> list[Reader]:
     found: list[Reader | None] = []
-    for engine in node.engines:
+    for engine in host.engines:
         with contextlib.suppress(FileError):  # Other rules report the file.
-            found.append(_of_engine(node, engine))
-    for toolkit in node.toolkits:
+            found.append(_of_engine(host, engine))
+    for toolkit in host.toolkits:
         with contextlib.suppress(FileError):
-            found.append(_of_toolkit(toolkit, node.settings.toolkit_config))
+            found.append(_of_toolkit(toolkit, host.settings.toolkit_config))
     return list(dict.fromkeys(filter(None, found)))
 
 
-def usual_name(folder: str) -> str:
-    folder = posixpath.normpath(folder)
-    return VOLATILE if folder == "/run/cdi" else folder
+def usual_name(directory: str) -> str:
+    directory = posixpath.normpath(directory)
+    return VOLATILE if directory == "/run/cdi" else directory
 
 
-def _folders(configured: Any) -> tuple[str, ...]:
+def _directories(configured: Any) -> tuple[str, ...]:
     given = configured if isinstance(configured, list) else []
-    folders = [usual_name(one) for one in given if isinstance(one, str) and one.startswith("/")]
-    return tuple(dict.fromkeys(folders)) or (SAVED, VOLATILE)
+    directories = [usual_name(one) for one in given if isinstance(one, str) and one.startswith("/")]
+    return tuple(dict.fromkeys(directories)) or (SAVED, VOLATILE)
 
 
 def _live_release(engine: Engine) -> Version | None:
@@ -79,43 +79,51 @@ def _live_release(engine: Engine) -> Version | None:
     return Version(number[0]) if number else None
 
 
-def _of_engine(node: Node, engine: Engine) -> Reader | None:
+def _of_engine(host: HostState, engine: Engine) -> Reader | None:
     if isinstance(engine, Podman):
-        folders = _folders(engine.spec_folders)
-        return Reader(engine.name, engine.release, folders, needs_gpu_spec=True) if engine.knows_cdi else None
+        directories = _directories(engine.spec_directories)
+        return (
+            Reader(engine.name, engine.release, directories, needs_gpu_spec=True)
+            if engine.knows_cdi
+            else None
+        )
     if isinstance(engine, Containerd):
         config = engine.config
         if config.release < Version("1.7") or config.cri.get("enable_cdi", config.merges_deeply) is not True:
             return None
         release = config.release if engine.snapshot.version_of(engine.program) else None
-        return Reader("containerd", release, _folders(config.cri.get("cdi_spec_dirs")), needs_gpu_spec=False)
+        return Reader(
+            "containerd", release, _directories(config.cri.get("cdi_spec_dirs")), needs_gpu_spec=False
+        )
     if isinstance(engine, Crio):
-        folders = _folders(engine.config.value(("crio", "runtime", "cdi_spec_dirs")))
-        return Reader(engine.name, _live_release(engine), folders, needs_gpu_spec=False)
-    return _of_docker(node, engine) if isinstance(engine, Docker) else None
+        directories = _directories(engine.config.value(("crio", "runtime", "cdi_spec_dirs")))
+        return Reader(engine.name, _live_release(engine), directories, needs_gpu_spec=False)
+    return _of_docker(host, engine) if isinstance(engine, Docker) else None
 
 
-def _of_docker(node: Node, engine: Docker) -> Reader | None:
+def _of_docker(host: HostState, engine: Docker) -> Reader | None:
     """`--gpus` and the nvidia runtime work without a spec. nvkind and the Operator turn CDI on with none."""
     is_on, release = engine.config.cdi_feature, _live_release(engine) or engine.config.release
     if release and release < DOCKER_KNOWS_CDI:
         return None
     if not is_on and (is_on is False or release is None or release < DOCKER_DEFAULTS_TO_CDI):
         return None
-    folders, installer = _folders(engine.config.spec_folders), node.operator.installer
+    directories, installer = _directories(engine.config.spec_directories), host.operator.installer
     if is_on and not (installer and installer.file_of(engine)):
         harm: Literal["error", "warning"] = "warning" if NVIDIA in engine.handlers else "error"
-        return Reader(engine.name, release, folders, needs_gpu_spec=True, harm_of_none=harm)
+        return Reader(engine.name, release, directories, needs_gpu_spec=True, harm_of_none=harm)
     prefers_spec = release is not None and release >= DOCKER_PREFERS_SPEC
-    return Reader(engine.name, release, folders, needs_gpu_spec=prefers_spec, harm_of_none=None)
+    return Reader(engine.name, release, directories, needs_gpu_spec=prefers_spec, harm_of_none=None)
 
 
 def _of_toolkit(toolkit: Toolkit, wanted: Mapping[toml.Key, Any]) -> Reader | None:
     """By what its file will say after this run."""
-    mode, kind, folders = (
+    mode, kind, directories = (
         wanted.get(key, toolkit.value(key))
         for key in (MODE, (*CDI_MODE, "default-kind"), (*CDI_MODE, "spec-dirs"))
     )
     if mode != "cdi" or toolkit.is_operators:
         return None
-    return Reader("the toolkit in cdi mode", None, _folders(folders), needs_gpu_spec=kind in (None, GPU_KIND))
+    return Reader(
+        "the toolkit in cdi mode", None, _directories(directories), needs_gpu_spec=kind in (None, GPU_KIND)
+    )

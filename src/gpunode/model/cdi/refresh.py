@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from gpunode.model.cdi.readers import usual_name
-from gpunode.model.edits import Edit, NoCureError, SetText
+from gpunode.model.edits import Edit, NoSafeFixError, SetText
 from gpunode.model.snapshot.model import Snapshot, Unit
 
 SERVICE = "nvidia-cdi-refresh.service"
@@ -58,9 +58,9 @@ class Refresh:
     @property
     def output(self) -> str:
         given = self.unit.flags.get("output") or self.unit.environment.get(OUTPUT, "")
-        folder, name = posixpath.split(given)
+        directory, name = posixpath.split(given)
         return posixpath.join(
-            usual_name(folder), name if name.endswith((".yaml", ".json")) else name + ".yaml"
+            usual_name(directory), name if name.endswith((".yaml", ".json")) else name + ".yaml"
         )
 
     @property
@@ -79,7 +79,9 @@ class Refresh:
             return []
         line = f"{FEATURES}={features}"
         if ENV_FILE not in self.unit.files:
-            raise NoCureError(f"{SERVICE} would undo the cure, and does not read {ENV_FILE}. Give it {line}.")
+            raise NoSafeFixError(
+                f"{SERVICE} would undo the fix, and does not read {ENV_FILE}. Give it {line}."
+            )
         text = self.snapshot.text(ENV_FILE) or ""
         if assignments := list(re.finditer(rf"(?m)^[ \t]*{FEATURES}[ \t]*=(?:\\\r?\n|[^\r\n])*", text)):
             start, end = assignments[-1].span()

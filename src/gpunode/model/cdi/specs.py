@@ -10,18 +10,22 @@ from gpunode.model.cdi import refresh, staleness
 from gpunode.model.cdi.readers import Reader, readers
 from gpunode.model.cdi.refresh import Refresh
 from gpunode.model.cdi_spec import GPU_KIND, SAVED, VOLATILE, Spec
-from gpunode.model.engine import SYSTEM_FOLDERS
-from gpunode.model.node import Node
-from gpunode.model.snapshot.reads import Lead, Reads
+from gpunode.model.engine import SYSTEM_DIRECTORIES
+from gpunode.model.node import HostState
+from gpunode.model.snapshot.reads import PrefetchHint, Reads
 from gpunode.model.toolkit.install import CDI_SPECS
 
-GENERATORS = [f"{folder}/nvidia-ctk" for folder in SYSTEM_FOLDERS]
+GENERATORS = [f"{directory}/nvidia-ctk" for directory in SYSTEM_DIRECTORIES]
 USUAL_NAME = "nvidia.yaml"
-HOST_PATHS = Lead(r"""(?i)\b(?:host)?path["']?\s*:\s*["']?(/[^"'\r\n,}#]*[^"'\s,}#])""", (("stamp", "{}"),))
+HOST_PATHS = PrefetchHint(
+    r"""(?i)\b(?:host)?path["']?\s*:\s*["']?(/[^"'\r\n,}#]*[^"'\s,}#])""", (("stamp", "{}"),)
+)
 READS = Reads(
     paths=(
         *(("file", path) for path in (*CDI_SPECS, refresh.ENV_FILE)),
-        *(("file", f"{folder}/{USUAL_NAME}") for folder in (SAVED, VOLATILE)),  # Where a new one would go.
+        *(
+            ("file", f"{directory}/{USUAL_NAME}") for directory in (SAVED, VOLATILE)
+        ),  # Where a new one would go.
         *(("program", path) for path in GENERATORS),
     ),
     units=(refresh.SERVICE,),
@@ -32,26 +36,30 @@ READS = Reads(
 
 
 class Cdi:
-    def __init__(self, node: Node) -> None:
-        self.node, self.snapshot = node, node.snapshot
+    def __init__(self, host: HostState) -> None:
+        self.host, self.snapshot = host, host.snapshot
         self.paths: list[str] = []  # Of every vendor's specs.
         self.specs: list[Spec] = []
         self.bad_files: dict[str, FileError] = {}  # Engines pass over these.
         self.readers: list[Reader] = []
         self.refresh = Refresh.find(self.snapshot)
-        if node.is_from_older_release:
+        if host.is_from_older_release:
             return  # It read nothing that a spec is judged by.
-        self.readers = readers(node)
-        folders = [SAVED, VOLATILE, *(folder for reader in self.readers for folder in reader.folders)]
-        for folder in dict.fromkeys(folders):
+        self.readers = readers(host)
+        directories = [
+            SAVED,
+            VOLATILE,
+            *(directory for reader in self.readers for directory in reader.directories),
+        ]
+        for directory in dict.fromkeys(directories):
             for ending in ("yaml", "json"):
-                self._load(folder, ending)
+                self._load(directory, ending)
 
-    def _load(self, folder: str, ending: str) -> None:
+    def _load(self, directory: str, ending: str) -> None:
         try:
-            paths = self.snapshot.glob(f"{folder}/*.{ending}")
+            paths = self.snapshot.glob(f"{directory}/*.{ending}")
         except UnreadableFileError:
-            if any(folder in reader.folders for reader in self.in_need):
+            if any(directory in reader.directories for reader in self.in_need):
                 raise
             return
         self.paths += paths
@@ -71,22 +79,24 @@ class Cdi:
         return [reader for reader in self.readers if reader.needs_gpu_spec]
 
     def is_needed(self, spec: Spec) -> bool:
-        return spec.kind == GPU_KIND and any(spec.folder in reader.folders for reader in self.in_need)
+        return spec.kind == GPU_KIND and any(spec.directory in reader.directories for reader in self.in_need)
 
     def is_refreshed(self, path: str) -> bool:
         return self.refresh is not None and self.refresh.runs_at_boot and self.refresh.output == path
 
     def shadows(self, spec: Spec, among: Iterable[Reader] = ()) -> list[Spec]:
-        """The specs that take all of its devices from it, for each reader that looks in its folder."""
-        looking = [reader for reader in among or self.in_need if spec.folder in reader.folders]
+        """The specs that take all of its devices from it, for each reader that looks in its directory."""
+        looking = [reader for reader in among or self.in_need if spec.directory in reader.directories]
         found: list[Spec] = []
         for reader in looking or [Reader("any engine", None, (SAVED, VOLATILE), needs_gpu_spec=False)]:
             later = (
-                reader.folders[reader.folders.index(spec.folder) + 1 :]
-                if spec.folder in reader.folders
+                reader.directories[reader.directories.index(spec.directory) + 1 :]
+                if spec.directory in reader.directories
                 else ()
             )
-            winners = [one for one in self.read_by(reader) if one.folder in later and one.names & spec.names]
+            winners = [
+                one for one in self.read_by(reader) if one.directory in later and one.names & spec.names
+            ]
             if not spec.names <= {name for one in winners for name in one.names}:
                 return []
             found += [one for one in winners if one not in found]
@@ -96,15 +106,15 @@ class Cdi:
         return [
             spec
             for spec in self.specs
-            if spec.folder in reader.folders and not reader.upgrade_for(spec.schema)
+            if spec.directory in reader.directories and not reader.upgrade_for(spec.schema)
         ]
 
     @cached_property
     def conflicts(self) -> list[list[Spec]]:
-        """Each set of specs in one folder that share devices, with the one most worth keeping first."""
+        """Each set of specs in one directory that share devices, with the one most worth keeping first."""
         groups = {spec.path: [spec] for spec in self.specs}
         for one, other in combinations(self.specs, 2):
-            if one.folder == other.folder and one.names & other.names and other not in groups[one.path]:
+            if one.directory == other.directory and one.names & other.names and other not in groups[one.path]:
                 joined = groups[one.path] + groups[other.path]
                 groups.update((spec.path, joined) for spec in joined)
         return [
@@ -127,7 +137,7 @@ class Cdi:
 
     @property
     def worth_renewing(self) -> list[Spec]:
-        """Not those that a conflict's cure removes, nor one that the refresh service covers at every boot."""
+        """Not those that a conflict's fix removes, nor one that the refresh service covers at every boot."""
         losers = [spec for group in self.conflicts for spec in group[1:]]
         return [
             spec

@@ -57,7 +57,7 @@ def nodes_not_offered(spec: Spec, driver: Driver) -> list[str]:
 
 def _is_gone(snapshot: Snapshot, path: str) -> bool:
     """A path that is spelled with escapes was not looked at, and is left to the test container."""
-    return snapshot.stamps.get(posixpath.normpath(path), 0) is None
+    return snapshot.change_times.get(posixpath.normpath(path), 0) is None
 
 
 def _in_dev(node: DeviceNode, driver: Driver) -> str:

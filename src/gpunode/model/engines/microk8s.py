@@ -6,14 +6,14 @@ from functools import cached_property
 
 from gpunode.errors import BadFileError
 from gpunode.model import microk8s_template
-from gpunode.model.edits import Edit, NoCureError, SetToml
+from gpunode.model.edits import Edit, NoSafeFixError, SetToml
 from gpunode.model.engine import Engine
 from gpunode.model.engines.containerd.embedded import Embedded, with_texts
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, IMPORTS, Containerd
 from gpunode.model.microk8s_template import DEFAULT_RUNTIME, SNAP, SNAP_DATA, SetInTemplate
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Snapshot, from_wire
-from gpunode.model.snapshot.reads import Lead, Reads
+from gpunode.model.snapshot.reads import PrefetchHint, Reads
 from gpunode.model.toolkit import install as toolkit
 
 UNIT = "snap.microk8s.daemon-containerd.service"
@@ -48,8 +48,10 @@ class MicroK8s(Embedded):
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         leads=(
             IMPORTS,
-            Lead(IMPORTS.pattern, (("file", SNAP_DATA + "{}"),), each=r"""\$\{SNAP_DATA\}([^"'\n]+)"""),
-            *toolkit.LEADS,
+            PrefetchHint(
+                IMPORTS.pattern, (("file", SNAP_DATA + "{}"),), each=r"""\$\{SNAP_DATA\}([^"'\n]+)"""
+            ),
+            *toolkit.PREFETCH_HINTS,
         ),
     )
 
@@ -67,9 +69,9 @@ class MicroK8s(Embedded):
         text = re.sub(r"(?m)(?:^|\s)#.*", "", self.snapshot.text(file) or "")
         given = re.findall(rf"(?:^|\s)--?(?:{'|'.join(names)})(?:=|\s+)(\S+)", text)
         value = re.sub("[\"']", "", "".join(given[-1:])).removeprefix("unix://")
-        for name, folder in (("SNAP_DATA", SNAP_DATA), ("SNAP_COMMON", SNAP_COMMON), ("SNAP", SNAP)):
-            value = re.sub(rf"\$(?:\{{{name}\}}|{name}\b)", folder, value)
-        # A snap's service works in its data folder.
+        for name, directory in (("SNAP_DATA", SNAP_DATA), ("SNAP_COMMON", SNAP_COMMON), ("SNAP", SNAP)):
+            value = re.sub(rf"\$(?:\{{{name}\}}|{name}\b)", directory, value)
+        # A snap's service works in its data directory.
         return value and posixpath.normpath(posixpath.join(SNAP_DATA, value))
 
     @cached_property
@@ -82,10 +84,10 @@ class MicroK8s(Embedded):
 
     def _in_revision(self, path: str) -> str:
         """With the link that a refresh repoints followed."""
-        folder = posixpath.join(
+        directory = posixpath.join(
             posixpath.dirname(SNAP_DATA), self.snapshot.files[SNAP_DATA].link or "current"
         )
-        return path.replace(SNAP_DATA, folder, 1)
+        return path.replace(SNAP_DATA, directory, 1)
 
     @property
     def _generated_names(self) -> tuple[str, str]:
@@ -139,9 +141,9 @@ class MicroK8s(Embedded):
 
     def place(self, edit: SetToml) -> list[Edit]:
         if self.is_strict:
-            raise NoCureError(f"A strictly confined containerd cannot run the toolkit. {STRICT_REMEDY}")
+            raise NoSafeFixError(f"A strictly confined containerd cannot run the toolkit. {STRICT_REMEDY}")
         if _GENERATED_IN_ANY_REVISION.fullmatch(edit.path):
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"The settings come from {edit.path}, which MicroK8s generated for another revision. "
                 f"Take that name out of {TEMPLATE} and {FLAGS}."
             )
@@ -188,7 +190,7 @@ class MicroK8s(Embedded):
         return path.startswith(ARGS + "/") and is_since_start and abs(changed - sweep) < 1
 
     def restart_hazards(self) -> list[str]:
-        running = posixpath.join(self.process.folder, self.process.flags["config"]) if self.process else ""
+        running = posixpath.join(self.process.directory, self.process.flags["config"]) if self.process else ""
         planned = self._in_revision(self._config_flag)
         if running and self._in_revision(posixpath.normpath(running)) != planned:
             return [f"it runs on {running}, but would start on {planned}"]

@@ -8,21 +8,23 @@ from packaging.version import Version
 from gpunode.formats import toml
 from gpunode.model import kubernetes
 from gpunode.model.cdi_spec import SAVED
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.engine import SYSTEM_FOLDERS, Engine
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.engine import SYSTEM_DIRECTORIES, Engine
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.verify.podman_check import API, FIRST_WITH_CDI
 
-PROGRAMS = [f"{folder}/podman" for folder in SYSTEM_FOLDERS]
+PROGRAMS = [f"{directory}/podman" for directory in SYSTEM_DIRECTORIES]
 CRIO_PROGRAMS = ("/usr/bin/crio", "/usr/local/bin/crio")  # It shares the hooks.
 CONFIGS = (
     "/usr/share/containers/containers.conf",
     "/etc/containers/containers.conf",
     "/etc/containers/containers.conf.d/*.conf",
 )
-HOOKS = tuple(f"{folder}/containers/oci/hooks.d/oci-nvidia-hook.json" for folder in ("/usr/share", "/etc"))
+HOOKS = tuple(
+    f"{directory}/containers/oci/hooks.d/oci-nvidia-hook.json" for directory in ("/usr/share", "/etc")
+)
 NO_HANDLERS = "Podman has no handlers: its containers ask for GPUs with `--device nvidia.com/gpu=all`."
 
 
@@ -66,20 +68,21 @@ class Podman(Engine):
         return self.release is None or self.release.release >= FIRST_WITH_CDI
 
     @property
-    def spec_folders(self) -> Any:
+    def spec_directories(self) -> Any:
         """None for CDI's own default. `cdi_spec_dirs` came with 5.5, whose default left /var/run/cdi out."""
         if self.release is None or self.release < Version("5.5"):
             return None
-        folders = [SAVED] if self.release < Version("5.6") else None
+        directories = [SAVED] if self.release < Version("5.6") else None
         for path in (path for pattern in CONFIGS for path in self.snapshot.glob(pattern)):
-            folders = (
-                toml.lookup(self.snapshot.parsed(path, toml.parse), ("engine", "cdi_spec_dirs")) or folders
+            directories = (
+                toml.lookup(self.snapshot.parsed(path, toml.parse), ("engine", "cdi_spec_dirs"))
+                or directories
             )
-        return folders
+        return directories
 
     @property
     def legacy_hooks(self) -> list[str]:
-        """Newer releases read the second folder only if they are told to."""
+        """Newer releases read the second directory only if they are told to."""
         read = HOOKS[:1] if self.knows_cdi else HOOKS
         return [path for path in read if path in self.snapshot.files and not self.snapshot.is_absent(path)]
 
@@ -101,10 +104,10 @@ class Podman(Engine):
         return ""
 
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
-        raise NoCureError(NO_HANDLERS)
+        raise NoSafeFixError(NO_HANDLERS)
 
     def set_default(self, handler: str | None) -> list[Edit]:
-        raise NoCureError(NO_HANDLERS)
+        raise NoSafeFixError(NO_HANDLERS)
 
     def restart_hazards(self) -> list[str]:
         return []

@@ -10,7 +10,8 @@ from gpunode.model.snapshot.reads import Reads
 _IN_EVERY_SYSTEM = "/usr/bin/env"
 _PROGRAMS = {
     engine: [
-        f"{folder}/{'dockerd' if engine == 'docker' else engine}" for folder in ("/usr/bin", "/usr/local/bin")
+        f"{directory}/{'dockerd' if engine == 'docker' else engine}"
+        for directory in ("/usr/bin", "/usr/local/bin")
     ]
     for engine in ("containerd", "docker", "crio", "podman", "k3s", "rke2", "k0s")
 }
@@ -23,7 +24,7 @@ def is_missing_from_tree(kind: type[Engine], snapshot: Snapshot, kinds: Sequence
     """A tree with no programs and no engine may hold only configuration, so there the name is trusted."""
 
     def has(*paths: str) -> bool:
-        return any(snapshot.stamps.get(path) is not None for path in paths)
+        return any(snapshot.change_times.get(path) is not None for path in paths)
 
     if snapshot.live or has(*_PROGRAMS.get(kind.name, [])) or kind.find(snapshot, Settings()):
         return False

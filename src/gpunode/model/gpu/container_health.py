@@ -30,7 +30,7 @@ def cut_off_caretakers(snapshot: Snapshot) -> list[GpuContainer]:
 
 def examined(snapshot: Snapshot) -> list[GpuContainer]:
     """A kind node is judged as a host of its own."""
-    guests = {guest.id for guest in snapshot.guests}
+    guests = {guest.id for guest in snapshot.kind_nodes}
     return [
         one
         for one in (snapshot.gpu_containers.containers if snapshot.gpu_containers else [])

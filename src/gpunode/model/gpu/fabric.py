@@ -1,6 +1,6 @@
 """Fabric Manager's service, and what it costs to start or stop it under running jobs."""
 
-from gpunode.model.edits import Disruption, Edit, NoCureError, Notice, SetLink, StartUnit
+from gpunode.model.edits import Disruption, Edit, NoSafeFixError, Notice, SetLink, StartUnit
 from gpunode.model.gpu import holders
 from gpunode.model.gpu.devices import UNITS
 from gpunode.model.snapshot.model import Snapshot, Unit
@@ -16,7 +16,7 @@ def enable(unit: Unit) -> list[Edit]:
         return []
     files = [path for path in unit.files if path.endswith(f"/{SERVICE}")]
     if not files:
-        raise NoCureError(f"Its unit file has another name. Run `systemctl enable --now {SERVICE}`.")
+        raise NoSafeFixError(f"Its unit file has another name. Run `systemctl enable --now {SERVICE}`.")
     return [SetLink(ENABLING_LINK, files[0])]
 
 

@@ -9,7 +9,7 @@ from gpunode.model.snapshot.model import Snapshot
 
 def workload_of(process: GpuProcess, snapshot: Snapshot) -> str | None:
     """The innermost container: a kind node's pods are inside the node's own."""
-    snapshots = [snapshot, *(guest.snapshot for guest in snapshot.guests if guest.snapshot)]
+    snapshots = [snapshot, *(guest.snapshot for guest in snapshot.kind_nodes if guest.snapshot)]
     known = ChainMap(*(one.workloads_by_id for one in reversed(snapshots)))
     for parent, part in reversed(re.findall(r"([^/]*)(?=/([^/]+))", process.cgroup)):
         if long_id := re.search(r"[0-9a-f]{64}", part):

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable
 
-from gpunode.model.edits import Edit, NoCureError, SetKernelValue, SetSysctlLine
+from gpunode.model.edits import Edit, NoSafeFixError, SetKernelValue, SetSysctlLine
 from gpunode.model.snapshot.kernel import Kernel, Tunable
 from gpunode.onhost.system.sysctl import MAIN_FILE, path_of
 
@@ -16,7 +16,7 @@ def lasting(
 ) -> list[Edit]:
     """The administrator's line is changed in place: one of ours after it would hide their next change."""
     if kernel.is_in_lxc:
-        raise NoCureError(
+        raise NoSafeFixError(
             f"This is an LXC container. Set {key} = {value} on its host, whose kernel it shares."
         )
     # systemd reads the main file only through a link among the drop-ins; procps reads it after them all.

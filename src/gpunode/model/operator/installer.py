@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpunode.model.edits import NoCureError
+from gpunode.model.edits import NoSafeFixError
 from gpunode.model.engine import NVIDIA, Engine
 from gpunode.model.microk8s_template import SNAP_DATA
 from gpunode.model.snapshot.operator import LockHolder, OperatorPod
@@ -67,7 +67,7 @@ class Installer:
 
     @property
     def writes_cdi_spec(self) -> bool:
-        """In the folders where gpunode looks."""
+        """In the directories where gpunode looks."""
         return self._is_on("CDI_ENABLED", "ENABLE_CDI") and not self._switch("CDI_OUTPUT_DIR")
 
     @property
@@ -119,7 +119,7 @@ class Installer:
 
     def refuse_new_handler(self, engine: Engine) -> None:
         if path := self.file_of(engine):
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"The GPU Operator writes the nvidia handlers of {engine.name}, in {path}. "
                 f"To have them written again, {restart_advice(self.pod)}."
             )
@@ -127,7 +127,7 @@ class Installer:
             way, value = "an OCI hook", "cdi.enabled=true"
             if self.uses_nri:
                 way, value = "CDI and its NRI plugin", "cdi.nriPluginEnabled=false"
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"The GPU Operator gives pods their GPUs through {way}, with no handler. "
                 f"To have it add one, set {value} in its chart."
             )
@@ -138,11 +138,13 @@ class Installer:
             return
         owner = f"The GPU Operator sets the default runtime of {engine.name}, in {path}."
         if self.holder and self._is_on(*AS_DEFAULT, default="true") == is_wanted:
-            raise NoCureError(f"{owner} Its chart already asks for that, so {restart_advice(self.pod)}.")
+            raise NoSafeFixError(f"{owner} Its chart already asks for that, so {restart_advice(self.pod)}.")
         # The chart itself sets the first under CDI. An older installer knows only its engine's own.
         usual = (
             {"containerd": AS_DEFAULT[1], "docker": AS_DEFAULT[2]}.get(self._runtime) if self.holder else None
         )
         variable = next(filter(self._switch, AS_DEFAULT), usual or AS_DEFAULT[0])
         value = str(is_wanted).lower()
-        raise NoCureError(f'{owner} In its chart, add {{name: {variable}, value: "{value}"}} to toolkit.env.')
+        raise NoSafeFixError(
+            f'{owner} In its chart, add {{name: {variable}, value: "{value}"}} to toolkit.env.'
+        )

@@ -156,8 +156,8 @@ class Operator:
         return self._unready(DRIVER, "its container does not run")
 
     def _toolkit(self, driver: Part | None) -> Part:
-        pod, folder = self._pod(TOOLKIT), self.traces.toolkit_folder or toolkit.OPERATOR_FOLDER
-        binary = f"{folder}/{toolkit.BINARIES['nvidia']}"
+        pod, directory = self._pod(TOOLKIT), self.traces.toolkit_directory or toolkit.OPERATOR_DIRECTORY
+        binary = f"{directory}/{toolkit.BINARIES['nvidia']}"
         if self.is_installing:
             return self._unready(TOOLKIT, "its installer is at work")
         if holder := self.traces.holders.get(TOOLKIT):

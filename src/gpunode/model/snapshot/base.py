@@ -1,4 +1,4 @@
-"""The operating system under the driver. Only a bootstrap and the package cures ask for it."""
+"""The operating system under the driver. Only a bootstrap and the package fixes ask for it."""
 
 from pydantic import BaseModel
 

@@ -12,7 +12,7 @@ from gpunode.model.snapshot.record import Record
 LAST_SECOND = 253_402_300_799  # Of the year 9999.
 
 
-class Run(Record):
+class JournalRun(Record):
     number: int
     started: float = Field(ge=0, le=LAST_SECOND)
     # The run's id. In older journals it is empty, or shared only by one host and its kind nodes.
@@ -26,7 +26,7 @@ class Run(Record):
         return f"run {self.number} of {datetime.fromtimestamp(self.started, timezone.utc):%Y-%m-%d %H:%M} UTC"
 
 
-class UnfinishedRun(Run):
+class UnfinishedRun(JournalRun):
     files: list[str]
     restarts: dict[str, str]  # Each unit's invocation before the run.
     stopped: tuple[str, ...] = ()  # The services that require one of those, ran then, and are down now.
@@ -51,7 +51,7 @@ class UndoFile(Record):
 
 
 class Undo(Record):
-    runs: list[Run] = Field(min_length=1)
+    runs: list[JournalRun] = Field(min_length=1)
     files: list[UndoFile]
     devices: dict[str, str | None]  # The link that each was, or None if it was absent.
     restarts: dict[str, str]
@@ -64,6 +64,6 @@ class Undo(Record):
     clock: float = 0  # The host's time.
 
     @property
-    def last_apply(self) -> Run:
+    def last_apply(self) -> JournalRun:
         """An interrupted revert stands for the run that it was undoing."""
         return [self.runs[0], *(run for run in self.runs if not run.is_revert)][-1]

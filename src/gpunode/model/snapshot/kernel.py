@@ -94,7 +94,7 @@ class Kernel(Record):
         return next((one for one in self.builds if one.release == self.release), None)
 
     @property
-    def cards_for_guests(self) -> list[str]:
+    def cards_for_virtual_machines(self) -> list[str]:
         """Those that are set aside for virtual machines."""
         return [
             card
@@ -103,8 +103,8 @@ class Kernel(Record):
         ]
 
     @property
-    def gives_all_cards_to_guests(self) -> bool:
-        return 0 < len(self.cards_for_guests) == len(self.card_owners)
+    def gives_all_cards_to_virtual_machines(self) -> bool:
+        return 0 < len(self.cards_for_virtual_machines) == len(self.card_owners)
 
     def ban_of(self, module: str) -> Ban | None:
         bans = (one for one in self.bans if one.module == module)

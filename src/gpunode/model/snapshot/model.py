@@ -1,11 +1,10 @@
 """A snapshot tells "absent" from "unreadable" from "not looked at"."""
 
 # ruff: noqa: RUF012  # pydantic copies each default.
-
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from packaging.version import Version
 from pydantic import Field, ValidationError
@@ -19,7 +18,7 @@ from gpunode.model.snapshot.journal import Journal, Undo
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.kernel_log import KernelLog
 from gpunode.model.snapshot.operator import OperatorTraces
-from gpunode.model.snapshot.reads import Kind, NotLookedAtError
+from gpunode.model.snapshot.reads import Kind, NotCollectedError
 from gpunode.model.snapshot.record import Record
 from gpunode.model.snapshot.rehearsal import Rehearsal
 from gpunode.model.snapshot.stored_containers import Store
@@ -90,7 +89,7 @@ class Process(Record):
     pid: int
     name: str
     program: str
-    folder: str
+    directory: Annotated[str, Field(alias="folder")]
     unit: str
     flags: dict[str, str]
     uid: int = 0
@@ -117,7 +116,7 @@ class HandlerParts(Record):
 
     handlers: dict[str, dict[str, str]]
     plugins: dict[str, list[str]]  # The snapshotters and sandboxers that it has loaded.
-    shim_folders: list[str]
+    shim_directories: Annotated[list[str], Field(alias="shim_folders")]
 
 
 class StrayKubeconfig(Record):
@@ -129,7 +128,7 @@ class StrayKubeconfig(Record):
     servers_path: str
 
 
-class Guest(Record):
+class KindNodeSnapshot(Record):
     """A kind node. It has a snapshot if it has the driver and could be entered."""
 
     id: str
@@ -155,14 +154,14 @@ class Snapshot(Record):
     handler_parts: dict[str, HandlerParts] = {}  # By socket.
     base_specs: dict[str, str] = {}  # Why containerd could not load each; empty if it could.
     processes: list[Process]
-    stamps: dict[str, float | None]
+    change_times: Annotated[dict[str, float | None], Field(alias="stamps")]
     journal: Journal
     undo: Undo | None = None
     rehearsals: dict[str, Rehearsal] | None = {}  # By unit. None from a live host that was asked for none.
     system_uuid: str = ""
     cluster: Membership | None = None
     workloads: list[Workload] = []
-    stores: dict[str, Store] = {}  # By folder or socket, and only those that a plan asked for.
+    stores: dict[str, Store] = {}  # By directory or socket, and only those that a plan asked for.
     gpu_containers: GpuContainers | None = None
     failures: Failures | None = None
     stray_kubeconfigs: list[StrayKubeconfig] = []
@@ -178,7 +177,7 @@ class Snapshot(Record):
     generated_specs: dict[str, GeneratedSpec] = {}  # By command, and only those that a rule asked for.
     reload_would_cut_off: list[str] = []
     containers: list[ContainerCheck] = []
-    guests: list[Guest] = []
+    kind_nodes: Annotated[list[KindNodeSnapshot], Field(alias="guests")] = []
     is_saved: bool = Field(default=False, exclude=True)  # So what it lacks cannot be read again.
 
     @property
@@ -193,7 +192,7 @@ class Snapshot(Record):
     def system(self) -> Base:
         """`base`, for those who cannot do without it."""
         if self.base is None:
-            raise NotLookedAtError("base", "/")
+            raise NotCollectedError("base", "/")
         return self.base
 
     def file(self, path: str) -> File:
@@ -234,7 +233,7 @@ class Snapshot(Record):
 
     def changed_at(self, path: str) -> float | None:
         """When someone other than gpunode last changed it; None if it is absent."""
-        return _seen(self.stamps, "stamp", path)
+        return _seen(self.change_times, "stamp", path)
 
     def cri(self, socket: str) -> Cri:
         return _seen(self.sockets, "socket", socket)
@@ -252,7 +251,7 @@ class Snapshot(Record):
 
 def _seen(entries: Mapping[str, T], kind: Kind, path: str) -> T:
     if path not in entries:
-        raise NotLookedAtError(kind, path)
+        raise NotCollectedError(kind, path)
     return entries[path]
 
 

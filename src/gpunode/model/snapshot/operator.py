@@ -35,12 +35,12 @@ class OperatorTraces(Record):
     booted: float
     holders: dict[str, LockHolder] = {}  # By part.
     pods: list[OperatorPod] = []  # Those that the kubelet has been given, running or not.
-    marks: dict[str, float] = {}  # When the status files and their folders last changed.
+    marks: dict[str, float] = {}  # When the status files and their directories last changed.
     plugin_roots: list[str] = []
     binary_users: dict[str, list[str]] = {}  # The pods that each of the Operator's binaries has started.
 
     @property
-    def toolkit_folder(self) -> str:
+    def toolkit_directory(self) -> str:
         """Where the running installer was told to install; empty if it was not."""
         switches = self.holders["toolkit"].switches if "toolkit" in self.holders else {}
         root = switches.get("TOOLKIT_INSTALL_DIR") or switches.get("ROOT") or ""

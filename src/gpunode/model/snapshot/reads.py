@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 # The path of `failures` is the words of an error that may leave the host. A base-spec is containerd's.
-# A stamp is the time of a path's last change. Every file and listed folder gets one unasked.
+# A stamp is the time of a path's last change. Every file and listed directory gets one unasked.
 # A version is a program that is also run with `--version`. A cdi-spec is the command that prints one.
 # The base, whose path is `/`, is the part of the snapshot of that name.
-# A store is where an engine lists its containers: a folder, or a CRI socket.
+# A store is where an engine lists its containers: a directory, or a CRI socket.
 Kind = Literal[
     "file",
     "program",
@@ -30,7 +30,7 @@ Path = tuple[Kind, str]
 
 
 @dataclass(frozen=True)
-class Lead:
+class PrefetchHint:
     """A guess at more paths, so that one remote command is enough. A miss costs a second read.
 
     `pattern` is searched in all that its group reads; flags, variables and each process's
@@ -54,10 +54,10 @@ class Reads:
     variables: tuple[str, ...] = ()
     unshown: tuple[str, ...] = ()  # Flags and variables of which only the presence does, or `false`.
     versions: tuple[str, ...] = ()  # Programs to run with `--version`, or with the words after the name.
-    leads: tuple[Lead, ...] = ()
+    leads: tuple[PrefetchHint, ...] = ()
 
 
-class NotLookedAtError(Exception):
+class NotCollectedError(Exception):
     """The snapshot does not say, either way."""
 
     def __init__(self, kind: Kind, path: str) -> None:

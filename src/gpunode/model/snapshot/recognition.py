@@ -16,7 +16,7 @@ from gpunode.onhost.redact.masking import PLACEHOLDER, mask, revealed
 from gpunode.resources import SHIPPED
 
 FIRST_WITH_ALLOW_LIST = 2
-_CDI_FOLDERS = ("/etc/cdi/", "/var/run/cdi/", "/run/cdi/")
+_CDI_DIRECTORIES = ("/etc/cdi/", "/var/run/cdi/", "/run/cdi/")
 
 
 def own_text(snapshot: Snapshot, path: str, wanted: str) -> str | None:
@@ -46,22 +46,22 @@ def recognised(snapshot: Snapshot) -> Snapshot:
     """With the fixed lines of gpunode's templates, and with what `nvidia-ctk` would write again."""
     if snapshot.format < FIRST_WITH_ALLOW_LIST:
         snapshot = Snapshot.model_validate(_masked_again(snapshot.model_dump(exclude_unset=True)))
-    for one in _with_guests(snapshot):
+    for one in _with_kind_nodes(snapshot):
         generated: dict[str, str] = {}
         for spec in one.generated_specs.values():
             with contextlib.suppress(OSError):
                 generated |= mask("spec.yaml", to_wire(spec.text))[1]
         for path in list(one.files):
-            _reveal(one, path, generated if path.startswith(_CDI_FOLDERS) else _fixed_text(path))
+            _reveal(one, path, generated if path.startswith(_CDI_DIRECTORIES) else _fixed_text(path))
         for file in one.undo.files if one.undo else []:
             known = _fixed_text(file.path)
             file.now, file.then = (text and revealed(text, known) for text in (file.now, file.then))
     return snapshot
 
 
-def _with_guests(snapshot: Snapshot) -> Iterator[Snapshot]:
+def _with_kind_nodes(snapshot: Snapshot) -> Iterator[Snapshot]:
     yield snapshot
-    yield from filter(None, (guest.snapshot for guest in snapshot.guests))
+    yield from filter(None, (guest.snapshot for guest in snapshot.kind_nodes))
 
 
 def _reveal(snapshot: Snapshot, path: str, known: dict[str, str]) -> None:
@@ -80,7 +80,7 @@ def _of_templates(with_values: bool) -> dict[str, str]:
     sources = (path for path in (SHIPPED / "templates").iterdir() if not path.name.startswith("report."))
     lines = [line for path in sources for line in path.read_text("latin-1").splitlines()]
     return mask(
-        outgoing.OWN_FOLDER, "\n".join(line for line in lines if with_values or line.startswith("#"))
+        outgoing.OWN_DIRECTORY, "\n".join(line for line in lines if with_values or line.startswith("#"))
     )[1]
 
 

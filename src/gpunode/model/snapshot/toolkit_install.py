@@ -1,10 +1,11 @@
 """How the toolkit is installed."""
 
 # ruff: noqa: RUF012  # pydantic copies each default.
-
 import re
+from typing import Annotated
 
 from packaging.version import Version
+from pydantic import Field
 
 from gpunode.model.snapshot.record import Record
 
@@ -32,7 +33,7 @@ class Package(Record):
 class RuntimeLogs(Record):
     """The large logs that the toolkit has written into containerd's bundles. Sizes are in bytes."""
 
-    folders: list[str]
+    directories: Annotated[list[str], Field(alias="folders")]
     count: int
     size: int
     run_size: int

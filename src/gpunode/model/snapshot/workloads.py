@@ -18,7 +18,7 @@ class Workload(Record):
     has_gpu_devices: bool
     asks_by: list[Literal["envvar", "volume-mounts"]]
     privileged: bool
-    # Known under CRI-O: the binary and state folder that it was started with, and its monitor's service.
+    # Known under CRI-O: the binary and state directory that it was started with, and its monitor's service.
     runtime: str = ""
     runtime_root: str = ""
     unit: str = ""

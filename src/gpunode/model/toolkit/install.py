@@ -10,89 +10,93 @@ from typing import Any
 from packaging.version import Version
 
 from gpunode.formats import toml
-from gpunode.model.engine import NVIDIA, NVIDIA_CDI, SYSTEM_FOLDERS
+from gpunode.model.engine import NVIDIA, NVIDIA_CDI, SYSTEM_DIRECTORIES
 from gpunode.model.snapshot.model import Snapshot
-from gpunode.model.snapshot.reads import Lead, Path, Reads
+from gpunode.model.snapshot.reads import Path, PrefetchHint, Reads
 from gpunode.model.snapshot.toolkit_install import Package, release_in
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS, DRIVER_ROOT, MODE
 
 BINARIES = {NVIDIA: "nvidia-container-runtime", NVIDIA_CDI: "nvidia-container-runtime.cdi"}
-PACKAGED_FOLDER = "/usr/bin"
+PACKAGED_DIRECTORY = "/usr/bin"
 PACKAGED_BINARY = "/usr/bin/nvidia-container-runtime"
 PACKAGED_CONFIG = "/etc/nvidia-container-runtime/config.toml"
-OPERATOR_FOLDER = "/usr/local/nvidia/toolkit"
+OPERATOR_DIRECTORY = "/usr/local/nvidia/toolkit"
 # Where the Operator is told to install on GKE and on hosts whose /usr is read-only.
-OTHER_FOLDERS = ["/home/kubernetes/bin/nvidia/toolkit", "/opt/nvidia/toolkit", "/opt/bin"]
+OTHER_DIRECTORIES = ["/home/kubernetes/bin/nvidia/toolkit", "/opt/nvidia/toolkit", "/opt/bin"]
 CONFIG_UNDER_XDG = "nvidia-container-runtime/config.toml"
 CONFIG_VARIABLES = ("NVIDIA_CTK_CONFIG_FILE_PATH", "XDG_CONFIG_HOME")
-CDI_SPECS = [f"{folder}/*.{ending}" for folder in ("/etc/cdi", "/var/run/cdi") for ending in ("yaml", "json")]
+CDI_SPECS = [
+    f"{directory}/*.{ending}" for directory in ("/etc/cdi", "/var/run/cdi") for ending in ("yaml", "json")
+]
 HOOK = "nvidia-container-runtime-hook"
 # On Ubuntu the plain name is a script, which cannot run inside a container's root.
-LDCONFIGS = [f"{folder}/ldconfig{ending}" for folder in ("/sbin", "/usr/sbin") for ending in (".real", "")]
+LDCONFIGS = [
+    f"{directory}/ldconfig{ending}" for directory in ("/sbin", "/usr/sbin") for ending in (".real", "")
+]
 FIRST_WITH_CGROUP_V2 = Version("1.8.0rc1")
 FIRST_WITH_MODES = Version("1.10.0rc1")
 FIRST_WITH_JIT_CDI = Version("1.18.0rc1")
 
 _FILE_VARIABLE = r"""\bNVIDIA_CTK_CONFIG_FILE_PATH=["']?(/[^\s"';]+)"""
-_FOLDER_VARIABLE = r"""\bXDG_CONFIG_HOME=["']?(/[^\s"';]+)"""
+_DIRECTORY_VARIABLE = r"""\bXDG_CONFIG_HOME=["']?(/[^\s"';]+)"""
 
 _LOW_LEVEL = r"""(?m)^[ \t]*runtimes\s*=\s*\[(?![^\]]*["']runc["'])([^\]]*)"""  # Only a list without runc.
 
 
-def _programs_in(folder: str) -> tuple[Path, ...]:
-    return tuple(("program", f"{folder}/{name}") for name in BINARIES.values())
+def _programs_in(directory: str) -> tuple[Path, ...]:
+    return tuple(("program", f"{directory}/{name}") for name in BINARIES.values())
 
 
 # Any engine's files may name the toolkit, so each engine follows these too.
-LEADS = (
-    Lead(r"(?m)^PATH=(.*)$", _programs_in("{}"), each=r"/[^:]+"),
-    Lead(r"""(?i)BinaryName["']?\s*=\s*["'](/[^"'\n]+)["']""", (("program", "{}"),)),
-    Lead(r"""["'](/[^"'\n]+)/nvidia-container-runtime["']""", _programs_in("{}")),
-    Lead(_FILE_VARIABLE, (("file", "{}"),)),
-    Lead(_FOLDER_VARIABLE, (("file", "{}/" + CONFIG_UNDER_XDG),)),
+PREFETCH_HINTS = (
+    PrefetchHint(r"(?m)^PATH=(.*)$", _programs_in("{}"), each=r"/[^:]+"),
+    PrefetchHint(r"""(?i)BinaryName["']?\s*=\s*["'](/[^"'\n]+)["']""", (("program", "{}"),)),
+    PrefetchHint(r"""["'](/[^"'\n]+)/nvidia-container-runtime["']""", _programs_in("{}")),
+    PrefetchHint(_FILE_VARIABLE, (("file", "{}"),)),
+    PrefetchHint(_DIRECTORY_VARIABLE, (("file", "{}/" + CONFIG_UNDER_XDG),)),
 )
 READS = Reads(
     paths=(
         ("file", PACKAGED_CONFIG),
-        ("file", f"{OPERATOR_FOLDER}/.config/{CONFIG_UNDER_XDG}"),
+        ("file", f"{OPERATOR_DIRECTORY}/.config/{CONFIG_UNDER_XDG}"),
         ("file", "/run/nvidia/validations/driver-ready"),
         ("driver-root", "/run/nvidia/driver"),
         *(
             path
-            for folder in [OPERATOR_FOLDER, *SYSTEM_FOLDERS, *OTHER_FOLDERS]
-            for path in _programs_in(folder)
+            for directory in [OPERATOR_DIRECTORY, *SYSTEM_DIRECTORIES, *OTHER_DIRECTORIES]
+            for path in _programs_in(directory)
         ),
         *(("file", pattern) for pattern in CDI_SPECS),
         *(("program", path) for path in LDCONFIGS),
-        *(("program", f"{folder}/{HOOK}") for folder in SYSTEM_FOLDERS),
-        *(("program", f"{folder}/crun") for folder in SYSTEM_FOLDERS),
+        *(("program", f"{directory}/{HOOK}") for directory in SYSTEM_DIRECTORIES),
+        *(("program", f"{directory}/crun") for directory in SYSTEM_DIRECTORIES),
     ),
     leads=(
-        *LEADS,
+        *PREFETCH_HINTS,
         # The Operator's wrappers name themselves. One that is left over may have to be removed.
-        Lead(r"(/\S+/toolkit/nvidia-container-runtime(?:\.cdi)?)\.real\b", (("file", "{}"),)),
-        Lead(r"""(?m)^[ \t]*root\s*=\s*["'](/[^"'\n]+)""", (("driver-root", "{}"),)),
-        Lead(
+        PrefetchHint(r"(/\S+/toolkit/nvidia-container-runtime(?:\.cdi)?)\.real\b", (("file", "{}"),)),
+        PrefetchHint(r"""(?m)^[ \t]*root\s*=\s*["'](/[^"'\n]+)""", (("driver-root", "{}"),)),
+        PrefetchHint(
             r"""(?m)^[ \t]*ldconfig\s*=\s*["']@?(/[^"'\n]+?)(?:\.real)?["']""",
             (("program", "{}"), ("program", "{}.real")),
         ),
-        Lead(r"""(?m)^[ \t]*path\s*=\s*["'](/[^"'\n]+)""", (("program", "{}"),)),
-        Lead(_LOW_LEVEL, (("program", "{}"),), each=r"""["'](/[^"'\n]+)"""),
-        Lead(
+        PrefetchHint(r"""(?m)^[ \t]*path\s*=\s*["'](/[^"'\n]+)""", (("program", "{}"),)),
+        PrefetchHint(_LOW_LEVEL, (("program", "{}"),), each=r"""["'](/[^"'\n]+)"""),
+        PrefetchHint(
             _LOW_LEVEL,
-            tuple(("program", f"{folder}/{{}}") for folder in SYSTEM_FOLDERS),
+            tuple(("program", f"{directory}/{{}}") for directory in SYSTEM_DIRECTORIES),
             each=r"""["']([\w.-]+)["']""",
         ),
-        Lead(r"(?m)^NVIDIA_(?:DRIVER|DEV)_ROOT=(/\S+)", (("driver-root", "{}"),)),
+        PrefetchHint(r"(?m)^NVIDIA_(?:DRIVER|DEV)_ROOT=(/\S+)", (("driver-root", "{}"),)),
     ),
 )
 
 
-def search(snapshot: Snapshot, folders: Iterable[str]) -> str | None:
-    """The first toolkit in these folders, or else wherever one is usually installed."""
-    chosen = filter(None, [snapshot.operator and snapshot.operator.toolkit_folder])
-    for folder in [*folders, *SYSTEM_FOLDERS, *chosen, OPERATOR_FOLDER, *OTHER_FOLDERS]:
-        if snapshot.program(path := f"{folder}/{BINARIES[NVIDIA]}").executable:
+def search(snapshot: Snapshot, directories: Iterable[str]) -> str | None:
+    """The first toolkit in these directories, or else wherever one is usually installed."""
+    chosen = filter(None, [snapshot.operator and snapshot.operator.toolkit_directory])
+    for directory in [*directories, *SYSTEM_DIRECTORIES, *chosen, OPERATOR_DIRECTORY, *OTHER_DIRECTORIES]:
+        if snapshot.program(path := f"{directory}/{BINARIES[NVIDIA]}").executable:
             return path
     return None
 
@@ -110,13 +114,13 @@ class Toolkit:
     coming: Mapping[toml.Key, Any] = field(default_factory=dict)  # Values that this run is going to write.
 
     @property
-    def folder(self) -> str:
+    def directory(self) -> str:
         return posixpath.dirname(self.binary)
 
     def binary_for(self, handler: str) -> str | None:
         if handler == NVIDIA:
             return self.binary
-        path = f"{self.folder}/{BINARIES[handler]}"
+        path = f"{self.directory}/{BINARIES[handler]}"
         return path if self.snapshot.program(path).executable else None
 
     @cached_property
@@ -124,16 +128,16 @@ class Toolkit:
         """The Operator's binaries are shell wrappers that choose a file; /etc is then not read."""
         script = self.snapshot.program(self.binary).script
         inherited = "\n".join(f"{name}={value}" for name, value in self.environment.items())
-        for pattern, ending in ((_FILE_VARIABLE, ""), (_FOLDER_VARIABLE, "/" + CONFIG_UNDER_XDG)):
+        for pattern, ending in ((_FILE_VARIABLE, ""), (_DIRECTORY_VARIABLE, "/" + CONFIG_UNDER_XDG)):
             if chosen := re.search(pattern, script) or re.search(pattern, inherited):
                 return posixpath.normpath(chosen[1] + ending)
-        if self.folder == OPERATOR_FOLDER:
-            return f"{OPERATOR_FOLDER}/.config/{CONFIG_UNDER_XDG}"
+        if self.directory == OPERATOR_DIRECTORY:
+            return f"{OPERATOR_DIRECTORY}/.config/{CONFIG_UNDER_XDG}"
         return PACKAGED_CONFIG
 
     @property
     def is_operators(self) -> bool:
-        """The Operator rebuilds its folder at every start, so an edit there would not last."""
+        """The Operator rebuilds its directory at every start, so an edit there would not last."""
         return self.config_path.endswith("/toolkit/.config/" + CONFIG_UNDER_XDG)
 
     @cached_property
@@ -150,7 +154,7 @@ class Toolkit:
     def packages(self) -> dict[str, Package]:
         """Those of the host, if this toolkit is theirs."""
         install = self.snapshot.toolkit_install
-        is_packaged = self.folder in (PACKAGED_FOLDER, "/bin", "/usr/sbin", "/sbin")
+        is_packaged = self.directory in (PACKAGED_DIRECTORY, "/bin", "/usr/sbin", "/sbin")
         return (install.packages or {}) if install and is_packaged else {}
 
     @cached_property

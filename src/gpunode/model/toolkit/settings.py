@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpunode.formats import templates, toml
-from gpunode.model.edits import Edit, NoCureError, SetToml
+from gpunode.model.edits import Edit, NoSafeFixError, SetToml
 from gpunode.model.settings import Settings
 from gpunode.model.toolkit import impact
 from gpunode.model.toolkit.install import Toolkit
@@ -53,7 +53,7 @@ def how_to_set(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> str:
 def set_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[Edit]:
     """No restart: the toolkit reads its file for every container."""
     if toolkit.is_operators:
-        raise NoCureError(how_to_set(toolkit, values))
+        raise NoSafeFixError(how_to_set(toolkit, values))
     edit = SetToml(toolkit.config_path, values, seed=templates.render("toolkit-config.toml"))
     return [edit, *impact.by_toolkit_values(toolkit, values)]
 

@@ -56,4 +56,4 @@ def _through_stopgap(
             back = swap.Swap(*place, stopgap.old_content, None)
             back.stage()
             back.commit()
-            swap.remove_new_folders(book.tree, made)
+            swap.remove_new_directories(book.tree, made)

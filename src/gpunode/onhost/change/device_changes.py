@@ -58,7 +58,7 @@ def clear_scratch(tree: Tree, entry: Entry) -> None:
 
 
 def undo(entry: Entry) -> None:
-    device_nodes.carry_out({"action": "remove", "path": entry["path"]})
+    device_nodes.run({"action": "remove", "path": entry["path"]})
     target = states.link_target(entry["before"])
     if target:
-        device_nodes.carry_out({"action": "link", "path": entry["path"], "target": target})
+        device_nodes.run({"action": "link", "path": entry["path"], "target": target})

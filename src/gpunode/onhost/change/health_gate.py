@@ -41,7 +41,7 @@ def _lost(way: Way, check: Check) -> str:
     return str(check.get("error") or check.get("skipped") or "it no longer gets the GPUs")
 
 
-class Examiner:
+class HealthGate:
     def __init__(self, tree: Tree, plan: Dict[str, Any], probe: str) -> None:
         self.tree, self.plan, self.probe = tree, plan, probe
         self._checks_before: List[Check] = []
@@ -138,7 +138,7 @@ class Examiner:
         self._refuse_loss_of_cuda([check for way, check in zip(ways, checks) if way["cuda"]])
 
     def _refuse_loss_of_cuda(self, checks: List[Check]) -> None:
-        """Not where the machine is at fault, or the host fails too: a rollback would mend nothing."""
+        """Not where the machine is at fault, or the host fails too: a rollback would fix nothing."""
         for cuda in map(_cuda_inside, checks):
             if not _cuda_failure(cuda) or cuda.get("code") in OF_THE_MACHINE:
                 continue

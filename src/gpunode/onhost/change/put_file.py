@@ -39,7 +39,7 @@ def _answer(tree: Tree, order: Order) -> Dict[str, Any]:
         _move(path, tree.locate(order["to"]))
         return {}
     path = os.path.realpath(path)
-    durable.make_folder(os.path.dirname(path))
+    durable.make_directory(os.path.dirname(path))
     try:
         {"put": _put, "receive": _receive, "fetch": _fetch}[order["verb"]](path, order)
     except BaseException:
@@ -53,14 +53,14 @@ def _answer(tree: Tree, order: Order) -> Dict[str, Any]:
 
 def _move(path: str, to: str) -> None:
     if os.path.lexists(path):
-        durable.make_folder(os.path.dirname(to))
+        durable.make_directory(os.path.dirname(to))
         free, number = to, 0
         while os.path.lexists(free):  # What an earlier run moved is kept. The ending may be what disables it.
             number += 1
             stem, ending = os.path.splitext(to)
             free = "{}.{}{}".format(stem, number, ending)
         os.rename(path, free)
-        durable.sync_folder_of(path)
+        durable.sync_directory_of(path)
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
@@ -86,7 +86,7 @@ def _limited(chunks: Iterator[bytes], name: str) -> bytes:
 
 def _commit(path: str) -> None:
     os.rename(path + durable.STAGED, path)
-    durable.sync_folder_of(path)
+    durable.sync_directory_of(path)
 
 
 def _put(path: str, order: Order) -> None:

@@ -77,11 +77,13 @@ def _for_plan(tree: Tree, book: Dict[str, Any], plan: Dict[str, Any], order: Ord
         missing, changed = unit_drift.files_of_steps(tree, book["written"], order["unit"], state)
         result["missing"] = result.get("missing", []) + missing
         result["also_read"] = result.get("also_read", []) + [one for one in changed if one not in inputs]
-    # In these folders an editor's scratch file leaves the same trace as a deleted file of variables.
+    # In these directories an editor's scratch file leaves the same trace as a deleted file of variables.
     guessed = [
         path
         for path, when in result["replaced"].items()
-        if when and os.path.dirname(path) in change_times.ENVIRONMENT_FOLDERS and not os.path.lexists(path)
+        if when
+        and os.path.dirname(path) in change_times.ENVIRONMENT_DIRECTORIES
+        and not os.path.lexists(path)
     ]
     if guessed and not unit_drift.lost_variables(tree, order["unit"], state):
         result["replaced"].update(dict.fromkeys(guessed))

@@ -77,7 +77,7 @@ def _file(tree: Tree, entry: Entry) -> Dict[str, Any]:
         then = journal.read_backup(tree, entry)
     except Failure as error:
         way_out = "Put that backup or the old file back, or move {} aside to forget every run"
-        return dict(file, conflict="{}. {}.".format(error, way_out.format(journal.FOLDER)))
+        return dict(file, conflict="{}. {}.".format(error, way_out.format(journal.DIRECTORY)))
     return dict(
         file,
         now=_masked(

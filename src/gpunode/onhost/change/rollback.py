@@ -122,7 +122,7 @@ def _undo(book: journal.Journal, run: Run) -> List[str]:
         with contextlib.suppress(OSError):
             swap.clear_scratch(tree, entry)
     for entry in reversed(run["files"]):
-        swap.remove_new_folders(tree, entry)
+        swap.remove_new_directories(tree, entry)
     if not tree.live:
         return problems
     book.state["owed_reload"] = run["owed_reload_before"]
@@ -161,7 +161,7 @@ def _restore(tree: Tree, entry: Entry) -> None:
     if entry["before"] != states.ABSENT and states.at(tree, kept) == entry["before"]:
         try:
             os.rename(tree.locate(kept, follow=False), target)
-            durable.sync_folder_of(target)
+            durable.sync_directory_of(target)
         except OSError as error:
             raise Failure("{} cannot be put back: {}".format(entry["named"], error.strerror)) from error
     else:
@@ -210,7 +210,7 @@ def _state_of_host(tree: Tree, run: Run) -> List[str]:
                 "  It also loaded others' changes, which were not undone: " + ", ".join(order["loads"])
             )
     lines.append(
-        "The backups are in {}. Once the cause is mended, run again, or run `gpunode revert`.".format(
+        "The backups are in {}. Once the cause is fixed, run again, or run `gpunode revert`.".format(
             journal.BACKUPS
         )
     )

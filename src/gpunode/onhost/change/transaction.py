@@ -23,7 +23,7 @@ from . import (
     rollback,
     setting_changes,
 )
-from .health_gate import Examiner
+from .health_gate import HealthGate
 
 
 def apply(tree: Tree, plan: Dict[str, Any], probe: str) -> List[Dict[str, Any]]:
@@ -31,7 +31,7 @@ def apply(tree: Tree, plan: Dict[str, Any], probe: str) -> List[Dict[str, Any]]:
     with journal.locked(tree) as book:
         if plan["revision"] != book.state["revision"]:
             raise Failure("another run has changed this host since the plan was made; run again")
-        checks = _Transaction(book, plan, probe).carry_out()
+        checks = _Transaction(book, plan, probe).run()
         # Outside the transaction, because no rollback would give a container its access back.
         pod_restarts.restart_cut_off(tree, plan["container_restarts"])
         return checks
@@ -40,7 +40,7 @@ def apply(tree: Tree, plan: Dict[str, Any], probe: str) -> List[Dict[str, Any]]:
 class _Transaction:
     def __init__(self, book: journal.Journal, plan: Dict[str, Any], probe: str) -> None:
         self.book, self.tree, self.plan = book, book.tree, plan
-        self.examiner = Examiner(self.tree, plan, probe)
+        self.examiner = HealthGate(self.tree, plan, probe)
         self.reverted = [one for one in book.state["runs"] if one["number"] in plan["reverts"]]
         self.swaps = rehearse.swaps_of(self.tree, self.reverted, plan)
         if len({one.path for one in self.swaps}) < len(self.swaps):
@@ -53,7 +53,7 @@ class _Transaction:
         self.settings = setting_changes.entries(self.tree, plan["settings"])
         self.modules = module_changes.entries(self.tree, plan["loads"], plan["card_owners"])
 
-    def carry_out(self) -> List[Dict[str, Any]]:
+    def run(self) -> List[Dict[str, Any]]:
         for order in self.plan["restarts"]:
             rehearse.refuse_failing_start(self.tree, order, self.swaps)
         record = self._record()
@@ -65,7 +65,7 @@ class _Transaction:
             # A limit is raised before the restarts and put back after them, since an engine may need it.
             self._set_values([] if self.reverted else self.settings)
             for step in self.device_steps:
-                device_nodes.carry_out(step)
+                device_nodes.run(step)
             for module in self.modules:
                 self._load(record, module)
             starts = self._activate(record)
@@ -168,7 +168,7 @@ class _Transaction:
         ]
         self.book.save()
         for step in steps:
-            device_nodes.carry_out(step)
+            device_nodes.run(step)
 
     def _activate(self, record: Run) -> List[services.Start]:
         for order in self.plan["restarts"]:
@@ -212,7 +212,7 @@ class _Transaction:
                 device_changes.undo(entry)
             module_changes.unload(self.tree, undone["modules"])
             for entry in reversed(undone["files"]):
-                swap.remove_new_folders(self.tree, entry)
+                swap.remove_new_directories(self.tree, entry)
             runs = [one for one in self.book.finished if one["number"] not in self.plan["reverts"]]
         else:
             # An interrupted run that it finishes is reverted with the kind nodes that this one changes.

@@ -16,7 +16,7 @@ from . import base_packages, base_sources
 from .base_sources import changed
 
 DRIVER_UNITS = ["nvidia-persistenced.service", "nvidia-fabricmanager.service"]
-FILLED_FOLDERS = ("/", "/usr", "/var", "/boot")
+FILLED_DIRECTORIES = ("/", "/usr", "/var", "/boot")
 SIGNING_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
 EFI_VARIABLES = "/sys/firmware/efi/efivars"
 FIRST_NVSWITCH = 0x1AC0  # NVIDIA's old chipsets have bridges of the same class.
@@ -73,10 +73,10 @@ def _builds(tree: Tree, known: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
 
 def _on_bus(tree: Tree, vendor: str, kind: str) -> List[str]:
     return [
-        os.path.basename(folder)
-        for folder in tree.glob("/sys/bus/pci/devices/*")
-        if tree.text_or_empty(folder + "/vendor").startswith(vendor)
-        and tree.text_or_empty(folder + "/class").startswith(kind)
+        os.path.basename(directory)
+        for directory in tree.glob("/sys/bus/pci/devices/*")
+        if tree.text_or_empty(directory + "/vendor").startswith(vendor)
+        and tree.text_or_empty(directory + "/class").startswith(kind)
     ]
 
 
@@ -92,11 +92,11 @@ def _devices(tree: Tree, addresses: List[str]) -> List[Dict[str, Any]]:
 
 def _space(tree: Tree) -> Dict[str, Dict[str, Any]]:
     found = {}
-    for folder in FILLED_FOLDERS:
+    for directory in FILLED_DIRECTORIES:
         with contextlib.suppress(OSError):
-            located = tree.locate(folder)
+            located = tree.locate(directory)
             status = os.statvfs(located)
-            found[folder] = {
+            found[directory] = {
                 "filesystem": os.stat(located).st_dev,
                 "free": status.f_bavail * status.f_frsize,
                 "is_read_only": bool(status.f_flag & os.ST_RDONLY),

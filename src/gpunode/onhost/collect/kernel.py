@@ -16,7 +16,7 @@ _DRIVER_LIBRARY = re.compile(rb"\0(/[^\0]*/lib(?:cuda\.so|nvidia-(?!container))[
 
 
 def describe(tree: Tree, driver: Dict[str, Any]) -> Optional[Dict[str, Any]]:
-    """None for a host without a GPU, on which no rule would ask, and where a folder cannot be listed."""
+    """None for a host without a GPU, on which no rule would ask, and where a directory cannot be listed."""
     if not driver["pci_gpus"] and not driver["nvml"].get("gpus"):
         return None
     try:

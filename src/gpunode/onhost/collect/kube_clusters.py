@@ -70,9 +70,9 @@ def fingerprint(certificates: bytes) -> str:
 
 def _kubectl() -> List[str]:
     """k3s unpacks itself when it is run, so it is used only where it has done that."""
-    for folder in (K3S_DATA + "/current/bin", kube_tools.RKE2_PROGRAMS):
-        if os.access(folder + "/kubectl", os.X_OK):
-            return [folder + "/kubectl"]
+    for directory in (K3S_DATA + "/current/bin", kube_tools.RKE2_PROGRAMS):
+        if os.access(directory + "/kubectl", os.X_OK):
+            return [directory + "/kubectl"]
     kubectl, k3s = (kube_tools.locate(name, {}) for name in ("kubectl", "k3s"))
     if kubectl and not kube_tools.is_script(kubectl) and not kube_tools.is_k3s(kubectl, k3s):
         return [kubectl]

@@ -30,14 +30,14 @@ class Account(NamedTuple):
 
 
 def kubeconfigs(environ: Mapping[str, str], home: str) -> List[str]:
-    """Those that exist. With KUBECONFIG set, the one in the home folder never counts."""
+    """Those that exist. With KUBECONFIG set, the one in the home directory never counts."""
     listed = environ.get("KUBECONFIG")
     names = listed.split(os.pathsep) if listed else [os.path.join(home, ".kube/config")]
     return list(dict.fromkeys(os.path.abspath(name) for name in names if name and not _is_absent(name)))
 
 
 def _is_absent(path: str) -> bool:
-    """A file behind a closed folder is an error to kubectl, and is not skipped."""
+    """A file behind a closed directory is an error to kubectl, and is not skipped."""
     try:
         os.stat(path)
     except OSError as error:

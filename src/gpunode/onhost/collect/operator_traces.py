@@ -58,8 +58,8 @@ def operator_traces(tree: Tree, seen: Iterable[str] = ()) -> Dict[str, Any]:
     """`seen` are the paths that the rest of the snapshot has looked at."""
     now = time.time()
     kernel_start = now - float(tree.text_or_empty("/proc/uptime").partition(" ")[0] or 0)
-    folders = sorted({folder for path in seen for folder in (path, os.path.dirname(path))})
-    holders = {part: _holder(paths, kernel_start, folders) for part, paths in PID_FILES.items()}
+    directories = sorted({directory for path in seen for directory in (path, os.path.dirname(path))})
+    holders = {part: _holder(paths, kernel_start, directories) for part, paths in PID_FILES.items()}
     marks = [RUN + "/toolkit", RUN + "/validations", *glob.glob(RUN + "/validations/*-ready")]
     return {
         "now": now,
@@ -102,7 +102,7 @@ def _holds_lock(pid: int, path: str) -> bool:
     return False
 
 
-def _holder(paths: List[str], kernel_start: float, folders: List[str]) -> Optional[Dict[str, Any]]:
+def _holder(paths: List[str], kernel_start: float, directories: List[str]) -> Optional[Dict[str, Any]]:
     """The oldest of those with the lock: the others are its children."""
     holding = [
         (_started(pid, kernel_start) or 0, pid)
@@ -119,24 +119,24 @@ def _holder(paths: List[str], kernel_start: float, folders: List[str]) -> Option
         "started": started,
         "switches": {name: variables[name] for name in SWITCHES if name in variables},
         "paths": {name: path for name, path in paths_on_host.items() if path},
-        "aliases": {path: _aliases(path, folders) for path in paths_on_host.values() if path},
+        "aliases": {path: _aliases(path, directories) for path in paths_on_host.values() if path},
         "absent": sorted(path for path in paths_on_host.values() if path and not os.path.exists(path)),
     }
 
 
-def _aliases(path: str, folders: List[str]) -> List[str]:
-    """A mount shows where a folder really is. MicroK8s, for one, names its own through a link."""
+def _aliases(path: str, directories: List[str]) -> List[str]:
+    """A mount shows where a directory really is. MicroK8s, for one, names its own through a link."""
     real, name = os.path.split(path)
     found = []
-    for folder in folders:
+    for directory in directories:
         with contextlib.suppress(OSError):
-            if folder != real and os.path.samefile(folder, real):
-                found.append(os.path.join(folder, name))
+            if directory != real and os.path.samefile(directory, real):
+                found.append(os.path.join(directory, name))
     return found
 
 
 def _mounts(pid: int) -> List[Tuple[str, str, str]]:
-    """For each, its device, the folder of that file system that it shows, and where."""
+    """For each, its device, the directory of that file system that it shows, and where."""
     rows = (
         line.replace("\\040", "\0").split(" ") for line in processes.read_proc(pid, "mountinfo").split("\n")
     )
@@ -150,35 +150,37 @@ def _moved(path: str, old: str, new: str) -> Optional[str]:
 
 def _on_host(pid: int, path: str) -> str:
     """The host's name for a path in a container. Empty for one in the container's own files."""
-    folder, name = os.path.split(os.path.normpath(path))
-    candidates = [folder] + [
+    directory, name = os.path.split(os.path.normpath(path))
+    candidates = [directory] + [
         _moved(inside, our_root, our_point)
         for device, root, point in _mounts(pid)
-        for inside in filter(None, [_moved(folder, point, root)])
+        for inside in filter(None, [_moved(directory, point, root)])
         for our_device, our_root, our_point in _mounts(os.getpid())
         if our_device == device
     ]
     for candidate in filter(None, candidates):
         with contextlib.suppress(OSError):
-            if os.path.samefile(candidate, "/proc/{}/root{}".format(pid, folder)):
+            if os.path.samefile(candidate, "/proc/{}/root{}".format(pid, directory)):
                 return os.path.join(candidate, name)
     return ""
 
 
 def _pods() -> List[Dict[str, Any]]:
     found = []
-    folders = sorted(glob.glob(POD_LOGS + "/*_*_*"))
-    # A folder of logs can outlast its pod. A kubelet with another root folder has none of them here.
-    current = [one for one in folders if os.path.isdir(os.path.join(KUBELETS_PODS, one.rpartition("_")[2]))]
-    for folder in current or folders:
-        namespace, name = os.path.basename(folder).split("_")[:2]
-        created = _changed(folder) if part_of(name) else None
+    directories = sorted(glob.glob(POD_LOGS + "/*_*_*"))
+    # A directory of logs can outlast its pod. A kubelet with another root directory has none of them here.
+    current = [
+        one for one in directories if os.path.isdir(os.path.join(KUBELETS_PODS, one.rpartition("_")[2]))
+    ]
+    for directory in current or directories:
+        namespace, name = os.path.basename(directory).split("_")[:2]
+        created = _changed(directory) if part_of(name) else None
         if created is None:
             continue
         # A container's log is named for the number of its restarts.
-        logs = (re.search(r"/(\d+)\.log$", path) for path in glob.glob(glob.escape(folder) + "/*/*.log"))
+        logs = (re.search(r"/(\d+)\.log$", path) for path in glob.glob(glob.escape(directory) + "/*/*.log"))
         restarts, newest = max(((int(log.group(1)), log.string) for log in logs if log), default=(0, ""))
-        attempts = map(_changed, glob.glob(glob.escape(folder) + "/*"))
+        attempts = map(_changed, glob.glob(glob.escape(directory) + "/*"))
         found.append(
             {
                 "namespace": namespace,
@@ -187,7 +189,7 @@ def _pods() -> List[Dict[str, Any]]:
                 "last_start": max(filter(None, attempts), default=created),
                 "restarts": restarts,
                 "previous_start": _first_line_time("{}/{}.log".format(os.path.dirname(newest), restarts - 1)),
-                "logs": folder,
+                "logs": directory,
             }
         )
     return found
@@ -212,8 +214,8 @@ def _plugin_roots() -> List[str]:
 def _binary_users(tree: Tree) -> Dict[str, List[str]]:
     """A shim runs its binary again to stop a container. That holds for a pod's sandbox too."""
     users: Dict[str, Set[str]] = {}
-    for folder in {os.path.dirname(shim["folder"]) for shim in processes.find("containerd-shim", [])}:
-        for bundle in glob.glob(glob.escape(folder) + "/*"):
+    for directory in {os.path.dirname(shim["folder"]) for shim in processes.find("containerd-shim", [])}:
+        for bundle in glob.glob(glob.escape(directory) + "/*"):
             binary = tree.text_or_empty(bundle + "/runtime")
             if "/toolkit/" in binary:
                 users.setdefault(binary, set()).add(_pod_of(tree, bundle))

@@ -185,9 +185,9 @@ class Reader:
         return str(entry.get("script", ""))
 
 
-def _follow(leads: List[Dict[str, Any]], folder: str, text: str) -> List[Tuple[str, str]]:
+def _follow(leads: List[Dict[str, Any]], directory: str, text: str) -> List[Tuple[str, str]]:
     return [
-        (kind, os.path.normpath(os.path.join(folder, template.replace("{}", value))))
+        (kind, os.path.normpath(os.path.join(directory, template.replace("{}", value))))
         for lead in (leads if text else [])  # Most engines are absent, and their patterns stay uncompiled.
         for match in re.findall(lead["pattern"], text)
         for value in (re.findall(lead["each"], match) if lead["each"] else [match])

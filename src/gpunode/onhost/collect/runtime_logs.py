@@ -9,7 +9,7 @@ from typing import Any, Dict, Optional
 from ..system.tree import Tree
 
 # containerd's own, that of k3s, RKE2 or k0s, and that of a dockerd which starts one itself.
-STATE_FOLDERS = ("/run/containerd", "/run/*/containerd", "/run/docker/containerd/daemon")
+STATE_DIRECTORIES = ("/run/containerd", "/run/*/containerd", "/run/docker/containerd/daemon")
 TASKS = "/io.containerd.runtime.v2.task"
 LARGE = 1 << 20
 SAMPLE = 8192
@@ -20,19 +20,19 @@ TOOLKITS_LINES = re.compile(rb"Running with config|Using low-level runtime|Check
 def describe(tree: Tree) -> Optional[Dict[str, Any]]:
     """None if no log of the toolkit's is large."""
     sizes = {}
-    for pattern in STATE_FOLDERS:
+    for pattern in STATE_DIRECTORIES:
         with contextlib.suppress(OSError):
-            for folder in map(tree.resolve, tree.glob(pattern + TASKS)):
-                for space in tree.glob(folder + "/*"):
+            for directory in map(tree.resolve, tree.glob(pattern + TASKS)):
+                for space in tree.glob(directory + "/*"):
                     located = tree.locate(space)
                     for bundle in os.listdir(located):
-                        sizes[folder, space, bundle] = _size(os.path.join(located, bundle))
+                        sizes[directory, space, bundle] = _size(os.path.join(located, bundle))
     large = {place: size for place, size in sizes.items() if size}
     if not large:
         return None
     run = os.statvfs(tree.locate("/run"))
     return {
-        "folders": sorted({folder for folder, _, _ in large}),
+        "folders": sorted({directory for directory, _, _ in large}),
         "count": len(large),
         "size": sum(large.values()),
         "run_size": run.f_blocks * run.f_frsize,

@@ -21,7 +21,7 @@ PACKAGES = (
 )
 # Go records the linker's flags in a program, and the toolkit's release is one of them.
 RELEASE_FLAG = b"internal/info.version="
-LIBRARY_FOLDERS = ("/usr/lib64", "/usr/lib/*-linux-gnu", "/usr/lib", "/lib64", "/lib/*-linux-gnu", "/lib")
+LIBRARY_DIRECTORIES = ("/usr/lib64", "/usr/lib/*-linux-gnu", "/usr/lib", "/lib64", "/lib/*-linux-gnu", "/lib")
 DRIVER_ROOT = re.compile(r"""(?m)(?:^|[.{,])[ \t]*["']?root["']?[ \t]*=[ \t]*["'](/[^"'\n]+)""")
 
 
@@ -62,16 +62,18 @@ def _matches(tree: Tree, pattern: str) -> List[str]:
 
 
 def _has_driver(tree: Tree, root: str) -> bool:
-    """Its mere folders prove nothing: the kubelet makes some for the driver's pod."""
-    if any(_matches(tree, root + folder + "/libnvidia-ml.so.*") for folder in ("", *LIBRARY_FOLDERS)):
+    """Its mere directories prove nothing: the kubelet makes some for the driver's pod."""
+    if any(
+        _matches(tree, root + directory + "/libnvidia-ml.so.*") for directory in ("", *LIBRARY_DIRECTORIES)
+    ):
         return True
     return "libnvidia-ml.so" in tree.text_or_empty(root + "/etc/ld.so.cache")
 
 
-def _library(tree: Tree, own_folder: str) -> str:
+def _library(tree: Tree, own_directory: str) -> str:
     """The file that libnvidia-container's soname leads to, which is named for its release."""
-    for folder in (own_folder,) if own_folder.endswith("/toolkit") else LIBRARY_FOLDERS:
-        for link in _matches(tree, folder + "/libnvidia-container.so.1"):
+    for directory in (own_directory,) if own_directory.endswith("/toolkit") else LIBRARY_DIRECTORIES:
+        for link in _matches(tree, directory + "/libnvidia-container.so.1"):
             with contextlib.suppress(OSError):
                 return tree.resolve(link)
     return ""

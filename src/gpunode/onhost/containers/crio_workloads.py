@@ -36,8 +36,8 @@ def running(tree: Tree) -> List[Container]:
     return found
 
 
-def _spec(tree: Tree, folder: str) -> Spec:
-    text = tree.text_or_empty(folder + "/config.json") if folder else ""
+def _spec(tree: Tree, directory: str) -> Spec:
+    text = tree.text_or_empty(directory + "/config.json") if directory else ""
     return dict(json.loads(text or "{}"))
 
 

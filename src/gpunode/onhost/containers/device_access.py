@@ -20,16 +20,16 @@ def denied(pid: int, devices: Numbers, our_mounts: List[Mount]) -> List[str]:
     rows = (line.split(":", 2) for line in read_proc(pid, "cgroup").splitlines())
     groups = {name: path for _, controllers, path in rows for name in controllers.split(",")}
     version_1 = [one for one in our_mounts if one.kind == "cgroup" and "devices" in one.options]
-    folder = _folder(groups.get("devices"), version_1)
-    if folder:
-        with open(folder + "/devices.list") as file:
+    directory = _directory(groups.get("devices"), version_1)
+    if directory:
+        with open(directory + "/devices.list") as file:
             rules = file.read()
         return sorted(path for path, number in devices.items() if not _is_listed(rules, *number))
-    folder = _folder(groups.get(""), [one for one in our_mounts if one.kind == "cgroup2"])
+    directory = _directory(groups.get(""), [one for one in our_mounts if one.kind == "cgroup2"])
     # A version 1 controller that we cannot see restricts nothing at its root.
-    if not folder or groups.get("devices", "/") != "/":
+    if not directory or groups.get("devices", "/") != "/":
         raise OSError("its cgroup is not mounted here")
-    programs = device_program.attached(folder)
+    programs = device_program.attached(directory)
     return sorted(
         path
         for path, number in devices.items()
@@ -37,7 +37,7 @@ def denied(pid: int, devices: Numbers, our_mounts: List[Mount]) -> List[str]:
     )
 
 
-def _folder(group: Optional[str], mounts: List[Mount]) -> Optional[str]:
+def _directory(group: Optional[str], mounts: List[Mount]) -> Optional[str]:
     if group is None or ".." in group.split("/"):
         return None
     for mount in mounts:

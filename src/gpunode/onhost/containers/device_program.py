@@ -50,10 +50,10 @@ def _record(layout: str, *values: int) -> "ctypes.Array[ctypes.c_char]":
     return ctypes.create_string_buffer(struct.pack(layout, *values), 128)
 
 
-def attached(folder: str) -> List[bytes]:
+def attached(directory: str) -> List[bytes]:
     """Each must permit an access. Raises `OSError`."""
     numbers = (ctypes.c_uint32 * MAX_PROGRAMS)()
-    group = os.open(folder, os.O_DIRECTORY)
+    group = os.open(directory, os.O_DIRECTORY)
     try:
         query = _record(
             "4IQI", group, CGROUP_DEVICE, WITH_ANCESTORS, 0, ctypes.addressof(numbers), MAX_PROGRAMS

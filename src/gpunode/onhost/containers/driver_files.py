@@ -8,12 +8,12 @@ from typing import Dict, List
 from ..system.container_root import ContainerRoot
 
 LIBRARY = r"(libcuda|libnvidia-ml|libnvidia-encode|libnvcuvid|libnvidia-glcore)\.so\.(\d[\d.]*)"
-FOLDERS = [
+DIRECTORIES = [
     *("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"),
-    # Where GKE, NixOS and the Operator's own pods mount a whole folder of them.
+    # Where GKE, NixOS and the Operator's own pods mount a whole directory of them.
     *("/usr/local/nvidia/lib64", "/run/opengl-driver/lib"),
 ]
-MAX_FOLDERS = 64
+MAX_DIRECTORIES = 64
 
 
 def mounted(root: ContainerRoot) -> Dict[str, str]:
@@ -30,24 +30,26 @@ def _add(found: Dict[str, str], name: str, version: str) -> None:
     found[name] = version if "." in version else found.get(name, "")
 
 
-def loaders_folders(root: ContainerRoot, library_path: str) -> List[str]:
+def loaders_directories(root: ContainerRoot, library_path: str) -> List[str]:
     cached = re.findall(
         rb"\0(/[ -~]{0,200})/lib(?:cuda|nvidia-ml)\.so\.1(?=\0)", root.content("/etc/ld.so.cache")
     )
-    named = library_path.split(":") + [folder.decode() for folder in cached]
-    return sorted({folder for folder in named if folder.startswith("/")})[:MAX_FOLDERS]
+    named = library_path.split(":") + [directory.decode() for directory in cached]
+    return sorted({directory for directory in named if directory.startswith("/")})[:MAX_DIRECTORIES]
 
 
-def among_its_files(root: ContainerRoot, folders: List[str]) -> Dict[str, str]:
+def among_its_files(root: ContainerRoot, directories: List[str]) -> Dict[str, str]:
     """An image that was built under the toolkit holds empty files where the libraries were mounted."""
     found: Dict[str, str] = {}
-    for folder in folders:
-        for name, status in root.matches(folder, LIBRARY):
-            if stat.S_ISREG(status.st_mode) and status.st_size and "stubs" not in folder.split("/"):
+    for directory in directories:
+        for name, status in root.matches(directory, LIBRARY):
+            if stat.S_ISREG(status.st_mode) and status.st_size and "stubs" not in directory.split("/"):
                 _add(found, *name.split(".so."))
     return found
 
 
-def compat_version(root: ContainerRoot, folders: List[str]) -> str:
-    """That of the forward-compatibility libcuda in these folders, if there is one."""
-    return among_its_files(root, [one for one in folders if "compat" in one.split("/")]).get("libcuda", "")
+def compat_version(root: ContainerRoot, directories: List[str]) -> str:
+    """That of the forward-compatibility libcuda in these directories, if there is one."""
+    return among_its_files(root, [one for one in directories if "compat" in one.split("/")]).get(
+        "libcuda", ""
+    )

@@ -38,7 +38,7 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
             if processes.read_proc(container.pid, "mountinfo"):
                 gaps.append("{} cannot be examined: {}".format(container.workload["name"], _reason(error)))
     try:
-        compat: Optional[str] = driver_files.compat_version(ours, driver_files.loaders_folders(ours, ""))
+        compat: Optional[str] = driver_files.compat_version(ours, driver_files.loaders_directories(ours, ""))
     except OSError:
         compat = None
     return {
@@ -108,10 +108,12 @@ def _examine(
         seen["access_unknown"] = getattr(error, "strerror", None) or str(error)
     seen["libraries"] = driver_files.mounted(root)
     try:
-        folders = driver_files.loaders_folders(root, variables.get("LD_LIBRARY_PATH", ""))
-        seen["compat"] = driver_files.compat_version(root, folders)
+        directories = driver_files.loaders_directories(root, variables.get("LD_LIBRARY_PATH", ""))
+        seen["compat"] = driver_files.compat_version(root, directories)
         if not seen["libraries"]:
-            seen["own_libraries"] = sorted(driver_files.among_its_files(root, folders + driver_files.FOLDERS))
+            seen["own_libraries"] = sorted(
+                driver_files.among_its_files(root, directories + driver_files.DIRECTORIES)
+            )
     except OSError as error:
         seen["files_unknown"] = _reason(error)
     return seen

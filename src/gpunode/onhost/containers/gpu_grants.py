@@ -11,10 +11,10 @@ from ..verify.container_bundle import MOUNT_REQUEST
 
 Spec = Dict[str, Any]
 
-# The kubelet's --root-dir does not move it. MicroK8s links the first folder to the second.
+# The kubelet's --root-dir does not move it. MicroK8s links the first directory to the second.
 CHECKPOINTS = [
-    folder + "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
-    for folder in ("", "/var/snap/microk8s/common")
+    directory + "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+    for directory in ("", "/var/snap/microk8s/common")
 ]
 CONTAINERD, CRIO_NAME = "io.kubernetes.cri.", "io.kubernetes.cri-o.Name"
 VARIABLE = "NVIDIA_VISIBLE_DEVICES"

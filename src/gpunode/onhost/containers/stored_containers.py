@@ -32,8 +32,8 @@ def _each(tree: Tree, patterns: List[str], describe: Callable[[Tree, str], Recor
             continue  # It is being made or removed, or the engine cannot load it either.
 
 
-def _of_docker(tree: Tree, folder: str) -> Record:
-    config, host = _json(tree, folder + "/config.v2.json"), _json(tree, folder + "/hostconfig.json")
+def _of_docker(tree: Tree, directory: str) -> Record:
+    config, host = _json(tree, directory + "/config.v2.json"), _json(tree, directory + "/hostconfig.json")
     mounts = [
         {"source": one.get("Source"), "destination": place}
         for place, one in (config.get("MountPoints") or {}).items()
@@ -55,29 +55,29 @@ def _of_docker(tree: Tree, folder: str) -> Record:
 
 
 def _docker(tree: Tree, root: str) -> Iterator[Record]:
-    """Under userns-remap they lie one folder deeper."""
-    patterns = [root + folder + "/containers/*/config.v2.json" for folder in ("", "/[0-9]*.[0-9]*")]
+    """Under userns-remap they lie one directory deeper."""
+    patterns = [root + directory + "/containers/*/config.v2.json" for directory in ("", "/[0-9]*.[0-9]*")]
     return _each(tree, patterns, _of_docker)
 
 
-def _of_podman(tree: Tree, folder: str) -> Record:
+def _of_podman(tree: Tree, directory: str) -> Record:
     """Goes by the spec of its last start, which shows what its request came to."""
-    spec = _json(tree, folder + "/config.json")
+    spec = _json(tree, directory + "/config.json")
     has_hook = any("nvidia-container-" in os.path.basename(path) for path in gpu_grants.hooks(spec))
     has_library = any("/libnvidia-ml.so" in one["destination"] for one in spec.get("mounts") or [])
     asks_by = ["hook"] * bool(has_hook and gpu_grants.requests(spec)) + ["cdi"] * has_library
-    return {"id": os.path.basename(os.path.dirname(folder)), "asks_by": asks_by}
+    return {"id": os.path.basename(os.path.dirname(directory)), "asks_by": asks_by}
 
 
 def _podman(tree: Tree, stores: str) -> Iterator[Record]:
     for index in tree.glob(stores + "/*-containers/containers.json"):
         names = {one["id"]: one.get("names") or [one["id"][:12]] for one in _json(tree, index)}
-        folder = os.path.dirname(index)
+        directory = os.path.dirname(index)
         # One that has never started has no spec yet.
-        requested = podman_use.asked_for_gpus(tree, os.path.dirname(folder))
+        requested = podman_use.asked_for_gpus(tree, os.path.dirname(directory))
         found = {key: {"id": key, "asks_by": ["cdi"]} for key in requested}
         found.update(
-            (one["id"], one) for one in _each(tree, [folder + "/*/userdata/config.json"], _of_podman)
+            (one["id"], one) for one in _each(tree, [directory + "/*/userdata/config.json"], _of_podman)
         )
         yield from (dict(found[key], name="podman/" + names[key][0]) for key in names if key in found)
 

@@ -56,8 +56,8 @@ def running(tree: Tree) -> List[Container]:
     }
     bundles = [
         (os.path.dirname(path), socket)
-        for folder, socket in sorted(namespaces.items())
-        for path in sorted(glob.glob(glob.escape(folder) + "/*/init.pid"))
+        for directory, socket in sorted(namespaces.items())
+        for path in sorted(glob.glob(glob.escape(directory) + "/*/init.pid"))
     ]
     found = crio_workloads.running(tree)
     engines = {socket: _Engine(socket) for socket in namespaces.values()}

@@ -33,35 +33,40 @@ def describe(socket: str, pid: int) -> Optional[Dict[str, Any]]:
         runtimes = (cri.settings(socket, SECONDS)[1] or {})["containerd"]["runtimes"] or {}
         with connected(socket, SECONDS) as connection:
             listed = call(connection, "/containerd.services.introspection.v1.Introspection/Plugins", b"")
-        own_folder = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))
+        own_directory = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))
     except (OSError, ValueError, LookupError):
         return None
     working: Dict[str, List[str]] = {"snapshotter": [], "sandboxer": ["podsandbox", "shim"]}  # Built in.
-    folders = (processes.environment_of(pid).get("PATH") or SYSTEM_PATH).split(":")
+    directories = (processes.environment_of(pid).get("PATH") or SYSTEM_PATH).split(":")
     for plugin in protobuf.every(listed, 1):
         kind, name = protobuf.text(plugin, TYPE), protobuf.text(plugin, ID)
         if kind in PLUGINS and not protobuf.part(plugin, INIT_ERROR):
             working[PLUGINS[kind]].append(name)
-        if name == "opt":  # It puts a folder of its own on the daemon's PATH.
-            folders += [path + "/bin" for path in protobuf.mapping(plugin, EXPORTS).values()]
+        if name == "opt":  # It puts a directory of its own on the daemon's PATH.
+            directories += [path + "/bin" for path in protobuf.mapping(plugin, EXPORTS).values()]
     return {
         "handlers": {
             name: {key: runtime.get(shown) or "" for key, shown in KEYS.items()}
             for name, runtime in runtimes.items()
         },
         "plugins": working,
-        "shim_folders": [own_folder, *(folder for folder in folders if folder.startswith("/"))],
+        "shim_folders": [
+            own_directory,
+            *(directory for directory in directories if directory.startswith("/")),
+        ],
     }
 
 
-def shim_paths(handler: Dict[str, str], folders: List[str]) -> List[str]:
+def shim_paths(handler: Dict[str, str], directories: List[str]) -> List[str]:
     """Where containerd looks for the handler's shim. Empty if the handler names none that it could find."""
     named = handler["runtime_path"] or handler["runtime_type"]
     if named.startswith("/"):
         return [named]
     parts = named.split(".")
     is_a_name = len(parts) > 1 and "/" not in named
-    return ["{}/containerd-shim-{}-{}".format(folder, *parts[-2:]) for folder in folders if is_a_name]
+    return [
+        "{}/containerd-shim-{}-{}".format(directory, *parts[-2:]) for directory in directories if is_a_name
+    ]
 
 
 def objection_to_spec(tree: Tree, path: str) -> str:

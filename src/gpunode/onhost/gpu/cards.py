@@ -13,14 +13,14 @@ NAME_LENGTH = 15  # The kernel cuts a process's name there.
 
 
 def describe(tree: Tree, address: str) -> Dict[str, Any]:
-    folder = "/sys/bus/pci/devices/" + address
-    link = tree.locate(folder + "/driver", follow=False)
+    directory = "/sys/bus/pci/devices/" + address
+    link = tree.locate(directory + "/driver", follow=False)
     information = tree.text_or_empty("/proc/driver/nvidia/gpus/{}/information".format(address))
     nodes = ["/dev/nvidia" + minor for minor in re.findall(r"Device Minor:\s*(\d+)", information)]
     return {
         "address": address,
         "driver": os.path.basename(os.readlink(link)) if os.path.islink(link) else "",
-        "is_virtual_function": os.path.lexists(tree.locate(folder + "/physfn", follow=False)),
+        "is_virtual_function": os.path.lexists(tree.locate(directory + "/physfn", follow=False)),
         "is_excluded": bool(re.search(r"GPU (Excluded|Blacklisted):\s*Yes", information)),
         # Asks the device cgroup, and unlike an open does not wake the card.
         "is_denied": any(os.path.exists(node) and not os.access(node, os.R_OK | os.W_OK) for node in nodes),

@@ -127,7 +127,7 @@ def steps(found: Record, use_links: bool, char_links: bool) -> List[Record]:
     return todo
 
 
-def carry_out(step: Record) -> None:
+def run(step: Record) -> None:
     path = step["path"]
     if step["action"] == "remove":
         with contextlib.suppress(FileNotFoundError):

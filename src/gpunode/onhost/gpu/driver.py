@@ -15,7 +15,7 @@ from .nvml_listener import ANSWER_STARTS, run_probe
 NVML_SECONDS = 30
 NVML_LIBRARY = "libnvidia-ml.so.1"
 MULTIARCH = os.uname().machine + "-linux-gnu"
-LIBRARY_FOLDERS = ["/usr/lib64", "/usr/lib/" + MULTIARCH, "/lib64", "/lib/" + MULTIARCH]
+LIBRARY_DIRECTORIES = ["/usr/lib64", "/usr/lib/" + MULTIARCH, "/lib64", "/lib/" + MULTIARCH]
 
 
 def pci_gpus(tree: Tree) -> List[str]:
@@ -66,7 +66,7 @@ def _has_own_nodes(root: str) -> bool:
 
 def _library_under(root: str) -> Optional[str]:
     tree = Tree(root)
-    paths = (tree.locate(folder + "/" + NVML_LIBRARY) for folder in LIBRARY_FOLDERS)
+    paths = (tree.locate(directory + "/" + NVML_LIBRARY) for directory in LIBRARY_DIRECTORIES)
     return next(filter(os.path.isfile, paths), None)
 
 

@@ -25,34 +25,34 @@ def card_owners(tree: Tree, addresses: List[str]) -> Dict[str, str]:
     """The driver that each card is bound to, or else is reserved for. Empty for a free card."""
     owners = {}
     for address in addresses:
-        folder = "/sys/bus/pci/devices/" + address
+        directory = "/sys/bus/pci/devices/" + address
         try:
-            owners[address] = os.path.basename(os.readlink(tree.locate(folder + "/driver", follow=False)))
+            owners[address] = os.path.basename(os.readlink(tree.locate(directory + "/driver", follow=False)))
         except OSError:
-            owners[address] = tree.text_or_empty(folder + "/driver_override").strip().replace("(null)", "")
+            owners[address] = tree.text_or_empty(directory + "/driver_override").strip().replace("(null)", "")
     return owners
 
 
 def loaded(tree: Tree) -> Dict[str, Dict[str, Any]]:
     """`users` counts references other than those of the modules in `holders`."""
     found = {}
-    for folder in tree.glob("/sys/module/nvidia*"):
-        holders = [os.path.basename(path) for path in tree.glob(folder + "/holders/*")]
-        references = int("".join(re.findall(r"^[0-9]+", tree.text_or_empty(folder + "/refcnt"))[:1]) or 0)
-        found[os.path.basename(folder)] = {"holders": holders, "users": max(references - len(holders), 0)}
+    for directory in tree.glob("/sys/module/nvidia*"):
+        holders = [os.path.basename(path) for path in tree.glob(directory + "/holders/*")]
+        references = int("".join(re.findall(r"^[0-9]+", tree.text_or_empty(directory + "/refcnt"))[:1]) or 0)
+        found[os.path.basename(directory)] = {"holders": holders, "users": max(references - len(holders), 0)}
     return found
 
 
 def _files(tree: Tree, release: str) -> Optional[Dict[str, str]]:
     """None if the kernel has no index of its modules."""
-    folder = "/lib/modules/" + release
+    directory = "/lib/modules/" + release
     try:
-        with open(tree.locate(folder + "/modules.dep"), errors="replace") as index:
+        with open(tree.locate(directory + "/modules.dep"), errors="replace") as index:
             listed = [line.partition(":")[0] for line in index if "nvidia" in line]
     except OSError:
         return None
     found: Dict[str, str] = {}
-    for path in (os.path.join(folder, one) for one in listed):
+    for path in (os.path.join(directory, one) for one in listed):
         name = _FILE.fullmatch(os.path.basename(path))
         if name and exists(tree, path):
             found.setdefault(UVM if name.group(1) else NVIDIA, path)
@@ -85,7 +85,7 @@ def builds(tree: Tree, release: str, is_troubled: bool) -> List[Dict[str, Any]]:
 
 
 def dkms_sources(tree: Tree) -> List[Dict[str, str]]:
-    """DKMS leaves its log in the build folder only after a failure."""
+    """DKMS leaves its log in the build directory only after a failure."""
     return [
         {
             "name": "/".join(source.split("/")[4:6]),

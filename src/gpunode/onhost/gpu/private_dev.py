@@ -13,15 +13,15 @@ PR_CAPBSET_DROP, CAP_SYS_MODULE = 24, 16
 def _copy_of_dev() -> Dict[str, Tuple[os.stat_result, str]]:
     """Its character devices and its links, each with any target. Other mounts, such as pts, are left out."""
     found = {}
-    for folder, folders, files in os.walk("/dev"):
-        for path in (os.path.join(folder, name) for name in folders + files):
+    for directory, directories, files in os.walk("/dev"):
+        for path in (os.path.join(directory, name) for name in directories + files):
             with contextlib.suppress(OSError):  # It has just gone.
                 is_link = os.path.islink(path)
                 # A driver's node may be a link into a driver root.
                 status = os.stat(path) if path.startswith("/dev/nvidia") else os.lstat(path)
                 if is_link or stat.S_ISCHR(status.st_mode):
                     found[path] = status, "" if stat.S_ISCHR(status.st_mode) else os.readlink(path)
-        folders[:] = [name for name in folders if name not in ("pts", "shm", "mqueue", "hugepages")]
+        directories[:] = [name for name in directories if name not in ("pts", "shm", "mqueue", "hugepages")]
     return found
 
 

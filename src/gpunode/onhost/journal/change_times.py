@@ -20,10 +20,10 @@ from .swap import KEPT, STAGED, Swap
 Written = Dict[str, Dict[str, Any]]
 
 # Only in these does a name that went suggest an engine's file. In /etc or /run, names go all the time.
-ENGINE_FOLDER = re.compile(r"/(containerd|containers|crio|docker|k0s|k3s|rke2|microk8s)\b")
-ENVIRONMENT_FOLDERS = ("/etc/default", "/etc/sysconfig", "/etc/systemd/system")
+ENGINE_DIRECTORY = re.compile(r"/(containerd|containers|crio|docker|k0s|k3s|rke2|microk8s)\b")
+ENVIRONMENT_DIRECTORIES = ("/etc/default", "/etc/sysconfig", "/etc/systemd/system")
 # Nobody swaps these on a running host, so a new ctime there comes from a chmod or a relabelling.
-SYSTEM_FOLDER = re.compile(
+SYSTEM_DIRECTORY = re.compile(
     r"/(etc|opt|srv|var(/lib)?)|/etc/(default|sysconfig)|(/etc|(/usr)?/lib)/systemd(/system)?"
     r"|/usr(/local)?|(/usr(/local)?)?/(s?bin|lib)"
 )
@@ -31,15 +31,15 @@ CLOCK_BOOTTIME = 7  # It counts a suspend, as the starts of processes do. Python
 SAME_MOMENT = 0.5  # Seconds between making a file and finishing its content.
 
 
-def _names_in(tree: Tree, written: Written, folder: str) -> str:
+def _names_in(tree: Tree, written: Written, directory: str) -> str:
     try:
-        names = sorted(os.listdir(tree.locate(folder)))
+        names = sorted(os.listdir(tree.locate(directory)))
     except OSError:
         names = []
     theirs = [
         name
         for name in names
-        if os.path.join(folder, name) not in written and not name.endswith((STAGED, KEPT))
+        if os.path.join(directory, name) not in written and not name.endswith((STAGED, KEPT))
     ]
     return states.of_content(os.fsencode("/".join(theirs)))
 
@@ -49,19 +49,19 @@ def _one(tree: Tree, written: Written, path: str) -> Optional[float]:
         status = os.lstat(tree.locate(path, follow=False))
     except OSError:
         return None
-    is_folder = stat.S_ISDIR(status.st_mode)
+    is_directory = stat.S_ISDIR(status.st_mode)
     if path in written:
-        state = _names_in(tree, written, path) if is_folder else states.at(tree, path)
+        state = _names_in(tree, written, path) if is_directory else states.at(tree, path)
         # Someone may put the same bytes back later, after a start on others.
-        is_in_time = is_folder or status.st_ctime <= written[path].get("until", status.st_ctime)
+        is_in_time = is_directory or status.st_ctime <= written[path].get("until", status.st_ctime)
         if state in written[path]["states"] and is_in_time:
             return float(written[path]["changed"])
     # Not a file's mtime: packages, `mv` and `rsync` bring an old one along.
-    return status.st_mtime if is_folder else status.st_ctime
+    return status.st_mtime if is_directory else status.st_ctime
 
 
 def changed_at(tree: Tree, written: Written, path: str) -> Optional[float]:
-    """None if it is absent. For a folder, the time at which a name came or went."""
+    """None if it is absent. For a directory, the time at which a name came or went."""
     try:
         names = {states.unfollowed(tree, path), tree.resolve(path)}
     except OSError:
@@ -78,7 +78,7 @@ def started_at(pid: int) -> float:
 
 
 def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
-    """When someone last deleted it, or changed a link or renamed a folder on the way to it.
+    """When someone last deleted it, or changed a link or renamed a directory on the way to it.
 
     The file's own time shows none of these.
     """
@@ -110,29 +110,29 @@ def is_same_file(one: str, other: str) -> bool:
     return False
 
 
-def _renamed_at(tree: Tree, written: Written, folder: str) -> Optional[float]:
-    """A rename gives a folder a new ctime but no new mtime, and gives its parent a new mtime."""
-    located = tree.locate(folder)
+def _renamed_at(tree: Tree, written: Written, directory: str) -> Optional[float]:
+    """A rename gives a directory a new ctime but no new mtime, and gives its parent a new mtime."""
+    located = tree.locate(directory)
     status = os.stat(located)
-    if os.path.ismount(located) or SYSTEM_FOLDER.fullmatch(folder):
+    if os.path.ismount(located) or SYSTEM_DIRECTORY.fullmatch(directory):
         return None
     times = [status.st_ctime] if status.st_ctime > status.st_mtime else []
-    # A file that came later has wiped that sign out, but the folder that made way may still bear it.
+    # A file that came later has wiped that sign out, but the directory that made way may still bear it.
     for other in map(os.lstat, glob.glob(glob.escape(located) + "[._~-]*")):
         if stat.S_ISDIR(other.st_mode) and other.st_mtime < other.st_ctime <= status.st_ctime:
             times.append(other.st_ctime)
-    return min(max(times, default=0), _one(tree, written, os.path.dirname(folder)) or 0)
+    return min(max(times, default=0), _one(tree, written, os.path.dirname(directory)) or 0)
 
 
 def _deleted_at(tree: Tree, written: Written, path: str, is_the_file: bool) -> Optional[float]:
-    """The time of its folder's last change, unless a file that came at that moment accounts for it."""
-    folder = os.path.dirname(path)
-    is_shared = not ENGINE_FOLDER.search(folder)
-    if path in written or (is_shared and not (is_the_file and folder in ENVIRONMENT_FOLDERS)):
+    """The time of its directory's last change, unless a file that came at that moment accounts for it."""
+    directory = os.path.dirname(path)
+    is_shared = not ENGINE_DIRECTORY.search(directory)
+    if path in written or (is_shared and not (is_the_file and directory in ENVIRONMENT_DIRECTORIES)):
         return None
-    changed = _one(tree, written, folder) or 0
+    changed = _one(tree, written, directory) or 0
     with contextlib.suppress(OSError):
-        for entry in list(os.scandir(tree.locate(folder))):
+        for entry in list(os.scandir(tree.locate(directory))):
             status = entry.stat(follow_symlinks=False)
             # A file with an old mtime was moved here: by a package, or by someone who set `path` aside.
             is_set_aside = not is_shared or entry.name.lstrip(".").startswith(os.path.basename(path))
@@ -143,7 +143,7 @@ def _deleted_at(tree: Tree, written: Written, path: str, is_the_file: bool) -> O
 
 def with_swaps(tree: Tree, written: Written, swaps: List[Swap]) -> Written:
     """`written` as it must be before these swaps are made."""
-    folders = {os.path.dirname(path) for swap in swaps for path in (swap.path, swap.scratch)}
+    directories = {os.path.dirname(path) for swap in swaps for path in (swap.path, swap.scratch)}
     result = dict(written)
     for swap in swaps:
         known = written.get(swap.path, {}).get("states", [])
@@ -153,10 +153,10 @@ def with_swaps(tree: Tree, written: Written, swaps: List[Swap]) -> Written:
             "changed": _one(tree, written, swap.path) or 0,
             "states": [*ours[-8:], swap.before, swap.after],
         }
-    for folder in folders:
-        result[folder] = {"changed": _one(tree, written, folder) or 0}
-    for folder in folders:
-        result[folder]["states"] = [_names_in(tree, result, folder)]
+    for directory in directories:
+        result[directory] = {"changed": _one(tree, written, directory) or 0}
+    for directory in directories:
+        result[directory]["states"] = [_names_in(tree, result, directory)]
     return result
 
 

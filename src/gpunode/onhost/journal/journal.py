@@ -14,9 +14,9 @@ from .history import Entry, Run
 from .swap import Swap
 
 FORMAT = 1
-FOLDER = "/var/lib/gpunode"
-STATE = FOLDER + "/journal.json"
-BACKUPS = FOLDER + "/backups"
+DIRECTORY = "/var/lib/gpunode"
+STATE = DIRECTORY + "/journal.json"
+BACKUPS = DIRECTORY + "/backups"
 
 _CHANGE = {"path": str, "before": str, "after": [str], "edited_between": bool}
 _RUN = {
@@ -94,7 +94,7 @@ def read(tree: Tree) -> Dict[str, Any]:
     except (OSError, ValueError, RecursionError) as error:
         raise Failure(
             "{} cannot be read ({}). To go on, move the whole of {} aside: that keeps the backups, "
-            "but forgets what revert would undo".format(STATE, error, FOLDER)
+            "but forgets what revert would undo".format(STATE, error, DIRECTORY)
         ) from error
     return state
 
@@ -139,14 +139,14 @@ def read_backup(tree: Tree, entry: Entry) -> Optional[bytes]:
 @contextlib.contextmanager
 def locked(tree: Tree) -> Iterator["Journal"]:
     """The kernel drops the lock with the process, so it cannot go stale."""
-    folder = tree.locate(FOLDER)
+    directory = tree.locate(DIRECTORY)
     try:
-        durable.make_folder(folder, 0o700)
+        durable.make_directory(directory, 0o700)
     except FileExistsError:
         pass  # Another run was quicker.
     except OSError as error:
-        raise Failure("{} cannot be made: {}".format(FOLDER, error.strerror)) from error
-    descriptor = os.open(folder, os.O_RDONLY)
+        raise Failure("{} cannot be made: {}".format(DIRECTORY, error.strerror)) from error
+    descriptor = os.open(directory, os.O_RDONLY)
     try:
         lock.take(tree, descriptor)
         yield Journal(tree)
@@ -202,7 +202,7 @@ class Journal:
 
     def _back_up(self, swaps: List[Swap], entries: List[Entry]) -> None:
         try:
-            durable.make_folder(self.tree.locate(BACKUPS), 0o700)
+            durable.make_directory(self.tree.locate(BACKUPS), 0o700)
             for index, (swap, entry) in enumerate(zip(swaps, entries)):
                 if swap.old_content is not None:
                     # Not named by its hash: messages show the name, and a hash confirms a guessed password.

@@ -1,4 +1,4 @@
-"""The one lock that every change of a host takes: `flock` on the journal's folder.
+"""The one lock that every change of a host takes: `flock` on the journal's directory.
 
 A transaction takes it alone. A run that is more than one transaction, such as a bootstrap or a drain, holds
 it through a command of its own and writes its token to `OWNER`; that run's transactions share its hold. No
@@ -12,10 +12,10 @@ from typing import Any, Dict, List, Optional
 from ..failure import BUSY, Failure
 from ..system.tree import Tree
 
-LOCKED_FOLDER = "/var/lib/gpunode"
-RESERVATION = LOCKED_FOLDER + "/rebooting"
-RUN_FOLDER = "/run/gpunode-bootstrap"
-OWNER, STEP_LOCK = RUN_FOLDER + "/owner", RUN_FOLDER + "/step.lock"
+LOCKED_DIRECTORY = "/var/lib/gpunode"
+RESERVATION = LOCKED_DIRECTORY + "/rebooting"
+RUN_DIRECTORY = "/run/gpunode-bootstrap"
+OWNER, STEP_LOCK = RUN_DIRECTORY + "/owner", RUN_DIRECTORY + "/step.lock"
 TAKEN = "another gpunode run is changing this host"
 
 tokens: List[str] = []  # Those that this process's request may act for.
@@ -46,11 +46,11 @@ def _is_anothers(tree: Tree) -> bool:
     return holder not in tokens if holder else bool(_reserved_by(tree)) or _step_runs(tree)
 
 
-def take(tree: Tree, folder: int) -> None:
-    """For a transaction. `folder` is an open descriptor of `LOCKED_FOLDER`."""
+def take(tree: Tree, directory: int) -> None:
+    """For a transaction. `folder` is an open descriptor of `LOCKED_DIRECTORY`."""
     is_shared = tree.live and _holder(tree) in tokens
     try:
-        fcntl.flock(folder, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        fcntl.flock(directory, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         raise Failure(TAKEN, BUSY) from None
     if tree.live and _is_anothers(tree):

@@ -1,4 +1,4 @@
-"""A refresh copies a snap's data, with gpunode's changes, into the folder of a new revision."""
+"""A refresh copies a snap's data, with gpunode's changes, into the directory of a new revision."""
 
 import re
 from typing import Any, Dict
@@ -24,5 +24,5 @@ def follow_refreshes(tree: Tree, entry: Dict[str, Any]) -> None:
     entry.update(
         path=moved(entry["path"]),
         scratch=moved(entry["scratch"]),
-        new_folders=[moved(folder) for folder in entry["new_folders"]],
+        new_folders=[moved(directory) for directory in entry["new_folders"]],
     )

@@ -21,15 +21,15 @@ def stale(path: str) -> Failure:
 
 def _scratch_name(path: str, loaded: List[str]) -> str:
     """Near the file, for the rename, but where no pattern such as `conf.d/*` would load it."""
-    folder, name = os.path.split(path)
-    while folder != "/" and any(
-        folder == os.path.dirname(pattern)
+    directory, name = os.path.split(path)
+    while directory != "/" and any(
+        directory == os.path.dirname(pattern)
         and fnmatch.fnmatchcase("." + name + ending, os.path.basename(pattern))
         for pattern in loaded
         for ending in (STAGED, KEPT)
     ):
-        folder, name = os.path.dirname(folder), os.path.basename(folder) + "." + name
-    return os.path.join(folder, "." + name)
+        directory, name = os.path.dirname(directory), os.path.basename(directory) + "." + name
+    return os.path.join(directory, "." + name)
 
 
 def _is_public(located: str) -> bool:
@@ -48,10 +48,10 @@ def clear_scratch(tree: Tree, entry: Entry) -> None:
         durable.remove(tree.locate(entry["scratch"] + ending, follow=False))
 
 
-def remove_new_folders(tree: Tree, entry: Entry) -> None:
-    for folder in entry["new_folders"]:
+def remove_new_directories(tree: Tree, entry: Entry) -> None:
+    for directory in entry["new_folders"]:
         with contextlib.suppress(OSError):  # Another file has moved in.
-            os.rmdir(tree.locate(folder, follow=False))
+            os.rmdir(tree.locate(directory, follow=False))
 
 
 class Swap:
@@ -105,7 +105,7 @@ class Swap:
                     "the change would copy a value from {}, which not everyone may read, to {}, which "
                     "everyone may; make it by hand".format(private, named)
                 )
-        # From another folder, the candidate's relative imports would not be found.
+        # From another directory, the candidate's relative imports would not be found.
         is_at_home = os.path.dirname(swap.scratch) == tree.resolve(os.path.dirname(named))
         if is_at_home or b"imports" not in (content or b""):
             swap.validator = [swap.staged if word == "{}" else word for word in change["validator"]]
@@ -119,10 +119,10 @@ class Swap:
         return swap
 
     def entry(self) -> Entry:
-        new_folders, folder = [], os.path.dirname(self.path)
-        while not os.path.lexists(self.tree.locate(folder, follow=False)):
-            new_folders.append(folder)
-            folder = os.path.dirname(folder)
+        new_folders, directory = [], os.path.dirname(self.path)
+        while not os.path.lexists(self.tree.locate(directory, follow=False)):
+            new_folders.append(directory)
+            directory = os.path.dirname(directory)
         return {
             "named": self.named,
             "path": self.path,
@@ -146,7 +146,7 @@ class Swap:
     def stage(self) -> None:
         with self._naming_errors():
             if self.after != states.ABSENT:
-                durable.make_folder(os.path.dirname(self.target))
+                durable.make_directory(os.path.dirname(self.target))
             if self.link is not None:
                 durable.remove(self.staged)
                 os.symlink(self.link, self.staged)
@@ -168,4 +168,4 @@ class Swap:
             else:
                 os.rename(self.staged, self.target)
             if os.path.isdir(os.path.dirname(self.target)):
-                durable.sync_folder_of(self.target)
+                durable.sync_directory_of(self.target)

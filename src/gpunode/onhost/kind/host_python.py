@@ -7,13 +7,15 @@ from typing import Iterator, List, Tuple
 
 from ..failure import Failure
 from ..verify import container_bundle
-from ..verify import directories as check_folders
+from ..verify import directories as check_directories
 
 OPEN_TREE, MOVE_MOUNT = 428, 429  # The same on x86-64 and Arm.
 AT_FDCWD, OPEN_TREE_CLONE, MOVE_MOUNT_F_EMPTY_PATH = -100, 1, 4
 CLONE_NEWNS, MS_REC, MS_PRIVATE = 0x20000, 0x4000, 0x40000
 
-Mounts = List[Tuple[int, bool, str]]  # A descriptor, whether it is a folder, and its place in the container.
+Mounts = List[
+    Tuple[int, bool, str]
+]  # A descriptor, whether it is a directory, and its place in the container.
 
 
 def _checked(result: int) -> int:
@@ -48,12 +50,12 @@ def put(mounts: Mounts) -> Iterator[None]:
     if not mounts:
         yield
         return
-    libc, folder = ctypes.CDLL(None, use_errno=True), check_folders.make()
+    libc, directory = ctypes.CDLL(None, use_errno=True), check_directories.make()
     try:
-        _checked(libc.mount(b"tmpfs", os.fsencode(folder), b"tmpfs", ctypes.c_ulong(0), b"mode=755"))
-        for number, (mount, is_folder, place) in enumerate(mounts):
-            path = os.path.join(folder, str(number))
-            if is_folder:
+        _checked(libc.mount(b"tmpfs", os.fsencode(directory), b"tmpfs", ctypes.c_ulong(0), b"mode=755"))
+        for number, (mount, is_directory, place) in enumerate(mounts):
+            path = os.path.join(directory, str(number))
+            if is_directory:
                 os.mkdir(path)
             else:
                 open(path, "wb").close()
@@ -63,4 +65,4 @@ def put(mounts: Mounts) -> Iterator[None]:
             container_bundle.lent.append((path, place))
         yield
     finally:
-        check_folders.clear(folder)
+        check_directories.clear(directory)

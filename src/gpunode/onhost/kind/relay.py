@@ -51,7 +51,7 @@ def _failure(text: str, outcome: str, changed: List[Change]) -> Failure:
         undo = partial(late_rollback.undo, plan)
         try:
             if plan["reverts"]:
-                reply = {"problem": "Mend the cause and revert again."}
+                reply = {"problem": "Fix the cause and revert again."}
             else:
                 reply = undo() if pid is None else namespaces.call_inside(pid, undo, with_python=False)
         except Failure as error:

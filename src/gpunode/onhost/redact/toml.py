@@ -61,7 +61,7 @@ class _Scanner:
                 self.begins_line, self.key = True, None
             elif found.group() == "#":
                 self.position = secret_text.line_end(self.text, start, len(self.text))
-                # One cure recodes the bytes of a comment that are not UTF-8.
+                # One fix recodes the bytes of a comment that are not UTF-8.
                 yield from secret_text.in_comment(self.text, start, self.position, secret_text.NOT_UTF_8)
             else:
                 yield from self._token(start)

@@ -74,11 +74,11 @@ def _launch(tree: Tree, order: Order, live: Optional[Revealed]) -> Launch:
     if not live:
         raise sandbox.Unavailable("another program starts its containerd, and none runs now to show how")
     pid = live["pid"]
-    program, folder = (
+    program, directory = (
         re.sub(r" \(deleted\)$", "", os.readlink("/proc/{}/{}".format(pid, name))) for name in ("exe", "cwd")
     )
     argv = order["rehearsal"]["copy"]["argv"] or processes.read_proc(pid, "cmdline").split("\0")[:-1]
-    return Launch(program, argv, dict(launch.environment, **processes.environment_of(pid)), folder)
+    return Launch(program, argv, dict(launch.environment, **processes.environment_of(pid)), directory)
 
 
 def _objection(order: Order, live: Optional[Revealed], copy: Copy) -> str:
@@ -102,7 +102,7 @@ def _compared(tree: Tree, book: Dict[str, Any], order: Order, live: Revealed, co
     if not (is_same_program and live["has_cri"] and copy.revealed["has_cri"]):
         return {"settings": [key for key in keys if is_same_program or key in containerd_settings.LASTING]}
     named = [
-        os.path.join(launch.folder, path)
+        os.path.join(launch.directory, path)
         for key, value in copy.dump.items()
         if READ_AT_START.fullmatch(key[-1])
         for path in containerd_settings.strings_in(value)

@@ -14,7 +14,7 @@ from .launches import SECONDS, Launch
 
 CONFIG = "/etc/containerd/config.toml"
 CGROUPS = "/sys/fs/cgroup"
-# Other snapshotters may need a device, a helper, or the file system that the real folder lies on.
+# Other snapshotters may need a device, a helper, or the file system that the real directory lies on.
 PLAIN_SNAPSHOTTERS = ("native", "overlayfs")
 SNAPSHOTTER = "io.containerd.snapshotter.v1."
 
@@ -32,17 +32,17 @@ class Copy(NamedTuple):
 def start(launch: Launch, socket: str, inputs: List[str], files: List[sandbox.File]) -> Copy:
     """Runs it on the host's files with `files` among them. Raises `sandbox.Unavailable`."""
     paths = launch.paths() + inputs
-    # The configuration names the mounts that the daemon needs, and the folders that it must not see.
+    # The configuration names the mounts that the daemon needs, and the directories that it must not see.
     printed = sandbox.call(partial(_print, launch, "dump"), paths, files, SECONDS)
     if "failure" in printed:
         return Copy(printed["failure"], {}, {}, None, [])
     dump = containerd_settings.parse_dump(printed["text"])
-    paths += [os.path.join(launch.folder, one) for value in dump.values() for one in strings_in(value)]
+    paths += [os.path.join(launch.directory, one) for value in dump.values() for one in strings_in(value)]
     socket = _setting(launch, dump, ("grpc", "address"), "address", "a") or socket
     reply = sandbox.call(partial(_run, launch, dump, socket), paths, files, SECONDS)
     left_out = reply.get("lacks", [])
     if left_out:
-        config = os.path.join(launch.folder, _setting(launch, {}, (), "config", "c") or CONFIG)
+        config = os.path.join(launch.directory, _setting(launch, {}, (), "config", "c") or CONFIG)
         files = [*files, sandbox.File(config, _without(printed["text"], left_out).encode())]
         reply = sandbox.call(partial(_run, launch, dump, socket), paths, files, SECONDS)
         if "lacks" in reply:
@@ -75,7 +75,7 @@ def _print(launch: Launch, which: str) -> sandbox.Reply:
 
 
 def _run(launch: Launch, dump: Dump, socket: str) -> sandbox.Reply:
-    os.chdir(launch.folder)
+    os.chdir(launch.directory)
     _cover_data(launch, dump)
     return launch.until([], partial(_ask, socket))
 
@@ -113,13 +113,13 @@ def _lacking_storage(plugins: Dict[str, Dict[str, Any]]) -> List[str]:
 def _cover_data(launch: Launch, dump: Dump) -> None:
     """The copy starts with no containers and no images: it would try to take over those that it found."""
     homes = [_setting(launch, dump, (name,), name) for name in ("root", "state")]
-    folders = [path for home in homes for path in glob.glob(glob.escape(home) + "/io.containerd.*")]
+    directories = [path for home in homes for path in glob.glob(glob.escape(home) + "/io.containerd.*")]
     for key, value in dump.items():
         # NRI would run the programs in its plugin_path.
         if key[-1] in ("root_path", "plugin_path"):
-            folders += strings_in(value)
-    for folder in filter(os.path.isdir, folders):
-        sandbox.cover(folder)
+            directories += strings_in(value)
+    for directory in filter(os.path.isdir, directories):
+        sandbox.cover(directory)
     for name in strings_in(dump.get(("cgroup", "path"), "")):
         if os.path.isfile("{}/{}/cgroup.procs".format(CGROUPS, name)):
             sandbox.cover("{}/{}".format(CGROUPS, name))  # It writes its PID into a plain file instead.

@@ -126,11 +126,11 @@ def _exports(daemon: Revealed, plugin: str) -> Dict[str, str]:
 
 
 def _has_lost_its_database(live: Revealed) -> bool:
-    """The same `root` may now lead to another folder, through a link, a mount or a rename."""
-    folder = "/proc/{}/fd/".format(live["pid"])
-    for name in os.listdir(folder):
+    """The same `root` may now lead to another directory, through a link, a mount or a rename."""
+    directory = "/proc/{}/fd/".format(live["pid"])
+    for name in os.listdir(directory):
         with contextlib.suppress(OSError):
-            if os.path.samefile(folder + name, _database(live)):
+            if os.path.samefile(directory + name, _database(live)):
                 return False
     return os.path.isabs(_database(live))
 

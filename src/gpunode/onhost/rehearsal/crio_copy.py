@@ -12,13 +12,18 @@ from ..engines import crio_api, services, unix_http
 from ..engines.services import Order
 from ..system.tree import Tree
 from . import file_settings, launches, listeners, sandbox
-from .launches import FOLDER, SECONDS, Launch
+from .launches import DIRECTORY, SECONDS, Launch
 
-SOCKET = FOLDER + "/crio.sock"
+SOCKET = DIRECTORY + "/crio.sock"
 DROP_INS = "/etc/crio/crio.conf.d"
 # In a drop-in, since a release ignores a key that it does not know but refuses such a flag.
 OWN: Dict[str, Dict[str, Any]] = {
-    "crio": {"root": FOLDER + "/data", "runroot": FOLDER + "/run", "imagestore": "", "storage_driver": "vfs"},
+    "crio": {
+        "root": DIRECTORY + "/data",
+        "runroot": DIRECTORY + "/run",
+        "imagestore": "",
+        "storage_driver": "vfs",
+    },
     "crio.api": {"listen": SOCKET},
     "crio.runtime": {
         "apparmor_profile": "unconfined",
@@ -38,12 +43,12 @@ def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, A
     if not launch.is_of("crio"):
         raise sandbox.Unavailable("another program starts it")
     given = [*launch.flags(["config-dir", "d"]).values(), launch.environment.get("CONTAINER_CONFIG_DIR")]
-    folder = os.path.join(launch.folder, (DROP_INS if given[0] is None else given[0]) or FOLDER)
+    directory = os.path.join(launch.directory, (DROP_INS if given[0] is None else given[0]) or DIRECTORY)
     inputs = order["rehearsal"]["inputs"]
     texts = [tree.text_or_empty(path) for path in inputs if not os.access(path, os.X_OK)]
     texts += [(one.content or b"").decode("utf-8", "replace") for one in files]
     paths = launch.paths() + inputs + launches.named_paths("\n".join(texts))
-    reply = _start(launch, folder, paths, files)
+    reply = _start(launch, directory, paths, files)
     if "failure" in reply:
         return reply
     result: Dict[str, Any] = {"failure": services.what_is_amiss(order, reply["answer"]) or ""}
@@ -65,7 +70,7 @@ def _differ(one: Any, other: Any) -> bool:
     return sorted(map(str, one)) != sorted(map(str, other)) if are_lists else bool(one != other)
 
 
-def _start(launch: Launch, folder: str, paths: List[str], files: List[sandbox.File]) -> sandbox.Reply:
+def _start(launch: Launch, directory: str, paths: List[str], files: List[sandbox.File]) -> sandbox.Reply:
     variables = ["CONTAINER_" + key.upper() for key in REPLACED]
     environment = {name: value for name, value in launch.environment.items() if name not in variables}
     launch = launch.without(["config-dir", "d", *(key.replace("_", "-") for key in REPLACED)])
@@ -74,8 +79,8 @@ def _start(launch: Launch, folder: str, paths: List[str], files: List[sandbox.Fi
         "[{}]\n".format(name) + "".join("{} = {}\n".format(key, json.dumps(table[key])) for key in table)
         for name, table in OWN.items()
     )
-    last = sandbox.File(folder + "/~copy", text.encode())
-    work = partial(launch.until, ["--config-dir", folder], _ask)
+    last = sandbox.File(directory + "/~copy", text.encode())
+    work = partial(launch.until, ["--config-dir", directory], _ask)
     return sandbox.call(work, paths, [*files, last], SECONDS)
 
 

@@ -11,13 +11,13 @@ from ..engines import docker_api, docker_settings, services, unix_http
 from ..engines.services import Order
 from ..system.tree import Tree
 from . import launches, listeners, sandbox
-from .launches import FOLDER, SECONDS, Launch
+from .launches import DIRECTORY, SECONDS, Launch
 
-SOCKET = FOLDER + "/docker.sock"
+SOCKET = DIRECTORY + "/docker.sock"
 OWN = {
-    "data-root": FOLDER + "/data",
-    "exec-root": FOLDER + "/run",
-    "pidfile": FOLDER + "/docker.pid",
+    "data-root": DIRECTORY + "/data",
+    "exec-root": DIRECTORY + "/run",
+    "pidfile": DIRECTORY + "/docker.pid",
     "host": "unix://" + SOCKET,
     "storage-driver": "vfs",
     "bridge": "none",
@@ -90,8 +90,8 @@ def _start(launch: Launch, path: str, values: Dict[str, Any], files: List[sandbo
 
 def _run(launch: Launch, path: str) -> sandbox.Reply:
     # Where dockerd sees a containerd's socket, it waits for that one and does not start its own.
-    for folder in filter(os.path.isdir, ("/run/containerd", "/run/docker")):
-        sandbox.cover(folder)
+    for directory in filter(os.path.isdir, ("/run/containerd", "/run/docker")):
+        sandbox.cover(directory)
     flags = ["--{}={}".format(*pair) for pair in [*OWN.items(), ("config-file", path)]]
     return launch.until(flags, _ask)
 

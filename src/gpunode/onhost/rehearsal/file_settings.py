@@ -86,7 +86,7 @@ def _of_crio(tree: Tree, inputs: List[str], socket: str) -> Result:
     last = {
         key: (path, value)
         for path in inputs
-        if not os.access(path, os.X_OK)  # Not the program, nor a folder.
+        if not os.access(path, os.X_OK)  # Not the program, nor a directory.
         for key, value in of_crio_text(tree.text_or_empty(path)).items()
     }
     differing: Dict[str, List[str]] = {}

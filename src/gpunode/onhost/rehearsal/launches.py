@@ -17,7 +17,7 @@ from . import sandbox, unit_drift
 
 SECONDS = 60
 POLL_SECONDS = 0.01
-FOLDER = "/dev/copy"  # In the sandbox's own /dev.
+DIRECTORY = "/dev/copy"  # In the sandbox's own /dev.
 LOG = "/dev/copy.log"
 # Through these a daemon would talk to systemd in the real service's name.
 OF_THE_SERVICE = re.compile(r"NOTIFY_SOCKET|LISTEN_\w+|WATCHDOG_\w+|INVOCATION_ID|JOURNAL_STREAM")
@@ -35,7 +35,7 @@ class Launch(NamedTuple):
     program: str
     argv: List[str]
     environment: Dict[str, str]
-    folder: str
+    directory: str
 
     def is_of(self, name: str) -> bool:
         """A script of that name may do anything first, and could fail for want of the host's services."""
@@ -46,7 +46,12 @@ class Launch(NamedTuple):
     def paths(self) -> List[str]:
         """Those that it names, which the sandbox must show."""
         words = [word.rpartition("=")[2] for word in self.argv] + self.environment["PATH"].split(":")
-        return [self.program, self.folder, *filter(os.path.isabs, words), *named_paths(" ".join(self.argv))]
+        return [
+            self.program,
+            self.directory,
+            *filter(os.path.isabs, words),
+            *named_paths(" ".join(self.argv)),
+        ]
 
     def flags(self, names: List[str]) -> Dict[str, str]:
         return pick_flags(self.argv[1:], names)
@@ -67,14 +72,14 @@ class Launch(NamedTuple):
                 self.argv + words,
                 executable=self.program,
                 env=environment,
-                cwd=self.folder,
+                cwd=self.directory,
                 stdout=output or log,
                 stderr=log,
             )
 
     def until(self, words: List[str], ask: Callable[[], Optional[sandbox.Reply]]) -> sandbox.Reply:
         """Starts the daemon, and returns the first answer of `ask`, or why the daemon exited."""
-        os.makedirs(FOLDER, exist_ok=True)
+        os.makedirs(DIRECTORY, exist_ok=True)
         daemon = self.spawn(words)
         while daemon.poll() is None:
             with contextlib.suppress(OSError):
@@ -89,8 +94,8 @@ def of_unit(tree: Tree, unit: str) -> Launch:
     """The command of the unit's next start."""
     state = units.show([unit]).get(unit, {})
     argv, environment = unit_drift.next_command(tree, unit, state)
-    folder = state.get("WorkingDirectory", "").lstrip("-!") or "/"
-    return Launch("".join(argv[:1]), argv, dict({"PATH": SYSTEM_PATH}, **environment), folder)
+    directory = state.get("WorkingDirectory", "").lstrip("-!") or "/"
+    return Launch("".join(argv[:1]), argv, dict({"PATH": SYSTEM_PATH}, **environment), directory)
 
 
 def named_paths(text: str) -> List[str]:

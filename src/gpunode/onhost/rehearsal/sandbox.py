@@ -32,13 +32,13 @@ SIOCADDRT, SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP, RTF_UP_GATEWAY = 0x890B, 0x8914, 0
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE and SYS_RESOURCE.
 KEPT_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 10, 24)
 
-SCRATCH = "/dev"  # Every host has it, so no folder has to be made. The sandbox has a /dev of its own.
+SCRATCH = "/dev"  # Every host has it, so no directory has to be made. The sandbox has a /dev of its own.
 ROOT = SCRATCH + "/root"
 MEMORY = "size=256m"
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 # What any program may need. Other mounts, such as the thousands that pods have, are left out unless named.
 USUAL_PATHS = ("/bin", "/sbin", "/usr/bin", "/run", "/tmp", "/var/lib", "/var/run")
-WHOLE_FOLDERS = ("/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/snap", "/var/lib/snapd/snap")
+WHOLE_DIRECTORIES = ("/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/snap", "/var/lib/snapd/snap")
 OWN_ADDRESS, GATEWAY = "192.0.2.1", "192.0.2.2"  # Reserved for documentation.
 
 Reply = Dict[str, Any]
@@ -62,7 +62,7 @@ def call(work: Callable[[], Reply], paths: Iterable[str], files: List[File], sec
     """Returns what `work` returns. `paths` are those that it needs, which may lie on other mounts."""
     if "\toverlay\n" not in Tree().text_or_empty("/proc/filesystems"):
         raise Unavailable("the kernel has no overlay file system loaded")
-    needed = [*USUAL_PATHS, *WHOLE_FOLDERS, *paths, *(file.path for file in files)]
+    needed = [*USUAL_PATHS, *WHOLE_DIRECTORIES, *paths, *(file.path for file in files)]
     reading, writing = os.pipe()
     keeper = os.fork()
     if not keeper:
@@ -88,9 +88,9 @@ def call(work: Callable[[], Reply], paths: Iterable[str], files: List[File], sec
     return reply
 
 
-def cover(folder: str) -> None:
-    """Puts an empty folder in place of this one. Only for the function inside the sandbox."""
-    _mount("tmpfs", folder, "tmpfs", MS_NODEV, MEMORY)
+def cover(directory: str) -> None:
+    """Puts an empty directory in place of this one. Only for the function inside the sandbox."""
+    _mount("tmpfs", directory, "tmpfs", MS_NODEV, MEMORY)
 
 
 def _read_all(pipe: int, deadline: float) -> bytes:
@@ -156,8 +156,8 @@ def _make_read_only(target: str) -> None:
     _mount("", target, flags=MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV)
 
 
-def _is_within(path: str, *folders: str) -> bool:
-    return any((path + "/").startswith(folder.rstrip("/") + "/") for folder in folders)
+def _is_within(path: str, *directories: str) -> bool:
+    return any((path + "/").startswith(directory.rstrip("/") + "/") for directory in directories)
 
 
 def _places(needed: List[str]) -> List[str]:
@@ -171,7 +171,7 @@ def _places(needed: List[str]) -> List[str]:
     return sorted(
         place
         for place, kind in dict(kinds, **{"/": ""}).items()
-        if place in on_the_way or _is_within(place, "/sys", *WHOLE_FOLDERS)
+        if place in on_the_way or _is_within(place, "/sys", *WHOLE_DIRECTORIES)
         if kind != "autofs" and not _is_within(place, "/proc", "/dev") and os.path.exists(place)
     )
 
@@ -179,7 +179,7 @@ def _places(needed: List[str]) -> List[str]:
 def _enter(needed: List[str], files: List[File]) -> None:
     _mount("", "/", flags=MS_REC | MS_PRIVATE)
     places = _places(needed)
-    # By descriptor, since the scratch folder hides some, and a name may hold the overlay's separators.
+    # By descriptor, since the scratch directory hides some, and a name may hold the overlay's separators.
     held = {path: os.open(path, O_PATH) for path in [*places, *DEVICES]}
     sources = {path: "/proc/self/fd/{}".format(descriptor) for path, descriptor in held.items()}
     read_only = [place for place in places if os.statvfs(place).f_flag & os.ST_RDONLY]

@@ -67,8 +67,8 @@ def lost_variables(tree: Tree, unit: str, state: Dict[str, str]) -> List[str]:
 
 def _has_a_name_gone_since(tree: Tree, started: float) -> bool:
     """Or come. Without that, a difference would only show that the unit's files were misread."""
-    for folder in (*change_times.ENVIRONMENT_FOLDERS, "/run/systemd/system"):
+    for directory in (*change_times.ENVIRONMENT_DIRECTORIES, "/run/systemd/system"):
         with contextlib.suppress(OSError):
-            if os.stat(tree.locate(folder)).st_mtime > started:
+            if os.stat(tree.locate(directory)).st_mtime > started:
                 return True
     return False

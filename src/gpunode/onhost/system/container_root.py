@@ -61,10 +61,10 @@ class ContainerRoot:
         finally:
             os.close(descriptor)
 
-    def matches(self, folder: str, pattern: str) -> List[Tuple[str, os.stat_result]]:
-        """Names in a folder, each with what it leads to. Empty if there is no such folder."""
+    def matches(self, directory: str, pattern: str) -> List[Tuple[str, os.stat_result]]:
+        """Names in a directory, each with what it leads to. Empty if there is no such directory."""
         try:
-            descriptor = self._open(folder)
+            descriptor = self._open(directory)
         except (FileNotFoundError, NotADirectoryError):
             return []
         try:
@@ -76,7 +76,7 @@ class ContainerRoot:
         found = []
         for name in sorted(filter(re.compile(pattern).fullmatch, names))[:MAX_NAMES]:
             try:
-                found.append((name, self.stat(folder + "/" + name)))
+                found.append((name, self.stat(directory + "/" + name)))
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                     raise
@@ -107,7 +107,7 @@ class ContainerRoot:
 
 
 def has_gpu_devices(pid: int) -> bool:
-    """Asked of every container, so the common answer costs one listing of a folder that is no link."""
+    """Asked of every container, so the common answer costs one listing of a directory that is no link."""
     try:
         descriptor = os.open("/proc/{}/root/dev".format(pid), os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:

@@ -48,7 +48,7 @@ def _set_attributes(path: str, wanted: Attributes) -> None:
         except PermissionError:
             raise Failure("only root can keep the file's owner and group") from None
     if ACL in given["extended"] and ACL not in wanted["extended"]:
-        os.removexattr(path, ACL)  # Inherited from the folder.
+        os.removexattr(path, ACL)  # Inherited from the directory.
     os.chmod(path, wanted["mode"])
     for name, value in wanted["extended"].items():
         if given["extended"].get(name) != value:
@@ -67,7 +67,7 @@ def write_new(path: str, content: bytes, mode: int, attributes: Optional[Attribu
         os.fsync(file.fileno())
 
 
-def sync_folder_of(path: str) -> None:
+def sync_directory_of(path: str) -> None:
     descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -75,11 +75,11 @@ def sync_folder_of(path: str) -> None:
         os.close(descriptor)
 
 
-def make_folder(path: str, mode: int = 0o755) -> None:
+def make_directory(path: str, mode: int = 0o755) -> None:
     if not os.path.isdir(path):
-        make_folder(os.path.dirname(path))
+        make_directory(os.path.dirname(path))
         os.mkdir(path, mode)
-        sync_folder_of(path)
+        sync_directory_of(path)
 
 
 def write_private(path: str, content: bytes) -> None:
@@ -90,4 +90,4 @@ def write_private(path: str, content: bytes) -> None:
         with contextlib.suppress(OSError):
             remove(path + STAGED)
         raise
-    sync_folder_of(path)
+    sync_directory_of(path)

@@ -10,7 +10,7 @@ from .commands import run
 from .tree import Tree
 
 DPKG_STATUS = "/var/lib/dpkg/status"
-PACMAN_FOLDER = "/var/lib/pacman/local"
+PACMAN_DIRECTORY = "/var/lib/pacman/local"
 # Each with a path that shows it. People install apt on rpm hosts and the reverse, so its database counts.
 MANAGERS = (
     ("rpm-ostree", "/run/ostree-booted"),
@@ -19,11 +19,11 @@ MANAGERS = (
     ("tdnf", "/usr/bin/tdnf"),
     ("dnf", "/usr/bin/dnf"),
     ("yum", "/usr/bin/yum"),
-    ("pacman", PACMAN_FOLDER),
+    ("pacman", PACMAN_DIRECTORY),
     ("apt", DPKG_STATUS),
 )
 SOURCE_LISTS = ("/etc/apt/sources.list.d/*", "/etc/yum.repos.d/*.repo", "/etc/zypp/repos.d/*.repo")
-# The CUDA repository has the toolkit too. NVIDIA's other folders get no new release.
+# The CUDA repository has the toolkit too. NVIDIA's other directories get no new release.
 CURRENT_SOURCE = r"libnvidia-container/stable/(deb|rpm)/|nvidia\.(com|cn)/compute/cuda/repos"
 ANY_SOURCE = r"nvidia\.github\.io/(libnvidia-container|nvidia-docker|nvidia-container-runtime)"
 
@@ -104,7 +104,7 @@ def _in_debian_changelog(tree: Tree, name: str) -> Optional[List[str]]:
 
 
 def _of_pacman(tree: Tree, names: Sequence[str]) -> Packages:
-    entries = (entry.rsplit("-", 2) for entry in os.listdir(tree.locate(PACMAN_FOLDER)))
+    entries = (entry.rsplit("-", 2) for entry in os.listdir(tree.locate(PACMAN_DIRECTORY)))
     return {name: {"version": "-".join(version), "fixes": []} for name, *version in entries if name in names}
 
 

@@ -117,7 +117,7 @@ def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
             if os.readlink("/proc/{}/ns/pid".format(pid)) != ours:
                 continue
             program = re.sub(r" \(deleted\)$", "", os.readlink("/proc/{}/exe".format(pid)))
-            folder = os.readlink("/proc/{}/cwd".format(pid))
+            directory = os.readlink("/proc/{}/cwd".format(pid))
             uid = os.stat("/proc/{}".format(pid)).st_uid
         except OSError:
             continue
@@ -127,7 +127,7 @@ def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
                 "name": name,
                 "uid": uid,
                 "program": program,
-                "folder": folder,
+                "folder": directory,
                 "unit": unit_of(pid, ".service"),
                 "flags": pick_flags(read_proc(pid, "cmdline").split("\0"), flag_names),
             }

@@ -44,5 +44,5 @@ def link_target(state: str) -> Optional[str]:
 
 
 def unfollowed(tree: Tree, path: str) -> str:
-    """`path` with the links among its folders followed, but not its own."""
+    """`path` with the links among its directories followed, but not its own."""
     return os.path.join(tree.resolve(os.path.dirname(path)), os.path.basename(path))

@@ -26,11 +26,11 @@ def assignment(key: str) -> str:
     return start + r"((?:[^\n\r\0#;]*[^ \t\n\r\0#;])?)([#;]?)"
 
 
-def drop_ins(tree: Tree, folder: str) -> List[str]:
+def drop_ins(tree: Tree, directory: str) -> List[str]:
     """In the order in which they are read. Of two with one name, the administrator's hides the vendor's."""
     by_name: Dict[str, str] = {}
     for base in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"):
-        for path in tree.glob("{}/{}/[!.]*.conf".format(base, folder)):
+        for path in tree.glob("{}/{}/[!.]*.conf".format(base, directory)):
             by_name.setdefault(os.path.basename(path), path)
     return [by_name[name] for name in sorted(by_name)]
 

@@ -1,4 +1,4 @@
-"""A host's files, seen from `/` or from a folder that no link may lead out of."""
+"""A host's files, seen from `/` or from a directory that no link may lead out of."""
 
 import errno
 import fnmatch
@@ -44,7 +44,7 @@ class Tree:
         return self._walk(path, [])
 
     def trail(self, path: str) -> List[str]:
-        """Every folder and link on the way to `path`, and where it ends."""
+        """Every directory and link on the way to `path`, and where it ends."""
         passed: List[str] = []
         self._walk(path, passed)
         return [name[len(self.root) :] for name in passed]
@@ -81,7 +81,7 @@ class Tree:
         if follow:
             return self.root + self.resolve(path)
         _check_name(path)
-        if os.path.basename(path) == "..":  # Joined as it is, it would name the folder above the root.
+        if os.path.basename(path) == "..":  # Joined as it is, it would name the directory above the root.
             return self.locate(path)
         return os.path.join(self.locate(os.path.dirname(path)), os.path.basename(path))
 
@@ -109,26 +109,26 @@ class Tree:
             if re.search(r"[*?\[]", part):
                 part = part.replace("[^", "[!")
                 found = [
-                    folder + "/" + name
-                    for folder in found
-                    for name in self._names(folder)
+                    directory + "/" + name
+                    for directory in found
+                    for name in self._names(directory)
                     if fnmatch.fnmatchcase(name, part)
                 ]
             else:
-                found = [folder + "/" + part for folder in found]
+                found = [directory + "/" + part for directory in found]
             if len(found) > MAX_MATCHES:
                 raise OSError(errno.E2BIG, "it matches more than {} names".format(MAX_MATCHES), pattern)
         return [path for path in found if os.path.lexists(self.locate(path, follow=False))]
 
-    def _names(self, folder: str) -> List[str]:
+    def _names(self, directory: str) -> List[str]:
         try:
-            return sorted(os.listdir(self.locate(folder or "/")))
+            return sorted(os.listdir(self.locate(directory or "/")))
         except (FileNotFoundError, NotADirectoryError):
             return []
 
 
 class LinksReadOnce(Tree):
-    """The live host, for the length of one snapshot, whose paths mostly share their folders."""
+    """The live host, for the length of one snapshot, whose paths mostly share their directories."""
 
     def __init__(self) -> None:
         super().__init__()

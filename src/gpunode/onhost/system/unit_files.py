@@ -7,7 +7,7 @@ from typing import Dict, Iterator, List, Tuple
 
 from .tree import Tree
 
-UNIT_FOLDERS = [
+UNIT_DIRECTORIES = [
     "/etc/systemd/system",
     "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
@@ -34,11 +34,13 @@ def command_of(tree: Tree, name: str) -> Tuple[List[str], Dict[str, str]]:
 
 
 def files_of(tree: Tree, name: str) -> List[str]:
-    fragments = [path for folder in UNIT_FOLDERS for path in tree.glob("{}/{}".format(folder, name))]
+    fragments = [
+        path for directory in UNIT_DIRECTORIES for path in tree.glob("{}/{}".format(directory, name))
+    ]
     drop_ins = {
         os.path.basename(path): path
-        for folder in reversed(UNIT_FOLDERS)
-        for path in tree.glob("{}/{}.d/*.conf".format(folder, name))
+        for directory in reversed(UNIT_DIRECTORIES)
+        for path in tree.glob("{}/{}.d/*.conf".format(directory, name))
     }
     return fragments[:1] + [drop_ins[key] for key in sorted(drop_ins)] if fragments else []
 

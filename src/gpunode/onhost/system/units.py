@@ -10,10 +10,10 @@ from ..failure import Failure
 from .commands import run
 from .processes import pick_flags
 from .tree import Tree
-from .unit_files import UNIT_FOLDERS, command_in, files_of
+from .unit_files import UNIT_DIRECTORIES, command_in, files_of
 
 # Where else systemd looks for a unit.
-OTHER_UNIT_FOLDERS = [
+OTHER_UNIT_DIRECTORIES = [
     *("/etc/systemd/system" + end for end in (".control", ".attached")),
     *("/run/systemd/system" + end for end in ("", ".control", ".attached")),
     *("/run/systemd/generator" + end for end in ("", ".early", ".late")),
@@ -40,8 +40,10 @@ def show_existing(names: List[str]) -> Dict[str, Dict[str, str]]:
     """For a list of guesses. To show a unit that does not exist costs systemd as much as one that does."""
     if not names or not has_systemd():
         return {}
-    folders = UNIT_FOLDERS + OTHER_UNIT_FOLDERS
-    on_disk = [name for name in names if any(os.path.lexists(folder + "/" + name) for folder in folders)]
+    directories = UNIT_DIRECTORIES + OTHER_UNIT_DIRECTORIES
+    on_disk = [
+        name for name in names if any(os.path.lexists(directory + "/" + name) for directory in directories)
+    ]
     # A pattern matches only what systemd has in memory, such as a service whose file was deleted.
     patterns = ["{}[{}]".format(name[:-1], name[-1]) for name in names if name not in on_disk]
     states = _states(on_disk + patterns)
@@ -71,11 +73,13 @@ def describe(
     if not paths:
         return None
     argv, environment, environment_files = command_in(tree, name, paths)
-    # With the drop-ins that systemd has yet to read, and their folders, which show a deleted one.
-    folders = ["{}/{}.d".format(folder, name) for folder in [*UNIT_FOLDERS, "/run/systemd/system"]]
+    # With the drop-ins that systemd has yet to read, and their directories, which show a deleted one.
+    directories = [
+        "{}/{}.d".format(directory, name) for directory in [*UNIT_DIRECTORIES, "/run/systemd/system"]
+    ]
     on_disk = files_of(tree, name)
-    files = paths + on_disk + [one for one in folders if os.path.isdir(tree.locate(one))]
-    # NeedDaemonReload overlooks a folder of drop-ins that is newer than systemd's cache of paths.
+    files = paths + on_disk + [one for one in directories if os.path.isdir(tree.locate(one))]
+    # NeedDaemonReload overlooks a directory of drop-ins that is newer than systemd's cache of paths.
     unread = set(map(os.path.basename, on_disk[1:])) - set(map(os.path.basename, paths))
     return {
         "active": state.get("ActiveState", "unknown"),

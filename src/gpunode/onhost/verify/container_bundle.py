@@ -42,9 +42,9 @@ def python_files() -> List[Tuple[str, str]]:
 class Bundle:
     """One test container. `order` says how it asks for GPUs, as `ways_to_try.Way` describes."""
 
-    def __init__(self, folder: str, order: Dict[str, Any], python: List[Tuple[str, str]]) -> None:
-        self.folder, self.name, self.order = folder, os.path.basename(folder), order
-        self.rootfs, self.output = folder + "/rootfs", folder + "/output"
+    def __init__(self, directory: str, order: Dict[str, Any], python: List[Tuple[str, str]]) -> None:
+        self.directory, self.name, self.order = directory, os.path.basename(directory), order
+        self.rootfs, self.output = directory + "/rootfs", directory + "/output"
         by, devices = order["by"], order["devices"]
         self.mounts = [*python, *((self.rootfs + path, path) for path in ("/probe.py", "/etc/ld.so.conf"))]
         self.environment = {"PATH": SYSTEM_PATH, "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}

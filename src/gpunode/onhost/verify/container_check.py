@@ -78,7 +78,7 @@ def _run_all(checks: List[Check], engines: Dict[str, Dict[str, Any]], probe: str
         return [_not_prepared(error)] * len(checks)
     finally:
         for bundle in bundles:
-            directories.clear(bundle.folder)
+            directories.clear(bundle.directory)
 
 
 def _not_prepared(error: Exception) -> Check:
@@ -98,7 +98,7 @@ def _run(bundle: Bundle, engine: Dict[str, Any], probe: str) -> Check:
         return _not_prepared(error)
     finally:
         _remove(address, engine, bundle.name.__eq__)
-        directories.clear(bundle.folder)
+        directories.clear(bundle.directory)
     answer = probe_answer(output)
     if answer:
         return dict(result, inside=answer)

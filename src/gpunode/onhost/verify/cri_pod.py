@@ -90,7 +90,7 @@ def _labels(bundle: Bundle) -> List[Tuple[str, str]]:
 def _pod_config(bundle: Bundle, attempt: int, cgroup_parent: str) -> bytes:
     return message(
         (1, message((1, bundle.name), (2, bundle.name), (3, "gpunode"), (4, attempt))),
-        (3, bundle.folder),
+        (3, bundle.directory),
         *entries(6, dict(_labels(bundle), **LABEL)),
         (8, message((1, cgroup_parent), (2, message((1, NAMESPACES))))),
     )

@@ -74,19 +74,19 @@ def _start(socket: str, container: bytes, bundle: Bundle) -> str:
 
 
 def _run_binary(bundle: Bundle, handler: Dict[str, Any]) -> str:
-    with open(os.path.join(bundle.folder, "config.json"), "w") as file:
+    with open(os.path.join(bundle.directory, "config.json"), "w") as file:
         json.dump(bundle.spec(bundle.rootfs, handler["systemd_cgroup"]), file)
-    runtime = [handler["binary"], "--root", bundle.folder + "/state"]
+    runtime = [handler["binary"], "--root", bundle.directory + "/state"]
     runtime += ["--systemd-cgroup"] * handler["systemd_cgroup"]
-    environment, log = handler["environment"], bundle.folder + "/log"
-    directories.note_removal(bundle.folder, runtime, environment, "delete")
+    environment, log = handler["environment"], bundle.directory + "/log"
+    directories.note_removal(bundle.directory, runtime, environment, "delete")
 
     def has_ended() -> bool:
         state = commands.run([*runtime, "state", bundle.name], environment=environment).output
         return not re.search(r'"status":\s*"(created|running)"', state)
 
     # Not `run`: the nvidia runtime adds the GPUs only on `create`.
-    for verb in (["create", "--bundle", bundle.folder, *["--no-pivot"] * handler["no_pivot"]], ["start"]):
+    for verb in (["create", "--bundle", bundle.directory, *["--no-pivot"] * handler["no_pivot"]], ["start"]):
         outcome = commands.run([*runtime, *verb, bundle.name], SECONDS, environment=environment, log=log)
         if outcome.status != 0:
             raise Refused(Tree().text_or_empty(log) or outcome.last_words())

@@ -1,4 +1,4 @@
-"""Runs the probe through `podman run`, with all of Podman's state in a folder that is then removed."""
+"""Runs the probe through `podman run`, with all of Podman's state in a directory that is then removed."""
 
 from typing import Any, Callable, Dict, List
 
@@ -9,7 +9,7 @@ from .container_bundle import COMMAND, SECONDS, Bundle
 
 API = "podman"
 FIRST_WITH_CDI = (4, 1)
-# Every Podman shares the locks in /dev/shm, and leaves mounts and caches outside its own folders.
+# Every Podman shares the locks in /dev/shm, and leaves mounts and caches outside its own directories.
 APART = """
 for name in /dev/shm /var/lib/containers; do
     [ ! -d $name ] || { mkdir -p "$0$name" && mount --bind "$0$name" $name; } || exit
@@ -18,19 +18,19 @@ exec "$@"
 """
 
 
-def _command(program: str, folder: str) -> List[str]:
+def _command(program: str, directory: str) -> List[str]:
     """With the user's configuration, but none of the user's storage."""
     return [
-        *("unshare", "--mount", "--propagation=slave", "sh", "-c", APART, folder, program),
-        *("--{0}={1}/{0}".format(name, folder) for name in ("root", "runroot", "tmpdir")),
+        *("unshare", "--mount", "--propagation=slave", "sh", "-c", APART, directory, program),
+        *("--{0}={1}/{0}".format(name, directory) for name in ("root", "runroot", "tmpdir")),
         *("--storage-driver=vfs", "--events-backend=none"),
     ]
 
 
 def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any]) -> str:
     """Returns what the container printed."""
-    podman = _command(result["binary"], bundle.folder)
-    directories.note_removal(bundle.folder, podman, {}, "rm")
+    podman = _command(result["binary"], bundle.directory)
+    directories.note_removal(bundle.directory, podman, {}, "rm")
     argv = [
         *podman,
         *("run", "--rm", "--name=" + bundle.name, "--network=none", "--log-driver=none"),

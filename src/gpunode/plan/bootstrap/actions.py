@@ -58,7 +58,7 @@ class Hold:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunCommand:
     """For what has no operation, such as rebuilding the initramfs. No shell reads it."""
 
     argv: tuple[str, ...]
@@ -78,4 +78,4 @@ class Reboot:
     reason: str
 
 
-Action = PutFile | MoveAside | Fetch | Refresh | Install | Hold | Run | Service | Reboot
+Action = PutFile | MoveAside | Fetch | Refresh | Install | Hold | RunCommand | Service | Reboot

@@ -13,7 +13,7 @@ Origin = Literal["distribution", "nvidia"]
 @dataclass(frozen=True)
 class Architecture:
     deb: str  # Also Go's name for it.
-    cuda: str  # The folder in NVIDIA's repository.
+    cuda: str  # The directory in NVIDIA's repository.
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Distribution:
     initramfs: tuple[str, ...]  # The kernel's release follows.
     origins: tuple[Origin, ...]  # Of its driver, the usual one first.
     codename: str = ""
-    cuda_folder: str = ""
-    cuda_arm_folder: str = ""  # Where that differs.
+    cuda_directory: str = ""
+    cuda_arm_directory: str = ""  # Where that differs.
     cuda_key: Key | None = None
     # The last long-term branch for Maxwell, Pascal and Volta, and one that drives Blackwell.
     default_branch: int = 580
@@ -76,7 +76,7 @@ _DEBIAN = Distribution(
 _RHEL = Distribution("RHEL", "rhel", "", "rhel", "dnf", _DRACUT, ("nvidia",), cuda_key=_RPM_KEY)
 _SLES = Distribution(
     *("SLES", "sles", "15", "suse", "zypper", _DRACUT, ("nvidia",)),
-    cuda_folder="sles15",
+    cuda_directory="sles15",
     cuda_key=_RPM_KEY,
     prerequisite="Check gpu_driver_repo, and that Basesystem and Development Tools are among the modules.",
 )
@@ -100,13 +100,18 @@ DISTRIBUTIONS = (
     replace(_UBUNTU, version="22.04", codename="jammy"),
     replace(_UBUNTU, version="24.04", codename="noble"),
     replace(
-        _DEBIAN, version="12", codename="bookworm", cuda_folder="debian12", cuda_key=_DEB_KEY, own_branch=535
+        _DEBIAN,
+        version="12",
+        codename="bookworm",
+        cuda_directory="debian12",
+        cuda_key=_DEB_KEY,
+        own_branch=535,
     ),
     replace(
         _DEBIAN,
         version="13",
         codename="trixie",
-        cuda_folder="debian13",
+        cuda_directory="debian13",
         cuda_key=_TRIXIE_KEY,
         default_branch=595,
         first_branch=590,
@@ -118,7 +123,7 @@ DISTRIBUTIONS = (
             name=name,
             id=id,
             version=version,
-            cuda_folder=f"rhel{version}",
+            cuda_directory=f"rhel{version}",
             prerequisite=_EPEL,
             epel_package=epel,
             epel_key=_EPEL_KEYS[version],
@@ -137,8 +142,8 @@ DISTRIBUTIONS = (
         _SLES,
         name="openSUSE Leap",
         id="opensuse-leap",
-        cuda_folder="opensuse15",
-        cuda_arm_folder="sles15",
+        cuda_directory="opensuse15",
+        cuda_arm_directory="sles15",
         prerequisite="Check gpu_driver_repo, and that the main repository is enabled.",
     ),
 )

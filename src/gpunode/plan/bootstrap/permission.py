@@ -4,10 +4,10 @@ from gpunode.model import permissions
 from gpunode.model.edits import Disruption
 from gpunode.model.gpu import holders as gpu_holders
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import impact
 from gpunode.plan import suggestions
-from gpunode.plan.bootstrap.actions import Install, Reboot, Run, Service
+from gpunode.plan.bootstrap.actions import Install, Reboot, RunCommand, Service
 from gpunode.plan.bootstrap.stage import Stage
 
 CONTROLLER = "gpunode never reboots the machine that it runs on. Reboot it yourself, and run again."
@@ -19,30 +19,30 @@ def reboots(stage: Stage) -> bool:
 
 def only_prepares(stage: Stage) -> bool:
     """Keys, lists and files stop no work, and may yet show that the rest cannot be done."""
-    return not any(isinstance(action, Install | Run | Service | Reboot) for action in stage.actions)
+    return not any(isinstance(action, Install | RunCommand | Service | Reboot) for action in stage.actions)
 
 
-def harm(node: Node, stage: Stage) -> list[Disruption]:
+def harm(host: HostState, stage: Stage) -> list[Disruption]:
     """On a kubelet's host, work can begin at any moment."""
     cause = stage.disruption or ("A reboot stops all that runs" if reboots(stage) else "")
     if not cause or not stage.actions:
         # Packages reload systemd whenever they bring a unit.
         reloads = any(isinstance(action, Install | Service) for action in stage.actions)
-        return [one for one in impact.by_reload(node.snapshot) if reloads and isinstance(one, Disruption)]
-    snapshot = node.snapshot
+        return [one for one in impact.by_reload(host.snapshot) if reloads and isinstance(one, Disruption)]
+    snapshot = host.snapshot
     examined = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
     containers = {one.id: one.name for one in snapshot.workloads} | {one.id: one.name for one in examined}
     work = tuple(dict.fromkeys([*containers.values(), *gpu_holders.jobs(snapshot)]))
     return [Disruption(stage.name, cause.rstrip("."), work)] if work or has_kubelet(snapshot) else []
 
 
-def refusal(node: Node, stage: Stage, is_controller: bool) -> str | None:
+def refusal(host: HostState, stage: Stage, is_controller: bool) -> str | None:
     """With every setting that it would take."""
     if reboots(stage) and is_controller:
         return CONTROLLER
-    harms = harm(node, stage)
+    harms = harm(host, stage)
     reasons = []
-    settings = node.settings
+    settings = host.settings
     if "reboot" not in settings.allow:
         allow = "disrupt,reboot" if harms else "reboot"
         if reboots(stage):
@@ -56,15 +56,15 @@ def refusal(node: Node, stage: Stage, is_controller: bool) -> str | None:
             )
     if reasons:  # They name the setting, so the rest need not.
         settings = settings.model_copy(update={"allow": (*settings.allow, "disrupt")})
-    if without_consent := permissions.refusal(node.snapshot, settings, harms):
+    if without_consent := permissions.refusal(host.snapshot, settings, harms):
         reasons.append(without_consent)
     elif reasons:
         reasons += map(str, harms)
     return " ".join(reasons) or None
 
 
-def for_later_reboot(node: Node, stages: list[Stage]) -> list[str]:
+def for_later_reboot(host: HostState, stages: list[Stage]) -> list[str]:
     """The permissions for a reboot that is foreseen, but cannot be planned until the driver is installed."""
     if not (needed := suggestions.suggested("allow", (stage.later for stage in stages))):
         return []
-    return [*needed, "disrupt"] if harm(node, Stage("reboot", "", (Reboot(""),))) else needed
+    return [*needed, "disrupt"] if harm(host, Stage("reboot", "", (Reboot(""),))) else needed

@@ -1,6 +1,6 @@
 """All the stages of a bootstrap for one host, from one snapshot."""
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.plan.bootstrap import distributions, preflight, reboot, repositories, toolkit
 from gpunode.plan.bootstrap.driver import stage
 from gpunode.plan.bootstrap.runtime import stage as runtime
@@ -17,22 +17,22 @@ def _refused(blockers: list[Blocker], rest: tuple[StageName, ...]) -> list[Stage
     ]
 
 
-def stages(node: Node) -> list[Stage]:
-    base, kernel = node.snapshot.system, node.snapshot.kernel
+def stages(host: HostState) -> list[Stage]:
+    base, kernel = host.snapshot.system, host.snapshot.kernel
     distribution = distributions.of(base)
     if distribution is None:
         refusal = distributions.refusal(base.distribution, base.version, base.architecture) or ""
         remedy = "Install the driver and the toolkit yourself; `gpunode apply` does the rest."
-        blockers = [Blocker(refusal, remedy), *preflight.of_cards(node)]
+        blockers = [Blocker(refusal, remedy), *preflight.of_cards(host)]
         return _refused(blockers, ("driver", "reboot", "toolkit", "runtime", "gpu_node"))
-    later = [toolkit.stage(node), runtime.stage(node), _GPU_NODE]
+    later = [toolkit.stage(host), runtime.stage(host), _GPU_NODE]
     if kernel is None or not base.gpus:
-        blockers = [*preflight.of_system(base), *preflight.of_cards(node)] or [
+        blockers = [*preflight.of_system(base), *preflight.of_cards(host)] or [
             Blocker("The kernel's modules cannot be read.", "Check that /sys and /lib/modules can be listed.")
         ]
         return _refused(blockers, ("driver", "reboot")) + later
     builds = {one.release: one for one in (*base.builds, *kernel.builds)}
     kernel = kernel.model_copy(update={"builds": list(builds.values())})
-    its_driver = stage.stage(node, kernel, distribution)
-    first = preflight.stage(node, kernel, distribution, its_driver)
-    return [first, its_driver, reboot.stage(node, kernel, its_driver), *later]
+    its_driver = stage.stage(host, kernel, distribution)
+    first = preflight.stage(host, kernel, distribution, its_driver)
+    return [first, its_driver, reboot.stage(host, kernel, its_driver), *later]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
@@ -28,12 +28,12 @@ def of_system(base: Base) -> Iterator[Blocker]:
         yield Blocker("This system is an ostree image.", "Build the driver and the toolkit into the image.")
     elif base.installed is None:
         yield Blocker(
-            "The package database cannot be read.", "See what `dpkg -l` or `rpm -qa` says, and mend it."
+            "The package database cannot be read.", "See what `dpkg -l` or `rpm -qa` says, and fix it."
         )
 
 
-def of_cards(node: Node) -> Iterator[Blocker]:
-    base = node.snapshot.system
+def of_cards(host: HostState) -> Iterator[Blocker]:
+    base = host.snapshot.system
     if not base.gpus:
         yield Blocker(
             "There is no NVIDIA GPU on the PCI bus.",
@@ -44,7 +44,7 @@ def of_cards(node: Node) -> Iterator[Blocker]:
             f"Every GPU is set aside for virtual machines: {cards.named(base.gpus)}.",
             "If containers should have one, stop its virtual machine and take the card off vfio-pci's list.",
         )
-    elif not cards.to_drive(base) and not driver_present.stays(node):
+    elif not cards.to_drive(base) and not driver_present.stays(host):
         yield Blocker(
             f"No maintained branch drives {cards.named(cards.of_host(base))}.",
             "Install 470 or an older driver yourself, and run again: it will be kept.",
@@ -56,23 +56,24 @@ def _space(base: Base, installs: bool, rebuilds: bool) -> Iterator[Blocker]:
     if base.initramfs and (installs or rebuilds):
         needs["/boot"] = max(one.size for one in base.initramfs.values()) + INITRAMFS_GROWTH
     shared: dict[int, list[str]] = {}
-    for folder in (one for one in needs if one in base.space):
-        shared.setdefault(base.space[folder].filesystem, []).append(folder)
-    for folders in shared.values():
-        need, free = sum(needs[one] for one in folders), base.space[folders[0]].free
-        if frozen := [one for one in folders if base.space[one].is_read_only]:
+    for directory in (one for one in needs if one in base.space):
+        shared.setdefault(base.space[directory].filesystem, []).append(directory)
+    for directories in shared.values():
+        need, free = sum(needs[one] for one in directories), base.space[directories[0]].free
+        if frozen := [one for one in directories if base.space[one].is_read_only]:
             yield Blocker(f"Mounted read-only: {', '.join(frozen)}.", "Mount it for writing.")
         elif free < need:
             yield Blocker(
-                f"{free // MIB} MiB are free for {', '.join(folders)}, and the driver needs {need // MIB}.",
-                "Remove old kernels." if folders == ["/boot"] else "Make room.",
+                f"{free // MIB} MiB are free for {', '.join(directories)}, "
+                f"and the driver needs {need // MIB}.",
+                "Remove old kernels." if directories == ["/boot"] else "Make room.",
             )
 
 
 def _of_driver(
-    node: Node, kernel: Kernel, distribution: Distribution, installs: bool, refreshes: bool
+    host: HostState, kernel: Kernel, distribution: Distribution, installs: bool, refreshes: bool
 ) -> Iterator[Blocker]:
-    base, is_loaded = node.snapshot.system, bool(node.driver and node.driver.loaded)
+    base, is_loaded = host.snapshot.system, bool(host.driver and host.driver.loaded)
     if kernel.is_in_lxc and (installs or not is_loaded):
         yield Blocker(
             "This is an LXC container, which shares its host's kernel.",
@@ -83,7 +84,7 @@ def _of_driver(
     known = ("", NVIDIA, *driver_kernel.FREE_DRIVERS)
     for card in (one for one in cards.to_drive(base) if one.owner not in known and not is_loaded):
         yield Blocker(f"{card.owner} owns {cards.named([card])}.", f"Blacklist {card.owner}, and reboot.")
-    if not installs or driver_present.stays(node):
+    if not installs or driver_present.stays(host):
         return
     if base.runfile:
         yield Blocker(
@@ -91,7 +92,7 @@ def _of_driver(
             f"Drain the host, run `{base.runfile}`, and run again."
             + " Or unset gpu_driver_version and gpu_driver_modules, to keep it." * is_loaded,
         )
-    choice = driver_choice.choose(node, kernel, distribution)
+    choice = driver_choice.choose(host, kernel, distribution)
     may_find_signed = refreshes and driver_choice.prebuilt_wanted(choice)
     if is_loaded and not (choice.is_signed or may_find_signed) and driver_signing.is_owed(base, kernel):
         owed = driver_signing.enrolment(base, kernel)
@@ -100,9 +101,9 @@ def _of_driver(
         )
 
 
-def _notices(node: Node, kernel: Kernel, distribution: Distribution, installs: bool) -> Iterator[str]:
-    base = node.snapshot.system
-    if guests := [card for card in base.gpus if cards.is_for_guests(card)]:
+def _notices(host: HostState, kernel: Kernel, distribution: Distribution, installs: bool) -> Iterator[str]:
+    base = host.snapshot.system
+    if guests := [card for card in base.gpus if cards.is_for_virtual_machines(card)]:
         yield f"Left to virtual machines: {cards.named(guests)}."
     if old := [card for card in cards.of_host(base) if card not in cards.to_drive(base) and installs]:
         yield f"Too old for this driver, and left with none once nouveau is blocked: {cards.named(old)}."
@@ -113,7 +114,7 @@ def _notices(node: Node, kernel: Kernel, distribution: Distribution, installs: b
         names = f" with {', '.join(unfinished[:8])}" if unfinished else ""
         yield f"dpkg has not finished{names}. Any install first runs `dpkg --configure -a`."
     if installs and driver_signing.is_owed(base, kernel):
-        choice = driver_choice.choose(node, kernel, distribution)
+        choice = driver_choice.choose(host, kernel, distribution)
         prebuilt = driver_choice.prebuilt_wanted(choice)
         if not choice.is_signed:
             yield (
@@ -123,11 +124,11 @@ def _notices(node: Node, kernel: Kernel, distribution: Distribution, installs: b
             )
 
 
-def stage(node: Node, kernel: Kernel, distribution: Distribution, driver: Stage) -> Stage:
-    base, settings = node.snapshot.system, node.settings
-    blockers = [*of_system(base), *of_cards(node)]
+def stage(host: HostState, kernel: Kernel, distribution: Distribution, driver: Stage) -> Stage:
+    base, settings = host.snapshot.system, host.settings
+    blockers = [*of_system(base), *of_cards(host)]
     installs = bool(driver.later or driver.blockers)
-    if sign := module_loading.driver_container(node):
+    if sign := module_loading.driver_container(host):
         if settings.driver_version or settings.driver_modules != "auto":
             remedy = (
                 "Choose the driver there, and unset gpu_driver_version and gpu_driver_modules for this host."
@@ -136,11 +137,11 @@ def stage(node: Node, kernel: Kernel, distribution: Distribution, driver: Stage)
     else:
         rebuilds = any(getattr(one, "argv", ())[:1] == distribution.initramfs[:1] for one in driver.actions)
         refreshes = Refresh(distribution.manager) in driver.actions
-        blockers += _of_driver(node, kernel, distribution, installs, refreshes)
+        blockers += _of_driver(host, kernel, distribution, installs, refreshes)
         blockers += _space(base, installs, rebuilds)
     return Stage(
         "preflight",
         f"{distribution.name} {base.version} on {base.architecture}, with {cards.named(base.gpus)}",
         blockers=tuple(blockers),
-        notices=tuple(_notices(node, kernel, distribution, installs)),
+        notices=tuple(_notices(host, kernel, distribution, installs)),
     )

@@ -21,8 +21,8 @@ echo "free $(df -Pk /usr | tail -n 1 | tr -s ' ' | cut -d ' ' -f 4)"
 [ -e /run/ostree-booted ] && echo has image
 [ -e /usr/bin/nvidia-uninstall ] && echo has runfile
 [ -e /run/nvidia/driver/usr/bin/nvidia-smi ] && echo has driver-container
-for folder in /etc/kubernetes /etc/rancher /etc/k0s /var/lib/etcd /var/snap/microk8s; do
-    [ -e $folder ] && echo has kubernetes
+for directory in /etc/kubernetes /etc/rancher /etc/k0s /var/lib/etcd /var/snap/microk8s; do
+    [ -e $directory ] && echo has kubernetes
 done
 for card in /sys/bus/pci/devices/*; do
     grep -qsx 0x10de "$card/vendor" && grep -qs '^0x030[02]' "$card/class" &&
@@ -60,7 +60,7 @@ def parse(output: str) -> Probe:
 
 def _blockers(probe: Probe, settings: Settings) -> tuple[Blocker, ...]:
     refusal = distributions.refusal(probe.distribution, probe.version, probe.architecture)
-    reserved = [address for address, owner in probe.gpus.items() if cards.keeps_for_guests(owner)]
+    reserved = [address for address, owner in probe.gpus.items() if cards.keeps_for_virtual_machines(owner)]
     asks_for_driver = settings.driver_version or settings.driver_modules != "auto"
     found = (
         (

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from gpunode.formats import templates
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.reads import Reads
 from gpunode.model.snapshot.recognition import own_text
-from gpunode.plan.bootstrap.actions import Action, Fetch, Manager, PutFile, Refresh, Run
+from gpunode.plan.bootstrap.actions import Action, Fetch, Manager, PutFile, Refresh, RunCommand
 
 FRESH_SECONDS = 300
 _SOURCES = {
@@ -49,21 +49,23 @@ def _text(snapshot: Snapshot, pattern: str, id: str) -> str | None:
     return snapshot.text(path) if path in snapshot.glob(pattern.format("gpunode-*")) else None
 
 
-def _key(node: Node, manager: Manager, repository: Repository, is_new: bool) -> list[Action]:
+def _key(host: HostState, manager: Manager, repository: Repository, is_new: bool) -> list[Action]:
     """rpm's database takes the key before the source is written, so that a resumed run has done both."""
     pattern = _APT_KEY if manager == "apt" else _RPM_KEY
     path = pattern.format(repository.id)
-    if not is_new and _text(node.snapshot, pattern, repository.id) is not None:
+    if not is_new and _text(host.snapshot, pattern, repository.id) is not None:
         return []
     fetch = Fetch(repository.key, path, fingerprints=repository.fingerprints)
     return (
-        [fetch] if manager == "apt" else [fetch, Run(("rpm", "--import", path), "trust the repository's key")]
+        [fetch]
+        if manager == "apt"
+        else [fetch, RunCommand(("rpm", "--import", path), "trust the repository's key")]
     )
 
 
-def _login(node: Node, manager: Manager, repository: Repository) -> list[Action]:
+def _login(host: HostState, manager: Manager, repository: Repository) -> list[Action]:
     """Its file is never read, since it would leave the host. It is written while the source is unread."""
-    login = node.settings.login_for(repository.url)
+    login = host.settings.login_for(repository.url)
     if not login or manager not in _LOGINS:
         return []
     if manager == "apt":
@@ -80,15 +82,15 @@ def _public_lines(text: str | None) -> list[str]:
     return re.sub(r"(?m)(^password=|\?credentials=).*", r"\1", text or "").splitlines()
 
 
-def setup(node: Node, manager: Manager, repository: Repository) -> tuple[Action, ...]:
+def setup(host: HostState, manager: Manager, repository: Repository) -> tuple[Action, ...]:
     """Ends with a `Refresh`. Empty once the repository is there and its list has been read."""
-    snapshot, path = node.snapshot, _SOURCES[manager].format(repository.id)
+    snapshot, path = host.snapshot, _SOURCES[manager].format(repository.id)
     same = [one for one in snapshot.system.sources if one.is_at(repository.url)]
     is_read = any(one.is_read for one in same if manager == "apt" or one.path == path)
     if manager == "apt" and any(one.path != path for one in same):
         # A second entry with another key would make apt refuse both.
         return () if is_read else (Refresh(manager),)
-    login = node.settings.login_for(repository.url)
+    login = host.settings.login_for(repository.url)
     text = templates.render(
         "repository.list" if manager == "apt" else "repository.repo",
         repository=repository,
@@ -99,10 +101,10 @@ def setup(node: Node, manager: Manager, repository: Repository) -> tuple[Action,
     before = _text(snapshot, _SOURCES[manager], repository.id)
     before = before and own_text(snapshot, path, re.sub(r"(?m)^password=.*", "", text))
     is_new, is_secret = _public_lines(before) != _public_lines(text), bool(login) and manager == "dnf"
-    actions = _key(node, manager, repository, is_new)
+    actions = _key(host, manager, repository, is_new)
     if not actions and is_read:
         return ()
-    actions += _login(node, manager, repository)
+    actions += _login(host, manager, repository)
     if is_new or is_secret:
         actions.append(PutFile(path, text, before, 0o600 if is_secret else 0o644, is_secret))
     return (*actions, Refresh(manager))

@@ -1,10 +1,10 @@
-"""The toolkit's four packages at one release: a stage of a bootstrap, and the package cures."""
+"""The toolkit's four packages at one release: a stage of a bootstrap, and the package fixes."""
 
 from dataclasses import replace
 
 from packaging.version import Version
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.toolkit_install import release_in
 from gpunode.model.toolkit.install import PACKAGED_BINARY, Toolkit
@@ -26,34 +26,34 @@ def _blocked(evidence: str, remedy: str) -> Stage:
     return Stage("toolkit", "The toolkit cannot be installed.", blockers=(Blocker(evidence, remedy),))
 
 
-def stage(node: Node, cure: str | None = None) -> Stage:
-    """`cure` is the release that a package cure asks for, whatever is there."""
-    if cure:
-        return _for_cure(node, Version(cure))
-    base, asked = node.snapshot.system, node.settings.toolkit_version
+def stage(host: HostState, fix: str | None = None) -> Stage:
+    """`cure` is the release that a package fix asks for, whatever is there."""
+    if fix:
+        return _for_fix(host, Version(fix))
+    base, asked = host.snapshot.system, host.settings.toolkit_version
     distribution = distributions.of(base)
     if distribution is None or base.installed is None:
         return Stage("toolkit", "It cannot be planned for this system.")
-    found = [one for one in node.toolkits if not node.operator.is_left_over(one)]
-    if node.operator.installer or any(one.is_operators for one in found):
+    found = [one for one in host.toolkits if not host.operator.is_left_over(one)]
+    if host.operator.installer or any(one.is_operators for one in found):
         ignored = "gpu_toolkit_version is ignored here: set toolkit.version in the Operator's chart."
         return Stage("toolkit", "The GPU Operator owns the toolkit.", notices=(ignored,) * bool(asked))
-    release = upgrade.wanted_release(node)
+    release = upgrade.wanted_release(host)
     if unpackaged := next((one for one in found if not one.packages), None):
         if not asked or unpackaged.version == release:
-            return _kept(node, distribution.manager, unpackaged)
+            return _kept(host, distribution.manager, unpackaged)
         return _blocked(
             f"{unpackaged.binary} is from no package, and is not release {release}.",
             "Remove it, or unset gpu_toolkit_version to keep it.",
         )
     releases = {release_in(base.version_of(name) or "") for name in PACKAGES}
-    if found and (releases == {release} if asked else _is_sound(node, found[0])):
-        return _kept(node, distribution.manager, found[0])
-    return _brought_to(node, distribution.manager, release)
+    if found and (releases == {release} if asked else _is_sound(host, found[0])):
+        return _kept(host, distribution.manager, found[0])
+    return _brought_to(host, distribution.manager, release)
 
 
-def _for_cure(node: Node, release: Version) -> Stage:
-    base = node.snapshot.system
+def _for_fix(host: HostState, release: Version) -> Stage:
+    base = host.snapshot.system
     distribution = distributions.of(base)
     by_hand = "Run the command that the finding prints."
     if distribution is None:
@@ -62,12 +62,12 @@ def _for_cure(node: Node, release: Version) -> Stage:
         )
     if base.installed is None:
         return _blocked("The package database cannot be read.", by_hand)
-    return _brought_to(node, distribution.manager, release)
+    return _brought_to(host, distribution.manager, release)
 
 
-def _is_sound(node: Node, toolkit: Toolkit) -> bool:
+def _is_sound(host: HostState, toolkit: Toolkit) -> bool:
     """A distribution updates its packages apart. The base package alone is enough, unless we began it."""
-    base = node.snapshot.system
+    base = host.snapshot.system
     nvidias = {one.release for one in toolkit.packages.values() if one.by_nvidia}
     has_all = all(base.version_of(name) for name in PACKAGES)
     is_configured = all(base.version_of(name) for name in toolkit.packages)
@@ -78,13 +78,13 @@ def _has_our_source(base: Base) -> bool:
     return any(map(toolkit_sources.is_ours, base.sources))
 
 
-def _kept(node: Node, manager: Manager, toolkit: Toolkit) -> Stage:
+def _kept(host: HostState, manager: Manager, toolkit: Toolkit) -> Stage:
     """A hold on someone else's old release would only keep its security updates away."""
-    base = node.snapshot.system
-    is_pinned = node.settings.toolkit_version or _has_our_source(base) or toolkit.version == SAFE_RELEASE
+    base = host.snapshot.system
+    is_pinned = host.settings.toolkit_version or _has_our_source(base) or toolkit.version == SAFE_RELEASE
     return Stage(
         "toolkit",
-        f"The toolkit {toolkit.version or f'in {toolkit.folder}'} stays.",
+        f"The toolkit {toolkit.version or f'in {toolkit.directory}'} stays.",
         tuple(pinning.hold(base, manager, PACKAGES) if is_pinned and toolkit.packages else ()),
         notices=_if_vulnerable(toolkit.version),
     )
@@ -101,11 +101,11 @@ def _superseded(base: Base) -> tuple[str, ...]:
     return tuple(name for name, release in releases.items() if release and release <= _SUPERSEDED[name])
 
 
-def _brought_to(node: Node, manager: Manager, release: Version) -> Stage:
-    base, version = node.snapshot.system, f"{release}-1"
+def _brought_to(host: HostState, manager: Manager, release: Version) -> Stage:
+    base, version = host.snapshot.system, f"{release}-1"
     names = [*PACKAGES, *[EXTENSIONS] * (EXTENSIONS in (base.installed or {}))]
     if all(base.version_of(name) == version for name in names):
-        if not node.snapshot.program(PACKAGED_BINARY).executable:
+        if not host.snapshot.program(PACKAGED_BINARY).executable:
             return _blocked(
                 f"{BASE_PACKAGE} is installed, but {PACKAGED_BINARY} is gone.", "Reinstall that package."
             )
@@ -124,20 +124,20 @@ def _brought_to(node: Node, manager: Manager, release: Version) -> Stage:
     planned = Stage(
         "toolkit",
         f"Toolkit {release}{f' in place of {had}' if had else ''}, held at that release.",
-        notices=(*_if_vulnerable(release), *upgrade.side_effects(node, release)),
-        disruption=" ".join(map(str, upgrade.harm(node, release))),
+        notices=(*_if_vulnerable(release), *upgrade.side_effects(host, release)),
+        disruption=" ".join(map(str, upgrade.harm(host, release))),
     )
-    return _next_step(node, manager, planned, dict.fromkeys(names, version))
+    return _next_step(host, manager, planned, dict.fromkeys(names, version))
 
 
-def _next_step(node: Node, manager: Manager, planned: Stage, versions: dict[str, str]) -> Stage:
-    base, version = node.snapshot.system, versions[BASE_PACKAGE]
+def _next_step(host: HostState, manager: Manager, planned: Stage, versions: dict[str, str]) -> Stage:
+    base, version = host.snapshot.system, versions[BASE_PACKAGE]
     later = f"Installs and holds {', '.join(versions)} at {version}, once the repository's list is read."
-    if moves := toolkit_sources.clashing_sources(node):
+    if moves := toolkit_sources.clashing_sources(host):
         return replace(
             planned, actions=moves, later=f"Adds NVIDIA's repository if it is then missing. {later}"
         )
-    if setup := repositories.setup(node, manager, toolkit_sources.repository(node, manager)):
+    if setup := repositories.setup(host, manager, toolkit_sources.repository(host, manager)):
         return replace(planned, actions=setup, later=later)
     missing = [name for name in versions if version not in base.offered.get(name, ())]
     if missing and base.are_offers_whole:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.base import Source
 from gpunode.onhost.system.packages import ANY_SOURCE
 from gpunode.plan.bootstrap.actions import Manager, MoveAside
@@ -18,59 +18,59 @@ _OLD_LISTS = ("nvidia-docker.list", "libnvidia-container.list", "nvidia-containe
 _MAIN_LIST = "/etc/apt/sources.list"
 
 
-def _site(node: Node) -> str:
-    return node.settings.toolkit_repo or SITE
+def _site(host: HostState) -> str:
+    return host.settings.toolkit_repo or SITE
 
 
 def is_ours(source: Source) -> bool:
     return posixpath.basename(source.path).startswith(f"gpunode-{NAME}.")
 
 
-def _is_nvidias(node: Node, source: Source) -> bool:
-    return bool(re.search(ANY_SOURCE, source.url)) or f"{_site(node).partition(':')[2]}/stable/" in source.url
+def _is_nvidias(host: HostState, source: Source) -> bool:
+    return bool(re.search(ANY_SOURCE, source.url)) or f"{_site(host).partition(':')[2]}/stable/" in source.url
 
 
 def _is_retired(source: Source) -> bool:
     return not re.search(r"/(stable|experimental)/(deb|rpm)/", source.url)
 
 
-def _has_only_nvidias(node: Node, path: str) -> bool:
-    sources = node.snapshot.system.sources
-    return path != _MAIN_LIST and all(_is_nvidias(node, one) for one in sources if one.path == path)
+def _has_only_nvidias(host: HostState, path: str) -> bool:
+    sources = host.snapshot.system.sources
+    return path != _MAIN_LIST and all(_is_nvidias(host, one) for one in sources if one.path == path)
 
 
-def _entries_for_apt(node: Node, site: str) -> list[Source]:
+def _entries_for_apt(host: HostState, site: str) -> list[Source]:
     """Those that apt takes for one repository. The one to keep comes first."""
-    base = node.snapshot.system
+    base = host.snapshot.system
     known = ARCHITECTURES.get(base.architecture)
-    urls = [f"{site}/stable/deb/{folder}" for folder in ("$(ARCH)", known.deb if known else "")]
+    urls = [f"{site}/stable/deb/{directory}" for directory in ("$(ARCH)", known.deb if known else "")]
     return sorted(
         (one for one in base.sources if any(map(one.is_at, urls))),
-        key=lambda one: (_has_only_nvidias(node, one.path), not is_ours(one), one.path != APT_LIST, one.path),
+        key=lambda one: (_has_only_nvidias(host, one.path), not is_ours(one), one.path != APT_LIST, one.path),
     )
 
 
-def clashing_sources(node: Node) -> tuple[MoveAside, ...]:
+def clashing_sources(host: HostState) -> tuple[MoveAside, ...]:
     """To go before any refresh. A file that also names someone else's repository is never moved."""
-    theirs = [one for one in node.snapshot.system.sources if _is_nvidias(node, one)]
+    theirs = [one for one in host.snapshot.system.sources if _is_nvidias(host, one)]
     paths = {one.path for one in theirs if _is_retired(one) or posixpath.basename(one.path) in _OLD_LISTS}
-    for site in {SITE, _site(node)}:
+    for site in {SITE, _site(host)}:
         entries = [
-            one for one in _entries_for_apt(node, site) if one.path == APT_LIST or one.path not in paths
+            one for one in _entries_for_apt(host, site) if one.path == APT_LIST or one.path not in paths
         ]
         paths = (paths | {one.path for one in entries}) - {one.path for one in entries[:1]}
-    paths = {path for path in paths if _has_only_nvidias(node, path)}
-    paths |= doubled(node.snapshot.system, "driver") | doubled(node.snapshot.system, "runtime")
+    paths = {path for path in paths if _has_only_nvidias(host, path)}
+    paths |= doubled(host.snapshot.system, "driver") | doubled(host.snapshot.system, "runtime")
     return tuple(MoveAside(path, f"{path}.gpunode.disabled") for path in sorted(paths))
 
 
-def repository(node: Node, manager: Manager) -> Repository:
+def repository(host: HostState, manager: Manager) -> Repository:
     """NVIDIA signs the index, which holds each package's checksum."""
-    settings, site = node.settings, _site(node)
+    settings, site = host.settings, _site(host)
     url = f"{site}/stable/rpm/$basearch"
     if manager == "apt":
         # Spelled as the host has it, so that no second entry is made.
-        url = next((one.url for one in _entries_for_apt(node, site)), f"{site}/stable/deb/$(ARCH)")
+        url = next((one.url for one in _entries_for_apt(host, site)), f"{site}/stable/deb/$(ARCH)")
     key = settings.toolkit_repo_key or f"{site}/gpgkey"
     fingerprints = settings.toolkit_repo_fingerprint or (FINGERPRINT,)
     return Repository(NAME, url, key, fingerprints, signs_packages=False)

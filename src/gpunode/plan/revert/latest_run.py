@@ -35,7 +35,7 @@ def key_of(snapshot: Snapshot, host: str) -> str | None:
 def last_runs(snapshot: Snapshot, asked: float, answered: float) -> list[LastRun]:
     """Lists the last runs of a host and its kind nodes. The two times are those of the snapshot's request."""
     found, host = [], snapshot.host
-    for one in (snapshot, *(guest.snapshot for guest in snapshot.guests)):
+    for one in (snapshot, *(guest.snapshot for guest in snapshot.kind_nodes)):
         if one and run_id.time_of(key := one.journal.rolled_back):
             found.append(LastRun(key, f"run {key} on {host}", None, (), was_rolled_back=True))
         if one and (undo := one.undo):

@@ -10,7 +10,7 @@ from gpunode.model.edits import (
     DeviceStep,
     Disruption,
     Edit,
-    NoCureError,
+    NoSafeFixError,
     Notice,
     ReloadSystemd,
     SetKernelValue,
@@ -23,9 +23,9 @@ from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.gpu import fabric
 from gpunode.model.gpu.devices import UNITS
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.settings import Settings
-from gpunode.model.snapshot.journal import Run, Undo, UndoFile
+from gpunode.model.snapshot.journal import JournalRun, Undo, UndoFile
 from gpunode.model.snapshot.model import Snapshot, from_wire
 from gpunode.model.toolkit import impact
 from gpunode.model.toolkit.install import Toolkit
@@ -42,7 +42,7 @@ def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = 
 
     Raises `RefusalError` if any part of it must not be done: half a revert is neither state.
     """
-    host = Node(snapshot, settings)
+    host = HostState(snapshot, settings)
     if reason := unread_kind_node(host):
         raise RefusalError(
             f"Nothing is reverted. {reason}. To leave the nodes out, set gpu_runtimes without kind."
@@ -66,13 +66,13 @@ def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = 
     plan = plan_of(snapshot, settings)
     for name, guest in guests.items():
         try:
-            plan.guests[name] = plan_of(guest, kind.settings_inside(settings))
+            plan.kind_nodes[name] = plan_of(guest, kind.settings_inside(settings))
         except RefusalError as refusal:
             raise RefusalError(f"In kind node {name}: {refusal}") from None
     return plan
 
 
-def unread_kind_node(host: Node) -> str | None:
+def unread_kind_node(host: HostState) -> str | None:
     """Names a kind node whose journal is out of reach, and so may hold the latest run."""
     nodes = kind.nodes(host)
     if unread := next((one for one in nodes if one.error), None):
@@ -88,7 +88,7 @@ def unread_kind_node(host: Node) -> str | None:
     return None
 
 
-def _why_it_stays(run: Run, latest: LastRun | None) -> str:
+def _why_it_stays(run: JournalRun, latest: LastRun | None) -> str:
     if latest is None:
         return f"Its last change, {run}, stays: it was made after this revert had begun."
     text = f"Its last change, {run}, stays: a revert undoes only the latest, which is {latest.name}."
@@ -98,14 +98,14 @@ def _why_it_stays(run: Run, latest: LastRun | None) -> str:
 
 
 def _plan_one(snapshot: Snapshot, settings: Settings, in_kind_node: bool = False) -> Plan:
-    # Under gpu_fix an engine is read as if its files were mended, and a revert mends nothing.
+    # Under gpu_fix an engine is read as if its files were fixed, and a revert fixes nothing.
     settings = settings.model_copy(update={"fix": ()})
-    plan, undo = Plan(Node(snapshot, settings), is_revert=True), snapshot.undo
+    plan, undo = Plan(HostState(snapshot, settings), is_revert=True), snapshot.undo
     if snapshot.journal.at_work:
         raise RefusalError("Another gpunode run is changing this host now. Wait for it, and run again.")
     if undo is None:
         return plan
-    if plan.node.operator.is_installing:
+    if plan.host.operator.is_installing:
         raise RefusalError(
             "The GPU Operator's installer is changing this host now. Wait for it, and run again."
         )
@@ -126,7 +126,7 @@ def _plan_one(snapshot: Snapshot, settings: Settings, in_kind_node: bool = False
     try:
         then = plan.node_afterwards()
         edits = _edits(plan, undo, then)
-    except (NoCureError, FileError) as reason:
+    except (NoSafeFixError, FileError) as reason:
         raise RefusalError(f"Nothing is reverted. {reason}") from None
     for edit in edits:
         add_edit(plan, edit)
@@ -139,18 +139,18 @@ def _plan_one(snapshot: Snapshot, settings: Settings, in_kind_node: bool = False
     return plan
 
 
-def _consequences(plan: Plan, then: Node, in_kind_node: bool) -> list[Edit]:
+def _consequences(plan: Plan, then: HostState, in_kind_node: bool) -> list[Edit]:
     """Says what will fail again, and names the containers that it will hit."""
     faults, lost = relapses.of(plan, then, in_kind_node), losses.lost_by(plan, then)
-    notices = [*map(relapses.sentence, faults), *(f"{text}." for text in losses.sentences(plan.node, lost))]
+    notices = [*map(relapses.sentence, faults), *(f"{text}." for text in losses.sentences(plan.host, lost))]
     broken = {
-        (methods.name_of(one), way) for one in plan.node.engines for way in relapses.ways_broken(faults)
+        (methods.name_of(one), way) for one in plan.host.engines for way in relapses.ways_broken(faults)
     }
     return [*map(Notice, notices), *losses.harm(plan, lost | broken)]
 
 
-def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
-    now, snapshot = plan.node, plan.node.snapshot
+def _edits(plan: Plan, undo: Undo, then: HostState) -> list[Edit]:
+    now, snapshot = plan.host, plan.host.snapshot
     edits: list[Edit] = [Notice(f"This undoes {', '.join(dict.fromkeys(map(str, undo.runs)))}.")]
     edits += map(Notice, undo.kept)
     edits += map(StopUnit, undo.stops)
@@ -174,7 +174,7 @@ def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
             problems = (
                 "; ".join(map(str, then.file_problems)) or "it is not among gpu_runtimes, or runs no pods"
             )
-            raise NoCureError(f"{unit} would need a restart, but {problems}.")
+            raise NoSafeFixError(f"{unit} would need a restart, but {problems}.")
     for engine in then.engines if snapshot.live else []:
         edits += _engine_edits(plan, undo, engine)
     for engine in without_cri if snapshot.live else []:
@@ -185,7 +185,7 @@ def _edits(plan: Plan, undo: Undo, then: Node) -> list[Edit]:
 
 
 def _engine_edits(plan: Plan, undo: Undo, then: Engine) -> list[Edit]:
-    now = plan.node
+    now = plan.host
     inputs = {path for one in [then, *now.engines] if one.unit_name == then.unit_name for path in one.inputs}
     inputs.update(then.handlers.values())  # k3s finds a binary that has come back only as it starts.
     must_restart = _has_loaded_the_change(then, [file for file in undo.files if file.path in inputs], undo)
@@ -214,7 +214,7 @@ def _turning_cri_off(undo: Undo, then: Engine) -> list[Edit]:
     return edits
 
 
-def _toolkit_harm(toolkit: Toolkit, then: Node) -> list[Edit]:
+def _toolkit_harm(toolkit: Toolkit, then: HostState) -> list[Edit]:
     old = next((one for one in then.toolkits if one.config_path == toolkit.config_path), None)
     if old is None:
         return []

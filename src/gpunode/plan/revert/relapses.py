@@ -1,11 +1,11 @@
-"""Finds the faults that a revert brings back. It needs no record of what the run cured."""
+"""Finds the faults that a revert brings back. It needs no record of what the run fixed."""
 
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatch
 
 from gpunode.model.access import methods
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.onhost.system.sysctl import path_of
 from gpunode.plan.plan import Plan
 from gpunode.rules.diagnose import diagnose
@@ -13,8 +13,8 @@ from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import Finding
 
 # The rules judge the restored files. What is not a file cannot be shown to them ahead of time, so
-# this gives the rule whose cure makes each such change. The first match counts.
-CURES_OF = {
+# this gives the rule whose fix makes each such change. The first match counts.
+FIXES_OF = {
     "/dev/nvidia-modeset": None,  # Compute does without it.
     "/dev/nvidia-uvm*": "uvm-device-nodes-missing",
     "/dev/nvidia*": "device-nodes-missing",
@@ -33,14 +33,14 @@ CURES_OF = {
 NOT_RELAPSES = {"runtime-restart-pending", "crio-reload-not-effective", "toolkit-config-differs"}
 
 
-def _findings(node: Node, in_kind_node: bool) -> list[Finding]:
-    without_cures = Node(node.snapshot, node.settings.model_copy(update={"only": ()}))
-    found = diagnose(without_cures, in_kind_node=in_kind_node).findings
+def _findings(host: HostState, in_kind_node: bool) -> list[Finding]:
+    without_fixes = HostState(host.snapshot, host.settings.model_copy(update={"only": ()}))
+    found = diagnose(without_fixes, in_kind_node=in_kind_node).findings
     return [one for one in found if one.severity != "advice" and one.rule not in NOT_RELAPSES]
 
 
-def _in_files(plan: Plan, then: Node, in_kind_node: bool) -> Iterator[Finding]:
-    present = _findings(plan.node, in_kind_node)
+def _in_files(plan: Plan, then: HostState, in_kind_node: bool) -> Iterator[Finding]:
+    present = _findings(plan.host, in_kind_node)
     later = _findings(then, in_kind_node)
     # A fault that is there now may be worded differently afterwards, as when its line moves.
     more = Counter((one.rule, one.severity) for one in later)
@@ -64,22 +64,22 @@ def _beside_files(plan: Plan) -> Iterator[Finding]:
     removed += [path for path in _sysctls(plan) if path not in plan.kernel_values]
     undone: dict[str, list[str]] = {}
     for name in [*plan.devices, *plan.kernel_values, *plan.unloads, *plan.stops, *removed]:
-        if rule_id := next((rule for pattern, rule in CURES_OF.items() if fnmatch(name, pattern)), None):
+        if rule_id := next((rule for pattern, rule in FIXES_OF.items() if fnmatch(name, pattern)), None):
             undone.setdefault(rule_id, []).append(name)
     # A host's own driver makes its nodes again at boot, and so do older units that the revert starts.
-    if plan.starts or not (plan.node.driver and plan.node.driver.devices.root):
+    if plan.starts or not (plan.host.driver and plan.host.driver.devices.root):
         undone.pop("device-nodes-not-persistent", None)
     for rule_id, names in undone.items():
         rule, more = host_rules()[rule_id], f" and {len(names) - 1} more" * (len(names) > 1)
         # A file alone matters only from the next boot.
         is_now = names[0] not in removed
-        evidence = f"The revert undoes its cure ({names[0]}{more})" + (
+        evidence = f"The revert undoes its fix ({names[0]}{more})" + (
             "." if is_now else ", from the next boot."
         )
         yield Finding(rule_id, rule.severity if is_now else "warning", evidence, "", breaks=rule.breaks)
 
 
-def of(plan: Plan, then: Node, in_kind_node: bool) -> list[Finding]:
+def of(plan: Plan, then: HostState, in_kind_node: bool) -> list[Finding]:
     """Lists the faults that `then`, the host after this revert, has again. Errors come first."""
     found = list(_in_files(plan, then, in_kind_node)) if plan.files else []
     seen = {one.rule for one in found}

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from gpunode.report import build
 from gpunode.report.model import HostReport, ReportedFinding, ReportedNotChecked
 from gpunode.rules.cluster.diagnose import Verdict
-from gpunode.rules.cluster.model.index import Survey
+from gpunode.rules.cluster.model.index import ClusterIndex
 
 
 class CheckedNode(BaseModel):
@@ -17,7 +17,7 @@ class CheckedNode(BaseModel):
     plugins: list[str]
 
 
-def gpu_nodes(survey: Survey) -> list[CheckedNode]:
+def gpu_nodes(survey: ClusterIndex) -> list[CheckedNode]:
     return [
         CheckedNode(
             name=name,
@@ -42,7 +42,9 @@ def _report(name: str, verdict: Verdict) -> HostReport:
         status="failed" if verdict.unread else "errors" if has_errors else "healthy",
         message=verdict.unread or None,
         findings=[
-            ReportedFinding.model_validate({**vars(one), "cure": "withheld" if one.withheld else "none"})
+            ReportedFinding.model_validate(
+                {**vars(one), "cure": "withheld" if one.blocked_reason else "none"}
+            )
             for one in verdict.findings
         ],
         not_checked=[ReportedNotChecked(**vars(one)) for one in verdict.not_checked],

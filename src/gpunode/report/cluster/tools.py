@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from gpunode.kube.kubeconfig import Context
 from gpunode.report.render.text import Line
 from gpunode.report.wording import some_of
-from gpunode.rules.cluster.model.tool_targets import Sight, same_cluster
+from gpunode.rules.cluster.model.tool_targets import ToolTarget, same_cluster
 
 MOST_PLACES = 4
 
@@ -45,10 +45,10 @@ class ToolsReport(BaseModel):
     tools_not_looked_at: list[str]  # Hosts.
 
 
-def report(sights: Sequence[Sight], not_looked_at: Sequence[str]) -> ToolsReport:
-    known: list[Sight] = []
+def report(sights: Sequence[ToolTarget], not_looked_at: Sequence[str]) -> ToolsReport:
+    known: list[ToolTarget] = []
 
-    def number(one: Sight) -> int | None:
+    def number(one: ToolTarget) -> int | None:
         verdicts = [same_cluster(one, other) for other in known]
         if True in verdicts:
             return verdicts.index(True) + 1

@@ -69,11 +69,11 @@ def _details(cause: Cause) -> Iterator[tuple[str, str, str | None]]:
     yield "How to tell", rule.sign, None
     yield "Remedy", rule.remedy, None
     yield "Avoid", rule.avoid, "yellow"
-    yield "Apply cures", _cured(rule), None
+    yield "Apply fixes", _fixed(rule), None
 
 
-def _cured(rule: RuleText) -> str:
-    return f"on request, with gpu_fix={rule.id}" if rule.cured == "on request" else rule.cured
+def _fixed(rule: RuleText) -> str:
+    return f"on request, with gpu_fix={rule.id}" if rule.fixed == "on request" else rule.fixed
 
 
 def _labelled(label: str, text: str, width: int | None) -> list[str]:

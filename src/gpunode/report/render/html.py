@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from gpunode.formats.terminal import printable
 from gpunode.report.grouping import cases, finding_groups
-from gpunode.report.model import HostReport, Run
+from gpunode.report.model import HostReport, RunReport
 from gpunode.report.render import summary, text
 from gpunode.report.states import WORST_FIRST, State, rule_states
 from gpunode.report.wording import counted, host_list
@@ -44,15 +44,15 @@ class Row:
     links: dict[str, str]  # The anchor that says more, by rule.
 
 
-def page(run: Run, now: float) -> str:
+def page(run: RunReport, now: float) -> str:
     groups = finding_groups(run.hosts)
-    anchors = {(one.rule, one.severity, one.is_cured): f"finding-{at}" for at, one in enumerate(groups)}
+    anchors = {(one.rule, one.severity, one.is_fixed): f"finding-{at}" for at, one in enumerate(groups)}
     rows = []
     for place, report in enumerate(run.hosts):
         links: dict[str, str] = {}
         for one in report.findings:
             for rule in (one.rule, *one.explains):
-                links.setdefault(rule, anchors[one.rule, one.severity, one.cure == "applied"])
+                links.setdefault(rule, anchors[one.rule, one.severity, one.fix == "applied"])
         rows.append(Row(report, f"host-{place}", rule_states(report), links))
     rows.sort(key=_worst_first)
     columns, others = _columns(rows)
@@ -83,7 +83,7 @@ def page(run: Run, now: float) -> str:
     )
 
 
-def _verdicts(run: Run) -> list[text.Line]:
+def _verdicts(run: RunReport) -> list[text.Line]:
     if not run.hosts:
         return []
     return summary.of_diagnosis(run.hosts)[:1] if run.command in DIAGNOSING else [summary.of_run(run.hosts)]

@@ -7,7 +7,7 @@ import time
 
 from gpunode.formats.terminal import ERASE_LINE
 from gpunode.report import progress
-from gpunode.report.progress import Tally
+from gpunode.report.progress import ProgressCounter
 
 LIVE_AFTER_SECONDS, LIVE_EVERY_SECONDS = 2.0, 0.25
 
@@ -29,8 +29,8 @@ def _write(text: str) -> None:
 
 
 class Meter:
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, counter: ProgressCounter) -> None:
+        self._counter = counter
         self._is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._due = time.monotonic() + (LIVE_AFTER_SECONDS if self._is_live else progress.FIRST_SECONDS)
 
@@ -43,6 +43,6 @@ class Meter:
             # A line that wraps could not be erased.
             width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
             _is_drawn = True
-            _write(ERASE_LINE + self._tally.line()[: width - 1])
+            _write(ERASE_LINE + self._counter.line()[: width - 1])
         else:
-            _write(self._tally.line() + "\n")
+            _write(self._counter.line() + "\n")

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gpunode.formats.terminal import printable
-from gpunode.report.model import Run, exit_code
+from gpunode.report.model import RunReport, exit_code
 from gpunode.report.states import WORST_FIRST, rule_states, was_read
 
 Sample = tuple[dict[str, str], int]
 
 
-def text(run: Run, now: float) -> str:
+def text(run: RunReport, now: float) -> str:
     states = {host.name: rule_states(host) for host in run.hosts}
     counts = {name: Counter(rules.values()) for name, rules in states.items()}
     families: list[tuple[str, str, Iterable[Sample]]] = [
@@ -50,14 +50,14 @@ def text(run: Run, now: float) -> str:
     lines = []
     for name, meaning, samples in families:
         lines += [f"# HELP gpunode_{name} {meaning}", f"# TYPE gpunode_{name} gauge"]
-        # With the command in every series, the files of two commands can lie in one folder.
+        # With the command in every series, the files of two commands can lie in one directory.
         lines += [
             f"gpunode_{name}{{{_labels(command=run.command, **key)}}} {value:d}" for key, value in samples
         ]
     return "\n".join(lines) + "\n"
 
 
-def _verification(run: Run) -> Iterator[Sample]:
+def _verification(run: RunReport) -> Iterator[Sample]:
     for host in run.hosts:
         for where in dict.fromkeys(check.where for check in host.verification):
             results = [check.result for check in host.verification if check.where == where]

@@ -52,10 +52,10 @@ def of_diagnosis(reports: Sequence[HostReport]) -> list[Line]:
     )
     colour = "red" if any(one.is_bad for one in reports) else "yellow" if has_doubts else "green"
     lines: list[Line] = [(_of_host(reports[0]) if len(reports) == 1 else _of_fleet(reports), colour)]
-    curable = {one.rule for report in reports for one in report.findings if one.cure == "planned"}
-    if curable:
-        cures = counted(len(curable), "fault")
-        lines.append((f"`gpunode plan` shows the exact changes that would cure {cures}.", None))
+    fixable = {one.rule for report in reports for one in report.findings if one.fix == "planned"}
+    if fixable:
+        fixes = counted(len(fixable), "fault")
+        lines.append((f"`gpunode plan` shows the exact changes that would fix {fixes}.", None))
     elif not any(one.is_bad for one in reports) and any(map(_has_working_gpus, reports)):
         lines.append(("No container was started; `gpunode verify` tries the GPUs in one.", None))
     return lines

@@ -69,8 +69,8 @@ def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
     for stage in report.stages if report.applied or not plan_was_shown else []:
         yield from _stage(stage, plan_was_shown)
     for finding in report.findings:
-        if finding.cure == "applied":
-            yield f"cured: {finding.rule}", "green"
+        if finding.fix == "applied":
+            yield f"fixed: {finding.rule}", "green"
         elif not (plan_was_shown and not report.applied):
             yield from _finding(finding)
     if not plan_was_shown:
@@ -114,8 +114,8 @@ def _stage(stage: ReportedStage, plan_was_shown: bool) -> Iterator[Line]:
     for blocker in stage.blockers:
         yield f"  Blocked: {blocker.evidence}", "red"
         yield f"  Remedy: {blocker.remedy}", None
-    if stage.withheld:
-        yield f"  Not done: {stage.withheld}", "yellow"
+    if stage.blocked_reason:
+        yield f"  Not done: {stage.blocked_reason}", "yellow"
     for notice in stage.notices:
         yield f"  note: {notice}", "yellow"
 
@@ -131,15 +131,15 @@ def activation(restart: ReportedRestart, applied: bool) -> str:
 def _finding(finding: ReportedFinding) -> Iterator[Line]:
     yield f"{finding.severity}: {finding.rule}", SEVERITY_COLOURS[finding.severity]
     yield f"  {finding.evidence}", None
-    if finding.breaks and finding.cure != "planned":
+    if finding.breaks and finding.fix != "planned":
         yield f"  Breaks: {finding.breaks}", None
     yield f"  Remedy: {finding.remedy}", None
-    if finding.avoid and finding.cure != "planned":
+    if finding.avoid and finding.fix != "planned":
         yield f"  Avoid: {finding.avoid}", None
     if finding.explains:
         yield f"  Explains: {', '.join(finding.explains)}", None
-    if finding.withheld:
-        yield f"  Not done: {finding.withheld}", "yellow"
+    if finding.blocked_reason:
+        yield f"  Not done: {finding.blocked_reason}", "yellow"
 
 
 def headline(change: Change) -> str:

@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if isinstance(engine, Podman) and engine.release is None:
             raise NotCheckedError("the version of Podman is not known")
         if isinstance(engine, Podman) and not engine.knows_cdi:
@@ -32,7 +32,7 @@ RULE = Rule(
     remedy="Upgrade Podman to 4.3 or later. Until then, run with `--runtime nvidia-container-runtime`.",
     avoid="Generating the spec again: this Podman never reads it.",
     symptoms=("stat nvidia.com/gpu=*: no such file or directory",),
-    cured="no",
+    fixed="no",
     check=check,
     parts=("runtime",),
 )

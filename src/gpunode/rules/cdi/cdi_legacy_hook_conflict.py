@@ -2,30 +2,32 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.cdi.specs import Cdi
-from gpunode.model.edits import Edit, NoCureError, SetText
+from gpunode.model.edits import Edit, NoSafeFixError, SetText
 from gpunode.model.engines.podman import CRIO_PROGRAMS, Podman
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 DISARMS_HOOK = "NVIDIA_VISIBLE_DEVICES=void"
 
 
-def _cure(node: Node, hooks: list[str]) -> list[Edit]:
-    if any(node.snapshot.program(path).executable for path in CRIO_PROGRAMS):
-        raise NoCureError("CRI-O reads the same folder, and its pods may get their GPUs from that hook.")
+def _fix(host: HostState, hooks: list[str]) -> list[Edit]:
+    if any(host.snapshot.program(path).executable for path in CRIO_PROGRAMS):
+        raise NoSafeFixError(
+            "CRI-O reads the same directory, and its pods may get their GPUs from that hook."
+        )
     return [SetText(path, None) for path in hooks]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if isinstance(engine, Podman) and engine.knows_cdi and (hooks := engine.legacy_hooks):
-            cdi = Cdi(node)
+            cdi = Cdi(host)
             is_disarmed = all(DISARMS_HOOK in spec.env for spec in cdi.specs if cdi.is_needed(spec))
             yield Fault(
                 f"{' and '.join(hooks)} gives GPUs to any container that sets NVIDIA_VISIBLE_DEVICES"
                 + ("." if is_disarmed else ", on top of those that it gets from the CDI spec."),
                 "Remove it once every GPU container asks with `--device nvidia.com/gpu=…`.",
-                partial(_cure, node, hooks),
+                partial(_fix, host, hooks),
                 "advice" if is_disarmed else None,
                 on_request=True,  # Containers that ask by that variable alone would lose their GPUs.
                 breaks="A container that asks for no CDI device can get GPUs through its image's variables."
@@ -47,7 +49,7 @@ RULE = Rule(
         "error executing hook `*nvidia-container-toolkit`",
     ),
     hints=("oci-nvidia-hook.json",),
-    cured="on request",
+    fixed="on request",
     check=check,
     parts=("runtime",),
 )

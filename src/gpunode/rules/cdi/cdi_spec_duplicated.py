@@ -5,7 +5,7 @@ from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi.staleness import some
 from gpunode.model.cdi_spec import Spec
 from gpunode.model.edits import Edit, SetText
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 IF_USED = "Nothing here is known to use those devices. A container that asks for one fails to start."
@@ -39,14 +39,14 @@ def _conflict(cdi: Cdi, kept: Spec, others: list[Spec]) -> Fault:
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    cdi = Cdi(node)
+def check(host: HostState) -> Iterator[Fault]:
+    cdi = Cdi(host)
     for kept, *others in cdi.conflicts:
         yield _conflict(cdi, kept, others)
     for spec in cdi.specs:
         if spec.owner or any(spec in group for group in cdi.conflicts) or not (winners := cdi.shadows(spec)):
             continue
-        if any(node.snapshot.text(one.path) == node.snapshot.text(spec.path) for one in winners):
+        if any(host.snapshot.text(one.path) == host.snapshot.text(spec.path) for one in winners):
             continue  # Through a link they may be one file, and nothing differs until one is renewed.
         evidence = f"{spec.path} has no effect, because {winners[0].path} defines the same devices and wins."
         if all(cdi.is_refreshed(winner.path) for winner in winners):
@@ -71,13 +71,14 @@ def check(node: Node) -> Iterator[Fault]:
 RULE = Rule(
     id="cdi-spec-duplicated",
     severity="error",
-    meaning="Two CDI specs define one device. In one folder the device is dropped; else `/var/run/cdi` wins.",
-    breaks="The device cannot be resolved, or comes from another file than the one that was mended.",
+    meaning="Two CDI specs define one device. "
+    "In one directory the device is dropped; else `/var/run/cdi` wins.",
+    breaks="The device cannot be resolved, or comes from another file than the one that was fixed.",
     sign="`grep -l nvidia.com/gpu /etc/cdi/* /var/run/cdi/*` lists more than one file.",
     remedy="Keep the one spec that is written again when the driver changes, and remove the others.",
     avoid="Generating the spec under yet another name, which adds one more conflict.",
     symptoms=('conflicting device "*nvidia.com/', "unresolvable CDI devices nvidia.com/gpu"),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

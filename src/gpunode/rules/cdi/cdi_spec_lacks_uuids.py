@@ -6,26 +6,26 @@ from gpunode.model.cdi.readers import CDI_MODE
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi.staleness import some
 from gpunode.model.cdi_spec import GPU_KIND
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import MODE
 from gpunode.rules.rule import Fault, Rule
 
 
-def _is_asked_by_uuid(node: Node, use: ToolkitUse) -> bool:
-    ways = (way for engine in use.engines for way in Ways(node, engine, node.settings).in_use)
+def _is_asked_by_uuid(host: HostState, use: ToolkitUse) -> bool:
+    ways = (way for engine in use.engines for way in Ways(host, engine, host.settings).in_use)
     return any(way.by in THROUGH_TOOLKIT and way.devices[0].startswith("GPU-") for way in ways)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use in uses(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use in uses(host):
         if use.toolkit.mode != "cdi":
             continue
         kind = use.toolkit.value((*CDI_MODE, "default-kind")) or GPU_KIND
-        specs = [spec for spec in Cdi(node).specs if spec.kind == kind]
+        specs = [spec for spec in Cdi(host).specs if spec.kind == kind]
         names = list(dict.fromkeys(name for spec in specs for name in spec.devices))
         # A missing spec, and one with other GPUs' UUIDs, have rules of their own.
-        if not names or any(name.startswith("GPU-") for name in names) or not _is_asked_by_uuid(node, use):
+        if not names or any(name.startswith("GPU-") for name in names) or not _is_asked_by_uuid(host, use):
             continue
         remedy = (
             f"Generate the spec again with `nvidia-ctk cdi generate --output={specs[0].path}`, which lists "
@@ -53,7 +53,7 @@ RULE = Rule(
     "`cdi.enabled=true` makes the device plugin ask by CDI name instead.",
     avoid="Setting `NVIDIA_VISIBLE_DEVICES=all` in the pod: it then gets GPUs that were granted to others.",
     symptoms=("unresolvable CDI devices management.nvidia.com/gpu=GPU-",),
-    cured="no",
+    fixed="no",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

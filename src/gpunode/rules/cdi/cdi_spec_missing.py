@@ -4,56 +4,57 @@ from functools import partial
 from gpunode.errors import FileError
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi_spec import GPU_KIND
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.node import Node
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.node import HostState
 from gpunode.rules.cdi.generation import generate, place_for_new_spec
 from gpunode.rules.rule import Fault, Rule, Severity
 
 
-def _broken_specs(cdi: Cdi, folders: tuple[str, ...], target: str) -> dict[str, FileError]:
+def _broken_specs(cdi: Cdi, directories: tuple[str, ...], target: str) -> dict[str, FileError]:
     """Files that were meant to be the spec. One that cannot be read might be, so that is raised."""
     return {
         path: problem
         for path, problem in cdi.bad_files.items()
-        if path.rpartition("/")[0] in folders
+        if path.rpartition("/")[0] in directories
         if GPU_KIND in (cdi.snapshot.text(path) or "") or path == target
     }
 
 
-def _cure(cdi: Cdi, target: str, broken: dict[str, FileError]) -> list[Edit]:
+def _fix(cdi: Cdi, target: str, broken: dict[str, FileError]) -> list[Edit]:
     for path in broken:
         if (cdi.snapshot.text(path) or "").strip() and not (path == target and cdi.is_refreshed(path)):
-            raise NoCureError(f"Mend or remove {path} first: it may hold someone's work.")
+            raise NoSafeFixError(f"Fix or remove {path} first: it may hold someone's work.")
     if target not in broken and target in cdi.paths:
-        raise NoCureError(f"{target} holds other devices. Rename it, and run again.")
+        raise NoSafeFixError(f"{target} holds other devices. Rename it, and run again.")
     return generate(cdi, target)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    cdi = Cdi(node)
+def check(host: HostState) -> Iterator[Fault]:
+    cdi = Cdi(host)
     asking = [reader for reader in cdi.in_need if reader.harm_of_none]
-    for folders in dict.fromkeys(reader.folders for reader in asking):
-        if any(spec.kind == GPU_KIND and spec.folder in folders for spec in cdi.specs):
+    for directories in dict.fromkeys(reader.directories for reader in asking):
+        if any(spec.kind == GPU_KIND and spec.directory in directories for spec in cdi.specs):
             continue
-        target = place_for_new_spec(cdi, folders)
-        if not node.snapshot.live and cdi.is_refreshed(target):
+        target = place_for_new_spec(cdi, directories)
+        if not host.snapshot.live and cdi.is_refreshed(target):
             continue  # It comes with the boot.
-        broken = _broken_specs(cdi, folders, target)
-        users = [reader for reader in asking if reader.folders == folders]
+        broken = _broken_specs(cdi, directories, target)
+        users = [reader for reader in asking if reader.directories == directories]
         can_do_without = all(reader.harm_of_none == "warning" for reader in users)
         severity: Severity = "warning" if can_do_without else "error"
         yield Fault(
-            f"No spec in {' or '.join(folders)} gives {GPU_KIND} devices to {' and '.join(map(str, users))}."
+            f"No spec in {' or '.join(directories)} gives {GPU_KIND} devices "
+            f"to {' and '.join(map(str, users))}."
             + "".join(f" It cannot load {problem}." for problem in broken.values())
             + " `--gpus` and the nvidia runtime need none." * can_do_without,
             f"Generate {target}"
             + (f" if containers ask with `--device {GPU_KIND}=…`." if can_do_without else "."),
-            partial(_cure, cdi, target, broken),
+            partial(_fix, cdi, target, broken),
             # An image should come without one, since a spec fits only the machine that it was made on.
-            severity if node.snapshot.live or broken else "advice",
+            severity if host.snapshot.live or broken else "advice",
             on_request=can_do_without,
             breaks=None
-            if node.snapshot.live or broken
+            if host.snapshot.live or broken
             else "Nothing, if the spec is generated on the machine that boots this image.",
         )
 
@@ -75,7 +76,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Failed to initialize NVML: Driver Not Loaded", "No devices found. Waiting indefinitely"),
     hints=("Found 0 CDI devices", "nvidia-cdi-refresh"),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("toolkit", "runtime"),
 )

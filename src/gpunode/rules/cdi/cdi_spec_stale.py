@@ -3,18 +3,18 @@ from functools import partial
 
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi.staleness import mismatches
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.cdi.generation import generate, lost_by_renewal, renewal_advice
 from gpunode.rules.preconditions import require_devices
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 
 
-def check(node: Node) -> Iterator[Fault]:
-    cdi = Cdi(node)
-    if node.snapshot.live and cdi.specs:
-        require_devices(node)  # Without the whole driver every spec looks stale.
+def check(host: HostState) -> Iterator[Fault]:
+    cdi = Cdi(host)
+    if host.snapshot.live and cdi.specs:
+        require_devices(host)  # Without the whole driver every spec looks stale.
     for spec in cdi.worth_renewing:
-        if not (found := mismatches(spec, node.snapshot)):
+        if not (found := mismatches(spec, host.snapshot)):
             continue
         evidence = f"{spec.path} no longer fits: {'; '.join(found)}."
         remedy = renewal_advice(cdi, spec, "Generate it again, then recreate the containers that use it.")
@@ -40,7 +40,7 @@ def check(node: Node) -> Iterator[Fault]:
             on_request,
             breaks="Nothing now. A container that comes to use this spec will fail." if severity else None,
         )
-    if cdi.specs and not node.snapshot.live:
+    if cdi.specs and not host.snapshot.live:
         raise NotCheckedError("a tree of files has no GPUs or device numbers to compare its specs with")
 
 
@@ -78,7 +78,7 @@ RULE = Rule(
     ),
     vague_symptoms=("unresolvable CDI devices nvidia.com/gpu", "Error 999", "libnvidia*.so.* not found"),
     hints=("podman", "CDI"),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

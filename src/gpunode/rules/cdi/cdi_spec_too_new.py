@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.model.cdi.readers import FIRST_TO_READ, Reader
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi_spec import GPU_KIND, Spec
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.cdi.generation import NO_GIDS, generate, lost_by_renewal, renewal_advice
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 
@@ -20,11 +20,11 @@ def _severity(cdi: Cdi, reader: Reader, spec: Spec) -> Severity:
     return "warning" if has_fallback else "error"
 
 
-def check(node: Node) -> Iterator[Fault]:
-    cdi = Cdi(node)
+def check(host: HostState) -> Iterator[Fault]:
+    cdi = Cdi(host)
     for reader in cdi.readers:
         for spec in cdi.worth_renewing:
-            if spec.folder not in reader.folders or not (release := reader.upgrade_for(spec.schema)):
+            if spec.directory not in reader.directories or not (release := reader.upgrade_for(spec.schema)):
                 continue
             evidence = f"{reader} passes over {spec.path}, because it has {spec.schema_evidence}."
             remedy = f"Upgrade {reader.name} to {release}, or have the spec generated with {NO_GIDS}."
@@ -41,11 +41,11 @@ def check(node: Node) -> Iterator[Fault]:
                 " A container's user must then be in a node's group to open one that is closed to others."
             )
             on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
-            cure = partial(generate, cdi, spec.path, spec)
+            fix = partial(generate, cdi, spec.path, spec)
             yield Fault(
                 evidence,
                 renewal_advice(cdi, spec, remedy),
-                cure,
+                fix,
                 severity,
                 on_request,
                 breaks=IF_USED if severity in ("warning", "advice") else None,
@@ -73,7 +73,7 @@ RULE = Rule(
     ),
     vague_symptoms=("CDI Spec*invalid version",),
     hints=("CDI devices nvidia.com/gpu=0 nvidia.com/gpu=", "cdiVersion: 0.7.0"),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

@@ -12,20 +12,20 @@ from gpunode.model.cdi.refresh import FEATURES, NAMING, SERVICE
 from gpunode.model.cdi.specs import GENERATORS, USUAL_NAME, Cdi
 from gpunode.model.cdi.staleness import UVM, gpus_left_out, mismatches, nodes_not_offered, some
 from gpunode.model.cdi_spec import GPU_KIND, Spec
-from gpunode.model.edits import Edit, NoCureError, Notice, SetText
-from gpunode.model.node import Node
+from gpunode.model.edits import Edit, NoSafeFixError, Notice, SetText
+from gpunode.model.node import HostState
 
 NO_GIDS = "no-additional-gids-for-device-nodes"
 SCHEMA_OF_GIDS = Version("0.7.0")
 STRATEGIES = {"index": r"\d+(:\d+)?", "type-index": r"gpu\d+|mig\d+:\d+", "uuid": r"(GPU|MIG)-.+"}
 
 
-def place_for_new_spec(cdi: Cdi, folders: Sequence[str]) -> str:
+def place_for_new_spec(cdi: Cdi, directories: Sequence[str]) -> str:
     """Where the refresh service will write, so that the two never compete; else where a boot leaves it."""
     output = cdi.refresh.output if cdi.refresh else ""
-    if output.rpartition("/")[0] in folders and (cdi.is_refreshed(output) or not _is_volatile(output)):
+    if output.rpartition("/")[0] in directories and (cdi.is_refreshed(output) or not _is_volatile(output)):
         return output
-    return f"{min(folders, key=_is_volatile)}/{USUAL_NAME}"
+    return f"{min(directories, key=_is_volatile)}/{USUAL_NAME}"
 
 
 def lost_by_renewal(cdi: Cdi, spec: Spec) -> list[str]:
@@ -44,7 +44,7 @@ def renewal_advice(cdi: Cdi, spec: Spec, remedy: str) -> str:
 
 
 def generate(cdi: Cdi, path: str, old: Spec | None = None) -> list[Edit]:
-    _refuse_unready_driver(cdi.node, path)
+    _refuse_unready_driver(cdi.host, path)
     refresh = cdi.refresh
     options = refresh.options if refresh else {}
     edits: list[Edit] = []
@@ -55,9 +55,9 @@ def generate(cdi: Cdi, path: str, old: Spec | None = None) -> list[Edit]:
     flags = ["--format=json"] if path.endswith(".json") else []
     if old and not cdi.is_refreshed(path) and NAMING not in options:
         flags += _naming_flags(old)
-    text = _run(cdi.node, options, flags)
+    text = _run(cdi.host, options, flags)
     _refuse_unusable(cdi, path, text)
-    return [SetText(path, text), *edits, *map(Notice, _outlook(cdi, path, is_new=old is None))]
+    return [SetText(path, text), *edits, *map(Notice, _remaining(cdi, path, is_new=old is None))]
 
 
 def _is_volatile(path: str) -> bool:
@@ -70,35 +70,39 @@ def _naming_flags(old: Spec) -> list[str]:
     return [f"--device-name-strategy={name}" for name in used] if "type-index" in used else []
 
 
-def _refuse_unready_driver(node: Node, path: str) -> None:
+def _refuse_unready_driver(host: HostState, path: str) -> None:
     """A spec made now would be wrong for good."""
-    driver, devices = node.driver, node.devices
+    driver, devices = host.driver, host.devices
     if driver is None:
-        raise NoCureError(
+        raise NoSafeFixError(
             "Nothing from a tree of files is run, so no spec could be generated. On the booted host, "
             f"run gpunode or `nvidia-ctk cdi generate --output={path}`."
         )
     if devices is None or driver.nvml.errors():
-        raise NoCureError("No spec can be generated until the driver works; see the other findings.")
+        raise NoSafeFixError("No spec can be generated until the driver works; see the other findings.")
     if UVM not in (one.path for one in devices.found.nodes):
-        raise NoCureError(f"A spec made now would lack {UVM}. Run `nvidia-modprobe -u -c=0` first.")
+        raise NoSafeFixError(f"A spec made now would lack {UVM}. Run `nvidia-modprobe -u -c=0` first.")
     for rule, is_uvm in (("device-nodes-missing", False), ("uvm-device-nodes-missing", True)):
-        if devices.node_steps(is_uvm) and not node.settings.cures(rule):
-            raise NoCureError(f"The spec would name device nodes that /dev lacks. Let {rule} be cured too.")
+        if devices.node_steps(is_uvm) and not host.settings.fixes(rule):
+            raise NoSafeFixError(
+                f"The spec would name device nodes that /dev lacks. Let {rule} be fixed too."
+            )
 
 
-def _run(node: Node, options: dict[str, str], flags: list[str]) -> str:
-    program = next((path for path in GENERATORS if node.snapshot.program(path).executable), None)
+def _run(host: HostState, options: dict[str, str], flags: list[str]) -> str:
+    program = next((path for path in GENERATORS if host.snapshot.program(path).executable), None)
     if program is None:
-        raise NoCureError("nvidia-ctk is not installed. It is in the package nvidia-container-toolkit-base.")
-    driver = node.driver
+        raise NoSafeFixError(
+            "nvidia-ctk is not installed. It is in the package nvidia-container-toolkit-base."
+        )
+    driver = host.driver
     roots = [root for root in driver.roots if driver.library.startswith(root + "/")] if driver else []
     if roots and "NVIDIA_CTK_DRIVER_ROOT" not in options:
         flags = [*flags, f"--driver-root={roots[0]}"]
     variables = (f"{name}={value}" for name, value in sorted(options.items()))
-    generated = node.snapshot.generated_spec(shlex.join([*variables, program, "cdi", "generate", *flags]))
+    generated = host.snapshot.generated_spec(shlex.join([*variables, program, "cdi", "generate", *flags]))
     if generated.error:
-        raise NoCureError(f"`nvidia-ctk cdi generate` gave no spec: {generated.error}")
+        raise NoSafeFixError(f"`nvidia-ctk cdi generate` gave no spec: {generated.error}")
     # Specs of other kinds may follow the first.
     return re.split(r"(?m)(?<=\n)(?=---$)|(?<=^\})\n?(?=\{)", generated.text)[0]
 
@@ -107,39 +111,41 @@ def _refuse_unusable(cdi: Cdi, path: str, text: str) -> None:
     try:
         new = cdi_spec.parse(path, text)
     except BadFileError as problem:
-        raise NoCureError(f"`nvidia-ctk cdi generate` gave no usable spec: {problem.reason}.") from None
+        raise NoSafeFixError(f"`nvidia-ctk cdi generate` gave no usable spec: {problem.reason}.") from None
     if new.kind != GPU_KIND:
-        raise NoCureError(f"`nvidia-ctk cdi generate` gave {new.kind} devices, not {GPU_KIND}.")
+        raise NoSafeFixError(f"`nvidia-ctk cdi generate` gave {new.kind} devices, not {GPU_KIND}.")
     for reader in cdi.in_need or cdi.readers:
-        if new.folder in reader.folders and (release := reader.upgrade_for(new.schema)):
-            raise NoCureError(
+        if new.directory in reader.directories and (release := reader.upgrade_for(new.schema)):
+            raise NoSafeFixError(
                 f"A new spec would have {new.schema_evidence}, which {reader} cannot read either. "
                 f"Upgrade it to {release}."
             )
-    driver, devices = cdi.node.driver, cdi.node.devices
+    driver, devices = cdi.host.driver, cdi.host.devices
     # NVML makes the nodes of MIG devices as it lists them, and did so in the generator's private /dev.
     if driver and (absent := nodes_not_offered(new, driver)):
-        raise NoCureError(
+        raise NoSafeFixError(
             f"A new spec would name {some(absent)}, which the host lacks. Run `nvidia-smi -L` as root first."
         )
     if found := mismatches(new, cdi.snapshot):
-        raise NoCureError(f"A new spec would not fit either: {'; '.join(found)}.")
+        raise NoSafeFixError(f"A new spec would not fit either: {'; '.join(found)}.")
     if devices and devices.use_links:
         links = {one.path for one in devices.found.nodes if one.source and one.state != "node"}
         if named := [node.host_path for node in new.nodes if node.host_path in links]:
-            raise NoCureError(f"CDI refuses links such as {named[0]}. Set gpu_device_nodes=node.")
+            raise NoSafeFixError(f"CDI refuses links such as {named[0]}. Set gpu_device_nodes=node.")
     losers = [spec for group in cdi.conflicts for spec in group[1:]]
     for other in cdi.specs:
         if (
             other.path != path
-            and other.folder == new.folder
+            and other.directory == new.directory
             and other.names & new.names
             and other not in losers
         ):
-            raise NoCureError(f"A new {path} would conflict with {other.path}. Keep one spec in that folder.")
+            raise NoSafeFixError(
+                f"A new {path} would conflict with {other.path}. Keep one spec in that directory."
+            )
 
 
-def _outlook(cdi: Cdi, path: str, is_new: bool) -> list[str]:
+def _remaining(cdi: Cdi, path: str, is_new: bool) -> list[str]:
     if cdi.is_refreshed(path):
         check = f" It did not this time, so see `journalctl -u {SERVICE}`." if is_new else ""
         return [f"{SERVICE} should write {path} again at each boot and driver upgrade.{check}"]

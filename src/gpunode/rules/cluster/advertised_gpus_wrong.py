@@ -9,7 +9,7 @@ from gpunode.rules.cluster.model.device_plugin_config import SHARED, Sharing
 from gpunode.rules.cluster.model.gpu_count import ANY_MIG, MIG
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import GPU, advertised, amounts
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
 
@@ -22,7 +22,7 @@ def _unhealthy(node: GpuNode, lost: Counter[str]) -> ClusterFault:
     causes = ", ".join(dict.fromkeys(one.rule for one in node.host_errors))
     return ClusterFault(
         f"The device plugin has marked {amounts(lost)} unhealthy, which leaves {amounts(node.advertised)}.",
-        (f"Cure {causes} on the host." if causes else "Look for an Xid with `gpunode doctor`.")
+        (f"Fix {causes} on the host." if causes else "Look for an Xid with `gpunode doctor`.")
         + f" {RESTART}",
     )
 
@@ -68,7 +68,7 @@ def _uneven(node: GpuNode) -> Iterator[ClusterFault]:
         )
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.advertised:
         return
     node.require_settled()
@@ -119,7 +119,7 @@ RULE = ClusterRule(
     remedy=RESTART + " If it has marked a GPU unhealthy, look for an Xid first.",
     avoid="Raising the replicas to make up the number: they are shares of the same cards.",
     symptoms=("marking device as unhealthy", "device marked unhealthy"),
-    cured="no",
+    fixed="no",
     check=on_gpu_nodes(check),
     of_nodes=True,
 )

@@ -2,13 +2,13 @@ import shlex
 from collections.abc import Iterator
 
 from gpunode.rules.cluster.model import tool_advice
-from gpunode.rules.cluster.model.tool_targets import GPUNODE, Sight, same_cluster, sights_of
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget, same_cluster, tool_targets_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    sights = sights_of(view)
+    sights = tool_targets_of(view)
     for own in (one for one in sights if one.tool == GPUNODE):
         servers = {one.host: one for one in sights if one.host and one.is_servers_own}
         for host, server in servers.items():
@@ -39,7 +39,7 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             )
 
 
-def _line(own: Sight, strays: list[Sight]) -> str:
+def _line(own: ToolTarget, strays: list[ToolTarget]) -> str:
     overrides = sorted({name for one in strays for name in one.overrides})
     lines = [f"unset {' '.join(overrides)}"] if overrides else []
     lines.append(f"export KUBECONFIG={shlex.quote(':'.join(own.files))}")
@@ -59,6 +59,6 @@ RULE = ClusterRule(
     sign="`kubectl get namespace kube-system -o jsonpath={.metadata.uid}` differs between the two.",
     remedy="Give `--kubeconfig` and `KUBECONFIG` the same file, whose `server` can be reached from here.",
     avoid="`insecure-skip-tls-verify` sends the credentials to whichever cluster has that address.",
-    cured="no",
+    fixed="no",
     check=check,
 )

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gpunode.onhost.collect.kube_tools import HELM
 from gpunode.rules.cluster.model import tool_advice
-from gpunode.rules.cluster.model.tool_targets import by_place, sights_of
+from gpunode.rules.cluster.model.tool_targets import by_place, tool_targets_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
 
@@ -10,7 +10,7 @@ _UPGRADE = "Upgrade that cluster, or choose another: `kubectl config get-context
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    for place in by_place(sights_of(view)):
+    for place in by_place(tool_targets_of(view)):
         right, tools = tool_advice.intended(place), tool_advice.tools_of(place)
         old = [one for one in place if one.is_too_old and not one.is_script]
         for server in dict.fromkeys(one.server for one in old):
@@ -43,6 +43,6 @@ RULE = ClusterRule(
     sign="`kubectl version`, given Helm's kubeconfig, shows a server before v1.16.",
     remedy="Export `KUBECONFIG` with the right cluster's file, or upgrade the cluster.",
     avoid="Changing the chart's CRDs to v1beta1 installs them in the wrong cluster.",
-    cured="no",
+    fixed="no",
     check=check,
 )

@@ -3,13 +3,13 @@ from collections.abc import Iterator
 from gpunode.rules.cluster.model.device_plugin import CONFIG_LABEL
 from gpunode.rules.cluster.model.device_plugin_config import BadConfigError
 from gpunode.rules.cluster.model.gpu_node import GpuNode
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 
 REMEDY = f"Correct the plugin's settings, or the Node's label {CONFIG_LABEL}. Then delete the plugin's pod."
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin:
         return
     try:
@@ -33,7 +33,7 @@ RULE = ClusterRule(
         "number of replicas must be >= 2",
         "invalid --device-list-strategy option",
     ),
-    cured="no",
+    fixed="no",
     explains=("gpu-not-advertised",),
     check=on_gpu_nodes(check),
     of_nodes=True,

@@ -4,14 +4,14 @@ from gpunode.kube import pod_facts
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR
 from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.gpu_node import GpuNode
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 
 REMEDY = "Add SYS_ADMIN to securityContext.capabilities.add of the plugin's container."
 FOR_MIG = "MIG_MONITOR_DEVICES in non privileged container"
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin or pod_facts.has_sys_admin(node.plugin.container):
         return
     said = f"The device plugin {node.plugin.name} has no SYS_ADMIN"
@@ -39,7 +39,7 @@ RULE = ClusterRule(
     avoid="Accepting the variable from every container again: any pod can then take every GPU.",
     symptoms=("Incompatible strategy detected auto", "could not load NVML library", f"cannot set {FOR_MIG}"),
     hints=("volume-mounts",),
-    cured="no",
+    fixed="no",
     explains=("gpu-not-advertised",),
     check=on_gpu_nodes(check),
     of_nodes=True,

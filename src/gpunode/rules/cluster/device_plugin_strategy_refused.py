@@ -6,7 +6,7 @@ from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 from gpunode.onhost.verify.container_bundle import MOUNT_REQUEST
 from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.gpu_node import GpuNode
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 
 
@@ -18,7 +18,7 @@ def _cdi_is_off(node: GpuNode) -> bool:
     return node.needs.files.runtime == "containerd" and not node.needs.serves("cdi-cri")
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin:
         return
     strategies = node.settings.strategies
@@ -29,7 +29,7 @@ def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
             remedy = (
                 "Set enable_cdi = true in containerd's CRI table, or give the plugin the strategy envvar."
             )
-            yield ClusterFault(f"{said}, but CDI is off in containerd.", remedy, spoils=pods)
+            yield ClusterFault(f"{said}, but CDI is off in containerd.", remedy, affects=pods)
         return
     # With volume-mounts among them, the plugin puts a path in the variable.
     strategy, key = (
@@ -39,8 +39,10 @@ def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
     setting = f"gpu_device_list_strategy={strategy}"
     refused = [pod for pod in node.gpu_pods if pod_facts.says(pod, MOUNT_REQUEST)]
     if refused and not node.host and key == ACCEPT_MOUNTS:
-        evidence = f"{said}, but the toolkit took the mounts' folder for a GPU in {pod_facts.named(refused)}."
-        yield ClusterFault(evidence, remedy, setting=setting, spoils=pods)
+        evidence = (
+            f"{said}, but the toolkit took the mounts' directory for a GPU in {pod_facts.named(refused)}."
+        )
+        yield ClusterFault(evidence, remedy, setting=setting, affects=pods)
         return
     accepted = pod_runtime.accepted(survey, node)
     if accepted.mounts if key == ACCEPT_MOUNTS else accepted.variable:
@@ -54,7 +56,7 @@ def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
             remedy,
             breaks="GPU pods fail to start." if accepted.variable else "GPU pods start without a GPU.",
             setting=setting,
-            spoils=pods,
+            affects=pods,
         )
 
 
@@ -73,7 +75,7 @@ RULE = ClusterRule(
         '"nvidia-smi": executable file not found in $PATH',
     ),
     hints=("deviceListStrategy",),
-    cured="with `gpu_device_list_strategy`",
+    fixed="with `gpu_device_list_strategy`",
     explains=("gpu-pod-without-devices",),
     check=on_gpu_nodes(check),
     of_nodes=True,

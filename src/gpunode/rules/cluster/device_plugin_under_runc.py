@@ -3,12 +3,12 @@ from collections.abc import Iterator
 from gpunode.kube import pod_facts
 from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin or not (plugin := node.plugin).needs_toolkit:
         return
     gets_toolkit = pod_runtime.gets_toolkit(survey, node, plugin.pod)
@@ -63,7 +63,7 @@ RULE = ClusterRule(
         "Incompatible strategy detected auto",
         "invalid device discovery strategy",
     ),
-    cured="with `gpu_default_runtime=true`",
+    fixed="with `gpu_default_runtime=true`",
     explains=("gpu-not-advertised", "device-plugin-lacks-sys-admin"),
     check=on_gpu_nodes(check),
     of_nodes=True,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import get_args
 
-from gpunode.rules.cluster.model.index import OBSTACLES, reason_of, survey_of
+from gpunode.rules.cluster.model.index import OBSTACLES, index_of, reason_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import CLUSTER, ClusterFault, ClusterRule, Unchecked
 from gpunode.rules.registry import cluster_rules
@@ -24,7 +24,7 @@ class Verdict:
 
 def diagnose(view: ClusterView) -> dict[str, Verdict]:
     """By Node, and under `CLUSTER`. Raises if the Nodes or the pods cannot be listed."""
-    gpu_nodes = list(survey_of(view).gpu_nodes)
+    gpu_nodes = list(index_of(view).gpu_nodes)
     verdicts: dict[str, Verdict] = defaultdict(Verdict, {name: Verdict() for name in [CLUSTER, *gpu_nodes]})
     found: list[Found] = []
     for rule in cluster_rules().values():
@@ -54,7 +54,7 @@ def diagnose(view: ClusterView) -> dict[str, Verdict]:
 def _without_symptoms(found: list[Found]) -> list[tuple[str, Finding]]:
     resting: dict[tuple[str, str], list[int]] = defaultdict(list)
     for place, (rule, fault) in enumerate(found):
-        for subject in (fault.node,) if fault.rests_on is None else fault.rests_on:
+        for subject in (fault.node,) if fault.depends_on is None else fault.depends_on:
             resting[rule.id, subject].append(place)
 
     def symptoms(place: int) -> list[int]:
@@ -62,7 +62,7 @@ def _without_symptoms(found: list[Found]) -> list[tuple[str, Finding]]:
         rule, fault = found[place]
         if (fault.severity or rule.severity) != "error":
             return []
-        spoiled = (fault.node,) if fault.spoils is None else fault.spoils
+        spoiled = (fault.node,) if fault.affects is None else fault.affects
         direct = {one for name in rule.explains for subject in spoiled for one in resting[name, subject]}
         return [*direct, *(further for one in direct for further in symptoms(one))]
 
@@ -81,7 +81,7 @@ def _finding(rule: ClusterRule, fault: ClusterFault, explains: set[str]) -> Find
         fault.severity or rule.severity,
         fault.evidence,
         fault.remedy,
-        withheld=f"It cures this with {fault.setting}." if fault.setting else None,
+        blocked_reason=f"It fixes this with {fault.setting}." if fault.setting else None,
         breaks=fault.breaks or rule.breaks_at(fault.severity),
         avoid=rule.avoid,
         explains=tuple(sorted(explains)),

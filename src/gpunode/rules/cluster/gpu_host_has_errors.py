@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
 
-REMEDY = "Run `gpunode doctor` on the host for the evidence, and `gpunode plan` for the cures."
+REMEDY = "Run `gpunode doctor` on the host for the evidence, and `gpunode plan` for the fixes."
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.host:
         raise NotCheckedError(NO_HOST)
     if rules := sorted({one.rule for one in node.host_errors}):
@@ -24,7 +24,7 @@ RULE = ClusterRule(
     remedy=REMEDY,
     avoid="Trusting what the Node advertises: the plugin counted its GPUs when it started.",
     symptoms=(),
-    cured="as faults of the host",
+    fixed="as faults of the host",
     check=on_gpu_nodes(check),
     of_nodes=True,
 )

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from gpunode.kube import pod_facts
 from gpunode.model.engine import NVIDIA
 from gpunode.rules.cluster.model import pod_runtime
-from gpunode.rules.cluster.model.index import survey_of
+from gpunode.rules.cluster.model.index import index_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
@@ -12,7 +12,7 @@ REMEDY = "Check that this is the right cluster. If so, give the GPU hosts as TAR
 
 
 def check(view: ClusterView) -> Iterator[ClusterFault]:
-    survey = survey_of(view)
+    survey = index_of(view)
     if survey.gpu_nodes:
         return
     if survey.has_autoscaler:
@@ -36,6 +36,6 @@ RULE = ClusterRule(
     remedy=REMEDY,
     avoid="Taking a Running device plugin for proof: it also runs where it finds no GPU.",
     symptoms=(),
-    cured="no",
+    fixed="no",
     check=check,
 )

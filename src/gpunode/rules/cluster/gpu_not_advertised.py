@@ -5,12 +5,12 @@ from gpunode.rules.cluster.model import gpu_workloads
 from gpunode.rules.cluster.model.device_plugin import STARTING_SECONDS
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import advertised, amounts
-from gpunode.rules.cluster.model.index import OBSTACLES, Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import OBSTACLES, ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
 
 
-def _without_plugin(survey: Survey, node: GpuNode) -> tuple[str, str]:
+def _without_plugin(survey: ClusterIndex, node: GpuNode) -> tuple[str, str]:
     said = "No pod of the device plugin is on it"
     try:
         sets = survey.view.derived(gpu_workloads.plugin_sets)
@@ -25,7 +25,7 @@ def _without_plugin(survey: Survey, node: GpuNode) -> tuple[str, str]:
     return f"{said}, though the {sets[reasons.index('')]} allows one.", "Look at the events of the DaemonSet."
 
 
-def _cause(survey: Survey, node: GpuNode) -> tuple[str, str]:
+def _cause(survey: ClusterIndex, node: GpuNode) -> tuple[str, str]:
     if not node.plugins:
         if pod_facts.age(node.object) < STARTING_SECONDS and survey.has_autoscaler:
             raise NotCheckedError("the Node has only just joined")
@@ -47,7 +47,7 @@ def _cause(survey: Survey, node: GpuNode) -> tuple[str, str]:
     return said, remedy
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if node.wants_plugin:
         if node.advertised and node.unsettled != "the Node is not Ready":
             return
@@ -69,7 +69,7 @@ RULE = ClusterRule(
         "No devices found. Waiting indefinitely",
         "no healthy devices present; cannot allocate unhealthy devices nvidia.com/gpu",
     ),
-    cured="no",
+    fixed="no",
     explains=("gpu-request-unmet",),
     check=on_gpu_nodes(check),
     of_nodes=True,

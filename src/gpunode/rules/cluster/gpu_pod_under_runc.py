@@ -9,7 +9,7 @@ from gpunode.model.gpu import container_health
 from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes, survey_of
+from gpunode.rules.cluster.model.index import ClusterIndex, index_of, on_gpu_nodes
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
@@ -24,7 +24,7 @@ def _default_is_proven(node: GpuNode) -> bool:
 
 def _brings_its_own(node: GpuNode, pod: Object) -> bool:
     """Such as one that is given its devices by path, and mounts the driver's files itself."""
-    snapshot = node.host.node.snapshot if node.host else None
+    snapshot = node.host.host.snapshot if node.host else None
     if snapshot is None or snapshot.driver is None:
         return False
     mine = [one for one in container_health.examined(snapshot) if one.name.startswith(name_of(pod) + "/")]
@@ -38,7 +38,7 @@ def _brings_its_own(node: GpuNode, pod: Object) -> bool:
 
 def _bound_for_runc(view: ClusterView) -> dict[str, list[Object]]:
     """By Node, the waiting pods that would start under runc wherever they can land."""
-    survey, alike = survey_of(view), defaultdict(list)
+    survey, alike = index_of(view), defaultdict(list)
     for pod in survey.unscheduled:
         if asked := +asked_by(pod["spec"]):
             wishes = map(pod["spec"].get, ("runtimeClassName", "nodeSelector", "affinity", "tolerations"))
@@ -58,8 +58,8 @@ def _bound_for_runc(view: ClusterView) -> dict[str, list[Object]]:
     return bound
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
-    # A controller's failed pod may be of a template that has been mended since.
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+    # A controller's failed pod may be of a template that has been fixed since.
     failed = [one for one in node.failed_gpu_pods if not controller_of(one)]
     pods = node.gpu_pods + [one for one in failed if pod_facts.says(one, pod_facts.NO_NVIDIA_SMI)]
     pods += survey.view.derived(_bound_for_runc).get(node.name, [])
@@ -91,7 +91,7 @@ def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
             pod_runtime.way_to_toolkit(survey, node, "the pod's template") + " Then make the pod again.",
             severity="warning" if doubt else None,
             setting="" if has_class else "gpu_default_runtime=true",
-            spoils=tuple(map(name_of, alike)),
+            affects=tuple(map(name_of, alike)),
             breaks="Unless the device plugin uses CDI, the pod holds a GPU that it cannot see."
             if doubt
             else None,
@@ -109,7 +109,7 @@ RULE = ClusterRule(
     remedy="Give the pod `runtimeClassName: nvidia`, or make nvidia the default. Then make the pod again.",
     avoid="Making the pod privileged: it gets every GPU's device node, and still none of the libraries.",
     symptoms=('"nvidia-smi": executable file not found in $PATH', "Found no NVIDIA driver on your system"),
-    cured="with `gpu_default_runtime=true`",
+    fixed="with `gpu_default_runtime=true`",
     explains=("gpu-pod-without-devices",),
     check=on_gpu_nodes(check),
     of_nodes=True,

@@ -8,7 +8,7 @@ from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by_container
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.containers import helpers as running
 from gpunode.rules.rule import NotCheckedError
@@ -44,29 +44,29 @@ def _fault(node: GpuNode, pod: Object, name: str, problem: str) -> ClusterFault 
     is_repeated = bool(causes) and problem in causes[0].evidence
     said = f"{name} runs with a GPU granted, but {'cannot use it' if is_repeated else problem}."
     if not causes:
-        return ClusterFault(said, f"Cure what `gpunode doctor` finds. {recover}", rests_on=(name_of(pod),))
+        return ClusterFault(said, f"Fix what `gpunode doctor` finds. {recover}", depends_on=(name_of(pod),))
     return ClusterFault(
         f"{said} On its host, {causes[0].rule}: {causes[0].evidence}",
         f"{causes[0].remedy} {recover}",
-        rests_on=(name_of(pod),),
+        depends_on=(name_of(pod),),
     )
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     for pod in node.gpu_pods:
         if pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
             yield ClusterFault(
                 f"{name_of(pod)} was granted a GPU, but nvidia-smi was not found inside it.",
-                "Cure what `gpunode doctor` finds, see that its NVIDIA_DRIVER_CAPABILITIES has utility, "
+                "Fix what `gpunode doctor` finds, see that its NVIDIA_DRIVER_CAPABILITIES has utility, "
                 "and make the pod again: it keeps the runtime that it was made with.",
-                rests_on=(name_of(pod),),
+                depends_on=(name_of(pod),),
             )
     pods = [pod for pod in node.gpu_pods if pod_facts.phase(pod) == "Running"]
     if not pods:
         return
-    if not node.host or not (driver := node.host.node.driver):
+    if not node.host or not (driver := node.host.host.driver):
         raise NotCheckedError(NO_HOST)
-    seen, gaps = {one.name: one for one in running.containers(node.host.node)}, []
+    seen, gaps = {one.name: one for one in running.containers(node.host.host)}, []
     for pod in pods:
         statuses = {one["name"]: one for one in pod["status"].get("containerStatuses") or []}
         for container in filter(asked_by_container, pod["spec"]["containers"]):
@@ -92,12 +92,12 @@ RULE = ClusterRule(
     "not use them.",
     breaks="Kubernetes counts the GPU as in use, while the pod fails or falls back to the CPU.",
     sign="`kubectl exec POD -- nvidia-smi` fails, while `nvidia-smi` works on its Node.",
-    remedy="Cure the host's fault that the finding names, then run `gpunode cluster recover POD`. "
+    remedy="Fix the host's fault that the finding names, then run `gpunode cluster recover POD`. "
     "`gpunode cluster probes` makes such a restart automatic.",
     avoid="Restarting the pod and nothing else: it loses the GPU again for the same reason.",
     symptoms=("No CUDA GPUs are available",),
     hints=("nvidia.com/gpu",),
-    cured="no",
+    fixed="no",
     check=on_gpu_nodes(check),
     of_nodes=True,
 )

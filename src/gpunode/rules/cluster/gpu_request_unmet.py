@@ -10,7 +10,7 @@ from gpunode.kube.objects import Object
 from gpunode.rules.cluster.model import gpu_count
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import GPU_NAMES, advertised, amounts, asked_by
-from gpunode.rules.cluster.model.index import Survey, survey_of
+from gpunode.rules.cluster.model.index import ClusterIndex, index_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
 from gpunode.rules.rule import NotCheckedError
@@ -24,7 +24,7 @@ SMALLER = "Ask for no more than one Node has: a pod cannot span Nodes."
 class _Supply:
     """By capacity: a Node that is full, cordoned or down can still meet a request some day."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: ClusterIndex) -> None:
         self.survey = survey
         self.by_count: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
         for name, node in survey.nodes.items():
@@ -77,7 +77,7 @@ def _judge(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outcome 
     fault = ClusterFault(
         f"{pod_facts.named(pods)}: asks for {amounts(asked)}, but {why}.",
         remedy or "Change the pod's selector, affinity or tolerations, or the Nodes' labels or taints.",
-        rests_on=tuple(node.name for node in silent),
+        depends_on=tuple(node.name for node in silent),
     )
     if spec.get("schedulerName", "default-scheduler") != "default-scheduler":
         return Unchecked(f"the scheduler {spec['schedulerName']} may count GPUs in its own way")
@@ -94,7 +94,7 @@ def _judge(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outcome 
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    survey, alike = survey_of(view), defaultdict(list)
+    survey, alike = index_of(view), defaultdict(list)
     for pod in survey.unscheduled:
         spec = pod["spec"]
         if (asked := +asked_by(spec, ANY_OF_NVIDIAS)) and not spec.get("schedulingGates"):
@@ -124,6 +124,6 @@ RULE = ClusterRule(
         "node(s) had untolerated taint(s)",
         "node(s) didn't match Pod's node affinity/selector",
     ),
-    cured="no",
+    fixed="no",
     check=check,
 )

@@ -20,6 +20,6 @@ RULE = ClusterRule(
     remedy=REMEDY,
     avoid="Going by the name: two clusters can each have a Node of that name.",
     symptoms=(),
-    cured="no",
+    fixed="no",
     check=check,
 )

@@ -3,18 +3,18 @@ from collections.abc import Iterator
 
 from gpunode.model.operator.state import DRIVER
 from gpunode.rules.cluster.model.gpu_node import GpuNode
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster.model.node_needs import OPERATOR_DRIVER_ROOT
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if survey.policy is None or not node.wants_plugin:
         return
     given = posixpath.normpath(
         (survey.policy.get("hostPaths") or {}).get("driverInstallDir") or OPERATOR_DRIVER_ROOT
     )
-    host = node.needs.node
+    host = node.needs.host
     # The Operator tries the host's own root first, whatever its values say.
     if host.driver and host.driver.container_root not in ("", given):
         yield ClusterFault(
@@ -38,12 +38,12 @@ RULE = ClusterRule(
     meaning="The GPU Operator's values have it look for the driver where a Node has none.",
     breaks="Its pods wait in their init containers for ever, so the Node offers no GPU.",
     sign="The `driver-validation` container keeps retrying, and `hostPaths.driverInstallDir` in the "
-    "ClusterPolicy is not the folder that holds the driver's `libnvidia-ml.so.1`.",
+    "ClusterPolicy is not the directory that holds the driver's `libnvidia-ml.so.1`.",
     remedy="Upgrade the chart with the values that `gpunode cluster values` prints.",
     avoid="Writing /run/nvidia/validations/driver-ready by hand: the pods then start on the wrong root.",
     symptoms=("failed to validate the driver, retrying after",),
     hints=("No pre-installed driver detected on the host",),
-    cured="no",
+    fixed="no",
     explains=("runtime-handler-missing", "gpu-not-advertised"),
     check=on_gpu_nodes(check),
     of_nodes=True,

@@ -8,7 +8,7 @@ from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.installs import SOCKET as K3S_SOCKET
 from gpunode.model.operator.installer import USUAL_FILES
 from gpunode.rules.cluster.model.gpu_node import DEPLOY, GpuNode
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster.model.kubelet_engine import DOCKER_SOCKET
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 
@@ -38,7 +38,7 @@ def _socket(given: dict[str, str], runtime: str, socket: str) -> Iterator[Cluste
 
 
 def _config(given: dict[str, str], node: GpuNode) -> Iterator[ClusterFault]:
-    engine, files, installer = node.needs.engine, node.needs.files, node.needs.node.operator.installer
+    engine, files, installer = node.needs.engine, node.needs.files, node.needs.host.operator.installer
     variable, usual = f"{files.runtime.upper()}_CONFIG", USUAL_FILES[files.runtime]
     chosen = given.get(variable) or given.get("RUNTIME_CONFIG")
     written = [chosen or usual[0], *filter(None, [given.get("RUNTIME_DROP_IN_CONFIG") or "".join(usual[1:])])]
@@ -60,7 +60,7 @@ def _config(given: dict[str, str], node: GpuNode) -> Iterator[ClusterFault]:
         )
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     policy = survey.policy
     if policy is None or "false" in (
         node.labels.get(DEPLOY + key) for key in ("container-toolkit", "operands")
@@ -90,7 +90,7 @@ RULE = ClusterRule(
     remedy="Upgrade the chart with the values that `gpunode cluster values` prints.",
     avoid="Linking the socket to the usual path: the link is gone after a reboot, or clashes with Docker's.",
     symptoms=("unable to dial: dial unix /runtime/sock-dir/containerd.sock", "unable to restart containerd"),
-    cured="no",
+    fixed="no",
     explains=("runtime-handler-missing", "gpu-not-advertised"),
     check=on_gpu_nodes(check),
     of_nodes=True,

@@ -7,7 +7,7 @@ from gpunode.model.engine import NVIDIA, NVIDIA_CDI, is_nvidia
 from gpunode.rules.cluster.model import gpu_workloads, pod_runtime
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import plugin_container
-from gpunode.rules.cluster.model.index import survey_of
+from gpunode.rules.cluster.model.index import index_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
 
@@ -21,7 +21,7 @@ def _needs_a_class(node: GpuNode) -> bool:
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    survey = survey_of(view)
+    survey = index_of(view)
     classes, users = survey.handlers_by_class, defaultdict(list)
     try:
         for one in gpu_workloads.all_workloads(view):
@@ -50,7 +50,7 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             f"There is no RuntimeClass {name}, which is named by {pod_facts.some(map(str, workloads))}.",
             remedy + (f" Or name one that exists: {pod_facts.some(usable)}." if usable else ""),
             severity="warning" if all(one.is_idle for one in workloads) else None,
-            spoils=("", *frozenset().union(*silenced)) if plugins else (),
+            affects=("", *frozenset().union(*silenced)) if plugins else (),
             breaks="Nothing while those workloads want no pod. Their next pod will be refused."
             if all(one.is_idle for one in workloads)
             else None,
@@ -66,7 +66,7 @@ RULE = ClusterRule(
     remedy="Create the RuntimeClass with `gpunode cluster apply`, or name one that exists.",
     avoid="Dropping `runtimeClassName` where nvidia is not the default: the pod then starts without its GPU.",
     symptoms=("pod rejected: RuntimeClass * not found", 'RuntimeClass "nvidia" not found'),
-    cured="by `gpunode cluster apply`",
+    fixed="by `gpunode cluster apply`",
     explains=("gpu-not-advertised", "gpu-nodes-not-found"),
     check=check,
 )

@@ -12,7 +12,7 @@ from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.rules.cluster.model import gpu_workloads, pod_runtime
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by, plugin_container
-from gpunode.rules.cluster.model.index import Survey, on_nodes, survey_of
+from gpunode.rules.cluster.model.index import ClusterIndex, index_of, on_nodes
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome
 from gpunode.rules.rule import NotCheckedError
@@ -27,7 +27,7 @@ def _refused_pods(view: ClusterView) -> set[tuple[str, str]]:
     return {(f"{one.get('namespace')}/{one.get('name')}", one.get("uid", "")) for one in pods}
 
 
-def _users(survey: Survey, node: GpuNode) -> dict[str, list[Object]]:
+def _users(survey: ClusterIndex, node: GpuNode) -> dict[str, list[Object]]:
     """By class. A DaemonSet such as the plugin's also lands on Nodes that have no use for it."""
     users = defaultdict(list)
     due: list[Object] = []
@@ -49,7 +49,7 @@ def _users(survey: Survey, node: GpuNode) -> dict[str, list[Object]]:
 
 def _reach_of_classes(view: ClusterView) -> dict[str, set[str]]:
     """The GPU Nodes on which a pod like one of those that name each class may land."""
-    survey, seen = survey_of(view), set()
+    survey, seen = index_of(view), set()
     reach: dict[str, set[str]] = defaultdict(set)
     offering = frozenset(name for name, node in survey.gpu_nodes.items() if node.advertised)
     for pod in [*survey.unscheduled, *(pod for node in survey.gpu_nodes.values() for pod in node.gpu_pods)]:
@@ -63,7 +63,7 @@ def _reach_of_classes(view: ClusterView) -> dict[str, set[str]]:
 
 def _usual_classes(view: ClusterView) -> dict[str, frozenset[str]]:
     """With the GPU Nodes that each allows. k3s and the Operator make others, which no Node need serve."""
-    survey = survey_of(view)
+    survey = index_of(view)
     nodes = frozenset(
         name
         for name, node in survey.gpu_nodes.items()
@@ -78,14 +78,14 @@ def _usual_classes(view: ClusterView) -> dict[str, frozenset[str]]:
 
 def _remedy(node: GpuNode, handler: str) -> str:
     if causes := ", ".join(dict.fromkeys(one.rule for one in node.host_errors)):
-        return f"Cure what `gpunode doctor` finds on the host: {causes}."
+        return f"Fix what `gpunode doctor` finds on the host: {causes}."
     return (
         f"Add the handler{' with `gpunode apply`' * is_nvidia(handler)}, or keep the pods off this Node with "
         "the RuntimeClass's scheduling.nodeSelector. Under the GPU Operator, read its toolkit pod's log."
     )
 
 
-def _on_node(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def _on_node(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     users, known, is_unknown = _users(survey, node), pod_runtime.handlers(node), False
     reach = [*survey.view.derived(_reach_of_classes).items(), *survey.view.derived(_usual_classes).items()]
     coming = [name for name, nodes in reach if node.name in nodes]
@@ -108,7 +108,7 @@ def _on_node(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
             f"The RuntimeClass {name} needs the handler {handler}, which the Node's runtime lacks. {used}",
             _remedy(node, handler),
             severity=None if pods else "warning",
-            spoils=None if stops_plugin else (),
+            affects=None if stops_plugin else (),
             breaks=None
             if pods
             else "Nothing yet. A pod of that class that lands on this Node will not start.",
@@ -119,7 +119,7 @@ def _on_node(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    survey = survey_of(view)
+    survey = index_of(view)
     return on_nodes(survey.nodes.values(), partial(_on_node, survey))
 
 
@@ -135,7 +135,7 @@ RULE = ClusterRule(
         'no runtime for "nvidia" is configured',
         "failed to find runtime handler nvidia from runtime list",
     ),
-    cured="`nvidia` and `nvidia-cdi`, as faults of the host",
+    fixed="`nvidia` and `nvidia-cdi`, as faults of the host",
     explains=("gpu-not-advertised",),
     check=check,
     of_nodes=True,

@@ -4,7 +4,7 @@ from gpunode.kube import pod_facts
 from gpunode.kube.objects import Object, controller_of
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by_container
-from gpunode.rules.cluster.model.index import Survey, on_gpu_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 
 REFUSAL = "maximum request size for shared resources is 1"
@@ -18,7 +18,7 @@ def _several(pod: Object) -> list[tuple[str, int]]:
     return [pair for one in containers for pair in asked_by_container(one).items() if pair[1] > 1]
 
 
-def check(survey: Survey, node: GpuNode) -> Iterator[ClusterFault]:
+def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     failed = [
         pod
         for pod in node.failed_gpu_pods
@@ -51,7 +51,7 @@ RULE = ClusterRule(
     remedy=REMEDY,
     avoid="Turning the setting off to get two GPUs: both replicas may be of the same card.",
     symptoms=(REFUSAL,),
-    cured="no",
+    fixed="no",
     check=on_gpu_nodes(check),
     of_nodes=True,
 )

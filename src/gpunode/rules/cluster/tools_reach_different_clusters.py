@@ -3,13 +3,19 @@ from collections.abc import Iterator
 
 from gpunode.onhost.collect.kube_tools import HELM
 from gpunode.rules.cluster.model import tool_advice
-from gpunode.rules.cluster.model.tool_targets import GPUNODE, Sight, by_place, same_cluster, sights_of
+from gpunode.rules.cluster.model.tool_targets import (
+    GPUNODE,
+    ToolTarget,
+    by_place,
+    same_cluster,
+    tool_targets_of,
+)
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    for place in by_place(sights_of(view)):
+    for place in by_place(tool_targets_of(view)):
         right, tools = tool_advice.intended(place), tool_advice.tools_of(place)
         if right is None:
             continue
@@ -29,7 +35,7 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             )
 
 
-def _reaches(one: Sight, right: Sight) -> bool | None:
+def _reaches(one: ToolTarget, right: ToolTarget) -> bool | None:
     if one.files == right.files and not one.overrides:
         return True
     if one.is_unset or one.is_too_old:
@@ -39,7 +45,7 @@ def _reaches(one: Sight, right: Sight) -> bool | None:
     return False if verdict is None and is_led_nowhere else verdict
 
 
-def _fault(place: list[Sight], strays: list[Sight], right: Sight) -> ClusterFault:
+def _fault(place: list[ToolTarget], strays: list[ToolTarget], right: ToolTarget) -> ClusterFault:
     groups = defaultdict(list)
     for one in strays:
         groups[one.cluster].append(one)
@@ -74,6 +80,6 @@ RULE = ClusterRule(
     sign="`kubectl get nodes` works, and `helm list -A` fails or lists another cluster's releases.",
     remedy="Export `KUBECONFIG` with the right file, and unset `HELM_KUBECONTEXT` and `HELM_KUBEAPISERVER`.",
     avoid=tool_advice.OVERWRITING,
-    cured="no",
+    fixed="no",
     check=check,
 )

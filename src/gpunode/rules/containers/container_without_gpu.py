@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.gpu.container_evidence import shortcomings
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import ContainerCheck
 from gpunode.onhost.verify.labels import request_of, route_of
 from gpunode.rules.rule import Fault, Rule
@@ -20,14 +20,14 @@ def _advice(result: ContainerCheck) -> str:
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for result in node.snapshot.containers:
-        if node.driver and (problems := shortcomings(result, node.driver)):
+def check(host: HostState) -> Iterator[Fault]:
+    for result in host.snapshot.containers:
+        if host.driver and (problems := shortcomings(result, host.driver)):
             binary = f" ({result.binary})" if result.binary else ""
             yield Fault(
                 f"A test container under {route_of(dict(result))}{binary}, {request_of(dict(result))}, "
                 f"failed: {'; '.join(problems)}.",
-                f"Cure the other findings first. Then {_advice(result)}.",
+                f"Fix the other findings first. Then {_advice(result)}.",
             )
 
 
@@ -37,7 +37,7 @@ RULE = Rule(
     meaning="A test container that asks for GPUs as this host's workloads do does not get working ones.",
     breaks="New GPU containers fail to start, or start without a GPU.",
     sign="`nvidia-smi -L` works on the host, and fails in a new container under that handler.",
-    remedy="Cure the other findings first. Then check the handler's binary, and `root`, `mode` and "
+    remedy="Fix the other findings first. Then check the handler's binary, and `root`, `mode` and "
     "`no-cgroups` in the toolkit's config.toml.",
     avoid="Taking a privileged container or `ctr run --gpus` as proof: neither goes the way that a pod does.",
     symptoms=(
@@ -45,7 +45,7 @@ RULE = Rule(
         "libcuda.so.1: cannot open shared object file",
     ),
     vague_symptoms=("nvidia-smi: command not found",),
-    cured="no",
+    fixed="no",
     needs="host",
     check=check,
 )

@@ -5,7 +5,7 @@ from packaging.version import Version
 
 from gpunode.model.gpu import container_health as health
 from gpunode.model.gpu import cuda_requirement
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.rules.containers import helpers
@@ -39,10 +39,10 @@ def _verdict(driver: Driver, offered: str, container: GpuContainer) -> Fault | N
             breaks="CUDA fails with error 804 in that container.",
         )
     if container.compat and _branch(container.compat) < _branch(version):
-        # A warning, since the order of its loader's folders is not known.
+        # A warning, since the order of its loader's directories is not known.
         return Fault(
             f"its loader's path has the forward-compatibility libcuda {compat}, older than driver {version}.",
-            "Take the image's compat folder out of its LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
+            "Take the image's compat directory out of its LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
             severity="warning",
             breaks="A program that loads it in place of the driver's fails with error 803.",
         )
@@ -87,15 +87,15 @@ def _on_the_host(driver: Driver, compat: str) -> Iterator[Fault]:
         yield Fault(
             f"The host's loader knows the forward-compatibility libcuda {compat}, beside driver "
             f"{driver.module_version}.",
-            "Remove the cuda-compat package, or its folder from /etc/ld.so.conf.d, and run `ldconfig`.",
+            "Remove the cuda-compat package, or its directory from /etc/ld.so.conf.d, and run `ldconfig`.",
             severity="warning",
             breaks="A program that loads it in place of the driver's fails with error "
             f"{803 if is_older else 804}.",
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    containers, survey, driver = helpers.containers(node), node.snapshot.gpu_containers, node.driver
+def check(host: HostState) -> Iterator[Fault]:
+    containers, survey, driver = helpers.containers(host), host.snapshot.gpu_containers, host.driver
     assert driver and survey
     if not driver.nvml.cuda_version or not driver.module_version:
         raise NotCheckedError("the driver does not tell its versions")
@@ -141,7 +141,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Error 804", "kernel version * does not match DSO version"),
     hints=("cuda-compat", "cuda*/compat"),
-    cured="no",
+    fixed="no",
     needs="nvml",
     check=check,
 )

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from gpunode.model.engine import Engine, runs_toolkit_by_default
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.failures import Failure, Failures
 from gpunode.onhost.collect.failed_containers import RECENT_SECONDS
 from gpunode.rules.explain import index, ranking
@@ -65,15 +65,15 @@ def _causes(error: str) -> tuple[str, ...]:
     return tuple(ranking.clear_causes(error, _rules()))
 
 
-def current(node: Node) -> list[Failing]:
-    seen = node.snapshot.failures or Failures()
+def current(host: HostState) -> list[Failing]:
+    seen = host.snapshot.failures or Failures()
     found = [
-        Failing(one, engine, _causes(one.error)) for one in seen.failures if (engine := _engine_of(node, one))
+        Failing(one, engine, _causes(one.error)) for one in seen.failures if (engine := _engine_of(host, one))
     ]
     of_gpus = (
         one for one in found if one.is_explained or (one.failure.asked_for_gpus and not one.failure.ran)
     )
-    return [one for one in of_gpus if not _is_superseded(node, seen, one)]
+    return [one for one in of_gpus if not _is_superseded(host, seen, one)]
 
 
 def names(failing: list[Failing]) -> str:
@@ -82,9 +82,9 @@ def names(failing: list[Failing]) -> str:
     return ", ".join(all_names[:MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def ran_under_runc(node: Node, one: Failing) -> bool:
+def ran_under_runc(host: HostState, one: Failing) -> bool:
     """Whether it is a pod that lacked the driver's files and may have run under a default of plain runc."""
-    live, installer = one.engine.live, node.operator.installer
+    live, installer = one.engine.live, host.operator.installer
     if live is None or runs_toolkit_by_default(live) or one.name.startswith("docker/"):
         return False
     if installer and installer.needs_no_handler(one.engine):
@@ -92,14 +92,14 @@ def ran_under_runc(node: Node, one: Failing) -> bool:
     return one.lacks_driver_files and not one.failure.handler and one.failure.asked_for_gpus is not False
 
 
-def _engine_of(node: Node, failure: Failure) -> Engine | None:
+def _engine_of(host: HostState, failure: Failure) -> Engine | None:
     if failure.engine:
-        return next((one for one in node.engines if one.has_daemon and one.address == failure.engine), None)
-    with_daemons = (one for one in node.engines if one.has_daemon)
+        return next((one for one in host.engines if one.has_daemon and one.address == failure.engine), None)
+    with_daemons = (one for one in host.engines if one.has_daemon)
     return min(with_daemons, key=lambda one: isinstance(one, Docker), default=None)
 
 
-def _is_superseded(node: Node, seen: Failures, one: Failing) -> bool:
+def _is_superseded(host: HostState, seen: Failures, one: Failing) -> bool:
     """Only by what bears on its cause: a restart gives no pod a handler that it does not name."""
     failure, engine = one.failure, one.engine
     if one.unknown_handler:
@@ -111,9 +111,9 @@ def _is_superseded(node: Node, seen: Failures, one: Failing) -> bool:
     with_gpus = (other for other in engine.workloads if other.toolkit and other.has_gpu_devices)
     if is_gone and any((other.started or 0) > failure.time for other in with_gpus):
         return True
-    if ran_under_runc(node, one):
+    if ran_under_runc(host, one):
         # One that is gone may have named nvidia after all, and met a fault of the handler or the toolkit.
-        by_hand = (node.snapshot.stamps.get(path) or 0 for path in engine.config_inputs)
+        by_hand = (host.snapshot.change_times.get(path) or 0 for path in engine.config_inputs)
         return is_gone and max(seen.toolkit_changed, seen.handler_changed, *by_hand) > failure.time
     if one.causes[:1] == (IMAGE_TOO_NEW,):
         return seen.driver_changed > failure.time

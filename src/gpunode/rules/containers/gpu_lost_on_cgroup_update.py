@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.edits import Disruption, Edit, NoCureError, RestartContainer
+from gpunode.model.edits import Disruption, Edit, NoSafeFixError, RestartContainer
 from gpunode.model.engine import NVIDIA, Engine
 from gpunode.model.gpu import container_health as health
 from gpunode.model.gpu import resident_pods
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import FIRST_WITH_JIT_CDI, Toolkit
@@ -20,7 +20,7 @@ WITHOUT_MODE_CHANGE = {
 AT_RISK = "The next `systemctl daemon-reload`, which package updates also run, takes their GPUs."
 
 
-def _cause_and_prevention(node: Node, container: GpuContainer) -> tuple[str, str]:
+def _cause_and_prevention(host: HostState, container: GpuContainer) -> tuple[str, str]:
     if container.has_legacy_hook and not container.has_nodes_in_spec:
         return (
             "The legacy hook grants access without runc or systemd knowing.",
@@ -30,7 +30,7 @@ def _cause_and_prevention(node: Node, container: GpuContainer) -> tuple[str, str
     cause = (
         "systemd was not told of these nodes; runc before 1.1.7 leaves out those with no link in /dev/char."
     )
-    if node.devices and not node.devices.char_steps:
+    if host.devices and not host.devices.char_steps:
         return cause, "/dev/char has the links now, so nothing else on the host must change."
     return cause, "See that /dev/char has their links (dev-char-symlinks-missing), or upgrade runc."
 
@@ -38,19 +38,19 @@ def _cause_and_prevention(node: Node, container: GpuContainer) -> tuple[str, str
 def _restart(name: str) -> list[Edit]:
     """No drain comes first, since a drain would leave this pod where it is."""
     cause = f"Restarting {name} stops the programs in it"
-    return [RestartContainer(name), Disruption(name, cause, (name,), harms_workloads=False)]
+    return [RestartContainer(name), Disruption(name, cause, (name,), disrupts_workloads=False)]
 
 
-def _verdict(node: Node, at_risk: set[str], container: GpuContainer) -> Fault | None:
-    cause, prevention = _cause_and_prevention(node, container)
+def _verdict(host: HostState, at_risk: set[str], container: GpuContainer) -> Fault | None:
+    cause, prevention = _cause_and_prevention(host, container)
     remedy = f"{prevention} Then {health.restart_advice(container)}."
     if refused := health.refused_devices(container):
         # The other rule names these, with their own cause.
-        if helpers.never_had_access(node, container) or (
-            node.driver and health.staleness(container, node.driver)
+        if helpers.never_had_access(host, container) or (
+            host.driver and health.staleness(container, host.driver)
         ):
             return None
-        can_restart = health.CONTROL in refused and resident_pods.is_resident(node.snapshot, container)
+        can_restart = health.CONTROL in refused and resident_pods.is_resident(host.snapshot, container)
         needs_gpu = health.surely_needs_gpu(container) or health.is_caretaker(container)
         return Fault(
             f"its cgroup refuses {', '.join(refused)}, most likely since a daemon-reload or a "
@@ -66,12 +66,12 @@ def _verdict(node: Node, at_risk: set[str], container: GpuContainer) -> Fault | 
     return None
 
 
-def _leave_legacy_mode(node: Node, toolkit: Toolkit) -> list[Edit]:
-    if MODE in node.settings.toolkit_config:
-        raise NoCureError("gpu_toolkit_config asks for legacy mode.")
-    has_links = node.driver and any(one.state == "link" for one in node.driver.devices.nodes)
+def _leave_legacy_mode(host: HostState, toolkit: Toolkit) -> list[Edit]:
+    if MODE in host.settings.toolkit_config:
+        raise NoSafeFixError("gpu_toolkit_config asks for legacy mode.")
+    has_links = host.driver and any(one.state == "link" for one in host.driver.devices.nodes)
     if has_links and toolkit.value(DRIVER_ROOT) in (None, "", "/"):
-        raise NoCureError(
+        raise NoSafeFixError(
             "Only legacy mode follows the links in /dev. First apply with gpu_device_nodes=node."
         )
     return toolkit_settings.set_values(toolkit, {MODE: "auto"})
@@ -83,10 +83,10 @@ def _is_protected(engine: Engine, containers: list[GpuContainer]) -> bool:
     return bool(pods) and all(one.has_nodes_in_spec for one in pods)
 
 
-def _legacy_hosts(node: Node, containers: list[GpuContainer]) -> Iterator[Fault]:
+def _legacy_hosts(host: HostState, containers: list[GpuContainer]) -> Iterator[Fault]:
     exposed: dict[str, tuple[Toolkit, list[str]]] = {}
-    for engine in node.engines:
-        handler, toolkit = engine.live and engine.live.handlers.get(NVIDIA), node.toolkit_of(engine)
+    for engine in host.engines:
+        handler, toolkit = engine.live and engine.live.handlers.get(NVIDIA), host.toolkit_of(engine)
         if not (handler and handler.systemd_cgroup and toolkit and toolkit.mode == "legacy"):
             continue
         if not toolkit.is_operators and not _is_protected(engine, containers):
@@ -104,18 +104,18 @@ def _legacy_hosts(node: Node, containers: list[GpuContainer]) -> Iterator[Fault]
             f"{toolkit.binary} works in legacy mode, and {' and '.join(engines)} uses the systemd "
             "cgroup driver.",
             f"{first}. Or {WITHOUT_MODE_CHANGE[True]}; outside Kubernetes, {WITHOUT_MODE_CHANGE[False]}.",
-            partial(_leave_legacy_mode, node, toolkit) if can_switch else None,
+            partial(_leave_legacy_mode, host, toolkit) if can_switch else None,
             severity="warning",
             on_request=True,
             breaks="A container that gets its GPUs from the hook alone loses them at the next daemon-reload.",
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    containers = helpers.containers(node)
-    verdict = partial(_verdict, node, set(node.snapshot.reload_would_cut_off))
-    yield from helpers.faults([*containers, *health.cut_off_caretakers(node.snapshot)], verdict)
-    yield from _legacy_hosts(node, containers)
+def check(host: HostState) -> Iterator[Fault]:
+    containers = helpers.containers(host)
+    verdict = partial(_verdict, host, set(host.snapshot.reload_would_cut_off))
+    yield from helpers.faults([*containers, *health.cut_off_caretakers(host.snapshot)], verdict)
+    yield from _legacy_hosts(host, containers)
     helpers.admit_gaps(
         f"the device access of {one.name} cannot be told: {one.access_unknown}"
         for one in containers
@@ -159,7 +159,7 @@ RULE = Rule(
         "after * hours",
         "after * days",
     ),
-    cured="with gpu_allow=disrupt for DaemonSet and static pods; on request for a toolkit in legacy mode",
+    fixed="with gpu_allow=disrupt for DaemonSet and static pods; on request for a toolkit in legacy mode",
     needs="driver",
     check=check,
     parts=("toolkit",),

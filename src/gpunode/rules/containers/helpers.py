@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 
 from gpunode.model.gpu import container_health
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.rules.rule import Fault, NotCheckedError
@@ -13,10 +13,10 @@ from gpunode.rules.rule import Fault, NotCheckedError
 NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 
 
-def containers(node: Node) -> list[GpuContainer]:
-    if node.snapshot.gpu_containers is None:
+def containers(host: HostState) -> list[GpuContainer]:
+    if host.snapshot.gpu_containers is None:
         raise NotCheckedError("the snapshot does not cover the insides of running containers")
-    return container_health.examined(node.snapshot)
+    return container_health.examined(host.snapshot)
 
 
 def faults(
@@ -34,15 +34,15 @@ def admit_gaps(gaps: Iterable[str]) -> None:
         raise NotCheckedError("; ".join(reasons[:3]) + more)
 
 
-def toolkit_of(node: Node, container: GpuContainer) -> Toolkit | None:
-    folder = posixpath.dirname(container.toolkit)
-    ordered = sorted(node.toolkits, key=lambda toolkit: toolkit.folder != folder)
+def toolkit_of(host: HostState, container: GpuContainer) -> Toolkit | None:
+    directory = posixpath.dirname(container.toolkit)
+    ordered = sorted(host.toolkits, key=lambda toolkit: toolkit.directory != directory)
     return ordered[0] if ordered and container.toolkit else None
 
 
-def never_had_access(node: Node, container: GpuContainer) -> bool:
+def never_had_access(host: HostState, container: GpuContainer) -> bool:
     if container.only_mounts_nodes and not container.toolkit:
         return True
-    toolkit = toolkit_of(node, container)
+    toolkit = toolkit_of(host, container)
     is_left_to_hook = container.has_legacy_hook and not container.has_nodes_in_spec
     return is_left_to_hook and toolkit is not None and toolkit.value(NO_CGROUPS) is True

@@ -3,7 +3,7 @@ from functools import partial
 
 from gpunode.model.engine import runs_toolkit_by_default
 from gpunode.model.gpu import container_health as health
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.rules.containers import helpers
@@ -24,7 +24,7 @@ ACCEPT_KEYS = {
 }
 
 
-def _without_toolkit(node: Node, container: GpuContainer) -> tuple[str, str]:
+def _without_toolkit(host: HostState, container: GpuContainer) -> tuple[str, str]:
     cause = "It runs under a plain runtime such as runc, which adds nothing of NVIDIA's."
     if container.engine == "podman":
         return (
@@ -34,7 +34,7 @@ def _without_toolkit(node: Node, container: GpuContainer) -> tuple[str, str]:
     if not container.is_pod:
         return cause, "Make it again under the nvidia runtime: with Docker, `--runtime=nvidia` or `--gpus`."
     restart = health.restart_advice(container)
-    owners = [one for one in node.engines if container.id in one.workload_ids]
+    owners = [one for one in host.engines if container.id in one.workload_ids]
     if any(one.live and runs_toolkit_by_default(one.live) for one in owners):
         return (
             cause,
@@ -46,16 +46,16 @@ def _without_toolkit(node: Node, container: GpuContainer) -> tuple[str, str]:
     )
 
 
-def _cause_and_remedy(node: Node, container: GpuContainer) -> tuple[str, str]:
+def _cause_and_remedy(host: HostState, container: GpuContainer) -> tuple[str, str]:
     restart = health.restart_advice(container)
     if not container.toolkit and container.libraries:
-        return "The CDI spec that served it lacked them.", f"Cure any finding about CDI, then {restart}."
+        return "The CDI spec that served it lacked them.", f"Fix any finding about CDI, then {restart}."
     if not container.toolkit:
-        return _without_toolkit(node, container)
+        return _without_toolkit(host, container)
     if container.libraries:
         return (
             "The toolkit found no such node when it started.",
-            f"Cure any finding about /dev, then {restart}.",
+            f"Fix any finding about /dev, then {restart}.",
         )
     check = ACCEPT_KEYS.get(container.grant, "accept-nvidia-visible-devices-envvar-when-unprivileged is true")
     return (
@@ -64,7 +64,7 @@ def _cause_and_remedy(node: Node, container: GpuContainer) -> tuple[str, str]:
     )
 
 
-def _verdict(node: Node, driver: Driver, container: GpuContainer) -> Fault | None:
+def _verdict(host: HostState, driver: Driver, container: GpuContainer) -> Fault | None:
     restart = health.restart_advice(container)
     lacking = health.lacking_devices(container, driver) + ["libcuda or NVML"] * health.lacks_libraries(
         container
@@ -72,17 +72,17 @@ def _verdict(node: Node, driver: Driver, container: GpuContainer) -> Fault | Non
     refused = health.refused_devices(container)
     if lacking:
         problem = "it has no " + ", no ".join(lacking)
-        cause, remedy = _cause_and_remedy(node, container)
+        cause, remedy = _cause_and_remedy(host, container)
     elif problem := health.staleness(container, driver):
         cause, remedy = (
             "The driver was loaded anew under it.",
-            f"Cure any finding about CDI or /dev, then {restart}.",
+            f"Fix any finding about CDI or /dev, then {restart}.",
         )
     elif refused and container.only_mounts_nodes and not container.toolkit:
         problem, cause = f"its cgroup refuses {', '.join(refused)}", "A mount of a node grants no access."
         way = "a limit on nvidia.com/gpu" if container.is_pod else "`--gpus` or `--device`"
         remedy = f"Make it again with {way} in place of the mounts."
-    elif refused and helpers.never_had_access(node, container):
+    elif refused and helpers.never_had_access(host, container):
         problem, cause = (
             f"its cgroup refuses {', '.join(refused)}",
             "With no-cgroups = true, the hook grants none.",
@@ -103,10 +103,10 @@ def _verdict(node: Node, driver: Driver, container: GpuContainer) -> Fault | Non
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    containers, survey = helpers.containers(node), node.snapshot.gpu_containers
-    assert node.driver and survey
-    yield from helpers.faults(containers, partial(_verdict, node, node.driver))
+def check(host: HostState) -> Iterator[Fault]:
+    containers, survey = helpers.containers(host), host.snapshot.gpu_containers
+    assert host.driver and survey
+    yield from helpers.faults(containers, partial(_verdict, host, host.driver))
     unread = (one for one in containers if one.files_unknown and not one.libraries)
     helpers.admit_gaps(
         [*survey.gaps, *(f"the files of {one.name} cannot be read: {one.files_unknown}" for one in unread)]
@@ -120,7 +120,7 @@ RULE = Rule(
     "keeps those of an earlier driver.",
     breaks="It looks healthy while its GPU stays idle: programs in it fail, or fall back to the CPU.",
     sign="`ls /dev/nvidia*` or `nvidia-smi` fails in the container, while `nvidia-smi` works on the host.",
-    remedy="Mend the cause that the finding names, then make the container again: it keeps what it "
+    remedy="Fix the cause that the finding names, then make the container again: it keeps what it "
     "started with.",
     avoid="Making it privileged, or installing a driver in its image. The first hands it every GPU, and the "
     "second breaks at the host's next driver update.",
@@ -135,7 +135,7 @@ RULE = Rule(
         "nvidia-smi: command not found",
         "Cannot load libcuda.so.1",
     ),
-    cured="no",
+    fixed="no",
     needs="driver",
     check=check,
 )

@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.containers import helpers
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for one in helpers.containers(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for one in helpers.containers(host):
         lacks_codecs = one.libraries and not {"libnvidia-encode", "libnvcuvid"} & one.libraries.keys()
         if one.runs_video_codec and lacks_codecs:
             # The CDI modes bring every library that the host has.
@@ -39,7 +39,7 @@ RULE = Rule(
         "libnvidia-encode.so.1: cannot open shared object file",
     ),
     vague_symptoms=("CUDA_ERROR_NO_DEVICE",),
-    cured="no",
+    fixed="no",
     needs="driver",
     check=check,
 )

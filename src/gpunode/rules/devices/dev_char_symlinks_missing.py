@@ -1,23 +1,23 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    devices = node.devices
+def check(host: HostState) -> Iterator[Fault]:
+    devices = host.devices
     if not devices or not (steps := devices.char_steps):
         return
-    if node.char_links.unknown:
-        raise NotCheckedError(node.char_links.unknown)
-    if node.char_links.reason:
+    if host.char_links.unknown:
+        raise NotCheckedError(host.char_links.unknown)
+    if host.char_links.reason:
         names = ", ".join(step.path.removeprefix("/dev/char/") for step in steps)
         yield Fault(
-            f"/dev/char has missing or stale links for {names}. {node.char_links.reason}.",
+            f"/dev/char has missing or stale links for {names}. {host.char_links.reason}.",
             "Make the links, now and whenever the driver loads.",
             # The links lead to nodes in /dev, which no other rule makes where the Operator serves them.
-            partial(devices.make, devices.steps if node.operator.serves_devices else steps),
+            partial(devices.make, devices.steps if host.operator.serves_devices else steps),
         )
 
 
@@ -40,7 +40,7 @@ RULE = Rule(
     ),
     hints=("create-dev-char-symlinks",),
     needs="driver",
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("devices",),
 )

@@ -2,16 +2,16 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.gpu.devices import OPERATOR_FIX
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.preconditions import require_devices
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    devices = require_devices(node)
+def check(host: HostState) -> Iterator[Fault]:
+    devices = require_devices(host)
     if blocked := [one.path for one in devices.found.nodes if one.state == "foreign"]:
         yield Fault(
-            f"{', '.join(blocked)}: a file or folder stands where a device should.",
+            f"{', '.join(blocked)}: a file or directory stands where a device should.",
             "A bind mount of a missing node leaves that behind. Remove it and run again.",
         )
     steps, root = devices.node_steps(uvm=False), devices.found.root
@@ -22,7 +22,7 @@ def check(node: Node) -> Iterator[Fault]:
     evidence = "/dev has only links for " if only_links else "/dev has no usable "
     evidence += ", ".join(step.path.removeprefix("/dev/") for step in steps)
     remedy = "Link them into /dev." if devices.use_links else "Make real nodes."
-    if root and not devices.use_links and node.settings.device_nodes == "auto":
+    if root and not devices.use_links and host.settings.device_nodes == "auto":
         remedy = f"Make real nodes, since {devices.link_rejecter} would reject links."
     if root:
         evidence += f"; the driver's own are in {root}/dev"
@@ -62,7 +62,7 @@ RULE = Rule(
     ),
     vague_symptoms=("/dev/nvidia0 does not exist", "no NVIDIA device nodes found"),
     hints=("/run/nvidia/driver",),
-    cured="yes",
+    fixed="yes",
     check=check,
     needs="driver",
     in_kind_nodes=False,

@@ -1,16 +1,16 @@
 from collections.abc import Iterator
 
 from gpunode.model.gpu import device_units
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.preconditions import require_devices
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    devices = require_devices(node)
+def check(host: HostState) -> Iterator[Fault]:
+    devices = require_devices(host)
     if devices.steps:
-        return  # The cure for those steps brings the units too.
-    if device_units.old_files(node.snapshot) and devices.keep():
+        return  # The fix for those steps brings the units too.
+    if device_units.old_files(host.snapshot) and devices.keep():
         yield Fault(
             "An earlier gpunode installed a Python program here, and a timer that runs it every 10 seconds.",
             "Replace them with a shell script that runs only at boot and when the driver loads.",
@@ -41,7 +41,7 @@ RULE = Rule(
     avoid="A line in `rc.local`, which runs before a driver container has made the nodes.",
     symptoms=("lstat /dev/nvidiactl: no such file or directory",),
     hints=("reboot",),
-    cured="yes",
+    fixed="yes",
     check=check,
     needs="driver",
     in_kind_nodes=False,

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.node import Node
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import ClosedNode, Kernel
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.rules.driver import nvml_errors
@@ -22,31 +22,31 @@ def _may_open(user: str, one: ClosedNode) -> bool:
     return bool(group) and group in (one.group, str(one.gid)) and one.mode >> 3 & READ_WRITE == READ_WRITE
 
 
-def _state(node: Node, one: ClosedNode) -> str:
-    assert node.driver
-    is_policy = any(made.path == one.path and made.mode == one.mode for made in node.driver.devices.nodes)
+def _state(host: HostState, one: ClosedNode) -> str:
+    assert host.driver
+    is_policy = any(made.path == one.path and made.mode == one.mode for made in host.driver.devices.nodes)
     cause = ", as the driver's NVreg_DeviceFile options ask" if is_policy else ""
     return f"{one.path} has mode {one.mode:04o} and group {one.group or one.gid}{cause}."
 
 
-def _cure(node: Node, use: HookUse, wanted: str, closed: list[ClosedNode]) -> list[Edit]:
-    if USER in node.settings.toolkit_config:
-        raise NoCureError(f"gpu_toolkit_config sets {'.'.join(USER)}; change it there.")
+def _fix(host: HostState, use: HookUse, wanted: str, closed: list[ClosedNode]) -> list[Edit]:
+    if USER in host.settings.toolkit_config:
+        raise NoSafeFixError(f"gpu_toolkit_config sets {'.'.join(USER)}; change it there.")
     if not all(_may_open(wanted, one) for one in closed):
-        raise NoCureError("No one user and group may open all of the nodes; see `ls -l /dev/nvidia*`.")
+        raise NoSafeFixError("No one user and group may open all of the nodes; see `ls -l /dev/nvidia*`.")
     return toolkit_settings.set_values(use.toolkit, {USER: wanted})
 
 
-def _shut_out(node: Node, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
+def _shut_out(host: HostState, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
     chosen = use.toolkit.value(USER)
     is_suse = not {"suse", "opensuse"}.isdisjoint(kernel.distributions)
     user = str(chosen or ("root:video" if is_suse and chosen is None else "nobody"))
     if one := next((one for one in kernel.closed_nodes if not _may_open(user, one)), None):
         wanted = f"root:{one.group}" if one.group else f"0:{one.gid}"
         yield Fault(
-            f"{_state(node, one)} The legacy hook opens it as {user}, and {use.why}.",
+            f"{_state(host, one)} The legacy hook opens it as {user}, and {use.why}.",
             f'Set {".".join(USER)} = "{wanted}". Give containers that do not run as root group {one.gid}.',
-            partial(_cure, node, use, wanted, kernel.closed_nodes),
+            partial(_fix, host, use, wanted, kernel.closed_nodes),
             None if use.is_certain else "warning",
             on_request=bool(chosen) or not use.is_certain,
             breaks=None
@@ -55,16 +55,16 @@ def _shut_out(node: Node, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for text in nvml_errors.errors_among(node, nvml_errors.NO_PERMISSION):
+def check(host: HostState) -> Iterator[Fault]:
+    for text in nvml_errors.errors_among(host, nvml_errors.NO_PERMISSION):
         yield Fault(
             f"Even root may not use the GPUs. {text}",
             "Look at `ls -lZ /dev/nvidia*`, for denials in the audit log, and for a "
             "device cgroup around this host.",
         )
-    kernel = kernel_of(node)
-    for use in hook_uses(node) if kernel.closed_nodes else []:
-        yield from _shut_out(node, kernel, use)
+    kernel = kernel_of(host)
+    for use in hook_uses(host) if kernel.closed_nodes else []:
+        yield from _shut_out(host, kernel, use)
 
 
 RULE = Rule(
@@ -85,7 +85,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Insufficient Permissions",),
     hints=("crw-rw---- 1 root video", "vglusers", "NVreg_DeviceFileMode", "*suse"),
-    cured="the toolkit's user, but not the policy",
+    fixed="the toolkit's user, but not the policy",
     check=check,
     needs="driver",
     in_kind_nodes=False,

@@ -4,7 +4,7 @@ from functools import partial
 
 from gpunode.model.edits import Edit, SetKernelValue
 from gpunode.model.gpu import tunables
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.system.selinux import ALL_DEVICES, BOOLEANS, GPU_DEVICES
@@ -28,9 +28,9 @@ def _turn_on(boolean: str) -> list[Edit]:
     return [SetKernelValue(BOOLEANS + boolean, "0", "1")]
 
 
-def _selinux(node: Node, kernel: Kernel) -> Iterator[Fault]:
+def _selinux(host: HostState, kernel: Kernel) -> Iterator[Fault]:
     """Only on a denial: most engines give containers nodes of their own, which need no boolean."""
-    booleans, log = kernel.selinux.booleans, node.snapshot.kernel_log
+    booleans, log = kernel.selinux.booleans, host.snapshot.kernel_log
     if not kernel.selinux.is_enforcing or booleans.get(ALL_DEVICES):
         return
     denials = [
@@ -68,7 +68,7 @@ def _selinux(node: Node, kernel: Kernel) -> Iterator[Fault]:
     )
 
 
-def _bpf_hardening(node: Node, kernel: Kernel) -> Iterator[Fault]:
+def _bpf_hardening(host: HostState, kernel: Kernel) -> Iterator[Fault]:
     """The hook extends the container's device filter, and a hardened filter cannot be read back."""
     hardening, jit = kernel.tunables.get(JIT_HARDEN), kernel.tunables.get(JIT_ENABLE)
     if (
@@ -78,7 +78,7 @@ def _bpf_hardening(node: Node, kernel: Kernel) -> Iterator[Fault]:
         or (jit and not jit.value)
     ):
         return
-    uses = [use for use in hook_uses(node) if use.toolkit.value(NO_CGROUPS) is not True]
+    uses = [use for use in hook_uses(host) if use.toolkit.value(NO_CGROUPS) is not True]
     if use := max(uses, key=lambda use: use.is_certain, default=None):
         place = f" ({hardening.set_by[-1].path})" if hardening.set_by else ""
         yield Fault(
@@ -103,9 +103,9 @@ def _bpf_hardening(node: Node, kernel: Kernel) -> Iterator[Fault]:
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    yield from _bpf_hardening(node, kernel_of(node))
-    yield from _selinux(node, kernel_of(node))
+def check(host: HostState) -> Iterator[Fault]:
+    yield from _bpf_hardening(host, kernel_of(host))
+    yield from _selinux(host, kernel_of(host))
 
 
 RULE = Rule(
@@ -127,7 +127,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Insufficient Permissions",),
     hints=("avc: denied", "Enforcing", "SELinux", "container_use_devices", "bpf_jit_harden", "podman"),
-    cured="on request",
+    fixed="on request",
     check=check,
     needs="driver",
     in_kind_nodes=False,

@@ -1,48 +1,48 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.onhost.gpu.kernel_modules import UVM
 from gpunode.rules.driver import module_loading
 from gpunode.rules.driver.module_obstacles import banned, not_built, out_of_reach
 from gpunode.rules.rule import Fault, Rule
 
 
-def _not_offered(node: Node) -> Fault:
+def _not_offered(host: HostState) -> Fault:
     """A warning, since CUDA on the host and the legacy hook load the module when they first need it."""
-    kernel, cure = node.snapshot.kernel, None
+    kernel, fix = host.snapshot.kernel, None
     evidence = "The driver offers no /dev/nvidia-uvm: its nvidia-uvm module is not loaded."
     remedy = "Run `nvidia-modprobe -u -c=0`, and list nvidia-uvm in /etc/modules-load.d."
-    if kernel and (sign := module_loading.driver_container(node)):
+    if kernel and (sign := module_loading.driver_container(host)):
         remedy = f"Restart the driver container, which loads it: {sign}."
-    elif kernel and (obstacle := out_of_reach(kernel) or banned(kernel, UVM) or not_built(node, kernel, UVM)):
+    elif kernel and (obstacle := out_of_reach(kernel) or banned(kernel, UVM) or not_built(host, kernel, UVM)):
         evidence, remedy = f"{evidence} {obstacle.evidence}", obstacle.remedy
-    elif kernel and node.driver and not node.driver.nvml.errors():
-        cure = partial(module_loading.load, node, kernel)
+    elif kernel and host.driver and not host.driver.nvml.errors():
+        fix = partial(module_loading.load, host, kernel)
     return Fault(
         evidence,
         remedy,
-        cure,
+        fix,
         "warning",
         breaks="CUDA cannot start in a container until something on the host has made that node.",
     )
 
 
-def _does_without(node: Node) -> bool:
+def _does_without(host: HostState) -> bool:
     """A Jetson's GPU is on no PCI bus, and its driver has no such module."""
-    build = node.snapshot.kernel.build if node.snapshot.kernel else None
-    return bool(node.driver and not node.driver.pci_gpus) and not (build and UVM in build.files)
+    build = host.snapshot.kernel.build if host.snapshot.kernel else None
+    return bool(host.driver and not host.driver.pci_gpus) and not (build and UVM in build.files)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    devices = node.devices
+def check(host: HostState) -> Iterator[Fault]:
+    devices = host.devices
     if devices is None:
         return
     if steps := devices.node_steps(uvm=True):
         evidence = f"Missing or stale: {', '.join(step.path for step in steps)}."
         yield Fault(evidence, "Make the nodes, now and after each boot.", partial(devices.make, steps))
-    elif not any(one.path == "/dev/nvidia-uvm" for one in devices.found.nodes) and not _does_without(node):
-        yield _not_offered(node)
+    elif not any(one.path == "/dev/nvidia-uvm" for one in devices.found.nodes) and not _does_without(host):
+        yield _not_offered(host)
 
 
 RULE = Rule(
@@ -74,7 +74,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Error 999",),
     hints=("suspend",),
-    cured="yes",
+    fixed="yes",
     check=check,
     needs="driver",
     in_kind_nodes=False,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.gpu import cuda
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import Card
 from gpunode.rules.driver import gpu_health, nvml_errors, xids
 from gpunode.rules.rule import Fault, NotCheckedError, Severity
@@ -33,12 +33,12 @@ def _slot(card: Card) -> str:
     return card.address.partition(".")[0]
 
 
-def _last_line(node: Node, slot: str, phrases: tuple[str, ...]) -> str:
-    lines = [line.text for line in node.snapshot.kernel_log.lines] if node.snapshot.kernel_log else []
+def _last_line(host: HostState, slot: str, phrases: tuple[str, ...]) -> str:
+    lines = [line.text for line in host.snapshot.kernel_log.lines] if host.snapshot.kernel_log else []
     return next((text for text in reversed(lines) if slot in text and any(p in text for p in phrases)), "")
 
 
-def why_set_aside(node: Node, card: Card) -> str:
+def why_set_aside(host: HostState, card: Card) -> str:
     """Why NVML is not expected to list it; empty if it is."""
     if card.driver not in ("", "nvidia"):
         return f"bound to {card.driver}"
@@ -48,26 +48,26 @@ def why_set_aside(node: Node, card: Card) -> str:
         return "excluded in the driver's options"
     if card.is_denied:
         return "denied to this session by a device cgroup"
-    if _last_line(node, _slot(card), UNSUPPORTED):
+    if _last_line(host, _slot(card), UNSUPPORTED):
         return "not supported by this driver"
-    return "" if card.driver or _last_line(node, _slot(card), FAILED_START) else "bound to no driver"
+    return "" if card.driver or _last_line(host, _slot(card), FAILED_START) else "bound to no driver"
 
 
-def _answering(node: Node) -> set[str]:
-    return {health.address for _, health in gpu_health.of(node) if health.address}
+def _answering(host: HostState) -> set[str]:
+    return {health.address for _, health in gpu_health.of(host) if health.address}
 
 
-def unlisted(node: Node) -> list[Card]:
-    cards = node.driver.cards if node.driver else None
-    return [card for card in cards or [] if _slot(card) not in _answering(node)]
+def unlisted(host: HostState) -> list[Card]:
+    cards = host.driver.cards if host.driver else None
+    return [card for card in cards or [] if _slot(card) not in _answering(host)]
 
 
-def set_aside(node: Node) -> list[str]:
-    return [f"{card.address} is {why}" for card in unlisted(node) if (why := why_set_aside(node, card))]
+def set_aside(host: HostState) -> list[str]:
+    return [f"{card.address} is {why}" for card in unlisted(host) if (why := why_set_aside(host, card))]
 
 
-def _serious_xids(node: Node) -> list[xids.Xid]:
-    return [xid for xid in xids.logged(node.snapshot.kernel_log) if xid.meaning]
+def _serious_xids(host: HostState) -> list[xids.Xid]:
+    return [xid for xid in xids.logged(host.snapshot.kernel_log) if xid.meaning]
 
 
 def _kernel_says(found: list[xids.Xid]) -> str:
@@ -75,17 +75,17 @@ def _kernel_says(found: list[xids.Xid]) -> str:
     return f" The kernel logged {told}." if found else ""
 
 
-def lost(node: Node) -> Iterator[Fault]:
-    silent = [xid for xid in _serious_xids(node) if xid.address not in _answering(node)]
-    for evidence in nvml_errors.errors_among(node, nvml_errors.HARDWARE):
-        yield Fault(evidence + _kernel_says(silent), REMEDY + SLOW_START * (node.nvml_hangs and not silent))
-    for gpu, health in gpu_health.of(node):
+def lost(host: HostState) -> Iterator[Fault]:
+    silent = [xid for xid in _serious_xids(host) if xid.address not in _answering(host)]
+    for evidence in nvml_errors.errors_among(host, nvml_errors.HARDWARE):
+        yield Fault(evidence + _kernel_says(silent), REMEDY + SLOW_START * (host.nvml_hangs and not silent))
+    for gpu, health in gpu_health.of(host):
         if errors := [error for error in health.errors.values() if error.code in nvml_errors.OUT_OF_USE]:
-            own = _kernel_says([xid for xid in _serious_xids(node) if xid.address == health.address])
+            own = _kernel_says([xid for xid in _serious_xids(host) if xid.address == health.address])
             text = f"{errors[0].text.rstrip('.')} (error {errors[0].code})"
             yield Fault(f"{gpu_health.in_full(gpu)}: {text}.{own}", REMEDY)
     # They are asked one after another, so the rest go unanswered too.
-    if any(error.is_silence for _, health in gpu_health.of(node) for error in health.errors.values()):
+    if any(error.is_silence for _, health in gpu_health.of(host) for error in health.errors.values()):
         yield Fault(
             "NVML lists the GPUs, but did not answer all the queries of their health in time.",
             "Look for NVRM and Xid lines in `journalctl -k`, and at how long `nvidia-smi -q` takes.",
@@ -94,21 +94,21 @@ def lost(node: Node) -> Iterator[Fault]:
         )
 
 
-def missing_from_nvml(node: Node) -> Iterator[Fault]:
-    driver = node.driver
+def missing_from_nvml(host: HostState) -> Iterator[Fault]:
+    driver = host.driver
     if driver is None or not driver.nvml.answered:
         raise NotCheckedError("NVML does not answer")
     if driver.cards is None:
         raise NotCheckedError("the snapshot does not say which driver each card is bound to")
     # NVML counts these, but gives no address for them, or one that /sys does not have.
-    unplaced = len(driver.nvml.gpus) - len(_answering(node) & set(map(_slot, driver.cards)))
-    missing = [_slot(card) for card in unlisted(node) if not why_set_aside(node, card)]
-    on_bus = {*map(_slot, driver.cards), *_answering(node)}
-    gone = sorted({xid.address for xid in _serious_xids(node) if xid.number == 79} - on_bus)
+    unplaced = len(driver.nvml.gpus) - len(_answering(host) & set(map(_slot, driver.cards)))
+    missing = [_slot(card) for card in unlisted(host) if not why_set_aside(host, card)]
+    on_bus = {*map(_slot, driver.cards), *_answering(host)}
+    gone = sorted({xid.address for xid in _serious_xids(host) if xid.number == 79} - on_bus)
     if len(missing) + len(gone) <= unplaced:
         return
     # If so, the user has made do without the others.
-    severity: Severity | None = "warning" if node.settings.count == len(driver.nvml.gpus) else None
+    severity: Severity | None = "warning" if host.settings.count == len(driver.nvml.gpus) else None
     if unplaced:
         lacking, slots = len(missing) + len(gone) - unplaced, ", ".join(missing + gone)
         yield Fault(
@@ -121,8 +121,8 @@ def missing_from_nvml(node: Node) -> Iterator[Fault]:
         )
         return
     for slot in missing + gone:
-        said = _kernel_says([xid for xid in _serious_xids(node) if xid.address == slot])
-        line = _last_line(node, slot, FAILED_START)
+        said = _kernel_says([xid for xid in _serious_xids(host) if xid.address == slot])
+        line = _last_line(host, slot, FAILED_START)
         where = "has gone from the PCI bus" if slot in gone else "is on the PCI bus"
         yield Fault(
             f"The GPU at {slot} {where}, and does not answer in NVML, which lists {len(driver.nvml.gpus)}."
@@ -133,11 +133,11 @@ def missing_from_nvml(node: Node) -> Iterator[Fault]:
         )
 
 
-def awaiting_recovery(node: Node) -> Iterator[Fault]:
-    for gpu, health in gpu_health.of(node):
+def awaiting_recovery(host: HostState) -> Iterator[Fault]:
+    for gpu, health in gpu_health.of(host):
         if action := health.recovery_action:
             wish, is_out_of_use = ACTIONS.get(action, (f"recovery action {action}", False))
-            own = _kernel_says([xid for xid in _serious_xids(node) if xid.address == health.address])
+            own = _kernel_says([xid for xid in _serious_xids(host) if xid.address == health.address])
             yield Fault(
                 f"The driver says that {gpu_health.in_full(gpu)} needs {wish}.{own}",
                 gpu_health.reset_advice(gpu)
@@ -148,11 +148,11 @@ def awaiting_recovery(node: Node) -> Iterator[Fault]:
             )
 
 
-def with_recent_xids(node: Node) -> Iterator[Fault]:
+def with_recent_xids(host: HostState) -> Iterator[Fault]:
     """On cards that answer. A reset leaves no line, so an Xid alone is never an error."""
-    cuda_failure = cuda.failure(node.driver.nvml.cuda, node.driver) if node.driver else ""
-    for gpu, health in gpu_health.of(node):
-        recent = [xid for xid in _serious_xids(node) if xid.address == health.address and xid.is_recent]
+    cuda_failure = cuda.failure(host.driver.nvml.cuda, host.driver) if host.driver else ""
+    for gpu, health in gpu_health.of(host):
+        recent = [xid for xid in _serious_xids(host) if xid.address == health.address and xid.is_recent]
         is_named = health.recovery_action or any(
             error.code in nvml_errors.OUT_OF_USE for error in health.errors.values()
         )
@@ -167,6 +167,6 @@ def with_recent_xids(node: Node) -> Iterator[Fault]:
                 severity=None if is_cause else "warning",
                 breaks=None if is_cause else STILL_WORKS,
             )
-    log = node.snapshot.kernel_log
+    log = host.snapshot.kernel_log
     if log is None or log.error:
         raise NotCheckedError(log.error if log else "the snapshot has no kernel log")

@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
 from gpunode.model.gpu import cuda
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 WRONG_LIBRARY = (
     "Programs must get the libcuda of driver {version}, and get {library}. Find the other copy in "
-    "`ldconfig -p | grep libcuda`, take its folder out of /etc/ld.so.conf.d, and run `ldconfig`."
+    "`ldconfig -p | grep libcuda`, take its directory out of /etc/ld.so.conf.d, and run `ldconfig`."
 )
 REMEDIES = {
     2: "Look at the host's free memory, and for NVRM lines in `journalctl -k`.",
@@ -26,8 +26,8 @@ OTHERWISE = (
 )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    driver = node.driver
+def check(host: HostState) -> Iterator[Fault]:
+    driver = host.driver
     answer = driver.nvml.cuda if driver else None
     if driver is None or answer is None:
         raise NotCheckedError("only doctor, verify and snapshot start CUDA")
@@ -66,7 +66,7 @@ RULE = Rule(
         "forward compatibility was attempted on non supported HW",
         "CUDA unknown error",
     ),
-    cured="no",
+    fixed="no",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

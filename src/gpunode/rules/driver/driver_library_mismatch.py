@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.rules.driver import nvml_errors
 from gpunode.rules.driver.kernel_facts import library_version
@@ -40,10 +40,10 @@ def _remedy(kernel: Kernel, library: str) -> str:
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    driver, kernel, library = node.driver, node.snapshot.kernel, library_version(node)
+def check(host: HostState) -> Iterator[Fault]:
+    driver, kernel, library = host.driver, host.snapshot.kernel, library_version(host)
     assert driver
-    errors = nvml_errors.errors_among(node, nvml_errors.VERSION_MISMATCH)
+    errors = nvml_errors.errors_among(host, nvml_errors.VERSION_MISMATCH)
     differs = library and driver.module_version not in ("", library)
     if not errors and not (differs and driver.nvml.skipped):
         return
@@ -66,7 +66,7 @@ RULE = Rule(
     sign="`nvidia-smi` fails on the host too, and `cat /proc/driver/nvidia/version` differs from the name "
     "that libnvidia-ml.so.1 leads to.",
     remedy=UNKNOWN,
-    avoid="Rebooting before the module on disk matches, which stops the running jobs and cures nothing; "
+    avoid="Rebooting before the module on disk matches, which stops the running jobs and fixes nothing; "
     "forcing the module out; and linking one library version to another's name.",
     symptoms=(
         "Failed to initialize NVML: Driver/library version mismatch",
@@ -82,7 +82,7 @@ RULE = Rule(
     ),
     vague_symptoms=("forward compatibility was attempted on non supported HW",),
     hints=("unattended-upgrade*", "NVML library version"),
-    cured="no",
+    fixed="no",
     check=check,
     needs="driver",
     in_kind_nodes=False,

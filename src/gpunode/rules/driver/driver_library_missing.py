@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.driver import nvml_errors
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    driver = node.driver
+def check(host: HostState) -> Iterator[Fault]:
+    driver = host.driver
     assert driver
-    evidence = nvml_errors.errors_among(node, nvml_errors.LIBRARY_NOT_FOUND)
+    evidence = nvml_errors.errors_among(host, nvml_errors.LIBRARY_NOT_FOUND)
     if not driver.library:
         evidence = ["libnvidia-ml.so.1 is neither on the host nor under a driver root."]
     for text in evidence:
@@ -16,7 +16,7 @@ def check(node: Node) -> Iterator[Fault]:
             text,
             f"Install the driver's libraries at the module's version, "
             f"{driver.module_version}, or wait for the "
-            "driver container. If they are in an unusual folder, list it in "
+            "driver container. If they are in an unusual directory, list it in "
             "/etc/ld.so.conf.d and run `ldconfig`.",
         )
 
@@ -37,7 +37,7 @@ RULE = Rule(
         "load library failed: libnvidia-ml.so.1: cannot open shared object file",
     ),
     hints=("Command 'nvidia-smi' not found",),
-    cured="no",
+    fixed="no",
     check=check,
     needs="driver",
     in_kind_nodes=False,

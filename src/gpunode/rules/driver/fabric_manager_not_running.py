@@ -4,7 +4,7 @@ from functools import partial
 
 from gpunode.model.gpu import cuda, fabric
 from gpunode.model.gpu.fabric import SERVICE
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import Driver, Fabric, Gpu, Registration
 from gpunode.rules.driver import gpu_health
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
@@ -14,13 +14,13 @@ NVLINK_5 = "On B200 and later, it needs nvlsm and the modules mlx5_ib and ib_uma
 AT_NEXT_BOOT = "Nothing now, but CUDA may fail with error 802 after the next boot or GPU reset."
 
 
-def _install(node: Node, version: str) -> str:
+def _install(host: HostState, version: str) -> str:
     packages = {
         "/usr/bin/apt-get": f"apt-get install 'nvidia-fabricmanager={version}-*'",
         "/usr/bin/dnf": f"dnf install nvidia-fabricmanager-{version}",
         "/usr/bin/zypper": f"zypper install nvidia-fabricmanager={version}",
     }
-    commands = [command for path, command in packages.items() if node.snapshot.program(path).executable]
+    commands = [command for path, command in packages.items() if host.snapshot.program(path).executable]
     how = "".join(f" with `{command}`" for command in commands[:1])
     return (
         f"Install Fabric Manager {version}{how}; older branches name the package "
@@ -29,18 +29,18 @@ def _install(node: Node, version: str) -> str:
     )
 
 
-def _states(node: Node) -> list[tuple[Gpu, Registration]]:
+def _states(host: HostState) -> list[tuple[Gpu, Registration]]:
     """MIG mode turns a GPU's NVLinks off, and one for vGPUs joins only when a virtual machine starts."""
     return [
         (gpu, health.fabric)
-        for gpu, health in gpu_health.of(node)
+        for gpu, health in gpu_health.of(host)
         if health.fabric and not health.hosts_vgpus and not (health.mig and health.mig.enabled)
     ]
 
 
-def _left_out(node: Node) -> Iterator[Fault]:
+def _left_out(host: HostState) -> Iterator[Fault]:
     """For a host where CUDA works, as it can on a tray that its rack's fabric has turned away."""
-    if gpus := [gpu for gpu, state in _states(node) if state.has_failed]:
+    if gpus := [gpu for gpu, state in _states(host) if state.has_failed]:
         yield Fault(
             f"CUDA starts, but registration with the fabric has failed on {gpu_health.named(gpus)}.",
             "Look at Fabric in `nvidia-smi -q`, and at Fabric Manager's log; in an NVL72 rack that is on the "
@@ -50,8 +50,8 @@ def _left_out(node: Node) -> Iterator[Fault]:
         )
 
 
-def _unregistered(node: Node) -> list[str]:
-    states = _states(node)
+def _unregistered(host: HostState) -> list[str]:
+    states = _states(host)
     groups = {
         "has not completed": [gpu for gpu, state in states if not state.is_complete],
         "has failed": [gpu for gpu, state in states if state.has_failed],
@@ -63,13 +63,13 @@ def _unregistered(node: Node) -> list[str]:
     ]
 
 
-def _on_host(node: Node, driver: Driver, found: Fabric, is_broken: bool) -> Fault | None:
-    unit, version = node.snapshot.units.get(SERVICE), driver.module_version
+def _on_host(host: HostState, driver: Driver, found: Fabric, is_broken: bool) -> Fault | None:
+    unit, version = host.snapshot.units.get(SERVICE), driver.module_version
     if found.manager_version not in ("", version):
         return Fault(
             f"Fabric Manager is version {found.manager_version}, and starts only with that very driver, "
             f"not with {version}.",
-            _install(node, version),
+            _install(host, version),
         )
     if unit and unit.active == "activating":
         return Fault(
@@ -91,31 +91,31 @@ def _on_host(node: Node, driver: Driver, found: Fabric, is_broken: bool) -> Faul
             )
         return None
     if unit is None:
-        return Fault(f"{SERVICE} is masked or not installed.", _install(node, version))
+        return Fault(f"{SERVICE} is masked or not installed.", _install(host, version))
     has_failed = unit.active == "failed"
     return Fault(
         f"{SERVICE} {'has failed' if has_failed else 'is stopped'}.",
         f"{READ_LOG} {NVLINK_5} " * has_failed + f"Run `systemctl enable --now {SERVICE}`.",
-        partial(fabric.start, node.snapshot, unit),
-        # A start that fails again, or is not needed, would take the run's other cures down with it.
+        partial(fabric.start, host.snapshot, unit),
+        # A start that fails again, or is not needed, would take the run's other fixes down with it.
         on_request=has_failed or not found.manager_version or not found.switches,
     )
 
 
-def _fault(node: Node, driver: Driver, found: Fabric, is_broken: bool) -> Fault | None:
+def _fault(host: HostState, driver: Driver, found: Fabric, is_broken: bool) -> Fault | None:
     if driver.container_root:
-        if node.operator.in_state("starting") or (found.manager_runs and not is_broken):
+        if host.operator.in_state("starting") or (found.manager_runs and not is_broken):
             return None
         return Fault(
             f"The driver container's Fabric Manager {'runs' if found.manager_runs else 'does not run'}.",
             f"Read the driver pod's log and {driver.container_root}/var/log/fabricmanager.log. {NVLINK_5} "
             "Then drain the node and delete the pod. Do not install one on the host.",
         )
-    if found.switches or SERVICE in node.snapshot.units:
-        return _on_host(node, driver, found, is_broken)
+    if found.switches or SERVICE in host.snapshot.units:
+        return _on_host(host, driver, found, is_broken)
     return Fault(
         "This host has no Fabric Manager, and its driver shows no NVSwitch.",
-        f"On an HGX or DGX board: {_install(node, driver.module_version)} {NVLINK_5} In a virtual machine "
+        f"On an HGX or DGX board: {_install(host, driver.module_version)} {NVLINK_5} In a virtual machine "
         "or an NVL72 rack, it runs on the hypervisor or the switch trays: look there.",
         severity=None if cuda.failure(driver.nvml.cuda, driver) else "warning",
         breaks=None
@@ -124,22 +124,22 @@ def _fault(node: Node, driver: Driver, found: Fabric, is_broken: bool) -> Fault 
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    driver = node.driver
+def check(host: HostState) -> Iterator[Fault]:
+    driver = host.driver
     if driver is None or driver.fabric is None:
         raise NotCheckedError("the snapshot does not say whether there are NVSwitches")
     found, answer = driver.fabric, driver.nvml.cuda
     cuda_works = bool(answer and answer.works)
-    signs = [] if cuda_works else _unregistered(node)
+    signs = [] if cuda_works else _unregistered(host)
     if answer and answer.code == cuda.NOT_READY and (signs or found.switches):
         signs.append(f"On the host, {cuda.failure(answer, driver)}.")
-    is_registered = any(health.fabric for _, health in gpu_health.of(node)) and not signs
+    is_registered = any(health.fabric for _, health in gpu_health.of(host)) and not signs
     is_served_elsewhere = (cuda_works or is_registered) and not (
         found.manager_version or driver.container_root
     )
     # The switches of a B200 are not the driver's, so only its own Fabric Manager tells of them.
     has_fabric = found.switches or signs or found.manager_runs
-    if has_fabric and not is_served_elsewhere and (fault := _fault(node, driver, found, bool(signs))):
+    if has_fabric and not is_served_elsewhere and (fault := _fault(host, driver, found, bool(signs))):
         switches = [f"NVSwitches on this host: {found.switches}."] * bool(found.switches)
         fault = replace(fault, evidence=" ".join([*switches, fault.evidence, *signs]))
         if (cuda_works or is_registered) and not fault.severity:
@@ -151,9 +151,9 @@ def check(node: Node) -> Iterator[Fault]:
             fault = replace(fault, severity=severity, breaks=AT_NEXT_BOOT, on_request=True)
         yield fault
     if cuda_works:
-        yield from _left_out(node)
+        yield from _left_out(host)
     if not found.switches:
-        gpu_health.require_answers(node, "fabric")
+        gpu_health.require_answers(host, "fabric")
 
 
 RULE = Rule(
@@ -183,7 +183,7 @@ RULE = Rule(
         "nvidia-cuda-validator*Init:CrashLoopBackOff",
     ),
     hints=("NVSwitch", "HGX"),
-    cured="where the host's own is stopped or not enabled; on request if it has failed or CUDA works",
+    fixed="where the host's own is stopped or not enabled; on request if it has failed or CUDA works",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

@@ -1,19 +1,19 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.driver import card_faults
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    if node.driver is None:
+def check(host: HostState) -> Iterator[Fault]:
+    if host.driver is None:
         return
-    found, wanted = len(node.driver.nvml.gpus), node.settings.count
+    found, wanted = len(host.driver.nvml.gpus), host.settings.count
     if found != wanted and (wanted is not None or not found):
         expected = "" if wanted is None else f"gpu_count is {wanted}, but "
-        aside = "".join(f"; {text}" for text in card_faults.set_aside(node))
+        aside = "".join(f"; {text}" for text in card_faults.set_aside(host))
         yield Fault(
-            f"{expected}NVML finds {found}; the PCI bus has {len(node.driver.pci_gpus)}{aside}.",
+            f"{expected}NVML finds {found}; the PCI bus has {len(host.driver.pci_gpus)}{aside}.",
             "Look for NVRM lines in `journalctl -k` and for cards bound to vfio-pci, or correct gpu_count.",
         )
 
@@ -27,7 +27,7 @@ RULE = Rule(
     remedy="Give the missing cards back to the nvidia driver, or correct `gpu_count`.",
     avoid="Unbinding a card from vfio-pci without looking: a virtual machine may be using it.",
     symptoms=("No devices were found",),
-    cured="no",
+    fixed="no",
     check=check,
     needs="nvml",
 )

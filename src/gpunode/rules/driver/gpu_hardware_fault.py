@@ -1,24 +1,24 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.driver import card_faults
 from gpunode.rules.rule import EVERY_PART, Fault, NotCheckedError, Rule
 
 WSL_LIBRARIES = "/usr/lib/wsl/"
 
 
-def check(node: Node) -> Iterator[Fault]:
-    if node.has_gpus:
-        yield from card_faults.lost(node)
-        yield from card_faults.awaiting_recovery(node)
-        if node.driver and node.driver.cards is not None:
-            yield from card_faults.missing_from_nvml(node)
-        yield from card_faults.with_recent_xids(node)
-        if node.driver and not node.driver.nvml.answered and not any(card_faults.lost(node)):
+def check(host: HostState) -> Iterator[Fault]:
+    if host.has_gpus:
+        yield from card_faults.lost(host)
+        yield from card_faults.awaiting_recovery(host)
+        if host.driver and host.driver.cards is not None:
+            yield from card_faults.missing_from_nvml(host)
+        yield from card_faults.with_recent_xids(host)
+        if host.driver and not host.driver.nvml.answered and not any(card_faults.lost(host)):
             raise NotCheckedError("NVML does not answer")
-    elif node.driver and node.driver.library.startswith(WSL_LIBRARIES):
+    elif host.driver and host.driver.library.startswith(WSL_LIBRARIES):
         raise NotCheckedError("under WSL 2 the GPUs belong to Windows, and are not on this PCI bus")
-    elif reasons := node.reasons_to_expect_gpus():
+    elif reasons := host.reasons_to_expect_gpus():
         yield Fault(
             f"Lost GPU: none is on the PCI bus, though {' and '.join(reasons)}.",
             card_faults.REMEDY + " If this host should have no GPU, set gpu_count=0.",
@@ -58,7 +58,7 @@ RULE = Rule(
     ),
     vague_symptoms=("driver rpc error: timed out", "nvidia.com/gpu' device marked unhealthy"),
     hints=("NVRM: Xid", "ERR! ERR!"),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     needs_gpu=False,

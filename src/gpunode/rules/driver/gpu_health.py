@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import Gpu, Health
 from gpunode.rules.rule import NotCheckedError
 
 
-def of(node: Node) -> list[tuple[Gpu, Health]]:
-    return [(gpu, gpu.health) for gpu in (node.driver.nvml.gpus if node.driver else []) if gpu.health]
+def of(host: HostState) -> list[tuple[Gpu, Health]]:
+    return [(gpu, gpu.health) for gpu in (host.driver.nvml.gpus if host.driver else []) if gpu.health]
 
 
-def require_answers(node: Node, *queries: str) -> None:
-    for gpu in node.driver.nvml.gpus if node.driver else []:
+def require_answers(host: HostState, *queries: str) -> None:
+    for gpu in host.driver.nvml.gpus if host.driver else []:
         if gpu.error:
             raise NotCheckedError(f"GPU {gpu.index} does not answer")
         if gpu.health is None:

@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.driver import gpu_health
 from gpunode.rules.rule import Fault, Rule
 
 QUERIES = ("uncorrectable_errors", "remapped_rows", "retirement_pending")
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for gpu, health in gpu_health.of(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for gpu, health in gpu_health.of(host):
         rows, count = health.remapped_rows, health.uncorrectable_errors
         signs = {
             f"{count} uncorrectable ECC error{'s' * (count != 1)} since the driver was loaded": count,
@@ -22,11 +22,11 @@ def check(node: Node) -> Iterator[Fault]:
                 evidence,
                 "Take the card out of use, run nvidia-bug-report.sh, and ask the vendor to replace it.",
                 severity="error",
-                breaks="Bad memory stays in use, so jobs on the card will fail again; no reset mends it.",
+                breaks="Bad memory stays in use, so jobs on the card will fail again; no reset fixes it.",
             )
         elif any(signs.values()):
             yield Fault(evidence, gpu_health.reset_advice(gpu))
-    gpu_health.require_answers(node, *QUERIES)
+    gpu_health.require_answers(host, *QUERIES)
 
 
 RULE = Rule(
@@ -47,7 +47,7 @@ RULE = Rule(
         "Xid (PCI:*): 64, pid",
         "Xid (PCI:*): 95, pid",
     ),
-    cured="no",
+    fixed="no",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.rules.driver import module_loading, nvml_errors
@@ -15,61 +15,60 @@ REMEDY = (
 )
 
 
-def _given_to_guests(node: Node, kernel: Kernel) -> Fault:
+def _given_to_virtual_machines(host: HostState, kernel: Kernel) -> Fault:
     owners = ", ".join(f"{card} to {owner}" for card, owner in kernel.card_owners.items())
     evidence = f"Every GPU is set aside for virtual machines: {owners}."
     remedy = (
         "If containers should have one, stop its virtual machine and take the card off that driver's list."
     )
-    if node.settings.count:
-        return Fault(f"{evidence} But gpu_count is {node.settings.count}.", f"{remedy} Or set gpu_count=0.")
+    if host.settings.count:
+        return Fault(f"{evidence} But gpu_count is {host.settings.count}.", f"{remedy} Or set gpu_count=0.")
     return Fault(evidence, remedy, severity="advice", breaks="Nothing, unless containers should have a GPU.")
 
 
-def _doubt(node: Node, kernel: Kernel) -> str:
+def _doubt(host: HostState, kernel: Kernel) -> str:
     """Why it may be meant: people unload the driver to upgrade it, reset a card, or give one to a guest."""
-    if last_logged(node, r"NVRM: loading NVIDIA"):
+    if last_logged(host, r"NVRM: loading NVIDIA"):
         return "It was loaded earlier in this boot, so someone has unloaded it."
     if kernel.has_control_node:
         return "/dev/nvidiactl is left, so someone may have unloaded it."
-    log = node.snapshot.kernel_log
+    log = host.snapshot.kernel_log
     if log is None or log.error or log.reaches_back is not None:
         return "The kernel's log does not reach back to the boot, so someone may have unloaded it."
-    if kernel.cards_for_guests:
-        return (
-            f"Virtual machines have {', '.join(kernel.cards_for_guests)}, and may be meant to get the rest."
-        )
+    if kernel.cards_for_virtual_machines:
+        cards = ", ".join(kernel.cards_for_virtual_machines)
+        return f"Virtual machines have {cards}, and may be meant to get the rest."
     return ""
 
 
-def _cause(node: Node, kernel: Kernel, lack: str) -> Fault:
-    if DRIVER in node.operator.parts:
+def _cause(host: HostState, kernel: Kernel, lack: str) -> Fault:
+    if DRIVER in host.operator.parts:
         return Fault(
             f"{lack} The GPU Operator's driver pod should load it.",
             "Get the engine and the kubelet running, so that the pod can start. Load no module by hand.",
         )
-    if found := obstacles(node, kernel):
+    if found := obstacles(host, kernel):
         remedies = [one.remedy for one in found]
         return Fault(" ".join([lack, *(one.evidence for one in found)]), " Also: ".join(remedies))
-    doubt = _doubt(node, kernel)
+    doubt = _doubt(host, kernel)
     return Fault(
         f"{lack} It is built for {kernel.release}, and nothing is seen in its way. {doubt}".strip(),
         ("If nobody is at work on the driver, run" if doubt else "Run") + " `modprobe nvidia`.",
-        partial(module_loading.load, node, kernel),
+        partial(module_loading.load, host, kernel),
         on_request=bool(doubt),
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    driver, kernel = node.driver, node.snapshot.kernel
+def check(host: HostState) -> Iterator[Fault]:
+    driver, kernel = host.driver, host.snapshot.kernel
     assert driver
     lack = f"There is a GPU at {', '.join(driver.pci_gpus)}, but the nvidia module is not loaded."
-    if kernel and kernel.gives_all_cards_to_guests:
-        yield _given_to_guests(node, kernel)
+    if kernel and kernel.gives_all_cards_to_virtual_machines:
+        yield _given_to_virtual_machines(host, kernel)
     elif not driver.loaded:
-        yield _cause(node, kernel, lack) if kernel else Fault(lack, REMEDY)
+        yield _cause(host, kernel, lack) if kernel else Fault(lack, REMEDY)
     else:
-        for text in nvml_errors.errors_among(node, nvml_errors.DRIVER_NOT_LOADED):
+        for text in nvml_errors.errors_among(host, nvml_errors.DRIVER_NOT_LOADED):
             yield Fault(text, REMEDY)
 
 
@@ -113,7 +112,7 @@ RULE = Rule(
         "Loading of unsigned module is rejected",
     ),
     hints=("Kernel driver in use: nouveau", "SecureBoot enabled"),
-    cured="if it only needs loading; on request if someone may have unloaded it",
+    fixed="if it only needs loading; on request if someone may have unloaded it",
     check=check,
     needs="host",
     in_kind_nodes=False,

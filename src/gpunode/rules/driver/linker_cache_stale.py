@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.onhost.collect.kernel import LINKER_CACHE
 from gpunode.onhost.gpu.driver import NVML_LIBRARY
 from gpunode.rules.driver.kernel_facts import kernel_of
@@ -10,16 +10,16 @@ from gpunode.rules.toolkit.legacy_hook import hook_uses
 SHOWN = 3
 
 
-def check(node: Node) -> Iterator[Fault]:
-    driver = node.driver
+def check(host: HostState) -> Iterator[Fault]:
+    driver = host.driver
     assert driver
     if not driver.library or any(driver.library.startswith(root + "/") for root in driver.roots):
         return  # A driver container has a cache of its own.
-    cache = kernel_of(node).linker_cache
+    cache = kernel_of(host).linker_cache
     if cache is None:
         raise NotCheckedError(f"{LINKER_CACHE} cannot be read")
     if not any(exists and path.endswith("/" + NVML_LIBRARY) for path, exists in cache.items()):
-        is_fatal = any(use.is_certain for use in hook_uses(node))
+        is_fatal = any(use.is_certain for use in hook_uses(host))
         yield Fault(
             f"{LINKER_CACHE} does not lead to {NVML_LIBRARY}, although {driver.library} is installed.",
             "Run `ldconfig`, and recreate the GPU containers.",
@@ -54,7 +54,7 @@ RULE = Rule(
         "load library failed: libnvidia-ml.so.1: cannot open shared object file",
     ),
     hints=("ldconfig -p",),
-    cured="no",
+    fixed="no",
     check=check,
     needs="driver",
     in_kind_nodes=False,

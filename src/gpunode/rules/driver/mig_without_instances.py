@@ -1,19 +1,19 @@
 import re
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.driver import gpu_health
 from gpunode.rules.rule import Fault, Rule
 
 
-def _runs(node: Node, pattern: str) -> bool:
-    return any(re.search(pattern, workload.name) for workload in node.snapshot.workloads)
+def _runs(host: HostState, pattern: str) -> bool:
+    return any(re.search(pattern, workload.name) for workload in host.snapshot.workloads)
 
 
-def check(node: Node) -> Iterator[Fault]:
+def check(host: HostState) -> Iterator[Fault]:
     # On a host of vGPUs, each virtual machine makes its own compute instance.
     modes = [
-        (gpu, health.mig) for gpu, health in gpu_health.of(node) if health.mig and not health.hosts_vgpus
+        (gpu, health.mig) for gpu, health in gpu_health.of(host) if health.mig and not health.hosts_vgpus
     ]
     if empty := [(gpu, mig) for gpu, mig in modes if mig.enabled and not mig.instances]:
         evidence = f"MIG mode is on, with no instance, on {gpu_health.named(gpu for gpu, _ in empty)}."
@@ -25,12 +25,12 @@ def check(node: Node) -> Iterator[Fault]:
         )
         if not any(mig.enabled_after_reset for _, mig in empty):
             remedy = "MIG has been turned off, which takes effect at a reset. Drain the node and reboot it."
-        elif _runs(node, "nvidia-mig-manager"):
+        elif _runs(host, "nvidia-mig-manager"):
             remedy = (
                 "Set the Node's label nvidia.com/mig.config to a layout or to all-disabled, and look at "
                 "nvidia.com/mig.config.state and at the log of the nvidia-mig-manager pod."
             )
-        if _runs(node, "nvidia-dra|dra-driver-nvidia"):
+        if _runs(host, "nvidia-dra|dra-driver-nvidia"):
             yield Fault(
                 f"{evidence} NVIDIA's DRA driver runs here, and may create them on demand.",
                 f"If it is not set up to: {remedy}",
@@ -39,7 +39,7 @@ def check(node: Node) -> Iterator[Fault]:
             )
         else:
             yield Fault(evidence, remedy)
-    gpu_health.require_answers(node, "mig")
+    gpu_health.require_answers(host, "mig")
 
 
 RULE = Rule(
@@ -58,7 +58,7 @@ RULE = Rule(
         "has no MIG devices configured",
         "At least one device with migEnabled=true was not configured correctly",
     ),
-    cured="no",
+    fixed="no",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

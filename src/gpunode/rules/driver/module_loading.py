@@ -1,8 +1,8 @@
 """Loading the host's own driver, and the cases in which that is not ours to do."""
 
-from gpunode.model.edits import Edit, LoadModule, NoCureError, Notice, SetBlock
+from gpunode.model.edits import Edit, LoadModule, NoSafeFixError, Notice, SetBlock
 from gpunode.model.gpu.devices import DeviceSetup
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.reads import Reads
@@ -13,37 +13,37 @@ BOOT_FILE = "/etc/modules-load.d/gpunode.conf"
 READS = Reads(paths=(("file", BOOT_FILE),))
 
 
-def driver_container(node: Node) -> str:
+def driver_container(host: HostState) -> str:
     """What shows that the driver is a container's to load, if anything does."""
-    if DRIVER in node.operator.parts:
+    if DRIVER in host.operator.parts:
         return "the GPU Operator's driver pod is on this host"
-    driver = node.driver
+    driver = host.driver
     for root in driver.roots if driver else []:
         if driver and (driver.library.startswith(root + "/") or driver.devices.root == root):
             return f"the driver is in {root}"
-    for toolkit in node.toolkits:
+    for toolkit in host.toolkits:
         if root := str(toolkit.value(DRIVER_ROOT) or "").rstrip("/"):
             return f"{toolkit.config_path} expects the driver in {root}"
     return ""
 
 
-def load(node: Node, kernel: Kernel) -> list[Edit]:
+def load(host: HostState, kernel: Kernel) -> list[Edit]:
     """Whichever of the two modules is not loaded, now and at each boot."""
-    assert node.driver
-    if sign := driver_container(node):
-        raise NoCureError(f"A driver container loads its own modules, and {sign}.")
+    assert host.driver
+    if sign := driver_container(host):
+        raise NoSafeFixError(f"A driver container loads its own modules, and {sign}.")
     has_uvm = bool(kernel.build and UVM in kernel.build.files) and not kernel.ban_of(UVM)
-    names = [NVIDIA] * (not node.driver.loaded) + [UVM] * has_uvm
+    names = [NVIDIA] * (not host.driver.loaded) + [UVM] * has_uvm
     edits: list[Edit] = [*map(LoadModule, names)]
     # Early in a boot, the driver could take a card before vfio-pci has it.
     # And nvidia-uvm would bring up an nvidia that is blacklisted, and was loaded by hand.
-    if not kernel.cards_for_guests and not kernel.ban_of(NVIDIA):
+    if not kernel.cards_for_virtual_machines and not kernel.ban_of(NVIDIA):
         edits.append(SetBlock(BOOT_FILE, "nvidia\n" + "nvidia-uvm\n" * has_uvm))
-    links = ", and their links in /dev/char," if node.char_links.reason else ""
+    links = ", and their links in /dev/char," if host.char_links.reason else ""
     return [
         *edits,
         Notice(f"Each module's nodes in /dev{links} are made once it is loaded."),
         *DeviceSetup(
-            node.snapshot, node.settings, node.toolkits, node.driver.devices, node.char_links
+            host.snapshot, host.settings, host.toolkits, host.driver.devices, host.char_links
         ).keep(),
     ]

@@ -1,6 +1,6 @@
 """Why modprobe would not bring one of NVIDIA's modules up."""
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.rules.driver.kernel_facts import last_logged, library_version
@@ -38,7 +38,7 @@ def _other_driver(kernel: Kernel) -> Fault | None:
     owners = {
         card: owner
         for card, owner in kernel.card_owners.items()
-        if owner not in ("", NVIDIA) and card not in kernel.cards_for_guests
+        if owner not in ("", NVIDIA) and card not in kernel.cards_for_virtual_machines
     }
     if not owners:
         return None
@@ -58,7 +58,7 @@ def _other_driver(kernel: Kernel) -> Fault | None:
     return Fault(evidence, f"{first} the initramfs{_how(kernel, INITRAMFS)}, drain and reboot.")
 
 
-def not_built(node: Node, kernel: Kernel, module: str) -> Fault | None:
+def not_built(host: HostState, kernel: Kernel, module: str) -> Fault | None:
     if kernel.build is None:
         return Fault(
             f"/lib/modules/{kernel.release} has no modules.dep, so modprobe finds no module.",
@@ -67,7 +67,7 @@ def not_built(node: Node, kernel: Kernel, module: str) -> Fault | None:
     if module in kernel.build.files:
         return None
     others = [one.release for one in kernel.builds if module in one.files]
-    if not (others or kernel.dkms or (node.driver and node.driver.library)):
+    if not (others or kernel.dkms or (host.driver and host.driver.library)):
         return Fault(
             "No NVIDIA driver is installed: there is no module, DKMS source or library.",
             f"Install the driver{_how(kernel, DRIVERS)} from a repository that has it, or the GPU Operator. "
@@ -114,8 +114,8 @@ def out_of_reach(kernel: Kernel) -> Fault | None:
     return None
 
 
-def _signature(node: Node, kernel: Kernel) -> Fault | None:
-    line = last_logged(node, REFUSED_SIGNATURE)
+def _signature(host: HostState, kernel: Kernel) -> Fault | None:
+    line = last_logged(host, REFUSED_SIGNATURE)
     if "unsigned" in line and kernel.build and kernel.build.is_signed:
         line = ""  # The kernel does not name the module, and this one has a signature.
     is_unsigned = kernel.build is not None and kernel.build.is_signed is False
@@ -131,13 +131,13 @@ def _signature(node: Node, kernel: Kernel) -> Fault | None:
     )
 
 
-def _failed_attempt(node: Node) -> Fault | None:
-    if line := last_logged(node, REFUSED_BUILD):
+def _failed_attempt(host: HostState) -> Fault | None:
+    if line := last_logged(host, REFUSED_BUILD):
         return Fault(
             f"The module on disk does not fit this kernel: `{line}`.",
             "Build or install it again for this kernel, then run `modprobe nvidia`.",
         )
-    if not (line := last_logged(node, REFUSED_CARD)):
+    if not (line := last_logged(host, REFUSED_CARD)):
         return None
     return Fault(
         f"The module was tried, and gave up: `{line}`.",
@@ -146,9 +146,9 @@ def _failed_attempt(node: Node) -> Fault | None:
     )
 
 
-def _unfit_libraries(node: Node, kernel: Kernel) -> Fault | None:
-    on_disk, wanted = kernel.build.version if kernel.build else "", library_version(node)
-    if node.driver and node.driver.library and (not on_disk or wanted in ("", on_disk)):
+def _unfit_libraries(host: HostState, kernel: Kernel) -> Fault | None:
+    on_disk, wanted = kernel.build.version if kernel.build else "", library_version(host)
+    if host.driver and host.driver.library and (not on_disk or wanted in ("", on_disk)):
         return None
     libraries = f"the libraries are {wanted}" if wanted else "libnvidia-ml.so.1 is not installed"
     return Fault(
@@ -157,11 +157,11 @@ def _unfit_libraries(node: Node, kernel: Kernel) -> Fault | None:
     )
 
 
-def obstacles(node: Node, kernel: Kernel) -> list[Fault]:
+def obstacles(host: HostState, kernel: Kernel) -> list[Fault]:
     """All of them, so that one reboot is enough."""
     barrier = out_of_reach(kernel)
     if barrier and kernel.is_in_lxc:
         return [barrier]
-    lasting = [not_built(node, kernel, NVIDIA), _other_driver(kernel), banned(kernel, NVIDIA), barrier]
-    of_the_file = [] if lasting[0] else [_signature(node, kernel), _unfit_libraries(node, kernel)]
-    return list(filter(None, lasting + of_the_file)) or list(filter(None, [_failed_attempt(node)]))
+    lasting = [not_built(host, kernel, NVIDIA), _other_driver(kernel), banned(kernel, NVIDIA), barrier]
+    of_the_file = [] if lasting[0] else [_signature(host, kernel), _unfit_libraries(host, kernel)]
+    return list(filter(None, lasting + of_the_file)) or list(filter(None, [_failed_attempt(host)]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 
 NO_PERMISSION = (4, 17)
 DRIVER_NOT_LOADED = (9,)
@@ -14,11 +14,11 @@ OUT_OF_USE = (15, 16)  # Lost, reset required. Of one query among many, the othe
 EXPLAINED = NO_PERMISSION + DRIVER_NOT_LOADED + LIBRARY_NOT_FOUND + VERSION_MISMATCH + HARDWARE
 
 
-def errors_on_host(node: Node) -> Iterator[tuple[int | None, str]]:
-    for what, error in node.driver.nvml.errors() if node.driver else []:
+def errors_on_host(host: HostState) -> Iterator[tuple[int | None, str]]:
+    for what, error in host.driver.nvml.errors() if host.driver else []:
         code = "" if error.code is None else f" (error {error.code})"
         yield error.code, f"{what}: {error.text.rstrip('.')}{code}."
 
 
-def errors_among(node: Node, codes: tuple[int | None, ...]) -> list[str]:
-    return [text for code, text in errors_on_host(node) if code in codes]
+def errors_among(host: HostState, codes: tuple[int | None, ...]) -> list[str]:
+    return [text for code, text in errors_on_host(host) if code in codes]

@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.driver import nvml_errors
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    if node.driver and node.driver.nvml.skipped:
-        raise NotCheckedError(node.driver.nvml.skipped)
-    for code, text in nvml_errors.errors_on_host(node):
+def check(host: HostState) -> Iterator[Fault]:
+    if host.driver and host.driver.nvml.skipped:
+        raise NotCheckedError(host.driver.nvml.skipped)
+    for code, text in nvml_errors.errors_on_host(host):
         if code not in nvml_errors.EXPLAINED:
             yield Fault(text, "Run `nvidia-smi` on the host, and look for NVRM lines in `journalctl -k`.")
 
@@ -23,7 +23,7 @@ RULE = Rule(
     avoid="Restarting the container runtime: the fault is below it, and running pods may lose their GPUs.",
     symptoms=(),
     vague_symptoms=("Failed to initialize NVML", "nvml error", "nvml init failed"),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     in_kind_nodes=False,

@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    driver = node.driver
+def check(host: HostState) -> Iterator[Fault]:
+    driver = host.driver
     if not (driver and driver.loaded and driver.library and driver.nvml.skipped):
         return
-    if node.operator.serves_devices or all(one.state in ("node", "link") for one in driver.devices.nodes):
+    if host.operator.serves_devices or all(one.state in ("node", "link") for one in driver.devices.nodes):
         yield Fault(
             f"NVML could not be asked: {driver.nvml.skipped}.",
             "If nodes are missing, look for `ModifyDeviceFiles: 0` in /proc/driver/nvidia/params, which "
@@ -24,7 +24,7 @@ RULE = Rule(
     sign="`ls /dev/nvidia*` lacks a GPU's node, or `python3 -c 'import ctypes'` fails.",
     remedy="Let the driver make its device nodes, or install Python's whole standard library.",
     symptoms=(),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     in_kind_nodes=False,

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.formats import templates
-from gpunode.model.edits import Edit, NoCureError, SetLink, SetText, StartUnit
+from gpunode.model.edits import Edit, NoSafeFixError, SetLink, SetText, StartUnit
 from gpunode.model.gpu.devices import UNITS
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.reads import Reads
 from gpunode.rules.driver import gpu_health
 from gpunode.rules.rule import Fault, Rule, Severity
@@ -17,18 +17,18 @@ ENABLING_LINKS = tuple(f"{UNITS}/{wanter}.wants/{SERVICE}" for wanter in ("multi
 SLOW_SECONDS = 3
 
 
-def _cure(node: Node) -> list[Edit]:
+def _fix(host: HostState) -> list[Edit]:
     """A unit of its own: a change to the daemon's flags would take a daemon-reload and a restart."""
-    snapshot = node.snapshot
+    snapshot = host.snapshot
     if DAEMON not in snapshot.units:
-        raise NoCureError(f"{DAEMON} is masked or not installed. It comes with the driver's packages.")
+        raise NoSafeFixError(f"{DAEMON} is masked or not installed. It comes with the driver's packages.")
     if not snapshot.program(NVIDIA_SMI).executable:
-        raise NoCureError(f"{NVIDIA_SMI} is not installed.")
+        raise NoSafeFixError(f"{NVIDIA_SMI} is not installed.")
     if snapshot.file(UNIT_FILE).link or not snapshot.is_absent(UNIT_FILE):
-        raise NoCureError(
+        raise NoSafeFixError(
             f"{SERVICE} is there already: look at `systemctl status {SERVICE}`, and restart it."
         )
-    was_off_everywhere = not any(health.persistent for _, health in gpu_health.of(node))
+    was_off_everywhere = not any(health.persistent for _, health in gpu_health.of(host))
     return [
         SetText(UNIT_FILE, templates.render(SERVICE, nvidia_smi=NVIDIA_SMI, turns_off=was_off_everywhere)),
         *(SetLink(link, UNIT_FILE) for link in ENABLING_LINKS if not snapshot.file(link).link),
@@ -38,26 +38,26 @@ def _cure(node: Node) -> list[Edit]:
     ]
 
 
-def _state_of_daemon(node: Node) -> str:
-    unit = node.snapshot.units.get(DAEMON)
+def _state_of_daemon(host: HostState) -> str:
+    unit = host.snapshot.units.get(DAEMON)
     if unit is None:
         return f"There is no {DAEMON}."
     flag = ", with --no-persistence-mode" if "no-persistence-mode" in unit.flags else ""
     return f"{DAEMON} is {unit.active}{flag}."
 
 
-def check(node: Node) -> Iterator[Fault]:
-    off = [gpu for gpu, health in gpu_health.of(node) if health.persistent is False]
-    if node.driver and off:
-        evidence, seconds = f"Persistence mode is off on {gpu_health.named(off)}.", node.driver.nvml.seconds
+def check(host: HostState) -> Iterator[Fault]:
+    off = [gpu for gpu, health in gpu_health.of(host) if health.persistent is False]
+    if host.driver and off:
+        evidence, seconds = f"Persistence mode is off on {gpu_health.named(off)}.", host.driver.nvml.seconds
         severity: Severity | None = None
         if seconds and seconds >= SLOW_SECONDS:
             evidence, severity = f"{evidence} NVML took {seconds:.0f} seconds to start.", "warning"
         if any(
-            re.search("driver (rpc )?error: timed out", one.error or "") for one in node.snapshot.containers
+            re.search("driver (rpc )?error: timed out", one.error or "") for one in host.snapshot.containers
         ):
             evidence, severity = f"{evidence} The toolkit timed out in a test container.", "error"
-        if node.driver.container_root:
+        if host.driver.container_root:
             remedy = "The driver container runs its own nvidia-persistenced: look for it in that pod's log."
             yield Fault(
                 evidence,
@@ -69,16 +69,16 @@ def check(node: Node) -> Iterator[Fault]:
             )
         else:
             yield Fault(
-                f"{evidence} {_state_of_daemon(node)}",
+                f"{evidence} {_state_of_daemon(host)}",
                 f"Have {DAEMON} run at every boot, with persistence mode on.",
-                partial(_cure, node),
+                partial(_fix, host),
                 severity=severity,
                 on_request=True,  # Idle cards then draw more power, and the module cannot be unloaded.
                 breaks="GPU containers fail to start, because the toolkit gives up waiting."
                 if severity == "error"
                 else None,
             )
-    gpu_health.require_answers(node, "persistent")
+    gpu_health.require_answers(host, "persistent")
 
 
 RULE = Rule(
@@ -92,7 +92,7 @@ RULE = Rule(
     avoid="Running `nvidia-smi -pm 1` once by hand: it is gone after the next boot.",
     symptoms=("driver rpc error: timed out", "driver error: timed out"),
     hints=("Persistence Mode : Disabled",),
-    cured="on request",
+    fixed="on request",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

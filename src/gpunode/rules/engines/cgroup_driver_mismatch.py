@@ -3,11 +3,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.formats import toml
-from gpunode.model.edits import Edit, NoCureError, Notice
+from gpunode.model.edits import Edit, NoSafeFixError, Notice
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.installer import restart_advice
 from gpunode.rules.engines import cgroups
 from gpunode.rules.engines.cgroups import Drivers, WithContainerd
@@ -25,10 +25,12 @@ def _as_written(engine: WithContainerd) -> list[Drivers]:
     return list(map(cgroups.as_written, engine.readers)) if isinstance(engine, Containerd) else []
 
 
-def _cure(node: Node, engine: WithContainerd, names: list[str], wanted: bool, in_files: bool) -> list[Edit]:
-    installer, binaries = node.operator.installer, (engine.handlers.get(name, "") for name in names)
+def _fix(
+    host: HostState, engine: WithContainerd, names: list[str], wanted: bool, in_files: bool
+) -> list[Edit]:
+    installer, binaries = host.operator.installer, (engine.handlers.get(name, "") for name in names)
     if in_files and installer and any(posixpath.dirname(one).endswith("/toolkit") for one in binaries):
-        raise NoCureError(
+        raise NoSafeFixError(
             "The GPU Operator writes these handlers, with the options that runc has at the time. "
             f"Once runc's are right, {restart_advice(installer.pod)}."
         )
@@ -36,7 +38,7 @@ def _cure(node: Node, engine: WithContainerd, names: list[str], wanted: bool, in
     if engine.live and not cgroups.as_running(engine.live).unlike(wanted):
         return edits  # Only its next start would have been wrong.
     if engine.how == "watch":
-        raise NoCureError(f"Restart {engine.unit_name}.")
+        raise NoSafeFixError(f"Restart {engine.unit_name}.")
     users = engine.workloads if "runc" in names else [one for one in engine.workloads if one.toolkit]
     if pods := sorted({one.name.rpartition("/")[0] for one in users if one.namespace == "k8s.io"}):
         edits.append(
@@ -45,8 +47,8 @@ def _cure(node: Node, engine: WithContainerd, names: list[str], wanted: bool, in
     return [*edits, *engine.activate({})]
 
 
-def _fault(node: Node, engine: WithContainerd, drivers: Drivers, in_files: bool) -> Fault | None:
-    kubelet, runc = cgroups.kubelet_uses_systemd(node, engine), drivers.of.get("runc")
+def _fault(host: HostState, engine: WithContainerd, drivers: Drivers, in_files: bool) -> Fault | None:
+    kubelet, runc = cgroups.kubelet_uses_systemd(host, engine), drivers.of.get("runc")
     wanted = bool(runc) if kubelet is None else kubelet
     names = drivers.unlike(wanted)
     if not names or (kubelet is None and "runc" not in drivers.of):
@@ -69,14 +71,14 @@ def _fault(node: Node, engine: WithContainerd, drivers: Drivers, in_files: bool)
             severity="warning",
             breaks="Pods may be killed, or fail to start, on whichever handler differs from the kubelet.",
         )
-    is_fatal = not (wanted and cgroups.has_cgroup_v1(node.snapshot))
+    is_fatal = not (wanted and cgroups.has_cgroup_v1(host.snapshot))
     # Some turn it off so that a daemon-reload leaves their containers the GPUs.
     may_be_meant = any(drivers.of[name] is False for name in names)
     change = f"Set SystemdCgroup = {toml.literal(wanted)} in the options of {' and '.join(names)}, restart"
     return Fault(
         evidence,
         f"{change if in_files else 'Restart'} {engine.unit_name}, and recreate the pods.",
-        partial(_cure, node, engine, names, wanted, in_files),
+        partial(_fix, host, engine, names, wanted, in_files),
         None if is_fatal else "warning",
         on_request=runc_too or may_be_meant or not is_fatal,
         breaks=None
@@ -85,14 +87,14 @@ def _fault(node: Node, engine: WithContainerd, drivers: Drivers, in_files: bool)
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, WithContainerd):
             continue
         written = _as_written(engine)
         views = [(drivers, True) for drivers in written]
         views += [(cgroups.as_running(engine.live), not written)] if engine.live else []
-        if fault := next(filter(None, (_fault(node, engine, *view) for view in views)), None):
+        if fault := next(filter(None, (_fault(host, engine, *view) for view in views)), None):
             yield fault
 
 
@@ -109,7 +111,7 @@ RULE = Rule(
     symptoms=('expected cgroupsPath to be of format "slice:prefix:name" for systemd cgroups',),
     vague_symptoms=("Pod sandbox changed, it will be killed and re-created",),
     hints=("SystemdCgroup = false", "slice:cri-containerd", "CrashLoopBackOff"),
-    cured="yes; on request where it is set to false, where runc must change too, or on cgroup v1",
+    fixed="yes; on request where it is set to false, where runc must change too, or on cgroup v1",
     check=check,
     parts=("runtime",),
     reads=cgroups.READS,

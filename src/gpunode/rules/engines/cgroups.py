@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gpunode.formats import toml
-from gpunode.model.edits import Edit, NoCureError, SetToml
+from gpunode.model.edits import Edit, NoSafeFixError, SetToml
 from gpunode.model.engine import RUNC_SHIM, is_nvidia, runtimes_key
 from gpunode.model.engines.containerd import handlers as containerd_handlers
 from gpunode.model.engines.containerd.config import RUNTIMES, Config
@@ -15,7 +15,7 @@ from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.template import Template
 from gpunode.model.engines.k3s.template_edits import Rework
 from gpunode.model.engines.kubelet_cgroups import POD_CGROUPS, uses_systemd
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import Cri, Snapshot
 from gpunode.model.snapshot.reads import Reads
 
@@ -68,17 +68,17 @@ def has_cgroup_v1(snapshot: Snapshot) -> bool:
     return snapshot.live and snapshot.changed_at(_ONLY_IN_V1) is not None
 
 
-def kubelet_uses_systemd(node: Node, engine: WithContainerd) -> bool | None:
+def kubelet_uses_systemd(host: HostState, engine: WithContainerd) -> bool | None:
     """None if no kubelet is known to use this engine, or if it has had both drivers since the boot."""
-    snapshot = node.snapshot
-    if not snapshot.live or (isinstance(engine, Containerd) and not _serves_the_kubelet(node, engine)):
+    snapshot = host.snapshot
+    if not snapshot.live or (isinstance(engine, Containerd) and not _serves_the_kubelet(host, engine)):
         return None
     return uses_systemd(snapshot)
 
 
-def _serves_the_kubelet(node: Node, engine: Containerd) -> bool:
-    unit = node.snapshot.units.get("kubelet.service")
-    is_alone = node.installed == [engine] and not node.settings.runtimes
+def _serves_the_kubelet(host: HostState, engine: Containerd) -> bool:
+    unit = host.snapshot.units.get("kubelet.service")
+    is_alone = host.installed == [engine] and not host.settings.runtimes
     has_pods = any(workload.namespace == "k8s.io" for workload in engine.workloads)
     return unit is not None and unit.meant_to_run and (is_alone or has_pods)
 
@@ -93,14 +93,16 @@ def set_driver(engine: WithContainerd, handler: str, is_systemd: bool) -> list[E
     if engine.how == "watch":
         # Its health check could not tell the daemon on the old files from the one that follows.
         paths = " and ".join(edit.path for edit in edits if isinstance(edit, SetToml))
-        raise NoCureError(f"Set it in {paths} by hand; {engine.name} then restarts its containerd by itself.")
+        raise NoSafeFixError(
+            f"Set it in {paths} by hand; {engine.name} then restarts its containerd by itself."
+        )
     return placed
 
 
 def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]:
     imports, template, path = engine.imports, engine.template, engine.template_path
     if handler == "runc":
-        raise NoCureError(
+        raise NoSafeFixError(
             f"Take cgroup-driver out of kubelet-arg, and any fixed SystemdCgroup out of {path}."
         )
     if handler in imports.handlers:
@@ -110,10 +112,10 @@ def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]
     if handler in template.users_handlers and _with_runcs_driver(handler, template) != template.text:
         return [Rework(path, change=partial(_with_runcs_driver, handler))]
     if handler in template.users_handlers or not template.extends_base:
-        raise NoCureError(
+        raise NoSafeFixError(
             f"In {path}, give {handler} the same SystemdCgroup as runc, then restart {engine.unit_name}."
         )
-    raise NoCureError(
+    raise NoSafeFixError(
         f"Upgrade {engine.name}: only since October 2023 do the runtimes that it detects get it."
     )
 

@@ -4,27 +4,27 @@ from functools import partial
 from gpunode.model import kind
 from gpunode.model.edits import Edit
 from gpunode.model.engine import Engine, is_nvidia
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import impact
 from gpunode.rules.engines.handlers import refuse_default
 from gpunode.rules.rule import Fault, Rule
 
 
-def _cure(node: Node, engine: Engine) -> list[Edit]:
-    refuse_default(node, engine, is_wanted=False)
+def _fix(host: HostState, engine: Engine) -> list[Edit]:
+    refuse_default(host, engine, is_wanted=False)
     return [*engine.set_default(None), *engine.activate_default(None), *impact.by_plain_default(engine)]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
-        is_unwanted = node.settings.default_runtime is False and engine is not kind.engine_of(node)
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
+        is_unwanted = host.settings.default_runtime is False and engine is not kind.engine_of(host)
         if is_unwanted and engine.defaults_to_toolkit:
             name = engine.default_handler
             runs = "" if is_nvidia(name) else f", which runs {engine.handlers.get(name) or 'the toolkit'}"
             yield Fault(
                 f"The default runtime of {engine.name} is {'the handler ' * bool(runs)}{name}{runs}.",
                 "Go back to runc. GPU pods then need runtimeClassName: nvidia.",
-                partial(_cure, node, engine),
+                partial(_fix, host, engine),
             )
 
 
@@ -39,7 +39,7 @@ RULE = Rule(
     avoid="Changing the default first: GPU pods that name no handler lose the driver's files at their next "
     "start.",
     symptoms=(),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

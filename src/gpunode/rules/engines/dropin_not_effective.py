@@ -5,11 +5,11 @@ from functools import partial
 from gpunode.errors import FileError
 from gpunode.formats import toml
 from gpunode.model.engine import CRI_TABLES, NVIDIA, is_nvidia
-from gpunode.model.engines.containerd.config import ConfigFile, Layer, globs_from_working_folder
+from gpunode.model.engines.containerd.config import ConfigFile, Layer, globs_from_working_directory
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, RUNTIMES, Containerd
 from gpunode.model.engines.containerd.state import DROP_INS
 from gpunode.model.engines.crio.engine import Crio
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.engines.handlers import missing_handlers, set_and_activate
 from gpunode.rules.rule import Fault, Rule, Severity
 
@@ -19,14 +19,14 @@ def _nvidia_layer(file: ConfigFile) -> Layer | None:
     return next((one for one in layers if toml.lookup(one.table, (*RUNTIMES, NVIDIA)) is not None), None)
 
 
-def _unread_drop_ins(node: Node) -> Iterator[Layer]:
-    engines = [engine for engine in node.engines if isinstance(engine, Containerd)]
+def _unread_drop_ins(host: HostState) -> Iterator[Layer]:
+    engines = [engine for engine in host.engines if isinstance(engine, Containerd)]
     read = {file.path for engine in engines for file in engine.config.files}
-    listings = node.snapshot.listings  # A snapshot stored earlier has not looked there.
+    listings = host.snapshot.listings  # A snapshot stored earlier has not looked there.
     for path in (path for pattern in DROP_INS if pattern in listings for path in listings[pattern].paths):
         with contextlib.suppress(FileError):  # Nothing rests on it.
             if path not in read and (
-                layer := _nvidia_layer(ConfigFile(path, node.snapshot.parsed(path, toml.parse)))
+                layer := _nvidia_layer(ConfigFile(path, host.snapshot.parsed(path, toml.parse)))
             ):
                 yield layer
 
@@ -35,15 +35,15 @@ def _why_unread(engine: Containerd, path: str) -> str:
     config = engine.config
     has_relative_pattern = any("*" in name and name[0] != "/" for name in config.root.data.get("imports", []))
     cause = f"{path} declares the nvidia handler, but no imports line of {engine.config_path} leads to it."
-    if has_relative_pattern and config.knows_release and globs_from_working_folder(config.release):
-        cause += f" containerd {config.release} takes a relative pattern from {engine.folder}."
+    if has_relative_pattern and config.knows_release and globs_from_working_directory(config.release):
+        cause += f" containerd {config.release} takes a relative pattern from {engine.directory}."
     return cause
 
 
-def _fault(node: Node, engine: Containerd, lost: Layer, cause: str) -> Fault | None:
+def _fault(host: HostState, engine: Containerd, lost: Layer, cause: str) -> Fault | None:
     """None if nothing is lost by it. Making the file count would change more than the handler."""
     loses_default = is_nvidia(str(toml.lookup(lost.table, DEFAULT_NAME))) and not (
-        engine.defaults_to_toolkit or node.settings.default_runtime is not None
+        engine.defaults_to_toolkit or host.settings.default_runtime is not None
     )
     about_default = " Its default runtime is not in force; set gpu_default_runtime." * loses_default
     if NVIDIA in engine.handlers:
@@ -57,25 +57,25 @@ def _fault(node: Node, engine: Containerd, lost: Layer, cause: str) -> Fault | N
             if loses_default
             else None
         )
-    toolkit, missing = node.toolkit_of(engine), missing_handlers(node, engine)
+    toolkit, missing = host.toolkit_of(engine), missing_handlers(host, engine)
     is_ours = missing and toolkit and not toolkit.is_operators
     severity: Severity = "error" if is_ours else "warning"
-    cure = partial(set_and_activate, engine, missing) if is_ours else None
+    fix = partial(set_and_activate, engine, missing) if is_ours else None
     evidence = f"{cause} So {engine.name} lacks it."
     return Fault(
         evidence,
         f"Declare it in {engine.source}, which counts.{about_default}",
-        cure,
+        fix,
         severity,
         breaks="Pods that name the nvidia handler do not start.",
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         for path in engine.idle_drop_ins if isinstance(engine, Crio) else []:
             yield Fault(
-                f"{path} is about nvidia, but CRI-O does not read that folder. "
+                f"{path} is about nvidia, but CRI-O does not read that directory. "
                 "Toolkit 1.18.0 to 1.19.0 wrote there.",
                 "Remove it once CRI-O has the handler. A default runtime in it needs gpu_default_runtime.",
                 severity="advice" if NVIDIA in engine.handlers else "warning",
@@ -86,8 +86,8 @@ def check(node: Node) -> Iterator[Fault]:
         if not isinstance(engine, Containerd):
             continue
         config = engine.config
-        # The others have folders of their own.
-        for layer in _unread_drop_ins(node) if engine.name == Containerd.name else ():
+        # The others have directories of their own.
+        for layer in _unread_drop_ins(host) if engine.name == Containerd.name else ():
             cause = _why_unread(engine, layer.file.path)
             idle = Fault(
                 cause,
@@ -95,7 +95,7 @@ def check(node: Node) -> Iterator[Fault]:
                 severity="advice",
                 breaks="Nothing. An edit of that file has no effect.",
             )
-            yield _fault(node, engine, layer, cause) or idle
+            yield _fault(host, engine, layer, cause) or idle
         for file in config.files if config.layers and not config.merges_deeply else ():
             last, wiped = config.layers[-1].file, _nvidia_layer(file)
             if wiped and wiped.dialect == config.dialect and file is not last:
@@ -103,7 +103,7 @@ def check(node: Node) -> Iterator[Fault]:
                     f"{file.path} declares the nvidia handler, but on containerd 1.x "
                     f"the import {last.path} replaces its whole CRI table."
                 )
-                if fault := _fault(node, engine, wiped, cause):
+                if fault := _fault(host, engine, wiped, cause):
                     yield fault
 
 
@@ -119,7 +119,7 @@ RULE = Rule(
     symptoms=('no runtime for "nvidia" is configured', "failed to find runtime handler nvidia"),
     vague_symptoms=("could not load NVML library",),
     hints=("/etc/containerd/config.d", "/etc/crio/conf.d"),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.errors import BadFileError
-from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engine import NVIDIA, Engine
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.containers import failures
 from gpunode.rules.engines.handlers import missing_handlers, refuse_default, refuse_new_handler
 from gpunode.rules.rule import Fault, Rule
@@ -12,28 +12,28 @@ from gpunode.rules.rule import Fault, Rule
 PLUGIN_CONTAINER = "nvidia-device-plugin-ctr"  # In NVIDIA's chart and in its static manifest.
 
 
-def cure(node: Node, engine: Engine) -> list[Edit]:
-    toolkit = node.toolkit_of(engine)
+def fix(host: HostState, engine: Engine) -> list[Edit]:
+    toolkit = host.toolkit_of(engine)
     if toolkit is None:
-        raise NoCureError("Install the toolkit first: every container would need it.")
-    refuse_default(node, engine, is_wanted=True)
-    if node.nvml_hangs:
-        raise NoCureError("NVML hangs, so nothing could show that containers would still start.")
+        raise NoSafeFixError("Install the toolkit first: every container would need it.")
+    refuse_default(host, engine, is_wanted=True)
+    if host.nvml_hangs:
+        raise NoSafeFixError("NVML hangs, so nothing could show that containers would still start.")
     try:
         _ = toolkit.config
     except BadFileError:
-        raise NoCureError(f"Mend {toolkit.config_path} first: it would fail every container.") from None
-    missing = missing_handlers(node, engine)
-    if node.snapshot.live and not engine.locate(engine.handlers.get(NVIDIA, "")):
+        raise NoSafeFixError(f"Fix {toolkit.config_path} first: it would fail every container.") from None
+    missing = missing_handlers(host, engine)
+    if host.snapshot.live and not engine.locate(engine.handlers.get(NVIDIA, "")):
         missing[NVIDIA] = toolkit.binary  # Even under gpu_only: a broken default would fail every pod.
     if missing:
-        refuse_new_handler(node, engine)
+        refuse_new_handler(host, engine)
     edits = engine.set_handlers(missing) if missing else []
     return [*edits, *engine.set_default(NVIDIA), *engine.activate_default(NVIDIA)]
 
 
-def _plugins_under_runc(node: Node, engine: Engine) -> list[str]:
-    if NVIDIA not in engine.handlers or engine.defaults_to_toolkit or node.operator.installer:
+def _plugins_under_runc(host: HostState, engine: Engine) -> list[str]:
+    if NVIDIA not in engine.handlers or engine.defaults_to_toolkit or host.operator.installer:
         return []
     return [
         one.name
@@ -43,14 +43,14 @@ def _plugins_under_runc(node: Node, engine: Engine) -> list[str]:
 
 
 def _await_setting() -> list[Edit]:
-    raise NoCureError("The default runtime is changed only on request: set gpu_default_runtime=true.")
+    raise NoSafeFixError("The default runtime is changed only on request: set gpu_default_runtime=true.")
 
 
-def _of_failed_pods(node: Node, engine: Engine, failed: list[failures.Failing]) -> Fault:
+def _of_failed_pods(host: HostState, engine: Engine, failed: list[failures.Failing]) -> Fault:
     assert engine.live
     every_pod = (
         "Set gpu_default_runtime=true and apply again, or give"
-        if node.settings.default_runtime is None
+        if host.settings.default_runtime is None
         else "Give"
     )
     is_gone = all(one.failure.handler is None for one in failed)
@@ -60,31 +60,31 @@ def _of_failed_pods(node: Node, engine: Engine, failed: list[failures.Failing]) 
         f"under {engine.live.default}, the default runtime of {engine.name}, which adds none of those files."
         + doubt,
         f"{every_pod} the pod `runtimeClassName: nvidia`. Then recreate the pod. {failures.ENDS}",
-        _await_setting if node.settings.default_runtime is None else None,
+        _await_setting if host.settings.default_runtime is None else None,
         breaks="GPU pods that name no RuntimeClass have no nvidia-smi, NVML or libcuda.",
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    under_runc = [one for one in failures.current(node) if failures.ran_under_runc(node, one)]
-    for engine in node.engines:
-        if node.settings.default_runtime and engine.wanted_handlers and not engine.defaults_to_toolkit:
+def check(host: HostState) -> Iterator[Fault]:
+    under_runc = [one for one in failures.current(host) if failures.ran_under_runc(host, one)]
+    for engine in host.engines:
+        if host.settings.default_runtime and engine.wanted_handlers and not engine.defaults_to_toolkit:
             yield Fault(
                 f"The default runtime of {engine.name} is {engine.default_handler}, so pods that name no "
                 "RuntimeClass get none of the driver's files.",
                 "Make nvidia the default, then recreate the GPU pods and the device plugin's.",
-                partial(cure, node, engine),
+                partial(fix, host, engine),
             )
         elif failed := [one for one in under_runc if one.engine is engine]:
-            if not node.settings.default_runtime:  # Otherwise it is runtime-restart-pending.
-                yield _of_failed_pods(node, engine, failed)
-        elif plugins := _plugins_under_runc(node, engine):
+            if not host.settings.default_runtime:  # Otherwise it is runtime-restart-pending.
+                yield _of_failed_pods(host, engine, failed)
+        elif plugins := _plugins_under_runc(host, engine):
             yield Fault(
                 f"The device plugin {plugins[0]} runs without the toolkit: it names no handler, "
                 f"and the default runtime of {engine.name} is {engine.default_handler}.",
                 "If the Node offers no nvidia.com/gpu, "
                 "give the plugin and the GPU pods runtimeClassName: nvidia"
-                + (", or set gpu_default_runtime=true." if node.settings.default_runtime is None else "."),
+                + (", or set gpu_default_runtime=true." if host.settings.default_runtime is None else "."),
                 severity="warning",  # A plugin that mounts the driver's root finds NVML by itself.
                 breaks="Unless the plugin mounts the driver's root, it cannot load NVML and the Node "
                 "offers no GPU.",
@@ -127,7 +127,7 @@ RULE = Rule(
         "libcuda.so.1: cannot open shared object file",
     ),
     hints=("Default Runtime: runc", "k8s-device-plugin", 'default_runtime_name = "runc"'),
-    cured="with `gpu_default_runtime=true`",
+    fixed="with `gpu_default_runtime=true`",
     check=check,
     parts=("runtime",),
 )

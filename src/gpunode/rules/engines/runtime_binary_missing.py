@@ -2,26 +2,26 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.engine import is_nvidia
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit.install import BINARIES, search
 from gpunode.rules.engines.handlers import set_and_activate
 from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
+def check(host: HostState) -> Iterator[Fault]:
     lacks_toolkit = False
-    for engine in node.engines:
+    for engine in host.engines:
         default = engine.default_handler
-        has_other_name = node.snapshot.live and engine.defaults_to_toolkit and not is_nvidia(default)
+        has_other_name = host.snapshot.live and engine.defaults_to_toolkit and not is_nvidia(default)
         if has_other_name and not engine.locate(named := engine.handlers[default]):
             yield Fault(
                 f"The default runtime of {engine.name} names {named}, which is not an executable.",
                 f"Install the toolkit there, or correct that path in {engine.source}.",
                 breaks="Every container that names no handler fails to start, with or without a GPU.",
             )
-        toolkit = node.toolkit_of(engine)
-        if toolkit is None or not search(node.snapshot, [toolkit.folder]):
+        toolkit = host.toolkit_of(engine)
+        if toolkit is None or not search(host.snapshot, [toolkit.directory]):
             lacks_toolkit = True
             continue  # That is toolkit-not-installed.
         broken = {
@@ -45,13 +45,13 @@ def check(node: Node) -> Iterator[Fault]:
                 breaks="Containers on that handler fail to start. The other handlers work.",
             )
             continue
-        installer = node.operator.installer
+        installer = host.operator.installer
         remedy = "Point it at " + " and ".join(repointed.values()) + "."
         if toolkit.is_operators or (installer and installer.file_of(engine)):
             remedy += " The GPU Operator may write the old path back; check toolkit.installDir in its chart."
         yield Fault(evidence, remedy, partial(set_and_activate, engine, repointed), repoints=True)
     if lacks_toolkit:
-        require_programs(node, "the toolkit's binaries")
+        require_programs(host, "the toolkit's binaries")
 
 
 RULE = Rule(
@@ -70,7 +70,7 @@ RULE = Rule(
         '"nvidia-container-runtime-hook": executable file not found in $PATH',
     ),
     hints=("exit status 127",),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

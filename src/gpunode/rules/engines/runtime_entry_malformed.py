@@ -6,42 +6,42 @@ from gpunode.model.engine import NVIDIA, RUNC_SHIM
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X, may_be_toolkit
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit.install import PACKAGED_BINARY
 from gpunode.rules.engines.handlers import set_and_activate
 from gpunode.rules.rule import Fault, Rule
 
 
-def _cure(engine: Containerd | Embedded, in_file: bool, running: bool) -> list[Edit]:
+def _fix(engine: Containerd | Embedded, in_file: bool, running: bool) -> list[Edit]:
     edits = engine.set_shim(NVIDIA) if in_file else []
     return edits + (engine.activate({NVIDIA: ""}) if running else [])
 
 
-def _meant_binary(node: Node, engine: Containerd | Embedded) -> str | None:
+def _meant_binary(host: HostState, engine: Containerd | Embedded) -> str | None:
     if engine.locate(engine.handlers[NVIDIA]):
         return engine.handlers[NVIDIA]
-    toolkit = node.toolkit_of(engine)
+    toolkit = host.toolkit_of(engine)
     if toolkit and engine.locate(toolkit.binary):
         return toolkit.binary
-    if node.snapshot.live:
+    if host.snapshot.live:
         return None
     # A tree may hold only configuration.
     names = [engine.handlers[NVIDIA], *engine.binary_names_of(NVIDIA).values()]
     return next((name for name in names if may_be_toolkit(name)), PACKAGED_BINARY)
 
 
-def _binary_faults(node: Node, engine: Containerd | Embedded) -> Iterator[Fault]:
-    if NVIDIA not in engine.handlers or (meant := _meant_binary(node, engine)) is None:
+def _binary_faults(host: HostState, engine: Containerd | Embedded) -> Iterator[Fault]:
+    if NVIDIA not in engine.handlers or (meant := _meant_binary(host, engine)) is None:
         return
     names, in_force = engine.binary_names_of(NVIDIA), engine.handlers[NVIDIA]
-    cure = partial(set_and_activate, engine, {NVIDIA: meant})
+    fix = partial(set_and_activate, engine, {NVIDIA: meant})
     if len(set(names.values())) > 1:
         works = engine.config.knows_release and in_force == meant
         written = " and ".join(f"{key} = {value}" for key, value in names.items())
         yield Fault(
             f"The nvidia handler has {written}. containerd 1.x goes by the first, and 2.x by the last.",
             f"Set each to {meant}.",
-            cure,
+            fix,
             "warning" if works else None,
             on_request=works,
             breaks="Nothing now. The other major version of containerd would run the other binary."
@@ -52,12 +52,12 @@ def _binary_faults(node: Node, engine: Containerd | Embedded) -> Iterator[Fault]
         yield Fault(
             "The nvidia handler runs plain runc: no BinaryName under its options names the toolkit.",
             f"Set it to {meant}.",
-            cure,
+            fix,
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, Containerd | Embedded):
             continue
         live = engine.live.handlers.get(NVIDIA) if engine.live else None
@@ -66,8 +66,8 @@ def check(node: Node) -> Iterator[Fault]:
         if in_file or running:
             shim = live.shim if live and running else engine.shim_of(NVIDIA)
             fault = f"the runtime_type {shim}, which containerd 2 lacks" if shim else "no runtime_type"
-            cure = partial(_cure, engine, in_file, running)
-            yield Fault(f"The nvidia handler has {fault}.", f"Use {RUNC_SHIM}.", cure)
+            fix = partial(_fix, engine, in_file, running)
+            yield Fault(f"The nvidia handler has {fault}.", f"Use {RUNC_SHIM}.", fix)
         elif engine.shim_of(NVIDIA) in SHIMS_OF_1X:
             yield Fault(
                 f"The nvidia handler runs on {engine.shim_of(NVIDIA)}, which containerd 2 lacks.",
@@ -75,8 +75,8 @@ def check(node: Node) -> Iterator[Fault]:
                 severity="advice",
                 breaks="Nothing now. On containerd 2, pods of the nvidia handler will not start.",
             )
-        yield from _binary_faults(node, engine)
-        if engine.default_is_undeclared and not node.settings.default_runtime:
+        yield from _binary_faults(host, engine)
+        if engine.default_is_undeclared and not host.settings.default_runtime:
             yield Fault(
                 f"default_runtime_name is {engine.default_handler}, which no table declares.",
                 "Correct it before containerd restarts: its CRI plugin would not load.",
@@ -99,7 +99,7 @@ RULE = Rule(
         'runtime "io.containerd.runc.v1" binary not installed',
         "conmon executable file not found in $PATH",
     ),
-    cured="yes; on request for a second BinaryName that is not in force",
+    fixed="yes; on request for a second BinaryName that is not in force",
     check=check,
     parts=("runtime",),
 )

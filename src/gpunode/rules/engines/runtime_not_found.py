@@ -2,44 +2,44 @@ from collections.abc import Iterator
 
 from gpunode.model.engines import presence
 from gpunode.model.engines.podman import PROGRAMS
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    installed = {engine.name for engine in node.installed}
+def check(host: HostState) -> Iterator[Fault]:
+    installed = {engine.name for engine in host.installed}
     installed |= {"kind"} if "docker" in installed else set()  # The host is readied before any cluster.
-    for name in node.settings.runtimes or ():
+    for name in host.settings.runtimes or ():
         if name not in installed:
             yield Fault(
                 f"gpu_runtimes names {name}, which is not installed.", "Install it, or unset gpu_runtimes."
             )
     # Other rules tell of a Docker that is left alone, and of a named containerd whose CRI is off.
-    is_told = "docker" in installed or "containerd" in (node.settings.runtimes or ())
-    found = node.engines or node.file_problems or is_told
-    if not found and installed.issuperset(node.settings.runtimes or ()):
-        is_asked_for = node.settings.runtimes or node.settings.default_runtime
-        handed_on = [engine.name for engine in node.engines_without_pods]
+    is_told = "docker" in installed or "containerd" in (host.settings.runtimes or ())
+    found = host.engines or host.file_problems or is_told
+    if not found and installed.issuperset(host.settings.runtimes or ()):
+        is_asked_for = host.settings.runtimes or host.settings.default_runtime
+        handed_on = [engine.name for engine in host.engines_without_pods]
         yield Fault(
             f"{' and '.join(handed_on)} here runs no pods itself, and their engine "
             "is not one that gpunode knows."
             if handed_on
             else "No engine that gpunode knows is in use.",
             "Only the toolkit and the device nodes are looked after on this host.",
-            severity="error" if is_asked_for else "warning" if node.snapshot.live else "advice",
+            severity="error" if is_asked_for else "warning" if host.snapshot.live else "advice",
             breaks="The engine that runs this host's containers, if there is one, is neither "
             "configured nor checked.",
         )
-    survey = node.snapshot.gpu_containers
+    survey = host.snapshot.gpu_containers
     has_podman = any(
-        program.executable for path, program in node.snapshot.programs.items() if path in PROGRAMS
+        program.executable for path, program in host.snapshot.programs.items() if path in PROGRAMS
     )
     if (
         survey
         and survey.podman_use
         and has_podman
         and "podman" not in installed
-        and not node.settings.runtimes
+        and not host.settings.runtimes
     ):
         raise NotCheckedError(
             "Podman is used here too, with no sign of GPU work; to have it checked, add it to gpu_runtimes"
@@ -54,7 +54,7 @@ RULE = Rule(
     sign="`gpunode doctor` without `gpu_runtimes` shows what it finds by itself.",
     remedy="Install the engine, or correct `gpu_runtimes`.",
     symptoms=(),
-    cured="no",
+    fixed="no",
     check=check,
     parts=("runtime",),
     reads=presence.READS,

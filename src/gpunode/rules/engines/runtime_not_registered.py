@@ -3,36 +3,36 @@ from functools import partial
 
 from gpunode.model.edits import Edit
 from gpunode.model.engine import NVIDIA, Engine
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.engines.handlers import is_needed, missing_handlers, refuse_new_handler, set_and_activate
 from gpunode.rules.rule import Fault, Rule
 
 
-def _cure(node: Node, engine: Engine, missing: dict[str, str]) -> list[Edit]:
-    refuse_new_handler(node, engine)
+def _fix(host: HostState, engine: Engine, missing: dict[str, str]) -> list[Edit]:
+    refuse_new_handler(host, engine)
     return set_and_activate(engine, missing)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
-        missing = missing_handlers(node, engine)
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
+        missing = missing_handlers(host, engine)
         if not missing:
             continue
         names = " or ".join(f'"{name}"' for name in missing)
         evidence = f"{engine.name} gets no {names} runtime from {engine.source}."
         additions = (f'an "{name}" runtime that runs {binary}' for name, binary in missing.items())
-        remedy, cure = f"Add {' and '.join(additions)}.", partial(_cure, node, engine, missing)
+        remedy, fix = f"Add {' and '.join(additions)}.", partial(_fix, host, engine, missing)
         if NVIDIA in missing:
-            yield Fault(evidence, remedy, cure)
+            yield Fault(evidence, remedy, fix)
             continue
-        is_in_use = any(is_needed(node, engine, name) for name in missing)
+        is_in_use = any(is_needed(host, engine, name) for name in missing)
         # It costs no restart of its own where the engine needs one for nvidia, or for a new default.
         lacks_nvidia = engine.live is None or NVIDIA not in engine.live.handlers
-        comes_along = lacks_nvidia or (node.settings.default_runtime and not engine.defaults_to_toolkit)
+        comes_along = lacks_nvidia or (host.settings.default_runtime and not engine.defaults_to_toolkit)
         yield Fault(
             evidence if is_in_use else f"{evidence} No pod has lately asked for it.",
             remedy,
-            cure,
+            fix,
             severity=None if is_in_use else "advice",
             on_request=not (is_in_use or comes_along),
             breaks=f"Pods that name the {names} runtime do not start. Other pods are not affected.",
@@ -56,7 +56,7 @@ RULE = Rule(
         'RuntimeHandler "nvidia" not supported',
     ),
     vague_symptoms=("Insufficient nvidia.com/gpu",),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if engine.is_down:
             state = f"{engine.unit_name} is {engine.unit.active}, and " if engine.unit else ""
             yield Fault(
-                f"{state}{engine.socket} gives no status: {node.snapshot.cri(engine.address).error}.",
+                f"{state}{engine.socket} gives no status: {host.snapshot.cri(engine.address).error}.",
                 f"See why with `journalctl -u {engine.unit_name}`, and start it. "
                 "gpunode restarts an engine only to make a change.",
             )
@@ -21,8 +21,8 @@ RULE = Rule(
     meaning="The engine's socket does not answer, so it runs no new pod.",
     breaks="No container starts or stops, and a kubelet's Node goes NotReady.",
     sign="`systemctl status` of the engine shows it stopped or failed, and its journal says why.",
-    remedy="Mend what the journal names, and start it.",
-    avoid="Deleting its state folder or its config to get it up: images, volumes and settings go.",
+    remedy="Fix what the journal names, and start it.",
+    avoid="Deleting its state directory or its config to get it up: images, volumes and settings go.",
     symptoms=(),
     vague_symptoms=(
         "dial unix /*/containerd/containerd.sock: connect: no such file or directory",
@@ -31,7 +31,7 @@ RULE = Rule(
         "crio.sock: connect: connection refused",
         "Cannot connect to the Docker daemon at unix:///var/run/docker.sock",
     ),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     parts=("runtime",),

@@ -9,7 +9,7 @@ from gpunode.model.engines.containerd.engine import RUNTIMES, Containerd
 from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X
 from gpunode.model.engines.k3s.state import K3sState
 from gpunode.model.engines.k3s.statements import COMPUTED
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import HandlerParts
 from gpunode.model.toolkit.install import BINARIES
 from gpunode.onhost.engines.handler_parts import KEYS, shim_paths
@@ -43,7 +43,7 @@ def _missing_shim(engine: Engine, parts: HandlerParts, handler: Handler) -> str:
     named = handler["runtime_path"] or handler["runtime_type"]
     if not named or named in SHIMS_OF_1X:
         return ""  # That is runtime-entry-malformed, or the runtime built into containerd 1.
-    paths = shim_paths(handler, [*parts.shim_folders, *engine.search_path])
+    paths = shim_paths(handler, [*parts.shim_directories, *engine.search_path])
     if any(engine.snapshot.program(path).executable for path in paths):
         return ""
     if named.startswith("/"):
@@ -82,12 +82,12 @@ def _of_gpu_handler(engine: Engine, parts: HandlerParts, name: str, then: Handle
         if not is_runcs and (lack := _missing_shim(engine, parts, handler)) and lack not in said:
             said.add(lack)
             remedy = f"Set its runtime_type to {RUNC_SHIM}, with no runtime_path."
-            cure = None
+            fix = None
             if not engine.locate(engine.handlers.get(name, "")) or not is_nvidia(name):
                 remedy = "Install that shim, or correct the handler."
             elif isinstance(engine, Containerd | Embedded) and then and not then["runtime_path"]:
-                cure = partial(_use_runcs_shim, engine, name, is_running)
-            yield Fault(f"{subject} {lack}.", remedy, cure, on_request=not is_running)
+                fix = partial(_use_runcs_shim, engine, name, is_running)
+            yield Fault(f"{subject} {lack}.", remedy, fix, on_request=not is_running)
         for lack in _missing_plugins(engine, parts, handler, is_running):
             if lack not in said:
                 said.add(lack)
@@ -124,9 +124,9 @@ def _of_engine(engine: Engine, parts: HandlerParts) -> Iterator[Fault]:
             )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    engines = [one for one in node.engines if isinstance(one, Containerd | Embedded | K3sState)]
-    answers = {one: node.snapshot.handler_parts.get(one.address) for one in engines if one.live}
+def check(host: HostState) -> Iterator[Fault]:
+    engines = [one for one in host.engines if isinstance(one, Containerd | Embedded | K3sState)]
+    answers = {one: host.snapshot.handler_parts.get(one.address) for one in engines if one.live}
     for engine, parts in answers.items():
         yield from _of_engine(engine, parts) if parts else ()
     require_answers(engines)
@@ -149,7 +149,7 @@ RULE = Rule(
         "failed to load base OCI spec from file",
     ),
     vague_symptoms=("failed to resolve runtime path", "snapshotter not loaded", "invalid custom binary path"),
-    cured="a wrong `runtime_type`",
+    fixed="a wrong `runtime_type`",
     check=check,
     needs="host",
     explains=("container-without-gpu",),

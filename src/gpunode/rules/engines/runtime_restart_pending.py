@@ -3,39 +3,39 @@ from functools import partial
 
 from gpunode.model import kind
 from gpunode.model.engine import Engine, runs_toolkit_by_default
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import Cri
 from gpunode.rules.engines.handlers import is_needed, wanted_handlers
 from gpunode.rules.preconditions import require_answers
 from gpunode.rules.rule import Fault, Rule
 
 
-def _has_unloaded_default(node: Node, engine: Engine, live: Cri) -> bool:
+def _has_unloaded_default(host: HostState, engine: Engine, live: Cri) -> bool:
     # kind-host-not-ready sees to kind's Docker, and the Operator writes its default anew after each start.
-    is_seen_to = engine is kind.engine_of(node) or node.operator.installer is not None
+    is_seen_to = engine is kind.engine_of(host) or host.operator.installer is not None
     return not is_seen_to and engine.defaults_to_toolkit and not runs_toolkit_by_default(live)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         live = engine.live
         if live is None:
             continue
         lacking = {
             name: ""
             for name, binary in engine.handlers.items()
-            if name in wanted_handlers(node, engine) and engine.locate(binary)
+            if name in wanted_handlers(host, engine) and engine.locate(binary)
             if name not in live.handlers or not engine.locate(live.handlers[name].binary)
         }
-        if any(is_needed(node, engine, name) for name in lacking):
+        if any(is_needed(host, engine, name) for name in lacking):
             yield Fault(
                 f"The running {engine.name} has no working {' or '.join(lacking)} handler, "
                 f"though it would get one from {engine.source}.",
                 f"Restart {engine.unit_name}.",
                 partial(engine.activate, lacking),
             )
-        wanted = node.settings.default_runtime
-        if wanted is False and engine is kind.engine_of(node):
+        wanted = host.settings.default_runtime
+        if wanted is False and engine is kind.engine_of(host):
             continue  # That is meant for the nodes' pods.
         if wanted == engine.defaults_to_toolkit != runs_toolkit_by_default(live):
             yield Fault(
@@ -45,7 +45,7 @@ def check(node: Node) -> Iterator[Fault]:
                 f"Restart {engine.unit_name}.",
                 partial(engine.activate, {}, engine.default_handler),
             )
-        elif wanted is None and _has_unloaded_default(node, engine, live) and not lacking:
+        elif wanted is None and _has_unloaded_default(host, engine, live) and not lacking:
             yield Fault(
                 f"The running {engine.name} defaults to {live.default}, but after its next start it will "
                 f"default to {engine.default_handler}.",
@@ -53,7 +53,7 @@ def check(node: Node) -> Iterator[Fault]:
                 severity="warning",
                 breaks="Nothing now. After the next start, every new pod will go through the toolkit.",
             )
-    require_answers(node.engines)
+    require_answers(host.engines)
 
 
 RULE = Rule(
@@ -76,7 +76,7 @@ RULE = Rule(
         "Wrote updated config",
         "It is recommended that * daemon be restarted",
     ),
-    cured="yes",
+    fixed="yes",
     check=check,
     needs="host",
     parts=("runtime",),

@@ -9,7 +9,7 @@ from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import CONFIG, DEFAULT_NAME, RUNTIMES, Containerd
 from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.installs import RENDERED
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.settings import Settings
 from gpunode.rules.rule import Fault, Rule
 
@@ -43,21 +43,21 @@ class NvidiaSettings:
         return " ".join(steps)
 
 
-def _is_read_by_a_containerd(node: Node) -> bool:
+def _is_read_by_a_containerd(host: HostState) -> bool:
     """Whatever `gpu_runtimes` says. In a tree, the file alone does not show that there is one."""
-    is_named = Containerd.name in (node.settings.runtimes or ())
+    is_named = Containerd.name in (host.settings.runtimes or ())
     return any(
         isinstance(engine, Containerd)
         and (engine.unit or engine.process or is_named)
         and engine.config_path == CONFIG
         and engine.serves_pods
-        for engine in Containerd.find(node.snapshot, node.settings if is_named else Settings())
+        for engine in Containerd.find(host.snapshot, host.settings if is_named else Settings())
     )
 
 
-def _in_the_usual_file(node: Node) -> Iterator[tuple[str, NvidiaSettings]]:
+def _in_the_usual_file(host: HostState) -> Iterator[tuple[str, NvidiaSettings]]:
     try:
-        files = [] if _is_read_by_a_containerd(node) else load_files(node.snapshot, CONFIG)
+        files = [] if _is_read_by_a_containerd(host) else load_files(host.snapshot, CONFIG)
     except FileError:
         return  # If anything reads it, that is config-file-invalid.
     for file in files:
@@ -98,11 +98,11 @@ def _lost_at_next_start(
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, K3sFamily | Embedded):
             continue
-        for path, found in _in_the_usual_file(node):
+        for path, found in _in_the_usual_file(host):
             if path in engine.config_inputs:
                 continue
             lacking = found.not_given_by(engine)
@@ -144,7 +144,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Insufficient nvidia.com/gpu", "No devices found. Waiting indefinitely"),
     hints=("k3s*/etc/containerd/config.toml", "rke2", "microk8s", "runtime configure --runtime=containerd"),
-    cured="no",
+    fixed="no",
     check=check,
     parts=("runtime",),
 )

@@ -5,7 +5,7 @@ from gpunode.formats import toml
 from gpunode.model import kind
 from gpunode.model.engine import runs_toolkit_by_default
 from gpunode.model.engines.docker.config import DEFAULT
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import ACCEPT_MOUNTS
 from gpunode.rules.engines import nvidia_not_default_runtime
@@ -13,20 +13,20 @@ from gpunode.rules.preconditions import require_answers
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    docker, settings = kind.engine_of(node), node.settings
+def check(host: HostState) -> Iterator[Fault]:
+    docker, settings = kind.engine_of(host), host.settings
     if docker is None:
         return
     # While every node has its GPUs, nothing is failing, and what someone has written may be meant.
     all_is_well = kind.NAME not in (settings.runtimes or ()) and all(
-        one.has_driver for one in kind.nodes(node)
+        one.has_driver for one in kind.nodes(host)
     )
     # Set to true, the rules of every engine see to this. Set to false, it is meant for the nodes' pods.
     if not settings.default_runtime and not docker.defaults_to_toolkit:
         yield Fault(
             f"kind makes its nodes with Docker's default runtime, which is {docker.default_handler}.",
             "Make nvidia the default.",
-            partial(nvidia_not_default_runtime.cure, node, docker),
+            partial(nvidia_not_default_runtime.fix, host, docker),
             on_request=all_is_well and DEFAULT in docker.config.values,
         )
     elif not settings.default_runtime and docker.live and not runs_toolkit_by_default(docker.live):
@@ -35,7 +35,7 @@ def check(node: Node) -> Iterator[Fault]:
             f"Make Docker load {docker.source}.",
             partial(docker.activate, {}, docker.default_handler),
         )
-    toolkit = node.toolkit_of(docker)
+    toolkit = host.toolkit_of(docker)
     is_decided = ACCEPT_MOUNTS in {**toolkit_settings.strategy_values(settings), **settings.toolkit_config}
     if toolkit and not is_decided and toolkit.value(ACCEPT_MOUNTS) is False:
         yield Fault(
@@ -58,7 +58,7 @@ RULE = Rule(
     avoid="Appending that key to `config.toml`, where it falls into the last table and does nothing.",
     symptoms=('"nvidia-smi": executable file not found in $PATH',),
     hints=("nvkind", "kindest/node", "kind create cluster"),
-    cured="yes; on request for a value that someone has set, while every node has its GPUs",
+    fixed="yes; on request for a value that someone has set, while every node has its GPUs",
     check=check,
     parts=("runtime",),
 )

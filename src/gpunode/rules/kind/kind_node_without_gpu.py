@@ -3,13 +3,13 @@ from collections.abc import Iterator
 from gpunode.model import kind
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.preconditions import require_answers
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for guest in kind.nodes(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for guest in kind.nodes(host):
         lack = f"kind node {guest.name} asked for GPUs, and has none of the driver's files"
         if guest.error:
             evidence = f"kind node {guest.name} was not checked: {guest.error.rstrip('.')}."
@@ -22,8 +22,8 @@ def check(node: Node) -> Iterator[Fault]:
                 f"{lack}: it was made under {guest.runtime}.",
                 "Once nvidia is Docker's default, create the cluster again: a container keeps its runtime.",
             )
-    if kind.is_in_scope(node.settings):
-        require_answers(engine for engine in node.engines if isinstance(engine, Docker))
+    if kind.is_in_scope(host.settings):
+        require_answers(engine for engine in host.engines if isinstance(engine, Docker))
 
 
 RULE = Rule(
@@ -37,7 +37,7 @@ RULE = Rule(
     avoid="Installing a driver inside the node: it must have the host's own libraries.",
     symptoms=('"nvidia-smi": executable file not found in $PATH', "umount: /proc/driver/nvidia: not mounted"),
     hints=("nvkind", "kindest/node", "kind create cluster"),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     parts=("runtime",),

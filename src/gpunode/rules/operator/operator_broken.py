@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.installer import restart_advice
 from gpunode.model.operator.state import CDI, DRIVER, NRI, TOOLKIT, Part
 from gpunode.rules.preconditions import require_operator_traces
@@ -17,8 +17,8 @@ def _where_to_look(part: Part) -> str:
     return f"Read `kubectl -n {pod.namespace} logs --all-containers {pod.name}`{on_host}."
 
 
-def _likely_cause(node: Node, part: Part) -> str:
-    if part.name == DRIVER and node.driver and node.driver.loaded:
+def _likely_cause(host: HostState, part: Part) -> str:
+    if part.name == DRIVER and host.driver and host.driver.loaded:
         return (
             "It cannot replace a module that is in use: stop the GPU workloads, "
             "or set driver.enabled=false if this host has a driver of its own."
@@ -33,12 +33,12 @@ def _likely_cause(node: Node, part: Part) -> str:
     }[part.name]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    require_operator_traces(node)
-    for part in node.operator.in_state("broken"):
-        remedy = f"{_where_to_look(part)} {_likely_cause(node, part)}"
+def check(host: HostState) -> Iterator[Fault]:
+    require_operator_traces(host)
+    for part in host.operator.in_state("broken"):
+        remedy = f"{_where_to_look(part)} {_likely_cause(host, part)}"
         if part.pod and part.pod.logs and part.name in (DRIVER, TOOLKIT):
-            remedy += " If the cluster has no such pod any more, remove that folder of logs."
+            remedy += " If the cluster has no such pod any more, remove that directory of logs."
         yield Fault(f"The GPU Operator's {part.name} does not work: {part.evidence}.", remedy)
 
 
@@ -69,7 +69,7 @@ RULE = Rule(
         "nvidia-cuda-validator*Init:CrashLoopBackOff",
     ),
     hints=("Unmounting NVIDIA driver rootfs",),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     parts=EVERY_PART,

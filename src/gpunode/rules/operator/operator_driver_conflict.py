@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
@@ -11,7 +11,7 @@ ONE_OWNER = "Choose one owner: set driver.enabled=false in the chart, or remove 
 SHOWN = 5
 
 
-def _use(node: Node, kernel: Kernel) -> str:
+def _use(host: HostState, kernel: Kernel) -> str:
     counts = [f"{name} has {one.users} references" for name, one in kernel.loaded.items() if one.users]
     counts += [
         f"{holder} rests on {name}"
@@ -19,20 +19,20 @@ def _use(node: Node, kernel: Kernel) -> str:
         for holder in one.holders
         if not holder.startswith(NVIDIA)
     ]
-    names = [one.name for one in node.snapshot.workloads if one.has_gpu_devices and not one.privileged]
+    names = [one.name for one in host.snapshot.workloads if one.has_gpu_devices and not one.privileged]
     having = f"; containers with GPUs include {', '.join(names[:SHOWN])}" if names else ""
     return f" The loaded driver is in use: {', '.join(counts)}{having}." if counts else ""
 
 
-def check(node: Node) -> Iterator[Fault]:
-    part, driver = node.operator.parts.get(DRIVER), node.driver
+def check(host: HostState) -> Iterator[Fault]:
+    part, driver = host.operator.parts.get(DRIVER), host.driver
     # A pod that has only just come finds a host's driver by itself, and leaves.
     if part is None or driver is None or part.state not in ("broken", "ready"):
         return
-    kernel = kernel_of(node)
+    kernel = kernel_of(host)
     file = kernel.build.files.get(NVIDIA) if kernel.build else None
     rival = f" The host has a driver of its own: {file}." if file else ""
-    use = _use(node, kernel)
+    use = _use(host, kernel)
     if part.state == "broken" and driver.loaded and (rival or use):
         yield Fault(
             f"The GPU Operator's driver{f' pod {part.pod}' if part.pod else ''} does not work: "
@@ -69,7 +69,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Module nvidia* is in use",),
     hints=("k8s-driver-manager",),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     in_kind_nodes=False,

@@ -1,21 +1,21 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.state import PATIENCE
 from gpunode.rules.preconditions import require_operator_traces
 from gpunode.rules.rule import EVERY_PART, Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    require_operator_traces(node)
+def check(host: HostState) -> Iterator[Fault]:
+    require_operator_traces(host)
     # The toolkit follows the driver, so the first says it all.
-    for part in node.operator.in_state("starting")[:1]:
+    for part in host.operator.in_state("starting")[:1]:
         remedy = f"Wait, and run again. It is given {PATIENCE[part.name] // 60} minutes."
         if part.pod:
             remedy += (
                 f" To watch it: `kubectl -n {part.pod.namespace} logs -f --all-containers {part.pod.name}`."
             )
-        verb = "is" if part.pod or part.name in node.operator.traces.holders else "may be"
+        verb = "is" if part.pod or part.name in host.operator.traces.holders else "may be"
         yield Fault(f"The GPU Operator's {part.name} {verb} still starting: {part.evidence}.", remedy)
 
 
@@ -35,7 +35,7 @@ RULE = Rule(
         "failed to validate the driver, retrying",
     ),
     hints=("gpu-operator", "nvidia-operator-validator", "Init:0/1"),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     parts=EVERY_PART,

@@ -3,31 +3,31 @@
 import posixpath
 
 from gpunode.errors import FileError
-from gpunode.model.edits import Edit, NoCureError, Notice, SetText
-from gpunode.model.engine import NVIDIA, SYSTEM_FOLDERS, Engine, is_nvidia
-from gpunode.model.node import Node
+from gpunode.model.edits import Edit, NoSafeFixError, Notice, SetText
+from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES, Engine, is_nvidia
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import Program
 from gpunode.model.toolkit import install as toolkit
 from gpunode.model.toolkit.install import BINARIES, Toolkit
 
 
 def packaged_toolkit(engine: Engine) -> Toolkit | None:
-    folders = [*engine.search_path, *SYSTEM_FOLDERS, *toolkit.OTHER_FOLDERS]
-    paths = (f"{folder}/{BINARIES[NVIDIA]}" for folder in folders)
+    directories = [*engine.search_path, *SYSTEM_DIRECTORIES, *toolkit.OTHER_DIRECTORIES]
+    paths = (f"{directory}/{BINARIES[NVIDIA]}" for directory in directories)
     found = (Toolkit(engine.snapshot, path, {}) for path in paths if engine.snapshot.program(path).executable)
     return next((one for one in found if not one.is_operators), None)
 
 
 def _without(engine: Engine, binaries: set[str]) -> Engine:
     programs = {**engine.snapshot.programs, **dict.fromkeys(binaries, Program(executable=False))}
-    then = Node(engine.snapshot.model_copy(update={"programs": programs}), engine.settings)
+    then = HostState(engine.snapshot.model_copy(update={"programs": programs}), engine.settings)
     return next(one for one in then.engines if (one.name, one.unit_name) == (engine.name, engine.unit_name))
 
 
-def _refuse_while_used(node: Node, engine: Engine, binaries: list[str]) -> None:
-    users = {pod for binary in binaries for pod in node.operator.traces.binary_users.get(binary, [])}
+def _refuse_while_used(host: HostState, engine: Engine, binaries: list[str]) -> None:
+    users = {pod for binary in binaries for pod in host.operator.traces.binary_users.get(binary, [])}
     if users:
-        raise NoCureError(
+        raise NoSafeFixError(
             f"{engine.name} takes {' and '.join(binaries)} for as long as it is there, and these pods "
             f"cannot end cleanly without it: {', '.join(sorted(users))}. Stop them, and run again."
             + " Set gpu_default_runtime=false first, or each new pod will be one of them."
@@ -35,24 +35,24 @@ def _refuse_while_used(node: Node, engine: Engine, binaries: list[str]) -> None:
         )
 
 
-def move_to_packaged(node: Node, engine: Engine) -> list[Edit]:
-    """The folder stays. Only a wrapper that the engine finds by itself, as k3s does, has to go."""
+def move_to_packaged(host: HostState, engine: Engine) -> list[Edit]:
+    """The directory stays. Only a wrapper that the engine finds by itself, as k3s does, has to go."""
     packaged = packaged_toolkit(engine)
     if packaged is None:
-        raise NoCureError(
+        raise NoSafeFixError(
             "Install the nvidia-container-toolkit package first: this host has no other toolkit."
         )
     try:
         _ = packaged.config
     except FileError as problem:
-        raise NoCureError(f"The packaged toolkit would fail every container: {problem}") from None
-    left = {name: one.binary for name, one in node.operator.handlers_on_its_binaries(engine).items()}
+        raise NoSafeFixError(f"The packaged toolkit would fail every container: {problem}") from None
+    left = {name: one.binary for name, one in host.operator.handlers_on_its_binaries(engine).items()}
     wrappers = {
         f"{posixpath.dirname(binary)}/{name}" for binary in left.values() for name in BINARIES.values()
     }
     finds_them = _without(engine, wrappers).handlers != engine.handlers
     going = sorted(path for path in wrappers if finds_them and engine.snapshot.program(path).executable)
-    _refuse_while_used(node, engine, going)
+    _refuse_while_used(host, engine, going)
 
     then = _without(engine, set(going))
     written = {

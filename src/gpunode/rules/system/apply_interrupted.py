@@ -1,26 +1,26 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.edits import CloseInterruptedRun, Edit, NoCureError, Notice, Restart
-from gpunode.model.node import Node
+from gpunode.model.edits import CloseInterruptedRun, Edit, NoSafeFixError, Notice, Restart
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.journal import UnfinishedRun
 from gpunode.rules.rule import EVERY_PART, Fault, Rule
 
 
-def _owed_restarts(node: Node, run: UnfinishedRun) -> list[str]:
+def _owed_restarts(host: HostState, run: UnfinishedRun) -> list[str]:
     """Not those of a service that has started again and answers, whoever saw to it."""
-    if not node.snapshot.live:
+    if not host.snapshot.live:
         return list(run.restarts)
-    down = {engine.unit_name for engine in node.engines if engine.live is None}
+    down = {engine.unit_name for engine in host.engines if engine.live is None}
     return [
         name
         for name, invocation in run.restarts.items()
-        if (unit := node.snapshot.units.get(name)) and (unit.invocation == invocation or name in down)
+        if (unit := host.snapshot.units.get(name)) and (unit.invocation == invocation or name in down)
     ]
 
 
-def _cure(node: Node, run: UnfinishedRun, owed: list[str]) -> list[Edit]:
-    engines = {engine.unit_name: engine for engine in node.engines if node.snapshot.live}
+def _fix(host: HostState, run: UnfinishedRun, owed: list[str]) -> list[Edit]:
+    engines = {engine.unit_name: engine for engine in host.engines if host.snapshot.live}
     edits: list[Edit] = [CloseInterruptedRun()]
     edits += [Notice(f"This starts {unit} again, which stopped with its engine.") for unit in run.stopped]
     for unit in run.restarts:
@@ -31,12 +31,12 @@ def _cure(node: Node, run: UnfinishedRun, owed: list[str]) -> list[Edit]:
             edits += [edit for edit in engines[unit].activate({}) if not isinstance(edit, Restart)]
             edits.append(Notice(f"{unit} is restarted again only if the interrupted run must be undone."))
         elif unit in owed:
-            raise NoCureError(f"This run cannot restart {unit}, so the restart stays owed.")
+            raise NoSafeFixError(f"This run cannot restart {unit}, so the restart stays owed.")
     return edits
 
 
-def check(node: Node) -> Iterator[Fault]:
-    journal = node.snapshot.journal
+def check(host: HostState) -> Iterator[Fault]:
+    journal = host.snapshot.journal
     if journal.at_work:
         # An error, or a second run with nothing to change would vouch for what may yet be rolled back.
         evidence = "Another gpunode run is changing this host now."
@@ -47,7 +47,7 @@ def check(node: Node) -> Iterator[Fault]:
             breaks="What this run sees may still change, or be rolled back.",
         )
     elif run := journal.unfinished:
-        owed = _owed_restarts(node, run)
+        owed = _owed_restarts(host, run)
         evidence = f"The {'revert' if run.is_revert else 'change'} in {run} did not finish."
         evidence += f" It was changing {', '.join(run.files)}." if run.files else ""
         evidence += f" It owes a restart of {' and '.join(owed)}." if owed else ""
@@ -56,7 +56,7 @@ def check(node: Node) -> Iterator[Fault]:
             if run.is_revert
             else "An apply finishes it, or undoes it if that fails. `gpunode revert` undoes it."
         )
-        yield Fault(evidence, remedy, partial(_cure, node, run, owed))
+        yield Fault(evidence, remedy, partial(_fix, host, run, owed))
 
 
 RULE = Rule(
@@ -69,7 +69,7 @@ RULE = Rule(
     remedy="`gpunode apply` finishes it, and `gpunode revert` undoes it. If the run is still at work, wait.",
     avoid="Deleting `/var/lib/gpunode`: it holds the backups that a revert needs.",
     symptoms=(),
-    cured="yes",
+    fixed="yes",
     check=check,
     needs_gpu=False,
     parts=EVERY_PART,

@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import EVERY_PART, Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    cluster = node.snapshot.cluster
-    if cluster and cluster.error and has_kubelet(node.snapshot):
+def check(host: HostState) -> Iterator[Fault]:
+    cluster = host.snapshot.cluster
+    if cluster and cluster.error and has_kubelet(host.snapshot):
         yield Fault(
             f"This host's Node could not be looked up: {cluster.error.rstrip('.')}.",
             "Check gpu_kubeconfig and gpu_kube_context. Until then, nothing that needs a drain is done.",
@@ -23,7 +23,7 @@ RULE = Rule(
     remedy="Correct `gpu_kubeconfig` and `gpu_kube_context`.",
     avoid="`gpu_drain=false` to get past it: pods are then stopped without eviction.",
     symptoms=(),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     parts=EVERY_PART,

@@ -1,18 +1,18 @@
 from collections.abc import Iterator
 
 from gpunode.errors import LimitError, UnreadableFileError
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
+def check(host: HostState) -> Iterator[Fault]:
     for problem in dict.fromkeys(
-        str(one) for one in node.file_problems if isinstance(one, UnreadableFileError)
+        str(one) for one in host.file_problems if isinstance(one, UnreadableFileError)
     ):
         yield Fault(problem, "Make it a readable file and run again.")
-    settings = node.settings
+    settings = host.settings
     if settings.default_runtime is not None or settings.device_list_strategy or settings.toolkit_config:
-        for clause in dict.fromkeys(one.clause for one in node.file_problems if isinstance(one, LimitError)):
+        for clause in dict.fromkeys(one.clause for one in host.file_problems if isinstance(one, LimitError)):
             yield Fault(
                 f"Your gpu_ settings cannot be checked or applied in full, because {clause}.",
                 "Make the file smaller, or make the change by hand.",
@@ -30,7 +30,7 @@ RULE = Rule(
     remedy="Run with `_sudo`, or make the path a readable file.",
     avoid="Making it readable to all: an engine's files can hold registry passwords.",
     symptoms=(),
-    cured="no",
+    fixed="no",
     check=check,
     parts=("toolkit", "runtime"),
 )

@@ -1,35 +1,35 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.edits import Edit, NoCureError, Uncordon
+from gpunode.model.edits import Edit, NoSafeFixError, Uncordon
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.workloads import Membership
 from gpunode.rules.rule import EVERY_PART, Fault, NotCheckedError, Rule
 
 
-def _cure(node: Node, cluster: Membership) -> list[Edit]:
-    if node.snapshot.journal.at_work:
-        raise NoCureError("The run that is changing this host still needs it.")
+def _fix(host: HostState, cluster: Membership) -> list[Edit]:
+    if host.snapshot.journal.at_work:
+        raise NoSafeFixError("The run that is changing this host still needs it.")
     if cluster.cordon_is_claimed_until:
-        raise NoCureError(
+        raise NoSafeFixError(
             f"The run that placed it may be draining until {cluster.cordon_is_claimed_until}. "
             f"Run again then, or if that run is dead, `kubectl uncordon {cluster.node}`."
         )
-    if not node.engines_answer and not node.snapshot.journal.unfinished:
-        raise NoCureError("It stays until the engine answers.")
+    if not host.engines_answer and not host.snapshot.journal.unfinished:
+        raise NoSafeFixError("It stays until the engine answers.")
     return [Uncordon()]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    cluster = node.snapshot.cluster
-    if cluster and cluster.error and has_kubelet(node.snapshot):
+def check(host: HostState) -> Iterator[Fault]:
+    cluster = host.snapshot.cluster
+    if cluster and cluster.error and has_kubelet(host.snapshot):
         raise NotCheckedError("this host's Node could not be looked up")
     if cluster and cluster.has_our_cordon:
         yield Fault(
             f"Node {cluster.node} is still cordoned by gpunode.",
             "Lift the cordon.",
-            partial(_cure, node, cluster),
+            partial(_fix, host, cluster),
         )
 
 
@@ -43,7 +43,7 @@ RULE = Rule(
     avoid="`kubectl uncordon` while a run is still changing the host: pods would land on an engine that is "
     "about to restart.",
     symptoms=(),
-    cured="yes",
+    fixed="yes",
     check=check,
     needs="host",
     needs_gpu=False,

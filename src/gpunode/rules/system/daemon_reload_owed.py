@@ -2,21 +2,21 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.edits import Edit, ReloadSystemd
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import impact
 from gpunode.rules.rule import Fault, Rule
 
 
-def _cure(node: Node) -> list[Edit]:
-    return [ReloadSystemd(), *impact.by_reload(node.snapshot)]
+def _fix(host: HostState) -> list[Edit]:
+    return [ReloadSystemd(), *impact.by_reload(host.snapshot)]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    if node.snapshot.owes_reload:
+def check(host: HostState) -> Iterator[Fault]:
+    if host.snapshot.owes_reload:
         yield Fault(
             "A daemon-reload is owed.",
             "The first run that finds it safe does it, and so does a reboot.",
-            partial(_cure, node),
+            partial(_fix, host),
         )
 
 
@@ -31,7 +31,7 @@ RULE = Rule(
     "also does it.",
     avoid="Running `systemctl daemon-reload` by hand, which cuts those containers off at once.",
     symptoms=(),
-    cured="once no container would lose its GPUs, or with gpu_allow=disrupt",
+    fixed="once no container would lose its GPUs, or with gpu_allow=disrupt",
     needs="host",
     check=check,
     parts=("devices",),

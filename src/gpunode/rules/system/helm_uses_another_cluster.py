@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for one in node.snapshot.stray_kubeconfigs:
+def check(host: HostState) -> Iterator[Fault]:
+    for one in host.snapshot.stray_kubeconfigs:
         yield Fault(
             f"Unless KUBECONFIG is set, Helm reads {one.path} for {one.account}, and that file is "
             f"for another cluster than this {one.server} server's.",
@@ -23,7 +23,7 @@ RULE = Rule(
     remedy="Export `KUBECONFIG` with the server's own file. "
     "`gpunode cluster check` shows which cluster each tool reaches.",
     symptoms=(),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     needs_gpu=False,

@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.model.edits import Edit
 from gpunode.model.gpu import tunables
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel, Tunable
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.system.sysctl import INSTANCES, WATCHES
@@ -22,7 +22,7 @@ def _raise(kernel: Kernel, key: str, limit: Tunable, value: int) -> list[Edit]:
     return tunables.lasting(kernel, key, limit, value, lambda written: written >= value)
 
 
-def _fault(node: Node, key: str, limit: Tunable, by_program: dict[str, int]) -> Fault:
+def _fault(host: HostState, key: str, limit: Tunable, by_program: dict[str, int]) -> Fault:
     used, (program, most) = sum(by_program.values()), max(by_program.items(), key=lambda pair: pair[1])
     # Never below what a file already asks for.
     value = max(AMPLE[key], 2 * limit.value, *(one.value or one.meant or 0 for one in limit.set_by[-2:]))
@@ -34,24 +34,24 @@ def _fault(node: Node, key: str, limit: Tunable, by_program: dict[str, int]) -> 
         f"root holds {used} inotify {key.rpartition('_')[2]}, {most} of them in {program}, "
         f"and {key} is {limit.value}.",
         f"That many suggest a leak: look at {program} first. {remedy}" if is_leak else remedy,
-        partial(_raise, kernel_of(node), key, limit, value),
-        None if used >= limit.value and has_kubelet(node.snapshot) else "warning",
+        partial(_raise, kernel_of(host), key, limit, value),
+        None if used >= limit.value and has_kubelet(host.snapshot) else "warning",
         on_request=is_leak or (is_chosen and used < limit.value),
         breaks=None
-        if used >= limit.value and has_kubelet(node.snapshot)
+        if used >= limit.value and has_kubelet(host.snapshot)
         else "Once the limit is reached, a program that watches files fails as it starts.",
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
+def check(host: HostState) -> Iterator[Fault]:
     """The limits are for each user, and the kubelet, the device plugin and the validator all run as root."""
-    kernel = kernel_of(node)
+    kernel = kernel_of(host)
     if not kernel.tunables.keys() >= {INSTANCES, WATCHES}:
         raise NotCheckedError("the limits in /proc/sys/fs/inotify cannot be read")
     for root in (user for user in kernel.inotify.users if user.uid == 0):
         for key, by_program in ((INSTANCES, root.instances), (WATCHES, root.watches)):
             if sum(by_program.values()) >= NEARLY * kernel.tunables[key].value:
-                yield _fault(node, key, kernel.tunables[key], by_program)
+                yield _fault(host, key, kernel.tunables[key], by_program)
     if not kernel.inotify.is_whole:
         raise NotCheckedError("this host has too many open files to count them all")
 
@@ -72,7 +72,7 @@ RULE = Rule(
         "inotify_init: too many open files",
     ),
     hints=("max_user_instances",),
-    cured="yes; on request for a leak, or where a limit that someone set is not reached yet",
+    fixed="yes; on request for a leak, or where a limit that someone set is not reached yet",
     check=check,
     needs="host",
     in_kind_nodes=False,

@@ -1,11 +1,11 @@
-"""Keeps a cure from putting a value into effect that the next run would take out again."""
+"""Keeps a fix from putting a value into effect that the next run would take out again."""
 
 import contextlib
 from typing import Any
 
 from gpunode.formats import toml
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit_keys import DRIVER_ROOT, LDCONFIG, MODE, NO_CGROUPS
 from gpunode.rules.rule import NotCheckedError
 from gpunode.rules.toolkit import (
@@ -27,14 +27,14 @@ JUDGES = {
 }
 
 
-def objector(node: Node, key: toml.Key, value: Any, unasked: bool = False) -> str | None:
+def objector(host: HostState, key: toml.Key, value: Any, unasked: bool = False) -> str | None:
     """Returns the rule that would change this value on this host; with `unasked`, even without gpu_fix."""
     rule = JUDGES.get(key)
-    if rule is None or (rule.needs != "files" and not node.snapshot.live):
+    if rule is None or (rule.needs != "files" and not host.snapshot.live):
         return None
-    values = {**node.settings.toolkit_config, key: value}
-    then = Node(node.snapshot, node.settings.model_copy(update={"toolkit_config": values}))
+    values = {**host.settings.toolkit_config, key: value}
+    then = HostState(host.snapshot, host.settings.model_copy(update={"toolkit_config": values}))
     with contextlib.suppress(NotCheckedError):
-        if any(fault.cure and not (unasked and fault.on_request) for fault in rule.check(then)):
+        if any(fault.fix and not (unasked and fault.on_request) for fault in rule.check(then)):
             return rule.id
     return None

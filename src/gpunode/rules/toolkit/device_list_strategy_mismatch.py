@@ -7,7 +7,7 @@ from gpunode.model.engine import Engine
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import GpuRequest
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import Toolkit
@@ -19,15 +19,15 @@ from gpunode.rules.rule import Fault, Rule
 KEYS = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}
 
 
-def _runs_pods(node: Node) -> bool:
-    is_only_docker = node.engines and all(isinstance(one, Docker | Podman) for one in node.engines)
-    return not is_only_docker or has_kubelet(node.snapshot)
+def _runs_pods(host: HostState) -> bool:
+    is_only_docker = host.engines and all(isinstance(one, Docker | Podman) for one in host.engines)
+    return not is_only_docker or has_kubelet(host.snapshot)
 
 
-def _open_variable(node: Node, toolkit: Toolkit) -> Iterator[Fault]:
+def _open_variable(host: HostState, toolkit: Toolkit) -> Iterator[Fault]:
     """Mounts work beside the variable, so turning it off is hardening, and takes away a way that works."""
-    is_decided = ACCEPT_ENVVAR in node.settings.toolkit_config or toolkit.value(ACCEPT_ENVVAR) is False
-    if "volume-mounts" in node.settings.device_list_strategy and _runs_pods(node) and not is_decided:
+    is_decided = ACCEPT_ENVVAR in host.settings.toolkit_config or toolkit.value(ACCEPT_ENVVAR) is False
+    if "volume-mounts" in host.settings.device_list_strategy and _runs_pods(host) and not is_decided:
         off: dict[toml.Key, bool] = {ACCEPT_ENVVAR: False}
         yield Fault(
             f"The device list strategy is volume-mounts, but {toolkit.config_path} also accepts "
@@ -41,17 +41,17 @@ def _open_variable(node: Node, toolkit: Toolkit) -> Iterator[Fault]:
         )
 
 
-def _requests(node: Node, engine: Engine) -> list[GpuRequest]:
+def _requests(host: HostState, engine: Engine) -> list[GpuRequest]:
     """Lists how this engine's pods ask for the GPUs that they were granted."""
-    survey = node.snapshot.gpu_containers
+    survey = host.snapshot.gpu_containers
     return [
         one for one in (survey.requests if survey else []) if one.engine in ("", engine.name, engine.socket)
     ]
 
 
-def _refused(node: Node, toolkit: Toolkit, strategy: str, sign: str) -> Fault:
+def _refused(host: HostState, toolkit: Toolkit, strategy: str, sign: str) -> Fault:
     key = KEYS[strategy]
-    if key in node.settings.toolkit_config:
+    if key in host.settings.toolkit_config:
         remedy = f"Set {key[0]} to true in gpu_toolkit_config"
     elif toolkit.is_operators:
         remedy = toolkit_settings.how_to_set(toolkit, {key: True}).removesuffix(".")
@@ -65,29 +65,29 @@ def _refused(node: Node, toolkit: Toolkit, strategy: str, sign: str) -> Fault:
     )
 
 
-def _seen_in_pods(node: Node, engine: Engine, to_be_set: Collection[toml.Key]) -> Iterator[Fault]:
+def _seen_in_pods(host: HostState, engine: Engine, to_be_set: Collection[toml.Key]) -> Iterator[Fault]:
     """Goes by what the device plugin gives to pods, so that it needs no setting."""
-    if (toolkit := node.toolkit_of(engine)) is None:
+    if (toolkit := host.toolkit_of(engine)) is None:
         return
     refused = [key for key in KEYS.values() if toolkit.value(key) is False and key not in to_be_set]
     if not refused:
         return
-    asked_by = {one.by for one in _requests(node, engine) if one.form != "all" or one.by != "envvar"}
-    failed = [one for one in failures.current(node) if one.engine is engine]
+    asked_by = {one.by for one in _requests(host, engine) if one.form != "all" or one.by != "envvar"}
+    failed = [one for one in failures.current(host) if one.engine is engine]
     by_mount = [one for one in failed if MOUNT_REQUEST in one.failure.error]
     if ACCEPT_MOUNTS in refused and ("volume-mounts" in asked_by or by_mount):
-        yield _refused(node, toolkit, "volume-mounts", "Pods ask for their GPUs by volume mount")
+        yield _refused(host, toolkit, "volume-mounts", "Pods ask for their GPUs by volume mount")
     # A privileged pod may ask by the variable all the same, so it takes one that has failed.
     elif ACCEPT_ENVVAR in refused and "envvar" in asked_by and any(one.lacks_driver_files for one in failed):
-        yield _refused(node, toolkit, "envvar", "Pods ask for their GPUs by NVIDIA_VISIBLE_DEVICES")
+        yield _refused(host, toolkit, "envvar", "Pods ask for their GPUs by NVIDIA_VISIBLE_DEVICES")
 
 
-def _likely_in_kind_nodes(host: Node) -> Iterator[Fault]:
+def _likely_in_kind_nodes(host: HostState) -> Iterator[Fault]:
     """Once a failed pod is gone, nothing shows how it asked. nvkind's users often change only the host."""
     for guest in kind.nodes(host) if not host.settings.device_list_strategy else []:
         if guest.snapshot is None:
             continue
-        node = Node(guest.snapshot, kind.settings_inside(host.settings))
+        node = HostState(guest.snapshot, kind.settings_inside(host.settings))
         for one in failures.current(node)[-1:]:
             toolkit = node.toolkit_of(one.engine)
             is_unknown = one.lacks_driver_files and not _requests(node, one.engine)
@@ -102,12 +102,12 @@ def _likely_in_kind_nodes(host: Node) -> Iterator[Fault]:
                 )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    wanted = toolkit_settings.strategy_values(node.settings)
-    if kind.engine_of(node) and not _runs_pods(node):
+def check(host: HostState) -> Iterator[Fault]:
+    wanted = toolkit_settings.strategy_values(host.settings)
+    if kind.engine_of(host) and not _runs_pods(host):
         wanted.pop(ACCEPT_ENVVAR, None)  # The strategy is that of the pods in its kind nodes.
-    strategy = ",".join(node.settings.device_list_strategy)
-    for toolkit in node.toolkits:
+    strategy = ",".join(host.settings.device_list_strategy)
+    for toolkit in host.toolkits:
         wrong = toolkit_settings.differing(toolkit, wanted)
         unwritten = {key: value for key, value in wanted.items() if toml.lookup(toolkit.config, key) is None}
         if wrong:
@@ -125,13 +125,13 @@ def check(node: Node) -> Iterator[Fault]:
                 severity="advice",
                 breaks="Nothing now. A toolkit with another default would change how pods get their GPUs.",
             )
-        if not wrong or RULE.id in node.settings.fix:
-            yield from _open_variable(node, toolkit)
-    to_be_set = [key for key, value in {**wanted, **node.settings.toolkit_config}.items() if value is True]
-    for engine in node.engines:
+        if not wrong or RULE.id in host.settings.fix:
+            yield from _open_variable(host, toolkit)
+    to_be_set = [key for key, value in {**wanted, **host.settings.toolkit_config}.items() if value is True]
+    for engine in host.engines:
         if not isinstance(engine, Docker | Podman):
-            yield from _seen_in_pods(node, engine, to_be_set)
-    yield from _likely_in_kind_nodes(node)
+            yield from _seen_in_pods(host, engine, to_be_set)
+    yield from _likely_in_kind_nodes(host)
 
 
 RULE = Rule(
@@ -152,7 +152,7 @@ RULE = Rule(
         "unknown device id: /var/run/nvidia-container-devices",
     ),
     hints=("volume-mounts", "envvar-when-unprivileged = false"),
-    cured="with `gpu_device_list_strategy`; turning the variable off, on request",
+    fixed="with `gpu_device_list_strategy`; turning the variable off, on request",
     explains=("container-without-gpu",),
     check=check,
     parts=("toolkit",),

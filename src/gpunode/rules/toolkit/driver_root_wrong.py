@@ -4,8 +4,8 @@ from typing import Any
 
 from gpunode.formats import toml
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.node import Node
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.node import HostState
 from gpunode.model.operator.installer import restart_advice
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.gpus import Driver
@@ -14,12 +14,12 @@ from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.rules.toolkit.helpers import install_of
 
 
-def _cure(use: ToolkitUse, root: str) -> list[Edit]:
+def _fix(use: ToolkitUse, root: str) -> list[Edit]:
     if use.toolkit.is_operators:
-        installer = use.node.operator.installer
+        installer = use.host.operator.installer
         setting = f"hostPaths.driverInstallDir to {root}" if root else "driver.enabled to false"
         again = restart_advice(installer.pod if installer else None)
-        raise NoCureError(
+        raise NoSafeFixError(
             f"The GPU Operator rewrites {use.toolkit.config_path}. In its chart, set {setting}; then {again}."
         )
     values: dict[toml.Key, Any] = {DRIVER_ROOT: root or "/"}
@@ -35,7 +35,7 @@ def _lacks_driver(use: ToolkitUse, driver: Driver) -> bool:
         return not root and bool(_root_of(driver))
     if root == driver.devices.root.rstrip("/"):
         return False  # A driver container is mounted there.
-    seen = {path.rstrip("/"): has for path, has in install_of(use.node).roots_with_driver.items()}
+    seen = {path.rstrip("/"): has for path, has in install_of(use.host).roots_with_driver.items()}
     if root not in seen and DRIVER_ROOT not in use.toolkit.coming:
         raise NotCheckedError(f"the snapshot does not say what {root} holds")
     return not seen.get(root, True)
@@ -48,18 +48,18 @@ def _root_of(driver: Driver) -> str:
 
 def _is_bypassed(use: ToolkitUse) -> bool:
     """The host's package, beside the toolkit that the Operator brings for its own driver."""
-    return use.node.operator.installer is not None and not use.toolkit.is_operators
+    return use.host.operator.installer is not None and not use.toolkit.is_operators
 
 
-def check(node: Node) -> Iterator[Fault]:
-    driver, container = node.driver, node.operator.parts.get(DRIVER)
+def check(host: HostState) -> Iterator[Fault]:
+    driver, container = host.driver, host.operator.parts.get(DRIVER)
     if driver is None or (container and container.state != "ready"):
         return
     # Libraries of another version are leftovers, and the driver itself may be on its way.
     if not driver.library or not (driver.nvml.answered or driver.library.endswith(driver.module_version)):
         raise NotCheckedError("no library of the loaded driver was found")
     root = _root_of(driver)
-    for use in uses(node):
+    for use in uses(host):
         if not isinstance(use.toolkit.value(DRIVER_ROOT), str | None) or not _lacks_driver(use, driver):
             continue
         is_used = use.hook_users or (use.engines and use.toolkit.mode != "cdi")
@@ -69,7 +69,7 @@ def check(node: Node) -> Iterator[Fault]:
             f"{use.stated(DRIVER_ROOT)}, but the driver is not under {use.toolkit.driver_root or '/'}: "
             f"its library is {driver.library}.",
             f"Set the root to {root or '/'}.",
-            partial(_cure, use, root),
+            partial(_fix, use, root),
             None if is_used else "warning",
             # A driver container may be taken away, and a root that nothing uses may be meant for later.
             on_request=bool(root) or not is_used,
@@ -82,7 +82,7 @@ RULE = Rule(
     severity="error",
     meaning="`root` in the toolkit's `config.toml` is not where the driver is.",
     breaks="No GPU container starts.",
-    sign="`grep root /etc/nvidia-container-runtime/config.toml` names a folder with no "
+    sign="`grep root /etc/nvidia-container-runtime/config.toml` names a directory with no "
     "`libnvidia-ml.so.1` under it, while `nvidia-smi` works.",
     remedy="Set it to `/` for the host's own driver, or to where the driver container is mounted. "
     "Move `ldconfig` with it.",
@@ -96,7 +96,7 @@ RULE = Rule(
     ),
     vague_symptoms=("failed to locate libcuda.so", "failed to locate driver libraries"),
     hints=('root = "/run/nvidia/driver"', "--root=/run/nvidia/driver"),
-    cured="yes; on request towards a driver container, or where nothing uses the root",
+    fixed="yes; on request towards a driver container, or where nothing uses the root",
     needs="driver",
     explains=("container-without-gpu",),
     check=check,

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.toolkit_install import ToolkitInstall
 from gpunode.rules.rule import NotCheckedError
 
 
-def install_of(node: Node) -> ToolkitInstall:
-    if node.snapshot.toolkit_install is None:
+def install_of(host: HostState) -> ToolkitInstall:
+    if host.snapshot.toolkit_install is None:
         raise NotCheckedError("the saved snapshot does not say how the toolkit is installed")
-    return node.snapshot.toolkit_install
+    return host.snapshot.toolkit_install
 
 
-def require_packages(node: Node) -> None:
+def require_packages(host: HostState) -> None:
     """A host with no package manager has no packages to miss."""
-    install = install_of(node)
+    install = install_of(host)
     if install.package_manager and install.packages is None:
-        where = "" if node.snapshot.live else " in a tree of files"
+        where = "" if host.snapshot.live else " in a tree of files"
         raise NotCheckedError(f"the package database of {install.package_manager} could not be read{where}")
 
 
@@ -28,9 +28,9 @@ def unknown_version(use: ToolkitUse) -> NotCheckedError:
     return NotCheckedError(f"neither {use.toolkit.binary} nor a package tells the toolkit's version")
 
 
-def with_versions(node: Node) -> Iterator[tuple[ToolkitUse, Version]]:
+def with_versions(host: HostState) -> Iterator[tuple[ToolkitUse, Version]]:
     """Raises at the end if one's version is unknown."""
-    found = [(use, use.toolkit.version or use.toolkit.library_version) for use in uses(node)]
+    found = [(use, use.toolkit.version or use.toolkit.library_version) for use in uses(host)]
     yield from ((use, version) for use, version in found if version)
     for use, version in found:
         if version is None:

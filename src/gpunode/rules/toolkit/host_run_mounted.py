@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.containers import helpers as running
 from gpunode.rules.rule import Fault, Rule
 
@@ -10,18 +10,18 @@ from gpunode.rules.rule import Fault, Rule
 FIXED = Version("1.12.0")
 
 
-def check(node: Node) -> Iterator[Fault]:
+def check(host: HostState) -> Iterator[Fault]:
     unknown = []
-    for one in running.containers(node):
+    for one in running.containers(host):
         if not (one.mounts_host_run and one.has_legacy_hook and one.libraries):
             continue
-        toolkit = running.toolkit_of(node, one)
+        toolkit = running.toolkit_of(host, one)
         if toolkit is None or toolkit.version is None:
             unknown.append(f"the version of the toolkit that started {one.name} is not known")
         elif toolkit.version < FIXED:
             yield Fault(
                 f"{one.name}: it mounts the host's /run, under the hook of toolkit {toolkit.version}.",
-                "Mount only the folder under /run that it needs, or upgrade the toolkit.",
+                "Mount only the directory under /run that it needs, or upgrade the toolkit.",
             )
     running.admit_gaps(unknown)
 
@@ -33,10 +33,10 @@ RULE = Rule(
     "trips over the socket of nvidia-persistenced.",
     breaks="It does not start again while nvidia-persistenced runs.",
     sign="The same container starts without its mount of `/run` or `/var/run`.",
-    remedy="Mount only the folder under `/run` that the container needs, or upgrade the toolkit.",
+    remedy="Mount only the directory under `/run` that the container needs, or upgrade the toolkit.",
     avoid="Stopping nvidia-persistenced, which makes every GPU program slow to start.",
     symptoms=("nvidia-persistenced/socket: no such device or address",),
-    cured="no",
+    fixed="no",
     needs="driver",
     check=check,
 )

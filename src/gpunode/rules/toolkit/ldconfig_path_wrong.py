@@ -5,8 +5,8 @@ from functools import partial
 from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.node import Node
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.node import HostState
 from gpunode.model.toolkit_keys import LDCONFIG, LDCONFIG_FROM_IMAGE
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.rules.toolkit.helpers import hook_users, unknown_version
@@ -20,33 +20,33 @@ def _names(path: str) -> tuple[str, ...]:
     return (f"{plain}.real", plain) if path.startswith("/") else ()
 
 
-def _cure(use: ToolkitUse, written: str) -> list[Edit]:
+def _fix(use: ToolkitUse, written: str) -> list[Edit]:
     if value := use.working_ldconfig(*_names(written.removeprefix("@"))):
         return use.set({LDCONFIG: value})
-    raise NoCureError("No ldconfig that is not a script was found on this host.")
+    raise NoSafeFixError("No ldconfig that is not a script was found on this host.")
 
 
 def _from_image(use: ToolkitUse, written: str) -> Iterator[Fault]:
-    version, cure = use.toolkit.version, partial(_cure, use, written)
+    version, fix = use.toolkit.version, partial(_fix, use, written)
     evidence = f"{use.stated(LDCONFIG)}, which without `@` is a path in the image."
     if use.toolkit.value(LDCONFIG_FROM_IMAGE) is True:
         return
     if version and version >= FIRST_TO_REFUSE:
         breaks = "Every container on the nvidia runtime fails, with or without a GPU."
-        yield Fault(f"{evidence} Toolkit {version} refuses the whole file.", REMEDY, cure, breaks=breaks)
+        yield Fault(f"{evidence} Toolkit {version} refuses the whole file.", REMEDY, fix, breaks=breaks)
     else:
         breaks = (
             f"The image's own program runs with privileges, and from {FIRST_TO_REFUSE} no container starts."
         )
         # It was the way around a bug on Debian, and may still be what makes this host work.
-        yield Fault(evidence, REMEDY, cure, "warning", on_request=True, breaks=breaks)
+        yield Fault(evidence, REMEDY, fix, "warning", on_request=True, breaks=breaks)
         if version is None:
             raise unknown_version(use)
 
 
 def _is_a_driver_containers(use: ToolkitUse, path: str) -> bool:
     """It comes and goes with that driver, and `driver-root-wrong` moves it along with the root."""
-    driver = use.node.driver
+    driver = use.host.driver
     roots = [root for root in (driver.roots if driver else []) if path.startswith(root.rstrip("/") + "/")]
     has_own = driver and driver.library and not driver.library.startswith(tuple(driver.roots))
     is_configured = bool(use.toolkit.driver_root) and path.startswith(use.toolkit.driver_root + "/")
@@ -67,11 +67,11 @@ def _from_host(use: ToolkitUse, written: str) -> Iterator[Fault]:
         return
     flaw = "is a script, and cannot run in a container's root" if found else "does not exist"
     evidence = f"{use.stated(LDCONFIG)}, which {flaw}. It is needed by {hook_users(use)}."
-    yield Fault(evidence, REMEDY, partial(_cure, use, written))
+    yield Fault(evidence, REMEDY, partial(_fix, use, written))
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use in uses(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use in uses(host):
         if isinstance(written := use.toolkit.value(LDCONFIG), str):
             yield from (_from_host if written.startswith("@") else _from_image)(use, written)
 
@@ -93,7 +93,7 @@ RULE = Rule(
     ),
     vague_symptoms=("nvidia-container-runtime did not terminate successfully",),
     hints=('ldconfig = "/sbin',),
-    cured="yes",
+    fixed="yes",
     explains=("container-without-gpu",),
     check=check,
     parts=("toolkit",),

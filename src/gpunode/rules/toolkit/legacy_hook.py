@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit.install import Toolkit
 
 
@@ -14,11 +14,11 @@ class HookUse:
     why: str
 
 
-def hook_uses(node: Node) -> list[HookUse]:
-    engines = [engine for engine in node.engines if engine.unit_name]
+def hook_uses(host: HostState) -> list[HookUse]:
+    engines = [engine for engine in host.engines if engine.unit_name]
     has_docker = any(engine.name == Docker.name for engine in engines)
     uses = []
-    for one in node.toolkits if engines else []:
+    for one in host.toolkits if engines else []:
         if one.mode == "legacy":
             uses.append(HookUse(one, True, f"the toolkit works in legacy mode ({one.config_path})"))
         elif one.mode is None:

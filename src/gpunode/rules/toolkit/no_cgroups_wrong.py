@@ -2,11 +2,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.access.toolkit_use import BY_PODMAN, ToolkitUse, uses
-from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engines.docker.engine import DAEMON
 from gpunode.model.engines.podman import HOOKS, PROGRAMS
 from gpunode.model.gpu import container_health
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.toolkit.install import PACKAGED_CONFIG
 from gpunode.model.toolkit_keys import NO_CGROUPS
@@ -51,7 +51,7 @@ def _turn_off(use: ToolkitUse) -> list[Edit]:
         {key: one.value for key, one in kernel.tunables.items()} if kernel and kernel.has_cgroup_v2 else {}
     )
     if values.get(JIT_HARDEN, 0) >= HARDENED_FOR_ROOT and values.get(JIT_ENABLE, 1):
-        raise NoCureError(
+        raise NoSafeFixError(
             f"With {JIT_HARDEN} = {values[JIT_HARDEN]} the hook cannot change a cgroup, and no GPU "
             "container would start. Set that to 1 first, or use CDI."
         )
@@ -59,7 +59,7 @@ def _turn_off(use: ToolkitUse) -> list[Edit]:
 
 
 def _when_on(use: ToolkitUse) -> Iterator[Fault]:
-    install, stated = install_of(use.node), use.stated(NO_CGROUPS)
+    install, stated = install_of(use.host), use.stated(NO_CGROUPS)
     is_needed = install.has_only_cgroup_v2 and not use.toolkit.knows_cgroup_v2
     if install.in_user_namespace or is_needed or not use.engines:
         return
@@ -93,22 +93,22 @@ def _when_on(use: ToolkitUse) -> Iterator[Fault]:
 
 
 def _when_off(use: ToolkitUse) -> Iterator[Fault]:
-    stated, cure = use.stated(NO_CGROUPS), partial(use.set, {NO_CGROUPS: True})
-    if install_of(use.node).in_user_namespace:
+    stated, fix = use.stated(NO_CGROUPS), partial(use.set, {NO_CGROUPS: True})
+    if install_of(use.host).in_user_namespace:
         if users := hook_users(use):
             evidence = f"{stated}, but this host is an unprivileged container, and {users} uses the hook."
-            yield Fault(evidence, "Set it to true.", cure, breaks=CANNOT_START)
+            yield Fault(evidence, "Set it to true.", fix, breaks=CANNOT_START)
         return
     daemons = [name for name in _rootless(use) if name.endswith(DAEMONS)]
-    if daemons and use.has_hook and not Node(use.snapshot, Settings()).engines:
+    if daemons and use.has_hook and not HostState(use.snapshot, Settings()).engines:
         # Only a warning: that user may have CDI, or a file of their own.
         evidence = f"{stated}, and the only engine is rootless: {' and '.join(daemons)}."
         remedy = "Set it to true, or use CDI."
-        yield Fault(evidence, remedy, cure, "warning", on_request=True, breaks=CANNOT_START)
+        yield Fault(evidence, remedy, fix, "warning", on_request=True, breaks=CANNOT_START)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use in uses(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use in uses(host):
         if (value := use.toolkit.value(NO_CGROUPS)) is True:
             yield from _when_on(use)
         elif value is None or value is False:
@@ -135,7 +135,7 @@ RULE = Rule(
         "unable to find any existing device filters attached to",
     ),
     hints=("no-cgroups = true", "docker run", "rootless", "LXC"),
-    cured="in an unprivileged container; elsewhere on request, where only one kind of engine is present",
+    fixed="in an unprivileged container; elsewhere on request, where only one kind of engine is present",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

@@ -4,7 +4,7 @@ import shlex
 
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.toolkit_install import ToolkitInstall
-from gpunode.model.toolkit.install import PACKAGED_FOLDER, Toolkit
+from gpunode.model.toolkit.install import PACKAGED_DIRECTORY, Toolkit
 from gpunode.rules.toolkit.advisories import SAFE_OPERATOR, SAFE_RELEASE
 
 HOOK_PACKAGE, BASE_PACKAGE = "nvidia-container-toolkit", "nvidia-container-toolkit-base"
@@ -64,7 +64,7 @@ def how_to_upgrade(toolkit: Toolkit) -> str:
     install, packages = toolkit.snapshot.toolkit_install, toolkit.packages
     goal = f"{SAFE_RELEASE} or later"
     if install is None or not packages:
-        whose = "" if toolkit.folder == PACKAGED_FOLDER else ", which is not where the packages put it,"
+        whose = "" if toolkit.directory == PACKAGED_DIRECTORY else ", which is not where the packages put it,"
         return f"Upgrade {toolkit.binary}{whose} and its libnvidia-container to {goal}."
     is_nvidias = any(one.by_nvidia for one in packages.values())
     held = [name for name, one in packages.items() if one.held]

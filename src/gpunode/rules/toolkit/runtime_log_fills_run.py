@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
 from gpunode.model.engines.crio.engine import Crio
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.toolkit_install import RuntimeLogs
 from gpunode.model.toolkit_keys import LOG_LEVEL
 from gpunode.rules.rule import Fault, Rule
@@ -40,16 +40,16 @@ def _grown(logs: RuntimeLogs, noisy: list[ToolkitUse]) -> Iterator[Fault]:
     )
     # Deeper down are the containers' own files.
     empty = (
-        f"To free the space, run `find {shlex.join(logs.folders)} -mindepth 3 -maxdepth 3 -name log.json "
+        f"To free the space, run `find {shlex.join(logs.directories)} -mindepth 3 -maxdepth 3 -name log.json "
         "-size +1M -exec truncate -s 0 {} +`; that cannot be undone, so gpunode does not."
     )
     is_full = logs.run_free < logs.run_size * FULL_SHARE
     for use in noisy:
-        cure = partial(use.set, {LOG_LEVEL: "warning"})
+        fix = partial(use.set, {LOG_LEVEL: "warning"})
         yield Fault(
             f"{evidence} {_cause(use)}",
             f"{LOWER} {empty}",
-            cure,
+            fix,
             "error" if is_full else None,
             on_request=not is_full and str(use.toolkit.value(LOG_LEVEL) or "info").lower() != "info",
             breaks=ALMOST_FULL if is_full else None,
@@ -60,11 +60,11 @@ def _grown(logs: RuntimeLogs, noisy: list[ToolkitUse]) -> Iterator[Fault]:
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    logs = install_of(node).runtime_logs
+def check(host: HostState) -> Iterator[Fault]:
+    logs = install_of(host).runtime_logs
     if logs and logs.size < min(MUCH_BYTES, logs.run_size * MUCH_SHARE):
         logs = None
-    on_containerd = [use for use in uses(node) if any(not isinstance(one, Crio) for one in use.engines)]
+    on_containerd = [use for use in uses(host) if any(not isinstance(one, Crio) for one in use.engines)]
     noisy = [use for use in on_containerd if _logs_every_call(use, has_grown=logs is not None)]
     if logs:
         yield from _grown(logs, noisy)
@@ -89,10 +89,10 @@ RULE = Rule(
     sign="`df /run` is near 100%, and `du -sh /run/containerd/*.task/*/*/log.json` shows large files.",
     remedy="Lower `log-level` in the `config.toml` that is in use, and empty the logs. "
     "From 1.16, `info` is quiet.",
-    avoid="Deleting folders under `/run/containerd`: they hold running containers' state and files.",
+    avoid="Deleting directories under `/run/containerd`: they hold running containers' state and files.",
     symptoms=("/run/*/log.json: no space left on device",),
     vague_symptoms=("/run/*containerd/*: no space left on device",),
-    cured="the level, once the logs are large; a level that someone raised, on request until `/run` is full",
+    fixed="the level, once the logs are large; a level that someone raised, on request until `/run` is full",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.access.toolkit_use import BY_DOCKER, ToolkitUse, uses
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit.install import FIRST_WITH_JIT_CDI
 from gpunode.model.toolkit_keys import MODE, MODES
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
@@ -13,14 +13,14 @@ NO_CONTAINER = "Every container on the nvidia runtime fails, with or without a G
 
 def _faults(use: ToolkitUse, mode: str) -> Iterator[Fault]:
     version, stated = use.toolkit.version, use.stated(MODE)
-    fault = partial(Fault, remedy="Set it to auto.", cure=partial(use.set, {MODE: "auto"}), on_request=True)
+    fault = partial(Fault, remedy="Set it to auto.", fix=partial(use.set, {MODE: "auto"}), on_request=True)
     if use.engines and use.toolkit.mode == mode:
         if mode not in MODES:
             yield fault(f"{stated}, which is none of {', '.join(MODES)}.", breaks=NO_CONTAINER)
         elif mode == "jit-cdi" and version and version < FIRST_WITH_JIT_CDI:
             yield fault(f"{stated}, which came with 1.18; this is {version}.", breaks=NO_CONTAINER)
             return
-        elif mode == "csv" and not install_of(use.node).is_tegra:
+        elif mode == "csv" and not install_of(use.host).is_tegra:
             if not use.snapshot.live:
                 raise NotCheckedError("a tree of files may not show that its host is a Tegra")
             breaks = "Containers start without the driver's files."
@@ -37,8 +37,8 @@ def _faults(use: ToolkitUse, mode: str) -> Iterator[Fault]:
         raise unknown_version(use)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use in uses(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use in uses(host):
         if isinstance(mode := use.toolkit.value(MODE), str):
             yield from _faults(use, mode)
 
@@ -60,7 +60,7 @@ RULE = Rule(
         "umount: /proc/driver/nvidia: not mounted",
         "invalid runtime mode",
     ),
-    cured="on request",
+    fixed="on request",
     explains=("container-without-gpu",),
     check=check,
     parts=("toolkit",),

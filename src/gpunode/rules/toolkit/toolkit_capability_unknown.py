@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.access.toolkit_use import uses
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import hook_users
 
@@ -10,8 +10,8 @@ KEY = ("supported-driver-capabilities",)
 KNOWN = ("compat32", "compute", "display", "graphics", "ngx", "utility", "video")
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use in uses(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use in uses(host):
         written = use.toolkit.value(KEY)
         if not isinstance(written, str) or written == "all":
             continue
@@ -34,7 +34,7 @@ RULE = Rule(
     remedy="Take the unknown names out. `gpu` is a word of Docker's, and does not belong there.",
     avoid="Emptying the list, which leaves containers without the driver's libraries.",
     symptoms=("Invalid value for config option * (supported: compat32,compute",),
-    cured="yes",
+    fixed="yes",
     explains=("container-without-gpu",),
     check=check,
     parts=("toolkit",),

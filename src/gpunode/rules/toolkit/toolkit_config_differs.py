@@ -2,15 +2,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.formats import toml
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.onhost.redact.masking import PLACEHOLDER
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    wanted = node.settings.toolkit_config
-    for toolkit in node.toolkits:
+def check(host: HostState) -> Iterator[Fault]:
+    wanted = host.settings.toolkit_config
+    for toolkit in host.toolkits:
         if toolkit.is_operators:
             wrong = toolkit_settings.differing(toolkit, wanted)
         else:
@@ -20,7 +20,7 @@ def check(node: Node) -> Iterator[Fault]:
                 if not toml.same(toml.lookup(toolkit.config, key), value)
             }
         masked = [key for key in wrong if PLACEHOLDER.search(str(toml.lookup(toolkit.config, key)))]
-        if masked and node.snapshot.is_saved:
+        if masked and host.snapshot.is_saved:
             raise NotCheckedError(f"the saved snapshot does not hold the value of {'.'.join(masked[0])}")
         if wrong:
             yield Fault(
@@ -40,7 +40,7 @@ RULE = Rule(
     remedy="Apply, or change `gpu_toolkit_config`. The toolkit needs no restart.",
     avoid="Editing the GPU Operator's copy of the file, which its next start overwrites.",
     symptoms=(),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("toolkit",),
 )

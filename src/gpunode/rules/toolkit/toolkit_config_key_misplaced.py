@@ -4,18 +4,18 @@ from itertools import islice
 from typing import Any
 
 from gpunode.formats import toml, typed
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import places_meant, type_problem
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.conflicts import objector
 
-MAX_FAULTS = 20  # For one file, which each cure parses again. The next run finds the rest.
+MAX_FAULTS = 20  # For one file, which each fix parses again. The next run finds the rest.
 
 
-def _fault(node: Node, toolkit: Toolkit, key: toml.Key, value: Any, meant: toml.Key) -> Fault:
-    line = toml.line_of_key(node.snapshot.text(toolkit.config_path) or "", key)
+def _fault(host: HostState, toolkit: Toolkit, key: toml.Key, value: Any, meant: toml.Key) -> Fault:
+    line = toml.line_of_key(host.snapshot.text(toolkit.config_path) or "", key)
     where = f"under [{toml.dotted(meant[:-1])}]" if meant[:-1] else "above the first header"
     evidence = (
         f"{toolkit.config_path}:{line}: the toolkit ignores {toml.dotted(key)}. "
@@ -23,37 +23,37 @@ def _fault(node: Node, toolkit: Toolkit, key: toml.Key, value: Any, meant: toml.
     )
     if type_problem(meant, value):
         value = typed.boolean(value)
-    asked = toolkit_settings.strategy_values(node.settings) | node.settings.toolkit_config
+    asked = toolkit_settings.strategy_values(host.settings) | host.settings.toolkit_config
     if meant in asked or toml.same(toolkit.value(meant), value):
-        cure = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
+        fix = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
         return Fault(
             evidence,
             "Remove that line; nothing rests on it.",
-            cure,
+            fix,
             "advice",
             on_request=True,
             breaks="Nothing.",
         )
     if type_problem(meant, value):
         return Fault(evidence, "Correct it by hand, or through gpu_toolkit_config.")
-    if rule := objector(node, meant, value):
-        cure = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
-        return Fault(evidence, f"Remove that line: in its place it would be {rule}.", cure, on_request=True)
-    cure = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED, meant: value})
-    return Fault(evidence, "Move it there, which makes it take effect.", cure, on_request=True)
+    if rule := objector(host, meant, value):
+        fix = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
+        return Fault(evidence, f"Remove that line: in its place it would be {rule}.", fix, on_request=True)
+    fix = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED, meant: value})
+    return Fault(evidence, "Move it there, which makes it take effect.", fix, on_request=True)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for toolkit in node.toolkits:
+def check(host: HostState) -> Iterator[Fault]:
+    for toolkit in host.toolkits:
         if toolkit.is_operators:
             continue  # It is generated.
         strays = (
             (key, value, meant[0])
             for key, value in toml.leaves(toolkit.config)
-            if key not in node.settings.toolkit_config and (meant := places_meant(key))
+            if key not in host.settings.toolkit_config and (meant := places_meant(key))
         )
         for key, value, place in islice(strays, MAX_FAULTS):
-            yield _fault(node, toolkit, key, value, place)
+            yield _fault(host, toolkit, key, value, place)
 
 
 RULE = Rule(
@@ -65,7 +65,7 @@ RULE = Rule(
     remedy="Move it under its own header; the `accept-` keys go above the first one.",
     avoid="Appending the key with `echo >>`, which puts it into the file's last table.",
     symptoms=('"nvidia-smi": executable file not found in $PATH',),
-    cured="on request",
+    fixed="on request",
     check=check,
     parts=("toolkit",),
 )

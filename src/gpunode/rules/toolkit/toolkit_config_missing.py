@@ -1,16 +1,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for toolkit in node.toolkits:
-        if not toolkit.is_operators and node.snapshot.is_absent(toolkit.config_path):
-            cure = partial(toolkit_settings.set_values, toolkit, {})
-            yield Fault(f"{toolkit.config_path} does not exist.", "Create it.", cure)
+def check(host: HostState) -> Iterator[Fault]:
+    for toolkit in host.toolkits:
+        if not toolkit.is_operators and host.snapshot.is_absent(toolkit.config_path):
+            fix = partial(toolkit_settings.set_values, toolkit, {})
+            yield Fault(f"{toolkit.config_path} does not exist.", "Create it.", fix)
 
 
 RULE = Rule(
@@ -22,7 +22,7 @@ RULE = Rule(
     remedy="Create the file, so that settings have a place.",
     avoid="Copying another host's file, whose `root`, `ldconfig` or `no-cgroups` may not suit this one.",
     symptoms=(),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("toolkit",),
 )

@@ -3,18 +3,18 @@ from functools import partial
 from itertools import islice
 
 from gpunode.formats import toml
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import type_problem
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.conflicts import objector
 
-MAX_FAULTS = 20  # For one file, which each cure parses again. The next run finds the rest.
+MAX_FAULTS = 20  # For one file, which each fix parses again. The next run finds the rest.
 
 
-def check(node: Node) -> Iterator[Fault]:
-    about_to_be_set = {*node.settings.toolkit_config, *toolkit_settings.strategy_values(node.settings)}
-    for toolkit in node.toolkits:
+def check(host: HostState) -> Iterator[Fault]:
+    about_to_be_set = {*host.settings.toolkit_config, *toolkit_settings.strategy_values(host.settings)}
+    for toolkit in host.toolkits:
         wrong = (
             (key, value, problem)
             for key, value in toml.leaves(toolkit.config)
@@ -24,12 +24,12 @@ def check(node: Node) -> Iterator[Fault]:
             evidence = f"In {toolkit.config_path}, {problem}."
             if isinstance(value, str) and value.lower() in ("true", "false") and not type_problem(key, True):
                 meant, remedy = value.lower() == "true", "Take the quotes off."
-                if rule := objector(node, key, meant, unasked=True):
+                if rule := objector(host, key, meant, unasked=True):
                     meant = not meant
                     remedy = f"Set it to {toml.literal(meant)}: without the quotes it would be {rule}."
-                cure = partial(toolkit_settings.set_values, toolkit, {key: meant})
+                fix = partial(toolkit_settings.set_values, toolkit, {key: meant})
                 # Each `allow-` feature turns a security fix off, and this one has never been in effect.
-                yield Fault(evidence, remedy, cure, on_request=meant and key[-1].startswith("allow-"))
+                yield Fault(evidence, remedy, fix, on_request=meant and key[-1].startswith("allow-"))
             else:
                 yield Fault(evidence, "Correct it by hand, or through gpu_toolkit_config.")
 
@@ -44,7 +44,7 @@ RULE = Rule(
     avoid="Restarting the engine: the toolkit reads the file anew at every call.",
     symptoms=("error loading config: *Can't convert",),
     vague_symptoms=("nvidia-container-runtime did not terminate successfully",),
-    cured="yes; on request if that turns a security fix off",
+    fixed="yes; on request if that turns a security fix off",
     explains=("container-without-gpu",),
     check=check,
     parts=("toolkit",),

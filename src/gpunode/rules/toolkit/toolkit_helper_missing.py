@@ -4,9 +4,9 @@ from functools import partial
 
 from gpunode.formats import toml
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.engine import SYSTEM_FOLDERS
-from gpunode.model.node import Node
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.engine import SYSTEM_DIRECTORIES
+from gpunode.model.node import HostState
 from gpunode.model.toolkit.install import HOOK
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import hook_users
@@ -22,24 +22,24 @@ def _is_called(use: ToolkitUse, helper: str) -> bool:
     return use.runs_legacy if helper == HOOK else bool(users)
 
 
-def _cure(use: ToolkitUse, key: toml.Key) -> list[Edit]:
-    for path in (f"{folder}/{key[0]}" for folder in [use.toolkit.folder, *SYSTEM_FOLDERS]):
+def _fix(use: ToolkitUse, key: toml.Key) -> list[Edit]:
+    for path in (f"{directory}/{key[0]}" for directory in [use.toolkit.directory, *SYSTEM_DIRECTORIES]):
         if use.snapshot.program(path).executable:
             return use.set({key: path})
-    raise NoCureError(f"No {key[0]} is installed. {how_to_install(use.snapshot)}.")
+    raise NoSafeFixError(f"No {key[0]} is installed. {how_to_install(use.snapshot)}.")
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use in uses(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use in uses(host):
         if use.toolkit.is_operators:
             continue  # Its installer writes the paths as it copies the programs.
         for key in ((helper, "path") for helper in (HOOK, CLI, CTK)):
             path = use.toolkit.value(key)
             if not isinstance(path, str) or not path.startswith("/"):
                 continue
-            if not node.snapshot.program(posixpath.normpath(path)).executable and _is_called(use, key[0]):
+            if not host.snapshot.program(posixpath.normpath(path)).executable and _is_called(use, key[0]):
                 evidence = f"{use.stated(key)}, and there is no such program."
-                yield Fault(evidence, f"Point it at the installed {key[0]}.", partial(_cure, use, key))
+                yield Fault(evidence, f"Point it at the installed {key[0]}.", partial(_fix, use, key))
 
 
 RULE = Rule(
@@ -55,7 +55,7 @@ RULE = Rule(
         "fork/exec */nvidia-container-runtime-hook: no such file or directory",
         "fork/exec */nvidia-cdi-hook: no such file or directory",
     ),
-    cured="yes",
+    fixed="yes",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

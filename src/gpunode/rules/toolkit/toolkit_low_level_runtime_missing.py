@@ -3,25 +3,25 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.access.toolkit_use import uses
-from gpunode.model.engine import SYSTEM_FOLDERS, Engine
+from gpunode.model.engine import SYSTEM_DIRECTORIES, Engine
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES, candidates_of
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 PLAIN = {"runc", "docker-runc", "crun"}
 
 
 def _finds(engine: Engine, name: str) -> bool:
-    folders = [""] if "/" in name else [*engine.search_path, *SYSTEM_FOLDERS]
-    paths = (posixpath.normpath(f"{folder}/{name.lstrip('/')}") for folder in folders)
+    directories = [""] if "/" in name else [*engine.search_path, *SYSTEM_DIRECTORIES]
+    paths = (posixpath.normpath(f"{directory}/{name.lstrip('/')}") for directory in directories)
     return any(engine.snapshot.program(path).executable for path in paths)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use in uses(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use in uses(host):
         listed = candidates_of(use.toolkit)
-        # Each of these engines has a runc on its PATH, if only in a folder that it adds as it starts.
+        # Each of these engines has a runc on its PATH, if only in a directory that it adds as it starts.
         engines = [] if "runc" in listed else [one for one in use.engines if not isinstance(one, Crio)]
         if lost := [one.name for one in engines if not any(_finds(one, name) for name in listed)]:
             yield Fault(
@@ -42,7 +42,7 @@ RULE = Rule(
     remedy="Add `runc` to the list, or install what it names.",
     avoid="Linking the missing name to `nvidia-container-runtime`, which then calls itself for ever.",
     symptoms=("no runtime binary found from candidate list", "at least one runtime candidate must be"),
-    cured="yes; on request if the list names a sandbox",
+    fixed="yes; on request if the list names a sandbox",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

@@ -1,49 +1,49 @@
 from collections.abc import Iterator
 
 from gpunode.model.access.toolkit_use import uses
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit.install import search
 from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import require_packages
 from gpunode.rules.toolkit.packages import BASE_PACKAGE, HOOK_PACKAGE, how_to_install
-from gpunode.rules.toolkit.upgrade import package_cure
+from gpunode.rules.toolkit.upgrade import package_fix
 
 
-def _without_hook(node: Node) -> Iterator[Fault]:
+def _without_hook(host: HostState) -> Iterator[Fault]:
     """The base package is enough for CDI."""
-    for use in uses(node):
+    for use in uses(host):
         if use.has_hook or use.toolkit.is_operators:
             continue
-        require_packages(node)
+        require_packages(host)
         if BASE_PACKAGE not in use.toolkit.packages or HOOK_PACKAGE in use.toolkit.packages:
             continue
         evidence = f"{BASE_PACKAGE} is installed without {HOOK_PACKAGE}, which has the legacy hook."
-        remedy = how_to_install(node.snapshot)
-        cure = package_cure(node, use.toolkit)
+        remedy = how_to_install(host.snapshot)
+        fix = package_fix(host, use.toolkit)
         if use.runs_legacy and use.engines:
-            yield Fault(f"{evidence} The runtime is in legacy mode.", f"{remedy}.", cure)
+            yield Fault(f"{evidence} The runtime is in legacy mode.", f"{remedy}.", fix)
         elif use.dockers_without_cdi:
             yield Fault(
                 evidence,
                 f"Use --runtime=nvidia, or install it. {remedy}, and restart Docker.",
-                cure,
+                fix,
                 severity="advice",
                 breaks="`docker run --gpus` fails.",
             )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    if search(node.snapshot, [toolkit.folder for toolkit in node.toolkits]):
-        yield from _without_hook(node)
+def check(host: HostState) -> Iterator[Fault]:
+    if search(host.snapshot, [toolkit.directory for toolkit in host.toolkits]):
+        yield from _without_hook(host)
     else:
-        require_programs(node, "the toolkit's programs")
+        require_programs(host, "the toolkit's programs")
         yield Fault(
             "nvidia-container-runtime is neither on the engine's PATH nor where the GPU Operator puts it.",
             "The Operator's toolkit pod will install it, once the driver and the engine work."
-            if node.operator.installer
-            else f"{how_to_install(node.snapshot)}, or install the GPU Operator; then run gpunode again.",
-            package_cure(node),
+            if host.operator.installer
+            else f"{how_to_install(host.snapshot)}, or install the GPU Operator; then run gpunode again.",
+            package_fix(host),
         )
 
 
@@ -68,7 +68,7 @@ RULE = Rule(
         "unknown or invalid runtime name: nvidia",
         'exec: "nvidia-container-runtime": executable file not found in $PATH',
     ),
-    cured="with `gpu_allow=packages`",
+    fixed="with `gpu_allow=packages`",
     explains=("container-without-gpu",),
     check=check,
     parts=("toolkit", "runtime"),

@@ -4,11 +4,11 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import require_packages, with_versions
 from gpunode.rules.toolkit.packages import HOOK_PACKAGE, LIBRARY_PACKAGE, TOOLS_PACKAGE, how_to_upgrade
-from gpunode.rules.toolkit.upgrade import PackageCure, package_cure
+from gpunode.rules.toolkit.upgrade import PackageFix, package_fix
 
 
 class Regression(NamedTuple):
@@ -37,9 +37,9 @@ REGRESSIONS = (
 NEW_OPTIONS = {Version("1.17.4"): "--no-cntlibs", Version("1.17.7"): "--cuda-compat-mode"}
 
 
-def _cure(use: ToolkitUse) -> PackageCure | None:
+def _fix(use: ToolkitUse) -> PackageFix | None:
     bad = {Version(name) for one in REGRESSIONS for name in one.releases}
-    return package_cure(use.node, use.toolkit, lambda release: release not in bad)
+    return package_fix(use.host, use.toolkit, lambda release: release not in bad)
 
 
 def _mixture(use: ToolkitUse) -> Iterator[Fault]:
@@ -55,7 +55,7 @@ def _mixture(use: ToolkitUse) -> Iterator[Fault]:
         yield Fault(
             f"{evidence} The hook passes {refused[-1]}, which this nvidia-container-cli does not know.",
             how_to_upgrade(use.toolkit),
-            _cure(use),
+            _fix(use),
             severity="error",
             breaks=f"No GPU container starts through {use.hook_users}.",
         )
@@ -64,14 +64,14 @@ def _mixture(use: ToolkitUse) -> Iterator[Fault]:
         yield Fault(
             evidence,
             how_to_upgrade(use.toolkit),
-            _cure(use),
+            _fix(use),
             severity="advice" if is_unused else None,
             breaks="NVIDIA releases them only as a set, and some mixtures fail every GPU container.",
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use, version in with_versions(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use, version in with_versions(host):
         yield from _mixture(use)
         found = [
             one
@@ -83,11 +83,11 @@ def check(node: Node) -> Iterator[Fault]:
             yield Fault(
                 f"{use.toolkit.binary} is {version}, with a fault that {found[-1].fixed} no longer has.",
                 how_to_upgrade(use.toolkit),
-                _cure(use),
+                _fix(use),
                 breaks=" ".join(one.harm for one in found),
             )
-    if any(not toolkit.is_operators for toolkit in node.toolkits):
-        require_packages(node)
+    if any(not toolkit.is_operators for toolkit in host.toolkits):
+        require_packages(host)
 
 
 RULE = Rule(
@@ -110,7 +110,7 @@ RULE = Rule(
         "error parsing IMEX info",
     ),
     vague_symptoms=("error running *hook*signal: segmentation fault",),
-    cured="with `gpu_allow=packages`",
+    fixed="with `gpu_allow=packages`",
     explains=("container-without-gpu",),
     check=check,
     parts=("toolkit",),

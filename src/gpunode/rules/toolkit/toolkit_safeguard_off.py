@@ -5,7 +5,7 @@ from packaging.version import Version
 
 from gpunode.formats import toml
 from gpunode.model.access.toolkit_use import uses
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import LDCONFIG, LDCONFIG_FROM_IMAGE
 from gpunode.rules.rule import Fault, Rule, Severity
@@ -42,11 +42,11 @@ SWITCHES = (
 )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use in uses(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use in uses(host):
         toolkit = use.toolkit
         for one in SWITCHES:
-            if one.key in node.settings.toolkit_config or not toml.same(toolkit.value(one.key), one.unsafe):
+            if one.key in host.settings.toolkit_config or not toml.same(toolkit.value(one.key), one.unsafe):
                 continue
             if one.ignored_from and toolkit.version and toolkit.version >= one.ignored_from:
                 continue
@@ -74,7 +74,7 @@ RULE = Rule(
     remedy="Turn it back on once no image depends on it.",
     avoid="`disable-require = true` for an image that needs a newer driver: it only moves the error.",
     symptoms=(),
-    cured="no",
+    fixed="no",
     check=check,
     parts=("toolkit",),
 )

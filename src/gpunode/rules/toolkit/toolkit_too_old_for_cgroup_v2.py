@@ -1,17 +1,17 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit_keys import NO_CGROUPS
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import install_of, with_versions
 from gpunode.rules.toolkit.packages import how_to_upgrade
-from gpunode.rules.toolkit.upgrade import package_cure
+from gpunode.rules.toolkit.upgrade import package_fix
 
 
-def check(node: Node) -> Iterator[Fault]:
-    if not install_of(node).has_only_cgroup_v2:
+def check(host: HostState) -> Iterator[Fault]:
+    if not install_of(host).has_only_cgroup_v2:
         return
-    for use, _ in with_versions(node):
+    for use, _ in with_versions(host):
         toolkit = use.toolkit
         if toolkit.knows_cgroup_v2 or not use.hook_users:
             continue
@@ -22,17 +22,17 @@ def check(node: Node) -> Iterator[Fault]:
         remedy = how_to_upgrade(toolkit)
         if any(not package.by_nvidia for package in toolkit.packages.values()):
             remedy += " Take NVIDIA's build: a distribution's may lack v2 at any version, and be pinned."
-        cure = package_cure(node, toolkit)
+        fix = package_fix(host, toolkit)
         if toolkit.value(NO_CGROUPS) is True:
             yield Fault(
                 f"{evidence} Containers start only because {use.stated(NO_CGROUPS)}.",
                 remedy,
-                cure,
+                fix,
                 severity="warning",
                 breaks="Under a rootful engine, only containers that are given each device can use a GPU.",
             )
         else:
-            yield Fault(evidence, remedy, cure)
+            yield Fault(evidence, remedy, fix)
 
 
 RULE = Rule(
@@ -45,7 +45,7 @@ RULE = Rule(
     avoid="`no-cgroups = true` or booting into cgroup v1: the first denies containers their GPUs, "
     "and both stay behind to cause later faults.",
     symptoms=("cgroup subsystem devices not found",),
-    cured="with `gpu_allow=packages`",
+    fixed="with `gpu_allow=packages`",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

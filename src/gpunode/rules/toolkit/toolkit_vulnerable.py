@@ -5,16 +5,16 @@ from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse
 from gpunode.model.cdi.specs import Cdi
-from gpunode.model.engine import SYSTEM_FOLDERS
+from gpunode.model.engine import SYSTEM_DIRECTORIES
 from gpunode.model.engines.crio.programs import candidates_of
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit_keys import LDCONFIG
 from gpunode.rules.rule import Fault, Rule, Severity
 from gpunode.rules.toolkit.advisories import ADVISORIES, AS_OF, SAFE_RELEASE, Advisory, Mitigation, Way
 from gpunode.rules.toolkit.helpers import with_versions
 from gpunode.rules.toolkit.packages import how_to_upgrade
-from gpunode.rules.toolkit.upgrade import package_cure
+from gpunode.rules.toolkit.upgrade import package_fix
 
 NO_COMPAT_HOOK = ("features", "disable-cuda-compat-lib-hook")
 
@@ -22,15 +22,15 @@ NO_COMPAT_HOOK = ("features", "disable-cuda-compat-lib-hook")
 def _hands_on_to_crun(use: ToolkitUse) -> bool:
     """A name that is not installed is passed over for the next, which is runc as a rule."""
     first = next(iter(candidates_of(use.toolkit)), "")
-    paths = [first] if first.startswith("/") else [f"{folder}/{first}" for folder in SYSTEM_FOLDERS]
+    paths = [first] if first.startswith("/") else [f"{directory}/{first}" for directory in SYSTEM_DIRECTORIES]
     return posixpath.basename(first) == "crun" and any(use.snapshot.program(one).executable for one in paths)
 
 
 def _exposure(use: ToolkitUse) -> tuple[set[Way], set[Mitigation]]:
     toolkit = use.toolkit
     # An engine that reads a spec runs its hooks without the toolkit's runtime or its settings.
-    by_engine = bool(Cdi(use.node).specs) or any(
-        isinstance(engine, Podman) and engine.knows_cdi for engine in use.node.engines
+    by_engine = bool(Cdi(use.host).specs) or any(
+        isinstance(engine, Podman) and engine.knows_cdi for engine in use.host.engines
     )
     by_cdi = by_engine or toolkit.mode != "legacy"
     ways: dict[Way, bool] = {"legacy": bool(use.hook_users), "cdi": by_cdi}
@@ -58,11 +58,11 @@ def _open_advisories(use: ToolkitUse, version: Version) -> list[Advisory]:
     ]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for use, version in with_versions(node):
+def check(host: HostState) -> Iterator[Fault]:
+    for use, version in with_versions(host):
         if not (found := sorted(_open_advisories(use, version), key=lambda one: -one.score)):
             continue
-        toolkit, install = use.toolkit, node.snapshot.toolkit_install
+        toolkit, install = use.toolkit, host.snapshot.toolkit_install
         library = f" with libnvidia-container {toolkit.library_version}" * (
             toolkit.library_version != version
         )
@@ -77,12 +77,12 @@ def check(node: Node) -> Iterator[Fault]:
             evidence += f" A distribution's build may hold backported fixes; {changelog}."
         elif install and install.package_manager and install.packages is None and not toolkit.is_operators:
             evidence += " The package database could not be read, so no backported fix is counted."
-        cure = package_cure(node, toolkit, lambda release: release >= SAFE_RELEASE)
+        fix = package_fix(host, toolkit, lambda release: release >= SAFE_RELEASE)
         severity: Severity | None = "advice" if in_doubt else None
         yield Fault(
             evidence,
             how_to_upgrade(toolkit),
-            cure,
+            fix,
             severity,
             breaks="Nothing fails. If the build lacks the fixes, a crafted image can take the host over."
             if in_doubt
@@ -99,7 +99,7 @@ RULE = Rule(
     remedy="Upgrade all of the toolkit's packages together, or the GPU Operator.",
     avoid="Switching to CDI in place of the upgrade: that avoids some of them and exposes others.",
     symptoms=(),
-    cured="with `gpu_allow=packages`",
+    fixed="with `gpu_allow=packages`",
     check=check,
     parts=("toolkit",),
 )

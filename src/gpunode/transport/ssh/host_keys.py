@@ -155,7 +155,7 @@ def _paths(listed: str) -> list[str]:
     for piece in re.split(r" (?=[/~])", listed):
         are_several = not os.path.exists(piece) and any(map(os.path.isfile, piece.split()))
         paths += piece.split() if are_several else [piece]
-    # ssh has expanded `~` to the account's home folder. Where $HOME is another, both count.
+    # ssh has expanded `~` to the account's home directory. Where $HOME is another, both count.
     accounts, own = os.path.join(accounts_home(), ".ssh/"), os.path.expanduser("~/.ssh/")
     at_home = [own + path.removeprefix(accounts) if path.startswith(accounts) else path for path in paths]
     return list(dict.fromkeys(map(os.path.expanduser, [*at_home, *paths])))

@@ -32,7 +32,7 @@ def options_of(
     """`user` and `port` win over the files. An option that is `none` is left out."""
     if file or accounts_home() == os.path.expanduser("~"):
         return _asked(name, file and os.path.expanduser(file), user, port, file or USERS_FILE)
-    # ssh goes by the account's home folder, but pyinfra's users expect $HOME to count.
+    # ssh goes by the account's home directory, but pyinfra's users expect $HOME to count.
     return _asked_of_copy(name, None, user, port)
 
 

@@ -7,7 +7,16 @@ import pytest
 from gpunode.onhost.collect import base_sources
 from gpunode.onhost.system.tree import Tree
 from gpunode.plan.bootstrap import distributions
-from gpunode.plan.bootstrap.actions import Fetch, Install, MoveAside, PutFile, Reboot, Refresh, Run, Service
+from gpunode.plan.bootstrap.actions import (
+    Fetch,
+    Install,
+    MoveAside,
+    PutFile,
+    Reboot,
+    Refresh,
+    RunCommand,
+    Service,
+)
 from gpunode.plan.bootstrap.driver import present as driver_present
 from tests.support.bare import B200, NEW, NEWEST, OLD, PERSISTENCED, RELEASE, BareHost
 from tests.support.kernels import NEWER
@@ -169,7 +178,7 @@ def test_an_upgrade_serves_the_kernel_that_the_reboot_would_start(tmp_path):
     assert host.done == before
     host.write(f"/lib/modules/{NEWER}/build/Makefile", "")
     assert (host.bootstrap(driver_version=595), host.driver["module_version"]) == ([], NEWEST)
-    build = next(one for one in host.did(Run) if one.argv == ("dkms", "autoinstall", "-k", NEWER))
+    build = next(one for one in host.did(RunCommand) if one.argv == ("dkms", "autoinstall", "-k", NEWER))
     assert host.done.index(build) < host.done.index(host.did(Reboot)[0])
 
 
@@ -191,5 +200,7 @@ def test_ubuntus_nvlsm_is_called_unconfirmed(ubuntu):
 def test_the_page_has_the_branches_and_keys_of_nvidias_repositories():
     page = PAGE.read_text()
     for one in (one for one in distributions.DISTRIBUTIONS if one.cuda_key):
-        assert re.search(rf"`{one.cuda_folder}`[^|]* from {one.first_branch} \| {one.default_branch} ", page)
+        assert re.search(
+            rf"`{one.cuda_directory}`[^|]* from {one.first_branch} \| {one.default_branch} ", page
+        )
         assert re.search(rf"`{one.cuda_key.file}` .* `{one.cuda_key.fingerprint}`", page)

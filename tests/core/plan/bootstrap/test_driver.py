@@ -42,7 +42,7 @@ def rebooted_with(host, release, **packages):
 
 
 @pytest.mark.parametrize(
-    ("id", "version", "architecture", "folder", "module", "release"),
+    ("id", "version", "architecture", "directory", "module", "release"),
     [
         ("ubuntu", "22.04", "x86_64", None, "nvidia-dkms-580-server-open", NEW),
         ("ubuntu", "24.04", "aarch64", None, "nvidia-dkms-580-server-open", NEW),
@@ -60,12 +60,12 @@ def rebooted_with(host, release, **packages):
     ],
 )
 def test_each_distribution_ends_with_a_held_driver(
-    tmp_path, id, version, architecture, folder, module, release
+    tmp_path, id, version, architecture, directory, module, release
 ):
     host = BareHost(tmp_path, id, version, architecture)
     assert host.bootstrap() == []
     keys = [one.source.partition("/repos/")[2] for one in host.did(Fetch)]
-    assert keys == ([f"{folder}.pub"] if folder else [])
+    assert keys == ([f"{directory}.pub"] if directory else [])
     assert host.driver["module_version"] == release
     assert host.packages[module] == f"{release}-1"
     assert host.held == {name for name in host.packages if "nvidia" in name}
@@ -272,7 +272,7 @@ def test_all_blockers_come_together(host):
 
 
 @pytest.mark.parametrize(("filesystem", "is_enough"), [(1, False), (2, True)])
-def test_folders_on_one_filesystem_share_its_room(host, filesystem, is_enough):
+def test_directories_on_one_filesystem_share_its_room(host, filesystem, is_enough):
     room = {"free": 2 * GIB, "filesystem": 1}
     host.base["space"] = {"/usr": room, "/var": {**room, "filesystem": filesystem}}
     assert (not host.blockers()) == is_enough
@@ -280,7 +280,7 @@ def test_folders_on_one_filesystem_share_its_room(host, filesystem, is_enough):
 
 def test_a_finished_host_needs_no_room(host):
     host.bootstrap()
-    host.base["space"] = {folder: {"filesystem": 1, "free": 0} for folder in ("/usr", "/boot")}
+    host.base["space"] = {directory: {"filesystem": 1, "free": 0} for directory in ("/usr", "/boot")}
     assert not host.blockers()
 
 

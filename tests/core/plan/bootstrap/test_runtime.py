@@ -6,7 +6,7 @@ from gpunode.formats import toml, yaml
 from gpunode.model.engine import runtimes_key
 from gpunode.onhost.collect import kernel
 from gpunode.onhost.system.tree import Tree
-from gpunode.plan.bootstrap.actions import Fetch, Install, MoveAside, PutFile, Run, Service
+from gpunode.plan.bootstrap.actions import Fetch, Install, MoveAside, PutFile, RunCommand, Service
 from gpunode.plan.bootstrap.runtime import stage
 from gpunode.plan.bootstrap.runtime.k3s import CONFIG, TOKEN
 from tests.support.hosts import CONTAINERD_CONFIG
@@ -192,9 +192,9 @@ def test_k3s_is_always_fetched_with_a_checksum(bare):
     def fetches(**settings):
         return of_kind(stage.stage(bare.node(install_runtime="k3s", **settings)), Fetch)
 
-    folder = "https://github.com/k3s-io/k3s/releases/download/v1.34.1%2Bk3s1"
+    directory = "https://github.com/k3s-io/k3s/releases/download/v1.34.1%2Bk3s1"
     assert fetches(runtime_version="v1.34.1") == [
-        Fetch(f"{folder}/k3s", K3S, 0o755, checksums=f"{folder}/sha256sum-amd64.txt")
+        Fetch(f"{directory}/k3s", K3S, 0o755, checksums=f"{directory}/sha256sum-amd64.txt")
     ]
     bare.write("/etc/rancher/k3s/config.yaml", "data-dir: /srv/k3s\n").base["architecture"] = "aarch64"
     images = "k3s-airgap-images-arm64.tar.zst"
@@ -206,7 +206,7 @@ def test_k3s_is_always_fetched_with_a_checksum(bare):
 
 def test_no_link_hides_a_program_that_is_there(bare):
     done = bare.program("/usr/bin/ctr").write("/usr/local/bin/kubectl", "").finish(stage.stage, **JOIN)
-    assert [one.argv[-1] for one in of_kind(done, Run)] == ["/usr/local/bin/crictl"]
+    assert [one.argv[-1] for one in of_kind(done, RunCommand)] == ["/usr/local/bin/crictl"]
 
 
 @pytest.mark.parametrize("site", [None, "https://mirror.example/rancher"])
@@ -217,7 +217,10 @@ def test_k3s_under_selinux_gets_its_policy_from_a_signed_repository(tmp_path, si
     site, source = site or "https://rpm.rancher.io", host.read("/etc/yum.repos.d/gpunode-k3s.repo")
     assert (done[0].source, done[0].fingerprints[0][-8:]) == (f"{site}/public.key", "E257814A")
     assert f"baseurl={site}/k3s/stable/common/centos/9/noarch\n" in source and "\ngpgcheck=1" in source
-    assert "k3s-selinux" in host.base["installed"] and of_kind(done, Run)[-1].argv == ("restorecon", K3S)
+    assert "k3s-selinux" in host.base["installed"] and of_kind(done, RunCommand)[-1].argv == (
+        "restorecon",
+        K3S,
+    )
 
 
 def test_a_site_with_its_own_k3s_is_not_sent_to_rancher_for_the_policy(tmp_path):

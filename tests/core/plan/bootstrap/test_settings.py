@@ -52,7 +52,7 @@ def test_values_as_people_copy_them(key, given, parsed):
         ({"k3s_sha256": "abc"}, "64 hex digits"),
         ({"toolkit_repo_fingerprint": "F796ECB0"}, "40 hex digits"),
         ({"toolkit_repo": "mirror.example/ctk"}, "starts with https://"),
-        ({"toolkit_repo": "https://mirror.example/ctk.repo"}, "the repository's folder"),
+        ({"toolkit_repo": "https://mirror.example/ctk.repo"}, "the repository's directory"),
         ({"toolkit_repo": "https://mirror.example/a\ndeb"}, "no space"),
         ({"toolkit_repo": "file://mnt/ctk"}, "three slashes"),
         ({"toolkit_repo": "https:///ctk"}, "name a host"),

@@ -1,4 +1,4 @@
-"""The toolkit's stage, and the cures that share it."""
+"""The toolkit's stage, and the fixes that share it."""
 
 import pytest
 
@@ -14,7 +14,7 @@ from tests.support.stack import StackHost, of_kind
 
 SITE = "https://nvidia.github.io/libnvidia-container"
 LISTS = "/etc/apt/sources.list.d"
-CURRENT, RETIRED = (f"deb {SITE}/stable/{folder}/$(ARCH) /\n" for folder in ("deb", "ubuntu18.04"))
+CURRENT, RETIRED = (f"deb {SITE}/stable/{directory}/$(ARCH) /\n" for directory in ("deb", "ubuntu18.04"))
 OTHERS = "deb https://mirror.example/debian bookworm main\n"
 OFFICIAL = "nvidia-container-toolkit.list"
 VULNERABLE, REGRESSION = "toolkit-vulnerable", "toolkit-release-regression"
@@ -110,7 +110,7 @@ def test_only_the_packages_reload_of_systemd_makes_it_a_disruption(bare):
     bare.has("1.17.4-1").pod("train").state["reload_would_cut_off"] = ["cri-id-of-train.scope"]
     assert "default/train/main" in toolkit.stage(bare.node(toolkit_version="1.20.0")).disruption
     assert not toolkit.stage(bare.node(toolkit_version="1.17.8")).disruption
-    assert "gpu_allow=packages,disrupt" in bare.finding(VULNERABLE, allow="packages").withheld
+    assert "gpu_allow=packages,disrupt" in bare.finding(VULNERABLE, allow="packages").blocked_reason
 
 
 @pytest.mark.parametrize(
@@ -175,9 +175,9 @@ def test_old_lists_are_read_again_before_a_release_is_called_missing(bare):
         ("toolkit-too-old-for-cgroup-v2", lambda host: cgroup_v2(host.has("1.7.0-1"))),
     ],
 )
-def test_a_package_cure_waits_for_its_setting_and_then_cures(bare, rule, prepare):
+def test_a_package_fix_waits_for_its_setting_and_then_fixes(bare, rule, prepare):
     prepare(bare.containerd()).running.add("containerd.service")
-    assert "set gpu_allow=disrupt,packages." in bare.finding(rule, allow="disrupt").withheld
+    assert "set gpu_allow=disrupt,packages." in bare.finding(rule, allow="disrupt").blocked_reason
     assert bare.plan().packages is None
     plan = bare.plan(allow="packages")
     assert plan.packages == InstallToolkit("1.19.1") and rule in plan.reasons["packages"]
@@ -198,12 +198,12 @@ def test_a_missing_hook_comes_at_the_base_packages_release(bare):
 
 
 @pytest.mark.parametrize(("rule", "pinned"), [(VULNERABLE, "1.18.2"), (REGRESSION, "1.18.1")])
-def test_a_pin_that_would_not_cure_withholds_the_cure(bare, rule, pinned):
+def test_a_pin_that_would_not_fix_withholds_the_fix(bare, rule, pinned):
     finding = bare.has("1.17.4-1").finding(rule, allow="packages", toolkit_version=pinned)
-    assert f"gpu_toolkit_version={pinned} would not cure" in finding.withheld
+    assert f"gpu_toolkit_version={pinned} would not fix" in finding.blocked_reason
 
 
-def test_no_package_cure_where_no_package_manager_would_run(bare):
+def test_no_package_fix_where_no_package_manager_would_run(bare):
     node = bare.has("1.19.0-1").node(allow="packages")
     assert plan_from(node.snapshot, node.settings).packages
     assert not plan_from(node.snapshot, node.settings, in_kind_node=True).packages

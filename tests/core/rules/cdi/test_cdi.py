@@ -14,7 +14,7 @@ from tests.support.software.cdi_rules import (
     CDI_MODE,
     MISSING,
     STALE,
-    cure,
+    fix,
     healthy_containerd,
 )
 from tests.support.software.docker import DAEMON_JSON, answers, docker
@@ -30,7 +30,7 @@ def host(tmp_path):
 
 def test_a_missing_spec_is_generated_and_a_good_one_costs_no_second_command(host):
     assert host.podman("5.4.2").cdi_findings() == {(MISSING, "error")}
-    assert cure(host) == {SAVED: spec(gids=True)}
+    assert fix(host) == {SAVED: spec(gids=True)}
     host.requests, host.commands = 0, []
     assert host.report().status == "healthy"
     assert (host.requests, host.commands) == (1, [])
@@ -65,7 +65,7 @@ def test_the_toolkit_needs_a_spec_in_cdi_mode_even_if_this_run_sets_that(host):
     healthy_containerd(host)
     assert SAVED in host.plan(toolkit_config={"nvidia-container-runtime.mode": "cdi"}).files
     host.write(TOOLKIT_CONFIG, CDI_MODE + 'modes.cdi.spec-dirs = ["/run/cdi", "/opt/cdi/"]\n')
-    assert list(cure(host)) == ["/opt/cdi/nvidia.yaml"]
+    assert list(fix(host)) == ["/opt/cdi/nvidia.yaml"]
     host.write(TOOLKIT_CONFIG, CDI_MODE + 'modes.cdi.default-kind = "management.nvidia.com/gpu"\n')
     assert host.cdi_findings() == set()
 
@@ -90,10 +90,10 @@ def test_docker_needs_a_spec_only_where_cdi_was_asked_for(host, version, config,
     text = json.dumps({**config, "runtimes": {"nvidia": {"path": RUNTIME}}})
     docker(host.podman(), text, version=version, nvidia=RUNTIME)
     host.answers["docker:/docker.service"]["facts"]["version"] = version
-    assert cure(host, fix=MISSING) == written
+    assert fix(host, fix=MISSING) == written
 
 
-def test_dockers_flags_turn_cdi_on_and_name_its_folders(host):
+def test_dockers_flags_turn_cdi_on_and_name_its_directories(host):
     flags = [("feature+", "cdi\n"), ("cdi-spec-dir+", "/srv\n")]
     assert docker(host, flags=flags).write(SAVED, spec()).cdi_findings() == {(MISSING, "error")}
     assert list(host.plan(only=MISSING).files) == ["/srv/nvidia.yaml"]
@@ -104,7 +104,7 @@ def test_docker_with_the_nvidia_runtime_works_without_a_spec_as_under_nvkind(hos
     assert docker(host, json.dumps(config)).cdi_findings() == {(MISSING, "error")}
     host.write(DAEMON_JSON, json.dumps({**config, "runtimes": {"nvidia": {"path": RUNTIME}}}))
     assert answers(host, nvidia=RUNTIME).cdi_findings() == {(MISSING, "warning")}
-    assert host.plan().is_empty and f"gpu_fix={MISSING}" in host.finding(MISSING).withheld
+    assert host.plan().is_empty and f"gpu_fix={MISSING}" in host.finding(MISSING).blocked_reason
     assert host.write(TOOLKIT_CONFIG, CDI_MODE).cdi_findings() == {(MISSING, "error")}
 
 
@@ -136,13 +136,13 @@ def test_the_operators_toolkit_brings_its_own_spec(host):
     ],
 )
 def test_a_new_spec_goes_where_the_refresh_service_will_write(host, version, variables, enabled, path):
-    assert list(cure(host.podman(version).refresh(variables, enabled))) == [path]
+    assert list(fix(host.podman(version).refresh(variables, enabled))) == [path]
 
 
-def test_podmans_own_spec_folders_count_from_5_5(host):
+def test_podmans_own_spec_directories_count_from_5_5(host):
     host.write("/etc/containers/containers.conf.d/cdi.conf", '[engine]\ncdi_spec_dirs = ["/srv/cdi"]\n')
     assert host.write(SAVED, spec()).podman("5.4.2").cdi_findings() == set()
-    assert list(cure(host.podman("5.6.0"))) == ["/srv/cdi/nvidia.yaml"]
+    assert list(fix(host.podman("5.6.0"))) == ["/srv/cdi/nvidia.yaml"]
 
 
 @pytest.mark.parametrize(
@@ -159,19 +159,19 @@ def test_podmans_own_spec_folders_count_from_5_5(host):
         (lambda host: setattr(host, "generator_says", {"text": ""}), "no usable spec: it is empty"),
         (lambda host: host.podman("4.2.0"), "podman 4.2.0 cannot read either. Upgrade it to 4.3"),
         (lambda host: host.write(SAVED, spec(kind="example.com/fpga")), "holds other devices"),
-        (lambda host: host.write("/etc/cdi/a.yaml", spec(mount=[])), "Mend or remove /etc/cdi/a.yaml"),
+        (lambda host: host.write("/etc/cdi/a.yaml", spec(mount=[])), "Fix or remove /etc/cdi/a.yaml"),
     ],
 )
 def test_no_spec_is_written_that_would_be_wrong_or_cost_something(host, change, reason):
     change(host.podman())
     finding = host.finding(MISSING)
-    assert not finding.edits and reason in finding.withheld
+    assert not finding.edits and reason in finding.blocked_reason
 
 
 def test_a_spec_is_made_with_missing_nodes_only_if_they_are_made_too(host):
     host.podman().driver["devices"] = device_nodes(nvidia_uvm="absent")
     assert SAVED in host.plan().files and "/dev/nvidia-uvm" in host.plan().devices
-    assert "uvm-device-nodes-missing" in host.finding(MISSING, skip="uvm-device-nodes-missing").withheld
+    assert "uvm-device-nodes-missing" in host.finding(MISSING, skip="uvm-device-nodes-missing").blocked_reason
 
 
 def test_a_driver_container_is_named_to_the_generator_and_links_are_refused(host):
@@ -181,7 +181,7 @@ def test_a_driver_container_is_named_to_the_generator_and_links_are_refused(host
         library=f"{root}/usr/lib64/libnvidia-ml.so.550.1",
         devices=device_nodes("link", root=root),
     )
-    assert "gpu_device_nodes=node" in host.finding(MISSING, device_nodes="symlink").withheld
+    assert "gpu_device_nodes=node" in host.finding(MISSING, device_nodes="symlink").blocked_reason
     assert SAVED in host.plan(device_nodes="node").files
     assert host.commands[-1].endswith(f"--driver-root={root}")
 
@@ -189,7 +189,7 @@ def test_a_driver_container_is_named_to_the_generator_and_links_are_refused(host
 def test_an_empty_file_is_replaced_and_only_the_first_generated_spec_is_kept(host):
     host.generator_says = {"text": spec() + spec(kind="nvidia.com/gpu.coherent")}
     assert "it is empty" in host.podman().write(SAVED, "").finding(MISSING).evidence
-    assert cure(host) == {SAVED: spec()}
+    assert fix(host) == {SAVED: spec()}
 
 
 def test_a_broken_or_unreadable_spec_matters_only_where_one_is_needed(host):
@@ -198,15 +198,15 @@ def test_a_broken_or_unreadable_spec_matters_only_where_one_is_needed(host):
     assert healthy_containerd(host).rules() == set()
 
 
-def test_a_saved_snapshot_plans_the_cure_that_it_holds_and_withholds_another(host):
-    saved = shareable(host.podman().plan().node.snapshot)
+def test_a_saved_snapshot_plans_the_fix_that_it_holds_and_withholds_another(host):
+    saved = shareable(host.podman().plan().host.snapshot)
 
     def finding(snapshot):
         session = Session("host", saved_channel(snapshot), settings_from({}), offline=True)
         return session.plan().findings[0]
 
     assert finding(saved).edits
-    assert "The saved snapshot does not cover" in finding({**saved, "generated_specs": {}}).withheld
+    assert "The saved snapshot does not cover" in finding({**saved, "generated_specs": {}}).blocked_reason
 
 
 def test_the_legacy_hook_goes_only_on_request_and_never_from_under_crio(host):
@@ -214,7 +214,7 @@ def test_the_legacy_hook_goes_only_on_request_and_never_from_under_crio(host):
     assert host.podman().write(SAVED, spec()).write(LEGACY_HOOK, "{}").cdi_findings() == {(rule, "advice")}
     assert host.write(SAVED, spec(env=[])).cdi_findings() == {(rule, "warning")} and host.plan().is_empty
     assert host.plan(fix=rule).files[LEGACY_HOOK].after is None
-    assert "CRI-O" in host.program("/usr/bin/crio").finding(rule, fix=rule, runtimes="podman").withheld
+    assert "CRI-O" in host.program("/usr/bin/crio").finding(rule, fix=rule, runtimes="podman").blocked_reason
 
 
 def test_podman_before_4_1_gets_no_spec_and_keeps_its_hook(host):
@@ -225,12 +225,12 @@ def test_podman_before_4_1_gets_no_spec_and_keeps_its_hook(host):
 
 def test_in_a_tree_nothing_is_generated_and_that_fails_nothing(tree):
     finding = tree.program("/usr/bin/podman").finding(MISSING)
-    assert finding.severity == "advice" and "Nothing from a tree of files is run" in finding.withheld
+    assert finding.severity == "advice" and "Nothing from a tree of files is run" in finding.blocked_reason
     assert STALE not in tree.write(SAVED, spec()).rules()
     assert "libcuda.so.550.1" in tree.program(SMI).finding(STALE).evidence
 
 
-def test_in_a_tree_a_conflict_is_cured_and_reverted(tree):
+def test_in_a_tree_a_conflict_is_fixed_and_reverted(tree):
     tree.program("/usr/bin/podman").write(SAVED, spec()).write("/etc/cdi/old.yaml", spec())
     before = tree.contents()
     assert tree.apply().status == "changed" and not tree.path("/etc/cdi/old.yaml").exists()

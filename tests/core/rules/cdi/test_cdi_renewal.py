@@ -13,7 +13,7 @@ from tests.support.software.cdi_rules import (
     PLUGINS_KIND,
     STALE,
     TOO_NEW,
-    cure,
+    fix,
     healthy_containerd,
 )
 
@@ -38,7 +38,7 @@ def host(tmp_path):
 def test_a_stale_spec_is_generated_again_in_its_place(host, text, evidence):
     finding = host.podman().write("/etc/cdi/gpus.yaml", text).finding(STALE)
     assert finding.severity == "error" and evidence in finding.evidence
-    assert cure(host) == {"/etc/cdi/gpus.yaml": spec()}
+    assert fix(host) == {"/etc/cdi/gpus.yaml": spec()}
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_stale_spec_is_generated_again_in_its_place(host, text, evidence):
 )
 def test_no_spec_is_written_that_the_next_run_would_call_stale(host, text, reason):
     host.podman().write(SAVED, spec(driver="535.2")).generator_says = {"text": text}
-    assert reason in host.finding(STALE).withheld and host.plan().is_empty
+    assert reason in host.finding(STALE).blocked_reason and host.plan().is_empty
 
 
 def test_a_gpu_that_has_moved_makes_a_spec_stale(host):
@@ -72,7 +72,7 @@ def test_a_spec_is_not_stale_for_a_fault_of_the_nodes_or_the_driver(host):
 
 def test_renewal_keeps_the_format_and_the_kind_of_names(host):
     host.podman().write("/etc/cdi/n.json", json.dumps(document(driver="535.2", names=("gpu0", "all"))))
-    assert json.loads(cure(host)["/etc/cdi/n.json"]) == document(names=("gpu0", "all"))
+    assert json.loads(fix(host)["/etc/cdi/n.json"]) == document(names=("gpu0", "all"))
 
 
 @pytest.mark.parametrize(
@@ -91,8 +91,8 @@ def test_renewal_keeps_the_format_and_the_kind_of_names(host):
 )
 def test_handiwork_is_given_up_only_on_request(host, text, lost):
     finding = host.podman().write(SAVED, text).finding(STALE)
-    assert lost in finding.remedy and f"gpu_fix={STALE}" in finding.withheld
-    assert cure(host, fix=STALE) == {SAVED: spec()}
+    assert lost in finding.remedy and f"gpu_fix={STALE}" in finding.blocked_reason
+    assert fix(host, fix=STALE) == {SAVED: spec()}
 
 
 def test_a_stale_spec_that_nothing_uses_fails_no_host(host):
@@ -143,7 +143,7 @@ def test_each_engine_reads_a_schema_from_its_own_release(name, schema, too_old, 
 def test_a_too_new_spec_is_generated_without_the_new_field(host, text, evidence):
     assert host.write(SAVED, text).podman("5.1.0").cdi_findings() == set()
     assert evidence in host.podman("4.9.3").finding(TOO_NEW).evidence
-    assert cure(host) == {SAVED: spec()}
+    assert fix(host) == {SAVED: spec()}
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_a_too_new_spec_is_generated_without_the_new_field(host, text, evidence)
 )
 def test_the_refresh_service_gets_the_feature_flag_too(host, before, after):
     host.podman().refresh(before).write(VOLATILE, spec(gids=True))
-    assert cure(host) == {VOLATILE: spec(), ENV_FILE: after}
+    assert fix(host) == {VOLATILE: spec(), ENV_FILE: after}
 
 
 def test_the_generator_gets_the_refresh_services_options_and_none_of_its_other_variables(host):
@@ -164,10 +164,10 @@ def test_the_generator_gets_the_refresh_services_options_and_none_of_its_other_v
     assert host.commands == ["'NVIDIA_CTK_CDI_GENERATE_DISABLED_HOOKS=a b' /usr/bin/nvidia-ctk cdi generate"]
 
 
-def test_a_refresh_service_that_cannot_be_given_the_flag_withholds_the_cure(host):
+def test_a_refresh_service_that_cannot_be_given_the_flag_withholds_the_fix(host):
     host.podman().refresh().write(VOLATILE, spec(gids=True))
     host.write("/etc/systemd/system/nvidia-cdi-refresh.service.d/a.conf", "[Service]\nEnvironmentFile=\n")
-    assert "would undo the cure" in host.finding(TOO_NEW).withheld
+    assert "would undo the fix" in host.finding(TOO_NEW).blocked_reason
 
 
 def test_a_too_new_spec_over_a_readable_one_is_a_warning(host):
@@ -189,21 +189,21 @@ def test_containerd_minds_a_too_new_spec_where_its_pods_use_it(host, version, cr
     assert host.cdi_findings() == found and host.plan().is_empty
 
 
-def test_of_two_specs_in_one_folder_the_better_stays(host):
+def test_of_two_specs_in_one_directory_the_better_stays(host):
     host.podman().write(SAVED, spec(driver="535.2")).write("/etc/cdi/z.json", json.dumps(document()))
     assert host.cdi_findings() == {(DOUBLE, "error")}
-    assert cure(host) == {SAVED: None}
+    assert fix(host) == {SAVED: None}
 
 
 def test_the_refresh_services_file_stays_and_is_renewed_in_the_same_run(host):
     host.podman("5.4.2").refresh().write(VOLATILE, spec(driver="535.2")).write("/var/run/cdi/a.yaml", spec())
-    assert cure(host) == {"/var/run/cdi/a.yaml": None, VOLATILE: spec(gids=True)}
+    assert fix(host) == {"/var/run/cdi/a.yaml": None, VOLATILE: spec(gids=True)}
 
 
 def test_a_double_with_devices_of_its_own_goes_only_on_request(host):
     host.podman().write(SAVED, spec()).write("/etc/cdi/a.yaml", spec(names=("gpu0", "all")))
     assert "gives up the device nvidia.com/gpu=gpu0" in host.finding(DOUBLE).remedy and host.plan().is_empty
-    assert cure(host, fix=DOUBLE) == {"/etc/cdi/a.yaml": None}
+    assert fix(host, fix=DOUBLE) == {"/etc/cdi/a.yaml": None}
 
 
 def test_specs_that_share_no_device_do_not_conflict(host):
@@ -218,7 +218,7 @@ def test_a_shadowed_spec_is_kept_fresh_unless_every_boot_covers_it(host):
     host.podman().write(VOLATILE, spec()).write(SAVED, spec(driver="535.2"))
     assert host.cdi_findings() == {(DOUBLE, "advice"), (STALE, "warning")}
     assert host.refresh().cdi_findings() == {(DOUBLE, "advice")} and host.plan().is_empty
-    assert cure(host, fix=DOUBLE) == {SAVED: None}
+    assert fix(host, fix=DOUBLE) == {SAVED: None}
 
 
 def test_a_spec_is_not_removed_for_shadowing_itself_through_a_link(host):

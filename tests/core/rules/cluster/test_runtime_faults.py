@@ -5,7 +5,7 @@ import pytest
 from gpunode.report.cluster import check as cluster_check
 from gpunode.report.render import diagnosis
 from tests.support import containers, working
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, TOOLKIT_CONFIG, device_nodes
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, RUNTIME, TOOLKIT_CONFIG, device_nodes
 from tests.support.kube.api_objects import node, pod, runtime_class
 from tests.support.kube.cluster_checks import (
     NO_SMI,
@@ -182,7 +182,7 @@ def test_a_node_whose_host_can_be_read_only_in_part_has_failed(host):
 def test_a_plugin_under_runc_is_the_cause_of_a_silent_node(host):
     objects = {"nodes": silent(), "pods": [crashing(plugin(runtime=""))]}
     found = Checked(with_flags(host), **objects).only("device-plugin-under-runc")
-    assert "default is runc" in found.evidence and "gpu_default_runtime=true" in found.withheld
+    assert "default is runc" in found.evidence and "gpu_default_runtime=true" in found.blocked_reason
     assert found.explains == ("gpu-not-advertised",)
     blind = Checked(**objects)
     assert [(one.rule, one.severity) for one in blind.findings] == [
@@ -340,7 +340,9 @@ def test_a_host_of_another_cluster_is_said_to_be_one(host):
         (policy({"CONTAINERD_SOCKET": K3S_SOCKET, "CONTAINERD_CONFIG": CONTAINERD_CONFIG}), "warning"),
         (policy({"CONTAINERD_SOCKET": "/var" + K3S_SOCKET}), None),
         (
-            policy({"CONTAINERD_SOCKET": K3S_SOCKET, "CONTAINERD_CONFIG": f"{K3S_FOLDER}/config.toml.tmpl"}),
+            policy(
+                {"CONTAINERD_SOCKET": K3S_SOCKET, "CONTAINERD_CONFIG": f"{K3S_DIRECTORY}/config.toml.tmpl"}
+            ),
             None,
         ),
         (policy(toolkit={"enabled": False}), None),
@@ -368,12 +370,12 @@ def test_a_containerd_with_its_config_elsewhere_needs_that_path(host):
     assert "operator-runtime-path-wrong" not in Checked(hosts, clusterpolicies=right).rules
 
 
-@pytest.mark.parametrize(("folder", "is_fault"), [(None, True), ("/opt/driver/", False)])
-def test_the_operator_must_know_the_drivers_root(host, folder, is_fault):
+@pytest.mark.parametrize(("directory", "is_fault"), [(None, True), ("/opt/driver/", False)])
+def test_the_operator_must_know_the_drivers_root(host, directory, is_fault):
     host.driver.update(
         devices=device_nodes(root="/opt/driver"), library="/opt/driver/lib64/libnvidia-ml.so.550.1"
     )
-    checked = Checked(with_flags(host), clusterpolicies=policy(hostPaths={"driverInstallDir": folder}))
+    checked = Checked(with_flags(host), clusterpolicies=policy(hostPaths={"driverInstallDir": directory}))
     assert ("operator-driver-root-wrong" in checked.rules) == is_fault
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpunode.kube.errors import RefusedError
 from gpunode.rules.cluster.diagnose import diagnose
-from gpunode.rules.cluster.model.index import survey_of
+from gpunode.rules.cluster.model.index import index_of
 from gpunode.rules.registry import all_rules, cluster_rules, host_rules
 from tests.support import gpus
 from tests.support.kube.api_objects import container, node, pod, runtime_class, view
@@ -51,7 +51,7 @@ def affinity(*terms, kind="matchExpressions"):
 
 def settings(made, labels=None, **files):
     seen = view(nodes=[node("a", 1, labels)], pods=[made], configmaps=configs(**files))
-    return survey_of(seen).nodes["a"].settings
+    return index_of(seen).nodes["a"].settings
 
 
 def test_every_rule_says_all_of_itself_under_an_id_of_its_own():

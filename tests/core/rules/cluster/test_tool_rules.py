@@ -3,7 +3,7 @@
 import pytest
 
 from gpunode.onhost.collect.kube_clusters import NO_KUBECONFIG
-from gpunode.rules.cluster.model.tool_targets import Sight, ViewWithTools, same_cluster
+from gpunode.rules.cluster.model.tool_targets import ToolTarget, ViewWithTools, same_cluster
 from gpunode.rules.cluster_rule import Unchecked
 from gpunode.rules.registry import cluster_rules
 
@@ -18,7 +18,7 @@ DOWN = {"uid": "", "version": "", "is_down": True, "trouble": "down"}
 
 def sight(tool, reaches, **more):
     program = "" if tool in ("gpunode", "k3s itself") else f"/bin/{tool}"
-    return Sight(
+    return ToolTarget(
         **{"account": "me", "tool": tool, "program": program, "knows_shell": True, **reaches, **more}
     )
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpunode.onhost.containers.attempts import Attempt
 from tests.support.containers import WITH_NVIDIA, container, findings, not_checked, with_handler
-from tests.support.hosts import K3S_FOLDER, RUNTIME, V2, V3
+from tests.support.hosts import K3S_DIRECTORY, RUNTIME, V2, V3
 from tests.support.software import operator
 from tests.support.software.docker import WITH_NVIDIA as DOCKER_WITH_NVIDIA
 from tests.support.software.docker import docker
@@ -91,9 +91,9 @@ def test_a_pod_that_asked_for_no_gpu_is_a_warning(host):
 
 def test_the_setting_is_not_urged_on_who_has_turned_it_off(host):
     fails(with_handler(host), NO_SMI)
-    assert "gpu_default_runtime=true" in host.finding(DEFAULT).withheld
+    assert "gpu_default_runtime=true" in host.finding(DEFAULT).blocked_reason
     refused = host.finding(DEFAULT, default_runtime=False)
-    assert refused.withheld is None and "gpu_default_runtime" not in refused.remedy
+    assert refused.blocked_reason is None and "gpu_default_runtime" not in refused.remedy
 
 
 def test_an_unread_log_is_not_checked(host):
@@ -146,13 +146,15 @@ def test_a_shim_that_only_the_files_name_is_changed_on_request(host):
     head, _, tail = WITH_NVIDIA.rpartition("runc.v2")
     with_parts(host.containerd(f"{head}nvidia.v2{tail}").runs(runc="", nvidia=RUNTIME))
     finding = host.finding(PART)
-    assert finding.evidence.startswith("After the next start") and f"gpu_fix={PART}" in finding.withheld
+    assert finding.evidence.startswith("After the next start") and f"gpu_fix={PART}" in finding.blocked_reason
     assert host.write_plan(fix=PART).restarts == {} and PART not in host.rules()
 
 
 def test_a_k3s_templates_base_spec_must_load(host):
     table = f'[{V3}.containerd.runtimes.kata]\nbase_runtime_spec = "/etc/base.json"\n'
-    with_parts(on_k3s(host)).write(f"{K3S_FOLDER}/config-v3.toml.tmpl", '{{ template "base" . }}\n' + table)
+    with_parts(on_k3s(host)).write(
+        f"{K3S_DIRECTORY}/config-v3.toml.tmpl", '{{ template "base" . }}\n' + table
+    )
     assert "cannot be read" in host.finding(PART).evidence
     assert "not a JSON object" in host.write("/etc/base.json", "[]").finding(PART).evidence
     assert PART not in host.write("/etc/base.json", "{}").rules()
@@ -175,7 +177,7 @@ def test_a_late_hook_is_judged_by_how_it_came_unless_docker_has_refused(host, by
     with_late_hook(host, by, nvidia=RUNTIME)
     assert [one.severity for one in findings(host, LATE)] == severities
     assert errors(fails(host, NO_DRIVER, DOCKER)) == [LATE]
-    assert "gpu_allow=disrupt" in host.finding(LATE).withheld
+    assert "gpu_allow=disrupt" in host.finding(LATE).blocked_reason
 
 
 def test_a_container_that_got_its_gpus_shows_that_docker_has_the_hook(host):

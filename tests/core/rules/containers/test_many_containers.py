@@ -59,15 +59,15 @@ class Crowd:
 
     SHIMS, INITS = 10_000_000, 20_000_000
 
-    def __init__(self, folder, count, patch):
-        self.folder, self.count, self.walks = folder, count, 0
+    def __init__(self, directory, count, patch):
+        self.directory, self.count, self.walks = directory, count, 0
         spec = {
             "process": {"env": ["NVIDIA_VISIBLE_DEVICES=0"]},
             "annotations": {},
             "linux": {"devices": [{"path": path} for path in NODES]},
         }
         for number in range(count):
-            bundle = folder / long_id(number)
+            bundle = directory / long_id(number)
             bundle.mkdir()
             spec["annotations"]["io.kubernetes.cri.sandbox-id"] = f"pod-{number}"
             (bundle / "config.json").write_text(json.dumps(spec))
@@ -85,7 +85,7 @@ class Crowd:
         patch.setattr(container_root.ContainerRoot, "gpu_devices", lambda _: {"/dev/nvidia0": (195, 0)})
         patch.setattr(container_root.ContainerRoot, "content", lambda *_: b"")
         patch.setattr(container_root.ContainerRoot, "matches", lambda *_: [])
-        patch.setattr(device_program, "attached", lambda folder: [])
+        patch.setattr(device_program, "attached", lambda directory: [])
         patch.setattr(reload_risk, "_rules", lambda *_: [])
 
     def pids(self):
@@ -93,7 +93,7 @@ class Crowd:
         return [first + number for first in (self.SHIMS, self.INITS) for number in range(self.count)]
 
     def find(self, pattern, _):
-        return [{"folder": f"{self.folder}/any", "flags": {}} for _ in processes.named(pattern)]
+        return [{"folder": f"{self.directory}/any", "flags": {}} for _ in processes.named(pattern)]
 
     def readlink(self, path):
         pid = int(path.split("/")[2])

@@ -16,7 +16,7 @@ REFUSED = ["/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia-uvm"]
 
 
 def plan_with(host, residents, **settings):
-    node = host.plan(**settings).node
+    node = host.plan(**settings).host
     cluster = Membership(node="gpu", resident_pods=residents)
     return plan_from(node.snapshot.model_copy(update={"cluster": cluster}), node.settings)
 
@@ -26,7 +26,7 @@ def test_one_of_nvidias_daemonsets_that_is_cut_off_is_an_error_until_it_is_resta
     container(with_handler(host), name=name, grant="", handler="", denied=REFUSED)
     finding = host.finding(LOST)
     assert finding.severity == "error" and finding.evidence.startswith(f"{name}: its cgroup refuses")
-    assert "set gpu_allow=disrupt" in finding.withheld and host.plan().is_empty
+    assert "set gpu_allow=disrupt" in finding.blocked_reason and host.plan().is_empty
     plan = host.plan(allow="disrupt")
     assert (plan.container_restarts, plan.drains, plan.is_empty) == ([name], False, False)
 

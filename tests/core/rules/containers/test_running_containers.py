@@ -152,9 +152,9 @@ def test_legacy_mode_under_systemd_is_left_only_on_request(host):
     host.write(TOOLKIT_CONFIG, LEGACY)
     assert (host.finding(LOST).severity, host.finding(LOST).edits) == ("warning", ())
     pinned = {"nvidia-container-runtime.mode": "legacy"}
-    assert "asks for legacy" in host.finding(LOST, fix=LOST, toolkit_config=pinned).withheld
+    assert "asks for legacy" in host.finding(LOST, fix=LOST, toolkit_config=pinned).blocked_reason
     host.driver["devices"] = device_nodes("link")
-    assert "gpu_device_nodes=node" in host.finding(LOST, fix=LOST).withheld
+    assert "gpu_device_nodes=node" in host.finding(LOST, fix=LOST).blocked_reason
     host.driver["devices"] = device_nodes()
     host.write_plan(fix=LOST, only=LOST)
     assert host.read(TOOLKIT_CONFIG) == LEGACY.replace("legacy", "auto")

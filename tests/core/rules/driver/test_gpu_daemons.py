@@ -71,17 +71,17 @@ def test_one_that_runs_must_be_enabled_too(hgx, health):
 def test_it_is_not_started_under_jobs_unasked(hgx, health):
     health["processes"] = [{"pid": 42, "name": "python"}]
     install(hgx, SERVICE, active="inactive")
-    withheld = hgx.finding(FABRIC).withheld
-    assert "python (pid 42)" in withheld and "gpu_allow=disrupt" in withheld
+    blocked_reason = hgx.finding(FABRIC).blocked_reason
+    assert "python (pid 42)" in blocked_reason and "gpu_allow=disrupt" in blocked_reason
 
 
 def test_one_that_has_failed_is_started_only_on_request(hgx):
     install(hgx, SERVICE, active="failed")
-    assert f"gpu_fix={FABRIC}" in hgx.finding(FABRIC).withheld
+    assert f"gpu_fix={FABRIC}" in hgx.finding(FABRIC).blocked_reason
     assert SERVICE in hgx.plan(fix=[FABRIC]).starts
 
 
-def test_another_version_has_no_cure_but_a_command(hgx):
+def test_another_version_has_no_fix_but_a_command(hgx):
     hgx.program("/usr/bin/apt-get").driver["fabric"]["manager_version"] = "550.10"
     install(hgx, SERVICE, active="inactive")
     finding = hgx.finding(FABRIC, fix=[FABRIC])
@@ -160,13 +160,13 @@ def test_persistence_matters_more_the_slower_the_driver_is(host, health):
     assert (finding.severity, finding.explains) == ("error", ("container-without-gpu",))
 
 
-def test_persistence_is_cured_on_request_where_the_host_has_the_daemon(host, health):
+def test_persistence_is_fixed_on_request_where_the_host_has_the_daemon(host, health):
     health["persistent"] = False
     host.program("/usr/bin/nvidia-smi")
-    assert "not installed" in host.finding(PERSISTENCE, fix=[PERSISTENCE]).withheld
+    assert "not installed" in host.finding(PERSISTENCE, fix=[PERSISTENCE]).blocked_reason
     install(host, "nvidia-persistenced.service", "/usr/bin/nvidia-persistenced --no-persistence-mode")
     finding = host.finding(PERSISTENCE)
-    assert "--no-persistence-mode" in finding.evidence and f"gpu_fix={PERSISTENCE}" in finding.withheld
+    assert "--no-persistence-mode" in finding.evidence and f"gpu_fix={PERSISTENCE}" in finding.blocked_reason
     unit = host.plan(fix=[PERSISTENCE]).files["/etc/systemd/system/gpunode-persistence.service"].after
     assert "-pm 1" in unit and "-pm 0" not in unit  # The first GPU had it on before.
     host.driver["devices"] = device_nodes(root="/run/nvidia/driver")

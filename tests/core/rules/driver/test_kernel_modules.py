@@ -103,7 +103,7 @@ def with_secure_boot(host):
         (lambda host: host.driver.update(library=""), "libnvidia-ml.so.1 is not installed", "one version"),
     ],
 )
-def test_each_obstacle_is_named_alone_and_is_not_cured(host, damage, evidence, remedy):
+def test_each_obstacle_is_named_alone_and_is_not_fixed(host, damage, evidence, remedy):
     damage(host.unloaded())
     plan = host.plan(fix=NOT_LOADED)
     (finding,) = plan.findings
@@ -149,14 +149,14 @@ def test_a_module_that_only_needs_loading_is_loaded(host, harmless):
 )
 def test_one_that_may_have_been_unloaded_on_purpose_waits_for_the_users_word(host, sign):
     sign(host.unloaded())
-    assert f"gpu_fix={NOT_LOADED}" in host.finding(NOT_LOADED).withheld
+    assert f"gpu_fix={NOT_LOADED}" in host.finding(NOT_LOADED).blocked_reason
     plan = host.plan(fix=NOT_LOADED)
     assert plan.loads and (BOOT_FILE in plan.files) == (len(host.driver["pci_gpus"]) == 1)
 
 
 def test_nothing_is_loaded_for_a_driver_container(host):
     host.unloaded().mode("jit-cdi", 'nvidia-container-cli.root = "/run/nvidia/driver"\n')
-    assert "/run/nvidia/driver" in host.finding(NOT_LOADED).withheld
+    assert "/run/nvidia/driver" in host.finding(NOT_LOADED).blocked_reason
     has_pod(host.mode("jit-cdi"), "driver")
     host.live = {"error": "connection refused"}
     assert "Load no module by hand" in host.finding(NOT_LOADED).remedy

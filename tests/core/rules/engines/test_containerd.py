@@ -27,7 +27,7 @@ def test_the_running_daemons_flag_names_the_file(host):
     host.write("/srv/c.toml", "version = 2\n")
     finding = host.finding("runtime-not-registered")
     assert "from /srv/c.toml" in finding.evidence
-    assert f"would start it on {CONTAINERD_CONFIG}" in finding.withheld
+    assert f"would start it on {CONTAINERD_CONFIG}" in finding.blocked_reason
 
 
 @pytest.mark.parametrize(("version", "declared", "table"), [("1.6.20", 2, V2), ("2.3.0", 3, V3)])
@@ -100,7 +100,7 @@ def test_the_operators_drop_in_is_not_edited(host):
     host.write("/etc/containerd/conf.d/99-nvidia.toml", with_handler(binary))
     assert (
         "CONTAINERD_SET_AS_DEFAULT"
-        in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+        in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
     )
 
 
@@ -113,8 +113,8 @@ def test_the_operators_drop_in_is_not_edited(host):
 )
 def test_a_restart_that_stops_workloads_waits_for_permission(host, state, harm):
     host.containerd().unit_state.update(state)
-    withheld = host.finding("runtime-not-registered").withheld
-    assert harm in withheld and "gpu_allow=disrupt" in withheld
+    blocked_reason = host.finding("runtime-not-registered").blocked_reason
+    assert harm in blocked_reason and "gpu_allow=disrupt" in blocked_reason
     assert host.plan().is_empty
     assert host.plan(allow="disrupt").restarts
 
@@ -164,9 +164,12 @@ def test_an_import_that_only_parsing_reveals_costs_a_second_read(host):
     assert host.requests == 2
 
 
-def test_gpu_skip_and_gpu_only_say_what_would_permit_the_cure(host):
+def test_gpu_skip_and_gpu_only_say_what_would_permit_the_fix(host):
     host.containerd()
-    assert "out of gpu_skip" in host.finding("runtime-not-registered", skip="runtime-not-registered").withheld
+    assert (
+        "out of gpu_skip"
+        in host.finding("runtime-not-registered", skip="runtime-not-registered").blocked_reason
+    )
     assert host.plan(only="toolkit-config-missing").is_empty
     only_default = host.plan(default_runtime=True, only="nvidia-not-default-runtime")
     assert RUNTIME in only_default.files[CONTAINERD_CONFIG].after
@@ -179,22 +182,22 @@ def test_an_nvidia_handler_on_plain_runc_is_repointed(host):
 
 
 @pytest.mark.parametrize(
-    ("version", "shim", "cured"),
+    ("version", "shim", "fixed"),
     [
         ("2.1.4", "io.containerd.runc.v1", True),
         ("1.7.24", "io.containerd.runc.v1", False),
         ("1.7.24", "", True),
     ],
 )
-def test_a_handler_needs_a_shim_that_exists(host, version, shim, cured):
+def test_a_handler_needs_a_shim_that_exists(host, version, shim, fixed):
     host.containerd(with_handler(shim=shim), version).runs(nvidia=RUNTIME).live["handlers"]["nvidia"][
         "shim"
     ] = shim
-    assert bool(host.write_plan().restarts) == cured
-    assert (host.read(CONTAINERD_CONFIG) == with_handler()) == cured
+    assert bool(host.write_plan().restarts) == fixed
+    assert (host.read(CONTAINERD_CONFIG) == with_handler()) == fixed
 
 
-def test_an_undeclared_default_is_an_error_that_gpu_default_runtime_cures(host):
+def test_an_undeclared_default_is_an_error_that_gpu_default_runtime_fixes(host):
     host.containerd(with_handler() + f'[{V2}.containerd]\ndefault_runtime_name = "nvida"\n').runs(
         nvidia=RUNTIME
     )
@@ -209,7 +212,7 @@ def cgroups(runc, nvidia):
 
 
 def runtimes_in(host):
-    (engine,) = host.plan().node.engines
+    (engine,) = host.plan().host.engines
     return engine.config.cri["containerd"]["runtimes"]
 
 
@@ -234,7 +237,7 @@ def test_a_new_default_keeps_the_cgroup_driver(host, runc, nvidia, afterwards):
 @pytest.mark.parametrize(("runc", "nvidia"), [("true", "false"), ("false", "true")])
 def test_a_handler_on_another_cgroup_driver_is_not_made_the_default(host, runc, nvidia):
     host.containerd(cgroups(runc, nvidia)).runs(nvidia=RUNTIME)
-    assert "cgroup driver" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+    assert "cgroup driver" in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
 
 
 LINUX_SHIM = "io.containerd.runtime.v1.linux"
@@ -253,9 +256,9 @@ def test_a_working_handler_on_the_oldest_shim_is_left_alone(host, tree, text):
 
 def test_the_oldest_shim_gets_no_key_that_it_would_misread(host):
     host.containerd(BY_ENGINE.replace(RUNTIME, "/gone"))
-    assert "takes no BinaryName" in host.finding("runtime-binary-missing").withheld
+    assert "takes no BinaryName" in host.finding("runtime-binary-missing").blocked_reason
     host.write(CONTAINERD_CONFIG, "[plugins.cri]\nsystemd_cgroup = true\n")
-    assert "CRI loads only" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+    assert "CRI loads only" in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
 
 
 def test_in_a_tree_what_an_import_hides_from_1x_still_counts_for_2x(tree):

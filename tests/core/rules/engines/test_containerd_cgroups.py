@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, OPERATOR, RUNTIME, V2, V3
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, OPERATOR, RUNTIME, V2, V3
 from tests.support.software import distributions
 from tests.support.software.operator import runs_toolkit_pod
 from tests.support.software.rancher import BASE, nvidia_tables
@@ -91,7 +91,7 @@ def test_a_change_that_may_be_unwanted_waits_for_a_request(host, runc, nvidia, k
     if kubelet.startswith("memory"):
         host.write("/sys/fs/cgroup/memory/tasks", "")
     finding = node(host, runc, nvidia, kubelet=kubelet).finding(RULE)
-    assert (finding.severity, f"gpu_fix={RULE}" in finding.withheld) == (severity, True)
+    assert (finding.severity, f"gpu_fix={RULE}" in finding.blocked_reason) == (severity, True)
     host.write_plan(fix=RULE)
     assert host.read(CONTAINERD_CONFIG) == config(True, True)
 
@@ -117,7 +117,7 @@ def test_in_a_tree_each_reader_follows_its_own_runc(tree):
     assert RULE not in tree.rules()
 
 
-def test_microk8s_is_cured_in_its_template(host):
+def test_microk8s_is_fixed_in_its_template(host):
     distributions.microk8s(host, distributions.STOCK + entry("nvidia", True))
     runs(host, None, True).write(f"/sys/fs/cgroup/{CGROUPFS}/cgroup.procs", "").write_plan()
     assert host.read(distributions.TEMPLATE) == distributions.STOCK + entry("nvidia", False)
@@ -126,27 +126,27 @@ def test_microk8s_is_cured_in_its_template(host):
 def test_k0s_is_told_which_drop_in_to_change(host):
     distributions.k0s(host, mine="version = 3\n" + entry("nvidia", True, V3))
     runs(host, None, True).write(f"/sys/fs/cgroup/{CGROUPFS}/cgroup.procs", "")
-    assert f"{distributions.DROP_INS}/mine.toml" in host.finding(RULE).withheld
+    assert f"{distributions.DROP_INS}/mine.toml" in host.finding(RULE).blocked_reason
 
 
 def test_a_k3s_template_gets_the_driver_that_k3s_works_out(host):
-    path, binary = f"{K3S_FOLDER}/config.toml.tmpl", "/opt/nv/nvidia-container-runtime"
+    path, binary = f"{K3S_DIRECTORY}/config.toml.tmpl", "/opt/nv/nvidia-container-runtime"
     host.path(RUNTIME).unlink()
     host.program(binary).k3s("1.30.4").write(path, BASE + nvidia_tables(binary=binary))
     assert runs(host, True, None, binary=binary).write_plan().restarts
     assert "options]\n  SystemdCgroup = {{ .SystemdCgroup }}\n  BinaryName" in host.read(path)
-    assert "then restart k3s.service" in host.finding(RULE).withheld
+    assert "then restart k3s.service" in host.finding(RULE).blocked_reason
     assert RULE not in runs(host, True, True, binary=binary).rules()
 
 
 def test_a_k3s_that_does_not_pass_it_on_must_be_upgraded(host):
-    assert "Upgrade k3s" in runs(host.k3s("1.25.7"), True, None).finding(RULE).withheld
+    assert "Upgrade k3s" in runs(host.k3s("1.25.7"), True, None).finding(RULE).blocked_reason
 
 
-def test_a_k3s_drop_in_is_cured_in_place(host):
-    path, text = f"{K3S_FOLDER}/config-v3.toml.d/mine.toml", "version = 3\n"
+def test_a_k3s_drop_in_is_fixed_in_place(host):
+    path, text = f"{K3S_DIRECTORY}/config-v3.toml.d/mine.toml", "version = 3\n"
     host.k3s("1.35.3").write(
-        f"{K3S_FOLDER}/config.toml", f'imports = ["{K3S_FOLDER}/config-v3.toml.d/*.toml"]\n'
+        f"{K3S_DIRECTORY}/config.toml", f'imports = ["{K3S_DIRECTORY}/config-v3.toml.d/*.toml"]\n'
     )
     assert runs(host, True, None).write(path, text + entry("nvidia", None, V3)).write_plan().restarts
     assert host.read(path) == text + entry("nvidia", True, V3)
@@ -155,4 +155,4 @@ def test_a_k3s_drop_in_is_cured_in_place(host):
 def test_the_operators_handler_is_left_to_its_pod(host):
     binary = f"{OPERATOR}/nvidia-container-runtime"
     runs_toolkit_pod(host.operator().containerd(config(True, None).replace(RUNTIME, binary)))
-    assert "delete pod" in runs(host, True, None, binary=binary).finding(RULE).withheld
+    assert "delete pod" in runs(host, True, None, binary=binary).finding(RULE).blocked_reason

@@ -17,7 +17,7 @@ def off(host):
 
 
 def test_one_restart_brings_cri_and_the_handler_on_request(off):
-    assert off.plan().is_empty and f"gpu_fix={CRI_OFF}" in off.finding(CRI_OFF).withheld
+    assert off.plan().is_empty and f"gpu_fix={CRI_OFF}" in off.finding(CRI_OFF).blocked_reason
     plan = off.plan(fix=CRI_OFF)
     assert [one.rule for one in plan.findings if not one.edits] == []
     assert "disabled_plugins = []" in plan.files[CONTAINERD_CONFIG].after
@@ -31,20 +31,20 @@ def test_dockers_containerd_beside_k3s_is_left_alone_even_on_request(off):
     off.path(KUBELET).unlink()
     plan = off.k3s().plan(fix=CRI_OFF)
     assert CONTAINERD_CONFIG not in plan.files and UNIT not in plan.restarts
-    assert "gpu_runtimes=containerd" in off.finding(CRI_OFF, fix=CRI_OFF).withheld
+    assert "gpu_runtimes=containerd" in off.finding(CRI_OFF, fix=CRI_OFF).blocked_reason
 
 
 def test_a_restart_that_takes_docker_along_needs_permission(off):
     off.unit_state["restarts_with_it"] = ["docker.service"]
     assert off.plan(fix=CRI_OFF).is_empty
-    assert "gpu_allow=disrupt" in off.finding(CRI_OFF, fix=CRI_OFF).withheld
+    assert "gpu_allow=disrupt" in off.finding(CRI_OFF, fix=CRI_OFF).blocked_reason
     assert UNIT in off.plan(fix=CRI_OFF, allow="disrupt", drain=False).restarts
 
 
 def test_no_restart_is_made_whose_rollback_would_turn_cri_off_under_running_pods(off):
     off.runs().pod("web")
     settings = {"fix": CRI_OFF, "allow": "disrupt", "drain": False}
-    assert "a rollback would" in (off.finding("runtime-not-registered", **settings).withheld or "")
+    assert "a rollback would" in (off.finding("runtime-not-registered", **settings).blocked_reason or "")
     plan = off.write_plan(**settings)
     assert (list(plan.files), plan.restarts) == ([CONTAINERD_CONFIG], {})
     assert UNIT in off.plan(**settings).restarts

@@ -3,7 +3,7 @@
 import pytest
 
 from gpunode.formats import toml
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, OPERATOR, RUNTIME, V2
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, OPERATOR, RUNTIME, V2
 from tests.support.software.distributions import k0s
 
 RUNTIMES = f"{V2}.containerd.runtimes"
@@ -101,14 +101,14 @@ def test_two_spellings_of_the_binary_are_made_to_agree(host, version, first, sec
 )
 def test_in_a_tree_every_spelling_ends_on_the_toolkit(tree, text):
     tree.write(CONTAINERD_CONFIG, text).apply()
-    (engine,) = tree.plan().node.engines
+    (engine,) = tree.plan().host.engines
     assert set(engine.binary_names_of("nvidia").values()) == {RUNTIME}
 
 
 def test_an_appended_version_holds_the_handler_back_until_it_is_moved(host):
     host.containerd(f"{RUNC}version = 2  # needed\n")
     assert f"{CONTAINERD_CONFIG}:4: version stands below" in host.finding(MISPLACED).evidence
-    assert f"gpu_fix={MISPLACED}" in host.finding("runtime-not-registered").withheld
+    assert f"gpu_fix={MISPLACED}" in host.finding("runtime-not-registered").blocked_reason
     assert host.plan().is_empty
     assert host.plan(fix=MISPLACED, skip=MISPLACED).is_empty
     assert len(host.write_plan(fix=MISPLACED).restarts) == 1
@@ -155,9 +155,9 @@ def test_a_tables_own_key_of_a_top_level_name_is_no_fault(host, table):
     assert not running(host, GOOD + table, "2.2.1").rules(fix=MISPLACED)
 
 
-@pytest.mark.parametrize("folder", ["conf.d", "config.d"])
-def test_a_drop_in_that_nothing_imports_is_named_and_not_woken(host, folder):
-    path = DROP_IN.replace("conf.d", folder)
+@pytest.mark.parametrize("directory", ["conf.d", "config.d"])
+def test_a_drop_in_that_nothing_imports_is_named_and_not_woken(host, directory):
+    path = DROP_IN.replace("conf.d", directory)
     host.containerd(f"version = 2\n{RUNC}").write(path, GOOD + DEFAULT)
     assert host.finding(IDLE).evidence.startswith(f"{path} declares the nvidia handler, but no imports")
     assert host.requests == 1
@@ -215,7 +215,7 @@ def test_cri_is_turned_on_without_a_kubelet_only_in_a_tree_and_on_request(host, 
     assert CONTAINERD_CONFIG not in tree.write(CONTAINERD_CONFIG, text).plan(runtimes="containerd").files
     tree.apply(fix="cri-plugin-disabled")
     assert tree.read(CONTAINERD_CONFIG).startswith('disabled_plugins = ["zfs"]\n')
-    assert "nvidia" in tree.plan().node.engines[0].handlers
+    assert "nvidia" in tree.plan().host.engines[0].handlers
 
 
 def test_a_root_is_not_validated_with_an_import_that_is_yet_to_be_mended(host):
@@ -238,7 +238,7 @@ def test_cri_that_is_off_is_an_error_under_a_kubelet_with_no_other_engine(host):
 def test_a_distributions_own_file_can_turn_cri_off(host, engine, name, is_off):
     line = f'disabled_plugins = ["{name}"]\n'
     if engine == "k3s":
-        host.k3s().write(f"{K3S_FOLDER}/config.toml.tmpl", line + '{{ template "base" . }}\n')
+        host.k3s().write(f"{K3S_DIRECTORY}/config.toml.tmpl", line + '{{ template "base" . }}\n')
     else:
         k0s(host, mine="version = 3\n" + line)
     host.live = {"error": "its CRI plugin is off"}

@@ -11,7 +11,7 @@ from tests.support.software.crio import (
     CONFIG,
     CONMON,
     CRUN,
-    FOLDER,
+    DIRECTORY,
     MONITOR,
     OURS,
     PACKAGED,
@@ -19,7 +19,7 @@ from tests.support.software.crio import (
     handler,
 )
 
-THEIRS = f"{FOLDER}/50-nvidia.conf"
+THEIRS = f"{DIRECTORY}/50-nvidia.conf"
 LOW_LEVEL, MALFORMED = "crio-low-level-runtime-missing", "crio-entry-malformed"
 RELOADED, NOT_DEFAULT = "crio-reload-not-effective", "nvidia-not-default-runtime"
 NOT_REGISTERED = "runtime-not-registered"
@@ -78,17 +78,19 @@ def test_a_default_of_another_kind_is_not_copied(host):
 
 @pytest.mark.parametrize("later", ["60.bak", "sub/.hidden", "50-nvidia.conf~"])
 def test_a_later_table_replaces_the_whole_handler_whatever_its_file_is_called(working, later):
-    working.write(f"{FOLDER}/{later}", '[CRIO.Runtime.runtimes.nvidia]\nRuntime_Path = "/gone"\n').start_now()
+    working.write(
+        f"{DIRECTORY}/{later}", '[CRIO.Runtime.runtimes.nvidia]\nRuntime_Path = "/gone"\n'
+    ).start_now()
     plan = working.write_plan()
-    assert plan.files.keys() == {f"{FOLDER}/{later}"}
-    assert working.read(f"{FOLDER}/{later}") == (
+    assert plan.files.keys() == {f"{DIRECTORY}/{later}"}
+    assert working.read(f"{DIRECTORY}/{later}") == (
         f'[CRIO.Runtime.runtimes.nvidia]\nRuntime_Path = "{RUNTIME}"\n{MONITOR}'
     )
 
 
-@pytest.mark.parametrize(("name", "edited"), [("20-site.conf", OURS), ("zz.conf", f"{FOLDER}/zz.conf")])
+@pytest.mark.parametrize(("name", "edited"), [("20-site.conf", OURS), ("zz.conf", f"{DIRECTORY}/zz.conf")])
 def test_the_default_goes_into_our_drop_in_unless_a_later_file_sets_it(working, name, edited):
-    plan = working.write(f"{FOLDER}/{name}", default("crun")).start_now().plan(default_runtime=True)
+    plan = working.write(f"{DIRECTORY}/{name}", default("crun")).start_now().plan(default_runtime=True)
     assert plan.files.keys() == {edited}
     assert written(plan, edited)["default_runtime"] == "nvidia"
 
@@ -117,7 +119,7 @@ def test_a_bare_binary_name_is_not_looked_up(working):
         {"lines": "Environment=CONTAINER_CONFIG_DIR=/srv/d CONTAINER_LISTEN=/run/c.sock"},
     ],
 )
-def test_flags_and_variables_choose_the_folder_and_the_socket(host, launch):
+def test_flags_and_variables_choose_the_directory_and_the_socket(host, launch):
     plan = crio.install(host, "not read", **launch).write("/srv/d/10.conf", PACKAGED).plan()
     assert "nvidia" in written(plan, "/srv/d/99-gpunode.conf")["runtimes"]
     restart = plan.restarts["crio.service"]
@@ -125,7 +127,7 @@ def test_flags_and_variables_choose_the_folder_and_the_socket(host, launch):
     assert "--config-dir=/srv/d" in restart.validator
 
 
-def test_with_no_drop_in_folder_the_main_file_is_edited(host):
+def test_with_no_drop_in_directory_the_main_file_is_edited(host):
     plan = crio.install(host, config_dir="").write(CONFIG, PACKAGED).plan()
     assert plan.files[CONFIG].after.startswith(PACKAGED)
     assert "nvidia" in written(plan, CONFIG)["runtimes"]
@@ -141,57 +143,57 @@ def test_with_no_drop_in_folder_the_main_file_is_edited(host):
 )
 def test_what_beats_the_files_is_named(host, launch, rule, named):
     found = crio.install(host, **launch).finding(rule, default_runtime=True)
-    assert found.withheld.startswith(f"{named} beats every file")
+    assert found.blocked_reason.startswith(f"{named} beats every file")
 
 
 def test_each_of_a_repeated_runtimes_flag_counts(host):
     crio.install(host, **{"runtimes+": f"nvidia:{RUNTIME}:/run/x\nkata:/opt/kata:/run/y\n"})
-    assert host.plan().node.engines[0].handlers["nvidia"] == RUNTIME
+    assert host.plan().host.engines[0].handlers["nvidia"] == RUNTIME
 
 
 def test_the_toolkits_file_is_the_one_that_monitor_env_chooses(working):
     working.write(
         THEIRS, handler(lines=MONITOR + 'monitor_env = ["NVIDIA_CTK_CONFIG_FILE_PATH=/srv/t.toml"]\n')
     )
-    assert [one.config_path for one in working.plan().node.toolkits] == ["/srv/t.toml"]
+    assert [one.config_path for one in working.plan().host.toolkits] == ["/srv/t.toml"]
 
 
 def test_no_restart_onto_other_flags(host):
     crio.install(host).state["processes"][0]["flags"] = {"conmon": CONMON}
-    assert "would start it with no such flag" in host.finding(NOT_REGISTERED).withheld
+    assert "would start it with no such flag" in host.finding(NOT_REGISTERED).blocked_reason
 
 
 def test_one_that_was_started_by_hand_does_not_get_its_shell_restarted(host):
     crio.install(host).path("/etc/systemd/system/crio.service").unlink()
     host.state["processes"][0]["unit"] = "ssh.service"
-    assert "does not run as a systemd service" in host.finding(NOT_REGISTERED).withheld
+    assert "does not run as a systemd service" in host.finding(NOT_REGISTERED).blocked_reason
 
 
 @pytest.mark.parametrize("name", ["99-nvidia.toml", "99-nvidia.conf"])
 def test_the_operators_drop_in_is_never_edited_nor_made_the_default_by_us(host, name):
     crio.install(host).operator(listing(CRUN))
-    host.write(f"{FOLDER}/{name}", handler("/opt/gone/toolkit/nvidia-container-runtime", lines=""))
+    host.write(f"{DIRECTORY}/{name}", handler("/opt/gone/toolkit/nvidia-container-runtime", lines=""))
     plan = host.plan(default_runtime=True)
     assert plan.files == {}
-    assert "The GPU Operator writes" in host.finding(MALFORMED).withheld
+    assert "The GPU Operator writes" in host.finding(MALFORMED).blocked_reason
 
-    host.write(f"{FOLDER}/{name}", handler(f"{OPERATOR}/nvidia-container-runtime"))
-    assert "NVIDIA_RUNTIME_SET_AS_DEFAULT" in host.finding(NOT_DEFAULT, default_runtime=True).withheld
+    host.write(f"{DIRECTORY}/{name}", handler(f"{OPERATOR}/nvidia-container-runtime"))
+    assert "NVIDIA_RUNTIME_SET_AS_DEFAULT" in host.finding(NOT_DEFAULT, default_runtime=True).blocked_reason
 
 
 def test_the_same_name_from_nvidia_ctk_is_edited(host):
-    crio.install(host).write(f"{FOLDER}/99-nvidia.toml", handler(lines=""))
-    assert written(host.plan(), f"{FOLDER}/99-nvidia.toml")["runtimes"]["nvidia"]["monitor_path"] == CONMON
+    crio.install(host).write(f"{DIRECTORY}/99-nvidia.toml", handler(lines=""))
+    assert written(host.plan(), f"{DIRECTORY}/99-nvidia.toml")["runtimes"]["nvidia"]["monitor_path"] == CONMON
 
 
-def test_a_drop_in_in_the_unread_folder_is_named_and_not_counted(host):
+def test_a_drop_in_in_the_unread_directory_is_named_and_not_counted(host):
     crio.install(host).write("/etc/crio/conf.d/99-nvidia.toml", handler()).write("/etc/crio/conf.d/other", "")
     plan = host.plan()
     assert host.finding("dropin-not-effective").evidence.startswith("/etc/crio/conf.d/99-nvidia.toml is")
     assert OURS in plan.files
 
 
-def test_that_folder_is_not_idle_where_a_flag_names_it(host):
+def test_that_directory_is_not_idle_where_a_flag_names_it(host):
     crio.install(host, config_dir="/etc/crio/conf.d").write("/etc/crio/conf.d/99", PACKAGED + handler())
     assert "dropin-not-effective" not in host.rules()
 
@@ -228,11 +230,14 @@ def test_a_monitor_on_the_path_or_in_the_old_key_is_enough(working):
     assert MALFORMED not in working.rules()
 
 
-def test_no_restart_onto_a_missing_monitor_whose_cure_is_skipped(working):
+def test_no_restart_onto_a_missing_monitor_whose_fix_is_skipped(working):
     crio.runs(working.write(THEIRS, handler(lines="")).start_now())
     plan = working.plan(skip=MALFORMED)
     assert plan.restarts == {}
-    assert "must not be restarted yet" in working.finding("runtime-restart-pending", skip=MALFORMED).withheld
+    assert (
+        "must not be restarted yet"
+        in working.finding("runtime-restart-pending", skip=MALFORMED).blocked_reason
+    )
 
 
 @pytest.mark.parametrize("theirs", [default("youki"), handler(CRUN, "", "other")])
@@ -254,12 +259,12 @@ def test_the_users_own_list_of_runtimes_is_not_fought(host):
     found = crio.install(host).finding(
         LOW_LEVEL, toolkit_config={"nvidia-container-runtime.runtimes": ["runc"]}
     )
-    assert found.withheld == f"gpu_toolkit_config sets that list; add {CRUN} there."
+    assert found.blocked_reason == f"gpu_toolkit_config sets that list; add {CRUN} there."
 
 
 def test_nvidia_is_not_made_the_default_without_a_low_level_runtime(host):
     found = crio.install(host).finding(NOT_DEFAULT, default_runtime=True, skip=LOW_LEVEL)
-    assert "would find none of runc, crun" in found.withheld
+    assert "would find none of runc, crun" in found.blocked_reason
 
 
 def test_a_reload_is_not_taken_for_a_restart(working):
@@ -273,7 +278,7 @@ def test_a_reload_is_not_taken_for_a_restart(working):
 
 def test_where_a_reload_would_leave_no_trace_that_is_said(working):
     whole = 'monitor_cgroup = "pod"\n'
-    working.write(f"{FOLDER}/10-crio.conf", PACKAGED + whole).write(THEIRS, handler() + whole)
+    working.write(f"{DIRECTORY}/10-crio.conf", PACKAGED + whole).write(THEIRS, handler() + whole)
     assert working.finding(RELOADED).severity == "warning"
 
 
@@ -287,7 +292,7 @@ def test_where_a_reload_would_leave_no_trace_that_is_said(working):
 def test_a_default_that_would_lose_running_containers_needs_consent(working, path, text, words):
     crio.pod(working.program("/usr/bin/runc"), "web").start_now()
     assert working.finding(NOT_DEFAULT, default_runtime=True).edits
-    reason = working.write(path, text).start_now().finding(NOT_DEFAULT, default_runtime=True).withheld
+    reason = working.write(path, text).start_now().finding(NOT_DEFAULT, default_runtime=True).blocked_reason
     assert words in reason
     assert "default/web/main" in reason
     assert working.finding(NOT_DEFAULT, default_runtime=True, allow="disrupt").edits
@@ -303,13 +308,13 @@ def test_revert_does_not_take_a_handler_from_its_pods(host):
 def test_a_restart_into_another_minor_version_needs_consent(host):
     crio.pod(crio.install(host), "web")
     assert crio.runs(host, version="1.34.1").finding(NOT_REGISTERED).edits
-    reason = crio.runs(host, version="1.33.5").finding(NOT_REGISTERED).withheld
+    reason = crio.runs(host, version="1.33.5").finding(NOT_REGISTERED).blocked_reason
     assert "from 1.33.5 to 1.34.3, and a new minor version removes every pod: default/web/main" in reason
 
 
 def test_a_monitor_inside_the_unit_makes_the_restart_need_consent(host):
     crio.pod(crio.pod(crio.install(host), "free"), "tied", unit="crio.service")
-    assert "inside that unit: default/tied/main." in host.finding(NOT_REGISTERED).withheld
+    assert "inside that unit: default/tied/main." in host.finding(NOT_REGISTERED).blocked_reason
 
 
 def test_a_byte_order_mark_is_an_error_only_for_a_release_that_rejects_it(host):

@@ -6,10 +6,10 @@ from gpunode.onhost.journal import swap
 from tests.support import real_files
 from tests.support.hosts import RUNTIME
 from tests.support.software import crio
-from tests.support.software.crio import CONFIG, CONMON, FOLDER, OURS, PACKAGED, handler
+from tests.support.software.crio import CONFIG, CONMON, DIRECTORY, OURS, PACKAGED, handler
 
-REAL_FILES = real_files.FOLDER / "crio"
-THEIRS = f"{FOLDER}/50-nvidia.conf"
+REAL_FILES = real_files.DIRECTORY / "crio"
+THEIRS = f"{DIRECTORY}/50-nvidia.conf"
 BROKEN = "# Größe\n" + handler("/gone", lines="")
 
 
@@ -37,7 +37,7 @@ def round_trip(tree, path, **settings):
     ],
 )
 def test_a_handler_is_mended_however_it_is_written(tree, text):
-    tree.program(RUNTIME).write(f"{FOLDER}/10-crio.conf", PACKAGED).write(THEIRS, text)
+    tree.program(RUNTIME).write(f"{DIRECTORY}/10-crio.conf", PACKAGED).write(THEIRS, text)
     after = round_trip(tree, THEIRS)
     assert crio.runtime_table(after)["runtimes"] == {
         "nvidia": {"runtime_path": RUNTIME, "monitor_path": CONMON}
@@ -59,30 +59,30 @@ def test_an_empty_file_is_enough_to_find_it(tree, path):
         (handler(lines='monitor_env = "PATH=/bin"\n'), "monitor_env should be a list of strings"),
         ('[crio.runtime.runtimes]\nnvidia = "x"\n', "runtimes.nvidia should be a table"),
         ("[crio.runtime]\nruntimes = 1\n", "runtimes should be a table"),
-        ("Notes on this folder\n", ":1: not valid TOML"),
+        ("Notes on this directory\n", ":1: not valid TOML"),
     ],
 )
 def test_a_file_that_crio_rejects_is_named_and_nothing_rests_on_it(tree, text, words):
-    tree.write(f"{FOLDER}/README", text)
+    tree.write(f"{DIRECTORY}/README", text)
     evidence = tree.finding("config-file-invalid").evidence
-    assert evidence.startswith(f"{FOLDER}/README")
+    assert evidence.startswith(f"{DIRECTORY}/README")
     assert words in evidence
     assert not any(path.startswith("/etc/crio") for path in tree.plan().files)
 
 
 @pytest.mark.parametrize("target", ["/gone", "/etc"])
 def test_so_is_a_link_to_no_file(tree, target):
-    tree.write(THEIRS, "").path(f"{FOLDER}/link").symlink_to(target)
+    tree.write(THEIRS, "").path(f"{DIRECTORY}/link").symlink_to(target)
     assert "leads to no file" in tree.finding("config-file-invalid").evidence
 
 
 def test_no_scratch_file_is_ever_where_crio_would_load_it(tree, monkeypatch):
-    nested = f"{FOLDER}/site/gpu.conf"
+    nested = f"{DIRECTORY}/site/gpu.conf"
     tree.program(RUNTIME).write(nested, BROKEN)
     seen, commit = set(), swap.Swap.commit
 
     def watched(one):
-        seen.update(path.name for path in tree.path(FOLDER).rglob("*"))
+        seen.update(path.name for path in tree.path(DIRECTORY).rglob("*"))
         commit(one)
 
     monkeypatch.setattr(swap.Swap, "commit", watched)
@@ -95,7 +95,7 @@ def test_every_real_file_gets_the_monitor_of_the_packages(tree):
     files = sorted(REAL_FILES.iterdir())
     assert files
     for file in files:
-        tree.write(f"{FOLDER}/10-crio.conf", PACKAGED).write(THEIRS, file.read_bytes())
+        tree.write(f"{DIRECTORY}/10-crio.conf", PACKAGED).write(THEIRS, file.read_bytes())
         after = round_trip(tree, THEIRS)
         entry = crio.runtime_table(after)["runtimes"]["nvidia"]
         assert (entry["runtime_path"], entry["monitor_path"]) == (RUNTIME, CONMON)

@@ -59,7 +59,7 @@ def test_an_old_table_on_runc_beats_the_name_beside_it(host):
     named = f'[{V2}.containerd]\ndefault_runtime_name = "nvidia"\n'
     host.containerd(BOTH + named + old_table("runc"), "1.6.20").runs("default", nvidia=RUNTIME)
     assert host.rules(default_runtime=False) == set()
-    assert "default_runtime table" in host.finding(WANTED, default_runtime=True).withheld
+    assert "default_runtime table" in host.finding(WANTED, default_runtime=True).blocked_reason
 
 
 def test_containerd_2_ignores_the_old_table(host):

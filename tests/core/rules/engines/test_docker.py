@@ -61,8 +61,11 @@ def test_a_missing_binary_is_repointed_in_the_files_own_spelling(host):
 @pytest.mark.parametrize("flag", ["add-runtime+", "authorization-plugin"])
 def test_a_flag_that_a_reload_would_drop_calls_for_a_restart(host, flag):
     docker(host, flags=[(flag, "x=/bin/x")], names={"id-of-web": "web"}).pod("web", namespace="moby")
-    withheld = host.finding("runtime-not-registered").withheld
-    assert f"would drop --{flag.rstrip('+')}" in withheld and "stops its containers: docker/web" in withheld
+    blocked_reason = host.finding("runtime-not-registered").blocked_reason
+    assert (
+        f"would drop --{flag.rstrip('+')}" in blocked_reason
+        and "stops its containers: docker/web" in blocked_reason
+    )
     assert how(host.plan(allow="disrupt")) == {"docker.service": "restart"}
     # The daemon that starts kills them unless it has live-restore too.
     assert answers(host, live_restore=True).plan().is_empty
@@ -72,7 +75,9 @@ def test_a_flag_that_a_reload_would_drop_calls_for_a_restart(host, flag):
 def test_a_daemon_that_runs_but_gives_no_status_is_never_restarted(host):
     docker(host).pod("web", namespace="moby")
     host.answers["docker:/docker.service"] = {"error": "dockerd listens on no Unix socket"}
-    assert "runs but gives no status" in host.finding("runtime-not-registered", allow="disrupt").withheld
+    assert (
+        "runs but gives no status" in host.finding("runtime-not-registered", allow="disrupt").blocked_reason
+    )
     assert host.plan(allow="disrupt").is_empty
 
 
@@ -81,15 +86,17 @@ def test_containers_that_outlived_their_daemon_are_not_stopped_without_consent(h
     docker(host).state["processes"].clear()
     host.unit_state["active"] = "failed"
     assert how(host.plan()) == {"docker.service": "restart"}
-    withheld = host.pod("web", namespace=namespace).finding("runtime-not-registered").withheld
-    assert "stops its containers: default/web/main" in withheld
+    blocked_reason = host.pod("web", namespace=namespace).finding("runtime-not-registered").blocked_reason
+    assert "stops its containers: default/web/main" in blocked_reason
     assert how(host.write(DAEMON_JSON, '{"live-restore": true}').plan()) == {"docker.service": "restart"}
 
 
 def test_someone_elses_nvidia_default_is_not_loaded_without_consent_even_if_it_is_wanted(host):
     docker(host, nvidia=RUNTIME).start_now()
     host.write(DAEMON_JSON, WITH_NVIDIA.replace("{", '{"default-runtime": "nvidia", ', 1))
-    assert "no rollback undoes" in host.finding("runtime-restart-pending", default_runtime=True).withheld
+    assert (
+        "no rollback undoes" in host.finding("runtime-restart-pending", default_runtime=True).blocked_reason
+    )
     assert how(host.write(DAEMON_JSON, WITH_NVIDIA).plan(default_runtime=True)) == {
         "docker.service": "reload"
     }
@@ -105,7 +112,7 @@ def test_a_rollback_is_told_how_to_make_a_rejected_file_load(host):
 def test_a_restart_that_takes_docker_with_it_comes_before_dockers_reload(host):
     plan = docker(host.containerd()).plan(runtimes="docker,containerd")
     plan.restarts = dict(sorted(plan.restarts.items(), reverse=True))
-    plan.node.snapshot.units["containerd.service"].restarts_with_it.append("docker.service")
+    plan.host.snapshot.units["containerd.service"].restarts_with_it.append("docker.service")
     units = [order["unit"] for order in orders.for_change(plan)["plan"]["restarts"]]
     assert units == ["containerd.service", "docker.service"]
 
@@ -114,7 +121,7 @@ def test_a_default_taken_out_by_hand_needs_a_restart_and_ours_is_spelled_out(hos
     docker(host, WITH_NVIDIA, default="nvidia", nvidia=RUNTIME)
     assert (
         "would keep what has been taken out"
-        in host.finding("runtime-restart-pending", default_runtime=False).withheld
+        in host.finding("runtime-restart-pending", default_runtime=False).blocked_reason
     )
     plan = host.write(DAEMON_JSON, WITH_NVIDIA.replace("{", '{"default-runtime": "nvidia", ', 1)).plan(
         default_runtime=False
@@ -158,8 +165,8 @@ def test_what_a_reload_would_load(more, keys):
 def test_a_reload_needs_consent_only_if_it_would_load_someone_elses_change(host, needs_consent):
     docker(host).start_now().write(DAEMON_JSON, WITH_NVIDIA)
     host.answers["docker:/docker.service"]["facts"]["has_loaded_its_file"] = not needs_consent
-    withheld = host.finding("runtime-restart-pending").withheld
-    assert ("Reloading docker.service also loads" in (withheld or "")) == needs_consent
+    blocked_reason = host.finding("runtime-restart-pending").blocked_reason
+    assert ("Reloading docker.service also loads" in (blocked_reason or "")) == needs_consent
 
 
 @pytest.mark.parametrize(
@@ -199,7 +206,9 @@ def test_a_mere_duplicate_and_a_quoted_switch_are_mended(host, config, flags, af
 
 def test_a_default_that_a_flag_sets_is_not_repeated_in_the_file(host):
     docker(host, WITH_NVIDIA, [("default-runtime", "runc")], nvidia=RUNTIME)
-    assert "Change the flag" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+    assert (
+        "Change the flag" in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
+    )
 
 
 @pytest.mark.parametrize(
@@ -240,7 +249,7 @@ def test_the_snap_is_named_and_left_to_configure_itself(host):
 
 def test_a_password_in_a_url_with_escaped_slashes_stays_on_the_host(host):
     plan = docker(host, r'{"registry-mirrors": ["https:\/\/me:hunter2@mirror"]}').plan()
-    assert "hunter2" not in plan.node.snapshot.model_dump_json()
+    assert "hunter2" not in plan.host.snapshot.model_dump_json()
     assert "nvidia" in plan.files[DAEMON_JSON].after
 
 

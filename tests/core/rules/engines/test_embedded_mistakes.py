@@ -52,7 +52,7 @@ def test_a_key_below_a_header_is_named_and_moved_on_request(host, path):
 
 def test_a_version_that_k0s_would_reject_is_not_moved_up(host):
     k0s(host, gpu=handler(3, RUNTIME) + "version = 2\n").runs(nvidia=RUNTIME)
-    assert "only drop-ins of version 3" in host.finding(MISPLACED, fix=MISPLACED).withheld
+    assert "only drop-ins of version 3" in host.finding(MISPLACED, fix=MISPLACED).blocked_reason
 
 
 def test_no_revert_to_quotes_that_stop_containerd(host):

@@ -45,7 +45,7 @@ def applied_by_a_run(host):
 def test_the_handler_goes_into_a_drop_in_of_the_releases_version(host, release, version):
     plan = k0s(host, release).plan()
     assert (list(plan.files), hows(plan)) == ([OURS, *[STEP] * (version == 2)], {WORKER: "watch"})
-    assert [engine.name for engine in plan.node.installed] == ["k0s"]
+    assert [engine.name for engine in plan.host.installed] == ["k0s"]
     assert toml.parse(plan.files[OURS].after)["version"] == version
     assert runtimes(plan.files[OURS].after, version) == {
         "nvidia": {"runtime_type": "io.containerd.runc.v2", "options": {"BinaryName": RUNTIME}}
@@ -63,7 +63,9 @@ def test_a_version_2_drop_in_of_an_earlier_gpunode_gets_the_upgrade_step(host):
 def test_a_new_k0s_that_has_yet_to_start_is_no_fault_with_the_upgrade_step(host):
     applied_by_a_run(k0s(host, OLD)).state["versions"]["/usr/local/bin/k0s"] = f"v{NEW}"
     assert not host.rules()
-    assert "Restart k0sworker" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+    assert (
+        "Restart k0sworker" in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
+    )
 
 
 @BOTH
@@ -118,16 +120,16 @@ def test_a_handler_without_a_shim_is_mended(host):
 def test_the_operators_drop_in_is_never_edited(host, name):
     k0s(host.operator(), **{name: handler(3, "/usr/local/toolkit/nvidia-container-runtime")})
     assert not host.plan(default_runtime=True).files
-    assert "toolkit.installDir" in host.finding("runtime-binary-missing").withheld
+    assert "toolkit.installDir" in host.finding("runtime-binary-missing").blocked_reason
     host.write(f"{DROP_INS}/{name}.toml", default(3) + handler(3, f"{OPERATOR}/nvidia-container-runtime"))
-    withheld = host.finding("default-runtime-unwanted", default_runtime=False).withheld
-    assert 'CONTAINERD_SET_AS_DEFAULT, value: "false"' in withheld
+    blocked_reason = host.finding("default-runtime-unwanted", default_runtime=False).blocked_reason
+    assert 'CONTAINERD_SET_AS_DEFAULT, value: "false"' in blocked_reason
 
 
 def test_no_default_of_ours_rests_on_the_operators_handler(host):
     binary = f"{OPERATOR}/nvidia-container-runtime"
     k0s(host.operator(), nvidia=handler(3, binary)).runs(nvidia=binary)
-    assert 'value: "true"' in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+    assert 'value: "true"' in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
 
 
 def test_a_users_file_of_that_name_is_edited(host):
@@ -156,7 +158,7 @@ def test_the_root_file_is_edited_only_if_k0s_leaves_it_alone(host, release, root
 def test_a_root_file_that_only_lost_its_marker_is_explained(host):
     host.write("/run/k0s/containerd-cri.toml", "version = 2\n" + handler(2, "", "runc"))
     k0s(host, OLD, root='version = 2\nimports = ["/run/k0s/containerd-cri.toml"]\n')
-    assert "a reboot removes" in host.finding(MISSING).withheld
+    assert "a reboot removes" in host.finding(MISSING).blocked_reason
 
 
 def test_an_import_of_a_drop_in_replaces_what_the_old_k0s_merged(host):
@@ -183,7 +185,7 @@ def link_a_drop_in(host):
         lambda host: watcher_acts(host.write(OURS, handler(3, RUNTIME))),
         lambda host: host.live.update(error="connection refused"),
     ],
-    ids=["link", "no folder", "no root file", "upgraded", "nothing to write", "down"],
+    ids=["link", "no directory", "no root file", "upgraded", "nothing to write", "down"],
 )
 def test_the_unit_is_restarted_where_the_watcher_would_not_act(host, cause):
     cause(k0s(host))
@@ -192,7 +194,7 @@ def test_the_unit_is_restarted_where_the_watcher_would_not_act(host, cause):
 
 def test_others_edits_wait_only_if_the_watcher_missed_them(host):
     k0s(host).write(f"{DROP_INS}/theirs.toml", "")
-    assert "theirs.toml" in host.finding(MISSING).withheld
+    assert "theirs.toml" in host.finding(MISSING).blocked_reason
     assert hows(host.plan(allow="disrupt")) == {WORKER: "restart"}
     plan = watcher_acts(host).plan()
     assert (hows(plan), plan.disruptions) == ({WORKER: "watch"}, [])
@@ -204,13 +206,15 @@ def test_others_edits_wait_only_if_the_watcher_missed_them(host):
 @BOTH
 def test_an_edit_of_the_managed_root_file_waits_where_the_watcher_would_load_it(host, release, version):
     k0s(host, release).write(K0S_ROOT, f"{MARKER}version = {version}\n[broken\n")
-    assert (K0S_ROOT in (host.finding(MISSING).withheld or "")) == (version == 3)
+    assert (K0S_ROOT in (host.finding(MISSING).blocked_reason or "")) == (version == 3)
 
 
 def test_a_controllers_restart_names_its_api_and_its_own_waiting_file(host):
     k0s(host, command="controller --single=true", root="version = 3\n")
     assert "only API server" in " ".join(host.plan().notices)
-    assert "/etc/k0s/k0s.yaml" in host.write("/etc/k0s/k0s.yaml", "spec: {}\n").finding(MISSING).withheld
+    assert (
+        "/etc/k0s/k0s.yaml" in host.write("/etc/k0s/k0s.yaml", "spec: {}\n").finding(MISSING).blocked_reason
+    )
 
 
 def test_the_watcher_needs_no_consent_whatever_the_kill_mode(host):
@@ -218,10 +222,10 @@ def test_the_watcher_needs_no_consent_whatever_the_kill_mode(host):
     plan = host.plan()
     assert hows(plan) == {CONTROLLER: "watch"} and "API server" not in " ".join(plan.notices)
     host.path(DROP_INS).rmdir()
-    assert "gpu_kubeconfig" in host.finding(MISSING, allow="disrupt").withheld
+    assert "gpu_kubeconfig" in host.finding(MISSING, allow="disrupt").blocked_reason
 
 
-def test_scratch_files_stay_out_of_the_watched_folder(host):
+def test_scratch_files_stay_out_of_the_watched_directory(host):
     applied_by_a_run(k0s(host))
     (run,) = json.loads(host.read("/var/lib/gpunode/journal.json"))["runs"]
     assert [entry["scratch"].rpartition("/")[0] for entry in run["files"]] == ["/etc/k0s"]
@@ -249,22 +253,22 @@ def test_a_revert_is_left_to_the_watcher_unless_the_file_is_gone_already(host):
 def test_the_role_comes_from_the_command_line(host, command, has_pods, is_server, may_have_peers):
     if is_server:
         add_process(host, "kube-apiserver", 9, "/var/lib/k0s/bin/kube-apiserver", CONTROLLER)
-    node = k0s(host, command=command).plan().node
+    node = k0s(host, command=command).plan().host
     assert (bool(node.engines), node.is_control_plane) == (has_pods, is_server)
     assert node.may_have_peers == may_have_peers
     assert "JOIN-TOKEN" not in node.snapshot.model_dump_json()
 
 
 def test_a_failed_controller_is_no_working_peer(host):
-    assert k0s(host, command="controller").plan().node.is_a_working_peer
+    assert k0s(host, command="controller").plan().host.is_a_working_peer
     host.unit_state["active"] = "failed"
-    assert not host.plan().node.is_a_working_peer
+    assert not host.plan().host.is_a_working_peer
 
 
 def test_a_k0s_without_a_unit_is_not_restarted_through_anothers(host):
     k0s(host).path(f"/etc/systemd/system/{WORKER}").unlink()
     host.state["processes"][0]["unit"] = "cron.service"
-    assert "does not run as a systemd service" in host.finding(MISSING).withheld
+    assert "does not run as a systemd service" in host.finding(MISSING).blocked_reason
 
 
 @pytest.mark.parametrize(("running", "is_safe"), [("/srv/k0s/", True), ("/var/lib/k0s", False)])
@@ -309,7 +313,7 @@ def test_our_drop_in_is_converted_for_an_upgraded_k0s(host, tmp_path):
     fresh = k0s(type(host)(tmp_path / "fresh")).plan(default_runtime=True)
     assert (plan.files[OURS].after, hows(plan)) == (fresh.files[OURS].after, {WORKER: "restart"})
     host.write(OURS, host.read(OURS) + f'[{V2}.cni]\nbin_dir = "/opt"\n')
-    assert "by hand" in host.finding("k0s-dropin-rejected").withheld
+    assert "by hand" in host.finding("k0s-dropin-rejected").blocked_reason
 
 
 def test_no_revert_to_a_drop_in_that_k0s_rejects(host):
@@ -338,8 +342,8 @@ def test_a_tree_of_files_goes_there_and_back(tree, files, version):
 
 
 def test_the_version_is_not_guessed_in_a_tree(tree):
-    assert "Nothing tells which version" in tree.finding(MISSING, runtimes="k0s").withheld
-    assert not tree.plan().node.installed
+    assert "Nothing tells which version" in tree.finding(MISSING, runtimes="k0s").blocked_reason
+    assert not tree.plan().host.installed
 
 
 def test_behind_a_script_the_running_flags_count(host):
@@ -347,4 +351,4 @@ def test_behind_a_script_the_running_flags_count(host):
     add_process(host, "k0s", 7, "/usr/local/bin/k0s", WORKER, **{"data-dir": "/srv/k0s"})
     assert hows(host.plan()) == {WORKER: "watch"}
     host.state["processes"][-1]["flags"]["cri-socket"] = "remote:unix:///run/crio/crio.sock"
-    assert not host.plan().node.engines
+    assert not host.plan().host.engines

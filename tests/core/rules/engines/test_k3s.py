@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.hosts import K3S_FOLDER, OPERATOR, RUNTIME, V2, V3
+from tests.support.hosts import K3S_DIRECTORY, OPERATOR, RUNTIME, V2, V3
 
 OLD, NEW = "1.30.4", "1.33.1"
-V2_TEMPLATE, V3_TEMPLATE = f"{K3S_FOLDER}/config.toml.tmpl", f"{K3S_FOLDER}/config-v3.toml.tmpl"
+V2_TEMPLATE, V3_TEMPLATE = f"{K3S_DIRECTORY}/config.toml.tmpl", f"{K3S_DIRECTORY}/config-v3.toml.tmpl"
 CONFIG = "/etc/rancher/k3s/config.yaml"
 DROP_IN = f"{CONFIG}.d/zz-gpunode.yaml"
 BASE = '{{ template "base" . }}\n'
@@ -87,7 +87,7 @@ def test_k3s_on_docker_is_named(host, value, rule):
 
 def test_a_tree_with_only_k3s_settings_gets_the_drop_in(tree):
     assert tree.program(RUNTIME).write(CONFIG, "").apply(default_runtime=True).status == "changed"
-    assert tree.path(DROP_IN).exists() and not tree.path(K3S_FOLDER).exists()
+    assert tree.path(DROP_IN).exists() and not tree.path(K3S_DIRECTORY).exists()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_data_dir_is_honoured_in_one_read(host, command, lines, files):
     host.operator().k3s(OLD, command, lines, unit="k3s-agent")
     for path, text in files.items():
         host.write(path, text)
-    assert "which it is not running on" in host.finding("runtime-not-registered").withheld
+    assert "which it is not running on" in host.finding("runtime-not-registered").blocked_reason
     host.write("/srv/my k3s/agent/etc/containerd/config.toml", "").requests = 0
     plan = host.plan()
     assert list(plan.files) == ["/srv/my k3s/agent/etc/containerd/config.toml.tmpl"]
@@ -151,31 +151,32 @@ def test_the_default_comes_and_goes_with_a_drop_in(host):
 )
 def test_a_default_that_cannot_work_is_not_written(host, k3s, reason):
     host.k3s(**k3s)
-    assert reason in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+    assert reason in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
     assert DROP_IN not in host.plan(default_runtime=True).files
 
 
 def test_k3s_is_not_restarted_into_a_default_that_it_cannot_find(host):
     host.k3s(lines=OFF_THE_PATH).write(CONFIG, "default-runtime: nvidia\n")
-    assert "does not start without finding it" in host.finding("runtime-not-registered").withheld
+    assert "does not start without finding it" in host.finding("runtime-not-registered").blocked_reason
 
 
 def test_a_handler_from_an_imported_drop_in_counts(host):
     host.k3s(lines=OFF_THE_PATH).runs(nvidia=RUNTIME)
     host.write(
-        f"{K3S_FOLDER}/config.toml", f'version = 3\nimports = ["{K3S_FOLDER}/config-v3.toml.d/*.toml"]\n'
+        f"{K3S_DIRECTORY}/config.toml",
+        f'version = 3\nimports = ["{K3S_DIRECTORY}/config-v3.toml.d/*.toml"]\n',
     )
     drop_in = f'version = 3\n[{V3}.containerd.runtimes.nvidia.options]\nBinaryName = "{RUNTIME}"\n'
-    assert host.write(f"{K3S_FOLDER}/config-v3.toml.d/n.toml", drop_in).plan().is_empty
+    assert host.write(f"{K3S_DIRECTORY}/config-v3.toml.d/n.toml", drop_in).plan().is_empty
 
 
 def test_the_operators_imported_default_is_believed_and_left_alone(host):
     host.k3s().runs("nvidia", nvidia=RUNTIME)
-    host.write(f"{K3S_FOLDER}/config.toml", 'version = 3\nimports = ["config-v3.toml.d/*.toml"]\n')
+    host.write(f"{K3S_DIRECTORY}/config.toml", 'version = 3\nimports = ["config-v3.toml.d/*.toml"]\n')
     drop_in = f'version = 3\n[{V3}.containerd]\ndefault_runtime_name = "nvidia"\n'
-    host.write(f"{K3S_FOLDER}/config-v3.toml.d/99-nvidia.toml", drop_in)
+    host.write(f"{K3S_DIRECTORY}/config-v3.toml.d/99-nvidia.toml", drop_in)
     assert not host.rules(default_runtime=True)
-    assert "SET_AS_DEFAULT" in host.finding("default-runtime-unwanted", default_runtime=False).withheld
+    assert "SET_AS_DEFAULT" in host.finding("default-runtime-unwanted", default_runtime=False).blocked_reason
     assert host.plan(default_runtime=False).is_empty
 
 
@@ -186,7 +187,7 @@ def test_k3s_on_an_outside_containerd_is_left_alone(host):
 
 def test_no_token_reaches_the_snapshot(host):
     host.k3s(command="agent --token one-secret", lines="Environment=K3S_TOKEN=two-secret")
-    snapshot = host.write(CONFIG, "token: three-secret\n").plan().node.snapshot.model_dump_json()
+    snapshot = host.write(CONFIG, "token: three-secret\n").plan().host.snapshot.model_dump_json()
     assert not any(f"{number}-secret" in snapshot for number in ("one", "two", "three"))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpunode.errors import RefusalError
 from gpunode.model.engines.k3s.installs import SOCKET
-from tests.support.hosts import K3S_FOLDER, OPERATOR, RUNTIME, V2, V3, Tree
+from tests.support.hosts import K3S_DIRECTORY, OPERATOR, RUNTIME, V2, V3, Tree
 from tests.support.software.k3s_templates import (
     BROKEN,
     CONFIG,
@@ -25,7 +25,7 @@ from tests.support.software.k3s_templates import (
 from tests.support.software.rancher import (
     BASE,
     FROZEN,
-    RKE2_FOLDER,
+    RKE2_DIRECTORY,
     default_table,
     nvidia_tables,
     snippet,
@@ -55,7 +55,7 @@ def test_a_snippet_goes_and_its_default_stays(host, spelling, version):
 
 
 def test_a_snippet_is_mended_on_rke2_and_comes_back(tree):
-    original = tree.write(f"{RKE2_FOLDER}/config.toml.tmpl", snippet(), 0o600).contents()
+    original = tree.write(f"{RKE2_DIRECTORY}/config.toml.tmpl", snippet(), 0o600).contents()
     tree.apply()
     assert tree.read("/etc/rancher/rke2/config.yaml.d/zz-gpunode.yaml").endswith(": nvidia\n")
     assert tree.plan().is_empty
@@ -91,19 +91,20 @@ def test_a_snippet_that_was_never_loaded_costs_no_restart(host):
 
 
 def test_a_loaded_snippet_that_was_only_touched_is_not_removed_behind_the_engines_back(host):
-    host.k3s().runs("nvidia", nvidia=RUNTIME).write(f"{K3S_FOLDER}/config.toml", snippet()).start_now()
+    host.k3s().runs("nvidia", nvidia=RUNTIME).write(f"{K3S_DIRECTORY}/config.toml", snippet()).start_now()
     assert list(host.write(V2_TEMPLATE, snippet()).plan(only=BROKEN).restarts) == ["k3s.service"]
 
 
 def test_a_detected_handler_on_another_cgroup_driver_does_not_become_the_default(host):
     host.k3s(OLD).write(V2_TEMPLATE, COPY.replace("  SystemdCgroup = {{ $.SystemdCgroup }}\n", ""))
     assert (
-        "another cgroup driver" in host.finding("nvidia-not-default-runtime", default_runtime=True).withheld
+        "another cgroup driver"
+        in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
     )
     assert host.write(V2_TEMPLATE, COPY).finding("nvidia-not-default-runtime", default_runtime=True).edits
 
 
-def test_a_skipped_mend_is_not_brought_along_by_other_cures(host):
+def test_a_skipped_mend_is_not_brought_along_by_other_fixes(host):
     host.k3s().write(V3_TEMPLATE, BASE + nvidia_tables(V3))
     assert host.plan(skip=BROKEN, default_runtime=True).is_empty
 
@@ -131,7 +132,7 @@ def test_an_option_that_the_mend_wakes_is_announced(host):
 )
 def test_a_mend_that_would_lose_something_is_explained(host, text, config, reason):
     host.k3s().program(ELSEWHERE).write(V2_TEMPLATE, text).write(CONFIG, config).runs(nvidia=RUNTIME)
-    assert reason in host.finding(BROKEN).withheld
+    assert reason in host.finding(BROKEN).blocked_reason
     assert host.plan().is_empty
 
 
@@ -141,15 +142,15 @@ def test_a_choice_of_cgroupfs_is_a_setting_of_the_users(host):
     assert host.report().status == "errors"
     assert host.plan(fix=BROKEN).is_empty
     host.k3s(command="server --kubelet-arg=cgroup-driver=cgroupfs")
-    assert "no pod would start" in host.write(V2_TEMPLATE, snippet()).finding(BROKEN).withheld
+    assert "no pod would start" in host.write(V2_TEMPLATE, snippet()).finding(BROKEN).blocked_reason
 
 
 def test_pods_that_started_on_a_snippet_need_consent_to_leave_it(host):
     host.k3s().pod("old", socket=SOCKET, started=time.time() - 60).runs("nvidia", nvidia=RUNTIME)
-    host.write(V2_TEMPLATE, snippet()).write(f"{K3S_FOLDER}/config.toml", snippet()).start_now()
+    host.write(V2_TEMPLATE, snippet()).write(f"{K3S_DIRECTORY}/config.toml", snippet()).start_now()
     assert V2_TEMPLATE in host.plan().files
     host.pod("new", socket=SOCKET, started=time.time())
-    assert "restarts them: default/new/main." in host.finding(BROKEN).withheld and host.plan().is_empty
+    assert "restarts them: default/new/main." in host.finding(BROKEN).blocked_reason and host.plan().is_empty
     assert V2_TEMPLATE in host.plan(allow="disrupt", drain=False).files
 
 
@@ -167,22 +168,22 @@ def test_a_default_that_works_from_tables_of_another_version_stays(host):
 
 
 def test_a_tree_without_binaries_keeps_the_one_that_its_template_names(tree):
-    assert ELSEWHERE in tree.write(V2_TEMPLATE, snippet(ELSEWHERE)).finding(BROKEN).withheld
+    assert ELSEWHERE in tree.write(V2_TEMPLATE, snippet(ELSEWHERE)).finding(BROKEN).blocked_reason
     assert V2_TEMPLATE not in tree.plan().files
 
 
 def test_drop_ins_are_neither_lost_nor_woken_unsaid_as_a_template_goes(host):
-    theirs = f"{K3S_FOLDER}/config.toml.d/mine.toml"
-    frozen = FROZEN.replace("version = 2", f'version = 2\nimports = ["{K3S_FOLDER}/config.toml.d/*.toml"]')
+    theirs = f"{K3S_DIRECTORY}/config.toml.d/mine.toml"
+    frozen = FROZEN.replace("version = 2", f'version = 2\nimports = ["{K3S_DIRECTORY}/config.toml.d/*.toml"]')
     importing(host.k3s(), version=2).write(V2_TEMPLATE, frozen).write(theirs, "version = 2\n")
-    assert f"imports {theirs}" in findings(host, fix=BROKEN)[0].withheld
+    assert f"imports {theirs}" in findings(host, fix=BROKEN)[0].blocked_reason
     host.write(V2_TEMPLATE, snippet()).write(f"{DROP_INS}/idle.toml", "")
     assert f"passed over {DROP_INS}/idle.toml" in " ".join(host.plan().notices)
 
 
 def test_a_default_that_k3s_could_not_find_keeps_the_snippet(host):
     off_the_path(host).k3s().write(V2_TEMPLATE, snippet(ELSEWHERE)).runs("nvidia", nvidia=ELSEWHERE)
-    assert "k3s would not start" in host.finding(BROKEN).withheld
+    assert "k3s would not start" in host.finding(BROKEN).blocked_reason
 
 
 def test_a_snippet_with_a_registry_is_left_and_its_password_is_not_shown(host):

@@ -8,7 +8,7 @@ from gpunode.formats import toml
 from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.k3s import template_edits as rework
 from gpunode.model.engines.k3s.template import Template
-from tests.support.hosts import K3S_FOLDER, OPERATOR, RUNTIME, V2, V3
+from tests.support.hosts import K3S_DIRECTORY, OPERATOR, RUNTIME, V2, V3
 from tests.support.software.k3s_templates import (
     BROKEN,
     COPY,
@@ -27,7 +27,7 @@ from tests.support.software.rancher import (
     BASE,
     FROZEN,
     HASHED,
-    RKE2_FOLDER,
+    RKE2_DIRECTORY,
     default_table,
     nvidia_tables,
     rke2,
@@ -39,10 +39,10 @@ IGNORED = "k3s-template-ignored"
 
 def test_a_template_that_the_operator_writes_is_never_edited(host):
     binary = f"{OPERATOR}/nvidia-container-runtime"
-    rke2(host.operator()).write(f"{RKE2_FOLDER}/config.toml.tmpl", snippet(binary)).runs(
+    rke2(host.operator()).write(f"{RKE2_DIRECTORY}/config.toml.tmpl", snippet(binary)).runs(
         "nvidia", nvidia=binary
     )
-    assert f"CONTAINERD_CONFIG in toolkit.env to {RKE2_FOLDER}/config.toml." in host.finding(BROKEN).remedy
+    assert f"CONTAINERD_CONFIG in toolkit.env to {RKE2_DIRECTORY}/config.toml." in host.finding(BROKEN).remedy
     assert host.plan(default_runtime=False, fix=BROKEN).is_empty
 
 
@@ -81,10 +81,10 @@ def test_a_frozen_copy_goes_only_on_request_and_only_if_it_holds_nothing_else(ho
     assert findings(host, fix=BROKEN)[0].remedy.endswith("Its own settings are sandbox_image.")
 
 
-def test_a_hashed_folder_that_is_gone_gives_way_to_the_current_one(host):
+def test_a_hashed_directory_that_is_gone_gives_way_to_the_current_one(host):
     current = "/var/lib/rancher/k3s/data/current/bin"
     host.k3s().write(V2_TEMPLATE, FROZEN)
-    assert f"{current} does not exist" in findings(host)[0].withheld
+    assert f"{current} does not exist" in findings(host)[0].blocked_reason
     host.program(f"{current}/cni").requests = 0
     host.write_plan()
     assert host.read(V2_TEMPLATE).startswith(FROZEN.replace(HASHED, current)) and host.requests == 1
@@ -198,13 +198,15 @@ def test_drop_ins_come_before_a_template_and_can_give_any_default(host):
 
 def test_the_drop_in_follows_the_template_that_the_next_start_reads(host):
     importing(off_the_path(host).k3s()).write(V2_TEMPLATE, BASE)
-    assert list(host.plan().files) == [f"{K3S_FOLDER}/config.toml.d/50-gpunode.toml"]
+    assert list(host.plan().files) == [f"{K3S_DIRECTORY}/config.toml.d/50-gpunode.toml"]
     assert list(host.write(V2_TEMPLATE, COPY).plan().files) == [V2_TEMPLATE]
 
 
 def test_a_rendered_file_that_is_invalid_does_not_stand_in_the_mends_way(host):
     importing(host.k3s().program(ELSEWHERE)).write(V3_TEMPLATE, BASE + nvidia_tables(V3, ELSEWHERE))
-    host.write(f"{K3S_FOLDER}/config.toml", host.read(f"{K3S_FOLDER}/config.toml") + nvidia_tables(V3) * 2)
+    host.write(
+        f"{K3S_DIRECTORY}/config.toml", host.read(f"{K3S_DIRECTORY}/config.toml") + nvidia_tables(V3) * 2
+    )
     host.write_plan()
     assert host.read(V3_TEMPLATE) == BASE and ELSEWHERE in host.read(f"{DROP_INS}/50-gpunode.toml")
 
@@ -212,8 +214,8 @@ def test_a_rendered_file_that_is_invalid_does_not_stand_in_the_mends_way(host):
 def test_containerd_1_gets_no_drop_in_since_it_would_replace_everything(host):
     importing(off_the_path(host).k3s(OLD), version=2)
     assert list(host.plan().files) == [V2_TEMPLATE]
-    host.write(f"{K3S_FOLDER}/config.toml.d/mine.toml", f"version = 2\n[{V2}]\nenable_cdi = true\n")
-    assert "replaces all other CRI settings" in host.finding("runtime-not-registered").withheld
+    host.write(f"{K3S_DIRECTORY}/config.toml.d/mine.toml", f"version = 2\n[{V2}]\nenable_cdi = true\n")
+    assert "replaces all other CRI settings" in host.finding("runtime-not-registered").blocked_reason
     assert "in place of the rendered ones" in host.finding(BROKEN).evidence
 
 

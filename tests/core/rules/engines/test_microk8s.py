@@ -36,7 +36,7 @@ def placeholders(text):
 def test_the_handler_is_added_to_the_template_alone(host, version):
     plan = microk8s(host, version=version).plan()
     assert (list(plan.files), hows(plan)) == ([TEMPLATE], {f"{SNAP_UNIT}.service": "restart"})
-    assert [engine.name for engine in plan.node.installed] == ["microk8s"]
+    assert [engine.name for engine in plan.host.installed] == ["microk8s"]
     assert host.after(plan, TEMPLATE).startswith(STOCK) and plan.files[TEMPLATE].validator
     assert not plan.disruptions and not plan.notices
     host.write_plan()
@@ -60,7 +60,7 @@ def test_placeholders_and_habits_survive(tree, habit, template):
     tree.apply()
     after = tree.read_bytes(TEMPLATE)
     assert after.startswith(text) and placeholders(after) == placeholders(text)
-    assert tree.plan().node.engines[0].handlers["nvidia"] == RUNTIME and tree.plan().is_empty
+    assert tree.plan().host.engines[0].handlers["nvidia"] == RUNTIME and tree.plan().is_empty
     tree.revert()
     assert tree.contents() == before
 
@@ -79,7 +79,7 @@ def test_an_edit_of_a_table_that_a_placeholder_names_is_refused():
 
 def test_secrets_stay_on_the_host_and_in_the_file(tree):
     text = f'{BARE_KEY}[{V2}.registry.configs."r.example".auth]\npassword = "hunter2-${{SNAP}}"\n'
-    assert "hunter2" not in microk8s(tree, text).plan().node.snapshot.model_dump_json()
+    assert "hunter2" not in microk8s(tree, text).plan().host.snapshot.model_dump_json()
     tree.apply()
     assert tree.read(TEMPLATE).startswith(text) and RUNTIME in tree.read(TEMPLATE)
 
@@ -96,16 +96,16 @@ def test_a_template_that_renders_to_no_toml_is_named_with_its_line(host):
     assert "default-args" in host.finding("config-file-invalid").evidence
 
 
-@pytest.mark.parametrize("folder", ["${SNAP_DATA}", "/var/snap/microk8s/100"])
-def test_an_import_of_the_generated_file_is_not_followed(host, folder):
-    microk8s(host, f'imports = ["{folder}/args/containerd.toml"]\n{STOCK}').write(GENERATED, render(STOCK))
+@pytest.mark.parametrize("directory", ["${SNAP_DATA}", "/var/snap/microk8s/100"])
+def test_an_import_of_the_generated_file_is_not_followed(host, directory):
+    microk8s(host, f'imports = ["{directory}/args/containerd.toml"]\n{STOCK}').write(GENERATED, render(STOCK))
     assert list(host.plan().files) == [TEMPLATE]
 
 
 def test_another_revisions_generated_file_is_not_edited(host):
     old = GENERATED.replace("current", "99")
     microk8s(host.write(old, render(STOCK)), f'imports = ["{old}"]\n{STOCK}')
-    assert "another revision" in host.finding(MISSING).withheld
+    assert "another revision" in host.finding(MISSING).blocked_reason
 
 
 @pytest.mark.parametrize("version", ["1.7.29", "2.1.6"])
@@ -114,7 +114,7 @@ def test_the_operators_drop_in_is_never_edited(host, version):
     host.operator().write("/etc/containerd/conf.d/99-nvidia.toml", f"version = 2\n{gone}")
     microk8s(host, f'imports = ["/etc/containerd/conf.d/*.toml"]\n{STOCK}', version)
     assert not host.plan(default_runtime=True).files
-    assert "GPU Operator writes" in host.finding("runtime-binary-missing").withheld
+    assert "GPU Operator writes" in host.finding("runtime-binary-missing").blocked_reason
 
 
 def test_its_own_handler_matters_only_as_a_default_that_finds_no_toolkit(host):
@@ -136,7 +136,7 @@ def test_strict_confinement_is_explained(host, mount, confinement):
 
 def test_the_role_comes_from_its_locks_and_members(host):
     def role():
-        node = host.plan().node
+        node = host.plan().host
         return node.is_control_plane, node.may_have_peers
 
     microk8s(host)
@@ -150,22 +150,22 @@ def test_the_role_comes_from_its_locks_and_members(host):
 
 def test_a_kubelet_on_another_socket_hands_its_pods_on(host):
     microk8s(host).write(f"{ARGS}/kubelet", "--container-runtime-endpoint unix:///run/other.sock\n")
-    assert not host.plan().node.engines
+    assert not host.plan().host.engines
     host.write(f"{ARGS}/containerd", '# --address /old.sock\n--address="/run/other.sock"\n')
-    assert [engine.socket for engine in host.plan().node.engines] == ["/run/other.sock"]
+    assert [engine.socket for engine in host.plan().host.engines] == ["/run/other.sock"]
 
 
 def test_a_file_of_the_users_own_is_edited_once_containerd_runs_on_it(host):
     microk8s(host.write("/etc/own.toml", "version = 2\n"))
     host.write(f"{ARGS}/containerd", "--config /etc/own.toml\n").start_now()
-    assert "but would start on /etc/own.toml" in host.finding(MISSING).withheld
+    assert "but would start on /etc/own.toml" in host.finding(MISSING).blocked_reason
     host.state["processes"][0]["flags"]["config"] = "/etc/own.toml"
     assert list(host.plan().files) == ["/etc/own.toml"]
 
 
 def test_no_restart_in_the_middle_of_a_refresh(host):
     refresh(microk8s(host), "101")
-    assert "would start on /var/snap/microk8s/101" in host.finding(MISSING, allow="disrupt").withheld
+    assert "would start on /var/snap/microk8s/101" in host.finding(MISSING, allow="disrupt").blocked_reason
 
 
 def test_the_hooks_chmod_leaves_nothing_waiting(host):
@@ -175,7 +175,7 @@ def test_the_hooks_chmod_leaves_nothing_waiting(host):
         path.chmod(0o660)
     assert host.finding(MISSING).edits
     host.write(TEMPLATE, STOCK.replace("pause:1", "pause:2"))
-    assert TEMPLATE in host.finding(MISSING).withheld
+    assert TEMPLATE in host.finding(MISSING).blocked_reason
 
 
 def test_the_hooks_chmod_does_not_hold_up_a_revert(host):
@@ -191,14 +191,14 @@ def test_the_hooks_chmod_does_not_hold_up_a_revert(host):
 
 def test_an_edit_of_its_variables_waits(host):
     microk8s(host).write(f"{ARGS}/containerd-env", "HTTPS_PROXY=http://me:hunter2@proxy\n")
-    assert "containerd-env" in host.finding(MISSING).withheld
-    assert "hunter2" not in host.plan().node.snapshot.model_dump_json()
+    assert "containerd-env" in host.finding(MISSING).blocked_reason
+    assert "hunter2" not in host.plan().host.snapshot.model_dump_json()
 
 
 def test_a_restart_that_stops_pods_needs_consent(host):
     microk8s(host).pod("web", socket="/var/snap/microk8s/common/run/containerd.sock")
     host.unit_state["kill_mode"] = "control-group"
-    assert "default/web/main" in host.finding(MISSING).withheld
+    assert "default/web/main" in host.finding(MISSING).blocked_reason
 
 
 def test_a_refresh_takes_the_change_and_its_revert_along(tree):
@@ -219,7 +219,7 @@ def test_a_revert_after_a_refresh_loses_no_later_edit(tree):
         tree.revert()
 
 
-def test_a_snap_that_went_back_to_an_older_revision_is_cured_again(tree):
+def test_a_snap_that_went_back_to_an_older_revision_is_fixed_again(tree):
     refresh(microk8s(tree), "101")
     tree.apply()
     repoint(tree, "100")
@@ -230,5 +230,5 @@ def test_a_snap_that_went_back_to_an_older_revision_is_cured_again(tree):
 
 
 def test_the_template_alone_makes_a_tree_microk8s(tree):
-    assert not tree.plan().node.installed
+    assert not tree.plan().host.installed
     assert list(tree.write(TEMPLATE, "version = 2\n").plan(only=MISSING).files) == [TEMPLATE]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, RUNTIME, V2, V3
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, RUNTIME, V2, V3
 from tests.support.near_misses import check_pair, moved
 from tests.support.software import crio
 from tests.support.software.docker import DAEMON_JSON, docker
@@ -46,12 +46,12 @@ def docker_flag(host, name):
 
 
 def crio_handler(host, lines):
-    return on_crio(host).write(f"{crio.FOLDER}/99-nvidia.conf", crio.handler(lines=lines)).plan()
+    return on_crio(host).write(f"{crio.DIRECTORY}/99-nvidia.conf", crio.handler(lines=lines)).plan()
 
 
 def k3s_template(host, handler):
     text = BASE + nvidia_tables(V3).replace("runtimes.nvidia", f"runtimes.{handler}")
-    return on_k3s(host).write(f"{K3S_FOLDER}/config-v3.toml.tmpl", text).start_now().plan()
+    return on_k3s(host).write(f"{K3S_DIRECTORY}/config-v3.toml.tmpl", text).start_now().plan()
 
 
 PAIRS = {

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.hosts import OPERATOR, RUNTIME
-from tests.support.software.rancher import RKE2_CONFIG, RKE2_FOLDER, rke2, with_unit_states
+from tests.support.software.rancher import RKE2_CONFIG, RKE2_DIRECTORY, rke2, with_unit_states
 
 DROP_IN = f"{RKE2_CONFIG}.d/zz-gpunode.yaml"
 STOPPED = {"active": "inactive"}
@@ -9,22 +9,22 @@ STOPPED = {"active": "inactive"}
 
 @pytest.mark.parametrize("role", ["server", "agent"])
 @pytest.mark.parametrize(
-    ("prefix", "folder"),
+    ("prefix", "directory"),
     [
         ("/usr/local", "/usr/local/lib/systemd/system"),
         ("/usr", "/usr/lib/systemd/system"),
         ("/opt/rke2", "/etc/systemd/system"),
     ],
 )
-def test_the_unit_that_runs_is_restarted_whatever_the_install(host, role, prefix, folder):
+def test_the_unit_that_runs_is_restarted_whatever_the_install(host, role, prefix, directory):
     for one in ("server", "agent"):
-        rke2(host, one, prefix=prefix, folder=folder)
+        rke2(host, one, prefix=prefix, directory=directory)
     with_unit_states(host, {f"rke2-{'agent' if role == 'server' else 'server'}": {"active": "failed"}})
     plan = host.plan()
     assert (plan.files, list(plan.restarts), host.requests) == ({}, [f"rke2-{role}.service"], 1)
-    assert str(plan.node.engines[0].release.version) == "1.33.5"
+    assert str(plan.host.engines[0].release.version) == "1.33.5"
     is_server = role == "server"
-    assert (plan.node.is_control_plane, plan.node.may_have_peers) == (is_server, is_server)
+    assert (plan.host.is_control_plane, plan.host.may_have_peers) == (is_server, is_server)
     assert ["static pods" in notice for notice in plan.notices] == [True] * is_server
     assert host.runs(nvidia=RUNTIME).plan().is_empty
 
@@ -51,7 +51,7 @@ def test_the_data_dir_is_found_in_one_read(host, files):
         host.write(path, text)
     plan = host.plan()
     assert (list(plan.files), host.requests) == (["/srv/r/agent/etc/containerd/config.toml.tmpl"], 1)
-    assert "hunter2" not in plan.node.snapshot.model_dump_json()
+    assert "hunter2" not in plan.host.snapshot.model_dump_json()
 
 
 def test_a_latin_1_comment_in_its_settings_is_named(host):
@@ -67,7 +67,7 @@ def test_a_latin_1_comment_in_its_settings_is_named(host):
 )
 def test_detection_goes_by_the_path_that_systemd_gives(host, environment, needs_template):
     rke2(host).write("/etc/default/rke2-server", environment)
-    assert list(host.plan().files) == [f"{RKE2_FOLDER}/config-v3.toml.tmpl"] * needs_template
+    assert list(host.plan().files) == [f"{RKE2_DIRECTORY}/config-v3.toml.tmpl"] * needs_template
 
 
 @pytest.mark.parametrize(("version", "works"), [("1.28.4", False), ("1.28.5", True)])
@@ -79,7 +79,7 @@ def test_the_operators_toolkit_gives_both_handlers(host):
     (restart,) = rke2(host.operator()).plan().restarts.values()
     assert restart.handlers.keys() == {"nvidia", "nvidia-cdi"}
     assert restart.log == "/var/lib/rancher/rke2/agent/containerd/containerd.log"
-    assert host.plan().node.toolkits[0].folder == OPERATOR
+    assert host.plan().host.toolkits[0].directory == OPERATOR
 
 
 @pytest.mark.parametrize(
@@ -98,14 +98,14 @@ def test_rke2_has_no_docker_option_but_can_hand_its_pods_on(host, config, has_po
 def test_a_default_that_it_will_not_detect_is_named_and_forbids_the_restart(host, name):
     rke2(host).write(RKE2_CONFIG, f"default-runtime: {name}\n")
     assert f"makes {name} the default" in host.finding("k3s-default-runtime-undetected").evidence
-    assert "does not start without" in host.finding("runtime-restart-pending").withheld
+    assert "does not start without" in host.finding("runtime-restart-pending").blocked_reason
     for fine in ("nvidia", "crun", ""):
         assert host.write(RKE2_CONFIG, f"default-runtime: {fine}\n").rules() == {"runtime-restart-pending"}
 
 
 def test_its_containerd_is_no_engine_of_its_own(host):
     inner = {"pid": 8, "name": "containerd", "program": "/var/lib/rancher/rke2/data/v/bin/containerd"}
-    flags = {"c": f"{RKE2_FOLDER}/config.toml"}
+    flags = {"c": f"{RKE2_DIRECTORY}/config.toml"}
     host.state["processes"] = [{**inner, "folder": "/", "unit": "rke2-server.service", "flags": flags}]
     assert not rke2(host).runs(nvidia=RUNTIME).rules()
 
@@ -115,7 +115,7 @@ def test_its_containerd_is_no_engine_of_its_own(host):
 def test_the_shared_socket_counts_only_for_the_one_that_runs(host, running, other, enabled):
     with_unit_states(rke2(host.k3s()), {other: {**STOPPED, "enabled": enabled}})
     plan = host.plan(default_runtime=True)
-    assert [engine.unit_name for engine in plan.node.engines] == list(plan.restarts) == [f"{running}.service"]
+    assert [engine.unit_name for engine in plan.host.engines] == list(plan.restarts) == [f"{running}.service"]
     assert len(plan.files) == 1
     assert [one.severity for one in plan.findings if one.rule == "k3s-rke2-conflict"] == ["warning"] * enabled
 
@@ -123,7 +123,7 @@ def test_the_shared_socket_counts_only_for_the_one_that_runs(host, running, othe
 def test_neither_is_restarted_while_the_other_waits_for_the_socket(host):
     with_unit_states(rke2(host.k3s()), {"rke2-server": {"active": "activating"}})
     assert host.finding("k3s-rke2-conflict").severity == "error"
-    assert "rke2-server.service runs too" in host.finding("runtime-restart-pending").withheld
+    assert "rke2-server.service runs too" in host.finding("runtime-restart-pending").blocked_reason
 
 
 def test_a_tree_follows_the_unit_that_is_enabled(tree):

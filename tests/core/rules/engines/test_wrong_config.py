@@ -1,11 +1,11 @@
 import pytest
 
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_FOLDER, OPERATOR, RUNTIME, V3
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, OPERATOR, RUNTIME, V3
 from tests.support.software.distributions import GENERATED, K0S_ROOT, MARKER, OLD, STOCK, k0s, microk8s
 from tests.support.software.rancher import default_table, nvidia_tables, rke2, snippet
 
 RULE = "wrong-runtime-config-edited"
-RENDERED = f"{K3S_FOLDER}/config.toml"
+RENDERED = f"{K3S_DIRECTORY}/config.toml"
 
 
 @pytest.mark.parametrize("name", ["k3s", "rke2", "k0s", "microk8s"])

@@ -93,7 +93,7 @@ def test_rules_name_only_real_rules_and_none_explains_itself():
 
 
 def test_every_rule_has_its_texts():
-    fields = ("meaning", "breaks", "sign", "remedy", "cured")
+    fields = ("meaning", "breaks", "sign", "remedy", "fixed")
     assert [(rule.id, name) for rule in RULES.values() for name in fields if not getattr(rule, name)] == []
 
 

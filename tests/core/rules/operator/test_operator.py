@@ -3,7 +3,7 @@ import pytest
 from gpunode.errors import RefusalError
 from tests.support.hosts import (
     CONTAINERD_CONFIG,
-    K3S_FOLDER,
+    K3S_DIRECTORY,
     OPERATOR,
     RUNTIME,
     TOOLKIT_CONFIG,
@@ -144,7 +144,7 @@ def test_no_edit_races_the_installer_until_it_is_validated(host):
     marked(host, "validations/toolkit-ready", DAY)
     runs_toolkit_pod(host, age=10)
     assert host.plan().is_empty
-    assert "operator-starting" in host.finding("device-nodes-missing").withheld
+    assert "operator-starting" in host.finding("device-nodes-missing").blocked_reason
     marked(host, "validations/toolkit-ready", 2)
     assert host.plan().devices
 
@@ -191,7 +191,7 @@ def test_the_part_that_is_broken_is_named(host, details, evidence):
     assert evidence in host.finding("operator-broken").evidence
 
 
-def test_a_toolkit_in_a_folder_of_the_charts_choosing_is_found(host):
+def test_a_toolkit_in_a_directory_of_the_charts_choosing_is_found(host):
     host.operator().containerd().path(OPERATOR).parent.rename(host.path("/srv"))
     runs_toolkit_pod(host, ROOT="/srv", ENABLE_NRI_PLUGIN="true")
     assert host.rules() == set()
@@ -213,7 +213,7 @@ def test_a_handler_is_added_only_to_an_engine_that_the_pod_does_not_write_to(hos
     runs_toolkit_pod(host.operator().containerd(IMPORTS), **details)
     finding = host.finding("runtime-not-registered")
     assert bool(finding.edits) != is_theirs
-    assert (f"delete pod {POD_NAMES['toolkit']}" in (finding.withheld or "")) == is_theirs
+    assert (f"delete pod {POD_NAMES['toolkit']}" in (finding.blocked_reason or "")) == is_theirs
 
 
 def test_a_handler_under_the_charts_own_name_is_enough(host):
@@ -239,7 +239,7 @@ def test_a_handler_under_the_charts_own_name_is_enough(host):
 def test_a_default_that_the_pod_would_set_back_is_not_flipped(host, default, switches, advice):
     runs_toolkit_pod(on_its_toolkit(host, default), **switches)
     plan = host.plan(default_runtime=default == "runc")
-    assert plan.is_empty and advice in plan.findings[0].withheld
+    assert plan.is_empty and advice in plan.findings[0].blocked_reason
 
 
 def test_nri_gets_no_handler_even_for_a_default_and_k3s_no_restart(host):
@@ -247,20 +247,20 @@ def test_nri_gets_no_handler_even_for_a_default_and_k3s_no_restart(host):
     runs_toolkit_pod(host, **NRI)
     assert host.rules() == set()
     finding = host.finding("nvidia-not-default-runtime", default_runtime=True, runtimes="containerd")
-    assert "cdi.nriPluginEnabled=false" in finding.withheld
+    assert "cdi.nriPluginEnabled=false" in finding.blocked_reason
 
 
-@pytest.mark.parametrize(("written", "is_cured"), [("config.toml", True), ("config.toml.tmpl", False)])
-def test_the_inputs_of_k3s_are_ours_unless_the_pod_writes_its_template(host, written, is_cured):
+@pytest.mark.parametrize(("written", "is_fixed"), [("config.toml", True), ("config.toml.tmpl", False)])
+def test_the_inputs_of_k3s_are_ours_unless_the_pod_writes_its_template(host, written, is_fixed):
     host.operator().k3s("1.30.4").runs(nvidia=BINARY)
-    runs_toolkit_pod(host, paths={"CONTAINERD_CONFIG": f"{K3S_FOLDER}/{written}"})
-    assert [bool(one.edits) for one in host.plan(default_runtime=True).findings] == [is_cured] * 2
+    runs_toolkit_pod(host, paths={"CONTAINERD_CONFIG": f"{K3S_DIRECTORY}/{written}"})
+    assert [bool(one.edits) for one in host.plan(default_runtime=True).findings] == [is_fixed] * 2
 
 
 def test_its_drop_in_is_edited_for_a_missing_binary_and_for_nothing_else(host):
     runs_toolkit_pod(host.operator().containerd(IMPORTS).runs(nvidia=BINARY))
     host.write(DROP_IN, config(nvidia=BINARY).replace("io.containerd.runc.v2", ""))
-    assert f"generates {DROP_IN}" in host.finding("runtime-entry-malformed").withheld
+    assert f"generates {DROP_IN}" in host.finding("runtime-entry-malformed").blocked_reason
     host.write(DROP_IN, config(nvidia="/gone")).runs(nvidia="/gone")
     assert list(host.plan().files) == [DROP_IN]
     assert "may write the old path back" in host.finding("runtime-binary-missing").remedy
@@ -296,14 +296,14 @@ def test_leftovers_are_an_error_where_they_cannot_work(host, toolkit_config, sev
     assert on_its_toolkit(host, "runc", toolkit_config).finding("operator-leftovers").severity == severity
 
 
-def test_leftovers_are_cured_only_on_request_and_with_a_package_that_works(host):
+def test_leftovers_are_fixed_only_on_request_and_with_a_package_that_works(host):
     on_its_toolkit(host).containerd(config(nvidia=BINARY, nvidia_cdi=BINARY + ".cdi")).state[
         "processes"
     ].pop()
-    assert "Install the nvidia-container-toolkit" in host.finding("operator-leftovers", **FIX).withheld
-    assert "gpu_fix=operator-leftovers" in host.program(RUNTIME).finding("operator-leftovers").withheld
+    assert "Install the nvidia-container-toolkit" in host.finding("operator-leftovers", **FIX).blocked_reason
+    assert "gpu_fix=operator-leftovers" in host.program(RUNTIME).finding("operator-leftovers").blocked_reason
     host.write(TOOLKIT_CONFIG, "[oops")
-    assert "would fail every container" in host.finding("operator-leftovers", **FIX).withheld
+    assert "would fail every container" in host.finding("operator-leftovers", **FIX).blocked_reason
     plan = host.write(TOOLKIT_CONFIG, "").write_plan(**FIX)
     assert (list(plan.files), list(plan.restarts)) == ([CONTAINERD_CONFIG], ["containerd.service"])
     assert host.read(CONTAINERD_CONFIG) == config(nvidia=RUNTIME, nvidia_cdi=RUNTIME)
@@ -313,7 +313,7 @@ def test_leftovers_are_cured_only_on_request_and_with_a_package_that_works(host)
 def test_nothing_is_built_on_leftovers(host):
     traces(host.operator().containerd())
     plan = host.plan(default_runtime=True)
-    assert plan.is_empty and ["is left over" in one.withheld for one in plan.findings] == [True, True]
+    assert plan.is_empty and ["is left over" in one.blocked_reason for one in plan.findings] == [True, True]
 
 
 def test_k3s_loses_the_wrappers_that_it_would_find_again_unless_a_pod_needs_one(host):
@@ -325,17 +325,20 @@ def test_k3s_loses_the_wrappers_that_it_would_find_again_unless_a_pod_needs_one(
     assert plan.restarts["k3s.service"].handlers == {"nvidia": RUNTIME}
     assert any("loses its nvidia-cdi handler" in notice for notice in plan.notices)
     traces(host)["binary_users"] = {BINARY + ".cdi": ["ml/train"]}
-    assert host.plan(**FIX).is_empty and "ml/train" in host.finding("operator-leftovers", **FIX).withheld
+    assert (
+        host.plan(**FIX).is_empty and "ml/train" in host.finding("operator-leftovers", **FIX).blocked_reason
+    )
 
 
 def test_k3s_keeps_a_default_that_it_could_not_start_without(host):
     k3s_on_its_toolkit(host, "1.30.4").runs("nvidia", nvidia=BINARY).path(RUNTIME).unlink()
     host.program("/opt/bin/nvidia-container-runtime")
     assert (
-        "/opt/bin/nvidia-container-runtime" in host.plan(**FIX).files[f"{K3S_FOLDER}/config.toml.tmpl"].after
+        "/opt/bin/nvidia-container-runtime"
+        in host.plan(**FIX).files[f"{K3S_DIRECTORY}/config.toml.tmpl"].after
     )
     host.write("/etc/rancher/k3s/config.yaml", "default-runtime: nvidia\n")
-    assert "does not start without finding it" in host.finding("operator-leftovers", **FIX).withheld
+    assert "does not start without finding it" in host.finding("operator-leftovers", **FIX).blocked_reason
 
 
 def test_an_operator_whose_validator_makes_no_links_gets_them_where_runc_needs_them(host):

@@ -33,7 +33,7 @@ def with_docker(host, has_handler):
 def with_crio(host, has_handler):
     crio.install(host).program("/usr/bin/crun")
     if has_handler:
-        crio.runs(host.write(f"{crio.FOLDER}/99-nvidia.conf", crio.handler(BINARY)), nvidia=BINARY)
+        crio.runs(host.write(f"{crio.DIRECTORY}/99-nvidia.conf", crio.handler(BINARY)), nvidia=BINARY)
     return {"RUNTIME": "crio", "CRIO_CONFIG_MODE": "config"}
 
 
@@ -45,13 +45,13 @@ def test_a_healthy_node_keeps_the_operators_default(host, install):
     runs_toolkit_pod(host, **install(host.operator().runs(nvidia=BINARY), True))
     assert host.rules() == set()
     plan = host.plan(default_runtime=True)
-    assert plan.is_empty and "GPU Operator sets the default" in plan.findings[0].withheld
+    assert plan.is_empty and "GPU Operator sets the default" in plan.findings[0].blocked_reason
 
 
 @each_engine
 def test_a_lost_handler_is_left_to_the_pod(host, install):
     runs_toolkit_pod(host, **install(host.operator(), False))
-    assert "restart its pod" in host.finding("runtime-not-registered").withheld
+    assert "restart its pod" in host.finding("runtime-not-registered").blocked_reason
 
 
 @each_engine
@@ -63,7 +63,7 @@ def test_a_pod_that_keeps_ending_gets_no_rival(host, install):
 
 
 @each_engine
-def test_leftovers_are_cured_on_request(host, install):
+def test_leftovers_are_fixed_on_request(host, install):
     traces(host)
     install(host.operator().program(RUNTIME).runs(nvidia=BINARY), True)
     (change,) = host.plan(fix="operator-leftovers").files.values()

@@ -55,11 +55,11 @@ def test_suses_default_user_suffices(closed):
 
 def test_a_chosen_user_or_an_unknown_mode_waits_for_the_users_word(closed):
     closed.mode("legacy", 'nvidia-container-cli.user = "jobs:jobs"\n')
-    assert "gpu_fix" in closed.finding(PERMISSIONS).withheld
+    assert "gpu_fix" in closed.finding(PERMISSIONS).blocked_reason
     pinned = {"toolkit_config": {"nvidia-container-cli.user": "jobs:jobs"}, "fix": PERMISSIONS}
-    assert "gpu_toolkit_config" in closed.finding(PERMISSIONS, **pinned).withheld
+    assert "gpu_toolkit_config" in closed.finding(PERMISSIONS, **pinned).blocked_reason
     finding = closed.mode("auto").finding(PERMISSIONS)
-    assert finding.severity == "warning" and "gpu_fix" in finding.withheld
+    assert finding.severity == "warning" and "gpu_fix" in finding.blocked_reason
 
 
 @pytest.fixture
@@ -69,8 +69,8 @@ def enforcing(host):
     return host.write("/sys/fs/selinux/enforce", "1").logs(DENIAL)
 
 
-def test_a_denial_is_cured_on_request_by_the_narrowest_boolean(enforcing):
-    assert f"gpu_fix={POLICY}" in enforcing.finding(POLICY).withheld
+def test_a_denial_is_fixed_on_request_by_the_narrowest_boolean(enforcing):
+    assert f"gpu_fix={POLICY}" in enforcing.finding(POLICY).blocked_reason
     assert values(enforcing.plan(fix=POLICY)) == {BOOLEANS + GPU_DEVICES: ("0", "1")}
     enforcing.logs(DENIAL.replace("xserver_misc_device_t", "device_t"))
     assert list(values(enforcing.plan(fix=POLICY))) == [BOOLEANS + ALL_DEVICES]
@@ -103,7 +103,7 @@ def test_selinux_without_its_log_is_not_checked(enforcing):
 def test_bpf_hardening_matters_only_where_the_hook_edits_a_filter(host):
     assert POLICY not in host.tunable(JIT_HARDEN, 2).rules()
     assert POLICY not in host.mode("legacy", "nvidia-container-cli.no-cgroups = true\n").rules()
-    assert "gpu_fix" in host.mode("legacy").finding(POLICY).withheld
+    assert "gpu_fix" in host.mode("legacy").finding(POLICY).blocked_reason
     assert values(host.plan(fix=POLICY)) == {path_of(JIT_HARDEN): ("2", "1")}
     assert POLICY not in host.tunable(JIT_ENABLE, 0).rules()
     assert POLICY not in host.tunable(JIT_ENABLE, 1).tunable(JIT_HARDEN, 1).rules()
@@ -129,7 +129,7 @@ def test_a_leak_is_not_fed_unasked(host, monkeypatch):
     user = {"uid": 0, "instances": {"leaky": 16384}, "watches": {}}
     monkeypatch.setattr(inotify, "use", lambda tree: {"is_whole": True, "users": [user]})
     finding = host.tunable(INSTANCES, 16384).finding(INOTIFY)
-    assert "look at leaky" in finding.remedy and "gpu_fix" in finding.withheld
+    assert "look at leaky" in finding.remedy and "gpu_fix" in finding.blocked_reason
 
 
 def test_a_count_that_runs_out_of_time_is_no_pass(host, monkeypatch):
@@ -158,7 +158,7 @@ def test_no_later_file_takes_the_limit_back_and_none_is_lowered(host, path, line
     plan = host.write(path, line).tunable(INSTANCES, 2).process(5, 2).write_plan()
     assert (set(plan.files), values(plan)) == (written, {path_of(INSTANCES): ("2", value)})
     assert host.read(path) == (line.replace("2", "1024") if path in written else line)
-    assert host.plan().node.snapshot.kernel.tunables[INSTANCES].set_by[-1].value == int(value)
+    assert host.plan().host.snapshot.kernel.tunables[INSTANCES].set_by[-1].value == int(value)
 
 
 def test_a_linked_file_is_edited_once(host):
@@ -190,4 +190,4 @@ def test_a_line_is_read_as_systemd_and_the_kernel_read_it(host, before, after, v
 
 def test_the_kernel_of_a_containers_host_is_left_alone(host):
     host.write("/run/systemd/container", "lxc\n").tunable(INSTANCES, 2).process(5, 2)
-    assert host.plan().is_empty and "on its host" in host.finding(INOTIFY).withheld
+    assert host.plan().is_empty and "on its host" in host.finding(INOTIFY).blocked_reason

@@ -11,7 +11,7 @@ from tests.support.working import (
 
 
 def cluster(host, **membership):
-    node = on_k3s(host).plan().node
+    node = on_k3s(host).plan().host
     snapshot = node.snapshot.model_copy(update={"cluster": Membership(node="gpu", **membership)})
     return plan_from(snapshot, node.settings)
 
@@ -20,7 +20,7 @@ PAIRS = {
     "cluster-not-checked": (lambda host, error: cluster(host, error=error), "no Node has its UUID", None),
     "config-file-invalid": (toolkit_file, "disable-require = no", "disable-require = false"),
     "config-file-unreadable": (
-        lambda host, folder: on_k3s(host).write(f"/etc/rancher/k3s/{folder}/notes", "").plan(),
+        lambda host, directory: on_k3s(host).write(f"/etc/rancher/k3s/{directory}/notes", "").plan(),
         "config.yaml",
         "config.yaml.d",
     ),

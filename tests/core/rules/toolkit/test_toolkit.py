@@ -65,7 +65,9 @@ def test_a_broken_file_is_left_alone_and_keeps_nvidia_from_becoming_the_default(
     host.containerd().write(TOOLKIT_CONFIG, "a = 1\nb = \n")
     settings = {"device_list_strategy": "envvar", "default_runtime": True}
     assert host.finding("config-file-invalid", **settings).evidence.startswith(f"{TOOLKIT_CONFIG}:2: ")
-    assert "would fail every container" in host.finding("nvidia-not-default-runtime", **settings).withheld
+    assert (
+        "would fail every container" in host.finding("nvidia-not-default-runtime", **settings).blocked_reason
+    )
     assert TOOLKIT_CONFIG not in host.plan(**settings).files
 
 
@@ -76,15 +78,15 @@ def test_the_operators_copy_gets_chart_values_in_place_of_an_edit(host):
         "toolkit_config": {"nvidia-container-runtime.mode": "cdi"},
     }
     assert not host.plan(**settings).files
-    advice = host.finding("device-list-strategy-mismatch", **settings).withheld
+    advice = host.finding("device-list-strategy-mismatch", **settings).blocked_reason
     assert '{name: ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS, value: "true"} to toolkit.env' in advice
     assert (
         'NVIDIA_CONTAINER_RUNTIME_MODE, value: "cdi"'
-        in host.finding("toolkit-config-differs", **settings).withheld
+        in host.finding("toolkit-config-differs", **settings).blocked_reason
     )
 
 
-def test_a_leftover_operator_folder_does_not_decide_which_file_is_in_use(host):
+def test_a_leftover_operator_directory_does_not_decide_which_file_is_in_use(host):
     host.operator().program(RUNTIME).runs(nvidia=RUNTIME)
     host.containerd(
         f"version = 2\n[{V2}.containerd.runtimes.runc]\n"
@@ -100,7 +102,7 @@ def test_an_older_operator_wrapper_names_its_file_through_xdg(host):
         f"{OPERATOR}/nvidia-container-runtime", "#! /bin/sh\nXDG_CONFIG_HOME=/opt/toolkit/.config \\\n x\n"
     )
     assert (
-        host.plan().node.toolkits[0].config_path
+        host.plan().host.toolkits[0].config_path
         == "/opt/toolkit/.config/nvidia-container-runtime/config.toml"
     )
     assert host.requests == 1
@@ -159,7 +161,7 @@ def test_each_way_of_writing_works(tree, name):
 def test_an_appended_key_is_named_and_moved_on_request(host, line, key, value):
     finding = host.write(TOOLKIT_CONFIG, f"{STOCK}{line}  # mine\n").finding(MISPLACED)
     assert finding.evidence.startswith(f"{TOOLKIT_CONFIG}:12: the toolkit ignores nvidia-container-runtime.")
-    assert (finding.severity, f"gpu_fix={MISPLACED}" in finding.withheld) == ("warning", True)
+    assert (finding.severity, f"gpu_fix={MISPLACED}" in finding.blocked_reason) == ("warning", True)
     host.write_plan(fix=MISPLACED)
     assert toml.parse(host.read(TOOLKIT_CONFIG)) == toml.with_values(toml.parse(STOCK), {key: value})
     assert "# mine" in host.read(TOOLKIT_CONFIG)
@@ -174,7 +176,7 @@ def test_an_appended_key_never_overrides_a_setting(host):
 
 def test_moving_a_key_that_strands_a_pod_waits_for_permission(host):
     host.write(TOOLKIT_CONFIG, f"{STOCK}{ENVVAR} = false\n").pod("train", ["envvar"])
-    assert "gpu_allow=disrupt" in host.finding(MISPLACED, fix=MISPLACED).withheld
+    assert "gpu_allow=disrupt" in host.finding(MISPLACED, fix=MISPLACED).blocked_reason
 
 
 def test_keys_of_a_newer_toolkit_are_not_misplaced(host):

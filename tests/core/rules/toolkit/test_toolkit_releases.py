@@ -1,4 +1,4 @@
-"""The toolkit's version and mode, and the faults that only other packages cure."""
+"""The toolkit's version and mode, and the faults that only other packages fix."""
 
 import re
 
@@ -70,16 +70,16 @@ def test_versions_as_packages_spell_them(text, release):
     ],
 )
 def test_the_mode_follows_the_version(host, version, written, mode):
-    (one,) = toolkit(host, version, mode=written).plan().node.toolkits
+    (one,) = toolkit(host, version, mode=written).plan().host.toolkits
     assert one.mode == mode
 
 
 def test_the_binary_outranks_the_package_and_the_operators_is_behind_its_wrapper(host):
     debs(toolkit(host, ""), "1.16.1-1")
-    assert host.plan().node.toolkits[0].version == Version("1.16.1")
-    assert released(host, "1.19.1").plan().node.toolkits[0].version == Version("1.19.1")
+    assert host.plan().host.toolkits[0].version == Version("1.16.1")
+    assert released(host, "1.19.1").plan().host.toolkits[0].version == Version("1.19.1")
     host.operator().runs(nvidia=f"{OPERATOR}/nvidia-container-runtime")
-    assert host.plan().node.toolkits[0].version is None
+    assert host.plan().host.toolkits[0].version is None
     released(host, "1.17.8", f"{OPERATOR}/nvidia-container-runtime.real")
     assert "toolkit.version=v1.19.1" in host.finding(VULNERABLE).remedy
 
@@ -104,7 +104,7 @@ def test_a_library_before_1_8_needs_cgroup_v1(host):
     assert OLD not in host.rules()
     assert cgroup_v2(host).finding(OLD).severity == "error"
     assert configured(host, no_cgroups=True).finding(OLD).severity == "warning"
-    assert "no-cgroups-wrong" not in host.rules()  # Its cure would stop every GPU container.
+    assert "no-cgroups-wrong" not in host.rules()  # Its fix would stop every GPU container.
     assert OLD not in debs(host, "1.8.0-1").rules()
 
 

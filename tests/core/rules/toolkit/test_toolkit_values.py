@@ -17,7 +17,7 @@ from tests.support.software.toolkit import (
     not_checked,
     released,
     toolkit,
-    value_after_cure,
+    value_after_fix,
 )
 
 LD, ROOT, CGROUPS = "ldconfig-path-wrong", "driver-root-wrong", "no-cgroups-wrong"
@@ -42,7 +42,7 @@ def in_docker(host, version="26.1.5", **values):
 
 
 @pytest.mark.parametrize(
-    ("version", "values", "cured_to"),
+    ("version", "values", "fixed_to"),
     [
         ("1.20.0", {"ldconfig": "/sbin/ldconfig"}, "@/sbin/ldconfig.real"),
         ("1.20.0", {"ldconfig": ""}, "@/sbin/ldconfig.real"),
@@ -54,22 +54,22 @@ def in_docker(host, version="26.1.5", **values):
         ("1.15.0", {"ldconfig": "@/sbin/ldconfig"}, None),
     ],
 )
-def test_ldconfig_on_a_host_where_it_is_a_script(host, version, values, cured_to):
+def test_ldconfig_on_a_host_where_it_is_a_script(host, version, values, fixed_to):
     toolkit(host, version, **values).program("/sbin/ldconfig", "#!/bin/sh\n").program("/sbin/ldconfig.real")
-    assert value_after_cure(host, LD, LDCONFIG) == cured_to if cured_to else LD not in host.rules()
+    assert value_after_fix(host, LD, LDCONFIG) == fixed_to if fixed_to else LD not in host.rules()
 
 
 def test_an_images_ldconfig_still_works_before_1_17_3(host):
     finding = toolkit(host, "1.17.2", ldconfig="/sbin/ldconfig").finding(LD)
     assert (finding.severity, finding.edits) == ("warning", ())
-    assert value_after_cure(host, LD, LDCONFIG, fix=LD) == "@/sbin/ldconfig"
+    assert value_after_fix(host, LD, LDCONFIG, fix=LD) == "@/sbin/ldconfig"
 
 
-def test_an_empty_root_is_cured_along_with_its_ldconfig(host):
+def test_an_empty_root_is_fixed_along_with_its_ldconfig(host):
     toolkit(host, "1.17.8", root=CONTAINER, ldconfig=f"@{CONTAINER}/sbin/ldconfig.real")
     host.write(f"{CONTAINER}/lib/firmware/kept", "")
     assert LD not in host.rules()
-    assert value_after_cure(host, ROOT, DRIVER_ROOT) == "/"
+    assert value_after_fix(host, ROOT, DRIVER_ROOT) == "/"
     assert '"@/sbin/ldconfig"' in host.read(TOOLKIT_CONFIG)
 
 
@@ -87,7 +87,7 @@ def test_a_root_that_has_a_driver_or_may_soon_have_one_stays(host):
 def test_the_hosts_toolkit_is_pointed_at_a_driver_container_on_request(host):
     library = f"{CONTAINER}/usr/lib64/libnvidia-ml.so.550.1"
     toolkit(host).driver.update(library=library, devices=device_nodes(root=CONTAINER))
-    assert f"gpu_fix={ROOT}" in host.finding(ROOT).withheld
+    assert f"gpu_fix={ROOT}" in host.finding(ROOT).blocked_reason
     host.write_plan(fix=ROOT)
     assert ROOT not in host.rules() and CONTAINER in host.read(TOOLKIT_CONFIG)
 
@@ -103,12 +103,12 @@ def test_the_hosts_toolkit_is_pointed_at_a_driver_container_on_request(host):
 )
 def test_the_operators_file_gets_a_chart_value(host, rule, values, advice):
     finding = operators(host, **values).finding(rule, fix=rule)
-    assert advice in finding.withheld and not finding.edits
+    assert advice in finding.blocked_reason and not finding.edits
 
 
 def test_no_cgroups_counts_only_where_the_hook_runs(host):
     assert CGROUPS not in toolkit(host, no_cgroups=True).rules()
-    assert value_after_cure(released(host, "1.17.8"), CGROUPS, NO_CGROUPS, fix=CGROUPS) is False
+    assert value_after_fix(released(host, "1.17.8"), CGROUPS, NO_CGROUPS, fix=CGROUPS) is False
 
 
 def test_dockers_gpus_flag_uses_the_hook_until_29_2_has_a_spec(host):
@@ -120,19 +120,19 @@ def test_dockers_gpus_flag_uses_the_hook_until_29_2_has_a_spec(host):
 def test_an_unprivileged_container_needs_no_cgroups(host):
     toolkit(host, mode="legacy").write("/proc/self/uid_map", "0 0 4294967295\n")
     assert CGROUPS not in host.rules()
-    assert value_after_cure(host.write("/proc/self/uid_map", "0 100000 65536\n"), CGROUPS, NO_CGROUPS) is True
+    assert value_after_fix(host.write("/proc/self/uid_map", "0 100000 65536\n"), CGROUPS, NO_CGROUPS) is True
 
 
-def test_no_cure_puts_a_value_into_effect_that_the_next_run_would_undo(host):
+def test_no_fix_puts_a_value_into_effect_that_the_next_run_would_undo(host):
     toolkit(host, mode="legacy").write(TOOLKIT_CONFIG, "no-cgroups = true\n" + host.read(TOOLKIT_CONFIG))
     misplaced = "toolkit-config-key-misplaced"
-    assert value_after_cure(host, misplaced, NO_CGROUPS, fix=misplaced) is None
+    assert value_after_fix(host, misplaced, NO_CGROUPS, fix=misplaced) is None
 
 
 def test_quotes_are_not_taken_off_unasked_where_that_lowers_a_guard(host):
     rule, key = "toolkit-config-wrong-type", ("features", "allow-ldconfig-from-container")
-    assert "on request" in toolkit(host, allow_ldconfig_from_container="true").finding(rule).withheld
-    assert value_after_cure(configured(host, allow_ldconfig_from_container="false"), rule, key) is False
+    assert "on request" in toolkit(host, allow_ldconfig_from_container="true").finding(rule).blocked_reason
+    assert value_after_fix(configured(host, allow_ldconfig_from_container="false"), rule, key) is False
 
 
 def test_no_cgroups_is_no_fault_where_containers_are_given_their_nodes(host):
@@ -144,7 +144,7 @@ def test_no_cgroups_is_no_fault_where_containers_are_given_their_nodes(host):
 
 def test_no_cgroups_stays_while_the_hook_could_not_change_a_cgroup(tmp_path):
     host = cgroup_v2(toolkit(KernelHost(tmp_path), mode="legacy", no_cgroups=True))
-    assert JIT_HARDEN in host.tunable(JIT_HARDEN, 2).finding(CGROUPS).withheld
+    assert JIT_HARDEN in host.tunable(JIT_HARDEN, 2).finding(CGROUPS).blocked_reason
     assert host.tunable(JIT_HARDEN, 1).finding(CGROUPS, fix=CGROUPS).edits
 
 
@@ -164,12 +164,12 @@ def test_the_old_switch_for_compat_libraries_is_idle_from_1_17_7(host):
 
 def test_a_privileged_lxc_keeps_no_cgroups_unless_asked(host):
     toolkit(host, mode="legacy", no_cgroups=True).write("/run/systemd/container", "lxc\n")
-    assert "on request" in host.finding(CGROUPS).withheld
+    assert "on request" in host.finding(CGROUPS).blocked_reason
 
 
 def test_no_cgroups_follows_a_rootless_engine_only_if_it_is_alone(host):
     docker(released(host, "1.20.0"), None, uid=1000).program(HOOK)
-    assert value_after_cure(host, CGROUPS, NO_CGROUPS, fix=CGROUPS) is True
+    assert value_after_fix(host, CGROUPS, NO_CGROUPS, fix=CGROUPS) is True
     toolkit(host, mode="legacy", no_cgroups=True)
     finding = host.finding(CGROUPS, runtimes="k3s")
     assert "user 1000" in finding.evidence and not finding.edits
@@ -189,7 +189,7 @@ def test_no_cgroups_follows_a_rootless_engine_only_if_it_is_alone(host):
 def test_the_users_value_is_never_fought_over(host, rule, key, bad, good):
     settings = {"toolkit_config": {".".join(key): bad}, "fix": rule}
     toolkit(host, mode="legacy").write_plan(**settings)
-    assert "gpu_toolkit_config sets" in host.finding(rule, **settings).withheld
+    assert "gpu_toolkit_config sets" in host.finding(rule, **settings).blocked_reason
     assert host.plan(**settings).is_empty
     assert rule not in host.rules(toolkit_config={".".join(key): good})
 
@@ -238,13 +238,13 @@ def test_large_logs_lower_the_level_and_stay_as_they_are(host):
 def test_a_mode_that_cannot_work(host, version, mode, is_wrong):
     assert (MISMATCH in toolkit(host, version, mode=mode).rules()) == is_wrong
     assert host.plan().is_empty
-    assert not is_wrong or value_after_cure(host, MISMATCH, MODE, fix=MISMATCH) == "auto"
+    assert not is_wrong or value_after_fix(host, MISMATCH, MODE, fix=MISMATCH) == "auto"
 
 
 def test_csv_is_right_on_a_tegra(host):
     toolkit(host, mode="csv").write("/etc/nv_tegra_release", "# R36\n")
     assert MISMATCH not in host.rules()
-    assert configured(host).plan().node.toolkits[0].mode == "csv"
+    assert configured(host).plan().host.toolkits[0].mode == "csv"
 
 
 def test_a_tegra_runs_no_hook_for_dockers_gpus_flag(host):
@@ -268,10 +268,10 @@ def test_the_hook_refuses_dockers_gpus_flag_in_a_cdi_mode(host):
 
 
 def test_runc_is_added_unasked_only_beside_its_like(host):
-    assert "on request" in toolkit(host, runtimes=["runsc"]).finding(LOW_LEVEL).withheld
+    assert "on request" in toolkit(host, runtimes=["runsc"]).finding(LOW_LEVEL).blocked_reason
     assert LOW_LEVEL not in host.program("/usr/local/bin/runsc").rules()
     configured(host, runtimes=["docker-runc", "/gone/runc"])
-    assert value_after_cure(host, LOW_LEVEL, LOW_LEVEL_RUNTIMES) == ["docker-runc", "/gone/runc", "runc"]
+    assert value_after_fix(host, LOW_LEVEL, LOW_LEVEL_RUNTIMES) == ["docker-runc", "/gone/runc", "runc"]
 
 
 @pytest.mark.parametrize(
@@ -286,13 +286,13 @@ def test_a_missing_helper_counts_in_the_mode_that_calls_it(host, helper, calls, 
     text = f'[{helper}]\npath = "/gone/{helper}"\n[nvidia-container-runtime]\nmode = "{{}}"\n'
     assert HELPER not in toolkit(host).write(TOOLKIT_CONFIG, text.format(spares)).rules()
     host.write(TOOLKIT_CONFIG, text.format(calls)).program(f"/usr/bin/{helper}")
-    assert value_after_cure(host, HELPER, (helper, "path")) == f"/usr/bin/{helper}"
+    assert value_after_fix(host, HELPER, (helper, "path")) == f"/usr/bin/{helper}"
 
 
 def test_an_unknown_capability_stops_only_the_hook(host):
     assert CAPABILITY not in toolkit(host, supported_driver_capabilities="gpu,compute, utility").rules()
     key = ("supported-driver-capabilities",)
-    assert value_after_cure(released(host, "1.17.8"), CAPABILITY, key) == "compute,utility"
+    assert value_after_fix(released(host, "1.17.8"), CAPABILITY, key) == "compute,utility"
 
 
 @pytest.mark.parametrize(

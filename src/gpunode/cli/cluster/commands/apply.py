@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from gpunode.cli.cluster.options import Reach, cluster_options
+from gpunode.cli.cluster.options import ClusterContext, cluster_options
 from gpunode.cli.cluster.time_slicing import time_slicing_option
 from gpunode.cli.confirmation import confirm
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import target_options
 from gpunode.cluster.setup import writing
 from gpunode.cluster.setup.planner import Planner, Wishes
@@ -41,7 +41,7 @@ def _pinned(context: click.Context, option: click.Parameter, image: str | None) 
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before changing.")
 @click.pass_obj
 def apply(
-    output: Output,
+    output: Printer,
     /,
     device_plugin: bool,
     time_slicing: int | None,
@@ -58,7 +58,7 @@ def apply(
     output.extra |= {"objects": [], "differences": {}}
     if options["data"] and not options["target"]:
         raise click.UsageError("--data goes with a TARGET")
-    reach, wishes = Reach.of(**options), Wishes(device_plugin, time_slicing, image)
+    reach, wishes = ClusterContext.of(**options), Wishes(device_plugin, time_slicing, image)
     for name, why in reach.unread.items():
         output.add(build.failed(name, why))
     if reach.unread:

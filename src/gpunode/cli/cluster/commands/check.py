@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from gpunode.cli.cluster.options import Reach, cluster_options
+from gpunode.cli.cluster.options import ClusterContext, cluster_options
 from gpunode.cli.cluster.tools import showing_tools
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
 from gpunode.report.cluster import check as cluster_check
 from gpunode.rules.cluster.diagnose import diagnose
-from gpunode.rules.cluster.model.index import survey_of
+from gpunode.rules.cluster.model.index import index_of
 
 
 @click.command(cls=TakesSnapshots)
@@ -21,13 +21,13 @@ from gpunode.rules.cluster.model.index import survey_of
 @report_file_options
 @click.option("-v", "--verbose", is_flag=True, help="Shorten no list of Nodes or rules.")
 @click.pass_obj
-def check(output: Output, /, verbose: bool, **options: Any) -> None:
+def check(output: Printer, /, verbose: bool, **options: Any) -> None:
     """Name what keeps pods from their GPUs. Changes nothing.
 
     With a TARGET or --snapshot, it also holds the cluster against what the hosts really run.
     """
-    reach = Reach.of(**options)
+    reach = ClusterContext.of(**options)
     with showing_tools(reach, output, verbose):
         verdicts = diagnose(reach.view)
-    output.extra["gpu_nodes"] = [one.model_dump() for one in cluster_check.gpu_nodes(survey_of(reach.view))]
+    output.extra["gpu_nodes"] = [one.model_dump() for one in cluster_check.gpu_nodes(index_of(reach.view))]
     output.add_diagnosis(cluster_check.reports(verdicts, reach.unread), verbose)

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from gpunode.cli.cluster.options import Reach, cluster_options
+from gpunode.cli.cluster.options import ClusterContext, cluster_options
 from gpunode.cli.cluster.workload_options import publish
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
 from gpunode.cluster.workloads.holders import holders
 from gpunode.report.cluster.workloads import WorkloadKeys, of_holders
@@ -18,17 +18,17 @@ from gpunode.report.cluster.workloads_text import holders_lines
 @snapshot_option
 @cluster_options
 @click.pass_obj
-def pods(output: Output, /, **options: Any) -> None:
+def pods(output: Printer, /, **options: Any) -> None:
     """List who holds each GPU. Changes nothing.
 
     The API tells what each pod was granted. With a TARGET, the hosts add each GPU's processes and
     memory, and the pods that lack the GPU that they were granted.
     """
-    reach = Reach.of(**options)
+    reach = ClusterContext.of(**options)
     view = reach.view
     found = holders(view.nodes, view.listed("pods"), view.joined.by_node)
     # A host with no GPU need not be in the cluster.
-    with_gpus = {one.name for one in view.hosts if one.node.driver and one.node.driver.sees_gpus}
+    with_gpus = {one.name for one in view.hosts if one.host.driver and one.host.driver.sees_gpus}
     unread = reach.unread | {name: why for name, why in view.joined.strangers.items() if name in with_gpus}
     publish(output, WorkloadKeys(holders=found))
     output.reports = {report.name: report for report in of_holders(found, unread)}

@@ -4,9 +4,9 @@ import json
 
 import click
 
-from gpunode.cli.cluster.options import Reach, cluster_options
+from gpunode.cli.cluster.options import ClusterContext, cluster_options
 from gpunode.cli.cluster.workload_options import duration, namespace_option, publish
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import lookups, names
 from gpunode.cluster.workloads.probe_trials import trials_in
@@ -31,7 +31,7 @@ from gpunode.report.cluster.workloads import WorkloadKeys
 @json_option
 @click.pass_obj
 def probes(
-    output: Output,
+    output: Printer,
     /,
     workload: str,
     namespace: str | None,
@@ -52,7 +52,7 @@ def probes(
       kubectl patch deploy/trainer --patch-file probes.json
     """
     reference = names.parse(workload, namespace, WORKLOADS)
-    api = Reach.of(kubeconfig, context).api
+    api = ClusterContext.of(kubeconfig, context).api
     found = lookups.named(api, reference)
     result = probes_for(found, Wishes(container, load_time, shell, join_http), trials_in(api, found))
     publish(output, WorkloadKeys(probes=result))

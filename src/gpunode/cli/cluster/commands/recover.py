@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import click
 
-from gpunode.cli.cluster.options import Reach, cluster_options
+from gpunode.cli.cluster.options import ClusterContext, cluster_options
 from gpunode.cli.cluster.workload_options import duration, namespace_option, publish
 from gpunode.cli.confirmation import confirm
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import inside, lookups, names, recovery, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck
@@ -29,7 +29,7 @@ from gpunode.report.cluster.workloads_text import outcome_lines, proposal_lines
 @json_option
 @click.pass_obj
 def recover(
-    output: Output,
+    output: Printer,
     /,
     pod: str,
     namespace: str | None,
@@ -45,7 +45,7 @@ def recover(
     POD is NAME, pod/NAME or NAMESPACE/NAME. Only that pod is stopped, and only if a controller
     will bring it back.
     """
-    reference, api = names.parse(pod, namespace, ("pods",)), Reach.of(kubeconfig, context).api
+    reference, api = names.parse(pod, namespace, ("pods",)), ClusterContext.of(kubeconfig, context).api
     restart = recovery.plan(api, lookups.named(api, reference), container, ignore_budget)
     before = inside.check_pod(api, restart.pod, restart.containers)
     report = Recovery(
@@ -77,7 +77,7 @@ def _prospects(restart: recovery.Restart, before: list[GpuCheck]) -> Iterator[st
         )
 
 
-def _carry_out(api: Api, restart: recovery.Restart, seconds: int, report: Recovery, output: Output) -> None:
+def _carry_out(api: Api, restart: recovery.Restart, seconds: int, report: Recovery, output: Printer) -> None:
     deadline = time.monotonic() + seconds
     recovery.stop(api, restart, deadline)
     report.applied = True

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from gpunode.cli.cluster.options import Reach, cluster_options
+from gpunode.cli.cluster.options import ClusterContext, cluster_options
 from gpunode.cli.cluster.workload_options import duration, namespace_option, publish
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import names
 from gpunode.cluster.workloads.smoke import Smoked, SmokeRun, chosen_nodes
@@ -51,7 +51,7 @@ def _signals_put_off() -> Iterator[Callable[[], bool]]:
 @json_option
 @click.pass_obj
 def smoke(
-    output: Output,
+    output: Printer,
     /,
     nodes: tuple[str, ...],
     selector: str,
@@ -67,7 +67,7 @@ def smoke(
 
     It takes only a GPU that is free, and stops no other pod.
     """
-    api, results = Reach.of(kubeconfig, context).api, []
+    api, results = ClusterContext.of(kubeconfig, context).api, []
     namespace = api.context.namespace if namespace is None else names.valid(namespace, "namespace")
 
     def report(smoked: Smoked) -> None:

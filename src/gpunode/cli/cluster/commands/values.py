@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from gpunode.cli import terminal
-from gpunode.cli.cluster.options import Reach
+from gpunode.cli.cluster.options import ClusterContext
 from gpunode.cli.cluster.time_slicing import time_slicing_option
-from gpunode.cli.output import Output
+from gpunode.cli.output import Printer
 from gpunode.cli.sources import Source, TakesSnapshots, snapshot_option, target_options
 from gpunode.cluster.setup import fleet, yaml_text
 from gpunode.cluster.setup.charts import CHARTS
@@ -23,13 +23,13 @@ from gpunode.report.model import HostReport, exit_code
 @click.option("--chart", type=click.Choice(list(CHARTS)), default="gpu-operator", show_default=True)
 @time_slicing_option
 @click.pass_obj
-def values(output: Output, /, chart: str, time_slicing: int | None, **source: Any) -> None:
+def values(output: Printer, /, chart: str, time_slicing: int | None, **source: Any) -> None:
     """Print the Helm values that suit these hosts. Needs no cluster.
 
     Only the YAML goes to stdout. Hosts that need different values get none, and the exit code 2.
     """
     output.extra |= {"chart": chart, "values": None, "groups": [], "differences": {}}
-    reach = Reach(None, None, Source(**source))
+    reach = ClusterContext(None, None, Source(**source))
     asked = fleet.ask(reach.hosts, lambda needs: CHARTS[chart](needs, time_slicing or 1))
     answers = {name: one.values for name, one in asked.answers.items()}
     groups, differences = fleet.groups(answers), fleet.differences(answers)

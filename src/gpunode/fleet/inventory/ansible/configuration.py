@@ -48,7 +48,7 @@ def defaults() -> dict[str, Default]:
 
 
 def _file() -> str | None:
-    """The first, in Ansible's order. It shuns a working folder that anyone can write to."""
+    """The first, in Ansible's order. It shuns a working directory that anyone can write to."""
     named = os.path.expanduser(os.path.expandvars(os.environ.get("ANSIBLE_CONFIG", "")))
     files = [
         os.path.join(named, "ansible.cfg") if os.path.isdir(named) else named,

@@ -61,10 +61,12 @@ def _program() -> str:
     )
 
 
-def _refuse_programs_in(folder: Path) -> None:
-    """Ansible runs each that it finds, and the folder may be an image that was meant for `--root`."""
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if name not in NOT_SOURCES and not name.startswith(".")]
+def _refuse_programs_in(directory: Path) -> None:
+    """Ansible runs each that it finds, and the directory may be an image that was meant for `--root`."""
+    for parent, directories, files in os.walk(directory, followlinks=True):
+        directories[:] = [
+            name for name in directories if name not in NOT_SOURCES and not name.startswith(".")
+        ]
         for file in (Path(parent, name) for name in files if not name.startswith(".")):
             if is_program(file):
                 raise GpunodeError(

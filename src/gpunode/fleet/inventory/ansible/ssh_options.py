@@ -105,14 +105,14 @@ def _config_file(address: str, lines: dict[str, Any], usual_files: list[str]) ->
     block = [f"Host {address}", *(f"  {key} {value}" for key, value in lines.items())]
     if not all(line.isprintable() for line in block):
         raise GpunodeError("its name or its user has a control character")
-    descriptor, path = tempfile.mkstemp(dir=_folder())
+    descriptor, path = tempfile.mkstemp(dir=_directory())
     with open(descriptor, "w", encoding="utf-8") as file:
         print(*block, "Host *", *(f'Include "{one}"' for one in usual_files), sep="\n", file=file)
     return path
 
 
 @cache
-def _folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="gpunode-ssh-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+def _directory() -> Path:
+    directory = tempfile.mkdtemp(prefix="gpunode-ssh-")
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return Path(directory)

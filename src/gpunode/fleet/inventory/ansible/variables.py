@@ -162,7 +162,7 @@ def _login(name: str, variables: _Variables) -> dict[str, Any]:
     variables.refuse(UNSUPPORTED_IN_LOGIN)
     login = variables.translate(LOGIN)
     if "ssh_hostname" not in login and not ADDRESS.fullmatch(name):
-        raise GpunodeError("that is no host's name or address; mend its line, or give it an ansible_host")
+        raise GpunodeError("that is no host's name or address; fix its line, or give it an ansible_host")
     early, common, extra = (
         variables.read(f"ansible_{one}", lambda value: ssh_options.parse(_text(value))) or []
         for one in SSH_ARGUMENTS

@@ -98,7 +98,7 @@ def _load_file(snapshot: Snapshot, path: str, release: Version | None, mender: M
     return ConfigFile(path, data, mends)
 
 
-def globs_from_working_folder(release: Version | None) -> bool:
+def globs_from_working_directory(release: Version | None) -> bool:
     """Until these releases, a relative pattern was not taken as relative to the importing file."""
     return release is not None and (
         release < Version("1.6.29") or Version("1.7") <= release < Version("1.7.16")
@@ -109,7 +109,7 @@ def load_files(
     snapshot: Snapshot,
     root: str,
     release: Version | None = None,
-    working_folder: str = "/",
+    working_directory: str = "/",
     mender: Mender | None = None,
 ) -> list[ConfigFile]:
     """In containerd's order: breadth first, each file once, later ones winning."""
@@ -123,9 +123,9 @@ def load_files(
             raise LimitError(f"it leads to more than {MAX_FILES} files, which is gpunode's limit", path=root)
         files[path] = _load_file(snapshot, path, release, mender)
         for name in dict.fromkeys(files[path].data.get("imports", [])):
-            from_working_folder = "*" in name and globs_from_working_folder(release)
-            folder = working_folder if from_working_folder else posixpath.dirname(path)
-            imported = snapshot.glob(posixpath.normpath(posixpath.join(folder, name)))
+            from_working_directory = "*" in name and globs_from_working_directory(release)
+            directory = working_directory if from_working_directory else posixpath.dirname(path)
+            imported = snapshot.glob(posixpath.normpath(posixpath.join(directory, name)))
             if absent := [other for other in imported if snapshot.text(other) is None]:
                 raise BadFileError(f"it imports {absent[0]}, which does not exist", path=path)
             pending = list(dict.fromkeys(pending + imported))

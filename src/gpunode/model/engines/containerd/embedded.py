@@ -9,7 +9,7 @@ from typing import Any
 
 from gpunode.errors import BadFileError
 from gpunode.formats import limits, toml
-from gpunode.model.edits import Edit, NoCureError, SetToml
+from gpunode.model.edits import Edit, NoSafeFixError, SetToml
 from gpunode.model.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
 from gpunode.model.engines.containerd.config import Config, ConfigFile
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
@@ -39,7 +39,7 @@ class Embedded(Engine):
 
     @abstractmethod
     def place(self, edit: SetToml) -> list[Edit]:
-        """Raises `NoCureError` for a file that the distribution generates."""
+        """Raises `NoSafeFixError` for a file that the distribution generates."""
 
     @property
     @abstractmethod
@@ -55,9 +55,14 @@ class Embedded(Engine):
 
     def started_on(self, config: str) -> Process:
         """Its containerd as the next start would run it."""
-        program, folder = (self.process.program, self.process.folder) if self.process else ("", "/")
+        program, directory = (self.process.program, self.process.directory) if self.process else ("", "/")
         return Process(
-            pid=0, name=Containerd.name, program=program, folder=folder, unit="", flags={"config": config}
+            pid=0,
+            name=Containerd.name,
+            program=program,
+            directory=directory,
+            unit="",
+            flags={"config": config},
         )
 
     @property
@@ -150,7 +155,7 @@ class Embedded(Engine):
         placed: list[Edit] = []
         for edit in edits:
             if isinstance(edit, SetToml) and edit.path in self._operator_drop_ins:
-                raise NoCureError(
+                raise NoSafeFixError(
                     f"The GPU Operator writes {edit.path}. Check toolkit.installDir in its chart and restart "
                     "its toolkit pod; if the Operator is gone, remove that file."
                 )

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from gpunode.formats import templates, toml
-from gpunode.model.edits import Edit, NoCureError, SetToml
+from gpunode.model.edits import Edit, NoSafeFixError, SetToml
 from gpunode.model.engine import (
     NVIDIA,
     OPERATOR_DROP_IN,
@@ -70,7 +70,7 @@ class Containerd(ContainerdState):
         path, name = self.config.layer_for(DEFAULT_NAME).file.path, handler or "runc"
         has_old_table = handlers.legacy_default_of(self.config)
         if has_old_table and handler and not handlers.defaults_to_toolkit(self.config):
-            raise NoCureError(
+            raise NoSafeFixError(
                 "The deprecated default_runtime table overrides default_runtime_name; remove it."
             )
         if path.endswith("/" + OPERATOR_DROP_IN) and "/toolkit/" in self.handlers.get(NVIDIA, ""):
@@ -98,7 +98,7 @@ class Containerd(ContainerdState):
         root = self.config.root
         meant = mistakes.moving_up(root.data).get(("version",), 1)
         if meant >= 2 and not root.version and not self.config.is_blank:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{root.path} has its version below a header, so which tables count is unsettled. "
                 f"Move it to the top, or set gpu_fix={KEY_MISPLACED}."
             )

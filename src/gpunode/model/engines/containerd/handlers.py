@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpunode.formats import toml
-from gpunode.model.edits import NoCureError
+from gpunode.model.edits import NoSafeFixError
 from gpunode.model.engine import RUNC_SHIM, runs_toolkit
 from gpunode.model.engines.containerd import deprecated, mistakes
 from gpunode.model.engines.containerd.config import RUNTIMES, Config
@@ -127,7 +127,7 @@ def with_binary(name: str, binary: str, config: Config) -> Values:
         )
         return {**runc, **_like_the_model(config, name), (*RUNTIMES, name, "options", "BinaryName"): binary}
     if shim_of(config, name) == LINUX_SHIM and not config.merges_deeply:
-        raise NoCureError(
+        raise NoSafeFixError(
             f"The {name} handler runs on {LINUX_SHIM}, which takes no BinaryName. "
             f"Move it to {RUNC_SHIM} by hand, without runtime_engine and runtime_root."
         )
@@ -161,7 +161,7 @@ def ready_as_default(name: str, config: Config) -> Values:
     if config.cri.get("systemd_cgroup") is True and not config.merges_deeply:
         if shim_of(config, name) == LINUX_SHIM:
             return {}
-        raise NoCureError(
+        raise NoSafeFixError(
             f"With systemd_cgroup = true, CRI loads only with a default on {LINUX_SHIM}. "
             f"Move the handlers to {RUNC_SHIM} and options.SystemdCgroup by hand."
         )
@@ -170,7 +170,7 @@ def ready_as_default(name: str, config: Config) -> Values:
         return {}
     if then is None:
         return with_cgroup_driver(name, now, config)
-    raise NoCureError(
+    raise NoSafeFixError(
         f"The {name} handler has SystemdCgroup = {toml.literal(then)}, unlike the default, "
         "so every pod would change its cgroup driver. Give both the kubelet's."
     )

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from gpunode.errors import BadFileError
 from gpunode.formats import toml
-from gpunode.model.edits import NoCureError
+from gpunode.model.edits import NoSafeFixError
 from gpunode.model.engine import CRI_TABLES, RUNC_SHIM
 from gpunode.model.engines.containerd import handlers, mistakes
 from gpunode.model.engines.containerd.config import RUNTIMES, Config, ConfigFile
@@ -41,10 +41,10 @@ def _honours(reader: Config, oldest: Config) -> bool:
 
 
 def place(readers: list[Config], handler: str, change: Callable[[Config], Values]) -> Placed:
-    """Raises `NoCureError` unless each reader gets its change, and no other than to `handler`."""
+    """Raises `NoSafeFixError` unless each reader gets its change, and no other than to `handler`."""
     first, *others = readers
     if file := first.file_read_by_chance:
-        raise NoCureError(f"{by_chance(file)} Keep one of the two.")
+        raise NoSafeFixError(f"{by_chance(file)} Keep one of the two.")
     placed: Placed = {first.root.path: {("version",): first.dialect}} if first.is_blank else {}
     _add(placed, first, change(first))
     for reader in others:
@@ -100,7 +100,7 @@ def _is_right(now: Config, then: Config, handler: str, values: Values) -> bool:
     return _holds(then, values) and rest(now) == rest(then) and has_driver and not then.file_read_by_chance
 
 
-def _no_edit_for_all(readers: list[Config]) -> NoCureError:
+def _no_edit_for_all(readers: list[Config]) -> NoSafeFixError:
     first, last = readers[0], readers[-1]
     opening = "A tree does not tell which containerd runs it, and no edit is right for all"
     for layer in first.ignored_layers(with_any_setting=True):
@@ -110,12 +110,12 @@ def _no_edit_for_all(readers: list[Config]) -> NoCureError:
                 if layer.file.version > 2 or first.root.version > 2
                 else f"Put version = 2 at the top of {first.root.path}"
             )
-            return NoCureError(
+            return NoSafeFixError(
                 f"{opening}: {GENERATIONS[last.release]} reads [{toml.dotted(layer.key)}] in "
                 f"{layer.file.path}, and earlier ones ignore it. {remedy}, so that all read it."
             )
     paths = dict.fromkeys(layer.file.path for reader in readers for layer in reader.layers)
-    return NoCureError(
+    return NoSafeFixError(
         f"{opening}: they take different runtimes from {' and '.join(paths)}. "
         "Keep the CRI settings in one file and one config version, or run gpunode on the live host."
     )

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from gpunode.formats import toml
-from gpunode.model.engine import NVIDIA, SYSTEM_FOLDERS, Engine
+from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES, Engine
 from gpunode.model.engines.containerd import handlers as containerd_handlers
 from gpunode.model.engines.containerd import mistakes
 from gpunode.model.engines.containerd import readers as containerd_readers
@@ -15,7 +15,7 @@ from gpunode.model.engines.containerd.deprecated import LINUX_SHIM
 from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X, may_be_toolkit
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Process, Snapshot
-from gpunode.model.snapshot.reads import Lead, Reads
+from gpunode.model.snapshot.reads import PrefetchHint, Reads
 from gpunode.model.toolkit import install as toolkit
 
 UNIT = "containerd.service"
@@ -23,11 +23,11 @@ CONFIG = "/etc/containerd/config.toml"
 SOCKET = "/run/containerd/containerd.sock"
 # Where nvidia-ctk writes: 1.18.0 to the second, later ones to the first.
 DROP_INS = ("/etc/containerd/conf.d/*.toml", "/etc/containerd/config.d/*.toml")
-# The rules whose cure changes how all the rest is read.
+# The rules whose fix changes how all the rest is read.
 KEY_MISPLACED, CRI_DISABLED = "containerd-config-key-misplaced", "cri-plugin-disabled"
 VERSION_MISMATCH = "containerd-config-version-mismatch"
 
-IMPORTS = Lead(
+IMPORTS = PrefetchHint(
     r"""\bimports\s*=\s*\[((?:[^\[\]"']|"[^"\n]*"|'[^'\n]*'){0,2000})""",
     (("file", "{}"),),
     each=r"""["']([^"'\n]+)["']""",
@@ -50,11 +50,11 @@ class ContainerdState(Engine):
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         versions=("containerd",),
         leads=(
-            Lead(r"(?m)^(?:config|c)=(.+)$", (("file", "{}"),)),
-            Lead(r"(?m)^(?:address|a)=(/.+)$", (("socket", "{}"),)),
-            Lead(r"""grpc["']?\][^\[\]]*?\n[ \t]*address\s*=\s*["'](/[^"']+)""", (("socket", "{}"),)),
+            PrefetchHint(r"(?m)^(?:config|c)=(.+)$", (("file", "{}"),)),
+            PrefetchHint(r"(?m)^(?:address|a)=(/.+)$", (("socket", "{}"),)),
+            PrefetchHint(r"""grpc["']?\][^\[\]]*?\n[ \t]*address\s*=\s*["'](/[^"']+)""", (("socket", "{}"),)),
             IMPORTS,
-            *toolkit.LEADS,
+            *toolkit.PREFETCH_HINTS,
         ),
     )
 
@@ -62,8 +62,8 @@ class ContainerdState(Engine):
         super().__init__(snapshot, settings, unit)
         self.process = process
         self.flags = process.flags if process else self.unit.flags if self.unit else {}
-        self.folder = process.folder if process else "/"
-        self.config_path = posixpath.normpath(posixpath.join(self.folder, _config_flag(self.flags)))
+        self.directory = process.directory if process else "/"
+        self.config_path = posixpath.normpath(posixpath.join(self.directory, _config_flag(self.flags)))
         self.program = process.program if process else self.unit.program if self.unit else ""
 
     @classmethod
@@ -82,11 +82,11 @@ class ContainerdState(Engine):
 
     @cached_property
     def config(self) -> Config:
-        """With the mends that are due, so that one run can build on them."""
+        """With the fixes that are due, so that one run can build on them."""
         release = self.snapshot.version_of(self.program)
-        files = load_files(self.snapshot, self.config_path, release, self.folder, self._mends)
+        files = load_files(self.snapshot, self.config_path, release, self.directory, self._mends)
         # What a distribution hands on cannot be validated here, so its files are only reported.
-        if self.settings.cures(VERSION_MISMATCH) and self.unit_name:
+        if self.settings.fixes(VERSION_MISMATCH) and self.unit_name:
             files = mistakes.with_versions_lowered(files, release)
         config = Config(files, release)
         mistakes.check_loads(config)
@@ -99,7 +99,7 @@ class ContainerdState(Engine):
         return [self.config] if self.snapshot.live else containerd_readers.readers_of_tree(self.config)
 
     def _mends(self, data: toml.Table) -> dict[toml.Key, Any]:
-        asked = set(filter(self.settings.cures, self.settings.fix))
+        asked = set(filter(self.settings.fixes, self.settings.fix))
         mends = mistakes.moving_up(data) if KEY_MISPLACED in asked else {}
         if CRI_DISABLED in asked and (self.is_meant_for_pods or not self.snapshot.live):
             mends |= mistakes.without_cri_disabled(toml.with_values(data, mends))
@@ -114,7 +114,7 @@ class ContainerdState(Engine):
 
     @property
     def files_that_disable_cri(self) -> list[str]:
-        """As they are on disk, without the mends."""
+        """As they are on disk, without the fixes."""
         return [
             file.path
             for file in self.config.files
@@ -128,15 +128,15 @@ class ContainerdState(Engine):
 
     @property
     def config_inputs(self) -> list[str]:
-        folders = [
+        directories = [
             posixpath.dirname(posixpath.normpath(posixpath.join(posixpath.dirname(file.path), name)))
             for file in self.config.files
             for name in file.data.get("imports", [])
             if "*" in name
         ]
         if self.snapshot.is_absent(self.config_path):
-            folders.append(posixpath.dirname(self.config_path))  # It may have had one when it started.
-        return [*(file.path for file in self.config.files), *folders, self.program]
+            directories.append(posixpath.dirname(self.config_path))  # It may have had one when it started.
+        return [*(file.path for file in self.config.files), *directories, self.program]
 
     @property
     def socket(self) -> str:
@@ -237,5 +237,5 @@ def _stands_alone(snapshot: Snapshot, process: Process) -> bool:
     # Its flags cannot tell: the containerd of k3s wipes them, and so seems to read the usual file.
     if unit := snapshot.units.get(process.unit):
         return unit.main_pid == process.pid and not process.unit.startswith("snap.")
-    is_packaged = posixpath.dirname(process.program) in SYSTEM_FOLDERS
+    is_packaged = posixpath.dirname(process.program) in SYSTEM_DIRECTORIES
     return is_packaged and _config_flag(process.flags) == CONFIG

@@ -1,4 +1,4 @@
-"""CRI-O's effective configuration: crio.conf, every file under its drop-in folder, and then its flags."""
+"""CRI-O's effective configuration: crio.conf, every file under its drop-in directory, and then its flags."""
 
 import posixpath
 from typing import Any
@@ -9,7 +9,7 @@ from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import toml
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines.crio.file import CONMON, DEFAULT, ConfigFile, load_file
-from gpunode.model.engines.crio.launch import CONFIG, CONFIG_FOLDER, Launch
+from gpunode.model.engines.crio.launch import CONFIG, CONFIG_DIRECTORY, Launch
 from gpunode.model.snapshot.model import Snapshot
 
 MAX_FILES = 256
@@ -27,12 +27,12 @@ class Config:
     def __init__(self, snapshot: Snapshot, launch: Launch, release: Version | None) -> None:
         self.launch = launch
         self.path = launch.path("config", CONFIG)
-        self.folder = launch.path("config-dir", CONFIG_FOLDER)
-        self.folders: list[str] = []
+        self.directory = launch.path("config-dir", CONFIG_DIRECTORY)
+        self.directories: list[str] = []
         paths = [self.path] if self.path and not snapshot.is_absent(self.path) else []
-        paths += self._walk(snapshot, self.folder) if self.folder else []
+        paths += self._walk(snapshot, self.directory) if self.directory else []
         if len(paths) > MAX_FILES:
-            raise LimitError(f"more than {MAX_FILES} files, which is gpunode's limit", path=self.folder)
+            raise LimitError(f"more than {MAX_FILES} files, which is gpunode's limit", path=self.directory)
         self.files = [load_file(snapshot, path, release) for path in paths]
         # A later table replaces the whole of an earlier one: no key of it is kept.
         self.declared = {name: entry for file in self.files for name, entry in file.handlers.items()}
@@ -42,18 +42,18 @@ class Config:
         built_ins = [self.built_in] if release else ["crun", "runc"]
         self.entries: dict[str, toml.Table] = {**{name: {} for name in built_ins}, **self.declared}
 
-    def _walk(self, snapshot: Snapshot, folder: str) -> list[str]:
-        """By name, whatever the suffix, and down into folders."""
-        self.folders.append(folder)
+    def _walk(self, snapshot: Snapshot, directory: str) -> list[str]:
+        """By name, whatever the suffix, and down into directories."""
+        self.directories.append(directory)
         paths = []
-        for path in snapshot.glob(folder + "/*"):
-            if posixpath.dirname(path) != folder:
+        for path in snapshot.glob(directory + "/*"):
+            if posixpath.dirname(path) != directory:
                 continue
             is_absent, file = snapshot.is_absent(path), snapshot.files[path]
-            is_folder = file.error == "not a regular file"
-            if is_absent or (is_folder and file.link):
+            is_directory = file.error == "not a regular file"
+            if is_absent or (is_directory and file.link):
                 raise BadFileError("CRI-O rejects a link here that leads to no file", path=path)
-            paths += self._walk(snapshot, path) if is_folder else [path]
+            paths += self._walk(snapshot, path) if is_directory else [path]
         return paths
 
     def setter_of(self, key: toml.Key) -> ConfigFile | None:

@@ -10,17 +10,24 @@ from packaging.version import Version
 
 from gpunode.errors import FileError
 from gpunode.formats import templates, toml
-from gpunode.model.edits import Disruption, Edit, NoCureError, SetToml
-from gpunode.model.engine import NVIDIA, SYSTEM_FOLDERS, Engine, is_nvidia
+from gpunode.model.edits import Disruption, Edit, NoSafeFixError, SetToml
+from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES, Engine, is_nvidia
 from gpunode.model.engines.crio import takeover
 from gpunode.model.engines.crio.config import OCI_TYPES, Config, type_of
 from gpunode.model.engines.crio.file import DEFAULT, LISTEN, RUNTIMES, ConfigFile
-from gpunode.model.engines.crio.launch import CONFIG, CONFIG_FOLDER, OPTIONS, SHORT_FLAGS, VARIABLES, Launch
+from gpunode.model.engines.crio.launch import (
+    CONFIG,
+    CONFIG_DIRECTORY,
+    OPTIONS,
+    SHORT_FLAGS,
+    VARIABLES,
+    Launch,
+)
 from gpunode.model.engines.crio.programs import PACKAGED_MONITOR, Programs, candidates_of
 from gpunode.model.operator.state import Operator
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Process, Snapshot, Unit
-from gpunode.model.snapshot.reads import Lead, Path, Reads
+from gpunode.model.snapshot.reads import Path, PrefetchHint, Reads
 from gpunode.model.snapshot.workloads import Workload
 from gpunode.model.toolkit import install as toolkit
 from gpunode.onhost.containers.crio_workloads import OWNER
@@ -29,13 +36,13 @@ UNIT = "crio.service"
 SOCKET = "/var/run/crio/crio.sock"
 # It sorts before 99-nvidia, so a GPU Operator that comes later has the last word.
 DROP_IN = "99-gpunode.conf"
-UNREAD_FOLDER = "/etc/crio/conf.d"  # Where nvidia-ctk 1.18.0 to 1.19.0 wrote.
+UNREAD_DIRECTORY = "/etc/crio/conf.d"  # Where nvidia-ctk 1.18.0 to 1.19.0 wrote.
 SHARED_INPUTS = ("/etc/containers/storage.conf", "/etc/containers/registries.conf")
 # These would lead a copy of a handler back to the original's binary.
 NOT_COPIED = ("runtime_path", "platform_runtime_paths", "inherit_default_runtime")
 
 _PROGRAMS = ("conmon", "crun", "runc")
-_ON_PATH: tuple[Path, ...] = tuple(("program", f"{folder}/{{}}") for folder in SYSTEM_FOLDERS)
+_ON_PATH: tuple[Path, ...] = tuple(("program", f"{directory}/{{}}") for directory in SYSTEM_DIRECTORIES)
 _CANDIDATES = r"(?m)^[ \t]*runtimes\s*=\s*\[([^\]]*)"
 
 
@@ -46,12 +53,12 @@ class Crio(Engine):
     wanted_handlers = (NVIDIA,)
     reads = Reads(
         paths=(
-            *(("file", path) for path in (CONFIG, CONFIG_FOLDER + "/*", f"{CONFIG_FOLDER}/{DROP_IN}")),
-            ("file", UNREAD_FOLDER + "/*"),
+            *(("file", path) for path in (CONFIG, CONFIG_DIRECTORY + "/*", f"{CONFIG_DIRECTORY}/{DROP_IN}")),
+            ("file", UNREAD_DIRECTORY + "/*"),
             ("file", toolkit.PACKAGED_CONFIG),
             ("crio-socket", SOCKET),
             ("program", PACKAGED_MONITOR),
-            *(("program", f"{folder}/{name}") for folder in SYSTEM_FOLDERS for name in _PROGRAMS),
+            *(("program", f"{directory}/{name}") for directory in SYSTEM_DIRECTORIES for name in _PROGRAMS),
             *(("stamp", path) for path in SHARED_INPUTS),
         ),
         units=(UNIT,),
@@ -60,21 +67,23 @@ class Crio(Engine):
         variables=("PATH", *VARIABLES.values()),
         versions=("crio",),
         leads=(
-            Lead(r"(?m)^(?:config|c|CONTAINER_CONFIG)=(.+)$", (("file", "{}"),)),
-            Lead(
+            PrefetchHint(r"(?m)^(?:config|c|CONTAINER_CONFIG)=(.+)$", (("file", "{}"),)),
+            PrefetchHint(
                 r"(?m)^(?:config-dir|d|CONTAINER_CONFIG_DIR)=(.+)$",
                 (("file", "{}/*"), ("file", "{}/" + DROP_IN)),
             ),
-            Lead(r"""(?im)^[ \t]*(?:CONTAINER_)?listen\s*=\s*["']?(/[^"'\s]+)""", (("crio-socket", "{}"),)),
-            Lead(
+            PrefetchHint(
+                r"""(?im)^[ \t]*(?:CONTAINER_)?listen\s*=\s*["']?(/[^"'\s]+)""", (("crio-socket", "{}"),)
+            ),
+            PrefetchHint(
                 r"""(?i)(?:runtime_path|monitor_path|conmon)\s*=\s*["']?(/[^"'\s]+)""", (("program", "{}"),)
             ),
-            Lead(
+            PrefetchHint(
                 r"""\bPATH=([^"'\n]*)""", tuple(("program", "{}/" + one) for one in _PROGRAMS), each=r"/[^:]+"
             ),
-            Lead(_CANDIDATES, (("program", "{}"),), each=r"""["'](/[^"']+)["']"""),
-            Lead(_CANDIDATES, _ON_PATH, each=r"""["']([\w.-]+)["']"""),
-            *toolkit.LEADS,
+            PrefetchHint(_CANDIDATES, (("program", "{}"),), each=r"""["'](/[^"']+)["']"""),
+            PrefetchHint(_CANDIDATES, _ON_PATH, each=r"""["']([\w.-]+)["']"""),
+            *toolkit.PREFETCH_HINTS,
         ),
     )
 
@@ -86,9 +95,9 @@ class Crio(Engine):
         self.launch = Launch(
             started_by.flags if started_by else {},
             self.unit.environment if self.unit else {},
-            process.folder if process else "/",
+            process.directory if process else "/",
         )
-        self._awaits_cures = False
+        self._awaits_fixes = False
 
     @classmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
@@ -136,14 +145,14 @@ class Crio(Engine):
     @property
     def config_inputs(self) -> list[str]:
         files = [self.config.path, *(file.path for file in self.config.files)]
-        return [*files, *self.config.folders, *SHARED_INPUTS, self.program]
+        return [*files, *self.config.directories, *SHARED_INPUTS, self.program]
 
     @property
     def source(self) -> str:
         if NVIDIA in self.launch.handlers:
             return self.launch.name_of("runtimes")
         file = self.config.setter_of((*RUNTIMES, NVIDIA))
-        return file.path if file else self.config.folder or self.config.path or "its flags"
+        return file.path if file else self.config.directory or self.config.path or "its flags"
 
     @property
     def handlers(self) -> Mapping[str, str]:
@@ -163,8 +172,10 @@ class Crio(Engine):
 
     @property
     def idle_drop_ins(self) -> list[str]:
-        """Files about nvidia in a folder that CRI-O does not read."""
-        paths = [] if UNREAD_FOLDER in self.config.folders else self.snapshot.glob(UNREAD_FOLDER + "/*")
+        """Files about nvidia in a directory that CRI-O does not read."""
+        paths = (
+            [] if UNREAD_DIRECTORY in self.config.directories else self.snapshot.glob(UNREAD_DIRECTORY + "/*")
+        )
         return [
             path
             for path in paths
@@ -210,7 +221,7 @@ class Crio(Engine):
         # Its cleanup leaves this file, so a handler can stay on its binaries after it has gone.
         is_gone = Operator(self.snapshot, [self]).in_state("left over")
         if self._is_operators(file) and not is_gone:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"The GPU Operator writes {file.path}. Restart its toolkit pod, and check "
                 "toolkit.installDir and toolkit.version in its chart."
             )
@@ -224,12 +235,12 @@ class Crio(Engine):
         for file in (setter, self.config.setter_of((*RUNTIMES, NVIDIA)) if handler else None):
             if file and self._is_operators(file):
                 value = toml.literal(handler is not None)
-                raise NoCureError(
+                raise NoSafeFixError(
                     f"The GPU Operator writes {file.path}. In its chart, add "
                     f'{{name: NVIDIA_RUNTIME_SET_AS_DEFAULT, value: "{value}"}} to toolkit.env.'
                 )
         if setter is None or (
-            handler and self.config.folder and self.config.beats(self._drop_in, setter.path)
+            handler and self.config.directory and self.config.beats(self._drop_in, setter.path)
         ):
             setter = self._our_file()
         plain = self.config.plain_default or self.config.model
@@ -244,20 +255,22 @@ class Crio(Engine):
             "/toolkit/" in one for one in binaries
         )
 
-    def _set_by_launch(self, option: str) -> NoCureError:
+    def _set_by_launch(self, option: str) -> NoSafeFixError:
         where = f" in {self.unit_name}" if self.unit_name else ""
-        return NoCureError(
+        return NoSafeFixError(
             f"{self.launch.name_of(option)} beats every file of CRI-O. Change or remove it{where}."
         )
 
     @property
     def _drop_in(self) -> str:
-        return f"{self.config.folder}/{DROP_IN}"
+        return f"{self.config.directory}/{DROP_IN}"
 
     def _our_file(self) -> ConfigFile:
-        path = self._drop_in if self.config.folder else self.config.path
+        path = self._drop_in if self.config.directory else self.config.path
         if not path:
-            raise NoCureError("CRI-O is told to read no file. Take away its empty --config or --config-dir.")
+            raise NoSafeFixError(
+                "CRI-O is told to read no file. Take away its empty --config or --config-dir."
+            )
         return next((file for file in self.config.files if file.path == path), ConfigFile(path, {}))
 
     def _set(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> SetToml:
@@ -273,9 +286,9 @@ class Crio(Engine):
         return (self.program, *self.launch.as_flags, "config") if self.release else ()
 
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
-        """Other cures may mend what its files lack. The plan judges the files as all of them leave them."""
+        """Other fixes may fix what its files lack. The plan judges the files as all of them leave them."""
         engine = copy.copy(self)
-        engine._awaits_cures = True
+        engine._awaits_fixes = True
         return Engine.activate(engine, handlers, default)
 
     def restart_hazards(self) -> list[str]:
@@ -284,9 +297,9 @@ class Crio(Engine):
             if planned != running:
                 now, then = (" ".join(flags) or "no such flag" for flags in (running, planned))
                 return [f"it runs with {now}, but {self.unit_name} would start it with {then}"]
-        return [] if self._awaits_cures else [*self.obstacles_to_start().values(), *self._obstacles_to_pods()]
+        return [] if self._awaits_fixes else [*self.start_blockers().values(), *self._obstacles_to_pods()]
 
-    def obstacles_to_start(self) -> dict[str, str]:
+    def start_blockers(self) -> dict[str, str]:
         """By handler or path. `crio config` passes a missing binary or monitor."""
         config, default = self.config, self.config.default
         # A handler with no binary is dropped, but one with no monitor stops the daemon.

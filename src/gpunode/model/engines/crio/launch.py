@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpunode.formats import toml
 
 CONFIG = "/etc/crio/crio.conf"
-CONFIG_FOLDER = "/etc/crio/crio.conf.d"
+CONFIG_DIRECTORY = "/etc/crio/crio.conf.d"
 
 OPTIONS = ("config", "config-dir", "listen", "default-runtime", "runtimes", "conmon")
 SHORT_FLAGS = {"config": "c", "config-dir": "d"}
@@ -19,7 +19,7 @@ _HANDLER_FIELDS = ("runtime_path", "runtime_root", "runtime_type")
 class Launch:
     flags: Mapping[str, str]
     environment: Mapping[str, str]
-    folder: str = "/"
+    directory: str = "/"
 
     def get(self, option: str) -> str | None:
         repeated = ",".join(self.flags.get(option + "+", "").split()) or None
@@ -34,7 +34,7 @@ class Launch:
     def path(self, option: str, usual: str) -> str:
         """Empty where it was told to read none."""
         given = self.get(option)
-        return usual if given is None else given and posixpath.normpath(posixpath.join(self.folder, given))
+        return usual if given is None else given and posixpath.normpath(posixpath.join(self.directory, given))
 
     @property
     def as_flags(self) -> list[str]:

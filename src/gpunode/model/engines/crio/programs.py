@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpunode.formats import toml
-from gpunode.model.engine import SYSTEM_FOLDERS
+from gpunode.model.engine import SYSTEM_DIRECTORIES
 from gpunode.model.engines.crio.config import OCI_TYPES, Config, type_of
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.toolkit.install import Toolkit
@@ -27,8 +27,8 @@ class Programs:
     config: Config
     search_path: list[str]  # The daemon's.
 
-    def first(self, names: Iterable[str], folders: Iterable[str]) -> str | None:
-        places = [*folders]
+    def first(self, names: Iterable[str], directories: Iterable[str]) -> str | None:
+        places = [*directories]
         paths = (
             path for one in names for path in ([one] if "/" in one else [f"{at}/{one}" for at in places])
         )
@@ -78,7 +78,7 @@ class Programs:
         return dict(one.partition("=")[::2] for one in entry.get("monitor_env", []))
 
     def low_level_of(self, handler: str, candidates: Iterable[str]) -> str | None:
-        """What the toolkit would run. It adds the usual folders to its PATH."""
+        """What the toolkit would run. It adds the usual directories to its PATH."""
         given = self.environment_of(handler).get("PATH", "")
-        folders = [folder.rstrip("/") for folder in given.split(":") if folder.startswith("/")]
-        return self.first(candidates, [*folders, *SYSTEM_FOLDERS])
+        directories = [directory.rstrip("/") for directory in given.split(":") if directory.startswith("/")]
+        return self.first(candidates, [*directories, *SYSTEM_DIRECTORIES])

@@ -32,7 +32,7 @@ def _why_lost(workload: Workload, now: Programs, then: Programs) -> str | None:
     if binary is None:
         return f"it would have no working {handler} handler"
     root = then.config.entry(handler).get("runtime_root") or f"/run/{then.config.built_in}"
-    if workload.runtime_root and _folder(root) != _folder(workload.runtime_root):
+    if workload.runtime_root and _directory(root) != _directory(workload.runtime_root):
         return f"their state is in {workload.runtime_root}, and the runtime_root of {handler} is {root}"
     try:
         before = _keeper(now, workload.handler or now.config.default, workload.runtime)
@@ -58,5 +58,5 @@ def _kind(program: str) -> str:
     return known[0] if known else program
 
 
-def _folder(path: str) -> str:
+def _directory(path: str) -> str:
     return re.sub("^/var/run/", "/run/", posixpath.normpath(path))

@@ -29,13 +29,13 @@ SWITCHES = (
     "selinux-enabled",
     "userland-proxy",
 )
-FEATURES, SPEC_FOLDERS = "feature+", "cdi-spec-dir+"
+FEATURES, SPEC_DIRECTORIES = "feature+", "cdi-spec-dir+"
 FLAGS = (
     "*",
     "config-file",
     ADDED_RUNTIMES,
     FEATURES,
-    SPEC_FOLDERS,
+    SPEC_DIRECTORIES,
     "s",
     *SHORT_FLAGS,
     *COMPARABLE,
@@ -62,7 +62,7 @@ KEYS_OF_FLAGS = {
     **SHORT_FLAGS,
     **{flag: flag + "s" for flag in REPEATED},
     FEATURES: "features",
-    SPEC_FOLDERS: "cdi-spec-dirs",
+    SPEC_DIRECTORIES: "cdi-spec-dirs",
     "insecure-registry": "insecure-registries",
     "s": "storage-driver",
 }
@@ -71,7 +71,7 @@ FIRST_LENIENT = Version("23")  # It has --validate, and takes an empty file and 
 
 @dataclass(frozen=True)
 class Problem:
-    """Why dockerd would not start, with the edit that mends it if there is a safe one."""
+    """Why dockerd would not start, with the edit that fixes it if there is a safe one."""
 
     evidence: str
     remedy: str
@@ -79,7 +79,7 @@ class Problem:
     remove: tuple[str, ...] = ()
 
     @property
-    def is_curable(self) -> bool:
+    def is_fixable(self) -> bool:
         return bool(self.values or self.remove)
 
 
@@ -124,8 +124,8 @@ class DaemonConfig:
         return toml.lookup(self.values, ("features", "cdi"))
 
     @property
-    def spec_folders(self) -> Any:
-        return self.flags.get(SPEC_FOLDERS, "").splitlines() or self.values.get("cdi-spec-dirs")
+    def spec_directories(self) -> Any:
+        return self.flags.get(SPEC_DIRECTORIES, "").splitlines() or self.values.get("cdi-spec-dirs")
 
     @property
     def has_live_restore(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpunode.formats import toml
 from gpunode.model import kubernetes
-from gpunode.model.edits import Disruption, Edit, How, NoCureError, SetJson
+from gpunode.model.edits import Disruption, Edit, How, NoSafeFixError, SetJson
 from gpunode.model.engine import NVIDIA, Engine, is_dockers, is_nvidia
 from gpunode.model.engines.docker.config import (
     ADDED_RUNTIMES,
@@ -19,14 +19,14 @@ from gpunode.model.engines.docker.config import (
 )
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Cri, Process, Snapshot, Unit
-from gpunode.model.snapshot.reads import Lead, Reads
+from gpunode.model.snapshot.reads import PrefetchHint, Reads
 from gpunode.model.snapshot.workloads import Workload
 from gpunode.model.toolkit import install as toolkit
 from gpunode.onhost.engines.docker_api import CONFIG
 from gpunode.onhost.engines.validators import AS_UNIT
 
 UNIT, SOCKET_UNIT, SNAP_UNIT = "docker.service", "docker.socket", "snap.docker.dockerd.service"
-SNAP_FOLDERS = ("/snap/docker/current", "/var/snap/docker/current")
+SNAP_DIRECTORIES = ("/snap/docker/current", "/var/snap/docker/current")
 DAEMON = "dockerd"
 CONFIG_RULE = "docker-daemon-config-invalid"
 # A reload takes these from the file alone, and so drops what their flags gave.
@@ -46,17 +46,21 @@ class Docker(Engine):
     wanted_handlers = (NVIDIA,)
     start_seconds = 120
     reads = Reads(
-        paths=(("file", CONFIG), ("docker-verdict", "/" + UNIT), *(("stamp", one) for one in SNAP_FOLDERS)),
+        paths=(
+            ("file", CONFIG),
+            ("docker-verdict", "/" + UNIT),
+            *(("stamp", one) for one in SNAP_DIRECTORIES),
+        ),
         units=(UNIT, SOCKET_UNIT, SNAP_UNIT),
         processes=DAEMON,
         flags=FLAGS,
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         versions=(DAEMON,),
         leads=(
-            Lead(r"(?m)^config-file=(/(?!var/snap/|home/|root/).+)$", (("file", "{}"),)),
-            Lead(r"(?m)^unit=(.*)$", (("docker-socket", "/{}"),)),
-            Lead(r"""(?:"path"\s*:\s*"|\bnvidia=)(/[^"\s]+)""", (("program", "{}"),)),
-            *toolkit.LEADS,
+            PrefetchHint(r"(?m)^config-file=(/(?!var/snap/|home/|root/).+)$", (("file", "{}"),)),
+            PrefetchHint(r"(?m)^unit=(.*)$", (("docker-socket", "/{}"),)),
+            PrefetchHint(r"""(?:"path"\s*:\s*"|\bnvidia=)(/[^"\s]+)""", (("program", "{}"),)),
+            *toolkit.PREFETCH_HINTS,
         ),
     )
 
@@ -70,8 +74,10 @@ class Docker(Engine):
             self.unit_name, self.unit = "", None
         self.program = process.program if process else self.unit.program if self.unit else ""
         self.flags = process.flags if process else self.unit.flags if self.unit else {}
-        folder = process.folder if process else "/"
-        self.config_path = posixpath.normpath(posixpath.join(folder, self.flags.get("config-file") or CONFIG))
+        directory = process.directory if process else "/"
+        self.config_path = posixpath.normpath(
+            posixpath.join(directory, self.flags.get("config-file") or CONFIG)
+        )
 
     @classmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
@@ -144,7 +150,7 @@ class Docker(Engine):
         for name, binary in binaries.items():
             entry = toml.table_at(self.config.values, (RUNTIMES, name))
             if entry.get("runtimeType"):
-                raise NoCureError(f"In {self.config_path}, replace the runtimeType of {name} by a path.")
+                raise NoSafeFixError(f"In {self.config_path}, replace the runtimeType of {name} by a path.")
             for spelling in [key for key in entry if key.lower() == "path"] or ["path"]:
                 values[RUNTIMES, name, spelling] = binary
         return [self.edit(values)]
@@ -152,7 +158,7 @@ class Docker(Engine):
     def set_default(self, handler: str | None) -> list[Edit]:
         self.refuse_hazards()
         if DEFAULT in self.config.flags:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{self.unit_name or DAEMON} passes --{DEFAULT}, and dockerd does not start with that in "
                 f"{self.config_path} as well. Change the flag."
             )
@@ -175,8 +181,8 @@ class Docker(Engine):
         return found or [Problem(f"`dockerd --validate` says: {verdict}", "Correct that.")] * bool(verdict)
 
     def restart_hazards(self) -> list[str]:
-        will_be_cured = self.settings.cures(CONFIG_RULE) and self.snapshot.file(self.config_path).is_as_read
-        hazards = [one.evidence for one in self.problems if not (one.is_curable and will_be_cured)]
+        will_be_fixed = self.settings.fixes(CONFIG_RULE) and self.snapshot.file(self.config_path).is_as_read
+        hazards = [one.evidence for one in self.problems if not (one.is_fixable and will_be_fixed)]
         if self.process and self.config.flags.get("config-file") != self.flags.get("config-file"):
             hazards.append(f"it runs on {self.config_path}, but {self.unit_name} would start it on another")
         if self.process and self.unit and self.unit.active == "active" and self.is_down:
@@ -187,7 +193,7 @@ class Docker(Engine):
     @property
     def unset(self) -> Mapping[str, Any]:
         values = {RUNTIMES: {}, **({} if DEFAULT in self.flags else {DEFAULT: "runc"})}
-        # A reload rejects the whole of a file with such a problem, so a rollback must mend it for that long.
+        # A reload rejects the whole of a file with such a problem, so a rollback must fix it for that long.
         return {
             "path": self.config_path,
             "values": values,
@@ -269,7 +275,7 @@ def _is_of(unit: Unit, name: str, process: Process) -> bool:
 def _is_in_use(snapshot: Snapshot, name: str, named: bool) -> bool:
     unit = snapshot.units.get(name)
     if not snapshot.live:
-        has_snap = SNAP_UNIT in snapshot.units or any(map(snapshot.stamps.get, SNAP_FOLDERS))
+        has_snap = SNAP_UNIT in snapshot.units or any(map(snapshot.change_times.get, SNAP_DIRECTORIES))
         if name == SNAP_UNIT:
             return has_snap
         # Beside the snap, which never reads it, a daemon.json is no sign of a native Docker.

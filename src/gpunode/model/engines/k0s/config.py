@@ -15,10 +15,10 @@ from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Process, Snapshot
 
 ROOT = "/etc/k0s/containerd.toml"
-FOLDER = "/etc/k0s/containerd.d"
-DROP_INS = f"{FOLDER}/*.toml"
+DIRECTORY = "/etc/k0s/containerd.d"
+DROP_INS = f"{DIRECTORY}/*.toml"
 # Early in the order, so that a drop-in that the GPU Operator adds later wins.
-OUR_DROP_IN = f"{FOLDER}/50-gpunode.toml"
+OUR_DROP_IN = f"{DIRECTORY}/50-gpunode.toml"
 MERGED = "/run/k0s/containerd-cri.toml"  # Where k0s before 1.36 puts the CRI table.
 MARKER = "# k0s_managed=true"
 FIRST_WITH_V3 = Version("1.36")
@@ -63,7 +63,7 @@ class _Merged(Config):
         self.dialect, self.is_blank = dialect, False
         self.layers = [layer for file in files if (layer := Layer(file, dialect)).exists]
         self._for_new_keys = Layer(ConfigFile(OUR_DROP_IN, {}), dialect)
-        nested = [layer for layer in self.layers[1:] if posixpath.dirname(layer.file.path) != FOLDER]
+        nested = [layer for layer in self.layers[1:] if posixpath.dirname(layer.file.path) != DIRECTORY]
         if nested and dialect == 2:
             # What a drop-in imports is left to containerd 1.7, where it replaces all that k0s merged.
             self.layers, self._for_new_keys = nested[-1:], nested[-1]

@@ -9,16 +9,16 @@ from packaging.version import Version
 
 from gpunode.formats import templates, toml, toml_edit
 from gpunode.model import kubernetes
-from gpunode.model.edits import Edit, How, NoCureError, Notice, ReloadSystemd, SetText, SetToml
+from gpunode.model.edits import Edit, How, NoSafeFixError, Notice, ReloadSystemd, SetText, SetToml
 from gpunode.model.engine import CRI_TABLES, Engine, is_nvidia
 from gpunode.model.engines.containerd.config import ConfigFile, Layer, load_files
 from gpunode.model.engines.containerd.embedded import Embedded, with_texts
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, IMPORTS, Containerd
 from gpunode.model.engines.k0s import config
 from gpunode.model.engines.k0s.config import (
+    DIRECTORY,
     DROP_INS,
     FIRST_WITH_V3,
-    FOLDER,
     MARKER,
     MERGED,
     OUR_DROP_IN,
@@ -26,7 +26,7 @@ from gpunode.model.engines.k0s.config import (
 )
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Process, Snapshot, Unit
-from gpunode.model.snapshot.reads import Lead, Reads
+from gpunode.model.snapshot.reads import PrefetchHint, Reads
 from gpunode.model.snapshot.recognition import own_text
 from gpunode.model.toolkit import install as toolkit
 from gpunode.onhost.journal import k0s_upgrade
@@ -37,8 +37,8 @@ CLUSTER_CONFIG = "/etc/k0s/k0s.yaml"
 DATA_DIR = "/var/lib/k0s"
 SOCKET = "/run/k0s/containerd.sock"
 PID_FILE = "/run/k0s/containerd.pid"  # Written at each start of containerd.
-# Any name that comes or goes in the folder costs a restart. Scratch files stay out of a listed pattern.
-SCRATCH_FILES = f"{FOLDER}/.*.gpunode-*"
+# Any name that comes or goes in the directory costs a restart. Scratch files stay out of a listed pattern.
+SCRATCH_FILES = f"{DIRECTORY}/.*.gpunode-*"
 SWITCHES = ("enable-worker", "single")  # A bare one may be followed by the join token.
 UPGRADE_RISK = f"k0s 1.36 does not start with the version 2 drop-in that this k0s needs, {OUR_DROP_IN}."
 UPGRADE_REMEDY = "When you upgrade, run gpunode once the new k0s is installed, or revert before."
@@ -62,7 +62,11 @@ class K0s(Embedded):
         unshown=SWITCHES,
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         versions=("k0s version",),
-        leads=(Lead(r"(?m)^(?:config|c)=(/.+)$", (("stamp", "{}"),)), IMPORTS, *toolkit.LEADS),
+        leads=(
+            PrefetchHint(r"(?m)^(?:config|c)=(/.+)$", (("stamp", "{}"),)),
+            IMPORTS,
+            *toolkit.PREFETCH_HINTS,
+        ),
     )
 
     @classmethod
@@ -204,7 +208,7 @@ class K0s(Embedded):
 
     @property
     def source(self) -> str:
-        return f"the drop-ins in {FOLDER}" if self.is_managed else super().source
+        return f"the drop-ins in {DIRECTORY}" if self.is_managed else super().source
 
     @property
     def generated(self) -> str | None:
@@ -212,27 +216,29 @@ class K0s(Embedded):
 
     def place(self, edit: SetToml) -> list[Edit]:
         if edit.path == MERGED:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{ROOT} imports {MERGED}, which k0s no longer writes and a reboot removes. "
                 f"Copy its settings into {ROOT}, or remove {ROOT} and restart {self.unit_name}."
             )
         if not self.is_managed:
             return [edit]
         if self.dialect is None:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f'Nothing tells which version of drop-in this k0s takes. In {ROOT}, put the lines "{MARKER}" '
                 'and "version = 3", or "version = 2" for k0s before 1.36; k0s replaces that file.'
             )
         if edit.values.get(("version",), self.dialect) != self.dialect:
-            raise NoCureError(f"This k0s takes only drop-ins of version {self.dialect}. Remove that line.")
+            raise NoSafeFixError(f"This k0s takes only drop-ins of version {self.dialect}. Remove that line.")
         if self._only_appends_drop_ins and (*CRI_TABLES[2], *DEFAULT_NAME) in edit.values:
-            raise NoCureError(f"k0s {self.release} lets no drop-in change the default runtime. Upgrade k0s.")
+            raise NoSafeFixError(
+                f"k0s {self.release} lets no drop-in change the default runtime. Upgrade k0s."
+            )
         if edit.path != OUR_DROP_IN:
             return [edit]
         if self.our_drop_in_is_outdated:
-            raise NoCureError(f"{OUR_DROP_IN} must first be converted; see k0s-dropin-rejected.")
+            raise NoSafeFixError(f"{OUR_DROP_IN} must first be converted; see k0s-dropin-rejected.")
         if self._next_start_text:
-            raise NoCureError(f"Restart {self.unit_name} first, to finish the change of its k0s release.")
+            raise NoSafeFixError(f"Restart {self.unit_name} first, to finish the change of its k0s release.")
         seeded: Edit = dataclasses.replace(edit, seed=config.seed(self.dialect))
         if self.dialect != 2 or not self.snapshot.is_absent(OUR_DROP_IN):
             return [seeded]
@@ -267,7 +273,9 @@ class K0s(Embedded):
         values = {key[len(old.key) :]: value for key, value in toml.leaves(file.data) if key != ("version",)}
         ours = dict(toml.leaves(old.table))
         if values != ours or any(key != DEFAULT_NAME and key[1:2] != ("runtimes",) for key in ours):
-            raise NoCureError(f"{OUR_DROP_IN} holds settings that gpunode did not write. Convert it by hand.")
+            raise NoSafeFixError(
+                f"{OUR_DROP_IN} holds settings that gpunode did not write. Convert it by hand."
+            )
         text = self.snapshot.text(OUR_DROP_IN) or ""
         text = toml_edit.set_values(text.replace(old.key[1], CRI_TABLES[new][1]), {("version",): new})
         then = K0s(with_texts(self.snapshot, {OUR_DROP_IN: text}), self.settings, self.unit_name)
@@ -283,23 +291,23 @@ class K0s(Embedded):
             return False
         if config.version_in(self.snapshot.text(ROOT) or "") != self.dialect:
             return False  # The k0s that runs is not the one on the disk.
-        folder, loaded = self.snapshot.changed_at(FOLDER), self.snapshot.changed_at(PID_FILE)
-        # A watch is lost with its folder, or never set for want of inotify instances.
-        return folder is not None and loaded is not None and folder <= loaded
+        directory, loaded = self.snapshot.changed_at(DIRECTORY), self.snapshot.changed_at(PID_FILE)
+        # A watch is lost with its directory, or never set for want of inotify instances.
+        return directory is not None and loaded is not None and directory <= loaded
 
     @property
     def _watcher_will_see_it(self) -> bool:
-        """It needs a file to change in the folder itself: a link's target does not count."""
+        """It needs a file to change in the directory itself: a link's target does not count."""
         paths = [layer.file.path for layer in self.containerd.config.layers if layer.file.path != ROOT]
-        if any(posixpath.dirname(path) != FOLDER or self.snapshot.file(path).link for path in paths):
+        if any(posixpath.dirname(path) != DIRECTORY or self.snapshot.file(path).link for path in paths):
             return False
         if undo := self.snapshot.undo:
-            return any(file.differs and posixpath.dirname(file.path) == FOLDER for file in undo.files)
+            return any(file.differs and posixpath.dirname(file.path) == DIRECTORY for file in undo.files)
         return self._runs_as_written
 
     @property
     def _runs_as_written(self) -> bool:
-        """If not, a cure may have no file to change, or a change no effect to wait for."""
+        """If not, a fix may have no file to change, or a change no effect to wait for."""
         live = self.live
         if live is None or live.default != self.default_handler:
             return False
@@ -315,7 +323,7 @@ class K0s(Embedded):
             return self.containerd.config_inputs
         # From 1.36 the watcher no longer writes the root file anew, so containerd gets any edit of it.
         files = self.containerd.config.files[0 if self.dialect == 3 and self.how == "watch" else 1 :]
-        return [*(file.path for file in files), FOLDER, OUR_DROP_IN]
+        return [*(file.path for file in files), DIRECTORY, OUR_DROP_IN]
 
     @property
     def inputs(self) -> list[str]:
@@ -326,11 +334,11 @@ class K0s(Embedded):
 
     @property
     def waiting_inputs(self) -> list[str]:
-        """containerd starts more often than k0s, and a watcher leaves nothing in its folder waiting."""
+        """containerd starts more often than k0s, and a watcher leaves nothing in its directory waiting."""
         loaded, is_watched = self.snapshot.changed_at(PID_FILE) or 0, self.how == "watch"
 
         def is_loaded(path: str) -> bool:
-            if is_watched and FOLDER in (path, posixpath.dirname(path)):
+            if is_watched and DIRECTORY in (path, posixpath.dirname(path)):
                 return True
             return path in self.config_inputs and self.changed_at(path) <= loaded
 

@@ -27,7 +27,7 @@ def tables(engine: "K3sState") -> list[toml.Key]:
         return []
     version, release = engine.template.version, engine.release
     registry, windows = registry_table(version), (*runtimes_key(version), "runhcs-wcow-process")
-    found = [registry] * (version >= 3 or release.has_registry_folder(_is_likely(engine, registry)))
+    found = [registry] * (version >= 3 or release.has_registry_directory(_is_likely(engine, registry)))
     if version >= 3 or release.has_containerd_2(_is_likely(engine, ("grpc",))):
         found += [("grpc",), windows]
     return [*found, *_by_settings(engine), *_with_logins(engine, registry)]
@@ -50,10 +50,10 @@ def _by_settings(engine: "K3sState") -> list[toml.Key]:
     seen, options = engine.rendered.values, engine.options
     cni = (*CRI_TABLES[engine.template.version], "cni")
     each = (item for one in engine.rendered.statements for item in (one.values or {}).items())
-    folders = [value for key, value in each if key[-2:] == ("cni", "conf_dir")]
+    directories = [value for key, value in each if key[-2:] == ("cni", "conf_dir")]
     has_flannel = engine.name == "k3s" and options.value("flannel-backend") != "none"
     if GENERATED.search(engine.rendered.text) or not engine.is_server:
-        has_flannel &= f"{options.data_dir}/agent/etc/cni/net.d" in folders
+        has_flannel &= f"{options.data_dir}/agent/etc/cni/net.d" in directories
         # It may be there only because the template put it there.
         has_flannel &= not _is_only_the_templates(engine, cni)
     found: list[toml.Key] = [cni] if has_flannel else []

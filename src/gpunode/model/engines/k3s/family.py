@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 from gpunode.errors import FileError
 from gpunode.formats import templates
-from gpunode.model.edits import Disruption, Edit, NoCureError, Notice, SetText
+from gpunode.model.edits import Disruption, Edit, NoSafeFixError, Notice, SetText
 from gpunode.model.engine import (
     NVIDIA,
     Engine,
@@ -33,7 +33,7 @@ TEMPLATE_RULE = "k3s-template-broken"
 @dataclass(frozen=True)
 class Mend:
     edits: list[Edit]
-    then: "K3sFamily"  # The engine on the mended template.
+    then: "K3sFamily"  # The engine on the fixed template.
     default: str | None  # The default runtime that moves out of the template.
 
 
@@ -54,18 +54,20 @@ class K3sFamily(K3sState):
         if name in template.users_handlers:
             key = (*runtimes_key(template.version), name, "options", "BinaryName")
             return [Rework(self.template_path, change=partial(rework.with_value, key, binary))]
-        if self.imports.our_folder and name not in template.our_handlers:
+        if self.imports.our_directory and name not in template.our_handlers:
             return self.imports.add_handlers({name: binary})
         if template.lists_detected and name in self.detected:
-            raise NoCureError(f"{self.name} finds {self.detected[name]} first, and would not use {binary}.")
+            raise NoSafeFixError(
+                f"{self.name} finds {self.detected[name]} first, and would not use {binary}."
+            )
         if self.operator_writes_template:
-            raise NoCureError(f"The GPU Operator writes {path}; see {TEMPLATE_RULE}.")
+            raise NoSafeFixError(f"The GPU Operator writes {path}; see {TEMPLATE_RULE}.")
         if template.extends_base and not self.release.has_base_template:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{self.name} {self.release.version} has no base template to extend. Upgrade it."
             )
         if not template.extends_base and "runc" not in template.users_handlers:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{path} neither extends the base of {self.name} nor declares runc. "
                 'Begin it with {{ template "base" . }} and keep only your additions.'
             )
@@ -73,20 +75,22 @@ class K3sFamily(K3sState):
 
     def _refuse_replacing_import(self, remedy: str) -> None:
         if path := self.imports.replacing_file:
-            raise NoCureError(f"On containerd 1.x, {path} replaces all other CRI settings. {remedy}.")
+            raise NoSafeFixError(f"On containerd 1.x, {path} replaces all other CRI settings. {remedy}.")
 
     def set_default(self, handler: str | None) -> list[Edit]:
         if mend := self._due_mend:
             return [*mend.edits, *mend.then.set_default(handler)]
         template, imports = self.template, self.imports
         if "default" in self.legacy_runtimes:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"The deprecated default_runtime table in {self.source} overrides all else. Remove it."
             )
         if handler is None and runs_toolkit("runc", binary := self.handlers.get("runc", "")):
-            raise NoCureError(f"The runc handler runs {binary}. Remove that BinaryName from {self.source}.")
+            raise NoSafeFixError(
+                f"The runc handler runs {binary}. Remove that BinaryName from {self.source}."
+            )
         if handler in self.detected and content.loop_lacks_cgroup_driver(template):
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{self.template_path} would put every pod on another cgroup driver than runc's. "
                 f"{content.CGROUP_REMEDY}."
             )
@@ -104,7 +108,7 @@ class K3sFamily(K3sState):
             ]
         if handler is None:
             return self._unset_default_option()
-        if handler not in self.detected and imports.our_folder:
+        if handler not in self.detected and imports.our_directory:
             return imports.set_default(handler)
         return self._set_default_option(handler)
 
@@ -122,23 +126,25 @@ class K3sFamily(K3sState):
 
     def _refuse_stronger_default(self, where: str) -> None:
         if self.options.beats_our_drop_in(where):
-            raise NoCureError(f"default-runtime is set in {where}, which beats a drop-in; change it there.")
+            raise NoSafeFixError(
+                f"default-runtime is set in {where}, which beats a drop-in; change it there."
+            )
 
     def _set_default_option(self, handler: str) -> list[Edit]:
         options = self.options
         if not self.release.has_default_runtime:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{self.name} {self.release.version} has no default-runtime option. Upgrade it."
             )
         for where, _ in self._others_defaults()[-1:]:
             self._refuse_stronger_default(where)
         if handler not in self.detected:
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"{self.name} would not start: its default must be a runtime that it finds itself, in "
-                f"{', '.join(self.search_folders)}. Install the toolkit in one of those."
+                f"{', '.join(self.search_directories)}. Install the toolkit in one of those."
             )
         if self.template.declared_twice([], has_default=True) != self.template.declared_twice([], False):
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"With a default runtime, the base declares the containerd table, as {self.template_path} "
                 "does. Set default_runtime_name in that table."
             )
@@ -151,13 +157,13 @@ class K3sFamily(K3sState):
             f"{self.name} does not start without its default runtime, and {binary} goes away with the "
             "GPU Operator. Apply gpu_default_runtime=false before you remove the Operator."
         )
-        return [Notice(text)] if posixpath.dirname(binary) == toolkit.OPERATOR_FOLDER else []
+        return [Notice(text)] if posixpath.dirname(binary) == toolkit.OPERATOR_DIRECTORY else []
 
     def restart_notices(self) -> list[Edit]:
         has_default = self.options.value("default-runtime") == NVIDIA
         notices = self._operator_notice() * (has_default and self.settings.default_runtime is not False)
         risks = (f"{self.unit_name} may not come back from a restart: {doubt}" for doubt in self.doubts)
-        return [*notices, *(Disruption(self.unit_name, risk, harms_workloads=False) for risk in risks)]
+        return [*notices, *(Disruption(self.unit_name, risk, disrupts_workloads=False) for risk in risks)]
 
     def harm_of_taking_over(self, now: Engine) -> list[Edit]:
         return template_reset.harm_of_switch(now, self) if isinstance(now, K3sState) else []
@@ -175,10 +181,10 @@ class K3sFamily(K3sState):
 
     @cached_property
     def _due_mend(self) -> Mend | None:
-        """Other cures build on it, and so bring it along."""
+        """Other fixes build on it, and so bring it along."""
         drops_a_copy = TEMPLATE_RULE in self.settings.fix
-        with contextlib.suppress(NoCureError, FileError):
-            is_wanted = not self._is_mended and self.settings.cures(TEMPLATE_RULE)
+        with contextlib.suppress(NoSafeFixError, FileError):
+            is_wanted = not self._is_mended and self.settings.fixes(TEMPLATE_RULE)
             if is_wanted and template_reset.steps(self, drops_a_copy):
                 return self.mend(drops_a_copy)
         return None

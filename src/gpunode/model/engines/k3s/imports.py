@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from gpunode.errors import BadFileError
 from gpunode.formats import templates, toml
-from gpunode.model.edits import Edit, NoCureError, SetText, SetToml
+from gpunode.model.edits import Edit, NoSafeFixError, SetText, SetToml
 from gpunode.model.engine import OPERATOR_DROP_IN, RUNC_SHIM, default_belongs_to_operator, runtimes_key
 from gpunode.model.engines.containerd.config import Config, ConfigFile, load_files
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, RUNTIMES, binary_of
@@ -16,7 +16,7 @@ from gpunode.model.engines.k3s.statements import COMPUTED
 from gpunode.model.engines.k3s.template import Template
 from gpunode.model.snapshot.model import Snapshot
 
-FOLDERS = {2: "config.toml.d", 3: "config-v3.toml.d"}
+DIRECTORIES = {2: "config.toml.d", 3: "config-v3.toml.d"}
 # Later names win, so the Operator's 99-nvidia.toml has the last word.
 OUR_HANDLERS, OUR_DEFAULT = "50-gpunode.toml", "51-gpunode-default.toml"
 
@@ -29,14 +29,14 @@ def _base_imports(template: Template, rendered: Template) -> bool:
     return template.extends_base and bool(re.search(r"config(-v3)?\.toml\.d/\*\.toml", str(seen)))
 
 
-def _patterns(template: Template, rendered: Template, folder: str) -> list[str]:
+def _patterns(template: Template, rendered: Template, directory: str) -> list[str]:
     own = template.top_level.get(("imports",))
     names = own if isinstance(own, list) else []
     if not own and _base_imports(template, rendered):
-        names = [f"{FOLDERS[template.version]}/*.toml"]
-    # The one action that starts such a path prints this folder.
-    written = (re.sub(f"^{COMPUTED}", lambda _: folder, str(name)) for name in names)
-    return [posixpath.normpath(posixpath.join(folder, name)) for name in written if COMPUTED not in name]
+        names = [f"{DIRECTORIES[template.version]}/*.toml"]
+    # The one action that starts such a path prints this directory.
+    written = (re.sub(f"^{COMPUTED}", lambda _: directory, str(name)) for name in names)
+    return [posixpath.normpath(posixpath.join(directory, name)) for name in written if COMPUTED not in name]
 
 
 class Imports:
@@ -44,9 +44,9 @@ class Imports:
         self, snapshot: Snapshot, source: str, template: Template, rendered: Template, merges_deeply: bool
     ) -> None:
         """`source` is the template's path."""
-        self.version, self.rendered, folder = template.version, rendered, posixpath.dirname(source)
+        self.version, self.rendered, directory = template.version, rendered, posixpath.dirname(source)
         self.base_has_them = _base_imports(template, rendered)
-        patterns = _patterns(template, rendered, folder)
+        patterns = _patterns(template, rendered, directory)
         paths = [path for pattern in patterns for path in snapshot.glob(pattern)]
         if absent := [path for path in paths if snapshot.text(path) is None]:
             raise BadFileError(f"it imports {absent[0]}, which does not exist", path=source)
@@ -55,9 +55,9 @@ class Imports:
         self.config = Config([root, *files.values()], Version("2.3" if merges_deeply else "1.7"))
         self.paths = [*files]
         self.inputs = [*files, *(posixpath.dirname(pattern) for pattern in patterns if "*" in pattern)]
-        usual = f"{folder}/{FOLDERS.get(self.version)}"
+        usual = f"{directory}/{DIRECTORIES.get(self.version)}"
         # On 1.x a drop-in would replace all of the CRI settings that k3s renders.
-        self.our_folder = usual if merges_deeply and f"{usual}/*.toml" in patterns else None
+        self.our_directory = usual if merges_deeply and f"{usual}/*.toml" in patterns else None
 
     @property
     def replacing_file(self) -> str | None:
@@ -79,7 +79,7 @@ class Imports:
         name = max(key for key in toml.table_at(self.config.cri, options) if key.lower() == "binaryname")
         layer = self.config.layer_for((*options, name))
         if layer.file.path.endswith("/" + OPERATOR_DROP_IN):
-            raise NoCureError(
+            raise NoSafeFixError(
                 f"The GPU Operator writes {layer.file.path}. Restart its toolkit pod, or remove that file "
                 "if the Operator is gone."
             )
@@ -97,10 +97,10 @@ class Imports:
             for name, binary in binaries.items()
             for key, value in {**settings, ("options", "BinaryName"): binary}.items()
         }
-        return [SetToml(f"{self.our_folder}/{OUR_HANDLERS}", values, self._text(None))]
+        return [SetToml(f"{self.our_directory}/{OUR_HANDLERS}", values, self._text(None))]
 
     def set_default(self, handler: str | None) -> list[Edit]:
-        ours = f"{self.our_folder}/{OUR_DEFAULT}"
+        ours = f"{self.our_directory}/{OUR_DEFAULT}"
         layer = self.config.layer_for(DEFAULT_NAME)
         if not self.default or layer.file.path == ours:
             return [SetText(ours, handler and self._text(handler))]

@@ -3,12 +3,12 @@
 import fnmatch
 
 from gpunode.model.engines.containerd.engine import IMPORTS
-from gpunode.model.engines.k3s.imports import FOLDERS, OUR_DEFAULT, OUR_HANDLERS
+from gpunode.model.engines.k3s.imports import DIRECTORIES, OUR_DEFAULT, OUR_HANDLERS
 from gpunode.model.engines.k3s.options import config_files, usual_config, usual_data_dir, usual_registries
-from gpunode.model.engines.k3s.template_content import HASHED_FOLDER
+from gpunode.model.engines.k3s.template_content import HASHED_DIRECTORY
 from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE
 from gpunode.model.snapshot.model import Snapshot, Unit
-from gpunode.model.snapshot.reads import Lead, Path, Reads
+from gpunode.model.snapshot.reads import Path, PrefetchHint, Reads
 from gpunode.model.toolkit import install as toolkit
 
 PROGRAMS = ("k3s", "rke2")
@@ -31,14 +31,16 @@ _FLAGS = (
 )
 
 
-def containerd_folder(data_dir: str) -> str:
+def containerd_directory(data_dir: str) -> str:
     return f"{data_dir}/agent/etc/containerd"
 
 
 def _containerd_files(data_dir: str) -> tuple[Path, ...]:
-    drop_ins = (f"{one}/{name}" for one in FOLDERS.values() for name in ("*.toml", OUR_HANDLERS, OUR_DEFAULT))
+    drop_ins = (
+        f"{one}/{name}" for one in DIRECTORIES.values() for name in ("*.toml", OUR_HANDLERS, OUR_DEFAULT)
+    )
     names = (RENDERED, V2_TEMPLATE, V3_TEMPLATE, *drop_ins)
-    return tuple(("file", f"{containerd_folder(data_dir)}/{name}") for name in names)
+    return tuple(("file", f"{containerd_directory(data_dir)}/{name}") for name in names)
 
 
 def reads_of(
@@ -65,15 +67,15 @@ def reads_of(
         variables=("PATH", config_variable, data_variable, *toolkit.CONFIG_VARIABLES),
         versions=(program,),
         leads=(
-            Lead(rf"(?m)^(?:config|c|{config_variable})=(.+)$", config_files("{}")),
-            Lead(
+            PrefetchHint(rf"(?m)^(?:config|c|{config_variable})=(.+)$", config_files("{}")),
+            PrefetchHint(
                 rf"""(?m)(?:data-dir["']?[:=]|^d=|^{data_variable}=)\s*["']?(/[^"'#\r\n]*[^"'#\s,}}])""",
                 data_paths("{}"),
             ),
-            Lead(r"""private-registry["']?[:=]\s*["']?(/[^"'#\s,}]+)""", (("stamp", "{}"),)),
-            Lead(HASHED_FOLDER, (("stamp", "{}"),)),
+            PrefetchHint(r"""private-registry["']?[:=]\s*["']?(/[^"'#\s,}]+)""", (("stamp", "{}"),)),
+            PrefetchHint(HASHED_DIRECTORY, (("stamp", "{}"),)),
             IMPORTS,
-            *toolkit.LEADS,
+            *toolkit.PREFETCH_HINTS,
         ),
     )
 
@@ -82,7 +84,7 @@ def units_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
     return {name: unit for name, unit in snapshot.units.items() if name.startswith(program)}
 
 
-def rivals_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
+def existing_plugins_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
     """The units of the other one, which wants the same socket."""
     others = (units_of(snapshot, other) for other in PROGRAMS if other != program)
     return {name: unit for units in others for name, unit in units.items()}
@@ -93,7 +95,7 @@ def unit_in_use(snapshot: Snapshot, program: str, units: tuple[str, ...], is_nam
 
     def rank(name: str) -> tuple[bool, ...]:
         unit = snapshot.units[name]
-        is_wanted = unit.enabled or snapshot.stamps.get(f"{_WANTS}/{name}") is not None
+        is_wanted = unit.enabled or snapshot.change_times.get(f"{_WANTS}/{name}") is not None
         return unit.active == "active", unit.meant_to_run and is_wanted, unit.meant_to_run, is_wanted
 
     best = max(units_of(snapshot, program), key=lambda name: (rank(name), name == units[0]), default=None)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from gpunode.model.toolkit.install import OPERATOR_FOLDER, PACKAGED_FOLDER
+from gpunode.model.toolkit.install import OPERATOR_DIRECTORY, PACKAGED_DIRECTORY
 
 # The first patch of each minor 1.x that got the feature. Later minors have it; earlier ones never do.
 BASE_TEMPLATE = {24: 17, 25: 13, 26: 8, 27: 5, 28: 1}
 DEFAULT_RUNTIME = {26: 12, 27: 9, 28: 5, 29: 0}
-REGISTRY_FOLDER = {26: 13, 27: 10, 28: 6, 29: 1}
-SYSTEM_FOLDERS = {26: 14, 27: 11, 28: 7, 29: 2}
+REGISTRY_DIRECTORY = {26: 13, 27: 10, 28: 6, 29: 1}
+SYSTEM_DIRECTORIES = {26: 14, 27: 11, 28: 7, 29: 2}
 CDI_AND_SERVICE_PATH = {28: 15, 29: 10, 30: 6, 31: 2}
 CONTAINERD_2 = {31: 6, 32: 2}
 AFTER_THE_KNOWN = {36: 0}  # These may give templates fields and functions that gpunode does not know.
@@ -57,21 +57,21 @@ class Release:
         """With it came config-v3.toml.tmpl."""
         return self._has(CONTAINERD_2, if_unknown)
 
-    def has_registry_folder(self, if_unknown: bool) -> bool:
+    def has_registry_directory(self, if_unknown: bool) -> bool:
         """Whether its base sets `registry.config_path`."""
-        return self._has(REGISTRY_FOLDER, if_unknown)
+        return self._has(REGISTRY_DIRECTORY, if_unknown)
 
     @property
     def may_know_more(self) -> bool:
         return self._has(AFTER_THE_KNOWN, if_unknown=True)
 
-    def search_folders(self, service_path: list[str], if_unknown: bool = False) -> list[str]:
+    def search_directories(self, service_path: list[str], if_unknown: bool = False) -> list[str]:
         """Return where k3s looks for the toolkit as it starts, in its order.
 
         With no release known: where every release looks, or with `if_unknown`, where current ones do.
         """
         if self._has(CDI_AND_SERVICE_PATH, if_unknown):
-            return [OPERATOR_FOLDER, *service_path]
-        if self._has(SYSTEM_FOLDERS, if_unknown=False):
-            return [OPERATOR_FOLDER, "/usr/sbin", "/usr/local/sbin", PACKAGED_FOLDER, "/usr/local/bin"]
-        return [OPERATOR_FOLDER, PACKAGED_FOLDER]
+            return [OPERATOR_DIRECTORY, *service_path]
+        if self._has(SYSTEM_DIRECTORIES, if_unknown=False):
+            return [OPERATOR_DIRECTORY, "/usr/sbin", "/usr/local/sbin", PACKAGED_DIRECTORY, "/usr/local/bin"]
+        return [OPERATOR_DIRECTORY, PACKAGED_DIRECTORY]

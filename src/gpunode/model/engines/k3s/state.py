@@ -14,7 +14,13 @@ from gpunode.model.engines.containerd.mistakes import quoted_booleans, unquoted
 from gpunode.model.engines.k3s import base_template, template_actions
 from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s.imports import Imports
-from gpunode.model.engines.k3s.installs import RENDERED, SOCKET, containerd_folder, rivals_of, unit_in_use
+from gpunode.model.engines.k3s.installs import (
+    RENDERED,
+    SOCKET,
+    containerd_directory,
+    existing_plugins_of,
+    unit_in_use,
+)
 from gpunode.model.engines.k3s.options import Options
 from gpunode.model.engines.k3s.releases import OTHER_RUNTIMES, Release
 from gpunode.model.engines.k3s.statements import is_computed
@@ -49,7 +55,7 @@ class K3sState(Engine):
         """False where another engine has its pods, or its socket."""
         is_active = self.unit is not None and self.unit.active == "active"
         if not is_active and any(
-            one.active == "active" for one in rivals_of(self.snapshot, self.name).values()
+            one.active == "active" for one in existing_plugins_of(self.snapshot, self.name).values()
         ):
             return False
         return not self.options.value("container-runtime-endpoint") and not self.options.is_on(
@@ -69,7 +75,7 @@ class K3sState(Engine):
         return f"{self.options.data_dir}/agent/containerd/containerd.log"
 
     def path(self, name: str) -> str:
-        return f"{containerd_folder(self.options.data_dir)}/{name}"
+        return f"{containerd_directory(self.options.data_dir)}/{name}"
 
     @property
     def config_inputs(self) -> list[str]:
@@ -116,15 +122,15 @@ class K3sState(Engine):
         return " and ".join([f"{self.name}'s detection"] * self.template.lists_detected + files)
 
     @property
-    def search_folders(self) -> list[str]:
-        return self.release.search_folders(self._service_path)
+    def search_directories(self) -> list[str]:
+        return self.release.search_directories(self._service_path)
 
     @property
     def _service_path(self) -> list[str]:
         """systemd gives a PATH to a unit that sets none, but does not expand a `$PATH` in one that does."""
         given = self.unit.environment.get("PATH") if self.unit else None
-        has_folders = given is None or any(folder.startswith("/") for folder in given.split(":"))
-        return self.search_path if has_folders else []
+        has_directories = given is None or any(directory.startswith("/") for directory in given.split(":"))
+        return self.search_path if has_directories else []
 
     @property
     def trusts_binaries(self) -> bool:
@@ -134,30 +140,30 @@ class K3sState(Engine):
     @cached_property
     def detected(self) -> dict[str, str]:
         names = [NVIDIA, NVIDIA_CDI] if self.release.detects_cdi else [NVIDIA]
-        return self._found(names, self.search_folders)
+        return self._found(names, self.search_directories)
 
     @cached_property
     def may_detect(self) -> dict[str, str]:
         """With no release known, this also has what only current releases find."""
         if self.release.version:
             return self.detected
-        folders = self.release.search_folders(self._service_path, if_unknown=True)
-        return self._found([NVIDIA, NVIDIA_CDI], folders) | self.detected
+        directories = self.release.search_directories(self._service_path, if_unknown=True)
+        return self._found([NVIDIA, NVIDIA_CDI], directories) | self.detected
 
-    def _found(self, names: list[str], folders: list[str]) -> dict[str, str]:
+    def _found(self, names: list[str], directories: list[str]) -> dict[str, str]:
         if self.trusts_binaries:
             # The toolkit is taken to be where the tree's own handler says, or else in its usual place.
             declared = {**self.template.our_handlers, **self.template.users_handlers, **self.imports.handlers}
             named = declared.get(NVIDIA, "")
             if not named.startswith("/"):
                 return {NVIDIA: toolkit.PACKAGED_BINARY}
-            is_sought = named in (f"{folder}/{toolkit.BINARIES[NVIDIA]}" for folder in folders)
+            is_sought = named in (f"{directory}/{toolkit.BINARIES[NVIDIA]}" for directory in directories)
             return {NVIDIA: named} if is_sought else {}
         return {
             name: path
             for name in names
-            for folder in reversed(folders)
-            if self.snapshot.program(path := f"{folder}/{toolkit.BINARIES[name]}").executable
+            for directory in reversed(directories)
+            if self.snapshot.program(path := f"{directory}/{toolkit.BINARIES[name]}").executable
         }
 
     @property
@@ -350,7 +356,7 @@ class K3sState(Engine):
             hazards.append(
                 f"its settings give the data-dir {self.options.data_dir}, which it is not running on"
             )
-        for name, rival in rivals_of(self.snapshot, self.name).items():
+        for name, rival in existing_plugins_of(self.snapshot, self.name).items():
             if rival.active in ("active", "activating"):
                 hazards.append(f"{name} runs too, and could take {SOCKET} in the meantime")
         return hazards

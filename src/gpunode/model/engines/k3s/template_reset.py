@@ -3,12 +3,12 @@
 from functools import partial
 
 from gpunode.formats import toml
-from gpunode.model.edits import Disruption, Edit, NoCureError, Notice
+from gpunode.model.edits import Disruption, Edit, NoSafeFixError, Notice
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines import kubelet_cgroups
 from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s import template_edits as rework
-from gpunode.model.engines.k3s.imports import FOLDERS
+from gpunode.model.engines.k3s.imports import DIRECTORIES
 from gpunode.model.engines.k3s.state import K3sState
 from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, Rework
 from gpunode.model.snapshot.model import File, Snapshot, to_wire
@@ -19,15 +19,15 @@ def steps(engine: K3sState, drops_a_copy: bool) -> list[Rework]:
     found = [Rework(path, change=partial(rework.replaced, toml.BYTE_ORDER_MARK, ""))] * engine.has_fatal_mark
     if content.is_snippet(template) or (drops_a_copy and engine.is_only_a_copy):
         if engine.operator_writes_template:
-            raise NoCureError(f"The GPU Operator writes {path}, and would bring it back.")
+            raise NoSafeFixError(f"The GPU Operator writes {path}, and would bring it back.")
         would_wake_v2 = engine.has_file(V2_TEMPLATE) and path.endswith(V3_TEMPLATE)
         found.append(Rework(path, change=partial(rework.back_to_base, not would_wake_v2)))
     elif twice := engine.declared_twice:
         statements = rework.clashing(twice, template)
         if lost := content.beyond_nvidia(statements):
-            raise NoCureError(f"Removing those tables would lose {content.named(lost)}.")
+            raise NoSafeFixError(f"Removing those tables would lose {content.named(lost)}.")
         if not rework.stand_alone(statements, template):
-            raise NoCureError("Those tables are mixed with template actions; remove them by hand.")
+            raise NoSafeFixError("Those tables are mixed with template actions; remove them by hand.")
         found.append(Rework(path, change=partial(rework.without_tables, twice)))
     return found
 
@@ -43,23 +43,25 @@ def snapshot_after(engine: K3sState, edits: list[Rework]) -> Snapshot:
 
 def refuse_surprises(now: K3sState, then: K3sState) -> None:
     if hazards := then.template_hazards():
-        raise NoCureError(f"Mending the template would not be enough: {'; '.join(hazards)}.")
+        raise NoSafeFixError(f"Fixing the template would not be enough: {'; '.join(hazards)}.")
     if now.template.extends_base == then.template.extends_base:
         return
     if lost := [path for path in now.imports.paths if path not in then.imports.paths]:
-        raise NoCureError(f"The template imports {', '.join(lost)}, which the base would not.")
+        raise NoSafeFixError(f"The template imports {', '.join(lost)}, which the base would not.")
     # Of several flags only the last is seen, but the cgroup that the kubelet has made shows its driver.
     has_cgroupfs = now.live is not None and kubelet_cgroups.uses_systemd(now.snapshot) is False
     if has_cgroupfs or now.options.lists("kubelet-arg", "cgroup-driver=cgroupfs"):
-        raise NoCureError(
+        raise NoSafeFixError(
             "The kubelet has cgroup-driver=cgroupfs, and no pod would start with the base's systemd driver."
         )
     has_cni = any(content.within_cri(key)[:1] == ("cni",) for key in now.template.values)
     if has_cni and now.options.value("flannel-backend") == "none":
-        raise NoCureError("With flannel-backend: none, the base would not give the template's CNI folders.")
+        raise NoSafeFixError(
+            "With flannel-backend: none, the base would not give the template's CNI directories."
+        )
     snapshotter = now.options.value("snapshotter")
     if snapshotter not in ("", "overlayfs"):
-        raise NoCureError(
+        raise NoSafeFixError(
             f"The base would switch containerd to the snapshotter {snapshotter}, which has none of the "
             "present images. Drain the node and remove the template by hand."
         )
@@ -79,8 +81,8 @@ def handlers_to_keep(now: K3sState, then: K3sState) -> dict[str, str]:
         if (found := locate(binary)) and found != then.handlers.get(name)
     }
     for name, binary in working.items():
-        if name in then.detected and not then.imports.our_folder:
-            raise NoCureError(
+        if name in then.detected and not then.imports.our_directory:
+            raise NoSafeFixError(
                 f"The template gives {name} the binary {binary}, and {now.name} would give it "
                 f"{then.detected[name]}. Remove the one that you do not want."
             )
@@ -98,11 +100,11 @@ def default_to_keep(now: K3sState, then: K3sState) -> str | None:
     if not given or given == then.default_handler or then.imports.default:
         return None
     if is_nvidia(given):
-        is_going = settings.default_runtime is False and settings.cures("default-runtime-unwanted")
+        is_going = settings.default_runtime is False and settings.fixes("default-runtime-unwanted")
         return None if is_going else given
     if settings.default_runtime and is_nvidia(then.default_handler):
         return None
-    raise NoCureError(
+    raise NoSafeFixError(
         f"The template makes {given} the default, and default-runtime names {then.default_handler}. "
         "Remove the one that you do not want."
     )
@@ -116,7 +118,7 @@ def default_notice(now: K3sState, then: K3sState) -> list[Edit]:
 def drop_in_notice(now: K3sState, then: K3sState) -> list[Edit]:
     if now.template.extends_base or not then.template.extends_base:
         return []
-    there = now.snapshot.glob(then.path(f"{FOLDERS[then.template.version]}/*.toml"))
+    there = now.snapshot.glob(then.path(f"{DIRECTORIES[then.template.version]}/*.toml"))
     idle = ", ".join(path for path in there if path not in now.imports.paths)
     return [Notice(f"The template passed over {idle}, which the base may import.")] if idle else []
 
@@ -131,6 +133,6 @@ def harm_of_switch(now: K3sState, then: K3sState) -> list[Edit]:
     pods = tuple(one.name for one in now.workloads if (one.started or 0) > since)
     cause = (
         f"Going {'to' if is_off_base else 'from'} the base of {now.name} may change the cgroup driver "
-        "and the network folders under running containers, which restarts them"
+        "and the network directories under running containers, which restarts them"
     )
     return [Disruption(now.unit_name, cause, pods)] if pods else []

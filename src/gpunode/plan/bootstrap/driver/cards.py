@@ -53,16 +53,16 @@ def generation(card: PciDevice) -> Generation:
     return next(one for first, one in reversed(_RANGES) if card.device >= first)
 
 
-def keeps_for_guests(owner: str) -> bool:
+def keeps_for_virtual_machines(owner: str) -> bool:
     return "vfio" in owner or owner in ("pci-stub", "pciback")
 
 
-def is_for_guests(device: PciDevice) -> bool:
-    return keeps_for_guests(device.owner)
+def is_for_virtual_machines(device: PciDevice) -> bool:
+    return keeps_for_virtual_machines(device.owner)
 
 
 def of_host(base: Base) -> list[PciDevice]:
-    return [card for card in base.gpus if not is_for_guests(card)]
+    return [card for card in base.gpus if not is_for_virtual_machines(card)]
 
 
 def to_drive(base: Base) -> list[PciDevice]:
@@ -71,7 +71,7 @@ def to_drive(base: Base) -> list[PciDevice]:
 
 
 def has_switches(base: Base) -> bool:
-    return base.has_nvlink5 or any(not is_for_guests(one) for one in base.switches)
+    return base.has_nvlink5 or any(not is_for_virtual_machines(one) for one in base.switches)
 
 
 def named(cards: list[PciDevice]) -> str:

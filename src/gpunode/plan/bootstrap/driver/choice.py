@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution, Origin, Prebuilt
 from gpunode.plan.bootstrap.driver import cards, signing
@@ -28,7 +28,7 @@ CUDA_REPOSITORIES = "https://developer.download.nvidia.com/compute/cuda/repos"
 
 @dataclass(frozen=True)
 class Choice:
-    node: Node
+    host: HostState
     kernel: Kernel  # With every installed kernel's build, which the node's own may lack.
     distribution: Distribution
     origin: Origin
@@ -45,7 +45,7 @@ class Choice:
         return RECIPES[self.distribution.family, self.origin]
 
     def fill(self, name: str) -> str:
-        kernel = driver_kernel.flavour(self.node.snapshot.system, self.distribution)
+        kernel = driver_kernel.flavour(self.host.snapshot.system, self.distribution)
         return fill(name, self.branch, self.modules, kernel)
 
     @property
@@ -55,7 +55,7 @@ class Choice:
     @property
     def module_package(self) -> str:
         if self.prebuilt:
-            return driver_prebuilt.package(self.node.snapshot.system, self.kernel, self.prebuilt, self.wanted)
+            return driver_prebuilt.package(self.host.snapshot.system, self.kernel, self.prebuilt, self.wanted)
         return self.fill(self.recipe.modules(self.modules, self.is_signed))
 
     @property
@@ -66,7 +66,7 @@ class Choice:
     @cached_property
     def exact(self) -> list[str]:
         """The packages that must be at one version."""
-        recipe, base = self.recipe, self.node.snapshot.system
+        recipe, base = self.recipe, self.host.snapshot.system
         fabric = recipe.fabric if self.branch >= PLAIN_FABRIC_NAMES else recipe.old_fabric
         names = map(self.fill, (*recipe.libraries, *(fabric if cards.has_switches(base) else ())))
         return [*names, *([] if self.follows_kernel else [self.module_package])]
@@ -77,18 +77,18 @@ class Choice:
             *self.recipe.others,
             *([self.module_package] if self.follows_kernel else []),
             *([] if self.is_signed else ["dkms"]),
-            *(NVLINK5 if self.node.snapshot.system.has_nvlink5 else ()),
+            *(NVLINK5 if self.host.snapshot.system.has_nvlink5 else ()),
         ]
 
     @property
     def unconfirmed(self) -> list[str]:
         """Until the host's own lists have them."""
-        base, doubted = self.node.snapshot.system, set(map(self.fill, self.recipe.unconfirmed))
+        base, doubted = self.host.snapshot.system, set(map(self.fill, self.recipe.unconfirmed))
         known = {*base.offered, *(base.installed or {})}
         return [name for name in (*self.exact, *self.others) if name in doubted and name not in known]
 
     def releases_of(self, package: str) -> set[str]:
-        base = self.node.snapshot.system
+        base = self.host.snapshot.system
         versions = [*base.offered.get(package, []), base.version_of(package) or ""]
         return set(map(release_in, versions)) - {""}
 
@@ -97,18 +97,18 @@ class Choice:
         """The installed one if it will do, or else the newest that all the packages have. Or empty."""
         common = set.intersection(*map(self.releases_of, self.exact))
         fitting = {one for one in common if is_within(one, self.wanted)}
-        if is_within(here := present(self.node), self.wanted):
+        if is_within(here := present(self.host), self.wanted):
             return here if here in fitting else ""
         return max(fitting, key=numbers, default="")
 
     @property
     def repository(self) -> Repository | None:
-        distribution, settings = self.distribution, self.node.settings
+        distribution, settings = self.distribution, self.host.settings
         if self.origin != "nvidia" or distribution.cuda_key is None:
             return None
-        machine = self.node.snapshot.system.architecture
-        folder = (machine == "aarch64" and distribution.cuda_arm_folder) or distribution.cuda_folder
-        url = f"{settings.driver_repo or CUDA_REPOSITORIES}/{folder}/{ARCHITECTURES[machine].cuda}"
+        machine = self.host.snapshot.system.architecture
+        directory = (machine == "aarch64" and distribution.cuda_arm_directory) or distribution.cuda_directory
+        url = f"{settings.driver_repo or CUDA_REPOSITORIES}/{directory}/{ARCHITECTURES[machine].cuda}"
         key = settings.driver_repo_key or f"{url}/{distribution.cuda_key.file}"
         fingerprints = settings.driver_repo_fingerprint or (distribution.cuda_key.fingerprint,)
         return Repository("driver", url, key, fingerprints)
@@ -119,59 +119,59 @@ class Choice:
         return f"driver {self.release or self.wanted} with {kind} modules, from {whose}"
 
 
-def _origin(node: Node, distribution: Distribution) -> Origin:
-    settings, origins = node.settings, distribution.origins
+def _origin(host: HostState, distribution: Distribution) -> Origin:
+    settings, origins = host.settings, distribution.origins
     if settings.driver_source in origins:
         return "nvidia" if settings.driver_source == "nvidia" else "distribution"
     if len(origins) == 1:
         return origins[0]
     if settings.driver_version:
         return "distribution" if numbers(settings.driver_version)[0] == distribution.own_branch else "nvidia"
-    if earlier := recorded(node).get("source"):
+    if earlier := recorded(host).get("source"):
         return "distribution" if earlier == "distribution" else "nvidia"
-    generations = map(cards.generation, cards.to_drive(node.snapshot.system))
+    generations = map(cards.generation, cards.to_drive(host.snapshot.system))
     drives_all = all(one.has_branch(distribution.default_branch) for one in generations)
     return "nvidia" if drives_all else "distribution"
 
 
-def _wanted(node: Node, distribution: Distribution, origin: Origin) -> str:
-    record = recorded(node)
+def _wanted(host: HostState, distribution: Distribution, origin: Origin) -> str:
+    record = recorded(host)
     own_branch = distribution.own_branch if origin == "distribution" else None
     ours = record.get("version", "") if record.get("source") == origin else ""
-    earlier = release_in(ours if record else present(node)).partition(".")[0]
-    return node.settings.driver_version or str(own_branch or earlier or distribution.default_branch)
+    earlier = release_in(ours if record else present(host)).partition(".")[0]
+    return host.settings.driver_version or str(own_branch or earlier or distribution.default_branch)
 
 
-def _modules(node: Node, branch: int) -> Modules:
-    if node.settings.driver_modules != "auto":
-        return "open" if node.settings.driver_modules == "open" else "proprietary"
+def _modules(host: HostState, branch: int) -> Modules:
+    if host.settings.driver_modules != "auto":
+        return "open" if host.settings.driver_modules == "open" else "proprietary"
     # Before 560, the open modules were not NVIDIA's default, and were rough on GeForce cards.
-    liked = recorded(node).get("modules") or ("open" if branch >= 560 else "proprietary")
+    liked = recorded(host).get("modules") or ("open" if branch >= 560 else "proprietary")
     order: tuple[Modules, ...] = ("open", "proprietary") if liked == "open" else ("proprietary", "open")
-    generations = [cards.generation(card) for card in cards.to_drive(node.snapshot.system)]
+    generations = [cards.generation(card) for card in cards.to_drive(host.snapshot.system)]
     return next((kind for kind in order if all(kind in one.modules for one in generations)), order[0])
 
 
-def _wants_signed(node: Node) -> bool:
+def _wants_signed(host: HostState) -> bool:
     """DKMS's modules that have loaded, or whose key is enrolled, need no other signature."""
-    kernel, earlier = node.snapshot.kernel, recorded(node).get("signed")
-    if earlier == "yes" or (earlier and node.driver and node.driver.loaded):
+    kernel, earlier = host.snapshot.kernel, recorded(host).get("signed")
+    if earlier == "yes" or (earlier and host.driver and host.driver.loaded):
         return earlier == "yes"
-    if earlier and kernel and present(node):
-        return signing.is_owed(node.snapshot.system, kernel)
+    if earlier and kernel and present(host):
+        return signing.is_owed(host.snapshot.system, kernel)
     return bool(kernel and (kernel.secure_boot or kernel.demands_signatures))
 
 
 def _can_be_had(signed: Choice) -> bool:
     """Not every kernel has such a build. Lists that lack the libraries too have not been read."""
-    base, name = signed.node.snapshot.system, signed.module_package
+    base, name = signed.host.snapshot.system, signed.module_package
     has_lists = base.are_offers_whole and signed.exact[0] in base.offered
     return bool(name) and (not has_lists or name in base.offered or bool(base.version_of(name)))
 
 
 def prebuilt_wanted(choice: Choice) -> Prebuilt | None:
     """The installed packages decide, since the record may be of a change that was never made."""
-    node, here = choice.node, present(choice.node)
+    node, here = choice.host, present(choice.host)
     if choice.modules != "open" or node.settings.driver_source == "nvidia":
         return None
     if driver_prebuilt.installed_modules(node.snapshot.system):
@@ -182,7 +182,7 @@ def prebuilt_wanted(choice: Choice) -> Prebuilt | None:
 
 def _with_prebuilt(signed: Choice) -> Choice | None:
     """A host that has them is not moved to DKMS's for lack of a build, since those could not load."""
-    node, asked = signed.node, signed.node.settings.driver_version
+    node, asked = signed.host, signed.host.settings.driver_version
     here = present(node) if driver_prebuilt.installed_modules(node.snapshot.system) else ""
     if here and is_within(here, asked or here):
         return replace(signed, wanted=here)
@@ -191,13 +191,13 @@ def _with_prebuilt(signed: Choice) -> Choice | None:
     return next((one for one in choices if one.release), signed if here else None)
 
 
-def choose(node: Node, kernel: Kernel, distribution: Distribution) -> Choice:
+def choose(host: HostState, kernel: Kernel, distribution: Distribution) -> Choice:
     """What a setting leaves open is as it was last time, so that a new default moves no host."""
-    origin = _origin(node, distribution)
-    wanted = _wanted(node, distribution, origin)
-    modules = _modules(node, numbers(wanted)[0])
-    signed = Choice(node, kernel, distribution, origin, wanted, modules, is_signed=True)
+    origin = _origin(host, distribution)
+    wanted = _wanted(host, distribution, origin)
+    modules = _modules(host, numbers(wanted)[0])
+    signed = Choice(host, kernel, distribution, origin, wanted, modules, is_signed=True)
     unsigned = replace(signed, is_signed=False)
     if distribution.prebuilt:
         return (_with_prebuilt(signed) if prebuilt_wanted(signed) else None) or unsigned
-    return signed if _wants_signed(node) and _can_be_had(signed) else unsigned
+    return signed if _wants_signed(host) and _can_be_had(signed) else unsigned

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 
 from gpunode.formats import templates
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.recognition import own_text
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
-from gpunode.plan.bootstrap.actions import Action, PutFile, Run
+from gpunode.plan.bootstrap.actions import Action, PutFile, RunCommand
 from gpunode.plan.bootstrap.distributions import Distribution
 from gpunode.plan.bootstrap.driver import cards
 from gpunode.plan.bootstrap.driver.recipes import numbers
@@ -113,22 +113,22 @@ def build(base: Base, kernel: Kernel, releases: Iterable[str]) -> list[Action]:
     if not kernel.dkms or any(one.log for one in kernel.dkms):
         return []
     return [
-        Run(("dkms", "autoinstall", "-k", release), f"build the module for {release}")
+        RunCommand(("dkms", "autoinstall", "-k", release), f"build the module for {release}")
         for release in dict.fromkeys(releases)
         if release in base.kernels_with_headers and not is_built(kernel, release)
     ]
 
 
-def block_nouveau(node: Node, kernel: Kernel, distribution: Distribution, module: str) -> list[Action]:
+def block_nouveau(host: HostState, kernel: Kernel, distribution: Distribution, module: str) -> list[Action]:
     """An initramfs has its own copy of modprobe.d. Those of older kernels are left as a way back."""
-    base, before = node.snapshot.system, node.snapshot.text(MODPROBE_FILE)
-    has_vfio = any("vfio" in one.owner for one in base.gpus if cards.is_for_guests(one))
+    base, before = host.snapshot.system, host.snapshot.text(MODPROBE_FILE)
+    has_vfio = any("vfio" in one.owner for one in base.gpus if cards.is_for_virtual_machines(one))
     # A card that is the host's for the moment may be vfio's again at the next boot.
     has_vfio = has_vfio or "vfio-pci" in (before or "")
     text = templates.render("modprobe-driver.conf", module=module, has_vfio=has_vfio)
-    before = own_text(node.snapshot, MODPROBE_FILE, text)
+    before = own_text(host.snapshot, MODPROBE_FILE, text)
     actions: list[Action] = []
-    if distribution.initramfs[0] == "dracut" and node.snapshot.is_absent(DRACUT_FILE):
+    if distribution.initramfs[0] == "dracut" and host.snapshot.is_absent(DRACUT_FILE):
         actions.append(PutFile(DRACUT_FILE, templates.render("dracut-driver.conf", path=MODPROBE_FILE)))
     if text != before:
         actions.append(PutFile(MODPROBE_FILE, text, before))
@@ -136,5 +136,7 @@ def block_nouveau(node: Node, kernel: Kernel, distribution: Distribution, module
     for release in dict.fromkeys((kernel.release, max((kernel.release, *base.initramfs), key=numbers))):
         image = base.initramfs.get(release)
         if image and (text != before or image.changed < written <= base.now):
-            actions.append(Run((*distribution.initramfs, release), "keep nouveau out of the initramfs"))
+            actions.append(
+                RunCommand((*distribution.initramfs, release), "keep nouveau out of the initramfs")
+            )
     return actions

@@ -6,7 +6,7 @@ from gpunode.plan.bootstrap.stage import Blocker
 
 
 def _of_cards(choice: Choice) -> list[Blocker]:
-    found, driven = [], cards.to_drive(choice.node.snapshot.system)
+    found, driven = [], cards.to_drive(choice.host.snapshot.system)
     old = [card for card in driven if "open" not in cards.generation(card).modules]
     new = [card for card in driven if "proprietary" not in cards.generation(card).modules]
     if old and new:
@@ -36,7 +36,7 @@ def _of_cards(choice: Choice) -> list[Blocker]:
 
 
 def _of_origin(choice: Choice) -> list[Blocker]:
-    distribution, settings, base = choice.distribution, choice.node.settings, choice.node.snapshot.system
+    distribution, settings, base = choice.distribution, choice.host.settings, choice.host.snapshot.system
     system, found = f"{distribution.name} {distribution.version}", []
     if settings.driver_source not in ("auto", choice.origin):
         found.append(

@@ -3,7 +3,7 @@
 import re
 
 from gpunode.formats import templates
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.recognition import own_text
 from gpunode.plan.bootstrap.actions import Action, Hold, Install, PutFile
 from gpunode.plan.bootstrap.driver import kernel, prebuilt, sources
@@ -20,7 +20,7 @@ _OF_ANY_FLAVOUR = re.compile(r"(fabricmanager|nscq|imex)-\d{3}$|nvsdm|settings|m
 
 
 def lacking(choice: Choice) -> list[str]:
-    base, release = choice.node.snapshot.system, choice.release
+    base, release = choice.host.snapshot.system, choice.release
     return [
         *(name for name in choice.exact if not release or release_in(base.version_of(name) or "") != release),
         *(name for name in choice.others if not base.version_of(name)),
@@ -29,7 +29,7 @@ def lacking(choice: Choice) -> list[str]:
 
 def _at(choice: Choice, release: str) -> list[str]:
     """With the packages that came as dependencies."""
-    installed = choice.node.snapshot.system.installed or {}
+    installed = choice.host.snapshot.system.installed or {}
     return [
         name
         for name, one in installed.items()
@@ -38,7 +38,7 @@ def _at(choice: Choice, release: str) -> list[str]:
 
 
 def _offer(choice: Choice, name: str) -> str:
-    offered = choice.node.snapshot.system.offered.get(name.partition(":")[0], [])
+    offered = choice.host.snapshot.system.offered.get(name.partition(":")[0], [])
     return max((one for one in offered if release_in(one) == choice.release), key=numbers, default="")
 
 
@@ -56,16 +56,16 @@ def _is_other_flavour(choice: Choice, name: str, version: str) -> bool:
 
 def _outgoing(choice: Choice) -> tuple[list[str], list[str]]:
     """The old driver's packages that move to the new version, and those that must go."""
-    installed, recipe = choice.node.snapshot.system.installed or {}, choice.recipe
+    installed, recipe = choice.host.snapshot.system.installed or {}, choice.recipe
     # By the packages too, since an interrupted upgrade may have brought the new libraries already.
     releases = {
-        present(choice.node),
+        present(choice.host),
         *(release_in(installed[one].version) for one in choice.exact if one in installed),
     }
     old = [name for release in sorted(releases - {choice.release}) for name in _at(choice, release)]
     kinds = (recipe.open, recipe.proprietary, recipe.signed_open, recipe.signed_proprietary)
     rivals = {choice.fill(name) for name in kinds} - {choice.module_package}
-    rivals.update([] if choice.prebuilt else prebuilt.installed_modules(choice.node.snapshot.system))
+    rivals.update([] if choice.prebuilt else prebuilt.installed_modules(choice.host.snapshot.system))
     going = [
         name
         for name in installed
@@ -82,18 +82,18 @@ def files(choice: Choice) -> list[Action]:
     texts = {RECORD: templates.render("driver-record", choice=choice)}
     if choice.distribution.manager == "apt":
         texts[PIN_FILE] = templates.render("driver-pin", release=choice.release)
-    before = {path: own_text(choice.node.snapshot, path, text) for path, text in texts.items()}
+    before = {path: own_text(choice.host.snapshot, path, text) for path, text in texts.items()}
     return [PutFile(path, text, before[path]) for path, text in texts.items() if text != before[path]]
 
 
-def stale_pin(node: Node) -> list[Action]:
+def stale_pin(host: HostState) -> list[Action]:
     """At the next `apt upgrade`, it would take back a driver that someone has changed by hand."""
-    text = node.snapshot.text(PIN_FILE)
-    return [PutFile(PIN_FILE, "", text)] if text and f" {present(node)}-*" not in text else []
+    text = host.snapshot.text(PIN_FILE)
+    return [PutFile(PIN_FILE, "", text)] if text and f" {present(host)}-*" not in text else []
 
 
 def install(choice: Choice, headers: list[tuple[str, str]]) -> Install:
-    base, names = choice.node.snapshot.system, lacking(choice)
+    base, names = choice.host.snapshot.system, lacking(choice)
     moving, going = _outgoing(choice)
     if choice.follows_kernel and moving:
         names.append(choice.module_package)
@@ -110,7 +110,7 @@ def install(choice: Choice, headers: list[tuple[str, str]]) -> Install:
 
 def holds(choice: Choice) -> list[Action]:
     """Signed modules fit one kernel and one driver. So that kernel stays too, or a boot would find none."""
-    base, names = choice.node.snapshot.system, _at(choice, choice.release)
+    base, names = choice.host.snapshot.system, _at(choice, choice.release)
     if choice.follows_kernel:
         names += [choice.module_package, *kernel.image_packages(base)]
     if choice.prebuilt:
@@ -132,7 +132,7 @@ def not_on_offer(choice: Choice) -> list[Blocker]:
         )
         remedy = "Check gpu_driver_repo." if choice.repository else distribution.prerequisite
         if choice.prebuilt:
-            releases = prebuilt.releases(choice.node.snapshot.system, choice.kernel, distribution)
+            releases = prebuilt.releases(choice.host.snapshot.system, choice.kernel, distribution)
             signed = ", ".join(releases[:8]) or "none"
             evidence = f"No repository has all of {choice.wanted} with signed modules for the newest kernel."
             remedy = (
@@ -155,7 +155,7 @@ def not_on_offer(choice: Choice) -> list[Blocker]:
 
 def _is_missing(choice: Choice, name: str) -> bool:
     """RHEL's own lists are too large to read, but they have no dkms."""
-    base = choice.node.snapshot.system
+    base = choice.host.snapshot.system
     has_epel = any("epel" in one.path for one in base.sources)
     is_sure = base.are_offers_whole or (
         name == "dkms" and choice.distribution.family == "rhel" and not has_epel

@@ -2,7 +2,7 @@
 
 import re
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.plan.bootstrap.driver.recipes import is_within
 from gpunode.rules.driver.kernel_facts import library_version
@@ -11,28 +11,28 @@ from gpunode.rules.driver.kernel_facts import library_version
 RECORD = "/etc/gpunode/driver"
 
 
-def present(node: Node) -> str:
+def present(host: HostState) -> str:
     """The version of the host's driver, or `unknown`. Empty unless it has both a module and libraries."""
-    driver, kernel = node.driver, node.snapshot.kernel
+    driver, kernel = host.driver, host.snapshot.kernel
     if not (driver and kernel and driver.library):
         return ""
     if driver.loaded or kernel.dkms or any(NVIDIA in one.files for one in kernel.builds):
-        return library_version(node) or driver.module_version or "unknown"
+        return library_version(host) or driver.module_version or "unknown"
     return ""
 
 
-def recorded(node: Node) -> dict[str, str]:
-    return dict(re.findall(r"(?m)^(\w+)=(\S+)$", node.snapshot.text(RECORD) or ""))
+def recorded(host: HostState) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w+)=(\S+)$", host.snapshot.text(RECORD) or ""))
 
 
-def stays(node: Node) -> bool:
+def stays(host: HostState) -> bool:
     """Whether someone else has installed a driver, and no setting asks for another."""
-    version, settings, base = present(node), node.settings, node.snapshot.system
-    if not version or version == recorded(node).get("version"):
+    version, settings, base = present(host), host.settings, host.snapshot.system
+    if not version or version == recorded(host).get("version"):
         return False
     if settings.driver_version and not is_within(version, settings.driver_version):
         return False
-    if node.driver and node.driver.loaded:
+    if host.driver and host.driver.loaded:
         is_open = base.runs_open_modules
     else:
         is_open = any(re.search("nvidia.*-open(-|$)", name) for name in base.installed or {})

@@ -9,8 +9,8 @@ from gpunode.plan.bootstrap.repositories import Repository
 
 def _by_package(choice: Choice, name: str, in_path: str) -> tuple[Action, ...]:
     """Not at a site with mirrors, where a repository out of reach would stop dnf."""
-    base = choice.node.snapshot.system
-    if not name or choice.node.settings.driver_repo:
+    base = choice.host.snapshot.system
+    if not name or choice.host.settings.driver_repo:
         return ()
     if base.version_of(name):
         return (Refresh("dnf"),) * any(in_path in one.path and not one.is_read for one in base.sources)
@@ -18,26 +18,26 @@ def _by_package(choice: Choice, name: str, in_path: str) -> tuple[Action, ...]:
 
 
 def epel(choice: Choice) -> tuple[Action, ...]:
-    base, distribution = choice.node.snapshot.system, choice.distribution
+    base, distribution = choice.host.snapshot.system, choice.distribution
     if not distribution.epel_key or choice.is_signed or "dkms" in base.offered or base.version_of("dkms"):
         return ()
-    if choice.node.settings.epel_repo:
+    if choice.host.settings.epel_repo:
         return _set_epel(choice)
     return _by_package(choice, distribution.epel_package, "epel")
 
 
 def our_epel(choice: Choice) -> tuple[Action, ...]:
     """Once added, it follows the setting."""
-    is_there = any(one.path.endswith("/gpunode-epel.repo") for one in choice.node.snapshot.system.sources)
+    is_there = any(one.path.endswith("/gpunode-epel.repo") for one in choice.host.snapshot.system.sources)
     return (
         _set_epel(choice)
-        if is_there and choice.distribution.epel_key and choice.node.settings.epel_repo
+        if is_there and choice.distribution.epel_key and choice.host.settings.epel_repo
         else ()
     )
 
 
 def _set_epel(choice: Choice) -> tuple[Action, ...]:
-    base, settings, distribution = choice.node.snapshot.system, choice.node.settings, choice.distribution
+    base, settings, distribution = choice.host.snapshot.system, choice.host.settings, choice.distribution
     assert distribution.epel_key
     repository = Repository(
         "epel",
@@ -47,7 +47,7 @@ def _set_epel(choice: Choice) -> tuple[Action, ...]:
         signs_index=False,
         only="dkms",
     )
-    return repositories.setup(choice.node, "dnf", repository)
+    return repositories.setup(choice.host, "dnf", repository)
 
 
 def signed_modules(choice: Choice) -> tuple[Action, ...]:

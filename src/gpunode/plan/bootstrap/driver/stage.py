@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpunode.model.gpu import fabric
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.collect.base_system import DRIVER_UNITS
@@ -32,22 +32,22 @@ _FILES = (
 READS = Reads(paths=tuple(("file", path) for path in _FILES), units=tuple(DRIVER_UNITS))
 
 
-def services(node: Node) -> list[str]:
+def services(host: HostState) -> list[str]:
     """Not one that is masked. Without NVSwitches, Fabric Manager can only fail."""
-    has_switches = cards.has_switches(node.snapshot.system)
+    has_switches = cards.has_switches(host.snapshot.system)
     return [
         name
         for name in DRIVER_UNITS
-        if name in node.snapshot.units and (name != fabric.SERVICE or has_switches)
+        if name in host.snapshot.units and (name != fabric.SERVICE or has_switches)
     ]
 
 
-def _refresh(node: Node, distribution: Distribution) -> tuple[Action, ...]:
-    return (*toolkit_sources.clashing_sources(node), Refresh(distribution.manager))
+def _refresh(host: HostState, distribution: Distribution) -> tuple[Action, ...]:
+    return (*toolkit_sources.clashing_sources(host), Refresh(distribution.manager))
 
 
-def _no_headers(node: Node, distribution: Distribution, release: str) -> Blocker:
-    base = node.snapshot.system
+def _no_headers(host: HostState, distribution: Distribution, release: str) -> Blocker:
+    base = host.snapshot.system
     name = " ".join(driver_kernel.header_package(base, distribution, release)).strip()
     whose = "the running kernel" if release == base.kernel else "the kernel that the reboot would start"
     return Blocker(
@@ -57,11 +57,11 @@ def _no_headers(node: Node, distribution: Distribution, release: str) -> Blocker
     )
 
 
-def _kept(node: Node, kernel: Kernel, distribution: Distribution) -> Stage:
+def _kept(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
     """Someone else's driver gets only what it lacks to load."""
-    base = node.snapshot.system
-    stage = Stage("driver", f"driver {present.present(node)} stays")
-    if cards.has_switches(base) and fabric.SERVICE not in node.snapshot.units:
+    base = host.snapshot.system
+    stage = Stage("driver", f"driver {present.present(host)} stays")
+    if cards.has_switches(base) and fabric.SERVICE not in host.snapshot.units:
         stage = replace(
             stage,
             notices=(
@@ -69,54 +69,54 @@ def _kept(node: Node, kernel: Kernel, distribution: Distribution) -> Stage:
                 "version, from where the driver came.",
             ),
         )
-    actions = packages.stale_pin(node)
+    actions = packages.stale_pin(host)
     if kernel.dkms and not driver_kernel.is_built(kernel, kernel.release):
         headers = driver_kernel.headers(base, kernel, distribution)
         if headers != [] and not repositories.are_lists_fresh(base):
             later = "The kernel's headers are installed once the lists are read."
-            return replace(stage, actions=_refresh(node, distribution), later=later)
+            return replace(stage, actions=_refresh(host, distribution), later=later)
         if headers is None and not driver_kernel.is_built(kernel, driver_kernel.newest(kernel)):
-            return replace(stage, blockers=(_no_headers(node, distribution, kernel.release),))
+            return replace(stage, blockers=(_no_headers(host, distribution, kernel.release),))
         builds = driver_kernel.build(base, kernel, [kernel.release])
         actions += [Install(distribution.manager, tuple(headers))] if headers else builds
     if any(card.owner in driver_kernel.FREE_DRIVERS for card in cards.to_drive(base)):
         files = [one.files[NVIDIA] for one in kernel.builds if NVIDIA in one.files]
         module = files[-1].rpartition("/")[2].partition(".")[0] if files else NVIDIA
-        actions += driver_kernel.block_nouveau(node, kernel, distribution, module)
+        actions += driver_kernel.block_nouveau(host, kernel, distribution, module)
     return replace(stage, actions=tuple(actions))
 
 
-def _after_install(node: Node, kernel: Kernel, choice: Choice) -> list[Action]:
-    base = node.snapshot.system
+def _after_install(host: HostState, kernel: Kernel, choice: Choice) -> list[Action]:
+    base = host.snapshot.system
     # A package may build for the running kernel alone.
     releases = [] if choice.is_signed else [kernel.release, driver_kernel.newest(kernel)]
     actions = packages.holds(choice) + driver_kernel.build(base, kernel, releases)
-    if base.has_nvlink5 and node.snapshot.is_absent(NVLINK5_MODULES):
+    if base.has_nvlink5 and host.snapshot.is_absent(NVLINK5_MODULES):
         actions.append(PutFile(NVLINK5_MODULES, "ib_umad\n"))
     return actions + [
         Service(name, "at-boot")
-        for name in services(node)
-        if not node.snapshot.units[name].enabled and name not in base.static_units
+        for name in services(host)
+        if not host.snapshot.units[name].enabled and name not in base.static_units
     ]
 
 
-def _disruption(node: Node, choice: Choice) -> str:
+def _disruption(host: HostState, choice: Choice) -> str:
     """A package that is only added, such as Fabric Manager, replaces nothing."""
-    if not (node.driver and node.driver.loaded):
+    if not (host.driver and host.driver.loaded):
         return ""
-    is_for_another_kernel = choice.prebuilt and prebuilt.installed_modules(node.snapshot.system)
+    is_for_another_kernel = choice.prebuilt and prebuilt.installed_modules(host.snapshot.system)
     keeps_module = is_for_another_kernel or choice.module_package not in packages.lacking(choice)
-    if choice.release == present.present(node) and keeps_module:
+    if choice.release == present.present(host) and keeps_module:
         return ""
-    return f"Replacing driver {node.driver.module_version} lets no new GPU work start until the reboot"
+    return f"Replacing driver {host.driver.module_version} lets no new GPU work start until the reboot"
 
 
-def _notices(node: Node, choice: Choice) -> tuple[str, ...]:
+def _notices(host: HostState, choice: Choice) -> tuple[str, ...]:
     names, distribution = ", ".join(choice.unconfirmed), choice.distribution
     notices = {
         f"Unconfirmed package names, which the repository's list will settle: {names}.": names,
         f"gpu_driver_repo is not used: this driver comes from {distribution.name}'s own sources.": (
-            node.settings.driver_repo and not choice.repository
+            host.settings.driver_repo and not choice.repository
         ),
         "The signed modules bring their kernel, which takes a reboot if it is newer, and is then held. "
         "To upgrade both, raise gpu_driver_version.": choice.follows_kernel,
@@ -124,7 +124,7 @@ def _notices(node: Node, choice: Choice) -> tuple[str, ...]:
         "those is installed: then upgrade the kernel, or set gpu_driver_source=nvidia for DKMS's. The kernel "
         "is held afterwards.": choice.prebuilt,
         "The kernel stays held. DKMS's modules do not need that: `dnf versionlock delete 'kernel*'`.": (
-            not choice.prebuilt and prebuilt.installed_modules(node.snapshot.system)
+            not choice.prebuilt and prebuilt.installed_modules(host.snapshot.system)
         ),
         "Ubuntu's nvidia-persistenced leaves persistence mode off: gpu_fix=persistence-off-timeout turns "
         "it on.": distribution.family == "ubuntu",
@@ -132,8 +132,8 @@ def _notices(node: Node, choice: Choice) -> tuple[str, ...]:
     return tuple(text for text, holds in notices.items() if holds)
 
 
-def _finished(node: Node, kernel: Kernel, choice: Choice, nouveau: list[Action]) -> Stage:
-    found = library_version(node)
+def _finished(host: HostState, kernel: Kernel, choice: Choice, nouveau: list[Action]) -> Stage:
+    found = library_version(host)
     if found and not is_within(found, choice.release):
         blocker = Blocker(
             f"The packages of {choice.release} are installed, but the libraries are {found}.",
@@ -142,34 +142,34 @@ def _finished(node: Node, kernel: Kernel, choice: Choice, nouveau: list[Action])
         return Stage("driver", str(choice), blockers=(blocker,))
     if choice.prebuilt and (blockers := prebuilt.unserved_kernel(kernel)):
         return Stage("driver", str(choice), blockers=tuple(blockers))
-    actions = (*packages.files(choice), *nouveau, *_after_install(node, kernel, choice))
+    actions = (*packages.files(choice), *nouveau, *_after_install(host, kernel, choice))
     return Stage("driver", str(choice), actions)
 
 
-def _lack_of_headers(node: Node, kernel: Kernel, choice: Choice, replaces_one: bool) -> list[Blocker]:
+def _lack_of_headers(host: HostState, kernel: Kernel, choice: Choice, replaces_one: bool) -> list[Blocker]:
     """A driver that runs gives way only if the kernel of the next boot can have the new one."""
-    base, distribution, newest = node.snapshot.system, choice.distribution, driver_kernel.newest(kernel)
+    base, distribution, newest = host.snapshot.system, choice.distribution, driver_kernel.newest(kernel)
     if choice.is_signed:
         return []
     if driver_kernel.headers(base, kernel, distribution) is None:
-        return [_no_headers(node, distribution, kernel.release)]
+        return [_no_headers(host, distribution, kernel.release)]
     if replaces_one and driver_kernel.headers_of(base, distribution, newest) is None:
-        return [_no_headers(node, distribution, newest)]
+        return [_no_headers(host, distribution, newest)]
     return []
 
 
-def _installed(node: Node, kernel: Kernel, choice: Choice) -> Stage:
-    base, distribution, lacking = node.snapshot.system, choice.distribution, packages.lacking(choice)
-    nouveau = driver_kernel.block_nouveau(node, kernel, distribution, choice.fill(choice.recipe.module))
+def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
+    base, distribution, lacking = host.snapshot.system, choice.distribution, packages.lacking(choice)
+    nouveau = driver_kernel.block_nouveau(host, kernel, distribution, choice.fill(choice.recipe.module))
     needs_build = not choice.is_signed and (lacking or not driver_kernel.is_built(kernel, kernel.release))
     headers = driver_kernel.headers(base, kernel, distribution) if needs_build else []
     if not lacking and headers == []:
-        return _finished(node, kernel, choice, nouveau)
-    stage = Stage("driver", str(choice), notices=_notices(node, choice), disruption=_disruption(node, choice))
+        return _finished(host, kernel, choice, nouveau)
+    stage = Stage("driver", str(choice), notices=_notices(host, choice), disruption=_disruption(host, choice))
     names = ", ".join(lacking) or "the kernel's headers"
     later = f"Once the lists are read, it installs and holds {names}, and blocks nouveau."
-    moves = toolkit_sources.clashing_sources(node)
-    source = repositories.setup(node, distribution.manager, choice.repository) if choice.repository else ()
+    moves = toolkit_sources.clashing_sources(host)
+    source = repositories.setup(host, distribution.manager, choice.repository) if choice.repository else ()
     if moved := sources.our_epel(choice):
         # One refresh for both, since either's old address may be gone.
         source = (*source[:-1], *moved)
@@ -178,9 +178,9 @@ def _installed(node: Node, kernel: Kernel, choice: Choice) -> Stage:
     if signed := sources.signed_modules(choice):
         return replace(stage, actions=signed, later="Once its list is read, signed modules are looked for.")
     blockers = packages.not_on_offer(choice)
-    blockers += _lack_of_headers(node, kernel, choice, bool(stage.disruption)) if needs_build else []
+    blockers += _lack_of_headers(host, kernel, choice, bool(stage.disruption)) if needs_build else []
     if choice.prebuilt and stage.disruption and not blockers:
-        running = present.present(node)
+        running = present.present(host)
         blockers = prebuilt.doubt_of_fit(kernel, choice.prebuilt, running, choice.release)
     if blockers or headers is None:
         return replace(stage, blockers=tuple(blockers))
@@ -195,12 +195,12 @@ def _installed(node: Node, kernel: Kernel, choice: Choice) -> Stage:
     )
 
 
-def stage(node: Node, kernel: Kernel, distribution: Distribution) -> Stage:
-    if sign := module_loading.driver_container(node):
+def stage(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
+    if sign := module_loading.driver_container(host):
         return Stage("driver", f"left to its container: {sign}")
-    if present.stays(node):
-        return _kept(node, kernel, distribution)
-    choice = driver_choice.choose(node, kernel, distribution)
+    if present.stays(host):
+        return _kept(host, kernel, distribution)
+    choice = driver_choice.choose(host, kernel, distribution)
     if objections := driver_objections.objections(choice):
         return Stage("driver", str(choice), blockers=tuple(objections))
-    return _installed(node, kernel, choice)
+    return _installed(host, kernel, choice)

@@ -9,10 +9,10 @@ from gpunode.formats import templates
 from gpunode.model.engines.k3s import installs as k3s_installs
 from gpunode.model.engines.k3s.options import Options
 from gpunode.model.kubernetes import KUBELET_UNITS
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.reads import Path
-from gpunode.plan.bootstrap.actions import Action, Fetch, PutFile, Run, Service
+from gpunode.plan.bootstrap.actions import Action, Fetch, PutFile, RunCommand, Service
 from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution
 from gpunode.plan.bootstrap.driver.recipes import numbers
 from gpunode.plan.bootstrap.runtime import k3s_selinux
@@ -22,12 +22,12 @@ from gpunode.plan.bootstrap.stage import Blocker, Stage
 
 RELEASE = "1.35.5+k3s1"
 SITE = "https://github.com/k3s-io/k3s/releases/download"
-FOLDER = "/usr/local/bin"
-BINARY = f"{FOLDER}/k3s"
+DIRECTORY = "/usr/local/bin"
+BINARY = f"{DIRECTORY}/k3s"
 CONFIG = "/etc/rancher/k3s/config.yaml.d/10-gpunode-cluster.yaml"
 TOKEN = "/etc/rancher/k3s/gpunode-token"  # No snapshot reads it.
 FIRST_TO_REFUSE_CGROUP_V1 = [1, 35]
-_UNIT_FOLDER = "/etc/systemd/system"
+_UNIT_DIRECTORY = "/etc/systemd/system"
 _SERVER_UNIT, _AGENT_UNIT = _UNITS = ("k3s.service", "k3s-agent.service")
 _LINKS = ("kubectl", "crictl", "ctr")
 _PRIVATE_NETWORKS = (
@@ -39,8 +39,8 @@ PATHS: tuple[Path, ...] = (
     *runtime_service.program_paths("k3s", *_LINKS),
     ("version", BINARY),
     ("file", CONFIG),
-    *(("stamp", f"{FOLDER}/{name}") for name in _LINKS),
-    *(("file", f"{_UNIT_FOLDER}/{unit}") for unit in _UNITS),
+    *(("stamp", f"{DIRECTORY}/{name}") for name in _LINKS),
+    *(("file", f"{_UNIT_DIRECTORY}/{unit}") for unit in _UNITS),
     *(("file", runtime_service.proxy_drop_in(unit)) for unit in _UNITS),
 )
 
@@ -55,33 +55,34 @@ def _release(settings: Settings) -> str:
     return asked if "+" in asked else f"{asked}+k3s1"
 
 
-def _release_of_binary(node: Node) -> str | None:
-    found = re.search(r"version v(\S+)", node.snapshot.versions.get(BINARY, ""))
+def _release_of_binary(host: HostState) -> str | None:
+    found = re.search(r"version v(\S+)", host.snapshot.versions.get(BINARY, ""))
     return found[1] if found else None
 
 
-def present(node: Node, name: str) -> str | None:
-    units = k3s_installs.units_of(node.snapshot, name)
-    return _unit(node.settings) if _unit(node.settings) in units else next(iter(units), None)
+def present(host: HostState, name: str) -> str | None:
+    units = k3s_installs.units_of(host.snapshot, name)
+    return _unit(host.settings) if _unit(host.settings) in units else next(iter(units), None)
 
 
-def differences(node: Node, name: str) -> list[str]:
-    settings, release, found = node.settings, _release_of_binary(node), []
+def differences(host: HostState, name: str) -> list[str]:
+    settings, release, found = host.settings, _release_of_binary(host), []
     if settings.runtime_version and release and release != _release(settings):
         found.append(f"It is v{release}, not v{_release(settings)}: gpu_runtime_version upgrades no engine.")
-    if (settings.k3s_role or settings.k3s_server) and present(node, name) != _unit(settings):
+    if (settings.k3s_role or settings.k3s_server) and present(host, name) != _unit(settings):
         found.append(f"The settings ask for {_unit(settings)}, but no k3s is given another role or cluster.")
     return found
 
 
-def _blockers(node: Node, progress: Progress) -> list[Blocker]:
-    snapshot, found = node.snapshot, []
+def _blockers(host: HostState, progress: Progress) -> list[Blocker]:
+    snapshot, found = host.snapshot, []
     rivals = [unit for unit in KUBELET_UNITS if unit in snapshot.units and unit not in _UNITS]
     rivals += [f"a running {one.name}" for one in snapshot.processes if one.name in ("kubelet", "kubelite")]
     if rivals:
         found.append(
             Blocker(
-                f"This host has another Kubernetes, by {rivals[0]}. k3s would want its ports and folders.",
+                f"This host has another Kubernetes, by {rivals[0]}. "
+                "k3s would want its ports and directories.",
                 "Remove it, or unset gpu_install_runtime for this host.",
             )
         )
@@ -89,10 +90,10 @@ def _blockers(node: Node, progress: Progress) -> list[Blocker]:
         found.append(
             Blocker(
                 f"{stray} is there with no unit, and its checksum is not known.",
-                "Move it away; gpu_k3s_source can name a folder that holds it.",
+                "Move it away; gpu_k3s_source can name a directory that holds it.",
             )
         )
-    if other := next((one for one in _UNITS if one in snapshot.units and one != _unit(node.settings)), None):
+    if other := next((one for one in _UNITS if one in snapshot.units and one != _unit(host.settings)), None):
         found.append(
             Blocker(
                 f"An unfinished bootstrap has left {other}, and the settings now ask for the other role.",
@@ -102,31 +103,31 @@ def _blockers(node: Node, progress: Progress) -> list[Blocker]:
     return found
 
 
-def _fetches(node: Node) -> list[Fetch]:
-    settings, machine = node.settings, ARCHITECTURES[node.snapshot.system.architecture].deb
-    folder = settings.k3s_source or f"{SITE}/v{quote(_release(settings))}"
-    sums, name = f"{folder}/sha256sum-{machine}.txt", "k3s" if machine == "amd64" else f"k3s-{machine}"
+def _fetches(host: HostState) -> list[Fetch]:
+    settings, machine = host.settings, ARCHITECTURES[host.snapshot.system.architecture].deb
+    directory = settings.k3s_source or f"{SITE}/v{quote(_release(settings))}"
+    sums, name = f"{directory}/sha256sum-{machine}.txt", "k3s" if machine == "amd64" else f"k3s-{machine}"
     given = settings.k3s_sha256 or ""
-    found = [Fetch(f"{folder}/{name}", BINARY, 0o755, sha256=given, checksums="" if given else sums)]
+    found = [Fetch(f"{directory}/{name}", BINARY, 0o755, sha256=given, checksums="" if given else sums)]
     if settings.k3s_images:
         images = f"k3s-airgap-images-{machine}.tar.zst"
-        data = Options(node.snapshot, "k3s", None).data_dir
-        found.append(Fetch(f"{folder}/{images}", f"{data}/agent/images/{images}", checksums=sums))
+        data = Options(host.snapshot, "k3s", None).data_dir
+        found.append(Fetch(f"{directory}/{images}", f"{data}/agent/images/{images}", checksums=sums))
     return found
 
 
-def _must_allow_cgroup_v1(node: Node) -> bool:
+def _must_allow_cgroup_v1(host: HostState) -> bool:
     """RHEL 8 boots with it, as does SUSE's 15 before SP6."""
-    kernel, release = node.snapshot.kernel, _release_of_binary(node) or _release(node.settings)
+    kernel, release = host.snapshot.kernel, _release_of_binary(host) or _release(host.settings)
     return bool(kernel and not kernel.has_cgroup_v2) and numbers(release) >= FIRST_TO_REFUSE_CGROUP_V1
 
 
-def _files(node: Node, unit: str) -> list[Action]:
-    snapshot, settings = node.snapshot, node.settings
+def _files(host: HostState, unit: str) -> list[Action]:
+    snapshot, settings = host.snapshot, host.settings
     actions: list[Action] = [
-        Run(("ln", "-sfn", "k3s", f"{FOLDER}/{name}"), f"make {name} a link to k3s")
+        RunCommand(("ln", "-sfn", "k3s", f"{DIRECTORY}/{name}"), f"make {name} a link to k3s")
         for name in _LINKS
-        if not first_program(snapshot, name) and snapshot.changed_at(f"{FOLDER}/{name}") is None
+        if not first_program(snapshot, name) and snapshot.changed_at(f"{DIRECTORY}/{name}") is None
     ]
     if settings.k3s_token:
         actions.append(
@@ -137,7 +138,7 @@ def _files(node: Node, unit: str) -> list[Action]:
         server=settings.k3s_server,
         token_file=settings.k3s_token and TOKEN,
         starts_etcd=settings.k3s_role == "first-server",
-        allows_cgroup_v1=_must_allow_cgroup_v1(node),
+        allows_cgroup_v1=_must_allow_cgroup_v1(host),
     )
     service = templates.render(
         "k3s.service", binary=BINARY, role="agent" if unit == _AGENT_UNIT else "server"
@@ -147,7 +148,7 @@ def _files(node: Node, unit: str) -> list[Action]:
         *actions,
         *put(snapshot, CONFIG, config),
         *runtime_service.proxy(snapshot, settings, unit, [*_PRIVATE_NETWORKS, *server]),
-        *put(snapshot, f"{_UNIT_FOLDER}/{unit}", service),
+        *put(snapshot, f"{_UNIT_DIRECTORY}/{unit}", service),
     ]
 
 
@@ -158,30 +159,30 @@ def _summary(settings: Settings) -> str:
     return f"k3s {which}, as {role}{f' joined to {settings.k3s_server}' if settings.k3s_server else ''}."
 
 
-def stage(node: Node, distribution: Distribution, progress: Progress) -> Stage:
+def stage(host: HostState, distribution: Distribution, progress: Progress) -> Stage:
     """Until k3s has come up, its files follow the settings, so that a wrong token can be put right."""
-    settings, unit = node.settings, _unit(node.settings)
+    settings, unit = host.settings, _unit(host.settings)
     planned = Stage("runtime", _summary(settings))
-    if runtime_service.is_up(node.snapshot, unit):
+    if runtime_service.is_up(host.snapshot, unit):
         return replace(planned, actions=(progress.finish(),))
-    if blockers := _blockers(node, progress):
+    if blockers := _blockers(host, progress):
         return replace(planned, blockers=tuple(blockers))
-    if waiting := k3s_selinux.getting_it_on_offer(node, distribution, planned):
+    if waiting := k3s_selinux.getting_it_on_offer(host, distribution, planned):
         return waiting
-    fetches = _fetches(node)
+    fetches = _fetches(host)
     asked = repr([_release(settings), *((one.source, one.sha256) for one in fetches)])
     fetched = f"fetched {hashlib.sha256(asked.encode()).hexdigest()[:12]}"
-    if progress.step != fetched or not node.snapshot.program(BINARY).executable:
+    if progress.step != fetched or not host.snapshot.program(BINARY).executable:
         begin = progress.begin()
         mark = replace(progress.mark(fetched), before="begun\n") if begin else progress.mark(fetched)
         later = f"Starts {unit}, once the binary has told its release."
-        return replace(planned, actions=(*begin, *fetches, mark, *_files(node, unit)), later=later)
-    release = _release_of_binary(node)
+        return replace(planned, actions=(*begin, *fetches, mark, *_files(host, unit)), later=later)
+    release = _release_of_binary(host)
     if release is None or (release != _release(settings) and settings.runtime_version):
         said = f"is v{release}, not v{_release(settings)}" if release else "does not tell its release"
         remedy = "Point gpu_k3s_source at the files of the wanted release, or change gpu_runtime_version."
         return replace(planned, blockers=(Blocker(f"The k3s from {fetches[0].source} {said}.", remedy),))
-    has_tried = unit in node.snapshot.units and node.snapshot.units[unit].meant_to_run
+    has_tried = unit in host.snapshot.units and host.snapshot.units[unit].meant_to_run
     start = Service(unit, "restarted" if has_tried else "running")
-    policy = k3s_selinux.actions(node, distribution, BINARY)
-    return replace(planned, actions=(*policy, *_files(node, unit), start))
+    policy = k3s_selinux.actions(host, distribution, BINARY)
+    return replace(planned, actions=(*policy, *_files(host, unit), start))

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.plan.bootstrap import pinning, repositories
-from gpunode.plan.bootstrap.actions import Action, Install, Refresh, Run
+from gpunode.plan.bootstrap.actions import Action, Install, Refresh, RunCommand
 from gpunode.plan.bootstrap.distributions import Distribution
 from gpunode.plan.bootstrap.repositories import Repository
 from gpunode.plan.bootstrap.stage import Stage
@@ -14,9 +14,9 @@ SITE = "https://rpm.rancher.io"
 FINGERPRINT = "C8CFF216455126E9B9C918BE925EA29AE257814A"
 
 
-def _repository(node: Node, distribution: Distribution) -> Repository | None:
+def _repository(host: HostState, distribution: Distribution) -> Repository | None:
     """A site that brings its own k3s may not reach Rancher."""
-    settings = node.settings
+    settings = host.settings
     if distribution.family != "rhel" or (settings.k3s_source and not settings.runtime_repo):
         return None
     site = settings.runtime_repo or SITE
@@ -29,13 +29,13 @@ def _repository(node: Node, distribution: Distribution) -> Repository | None:
     )
 
 
-def getting_it_on_offer(node: Node, distribution: Distribution, planned: Stage) -> Stage | None:
+def getting_it_on_offer(host: HostState, distribution: Distribution, planned: Stage) -> Stage | None:
     """None once the policy can be installed, or where none is needed."""
-    base, manager = node.snapshot.system, distribution.manager
+    base, manager = host.snapshot.system, distribution.manager
     if not base.is_selinux_enforcing or base.version_of(POLICY) or POLICY in base.offered:
         return None
-    repository = _repository(node, distribution)
-    setup = repositories.setup(node, manager, repository) if repository else ()
+    repository = _repository(host, distribution)
+    setup = repositories.setup(host, manager, repository) if repository else ()
     if setup or not repositories.are_lists_fresh(base):
         later = f"Installs {POLICY} and k3s, once the lists are read."
         return replace(planned, actions=setup or (Refresh(manager),), later=later)
@@ -44,9 +44,9 @@ def getting_it_on_offer(node: Node, distribution: Distribution, planned: Stage) 
     return replace(planned, blockers=(pinning.not_offered(base, POLICY, "", remedy),))
 
 
-def actions(node: Node, distribution: Distribution, binary: str) -> list[Action]:
-    base = node.snapshot.system
+def actions(host: HostState, distribution: Distribution, binary: str) -> list[Action]:
+    base = host.snapshot.system
     if not base.is_selinux_enforcing:
         return []
     install = [] if base.version_of(POLICY) else [Install(distribution.manager, ((POLICY, ""),))]
-    return [*install, Run(("restorecon", binary), "give k3s its SELinux label")]
+    return [*install, RunCommand(("restorecon", binary), "give k3s its SELinux label")]

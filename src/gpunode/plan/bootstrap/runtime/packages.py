@@ -10,7 +10,7 @@ from gpunode.formats import templates, toml
 from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.containerd.state import CONFIG
 from gpunode.model.engines.docker.engine import SNAP_UNIT
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.reads import Path
 from gpunode.model.snapshot.toolkit_install import release_in
@@ -37,54 +37,54 @@ PATHS: tuple[Path, ...] = (
 )
 
 
-def present(node: Node, name: str) -> str | None:
+def present(host: HostState, name: str) -> str | None:
     units = [f"{name}.service", *[SNAP_UNIT] * (name == "docker")]
-    found = next((unit for unit in units if unit in node.snapshot.units), None)
-    return found or first_program(node.snapshot, _DAEMONS[name])
+    found = next((unit for unit in units if unit in host.snapshot.units), None)
+    return found or first_program(host.snapshot, _DAEMONS[name])
 
 
-def differences(node: Node, name: str) -> list[str]:
-    unit, asked = node.snapshot.units.get(f"{name}.service"), node.settings.runtime_version
-    release = unit and node.snapshot.version_of(unit.program)
+def differences(host: HostState, name: str) -> list[str]:
+    unit, asked = host.snapshot.units.get(f"{name}.service"), host.settings.runtime_version
+    release = unit and host.snapshot.version_of(unit.program)
     found = []
     if asked and release and str(release) != asked:
         found.append(f"It is {release}, not {asked}: gpu_runtime_version upgrades no engine.")
-    if name == "containerd" and _turns_cri_off(node):
+    if name == "containerd" and _turns_cri_off(host):
         found.append("Its CRI is off, so it runs no pod: gpu_fix=cri-plugin-disabled turns that on.")
     return found
 
 
-def _turns_cri_off(node: Node) -> bool:
+def _turns_cri_off(host: HostState) -> bool:
     try:
-        names = node.snapshot.parsed(CONFIG, toml.parse).get("disabled_plugins")
+        names = host.snapshot.parsed(CONFIG, toml.parse).get("disabled_plugins")
     except FileError:
         return False
     return isinstance(names, list) and any("cri" in str(name).split(".") for name in names)
 
 
-def _repository(node: Node, distribution: Distribution) -> Repository | None:
-    settings = node.settings
+def _repository(host: HostState, distribution: Distribution) -> Repository | None:
+    settings = host.settings
     if distribution.family == "suse":
         return None
-    folder = f"{settings.runtime_repo or SITE}/{distribution.family}"
-    key, given = settings.runtime_repo_key or f"{folder}/gpg", settings.runtime_repo_fingerprint
+    directory = f"{settings.runtime_repo or SITE}/{distribution.family}"
+    key, given = settings.runtime_repo_key or f"{directory}/gpg", settings.runtime_repo_fingerprint
     if distribution.manager == "apt":
         return Repository(
-            "runtime", folder, key, given or (DEB_FINGERPRINT,), f"{distribution.codename} stable"
+            "runtime", directory, key, given or (DEB_FINGERPRINT,), f"{distribution.codename} stable"
         )
-    url = f"{folder}/{distribution.version}/$basearch/stable"
+    url = f"{directory}/{distribution.version}/$basearch/stable"
     return Repository("runtime", url, key, given or (RPM_FINGERPRINT,), signs_index=False)
 
 
-def _releases(node: Node, distribution: Distribution, name: str) -> dict[str, str]:
+def _releases(host: HostState, distribution: Distribution, name: str) -> dict[str, str]:
     """By package, the engine's own first. Empty stands for the newest on offer."""
-    asked = node.settings.runtime_version
+    asked = host.settings.runtime_version
     if distribution.family == "suse":
         return {name: asked or ""}
     release = asked or RELEASES[name]
     if name == "containerd":
         return {CONTAINERD_PACKAGE: release}
-    has_containerd = node.snapshot.system.version_of(CONTAINERD_PACKAGE)
+    has_containerd = host.snapshot.system.version_of(CONTAINERD_PACKAGE)
     beneath = {} if has_containerd else {CONTAINERD_PACKAGE: RELEASES["containerd"]}
     return {"docker-ce": release, "docker-ce-cli": release, **beneath}
 
@@ -100,14 +100,14 @@ def _version(base: Base, distribution: Distribution, package: str, release: str)
     return f"{epoch}{release}-*" if distribution.manager == "apt" else release
 
 
-def _in_the_way(node: Node, distribution: Distribution, name: str, progress: Progress) -> list[Blocker]:
+def _in_the_way(host: HostState, distribution: Distribution, name: str, progress: Progress) -> list[Blocker]:
     """Whatever the new packages would remove, upgrade or run over."""
-    base, found = node.snapshot.system, []
+    base, found = host.snapshot.system, []
     keep = "Remove it yourself, or install the distribution's own package by hand and run again."
     if name == "docker" and base.version_of("podman-docker"):
         found.append(Blocker("podman-docker owns the command `docker`.", "Remove that package."))
     if distribution.family == "suse":
-        if node.settings.runtime_repo:
+        if host.settings.runtime_repo:
             found.append(
                 Blocker(
                     f"gpu_runtime_repo is set, but on {distribution.name} {name} is the distribution's.",
@@ -115,7 +115,7 @@ def _in_the_way(node: Node, distribution: Distribution, name: str, progress: Pro
                 )
             )
         return found
-    if name == "docker" and not progress.is_unfinished and (other := present(node, "containerd")):
+    if name == "docker" and not progress.is_unfinished and (other := present(host, "containerd")):
         release = release_in(base.version_of(CONTAINERD_PACKAGE) or "")
         if release is None or release < OLDEST_CONTAINERD_FOR_DOCKER:
             found.append(Blocker(f"Docker's packages would replace the containerd of {other}.", keep))
@@ -124,54 +124,54 @@ def _in_the_way(node: Node, distribution: Distribution, name: str, progress: Pro
     return found
 
 
-def _is_packaged_stub(node: Node) -> bool:
+def _is_packaged_stub(host: HostState) -> bool:
     """As a removed containerd.io leaves it."""
-    return set(node.snapshot.parsed(CONFIG, toml.parse)) <= {"disabled_plugins"}
+    return set(host.snapshot.parsed(CONFIG, toml.parse)) <= {"disabled_plugins"}
 
 
-def _unfit_config(node: Node) -> list[Blocker]:
+def _unfit_config(host: HostState) -> list[Blocker]:
     """A file that was put there ahead of containerd is used as it is, or not at all."""
     try:
-        if _is_packaged_stub(node):
+        if _is_packaged_stub(host):
             return []
-        if _turns_cri_off(node):
+        if _turns_cri_off(host):
             problem = f"{CONFIG} turns CRI off."
-        elif not re.search(r"(?m)^[^#\n]*\bSystemdCgroup\s*=\s*true", node.snapshot.text(CONFIG) or ""):
+        elif not re.search(r"(?m)^[^#\n]*\bSystemdCgroup\s*=\s*true", host.snapshot.text(CONFIG) or ""):
             problem = f"{CONFIG} does not set SystemdCgroup = true."
         else:
             return []
     except FileError as error:
         problem = str(error)
-    return [Blocker(problem, "Mend that file, or move it away to have one written.")]
+    return [Blocker(problem, "Fix that file, or move it away to have one written.")]
 
 
-def _config(node: Node, version: str) -> list[Action]:
+def _config(host: HostState, version: str) -> list[Action]:
     """Ahead of the package, which would start containerd with CRI off. dpkg and rpm then keep the file."""
-    if not _is_packaged_stub(node):
+    if not _is_packaged_stub(host):
         return []
     release = release_in(version)
     dialect = 3 if release and release.major >= 2 else 2
     text = templates.render("containerd-bootstrap.toml", version=dialect, runtimes=runtimes_key(dialect))
-    aside = [] if node.snapshot.is_absent(CONFIG) else [MoveAside(CONFIG, f"{CONFIG}.gpunode.disabled")]
+    aside = [] if host.snapshot.is_absent(CONFIG) else [MoveAside(CONFIG, f"{CONFIG}.gpunode.disabled")]
     return [*aside, PutFile(CONFIG, text)]
 
 
-def stage(node: Node, distribution: Distribution, progress: Progress) -> Stage:
-    base, name, manager = node.snapshot.system, progress.name, distribution.manager
-    unit, releases = f"{name}.service", _releases(node, distribution, name)
+def stage(host: HostState, distribution: Distribution, progress: Progress) -> Stage:
+    base, name, manager = host.snapshot.system, progress.name, distribution.manager
+    unit, releases = f"{name}.service", _releases(host, distribution, name)
     wanted = ", ".join(f"{package} {release}".strip() for package, release in releases.items())
     planned = Stage("runtime", f"{wanted}, held, with {unit} running.")
     if all(map(base.version_of, releases)):
         holds = pinning.hold(base, manager, [*releases, CONTAINERD_PACKAGE])
-        last = progress.finish() if service.is_up(node.snapshot, unit) else Service(unit)
+        last = progress.finish() if service.is_up(host.snapshot, unit) else Service(unit)
         return replace(planned, actions=(*holds, last))
-    blockers = _in_the_way(node, distribution, name, progress)
-    if blockers := blockers + (_unfit_config(node) if name == "containerd" else []):
+    blockers = _in_the_way(host, distribution, name, progress)
+    if blockers := blockers + (_unfit_config(host) if name == "containerd" else []):
         return replace(planned, blockers=tuple(blockers))
     writes = f"Writes {CONFIG} with CRI and the systemd cgroup driver. " * (name == "containerd")
     later = f"{writes}Installs and holds {wanted} and starts {unit}, once the repository's list is read."
-    moves, repository = toolkit_sources.clashing_sources(node), _repository(node, distribution)
-    if setup := repositories.setup(node, manager, repository) if repository else ():
+    moves, repository = toolkit_sources.clashing_sources(host), _repository(host, distribution)
+    if setup := repositories.setup(host, manager, repository) if repository else ():
         return replace(planned, actions=(*moves, *setup), later=later)
     versions = {package: _version(base, distribution, package, one) for package, one in releases.items()}
     if missing := [package for package, version in versions.items() if version is None]:
@@ -187,8 +187,8 @@ def stage(node: Node, distribution: Distribution, progress: Progress) -> Stage:
     actions = (
         *moves,
         *progress.begin(),
-        *(_config(node, next(iter(known.values()))) if name == "containerd" else ()),
-        *service.proxy(node.snapshot, node.settings, unit),
+        *(_config(host, next(iter(known.values()))) if name == "containerd" else ()),
+        *service.proxy(host.snapshot, host.settings, unit),
         *pinning.install(base, manager, known, replaces),
         Service(unit),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from gpunode.formats import templates
-from gpunode.model.engine import SYSTEM_FOLDERS
+from gpunode.model.engine import SYSTEM_DIRECTORIES
 from gpunode.model.settings import Installable, Settings
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.reads import Path
@@ -45,7 +45,7 @@ class Progress:
 
 
 def program_paths(*names: str) -> tuple[Path, ...]:
-    return tuple(("program", f"{folder}/{name}") for name in names for folder in SYSTEM_FOLDERS)
+    return tuple(("program", f"{directory}/{name}") for name in names for directory in SYSTEM_DIRECTORIES)
 
 
 def first_program(snapshot: Snapshot, name: str) -> str | None:

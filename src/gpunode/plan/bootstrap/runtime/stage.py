@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpunode.errors import FileError
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.reads import Reads
 from gpunode.model.toolkit import impact
 from gpunode.plan.bootstrap import distributions
@@ -15,30 +15,30 @@ from gpunode.plan.bootstrap.stage import Blocker, Stage
 READS = Reads(paths=(*MARKS, *k3s.PATHS, *packages.PATHS))
 
 
-def stage(node: Node) -> Stage:
-    base, wanted = node.snapshot.system, node.settings.install_runtime
+def stage(host: HostState) -> Stage:
+    base, wanted = host.snapshot.system, host.settings.install_runtime
     if wanted is None:
         return Stage("runtime", "None is asked for; gpu_install_runtime would install one.")
     distribution = distributions.of(base)
     if distribution is None or base.installed is None:
         return Stage("runtime", "It cannot be planned for this system.")
     installer = k3s if wanted == "k3s" else packages
-    progress = Progress(node.snapshot, wanted)
-    if not progress.is_unfinished and (found := installer.present(node, wanted)):
-        return _kept(node, wanted, found, installer.differences(node, wanted))
+    progress = Progress(host.snapshot, wanted)
+    if not progress.is_unfinished and (found := installer.present(host, wanted)):
+        return _kept(host, wanted, found, installer.differences(host, wanted))
     try:
-        planned: Stage = installer.stage(node, distribution, progress)
+        planned: Stage = installer.stage(host, distribution, progress)
     except FileError as problem:
-        blocker = Blocker(str(problem), "Mend that file, or move it away.")
+        blocker = Blocker(str(problem), "Fix that file, or move it away.")
         return Stage("runtime", f"{wanted} cannot be installed.", blockers=(blocker,))
     # A new unit, and each package's script, has systemd reload.
     reloads = planned.later or any(isinstance(one, Install | Service) for one in planned.actions)
-    harm = impact.by_reload(node.snapshot) if reloads else []
+    harm = impact.by_reload(host.snapshot) if reloads else []
     return replace(planned, disruption=" ".join(map(str, harm)))
 
 
-def _kept(node: Node, name: str, found: str, differences: list[str]) -> Stage:
-    unit = node.snapshot.units.get(found)
+def _kept(host: HostState, name: str, found: str, differences: list[str]) -> Stage:
+    unit = host.snapshot.units.get(found)
     if unit and unit.active != "active":
         differences.append(f"{found} is {unit.active}, and is left so.")
     return Stage("runtime", f"{name} is already there, as {found}, and stays.", notices=tuple(differences))

@@ -121,12 +121,12 @@ class Plugin:
         spec = self.pod["spec"]
         for manager in [*(spec.get("initContainers") or []), *spec["containers"]]:
             is_manager = "config-manager" in " ".join(manager.get("command") or [])
-            if is_manager and (folders := self._option(manager, "config-file-srcdir")):
-                source, files = self._folder(manager, folders[-1])
+            if is_manager and (directories := self._option(manager, "config-file-srcdir")):
+                source, files = self._directory(manager, directories[-1])
                 name = self._chosen(manager, source, files)
                 break
         else:
-            source, files = self._folder(self.container, *posixpath.split(paths[-1]))
+            source, files = self._directory(self.container, *posixpath.split(paths[-1]))
             name = posixpath.basename(paths[-1])
         if name and name not in files:
             raise BadConfigError(
@@ -137,10 +137,10 @@ class Plugin:
         except BadConfigError as error:
             raise BadConfigError(f"{name} in {source} is refused, because {error}") from None
 
-    def _folder(self, container: Object, folder: str, file: str = "") -> tuple[str, dict[str, str]]:
+    def _directory(self, container: Object, directory: str, file: str = "") -> tuple[str, dict[str, str]]:
         """The ConfigMap that is mounted there, and the files that it makes."""
         volumes = {one["name"]: one.get("configMap") for one in self.pod["spec"].get("volumes") or []}
-        places = (posixpath.normpath(posixpath.join(folder, file)), posixpath.normpath(folder))
+        places = (posixpath.normpath(posixpath.join(directory, file)), posixpath.normpath(directory))
         mounts = {posixpath.normpath(one["mountPath"]): one for one in container.get("volumeMounts") or []}
         mount = next((mounts[place] for place in places if place in mounts), None)
         if not mount or not (volume := volumes.get(mount["name"])):

@@ -19,7 +19,7 @@ class Devices:
 
 
 def devices(node: GpuNode, mig_strategy: str) -> Devices:
-    driver = node.host.node.driver if node.host else None
+    driver = node.host.host.driver if node.host else None
     if driver and driver.nvml.answered:
         migs = [one.health.mig if one.health else None for one in driver.nvml.gpus]
         split = [one.instances for one in migs if one and one.enabled and mig_strategy != "none"]

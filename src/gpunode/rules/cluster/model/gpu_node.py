@@ -12,7 +12,7 @@ from gpunode.model.operator.state import DRIVER, PATIENCE
 from gpunode.rules.cluster.model.device_plugin import Plugin, PluginSettings
 from gpunode.rules.cluster.model.device_plugin_config import BadConfigError
 from gpunode.rules.cluster.model.gpu_resources import GPU_NAMES, advertised
-from gpunode.rules.cluster.model.hosts import Host
+from gpunode.rules.cluster.model.hosts import ExaminedHost
 from gpunode.rules.cluster.model.kubelet_engine import kubelet_engine
 from gpunode.rules.cluster.model.node_needs import NodeNeeds
 from gpunode.rules.rule import Finding, NotCheckedError
@@ -36,7 +36,7 @@ _UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 class GpuNode:
     name: str
     object: Object
-    host: Host | None
+    host: ExaminedHost | None
     due_plugins: "Callable[[GpuNode], list[Plugin]] | None" = None  # From DaemonSets, which costs a list.
     pods: list[Object] = field(default_factory=list)  # Those that have not ended.
     gpu_pods: list[Object] = field(default_factory=list)  # Those of them that ask for a GPU.
@@ -55,7 +55,7 @@ class GpuNode:
     @cached_property
     def sign_of_gpus(self) -> str:
         """What shows that it has some, as a clause. Empty if nothing does."""
-        if self.host and self.host.node.has_gpus:
+        if self.host and self.host.host.has_gpus:
             return "its host has an NVIDIA GPU"
         labels = [key for key in PRESENT_LABELS if self.labels.get(key) == "true"]
         labels += [key for key in CLOUD_LABELS if self.labels.get(key, "").startswith("nvidia")]
@@ -91,7 +91,7 @@ class GpuNode:
                 self.labels.get("nvidia.com/mig.config.state") in ("pending", "rebooting")
             ),
             "the GPU Operator is still setting the Node up": (
-                self.host.node.operator.in_state("starting") if self.host else is_new
+                self.host.host.operator.in_state("starting") if self.host else is_new
             ),
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
@@ -127,7 +127,7 @@ class GpuNode:
     def engine(self) -> Engine | None:
         """The kubelet's, among those of the host."""
         try:
-            return kubelet_engine(self.host.node) if self.host else None
+            return kubelet_engine(self.host.host) if self.host else None
         except NotCheckedError:
             return None
 
@@ -135,7 +135,7 @@ class GpuNode:
     def needs(self) -> NodeNeeds:
         if not self.host:
             raise NotCheckedError(NO_HOST)
-        return NodeNeeds(self.host.node)
+        return NodeNeeds(self.host.host)
 
     @property
     def host_errors(self) -> list[Finding]:

@@ -4,28 +4,28 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpunode.kube.nodes import ClusterError, ClusterNode, match
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Finding
 
 
 @dataclass(frozen=True)
-class Host:
+class ExaminedHost:
     name: str  # The inventory's, or a kind node's own.
-    node: Node
+    host: HostState
     findings: list[Finding]
-    kind_host: "Host | None" = None  # The machine that a kind node runs on.
+    kind_host: "ExaminedHost | None" = None  # The machine that a kind node runs on.
 
 
 @dataclass(frozen=True)
 class Joined:
-    by_node: dict[str, Host] = field(default_factory=dict)
+    by_node: dict[str, ExaminedHost] = field(default_factory=dict)
     strangers: dict[str, str] = field(default_factory=dict)  # Why each of these hosts has no Node.
 
 
-def join(nodes: list[ClusterNode], hosts: Iterable[Host]) -> Joined:
+def join(nodes: list[ClusterNode], hosts: Iterable[ExaminedHost]) -> Joined:
     joined, names = Joined(), {node.name for node in nodes}
     for host in hosts:
-        snapshot = host.node.snapshot
+        snapshot = host.host.snapshot
         try:
             # kind names a Node for its container, and all of them have the machine's boot id.
             if host.kind_host and host.name in names:

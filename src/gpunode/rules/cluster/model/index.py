@@ -8,7 +8,7 @@ from gpunode.errors import FileError, LimitError
 from gpunode.kube import pod_facts
 from gpunode.kube.errors import RefusedError
 from gpunode.kube.objects import Object, labels_of
-from gpunode.model.snapshot.reads import NotLookedAtError
+from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.rules.cluster.model import gpu_workloads
 from gpunode.rules.cluster.model.device_plugin import Plugin
 from gpunode.rules.cluster.model.gpu_node import DEPLOY, GpuNode
@@ -18,12 +18,12 @@ from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, Outcome, Unchecked
 from gpunode.rules.rule import NotCheckedError
 
-OBSTACLES = (NotCheckedError, RefusedError, FileError, NotLookedAtError)
+OBSTACLES = (NotCheckedError, RefusedError, FileError, NotCollectedError)
 _DRA_PROGRAMS = ("gpu-kubelet-plugin", "nvidia-dra-plugin")
 _AUTOSCALERS = ("cluster-autoscaler", "karpenter")
 
 
-class Survey:
+class ClusterIndex:
     def __init__(self, view: ClusterView) -> None:
         self.view = view
         self.nodes = {
@@ -101,12 +101,12 @@ class Survey:
         )
 
 
-def survey_of(view: ClusterView) -> Survey:
-    return view.derived(Survey)
+def index_of(view: ClusterView) -> ClusterIndex:
+    return view.derived(ClusterIndex)
 
 
 def reason_of(obstacle: Exception) -> str:
-    if isinstance(obstacle, NotLookedAtError):
+    if isinstance(obstacle, NotCollectedError):
         return f"the host's snapshot does not cover {obstacle.wanted[1]}"
     if isinstance(obstacle, LimitError):
         return obstacle.clause
@@ -126,10 +126,10 @@ def on_nodes(
 
 
 def on_gpu_nodes(
-    check: Callable[[Survey, GpuNode], Iterable[ClusterFault]],
+    check: Callable[[ClusterIndex, GpuNode], Iterable[ClusterFault]],
 ) -> Callable[[ClusterView], Iterator[Outcome]]:
     def of_cluster(view: ClusterView) -> Iterator[Outcome]:
-        survey = survey_of(view)
+        survey = index_of(view)
         return on_nodes(survey.gpu_nodes.values(), lambda node: check(survey, node))
 
     return of_cluster

@@ -12,7 +12,7 @@ from gpunode.model.engines.k0s.engine import K0s
 from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.installs import RENDERED
 from gpunode.model.engines.microk8s import TEMPLATE, MicroK8s
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.installer import WITH_CONTAINERD
 from gpunode.rules.rule import NotCheckedError
 
@@ -32,15 +32,15 @@ class EngineFiles:
     is_rewritten: bool = False  # By the distribution, at each start, so that no edit lasts.
 
 
-def kubelet_engine(node: Node) -> Engine:
-    if node.file_problems:
-        raise NotCheckedError(str(node.file_problems[0]))
+def kubelet_engine(host: HostState) -> Engine:
+    if host.file_problems:
+        raise NotCheckedError(str(host.file_problems[0]))
 
     def rank(engine: Engine) -> tuple[bool, ...]:
         has_pods = any(one.namespace == "k8s.io" for one in engine.workloads)
         return has_pods, engine.name in WITH_CONTAINERD, engine.name != Docker.name
 
-    engines = [one for one in node.engines if one.has_daemon]
+    engines = [one for one in host.engines if one.has_daemon]
     if not engines:
         raise NotCheckedError("the host has no engine that can run a kubelet's pods")
     best = max(map(rank, engines))
@@ -59,13 +59,13 @@ def files_of(engine: Engine) -> EngineFiles:
         # The installer adds an import to its config. That breaks a drop-in, and would cost the root
         # file its marker. From 1.36 there is no merged file to read.
         source = f"file={k0s_config.ROOT}" if engine.dialect == 3 else "file"
-        drop_in = f"{k0s_config.FOLDER}/nvidia.toml"
+        drop_in = f"{k0s_config.DIRECTORY}/nvidia.toml"
         return EngineFiles("containerd", engine.socket, k0s_config.MERGED, drop_in, source)
     if isinstance(engine, MicroK8s) and engine.generated:
         return EngineFiles("containerd", engine.socket, TEMPLATE, config_source=f"file={engine.generated}")
     if isinstance(engine, Crio):
-        folder = engine.config.folder
-        return EngineFiles("crio", "", engine.config.path, folder and f"{folder}/99-nvidia.conf")
+        directory = engine.config.directory
+        return EngineFiles("crio", "", engine.config.path, directory and f"{directory}/99-nvidia.conf")
     if isinstance(engine, Docker):
         socket = engine.socket if engine.socket.startswith("/") else DOCKER_SOCKET
         return EngineFiles("docker", socket, engine.config_path)

@@ -11,7 +11,7 @@ from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.k0s.engine import DATA_DIR, K0s
 from gpunode.model.engines.k3s.family import K3sFamily
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.operator.installer import GO_TRUE
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.toolkit import install as toolkit
@@ -29,40 +29,40 @@ ENVVAR, MOUNTS, CDI = "envvar", "volume-mounts", "cdi-cri"
 class NodeNeeds:
     """A setting of the user's comes first, then what the host does now. Raises `NotCheckedError`."""
 
-    def __init__(self, node: Node, engine: Engine | None = None) -> None:
-        self.node, self.engine = node, engine or kubelet_engine(node)
+    def __init__(self, host: HostState, engine: Engine | None = None) -> None:
+        self.host, self.engine = host, engine or kubelet_engine(host)
         self.files = files_of(self.engine)
-        self.toolkit: Toolkit | None = node.toolkit_of(self.engine)
+        self.toolkit: Toolkit | None = host.toolkit_of(self.engine)
 
     @cached_property
     def driver_is_operators(self) -> bool:
         """Also where there is none yet. In a tree of files it is taken to be the host's."""
-        driver = self.node.driver
+        driver = self.host.driver
         if driver is None:
             return False
-        kernel = self.node.snapshot.kernel
+        kernel = self.host.snapshot.kernel
         has_module = kernel is not None and kernel.build is not None and KERNEL_MODULE in kernel.build.files
         is_absent = not (driver.library or driver.loaded or has_module)
         return (
-            is_absent or DRIVER in self.node.operator.parts or driver.container_root == OPERATOR_DRIVER_ROOT
+            is_absent or DRIVER in self.host.operator.parts or driver.container_root == OPERATOR_DRIVER_ROOT
         )
 
     @property
     def driver_root(self) -> str:
-        found = self.node.driver.container_root if self.node.driver else ""
+        found = self.host.driver.container_root if self.host.driver else ""
         return found or (OPERATOR_DRIVER_ROOT if self.driver_is_operators else "/")
 
     @property
     def dev_root(self) -> str:
-        driver = self.node.driver
+        driver = self.host.driver
         return (driver.devices.root or "/") if driver and driver.library else self.driver_root
 
     @property
     def kubelet_root(self) -> str:
-        """MicroK8s links the usual folder to its own. The device plugins' sockets never move with it."""
+        """MicroK8s links the usual directory to its own. The device plugins' sockets never move with it."""
         given = {
             (one.name, flag): value
-            for one in self.node.snapshot.processes
+            for one in self.host.snapshot.processes
             for flag, value in one.flags.items()
             if value.startswith("/")
         }
@@ -75,16 +75,18 @@ class NodeNeeds:
     @cached_property
     def toolkit_is_operators(self) -> bool:
         """Also where there is none yet, or the host's own would not find the Operator's driver."""
-        if self.toolkit is None or self.toolkit.is_operators or self.node.operator.installer:
+        if self.toolkit is None or self.toolkit.is_operators or self.host.operator.installer:
             return True
         return self.driver_is_operators and self.toolkit.driver_root != self.driver_root
 
     @property
     def install_dir(self) -> str:
         """Of the Operator's toolkit, if that is not the usual one."""
-        folder = self.node.operator.traces.toolkit_folder
-        folder = folder or (self.toolkit.folder if self.toolkit and self.toolkit.is_operators else "")
-        return "" if folder in ("", toolkit.OPERATOR_FOLDER) else posixpath.dirname(folder)
+        directory = self.host.operator.traces.toolkit_directory
+        directory = directory or (
+            self.toolkit.directory if self.toolkit and self.toolkit.is_operators else ""
+        )
+        return "" if directory in ("", toolkit.OPERATOR_DIRECTORY) else posixpath.dirname(directory)
 
     @cached_property
     def handlers(self) -> list[str]:
@@ -103,7 +105,7 @@ class NodeNeeds:
 
     @property
     def is_default(self) -> bool:
-        wanted = self.node.settings.default_runtime
+        wanted = self.host.settings.default_runtime
         return self.engine.defaults_to_toolkit if wanted is None else wanted
 
     def _reads_cdi(self, once_enabled: bool) -> bool:
@@ -120,9 +122,9 @@ class NodeNeeds:
     @property
     def operator_uses_cdi(self) -> bool:
         """A running installer shows what was chosen for it. It turns CDI on in the engine itself."""
-        if wanted := self.node.settings.device_list_strategy:
+        if wanted := self.host.settings.device_list_strategy:
             return any(one.startswith("cdi-") for one in wanted)
-        installer = self.node.operator.installer
+        installer = self.host.operator.installer
         if installer and installer.holder:
             switches = installer.holder.switches
             return any(switches.get(name, "").lower() in GO_TRUE for name in ("CDI_ENABLED", "ENABLE_CDI"))
@@ -139,7 +141,7 @@ class NodeNeeds:
 
     @property
     def strategies(self) -> tuple[str, ...]:
-        found = self.node.settings.device_list_strategy or (*filter(self.serves, (ENVVAR, MOUNTS, CDI)),)[:1]
+        found = self.host.settings.device_list_strategy or (*filter(self.serves, (ENVVAR, MOUNTS, CDI)),)[:1]
         if not found:
             raise NotCheckedError(
                 "the toolkit takes GPUs neither from the variable nor from mounts, and "
@@ -154,12 +156,12 @@ class NodeNeeds:
 
     @property
     def has_mig(self) -> bool:
-        gpus = self.node.driver.nvml.gpus if self.node.driver else []
+        gpus = self.host.driver.nvml.gpus if self.host.driver else []
         return any(gpu.health and gpu.health.mig and gpu.health.mig.enabled for gpu in gpus)
 
     def obstacles(self, strategies: tuple[str, ...], handler: str, with_driver: bool = True) -> list[str]:
         """Why a plugin with these settings would not work here yet, as clauses."""
-        driver, live = self.node.driver, self.engine.live
+        driver, live = self.host.driver, self.engine.live
         unserved = [one for one in strategies if not self.serves(one)]
         has_handler = handler in self.handlers and (live is None or handler in live.handlers)
         reasons = {

@@ -11,7 +11,7 @@ from gpunode.model.snapshot.workloads import Workload
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
-from gpunode.rules.cluster.model.index import OBSTACLES, Survey
+from gpunode.rules.cluster.model.index import OBSTACLES, ClusterIndex
 from gpunode.rules.rule import NotCheckedError
 
 PLAIN = ("runc", "crun", "youki")
@@ -25,7 +25,7 @@ def handlers(node: GpuNode) -> dict[str, str] | None:
     return {one.get("name", ""): "" for one in listed} if listed else None
 
 
-def handler_of(survey: Survey, node: GpuNode, pod: Object) -> str | None:
+def handler_of(survey: ClusterIndex, node: GpuNode, pod: Object) -> str | None:
     """None if its class is missing, or if it names none and the default is unknown."""
     if name := pod_facts.class_of(pod["spec"]):
         return survey.handlers_by_class.get(name)
@@ -40,7 +40,7 @@ def containers_of(node: GpuNode, pod: Object) -> list[Workload]:
     ]
 
 
-def gets_toolkit(survey: Survey, node: GpuNode, pod: Object) -> bool | None:
+def gets_toolkit(survey: ClusterIndex, node: GpuNode, pod: Object) -> bool | None:
     """At its next start. None if that cannot be told, as for a sandbox such as Kata."""
     handler, known = handler_of(survey, node, pod), handlers(node) or {}
     if handler is None:
@@ -70,7 +70,7 @@ def may_use_cdi(node: GpuNode) -> bool:
         return True
 
 
-def why_runc(survey: Survey, node: GpuNode, pod: Object) -> str:
+def why_runc(survey: ClusterIndex, node: GpuNode, pod: Object) -> str:
     handler = handler_of(survey, node, pod)
     if name := pod_facts.class_of(pod["spec"]):
         return f"the RuntimeClass {name} has the handler {handler}, which is not NVIDIA's"
@@ -78,7 +78,7 @@ def why_runc(survey: Survey, node: GpuNode, pod: Object) -> str:
     return f"no RuntimeClass is named, and {default}"
 
 
-def way_to_toolkit(survey: Survey, node: GpuNode, whom: str) -> str:
+def way_to_toolkit(survey: ClusterIndex, node: GpuNode, whom: str) -> str:
     steps = []
     if (known := handlers(node)) is not None and not any(map(is_nvidia, known)):
         steps.append("Add the nvidia handler with `gpunode apply`.")
@@ -107,7 +107,7 @@ def variable_for(key: tuple[str, ...]) -> str:
     return key[0].upper().replace("-", "_")
 
 
-def accepted(survey: Survey, node: GpuNode) -> Accepted:
+def accepted(survey: ClusterIndex, node: GpuNode) -> Accepted:
     if node.host:
         toolkit = node.needs.toolkit
         if toolkit is None:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from gpunode.onhost.collect.kube_tools import HELM, K3S_KUBECTL, KUBECTL, RKE2_KUBECTL
-from gpunode.rules.cluster.model.tool_targets import GPUNODE, Sight
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget
 from gpunode.rules.rule import Severity
 
 OVERWRITING = (
@@ -13,7 +13,7 @@ OVERWRITING = (
 )
 
 
-def tools_of(place: Sequence[Sight]) -> list[Sight]:
+def tools_of(place: Sequence[ToolTarget]) -> list[ToolTarget]:
     """Without those that may reach anything, and gpunode where it was told its cluster."""
     return [
         one
@@ -22,13 +22,13 @@ def tools_of(place: Sequence[Sight]) -> list[Sight]:
     ]
 
 
-def kubectl_of(place: Sequence[Sight]) -> Sight | None:
+def kubectl_of(place: Sequence[ToolTarget]) -> ToolTarget | None:
     """The one that the user most likely types."""
     named = {one.tool: one for one in tools_of(place)}
     return next((named[name] for name in (KUBECTL, K3S_KUBECTL, RKE2_KUBECTL) if name in named), None)
 
 
-def intended(place: Sequence[Sight]) -> Sight | None:
+def intended(place: Sequence[ToolTarget]) -> ToolTarget | None:
     """The machine's own cluster, or else that of its kubeconfig's current context. Never a useless one."""
     candidates = [*(one for one in place if one.is_servers_own), *tools_of(place)]
     usable = [
@@ -39,17 +39,17 @@ def intended(place: Sequence[Sight]) -> Sight | None:
     return min(usable, key=lambda one: one.is_down, default=None)
 
 
-def severity_for(sight: Sight) -> Severity:
-    """A shell that was not seen may have the cure already."""
+def severity_for(sight: ToolTarget) -> Severity:
+    """A shell that was not seen may have the fix already."""
     return "error" if sight.knows_shell else "warning"
 
 
-def names(sights: Sequence[Sight]) -> str:
+def names(sights: Sequence[ToolTarget]) -> str:
     *most, last = (one.tool for one in sights)
     return f"{', '.join(most)} and {last} reach" if most else f"{last} reaches"
 
 
-def remedy(strays: Sequence[Sight], right: Sight) -> str:
+def remedy(strays: Sequence[ToolTarget], right: ToolTarget) -> str:
     """It ends with the line, so that the line can be copied."""
     setting = f"KUBECONFIG={shlex.quote(':'.join(right.files))}"
     if right.under_sudo or not right.is_readable:

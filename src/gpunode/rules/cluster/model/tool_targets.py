@@ -10,14 +10,14 @@ from pydantic import BaseModel, field_validator
 
 from gpunode.kube.kubeconfig import LOOPBACK
 from gpunode.onhost.collect.kube_clusters import NO_KUBECONFIG
-from gpunode.rules.cluster.model.hosts import Host
+from gpunode.rules.cluster.model.hosts import ExaminedHost
 from gpunode.rules.cluster.model.view import ClusterView, Reader
 
 GPUNODE = "gpunode"
 FIRST_WITH_CRD_V1 = (1, 16)
 
 
-class Sight(BaseModel):
+class ToolTarget(BaseModel):
     host: str = ""  # Its name in TARGET; empty for the machine that gpunode runs on.
     account: str
     tool: str
@@ -81,7 +81,7 @@ class Sight(BaseModel):
         return f"{self.server} ({', '.join(filter(None, details))})"
 
 
-def same_cluster(one: Sight, other: Sight) -> bool | None:
+def same_cluster(one: ToolTarget, other: ToolTarget) -> bool | None:
     """None where nothing tells. An address alone never tells two clusters apart."""
     if not (one.server and other.server):
         return None
@@ -102,7 +102,7 @@ def same_cluster(one: Sight, other: Sight) -> bool | None:
     return False if (one.is_down and other.version) or (other.is_down and one.version) else None
 
 
-def by_place(sights: Iterable[Sight]) -> list[list[Sight]]:
+def by_place(sights: Iterable[ToolTarget]) -> list[list[ToolTarget]]:
     places = defaultdict(list)
     for one in sights:
         places[one.place].append(one)
@@ -110,14 +110,16 @@ def by_place(sights: Iterable[Sight]) -> list[list[Sight]]:
 
 
 class ViewWithTools(ClusterView):
-    def __init__(self, reader: Reader, hosts: Sequence[Host], look: Callable[[], list[Sight]]) -> None:
+    def __init__(
+        self, reader: Reader, hosts: Sequence[ExaminedHost], look: Callable[[], list[ToolTarget]]
+    ) -> None:
         super().__init__(reader, hosts)
         self._look = look
 
     @cached_property
-    def sights(self) -> list[Sight]:
+    def sights(self) -> list[ToolTarget]:
         return self._look()
 
 
-def sights_of(view: ClusterView) -> list[Sight]:
+def tool_targets_of(view: ClusterView) -> list[ToolTarget]:
     return view.sights if isinstance(view, ViewWithTools) else []

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 from gpunode.kube.errors import NOT_FOUND, RefusedError
 from gpunode.kube.nodes import parse_node
 from gpunode.kube.objects import Object
-from gpunode.rules.cluster.model.hosts import Host, Joined, join
+from gpunode.rules.cluster.model.hosts import ExaminedHost, Joined, join
 
 ON_EVERY_SERVER = ("nodes", "pods")
 
@@ -23,7 +23,7 @@ class Reader(Protocol):
 class ClusterView:
     """A refusal is remembered too, and raised as the same `RefusedError` each time."""
 
-    def __init__(self, reader: Reader, hosts: Sequence[Host] = ()) -> None:
+    def __init__(self, reader: Reader, hosts: Sequence[ExaminedHost] = ()) -> None:
         self.reader, self.hosts = reader, hosts
         self._answers: dict[tuple[str, ...], list[Object] | RefusedError] = {}
         self._derived: dict[object, Any] = {}

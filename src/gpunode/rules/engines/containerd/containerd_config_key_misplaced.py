@@ -4,23 +4,23 @@ from functools import partial
 from itertools import islice
 
 from gpunode.formats import toml
-from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engines.containerd import mistakes
 from gpunode.model.engines.containerd.config import ConfigFile
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.state import KEY_MISPLACED
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 MAX_FAULTS = 20  # For one file, which each of them reads again.
 FATAL = "containerd may not start, since that table takes no such key."
 
 
-def _cure(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
-    """Under `gpu_fix` the engine has read the file as mended."""
+def _fix(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
+    """Under `gpu_fix` the engine has read the file as fixed."""
     if file.mends and not engine.serves_pods:
-        raise NoCureError("That containerd would run no pods, so nothing could check it. Move it by hand.")
+        raise NoSafeFixError("That containerd would run no pods, so nothing could check it. Move it by hand.")
     needs_restart = file.mends and (engine.is_down or not is_repeat)
     return [engine.edit(file, {}), *(engine.activate({}) if needs_restart else [])]
 
@@ -53,23 +53,23 @@ def _faults(engine: Containerd, file: ConfigFile) -> Iterator[Fault]:
             "Remove it: the one at the top counts."
             if is_repeat
             else "Move it above the first header. Settings that are idle now may then take effect.",
-            partial(_cure, engine, file, is_repeat),
+            partial(_fix, engine, file, is_repeat),
             "error" if is_fatal else "advice" if is_repeat else None,
             on_request=True,
             breaks=FATAL if is_fatal else "Nothing." if is_repeat else None,
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in [*node.engines, *node.engines_without_pods]:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in [*host.engines, *host.engines_without_pods]:
         if isinstance(engine, Containerd):
             for file in engine.config.files:
                 yield from _faults(engine, file)
-        elif isinstance(engine, Embedded) and engine in node.engines:
+        elif isinstance(engine, Embedded) and engine in host.engines:
             for file in engine.config.files:
                 mend = partial(engine.mend, file, mistakes.moving_up(file.data))
                 for fault in _faults(engine.containerd, file):
-                    yield replace(fault, cure=mend if fault.cure else None)
+                    yield replace(fault, fix=mend if fault.fix else None)
 
 
 RULE = Rule(
@@ -81,7 +81,7 @@ RULE = Rule(
     remedy="Move the key above the first header.",
     avoid="Appending it again with `>>`, which puts it in the last table once more.",
     symptoms=('no runtime for "nvidia" is configured',),
-    cured="on request",
+    fixed="on request",
     check=check,
     parts=("runtime",),
 )

@@ -6,7 +6,7 @@ from gpunode.formats import toml
 from gpunode.model.edits import Edit, SetToml
 from gpunode.model.engines.containerd.config import ConfigFile
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
@@ -16,18 +16,18 @@ class SaveAsUtf8(SetToml):
         return toml.as_plain_utf_8(text or "")
 
 
-def _cure(engine: Containerd, file: ConfigFile) -> list[Edit]:
+def _fix(engine: Containerd, file: ConfigFile) -> list[Edit]:
     edit = SaveAsUtf8(file.path, {}, validator=engine.edit(file, {}).validator)
     return [edit, *(engine.activate({}) if engine.is_down and engine.config.merges_deeply else [])]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in [*node.engines, *node.engines_without_pods]:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in [*host.engines, *host.engines_without_pods]:
         if not isinstance(engine, Containerd):
             continue
         is_refused = engine.config.merges_deeply
         for file in engine.config.files:
-            text = node.snapshot.text(file.path) or ""
+            text = host.snapshot.text(file.path) or ""
             causes = ["starts with a byte-order mark"] * text.startswith(toml.BYTE_ORDER_MARK)
             if line := toml.line_not_utf_8(text):
                 causes.append(f"has a byte that is not UTF-8 in line {line}")
@@ -39,7 +39,7 @@ def check(node: Node) -> Iterator[Fault]:
                 f"Save it as UTF-8 by hand, since that changes the value in line {in_value}."
                 if in_value
                 else "Save it as UTF-8 with no mark. No value changes.",
-                None if in_value else partial(_cure, engine, file),
+                None if in_value else partial(_fix, engine, file),
                 None if is_refused else "advice" if engine.config.knows_release else "warning",
                 on_request=not is_refused,
                 breaks=None if is_refused else "Nothing on containerd 1.x. containerd 2 will not start.",
@@ -60,7 +60,7 @@ RULE = Rule(
     ),
     vague_symptoms=("toml: invalid character at start of key", "toml: invalid UTF-8 character in comment"),
     explains=("runtime-not-running",),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

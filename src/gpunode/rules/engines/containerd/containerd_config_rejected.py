@@ -3,12 +3,12 @@ from collections.abc import Iterator
 from gpunode.model.engines.containerd import deprecated
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, Containerd | Embedded) or engine.config.merges_deeply:
             continue
         if reasons := "; ".join(deprecated.refusals(engine.config.cri)):
@@ -29,13 +29,14 @@ RULE = Rule(
     breaks="From its next start containerd runs no pod, although the service is active.",
     sign="`ctr plugins ls` shows `error` for `cri`, and containerd's journal says `invalid plugin config`.",
     remedy="Remove the deprecated setting that the journal names, and use its successor.",
-    avoid="Replacing the file with a default one, which loses its registries, data folder and cgroup driver.",
+    avoid="Replacing the file with a default one, "
+    "which loses its registries, data directory and cgroup driver.",
     symptoms=(
         "only works for runtime io.containerd.runtime.v1.linux",
         "conflicting definitions: configuration includes both `untrusted_workload_runtime`",
         "`mirrors` cannot be set when `config_path` is provided",
     ),
-    cured="no",
+    fixed="no",
     check=check,
     explains=("runtime-not-running",),
     parts=("runtime",),

@@ -9,7 +9,7 @@ from gpunode.model.engines.containerd import readers as containerd_readers
 from gpunode.model.engines.containerd.config import Config, ConfigFile, Layer
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.state import VERSION_MISMATCH
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
@@ -48,7 +48,7 @@ def _lower(engine: Containerd, file: ConfigFile) -> list[Edit]:
 
 
 def _too_new(engine: Containerd) -> Iterator[Fault]:
-    """The engine has read these as mended. Any other that is too new is invalid outright."""
+    """The engine has read these as fixed. Any other that is too new is invalid outright."""
     for file in engine.config.files:
         if (written := engine.snapshot.parsed(file.path, toml.parse).get("version", 0)) > file.version:
             yield Fault(
@@ -60,8 +60,8 @@ def _too_new(engine: Containerd) -> Iterator[Fault]:
             )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, Containerd):
             continue
         config = engine.config
@@ -75,7 +75,7 @@ def check(node: Node) -> Iterator[Fault]:
                 breaks="At any restart, the settings in either table may be lost.",
             )
         for file in [] if config.knows_release else config.files:
-            if error := mistakes.newer_syntax(node.snapshot.text(file.path) or ""):
+            if error := mistakes.newer_syntax(host.snapshot.text(file.path) or ""):
                 yield Fault(
                     f"{error.at(file.path)}. Most builds of containerd 2 do not start with that.",
                     "Write it as TOML 1.0 has it.",
@@ -97,7 +97,7 @@ RULE = Rule(
     id=VERSION_MISMATCH,
     severity="warning",
     meaning="A file holds CRI settings in a config version that this containerd refuses or passes over.",
-    breaks="The settings have no effect, be they the nvidia handler or the pod network's folders.",
+    breaks="The settings have no effect, be they the nvidia handler or the pod network's directories.",
     sign="`grep -E '^version|^\\s*\\[plugins' /etc/containerd/config.toml /etc/containerd/conf.d/*` shows "
     "versions that differ, or tables that `containerd config dump` lacks.",
     remedy="Give the root file and its imports one version, with tables to match. Have nvidia-ctk write with "
@@ -113,7 +113,7 @@ RULE = Rule(
     ),
     vague_symptoms=("failed to find plugin * in path [/opt/cni/bin]",),
     hints=("99-nvidia.toml",),
-    cured="a drop-in that is too new only by its number",
+    fixed="a drop-in that is too new only by its number",
     explains=("runtime-not-running",),
     check=check,
     parts=("runtime",),

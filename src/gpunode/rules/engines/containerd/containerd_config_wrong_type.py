@@ -7,11 +7,11 @@ from gpunode.model.engines.containerd.config import ConfigFile
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.mistakes import quoted_booleans
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def _cure(engine: Containerd | Embedded, file: ConfigFile, values: dict[toml.Key, bool]) -> list[Edit]:
+def _fix(engine: Containerd | Embedded, file: ConfigFile, values: dict[toml.Key, bool]) -> list[Edit]:
     if isinstance(engine, Embedded):
         return engine.mend(file, values)
     # A bad option of a handler lets containerd start, and then fails each pod. Any other stops it.
@@ -19,8 +19,8 @@ def _cure(engine: Containerd | Embedded, file: ConfigFile, values: dict[toml.Key
     return [engine.edit(file, values), *(engine.activate({}) if engine.is_down or has_loaded_them else [])]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, Containerd | Embedded):
             continue
         for file in engine.config.files:
@@ -29,7 +29,7 @@ def check(node: Node) -> Iterator[Fault]:
                     f"{file.path} has a string where containerd wants true or false: "
                     f"{', '.join(map(toml.dotted, values))}.",
                     "Take the quotes off.",
-                    partial(_cure, engine, file, values),
+                    partial(_fix, engine, file, values),
                 )
 
 
@@ -48,7 +48,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Can't convert *(string) to bool", "cannot decode TOML string into struct field"),
     hints=("containerd",),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

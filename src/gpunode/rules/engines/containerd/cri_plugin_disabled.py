@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.edits import Edit, NoCureError, Notice
+from gpunode.model.edits import Edit, NoSafeFixError, Notice
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.mistakes import without_cri_disabled
 from gpunode.model.engines.containerd.state import CRI_DISABLED
 from gpunode.model.engines.k3s.family import K3sFamily
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.engines.cgroups import as_written
 from gpunode.rules.rule import Fault, Rule
 
@@ -17,9 +17,9 @@ CGROUPFS = (
 )
 
 
-def _cure(engine: Containerd) -> list[Edit]:
+def _fix(engine: Containerd) -> list[Edit]:
     if engine.snapshot.live and not engine.is_meant_for_pods:
-        raise NoCureError(
+        raise NoSafeFixError(
             "No kubelet.service runs here. If pods should use this containerd all the same, "
             f"set gpu_runtimes={engine.name} and gpu_fix={CRI_DISABLED}."
         )
@@ -43,12 +43,12 @@ def _files_that_disable(engine: Embedded | K3sFamily) -> list[str]:
     return [path for path, data in tables.items() if without_cri_disabled(data)]
 
 
-def _in_distributions(node: Node) -> Iterator[Fault]:
-    for engine in [*node.engines, *node.engines_without_pods]:
-        is_idle = isinstance(engine, Embedded) and node.snapshot.live and engine.process is None
+def _in_distributions(host: HostState) -> Iterator[Fault]:
+    for engine in [*host.engines, *host.engines_without_pods]:
+        is_idle = isinstance(engine, Embedded) and host.snapshot.live and engine.process is None
         if engine.live or not isinstance(engine, Embedded | K3sFamily):
             continue
-        if engine not in node.engines and (is_idle or isinstance(engine, K3sFamily)):
+        if engine not in host.engines and (is_idle or isinstance(engine, K3sFamily)):
             continue  # Its pods, if it has any, are another engine's.
         for path in _files_that_disable(engine):
             yield Fault(
@@ -58,30 +58,30 @@ def _in_distributions(node: Node) -> Iterator[Fault]:
             )
 
 
-def _fault(node: Node, engine: Containerd) -> Fault:
-    is_named = engine.name in (node.settings.runtimes or ())
-    is_asked_for = node.snapshot.live and engine.serves_pods
+def _fault(host: HostState, engine: Containerd) -> Fault:
+    is_named = engine.name in (host.settings.runtimes or ())
+    is_asked_for = host.snapshot.live and engine.serves_pods
     has_pods = engine.live is not None and any(one.namespace == "k8s.io" for one in engine.workloads)
     is_needed = (
-        is_named or is_asked_for or has_pods or (engine.is_meant_for_pods and node.installed == [engine])
+        is_named or is_asked_for or has_pods or (engine.is_meant_for_pods and host.installed == [engine])
     )
     when = " from its next start" if engine.live else ""
     return Fault(
         f"disabled_plugins turns CRI off for {engine.config_path}, so that containerd runs no pods{when}.",
         "That is normal under Docker. If a kubelet should use it, remove the entry"
         + ("." if engine.live else f", restart {engine.unit_name}, and run again."),
-        partial(_cure, engine),
+        partial(_fix, engine),
         severity=None if is_needed else "advice",
         on_request=True,
         breaks=None if is_needed else "Nothing, unless a kubelet is meant to use this containerd.",
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    yield from _in_distributions(node)
-    for engine in [*node.engines, *node.engines_without_pods]:
+def check(host: HostState) -> Iterator[Fault]:
+    yield from _in_distributions(host)
+    for engine in [*host.engines, *host.engines_without_pods]:
         if isinstance(engine, Containerd) and (engine.config.cri_disabled or engine.files_that_disable_cri):
-            yield _fault(node, engine)
+            yield _fault(host, engine)
 
 
 RULE = Rule(
@@ -95,7 +95,7 @@ RULE = Rule(
     symptoms=("unknown service runtime.v1.RuntimeService", "unknown service runtime.v1alpha2.RuntimeService"),
     hints=('disabled_plugins = ["cri"]',),
     explains=("runtime-not-running", "runtime-not-found"),
-    cured="on request, for a containerd of its own",
+    fixed="on request, for a containerd of its own",
     check=check,
     parts=("runtime",),
 )

@@ -6,15 +6,15 @@ from gpunode.model.edits import Edit
 from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.model.engines.crio.config import type_of
 from gpunode.model.engines.crio.engine import Crio
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule
 
 
-def _cure(engine: Crio, handler: str, values: toml.Table) -> list[Edit]:
+def _fix(engine: Crio, handler: str, values: toml.Table) -> list[Edit]:
     edits, live = engine.set_keys(handler, values), engine.live
     if live and handler in live.handlers and engine.source in engine.waiting_inputs:
-        return edits  # It has not loaded the flaw; only its next start needed mending.
+        return edits  # It has not loaded the flaw; only its next start needed fixing.
     return edits + engine.activate({})
 
 
@@ -38,21 +38,21 @@ def _of_handler(engine: Crio, handler: str) -> Iterator[Fault]:
     evidence = f"The {handler} handler of CRI-O has {flaw}."
     if values := _mending(engine, handler):
         remedy = ", ".join(f"{key} = {toml.literal(value)}" for key, value in values.items())
-        yield Fault(evidence, f"Set {remedy}.", partial(_cure, engine, handler, values))
+        yield Fault(evidence, f"Set {remedy}.", partial(_fix, engine, handler, values))
     elif engine.snapshot.live:  # A tree may hold only configuration.
         yield Fault(evidence, "Install conmon, and name it in monitor_path.")
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if isinstance(engine, Crio):
             ours = [*filter(is_nvidia, engine.handlers)]
             for handler in ours:
                 yield from _of_handler(engine, handler)
-            for subject, obstacle in engine.obstacles_to_start().items():
-                if subject not in (NVIDIA, *ours):  # Those have cures, here or in other rules.
+            for subject, obstacle in engine.start_blockers().items():
+                if subject not in (NVIDIA, *ours):  # Those have fixes, here or in other rules.
                     yield Fault(f"CRI-O would not start: {obstacle}.", "Correct that before it restarts.")
-            require_programs(node, "the monitors that CRI-O's handlers name")
+            require_programs(host, "the monitors that CRI-O's handlers name")
 
 
 RULE = Rule(
@@ -69,7 +69,7 @@ RULE = Rule(
         'default_runtime set to "*", but no runtime entry table',
     ),
     hints=("crio", "cri-o", "monitor_path"),
-    cured="yes",
+    fixed="yes",
     check=check,
     explains=("runtime-not-running",),
     parts=("runtime",),

@@ -2,11 +2,11 @@ import posixpath
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.edits import Edit, NoCureError
-from gpunode.model.engine import NVIDIA, SYSTEM_FOLDERS
+from gpunode.model.edits import Edit, NoSafeFixError
+from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES, candidates_of
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.rules.engines.handlers import wanted_handlers
@@ -14,36 +14,36 @@ from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule
 
 
-def _cure(node: Node, toolkit: Toolkit, runtime: str) -> list[Edit]:
-    if LOW_LEVEL_RUNTIMES in node.settings.toolkit_config:
-        raise NoCureError(f"gpu_toolkit_config sets that list; add {runtime} there.")
+def _fix(host: HostState, toolkit: Toolkit, runtime: str) -> list[Edit]:
+    if LOW_LEVEL_RUNTIMES in host.settings.toolkit_config:
+        raise NoSafeFixError(f"gpu_toolkit_config sets that list; add {runtime} there.")
     listed = candidates_of(toolkit)
     # First, so that a runc installed later does not take over; but another engine keeps what it finds now.
-    wanted = [runtime, *listed] if len(node.engines) == 1 else [*listed, runtime]
+    wanted = [runtime, *listed] if len(host.engines) == 1 else [*listed, runtime]
     return toolkit_settings.set_values(toolkit, {LOW_LEVEL_RUNTIMES: wanted})
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
-        if not isinstance(engine, Crio) or not (toolkit := node.toolkit_of(engine)):
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
+        if not isinstance(engine, Crio) or not (toolkit := host.toolkit_of(engine)):
             continue
-        if not wanted_handlers(node, engine) and not any(map(engine.locate, engine.handlers.values())):
+        if not wanted_handlers(host, engine) and not any(map(engine.locate, engine.handlers.values())):
             continue  # The GPU Operator's hook or NRI plugin hands no container on.
-        listed = node.settings.toolkit_config.get(LOW_LEVEL_RUNTIMES, candidates_of(toolkit))
+        listed = host.settings.toolkit_config.get(LOW_LEVEL_RUNTIMES, candidates_of(toolkit))
         if engine.programs.low_level_of(NVIDIA, listed):
             continue
         runtime = engine.programs.runtime_of(engine.config.model)
-        if not node.snapshot.live:
+        if not host.snapshot.live:
             # A tree may hold only configuration, so what the list names is taken to be there.
-            folder, name = posixpath.split(runtime or "")
-            if not runtime or runtime in listed or (folder in SYSTEM_FOLDERS and name in listed):
-                require_programs(node, "crun or runc")
+            directory, name = posixpath.split(runtime or "")
+            if not runtime or runtime in listed or (directory in SYSTEM_DIRECTORIES and name in listed):
+                require_programs(host, "crun or runc")
         evidence = f"Under CRI-O, {toolkit.binary} finds none of {', '.join(listed) or 'its runtimes'}."
         if runtime is None:
             yield Fault(evidence, "Install crun or runc.")
         else:
             remedy = f"Add CRI-O's {runtime} to {'.'.join(LOW_LEVEL_RUNTIMES)} in {toolkit.config_path}."
-            yield Fault(evidence, remedy, partial(_cure, node, toolkit, runtime))
+            yield Fault(evidence, remedy, partial(_fix, host, toolkit, runtime))
 
 
 RULE = Rule(
@@ -58,7 +58,7 @@ RULE = Rule(
     "too.",
     symptoms=("no runtime binary found from candidate list",),
     hints=("crio", "cri-o"),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

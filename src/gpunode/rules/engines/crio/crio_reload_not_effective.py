@@ -5,7 +5,7 @@ from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.model.engines.crio.config import type_of
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.crio.file import DEFAULT, RUNTIMES
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import Cri
 from gpunode.rules.preconditions import require_answers
 from gpunode.rules.rule import Fault, Rule
@@ -20,8 +20,8 @@ def _would_show_a_reload(engine: Crio, live: Cri) -> bool:
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         live = engine.live
         if not isinstance(engine, Crio) or live is None or NVIDIA not in live.handlers:
             continue
@@ -44,7 +44,7 @@ def check(node: Node) -> Iterator[Fault]:
                 severity="warning",
                 breaks="If CRI-O was only reloaded, pods on the nvidia handler fail or run on an older one.",
             )
-    require_answers(engine for engine in node.engines if isinstance(engine, Crio))
+    require_answers(engine for engine in host.engines if isinstance(engine, Crio))
 
 
 RULE = Rule(
@@ -58,7 +58,7 @@ RULE = Rule(
     avoid="Reloading once more: CRI-O shows the new handler, and still does not use it.",
     symptoms=("failed to find runtime handler nvidia",),
     hints=("reload crio", "Reloading configuration"),
-    cured="yes",
+    fixed="yes",
     check=check,
     needs="host",
     parts=("runtime",),

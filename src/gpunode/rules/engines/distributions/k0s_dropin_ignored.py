@@ -2,12 +2,12 @@ from collections.abc import Iterator
 
 from gpunode.model.engines.k0s.config import MARKER, ROOT, dialects_of
 from gpunode.model.engines.k0s.engine import K0s
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, K0s):
             continue
         read = {file.path for file in engine.containerd.config.files}
@@ -41,7 +41,7 @@ RULE = Rule(
     avoid="Editing `/run/k0s/containerd-cri.toml`, which k0s writes anew.",
     symptoms=('no runtime for "nvidia" is configured', "is not k0s managed, skipping config generation"),
     hints=("k0s",),
-    cured="no",
+    fixed="no",
     check=check,
     parts=("runtime",),
 )

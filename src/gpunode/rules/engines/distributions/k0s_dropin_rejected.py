@@ -2,12 +2,12 @@ from collections.abc import Iterator
 
 from gpunode.model.engines.k0s.config import OUR_DROP_IN
 from gpunode.model.engines.k0s.engine import UPGRADE_REMEDY, UPGRADE_RISK, K0s
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, K0s):
             continue
         for path, why in engine.rejected_drop_ins.items():
@@ -16,7 +16,7 @@ def check(node: Node) -> Iterator[Fault]:
                 f"Convert it to version {engine.dialect} before k0s restarts.",
                 engine.convert_our_drop_in if path == OUR_DROP_IN else None,
             )
-        has_ours = not node.snapshot.is_absent(OUR_DROP_IN)
+        has_ours = not host.snapshot.is_absent(OUR_DROP_IN)
         if (
             has_ours
             and engine.dialect == 2
@@ -45,7 +45,7 @@ RULE = Rule(
         "section which is the containerd v1 CRI plugin format",
     ),
     hints=("k0s",),
-    cured="gpunode's own drop-in",
+    fixed="gpunode's own drop-in",
     check=check,
     explains=("runtime-not-running",),
     parts=("runtime",),

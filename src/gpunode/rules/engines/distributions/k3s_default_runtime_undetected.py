@@ -1,17 +1,17 @@
 from collections.abc import Iterator
 
 from gpunode.model.engines.k3s.family import K3sFamily
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if isinstance(engine, K3sFamily) and (reason := engine.undetected_default):
             yield Fault(
                 f"{reason}.",
                 f"Before {engine.name} restarts, remove default-runtime, or name a runtime whose binary is "
-                f"in {', '.join(engine.search_folders)}. A handler from a template does not count.",
+                f"in {', '.join(engine.search_directories)}. A handler from a template does not count.",
             )
 
 
@@ -24,7 +24,7 @@ RULE = Rule(
     remedy="Install the toolkit where it is found, or remove `default-runtime`.",
     avoid="Declaring the handler in a template, which does not count as detected.",
     symptoms=("default runtime nvidia* was not found",),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     explains=("runtime-not-running",),

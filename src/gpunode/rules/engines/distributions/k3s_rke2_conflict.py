@@ -1,16 +1,16 @@
 from collections.abc import Iterator
 
 from gpunode.model.engines.k3s.installs import PROGRAMS, SOCKET, units_of
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    named = node.settings.runtimes or ()
+def check(host: HostState) -> Iterator[Fault]:
+    named = host.settings.runtimes or ()
     claims = [
         {
             name: unit
-            for name, unit in units_of(node.snapshot, program).items()
+            for name, unit in units_of(host.snapshot, program).items()
             if unit.enabled or unit.active in ("active", "activating") or program in named
         }
         for program in PROGRAMS
@@ -39,7 +39,7 @@ RULE = Rule(
     remedy="Stop and disable the one that you do not use.",
     avoid="Its uninstall or killall script while the other runs: both use `/run/k3s` and `/var/lib/kubelet`.",
     symptoms=("rke2*:6443: bind: address already in use", "k3s*:6443: bind: address already in use"),
-    cured="no",
+    fixed="no",
     check=check,
     needs="host",
     parts=("runtime",),

@@ -3,13 +3,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.formats import toml
-from gpunode.model.edits import Edit, NoCureError
+from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engine import CRI_TABLES
 from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s.family import TEMPLATE_RULE, K3sFamily
 from gpunode.model.engines.k3s.statements import COMPUTED
 from gpunode.model.engines.k3s.template_edits import Rework, replaced
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 EXTEND = 'Replace it with {{ template "base" . }} and the tables that you add.'
@@ -34,9 +34,9 @@ def _mend(engine: K3sFamily, drops_a_copy: bool = False) -> list[Edit]:
 
 def _repoint(engine: K3sFamily, old: str, new: str) -> list[Edit]:
     if engine.operator_writes_template:
-        raise NoCureError(f"The GPU Operator writes {engine.template_path}.")
+        raise NoSafeFixError(f"The GPU Operator writes {engine.template_path}.")
     if engine.snapshot.live and engine.snapshot.changed_at(new) is None:
-        raise NoCureError(f"{new} does not exist either.")
+        raise NoSafeFixError(f"{new} does not exist either.")
     return [Rework(engine.template_path, change=partial(replaced, old, new)), *engine.activate({})]
 
 
@@ -48,8 +48,8 @@ def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
             f"{path} declares {tables}, which {engine.name} will declare again at its next start.",
             f"Remove those tables before {engine.name} restarts."
             + (
-                f" A file in {engine.imports.our_folder} may repeat them."
-                if engine.imports.our_folder
+                f" A file in {engine.imports.our_directory} may repeat them."
+                if engine.imports.our_directory
                 else ""
             ),
             partial(_mend, engine),
@@ -73,7 +73,7 @@ def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
 def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
     template, path, name = engine.template, engine.template_path, engine.name
     own = content.named(content.beyond_nvidia(template.statements, engine.options.data_dir))
-    lost = f"the registries, pause image, network folders and cgroup driver that {name} would set"
+    lost = f"the registries, pause image, network directories and cgroup driver that {name} would set"
     if engine.operator_writes_template:
         yield Fault(
             f"The GPU Operator writes {path} as plain TOML, in place of {lost}.",
@@ -127,18 +127,18 @@ def _names_one_release(engine: K3sFamily) -> Iterator[Fault]:
         return  # The whole file goes.
     current = f"{engine.options.data_dir}/{engine.current_binaries}"
     values = " ".join(map(str, engine.template.values.values()))
-    for folder in dict.fromkeys(re.findall(content.HASHED_FOLDER, values)):
-        is_gone = engine.snapshot.live and engine.snapshot.stamps.get(folder, 0) is None
+    for directory in dict.fromkeys(re.findall(content.HASHED_DIRECTORY, values)):
+        is_gone = engine.snapshot.live and engine.snapshot.change_times.get(directory, 0) is None
         yield Fault(
-            f"{engine.template_path} names {folder}, which belongs to one release and "
+            f"{engine.template_path} names {directory}, which belongs to one release and "
             + ("is gone." if is_gone else "goes with it."),
             f"Name {current}, which follows upgrades.",
-            partial(_repoint, engine, folder, current),
+            partial(_repoint, engine, directory, current),
             severity="error" if is_gone else "warning",
             on_request=not is_gone,
-            breaks="Pods that need a program from that folder, such as a network plugin, do not start."
+            breaks="Pods that need a program from that directory, such as a network plugin, do not start."
             if is_gone
-            else "Nothing now. After an upgrade, pods that need a program from that folder do not start.",
+            else "Nothing now. After an upgrade, pods that need a program from that directory do not start.",
         )
 
 
@@ -191,9 +191,9 @@ def _has_wrong_types(engine: K3sFamily) -> Iterator[Fault]:
         )
 
 
-def check(node: Node) -> Iterator[Fault]:
+def check(host: HostState) -> Iterator[Fault]:
     doubts: list[str] = []
-    for engine in node.engines:
+    for engine in host.engines:
         if isinstance(engine, K3sFamily):
             yield from _stops_containerd(engine)
             yield from _has_wrong_types(engine)
@@ -211,7 +211,7 @@ RULE = Rule(
     meaning="A k3s or RKE2 template declares a table twice, drops what the base would set, "
     "or is a frozen copy.",
     breaks="At the next restart containerd does not start, or the node goes NotReady without its network.",
-    sign='`agent/etc/containerd` in the data folder has a `.tmpl` file that lacks `{{ template "base" . '
+    sign='`agent/etc/containerd` in the data directory has a `.tmpl` file that lacks `{{ template "base" . '
     "}}`, or adds an nvidia table to it. `agent/containerd/containerd.log` has the error.",
     remedy="Extend the base and add only new tables. k3s and RKE2 detect the toolkit themselves, and "
     "`default-runtime: nvidia` makes it the default.",
@@ -232,7 +232,7 @@ RULE = Rule(
         "cni plugin not initialized",
     ),
     hints=("toml.tmpl", "/var/lib/rancher", "k3s", "rke2"),
-    cured="where safe",
+    fixed="where safe",
     check=check,
     explains=("runtime-not-running",),
     parts=("runtime",),

@@ -6,7 +6,7 @@ from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.template import Template
 from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, parse_template
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
@@ -34,8 +34,8 @@ def _unheard(engine: K3sFamily, path: str) -> str:
     )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if not isinstance(engine, K3sFamily) or not engine.has_file(V3_TEMPLATE):
             continue
         v2, v3 = engine.path(V2_TEMPLATE), engine.path(V3_TEMPLATE)
@@ -71,7 +71,7 @@ RULE = Rule(
     avoid="Renaming one to the other: their tables have different names.",
     symptoms=('no runtime for "nvidia" is configured',),
     hints=("config-v3.toml.tmpl",),
-    cured="no",
+    fixed="no",
     check=check,
     parts=("runtime",),
 )

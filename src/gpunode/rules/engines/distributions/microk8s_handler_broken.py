@@ -2,22 +2,22 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.engines.microk8s import PREDEFINED_HANDLER, MicroK8s
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.engines.handlers import set_and_activate
 from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         # Every template has this handler, with or without a toolkit, so it matters only as the default.
         if not isinstance(engine, MicroK8s) or engine.default_handler != PREDEFINED_HANDLER:
             continue
-        binary, toolkit = engine.handlers.get(PREDEFINED_HANDLER), node.toolkit_of(engine)
+        binary, toolkit = engine.handlers.get(PREDEFINED_HANDLER), host.toolkit_of(engine)
         if binary is None or engine.locate(binary):
             continue
         if not (toolkit and engine.locate(toolkit.binary)):
-            require_programs(node, "the toolkit's binaries")
+            require_programs(host, "the toolkit's binaries")
             continue  # That is toolkit-not-installed.
         yield Fault(
             f"The default runtime of microk8s is its own {PREDEFINED_HANDLER} handler, "
@@ -39,7 +39,7 @@ RULE = Rule(
     avoid="Editing `containerd.toml`, which is made anew from the template at each start.",
     symptoms=('exec: "nvidia-container-runtime": executable file not found in $PATH',),
     hints=("microk8s",),
-    cured="yes",
+    fixed="yes",
     check=check,
     parts=("runtime",),
 )

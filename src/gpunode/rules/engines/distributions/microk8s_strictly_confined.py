@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 
 from gpunode.model.engines.microk8s import STRICT_REMEDY, MicroK8s
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in node.engines:
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in host.engines:
         if isinstance(engine, MicroK8s) and engine.is_strict:
             yield Fault(
                 "The MicroK8s snap has strict confinement, so its containerd sees neither the host's "
@@ -24,7 +24,7 @@ RULE = Rule(
     remedy="Install MicroK8s from a classic channel.",
     avoid="Editing its containerd template: the snap cannot see the binary that it would name.",
     symptoms=("Addon nvidia was not found in any repository", "Addon gpu was not found in any repository"),
-    cured="no",
+    fixed="no",
     check=check,
     explains=(
         "microk8s-handler-broken",

@@ -4,20 +4,20 @@ from functools import partial
 from gpunode.model.edits import Edit
 from gpunode.model.engines.docker.config import Problem
 from gpunode.model.engines.docker.engine import CONFIG_RULE, Docker
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
 
-def _cure(engine: Docker, problem: Problem) -> list[Edit]:
+def _fix(engine: Docker, problem: Problem) -> list[Edit]:
     engine.refuse_hazards()
     return [engine.edit(problem.values, problem.remove), *(engine.activate({}) if engine.is_down else [])]
 
 
-def check(node: Node) -> Iterator[Fault]:
-    for engine in (one for one in node.engines if isinstance(one, Docker)):
+def check(host: HostState) -> Iterator[Fault]:
+    for engine in (one for one in host.engines if isinstance(one, Docker)):
         for problem in engine.problems:
-            cure = partial(_cure, engine, problem) if problem.is_curable else None
-            yield Fault(f"dockerd will not start: {problem.evidence}.", problem.remedy, cure)
+            fix = partial(_fix, engine, problem) if problem.is_fixable else None
+            yield Fault(f"dockerd will not start: {problem.evidence}.", problem.remedy, fix)
 
 
 RULE = Rule(
@@ -40,7 +40,7 @@ RULE = Rule(
         "Failed to start Docker Application Container Engine",
     ),
     hints=("--add-runtime",),
-    cured="where safe",
+    fixed="where safe",
     check=check,
     explains=("runtime-not-running",),
     parts=("runtime",),

@@ -4,7 +4,7 @@ from functools import partial
 
 from gpunode.model.edits import Disruption, Edit, How
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.rules.containers import failures
 from gpunode.rules.preconditions import require_answers
 from gpunode.rules.rule import Fault, Rule
@@ -18,54 +18,54 @@ class _Restarted(Docker):
         return "restart"
 
 
-def _cure(engine: Docker) -> list[Edit]:
+def _fix(engine: Docker) -> list[Edit]:
     edits = _Restarted(engine.snapshot, engine.settings, engine.unit_name, engine.process).activate({})
     cause = f"Restarting {engine.unit_name} stops its containers, unless live-restore is on"
     return [
         dataclasses.replace(edit, cause=cause)
-        if isinstance(edit, Disruption) and edit.harms_workloads
+        if isinstance(edit, Disruption) and edit.disrupts_workloads
         else edit
         for edit in edits
     ]
 
 
-def _has_refused_gpus(node: Node, engine: Docker) -> bool:
-    errors = [one.failure.error for one in failures.current(node) if one.engine is engine]
-    errors += [check.error or "" for check in node.snapshot.containers if check.unit == engine.unit_name]
+def _has_refused_gpus(host: HostState, engine: Docker) -> bool:
+    errors = [one.failure.error for one in failures.current(host) if one.engine is engine]
+    errors += [check.error or "" for check in host.snapshot.containers if check.unit == engine.unit_name]
     return any(failures.NO_GPU_DRIVER_IN_DOCKER in error for error in errors)
 
 
-def _has_served_gpus(node: Node, engine: Docker) -> bool:
+def _has_served_gpus(host: HostState, engine: Docker) -> bool:
     """Whether this dockerd, and not one before it, has started a container with --gpus."""
     if any(
-        one.by == "gpus" and one.inside for one in node.snapshot.containers if one.unit == engine.unit_name
+        one.by == "gpus" and one.inside for one in host.snapshot.containers if one.unit == engine.unit_name
     ):
         return True
-    survey, since = node.snapshot.gpu_containers, engine.unit and engine.unit.started
+    survey, since = host.snapshot.gpu_containers, engine.unit and engine.unit.started
     asked = {one.id for one in survey.containers if one.grant == "docker"} if survey else set()
     return any(since and one.id in asked and (one.started or 0) > since for one in engine.workloads)
 
 
-def check(node: Node) -> Iterator[Fault]:
-    engines = [engine for engine in node.engines if isinstance(engine, Docker)]
+def check(host: HostState) -> Iterator[Fault]:
+    engines = [engine for engine in host.engines if isinstance(engine, Docker)]
     for engine in engines:
         hook = engine.live.facts.get("late_hook") if engine.live else None
         if not hook:
             continue
-        remedy, cure = (
+        remedy, fix = (
             f"Restart {engine.unit_name or 'dockerd'}. A reload is not enough.",
-            partial(_cure, engine),
+            partial(_fix, engine),
         )
-        if _has_refused_gpus(node, engine) or hook["by"] == "install":
+        if _has_refused_gpus(host, engine) or hook["by"] == "install":
             yield Fault(
-                f"Docker started before {hook['path']} was installed, so it refuses `--gpus`.", remedy, cure
+                f"Docker started before {hook['path']} was installed, so it refuses `--gpus`.", remedy, fix
             )
-        elif hook["by"] != "upgrade" and not _has_served_gpus(node, engine):
+        elif hook["by"] != "upgrade" and not _has_served_gpus(host, engine):
             yield Fault(
                 f"{hook['path']} is newer than the running Docker, which looks for it only as it starts. "
                 "Docker needs a restart, unless that file replaced an older copy; `gpunode verify` tries it.",
                 remedy,
-                cure,
+                fix,
                 severity="warning",
                 breaks="`docker run --gpus` fails if Docker started without that hook.",
             )
@@ -82,7 +82,7 @@ RULE = Rule(
     remedy="Restart Docker. With `live-restore` on, its containers keep running.",
     avoid="Reinstalling the toolkit or reloading Docker: neither makes it look for the hook.",
     symptoms=("could not select device driver*with capabilities: [[*gpu",),
-    cured="yes",
+    fixed="yes",
     check=check,
     needs="host",
     in_kind_nodes=False,

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gpunode.model.engine import NVIDIA
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import Node
+from gpunode.model.node import HostState
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.engines.docker_api import CONFIG
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
@@ -20,9 +20,9 @@ SNAP = (
 )
 
 
-def check(node: Node) -> Iterator[Fault]:
-    has_native = any(isinstance(engine, Docker) for engine in node.engines)
-    for engine in (one for one in node.engines_without_pods if isinstance(one, Docker)):
+def check(host: HostState) -> Iterator[Fault]:
+    has_native = any(isinstance(engine, Docker) for engine in host.engines)
+    for engine in (one for one in host.engines_without_pods if isinstance(one, Docker)):
         if engine.process and engine.is_rootless:
             evidence = f"User {engine.process.uid} runs a rootless dockerd, which does not read {CONFIG}."
             yield Fault(
@@ -49,12 +49,12 @@ def check(node: Node) -> Iterator[Fault]:
                 severity="advice",
                 breaks="Nothing that gpunode can see.",
             )
-    if node.snapshot.changed_at(DESKTOP) is not None:
+    if host.snapshot.changed_at(DESKTOP) is not None:
         yield Fault(
             "Docker Desktop is installed. It points its user's client at a virtual machine that has no GPU.",
             "As that user, run `docker context use default`, and quit Docker Desktop, which sets it back.",
         )
-    if not node.snapshot.live:
+    if not host.snapshot.live:
         raise NotCheckedError("a tree of files does not show which daemons run")
 
 
@@ -89,7 +89,7 @@ RULE = Rule(
         "linuxkit",
         "works with sudo",
     ),
-    cured="no",
+    fixed="no",
     check=check,
     parts=("runtime",),
     reads=Reads(paths=(("stamp", DESKTOP),)),
