@@ -9,7 +9,7 @@ from pyinfra.context import ctx_host
 from gpunode import operations
 from gpunode.fleet import pyinfra_steps, revert_survey
 from gpunode.fleet.install.job import Planner, for_bootstrap, for_repair, for_revert
-from gpunode.fleet.rollout import Job
+from gpunode.fleet.job import Job
 from gpunode.fleet.session import Session
 from gpunode.model.settings import Settings
 from gpunode.operations import Commands

@@ -94,7 +94,7 @@ class BareHost(KernelHost):
         self.write("/proc/driver/nvidia/version", "Open Kernel Module" if is_open else "Kernel Module")
         return self.card("nvidia")
 
-    def ask(self, request):
+    def request(self, request):
         self.write(
             "/var/lib/dpkg/status" if self.manager == "apt" else "/unused",
             "".join(
@@ -105,7 +105,7 @@ class BareHost(KernelHost):
         )
         uname = os.uname_result(("Linux", "bare", RELEASE, "#1", self.base["architecture"]))
         with mock.patch("platform.release", return_value=RELEASE), mock.patch("os.uname", return_value=uname):
-            reply = super().ask(request)
+            reply = super().request(request)
         snapshot = reply["snapshot"]
         for name, state in self.units.items():
             snapshot["units"].get(name, {}).update(state)
@@ -121,7 +121,7 @@ class BareHost(KernelHost):
     def node(self, **settings):
         """With no engine, which would take most of the time to look for."""
         reads = [dataclasses.asdict(group) for group in (*plan.READS, toolkit.READS)]
-        return HostState(snapshot_in(self.ask({"reads": reads})), self.session(**settings).settings)
+        return HostState(snapshot_in(self.request({"reads": reads})), self.session(**settings).settings)
 
     def stages(self, **settings):
         """The first three."""

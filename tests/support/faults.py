@@ -11,6 +11,7 @@ from gpunode.errors import HostError
 from gpunode.fleet.session import Session, settings_from
 from gpunode.onhost.main import REPLY_MARK
 from gpunode.transport import payload
+from tests.support.hosts import Answering
 from tests.support.nodes import Bench, eventually
 from tests.support.project import PROJECT
 
@@ -138,7 +139,7 @@ class Trial(Bench):
             return json.loads(done.stdout.partition(REPLY_MARK)[2])
 
         data = {f"gpu_{key}": value for key, value in (self.settings | settings).items()}
-        return Session(self.node.name, ask, settings_from(data))
+        return Session(self.node.name, Answering(ask), settings_from(data))
 
     def apply(self, traps=None, over_ssh=False):
         session = self.session(over_ssh)

@@ -8,7 +8,8 @@ from gpunode.model.snapshot.recognition import lenders
 from gpunode.onhost.journal.journal import DIRECTORY
 from gpunode.onhost.redact.masking import refill
 from gpunode.report import build
-from gpunode.transport.offline import tree_channel
+from gpunode.transport.base import Transport
+from gpunode.transport.offline import TreeTransport
 
 RUNTIME = "/usr/bin/nvidia-container-runtime"
 OPERATOR = "/usr/local/nvidia/toolkit"
@@ -40,7 +41,17 @@ def device_nodes(state="node", char_link="link", root="", **states):
     }
 
 
-class Tree:
+class Answering(Transport):
+    """A transport whose requests a function answers."""
+
+    def __init__(self, answer):
+        self.answer = answer
+
+    def request(self, request):
+        return self.answer(request)
+
+
+class Tree(Transport):
     """What `--root` sees."""
 
     def __init__(self, root):
@@ -69,14 +80,12 @@ class Tree:
     def files(self):
         return {path: path.read_bytes() for path in self.root.rglob("*") if path.is_file()}
 
-    def ask(self, request):
+    def request(self, request):
         self.requests += 1
-        return tree_channel(self.root)(request)
+        return TreeTransport(self.root).request(request)
 
     def session(self, name="host", /, **settings):
-        return Session(
-            name, self.ask, settings_from({f"gpu_{key}": value for key, value in settings.items()})
-        )
+        return Session(name, self, settings_from({f"gpu_{key}": value for key, value in settings.items()}))
 
     def plan(self, **settings):
         return self.session(**settings).plan()
@@ -204,8 +213,8 @@ class Host(Tree):
         self.state.setdefault("workloads", []).append({**workload, **details})
         return self
 
-    def ask(self, request):
-        reply = super().ask(request)
+    def request(self, request):
+        reply = super().request(request)
         if snapshot := reply.get("snapshot"):
             sockets = (
                 path for group in request["reads"] for kind, path in group["paths"] if kind == "socket"

@@ -82,12 +82,12 @@ class KernelHost(Host):
             self.write(f"/proc/{pid}/fdinfo/{descriptor}", "pos:\t0\n" + "inotify wd:1 ino:2\n" * watches)
         return self
 
-    def ask(self, request):
+    def request(self, request):
         seen = kernel.describe(Tree(str(self.root)), self.driver)
         for build in seen["builds"] if seen else []:
             build.update(self.modinfo[build["release"]] if kernel_modules.NVIDIA in build["files"] else {})
         self.state["kernel"] = seen
-        return super().ask(request)
+        return super().request(request)
 
     def unchecked(self, rule):
         return next((one.reason for one in self.plan().not_checked if one.rule == rule), None)

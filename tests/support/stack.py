@@ -53,8 +53,8 @@ class StackHost(Host):
                 )
         return self
 
-    def ask(self, request):
-        reply = super().ask(request)
+    def request(self, request):
+        reply = super().request(request)
         snapshot = reply["snapshot"]
         for name, unit in snapshot["units"].items():
             unit.update(active="active" if name in self.running else "inactive", enabled=name in self.running)
@@ -72,7 +72,7 @@ class StackHost(Host):
     def node(self, **settings):
         reads = [dataclasses.asdict(group) for group in (*host_reads(), *plan.READS)]
         given = workflow.settings_from({f"gpu_{key}": value for key, value in settings.items()})
-        return HostState(load_snapshot(self.ask({"reads": reads})["snapshot"]), given)
+        return HostState(load_snapshot(self.request({"reads": reads})["snapshot"]), given)
 
     def play(self, action):
         match action:

@@ -8,7 +8,8 @@ from gpunode.cli.output import Printer
 from gpunode.cli.sources import Hosts
 from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.install.job import Planner
-from gpunode.fleet.rollout import Job, Rollout
+from gpunode.fleet.job import Job
+from gpunode.fleet.rollout import Rollout
 from gpunode.fleet.session import Session
 from gpunode.plan.plan import Plan
 from gpunode.report import build

@@ -11,7 +11,7 @@ from gpunode.cli.reading import reports_of
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import Hosts, Source, TakesSnapshots, root_option, snapshot_option, target_options
 from gpunode.fleet.install.job import Planner, for_bootstrap, for_repair, for_revert
-from gpunode.fleet.rollout import Job
+from gpunode.fleet.job import Job
 from gpunode.fleet.session import Session
 from gpunode.plan.revert import latest_run
 from gpunode.report import build

@@ -11,7 +11,7 @@ from gpunode.fleet.session import Session
 from gpunode.formats.terminal import printable
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import load_snapshot
-from gpunode.transport.offline import read_snapshot_file, saved_channel
+from gpunode.transport.offline import SavedTransport, read_snapshot_file
 
 
 def saved_sessions(given: Sequence[Path], settings: Settings) -> dict[str, Session | HostError]:
@@ -34,9 +34,7 @@ def saved_sessions(given: Sequence[Path], settings: Settings) -> dict[str, Sessi
         while is_shared or name in sessions:
             name, is_shared = f"{name} ({file})", False
         sessions[name] = (
-            content
-            if isinstance(content, HostError)
-            else Session(name, saved_channel(content), settings, offline=True)
+            content if isinstance(content, HostError) else Session(name, SavedTransport(content), settings)
         )
     return sessions
 

@@ -11,11 +11,11 @@ import click
 
 from gpunode.cli.saved_hosts import saved_sessions
 from gpunode.errors import HostError
-from gpunode.fleet.rollout import Job
+from gpunode.fleet.job import Job
 from gpunode.fleet.session import Session, settings_from
 from gpunode.report.progress import ProgressCounter
 from gpunode.report.render import meter as progress
-from gpunode.transport.offline import tree_channel
+from gpunode.transport.offline import TreeTransport
 
 T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -149,7 +149,7 @@ class Source:
             raise click.UsageError("--limit goes with a TARGET")
         data = self._data()
         if self.root:
-            session = Session(str(self.root), tree_channel(self.root), settings_from(data), offline=True)
+            session = Session(str(self.root), TreeTransport(self.root), settings_from(data))
             yield OfflineHosts({session.name: session})
         elif self.snapshot:
             yield OfflineHosts(saved_sessions(self.snapshot, settings_from(data)))

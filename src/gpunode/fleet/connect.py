@@ -26,6 +26,7 @@ from gpunode.formats.terminal import ERASE_LINE
 from gpunode.model.settings import Settings
 from gpunode.plan.bootstrap.installer import Installer
 from gpunode.transport import payload
+from gpunode.transport.base import Transport
 from gpunode.transport.output import STARTED, SUDO_PROMPT, Output
 from gpunode.transport.script import PREAMBLE, Result
 from gpunode.transport.ssh.client import CONNECT_SECONDS
@@ -87,8 +88,10 @@ def open_session(
 ) -> Session:
     """`arguments` are pyinfra's, such as `_sudo`; by default those in force where this is called."""
     channel = _Channel(connection or Connection(host), dict(arguments or arguments_of(host)))
-    session = Session(host.name, channel.ask, settings)
+    session = Session(host.name, channel, settings)
     session.installer = cast(Installer, _InstallerWhenUsed(channel, session))
+    installer = session.installer
+    session.locked = lambda: installer.holding_host()
     return session
 
 
@@ -164,22 +167,21 @@ def _watched(output: Output, seconds: int | None, to_start: int | None) -> Itera
             timer.stop()
 
 
-class _Channel:
+class _Channel(Transport):
     """Gives sudo its password on stdin. pyinfra would put it on the command line, where `ps` shows it."""
 
     def __init__(self, connection: Connection, arguments: dict[str, Any]) -> None:
         self.connection, self.host, self.arguments = connection, connection.host, arguments
         self.read_seconds = read_seconds(arguments.get("_timeout"))
-        self.lock_tokens: list[str] = []
         self.is_admitted = False
         self.password = ""  # Set only once sudo has asked for the password and accepted it.
         self._joins_streams = False
 
-    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+    def request(self, request: dict[str, Any]) -> dict[str, Any]:
         reply = self._ask({**request, "lock_tokens": self.lock_tokens})
         token = str(reply.get("reserved_by"))
         if "plan" not in request and process_mark.has_died(token.partition("@")[0]):
-            self.lock_tokens.append(token)  # That run was killed during its reboot, and this one goes on.
+            self.lock_tokens += (token,)  # That run was killed during its reboot, and this one goes on.
             return self._ask({**request, "lock_tokens": self.lock_tokens})
         return reply
 

@@ -14,7 +14,7 @@ from gpunode.model.snapshot.recognition import recognised
 from gpunode.model.snapshot.rehearsal import NotRehearsedError
 from gpunode.model.toolkit import install as toolkit
 from gpunode.rules.registry import host_reads
-from gpunode.transport.offline import Channel
+from gpunode.transport.base import Transport
 
 MAX_READS = 20
 
@@ -28,8 +28,8 @@ def _usual_reads() -> list[Reply]:
 
 
 class HostReader:
-    def __init__(self, name: str, channel: Channel, with_kind_nodes: bool) -> None:
-        self.name, self.channel = name, channel
+    def __init__(self, name: str, transport: Transport, with_kind_nodes: bool) -> None:
+        self.name, self.transport = name, transport
         self.deep = False  # Whether snapshots also make the checks that take seconds.
         self.more_reads: tuple[Reads, ...] = ()
         self._with_kind_nodes = with_kind_nodes
@@ -44,7 +44,7 @@ class HostReader:
         if follows_at_once and self._earlier:
             request["earlier"] = self._earlier
         guests: Reply = {"guests": {}} if self._with_kind_nodes else {}
-        return self.channel({"reads": reads, "deep": self.deep, **guests, **request})
+        return self.transport.request({"reads": reads, "deep": self.deep, **guests, **request})
 
     def judged(
         self, reply: Reply, judge: Callable[[Snapshot], T], keep_checks: bool, revert: str | None = None

@@ -11,10 +11,10 @@ from pyinfra.context import ctx_host
 
 from gpunode.errors import HostError
 from gpunode.fleet.connect import open_session
+from gpunode.fleet.job import Job
 from gpunode.fleet.on_demand import Logins, OnDemand
 from gpunode.fleet.pool import Pool, Slot, SlowHostThreshold
 from gpunode.fleet.pyinfra_runner import address_of, meanwhile
-from gpunode.fleet.rollout import Job
 from gpunode.fleet.session import Session
 from gpunode.model.settings import Settings
 from gpunode.report.progress import ProgressCounter

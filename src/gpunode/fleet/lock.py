@@ -15,7 +15,8 @@ from gpunode.errors import HostError, RefusalError
 from gpunode.formats import process_mark
 from gpunode.onhost.journal import lock as run_lock
 from gpunode.onhost.journal.lock import LOCKED_DIRECTORY, OWNER, RESERVATION
-from gpunode.transport.script import DIRECTORY, STEP_LOCK, STEP_LOG, Link, must_succeed
+from gpunode.transport.base import Transport
+from gpunode.transport.script import DIRECTORY, STEP_LOCK, STEP_LOG, must_succeed
 
 TAKEN, RESERVED = 75, 76
 POLL_SECONDS = 0.2  # How soon a holder notices that its connection has gone.
@@ -25,8 +26,8 @@ LOST = "this run has lost its lock on the host, as when a connection breaks; run
 
 
 class RunLock:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._holder: gevent.Greenlet | None = None
         self._token = f"{process_mark.runner()}@{uuid.uuid4().hex}"
         self._is_ours = f"grep -qsx {self._token} {OWNER}"
@@ -41,9 +42,9 @@ class RunLock:
         return f"{self._is_ours} || {{ echo '{LOST}'; exit 1; }}\n"
 
     def take(self, seconds: int, say: Callable[[str], None]) -> None:
-        self._link.lock_tokens.append(self._token)
+        self._transport.lock_tokens += (self._token,)
         self._holder = holder = gevent.spawn(self._hold)
-        while self._link.run_script(self._is_ours).status:
+        while self._transport.run_script(self._is_ours).status:
             holder.join(0.2)
             if holder.ready():
                 self._holder = None
@@ -51,7 +52,7 @@ class RunLock:
         self._wait_for_earlier_step(seconds, say)
 
     def _hold(self) -> HostError | None:
-        passing = " | ".join(map(shlex.quote, self._link.lock_tokens))
+        passing = " | ".join(map(shlex.quote, self._transport.lock_tokens))
         script = f"""
 mkdir -p -m 700 {DIRECTORY} {LOCKED_DIRECTORY} && exec 9<{LOCKED_DIRECTORY} || exit
 flock -w {PATIENCE_SECONDS} -E {TAKEN} 9 || exit
@@ -66,7 +67,7 @@ rm -f {RESERVATION}
 while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
 """
         try:
-            result = self._link.run_script(script, seconds=None)
+            result = self._transport.run_script(script, seconds=None)
         except HostError as error:
             return error
         if result.status == TAKEN:
@@ -80,21 +81,23 @@ while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
 
     def _wait_for_earlier_step(self, seconds: int, say: Callable[[str], None]) -> None:
         deadline = time.monotonic() + seconds
-        if self._link.run_script(f"flock -n {STEP_LOCK} true").status:
+        if self._transport.run_script(f"flock -n {STEP_LOCK} true").status:
             say(f"waiting up to {seconds} s for the step that an interrupted run began")
-            while self._link.run_script(f"flock -w 2 {STEP_LOCK} true").status:
+            while self._transport.run_script(f"flock -w 2 {STEP_LOCK} true").status:
                 if time.monotonic() >= deadline:
                     raise RefusalError(f"the step that an interrupted run began still runs; see {STEP_LOG}")
 
     def reserve(self, seconds: int) -> None:
         """Keeps other runs out across a reboot, until this one takes the lock again or the time is up."""
         line = f'echo "{self._token} $(($(date +%s) + {seconds}))" >{RESERVATION}'
-        must_succeed(self._link.run_script(f"{self.fence}{line} && sync {RESERVATION} {LOCKED_DIRECTORY}"))
+        must_succeed(
+            self._transport.run_script(f"{self.fence}{line} && sync {RESERVATION} {LOCKED_DIRECTORY}")
+        )
 
     def release(self) -> None:
         if self._holder is not None:
             with contextlib.suppress(HostError):
-                self._link.run_script(f"{self.fence}rm -f {RESERVATION} {OWNER}", RELEASE_SECONDS)
+                self._transport.run_script(f"{self.fence}rm -f {RESERVATION} {OWNER}", RELEASE_SECONDS)
                 self._holder.join(RELEASE_SECONDS)  # So that the next run finds the lock free.
             self.forget()
 

@@ -17,7 +17,8 @@ from pyinfra.api import Host, State
 
 from gpunode.fleet.connect import arguments_of, has_any_of, open_session
 from gpunode.fleet.control_plane import Reader
-from gpunode.fleet.rollout import Job, Rollout
+from gpunode.fleet.job import Job
+from gpunode.fleet.rollout import Rollout
 from gpunode.formats.terminal import printable
 from gpunode.model.settings import Settings
 from gpunode.report import progress

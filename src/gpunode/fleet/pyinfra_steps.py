@@ -7,8 +7,8 @@ from pyinfra.api.output import format_text
 from gpunode.errors import HostError, RefusalError, SettingsError
 from gpunode.fleet.connect import open_session, read_seconds
 from gpunode.fleet.install.job import Planner
+from gpunode.fleet.job import Job
 from gpunode.fleet.pyinfra_runner import waves_of
-from gpunode.fleet.rollout import Job
 from gpunode.fleet.session import Session, settings_from
 from gpunode.formats.terminal import printable
 from gpunode.model.settings import Settings

@@ -1,133 +1,19 @@
 """Changes a fleet in waves, and stops at the first failure that it causes."""
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from gpunode.errors import HostError
 from gpunode.fleet.control_plane import ControlPlane
-from gpunode.fleet.session import Session
+from gpunode.fleet.job import Job
 from gpunode.formats import run_id
-from gpunode.plan.packed import PackedPlan
-from gpunode.plan.plan import Plan
 from gpunode.report import build
-from gpunode.report.model import HostReport
 from gpunode.report.progress import ProgressCounter
 from gpunode.report.wording import host_list
 
 INTERRUPTED = "the run was interrupted"
 MOST_NAMES = 12
 MOST_UNSHELVED = 100  # Of a wave that has yet to begin.
-
-
-class Job(ABC):
-    """`report` is at every moment what should be said of the host, were the run to end then."""
-
-    session: Session
-    report: HostReport
-    was_begun = False
-
-    @property
-    def name(self) -> str:
-        return self.session.name
-
-    @property
-    def rank(self) -> int:
-        """Lower ranks go first, and a wave has hosts of one."""
-        return 0
-
-    @property
-    def is_proof(self) -> bool:
-        """A host whose checks fail anyway cannot show that the change is harmless."""
-        report = self.report
-        is_over = report.applied and report.status != "pending"
-        return is_over and all(check.result != "failed" for check in report.verification)
-
-    def pack(self) -> None:  # noqa: B027
-        """Lets go of what it does not need while it waits, or once it is over."""
-
-    @property
-    @abstractmethod
-    def seen(self) -> Plan | None:
-        """None for a host that has no Python yet."""
-
-    @property
-    @abstractmethod
-    def has_work(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def is_server(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def stops_rollout(self) -> bool: ...
-
-    @abstractmethod
-    def objection(self, control_plane: ControlPlane) -> str | None: ...
-
-    @abstractmethod
-    def run(self, control_plane: ControlPlane, fleet: Sequence["Job"]) -> None: ...
-
-    @abstractmethod
-    def crashed(self, message: str) -> HostReport: ...
-
-
-class ApplyJob(Job):
-    """One transaction."""
-
-    def __init__(self, session: Session, plan: Plan) -> None:
-        self.session = session
-        self._plan: Plan | PackedPlan = plan
-        self._has_work = not plan.is_empty
-        self.report = build.planned(self.name, plan)
-
-    @property
-    def plan(self) -> Plan:
-        if isinstance(self._plan, PackedPlan):
-            self._plan = self._plan.plan()
-        return self._plan
-
-    def pack(self) -> None:
-        if isinstance(self._plan, Plan):
-            self._plan = PackedPlan(self._plan)
-
-    @property
-    def seen(self) -> Plan:
-        return self.plan
-
-    @property
-    def has_work(self) -> bool:
-        return self._has_work
-
-    @property
-    def is_server(self) -> bool:
-        return self.plan.host.is_control_plane
-
-    @property
-    def stops_rollout(self) -> bool:
-        """A host that was failing before does not hold up the rest, unless the change left it worse."""
-        report = self.report
-        if report.outcome == "rolled-back":
-            return self.plan.host.engines_answer
-        return self.was_begun and report.is_bad and not (report.was_foreseen and report.outcome is None)
-
-    def objection(self, control_plane: ControlPlane) -> str | None:
-        return control_plane.objection(self.session, self.plan)
-
-    def run(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
-        try:
-            self._plan = self.session.renew(self.plan)
-        except HostError as error:
-            self.report = build.not_changed(self.name, self.plan, str(error))
-            return
-        self.was_begun = True
-        self.report = self.crashed("The run was interrupted.")
-        self.report = self.session.apply(self.plan, lambda: self.objection(control_plane))
-
-    def crashed(self, message: str) -> HostReport:
-        return build.not_applied(self.name, self.plan, message, "unknown")
 
 
 RunAll = Callable[[Callable[[Job], None], Sequence[Job]], object]

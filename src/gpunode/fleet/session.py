@@ -1,5 +1,6 @@
 """Snapshot, plan, apply, revert and verify for one host, whichever way it is reached."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -31,7 +32,7 @@ from gpunode.report import build
 from gpunode.report.model import HostReport, Outcome
 from gpunode.rules.diagnose import diagnose
 from gpunode.rules.registry import host_rules
-from gpunode.transport.offline import Channel
+from gpunode.transport.base import Transport
 
 OUTCOMES: dict[str, Outcome] = {
     REFUSED: "refused",
@@ -70,16 +71,18 @@ def plan_from(
 class Session:
     """Raises `HostError` where the host cannot be read; `apply` puts that in its report."""
 
-    def __init__(self, name: str, channel: Channel, settings: Settings, offline: bool = False) -> None:
+    def __init__(self, name: str, transport: Transport, settings: Settings) -> None:
         self.settings = settings
-        self.reader = HostReader(name, channel, with_kind_nodes=kind.is_in_scope(settings))
+        self.reader = HostReader(name, transport, with_kind_nodes=kind.is_in_scope(settings))
         self.scope: Collection[str] | None = None
         self.log: Callable[[str], None] = lambda text: None
         self.node_cache: NodeCache | None = None
-        if settings.kubeconfig and not offline:
+        if settings.kubeconfig and transport.is_live:
             self.node_cache = node_cache_of(settings.kubeconfig, settings.kube_context)
         self.show: Callable[[HostReport], None] = lambda report: None  # For a plan made on the way.
         self.installer: Installer | None = None
+        # Keeps other runs off the host for longer than one transaction, which locks it by itself.
+        self.locked: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self.why_no_packages: str | None = None
         self.run_id = run_id.new()  # A rollout gives all its hosts the same.
         self.latest: latest_run.Choice | None = None  # Among all the hosts of a revert.

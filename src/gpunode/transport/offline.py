@@ -1,7 +1,6 @@
-"""The ways to put a request to `onhost`, other than through pyinfra, and to read its answer."""
+"""Transports that need no host: a tree of files, and a saved snapshot."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +8,35 @@ from gpunode.errors import BadFileError, HostError
 from gpunode.formats import limits
 from gpunode.onhost import main
 from gpunode.onhost.system.tree import Tree
-
-Channel = Callable[[dict[str, Any]], dict[str, Any]]
+from gpunode.transport.base import Transport
 
 MAX_DOCUMENT_BYTES = 32 * 1024 * 1024
 MAX_DOCUMENT_VALUES = 2_000_000
 TOO_LARGE = f"larger than {MAX_DOCUMENT_BYTES >> 20} MiB, which is gpunode's limit"
 
 
-def tree_channel(root: Path) -> Channel:
-    """Files only, in this process."""
-    return lambda request: main.answer(Tree(str(root)), json.loads(json.dumps(request)), probe="")
+class TreeTransport(Transport):
+    """Answers requests in this process, from a tree of files."""
+
+    is_live = False
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def request(self, request: dict[str, Any]) -> dict[str, Any]:
+        return main.answer(Tree(str(self._root)), json.loads(json.dumps(request)), probe="")
 
 
-def saved_channel(document: dict[str, Any]) -> Channel:
-    return lambda request: {"snapshot": document, "saved": True}
+class SavedTransport(Transport):
+    """Answers every request with one saved snapshot."""
+
+    is_live = False
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self._document = document
+
+    def request(self, request: dict[str, Any]) -> dict[str, Any]:
+        return {"snapshot": self._document, "saved": True}
 
 
 def read_snapshot_file(path: Path) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import shlex
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 from gpunode.errors import HostError
 from gpunode.onhost.journal import lock as run_lock
@@ -26,18 +25,6 @@ class Result:
         lines = [line for line in self.output.splitlines() if line.strip()]
         shown = scrub("\n".join(lines[-LAST_LINES:])).split("\n")
         return "\n".join(line[:500] for line in shown) or f"exit status {self.status}"
-
-
-class Link(Protocol):
-    """All of these raise `HostError`."""
-
-    lock_tokens: list[str]  # Those of the runs whose hold on the host does not keep out our requests.
-
-    def ask(self, request: dict[str, Any]) -> dict[str, Any]: ...
-
-    def run_script(self, script: str, seconds: int | None = ...) -> Result: ...
-
-    def reconnect(self) -> None: ...
 
 
 def must_succeed(result: Result) -> None:

@@ -60,8 +60,8 @@ def test_doctor_names_the_fault_points_to_plan_and_writes_nothing(gpunode, tree,
 
 def test_doctor_asks_the_host_once_and_only_to_read(host, monkeypatch):
     host.containerd().write_plan()
-    requests, ask = [], host.ask
-    monkeypatch.setattr(host, "ask", lambda request: requests.append(request) or ask(request))
+    requests, ask = [], host.request
+    monkeypatch.setattr(host, "request", lambda request: requests.append(request) or ask(request))
     host.runs(nvidia=RUNTIME).session().examine()
     assert [request.keys() - {"guests"} for request in requests] == [{"reads", "deep"}]
 

@@ -12,11 +12,11 @@ HANG = {"error": {"code": None, "text": "no answer in 30 seconds"}}
 class Counting(Host):
     starts = 0
 
-    def ask(self, request):
+    def request(self, request):
         if earlier := request.get("earlier"):
             assert (earlier["boot_id"], earlier["driver"]["nvml"]) == ("boot-1", self.driver["nvml"])
         self.starts += not earlier
-        return super().ask(request)
+        return super().request(request)
 
 
 @pytest.mark.parametrize("nvml", [HANG, None])

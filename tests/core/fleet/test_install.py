@@ -50,8 +50,6 @@ class Machine:
     def locked(self):
         return contextlib.nullcontext()
 
-    holding_host = locked
-
     def perform(self, action):
         if action == self.fails_at:
             raise HostError("its own last words")

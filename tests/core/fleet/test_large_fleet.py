@@ -5,7 +5,8 @@ import weakref
 
 import pytest
 
-from gpunode.fleet.rollout import ApplyJob, Rollout
+from gpunode.fleet.apply_job import ApplyJob
+from gpunode.fleet.rollout import Rollout
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.plan import staleness
 from gpunode.plan.packed import PackedPlan

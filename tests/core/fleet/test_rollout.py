@@ -3,7 +3,8 @@
 import pytest
 
 from gpunode.errors import HostError, RefusalError
-from gpunode.fleet.rollout import ApplyJob, Rollout
+from gpunode.fleet.apply_job import ApplyJob
+from gpunode.fleet.rollout import Rollout
 from gpunode.fleet.session import settings_from
 from gpunode.report import build
 from tests.support.hosts import Host

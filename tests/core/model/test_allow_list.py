@@ -15,9 +15,9 @@ from gpunode.onhost.system.tree import Tree
 from gpunode.plan.plan import FileChange
 from gpunode.report import build
 from gpunode.report.changes import unified_diff
-from gpunode.transport.offline import saved_channel
+from gpunode.transport.offline import SavedTransport
 from tests.support import planted, real_files
-from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, RUNTIME, TOOLKIT_CONFIG
+from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, RUNTIME, TOOLKIT_CONFIG, Answering
 from tests.support.kernels import KernelHost
 from tests.support.planted import leaks, plant
 from tests.support.project import PROJECT
@@ -76,17 +76,17 @@ def reports(channel, settings):
 
 def judged_alike(tree, **settings):
     """Returns all that was shown and saved."""
-    plan, live = reports(tree.ask, settings)
+    plan, live = reports(tree, settings)
     saved = json.dumps(shareable(plan.host.snapshot))
-    assert reports(saved_channel(json.loads(saved)), settings)[1] == live
+    assert reports(SavedTransport(json.loads(saved)), settings)[1] == live
     assert "masked-" not in str(live)
     return live, saved
 
 
 def assert_masking_changes_no_verdict(tree):
-    masked = reports(tree.ask, SETTINGS)[0]
+    masked = reports(tree, SETTINGS)[0]
     with mock.patch.object(reader, "mask", lambda path, text: (text, {})):
-        plain = reports(tree.ask, SETTINGS)[0]
+        plain = reports(tree, SETTINGS)[0]
     assert [(one.rule, one.blocked_reason) for one in masked.findings] == [
         (one.rule, one.blocked_reason) for one in plain.findings
     ]
@@ -179,7 +179,7 @@ def test_a_value_that_was_asked_for_is_shown_under_any_key_and_written_once(tree
     assert '-licence = "***"\n+licence = "site-wide"\n' in diff
     assert tree.apply(toolkit_config=asked).applied and tree.plan(toolkit_config=asked).is_empty
     judged_alike(tree, gpu_toolkit_config=asked)
-    unasked = saved_channel(shareable(tree.plan().host.snapshot))
+    unasked = SavedTransport(shareable(tree.plan().host.snapshot))
     plan, _ = reports(unasked, {"gpu_toolkit_config": asked})
     assert plan.is_empty and "toolkit-config-differs" in [one.rule for one in plan.not_checked]
 
@@ -188,8 +188,8 @@ def test_the_kernels_files_give_none_away(tmp_path):
     host = KernelHost(tmp_path).write("/etc/sysctl.d/50-site.conf", planted.SYSCTL)
     host.tunable("fs.inotify.max_user_instances", 128).process(5, 128, name="kubelet")
     host.write("/etc/modprobe.d/site.conf", plant("install nvidia_uvm /bin/false; notify @@\n"))
-    ask = host.ask
-    host.ask = lambda request: outgoing.cleaned(Tree(str(host.root)), request, ask(request))
+    ask = host.request
+    host.request = lambda request: outgoing.cleaned(Tree(str(host.root)), request, ask(request))
     live, saved = judged_alike(host)
     assert "+fs.inotify.max_user_instances = 1024\\n net.core.site = ***" in str(live)
     assert "install nvidia_uvm /bin/false ***" in saved and leaks(live, saved) == []
@@ -204,7 +204,7 @@ def test_a_kind_node_and_a_snapshot_of_format_1_obey_it_too():
     document["verdicts"] = {"/docker.service": f"bad value {planted.SECRET.findall(planted.REGISTRY)[-2]}"}
     guest = {"id": "a", "name": "kind-worker", "runtime": "nvidia", "asks_for_gpus": True, "has_driver": True}
     document["guests"] = [{**guest, "snapshot": dict(document)}]
-    plan, shown = reports(saved_channel(document), {})
+    plan, shown = reports(SavedTransport(document), {})
     assert 'X-Store-Api = ["***"]' in shown[0]["changes"][0]["diff"]
     saved = shareable(plan.host.snapshot)
     assert "X-Store-Api" in str(saved["guests"]) and leaks(shown, saved) == []
@@ -237,5 +237,7 @@ def test_a_programs_words_lose_what_they_quote_from_a_file(tree, said, shown):
     )
     requests = []
     tree.write("/a", "SITE=tangerine\n")
-    Session("host", lambda one: requests.append(one) or tree.ask(one), settings_from({})).plan()
-    assert tree.ask({**requests[0], "words": said}) == {"words": shown or said}
+    Session(
+        "host", Answering(lambda one: requests.append(one) or tree.request(one)), settings_from({})
+    ).plan()
+    assert tree.request({**requests[0], "words": said}) == {"words": shown or said}

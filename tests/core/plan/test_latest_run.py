@@ -6,7 +6,8 @@ import time
 import pytest
 
 from gpunode.errors import HostError, RefusalError
-from gpunode.fleet.rollout import ApplyJob, Rollout
+from gpunode.fleet.apply_job import ApplyJob
+from gpunode.fleet.rollout import Rollout
 from gpunode.onhost.change import transaction
 from gpunode.onhost.journal import journal
 from gpunode.onhost.journal.history import KEPT_RUNS
@@ -22,8 +23,8 @@ class Skewed(Tree):
 
     ahead = 0
 
-    def ask(self, request):
-        reply = super().ask(request)
+    def request(self, request):
+        reply = super().request(request)
         if undo := reply.get("snapshot", {}).get("undo"):
             undo["clock"] += self.ahead
             for run in undo["runs"]:

@@ -27,8 +27,8 @@ SPEC_TABLE = (
 
 def recorded(session):
     """The requests that it makes from now on."""
-    requests, ask = [], session.reader.channel
-    session.reader.channel = lambda request: requests.append(request) or ask(request)
+    requests, ask = [], session.reader.transport.request
+    session.reader.transport.request = lambda request: requests.append(request) or ask(request)
     return requests
 
 

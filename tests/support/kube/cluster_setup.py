@@ -38,7 +38,7 @@ class Fleet:
                 return open_source(source)
             settings = settings_from(source._data())
             chosen = {name: one for name, one in self.hosts.items() if name in (source.limit or [name])}
-            sessions = {name: Session(name, one.ask, settings) for name, one in chosen.items()}
+            sessions = {name: Session(name, one, settings) for name, one in chosen.items()}
             return contextlib.nullcontext(OfflineHosts(sessions))
 
         monkeypatch.setattr(Source, "open", open_hosts)

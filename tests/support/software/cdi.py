@@ -66,8 +66,8 @@ class CdiHost(Host):
         findings = self.plan(**settings).findings
         return {(one.rule, one.severity) for one in findings if one.rule.startswith("cdi-")}
 
-    def ask(self, request):
-        reply = super().ask(request)
+    def request(self, request):
+        reply = super().request(request)
         asked = [path for group in request["reads"] for kind, path in group["paths"] if kind == "cdi-spec"]
         self.commands += asked
         reply["snapshot"]["generated_specs"] = {command: self._generate(command) for command in asked}

@@ -19,7 +19,7 @@ def rke2(
 
 def with_unit_states(host, states):
     """`Host` gives every unit the same state."""
-    ask = host.ask
+    ask = host.request
 
     def ask_with_states(request):
         reply = ask(request)
@@ -27,7 +27,7 @@ def with_unit_states(host, states):
             reply["snapshot"]["units"][f"{name}.service"].update(state)
         return reply
 
-    host.ask = ask_with_states
+    host.request = ask_with_states
     return host
 
 

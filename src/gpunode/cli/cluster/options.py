@@ -108,7 +108,7 @@ class ClusterContext:
 
     def _examine(self, session: Session) -> Plan:
         """The question about the tools rides on the snapshot's command, but its answer is no part of one."""
-        send = session.reader.channel
+        send = session.reader.transport.request
 
         def with_tools(request: dict[str, Any]) -> dict[str, Any]:
             reply = send({**request, "kube_tools": session.name not in self._host_targets})
@@ -121,7 +121,7 @@ class ClusterContext:
             return reply
 
         if self.looks_at_tools and not self._is_this_account(session.name):
-            session.reader.channel = with_tools
+            session.reader.transport.request = with_tools  # type: ignore[method-assign]
         return session.examine()
 
     @property

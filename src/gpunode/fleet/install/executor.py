@@ -29,7 +29,8 @@ from gpunode.plan.bootstrap.actions import (
     Service,
 )
 from gpunode.transport import script as shell
-from gpunode.transport.script import Link, Result, must_succeed
+from gpunode.transport.base import Transport
+from gpunode.transport.script import Result, must_succeed
 
 STEP_SECONDS = 2 * 3600  # DKMS builds a driver for each installed kernel.
 START_SECONDS = 300
@@ -38,14 +39,14 @@ TIMED_OUT = 124
 
 
 class HostInstaller:
-    def __init__(self, link: Link, settings: Settings, say: Callable[[str], None]) -> None:
-        self._link, self._settings, self._say = link, settings, say
-        self._lock = RunLock(link)
-        self._new_sources = repo_backup.NewSources(link)
+    def __init__(self, transport: Transport, settings: Settings, say: Callable[[str], None]) -> None:
+        self._transport, self._settings, self._say = transport, settings, say
+        self._lock = RunLock(transport)
+        self._new_sources = repo_backup.NewSources(transport)
         self._refresh_trouble = ""
 
     def probe(self) -> probe.Probe:
-        return probe.parse(self._link.run_script(probe.SCRIPT).output)
+        return probe.parse(self._transport.run_script(probe.SCRIPT).output)
 
     def is_controller(self, boot_id: str) -> bool:
         """By the kernel's id alone, which a controller in a container shares with its host."""
@@ -61,9 +62,9 @@ class HostInstaller:
             yield
             return
         try:
-            self._link.run_script("true", reboot.ANSWER_SECONDS)
+            self._transport.run_script("true", reboot.ANSWER_SECONDS)
         except HostError:
-            self._link.reconnect()  # It may have waited long for its wave.
+            self._transport.reconnect()  # It may have waited long for its wave.
         try:
             self._take_lock()
             yield
@@ -96,7 +97,7 @@ class HostInstaller:
     def _wait_for_other_installs(self) -> bool:
         """Whether there were any."""
         deadline = None
-        while holders := self._link.run_script(packages.AT_WORK).output.strip():
+        while holders := self._transport.run_script(packages.AT_WORK).output.strip():
             deadline = self._wait_for_lock(holders.splitlines()[0], deadline)
         return deadline is not None
 
@@ -113,16 +114,16 @@ class HostInstaller:
 
     def _perform(self, action: Action) -> None:
         if isinstance(action, PutFile | MoveAside | Fetch):
-            must_succeed(self._link.run_script(self._lock.fence))
+            must_succeed(self._transport.run_script(self._lock.fence))
         if isinstance(action, PutFile | Fetch):
             self._new_sources.keep(action.path)
         match action:
             case PutFile():
-                files.put(self._link, action)
+                files.put(self._transport, action)
             case MoveAside():
-                files.move_aside(self._link, action)
+                files.move_aside(self._transport, action)
             case Fetch():
-                files.fetch(self._link, action, self._settings)
+                files.fetch(self._transport, action, self._settings)
             case Refresh() | Install() | Hold():
                 self._manage_packages(action)
             case RunCommand():
@@ -131,7 +132,7 @@ class HostInstaller:
                 self._manage_service(action)
             case Reboot():
                 self._lock.reserve(self._settings.reboot_timeout + 2 * reboot.SETTLE_SECONDS)
-                reboot.reboot(self._link, self._lock.fence, self._settings.reboot_timeout)
+                reboot.reboot(self._transport, self._lock.fence, self._settings.reboot_timeout)
                 self._lock.forget()
                 self._take_lock()
 
@@ -139,11 +140,11 @@ class HostInstaller:
         variables = shell.exports({**packages.ENVIRONMENT, **files.proxies(self._settings)})
         deadline = time.monotonic() + STEP_SECONDS
         try:
-            result = self._link.run_script(self._lock.fence + variables + shell.detached(script))
+            result = self._transport.run_script(self._lock.fence + variables + shell.detached(script))
             while result.output == shell.STILL_RUNS:
                 if time.monotonic() >= deadline:
                     raise HostError(f"it has not ended in {STEP_SECONDS} s; see {shell.STEP_LOG}")
-                result = self._link.run_script(shell.awaited(shell.PULSE_SECONDS))
+                result = self._transport.run_script(shell.awaited(shell.PULSE_SECONDS))
         except HostError as error:
             raise HostError(f"{error}. The step runs to its end on the host") from None
         # Here already, since a line that is cut short could end in half a secret.
@@ -156,7 +157,7 @@ class HostInstaller:
         return result
 
     def _manage_packages(self, action: Refresh | Install | Hold) -> None:
-        result = self._patiently(packages.script(self._link, action))
+        result = self._patiently(packages.script(self._transport, action))
         if result.status:
             earlier = self._refresh_trouble if isinstance(action, Install) else ""
             raise HostError(f"{action.manager} said:\n{result.last_words()}{earlier}")
@@ -165,7 +166,7 @@ class HostInstaller:
 
     def _judge_refresh(self, warnings: list[str]) -> None:
         words = Result(0, self._masked("\n".join(warnings))).last_words() if warnings else ""
-        if warnings and repo_backup.names_ours(self._link, warnings):
+        if warnings and repo_backup.names_ours(self._transport, warnings):
             raise HostError(f"apt said:\n{words}")
         for line in words.splitlines():
             self._say(f"apt said: {line}")
@@ -174,9 +175,9 @@ class HostInstaller:
 
     def _manage_service(self, action: Service) -> None:
         unit = shlex.quote(action.unit)
-        stale = self._link.run_script(f"systemctl show --property NeedDaemonReload {unit}")
+        stale = self._transport.run_script(f"systemctl show --property NeedDaemonReload {unit}")
         commands = stock.commands(
-            self._link,
+            self._transport,
             systemd.service,
             action.unit,
             running=None if action.state == "at-boot" else True,
@@ -189,7 +190,9 @@ class HostInstaller:
         script = " && ".join(f"timeout {START_SECONDS} {command}" for command in commands)
         if commands and (result := self._step(script)).status:
             words = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
-            log = self._link.run_script(f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}")
-            said = HostReader("", self._link.ask, with_kind_nodes=False).ask(words=log.output)
+            log = self._transport.run_script(
+                f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}"
+            )
+            said = HostReader("", self._transport, with_kind_nodes=False).ask(words=log.output)
             ending = Result(log.status, self._masked(str(said.get("words", "")))).last_words()
             raise HostError(f"{words or result.last_words()}\nIts log ends:\n{ending}")

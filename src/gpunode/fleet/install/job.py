@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from gpunode.errors import HostError, RefusalError
+from gpunode.fleet.apply_job import ApplyJob
 from gpunode.fleet.control_plane import ControlPlane
 from gpunode.fleet.drain import Drain
 from gpunode.fleet.install.progress import Progress
 from gpunode.fleet.install.remaining import OutdatedError, StagePlanner
-from gpunode.fleet.locked_job import LockedJob
-from gpunode.fleet.rollout import ApplyJob, Job
+from gpunode.fleet.job import Job
 from gpunode.fleet.session import Session
 from gpunode.kube.nodes import ClusterError
 from gpunode.onhost.failure import REFUSED
@@ -34,18 +34,18 @@ def for_repair(session: Session) -> Job:
     """A package fix that cannot be made does not hold up the others."""
     plan = session.plan()
     if plan.packages is None or session.installer is None:
-        return LockedJob(session, plan)
+        return ApplyJob(session, plan)
     job = InstallJob(StagePlanner(session, session.installer, is_bootstrap=False, fix=plan.packages))
     remaining = job.progress.remaining
     reasons = [f"{one.evidence} {one.remedy}" for stage in remaining.stages for one in stage.blockers]
     if reason := " ".join(reasons) or remaining.stop:
         session.why_no_packages = reason
-        return LockedJob(session, session.plan())
+        return ApplyJob(session, session.plan())
     return job
 
 
 def for_revert(session: Session) -> Job:
-    return LockedJob(session, session.plan_revert())
+    return ApplyJob(session, session.plan_revert())
 
 
 class InstallJob(Job):
@@ -243,7 +243,7 @@ class InstallJob(Job):
 
     def _repair(self, plan: Plan, control_plane: ControlPlane) -> None:
         self._heed(control_plane)
-        self._rest = LockedJob(self.session, plan)
+        self._rest = ApplyJob(self.session, plan)
         if self.progress.done:
             self.session.reader.deep = True  # So that CUDA is started on the host too, as `verify` does.
             # No plan could show these diffs earlier.

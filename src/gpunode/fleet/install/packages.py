@@ -7,7 +7,7 @@ from pyinfra.operations import apt, dnf, zypper
 
 from gpunode.fleet.install import stock
 from gpunode.plan.bootstrap.actions import Hold, Install, Manager, Refresh
-from gpunode.transport.script import Link
+from gpunode.transport.base import Transport
 
 HOLD: dict[Manager, str] = {
     "apt": "apt-mark hold",
@@ -48,13 +48,13 @@ fi
 ZYPPER_SUCCESS = "{command} || case $? in 102|103|106) ;; *) false;; esac"
 
 
-def script(link: Link, action: Refresh | Install | Hold) -> str:
+def script(transport: Transport, action: Refresh | Install | Hold) -> str:
     manager = action.manager
     if isinstance(action, Refresh):
-        return REFRESH.get(manager) or " && ".join(stock.commands(link, apt.update))
+        return REFRESH.get(manager) or " && ".join(stock.commands(transport, apt.update))
     if isinstance(action, Hold):
         return f"{HOLD[manager]} {shlex.join(action.names)}"
-    install, held = _install(link, action), shlex.join(action.changes_held)
+    install, held = _install(transport, action), shlex.join(action.changes_held)
     if held:
         # Only these are let go of, and only for a transaction that succeeds.
         install = (
@@ -64,12 +64,12 @@ def script(link: Link, action: Refresh | Install | Hold) -> str:
     return RESUME_DPKG + install if manager == "apt" else install
 
 
-def _install(link: Link, action: Install) -> str:
+def _install(transport: Transport, action: Install) -> str:
     joiner = "-" if action.manager == "dnf" else "="
     names = [f"{name}{joiner}{version}" if version else name for name, version in action.versions]
     if action.manager == "apt":
         (command,) = stock.commands(
-            link,
+            transport,
             apt.packages,
             [*names, *(f"{name}-" for name in action.replaces)],
             no_recommends=True,
@@ -81,9 +81,9 @@ def _install(link: Link, action: Install) -> str:
         flags = "--setopt=exit_on_lock=True --setopt=install_weak_deps=False --best"
         flags += " --allowerasing" if action.replaces else ""
         flags += "".join(f" --exclude={shlex.quote(pattern)}" for pattern in action.excludes)
-        return stock.commands(link, dnf.packages, names, extra_install_args=flags)[0]
+        return stock.commands(transport, dnf.packages, names, extra_install_args=flags)[0]
     (command,) = stock.commands(
-        link,
+        transport,
         zypper.packages,
         [*names, *(f"!{name}" for name in action.replaces)],
         extra_install_args="--no-recommends --oldpackage --auto-agree-with-licenses",

@@ -7,7 +7,8 @@ from pyinfra.operations import server
 
 from gpunode.errors import HostError
 from gpunode.fleet.install import stock
-from gpunode.transport.script import Link, Result, must_succeed
+from gpunode.transport.base import Transport
+from gpunode.transport.script import Result, must_succeed
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 POLL_SECONDS = 1.0
@@ -21,29 +22,31 @@ done
 """
 
 
-def reboot(link: Link, fence: str, seconds: int) -> None:
+def reboot(transport: Transport, fence: str, seconds: int) -> None:
     """Only pyinfra's command is used. Its wait goes by uptime, which is wrong for a host that just booted."""
-    asked = link.run_script(f"{fence}cat {BOOT_ID}")
+    asked = transport.run_script(f"{fence}cat {BOOT_ID}")
     must_succeed(asked)
     told = Result(0, "")
     with contextlib.suppress(HostError):  # The connection may end before the answer comes.
-        told = link.run_script(fence + "\n".join(stock.commands(link, server.reboot)), ANSWER_SECONDS)
+        told = transport.run_script(
+            fence + "\n".join(stock.commands(transport, server.reboot)), ANSWER_SECONDS
+        )
     must_succeed(told)
-    _wait_for_new_boot(link, asked.output, seconds)
+    _wait_for_new_boot(transport, asked.output, seconds)
 
 
-def _wait_for_new_boot(link: Link, old_id: str, seconds: int) -> None:
+def _wait_for_new_boot(transport: Transport, old_id: str, seconds: int) -> None:
     deadline = time.monotonic() + seconds
     is_connected = True
     while True:
         time.sleep(POLL_SECONDS)
         try:
             if not is_connected:
-                link.reconnect()
+                transport.reconnect()
             is_connected = True
-            now = link.run_script(f"cat {BOOT_ID}", ANSWER_SECONDS)
+            now = transport.run_script(f"cat {BOOT_ID}", ANSWER_SECONDS)
             if not now.status and now.output != old_id:
-                link.run_script(SETTLE, SETTLE_SECONDS * 2)
+                transport.run_script(SETTLE, SETTLE_SECONDS * 2)
                 return
             trouble = "it still answers, with the same boot id"
         except HostError as error:

@@ -9,7 +9,8 @@ import shlex
 
 from gpunode.errors import HostError
 from gpunode.onhost.system.durable import STAGED
-from gpunode.transport.script import DIRECTORY, Link, Result, must_succeed
+from gpunode.transport.base import Transport
+from gpunode.transport.script import DIRECTORY, Result, must_succeed
 
 REPOSITORY_FILE = re.compile(
     r"/etc/(apt/(sources\.list\.d|keyrings|auth\.conf\.d)|yum\.repos\.d|pki/rpm-gpg|zypp/\w+\.d)/"
@@ -18,8 +19,8 @@ OUR_APT_LISTS = "/etc/apt/sources.list.d/gpunode-*.list"
 
 
 class NewSources:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._copies: dict[str, str] = {}
 
     def keep(self, path: str) -> None:
@@ -27,7 +28,7 @@ class NewSources:
         if not REPOSITORY_FILE.match(path) or path in self._copies:
             return
         copy, quoted = f"{DIRECTORY}/before.{len(self._copies)}", shlex.quote(path)
-        must_succeed(self._link.run_script(f"rm -f {copy}; [ ! -e {quoted} ] || cp -p {quoted} {copy}"))
+        must_succeed(self._transport.run_script(f"rm -f {copy}; [ ! -e {quoted} ] || cp -p {quoted} {copy}"))
         self._copies[path] = copy
 
     def accept(self) -> None:
@@ -39,7 +40,7 @@ class NewSources:
         script = "".join(_restoring(path, copy) for path, copy in reversed(copies.items()))
         with contextlib.suppress(HostError):
             if copies:
-                restored = self._link.run_script(f"{fence}set -e\n{script}").output.splitlines()
+                restored = self._transport.run_script(f"{fence}set -e\n{script}").output.splitlines()
                 return [path for path in copies if path in restored]
         return []
 
@@ -57,7 +58,7 @@ def unreached(refresh: Result) -> list[str]:
     return re.findall(r"(?m)^W: Failed to fetch .*", refresh.output)
 
 
-def names_ours(link: Link, warnings: list[str]) -> bool:
-    entries = link.run_script(f"cat {OUR_APT_LISTS}").output
+def names_ours(transport: Transport, warnings: list[str]) -> bool:
+    entries = transport.run_script(f"cat {OUR_APT_LISTS}").output
     urls = re.findall(r"(?m)^deb .*?(\w+://[^\s$]+)", entries)
     return any(f" {url.rstrip('/')}/" in warning for url in urls for warning in warnings)

@@ -11,14 +11,14 @@ from pyinfra.context import ctx_host
 from pyinfra.facts.systemd import SystemdStatus
 
 from gpunode.errors import HostError
-from gpunode.transport.script import Link
+from gpunode.transport.base import Transport
 
 
 class _Facts:
     """All that those operations ask of a host."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
 
     def noop(self, description: str) -> None:
         pass
@@ -29,15 +29,17 @@ class _Facts:
             # The stage has chosen the packages. Leaving one out would split its transaction, and
             # dnf.packages takes any installed version for the one that is asked for.
             return fact.default()
-        result = self._link.run_script(fact.command(**arguments).get_raw_value())
+        result = self._transport.run_script(fact.command(**arguments).get_raw_value())
         if result.status:
             raise HostError(f"systemd could not be asked:\n{result.last_words()}")
         return fact.process(result.output.splitlines())
 
 
-def commands(link: Link, operation: Callable[..., Any], *arguments: Any, **options: Any) -> list[str]:
+def commands(
+    transport: Transport, operation: Callable[..., Any], *arguments: Any, **options: Any
+) -> list[str]:
     previous = ctx_host.get()
-    ctx_host.set(_Facts(link))
+    ctx_host.set(_Facts(transport))
     try:
         found = list(operation._inner(*arguments, **options))  # type: ignore[attr-defined]
     finally:

@@ -7,7 +7,7 @@ import pytest
 from gpunode.errors import RefusalError
 from gpunode.fleet.session import Session, settings_from
 from gpunode.model.snapshot.export import shareable
-from gpunode.transport.offline import saved_channel
+from gpunode.transport.offline import SavedTransport
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, device_nodes
 from tests.support.software.cdi import SAVED, SMI, VOLATILE, CdiHost, spec
 from tests.support.software.cdi_rules import (
@@ -202,7 +202,7 @@ def test_a_saved_snapshot_plans_the_fix_that_it_holds_and_withholds_another(host
     saved = shareable(host.podman().plan().host.snapshot)
 
     def finding(snapshot):
-        session = Session("host", saved_channel(snapshot), settings_from({}), offline=True)
+        session = Session("host", SavedTransport(snapshot), settings_from({}))
         return session.plan().findings[0]
 
     assert finding(saved).edits

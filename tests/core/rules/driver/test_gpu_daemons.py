@@ -16,14 +16,14 @@ def health(host):
 
 def install(host, unit, command="/usr/bin/true", **state):
     host.write(f"{VENDOR}/{unit}", f"[Service]\nExecStart={command}\n")
-    ask = host.ask
+    ask = host.request
 
     def with_state(request):
         reply = ask(request)
         reply["snapshot"]["units"][unit].update(state)
         return reply
 
-    host.ask = with_state
+    host.request = with_state
 
 
 @pytest.fixture

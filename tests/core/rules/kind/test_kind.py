@@ -64,5 +64,5 @@ def test_an_interrupted_run_is_reverted_with_the_nodes_of_the_apply_that_finishe
         patch.setattr(transaction._Transaction, "_finish", lambda *_: exit())
         tree.apply()
     change = orders.for_change(tree.plan())
-    assert tree.ask({"reads": [], **change})["applied"]
+    assert tree.request({"reads": [], **change})["applied"]
     assert [run.batch for run in tree.session().plan_revert().reverts] == [change["plan"]["batch"]]

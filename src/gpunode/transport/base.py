@@ -1,0 +1,29 @@
+"""The one interface through which gpunode reaches a host."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from gpunode.errors import RefusalError
+from gpunode.transport.script import Result
+
+# The host keeps its own, shorter deadlines; this is for a connection that has died.
+READ_SECONDS = 300
+
+
+class Transport(ABC):
+    """Carries requests and scripts to one host. Every method raises `HostError` when that fails."""
+
+    is_live = True  # False for a tree of files or a saved snapshot.
+    lock_tokens: tuple[str, ...] = ()  # Of the runs whose lock on the host does not keep out our requests.
+
+    @abstractmethod
+    def request(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Have `onhost` answer a request, and return its reply."""
+
+    def run_script(self, script: str, seconds: int | None = READ_SECONDS) -> Result:
+        """Run a shell script as root, which needs no Python on the host."""
+        raise RefusalError("only a live host can run a script")
+
+    def reconnect(self) -> None:
+        """Drop the connection and log in again, as after a reboot."""
+        raise RefusalError("only a live host has a connection")
