@@ -34,7 +34,6 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python scripts/rule_reference.py
-	$(BIN)/python scripts/indexes.py
 	$(BIN)/python -m gpunode.report.schema > docs/report.schema.json
 
 lock: $(READY)

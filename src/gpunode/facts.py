@@ -7,7 +7,8 @@ from pyinfra.api import FactBase, Host, State
 from pyinfra.connectors.util import CommandOutput, OutputLine
 
 from gpunode.errors import GpunodeError
-from gpunode.fleet.connect import open_session
+from gpunode.fleet.live_target import open_session
+from gpunode.fleet.plugin import internals
 from gpunode.fleet.session import settings_from
 from gpunode.formats.terminal import printable
 from gpunode.model.snapshot.export import shareable
@@ -15,6 +16,8 @@ from gpunode.plan.plan import Plan
 from gpunode.report import build, verification
 
 __all__ = ["GpuPlan", "GpuSnapshot", "Gpus"]
+
+internals.patch_pyinfra()
 
 
 class _HostSideFact(FactBase[Any]):
@@ -27,14 +30,13 @@ class _HostSideFact(FactBase[Any]):
         return "true"  # Never run: see below.
 
     def check_preconditions(self, state: State, host: Host) -> None:
-        """Takes over the one command that pyinfra runs next.
+        """Take over the one command that pyinfra runs next.
 
         A fact cannot supply its own stdin, and our program is too long for a command line. This
         way the caller's `_sudo` still applies, and the fact still costs one command.
         """
 
-        def read(command: object, **arguments: Any) -> tuple[bool, CommandOutput]:
-            del host.run_shell_command
+        def read(arguments: dict[str, Any]) -> tuple[bool, CommandOutput]:
             try:
                 plan = open_session(host, settings_from(host.data.dict()), arguments).plan()
                 return True, CommandOutput([OutputLine("stdout", json.dumps(self.value(plan)))])
@@ -45,7 +47,7 @@ class _HostSideFact(FactBase[Any]):
                     host.log(printable(str(error)))
                 return False, CommandOutput([OutputLine("stderr", printable(str(error)))])
 
-        host.run_shell_command = read  # type: ignore[method-assign]
+        internals.replace_next_command(host, read)
 
     def process(self, output: list[str]) -> Any:
         return json.loads(output[0])

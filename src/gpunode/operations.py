@@ -10,9 +10,8 @@ from typing import Any
 from pyinfra.api import FunctionCommand, operation
 from pyinfra.context import ctx_host
 
-from gpunode.fleet import pyinfra_steps
-from gpunode.fleet.connect import open_session
-from gpunode.fleet.install.job import for_repair
+from gpunode.fleet import planners, under_pyinfra
+from gpunode.fleet.under_pyinfra import apply_command, checked_settings, fail_command, log_report
 from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import Part
 
@@ -23,15 +22,14 @@ Commands = Generator[FunctionCommand, None, None]
 
 def _converge(part: Part, **settings: object) -> Commands:
     host = ctx_host.get()
-    session = pyinfra_steps.session_of(host, pyinfra_steps.checked_settings(host, **settings))
-    session.scope = [rule.id for rule in host_rules().values() if part in rule.parts]
-    report, job = pyinfra_steps.plan(host, session, for_repair)
+    scope = [rule.id for rule in host_rules().values() if part in rule.parts]
+    report, job = under_pyinfra.plan(host, checked_settings(host, **settings), planners.for_repair, scope)
     if report.findings:
-        pyinfra_steps.log(host, report)
+        log_report(host, report)
     if job:
-        yield pyinfra_steps.apply_command(job)
+        yield apply_command(job)
     elif report.is_bad:
-        yield pyinfra_steps.fail_command(report)
+        yield fail_command(report)
     else:
         host.noop(report.message or "already as wanted")
 
@@ -40,31 +38,31 @@ def _converge(part: Part, **settings: object) -> Commands:
 def toolkit_config(
     device_list_strategy: str | None = None, config: Mapping[str, Any] | None = None
 ) -> Commands:
-    """The toolkit's `config.toml`, as under `gpu_device_list_strategy` and `gpu_toolkit_config`."""
+    """Write the toolkit's `config.toml`, as under `gpu_device_list_strategy` and `gpu_toolkit_config`."""
     yield from _converge("toolkit", gpu_device_list_strategy=device_list_strategy, gpu_toolkit_config=config)
 
 
 @operation()
 def nvidia_runtime(runtimes: Sequence[str] | None = None, default: bool | None = None) -> Commands:
-    """The engines' nvidia handlers and CDI specs, as under `gpu_runtimes` and `gpu_default_runtime`."""
+    """Set up the nvidia handlers and CDI specs, as under `gpu_runtimes` and `gpu_default_runtime`."""
     yield from _converge("runtime", gpu_runtimes=runtimes, gpu_default_runtime=default)
 
 
 @operation()
 def device_nodes(mode: str | None = None) -> Commands:
-    """The nodes in `/dev` and their links in `/dev/char`, as under `gpu_device_nodes`."""
+    """Make the nodes in `/dev` and their links in `/dev/char`, as under `gpu_device_nodes`."""
     yield from _converge("devices", gpu_device_nodes=mode)
 
 
 @operation()
 def verified(count: int | None = None) -> Commands:
-    """Fails the host unless NVML works on it and inside a container. A pass counts as no change."""
+    """Fail the host unless NVML works on it and inside a container. A pass counts as no change."""
     host = ctx_host.get()
-    session = open_session(host, pyinfra_steps.checked_settings(host, gpu_count=count))
+    settings = checked_settings(host, gpu_count=count)
     if not host.state.is_executing:
         host.log("Nothing is verified yet: that starts a container, which a plan does not.")
         return
-    report = pyinfra_steps.verified(session)
-    pyinfra_steps.log(host, report)
+    report = under_pyinfra.verify(host, settings)
+    log_report(host, report)
     if report.is_bad:
-        yield pyinfra_steps.fail_command(report)
+        yield fail_command(report)

@@ -52,20 +52,15 @@ def test_a_function_or_fact_on_the_command_line_counts_too():
     assert uses_gpunode(["fact", "gpunode.facts.Gpus"]) and not uses_gpunode(["exec", "gpunode", "doctor"])
 
 
-def test_another_projects_run_is_left_as_it_is(tmp_path):
+@pytest.mark.parametrize(("first_line", "connector"), [("", "SSH"), ("import gpunode.deploys", "OpenSSH")])
+def test_a_bare_name_gets_openssh_only_in_a_run_that_uses_gpunode(tmp_path, first_line, connector):
     (deploy := tmp_path / "deploy.py").write_text(
-        "import sys\nfrom pyinfra.connectors import ssh\n"
-        "print(ssh.SSHClient.__module__, *sorted(name for name in sys.modules if name[:7] == 'gpunode'))\n"
+        f"{first_line}\nimport sys\nfrom pyinfra import inventory\n"
+        "print(type(inventory.get_host('bare').connector).__name__, 'gpunode.model' in sys.modules)\n"
     )
-    client, *loaded = run("pyinfra", "@local", deploy, "-y", input="").stdout.split()
-    assert client.startswith("pyinfra.")
-    assert loaded == [
-        "gpunode",
-        "gpunode.fleet",
-        "gpunode.fleet.plugin",
-        "gpunode.fleet.plugin.entry",
-        "gpunode.fleet.plugin.usage",
-    ]
+    inventory = write_inventory(tmp_path / "i.py", {"@local": {}, "bare": {}})
+    done = run("pyinfra", inventory, deploy, "-y", "--limit", "@local", input="")
+    assert done.stdout.split() == [f"{connector}Connector", str(bool(first_line))], done.stderr
 
 
 def started(*command):
@@ -119,10 +114,10 @@ def test_a_run_on_no_host_fails(target):
 @pytest.mark.parametrize(("arguments", "status"), [("", 1), ("_ignore_errors=True", 0)])
 def test_a_failure_under_no_wait_counts(tmp_path, arguments, status):
     (deploy := tmp_path / "deploy.py").write_text(
-        f"from gpunode import operations\noperations.verified(_su_user='a', _su_password='b', {arguments})\n"
+        f"from gpunode import operations\noperations.verified(_shell_executable='false', {arguments})\n"
     )
     done = run("pyinfra", "@local", deploy, "-y", "--no-wait")
-    assert done.returncode == status and "use sudo instead" in done.stderr, done.stderr
+    assert done.returncode == status and "did not run gpunode" in done.stderr, done.stderr
 
 
 def test_a_run_that_is_declined_fails():

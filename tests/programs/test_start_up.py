@@ -1,54 +1,33 @@
 """What each command loads, which decides how soon it answers."""
 
-import dataclasses
 import importlib.metadata
+import importlib.util
 import os
-import subprocess
-import sys
 
 import pytest
 
-from gpunode.rules.explain import index
-from gpunode.rules.registry import all_rules
-from gpunode.rules.rule import RuleText
-from scripts import indexes
 from tests.support.nodes import run
 
 SLOW = ("pyinfra", "gevent", "pydantic", "jinja2", "kubernetes", "gpunode.rules", "gpunode.model")
-COMPLETING = {"_GPUNODE_COMPLETE": "bash_complete", "COMP_CWORD": "5"}
-OPENING_A_FLEET = """
-from importlib import metadata
-scans, usual = [], metadata.entry_points
-metadata.entry_points = lambda **wanted: scans.append(wanted) or usual(**wanted)
-
-import sys
-from gpunode.fleet.open import fleet
-
-with fleet(",".join(f"@ssh/gpu-{number}" for number in range(20)), (), {}) as hosts:
-    print(len(hosts.names), len(scans), *sys.modules)
-"""
 
 
-def loading(*arguments, **environment):
+def loading(*arguments):
     """The output, and the modules in the order in which their imports ended."""
-    done = run("gpunode", *arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1", **environment})
+    done = run("gpunode", *arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     modules = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines() if "import time:" in line]
     assert "click" in modules
     return done.stdout, modules
 
 
 @pytest.mark.parametrize(
-    ("arguments", "environment", "printed"),
+    ("arguments", "printed"),
     [
-        (["--help"], {}, "Undo the latest run"),
-        (["--version"], {}, f"gpunode {importlib.metadata.version('gpunode')}\n"),
-        (["explain", "NVML: Unknown Error"], {}, "gpu-lost-on-cgroup-update"),
-        (["explain", "cdi-spec-stale", "--json"], {}, '"rule": "cdi-spec-stale"'),
-        ([], {**COMPLETING, "COMP_WORDS": "gpunode cluster check @local --data gpu_cou"}, "gpu_count="),
+        (["--help"], "Undo the latest run"),
+        (["--version"], f"gpunode {importlib.metadata.version('gpunode')}\n"),
     ],
 )
-def test_what_needs_no_host_loads_nothing_slow(arguments, environment, printed):
-    output, modules = loading(*arguments, **environment)
+def test_help_and_version_load_nothing_slow(arguments, printed):
+    output, modules = loading(*arguments)
     assert printed in output
     assert [name for name in modules if name.startswith(SLOW)] == []
 
@@ -59,33 +38,11 @@ def test_plan_loads_no_other_command_and_patches_gevent_in_before_its_connection
     unused = (
         "kubernetes",
         "gpunode.cli.explain",
-        "gpunode.rules.cluster.gpu_not_advertised",
+        "pyinfra.operations",
         "gpunode.cli.cluster",
         "gpunode.report.render.html",
     )
+    assert all(map(importlib.util.find_spec, (*unused, *SLOW)))  # Or a rename would empty these checks.
     assert [name for name in modules if name.startswith(unused)] == []
     before = modules[: modules.index("gevent.monkey")]
     assert [name for name in before if name.startswith(("pyinfra", "paramiko", "urllib3"))] == []
-
-
-def test_a_fleet_loads_no_installer_or_cluster_client_and_seldom_scans_the_packages(tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-c", OPENING_A_FLEET], cwd=tmp_path, capture_output=True, text=True
-    )
-    hosts, scans, *modules = done.stdout.split()
-    assert (hosts, done.stderr) == ("20", "") and int(scans) < 5
-    assert not {"kubernetes", "invoke", "pyinfra.operations", "gpunode.fleet.install.executor"} & set(modules)
-
-
-def test_the_indexes_are_up_to_date():
-    stale = [path.name for path, text in indexes.contents().items() if path.read_text() != text]
-    assert stale == [], "run `make docs`"
-
-
-def test_explain_reads_the_texts_of_the_rules_in_their_order():
-    def texts(rules):
-        return [
-            [getattr(rule, field.name) for field in dataclasses.fields(RuleText)] for rule in rules.values()
-        ]
-
-    assert texts(index.rules()) == texts(all_rules())

@@ -17,7 +17,13 @@ from pathlib import Path
 
 ON_FIRST_USE = ("tomlkit", "ruamel.yaml", "jinja2")
 IMPORTS = {
-    "gpunode": ("gpunode.cli.main", "gpunode.cli.commands", "gpunode.fleet.open", *ON_FIRST_USE),
+    "gpunode": (
+        "gpunode.cli.main",
+        "gpunode.cli.commands",
+        "pyinfra_cli",
+        "gpunode.fleet.inventory.open",
+        *ON_FIRST_USE,
+    ),
     "pyinfra": ("pyinfra_cli.main", "gpunode.deploys", *ON_FIRST_USE),
 }
 _idle = defaultdict(list)

@@ -7,10 +7,12 @@ from typing import Any
 
 import click
 
-from gpunode.cli.answer import Answer
+from gpunode.cli import completion
+from gpunode.cli.output import Printer
 from gpunode.errors import GpunodeError
 from gpunode.report.render import explain as text
-from gpunode.rules.explain import index, ranking
+from gpunode.rules.explain import ranking
+from gpunode.rules.registry import all_rules
 
 WIDEST = 120
 MOST_MIB = 32
@@ -48,10 +50,15 @@ def _as_json(cause: ranking.Cause) -> dict[str, Any]:
 
 # Pasted text may have words such as --gpus.
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("words", metavar="TEXT", nargs=-1)
+@click.argument(
+    "words",
+    metavar="TEXT",
+    nargs=-1,
+    shell_complete=lambda _, __, start: completion.matching(all_rules(), start),
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 @click.pass_obj
-def explain(answer: Answer, /, words: tuple[str, ...], as_json: bool) -> None:
+def explain(printer: Printer, /, words: tuple[str, ...], as_json: bool) -> None:
     """Name the likely causes of an error, best first, and how to tell them apart.
 
     TEXT is a rule id or a pasted error. `-` reads standard input:
@@ -66,12 +73,12 @@ def explain(answer: Answer, /, words: tuple[str, ...], as_json: bool) -> None:
             if words == ("-",)
             else "there is nothing to explain: give a rule id, an error's text, or `-` for standard input"
         )
-    explanation = ranking.explain(pasted, index.rules())
+    explanation = ranking.explain(pasted, all_rules())
     if not explanation.causes and words != ("-",) and os.path.isfile(pasted):
         raise GpunodeError(f"{pasted} is a file; to explain its text, run `gpunode explain - < FILE`")
     if as_json:
         causes = [_as_json(cause) for cause in explanation.causes]
-        answer.body = {"causes": causes, "suggestions": explanation.suggestions}
+        printer.answer = {"causes": causes, "suggestions": explanation.suggestions}
         return
     width = min(shutil.get_terminal_size().columns, WIDEST) if sys.stdout.isatty() else None
     for line, shade in text.lines(explanation, width):

@@ -1,46 +1,63 @@
-"""`gpunode` itself, which loads a subcommand only to run it."""
+"""`gpunode` itself, which imports a subcommand only to run or complete it."""
 
 import importlib
+import logging
 
 import click
 
-from gpunode.cli import outline
-
-_OF_HOSTS = ("apply", "bootstrap", "doctor", "plan", "revert", "snapshot", "verify")
-WITHOUT_HOSTS = ("explain", "init")
-MODULES = {
-    **dict.fromkeys(_OF_HOSTS, "commands"),
-    **{name: name for name in WITHOUT_HOSTS},
-    "cluster": "cluster.group",
+# Each command's module in this package, and its line in `gpunode --help`.
+COMMANDS = {
+    "apply": ("commands", "Plan, confirm, apply in waves, and verify."),
+    "bootstrap": ("commands", "Take a bare OS to a verified GPU node."),
+    "cluster": ("cluster.group", "Check and set up the Kubernetes side."),
+    "doctor": ("commands", "Name what is wrong, worst first."),
+    "explain": ("explain", "Name the likely causes of an error."),
+    "init": ("init", "Write a starter inventory and deploys."),
+    "plan": ("commands", "Show the findings, the diff and the restarts."),
+    "revert": ("commands", "Undo the latest run among these hosts."),
+    "snapshot": ("commands", "Write a masked snapshot of each host."),
+    "verify": ("commands", "Check NVML on the host and inside a container."),
 }
 
 
 class _Lazy(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(MODULES)
-
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in MODULES:
+        if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"gpunode.cli.{MODULES[cmd_name]}"), cmd_name
-        )
+        module = importlib.import_module(f"gpunode.cli.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in MODULES and not args[0].startswith("-"):
-            return outline.group().resolve_command(ctx, args)  # Fails, and names the nearest command.
-        return super().resolve_command(ctx, args)
-
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        outline.group().format_commands(ctx, formatter)
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
-@click.group(cls=_Lazy, context_settings={"help_option_names": outline.HELP_OPTIONS})
+def _log_everything(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        # Only our own log: a library's may hold a token.
+        logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+        logging.getLogger("gpunode").setLevel(logging.DEBUG)
+
+
+debug_option = click.option(
+    "--debug",
+    is_flag=True,
+    expose_value=False,
+    callback=_log_everything,
+    help="Log each login, request and wave to stderr.",
+)
+
+
+@click.group(
+    cls=_Lazy,
+    commands=[click.Command(name) for name in COMMANDS],  # Names alone, for click's "Did you mean".
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="gpunode", message="%(prog)s %(version)s")
-def gpunode() -> None:
+@debug_option
+@click.pass_context
+def gpunode(context: click.Context) -> None:
     """Bring NVIDIA GPU hosts to a correct state, and prove it.
 
     TARGET is what pyinfra takes (an inventory.py, host1,host2 or @local), or an Ansible inventory.
@@ -52,3 +69,4 @@ def gpunode() -> None:
       1    could not do the job
       130  interrupted
     """
+    context.obj = context.obj()  # The printer, which `--help` and `--version` do not import.

@@ -10,8 +10,8 @@ import click
 from gpunode.cli import terminal
 from gpunode.formats.terminal import printable
 from gpunode.report.model import SCHEMA, HostReport, RunReport, exit_code
-from gpunode.report.render import diagnosis, summary, text
-from gpunode.report.render import meter as progress
+from gpunode.report.progress import ProgressCounter
+from gpunode.report.render import diagnosis, meter, summary, text
 
 
 class Printer:
@@ -39,8 +39,14 @@ class Printer:
         self._closing = list(lines)
 
     def progress(self, line: str) -> None:
-        progress.erase()
+        meter.erase()
         click.echo(printable(line), err=True)
+
+    def log(self, name: str, line: str) -> None:
+        self.progress(f"[{name}] {line}")
+
+    def meter(self, counter: ProgressCounter) -> meter.Meter:
+        return meter.Meter(counter)
 
     def write(self, lines: Iterable[text.Line]) -> None:
         terminal.write(lines, to_stderr=self.as_json)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from gpunode.cli import completion
 from gpunode.cli.atomic import OWNER_ONLY, STAGING_PREFIX, replace_file
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import Command
@@ -60,7 +61,14 @@ def _file_option(
             raise click.UsageError("--html and --prometheus name the same file")
         output.files[path] = partial(write, path)
 
-    return click.option(flag, metavar="FILE", expose_value=False, callback=register, help=text)
+    return click.option(
+        flag,
+        metavar="FILE",
+        expose_value=False,
+        callback=register,
+        help=text,
+        shell_complete=completion.files,
+    )
 
 
 def report_file_options(command: Command) -> Command:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunode.errors import GpunodeError, HostError
+from gpunode.fleet.runner import Target
 from gpunode.fleet.session import Session
 from gpunode.formats.terminal import printable
 from gpunode.model.settings import Settings
@@ -14,8 +15,8 @@ from gpunode.model.snapshot.model import load_snapshot
 from gpunode.transport.offline import SavedTransport, read_snapshot_file
 
 
-def saved_sessions(given: Sequence[Path], settings: Settings) -> dict[str, Session | HostError]:
-    """In a fleet, a bad file is the failure of one host. Alone, it is the run's."""
+def saved_targets(given: Sequence[Path], settings: Settings) -> dict[str, Target]:
+    """Return a target for each snapshot. Among several, a bad file fails one host; alone, the run."""
     files = {os.path.realpath(file): file for path in given for file in _files(path)}
     read: list[tuple[str, Path, dict[str, Any] | HostError]] = []
     for file in files.values():
@@ -28,21 +29,23 @@ def saved_sessions(given: Sequence[Path], settings: Settings) -> dict[str, Sessi
             read.append((str(file), file, error))
     # Hosts that took their own snapshots are all called @local.
     uses = Counter(printable(name) for name, _, _ in read)
-    sessions: dict[str, Session | HostError] = {}
+    targets: dict[str, Target] = {}
     for name, file, content in read:
         is_shared = uses[printable(name)] > 1
-        while is_shared or name in sessions:
+        while is_shared or name in targets:
             name, is_shared = f"{name} ({file})", False
-        sessions[name] = (
+        targets[name] = Target(
             content if isinstance(content, HostError) else Session(name, SavedTransport(content), settings)
         )
-    return sessions
+    return targets
 
 
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = sorted(one for one in path.iterdir() if one.suffix == ".json" and not one.name.startswith("."))
+    files = sorted(
+        file for file in path.iterdir() if file.suffix == ".json" and not file.name.startswith(".")
+    )
     if not files:
         raise GpunodeError(f"{path} holds no snapshot: there is no *.json in it")
     return files

@@ -11,7 +11,7 @@ from gpunode.model.snapshot.export import shareable
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.report import build
 from gpunode.report.model import HostReport
-from gpunode.transport.offline import decode
+from gpunode.transport.documents import decode
 
 MAX_STEM = 100  # File systems allow 255 bytes, and some encrypted ones 143.
 

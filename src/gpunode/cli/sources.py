@@ -2,29 +2,32 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import click
+from gevent import monkey
 
-from gpunode.cli.saved_hosts import saved_sessions
-from gpunode.errors import HostError
-from gpunode.fleet.job import Job
+from gpunode.cli import completion
+from gpunode.cli.group import debug_option
+from gpunode.cli.output import Printer
+from gpunode.cli.saved_hosts import saved_targets
+from gpunode.fleet import interrupts
+from gpunode.fleet.pool import Pool
+from gpunode.fleet.runner import Runner, Target
 from gpunode.fleet.session import Session, settings_from
-from gpunode.report.progress import ProgressCounter
-from gpunode.report.render import meter as progress
+from gpunode.model.settings import KEYS
 from gpunode.transport.offline import TreeTransport
 
-T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
 root_option = click.option("--root", type=DIRECTORY, help="Work on this tree of files in place of a TARGET.")
 snapshot_option = click.option(
     "--snapshot",
-    type=Path,
+    type=click.Path(readable=False, path_type=Path),
     multiple=True,
     metavar="PATH...",
     help="Read these snapshots, or directories of them, in place of a TARGET.",
@@ -48,67 +51,27 @@ class TakesSnapshots(click.Command):
 
 def target_options(command: Command) -> Command:
     options = [
-        click.argument("target", required=False),
+        click.argument("target", required=False, shell_complete=completion.files),
         click.option(
             "--limit", multiple=True, metavar="PATTERN", help="Only this group, or hosts like this."
         ),
-        click.option("--data", multiple=True, metavar="KEY=VALUE", help="A setting, such as gpu_count=8."),
+        click.option(
+            "--data",
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="A setting, such as gpu_count=8.",
+            shell_complete=lambda _, __, start: completion.matching((f"{key}=" for key in KEYS), start),
+        ),
         click.option("--sudo", is_flag=True, help="Become root with sudo."),
         click.option("--user", help="The SSH user."),
         click.option("--port", type=int, help="The SSH port."),
-        click.option("--key", help="The SSH private key's file."),
+        click.option("--key", help="The SSH private key's file.", shell_complete=completion.files),
         json_option,
+        debug_option,
     ]
     for option in reversed(options):
         command = option(command)
     return command
-
-
-class Hosts(Protocol):
-    @property
-    def names(self) -> list[str]: ...
-
-    def each(self, job: Callable[[Session], T]) -> dict[str, T | HostError]: ...
-
-    def showing(self, counter: ProgressCounter) -> contextlib.AbstractContextManager[None]: ...
-
-    def run_all(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> None: ...
-
-    def address(self, name: str) -> str: ...
-
-
-@dataclass
-class OfflineHosts:
-    sessions: Mapping[str, Session | HostError]
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.sessions)
-
-    def each(self, job: Callable[[Session], T]) -> dict[str, T | HostError]:
-        results: dict[str, T | HostError] = {}
-        counter = ProgressCounter("judging", len(self.sessions))
-        meter = progress.Meter(counter)
-        for name, session in self.sessions.items():
-            try:
-                results[name] = session if isinstance(session, HostError) else job(session)
-            except HostError as error:
-                results[name] = error
-            counter.done += 1
-            if counter.done < counter.total:
-                meter.tick()
-        progress.erase()
-        return results
-
-    def showing(self, counter: ProgressCounter) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()  # A tree of files is changed at once.
-
-    def run_all(self, do: Callable[[Job], None], jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            do(job)
-
-    def address(self, name: str) -> str:
-        return ""
 
 
 def _value(text: str) -> Any:
@@ -140,22 +103,30 @@ class Source:
         return data | {key: value for key, value in login.items() if value}
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[Hosts]:
+    def open(self) -> Iterator[Runner]:
+        """Yield the runner for these hosts. Within the block, a signal lets their work clean up."""
         if sum(given is not None for given in (self.target, self.root, self.snapshot or None)) != 1:
             raise click.UsageError(
                 "give one TARGET (inventory.py, host1,host2 or @local), or one option in its place"
             )
         if self.limit and self.target is None:
             raise click.UsageError("--limit goes with a TARGET")
-        data = self._data()
-        if self.root:
-            session = Session(str(self.root), TreeTransport(self.root), settings_from(data))
-            yield OfflineHosts({session.name: session})
-        elif self.snapshot:
-            yield OfflineHosts(saved_sessions(self.snapshot, settings_from(data)))
-        else:
-            # Imported late: pyinfra takes half a second to load.
-            from gpunode.fleet.open import fleet
+        printer = click.get_current_context().find_object(Printer)
+        assert printer
+        with self._targets(self._data()) as (targets, pool), interrupts.raised_here():
+            yield Runner(targets, pool, printer)
 
-            with fleet(str(self.target), self.limit, data) as hosts:
-                yield hosts
+    def _targets(
+        self, data: dict[str, Any]
+    ) -> contextlib.AbstractContextManager[tuple[Mapping[str, Target], Pool]]:
+        if self.target is not None:
+            monkey.patch_all()  # Before pyinfra is imported, as its own command does.
+            from gpunode.fleet.inventory.open import live_targets
+
+            return live_targets(self.target, self.limit, data)
+        if self.root:
+            name = str(self.root)
+            targets = {name: Target(Session(name, TreeTransport(self.root), settings_from(data)))}
+        else:
+            targets = saved_targets(self.snapshot, settings_from(data))
+        return contextlib.nullcontext((targets, Pool()))

@@ -1,6 +1,6 @@
 """Makes Ctrl-C, SIGTERM and SIGHUP end a run in the greenlet that drives it.
 
-Python raises a signal's exception in whichever greenlet is running, and one of paramiko's would swallow it.
+Python raises a signal's exception in whichever greenlet is running, where a library could swallow it.
 """
 
 import contextlib
@@ -40,6 +40,7 @@ def raised_here() -> Iterator[None]:
     if not gevent.get_hub().main_hub:
         yield
         return
+    gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)  # Or gevent prints it, beside our own message.
     previous = {number: signal.getsignal(number) for number in SIGNALS}
     raise_in(gevent.getcurrent(), KeyboardInterrupt)
     try:

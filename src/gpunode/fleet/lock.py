@@ -7,7 +7,7 @@ import contextlib
 import shlex
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import gevent
 
@@ -21,27 +21,42 @@ from gpunode.transport.script import DIRECTORY, STEP_LOCK, STEP_LOG, must_succee
 TAKEN, RESERVED = 75, 76
 POLL_SECONDS = 0.2  # How soon a holder notices that its connection has gone.
 PATIENCE_SECONDS = 3
-RELEASE_SECONDS = 10
+ANSWER_SECONDS, RELEASE_SECONDS = 20, 10
 LOST = "this run has lost its lock on the host, as when a connection breaks; run again to go on"
 
 
-class RunLock:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+class HostLock:
+    """Keeps other runs off a host for longer than one transaction: for an install, or around a drain."""
+
+    def __init__(self, transport: Transport, seconds: int, say: Callable[[str], None]) -> None:
+        """`seconds` is how long to wait for the step that an interrupted run began."""
+        self._transport, self._seconds, self._say = transport, seconds, say
         self._holder: gevent.Greenlet | None = None
         self._token = f"{process_mark.runner()}@{uuid.uuid4().hex}"
         self._is_ours = f"grep -qsx {self._token} {OWNER}"
 
-    @property
-    def is_held(self) -> bool:
-        return self._holder is not None
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Hold the lock within the block. Blocks may nest."""
+        if self._holder is not None:
+            yield
+            return
+        try:
+            self._transport.run_script("true", ANSWER_SECONDS)
+        except HostError:
+            self._transport.reconnect()  # It may have waited long for its wave.
+        try:
+            self._take()
+            yield
+        finally:
+            self._release()
 
     @property
     def fence(self) -> str:
-        """Ends a script unless the lock is still this run's."""
+        """A line of shell that ends a script unless the lock is still this run's."""
         return f"{self._is_ours} || {{ echo '{LOST}'; exit 1; }}\n"
 
-    def take(self, seconds: int, say: Callable[[str], None]) -> None:
+    def _take(self) -> None:
         self._transport.lock_tokens += (self._token,)
         self._holder = holder = gevent.spawn(self._hold)
         while self._transport.run_script(self._is_ours).status:
@@ -49,7 +64,7 @@ class RunLock:
             if holder.ready():
                 self._holder = None
                 raise holder.value or HostError(LOST)
-        self._wait_for_earlier_step(seconds, say)
+        self._wait_for_earlier_step()
 
     def _hold(self) -> HostError | None:
         passing = " | ".join(map(shlex.quote, self._transport.lock_tokens))
@@ -79,30 +94,32 @@ while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
             )
         return HostError(f"the host could not be locked: {result.last_words()}") if result.status else None
 
-    def _wait_for_earlier_step(self, seconds: int, say: Callable[[str], None]) -> None:
-        deadline = time.monotonic() + seconds
+    def _wait_for_earlier_step(self) -> None:
+        deadline = time.monotonic() + self._seconds
         if self._transport.run_script(f"flock -n {STEP_LOCK} true").status:
-            say(f"waiting up to {seconds} s for the step that an interrupted run began")
+            self._say(f"waiting up to {self._seconds} s for the step that an interrupted run began")
             while self._transport.run_script(f"flock -w 2 {STEP_LOCK} true").status:
                 if time.monotonic() >= deadline:
                     raise RefusalError(f"the step that an interrupted run began still runs; see {STEP_LOG}")
 
-    def reserve(self, seconds: int) -> None:
-        """Keeps other runs out across a reboot, until this one takes the lock again or the time is up."""
+    @contextlib.contextmanager
+    def across_reboot(self, seconds: int) -> Iterator[None]:
+        """Keep other runs out while the block reboots the host, for at most `seconds`, and lock it again."""
         line = f'echo "{self._token} $(($(date +%s) + {seconds}))" >{RESERVATION}'
-        must_succeed(
-            self._transport.run_script(f"{self.fence}{line} && sync {RESERVATION} {LOCKED_DIRECTORY}")
-        )
+        script = f"{self.fence}{line} && sync {RESERVATION} {LOCKED_DIRECTORY}"
+        must_succeed(self._transport.run_script(script))
+        yield
+        self._forget()
+        self._take()
 
-    def release(self) -> None:
+    def _release(self) -> None:
         if self._holder is not None:
             with contextlib.suppress(HostError):
                 self._transport.run_script(f"{self.fence}rm -f {RESERVATION} {OWNER}", RELEASE_SECONDS)
                 self._holder.join(RELEASE_SECONDS)  # So that the next run finds the lock free.
-            self.forget()
+            self._forget()
 
-    def forget(self) -> None:
-        """For a lock that has gone with its host's boot."""
+    def _forget(self) -> None:
         if self._holder is not None:
             self._holder.kill()
             self._holder = None

@@ -1,4 +1,4 @@
-"""Works on many hosts, a bounded number at a time. A host that is slow gives its place to the next."""
+"""Works on many hosts, a bounded number at a time. A host that is slow gives its slot to the next."""
 
 import resource
 import statistics
@@ -14,9 +14,9 @@ from gevent.lock import Semaphore
 T = TypeVar("T")
 Result = TypeVar("Result")
 
-PLACES = 32  # More would only queue for the controller's one core, where their logins would time out.
+SLOTS = 32  # More would only queue for the controller's one core, where their logins would time out.
 MOST_OPEN = 256
-FILES_FOR_A_HOST, SPARE_FILES = 4, 64  # A socket, the agent's, and what a ProxyCommand needs.
+FILES_FOR_A_HOST, SPARE_FILES = 4, 64  # The pipes of a request's ssh, and of the one that holds a lock.
 LOGIN_SECONDS = 1.0
 FIRST_SECONDS, LEAST_SECONDS, TIMES_THE_USUAL = 10.0, 2.0, 3
 
@@ -56,7 +56,7 @@ class SlowHostThreshold:
     """How long a host may take before it counts as slow."""
 
     def __init__(self) -> None:
-        self._recent: deque[float] = deque(maxlen=PLACES)
+        self._recent: deque[float] = deque(maxlen=SLOTS)
 
     @property
     def seconds(self) -> float:
@@ -76,17 +76,17 @@ class Pool:
     def __init__(self, parallel: int = 0) -> None:
         """`parallel` is the user's limit, which slow hosts count towards too."""
         self.most_open = min(parallel or MOST_OPEN, most_open())
-        self.places = min(parallel or PLACES, self.most_open)
+        self.slots = min(parallel or SLOTS, self.most_open)
 
     def map(self, do: Callable[[T, Slot], Result], items: Sequence[T]) -> list[Result]:
         """They begin in order."""
-        free, running = Semaphore(self.places), gevent.pool.Pool(self.most_open)
+        free, running = Semaphore(self.slots), gevent.pool.Pool(self.most_open)
 
-        def run(item: T, place: Slot) -> Result:
+        def run(item: T, slot: Slot) -> Result:
             try:
-                return do(item, place)
+                return do(item, slot)
             finally:
-                place.give_up()
+                slot.give_up()
 
         try:
             started = []

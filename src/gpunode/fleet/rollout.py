@@ -40,11 +40,13 @@ class Rollout:
         """It is made as the first change begins, which may be long after the plan."""
         return run_id.new()
 
-    def saw(self, job: Job) -> None:
-        """Also of a host with nothing to do: others may depend on it."""
+    def register(self, job: Job) -> None:
+        """Record a planned host. Hosts with no changes count too, as control-plane peers."""
         self._fleet.append(job)
         if job.seen:
             self.control_plane.saw(job.name, job.seen, job.session.glance)
+        elif not job.is_server:
+            self.control_plane.add(job.name, "", lambda: None)
         job.pack()
 
     def run(self, jobs: Sequence[Job]) -> None:

@@ -4,15 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gpunode.errors import BadFileError, HostError
-from gpunode.formats import limits
+from gpunode.errors import HostError
 from gpunode.onhost import main
 from gpunode.onhost.system.tree import Tree
 from gpunode.transport.base import Transport
-
-MAX_DOCUMENT_BYTES = 32 * 1024 * 1024
-MAX_DOCUMENT_VALUES = 2_000_000
-TOO_LARGE = f"larger than {MAX_DOCUMENT_BYTES >> 20} MiB, which is gpunode's limit"
+from gpunode.transport.documents import MAX_DOCUMENT_BYTES, decode
 
 
 class TreeTransport(Transport):
@@ -47,26 +43,3 @@ def read_snapshot_file(path: Path) -> dict[str, Any]:
         raise HostError(f"{path} cannot be read: {error.strerror}") from None
     except ValueError as error:
         raise HostError(f"{path} is not a gpunode snapshot: {error}") from None
-
-
-def decode(data: bytes) -> dict[str, Any]:
-    """A host's reply or a saved snapshot, neither of them trusted. Raises `ValueError` with the reason."""
-    if len(data) > MAX_DOCUMENT_BYTES:
-        raise ValueError(TOO_LARGE)
-    # Each costs up to a hundred bytes of memory, so they are counted before they are built.
-    if sum(map(data.count, (b",", b"[", b"{"))) > MAX_DOCUMENT_VALUES:
-        raise ValueError(f"more than {MAX_DOCUMENT_VALUES} values, which is gpunode's limit")
-    try:
-        document = json.loads(data, parse_int=_integer)
-        limits.check_depth(document)
-    except (RecursionError, BadFileError):
-        raise ValueError(limits.TOO_DEEP) from None
-    if not isinstance(document, dict):
-        raise ValueError("not a JSON object")
-    return document
-
-
-def _integer(digits: str) -> int:
-    if len(digits) > len(str(2**64)):
-        raise ValueError("a number does not fit in 64 bits")
-    return int(digits)

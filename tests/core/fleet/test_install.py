@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from gpunode.errors import HostError
-from gpunode.fleet.install.job import for_bootstrap
 from gpunode.fleet.install.remaining import OutdatedError
+from gpunode.fleet.planners import for_bootstrap
 from gpunode.fleet.rollout import Rollout
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.workloads import Membership
@@ -101,7 +101,7 @@ def fleet(tmp_path, monkeypatch):
             jobs = [for_bootstrap(session) for session in self.sessions]
             rollout = Rollout(list(self.machines), self.run_all, lambda line: None, lambda job: None)
             for job in jobs:
-                rollout.saw(job)
+                rollout.register(job)
             rollout.run([job for job in jobs if job.has_work])
             return [job.report for job in jobs]
 

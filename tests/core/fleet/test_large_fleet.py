@@ -39,7 +39,7 @@ def test_a_rollout_keeps_no_snapshot_of_a_host_that_waits(host):
     of_other_tests = snapshots()  # Held, or they might go meanwhile.
     job, rollout = ApplyJob(session, session.plan()), Rollout(["host"], map, print, print)
     assert new_snapshots()
-    rollout.saw(job)
+    rollout.register(job)
     assert not new_snapshots() and job.has_work
 
 

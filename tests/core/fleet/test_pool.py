@@ -12,7 +12,7 @@ from gpunode.fleet.pool import Pool, SlowHostThreshold
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    for name, value in {"PLACES": 4, "MOST_OPEN": 20, "LOGIN_SECONDS": 0.01}.items():
+    for name, value in {"SLOTS": 4, "MOST_OPEN": 20, "LOGIN_SECONDS": 0.01}.items():
         monkeypatch.setattr(pool, name, value)
 
 
@@ -30,8 +30,8 @@ class Crowd:
 def test_hosts_that_answer_go_a_few_at_a_time_and_come_back_in_order():
     crowd = Crowd()
 
-    def do(number, place):
-        place.keep_for(60)
+    def do(number, slot):
+        slot.keep_for(60)
         crowd.stay(0.002 * (number % 3))
         return number
 
@@ -42,9 +42,9 @@ def test_hosts_that_answer_go_a_few_at_a_time_and_come_back_in_order():
 def test_more_dead_hosts_than_places_do_not_keep_the_living_waiting():
     living_are_done = Event()
 
-    def do(name, place):
+    def do(name, slot):
         if name == "hangs after login":
-            place.keep_for(0.01)
+            slot.keep_for(0.01)
         if name == "last":
             living_are_done.set()
         return name in ("alive", "last") or living_are_done.wait(10)
@@ -55,9 +55,9 @@ def test_more_dead_hosts_than_places_do_not_keep_the_living_waiting():
 def test_a_slow_login_waits_for_a_place_before_it_goes_on():
     crowd = Crowd()
 
-    def do(number, place):
+    def do(number, slot):
         gevent.sleep(0.05)
-        place.keep_for(60)
+        slot.keep_for(60)
         crowd.stay(0.03)
 
     Pool().map(do, range(16))
@@ -71,7 +71,7 @@ def test_slow_hosts_are_bounded_by_the_open_files_and_by_the_user(monkeypatch, f
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (files, files))
     crowd, is_full = Crowd(), Event()
 
-    def do(number, place):
+    def do(number, slot):
         if crowd.inside + 1 == most:
             gevent.spawn_later(0.05, is_full.set)
         crowd.inside += 1

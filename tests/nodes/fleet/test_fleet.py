@@ -61,8 +61,9 @@ def test_each_way_to_hang_is_named_and_holds_up_no_other_host(boot, tmp_path):
     found = reports(done)
     assert (done.returncode, found.pop("alive")["status"]) == (1, "pending")
     expected = {
-        "silent": "unreachable: Could not connect (the port is open, but no SSH greeting came in 10 seconds)",
-        "closed": f"unreachable: Could not connect (Unable to connect to port {closed} on 127.0.0.1)",
+        "silent": "unreachable: Connection timed out during banner exchange "
+        f"Connection to 127.0.0.1 port {silent} timed out",
+        "closed": f"unreachable: ssh: connect to host 127.0.0.1 port {closed}: Connection refused",
         "login": "no command started in 9 seconds: the login's shell or sudo hangs, or the host is gone",
         "sudo": "no command started in 9 seconds: the login's shell or sudo hangs, or the host is gone",
         "no-answer": "the host gave no answer in 9 seconds",

@@ -16,12 +16,14 @@ SSHD = "".join(
     f"HostKey /etc/ssh/{kind}\nHostCertificate /etc/ssh/{kind}-cert.pub\n"
     for kind in ("ed25519", "rsa", "ecdsa")
 )
+ABOUT_KEYS = re.compile("Host key verification failed|Bad server host key")
 CA = "@cert-authority * {ca}"
 # The lines of each one's SSH config, and of its known_hosts.
 REFUSED = {
     "pattern": ("", "198.* {other}"),
     "pattern-by-default": ("-", "198.* {other}"),
     "unknown": ("", ""),
+    "changed-and-unchecked": ("StrictHostKeyChecking no\n-", "{address} {other}"),
     "ask": ("StrictHostKeyChecking ask", ""),
     "hashed": ("-", "{hashed} {other}"),
     "negated": ("", "*,!{address} {ed25519}"),
@@ -52,6 +54,7 @@ ADMITTED = {
     "known-by-command": ("KnownHostsCommand /bin/echo %H {ed25519}", ""),
     "certified": ("Port 2222", "@cert-authority [198.*]:2222 {ca}"),
     "certified-rsa": ("HostKeyAlgorithms rsa-sha2-512-cert-v01@openssh.com", CA),
+    "new-beside-authority": ("StrictHostKeyChecking accept-new", "@cert-authority * {other}"),
     "new": ("StrictHostKeyChecking accept-new", ""),
 }
 CASES = {**REFUSED, **ADMITTED}
@@ -123,7 +126,7 @@ def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):
     assert done.returncode == 1 and "Traceback" not in done.stderr
     found = reports(run("gpunode", "plan", inventory, "--json"))
     assert [name for name in CASES if found[name]["status"] == "pending"] == list(ADMITTED), found
-    assert [name for name in REFUSED if "ost key for" not in found[name]["message"]] == [], found
+    assert [name for name in REFUSED if not ABOUT_KEYS.search(found[name]["message"])] == [], found
     assert logins(bench) - before == 2 * len(ADMITTED)
     assert {name: (tmp_path / f"{name}.known").read_text() for name in REFUSED} == known
 
@@ -131,7 +134,8 @@ def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):
         command = ["ssh", "-o", "BatchMode=yes", "-F", tmp_path / f"{name}.config", name, "true"]
         return subprocess.run(command, capture_output=True, start_new_session=True).returncode == 0
 
-    assert list(filter(ssh_logs_in, CASES)) == list(ADMITTED)
+    # gpunode is the stricter only where ssh is told not to check.
+    assert list(filter(ssh_logs_in, CASES)) == ["changed-and-unchecked", *ADMITTED]
 
 
 def test_a_deploy_that_hides_its_use_of_gpunode_checks_the_keys_before_its_first_command(boot, tmp_path):
@@ -147,7 +151,7 @@ def test_a_deploy_that_hides_its_use_of_gpunode_checks_the_keys_before_its_first
     deploy = tmp_path / "hidden.py"
     deploy.write_text(HIDDEN_DEPLOY.format(known=str(tmp_path / "pattern.known"), later_line=later_line))
     done = run("pyinfra", inventory, deploy, "--json", "-vv", *(f"--limit={one}" for one in names), input="")
-    refused = set(re.findall(r"\[(\S+)\] .*Host key for \S+ does not match", done.stderr))
+    refused = set(re.findall(r"\[(\S+)\] .*Host key for \S+ has changed", done.stderr))
     assert (done.returncode, refused) == (1, {"pattern", "pattern-by-default"}), done.stderr
     assert set(re.findall(r"\[(\S+)\] +>>> ", done.stderr)) == {"known-by-pattern", "new"}, done.stderr
     assert {name: (tmp_path / f"{name}.known").read_text() for name in known} == known

@@ -39,6 +39,9 @@ Host *
     Port 2222
     User {user}
     IdentityFile ~/.ssh/absent
+    HashKnownHosts no
+    UpdateHostKeys no
+    KexAlgorithms curve25519-sha256
     IdentityFile {key}
     UserKnownHostsFile {home}/.ssh/known_hosts
     StrictHostKeyChecking accept-new
@@ -75,12 +78,12 @@ def test_the_command_line_through_a_jump_host(behind, tmp_path):
 
     good = [*(f"inner-{number}" for number in range(10)), "twice", "piped"]
     bad = {
-        "bad-pipe": "its ProxyCommand said: no such relay",
-        "behind-dead-1": "the jump host 127.0.0.1:",
-        "behind-dead-2": "Unable to connect to port",
-        "no-route": "the jump host gate cannot reach 127.0.0.7:1",
-        "circle": "the jump host circle is behind itself",
-        "strict": "No host key for [127.0.0.7]:2222",
+        "bad-pipe": "no such relay",
+        "behind-dead-1": "the jump host 127.0.0.1: ",
+        "behind-dead-2": "Connection refused",
+        "no-route": "Session open refused by peer",
+        "circle": "jumphost loop via circle",
+        "strict": "host key is known for [127.0.0.7]:2222",
     }
     done = cold("gpunode", "plan", ",".join([*good, *bad]), "--sudo", "--json")
     found = reports(done)
@@ -96,7 +99,7 @@ def test_the_command_line_through_a_jump_host(behind, tmp_path):
     for name in ("[127.0.0.7]:2222", behind.node.host_data["ssh_hostname"]):
         (tmp_path / ".ssh/known_hosts").write_text(f"{name} {(tmp_path / 'other.pub').read_text()}")
         message = reports(cold("gpunode", "plan", "inner", "--json"))["inner"]["message"]
-        assert f"Host key for {name} does not match" in message
+        assert f"Host key for {name} has changed" in message
 
 
 @pytest.mark.extended

@@ -54,7 +54,7 @@ def test_an_agent_serves_logins_side_by_side_and_a_bad_name_fails_alone(bench, t
             agent.terminate()
     found = reports(done)
     assert [one["status"] for one in found.values()] == ["pending", "pending", "failed"], found
-    assert "'a..b' is no host's name" in found["typo"]["message"] and "Traceback" not in done.stderr
+    assert "Could not resolve hostname a..b" in found["typo"]["message"] and "Traceback" not in done.stderr
 
 
 @pytest.mark.extended

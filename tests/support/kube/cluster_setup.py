@@ -7,7 +7,9 @@ import re
 from ruamel.yaml import YAML
 
 from gpunode.cli.main import run
-from gpunode.cli.sources import OfflineHosts, Source
+from gpunode.cli.sources import Source
+from gpunode.fleet.pool import Pool
+from gpunode.fleet.runner import Target
 from gpunode.fleet.session import Session, settings_from
 from tests.support.hosts import Host
 from tests.support.project import PROJECT
@@ -31,17 +33,16 @@ class Fleet:
 
     def __init__(self, directory, monkeypatch, capsys):
         self.directory, self.monkeypatch, self.capsys, self.hosts = directory, monkeypatch, capsys, {}
-        open_source = Source.open
+        usual_targets = Source._targets
 
-        def open_hosts(source):
+        def targets(source, data):
             if source.target is None:
-                return open_source(source)
-            settings = settings_from(source._data())
-            chosen = {name: one for name, one in self.hosts.items() if name in (source.limit or [name])}
-            sessions = {name: Session(name, one, settings) for name, one in chosen.items()}
-            return contextlib.nullcontext(OfflineHosts(sessions))
+                return usual_targets(source, data)
+            chosen = {name: host for name, host in self.hosts.items() if name in (source.limit or [name])}
+            found = {name: Target(Session(name, host, settings_from(data))) for name, host in chosen.items()}
+            return contextlib.nullcontext((found, Pool()))
 
-        monkeypatch.setattr(Source, "open", open_hosts)
+        monkeypatch.setattr(Source, "_targets", targets)
 
     def add(self, name="gpu"):
         host = self.hosts[name] = Host(self.directory / name)

@@ -5,13 +5,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import click
 from pydantic import ValidationError
 
 from gpunode.cli.output import Printer
-from gpunode.cli.sources import Command, Hosts, OfflineHosts, Source
+from gpunode.cli.sources import Command, Source
 from gpunode.cluster import local_tools
 from gpunode.errors import HostError
 from gpunode.fleet.session import Session
@@ -26,16 +26,13 @@ from gpunode.rules.cluster.model.hosts import ExaminedHost
 from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget, ViewWithTools
 from gpunode.rules.cluster.model.view import ClusterView
 
-if TYPE_CHECKING:
-    from gpunode.fleet.hosts import Fleet
-
 
 def cluster_options(command: Command) -> Command:
     command = click.option("--context", help="The kubeconfig's context, in place of its current one.")(
         command
     )
     text = "This kubeconfig, in place of gpu_kubeconfig, $KUBECONFIG or ~/.kube/config."
-    return click.option("--kubeconfig", metavar="FILE", help=text)(command)
+    return click.option("--kubeconfig", metavar="FILE", type=click.Path(readable=False), help=text)(command)
 
 
 def choose(kubeconfig: str | None, context: str | None, hosts: Mapping[str, Settings]) -> Choice:
@@ -102,9 +99,12 @@ class ClusterContext:
     def _plans(self) -> dict[str, Plan | HostError]:
         if self.source is None:
             return {}
-        with self.source.open() as hosts:
-            self._settings = _settings_of(hosts)
-            return hosts.each(self._examine)
+        with self.source.open() as runner:
+            # Also of hosts that cannot be reached, or one that is down would change which cluster is meant.
+            self._settings = {
+                name: target.settings for name, target in runner.targets.items() if target.settings
+            }
+            return runner.each(self._examine)
 
     def _examine(self, session: Session) -> Plan:
         """The question about the tools rides on the snapshot's command, but its answer is no part of one."""
@@ -162,10 +162,3 @@ class ClusterContext:
         if self.looks_at_tools:
             return ViewWithTools(self.api, self.hosts, self._sights)
         return ClusterView(self.api, self.hosts)
-
-
-def _settings_of(hosts: Hosts) -> dict[str, Settings]:
-    """Also of those that cannot be reached, or a host that is down would change which cluster is meant."""
-    if isinstance(hosts, OfflineHosts):
-        return {name: one.settings for name, one in hosts.sessions.items() if isinstance(one, Session)}
-    return {host.name: settings for host, settings in cast("Fleet", hosts).settings.items()}

@@ -1,18 +1,16 @@
-"""One host's actions, under its lock."""
+"""Carries out the actions of a stage on one host, under its lock."""
 
 import contextlib
 import shlex
 import time
 from collections.abc import Callable, Iterator
 
-from pyinfra.operations import systemd
-
 from gpunode.errors import HostError
 from gpunode.fleet.host_reader import HostReader
-from gpunode.fleet.install import controller_files, files, packages, reboot, repo_backup, stock
+from gpunode.fleet.install import controller_files, files, packages, reboot, repo_backup
 from gpunode.fleet.install.redact import without_secrets
 from gpunode.fleet.install.remaining import OutdatedError
-from gpunode.fleet.lock import RunLock
+from gpunode.fleet.lock import HostLock
 from gpunode.model.settings import Settings
 from gpunode.onhost.system.tree import Tree
 from gpunode.plan.bootstrap import probe
@@ -36,12 +34,16 @@ STEP_SECONDS = 2 * 3600  # DKMS builds a driver for each installed kernel.
 START_SECONDS = 300
 RETRY_SECONDS = 2.0
 TIMED_OUT = 124
+RUNNING = ("running", "waiting", "exited", "listening", "mounted")
 
 
 class HostInstaller:
-    def __init__(self, transport: Transport, settings: Settings, say: Callable[[str], None]) -> None:
-        self._transport, self._settings, self._say = transport, settings, say
-        self._lock = RunLock(transport)
+    """Implements `plan.bootstrap.installer.Installer` for a live host."""
+
+    def __init__(
+        self, transport: Transport, lock: HostLock, settings: Settings, say: Callable[[str], None]
+    ) -> None:
+        self._transport, self._lock, self._settings, self._say = transport, lock, settings, say
         self._new_sources = repo_backup.NewSources(transport)
         self._refresh_trouble = ""
 
@@ -57,28 +59,10 @@ class HostInstaller:
             controller_files.check(action)
 
     @contextlib.contextmanager
-    def holding_host(self) -> Iterator[None]:
-        if self._lock.is_held:
-            yield
-            return
-        try:
-            self._transport.run_script("true", reboot.ANSWER_SECONDS)
-        except HostError:
-            self._transport.reconnect()  # It may have waited long for its wave.
-        try:
-            self._take_lock()
-            yield
-        finally:
-            self._lock.release()
-
-    @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with self.holding_host():
+        with self._lock.held():
             self._wait_for_other_installs()  # Before a drain, and before the host is read again.
             yield
-
-    def _take_lock(self) -> None:
-        self._lock.take(self._settings.package_lock_timeout, self._say)
 
     def perform(self, action: Action) -> None:
         # A reboot under someone's upgrade of the kernel could be the host's last.
@@ -131,10 +115,9 @@ class HostInstaller:
             case Service():
                 self._manage_service(action)
             case Reboot():
-                self._lock.reserve(self._settings.reboot_timeout + 2 * reboot.SETTLE_SECONDS)
-                reboot.reboot(self._transport, self._lock.fence, self._settings.reboot_timeout)
-                self._lock.forget()
-                self._take_lock()
+                seconds = self._settings.reboot_timeout
+                with self._lock.across_reboot(seconds + 2 * reboot.SETTLE_SECONDS):
+                    reboot.reboot(self._transport, self._lock.fence, seconds)
 
     def _step(self, script: str) -> Result:
         variables = shell.exports({**packages.ENVIRONMENT, **files.proxies(self._settings)})
@@ -157,7 +140,7 @@ class HostInstaller:
         return result
 
     def _manage_packages(self, action: Refresh | Install | Hold) -> None:
-        result = self._patiently(packages.script(self._transport, action))
+        result = self._patiently(packages.script(action))
         if result.status:
             earlier = self._refresh_trouble if isinstance(action, Install) else ""
             raise HostError(f"{action.manager} said:\n{result.last_words()}{earlier}")
@@ -175,18 +158,11 @@ class HostInstaller:
 
     def _manage_service(self, action: Service) -> None:
         unit = shlex.quote(action.unit)
-        stale = self._transport.run_script(f"systemctl show --property NeedDaemonReload {unit}")
-        commands = stock.commands(
-            self._transport,
-            systemd.service,
-            action.unit,
-            running=None if action.state == "at-boot" else True,
-            restarted=action.state == "restarted",
-            enabled=True,
-            daemon_reload="=yes" in stale.output,
-        )
-        # Enabled first, so that a service that is slow to start is not lost at the next boot.
-        commands.sort(key=lambda command: ("daemon-reload" not in command, " enable " not in command))
+        properties = "NeedDaemonReload,SubState,UnitFileState"
+        shown = self._transport.run_script(f"systemctl show --property {properties} {unit}")
+        if shown.status:
+            raise HostError(f"systemd could not be asked:\n{shown.last_words()}")
+        commands = _service_commands(action, set(shown.output.split()))
         script = " && ".join(f"timeout {START_SECONDS} {command}" for command in commands)
         if commands and (result := self._step(script)).status:
             words = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
@@ -196,3 +172,18 @@ class HostInstaller:
             said = HostReader("", self._transport, with_kind_nodes=False).ask(words=log.output)
             ending = Result(log.status, self._masked(str(said.get("words", "")))).last_words()
             raise HostError(f"{words or result.last_words()}\nIts log ends:\n{ending}")
+
+
+def _service_commands(action: Service, state: set[str]) -> list[str]:
+    """Return the commands that a service still needs. `state` has the lines of `systemctl show`."""
+    unit = shlex.quote(action.unit)
+    commands = ["systemctl daemon-reload"] if "NeedDaemonReload=yes" in state else []
+    # Enabled first, so that a service that is slow to start is not lost at the next boot.
+    if not state & {"UnitFileState=enabled", "UnitFileState=static"}:
+        commands.append(f"systemctl enable {unit}")
+    is_running = any(f"SubState={running}" in state for running in RUNNING)
+    if action.state == "restarted" and is_running:
+        commands.append(f"systemctl restart {unit}")
+    elif action.state != "at-boot" and not is_running:
+        commands.append(f"systemctl start {unit}")
+    return commands

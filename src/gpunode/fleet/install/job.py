@@ -1,6 +1,6 @@
 """The stages of one host as a job of a rollout."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.apply_job import ApplyJob
@@ -9,7 +9,6 @@ from gpunode.fleet.drain import Drain
 from gpunode.fleet.install.progress import Progress
 from gpunode.fleet.install.remaining import OutdatedError, StagePlanner
 from gpunode.fleet.job import Job
-from gpunode.fleet.session import Session
 from gpunode.kube.nodes import ClusterError
 from gpunode.onhost.failure import REFUSED
 from gpunode.plan.bootstrap import permission
@@ -20,32 +19,6 @@ from gpunode.report.model import HostReport
 
 MAX_ROUNDS = 40
 FOUNDERS, JOINING_SERVERS, AGENTS = range(3)
-
-Planner = Callable[[Session], Job]
-
-
-def for_bootstrap(session: Session) -> Job:
-    if session.installer is None:
-        raise RefusalError("a bootstrap needs a live host")
-    return InstallJob(StagePlanner(session, session.installer, is_bootstrap=True))
-
-
-def for_repair(session: Session) -> Job:
-    """A package fix that cannot be made does not hold up the others."""
-    plan = session.plan()
-    if plan.packages is None or session.installer is None:
-        return ApplyJob(session, plan)
-    job = InstallJob(StagePlanner(session, session.installer, is_bootstrap=False, fix=plan.packages))
-    remaining = job.progress.remaining
-    reasons = [f"{one.evidence} {one.remedy}" for stage in remaining.stages for one in stage.blockers]
-    if reason := " ".join(reasons) or remaining.stop:
-        session.why_no_packages = reason
-        return ApplyJob(session, session.plan())
-    return job
-
-
-def for_revert(session: Session) -> Job:
-    return ApplyJob(session, session.plan_revert())
 
 
 class InstallJob(Job):

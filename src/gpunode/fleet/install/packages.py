@@ -3,11 +3,7 @@
 import re
 import shlex
 
-from pyinfra.operations import apt, dnf, zypper
-
-from gpunode.fleet.install import stock
 from gpunode.plan.bootstrap.actions import Hold, Install, Manager, Refresh
-from gpunode.transport.base import Transport
 
 HOLD: dict[Manager, str] = {
     "apt": "apt-mark hold",
@@ -19,8 +15,8 @@ UNHOLD: dict[Manager, str] = {
     "dnf": "dnf -y --setopt=exit_on_lock=True versionlock delete",
     "zypper": "zypper --non-interactive removelock",
 }
-# pyinfra's dnf.update and zypper.update would upgrade every package.
 REFRESH: dict[Manager, str] = {
+    "apt": "apt-get update",
     "dnf": "dnf -y --setopt=exit_on_lock=True makecache --refresh",
     "zypper": "zypper --non-interactive refresh",
 }
@@ -37,24 +33,26 @@ pid=$(cat /run/zypp.pid 2>/dev/null)
 """
 # needrestart would otherwise restart the engine, or anything else with an old library.
 ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
+KEEP_CONFIGS = ("-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold")
 # A failure here is not the end: the install may be what fixes it, and it names the cause if not.
-RESUME_DPKG = """
+RESUME_DPKG = f"""
 if [ -n "$(ls /var/lib/dpkg/updates)$(dpkg --audit)" ]; then
     dpkg --force-confdef --force-confold --configure -a || apt-get -y --no-remove -f install \\
-        -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold
+        {shlex.join(KEEP_CONFIGS)}
 fi
 """
 # These only advise a reboot or a restart, or say that some other repository was skipped.
 ZYPPER_SUCCESS = "{command} || case $? in 102|103|106) ;; *) false;; esac"
 
 
-def script(transport: Transport, action: Refresh | Install | Hold) -> str:
+def script(action: Refresh | Install | Hold) -> str:
+    """Return the shell script that does an action."""
     manager = action.manager
     if isinstance(action, Refresh):
-        return REFRESH.get(manager) or " && ".join(stock.commands(transport, apt.update))
+        return REFRESH[manager]
     if isinstance(action, Hold):
         return f"{HOLD[manager]} {shlex.join(action.names)}"
-    install, held = _install(transport, action), shlex.join(action.changes_held)
+    install, held = _install(action), shlex.join(action.changes_held)
     if held:
         # Only these are let go of, and only for a transaction that succeeds.
         install = (
@@ -64,29 +62,18 @@ def script(transport: Transport, action: Refresh | Install | Hold) -> str:
     return RESUME_DPKG + install if manager == "apt" else install
 
 
-def _install(transport: Transport, action: Install) -> str:
+def _install(action: Install) -> str:
     joiner = "-" if action.manager == "dnf" else "="
     names = [f"{name}{joiner}{version}" if version else name for name, version in action.versions]
     if action.manager == "apt":
-        (command,) = stock.commands(
-            transport,
-            apt.packages,
-            [*names, *(f"{name}-" for name in action.replaces)],
-            no_recommends=True,
-            allow_downgrades=True,
-            extra_install_args=None if action.replaces or action.changes_held else "--no-remove",
-        )
-        return command
+        words = ["apt-get", "-y", *KEEP_CONFIGS, "install", "--no-install-recommends", "--allow-downgrades"]
+        if not (action.replaces or action.changes_held):
+            words.append("--no-remove")
+        return shlex.join([*words, *names, *(f"{name}-" for name in action.replaces)])
     if action.manager == "dnf":
-        flags = "--setopt=exit_on_lock=True --setopt=install_weak_deps=False --best"
-        flags += " --allowerasing" if action.replaces else ""
-        flags += "".join(f" --exclude={shlex.quote(pattern)}" for pattern in action.excludes)
-        return stock.commands(transport, dnf.packages, names, extra_install_args=flags)[0]
-    (command,) = stock.commands(
-        transport,
-        zypper.packages,
-        [*names, *(f"!{name}" for name in action.replaces)],
-        extra_install_args="--no-recommends --oldpackage --auto-agree-with-licenses",
-    )
-    # It would trust whichever key a repository offers.
-    return ZYPPER_SUCCESS.format(command=command.replace(" --gpg-auto-import-keys", ""))
+        words = ["dnf", "install", "-y", "--setopt=exit_on_lock=True", "--setopt=install_weak_deps=False"]
+        words += ["--best", "--allowerasing"] if action.replaces else ["--best"]
+        return shlex.join([*words, *(f"--exclude={pattern}" for pattern in action.excludes), *names])
+    words = ["zypper", "--non-interactive", "install", "-y", "--no-recommends", "--oldpackage"]
+    words += ["--auto-agree-with-licenses", *names, *(f"!{name}" for name in action.replaces)]
+    return ZYPPER_SUCCESS.format(command=shlex.join(words))

@@ -3,14 +3,12 @@
 import contextlib
 import time
 
-from pyinfra.operations import server
-
 from gpunode.errors import HostError
-from gpunode.fleet.install import stock
 from gpunode.transport.base import Transport
 from gpunode.transport.script import Result, must_succeed
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
+REBOOT = "(sleep 1 && reboot) </dev/null >/dev/null 2>&1 &"  # So that the answer can leave first.
 POLL_SECONDS = 1.0
 ANSWER_SECONDS = 20
 SETTLE_SECONDS = 180
@@ -23,14 +21,12 @@ done
 
 
 def reboot(transport: Transport, fence: str, seconds: int) -> None:
-    """Only pyinfra's command is used. Its wait goes by uptime, which is wrong for a host that just booted."""
+    """Reboot the host, and wait up to `seconds` for it to answer with a new boot id."""
     asked = transport.run_script(f"{fence}cat {BOOT_ID}")
     must_succeed(asked)
     told = Result(0, "")
     with contextlib.suppress(HostError):  # The connection may end before the answer comes.
-        told = transport.run_script(
-            fence + "\n".join(stock.commands(transport, server.reboot)), ANSWER_SECONDS
-        )
+        told = transport.run_script(fence + REBOOT, ANSWER_SECONDS)
     must_succeed(told)
     _wait_for_new_boot(transport, asked.output, seconds)
 

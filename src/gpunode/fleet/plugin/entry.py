@@ -1,16 +1,15 @@
-"""The module that pyinfra loads, as a connector, before it logs in to any host.
+"""The entry point of `@openssh/`, which pyinfra loads before it logs in to any host.
 
 pyinfra loads a deploy only once it has logged in, which is too late to check a host key. Connectors are the
-only code that it loads earlier. A run that does not use gpunode is left as it is.
+only code that it loads earlier, so a run that uses gpunode is patched here. Any other is left as it is.
 """
 
-from pyinfra.connectors.ssh import SSHConnector
-
 from gpunode.fleet.plugin.usage import run_uses_gpunode
+from gpunode.transport.ssh.connector import OpenSSHConnector
 
-__all__ = ["SSHConnector"]
+__all__ = ["OpenSSHConnector"]
 
 if run_uses_gpunode():
-    from gpunode.fleet.plugin import patches
+    from gpunode.fleet.plugin import internals
 
-    patches.apply()
+    internals.patch_pyinfra()

@@ -1,8 +1,6 @@
 """Keeps the `pyinfra` command from exiting with 0 when it was stopped, or ran on no host."""
 
-import gc
 import sys
-import traceback
 
 import click
 import gevent
@@ -33,9 +31,6 @@ def disconnect(state: State) -> None:
     if isinstance(ending := sys.exc_info()[1], _Interrupted):
         assert state.pool is not None
         state.pool.kill()  # Waits, so that a drain can lift its cordon.
-        # paramiko complains of a channel that is collected only once gevent has gone.
-        traceback.clear_frames(ending.__traceback__)
-        gc.collect()
         click.echo("Exiting upon user request!", err=True)
     disconnect_all(state)
     if isinstance(ending, SystemExit) and not ending.code and _was_declined(state):

@@ -1,36 +1,32 @@
 """Checks host keys in a run in which pyinfra logged in before gpunode was loaded."""
 
 import os
-from collections import defaultdict
-from typing import Any
 from weakref import WeakSet
 
 from gevent.lock import Semaphore
-from paramiko import SSHClient
 from pyinfra.api import Host, State
 from pyinfra.api.exceptions import ConnectError
-from pyinfra.connectors.sshuserclient.client import AcceptNewPolicy, get_ssh_config
+from pyinfra.connectors.ssh import SSHConnector
 
 from gpunode.errors import HostError
-from gpunode.transport.ssh.client import CHECKING, Client, Unset
+from gpunode.fleet.plugin import internals
 
 _cleaned: WeakSet[State] = WeakSet()
 # Reading an SSH config resolves a name, which lets other hosts run. They must wait for the clean files.
 _cleaning = Semaphore()
 
 
-def check_key(host: Host) -> None:
-    """Logs in again with our client, unless that made this connection. A host that it refuses is failed."""
+def log_in_again(host: Host) -> None:
+    """Replace pyinfra's own login, if the host has one, by OpenSSH's. Fail the host if that is refused."""
     with _cleaning:
-        if not host.connected or not (stock := _stock_client(host)):
+        if type(host.connector) is not SSHConnector:
             return
         if host.state not in _cleaned:
-            _take_back_new_keys(host.state)
+            # pyinfra has appended each key that it did not know. A false one would vouch for itself.
+            for file, line in filter(None, map(internals.key_written_by_paramiko, host.state.inventory)):
+                _remove_last(file, line)
             _cleaned.add(host.state)
-    if host.data.get(CHECKING) is None:
-        host.connector.data[CHECKING] = Unset(host.connector.data[CHECKING])
-    host.connector.disconnect()
-    stock.close()
+        internals.switch_to_openssh(host)
     try:
         host.connector.connect()
     except ConnectError as error:
@@ -40,44 +36,11 @@ def check_key(host: Host) -> None:
         raise HostError(str(error)) from None
 
 
-def _stock_client(host: Host) -> Any:
-    client = getattr(host.connector, "client", None)
-    return client if isinstance(client, SSHClient) and not isinstance(client, Client) else None
-
-
-def _name_to_pyinfra(host: Host, port: int) -> str:
-    name = host.connector.data["ssh_hostname"] or host.name
-    config = get_ssh_config(host.connector.data["ssh_config_file"])
-    address = config.lookup(name)["hostname"] if config else name
-    return str(address) if port == 22 else f"[{address}]:{port}"
-
-
-def _take_back_new_keys(state: State) -> None:
-    """pyinfra has appended each key that it did not know. Left there, a false one would vouch for itself."""
-    appended: dict[str, list[bytes]] = defaultdict(list)
-    for host in state.inventory:
-        client = _stock_client(host)
-        if not client or not isinstance(client._policy, AcceptNewPolicy):
-            continue
-        # A login that failed after the key exchange has left its key too.
-        if key := getattr(client.get_transport(), "host_key", None):
-            name = _name_to_pyinfra(host, client._ssh_config["port"])
-            if client.get_host_keys().lookup(name) is None:
-                appended[client._host_keys_filename].append(
-                    f"{name} {key.get_name()} {key.get_base64()}\n".encode()
-                )
-    for file, lines in appended.items():
-        if os.path.isfile(file) and os.access(file, os.W_OK):
-            _remove_last(file, lines)
-
-
-def _remove_last(file: str, lines: list[bytes]) -> None:
-    """Removes the last copy of each line. It writes in place, so a kill cannot leave the file empty."""
-    with open(file, "r+b") as known:
-        text = known.read()
-        for line in lines:
-            before, _, after = text.rpartition(line)
-            text = before + after
-        known.seek(0)
-        known.write(text)
-        known.truncate()
+def _remove_last(file: str, line: bytes) -> None:
+    """Remove the last copy of a line. It writes in place, so a kill cannot leave the file empty."""
+    if os.path.isfile(file) and os.access(file, os.W_OK):
+        with open(file, "r+b") as known:
+            before, _, after = known.read().rpartition(line)
+            known.seek(len(before))
+            known.write(after)
+            known.truncate()

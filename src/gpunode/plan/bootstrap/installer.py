@@ -17,11 +17,8 @@ class Installer(Protocol):
     def check(self, action: Action) -> None:
         """What can be told of it on the controller alone."""
 
-    def holding_host(self) -> AbstractContextManager[None]:
-        """No other run changes the host within this."""
-
     def locked(self) -> AbstractContextManager[None]:
-        """As `holding_host`, and once the host's own package managers have finished."""
+        """Keep other runs off the host, and wait for its own package managers to finish."""
 
     def perform(self, action: Action) -> None:
         """Only while locked."""

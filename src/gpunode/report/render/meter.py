@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Callable
 
 from gpunode.formats.terminal import ERASE_LINE
 from gpunode.report import progress
@@ -29,9 +30,10 @@ def _write(text: str) -> None:
 
 
 class Meter:
-    def __init__(self, counter: ProgressCounter) -> None:
-        self._counter = counter
-        self._is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    def __init__(self, counter: ProgressCounter, say: Callable[[str], None] | None = None) -> None:
+        """With `say`, only plain lines are shown, and through that."""
+        self._counter, self._say = counter, say or (lambda line: _write(f"{line}\n"))
+        self._is_live = not say and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._due = time.monotonic() + (LIVE_AFTER_SECONDS if self._is_live else progress.FIRST_SECONDS)
 
     def tick(self) -> None:
@@ -45,4 +47,4 @@ class Meter:
             _is_drawn = True
             _write(ERASE_LINE + self._counter.line()[: width - 1])
         else:
-            _write(self._counter.line() + "\n")
+            self._say(self._counter.line())

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunode.errors import GpunodeError
-from gpunode.transport.ssh.options import SYSTEMS_FILE
+from gpunode.transport.ssh.config import SYSTEMS_FILE
 
 Option = tuple[str, str]  # In lower case, with its value.
 

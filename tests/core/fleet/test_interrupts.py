@@ -1,4 +1,4 @@
-"""Ctrl-C and a prompt, while other hosts are being worked on."""
+"""Ctrl-C, while other hosts are being worked on."""
 
 import contextlib
 import signal
@@ -7,7 +7,6 @@ import gevent
 import pytest
 
 from gpunode.fleet import interrupts
-from gpunode.fleet.on_demand import Logins
 from gpunode.fleet.pool import Pool
 
 
@@ -32,17 +31,3 @@ def test_a_signal_in_a_connections_greenlet_ends_the_wave_and_lets_its_hosts_cle
         Pool(1).map(change, "ab")
     assert events == ["a began", "a cleaned up"]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-
-
-def test_a_prompt_waits_for_the_logins_under_way_and_holds_back_the_next():
-    logins, events = Logins(), []
-
-    def within(turn, name):
-        with turn:
-            events.append(name)
-            gevent.sleep(0.01)
-            events.append(name.upper())
-
-    turns = [logins.one(), logins.one(), logins.none(), logins.one()]
-    gevent.joinall([gevent.spawn(within, *one) for one in zip(turns, "abpc", strict=True)], raise_error=True)
-    assert "".join(events) == "abABpPcC"

@@ -3,12 +3,12 @@
 import base64
 import random
 
-from gpunode.transport.output import NOT_STARTED, Output
+from gpunode.transport.capture import NOT_STARTED, CommandCapture
 
 
 def failure_after(stderr):
-    output = Output()
-    output.streams["stderr"] += stderr.encode()
+    output = CommandCapture()
+    output.feed("stderr", stderr.encode())
     return output.failure()
 
 

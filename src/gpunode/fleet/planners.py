@@ -1,0 +1,37 @@
+"""What a run can plan for a host: a repair, a bootstrap or a revert. Each reads it, and returns a job."""
+
+from gpunode.errors import RefusalError
+from gpunode.fleet.apply_job import ApplyJob
+from gpunode.fleet.install.job import InstallJob
+from gpunode.fleet.install.remaining import StagePlanner
+from gpunode.fleet.job import Job
+from gpunode.fleet.session import Session
+from gpunode.plan.revert import latest_run
+
+
+def for_repair(session: Session) -> Job:
+    """Plan the fixes for what the rules find. A package fix that is blocked does not hold up the others."""
+    plan = session.plan()
+    if plan.packages is None or session.installer is None:
+        return ApplyJob(session, plan)
+    job = InstallJob(StagePlanner(session, session.installer, is_bootstrap=False, fix=plan.packages))
+    remaining = job.progress.remaining
+    blockers = (blocker for stage in remaining.stages for blocker in stage.blockers)
+    reasons = [f"{blocker.evidence} {blocker.remedy}" for blocker in blockers]
+    if reason := " ".join(reasons) or remaining.stop:
+        session.why_no_packages = reason
+        return ApplyJob(session, session.plan())
+    return job
+
+
+def for_bootstrap(session: Session) -> Job:
+    """Plan the stages from a bare OS to a verified node."""
+    if session.installer is None:
+        raise RefusalError("a bootstrap needs a live host")
+    return InstallJob(StagePlanner(session, session.installer, is_bootstrap=True))
+
+
+def for_revert(latest: latest_run.Choice | None, session: Session) -> Job:
+    """Plan to undo `latest`, the latest run among several hosts, or else this host's own."""
+    session.latest = latest
+    return ApplyJob(session, session.plan_revert())

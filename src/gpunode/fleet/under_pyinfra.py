@@ -1,0 +1,162 @@
+"""The runner inside a plain `pyinfra` run, and the commands that deploys and operations are made of.
+
+pyinfra's own batches never stop early, and which hosts have changes is known only once all are planned. So
+hosts enqueue their jobs when their turn comes, and the first to need its result applies all that wait.
+"""
+
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from pyinfra import logger
+from pyinfra.api import FunctionCommand, Host, State
+from pyinfra.api.exceptions import DeployError
+from pyinfra.api.output import format_text
+from pyinfra.context import ctx_host, ctx_state
+
+from gpunode.errors import HostError, SettingsError
+from gpunode.fleet.job import Job
+from gpunode.fleet.live_target import LiveTarget, open_session, settings_of
+from gpunode.fleet.plugin import internals, late
+from gpunode.fleet.pool import Pool
+from gpunode.fleet.runner import Planner, Runner
+from gpunode.fleet.session import Session
+from gpunode.formats.terminal import printable
+from gpunode.model.settings import Settings
+from gpunode.report import build
+from gpunode.report.model import HostReport
+from gpunode.report.progress import ProgressCounter
+from gpunode.report.render import text
+from gpunode.report.render.meter import Meter
+from gpunode.transport.live import LiveTransport
+
+SUDO_KEYS = ("_sudo", "_sudo_password")
+
+_runners: WeakKeyDictionary[State, Runner] = WeakKeyDictionary()
+
+internals.patch_pyinfra()
+
+
+class _Bystander(LiveTarget):
+    """A host that the deploy has not reached yet, or keeps from gpunode. Root is used only if need be."""
+
+    def __init__(self, host: Host, sudo: dict[str, object]) -> None:
+        try:
+            super().__init__(host, settings_of(host))
+        except SettingsError:  # Its settings matter only if the deploy does reach it.
+            super().__init__(host, Settings())
+        self._sudo = {key: value for key, value in sudo.items() if key not in host.data.dict()}
+
+    def open_if_any(self, traces: Sequence[str]) -> Session | None:
+        host = self.host
+        if host not in host.state.activated_hosts:
+            raise HostError("it is not connected")
+        late.log_in_again(host)
+        if not LiveTransport(host, {}).has_any_of(traces):
+            return None
+        with ctx_state.use(host.state), ctx_host.use(host):
+            return open_session(host, self.settings, {**internals.arguments_of(host), **self._sudo})
+
+
+class _LogPrinter:
+    """Prints through pyinfra's log."""
+
+    def __init__(self, hosts: dict[str, Host]) -> None:
+        self._hosts = hosts
+
+    def progress(self, line: str) -> None:
+        logger.info(printable(line))
+
+    def log(self, name: str, line: str) -> None:
+        self._hosts[name].log(printable(line))
+
+    def show(self, report: HostReport) -> None:
+        self.add(report)
+
+    def add(self, report: HostReport, plan_was_shown: bool = False) -> None:
+        log_report(self._hosts[report.name], report, plan_was_shown)
+
+    def meter(self, counter: ProgressCounter) -> Meter:
+        return Meter(counter, self.progress)
+
+
+def hosts_of(state: State) -> list[Host]:
+    """Return the hosts of the run, within `--limit`."""
+    return list(filter(state.is_host_in_limit, state.inventory))
+
+
+def runner_of(host: Host) -> Runner:
+    """Return the one runner of the run that `host` belongs to."""
+    if host.state not in _runners:
+        # The sudo that the deploy asks for also serves for a look at other hosts.
+        arguments, own = internals.arguments_of(host), host.data.dict()
+        sudo = {key: arguments[key] for key in SUDO_KEYS if arguments.get(key) and key not in own}
+        hosts = {host.name: host for host in hosts_of(host.state)}
+        targets = {name: _Bystander(host, sudo) for name, host in hosts.items()}
+        _runners[host.state] = Runner(targets, Pool(), _LogPrinter(hosts))
+    return _runners[host.state]
+
+
+def checked_settings(host: Host, **overrides: object) -> Settings:
+    """Return a host's settings. A mistake in them ends the whole run, before any host is changed."""
+    try:
+        return settings_of(host, **overrides)
+    except SettingsError as error:
+        host.state.failed_hosts.add(host)  # Under --no-wait, pyinfra drops an operation's exception.
+        raise DeployError(f"{host.name}: {error}") from None
+
+
+def plan(
+    host: Host, settings: Settings, planner: Planner, scope: Sequence[str] | None = None
+) -> tuple[HostReport, Job | None]:
+    """Plan one host by the rules in `scope`, or by all. Return its report, and its job if it has changes."""
+    runner = runner_of(host)
+    try:
+        session = open_session(host, settings)
+    except HostError as error:
+        return runner.failed(host.name, error), None
+    session.scope = scope
+    return runner.plan(session, planner)
+
+
+def verify(host: Host, settings: Settings) -> HostReport:
+    """Verify one host, and return its report."""
+    try:
+        return open_session(host, settings).verify()
+    except HostError as error:
+        return build.failed(host.name, str(error))
+
+
+def log_report(host: Host, report: HostReport, plan_was_shown: bool = False) -> None:
+    """Write a report to pyinfra's log, with no pause in which another host's lines could come between."""
+    for line, colour in text.lines(report, plan_was_shown):
+        host.log(format_text(line, colour) if colour else line)
+
+
+def apply_command(job: Job) -> FunctionCommand:
+    """Return the command that carries out a job in its wave, and fails the host if that falls short."""
+
+    # pyinfra uses the result only of a function that takes `state` and `host`.
+    def apply(state: State, host: Host) -> bool:
+        runner_of(host).apply(job)
+        state.failed_hosts.discard(host)  # The plan's verdict gives way to the one measured now.
+        return _record_failure(host) if job.report.falls_short else True
+
+    return FunctionCommand(apply, (), {})
+
+
+def fail_command(report: HostReport) -> FunctionCommand:
+    """Return the command that fails one host. An exception would end the run for all of them."""
+
+    def fail(state: State, host: Host) -> bool:
+        rules = dict.fromkeys(finding.rule for finding in report.findings if finding.severity == "error")
+        host.log(printable(report.message or f"Errors remain: {', '.join(rules)}"))
+        return _record_failure(host)
+
+    return FunctionCommand(fail, (), {})
+
+
+def _record_failure(host: Host) -> bool:
+    """Count the host as failed, which pyinfra itself does not do under --no-wait, and return False."""
+    if not internals.ignores_errors(host):
+        host.state.failed_hosts.add(host)
+    return False

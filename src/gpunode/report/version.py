@@ -1,3 +1,0 @@
-"""The version of the `--json` documents."""
-
-SCHEMA = 1

@@ -1,0 +1,87 @@
+"""Child processes of the controller, with pipes that do not block other greenlets."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Mapping, Sequence
+
+import gevent
+import gevent.os
+
+CHUNK_BYTES = 1 << 16
+STREAMS = ("stdin", "stdout", "stderr")
+
+
+class Process:
+    """A running program. `gevent.subprocess` would fork the whole controller, which costs more than ssh."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        stderr: str | None = None,
+        keeps_terminal: bool = False,
+    ) -> None:
+        """Start `command`. With `stderr`, that stream goes to the named file.
+
+        Without the terminal, Ctrl-C does not reach the program, so it can still serve our clean-up.
+        """
+        self._keeps_terminal = keeps_terminal
+        self._pipes: dict[str, int] = {}
+        actions: list[tuple[object, ...]] = []
+        gevent.get_hub().loop.install_sigchld()  # Or gevent misses the end of a program that is quick.
+        with contextlib.ExitStack() as their_ends, contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close_pipes)
+            for number, name in enumerate(STREAMS[:2] if stderr else STREAMS):
+                ours, theirs = os.pipe() if number else reversed(os.pipe())
+                their_ends.callback(os.close, theirs)
+                os.set_blocking(ours, False)
+                self._pipes[name] = ours
+                actions.append((os.POSIX_SPAWN_DUP2, theirs, number))
+            if stderr:
+                actions.append((os.POSIX_SPAWN_OPEN, 2, stderr, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+            self.pid: int = gevent.os.posix_spawnp(
+                command[0],
+                list(command),
+                {**os.environ, **(environment or {})},
+                file_actions=actions,
+                setsid=not keeps_terminal,
+                setsigdef=[signal.SIGPIPE],
+            )
+            on_failure.pop_all()
+        self._end = gevent.spawn(gevent.os.waitpid, self.pid, 0)
+
+    @property
+    def is_running(self) -> bool:
+        return not self._end.ready()
+
+    def read(self, stream: str) -> bytes:
+        """Return the next bytes of "stdout" or "stderr", or none at its end."""
+        return bytes(gevent.os.nb_read(self._pipes[stream], CHUNK_BYTES))
+
+    def write(self, data: bytes) -> None:
+        """Send bytes to stdin. They are dropped if the program has quit, since its output then says why."""
+        rest = memoryview(data)
+        with contextlib.suppress(BrokenPipeError):
+            while rest:
+                rest = rest[gevent.os.nb_write(self._pipes["stdin"], rest) :]
+
+    def close_pipes(self, *streams: str) -> None:
+        """Close our end of the named pipes, or of all."""
+        for stream in self._pipes.keys() & (streams or STREAMS):
+            os.close(self._pipes.pop(stream))
+
+    def wait(self) -> int:
+        """Return the exit status, once there is one."""
+        return os.waitstatus_to_exitcode(self._end.get()[1])
+
+    def stop(self) -> None:
+        """Close the pipes, and end the program if it still runs."""
+        self.close_pipes()
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """Send SIGTERM to the program and, if it has a session of its own, to what it has started."""
+        if self.is_running:
+            with contextlib.suppress(OSError):  # It has just ended, or it has become sudo.
+                os.kill(self.pid if self._keeps_terminal else -self.pid, signal.SIGTERM)
