@@ -34,8 +34,8 @@ def test_hosts_that_were_let_go_are_changed_at_their_turn_and_their_peers_asked(
     inventory = write_inventory(tmp_path / "i.py", {name: one.node.host_data for name, one in nodes.items()})
     found = with_few_files(32, "apply", inventory, "-y")
     assert [one["status"] for one in found.values()] == ["changed", "changed"]
-    # For the plan, for its turn, and as the other's peer.
-    assert [logins(one) for one in nodes.values()] == [3, 3]
+    # One idle login is kept, so each host is logged in to again at least for its turn.
+    assert all(logins(node) >= 2 for node in nodes.values())
     assert all(one.lists_gpus() for one in nodes.values())
 
 
@@ -61,8 +61,7 @@ def test_each_way_to_hang_is_named_and_holds_up_no_other_host(boot, tmp_path):
     found = reports(done)
     assert (done.returncode, found.pop("alive")["status"]) == (1, "pending")
     expected = {
-        "silent": "unreachable: Connection timed out during banner exchange "
-        f"Connection to 127.0.0.1 port {silent} timed out",
+        "silent": "unreachable: Connection timed out during banner exchange",
         "closed": f"unreachable: ssh: connect to host 127.0.0.1 port {closed}: Connection refused",
         "login": "no command started in 9 seconds: the login's shell or sudo hangs, or the host is gone",
         "sudo": "no command started in 9 seconds: the login's shell or sudo hangs, or the host is gone",

@@ -82,7 +82,7 @@ def test_the_command_line_through_a_jump_host(behind, tmp_path):
         "behind-dead-1": "the jump host 127.0.0.1: ",
         "behind-dead-2": "Connection refused",
         "no-route": "Session open refused by peer",
-        "circle": "jumphost loop via circle",
+        "circle": "the jump host circle is behind itself",
         "strict": "host key is known for [127.0.0.7]:2222",
     }
     done = cold("gpunode", "plan", ",".join([*good, *bad]), "--sudo", "--json")

@@ -16,13 +16,14 @@ from tests.support.project import PROJECT
 pytestmark = pytest.mark.lab
 
 STOCK_OPERATIONS = """
-import io, pathlib
+import gevent, io, pathlib
 from pyinfra import host
 from pyinfra.operations import files, python, server
 
 def check():
+    connector = host.connector  # `host` is unset in a new greenlet.
     def run(command, **arguments):
-        is_done, output = host.run_shell_command(command, **arguments)
+        is_done, output = connector.run_shell_command(command, **arguments)
         return is_done, output.stdout_lines, output.stderr_lines
 
     sudo = dict(_sudo=True, _sudo_password=PASSWORD)
@@ -42,9 +43,8 @@ def check():
                 listed.append(((path / "cmdline").read_bytes(), (path / "environ").read_bytes()))
             except OSError:
                 pass
-    import gevent
     waiting = gevent.spawn(run, "touch /run/listing; until [ -e /run/listed ]; do sleep 0.1; done", **sudo)
-    run("until [ -e /run/listing ]; do sleep 0.1; done")
+    run("until [ -e /run/listing ]; do sleep 0.1; done", _timeout=60)
     look()
     run("touch /run/listed", **sudo)
     assert waiting.get()[0] and sum(b"/run/listed" in words for words, _ in listed) >= 3
@@ -120,7 +120,7 @@ def test_passwords_passphrases_and_certificates(bench, tmp_path):
         terminal.expect("passphrase for key")
         terminal.expect(": ")
         terminal.sendline("open sesame")
-        assert terminal.expect(["passphrase", "2 hosts: 2 pending"]) == 1
+        assert terminal.expect(["passphrase", "2 hosts: 2 with changes"]) == 1
 
 
 def test_the_users_control_master_is_shared_and_a_single_session_is_enough(bench, tmp_path):
