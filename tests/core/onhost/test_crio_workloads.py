@@ -19,7 +19,7 @@ CONMON_RS = {"runtime": RUNTIME, "runtime-root": "/run/crun"}
 def running(tree, monkeypatch):
     def find(flags, manager="cri-o", cgroup="0::/crio-abc.scope"):
         notes = {"ContainerType": "container", "SandboxID": "pod", "Name": "k8s_main_train_ml_uid_0"}
-        annotations = {"io.container.manager": manager, **{NOTE + key: one for key, one in notes.items()}}
+        annotations = {"io.container.manager": manager, **{NOTE + key: value for key, value in notes.items()}}
         for directory, devices in ((BUNDLE.format("abc"), "void"), ("/kept", "0")):
             spec = {"annotations": annotations, "process": {"env": [f"NVIDIA_VISIBLE_DEVICES={devices}"]}}
             tree.write(directory + "/config.json", json.dumps(spec))
@@ -29,16 +29,16 @@ def running(tree, monkeypatch):
         proc = {"cgroup": cgroup, "stat": "99999999 (a) b) S 5 1"}
         monkeypatch.setattr(processes, "read_proc", lambda _, name: proc[name])
         monkeypatch.setattr(processes, "find", lambda *_: [{"pid": 5, "flags": flags, "unit": ""}])
-        return [one.workload for one in crio_workloads.running(Tree(str(tree.root)))]
+        return [container.workload for container in crio_workloads.running(Tree(str(tree.root)))]
 
     return find
 
 
 @pytest.mark.parametrize("flags", [CONMON, CONMON_RS])
 def test_a_container_is_known_by_its_pod_handler_and_state_directory(running, flags):
-    (one,) = running(flags)
-    assert (one["name"], one["handler"]) == ("ml/train/main", "nvidia")
-    assert (one["toolkit"], one["runtime_root"]) == (RUNTIME, "/run/crun")
+    (workload,) = running(flags)
+    assert (workload["name"], workload["handler"]) == ("ml/train/main", "nvidia")
+    assert (workload["toolkit"], workload["runtime_root"]) == (RUNTIME, "/run/crun")
 
 
 def test_its_request_comes_from_the_copy_that_the_toolkit_did_not_rewrite(running):

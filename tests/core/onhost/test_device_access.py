@@ -12,7 +12,7 @@ ALLOW, REFUSE = [(0xB7, 0, 0, 1), (0x95, 0, 0, 0)], [(0xB4, 0, 0, 0), (0x95, 0, 
 
 
 def program(*instructions):
-    return b"".join(struct.pack("<BBhi", *one) for one in instructions)
+    return b"".join(struct.pack("<BBhi", *instruction) for instruction in instructions)
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_version_1(tree, monkeypatch, rules, denied):
     assert device_access.denied(1, DEVICES, mounts) == denied
 
 
-def test_a_cgroup_that_is_out_of_sight_is_not_a_pass(monkeypatch):
+def test_a_cgroup_that_is_not_mounted_is_not_a_pass(monkeypatch):
     monkeypatch.setattr(device_access, "read_proc", lambda *_: "5:devices:/pod\n0::/\n")
     with pytest.raises(OSError, match="not mounted"):
         device_access.denied(1, DEVICES, [Mount("/", "/", "cgroup2", [])])

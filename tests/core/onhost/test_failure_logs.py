@@ -15,14 +15,14 @@ from gpunode.rules.containers import failures
 from gpunode.rules.explain import index, ranking
 
 NOW = 1_798_796_399
-STAMP = "2027-01-01T09:39:59Z"
+TIME = "2027-01-01T09:39:59Z"
 NO_SMI = 'exec: "nvidia-smi": executable file not found in $PATH'
 NO_HANDLER = 'no runtime for "nvidia" is configured'
 WORDS = set(failures.vocabulary().split())
 
 
 def logrus(message, **more):
-    pairs = {"time": STAMP, "level": "error", "msg": message, **more}
+    pairs = {"time": TIME, "level": "error", "msg": message, **more}
     return " ".join(f"{key}={json.dumps(value)}" for key, value in pairs.items())
 
 
@@ -33,8 +33,8 @@ def kubelet(step, name, reason, error, pod="ml/train"):
 
 def standing(lines, running=()):
     log = service_logs.Log("log", [(NOW + number, line) for number, line in enumerate(lines)])
-    found = failed_containers.standing([("", one) for one in attempts.in_log(log)], list(running))
-    return {one.name: one.error for _, one in found}
+    found = failed_containers.standing([("", attempt) for attempt in attempts.in_log(log)], list(running))
+    return {attempt.name: attempt.error for _, attempt in found}
 
 
 def containerd(pod="train", error=NO_SMI):
@@ -146,8 +146,8 @@ def test_a_log_that_cannot_be_read_or_covers_too_little_says_so(tmp_path):
     assert "not a plain file" in service_logs.read(str(tmp_path / "pipe"), 0).gap
     assert "No such file" in service_logs.read(str(tmp_path / "gone"), 0).gap
     for seconds_ago, is_short in ((10, True), (1000, False)):
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - seconds_ago))
-        (tmp_path / "log").write_text((logrus("x" * 1000, time=stamp) + "\n") * 3000)
+        logged_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - seconds_ago))
+        (tmp_path / "log").write_text((logrus("x" * 1000, time=logged_at) + "\n") * 3000)
         log = service_logs.read(str(tmp_path / "log"), 0)
         assert len(log.lines) < 1100 and bool(log.gap) == is_short
 

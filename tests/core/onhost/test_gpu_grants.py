@@ -27,15 +27,9 @@ def mount(place, source="/dev/null"):
 
 
 def running(request, **details):
-    workload = {
-        "id": "abc",
-        "name": "a/b/c",
-        "namespace": "k8s.io",
-        "socket": "/s",
-        "toolkit": "",
-        "asks_by": [],
-    }
-    return Container({**workload, "has_gpu_devices": False, **details}, os.getpid(), request, request)
+    workload = {"id": "abc", "name": "a/b/c", "namespace": "k8s.io", "socket": "/s", "toolkit": ""}
+    workload |= {"asks_by": [], "has_gpu_devices": False, **details}
+    return Container(workload, os.getpid(), request, request)
 
 
 def checkpoint(tree, resource, ids, answer=b"NVIDIA_VISIBLE_DEVICES"):
@@ -50,10 +44,7 @@ def checkpoint(tree, resource, ids, answer=b"NVIDIA_VISIBLE_DEVICES"):
         (spec(), ""),
         (spec(annotations=IN_POD), "kubelet"),
         (spec(annotations={**IN_POD, "io.kubernetes.cri.container-name": "sidecar"}), ""),
-        (
-            spec(annotations={"io.kubernetes.cri-o.Name": "k8s_main_train_ml_uid_0"}),
-            "kubelet",
-        ),
+        (spec(annotations={"io.kubernetes.cri-o.Name": "k8s_main_train_ml_uid_0"}), "kubelet"),
         (spec(**mount("/dev/termination-log", "/var/lib/kubelet/pods/uid/containers/main/1f")), "kubelet"),
         (spec(annotations={"cdi.k8s.io/x": "k8s.device-plugin.nvidia.com/gpu=GPU-1"}), "cdi"),
         (spec(annotations={"cdi.k8s.io/x": "management.nvidia.com/gpu=all"}), ""),
@@ -123,7 +114,7 @@ def test_mounted_nodes_are_told_from_devices_and_no_command_line_is_read(tree, m
     mounted = mount("/dev/nvidia0", "/dev/nvidia0")
     containers = [running(spec(**mounted)), running(spec(linux=GPU, **mounted))]
     seen = gpu_containers.survey(Tree(str(tree.root)), containers)["containers"]
-    assert [one["only_mounts_nodes"] for one in seen] == [True, False]
+    assert [container["only_mounts_nodes"] for container in seen] == [True, False]
     assert "comm" in read and "cmdline" not in read  # That blocks on a process that is stuck in the driver.
 
 
@@ -155,7 +146,7 @@ def test_only_containers_with_gpus_cost_a_call(tree, monkeypatch):
             tree.write(f"/{number}/{name}", text)
     calls = []
     shim = {"folder": f"{tree.root}/0", "flags": {}}
-    monkeypatch.setattr(processes, "find", lambda name, _: [shim] * (name == "containerd-shim"))
+    monkeypatch.setattr(processes, "find", lambda name, _: [shim] if name == "containerd-shim" else [])
     monkeypatch.setattr(workloads, "_is_alive", lambda *_: True)
     monkeypatch.setattr(workloads, "has_gpu_devices", lambda _: False)
     monkeypatch.setattr(cri, "pod_handler", lambda *_: calls.append("pod"))

@@ -1,4 +1,4 @@
-from gpunode.onhost.engines.log_tail import telling
+from gpunode.onhost.engines.log_tail import key_lines
 
 FRAMES = """
 goroutine 1 [running]:
@@ -14,10 +14,10 @@ created by main.run in goroutine 1
 
 def test_a_panic_is_reported_by_its_message_and_not_its_stack():
     panic = 'panic: template: compiled_template:1: function "unknown" not defined'
-    assert telling(f"starting\n{panic}\n" + FRAMES * 50, 6) == ["starting", panic]
+    assert key_lines(f"starting\n{panic}\n" + FRAMES * 50, 6) == ["starting", panic]
 
 
-def test_a_grave_line_survives_the_chatter_after_it():
-    grave = 'level=warning msg="failed to load plugin io.containerd.grpc.v1.cri" error="bad (mirrors)"'
+def test_a_fatal_line_survives_the_chatter_after_it():
+    fatal = 'level=warning msg="failed to load plugin io.containerd.grpc.v1.cri" error="bad (mirrors)"'
     chatter = [f"level=info msg=serving (try {number})" for number in range(9)]
-    assert telling("\n".join([grave, *chatter]), 2) == [grave, *chatter[-2:]]
+    assert key_lines("\n".join([fatal, *chatter]), 2) == [fatal, *chatter[-2:]]

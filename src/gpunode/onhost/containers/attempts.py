@@ -5,7 +5,7 @@ from typing import Any, Dict, Iterator, NamedTuple, Optional
 
 from ..system import service_logs
 
-# The parts of NVIDIA's that an error may name. A pod, an image or a volume may well be called "gpu".
+# The NVIDIA components that an error may name. A pod, an image or a volume may well be called "gpu".
 NAMES_NVIDIA = re.compile(
     r'nvidia-(container-(runtime|cli)|ctk|cdi-hook|smi|persistenced)|"nvidia[\w-]*"|/dev/nvidia|libnvidia'
     r"|libcuda|(?i:\bnvml\b)|nvidia\.com/(gpu|mig|claim)|containerd[.-](shim-)?nvidia|capabilities: \[\[.*gpu"
@@ -14,13 +14,13 @@ NAMES_NVIDIA = re.compile(
     r"|error modifying OCI spec|could not apply required modification|error constructing low-level runtime"
     r"|failed to get device handle"
 )
-# No workload causes these, and they stop GPU containers too. The log does not say whose they were.
-OF_THE_ENGINE = re.compile(
+# No workload causes these errors, and they stop GPU containers too. The log does not say who wanted a GPU.
+ENGINE_ERROR = re.compile(
     r"failed to get sandbox image|failed to start shim|runtimeoptions|error running \w* ?hook"
 )
-# An error with no more than this counts only if a rule knows it.
+# An error that only mentions one of these words counts only if a rule knows it.
 MENTIONS_GPUS = re.compile("nvidia|nvml|nvrm|gpu|cuda|cuinit|cdi", re.IGNORECASE)
-# A command that the image lacks is the workload's own slip, unless the toolkit should have brought it.
+# A command that the image lacks is the workload's own mistake, unless the toolkit should have brought it.
 _LACKS_OWN_COMMAND = re.compile(
     r'(?:exec: \\*"|executable file `)'
     r'(?!(?:[\w./-]*/)?(?:nvidia-smi|nvidia-c(?:ontainer|tk|di)[\w.-]*|runc|crun)\\*["`])'
@@ -64,12 +64,12 @@ class Attempt(NamedTuple):
 
     @property
     def is_about_gpus(self) -> bool:
-        """Whether that is plain without any rule. A program that has a GPU can fail for any reason."""
-        return not self.ran and bool(NAMES_NVIDIA.search(self.error) or OF_THE_ENGINE.search(self.error))
+        """Whether the start plainly failed over GPUs. A program that did start can fail for any reason."""
+        return not self.ran and bool(NAMES_NVIDIA.search(self.error) or ENGINE_ERROR.search(self.error))
 
 
 def in_log(log: service_logs.Log) -> Iterator[Attempt]:
-    """The starts that a log records, failed or not."""
+    """Yield the container starts that a log records, failed or not."""
     names: Dict[str, str] = {}  # By the id of a sandbox, a container or a request.
     for logged, line in log.lines:
         if not _OF_INTEREST.search(line):
@@ -110,12 +110,11 @@ def _of_kubelet(message: str, error: str, entry: Dict[str, Any]) -> Dict[str, st
     if message == "Pod admission denied" and entry.get("reason") == "UnexpectedAdmissionError":
         return {pod: str(entry.get("message", ""))}
     failures = _KUBELET.findall(error) if message.startswith("Error syncing pod") else []
-    return {
-        pod if step == "CreatePodSandbox" else pod + "/" + name: service_logs.unquoted(text).split(
-            "desc = ", 1
-        )[-1]
-        for name, step, text in failures
-    }
+    errors = {}
+    for name, step, text in failures:
+        subject = pod if step == "CreatePodSandbox" else pod + "/" + name
+        errors[subject] = service_logs.unquoted(text).split("desc = ", 1)[-1]
+    return errors
 
 
 def _of_crio(message: str, entry: Dict[str, Any], names: Dict[str, str]) -> Dict[str, str]:

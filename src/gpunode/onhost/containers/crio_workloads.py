@@ -1,4 +1,4 @@
-"""The containers that run under CRI-O, from their bundles, which are there even while it is down."""
+"""The containers that run under CRI-O, read from their bundles, which exist even while it is down."""
 
 import contextlib
 import json
@@ -14,15 +14,15 @@ from .gpu_grants import Container, Spec
 OWNER = "crio"  # In place of a socket, which no bundle names.
 USUAL_STORE = "/run/containers/storage"
 NOTE = "io.kubernetes.cri-o."
-# conmon's, then those of conmon-rs.
+# The flags of conmon, then those of conmon-rs.
 MONITOR_FLAGS = ["b", "r", "root", "persist-dir", "runtime", "runtime-root"]
 
 
 def running(tree: Tree) -> List[Container]:
-    monitors = {one["pid"]: one for one in processes.find("(crio-)?conmon(rs)?", MONITOR_FLAGS)}
-    bundles = {one["flags"]["b"] for one in monitors.values() if "b" in one["flags"]}
+    monitors = {monitor["pid"]: monitor for monitor in processes.find("(crio-)?conmon(rs)?", MONITOR_FLAGS)}
+    bundles = {monitor["flags"]["b"] for monitor in monitors.values() if "b" in monitor["flags"]}
     # One conmon-rs serves a whole pod, and names none of its bundles.
-    if any("b" not in one["flags"] for one in monitors.values()):
+    if any("b" not in monitor["flags"] for monitor in monitors.values()):
         with contextlib.suppress(OSError):
             bundles.update(tree.glob(USUAL_STORE + "/*-containers/*/userdata"))
     found = []
@@ -51,12 +51,12 @@ def _describe(tree: Tree, bundle: str, monitors: Dict[int, Dict[str, Any]]) -> O
     monitor = monitors[processes.parent_of(pid)]
     flags = monitor["flags"]
     runtime = flags.get("r") or flags.get("runtime", "")
-    toolkit = next(
-        (path for path in [runtime, *gpu_grants.hooks(spec)] if "nvidia-container-runtime" in path), ""
-    )
+    programs = [runtime, *gpu_grants.hooks(spec)]
+    toolkit = next((path for path in programs if "nvidia-container-runtime" in path), "")
     has_devices = has_gpu_devices(pid)
     # The toolkit rewrites the bundle's copy of the spec. CRI-O keeps a second one.
     original = _spec(tree, flags.get("persist-dir", ""))
+    assumed = ["envvar"] if toolkit and has_devices and not original else []
     pod = _spec(tree, "{}/{}/userdata".format(store, notes[NOTE + "SandboxID"])).get("annotations", {})
     _, container, pod_name, namespace = notes[NOTE + "Name"].split("_")[:4]
     workload = {
@@ -67,8 +67,7 @@ def _describe(tree: Tree, bundle: str, monitors: Dict[int, Dict[str, Any]]) -> O
         "handler": pod.get(NOTE + "RuntimeHandler"),
         "toolkit": toolkit,
         "has_gpu_devices": has_devices,
-        "asks_by": gpu_grants.requests(original or spec)
-        or ["envvar"] * bool(toolkit and has_devices and not original),
+        "asks_by": gpu_grants.requests(original or spec) or assumed,
         "started": os.path.getmtime(tree.locate(bundle + "/pidfile")),
         "privileged": "CAP_SYS_ADMIN" in ((spec["process"].get("capabilities") or {}).get("bounding") or []),
         "runtime": runtime,

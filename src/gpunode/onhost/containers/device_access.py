@@ -1,4 +1,4 @@
-"""Which devices a process's cgroup refuses it now, told without opening one or joining the cgroup."""
+"""Finds the devices that a process's cgroup denies it, without opening one or joining the cgroup."""
 
 import os
 import re
@@ -11,21 +11,21 @@ Numbers = Dict[str, Tuple[int, int]]
 
 
 def cgroup_mounts(mounts: List[Mount]) -> List[Mount]:
-    """All that `denied` needs. The host's other mounts grow in number with its containers."""
-    return [one for one in mounts if one.kind in ("cgroup", "cgroup2")]
+    """Return only the mounts that `denied` needs. The rest grow in number with the host's containers."""
+    return [mount for mount in mounts if mount.kind in ("cgroup", "cgroup2")]
 
 
 def denied(pid: int, devices: Numbers, our_mounts: List[Mount]) -> List[str]:
-    """Raises `OSError` or `ValueError` where it cannot be told."""
+    """Return the devices that the process may not use. Raise `OSError` or `ValueError` if unknown."""
     rows = (line.split(":", 2) for line in read_proc(pid, "cgroup").splitlines())
     groups = {name: path for _, controllers, path in rows for name in controllers.split(",")}
-    version_1 = [one for one in our_mounts if one.kind == "cgroup" and "devices" in one.options]
+    version_1 = [mount for mount in our_mounts if mount.kind == "cgroup" and "devices" in mount.options]
     directory = _directory(groups.get("devices"), version_1)
     if directory:
         with open(directory + "/devices.list") as file:
             rules = file.read()
         return sorted(path for path, number in devices.items() if not _is_listed(rules, *number))
-    directory = _directory(groups.get(""), [one for one in our_mounts if one.kind == "cgroup2"])
+    directory = _directory(groups.get(""), [mount for mount in our_mounts if mount.kind == "cgroup2"])
     # A version 1 controller that we cannot see restricts nothing at its root.
     if not directory or groups.get("devices", "/") != "/":
         raise OSError("its cgroup is not mounted here")
@@ -47,5 +47,5 @@ def _directory(group: Optional[str], mounts: List[Mount]) -> Optional[str]:
 
 
 def _is_listed(rules: str, major: int, minor: int) -> bool:
-    """One rule must give both rights."""
+    """Return whether a single cgroup v1 rule allows both reading and writing the device."""
     return bool(re.search(r"(?m)^[ac] (\*|{}):(\*|{}) rw".format(major, minor), rules))

@@ -51,13 +51,12 @@ def _record(layout: str, *values: int) -> "ctypes.Array[ctypes.c_char]":
 
 
 def attached(directory: str) -> List[bytes]:
-    """Each must permit an access. Raises `OSError`."""
+    """Return the cgroup's device programs, all of which must permit an access. Raise `OSError`."""
     numbers = (ctypes.c_uint32 * MAX_PROGRAMS)()
     group = os.open(directory, os.O_DIRECTORY)
     try:
-        query = _record(
-            "4IQI", group, CGROUP_DEVICE, WITH_ANCESTORS, 0, ctypes.addressof(numbers), MAX_PROGRAMS
-        )
+        address = ctypes.addressof(numbers)
+        query = _record("4IQI", group, CGROUP_DEVICE, WITH_ANCESTORS, 0, address, MAX_PROGRAMS)
         _bpf(PROG_QUERY, query)
     finally:
         os.close(group)
@@ -83,7 +82,10 @@ def _instructions(number: int) -> bytes:
 
 
 def permits(code: bytes, major: int, minor: int) -> bool:
-    """Knows what runc, crun, systemd and NVIDIA's hook write. Raises `ValueError` on anything else."""
+    """Return whether the program allows reading and writing this character device.
+
+    Only what runc, crun, systemd and NVIDIA's hook write is understood. Anything else raises `ValueError`.
+    """
     context = struct.pack("<3I", READ_AND_WRITE << 16 | CHARACTER, major, minor)
     program = list(struct.iter_unpack("<BBhi", code))
     registers, at = [0, CONTEXT] + [0] * 14, 0
@@ -93,10 +95,8 @@ def permits(code: bytes, major: int, minor: int) -> bool:
         opcode, both, offset, constant = program[at]
         target, source, kind, action = both & 15, both >> 4, opcode & 7, opcode & 0xF0
         mask = (1 << (32 if kind in (ALU32, JUMP32) else 64)) - 1
-        left, right = (
-            registers[target] & mask,
-            (registers[source] if opcode & FROM_REGISTER else constant) & mask,
-        )
+        left = registers[target] & mask
+        right = (registers[source] if opcode & FROM_REGISTER else constant) & mask
         start = registers[source] - CONTEXT + offset
         at += 1
         if opcode == EXIT:

@@ -1,4 +1,4 @@
-"""Which of the driver's libraries a container has."""
+"""Finds the driver's libraries in a container."""
 
 import os
 import re
@@ -17,7 +17,7 @@ MAX_DIRECTORIES = 64
 
 
 def mounted(root: ContainerRoot) -> Dict[str, str]:
-    """By name, with the driver's version where the file's name has it."""
+    """Return the version of each mounted driver library by name; empty if the file's name has none."""
     found: Dict[str, str] = {}
     for mount in root.mounts:
         match = re.fullmatch(LIBRARY, os.path.basename(mount.place))
@@ -39,7 +39,7 @@ def loaders_directories(root: ContainerRoot, library_path: str) -> List[str]:
 
 
 def among_its_files(root: ContainerRoot, directories: List[str]) -> Dict[str, str]:
-    """An image that was built under the toolkit holds empty files where the libraries were mounted."""
+    """Like `mounted`, for these directories. Skip the empty files that a build under the toolkit leaves."""
     found: Dict[str, str] = {}
     for directory in directories:
         for name, status in root.matches(directory, LIBRARY):
@@ -49,7 +49,6 @@ def among_its_files(root: ContainerRoot, directories: List[str]) -> Dict[str, st
 
 
 def compat_version(root: ContainerRoot, directories: List[str]) -> str:
-    """That of the forward-compatibility libcuda in these directories, if there is one."""
-    return among_its_files(root, [one for one in directories if "compat" in one.split("/")]).get(
-        "libcuda", ""
-    )
+    """Return the version of the forward-compatibility libcuda in these directories, or ""."""
+    compat = [directory for directory in directories if "compat" in directory.split("/")]
+    return among_its_files(root, compat).get("libcuda", "")

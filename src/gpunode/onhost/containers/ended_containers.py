@@ -6,9 +6,7 @@ import re
 import time
 from typing import Any, Dict, Iterator, List, Optional
 
-from ..engines import cri, docker_api, protobuf, unix_http
-from ..engines.unix_grpc import call
-from ..engines.unix_socket import connected
+from ..engines import cri, docker_api, protobuf, unix_grpc, unix_http
 from ..system import service_logs
 from ..system.tree import Tree
 from . import gpu_grants
@@ -25,47 +23,32 @@ EXITED = 2
 ID, POD, LISTED_CREATED = 1, 2, 7
 STARTED, FINISHED, EXIT_CODE, MESSAGE, LOG_PATH = 5, 6, 7, 11, 15
 NAME_NOTES = (
-    (
-        "io.kubernetes.cri.sandbox-namespace",
-        "io.kubernetes.cri.sandbox-name",
-        "io.kubernetes.cri.container-name",
-    ),
-    ("io.kubernetes.pod.namespace", "io.kubernetes.pod.name", "io.kubernetes.container.name"),
+    [gpu_grants.CONTAINERD + key for key in ("sandbox-namespace", "sandbox-name", "container-name")],
+    ["io.kubernetes.pod.namespace", "io.kubernetes.pod.name", "io.kubernetes.container.name"],
 )
 # {"status": ["created", "exited", "restarting"]}, and {"event": ["create", "start"]}
 DOCKER_STOPPED = "%7B%22status%22%3A%5B%22created%22%2C%22exited%22%2C%22restarting%22%5D%7D"
 DOCKER_STARTS = "%7B%22event%22%3A%5B%22create%22%2C%22start%22%5D%7D"
 
 
-def _ask(socket: str, method: str, message: bytes) -> bytes:
-    with connected(socket, SECONDS) as connection:
-        return call(connection, CRI + method, message)
-
-
 def of_cri(tree: Tree, socket: str, since: float) -> Iterator[Attempt]:
-    """The newest of the containers that were made since then and have exited."""
+    """Yield an attempt for each of the newest containers that were created after `since` and exited."""
     only_exited = protobuf.message((1, protobuf.message((2, protobuf.message((1, EXITED))))))
-    listed = protobuf.every(_ask(socket, "ListContainers", only_exited), 1)
-    dated = sorted((protobuf.integer(one, LISTED_CREATED) / 1e9, one) for one in listed)
-    recent = [one for made, one in dated[-MAX_CONTAINERS:] if made >= since]
+    listed = protobuf.every(unix_grpc.ask(socket, SECONDS, CRI + "ListContainers", only_exited), 1)
+    dated = sorted((protobuf.integer(container, LISTED_CREATED) / 1e9, container) for container in listed)
+    recent = [container for made, container in dated[-MAX_CONTAINERS:] if made >= since]
     grants = (gpu_grants.kubelet_grants(tree) or set()) if recent else set()
     for container in recent:
-        reply = _ask(
-            socket, "ContainerStatus", protobuf.message((1, protobuf.part(container, ID)), (2, True))
-        )
-        status, spec = (
-            protobuf.part(reply, 1),
-            json.loads(protobuf.mapping(reply, 2).get("info", "{}")).get("runtimeSpec"),
-        )
+        verbose = protobuf.message((1, protobuf.part(container, ID)), (2, True))
+        reply = unix_grpc.ask(socket, SECONDS, CRI + "ContainerStatus", verbose)
+        status = protobuf.part(reply, 1)
+        spec = json.loads(protobuf.mapping(reply, 2).get("info", "{}")).get("runtimeSpec")
         if not spec:
             continue  # It has been removed since.
         notes = spec.get("annotations") or {}
-        name = next(
-            ("/".join(notes[key] for key in keys) for keys in NAME_NOTES if set(keys) <= set(notes)), ""
-        )
-        attempt = Attempt(
-            protobuf.integer(status, FINISHED) / 1e9, name, ran=bool(protobuf.integer(status, STARTED))
-        )
+        names = ("/".join(notes[key] for key in keys) for keys in NAME_NOTES if set(keys) <= set(notes))
+        name, ran = next(names, ""), bool(protobuf.integer(status, STARTED))
+        attempt = Attempt(protobuf.integer(status, FINISHED) / 1e9, name, ran=ran)
         if protobuf.integer(status, EXIT_CODE) in (0, *KILLED):
             yield attempt
             continue
@@ -79,14 +62,14 @@ def of_cri(tree: Tree, socket: str, since: float) -> Iterator[Attempt]:
         error, place = protobuf.text(status, MESSAGE), "`kubectl describe pod`"
         if attempt.ran:
             error, place = _last_lines(protobuf.text(status, LOG_PATH)) if asked else "", "`kubectl logs`"
-        has_files = any(re.search(DRIVER_FILES, one["destination"]) for one in spec.get("mounts") or [])
+        has_files = any(re.search(DRIVER_FILES, mount["destination"]) for mount in spec.get("mounts") or [])
         yield attempt._replace(
             error=error, place=place, asked_for_gpus=asked, handler=handler, has_driver_files=has_files
         )
 
 
 def _last_lines(path: str) -> str:
-    """Each line of a pod's log starts with its time, its stream and a mark."""
+    """Return the end of a pod's log, without the time, stream and tag that start each line."""
     try:
         lines = service_logs.tail(path, LAST_BYTES)[0].split("\n")
     except OSError:
@@ -95,7 +78,7 @@ def _last_lines(path: str) -> str:
 
 
 def _inspect(socket: str, container: str) -> Optional[Dict[str, Any]]:
-    """None if it has been removed."""
+    """Return what `docker inspect` shows, or None if the container has been removed."""
     try:
         return dict(docker_api.get(socket, "/containers/{}/json".format(container)))
     except OSError:
@@ -106,29 +89,25 @@ def _asks_docker_for_gpus(details: Dict[str, Any]) -> bool:
     config = details["HostConfig"]
     return (
         any(map(gpu_grants.is_for_gpus, config.get("DeviceRequests") or []))
-        or any(one["PathOnHost"].startswith("/dev/nvidia") for one in config.get("Devices") or [])
+        or any(device["PathOnHost"].startswith("/dev/nvidia") for device in config.get("Devices") or [])
         or any(
-            re.fullmatch("{}=({}|.*nvidia.com/.*)".format(gpu_grants.VARIABLE, gpu_grants.GPU_IDS), one)
-            or (one == gpu_grants.VARIABLE + "=all" and config.get("Runtime", "").startswith("nvidia"))
-            for one in details["Config"].get("Env") or []
+            re.fullmatch("{}=({}|.*nvidia.com/.*)".format(gpu_grants.VARIABLE, gpu_grants.GPU_IDS), entry)
+            or (entry == gpu_grants.VARIABLE + "=all" and config.get("Runtime", "").startswith("nvidia"))
+            for entry in details["Config"].get("Env") or []
         )
     )
 
 
 def of_docker(socket: str, since: float, logged: List[Attempt]) -> List[Attempt]:
-    """The failures in `logged` and among the stopped containers, unless their image has started since."""
+    """Return the failures in `logged` and of stopped containers, unless their image has started since."""
     resource = "/containers/json?limit={}&filters={}".format(MAX_CONTAINERS, DOCKER_STOPPED)
-    suspects = [
-        one["Id"]
-        for one in docker_api.get(socket, resource)
-        if (one["Created"] >= since if one["State"] == "created" else _has_lately_failed(one["Status"]))
-    ]
+    suspects = [entry["Id"] for entry in docker_api.get(socket, resource) if _may_have_failed(entry, since)]
     if not suspects and not logged:
         return []
-    lines = {one.name.partition("/")[2]: one for one in logged}
+    lines = {attempt.name.partition("/")[2]: attempt for attempt in logged}
     period = "/events?since={:.0f}&until={:.6f}&filters={}".format(since, time.time(), DOCKER_STARTS)
     events = [json.loads(line) for line in unix_http.get(socket, period, SECONDS)[1].decode().splitlines()]
-    known = {one["Actor"]["ID"]: one["Actor"]["Attributes"] for one in events}
+    known = {event["Actor"]["ID"]: event["Actor"]["Attributes"] for event in events}
     found = []
     for key in list(dict.fromkeys([*suspects, *reversed(list(lines))]))[:MAX_CONTAINERS]:
         details = _inspect(socket, key)
@@ -136,10 +115,8 @@ def of_docker(socket: str, since: float, logged: List[Attempt]) -> List[Attempt]
             failure, image = _docker_failure(socket, details, lines.get(key)), details["Config"]["Image"]
         elif key in lines:
             about = known.get(key, {})
-            failure, image = (
-                lines[key]._replace(name="docker/" + about.get("name", key[:13])),
-                about.get("image"),
-            )
+            failure = lines[key]._replace(name="docker/" + about.get("name", key[:13]))
+            image = about.get("image")
         else:
             continue
         if failure.error and not _has_started_since(socket, events, image, failure.time):
@@ -147,9 +124,11 @@ def of_docker(socket: str, since: float, logged: List[Attempt]) -> List[Attempt]
     return found
 
 
-def _has_lately_failed(status: str) -> bool:
-    """By what `docker ps` shows, such as "Exited (1) 3 minutes ago"."""
-    return bool(re.match(r"\w+ \([1-9]\d*\) .*(second|minute)", status))
+def _may_have_failed(listed: Dict[str, Any], since: float) -> bool:
+    """Return whether a recent container never started, or shows as "Exited (1) 3 minutes ago" or the like."""
+    if listed["State"] == "created":
+        return bool(listed["Created"] >= since)
+    return bool(re.match(r"\w+ \([1-9]\d*\) .*(second|minute)", listed["Status"]))
 
 
 def _docker_failure(socket: str, details: Dict[str, Any], logged: Optional[Attempt]) -> Attempt:
@@ -169,12 +148,15 @@ def _docker_failure(socket: str, details: Dict[str, Any], logged: Optional[Attem
 
 
 def _has_started_since(socket: str, events: List[Dict[str, Any]], image: Optional[str], then: float) -> bool:
-    """A container that is still there counts only if it asks for GPUs and has not failed."""
+    """Return whether the image started later. A kept container must ask for GPUs and not have failed."""
     later = [
-        one["Actor"]["ID"]
-        for one in events
-        if one["Action"] == "start" and one["timeNano"] / 1e9 > then
-        if one["Actor"]["Attributes"].get("image") == image
+        event["Actor"]["ID"]
+        for event in events
+        if event["Action"] == "start" and event["timeNano"] / 1e9 > then
+        if event["Actor"]["Attributes"].get("image") == image
     ]
-    kept = (_inspect(socket, key) for key in later[-3:])
-    return any(one is None or (_asks_docker_for_gpus(one) and not one["State"]["ExitCode"]) for one in kept)
+    for key in later[-3:]:
+        details = _inspect(socket, key)
+        if details is None or (_asks_docker_for_gpus(details) and not details["State"]["ExitCode"]):
+            return True
+    return False

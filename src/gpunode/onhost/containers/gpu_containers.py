@@ -1,4 +1,4 @@
-"""What each container that has a GPU, or should have one, really has. Seen from the host alone."""
+"""Describes, from the host alone, what each container that has or should have a GPU really has."""
 
 import os
 import re
@@ -17,21 +17,23 @@ REQUIREMENT = r"(?i)(?:[ ,]*(?:(?:cuda|driver|arch)[<>=!]+[\d.]+|brand!?=[a-z]{1
 
 
 def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
+    """Return the snapshot's `gpu_containers`, with a gap for whatever could not be examined."""
     by_kubelet = gpu_grants.kubelet_grants(tree)
     ours = ContainerRoot(os.getpid())
     cgroups = device_access.cgroup_mounts(ours.mounts)
-    found, gaps = [], ["the kubelet's device checkpoint cannot be read"] * (by_kubelet is None)
-    if any(container.is_unasked for container in containers):
+    found = []
+    gaps = ["the kubelet's device checkpoint cannot be read"] if by_kubelet is None else []
+    if any(container.is_incomplete for container in containers):
         gaps.append("containerd stopped answering, so some containers' handlers and requests are unknown")
     of_podman = podman_workloads.containers(tree)
     by_flag = podman_use.given_gpus_flag(tree, of_podman)
     for container in containers + of_podman:
         try:
             grant = gpu_grants.grant(tree, container, by_kubelet or set())
-            grant = grant or "docker" * (container.workload["id"] in by_flag)
+            grant = grant or ("docker" if container.workload["id"] in by_flag else "")
             if grant or _got_gpus_anyway(container):
                 seen = _examine(tree, container, grant, cgroups)
-                # One that ends meanwhile seems to have lost everything.
+                # A container that ends meanwhile would seem to have lost everything.
                 if seen and processes.read_proc(container.pid, "mountinfo"):
                     found.append(seen)
         except (OSError, *MALFORMED) as error:
@@ -42,7 +44,7 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
     except OSError:
         compat = None
     return {
-        "containers": sorted(found, key=lambda one: str(one["name"])),
+        "containers": sorted(found, key=lambda entry: str(entry["name"])),
         "gaps": gaps,
         "host_compat": compat,
         "podman_use": podman_use.survey(tree),
@@ -51,7 +53,7 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
 
 
 def _reason(error: BaseException) -> str:
-    """Never the text of an error that may quote a spec."""
+    """Describe an error, but never with text that may quote a spec."""
     return (error.strerror or str(error)) if isinstance(error, OSError) else "its records are malformed"
 
 
@@ -74,6 +76,7 @@ def _examine(
         raise OSError("gVisor keeps its files from the host")
     root, variables = ContainerRoot(pid), gpu_grants.environment(spec)
     requirement = variables.get("NVIDIA_REQUIRE_CUDA", "")
+    is_well_formed = len(requirement) <= 8192 and re.fullmatch(REQUIREMENT, requirement)
     capabilities = variables.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")
     seen = {key: workload.get(key) for key in ("id", "name", "handler", "toolkit")}
     seen.update(
@@ -88,20 +91,18 @@ def _examine(
         only_mounts_nodes=gpu_grants.only_mounts_nodes(spec),
         scope=processes.unit_of(pid, ".scope"),
         devices=root.gpu_devices(),
-        requirement=requirement
-        if re.fullmatch(REQUIREMENT, requirement[:8192]) and not requirement[8192:]
-        else "",
+        requirement=requirement if is_well_formed else "",
         skips_requirement=variables.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "t", "true"),
         runs_video_codec=bool(re.search(VIDEO_CODEC, " ".join(spec["process"].get("args") or [])[:8192])),
         asks_for_video=bool({"all", "video"}.intersection(capabilities)),
         mounts_host_run=any(
-            {one.get("source"), one["destination"]} <= {"/run", "/var/run", "/run/", "/var/run/"}
-            for one in spec.get("mounts") or []
+            {mount.get("source"), mount["destination"]} <= {"/run", "/var/run", "/run/", "/var/run/"}
+            for mount in spec.get("mounts") or []
         ),
     )
     if seen["engine"] == "docker":
-        name = gpu_grants.dockers_record(tree, container, "config.v2.json").get("Name")
-        seen["name"] = _dockers_name(name) if name else seen["name"]
+        name = gpu_grants.docker_record(tree, container, "config.v2.json").get("Name")
+        seen["name"] = _docker_name(name) if name else seen["name"]
     try:
         seen["denied"] = device_access.denied(pid, seen["devices"], our_mounts) if seen["devices"] else []
     except (OSError, ValueError) as error:
@@ -111,16 +112,15 @@ def _examine(
         directories = driver_files.loaders_directories(root, variables.get("LD_LIBRARY_PATH", ""))
         seen["compat"] = driver_files.compat_version(root, directories)
         if not seen["libraries"]:
-            seen["own_libraries"] = sorted(
-                driver_files.among_its_files(root, directories + driver_files.DIRECTORIES)
-            )
+            own = driver_files.among_its_files(root, directories + driver_files.DIRECTORIES)
+            seen["own_libraries"] = sorted(own)
     except OSError as error:
         seen["files_unknown"] = _reason(error)
     return seen
 
 
 def _is_gvisor(pid: int) -> bool:
-    """Not by its command line: to read that of a process that is stuck in the driver can block for ever."""
+    """Return whether the process is gVisor. Reading its command line could hang on a stuck driver."""
     try:
         return os.path.basename(os.readlink("/proc/{}/exe".format(pid))).startswith(("runsc", "gvisor"))
     except OSError:
@@ -133,6 +133,6 @@ def _engine(workload: Dict[str, Any]) -> str:
     return "docker" if workload["namespace"].startswith("moby") else "containerd"
 
 
-def _dockers_name(name: str) -> str:
+def _docker_name(name: str) -> str:
     in_pod = re.fullmatch(r"/k8s_([^_]+)_([^_]+)_([^_]+)_[^_]+_\d+", name)
     return "/".join(in_pod.group(3, 2, 1)) if in_pod else "docker" + name

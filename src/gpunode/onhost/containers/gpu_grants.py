@@ -1,4 +1,4 @@
-"""Who gave a container a GPU. `NVIDIA_VISIBLE_DEVICES=all` proves nothing: every CUDA image sets it."""
+"""Finds who gave a container a GPU. `NVIDIA_VISIBLE_DEVICES=all` proves nothing: every CUDA image sets it."""
 
 import base64
 import json
@@ -22,6 +22,7 @@ GPU_NODE = r"/dev/nvidia\d+"
 # Not the Operator's management.nvidia.com, nor its network cards or IMEX channels.
 CDI_GPU = r"(nvidia\.com/gpu|(runtime|k8s\.device-plugin)\.nvidia\.com/gpu|k8s\.gpu\.nvidia\.com/\w+)[=/]"
 GPU_IDS = r"(\d+(:\d+)?|(GPU|MIG)-[\w/-]+)(,(\d+(:\d+)?|(GPU|MIG)-[\w/-]+))*"
+MOUNTED_GPUS = "all|{}|cdi/{}.+".format(GPU_IDS, CDI_GPU)
 
 
 class Container(NamedTuple):
@@ -29,7 +30,7 @@ class Container(NamedTuple):
     pid: int
     spec: Spec  # As runc got it.
     request: Spec  # As the engine made it, where that is known.
-    is_unasked: bool = False  # Its engine had stopped answering, so its handler and request are unknown.
+    is_incomplete: bool = False  # Its engine had stopped answering, so its handler and request are unknown.
 
 
 def environment(spec: Spec) -> Dict[str, str]:
@@ -40,53 +41,53 @@ def hooks(spec: Spec) -> List[str]:
     return [hook["path"] for stage in (spec.get("hooks") or {}).values() for hook in stage or []]
 
 
-def _mounts(spec: Spec) -> List[Tuple[str, str]]:
-    return [(one.get("source") or "", one["destination"]) for one in spec.get("mounts") or []]
+def mounts_in(spec: Spec) -> List[Tuple[str, str]]:
+    return [(mount.get("source") or "", mount["destination"]) for mount in spec.get("mounts") or []]
 
 
 def _mount_requests(spec: Spec) -> List[str]:
     return [
         place[len(MOUNT_REQUEST) + 1 :]
-        for source, place in _mounts(spec)
+        for source, place in mounts_in(spec)
         if source == "/dev/null" and place.startswith(MOUNT_REQUEST + "/")
     ]
 
 
 def requests(spec: Spec) -> List[str]:
-    """What the toolkit would take for a request, whether or not anyone meant it."""
+    """Return the access methods that the toolkit would find in the spec, whether intended or not."""
     variables = environment(spec)
     is_old_image = "CUDA_VERSION" in variables and "NVIDIA_REQUIRE_CUDA" not in variables
     named = variables.get(VARIABLE, "all" if is_old_image else "")
-    ways = {
+    methods = {
         "envvar": named not in ("", "void", "none", MOUNT_REQUEST),
         "volume-mounts": _mount_requests(spec),
     }
-    return sorted(way for way, is_used in ways.items() if is_used)
+    return sorted(method for method, is_used in methods.items() if is_used)
 
 
 def has_all_devices(spec: Spec) -> bool:
-    """A privileged container gets each device of the host, wanted or not."""
+    """Return whether the container gets every device of the host, as a privileged one does."""
     linux = spec.get("linux") or {}
     rules = (linux.get("resources") or {}).get("devices") or []
     is_open = any(
-        one["allow"] and one.get("type", "a") == "a" and one.get("major", -1) == -1 for one in rules
+        rule["allow"] and rule.get("type", "a") == "a" and rule.get("major", -1) == -1 for rule in rules
     )
     return is_open or (spec.get("annotations") or {}).get("io.podman.annotations.privileged") == "TRUE"
 
 
 def nodes_in(spec: Spec) -> List[str]:
-    """A rootless engine cannot make nodes, and mounts them."""
-    made = [one["path"] for one in (spec.get("linux") or {}).get("devices") or []]
-    return [path for path in made + [place for _, place in _mounts(spec)] if path.startswith("/dev/nvidia")]
+    """Return the spec's NVIDIA device nodes. Mounts count, since a rootless engine cannot make nodes."""
+    made = [device["path"] for device in (spec.get("linux") or {}).get("devices") or []]
+    return [path for path in made + [place for _, place in mounts_in(spec)] if path.startswith("/dev/nvidia")]
 
 
 def only_mounts_nodes(spec: Spec) -> bool:
-    """A mount of a node, unlike a device of the spec, comes with no rule for the cgroup."""
+    """Return whether all NVIDIA nodes are mounts, which unlike devices come with no cgroup rule."""
     return bool(nodes_in(spec)) and not nodes_in(dict(spec, mounts=[]))
 
 
 def kubelet_grants(tree: Tree) -> Optional[Set[Tuple[str, str]]]:
-    """Pod UIDs with container names. None if the kubelet's record is there but cannot be read."""
+    """Return (pod UID, container name) for each GPU grant. None if the checkpoint is unreadable."""
     found = set()
     for path in CHECKPOINTS:
         try:
@@ -104,7 +105,7 @@ def kubelet_grants(tree: Tree) -> Optional[Set[Tuple[str, str]]]:
 
 
 def place_in_pod(spec: Spec) -> Optional[Tuple[str, str]]:
-    """Its pod's UID and its name there."""
+    """Return the pod's UID and the container's name in it, or None outside a pod."""
     notes = spec.get("annotations") or {}
     if CONTAINERD + "sandbox-uid" in notes:
         return notes[CONTAINERD + "sandbox-uid"], notes.get(CONTAINERD + "container-name", "")
@@ -112,59 +113,52 @@ def place_in_pod(spec: Spec) -> Optional[Tuple[str, str]]:
         _, name, _, _, uid, _ = notes[CRIO_NAME].split("_")
         return uid, name
     # Older containerd and cri-dockerd leave no such note, but the kubelet mounts a termination log.
-    logs = (re.search(r"/pods/([^/]+)/containers/([^/]+)/[^/]+$", source) for source, _ in _mounts(spec))
+    logs = (re.search(r"/pods/([^/]+)/containers/([^/]+)/[^/]+$", source) for source, _ in mounts_in(spec))
     return next(((log.group(1), log.group(2)) for log in logs if log), None)
 
 
-def dockers_record(tree: Tree, container: Container, name: str) -> Dict[str, Any]:
-    """One of the files behind `docker inspect`, which are there even while dockerd is down."""
-    for source, place in _mounts(container.spec):
+def docker_record(tree: Tree, container: Container, name: str) -> Dict[str, Any]:
+    """Return one of the files behind `docker inspect`, which exist even while dockerd is down."""
+    for source, place in mounts_in(container.spec):
         store = os.path.dirname(os.path.dirname(source))
         if place in ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf") and store.endswith("/containers"):
-            return dict(
-                json.loads(tree.text_or_empty("/".join([store, container.workload["id"], name])) or "{}")
-            )
+            text = tree.text_or_empty("/".join([store, container.workload["id"], name]))
+            return dict(json.loads(text or "{}"))
     return {}
 
 
 def is_for_gpus(request: Dict[str, Any]) -> bool:
-    """Whether one of a Docker container's DeviceRequests asks for NVIDIA's GPUs."""
+    """Return whether one of a Docker container's DeviceRequests asks for NVIDIA's GPUs."""
     names = request.get("DeviceIDs") or []
     if request.get("Driver") == "cdi":
         return any(re.match(CDI_GPU, name) for name in names)
-    wanted = {
-        request.get("Driver") or "",
-        *(word for group in request.get("Capabilities") or [] for word in group),
-    }
-    is_nvidias = "nvidia" in wanted or ("" in wanted and "gpu" in wanted)
-    return is_nvidias and bool(request.get("Count") or set(names) - {"none", "void"})
+    capabilities = (word for group in request.get("Capabilities") or [] for word in group)
+    wanted = {request.get("Driver") or "", *capabilities}
+    is_nvidia = "nvidia" in wanted or ("" in wanted and "gpu" in wanted)
+    return is_nvidia and bool(request.get("Count") or set(names) - {"none", "void"})
 
 
 def grant(tree: Tree, container: Container, by_kubelet: Set[Tuple[str, str]]) -> str:
-    """The surest sign that it should have a GPU. Empty if there is none."""
+    """Return the surest sign that the container should have a GPU, or "" if there is none."""
     request, workload = container.request, container.workload
     if by_kubelet and place_in_pod(request) in by_kubelet:
         return "kubelet"
     variables = environment(request)
     # Whichever way dockerd serves --gpus, the spec shows it by one of these.
     if workload["namespace"].startswith("moby") and (VARIABLE in variables or workload["has_gpu_devices"]):
-        asked = dockers_record(tree, container, "hostconfig.json").get("DeviceRequests") or []
+        asked = docker_record(tree, container, "hostconfig.json").get("DeviceRequests") or []
         if any(map(is_for_gpus, asked)):
             return "docker"
-    notes = [
-        value for key, value in (request.get("annotations") or {}).items() if key.startswith("cdi.k8s.io/")
-    ]
+    annotations = request.get("annotations") or {}
+    notes = [value for key, value in annotations.items() if key.startswith("cdi.k8s.io/")]
     names = [name for value in [*notes, variables.get(VARIABLE, "")] for name in value.split(",")]
     if any(re.match(CDI_GPU, name) for name in names):
         return "cdi"
-    if any(re.fullmatch("all|{}|cdi/{}.+".format(GPU_IDS, CDI_GPU), one) for one in _mount_requests(request)):
+    if any(re.fullmatch(MOUNTED_GPUS, name) for name in _mount_requests(request)):
         return "volume-mounts"
     # The toolkit's runtime adds nodes to the spec, also for an image's `all`.
-    is_engines = request is not container.spec or not workload["toolkit"] or not workload["asks_by"]
-    if (
-        is_engines
-        and not has_all_devices(request)
-        and any(re.fullmatch(GPU_NODE, one) for one in nodes_in(request))
-    ):
+    is_from_engine = request is not container.spec or not workload["toolkit"] or not workload["asks_by"]
+    own_nodes = nodes_in(request) if is_from_engine and not has_all_devices(request) else []
+    if any(re.fullmatch(GPU_NODE, path) for path in own_nodes):
         return "devices"
     return "variable" if re.fullmatch(GPU_IDS, variables.get(VARIABLE, "")) else ""

@@ -22,10 +22,10 @@ MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
 def survey(tree: Tree, containers: List[Container], examined: List[Dict[str, Any]]) -> List[Request]:
-    """Each way once. `examined` describes the containers that have a GPU or should have one."""
-    allotted = dict(_allotments(tree))
-    waiting = dict(allotted)
-    by_id, found = {one["id"]: one for one in examined}, []
+    """Return each access method in use, once. `examined` is the containers that have or need a GPU."""
+    allocated = dict(_allocations(tree))
+    waiting = dict(allocated)
+    by_id, found = {entry["id"]: entry for entry in examined}, []
     for container in containers:
         seen = by_id.get(container.workload["id"])
         if seen is None:
@@ -33,18 +33,18 @@ def survey(tree: Tree, containers: List[Container], examined: List[Dict[str, Any
         with contextlib.suppress(*MALFORMED):
             place = gpu_grants.place_in_pod(container.request) or ("", "")
             waiting.pop(place, None)
-            request = allotted.get(place) or _of_container(tree, container, seen)
+            request = allocated.get(place) or _of_container(tree, container, seen)
             if request and (request["by"] not in ("envvar", "volume-mounts") or _needs_toolkit(seen)):
                 is_privileged = request["by"] == "envvar" and container.workload["privileged"]
                 by = "privileged" if is_privileged else request["by"]
                 socket = container.workload["socket"] if seen["engine"] == "containerd" else seen["engine"]
                 found.append(dict(request, by=by, engine=socket, handler=_handler(container)))
     found += filter(None, [*waiting.values(), *map(_of_plugin, containers)])
-    return [one for number, one in enumerate(found) if one not in found[:number]]
+    return [request for number, request in enumerate(found) if request not in found[:number]]
 
 
 def _of_plugin(container: Container) -> Optional[Request]:
-    """How a device plugin will have its pods ask, if its variables say so. One that uses CDI has a spec."""
+    """Return the access method that a device plugin's variables name. With CDI, its spec shows that."""
     with contextlib.suppress(*MALFORMED):
         variables = gpu_grants.environment(container.spec)
         strategies = set(variables["DEVICE_LIST_STRATEGY"].split(","))
@@ -55,7 +55,7 @@ def _of_plugin(container: Container) -> Optional[Request]:
 
 
 def _needs_toolkit(seen: Dict[str, Any]) -> bool:
-    """Not a container that has its GPUs by other means, nor one that only carries the variable along."""
+    """Return False for a container that has its GPUs by other means, or only inherits the variable."""
     has_gpus = seen["devices"] and (seen["libraries"] or seen.get("own_libraries"))
     return bool(seen["toolkit"]) or (seen["grant"] in ("kubelet", "volume-mounts") and not has_gpus)
 
@@ -77,22 +77,20 @@ def _request(by: str, names: List[str], **more: str) -> Optional[Request]:
 
 
 def _by_toolkit(variables: Dict[str, str], mounts: List[str]) -> Optional[Request]:
-    names = [
-        re.sub("^cdi/", "", one[len(MOUNT_REQUEST) + 1 :]) for one in mounts if one.startswith(MOUNT_REQUEST)
-    ]
+    requested = [path[len(MOUNT_REQUEST) + 1 :] for path in mounts if path.startswith(MOUNT_REQUEST)]
+    names = [re.sub("^cdi/", "", name) for name in requested]
     return _request("volume-mounts", names) or _request("envvar", variables.get(VARIABLE, "").split(","))
 
 
 def _of_container(tree: Tree, container: Container, seen: Dict[str, Any]) -> Optional[Request]:
     if seen["grant"] == "docker":
-        asked = gpu_grants.dockers_record(tree, container, "hostconfig.json")["DeviceRequests"]
-        names = [name for one in asked if one.get("Driver") == "cdi" for name in one["DeviceIDs"]]
+        asked = gpu_grants.docker_record(tree, container, "hostconfig.json")["DeviceRequests"]
+        names = [name for entry in asked if entry.get("Driver") == "cdi" for name in entry["DeviceIDs"]]
         return _request("cdi", names) if names else _request("gpus", ["all"])
     spec = container.request
-    mounts = [one["destination"] for one in spec.get("mounts") or [] if one.get("source") == "/dev/null"]
-    return _by_annotation("cdi-annotation", spec.get("annotations") or {}) or _by_toolkit(
-        gpu_grants.environment(spec), mounts
-    )
+    mounts = [place for source, place in gpu_grants.mounts_in(spec) if source == "/dev/null"]
+    annotated = _by_annotation("cdi-annotation", spec.get("annotations") or {})
+    return annotated or _by_toolkit(gpu_grants.environment(spec), mounts)
 
 
 def _by_annotation(by: str, annotations: Dict[str, str]) -> Optional[Request]:
@@ -101,22 +99,22 @@ def _by_annotation(by: str, annotations: Dict[str, str]) -> Optional[Request]:
     return next(filter(None, requests), None)
 
 
-def _allotments(tree: Tree) -> Iterator[Tuple[Tuple[str, str], Optional[Request]]]:
-    """What the device plugin told the kubelet to give each container, but for pods that are gone."""
+def _allocations(tree: Tree) -> Iterator[Tuple[Tuple[str, str], Optional[Request]]]:
+    """Yield what the device plugin told the kubelet to give each container of a pod that still exists."""
     for path in gpu_grants.CHECKPOINTS:
         pods = os.path.dirname(os.path.dirname(path)) + "/pods/"
         with contextlib.suppress(*MALFORMED):
             for entry in json.loads(tree.read(path).decode())["Data"]["PodDeviceEntries"] or []:
                 if os.path.isdir(tree.locate(pods + entry["PodUID"])):
-                    request = _of_allotment(base64.b64decode(entry.get("AllocResp") or ""))
+                    request = _of_allocation(base64.b64decode(entry.get("AllocResp") or ""))
                     if request:
                         yield (entry["PodUID"], entry["ContainerName"]), request
 
 
-def _of_allotment(response: bytes) -> Optional[Request]:
-    """`response` is a ContainerAllocateResponse. A CDI name in it wins over the variable beside it."""
-    names = [protobuf.text(one, 1) for one in protobuf.every(response, 5)]
-    mounts = [protobuf.text(one, 1) for one in protobuf.every(response, 2)]
+def _of_allocation(response: bytes) -> Optional[Request]:
+    """Return the request in a ContainerAllocateResponse. A CDI name wins over the variable beside it."""
+    names = [protobuf.text(device, 1) for device in protobuf.every(response, 5)]
+    mounts = [protobuf.text(mount, 1) for mount in protobuf.every(response, 2)]
     return (
         _by_annotation("cdi" if names else "cdi-annotation", protobuf.mapping(response, 4))
         or _request("cdi", names)

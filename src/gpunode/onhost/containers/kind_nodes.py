@@ -18,7 +18,7 @@ def _list(socket: str) -> Any:
 
 
 def find(sockets: Dict[str, Dict[str, Any]]) -> List[Dict[str, Any]]:
-    """Those that asked for GPUs or have them. `sockets` holds the engines' answers."""
+    """Return the kind nodes that asked for GPUs or have them. `sockets` holds the engines' answers."""
     nodes = []
     for address, answer in sockets.items():
         socket = answer.get("facts", {}).get("socket", "") if address.startswith("docker:") else ""
@@ -36,13 +36,13 @@ def find(sockets: Dict[str, Dict[str, Any]]) -> List[Dict[str, Any]]:
 
 
 def _describe(details: Dict[str, Any]) -> Dict[str, Any]:
-    pid = details["State"]["Pid"]
+    pid, mounts = details["State"]["Pid"], [mount["Destination"] for mount in details["Mounts"]]
     return {
         "id": details["Id"],
         "name": details["Name"].lstrip("/"),
         "pid": pid,
         "runtime": details["HostConfig"]["Runtime"],
-        "asks_for_gpus": any(one["Destination"].startswith(MOUNT_REQUEST + "/") for one in details["Mounts"]),
-        # Not the file: an empty one stays behind where the library was once mounted.
+        "asks_for_gpus": any(path.startswith(MOUNT_REQUEST + "/") for path in mounts),
+        # Look for the mount, since an empty file stays behind where the library was once mounted.
         "has_driver": "/libnvidia-ml.so" in read_proc(pid, "mountinfo"),
     }

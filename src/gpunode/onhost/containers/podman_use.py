@@ -1,4 +1,4 @@
-"""Whether anyone on this host has used Podman, and whether for GPUs. Nothing that is read here leaves."""
+"""Finds whether anyone has used Podman here, and whether for GPUs. Nothing that is read leaves the host."""
 
 import contextlib
 import json
@@ -43,25 +43,26 @@ def survey(tree: Tree) -> str:
 
 
 def _records(tree: Tree, store: str) -> Iterator[Tuple[str, bytes]]:
-    """The id and the record of each container in this store's database, started or not."""
+    """Return the id and the record of each container in this store's database, started or not."""
     paths = (tree.locate(store + name, follow=False) for name in ("/db.sql", "/libpod/bolt_state.db"))
     pieces = re.split(b'"id":"([0-9a-f]{64})"', b"".join(_head(path, MAX_BYTES) for path in paths))
     return zip((name.decode() for name in pieces[1::2]), pieces[2::2])
 
 
 def asked_for_gpus(tree: Tree, store: str) -> Set[str]:
-    """The ids of the containers that name a GPU by CDI."""
+    """Return the ids of the containers that name a GPU by CDI."""
     return {name for name, record in _records(tree, store) if BY_CDI_NAME.search(record)}
 
 
 def given_gpus_flag(tree: Tree, containers: List[Container]) -> Set[str]:
-    """The ids of those that root made with `--gpus`, which older releases of Podman accept and ignore."""
+    """Return the ids of the containers that root made with `--gpus`, which an older Podman ignores."""
 
     def count(words: List[str]) -> int:
         return sum(word.partition("=")[0] == "--gpus" for word in words)
 
     # The container's own program may take a flag of that name.
-    own = {one.workload["id"]: count((one.spec.get("process") or {}).get("args") or []) for one in containers}
+    specs = {container.workload["id"]: container.spec for container in containers}
+    own = {name: count((spec.get("process") or {}).get("args") or []) for name, spec in specs.items()}
     found = set()
     for name, record in _records(tree, STORE) if containers else ():
         line = COMMAND_LINE.search(record) if name in own else None
@@ -72,7 +73,7 @@ def given_gpus_flag(tree: Tree, containers: List[Container]) -> Set[str]:
 
 
 def _head(path: str, size: int) -> bytes:
-    """A user may have put a pipe or a link there."""
+    """Return the start of a regular file, or nothing: a user may have put a pipe or a link there."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
             return file.read(size) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""

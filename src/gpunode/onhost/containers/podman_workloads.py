@@ -19,26 +19,21 @@ def containers(tree: Tree) -> List[Container]:
         flags = monitor["flags"]
         try:
             if flags["n"].startswith("k8s_"):
-                continue  # CRI-O's, which need not be parsed twice.
-            spec, pid = (
-                json.loads(tree.text_or_empty(flags["b"] + "/config.json")),
-                int(tree.text_or_empty(flags["p"])),
-            )
-            # Any user can start a conmon, so only its own child counts. That of an exec has another bundle.
-            if (
-                spec["annotations"]["io.container.manager"] != "libpod"
-                or processes.parent_of(pid) != monitor["pid"]
-            ):
+                continue  # It is CRI-O's, and need not be parsed twice.
+            spec = json.loads(tree.text_or_empty(flags["b"] + "/config.json"))
+            pid = int(tree.text_or_empty(flags["p"]))
+            is_podman = spec["annotations"]["io.container.manager"] == "libpod"
+            # Any user can start a conmon, so only its own child counts. An exec's conmon has another bundle.
+            if not is_podman or processes.parent_of(pid) != monitor["pid"]:
                 continue
             programs = [flags.get("r", ""), *gpu_grants.hooks(spec)]
+            toolkit = next((path for path in programs if "nvidia-container-" in os.path.basename(path)), "")
             workload = {
                 "id": flags["c"],
                 "name": "podman/" + flags["n"],
                 "namespace": "",
                 "socket": OWNER,
-                "toolkit": next(
-                    (one for one in programs if "nvidia-container-" in os.path.basename(one)), ""
-                ),
+                "toolkit": toolkit,
                 "has_gpu_devices": has_gpu_devices(pid),
                 "asks_by": gpu_grants.requests(spec),
             }

@@ -17,7 +17,7 @@ from . import device_access
 
 
 def containers_at_risk(tree: Tree) -> List[str]:
-    """The scopes that can use a GPU device which their own rules do not allow."""
+    """Return the scopes that can use a GPU device which their own rules do not allow."""
     at_risk, seen = set(), set()
     rules = lru_cache(None)(partial(_rules, tree))
     cgroups = lru_cache(None)(lambda: device_access.cgroup_mounts(mounts_of(os.getpid())))
@@ -37,7 +37,7 @@ def containers_at_risk(tree: Tree) -> List[str]:
         unlisted = {path: number for path, number in devices.items() if not _allows(rules(scope), *number)}
         if unlisted and _can_use_any(pid, unlisted, cgroups()):
             at_risk.add(scope)
-        # One that ended under our eyes says nothing of the others.
+        # A process that has ended meanwhile says nothing about the others in its scope.
         if os.path.exists("/proc/{}/ns/mnt".format(pid)):
             seen.add((scope, view))
             devices_in[view] = devices
@@ -49,7 +49,7 @@ def _devices_of(pid: int) -> device_access.Numbers:
 
 
 def _can_use_any(pid: int, devices: device_access.Numbers, cgroups: List[Mount]) -> bool:
-    """What it is refused already, it cannot lose. In doubt, it can."""
+    """Return whether the process can use, and so could lose, any of the devices. True if unknown."""
     try:
         return len(device_access.denied(pid, devices, cgroups)) < len(devices)
     except (OSError, ValueError):
@@ -57,7 +57,7 @@ def _can_use_any(pid: int, devices: device_access.Numbers, cgroups: List[Mount])
 
 
 def _rules(tree: Tree, scope: str) -> List[str]:
-    """The devices that systemd would let it write to."""
+    """Return the devices that systemd would let the scope write to."""
     unit = "/run/systemd/transient/" + scope
     text = "\n".join(map(tree.text_or_empty, [unit, *sorted(glob.glob(glob.escape(unit) + ".d/*.conf"))]))
     allowed: List[str] = []

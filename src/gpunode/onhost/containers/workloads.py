@@ -18,24 +18,24 @@ MAX_SILENCES = 4
 
 
 class _Engine:
-    """A containerd. One that hangs is given up on, or each container would wait for it in turn."""
+    """Queries to one containerd. They stop if it hangs, or each container would wait for it in turn."""
 
     def __init__(self, socket: str) -> None:
         self.socket = socket
-        self._silences = 0
+        self._timeouts = 0
         self._handlers: Dict[str, Optional[str]] = {}
 
     @property
     def is_given_up(self) -> bool:
-        return self._silences >= MAX_SILENCES
+        return self._timeouts >= MAX_SILENCES
 
     def _ask(self, lookup: Callable[..., Any], *keys: str) -> Any:
         if self.is_given_up:
             return None
         began = time.monotonic()
         answer = lookup(self.socket, *keys)
-        is_silent = answer is None and time.monotonic() - began >= cri.LOOKUP_SECONDS
-        self._silences = self._silences + 1 if is_silent else 0
+        timed_out = answer is None and time.monotonic() - began >= cri.LOOKUP_SECONDS
+        self._timeouts = self._timeouts + 1 if timed_out else 0
         return answer
 
     def pod_handler(self, pod: str) -> Optional[str]:
@@ -49,7 +49,7 @@ class _Engine:
 
 
 def running(tree: Tree) -> List[Container]:
-    """From the shims' bundles, which are there even while the engine is down."""
+    """Return the running containers, read from their bundles, which exist even while the engine is down."""
     namespaces = {
         os.path.dirname(shim["folder"]): shim["flags"].get("address", "")
         for shim in processes.find("containerd-shim", ["address"])
@@ -72,7 +72,8 @@ def running(tree: Tree) -> List[Container]:
 
 
 def any_got_gpus_since(tree: Tree, then: float) -> bool:
-    return any(one.workload["has_gpu_devices"] and one.workload["started"] > then for one in running(tree))
+    workloads = (container.workload for container in running(tree))
+    return any(workload["has_gpu_devices"] and workload["started"] > then for workload in workloads)
 
 
 def _describe(tree: Tree, bundle: str, engine: _Engine) -> Optional[Container]:
@@ -94,8 +95,10 @@ def _describe(tree: Tree, bundle: str, engine: _Engine) -> Optional[Container]:
     if may_use_gpus and toolkit:
         # The toolkit rewrites the bundle's copy, and sets the variable in it to "void".
         original = engine.original_spec(namespace, identity)
-        # So with no answer, one that has GPUs and shows no request is taken to have used the variable.
-        asks_by = gpu_grants.requests(original) if original else asks_by or ["envvar"] * has_devices
+        if original:
+            asks_by = gpu_grants.requests(original)
+        elif has_devices and not asks_by:
+            asks_by = ["envvar"]  # It has GPUs and shows no request, so assume that it used the variable.
     capabilities = spec["process"].get("capabilities") or {}
     workload = {
         "id": identity,
@@ -113,7 +116,7 @@ def _describe(tree: Tree, bundle: str, engine: _Engine) -> Optional[Container]:
 
 
 def _is_alive(pid: int, bundle: str) -> bool:
-    """The bundle of one that has ended stays a while, and its PID may be in use again."""
+    """Return whether the container runs. Its bundle outlasts it a while, and its PID may be reused."""
     stat = processes.read_proc(pid, "stat").rpartition(")")[2].split()
     if not stat:
         return False

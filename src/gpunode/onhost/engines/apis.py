@@ -15,26 +15,26 @@ def is_containerd(address: str) -> bool:
 
 
 def ask(address: str) -> Dict[str, Any]:
-    """`error`; or the daemon's `pid`, its `default` and `handlers`, and any `facts` of its own."""
+    """Return `error`; or the daemon's `pid`, its `default` and `handlers`, and any `facts` of its own."""
     api, _, path = address.partition(":")
     return cri.ask(address) if is_containerd(address) else ASKERS[api](path)
 
 
 def version_line(program: str, answers: Dict[str, Dict[str, Any]]) -> str:
-    """From a containerd that runs this very file, since to start it is slow. Empty if none can say."""
+    """Return `program`'s version from a containerd that runs it, or "". Starting the program is slow."""
     # The line also tells the controller that the file can be run, to validate an edit.
     if os.path.basename(program) != "containerd" or not os.access(program, os.X_OK):
         return ""
     for address, answer in answers.items():
         with contextlib.suppress(OSError):
-            is_it = "pid" in answer and os.path.samefile(program, "/proc/{}/exe".format(answer["pid"]))
-            version = cri.own_version(address) if is_it else ""
+            is_same_file = "pid" in answer and os.path.samefile(program, "/proc/{}/exe".format(answer["pid"]))
+            version = cri.own_version(address) if is_same_file else ""
             if version:
                 return "containerd " + version
     return ""
 
 
 def survey(address: str) -> Dict[str, Any]:
-    """With the names of Docker's containers too. Listing those is too slow for a health poll."""
+    """Like `ask`, with the names of Docker's containers. Listing those is too slow for a health poll."""
     api, _, path = address.partition(":")
     return docker_api.ask(path, with_names=True) if api == "docker" else ask(address)

@@ -3,7 +3,8 @@
 import json
 from typing import Any, Dict, Optional, Tuple
 
-from .unix_grpc import call, fields
+from . import unix_grpc
+from .protobuf import fields
 from .unix_socket import connected, peer_pid
 
 VERBOSE_STATUS_REQUEST = b"\x08\x01"
@@ -15,17 +16,17 @@ CONTAINER_SPEC, POD_HANDLER, PLUGIN_ERROR = (1, 5, 2), (1, 9), (1, 7, 2)
 
 
 def settings(path: str, seconds: float = 5) -> Tuple[int, Optional[Dict[str, Any]]]:
-    """The daemon's PID, and CRI's settings unless it does not answer. They hold registry passwords."""
+    """Return the daemon's PID and its CRI settings (None without CRI), which hold registry passwords."""
     with connected(path, seconds) as connection:
         pid = peer_pid(connection)
-        reply = call(connection, "/runtime.v1.RuntimeService/Status", VERBOSE_STATUS_REQUEST)
+        reply = unix_grpc.call(connection, "/runtime.v1.RuntimeService/Status", VERBOSE_STATUS_REQUEST)
     entries = (dict(fields(value)) for number, value in fields(reply) if number == STATUS_INFO_FIELD)
     info = {entry.get(1): entry.get(2, b"") for entry in entries}
     return pid, json.loads(info[b"config"].decode()) if b"config" in info else None
 
 
 def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
-    """The live handlers, or `error`. The rest of the settings stays on the host."""
+    """Return the live handlers, or `error`. The rest of the settings stays on the host."""
     try:
         pid, all_settings = settings(path, seconds)
         if all_settings is None:
@@ -44,10 +45,9 @@ def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
 def _lookup(
     path: str, method: str, key: str, field_path: Tuple[int, ...], namespace: str = "k8s.io"
 ) -> Optional[bytes]:
-    """That field of the reply to a request of one short string. None if the engine cannot say."""
+    """Send a request of one short string, and return that field of the reply, or None on any failure."""
     try:
-        with connected(path, LOOKUP_SECONDS) as connection:
-            part = call(connection, method, bytes([0x0A, len(key)]) + key.encode(), namespace)
+        part = unix_grpc.ask(path, LOOKUP_SECONDS, method, bytes([0x0A, len(key)]) + key.encode(), namespace)
         for field in field_path[:-1]:
             part = dict(fields(part))[field]
         return dict(fields(part)).get(field_path[-1], b"")  # Protobuf leaves an empty string out.
@@ -56,35 +56,35 @@ def _lookup(
 
 
 def pod_handler(path: str, pod: str) -> Optional[str]:
-    """The handler that a pod named, which is empty for the default. None if the engine cannot say."""
+    """Return the handler that a pod named, which is "" for the default. None if the engine cannot say."""
     name = _lookup(path, "/runtime.v1.RuntimeService/PodSandboxStatus", pod, POD_HANDLER)
     return None if name is None else name.decode("utf-8", "replace")
 
 
 def runtime_version(path: str) -> str:
-    """Of any engine that speaks CRI. Empty if it cannot say."""
+    """Return the version of any engine that speaks CRI, or "" if it cannot say."""
     return (_lookup(path, "/runtime.v1.RuntimeService/Version", "v1", (3,)) or b"").decode("utf-8", "replace")
 
 
 def own_version(path: str) -> str:
-    """A containerd's, then its revision, which may name the distribution. Empty if it cannot say."""
+    """Return containerd's version and its revision, which may name the distribution. "" if unknown."""
     method = "/containerd.services.version.v1.Version/Version"
     version = _lookup(path, method, "", (1,))
     revision = _lookup(path, method, "", (2,)) if version else None
-    return (
-        b" ".join([version, revision]).decode("utf-8", "replace") if version and revision is not None else ""
-    )
+    if not version or revision is None:
+        return ""
+    return b" ".join([version, revision]).decode("utf-8", "replace")
 
 
 def load_error(path: str) -> str:
-    """Why the CRI plugin failed to load. Empty if it did not, or if the engine cannot say."""
+    """Return why the CRI plugin failed to load. Empty if it loaded, or if the engine cannot say."""
     method = "/containerd.services.introspection.v1.Introspection/Plugins"
     message = _lookup(path, method, "type==io.containerd.grpc.v1,id==cri", PLUGIN_ERROR)
     return (message or b"").decode("utf-8", "replace")
 
 
 def original_spec(path: str, namespace: str, container: str) -> Optional[Dict[str, Any]]:
-    """A container's OCI spec as containerd made it, before any runtime edited it. None if it cannot say."""
+    """Return a container's OCI spec as containerd made it, before any runtime edited it, or None."""
     method = "/containerd.services.containers.v1.Containers/Get"
     try:
         return dict(json.loads(_lookup(path, method, container, CONTAINER_SPEC, namespace) or b""))

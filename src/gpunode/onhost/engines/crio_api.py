@@ -1,4 +1,4 @@
-"""Asks a running CRI-O, by the call behind `crio status config`."""
+"""Queries a running CRI-O with the call behind `crio status config`."""
 
 import json
 import re
@@ -11,7 +11,7 @@ HANDLER = RUNTIME + ".runtimes."
 
 
 def ask(path: str) -> Dict[str, Any]:
-    """Only the keys named here leave the host: `default_env` and `monitor_env` may hold secrets."""
+    """Return the live handlers, or `error`. The rest stays on the host: its `*_env` may hold secrets."""
     try:
         pid, body = unix_http.get(path, "/config")
         found = tables(body.decode())
@@ -20,7 +20,7 @@ def ask(path: str) -> Dict[str, Any]:
         handlers = {name.strip('"'): _handler(entry, runtime) for name, entry in entries.items()}
         facts = {
             "version": cri.runtime_version(path),
-            "reloaded": any(_was_never_completed(entry, runtime) for entry in entries.values()),
+            "reloaded": any(_was_reloaded(entry, runtime) for entry in entries.values()),
         }
         return {"pid": pid, "default": runtime["default_runtime"], "handlers": handlers, "facts": facts}
     except OSError as error:
@@ -30,7 +30,7 @@ def ask(path: str) -> Dict[str, Any]:
 
 
 def tables(text: str) -> Dict[str, Dict[str, Any]]:
-    """CRI-O's encoder puts each value on one line, and spells those that matter here as JSON does."""
+    """Parse CRI-O's own TOML, which has each value on one line, and those that matter spelled as JSON."""
     found: Dict[str, Dict[str, Any]] = {}
     table: Dict[str, Any] = {}
     for line in map(str.strip, text.split("\n")):
@@ -50,7 +50,7 @@ def _is_handler(table: str) -> bool:
 
 
 def _handler(entry: Dict[str, Any], runtime: Dict[str, Any]) -> Dict[str, Any]:
-    paths = [one[len("PATH=") :] for one in entry.get("monitor_env", []) if one.startswith("PATH=")]
+    paths = [pair[len("PATH=") :] for pair in entry.get("monitor_env", []) if pair.startswith("PATH=")]
     return {
         "shim": entry.get("runtime_type") or "oci",
         "binary": entry["runtime_path"],
@@ -61,7 +61,7 @@ def _handler(entry: Dict[str, Any], runtime: Dict[str, Any]) -> Dict[str, Any]:
     }
 
 
-def _was_never_completed(entry: Dict[str, Any], runtime: Dict[str, Any]) -> bool:
-    """A start fills these keys in. A SIGHUP replaces the entries that are shown, and does not."""
+def _was_reloaded(entry: Dict[str, Any], runtime: Dict[str, Any]) -> bool:
+    """Return whether a handler lacks the keys that a start fills in and a SIGHUP reload leaves empty."""
     filled = ["monitor_path", *(["monitor_cgroup"] if runtime["cgroup_manager"] == "systemd" else [])]
     return entry.get("runtime_type", "") in ("", "oci") and not all(map(entry.get, filled))

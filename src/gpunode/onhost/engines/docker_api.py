@@ -1,4 +1,4 @@
-"""Asks a running dockerd, by the calls behind `docker info` and `docker ps`."""
+"""Queries a running dockerd with the calls behind `docker info` and `docker ps`."""
 
 import contextlib
 import json
@@ -17,9 +17,9 @@ NOT_THE_API = re.compile(r"/(libnetwork|swarm|plugins|containerd)/|/metrics\.soc
 
 
 def ask(unit: str, with_names: bool = False) -> Dict[str, Any]:
-    """The daemon is named by its unit, since a knock on docker.socket would start a stopped one."""
-    daemons = [one for one in processes.find("dockerd", []) if one["unit"] == unit.lstrip("/")]
-    pid = next((one["pid"] for one in daemons if one["uid"] == 0), None)
+    """Query the dockerd of this unit. Connecting to docker.socket instead would start a stopped one."""
+    daemons = [daemon for daemon in processes.find("dockerd", []) if daemon["unit"] == unit.lstrip("/")]
+    pid = next((daemon["pid"] for daemon in daemons if daemon["uid"] == 0), None)
     if pid is None:
         return {"error": "dockerd is not running"}
     answer: Dict[str, Any] = {"error": "dockerd listens on no Unix socket"}
@@ -46,33 +46,28 @@ def _sockets_of(pid: int) -> List[str]:
 
 
 def _describe(socket: str, pid: int, with_names: bool) -> Dict[str, Any]:
-    """The rest of the answers stays here: it holds proxies' passwords and containers' commands."""
+    """Return the handlers and a few facts. The rest may hold proxy passwords and containers' commands."""
     listener, body = unix_http.get(socket, "/info", SECONDS)
     if listener != pid and processes.read_proc(listener, "comm").strip() == "dockerd":
         raise OSError("another dockerd has taken " + socket)
     info = json.loads(body.decode())
-    facts = {
-        "socket": socket,
-        "version": info["ServerVersion"],
-        "live-restore": info["LiveRestoreEnabled"],
-    }
+    facts = {"socket": socket, "version": info["ServerVersion"], "live-restore": info["LiveRestoreEnabled"]}
     if with_names:
         listed = get(socket, "/containers/json")
-        facts["names"] = {one["Id"]: "".join(one["Names"][:1]).lstrip("/") for one in listed}
+        facts["names"] = {entry["Id"]: "".join(entry["Names"][:1]).lstrip("/") for entry in listed}
         facts["late_hook"] = docker_hook.late_hook(pid)
         facts["has_loaded_its_file"] = _has_loaded_its_file(pid, info)
     return dict(handlers_in(info), facts=facts)
 
 
 def _has_loaded_its_file(pid: int, info: Dict[str, Any]) -> bool:
-    """Whether a reload is known to change nothing but the nvidia runtimes and the default."""
+    """Return whether a reload is known to change nothing but the nvidia runtimes and the default."""
     flags = processes.pick_flags(processes.read_proc(pid, "cmdline").split("\0"), ["config-file"])
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         path = os.path.join(os.readlink("/proc/{}/cwd".format(pid)), flags.get("config-file") or CONFIG)
         written = docker_settings.parse(Tree().text_or_empty(path))
-        return not (
-            docker_settings.differing(written, info, is_reload=True) or docker_settings.unseen(written)
-        )
+        differing = docker_settings.differing(written, info, is_reload=True)
+        return not (differing or docker_settings.unseen(written))
     return False
 
 

@@ -1,4 +1,4 @@
-"""Finds out whether NVIDIA's hook came after dockerd started. Only at its start does dockerd look for it."""
+"""Finds whether NVIDIA's hook was installed after dockerd started, which is when dockerd looks for it."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ CLOCK_BOOTTIME = 7  # Python 3.6 has no name for it.
 
 
 def late_hook(pid: int) -> Optional[Dict[str, Any]]:
-    """None unless the hook on that dockerd's PATH is newer than the process."""
+    """Describe the hook on that dockerd's PATH if it is newer than the process. Otherwise return None."""
     path = shutil.which(HOOK, path=processes.environment_of(pid).get("PATH") or SYSTEM_PATH)
     ticks = processes.read_proc(pid, "stat").rpartition(")")[2].split()[19]
     started = time.time() - time.clock_gettime(CLOCK_BOOTTIME) + int(ticks) / os.sysconf("SC_CLK_TCK")
@@ -29,7 +29,7 @@ def late_hook(pid: int) -> Optional[Dict[str, Any]]:
 
 
 def _first_package_action(since: float) -> str:
-    """`install` or `upgrade`, as the package manager logged it; empty if it logged neither."""
+    """Return the toolkit's first logged `install` or `upgrade` since then, or "" if there is none."""
     for path, pattern in PACKAGE_LOGS:
         with contextlib.suppress(OSError, ValueError):
             for moment, action in re.findall(pattern, service_logs.tail(path, LOG_BYTES)[0]):
@@ -39,7 +39,7 @@ def _first_package_action(since: float) -> str:
 
 
 def _seconds(moment: str) -> float:
-    """dpkg writes the local time, and dnf adds a zone such as +0100."""
+    """Parse a package log's time. dpkg writes the local time, and dnf adds a zone such as +0100."""
     zoned = service_logs.parse_time(re.sub(r"([+-]\d\d)(\d\d)$", r"\1:\2", moment))
     year, month, day, hour, minute, second = map(int, re.findall(r"\d+", moment)[:6])
     return zoned or time.mktime((year, month, day, hour, minute, second, 0, 0, -1))

@@ -1,4 +1,4 @@
-"""Asks a running containerd what its handlers name besides their binaries, and where it would find that."""
+"""Asks a running containerd for its handlers' shims, snapshotters, sandboxers and base specs."""
 
 import json
 import os
@@ -7,9 +7,7 @@ from typing import Any, Dict, List, Optional
 from ..system import processes
 from ..system.commands import SYSTEM_PATH
 from ..system.tree import Tree
-from . import cri, protobuf
-from .unix_grpc import call
-from .unix_socket import connected
+from . import cri, protobuf, unix_grpc
 
 SECONDS = 2
 # Each key of a handler's table, with its name in CRI's status.
@@ -20,19 +18,15 @@ KEYS = {
     "sandboxer": "sandboxer",
     "base_runtime_spec": "baseRuntimeSpec",
 }
-PLUGINS = {
-    "io.containerd.snapshotter.v1": "snapshotter",
-    "io.containerd.sandbox.controller.v1": "sandboxer",
-}
+PLUGINS = {"io.containerd.snapshotter.v1": "snapshotter", "io.containerd.sandbox.controller.v1": "sandboxer"}
 TYPE, ID, EXPORTS, INIT_ERROR = 1, 2, 5, 7  # The fields of a Plugin.
 
 
 def describe(socket: str, pid: int) -> Optional[Dict[str, Any]]:
-    """None if it does not say."""
+    """Return each handler's parts, the working plugins and the shims' directories. None if unanswered."""
     try:
         runtimes = (cri.settings(socket, SECONDS)[1] or {})["containerd"]["runtimes"] or {}
-        with connected(socket, SECONDS) as connection:
-            listed = call(connection, "/containerd.services.introspection.v1.Introspection/Plugins", b"")
+        listed = unix_grpc.ask(socket, SECONDS, "/containerd.services.introspection.v1.Introspection/Plugins")
         own_directory = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))
     except (OSError, ValueError, LookupError):
         return None
@@ -50,27 +44,23 @@ def describe(socket: str, pid: int) -> Optional[Dict[str, Any]]:
             for name, runtime in runtimes.items()
         },
         "plugins": working,
-        "shim_folders": [
-            own_directory,
-            *(directory for directory in directories if directory.startswith("/")),
-        ],
+        "shim_folders": [own_directory, *filter(os.path.isabs, directories)],
     }
 
 
 def shim_paths(handler: Dict[str, str], directories: List[str]) -> List[str]:
-    """Where containerd looks for the handler's shim. Empty if the handler names none that it could find."""
+    """Return where containerd looks for the handler's shim. Empty if the shim's name is not valid."""
     named = handler["runtime_path"] or handler["runtime_type"]
     if named.startswith("/"):
         return [named]
     parts = named.split(".")
-    is_a_name = len(parts) > 1 and "/" not in named
-    return [
-        "{}/containerd-shim-{}-{}".format(directory, *parts[-2:]) for directory in directories if is_a_name
-    ]
+    if len(parts) < 2 or "/" in named:
+        return []
+    return ["{}/containerd-shim-{}-{}".format(directory, *parts[-2:]) for directory in directories]
 
 
 def objection_to_spec(tree: Tree, path: str) -> str:
-    """Why containerd could not load that base_runtime_spec. Its text stays here: it may hold variables."""
+    """Return why containerd could not load a base_runtime_spec, never quoting it: it may hold secrets."""
     try:
         spec = json.JSONDecoder().raw_decode(tree.read(path).decode("utf-8", "replace").lstrip())[0]
     except OSError as error:

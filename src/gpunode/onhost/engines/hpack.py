@@ -20,7 +20,7 @@ _BY_LENGTH = {
 
 
 def write(headers: List[Tuple[str, str]]) -> bytes:
-    """Each name and value must be shorter than 127 bytes."""
+    """Encode headers. Each name and value must be shorter than 127 bytes."""
     return b"".join(
         bytes([0, len(name)]) + name.encode() + bytes([len(value)]) + value.encode()
         for name, value in headers
@@ -28,7 +28,7 @@ def write(headers: List[Tuple[str, str]]) -> bytes:
 
 
 def read(block: bytes) -> Dict[str, str]:
-    """Leaves out the headers whose names are given by index. On a new connection, gRPC's own are not."""
+    """Decode the headers whose names are spelled out, as gRPC's own are on a new connection."""
     stream, found = io.BytesIO(block), {}
     for (first,) in iter(lambda: stream.read(1), b""):
         if first & 0x80 or first & 0xE0 == 0x20:  # A whole header by its index, or the table's size.

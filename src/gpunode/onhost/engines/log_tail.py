@@ -15,24 +15,25 @@ STACK_FRAME = re.compile(
     r"\s*$|goroutine \d+ .*:$|created by \S+|[\w./%-]+(\.\(\*?[\w.\[\]]+\))?[\w.\[\]]*\(.*\)$"
     r"|\s*\S+\.(go|s):\d+( |$)"
 )
-GRAVE = re.compile(r"^(panic|fatal error):|level=(fatal|panic)|failed to load plugin")
+FATAL = re.compile(r"^(panic|fatal error):|level=(fatal|panic)|failed to load plugin")
 
 
-def telling(log: str, count: int) -> List[str]:
-    """The last `count` lines, after the last grave ones before them."""
+def key_lines(log: str, count: int) -> List[str]:
+    """Return the last `count` lines, preceded by up to two earlier fatal ones. Stack frames are dropped."""
     lines = [line for line in log.splitlines() if not STACK_FRAME.match(line[:LINE_CHARACTERS])]
-    grave = [line for line in lines[:-count] if GRAVE.search(line) and line not in lines[-count:]]
-    return grave[-2:] + lines[-count:]
+    fatal = [line for line in lines[:-count] if FATAL.search(line) and line not in lines[-count:]]
+    return fatal[-2:] + lines[-count:]
 
 
 def of_service(unit: str, log_file: str, since: float) -> List[str]:
+    """Return the key lines that the unit logged since then, with secrets masked."""
     run(["journalctl", "--sync"], seconds=5)
     # No -n: with --since, it may give the first lines.
     journal = ["journalctl", "--since=@{:.6f}".format(since), "-o", "cat", "-q"]
-    # Apart, or systemd's own lines about a crash loop would crowd the daemon's out.
-    lines = telling(run([*journal, "_SYSTEMD_UNIT=" + unit]).output, 6)
+    # Read the two separately, or systemd's own lines about a crash loop would hide the daemon's.
+    lines = key_lines(run([*journal, "_SYSTEMD_UNIT=" + unit]).output, 6)
     if os.path.isfile(log_file) and os.path.getmtime(log_file) > since:
-        lines += telling(run(["tail", "-n", "200", "--", log_file]).output, 4)
+        lines += key_lines(run(["tail", "-n", "200", "--", log_file]).output, 4)
     of_systemd = run([*journal, "_PID=1", "UNIT=" + unit]).output.splitlines()
     lines += [line for line in of_systemd if not re.search(ABOUT_SHIMS, line)][-3:]
     return [line[:LINE_CHARACTERS] for line in scrub("\n".join(lines)).splitlines()]

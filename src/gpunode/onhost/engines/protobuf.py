@@ -8,7 +8,7 @@ VARINT, DELIMITED = 0, 2
 
 
 def message(*parts: Tuple[int, Value]) -> bytes:
-    """Encodes fields. A number that is given twice is a repeated field, and bytes are a nested message."""
+    """Encode fields. A number that is given twice is a repeated field, and bytes are a nested message."""
     encoded = b""
     for number, value in parts:
         if isinstance(value, int):
@@ -20,7 +20,7 @@ def message(*parts: Tuple[int, Value]) -> bytes:
 
 
 def entries(number: int, mapping: Dict[str, str]) -> List[Tuple[int, Value]]:
-    """The fields that encode a map of strings."""
+    """Return the fields that encode a map of strings."""
     return [(number, message((1, key), (2, value))) for key, value in mapping.items()]
 
 
@@ -46,17 +46,17 @@ def _parts(encoded: bytes) -> Iterator[Tuple[int, Union[int, bytes]]]:
 
 
 def fields(encoded: bytes) -> Iterator[Tuple[int, bytes]]:
-    """The length-delimited fields of a message whose other fields are varints."""
+    """Yield the length-delimited fields of a message whose other fields are varints."""
     return ((number, value) for number, value in _parts(encoded) if isinstance(value, bytes))
 
 
 def every(encoded: bytes, number: int) -> List[bytes]:
-    """The values of a repeated field."""
+    """Return the values of a repeated field."""
     return [value for found, value in fields(encoded) if found == number]
 
 
 def part(encoded: bytes, *path: int) -> bytes:
-    """Follows these fields from the outermost message in. Empty if one is absent."""
+    """Return the value at this path of field numbers, outermost first. Empty if a field is absent."""
     for number in path:
         encoded = dict(fields(encoded)).get(number, b"")
     return encoded

@@ -1,4 +1,4 @@
-"""Restarts an engine, and takes only its own API's word that it is healthy."""
+"""Restarts or reloads an engine, and counts it as healthy only when its own API answers as planned."""
 
 import os
 import signal
@@ -44,7 +44,7 @@ def is_active(unit: str) -> bool:
 
 
 def is_meant_to_run(unit: str) -> bool:
-    """Running, or trying to. A service that someone stopped is not."""
+    """Return whether the unit runs or is trying to. A service that someone stopped is not meant to run."""
     return _state(unit).get("ActiveState", "inactive") != "inactive"
 
 
@@ -57,7 +57,7 @@ def down(names: List[str]) -> List[str]:
 
 
 def revive(names: List[str]) -> None:
-    """A service stays down once one that it requires has failed to start, whatever its Restart= says."""
+    """Start the units that are down. One whose requirement failed stays down, despite its Restart=."""
     stopped = down(names)
     if stopped:
         run(["systemctl", "reset-failed", "--", *stopped])
@@ -65,69 +65,70 @@ def revive(names: List[str]) -> None:
 
 
 def stop(unit: str) -> None:
-    """With whatever it has triggered, which would otherwise finish behind our back."""
+    """Stop the unit and whatever it has triggered, which would otherwise finish unnoticed."""
     for name in [unit, *_state(unit).get("Triggers", "").split()]:
         if _state(name).get("ActiveState") in ("active", "activating"):
             systemctl("stop", "--", name)
 
 
-def activate(order: Order) -> Start:
-    """In the order's way, unless the engine is down: then only a restart can help."""
-    how, asked_at = order.get("how", "restart"), time.time()
-    if how == "restart" or not is_active(order["unit"]):
-        return _restart(order)
+def activate(request: Order) -> Start:
+    """Restart or reload the engine as requested, and wait for it. One that is down is always restarted."""
+    how, asked_at = request.get("how", "restart"), time.time()
+    if how == "restart" or not is_active(request["unit"]):
+        return _restart(request)
     if how == "reload":
-        live = apis.ask(order["socket"])
+        live = apis.ask(request["socket"])
         if live.get("pid", 0) <= 1:
-            raise _failure(order, asked_at, live.get("error", "its process cannot be found"))
+            raise _failure(request, asked_at, live.get("error", "its process cannot be found"))
         # Not to the unit's main process: that may be a wrapper, which would die of it.
         os.kill(live["pid"], signal.SIGHUP)
-    return await_health(order, asked_at)
+    return await_health(request, asked_at)
 
 
-def _restart(order: Order) -> Start:
-    unit, previous, asked_at = order["unit"], invocation(order["unit"]), time.time()
+def _restart(request: Order) -> Start:
+    unit, previous, asked_at = request["unit"], invocation(request["unit"]), time.time()
     run(["systemctl", "reset-failed", "--", unit])  # A crash loop may have used up the start limit.
     # k3s has no start timeout, so waiting could last for ever.
     systemctl("restart", "--no-block", "--", unit)
-    return await_restart(order, previous, asked_at)
+    return await_restart(request, previous, asked_at)
 
 
-def await_restart(order: Order, previous: str, asked_at: float) -> Start:
+def await_restart(request: Order, previous: str, asked_at: float) -> Start:
     deadline = time.monotonic() + STOP_SECONDS
-    while invocation(order["unit"]) in (previous, ""):
+    while invocation(request["unit"]) in (previous, ""):
         if time.monotonic() > deadline:
-            raise _failure(order, asked_at, "it did not restart in {} seconds".format(STOP_SECONDS))
+            raise _failure(request, asked_at, "it did not restart in {} seconds".format(STOP_SECONDS))
         time.sleep(POLL_SECONDS)
-    return await_health(order, asked_at)
+    return await_health(request, asked_at)
 
 
-def await_health(order: Order, asked_at: float) -> Start:
-    deadline, first = time.monotonic() + order["seconds"], invocation(order["unit"])
+def await_health(request: Order, asked_at: float) -> Start:
+    """Wait until the engine answers as the request expects. Raise `Failure` if it exits or times out."""
+    deadline, first = time.monotonic() + request["seconds"], invocation(request["unit"])
     # Until its watcher acts, the daemon that answers is still the one on the earlier files.
-    is_watched = order.get("how") == "watch" and apis.is_containerd(order["socket"])
-    has_old_error = is_watched and bool(cri.load_error(order["socket"]))
+    is_watched = request.get("how") == "watch" and apis.is_containerd(request["socket"])
+    has_old_error = is_watched and bool(cri.load_error(request["socket"]))
     while True:
-        state = _state(order["unit"])
+        state = _state(request["unit"])
         if _has_exited(state, first):
-            raise _failure(order, asked_at, "it exited")
+            raise _failure(request, asked_at, "it exited")
         is_up = state["ActiveState"] == "active"
-        problem = what_is_amiss(order, apis.ask(order["socket"])) if is_up else "still starting"
+        problem = what_is_amiss(request, apis.ask(request["socket"])) if is_up else "still starting"
         if problem is None:
-            return Start(order, first, asked_at, time.monotonic())
+            return Start(request, first, asked_at, time.monotonic())
         # A plugin that failed to load is never tried again, and each second of waiting is one without pods.
-        has_plugins = is_up and apis.is_containerd(order["socket"])
-        load_error = cri.load_error(order["socket"]) if has_plugins else ""
+        has_plugins = is_up and apis.is_containerd(request["socket"])
+        load_error = cri.load_error(request["socket"]) if has_plugins else ""
         has_old_error = has_old_error and bool(load_error)
         if load_error and not has_old_error:
-            raise _failure(order, asked_at, "its CRI plugin did not load: " + scrub(load_error))
+            raise _failure(request, asked_at, "its CRI plugin did not load: " + scrub(load_error))
         if time.monotonic() > deadline:
-            raise _failure(order, asked_at, "after {} seconds: {}".format(order["seconds"], problem))
+            raise _failure(request, asked_at, "after {} seconds: {}".format(request["seconds"], problem))
         time.sleep(POLL_SECONDS)
 
 
 def confirm(start: Start) -> None:
-    """A daemon may answer once and then die."""
+    """Raise `Failure` unless the daemon stays up for a few seconds. It may answer once and then die."""
     time.sleep(max(0, start.healthy_at + STEADY_SECONDS - time.monotonic()))
     is_gone = _has_exited(_state(start.order["unit"]), start.invocation)
     if is_gone or await_health(start.order, start.asked_at).invocation != start.invocation:
@@ -139,33 +140,33 @@ def _has_exited(state: Dict[str, str], invocation: str) -> bool:
     return is_down or state["InvocationID"] != invocation
 
 
-def what_is_amiss(order: Order, live: Dict[str, Any]) -> Optional[str]:
-    if order.get("without_cri") and live.get("error") == cri.NO_CRI:
+def what_is_amiss(request: Order, live: Dict[str, Any]) -> Optional[str]:
+    """Return how the engine's answer differs from what the request expects, or None."""
+    if request.get("without_cri") and live.get("error") == cri.NO_CRI:
         return None
     if "error" in live:
         return str(live["error"])
-    for name, binary in order.get("handlers", {}).items():
+    for name, binary in request.get("handlers", {}).items():
         if name not in live["handlers"]:
             return "it has no handler {}".format(name)
         if binary and live["handlers"][name]["binary"] != binary:
             return "handler {} does not use {}".format(name, binary)
-    for name in order.get("without", []):
+    for name in request.get("without", []):
         if name in live["handlers"]:
             return "it still has the handler {}".format(name)
-    if order.get("default") and live["default"] != order["default"]:
-        return "its default runtime is {}, not {}".format(live["default"], order["default"])
+    if request.get("default") and live["default"] != request["default"]:
+        return "its default runtime is {}, not {}".format(live["default"], request["default"])
     return None
 
 
-def condition(order: Order) -> str:
-    state, problem = _state(order["unit"]), apis.ask(order["socket"]).get("error")
+def condition(request: Order) -> str:
+    state, problem = _state(request["unit"]), apis.ask(request["socket"]).get("error")
     answer = "its API does not answer: {}".format(problem) if problem else "its API answers"
     return "{} ({}), and {}".format(state.get("ActiveState"), state.get("SubState"), answer)
 
 
-def _failure(order: Order, since: float, problem: str) -> Failure:
-    unit = order["unit"]
-    words = "".join("\n  " + line for line in log_tail.of_service(unit, order["log"], since))
-    return Failure(
-        "{} did not come up as planned ({}){}".format(unit, problem, words and ". Its last words:" + words)
-    )
+def _failure(request: Order, since: float, problem: str) -> Failure:
+    unit = request["unit"]
+    log = "".join("\n  " + line for line in log_tail.of_service(unit, request["log"], since))
+    ending = ". Its log ends with:" + log if log else ""
+    return Failure("{} did not come up as planned ({}){}".format(unit, problem, ending))

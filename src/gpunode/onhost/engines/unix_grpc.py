@@ -5,10 +5,8 @@ import struct
 from typing import Tuple
 
 from . import hpack
-from .protobuf import Value, fields, message
+from .protobuf import Value, message
 from .unix_socket import connected
-
-__all__ = ["Refused", "call", "fields", "request"]
 
 DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
 END_STREAM = ACK = 1
@@ -20,16 +18,22 @@ SECONDS = 60
 
 
 class Refused(Exception):
-    """The server answered with an error, whose text this is."""
+    """An error that the server answered with."""
 
 
 def call(connection: socket.socket, method: str, body: bytes, namespace: str = "k8s.io") -> bytes:
-    """The reply message; empty if the server answered with an error."""
+    """Return the reply message, which is empty if the server answered with an error."""
     return _exchange(connection, method, body, namespace)[0]
 
 
+def ask(path: str, seconds: float, method: str, body: bytes = b"", namespace: str = "k8s.io") -> bytes:
+    """Like `call`, on a new connection to the socket at `path`."""
+    with connected(path, seconds) as connection:
+        return call(connection, method, body, namespace)
+
+
 def request(path: str, method: str, *parts: Tuple[int, Value]) -> bytes:
-    """The reply to a message of these fields, from the socket at `path`. Raises `Refused` or `OSError`."""
+    """Send a message of these fields to a socket, and return the reply. Raise `Refused` or `OSError`."""
     with connected(path, SECONDS) as connection:
         reply, trailers = _exchange(connection, method, message(*parts), "k8s.io")
     outcome = hpack.read(trailers)
@@ -47,7 +51,7 @@ def _frame(kind: int, flags: int, stream: int, body: bytes = b"") -> bytes:
 
 
 def _exchange(connection: socket.socket, method: str, body: bytes, namespace: str) -> Tuple[bytes, bytes]:
-    """The reply message, and all the headers that came with it."""
+    """Return the reply message, and all the headers that came with it."""
     headers = [
         (":method", "POST"),
         (":scheme", "http"),

@@ -16,7 +16,7 @@ class Reply(NamedTuple):
 def request(
     path: str, method: str, resource: str, seconds: float, body: Optional[bytes] = None, kind: str = "json"
 ) -> Reply:
-    """Sends a body of the type `application/KIND`. Raises `OSError`."""
+    """Send one request, with any body as `application/KIND`. Raise `OSError` if there is no reply."""
     with connected(path, seconds) as connection:
         pid = peer_pid(connection)
         import http.client  # Slow, and most hosts have no such socket.
@@ -32,7 +32,7 @@ def request(
 
 
 def get(path: str, resource: str, seconds: float = 5) -> Tuple[int, bytes]:
-    """The PID of the process that opened the socket, and the reply's body. Raises `OSError`."""
+    """Return the PID of the socket's listener and the reply's body. Raise `OSError` unless it is a 200."""
     reply = request(path, "GET", resource, seconds)
     if reply.status != 200:
         raise OSError("it answers {} with status {}".format(resource, reply.status))

@@ -15,5 +15,5 @@ def connected(path: str, seconds: float) -> Iterator[socket.socket]:
 
 
 def peer_pid(connection: socket.socket) -> int:
-    """Of the process that opened the socket."""
+    """Return the PID of the process that opened the socket."""
     return int(struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])

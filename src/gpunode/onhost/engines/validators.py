@@ -13,24 +13,20 @@ DOCKERS_FLAG = "--validate"  # It tells dockerd's check from the others, whateve
 
 
 def objection(tree: Tree, command: List[str]) -> str:
-    """Empty if it has none."""
+    """Run a validation command and return its error, or "" if it accepts the configuration."""
     environment = None
     if command[0] == AS_UNIT:
         argv, environment = command_of(tree, command[1])
         command = argv + command[2:]
     outcome = run(command, environment=environment)
-    words = "" if outcome.status == 0 else outcome.last_words()
-    return _without_dockers_values(words) if DOCKERS_FLAG in command else words
-
-
-def _without_dockers_values(words: str) -> str:
-    """dockerd quotes both values of an option that is given twice, and those may be secret."""
-    return re.sub(r"(?s): \(from flag: .*", "", words)
+    error = "" if outcome.status == 0 else outcome.last_words()
+    # dockerd quotes both values of an option that is given twice, and those may be secret.
+    return re.sub(r"(?s): \(from flag: .*", "", error) if DOCKERS_FLAG in command else error
 
 
 def of_docker(tree: Tree, unit: str) -> str:
-    """Also empty if it cannot be asked."""
+    """Return dockerd's error about its configuration. Empty if it has none, or cannot be asked."""
     if os.path.basename("".join(command_of(tree, unit)[0][:1])) != "dockerd":
         return ""
-    words = objection(tree, [AS_UNIT, unit, DOCKERS_FLAG])
-    return words if "unable to configure the Docker daemon" in words else ""  # Docker 20 lacks the flag.
+    error = objection(tree, [AS_UNIT, unit, DOCKERS_FLAG])
+    return error if "unable to configure the Docker daemon" in error else ""  # Docker 20 lacks the flag.

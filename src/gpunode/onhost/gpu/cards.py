@@ -28,7 +28,7 @@ def describe(tree: Tree, address: str) -> Dict[str, Any]:
 
 
 def fabric(tree: Tree, gpus: List[Dict[str, Any]]) -> Dict[str, Any]:
-    """Fabric Manager is looked for only where there is a fabric. A driver container's counts too."""
+    """Count NVSwitches and, where there is a fabric, find Fabric Manager, also in a driver container."""
     switches = len(tree.glob("/proc/driver/nvidia-nvswitch/devices/*"))
     if not switches and not any(gpu.get("health", {}).get("fabric") for gpu in gpus):
         return {"switches": 0}
@@ -41,9 +41,9 @@ def fabric(tree: Tree, gpus: List[Dict[str, Any]]) -> Dict[str, Any]:
 
 
 def name_processes(gpus: List[Dict[str, Any]]) -> None:
-    """By the kernel's short name and the cgroup. A command line may hold a secret."""
-    for process in (one for gpu in gpus for one in gpu.get("health", {}).get("processes") or []):
-        groups = re.findall(r"(?m)^\d+:(?:devices|name=systemd)?:(.*)$", read_proc(process["pid"], "cgroup"))
-        process.update(
-            name=read_proc(process["pid"], "comm").strip(), cgroup=max(groups, key=len, default="")
-        )
+    """Add its short name and cgroup to each GPU process. A command line may hold a secret."""
+    for gpu in gpus:
+        for process in gpu.get("health", {}).get("processes") or []:
+            pid = process["pid"]
+            groups = re.findall(r"(?m)^\d+:(?:devices|name=systemd)?:(.*)$", read_proc(pid, "cgroup"))
+            process.update(name=read_proc(pid, "comm").strip(), cgroup=max(groups, key=len, default=""))

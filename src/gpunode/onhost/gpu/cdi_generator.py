@@ -1,4 +1,4 @@
-"""Has `nvidia-ctk` print a CDI spec, with the care that NVML needs, since it starts NVML too."""
+"""Has `nvidia-ctk` print a CDI spec. It starts NVML, so it runs with the same precautions as the probe."""
 
 import json
 import shlex
@@ -11,7 +11,7 @@ from .driver import NVML_SECONDS, main_nodes
 
 
 def generate(command: str, driver: Dict[str, Any], probe: str) -> Dict[str, str]:
-    """`text` or `error`. `command` may begin with variables, and `driver` is what `driver.describe` saw."""
+    """Return `text` or `error`. `command` may begin with variables; `driver` is from `driver.describe`."""
     if not driver["loaded"] or not driver["library"] or "error" in driver["nvml"]:
         return {"error": "it was not run, because the driver is not loaded or NVML fails"}
     # Nodes that /dev lacks are in the child's own /dev, so the spec is right for the host once it has them.

@@ -31,7 +31,7 @@ def _initialise(library: str) -> Dict[str, Any]:
 
 
 def ask_cuda(library: str) -> Dict[str, Any]:
-    """In a child, so that a hang or a crash does not take NVML's answer with it."""
+    """Call cuInit in a child process, so that a hang or a crash does not lose NVML's answer."""
     reader, writer = os.pipe()
     child = os.fork()
     if not child:

@@ -49,17 +49,14 @@ def _driver_devices(root: str) -> Dict[str, Tuple[int, int]]:
         devices["/dev/nvidia-uvm-tools"] = (majors["nvidia-uvm"], 1)
     # MIG, NVSwitch and IMEX nodes grant rights, so only those that the driver's side made count.
     for base in [root, ""] if root else [""]:
-        for path in sorted(glob.glob(glob.escape(base) + "/dev/nvidia*") + _nested(base)):
+        prefix = glob.escape(base) + "/dev/nvidia"
+        for path in sorted(glob.glob(prefix + "*") + glob.glob(prefix + "-caps*/*")):
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
                 number = (os.major(status.st_rdev), os.minor(status.st_rdev))
                 if stat.S_ISCHR(status.st_mode) and number[0] in majors.values():
                     devices.setdefault(path[len(base) :], number)
     return devices
-
-
-def _nested(base: str) -> List[str]:
-    return glob.glob(glob.escape(base) + "/dev/nvidia-caps*/*")
 
 
 def _state(path: str, major: int, minor: int) -> str:
@@ -73,11 +70,9 @@ def _state(path: str, major: int, minor: int) -> str:
 
 
 def survey(root: str) -> Record:
-    """Each device that the driver offers, and what stands for it now. Changes nothing."""
-    params = {
-        key: int(value)
-        for key, value in re.findall(r"(?m)^(\w+): (\d+)$", _read("/proc/driver/nvidia/params"))
-    }
+    """Return each device that the driver offers, with the state of its node and link. Change nothing."""
+    text = _read("/proc/driver/nvidia/params")
+    params = {key: int(value) for key, value in re.findall(r"(?m)^(\w+): (\d+)$", text)}
     nodes = []
     for path, (major, minor) in _driver_devices(root).items():
         source = root + path if root and _state(root + path, major, minor) == "node" else ""
@@ -89,7 +84,7 @@ def survey(root: str) -> Record:
             status = os.stat(source)
             owner, mode = [status.st_uid, status.st_gid], stat.S_IMODE(status.st_mode)
         state = _state(path, major, minor)
-        # ModifyDeviceFiles=0 is the administrator's word that an absent node should stay absent.
+        # ModifyDeviceFiles=0 means that the administrator wants an absent node to stay absent.
         if state == "absent" and not source and options.get("ModifyDeviceFiles", 1) != 1:
             continue
         char_link = _state("/dev/char/{}:{}".format(major, minor), major, minor)
@@ -99,7 +94,7 @@ def survey(root: str) -> Record:
 
 
 def _stale_char_links(nodes: List[Record]) -> List[str]:
-    """Links to a node under a number that it had before the driver restarted."""
+    """Return the links to a node under a number that it had before the driver restarted."""
     numbers = {node["path"]: "/dev/char/{major}:{minor}".format(**node) for node in nodes}
     return [
         link
@@ -111,7 +106,7 @@ def _stale_char_links(nodes: List[Record]) -> List[str]:
 
 
 def steps(found: Record, use_links: bool, char_links: bool) -> List[Record]:
-    """What to do about a survey. A real node is never replaced by a link."""
+    """Return the steps that fix what `survey` found. A real node is never replaced by a link."""
     todo = [{"action": "remove", "path": link} for link in found["stale_char_links"] if char_links]
     for node in found["nodes"]:
         state = node["state"]

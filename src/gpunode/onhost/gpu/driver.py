@@ -1,4 +1,4 @@
-"""The GPUs, the kernel driver and NVML, looked at without waking any of them."""
+"""Describes the GPUs, the kernel driver and NVML, without waking any of them."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ LIBRARY_DIRECTORIES = ["/usr/lib64", "/usr/lib/" + MULTIARCH, "/lib64", "/lib/" 
 
 
 def pci_gpus(tree: Tree) -> List[str]:
-    """Display and 3D controllers only: NVIDIA also makes audio functions and bridges."""
+    """Return the addresses of NVIDIA's display and 3D controllers, but not its audio devices or bridges."""
     return [
         os.path.basename(device)
         for device in tree.glob("/sys/bus/pci/devices/*")
@@ -31,9 +31,10 @@ def pci_gpus(tree: Tree) -> List[str]:
 def describe(
     tree: Tree, roots: List[str], probe: str, deep: bool = False, earlier: Optional[Dict[str, Any]] = None
 ) -> Dict[str, Any]:
-    """`roots` are the places where a driver container may be mounted. With `deep`, CUDA is started too.
+    """Return the snapshot's `driver`. With `deep`, start CUDA too.
 
-    `earlier` is a description from this boot. Its NVML is not asked again, unless the driver is another.
+    `roots` are the places where a driver container may be mounted. `earlier` is a description from this boot,
+    whose NVML answer is reused unless the driver has changed.
     """
     banner = tree.text_or_empty("/proc/driver/nvidia/version")
     version = "".join(re.findall(r"\s(\d+\.\d+(?:\.\d+)?)\s", banner)[:1])
@@ -60,7 +61,7 @@ def describe(
 
 
 def _has_own_nodes(root: str) -> bool:
-    """Not so for a root that is only the host again, where a link would point to itself."""
+    """Return whether a root has its own nodes. If its /dev is the host's, a link would point to itself."""
     return os.path.exists(root + "/dev/nvidiactl") and not os.path.samefile(root + "/dev", "/dev")
 
 
@@ -77,22 +78,22 @@ def _library_in_cache() -> Optional[str]:
 
 
 def _find_library(roots: List[str], version: str) -> str:
-    """The host's own comes first, unless only a driver root's matches the loaded module."""
+    """Return NVML's path: the host's own, unless only a driver root's matches the loaded module."""
     candidates = [_library_under("") or _library_in_cache(), *map(_library_under, roots)]
     found = [path for path in candidates if path]
     return "".join(([path for path in found if path.endswith(".so." + version)] or found)[:1])
 
 
 def _cuda_library(roots: List[str], nvml_library: str) -> str:
-    """A driver root's own. On the host, whichever the linker gives to any program, be it the wrong one."""
+    """Return a driver root's libcuda, or else its bare name, to load whichever one any program would."""
     for root in map(Tree, roots):
         if root.root and nvml_library.startswith(root.root + "/"):
             return root.locate(os.path.join(os.path.dirname(nvml_library)[len(root.root) :], CUDA_LIBRARY))
     return CUDA_LIBRARY
 
 
-def _keeps_cuda_from_starting(devices: Dict[str, Any], lacking: List[Dict[str, Any]]) -> str:
-    """CUDA would try to load the module, and to make its nodes."""
+def _cuda_blocker(devices: Dict[str, Any], lacking: List[Dict[str, Any]]) -> str:
+    """Return why CUDA must not be started, or "". It would try to load its module and make its nodes."""
     uvm = [node for node in devices["nodes"] if node["path"].startswith("/dev/nvidia-uvm")]
     if not uvm:
         return "the nvidia-uvm module is not loaded"
@@ -101,14 +102,13 @@ def _keeps_cuda_from_starting(devices: Dict[str, Any], lacking: List[Dict[str, A
 
 
 def main_nodes(devices: Dict[str, Any]) -> List[Dict[str, Any]]:
-    """Not those of MIG and IMEX, which may be thousands. NVML makes the ones that it needs."""
+    """Return the nodes but those of MIG and IMEX, which may be thousands. NVML makes the ones it needs."""
     return [node for node in devices["nodes"] if os.path.dirname(node["path"]) == "/dev"]
 
 
 def _ask_nvml(loaded: bool, library: str, devices: Dict[str, Any], probe: str, cuda: str) -> Dict[str, Any]:
-    needed = ["/dev/nvidiactl"] + [
-        node["path"] for node in devices["nodes"] if re.fullmatch(r"/dev/nvidia\d+", node["path"])
-    ]
+    gpus = [node["path"] for node in devices["nodes"] if re.fullmatch(r"/dev/nvidia\d+", node["path"])]
+    needed = ["/dev/nvidiactl", *gpus]
     broken = {node["path"] for node in devices["nodes"] if node["state"] not in ("node", "link")}
     if not loaded:
         return {"skipped": "the nvidia kernel module is not loaded"}
@@ -120,9 +120,9 @@ def _ask_nvml(loaded: bool, library: str, devices: Dict[str, Any], probe: str, c
         lacking = [node for node in main_nodes(devices) if node["source"]]
         if not {node["path"] for node in lacking}.issuperset(needed):
             return {"skipped": "device nodes are missing from /dev"}
-    obstacle = cuda and _keeps_cuda_from_starting(devices, lacking)
-    answer = _run_probe(probe, library, lacking, "" if obstacle else cuda)
-    return dict(answer, cuda={"skipped": obstacle}) if obstacle else answer
+    blocker = cuda and _cuda_blocker(devices, lacking)
+    answer = _run_probe(probe, library, lacking, "" if blocker else cuda)
+    return dict(answer, cuda={"skipped": blocker}) if blocker else answer
 
 
 def _run_probe(probe: str, library: str, lacking: List[Dict[str, Any]], cuda: str) -> Dict[str, Any]:
@@ -138,7 +138,7 @@ def _run_probe(probe: str, library: str, lacking: List[Dict[str, Any]], cuda: st
 
 
 def probe_answer(output: str) -> Optional[Dict[str, Any]]:
-    """The probe's JSON, among whatever the driver's libraries and the runtime printed."""
+    """Return the probe's last JSON line, among whatever the driver's libraries and the runtime printed."""
     for line in reversed(output.splitlines()):
         if line.startswith(ANSWER_STARTS):
             with contextlib.suppress(ValueError):  # It was cut short, or a library wrote into it.

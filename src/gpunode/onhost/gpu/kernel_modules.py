@@ -22,7 +22,7 @@ def exists(tree: Tree, path: str) -> bool:
 
 
 def card_owners(tree: Tree, addresses: List[str]) -> Dict[str, str]:
-    """The driver that each card is bound to, or else is reserved for. Empty for a free card."""
+    """Return the driver that each card is bound to, or else is reserved for. Empty for a free card."""
     owners = {}
     for address in addresses:
         directory = "/sys/bus/pci/devices/" + address
@@ -34,7 +34,7 @@ def card_owners(tree: Tree, addresses: List[str]) -> Dict[str, str]:
 
 
 def loaded(tree: Tree) -> Dict[str, Dict[str, Any]]:
-    """`users` counts references other than those of the modules in `holders`."""
+    """Return the loaded NVIDIA modules. `users` counts the references that are not from `holders`."""
     found = {}
     for directory in tree.glob("/sys/module/nvidia*"):
         holders = [os.path.basename(path) for path in tree.glob(directory + "/holders/*")]
@@ -44,7 +44,7 @@ def loaded(tree: Tree) -> Dict[str, Dict[str, Any]]:
 
 
 def _files(tree: Tree, release: str) -> Optional[Dict[str, str]]:
-    """None if the kernel has no index of its modules."""
+    """Return the paths of a kernel's NVIDIA modules, or None if it has no index of its modules."""
     directory = "/lib/modules/" + release
     try:
         with open(tree.locate(directory + "/modules.dep"), errors="replace") as index:
@@ -52,7 +52,7 @@ def _files(tree: Tree, release: str) -> Optional[Dict[str, str]]:
     except OSError:
         return None
     found: Dict[str, str] = {}
-    for path in (os.path.join(directory, one) for one in listed):
+    for path in (os.path.join(directory, entry) for entry in listed):
         name = _FILE.fullmatch(os.path.basename(path))
         if name and exists(tree, path):
             found.setdefault(UVM if name.group(1) else NVIDIA, path)
@@ -77,15 +77,15 @@ def _by_age(release: str) -> List[int]:
     return [int(number) for number in re.findall(r"\d+", release)]
 
 
-def builds(tree: Tree, release: str, is_troubled: bool) -> List[Dict[str, Any]]:
-    """Oldest first. A sound host is spared modinfo, and the indexes of its other kernels."""
-    installed = [path.split("/")[3] for path in tree.glob("/lib/modules/*/modules.dep") if is_troubled]
+def builds(tree: Tree, release: str, in_detail: bool) -> List[Dict[str, Any]]:
+    """Return each kernel's modules, oldest first. Only `in_detail` runs modinfo and reads other kernels."""
+    installed = [path.split("/")[3] for path in tree.glob("/lib/modules/*/modules.dep") if in_detail]
     releases = sorted({release, *sorted(installed, key=_by_age)[-OTHER_KERNELS:]}, key=_by_age)
-    return list(filter(None, (_build(tree, one, is_troubled) for one in releases)))
+    return list(filter(None, (_build(tree, kernel, in_detail) for kernel in releases)))
 
 
 def dkms_sources(tree: Tree) -> List[Dict[str, str]]:
-    """DKMS leaves its log in the build directory only after a failure."""
+    """Return the drivers in DKMS, each with its build log, which DKMS leaves only after a failure."""
     return [
         {
             "name": "/".join(source.split("/")[4:6]),
@@ -97,10 +97,9 @@ def dkms_sources(tree: Tree) -> List[Dict[str, str]]:
 
 
 def signature_policy(tree: Tree) -> Dict[str, bool]:
-    """Secure Boot alone does not make every kernel insist on signatures."""
-    is_locked_down = re.search(
-        r"\[(integrity|confidentiality)\]", tree.text_or_empty("/sys/kernel/security/lockdown")
-    )
+    """Return whether Secure Boot is on and whether signatures are required. One may not imply the other."""
+    lockdown = tree.text_or_empty("/sys/kernel/security/lockdown")
+    is_locked_down = re.search(r"\[(integrity|confidentiality)\]", lockdown)
     is_enforced = tree.text_or_empty("/sys/module/module/parameters/sig_enforce").startswith("Y")
     return {
         "secure_boot": tree.text_or_empty(SECURE_BOOT).endswith("\x01"),

@@ -1,4 +1,4 @@
-"""NVML's word on the health of one GPU. Part of the probe."""
+"""Asks NVML about the health of one GPU. Part of the probe."""
 
 import ctypes
 import struct
@@ -17,7 +17,7 @@ MAX_PROCESSES = 2048
 ENTRY, LONG_ENTRY = 24, 32  # Bytes of nvmlProcessInfo_t.
 NOT_AVAILABLE = 2**64 - 1
 
-# The bindings' own differ from one release to the next, and the newest are unknown to most drivers.
+# The bindings' own structures differ between releases, and the newest are unknown to most drivers.
 _FABRIC_FIELDS: List[Any] = [
     ("cluster", ctypes.c_ubyte * 16),
     ("status", ctypes.c_uint),
@@ -40,7 +40,7 @@ def _check(code: int) -> None:
 
 
 def _is_unsupported(error: Exception) -> bool:
-    """An AttributeError is for a function that the library or the bindings lack."""
+    """Return whether a query is unsupported. AttributeError means that NVML or pynvml lacks the function."""
     return isinstance(error, AttributeError) or getattr(error, "value", None) in UNSUPPORTED
 
 
@@ -89,17 +89,15 @@ def _recovery_action(handle: Any) -> Optional[int]:
 
 
 def _listed_by(function: Any, handle: Any) -> Dict[int, Optional[int]]:
-    """Memory by pid. Early 535 drivers have a longer entry."""
+    """Return the GPU memory of each PID that `function` lists. Early 535 drivers have a longer entry."""
     count = ctypes.c_uint(MAX_PROCESSES)
     buffer = ctypes.create_string_buffer(MAX_PROCESSES * LONG_ENTRY)
     _check(function(handle, ctypes.byref(count), buffer))
     raw = buffer.raw
     # Read as short entries, the second would begin with the first one's last field, usually 0, as its pid.
     is_long = any(raw[count.value * ENTRY : count.value * LONG_ENTRY]) or not any(raw[ENTRY : ENTRY + 4])
-    entries = (
-        struct.unpack_from("IQ", raw, index * (LONG_ENTRY if is_long else ENTRY))
-        for index in range(count.value)
-    )
+    size = LONG_ENTRY if is_long else ENTRY
+    entries = (struct.unpack_from("IQ", raw, index * size) for index in range(count.value))
     return {pid: None if memory == NOT_AVAILABLE else memory for pid, memory in entries}
 
 
@@ -138,12 +136,12 @@ QUERIES: Dict[str, Callable[[Any], Any]] = {
 
 
 def unasked() -> Dict[str, Any]:
-    """A query stays under `errors` until it has been answered."""
+    """Return a health record in which every query is under `errors`, where it stays until answered."""
     return {"errors": {name: {"code": None, "text": "no answer"} for name in QUERIES}}
 
 
 def ask(index: int, name: str, health: Dict[str, Any]) -> None:
-    """Fills in one field of `health`; with None, if the card, the driver or the bindings cannot tell."""
+    """Fill in one field of `health`. It stays unset if the card, driver or bindings do not support it."""
     try:
         health[name] = QUERIES[name](pynvml.nvmlDeviceGetHandleByIndex(index))
     except Exception as error:  # Whatever it is, the other queries may still be answered.

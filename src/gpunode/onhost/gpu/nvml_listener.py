@@ -1,4 +1,4 @@
-"""Runs the probe on the host, and keeps what it has said if it then hangs."""
+"""Runs the probe on the host, and keeps what it has printed if it then hangs."""
 
 import contextlib
 import ctypes
@@ -23,7 +23,7 @@ def _count_answers(output: bytes) -> int:
 
 
 def run_probe(arguments: List[str], probe: str, seconds: float) -> Outcome:
-    """In a mere fork, unless our linker was given variables: those would choose the driver's libraries."""
+    """Run the probe in a fork, or in a new Python if LD_ variables would choose the driver's libraries."""
     is_linker_plain = not any(name.startswith("LD_") for name in os.environ)
 
     def work() -> None:
@@ -32,24 +32,23 @@ def run_probe(arguments: List[str], probe: str, seconds: float) -> Outcome:
 
             nvml_probe.main(arguments)
             return
-        status = subprocess.run(
-            [sys.executable, "-I", "-S", "-", *arguments], input=probe.encode()
-        ).returncode
+        argv = [sys.executable, "-I", "-S", "-", *arguments]
+        status = subprocess.run(argv, input=probe.encode()).returncode
         if status < 0:
-            _end_by(-status)
+            _die_of_signal(-status)
         sys.exit(status)
 
     return listen(work, seconds)
 
 
-def _end_by(number: int) -> None:
+def _die_of_signal(number: int) -> None:
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)
 
 
-def _be_the_child(work: Callable[[], None], pipe: int) -> None:
-    """It keeps no file of ours: if it stuck, it would hold the journal's lock and the SSH session."""
+def _run_in_child(work: Callable[[], None], pipe: int) -> None:
+    """Run `work` and exit. Close our files first: a stuck child would hold the journal's lock and SSH."""
     status = 1
     try:
         os.setsid()
@@ -76,13 +75,13 @@ def _be_the_child(work: Callable[[], None], pipe: int) -> None:
 
 
 def listen(work: Callable[[], None], seconds: float) -> Outcome:
-    """A child does `work`. It has `seconds` for each answer, and to end: a slow start eats no later time."""
+    """Run `work` in a child, and collect its output. It gets `seconds` anew for each answer and to end."""
     reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as pipe:
         try:
             child = os.fork()
             if not child:
-                _be_the_child(work, writing)
+                _run_in_child(work, writing)
         except OSError as error:
             return Outcome(127, "", "no process could be started: {}".format(error.strerror))
         finally:
@@ -97,11 +96,11 @@ def listen(work: Callable[[], None], seconds: float) -> Outcome:
             output += more
             if _count_answers(output) > answers:
                 answers, deadline = _count_answers(output), time.monotonic() + seconds
-    return Outcome(_status_by(child, deadline), output.decode("utf-8", "replace"), "")
+    return Outcome(_wait_for_exit(child, deadline), output.decode("utf-8", "replace"), "")
 
 
-def _status_by(child: int, deadline: float) -> Optional[int]:
-    """As `subprocess` gives it; None if the child had to be killed."""
+def _wait_for_exit(child: int, deadline: float) -> Optional[int]:
+    """Return the child's status as `subprocess` gives it, or kill it at the deadline and return None."""
     pause = 0.0005
     while True:
         has_ended, status = os.waitpid(child, os.WNOHANG)

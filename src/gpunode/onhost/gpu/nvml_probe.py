@@ -35,8 +35,8 @@ def _character_devices(pattern: str) -> List[str]:
     ]
 
 
-def become(argv: List[str], lacking_nodes: List[Dict[str, Any]]) -> None:
-    """Runs another program that starts NVML, in a /dev that has these nodes too."""
+def exec_with_nodes(argv: List[str], lacking_nodes: List[Dict[str, Any]]) -> None:
+    """Replace this process with a program that starts NVML, in a /dev that has the lacking nodes too."""
     if use_private_dev(lacking_nodes):
         os.environ["TMPDIR"] = "/dev"  # Its scratch files then go with it, even if it is killed.
     elif lacking_nodes:
@@ -45,7 +45,7 @@ def become(argv: List[str], lacking_nodes: List[Dict[str, Any]]) -> None:
 
 
 def _optional(query: Callable[[], Any]) -> Any:
-    """None for what a card cannot tell, such as the memory of a GPU in MIG mode."""
+    """Return a query's result, or None if the card cannot tell, as for the memory of a GPU in MIG mode."""
     try:
         return query()
     except pynvml.NVMLError as error:
@@ -68,7 +68,7 @@ def _gpu(index: int) -> Dict[str, Any]:
 
 
 def ask_nvml(library: str) -> Dict[str, Any]:
-    """Leaves NVML open: without persistence mode, whatever came next would wait for the cards again."""
+    """Return the versions and GPUs, or `error`. NVML stays open: a new start may wait for the cards."""
     try:
         pynvml.nvmlLib = ctypes.CDLL(library)  # pynvml has no other way to be given a path
     except OSError as error:
@@ -77,7 +77,7 @@ def ask_nvml(library: str) -> Dict[str, Any]:
         began = time.monotonic()
         pynvml.nvmlInit()
         cuda = _optional(pynvml.nvmlSystemGetCudaDriverVersion)
-        answer = {
+        return {
             "driver_version": pynvml.nvmlSystemGetDriverVersion(),
             "cuda_version": "{}.{}".format(cuda // 1000, cuda % 1000 // 10) if cuda else None,
             "gpus": [_gpu(index) for index in range(pynvml.nvmlDeviceGetCount())],
@@ -85,15 +85,14 @@ def ask_nvml(library: str) -> Dict[str, Any]:
         }
     except pynvml.NVMLError as error:
         return {"error": {"code": error.value, "text": str(error)}}
-    return answer
 
 
-def _say(answer: Dict[str, Any]) -> None:
+def _print_answer(answer: Dict[str, Any]) -> None:
     print("\n" + json.dumps(answer), flush=True)
 
 
 def _ask_health(gpus: List[Dict[str, Any]]) -> bool:
-    """Whether all was answered in time. What was, stays."""
+    """Add `health` to each GPU, and return whether all was answered in time. Partial answers are kept."""
 
     def ask_all() -> None:
         for name in nvml_health.QUERIES:
@@ -108,23 +107,23 @@ def _ask_health(gpus: List[Dict[str, Any]]) -> bool:
     return not asking.is_alive()
 
 
-def look_at_host(library: str, cuda_library: str) -> None:
+def probe_host(library: str, cuda_library: str) -> None:
     answer = ask_nvml(library)
     if cuda_library and "gpus" in answer:
         answer["cuda"] = {"skipped": "NVML has no working GPU, or hung or crashed over one"}
-    _say(answer)  # In case a later query crashes.
+    _print_answer(answer)  # In case a later query crashes.
     if "error" in answer:
         return
     working = [gpu for gpu in answer["gpus"] if "error" not in gpu]
     is_complete = _ask_health(working)
-    _say(answer)  # CUDA's time counts from here.
+    _print_answer(answer)  # CUDA's time counts from here.
     if not is_complete:
         os._exit(0)  # NVML's exit handlers would wait for the query.
     if cuda_library and any(gpu["health"].get("hosts_vgpus") for gpu in working):
         answer["cuda"] = {"skipped": "this host lends its GPUs to virtual machines"}
     elif cuda_library and working:
         answer["cuda"] = ask_cuda(cuda_library)
-    _say(answer)
+    _print_answer(answer)
 
 
 def _loads(library: str) -> bool:
@@ -144,7 +143,7 @@ def _nvidia_smi() -> Dict[str, Any]:
     return {"status": child.returncode, "output": output}
 
 
-def look_around_container() -> Dict[str, Any]:
+def probe_container() -> Dict[str, Any]:
     devices = sorted(_character_devices("/dev/nvidia*"))
     nvml = ask_nvml("libnvidia-ml.so.1")
     if nvml.get("gpus"):
@@ -162,11 +161,11 @@ def main(arguments: List[str]) -> None:
         lacking = json.loads(arguments[2])
         if not use_private_dev(lacking) and lacking:
             sys.exit("device nodes are missing from /dev")
-        look_at_host(arguments[1], arguments[3])
+        probe_host(arguments[1], arguments[3])
     elif arguments[0] == "run":
-        become(arguments[2:], json.loads(arguments[1]))
+        exec_with_nodes(arguments[2:], json.loads(arguments[1]))
     else:
-        _say(look_around_container())
+        _print_answer(probe_container())
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlShutdown()
 

@@ -11,7 +11,7 @@ PR_CAPBSET_DROP, CAP_SYS_MODULE = 24, 16
 
 
 def _copy_of_dev() -> Dict[str, Tuple[os.stat_result, str]]:
-    """Its character devices and its links, each with any target. Other mounts, such as pts, are left out."""
+    """Return the character devices and links in /dev, with any target, but for mounts such as pts."""
     found = {}
     for directory, directories, files in os.walk("/dev"):
         for path in (os.path.join(directory, name) for name in directories + files):
@@ -33,7 +33,7 @@ def _make_node(path: str, number: int, owner: Sequence[int], mode: int) -> None:
 
 
 def use_private_dev(more_nodes: Sequence[Dict[str, Any]] = ()) -> bool:
-    """NVML makes nodes and /dev/char links as it starts. Give it a copy of /dev to make them in."""
+    """Switch to a copy of /dev, where NVML may make its nodes and links. Return whether that worked."""
     libc = ctypes.CDLL(None)
     # It would also load modules, through nvidia-modprobe.
     libc.prctl(PR_CAPBSET_DROP, *map(ctypes.c_ulong, (CAP_SYS_MODULE, 0, 0, 0)))

@@ -1,4 +1,4 @@
-"""Starts a second containerd in a sandbox, and returns what it says of itself."""
+"""Starts a second containerd in a sandbox, and reads its settings and handlers."""
 
 import glob
 import os
@@ -25,19 +25,19 @@ class Copy(NamedTuple):
     failure: str  # Why it did not start, in its own words. Empty if it did.
     dump: Dump
     answer: Dict[str, Any]  # As from `cri.ask`.
-    revealed: Optional[containerd_settings.Revealed]
+    state: Optional[containerd_settings.LiveState]
     left_out: List[str]  # The snapshotters that it had to do without.
 
 
 def start(launch: Launch, socket: str, inputs: List[str], files: List[sandbox.File]) -> Copy:
-    """Runs it on the host's files with `files` among them. Raises `sandbox.Unavailable`."""
+    """Run a copy on the host's files, with `files` laid over them. Raise `sandbox.Unavailable`."""
     paths = launch.paths() + inputs
     # The configuration names the mounts that the daemon needs, and the directories that it must not see.
     printed = sandbox.call(partial(_print, launch, "dump"), paths, files, SECONDS)
     if "failure" in printed:
         return Copy(printed["failure"], {}, {}, None, [])
     dump = containerd_settings.parse_dump(printed["text"])
-    paths += [os.path.join(launch.directory, one) for value in dump.values() for one in strings_in(value)]
+    paths += [os.path.join(launch.directory, path) for value in dump.values() for path in strings_in(value)]
     socket = _setting(launch, dump, ("grpc", "address"), "address", "a") or socket
     reply = sandbox.call(partial(_run, launch, dump, socket), paths, files, SECONDS)
     left_out = reply.get("lacks", [])
@@ -51,7 +51,7 @@ def start(launch: Launch, socket: str, inputs: List[str], files: List[sandbox.Fi
 
 
 def _without(dump: str, snapshotters: List[str]) -> str:
-    """The same settings in one file, with these snapshotters disabled and `native` used in their place."""
+    """Return the same settings as one file, with these snapshotters disabled and `native` in their place."""
     names = "".join('"{}{}", '.format(SNAPSHOTTER, name) for name in snapshotters)
     dump = re.sub(r"(?m)^imports = .*", "", dump)
     dump = re.sub(r"(?m)^disabled_plugins = \[", r"\g<0>" + names, dump)
@@ -64,7 +64,7 @@ def defaults(launch: Launch) -> Dump:
 
 
 def _setting(launch: Launch, dump: Dump, key: Key, *flags: str) -> str:
-    """A flag beats the file."""
+    """Return a setting's value from the command line, or else from the configuration."""
     return "".join([*launch.flags(list(flags)).values(), *strings_in(dump.get(key, ""))][:1])
 
 
@@ -85,9 +85,9 @@ def _ask(socket: str) -> Optional[sandbox.Reply]:
     plugin = plugins.get(CRI)
     if plugin and plugin["error"]:
         lacks = _lacking_storage(plugins)
-        return (
-            {"lacks": lacks} if lacks else launches.failure("its CRI plugin did not load: " + plugin["error"])
-        )
+        if lacks:
+            return {"lacks": lacks}
+        return launches.failure("its CRI plugin did not load: " + plugin["error"])
     answer = cri.ask(socket)
     if plugins and (plugin is None or "error" not in answer):
         return {"answer": answer, "revealed": containerd_settings.read(socket)}
@@ -95,13 +95,10 @@ def _ask(socket: str) -> Optional[sandbox.Reply]:
 
 
 def _lacking_storage(plugins: Dict[str, Dict[str, Any]]) -> List[str]:
-    """The snapshotters that failed for want of real storage, and took CRI with them."""
+    """Return the snapshotters that failed for want of real storage, and made CRI fail too."""
     of_cri = plugins[CRI]["error"]
-    errors = {
-        name[len(SNAPSHOTTER) :]: one["error"]
-        for name, one in plugins.items()
-        if name.startswith(SNAPSHOTTER)
-    }
+    names = [name[len(SNAPSHOTTER) :] for name in plugins if name.startswith(SNAPSHOTTER)]
+    errors = {name: plugins[SNAPSHOTTER + name]["error"] for name in names}
     return [
         name
         for name, error in errors.items()
@@ -111,7 +108,7 @@ def _lacking_storage(plugins: Dict[str, Dict[str, Any]]) -> List[str]:
 
 
 def _cover_data(launch: Launch, dump: Dump) -> None:
-    """The copy starts with no containers and no images: it would try to take over those that it found."""
+    """Hide the host's containers and images from the copy, which would try to take them over."""
     homes = [_setting(launch, dump, (name,), name) for name in ("root", "state")]
     directories = [path for home in homes for path in glob.glob(glob.escape(home) + "/io.containerd.*")]
     for key, value in dump.items():

@@ -1,4 +1,4 @@
-"""What a containerd reveals of its settings, by the keys of its file. The values stay on the host."""
+"""Reads a running containerd's settings, by the keys of its file. The values stay on the host."""
 
 import contextlib
 import glob
@@ -6,15 +6,13 @@ import os
 import re
 from typing import Any, Dict, Iterator, List, Tuple
 
-from ..engines import cri
-from ..engines.unix_grpc import call, fields
-from ..engines.unix_socket import connected
+from ..engines import cri, protobuf, unix_grpc
 from ..redact.masking import shown_key
 from ..system import processes, units
 from . import listeners
 
 Key = Tuple[str, ...]
-Revealed = Dict[str, Any]
+LiveState = Dict[str, Any]
 
 SECONDS = 5
 CRI = "io.containerd.grpc.v1.cri"
@@ -38,39 +36,33 @@ ADDRESSES = ("address", "tcp_address", "stream_server_address", "stream_server_p
 
 
 def _ask(path: str, method: str) -> List[Tuple[int, bytes]]:
-    with connected(path, SECONDS) as connection:
-        return list(fields(call(connection, method, b"")))
-
-
-def _text(message: bytes, *numbers: int) -> str:
-    for number in numbers:
-        message = dict(fields(message)).get(number, b"")
-    return message.decode("utf-8", "replace")
+    return list(protobuf.fields(unix_grpc.ask(path, SECONDS, method)))
 
 
 def plugins(path: str) -> Dict[str, Dict[str, Any]]:
-    """Each plugin that is not disabled, with its `error` and what it `exports`."""
+    """Return each plugin that is not disabled, with its `error` and what it `exports`."""
     return {
-        "{}.{}".format(_text(plugin, 1), _text(plugin, 2)): {
-            "error": _text(plugin, 7, 2),
-            "exports": {_text(pair, 1): _text(pair, 2) for number, pair in fields(plugin) if number == 5},
+        "{}.{}".format(protobuf.text(plugin, 1), protobuf.text(plugin, 2)): {
+            "error": protobuf.text(plugin, 7, 2),
+            "exports": protobuf.mapping(plugin, 5),
         }
         for _, plugin in _ask(path, INTROSPECTION + "Plugins")
     }
 
 
-def read(path: str) -> Revealed:
-    """Raises `OSError` if no containerd answers there."""
+def read(path: str) -> LiveState:
+    """Return the state of the containerd at this socket. Raise `OSError` if none answers."""
     pid, of_cri = cri.settings(path, SECONDS)
     loaded = plugins(path)
     values = dict(_named(of_cri or {}))
     if of_cri and CRI_IMAGES in loaded:
         # containerd 2 leaves its image settings out of the status, but some show elsewhere.
         for _, usage in _ask(path, "/runtime.v1.ImageService/ImageFsInfo")[:1]:
-            values["snapshotter"] = os.path.basename(_text(usage, 2, 1))
+            values["snapshotter"] = os.path.basename(protobuf.text(usage, 2, 1))
         for number, warning in _ask(path, INTROSPECTION + "Server"):
-            name = _text(warning, 1).partition("/cri-registry-")[2] if number == 4 else ""
-            values.update({"registry." + name: True} if name else {})
+            name = protobuf.text(warning, 1).partition("/cri-registry-")[2] if number == 4 else ""
+            if name:
+                values["registry." + name] = True
     return {
         "pid": pid,
         "has_cri": of_cri is not None,
@@ -81,7 +73,7 @@ def read(path: str) -> Revealed:
 
 
 def _named(table: Dict[str, Any], prefix: str = "") -> Iterator[Tuple[str, Any]]:
-    """A registry's tables are taken whole: their keys are addresses, which may be secret too."""
+    """Yield CRI's settings by dotted key. A registry's tables stay whole: their keys may be secret."""
     for key, value in table.items():
         is_free = prefix == "containerd.runtimes." or prefix.endswith(".options.")
         name = shown_key(key) if is_free else RENAMED.get(key, _snake_case(key))
@@ -95,8 +87,8 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
-def differences(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[str]:
-    """The keys in which the running daemon and its copy differ."""
+def differences(live: LiveState, copy: LiveState, dump: Dict[Key, str]) -> List[str]:
+    """Return the keys in which the running daemon and its copy differ."""
     old, new = live["values"], copy["values"]
     both_have_cri = live["has_cri"] and copy["has_cri"]
     keys = [key for key in {**old, **new} if both_have_cri and old.get(key) != new.get(key)]
@@ -114,19 +106,19 @@ def differences(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[st
     return sorted(set(keys), key=lambda key: (key not in LASTING, key))
 
 
-def _database(daemon: Revealed) -> str:
+def _database(daemon: LiveState) -> str:
     return str(daemon["plugins"].get("io.containerd.metadata.v1.bolt", {}).get("exports", {}).get("path", ""))
 
 
-def _exports(daemon: Revealed, plugin: str) -> Dict[str, str]:
-    """Without the daemon's root, so that a new root is one difference and not ten."""
+def _exports(daemon: LiveState, plugin: str) -> Dict[str, str]:
+    """Return a plugin's exports without the daemon's root, so that a new root is only one difference."""
     root = os.path.dirname(os.path.dirname(_database(daemon)))
     exports = daemon["plugins"][plugin]["exports"]
     return {key: value.replace(root + "/io.containerd.", "/", 1) for key, value in exports.items()}
 
 
-def _has_lost_its_database(live: Revealed) -> bool:
-    """The same `root` may now lead to another directory, through a link, a mount or a rename."""
+def _has_lost_its_database(live: LiveState) -> bool:
+    """Return whether `root` now leads away from the open database, through a link, mount or rename."""
     directory = "/proc/{}/fd/".format(live["pid"])
     for name in os.listdir(directory):
         with contextlib.suppress(OSError):
@@ -136,7 +128,7 @@ def _has_lost_its_database(live: Revealed) -> bool:
 
 
 def parse_dump(text: str) -> Dict[Key, str]:
-    """The values of `containerd config dump`, as it spells them. It gives each one line."""
+    """Return the unparsed values of `containerd config dump`, which prints each on one line."""
     values: Dict[Key, str] = {}
     table: Key = ()
     for line in map(str.strip, text.splitlines()):
@@ -158,9 +150,9 @@ def strings_in(value: str) -> List[str]:
 
 
 def unconfirmed(
-    path: str, live: Revealed, copy: Revealed, dump: Dict[Key, str], defaults: Dict[Key, str]
+    path: str, live: LiveState, copy: LiveState, dump: Dict[Key, str], defaults: Dict[Key, str]
 ) -> List[Key]:
-    """The settings, other than defaults, of which the daemon at `path` does not show whether it has them."""
+    """Return the non-default settings that the daemon at `path` cannot be seen to have or to lack."""
     is_2x = CRI_RUNTIME in copy["plugins"]
     shown = [
         *((name,) for name in SHOWN_AT_THE_TOP),
@@ -174,21 +166,22 @@ def unconfirmed(
     found = []
     for key, value in dump.items():
         is_idle = key[0] == "plugins" and key[1] not in copy["plugins"]
-        if is_idle or any(key[: len(one)] == one for one in shown):
+        if is_idle or any(key[: len(prefix)] == prefix for prefix in shown):
             continue
         if key[-2:] == ("pinned_images", "sandbox"):
             pinned = _pinned_images(path)
             is_known = value.strip("\"'") in pinned if pinned else value == defaults.get(key)
         else:
             is_known = value == defaults.get(key) or (listens_alike and key[-1] in ADDRESSES)
-        found += [] if is_known else [key]
+        if not is_known:
+            found.append(key)
     return found
 
 
-def dropped(path: str, unit: str, live: Revealed, dump: Dict[Key, str], files: List[str]) -> List[str]:
-    """The settings that the dump lacks, though the daemon at `path` shows their effect."""
-    named, by_chance = _addresses_in(dump), listeners.first_by_chance()
-    ports = [port for _, port in live["listeners"] if 0 < port < by_chance]
+def dropped(path: str, unit: str, live: LiveState, dump: Dict[Key, str], files: List[str]) -> List[str]:
+    """Return the settings that the dump lacks, though the daemon at `path` shows their effect."""
+    named, first_ephemeral = _addresses_in(dump), listeners.first_ephemeral_port()
+    ports = [port for _, port in live["listeners"] if 0 < port < first_ephemeral]
     socket = os.stat(path)
     state = units.show([unit]).get(unit, {})
     is_main = state.get("MainPID") == str(live["pid"])
@@ -200,7 +193,7 @@ def dropped(path: str, unit: str, live: Revealed, dump: Dict[Key, str], files: L
         and not strings_in(dump.get(("cgroup", "path"), "'-'"))
         and processes.unit_of(live["pid"], ".service") != unit,
         "metrics.address or grpc.tcp_address": any(
-            not re.search(r"\b{}\b".format(one), named) for one in ports
+            not re.search(r"\b{}\b".format(port), named) for port in ports
         ),
         "debug.address": any("debug" in place and place not in named for place, _ in live["listeners"]),
         "grpc.uid": dump.get(("grpc", "uid"), str(socket.st_uid)) != str(socket.st_uid),
@@ -209,19 +202,19 @@ def dropped(path: str, unit: str, live: Revealed, dump: Dict[Key, str], files: L
         "registry.config_path": not strings_in(
             dump.get(("plugins", CRI_IMAGES, "registry", "config_path"), "'-'")
         )
-        and any(glob.glob(glob.escape(os.path.dirname(one)) + "/*/*/hosts.toml") for one in files),
+        and any(glob.glob(glob.escape(os.path.dirname(file)) + "/*/*/hosts.toml") for file in files),
     }
     return [key for key, is_seen in signs.items() if is_seen]
 
 
 def _pinned_images(path: str) -> List[str]:
-    """containerd 2 pins its sandbox image. The field that says so is a number, at the message's end."""
+    """Return the pinned images, such as containerd 2's sandbox. The flag is the message's last field."""
     images = [image for _, image in _ask(path, "/runtime.v1.ImageService/ListImages")]
     return [
         name.decode("utf-8", "replace")
         for image in images
         if image.endswith(b"\x40\x01")
-        for number, name in fields(image)
+        for number, name in protobuf.fields(image)
         if number in (2, 3)
     ]
 
@@ -230,8 +223,8 @@ def _addresses_in(dump: Dict[Key, str]) -> str:
     return " ".join(value for key, value in dump.items() if key[-1] in ADDRESSES)
 
 
-def _new_listeners(live: Revealed, copy: Revealed, dump: Dict[Key, str]) -> List[listeners.Address]:
-    """Those that the copy has and the running daemon lacks, but for a port that was chosen by chance."""
+def _new_listeners(live: LiveState, copy: LiveState, dump: Dict[Key, str]) -> List[listeners.Address]:
+    """Return the addresses that only the copy listens on, but for ephemeral ports."""
     named = _addresses_in(dump)
     return [
         (host, port)

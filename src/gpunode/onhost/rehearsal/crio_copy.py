@@ -37,24 +37,24 @@ REPLACED = [key for table in OWN.values() for key in table] + ["storage_option",
 STORAGE_OPTIONS = {"CONTAINER_STORAGE_OPT": "vfs.ignore_chown_errors=false"}
 
 
-def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, Any]:
-    """Raises `sandbox.Unavailable`."""
-    launch = launches.of_unit(tree, order["unit"])
+def rehearse(tree: Tree, request: Order, files: List[sandbox.File]) -> Dict[str, Any]:
+    """Start a copy, and return its `failure` and the settings that differ. Raise `sandbox.Unavailable`."""
+    launch = launches.of_unit(tree, request["unit"])
     if not launch.is_of("crio"):
         raise sandbox.Unavailable("another program starts it")
     given = [*launch.flags(["config-dir", "d"]).values(), launch.environment.get("CONTAINER_CONFIG_DIR")]
     directory = os.path.join(launch.directory, (DROP_INS if given[0] is None else given[0]) or DIRECTORY)
-    inputs = order["rehearsal"]["inputs"]
+    inputs = request["rehearsal"]["inputs"]
     texts = [tree.text_or_empty(path) for path in inputs if not os.access(path, os.X_OK)]
-    texts += [(one.content or b"").decode("utf-8", "replace") for one in files]
+    texts += [(file.content or b"").decode("utf-8", "replace") for file in files]
     paths = launch.paths() + inputs + launches.named_paths("\n".join(texts))
     reply = _start(launch, directory, paths, files)
     if "failure" in reply:
         return reply
-    result: Dict[str, Any] = {"failure": services.what_is_amiss(order, reply["answer"]) or ""}
+    result: Dict[str, Any] = {"failure": services.what_is_amiss(request, reply["answer"]) or ""}
     with contextlib.suppress(OSError):
-        pid, running = unix_http.get(order["socket"].partition(":")[2], "/config")
-        result["failure"] = result["failure"] or listeners.objection(reply["listeners"], reply["config"], pid)
+        pid, running = unix_http.get(request["socket"].partition(":")[2], "/config")
+        result["failure"] = result["failure"] or listeners.blocker(reply["listeners"], reply["config"], pid)
         before, after = map(file_settings.of_crio_text, (running.decode(), reply["config"]))
         keys = (key for key in sorted({*before, *after}) if _differ(before.get(key), after.get(key)))
         ours = (*REPLACED, "default_runtime")
@@ -64,10 +64,10 @@ def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, A
     return result
 
 
-def _differ(one: Any, other: Any) -> bool:
-    """CRI-O fills some lists from a map, in another order at each start."""
-    are_lists = isinstance(one, list) and isinstance(other, list)
-    return sorted(map(str, one)) != sorted(map(str, other)) if are_lists else bool(one != other)
+def _differ(before: Any, after: Any) -> bool:
+    """Return whether two values differ, ignoring order: CRI-O shuffles some lists at each start."""
+    are_lists = isinstance(before, list) and isinstance(after, list)
+    return sorted(map(str, before)) != sorted(map(str, after)) if are_lists else bool(before != after)
 
 
 def _start(launch: Launch, directory: str, paths: List[str], files: List[sandbox.File]) -> sandbox.Reply:
@@ -85,7 +85,7 @@ def _start(launch: Launch, directory: str, paths: List[str], files: List[sandbox
 
 
 def _stores(launch: Launch) -> sandbox.Reply:
-    """Where the real start would keep its containers. `crio config` prints a default as a comment."""
+    """Return where the real start would keep containers. `crio config` prints a default as a comment."""
     text = launch.spawn(["config"], subprocess.PIPE).communicate()[0].decode("utf-8", "replace")
     found = re.findall(r'(?m)^(?:# )?(root|runroot|storage_driver) = "(.+)"$', text)
     return {"crio." + key: value for key, value in found}

@@ -42,18 +42,18 @@ BUILT_IN_LOGS = (
 )
 
 
-def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, Any]:
-    """Raises `sandbox.Unavailable`."""
-    launch = launches.of_unit(tree, order["unit"])
+def rehearse(tree: Tree, request: Order, files: List[sandbox.File]) -> Dict[str, Any]:
+    """Start a copy, and return its `failure` and the settings that differ. Raise `sandbox.Unavailable`."""
+    launch = launches.of_unit(tree, request["unit"])
     if not launch.is_of("dockerd"):
         raise sandbox.Unavailable("another program starts its dockerd")
-    path = tree.resolve(order["rehearsal"]["inputs"][0])
-    planned = [one.content or b"" for one in files if one.path == path]
+    path = tree.resolve(request["rehearsal"]["inputs"][0])
+    planned = [file.content or b"" for file in files if file.path == path]
     try:
         values = docker_settings.parse(planned[0].decode() if planned else tree.text_or_empty(path))
     except ValueError as error:
         raise sandbox.Unavailable("{} is not JSON".format(path)) from error
-    daemon, live = docker_api.ask(order["unit"]), {}
+    daemon, live = docker_api.ask(request["unit"]), {}
     with contextlib.suppress(OSError, ValueError, LookupError):
         live = docker_api.get(daemon["facts"]["socket"], "/info")
     log = {**values, **launch.flags(["log-driver"])}.get("log-driver") or "none"
@@ -69,13 +69,13 @@ def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, A
         if "failure" in _start(launch._replace(argv=launch.argv[:1]), path, {}, []):
             raise sandbox.Unavailable("this dockerd does not start in isolation: " + reply["failure"])
         return reply
-    failure = services.what_is_amiss(order, docker_api.handlers_in(reply["info"])) or ""
+    failure = services.what_is_amiss(request, docker_api.handlers_in(reply["info"])) or ""
     if not live:
         return {"failure": failure}
     wanted = reply["listeners"] + [(host.strip("[]"), int(port)) for host, port in TCP_HOST.findall(hosts)]
     before, after = docker_settings.shown(live), docker_settings.shown(reply["info"])
     return {
-        "failure": failure or listeners.objection(wanted, hosts + str(values), daemon["pid"]),
+        "failure": failure or listeners.blocker(wanted, hosts + str(values), daemon["pid"]),
         "unlike_copy": [key for key in before if key not in left_out and before[key] != after[key]],
     }
 
@@ -83,9 +83,8 @@ def rehearse(tree: Tree, order: Order, files: List[sandbox.File]) -> Dict[str, A
 def _start(launch: Launch, path: str, values: Dict[str, Any], files: List[sandbox.File]) -> sandbox.Reply:
     text = json.dumps(values)
     paths = launch.paths() + launches.named_paths(text)
-    return sandbox.call(
-        partial(_run, launch, path), paths, [*files, sandbox.File(path, text.encode())], SECONDS
-    )
+    config = sandbox.File(path, text.encode())
+    return sandbox.call(partial(_run, launch, path), paths, [*files, config], SECONDS)
 
 
 def _run(launch: Launch, path: str) -> sandbox.Reply:

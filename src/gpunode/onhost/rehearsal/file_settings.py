@@ -21,14 +21,14 @@ REGISTRIES = "/etc/containers/registries.conf.d"
 DATA_ROOT, DATABASE = "/var/lib/docker", "/volumes/metadata.db"
 
 
-def compare(tree: Tree, order: Dict[str, Any]) -> Result:
-    """Returns the `differing` keys of each file. Empty if it cannot tell."""
-    api, _, place = order["socket"].partition(":")
+def compare(tree: Tree, request: Dict[str, Any]) -> Result:
+    """Return the `differing` keys of each file, or nothing if they cannot be determined."""
+    api, _, place = request["socket"].partition(":")
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         if api == "docker":
-            return _of_docker(tree, order["rehearsal"]["inputs"][0], place, order["how"] == "reload")
+            return _of_docker(tree, request["rehearsal"]["inputs"][0], place, request["how"] == "reload")
         if api == "crio":
-            return _of_crio(tree, order["rehearsal"]["inputs"], place)
+            return _of_crio(tree, request["rehearsal"]["inputs"], place)
     return {}
 
 
@@ -37,31 +37,30 @@ def _of_docker(tree: Tree, path: str, unit: str, is_reload: bool) -> Result:
     info = docker_api.get(daemon["facts"]["socket"], "/info")
     flags = processes.read_proc(daemon["pid"], "cmdline")
     differing = docker_settings.differing(written, info, is_reload)
+    differing = [key for key in differing if key != docker_settings.SNAPSHOTTER or key not in flags]
     return {
-        "differing": {
-            path: [key for key in differing if key != docker_settings.SNAPSHOTTER or key not in flags]
-        },
+        "differing": {path: differing},
         "unconfirmed": {path: docker_settings.unseen(written) if is_reload else []},
-        **({} if is_reload else _at_dockers_start(tree, daemon["pid"], written, info["DockerRootDir"])),
+        **({} if is_reload else _changed_since_start(tree, daemon["pid"], written, info["DockerRootDir"])),
     }
 
 
-def _at_dockers_start(tree: Tree, pid: int, written: Dict[str, Any], running_root: str) -> Result:
-    """What has changed behind its settings, though they may read the same."""
+def _changed_since_start(tree: Tree, pid: int, written: Dict[str, Any], running_root: str) -> Result:
+    """Return what has changed behind dockerd's settings, even where those read the same."""
     argv = processes.read_proc(pid, "cmdline").split("\0")
     given = {**written, **processes.pick_flags(argv, ["data-root", *DOCKER_OPENS])}
     files = [given[key] for key in DOCKER_OPENS if str(given.get(key)).startswith("/")]
-    of_users = "".join(re.findall(r"/\d+\.\d+$", running_root))  # Under userns-remap.
-    database = (given.get("data-root") or DATA_ROOT) + of_users + DATABASE
+    remap_suffix = "".join(re.findall(r"/\d+\.\d+$", running_root))  # Under userns-remap.
+    database = (given.get("data-root") or DATA_ROOT) + remap_suffix + DATABASE
     return {
-        "settings": ["data-root"] * _holds_another(pid, database),
+        "settings": ["data-root"] if _is_database_replaced(pid, database) else [],
         "missing": [path for path in files if not os.path.exists(path)],
         "also_read": [path for path in files if change_times.is_newer(tree, {}, path, pid)],
     }
 
 
-def _holds_another(pid: int, database: str) -> bool:
-    """Whether the daemon's open database is no longer the file at this path."""
+def _is_database_replaced(pid: int, database: str) -> bool:
+    """Return whether the daemon's open database is no longer the file at this path."""
     for descriptor in glob.glob("/proc/{}/fd/*".format(pid)):
         with contextlib.suppress(OSError):
             if DATABASE in os.readlink(descriptor):
@@ -70,7 +69,7 @@ def _holds_another(pid: int, database: str) -> bool:
 
 
 def of_crio_text(text: str) -> Dict[str, Any]:
-    """The settings by their dotted keys, but for those of the nvidia handlers."""
+    """Return CRI-O's settings by their dotted keys, but for those of the nvidia handlers."""
     return {
         ".".join(map(shown_key, [*table.split("."), key])): value
         for table, values in crio_api.tables(text).items()
@@ -80,7 +79,7 @@ def of_crio_text(text: str) -> Dict[str, Any]:
 
 
 def _of_crio(tree: Tree, inputs: List[str], socket: str) -> Result:
-    """No file is settled: after a SIGHUP, CRI-O shows settings that it does not use."""
+    """Compare CRI-O's files. None counts as settled: after a SIGHUP it shows settings it does not use."""
     pid, text = unix_http.get(socket, "/config")
     running = of_crio_text(text.decode())
     last = {
@@ -94,6 +93,6 @@ def _of_crio(tree: Tree, inputs: List[str], socket: str) -> Result:
         if value and running.get(key, value) != value:
             differing.setdefault(path, []).append(key)
     files = [str(value) for key, value in running.items() if key.rpartition(".")[2] in CRIO_OPENS]
-    files += tree.glob(REGISTRIES + "/*.conf") + [REGISTRIES] * os.path.isdir(REGISTRIES)
+    files += tree.glob(REGISTRIES + "/*.conf") + ([REGISTRIES] if os.path.isdir(REGISTRIES) else [])
     changed = [path for path in files if path.startswith("/") and change_times.is_newer(tree, {}, path, pid)]
     return {"differing": differing, "also_read": changed}

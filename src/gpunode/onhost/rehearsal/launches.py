@@ -20,9 +20,9 @@ POLL_SECONDS = 0.01
 DIRECTORY = "/dev/copy"  # In the sandbox's own /dev.
 LOG = "/dev/copy.log"
 # Through these a daemon would talk to systemd in the real service's name.
-OF_THE_SERVICE = re.compile(r"NOTIFY_SOCKET|LISTEN_\w+|WATCHDOG_\w+|INVOCATION_ID|JOURNAL_STREAM")
-# What the sandbox withholds, and a restart would have: the old daemon gives its inotify instances back.
-OF_THE_SANDBOX = re.compile(
+SERVICE_VARS = re.compile(r"NOTIFY_SOCKET|LISTEN_\w+|WATCHDOG_\w+|INVOCATION_ID|JOURNAL_STREAM")
+# Errors that the sandbox may cause and a real restart would not: the old daemon frees its inotify instances.
+SANDBOX_ERRORS = re.compile(
     r"/(?:sys|proc)/\S*: read-only file system|too many open files|no space left on device"
     r"|error while loading shared libraries|operation not permitted|permission denied|connection refused"
     r"|lookup \S+ on \S+|no such host|network is unreachable|failure in name resolution"
@@ -30,7 +30,7 @@ OF_THE_SANDBOX = re.compile(
 
 
 class Launch(NamedTuple):
-    """It may hold secrets, so it stays on the host."""
+    """A daemon's command line and environment. They may hold secrets, so they stay on the host."""
 
     program: str
     argv: List[str]
@@ -38,47 +38,44 @@ class Launch(NamedTuple):
     directory: str
 
     def is_of(self, name: str) -> bool:
-        """A script of that name may do anything first, and could fail for want of the host's services."""
+        """Return whether the program is that binary. A script may need the host's services, and so fail."""
         with contextlib.suppress(OSError), open(self.program, "rb") as file:
             return os.path.basename(self.program) == name and file.read(2) != b"#!"
         return False
 
     def paths(self) -> List[str]:
-        """Those that it names, which the sandbox must show."""
+        """Return the paths that the launch names, which the sandbox must show."""
         words = [word.rpartition("=")[2] for word in self.argv] + self.environment["PATH"].split(":")
-        return [
-            self.program,
-            self.directory,
-            *filter(os.path.isabs, words),
-            *named_paths(" ".join(self.argv)),
-        ]
+        named = named_paths(" ".join(self.argv))
+        return [self.program, self.directory, *filter(os.path.isabs, words), *named]
 
     def flags(self, names: List[str]) -> Dict[str, str]:
         return pick_flags(self.argv[1:], names)
 
     def without(self, flags: Iterable[str]) -> "Launch":
-        """Without these flags and their values. The daemons take no word that is not a flag or a value."""
+        """Return the launch without these flags and their values. Daemons take no other arguments."""
         names, kept, is_dropped = set(flags), self.argv[:1], False
         for word in self.argv[1:]:
             if word.startswith("-"):
                 is_dropped = word.lstrip("-").partition("=")[0] in names
-            kept += [] if is_dropped else [word]
+            if not is_dropped:
+                kept.append(word)
         return self._replace(argv=kept)
 
     def spawn(self, words: List[str], output: Optional[int] = None) -> "subprocess.Popen[bytes]":
-        environment = {key: one for key, one in self.environment.items() if not OF_THE_SERVICE.fullmatch(key)}
+        variables = {key: value for key, value in self.environment.items() if not SERVICE_VARS.fullmatch(key)}
         with open(LOG, "wb") as log:
             return subprocess.Popen(
                 self.argv + words,
                 executable=self.program,
-                env=environment,
+                env=variables,
                 cwd=self.directory,
                 stdout=output or log,
                 stderr=log,
             )
 
     def until(self, words: List[str], ask: Callable[[], Optional[sandbox.Reply]]) -> sandbox.Reply:
-        """Starts the daemon, and returns the first answer of `ask`, or why the daemon exited."""
+        """Start the daemon, and return the first answer of `ask`, or why the daemon exited."""
         os.makedirs(DIRECTORY, exist_ok=True)
         daemon = self.spawn(words)
         while daemon.poll() is None:
@@ -91,7 +88,7 @@ class Launch(NamedTuple):
 
 
 def of_unit(tree: Tree, unit: str) -> Launch:
-    """The command of the unit's next start."""
+    """Return the command of the unit's next start."""
     state = units.show([unit]).get(unit, {})
     argv, environment = unit_drift.next_command(tree, unit, state)
     directory = state.get("WorkingDirectory", "").lstrip("-!") or "/"
@@ -99,25 +96,22 @@ def of_unit(tree: Tree, unit: str) -> Launch:
 
 
 def named_paths(text: str) -> List[str]:
-    """The absolute paths in a configuration file or a command line, also in an address or a list."""
+    """Return the absolute paths in a configuration or a command line, also within an address or a list."""
     return re.findall(r"""["'](/[^"'\n]*)""", text) + re.findall(r"(?:/[\w.@+-]+)+", text)
 
 
-def failure(words: str) -> Dict[str, Any]:
-    """Raises `sandbox.Unavailable` if the sandbox may be to blame."""
-    if OF_THE_SANDBOX.search(words):
-        raise sandbox.Unavailable("the copy lacked something that the real one may have: " + scrub(words))
-    return {"failure": scrub(words)}
+def failure(error: str) -> Dict[str, Any]:
+    """Return the error as a masked `failure`. Raise `sandbox.Unavailable` if the sandbox may be to blame."""
+    if SANDBOX_ERRORS.search(error):
+        raise sandbox.Unavailable("the copy lacked something that the real one may have: " + scrub(error))
+    return {"failure": scrub(error)}
 
 
 def exited(status: int) -> sandbox.Reply:
     if status < 0:
         raise sandbox.Unavailable("the copy was killed by signal {}".format(-status))
     with open(LOG, "rb") as log:
-        lines = log_tail.telling(log.read().decode("utf-8", "replace"), 4)
-    words = [
-        line[: log_tail.LINE_CHARACTERS]
-        for line in lines
-        if not re.search(r"level\W+(info|debug|warn)", line)
-    ]
-    return failure("\n".join(words) or "it exited with status {}".format(status))
+        lines = log_tail.key_lines(log.read().decode("utf-8", "replace"), 4)
+    errors = [line for line in lines if not re.search(r"level\W+(info|debug|warn)", line)]
+    text = "\n".join(line[: log_tail.LINE_CHARACTERS] for line in errors)
+    return failure(text or "it exited with status {}".format(status))

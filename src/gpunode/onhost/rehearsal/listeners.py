@@ -26,33 +26,33 @@ def of(pid: int) -> List[Address]:
 
 
 def _host(digits: str) -> str:
-    """The kernel prints an address as 32-bit words in the machine's byte order."""
+    """Decode an address from /proc, where it is printed as 32-bit words in the machine's byte order."""
     raw = b"".join(struct.pack("=I", int(digits[at : at + 8], 16)) for at in range(0, len(digits), 8))
     return socket.inet_ntop(socket.AF_INET if len(raw) == 4 else socket.AF_INET6, raw)
 
 
-def first_by_chance() -> int:
-    """The lowest port that the kernel gives to a listener that names none."""
+def first_ephemeral_port() -> int:
+    """Return the lowest port that the kernel gives to a listener that names none."""
     return int((Tree().text_or_empty("/proc/sys/net/ipv4/ip_local_port_range") or "32768").split()[0])
 
 
-def objection(wanted: List[Address], settings: str, pid: int) -> str:
-    """Why that process, once restarted, could not listen on the `wanted` addresses; empty if it could.
+def blocker(wanted: List[Address], settings: str, pid: int) -> str:
+    """Return why that process, once restarted, could not listen on the `wanted` addresses, or "".
 
     A rehearsal's copy has a network of its own, so it cannot notice a taken port or a lost address.
-    A port that the `settings` do not name may have been chosen by chance. Then only its address counts.
+    A port that the `settings` do not name may be ephemeral. Then only its address counts.
     """
     held = [port for _, port in of(pid)]
-    for host, port in (one for one in wanted if one[1] and one[0] != OWN_ADDRESS):
-        is_fixed = port < first_by_chance() or re.search(r"\b{}\b".format(port), settings)
-        obstacle = _obstacle(host, port if is_fixed and port not in held else 0)
-        if obstacle:
-            return "it could not listen on port {}: {}".format(port, obstacle)
+    for host, port in (address for address in wanted if address[1] and address[0] != OWN_ADDRESS):
+        is_fixed = port < first_ephemeral_port() or re.search(r"\b{}\b".format(port), settings)
+        error = _bind_error(host, port if is_fixed and port not in held else 0)
+        if error:
+            return "it could not listen on port {}: {}".format(port, error)
     return ""
 
 
-def _obstacle(host: str, port: int) -> str:
-    """Why nothing could listen there now; empty if something could. It binds, but never listens."""
+def _bind_error(host: str, port: int) -> str:
+    """Return why nothing could listen there now, or "". This binds the address, but never listens."""
     try:
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -47,11 +47,11 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Unavailable(Exception):
-    """The sandbox could not be made, or gave no answer. The text says why."""
+    """The error for a sandbox that could not be made, or gave no answer."""
 
 
 class File(NamedTuple):
-    """What the sandbox shows in place of the host's file. With neither content nor link, there is none."""
+    """A file to show in place of the host's. With neither content nor link, the file is absent."""
 
     path: str
     content: Optional[bytes]
@@ -59,26 +59,26 @@ class File(NamedTuple):
 
 
 def call(work: Callable[[], Reply], paths: Iterable[str], files: List[File], seconds: float) -> Reply:
-    """Returns what `work` returns. `paths` are those that it needs, which may lie on other mounts."""
+    """Run `work` in a sandbox and return its result. `paths` are those it needs, on whichever mount."""
     if "\toverlay\n" not in Tree().text_or_empty("/proc/filesystems"):
         raise Unavailable("the kernel has no overlay file system loaded")
     needed = [*USUAL_PATHS, *WHOLE_DIRECTORIES, *paths, *(file.path for file in files)]
     reading, writing = os.pipe()
-    keeper = os.fork()
-    if not keeper:
+    supervisor = os.fork()
+    if not supervisor:
         try:
-            _keep(writing, work, needed, files)
+            _supervise(writing, work, needed, files)
         finally:
             os._exit(0)
     os.close(writing)
     try:
         output = _read_all(reading, time.monotonic() + seconds)
     except BaseException:
-        os.kill(keeper, signal.SIGKILL)
+        os.kill(supervisor, signal.SIGKILL)
         raise
     finally:
         os.close(reading)
-        os.waitpid(keeper, 0)
+        os.waitpid(supervisor, 0)
     try:
         reply: Reply = json.loads(output.decode())
     except ValueError:
@@ -89,7 +89,7 @@ def call(work: Callable[[], Reply], paths: Iterable[str], files: List[File], sec
 
 
 def cover(directory: str) -> None:
-    """Puts an empty directory in place of this one. Only for the function inside the sandbox."""
+    """Put an empty directory in place of this one. Call this only inside the sandbox."""
     _mount("tmpfs", directory, "tmpfs", MS_NODEV, MEMORY)
 
 
@@ -103,8 +103,8 @@ def _read_all(pipe: int, deadline: float) -> bytes:
     raise Unavailable("it gave no answer in time")
 
 
-def _keep(pipe: int, work: Callable[[], Reply], needed: List[str], files: List[File]) -> None:
-    """Each of the two processes dies with its parent, and the kernel then kills all in the PID namespace."""
+def _supervise(pipe: int, work: Callable[[], Reply], needed: List[str], files: List[File]) -> None:
+    """Fork the sandbox's first process. Both die with their parents, which empties the PID namespace."""
     _drop_descriptors(but=pipe)
     try:
         _die_with_parent(pipe)
@@ -130,7 +130,7 @@ def _check(result: int, what: str) -> None:
 
 
 def _drop_descriptors(but: int) -> None:
-    """The journal's lock and the controller's connection must not depend on this process."""
+    """Point inherited files at /dev/null, so as not to hold the journal's lock or the connection open."""
     inherited = [int(name) for name in os.listdir("/proc/self/fd")]
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in set(inherited) - {but, nothing}:
@@ -161,13 +161,13 @@ def _is_within(path: str, *directories: str) -> bool:
 
 
 def _places(needed: List[str]) -> List[str]:
-    """The mount points on the way to these paths, and all of /sys. Outer ones come first."""
+    """Return the mount points on the way to these paths, and all of /sys. Outer ones come first."""
     on_the_way = {"/"}
     for path in needed:
         with contextlib.suppress(OSError):
             on_the_way.update(Tree().trail(path))
     # /proc is still the host's, where this process has another number than 1.
-    kinds = {one.place: one.kind for one in processes.mounts_of(int(os.readlink("/proc/self")))}
+    kinds = {mount.place: mount.kind for mount in processes.mounts_of(int(os.readlink("/proc/self")))}
     return sorted(
         place
         for place, kind in dict(kinds, **{"/": ""}).items()
@@ -218,7 +218,7 @@ def _enter(needed: List[str], files: List[File]) -> None:
 
 
 def _devices_among(needed: List[str]) -> Dict[str, os.stat_result]:
-    """The device nodes that a daemon's settings name. It may look for them, but cannot open their copies."""
+    """Return the device nodes that a daemon's settings name. It can see their copies but not open them."""
     named = {path for path in map(os.path.normpath, needed) if path.startswith("/dev/")}
     paths = named.union(*(glob.glob(glob.escape(path) + "/*") for path in named)) - set(DEVICES)
     return {path: os.stat(path) for path in paths if os.path.exists(path) and not os.path.isdir(path)}
@@ -243,7 +243,7 @@ def _place(file: File) -> None:
 
 
 def _set_up_network() -> None:
-    """Loopback alone, on which a daemon can listen on any address and finds a default route."""
+    """Set up loopback alone, on which a daemon can listen on any address and finds a default route."""
 
     def address(text: str) -> bytes:
         return struct.pack("H2x4s8x", socket.AF_INET, socket.inet_aton(text))

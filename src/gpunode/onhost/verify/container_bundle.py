@@ -16,12 +16,12 @@ PYTHON = os.path.realpath(sys.executable)
 COMMAND = [PYTHON, "-I", "-S", "-B", "/probe.py", "container"]
 SECONDS = 60
 
-# Inside a kind node: the host's files, as `lent_python` has brought them along.
+# Inside a kind node: the host's files, as `kind.host_python` has mounted them.
 lent: Optional[List[Tuple[str, str]]] = None
 
 
 def python_files() -> List[Tuple[str, str]]:
-    """Each with its place in the container."""
+    """Return the host path and the container path of each file that Python needs."""
     if lent == []:
         raise Failure("the host's Python cannot be brought into a kind node; that takes Linux 5.2")
     if lent:
@@ -40,24 +40,24 @@ def python_files() -> List[Tuple[str, str]]:
 
 
 class Bundle:
-    """One test container. `order` says how it asks for GPUs, as `ways_to_try.Way` describes."""
+    """One test container. `request` says by which access method it asks for GPUs."""
 
-    def __init__(self, directory: str, order: Dict[str, Any], python: List[Tuple[str, str]]) -> None:
-        self.directory, self.name, self.order = directory, os.path.basename(directory), order
+    def __init__(self, directory: str, request: Dict[str, Any], python: List[Tuple[str, str]]) -> None:
+        self.directory, self.name, self.request = directory, os.path.basename(directory), request
         self.rootfs, self.output = directory + "/rootfs", directory + "/output"
-        by, devices = order["by"], order["devices"]
+        by, devices = request["by"], request["devices"]
         self.mounts = [*python, *((self.rootfs + path, path) for path in ("/probe.py", "/etc/ld.so.conf"))]
         self.environment = {"PATH": SYSTEM_PATH, "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
         if by in ("envvar", "privileged"):
             self.environment["NVIDIA_VISIBLE_DEVICES"] = ",".join(devices)
         if by == "volume-mounts":
             self.environment["NVIDIA_VISIBLE_DEVICES"] = MOUNT_REQUEST
-            names = ("cdi/" + one.replace("=", "/") if "=" in one else one for one in devices)
+            names = ("cdi/" + name.replace("=", "/") if "=" in name else name for name in devices)
             self.mounts += [("/dev/null", MOUNT_REQUEST + "/" + name) for name in names]
         # This one capability is what the toolkit means by privileged.
         self.capabilities = ["SYS_ADMIN"] if by == "privileged" else []
         self.cdi_devices: List[str] = devices if by == "cdi" else []
-        prefix = order["annotation"]
+        prefix = request["annotation"]
         self.annotations = {prefix + "gpunode_check": ",".join(devices)} if prefix else {}
 
     def write(self, probe: str) -> None:
@@ -72,7 +72,7 @@ class Bundle:
         return ["=".join(pair) for pair in self.environment.items()]
 
     def spec(self, rootfs: str, systemd_cgroup: bool) -> Dict[str, Any]:
-        """An OCI spec, for where the engine cannot be asked to make one."""
+        """Return an OCI spec, for where the engine cannot be asked to make one."""
         if self.cdi_devices or self.annotations:
             raise Failure("only the engine resolves CDI names, and it could not be given a pod")
         return {

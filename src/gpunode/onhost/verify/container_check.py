@@ -18,23 +18,23 @@ from .directories import clear_abandoned
 
 __all__ = ["check_all", "clear_abandoned"]
 
-Order = Dict[str, Any]
+Request = Dict[str, Any]
 Check = Dict[str, Any]
 
 # By the API that an address begins with. Each has `run` and `remove`.
 STARTERS: Dict[str, Any] = {"crio": crio_check, "docker": docker_check, podman_check.API: podman_check}
 
 
-def check_all(orders: List[Order], probe: str) -> List[Check]:
-    """For each order, what was tried, and one of `skipped`, `error` and `inside`."""
-    engines = {address: _ask(address) for address in {order["socket"] for order in orders}}
-    checks = [_described(order, engines[order["socket"]]) for order in orders]
+def check_all(requests: List[Request], probe: str) -> List[Check]:
+    """Return, for each request, what was tried and one of `skipped`, `error` and `inside`."""
+    engines = {address: _ask(address) for address in {request["socket"] for request in requests}}
+    checks = [_described(request, engines[request["socket"]]) for request in requests]
     keys = [
-        json.dumps([order["socket"], *(check[key] for key in ("handler", "by", "devices", "annotation"))])
-        for order, check in zip(orders, checks)
+        json.dumps([request["socket"], *(check[key] for key in ("handler", "by", "devices", "annotation"))])
+        for request, check in zip(requests, checks)
     ]
-    # Two orders can be the same container, as when the default handler is the one that the other names.
-    due = {key: one for key, one in zip(keys, checks) if "skipped" not in one and "error" not in one}
+    # Two requests can be the same container, as when the default handler is the one that the other names.
+    due = {key: check for key, check in zip(keys, checks) if "skipped" not in check and "error" not in check}
     _remove_abandoned(engines)
     outcomes = dict(zip(due, _run_all(list(due.values()), engines, probe)))
     if None in outcomes.values():
@@ -55,11 +55,11 @@ def _ask(address: str) -> Dict[str, Any]:
     return apis.ask(address)
 
 
-def _described(order: Order, engine: Dict[str, Any]) -> Check:
+def _described(request: Request, engine: Dict[str, Any]) -> Check:
     if "error" in engine:
-        return dict(order, skipped="{} does not answer: {}".format(order["unit"], engine["error"]))
-    name = order["handler"] or engine["default"]
-    check = dict(order, handler=name, is_default=not order["handler"])
+        return dict(request, skipped="{} does not answer: {}".format(request["unit"], engine["error"]))
+    name = request["handler"] or engine["default"]
+    check = dict(request, handler=name, is_default=not request["handler"])
     if name not in engine["handlers"]:
         return dict(check, error='no runtime for "{}" is configured'.format(name))
     return dict(check, binary=engine["handlers"][name]["binary"])
@@ -72,7 +72,7 @@ def _run_all(checks: List[Check], engines: Dict[str, Dict[str, Any]], probe: str
         for check in checks:
             bundles.append(Bundle(directories.make(), check, python))
         return parallel.results(
-            [partial(_run, bundle, engines[bundle.order["socket"]], probe) for bundle in bundles]
+            [partial(_run, bundle, engines[bundle.request["socket"]], probe) for bundle in bundles]
         )
     except (Failure, OSError, ImportError) as error:
         return [_not_prepared(error)] * len(checks)
@@ -86,10 +86,10 @@ def _not_prepared(error: Exception) -> Check:
 
 
 def _run(bundle: Bundle, engine: Dict[str, Any], probe: str) -> Check:
-    address, result = bundle.order["socket"], {"binary": bundle.order["binary"]}
+    address, result = bundle.request["socket"], {"binary": bundle.request["binary"]}
     try:
         bundle.write(probe)
-        output = _starter(address).run(bundle, engine, bundle.order["handler"], result)
+        output = _starter(address).run(bundle, engine, bundle.request["handler"], result)
     except Refused as error:
         output = str(error)
     except socket.timeout:

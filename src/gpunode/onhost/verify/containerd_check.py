@@ -35,12 +35,12 @@ class Container(NamedTuple):
 
 
 def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any]) -> str:
-    """Returns what the container printed. `name` is that of its handler."""
-    socket, handler = bundle.order["socket"], engine["handlers"][name]
+    """Run the test container with the handler `name`, and return what it printed."""
+    socket, handler = bundle.request["socket"], engine["handlers"][name]
     status = request(socket, cri_pod.RUNTIME + "Status", (1, True))
     config = json.loads(protobuf.mapping(status, 2)["config"])
     entry = config["containerd"]["runtimes"][name]
-    image = _sandbox_image(socket, config.get("sandboxImage") or bundle.order.get("sandbox_image"))
+    image = _sandbox_image(socket, config.get("sandboxImage") or bundle.request.get("sandbox_image"))
     if image:
         container = cri_pod.with_container(
             socket, bundle, image, handler["systemd_cgroup"], lambda made: _copy(socket, made, bundle)
@@ -62,28 +62,28 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
 
 
 def _sandbox_image(socket: str, named: Optional[str]) -> Optional[str]:
-    """None if a pod would have to pull it."""
+    """Return the sandbox image's name, or None if a pod would have to pull it."""
     if named:
         return named if cri_pod.has_image(socket, named) else None
     return next((name for name in cri_pod.image_names(socket) if name.startswith(DEFAULT_SANDBOX)), None)
 
 
 def _copy(socket: str, original: bytes, bundle: Bundle) -> Container:
-    """The container as CRI has prepared it, less its ties to the pod."""
+    """Return the container as CRI has prepared it, without its ties to the pod."""
     record = protobuf.part(request(socket, CONTAINERS + "Get", (1, original)), 1)
     spec = json.loads(protobuf.text(record, 5, 2))
     pod, linux = spec["annotations"]["io.kubernetes.cri.sandbox-id"], spec["linux"]
     spec["annotations"] = {
         key: value for key, value in spec["annotations"].items() if not key.startswith("io.kubernetes.cri.")
     }
-    spec["mounts"] = [one for one in spec["mounts"] if pod not in one.get("source", "")]
-    linux["namespaces"] = [{"type": one["type"]} for one in linux["namespaces"]]
+    spec["mounts"] = [mount for mount in spec["mounts"] if pod not in mount.get("source", "")]
+    linux["namespaces"] = [{"type": namespace["type"]} for namespace in linux["namespaces"]]
     linux["cgroupsPath"] = bundle.cgroup(by_systemd=":" in linux["cgroupsPath"])
     return Container(protobuf.part(record, 4), protobuf.text(record, 6), spec)
 
 
 def _runtime(entry: Dict[str, Any], handler: Dict[str, Any]) -> bytes:
-    """The handler's shim and options, as CRI would pass them."""
+    """Encode the handler's shim and options as CRI would pass them."""
     given = {key.lower(): value for key, value in (entry.get("options") or {}).items()}
     if handler["shim"] == "io.containerd.runtime.v1.linux":
         kind = "containerd.linux.runc.RuncOptions"
@@ -111,15 +111,8 @@ def _run_task(socket: str, bundle: Bundle, container: Container, shim_path: str)
     # The record comes first: it keeps the empty snapshot from the garbage collector, so no lease is needed.
     request(socket, CONTAINERS + "Create", (1, record))
     mounts = protobuf.every(request(socket, SNAPSHOTS + "Prepare", (1, container.snapshotter), (2, name)), 1)
-    request(
-        socket,
-        TASKS + "Create",
-        (1, name),
-        *((3, one) for one in mounts),
-        (5, log),
-        (6, log),
-        (10, shim_path),
-    )
+    rootfs = [(3, mount) for mount in mounts]
+    request(socket, TASKS + "Create", (1, name), *rootfs, (5, log), (6, log), (10, shim_path))
     request(socket, TASKS + "Start", (1, name))
     request(socket, TASKS + "Wait", (1, name))
     request(socket, TASKS + "Delete", (1, name))  # It returns once all the output is written.

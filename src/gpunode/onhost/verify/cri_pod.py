@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Stopped(Exception):
-    """Someone has killed the container."""
+    """The error for a test container that someone has killed."""
 
 
 def has_image(socket: str, name: str) -> bool:
@@ -29,14 +29,14 @@ def has_image(socket: str, name: str) -> bool:
 
 
 def image_names(socket: str) -> List[str]:
-    """Those of pinned images first."""
+    """Return the tags of the engine's images, those of pinned images first."""
     images = protobuf.every(request(socket, IMAGES + "ListImages"), 1)
     images.sort(key=lambda image: -protobuf.integer(image, 8))
     return [tag.decode() for image in images for tag in protobuf.every(image, 2)]
 
 
 def remove(socket: str, is_wanted: Callable[[str], bool]) -> None:
-    """Removes the test pods whose names are wanted, with their containers."""
+    """Remove the test pods whose names `is_wanted` accepts, with their containers."""
     for pod in _pods(socket):
         if is_wanted(protobuf.text(pod, 2, 1)):
             for method in ("StopPodSandbox", "RemovePodSandbox"):
@@ -51,16 +51,16 @@ def _pods(socket: str) -> List[bytes]:
 def with_container(
     socket: str, bundle: Bundle, image: str, systemd_cgroup: bool, use: Callable[[bytes], T]
 ) -> Optional[T]:
-    """Creates the container in a new pod, calls `use` with its id, and removes the pod.
+    """Create the container in a new pod, return what `use` makes of its id, and remove the pod.
 
-    A kubelet stops, within seconds, a pod that it does not know. None if that spoiled every attempt.
+    A kubelet stops, within seconds, a pod that it does not know. Return None if it did so every time.
     """
     has_failed = False
     for attempt in range(ATTEMPTS):
         config = _pod_config(bundle, attempt, "system.slice" if systemd_cgroup else "/")
         pod = b""
         try:
-            started = request(socket, RUNTIME + "RunPodSandbox", (1, config), (2, bundle.order["handler"]))
+            started = request(socket, RUNTIME + "RunPodSandbox", (1, config), (2, bundle.request["handler"]))
             pod = protobuf.part(started, 1)
             parts = (1, pod), (2, _container_config(bundle, image)), (3, config)
             return use(protobuf.part(request(socket, RUNTIME + "CreateContainer", *parts), 1))
@@ -78,11 +78,11 @@ def with_container(
 
 
 def _is_ready(socket: str, pod: bytes) -> bool:
-    return any(protobuf.part(one, 1) == pod and protobuf.integer(one, 3) == READY for one in _pods(socket))
+    return pod in (protobuf.part(entry, 1) for entry in _pods(socket) if protobuf.integer(entry, 3) == READY)
 
 
 def _labels(bundle: Bundle) -> List[Tuple[str, str]]:
-    """With these, a kubelet that stops the pod gives its container time to end."""
+    """Return the labels that make a kubelet give the container time to end when it stops the pod."""
     values = {"name": bundle.name, "namespace": "gpunode", "uid": bundle.name}
     return [("io.kubernetes.pod." + key, value) for key, value in values.items()]
 

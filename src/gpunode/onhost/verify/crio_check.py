@@ -25,8 +25,8 @@ BY_HAND = "its binary was run without CRI-O, because "
 
 
 def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any]) -> str:
-    """Returns what the container printed. `name` is that of its handler."""
-    socket, handler = bundle.order["socket"].partition(":")[2], engine["handlers"][name]
+    """Run the test container with the handler `name`, and return what it printed."""
+    socket, handler = bundle.request["socket"].partition(":")[2], engine["handlers"][name]
     image = re.search(r'(?m)^\s*pause_image = "(.+)"$', unix_http.get(socket, "/config")[1].decode())
     result["note"] = BY_HAND + "the sandbox image is not on this host yet"
     if image and cri_pod.has_image(socket, image.group(1)):
@@ -65,7 +65,7 @@ def _start(socket: str, container: bytes, bundle: Bundle) -> str:
     _wait_until(lambda: status(STATE) == EXITED)
     # Each line of the log has a time, a stream, and F where it ends a line of the output.
     pieces = re.findall(r"(?m)^\S+ \S+ ([FP]) (.*)$", Tree().text_or_empty(bundle.output))
-    output = "".join(text + "\n" * (tag == "F") for tag, text in pieces)
+    output = "".join(text + "\n" if tag == "F" else text for tag, text in pieces)
     if not probe_answer(output):
         if status(EXIT_CODE) == KILLED:
             raise cri_pod.Stopped
@@ -77,7 +77,8 @@ def _run_binary(bundle: Bundle, handler: Dict[str, Any]) -> str:
     with open(os.path.join(bundle.directory, "config.json"), "w") as file:
         json.dump(bundle.spec(bundle.rootfs, handler["systemd_cgroup"]), file)
     runtime = [handler["binary"], "--root", bundle.directory + "/state"]
-    runtime += ["--systemd-cgroup"] * handler["systemd_cgroup"]
+    if handler["systemd_cgroup"]:
+        runtime.append("--systemd-cgroup")
     environment, log = handler["environment"], bundle.directory + "/log"
     directories.note_removal(bundle.directory, runtime, environment, "delete")
 
@@ -85,8 +86,8 @@ def _run_binary(bundle: Bundle, handler: Dict[str, Any]) -> str:
         state = commands.run([*runtime, "state", bundle.name], environment=environment).output
         return not re.search(r'"status":\s*"(created|running)"', state)
 
-    # Not `run`: the nvidia runtime adds the GPUs only on `create`.
-    for verb in (["create", "--bundle", bundle.directory, *["--no-pivot"] * handler["no_pivot"]], ["start"]):
+    create = ["create", "--bundle", bundle.directory, *(["--no-pivot"] if handler["no_pivot"] else [])]
+    for verb in (create, ["start"]):  # Not `run`: the nvidia runtime adds the GPUs only on `create`.
         outcome = commands.run([*runtime, *verb, bundle.name], SECONDS, environment=environment, log=log)
         if outcome.status != 0:
             raise Refused(Tree().text_or_empty(log) or outcome.last_words())

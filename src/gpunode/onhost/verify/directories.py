@@ -17,14 +17,14 @@ MNT_DETACH, UMOUNT_NOFOLLOW = 2, 8
 
 
 def make() -> str:
-    """Its name suits an image too, which one from `tempfile` may not."""
+    """Make a test container's directory. Its name is valid for an image too, unlike `tempfile`'s."""
     directory = "{}/{}{}-{}".format(PARENT, PREFIX, os.getpid(), os.urandom(4).hex())
     os.mkdir(directory, 0o711)  # Under a user namespace, the runtime reaches the files in it as another user.
     return directory
 
 
 def is_abandoned(name: str) -> bool:
-    """Whether it is a test container's name, and the run that made it has ended."""
+    """Return whether this is a test container's name, and the run that made it has ended."""
     owner = re.fullmatch(NAME, name)
     if owner is None:
         return False
@@ -39,7 +39,7 @@ def clear_abandoned() -> None:
 
 
 def note_removal(directory: str, command: List[str], environment: Dict[str, str], verb: str) -> None:
-    """Records how to remove a container that no daemon knows of."""
+    """Record how to remove a container that no daemon knows of."""
     with open(os.path.join(directory, "runtime.json"), "w") as file:
         json.dump([command, environment, verb], file)
 
@@ -50,7 +50,7 @@ def clear(directory: str) -> None:
         if os.fstat(file.fileno()).st_uid == os.geteuid():
             remove = [*runtime, *(verb or ["delete"]), "--force", os.path.basename(directory)]
             run(remove, environment=environment)
-    ctypes.CDLL(None).umount2(os.fsencode(directory), MNT_DETACH | UMOUNT_NOFOLLOW)  # See `lent_python`.
+    ctypes.CDLL(None).umount2(os.fsencode(directory), MNT_DETACH | UMOUNT_NOFOLLOW)  # See `kind.host_python`.
     # Never delete through a mount: a test container is made of the host's own libraries.
     if directory not in Tree().text_or_empty("/proc/self/mountinfo"):
         shutil.rmtree(directory, ignore_errors=True)

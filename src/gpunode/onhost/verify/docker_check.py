@@ -14,7 +14,7 @@ FORBIDDEN = 403
 
 
 def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any]) -> str:
-    """Returns what the container printed."""
+    """Run the test container, and return what it printed."""
     try:
         # An archive with no file in it. The label keeps this image apart from any other such.
         resource = "/images/create?fromSrc=-&repo={0}&changes=LABEL%20gpunode%3D{0}".format(bundle.name)
@@ -43,8 +43,8 @@ def _config(bundle: Bundle) -> Dict[str, Any]:
         "Cmd": COMMAND,
         "Env": bundle.variables,
         "HostConfig": {
-            "Runtime": bundle.order["handler"],
-            "DeviceRequests": requests.get(bundle.order["by"]),
+            "Runtime": bundle.request["handler"],
+            "DeviceRequests": requests.get(bundle.request["by"]),
             "Binds": ["{}:{}:ro".format(*mount) for mount in bundle.mounts],
             "CapDrop": ["ALL"],
             "CapAdd": bundle.capabilities,
@@ -59,8 +59,8 @@ def _config(bundle: Bundle) -> Dict[str, Any]:
 def remove(address: str, engine: Dict[str, Any], is_wanted: Callable[[str], bool]) -> None:
     containers = json.loads(_ask(engine, "GET", "/containers/json?all=1&" + _only("name", PREFIX)).decode())
     images = json.loads(_ask(engine, "GET", "/images/json?" + _only("reference", PREFIX + "*")).decode())
-    found = [("containers", name.lstrip("/")) for one in containers for name in one["Names"]]
-    found += [("images", tag.partition(":")[0]) for one in images for tag in one["RepoTags"] or []]
+    found = [("containers", name.lstrip("/")) for entry in containers for name in entry["Names"]]
+    found += [("images", tag.partition(":")[0]) for image in images for tag in image["RepoTags"] or []]
     for kind, name in found:
         if is_wanted(name):
             with contextlib.suppress(Refused):  # Another run may be doing the same.

@@ -1,4 +1,4 @@
-"""Says in words which test container is meant."""
+"""Describes a test container in words."""
 
 from typing import Any, Dict
 
@@ -12,13 +12,15 @@ REQUESTS = {
 
 
 def route_of(check: Dict[str, Any]) -> str:
-    """The handler and the engine that started it."""
-    handler = "{}handler {} of ".format("default " * check.get("is_default", False), check["handler"])
-    return handler * bool(check["handler"]) + str(check["unit"])
+    """Name the handler and the engine that started the container."""
+    if not check["handler"]:
+        return str(check["unit"])
+    default = "default " if check.get("is_default") else ""
+    return "{}handler {} of {}".format(default, check["handler"], check["unit"])
 
 
 def request_of(check: Dict[str, Any]) -> str:
-    """How it asked for GPUs."""
+    """Say how the container asked for GPUs."""
     if check["by"] not in REQUESTS:
         return "asking with --gpus all" if check["by"] == "gpus" else "asking for no GPU"
     kind, _, name = check["devices"][0].rpartition("=")

@@ -10,7 +10,7 @@ from .container_bundle import COMMAND, SECONDS, Bundle
 API = "podman"
 FIRST_WITH_CDI = (4, 1)
 # Every Podman shares the locks in /dev/shm, and leaves mounts and caches outside its own directories.
-APART = """
+ISOLATE = """
 for name in /dev/shm /var/lib/containers; do
     [ ! -d $name ] || { mkdir -p "$0$name" && mount --bind "$0$name" $name; } || exit
 done
@@ -19,26 +19,26 @@ exec "$@"
 
 
 def _command(program: str, directory: str) -> List[str]:
-    """With the user's configuration, but none of the user's storage."""
+    """Return a Podman command that has the user's configuration, but none of the user's storage."""
     return [
-        *("unshare", "--mount", "--propagation=slave", "sh", "-c", APART, directory, program),
+        *("unshare", "--mount", "--propagation=slave", "sh", "-c", ISOLATE, directory, program),
         *("--{0}={1}/{0}".format(name, directory) for name in ("root", "runroot", "tmpdir")),
         *("--storage-driver=vfs", "--events-backend=none"),
     ]
 
 
 def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any]) -> str:
-    """Returns what the container printed."""
+    """Run the test container, and return what it printed."""
     podman = _command(result["binary"], bundle.directory)
     directories.note_removal(bundle.directory, podman, {}, "rm")
     argv = [
         *podman,
         *("run", "--rm", "--name=" + bundle.name, "--network=none", "--log-driver=none"),
         *("--cap-drop=all", "--security-opt=no-new-privileges", "--security-opt=label=disable"),
-        *("--cap-add=" + one for one in bundle.capabilities),
+        *("--cap-add=" + capability for capability in bundle.capabilities),
         *("--volume={}:{}:ro".format(*mount) for mount in bundle.mounts),
-        *("--env=" + one for one in bundle.variables),
-        *("--device=" + one for one in bundle.cdi_devices),
+        *("--env=" + variable for variable in bundle.variables),
+        *("--device=" + device for device in bundle.cdi_devices),
         *("--rootfs", bundle.rootfs, *COMMAND),
     ]
     outcome = commands.run(argv, SECONDS)
@@ -48,4 +48,4 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
 
 
 def remove(address: str, engine: Dict[str, Any], is_wanted: Callable[[str], bool]) -> None:
-    """The user's Podman holds nothing of a test container."""
+    """Do nothing: a test container leaves nothing in the user's Podman."""
