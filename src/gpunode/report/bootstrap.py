@@ -2,18 +2,8 @@
 
 import shlex
 
-from gpunode.plan.bootstrap.actions import (
-    Action,
-    Fetch,
-    Hold,
-    Install,
-    MoveAside,
-    PutFile,
-    Reboot,
-    Refresh,
-    RunCommand,
-    Service,
-)
+from gpunode.plan.bootstrap import actions
+from gpunode.plan.bootstrap.actions import Action
 from gpunode.plan.bootstrap.stage import Stage
 from gpunode.plan.plan import FileChange
 from gpunode.report.changes import unified_diff
@@ -24,34 +14,33 @@ SERVICE_VERBS = {"running": "enable and start", "restarted": "enable and restart
 
 def step(action: Action) -> Step:
     match action:
-        case PutFile(is_secret=True):
-            return Step(
-                kind="file", text=f"file {action.path}, mode {action.mode:04o}; it is secret, so no diff"
-            )
-        case PutFile():
+        case actions.PutFile(is_secret=True):
+            text = f"file {action.path}, mode {action.mode:04o}; it is secret, so no diff"
+            return Step(kind="file", text=text)
+        case actions.PutFile():
             diff = unified_diff(FileChange(action.path, None, action.before, action.text))
             return Step(kind="file", text=f"file {action.path}", diff=diff)
-        case MoveAside():
+        case actions.MoveAside():
             return Step(kind="move", text=f"move {action.path} to {action.to}")
-        case Fetch():
-            return Step(kind="fetch", text=f"fetch {action.source} to {action.path}{_proof(action)}")
-        case Refresh():
+        case actions.Fetch():
+            return Step(kind="fetch", text=f"fetch {action.source} to {action.path}{_condition(action)}")
+        case actions.Refresh():
             return Step(kind="refresh", text=f"refresh {action.manager}'s lists of packages")
-        case Install():
+        case actions.Install():
             names = ", ".join(f"{name} {version}".strip() for name, version in action.versions)
             gone = f", in place of {', '.join(action.replaces)}" if action.replaces else ""
             return Step(kind="install", text=f"install {names}{gone}")
-        case Hold():
+        case actions.Hold():
             return Step(kind="hold", text=f"hold {', '.join(action.names)}")
-        case RunCommand():
+        case actions.RunCommand():
             return Step(kind="run", text=f"run `{shlex.join(action.argv)}` ({action.purpose.rstrip('.')})")
-        case Service():
+        case actions.Service():
             return Step(kind="service", text=f"{SERVICE_VERBS[action.state]} {action.unit}")
-        case Reboot():
+        case actions.Reboot():
             return Step(kind="reboot", text=f"reboot, since {action.reason.rstrip('.')}")
 
 
-def _proof(action: Fetch) -> str:
+def _condition(action: actions.Fetch) -> str:
     if action.fingerprints:
         return f", if its fingerprint is {' or '.join(action.fingerprints)}"
     if action.sha256:
@@ -60,7 +49,7 @@ def _proof(action: Fetch) -> str:
 
 
 def reported(stage: Stage, done: list[Action], blocked_reason: str | None, has_failed: bool) -> ReportedStage:
-    """`stage` has the actions that are left."""
+    """Return a stage's report. `stage` has only the actions that are left after `done`."""
     states: dict[StageStatus, object] = {
         "failed": has_failed,
         "blocked": stage.blockers,
@@ -70,13 +59,16 @@ def reported(stage: Stage, done: list[Action], blocked_reason: str | None, has_f
         "changed": done,
         "unchanged": True,
     }
+    finished = [step(action).model_copy(update={"done": True}) for action in done]
     return ReportedStage(
         name=stage.name,
         status=next(status for status, holds in states.items() if holds),
         summary=stage.summary,
-        steps=[*(step(one).model_copy(update={"done": True}) for one in done), *map(step, stage.actions)],
+        steps=[*finished, *map(step, stage.actions)],
         later=stage.later,
         blocked_reason=blocked_reason,
-        blockers=[ReportedBlocker(evidence=one.evidence, remedy=one.remedy) for one in stage.blockers],
+        blockers=[
+            ReportedBlocker(evidence=blocker.evidence, remedy=blocker.remedy) for blocker in stage.blockers
+        ],
         notices=list(stage.notices),
     )

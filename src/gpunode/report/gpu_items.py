@@ -1,4 +1,4 @@
-"""The items of a check. The rules judge, so that an item and its finding never differ."""
+"""The items of a host's GPU check. Rules evaluate them, so that an item and its finding never differ."""
 
 from collections.abc import Callable, Iterable
 
@@ -21,12 +21,12 @@ from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 
 
 def on_host(host: HostState, driver: Driver) -> list[CheckItem]:
-    """For an NVML that has answered."""
+    """Return the items of a host whose NVML has answered."""
 
-    def by_rule(name: str, rule: Rule, if_sound: str | None) -> CheckItem:
-        return _item(host, name, rule.check, if_sound, rule.severity)
+    def by_rule(name: str, rule: Rule, if_passed: str | None) -> CheckItem:
+        return _item(host, name, rule.check, if_passed, rule.severity)
 
-    def if_any_tells(text: str, *fields: str) -> str | None:
+    def if_reported(text: str, *fields: str) -> str | None:
         values = (getattr(health, field) for _, health in gpu_health.of(host) for field in fields)
         return text if any(value is not None for value in values) else None
 
@@ -35,20 +35,20 @@ def on_host(host: HostState, driver: Driver) -> list[CheckItem]:
     counts = [f"{len(driver.pci_gpus)} on the bus, {len(driver.nvml.gpus)} in NVML"]
     # With ECC off there is no count, and with MIG instances no word on row remaps.
     memory = [
-        if_any_tells("no uncorrectable error", "uncorrectable_errors"),
-        if_any_tells("no row remap pending or failed", "remapped_rows"),
-        if_any_tells("no page retirement pending", "retirement_pending"),
+        if_reported("no uncorrectable error", "uncorrectable_errors"),
+        if_reported("no row remap pending or failed", "remapped_rows"),
+        if_reported("no page retirement pending", "retirement_pending"),
     ]
     return [
         by_rule("cuda", cuda_init_failed.RULE, _cuda_works(driver.nvml.cuda)),
         _item(host, "pci", card_faults.missing_from_nvml, "; ".join(counts + card_faults.set_aside(host))),
         _item(host, "lost", card_faults.lost, "no GPU is lost"),
-        _item(host, "recovery", _recovery, if_any_tells("no GPU needs a reset", "recovery_action")),
+        _item(host, "recovery", _recovery, if_reported("no GPU needs a reset", "recovery_action")),
         _item(host, "xid", _xids, _harmless_xids(host)),
         by_rule("memory", gpu_memory_errors.RULE, "; ".join(filter(None, memory))),
-        by_rule("mig", mig_without_instances.RULE, if_any_tells(mig, "mig")),
+        by_rule("mig", mig_without_instances.RULE, if_reported(mig, "mig")),
         by_rule("fabric", fabric_manager_not_running.RULE, _fabric(host, driver)),
-        by_rule("persistence", persistence_off_timeout.RULE, if_any_tells("on", "persistent")),
+        by_rule("persistence", persistence_off_timeout.RULE, if_reported("on", "persistent")),
     ]
 
 
@@ -65,10 +65,10 @@ def _item(
     host: HostState,
     name: str,
     check: Callable[[HostState], Iterable[Fault]],
-    if_sound: str | None,
+    if_passed: str | None,
     severity: Severity = "error",
 ) -> CheckItem:
-    """`if_sound` is None where no card supports the query."""
+    """Run a check and return its item. `if_passed` is None where no card supports the query."""
     faults: list[Fault] = []
     try:
         faults.extend(check(host))
@@ -76,19 +76,21 @@ def _item(
         if not faults:
             return CheckItem(name=name, result="not-checked", detail=str(reason))
     if not faults:
-        return CheckItem(name=name, result="passed" if if_sound else "not-supported", detail=if_sound or "")
+        return CheckItem(name=name, result="passed" if if_passed else "not-supported", detail=if_passed or "")
     has_failed = any((fault.severity or severity) == "error" for fault in faults)
     detail = " ".join(fault.evidence for fault in faults)
     return CheckItem(name=name, result="failed" if has_failed else "warning", detail=detail)
 
 
 def _fabric(host: HostState, driver: Driver) -> str:
-    """A GPU that has not registered is no fault while CUDA works, but must not be said to have."""
+    """Count the NVSwitches and the registered GPUs. An unregistered GPU is no fault while CUDA works."""
     states = [health.fabric for _, health in gpu_health.of(host) if health.fabric]
     joined = sum(state.is_complete and not state.status for state in states)
     switches = driver.fabric.switches if driver.fabric else 0
-    told = [f"NVSwitches: {switches}"] * bool(switches)
-    return "; ".join(told + [f"GPUs registered: {joined} of {len(states)}"] * bool(states))
+    parts = [f"NVSwitches: {switches}"] if switches else []
+    if states:
+        parts.append(f"GPUs registered: {joined} of {len(states)}")
+    return "; ".join(parts)
 
 
 def _cuda_works(answer: Cuda | None) -> str:
@@ -101,20 +103,16 @@ def _recovery(host: HostState) -> Iterable[Fault]:
 
 
 def _xids(host: HostState) -> Iterable[Fault]:
-    told = list(card_faults.with_recent_xids(host))
-    yield from told
+    faults = list(card_faults.with_recent_xids(host))
+    yield from faults
     # The rest are evidence for another item's fault, or on a card that is set aside.
     for xid in xids.logged(host.snapshot.kernel_log):
-        if xid.meaning and xid.is_recent and not any(xid.address in one.evidence for one in told):
-            yield Fault(
-                f"{xid} on {xid.address}.",
-                "",
-                severity="warning",
-                breaks="The job that met this error may have failed.",
-            )
+        if xid.meaning and xid.is_recent and not any(xid.address in fault.evidence for fault in faults):
+            breaks = "The job that met this error may have failed."
+            yield Fault(f"{xid} on {xid.address}.", "", severity="warning", breaks=breaks)
     if unknown := [xid for xid in xids.logged(host.snapshot.kernel_log) if xid.is_unknown and xid.is_recent]:
-        told_of = "; ".join(f"{xid} on {xid.address}" for xid in unknown)
-        raise NotCheckedError(f"gpunode does not know {told_of}; see NVIDIA's catalogue of Xid errors")
+        listed = "; ".join(f"{xid} on {xid.address}" for xid in unknown)
+        raise NotCheckedError(f"gpunode does not know {listed}; see NVIDIA's catalogue of Xid errors")
 
 
 def _harmless_xids(host: HostState) -> str:

@@ -1,4 +1,4 @@
-"""Gathers the hosts of which the same is to be said."""
+"""Groups the hosts that have the same finding or message."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -11,7 +11,7 @@ from gpunode.rules.rule import Severity
 T = TypeVar("T", bound=Hashable)
 
 MOST_CASES = 8
-MOST_OF_A_SHAPE = 3
+MOST_PER_SHAPE = 3
 _NAME_OR_NUMBER = re.compile(r"[\w.:@-]+")
 
 
@@ -22,24 +22,30 @@ class Case(Generic[T]):
 
 
 def cases(pairs: Iterable[tuple[str, T]]) -> list[Case[T]]:
-    """Of hosts and what is said of each. The commonest comes first."""
+    """Group (host, value) pairs by value, the commonest first."""
     hosts: dict[T, dict[str, None]] = {}
     for host, said in pairs:
         hosts.setdefault(said, {})[host] = None
-    return sorted((Case(said, list(names)) for said, names in hosts.items()), key=lambda one: -len(one.hosts))
+    found = [Case(said, list(names)) for said, names in hosts.items()]
+    return sorted(found, key=lambda case: -len(case.hosts))
 
 
 def sample(many: Sequence[Case[T]], text_of: Callable[[T], str]) -> tuple[list[Case[T]], list[Case[T]]]:
-    """Those to show, and the rest. One that is worded differently goes before a second that is only
-    about another pod or address, so that the odd host is not drowned."""
+    """Split cases into those to show and the rest.
+
+    A case that is worded differently goes before one that only names another pod or address, so that the odd
+    host is not drowned.
+    """
     if len(many) <= MOST_CASES:
         return list(many), []
     shapes: dict[str, list[int]] = {}
-    for place, case in enumerate(many):
-        shapes.setdefault(_shape(text_of(case.said), case.hosts[0]), []).append(place)
-    in_turn = [one[turn] for turn in range(MOST_OF_A_SHAPE) for one in shapes.values() if turn < len(one)]
+    for index, case in enumerate(many):
+        shapes.setdefault(_shape(text_of(case.said), case.hosts[0]), []).append(index)
+    in_turn = [
+        places[turn] for turn in range(MOST_PER_SHAPE) for places in shapes.values() if turn < len(places)
+    ]
     chosen = set(in_turn[:MOST_CASES])
-    return [many[at] for at in sorted(chosen)], [one for at, one in enumerate(many) if at not in chosen]
+    return [many[at] for at in sorted(chosen)], [case for at, case in enumerate(many) if at not in chosen]
 
 
 def _shape(text: str, host: str) -> str:
@@ -53,7 +59,7 @@ def hosts_of(many: Iterable[Case[T]]) -> list[str]:
     return list(dict.fromkeys(host for case in many for host in case.hosts))
 
 
-class Account(NamedTuple):
+class FindingText(NamedTuple):
     """A finding, in the words that are shown."""
 
     evidence: str
@@ -64,7 +70,7 @@ class Account(NamedTuple):
     explains: str
 
 
-LABELS = dict(zip(Account._fields[1:], ("Breaks", "Remedy", "Avoid", "Cure", "Explains"), strict=True))
+LABELS = dict(zip(FindingText._fields[1:], ("Breaks", "Remedy", "Avoid", "Fix", "Explains"), strict=True))
 
 
 @dataclass
@@ -72,38 +78,39 @@ class FindingGroup:
     rule: str
     severity: Severity
     is_fixed: bool
-    cases: list[Case[Account]]
+    cases: list[Case[FindingText]]
 
     def __post_init__(self) -> None:
         self.hosts = hosts_of(self.cases)
-        self._shared = {name for name in LABELS if len({getattr(one.said, name) for one in self.cases}) == 1}
+        self._shared = {
+            name for name in LABELS if len({getattr(case.said, name) for case in self.cases}) == 1
+        }
 
     def shared(self) -> list[tuple[str, str]]:
-        """Labels and texts that hold for every case, and so are said once."""
+        """Return the labels and texts that hold for every case, and so are shown once."""
         return _labelled(self.cases[0].said, self._shared)
 
-    def own(self, account: Account) -> list[tuple[str, str]]:
-        return _labelled(account, LABELS.keys() - self._shared)
+    def own(self, text: FindingText) -> list[tuple[str, str]]:
+        return _labelled(text, LABELS.keys() - self._shared)
 
 
-def _labelled(account: Account, names: set[str]) -> list[tuple[str, str]]:
-    texts = account._asdict()
+def _labelled(text: FindingText, names: set[str]) -> list[tuple[str, str]]:
+    texts = text._asdict()
     return [(label, texts[name]) for name, label in LABELS.items() if name in names and texts[name]]
 
 
 def finding_groups(reports: Iterable[HostReport]) -> list[FindingGroup]:
-    """Worst first, then by how many hosts have them."""
-    found: dict[tuple[str, Severity, bool], list[tuple[str, Account]]] = {}
+    """Group the hosts' findings by rule, the worst first and then the most widespread."""
+    found: dict[tuple[str, Severity, bool], list[tuple[str, FindingText]]] = {}
     for report in reports:
-        for one in report.findings:
-            fix, explains = _fix(one, report), ", ".join(one.explains)
-            account = Account(one.evidence, one.breaks, one.remedy, one.avoid, fix, explains)
-            key = (one.rule, one.severity, one.fix == "applied")
-            found.setdefault(key, []).append((report.name, account))
+        for finding in report.findings:
+            fix, explains = _fix(finding, report), ", ".join(finding.explains)
+            text = FindingText(finding.evidence, finding.breaks, finding.remedy, finding.avoid, fix, explains)
+            key = (finding.rule, finding.severity, finding.fix == "applied")
+            found.setdefault(key, []).append((report.name, text))
     groups = [FindingGroup(*key, cases(pairs)) for key, pairs in found.items()]
-    return sorted(
-        groups, key=lambda one: (one.is_fixed, get_args(Severity).index(one.severity), -len(one.hosts))
-    )
+    rank = get_args(Severity).index
+    return sorted(groups, key=lambda group: (group.is_fixed, rank(group.severity), -len(group.hosts)))
 
 
 def _fix(finding: ReportedFinding, report: HostReport) -> str:
@@ -114,8 +121,8 @@ def _fix(finding: ReportedFinding, report: HostReport) -> str:
     if finding.fix == "none":
         return "By hand; `gpunode apply` does not fix this."
     activations = [
-        f" It {one.how}s {one.unit}, which stops {'' if one.stops_workloads else 'no '}workloads."
-        for one in report.restarts
-        if finding.rule in one.rules and one.how != "watch"
+        f" It {restart.how}s {restart.unit}, which stops {'' if restart.stops_workloads else 'no '}workloads."
+        for restart in report.restarts
+        if finding.rule in restart.rules and restart.how != "watch"
     ]
     return "`gpunode apply` fixes this." + "".join(activations)

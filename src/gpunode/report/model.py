@@ -25,9 +25,9 @@ class BaseModel(pydantic.BaseModel):
     @pydantic.field_validator("*")
     @classmethod
     def _with_stars(cls, value: Any) -> Any:
-        """A message may quote a masked key or value, whose placeholder differs from run to run."""
+        """Replace the placeholders of masked keys and values, which differ between runs, with stars."""
         if isinstance(value, list):
-            return [starred(one) if isinstance(one, str) else one for one in value]
+            return [starred(item) if isinstance(item, str) else item for item in value]
         return starred(value) if isinstance(value, str) else value
 
 
@@ -159,7 +159,8 @@ class HostReport(BaseModel):
 
     @property
     def has_unfixable_errors(self) -> bool:
-        return any(one.severity == "error" and one.fix in ("withheld", "none") for one in self.findings)
+        errors = (finding for finding in self.findings if finding.severity == "error")
+        return any(error.fix in ("withheld", "none") for error in errors)
 
     @property
     def is_bad(self) -> bool:
@@ -167,7 +168,7 @@ class HostReport(BaseModel):
 
     @property
     def falls_short(self) -> bool:
-        """Once its turn is over."""
+        """Whether a host whose turn is over has failed, has errors or still has changes pending."""
         return self.is_bad or self.status == "pending"
 
 

@@ -62,7 +62,7 @@ class CausesDocument(Document):
 
 class _OpenToAdditions(GenerateJsonSchema):
     def literal_schema(self, schema: LiteralSchema) -> JsonSchemaValue:
-        """With `enum`, a reader's copy would reject the values of a later release."""
+        """List the values as `examples`. With `enum`, a reader would reject a later release's values."""
         return {"type": "string", "examples": list(schema["expected"])}
 
     def field_title_should_be_set(self, schema: Any) -> bool:

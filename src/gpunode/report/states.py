@@ -1,4 +1,4 @@
-"""Where each rule stands on a host. Only one that ran to its end and found nothing is clean."""
+"""The state of each rule on a host. Only a rule that ran to its end and found nothing is clean."""
 
 from typing import Literal, get_args
 
@@ -14,11 +14,11 @@ def was_read(report: HostReport) -> bool:
 
 
 def rule_states(report: HostReport) -> dict[str, State]:
-    """A rule that does not apply, as most do not on a host without a GPU, has none."""
+    """Return the state of each rule that applies. Most rules do not apply to a host without a GPU."""
     if not was_read(report):
         return dict.fromkeys(host_rules(), "unread")
     states: dict[str, State] = dict.fromkeys(report.judged_by, "clean")
-    seen: list[tuple[str, State]] = [(one.rule, "not-checked") for one in report.not_checked]
+    seen: list[tuple[str, State]] = [(gap.rule, "not-checked") for gap in report.not_checked]
     for finding in report.findings:
         if finding.fix == "applied":
             seen.append((finding.rule, "cured"))

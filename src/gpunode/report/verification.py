@@ -20,30 +20,28 @@ def checks(host: HostState, containers_were_due: bool) -> list[Check]:
             Check(where="container", result="not-checked", detail="nothing from a tree of files is run"),
         ]
     containers = [_container(host, check, driver) for check in host.snapshot.containers]
-    why_not = (
-        "no engine to start one with" if containers_were_due else "it runs after a change, and in `verify`"
-    )
+    why_not = "it runs after a change, and in `verify`"
+    if containers_were_due:
+        why_not = "no engine to start one with"
     if is_all_in_empty_mig_mode(driver):
         why_not = "every GPU is in MIG mode and has no instance to give to a container"
     if containers_were_due and host.unread:
         why_not = host.unread[0].clause
     if host.nvml_hangs:
         why_not = "it would hang, as NVML does on the host"
-    return [
-        _host(host, driver),
-        *(containers or [Check(where="container", result="not-checked", detail=why_not)]),
-    ]
+    not_checked = Check(where="container", result="not-checked", detail=why_not)
+    return [_host(host, driver), *(containers or [not_checked])]
 
 
 def _gpu(host: HostState, gpu: Gpu) -> ReportedGpu:
     processes = [
         ReportedProcess(
-            pid=one.pid,
-            name=one.name,
-            workload=workload_of(one, host.snapshot),
-            memory_bytes=one.memory_bytes,
+            pid=process.pid,
+            name=process.name,
+            workload=workload_of(process, host.snapshot),
+            memory_bytes=process.memory_bytes,
         )
-        for one in (gpu.health.processes if gpu.health else None) or []
+        for process in (gpu.health.processes if gpu.health else None) or []
     ]
     return ReportedGpu.model_validate({**gpu.model_dump(), "processes": processes})
 

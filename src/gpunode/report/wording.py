@@ -8,7 +8,7 @@ _NUMBERED = re.compile(r"(.*?)(?<![0-9])([0-9]{1,9})([^0-9]*)", re.DOTALL)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def some_of(names: Sequence[str], most: int | None) -> str:
@@ -18,7 +18,7 @@ def some_of(names: Sequence[str], most: int | None) -> str:
 
 
 def host_list(names: Sequence[str], most: int | None) -> str:
-    """Hosts that are numbered in a row read `gpu-[001-500]`, as in Slurm. With no limit, each is named."""
+    """List hosts, with ranges such as `gpu-[001-500]` as in Slurm. With no limit, name each host."""
     if most is None:
         return ", ".join(names)
     runs: dict[str | None, list[str]] = {}  # By the name that would continue each.
@@ -35,7 +35,7 @@ def host_list(names: Sequence[str], most: int | None) -> str:
 
 
 def _split(name: str) -> tuple[str, str, str]:
-    """Around its last number."""
+    """Split a name around its last number."""
     found = _NUMBERED.fullmatch(name)
     return (found[1], found[2], found[3]) if found else (name, "", "")
 

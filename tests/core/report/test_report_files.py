@@ -58,10 +58,10 @@ def page_of(*reports, error=None):
 
 
 def samples(text, name):
-    found = [one for family in text_string_to_metric_families(text) for one in family.samples]
-    assert len({(one.name, *one.labels.items()) for one in found}) == len(found)
-    assert {one.timestamp for one in found} == {None}
-    return [{**one.labels, "value": one.value} for one in found if one.name == f"gpunode_{name}"]
+    found = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    assert len({(sample.name, *sample.labels.items()) for sample in found}) == len(found)
+    assert {sample.timestamp for sample in found} == {None}
+    return [{**sample.labels, "value": sample.value} for sample in found if sample.name == f"gpunode_{name}"]
 
 
 @pytest.fixture
@@ -76,12 +76,12 @@ def root(tree):
 
 def test_metrics_tell_clean_from_not_checked_and_from_unread():
     text = prometheus.text(RunReport("doctor", MIXED), 0)
-    states = {(one["host"], one["rule"]): one["state"] for one in samples(text, "rule_state")}
+    states = {(row["host"], row["rule"]): row["state"] for row in samples(text, "rule_state")}
     expected = ["clean", "error", "not-checked", "unread", None]
-    assert [states.get((one.name, RULE)) for one in MIXED] == expected
+    assert [states.get((host.name, RULE)) for host in MIXED] == expected
     assert states["broken", OTHER_RULE] == "symptom"
-    assert [one["value"] for one in samples(text, "host_read")] == [1, 1, 1, 0, 1]
-    errors = [one["value"] for one in samples(text, "host_rules") if one["state"] == "error"]
+    assert [row["value"] for row in samples(text, "host_read")] == [1, 1, 1, 0, 1]
+    errors = [row["value"] for row in samples(text, "host_rules") if row["state"] == "error"]
     assert errors == [0, 1, 0, 0, 0]
 
 
@@ -91,8 +91,8 @@ def test_series_do_not_grow_with_findings_and_carry_no_words_of_the_host_but_its
     busy.verification *= 2
     text = prometheus.text(RunReport("doctor", [busy]), 0).encode().decode()
     assert len(samples(text, "rule_state")) == len(host_rules())
-    assert {one["host"] for one in samples(text, "rule_state")} == {printable(HOSTILE)}
-    assert [one["result"] for one in samples(text, "verification_result")] == ["failed"]
+    assert {row["host"] for row in samples(text, "rule_state")} == {printable(HOSTILE)}
+    assert [row["result"] for row in samples(text, "verification_result")] == ["failed"]
 
 
 def test_files_follow_the_run_and_only_the_metrics_are_public(gpunode, root, tmp_path):
@@ -103,7 +103,7 @@ def test_files_follow_the_run_and_only_the_metrics_are_public(gpunode, root, tmp
             gpunode(command, "--root", root, "--prometheus", metrics, "--html", page, stdin="y\n")
         finally:
             os.umask(previous)
-        found = {one["rule"]: one["state"] for one in samples(metrics.read_text(), "rule_state")}
+        found = {row["rule"]: row["state"] for row in samples(metrics.read_text(), "rule_state")}
         assert found[RULE] == state
         assert f"{word} file {CONTAINERD_CONFIG}" in Page(page.read_text()).text
         assert f'+BinaryName = "{RUNTIME}"' in Page(page.read_text()).text
@@ -131,7 +131,7 @@ def test_a_failure_replaces_the_last_good_metrics(gpunode, root, tmp_path, monke
 
 @pytest.mark.parametrize("flag", ["--html", "--prometheus"])
 @pytest.mark.parametrize(
-    "name", ["no/such/folder", "tree", "link", "pipe", "x" * 300, "-"], ids=lambda x: x[:9]
+    "name", ["no/such/directory", "tree", "link", "pipe", "x" * 300, "-"], ids=lambda x: x[:9]
 )
 def test_an_unusable_path_stops_apply_before_it_begins(gpunode, tree, root, monkeypatch, flag, name):
     monkeypatch.chdir(root.parent)

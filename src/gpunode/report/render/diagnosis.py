@@ -11,7 +11,7 @@ from gpunode.report.wording import counted, host_list, some_of
 from gpunode.rules.cluster_rule import CLUSTER
 
 MOST_HOSTS, MOST_RULES = 6, 4
-Said = TypeVar("Said", bound=tuple[object, ...])
+Value = TypeVar("Value", bound=tuple[object, ...])
 
 
 def lines(reports: Sequence[HostReport], verbose: bool = False) -> list[Line]:
@@ -45,10 +45,10 @@ class _View:
         yield from ((f"  {label}: {words}", None) for label, words in group.shared())
 
     def failures(self) -> Iterator[Line]:
-        failed = [one for one in self.reports if one.status == "failed" and one.message]
+        failed = [report for report in self.reports if report.status == "failed" and report.message]
         if failed:
             yield "could not be read:", "red"
-        yield from self._grouped((one.name, ((f"  {one.message}", None),)) for one in failed)
+        yield from self._grouped((report.name, ((f"  {report.message}", None),)) for report in failed)
 
     def not_checked(self) -> Iterator[Line]:
         most = None if self.verbose else MOST_RULES
@@ -66,7 +66,7 @@ class _View:
             (report.name, tuple(text.check_lines(check, brief=not self.verbose)))
             for report in self.reports
             for check in report.verification
-            if check.where == "host" and (self.verbose or not self.is_fleet or summary.is_of_note(check))
+            if check.where == "host" and (self.verbose or not self.is_fleet or summary.is_notable(check))
         )
 
     def _grouped(self, pairs: Iterable[tuple[str, tuple[Line, ...]]]) -> Iterator[Line]:
@@ -76,7 +76,7 @@ class _View:
             yield from self._hosts(case.hosts)
         yield from self._rest(rest)
 
-    def _sample(self, many: list[Case[Said]]) -> tuple[list[Case[Said]], list[Case[Said]]]:
+    def _sample(self, many: list[Case[Value]]) -> tuple[list[Case[Value]], list[Case[Value]]]:
         return sample(many, str) if self.is_fleet and not self.verbose else (many, [])
 
     def _hosts(self, names: list[str]) -> Iterator[Line]:
@@ -87,7 +87,7 @@ class _View:
             count = f"{summary.spread(names, self.reports)}: " if len(names) > 1 else ""
             yield f"    on {count}{host_list(names, None if self.verbose else MOST_HOSTS)}", "blue"
 
-    def _rest(self, rest: list[Case[Said]]) -> Iterator[Line]:
+    def _rest(self, rest: list[Case[Value]]) -> Iterator[Line]:
         if rest:
             yield f"  And {len(rest)} more that differ from these; --verbose shows them.", None
             yield from self._hosts(hosts_of(rest))

@@ -1,27 +1,19 @@
 """An explanation as lines for a terminal, each with its colour."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from gpunode.formats.terminal import printable
+from gpunode.report.render.text import SEVERITY_COLOURS, Line
 from gpunode.rules.explain.ranking import Cause, Explanation
-
-if TYPE_CHECKING:  # It would load the engines.
-    from gpunode.rules.rule import RuleText
-
-Line = tuple[str, str | None]
 
 IN_FULL = 3
 DOCTOR = "`gpunode doctor HOST` (or `@local`) examines the host itself, and changes nothing."
-_COLOURS = {"error": "red", "warning": "yellow", "advice": "cyan"}
 _LABEL_WIDTH = 15
 
 
 def lines(explanation: Explanation, width: int | None) -> list[Line]:
-    """Without a width nothing is wrapped, so that grep finds whole sentences."""
+    """Return the explanation's lines. Without a width nothing is wrapped, so grep finds whole sentences."""
     return [(printable(line), colour) for line, colour in _parts(explanation, width)]
 
 
@@ -44,7 +36,8 @@ def _parts(explanation: Explanation, width: int | None) -> Iterator[Line]:
     in_full = sum(cause.is_vague == explanation.is_vague for cause in causes[:IN_FULL])
     for number, cause in enumerate(causes[:in_full], start=1):
         rule = cause.rule
-        yield f"{number}. " * (len(causes) > 1) + f"{rule.id} ({rule.severity})", _COLOURS[rule.severity]
+        prefix = f"{number}. " if len(causes) > 1 else ""
+        yield f"{prefix}{rule.id} ({rule.severity})", SEVERITY_COLOURS[rule.severity]
         for label, text, colour in _details(cause):
             yield from ((line, colour) for line in _labelled(label, text, width))
         yield "", None
@@ -69,17 +62,17 @@ def _details(cause: Cause) -> Iterator[tuple[str, str, str | None]]:
     yield "How to tell", rule.sign, None
     yield "Remedy", rule.remedy, None
     yield "Avoid", rule.avoid, "yellow"
-    yield "Apply fixes", _fixed(rule), None
-
-
-def _fixed(rule: RuleText) -> str:
-    return f"on request, with gpu_fix={rule.id}" if rule.fixed == "on request" else rule.fixed
+    yield (
+        "Apply fixes",
+        f"on request, with gpu_fix={rule.id}" if rule.fixed == "on request" else rule.fixed,
+        None,
+    )
 
 
 def _labelled(label: str, text: str, width: int | None) -> list[str]:
     head = f"  {label}:".ljust(_LABEL_WIDTH)
     if not text or width is None:
-        return [head + text] * bool(text)
+        return [head + text] if text else []
     return textwrap.wrap(
         text,
         max(width, 2 * _LABEL_WIDTH),

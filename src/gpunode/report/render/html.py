@@ -1,4 +1,4 @@
-"""A run as one page that loads nothing and runs nothing."""
+"""A run as one HTML page that loads nothing and runs nothing."""
 
 import base64
 import hashlib
@@ -29,7 +29,7 @@ SIGNS: dict[State, tuple[str, str]] = {
     "advice": ("A", "advice"),
     "unread": ("!", "host could not be read"),
     "not-checked": ("?", "not checked"),
-    "cured": ("+", "cured by this run"),
+    "cured": ("+", "fixed by this run"),
     "clean": ("\N{CHECK MARK}", "checked and clean"),
 }
 MOST_HOSTS = 12
@@ -46,14 +46,15 @@ class Row:
 
 def page(run: RunReport, now: float) -> str:
     groups = finding_groups(run.hosts)
-    anchors = {(one.rule, one.severity, one.is_fixed): f"finding-{at}" for at, one in enumerate(groups)}
+    keys = ((group.rule, group.severity, group.is_fixed) for group in groups)
+    anchors = {key: f"finding-{index}" for index, key in enumerate(keys)}
     rows = []
-    for place, report in enumerate(run.hosts):
+    for number, report in enumerate(run.hosts):
         links: dict[str, str] = {}
-        for one in report.findings:
-            for rule in (one.rule, *one.explains):
-                links.setdefault(rule, anchors[one.rule, one.severity, one.fix == "applied"])
-        rows.append(Row(report, f"host-{place}", rule_states(report), links))
+        for finding in report.findings:
+            for rule in (finding.rule, *finding.explains):
+                links.setdefault(rule, anchors[finding.rule, finding.severity, finding.fix == "applied"])
+        rows.append(Row(report, f"host-{number}", rule_states(report), links))
     rows.sort(key=_worst_first)
     columns, others = _columns(rows)
     style = (SHIPPED / "templates/report.css").read_text(encoding="utf-8")
@@ -70,17 +71,19 @@ def page(run: RunReport, now: float) -> str:
         spread=lambda names: summary.spread(names, run.hosts),
         groups=groups,
         rules=all_rules(),
-        failures=cases((one.name, one.message) for one in run.hosts if one.is_bad and one.message),
+        failures=cases((host.name, host.message) for host in run.hosts if host.is_bad and host.message),
         gaps=cases(
-            (one.name, (reason, tuple(rules)))
-            for one in run.hosts
-            for reason, rules in text.unchecked_rules(one).items()
+            (host.name, (reason, tuple(rules)))
+            for host in run.hosts
+            for reason, rules in text.unchecked_rules(host).items()
         ),
-        changes=cases((one.name, change) for one in run.hosts for change in _changes(one)),
-        status_of=summary.diagnosis_of
-        if run.command in DIAGNOSING
-        else lambda one: summary.STATUSES[one.status],
+        changes=cases((host.name, change) for host in run.hosts for change in _changes(host)),
+        status_of=summary.diagnosis_of if run.command in DIAGNOSING else _status_of,
     )
+
+
+def _status_of(report: HostReport) -> str:
+    return summary.STATUSES[report.status]
 
 
 def _verdicts(run: RunReport) -> list[text.Line]:
@@ -95,32 +98,35 @@ def _worst_first(row: Row) -> tuple[bool, list[int]]:
 
 
 def _columns(rows: list[Row]) -> tuple[list[str], list[str]]:
-    """The rules that get a column, worst first, and those that are clean wherever they ran."""
+    """Return the rules that get a column, worst first, and those that are clean wherever they ran."""
     counts = Counter(pair for row in rows for pair in row.states.items())
-    telling = [state for state in WORST_FIRST if state not in ("unread", "clean")]
-    weights = {
-        rule: [-counts[rule, state] for state in telling] for rule, state in counts if state != "unread"
-    }
+    notable = [state for state in WORST_FIRST if state not in ("unread", "clean")]
+    read = [rule for rule, state in counts if state != "unread"]
+    weights = {rule: [-counts[rule, state] for state in notable] for rule in read}
     columns = sorted((rule for rule in weights if any(weights[rule])), key=lambda rule: (weights[rule], rule))
     return columns, sorted(weights.keys() - set(columns))
 
 
 def _changes(report: HostReport) -> Iterator[tuple[str, str, tuple[text.Line, ...]]]:
-    """Whether it was done, what it is, and its lines."""
+    """Yield the stage (such as done or planned), the headline and the lines of each change."""
     stage = "done" if report.applied else "outcome " + report.outcome if report.outcome else "planned"
     for change in report.changes:
         yield stage, text.headline(change), tuple(text.diff_lines(change))
     for restart in report.restarts:
-        harm = "It stops workloads." if restart.stops_workloads else "It stops no workload."
-        yield stage, f"{text.activation(restart, report.applied)}. {harm}", ()
-    for one in report.disruptions:
-        yield stage, f"disrupts: {one.cause}", tuple((workload, None) for workload in one.workloads)
+        impact = "It stops workloads." if restart.stops_workloads else "It stops no workload."
+        yield stage, f"{text.activation(restart, report.applied)}. {impact}", ()
+    for disruption in report.disruptions:
+        yield (
+            stage,
+            f"disrupts: {disruption.cause}",
+            tuple((workload, None) for workload in disruption.workloads),
+        )
     yield from (("note", notice, ()) for notice in report.notices)
-    yield from (("owed", debt, ()) for debt in report.owed)
+    yield from (("owed", action, ()) for action in report.owed)
 
 
 def _shown(value: object) -> object:
-    """Every value that the template prints passes through here, and is escaped afterwards."""
+    """Make a value printable. All that the template prints passes through here, and is then escaped."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 

@@ -1,4 +1,4 @@
-"""A run as text for node_exporter's textfile collector. Its host's name is the only free text in a label."""
+"""A run as text for node_exporter's textfile collector. A host's name is the only free text in a label."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,11 @@ def text(run: RunReport, now: float) -> str:
         (
             "host_rules",
             "How many rules are in each state on the host.",
-            (({"host": name, "state": one}, counts[name][one]) for name in states for one in WORST_FIRST),
+            (
+                ({"host": name, "state": state}, counts[name][state])
+                for name in states
+                for state in WORST_FIRST
+            ),
         ),
         (
             "rule_state",
@@ -51,9 +55,8 @@ def text(run: RunReport, now: float) -> str:
     for name, meaning, samples in families:
         lines += [f"# HELP gpunode_{name} {meaning}", f"# TYPE gpunode_{name} gauge"]
         # With the command in every series, the files of two commands can lie in one directory.
-        lines += [
-            f"gpunode_{name}{{{_labels(command=run.command, **key)}}} {value:d}" for key, value in samples
-        ]
+        for labels, value in samples:
+            lines.append(f"gpunode_{name}{{{_labels(command=run.command, **labels)}}} {value:d}")
     return "\n".join(lines) + "\n"
 
 

@@ -28,7 +28,7 @@ DIAGNOSES = (UNREAD, PARTLY_READ, ERRORS, LESSER, NO_FAULT, NO_GPU)
 def of_run(reports: Sequence[HostReport]) -> Line:
     counts = Counter(report.status for report in reports)
     parts = [f"{counts[status]} {words}" for status, words in STATUSES.items() if counts[status]]
-    colour = "red" if any(one.is_bad for one in reports) else "yellow" if counts["pending"] else "green"
+    colour = "red" if any(report.is_bad for report in reports) else "yellow" if counts["pending"] else "green"
     return f"{counted(len(reports), 'host')}: {', '.join(parts)}.", colour
 
 
@@ -39,24 +39,26 @@ def diagnosis_of(report: HostReport) -> str:
     return by_status.get(report.status, LESSER if report.findings else NO_FAULT)
 
 
-def is_of_note(check: Check) -> bool:
-    """To a diagnosis, which never starts a container."""
+def is_notable(check: Check) -> bool:
+    """Return whether a diagnosis should show this check. A diagnosis never starts a container."""
     results = {check.result, *(item.result for item in check.items)}
     return check.where == "host" and not results <= {"passed", "not-supported"}
 
 
 def of_diagnosis(reports: Sequence[HostReport]) -> list[Line]:
-    """Green only where everything was checked."""
+    """Return the lines that end a diagnosis. They are green only if everything was checked."""
     has_doubts = any(
-        one.findings or one.not_checked or any(map(is_of_note, one.verification)) for one in reports
+        report.findings or report.not_checked or any(map(is_notable, report.verification))
+        for report in reports
     )
-    colour = "red" if any(one.is_bad for one in reports) else "yellow" if has_doubts else "green"
+    has_errors = any(report.is_bad for report in reports)
+    colour = "red" if has_errors else "yellow" if has_doubts else "green"
     lines: list[Line] = [(_of_host(reports[0]) if len(reports) == 1 else _of_fleet(reports), colour)]
-    fixable = {one.rule for report in reports for one in report.findings if one.fix == "planned"}
+    fixable = {finding.rule for report in reports for finding in report.findings if finding.fix == "planned"}
     if fixable:
         fixes = counted(len(fixable), "fault")
         lines.append((f"`gpunode plan` shows the exact changes that would fix {fixes}.", None))
-    elif not any(one.is_bad for one in reports) and any(map(_has_working_gpus, reports)):
+    elif not has_errors and any(map(_has_working_gpus, reports)):
         lines.append(("No container was started; `gpunode verify` tries the GPUs in one.", None))
     return lines
 
@@ -66,11 +68,12 @@ def _has_working_gpus(report: HostReport) -> bool:
 
 
 def spread(names: Sequence[str], reports: Sequence[HostReport]) -> str:
-    """How many of the reports these are, in words."""
+    """Count the named hosts in words, such as "3 hosts" or "the cluster and 2 Nodes"."""
     if reports[0].name != CLUSTER:
         return counted(len(names), "host")
     nodes = len(names) - (CLUSTER in names)
-    return " and ".join(["the cluster"] * (CLUSTER in names) + [counted(nodes, "Node")] * bool(nodes))
+    parts = ["the cluster" if CLUSTER in names else "", counted(nodes, "Node") if nodes else ""]
+    return " and ".join(filter(None, parts))
 
 
 def _of_fleet(reports: Sequence[HostReport], noun: str = "host") -> str:
@@ -89,19 +92,18 @@ def _of_host(report: HostReport) -> str:
         return "The host could not be read, so nothing was checked."
     if report.status == "skipped":
         return report.message or ""
-    rules: Counter[str] = Counter(
-        severity for severity, _ in {(one.severity, one.rule) for one in report.findings}
-    )
+    distinct = {(finding.severity, finding.rule) for finding in report.findings}
+    rules: Counter[str] = Counter(severity for severity, _ in distinct)
     nouns = {"error": "error", "warning": "warning", "advice": "point"}
     found = [
-        counted(rules[severity], noun) + " of advice" * (severity == "advice")
+        counted(rules[severity], noun) + (" of advice" if severity == "advice" else "")
         for severity, noun in nouns.items()
         if rules[severity]
     ]
     if report.status == "errors" and not rules["error"]:
         found.insert(0, "a failed check that no rule explains")
     clean = sum(state == "clean" for state in rule_states(report).values())
-    unchecked = len({one.rule for one in report.not_checked})
+    unchecked = len({gap.rule for gap in report.not_checked})
     unread = "cluster could not be read" if report.name == CLUSTER else "host could be read only in part"
     return (
         (f"Found {', '.join(found)}." if found else "No fault found.")

@@ -47,7 +47,7 @@ def lines(report: HostReport, plan_was_shown: bool = False) -> list[Line]:
 
 
 def safe(parts: Iterable[Line]) -> list[Line]:
-    """One printable line each. A text's further lines are indented, so that none passes for a verdict."""
+    """Split texts into printable lines. Later lines are indented, so that none passes for a verdict."""
     found: list[Line] = []
     for text, colour in parts:
         first, *further = (printable(line.removesuffix("\r")) for line in text.rstrip("\n").split("\n"))
@@ -58,38 +58,38 @@ def safe(parts: Iterable[Line]) -> list[Line]:
 
 
 def unchecked_rules(report: HostReport) -> dict[str, list[str]]:
-    """By reason."""
+    """Return the rules that were not checked, by reason."""
     rules: dict[str, list[str]] = {}
-    for one in report.not_checked:
-        rules.setdefault(one.reason, []).append(one.rule)
+    for gap in report.not_checked:
+        rules.setdefault(gap.reason, []).append(gap.rule)
     return rules
 
 
 def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
-    for stage in report.stages if report.applied or not plan_was_shown else []:
+    has_news = report.applied or not plan_was_shown
+    for stage in report.stages if has_news else []:
         yield from _stage(stage, plan_was_shown)
     for finding in report.findings:
         if finding.fix == "applied":
             yield f"fixed: {finding.rule}", "green"
-        elif not (plan_was_shown and not report.applied):
+        elif has_news:
             yield from _finding(finding)
     if not plan_was_shown:
         for change in report.changes:
             yield headline(change), "blue"
             yield from diff_lines(change)
-    for restart in report.restarts if report.applied or not plan_was_shown else []:
+    for restart in report.restarts if has_news else []:
         yield activation(restart, report.applied), "yellow"
         if not restart.stops_workloads and not plan_was_shown:
             yield "  It stops no workload.", None
-    for disruption in [] if plan_was_shown else report.disruptions:
-        yield f"disrupts: {disruption.cause}", "red"
-        for workload in disruption.workloads:
-            yield f"  {workload}", None
-    for notice in [] if plan_was_shown else report.notices:
-        yield f"note: {notice}", "yellow"
-    for debt in report.owed:
-        yield f"owed: {debt}, put off because it would take GPUs from running containers", "yellow"
-    for reason, rules in unchecked_rules(report).items() if report.applied or not plan_was_shown else []:
+    if not plan_was_shown:
+        for disruption in report.disruptions:
+            yield f"disrupts: {disruption.cause}", "red"
+            yield from ((f"  {workload}", None) for workload in disruption.workloads)
+        yield from ((f"note: {notice}", "yellow") for notice in report.notices)
+    for action in report.owed:
+        yield f"owed: {action}, put off because it would take GPUs from running containers", "yellow"
+    for reason, rules in unchecked_rules(report).items() if has_news else []:
         yield f"not checked: {counted(len(rules), 'rule')}, because {reason}", "yellow"
     for check in report.verification:
         yield from check_lines(check)
@@ -100,11 +100,9 @@ def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
 
 
 def _stage(stage: ReportedStage, plan_was_shown: bool) -> Iterator[Line]:
-    """A step that is done was logged as it began."""
-    yield (
-        f"stage {stage.name}: {stage.status}. {stage.summary}".strip(),
-        STAGE_COLOURS.get(stage.status, "yellow"),
-    )
+    """Yield a stage's lines, but for the steps that are done: those were logged as they began."""
+    colour = STAGE_COLOURS.get(stage.status, "yellow")
+    yield f"stage {stage.name}: {stage.status}. {stage.summary}".strip(), colour
     for step in stage.steps:
         if not step.done:
             yield f"  {step.text}", "blue"
@@ -166,14 +164,10 @@ def diff_lines(change: Change | Step) -> list[Line]:
 
 
 def check_lines(check: Check, brief: bool = False) -> Iterator[Line]:
-    """`brief` leaves out what is in order, and the GPUs."""
+    """Yield a check's lines. `brief` leaves out the GPUs and the items that are in order."""
     where = "on the host" if check.where == "host" else "in a container"
-    facts = (
-        [f"driver {check.driver_version}, CUDA {check.cuda_version or 'unknown'}"]
-        if check.driver_version
-        else []
-    )
-    detail = "; ".join(filter(None, [check.detail, *facts]))
+    versions = f"driver {check.driver_version}, CUDA {check.cuda_version or 'unknown'}"
+    detail = "; ".join(filter(None, [check.detail, versions if check.driver_version else ""]))
     yield f"NVML {where}: {check.result.replace('-', ' ')} ({detail})", RESULT_COLOURS[check.result]
     for item in check.items:
         if not (brief and item.result in ("passed", "not-supported")):

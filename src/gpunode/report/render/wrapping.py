@@ -11,7 +11,7 @@ class Verbatim(str):
 
 
 def wrapped(line: str, width: int) -> list[str]:
-    """A word that is too long overhangs: the terminal folds it, and copying still gives one line."""
+    """Wrap a line. A word that is too long overhangs: the terminal folds it, and it copies as one line."""
     if isinstance(line, Verbatim) or len(line) <= width or line.isspace():
         return [line]
     indent = " " * (len(line) - len(line.lstrip(" ")) + 2)
