@@ -15,38 +15,30 @@ def _remove(specs: list[Spec]) -> list[Edit]:
     return [SetText(spec.path, None) for spec in specs]
 
 
-def _conflict(cdi: Cdi, kept: Spec, others: list[Spec]) -> Fault:
-    paths = " and ".join(spec.path for spec in others)
-    shared = sorted({name for spec in others for name in spec.names & kept.names})
+def _conflict(cdi: Cdi, kept: Spec, duplicates: list[Spec]) -> Fault:
+    paths = " and ".join(spec.path for spec in duplicates)
+    shared = sorted({name for spec in duplicates for name in spec.names & kept.names})
     evidence = f"{kept.path} and {paths} define {some(shared)}. An engine that loads both has neither."
     is_needed = cdi.is_needed(kept)
-    if owner := next((spec.owner for spec in others if spec.owner), None):
+    breaks = None if is_needed else IF_USED
+    if owner := next((spec.owner for spec in duplicates if spec.owner), None):
         remedy = f"Remove whichever {owner} no longer writes."
-        return Fault(
-            evidence, remedy, severity=None if is_needed else "warning", breaks=None if is_needed else IF_USED
-        )
-    lost = [f"the device {name}" for spec in others for name in sorted(spec.names - kept.names)]
-    lost += [work for spec in others for work in spec.handiwork if work not in kept.handiwork]
+        return Fault(evidence, remedy, severity=None if is_needed else "warning", breaks=breaks)
+    lost = [f"the device {name}" for spec in duplicates for name in sorted(spec.names - kept.names)]
+    lost += [edit for spec in duplicates for edit in spec.handiwork if edit not in kept.handiwork]
     remedy = f"Remove {paths}." + (f" That gives up {some(lost)}." if lost else "")
-    on_request = bool(lost) or not is_needed
-    return Fault(
-        evidence,
-        remedy,
-        partial(_remove, others),
-        None if is_needed else "advice",
-        on_request,
-        breaks=None if is_needed else IF_USED,
-    )
+    fix, on_request = partial(_remove, duplicates), bool(lost) or not is_needed
+    return Fault(evidence, remedy, fix, None if is_needed else "advice", on_request, breaks=breaks)
 
 
 def check(host: HostState) -> Iterator[Fault]:
     cdi = Cdi(host)
-    for kept, *others in cdi.conflicts:
-        yield _conflict(cdi, kept, others)
+    for kept, *duplicates in cdi.conflicts:
+        yield _conflict(cdi, kept, duplicates)
     for spec in cdi.specs:
         if spec.owner or any(spec in group for group in cdi.conflicts) or not (winners := cdi.shadows(spec)):
             continue
-        if any(host.snapshot.text(one.path) == host.snapshot.text(spec.path) for one in winners):
+        if any(host.snapshot.text(winner.path) == host.snapshot.text(spec.path) for winner in winners):
             continue  # Through a link they may be one file, and nothing differs until one is renewed.
         evidence = f"{spec.path} has no effect, because {winners[0].path} defines the same devices and wins."
         if all(cdi.is_refreshed(winner.path) for winner in winners):

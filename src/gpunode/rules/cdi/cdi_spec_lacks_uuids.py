@@ -13,8 +13,8 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def _is_asked_by_uuid(host: HostState, use: ToolkitUse) -> bool:
-    ways = (way for engine in use.engines for way in Ways(host, engine, host.settings).in_use)
-    return any(way.by in THROUGH_TOOLKIT and way.devices[0].startswith("GPU-") for way in ways)
+    methods = (method for engine in use.engines for method in Ways(host, engine, host.settings).in_use)
+    return any(method.by in THROUGH_TOOLKIT and method.devices[0].startswith("GPU-") for method in methods)
 
 
 def check(host: HostState) -> Iterator[Fault]:

@@ -11,7 +11,7 @@ from gpunode.rules.rule import Fault, Rule, Severity
 
 
 def _broken_specs(cdi: Cdi, directories: tuple[str, ...], target: str) -> dict[str, FileError]:
-    """Files that were meant to be the spec. One that cannot be read might be, so that is raised."""
+    """Return the invalid files that were meant to be the spec. Raise for an unreadable one: it might be."""
     return {
         path: problem
         for path, problem in cdi.bad_files.items()
@@ -37,25 +37,27 @@ def check(host: HostState) -> Iterator[Fault]:
             continue
         target = place_for_new_spec(cdi, directories)
         if not host.snapshot.live and cdi.is_refreshed(target):
-            continue  # It comes with the boot.
+            continue  # The refresh service writes the spec at boot.
         broken = _broken_specs(cdi, directories, target)
         users = [reader for reader in asking if reader.directories == directories]
         can_do_without = all(reader.harm_of_none == "warning" for reader in users)
         severity: Severity = "warning" if can_do_without else "error"
+        breaks = None
+        if not host.snapshot.live and not broken:
+            # An image should come without a spec, since a spec fits only the machine that it was made on.
+            severity = "advice"
+            breaks = "Nothing, if the spec is generated on the machine that boots this image."
         yield Fault(
             f"No spec in {' or '.join(directories)} gives {GPU_KIND} devices "
             f"to {' and '.join(map(str, users))}."
             + "".join(f" It cannot load {problem}." for problem in broken.values())
-            + " `--gpus` and the nvidia runtime need none." * can_do_without,
+            + (" `--gpus` and the nvidia runtime need none." if can_do_without else ""),
             f"Generate {target}"
             + (f" if containers ask with `--device {GPU_KIND}=…`." if can_do_without else "."),
             partial(_fix, cdi, target, broken),
-            # An image should come without one, since a spec fits only the machine that it was made on.
-            severity if host.snapshot.live or broken else "advice",
+            severity,
             on_request=can_do_without,
-            breaks=None
-            if host.snapshot.live or broken
-            else "Nothing, if the spec is generated on the machine that boots this image.",
+            breaks=breaks,
         )
 
 

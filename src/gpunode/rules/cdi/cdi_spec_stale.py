@@ -32,14 +32,9 @@ def check(host: HostState) -> Iterator[Fault]:
         elif shadows := cdi.shadows(spec):
             severity, evidence = "warning", evidence + f" It takes over whenever {shadows[0].path} is absent."
         on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
-        yield Fault(
-            evidence,
-            remedy,
-            partial(generate, cdi, spec.path, spec),
-            severity,
-            on_request,
-            breaks="Nothing now. A container that comes to use this spec will fail." if severity else None,
-        )
+        breaks = "Nothing now. A container that comes to use this spec will fail." if severity else None
+        fix = partial(generate, cdi, spec.path, spec)
+        yield Fault(evidence, remedy, fix, severity, on_request, breaks=breaks)
     if cdi.specs and not host.snapshot.live:
         raise NotCheckedError("a tree of files has no GPUs or device numbers to compare its specs with")
 

@@ -16,7 +16,7 @@ def _severity(cdi: Cdi, reader: Reader, spec: Spec) -> Severity:
     is_for_pods = spec.owner == "the device plugin" and reader.name in ("containerd", "crio")
     if not is_for_pods and not (reader.needs_gpu_spec and spec.kind == GPU_KIND):
         return "advice"
-    has_fallback = spec.names <= {name for other in cdi.read_by(reader) for name in other.names}
+    has_fallback = spec.names <= {name for readable in cdi.read_by(reader) for name in readable.names}
     return "warning" if has_fallback else "error"
 
 
@@ -29,28 +29,20 @@ def check(host: HostState) -> Iterator[Fault]:
             evidence = f"{reader} passes over {spec.path}, because it has {spec.schema_evidence}."
             remedy = f"Upgrade {reader.name} to {release}, or have the spec generated with {NO_GIDS}."
             severity = _severity(cdi, reader, spec)
+            breaks = None if severity == "error" else IF_USED
             if spec.owner:
-                yield Fault(
-                    evidence,
-                    f"{remedy} {renewal_advice(cdi, spec, '')}",
-                    severity=severity,
-                    breaks=IF_USED if severity in ("warning", "advice") else None,
-                )
+                remedy += f" {renewal_advice(cdi, spec, '')}"
+                yield Fault(evidence, remedy, severity=severity, breaks=breaks)
                 continue
             remedy += (
                 " A container's user must then be in a node's group to open one that is closed to others."
             )
             on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
             fix = partial(generate, cdi, spec.path, spec)
-            yield Fault(
-                evidence,
-                renewal_advice(cdi, spec, remedy),
-                fix,
-                severity,
-                on_request,
-                breaks=IF_USED if severity in ("warning", "advice") else None,
-            )
-    unknown = [one.name for one in cdi.readers if one.name in FIRST_TO_READ and one.release is None]
+            yield Fault(evidence, renewal_advice(cdi, spec, remedy), fix, severity, on_request, breaks=breaks)
+    unknown = [
+        reader.name for reader in cdi.readers if reader.name in FIRST_TO_READ and reader.release is None
+    ]
     if unknown and cdi.specs:
         raise NotCheckedError(f"the version of {' and '.join(unknown)} is not known")
 

@@ -1,4 +1,4 @@
-"""A new spec, from the host's own `nvidia-ctk`, as an ordinary change to a file."""
+"""Generation of a CDI spec with the host's own `nvidia-ctk`, planned as an ordinary edit of a file."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ STRATEGIES = {"index": r"\d+(:\d+)?", "type-index": r"gpu\d+|mig\d+:\d+", "uuid"
 
 
 def place_for_new_spec(cdi: Cdi, directories: Sequence[str]) -> str:
-    """Where the refresh service will write, so that the two never compete; else where a boot leaves it."""
+    """Return a new spec's path: the refresh service's, so the two never compete, or else a lasting one."""
     output = cdi.refresh.output if cdi.refresh else ""
     if output.rpartition("/")[0] in directories and (cdi.is_refreshed(output) or not _is_volatile(output)):
         return output
@@ -29,14 +29,15 @@ def place_for_new_spec(cdi: Cdi, directories: Sequence[str]) -> str:
 
 
 def lost_by_renewal(cdi: Cdi, spec: Spec) -> list[str]:
-    """Nothing for the refresh service's file, where no handiwork would last anyway."""
+    """List the manual changes that regenerating would lose. None would last in the refresh service's file."""
     if cdi.is_refreshed(spec.path):
         return []
     left_out = gpus_left_out(spec, cdi.snapshot.driver) if cdi.snapshot.driver else []
-    return [*spec.handiwork, *[f"the leaving out of {some(left_out)}"] * bool(left_out)]
+    return [*spec.handiwork, f"the leaving out of {some(left_out)}"] if left_out else [*spec.handiwork]
 
 
 def renewal_advice(cdi: Cdi, spec: Spec, remedy: str) -> str:
+    """Return `remedy` with what regenerating would lose, or name the program that owns the spec instead."""
     if spec.owner:
         return f"gpunode leaves it to {spec.owner}, which writes it as it starts."
     lost = lost_by_renewal(cdi, spec)
@@ -44,6 +45,7 @@ def renewal_advice(cdi: Cdi, spec: Spec, remedy: str) -> str:
 
 
 def generate(cdi: Cdi, path: str, old: Spec | None = None) -> list[Edit]:
+    """Return the edits that write a new spec to `path`. Raise NoSafeFixError if the spec would not work."""
     _refuse_unready_driver(cdi.host, path)
     refresh = cdi.refresh
     options = refresh.options if refresh else {}
@@ -55,9 +57,9 @@ def generate(cdi: Cdi, path: str, old: Spec | None = None) -> list[Edit]:
     flags = ["--format=json"] if path.endswith(".json") else []
     if old and not cdi.is_refreshed(path) and NAMING not in options:
         flags += _naming_flags(old)
-    text = _run(cdi.host, options, flags)
+    text = _run_generator(cdi.host, options, flags)
     _refuse_unusable(cdi, path, text)
-    return [SetText(path, text), *edits, *map(Notice, _remaining(cdi, path, is_new=old is None))]
+    return [SetText(path, text), *edits, Notice(_upkeep_notice(cdi, path, is_new=old is None))]
 
 
 def _is_volatile(path: str) -> bool:
@@ -65,13 +67,13 @@ def _is_volatile(path: str) -> bool:
 
 
 def _naming_flags(old: Spec) -> list[str]:
-    """So that the names that people use still resolve. The default gives indices and UUIDs."""
-    used = [name for name, form in STRATEGIES.items() if any(re.fullmatch(form, one) for one in old.devices)]
-    return [f"--device-name-strategy={name}" for name in used] if "type-index" in used else []
+    """Return the flags that keep the old spec's device names valid. The default gives indices and UUIDs."""
+    used = [kind for kind, form in STRATEGIES.items() if any(re.fullmatch(form, dev) for dev in old.devices)]
+    return [f"--device-name-strategy={kind}" for kind in used] if "type-index" in used else []
 
 
 def _refuse_unready_driver(host: HostState, path: str) -> None:
-    """A spec made now would be wrong for good."""
+    """Raise NoSafeFixError unless the driver is ready, because a spec made too early stays wrong."""
     driver, devices = host.driver, host.devices
     if driver is None:
         raise NoSafeFixError(
@@ -80,7 +82,7 @@ def _refuse_unready_driver(host: HostState, path: str) -> None:
         )
     if devices is None or driver.nvml.errors():
         raise NoSafeFixError("No spec can be generated until the driver works; see the other findings.")
-    if UVM not in (one.path for one in devices.found.nodes):
+    if UVM not in (node.path for node in devices.found.nodes):
         raise NoSafeFixError(f"A spec made now would lack {UVM}. Run `nvidia-modprobe -u -c=0` first.")
     for rule, is_uvm in (("device-nodes-missing", False), ("uvm-device-nodes-missing", True)):
         if devices.node_steps(is_uvm) and not host.settings.fixes(rule):
@@ -89,7 +91,7 @@ def _refuse_unready_driver(host: HostState, path: str) -> None:
             )
 
 
-def _run(host: HostState, options: dict[str, str], flags: list[str]) -> str:
+def _run_generator(host: HostState, options: dict[str, str], flags: list[str]) -> str:
     program = next((path for path in GENERATORS if host.snapshot.program(path).executable), None)
     if program is None:
         raise NoSafeFixError(
@@ -129,26 +131,22 @@ def _refuse_unusable(cdi: Cdi, path: str, text: str) -> None:
     if found := mismatches(new, cdi.snapshot):
         raise NoSafeFixError(f"A new spec would not fit either: {'; '.join(found)}.")
     if devices and devices.use_links:
-        links = {one.path for one in devices.found.nodes if one.source and one.state != "node"}
+        links = {node.path for node in devices.found.nodes if node.source and node.state != "node"}
         if named := [node.host_path for node in new.nodes if node.host_path in links]:
             raise NoSafeFixError(f"CDI refuses links such as {named[0]}. Set gpu_device_nodes=node.")
     losers = [spec for group in cdi.conflicts for spec in group[1:]]
-    for other in cdi.specs:
-        if (
-            other.path != path
-            and other.directory == new.directory
-            and other.names & new.names
-            and other not in losers
-        ):
+    for spec in cdi.specs:
+        is_neighbour = spec.path != path and spec.directory == new.directory
+        if is_neighbour and spec.names & new.names and spec not in losers:
             raise NoSafeFixError(
-                f"A new {path} would conflict with {other.path}. Keep one spec in that directory."
+                f"A new {path} would conflict with {spec.path}. Keep one spec in that directory."
             )
 
 
-def _remaining(cdi: Cdi, path: str, is_new: bool) -> list[str]:
+def _upkeep_notice(cdi: Cdi, path: str, is_new: bool) -> str:
     if cdi.is_refreshed(path):
         check = f" It did not this time, so see `journalctl -u {SERVICE}`." if is_new else ""
-        return [f"{SERVICE} should write {path} again at each boot and driver upgrade.{check}"]
+        return f"{SERVICE} should write {path} again at each boot and driver upgrade.{check}"
     remedy = f"enable {SERVICE}" if cdi.refresh else f"install toolkit 1.18 or later, which has {SERVICE}"
     if cdi.refresh and (cdi.refresh.unit.enabled or cdi.refresh.runs_at_boot):
         remedy = f"have {SERVICE} write that file"
@@ -157,4 +155,4 @@ def _remaining(cdi: Cdi, path: str, is_new: bool) -> list[str]:
         if _is_volatile(path)
         else "goes stale when the driver is upgraded, or loads with other device numbers"
     )
-    return [f"{path} {fate}. Run gpunode again then, or {remedy}."]
+    return f"{path} {fate}. Run gpunode again then, or {remedy}."

@@ -19,7 +19,7 @@ def _named(is_systemd: bool | None) -> str:
 
 
 def _as_written(engine: WithContainerd) -> list[Drivers]:
-    """None for k3s and RKE2, which work out runc's driver as they start."""
+    """Return the drivers that the files set. k3s and RKE2 have none: they choose runc's as they start."""
     if isinstance(engine, Embedded):
         return [cgroups.as_written(engine.config)]
     return list(map(cgroups.as_written, engine.readers)) if isinstance(engine, Containerd) else []
@@ -29,7 +29,7 @@ def _fix(
     host: HostState, engine: WithContainerd, names: list[str], wanted: bool, in_files: bool
 ) -> list[Edit]:
     installer, binaries = host.operator.installer, (engine.handlers.get(name, "") for name in names)
-    if in_files and installer and any(posixpath.dirname(one).endswith("/toolkit") for one in binaries):
+    if in_files and installer and any(posixpath.dirname(path).endswith("/toolkit") for path in binaries):
         raise NoSafeFixError(
             "The GPU Operator writes these handlers, with the options that runc has at the time. "
             f"Once runc's are right, {restart_advice(installer.pod)}."
@@ -39,8 +39,8 @@ def _fix(
         return edits  # Only its next start would have been wrong.
     if engine.how == "watch":
         raise NoSafeFixError(f"Restart {engine.unit_name}.")
-    users = engine.workloads if "runc" in names else [one for one in engine.workloads if one.toolkit]
-    if pods := sorted({one.name.rpartition("/")[0] for one in users if one.namespace == "k8s.io"}):
+    users = [workload for workload in engine.workloads if "runc" in names or workload.toolkit]
+    if pods := sorted({user.name.rpartition("/")[0] for user in users if user.namespace == "k8s.io"}):
         edits.append(
             Notice(f"These pods keep their cgroup driver until you recreate them: {', '.join(pods)}.")
         )
@@ -54,9 +54,12 @@ def _fault(host: HostState, engine: WithContainerd, drivers: Drivers, in_files: 
     if not names or (kubelet is None and "runc" not in drivers.of):
         return None
     runc_too = "runc" in drivers.of and bool(runc) != wanted
-    others = ["the kubelet"] * (kubelet is not None) + ["runc"] * ("runc" in drivers.of and not runc_too)
+    others = [] if kubelet is None else ["the kubelet"]
+    if runc_too:
+        names = ["runc", *names]
+    elif "runc" in drivers.of:
+        others.append("runc")
     where = f"In {engine.source}" if in_files and _as_written(engine) else f"In the running {engine.name}"
-    names = ["runc"] * runc_too + names
     evidence = (
         f"{where}, the cgroup driver of {' and '.join(names)} is {_named(not wanted)}; "
         f"that of {' and '.join(others)} is {_named(wanted)}."
@@ -72,7 +75,7 @@ def _fault(host: HostState, engine: WithContainerd, drivers: Drivers, in_files: 
             breaks="Pods may be killed, or fail to start, on whichever handler differs from the kubelet.",
         )
     is_fatal = not (wanted and cgroups.has_cgroup_v1(host.snapshot))
-    # Some turn it off so that a daemon-reload leaves their containers the GPUs.
+    # Some users turn SystemdCgroup off so that a daemon-reload leaves their containers the GPUs.
     may_be_meant = any(drivers.of[name] is False for name in names)
     change = f"Set SystemdCgroup = {toml.literal(wanted)} in the options of {' and '.join(names)}, restart"
     return Fault(

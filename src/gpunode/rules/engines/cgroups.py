@@ -33,6 +33,7 @@ class Drivers:
     default: str
 
     def unlike(self, is_systemd: bool) -> list[str]:
+        """List the nvidia handlers whose driver differs from the given one."""
         return [name for name, value in self.of.items() if is_nvidia(name) and bool(value) != is_systemd]
 
 
@@ -43,24 +44,21 @@ def as_written(config: Config) -> Drivers:
     of = {
         name: containerd_handlers.systemd_cgroup(config, runtime)
         for name, runtime in runtimes.items()
-        if (name == "runc" or is_nvidia(name)) and _has_the_option(toml.lookup(runtime, ("runtime_type",)))
+        if (name == "runc" or is_nvidia(name)) and _is_runc_shim(toml.lookup(runtime, ("runtime_type",)))
     }
     return Drivers(of, default)
 
 
 def as_running(live: Cri) -> Drivers:
-    """It does not tell false from unset."""
-    of = {
-        name: one.systemd_cgroup or None for name, one in live.handlers.items() if _has_the_option(one.shim)
-    }
-    if live.default in of and not is_nvidia(live.default):
-        of["runc"] = of[live.default]
-    return Drivers(
-        {name: value for name, value in of.items() if name == "runc" or is_nvidia(name)}, live.default
-    )
+    """Return the running containerd's drivers. Its answer does not distinguish false from unset."""
+    handlers = {name: handler for name, handler in live.handlers.items() if _is_runc_shim(handler.shim)}
+    if live.default in handlers and not is_nvidia(live.default):
+        handlers["runc"] = handlers[live.default]
+    names = [name for name in handlers if name == "runc" or is_nvidia(name)]
+    return Drivers({name: handlers[name].systemd_cgroup or None for name in names}, live.default)
 
 
-def _has_the_option(shim: object) -> bool:
+def _is_runc_shim(shim: object) -> bool:
     return ".runc." in str(shim or RUNC_SHIM)
 
 
@@ -69,7 +67,7 @@ def has_cgroup_v1(snapshot: Snapshot) -> bool:
 
 
 def kubelet_uses_systemd(host: HostState, engine: WithContainerd) -> bool | None:
-    """None if no kubelet is known to use this engine, or if it has had both drivers since the boot."""
+    """Return whether this engine's kubelet uses systemd; None if none is known, or it had both this boot."""
     snapshot = host.snapshot
     if not snapshot.live or (isinstance(engine, Containerd) and not _serves_the_kubelet(host, engine)):
         return None
@@ -89,9 +87,9 @@ def set_driver(engine: WithContainerd, handler: str, is_systemd: bool) -> list[E
     if isinstance(engine, Containerd):
         return engine.set_cgroup_driver(handler, is_systemd)
     edits = engine.containerd.set_cgroup_driver(handler, is_systemd)
-    placed = [one for edit in edits if isinstance(edit, SetToml) for one in engine.place(edit)]
+    placed = [change for edit in edits if isinstance(edit, SetToml) for change in engine.place(edit)]
     if engine.how == "watch":
-        # Its health check could not tell the daemon on the old files from the one that follows.
+        # The health check could not tell the containerd on the old files from the restarted containerd.
         paths = " and ".join(edit.path for edit in edits if isinstance(edit, SetToml))
         raise NoSafeFixError(
             f"Set it in {paths} by hand; {engine.name} then restarts its containerd by itself."
@@ -121,9 +119,10 @@ def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]
 
 
 def _with_runcs_driver(handler: str, template: Template) -> str:
-    """Unchanged, unless the options lack the key and have a header that is always rendered."""
+    """Add SystemdCgroup to the template's text, if the options lack it and their header always renders."""
     options = (*runtimes_key(template.version), handler, "options")
-    header = next((one for one in template.statements if one.values is None and one.table == options), None)
+    headers = (statement for statement in template.statements if statement.values is None)
+    header = next((header for header in headers if header.table == options), None)
     has_key = any(key[:-1] == options and key[-1].lower() == "systemdcgroup" for key in template.values)
     if header is None or header.in_block or has_key:
         return template.text

@@ -20,9 +20,10 @@ def check(host: HostState) -> Iterator[Fault]:
         is_unwanted = host.settings.default_runtime is False and engine is not kind.engine_of(host)
         if is_unwanted and engine.defaults_to_toolkit:
             name = engine.default_handler
-            runs = "" if is_nvidia(name) else f", which runs {engine.handlers.get(name) or 'the toolkit'}"
+            if not is_nvidia(name):
+                name = f"the handler {name}, which runs {engine.handlers.get(name) or 'the toolkit'}"
             yield Fault(
-                f"The default runtime of {engine.name} is {'the handler ' * bool(runs)}{name}{runs}.",
+                f"The default runtime of {engine.name} is {name}.",
                 "Go back to runc. GPU pods then need runtimeClassName: nvidia.",
                 partial(_fix, host, engine),
             )

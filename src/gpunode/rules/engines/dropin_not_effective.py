@@ -11,20 +11,21 @@ from gpunode.model.engines.containerd.state import DROP_INS
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.node import HostState
 from gpunode.rules.engines.handlers import missing_handlers, set_and_activate
-from gpunode.rules.rule import Fault, Rule, Severity
+from gpunode.rules.rule import Fault, Rule
 
 
 def _nvidia_layer(file: ConfigFile) -> Layer | None:
     layers = (Layer(file, dialect) for dialect in CRI_TABLES)
-    return next((one for one in layers if toml.lookup(one.table, (*RUNTIMES, NVIDIA)) is not None), None)
+    declaring = (layer for layer in layers if toml.lookup(layer.table, (*RUNTIMES, NVIDIA)) is not None)
+    return next(declaring, None)
 
 
 def _unread_drop_ins(host: HostState) -> Iterator[Layer]:
     engines = [engine for engine in host.engines if isinstance(engine, Containerd)]
     read = {file.path for engine in engines for file in engine.config.files}
-    listings = host.snapshot.listings  # A snapshot stored earlier has not looked there.
+    listings = host.snapshot.listings  # A snapshot from an earlier release may lack these listings.
     for path in (path for pattern in DROP_INS if pattern in listings for path in listings[pattern].paths):
-        with contextlib.suppress(FileError):  # Nothing rests on it.
+        with contextlib.suppress(FileError):  # No engine reads the file, so it may be broken.
             if path not in read and (
                 layer := _nvidia_layer(ConfigFile(path, host.snapshot.parsed(path, toml.parse)))
             ):
@@ -41,32 +42,23 @@ def _why_unread(engine: Containerd, path: str) -> str:
 
 
 def _fault(host: HostState, engine: Containerd, lost: Layer, cause: str) -> Fault | None:
-    """None if nothing is lost by it. Making the file count would change more than the handler."""
+    """Return the fault, or None if nothing is lost. No fix loads the file: that would change too much."""
     loses_default = is_nvidia(str(toml.lookup(lost.table, DEFAULT_NAME))) and not (
         engine.defaults_to_toolkit or host.settings.default_runtime is not None
     )
-    about_default = " Its default runtime is not in force; set gpu_default_runtime." * loses_default
+    about_default = " Its default runtime is not in force; set gpu_default_runtime." if loses_default else ""
     if NVIDIA in engine.handlers:
-        return (
-            Fault(
-                cause,
-                about_default.strip(),
-                severity="warning",
-                breaks="Pods that name no handler get no GPU.",
-            )
-            if loses_default
-            else None
-        )
+        if not loses_default:
+            return None
+        breaks = "Pods that name no handler get no GPU."
+        return Fault(cause, about_default.strip(), severity="warning", breaks=breaks)
     toolkit, missing = host.toolkit_of(engine), missing_handlers(host, engine)
     is_ours = missing and toolkit and not toolkit.is_operators
-    severity: Severity = "error" if is_ours else "warning"
-    fix = partial(set_and_activate, engine, missing) if is_ours else None
-    evidence = f"{cause} So {engine.name} lacks it."
     return Fault(
-        evidence,
+        f"{cause} So {engine.name} lacks it.",
         f"Declare it in {engine.source}, which counts.{about_default}",
-        fix,
-        severity,
+        partial(set_and_activate, engine, missing) if is_ours else None,
+        "error" if is_ours else "warning",
         breaks="Pods that name the nvidia handler do not start.",
     )
 
@@ -86,7 +78,7 @@ def check(host: HostState) -> Iterator[Fault]:
         if not isinstance(engine, Containerd):
             continue
         config = engine.config
-        # The others have directories of their own.
+        # Any other containerd has directories of its own.
         for layer in _unread_drop_ins(host) if engine.name == Containerd.name else ():
             cause = _why_unread(engine, layer.file.path)
             idle = Fault(

@@ -1,4 +1,4 @@
-"""What several rules need to know about an engine's nvidia handlers."""
+"""Checks and edits of an engine's nvidia handlers that several rules share."""
 
 from collections.abc import Mapping
 
@@ -9,18 +9,19 @@ from gpunode.rules.containers import failures
 
 
 def wanted_handlers(host: HostState, engine: Engine) -> tuple[str, ...]:
+    """Return the handlers that the engine should have: none where the GPU Operator works without them."""
     installer = host.operator.installer
     return () if installer and installer.needs_no_handler(engine) else engine.wanted_handlers
 
 
 def is_needed(host: HostState, engine: Engine, handler: str) -> bool:
-    """Whether its lack is worth a restart. That of nvidia is, and that of another if a pod names it."""
-    named = [one.unknown_handler for one in failures.current(host) if one.engine is engine]
-    return handler in (NVIDIA, engine.default_handler, *named, *(one.handler for one in engine.workloads))
+    """Return whether a missing handler is worth a restart: nvidia, the default, or any that a pod names."""
+    named = [failing.unknown_handler for failing in failures.current(host) if failing.engine is engine]
+    return handler in (NVIDIA, engine.default_handler, *named, *(pod.handler for pod in engine.workloads))
 
 
 def missing_handlers(host: HostState, engine: Engine) -> dict[str, str]:
-    """Those that the next start would not give, each with the binary that it should have."""
+    """Return the wanted handlers that the next start would lack, each with the binary it should run."""
     toolkit = host.toolkit_of(engine)
     return {
         name: binary
@@ -39,14 +40,14 @@ def _refuse_leftover(host: HostState, engine: Engine) -> None:
 
 
 def refuse_new_handler(host: HostState, engine: Engine) -> None:
-    """Raises where it would compete with the GPU Operator's, or rest on what that left behind."""
+    """Raise NoSafeFixError if a new handler would compete with the GPU Operator's, or use its leftovers."""
     _refuse_leftover(host, engine)
     if host.operator.installer:
         host.operator.installer.refuse_new_handler(engine)
 
 
 def refuse_default(host: HostState, engine: Engine, is_wanted: bool) -> None:
-    """Raises where the GPU Operator would set it back, or every pod would rest on what that left behind."""
+    """Raise NoSafeFixError if the GPU Operator would undo the change, or all pods would use its leftovers."""
     if is_wanted:
         _refuse_leftover(host, engine)
     if host.operator.installer:
@@ -54,10 +55,11 @@ def refuse_default(host: HostState, engine: Engine, is_wanted: bool) -> None:
 
 
 def set_and_activate(engine: Engine, binaries: Mapping[str, str]) -> list[Edit]:
+    """Return the edits that set the handlers' binaries and, where needed, make the engine load them."""
     edits = engine.set_handlers(binaries)
     live = engine.live
     if live and all(
         name in live.handlers and live.handlers[name].binary == binaries[name] for name in binaries
     ):
-        return edits  # It runs that way already; only its next start would have lost them.
+        return edits  # The engine runs these already; only its next start would have lost them.
     return [*edits, *engine.activate(binaries)]

@@ -13,6 +13,7 @@ PLUGIN_CONTAINER = "nvidia-device-plugin-ctr"  # In NVIDIA's chart and in its st
 
 
 def fix(host: HostState, engine: Engine) -> list[Edit]:
+    """Return the edits that make nvidia the default. Raise NoSafeFixError if containers could then fail."""
     toolkit = host.toolkit_of(engine)
     if toolkit is None:
         raise NoSafeFixError("Install the toolkit first: every container would need it.")
@@ -35,11 +36,8 @@ def fix(host: HostState, engine: Engine) -> list[Edit]:
 def _plugins_under_runc(host: HostState, engine: Engine) -> list[str]:
     if NVIDIA not in engine.handlers or engine.defaults_to_toolkit or host.operator.installer:
         return []
-    return [
-        one.name
-        for one in engine.workloads
-        if one.name.endswith(f"/{PLUGIN_CONTAINER}") and "envvar" in one.asks_by and not one.toolkit
-    ]
+    plugins = (workload for workload in engine.workloads if workload.name.endswith(f"/{PLUGIN_CONTAINER}"))
+    return [plugin.name for plugin in plugins if "envvar" in plugin.asks_by and not plugin.toolkit]
 
 
 def _await_setting() -> list[Edit]:
@@ -48,25 +46,22 @@ def _await_setting() -> list[Edit]:
 
 def _of_failed_pods(host: HostState, engine: Engine, failed: list[failures.Failing]) -> Fault:
     assert engine.live
-    every_pod = (
-        "Set gpu_default_runtime=true and apply again, or give"
-        if host.settings.default_runtime is None
-        else "Give"
-    )
-    is_gone = all(one.failure.handler is None for one in failed)
-    doubt = " The pod is gone, so whether it named one or asked for a GPU is not known." * is_gone
+    is_undecided = host.settings.default_runtime is None
+    lead_in = "Set gpu_default_runtime=true and apply again, or give" if is_undecided else "Give"
+    is_gone = all(failing.failure.handler is None for failing in failed)
+    doubt = " The pod is gone, so whether it named one or asked for a GPU is not known." if is_gone else ""
     return Fault(
         f"{failures.names(failed)} failed for lack of the driver's files. Pods that name no RuntimeClass run "
         f"under {engine.live.default}, the default runtime of {engine.name}, which adds none of those files."
         + doubt,
-        f"{every_pod} the pod `runtimeClassName: nvidia`. Then recreate the pod. {failures.ENDS}",
-        _await_setting if host.settings.default_runtime is None else None,
+        f"{lead_in} the pod `runtimeClassName: nvidia`. Then recreate the pod. {failures.ENDS}",
+        _await_setting if is_undecided else None,
         breaks="GPU pods that name no RuntimeClass have no nvidia-smi, NVML or libcuda.",
     )
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    under_runc = [one for one in failures.current(host) if failures.ran_under_runc(host, one)]
+    under_runc = [failing for failing in failures.current(host) if failures.ran_under_runc(host, failing)]
     for engine in host.engines:
         if host.settings.default_runtime and engine.wanted_handlers and not engine.defaults_to_toolkit:
             yield Fault(
@@ -75,7 +70,7 @@ def check(host: HostState) -> Iterator[Fault]:
                 "Make nvidia the default, then recreate the GPU pods and the device plugin's.",
                 partial(fix, host, engine),
             )
-        elif failed := [one for one in under_runc if one.engine is engine]:
+        elif failed := [failing for failing in under_runc if failing.engine is engine]:
             if not host.settings.default_runtime:  # Otherwise it is runtime-restart-pending.
                 yield _of_failed_pods(host, engine, failed)
         elif plugins := _plugins_under_runc(host, engine):

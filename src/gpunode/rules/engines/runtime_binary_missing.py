@@ -29,9 +29,9 @@ def check(host: HostState) -> Iterator[Fault]:
             for name, binary in engine.handlers.items()
             if name in BINARIES and not engine.locate(binary)
         }
-        repointed = {name: binary for name in broken if (binary := toolkit.binary_for(name))}
         if not broken:
             continue
+        repointed = {name: binary for name in broken if (binary := toolkit.binary_for(name))}
         evidence = " ".join(
             f"The {name} handler of {engine.name} names "
             + (f"{binary}, which is not an executable of the toolkit." if binary else "no binary.")

@@ -45,7 +45,7 @@ def _binary_faults(host: HostState, engine: Containerd | Embedded) -> Iterator[F
             "warning" if works else None,
             on_request=works,
             breaks="Nothing now. The other major version of containerd would run the other binary."
-            if engine.config.knows_release and in_force == meant
+            if works
             else None,
         )
     elif not may_be_toolkit(in_force) and not engine.locate(meant):  # Else it is runtime-binary-missing.

@@ -14,33 +14,26 @@ def check(host: HostState) -> Iterator[Fault]:
             yield Fault(
                 f"gpu_runtimes names {name}, which is not installed.", "Install it, or unset gpu_runtimes."
             )
-    # Other rules tell of a Docker that is left alone, and of a named containerd whose CRI is off.
-    is_told = "docker" in installed or "containerd" in (host.settings.runtimes or ())
-    found = host.engines or host.file_problems or is_told
+    # Other rules report a Docker that is left alone, and a named containerd whose CRI is off.
+    is_reported = "docker" in installed or "containerd" in (host.settings.runtimes or ())
+    found = host.engines or host.file_problems or is_reported
     if not found and installed.issuperset(host.settings.runtimes or ()):
         is_asked_for = host.settings.runtimes or host.settings.default_runtime
-        handed_on = [engine.name for engine in host.engines_without_pods]
+        without_pods = [engine.name for engine in host.engines_without_pods]
         yield Fault(
-            f"{' and '.join(handed_on)} here runs no pods itself, and their engine "
+            f"{' and '.join(without_pods)} here runs no pods itself, and their engine "
             "is not one that gpunode knows."
-            if handed_on
+            if without_pods
             else "No engine that gpunode knows is in use.",
             "Only the toolkit and the device nodes are looked after on this host.",
             severity="error" if is_asked_for else "warning" if host.snapshot.live else "advice",
             breaks="The engine that runs this host's containers, if there is one, is neither "
             "configured nor checked.",
         )
-    survey = host.snapshot.gpu_containers
-    has_podman = any(
-        program.executable for path, program in host.snapshot.programs.items() if path in PROGRAMS
-    )
-    if (
-        survey
-        and survey.podman_use
-        and has_podman
-        and "podman" not in installed
-        and not host.settings.runtimes
-    ):
+    index = host.snapshot.gpu_containers
+    programs = host.snapshot.programs
+    has_podman = any(programs[path].executable for path in PROGRAMS if path in programs)
+    if index and index.podman_use and has_podman and "podman" not in installed and not host.settings.runtimes:
         raise NotCheckedError(
             "Podman is used here too, with no sign of GPU work; to have it checked, add it to gpu_runtimes"
         )

@@ -26,7 +26,7 @@ def check(host: HostState) -> Iterator[Fault]:
             yield Fault(evidence, remedy, fix)
             continue
         is_in_use = any(is_needed(host, engine, name) for name in missing)
-        # It costs no restart of its own where the engine needs one for nvidia, or for a new default.
+        # The fix costs no restart of its own where the engine needs one for nvidia, or for a new default.
         lacks_nvidia = engine.live is None or NVIDIA not in engine.live.handlers
         comes_along = lacks_nvidia or (host.settings.default_runtime and not engine.defaults_to_toolkit)
         yield Fault(

@@ -20,7 +20,7 @@ Handler = dict[str, str]
 
 
 def _in_files(engine: Engine) -> dict[str, Handler]:
-    """What each handler would name after the next start, as far as the files spell it out."""
+    """Return what each handler would name after the next start, as far as the files spell it out."""
     tables = []
     if isinstance(engine, Containerd | Embedded):
         tables = [toml.table_at(engine.config.cri, RUNTIMES)]
@@ -53,7 +53,7 @@ def _missing_shim(engine: Engine, parts: HandlerParts, handler: Handler) -> str:
 
 
 def _missing_plugins(engine: Engine, parts: HandlerParts, handler: Handler, is_running: bool) -> list[str]:
-    """A proxy plugin that came into the files along with the handler is loaded along with it."""
+    """Describe the handler's unloaded plugins. A proxy plugin added with the handler will load with it."""
     has_proxies = not is_running and any(
         "proxy_plugins" in (file.content or "")
         for path, file in engine.snapshot.files.items()
@@ -70,38 +70,36 @@ def _use_runcs_shim(engine: Containerd | Embedded, name: str, is_running: bool) 
     return engine.set_shim(name) + (engine.activate({name: ""}) if is_running else [])
 
 
-def _of_gpu_handler(engine: Engine, parts: HandlerParts, name: str, then: Handler | None) -> Iterator[Fault]:
-    now, said = parts.handlers.get(name), set()
-    for handler, is_running in ((now, True), (then, False)):
+def _of_gpu_handler(engine: Engine, parts: HandlerParts, name: str, entry: Handler | None) -> Iterator[Fault]:
+    reported = set()
+    for handler, is_running in ((parts.handlers.get(name), True), (entry, False)):
         if handler is None:
             continue
         subject = f'The "{name}" runtime of {engine.name}'
         subject = subject if is_running else f'After the next start of {engine.name}, its "{name}" runtime'
         # Whether runc's own shim is there shows in the handlers that run.
         is_runcs = not is_running and (handler["runtime_path"] or handler["runtime_type"]) == RUNC_SHIM
-        if not is_runcs and (lack := _missing_shim(engine, parts, handler)) and lack not in said:
-            said.add(lack)
+        if not is_runcs and (problem := _missing_shim(engine, parts, handler)) and problem not in reported:
+            reported.add(problem)
             remedy = f"Set its runtime_type to {RUNC_SHIM}, with no runtime_path."
             fix = None
             if not engine.locate(engine.handlers.get(name, "")) or not is_nvidia(name):
                 remedy = "Install that shim, or correct the handler."
-            elif isinstance(engine, Containerd | Embedded) and then and not then["runtime_path"]:
+            elif isinstance(engine, Containerd | Embedded) and entry and not entry["runtime_path"]:
                 fix = partial(_use_runcs_shim, engine, name, is_running)
-            yield Fault(f"{subject} {lack}.", remedy, fix, on_request=not is_running)
-        for lack in _missing_plugins(engine, parts, handler, is_running):
-            if lack not in said:
-                said.add(lack)
-                remedy = (
-                    f"Take that key out of the handler, or enable the plugin. Then restart {engine.name}."
-                )
-                yield Fault(f"{subject} {lack}.", remedy)
+            yield Fault(f"{subject} {problem}.", remedy, fix, on_request=not is_running)
+        remedy = f"Take that key out of the handler, or enable the plugin. Then restart {engine.name}."
+        for problem in _missing_plugins(engine, parts, handler, is_running):
+            if problem not in reported:
+                reported.add(problem)
+                yield Fault(f"{subject} {problem}.", remedy)
 
 
 def _of_engine(engine: Engine, parts: HandlerParts) -> Iterator[Fault]:
     assert engine.live
     in_files = _in_files(engine)
-    binaries = {name: one.binary for name, one in engine.live.handlers.items()} | dict(engine.handlers)
-    for name, binary in binaries.items():
+    running = {name: handler.binary for name, handler in engine.live.handlers.items()}
+    for name, binary in {**running, **engine.handlers}.items():
         is_toolkits = BINARIES[NVIDIA] in binary
         if is_toolkits or is_nvidia(name) or name in (engine.live.default, engine.default_handler):
             yield from _of_gpu_handler(engine, parts, name, in_files.get(name))
@@ -116,17 +114,17 @@ def _of_engine(engine: Engine, parts: HandlerParts) -> Iterator[Fault]:
             )
     for name, handler in in_files.items():
         path = handler["base_runtime_spec"]
-        if path.startswith("/") and (objection := engine.snapshot.objection_to_spec(path)):
+        if path.startswith("/") and (problem := engine.snapshot.objection_to_spec(path)):
             yield Fault(
-                f'The "{name}" runtime of {engine.name} has the base_runtime_spec {path}, which {objection}.',
+                f'The "{name}" runtime of {engine.name} has the base_runtime_spec {path}, which {problem}.',
                 f"Repair that file, or take the key out of the handler, before {engine.name} restarts.",
                 breaks=f"After the next start of {engine.name}, CRI does not load and no pod starts.",
             )
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    engines = [one for one in host.engines if isinstance(one, Containerd | Embedded | K3sState)]
-    answers = {one: host.snapshot.handler_parts.get(one.address) for one in engines if one.live}
+    engines = [engine for engine in host.engines if isinstance(engine, Containerd | Embedded | K3sState)]
+    answers = {engine: host.snapshot.handler_parts.get(engine.address) for engine in engines if engine.live}
     for engine, parts in answers.items():
         yield from _of_engine(engine, parts) if parts else ()
     require_answers(engines)

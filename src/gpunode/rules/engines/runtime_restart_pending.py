@@ -11,9 +11,9 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def _has_unloaded_default(host: HostState, engine: Engine, live: Cri) -> bool:
-    # kind-host-not-ready sees to kind's Docker, and the Operator writes its default anew after each start.
-    is_seen_to = engine is kind.engine_of(host) or host.operator.installer is not None
-    return not is_seen_to and engine.defaults_to_toolkit and not runs_toolkit_by_default(live)
+    # kind-host-not-ready covers kind's Docker, and the Operator writes its default anew after each start.
+    is_handled_elsewhere = engine is kind.engine_of(host) or host.operator.installer is not None
+    return not is_handled_elsewhere and engine.defaults_to_toolkit and not runs_toolkit_by_default(live)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -36,7 +36,7 @@ def check(host: HostState) -> Iterator[Fault]:
             )
         wanted = host.settings.default_runtime
         if wanted is False and engine is kind.engine_of(host):
-            continue  # That is meant for the nodes' pods.
+            continue  # The setting is meant for the pods in the kind nodes.
         if wanted == engine.defaults_to_toolkit != runs_toolkit_by_default(live):
             yield Fault(
                 f"The running {engine.name} defaults to {live.default}; its files "

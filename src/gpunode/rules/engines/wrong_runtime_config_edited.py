@@ -16,6 +16,8 @@ from gpunode.rules.rule import Fault, Rule
 
 @dataclass(frozen=True)
 class NvidiaSettings:
+    """The nvidia handlers that a file declares, and its default runtime if that is an nvidia one."""
+
     handlers: list[str]
     default: str
 
@@ -35,16 +37,17 @@ class NvidiaSettings:
 
     def __str__(self) -> str:
         parts = [f"the {name} handler" for name in self.handlers]
-        return " and ".join(parts + [f"{self.default} as the default"] * is_nvidia(self.default))
+        return " and ".join([*parts, f"{self.default} as the default"] if is_nvidia(self.default) else parts)
 
     def remedy(self, engine: Engine) -> str:
-        steps = [f"Let runtime-not-registered give {engine.name} the handler."] * bool(self.handlers)
-        steps += ["For the default, set gpu_default_runtime=true."] * is_nvidia(self.default)
+        steps = [f"Let runtime-not-registered give {engine.name} the handler."] if self.handlers else []
+        steps += ["For the default, set gpu_default_runtime=true."] if is_nvidia(self.default) else []
         return " ".join(steps)
 
 
 def _is_read_by_a_containerd(host: HostState) -> bool:
-    """Whatever `gpu_runtimes` says. In a tree, the file alone does not show that there is one."""
+    """Return whether a containerd for pods reads the usual file, whatever `gpu_runtimes` says."""
+    # In a tree, the file alone does not show that there is a containerd.
     is_named = Containerd.name in (host.settings.runtimes or ())
     return any(
         isinstance(engine, Containerd)
@@ -67,7 +70,7 @@ def _in_the_usual_file(host: HostState) -> Iterator[tuple[str, NvidiaSettings]]:
 
 def _in_the_rendered_file(engine: K3sFamily) -> Iterator[Fault]:
     rendered = engine.rendered
-    working = {name: one for name, one in rendered.users_handlers.items() if engine.locate(one)}
+    working = {name: binary for name, binary in rendered.users_handlers.items() if engine.locate(binary)}
     default = rendered.fixed_default or ""
     found = NvidiaSettings([*working], default if default in working else "")
     # The Operator writes there by design, and does so again after each start.

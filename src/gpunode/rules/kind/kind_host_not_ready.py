@@ -18,10 +18,9 @@ def check(host: HostState) -> Iterator[Fault]:
     if docker is None:
         return
     # While every node has its GPUs, nothing is failing, and what someone has written may be meant.
-    all_is_well = kind.NAME not in (settings.runtimes or ()) and all(
-        one.has_driver for one in kind.nodes(host)
-    )
-    # Set to true, the rules of every engine see to this. Set to false, it is meant for the nodes' pods.
+    is_named = kind.NAME in (settings.runtimes or ())
+    all_is_well = not is_named and all(node.has_driver for node in kind.nodes(host))
+    # With gpu_default_runtime=true, the engine rules cover this. False is meant for the kind nodes' pods.
     if not settings.default_runtime and not docker.defaults_to_toolkit:
         yield Fault(
             f"kind makes its nodes with Docker's default runtime, which is {docker.default_handler}.",

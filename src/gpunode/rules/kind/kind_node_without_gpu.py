@@ -9,17 +9,17 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for guest in kind.nodes(host):
-        lack = f"kind node {guest.name} asked for GPUs, and has none of the driver's files"
-        if guest.error:
-            evidence = f"kind node {guest.name} was not checked: {guest.error.rstrip('.')}."
-            yield Fault(evidence, f"See `docker logs {guest.name}`, and run again.")
-        elif not guest.has_driver and is_nvidia(guest.runtime):
-            remedy = f"Once the host is ready, run `docker restart {guest.name}`, which stops its pods."
+    for node in kind.nodes(host):
+        lack = f"kind node {node.name} asked for GPUs, and has none of the driver's files"
+        if node.error:
+            evidence = f"kind node {node.name} was not checked: {node.error.rstrip('.')}."
+            yield Fault(evidence, f"See `docker logs {node.name}`, and run again.")
+        elif not node.has_driver and is_nvidia(node.runtime):
+            remedy = f"Once the host is ready, run `docker restart {node.name}`, which stops its pods."
             yield Fault(f"{lack}.", remedy)
-        elif not guest.has_driver:
+        elif not node.has_driver:
             yield Fault(
-                f"{lack}: it was made under {guest.runtime}.",
+                f"{lack}: it was made under {node.runtime}.",
                 "Once nvidia is Docker's default, create the cluster again: a container keeps its runtime.",
             )
     if kind.is_in_scope(host.settings):

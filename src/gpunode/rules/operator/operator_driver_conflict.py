@@ -11,15 +11,12 @@ ONE_OWNER = "Choose one owner: set driver.enabled=false in the chart, or remove 
 SHOWN = 5
 
 
-def _use(host: HostState, kernel: Kernel) -> str:
-    counts = [f"{name} has {one.users} references" for name, one in kernel.loaded.items() if one.users]
-    counts += [
-        f"{holder} rests on {name}"
-        for name, one in kernel.loaded.items()
-        for holder in one.holders
-        if not holder.startswith(NVIDIA)
-    ]
-    names = [one.name for one in host.snapshot.workloads if one.has_gpu_devices and not one.privileged]
+def _describe_use(host: HostState, kernel: Kernel) -> str:
+    modules = kernel.loaded.items()
+    counts = [f"{name} has {module.users} references" for name, module in modules if module.users]
+    for name, module in modules:
+        counts += [f"{holder} rests on {name}" for holder in module.holders if not holder.startswith(NVIDIA)]
+    names = [user.name for user in host.snapshot.workloads if user.has_gpu_devices and not user.privileged]
     having = f"; containers with GPUs include {', '.join(names[:SHOWN])}" if names else ""
     return f" The loaded driver is in use: {', '.join(counts)}{having}." if counts else ""
 
@@ -31,20 +28,20 @@ def check(host: HostState) -> Iterator[Fault]:
         return
     kernel = kernel_of(host)
     file = kernel.build.files.get(NVIDIA) if kernel.build else None
-    rival = f" The host has a driver of its own: {file}." if file else ""
-    use = _use(host, kernel)
-    if part.state == "broken" and driver.loaded and (rival or use):
+    own_driver = f" The host has a driver of its own: {file}." if file else ""
+    use = _describe_use(host, kernel)
+    if part.state == "broken" and driver.loaded and (own_driver or use):
         yield Fault(
             f"The GPU Operator's driver{f' pod {part.pod}' if part.pod else ''} does not work: "
-            f"{part.evidence}.{use}{rival}",
+            f"{part.evidence}.{use}{own_driver}",
             f"{ONE_OWNER}, drain and reboot."
-            if rival
+            if own_driver
             else "Drain the GPU workloads, and stop what `fuser -v /dev/nvidia*` still "
             "shows. The pod then goes on.",
         )
-    elif part.state == "ready" and rival:
+    elif part.state == "ready" and own_driver:
         yield Fault(
-            f"The GPU Operator runs a driver pod here.{rival}",
+            f"The GPU Operator runs a driver pod here.{own_driver}",
             f"{ONE_OWNER}.",
             severity="warning",
             breaks="The host's module may load first at the next boot, and the pod then cannot load its own.",

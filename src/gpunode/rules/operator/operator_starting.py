@@ -8,7 +8,7 @@ from gpunode.rules.rule import EVERY_PART, Fault, Rule
 
 def check(host: HostState) -> Iterator[Fault]:
     require_operator_traces(host)
-    # The toolkit follows the driver, so the first says it all.
+    # The toolkit follows the driver, so only the first part that is starting is reported.
     for part in host.operator.in_state("starting")[:1]:
         remedy = f"Wait, and run again. It is given {PATIENCE[part.name] // 60} minutes."
         if part.pod:

@@ -1,4 +1,4 @@
-"""Keeps a fix from putting a value into effect that the next run would take out again."""
+"""A check that keeps a fix from setting a value that the next run would take out again."""
 
 import contextlib
 from typing import Any
@@ -17,7 +17,7 @@ from gpunode.rules.toolkit import (
     toolkit_low_level_runtime_missing,
 )
 
-JUDGES = {
+RULE_FOR_KEY = {
     DRIVER_ROOT: driver_root_wrong.RULE,
     LDCONFIG: ldconfig_path_wrong.RULE,
     NO_CGROUPS: no_cgroups_wrong.RULE,
@@ -27,14 +27,14 @@ JUDGES = {
 }
 
 
-def objector(host: HostState, key: toml.Key, value: Any, unasked: bool = False) -> str | None:
-    """Returns the rule that would change this value on this host; with `unasked`, even without gpu_fix."""
-    rule = JUDGES.get(key)
+def conflicting_rule(host: HostState, key: toml.Key, value: Any, unasked: bool = False) -> str | None:
+    """Return the id of the rule that would change this value again; with `unasked`, even without gpu_fix."""
+    rule = RULE_FOR_KEY.get(key)
     if rule is None or (rule.needs != "files" and not host.snapshot.live):
         return None
     values = {**host.settings.toolkit_config, key: value}
-    then = HostState(host.snapshot, host.settings.model_copy(update={"toolkit_config": values}))
+    changed = HostState(host.snapshot, host.settings.model_copy(update={"toolkit_config": values}))
     with contextlib.suppress(NotCheckedError):
-        if any(fault.fix and not (unasked and fault.on_request) for fault in rule.check(then)):
+        if any(fault.fix and not (unasked and fault.on_request) for fault in rule.check(changed)):
             return rule.id
     return None

@@ -20,12 +20,12 @@ KEYS = {"envvar": ACCEPT_ENVVAR, "volume-mounts": ACCEPT_MOUNTS}
 
 
 def _runs_pods(host: HostState) -> bool:
-    is_only_docker = host.engines and all(isinstance(one, Docker | Podman) for one in host.engines)
+    is_only_docker = host.engines and all(isinstance(engine, Docker | Podman) for engine in host.engines)
     return not is_only_docker or has_kubelet(host.snapshot)
 
 
-def _open_variable(host: HostState, toolkit: Toolkit) -> Iterator[Fault]:
-    """Mounts work beside the variable, so turning it off is hardening, and takes away a way that works."""
+def _variable_still_accepted(host: HostState, toolkit: Toolkit) -> Iterator[Fault]:
+    """Advise refusing the variable. Mounts work beside it, so that only hardens, and may break its users."""
     is_decided = ACCEPT_ENVVAR in host.settings.toolkit_config or toolkit.value(ACCEPT_ENVVAR) is False
     if "volume-mounts" in host.settings.device_list_strategy and _runs_pods(host) and not is_decided:
         off: dict[toml.Key, bool] = {ACCEPT_ENVVAR: False}
@@ -42,11 +42,9 @@ def _open_variable(host: HostState, toolkit: Toolkit) -> Iterator[Fault]:
 
 
 def _requests(host: HostState, engine: Engine) -> list[GpuRequest]:
-    """Lists how this engine's pods ask for the GPUs that they were granted."""
-    survey = host.snapshot.gpu_containers
-    return [
-        one for one in (survey.requests if survey else []) if one.engine in ("", engine.name, engine.socket)
-    ]
+    """List how this engine's pods ask for the GPUs that they were granted."""
+    requests = host.snapshot.gpu_containers.requests if host.snapshot.gpu_containers else []
+    return [request for request in requests if request.engine in ("", engine.name, engine.socket)]
 
 
 def _refused(host: HostState, toolkit: Toolkit, strategy: str, sign: str) -> Fault:
@@ -66,34 +64,37 @@ def _refused(host: HostState, toolkit: Toolkit, strategy: str, sign: str) -> Fau
 
 
 def _seen_in_pods(host: HostState, engine: Engine, to_be_set: Collection[toml.Key]) -> Iterator[Fault]:
-    """Goes by what the device plugin gives to pods, so that it needs no setting."""
+    """Report a strategy that the toolkit refuses. It is read off the pods, so that no setting is needed."""
     if (toolkit := host.toolkit_of(engine)) is None:
         return
     refused = [key for key in KEYS.values() if toolkit.value(key) is False and key not in to_be_set]
     if not refused:
         return
-    asked_by = {one.by for one in _requests(host, engine) if one.form != "all" or one.by != "envvar"}
-    failed = [one for one in failures.current(host) if one.engine is engine]
-    by_mount = [one for one in failed if MOUNT_REQUEST in one.failure.error]
+    asked_by = {req.by for req in _requests(host, engine) if req.form != "all" or req.by != "envvar"}
+    failed = [pod for pod in failures.current(host) if pod.engine is engine]
+    by_mount = [pod for pod in failed if MOUNT_REQUEST in pod.failure.error]
     if ACCEPT_MOUNTS in refused and ("volume-mounts" in asked_by or by_mount):
         yield _refused(host, toolkit, "volume-mounts", "Pods ask for their GPUs by volume mount")
     # A privileged pod may ask by the variable all the same, so it takes one that has failed.
-    elif ACCEPT_ENVVAR in refused and "envvar" in asked_by and any(one.lacks_driver_files for one in failed):
+    elif ACCEPT_ENVVAR in refused and "envvar" in asked_by and any(pod.lacks_driver_files for pod in failed):
         yield _refused(host, toolkit, "envvar", "Pods ask for their GPUs by NVIDIA_VISIBLE_DEVICES")
 
 
 def _likely_in_kind_nodes(host: HostState) -> Iterator[Fault]:
-    """Once a failed pod is gone, nothing shows how it asked. nvkind's users often change only the host."""
-    for guest in kind.nodes(host) if not host.settings.device_list_strategy else []:
-        if guest.snapshot is None:
+    """Warn if a pod failed in a kind node whose own toolkit does not accept requests by volume mount.
+
+    Once a failed pod is gone, nothing shows how it asked. nvkind's users often change only the host.
+    """
+    for node in kind.nodes(host) if not host.settings.device_list_strategy else []:
+        if node.snapshot is None:
             continue
-        node = HostState(guest.snapshot, kind.settings_inside(host.settings))
-        for one in failures.current(node)[-1:]:
-            toolkit = node.toolkit_of(one.engine)
-            is_unknown = one.lacks_driver_files and not _requests(node, one.engine)
+        inner = HostState(node.snapshot, kind.settings_inside(host.settings))
+        for pod in failures.current(inner)[-1:]:
+            toolkit = inner.toolkit_of(pod.engine)
+            is_unknown = pod.lacks_driver_files and not _requests(inner, pod.engine)
             if is_unknown and toolkit and toml.lookup(toolkit.config, ACCEPT_MOUNTS) is None:
                 yield Fault(
-                    f"A GPU pod has failed in kind node {guest.name}, whose own {toolkit.config_path} does "
+                    f"A GPU pod has failed in kind node {node.name}, whose own {toolkit.config_path} does "
                     "not accept requests by volume mount. The host's file does not apply to its pods.",
                     "Unless the device plugin's deviceListStrategy is envvar, also set "
                     "gpu_device_list_strategy=volume-mounts. Pods that ask by the variable keep working.",
@@ -126,7 +127,7 @@ def check(host: HostState) -> Iterator[Fault]:
                 breaks="Nothing now. A toolkit with another default would change how pods get their GPUs.",
             )
         if not wrong or RULE.id in host.settings.fix:
-            yield from _open_variable(host, toolkit)
+            yield from _variable_still_accepted(host, toolkit)
     to_be_set = [key for key, value in {**wanted, **host.settings.toolkit_config}.items() if value is True]
     for engine in host.engines:
         if not isinstance(engine, Docker | Podman):

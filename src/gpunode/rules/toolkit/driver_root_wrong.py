@@ -47,7 +47,7 @@ def _root_of(driver: Driver) -> str:
 
 
 def _is_bypassed(use: ToolkitUse) -> bool:
-    """The host's package, beside the toolkit that the Operator brings for its own driver."""
+    """Return whether this is the host's packaged toolkit, while the GPU Operator brings its own."""
     return use.host.operator.installer is not None and not use.toolkit.is_operators
 
 

@@ -1,4 +1,4 @@
-"""What the toolkit's rules cannot do without."""
+"""Facts that the toolkit's rules need, and the NotCheckedError that follows where a fact is unknown."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ def install_of(host: HostState) -> ToolkitInstall:
 
 
 def require_packages(host: HostState) -> None:
-    """A host with no package manager has no packages to miss."""
+    """Raise NotCheckedError if the host has a package manager whose database could not be read."""
     install = install_of(host)
     if install.package_manager and install.packages is None:
         where = "" if host.snapshot.live else " in a tree of files"
@@ -29,7 +29,7 @@ def unknown_version(use: ToolkitUse) -> NotCheckedError:
 
 
 def with_versions(host: HostState) -> Iterator[tuple[ToolkitUse, Version]]:
-    """Raises at the end if one's version is unknown."""
+    """Yield each toolkit in use with its version, then raise NotCheckedError if any version is unknown."""
     found = [(use, use.toolkit.version or use.toolkit.library_version) for use in uses(host)]
     yield from ((use, version) for use, version in found if version)
     for use, version in found:
@@ -38,7 +38,7 @@ def with_versions(host: HostState) -> Iterator[tuple[ToolkitUse, Version]]:
 
 
 def hook_users(use: ToolkitUse) -> str:
-    """Raises where that rests on a version that is unknown."""
+    """Name what uses the legacy hook. Raise NotCheckedError if that depends on an unknown version."""
     if not use.hook_users and use.toolkit.mode is None:
         raise unknown_version(use)
     return use.hook_users

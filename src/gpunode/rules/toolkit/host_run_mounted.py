@@ -6,21 +6,21 @@ from gpunode.model.node import HostState
 from gpunode.rules.containers import helpers as running
 from gpunode.rules.rule import Fault, Rule
 
-# Its hook leaves a file alone that is already there.
+# From this release, the hook leaves alone a file that is already there.
 FIXED = Version("1.12.0")
 
 
 def check(host: HostState) -> Iterator[Fault]:
     unknown = []
-    for one in running.containers(host):
-        if not (one.mounts_host_run and one.has_legacy_hook and one.libraries):
+    for container in running.containers(host):
+        if not (container.mounts_host_run and container.has_legacy_hook and container.libraries):
             continue
-        toolkit = running.toolkit_of(host, one)
+        toolkit = running.toolkit_of(host, container)
         if toolkit is None or toolkit.version is None:
-            unknown.append(f"the version of the toolkit that started {one.name} is not known")
+            unknown.append(f"the version of the toolkit that started {container.name} is not known")
         elif toolkit.version < FIXED:
             yield Fault(
-                f"{one.name}: it mounts the host's /run, under the hook of toolkit {toolkit.version}.",
+                f"{container.name}: it mounts the host's /run, under the hook of toolkit {toolkit.version}.",
                 "Mount only the directory under /run that it needs, or upgrade the toolkit.",
             )
     running.admit_gaps(unknown)

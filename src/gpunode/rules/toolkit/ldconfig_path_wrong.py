@@ -38,14 +38,14 @@ def _from_image(use: ToolkitUse, written: str) -> Iterator[Fault]:
         breaks = (
             f"The image's own program runs with privileges, and from {FIRST_TO_REFUSE} no container starts."
         )
-        # It was the way around a bug on Debian, and may still be what makes this host work.
+        # Dropping the `@` worked around a bug on Debian, and may still be what makes this host work.
         yield Fault(evidence, REMEDY, fix, "warning", on_request=True, breaks=breaks)
         if version is None:
             raise unknown_version(use)
 
 
-def _is_a_driver_containers(use: ToolkitUse, path: str) -> bool:
-    """It comes and goes with that driver, and `driver-root-wrong` moves it along with the root."""
+def _is_in_driver_container(use: ToolkitUse, path: str) -> bool:
+    """Return whether the path comes and goes with a driver container. `driver-root-wrong` moves those."""
     driver = use.host.driver
     roots = [root for root in (driver.roots if driver else []) if path.startswith(root.rstrip("/") + "/")]
     has_own = driver and driver.library and not driver.library.startswith(tuple(driver.roots))
@@ -62,8 +62,8 @@ def _from_host(use: ToolkitUse, written: str) -> Iterator[Fault]:
     tried = _names(path)
     if tried and version and version < FIRST_TO_TRY_BOTH_NAMES:
         tried = (posixpath.normpath(path),)
-    found = next((one for one in map(use.snapshot.program, tried) if one.executable), None)
-    if (found and not found.script) or (not found and _is_a_driver_containers(use, path)):
+    found = next((program for program in map(use.snapshot.program, tried) if program.executable), None)
+    if (found and not found.script) or (not found and _is_in_driver_container(use, path)):
         return
     flaw = "is a script, and cannot run in a container's root" if found else "does not exist"
     evidence = f"{use.stated(LDCONFIG)}, which {flaw}. It is needed by {hook_users(use)}."

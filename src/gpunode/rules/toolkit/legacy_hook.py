@@ -1,4 +1,4 @@
-"""Where nvidia-container-cli sets containers up. It has needs that the CDI modes do not."""
+"""Where containers are set up by nvidia-container-cli, which has needs that the CDI modes do not."""
 
 from dataclasses import dataclass
 
@@ -15,16 +15,16 @@ class HookUse:
 
 
 def hook_uses(host: HostState) -> list[HookUse]:
+    """List the toolkits whose containers go, or may go, through the legacy hook, each with the reason."""
     engines = [engine for engine in host.engines if engine.unit_name]
     has_docker = any(engine.name == Docker.name for engine in engines)
     uses = []
-    for one in host.toolkits if engines else []:
-        if one.mode == "legacy":
-            uses.append(HookUse(one, True, f"the toolkit works in legacy mode ({one.config_path})"))
-        elif one.mode is None:
-            uses.append(
-                HookUse(one, False, "a toolkit before 1.18 would use it; this one's version is unknown")
-            )
-        elif has_docker and one.mode == "jit-cdi" and not one.is_operators:
-            uses.append(HookUse(one, False, "Docker may call it for `--gpus`"))
+    for toolkit in host.toolkits if engines else []:
+        if toolkit.mode == "legacy":
+            uses.append(HookUse(toolkit, True, f"the toolkit works in legacy mode ({toolkit.config_path})"))
+        elif toolkit.mode is None:
+            why = "a toolkit before 1.18 would use it; this one's version is unknown"
+            uses.append(HookUse(toolkit, False, why))
+        elif has_docker and toolkit.mode == "jit-cdi" and not toolkit.is_operators:
+            uses.append(HookUse(toolkit, False, "Docker may call it for `--gpus`"))
     return uses

@@ -24,32 +24,31 @@ CANNOT_START = "The hook may not change cgroups, so no GPU container starts thro
 
 
 def _rootless(use: ToolkitUse) -> list[str]:
-    """Whatever `gpu_runtimes` says. Podman has no daemon, so its hook file may be any user's."""
+    """Name the rootless engines, whatever `gpu_runtimes` says."""
     if use.toolkit.config_path != PACKAGED_CONFIG:
         return []
     snapshot = use.snapshot
     # A rootless dockerd starts a containerd too.
-    daemons = {
-        one.uid: name for name in DAEMONS for one in snapshot.processes if one.name == name and one.uid
-    }
+    rootless = [process for process in snapshot.processes if process.uid]
+    daemons = {process.uid: name for name in DAEMONS for process in rootless if process.name == name}
     found = [f"user {uid}'s {name}" for uid, name in daemons.items()]
     has_podman = any(snapshot.program(path).executable for path in PROGRAMS)
     has_hook_file = any(not snapshot.is_absent(path) for path in HOOKS)
-    return found + ["Podman, which any user may run,"] * bool(has_podman and has_hook_file)
+    # Podman has no daemon, so its hook file may be any user's.
+    return [*found, "Podman, which any user may run,"] if has_podman and has_hook_file else found
 
 
 def _gets_devices_otherwise(use: ToolkitUse) -> bool:
-    """As with `--device` or the device plugin's PASS_DEVICE_SPECS, where the hook need grant nothing."""
-    hooked = [one for one in container_health.examined(use.snapshot) if one.has_legacy_hook]
-    ordinary = [one for one in hooked if not one.has_all_devices]
-    return bool(ordinary) and all(one.has_nodes_in_spec for one in ordinary)
+    """Return whether containers get their nodes without the hook, as by `--device` or PASS_DEVICE_SPECS."""
+    hooked = [container for container in container_health.examined(use.snapshot) if container.has_legacy_hook]
+    ordinary = [container for container in hooked if not container.has_all_devices]
+    return bool(ordinary) and all(container.has_nodes_in_spec for container in ordinary)
 
 
 def _turn_off(use: ToolkitUse) -> list[Edit]:
     kernel = use.snapshot.kernel
-    values = (
-        {key: one.value for key, one in kernel.tunables.items()} if kernel and kernel.has_cgroup_v2 else {}
-    )
+    tunables = kernel.tunables if kernel and kernel.has_cgroup_v2 else {}
+    values = {key: tunable.value for key, tunable in tunables.items()}
     if values.get(JIT_HARDEN, 0) >= HARDENED_FOR_ROOT and values.get(JIT_ENABLE, 1):
         raise NoSafeFixError(
             f"With {JIT_HARDEN} = {values[JIT_HARDEN]} the hook cannot change a cgroup, and no GPU "
@@ -78,16 +77,16 @@ def _when_on(use: ToolkitUse) -> Iterator[Fault]:
             breaks="Nothing that runs now. A container that asks by that variable alone is denied its GPUs.",
         )
     else:
+        is_asked_for = NO_CGROUPS in use.toolkit.coming  # That user may be passing each device by hand.
         yield Fault(
             evidence,
             "Unless a rootless engine here needs it, even one that is stopped now, set it to false. "
             "Then recreate the containers that lack their GPUs.",
             partial(_turn_off, use),
-            # Someone who asks for it may be passing each device by hand.
-            "warning" if NO_CGROUPS in use.toolkit.coming else None,
+            "warning" if is_asked_for else None,
             on_request=True,  # It is never the default, and whoever set it may have no engine running now.
             breaks="Only containers that are given each device by path can use a GPU."
-            if NO_CGROUPS in use.toolkit.coming
+            if is_asked_for
             else None,
         )
 

@@ -38,7 +38,10 @@ COMMANDS = {
 
 
 def _source_steps(install: ToolkitInstall) -> list[str]:
-    """A retired list has no new release, and apt refuses one that names another key for the same site."""
+    """Return the commands that add NVIDIA's repository, after disabling any retired source list.
+
+    A retired list has no new release, and apt refuses a list that names another key for the same site.
+    """
     if any(install.package_sources.values()) or install.package_manager not in ADD_SOURCE:
         return []
     retired = [
@@ -66,13 +69,12 @@ def how_to_upgrade(toolkit: Toolkit) -> str:
     if install is None or not packages:
         whose = "" if toolkit.directory == PACKAGED_DIRECTORY else ", which is not where the packages put it,"
         return f"Upgrade {toolkit.binary}{whose} and its libnvidia-container to {goal}."
-    is_nvidias = any(one.by_nvidia for one in packages.values())
-    held = [name for name, one in packages.items() if one.held]
-    steps = [
-        *(_source_steps(install) if is_nvidias else []),
-        *[f"apt-mark unhold {' '.join(held)}"] * bool(held),
-        COMMANDS[install.package_manager][1].format(" ".join(packages)),
-    ]
+    is_nvidias = any(package.by_nvidia for package in packages.values())
+    held = [name for name, package in packages.items() if package.held]
+    steps = _source_steps(install) if is_nvidias else []
+    if held:
+        steps.append(f"apt-mark unhold {' '.join(held)}")
+    steps.append(COMMANDS[install.package_manager][1].format(" ".join(packages)))
     remedy = f"Move all to the newest release, which must be {goal}: as root, run `{' && '.join(steps)}`"
     if install.package_manager == "rpm-ostree":
         remedy += ", and reboot"

@@ -35,7 +35,7 @@ def _cause(use: ToolkitUse) -> str:
 
 def _grown(logs: RuntimeLogs, noisy: list[ToolkitUse]) -> Iterator[Fault]:
     evidence = (
-        f"The toolkit's log.json of {logs.count} container{'s' * (logs.count != 1)} "
+        f"The toolkit's log.json of {logs.count} container{'' if logs.count == 1 else 's'} "
         f"takes {logs.size // MIB} MiB of /run, which has {logs.run_free // MIB} MiB left."
     )
     # Deeper down are the containers' own files.
@@ -44,27 +44,20 @@ def _grown(logs: RuntimeLogs, noisy: list[ToolkitUse]) -> Iterator[Fault]:
         "-size +1M -exec truncate -s 0 {} +`; that cannot be undone, so gpunode does not."
     )
     is_full = logs.run_free < logs.run_size * FULL_SHARE
+    fault = partial(Fault, severity="error" if is_full else None, breaks=ALMOST_FULL if is_full else None)
     for use in noisy:
         fix = partial(use.set, {LOG_LEVEL: "warning"})
-        yield Fault(
-            f"{evidence} {_cause(use)}",
-            f"{LOWER} {empty}",
-            fix,
-            "error" if is_full else None,
-            on_request=not is_full and str(use.toolkit.value(LOG_LEVEL) or "info").lower() != "info",
-            breaks=ALMOST_FULL if is_full else None,
-        )
+        on_request = not is_full and str(use.toolkit.value(LOG_LEVEL) or "info").lower() != "info"
+        yield fault(f"{evidence} {_cause(use)}", f"{LOWER} {empty}", fix, on_request=on_request)
     if not noisy:
-        yield Fault(
-            evidence, empty, severity="error" if is_full else None, breaks=ALMOST_FULL if is_full else None
-        )
+        yield fault(evidence, empty)
 
 
 def check(host: HostState) -> Iterator[Fault]:
     logs = install_of(host).runtime_logs
     if logs and logs.size < min(MUCH_BYTES, logs.run_size * MUCH_SHARE):
         logs = None
-    on_containerd = [use for use in uses(host) if any(not isinstance(one, Crio) for one in use.engines)]
+    on_containerd = [use for use in uses(host) if any(not isinstance(engine, Crio) for engine in use.engines)]
     noisy = [use for use in on_containerd if _logs_every_call(use, has_grown=logs is not None)]
     if logs:
         yield from _grown(logs, noisy)

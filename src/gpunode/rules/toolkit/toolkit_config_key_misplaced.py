@@ -9,9 +9,9 @@ from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import places_meant, type_problem
 from gpunode.rules.rule import Fault, Rule
-from gpunode.rules.toolkit.conflicts import objector
+from gpunode.rules.toolkit.conflicts import conflicting_rule
 
-MAX_FAULTS = 20  # For one file, which each fix parses again. The next run finds the rest.
+MAX_FAULTS = 20  # Per file, because each fix parses the file again. The next run finds the rest.
 
 
 def _fault(host: HostState, toolkit: Toolkit, key: toml.Key, value: Any, meant: toml.Key) -> Fault:
@@ -24,21 +24,14 @@ def _fault(host: HostState, toolkit: Toolkit, key: toml.Key, value: Any, meant: 
     if type_problem(meant, value):
         value = typed.boolean(value)
     asked = toolkit_settings.strategy_values(host.settings) | host.settings.toolkit_config
+    remove = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
     if meant in asked or toml.same(toolkit.value(meant), value):
-        fix = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
-        return Fault(
-            evidence,
-            "Remove that line; nothing rests on it.",
-            fix,
-            "advice",
-            on_request=True,
-            breaks="Nothing.",
-        )
+        remedy = "Remove that line; nothing rests on it."
+        return Fault(evidence, remedy, remove, "advice", on_request=True, breaks="Nothing.")
     if type_problem(meant, value):
         return Fault(evidence, "Correct it by hand, or through gpu_toolkit_config.")
-    if rule := objector(host, meant, value):
-        fix = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
-        return Fault(evidence, f"Remove that line: in its place it would be {rule}.", fix, on_request=True)
+    if rule := conflicting_rule(host, meant, value):
+        return Fault(evidence, f"Remove that line: in its place it would be {rule}.", remove, on_request=True)
     fix = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED, meant: value})
     return Fault(evidence, "Move it there, which makes it take effect.", fix, on_request=True)
 
@@ -46,7 +39,7 @@ def _fault(host: HostState, toolkit: Toolkit, key: toml.Key, value: Any, meant: 
 def check(host: HostState) -> Iterator[Fault]:
     for toolkit in host.toolkits:
         if toolkit.is_operators:
-            continue  # It is generated.
+            continue  # The GPU Operator generates that file.
         strays = (
             (key, value, meant[0])
             for key, value in toml.leaves(toolkit.config)

@@ -7,9 +7,9 @@ from gpunode.model.node import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import type_problem
 from gpunode.rules.rule import Fault, Rule
-from gpunode.rules.toolkit.conflicts import objector
+from gpunode.rules.toolkit.conflicts import conflicting_rule
 
-MAX_FAULTS = 20  # For one file, which each fix parses again. The next run finds the rest.
+MAX_FAULTS = 20  # Per file, because each fix parses the file again. The next run finds the rest.
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -24,7 +24,7 @@ def check(host: HostState) -> Iterator[Fault]:
             evidence = f"In {toolkit.config_path}, {problem}."
             if isinstance(value, str) and value.lower() in ("true", "false") and not type_problem(key, True):
                 meant, remedy = value.lower() == "true", "Take the quotes off."
-                if rule := objector(host, key, meant, unasked=True):
+                if rule := conflicting_rule(host, key, meant, unasked=True):
                     meant = not meant
                     remedy = f"Set it to {toml.literal(meant)}: without the quotes it would be {rule}."
                 fix = partial(toolkit_settings.set_values, toolkit, {key: meant})

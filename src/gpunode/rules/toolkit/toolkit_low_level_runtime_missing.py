@@ -21,14 +21,15 @@ def _finds(engine: Engine, name: str) -> bool:
 def check(host: HostState) -> Iterator[Fault]:
     for use in uses(host):
         listed = candidates_of(use.toolkit)
-        # Each of these engines has a runc on its PATH, if only in a directory that it adds as it starts.
-        engines = [] if "runc" in listed else [one for one in use.engines if not isinstance(one, Crio)]
-        if lost := [one.name for one in engines if not any(_finds(one, name) for name in listed)]:
+        if "runc" in listed:
+            continue  # Each engine but CRI-O has a runc on its PATH, if only in a directory added at start.
+        engines = [engine for engine in use.engines if not isinstance(engine, Crio)]
+        if lost := [engine.name for engine in engines if not any(_finds(engine, name) for name in listed)]:
             yield Fault(
                 f"{use.stated(LOW_LEVEL_RUNTIMES)}, and {' and '.join(lost)} has none of those on its PATH.",
                 "Add runc to the list, or install what it names.",
                 partial(use.set, {LOW_LEVEL_RUNTIMES: [*listed, "runc"]}),
-                # Any other may be a sandbox, which runc must not replace unasked.
+                # Any other runtime may be a sandbox, which runc must not replace unasked.
                 on_request=not PLAIN.issuperset(map(posixpath.basename, listed)),
             )
 

@@ -11,7 +11,7 @@ from gpunode.rules.toolkit.upgrade import package_fix
 
 
 def _without_hook(host: HostState) -> Iterator[Fault]:
-    """The base package is enough for CDI."""
+    """Report a base package without the hook's package, where the hook is used. CDI needs only the base."""
     for use in uses(host):
         if use.has_hook or use.toolkit.is_operators:
             continue

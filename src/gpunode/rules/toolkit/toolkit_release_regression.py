@@ -15,7 +15,7 @@ class Regression(NamedTuple):
     releases: tuple[str, ...]
     fixed: str
     in_hook: bool  # Or else in the CDI modes.
-    harm: str
+    impact: str
 
 
 # From the toolkit's changelog.
@@ -33,21 +33,22 @@ REGRESSIONS = (
     ),
     Regression(("1.18.0", "1.18.1"), "1.18.2", False, "`NVIDIA_VISIBLE_DEVICES=none` gives every GPU."),
 )
+BAD_RELEASES = tuple(dict.fromkeys(name for regression in REGRESSIONS for name in regression.releases))
 # From each of these releases on, the hook passes an option that an older nvidia-container-cli refuses.
 NEW_OPTIONS = {Version("1.17.4"): "--no-cntlibs", Version("1.17.7"): "--cuda-compat-mode"}
 
 
 def _fix(use: ToolkitUse) -> PackageFix | None:
-    bad = {Version(name) for one in REGRESSIONS for name in one.releases}
-    return package_fix(use.host, use.toolkit, lambda release: release not in bad)
+    return package_fix(use.host, use.toolkit, lambda release: release not in map(Version, BAD_RELEASES))
 
 
-def _mixture(use: ToolkitUse) -> Iterator[Fault]:
+def _mixed_releases(use: ToolkitUse) -> Iterator[Fault]:
     packages = use.toolkit.packages
-    releases = {name: one.release for name, one in packages.items() if one.release}
+    releases = {name: package.release for name, package in packages.items() if package.release}
     if len(set(releases.values())) < 2:
         return
-    evidence = f"The toolkit's packages differ: {', '.join(f'{n} {one}' for n, one in releases.items())}."
+    listed = ", ".join(f"{name} {release}" for name, release in releases.items())
+    evidence = f"The toolkit's packages differ: {listed}."
     hook = releases.get(HOOK_PACKAGE)
     tools = releases.get(TOOLS_PACKAGE, releases.get("libnvidia-container"))
     refused = [name for first, name in NEW_OPTIONS.items() if hook and tools and tools < first <= hook]
@@ -59,7 +60,8 @@ def _mixture(use: ToolkitUse) -> Iterator[Fault]:
             severity="error",
             breaks=f"No GPU container starts through {use.hook_users}.",
         )
-    elif all(one.by_nvidia for one in packages.values()):  # A distribution updates the two sources apart.
+    # A distribution updates the two sources apart.
+    elif all(package.by_nvidia for package in packages.values()):
         is_unused = not use.hook_users and releases.keys() & {TOOLS_PACKAGE, LIBRARY_PACKAGE}
         yield Fault(
             evidence,
@@ -72,19 +74,19 @@ def _mixture(use: ToolkitUse) -> Iterator[Fault]:
 
 def check(host: HostState) -> Iterator[Fault]:
     for use, version in with_versions(host):
-        yield from _mixture(use)
+        yield from _mixed_releases(use)
         found = [
-            one
-            for one in REGRESSIONS
-            if str(version) in one.releases
-            if (use.hook_users if one.in_hook else use.toolkit.mode in ("cdi", "jit-cdi"))
+            regression
+            for regression in REGRESSIONS
+            if str(version) in regression.releases
+            if (use.hook_users if regression.in_hook else use.toolkit.mode in ("cdi", "jit-cdi"))
         ]
         if found:
             yield Fault(
                 f"{use.toolkit.binary} is {version}, with a fault that {found[-1].fixed} no longer has.",
                 how_to_upgrade(use.toolkit),
                 _fix(use),
-                breaks=" ".join(one.harm for one in found),
+                breaks=" ".join(regression.impact for regression in found),
             )
     if any(not toolkit.is_operators for toolkit in host.toolkits):
         require_packages(host)
@@ -96,7 +98,7 @@ RULE = Rule(
     meaning="This release of the toolkit is known to misbehave, or its packages are of different releases.",
     breaks="Some or all GPU containers fail, starting with an upgrade.",
     sign="`dpkg -l '*nvidia-container*'` or `rpm -qa '*nvidia-container*'` shows several versions, "
-    f"or one of {', '.join(dict.fromkeys(name for one in REGRESSIONS for name in one.releases))}.",
+    f"or one of {', '.join(BAD_RELEASES)}.",
     remedy="Move all of the toolkit's packages together to a current release.",
     avoid="Downgrading or pinning only some of the packages, which mixes releases and drops security fixes.",
     symptoms=(

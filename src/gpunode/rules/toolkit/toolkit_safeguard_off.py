@@ -17,7 +17,7 @@ class Switch(NamedTuple):
     unsafe: bool | str
     safe: bool | str
     severity: Severity
-    harm: str
+    impact: str
     ignored_from: Version | None = None
 
 
@@ -45,23 +45,24 @@ SWITCHES = (
 def check(host: HostState) -> Iterator[Fault]:
     for use in uses(host):
         toolkit = use.toolkit
-        for one in SWITCHES:
-            if one.key in host.settings.toolkit_config or not toml.same(toolkit.value(one.key), one.unsafe):
+        for switch in SWITCHES:
+            is_decided = switch.key in host.settings.toolkit_config
+            if is_decided or not toml.same(toolkit.value(switch.key), switch.unsafe):
                 continue
-            if one.ignored_from and toolkit.version and toolkit.version >= one.ignored_from:
+            if switch.ignored_from and toolkit.version and toolkit.version >= switch.ignored_from:
                 continue
-            values: dict[toml.Key, bool | str] = {one.key: one.safe}
-            if one.key == LDCONFIG_FROM_IMAGE:
+            values: dict[toml.Key, bool | str] = {switch.key: switch.safe}
+            if switch.key == LDCONFIG_FROM_IMAGE:
                 if str(toolkit.value(LDCONFIG) or "@").startswith("@"):
                     continue
                 values[LDCONFIG] = use.working_ldconfig() or "@/sbin/ldconfig"
             if users := hook_users(use):
                 yield Fault(
-                    f"{use.stated(one.key)}, which applies to {users}.",
+                    f"{use.stated(switch.key)}, which applies to {users}.",
                     toolkit_settings.how_to_set(toolkit, values)
                     + " If it is meant, state the present value in gpu_toolkit_config.",
-                    severity=one.severity,
-                    breaks=one.harm,
+                    severity=switch.severity,
+                    breaks=switch.impact,
                 )
 
 

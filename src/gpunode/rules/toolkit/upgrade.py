@@ -1,4 +1,4 @@
-"""What a change of the toolkit's packages aims at and puts at risk, for a bootstrap and for a fix alike."""
+"""The target release and the risks of a change of the toolkit's packages, for bootstrap and for fixes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,24 +28,25 @@ def _installed(host: HostState) -> dict[str, Package]:
 
 
 def _releases(host: HostState) -> list[Version]:
-    return [one.release for one in _installed(host).values() if one.release]
+    return [package.release for package in _installed(host).values() if package.release]
 
 
 def wanted_release(host: HostState) -> Version:
-    """Only the setting takes a package back to an earlier one."""
+    """Return the release to install. Only `gpu_toolkit_version` can downgrade a package."""
     if host.settings.toolkit_version:
         return Version(host.settings.toolkit_version)
-    return max([SAFE_RELEASE, *(Version(one.base_version) for one in _releases(host))])
+    return max([SAFE_RELEASE, *(Version(release.base_version) for release in _releases(host))])
 
 
 def harm(host: HostState, release: Version) -> list[Edit]:
-    """Running containers keep what they were given, and no engine is restarted. Only the reload hurts."""
+    """Return the disruption from the packages' systemd reload. No engine restarts; nothing else is hurt."""
     reloads = max([release, *_releases(host)]) >= FIRST_THAT_RELOADS
     return impact.by_reload(host.snapshot) if reloads else []
 
 
 def side_effects(host: HostState, release: Version) -> list[str]:
-    toolkit = next((one for one in host.toolkits if one.packages), None)
+    """Describe what else installing the release changes: the toolkit's config file, and its mode."""
+    toolkit = next((toolkit for toolkit in host.toolkits if toolkit.packages), None)
     if toolkit is None or host.file_problems or host.snapshot.is_absent(PACKAGED_CONFIG):
         return []
     found = [f"The package's script may write {PACKAGED_CONFIG} again, with its values but not its comments."]
@@ -54,45 +55,47 @@ def side_effects(host: HostState, release: Version) -> list[str]:
     return found
 
 
-def _waiting(host: HostState) -> list[str]:
-    engines = [one.unit_name or one.name for one in host.engines if NVIDIA not in one.handlers]
-    specs = [one.path for one in Cdi(host).specs if not one.owner]
+def _deferred(host: HostState) -> list[str]:
+    engines = [engine.unit_name or engine.name for engine in host.engines if NVIDIA not in engine.handlers]
+    specs = [spec.path for spec in Cdi(host).specs if not spec.owner]
     return [PACKAGED_CONFIG, *(f"the runtimes of {name}" for name in engines), *specs]
 
 
 @dataclass(frozen=True)
 class PackageFix:
+    """A fix that installs the wanted release. It has a type so that kind nodes can leave it out."""
+
     host: HostState
     is_fixed_by: Callable[[Version], bool]
 
     def __call__(self) -> list[Edit]:
-        node, release = self.host, wanted_release(self.host)
+        host, release = self.host, wanted_release(self.host)
         if release < FIRST_IN_FOUR_PACKAGES or not self.is_fixed_by(release):
             raise NoSafeFixError(f"gpu_toolkit_version={release} would not fix it; raise or unset that.")
-        if "packages" in node.settings.allow:
-            if node.snapshot.is_saved:
+        if "packages" in host.settings.allow:
+            if host.snapshot.is_saved:
                 raise NoSafeFixError("Packages are planned from the host itself, not from a saved snapshot.")
-            if node.snapshot.journal.unfinished:
+            if host.snapshot.journal.unfinished:
                 raise NoSafeFixError(
                     "No package is changed until the interrupted run is finished or reverted."
                 )
-        had = _installed(node)
+        had = _installed(host)
         moves = (f"{name} {had[name].version if name in had else 'none'} -> {release}" for name in PACKAGES)
         return [
             InstallToolkit(str(release)),
-            *harm(node, release),
+            *harm(host, release),
             Notice(f"Packages: {', '.join(moves)}. They are then held. A revert does not undo this."),
             Notice(
-                f"These diffs must wait for the packages, and are made anew: {', '.join(_waiting(node))}."
+                f"These diffs must wait for the packages, and are made anew: {', '.join(_deferred(host))}."
             ),
-            *map(Notice, side_effects(node, release)),
+            *map(Notice, side_effects(host, release)),
         ]
 
 
 def package_fix(
     host: HostState, toolkit: Toolkit | None = None, is_fixed_by: Callable[[Version], bool] = lambda _: True
 ) -> PackageFix | None:
-    """None where no permission would help. `toolkit` is the one at fault, if there is one."""
+    """Return the fix, or None where no permission would help. `toolkit` is the faulty toolkit, if any."""
     install = host.snapshot.toolkit_install
     if not host.snapshot.live or install is None or install.package_manager not in MANAGERS:
         return None

@@ -13,12 +13,12 @@ from gpunode.model.engines.containerd.state import KEY_MISPLACED
 from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
-MAX_FAULTS = 20  # For one file, which each of them reads again.
+MAX_FAULTS = 20  # Per file, because each fault reads the file again.
 FATAL = "containerd may not start, since that table takes no such key."
 
 
 def _fix(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
-    """Under `gpu_fix` the engine has read the file as fixed."""
+    """Write the file with its keys moved up. Under `gpu_fix` the engine already reads it that way."""
     if file.mends and not engine.serves_pods:
         raise NoSafeFixError("That containerd would run no pods, so nothing could check it. Move it by hand.")
     needs_restart = file.mends and (engine.is_down or not is_repeat)
@@ -67,9 +67,9 @@ def check(host: HostState) -> Iterator[Fault]:
                 yield from _faults(engine, file)
         elif isinstance(engine, Embedded) and engine in host.engines:
             for file in engine.config.files:
-                mend = partial(engine.mend, file, mistakes.moving_up(file.data))
+                fix = partial(engine.mend, file, mistakes.moving_up(file.data))
                 for fault in _faults(engine.containerd, file):
-                    yield replace(fault, fix=mend if fault.fix else None)
+                    yield replace(fault, fix=fix if fault.fix else None)
 
 
 RULE = Rule(

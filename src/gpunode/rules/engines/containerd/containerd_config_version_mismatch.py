@@ -14,7 +14,7 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def _refused_by_1x(config: Config) -> Iterator[Fault]:
-    """Where the release is known, the file is invalid outright."""
+    """Report short plugin names. Where the release is known, such a file is reported as invalid instead."""
     for file in config.files:
         if names := mistakes.short_names(file, "plugins"):
             yield Fault(
@@ -33,28 +33,28 @@ def _ignored(engine: Containerd) -> Iterator[Fault]:
     # A tree may well hold one table for 1.x and one for 2.x.
     *earlier, last = engine.readers
     for layer in engine.config.ignored_layers():
-        if any(reads(one, layer) for one in earlier) or (reads(last, layer) and layer.dialect == 3):
+        if any(reads(reader, layer) for reader in earlier) or (reads(last, layer) and layer.dialect == 3):
             continue
         yield Fault(
-            f"containerd {'before 2.3 ' * reads(last, layer)}ignores [{toml.dotted(layer.key)}] in "
+            f"containerd {'before 2.3 ' if reads(last, layer) else ''}ignores [{toml.dotted(layer.key)}] in "
             f"{layer.file.path}: that table belongs to config version {layer.dialect}.",
             "Give the root file and its imports one version, with tables to match. "
             "gpunode does not, because settings that are idle now would take effect.",
         )
 
 
-def _lower(engine: Containerd, file: ConfigFile) -> list[Edit]:
+def _lower_version(engine: Containerd, file: ConfigFile) -> list[Edit]:
     return [engine.edit(file, {}), *(engine.activate({}) if engine.is_down else [])]
 
 
 def _too_new(engine: Containerd) -> Iterator[Fault]:
-    """The engine has read these as fixed. Any other that is too new is invalid outright."""
+    """Report the imports that the engine reads as if lowered. Any other that is too new counts as invalid."""
     for file in engine.config.files:
         if (written := engine.snapshot.parsed(file.path, toml.parse).get("version", 0)) > file.version:
             yield Fault(
                 f"{file.path} has version = {written}, and {engine.config_path} has {file.version}.",
                 f"Set it to {file.version}: its tables mean the same in both.",
-                partial(_lower, engine, file),
+                partial(_lower_version, engine, file),
                 "error",
                 breaks="containerd does not start.",
             )
@@ -67,9 +67,9 @@ def check(host: HostState) -> Iterator[Fault]:
         config = engine.config
         yield from _too_new(engine)
         yield from _ignored(engine)
-        if torn := config.file_read_by_chance:
+        if ambiguous := config.file_read_by_chance:
             yield Fault(
-                containerd_readers.by_chance(torn),
+                containerd_readers.by_chance(ambiguous),
                 "Keep one of the two.",
                 severity="error",
                 breaks="At any restart, the settings in either table may be lost.",

@@ -33,13 +33,13 @@ def _fix(engine: Containerd) -> list[Edit]:
 
 
 def _files_that_disable(engine: Embedded | K3sFamily) -> list[str]:
-    """A tool that ran `containerd config dump` may have copied it from Docker's containerd."""
+    """List the files that disable CRI. `containerd config dump` may have copied that from Docker's."""
     config = engine.containerd.config if isinstance(engine, Embedded) else engine.imports.config
     tables = {file.path: file.data for file in config.files}
-    if isinstance(engine, K3sFamily) and isinstance(
-        own := engine.template.values.get(("disabled_plugins",)), list
-    ):
-        tables[engine.template_path] = {"disabled_plugins": list(map(str, own))}
+    if isinstance(engine, K3sFamily):
+        disabled = engine.template.values.get(("disabled_plugins",))
+        if isinstance(disabled, list):
+            tables[engine.template_path] = {"disabled_plugins": list(map(str, disabled))}
     return [path for path, data in tables.items() if without_cri_disabled(data)]
 
 
@@ -61,7 +61,7 @@ def _in_distributions(host: HostState) -> Iterator[Fault]:
 def _fault(host: HostState, engine: Containerd) -> Fault:
     is_named = engine.name in (host.settings.runtimes or ())
     is_asked_for = host.snapshot.live and engine.serves_pods
-    has_pods = engine.live is not None and any(one.namespace == "k8s.io" for one in engine.workloads)
+    has_pods = engine.live is not None and any(pod.namespace == "k8s.io" for pod in engine.workloads)
     is_needed = (
         is_named or is_asked_for or has_pods or (engine.is_meant_for_pods and host.installed == [engine])
     )

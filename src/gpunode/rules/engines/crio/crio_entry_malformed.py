@@ -14,19 +14,19 @@ from gpunode.rules.rule import Fault, Rule
 def _fix(engine: Crio, handler: str, values: toml.Table) -> list[Edit]:
     edits, live = engine.set_keys(handler, values), engine.live
     if live and handler in live.handlers and engine.source in engine.waiting_inputs:
-        return edits  # It has not loaded the flaw; only its next start needed fixing.
+        return edits  # CRI-O has not loaded the flaw; only its next start needed fixing.
     return edits + engine.activate({})
 
 
-def _mending(engine: Crio, handler: str) -> toml.Table:
-    """Empty if a live host has no monitor at all."""
+def _corrections(engine: Crio, handler: str) -> toml.Table:
+    """Return the values that would fix the handler's entry; empty if a live host has no monitor at all."""
     config, entry = engine.config, engine.config.entry(handler)
     wanted = engine.programs.working_monitor() or ({} if engine.snapshot.live else {"runtime_type": "oci"})
     written = {**entry, "runtime_type": type_of(entry)}
     values = {key: value for key, value in wanted.items() if written.get(key) != value}
-    # It must find the state of its own running pods or else, as the default, of those that it takes over.
+    # The handler must find the state of its own running pods or else, as the default, of those it takes over.
     inherited = config.entry(config.model).get("runtime_root") if handler == config.default else None
-    own = (one.runtime_root for one in engine.workloads if one.runtime == entry.get("runtime_path"))
+    own = (pod.runtime_root for pod in engine.workloads if pod.runtime == entry.get("runtime_path"))
     if values and (root := next(own, inherited)) and not entry.get("runtime_root"):
         values["runtime_root"] = root
     return values
@@ -36,7 +36,7 @@ def _of_handler(engine: Crio, handler: str) -> Iterator[Fault]:
     if (flaw := engine.programs.flaw_of(handler)) is None:
         return
     evidence = f"The {handler} handler of CRI-O has {flaw}."
-    if values := _mending(engine, handler):
+    if values := _corrections(engine, handler):
         remedy = ", ".join(f"{key} = {toml.literal(value)}" for key, value in values.items())
         yield Fault(evidence, f"Set {remedy}.", partial(_fix, engine, handler, values))
     elif engine.snapshot.live:  # A tree may hold only configuration.
@@ -49,9 +49,9 @@ def check(host: HostState) -> Iterator[Fault]:
             ours = [*filter(is_nvidia, engine.handlers)]
             for handler in ours:
                 yield from _of_handler(engine, handler)
-            for subject, obstacle in engine.start_blockers().items():
+            for subject, blocker in engine.start_blockers().items():
                 if subject not in (NVIDIA, *ours):  # Those have fixes, here or in other rules.
-                    yield Fault(f"CRI-O would not start: {obstacle}.", "Correct that before it restarts.")
+                    yield Fault(f"CRI-O would not start: {blocker}.", "Correct that before it restarts.")
             require_programs(host, "the monitors that CRI-O's handlers name")
 
 

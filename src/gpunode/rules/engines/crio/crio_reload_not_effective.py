@@ -12,7 +12,7 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def _would_show_a_reload(engine: Crio, live: Cri) -> bool:
-    """A reload shows by the keys that only a start fills in, so the files must leave one of them out."""
+    """Return whether a reload would show: the files must omit one of the keys that only a start fills in."""
     return any(
         not entry.get("monitor_path") or (handler.systemd_cgroup and not entry.get("monitor_cgroup"))
         for name, handler in live.handlers.items()
@@ -25,7 +25,7 @@ def check(host: HostState) -> Iterator[Fault]:
         live = engine.live
         if not isinstance(engine, Crio) or live is None or NVIDIA not in live.handlers:
             continue
-        keys = [(*RUNTIMES, NVIDIA), *[DEFAULT] * is_nvidia(live.default)]
+        keys = [(*RUNTIMES, NVIDIA), DEFAULT] if is_nvidia(live.default) else [(*RUNTIMES, NVIDIA)]
         setters = {file.path for key in keys if (file := engine.config.setter_of(key))}
         newer = ", ".join(sorted(setters.intersection(engine.waiting_inputs)))
         remedy = f"Restart {engine.unit_name}. Its containers keep running."

@@ -16,12 +16,8 @@ def check(host: HostState) -> Iterator[Fault]:
                 f"Convert it to version {engine.dialect} before k0s restarts.",
                 engine.convert_our_drop_in if path == OUR_DROP_IN else None,
             )
-        has_ours = not host.snapshot.is_absent(OUR_DROP_IN)
-        if (
-            has_ours
-            and engine.dialect == 2
-            and not (engine.our_drop_in_is_outdated or engine.has_upgrade_step)
-        ):
+        has_ours_in_v2 = not host.snapshot.is_absent(OUR_DROP_IN) and engine.dialect == 2
+        if has_ours_in_v2 and not (engine.our_drop_in_is_outdated or engine.has_upgrade_step):
             can_convert = engine.can_have_upgrade_step
             yield Fault(
                 UPGRADE_RISK,

@@ -4,6 +4,8 @@ from gpunode.model.engines.k3s.installs import PROGRAMS, SOCKET, units_of
 from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, Rule
 
+RUNNING = ("active", "activating")
+
 
 def check(host: HostState) -> Iterator[Fault]:
     named = host.settings.runtimes or ()
@@ -11,15 +13,13 @@ def check(host: HostState) -> Iterator[Fault]:
         {
             name: unit
             for name, unit in units_of(host.snapshot, program).items()
-            if unit.enabled or unit.active in ("active", "activating") or program in named
+            if unit.enabled or unit.active in RUNNING or program in named
         }
         for program in PROGRAMS
     ]
     if all(claims):
         states = " and ".join(f"{name} is {unit.active}" for units in claims for name, unit in units.items())
-        both_run = all(
-            any(unit.active in ("active", "activating") for unit in one.values()) for one in claims
-        )
+        both_run = all(any(unit.active in RUNNING for unit in units.values()) for units in claims)
         yield Fault(
             f"k3s and RKE2 both put containerd on {SOCKET}. Here {states}.",
             "Stop and disable the one that you do not use, and leave it out of gpu_runtimes.",

@@ -18,18 +18,18 @@ NO_NETWORK = "On this template, pods may get no network and no images, and the n
 
 
 def _is_unloaded(engine: K3sFamily) -> bool:
-    """A newer date is not enough: plain text that is in the rendered file was only touched."""
+    """Return whether the template awaits a restart. If its text is already rendered, it was only touched."""
     text, rendered = engine.template.text.strip(), engine.snapshot.text(engine.path("config.toml")) or ""
     return engine.template_path in engine.waiting_inputs and not (text and text in rendered)
 
 
-def _mend(engine: K3sFamily, drops_a_copy: bool = False) -> list[Edit]:
-    mend = engine.mend(drops_a_copy)
-    # What runs cannot have loaded a template that it does not start on, or one that is newer.
+def _reset_template(engine: K3sFamily, drops_a_copy: bool = False) -> list[Edit]:
+    reset = engine.mend(drops_a_copy)
+    # The running engine cannot have loaded a template that would stop it, or that is newer than its start.
     if engine.live and (engine.template_hazards() or _is_unloaded(engine)):
-        return mend.edits
-    handlers = {name: "" for name in mend.then.handlers if name in engine.wanted_handlers}
-    return [*mend.edits, *mend.then.activate(handlers, mend.default)]
+        return reset.edits
+    handlers = {name: "" for name in reset.then.handlers if name in engine.wanted_handlers}
+    return [*reset.edits, *reset.then.activate(handlers, reset.default)]
 
 
 def _repoint(engine: K3sFamily, old: str, new: str) -> list[Edit]:
@@ -44,22 +44,19 @@ def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
     path = engine.template_path
     if twice := engine.declared_twice:
         tables = " and ".join(f"[{toml.dotted(key)}]" for key in twice).replace(COMPUTED, "*")
+        directory = engine.imports.our_directory
         yield Fault(
             f"{path} declares {tables}, which {engine.name} will declare again at its next start.",
             f"Remove those tables before {engine.name} restarts."
-            + (
-                f" A file in {engine.imports.our_directory} may repeat them."
-                if engine.imports.our_directory
-                else ""
-            ),
-            partial(_mend, engine),
+            + (f" A file in {directory} may repeat them." if directory else ""),
+            partial(_reset_template, engine),
             breaks=NO_START,
         )
     elif (hazards := engine.template_hazards()) and not content.is_snippet(engine.template):
         yield Fault(
             f"{engine.name} will not get through its next start: {'; '.join(hazards)}.",
             f"Correct that before {engine.name} restarts.",
-            partial(_mend, engine) if engine.has_fatal_mark else None,
+            partial(_reset_template, engine) if engine.has_fatal_mark else None,
             breaks=NO_START,
         )
     elif error := engine.last_rendering_error:
@@ -87,7 +84,7 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
         yield Fault(
             f"{path} holds {holds}, and is all that containerd gets. It lacks {lost}.",
             f"Go back to the base of {name}, keeping the handlers and the default runtime.",
-            partial(_mend, engine),
+            partial(_reset_template, engine),
             breaks=NO_NETWORK,
         )
     elif content.is_snippet_with_cgroup_driver(template):
@@ -105,15 +102,15 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
             "Remove it: apart from nvidia's, its values are the usual ones."
             if is_copy
             else EXTEND + (f" Its own settings are {own}." if own else ""),
-            partial(_mend, engine, drops_a_copy=True) if is_copy else None,
+            partial(_reset_template, engine, drops_a_copy=True) if is_copy else None,
             severity="warning",
             on_request=True,
             breaks=f"Nothing now. Changes to the settings of {name} do not reach containerd.",
         )
     elif not template.extends_base:
         missed = ["what upgrades add"]
-        missed += [f"the runtimes that {name} detects"] * (not template.lists_detected)
-        missed += ["default-runtime"] * (not template.follows_default_runtime)
+        missed += [] if template.lists_detected else [f"the runtimes that {name} detects"]
+        missed += [] if template.follows_default_runtime else ["default-runtime"]
         yield Fault(
             f"{path} stands in for the whole base, and so misses {' and '.join(missed)}.",
             EXTEND,
@@ -142,9 +139,9 @@ def _names_one_release(engine: K3sFamily) -> Iterator[Fault]:
         )
 
 
-def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
+def _ineffective_settings(engine: K3sFamily) -> Iterator[Fault]:
     template, path = engine.template, engine.template_path
-    keys = [key for one in template.statements for key in one.values or ()]
+    keys = [key for statement in template.statements for key in statement.values or ()]
     table = CRI_TABLES[min(template.version, 3)]
     foreign = [key for key in keys if content.within_cri(key)[:1] == ("containerd",) and key[:2] != table]
     if foreign and not content.is_snippet(template) and template.version > 1:
@@ -155,8 +152,8 @@ def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
             severity="warning",
             breaks="The settings in one of the two tables have no effect.",
         )
-    after_base = [one for one in template.statements if one.lines.start >= (template.base_line or 0)]
-    loose = [key for one in after_base if not one.table for key in one.values or () if key != ("version",)]
+    after_base = [stmt for stmt in template.statements if stmt.lines.start >= (template.base_line or 0)]
+    loose = [key for stmt in after_base if not stmt.table for key in stmt.values or () if key != ("version",)]
     if template.extends_base and loose:
         yield Fault(
             f"{path} sets {content.named(loose)} straight after the base, and so in whichever table ends it.",
@@ -182,12 +179,11 @@ def _misses_its_aim(engine: K3sFamily) -> Iterator[Fault]:
 
 def _has_wrong_types(engine: K3sFamily) -> Iterator[Fault]:
     for path, keys in engine.quoted_booleans.items():
+        only_options = all("options" in key for key in keys)
         yield Fault(
             f"{path} has a string where containerd wants true or false: {content.named(keys)}.",
             f"Take the quotes off, then restart {engine.unit_name}.",
-            breaks="Pods of that handler fail to start."
-            if all("options" in key for key in keys)
-            else NO_START,
+            breaks="Pods of that handler fail to start." if only_options else NO_START,
         )
 
 
@@ -199,7 +195,7 @@ def check(host: HostState) -> Iterator[Fault]:
             yield from _has_wrong_types(engine)
             yield from _replaces_the_base(engine)
             yield from _names_one_release(engine)
-            yield from _misses_its_aim(engine)
+            yield from _ineffective_settings(engine)
             doubts += [] if engine.template_hazards() else engine.doubts
     if doubts:
         raise NotCheckedError("; ".join(doubts))

@@ -11,26 +11,26 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def _settings(template: Template) -> dict[toml.Key, toml.Key]:
-    """Each key by what it is in both dialects: its name within the plugin's table."""
-    keys = (key for one in template.statements for key in one.values or () if key != ("version",))
+    """Index the template's keys by their name within the plugin's table, which both dialects share."""
+    keys = (key for stmt in template.statements for key in stmt.values or () if key != ("version",))
     return {key[2:] if key[0] == "plugins" else key: key for key in keys}
 
 
-def _unheard(engine: K3sFamily, path: str) -> str:
-    """What only the idle file says."""
+def _lost_settings(engine: K3sFamily, path: str) -> str:
+    """Name the settings that only the ignored template at `path` holds."""
     try:
-        idle = parse_template(path, engine.snapshot.text(path))
+        ignored = parse_template(path, engine.snapshot.text(path))
     except FileError:
         return "whatever it holds, which gpunode could not read"
-    heard = {*_settings(engine.template)}
-    if idle.fixed_default == engine.default_handler:
-        heard.add(("containerd", "default_runtime_name"))
+    in_force = {*_settings(engine.template)}
+    if ignored.fixed_default == engine.default_handler:
+        in_force.add(("containerd", "default_runtime_name"))
     given = [("containerd", "runtimes", name) for name in ("runc", *engine.handlers)]
     return content.named(
         key
-        for short, key in _settings(idle).items()
-        if short not in heard
-        and not (short[:3] in given and content.is_nvidia_setting(key, idle.values.get(key)))
+        for short, key in _settings(ignored).items()
+        if short not in in_force
+        and not (short[:3] in given and content.is_nvidia_setting(key, ignored.values.get(key)))
     )
 
 
@@ -40,20 +40,18 @@ def check(host: HostState) -> Iterator[Fault]:
             continue
         v2, v3 = engine.path(V2_TEMPLATE), engine.path(V3_TEMPLATE)
         if engine.template_path == v2:
-            unheard = _unheard(engine, v3)
+            lost = _lost_settings(engine, v3)
             yield Fault(
                 f"{engine.name} {engine.release.version} does not read {v3}"
-                + (f", so it goes without {unheard}." if unheard else ".")
+                + (f", so it goes without {lost}." if lost else ".")
                 + f" From 1.31.6 and 1.32.2 it reads that file, and no longer {V2_TEMPLATE}.",
                 f"Put what you need now in {v2}, in config version 2, and keep the two alike.",
-                severity="warning" if unheard else "advice",
-                breaks=None
-                if unheard
-                else "Nothing now. After that upgrade, the two templates change places.",
+                severity="warning" if lost else "advice",
+                breaks=None if lost else "Nothing now. After that upgrade, the two templates change places.",
             )
-        elif engine.has_file(V2_TEMPLATE) and (unheard := _unheard(engine, v2)):
+        elif engine.has_file(V2_TEMPLATE) and (lost := _lost_settings(engine, v2)):
             yield Fault(
-                f"{v3} hides {V2_TEMPLATE}, so {engine.name} goes without {unheard}.",
+                f"{v3} hides {V2_TEMPLATE}, so {engine.name} goes without {lost}.",
                 f"Move what you need into {V3_TEMPLATE}, in config version 3, and remove the other. "
                 "gpunode does not, because settings that are idle now would take effect.",
             )

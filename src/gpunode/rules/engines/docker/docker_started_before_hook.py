@@ -11,7 +11,7 @@ from gpunode.rules.rule import Fault, Rule
 
 
 class _Restarted(Docker):
-    """A reload does not make dockerd look for the hook again."""
+    """A Docker that is always restarted, because a reload does not make it look for the hook again."""
 
     @property
     def how(self) -> How:
@@ -30,20 +30,20 @@ def _fix(engine: Docker) -> list[Edit]:
 
 
 def _has_refused_gpus(host: HostState, engine: Docker) -> bool:
-    errors = [one.failure.error for one in failures.current(host) if one.engine is engine]
+    errors = [failing.failure.error for failing in failures.current(host) if failing.engine is engine]
     errors += [check.error or "" for check in host.snapshot.containers if check.unit == engine.unit_name]
     return any(failures.NO_GPU_DRIVER_IN_DOCKER in error for error in errors)
 
 
 def _has_served_gpus(host: HostState, engine: Docker) -> bool:
-    """Whether this dockerd, and not one before it, has started a container with --gpus."""
-    if any(
-        one.by == "gpus" and one.inside for one in host.snapshot.containers if one.unit == engine.unit_name
-    ):
+    """Return whether this dockerd, and not an earlier one, has started a container with --gpus."""
+    checks = [check for check in host.snapshot.containers if check.unit == engine.unit_name]
+    if any(check.by == "gpus" and check.inside for check in checks):
         return True
-    survey, since = host.snapshot.gpu_containers, engine.unit and engine.unit.started
-    asked = {one.id for one in survey.containers if one.grant == "docker"} if survey else set()
-    return any(since and one.id in asked and (one.started or 0) > since for one in engine.workloads)
+    index, since = host.snapshot.gpu_containers, engine.unit and engine.unit.started
+    asked = {container.id for container in index.containers if container.grant == "docker"} if index else ()
+    starts = (workload.started or 0 for workload in engine.workloads if workload.id in asked)
+    return any(since and started > since for started in starts)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -52,10 +52,8 @@ def check(host: HostState) -> Iterator[Fault]:
         hook = engine.live.facts.get("late_hook") if engine.live else None
         if not hook:
             continue
-        remedy, fix = (
-            f"Restart {engine.unit_name or 'dockerd'}. A reload is not enough.",
-            partial(_fix, engine),
-        )
+        remedy = f"Restart {engine.unit_name or 'dockerd'}. A reload is not enough."
+        fix = partial(_fix, engine)
         if _has_refused_gpus(host, engine) or hook["by"] == "install":
             yield Fault(
                 f"Docker started before {hook['path']} was installed, so it refuses `--gpus`.", remedy, fix

@@ -22,7 +22,7 @@ SNAP = (
 
 def check(host: HostState) -> Iterator[Fault]:
     has_native = any(isinstance(engine, Docker) for engine in host.engines)
-    for engine in (one for one in host.engines_without_pods if isinstance(one, Docker)):
+    for engine in (engine for engine in host.engines_without_pods if isinstance(engine, Docker)):
         if engine.process and engine.is_rootless:
             evidence = f"User {engine.process.uid} runs a rootless dockerd, which does not read {CONFIG}."
             yield Fault(
