@@ -84,7 +84,7 @@ def test_the_toolkit_needs_a_spec_in_cdi_mode_even_if_this_run_sets_that(host):
         ("28.3.0", {"features": {"cdi": False}}, {}),
         ("24.0.9", {"features": {"cdi": True}}, {}),
     ],
-    ids=["old", "folders", "default", "for-gpus", "off", "unknown-to-it"],
+    ids=["old", "directories", "default", "for-gpus", "off", "unknown-to-it"],
 )
 def test_docker_needs_a_spec_only_where_cdi_was_asked_for(host, version, config, written):
     text = json.dumps({**config, "runtimes": {"nvidia": {"path": RUNTIME}}})
@@ -193,12 +193,12 @@ def test_an_empty_file_is_replaced_and_only_the_first_generated_spec_is_kept(hos
 
 
 def test_a_broken_or_unreadable_spec_matters_only_where_one_is_needed(host):
-    host.write("/etc/cdi/other.yaml", "{").path("/etc/cdi/folder.json").mkdir()
+    host.write("/etc/cdi/other.yaml", "{").path("/etc/cdi/directory.json").mkdir()
     assert host.podman().report().status == "failed"
     assert healthy_containerd(host).rules() == set()
 
 
-def test_a_saved_snapshot_plans_the_fix_that_it_holds_and_withholds_another(host):
+def test_a_saved_snapshot_plans_the_fix_that_it_holds_and_blocks_another(host):
     saved = shareable(host.podman().plan().host.snapshot)
 
     def finding(snapshot):

@@ -127,7 +127,7 @@ def test_the_specs_of_the_operator_and_the_plugin_are_never_rewritten(host, text
     ],
 )
 def test_each_engine_reads_a_schema_from_its_own_release(name, schema, too_old, enough):
-    old, new = (Reader(name, Version(one), (), True) for one in (too_old, enough))
+    old, new = (Reader(name, Version(release), (), True) for release in (too_old, enough))
     assert old.upgrade_for(Version(schema)) and not new.upgrade_for(Version(schema))
 
 
@@ -164,7 +164,7 @@ def test_the_generator_gets_the_refresh_services_options_and_none_of_its_other_v
     assert host.commands == ["'NVIDIA_CTK_CDI_GENERATE_DISABLED_HOOKS=a b' /usr/bin/nvidia-ctk cdi generate"]
 
 
-def test_a_refresh_service_that_cannot_be_given_the_flag_withholds_the_fix(host):
+def test_a_refresh_service_that_cannot_be_given_the_flag_blocks_the_fix(host):
     host.podman().refresh().write(VOLATILE, spec(gids=True))
     host.write("/etc/systemd/system/nvidia-cdi-refresh.service.d/a.conf", "[Service]\nEnvironmentFile=\n")
     assert "would undo the fix" in host.finding(TOO_NEW).blocked_reason

@@ -1,4 +1,4 @@
-"""Which file is edited, and when containerd restarts. `programs/` has the real binaries judge the edits."""
+"""Which file is edited, and when containerd restarts. `programs/` has the real binaries check the edits."""
 
 import pytest
 
@@ -105,16 +105,16 @@ def test_the_operators_drop_in_is_not_edited(host):
 
 
 @pytest.mark.parametrize(
-    ("state", "harm"),
+    ("state", "impact"),
     [
         ({"kill_mode": "control-group"}, "stops its containers"),
         ({"restarts_with_it": ["docker.service"]}, "docker.service"),
     ],
 )
-def test_a_restart_that_stops_workloads_waits_for_permission(host, state, harm):
+def test_a_restart_that_stops_workloads_waits_for_permission(host, state, impact):
     host.containerd().unit_state.update(state)
     blocked_reason = host.finding("runtime-not-registered").blocked_reason
-    assert harm in blocked_reason and "gpu_allow=disrupt" in blocked_reason
+    assert impact in blocked_reason and "gpu_allow=disrupt" in blocked_reason
     assert host.plan().is_empty
     assert host.plan(allow="disrupt").restarts
 
@@ -249,9 +249,9 @@ BY_ENGINE = (
 
 @pytest.mark.parametrize("text", [BY_ENGINE, with_handler(key="Runtime", shim=LINUX_SHIM)])
 def test_a_working_handler_on_the_oldest_shim_is_left_alone(host, tree, text):
-    for one in (host.containerd(text).runs(nvidia=RUNTIME), tree.write(CONTAINERD_CONFIG, text)):
-        assert CONTAINERD_CONFIG not in one.plan().files
-        assert one.finding("runtime-entry-malformed").severity == "advice"
+    for target in (host.containerd(text).runs(nvidia=RUNTIME), tree.write(CONTAINERD_CONFIG, text)):
+        assert CONTAINERD_CONFIG not in target.plan().files
+        assert target.finding("runtime-entry-malformed").severity == "advice"
 
 
 def test_the_oldest_shim_gets_no_key_that_it_would_misread(host):

@@ -105,7 +105,7 @@ def test_only_the_side_that_is_wrong_is_touched(host):
 
 def test_the_handlers_running_pods_are_named_and_not_stopped(host):
     plan = node(host, True, None).pod("train", ["envvar"]).pod("web").plan()
-    (notice,) = (str(one) for one in plan.notices if "recreate" in str(one))
+    (notice,) = (str(notice) for notice in plan.notices if "recreate" in str(notice))
     assert ("default/train" in notice, "web" in notice, plan.disruptions) == (True, False, [])
 
 

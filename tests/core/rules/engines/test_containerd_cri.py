@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.plan import request as orders
+from gpunode.plan import request
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 
 CRI_OFF, UNIT = "cri-plugin-disabled", "containerd.service"
@@ -19,10 +19,10 @@ def off(host):
 def test_one_restart_brings_cri_and_the_handler_on_request(off):
     assert off.plan().is_empty and f"gpu_fix={CRI_OFF}" in off.finding(CRI_OFF).blocked_reason
     plan = off.plan(fix=CRI_OFF)
-    assert [one.rule for one in plan.findings if not one.edits] == []
+    assert [finding.rule for finding in plan.findings if not finding.edits] == []
     assert "disabled_plugins = []" in plan.files[CONTAINERD_CONFIG].after
     assert "cgroupfs" in " ".join(plan.notices)
-    (restart,) = orders.for_change(plan)["plan"]["restarts"]
+    (restart,) = request.for_change(plan)["plan"]["restarts"]
     assert (restart["handlers"], restart["as_before"]) == ({"nvidia": RUNTIME}, {"without_cri": True})
     assert not restart.get("without_cri")
 
@@ -50,7 +50,7 @@ def test_no_restart_is_made_whose_rollback_would_turn_cri_off_under_running_pods
     assert UNIT in off.plan(**settings).restarts
 
 
-def test_a_file_that_was_replaced_under_running_pods_is_mended_without_a_restart(off):
+def test_a_file_that_was_replaced_under_running_pods_is_fixed_without_a_restart(off):
     off.runs(nvidia=RUNTIME).pod("web")
     finding = off.finding(CRI_OFF)
     assert finding.severity == "error" and "next start" in finding.evidence

@@ -39,7 +39,7 @@ def working(host):
     return crio.runs(host, nvidia=RUNTIME).start_now()
 
 
-def test_one_read_gives_a_drop_in_a_low_level_runtime_and_a_restart_that_needs_no_consent(host):
+def test_one_read_gives_a_drop_in_a_low_level_runtime_and_a_restart_that_needs_no_permission(host):
     plan = crio.pod(crio.install(host), "web").plan(default_runtime=True)
 
     assert host.requests == 1
@@ -155,7 +155,7 @@ def test_the_toolkits_file_is_the_one_that_monitor_env_chooses(working):
     working.write(
         THEIRS, handler(lines=MONITOR + 'monitor_env = ["NVIDIA_CTK_CONFIG_FILE_PATH=/srv/t.toml"]\n')
     )
-    assert [one.config_path for one in working.plan().host.toolkits] == ["/srv/t.toml"]
+    assert [toolkit.config_path for toolkit in working.plan().host.toolkits] == ["/srv/t.toml"]
 
 
 def test_no_restart_onto_other_flags(host):
@@ -207,7 +207,7 @@ def test_that_directory_is_not_idle_where_a_flag_names_it(host):
         (f'monitor_path = "{CONMON}rs"\nruntime_type = "oci"\n', "needs the runtime_type pod"),
     ],
 )
-def test_a_malformed_entry_is_mended_from_the_default(working, lines, words):
+def test_a_malformed_entry_is_fixed_from_the_default(working, lines, words):
     crio.runs(working.program(CONMON + "rs").write(THEIRS, handler(lines=lines)).start_now())
     assert words in working.finding(MALFORMED).evidence
     assert "crio.service" in working.write_plan().restarts
@@ -215,7 +215,7 @@ def test_a_malformed_entry_is_mended_from_the_default(working, lines, words):
 
 
 @pytest.mark.parametrize("lines", ["", default("nvidia")])
-def test_a_mended_entry_finds_the_state_of_its_own_pods(working, lines):
+def test_a_fixed_entry_finds_the_state_of_its_own_pods(working, lines):
     crio.pod(working, "gpu", handler="nvidia", runtime=RUNTIME, runtime_root="/run/other")
     crio.runs(working.write(THEIRS, lines + handler(lines="")).start_now())
     plan = working.plan()
@@ -289,7 +289,7 @@ def test_where_a_reload_would_leave_no_trace_that_is_said(working):
         (THEIRS, handler(lines=MONITOR + 'runtime_root = "/run/nv"\n'), "their state is in /run/crun"),
     ],
 )
-def test_a_default_that_would_lose_running_containers_needs_consent(working, path, text, words):
+def test_a_default_that_would_lose_running_containers_needs_permission(working, path, text, words):
     crio.pod(working.program("/usr/bin/runc"), "web").start_now()
     assert working.finding(NOT_DEFAULT, default_runtime=True).edits
     reason = working.write(path, text).start_now().finding(NOT_DEFAULT, default_runtime=True).blocked_reason
@@ -305,14 +305,14 @@ def test_revert_does_not_take_a_handler_from_its_pods(host):
         host.session().plan_revert()
 
 
-def test_a_restart_into_another_minor_version_needs_consent(host):
+def test_a_restart_into_another_minor_version_needs_permission(host):
     crio.pod(crio.install(host), "web")
     assert crio.runs(host, version="1.34.1").finding(NOT_REGISTERED).edits
     reason = crio.runs(host, version="1.33.5").finding(NOT_REGISTERED).blocked_reason
     assert "from 1.33.5 to 1.34.3, and a new minor version removes every pod: default/web/main" in reason
 
 
-def test_a_monitor_inside_the_unit_makes_the_restart_need_consent(host):
+def test_a_monitor_inside_the_unit_makes_the_restart_need_permission(host):
     crio.pod(crio.pod(crio.install(host), "free"), "tied", unit="crio.service")
     assert "inside that unit: default/tied/main." in host.finding(NOT_REGISTERED).blocked_reason
 

@@ -14,7 +14,7 @@ BROKEN = "# Größe\n" + handler("/gone", lines="")
 
 
 def round_trip(tree, path, **settings):
-    """The file as the apply left it."""
+    """Apply, plan again and revert. Return the file as the apply left it."""
     before = tree.contents()
     assert tree.apply(**settings).status == "changed"
     after = tree.read(path)
@@ -36,7 +36,7 @@ def round_trip(tree, path, **settings):
         BROKEN + '[crio.image]\n[crio.runtime]\n#default_runtime = "nvidia"\n',
     ],
 )
-def test_a_handler_is_mended_however_it_is_written(tree, text):
+def test_a_handler_is_fixed_however_it_is_written(tree, text):
     tree.program(RUNTIME).write(f"{DIRECTORY}/10-crio.conf", PACKAGED).write(THEIRS, text)
     after = round_trip(tree, THEIRS)
     assert crio.runtime_table(after)["runtimes"] == {
@@ -81,9 +81,9 @@ def test_no_scratch_file_is_ever_where_crio_would_load_it(tree, monkeypatch):
     tree.program(RUNTIME).write(nested, BROKEN)
     seen, commit = set(), swap.Swap.commit
 
-    def watched(one):
+    def watched(self):
         seen.update(path.name for path in tree.path(DIRECTORY).rglob("*"))
-        commit(one)
+        commit(self)
 
     monkeypatch.setattr(swap.Swap, "commit", watched)
     round_trip(tree, nested, default_runtime=True)

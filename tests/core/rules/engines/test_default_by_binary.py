@@ -1,4 +1,4 @@
-"""The default runtime is judged by the binary that it runs, whatever its name and table."""
+"""The default runtime is recognized by the binary that it runs, whatever its name and table."""
 
 import json
 

@@ -2,7 +2,7 @@ import pytest
 
 from gpunode.formats import json
 from gpunode.onhost.engines import docker_settings
-from gpunode.plan import request as orders
+from gpunode.plan import request
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 from tests.support.software.docker import DAEMON_JSON, WITH_NVIDIA, answers, docker
 
@@ -14,7 +14,7 @@ def how(plan):
     return {unit: restart.how for unit, restart in plan.restarts.items()}
 
 
-def test_the_runtime_is_added_by_a_reload_that_needs_no_consent(host):
+def test_the_runtime_is_added_by_a_reload_that_needs_no_permission(host):
     plan = docker(host).pod("web", namespace="moby").plan(default_runtime=True)
     assert json.parse(plan.files[DAEMON_JSON].after) == {
         "runtimes": {"nvidia": {"path": RUNTIME}},
@@ -82,7 +82,7 @@ def test_a_daemon_that_runs_but_gives_no_status_is_never_restarted(host):
 
 
 @pytest.mark.parametrize("namespace", ["moby", "moby-165536.165536"])
-def test_containers_that_outlived_their_daemon_are_not_stopped_without_consent(host, namespace):
+def test_containers_that_outlived_their_daemon_are_not_stopped_without_permission(host, namespace):
     docker(host).state["processes"].clear()
     host.unit_state["active"] = "failed"
     assert how(host.plan()) == {"docker.service": "restart"}
@@ -91,7 +91,7 @@ def test_containers_that_outlived_their_daemon_are_not_stopped_without_consent(h
     assert how(host.write(DAEMON_JSON, '{"live-restore": true}').plan()) == {"docker.service": "restart"}
 
 
-def test_someone_elses_nvidia_default_is_not_loaded_without_consent_even_if_it_is_wanted(host):
+def test_someone_elses_nvidia_default_is_not_loaded_without_permission_even_if_it_is_wanted(host):
     docker(host, nvidia=RUNTIME).start_now()
     host.write(DAEMON_JSON, WITH_NVIDIA.replace("{", '{"default-runtime": "nvidia", ', 1))
     assert (
@@ -104,8 +104,8 @@ def test_someone_elses_nvidia_default_is_not_loaded_without_consent_even_if_it_i
 
 def test_a_rollback_is_told_how_to_make_a_rejected_file_load(host):
     docker(host, '{"data-root": "/a", "icc": "true"}', [("data-root", "/a")])
-    (order,) = orders.for_change(host.plan())["plan"]["restarts"]
-    before = order["as_before"]["unset"]
+    (restart,) = request.for_change(host.plan())["plan"]["restarts"]
+    before = restart["as_before"]["unset"]
     assert (before["mends"], before["remove"]) == ({"icc": True}, ["data-root"])
 
 
@@ -113,7 +113,7 @@ def test_a_restart_that_takes_docker_with_it_comes_before_dockers_reload(host):
     plan = docker(host.containerd()).plan(runtimes="docker,containerd")
     plan.restarts = dict(sorted(plan.restarts.items(), reverse=True))
     plan.host.snapshot.units["containerd.service"].restarts_with_it.append("docker.service")
-    units = [order["unit"] for order in orders.for_change(plan)["plan"]["restarts"]]
+    units = [restart["unit"] for restart in request.for_change(plan)["plan"]["restarts"]]
     assert units == ["containerd.service", "docker.service"]
 
 
@@ -161,12 +161,12 @@ def test_what_a_reload_would_load(more, keys):
     assert docker_settings.differing(written, INFO, is_reload=True) + docker_settings.unseen(written) == keys
 
 
-@pytest.mark.parametrize("needs_consent", [False, True])
-def test_a_reload_needs_consent_only_if_it_would_load_someone_elses_change(host, needs_consent):
+@pytest.mark.parametrize("needs_permission", [False, True])
+def test_a_reload_needs_permission_only_if_it_would_load_someone_elses_change(host, needs_permission):
     docker(host).start_now().write(DAEMON_JSON, WITH_NVIDIA)
-    host.answers["docker:/docker.service"]["facts"]["has_loaded_its_file"] = not needs_consent
+    host.answers["docker:/docker.service"]["facts"]["has_loaded_its_file"] = not needs_permission
     blocked_reason = host.finding("runtime-restart-pending").blocked_reason
-    assert ("Reloading docker.service also loads" in (blocked_reason or "")) == needs_consent
+    assert ("Reloading docker.service also loads" in (blocked_reason or "")) == needs_permission
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_what_keeps_dockerd_from_starting_is_named_and_nothing_is_built_on_it(
         ('{"live-restore": "true"}', [], {"live-restore": True}),
     ],
 )
-def test_a_mere_duplicate_and_a_quoted_switch_are_mended(host, config, flags, after):
+def test_a_mere_duplicate_and_a_quoted_switch_are_fixed(host, config, flags, after):
     plan = docker(host, config, flags).plan()
     assert json.parse(plan.files[DAEMON_JSON].after) == {**after, **json.parse(WITH_NVIDIA)}
     assert host.plan(skip=INVALID).is_empty

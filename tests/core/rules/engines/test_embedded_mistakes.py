@@ -25,12 +25,12 @@ THEIRS, QUOTED = f"{DROP_INS}/gpu.toml", 'SystemdCgroup = "true"\n'
 def test_the_quotes_come_off_in_a_k0s_drop_in(host, release, version):
     text = handler(version, RUNTIME) + QUOTED
     plan = k0s(host, release, gpu=text).runs(nvidia=RUNTIME).plan()
-    assert [one.rule for one in plan.findings] == [WRONG_TYPE]
+    assert [finding.rule for finding in plan.findings] == [WRONG_TYPE]
     assert plan.files[THEIRS].after == text.replace('"true"', "true")
     assert hows(plan) == {"k0sworker.service": "watch"}
 
 
-def test_the_microk8s_template_is_restarted_onto_only_if_its_slip_was_loaded(host):
+def test_the_microk8s_template_is_restarted_onto_only_if_its_mistake_was_loaded(host):
     text = STOCK + handler(2, RUNTIME) + QUOTED
     plan = microk8s(host, text).runs(nvidia=RUNTIME).plan()
     assert host.after(plan, TEMPLATE) == text.replace('"true"', "true")

@@ -5,7 +5,7 @@ import pytest
 from gpunode.errors import RefusalError
 from gpunode.formats import toml
 from gpunode.model.engine import runtimes_key
-from gpunode.plan import request as orders
+from gpunode.plan import request
 from tests.support.hosts import OPERATOR, RUNTIME, V2, Tree
 from tests.support.software.distributions import (
     DROP_INS,
@@ -36,7 +36,7 @@ def runtimes(text, version):
 
 
 def applied_by_a_run(host):
-    """A run on record, as if the watcher had loaded it."""
+    """Record an applied run, as if the watcher had loaded it."""
     Tree(host.root).apply()
     return watcher_acts(host).runs(nvidia=RUNTIME)
 
@@ -110,7 +110,7 @@ def test_an_encoding_that_containerd_2_refuses_is_named(host, habit, cause):
     assert "theirs.toml:1" in evidence and cause in evidence and not host.plan().files
 
 
-def test_a_handler_without_a_shim_is_mended(host):
+def test_a_handler_without_a_shim_is_fixed(host):
     text = handler(3, RUNTIME).replace("runc.v2", "runc.v1")
     plan = k0s(host, gpu=text).runs(nvidia=RUNTIME).plan()
     assert plan.files[f"{DROP_INS}/gpu.toml"].after == handler(3, RUNTIME)
@@ -217,7 +217,7 @@ def test_a_controllers_restart_names_its_api_and_its_own_waiting_file(host):
     )
 
 
-def test_the_watcher_needs_no_consent_whatever_the_kill_mode(host):
+def test_the_watcher_needs_no_permission_whatever_the_kill_mode(host):
     k0s(host, command="controller --enable-worker").unit_state["kill_mode"] = "control-group"
     plan = host.plan()
     assert hows(plan) == {CONTROLLER: "watch"} and "API server" not in " ".join(plan.notices)
@@ -233,8 +233,8 @@ def test_scratch_files_stay_out_of_the_watched_directory(host):
 
 def test_a_revert_is_left_to_the_watcher_unless_the_file_is_gone_already(host):
     applied_by_a_run(k0s(host))
-    (order,) = orders.for_change(host.session().plan_revert())["plan"]["restarts"]
-    assert (order["how"], order["without"]) == ("watch", ["nvidia"])
+    (restart,) = request.for_change(host.session().plan_revert())["plan"]["restarts"]
+    assert (restart["how"], restart["without"]) == ("watch", ["nvidia"])
     host.path(OURS).unlink()
     assert hows(host.session().plan_revert()) == {WORKER: "restart"}
 
@@ -253,10 +253,10 @@ def test_a_revert_is_left_to_the_watcher_unless_the_file_is_gone_already(host):
 def test_the_role_comes_from_the_command_line(host, command, has_pods, is_server, may_have_peers):
     if is_server:
         add_process(host, "kube-apiserver", 9, "/var/lib/k0s/bin/kube-apiserver", CONTROLLER)
-    node = k0s(host, command=command).plan().host
-    assert (bool(node.engines), node.is_control_plane) == (has_pods, is_server)
-    assert node.may_have_peers == may_have_peers
-    assert "JOIN-TOKEN" not in node.snapshot.model_dump_json()
+    state = k0s(host, command=command).plan().host
+    assert (bool(state.engines), state.is_control_plane) == (has_pods, is_server)
+    assert state.may_have_peers == may_have_peers
+    assert "JOIN-TOKEN" not in state.snapshot.model_dump_json()
 
 
 def test_a_failed_controller_is_no_working_peer(host):
@@ -293,7 +293,7 @@ def test_no_restart_onto_another_data_dir(host, running, is_safe):
 )
 def test_a_drop_in_that_k0s_cannot_use_is_named(host, release, text, rule):
     plan = k0s(host, release, theirs=text).plan()
-    about_it = [one.rule for one in plan.findings if "theirs.toml" in one.evidence]
+    about_it = [finding.rule for finding in plan.findings if "theirs.toml" in finding.evidence]
     assert about_it == ([rule] if rule else [])
     assert bool(plan.files) == (rule in (None, "k0s-dropin-ignored"))
 

@@ -27,11 +27,11 @@ OWN_CNI = f'[{V2}.cni]\nconf_dir = "/etc/cni/net.d"\n'
 
 
 def errors(host, **settings):
-    return " ".join(one.evidence for one in findings(host, **settings) if one.severity == "error")
+    return " ".join(finding.evidence for finding in findings(host, **settings) if finding.severity == "error")
 
 
 def doubt(host):
-    return {one.rule: one.reason for one in host.plan().not_checked}.get(BROKEN, "")
+    return {gap.rule: gap.reason for gap in host.plan().not_checked}.get(BROKEN, "")
 
 
 @pytest.mark.parametrize(

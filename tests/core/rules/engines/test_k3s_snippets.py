@@ -54,7 +54,7 @@ def test_a_snippet_goes_and_its_default_stays(host, spelling, version):
     assert not host.runs("nvidia", nvidia=RUNTIME).rules()
 
 
-def test_a_snippet_is_mended_on_rke2_and_comes_back(tree):
+def test_a_snippet_is_reset_on_rke2_and_comes_back(tree):
     original = tree.write(f"{RKE2_DIRECTORY}/config.toml.tmpl", snippet(), 0o600).contents()
     tree.apply()
     assert tree.read("/etc/rancher/rke2/config.yaml.d/zz-gpunode.yaml").endswith(": nvidia\n")
@@ -73,7 +73,7 @@ def test_a_snippets_comments_and_undetected_binary_stay(host):
 
 
 @pytest.mark.parametrize("wanted", [True, False])
-def test_the_mend_and_the_default_setting_agree_in_one_run(host, wanted):
+def test_the_reset_and_the_default_setting_agree_in_one_run(host, wanted):
     text = "version = 2\n" + nvidia_tables() if wanted else snippet()
     host.k3s().write(V2_TEMPLATE, text).runs("runc" if wanted else "nvidia", nvidia=RUNTIME)
     host.write_plan(default_runtime=wanted)
@@ -104,12 +104,12 @@ def test_a_detected_handler_on_another_cgroup_driver_does_not_become_the_default
     assert host.write(V2_TEMPLATE, COPY).finding("nvidia-not-default-runtime", default_runtime=True).edits
 
 
-def test_a_skipped_mend_is_not_brought_along_by_other_fixes(host):
+def test_a_skipped_reset_is_not_brought_along_by_other_fixes(host):
     host.k3s().write(V3_TEMPLATE, BASE + nvidia_tables(V3))
     assert host.plan(skip=BROKEN, default_runtime=True).is_empty
 
 
-def test_an_option_that_the_mend_wakes_is_announced(host):
+def test_an_option_that_the_reset_wakes_is_announced(host):
     host.k3s().write(V2_TEMPLATE, "").write(CONFIG, "default-runtime: nvidia\n")
     assert any("Without it, nvidia is the default" in notice for notice in host.plan().notices)
 
@@ -130,7 +130,7 @@ def test_an_option_that_the_mend_wakes_is_announced(host):
         (BASE + "{{ if .Program }}\n" + nvidia_tables() + "{{ end }}", "", "mixed with template actions"),
     ],
 )
-def test_a_mend_that_would_lose_something_is_explained(host, text, config, reason):
+def test_a_reset_that_would_lose_something_is_explained(host, text, config, reason):
     host.k3s().program(ELSEWHERE).write(V2_TEMPLATE, text).write(CONFIG, config).runs(nvidia=RUNTIME)
     assert reason in host.finding(BROKEN).blocked_reason
     assert host.plan().is_empty
@@ -145,7 +145,7 @@ def test_a_choice_of_cgroupfs_is_a_setting_of_the_users(host):
     assert "no pod would start" in host.write(V2_TEMPLATE, snippet()).finding(BROKEN).blocked_reason
 
 
-def test_pods_that_started_on_a_snippet_need_consent_to_leave_it(host):
+def test_pods_that_started_on_a_snippet_need_permission_to_leave_it(host):
     host.k3s().pod("old", socket=SOCKET, started=time.time() - 60).runs("nvidia", nvidia=RUNTIME)
     host.write(V2_TEMPLATE, snippet()).write(f"{K3S_DIRECTORY}/config.toml", snippet()).start_now()
     assert V2_TEMPLATE in host.plan().files
@@ -154,7 +154,7 @@ def test_pods_that_started_on_a_snippet_need_consent_to_leave_it(host):
     assert V2_TEMPLATE in host.plan(allow="disrupt", drain=False).files
 
 
-def test_a_revert_to_a_snippet_needs_consent_under_pods(host):
+def test_a_revert_to_a_snippet_needs_permission_under_pods(host):
     Tree(host.k3s().write(V2_TEMPLATE, snippet()).root).apply()
     importing(host).runs("nvidia", nvidia=RUNTIME).pod("web", socket=SOCKET, started=time.time()).start_now()
     with pytest.raises(RefusalError, match="restarts them: default/web/main"):

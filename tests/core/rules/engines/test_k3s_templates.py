@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gpunode.formats import toml
 from gpunode.model.engine import runtimes_key
-from gpunode.model.engines.k3s import template_edits as rework
+from gpunode.model.engines.k3s import template_edits
 from gpunode.model.engines.k3s.template import Template
 from tests.support.hosts import K3S_DIRECTORY, OPERATOR, RUNTIME, V2, V3
 from tests.support.software.k3s_templates import (
@@ -75,7 +75,7 @@ def test_our_block_gets_its_guards_once_the_template_gets_the_base(host):
 
 def test_a_frozen_copy_goes_only_on_request_and_only_if_it_holds_nothing_else(host):
     host.k3s().program(f"{HASHED}/cni").write(V2_TEMPLATE, FROZEN + nvidia_tables()).runs(nvidia=RUNTIME)
-    assert [one.severity for one in findings(host)] == ["warning", "warning"] and host.plan().is_empty
+    assert [finding.severity for finding in findings(host)] == ["warning", "warning"] and host.plan().is_empty
     assert host.plan(fix=BROKEN).files[V2_TEMPLATE].after is None
     host.write(V2_TEMPLATE, FROZEN.replace("rancher/mirrored", "mine/a") + nvidia_tables())
     assert findings(host, fix=BROKEN)[0].remedy.endswith("Its own settings are sandbox_image.")
@@ -138,9 +138,8 @@ def test_a_setting_that_misses_its_aim_is_named(host, text, words):
 def test_what_containerd_would_refuse_forbids_the_restart(host, version, text, hazard):
     host.k3s(version).write(V2_TEMPLATE, text)
     assert bool(host.plan().restarts) == (hazard is None)
-    assert [hazard in one.evidence for one in findings(host) if one.severity == "error"] == [True] * bool(
-        hazard
-    )
+    errors = [finding for finding in findings(host) if finding.severity == "error"]
+    assert [hazard in error.evidence for error in errors] == ([True] if hazard else [])
 
 
 @pytest.mark.parametrize(
@@ -202,7 +201,7 @@ def test_the_drop_in_follows_the_template_that_the_next_start_reads(host):
     assert list(host.write(V2_TEMPLATE, COPY).plan().files) == [V2_TEMPLATE]
 
 
-def test_a_rendered_file_that_is_invalid_does_not_stand_in_the_mends_way(host):
+def test_a_rendered_file_that_is_invalid_does_not_block_the_reset(host):
     importing(host.k3s().program(ELSEWHERE)).write(V3_TEMPLATE, BASE + nvidia_tables(V3, ELSEWHERE))
     host.write(
         f"{K3S_DIRECTORY}/config.toml", host.read(f"{K3S_DIRECTORY}/config.toml") + nvidia_tables(V3) * 2
@@ -222,7 +221,7 @@ def test_containerd_1_gets_no_drop_in_since_it_would_replace_everything(host):
 @pytest.mark.parametrize(("name", "is_edited"), [("10-mine.toml", True), ("99-nvidia.toml", False)])
 def test_only_the_operators_drop_in_is_left_as_it_is(host, name, is_edited):
     importing(host.k3s()).write(f"{DROP_INS}/{name}", "version = 3\n" + nvidia_tables(V3, "/gone/x"))
-    assert list(host.plan().files) == [f"{DROP_INS}/{name}"] * is_edited
+    assert list(host.plan().files) == ([f"{DROP_INS}/{name}"] if is_edited else [])
 
 
 OTHERS = [
@@ -240,6 +239,6 @@ OTHERS = [
 def test_a_cut_takes_its_tables_alone_and_twice_is_once(pieces, newline):
     template = Template.parse((BASE + "".join(pieces)).replace("\n", newline), 2)
     twice = template.declared_twice(["nvidia"], has_default=False)
-    after = rework.without_tables(twice, template)
+    after = template_edits.without_tables(twice, template)
     assert after == template.text.replace(nvidia_tables().replace("\n", newline), "")
-    assert rework.without_tables(twice, Template.parse(after, 2)) == after
+    assert template_edits.without_tables(twice, Template.parse(after, 2)) == after

@@ -136,8 +136,8 @@ def test_strict_confinement_is_explained(host, mount, confinement):
 
 def test_the_role_comes_from_its_locks_and_members(host):
     def role():
-        node = host.plan().host
-        return node.is_control_plane, node.may_have_peers
+        state = host.plan().host
+        return state.is_control_plane, state.may_have_peers
 
     microk8s(host)
     assert role() == (True, False)
@@ -195,7 +195,7 @@ def test_an_edit_of_its_variables_waits(host):
     assert "hunter2" not in host.plan().host.snapshot.model_dump_json()
 
 
-def test_a_restart_that_stops_pods_needs_consent(host):
+def test_a_restart_that_stops_pods_needs_permission(host):
     microk8s(host).pod("web", socket="/var/snap/microk8s/common/run/containerd.sock")
     host.unit_state["kill_mode"] = "control-group"
     assert "default/web/main" in host.finding(MISSING).blocked_reason

@@ -17,8 +17,8 @@ STOPPED = {"active": "inactive"}
     ],
 )
 def test_the_unit_that_runs_is_restarted_whatever_the_install(host, role, prefix, directory):
-    for one in ("server", "agent"):
-        rke2(host, one, prefix=prefix, directory=directory)
+    for unit_role in ("server", "agent"):
+        rke2(host, unit_role, prefix=prefix, directory=directory)
     with_unit_states(host, {f"rke2-{'agent' if role == 'server' else 'server'}": {"active": "failed"}})
     plan = host.plan()
     assert (plan.files, list(plan.restarts), host.requests) == ({}, [f"rke2-{role}.service"], 1)
@@ -67,7 +67,7 @@ def test_a_latin_1_comment_in_its_settings_is_named(host):
 )
 def test_detection_goes_by_the_path_that_systemd_gives(host, environment, needs_template):
     rke2(host).write("/etc/default/rke2-server", environment)
-    assert list(host.plan().files) == [f"{RKE2_DIRECTORY}/config-v3.toml.tmpl"] * needs_template
+    assert list(host.plan().files) == ([f"{RKE2_DIRECTORY}/config-v3.toml.tmpl"] if needs_template else [])
 
 
 @pytest.mark.parametrize(("version", "works"), [("1.28.4", False), ("1.28.5", True)])
@@ -110,14 +110,15 @@ def test_its_containerd_is_no_engine_of_its_own(host):
     assert not rke2(host).runs(nvidia=RUNTIME).rules()
 
 
-@pytest.mark.parametrize(("running", "other"), [("k3s", "rke2-server"), ("rke2-server", "k3s")])
+@pytest.mark.parametrize(("running", "stopped"), [("k3s", "rke2-server"), ("rke2-server", "k3s")])
 @pytest.mark.parametrize("enabled", [False, True])
-def test_the_shared_socket_counts_only_for_the_one_that_runs(host, running, other, enabled):
-    with_unit_states(rke2(host.k3s()), {other: {**STOPPED, "enabled": enabled}})
+def test_the_shared_socket_counts_only_for_the_one_that_runs(host, running, stopped, enabled):
+    with_unit_states(rke2(host.k3s()), {stopped: {**STOPPED, "enabled": enabled}})
     plan = host.plan(default_runtime=True)
     assert [engine.unit_name for engine in plan.host.engines] == list(plan.restarts) == [f"{running}.service"]
     assert len(plan.files) == 1
-    assert [one.severity for one in plan.findings if one.rule == "k3s-rke2-conflict"] == ["warning"] * enabled
+    severities = [finding.severity for finding in plan.findings if finding.rule == "k3s-rke2-conflict"]
+    assert severities == (["warning"] if enabled else [])
 
 
 def test_neither_is_restarted_while_the_other_waits_for_the_socket(host):

@@ -35,7 +35,7 @@ def test_a_containerd_that_uses_the_file_is_no_cause_for_alarm(host, settings):
     assert RULE in host.rules(**settings)
 
 
-def test_a_stray_file_that_does_not_parse_harms_nothing(host):
+def test_a_stray_file_that_does_not_parse_breaks_nothing(host):
     assert not host.k3s().runs(nvidia=RUNTIME).write(CONTAINERD_CONFIG, "[").rules()
 
 

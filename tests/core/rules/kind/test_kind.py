@@ -4,9 +4,8 @@ from gpunode.errors import RefusalError
 from gpunode.formats import json
 from gpunode.onhost.change import transaction
 from gpunode.onhost.containers import kind_nodes
-from gpunode.onhost.kind import namespaces
-from gpunode.onhost.kind import relay as guests
-from gpunode.plan import request as orders
+from gpunode.onhost.kind import namespaces, relay
+from gpunode.plan.request import for_change
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG
 from tests.support.software.docker import DAEMON_JSON, WITH_NVIDIA, docker
 
@@ -39,7 +38,7 @@ def test_pods_that_are_to_default_to_runc_still_need_nodes_made_under_nvidia(hos
 
 def test_a_docker_that_runs_on_nvidia_for_its_nodes_is_not_restarted_onto_runc(host):
     plan = with_worker(host, WITH_NVIDIA).plan(default_runtime=False, allow="disrupt")
-    assert ([one.rule for one in plan.findings], plan.restarts) == ([NOT_READY], {})
+    assert ([finding.rule for finding in plan.findings], plan.restarts) == ([NOT_READY], {})
 
 
 def test_revert_refuses_to_pass_over_a_node_that_cannot_be_read(host):
@@ -54,7 +53,7 @@ def test_only_a_revert_enters_a_node_whose_driver_has_failed(monkeypatch, revert
     monkeypatch.setattr(namespaces, "call_inside", lambda pid, work, with_python: work())
     broken = {"sockets": {}, "driver": {"nvml": {"error": {}}}}
     request = {"guests": {}, "reads": [], "revert": revert}
-    (node,) = guests.visit(broken, request, lambda inner: {"snapshot": inner})
+    (node,) = relay.visit(broken, request, lambda inner: {"snapshot": inner})
     assert ("snapshot" in node) == is_entered
 
 
@@ -63,6 +62,6 @@ def test_an_interrupted_run_is_reverted_with_the_nodes_of_the_apply_that_finishe
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(transaction._Transaction, "_finish", lambda *_: exit())
         tree.apply()
-    change = orders.for_change(tree.plan())
+    change = for_change(tree.plan())
     assert tree.request({"reads": [], **change})["applied"]
     assert [run.batch for run in tree.session().plan_revert().reverts] == [change["plan"]["batch"]]

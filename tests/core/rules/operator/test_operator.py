@@ -167,7 +167,7 @@ def test_no_revert_races_the_installer(host, tree):
         host.session().plan_revert()
 
 
-def test_a_toolkit_pod_that_keeps_ending_is_broken_and_gets_no_rival(host):
+def test_a_toolkit_pod_that_keeps_ending_is_broken_and_gets_no_competing_handler(host):
     host.operator().containerd()
     marked(host, "validations/driver-ready", 3000)
     has_pod(host, "toolkit", last_start=100, restarts=9)
@@ -254,7 +254,7 @@ def test_nri_gets_no_handler_even_for_a_default_and_k3s_no_restart(host):
 def test_the_inputs_of_k3s_are_ours_unless_the_pod_writes_its_template(host, written, is_fixed):
     host.operator().k3s("1.30.4").runs(nvidia=BINARY)
     runs_toolkit_pod(host, paths={"CONTAINERD_CONFIG": f"{K3S_DIRECTORY}/{written}"})
-    assert [bool(one.edits) for one in host.plan(default_runtime=True).findings] == [is_fixed] * 2
+    assert [bool(finding.edits) for finding in host.plan(default_runtime=True).findings] == [is_fixed] * 2
 
 
 def test_its_drop_in_is_edited_for_a_missing_binary_and_for_nothing_else(host):
@@ -313,7 +313,8 @@ def test_leftovers_are_fixed_only_on_request_and_with_a_package_that_works(host)
 def test_nothing_is_built_on_leftovers(host):
     traces(host.operator().containerd())
     plan = host.plan(default_runtime=True)
-    assert plan.is_empty and ["is left over" in one.blocked_reason for one in plan.findings] == [True, True]
+    assert plan.is_empty
+    assert ["is left over" in finding.blocked_reason for finding in plan.findings] == [True, True]
 
 
 def test_k3s_loses_the_wrappers_that_it_would_find_again_unless_a_pod_needs_one(host):

@@ -55,7 +55,7 @@ def test_a_lost_handler_is_left_to_the_pod(host, install):
 
 
 @each_engine
-def test_a_pod_that_keeps_ending_gets_no_rival(host, install):
+def test_a_pod_that_keeps_ending_gets_no_competing_handler(host, install):
     install(host.operator(), False)
     marked(host, "validations/driver-ready", 3000)
     has_pod(host, "toolkit", last_start=100, restarts=9)

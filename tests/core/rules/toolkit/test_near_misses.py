@@ -1,4 +1,4 @@
-"""For each rule: what makes a host's plan from one detail, the wrong detail, and a right one."""
+"""For each rule: a function that plans a host from one detail, a wrong detail and a right one."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""With no setting, the way in which pods ask for GPUs is held against what the toolkit accepts."""
+"""With no setting, how pods ask for GPUs is compared with what the toolkit accepts."""
 
 import pytest
 

@@ -174,7 +174,7 @@ def test_an_appended_key_never_overrides_a_setting(host):
     assert toml.parse(host.read(TOOLKIT_CONFIG)) == {**toml.parse(STOCK), MOUNTS: True}
 
 
-def test_moving_a_key_that_strands_a_pod_waits_for_permission(host):
+def test_moving_a_key_that_disrupts_a_pod_waits_for_permission(host):
     host.write(TOOLKIT_CONFIG, f"{STOCK}{ENVVAR} = false\n").pod("train", ["envvar"])
     assert "gpu_allow=disrupt" in host.finding(MISPLACED, fix=MISPLACED).blocked_reason
 

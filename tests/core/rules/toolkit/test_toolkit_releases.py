@@ -70,8 +70,8 @@ def test_versions_as_packages_spell_them(text, release):
     ],
 )
 def test_the_mode_follows_the_version(host, version, written, mode):
-    (one,) = toolkit(host, version, mode=written).plan().host.toolkits
-    assert one.mode == mode
+    (found,) = toolkit(host, version, mode=written).plan().host.toolkits
+    assert found.mode == mode
 
 
 def test_the_binary_outranks_the_package_and_the_operators_is_behind_its_wrapper(host):
@@ -91,7 +91,7 @@ def test_a_tree_has_a_version_though_nothing_is_run(tree):
 def test_a_current_toolkit_raises_nothing_and_is_wholly_checked(host):
     plan = debs(cgroup_v2(toolkit(host)), "1.20.0-1").plan()
     assert not plan.findings
-    assert not [one for one in plan.not_checked if "toolkit" in one.rule + one.reason]
+    assert not [gap for gap in plan.not_checked if "toolkit" in gap.rule + gap.reason]
 
 
 @pytest.mark.parametrize("rule", [OLD, REGRESSION, VULNERABLE])
@@ -116,7 +116,7 @@ def test_a_later_library_built_without_cgroup_v2(host):
 
 
 @pytest.mark.parametrize(
-    ("version", "mode", "harm"),
+    ("version", "mode", "impact"),
     [
         ("1.14.0", "auto", "ignores config.toml"),
         ("1.14.1", "auto", None),
@@ -128,9 +128,9 @@ def test_a_later_library_built_without_cgroup_v2(host):
         ("1.18.2", "auto", None),
     ],
 )
-def test_a_bad_release_counts_in_the_modes_that_it_harms(host, version, mode, harm):
+def test_a_bad_release_counts_in_the_modes_that_it_affects(host, version, mode, impact):
     toolkit(host, version, mode=mode)
-    assert harm in host.finding(REGRESSION).breaks if harm else REGRESSION not in host.rules()
+    assert impact in host.finding(REGRESSION).breaks if impact else REGRESSION not in host.rules()
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_bad_release_counts_in_the_modes_that_it_harms(host, version, mode, ha
 )
 def test_mixed_packages(host, own, library, maintainer, severity):
     debs(toolkit(host, own), dict(zip(FOUR, (own, own, library, library), strict=True)), **maintainer)
-    found = [one.severity for one in host.plan().findings if one.rule == REGRESSION]
+    found = [finding.severity for finding in host.plan().findings if finding.rule == REGRESSION]
     assert found == ([severity] if severity else [])
 
 

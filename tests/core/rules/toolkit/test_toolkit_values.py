@@ -204,8 +204,9 @@ def test_the_users_value_is_never_fought_over(host, rule, key, bad, good):
     ],
 )
 def test_a_noisy_level_alone_is_advice(host, version, level, is_noisy):
-    found = [one for one in toolkit(host, version, log_level=level).plan().findings if one.rule == LOG]
-    assert [(one.severity, one.edits) for one in found] == [("advice", ())] * is_noisy
+    plan = toolkit(host, version, log_level=level).plan()
+    found = [finding for finding in plan.findings if finding.rule == LOG]
+    assert [(finding.severity, finding.edits) for finding in found] == ([("advice", ())] if is_noisy else [])
 
 
 def large_log(host, line):
