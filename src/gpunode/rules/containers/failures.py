@@ -1,15 +1,16 @@
-"""Which of the containers that lately failed still count, and what `explain` makes of their errors."""
+"""Finds the recent container failures that still count, and the likely causes of their errors."""
 
 import re
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from gpunode.model.engine import Engine, runs_toolkit_by_default
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.node import HostState
 from gpunode.model.snapshot.failures import Failure, Failures
 from gpunode.onhost.collect.failed_containers import RECENT_SECONDS
-from gpunode.rules.explain import index, ranking
+from gpunode.rules.explain import ranking
+from gpunode.rules.registry import all_rules
 
 NO_DRIVER_FILES, IMAGE_TOO_NEW = "nvidia-not-default-runtime", "driver-too-old-for-image"
 NO_GPU_DRIVER_IN_DOCKER = "could not select device driver"
@@ -20,12 +21,10 @@ ENDS = (
 _UNKNOWN_HANDLER = re.compile(r'(?:no runtime for "|runtime handler |runtime name: )(nvidia[\w-]*)')
 _LACKS_DRIVER_FILES = {NO_DRIVER_FILES, "running-container-without-gpu"}
 
-_rules = cache(index.rules)
-
 
 @dataclass(frozen=True)
 class Failing:
-    """A failure that nothing has made good since."""
+    """A container's failure that nothing has fixed since."""
 
     failure: Failure
     engine: Engine
@@ -42,79 +41,80 @@ class Failing:
 
     @property
     def unknown_handler(self) -> str:
-        """The handler that it named, if the engine did not have it."""
+        """The handler that the container named, if the engine did not have it."""
         found = _UNKNOWN_HANDLER.search(self.failure.error)
         return found[1] if found else ""
 
     @property
     def lacks_driver_files(self) -> bool:
-        is_such_an_error = (
-            not _LACKS_DRIVER_FILES.isdisjoint(self.causes) and IMAGE_TOO_NEW not in self.causes
-        )
-        return is_such_an_error and not self.failure.has_driver_files
+        error_says_so = not _LACKS_DRIVER_FILES.isdisjoint(self.causes) and IMAGE_TOO_NEW not in self.causes
+        return error_says_so and not self.failure.has_driver_files
 
 
 def vocabulary() -> str:
-    """The words of every rule's symptoms and hints, which are all that the matcher needs of an error."""
-    phrases = (phrase for one in _rules().values() for phrase in (*one.symptoms, *one.hints))
+    """Return the words of every rule's symptoms and hints, which are all that matching needs of an error."""
+    phrases = (phrase for rule in all_rules().values() for phrase in (*rule.symptoms, *rule.hints))
     return " ".join(sorted(set(re.findall(r"[a-z0-9]+", " ".join(phrases).lower()))))
 
 
 @lru_cache(maxsize=256)
 def _causes(error: str) -> tuple[str, ...]:
-    return tuple(ranking.clear_causes(error, _rules()))
+    return tuple(ranking.clear_causes(error, all_rules()))
 
 
 def current(host: HostState) -> list[Failing]:
-    seen = host.snapshot.failures or Failures()
-    found = [
-        Failing(one, engine, _causes(one.error)) for one in seen.failures if (engine := _engine_of(host, one))
-    ]
-    of_gpus = (
-        one for one in found if one.is_explained or (one.failure.asked_for_gpus and not one.failure.ran)
-    )
-    return [one for one in of_gpus if not _is_superseded(host, seen, one)]
+    """Return the recent failures that concern GPUs, except those that a later change may have fixed."""
+    seen, found = host.snapshot.failures or Failures(), []
+    for failure in seen.failures:
+        if engine := _engine_of(host, failure):
+            failing = Failing(failure, engine, _causes(failure.error))
+            concerns_gpus = failing.is_explained or (failure.asked_for_gpus and not failure.ran)
+            if concerns_gpus and not _is_superseded(host, seen, failing):
+                found.append(failing)
+    return found
 
 
-def names(failing: list[Failing]) -> str:
-    all_names = list(dict.fromkeys(one.name for one in failing))
+def names(failed: list[Failing]) -> str:
+    all_names = list(dict.fromkeys(failing.name for failing in failed))
     more = len(all_names) - MOST_NAMES
     return ", ".join(all_names[:MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
-def ran_under_runc(host: HostState, one: Failing) -> bool:
-    """Whether it is a pod that lacked the driver's files and may have run under a default of plain runc."""
-    live, installer = one.engine.live, host.operator.installer
-    if live is None or runs_toolkit_by_default(live) or one.name.startswith("docker/"):
+def ran_under_runc(host: HostState, failing: Failing) -> bool:
+    """Return whether a pod lacked the driver's files and may have run under a default of plain runc."""
+    live, installer = failing.engine.live, host.operator.installer
+    if live is None or runs_toolkit_by_default(live) or failing.name.startswith("docker/"):
         return False
-    if installer and installer.needs_no_handler(one.engine):
+    if installer and installer.needs_no_handler(failing.engine):
         return False
-    return one.lacks_driver_files and not one.failure.handler and one.failure.asked_for_gpus is not False
+    failure = failing.failure
+    return failing.lacks_driver_files and not failure.handler and failure.asked_for_gpus is not False
 
 
 def _engine_of(host: HostState, failure: Failure) -> Engine | None:
+    with_daemons = (engine for engine in host.engines if engine.has_daemon)
     if failure.engine:
-        return next((one for one in host.engines if one.has_daemon and one.address == failure.engine), None)
-    with_daemons = (one for one in host.engines if one.has_daemon)
-    return min(with_daemons, key=lambda one: isinstance(one, Docker), default=None)
+        return next((engine for engine in with_daemons if engine.address == failure.engine), None)
+    return min(with_daemons, key=lambda engine: isinstance(engine, Docker), default=None)
 
 
-def _is_superseded(host: HostState, seen: Failures, one: Failing) -> bool:
-    """Only by what bears on its cause: a restart gives no pod a handler that it does not name."""
-    failure, engine = one.failure, one.engine
-    if one.unknown_handler:
-        return engine.live is not None and one.unknown_handler in engine.live.handlers
+def _is_superseded(host: HostState, seen: Failures, failing: Failing) -> bool:
+    """Return whether something that bears on the failure's cause has changed since."""
+    # Not every change does: a restart gives no pod a handler that it does not name.
+    failure, engine = failing.failure, failing.engine
+    if failing.unknown_handler:
+        return engine.live is not None and failing.unknown_handler in engine.live.handlers
     restarted = (engine.unit.started if engine.unit else None) or 0
     if NO_GPU_DRIVER_IN_DOCKER in failure.error:
         return restarted > failure.time
     is_gone = failure.asked_for_gpus is None
-    with_gpus = (other for other in engine.workloads if other.toolkit and other.has_gpu_devices)
-    if is_gone and any((other.started or 0) > failure.time for other in with_gpus):
+    with_gpus = (workload for workload in engine.workloads if workload.toolkit and workload.has_gpu_devices)
+    if is_gone and any((workload.started or 0) > failure.time for workload in with_gpus):
         return True
-    if ran_under_runc(host, one):
-        # One that is gone may have named nvidia after all, and met a fault of the handler or the toolkit.
+    if ran_under_runc(host, failing):
+        # A pod that is gone may have named nvidia after all, and met a fault of the handler or the toolkit.
         by_hand = (host.snapshot.change_times.get(path) or 0 for path in engine.config_inputs)
         return is_gone and max(seen.toolkit_changed, seen.handler_changed, *by_hand) > failure.time
-    if one.causes[:1] == (IMAGE_TOO_NEW,):
+    if failing.causes[:1] == (IMAGE_TOO_NEW,):
         return seen.driver_changed > failure.time
     return max(restarted, seen.toolkit_changed, seen.driver_changed, seen.applied) > failure.time

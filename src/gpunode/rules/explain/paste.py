@@ -31,7 +31,7 @@ _VARIES_IN_PREFIX = re.compile(r"\d+|\b[PF]\b")
 class Match:
     text: str  # As it was pasted, on one line.
     letters: str
-    start: int  # Among the letters of its reading.
+    start: int  # An offset among the letters of its reading.
     reading: int
 
     @property
@@ -41,7 +41,7 @@ class Match:
 
 @dataclass(frozen=True)
 class _Piece:
-    """What stands between the stars of a phrase. Where it touches one, it may be part of a word."""
+    """The text between the stars of a phrase. Where it touches a star, it may be part of a word."""
 
     letters: str
     starts_word: bool
@@ -69,7 +69,7 @@ def _unescaped(text: str) -> str:
 
 
 def _blocks(text: str, border: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    """Each with its place in the text. All but the last end with a match of `border`."""
+    """Yield the text's blocks with their offsets. All but the last end with a match of `border`."""
     start = 0
     while start < len(text):
         found = border.search(text, start + BLOCK)
@@ -79,16 +79,17 @@ def _blocks(text: str, border: re.Pattern[str]) -> Iterator[tuple[int, str]]:
 
 
 def _without_prefixes(text: str) -> str:
-    """A logger starts each line alike but for the numbers, so no list of formats is needed."""
+    """Strip log prefixes: the words that start a line like the line above, apart from numbers."""
+    # Every logger starts its lines alike, so no list of formats is needed.
     above: list[str] = []
 
     def without_prefix(line: str) -> str:
         nonlocal above
         own, length = _VARIES_IN_PREFIX.sub("0", line[:400]).split(None, MAX_PREFIX_WORDS)[:-1], 0
-        for count, (one, other) in enumerate(zip(above, own, strict=False), start=1):
-            if one != other:
+        for count, (word_above, word) in enumerate(zip(above, own, strict=False), start=1):
+            if word != word_above:
                 break
-            if not (one.isalpha() and one.islower()):  # Two messages may start with the same plain words.
+            if not (word.isalpha() and word.islower()):  # Two messages may start with the same plain words.
                 length = count
         above = own
         return line.split(None, length)[-1] if length else line
@@ -104,7 +105,7 @@ class _Reading:
     def __init__(self, text: str) -> None:
         self.text = text
         self.edges = array("I", [0])  # Where each word starts among the letters, and where the last ends.
-        self._blocks: list[tuple[int, int]] = []  # The number of each one's first word, and its place.
+        self._blocks: list[tuple[int, int]] = []  # Each block's first word number and text offset.
         letters = []
         for start, block in _blocks(text, _BETWEEN_WORDS):
             words = _WORD.findall(block)
@@ -114,7 +115,7 @@ class _Reading:
         self.letters = "".join(letters)
 
     def _origin(self, word: int) -> int:
-        """Where the word of that number starts in the text."""
+        """Return the offset in the text at which the word of that number starts."""
         first, start = self._blocks[bisect_right(self._blocks, (word, len(self.text))) - 1]
         return next(islice(_WORD.finditer(self.text, start), word - first, None)).start()
 
@@ -147,7 +148,7 @@ class _Reading:
         return self.edges[bisect_left(self.edges, place)] == place
 
     def excerpt(self, start: int, end: int) -> str:
-        """From the first word to the last, with the quotes and brackets that they touch."""
+        """Return the pasted words in a span of letters, with the quotes and brackets that they touch."""
         first, last = bisect_right(self.edges, start) - 1, bisect_left(self.edges, end) - 1
         left = self._origin(first) + max(start - self.edges[first] - MAX_GAP, 0)
         right = self._origin(last) + min(self.edges[last + 1], end + MAX_GAP) - self.edges[last]
@@ -158,18 +159,18 @@ class _Reading:
 
 
 class Paste:
-    """Read twice: as it stands, since a prefix tells who spoke, and without them, as they split messages."""
+    """Pasted text, searched with its log prefixes (they tell who spoke) and without (they split lines)."""
 
     def __init__(self, text: str) -> None:
         # Without its NULs, the UTF-16 that PowerShell writes is plain text.
         self.text = _COLOUR.sub("", text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n"))
         texts = dict.fromkeys([self.text, _without_prefixes(self.text)])
-        self._readings = [_Reading(_unescaped(one)) for one in texts]
+        self._readings = [_Reading(_unescaped(variant)) for variant in texts]
         self.letters = self._readings[0].letters
         self._found: dict[str, Match | None] = {}
 
     def find(self, phrase: str) -> Match | None:
-        """The first place that has it. A `*` in the phrase stands for what varies."""
+        """Return the first match of a phrase, in which `*` stands for what varies."""
         if phrase not in self._found:
             self._found[phrase] = self._search(_pieces(phrase))
         return self._found[phrase]

@@ -1,4 +1,4 @@
-"""Rules by how many public threads report their fault, most first. It only breaks ties."""
+"""Rule ids by how many public threads report their fault, most first. The order only breaks ties."""
 
 MOST_REPORTED = (
     "nvidia-not-default-runtime",

@@ -1,18 +1,13 @@
-"""Which rules a text points to, best first."""
-
-from __future__ import annotations
+"""Ranks the rules that an error's text points to."""
 
 import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gpunode.rules.explain.paste import Match, Paste
 from gpunode.rules.explain.prevalence import MOST_REPORTED
-
-if TYPE_CHECKING:  # It would load the engines.
-    from gpunode.rules.rule import RuleText
+from gpunode.rules.rule import RuleText
 
 # A message is worth between 1 and 2 to each rule that has it: the more of them share it, the less.
 PART_OF_A_MESSAGE = 0.7  # The share left where another rule accounts for more of the same words.
@@ -44,6 +39,7 @@ class Explanation:
 
 
 def explain(text: str, rules: Mapping[str, RuleText]) -> Explanation:
+    """Return the likely causes of a pasted error or a rule id, best first, or else similar rule ids."""
     paste = Paste(text)
     as_id = "-".join(re.findall(r"[a-z0-9]+", paste.text.lower())) if len(paste.text) <= LONGEST_ID else ""
     if as_id in rules:
@@ -62,7 +58,7 @@ def explain(text: str, rules: Mapping[str, RuleText]) -> Explanation:
 
 
 def clear_causes(text: str, rules: Mapping[str, RuleText]) -> list[str]:
-    """The ids of the rules whose symptoms are in a program's output, best first. It must be about GPUs."""
+    """Return the ids of the rules whose symptoms are in a text about GPUs, best first."""
     ranked = _ranked(Paste(text), rules) if _ABOUT_GPUS.search(text) else []
     return [cause.rule.id for cause in ranked if not cause.is_vague]
 
@@ -77,7 +73,8 @@ def _prevalence(name: str) -> int:
 
 
 def _by_fragment(paste: Paste, rules: Mapping[str, RuleText]) -> list[Cause]:
-    """People also type just the words that they remember. "No such file or directory" is not enough."""
+    """Return the rules of whose symptom the text is a telling part, as people type what they remember."""
+    # A part such as "No such file or directory" is not enough.
     if len(paste.letters) not in FRAGMENT_LETTERS:
         return []
     fragment = " ".join(paste.text.replace("*", " ").split())
@@ -99,7 +96,7 @@ def _ranked(paste: Paste, rules: Mapping[str, RuleText]) -> list[Cause]:
     found = {name: matches for name in rules if (matches := clear[name] + vague[name])}
     hints = {name: _messages(paste, rules[name].hints, besides=found[name]) for name in found}
 
-    def place(name: str) -> tuple[bool, float, int]:
+    def sort_key(name: str) -> tuple[bool, float, int]:
         best, *further = sorted((_worth(match, clear) for match in clear[name]), reverse=True) or [0.0]
         score = best + FURTHER_MESSAGE * sum(further)
         score += VAGUE_MESSAGE * sum(_worth(match, found) for match in vague[name] if _is_new(match, clear))
@@ -115,7 +112,7 @@ def _ranked(paste: Paste, rules: Mapping[str, RuleText]) -> list[Cause]:
     is_about_gpus = bool(_ABOUT_GPUS.search(paste.text))
     return [
         Cause(rules[name], texts(found[name]), texts(hints[name]), is_vague=not clear[name])
-        for name in sorted(found, key=place)
+        for name in sorted(found, key=sort_key)
         if clear[name] or is_about_gpus or not any(clear.values())
     ]
 
@@ -125,7 +122,7 @@ def _is_new(match: Match, found: Found) -> bool:
 
 
 def _explains_another(rule: RuleText, clear: Found) -> bool:
-    """Causes come before symptoms: beside this rule's error stands that of one which follows from it."""
+    """Return whether the text has both this rule's error and that of a rule which it explains."""
     own = {rule.id: clear[rule.id]}
     following = {name: clear.get(name, []) for name in rule.explains}
     has_its_own = any(_is_new(match, following) for match in own[rule.id])
@@ -133,7 +130,7 @@ def _explains_another(rule: RuleText, clear: Found) -> bool:
 
 
 def _messages(paste: Paste, phrases: tuple[str, ...], besides: list[Match] | None = None) -> list[Match]:
-    """The same words count once, however many of the phrases they fit."""
+    """Return the phrases' matches. The same words count once, however many phrases they fit."""
     kept: list[Match] = []
     for match in sorted(filter(None, map(paste.find, phrases)), key=lambda match: -len(match.letters)):
         if not any(_overlap(match, other) for other in [*kept, *(besides or [])]):
@@ -141,14 +138,13 @@ def _messages(paste: Paste, phrases: tuple[str, ...], besides: list[Match] | Non
     return sorted(kept, key=lambda match: match.start)
 
 
-def _overlap(one: Match, other: Match) -> bool:
-    is_same_place = one.reading == other.reading and one.start < other.end and other.start < one.end
-    return is_same_place or one.letters in other.letters or other.letters in one.letters
+def _overlap(first: Match, second: Match) -> bool:
+    is_same_place = first.reading == second.reading and first.start < second.end and second.start < first.end
+    return is_same_place or first.letters in second.letters or second.letters in first.letters
 
 
 def _worth(match: Match, found: Found) -> float:
-    rivals = [[other for other in matches if _overlap(match, other)] for matches in found.values()]
-    is_part = any(
-        match.letters in other.letters and match.letters != other.letters for some in rivals for other in some
-    )
-    return (1 + 1 / sum(map(bool, rivals))) * (PART_OF_A_MESSAGE if is_part else 1)
+    by_rule = [[other for other in matches if _overlap(match, other)] for matches in found.values()]
+    overlapping = (other.letters for matches in by_rule for other in matches)
+    is_part = any(match.letters in letters and match.letters != letters for letters in overlapping)
+    return (1 + 1 / sum(map(bool, by_rule))) * (PART_OF_A_MESSAGE if is_part else 1)
