@@ -1,4 +1,4 @@
-"""Runs every rule on a node."""
+"""Runs every host rule on a host."""
 
 import dataclasses
 from collections.abc import Collection
@@ -27,28 +27,26 @@ class Diagnosis:
 
 
 def diagnose(host: HostState, scope: Collection[str] | None = None, in_kind_node: bool = False) -> Diagnosis:
-    """Rules outside `scope` are neither reported nor taken as causes."""
+    """Run the rules that apply to a host. Rules outside `scope` are neither reported nor taken as causes."""
     findings, not_checked = [], []
     for rule in sorted(host_rules().values(), key=lambda rule: rule in _ABOUT_FILES):
         if not suppression.applies(host, rule) or (in_kind_node and not rule.in_kind_nodes):
             continue
-        found, obstacle = _run(host, rule, in_kind_node)
+        found, reason = _run(host, rule, in_kind_node)
         findings += found
-        if obstacle and (scope is None or rule.id in scope):
-            not_checked.append(NotChecked(rule.id, obstacle))
+        if reason and (scope is None or rule.id in scope):
+            not_checked.append(NotChecked(rule.id, reason))
     owners = Owners(host, lambda alone, rule: _run(alone, host_rules()[rule], in_kind_node)[0])
-    findings = behind_interrupted_run(
-        host, suppression.suppress_during_operator_setup(host, findings, owners)
-    )
-    findings = causes.without_symptoms(
-        [one for one in findings if scope is None or one.rule in scope], host_rules(), owners.share_an_engine
-    )
+    findings = suppression.suppress_during_operator_setup(host, findings, owners)
+    findings = behind_interrupted_run(host, findings)
+    findings = [finding for finding in findings if scope is None or finding.rule in scope]
+    findings = causes.without_symptoms(findings, host_rules(), owners.share_an_engine)
     findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     return Diagnosis(findings, not_checked)
 
 
 def _run(host: HostState, rule: Rule, in_kind_node: bool) -> tuple[list[Finding], str | None]:
-    """What it finds, and what keeps it from looking further."""
+    """Return a rule's findings, and the reason why it could not finish, if there is one."""
     findings: list[Finding] = []
     is_general = rule in _ABOUT_FILES or rule.parts == EVERY_PART
     is_about_engines = not is_general and not {"runtime", "toolkit"}.isdisjoint(rule.parts)
@@ -58,7 +56,7 @@ def _run(host: HostState, rule: Rule, in_kind_node: bool) -> tuple[list[Finding]
     try:
         _require(host, rule.needs)
         for fault in rule.check(host):
-            if in_kind_node and isinstance(fault.fix, PackageFix):  # No package manager is run in there.
+            if in_kind_node and isinstance(fault.fix, PackageFix):  # No package manager is run there.
                 fault = dataclasses.replace(fault, fix=None)
             findings.append(_finding(host, rule, fault))
     except NotCheckedError as reason:
@@ -87,19 +85,17 @@ def _require(host: HostState, need: Need) -> None:
 
 
 def behind_interrupted_run(host: HostState, findings: list[Finding]) -> list[Finding]:
-    """Nothing is built on top of half a change."""
+    """Block all fixes while an interrupted run stays unfinished, so that none builds on half a change."""
     if not host.snapshot.journal.unfinished or host.snapshot.journal.at_work:
         return findings
     if any(finding.rule == apply_interrupted.RULE.id and finding.edits for finding in findings):
         return findings
     reason = f"The interrupted run must first be finished or reverted; see {apply_interrupted.RULE.id}."
-    return [
-        dataclasses.replace(one, edits=(), blocked_reason=reason) if one.edits else one for one in findings
-    ]
+    return [suppression.block_fix(finding, reason) for finding in findings]
 
 
 def _finding(host: HostState, rule: Rule, fault: Fault) -> Finding:
-    seen = Finding(
+    finding = Finding(
         rule.id,
         fault.severity or rule.severity,
         fault.evidence,
@@ -109,14 +105,14 @@ def _finding(host: HostState, rule: Rule, fault: Fault) -> Finding:
         symptom_of=fault.symptom_of,
     )
     try:
-        return dataclasses.replace(seen, edits=_permitted_fix(host, rule, fault))
+        return dataclasses.replace(finding, edits=_permitted_fix(host, rule, fault))
     except NoSafeFixError as reason:
-        return dataclasses.replace(seen, blocked_reason=str(reason))
+        return dataclasses.replace(finding, blocked_reason=str(reason))
     except NotCollectedError as gap:
         if not host.snapshot.is_saved:
             raise
         lack = f"The saved snapshot does not cover {gap.wanted[1]}."
-        return dataclasses.replace(seen, blocked_reason=f"{lack} Take a new one, with the same settings.")
+        return dataclasses.replace(finding, blocked_reason=f"{lack} Take a new one, with the same settings.")
 
 
 def _permitted_fix(host: HostState, rule: Rule, fault: Fault) -> tuple[Edit, ...]:

@@ -10,7 +10,7 @@ from gpunode.rules.rule import Finding
 
 
 class Owners:
-    """`run` gives the findings of the rule with that id. With one engine, it is never called."""
+    """The engines behind each finding. `run` runs a rule by id, and is never called with one engine."""
 
     def __init__(self, host: HostState, run: Callable[[HostState, str], list[Finding]]) -> None:
         self._host, self._run = host, run
@@ -21,17 +21,20 @@ class Owners:
         return {engine: _with_only(self._host, engine) for engine in self._host.installed}
 
     def of(self, finding: Finding) -> set[Engine]:
-        """All the engines for a finding about the host as a whole."""
-        everyone = set(self._host.installed)
-        if len(everyone) < 2:
-            return everyone
-        for engine, node in self._alone.items():
+        """Return the engines that a finding is about: all of them, if it is about the whole host."""
+        engines = set(self._host.installed)
+        if len(engines) < 2:
+            return engines
+        for engine, alone in self._alone.items():
             if (engine, finding.rule) not in self._evidence:
-                self._evidence[engine, finding.rule] = {one.evidence for one in self._run(node, finding.rule)}
-        return {one for one in everyone if finding.evidence in self._evidence[one, finding.rule]} or everyone
+                self._evidence[engine, finding.rule] = {
+                    found.evidence for found in self._run(alone, finding.rule)
+                }
+        owners = {engine for engine in engines if finding.evidence in self._evidence[engine, finding.rule]}
+        return owners or engines
 
-    def share_an_engine(self, one: Finding, other: Finding) -> bool:
-        return len(self._host.installed) < 2 or not self.of(one).isdisjoint(self.of(other))
+    def share_an_engine(self, first: Finding, second: Finding) -> bool:
+        return len(self._host.installed) < 2 or not self.of(first).isdisjoint(self.of(second))
 
 
 def _with_only(host: HostState, engine: Engine) -> HostState:
@@ -39,8 +42,8 @@ def _with_only(host: HostState, engine: Engine) -> HostState:
     for name in ("toolkits", "devices"):
         vars(alone).pop(name, None)
     alone.installed, alone.file_problems = [engine], []
-    alone.engines = [one for one in host.engines if one is engine]
-    alone.engines_without_pods = [one for one in host.engines_without_pods if one is engine]
-    checks = [one for one in host.snapshot.containers if one.unit == (engine.unit_name or engine.name)]
+    alone.engines = [kept for kept in host.engines if kept is engine]
+    alone.engines_without_pods = [kept for kept in host.engines_without_pods if kept is engine]
+    checks = [check for check in host.snapshot.containers if check.unit == (engine.unit_name or engine.name)]
     alone.snapshot = host.snapshot.model_copy(update={"containers": checks})
     return alone

@@ -1,4 +1,4 @@
-"""Obstacles that several checks meet. Each raises `NotCheckedError` where it stands in the way."""
+"""Preconditions that several checks share. Each raises `NotCheckedError` if it is not met."""
 
 from collections.abc import Iterable
 

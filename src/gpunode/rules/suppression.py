@@ -1,4 +1,4 @@
-"""How the findings of every rule give way to the GPU Operator, and to virtual machines."""
+"""Suppresses findings and fixes where the GPU Operator or virtual machines have the GPUs."""
 
 import dataclasses
 
@@ -12,7 +12,7 @@ from gpunode.rules.owners import Owners
 from gpunode.rules.rule import Finding, Rule
 from gpunode.rules.system import apply_interrupted, cordon_left_behind
 
-_ABOUT_NODES = {"device-nodes-missing", "device-nodes-not-persistent", "uvm-device-nodes-missing"}
+_ABOUT_DEVICE_NODES = {"device-nodes-missing", "device-nodes-not-persistent", "uvm-device-nodes-missing"}
 _FOR_LACK_OF_TOOLKIT = {
     "cdi-spec-missing",
     "cdi-spec-stale",
@@ -28,20 +28,23 @@ _FOR_LACK_OF_DRIVER = {
     "kernel-module-not-loaded",
     "nvml-not-checked",
     "dev-char-symlinks-missing",
-    *_ABOUT_NODES,
+    *_ABOUT_DEVICE_NODES,
 }
 # These finish gpunode's own work, which may be what keeps the Operator's pods from starting.
-_NEVER_HELD = (apply_interrupted.RULE.id, cordon_left_behind.RULE.id)
+_NEVER_BLOCKED = (apply_interrupted.RULE.id, cordon_left_behind.RULE.id)
+
+
+def block_fix(finding: Finding, reason: str) -> Finding:
+    return dataclasses.replace(finding, edits=(), blocked_reason=reason) if finding.edits else finding
 
 
 def refuse_generated_files(host: HostState, edits: tuple[Edit, ...]) -> None:
+    """Raise `NoSafeFixError` if an edit touches a file that the GPU Operator generates."""
     installer = host.operator.installer
     for path in (getattr(edit, "path", "") for edit in edits):
         if installer and installer.generates(path):
-            raise NoSafeFixError(
-                f"The GPU Operator generates {path}. "
-                f"To have it written again, {restart_advice(installer.pod)}."
-            )
+            advice = restart_advice(installer.pod)
+            raise NoSafeFixError(f"The GPU Operator generates {path}. To have it written again, {advice}.")
 
 
 def _explained_by(host: HostState, parts: list[Part]) -> set[str]:
@@ -53,7 +56,7 @@ def _explained_by(host: HostState, parts: list[Part]) -> set[str]:
 
 
 def _is_needless(host: HostState, finding: Finding) -> bool:
-    if finding.rule not in _ABOUT_NODES or not host.operator.serves_devices:
+    if finding.rule not in _ABOUT_DEVICE_NODES or not host.operator.serves_devices:
         return False
     return host.settings.device_nodes == "auto" and not (host.devices and host.devices.is_installed)
 
@@ -63,45 +66,48 @@ def serves_only_virtual_machines(host: HostState) -> bool:
 
 
 def applies(host: HostState, rule: Rule) -> bool:
-    """A host whose GPUs all belong to virtual machines needs no toolkit, handler or device node."""
-    if serves_only_virtual_machines(host) and rule.id not in (kernel_module_not_loaded.RULE.id, *_NEVER_HELD):
+    """Return whether to run a rule. A host that gives all GPUs to virtual machines needs almost none."""
+    if serves_only_virtual_machines(host) and rule.id not in (
+        kernel_module_not_loaded.RULE.id,
+        *_NEVER_BLOCKED,
+    ):
         return False
     return host.has_gpus or not rule.needs_gpu
 
 
 def _is_beyond_operator(host: HostState, finding: Finding, owners: Owners) -> bool:
-    """Docker and Podman beside a cluster's engine use the Operator's driver, but not its toolkit."""
+    """Return whether a finding is only about Docker or Podman, beside a cluster's engine."""
+    # They use the Operator's driver, but not its toolkit.
     if any(part.name == DRIVER for state in ("starting", "broken") for part in host.operator.in_state(state)):
         return False
-    of_finding = owners.of(finding)
-    return len(of_finding) < len(host.installed) and {one.name for one in of_finding} <= {"docker", "podman"}
+    engines = owners.of(finding)
+    return len(engines) < len(host.installed) and {engine.name for engine in engines} <= {"docker", "podman"}
 
 
 def suppress_during_operator_setup(host: HostState, findings: list[Finding], owners: Owners) -> list[Finding]:
-    """A part that is starting or broken is reported in place of the errors that follow from it."""
+    """Hide the errors that a starting or broken Operator part explains, and block fixes as it starts."""
     operator = host.operator
     starting = operator.in_state("starting")
-    passing = _explained_by(host, starting) | ({"runtime-not-running"} if operator.is_installing else set())
+    transient = _explained_by(host, starting) | ({"runtime-not-running"} if operator.is_installing else set())
     lasting = _explained_by(host, operator.in_state("broken"))
-    findings = [one for one in findings if not _is_needless(host, one)]
-    symptoms = [one for one in findings if one.rule in passing or (one.rule in lasting and not one.edits)]
-    symptoms = [one for one in symptoms if not _is_beyond_operator(host, one, owners)]
-    # Named, or a report would count them as clean.
-    folded = tuple(dict.fromkeys(one.rule for one in symptoms))
+    findings = [finding for finding in findings if not _is_needless(host, finding)]
+    symptoms = [
+        finding
+        for finding in findings
+        if finding.rule in transient or (finding.rule in lasting and not finding.edits)
+        if not _is_beyond_operator(host, finding, owners)
+    ]
+    # The cause lists these rules, or a report would count them as clean.
+    suppressed = tuple(dict.fromkeys(finding.rule for finding in symptoms))
     causes = (operator_starting.RULE.id, operator_broken.RULE.id)
     findings = [
-        dataclasses.replace(one, explains=folded) if one.rule in causes else one
-        for one in findings
-        if one not in symptoms
+        dataclasses.replace(finding, explains=suppressed) if finding.rule in causes else finding
+        for finding in findings
+        if finding not in symptoms
     ]
     if not starting and not operator.is_installing:
         return findings
     reason = f"Nothing is changed while the GPU Operator sets this host up; see {operator_starting.RULE.id}."
     if not starting:
         reason = "Nothing is changed while the GPU Operator's installer is at work."
-    return [
-        dataclasses.replace(one, edits=(), blocked_reason=reason)
-        if one.edits and one.rule not in _NEVER_HELD
-        else one
-        for one in findings
-    ]
+    return [finding if finding.rule in _NEVER_BLOCKED else block_fix(finding, reason) for finding in findings]

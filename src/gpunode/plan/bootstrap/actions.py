@@ -1,4 +1,4 @@
-"""What a stage can ask for. Each is safe to do again, and is planned only where the host lacks it."""
+"""The actions that a stage can ask for. Each is safe to repeat, and is planned only where it is needed."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -23,7 +23,7 @@ class MoveAside:
 
 @dataclass(frozen=True)
 class Fetch:
-    """A file that reaches `path` only whole and checked."""
+    """A download or upload of a file, which reaches `path` only once it is whole and checked."""
 
     source: str  # A URL that the host downloads, or a file on the controller.
     path: str
@@ -35,14 +35,14 @@ class Fetch:
 
 @dataclass(frozen=True)
 class Refresh:
-    """Reads the repositories' lists again."""
+    """A fresh read of the repositories' package lists."""
 
     manager: Manager
 
 
 @dataclass(frozen=True)
 class Install:
-    """In one transaction of the package manager."""
+    """An install of packages, in one transaction of the package manager."""
 
     manager: Manager
     versions: tuple[tuple[str, str], ...]  # Names, each with a version or "" for the repository's choice.
@@ -59,7 +59,7 @@ class Hold:
 
 @dataclass(frozen=True)
 class RunCommand:
-    """For what has no operation, such as rebuilding the initramfs. No shell reads it."""
+    """A command, run without a shell, for work that has no other action, such as building an initramfs."""
 
     argv: tuple[str, ...]
     purpose: str
@@ -67,7 +67,7 @@ class RunCommand:
 
 @dataclass(frozen=True)
 class Service:
-    """Enabled, and running unless it is for the next boot."""
+    """A unit to enable, and to start or restart unless it is for the next boot."""
 
     unit: str
     state: Literal["running", "restarted", "at-boot"] = "running"

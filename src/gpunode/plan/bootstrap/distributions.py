@@ -150,21 +150,21 @@ DISTRIBUTIONS = (
 
 
 def find(id: str, version: str) -> Distribution | None:
-    """By os-release's ID and VERSION_ID. ID_LIKE does not count: a derivative has kernels of its own."""
-    return next(
-        (one for one in DISTRIBUTIONS if one.id == id and f"{version}.".startswith(f"{one.version}.")), None
-    )
+    """Look up os-release's ID and VERSION_ID. ID_LIKE is ignored: a derivative has kernels of its own."""
+    versions = (known for known in DISTRIBUTIONS if known.id == id)
+    return next((known for known in versions if f"{version}.".startswith(f"{known.version}.")), None)
 
 
 def refusal(id: str, version: str, architecture: str) -> str | None:
+    """Return why the system cannot be bootstrapped, or None if it can."""
     if find(id, version) is None:
-        known = ", ".join(f"{one.name} {one.version}" for one in DISTRIBUTIONS)
-        return f"{f'{id} {version}'.strip() or 'A system without os-release'} is not supported, only {known}."
+        names = ", ".join(f"{known.name} {known.version}" for known in DISTRIBUTIONS)
+        return f"{f'{id} {version}'.strip() or 'A system without os-release'} is not supported, only {names}."
     if architecture not in ARCHITECTURES:
         return f"{architecture} is not supported, only {' and '.join(ARCHITECTURES)}."
     return None
 
 
 def of(base: Base) -> Distribution | None:
-    """None if it, or the architecture, is refused."""
+    """Return the host's distribution, or None if that or the architecture is not supported."""
     return find(base.distribution, base.version) if base.architecture in ARCHITECTURES else None

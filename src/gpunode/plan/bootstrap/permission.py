@@ -1,4 +1,4 @@
-"""What a stage would do to running work, and whether the user has permitted that."""
+"""Works out how a stage would disrupt running work, and whether the user has permitted that."""
 
 from gpunode.model import permissions
 from gpunode.model.edits import Disruption
@@ -18,33 +18,35 @@ def reboots(stage: Stage) -> bool:
 
 
 def only_prepares(stage: Stage) -> bool:
-    """Keys, lists and files stop no work, and may yet show that the rest cannot be done."""
+    """Return whether a stage only sets up keys, lists and files, which stop no work."""
+    # They may yet show that the rest cannot be done.
     return not any(isinstance(action, Install | RunCommand | Service | Reboot) for action in stage.actions)
 
 
 def harm(host: HostState, stage: Stage) -> list[Disruption]:
-    """On a kubelet's host, work can begin at any moment."""
+    """Return a stage's disruptions. A kubelet's host counts as busy, since work can begin at any moment."""
     cause = stage.disruption or ("A reboot stops all that runs" if reboots(stage) else "")
     if not cause or not stage.actions:
         # Packages reload systemd whenever they bring a unit.
         reloads = any(isinstance(action, Install | Service) for action in stage.actions)
-        return [one for one in impact.by_reload(host.snapshot) if reloads and isinstance(one, Disruption)]
+        return [edit for edit in impact.by_reload(host.snapshot) if reloads and isinstance(edit, Disruption)]
     snapshot = host.snapshot
     examined = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
-    containers = {one.id: one.name for one in snapshot.workloads} | {one.id: one.name for one in examined}
+    containers = {workload.id: workload.name for workload in snapshot.workloads}
+    containers |= {container.id: container.name for container in examined}
     work = tuple(dict.fromkeys([*containers.values(), *gpu_holders.jobs(snapshot)]))
     return [Disruption(stage.name, cause.rstrip("."), work)] if work or has_kubelet(snapshot) else []
 
 
 def refusal(host: HostState, stage: Stage, is_controller: bool) -> str | None:
-    """With every setting that it would take."""
+    """Return why a stage is not permitted, with every setting that would permit it, or None."""
     if reboots(stage) and is_controller:
         return CONTROLLER
-    harms = harm(host, stage)
+    impacts = harm(host, stage)
     reasons = []
     settings = host.settings
     if "reboot" not in settings.allow:
-        allow = "disrupt,reboot" if harms else "reboot"
+        allow = "disrupt,reboot" if impacts else "reboot"
         if reboots(stage):
             reasons.append(
                 f"The host must reboot. Set gpu_allow={allow}, or reboot it yourself; then run again."
@@ -54,17 +56,17 @@ def refusal(host: HostState, stage: Stage, is_controller: bool) -> str | None:
                 "The GPUs would be unusable from this change until a reboot. "
                 f"To permit both, set gpu_allow={allow}."
             )
-    if reasons:  # They name the setting, so the rest need not.
+    if reasons:  # These reasons name the setting, so the next need not repeat it.
         settings = settings.model_copy(update={"allow": (*settings.allow, "disrupt")})
-    if without_consent := permissions.refusal(host.snapshot, settings, harms):
-        reasons.append(without_consent)
+    if refused := permissions.refusal(host.snapshot, settings, impacts):
+        reasons.append(refused)
     elif reasons:
-        reasons += map(str, harms)
+        reasons += map(str, impacts)
     return " ".join(reasons) or None
 
 
 def for_later_reboot(host: HostState, stages: list[Stage]) -> list[str]:
-    """The permissions for a reboot that is foreseen, but cannot be planned until the driver is installed."""
+    """Return the permissions for a reboot that is foreseen, but is planned only after the driver."""
     if not (needed := suggestions.suggested("allow", (stage.later for stage in stages))):
         return []
     return [*needed, "disrupt"] if harm(host, Stage("reboot", "", (Reboot(""),))) else needed

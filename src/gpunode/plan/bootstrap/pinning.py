@@ -1,4 +1,4 @@
-"""Installing packages at a given release, and holding them there."""
+"""Installs packages at a given release, and holds them there."""
 
 from collections.abc import Iterable, Mapping
 
@@ -14,7 +14,7 @@ LOCK_PLUGIN = "python3-dnf-plugin-versionlock"
 
 
 def releases_on_offer(base: Base, name: str) -> list[Version]:
-    return sorted({release for one in base.offered.get(name, ()) if (release := release_in(one))})
+    return sorted({release for offer in base.offered.get(name, ()) if (release := release_in(offer))})
 
 
 def not_offered(base: Base, name: str, wanted: str, remedy: str) -> Blocker:
@@ -29,8 +29,8 @@ def _lock_plugin(base: Base, manager: Manager) -> list[Action]:
 
 
 def hold(base: Base, manager: Manager, names: Iterable[str]) -> list[Action]:
-    loose = tuple(name for name in names if base.version_of(name) and not base.is_held(name))
-    return [*_lock_plugin(base, manager), Hold(manager, loose)] if loose else []
+    unheld = tuple(name for name in names if base.version_of(name) and not base.is_held(name))
+    return [*_lock_plugin(base, manager), Hold(manager, unheld)] if unheld else []
 
 
 def install(

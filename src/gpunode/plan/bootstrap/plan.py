@@ -31,7 +31,7 @@ def stages(host: HostState) -> list[Stage]:
             Blocker("The kernel's modules cannot be read.", "Check that /sys and /lib/modules can be listed.")
         ]
         return _refused(blockers, ("driver", "reboot")) + later
-    builds = {one.release: one for one in (*base.builds, *kernel.builds)}
+    builds = {build.release: build for build in (*base.builds, *kernel.builds)}
     kernel = kernel.model_copy(update={"builds": list(builds.values())})
     its_driver = stage.stage(host, kernel, distribution)
     first = preflight.stage(host, kernel, distribution, its_driver)

@@ -1,5 +1,6 @@
-"""What a shell can tell of a host that has no Python, and the stage that installs one."""
+"""A shell probe for a host that has no Python, and the stage that installs Python."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
@@ -58,50 +59,30 @@ def parse(output: str) -> Probe:
     )
 
 
-def _blockers(probe: Probe, settings: Settings) -> tuple[Blocker, ...]:
-    refusal = distributions.refusal(probe.distribution, probe.version, probe.architecture)
-    reserved = [address for address, owner in probe.gpus.items() if cards.keeps_for_virtual_machines(owner)]
-    asks_for_driver = settings.driver_version or settings.driver_modules != "auto"
-    found = (
-        (
-            refusal,
-            refusal or "",
-            "Install Python, the driver and the toolkit by hand; then use `gpunode apply`.",
-        ),
-        (not probe.is_root, "gpunode is not root.", "Pass --sudo, or set _sudo in the inventory."),
-        (
-            "systemd" not in probe.has,
-            "systemd does not run.",
-            "Bootstrap the machine, not a container on it.",
-        ),
-        ("image" in probe.has, "The system boots from an image.", "Put the driver into that image."),
-        (
-            not probe.gpus,
-            "There is no NVIDIA GPU on the PCI bus.",
-            "Check that the card is seated and, in a virtual machine, passed through.",
-        ),
-        (
-            reserved and len(reserved) == len(probe.gpus),
-            f"Every GPU is reserved for virtual machines: {', '.join(reserved)}.",
-            "Release them from vfio-pci, or bootstrap the virtual machines.",
-        ),
-        (
-            "runfile" in probe.has and settings.driver_version,
-            "A driver from NVIDIA's runfile is installed, and packages would overwrite its files.",
-            "Remove it with `nvidia-uninstall`, or unset gpu_driver_version to keep it.",
-        ),
-        (
-            "driver-container" in probe.has and asks_for_driver,
-            "The GPU Operator runs the driver, from /run/nvidia/driver.",
-            "Choose the driver in the Operator, and unset gpu_driver_version and gpu_driver_modules.",
-        ),
-        (
-            probe.free_kib is not None and probe.free_kib < LEAST_FREE_KIB,
-            f"/usr has {(probe.free_kib or 0) >> 10} MiB free.",
-            "Make room there.",
-        ),
-    )
-    return tuple(Blocker(evidence, remedy) for holds, evidence, remedy in found if holds)
+def _blockers(probe: Probe, settings: Settings) -> Iterator[Blocker]:
+    if refusal := distributions.refusal(probe.distribution, probe.version, probe.architecture):
+        remedy = "Install Python, the driver and the toolkit by hand; then use `gpunode apply`."
+        yield Blocker(refusal, remedy)
+    if not probe.is_root:
+        yield Blocker("gpunode is not root.", "Pass --sudo, or set _sudo in the inventory.")
+    if "systemd" not in probe.has:
+        yield Blocker("systemd does not run.", "Bootstrap the machine, not a container on it.")
+    if "image" in probe.has:
+        yield Blocker("The system boots from an image.", "Put the driver into that image.")
+    if not probe.gpus:
+        remedy = "Check that the card is seated and, in a virtual machine, passed through."
+        yield Blocker("There is no NVIDIA GPU on the PCI bus.", remedy)
+    elif all(map(cards.keeps_for_virtual_machines, probe.gpus.values())):
+        evidence = f"Every GPU is reserved for virtual machines: {', '.join(probe.gpus)}."
+        yield Blocker(evidence, "Release them from vfio-pci, or bootstrap the virtual machines.")
+    if "runfile" in probe.has and settings.driver_version:
+        evidence = "A driver from NVIDIA's runfile is installed, and packages would overwrite its files."
+        yield Blocker(evidence, "Remove it with `nvidia-uninstall`, or unset gpu_driver_version to keep it.")
+    if "driver-container" in probe.has and (settings.driver_version or settings.driver_modules != "auto"):
+        remedy = "Choose the driver in the Operator, and unset gpu_driver_version and gpu_driver_modules."
+        yield Blocker("The GPU Operator runs the driver, from /run/nvidia/driver.", remedy)
+    if probe.free_kib is not None and probe.free_kib < LEAST_FREE_KIB:
+        yield Blocker(f"/usr has {probe.free_kib >> 10} MiB free.", "Make room there.")
 
 
 def stages(probe: Probe, settings: Settings) -> list[Stage]:
@@ -113,6 +94,6 @@ def stages(probe: Probe, settings: Settings) -> list[Stage]:
         "Install Python, which is missing.",
         actions,
         later="The checks of the kernel, Secure Boot and the installed packages wait for it.",
-        blockers=_blockers(probe, settings),
+        blockers=tuple(_blockers(probe, settings)),
     )
     return [first, *(Stage(name, "", later=WAITS) for name in get_args(StageName)[1:-1])]

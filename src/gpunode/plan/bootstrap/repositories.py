@@ -1,4 +1,4 @@
-"""A signed repository as actions, for apt, dnf and zypper, and when to read the lists again."""
+"""Plans the setup of a signed repository for apt, dnf or zypper, and when to read the lists again."""
 
 import re
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ READS = Reads(
 class Repository:
     name: str  # Its files are called gpunode-NAME.
     url: str
-    key: str  # An armoured one: a URL, or a file on the controller.
+    key: str  # An armoured key: a URL, or a file on the controller.
     fingerprints: tuple[str, ...]
     suite: str = "/"  # For apt: `/` if it is flat, or else as in `bookworm stable`.
     signs_packages: bool = True  # These two are for rpm, where at least one must hold.
@@ -50,21 +50,18 @@ def _text(snapshot: Snapshot, pattern: str, id: str) -> str | None:
 
 
 def _key(host: HostState, manager: Manager, repository: Repository, is_new: bool) -> list[Action]:
-    """rpm's database takes the key before the source is written, so that a resumed run has done both."""
+    """Fetch and trust the key. It precedes the source, so a resumed run that finds the source has both."""
     pattern = _APT_KEY if manager == "apt" else _RPM_KEY
     path = pattern.format(repository.id)
     if not is_new and _text(host.snapshot, pattern, repository.id) is not None:
         return []
     fetch = Fetch(repository.key, path, fingerprints=repository.fingerprints)
-    return (
-        [fetch]
-        if manager == "apt"
-        else [fetch, RunCommand(("rpm", "--import", path), "trust the repository's key")]
-    )
+    trust = RunCommand(("rpm", "--import", path), "trust the repository's key")
+    return [fetch] if manager == "apt" else [fetch, trust]
 
 
 def _login(host: HostState, manager: Manager, repository: Repository) -> list[Action]:
-    """Its file is never read, since it would leave the host. It is written while the source is unread."""
+    """Write the login file while the source is unread. It is never read back, lest it leave the host."""
     login = host.settings.login_for(repository.url)
     if not login or manager not in _LOGINS:
         return []
@@ -78,16 +75,16 @@ def _login(host: HostState, manager: Manager, repository: Repository) -> list[Ac
 
 
 def _public_lines(text: str | None) -> list[str]:
-    """The password comes back from the host masked."""
+    """Return a source's lines without the credentials, which come back from the host masked."""
     return re.sub(r"(?m)(^password=|\?credentials=).*", r"\1", text or "").splitlines()
 
 
 def setup(host: HostState, manager: Manager, repository: Repository) -> tuple[Action, ...]:
-    """Ends with a `Refresh`. Empty once the repository is there and its list has been read."""
+    """Return the actions that add a repository, ending in `Refresh`, or none once its list has been read."""
     snapshot, path = host.snapshot, _SOURCES[manager].format(repository.id)
-    same = [one for one in snapshot.system.sources if one.is_at(repository.url)]
-    is_read = any(one.is_read for one in same if manager == "apt" or one.path == path)
-    if manager == "apt" and any(one.path != path for one in same):
+    same = [source for source in snapshot.system.sources if source.is_at(repository.url)]
+    is_read = any(source.is_read for source in same if manager == "apt" or source.path == path)
+    if manager == "apt" and any(source.path != path for source in same):
         # A second entry with another key would make apt refuse both.
         return () if is_read else (Refresh(manager),)
     login = host.settings.login_for(repository.url)
@@ -111,12 +108,12 @@ def setup(host: HostState, manager: Manager, repository: Repository) -> tuple[Ac
 
 
 def doubled(base: Base, name: str) -> set[str]:
-    """Our list, if someone has since added the same repository, as NVIDIA's cuda-keyring does."""
+    """Return our list's path if someone has since added the same repository, as cuda-keyring does."""
     path = _SOURCES["apt"].format(f"gpunode-{name}")
-    ours = [one.url for one in base.sources if one.path == path]
-    return {path for url in ours for one in base.sources if one.path != path and one.is_at(url)}
+    ours = [source.url for source in base.sources if source.path == path]
+    return {path for url in ours for source in base.sources if source.path != path and source.is_at(url)}
 
 
 def are_lists_fresh(base: Base) -> bool:
-    """Only then is a package that they lack really missing, and one that they have still there."""
+    """Return whether the package lists are recent enough to trust for what is and is not on offer."""
     return base.refreshed is not None and base.now - base.refreshed < FRESH_SECONDS

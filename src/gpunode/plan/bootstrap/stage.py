@@ -16,9 +16,9 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Stage:
-    """After its actions the host is read and planned again, until the stage has none left.
+    """One stage of a bootstrap, planned again from a new snapshot until it has no actions left.
 
-    So a stage keeps no state of its own, and an interrupted one goes on from what the host shows.
+    A stage therefore keeps no state of its own, and an interrupted one goes on from what the host shows.
     """
 
     name: StageName
@@ -27,4 +27,4 @@ class Stage:
     later: str = ""  # What more it will do that cannot be shown yet, and what that waits for.
     blockers: tuple[Blocker, ...] = ()  # With any in any stage, nothing is changed.
     notices: tuple[str, ...] = ()
-    disruption: str = ""  # How it would harm running work, as in an upgrade. That takes consent and a drain.
+    disruption: str = ""  # How it would disrupt running work, which takes permission and a drain.

@@ -27,19 +27,19 @@ def _blocked(evidence: str, remedy: str) -> Stage:
 
 
 def stage(host: HostState, fix: str | None = None) -> Stage:
-    """`cure` is the release that a package fix asks for, whatever is there."""
+    """Plan the toolkit's stage. `fix` is the release that a package fix asks for, whatever is installed."""
     if fix:
         return _for_fix(host, Version(fix))
     base, asked = host.snapshot.system, host.settings.toolkit_version
     distribution = distributions.of(base)
     if distribution is None or base.installed is None:
         return Stage("toolkit", "It cannot be planned for this system.")
-    found = [one for one in host.toolkits if not host.operator.is_left_over(one)]
-    if host.operator.installer or any(one.is_operators for one in found):
+    found = [toolkit for toolkit in host.toolkits if not host.operator.is_left_over(toolkit)]
+    if host.operator.installer or any(toolkit.is_operators for toolkit in found):
         ignored = "gpu_toolkit_version is ignored here: set toolkit.version in the Operator's chart."
-        return Stage("toolkit", "The GPU Operator owns the toolkit.", notices=(ignored,) * bool(asked))
+        return Stage("toolkit", "The GPU Operator owns the toolkit.", notices=(ignored,) if asked else ())
     release = upgrade.wanted_release(host)
-    if unpackaged := next((one for one in found if not one.packages), None):
+    if unpackaged := next((toolkit for toolkit in found if not toolkit.packages), None):
         if not asked or unpackaged.version == release:
             return _kept(host, distribution.manager, unpackaged)
         return _blocked(
@@ -57,18 +57,18 @@ def _for_fix(host: HostState, release: Version) -> Stage:
     distribution = distributions.of(base)
     by_hand = "Run the command that the finding prints."
     if distribution is None:
-        return _blocked(
-            str(distributions.refusal(base.distribution, base.version, base.architecture)), by_hand
-        )
+        refusal = distributions.refusal(base.distribution, base.version, base.architecture)
+        return _blocked(str(refusal), by_hand)
     if base.installed is None:
         return _blocked("The package database cannot be read.", by_hand)
     return _brought_to(host, distribution.manager, release)
 
 
 def _is_sound(host: HostState, toolkit: Toolkit) -> bool:
-    """A distribution updates its packages apart. The base package alone is enough, unless we began it."""
+    """Return whether the toolkit's packages are configured, and NVIDIA's are all at one release."""
+    # A distribution updates its packages singly. The base package is enough, unless we began the install.
     base = host.snapshot.system
-    nvidias = {one.release for one in toolkit.packages.values() if one.by_nvidia}
+    nvidias = {package.release for package in toolkit.packages.values() if package.by_nvidia}
     has_all = all(base.version_of(name) for name in PACKAGES)
     is_configured = all(base.version_of(name) for name in toolkit.packages)
     return len(nvidias) < 2 and is_configured and (has_all or not _has_our_source(base))
@@ -79,7 +79,7 @@ def _has_our_source(base: Base) -> bool:
 
 
 def _kept(host: HostState, manager: Manager, toolkit: Toolkit) -> Stage:
-    """A hold on someone else's old release would only keep its security updates away."""
+    """Plan to keep the toolkit. Someone else's old release is not held, which would bar security updates."""
     base = host.snapshot.system
     is_pinned = host.settings.toolkit_version or _has_our_source(base) or toolkit.version == SAFE_RELEASE
     return Stage(
@@ -103,18 +103,15 @@ def _superseded(base: Base) -> tuple[str, ...]:
 
 def _brought_to(host: HostState, manager: Manager, release: Version) -> Stage:
     base, version = host.snapshot.system, f"{release}-1"
-    names = [*PACKAGES, *[EXTENSIONS] * (EXTENSIONS in (base.installed or {}))]
+    names = [*PACKAGES, EXTENSIONS] if EXTENSIONS in (base.installed or {}) else [*PACKAGES]
     if all(base.version_of(name) == version for name in names):
         if not host.snapshot.program(PACKAGED_BINARY).executable:
-            return _blocked(
-                f"{BASE_PACKAGE} is installed, but {PACKAGED_BINARY} is gone.", "Reinstall that package."
-            )
+            evidence = f"{BASE_PACKAGE} is installed, but {PACKAGED_BINARY} is gone."
+            return _blocked(evidence, "Reinstall that package.")
         return Stage("toolkit", f"The toolkit is {release}.", tuple(pinning.hold(base, manager, names)))
     if release < FIRST_IN_FOUR_PACKAGES:
-        return _blocked(
-            f"Toolkit {release} is from before today's four packages.",
-            f"Set gpu_toolkit_version={SAFE_RELEASE} or later.",
-        )
+        evidence = f"Toolkit {release} is from before today's four packages."
+        return _blocked(evidence, f"Set gpu_toolkit_version={SAFE_RELEASE} or later.")
     if (old := _superseded(base)) and base.version_of(_WRAPPER):
         return _blocked(
             f"The toolkit replaces {old[0]}, and {_WRAPPER}, the owner of daemon.json, would go with it.",
@@ -134,9 +131,8 @@ def _next_step(host: HostState, manager: Manager, planned: Stage, versions: dict
     base, version = host.snapshot.system, versions[BASE_PACKAGE]
     later = f"Installs and holds {', '.join(versions)} at {version}, once the repository's list is read."
     if moves := toolkit_sources.clashing_sources(host):
-        return replace(
-            planned, actions=moves, later=f"Adds NVIDIA's repository if it is then missing. {later}"
-        )
+        later = f"Adds NVIDIA's repository if it is then missing. {later}"
+        return replace(planned, actions=moves, later=later)
     if setup := repositories.setup(host, manager, toolkit_sources.repository(host, manager)):
         return replace(planned, actions=setup, later=later)
     missing = [name for name in versions if version not in base.offered.get(name, ())]

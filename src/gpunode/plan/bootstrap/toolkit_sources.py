@@ -35,42 +35,43 @@ def _is_retired(source: Source) -> bool:
 
 
 def _has_only_nvidias(host: HostState, path: str) -> bool:
-    sources = host.snapshot.system.sources
-    return path != _MAIN_LIST and all(_is_nvidias(host, one) for one in sources if one.path == path)
+    sources = (source for source in host.snapshot.system.sources if source.path == path)
+    return path != _MAIN_LIST and all(_is_nvidias(host, source) for source in sources)
 
 
 def _entries_for_apt(host: HostState, site: str) -> list[Source]:
-    """Those that apt takes for one repository. The one to keep comes first."""
+    """Return the entries that apt takes for the toolkit's repository, with the entry to keep first."""
     base = host.snapshot.system
     known = ARCHITECTURES.get(base.architecture)
     urls = [f"{site}/stable/deb/{directory}" for directory in ("$(ARCH)", known.deb if known else "")]
-    return sorted(
-        (one for one in base.sources if any(map(one.is_at, urls))),
-        key=lambda one: (_has_only_nvidias(host, one.path), not is_ours(one), one.path != APT_LIST, one.path),
-    )
+
+    def sort_key(source: Source) -> tuple[bool, bool, bool, str]:
+        return _has_only_nvidias(host, source.path), not is_ours(source), source.path != APT_LIST, source.path
+
+    return sorted((source for source in base.sources if any(map(source.is_at, urls))), key=sort_key)
 
 
 def clashing_sources(host: HostState) -> tuple[MoveAside, ...]:
-    """To go before any refresh. A file that also names someone else's repository is never moved."""
-    theirs = [one for one in host.snapshot.system.sources if _is_nvidias(host, one)]
-    paths = {one.path for one in theirs if _is_retired(one) or posixpath.basename(one.path) in _OLD_LISTS}
+    """Move clashing lists aside, before any refresh. A file with someone else's repository is never moved."""
+    theirs = [source for source in host.snapshot.system.sources if _is_nvidias(host, source)]
+    paths = {source.path for source in theirs if _is_retired(source)}
+    paths |= {source.path for source in theirs if posixpath.basename(source.path) in _OLD_LISTS}
     for site in {SITE, _site(host)}:
-        entries = [
-            one for one in _entries_for_apt(host, site) if one.path == APT_LIST or one.path not in paths
-        ]
-        paths = (paths | {one.path for one in entries}) - {one.path for one in entries[:1]}
+        listed = [source.path for source in _entries_for_apt(host, site)]
+        remaining = [path for path in listed if path == APT_LIST or path not in paths]
+        paths = (paths | set(remaining)) - set(remaining[:1])
     paths = {path for path in paths if _has_only_nvidias(host, path)}
     paths |= doubled(host.snapshot.system, "driver") | doubled(host.snapshot.system, "runtime")
     return tuple(MoveAside(path, f"{path}.gpunode.disabled") for path in sorted(paths))
 
 
 def repository(host: HostState, manager: Manager) -> Repository:
-    """NVIDIA signs the index, which holds each package's checksum."""
+    """Return the toolkit's repository. NVIDIA signs the index, which holds each package's checksum."""
     settings, site = host.settings, _site(host)
     url = f"{site}/stable/rpm/$basearch"
     if manager == "apt":
         # Spelled as the host has it, so that no second entry is made.
-        url = next((one.url for one in _entries_for_apt(host, site)), f"{site}/stable/deb/$(ARCH)")
+        url = next((source.url for source in _entries_for_apt(host, site)), f"{site}/stable/deb/$(ARCH)")
     key = settings.toolkit_repo_key or f"{site}/gpgkey"
     fingerprints = settings.toolkit_repo_fingerprint or (FINGERPRINT,)
     return Repository(NAME, url, key, fingerprints, signs_packages=False)

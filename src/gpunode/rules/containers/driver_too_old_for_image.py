@@ -17,13 +17,13 @@ def _branch(version: str) -> int:
 
 
 def _consumer_brand(driver: Driver, devices: list[str] | None = None) -> str:
-    """Empty unless all the cards in question are for consumers."""
-    gpus = [one for one in driver.nvml.gpus if devices is None or f"/dev/nvidia{one.minor}" in devices]
-    brands = [cuda_requirement.consumer_brand(one.name or "") for one in gpus]
+    """Return the cards' consumer brand, or "" unless all of them are consumer cards."""
+    gpus = [gpu for gpu in driver.nvml.gpus if devices is None or f"/dev/nvidia{gpu.minor}" in devices]
+    brands = [cuda_requirement.consumer_brand(gpu.name or "") for gpu in gpus]
     return brands[0] if brands and all(brands) else ""
 
 
-def _verdict(driver: Driver, offered: str, container: GpuContainer) -> Fault | None:
+def _fault(driver: Driver, offered: str, container: GpuContainer) -> Fault | None:
     version, brand = driver.module_version, _consumer_brand(driver, list(container.devices))
     # In cuda-compat-mode `mount`, the hook lays the image's libcuda beside the driver's.
     compat = container.compat or container.libraries.get("libcuda", "")
@@ -31,9 +31,9 @@ def _verdict(driver: Driver, offered: str, container: GpuContainer) -> Fault | N
     severity: Severity = "error" if health.surely_needs_gpu(container) else "warning"
     remedy = f"Use an image for CUDA {offered} or older, or upgrade the driver."
     if goes_forward and brand:
-        evidence = f"it loads the forward-compatibility libcuda {compat} over driver {version}, "
         return Fault(
-            evidence + "which GeForce and TITAN cards refuse with error 804.",
+            f"it loads the forward-compatibility libcuda {compat} over driver {version}, "
+            "which GeForce and TITAN cards refuse with error 804.",
             remedy,
             severity=severity,
             breaks="CUDA fails with error 804 in that container.",
@@ -55,7 +55,7 @@ def _verdict(driver: Driver, offered: str, container: GpuContainer) -> Fault | N
     if cuda_requirement.may_be_met(container.requirement, facts):
         if not is_too_new or container.files_unknown:
             return None
-        # A warning, since its entry point may put them on the path.
+        # A warning, since its entry point may put those libraries on the path.
         return Fault(
             f"{evidence} It accepts this driver only through forward-compatibility libraries, "
             "and none is on its loader's path.",
@@ -95,18 +95,18 @@ def _on_the_host(driver: Driver, compat: str) -> Iterator[Fault]:
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    containers, survey, driver = helpers.containers(host), host.snapshot.gpu_containers, host.driver
-    assert driver and survey
+    containers, collected, driver = helpers.containers(host), host.snapshot.gpu_containers, host.driver
+    assert driver and collected
     if not driver.nvml.cuda_version or not driver.module_version:
         raise NotCheckedError("the driver does not tell its versions")
-    # One that has no driver at all is another rule's.
-    served = [one for one in containers if one.libraries or one.own_libraries]
-    for names, fault in health.grouped(served, partial(_verdict, driver, driver.nvml.cuda_version)):
+    # A container without any driver library is left to another rule.
+    served = [container for container in containers if container.libraries or container.own_libraries]
+    for names, fault in health.grouped(served, partial(_fault, driver, driver.nvml.cuda_version)):
         yield Fault(f"{names}: {fault.evidence}", fault.remedy, severity=fault.severity, breaks=fault.breaks)
-    if survey.host_compat is None:
+    if collected.host_compat is None:
         raise NotCheckedError("the host's loader cache cannot be read")
-    if survey.host_compat:
-        yield from _on_the_host(driver, survey.host_compat)
+    if collected.host_compat:
+        yield from _on_the_host(driver, collected.host_compat)
 
 
 RULE = Rule(

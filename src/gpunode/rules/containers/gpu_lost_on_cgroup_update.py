@@ -13,10 +13,8 @@ from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE
 from gpunode.rules.containers import helpers
 from gpunode.rules.rule import Fault, Rule
 
-WITHOUT_MODE_CHANGE = {
-    True: "have the device plugin pass the nodes (PASS_DEVICE_SPECS=true)",
-    False: "ask for GPUs by CDI name, or add `--device` for each /dev/nvidia* node",
-}
+PASS_NODES = "have the device plugin pass the nodes (PASS_DEVICE_SPECS=true)"
+NAME_DEVICES = "ask for GPUs by CDI name, or add `--device` for each /dev/nvidia* node"
 AT_RISK = "The next `systemctl daemon-reload`, which package updates also run, takes their GPUs."
 
 
@@ -25,7 +23,7 @@ def _cause_and_prevention(host: HostState, container: GpuContainer) -> tuple[str
         return (
             "The legacy hook grants access without runc or systemd knowing.",
             "Use the nvidia runtime of toolkit 1.18 or later in `auto` mode, or "
-            f"{WITHOUT_MODE_CHANGE[container.is_pod]}.",
+            f"{PASS_NODES if container.is_pod else NAME_DEVICES}.",
         )
     cause = (
         "systemd was not told of these nodes; runc before 1.1.7 leaves out those with no link in /dev/char."
@@ -36,20 +34,18 @@ def _cause_and_prevention(host: HostState, container: GpuContainer) -> tuple[str
 
 
 def _restart(name: str) -> list[Edit]:
-    """No drain comes first, since a drain would leave this pod where it is."""
+    """Return the edits that restart a container, without a drain, which would leave this pod in place."""
     cause = f"Restarting {name} stops the programs in it"
     return [RestartContainer(name), Disruption(name, cause, (name,), disrupts_workloads=False)]
 
 
-def _verdict(host: HostState, at_risk: set[str], container: GpuContainer) -> Fault | None:
+def _fault(host: HostState, at_risk: set[str], container: GpuContainer) -> Fault | None:
     cause, prevention = _cause_and_prevention(host, container)
     remedy = f"{prevention} Then {health.restart_advice(container)}."
     if refused := health.refused_devices(container):
-        # The other rule names these, with their own cause.
-        if helpers.never_had_access(host, container) or (
-            host.driver and health.staleness(container, host.driver)
-        ):
-            return None
+        is_stale = host.driver and health.staleness(container, host.driver)
+        if helpers.never_had_access(host, container) or is_stale:
+            return None  # running-container-without-gpu reports these, with their own cause.
         can_restart = health.CONTROL in refused and resident_pods.is_resident(host.snapshot, container)
         needs_gpu = health.surely_needs_gpu(container) or health.is_caretaker(container)
         return Fault(
@@ -69,7 +65,7 @@ def _verdict(host: HostState, at_risk: set[str], container: GpuContainer) -> Fau
 def _leave_legacy_mode(host: HostState, toolkit: Toolkit) -> list[Edit]:
     if MODE in host.settings.toolkit_config:
         raise NoSafeFixError("gpu_toolkit_config asks for legacy mode.")
-    has_links = host.driver and any(one.state == "link" for one in host.driver.devices.nodes)
+    has_links = host.driver and any(node.state == "link" for node in host.driver.devices.nodes)
     if has_links and toolkit.value(DRIVER_ROOT) in (None, "", "/"):
         raise NoSafeFixError(
             "Only legacy mode follows the links in /dev. First apply with gpu_device_nodes=node."
@@ -78,9 +74,10 @@ def _leave_legacy_mode(host: HostState, toolkit: Toolkit) -> list[Edit]:
 
 
 def _is_protected(engine: Engine, containers: list[GpuContainer]) -> bool:
-    """Whether its pods show that the device plugin passes the nodes, as the Operator's always does."""
-    pods = [one for one in containers if one.id in engine.workload_ids and one.grant == "kubelet"]
-    return bool(pods) and all(one.has_nodes_in_spec for one in pods)
+    """Return whether the engine's pods show that the device plugin passes the nodes, like the Operator's."""
+    own = (container for container in containers if container.id in engine.workload_ids)
+    pods = [container for container in own if container.grant == "kubelet"]
+    return bool(pods) and all(pod.has_nodes_in_spec for pod in pods)
 
 
 def _legacy_hosts(host: HostState, containers: list[GpuContainer]) -> Iterator[Fault]:
@@ -92,18 +89,15 @@ def _legacy_hosts(host: HostState, containers: list[GpuContainer]) -> Iterator[F
         if not toolkit.is_operators and not _is_protected(engine, containers):
             exposed.setdefault(toolkit.config_path, (toolkit, []))[1].append(engine.name)
     for toolkit, engines in exposed.values():
-        can_switch = (
-            toolkit.value(MODE) == "legacy" and toolkit.version and toolkit.version >= FIRST_WITH_JIT_CDI
-        )
-        first = (
-            f'Set mode = "auto" in {toolkit.config_path}'
-            if can_switch
-            else "Move to toolkit 1.18 or later in `auto` mode"
-        )
+        has_jit_cdi = toolkit.version and toolkit.version >= FIRST_WITH_JIT_CDI
+        can_switch = has_jit_cdi and toolkit.value(MODE) == "legacy"
+        first = "Move to toolkit 1.18 or later in `auto` mode"
+        if can_switch:
+            first = f'Set mode = "auto" in {toolkit.config_path}'
         yield Fault(
             f"{toolkit.binary} works in legacy mode, and {' and '.join(engines)} uses the systemd "
             "cgroup driver.",
-            f"{first}. Or {WITHOUT_MODE_CHANGE[True]}; outside Kubernetes, {WITHOUT_MODE_CHANGE[False]}.",
+            f"{first}. Or {PASS_NODES}; outside Kubernetes, {NAME_DEVICES}.",
             partial(_leave_legacy_mode, host, toolkit) if can_switch else None,
             severity="warning",
             on_request=True,
@@ -113,13 +107,13 @@ def _legacy_hosts(host: HostState, containers: list[GpuContainer]) -> Iterator[F
 
 def check(host: HostState) -> Iterator[Fault]:
     containers = helpers.containers(host)
-    verdict = partial(_verdict, host, set(host.snapshot.reload_would_cut_off))
-    yield from helpers.faults([*containers, *health.cut_off_caretakers(host.snapshot)], verdict)
+    fault_of = partial(_fault, host, set(host.snapshot.reload_would_cut_off))
+    yield from helpers.faults([*containers, *health.cut_off_caretakers(host.snapshot)], fault_of)
     yield from _legacy_hosts(host, containers)
     helpers.admit_gaps(
-        f"the device access of {one.name} cannot be told: {one.access_unknown}"
-        for one in containers
-        if one.access_unknown
+        f"the device access of {container.name} cannot be told: {container.access_unknown}"
+        for container in containers
+        if container.access_unknown
     )
 
 

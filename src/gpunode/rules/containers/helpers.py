@@ -1,4 +1,4 @@
-"""What the rules about running containers share."""
+"""Helpers that the rules about running containers share."""
 
 import dataclasses
 import posixpath
@@ -20,15 +20,16 @@ def containers(host: HostState) -> list[GpuContainer]:
 
 
 def faults(
-    containers: Iterable[GpuContainer], verdict: Callable[[GpuContainer], Fault | None]
+    containers: Iterable[GpuContainer], fault_of: Callable[[GpuContainer], Fault | None]
 ) -> Iterator[Fault]:
-    """Yields each verdict once, with the names of the containers that share it."""
-    for names, fault in container_health.grouped(containers, verdict):
+    """Yield each distinct fault once, with the names of the containers that share it."""
+    for names, fault in container_health.grouped(containers, fault_of):
         remedy = container_health.naming(fault.remedy, names)
         yield dataclasses.replace(fault, evidence=f"{names}: {fault.evidence}", remedy=remedy)
 
 
 def admit_gaps(gaps: Iterable[str]) -> None:
+    """Raise `NotCheckedError` with the first three gaps, if there are any."""
     if reasons := list(gaps):
         more = f"; and {len(reasons) - 3} more" if len(reasons) > 3 else ""
         raise NotCheckedError("; ".join(reasons[:3]) + more)
@@ -41,6 +42,7 @@ def toolkit_of(host: HostState, container: GpuContainer) -> Toolkit | None:
 
 
 def never_had_access(host: HostState, container: GpuContainer) -> bool:
+    """Return whether the container's cgroup has refused the GPUs from the start."""
     if container.only_mounts_nodes and not container.toolkit:
         return True
     toolkit = toolkit_of(host, container)

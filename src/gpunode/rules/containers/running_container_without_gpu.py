@@ -7,7 +7,7 @@ from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.rules.containers import helpers
-from gpunode.rules.rule import Fault, Rule, Severity
+from gpunode.rules.rule import Fault, Rule
 
 GRANTS = {
     "kubelet": "granted a GPU by the kubelet",
@@ -27,19 +27,15 @@ ACCEPT_KEYS = {
 def _without_toolkit(host: HostState, container: GpuContainer) -> tuple[str, str]:
     cause = "It runs under a plain runtime such as runc, which adds nothing of NVIDIA's."
     if container.engine == "podman":
-        return (
-            cause,
-            "Make it again with `--device nvidia.com/gpu=all` in place of `--gpus`, paths and variables.",
-        )
+        remedy = "Make it again with `--device nvidia.com/gpu=all` in place of `--gpus`, paths and variables."
+        return cause, remedy
     if not container.is_pod:
         return cause, "Make it again under the nvidia runtime: with Docker, `--runtime=nvidia` or `--gpus`."
     restart = health.restart_advice(container)
-    owners = [one for one in host.engines if container.id in one.workload_ids]
-    if any(one.live and runs_toolkit_by_default(one.live) for one in owners):
-        return (
-            cause,
-            f"nvidia is the default runtime now, so {restart}. It must not name another RuntimeClass.",
-        )
+    owners = [engine for engine in host.engines if container.id in engine.workload_ids]
+    if any(engine.live and runs_toolkit_by_default(engine.live) for engine in owners):
+        remedy = f"nvidia is the default runtime now, so {restart}. It must not name another RuntimeClass."
+        return cause, remedy
     return cause, (
         "Give the pod `runtimeClassName: nvidia`, or apply with gpu_default_runtime=true. If the device "
         f"plugin uses CDI, turn CDI on in the engine instead. Then {restart}."
@@ -53,10 +49,8 @@ def _cause_and_remedy(host: HostState, container: GpuContainer) -> tuple[str, st
     if not container.toolkit:
         return _without_toolkit(host, container)
     if container.libraries:
-        return (
-            "The toolkit found no such node when it started.",
-            f"Fix any finding about /dev, then {restart}.",
-        )
+        cause = "The toolkit found no such node when it started."
+        return cause, f"Fix any finding about /dev, then {restart}."
     check = ACCEPT_KEYS.get(container.grant, "accept-nvidia-visible-devices-envvar-when-unprivileged is true")
     return (
         f"It started under {container.toolkit}, which passed over its request or found no driver.",
@@ -64,53 +58,47 @@ def _cause_and_remedy(host: HostState, container: GpuContainer) -> tuple[str, st
     )
 
 
-def _verdict(host: HostState, driver: Driver, container: GpuContainer) -> Fault | None:
+def _fault(host: HostState, driver: Driver, container: GpuContainer) -> Fault | None:
     restart = health.restart_advice(container)
-    lacking = health.lacking_devices(container, driver) + ["libcuda or NVML"] * health.lacks_libraries(
-        container
-    )
+    lacking = health.lacking_devices(container, driver)
+    if health.lacks_libraries(container):
+        lacking = [*lacking, "libcuda or NVML"]
     refused = health.refused_devices(container)
     if lacking:
         problem = "it has no " + ", no ".join(lacking)
         cause, remedy = _cause_and_remedy(host, container)
     elif problem := health.staleness(container, driver):
-        cause, remedy = (
-            "The driver was loaded anew under it.",
-            f"Fix any finding about CDI or /dev, then {restart}.",
-        )
+        cause = "The driver was loaded anew under it."
+        remedy = f"Fix any finding about CDI or /dev, then {restart}."
     elif refused and container.only_mounts_nodes and not container.toolkit:
         problem, cause = f"its cgroup refuses {', '.join(refused)}", "A mount of a node grants no access."
-        way = "a limit on nvidia.com/gpu" if container.is_pod else "`--gpus` or `--device`"
-        remedy = f"Make it again with {way} in place of the mounts."
+        request = "a limit on nvidia.com/gpu" if container.is_pod else "`--gpus` or `--device`"
+        remedy = f"Make it again with {request} in place of the mounts."
     elif refused and helpers.never_had_access(host, container):
-        problem, cause = (
-            f"its cgroup refuses {', '.join(refused)}",
-            "With no-cgroups = true, the hook grants none.",
-        )
+        problem = f"its cgroup refuses {', '.join(refused)}"
+        cause = "With no-cgroups = true, the hook grants none."
         remedy = f"Set no-cgroups to false in the toolkit's config.toml, then {restart}."
     else:
         return None
     if container.grant == "kubelet":
         remedy += " `gpunode cluster pods TARGET` lists who holds each GPU and its memory."
-    severity: Severity | None = None if health.surely_needs_gpu(container) else "warning"
-    return Fault(
-        f"{GRANTS[container.grant]}, but {problem}. {cause}",
-        remedy,
-        severity=severity,
-        breaks="If that container uses a GPU, its programs fail or fall back to the CPU."
-        if severity
-        else None,
-    )
+    evidence = f"{GRANTS[container.grant]}, but {problem}. {cause}"
+    if health.surely_needs_gpu(container):
+        return Fault(evidence, remedy)
+    breaks = "If that container uses a GPU, its programs fail or fall back to the CPU."
+    return Fault(evidence, remedy, severity="warning", breaks=breaks)
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    containers, survey = helpers.containers(host), host.snapshot.gpu_containers
-    assert host.driver and survey
-    yield from helpers.faults(containers, partial(_verdict, host, host.driver))
-    unread = (one for one in containers if one.files_unknown and not one.libraries)
-    helpers.admit_gaps(
-        [*survey.gaps, *(f"the files of {one.name} cannot be read: {one.files_unknown}" for one in unread)]
-    )
+    containers, collected = helpers.containers(host), host.snapshot.gpu_containers
+    assert host.driver and collected
+    yield from helpers.faults(containers, partial(_fault, host, host.driver))
+    unread = [
+        f"the files of {container.name} cannot be read: {container.files_unknown}"
+        for container in containers
+        if container.files_unknown and not container.libraries
+    ]
+    helpers.admit_gaps([*collected.gaps, *unread])
 
 
 RULE = Rule(

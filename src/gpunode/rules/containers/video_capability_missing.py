@@ -6,13 +6,13 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for one in helpers.containers(host):
-        lacks_codecs = one.libraries and not {"libnvidia-encode", "libnvcuvid"} & one.libraries.keys()
-        if one.runs_video_codec and lacks_codecs:
+    for container in helpers.containers(host):
+        has_codecs = {"libnvidia-encode", "libnvcuvid"} & container.libraries.keys()
+        if container.runs_video_codec and container.libraries and not has_codecs:
             # The CDI modes bring every library that the host has.
-            is_filtered = one.has_legacy_hook and not one.asks_for_video
+            is_filtered = container.has_legacy_hook and not container.asks_for_video
             yield Fault(
-                f"{one.name}: its command names an NVIDIA video codec, but it has no "
+                f"{container.name}: its command names an NVIDIA video codec, but it has no "
                 "libnvidia-encode or libnvcuvid.",
                 "Make it again with NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
                 if is_filtered

@@ -4,12 +4,12 @@ from functools import partial
 from gpunode.model.gpu.devices import OPERATOR_FIX
 from gpunode.model.node import HostState
 from gpunode.rules.preconditions import require_devices
-from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.rule import Fault, Rule, Severity
 
 
 def check(host: HostState) -> Iterator[Fault]:
     devices = require_devices(host)
-    if blocked := [one.path for one in devices.found.nodes if one.state == "foreign"]:
+    if blocked := [node.path for node in devices.found.nodes if node.state == "foreign"]:
         yield Fault(
             f"{', '.join(blocked)}: a file or directory stands where a device should.",
             "A bind mount of a missing node leaves that behind. Remove it and run again.",
@@ -17,8 +17,8 @@ def check(host: HostState) -> Iterator[Fault]:
     steps, root = devices.node_steps(uvm=False), devices.found.root
     if not steps:
         return
-    works = {one.path for one in devices.found.nodes if one.state == "link"}
-    only_links = all(step.path in works for step in steps)
+    links = {node.path for node in devices.found.nodes if node.state == "link"}
+    only_links = all(step.path in links for step in steps)
     evidence = "/dev has only links for " if only_links else "/dev has no usable "
     evidence += ", ".join(step.path.removeprefix("/dev/") for step in steps)
     remedy = "Link them into /dev." if devices.use_links else "Make real nodes."
@@ -27,19 +27,13 @@ def check(host: HostState) -> Iterator[Fault]:
     if root:
         evidence += f"; the driver's own are in {root}/dev"
         remedy += " " + OPERATOR_FIX.format(root=root)
-    # Compute pods do without the display node.
-    only_display = all(step.path == "/dev/nvidia-modeset" for step in steps)
-    yield Fault(
-        evidence + ".",
-        remedy,
-        partial(devices.make, steps),
-        "warning" if only_display or only_links else None,
-        breaks="Graphics and Vulkan programs may fail. CUDA programs do not need that node."
-        if only_display
-        else "A runtime that takes no link for a device fails to start GPU pods."
-        if only_links
-        else None,
-    )
+    breaks = None
+    if all(step.path == "/dev/nvidia-modeset" for step in steps):
+        breaks = "Graphics and Vulkan programs may fail. CUDA programs do not need that node."
+    elif only_links:
+        breaks = "A runtime that takes no link for a device fails to start GPU pods."
+    severity: Severity | None = "warning" if breaks else None
+    yield Fault(evidence + ".", remedy, partial(devices.make, steps), severity, breaks=breaks)
 
 
 RULE = Rule(

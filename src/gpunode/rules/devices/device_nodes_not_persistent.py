@@ -21,12 +21,9 @@ def check(host: HostState) -> Iterator[Fault]:
         yield Fault(
             "gpunode's device node units are stopped or out of date.", "Bring them up to date.", devices.keep
         )
-    elif any(one.state == "link" and one.source for one in devices.found.nodes) and devices.keep():
-        yield Fault(
-            f"The links into {devices.found.root}/dev will be gone after a reboot.",
-            "Install the units that bring them back.",
-            devices.keep,
-        )
+    elif any(node.state == "link" and node.source for node in devices.found.nodes) and devices.keep():
+        evidence = f"The links into {devices.found.root}/dev will be gone after a reboot."
+        yield Fault(evidence, "Install the units that bring them back.", devices.keep)
 
 
 RULE = Rule(

@@ -12,27 +12,28 @@ from gpunode.rules.toolkit.legacy_hook import HookUse, hook_uses
 
 USER = ("nvidia-container-cli", "user")
 READ_WRITE = 0o6
+HOOK_FAILS = "A container that gets its GPUs from the legacy hook does not start."
 
 
-def _may_open(user: str, one: ClosedNode) -> bool:
-    """The hook gives up root's capabilities, so only the mode counts."""
+def _may_open(user: str, node: ClosedNode) -> bool:
+    """Return whether `user` may open the node. The hook drops root's capabilities, so only modes count."""
     name, _, group = user.partition(":")
-    if name == str(one.uid) or (name == "root" and one.uid == 0):
-        return one.mode >> 6 & READ_WRITE == READ_WRITE
-    return bool(group) and group in (one.group, str(one.gid)) and one.mode >> 3 & READ_WRITE == READ_WRITE
+    if name == str(node.uid) or (name == "root" and node.uid == 0):
+        return node.mode >> 6 & READ_WRITE == READ_WRITE
+    return bool(group) and group in (node.group, str(node.gid)) and node.mode >> 3 & READ_WRITE == READ_WRITE
 
 
-def _state(host: HostState, one: ClosedNode) -> str:
+def _state(host: HostState, node: ClosedNode) -> str:
     assert host.driver
-    is_policy = any(made.path == one.path and made.mode == one.mode for made in host.driver.devices.nodes)
+    is_policy = any(made.path == node.path and made.mode == node.mode for made in host.driver.devices.nodes)
     cause = ", as the driver's NVreg_DeviceFile options ask" if is_policy else ""
-    return f"{one.path} has mode {one.mode:04o} and group {one.group or one.gid}{cause}."
+    return f"{node.path} has mode {node.mode:04o} and group {node.group or node.gid}{cause}."
 
 
 def _fix(host: HostState, use: HookUse, wanted: str, closed: list[ClosedNode]) -> list[Edit]:
     if USER in host.settings.toolkit_config:
         raise NoSafeFixError(f"gpu_toolkit_config sets {'.'.join(USER)}; change it there.")
-    if not all(_may_open(wanted, one) for one in closed):
+    if not all(_may_open(wanted, node) for node in closed):
         raise NoSafeFixError("No one user and group may open all of the nodes; see `ls -l /dev/nvidia*`.")
     return toolkit_settings.set_values(use.toolkit, {USER: wanted})
 
@@ -41,17 +42,15 @@ def _shut_out(host: HostState, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
     chosen = use.toolkit.value(USER)
     is_suse = not {"suse", "opensuse"}.isdisjoint(kernel.distributions)
     user = str(chosen or ("root:video" if is_suse and chosen is None else "nobody"))
-    if one := next((one for one in kernel.closed_nodes if not _may_open(user, one)), None):
-        wanted = f"root:{one.group}" if one.group else f"0:{one.gid}"
+    if node := next((closed for closed in kernel.closed_nodes if not _may_open(user, closed)), None):
+        wanted = f"root:{node.group}" if node.group else f"0:{node.gid}"
         yield Fault(
-            f"{_state(host, one)} The legacy hook opens it as {user}, and {use.why}.",
-            f'Set {".".join(USER)} = "{wanted}". Give containers that do not run as root group {one.gid}.',
+            f"{_state(host, node)} The legacy hook opens it as {user}, and {use.why}.",
+            f'Set {".".join(USER)} = "{wanted}". Give containers that do not run as root group {node.gid}.',
             partial(_fix, host, use, wanted, kernel.closed_nodes),
             None if use.is_certain else "warning",
             on_request=bool(chosen) or not use.is_certain,
-            breaks=None
-            if use.is_certain
-            else "A container that gets its GPUs from the legacy hook does not start.",
+            breaks=None if use.is_certain else HOOK_FAILS,
         )
 
 

@@ -5,10 +5,12 @@ from functools import partial
 from gpunode.model.edits import Edit, SetKernelValue
 from gpunode.model.gpu import tunables
 from gpunode.model.node import HostState
-from gpunode.model.snapshot.kernel import Kernel
+from gpunode.model.snapshot.kernel import Kernel, Tunable
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.system.selinux import ALL_DEVICES, BOOLEANS, GPU_DEVICES
 from gpunode.onhost.system.sysctl import JIT_ENABLE, JIT_HARDEN
+from gpunode.rules.containers.helpers import NO_CGROUPS
+from gpunode.rules.devices.device_permissions_restricted import HOOK_FAILS
 from gpunode.rules.driver.kernel_facts import kernel_of
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 from gpunode.rules.toolkit.legacy_hook import hook_uses
@@ -19,7 +21,6 @@ DENIAL = re.compile(
 )
 GPU_LABEL = "xserver_misc_device_t"
 RECENT_SECONDS = 24 * 3600
-NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 FOR_ALL_USERS, FOR_UNPRIVILEGED = 2, 1
 LONG_AGO = "The last denial is old. If that container runs again, it may not open the GPUs."
 
@@ -28,8 +29,12 @@ def _turn_on(boolean: str) -> list[Edit]:
     return [SetKernelValue(BOOLEANS + boolean, "0", "1")]
 
 
+def _lower_hardening(kernel: Kernel, current: Tunable) -> list[Edit]:
+    return tunables.lasting(kernel, JIT_HARDEN, current, FOR_UNPRIVILEGED, lambda new: new < FOR_ALL_USERS)
+
+
 def _selinux(host: HostState, kernel: Kernel) -> Iterator[Fault]:
-    """Only on a denial: most engines give containers nodes of their own, which need no boolean."""
+    """Yield a fault only on a logged denial: most engines make nodes that need no SELinux boolean."""
     booleans, log = kernel.selinux.booleans, host.snapshot.kernel_log
     if not kernel.selinux.is_enforcing or booleans.get(ALL_DEVICES):
         return
@@ -48,14 +53,10 @@ def _selinux(host: HostState, kernel: Kernel) -> Iterator[Fault]:
     boolean = GPU_DEVICES if is_narrow else ALL_DEVICES
     evidence = f"SELinux has denied a container /dev/{last['device']}, which is labelled {last['label']}"
     severity: Severity | None = None if age < RECENT_SECONDS else "warning"
+    breaks = LONG_AGO if severity else None
     if boolean not in booleans:
         remedy = f"Install or upgrade container-selinux, then run `setsebool -P {boolean} 1`."
-        yield Fault(
-            f"{evidence}, and the policy has no {boolean}.",
-            remedy,
-            severity=severity,
-            breaks=LONG_AGO if severity else None,
-        )
+        yield Fault(f"{evidence}, and the policy has no {boolean}.", remedy, severity=severity, breaks=breaks)
         return
     reach = "the GPUs' nodes" if is_narrow else "any device that it is given"
     yield Fault(
@@ -64,42 +65,28 @@ def _selinux(host: HostState, kernel: Kernel) -> Iterator[Fault]:
         partial(_turn_on, boolean),
         severity,
         on_request=True,
-        breaks=LONG_AGO if severity else None,
+        breaks=breaks,
     )
 
 
 def _bpf_hardening(host: HostState, kernel: Kernel) -> Iterator[Fault]:
-    """The hook extends the container's device filter, and a hardened filter cannot be read back."""
+    """Yield a fault if the hook must extend a device filter, which BPF hardening makes unreadable."""
     hardening, jit = kernel.tunables.get(JIT_HARDEN), kernel.tunables.get(JIT_ENABLE)
-    if (
-        not hardening
-        or hardening.value < FOR_ALL_USERS
-        or not kernel.has_cgroup_v2
-        or (jit and not jit.value)
-    ):
+    is_jit_off = jit and not jit.value
+    if not hardening or hardening.value < FOR_ALL_USERS or not kernel.has_cgroup_v2 or is_jit_off:
         return
     uses = [use for use in hook_uses(host) if use.toolkit.value(NO_CGROUPS) is not True]
     if use := max(uses, key=lambda use: use.is_certain, default=None):
         place = f" ({hardening.set_by[-1].path})" if hardening.set_by else ""
         yield Fault(
-            f"{JIT_HARDEN} is {hardening.value}{place}, under which the legacy hook "
-            "cannot edit a container's "
-            f"device filter, and {use.why}.",
+            f"{JIT_HARDEN} is {hardening.value}{place}, under which the legacy hook cannot edit a "
+            f"container's device filter, and {use.why}.",
             "Move to CDI, which needs no such edit. Or lower the value to 1, which hardens only the programs "
             "of unprivileged users.",
-            partial(
-                tunables.lasting,
-                kernel,
-                JIT_HARDEN,
-                hardening,
-                FOR_UNPRIVILEGED,
-                lambda value: value < FOR_ALL_USERS,
-            ),
+            partial(_lower_hardening, kernel, hardening),
             None if use.is_certain else "warning",
             on_request=True,
-            breaks=None
-            if use.is_certain
-            else "A container that gets its GPUs from the legacy hook does not start.",
+            breaks=None if use.is_certain else HOOK_FAILS,
         )
 
 

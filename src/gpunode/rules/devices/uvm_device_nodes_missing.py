@@ -4,32 +4,27 @@ from functools import partial
 from gpunode.model.node import HostState
 from gpunode.onhost.gpu.kernel_modules import UVM
 from gpunode.rules.driver import module_loading
-from gpunode.rules.driver.module_obstacles import banned, not_built, out_of_reach
+from gpunode.rules.driver.module_blockers import banned, cannot_load, not_built
 from gpunode.rules.rule import Fault, Rule
 
 
 def _not_offered(host: HostState) -> Fault:
-    """A warning, since CUDA on the host and the legacy hook load the module when they first need it."""
+    """Return a warning that nvidia-uvm is not loaded. Host CUDA and the legacy hook load it on demand."""
     kernel, fix = host.snapshot.kernel, None
     evidence = "The driver offers no /dev/nvidia-uvm: its nvidia-uvm module is not loaded."
     remedy = "Run `nvidia-modprobe -u -c=0`, and list nvidia-uvm in /etc/modules-load.d."
     if kernel and (sign := module_loading.driver_container(host)):
         remedy = f"Restart the driver container, which loads it: {sign}."
-    elif kernel and (obstacle := out_of_reach(kernel) or banned(kernel, UVM) or not_built(host, kernel, UVM)):
-        evidence, remedy = f"{evidence} {obstacle.evidence}", obstacle.remedy
+    elif kernel and (blocker := cannot_load(kernel) or banned(kernel, UVM) or not_built(host, kernel, UVM)):
+        evidence, remedy = f"{evidence} {blocker.evidence}", blocker.remedy
     elif kernel and host.driver and not host.driver.nvml.errors():
         fix = partial(module_loading.load, host, kernel)
-    return Fault(
-        evidence,
-        remedy,
-        fix,
-        "warning",
-        breaks="CUDA cannot start in a container until something on the host has made that node.",
-    )
+    breaks = "CUDA cannot start in a container until something on the host has made that node."
+    return Fault(evidence, remedy, fix, "warning", breaks=breaks)
 
 
 def _does_without(host: HostState) -> bool:
-    """A Jetson's GPU is on no PCI bus, and its driver has no such module."""
+    """Return whether the driver has no nvidia-uvm, as on a Jetson, whose GPU is on no PCI bus."""
     build = host.snapshot.kernel.build if host.snapshot.kernel else None
     return bool(host.driver and not host.driver.pci_gpus) and not (build and UVM in build.files)
 
@@ -41,7 +36,7 @@ def check(host: HostState) -> Iterator[Fault]:
     if steps := devices.node_steps(uvm=True):
         evidence = f"Missing or stale: {', '.join(step.path for step in steps)}."
         yield Fault(evidence, "Make the nodes, now and after each boot.", partial(devices.make, steps))
-    elif not any(one.path == "/dev/nvidia-uvm" for one in devices.found.nodes) and not _does_without(host):
+    elif not any(node.path == "/dev/nvidia-uvm" for node in devices.found.nodes) and not _does_without(host):
         yield _not_offered(host)
 
 

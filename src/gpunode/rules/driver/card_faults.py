@@ -38,8 +38,8 @@ def _last_line(host: HostState, slot: str, phrases: tuple[str, ...]) -> str:
     return next((text for text in reversed(lines) if slot in text and any(p in text for p in phrases)), "")
 
 
-def why_set_aside(host: HostState, card: Card) -> str:
-    """Why NVML is not expected to list it; empty if it is."""
+def _why_set_aside(host: HostState, card: Card) -> str:
+    """Return why NVML is not expected to list the card, or "" if it is expected to."""
     if card.driver not in ("", "nvidia"):
         return f"bound to {card.driver}"
     if card.is_virtual_function:
@@ -57,17 +57,21 @@ def _answering(host: HostState) -> set[str]:
     return {health.address for _, health in gpu_health.of(host) if health.address}
 
 
-def unlisted(host: HostState) -> list[Card]:
+def _unlisted(host: HostState) -> list[Card]:
     cards = host.driver.cards if host.driver else None
     return [card for card in cards or [] if _slot(card) not in _answering(host)]
 
 
 def set_aside(host: HostState) -> list[str]:
-    return [f"{card.address} is {why}" for card in unlisted(host) if (why := why_set_aside(host, card))]
+    return [f"{card.address} is {why}" for card in _unlisted(host) if (why := _why_set_aside(host, card))]
 
 
 def _serious_xids(host: HostState) -> list[xids.Xid]:
     return [xid for xid in xids.logged(host.snapshot.kernel_log) if xid.meaning]
+
+
+def _xids_at(host: HostState, address: str | None) -> list[xids.Xid]:
+    return [xid for xid in _serious_xids(host) if xid.address == address]
 
 
 def _kernel_says(found: list[xids.Xid]) -> str:
@@ -76,15 +80,17 @@ def _kernel_says(found: list[xids.Xid]) -> str:
 
 
 def lost(host: HostState) -> Iterator[Fault]:
+    """Yield a fault for each GPU that NVML reports as lost or failing, or that does not answer in time."""
     silent = [xid for xid in _serious_xids(host) if xid.address not in _answering(host)]
+    remedy = REMEDY + SLOW_START if host.nvml_hangs and not silent else REMEDY
     for evidence in nvml_errors.errors_among(host, nvml_errors.HARDWARE):
-        yield Fault(evidence + _kernel_says(silent), REMEDY + SLOW_START * (host.nvml_hangs and not silent))
+        yield Fault(evidence + _kernel_says(silent), remedy)
     for gpu, health in gpu_health.of(host):
         if errors := [error for error in health.errors.values() if error.code in nvml_errors.OUT_OF_USE]:
-            own = _kernel_says([xid for xid in _serious_xids(host) if xid.address == health.address])
+            own = _kernel_says(_xids_at(host, health.address))
             text = f"{errors[0].text.rstrip('.')} (error {errors[0].code})"
             yield Fault(f"{gpu_health.in_full(gpu)}: {text}.{own}", REMEDY)
-    # They are asked one after another, so the rest go unanswered too.
+    # The queries run in turn, so one that hangs leaves the rest unanswered too.
     if any(error.is_silence for _, health in gpu_health.of(host) for error in health.errors.values()):
         yield Fault(
             "NVML lists the GPUs, but did not answer all the queries of their health in time.",
@@ -102,26 +108,21 @@ def missing_from_nvml(host: HostState) -> Iterator[Fault]:
         raise NotCheckedError("the snapshot does not say which driver each card is bound to")
     # NVML counts these, but gives no address for them, or one that /sys does not have.
     unplaced = len(driver.nvml.gpus) - len(_answering(host) & set(map(_slot, driver.cards)))
-    missing = [_slot(card) for card in unlisted(host) if not why_set_aside(host, card)]
+    missing = [_slot(card) for card in _unlisted(host) if not _why_set_aside(host, card)]
     on_bus = {*map(_slot, driver.cards), *_answering(host)}
     gone = sorted({xid.address for xid in _serious_xids(host) if xid.number == 79} - on_bus)
     if len(missing) + len(gone) <= unplaced:
         return
-    # If so, the user has made do without the others.
+    # A gpu_count that matches NVML shows that the user has accepted the loss.
     severity: Severity | None = "warning" if host.settings.count == len(driver.nvml.gpus) else None
     if unplaced:
         lacking, slots = len(missing) + len(gone) - unplaced, ", ".join(missing + gone)
-        yield Fault(
-            f"NVML does not list {lacking} of the GPUs at {slots}.",
-            REMEDY,
-            severity=severity,
-            breaks="Nothing while gpu_count leaves those GPUs out. No job can use them."
-            if severity
-            else None,
-        )
+        evidence = f"NVML does not list {lacking} of the GPUs at {slots}."
+        breaks = "Nothing while gpu_count leaves those GPUs out. No job can use them."
+        yield Fault(evidence, REMEDY, severity=severity, breaks=breaks if severity else None)
         return
     for slot in missing + gone:
-        said = _kernel_says([xid for xid in _serious_xids(host) if xid.address == slot])
+        said = _kernel_says(_xids_at(host, slot))
         line = _last_line(host, slot, FAILED_START)
         where = "has gone from the PCI bus" if slot in gone else "is on the PCI bus"
         yield Fault(
@@ -136,27 +137,26 @@ def missing_from_nvml(host: HostState) -> Iterator[Fault]:
 def awaiting_recovery(host: HostState) -> Iterator[Fault]:
     for gpu, health in gpu_health.of(host):
         if action := health.recovery_action:
-            wish, is_out_of_use = ACTIONS.get(action, (f"recovery action {action}", False))
-            own = _kernel_says([xid for xid in _serious_xids(host) if xid.address == health.address])
+            need, is_out_of_use = ACTIONS.get(action, (f"recovery action {action}", False))
+            own = _kernel_says(_xids_at(host, health.address))
+            drain = f"Drain the node: the GPU needs {need}."
             yield Fault(
-                f"The driver says that {gpu_health.in_full(gpu)} needs {wish}.{own}",
-                gpu_health.reset_advice(gpu)
-                if action in RESETS
-                else f"Drain the node: the GPU needs {wish}.",
+                f"The driver says that {gpu_health.in_full(gpu)} needs {need}.{own}",
+                gpu_health.reset_advice(gpu) if action in RESETS else drain,
                 severity=None if is_out_of_use else "warning",
                 breaks=None if is_out_of_use else STILL_WORKS,
             )
 
 
 def with_recent_xids(host: HostState) -> Iterator[Fault]:
-    """On cards that answer. A reset leaves no line, so an Xid alone is never an error."""
+    """Yield the recent Xids of cards that answer. An Xid alone is no error, as a reset logs nothing."""
     cuda_failure = cuda.failure(host.driver.nvml.cuda, host.driver) if host.driver else ""
     for gpu, health in gpu_health.of(host):
-        recent = [xid for xid in _serious_xids(host) if xid.address == health.address and xid.is_recent]
-        is_named = health.recovery_action or any(
+        recent = [xid for xid in _xids_at(host, health.address) if xid.is_recent]
+        is_reported = health.recovery_action or any(
             error.code in nvml_errors.OUT_OF_USE for error in health.errors.values()
         )
-        if recent and not is_named:
+        if recent and not is_reported:
             # Where the driver says that the card needs nothing, CUDA has another reason to fail.
             is_cause = bool(cuda_failure) and health.recovery_action is None
             yield Fault(

@@ -13,14 +13,14 @@ AFTERWARDS = "Keep the driver's packages out of unattended upgrades."
 
 
 def _on_disk(kernel: Kernel) -> str:
-    known = [f"{one.version} for {one.release}" for one in kernel.builds if one.version]
+    known = [f"{build.version} for {build.release}" for build in kernel.builds if build.version]
     return f" The module on disk is {', and '.join(known)}." if known else ""
 
 
 def _remedy(kernel: Kernel, library: str) -> str:
-    """A boot takes the newest kernel, unless it is told otherwise."""
-    fitting = [one.release for one in kernel.builds if one.version == library]
-    if not library or not (fitting or all(one.version or not one.files for one in kernel.builds)):
+    """Return advice on whether a reboot will help, assuming that it starts the newest kernel."""
+    fitting = [build.release for build in kernel.builds if build.version == library]
+    if not library or not (fitting or all(build.version or not build.files for build in kernel.builds)):
         return UNKNOWN
     if not fitting:
         return (

@@ -14,10 +14,9 @@ def check(host: HostState) -> Iterator[Fault]:
     for text in evidence:
         yield Fault(
             text,
-            f"Install the driver's libraries at the module's version, "
-            f"{driver.module_version}, or wait for the "
-            "driver container. If they are in an unusual directory, list it in "
-            "/etc/ld.so.conf.d and run `ldconfig`.",
+            f"Install the driver's libraries at the module's version, {driver.module_version}, or wait for "
+            "the driver container. If they are in an unusual directory, list it in /etc/ld.so.conf.d and "
+            "run `ldconfig`.",
         )
 
 

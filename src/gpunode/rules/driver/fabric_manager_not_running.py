@@ -12,16 +12,17 @@ from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 READ_LOG = f"Read `journalctl -u {SERVICE}` and /var/log/fabricmanager.log."
 NVLINK_5 = "On B200 and later, it needs nvlsm and the modules mlx5_ib and ib_umad."
 AT_NEXT_BOOT = "Nothing now, but CUDA may fail with error 802 after the next boot or GPU reset."
+WITHOUT_NVLINK = "Jobs that span GPUs may fail, or run without NVLink."
+INSTALL = {
+    "/usr/bin/apt-get": "apt-get install 'nvidia-fabricmanager={version}-*'",
+    "/usr/bin/dnf": "dnf install nvidia-fabricmanager-{version}",
+    "/usr/bin/zypper": "zypper install nvidia-fabricmanager={version}",
+}
 
 
 def _install(host: HostState, version: str) -> str:
-    packages = {
-        "/usr/bin/apt-get": f"apt-get install 'nvidia-fabricmanager={version}-*'",
-        "/usr/bin/dnf": f"dnf install nvidia-fabricmanager-{version}",
-        "/usr/bin/zypper": f"zypper install nvidia-fabricmanager={version}",
-    }
-    commands = [command for path, command in packages.items() if host.snapshot.program(path).executable]
-    how = "".join(f" with `{command}`" for command in commands[:1])
+    commands = [command for path, command in INSTALL.items() if host.snapshot.program(path).executable]
+    how = f" with `{commands[0].format(version=version)}`" if commands else ""
     return (
         f"Install Fabric Manager {version}{how}; older branches name the package "
         f"nvidia-fabricmanager-{version.partition('.')[0]} or nvidia-fabric-manager. Pin it with the driver, "
@@ -30,7 +31,8 @@ def _install(host: HostState, version: str) -> str:
 
 
 def _states(host: HostState) -> list[tuple[Gpu, Registration]]:
-    """MIG mode turns a GPU's NVLinks off, and one for vGPUs joins only when a virtual machine starts."""
+    """Return the fabric state of the GPUs that should have registered."""
+    # MIG mode turns a GPU's NVLinks off, and a GPU for vGPUs joins only when a virtual machine starts.
     return [
         (gpu, health.fabric)
         for gpu, health in gpu_health.of(host)
@@ -38,15 +40,15 @@ def _states(host: HostState) -> list[tuple[Gpu, Registration]]:
     ]
 
 
-def _left_out(host: HostState) -> Iterator[Fault]:
-    """For a host where CUDA works, as it can on a tray that its rack's fabric has turned away."""
+def _failed_registrations(host: HostState) -> Iterator[Fault]:
+    """Yield a warning for GPUs that failed to register while CUDA works, as on a rack's rejected tray."""
     if gpus := [gpu for gpu, state in _states(host) if state.has_failed]:
         yield Fault(
             f"CUDA starts, but registration with the fabric has failed on {gpu_health.named(gpus)}.",
             "Look at Fabric in `nvidia-smi -q`, and at Fabric Manager's log; in an NVL72 rack that is on the "
             "switch trays.",
             severity="warning",
-            breaks="Jobs that span GPUs may fail, or run without NVLink.",
+            breaks=WITHOUT_NVLINK,
         )
 
 
@@ -92,10 +94,10 @@ def _on_host(host: HostState, driver: Driver, found: Fabric, is_broken: bool) ->
         return None
     if unit is None:
         return Fault(f"{SERVICE} is masked or not installed.", _install(host, version))
-    has_failed = unit.active == "failed"
+    has_failed, start = unit.active == "failed", f"Run `systemctl enable --now {SERVICE}`."
     return Fault(
         f"{SERVICE} {'has failed' if has_failed else 'is stopped'}.",
-        f"{READ_LOG} {NVLINK_5} " * has_failed + f"Run `systemctl enable --now {SERVICE}`.",
+        f"{READ_LOG} {NVLINK_5} {start}" if has_failed else start,
         partial(fabric.start, host.snapshot, unit),
         # A start that fails again, or is not needed, would take the run's other fixes down with it.
         on_request=has_failed or not found.manager_version or not found.switches,
@@ -113,14 +115,13 @@ def _fault(host: HostState, driver: Driver, found: Fabric, is_broken: bool) -> F
         )
     if found.switches or SERVICE in host.snapshot.units:
         return _on_host(host, driver, found, is_broken)
+    cuda_fails = cuda.failure(driver.nvml.cuda, driver)
     return Fault(
         "This host has no Fabric Manager, and its driver shows no NVSwitch.",
         f"On an HGX or DGX board: {_install(host, driver.module_version)} {NVLINK_5} In a virtual machine "
         "or an NVL72 rack, it runs on the hypervisor or the switch trays: look there.",
-        severity=None if cuda.failure(driver.nvml.cuda, driver) else "warning",
-        breaks=None
-        if cuda.failure(driver.nvml.cuda, driver)
-        else "Jobs that span GPUs may fail, or run without NVLink.",
+        severity=None if cuda_fails else "warning",
+        breaks=None if cuda_fails else WITHOUT_NVLINK,
     )
 
 
@@ -134,24 +135,21 @@ def check(host: HostState) -> Iterator[Fault]:
     if answer and answer.code == cuda.NOT_READY and (signs or found.switches):
         signs.append(f"On the host, {cuda.failure(answer, driver)}.")
     is_registered = any(health.fabric for _, health in gpu_health.of(host)) and not signs
-    is_served_elsewhere = (cuda_works or is_registered) and not (
-        found.manager_version or driver.container_root
-    )
+    is_working = cuda_works or is_registered
+    is_served_elsewhere = is_working and not (found.manager_version or driver.container_root)
     # The switches of a B200 are not the driver's, so only its own Fabric Manager tells of them.
     has_fabric = found.switches or signs or found.manager_runs
     if has_fabric and not is_served_elsewhere and (fault := _fault(host, driver, found, bool(signs))):
-        switches = [f"NVSwitches on this host: {found.switches}."] * bool(found.switches)
+        switches = [f"NVSwitches on this host: {found.switches}."] if found.switches else []
         fault = replace(fault, evidence=" ".join([*switches, fault.evidence, *signs]))
-        if (cuda_works or is_registered) and not fault.severity:
-            is_mismatch = (
-                found.manager_version not in ("", driver.module_version) and not driver.container_root
-            )
-            severity: Severity | None = None if is_mismatch else "warning"
+        if is_working and not fault.severity:
+            differs = found.manager_version not in ("", driver.module_version)
+            severity: Severity | None = None if differs and not driver.container_root else "warning"
             # Nothing is failing, so whoever stopped it may have meant to.
             fault = replace(fault, severity=severity, breaks=AT_NEXT_BOOT, on_request=True)
         yield fault
     if cuda_works:
-        yield from _left_out(host)
+        yield from _failed_registrations(host)
     if not found.switches:
         gpu_health.require_answers(host, "fabric")
 
@@ -189,11 +187,5 @@ RULE = Rule(
     in_kind_nodes=False,
     explains=("container-without-gpu", "cuda-init-failed"),
     parts=("devices",),
-    reads=replace(
-        fabric.READS,
-        paths=(
-            *fabric.READS.paths,
-            *(("program", f"/usr/bin/{name}") for name in ("apt-get", "dnf", "zypper")),
-        ),
-    ),
+    reads=replace(fabric.READS, paths=(*fabric.READS.paths, *(("program", path) for path in INSTALL))),
 )

@@ -1,4 +1,4 @@
-"""How rules read NVML's health queries: one that is not supported is no fault, one that failed no pass."""
+"""Reads NVML's health queries. An unsupported query is not a fault, and a failed query is not a pass."""
 
 from collections.abc import Iterable
 
@@ -12,6 +12,7 @@ def of(host: HostState) -> list[tuple[Gpu, Health]]:
 
 
 def require_answers(host: HostState, *queries: str) -> None:
+    """Raise `NotCheckedError` if a GPU does not answer, or one of the queries failed on it."""
     for gpu in host.driver.nvml.gpus if host.driver else []:
         if gpu.error:
             raise NotCheckedError(f"GPU {gpu.index} does not answer")
@@ -25,11 +26,11 @@ def require_answers(host: HostState, *queries: str) -> None:
 
 def named(gpus: Iterable[Gpu]) -> str:
     indexes = [str(gpu.index) for gpu in gpus]
-    return f"GPU{'s' * (len(indexes) > 1)} {', '.join(indexes)}"
+    return f"{'GPUs' if len(indexes) > 1 else 'GPU'} {', '.join(indexes)}"
 
 
 def in_full(gpu: Gpu) -> str:
-    """With what finds the card in the machine, and on a return form."""
+    """Return a GPU's index, address and UUID, which identify it in the machine and on a return form."""
     details = ", ".join(filter(None, [gpu.health.address if gpu.health else None, gpu.uuid]))
     return f"GPU {gpu.index} ({details})" if details else f"GPU {gpu.index}"
 

@@ -11,7 +11,7 @@ def check(host: HostState) -> Iterator[Fault]:
     for gpu, health in gpu_health.of(host):
         rows, count = health.remapped_rows, health.uncorrectable_errors
         signs = {
-            f"{count} uncorrectable ECC error{'s' * (count != 1)} since the driver was loaded": count,
+            f"{count} uncorrectable ECC error{'' if count == 1 else 's'} since the driver was loaded": count,
             "a row remap that waits for a reset": rows and rows.pending,
             "a page retirement that waits for a reset": health.retirement_pending,
             "a row that could not be remapped": rows and rows.failed,

@@ -1,4 +1,4 @@
-"""What the rules about the kernel read from a snapshot."""
+"""Facts that the rules about the kernel read from a snapshot."""
 
 import re
 
@@ -19,6 +19,6 @@ def last_logged(host: HostState, pattern: str) -> str:
 
 
 def library_version(host: HostState) -> str:
-    """From its file's name; empty if that does not tell."""
+    """Return the version in the name of the driver's library, or "" if the name has none."""
     found = re.search(r"\.so\.(\d{3,}(?:\.\d+)+)$", host.driver.library if host.driver else "")
     return found[1] if found else ""

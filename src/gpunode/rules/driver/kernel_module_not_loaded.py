@@ -6,7 +6,7 @@ from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.rules.driver import module_loading, nvml_errors
 from gpunode.rules.driver.kernel_facts import last_logged
-from gpunode.rules.driver.module_obstacles import obstacles
+from gpunode.rules.driver.module_blockers import blockers
 from gpunode.rules.rule import Fault, Rule
 
 REMEDY = (
@@ -26,8 +26,9 @@ def _given_to_virtual_machines(host: HostState, kernel: Kernel) -> Fault:
     return Fault(evidence, remedy, severity="advice", breaks="Nothing, unless containers should have a GPU.")
 
 
-def _doubt(host: HostState, kernel: Kernel) -> str:
-    """Why it may be meant: people unload the driver to upgrade it, reset a card, or give one to a guest."""
+def _why_maybe_deliberate(host: HostState, kernel: Kernel) -> str:
+    """Return a sign that the module was unloaded on purpose, or "" if there is none."""
+    # People unload the driver to upgrade it, to reset a card, or to give a card to a virtual machine.
     if last_logged(host, r"NVRM: loading NVIDIA"):
         return "It was loaded earlier in this boot, so someone has unloaded it."
     if kernel.has_control_node:
@@ -41,32 +42,32 @@ def _doubt(host: HostState, kernel: Kernel) -> str:
     return ""
 
 
-def _cause(host: HostState, kernel: Kernel, lack: str) -> Fault:
+def _cause(host: HostState, kernel: Kernel, not_loaded: str) -> Fault:
     if DRIVER in host.operator.parts:
         return Fault(
-            f"{lack} The GPU Operator's driver pod should load it.",
+            f"{not_loaded} The GPU Operator's driver pod should load it.",
             "Get the engine and the kubelet running, so that the pod can start. Load no module by hand.",
         )
-    if found := obstacles(host, kernel):
-        remedies = [one.remedy for one in found]
-        return Fault(" ".join([lack, *(one.evidence for one in found)]), " Also: ".join(remedies))
-    doubt = _doubt(host, kernel)
+    if found := blockers(host, kernel):
+        evidence = " ".join([not_loaded, *(blocker.evidence for blocker in found)])
+        return Fault(evidence, " Also: ".join(blocker.remedy for blocker in found))
+    caution = _why_maybe_deliberate(host, kernel)
     return Fault(
-        f"{lack} It is built for {kernel.release}, and nothing is seen in its way. {doubt}".strip(),
-        ("If nobody is at work on the driver, run" if doubt else "Run") + " `modprobe nvidia`.",
+        f"{not_loaded} It is built for {kernel.release}, and nothing is seen in its way. {caution}".strip(),
+        ("If nobody is at work on the driver, run" if caution else "Run") + " `modprobe nvidia`.",
         partial(module_loading.load, host, kernel),
-        on_request=bool(doubt),
+        on_request=bool(caution),
     )
 
 
 def check(host: HostState) -> Iterator[Fault]:
     driver, kernel = host.driver, host.snapshot.kernel
     assert driver
-    lack = f"There is a GPU at {', '.join(driver.pci_gpus)}, but the nvidia module is not loaded."
+    not_loaded = f"There is a GPU at {', '.join(driver.pci_gpus)}, but the nvidia module is not loaded."
     if kernel and kernel.gives_all_cards_to_virtual_machines:
         yield _given_to_virtual_machines(host, kernel)
     elif not driver.loaded:
-        yield _cause(host, kernel, lack) if kernel else Fault(lack, REMEDY)
+        yield _cause(host, kernel, not_loaded) if kernel else Fault(not_loaded, REMEDY)
     else:
         for text in nvml_errors.errors_among(host, nvml_errors.DRIVER_NOT_LOADED):
             yield Fault(text, REMEDY)

@@ -20,13 +20,12 @@ def check(host: HostState) -> Iterator[Fault]:
         raise NotCheckedError(f"{LINKER_CACHE} cannot be read")
     if not any(exists and path.endswith("/" + NVML_LIBRARY) for path, exists in cache.items()):
         is_fatal = any(use.is_certain for use in hook_uses(host))
+        breaks = "GPU containers do not start, because the toolkit's hook does not find NVML."
         yield Fault(
             f"{LINKER_CACHE} does not lead to {NVML_LIBRARY}, although {driver.library} is installed.",
             "Run `ldconfig`, and recreate the GPU containers.",
             severity="error" if is_fatal else None,
-            breaks="GPU containers do not start, because the toolkit's hook does not find NVML."
-            if is_fatal
-            else None,
+            breaks=breaks if is_fatal else None,
         )
     elif gone := sorted(path for path, exists in cache.items() if not exists):
         more = f" and {len(gone) - SHOWN} more" if len(gone) > SHOWN else ""

@@ -1,4 +1,4 @@
-"""Loading the host's own driver, and the cases in which that is not ours to do."""
+"""Loads the host's own driver, unless a driver container is responsible for that."""
 
 from gpunode.model.edits import Edit, LoadModule, NoSafeFixError, Notice, SetBlock
 from gpunode.model.gpu.devices import DeviceSetup
@@ -14,7 +14,7 @@ READS = Reads(paths=(("file", BOOT_FILE),))
 
 
 def driver_container(host: HostState) -> str:
-    """What shows that the driver is a container's to load, if anything does."""
+    """Return the evidence that a container loads the driver, or "" if there is none."""
     if DRIVER in host.operator.parts:
         return "the GPU Operator's driver pod is on this host"
     driver = host.driver
@@ -28,22 +28,19 @@ def driver_container(host: HostState) -> str:
 
 
 def load(host: HostState, kernel: Kernel) -> list[Edit]:
-    """Whichever of the two modules is not loaded, now and at each boot."""
+    """Return the edits that load nvidia and nvidia-uvm, now and at each boot."""
     assert host.driver
     if sign := driver_container(host):
         raise NoSafeFixError(f"A driver container loads its own modules, and {sign}.")
     has_uvm = bool(kernel.build and UVM in kernel.build.files) and not kernel.ban_of(UVM)
-    names = [NVIDIA] * (not host.driver.loaded) + [UVM] * has_uvm
-    edits: list[Edit] = [*map(LoadModule, names)]
+    edits: list[Edit] = [] if host.driver.loaded else [LoadModule(NVIDIA)]
+    if has_uvm:
+        edits.append(LoadModule(UVM))
     # Early in a boot, the driver could take a card before vfio-pci has it.
     # And nvidia-uvm would bring up an nvidia that is blacklisted, and was loaded by hand.
     if not kernel.cards_for_virtual_machines and not kernel.ban_of(NVIDIA):
-        edits.append(SetBlock(BOOT_FILE, "nvidia\n" + "nvidia-uvm\n" * has_uvm))
+        edits.append(SetBlock(BOOT_FILE, "nvidia\nnvidia-uvm\n" if has_uvm else "nvidia\n"))
     links = ", and their links in /dev/char," if host.char_links.reason else ""
-    return [
-        *edits,
-        Notice(f"Each module's nodes in /dev{links} are made once it is loaded."),
-        *DeviceSetup(
-            host.snapshot, host.settings, host.toolkits, host.driver.devices, host.char_links
-        ).keep(),
-    ]
+    edits.append(Notice(f"Each module's nodes in /dev{links} are made once it is loaded."))
+    devices = DeviceSetup(host.snapshot, host.settings, host.toolkits, host.driver.devices, host.char_links)
+    return [*edits, *devices.keep()]

@@ -8,7 +8,7 @@ def check(host: HostState) -> Iterator[Fault]:
     driver = host.driver
     if not (driver and driver.loaded and driver.library and driver.nvml.skipped):
         return
-    if host.operator.serves_devices or all(one.state in ("node", "link") for one in driver.devices.nodes):
+    if host.operator.serves_devices or all(node.state in ("node", "link") for node in driver.devices.nodes):
         yield Fault(
             f"NVML could not be asked: {driver.nvml.skipped}.",
             "If nodes are missing, look for `ModifyDeviceFiles: 0` in /proc/driver/nvidia/params, which "
@@ -20,7 +20,7 @@ RULE = Rule(
     id="nvml-not-checked",
     severity="error",
     meaning="NVML could not be started, for a reason that no other rule names, so nothing is proved.",
-    breaks="Perhaps nothing, but the GPUs cannot be shown to work, and no change can be judged by them.",
+    breaks="Perhaps nothing, but the GPUs cannot be shown to work, and no change can be checked on them.",
     sign="`ls /dev/nvidia*` lacks a GPU's node, or `python3 -c 'import ctypes'` fails.",
     remedy="Let the driver make its device nodes, or install Python's whole standard library.",
     symptoms=(),

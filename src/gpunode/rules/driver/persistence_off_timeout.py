@@ -18,7 +18,7 @@ SLOW_SECONDS = 3
 
 
 def _fix(host: HostState) -> list[Edit]:
-    """A unit of its own: a change to the daemon's flags would take a daemon-reload and a restart."""
+    """Add a unit that turns persistence on. Changing the daemon's flags would take a reload and restart."""
     snapshot = host.snapshot
     if DAEMON not in snapshot.units:
         raise NoSafeFixError(f"{DAEMON} is masked or not installed. It comes with the driver's packages.")
@@ -33,7 +33,7 @@ def _fix(host: HostState) -> list[Edit]:
         SetText(UNIT_FILE, templates.render(SERVICE, nvidia_smi=NVIDIA_SMI, turns_off=was_off_everywhere)),
         *(SetLink(link, UNIT_FILE) for link in ENABLING_LINKS if not snapshot.file(link).link),
         StartUnit(SERVICE),
-        # It has started with ours by then. This puts it on record, so that a revert stops it.
+        # Our unit has started the daemon by then. This journals the start, so that a revert stops it.
         *([] if snapshot.units[DAEMON].active == "active" else [StartUnit(DAEMON)]),
     ]
 
@@ -53,20 +53,14 @@ def check(host: HostState) -> Iterator[Fault]:
         severity: Severity | None = None
         if seconds and seconds >= SLOW_SECONDS:
             evidence, severity = f"{evidence} NVML took {seconds:.0f} seconds to start.", "warning"
-        if any(
-            re.search("driver (rpc )?error: timed out", one.error or "") for one in host.snapshot.containers
-        ):
+        errors = (result.error or "" for result in host.snapshot.containers)
+        breaks = None
+        if any(re.search("driver (rpc )?error: timed out", error) for error in errors):
             evidence, severity = f"{evidence} The toolkit timed out in a test container.", "error"
+            breaks = "GPU containers fail to start, because the toolkit gives up waiting."
         if host.driver.container_root:
             remedy = "The driver container runs its own nvidia-persistenced: look for it in that pod's log."
-            yield Fault(
-                evidence,
-                remedy,
-                severity=severity,
-                breaks="GPU containers fail to start, because the toolkit gives up waiting."
-                if severity == "error"
-                else None,
-            )
+            yield Fault(evidence, remedy, severity=severity, breaks=breaks)
         else:
             yield Fault(
                 f"{evidence} {_state_of_daemon(host)}",
@@ -74,9 +68,7 @@ def check(host: HostState) -> Iterator[Fault]:
                 partial(_fix, host),
                 severity=severity,
                 on_request=True,  # Idle cards then draw more power, and the module cannot be unloaded.
-                breaks="GPU containers fail to start, because the toolkit gives up waiting."
-                if severity == "error"
-                else None,
+                breaks=breaks,
             )
     gpu_health.require_answers(host, "persistent")
 

@@ -63,7 +63,7 @@ def span(seconds: float) -> str:
 
 
 def logged(log: KernelLog | None) -> list[Xid]:
-    """The last of each number on each card."""
+    """Return the last logged Xid of each number on each card."""
     found = {}
     for line in log.lines if log else []:
         if match := LINE.search(line.text):

@@ -8,7 +8,7 @@ from gpunode.rules.rule import EVERY_PART, Fault, Rule
 
 
 def _owed_restarts(host: HostState, run: UnfinishedRun) -> list[str]:
-    """Not those of a service that has started again and answers, whoever saw to it."""
+    """Return the run's pending restarts, except of services that have since restarted and answer."""
     if not host.snapshot.live:
         return list(run.restarts)
     down = {engine.unit_name for engine in host.engines if engine.live is None}
@@ -40,12 +40,8 @@ def check(host: HostState) -> Iterator[Fault]:
     if journal.at_work:
         # An error, or a second run with nothing to change would vouch for what may yet be rolled back.
         evidence = "Another gpunode run is changing this host now."
-        yield Fault(
-            evidence,
-            "Wait for it, and run again.",
-            severity="error",
-            breaks="What this run sees may still change, or be rolled back.",
-        )
+        breaks = "What this run sees may still change, or be rolled back."
+        yield Fault(evidence, "Wait for it, and run again.", severity="error", breaks=breaks)
     elif run := journal.unfinished:
         owed = _owed_restarts(host, run)
         evidence = f"The {'revert' if run.is_revert else 'change'} in {run} did not finish."

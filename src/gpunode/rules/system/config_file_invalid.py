@@ -6,13 +6,11 @@ from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    bad = [one for one in host.file_problems if isinstance(one, BadFileError)]
-    for problem in dict.fromkeys(str(one) for one in bad if not isinstance(one, LimitError)):
-        yield Fault(
-            problem,
-            "Fix the file by hand and run again. Until then, gpunode changes nothing that rests on it.",
-        )
-    if unread := dict.fromkeys(one.clause for one in bad if isinstance(one, LimitError)):
+    bad = [error for error in host.file_problems if isinstance(error, BadFileError)]
+    remedy = "Fix the file by hand and run again. Until then, gpunode changes nothing that rests on it."
+    for evidence in dict.fromkeys(str(error) for error in bad if not isinstance(error, LimitError)):
+        yield Fault(evidence, remedy)
+    if unread := dict.fromkeys(error.clause for error in bad if isinstance(error, LimitError)):
         raise NotCheckedError("; ".join(unread))
 
 

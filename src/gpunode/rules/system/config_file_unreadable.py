@@ -6,13 +6,11 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for problem in dict.fromkeys(
-        str(one) for one in host.file_problems if isinstance(one, UnreadableFileError)
-    ):
-        yield Fault(problem, "Make it a readable file and run again.")
-    settings = host.settings
+    errors, settings = host.file_problems, host.settings
+    for evidence in dict.fromkeys(str(error) for error in errors if isinstance(error, UnreadableFileError)):
+        yield Fault(evidence, "Make it a readable file and run again.")
     if settings.default_runtime is not None or settings.device_list_strategy or settings.toolkit_config:
-        for clause in dict.fromkeys(one.clause for one in host.file_problems if isinstance(one, LimitError)):
+        for clause in dict.fromkeys(error.clause for error in errors if isinstance(error, LimitError)):
             yield Fault(
                 f"Your gpu_ settings cannot be checked or applied in full, because {clause}.",
                 "Make the file smaller, or make the change by hand.",

@@ -26,11 +26,8 @@ def check(host: HostState) -> Iterator[Fault]:
     if cluster and cluster.error and has_kubelet(host.snapshot):
         raise NotCheckedError("this host's Node could not be looked up")
     if cluster and cluster.has_our_cordon:
-        yield Fault(
-            f"Node {cluster.node} is still cordoned by gpunode.",
-            "Lift the cordon.",
-            partial(_fix, host, cluster),
-        )
+        evidence = f"Node {cluster.node} is still cordoned by gpunode."
+        yield Fault(evidence, "Lift the cordon.", partial(_fix, host, cluster))
 
 
 RULE = Rule(

@@ -13,11 +13,8 @@ def _fix(host: HostState) -> list[Edit]:
 
 def check(host: HostState) -> Iterator[Fault]:
     if host.snapshot.owes_reload:
-        yield Fault(
-            "A daemon-reload is owed.",
-            "The first run that finds it safe does it, and so does a reboot.",
-            partial(_fix, host),
-        )
+        remedy = "The first run that finds it safe does it, and so does a reboot."
+        yield Fault("A daemon-reload is owed.", remedy, partial(_fix, host))
 
 
 RULE = Rule(

@@ -5,11 +5,11 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for one in host.snapshot.stray_kubeconfigs:
+    for stray in host.snapshot.stray_kubeconfigs:
         yield Fault(
-            f"Unless KUBECONFIG is set, Helm reads {one.path} for {one.account}, and that file is "
-            f"for another cluster than this {one.server} server's.",
-            f"Give Helm KUBECONFIG={one.servers_path}. `gpunode cluster check TARGET` shows which cluster "
+            f"Unless KUBECONFIG is set, Helm reads {stray.path} for {stray.account}, and that file is "
+            f"for another cluster than this {stray.server} server's.",
+            f"Give Helm KUBECONFIG={stray.servers_path}. `gpunode cluster check TARGET` shows which cluster "
             "each tool reaches, and `gpunode cluster values TARGET` prints the GPU Operator's chart values.",
         )
 

@@ -16,35 +16,37 @@ NEARLY = 0.9
 AMPLE = {INSTANCES: 1024, WATCHES: 524288}
 # Past these, it is a leak, and more room would only let it eat the node's memory.
 CEILINGS = {INSTANCES: 16384, WATCHES: 2097152}
+AT_THE_LIMIT = "Once the limit is reached, a program that watches files fails as it starts."
 
 
-def _raise(kernel: Kernel, key: str, limit: Tunable, value: int) -> list[Edit]:
+def _raise_limit(kernel: Kernel, key: str, limit: Tunable, value: int) -> list[Edit]:
     return tunables.lasting(kernel, key, limit, value, lambda written: written >= value)
 
 
 def _fault(host: HostState, key: str, limit: Tunable, by_program: dict[str, int]) -> Fault:
     used, (program, most) = sum(by_program.values()), max(by_program.items(), key=lambda pair: pair[1])
     # Never below what a file already asks for.
-    value = max(AMPLE[key], 2 * limit.value, *(one.value or one.meant or 0 for one in limit.set_by[-2:]))
+    value = max(
+        AMPLE[key], 2 * limit.value, *(entry.value or entry.meant or 0 for entry in limit.set_by[-2:])
+    )
     is_leak = 2 * limit.value > CEILINGS[key]
-    by_others = (one for one in limit.set_by if not one.target.endswith("gpunode.conf"))
-    is_chosen = any(one.target.startswith("/etc/") and one.value == limit.value for one in by_others)
+    by_others = (entry for entry in limit.set_by if not entry.target.endswith("gpunode.conf"))
+    is_chosen = any(entry.target.startswith("/etc/") and entry.value == limit.value for entry in by_others)
+    is_error = used >= limit.value and has_kubelet(host.snapshot)
     remedy = f"Raise it to {value}, now and in /etc/sysctl.d. Then restart the pods that have failed."
     return Fault(
         f"root holds {used} inotify {key.rpartition('_')[2]}, {most} of them in {program}, "
         f"and {key} is {limit.value}.",
         f"That many suggest a leak: look at {program} first. {remedy}" if is_leak else remedy,
-        partial(_raise, kernel_of(host), key, limit, value),
-        None if used >= limit.value and has_kubelet(host.snapshot) else "warning",
+        partial(_raise_limit, kernel_of(host), key, limit, value),
+        None if is_error else "warning",
         on_request=is_leak or (is_chosen and used < limit.value),
-        breaks=None
-        if used >= limit.value and has_kubelet(host.snapshot)
-        else "Once the limit is reached, a program that watches files fails as it starts.",
+        breaks=None if is_error else AT_THE_LIMIT,
     )
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    """The limits are for each user, and the kubelet, the device plugin and the validator all run as root."""
+    """Check root's use alone: limits are per user, and the kubelet, plugin and validator run as root."""
     kernel = kernel_of(host)
     if not kernel.tunables.keys() >= {INSTANCES, WATCHES}:
         raise NotCheckedError("the limits in /proc/sys/fs/inotify cannot be read")

@@ -86,8 +86,8 @@ def test_mirrors_that_have_both_moved_are_rewritten_before_one_refresh(rocky):
     rocky.bootstrap(epel_repo="https://old.example/epel", driver_repo="https://old.example/cuda")
     moved = {"epel_repo": "https://new.example/epel", "driver_repo": "https://new.example/cuda"}
     actions = rocky.stages(driver_version=595, **moved)[1].actions
-    assert ["new.example" in one.text for one in actions if isinstance(one, PutFile)] == [True, True]
-    assert [one for one in actions if isinstance(one, Refresh)] == [actions[-1]]
+    assert ["new.example" in action.text for action in actions if isinstance(action, PutFile)] == [True, True]
+    assert [action for action in actions if isinstance(action, Refresh)] == [actions[-1]]
 
 
 def test_epel_is_not_added_where_dkms_is_on_offer(rocky):
@@ -178,7 +178,7 @@ def test_an_upgrade_serves_the_kernel_that_the_reboot_would_start(tmp_path):
     assert host.done == before
     host.write(f"/lib/modules/{NEWER}/build/Makefile", "")
     assert (host.bootstrap(driver_version=595), host.driver["module_version"]) == ([], NEWEST)
-    build = next(one for one in host.did(RunCommand) if one.argv == ("dkms", "autoinstall", "-k", NEWER))
+    build = next(run for run in host.did(RunCommand) if run.argv == ("dkms", "autoinstall", "-k", NEWER))
     assert host.done.index(build) < host.done.index(host.did(Reboot)[0])
 
 
@@ -199,8 +199,8 @@ def test_ubuntus_nvlsm_is_called_unconfirmed(ubuntu):
 
 def test_the_page_has_the_branches_and_keys_of_nvidias_repositories():
     page = PAGE.read_text()
-    for one in (one for one in distributions.DISTRIBUTIONS if one.cuda_key):
-        assert re.search(
-            rf"`{one.cuda_directory}`[^|]* from {one.first_branch} \| {one.default_branch} ", page
-        )
-        assert re.search(rf"`{one.cuda_key.file}` .* `{one.cuda_key.fingerprint}`", page)
+    for distribution in distributions.DISTRIBUTIONS:
+        if key := distribution.cuda_key:
+            branches = rf"from {distribution.first_branch} \| {distribution.default_branch} "
+            assert re.search(rf"`{distribution.cuda_directory}`[^|]* {branches}", page)
+            assert re.search(rf"`{key.file}` .* `{key.fingerprint}`", page)

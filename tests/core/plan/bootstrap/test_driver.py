@@ -64,7 +64,7 @@ def test_each_distribution_ends_with_a_held_driver(
 ):
     host = BareHost(tmp_path, id, version, architecture)
     assert host.bootstrap() == []
-    keys = [one.source.partition("/repos/")[2] for one in host.did(Fetch)]
+    keys = [fetch.source.partition("/repos/")[2] for fetch in host.did(Fetch)]
     assert keys == ([f"{directory}.pub"] if directory else [])
     assert host.driver["module_version"] == release
     assert host.packages[module] == f"{release}-1"
@@ -110,7 +110,7 @@ def test_a_run_that_stops_after_every_action_ends_like_a_whole_one(tmp_path, sys
 
 def test_nouveau_is_blocked_only_after_the_install(host):
     host.gpu(T4, "nouveau").bootstrap()
-    (block,) = [one for one in host.did(PutFile) if "blacklist nouveau" in one.text]
+    (block,) = [put for put in host.did(PutFile) if "blacklist nouveau" in put.text]
     assert host.done.index(block) > host.done.index(host.did(Install)[0])
     assert "modprobe" not in host.ran()
 
@@ -441,7 +441,7 @@ def test_a_mirrors_password_is_only_in_a_secret_file(tmp_path, system):
     host = BareHost(tmp_path, *system)
     settings = {"driver_repo": "https://me:hunter2@mirror.example/cuda"}
     assert host.bootstrap(**settings) == []
-    (secret,) = [one for one in host.did(PutFile) if "hunter2" in one.text]
+    (secret,) = [put for put in host.did(PutFile) if "hunter2" in put.text]
     assert (secret.is_secret, secret.mode) == (True, 0o600)
     assert "hunter2" not in repr(host.done) + host.node(**settings).snapshot.model_dump_json()
 

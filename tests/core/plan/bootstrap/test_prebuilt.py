@@ -86,7 +86,7 @@ def test_a_build_for_another_kernel_is_not_taken(tmp_path):
 )
 def test_the_build_is_that_of_the_kernel_that_the_next_boot_starts(rhel, kernel, name):
     rhel.built(kernel, names=()).publish(NEW, name).bootstrap()
-    assert [one for one in rhel.packages if "kmod" in one] == [name]
+    assert [package for package in rhel.packages if "kmod" in package] == [name]
 
 
 @pytest.mark.parametrize(

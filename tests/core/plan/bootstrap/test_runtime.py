@@ -57,7 +57,7 @@ def test_containerd_first_starts_with_cri_and_the_systemd_driver(
 ):
     host = offering(tmp_path, manager)
     done = host.finish(stage.stage, install_runtime="containerd", runtime_version=asked)
-    (config,) = [one for one in of_kind(done, PutFile) if one.path == CONTAINERD_CONFIG]
+    (config,) = [put for put in of_kind(done, PutFile) if put.path == CONTAINERD_CONFIG]
     install = of_kind(done, Install)[-1]
     assert install.versions == (installed,) and done.index(config) < done.index(install)
     table = toml.parse(config.text)
@@ -172,7 +172,7 @@ def test_the_token_and_the_proxys_password_are_only_in_files_for_root(bare):
     settings = {**JOIN, "proxy": "http://me:hunter2@proxy.example:3128", "no_proxy": ".corp"}
     first = stage.stage(bare.node(**settings))
     done = bare.finish(stage.stage, **settings)
-    holders = {(one.mode, one.is_secret) for one in of_kind(done, PutFile) if "hunter2" in one.text}
+    holders = {(put.mode, put.is_secret) for put in of_kind(done, PutFile) if "hunter2" in put.text}
     assert (holders, bare.read(TOKEN)) == ({(0o600, True)}, SECRET + "\n")
     assert "first.example,.corp\n" in bare.read("/etc/gpunode/proxy.env")
     node = bare.node(**settings)
@@ -206,7 +206,7 @@ def test_k3s_is_always_fetched_with_a_checksum(bare):
 
 def test_no_link_hides_a_program_that_is_there(bare):
     done = bare.program("/usr/bin/ctr").write("/usr/local/bin/kubectl", "").finish(stage.stage, **JOIN)
-    assert [one.argv[-1] for one in of_kind(done, RunCommand)] == ["/usr/local/bin/crictl"]
+    assert [run.argv[-1] for run in of_kind(done, RunCommand)] == ["/usr/local/bin/crictl"]
 
 
 @pytest.mark.parametrize("site", [None, "https://mirror.example/rancher"])

@@ -103,5 +103,5 @@ def test_a_login_goes_only_to_what_lies_under_its_address():
     )
     assert given.login_for("https://mirror.example/x/gpgkey") == Login("me", "a/b")
     assert given.toolkit_repo.with_login() == "https://me:a%2Fb@mirror.example/x"
-    for other in ("https://mirror.example/xy", "http://mirror.example/x", "https://mirror.example.org/x"):
-        assert given.login_for(other) is None
+    for url in ("https://mirror.example/xy", "http://mirror.example/x", "https://mirror.example.org/x"):
+        assert given.login_for(url) is None

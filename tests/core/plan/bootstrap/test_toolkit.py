@@ -30,7 +30,7 @@ def held_at(version):
 
 
 def four(host):
-    return {name: one for name, one in host.base["installed"].items() if name in FOUR}
+    return {name: package for name, package in host.base["installed"].items() if name in FOUR}
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_mirror_is_used_and_its_password_goes_only_into_a_secret_file(bare):
     done = bare.finish(toolkit.stage, **mirror)
     assert of_kind(done, Fetch)[0].source == "https://mirror.example/ctk/gpgkey"
     assert of_kind(done, Fetch)[0].fingerprints == ("AB" * 20,)
-    assert [(one.mode, one.is_secret) for one in of_kind(done, PutFile) if "hunter2" in one.text] == [
+    assert [(put.mode, put.is_secret) for put in of_kind(done, PutFile) if "hunter2" in put.text] == [
         (0o600, True)
     ]
     assert "hunter2" not in repr(done) + bare.node(**mirror).snapshot.model_dump_json()
@@ -92,7 +92,7 @@ def test_old_lists_go_aside_before_any_refresh(bare, lists, moved, adds_own):
         bare.write(f"{LISTS}/{name}", text)
     done = bare.finish(toolkit.stage)
     assert of_kind(done, MoveAside) == done[: len(moved)]
-    assert [one.path for one in done[: len(moved)]] == [f"{LISTS}/{name}" for name in moved]
+    assert [action.path for action in done[: len(moved)]] == [f"{LISTS}/{name}" for name in moved]
     assert (bool(of_kind(done, PutFile)), four(bare)) == (adds_own, held_at("1.19.1-1"))
 
 
@@ -198,7 +198,7 @@ def test_a_missing_hook_comes_at_the_base_packages_release(bare):
 
 
 @pytest.mark.parametrize(("rule", "pinned"), [(VULNERABLE, "1.18.2"), (REGRESSION, "1.18.1")])
-def test_a_pin_that_would_not_fix_withholds_the_fix(bare, rule, pinned):
+def test_a_pin_that_would_not_fix_blocks_the_fix(bare, rule, pinned):
     finding = bare.has("1.17.4-1").finding(rule, allow="packages", toolkit_version=pinned)
     assert f"gpu_toolkit_version={pinned} would not fix" in finding.blocked_reason
 
@@ -209,6 +209,6 @@ def test_no_package_fix_where_no_package_manager_would_run(bare):
     assert not plan_from(node.snapshot, node.settings, in_kind_node=True).packages
     for update in ({"is_saved": True}, {"live": False}):
         plan = plan_from(node.snapshot.model_copy(update=update), node.settings)
-        assert not plan.packages and VULNERABLE in {one.rule for one in plan.findings}
+        assert not plan.packages and VULNERABLE in {finding.rule for finding in plan.findings}
     bare.base["distribution"] = "fedora"
     assert "not supported" in toolkit.stage(bare.node(), "1.19.1").blockers[0].evidence

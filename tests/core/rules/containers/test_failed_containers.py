@@ -27,7 +27,7 @@ def fails(host, error, engine=SOCKET, **details):
 
 
 def errors(host, **settings):
-    return [one.rule for one in host.plan(**settings).findings if one.severity == "error"]
+    return [finding.rule for finding in host.plan(**settings).findings if finding.severity == "error"]
 
 
 def supersede(host, event):
@@ -64,7 +64,7 @@ def test_a_failure_ends_only_with_what_bears_on_it(host, error, details, rule, e
 
 def test_a_failure_for_lack_of_a_handler_is_its_symptom_and_ends_with_it(host):
     fails(host.containerd().runs(runc=""), 'no runtime for "nvidia" is configured', engine="")
-    (finding,) = [one for one in host.plan().findings if one.severity == "error"]
+    (finding,) = [finding for finding in host.plan().findings if finding.severity == "error"]
     assert (finding.rule, finding.explains) == ("runtime-not-registered", (FAILING,))
     host.state["processes"].clear()
     assert errors(with_handler(host)) == []
@@ -173,9 +173,9 @@ def with_late_hook(host, by, config=DOCKER_WITH_NVIDIA, **shown):
 
 
 @pytest.mark.parametrize(("by", "severities"), [("install", ["error"]), ("", ["warning"]), ("upgrade", [])])
-def test_a_late_hook_is_judged_by_how_it_came_unless_docker_has_refused(host, by, severities):
+def test_a_late_hook_is_evaluated_by_how_it_came_unless_docker_has_refused(host, by, severities):
     with_late_hook(host, by, nvidia=RUNTIME)
-    assert [one.severity for one in findings(host, LATE)] == severities
+    assert [finding.severity for finding in findings(host, LATE)] == severities
     assert errors(fails(host, NO_DRIVER, DOCKER)) == [LATE]
     assert "gpu_allow=disrupt" in host.finding(LATE).blocked_reason
 
@@ -195,7 +195,7 @@ def test_under_live_restore_one_restart_loads_the_runtime_and_the_hook(host):
 def test_one_engines_fault_does_not_hide_anothers_symptom(host):
     docker(on_k3s(host), '{"default-runtime": "nope"}')
     host.answers[DOCKER] = host.live = {"error": "Connection refused"}
-    down = [one.evidence for one in findings(host, "runtime-not-running")]
+    down = [finding.evidence for finding in findings(host, "runtime-not-running")]
     assert len(down) == 1 and "k3s" in down[0]
     assert host.finding("docker-daemon-config-invalid").explains == ("runtime-not-running",)
 
@@ -203,7 +203,7 @@ def test_one_engines_fault_does_not_hide_anothers_symptom(host):
 def test_a_starting_operator_does_not_stand_in_for_dockers_missing_runtime(host):
     docker(host.k3s().runs(runc=""))
     operator.has_pod(host, "toolkit", age=30)
-    assert [one.evidence.split()[0] for one in findings(host, "runtime-not-registered")] == ["docker"]
+    assert [finding.evidence.split()[0] for finding in findings(host, "runtime-not-registered")] == ["docker"]
     assert "runtime-restart-pending" in host.finding("operator-starting").explains
 
 

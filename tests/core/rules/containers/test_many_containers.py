@@ -140,4 +140,4 @@ def test_an_engine_that_hangs_is_given_up_on_and_one_that_refuses_is_not(tmp_pat
     monkeypatch.setattr(cri, "_lookup", lambda *call: asked.append(call) or time.sleep(delay))
     running = workloads.running(Tree())
     assert len(asked) == calls
-    assert [one.workload["asks_by"] for one in running] == [["envvar"]] * 20
+    assert [container.workload["asks_by"] for container in running] == [["envvar"]] * 20

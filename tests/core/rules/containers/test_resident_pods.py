@@ -37,7 +37,7 @@ def test_any_other_pod_is_restarted_only_if_the_cluster_says_that_it_is_the_node
     assert host.plan(allow="disrupt").is_empty
     plan = plan_with(host, ["default/agent"], allow="disrupt")
     assert plan.container_restarts == ["default/agent/main"]
-    (advice,) = [one.remedy for one in plan.findings if one.rule == LOST and not one.edits]
+    (advice,) = [finding.remedy for finding in plan.findings if finding.rule == LOST and not finding.edits]
     assert advice.endswith("`gpunode cluster recover default/train`. Restart the other pods in the same way.")
 
 
@@ -47,7 +47,7 @@ def test_a_permitted_reload_restarts_the_residents_that_it_cuts_off(host, allow,
     at_risk = [plugin, container(host, "agent"), container(host, "train")]
     container(host, "safe-agent")
     host.state.update(
-        reload_would_cut_off=[one["scope"] for one in at_risk], journal={"owed_reload": "boot-1"}
+        reload_would_cut_off=[container["scope"] for container in at_risk], journal={"owed_reload": "boot-1"}
     )
     plan = plan_with(host, ["default/agent", "default/safe-agent"], allow=allow, drain=False)
     assert plan.container_restarts == restarts

@@ -109,7 +109,9 @@ def test_the_hosts_own_mismatch_is_not_laid_on_its_containers(host):
 def test_pods_with_one_cause_share_a_finding_and_a_mere_wish_is_a_warning(host):
     for name, grant in (("a", "kubelet"), ("b", "kubelet"), ("c", "variable")):
         container(host, name, **UNDER_RUNC, devices={}, grant=grant)
-    assert [(one.severity, one.evidence.partition(":")[0]) for one in findings(host, WITHOUT)] == [
+    assert [
+        (finding.severity, finding.evidence.partition(":")[0]) for finding in findings(host, WITHOUT)
+    ] == [
         ("error", "default/a/main, default/b/main"),
         ("warning", "default/c/main"),
     ]
@@ -174,7 +176,7 @@ def test_an_old_toolkit_is_safe_with_cgroupfs_or_a_plugin_that_passes_the_nodes(
 @pytest.mark.parametrize(
     ("victim", "was_named", "is_foreseen"), [(False, False, True), (True, False, False), (True, True, True)]
 )
-def test_only_a_container_that_a_change_harmed_unannounced_stops_a_rollout(
+def test_only_a_container_that_a_change_disrupted_unannounced_stops_a_rollout(
     host, victim, was_named, is_foreseen
 ):
     container(host, "old", **UNDER_RUNC, devices={})
@@ -182,7 +184,8 @@ def test_only_a_container_that_a_change_harmed_unannounced_stops_a_rollout(
     fine = container(host, "fine")
     host.driver["loaded"] = False  # So the plan has no finding about any of them.
     plan = host.plan()
-    plan.disruptions += [Disruption(RELOAD, "", (fine["name"],))] * was_named
+    if was_named:
+        plan.disruptions.append(Disruption(RELOAD, "", (fine["name"],)))
     host.driver["loaded"] = True
     fine["denied"] = ALL * victim
     report = build.applied("host", plan, host.plan())
@@ -212,7 +215,7 @@ def test_only_a_container_that_a_change_harmed_unannounced_stops_a_rollout(
 def test_an_image_is_held_against_the_driver_and_the_card(host, card, details, severity):
     host.driver["nvml"]["gpus"][0]["name"] = card
     container(host, **details)
-    assert [one.severity for one in findings(host, TOO_OLD)] == ([severity] if severity else [])
+    assert [finding.severity for finding in findings(host, TOO_OLD)] == ([severity] if severity else [])
 
 
 @pytest.mark.parametrize(
@@ -222,7 +225,7 @@ def test_an_image_is_held_against_the_driver_and_the_card(host, card, details, s
 def test_cuda_compat_on_the_host(host, card, compat, error):
     host.driver["nvml"]["gpus"][0]["name"] = card
     host.state["gpu_containers"]["host_compat"] = compat
-    assert "".join(one.breaks[-4:-1] for one in findings(host, TOO_OLD)) == error
+    assert "".join(finding.breaks[-4:-1] for finding in findings(host, TOO_OLD)) == error
 
 
 @pytest.mark.parametrize(

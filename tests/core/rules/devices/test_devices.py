@@ -159,7 +159,7 @@ def test_a_masked_unit_stays_masked(driver_container, unit):
 
 def test_the_timer_of_an_earlier_release_is_taken_off(host):
     plan = with_timer(host).write_plan()
-    assert {path for path, one in plan.files.items() if not one.after and not one.link} == set(OLD_FILES)
+    assert {path for path, file in plan.files.items() if not file.after and not file.link} == set(OLD_FILES)
     assert (plan.stops, plan.reload) == ([OLD_TIMER], "if-safe") and SCRIPT in plan.files
     assert host.plan().is_empty
 
@@ -186,8 +186,8 @@ def test_a_host_whose_timer_was_masked_still_gets_its_nodes_at_boot(host):
 def test_char_links_are_made_only_where_runc_or_systemd_needs_them(host, systemd, runc, evidence):
     host.systemd, host.runc = systemd, {"/usr/sbin/runc": "1.2.0", "/opt/runc": runc}
     plan = without_char_links(host).plan(only=LINKS)
-    found = [one.evidence for one in plan.findings if one.rule == LINKS]
-    assert [evidence in one for one in found] == [True] * bool(evidence)
+    found = [finding.evidence for finding in plan.findings if finding.rule == LINKS]
+    assert [evidence in text for text in found] == ([True] if evidence else [])
     assert bool(plan.devices) == bool(plan.files) == bool(evidence)
 
 
@@ -218,7 +218,7 @@ def test_a_runc_of_unknown_version_is_neither_a_fault_nor_a_pass(host):
     host.runc = {"/opt/runc": ""}
     plan = without_char_links(host).plan()
     assert not plan.devices
-    assert [one.reason for one in plan.not_checked if one.rule == LINKS] == [
+    assert [skipped.reason for skipped in plan.not_checked if skipped.rule == LINKS] == [
         "/opt/runc does not tell its version"
     ]
 

@@ -28,7 +28,7 @@ def install(host, unit, command="/usr/bin/true", **state):
 
 @pytest.fixture
 def hgx(host, health):
-    """With a Fabric Manager of the right version that does not run."""
+    """Return an HGX host whose Fabric Manager has the right version but does not run."""
     host.driver["fabric"] = {"switches": 4, "manager_version": "550.1"}
     host.driver["nvml"]["cuda"] = {"code": 802}
     health["fabric"] = WAITING
@@ -124,7 +124,7 @@ def test_a_gpu_in_mig_mode_need_not_register(host, health):
     assert alarms(host, FABRIC) == []
 
 
-def test_a_gpu_for_vgpus_registers_only_with_its_guest(hgx, health):
+def test_a_gpu_for_vgpus_registers_only_with_its_virtual_machine(hgx, health):
     runs_well(hgx, health)
     install(hgx, SERVICE, active="active", enabled=True)
     hgx.driver["nvml"]["cuda"] = {"skipped": "this host lends its GPUs to virtual machines"}

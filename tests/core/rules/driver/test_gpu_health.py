@@ -51,9 +51,9 @@ def test_the_memory_item_claims_only_what_was_answered(host):
 
 
 def test_cards_that_nvml_was_not_asked_about_are_not_checked(host):
-    assert HARDWARE not in {one.rule for one in host.plan().not_checked}
+    assert HARDWARE not in {skipped.rule for skipped in host.plan().not_checked}
     host.driver.update(nvml={"skipped": "device nodes are missing from /dev"}, cards=None)
-    assert HARDWARE in {one.rule for one in host.plan().not_checked}
+    assert HARDWARE in {skipped.rule for skipped in host.plan().not_checked}
 
 
 def test_wsl_has_lost_no_gpu(host):
@@ -61,10 +61,10 @@ def test_wsl_has_lost_no_gpu(host):
     assert alarms(host, HARDWARE) == ["error"]
     host.driver["library"] = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
     assert alarms(host, HARDWARE) == []
-    assert "WSL 2" in {one.rule: one.reason for one in host.plan().not_checked}[HARDWARE]
+    assert "WSL 2" in {skipped.rule: skipped.reason for skipped in host.plan().not_checked}[HARDWARE]
 
 
-def test_a_host_of_vgpus_leaves_mig_instances_to_its_guests(host, health):
+def test_a_host_of_vgpus_leaves_mig_instances_to_its_virtual_machines(host, health):
     health.update(mig=mig(), hosts_vgpus=True)
     assert alarms(host, MIG) == []
 
@@ -72,7 +72,7 @@ def test_a_host_of_vgpus_leaves_mig_instances_to_its_guests(host, health):
 def test_a_snapshot_without_these_answers_passes_none(tmp_path):
     older = Host(tmp_path / "older")
     assert {name for name, result in results(older).items() if result != "not-checked"} == {"lost"}
-    assert {HARDWARE, MEMORY, MIG, CUDA} <= {one.rule for one in older.report().not_checked}
+    assert {HARDWARE, MEMORY, MIG, CUDA} <= {skipped.rule for skipped in older.report().not_checked}
 
 
 def test_a_card_that_nvml_lacks_is_named_in_place_of_the_count(host):
@@ -247,7 +247,7 @@ def test_cuda_in_a_container_is_blamed_on_it_only_if_the_host_works(host, on_hos
     host.state["containers"] = [{"unit": "k3s.service", "handler": "nvidia", "inside": inside}]
     host.driver["nvml"]["cuda"] = {"code": on_host}
     report = host.session().verify()
-    assert [one.rule for one in report.findings if one.severity == "error"] == [rule]
+    assert [finding.rule for finding in report.findings if finding.severity == "error"] == [rule]
     assert report.verification[1].result == "failed" and "error 999" in report.verification[1].detail
 
 
@@ -275,6 +275,6 @@ def test_a_process_is_shown_with_its_pod(host, health, cgroup, workload):
     health["processes"] = [{"pid": 42, "name": "python", "memory_bytes": 1 << 30, "cgroup": cgroup}]
     first, second = host.report().verification[0].gpus
     assert first.processes == []
-    assert [(one.pid, one.workload, one.memory_bytes) for one in second.processes] == [
+    assert [(process.pid, process.workload, process.memory_bytes) for process in second.processes] == [
         (42, workload, 1 << 30)
     ]

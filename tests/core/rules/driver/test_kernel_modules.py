@@ -103,7 +103,7 @@ def with_secure_boot(host):
         (lambda host: host.driver.update(library=""), "libnvidia-ml.so.1 is not installed", "one version"),
     ],
 )
-def test_each_obstacle_is_named_alone_and_is_not_fixed(host, damage, evidence, remedy):
+def test_each_blocker_is_named_alone_and_is_not_fixed(host, damage, evidence, remedy):
     damage(host.unloaded())
     plan = host.plan(fix=NOT_LOADED)
     (finding,) = plan.findings
@@ -111,7 +111,7 @@ def test_each_obstacle_is_named_alone_and_is_not_fixed(host, damage, evidence, r
     assert evidence in finding.evidence and remedy in finding.remedy
 
 
-def test_two_obstacles_are_named_together(host):
+def test_two_blockers_are_named_together(host):
     evidence = with_dkms(host.unloaded()).card("nouveau").finding(NOT_LOADED).evidence
     assert "not built" in evidence and "nouveau owns" in evidence
 
@@ -134,8 +134,8 @@ def test_two_obstacles_are_named_together(host):
 def test_a_module_that_only_needs_loading_is_loaded(host, harmless):
     harmless(host.unloaded())
     changes = host.report().changes
-    assert [one.path for one in changes if one.kind == "load-module"] == ["nvidia", "nvidia_uvm"]
-    assert all(one.rules == [NOT_LOADED] for one in changes)
+    assert [change.path for change in changes if change.kind == "load-module"] == ["nvidia", "nvidia_uvm"]
+    assert all(change.rules == [NOT_LOADED] for change in changes)
 
 
 @pytest.mark.parametrize(
@@ -163,10 +163,10 @@ def test_nothing_is_loaded_for_a_driver_container(host):
     assert host.plan(fix=NOT_LOADED).loads == []
 
 
-def test_a_host_whose_cards_belong_to_guests_is_not_broken(host):
+def test_a_host_whose_cards_belong_to_virtual_machines_is_not_broken(host):
     host.unloaded().card("vfio-pci").runs()
     report = host.report(fix=NOT_LOADED)
-    assert [(one.rule, one.severity) for one in report.findings] == [(NOT_LOADED, "advice")]
+    assert [(finding.rule, finding.severity) for finding in report.findings] == [(NOT_LOADED, "advice")]
     assert (report.status, report.changes, host.report(count=1).status) == ("healthy", [], "errors")
     host.card("").write(f"/sys/bus/pci/devices/{CARD}/driver_override", "vfio-pci\n")
     assert host.report().status == "healthy"

@@ -135,7 +135,7 @@ def test_a_cause_comes_before_what_follows_from_it():
         rule("effect", "it is dark", hints=("at night",)),
         rule("root", "a fuse blew", explains=("effect",)),
     ]
-    rules = {one.id: one for one in made}
+    rules = {rule.id: rule for rule in made}
     assert causes("it is dark at night, a fuse blew", rules) == ["root", "effect"]
     assert causes("it is dark at night", rules) == ["effect"]
 
@@ -147,7 +147,7 @@ def test_what_ranks_and_what_only_breaks_ties():
         rule("rare", "it broke down", "smoke rose", hints=("at night",)),
         rule(common, "it broke down", "broke down"),
     ]
-    rules = {one.id: one for one in made}
+    rules = {rule.id: rule for rule in made}
     assert causes("it broke down", rules) == [common, "rare", "vague"]
     assert causes("it broke down at night", rules)[0] == "rare"
     assert causes("it broke down\n" * 50 + "smoke rose", rules)[0] == "rare"

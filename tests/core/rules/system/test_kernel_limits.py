@@ -30,7 +30,7 @@ def values(plan):
 
 
 def test_a_snapshot_without_the_kernel_is_no_pass(tmp_path):
-    unchecked = {one.rule for one in Host(tmp_path).plan().not_checked}
+    unchecked = {skipped.rule for skipped in Host(tmp_path).plan().not_checked}
     assert {PERMISSIONS, POLICY, INOTIFY, "linker-cache-stale"} <= unchecked
 
 

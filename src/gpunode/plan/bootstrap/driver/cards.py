@@ -1,4 +1,4 @@
-"""Which modules and branches drive a card, from its PCI device id alone."""
+"""Tells which modules and branches drive a card, from its PCI device id alone."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -50,7 +50,7 @@ _RANGES = (
 
 
 def generation(card: PciDevice) -> Generation:
-    return next(one for first, one in reversed(_RANGES) if card.device >= first)
+    return next(generation for first, generation in reversed(_RANGES) if card.device >= first)
 
 
 def keeps_for_virtual_machines(owner: str) -> bool:
@@ -62,16 +62,17 @@ def is_for_virtual_machines(device: PciDevice) -> bool:
 
 
 def of_host(base: Base) -> list[PciDevice]:
+    """Return the GPUs that are not reserved for virtual machines."""
     return [card for card in base.gpus if not is_for_virtual_machines(card)]
 
 
 def to_drive(base: Base) -> list[PciDevice]:
-    """An old card beside newer ones is there for the console, and decides nothing."""
+    """Return the cards that decide the driver. A very old card beside newer ones is only for the console."""
     return [card for card in of_host(base) if generation(card) is not TOO_OLD]
 
 
 def has_switches(base: Base) -> bool:
-    return base.has_nvlink5 or any(not is_for_virtual_machines(one) for one in base.switches)
+    return base.has_nvlink5 or any(not is_for_virtual_machines(switch) for switch in base.switches)
 
 
 def named(cards: list[PciDevice]) -> str:

@@ -1,4 +1,4 @@
-"""Which driver to install: whose packages, of which branch, with which modules."""
+"""Chooses the driver to install: whose packages, of which branch, with which modules."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,9 +6,8 @@ from functools import cached_property
 from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution, Origin, Prebuilt
-from gpunode.plan.bootstrap.driver import cards, signing
+from gpunode.plan.bootstrap.driver import cards, prebuilt, signing
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
-from gpunode.plan.bootstrap.driver import prebuilt as driver_prebuilt
 from gpunode.plan.bootstrap.driver.cards import Modules
 from gpunode.plan.bootstrap.driver.present import present, recorded
 from gpunode.plan.bootstrap.driver.recipes import (
@@ -29,7 +28,7 @@ CUDA_REPOSITORIES = "https://developer.download.nvidia.com/compute/cuda/repos"
 @dataclass(frozen=True)
 class Choice:
     host: HostState
-    kernel: Kernel  # With every installed kernel's build, which the node's own may lack.
+    kernel: Kernel  # With every installed kernel's build, which the snapshot's may lack.
     distribution: Distribution
     origin: Origin
     wanted: str  # A branch, or more of a version.
@@ -55,12 +54,12 @@ class Choice:
     @property
     def module_package(self) -> str:
         if self.prebuilt:
-            return driver_prebuilt.package(self.host.snapshot.system, self.kernel, self.prebuilt, self.wanted)
+            return prebuilt.package(self.host.snapshot.system, self.kernel, self.prebuilt, self.wanted)
         return self.fill(self.recipe.modules(self.modules, self.is_signed))
 
     @property
     def follows_kernel(self) -> bool:
-        """Canonical's signed modules have the kernel's version, and not the driver's."""
+        """Whether the module package has the kernel's version, as Canonical's signed modules do."""
         return self.module_package.startswith("linux-modules-")
 
     @cached_property
@@ -82,10 +81,10 @@ class Choice:
 
     @property
     def unconfirmed(self) -> list[str]:
-        """Until the host's own lists have them."""
-        base, doubted = self.host.snapshot.system, set(map(self.fill, self.recipe.unconfirmed))
+        """The package names that no publisher's index confirms, and that the host's lists lack too."""
+        base, unsure = self.host.snapshot.system, set(map(self.fill, self.recipe.unconfirmed))
         known = {*base.offered, *(base.installed or {})}
-        return [name for name in (*self.exact, *self.others) if name in doubted and name not in known]
+        return [name for name in (*self.exact, *self.others) if name in unsure and name not in known]
 
     def releases_of(self, package: str) -> set[str]:
         base = self.host.snapshot.system
@@ -94,11 +93,11 @@ class Choice:
 
     @cached_property
     def release(self) -> str:
-        """The installed one if it will do, or else the newest that all the packages have. Or empty."""
+        """The installed release if it fits, or else the newest that all the packages have, or ""."""
         common = set.intersection(*map(self.releases_of, self.exact))
-        fitting = {one for one in common if is_within(one, self.wanted)}
-        if is_within(here := present(self.host), self.wanted):
-            return here if here in fitting else ""
+        fitting = {release for release in common if is_within(release, self.wanted)}
+        if is_within(installed := present(self.host), self.wanted):
+            return installed if installed in fitting else ""
         return max(fitting, key=numbers, default="")
 
     @property
@@ -115,7 +114,7 @@ class Choice:
 
     def __str__(self) -> str:
         whose = "NVIDIA's repository" if self.origin == "nvidia" else f"{self.distribution.name}'s archive"
-        kind = "signed " * self.is_signed + self.modules
+        kind = f"signed {self.modules}" if self.is_signed else self.modules
         return f"driver {self.release or self.wanted} with {kind} modules, from {whose}"
 
 
@@ -130,7 +129,7 @@ def _origin(host: HostState, distribution: Distribution) -> Origin:
     if earlier := recorded(host).get("source"):
         return "distribution" if earlier == "distribution" else "nvidia"
     generations = map(cards.generation, cards.to_drive(host.snapshot.system))
-    drives_all = all(one.has_branch(distribution.default_branch) for one in generations)
+    drives_all = all(generation.has_branch(distribution.default_branch) for generation in generations)
     return "nvidia" if drives_all else "distribution"
 
 
@@ -146,53 +145,57 @@ def _modules(host: HostState, branch: int) -> Modules:
     if host.settings.driver_modules != "auto":
         return "open" if host.settings.driver_modules == "open" else "proprietary"
     # Before 560, the open modules were not NVIDIA's default, and were rough on GeForce cards.
-    liked = recorded(host).get("modules") or ("open" if branch >= 560 else "proprietary")
-    order: tuple[Modules, ...] = ("open", "proprietary") if liked == "open" else ("proprietary", "open")
+    preferred = recorded(host).get("modules") or ("open" if branch >= 560 else "proprietary")
+    order: tuple[Modules, ...] = ("open", "proprietary") if preferred == "open" else ("proprietary", "open")
     generations = [cards.generation(card) for card in cards.to_drive(host.snapshot.system)]
-    return next((kind for kind in order if all(kind in one.modules for one in generations)), order[0])
+    fitting = (kind for kind in order if all(kind in generation.modules for generation in generations))
+    return next(fitting, order[0])
 
 
 def _wants_signed(host: HostState) -> bool:
-    """DKMS's modules that have loaded, or whose key is enrolled, need no other signature."""
+    """Return whether to use signed modules: not if DKMS's modules have loaded or their key is enrolled."""
     kernel, earlier = host.snapshot.kernel, recorded(host).get("signed")
     if earlier == "yes" or (earlier and host.driver and host.driver.loaded):
         return earlier == "yes"
     if earlier and kernel and present(host):
-        return signing.is_owed(host.snapshot.system, kernel)
+        return signing.needs_enrolment(host.snapshot.system, kernel)
     return bool(kernel and (kernel.secure_boot or kernel.demands_signatures))
 
 
-def _can_be_had(signed: Choice) -> bool:
-    """Not every kernel has such a build. Lists that lack the libraries too have not been read."""
+def _is_available(signed: Choice) -> bool:
+    """Return whether this kernel may have a signed build. Lists without the libraries count as unread."""
     base, name = signed.host.snapshot.system, signed.module_package
     has_lists = base.are_offers_whole and signed.exact[0] in base.offered
     return bool(name) and (not has_lists or name in base.offered or bool(base.version_of(name)))
 
 
 def prebuilt_wanted(choice: Choice) -> Prebuilt | None:
-    """The installed packages decide, since the record may be of a change that was never made."""
-    node, here = choice.host, present(choice.host)
-    if choice.modules != "open" or node.settings.driver_source == "nvidia":
+    """Return the distribution's signed modules, if this host should have them."""
+    # The installed packages decide, since the record may be of a change that was never made.
+    host, installed = choice.host, present(choice.host)
+    if choice.modules != "open" or host.settings.driver_source == "nvidia":
         return None
-    if driver_prebuilt.installed_modules(node.snapshot.system):
+    if prebuilt.installed_modules(host.snapshot.system):
         return choice.distribution.prebuilt
-    keeps_dkms = here and is_within(here, node.settings.driver_version or here)
-    return choice.distribution.prebuilt if not keeps_dkms and _wants_signed(node) else None
+    keeps_dkms = installed and is_within(installed, host.settings.driver_version or installed)
+    return choice.distribution.prebuilt if not keeps_dkms and _wants_signed(host) else None
 
 
 def _with_prebuilt(signed: Choice) -> Choice | None:
-    """A host that has them is not moved to DKMS's for lack of a build, since those could not load."""
-    node, asked = signed.host, signed.host.settings.driver_version
-    here = present(node) if driver_prebuilt.installed_modules(node.snapshot.system) else ""
-    if here and is_within(here, asked or here):
-        return replace(signed, wanted=here)
-    releases = driver_prebuilt.releases(node.snapshot.system, signed.kernel, signed.distribution)
-    choices = (replace(signed, wanted=one) for one in releases if is_within(one, asked or one))
-    return next((one for one in choices if one.release), signed if here else None)
+    """Return the choice at a release that has signed modules, or None to fall back to DKMS."""
+    # A host that has signed modules never falls back, since DKMS's could not load there.
+    host, asked = signed.host, signed.host.settings.driver_version
+    installed = present(host) if prebuilt.installed_modules(host.snapshot.system) else ""
+    if installed and is_within(installed, asked or installed):
+        return replace(signed, wanted=installed)
+    releases = prebuilt.releases(host.snapshot.system, signed.kernel, signed.distribution)
+    fitting = (release for release in releases if is_within(release, asked or release))
+    choices = (replace(signed, wanted=release) for release in fitting)
+    return next((choice for choice in choices if choice.release), signed if installed else None)
 
 
 def choose(host: HostState, kernel: Kernel, distribution: Distribution) -> Choice:
-    """What a setting leaves open is as it was last time, so that a new default moves no host."""
+    """Choose the driver. What no setting decides stays as last time, so that a new default moves no host."""
     origin = _origin(host, distribution)
     wanted = _wanted(host, distribution, origin)
     modules = _modules(host, numbers(wanted)[0])
@@ -200,4 +203,4 @@ def choose(host: HostState, kernel: Kernel, distribution: Distribution) -> Choic
     unsigned = replace(signed, is_signed=False)
     if distribution.prebuilt:
         return (_with_prebuilt(signed) if prebuilt_wanted(signed) else None) or unsigned
-    return signed if _wants_signed(host) and _can_be_had(signed) else unsigned
+    return signed if _wants_signed(host) and _is_available(signed) else unsigned

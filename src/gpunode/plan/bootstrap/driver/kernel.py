@@ -20,7 +20,7 @@ FREE_DRIVERS = ("nouveau", "nova_core", "NovaCore")
 
 
 def image_packages(base: Base) -> list[str]:
-    """Those of Debian and Ubuntu that bring in each new kernel."""
+    """Return the installed Debian or Ubuntu metapackages that bring in each new kernel."""
     names = (name for name in base.installed or {} if re.match(r"linux-image-(?!unsigned|extra)[a-z]", name))
     return sorted(names, key=len, reverse=True)
 
@@ -34,29 +34,29 @@ def _running_flavour(base: Base) -> str:
 
 
 def image_package(base: Base) -> str | None:
-    """The one that brings the running kernel's successors."""
+    """Return the metapackage that brings in the running kernel's successors."""
     names = image_packages(base)
     return next((name for name in names if _flavour_of(name).startswith(_running_flavour(base))), None)
 
 
 def flavour(base: Base, distribution: Distribution) -> str:
-    """As in the names of packages: `generic-hwe-22.04`, `cloud-amd64`, `default`."""
+    """Return the kernel's flavour as packages name it: `generic-hwe-22.04`, `cloud-amd64`, `default`."""
     if distribution.manager != "apt":
         return base.kernel.rpartition("-")[2]
     return _flavour_of(image_package(base) or _running_flavour(base))
 
 
 def newest(kernel: Kernel) -> str:
-    """The one that a boot is expected to start."""
-    return max((kernel.release, *(one.release for one in kernel.builds)), key=numbers)
+    """Return the newest kernel's release, which the next boot is expected to start."""
+    return max((kernel.release, *(built.release for built in kernel.builds)), key=numbers)
 
 
 def is_built(kernel: Kernel, release: str) -> bool:
-    return any(one.release == release and NVIDIA in one.files for one in kernel.builds)
+    return any(built.release == release and NVIDIA in built.files for built in kernel.builds)
 
 
 def header_package(base: Base, distribution: Distribution, release: str) -> tuple[str, str]:
-    """Its name, and its version where the name does not hold that."""
+    """Return the name of a kernel's header package, and its version unless the name holds that."""
     if distribution.manager == "apt":
         return f"linux-headers-{release}", ""
     if distribution.manager == "dnf":
@@ -65,7 +65,7 @@ def header_package(base: Base, distribution: Distribution, release: str) -> tupl
     version, _, variant = release.rpartition("-")
     name = f"kernel-{variant}-devel"
     # SUSE's package has a build number more than its kernel, nearly always 1.
-    offered = [one for one in base.offered.get(name, []) if one.startswith(f"{version}.")]
+    offered = [offer for offer in base.offered.get(name, []) if offer.startswith(f"{version}.")]
     return name, max(offered, key=numbers, default=f"{version}.1")
 
 
@@ -78,39 +78,43 @@ def _is_offered(base: Base, name: str, version: str) -> bool:
 
 
 def _lacking(base: Base, distribution: Distribution, release: str) -> list[tuple[str, str]]:
-    """EL 9's dkms needs some NAME-matched. The newest would bring a kernel without its modules."""
+    """Return the header packages that a kernel lacks."""
+    # EL 9's dkms needs some NAME-matched, and the newest would bring a kernel without its modules.
     name, version = header_package(base, distribution, release)
     has_them = release in base.kernels_with_headers or _is_installed(base, name, version)
     matched = f"{name}-matched"
     exists = distribution.has_matched_headers and (matched in base.offered or not base.are_offers_whole)
-    is_owed = exists and not base.version_of(matched) and not base.version_of("dkms")
-    return [(name, version)] * (not has_them) + [(matched, version)] * is_owed
+    lacks_matched = exists and not base.version_of(matched) and not base.version_of("dkms")
+    lacking = [] if has_them else [(name, version)]
+    return [*lacking, (matched, version)] if lacks_matched else lacking
 
 
 def headers_of(base: Base, distribution: Distribution, release: str) -> list[tuple[str, str]] | None:
-    """What to install so that DKMS can build for that kernel. None if it cannot be had."""
+    """Return what to install so that DKMS can build for a kernel, or None if it is not available."""
     lacking = _lacking(base, distribution, release)
-    return lacking if not base.are_offers_whole or all(_is_offered(base, *one) for one in lacking) else None
+    are_offered = all(_is_offered(base, *package) for package in lacking)
+    return lacking if are_offered or not base.are_offers_whole else None
 
 
 def headers(base: Base, kernel: Kernel, distribution: Distribution) -> list[tuple[str, str]] | None:
-    """For the running kernel, or else for a newer one that waits."""
+    """Return `headers_of` for the running kernel, or failing that for the newest installed kernel."""
     found = (headers_of(base, distribution, release) for release in (kernel.release, newest(kernel)))
-    return next((one for one in found if one is not None), None)
+    return next((packages for packages in found if packages is not None), None)
 
 
 def future_headers(base: Base, kernel: Kernel, distribution: Distribution) -> list[tuple[str, str]]:
-    """For a newer kernel that waits, and for those to come. rpm's follow an upgrade by themselves."""
+    """Return the headers for the newest kernel and for those to come. With rpm, upgrades bring their own."""
     is_served = newest(kernel) in (kernel.release, *base.kernels_with_headers)
     wanted = [] if is_served else [header_package(base, distribution, newest(kernel))]
     if image_packages(base):
         wanted.append((f"linux-headers-{flavour(base, distribution)}", ""))
-    return [one for one in wanted if _is_offered(base, *one) and not _is_installed(base, *one)]
+    offered = (package for package in wanted if _is_offered(base, *package))
+    return [package for package in offered if not _is_installed(base, *package)]
 
 
 def build(base: Base, kernel: Kernel, releases: Iterable[str]) -> list[Action]:
-    """Not after a failure, which would only come again."""
-    if not kernel.dkms or any(one.log for one in kernel.dkms):
+    """Return the DKMS builds that the kernels lack, or none after a failed build, which would fail again."""
+    if not kernel.dkms or any(source.log for source in kernel.dkms):
         return []
     return [
         RunCommand(("dkms", "autoinstall", "-k", release), f"build the module for {release}")
@@ -120,9 +124,10 @@ def build(base: Base, kernel: Kernel, releases: Iterable[str]) -> list[Action]:
 
 
 def block_nouveau(host: HostState, kernel: Kernel, distribution: Distribution, module: str) -> list[Action]:
-    """An initramfs has its own copy of modprobe.d. Those of older kernels are left as a way back."""
+    """Return the actions that blacklist nouveau, also in the initramfs, which has its own modprobe.d."""
+    # The images of older kernels are left alone, as a way back.
     base, before = host.snapshot.system, host.snapshot.text(MODPROBE_FILE)
-    has_vfio = any("vfio" in one.owner for one in base.gpus if cards.is_for_virtual_machines(one))
+    has_vfio = any("vfio" in card.owner for card in base.gpus if cards.is_for_virtual_machines(card))
     # A card that is the host's for the moment may be vfio's again at the next boot.
     has_vfio = has_vfio or "vfio-pci" in (before or "")
     text = templates.render("modprobe-driver.conf", module=module, has_vfio=has_vfio)
@@ -136,7 +141,6 @@ def block_nouveau(host: HostState, kernel: Kernel, distribution: Distribution, m
     for release in dict.fromkeys((kernel.release, max((kernel.release, *base.initramfs), key=numbers))):
         image = base.initramfs.get(release)
         if image and (text != before or image.changed < written <= base.now):
-            actions.append(
-                RunCommand((*distribution.initramfs, release), "keep nouveau out of the initramfs")
-            )
+            rebuild = (*distribution.initramfs, release)
+            actions.append(RunCommand(rebuild, "keep nouveau out of the initramfs"))
     return actions

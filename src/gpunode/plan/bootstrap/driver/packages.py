@@ -27,23 +27,24 @@ def lacking(choice: Choice) -> list[str]:
     ]
 
 
-def _at(choice: Choice, release: str) -> list[str]:
-    """With the packages that came as dependencies."""
+def _installed_at(choice: Choice, release: str) -> list[str]:
+    """Return the driver's installed packages of a release, with those that came as dependencies."""
     installed = choice.host.snapshot.system.installed or {}
     return [
         name
-        for name, one in installed.items()
-        if release and is_of_driver(name) and release_in(one.version) == release
+        for name, package in installed.items()
+        if release and is_of_driver(name) and release_in(package.version) == release
     ]
 
 
 def _offer(choice: Choice, name: str) -> str:
     offered = choice.host.snapshot.system.offered.get(name.partition(":")[0], [])
-    return max((one for one in offered if release_in(one) == choice.release), key=numbers, default="")
+    fitting = (version for version in offered if release_in(version) == choice.release)
+    return max(fitting, key=numbers, default="")
 
 
 def _is_other_flavour(choice: Choice, name: str, version: str) -> bool:
-    """Ubuntu has each branch for desktops and for servers, open and not. No two go together."""
+    """Return whether an Ubuntu package is of a conflicting flavour: desktop or server, open or not."""
     if choice.distribution.family != "ubuntu":
         return False
     if found := _OF_ONE_KIND.match(name):
@@ -55,21 +56,19 @@ def _is_other_flavour(choice: Choice, name: str, version: str) -> bool:
 
 
 def _outgoing(choice: Choice) -> tuple[list[str], list[str]]:
-    """The old driver's packages that move to the new version, and those that must go."""
+    """Return the old driver's packages that move to the new version, and those that must be removed."""
     installed, recipe = choice.host.snapshot.system.installed or {}, choice.recipe
-    # By the packages too, since an interrupted upgrade may have brought the new libraries already.
-    releases = {
-        present(choice.host),
-        *(release_in(installed[one].version) for one in choice.exact if one in installed),
-    }
-    old = [name for release in sorted(releases - {choice.release}) for name in _at(choice, release)]
+    # The packages' releases count too, since an interrupted upgrade may have brought the new libraries.
+    versions = (installed[name].version for name in choice.exact if name in installed)
+    releases = {present(choice.host), *map(release_in, versions)}
+    old = [name for release in sorted(releases - {choice.release}) for name in _installed_at(choice, release)]
     kinds = (recipe.open, recipe.proprietary, recipe.signed_open, recipe.signed_proprietary)
-    rivals = {choice.fill(name) for name in kinds} - {choice.module_package}
-    rivals.update([] if choice.prebuilt else prebuilt.installed_modules(choice.host.snapshot.system))
+    other_modules = {choice.fill(name) for name in kinds} - {choice.module_package}
+    other_modules.update([] if choice.prebuilt else prebuilt.installed_modules(choice.host.snapshot.system))
     going = [
         name
         for name in installed
-        if name in rivals
+        if name in other_modules
         or (name in old and not _offer(choice, name))
         or name.startswith("nvidia-driver-pinning-")
         or _is_other_flavour(choice, name, installed[name].version)
@@ -78,7 +77,7 @@ def _outgoing(choice: Choice) -> tuple[list[str], list[str]]:
 
 
 def files(choice: Choice) -> list[Action]:
-    """Without the pin, apt takes the newest version of each dependency, and then finds no solution."""
+    """Write the record, and the pin without which apt takes the newest dependencies and finds no solution."""
     texts = {RECORD: templates.render("driver-record", choice=choice)}
     if choice.distribution.manager == "apt":
         texts[PIN_FILE] = templates.render("driver-pin", release=choice.release)
@@ -87,7 +86,7 @@ def files(choice: Choice) -> list[Action]:
 
 
 def stale_pin(host: HostState) -> list[Action]:
-    """At the next `apt upgrade`, it would take back a driver that someone has changed by hand."""
+    """Empty the pin if someone has changed the driver by hand, or `apt upgrade` would undo that change."""
     text = host.snapshot.text(PIN_FILE)
     return [PutFile(PIN_FILE, "", text)] if text and f" {present(host)}-*" not in text else []
 
@@ -109,27 +108,25 @@ def install(choice: Choice, headers: list[tuple[str, str]]) -> Install:
 
 
 def holds(choice: Choice) -> list[Action]:
-    """Signed modules fit one kernel and one driver. So that kernel stays too, or a boot would find none."""
-    base, names = choice.host.snapshot.system, _at(choice, choice.release)
+    """Hold the driver's packages. Signed modules fit one kernel, so hold that too, or a boot finds none."""
+    base, names = choice.host.snapshot.system, _installed_at(choice, choice.release)
     if choice.follows_kernel:
         names += [choice.module_package, *kernel.image_packages(base)]
     if choice.prebuilt:
         names += prebuilt.kernel_packages(base)
-    loose = tuple(sorted({name for name in names if not base.is_held(name)}))
-    return [Hold(choice.distribution.manager, loose)] if loose else []
+    unheld = tuple(sorted({name for name in names if not base.is_held(name)}))
+    return [Hold(choice.distribution.manager, unheld)] if unheld else []
 
 
 def not_on_offer(choice: Choice) -> list[Blocker]:
-    """For lists that are fresh."""
+    """Return a blocker for whatever no repository offers. The package lists must be fresh."""
     distribution, found = choice.distribution, []
     if not choice.release:
         absent = [name for name in choice.exact if not choice.releases_of(name)]
         common = sorted(set.intersection(*map(choice.releases_of, choice.exact)), key=numbers)
-        evidence = (
-            f"No repository has {', '.join(absent)}."
-            if absent
-            else (f"No repository has all of {', '.join(choice.exact)} at one version of {choice.wanted}.")
-        )
+        evidence = f"No repository has all of {', '.join(choice.exact)} at one version of {choice.wanted}."
+        if absent:
+            evidence = f"No repository has {', '.join(absent)}."
         remedy = "Check gpu_driver_repo." if choice.repository else distribution.prerequisite
         if choice.prebuilt:
             releases = prebuilt.releases(choice.host.snapshot.system, choice.kernel, distribution)
@@ -144,7 +141,7 @@ def not_on_offer(choice: Choice) -> list[Blocker]:
         elif not choice.repository and not distribution.own_branch:
             remedy += " Or set gpu_driver_version to a branch that it has."
         found.append(Blocker(evidence, remedy))
-    for name in (one for one in choice.others if _is_missing(choice, one)):
+    for name in (name for name in choice.others if _is_missing(choice, name)):
         if name in NVLINK5:
             remedy = "This board's Fabric Manager needs it. Install it yourself, from NVIDIA's repository."
             found.append(Blocker(f"No repository has {name}.", remedy))
@@ -154,10 +151,9 @@ def not_on_offer(choice: Choice) -> list[Blocker]:
 
 
 def _is_missing(choice: Choice, name: str) -> bool:
-    """RHEL's own lists are too large to read, but they have no dkms."""
+    """Return whether a package is surely not on offer. RHEL's lists, too large to read, have no dkms."""
     base = choice.host.snapshot.system
-    has_epel = any("epel" in one.path for one in base.sources)
-    is_sure = base.are_offers_whole or (
-        name == "dkms" and choice.distribution.family == "rhel" and not has_epel
-    )
+    has_epel = any("epel" in source.path for source in base.sources)
+    lacks_dkms = choice.distribution.family == "rhel" and not has_epel
+    is_sure = base.are_offers_whole or (name == "dkms" and lacks_dkms)
     return is_sure and name not in base.offered and not base.version_of(name)

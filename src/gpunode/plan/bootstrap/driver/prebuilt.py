@@ -16,18 +16,18 @@ _MODULE = re.compile(r"kmod-(64k-)?nvidia-open(-\d.*)?|nvidia-open-kmod")
 
 
 def package(base: Base, kernel: Kernel, prebuilt: Prebuilt, release: str) -> str:
-    """For the kernel of the next boot. weak-updates may have given that another kernel's build."""
+    """Return the module package for the next boot's kernel. weak-updates may lend it another's build."""
     version, _, variant = newest(kernel).partition("+")
     short = re.split(r"\.el\d", version)[0]
     name = prebuilt.package.format(variant=variant and f"{variant}-", release=release, kernel=short)
     if base.version_of(name) or not is_built(kernel, newest(kernel)):
         return name
-    others = (one for one in installed_modules(base) if release_in(base.version_of(one) or "") == release)
+    others = (kmod for kmod in installed_modules(base) if release_in(base.version_of(kmod) or "") == release)
     return next(others, name)
 
 
 def releases(base: Base, kernel: Kernel, distribution: Distribution) -> list[str]:
-    """Those on offer, the best first. Where the name has no kernel, the newest is the likeliest to fit."""
+    """Return the releases on offer, best first. If the name has no kernel, the newest most likely fits."""
     prebuilt = distribution.prebuilt
     assert prebuilt
     found = {
@@ -36,23 +36,23 @@ def releases(base: Base, kernel: Kernel, distribution: Distribution) -> list[str
         for release in map(release_in, versions)
         if release and name == package(base, kernel, prebuilt, release)
     }
-    liked = distribution.default_branch if "{kernel}" in prebuilt.package else None
-    return sorted(found, key=lambda one: (numbers(one)[0] == liked, numbers(one)), reverse=True)
+    preferred = distribution.default_branch if "{kernel}" in prebuilt.package else None
+    return sorted(found, key=lambda offer: (numbers(offer)[0] == preferred, numbers(offer)), reverse=True)
 
 
-def doubt_of_fit(kernel: Kernel, prebuilt: Prebuilt, running: str, release: str) -> list[Blocker]:
-    """dnf is content if any installed kernel fits. A later build fits the kernels that an earlier one did."""
+def uncertain_fit(kernel: Kernel, prebuilt: Prebuilt, running: str, release: str) -> list[Blocker]:
+    """Return a blocker if the modules may not fit the newest kernel: dnf accepts any installed kernel."""
+    # A later build fits the kernels that an earlier build did.
     is_later = is_built(kernel, newest(kernel)) and numbers(release) > numbers(running)
     if "{kernel}" in prebuilt.package or len(kernel.builds) < 2 or is_later:
         return []
     evidence = f"The signed modules of {release} may not fit {newest(kernel)}, which a reboot would start."
-    return [
-        Blocker(evidence, "Boot that kernel and remove the others, so that dnf can tell. Then run again.")
-    ]
+    remedy = "Boot that kernel and remove the others, so that dnf can tell. Then run again."
+    return [Blocker(evidence, remedy)]
 
 
 def unserved_kernel(kernel: Kernel) -> list[Blocker]:
-    """For the running kernel, the stage `reboot` says so."""
+    """Return a blocker if a newer kernel has no modules. The `reboot` stage covers the running kernel."""
     if newest(kernel) == kernel.release or is_built(kernel, newest(kernel)):
         return []
     evidence = f"The signed modules do not fit {newest(kernel)}, so the next boot would have no driver."

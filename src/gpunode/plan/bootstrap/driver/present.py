@@ -12,21 +12,22 @@ RECORD = "/etc/gpunode/driver"
 
 
 def present(host: HostState) -> str:
-    """The version of the host's driver, or `unknown`. Empty unless it has both a module and libraries."""
+    """Return the driver's version or "unknown", or "" unless the host has both a module and libraries."""
     driver, kernel = host.driver, host.snapshot.kernel
     if not (driver and kernel and driver.library):
         return ""
-    if driver.loaded or kernel.dkms or any(NVIDIA in one.files for one in kernel.builds):
+    if driver.loaded or kernel.dkms or any(NVIDIA in build.files for build in kernel.builds):
         return library_version(host) or driver.module_version or "unknown"
     return ""
 
 
 def recorded(host: HostState) -> dict[str, str]:
+    """Return the keys and values that an earlier run wrote to `RECORD`."""
     return dict(re.findall(r"(?m)^(\w+)=(\S+)$", host.snapshot.text(RECORD) or ""))
 
 
 def stays(host: HostState) -> bool:
-    """Whether someone else has installed a driver, and no setting asks for another."""
+    """Return whether someone else has installed a driver, and no setting asks for another."""
     version, settings, base = present(host), host.settings, host.snapshot.system
     if not version or version == recorded(host).get("version"):
         return False

@@ -13,7 +13,7 @@ PLAIN_FABRIC_NAMES, LAST_OF_G06 = 580, 580
 
 @dataclass(frozen=True)
 class Recipe:
-    """In a name, {branch}, {series}, {open} and {kernel} are filled in."""
+    """The names of a driver's packages, in which {branch}, {series}, {open} and {kernel} are filled in."""
 
     libraries: tuple[str, ...]  # These and the modules are at the driver's version.
     open: str
@@ -99,11 +99,11 @@ RECIPES: dict[tuple[Family, Origin], Recipe] = {
 
 def fill(name: str, branch: int, modules: Modules, kernel: str) -> str:
     series = "G06" if branch <= LAST_OF_G06 else "G07"
-    return name.format(branch=branch, series=series, open="-open" * (modules == "open"), kernel=kernel)
+    return name.format(branch=branch, series=series, open="-open" if modules == "open" else "", kernel=kernel)
 
 
 def release_in(version: str) -> str:
-    """The driver's, in a package's version such as `3:580.95.05-1` or `580.95.05_k6.4.0-1`. Or empty."""
+    """Return the driver release in a version such as `3:580.95.05-1` or `580.95.05_k6.4.0-1`, or ""."""
     found = re.match(r"(?:\d+:)?(\d{3}(?:\.\d+){1,2})(?![\d.])", version)
     return found[1] if found else ""
 
@@ -113,7 +113,7 @@ def numbers(version: str) -> list[int]:
 
 
 def is_within(release: str, wanted: str) -> bool:
-    """580.95.05 is within 580, and 580.95.5 is the same."""
+    """Return whether `release` starts with the numbers of `wanted`: 580.95.05 is in 580 and in 580.95.5."""
     return bool(release) and numbers(release)[: len(numbers(wanted))] == numbers(wanted)
 
 

@@ -7,12 +7,12 @@ from gpunode.plan.bootstrap.stage import Blocker
 _AT_CONSOLE = "reboot at the console, choose Enroll MOK and give that password. Then run again."
 
 
-def is_owed(base: Base, kernel: Kernel) -> bool:
+def needs_enrolment(base: Base, kernel: Kernel) -> bool:
     return kernel.demands_signatures and not (base.signing_key and base.signing_key.is_enrolled)
 
 
 def enrolment(base: Base, kernel: Kernel) -> Blocker:
-    """Never a reboot of ours: with nobody at the console, the firmware's prompt times out."""
+    """Return the steps to enrol DKMS's key. We never reboot for it: unattended, the prompt times out."""
     key = base.signing_key
     policy = "Secure Boot is on" if kernel.secure_boot else "The kernel demands signed modules"
     if key is None:

@@ -2,18 +2,18 @@
 
 from gpunode.plan.bootstrap import repositories
 from gpunode.plan.bootstrap.actions import Action, Install, Refresh
-from gpunode.plan.bootstrap.driver import choice as driver_choice
-from gpunode.plan.bootstrap.driver.choice import Choice
+from gpunode.plan.bootstrap.driver.choice import Choice, prebuilt_wanted
 from gpunode.plan.bootstrap.repositories import Repository
 
 
 def _by_package(choice: Choice, name: str, in_path: str) -> tuple[Action, ...]:
-    """Not at a site with mirrors, where a repository out of reach would stop dnf."""
+    """Add a repository by its package, except at a site with mirrors: an unreachable one would stop dnf."""
     base = choice.host.snapshot.system
     if not name or choice.host.settings.driver_repo:
         return ()
     if base.version_of(name):
-        return (Refresh("dnf"),) * any(in_path in one.path and not one.is_read for one in base.sources)
+        is_unread = any(in_path in source.path and not source.is_read for source in base.sources)
+        return (Refresh("dnf"),) if is_unread else ()
     return (Install("dnf", ((name, ""),)), Refresh("dnf")) if name in base.offered else ()
 
 
@@ -27,13 +27,11 @@ def epel(choice: Choice) -> tuple[Action, ...]:
 
 
 def our_epel(choice: Choice) -> tuple[Action, ...]:
-    """Once added, it follows the setting."""
-    is_there = any(one.path.endswith("/gpunode-epel.repo") for one in choice.host.snapshot.system.sources)
-    return (
-        _set_epel(choice)
-        if is_there and choice.distribution.epel_key and choice.host.settings.epel_repo
-        else ()
-    )
+    """Return the actions that keep the EPEL repository that we added in line with the settings."""
+    sources = choice.host.snapshot.system.sources
+    is_there = any(source.path.endswith("/gpunode-epel.repo") for source in sources)
+    is_configured = choice.distribution.epel_key and choice.host.settings.epel_repo
+    return _set_epel(choice) if is_there and is_configured else ()
 
 
 def _set_epel(choice: Choice) -> tuple[Action, ...]:
@@ -51,7 +49,7 @@ def _set_epel(choice: Choice) -> tuple[Action, ...]:
 
 
 def signed_modules(choice: Choice) -> tuple[Action, ...]:
-    prebuilt = driver_choice.prebuilt_wanted(choice)
+    prebuilt = prebuilt_wanted(choice)
     if not prebuilt or choice.is_signed:
         return ()
     return _by_package(choice, prebuilt.repository_package, "almalinux-nvidia")

@@ -12,38 +12,25 @@ from gpunode.plan.bootstrap import repositories, toolkit_sources
 from gpunode.plan.bootstrap.actions import Action, Install, PutFile, Refresh, Service
 from gpunode.plan.bootstrap.distributions import Distribution
 from gpunode.plan.bootstrap.driver import cards, packages, prebuilt, present, sources
-from gpunode.plan.bootstrap.driver import choice as driver_choice
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
-from gpunode.plan.bootstrap.driver import objections as driver_objections
-from gpunode.plan.bootstrap.driver.choice import Choice
+from gpunode.plan.bootstrap.driver.blockers import blockers_of
+from gpunode.plan.bootstrap.driver.choice import Choice, choose
 from gpunode.plan.bootstrap.driver.recipes import is_within
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 from gpunode.rules.driver import module_loading
 from gpunode.rules.driver.kernel_facts import library_version
 
 NVLINK5_MODULES = "/etc/modules-load.d/gpunode-nvlink.conf"
-_FILES = (
-    present.RECORD,
-    driver_kernel.MODPROBE_FILE,
-    driver_kernel.DRACUT_FILE,
-    packages.PIN_FILE,
-    NVLINK5_MODULES,
-)
+_KERNEL_FILES = (driver_kernel.MODPROBE_FILE, driver_kernel.DRACUT_FILE)
+_FILES = (present.RECORD, *_KERNEL_FILES, packages.PIN_FILE, NVLINK5_MODULES)
 READS = Reads(paths=tuple(("file", path) for path in _FILES), units=tuple(DRIVER_UNITS))
 
 
 def services(host: HostState) -> list[str]:
-    """Not one that is masked. Without NVSwitches, Fabric Manager can only fail."""
+    """Return the driver's unmasked units, less Fabric Manager without NVSwitches, where it can only fail."""
     has_switches = cards.has_switches(host.snapshot.system)
-    return [
-        name
-        for name in DRIVER_UNITS
-        if name in host.snapshot.units and (name != fabric.SERVICE or has_switches)
-    ]
-
-
-def _refresh(host: HostState, distribution: Distribution) -> tuple[Action, ...]:
-    return (*toolkit_sources.clashing_sources(host), Refresh(distribution.manager))
+    installed = (name for name in DRIVER_UNITS if name in host.snapshot.units)
+    return [name for name in installed if name != fabric.SERVICE or has_switches]
 
 
 def _no_headers(host: HostState, distribution: Distribution, release: str) -> Blocker:
@@ -58,29 +45,28 @@ def _no_headers(host: HostState, distribution: Distribution, release: str) -> Bl
 
 
 def _kept(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
-    """Someone else's driver gets only what it lacks to load."""
+    """Plan the stage for someone else's driver, which gets only what it lacks to load."""
     base = host.snapshot.system
     stage = Stage("driver", f"driver {present.present(host)} stays")
     if cards.has_switches(base) and fabric.SERVICE not in host.snapshot.units:
-        stage = replace(
-            stage,
-            notices=(
-                "This host has NVSwitches and no Fabric Manager. Install that of the driver's exact "
-                "version, from where the driver came.",
-            ),
+        notice = (
+            "This host has NVSwitches and no Fabric Manager. Install that of the driver's exact "
+            "version, from where the driver came."
         )
+        stage = replace(stage, notices=(notice,))
     actions = packages.stale_pin(host)
     if kernel.dkms and not driver_kernel.is_built(kernel, kernel.release):
         headers = driver_kernel.headers(base, kernel, distribution)
         if headers != [] and not repositories.are_lists_fresh(base):
             later = "The kernel's headers are installed once the lists are read."
-            return replace(stage, actions=_refresh(host, distribution), later=later)
+            moves = toolkit_sources.clashing_sources(host)
+            return replace(stage, actions=(*moves, Refresh(distribution.manager)), later=later)
         if headers is None and not driver_kernel.is_built(kernel, driver_kernel.newest(kernel)):
             return replace(stage, blockers=(_no_headers(host, distribution, kernel.release),))
         builds = driver_kernel.build(base, kernel, [kernel.release])
         actions += [Install(distribution.manager, tuple(headers))] if headers else builds
     if any(card.owner in driver_kernel.FREE_DRIVERS for card in cards.to_drive(base)):
-        files = [one.files[NVIDIA] for one in kernel.builds if NVIDIA in one.files]
+        files = [build.files[NVIDIA] for build in kernel.builds if NVIDIA in build.files]
         module = files[-1].rpartition("/")[2].partition(".")[0] if files else NVIDIA
         actions += driver_kernel.block_nouveau(host, kernel, distribution, module)
     return replace(stage, actions=tuple(actions))
@@ -101,7 +87,7 @@ def _after_install(host: HostState, kernel: Kernel, choice: Choice) -> list[Acti
 
 
 def _disruption(host: HostState, choice: Choice) -> str:
-    """A package that is only added, such as Fabric Manager, replaces nothing."""
+    """Return how the install disrupts GPU work, or "" if it only adds a package such as Fabric Manager."""
     if not (host.driver and host.driver.loaded):
         return ""
     is_for_another_kernel = choice.prebuilt and prebuilt.installed_modules(host.snapshot.system)
@@ -146,14 +132,14 @@ def _finished(host: HostState, kernel: Kernel, choice: Choice, nouveau: list[Act
     return Stage("driver", str(choice), actions)
 
 
-def _lack_of_headers(host: HostState, kernel: Kernel, choice: Choice, replaces_one: bool) -> list[Blocker]:
-    """A driver that runs gives way only if the kernel of the next boot can have the new one."""
+def _lack_of_headers(host: HostState, kernel: Kernel, choice: Choice, replaces_driver: bool) -> list[Blocker]:
+    """Return a blocker for missing headers. To replace a running driver, the newest kernel needs them."""
     base, distribution, newest = host.snapshot.system, choice.distribution, driver_kernel.newest(kernel)
     if choice.is_signed:
         return []
     if driver_kernel.headers(base, kernel, distribution) is None:
         return [_no_headers(host, distribution, kernel.release)]
-    if replaces_one and driver_kernel.headers_of(base, distribution, newest) is None:
+    if replaces_driver and driver_kernel.headers_of(base, distribution, newest) is None:
         return [_no_headers(host, distribution, newest)]
     return []
 
@@ -181,7 +167,7 @@ def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
     blockers += _lack_of_headers(host, kernel, choice, bool(stage.disruption)) if needs_build else []
     if choice.prebuilt and stage.disruption and not blockers:
         running = present.present(host)
-        blockers = prebuilt.doubt_of_fit(kernel, choice.prebuilt, running, choice.release)
+        blockers = prebuilt.uncertain_fit(kernel, choice.prebuilt, running, choice.release)
     if blockers or headers is None:
         return replace(stage, blockers=tuple(blockers))
     if epel := sources.epel(choice):
@@ -200,7 +186,7 @@ def stage(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
         return Stage("driver", f"left to its container: {sign}")
     if present.stays(host):
         return _kept(host, kernel, distribution)
-    choice = driver_choice.choose(host, kernel, distribution)
-    if objections := driver_objections.objections(choice):
-        return Stage("driver", str(choice), blockers=tuple(objections))
+    choice = choose(host, kernel, distribution)
+    if blockers := blockers_of(choice):
+        return Stage("driver", str(choice), blockers=blockers)
     return _installed(host, kernel, choice)

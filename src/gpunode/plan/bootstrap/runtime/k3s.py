@@ -1,7 +1,8 @@
-"""k3s from its release's binary, with a unit and a configuration of ours in place of its install script."""
+"""Installs k3s from its release's binary, with our own unit and config in place of its install script."""
 
 import hashlib
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
@@ -15,8 +16,7 @@ from gpunode.model.snapshot.reads import Path
 from gpunode.plan.bootstrap.actions import Action, Fetch, PutFile, RunCommand, Service
 from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution
 from gpunode.plan.bootstrap.driver.recipes import numbers
-from gpunode.plan.bootstrap.runtime import k3s_selinux
-from gpunode.plan.bootstrap.runtime import service as runtime_service
+from gpunode.plan.bootstrap.runtime import k3s_selinux, service
 from gpunode.plan.bootstrap.runtime.service import Progress, first_program, put
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 
@@ -30,18 +30,15 @@ FIRST_TO_REFUSE_CGROUP_V1 = [1, 35]
 _UNIT_DIRECTORY = "/etc/systemd/system"
 _SERVER_UNIT, _AGENT_UNIT = _UNITS = ("k3s.service", "k3s-agent.service")
 _LINKS = ("kubectl", "crictl", "ctr")
-_PRIVATE_NETWORKS = (
-    "10.0.0.0/8",
-    "172.16.0.0/12",
-    "192.168.0.0/16",
-)  # k3s adds only its pods' and services'.
+# These bypass a proxy. k3s itself adds only the networks of its pods and services.
+_PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
 PATHS: tuple[Path, ...] = (
-    *runtime_service.program_paths("k3s", *_LINKS),
+    *service.program_paths("k3s", *_LINKS),
     ("version", BINARY),
     ("file", CONFIG),
     *(("stamp", f"{DIRECTORY}/{name}") for name in _LINKS),
     *(("file", f"{_UNIT_DIRECTORY}/{unit}") for unit in _UNITS),
-    *(("file", runtime_service.proxy_drop_in(unit)) for unit in _UNITS),
+    *(("file", service.proxy_drop_in(unit)) for unit in _UNITS),
 )
 
 
@@ -74,33 +71,25 @@ def differences(host: HostState, name: str) -> list[str]:
     return found
 
 
-def _blockers(host: HostState, progress: Progress) -> list[Blocker]:
-    snapshot, found = host.snapshot, []
-    rivals = [unit for unit in KUBELET_UNITS if unit in snapshot.units and unit not in _UNITS]
-    rivals += [f"a running {one.name}" for one in snapshot.processes if one.name in ("kubelet", "kubelite")]
-    if rivals:
-        found.append(
-            Blocker(
-                f"This host has another Kubernetes, by {rivals[0]}. "
-                "k3s would want its ports and directories.",
-                "Remove it, or unset gpu_install_runtime for this host.",
-            )
+def _blockers(host: HostState, progress: Progress) -> Iterator[Blocker]:
+    snapshot = host.snapshot
+    kubelets = [unit for unit in KUBELET_UNITS if unit in snapshot.units and unit not in _UNITS]
+    running = (process.name for process in snapshot.processes)
+    kubelets += [f"a running {name}" for name in running if name in ("kubelet", "kubelite")]
+    if kubelets:
+        yield Blocker(
+            f"This host has another Kubernetes, by {kubelets[0]}. k3s would want its ports and directories.",
+            "Remove it, or unset gpu_install_runtime for this host.",
         )
     if not progress.is_unfinished and (stray := first_program(snapshot, "k3s")):
-        found.append(
-            Blocker(
-                f"{stray} is there with no unit, and its checksum is not known.",
-                "Move it away; gpu_k3s_source can name a directory that holds it.",
+        evidence = f"{stray} is there with no unit, and its checksum is not known."
+        yield Blocker(evidence, "Move it away; gpu_k3s_source can name a directory that holds it.")
+    for unit in _UNITS:
+        if unit in snapshot.units and unit != _unit(host.settings):
+            yield Blocker(
+                f"An unfinished bootstrap has left {unit}, and the settings now ask for the other role.",
+                f"Run `systemctl disable --now {unit}`, remove its file and reload systemd.",
             )
-        )
-    if other := next((one for one in _UNITS if one in snapshot.units and one != _unit(host.settings)), None):
-        found.append(
-            Blocker(
-                f"An unfinished bootstrap has left {other}, and the settings now ask for the other role.",
-                f"Run `systemctl disable --now {other}`, remove its file and reload systemd.",
-            )
-        )
-    return found
 
 
 def _fetches(host: HostState) -> list[Fetch]:
@@ -117,7 +106,7 @@ def _fetches(host: HostState) -> list[Fetch]:
 
 
 def _must_allow_cgroup_v1(host: HostState) -> bool:
-    """RHEL 8 boots with it, as does SUSE's 15 before SP6."""
+    """Return whether this k3s refuses the host's cgroup v1, as on RHEL 8 and on SUSE 15 before SP6."""
     kernel, release = host.snapshot.kernel, _release_of_binary(host) or _release(host.settings)
     return bool(kernel and not kernel.has_cgroup_v2) and numbers(release) >= FIRST_TO_REFUSE_CGROUP_V1
 
@@ -130,9 +119,8 @@ def _files(host: HostState, unit: str) -> list[Action]:
         if not first_program(snapshot, name) and snapshot.changed_at(f"{DIRECTORY}/{name}") is None
     ]
     if settings.k3s_token:
-        actions.append(
-            PutFile(TOKEN, settings.k3s_token.get_secret_value() + "\n", mode=0o600, is_secret=True)
-        )
+        token = settings.k3s_token.get_secret_value()
+        actions.append(PutFile(TOKEN, token + "\n", mode=0o600, is_secret=True))
     config = templates.render(
         "k3s-cluster.yaml",
         server=settings.k3s_server,
@@ -140,15 +128,14 @@ def _files(host: HostState, unit: str) -> list[Action]:
         starts_etcd=settings.k3s_role == "first-server",
         allows_cgroup_v1=_must_allow_cgroup_v1(host),
     )
-    service = templates.render(
-        "k3s.service", binary=BINARY, role="agent" if unit == _AGENT_UNIT else "server"
-    )
+    role = "agent" if unit == _AGENT_UNIT else "server"
+    unit_file = templates.render("k3s.service", binary=BINARY, role=role)
     server = filter(None, [urlsplit(settings.k3s_server or "").hostname])
     return [
         *actions,
         *put(snapshot, CONFIG, config),
-        *runtime_service.proxy(snapshot, settings, unit, [*_PRIVATE_NETWORKS, *server]),
-        *put(snapshot, f"{_UNIT_DIRECTORY}/{unit}", service),
+        *service.proxy(snapshot, settings, unit, [*_PRIVATE_NETWORKS, *server]),
+        *put(snapshot, f"{_UNIT_DIRECTORY}/{unit}", unit_file),
     ]
 
 
@@ -160,17 +147,17 @@ def _summary(settings: Settings) -> str:
 
 
 def stage(host: HostState, distribution: Distribution, progress: Progress) -> Stage:
-    """Until k3s has come up, its files follow the settings, so that a wrong token can be put right."""
+    """Plan the install. Until k3s is up its files follow the settings, so a wrong token can be corrected."""
     settings, unit = host.settings, _unit(host.settings)
     planned = Stage("runtime", _summary(settings))
-    if runtime_service.is_up(host.snapshot, unit):
+    if service.is_up(host.snapshot, unit):
         return replace(planned, actions=(progress.finish(),))
-    if blockers := _blockers(host, progress):
-        return replace(planned, blockers=tuple(blockers))
-    if waiting := k3s_selinux.getting_it_on_offer(host, distribution, planned):
+    if blockers := tuple(_blockers(host, progress)):
+        return replace(planned, blockers=blockers)
+    if waiting := k3s_selinux.make_available(host, distribution, planned):
         return waiting
     fetches = _fetches(host)
-    asked = repr([_release(settings), *((one.source, one.sha256) for one in fetches)])
+    asked = repr([_release(settings), *((fetch.source, fetch.sha256) for fetch in fetches)])
     fetched = f"fetched {hashlib.sha256(asked.encode()).hexdigest()[:12]}"
     if progress.step != fetched or not host.snapshot.program(BINARY).executable:
         begin = progress.begin()

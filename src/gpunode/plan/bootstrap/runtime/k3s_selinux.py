@@ -15,7 +15,7 @@ FINGERPRINT = "C8CFF216455126E9B9C918BE925EA29AE257814A"
 
 
 def _repository(host: HostState, distribution: Distribution) -> Repository | None:
-    """A site that brings its own k3s may not reach Rancher."""
+    """Return Rancher's repository, or None off RHEL or at a site with its own k3s, which may be offline."""
     settings = host.settings
     if distribution.family != "rhel" or (settings.k3s_source and not settings.runtime_repo):
         return None
@@ -29,8 +29,8 @@ def _repository(host: HostState, distribution: Distribution) -> Repository | Non
     )
 
 
-def getting_it_on_offer(host: HostState, distribution: Distribution, planned: Stage) -> Stage | None:
-    """None once the policy can be installed, or where none is needed."""
+def make_available(host: HostState, distribution: Distribution, planned: Stage) -> Stage | None:
+    """Return the stage that makes the policy installable, or None if it is already, or is not needed."""
     base, manager = host.snapshot.system, distribution.manager
     if not base.is_selinux_enforcing or base.version_of(POLICY) or POLICY in base.offered:
         return None

@@ -1,4 +1,4 @@
-"""containerd and Docker, from signed packages: Docker's own, or SUSE's, for which Docker builds none."""
+"""Installs containerd or Docker from Docker's signed packages, or SUSE's, for which Docker builds none."""
 
 import re
 from dataclasses import replace
@@ -38,7 +38,7 @@ PATHS: tuple[Path, ...] = (
 
 
 def present(host: HostState, name: str) -> str | None:
-    units = [f"{name}.service", *[SNAP_UNIT] * (name == "docker")]
+    units = [f"{name}.service", SNAP_UNIT] if name == "docker" else [f"{name}.service"]
     found = next((unit for unit in units if unit in host.snapshot.units), None)
     return found or first_program(host.snapshot, _DAEMONS[name])
 
@@ -69,15 +69,14 @@ def _repository(host: HostState, distribution: Distribution) -> Repository | Non
     directory = f"{settings.runtime_repo or SITE}/{distribution.family}"
     key, given = settings.runtime_repo_key or f"{directory}/gpg", settings.runtime_repo_fingerprint
     if distribution.manager == "apt":
-        return Repository(
-            "runtime", directory, key, given or (DEB_FINGERPRINT,), f"{distribution.codename} stable"
-        )
+        suite = f"{distribution.codename} stable"
+        return Repository("runtime", directory, key, given or (DEB_FINGERPRINT,), suite)
     url = f"{directory}/{distribution.version}/$basearch/stable"
     return Repository("runtime", url, key, given or (RPM_FINGERPRINT,), signs_index=False)
 
 
 def _releases(host: HostState, distribution: Distribution, name: str) -> dict[str, str]:
-    """By package, the engine's own first. Empty stands for the newest on offer."""
+    """Return each package's release, the engine's own first. "" stands for the newest on offer."""
     asked = host.settings.runtime_version
     if distribution.family == "suse":
         return {name: asked or ""}
@@ -90,47 +89,44 @@ def _releases(host: HostState, distribution: Distribution, name: str) -> dict[st
 
 
 def _version(base: Base, distribution: Distribution, package: str, release: str) -> str | None:
-    """As the package manager spells it. None if it is surely not on offer."""
-    builds = [one for one in base.offered.get(package, ()) if not release or str(release_in(one)) == release]
-    if builds:
+    """Return a release as the package manager spells it, or None if it is surely not on offer."""
+    offered = base.offered.get(package, ())
+    if builds := [build for build in offered if not release or str(release_in(build)) == release]:
         return max(builds, key=numbers)
     if base.are_offers_whole:
         return None
-    epoch = "5:" * package.startswith("docker-ce")
+    epoch = "5:" if package.startswith("docker-ce") else ""
     return f"{epoch}{release}-*" if distribution.manager == "apt" else release
 
 
-def _in_the_way(host: HostState, distribution: Distribution, name: str, progress: Progress) -> list[Blocker]:
-    """Whatever the new packages would remove, upgrade or run over."""
+def _conflicts(host: HostState, distribution: Distribution, name: str, progress: Progress) -> list[Blocker]:
+    """Return a blocker for whatever the new packages would remove, upgrade or overwrite."""
     base, found = host.snapshot.system, []
     keep = "Remove it yourself, or install the distribution's own package by hand and run again."
     if name == "docker" and base.version_of("podman-docker"):
         found.append(Blocker("podman-docker owns the command `docker`.", "Remove that package."))
     if distribution.family == "suse":
         if host.settings.runtime_repo:
-            found.append(
-                Blocker(
-                    f"gpu_runtime_repo is set, but on {distribution.name} {name} is the distribution's.",
-                    "Unset it for this host, and mirror the distribution's repositories.",
-                )
-            )
+            evidence = f"gpu_runtime_repo is set, but on {distribution.name} {name} is the distribution's."
+            remedy = "Unset it for this host, and mirror the distribution's repositories."
+            found.append(Blocker(evidence, remedy))
         return found
-    if name == "docker" and not progress.is_unfinished and (other := present(host, "containerd")):
+    if name == "docker" and not progress.is_unfinished and (existing := present(host, "containerd")):
         release = release_in(base.version_of(CONTAINERD_PACKAGE) or "")
         if release is None or release < OLDEST_CONTAINERD_FOR_DOCKER:
-            found.append(Blocker(f"Docker's packages would replace the containerd of {other}.", keep))
-    if base.version_of("runc") and (users := [one for one in _USERS_OF_RUNC if base.version_of(one)]):
+            found.append(Blocker(f"Docker's packages would replace the containerd of {existing}.", keep))
+    if base.version_of("runc") and (users := [user for user in _USERS_OF_RUNC if base.version_of(user)]):
         found.append(Blocker(f"{CONTAINERD_PACKAGE} would replace the runc that {users[0]} may use.", keep))
     return found
 
 
 def _is_packaged_stub(host: HostState) -> bool:
-    """As a removed containerd.io leaves it."""
+    """Return whether containerd's config is at most the stub that a removed containerd.io leaves."""
     return set(host.snapshot.parsed(CONFIG, toml.parse)) <= {"disabled_plugins"}
 
 
 def _unfit_config(host: HostState) -> list[Blocker]:
-    """A file that was put there ahead of containerd is used as it is, or not at all."""
+    """Return a blocker if a config that was put there ahead of containerd cannot be used as it is."""
     try:
         if _is_packaged_stub(host):
             return []
@@ -146,7 +142,7 @@ def _unfit_config(host: HostState) -> list[Blocker]:
 
 
 def _config(host: HostState, version: str) -> list[Action]:
-    """Ahead of the package, which would start containerd with CRI off. dpkg and rpm then keep the file."""
+    """Write the config before the package, which would start with CRI off. dpkg and rpm keep the file."""
     if not _is_packaged_stub(host):
         return []
     release = release_in(version)
@@ -165,25 +161,25 @@ def stage(host: HostState, distribution: Distribution, progress: Progress) -> St
         holds = pinning.hold(base, manager, [*releases, CONTAINERD_PACKAGE])
         last = progress.finish() if service.is_up(host.snapshot, unit) else Service(unit)
         return replace(planned, actions=(*holds, last))
-    blockers = _in_the_way(host, distribution, name, progress)
+    blockers = _conflicts(host, distribution, name, progress)
     if blockers := blockers + (_unfit_config(host) if name == "containerd" else []):
         return replace(planned, blockers=tuple(blockers))
-    writes = f"Writes {CONFIG} with CRI and the systemd cgroup driver. " * (name == "containerd")
+    writes = f"Writes {CONFIG} with CRI and the systemd cgroup driver. " if name == "containerd" else ""
     later = f"{writes}Installs and holds {wanted} and starts {unit}, once the repository's list is read."
     moves, repository = toolkit_sources.clashing_sources(host), _repository(host, distribution)
     if setup := repositories.setup(host, manager, repository) if repository else ():
         return replace(planned, actions=(*moves, *setup), later=later)
-    versions = {package: _version(base, distribution, package, one) for package, one in releases.items()}
+    versions = {package: _version(base, distribution, package, releases[package]) for package in releases}
     if missing := [package for package, version in versions.items() if version is None]:
         if not repositories.are_lists_fresh(base):
             return replace(planned, actions=(*moves, Refresh(manager)), later=later)
         remedy = "Set gpu_runtime_version to a release on offer."
-        remedy += " On SLES, enable the Containers module." * (distribution.id == "sles")
-        return replace(
-            planned, blockers=(pinning.not_offered(base, missing[0], releases[missing[0]], remedy),)
-        )
+        if distribution.id == "sles":
+            remedy += " On SLES, enable the Containers module."
+        blocker = pinning.not_offered(base, missing[0], releases[missing[0]], remedy)
+        return replace(planned, blockers=(blocker,))
     known = {package: version or "" for package, version in versions.items()}
-    replaces = ("runc",) * bool(CONTAINERD_PACKAGE in known and base.version_of("runc"))
+    replaces = ("runc",) if CONTAINERD_PACKAGE in known and base.version_of("runc") else ()
     actions = (
         *moves,
         *progress.begin(),

@@ -1,4 +1,4 @@
-"""What every runtime that is installed shares: the mark of its progress, its proxy, and being up."""
+"""Helpers that every engine's install shares: its progress marker, its proxy, and whether it is up."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ MARKS: tuple[Path, ...] = tuple(("file", _MARK.format(name)) for name in get_arg
 
 @dataclass(frozen=True)
 class Progress:
-    """Tells an installation of ours that was interrupted from an engine that is simply there."""
+    """A marker file that tells an interrupted install of ours from an engine that was already there."""
 
     snapshot: Snapshot
     name: str
@@ -67,7 +67,7 @@ def proxy_drop_in(unit: str) -> str:
 
 
 def proxy(snapshot: Snapshot, settings: Settings, unit: str, direct: Iterable[str] = ()) -> list[Action]:
-    """For pulling images. `systemctl show` tells anyone a unit's `Environment=`, but not a file's."""
+    """Set the proxy for pulling images, in a file, since `systemctl show` tells anyone `Environment=`."""
     if settings.proxy is None:
         return []
     hosts = ",".join(dict.fromkeys(["localhost", "127.0.0.0/8", *direct, *settings.no_proxy]))

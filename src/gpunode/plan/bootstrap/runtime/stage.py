@@ -1,4 +1,4 @@
-"""The container runtime, on request. One that is there is never replaced or reconfigured."""
+"""Stage 5: a container engine, on request. An existing engine is never replaced or reconfigured."""
 
 from dataclasses import replace
 
@@ -31,10 +31,10 @@ def stage(host: HostState) -> Stage:
     except FileError as problem:
         blocker = Blocker(str(problem), "Fix that file, or move it away.")
         return Stage("runtime", f"{wanted} cannot be installed.", blockers=(blocker,))
-    # A new unit, and each package's script, has systemd reload.
-    reloads = planned.later or any(isinstance(one, Install | Service) for one in planned.actions)
-    harm = impact.by_reload(host.snapshot) if reloads else []
-    return replace(planned, disruption=" ".join(map(str, harm)))
+    # A new unit makes systemd reload, and so does each package's script.
+    reloads = planned.later or any(isinstance(action, Install | Service) for action in planned.actions)
+    impacts = impact.by_reload(host.snapshot) if reloads else []
+    return replace(planned, disruption=" ".join(map(str, impacts)))
 
 
 def _kept(host: HostState, name: str, found: str, differences: list[str]) -> Stage:

@@ -1,4 +1,4 @@
-"""Why modprobe would not bring one of NVIDIA's modules up."""
+"""The reasons why modprobe would fail to load one of NVIDIA's modules."""
 
 from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel
@@ -66,7 +66,7 @@ def not_built(host: HostState, kernel: Kernel, module: str) -> Fault | None:
         )
     if module in kernel.build.files:
         return None
-    others = [one.release for one in kernel.builds if module in one.files]
+    others = [build.release for build in kernel.builds if module in build.files]
     if not (others or kernel.dkms or (host.driver and host.driver.library)):
         return Fault(
             "No NVIDIA driver is installed: there is no module, DKMS source or library.",
@@ -77,15 +77,14 @@ def not_built(host: HostState, kernel: Kernel, module: str) -> Fault | None:
     evidence += f", only for {', '.join(others)}." if others else "."
     remedy = f"Install the driver's module package for {kernel.release}."
     if kernel.dkms:
-        evidence += f" DKMS has {', '.join(one.name for one in kernel.dkms)}"
+        evidence += f" DKMS has {', '.join(source.name for source in kernel.dkms)}"
         evidence += "." if kernel.has_headers else ", but this kernel's headers are not installed."
         first = "Run" if kernel.has_headers else f"Install the headers{_how(kernel, HEADERS)}, then run"
         remedy = f"{first} `dkms autoinstall -k {kernel.release}`."
-        remedy += "".join(f" A build has failed: read {one.log}." for one in kernel.dkms if one.log)
+        remedy += "".join(f" A build has failed: read {source.log}." for source in kernel.dkms if source.log)
     if others and others[-1] == kernel.builds[-1].release:
-        remedy = (
-            f"Drain and reboot into {others[-1]}. To stay on this kernel: {remedy[0].lower()}{remedy[1:]}"
-        )
+        to_stay = remedy[0].lower() + remedy[1:]
+        remedy = f"Drain and reboot into {others[-1]}. To stay on this kernel: {to_stay}"
     return Fault(evidence, remedy)
 
 
@@ -99,8 +98,8 @@ def banned(kernel: Kernel, module: str) -> Fault | None:
     )
 
 
-def out_of_reach(kernel: Kernel) -> Fault | None:
-    """Whatever is on this host's disk."""
+def cannot_load(kernel: Kernel) -> Fault | None:
+    """Return a fault if this host can load no module at all, whatever is on its disk."""
     if kernel.is_in_lxc:
         return Fault(
             "This is an LXC container, which shares its host's kernel.",
@@ -157,9 +156,9 @@ def _unfit_libraries(host: HostState, kernel: Kernel) -> Fault | None:
     )
 
 
-def obstacles(host: HostState, kernel: Kernel) -> list[Fault]:
-    """All of them, so that one reboot is enough."""
-    barrier = out_of_reach(kernel)
+def blockers(host: HostState, kernel: Kernel) -> list[Fault]:
+    """Return everything that keeps nvidia from loading, so that one reboot is enough to fix it all."""
+    barrier = cannot_load(kernel)
     if barrier and kernel.is_in_lxc:
         return [barrier]
     lasting = [not_built(host, kernel, NVIDIA), _other_driver(kernel), banned(kernel, NVIDIA), barrier]
