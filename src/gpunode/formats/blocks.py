@@ -4,11 +4,12 @@ import re
 
 from gpunode.errors import BadFileError
 from gpunode.formats import limits
+from gpunode.onhost.encoding import BYTE_ORDER_MARK, without_mark
 
 BEGIN = "# BEGIN gpunode"
 END = "# END gpunode"
 
-_MARK = re.compile(rf"(?m)(?:^|(?<=\A\ufeff))[ \t]*({BEGIN}|{END})(?![\w-]).*\n?")
+_MARK = re.compile(rf"(?m)(?:^|(?<=\A{BYTE_ORDER_MARK}))[ \t]*({BEGIN}|{END})(?![\w-]).*\n?")
 
 
 def split(text: str) -> tuple[str, str, str]:
@@ -28,7 +29,7 @@ def put(text: str, body: str) -> str:
     if before != text and inside.replace("\r\n", "\n") == body:
         return text  # Whatever an editor has made of its line endings.
     newline = "\r\n" if "\r\n" in text else "\n"
-    if before == text and text.removeprefix("\ufeff"):
+    if before == text and without_mark(text):
         before += newline if text.endswith("\n") else newline * 2
     edited = before + f"{BEGIN}\n{body}{END}\n".replace("\n", newline) + after
     limits.check_growth(edited)

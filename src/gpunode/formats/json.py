@@ -8,7 +8,8 @@ from typing import Any
 
 from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import limits
-from gpunode.formats.toml import BYTE_ORDER_MARK, Key, Table
+from gpunode.formats.toml import Key, Table
+from gpunode.onhost import encoding
 from gpunode.onhost.system import go_json
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -19,9 +20,9 @@ _DEFAULT_INDENT = "    "
 def parse(text: str) -> Table:
     """An empty file is an empty object."""
     limits.check_text(text, limits.MAX_EDITED_BYTES)
-    text = text.removeprefix(BYTE_ORDER_MARK)
-    if stray := re.search(r"[\udc80-\udcff]", text):
-        raise BadFileError("not valid JSON: it is not UTF-8", limits.line_of(text, stray.start()))
+    text = encoding.without_mark(text)
+    if line := encoding.line_not_utf_8(text):
+        raise BadFileError("not valid JSON: it is not UTF-8", line)
     if not text.strip():
         return {}
     try:
@@ -169,8 +170,8 @@ def _spelled_out(document: Table) -> str:
 def set_values(text: str, values: Mapping[Key, Any], remove: tuple[str, ...] = ()) -> str:
     """`remove` names top-level keys."""
     wanted = parse(text)
-    if values and not text.removeprefix(BYTE_ORDER_MARK).strip():
-        text = BYTE_ORDER_MARK * text.startswith(BYTE_ORDER_MARK) + ("{}\r\n" if "\r\n" in text else "{}\n")
+    if values and not encoding.without_mark(text).strip():
+        text = encoding.mark_of(text) + ("{}\r\n" if "\r\n" in text else "{}\n")
     for key, value in values.items():
         if _spelled_out(edited := _put(wanted, key, value)) != _spelled_out(wanted):
             text, wanted = _Editor(text).with_value(key, value), edited

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpunode.errors import BadFileError, LimitError
+from gpunode.onhost.encoding import UTF_16_MARKS
 
 MAX_DEPTH = 32
 MAX_EDITED_BYTES = 256 * 1024  # TOML and Go templates
@@ -15,7 +16,7 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is gpunode's limit"
 
 
 def check_text(text: str, most_bytes: int) -> None:
-    if text.startswith(("\udcff\udcfe", "\udcfe\udcff")):
+    if text.startswith(UTF_16_MARKS):
         raise BadFileError("it is UTF-16; save it as UTF-8", 1)
     if len(text) > most_bytes or len(text.encode("utf-8", "replace")) > most_bytes:
         raise LimitError(f"larger than {most_bytes >> 10} KiB, which is gpunode's limit for such a file")

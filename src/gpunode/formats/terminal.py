@@ -2,6 +2,8 @@
 
 import re
 
+from gpunode.onhost.encoding import escape_stray_bytes
+
 ERASE_LINE = "\r\x1b[K"
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 
@@ -12,10 +14,8 @@ def printable(text: str) -> str:
     All but tabs, line feeds and visible characters are spelled as escapes: C0 and C1 controls,
     bidirectional and zero-width marks, line separators, and bytes that were not UTF-8.
     """
-    return _NOT_PLAIN.sub(lambda found: _spelled(found[0]), text)
+    return _NOT_PLAIN.sub(lambda found: _spelled(found[0]), escape_stray_bytes(text))
 
 
 def _spelled(character: str) -> str:
-    if "\udc80" <= character <= "\udcff":  # How Python carries a byte that is not UTF-8.
-        return f"\\x{ord(character) - 0xDC00:02x}"
     return character if character.isprintable() else ascii(character)[1:-1]

@@ -11,14 +11,14 @@ import tomli
 from gpunode.errors import BadFileError, LimitError
 from gpunode.formats import limits
 from gpunode.formats.toml_lines import TOKEN, holder_of, statements
+from gpunode.onhost import encoding
 
 Key = tuple[str, ...]
 Table = dict[str, Any]
 
-BYTE_ORDER_MARK = "\ufeff"
+BYTE_ORDER_MARK = encoding.BYTE_ORDER_MARK
 REMOVED = object()  # As a value to set: the key goes, and its comment stays.
 
-_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
@@ -27,9 +27,9 @@ def parse(text: str) -> Table:
     limits.check_text(text, limits.MAX_EDITED_BYTES)
     _check_nesting(text)
     try:
-        table = tomli.loads(text.removeprefix(BYTE_ORDER_MARK))
+        table = tomli.loads(encoding.without_mark(text))
     except tomli.TOMLDecodeError as error:
-        raise _syntax_error(text.removeprefix(BYTE_ORDER_MARK), str(error)) from None
+        raise _syntax_error(encoding.without_mark(text), str(error)) from None
     except ValueError:  # Python refuses to read thousands of digits.
         raise BadFileError("not valid TOML: an integer does not fit in 64 bits") from None
     values = list(limits.values_in(table))
@@ -79,23 +79,17 @@ def parse_1_0(text: str) -> Table:
     return table
 
 
-def line_not_utf_8(text: str) -> int | None:
-    found = _NOT_UTF_8.search(text)
-    return limits.line_of(text, found.start()) if found else None
-
-
 def as_plain_utf_8(text: str) -> str:
-    """With no byte-order mark, and with stray bytes in comments taken for Latin-1. Values stay."""
+    """Drop the byte-order mark, and escape the bytes of comments that are not UTF-8. No value changes."""
 
-    def recoded(token: re.Match[str]) -> str:
-        is_comment = token[0].startswith("#")
-        return _NOT_UTF_8.sub(lambda byte: chr(ord(byte[0]) - 0xDC00), token[0]) if is_comment else token[0]
+    def escaped(token: re.Match[str]) -> str:
+        return encoding.escape_stray_bytes(token[0]) if token[0].startswith("#") else token[0]
 
-    return TOKEN.sub(recoded, text.removeprefix(BYTE_ORDER_MARK))
+    return TOKEN.sub(escaped, encoding.without_mark(text))
 
 
 def line_of_key(text: str, key: Key) -> int | None:
-    body = text.removeprefix(BYTE_ORDER_MARK)
+    body = encoding.without_mark(text)
     holder = holder_of(list(statements(body)), key)
     return limits.line_of(body, holder.start) if holder else None
 

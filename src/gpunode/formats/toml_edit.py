@@ -9,7 +9,6 @@ from typing import Any
 from gpunode.errors import BadFileError
 from gpunode.formats import limits
 from gpunode.formats.toml import (
-    BYTE_ORDER_MARK,
     REMOVED,
     Key,
     Table,
@@ -22,6 +21,7 @@ from gpunode.formats.toml import (
     with_values,
 )
 from gpunode.formats.toml_lines import Statement, holder_of, statements, without_entry
+from gpunode.onhost import encoding
 from gpunode.onhost.redact.masking import PLACEHOLDER, scrub
 
 MAX_EDITED_TABLES = 32
@@ -31,8 +31,7 @@ def set_values(text: str, values: Mapping[Key, Any]) -> str:
     for line in (f"{key[-1]} = {value!r}" for key, value in values.items()):
         if any(name not in text and name not in scrub(line) for name in PLACEHOLDER.findall(line)):
             raise BadFileError("the change would copy a secret of another file into it; make it by hand")
-    mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
-    body = text.removeprefix(mark)
+    body = encoding.without_mark(text)
     # Each step parses the whole file several times, so it takes all the neighbouring keys of a table.
     steps = [
         (table, {key: values[key] for key in keys})
@@ -44,7 +43,7 @@ def set_values(text: str, values: Mapping[Key, Any]) -> str:
         )
     for table, in_table in steps:
         body = _set_in_table(body, table, in_table)
-    return mark + body
+    return encoding.mark_of(text) + body
 
 
 def _set_in_table(text: str, table: Key, values: Mapping[Key, Any]) -> str:

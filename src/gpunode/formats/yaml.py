@@ -2,12 +2,12 @@
 
 import contextlib
 import json
-import re
 from functools import lru_cache
 from typing import Any
 
 from gpunode.errors import BadFileError
 from gpunode.formats import limits
+from gpunode.onhost import encoding
 
 
 @lru_cache(maxsize=16)  # Several rules ask for one file, so none may change the result.
@@ -17,10 +17,10 @@ def parse_mapping(text: str, unique_keys: bool = False) -> dict[str, Any]:
     Every scalar stays a string, as it does when k3s turns its file into flags. A null is empty.
     """
     limits.check_text(text, limits.MAX_YAML_BYTES)
-    if stray := re.search("[\ud800-\udfff]", text):
+    if line := encoding.line_not_utf_8(text):
         reason = "not valid YAML: a byte is not UTF-8, which Go refuses even in a comment; save it as UTF-8"
-        raise BadFileError(reason, limits.line_of(text, stray.start()))
-    text = text.removeprefix("\ufeff")
+        raise BadFileError(reason, line)
+    text = encoding.without_mark(text)
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(json.loads(text), dict):
             text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Callable, Dict, Iterable, List, Tuple
 
 from .collect.reader import Reader
+from .encoding import bytes_to_wire, from_wire
 from .failure import Failure
 from .redact import allow_list, known_words
 from .redact.masking import STARS, mask, shown_value
@@ -69,18 +70,14 @@ class Echoes:
         return _WORD.sub(lambda word: STARS if word.group() in parts else word.group(), text)
 
 
-def _decoded(text: str) -> str:
-    return text.encode("latin-1", "replace").decode("utf-8", "replace")
-
-
 def echoes_of(texts: Dict[str, str], more: Iterable[str] = ()) -> Echoes:
     """`texts` are files by their paths, with a character for each byte."""
     hidden, shown = list(more), list(texts)
     for path, text in texts.items():
         with contextlib.suppress(OSError):
             masked, own = mask(path, text)
-            hidden += map(_decoded, own.values())
-            shown.append(_decoded(masked))
+            hidden += [from_wire(secret, "replace") for secret in own.values()]
+            shown.append(from_wire(masked, "replace"))
     return Echoes(hidden, "\n".join(shown))
 
 
@@ -103,7 +100,7 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any], sa
         with contextlib.suppress(OSError):
             content = tree.read(path)
             if not content.startswith(b"\x7fELF"):  # A plan also rests on the engine's program.
-                texts[path] = content.decode("latin-1")
+                texts[path] = bytes_to_wire(content)
     texts.update(_within_reach(tree, texts, said))
     for unit in found["units"]:
         with contextlib.suppress(OSError):
@@ -127,7 +124,7 @@ def _within_reach(tree: Tree, texts: Dict[str, str], said: str) -> Dict[str, str
             with contextlib.suppress(OSError):
                 content = tree.read(path) if os.path.getsize(tree.locate(path)) <= LARGEST_OTHER_FILE else b""
                 if content and b"\0" not in content:
-                    found[path] = content.decode("latin-1")
+                    found[path] = bytes_to_wire(content)
     return found
 
 

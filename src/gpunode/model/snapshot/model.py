@@ -24,21 +24,17 @@ from gpunode.model.snapshot.rehearsal import Rehearsal
 from gpunode.model.snapshot.stored_containers import Store
 from gpunode.model.snapshot.toolkit_install import ToolkitInstall
 from gpunode.model.snapshot.workloads import GpuContainers, Membership, Workload
+from gpunode.onhost import encoding
 from gpunode.onhost.collect.collector import FORMAT
 from gpunode.onhost.system.tree import is_pattern
 
 T = TypeVar("T")
-
-
-def to_wire(text: str) -> str:
-    """One character for each byte, as files travel."""
-    return text.encode("utf-8", "surrogateescape").decode("latin-1")
+to_wire = encoding.to_wire
 
 
 def from_wire(content: str | None) -> str | None:
-    return (
-        None if content is None else content.encode("latin-1", "replace").decode("utf-8", "surrogateescape")
-    )
+    """Return the text of a file's content in a snapshot, or None for an absent file."""
+    return None if content is None else encoding.from_wire(content)
 
 
 class File(Record):

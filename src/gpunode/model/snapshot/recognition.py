@@ -10,8 +10,9 @@ from functools import cache
 from typing import Any
 
 from gpunode.formats import toml
-from gpunode.model.snapshot.model import Snapshot, from_wire, to_wire
+from gpunode.model.snapshot.model import Snapshot
 from gpunode.onhost import outgoing
+from gpunode.onhost.encoding import bytes_to_wire, from_wire, to_wire
 from gpunode.onhost.redact.masking import PLACEHOLDER, mask, revealed
 from gpunode.resources import SHIPPED
 
@@ -78,7 +79,7 @@ def _fixed_text(path: str) -> dict[str, str]:
 def _of_templates(with_values: bool) -> dict[str, str]:
     """In a file that is not gpunode's own, a value that is also in a template may still be a password."""
     sources = (path for path in (SHIPPED / "templates").iterdir() if not path.name.startswith("report."))
-    lines = [line for path in sources for line in path.read_text("latin-1").splitlines()]
+    lines = [line for path in sources for line in bytes_to_wire(path.read_bytes()).splitlines()]
     return mask(
         outgoing.OWN_DIRECTORY, "\n".join(line for line in lines if with_values or line.startswith("#"))
     )[1]
@@ -90,7 +91,7 @@ def _masked_again(document: dict[str, Any]) -> dict[str, Any]:
 
     def again(path: str, holder: dict[str, Any], key: str) -> None:
         if holder.get(key):
-            texts[path] = to_wire(from_wire(holder[key]) or "")
+            texts[path] = to_wire(from_wire(holder[key]))
             try:
                 holder[key] = mask(path, texts[path])[0]
             except OSError as error:

@@ -12,6 +12,7 @@ import urllib.parse
 import zlib
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
+from ..encoding import bytes_to_wire
 from ..system.commands import run
 from ..system.tree import Tree
 
@@ -141,7 +142,7 @@ def _pieces(path: str) -> Iterator[str]:
     with opener(path, "rb") as file:
         tail = "\n"
         for block in iter(lambda: file.read(4 << 20) + file.readline(1 << 16), b""):
-            text = tail + block.decode("latin-1")
+            text = tail + bytes_to_wire(block)
             yield text
             tail = text[-8192:]
         yield tail + "\n\n"

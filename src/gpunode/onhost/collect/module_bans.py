@@ -3,12 +3,12 @@
 import re
 from typing import Any, Dict, List, Optional
 
+from ..encoding import without_mark
 from ..system import sysctl
 from ..system.tree import Tree
 
 MODULES = ("nvidia", "nvidia_uvm", "nouveau")
 _DOES_NOTHING = re.compile(r"(?:(?:/usr)?/bin/)?(?:true|false|off|exit|:)(?:[\s;#]|$)")
-_BYTE_ORDER_MARK = "\ufeff"
 
 
 def _banned_by(words: List[str]) -> Optional[str]:
@@ -28,7 +28,7 @@ def _in_file(path: str, text: str) -> List[Dict[str, Any]]:
     found = []
     for line in text.replace("\\\n", "").split("\n"):
         as_read = re.findall(r"[^ \t]+", line)[:2]
-        for part in line.lstrip(_BYTE_ORDER_MARK).split("\r"):
+        for part in without_mark(line).split("\r"):
             statement = part.partition("#")[0]
             words = re.sub(r"""["']""", "", statement).split()
             module = _banned_by(words)

@@ -5,6 +5,7 @@ import re
 import stat
 from typing import Any, Dict, List, Set, Tuple
 
+from ..encoding import bytes_to_wire, from_wire
 from ..engines import apis, handler_parts, validators
 from ..redact.masking import mask
 from ..system import processes, units
@@ -157,15 +158,14 @@ class Reader:
             if os.path.islink(located):
                 entry["link"] = os.readlink(located)
             content = self.tree.read(path)
-            # Latin-1 maps bytes to characters one to one, so any file survives the trip through JSON.
-            masked = mask(path, content.decode("latin-1"))[0]
+            masked = mask(path, bytes_to_wire(content))[0]
         except (FileNotFoundError, NotADirectoryError):
             return ""
         except OSError as error:
             entry["error"] = error.strerror
             return ""
         entry.update(content=masked, sha256=digest(content))
-        return masked.encode("latin-1").decode("utf-8", "replace")
+        return from_wire(masked, "replace")
 
     def _read_program(self, path: str) -> str:
         entry: Dict[str, Any] = {"executable": False}
@@ -178,8 +178,7 @@ class Reader:
                 with open(located, "rb") as file:
                     head = file.read(WRAPPER_BYTES)
                 if head.startswith(b"#!"):
-                    masked = mask(path, head.decode("latin-1"))[0]
-                    entry["script"] = masked.encode("latin-1").decode("utf-8", "replace")
+                    entry["script"] = from_wire(mask(path, bytes_to_wire(head))[0], "replace")
         except OSError:
             pass
         return str(entry.get("script", ""))

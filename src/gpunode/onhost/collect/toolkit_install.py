@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any, Dict, List
 
+from ..encoding import bytes_to_wire
 from ..system import packages
 from ..system.commands import run
 from ..system.tree import Tree
@@ -95,7 +96,7 @@ def _release(tree: Tree, path: str) -> str:
             if content[:2] == b"#!":
                 return ""  # Somebody's script, which may do anything.
             start = content.rfind(RELEASE_FLAG)
-            flag = content[start : start + 80].decode("latin-1") if start >= 0 else ""
+            flag = bytes_to_wire(content[start : start + 80]) if start >= 0 else ""
     except (OSError, ValueError):
         return ""
     found = re.match(r"[^=]*=v?(\d[\w.~-]*)", flag)

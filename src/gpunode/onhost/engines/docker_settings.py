@@ -5,6 +5,7 @@ import os
 import re
 from typing import Any, Dict, List
 
+from ..encoding import without_mark
 from ..system import go_json
 
 # What a reload of Docker loads, by whether the daemon shows it.
@@ -22,7 +23,7 @@ LOOPBACK = ("127.0.0.0/8", "::1/128")  # Docker counts these as insecure unasked
 
 def parse(text: str) -> Dict[str, Any]:
     """Raises `ValueError`."""
-    pairs = json.loads(text.lstrip("\ufeff").strip() or "{}", object_pairs_hook=go_json.Pairs)
+    pairs = json.loads(without_mark(text).strip() or "{}", object_pairs_hook=go_json.Pairs)
     if not isinstance(pairs, go_json.Pairs):
         raise ValueError("it is no object")
     return go_json.merged(pairs)

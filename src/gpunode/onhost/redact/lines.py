@@ -2,6 +2,7 @@
 
 from typing import Iterator
 
+from ..encoding import WIRE_MARK
 from . import allow_list
 from . import text as secret_text
 from .text import Span, all_of, ascii_pattern
@@ -15,7 +16,7 @@ _SYSCTL = r"(?<![^\n\r\0])[ \t]*(?:-[ \t]*)?/?(?:" + allow_list.SYSCTL + r")[ \t
 _SETS_SYSCTL = ascii_pattern(_SYSCTL)
 _WORD = r"""(?:"[^"\r\n]*"|'[^'\r\n]*'|[^\s;]*)"""
 _OF_ANY_FILE = (
-    r"\A#! ?/[\w/]+|\A\xef\xbb\xbf|\\\r?$|\0"
+    r"\A#! ?/[\w/]+|\A" + WIRE_MARK + r"|\\\r?$|\0"
     r"|(?P<comment>(?:(?<!\S)#|^;)[^\r\n]*)"
     r"|" + _SYSCTL + r"[ \t]*(?:[0-9][0-9a-fA-FxX]*)?[ \t]*[#;]?"
     r"|(?:^[ \t]*export |(?<![^\s\"';&|(]))(?:" + allow_list.VARIABLE + r")[ \t]*=(?P<value>" + _WORD + r")"

@@ -12,6 +12,7 @@ import re
 from functools import lru_cache
 from typing import Callable, Dict, Iterable, List, Optional, Pattern, Tuple
 
+from ..encoding import WIRE_UTF_16_MARKS
 from ..failure import Failure
 from . import allow_list, lines, logs, toml, yaml
 from . import text as secret_text
@@ -57,8 +58,8 @@ def _replaced(text: str, spans: Iterable[Span], replacement: Callable[[str], str
 
 def _scan(path: str, text: str) -> Tuple[Iterable[Span], Optional[Pattern[str]]]:
     """What to hide, and what this format takes for a number."""
-    if text.startswith(("\xff\xfe", "\xfe\xff")):
-        return [(2, len(text))], None  # UTF-16.
+    if text.startswith(WIRE_UTF_16_MARKS):
+        return [(2, len(text))], None
     if path.endswith(".tmpl"):
         return toml.in_template(text), toml.NUMBER
     if lines.is_lines(path, text):

@@ -9,11 +9,11 @@ import json
 import re
 from typing import Any, Iterator, Optional, Pattern, Tuple, cast
 
+from ..encoding import WIRE_MARK
 from . import allow_list
 
 Span = Tuple[int, int]
 
-BYTE_ORDER_MARK = "\xef\xbb\xbf"
 UNKNOWN = ("?", "?")  # The path of a value whose key cannot be told.
 DEEPEST = 64  # Twice what the controller parses.
 
@@ -37,7 +37,7 @@ def ascii_pattern(source: str) -> Pattern[str]:
 
 DOUBLE_QUOTED = r'"[^"\\\r\n]*(?:\\[^\r\n][^"\\\r\n]*)*"'
 # What a word processor or a web page puts in place of a space, a quote or a dash.
-LOOKALIKE = r"\xc2[\xa0\xab\xad\xbb]|\xe2\x80[\x80-\x9f\xaf]|\xef\xbb\xbf"
+LOOKALIKE = r"\xc2[\xa0\xab\xad\xbb]|\xe2\x80[\x80-\x9f\xaf]|" + WIRE_MARK
 TRIVIAL = ascii_pattern(allow_list.TRIVIAL)
 
 _UTF_8 = r"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"

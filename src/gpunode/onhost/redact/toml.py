@@ -3,6 +3,7 @@
 import bisect
 from typing import Iterator, List, Match, Optional, Tuple
 
+from ..encoding import WIRE_MARK
 from . import allow_list
 from . import text as secret_text
 from .allow_list import Key
@@ -45,7 +46,7 @@ _SLIP = ascii_pattern(r"(?P<kept>^```|" + secret_text.LOOKALIKE + ")")
 class _Scanner:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.position = len(secret_text.BYTE_ORDER_MARK) * text.startswith(secret_text.BYTE_ORDER_MARK)
+        self.position = len(WIRE_MARK) if text.startswith(WIRE_MARK) else 0
         self.begins_line = True
         self.table: Key = ()
         self.key: Optional[Key] = None  # Of the value that is due.
@@ -61,7 +62,7 @@ class _Scanner:
                 self.begins_line, self.key = True, None
             elif found.group() == "#":
                 self.position = secret_text.line_end(self.text, start, len(self.text))
-                # One fix recodes the bytes of a comment that are not UTF-8.
+                # The bytes of a comment that are not UTF-8 stay, so that a fix can escape them.
                 yield from secret_text.in_comment(self.text, start, self.position, secret_text.NOT_UTF_8)
             else:
                 yield from self._token(start)

@@ -2,10 +2,11 @@
 
 from typing import Dict, Iterator, List, Match, NamedTuple, Pattern, Set, Tuple
 
+from ..encoding import WIRE_MARK
 from . import allow_list
 from . import text as secret_text
 from .allow_list import Key
-from .text import BYTE_ORDER_MARK, UNKNOWN, Span, all_of, ascii_pattern
+from .text import UNKNOWN, Span, all_of, ascii_pattern
 
 NUMBER = ascii_pattern(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")  # JSON's.
 MOST_ALIASES = 100
@@ -41,7 +42,7 @@ _SLIP = ascii_pattern(r"(?P<kept>(?<![^\s\[{,])(?:[@`%|>]|//|/\*)|" + secret_tex
 _TAG = ascii_pattern(r"!(?:!(?:str|int|bool|float|null|map|seq|binary))?")
 _WORD = ascii_pattern(allow_list.WORD)
 _LOOKS_LIKE_YAML = ascii_pattern(r"""(?:---|\{(?!\{)|["']?[\w+-]+["']?[ \t\xc2\xa0]*:)""")
-_FIRST_STATEMENT = ascii_pattern(r"^(?:\xef\xbb\xbf)?[ \t]*(?=[^\s#\xef])")
+_FIRST_STATEMENT = ascii_pattern(r"^(?:{})?[ \t]*(?=[^\s#{}])".format(WIRE_MARK, WIRE_MARK[0]))
 
 
 class _Value(NamedTuple):
@@ -56,7 +57,7 @@ class _Scanner:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.position = self.line_start = len(BYTE_ORDER_MARK) * text.startswith(BYTE_ORDER_MARK)
+        self.position = self.line_start = len(WIRE_MARK) if text.startswith(WIRE_MARK) else 0
         self.keys: List[Tuple[int, str]] = []  # Each with its column.
         self.brackets: List[Tuple[str, int]] = []  # Each with the number of keys above it.
         self.parent_column = 0

@@ -6,6 +6,7 @@ import re
 import zlib
 from typing import Any, Dict, List, Optional, Sequence
 
+from ..encoding import bytes_to_wire
 from .commands import run
 from .tree import Tree
 
@@ -98,7 +99,7 @@ def _in_debian_changelog(tree: Tree, name: str) -> Optional[List[str]]:
     try:
         packed = tree.read("/usr/share/doc/{}/changelog.Debian.gz".format(name))
         with gzip.open(io.BytesIO(packed)) as file:
-            return _cves(file.read(1 << 20).decode("latin-1"))
+            return _cves(bytes_to_wire(file.read(1 << 20)))
     except (OSError, EOFError, zlib.error):
         return None
 

@@ -7,6 +7,7 @@ import re
 import stat
 from typing import Dict, List, Optional
 
+from ..encoding import lossy_text
 from ..redact.masking import PLACEHOLDER
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -97,7 +98,7 @@ class Tree:
 
     def text_or_empty(self, path: str) -> str:
         try:
-            return self.read(path).decode("utf-8", "replace")
+            return lossy_text(self.read(path))
         except OSError:
             return ""
 

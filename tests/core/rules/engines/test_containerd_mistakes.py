@@ -23,15 +23,23 @@ def running(host, text, version="1.7.24"):
     return host.write(CONTAINERD_CONFIG, text.encode("utf-8", "surrogateescape"))
 
 
-@pytest.mark.parametrize(("start", "mended"), [("\ufeff", ""), ("# caf\udce9 é\n", "# café é\n")])
+@pytest.mark.parametrize(
+    ("start", "fixed"),
+    [
+        ("\ufeff", ""),
+        ("# caf\udce9 é\n", "# caf\\xe9 é\n"),
+        ("\ufeff# \udccf\udcf0 12\udc8634\r\n", "# \\xcf\\xf0 12\\x8634\r\n"),
+    ],
+)
 @pytest.mark.parametrize("is_down", [False, True])
-def test_a_file_that_2x_refuses_is_saved_as_utf_8(host, start, mended, is_down):
+def test_a_file_that_2x_refuses_is_saved_as_utf_8(host, start, fixed, is_down):
     running(host, start + GOOD, "2.1.9")
     if is_down:
         host.live, host.unit_state["active"] = {"error": "Connection refused"}, "failed"
     assert host.finding(MISENCODED).severity == "error"
+    assert ("\\xNN" in host.finding(MISENCODED).remedy) == bool(fixed)
     assert bool(host.write_plan().restarts) == is_down
-    assert host.read(CONTAINERD_CONFIG) == mended + GOOD
+    assert host.read(CONTAINERD_CONFIG) == fixed + GOOD
 
 
 def test_1x_reads_such_a_file_so_it_stays_unless_asked(host):

@@ -1,30 +1,28 @@
 """A containerd that a Kubernetes distribution runs on a file of its own making."""
 
 import posixpath
-import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from gpunode.errors import BadFileError
-from gpunode.formats import limits, toml
+from gpunode.formats import toml
 from gpunode.model.edits import Edit, NoSafeFixError, SetToml
 from gpunode.model.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
 from gpunode.model.engines.containerd.config import Config, ConfigFile
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
 from gpunode.model.engines.containerd.mistakes import quoted_booleans
 from gpunode.model.operator.state import Operator
-from gpunode.model.snapshot.model import File, Process, Snapshot, to_wire
+from gpunode.model.snapshot.model import File, Process, Snapshot
+from gpunode.onhost import encoding
 
 # The second is the name that k0s's guide has the Operator use.
 OPERATOR_DROP_INS = (OPERATOR_DROP_IN, "nvidia.toml")
 
-_NOT_PLAIN_UTF_8 = re.compile(r"^\ufeff|[\udc80-\udcff]")
-
 
 def with_texts(snapshot: Snapshot, texts: Mapping[str, str]) -> Snapshot:
-    files = {path: File(content=to_wire(text)) for path, text in texts.items()}
+    files = {path: File(content=encoding.to_wire(text)) for path, text in texts.items()}
     return snapshot.model_copy(update={"files": {**snapshot.files, **files}})
 
 
@@ -75,12 +73,10 @@ class Embedded(Engine):
         config = self.containerd.config
         for file in config.files if config.merges_deeply else []:
             text = self.containerd.snapshot.text(file.path) or ""
-            if found := _NOT_PLAIN_UTF_8.search(text):
-                cause = (
-                    "a byte-order mark" if found[0] == toml.BYTE_ORDER_MARK else "a byte that is not UTF-8"
-                )
+            if line := 1 if encoding.mark_of(text) else encoding.line_not_utf_8(text):
+                cause = "a byte-order mark" if encoding.mark_of(text) else "a byte that is not UTF-8"
                 reason = f"containerd 2 does not start with {cause}; save it as plain UTF-8"
-                raise BadFileError(reason, limits.line_of(text, found.start()), file.path)
+                raise BadFileError(reason, line, file.path)
         return config
 
     @property

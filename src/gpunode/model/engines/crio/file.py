@@ -1,14 +1,14 @@
 """One of CRI-O's files, read as CRI-O reads it."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from packaging.version import Version
 
 from gpunode.errors import BadFileError
-from gpunode.formats import limits, toml
+from gpunode.formats import toml
 from gpunode.model.snapshot.model import Snapshot
+from gpunode.onhost import encoding
 
 RUNTIME = ("crio", "runtime")
 RUNTIMES = (*RUNTIME, "runtimes")
@@ -67,10 +67,10 @@ class ConfigFile:
 
 def load_file(snapshot: Snapshot, path: str, release: Version | None) -> ConfigFile:
     file, text = ConfigFile(path, snapshot.parsed(path, toml.parse)), snapshot.text(path) or ""
-    if stray := re.search("[\udc80-\udcff]", text):
+    if line := encoding.line_not_utf_8(text):
         reason = "CRI-O rejects a byte that is not UTF-8, even in a comment; save it as UTF-8"
-        raise BadFileError(reason, limits.line_of(text, stray.start()), path)
-    if text.startswith(toml.BYTE_ORDER_MARK) and release and release < Version("1.28"):
+        raise BadFileError(reason, line, path)
+    if encoding.mark_of(text) and release and release < Version("1.28"):
         raise BadFileError(f"CRI-O {release} rejects a byte-order mark; save it without one", 1, path)
     for key, kind in _TYPES.items():
         _check_type(file, key, kind)

@@ -10,6 +10,7 @@ from gpunode.errors import BadFileError
 from gpunode.formats import json, toml
 from gpunode.model.engine import NVIDIA
 from gpunode.model.snapshot.model import Snapshot
+from gpunode.onhost import encoding
 
 RUNTIMES, DEFAULT, ADDED_RUNTIMES = "runtimes", "default-runtime", "add-runtime+"
 SHORT_FLAGS = {"b": "bridge", "D": "debug", "G": "group", "H": "hosts", "l": "log-level", "p": "pidfile"}
@@ -139,7 +140,7 @@ class DaemonConfig:
 
     def _of_form(self) -> Iterator[Problem]:
         if self.text is not None and self.release and self.release < FIRST_LENIENT:
-            if self.text.startswith(toml.BYTE_ORDER_MARK):
+            if encoding.mark_of(self.text):
                 yield Problem(
                     f"Docker {self.release} rejects the byte-order mark of {self.path}", "Remove it."
                 )

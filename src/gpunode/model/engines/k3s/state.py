@@ -30,6 +30,7 @@ from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, p
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.toolkit import install as toolkit
+from gpunode.onhost import encoding
 
 
 class K3sState(Engine):
@@ -85,7 +86,7 @@ class K3sState(Engine):
     def rendered(self) -> Template:
         """What the last start wrote. It may well be invalid, so it is not checked."""
         text = (self.snapshot.text(self.path(RENDERED)) or "")[: limits.MAX_EDITED_BYTES]
-        return Template(text, text.removeprefix(toml.BYTE_ORDER_MARK).replace("{{", "{ {"), "", 2)
+        return Template(text, encoding.without_mark(text).replace("{{", "{ {"), "", 2)
 
     def has_file(self, name: str) -> bool:
         return self.snapshot.text(self.path(name)) is not None
@@ -268,7 +269,7 @@ class K3sState(Engine):
 
     @property
     def has_fatal_mark(self) -> bool:
-        return self.has_containerd_2 and self.template.text.startswith(toml.BYTE_ORDER_MARK)
+        return self.has_containerd_2 and bool(encoding.mark_of(self.template.text))
 
     @property
     def default_is_undeclared(self) -> bool:

@@ -7,6 +7,7 @@ from gpunode.model.edits import Edit, SetToml
 from gpunode.model.engines.containerd.config import ConfigFile
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.node import HostState
+from gpunode.onhost import encoding
 from gpunode.rules.rule import Fault, Rule
 
 
@@ -28,17 +29,19 @@ def check(host: HostState) -> Iterator[Fault]:
         is_refused = engine.config.merges_deeply
         for file in engine.config.files:
             text = host.snapshot.text(file.path) or ""
-            causes = ["starts with a byte-order mark"] * text.startswith(toml.BYTE_ORDER_MARK)
-            if line := toml.line_not_utf_8(text):
+            causes = ["starts with a byte-order mark"] if encoding.mark_of(text) else []
+            if line := encoding.line_not_utf_8(text):
                 causes.append(f"has a byte that is not UTF-8 in line {line}")
             if not causes:
                 continue
-            in_value = toml.line_not_utf_8(toml.as_plain_utf_8(text))
+            remedy = "Save it as UTF-8 with no mark. No value changes."
+            if in_value := encoding.line_not_utf_8(toml.as_plain_utf_8(text)):
+                remedy = f"Save it as UTF-8 by hand, since that changes the value in line {in_value}."
+            elif line:
+                remedy += r" In comments, the fix spells each byte that is not UTF-8 as \xNN."
             yield Fault(
                 f"{file.path} {' and '.join(causes)}. containerd 2 does not start with that; 1.x does.",
-                f"Save it as UTF-8 by hand, since that changes the value in line {in_value}."
-                if in_value
-                else "Save it as UTF-8 with no mark. No value changes.",
+                remedy,
                 None if in_value else partial(_fix, engine, file),
                 None if is_refused else "advice" if engine.config.knows_release else "warning",
                 on_request=not is_refused,
