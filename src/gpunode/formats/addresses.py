@@ -1,4 +1,4 @@
-"""Where something is fetched from. No error here repeats the value, which may hold a password."""
+"""URLs and paths to fetch from. No error here repeats the value, which may hold a password."""
 
 import os
 import re
@@ -30,7 +30,7 @@ class Address(str):
         return "://" in self
 
     def with_login(self) -> str:
-        """Only for a file that is secret."""
+        """Return the URL with its credentials, which only a secret file may hold."""
         if self.login is None:
             return str(self)
         user, password = (quote(part, safe="") for part in (self.login.user, self.login.password))
@@ -38,11 +38,13 @@ class Address(str):
 
 
 def url(value: Any, schemes: tuple[str, ...] = WEB) -> Address:
+    """Parse a URL and split off its login. Raise `ValueError` if it is malformed or unsafe to write."""
     text = value.with_login() if isinstance(value, Address) else value
-    if not isinstance(text, str) or not text.strip().lower().startswith(tuple(f"{s}://" for s in schemes)):
-        raise ValueError(f"should be a URL that starts with {' or '.join(f'{s}://' for s in schemes)}")
+    prefixes = tuple(f"{scheme}://" for scheme in schemes)
+    if not isinstance(text, str) or not text.strip().lower().startswith(prefixes):
+        raise ValueError(f"should be a URL that starts with {' or '.join(prefixes)}")
     text = text.strip()
-    # It goes into source lists and unit files, where each of these would end or change it.
+    # The URL goes into source lists and unit files, where these characters would end or change it.
     if re.search(r"""[^!-~]|["'`\\<>?#]""", text):
         raise ValueError("should have no space, quote, ? or #; in a password, write such a sign as %XX")
     try:
@@ -66,7 +68,7 @@ def url(value: Any, schemes: tuple[str, ...] = WEB) -> Address:
 
 
 def repository(value: Any) -> Address:
-    """A `file://` one is a directory of the host, such as a mounted disc."""
+    """Parse a repository's URL. A `file://` URL is a directory of the host, such as a mounted disc."""
     address = url(value, (*WEB, "file"))
     if address.endswith((".list", ".repo", ".sources")):
         raise ValueError("should be the repository's directory, not a file that describes it")

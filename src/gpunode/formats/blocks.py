@@ -1,4 +1,4 @@
-"""One marked block of ours inside a file of someone else's."""
+"""gpunode's marked block inside someone else's file."""
 
 import re
 
@@ -13,7 +13,7 @@ _MARK = re.compile(rf"(?m)(?:^|(?<=\A{BYTE_ORDER_MARK}))[ \t]*({BEGIN}|{END})(?!
 
 
 def split(text: str) -> tuple[str, str, str]:
-    """The text before the block, inside it and after it."""
+    """Return the text before the block, inside it and after it."""
     marks = list(_MARK.finditer(text))
     if not marks:
         return text, "", ""
@@ -25,6 +25,7 @@ def split(text: str) -> tuple[str, str, str]:
 
 
 def put(text: str, body: str) -> str:
+    """Return the text with `body` as its block, which is appended if there is none."""
     before, inside, after = split(text)
     if before != text and inside.replace("\r\n", "\n") == body:
         return text  # Whatever an editor has made of its line endings.

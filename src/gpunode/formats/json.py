@@ -18,7 +18,7 @@ _DEFAULT_INDENT = "    "
 
 
 def parse(text: str) -> Table:
-    """An empty file is an empty object."""
+    """Parse a JSON object, or raise `BadFileError`. An empty file is an empty object."""
     limits.check_text(text, limits.MAX_EDITED_BYTES)
     text = encoding.without_mark(text)
     if line := encoding.line_not_utf_8(text):
@@ -71,7 +71,7 @@ def _skip(pattern: re.Pattern[str], text: str, place: int) -> int:
 
 
 def _members(text: str, opening: int) -> tuple[list[_Member], int]:
-    """Of the object that opens there, and where it closes. The text is known to be valid."""
+    """Return the members of the object at `opening`, and where it closes. The text must be valid."""
     decode, members = json.JSONDecoder().raw_decode, []
     place = _skip(_SPACE, text, opening + 1)
     while text[place] != "}":
@@ -94,7 +94,8 @@ class _Editor:
         self.top = text.index("{")
         members, _ = _members(text, self.top)
         self.is_one_line = bool(members) and "\n" not in text[self.top : members[-1].start]
-        indents = [_indent_at(text, one.start) for one in members if "\n" in text[self.top : one.start]]
+        starts = (member.start for member in members)
+        indents = [_indent_at(text, start) for start in starts if "\n" in text[self.top : start]]
         self.step = indents[0].removeprefix(_indent_at(text, self.top)) if indents else _DEFAULT_INDENT
 
     def _splice(self, start: int, end: int, new: str) -> str:
@@ -107,22 +108,21 @@ class _Editor:
 
     def _holds(self, member: _Member, name: str) -> bool:
         is_object = self.text[member.value_start] == "{"
-        return is_object and any(one.name == name for one in _members(self.text, member.value_start)[0])
+        return is_object and any(inner.name == name for inner in _members(self.text, member.value_start)[0])
 
     def with_value(self, key: Key, value: Any) -> str:
         opening = self.top
         for depth, name in enumerate(key):
-            named = [one for one in _members(self.text, opening)[0] if one.name == name]
+            named = [member for member in _members(self.text, opening)[0] if member.name == name]
             rest = key[depth + 1 :]
             if not named:
                 return self._with_member(opening, name, _nested(rest, value))
-            holders = [one for one in named if depth == 0 and rest and self._holds(one, rest[0])]
+            holders = [member for member in named if depth == 0 and rest and self._holds(member, rest[0])]
             member = (holders or named)[-1]
             if not rest or self.text.startswith("null", member.value_start):
                 indent = None if self.is_one_line else _indent_at(self.text, member.start)
-                return self._splice(
-                    member.value_start, member.end, self._written(_nested(rest, value), indent)
-                )
+                written = self._written(_nested(rest, value), indent)
+                return self._splice(member.value_start, member.end, written)
             if self.text[member.value_start] != "{":
                 raise BadFileError(f"{'.'.join(key[: depth + 1])} is not an object")
             opening = member.value_start
@@ -131,10 +131,8 @@ class _Editor:
     def _with_member(self, opening: int, name: str, value: Any) -> str:
         members, closing = _members(self.text, opening)
         if self.is_one_line or (members and "\n" not in self.text[opening : members[-1].start]):
-            place = members[-1].end if members else opening + 1
-            return self._splice(
-                place, place, f"{', ' * bool(members)}{json.dumps(name)}: {json.dumps(value)}"
-            )
+            place, comma = (members[-1].end, ", ") if members else (opening + 1, "")
+            return self._splice(place, place, f"{comma}{json.dumps(name)}: {json.dumps(value)}")
         outer = _indent_at(self.text, opening)
         indent = _indent_at(self.text, members[-1].start) if members else outer + self.step
         line = f"{self.newline}{indent}{json.dumps(name)}: {self._written(value, indent)}"
@@ -143,9 +141,9 @@ class _Editor:
         return self._splice(opening + 1, closing, line + self.newline + outer)
 
     def without(self, name: str) -> str:
-        """Takes out one top-level member of that name."""
+        """Return the text without the first top-level member of that name."""
         members, closing = _members(self.text, self.top)
-        index = [one.name for one in members].index(name)
+        index = [member.name for member in members].index(name)
         if index + 1 < len(members):
             return self._splice(members[index].start, members[index + 1].start, "")
         if index:
@@ -168,7 +166,7 @@ def _spelled_out(document: Table) -> str:
 
 
 def set_values(text: str, values: Mapping[Key, Any], remove: tuple[str, ...] = ()) -> str:
-    """`remove` names top-level keys."""
+    """Return the text with `values` set, and without the top-level keys in `remove`."""
     wanted = parse(text)
     if values and not encoding.without_mark(text).strip():
         text = encoding.mark_of(text) + ("{}\r\n" if "\r\n" in text else "{}\n")

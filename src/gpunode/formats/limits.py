@@ -1,4 +1,4 @@
-"""The most that gpunode parses. Real files have a few KiB, a few hundred values and eight levels."""
+"""Limits on what gpunode parses. Real files have a few KiB, a few hundred values and eight levels."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +16,7 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is gpunode's limit"
 
 
 def check_text(text: str, most_bytes: int) -> None:
+    """Raise `BadFileError` if the text is UTF-16 or too large."""
     if text.startswith(UTF_16_MARKS):
         raise BadFileError("it is UTF-16; save it as UTF-8", 1)
     if len(text) > most_bytes or len(text.encode("utf-8", "replace")) > most_bytes:
@@ -23,7 +24,7 @@ def check_text(text: str, most_bytes: int) -> None:
 
 
 def check_growth(edited: str) -> None:
-    """gpunode must be able to read what it writes."""
+    """Raise `BadFileError` if an edit made the text too large for gpunode to read again."""
     if len(edited.encode("utf-8", "replace")) > MAX_EDITED_BYTES:
         raise BadFileError(
             f"the change would make it larger than gpunode's limit of {MAX_EDITED_BYTES >> 10} KiB"
@@ -35,7 +36,7 @@ def line_of(text: str, place: int) -> int:
 
 
 def values_in(document: Any) -> Iterator[Any]:
-    """Level by level. Raises `LimitError` where it nests too deeply."""
+    """Yield every value, level by level. Raise `LimitError` if the document nests too deeply."""
     level = [document]
     for _ in range(MAX_DEPTH + 1):
         yield from level

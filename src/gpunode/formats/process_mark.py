@@ -1,4 +1,4 @@
-"""Marks what a run leaves elsewhere, so that a later run can tell whether the first has died."""
+"""Process marks, which a run leaves behind so that a later run can tell whether it has died."""
 
 import hashlib
 import os
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def _process_space() -> str:
-    """The same wherever a pid means the same process. Empty if that cannot be told."""
+    """Return an id of this boot and pid namespace, or an empty string if that is unknown."""
     try:
         identity = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
     except OSError:
@@ -15,10 +15,12 @@ def _process_space() -> str:
 
 
 def runner() -> str:
+    """Return the mark of this process."""
     return f"{_process_space()}/{os.getpid()}"
 
 
 def has_died(mark: str) -> bool:
+    """Return whether the marked process is known to have ended."""
     space, _, pid = mark.partition("/")
     if not (space and space == _process_space() and pid.isdecimal()):
         return False

@@ -17,7 +17,7 @@ def _matched(value: Any, key: str, pattern: str, wanted: str) -> str:
 
 
 def driver(value: Any) -> str:
-    """A branch loses nothing as a number. 535.10 does."""
+    """Normalise a driver's version. Only a branch may be a number, since 535.10 would lose its zero."""
     return _matched(
         str(value) if type(value) is int else value,
         "gpu_driver_version",
@@ -40,9 +40,9 @@ def sha256(value: Any) -> str:
 
 
 def fingerprints(value: Any) -> tuple[str, ...]:
-    """With gpg's spaces or without. A short key id can be forged, so it is refused."""
+    """Normalise key fingerprints, with or without gpg's spaces. Refuse a short id, which can be forged."""
     items = value if isinstance(value, list | tuple) else [value]
-    if items and all(isinstance(one, str) for one in items):
+    if items and all(isinstance(item, str) for item in items):
         digits = re.sub(r"0X|[\s:]", "", ",".join(items).upper())
         if re.fullmatch(r"[0-9A-F]{40}(,?[0-9A-F]{40})*", digits):
             return tuple(dict.fromkeys(re.findall(r"[0-9A-F]{40}", digits)))

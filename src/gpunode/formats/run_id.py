@@ -11,7 +11,7 @@ def new() -> str:
 
 
 def time_of(run_id: str) -> float | None:
-    """Returns None for what older journals have in the place of an id."""
+    """Return when the run began, or None for what older journals have in place of an id."""
     try:
         return datetime.strptime(run_id.rpartition("-")[0], _TIME).replace(tzinfo=timezone.utc).timestamp()
     except ValueError:

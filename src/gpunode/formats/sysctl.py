@@ -1,4 +1,4 @@
-"""Files of sysctl.d."""
+"""Edits to the files of sysctl.d."""
 
 import re
 
@@ -6,9 +6,9 @@ from gpunode.onhost.system.sysctl import assignment
 
 
 def set_value(text: str, key: str, value: int) -> str:
-    """Changes the line that counts, which is the last, or adds one."""
+    """Return the text with the key set in the line that counts, which is the last, or in a new line."""
     if lines := list(re.finditer(assignment(key), text)):
         last = lines[-1]
-        return f"{text[: last.start(2)]}{value}{' ' * bool(last[3])}{text[last.end(2) :]}"
+        return f"{text[: last.start(2)]}{value}{' ' if last[3] else ''}{text[last.end(2) :]}"
     gap = "\n" if text and not text.endswith("\n") else ""
     return f"{text}{gap}{key} = {value}\n"

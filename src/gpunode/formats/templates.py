@@ -1,4 +1,4 @@
-"""Renders the Jinja2 files in `templates/`."""
+"""Rendering of the Jinja2 files in `templates/`."""
 
 from functools import cache
 

@@ -9,7 +9,7 @@ _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 
 
 def printable(text: str) -> str:
-    """A host's words must not drive the terminal, nor reorder or hide what it shows.
+    """Escape text from a host, so that it cannot drive the terminal, nor reorder or hide what is shown.
 
     All but tabs, line feeds and visible characters are spelled as escapes: C0 and C1 controls,
     bidirectional and zero-width marks, line separators, and bytes that were not UTF-8.

@@ -23,7 +23,7 @@ _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 
 
 def parse(text: str) -> Table:
-    """With tomli, which is strict and names the line; tomlkit lets some duplicate tables pass."""
+    """Parse with tomli, which is strict and names the line; tomlkit lets some duplicate tables pass."""
     limits.check_text(text, limits.MAX_EDITED_BYTES)
     _check_nesting(text)
     try:
@@ -50,7 +50,7 @@ def _syntax_error(text: str, message: str) -> BadFileError:
 
 
 def _likely_mistake(rest: str) -> str:
-    """What an editor does not show. The text itself is not quoted, since it may be a secret."""
+    """Name a mistake that an editor does not show. The text is not quoted, since it may be a secret."""
     if rest.startswith("\r"):
         return "; a line ends in CR alone, so save it with LF or CRLF"
     if rest.startswith("```"):
@@ -63,7 +63,7 @@ def _likely_mistake(rest: str) -> str:
 
 
 def parse_1_0(text: str) -> Table:
-    """For the toolkit and containerd 1.x, which refuse two things that TOML 1.1 allows."""
+    """Parse as the toolkit and containerd 1.x do, which refuse two things that TOML 1.1 allows."""
     table = parse(text)
     after_comma, end = False, 0
     for token in TOKEN.finditer(text):
@@ -99,7 +99,7 @@ def fits_64_bits(number: int) -> bool:
 
 
 def _check_nesting(text: str) -> None:
-    """Before parsing, whose cost grows with the square of a dotted key's length."""
+    """Raise `LimitError` on deep nesting before parsing, whose cost is quadratic in a key's length."""
     brackets = dots = 0
     for token in TOKEN.finditer(text):
         if token[0][0] not in "\"'#":
@@ -110,7 +110,7 @@ def _check_nesting(text: str) -> None:
 
 
 def lookup(table: Mapping[str, Any], key: Key) -> Any:
-    """The value at `key`, or None."""
+    """Return the value at `key`, or None."""
     value: Any = table
     for part in key:
         value = value.get(part) if isinstance(value, Mapping) else None
@@ -123,6 +123,7 @@ def table_at(table: Mapping[str, Any], key: Key) -> Table:
 
 
 def leaves(table: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Yield the full key and the value of everything that is not a table."""
     for name, value in table.items():
         if isinstance(value, Mapping):
             yield from leaves(value, (*prefix, name))
@@ -130,22 +131,22 @@ def leaves(table: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, An
             yield (*prefix, name), value
 
 
-def same(one: Any, other: Any) -> bool:
-    """Equality that tells true from 1, as the programs that read these files do."""
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+def same(left: Any, right: Any) -> bool:
+    """Compare two values, telling true from 1 as the programs that read these files do."""
+    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
 
 def literal(value: Any) -> str:
-    """On one line, and in TOML 1.0: tomlkit may use escapes that the engines' parsers do not know."""
+    """Spell a value on one line in TOML 1.0. tomlkit may use escapes that the engines do not know."""
     if isinstance(value, str):
         return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda found: _escape(found[0]), value) + '"'
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{dotted((key,))} = {literal(one)}" for key, one in value.items()) + "}"
+        return "{" + ", ".join(f"{dotted((key,))} = {literal(item)}" for key, item in value.items()) + "}"
     if isinstance(value, bool):
         return str(value).lower()
-    import tomlkit  # Here and below: it is slow to import, and only an edit needs it.
+    import tomlkit  # It is slow to import, and only an edit needs it.
 
     return str(tomlkit.item(value).as_string())
 
@@ -159,7 +160,7 @@ def dotted(key: Key) -> str:
 
 
 def with_values(table: Table, values: Mapping[Key, Any]) -> Table:
-    """A copy of `table` as `set_values` would leave it."""
+    """Return a copy of `table` as `set_values` would leave it."""
     result = copy.deepcopy(table)
     for key, value in values.items():
         if value is REMOVED:

@@ -28,6 +28,7 @@ MAX_EDITED_TABLES = 32
 
 
 def set_values(text: str, values: Mapping[Key, Any]) -> str:
+    """Return the text with `values` set, or raise `BadFileError` if that would disturb the rest."""
     for line in (f"{key[-1]} = {value!r}" for key, value in values.items()):
         if any(name not in text and name not in scrub(line) for name in PLACEHOLDER.findall(line)):
             raise BadFileError("the change would copy a secret of another file into it; make it by hand")
@@ -76,15 +77,14 @@ def _spelled_out(table: Table) -> dict[Key, str]:
 
 
 def _edited(text: str, table: Key, values: Mapping[Key, Any]) -> str:
-    """Statement by statement: given a whole file, tomlkit moves the lines of tables that are split."""
+    """Edit statement by statement, since tomlkit would move the lines of tables that are split."""
     lines = list(statements(text))
     around = holder_of(lines, table)
     if around and around.value:
-        inline = _edited_inline(
-            text[around.value], {key[len(around.key) :]: one for key, one in values.items()}
-        )
+        inner = {key[len(around.key) :]: value for key, value in values.items()}
+        inline = _edited_inline(text[around.value], inner)
         return text[: around.value.start] + inline + text[around.value.stop :]
-    written = {one.key: (one, one.value) for one in lines if one.value}
+    written = {line.key: (line, line.value) for line in lines if line.value}
     if new := {key: value for key, value in values.items() if key not in written}:
         rest = {key: value for key, value in values.items() if key in written}
         text = _with_new_keys(text, lines, table, new)
@@ -122,21 +122,22 @@ def _with_new_keys(text: str, lines: list[Statement], table: Key, values: Mappin
         return "".join(f"{indent}{dotted(key[len(under) :])} = {literal(values[key])}\n" for key in keys)
 
     # The table's own header and keys, or the dotted keys that make it from further out.
-    own = [one for one in lines if one.key[: len(table)] == table and len(one.table) <= len(table)]
+    own = [line for line in lines if line.key[: len(table)] == table and len(line.table) <= len(table)]
     if table and not own:
         gap = "\n" if text.strip() and not re.search(r"\n\r?\n\Z", text) else ""
         return _inserted(text, len(text), f"{gap}[{dotted(table)}]\n{rendered(table, '', list(values))}")
     under, indent = (own[-1].table, own[-1].indent) if own else ((), "")
     start = own[0].start if table else 0
-    end = next((one.start for one in lines if not one.value and one.start >= start + bool(table)), len(text))
+    headers = (line.start for line in lines if not line.value)
+    end = next((header for header in headers if not table or header > start), len(text))
     usual = own[-1].end if own else _before_first_table(text, end)
     # A key goes below the line that has it commented out.
-    several_lines = [one for one in own if one.value and "\n" in text[one.value]]
+    several_lines = [line for line in own if line.value and "\n" in text[line.value]]
     commented = {
         hint[1]: hint.end()
         for hint in re.compile(r"(?m)^[ \t]*#+[ \t]*([\w-]+)[ \t]*=.*\n?").finditer(text, start, end)
         if under == table and (*table, hint[1]) in values
-        if not any(one.start < hint.start() < one.end for one in several_lines)
+        if not any(line.start < hint.start() < line.end for line in several_lines)
     }
     places: dict[int, list[Key]] = {}
     for key in values:
@@ -147,20 +148,19 @@ def _with_new_keys(text: str, lines: list[Statement], table: Key, values: Mappin
 
 
 def _before_first_table(text: str, header: int) -> int:
-    """Above the comments that lead up to it, unless they open the file."""
+    """Return the place above the first header's comments, or below them if they open the file."""
     head = text[:header].split("\n")[:-1]
-    about_it = list(itertools.takewhile(str.strip, reversed(head)))
-    if header == len(text) or len(about_it) == len(head):
+    comments = list(itertools.takewhile(str.strip, reversed(head)))
+    if header == len(text) or len(comments) == len(head):
         return header
-    return header - sum(len(line) + 1 for line in about_it)
+    return header - sum(len(line) + 1 for line in comments)
 
 
 def _inserted(text: str, place: int, lines: str) -> str:
-    """They end as the line above them does, or else as the one below."""
+    """Insert `lines` with the line ending of the line above them, or else of the line below."""
     before, after = text[:place], text[place:]
     nearest = before.rfind("\n") if "\n" in before else text.find("\n")
     if before and not before.endswith("\n"):
         lines = "\n" + lines
-    return (
-        before + (lines.replace("\n", "\r\n") if nearest > 0 and text[nearest - 1] == "\r" else lines) + after
-    )
+    newline = "\r\n" if nearest > 0 and text[nearest - 1] == "\r" else "\n"
+    return before + lines.replace("\n", newline) + after

@@ -1,4 +1,4 @@
-"""Where each header and each `key = value` stands in a valid TOML text."""
+"""The positions of each header and each `key = value` in a valid TOML text."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def statements(text: str) -> Iterator[Statement]:
 
 
 def _spans(text: str) -> Iterator[tuple[int, int | None, int, int]]:
-    """Each logical line's start, its first `=`, the end of its code, and its end."""
+    """Yield each logical line's start, its first `=`, the end of its code, and its end."""
     start = depth = 0
     equals = comment = None
     for token in TOKEN.finditer(text + "\n"):
@@ -57,7 +57,7 @@ def _spans(text: str) -> Iterator[tuple[int, int | None, int, int]]:
 
 
 def without_entry(inline: str, key: Key) -> str:
-    """tomlkit cannot take a key of several dots out of an inline table."""
+    """Remove a key from an inline table, which tomlkit cannot do for a key with several dots."""
     depth, start, equals = 0, 1, 0
     for token in TOKEN.finditer(inline):
         depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
@@ -85,6 +85,6 @@ def _key(spelling: str) -> Key:
     return tuple(parts)
 
 
-def holder_of(lines: list[Statement], key: tuple[str, ...]) -> Statement | None:
-    """The statement that sets `key`, or an inline table around it."""
-    return next((one for one in lines if one.value and one.key == key[: len(one.key)]), None)
+def holder_of(lines: list[Statement], key: Key) -> Statement | None:
+    """Return the statement that sets `key`, or that sets an inline table around it."""
+    return next((line for line in lines if line.value and line.key == key[: len(line.key)]), None)

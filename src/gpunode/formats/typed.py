@@ -11,12 +11,12 @@ _BOOLEANS = {
 
 
 def boolean(value: Any) -> Any:
-    """What is not one comes back as it was."""
+    """Return the boolean that `value` spells, or else `value` unchanged."""
     return _BOOLEANS.get(str(value).strip().lower(), value) if isinstance(value, str | int) else value
 
 
 def one_of(value: Any, choices: Iterable[str]) -> Any:
-    """The choice that differs from `value` only in case and punctuation, or else `value`."""
+    """Return the choice that differs from `value` only in case and punctuation, or else `value`."""
     return next((choice for choice in choices if _letters(choice) == _letters(str(value))), value)
 
 
@@ -25,20 +25,17 @@ def _letters(text: str) -> str:
 
 
 def names(value: Any) -> Any:
-    """A list, or names with commas or spaces between them. A shell may have eaten a list's quotes."""
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple | set | frozenset) or not all(
-        isinstance(one, str) for one in items
-    ):
+    """Split a list, or text with commas or spaces, into names. A shell may have eaten a list's quotes."""
+    items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    if not all(isinstance(item, str) for item in items):
         return value
-    found = re.findall(
-        r"""[^\s,;\[\]()"']+""", " ".join(items if isinstance(items, list | tuple) else sorted(items))
-    )
+    text = " ".join(items if isinstance(items, list | tuple) else sorted(items))
+    found = re.findall(r"""[^\s,;\[\]()"']+""", text)
     return tuple(dict.fromkeys(name for name in found if name.lower() != "none"))
 
 
 def refuse_number(value: Any, flag: str) -> None:
-    """For every setting that is text. By now 1.30 is 1.3 and 007 is 7, so it cannot be turned back.
+    """Raise `ValueError` if a text setting was read as a number: by now 1.30 is 1.3, and 007 is 7.
 
     `flag` is what `--data` should be given, with `{}` in place of the text.
     """

@@ -1,4 +1,4 @@
-"""YAML, and so JSON, for reading."""
+"""Reading of YAML, which includes JSON."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from gpunode.onhost import encoding
 
 @lru_cache(maxsize=16)  # Several rules ask for one file, so none may change the result.
 def parse_mapping(text: str, unique_keys: bool = False) -> dict[str, Any]:
-    """The first document, as Go reads it: a repeated key's last value wins, unless `unique_keys`.
+    """Parse the first document as Go does: a repeated key's last value wins, unless `unique_keys`.
 
     Every scalar stays a string, as it does when k3s turns its file into flags. A null is empty.
     """

@@ -1,4 +1,4 @@
-"""Builds a document from ruamel's events, within the limits."""
+"""A YAML document built from ruamel's events, within gpunode's limits."""
 
 import re
 from collections import Counter
@@ -40,20 +40,20 @@ def _load(text: str, unique_keys: bool) -> Any:
 
 
 def _mapping(pairs: Iterator[tuple[Any, Any]], merges: bool) -> dict[str, Any]:
-    """A merge overrides the keys above it, and of the mappings that it lists the first wins."""
+    """Build a mapping. A merge overrides the keys above it, and of its mappings the first wins."""
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         merged = value if isinstance(value, list) else [value]
-        if merges and key == "<<" and all(isinstance(one, dict) for one in merged):
-            for one in reversed(merged):
-                mapping.update(one)
+        if merges and key == "<<" and all(isinstance(source, dict) for source in merged):
+            for source in reversed(merged):
+                mapping.update(source)
         elif isinstance(key, str):
             mapping[key] = value
     return mapping
 
 
 class _Builder:
-    """Builds from events, so that a limit stops the parser at once, and an alias counts at full size."""
+    """A builder from events, so that a limit stops the parser at once and an alias counts at full size."""
 
     def __init__(self, stream: Iterator[Any], unique_keys: bool) -> None:
         self.stream = stream

@@ -16,7 +16,7 @@ class GpuLoss(Failure):
 
 
 def describe(error: Exception) -> str:
-    """Of an unforeseen error, only the kind and place: its text may quote a file that is not masked."""
+    """Describe an error. For an unforeseen one give only its type and place: it may quote a secret."""
     if isinstance(error, (Failure, OSError)):
         return str(error)
     place, step = "", error.__traceback__

@@ -1,4 +1,4 @@
-"""The last look at a reply, for what came from a user's file by another way than as that file.
+"""The last filter on a reply, for what came from a user's file by another route than as that file.
 
 A daemon or a validator may quote a value that was masked, and a flag or a line of modprobe.d may hold one.
 """
@@ -46,7 +46,7 @@ _BAN = ascii_pattern(r"""\S+ \S+(?: ["']?(?:(?:/usr)?/bin/)?(?:true|false|off|nu
 
 
 class Echoes:
-    """Takes the values that were masked out of free text, whole or in part."""
+    """A filter that takes masked values out of free text, whether they are quoted whole or in part."""
 
     def __init__(self, hidden: Iterable[str], shown: str) -> None:
         self._shown = shown
@@ -71,7 +71,7 @@ class Echoes:
 
 
 def echoes_of(texts: Dict[str, str], more: Iterable[str] = ()) -> Echoes:
-    """`texts` are files by their paths, with a character for each byte."""
+    """Return the filter for the files in `texts`, which are wire text by path, and for `more` secrets."""
     hidden, shown = list(more), list(texts)
     for path, text in texts.items():
         with contextlib.suppress(OSError):
@@ -96,31 +96,28 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any], sa
             files += itertools.chain(*named_in(tree, unit, files_of(tree, unit)))
     texts: Dict[str, str] = {}
     words: List[str] = []
-    for path in (one for one in files if not _OWN_FILE.search(one)):
+    for path in (path for path in files if not _OWN_FILE.search(path)):
         with contextlib.suppress(OSError):
             content = tree.read(path)
-            if not content.startswith(b"\x7fELF"):  # A plan also rests on the engine's program.
+            if not content.startswith(b"\x7fELF"):  # A plan also depends on the engine's program.
                 texts[path] = bytes_to_wire(content)
-    texts.update(_within_reach(tree, texts, said))
+    texts.update(_other_files(tree, texts, said))
     for unit in found["units"]:
         with contextlib.suppress(OSError):
             words += _private_words(*command_of(tree, unit))
     return echoes_of(texts, words)
 
 
-def _within_reach(tree: Tree, texts: Dict[str, str], said: str) -> Dict[str, str]:
-    """The other files that an engine may quote: those that are named, and those in its directories."""
+def _other_files(tree: Tree, texts: Dict[str, str], said: str) -> Dict[str, str]:
+    """Read the other files that an engine may quote: those that are named, and those in its directories."""
     paths = _PATH.findall("\n".join([said, *texts.values()]))
     for pattern in (directory + "/*" * depth for depth in (1, 2, 3) for directory in ENGINE_DIRECTORIES):
         with contextlib.suppress(OSError):
             paths += tree.glob(pattern)
     found: Dict[str, str] = {}
     for path in dict.fromkeys(paths):
-        if (
-            path not in texts
-            and not (_NO_SETTINGS.search(path) or _OWN_FILE.search(path))
-            and len(found) < MOST_OTHER_FILES
-        ):
+        is_skipped = path in texts or _NO_SETTINGS.search(path) or _OWN_FILE.search(path)
+        if not is_skipped and len(found) < MOST_OTHER_FILES:
             with contextlib.suppress(OSError):
                 content = tree.read(path) if os.path.getsize(tree.locate(path)) <= LARGEST_OTHER_FILE else b""
                 if content and b"\0" not in content:
@@ -129,7 +126,7 @@ def _within_reach(tree: Tree, texts: Dict[str, str], said: str) -> Dict[str, str
 
 
 def _private_words(argv: List[str], environment: Dict[str, str]) -> List[str]:
-    """The values of a service's flags and variables, less its paths."""
+    """Return the values of a service's flags and variables, except for paths."""
     values = [value for name, value in environment.items() if not re.fullmatch(allow_list.VARIABLE, name)]
     for before, word in zip(argv, argv[1:]):
         if word.startswith("-"):
@@ -140,26 +137,27 @@ def _private_words(argv: List[str], environment: Dict[str, str]) -> List[str]:
 
 
 def _free_texts(value: Any, is_free: bool = False) -> Iterable[Tuple[Any, Any]]:
-    """Each as its holder and its key there."""
-    for key, one in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(one, (dict, list)):
-            # A listing's or a file's error is the system's own word, and a kind node has had its own look.
+    """Yield each piece of free text in a reply, as its container and its key there."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, (dict, list)):
+            # A listing's or a file's error is from the system, and a kind node has filtered its own reply.
             if key not in ("files", "listings", "guests"):
-                yield from _free_texts(one, is_free or key in FREE_TEXT)
-        elif one and isinstance(one, str) and (is_free or key in FREE_TEXT):
+                yield from _free_texts(item, is_free or key in FREE_TEXT)
+        elif item and isinstance(item, str) and (is_free or key in FREE_TEXT):
             yield value, key
 
 
 def _shown_flag(name: str, value: str) -> str:
     if name == "kubelet-arg":
         return ",".join(
-            shown_value(one) if re.match("(?:{})=".format(allow_list.VARIABLE), one) else STARS
-            for one in value.split(",")
+            shown_value(argument) if re.match("(?:{})=".format(allow_list.VARIABLE), argument) else STARS
+            for argument in value.split(",")
         )
     return "\n".join(map(shown_value, value.split("\n")))
 
 
 def clean(reply: Dict[str, Any], echoes: Callable[[str], Echoes]) -> None:
+    """Mask the secrets in a reply's flags, module bans and free text, in place."""
     snapshot = reply.get("snapshot") or {}
     for service in [*snapshot.get("units", {}).values(), *snapshot.get("processes", ())]:
         for values in (service["flags"], service.get("environment", {})):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from gpunode.errors import BadFileError
 from gpunode.formats import blocks, toml, toml_edit
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.onhost.encoding import BYTE_ORDER_MARK
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG, Tree
 from tests.support.toml_texts import comments_in, keeps_in_order, seeded, texts_of
 
@@ -43,9 +44,9 @@ def test_a_toml_edit(before, values):
     assume_valid(before)
     after = toml_edit.set_values(before, values)
     wanted = values_of(before) | {key: repr(value) for key, value in values.items()}
-    assert values_of(after) == {key: one for key, one in wanted.items() if one != repr(toml.REMOVED)}
+    assert values_of(after) == {key: text for key, text in wanted.items() if text != repr(toml.REMOVED)}
     assert toml_edit.set_values(after, values) == after
-    assert after.startswith(toml.BYTE_ORDER_MARK) == before.startswith(toml.BYTE_ORDER_MARK)
+    assert after.startswith(BYTE_ORDER_MARK) == before.startswith(BYTE_ORDER_MARK)
     if "\n" not in before.replace("\r\n", ""):
         assert "\n" not in after.replace("\r\n", "")
     if "\r" not in before:
@@ -54,7 +55,7 @@ def test_a_toml_edit(before, values):
     if not any(isinstance(toml.lookup(old, key), list) for key in values):  # Its comments go with it.
         assert comments_in(after) == comments_in(before)
     if all(toml.lookup(old, key) is None and toml.line_of_key(before, key) is None for key in values):
-        lines = (text.removeprefix(toml.BYTE_ORDER_MARK).split("\n") for text in (before, after))
+        lines = (text.removeprefix(BYTE_ORDER_MARK).split("\n") for text in (before, after))
         assert keeps_in_order(next(lines)[:-1], next(lines))
 
 
@@ -77,7 +78,8 @@ def some_of(**values):
     return st.fixed_dictionaries(
         {},
         optional={
-            key: one if isinstance(one, st.SearchStrategy) else st.just(one) for key, one in values.items()
+            key: value if isinstance(value, st.SearchStrategy) else st.just(value)
+            for key, value in values.items()
         },
     )
 
@@ -137,7 +139,7 @@ bodies = st.sampled_from(["", "b = 1\n", "[t]\n\nc = 2\n"])
 
 
 @seeded(150)
-@given(st.sampled_from(["", toml.BYTE_ORDER_MARK]), others_text, others_text, bodies, bodies)
+@given(st.sampled_from(["", BYTE_ORDER_MARK]), others_text, others_text, bodies, bodies)
 def test_a_marked_block(mark, above, below, first, second):
     once = blocks.put(mark + above, first)
     assert once.startswith(mark + above)

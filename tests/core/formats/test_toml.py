@@ -66,7 +66,7 @@ def test_a_syntax_error_names_its_line(text, line):
         ('a = "\\e"', "not valid TOML"),
     ],
 )
-def test_a_slip_that_an_editor_hides_is_named(text, cause):
+def test_a_mistake_that_an_editor_hides_is_named(text, cause):
     with pytest.raises(BadFileError, match=cause):
         toml.parse_1_0(text)
 

@@ -1,4 +1,4 @@
-"""Nothing that is off the allow-list is shown or saved, and a saved snapshot is judged as its host was."""
+"""Nothing that is off the allow-list is shown or saved, and a saved snapshot is evaluated as its host was."""
 
 import json
 from unittest import mock
@@ -74,7 +74,7 @@ def reports(channel, settings):
     return plan, [build.planned("host", plan).model_dump(), build.diagnosed("host", plan).model_dump()]
 
 
-def judged_alike(tree, **settings):
+def evaluated_alike(tree, **settings):
     """Returns all that was shown and saved."""
     plan, live = reports(tree, settings)
     saved = json.dumps(shareable(plan.host.snapshot))
@@ -87,8 +87,8 @@ def assert_masking_changes_no_verdict(tree):
     masked = reports(tree, SETTINGS)[0]
     with mock.patch.object(reader, "mask", lambda path, text: (text, {})):
         plain = reports(tree, SETTINGS)[0]
-    assert [(one.rule, one.blocked_reason) for one in masked.findings] == [
-        (one.rule, one.blocked_reason) for one in plain.findings
+    assert [(finding.rule, finding.blocked_reason) for finding in masked.findings] == [
+        (finding.rule, finding.blocked_reason) for finding in plain.findings
     ]
     assert {path: tree.after(masked, path) for path in masked.files} == {
         path: change.after for path, change in plain.files.items()
@@ -99,7 +99,7 @@ def assert_masking_changes_no_verdict(tree):
 def test_no_planted_secret_is_shown_or_saved_and_none_is_lost(tree, engine, tmp_path, capsys, monkeypatch):
     gpunode, out = command_line(capsys, monkeypatch), tmp_path / "out"
     before = fill(tree, TREES[engine]).contents()
-    shown = [*judged_alike(tree, **SETTINGS)]
+    shown = [*evaluated_alike(tree, **SETTINGS)]
     assert_masking_changes_no_verdict(tree)
     shown += gpunode("snapshot", "--root", tree.root, "-o", out)
     asked = ("--data", "gpu_default_runtime=true")
@@ -119,22 +119,22 @@ def test_dozens_are_planted():
 
 
 @pytest.mark.parametrize("engine", TREES)
-@pytest.mark.parametrize("slip", [('"', ""), ("\n", " "), ("=", ""), ("]", "")])
-def test_a_file_that_does_not_parse_gives_none_away(tree, engine, slip):
-    files = {path: text[:40] + text[40:].replace(*slip, 3) for path, text in TREES[engine].items()}
-    assert leaks(*judged_alike(fill(tree, files))) == []
+@pytest.mark.parametrize("mistake", [('"', ""), ("\n", " "), ("=", ""), ("]", "")])
+def test_a_file_that_does_not_parse_gives_none_away(tree, engine, mistake):
+    files = {path: text[:40] + text[40:].replace(*mistake, 3) for path, text in TREES[engine].items()}
+    assert leaks(*evaluated_alike(fill(tree, files))) == []
 
 
 @pytest.mark.parametrize("file", real_files.each(*real_files.PLACES))
-def test_a_real_file_is_judged_alike_when_saved(tree, file):
-    judged_alike(real_files.placed(tree.program(RUNTIME), file), **SETTINGS)
+def test_a_real_file_is_evaluated_alike_when_saved(tree, file):
+    evaluated_alike(real_files.placed(tree.program(RUNTIME), file), **SETTINGS)
     assert_masking_changes_no_verdict(tree)
 
 
 @pytest.mark.parametrize("part", LAB_PARTS, ids=lambda part: part.name)
-def test_the_labs_files_are_judged_alike_when_saved(tree, part):
-    files = {f"/{one.relative_to(part)}": one.read_bytes() for one in part.rglob("*") if one.is_file()}
-    judged_alike(fill(tree, {path.replace("/100/", "/current/"): text for path, text in files.items()}))
+def test_the_labs_files_are_evaluated_alike_when_saved(tree, part):
+    files = {f"/{path.relative_to(part)}": path.read_bytes() for path in part.rglob("*") if path.is_file()}
+    evaluated_alike(fill(tree, {path.replace("/100/", "/current/"): text for path, text in files.items()}))
     assert_masking_changes_no_verdict(tree)
 
 
@@ -143,7 +143,7 @@ def test_a_link_that_is_to_go_is_in_the_saved_plan_too(host):
     host.write(timer, "[Timer]\n").write(f"{UNITS}/{OLD_SERVICE}", "[Service]\n")
     link.parent.mkdir()
     link.symlink_to(timer)
-    live, _ = judged_alike(host)
+    live, _ = evaluated_alike(host)
     assert f"/{link.relative_to(host.root)}" in [change["path"] for change in live[0]["changes"]]
 
 
@@ -164,7 +164,7 @@ def test_a_revert_shows_all_of_a_unit_that_gpunode_made(tree):
     plan = session.plan()
     plan.files[unit] = FileChange(unit, None, None, "[Service]\nExecStart=/bin/made here\n")
     assert session.apply(plan).applied
-    assert "-ExecStart=/bin/made here" in {one.path: one.diff for one in tree.revert().changes}[unit]
+    assert "-ExecStart=/bin/made here" in {change.path: change.diff for change in tree.revert().changes}[unit]
 
 
 def test_a_long_run_of_masked_lines_that_go_takes_one_line():
@@ -178,10 +178,10 @@ def test_a_value_that_was_asked_for_is_shown_under_any_key_and_written_once(tree
     diff = tree.report(toolkit_config=asked).changes[0].diff
     assert '-licence = "***"\n+licence = "site-wide"\n' in diff
     assert tree.apply(toolkit_config=asked).applied and tree.plan(toolkit_config=asked).is_empty
-    judged_alike(tree, gpu_toolkit_config=asked)
+    evaluated_alike(tree, gpu_toolkit_config=asked)
     unasked = SavedTransport(shareable(tree.plan().host.snapshot))
     plan, _ = reports(unasked, {"gpu_toolkit_config": asked})
-    assert plan.is_empty and "toolkit-config-differs" in [one.rule for one in plan.not_checked]
+    assert plan.is_empty and "toolkit-config-differs" in [skipped.rule for skipped in plan.not_checked]
 
 
 def test_the_kernels_files_give_none_away(tmp_path):
@@ -190,7 +190,7 @@ def test_the_kernels_files_give_none_away(tmp_path):
     host.write("/etc/modprobe.d/site.conf", plant("install nvidia_uvm /bin/false; notify @@\n"))
     ask = host.request
     host.request = lambda request: outgoing.cleaned(Tree(str(host.root)), request, ask(request))
-    live, saved = judged_alike(host)
+    live, saved = evaluated_alike(host)
     assert "+fs.inotify.max_user_instances = 1024\\n net.core.site = ***" in str(live)
     assert "install nvidia_uvm /bin/false ***" in saved and leaks(live, saved) == []
 
@@ -202,8 +202,14 @@ def test_a_kind_node_and_a_snapshot_of_format_1_obey_it_too():
     )
     document["files"][CONTAINERD_CONFIG]["content"] = old
     document["verdicts"] = {"/docker.service": f"bad value {planted.SECRET.findall(planted.REGISTRY)[-2]}"}
-    guest = {"id": "a", "name": "kind-worker", "runtime": "nvidia", "asks_for_gpus": True, "has_driver": True}
-    document["guests"] = [{**guest, "snapshot": dict(document)}]
+    kind_node = {
+        "id": "a",
+        "name": "kind-worker",
+        "runtime": "nvidia",
+        "asks_for_gpus": True,
+        "has_driver": True,
+    }
+    document["guests"] = [{**kind_node, "snapshot": dict(document)}]
     plan, shown = reports(SavedTransport(document), {})
     assert 'X-Store-Api = ["***"]' in shown[0]["changes"][0]["diff"]
     saved = shareable(plan.host.snapshot)
@@ -238,6 +244,8 @@ def test_a_programs_words_lose_what_they_quote_from_a_file(tree, said, shown):
     requests = []
     tree.write("/a", "SITE=tangerine\n")
     Session(
-        "host", Answering(lambda one: requests.append(one) or tree.request(one)), settings_from({})
+        "host",
+        Answering(lambda request: requests.append(request) or tree.request(request)),
+        settings_from({}),
     ).plan()
     assert tree.request({**requests[0], "words": said}) == {"words": shown or said}

@@ -10,8 +10,8 @@ from gpunode.formats import blocks, toml, toml_edit, yaml
 from gpunode.formats import json as json_format
 from gpunode.model.engines.k3s.template import Template
 from gpunode.model.snapshot.export import shareable
-from gpunode.model.snapshot.model import from_wire
 from gpunode.model.toolkit_keys import COMMON_WORDS, TYPES
+from gpunode.onhost.encoding import from_wire
 from gpunode.onhost.failure import Failure
 from gpunode.onhost.redact.masking import PLACEHOLDER, mask, refill, scrub, starred
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2
@@ -283,7 +283,7 @@ def test_any_password_is_hidden_whatever_stands_before_it(password, other):
 
 def shape(value):
     if isinstance(value, dict):
-        return [shape(one) for one in value.values()]
+        return [shape(item) for item in value.values()]
     return list(map(shape, value)) if isinstance(value, list) else isinstance(value, str)
 
 
@@ -310,11 +310,11 @@ SAMPLES = [
 
 
 @pytest.mark.parametrize(("path", "parse", "text"), SAMPLES)
-def test_a_slip_of_one_character_breaks_the_masked_file_only_if_it_breaks_the_file(path, parse, text):
+def test_a_mistake_of_one_character_breaks_the_masked_file_only_if_it_breaks_the_file(path, parse, text):
     for place in range(len(text)):
-        for slip in ("", *"\"'\\#=:,[]{} \nx\xe9"):
-            slipped = text[:place] + slip + text[place + (not slip) :]
-            assert verdict(parse, mask(path, slipped)[0]) == verdict(parse, slipped), slipped
+        for mistake in ("", *"\"'\\#=:,[]{} \nx\xe9"):
+            mistyped = text[:place] + mistake + text[place + (not mistake) :]
+            assert verdict(parse, mask(path, mistyped)[0]) == verdict(parse, mistyped), mistyped
 
 
 @examples
@@ -447,7 +447,7 @@ def test_time_grows_only_with_the_size(piece):
 @pytest.mark.parametrize(
     "key", [key for key in TYPES if key.rpartition(".")[2] not in (*COMMON_WORDS, "environment")]
 )
-def test_a_key_of_the_toolkit_can_be_judged_in_the_wrong_table_too(key):
+def test_a_key_of_the_toolkit_can_be_evaluated_in_the_wrong_table_too(key):
     text = f'[nvidia-ctk]\n{key.rpartition(".")[2]} = ["runc"]\n'
     assert mask("/etc/nvidia-container-runtime/config.toml", text)[0] == text
 

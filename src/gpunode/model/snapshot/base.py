@@ -19,7 +19,7 @@ class Source(BaseModel):
     is_read: bool = False  # Whether its list of packages is in the local cache.
 
     def is_at(self, url: str) -> bool:
-        """As apt sees it, to which http and https are one repository."""
+        """Compare addresses as apt does, to which http and https are one repository."""
         return self.url.partition(":")[2] == url.rstrip("/").partition(":")[2]
 
 
@@ -41,7 +41,7 @@ class BootImage(BaseModel):
 
 
 class SigningKey(BaseModel):
-    """The one that DKMS signs with."""
+    """The key that DKMS signs modules with."""
 
     path: str
     is_enrolled: bool
@@ -73,16 +73,16 @@ class Base(BaseModel):
     static_units: list[str] = []  # Those of the driver's that udev starts, and that cannot be enabled.
     signing_key: SigningKey | None = None
 
-    builds: list[Build] = []  # For the newest kernels, however the driver is.
+    builds: list[Build] = []  # For the newest kernels, whether or not the driver works.
     kernels_with_headers: list[str] = []
 
     now: float = 0
     booted: float = 0
     initramfs: dict[str, BootImage] = {}  # By kernel.
-    changed: dict[str, float] = {}  # When each file of modprobe.d and each nvidia module did.
+    changed: dict[str, float] = {}  # The change time of each modprobe.d file and nvidia module.
 
     def version_of(self, package: str) -> str | None:
-        """None unless it is installed and configured."""
+        """Return the package's version, or None unless it is installed and configured."""
         found = (self.installed or {}).get(package)
         return found.version if found and found.is_configured else None
 
@@ -91,5 +91,5 @@ class Base(BaseModel):
         return bool(found and found.is_held)
 
     def is_since_boot(self, time: float | None) -> bool:
-        """A time in the future is a wrong clock's, and would stay after the boot for ever."""
+        """Return whether `time` is in this boot. A future time, from a wrong clock, would count for ever."""
         return time is not None and self.booted < time <= self.now

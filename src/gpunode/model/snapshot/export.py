@@ -1,4 +1,4 @@
-"""A snapshot as it may leave this process."""
+"""The form of a snapshot that may be saved and shared."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ _HASH = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 def shareable(snapshot: Snapshot) -> dict[str, Any]:
-    """Without any hash: that of a file, with its masked text, would confirm a guess at a password.
+    """Return the snapshot without hashes: with a file's masked text, its hash would confirm a password.
 
     Only a plan that is applied needs them, and none is made from a saved snapshot. The placeholders are
     numbered in their order, so two snapshots of an unchanged host have the same files.
@@ -22,9 +22,9 @@ def shareable(snapshot: Snapshot) -> dict[str, Any]:
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
-            return {cleaned(key): None if key == "sha256" else cleaned(one) for key, one in value.items()}
+            return {cleaned(key): None if key == "sha256" else cleaned(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [cleaned(one) for one in value]
+            return [cleaned(item) for item in value]
         if isinstance(value, str):
             return "sha256:" if _HASH.fullmatch(value) else PLACEHOLDER.sub(numbered, value)
         return value

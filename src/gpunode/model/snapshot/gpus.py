@@ -50,7 +50,7 @@ class Mig(Record):
 
 
 class Registration(Record):
-    """With the NVLink fabric."""
+    """A GPU's registration with the NVLink fabric."""
 
     state: int  # 1 not started, 2 in progress, 3 completed.
     status: int  # Once it is completed, NVML's code for how that went.
@@ -72,7 +72,7 @@ class GpuProcess(Record):
 
 
 class Health(Record):
-    """A field is None if its query is not supported, or if it is among `errors`."""
+    """A GPU's health. A field is None if its query is not supported, or if it is among `errors`."""
 
     errors: dict[str, NvmlError] = {}
     address: str | None = None  # On the PCI bus, without the function.
@@ -115,7 +115,7 @@ class Nvml(Record):
     driver_version: str | None = None
     cuda_version: str | None = None
     gpus: list[Gpu] = []
-    seconds: float | None = None  # That it took to start and to list the GPUs.
+    seconds: float | None = None  # How long it took to start and to list the GPUs.
     cuda: Cuda | None = None
 
     @property
@@ -127,7 +127,7 @@ class Nvml(Record):
         return self.error is not None and self.error.is_silence
 
     def errors(self) -> list[tuple[str, NvmlError]]:
-        """Each error, with what it is about."""
+        """Return each error with what it is about: NVML as a whole, or one GPU."""
         whole = [("NVML", self.error)] if self.error else []
         return whole + [(f"GPU {gpu.index}", gpu.error) for gpu in self.gpus if gpu.error]
 
@@ -159,9 +159,9 @@ class Driver(Record):
 
     @property
     def container_root(self) -> str:
-        """Where the driver is, if it is not the host's own."""
+        """The root of the driver's container; empty if the driver is the host's own."""
         roots = (root.rstrip("/") for root in self.roots)
-        return self.devices.root or next((one for one in roots if self.library.startswith(one + "/")), "")
+        return self.devices.root or next((root for root in roots if self.library.startswith(root + "/")), "")
 
     @property
     def sees_gpus(self) -> bool:

@@ -65,5 +65,5 @@ class Undo(Record):
 
     @property
     def last_apply(self) -> JournalRun:
-        """An interrupted revert stands for the run that it was undoing."""
+        """The last apply among the runs. An interrupted revert stands for the run that it was undoing."""
         return [self.runs[0], *(run for run in self.runs if not run.is_revert)][-1]

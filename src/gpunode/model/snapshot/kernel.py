@@ -6,7 +6,7 @@ from gpunode.model.snapshot.record import Record
 
 
 class LoadedModule(Record):
-    holders: list[str] = []  # The modules that rest on it.
+    holders: list[str] = []  # The modules that depend on it.
     users: int = 0  # Its other references, such as open files.
 
 
@@ -72,7 +72,7 @@ class Kernel(Record):
     distributions: list[str]
     card_owners: dict[str, str]  # By PCI address; empty for a free card.
     loaded: dict[str, LoadedModule]
-    builds: list[Build]  # Oldest first. Other kernels' only while the driver is in trouble.
+    builds: list[Build]  # Oldest first. Other kernels' only while the driver does not work.
     dkms: list[DkmsSource]
     has_headers: bool
     bans: list[Ban]
@@ -90,12 +90,12 @@ class Kernel(Record):
 
     @property
     def build(self) -> Build | None:
-        """For the running kernel. None if that has no index of its modules."""
-        return next((one for one in self.builds if one.release == self.release), None)
+        """The modules for the running kernel, or None if that kernel has no index of its modules."""
+        return next((build for build in self.builds if build.release == self.release), None)
 
     @property
     def cards_for_virtual_machines(self) -> list[str]:
-        """Those that are set aside for virtual machines."""
+        """The addresses of the cards that are set aside for virtual machines."""
         return [
             card
             for card, owner in self.card_owners.items()
@@ -107,5 +107,5 @@ class Kernel(Record):
         return 0 < len(self.cards_for_virtual_machines) == len(self.card_owners)
 
     def ban_of(self, module: str) -> Ban | None:
-        bans = (one for one in self.bans if one.module == module)
-        return max(bans, key=lambda one: one.is_heeded, default=None)
+        bans = (ban for ban in self.bans if ban.module == module)
+        return max(bans, key=lambda ban: ban.is_heeded, default=None)

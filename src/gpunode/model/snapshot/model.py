@@ -1,4 +1,4 @@
-"""A snapshot tells "absent" from "unreadable" from "not looked at"."""
+"""The snapshot of a host, which tells "absent" from "unreadable" from "not collected"."""
 
 # ruff: noqa: RUF012  # pydantic copies each default.
 import re
@@ -77,7 +77,7 @@ class Unit(Record):
 
     @property
     def meant_to_run(self) -> bool:
-        """Running, or trying to. A service that someone stopped is not."""
+        """Whether the service is running or trying to, unlike a service that someone stopped."""
         return self.active in ("active", "activating", "reloading", "failed")
 
 
@@ -116,7 +116,7 @@ class HandlerParts(Record):
 
 
 class StrayKubeconfig(Record):
-    """One that Helm reads on a k3s or RKE2 server, and that is for another cluster."""
+    """A kubeconfig that Helm reads on a k3s or RKE2 server, and that is for another cluster."""
 
     account: str
     path: str
@@ -146,7 +146,7 @@ class Snapshot(Record):
     sockets: dict[str, Cri]
     units: dict[str, Unit]
     versions: dict[str, str]
-    verdicts: dict[str, str] = {}  # An engine's own objection to its configuration.
+    verdicts: dict[str, str] = {}  # An engine's own reason for rejecting its configuration.
     handler_parts: dict[str, HandlerParts] = {}  # By socket.
     base_specs: dict[str, str] = {}  # Why containerd could not load each; empty if it could.
     processes: list[Process]
@@ -182,17 +182,17 @@ class Snapshot(Record):
 
     @cached_property
     def workloads_by_id(self) -> dict[str, Workload]:
-        return {one.id: one for one in self.workloads}
+        return {workload.id: workload for workload in self.workloads}
 
     @property
     def system(self) -> Base:
-        """`base`, for those who cannot do without it."""
+        """The `base` part, for callers that need it. Raises `NotCollectedError` if it is missing."""
         if self.base is None:
             raise NotCollectedError("base", "/")
         return self.base
 
     def file(self, path: str) -> File:
-        file = _seen(self.files, "file", path)
+        file = _collected(self.files, "file", path)
         if file.error and (limit := re.match(r"larger than .*|.*(?=, which is gpunode's limit)", file.error)):
             raise LimitError(f"{limit[0]}, which is gpunode's limit", path=path)
         if file.error:
@@ -200,15 +200,15 @@ class Snapshot(Record):
         return file
 
     def is_absent(self, path: str) -> bool:
-        file = _seen(self.files, "file", path)
+        file = _collected(self.files, "file", path)
         return file.content is None and file.error is None
 
     def text(self, path: str) -> str | None:
-        """None if the file is absent."""
+        """Return the file's masked text, or None if the file is absent."""
         return from_wire(self.file(path).content)
 
     def parsed(self, path: str, parse: Callable[[str], T]) -> T:
-        """An absent file parses as an empty one."""
+        """Parse the file, and name it in any error. An absent file parses as an empty file."""
         try:
             return parse(self.text(path) or "")
         except BadFileError as error:
@@ -217,7 +217,7 @@ class Snapshot(Record):
     def glob(self, pattern: str) -> list[str]:
         if not is_pattern(pattern):
             return [pattern]
-        listing = _seen(self.listings, "file", pattern)
+        listing = _collected(self.listings, "file", pattern)
         if listing.error and listing.error.startswith("it matches more than"):
             raise LimitError(f"{listing.error}, which is gpunode's limit", path=pattern)
         if listing.error:
@@ -225,33 +225,34 @@ class Snapshot(Record):
         return listing.paths
 
     def program(self, path: str) -> Program:
-        return _seen(self.programs, "program", path)
+        return _collected(self.programs, "program", path)
 
     def changed_at(self, path: str) -> float | None:
-        """When someone other than gpunode last changed it; None if it is absent."""
-        return _seen(self.change_times, "stamp", path)
+        """Return when someone other than gpunode last changed the path, or None if it is absent."""
+        return _collected(self.change_times, "stamp", path)
 
     def cri(self, socket: str) -> Cri:
-        return _seen(self.sockets, "socket", socket)
+        return _collected(self.sockets, "socket", socket)
 
     def objection_to_spec(self, path: str) -> str:
-        return _seen(self.base_specs, "base-spec", path)
+        return _collected(self.base_specs, "base-spec", path)
 
     def generated_spec(self, command: str) -> GeneratedSpec:
-        return _seen(self.generated_specs, "cdi-spec", command)
+        return _collected(self.generated_specs, "cdi-spec", command)
 
     def version_of(self, program: str) -> Version | None:
         number = re.search(r"\sv?(\d+\.\d+\.\d+)", self.versions.get(program, ""))
         return Version(number[1]) if number else None
 
 
-def _seen(entries: Mapping[str, T], kind: Kind, path: str) -> T:
+def _collected(entries: Mapping[str, T], kind: Kind, path: str) -> T:
     if path not in entries:
         raise NotCollectedError(kind, path)
     return entries[path]
 
 
 def load_snapshot(document: Any) -> Snapshot:
+    """Validate a snapshot's document. Raise `HostError` if it is malformed or from a newer gpunode."""
     version = document.get("format") if isinstance(document, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise HostError(f"the snapshot has format {version}, from a newer gpunode; upgrade this one")

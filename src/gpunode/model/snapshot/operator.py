@@ -41,7 +41,7 @@ class OperatorTraces(Record):
 
     @property
     def toolkit_directory(self) -> str:
-        """Where the running installer was told to install; empty if it was not."""
+        """The directory that the running installer was told to install into, or empty."""
         switches = self.holders["toolkit"].switches if "toolkit" in self.holders else {}
         root = switches.get("TOOLKIT_INSTALL_DIR") or switches.get("ROOT") or ""
         return posixpath.normpath(f"{root}/toolkit") if root.startswith("/") else ""

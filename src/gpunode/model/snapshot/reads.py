@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 # The path of `failures` is the words of an error that may leave the host. A base-spec is containerd's.
-# A stamp is the time of a path's last change. Every file and listed directory gets one unasked.
+# A `stamp` is the time of a path's last change. Every file and listed directory gets one unasked.
 # A version is a program that is also run with `--version`. A cdi-spec is the command that prints one.
 # The base, whose path is `/`, is the part of the snapshot of that name.
 # A store is where an engine lists its containers: a directory, or a CRI socket.
@@ -52,13 +52,13 @@ class Reads:
     # flag on a line, and `*` the mere presence of every other long flag.
     flags: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
-    unshown: tuple[str, ...] = ()  # Flags and variables of which only the presence does, or `false`.
+    unshown: tuple[str, ...] = ()  # Flags and variables of which only the presence leaves, or `false`.
     versions: tuple[str, ...] = ()  # Programs to run with `--version`, or with the words after the name.
     leads: tuple[PrefetchHint, ...] = ()
 
 
 class NotCollectedError(Exception):
-    """The snapshot does not say, either way."""
+    """The snapshot lacks a path, so it cannot say whether the path exists."""
 
     def __init__(self, kind: Kind, path: str) -> None:
         super().__init__(f"the snapshot does not cover {path}")

@@ -1,11 +1,11 @@
-"""Unmasks what gpunode itself would write, which a host cannot tell from a user's text.
+"""Unmasking of what gpunode itself would write, which a host cannot tell from a user's text.
 
 Only this run can make the placeholder of a text, so it can recognise the texts that it already knows.
-What is unmasked stays so in the snapshot, and a saved one is then judged as the host was.
+What is unmasked stays so in the snapshot, and a saved snapshot is then evaluated as the host was.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -21,13 +21,13 @@ _CDI_DIRECTORIES = ("/etc/cdi/", "/var/run/cdi/", "/run/cdi/")
 
 
 def own_text(snapshot: Snapshot, path: str, wanted: str) -> str | None:
-    """The text of a file that gpunode writes whole. It equals `wanted` if the file does."""
+    """Return the text of a file that gpunode writes whole. It equals `wanted` if the file does."""
     _reveal(snapshot, path, mask(path, to_wire(wanted))[1])
     return snapshot.text(path)
 
 
 def recognise_values(snapshot: Snapshot, values: Mapping[toml.Key, Any]) -> None:
-    """Those that the user asked gpunode to set, under keys that it may not know."""
+    """Unmask the values that the user asked gpunode to set, whose keys may be off the allow-list."""
     for key, value in values.items():
         known = mask("config.toml", to_wire(f"{toml.dotted(key)} = {toml.literal(value)}"))[1]
         for path, file in list(snapshot.files.items()) if known else []:
@@ -36,33 +36,27 @@ def recognise_values(snapshot: Snapshot, values: Mapping[toml.Key, Any]) -> None
 
 
 def lenders(snapshot: Snapshot, before: str | None, after: str | None) -> list[str]:
-    """The other files from which an edit has copied masked values. The host refills it from them too."""
+    """Return the other files from which an edit copied masked values. The host refills from them too."""
     copied = set(PLACEHOLDER.findall(after or "")) - set(PLACEHOLDER.findall(before or ""))
-    return [
-        path for path, file in snapshot.files.items() if any(one in (file.content or "") for one in copied)
-    ]
+    files = snapshot.files.items()
+    return [path for path, file in files if any(name in (file.content or "") for name in copied)]
 
 
 def recognised(snapshot: Snapshot) -> Snapshot:
-    """With the fixed lines of gpunode's templates, and with what `nvidia-ctk` would write again."""
+    """Unmask the fixed lines of gpunode's templates, and what `nvidia-ctk` would write again."""
     if snapshot.format < FIRST_WITH_ALLOW_LIST:
         snapshot = Snapshot.model_validate(_masked_again(snapshot.model_dump(exclude_unset=True)))
-    for one in _with_kind_nodes(snapshot):
+    for part in filter(None, [snapshot, *(node.snapshot for node in snapshot.kind_nodes)]):
         generated: dict[str, str] = {}
-        for spec in one.generated_specs.values():
+        for spec in part.generated_specs.values():
             with contextlib.suppress(OSError):
                 generated |= mask("spec.yaml", to_wire(spec.text))[1]
-        for path in list(one.files):
-            _reveal(one, path, generated if path.startswith(_CDI_DIRECTORIES) else _fixed_text(path))
-        for file in one.undo.files if one.undo else []:
+        for path in list(part.files):
+            _reveal(part, path, generated if path.startswith(_CDI_DIRECTORIES) else _fixed_text(path))
+        for file in part.undo.files if part.undo else []:
             known = _fixed_text(file.path)
             file.now, file.then = (text and revealed(text, known) for text in (file.now, file.then))
     return snapshot
-
-
-def _with_kind_nodes(snapshot: Snapshot) -> Iterator[Snapshot]:
-    yield snapshot
-    yield from filter(None, (guest.snapshot for guest in snapshot.kind_nodes))
 
 
 def _reveal(snapshot: Snapshot, path: str, known: dict[str, str]) -> None:
@@ -77,16 +71,15 @@ def _fixed_text(path: str) -> dict[str, str]:
 
 @cache
 def _of_templates(with_values: bool) -> dict[str, str]:
-    """In a file that is not gpunode's own, a value that is also in a template may still be a password."""
+    """Return the templates' placeholders. Values are optional: in a user's file, one may be a password."""
     sources = (path for path in (SHIPPED / "templates").iterdir() if not path.name.startswith("report."))
     lines = [line for path in sources for line in bytes_to_wire(path.read_bytes()).splitlines()]
-    return mask(
-        outgoing.OWN_DIRECTORY, "\n".join(line for line in lines if with_values or line.startswith("#"))
-    )[1]
+    text = "\n".join(line for line in lines if with_values or line.startswith("#"))
+    return mask(outgoing.OWN_DIRECTORY, text)[1]
 
 
 def _masked_again(document: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 hid only what looked like a secret."""
+    """Mask a snapshot of format 1 by the allow-list. That format hid only what looked like a secret."""
     texts: dict[str, str] = {}
 
     def again(path: str, holder: dict[str, Any], key: str) -> None:
@@ -104,7 +97,7 @@ def _masked_again(document: dict[str, Any]) -> dict[str, Any]:
         again(file["path"], file, "now")
     for path, file in document["files"].items():
         again(path, file, "content")
-    for guest in document.get("guests", ()):
-        guest["snapshot"] = guest.get("snapshot") and _masked_again(guest["snapshot"])
+    for kind_node in document.get("guests", ()):
+        kind_node["snapshot"] = kind_node.get("snapshot") and _masked_again(kind_node["snapshot"])
     outgoing.clean({"snapshot": document}, lambda _: outgoing.echoes_of(texts))
     return {**document, "format": FIRST_WITH_ALLOW_LIST}

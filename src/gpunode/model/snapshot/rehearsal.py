@@ -23,7 +23,7 @@ class Rehearsal(Record):
 
 
 class NotRehearsedError(Exception):
-    """The plan has restarts, so the host must be read again with this request."""
+    """A signal that the plan has restarts, so the host must be read again with this request."""
 
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__("the snapshot has no rehearsal of the planned restarts")

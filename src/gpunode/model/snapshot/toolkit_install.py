@@ -11,7 +11,7 @@ from gpunode.model.snapshot.record import Record
 
 
 def release_in(text: str) -> Version | None:
-    """The upstream release in a version such as `1:1.17.8+dfsg-1` or `1.18.0~rc.2-1`."""
+    """Return the upstream release in a version such as `1:1.17.8+dfsg-1` or `1.18.0~rc.2-1`."""
     text = text.rpartition("+really")[2].lstrip(".")  # Debian's way of going back to an earlier release.
     found = re.match(
         r"(?:\d+:)?(\d{1,9}\.\d{1,9}\.\d{1,9})(?:(?:[~._-]|-0\.(?:\d+\.)?)?(rc)\.?(\d{1,9}))?", text

@@ -66,7 +66,7 @@ class GpuContainers(Record):
 
 
 class Membership(Record):
-    """Added by the controller, where `gpu_kubeconfig` is set."""
+    """The host's place in its cluster, which the controller adds where `gpu_kubeconfig` is set."""
 
     error: str | None = None
     node: str = ""
@@ -74,5 +74,5 @@ class Membership(Record):
     control_plane_nodes: int = 0
     has_our_cordon: bool = False
     cordon_is_claimed_until: str = ""  # By a run that may still be draining.
-    obstacles: list[str] = []  # To a drain; looked for only when one is planned.
+    obstacles: list[str] = []  # What blocks a drain; looked for only when one is planned.
     resident_pods: list[str] = []  # DaemonSet and static pods; listed only where a pod loses its GPUs.

@@ -1,1 +1,1 @@
-"""Collects a snapshot, and changes nothing."""
+"""Collection of a snapshot, which changes nothing on the host."""

@@ -2,29 +2,25 @@
 
 import fnmatch
 import re
-from typing import Any, Dict, List, Optional
+from typing import List, Optional
 
 from ..system.commands import run
-from ..system.packages import DPKG_STATUS
+from ..system.packages import DPKG_STATUS, Packages
 from ..system.tree import Tree
-
-Packages = Dict[str, Dict[str, Any]]
 
 
 def installed(tree: Tree, manager: str) -> Optional[Packages]:
-    """None if the database cannot be asked."""
+    """Return every installed package, or None if the database cannot be queried."""
     if manager == "apt":
         return _of_dpkg(tree)
-    answer = (
-        run(["rpm", "-qa", "--qf", r"%{NAME} %{VERSION}-%{RELEASE}\n"], seconds=60) if tree.live else None
-    )
-    if answer is None or answer.status != 0 or "error:" in answer.errors:
+    if not tree.live:
         return None
-    return of_rpm(tree, answer.output)
+    answer = run(["rpm", "-qa", "--qf", r"%{NAME} %{VERSION}-%{RELEASE}\n"], seconds=60)
+    return of_rpm(tree, answer.output) if answer.status == 0 and "error:" not in answer.errors else None
 
 
 def was_dpkg_interrupted(tree: Tree) -> bool:
-    """apt makes the same test, and then refuses to work."""
+    """Return whether dpkg left updates behind. apt makes the same test, and then refuses to work."""
     return any(path.rpartition("/")[2].isdigit() for path in tree.glob("/var/lib/dpkg/updates/*"))
 
 
@@ -58,8 +54,6 @@ def of_rpm(tree: Tree, listing: str) -> Packages:
 
 
 def _locks(tree: Tree) -> List[str]:
-    of_dnf = tree.text_or_empty("/etc/dnf/plugins/versionlock.list")
-    of_zypper = tree.text_or_empty("/etc/zypp/locks")
-    return re.findall(r"(?m)^(?:\d+:)?([^\s#!]\S*)-[^-\s]+-[^-\s]+[ \t]*$", of_dnf) + re.findall(
-        r"(?m)^solvable_name:\s*(\S+)", of_zypper
-    )
+    version_locks = tree.text_or_empty("/etc/dnf/plugins/versionlock.list")
+    of_dnf = re.findall(r"(?m)^(?:\d+:)?([^\s#!]\S*)-[^-\s]+-[^-\s]+[ \t]*$", version_locks)
+    return of_dnf + re.findall(r"(?m)^solvable_name:\s*(\S+)", tree.text_or_empty("/etc/zypp/locks"))

@@ -37,9 +37,9 @@ _UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 def describe(tree: Tree, manager: str, architecture: str) -> Dict[str, Any]:
     if manager == "apt":
-        sources, lists, stamps = _of_apt(tree)
+        sources, lists, refresh_paths = _of_apt(tree)
     elif manager in _RPM_PLACES:
-        sources, lists, stamps = _of_rpm(tree, *_RPM_PLACES[manager])
+        sources, lists, refresh_paths = _of_rpm(tree, *_RPM_PLACES[manager])
     else:
         return {}
     offered: Dict[str, Set[str]] = {}
@@ -55,12 +55,12 @@ def describe(tree: Tree, manager: str, architecture: str) -> Dict[str, Any]:
         "sources": sources,
         "offered": {name: sorted(versions) for name, versions in offered.items()},
         "are_offers_whole": is_whole,
-        "refreshed": max(filter(None, (changed(tree, path) for path in stamps)), default=None),
+        "refreshed": max(filter(None, (changed(tree, path) for path in refresh_paths)), default=None),
     }
 
 
 def changed(tree: Tree, path: str) -> Optional[float]:
-    """Not the time of modification, which packages and downloads bring with them."""
+    """Return the path's ctime, or None. Packages and downloads bring their own mtime with them."""
     try:
         return os.stat(tree.locate(path)).st_ctime
     except OSError:
@@ -91,16 +91,15 @@ def _of_apt(tree: Tree) -> Tuple[List[Dict[str, Any]], List[str], List[str]]:
     for path, url in _apt_entries(tree):
         place = re.sub(r"^[\w+]+:(//)?", "", _plain(url)).partition("$(")[0].rstrip("/")
         prefix = urllib.parse.unquote(place).replace("/", "_") + "_"
-        sources.append(
-            {"path": path, "url": _plain(url), "is_read": any(name.startswith(prefix) for name in names)}
-        )
+        is_read = any(name.startswith(prefix) for name in names)
+        sources.append({"path": path, "url": _plain(url), "is_read": is_read})
     # Each update sets the owner and mode of `partial`, even if no list is new.
-    stamps = [APT_LISTS + "/partial"] if lists else []
-    return sources, [path for path in lists if "_binary-i386_" not in path], stamps
+    refresh_paths = [APT_LISTS + "/partial"] if lists else []
+    return sources, [path for path in lists if "_binary-i386_" not in path], refresh_paths
 
 
 def _of_rpm(tree: Tree, files: str, cache: str) -> Tuple[List[Dict[str, Any]], List[str], List[str]]:
-    sources, lists, stamps = [], [], []
+    sources, lists, refresh_paths = [], [], []
     for path in tree.glob(files):
         parser = configparser.ConfigParser(interpolation=None, strict=False)
         try:
@@ -113,19 +112,18 @@ def _of_rpm(tree: Tree, files: str, cache: str) -> Tuple[List[Dict[str, Any]], L
                 continue
             # dnf keeps the cache of each address that the repository has had.
             found = tree.glob(cache.format(name) + "/repodata/*primary.xml*")
-            newest = sorted(found, key=lambda one: changed(tree, one) or 0)[-1:]
+            newest = sorted(found, key=lambda listing: changed(tree, listing) or 0)[-1:]
             # zypper's own index is small, where SUSE's lists of updates are too large to read.
             lists += (newest and tree.glob(_ZYPPER_INDEX.format(name))) or newest
-            stamps += newest + [os.path.dirname(one) + "/repomd.xml" for one in newest]
+            refresh_paths += newest + [os.path.dirname(listing) + "/repomd.xml" for listing in newest]
             address = section.get("baseurl") or section.get("metalink") or section.get("mirrorlist") or ""
-            sources.append(
-                {"path": path, "url": _plain("".join(address.split()[:1])), "is_read": bool(newest)}
-            )
-    return sources, lists, stamps
+            url = _plain("".join(address.split()[:1]))
+            sources.append({"path": path, "url": url, "is_read": bool(newest)})
+    return sources, lists, refresh_paths
 
 
 def _pieces(path: str) -> Iterator[str]:
-    """They overlap, so that no entry is cut in two in all of them."""
+    """Yield a list's text in pieces that overlap, so that every entry is whole in one of them."""
     ending = os.path.splitext(path)[1]
     helper = {
         ".lz4": ["/usr/lib/apt/apt-helper", "cat-file"],
@@ -157,7 +155,7 @@ def _debs(path: str) -> Iterator[Tuple[str, str]]:
 
 
 def _leads_to_another_branch(name: str, fields: str) -> bool:
-    """Ubuntu empties the packages of a branch that has ended. They keep their version, and bring the next."""
+    """Return whether Ubuntu has emptied the package: it keeps its version, but brings the next branch."""
     parts = re.fullmatch(r"(.*-)(\d{3})(-.*|)", name)
     if not parts:
         return False

@@ -27,7 +27,9 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
     release = {key: value.strip("\"' \r") for key, value in re.findall(r"(?m)^(\w+)=(.*)$", text)}
     manager = packages.manager(tree)
     builds = _builds(tree, (snapshot.get("kernel") or {}).get("builds", []))
-    watched = sysctl.drop_ins(tree, "modprobe.d") + [path for one in builds for path in one["files"].values()]
+    modules = [path for build in builds for path in build["files"].values()]
+    bridges = _devices(tree, _on_bus(tree, "0x10de", "0x0680"))
+    watched = sysctl.drop_ins(tree, "modprobe.d") + modules
     states = units.show(DRIVER_UNITS) if tree.live else {}
     return {
         "distribution": release.get("ID", ""),
@@ -41,11 +43,7 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
         "was_dpkg_interrupted": base_packages.was_dpkg_interrupted(tree),
         **base_sources.describe(tree, manager, platform.machine()),
         "gpus": _devices(tree, pci_gpus(tree)),
-        "switches": [
-            one
-            for one in _devices(tree, _on_bus(tree, "0x10de", "0x0680"))
-            if one["device"] >= FIRST_NVSWITCH
-        ],
+        "switches": [bridge for bridge in bridges if bridge["device"] >= FIRST_NVSWITCH],
         "has_nvlink5": any(
             "SW_MNG" in tree.text_or_empty("/sys/bus/pci/devices/{}/vpd".format(address))
             for address in _on_bus(tree, "0x15b3", "0x02")
@@ -65,7 +63,7 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
 
 
 def _builds(tree: Tree, known: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
-    """A sound driver's snapshot leaves the other kernels out, but the next boot may start one."""
+    """Return every kernel's build. A working driver's snapshot lacks other kernels, which may boot next."""
     if len(known) == len(tree.glob("/lib/modules/*/modules.dep")):
         return known
     return kernel_modules.builds(tree, platform.release(), True)
@@ -83,9 +81,8 @@ def _on_bus(tree: Tree, vendor: str, kind: str) -> List[str]:
 def _devices(tree: Tree, addresses: List[str]) -> List[Dict[str, Any]]:
     found = []
     for address, owner in kernel_modules.card_owners(tree, addresses).items():
-        number = re.match(
-            r"0x[0-9a-fA-F]+", tree.text_or_empty("/sys/bus/pci/devices/" + address + "/device")
-        )
+        device = tree.text_or_empty("/sys/bus/pci/devices/" + address + "/device")
+        number = re.match(r"0x[0-9a-fA-F]+", device)
         found.append({"address": address, "device": int(number.group(), 16) if number else 0, "owner": owner})
     return found
 
@@ -105,7 +102,7 @@ def _space(tree: Tree) -> Dict[str, Dict[str, Any]]:
 
 
 def _boot_images(tree: Tree) -> Dict[str, Dict[str, Any]]:
-    """Of the kernels that are installed, which leaves out those for rescue and kdump."""
+    """Describe each installed kernel's initramfs, which leaves out the images for rescue and kdump."""
     found = {}
     for release in map(os.path.basename, tree.glob("/lib/modules/*")):
         for name in ("initrd.img-{}", "initramfs-{}.img", "initrd-{}"):
@@ -124,11 +121,10 @@ def _is_in(tree: Tree, certificate: bytes, *patterns: str) -> bool:
 
 
 def _signing_key(tree: Tree) -> Optional[Dict[str, Any]]:
-    """The firmware's lists hold each certificate whole, so mokutil need not be installed."""
+    """Describe DKMS's key. The firmware's lists hold each certificate whole, so mokutil is not needed."""
     files = ["/etc/dkms/framework.conf", *tree.glob("/etc/dkms/framework.conf.d/*.conf")]
-    chosen = re.findall(
-        r"""(?m)^mok_certificate=["']?([^"'\s]+)""", "\n".join(map(tree.text_or_empty, files))
-    )
+    settings = "\n".join(map(tree.text_or_empty, files))
+    chosen = re.findall(r"""(?m)^mok_certificate=["']?([^"'\s]+)""", settings)
     for path in (path for path in chosen[-1:] or SIGNING_KEYS if exists(tree, path)):
         with contextlib.suppress(OSError):
             certificate = tree.read(path)

@@ -1,4 +1,4 @@
-"""Reads the versions of runc and systemd, which between them write a container's device rules."""
+"""The versions of runc and systemd, which between them write a container's device rules."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ BUNDLED = (
 
 
 def describe(sockets: Dict[str, Any], files: Dict[str, Any]) -> Dict[str, Any]:
-    """`runc` holds, for each engine's address, the version of each runc that it may start.
+    """Return systemd's version and, by each engine's address, that of each runc that it may start.
 
     The empty address stands for an engine with no daemon. A version that cannot be read is empty.
     """
@@ -48,7 +48,7 @@ def describe(sockets: Dict[str, Any], files: Dict[str, Any]) -> Dict[str, Any]:
 
 
 def _search_path(pid: int) -> str:
-    """An engine that brings its own runc keeps it beside its containerd."""
+    """Return where an engine looks for runc. If it brings its own, that is beside its containerd."""
     with contextlib.suppress(OSError):
         if os.stat("/proc/{}".format(pid)).st_uid == 0:
             beside = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))

@@ -1,5 +1,6 @@
-"""Puts a snapshot together, and changes nothing. It knows no engine."""
+"""Assembly of a snapshot, which changes nothing and knows no particular engine."""
 
+import contextlib
 from typing import Any, Dict, List, Optional
 
 from ..containers import gpu_containers, reload_risk, workloads
@@ -31,66 +32,55 @@ def collect(
     deep: bool = False,
     earlier: Optional[Dict[str, Any]] = None,
 ) -> Dict[str, Any]:
-    """With `undo`, which is last or all, the snapshot also shows what that revert would do.
+    """Return the host's snapshot. With `undo` (last or all), it also shows what that revert would do.
 
     `earlier` holds the `boot_id` and `driver` of a snapshot whose answer from NVML is still good.
     """
-    if not tree.live:
-        return _collect(tree, groups, probe, undo, known_driver, deep, None)
-    same_boot = earlier["driver"] if earlier and earlier["boot_id"] == journal.boot_id(tree) else None
-    with processes.listed_once():
-        return _collect(LinksReadOnce(), groups, probe, undo, known_driver, deep, same_boot)
-
-
-def _collect(
-    tree: Tree,
-    groups: List[Dict[str, Any]],
-    probe: str,
-    undo: Optional[str],
-    known_driver: Optional[Dict[str, Any]],
-    deep: bool,
-    earlier_driver: Optional[Dict[str, Any]],
-) -> Dict[str, Any]:
-    book = journal.read(tree)
-    reader = Reader(tree, sorted({name for group in groups for name in group["units"]}))
-    for group in groups:
-        reader.read_group(group)
-    reader.read_versions()
-    snapshot: Dict[str, Any] = dict(reader.found, format=FORMAT, live=tree.live)
-    snapshot["journal"] = journal.summary(tree, book)
-    snapshot["stamps"] = {
-        path: change_times.changed_at(tree, book["written"], path) for path in sorted(reader.stamped)
-    }
-    if undo:
-        from ..change import revert
-
-        snapshot["undo"] = revert.preview(tree, book["runs"], everything=undo == "all")
-    if tree.live:
-        snapshot["boot_id"] = journal.boot_id(tree)
-        uuids = (tree.text_or_empty(path).strip("\0\n ") for path in UUID_FILES)
-        snapshot["system_uuid"] = next(filter(None, uuids), "")
-        running = workloads.running(tree)
-        snapshot["workloads"] = [container.workload for container in running]
-        snapshot["gpu_containers"] = gpu_containers.survey(tree, running)
-        if reader.words_of_failures:
-            snapshot["failures"] = failed_containers.describe(tree, snapshot, reader.words_of_failures)
-        snapshot["operator"] = operator_traces(tree, reader.stamped)
-        snapshot["systemd"] = units.has_systemd()
-        snapshot["cgroup_versions"] = cgroup_versions.describe(snapshot["sockets"], snapshot["files"])
-        snapshot["driver"] = known_driver or driver.describe(
-            tree, reader.driver_roots, probe, deep, earlier_driver
-        )
-        snapshot["generated_specs"] = {
-            command: generate(command, snapshot["driver"], probe) for command in reader.spec_commands
+    with contextlib.ExitStack() as stack:
+        if tree.live:
+            tree = LinksReadOnce()
+            stack.enter_context(processes.listed_once())
+        state = journal.read(tree)
+        reader = Reader(tree, sorted({name for group in groups for name in group["units"]}))
+        for group in groups:
+            reader.read_group(group)
+        reader.read_versions()
+        snapshot: Dict[str, Any] = dict(reader.found, format=FORMAT, live=tree.live)
+        snapshot["journal"] = journal.summary(tree, state)
+        snapshot["stamps"] = {
+            path: change_times.changed_at(tree, state["written"], path) for path in sorted(reader.dated_paths)
         }
-        snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
-        if not known_driver:  # A kind node shares its host's.
-            snapshot["kernel"] = kernel.describe(tree, snapshot["driver"])
-            snapshot["kernel_log"] = kernel_log.describe(tree)
-            snapshot["stray_kubeconfigs"] = helm_target.strays(tree)
-    snapshot["toolkit_install"] = toolkit_install.describe(tree, snapshot)
-    if reader.wants_base:
-        from . import base_system
+        if undo:
+            from ..change import revert
 
-        snapshot["base"] = base_system.describe(tree, snapshot)
-    return snapshot
+            snapshot["undo"] = revert.preview(tree, state["runs"], everything=undo == "all")
+        if tree.live:
+            snapshot["boot_id"] = journal.boot_id(tree)
+            uuids = (tree.text_or_empty(path).strip("\0\n ") for path in UUID_FILES)
+            snapshot["system_uuid"] = next(filter(None, uuids), "")
+            running = workloads.running(tree)
+            snapshot["workloads"] = [container.workload for container in running]
+            snapshot["gpu_containers"] = gpu_containers.survey(tree, running)
+            if reader.words_of_failures:
+                snapshot["failures"] = failed_containers.describe(tree, snapshot, reader.words_of_failures)
+            snapshot["operator"] = operator_traces(tree, reader.dated_paths)
+            snapshot["systemd"] = units.has_systemd()
+            snapshot["cgroup_versions"] = cgroup_versions.describe(snapshot["sockets"], snapshot["files"])
+            reusable = earlier["driver"] if earlier and earlier["boot_id"] == snapshot["boot_id"] else None
+            snapshot["driver"] = known_driver or driver.describe(
+                tree, reader.driver_roots, probe, deep, reusable
+            )
+            snapshot["generated_specs"] = {
+                command: generate(command, snapshot["driver"], probe) for command in reader.spec_commands
+            }
+            snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
+            if not known_driver:  # A kind node shares its host's.
+                snapshot["kernel"] = kernel.describe(tree, snapshot["driver"])
+                snapshot["kernel_log"] = kernel_log.describe(tree)
+                snapshot["stray_kubeconfigs"] = helm_target.strays(tree)
+        snapshot["toolkit_install"] = toolkit_install.describe(tree, snapshot)
+        if reader.wants_base:
+            from . import base_system
+
+            snapshot["base"] = base_system.describe(tree, snapshot)
+        return snapshot

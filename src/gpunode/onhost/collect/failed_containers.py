@@ -1,4 +1,4 @@
-"""Collects the GPU containers that have lately failed, from the engines and the kubelet."""
+"""The GPU containers that have lately failed, as the engines and the kubelet report them."""
 
 import contextlib
 import glob
@@ -27,7 +27,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
 def describe(tree: Tree, snapshot: Dict[str, Any], words: str) -> Dict[str, Any]:
-    """Of each error, only `words` and a few ordinary ones leave the host."""
+    """Return the recent failures. Of each error, only `words` and a few ordinary words leave the host."""
     since = time.time() - RECENT_SECONDS
     found: List[Tuple[str, Attempt]] = []  # With the engine's address, which is empty for a kubelet.
     gaps: List[str] = []
@@ -38,7 +38,7 @@ def describe(tree: Tree, snapshot: Dict[str, Any], words: str) -> Dict[str, Any]
         logs = [service_logs.read(source, since) for source in sources if source not in seen]
         seen.extend(sources)
         gaps.extend([log.gap for log in logs if log.gap] if sources else [name + " keeps no log"])
-        return [one for log in logs for one in attempts.in_log(log)]
+        return [attempt for log in logs for attempt in attempts.in_log(log)]
 
     for address, answer in sorted(snapshot["sockets"].items()):
         if "pid" not in answer:
@@ -47,28 +47,28 @@ def describe(tree: Tree, snapshot: Dict[str, Any], words: str) -> Dict[str, Any]
         logged = logged_by(answer["pid"], api or "containerd")
         try:
             if api == "docker":
-                logged = [one for one in logged if one.may_be_about_gpus]
+                logged = [attempt for attempt in logged if attempt.may_be_about_gpus]
                 logged = ended_containers.of_docker(answer["facts"]["socket"], since, logged)
             else:
                 logged += ended_containers.of_cri(tree, socket, since)
         except (OSError, *MALFORMED):
             gaps.append("{} does not list its stopped containers".format(api or "containerd"))
-        found += [(address, one) for one in logged]
+        found += [(address, attempt) for attempt in logged]
     for process in snapshot["processes"]:
         if process["name"] in KUBELETS:
-            found += [("", one) for one in logged_by(process["pid"], "the kubelet")]
+            found += [("", attempt) for attempt in logged_by(process["pid"], "the kubelet")]
     failures = standing([pair for pair in found if pair[1].time >= since], snapshot["workloads"])
     failures.sort(key=lambda pair: pair[1].is_about_gpus)  # The others are the first to be left out.
     vocabulary = set(words.split())
     return {
-        "failures": [_shown(address, one, vocabulary) for address, one in failures[-MAX_FAILURES:]],
+        "failures": [_shown(address, failure, vocabulary) for address, failure in failures[-MAX_FAILURES:]],
         "gaps": gaps,
         **(_changes(tree, snapshot) if failures else {}),
     }
 
 
 def standing(found: List[Tuple[str, Attempt]], running: List[Dict[str, Any]]) -> List[Tuple[str, Attempt]]:
-    """The last failure of each workload, oldest first, unless that workload has since done better."""
+    """Return the last failure of each workload, oldest first, unless it has since done better."""
     started: Dict[str, float] = {}
     stayed_up: Dict[str, float] = {}
 
@@ -81,27 +81,29 @@ def standing(found: List[Tuple[str, Attempt]], running: List[Dict[str, Any]]) ->
         if time.time() - began > SETTLED_SECONDS:
             note(stayed_up, workload["name"], began)
     last: Dict[str, Tuple[str, Attempt]] = {}
-    for address, one in sorted(found, key=lambda pair: pair[1].time):
-        if one.ran or not one.error:
-            note(started, one.name, one.time)
-        if one.ran and not one.error:
-            note(stayed_up, one.name, one.time)
-        if one.may_be_about_gpus and OUR_NAME not in one.name + one.error:
+    for address, attempt in sorted(found, key=lambda pair: pair[1].time):
+        if attempt.ran or not attempt.error:
+            note(started, attempt.name, attempt.time)
+        if attempt.ran and not attempt.error:
+            note(stayed_up, attempt.name, attempt.time)
+        if attempt.may_be_about_gpus and OUR_NAME not in attempt.name + attempt.error:
             # The engine's log, its API and the kubelet may each tell of one failure, and the API knows most.
-            engine, earlier = last.get(_workload(one.name), ("", one))
-            if one.asked_for_gpus is None and earlier.name == one.name:
-                one = earlier._replace(time=one.time, error=one.error, place=one.place, ran=one.ran)
-            last[_workload(one.name)] = address or engine, one
+            engine, earlier = last.get(_workload(attempt.name), ("", attempt))
+            if attempt.asked_for_gpus is None and earlier.name == attempt.name:
+                attempt = earlier._replace(
+                    time=attempt.time, error=attempt.error, place=attempt.place, ran=attempt.ran
+                )
+            last[_workload(attempt.name)] = address or engine, attempt
     kept = [
-        (address, one)
-        for name, (address, one) in last.items()
-        if (stayed_up if one.ran else started).get(name, 0) <= one.time
+        (address, attempt)
+        for name, (address, attempt) in last.items()
+        if (stayed_up if attempt.ran else started).get(name, 0) <= attempt.time
     ]
     return sorted(kept, key=lambda pair: pair[1].time)
 
 
 def _workload(name: str) -> str:
-    """The same for a pod and for those that take its place."""
+    """Return a name that is the same for a pod and for the pods that replace it."""
     namespace, _, rest = name.partition("/")
     return namespace + "/" + POD_SUFFIX.sub("", rest, 1)
 
@@ -117,7 +119,7 @@ def _shown(address: str, failure: Attempt, vocabulary: Set[str]) -> Dict[str, An
 
 
 def _changes(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, float]:
-    """When the things last changed whose repair may have ended a failure."""
+    """Return the last change time of each part whose repair may have ended a failure."""
     read = [*snapshot["files"], *snapshot["programs"], *map(os.path.dirname, snapshot["listings"])]
     toolkit = [path for path in read if re.search("/nvidia-c[^/]*(/config.toml)?$|/cdi(/|$)", path)]
     return {
@@ -129,7 +131,7 @@ def _changes(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, float]:
 
 
 def _last_change_of_handler(tree: Tree) -> float:
-    """When gpunode last changed a file that already had the nvidia handler, or made that the default."""
+    """Return when gpunode last changed a file that already had the nvidia handler or default."""
     return max(
         (
             float(run["started"])

@@ -1,4 +1,4 @@
-"""Compares the kubeconfig that Helm would read on a k3s or RKE2 server with the server's own."""
+"""A comparison of the kubeconfig that Helm would read on a k3s or RKE2 server with the server's own."""
 
 import os
 import re
@@ -11,7 +11,7 @@ _AUTHORITY = re.compile(r"""certificate-authority-data["']?:\s*["']?([A-Za-z0-9+
 
 
 def strays(tree: Tree) -> List[Dict[str, str]]:
-    """The accounts' kubeconfigs that trust other authorities than the server's. No cluster is asked."""
+    """Return the kubeconfigs that trust other authorities than the server's. No cluster is contacted."""
     servers = [(owner, path) for owner, path in kube_tools.SERVER_KUBECONFIGS.items() if os.path.exists(path)]
     if not servers or not kube_tools.locate(kube_tools.HELM, os.environ):
         return []

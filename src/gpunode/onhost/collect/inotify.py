@@ -19,7 +19,7 @@ class _OutOfTimeError(Exception):
     pass
 
 
-def _keep_to(deadline: float) -> None:
+def _check_deadline(deadline: float) -> None:
     if time.process_time() > deadline:
         raise _OutOfTimeError
 
@@ -29,18 +29,18 @@ def _instance(process: str, descriptor: str, deadline: float) -> Instance:
         lines = file.readlines(BLOCK_BYTES)
         start, watches = b"".join(lines[:8]), 0
         while lines:
-            _keep_to(deadline)
+            _check_deadline(deadline)
             watches += sum(line.startswith(b"inotify wd:") for line in lines)
             lines = file.readlines(BLOCK_BYTES)
     return descriptor, start, watches
 
 
 def _instances(process: str, deadline: float) -> Iterator[Instance]:
-    """A process may end, or close a file, at any moment."""
+    """Yield a process's inotify instances. It may end, or close a file, at any moment."""
     with contextlib.suppress(OSError), os.scandir(process + "/fd") as descriptors:
         for index, descriptor in enumerate(descriptors):
             if index % 256 == 0:
-                _keep_to(deadline)
+                _check_deadline(deadline)
             try:
                 if os.readlink(descriptor.path) == "anon_inode:inotify":
                     yield _instance(process, descriptor.name, deadline)
@@ -49,7 +49,7 @@ def _instances(process: str, deadline: float) -> Iterator[Instance]:
 
 
 def use(tree: Tree) -> Dict[str, Any]:
-    """Where the time does not suffice, the counts are lower bounds."""
+    """Count each user's instances and watches. If time runs out, the counts are lower bounds."""
     deadline, is_whole = time.process_time() + CPU_SECONDS, True
     proc = tree.locate("/proc")
     held: Dict[str, List[Instance]] = {}
@@ -61,16 +61,15 @@ def use(tree: Tree) -> Dict[str, Any]:
         is_whole = False
     users: Dict[int, Dict[str, Any]] = {}
     for pid, instances in held.items():
-        status = dict(
-            re.findall(r"(?m)^(\w+):[ \t]*(.*)$", tree.text_or_empty("/proc/{}/status".format(pid)))
-        )
+        text = tree.text_or_empty("/proc/{}/status".format(pid))
+        status = dict(re.findall(r"(?m)^(\w+):[ \t]*(.*)$", text))
         if not status.keys() >= {"Name", "PPid", "Uid"}:
             continue
-        # A forked child shares its parent's.
+        # A forked child shares its parent's instances.
         inherited = set(held.get(status["PPid"], []))
-        own = [one for one in instances if one not in inherited]
+        own = [instance for instance in instances if instance not in inherited]
         uid = int(status["Uid"].split()[1])
         user = users.setdefault(uid, {"uid": uid, "instances": {}, "watches": {}})
-        for kind, count in (("instances", len(own)), ("watches", sum(one[2] for one in own))):
+        for kind, count in (("instances", len(own)), ("watches", sum(watches for _, _, watches in own))):
             user[kind][status["Name"]] = user[kind].get(status["Name"], 0) + count
     return {"is_whole": is_whole, "users": [users[uid] for uid in sorted(users)]}

@@ -16,7 +16,7 @@ _DRIVER_LIBRARY = re.compile(rb"\0(/[^\0]*/lib(?:cuda\.so|nvidia-(?!container))[
 
 
 def describe(tree: Tree, driver: Dict[str, Any]) -> Optional[Dict[str, Any]]:
-    """None for a host without a GPU, on which no rule would ask, and where a directory cannot be listed."""
+    """Describe the kernel. Return None without a GPU (no rule would ask), or if a listing fails."""
     if not driver["pci_gpus"] and not driver["nvml"].get("gpus"):
         return None
     try:
@@ -27,13 +27,15 @@ def describe(tree: Tree, driver: Dict[str, Any]) -> Optional[Dict[str, Any]]:
 
 def _describe(tree: Tree, driver: Dict[str, Any]) -> Dict[str, Any]:
     release, loaded = os.uname().release, kernel_modules.loaded(tree)
-    is_sound = driver["library"].endswith(".so." + driver["module_version"]) and "error" not in driver["nvml"]
+    driver_works = (
+        driver["library"].endswith(".so." + driver["module_version"]) and "error" not in driver["nvml"]
+    )
     return {
         "release": release,
         "distributions": _distributions(tree),
         "card_owners": kernel_modules.card_owners(tree, driver["pci_gpus"]),
         "loaded": loaded,
-        "builds": kernel_modules.builds(tree, release, not is_sound),
+        "builds": kernel_modules.builds(tree, release, not driver_works),
         "dkms": kernel_modules.dkms_sources(tree),
         "has_headers": exists(tree, "/lib/modules/{}/build/Makefile".format(release)),
         "bans": module_bans.bans(tree),
@@ -51,17 +53,15 @@ def _describe(tree: Tree, driver: Dict[str, Any]) -> Dict[str, Any]:
 
 
 def _distributions(tree: Tree) -> List[str]:
-    """This one, then those that it is like."""
+    """Return the id of this distribution, then the ids of those that it is like."""
     fields = dict(re.findall(r"(?m)^(ID|ID_LIKE)=(.*)$", tree.text_or_empty("/etc/os-release")))
     return re.findall(r"[\w.-]+", fields.get("ID", "") + " " + fields.get("ID_LIKE", ""))
 
 
 def _closed_nodes(tree: Tree) -> List[Dict[str, Any]]:
-    """Those that NVML opens, where not everyone may."""
-    groups = {
-        gid: name
-        for name, gid in re.findall(r"(?m)^([^:\n]+):[^:]*:(\d+):", tree.text_or_empty("/etc/group"))
-    }
+    """Return the device nodes that NVML opens and that not every user may open."""
+    entries = re.findall(r"(?m)^([^:\n]+):[^:]*:(\d+):", tree.text_or_empty("/etc/group"))
+    groups = {gid: name for name, gid in entries}
     found = []
     for path in tree.glob("/dev/nvidiactl") + tree.glob("/dev/nvidia[0-9]*"):
         try:
@@ -75,7 +75,7 @@ def _closed_nodes(tree: Tree) -> List[Dict[str, Any]]:
 
 
 def _linker_cache(tree: Tree) -> Optional[Dict[str, bool]]:
-    """The driver's libraries in it, and whether each exists. Every version holds plain paths."""
+    """Return whether each driver library in the cache exists. Every cache format holds plain paths."""
     try:
         paths = [os.fsdecode(path) for path in _DRIVER_LIBRARY.findall(tree.read(LINKER_CACHE))]
     except OSError:

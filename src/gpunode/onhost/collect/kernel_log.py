@@ -36,7 +36,7 @@ def describe(tree: Tree) -> Dict[str, Any]:
     except OSError as error:
         return {"error": "{} cannot be read: {}".format(KMSG, error.strerror), "lines": _bounded(denials)}
     now = time.monotonic()
-    lines = [(now - int(stamp) / 1e6, text) for _, stamp, text in records if _is_wanted(text)]
+    lines = [(now - int(when) / 1e6, text) for _, when, text in records if _is_wanted(text)]
     has_wrapped = bool(records) and int(records[0][0]) > 0
     return {
         "lines": _bounded(lines + denials),
@@ -50,7 +50,7 @@ def _is_wanted(text: str) -> bool:
 
 
 def _ring(tree: Tree) -> str:
-    """Unlike /proc/kmsg, it takes nothing away from other readers."""
+    """Read the kernel's ring buffer. Unlike /proc/kmsg, /dev/kmsg takes nothing from other readers."""
     descriptor = os.open(tree.locate(KMSG), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     records = []
     try:
@@ -70,7 +70,7 @@ def _ring(tree: Tree) -> str:
 
 
 def _audited_denials(tree: Tree) -> Iterator[Line]:
-    """While auditd runs, SELinux's denials go to it and not to the kernel's log."""
+    """Yield SELinux's denials from auditd's log, which gets them in place of the kernel's log."""
     try:
         with open(tree.locate(AUDIT_LOG), "rb") as file:
             file.seek(max(os.fstat(file.fileno()).st_size - AUDIT_BYTES, 0))
@@ -78,20 +78,20 @@ def _audited_denials(tree: Tree) -> Iterator[Line]:
     except OSError:
         return
     now, uptime = time.time(), time.monotonic()
-    for stamp, text in re.findall(r"type=AVC msg=audit\((\d+\.\d+):\d+\): (avc: +denied .*)", tail):
-        if "nvidia" in text and now - float(stamp) <= uptime:
-            yield now - float(stamp), text
+    for when, text in re.findall(r"type=AVC msg=audit\((\d+\.\d+):\d+\): (avc: +denied .*)", tail):
+        if "nvidia" in text and now - float(when) <= uptime:
+            yield now - float(when), text
 
 
 def _kind(text: str) -> str:
-    """An Xid by its card and number; any other line by its words and the cards that it names."""
+    """Classify a line: an Xid by its card and number, any other by its words and the cards it names."""
     xid = re.search(r"Xid \(.*?\): \d+", text)
     cards = re.findall(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}", text)
     return xid.group() if xid else re.sub(r"\w*\d\w*", "", text) + "".join(cards)
 
 
 def _bounded(lines: List[Line]) -> List[Dict[str, Any]]:
-    """The newest of every kind before a second of any, so that a flood hides no other line."""
+    """Limit the lines, keeping the newest of every kind first, so that a flood hides no other line."""
     seen: Dict[str, int] = {}
     ranked = []
     in_order = sorted(lines, key=lambda line: -line[0])

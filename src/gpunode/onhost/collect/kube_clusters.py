@@ -28,7 +28,7 @@ _NO_ANSWER = re.compile(r"(?i)refused|timeout|deadline exceeded|no such host|no 
 
 
 def survey() -> List[Dict[str, Any]]:
-    """For root and the user behind sudo. What their shells would export is not known here."""
+    """Describe the tools of root and of the user behind sudo. What their shells export is unknown here."""
     tools = [
         (account, tool)
         for account in [kube_tools.this_account(), *kube_tools.behind_sudo(os.environ)]
@@ -42,7 +42,7 @@ def survey() -> List[Dict[str, Any]]:
 
 
 def reader_of(account: kube_tools.Account, tool: kube_tools.Tool) -> Optional[kube_tools.Account]:
-    """Whose rights to read its kubeconfig with, if not ours. One can name any file, and where to send it."""
+    """Return the account to read a kubeconfig as, or None for ours: it can send any file to any server."""
     is_servers = set(tool.files) <= set(kube_tools.SERVER_KUBECONFIGS.values())
     return None if is_servers or account.uid == os.geteuid() else account
 
@@ -69,7 +69,7 @@ def fingerprint(certificates: bytes) -> str:
 
 
 def _kubectl() -> List[str]:
-    """k3s unpacks itself when it is run, so it is used only where it has done that."""
+    """Return a kubectl command. k3s unpacks itself when run, so it is used only if already unpacked."""
     for directory in (K3S_DATA + "/current/bin", kube_tools.RKE2_PROGRAMS):
         if os.access(directory + "/kubectl", os.X_OK):
             return [directory + "/kubectl"]
@@ -109,7 +109,7 @@ def _ask(files: Tuple[str, ...], reader: Optional[kube_tools.Account] = None) ->
         }
     except (ValueError, LookupError, TypeError):
         return {"trouble": NO_KUBECONFIG if "current-context must" in view.errors else "kubectl rejects it"}
-    if any({"exec", "auth-provider"} & set(one.get("user") or ()) for one in config.get("users") or []):
+    if any({"exec", "auth-provider"} & set(user.get("user") or ()) for user in config.get("users") or []):
         return dict(found, trouble=USES_PLUGIN)
     version = get("/version")
     if version.status is None or _NO_ANSWER.search(version.errors):

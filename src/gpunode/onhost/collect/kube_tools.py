@@ -30,14 +30,14 @@ class Account(NamedTuple):
 
 
 def kubeconfigs(environ: Mapping[str, str], home: str) -> List[str]:
-    """Those that exist. With KUBECONFIG set, the one in the home directory never counts."""
+    """Return the kubeconfigs that exist. With KUBECONFIG set, the home directory's never counts."""
     listed = environ.get("KUBECONFIG")
     names = listed.split(os.pathsep) if listed else [os.path.join(home, ".kube/config")]
     return list(dict.fromkeys(os.path.abspath(name) for name in names if name and not _is_absent(name)))
 
 
 def _is_absent(path: str) -> bool:
-    """A file behind a closed directory is an error to kubectl, and is not skipped."""
+    """Return whether kubectl would skip the path. A file behind a closed directory is an error to it."""
     try:
         os.stat(path)
     except OSError as error:
@@ -69,13 +69,12 @@ def tools(environ: Mapping[str, str], home: str) -> Iterator[Tool]:
 
 
 def is_k3s(kubectl: str, k3s: Optional[str]) -> bool:
-    return os.path.basename(os.path.realpath(kubectl)) == "k3s" or bool(
-        k3s and os.path.samefile(kubectl, k3s)
-    )
+    is_link_to_k3s = os.path.basename(os.path.realpath(kubectl)) == "k3s"
+    return is_link_to_k3s or bool(k3s and os.path.samefile(kubectl, k3s))
 
 
 def is_script(program: str) -> bool:
-    """A wrapper, such as MicroK8s's or minikube's, may choose any cluster."""
+    """Return whether the program is a wrapper, like MicroK8s's or minikube's, which may pick any cluster."""
     try:
         with open(program, "rb") as file:
             return file.read(2) == b"#!"
@@ -92,7 +91,7 @@ def this_account() -> Account:
 
 
 def behind_sudo(environ: Mapping[str, str]) -> List[Account]:
-    """The user who became root, if that one has a kubeconfig."""
+    """Return the user who became root through sudo, if that user has a kubeconfig."""
     try:
         entry = pwd.getpwnam(environ["SUDO_USER"])
     except KeyError:
@@ -102,14 +101,14 @@ def behind_sudo(environ: Mapping[str, str]) -> List[Account]:
 
 
 def groups_of(account: Account) -> List[int]:
-    """Its own comes first."""
+    """Return the ids of the account's groups, with its primary group first."""
     own = pwd.getpwuid(account.uid).pw_gid
-    return [own, *(one for one in os.getgrouplist(account.name, own) if one != own)]
+    return [own, *(gid for gid in os.getgrouplist(account.name, own) if gid != own)]
 
 
 @contextlib.contextmanager
 def rights_of(account: Account) -> Iterator[None]:
-    """For root, which must not read for an account what that account could not. It holds for all threads."""
+    """Drop root to the account's rights in all threads, so that it reads only what the account could."""
     gid, groups, theirs = os.getegid(), os.getgroups(), groups_of(account)
     try:
         os.setgroups(theirs)

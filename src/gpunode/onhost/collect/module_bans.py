@@ -24,7 +24,7 @@ def _banned_by(words: List[str]) -> Optional[str]:
 
 
 def _in_file(path: str, text: str) -> List[Dict[str, Any]]:
-    """Also those that are meant and that modprobe passes over: it takes quotes and a CR as part of a name."""
+    """Return a file's bans, with those that modprobe misses: it takes quotes and a CR as part of a name."""
     found = []
     for line in text.replace("\\\n", "").split("\n"):
         as_read = re.findall(r"[^ \t]+", line)[:2]
@@ -33,10 +33,8 @@ def _in_file(path: str, text: str) -> List[Dict[str, Any]]:
             words = re.sub(r"""["']""", "", statement).split()
             module = _banned_by(words)
             if module:
-                shown = " ".join(statement.split())
-                found.append(
-                    {"module": module, "place": path, "line": shown, "is_heeded": as_read == words[:2]}
-                )
+                shown, is_heeded = " ".join(statement.split()), as_read == words[:2]
+                found.append({"module": module, "place": path, "line": shown, "is_heeded": is_heeded})
     return found
 
 

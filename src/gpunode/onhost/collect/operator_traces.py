@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
+from typing import Any, Dict, Iterable, List, Optional, Set
 
 from ..system import processes, service_logs
 from ..system.tree import Tree
@@ -55,7 +55,7 @@ PATHS = (
 
 
 def operator_traces(tree: Tree, seen: Iterable[str] = ()) -> Dict[str, Any]:
-    """`seen` are the paths that the rest of the snapshot has looked at."""
+    """Describe the Operator's traces. `seen` are the paths that the rest of the snapshot covers."""
     now = time.time()
     kernel_start = now - float(tree.text_or_empty("/proc/uptime").partition(" ")[0] or 0)
     directories = sorted({directory for path in seen for directory in (path, os.path.dirname(path))})
@@ -74,7 +74,7 @@ def operator_traces(tree: Tree, seen: Iterable[str] = ()) -> Dict[str, Any]:
 
 
 def part_of(pod: str) -> str:
-    """Empty for a pod that is not the Operator's."""
+    """Return which part of the Operator a pod is, or an empty string if it is not the Operator's."""
     return next((part for part, pattern in POD_NAMES.items() if re.match(pattern, pod)), "")
 
 
@@ -91,19 +91,19 @@ def _started(pid: int, kernel_start: float) -> Optional[float]:
 
 
 def _holds_lock(pid: int, path: str) -> bool:
-    """Neither the number in the file nor /proc/locks is sure to name a process that we can see."""
+    """Return whether the process locks the file. The pid in it, or in /proc/locks, may not be ours to see."""
     for number in LOCK_DESCRIPTORS:
         descriptor = "/proc/{}/fd/{}".format(pid, number)
         with contextlib.suppress(OSError):
             # The name comes first, since a stat of any other file might hang on a dead mount.
-            is_it = os.readlink(descriptor).endswith(os.path.basename(path))
-            if is_it and os.path.samefile(descriptor, path):
+            has_the_name = os.readlink(descriptor).endswith(os.path.basename(path))
+            if has_the_name and os.path.samefile(descriptor, path):
                 return "\nlock:" in processes.read_proc(pid, "fdinfo/{}".format(number))
     return False
 
 
 def _holder(paths: List[str], kernel_start: float, directories: List[str]) -> Optional[Dict[str, Any]]:
-    """The oldest of those with the lock: the others are its children."""
+    """Describe the oldest process that holds the lock. The other holders are its children."""
     holding = [
         (_started(pid, kernel_start) or 0, pid)
         for path in filter(os.path.exists, paths)
@@ -125,7 +125,7 @@ def _holder(paths: List[str], kernel_start: float, directories: List[str]) -> Op
 
 
 def _aliases(path: str, directories: List[str]) -> List[str]:
-    """A mount shows where a directory really is. MicroK8s, for one, names its own through a link."""
+    """Return a file's other names. Mounts show real directories, but MicroK8s names its own by a link."""
     real, name = os.path.split(path)
     found = []
     for directory in directories:
@@ -135,28 +135,20 @@ def _aliases(path: str, directories: List[str]) -> List[str]:
     return found
 
 
-def _mounts(pid: int) -> List[Tuple[str, str, str]]:
-    """For each, its device, the directory of that file system that it shows, and where."""
-    rows = (
-        line.replace("\\040", "\0").split(" ") for line in processes.read_proc(pid, "mountinfo").split("\n")
-    )
-    return [(row[2], row[3].replace("\0", " "), row[4].replace("\0", " ")) for row in rows if len(row) > 4]
-
-
 def _moved(path: str, old: str, new: str) -> Optional[str]:
     is_inside = (path + "/").startswith(old.rstrip("/") + "/")
     return os.path.normpath(os.path.join(new, os.path.relpath(path, old))) if is_inside else None
 
 
 def _on_host(pid: int, path: str) -> str:
-    """The host's name for a path in a container. Empty for one in the container's own files."""
+    """Return the host's name for a path in a container, or an empty string if only the container has it."""
     directory, name = os.path.split(os.path.normpath(path))
     candidates = [directory] + [
-        _moved(inside, our_root, our_point)
-        for device, root, point in _mounts(pid)
-        for inside in filter(None, [_moved(directory, point, root)])
-        for our_device, our_root, our_point in _mounts(os.getpid())
-        if our_device == device
+        _moved(inside, ours.root, ours.place)
+        for theirs in processes.mounts_of(pid)
+        for inside in filter(None, [_moved(directory, theirs.place, theirs.root)])
+        for ours in processes.mounts_of(os.getpid())
+        if ours.device == theirs.device
     ]
     for candidate in filter(None, candidates):
         with contextlib.suppress(OSError):
@@ -169,9 +161,7 @@ def _pods() -> List[Dict[str, Any]]:
     found = []
     directories = sorted(glob.glob(POD_LOGS + "/*_*_*"))
     # A directory of logs can outlast its pod. A kubelet with another root directory has none of them here.
-    current = [
-        one for one in directories if os.path.isdir(os.path.join(KUBELETS_PODS, one.rpartition("_")[2]))
-    ]
+    current = [path for path in directories if os.path.isdir(KUBELETS_PODS + "/" + path.rpartition("_")[2])]
     for directory in current or directories:
         namespace, name = os.path.basename(directory).split("_")[:2]
         created = _changed(directory) if part_of(name) else None
@@ -204,15 +194,14 @@ def _first_line_time(log: str) -> Optional[float]:
 
 
 def _plugin_roots() -> List[str]:
-    """Under which root each running device plugin tells the kubelet to look for device nodes."""
+    """Return the roots under which the running device plugins tell the kubelet to find device nodes."""
     environments = map(processes.environment_of, processes.named("nvidia-device-p"))
-    return sorted(
-        {one.get("NVIDIA_DEV_ROOT") or one.get("NVIDIA_DRIVER_ROOT") or "/" for one in environments}
-    )
+    roots = {env.get("NVIDIA_DEV_ROOT") or env.get("NVIDIA_DRIVER_ROOT") or "/" for env in environments}
+    return sorted(roots)
 
 
 def _binary_users(tree: Tree) -> Dict[str, List[str]]:
-    """A shim runs its binary again to stop a container. That holds for a pod's sandbox too."""
+    """Return the pods of each Operator binary. A shim runs it again to stop a container or a sandbox."""
     users: Dict[str, Set[str]] = {}
     for directory in {os.path.dirname(shim["folder"]) for shim in processes.find("containerd-shim", [])}:
         for bundle in glob.glob(glob.escape(directory) + "/*"):

@@ -1,4 +1,4 @@
-"""Reads the files, programs, services and sockets that the controller names, and follows their leads."""
+"""The reader of the files, programs, services and sockets that the controller names or hints at."""
 
 import os
 import re
@@ -25,7 +25,7 @@ class Reader:
         self.spec_commands: List[str] = []
         self.wants_base = False
         self.words_of_failures = ""
-        self.stamped: Set[str] = set()
+        self.dated_paths: Set[str] = set()
         self._versioned: Dict[str, List[str]] = {}  # Programs, with the words that ask for their version.
         self.found: Dict[str, Any] = {
             "files": {},
@@ -41,7 +41,7 @@ class Reader:
         }
 
     def read_group(self, group: Dict[str, Any]) -> None:
-        """Read a group's paths, then every path that its leads find in what was read."""
+        """Read a group's paths, then every path that its prefetch hints find in what was read."""
         queue: List[Tuple[str, str]] = [(kind, path) for kind, path in group["paths"]]
         queue += _follow(group["leads"], "/", self._read_services(group))
         seen: Set[Tuple[str, str]] = set()
@@ -72,7 +72,7 @@ class Reader:
             elif kind == "base-spec":
                 self.found["base_specs"][path] = handler_parts.objection_to_spec(self.tree, path)
             elif kind == "stamp":
-                self.stamped.add(path)
+                self.dated_paths.add(path)
             elif kind.endswith("socket") and self.tree.live:
                 address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
                 if address not in self.found["sockets"]:
@@ -84,7 +84,7 @@ class Reader:
                 self.driver_roots.append(path)
 
     def _read_handler_parts(self, socket: str) -> List[Tuple[str, str]]:
-        """Returns the base specs that a containerd's handlers name, having looked for their shims."""
+        """Look for the shims of a containerd's handlers, and return the base specs that they name."""
         pid = self.found["sockets"][socket].get("pid")
         parts = handler_parts.describe(socket, pid) if pid else None
         if parts is None:
@@ -99,7 +99,7 @@ class Reader:
         return [("base-spec", path) for path in specs if path.startswith("/")]
 
     def _read_services(self, group: Dict[str, Any]) -> str:
-        """Returns their flags and variables as `name=value` lines, for the leads to search."""
+        """Read a group's services. Return their flags and variables as `name=value` lines, for hints."""
         live = self.tree.live
         flags, variables = group["flags"] + group["unshown"], group["variables"] + group["unshown"]
         running = processes.find(group["processes"], flags) if live and group["processes"] else []
@@ -116,7 +116,7 @@ class Reader:
                 self.found["units"][name] = unit
                 services.append(unit)
         for service in services:
-            self.stamped.update(filter(os.path.isabs, [service["program"], *service.get("files", [])]))
+            self.dated_paths.update(filter(os.path.isabs, [service["program"], *service.get("files", [])]))
             for values in (service["flags"], service.get("environment", {})):
                 values.update((name, "") for name in group["unshown"] if values.get(name, "false") != "false")
         asking = {words[0]: words[1:] for words in map(str.split, group["versions"])}
@@ -131,7 +131,7 @@ class Reader:
         )
 
     def read_versions(self) -> None:
-        """Each file is asked once, though /bin and /usr/bin may both lead to it."""
+        """Ask each program for its version only once, though /bin and /usr/bin may both lead to it."""
         lines: Dict[Tuple[str, str], str] = {}
         for program, words in self._versioned.items():
             key = os.path.realpath(program), os.path.basename(program)
@@ -146,13 +146,13 @@ class Reader:
         except OSError as error:
             listing = {"paths": [], "error": error.strerror}
         self.found["listings"][pattern] = listing
-        self.stamped.add(os.path.dirname(pattern))
+        self.dated_paths.add(os.path.dirname(pattern))
         return list(listing["paths"])
 
     def _read_file(self, path: str) -> str:
         entry: Dict[str, Any] = {}
         self.found["files"][path] = entry
-        self.stamped.add(path)
+        self.dated_paths.add(path)
         try:
             located = self.tree.locate(path, follow=False)
             if os.path.islink(located):
@@ -184,11 +184,12 @@ class Reader:
         return str(entry.get("script", ""))
 
 
-def _follow(leads: List[Dict[str, Any]], directory: str, text: str) -> List[Tuple[str, str]]:
+def _follow(hints: List[Dict[str, Any]], directory: str, text: str) -> List[Tuple[str, str]]:
+    """Return the paths that the prefetch hints find in `text`."""
     return [
         (kind, os.path.normpath(os.path.join(directory, template.replace("{}", value))))
-        for lead in (leads if text else [])  # Most engines are absent, and their patterns stay uncompiled.
-        for match in re.findall(lead["pattern"], text)
-        for value in (re.findall(lead["each"], match) if lead["each"] else [match])
-        for kind, template in lead["paths"]
+        for hint in (hints if text else [])  # Most engines are absent, and their patterns stay uncompiled.
+        for match in re.findall(hint["pattern"], text)
+        for value in (re.findall(hint["each"], match) if hint["each"] else [match])
+        for kind, template in hint["paths"]
     ]

@@ -18,7 +18,7 @@ TOOLKITS_LINES = re.compile(rb"Running with config|Using low-level runtime|Check
 
 
 def describe(tree: Tree) -> Optional[Dict[str, Any]]:
-    """None if no log of the toolkit's is large."""
+    """Sum up the toolkit's large logs, or return None if there are none."""
     sizes = {}
     for pattern in STATE_DIRECTORIES:
         with contextlib.suppress(OSError):
@@ -41,7 +41,7 @@ def describe(tree: Tree) -> Optional[Dict[str, Any]]:
 
 
 def _size(bundle: str) -> int:
-    """0 for a log that is small, gone, or somebody else's."""
+    """Return the size of a bundle's log, or 0 if it is small, gone, or not the toolkit's."""
     with contextlib.suppress(OSError):
         status = os.lstat(bundle + "/log.json")
         if stat.S_ISREG(status.st_mode) and status.st_size > LARGE and not os.path.islink(bundle):

@@ -63,16 +63,13 @@ def _matches(tree: Tree, pattern: str) -> List[str]:
 
 
 def _has_driver(tree: Tree, root: str) -> bool:
-    """Its mere directories prove nothing: the kubelet makes some for the driver's pod."""
-    if any(
-        _matches(tree, root + directory + "/libnvidia-ml.so.*") for directory in ("", *LIBRARY_DIRECTORIES)
-    ):
-        return True
-    return "libnvidia-ml.so" in tree.text_or_empty(root + "/etc/ld.so.cache")
+    """Return whether a root holds NVML. Directories prove nothing: the kubelet makes some for the pod."""
+    found = (_matches(tree, root + place + "/libnvidia-ml.so.*") for place in ("", *LIBRARY_DIRECTORIES))
+    return any(found) or "libnvidia-ml.so" in tree.text_or_empty(root + "/etc/ld.so.cache")
 
 
 def _library(tree: Tree, own_directory: str) -> str:
-    """The file that libnvidia-container's soname leads to, which is named for its release."""
+    """Return the file that libnvidia-container's soname leads to, which is named for its release."""
     for directory in (own_directory,) if own_directory.endswith("/toolkit") else LIBRARY_DIRECTORIES:
         for link in _matches(tree, directory + "/libnvidia-container.so.1"):
             with contextlib.suppress(OSError):
@@ -81,7 +78,7 @@ def _library(tree: Tree, own_directory: str) -> str:
 
 
 def _lacks_cgroup_v2(tree: Tree, library: str) -> bool:
-    """Some distributions build it without its Go half, and so with the code that knows only v1."""
+    """Return whether the library was built without its Go half, and so knows only cgroup v1."""
     if not library or _matches(tree, os.path.dirname(library) + "/libnvidia-container-go.so*"):
         return False
     return "cgroup subsystem %s not found" in tree.text_or_empty(library)

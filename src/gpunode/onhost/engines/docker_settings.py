@@ -1,4 +1,4 @@
-"""Compares daemon.json with what a running dockerd shows. The values stay on the host."""
+"""A comparison of daemon.json with what a running dockerd shows. The values stay on the host."""
 
 import json
 import os
@@ -22,7 +22,7 @@ LOOPBACK = ("127.0.0.0/8", "::1/128")  # Docker counts these as insecure unasked
 
 
 def parse(text: str) -> Dict[str, Any]:
-    """Raises `ValueError`."""
+    """Parse daemon.json as dockerd does, or raise `ValueError`."""
     pairs = json.loads(without_mark(text).strip() or "{}", object_pairs_hook=go_json.Pairs)
     if not isinstance(pairs, go_json.Pairs):
         raise ValueError("it is no object")
@@ -30,7 +30,7 @@ def parse(text: str) -> Dict[str, Any]:
 
 
 def differing(written: Dict[str, Any], info: Dict[str, Any], is_reload: bool) -> List[str]:
-    """The keys that a reload or a restart would change, but for the nvidia runtimes and the default."""
+    """Return the keys that a reload or restart would change, but for nvidia's runtimes and the default."""
     running, wanted = shown(info), _comparable(written)
     # From Docker 29 on, a daemon with no such key goes by what its data-root holds.
     if int(re.findall(r"\d+", info["ServerVersion"] + ".99")[0]) < 29:
@@ -39,7 +39,7 @@ def differing(written: Dict[str, Any], info: Dict[str, Any], is_reload: bool) ->
 
 
 def unseen(written: Dict[str, Any]) -> List[str]:
-    """The keys that a reload would load, and of which the daemon does not show whether it has them."""
+    """Return the keys that a reload would load, and whose values the daemon does not show."""
     return [key for key in RELOADED_UNSEEN if written.get(key)]
 
 
@@ -53,7 +53,7 @@ def _others_runtimes(runtimes: Dict[str, Any]) -> Dict[str, Any]:
 
 def shown(info: Dict[str, Any]) -> Dict[str, Any]:
     registries = info["RegistryConfig"]
-    insecure = [name for name, one in (registries.get("IndexConfigs") or {}).items() if not one["Secure"]]
+    insecure = [name for name, index in (registries.get("IndexConfigs") or {}).items() if not index["Secure"]]
     return {
         "authorization-plugins": info["Plugins"].get("Authorization") or [],
         "data-root": os.path.realpath(info["DockerRootDir"]),
@@ -72,7 +72,7 @@ def shown(info: Dict[str, Any]) -> Dict[str, Any]:
 
 
 def _comparable(written: Dict[str, Any]) -> Dict[str, Any]:
-    """In the form of `shown`. A key that is not written may have its value from a flag."""
+    """Return the written settings in the form of `shown`. An unwritten key may be set by a flag."""
     values = {
         "authorization-plugins": written.get("authorization-plugins") or [],
         "runtimes": _others_runtimes(written.get("runtimes") or {}),
@@ -93,5 +93,5 @@ def _comparable(written: Dict[str, Any]) -> Dict[str, Any]:
         elif key == "registry-mirrors":
             values[key] = [url.rstrip("/") for url in value]
         elif key == "exec-opts":
-            values.update((key, one.partition("=")[2]) for one in value if "cgroupdriver" in one)
+            values.update((key, option.partition("=")[2]) for option in value if "cgroupdriver" in option)
     return values

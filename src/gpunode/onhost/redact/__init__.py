@@ -1,1 +1,1 @@
-"""Masks secrets before anything leaves the host."""
+"""Masking of secrets before anything leaves the host."""

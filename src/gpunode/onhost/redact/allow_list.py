@@ -11,7 +11,7 @@ Key = Tuple[str, ...]
 
 
 def _dashed(name: str) -> str:
-    """A rule looks for keys that have `_` in place of `-`, and moves their values."""
+    """Spell `_` as `-`. A rule looks for keys that confuse the two, and moves their values."""
     return name.replace("_", "-")
 
 

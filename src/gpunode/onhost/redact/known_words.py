@@ -1,7 +1,7 @@
-"""Reduces an error to the words that are known to be harmless, since a log may quote any secret."""
+"""Reduction of an error to the words that are known to be harmless, since a log may quote any secret."""
 
 import re
-from typing import AbstractSet
+from typing import AbstractSet, Match
 
 GAP = "\u2026"
 MAX_CHARACTERS = 1200
@@ -28,15 +28,11 @@ _GAPS = re.compile('{0}(?:[^A-Za-z0-9"]*{0})+'.format(GAP))
 
 
 def only(words: AbstractSet[str], text: str) -> str:
-    """The end of the text on one line, with an ellipsis for each run of other words."""
+    """Return the end of the text on one line, with an ellipsis for each run of unknown words."""
 
-    def is_known(word: str) -> bool:
-        return word in words or word in ORDINARY or bool(_HARMLESS.fullmatch(word))
+    def shown(found: Match[str]) -> str:
+        word = found.group().lower().rstrip("!?;")
+        return found.group() if word in words or word in ORDINARY or _HARMLESS.fullmatch(word) else GAP
 
-    def shown(chunk: str) -> str:
-        return _WORD.sub(
-            lambda word: word.group() if is_known(word.group().lower().rstrip("!?;")) else GAP, chunk
-        )
-
-    reduced = _GAPS.sub(GAP, " ".join(map(shown, text[-8 * MAX_CHARACTERS :].split())))
-    return reduced[-MAX_CHARACTERS:]
+    line = " ".join(text[-8 * MAX_CHARACTERS :].split())
+    return _GAPS.sub(GAP, _WORD.sub(shown, line))[-MAX_CHARACTERS:]

@@ -36,14 +36,14 @@ _OWN = ascii_pattern(
 
 
 def is_lines(path: str, text: str) -> bool:
-    """A link in sysctl.d may lead to a file of any name."""
+    """Return whether the file is of plain lines. A link in sysctl.d may lead to a file of any name."""
     if path.endswith((".toml", ".tmpl", ".yaml", ".yml", ".json")):
         return False
     return bool(_PATHS.search(path) or text.startswith(("#!/", "#! /")) or _SETS_SYSCTL.search(text))
 
 
 def in_lines(path: str, text: str) -> Iterator[Span]:
-    """All is hidden but what the pattern matches."""
+    """Yield the spans to hide, which are all but what the pattern for this kind of file matches."""
     position = 0
     for shown in (_ARGUMENTS if "/args/" in path else _OWN if "gpunode" in path else _USUAL).finditer(text):
         kind = shown.lastgroup

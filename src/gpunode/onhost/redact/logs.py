@@ -42,6 +42,7 @@ _QUOTATION = ascii_pattern(r"Can't convert (.*)|cannot unmarshal !!\w+ (`.*)")
 
 
 def in_log(log: str) -> Iterator[Span]:
+    """Yield the spans of a log that look like secrets."""
     yield from (shape.span(shape.lastgroup or 0) for shape in _SHAPE.finditer(log))
     yield from (query.span(1) for query in _QUERY.finditer(log))
     for url in _URL.finditer(log):

@@ -1,4 +1,4 @@
-"""A file leaves the host with placeholders for all that is not on the allow-list, and is refilled only here.
+"""Placeholders for all that is not on the allow-list. A file leaves the host masked, and is refilled here.
 
 A placeholder is a keyed hash, so the controller can tell equal values from unequal ones, in one file or in
 two. Each run of gpunode makes a new key, and never shows or saves it.
@@ -29,7 +29,7 @@ _URL = ascii_pattern(r"(?<![\w+])(?!" + allow_list.PUBLIC_REPOSITORY + r")[\w+]{
 _BARE_KEY = ascii_pattern(r"[\w-]+")
 _COMMENT = ascii_pattern(r"""[#;][^"']*\Z""")
 
-run_key = os.urandom(16).hex()  # On a host, the controller's takes its place.
+run_key = os.urandom(16).hex()  # On a host, the controller's key takes its place.
 
 
 def placeholder(number: int, is_number: bool) -> str:
@@ -57,7 +57,7 @@ def _replaced(text: str, spans: Iterable[Span], replacement: Callable[[str], str
 
 
 def _scan(path: str, text: str) -> Tuple[Iterable[Span], Optional[Pattern[str]]]:
-    """What to hide, and what this format takes for a number."""
+    """Return the spans to hide, and the pattern of a number in the file's format."""
     if text.startswith(WIRE_UTF_16_MARKS):
         return [(2, len(text))], None
     if path.endswith(".tmpl"):
@@ -71,7 +71,7 @@ def _scan(path: str, text: str) -> Tuple[Iterable[Span], Optional[Pattern[str]]]
 
 @lru_cache(maxsize=64)  # Several engines ask for one file.
 def mask(path: str, text: str) -> Tuple[str, Dict[str, str]]:
-    """The text with its syntax kept, and what each placeholder hides. Both have a character for each byte."""
+    """Return the masked text, with its syntax kept, and what each placeholder hides. All is wire text."""
     found, number = _scan(path, text)
     spans = list(itertools.islice(found, MOST_PLACEHOLDERS + 1))
     if len(spans) > MOST_PLACEHOLDERS:
@@ -90,16 +90,17 @@ def mask(path: str, text: str) -> Tuple[str, Dict[str, str]]:
 
 
 def revealed(masked: str, known: Dict[str, str]) -> str:
+    """Replace the placeholders that `known` has with what they hide."""
     return PLACEHOLDER.sub(lambda name: known.get(name.group(), name.group()), masked)
 
 
 def starred(masked: str) -> str:
-    """As a person is shown it."""
+    """Replace every placeholder with stars, for a person to read."""
     return PLACEHOLDER.sub(STARS, masked)
 
 
 def refill(path: str, masked: str, original: str, lenders: Iterable[Tuple[str, str]] = ()) -> str:
-    """Puts what was hidden of `original` into `masked`, which is an edit of its masked form.
+    """Put what was hidden of `original` into `masked`, which is an edit of its masked form.
 
     `lenders` are the paths and texts of other files, from which the edit copied values.
     """
@@ -120,7 +121,7 @@ def refill(path: str, masked: str, original: str, lenders: Iterable[Tuple[str, s
 
 
 def _keeps_quoting(unedited: str, edited: str, hidden: Dict[str, str]) -> bool:
-    """The controller chose the quotes of a placeholder, and what it hides may need others."""
+    """Return whether each secret fits the quotes that the controller chose for its placeholder."""
     places = set(_QUOTED_PLACEHOLDER.findall(unedited))
     for line in set(edited.splitlines()) - set(unedited.splitlines()):
         for place in _QUOTED_PLACEHOLDER.findall(_COMMENT.sub("", line)):
@@ -134,23 +135,23 @@ def _keeps_quoting(unedited: str, edited: str, hidden: Dict[str, str]) -> bool:
 
 
 def shown_key(key: str) -> str:
-    """One part of a key, which may be a URL with a login."""
+    """Mask one part of a key, which may be a URL with a login."""
     quoted = "'{}'".format(key)
     return _replaced(quoted, secret_text.in_key(quoted, 0, len(quoted), "", None), lambda _: STARS)[1:-1]
 
 
 def shown_value(value: str) -> str:
-    """That of a harmless key or flag."""
+    """Mask any login or token in the value of a harmless key or flag."""
     return _replaced(value, secret_text.in_harmless(value, 0, len(value)), lambda _: STARS)
 
 
 def shown_urls(text: str, known: Tuple[str, ...] = ()) -> str:
-    """Cuts each repository's address down to its host, unless it is a public one or starts as one `known`."""
+    """Cut each repository's address down to its host, unless it is public or has a `known` prefix."""
     return _URL.sub(
         lambda url: url.group() if url.group().startswith(known) else shown_value(url.group()), text
     )
 
 
 def scrub(log: str) -> str:
-    """A program's output without what looks like a secret. `outgoing` removes what the files hid."""
+    """Mask what looks like a secret in a program's output. `outgoing` removes what the files hid."""
     return _replaced(log, logs.in_log(log), lambda _: STARS)

@@ -19,7 +19,7 @@ DEEPEST = 64  # Twice what the controller parses.
 
 
 class _CompiledOnUse:
-    """To compile all of these patterns takes longer than to mask a usual host's files."""
+    """A lazy pattern: to compile them all takes longer than to mask a usual host's files."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -66,10 +66,10 @@ def line_end(text: str, start: int, end: int) -> int:
 
 
 def all_of(text: str, start: int, end: int, keeping: Optional[Pattern[str]] = None) -> Iterator[Span]:
-    """Hides it line by line, but for what `keeping` matches as `kept`, and its first forbidden byte."""
-    kept = [one.span() for one in keeping.finditer(text, start, end) if one.group("kept")] if keeping else []
+    """Hide a range line by line, but for what `keeping` matches as `kept` and its first forbidden byte."""
+    kept = [hit.span() for hit in keeping.finditer(text, start, end) if hit.group("kept")] if keeping else []
     if _UNUSUAL.search(text, start, end):
-        flaw = next((one for one in _FLAW.finditer(text, start, end) if one.group("kept")), None)
+        flaw = next((hit for hit in _FLAW.finditer(text, start, end) if hit.group("kept")), None)
         kept = sorted([*kept, flaw.span()]) if flaw else kept
     for stop, resume in [*kept, (end, end)]:
         for line in _TRIMMED_LINE.finditer(text, start, stop):
@@ -79,7 +79,7 @@ def all_of(text: str, start: int, end: int, keeping: Optional[Pattern[str]] = No
 
 
 def in_comment(text: str, start: int, end: int, keeping: Optional[Pattern[str]] = None) -> Iterator[Span]:
-    """Of a setting that is commented out, the key is shown: an edit puts that key on the next line."""
+    """Hide a comment, but for the key of a commented-out setting: an edit puts that key below it."""
     head = _COMMENT.match(text, start, end)
     assert head
     shown, name = head.end(), head.group("name")
@@ -90,7 +90,7 @@ def in_comment(text: str, start: int, end: int, keeping: Optional[Pattern[str]] 
 
 
 def in_harmless(text: str, start: int, end: int) -> Iterator[Span]:
-    """Even under a harmless key, an address may hold a login, and a token in its path or its query."""
+    """Hide the login, path and query of an address, which may be secret even under a harmless key."""
     if text.startswith(("/", "@/", "\\/"), start):
         return
     scheme = _SCHEME.search(text, start, end)
@@ -114,7 +114,7 @@ def in_harmless(text: str, start: int, end: int) -> Iterator[Span]:
 
 
 def in_variable(text: str, start: int, end: int, keeping: Optional[Pattern[str]] = None) -> Iterator[Span]:
-    """One `NAME=value` of a list."""
+    """Hide the value of one `NAME=value` in a list, unless the variable is harmless."""
     found = _VARIABLE.match(text, start, end)
     if found and found.group("harmless"):
         return in_harmless(text, found.end(), end)
@@ -122,11 +122,12 @@ def in_variable(text: str, start: int, end: int, keeping: Optional[Pattern[str]]
 
 
 def is_name(key: str) -> bool:
+    """Return whether a key reads as a name, and not as a token."""
     return len(key) <= 200 and all(map(_NAME_PART.fullmatch, _NAME_PARTS.split(key)))
 
 
 def unquoted(key: str) -> str:
-    """As the allow-list spells it."""
+    """Return a key without its quotes and escapes, as the allow-list spells it."""
     if key.startswith('"') and "\\" in key:
         try:
             return str(json.loads(re.sub(r"\\U0000", r"\\u", key)))
@@ -136,7 +137,7 @@ def unquoted(key: str) -> str:
 
 
 def in_key(text: str, start: int, end: int, table: str, keeping: Optional[Pattern[str]]) -> Iterator[Span]:
-    """A key is shown if it reads as a name, or as a host. `table` is the key above it."""
+    """Hide a key unless it reads as a name or as a host. `table` is the key above it."""
     name = unquoted(text[start:end])
     if is_name(name):
         return iter(())

@@ -40,7 +40,7 @@ _ODD_ESCAPE = ascii_pattern(
     r'\\(?:[btnfr"\\]|[ \t]*\r?\n|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})'
     r"|(?P<kept>\\(?:e|x[0-9a-fA-F]{2})?)"
 )
-_SLIP = ascii_pattern(r"(?P<kept>^```|" + secret_text.LOOKALIKE + ")")
+_MISTAKE = ascii_pattern(r"(?P<kept>^```|" + secret_text.LOOKALIKE + ")")
 
 
 class _Scanner:
@@ -101,7 +101,7 @@ class _Scanner:
 
     def _rest_of_line(self, start: int) -> Iterator[Span]:
         self.position = secret_text.line_end(self.text, start, len(self.text))
-        return all_of(self.text, start, self.position, _SLIP)
+        return all_of(self.text, start, self.position, _MISTAKE)
 
     def _value(self, start: int, key: Key, bracket: str) -> Iterator[Span]:
         first = self.text[start]
@@ -121,7 +121,7 @@ class _Scanner:
                 # It lacks its quotes, so a comma or a bracket after it may be part of it.
                 is_word = bracket or secret_text.TRIVIAL.fullmatch(bare.group())
                 yield from (
-                    all_of(self.text, start, bare.end(), _SLIP) if is_word else self._rest_of_line(start)
+                    all_of(self.text, start, bare.end(), _MISTAKE) if is_word else self._rest_of_line(start)
                 )
             elif key not in allow_list.TOML:
                 yield from _number(self.text, start, bare.end())
@@ -167,7 +167,7 @@ _LITERAL = ascii_pattern(
 
 
 def _in_action(text: str, action: Match[str]) -> Iterator[Span]:
-    """Its keywords, fields and variables stay, or the template could no longer be followed."""
+    """Hide an action's literals. Keywords, fields and variables stay, so that it can still be followed."""
     if action.group("comment"):
         yield from all_of(text, *action.span("comment"))
     position, end = action.start(), action.end("code")
@@ -182,7 +182,7 @@ def _in_action(text: str, action: Match[str]) -> Iterator[Span]:
 
 def in_template(text: str) -> Iterator[Span]:
     def blank(action: Match[str]) -> str:
-        """A digit may stand in a key, in a string and as a value, as what an action prints may."""
+        """Replace an action with spaces or, if it prints, with digits, which fit a key, string or value."""
         code = action.group("code")
         return ("1" if code and not _PRINTS_NOTHING.match(code) else " ") * len(action.group())
 

@@ -38,7 +38,7 @@ _ODD_ESCAPE = ascii_pattern(
     r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})|(?P<kept>\\(?:[0aveNLP_ \t]|x[0-9a-fA-F]{2}|U[0-9a-fA-F]{8})?)'
 )
 # No scalar may start with the first, and JSON has no comments.
-_SLIP = ascii_pattern(r"(?P<kept>(?<![^\s\[{,])(?:[@`%|>]|//|/\*)|" + secret_text.LOOKALIKE + ")")
+_MISTAKE = ascii_pattern(r"(?P<kept>(?<![^\s\[{,])(?:[@`%|>]|//|/\*)|" + secret_text.LOOKALIKE + ")")
 _TAG = ascii_pattern(r"!(?:!(?:str|int|bool|float|null|map|seq|binary))?")
 _WORD = ascii_pattern(allow_list.WORD)
 _LOOKS_LIKE_YAML = ascii_pattern(r"""(?:---|\{(?!\{)|["']?[\w+-]+["']?[ \t\xc2\xa0]*:)""")
@@ -53,7 +53,7 @@ class _Value(NamedTuple):
 
 
 class _Scanner:
-    """Follows the keys down. Values are judged at the end, since an alias may give one a second key."""
+    """A scanner that tracks keys. It checks values last, since an alias may give a value a second key."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -91,7 +91,7 @@ class _Scanner:
             else:
                 yield from self._scalar(token)
         for value in self.values:
-            yield from self._judged(value)
+            yield from self._in_value(value)
 
     def _leave(self, column: int) -> None:
         while self.keys and self.keys[-1][0] >= column:
@@ -158,7 +158,9 @@ class _Scanner:
                 self.parent_column, self.line_has_key = column, True
             name, table = secret_text.unquoted(self.text[start:end]), self.keys[-1][1] if self.keys else ""
             if name != "<<":
-                yield from secret_text.in_key(self.text, start, end, table, _ODD_ESCAPE if quote else _SLIP)
+                yield from secret_text.in_key(
+                    self.text, start, end, table, _ODD_ESCAPE if quote else _MISTAKE
+                )
             self.keys.append((column, name.lower().rstrip("+")))  # k3s appends to a list by `name+`.
         else:
             if style == "plain" and not token.group("assigns"):
@@ -168,11 +170,11 @@ class _Scanner:
             self.values.append(_Value(key, start + len(quote), end - (style == "quoted"), quote))
         self.is_value_due = bool(is_key)
 
-    def _judged(self, value: _Value) -> Iterator[Span]:
+    def _in_value(self, value: _Value) -> Iterator[Span]:
         text, (own, start, end, quote) = self.text, value
         keys = [own, *(alias + own[len(at) :] for at, alias in self.aliases if own[: len(at)] == at)]
-        keeping = {'"': _ODD_ESCAPE, "": _SLIP}.get(quote)
-        # One of several lines may lack its closing quote, and so have swallowed other settings.
+        keeping = {'"': _ODD_ESCAPE, "": _MISTAKE}.get(quote)
+        # A value of several lines may lack its closing quote, and so have swallowed other settings.
         for key in filter(None, keys) if secret_text.line_end(text, start, end) == end else ():
             if key in allow_list.YAML or (key in allow_list.YAML_WORDS and _WORD.fullmatch(text, start, end)):
                 return secret_text.in_harmless(text, start, end)
@@ -186,7 +188,7 @@ def in_yaml(text: str) -> Iterator[Span]:
 
 
 def is_yaml(path: str, text: str) -> bool:
-    """k3s takes a file of any name."""
+    """Return whether the file is YAML or JSON, by its name or else its text: k3s takes any file name."""
     if path.endswith((".yaml", ".yml", ".json", ".toml")):
         return not path.endswith(".toml")
     first = _FIRST_STATEMENT.search(text)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 from typing import Dict, List, NamedTuple, Optional
 
+from ..encoding import lossy_text
 from ..redact.masking import scrub
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -17,6 +18,7 @@ class Outcome(NamedTuple):
     errors: str
 
     def last_words(self) -> str:
+        """Return the scrubbed tail of stderr or stdout, or else how the command ended."""
         if self.status is None:
             return "no answer in time"
         lines = (self.errors.strip() or self.output.strip()).splitlines()
@@ -30,7 +32,7 @@ def run(
     environment: Optional[Dict[str, str]] = None,
     log: Optional[str] = None,
 ) -> Outcome:
-    """`log` takes the output of a command whose children outlive it and would hold a pipe open."""
+    """Run a command. `log` takes its output if its children outlive it and would hold a pipe open."""
     with contextlib.ExitStack() as stack:
         sink = stack.enter_context(open(log, "ab")).fileno() if log else subprocess.PIPE
         try:
@@ -51,8 +53,4 @@ def run(
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             return Outcome(None, "", "")
-    return Outcome(child.returncode, _text(output), _text(errors))
-
-
-def _text(output: Optional[bytes]) -> str:
-    return (output or b"").decode("utf-8", "replace")
+    return Outcome(child.returncode, lossy_text(output or b""), lossy_text(errors or b""))

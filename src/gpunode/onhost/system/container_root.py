@@ -1,30 +1,32 @@
 """A running container's files, seen from the host. They are a stranger's: no link leads out of them."""
 
+import contextlib
 import errno
 import os
 import re
 import stat
-from typing import Dict, List, Tuple
+from typing import Dict, Iterator, List, Tuple
 
 from .processes import mounts_of
 from .tree import MAX_FILE_BYTES, MAX_LINKS
 
 O_PATH = 0o10000000  # A Python built on an old C library lacks the name.
 MAX_NAMES = 10000
-# A look at these can wait for ever on a server.
+# Any access to these file systems can wait for ever on a server.
 REMOTE = re.compile(r"nfs4?|cifs|smb3|ceph|lustre|gpfs|beegfs|wekafs|9p|autofs|fuse(blk|\..*)?")
 
 
 class ContainerRoot:
-    """Every method raises `OSError` where it cannot look."""
+    """The root directory of a container. Every method raises `OSError` where it cannot look."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.mounts = mounts_of(pid)
-        self._remote = {one.place for one in self.mounts if REMOTE.fullmatch(one.kind)}
+        self._remote = {mount.place for mount in self.mounts if REMOTE.fullmatch(mount.kind)}
 
-    def _open(self, path: str) -> int:
-        """One name at a time, so that a link which is swapped in meanwhile is not followed either."""
+    @contextlib.contextmanager
+    def _opened(self, path: str) -> Iterator[int]:
+        """Open a path one name at a time, so that a link that is swapped in meanwhile is not followed."""
         held = [os.open("/proc/{}/root".format(self.pid), O_PATH)]
         done: List[str] = []
         remaining, links = path.split("/"), 0
@@ -46,33 +48,24 @@ class ContainerRoot:
                     if links > MAX_LINKS:
                         raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
                     target = os.readlink("", dir_fd=held[-1])
-                    remaining = (
-                        [".."] * (len(done) if target[0] == "/" else 1) + target.split("/") + remaining
-                    )
-            return held.pop()
+                    levels_up = len(done) if target[0] == "/" else 1
+                    remaining = [".."] * levels_up + target.split("/") + remaining
+            yield held[-1]
         finally:
             for descriptor in held:
                 os.close(descriptor)
 
     def stat(self, path: str) -> os.stat_result:
-        descriptor = self._open(path)
-        try:
+        with self._opened(path) as descriptor:
             return os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
 
     def matches(self, directory: str, pattern: str) -> List[Tuple[str, os.stat_result]]:
-        """Names in a directory, each with what it leads to. Empty if there is no such directory."""
+        """Return the matching names in a directory, if it exists, each with its target's status."""
         try:
-            descriptor = self._open(directory)
+            with self._opened(directory) as descriptor:
+                names = os.listdir("/proc/self/fd/{}".format(descriptor))
         except (FileNotFoundError, NotADirectoryError):
             return []
-        try:
-            names = os.listdir("/proc/self/fd/{}".format(descriptor))
-        except NotADirectoryError:
-            return []
-        finally:
-            os.close(descriptor)
         found = []
         for name in sorted(filter(re.compile(pattern).fullmatch, names))[:MAX_NAMES]:
             try:
@@ -83,20 +76,14 @@ class ContainerRoot:
         return found
 
     def content(self, path: str) -> bytes:
-        """Empty unless it is a regular file: to open a device is to use it."""
-        try:
-            descriptor = self._open(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return b""
-        try:
+        """Return a regular file's bytes, and nothing for any other path: to open a device is to use it."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), self._opened(path) as descriptor:
             status = os.fstat(descriptor)
             # Files of /proc have no size, and some of them block or are emptied by a read.
-            if not stat.S_ISREG(status.st_mode) or not status.st_size:
-                return b""
-            with open("/proc/self/fd/{}".format(descriptor), "rb") as file:
-                return file.read(min(status.st_size, MAX_FILE_BYTES))
-        finally:
-            os.close(descriptor)
+            if stat.S_ISREG(status.st_mode) and status.st_size:
+                with open("/proc/self/fd/{}".format(descriptor), "rb") as file:
+                    return file.read(min(status.st_size, MAX_FILE_BYTES))
+        return b""
 
     def gpu_devices(self) -> Dict[str, Tuple[int, int]]:
         return {
@@ -107,14 +94,11 @@ class ContainerRoot:
 
 
 def has_gpu_devices(pid: int) -> bool:
-    """Asked of every container, so the common answer costs one listing of a directory that is no link."""
-    try:
+    """Return whether /dev has an nvidia name. Every container is asked, so this costs one listing."""
+    with contextlib.suppress(OSError):
         descriptor = os.open("/proc/{}/root/dev".format(pid), os.O_DIRECTORY | os.O_NOFOLLOW)
-    except OSError:
-        return False
-    try:
-        return any(name.startswith("nvidia") for name in os.listdir(descriptor))
-    except OSError:
-        return False
-    finally:
-        os.close(descriptor)
+        try:
+            return any(name.startswith("nvidia") for name in os.listdir(descriptor))
+        finally:
+            os.close(descriptor)
+    return False

@@ -1,4 +1,4 @@
-"""Frees a change from whatever started it, so that it finishes or rolls back with no controller."""
+"""Detaching of a change from whatever started it, so that it finishes or rolls back with no controller."""
 
 import os
 import signal
@@ -14,7 +14,7 @@ IGNORED_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 def detach() -> None:
-    """Returns in a child with a session and a scope of its own. The parent only waits for it."""
+    """Fork, and return in a child with its own session and scope. The parent only waits for it."""
     # Handlers, not SIG_IGN, which the daemons' own commands would inherit.
     for number in IGNORED_SIGNALS:
         signal.signal(number, lambda *_: None)
@@ -30,7 +30,7 @@ def detach() -> None:
 
 
 def _leave_cgroup() -> None:
-    """logind may kill a login's processes when it ends. Without D-Bus this fails, but so does logind."""
+    """Move to a new scope, since logind may kill a login's processes. That needs D-Bus, as logind does."""
     manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
     scope, pid = "gpunode-change-{}.scope".format(os.getpid()), str(os.getpid())
     call = ["StartTransientUnit", "ssa(sv)a(sa(sv))", scope, "fail", "1", "PIDs", "au", "1", pid, "0"]

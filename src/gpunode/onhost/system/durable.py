@@ -30,7 +30,7 @@ def _extended_names(path: str) -> List[str]:
 
 
 def attributes_of(path: str) -> Attributes:
-    """Owner, mode, and the extended attributes that hold SELinux labels and ACLs."""
+    """Return a file's owner, mode, and the extended attributes that hold SELinux labels and ACLs."""
     status = os.stat(path)
     names = [name for name in _extended_names(path) if name not in SIGNATURES]
     return {
@@ -83,6 +83,7 @@ def make_directory(path: str, mode: int = 0o755) -> None:
 
 
 def write_private(path: str, content: bytes) -> None:
+    """Replace a file atomically with one that only its owner can read."""
     try:
         write_new(path + STAGED, content, 0o600)
         os.rename(path + STAGED, path)

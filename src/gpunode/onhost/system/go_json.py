@@ -8,7 +8,7 @@ class Pairs(List[Tuple[str, Any]]):
 
 
 def merged(pairs: Pairs) -> Dict[str, Any]:
-    """A repeated key's last value wins, but top-level objects add up."""
+    """Return the object as a dict. A repeated key's last value wins, but top-level objects add up."""
     document: Dict[str, Any] = {}
     for name, written in pairs:
         value = _plain(written)
@@ -19,5 +19,5 @@ def merged(pairs: Pairs) -> Dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Pairs):
-        return {name: _plain(one) for name, one in value}
-    return [_plain(one) for one in value] if isinstance(value, list) else value
+        return {name: _plain(item) for name, item in value}
+    return [_plain(item) for item in value] if isinstance(value, list) else value

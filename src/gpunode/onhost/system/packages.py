@@ -1,5 +1,6 @@
 """What the host's package database says of a few packages."""
 
+import contextlib
 import io
 import os
 import re
@@ -33,16 +34,14 @@ Packages = Dict[str, Dict[str, Any]]
 
 def manager(tree: Tree) -> str:
     for name, path in MANAGERS:
-        try:
+        with contextlib.suppress(OSError):
             if os.path.exists(tree.locate(path)):
                 return name
-        except OSError:
-            pass
     return ""
 
 
 def nvidia_sources(tree: Tree) -> Dict[str, bool]:
-    """The files that name a repository of the toolkit, and whether it is one that is kept up."""
+    """Return the files that name a repository of the toolkit, and whether NVIDIA still updates it."""
     found = {}
     try:
         paths = [path for pattern in SOURCE_LISTS for path in tree.glob(pattern)]
@@ -56,7 +55,7 @@ def nvidia_sources(tree: Tree) -> Dict[str, bool]:
 
 
 def installed(tree: Tree, manager: str, names: Sequence[str]) -> Optional[Packages]:
-    """None if the database cannot be asked."""
+    """Return the installed packages among `names`, or None if the database cannot be queried."""
     try:
         if manager == "apt":
             return _of_dpkg(tree, names)

@@ -1,4 +1,4 @@
-"""Runs functions at the same time, each in a process that finishes its work even if this one is killed."""
+"""Parallel jobs, each in a process that finishes its work even if this process is killed."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from typing import Any, Callable, List, Tuple
 
 
 def results(jobs: List[Callable[[], Any]]) -> List[Any]:
-    """What each job returned, through JSON. None for one that died."""
+    """Run the jobs, and return each one's result through JSON, or None for a job that died."""
     started = [_start_job(job) for job in jobs]
     found = []
     for child, pipe in started:
@@ -38,7 +38,7 @@ def _start_job(job: Callable[[], Any]) -> Tuple[int, int]:
 
 
 def _close_all_but(kept: int) -> None:
-    """Or a job that outlives this run would keep its lock on the journal, and its SSH session open."""
+    """Close the other descriptors, or a job that outlives this run would hold its lock and SSH session."""
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(nothing, descriptor)

@@ -13,6 +13,7 @@ class Mount(NamedTuple):
     place: str
     kind: str
     options: List[str]
+    device: str = ""
 
 
 _listed: Optional[Dict[str, List[int]]] = None
@@ -23,7 +24,7 @@ def pids() -> Iterator[int]:
 
 
 def read_proc(pid: int, name: str) -> str:
-    """Empty once the process has gone."""
+    """Return a file of the process's directory in /proc, or an empty string once the process has gone."""
     try:
         with open("/proc/{}/{}".format(pid, name), "rb", buffering=0) as file:
             return file.read().decode("utf-8", "replace")
@@ -40,7 +41,7 @@ def _all_names() -> Dict[str, List[int]]:
 
 @contextlib.contextmanager
 def listed_once() -> Iterator[None]:
-    """Within it, all searches by name share one walk of /proc."""
+    """Make all searches by name within the block share one walk of /proc."""
     global _listed
     _listed = _all_names()
     try:
@@ -55,7 +56,7 @@ def named(pattern: str) -> List[int]:
 
 
 def parent_of(pid: int) -> int:
-    """Raises `IndexError` once the process has gone."""
+    """Return the parent's pid. Raise `IndexError` once the process has gone."""
     return int(read_proc(pid, "stat").rpartition(")")[2].split()[1])
 
 
@@ -64,7 +65,8 @@ def mounts_of(pid: int) -> List[Mount]:
     for line in read_proc(pid, "mountinfo").split("\n"):
         where, _, what = (part.split(" ") for part in line.partition(" - "))
         if len(where) > 4:
-            found.append(Mount(_unescaped(where[3]), _unescaped(where[4]), what[0], what[-1].split(",")))
+            root, place = map(_unescaped, where[3:5])
+            found.append(Mount(root, place, what[0], what[-1].split(","), where[2]))
     return found
 
 
@@ -78,7 +80,7 @@ def environment_of(pid: int) -> Dict[str, str]:
 
 
 def unit_of(pid: int, suffix: str) -> str:
-    """The innermost systemd unit of this type that holds the process."""
+    """Return the innermost systemd unit of this type that holds the process."""
     for line in read_proc(pid, "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         units = [part for part in path.split("/") if part.endswith(suffix)]
@@ -88,7 +90,7 @@ def unit_of(pid: int, suffix: str) -> str:
 
 
 def pick_flags(argv: List[str], names: List[str]) -> Dict[str, str]:
-    """Only these flags leave the host: others may hold a token. Go takes one dash or two."""
+    """Return only the named flags, since others may hold a token. Go takes one dash or two."""
     flags: Dict[str, str] = {}
     for word, following in zip(argv, [*argv[1:], ""]):
         name, equals, value = word.lstrip("-").partition("=")
@@ -106,7 +108,7 @@ def pick_flags(argv: List[str], names: List[str]) -> Dict[str, str]:
 
 
 def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
-    """Processes of the host itself: a kind node runs engines of the same names."""
+    """Describe the host's own matching processes, and not a kind node's engines of the same names."""
     ours = os.readlink("/proc/self/ns/pid")
     found = []
     for pid in named(pattern):
@@ -136,7 +138,7 @@ def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
 
 
 def open_files(pid: int) -> Set[str]:
-    """What its descriptors point to; a socket is `socket:[INODE]`. Raises `OSError`."""
+    """Return the targets of the process's descriptors, or raise `OSError`. A socket is `socket:[INODE]`."""
     held = set()
     for name in os.listdir("/proc/{}/fd".format(pid)):
         with contextlib.suppress(OSError):
@@ -145,7 +147,7 @@ def open_files(pid: int) -> Set[str]:
 
 
 def unix_listeners(pid: int, held: Set[str]) -> List[str]:
-    """The paths of the listening Unix sockets among its `open_files`."""
+    """Return the paths of the listening Unix sockets among the process's `open_files`."""
     rows = (line.split(None, 7) for line in read_proc(pid, "net/unix").splitlines())
     return [
         row[7]

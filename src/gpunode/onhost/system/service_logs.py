@@ -1,4 +1,4 @@
-"""Reads the recent lines of an engine's or a kubelet's log, wherever that process writes it."""
+"""The recent lines of an engine's or a kubelet's log, wherever that process writes it."""
 
 import contextlib
 import datetime
@@ -33,7 +33,7 @@ class Log(NamedTuple):
 
 
 def sources(pid: int) -> List[str]:
-    """The service whose journal has the process's log, and the files that do. Empty if it keeps none."""
+    """Return the files that hold the process's log, and the service whose journal does."""
     target, unit = _target(pid, "2"), processes.unit_of(pid, ".service")
     if target.startswith("/"):
         return [target] if os.path.isfile(target) else []
@@ -43,7 +43,7 @@ def sources(pid: int) -> List[str]:
             parent = processes.parent_of(pid)
             held = (_target(parent, name) for name in os.listdir("/proc/{}/fd".format(parent)))
             files = sorted({path for path in held if path.endswith(COLLECTED)})
-    return files + [unit] * bool(unit)
+    return [*files, unit] if unit else files
 
 
 def _target(pid: int, descriptor: str) -> str:
@@ -54,7 +54,7 @@ def _target(pid: int, descriptor: str) -> str:
 
 
 def read(source: str, since: float) -> Log:
-    """The newest lines of a file or of a service's journal, up to a fixed size."""
+    """Return the newest lines of a file or of a service's journal, up to a fixed size."""
     return _of_file(source, since) if source.startswith("/") else _of_journal(source, since)
 
 
@@ -88,7 +88,7 @@ def _shortfall(name: str, oldest: float) -> str:
 
 
 def tail(path: str, size: int) -> Tuple[str, bool]:
-    """The whole lines within a plain file's last `size` bytes, and whether it has more."""
+    """Return the whole lines within a plain file's last `size` bytes, and whether it has more."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
@@ -99,7 +99,7 @@ def tail(path: str, size: int) -> Tuple[str, bool]:
 
 
 def fields(line: str) -> Dict[str, Any]:
-    """Parses a line of logrus or klog, in text or in JSON. The message is under `msg`."""
+    """Parse a line of logrus or klog, in text or in JSON. The message is under `msg`."""
     found: Dict[str, Any] = {}
     klog = _KLOG.match(line)
     if line.startswith("{"):
@@ -117,19 +117,19 @@ def fields(line: str) -> Dict[str, Any]:
 
 
 def unquoted(value: str) -> str:
-    """Undoes Go's %q, as far as words go."""
+    """Undo Go's %q, well enough to read the words."""
     if not value.startswith('"'):
         return value
     return re.sub(r"\\(.)", lambda found: " " if found.group(1) in "nrt" else found.group(1), value[1:-1])
 
 
 def time_of(entry: Dict[str, Any]) -> Optional[float]:
-    """The time that a parsed line gives itself."""
+    """Return the time that a parsed line states, if any."""
     return entry["ts"] / 1000 if isinstance(entry.get("ts"), float) else parse_time(str(entry.get("time")))
 
 
 def parse_time(text: str) -> Optional[float]:
-    """Seconds since 1970 for a time in RFC 3339; None for any other text."""
+    """Return the seconds since 1970 for a time in RFC 3339, or None for any other text."""
     found = _RFC_3339.match(text.replace(" ", "T", 1))
     if not found:
         return None

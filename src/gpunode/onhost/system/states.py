@@ -24,7 +24,7 @@ def of_node(major: int, minor: int) -> str:
 
 
 def at(tree: Tree, path: str) -> str:
-    """A link is not followed."""
+    """Return the state of a path, without following a link there."""
     located = tree.locate(path, follow=False)
     try:
         status = os.lstat(located)
@@ -44,5 +44,5 @@ def link_target(state: str) -> Optional[str]:
 
 
 def unfollowed(tree: Tree, path: str) -> str:
-    """`path` with the links among its directories followed, but not its own."""
+    """Return `path` with the links among its directories followed, but not a link at its end."""
     return os.path.join(tree.resolve(os.path.dirname(path)), os.path.basename(path))

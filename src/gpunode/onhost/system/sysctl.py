@@ -18,8 +18,9 @@ def path_of(key: str) -> str:
 
 
 def assignment(key: str) -> str:
-    """A pattern for a line that sets `key`: what precedes the value, the value, and a # or ; that touches it.
+    """Return a pattern for a line that sets `key`.
 
+    Its groups are what precedes the value, the value, and a # or ; that touches the value.
     For systemd, a CR or a NUL ends a line too.
     """
     start = r"(?<![^\n\r\0])([ \t]*(?:-[ \t]*)?/?" + key.replace(".", "[./]") + r"[ \t]*=[ \t]*)"
@@ -27,7 +28,7 @@ def assignment(key: str) -> str:
 
 
 def drop_ins(tree: Tree, directory: str) -> List[str]:
-    """In the order in which they are read. Of two with one name, the administrator's hides the vendor's."""
+    """Return the drop-ins in reading order. The administrator's hides a vendor's of the same name."""
     by_name: Dict[str, str] = {}
     for base in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"):
         for path in tree.glob("{}/{}/[!.]*.conf".format(base, directory)):
@@ -36,7 +37,7 @@ def drop_ins(tree: Tree, directory: str) -> List[str]:
 
 
 def _number(text: str) -> Optional[int]:
-    """As the kernel reads it: a leading 0 makes it octal."""
+    """Parse a number as the kernel does: a leading 0 makes it octal."""
     for pattern, base in _NOTATIONS:
         if re.fullmatch(pattern, text) and int(text, base) <= LARGEST:
             return int(text, base)
@@ -44,7 +45,7 @@ def _number(text: str) -> Optional[int]:
 
 
 def _written(value: str, touching_comment: str) -> Dict[str, Optional[int]]:
-    """The kernel is handed the rest of the line, quotes and all, and wants a number first."""
+    """Return the value as read and as meant. The kernel gets quotes and all, and wants a number first."""
     first, *rest = re.split(r"[ \t]", value)
     return {
         "value": None if touching_comment and not rest else _number(first),
@@ -53,7 +54,7 @@ def _written(value: str, touching_comment: str) -> Dict[str, Optional[int]]:
 
 
 def describe(tree: Tree) -> Dict[str, Any]:
-    """Only these keys leave the host: the files may also hold secret ones."""
+    """Return four tunables and the files that set them. Other keys stay here, as they may be secret."""
     texts = [(path, tree.text_or_empty(path)) for path in [*drop_ins(tree, "sysctl.d"), MAIN_FILE]]
     found = {}
     for key in (INSTANCES, WATCHES, JIT_HARDEN, JIT_ENABLE):

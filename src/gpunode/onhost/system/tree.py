@@ -22,7 +22,7 @@ def is_pattern(path: str) -> bool:
 
 
 def _check_name(path: str) -> None:
-    """Paths come out of files, so they may be any text at all."""
+    """Raise `OSError` if the path is unusable. Paths come out of files, so they may be any text at all."""
     try:
         name = os.fsencode(path)
     except UnicodeError:
@@ -41,11 +41,11 @@ class Tree:
         self.root = os.path.realpath(root).rstrip("/") if root else ""
 
     def resolve(self, path: str) -> str:
-        """`path` with every link followed, as a process chrooted here would see it."""
+        """Return `path` with every link followed, as a process chrooted here would see it."""
         return self._walk(path, [])
 
     def trail(self, path: str) -> List[str]:
-        """Every directory and link on the way to `path`, and where it ends."""
+        """Return every directory and link on the way to `path`, and where it ends."""
         passed: List[str] = []
         self._walk(path, passed)
         return [name[len(self.root) :] for name in passed]
@@ -78,7 +78,7 @@ class Tree:
         return os.readlink(located) if os.path.islink(located) else None
 
     def locate(self, path: str, follow: bool = True) -> str:
-        """The name to give the operating system. Without `follow`, a link names itself."""
+        """Return the name to give the operating system. Without `follow`, a link names itself."""
         if follow:
             return self.root + self.resolve(path)
         _check_name(path)
@@ -103,7 +103,7 @@ class Tree:
             return ""
 
     def glob(self, pattern: str) -> List[str]:
-        """Sorted matches. As in Go, which the engines use, `*` also matches a leading dot."""
+        """Return the sorted matches. As in Go, which the engines use, `*` also matches a leading dot."""
         _check_name(pattern)
         found = [""]
         for part in filter(None, pattern.split("/")):
@@ -129,7 +129,7 @@ class Tree:
 
 
 class LinksReadOnce(Tree):
-    """The live host, for the length of one snapshot, whose paths mostly share their directories."""
+    """The live host with its links cached for one snapshot, whose paths mostly share their directories."""
 
     def __init__(self) -> None:
         super().__init__()

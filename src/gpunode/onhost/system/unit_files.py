@@ -29,14 +29,12 @@ SYSTEM_SPECIFIERS = {
 
 
 def command_of(tree: Tree, name: str) -> Tuple[List[str], Dict[str, str]]:
-    """The command line and variables of its next start. They may hold secrets, so they stay on the host."""
+    """Return the next start's command line and variables. They may hold secrets, so must stay here."""
     return command_in(tree, name, files_of(tree, name))[:2]
 
 
 def files_of(tree: Tree, name: str) -> List[str]:
-    fragments = [
-        path for directory in UNIT_DIRECTORIES for path in tree.glob("{}/{}".format(directory, name))
-    ]
+    fragments = [path for directory in UNIT_DIRECTORIES for path in tree.glob(directory + "/" + name)]
     drop_ins = {
         os.path.basename(path): path
         for directory in reversed(UNIT_DIRECTORIES)
@@ -76,20 +74,22 @@ def _settings_in(tree: Tree, unit: str, paths: List[str]) -> Dict[str, List[str]
 
 
 def named_in(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], List[str]]:
-    """The files without which the unit fails to start, and all that its steps before the start name."""
+    """Return the files that the unit needs to start, and every path that its pre-start steps name."""
     settings = _settings_in(tree, unit, paths)
     before = settings.get("ExecCondition", []) + settings.get("ExecStartPre", [])
     steps = before + settings.get("ExecStart", []) + settings.get("ExecStartPost", [])
-    # A leading "-" makes one optional, and so keeps it from beginning with a slash.
+    # A leading "-" makes a file or a step optional, and so keeps it from beginning with a slash.
     programs = [word.lstrip("@:+!") for step in steps for word in _words(step)[:1]]
-    required = [
-        one for one in settings.get("EnvironmentFile", []) + programs if re.fullmatch(r"/[^*?%$]+", one)
-    ]
+    named = settings.get("EnvironmentFile", []) + programs
+    required = [path for path in named if re.fullmatch(r"/[^*?%$]+", path)]
     return required, [path for step in before for path in re.findall(r"(?<![\w/.:])/[\w./+-]+", step)]
 
 
 def command_in(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict[str, str], List[str]]:
-    """From the files, because `systemctl show` drops the quoting and k3s overwrites its argv."""
+    """Return a unit's argv, variables and environment files, from its files.
+
+    `systemctl show` drops the quoting, and k3s overwrites its argv.
+    """
     settings = _settings_in(tree, unit, paths)
     environment = dict(
         word.partition("=")[::2] for line in settings.get("Environment", []) for word in _words(line)

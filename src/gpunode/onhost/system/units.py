@@ -37,13 +37,11 @@ def show(names: List[str]) -> Dict[str, Dict[str, str]]:
 
 
 def show_existing(names: List[str]) -> Dict[str, Dict[str, str]]:
-    """For a list of guesses. To show a unit that does not exist costs systemd as much as one that does."""
+    """Return the states of units that may not exist, without the cost of showing each missing unit."""
     if not names or not has_systemd():
         return {}
     directories = UNIT_DIRECTORIES + OTHER_UNIT_DIRECTORIES
-    on_disk = [
-        name for name in names if any(os.path.lexists(directory + "/" + name) for directory in directories)
-    ]
+    on_disk = [name for name in names if any(os.path.lexists(path + "/" + name) for path in directories)]
     # A pattern matches only what systemd has in memory, such as a service whose file was deleted.
     patterns = ["{}[{}]".format(name[:-1], name[-1]) for name in names if name not in on_disk]
     states = _states(on_disk + patterns)
@@ -63,7 +61,7 @@ def _states(names: List[str]) -> List[Dict[str, str]]:
 def describe(
     tree: Tree, name: str, state: Optional[Dict[str, str]], flags: List[str], variables: List[str]
 ) -> Optional[Dict[str, Any]]:
-    """None if there is no such unit. `state` is systemd's own word, where it runs."""
+    """Describe a unit, or return None if there is none. `state` comes from systemd, where that runs."""
     if state is None:
         paths, state = files_of(tree, name), {}
     elif state.get("LoadState") == "loaded":
@@ -74,11 +72,9 @@ def describe(
         return None
     argv, environment, environment_files = command_in(tree, name, paths)
     # With the drop-ins that systemd has yet to read, and their directories, which show a deleted one.
-    directories = [
-        "{}/{}.d".format(directory, name) for directory in [*UNIT_DIRECTORIES, "/run/systemd/system"]
-    ]
+    directories = ["{}/{}.d".format(parent, name) for parent in [*UNIT_DIRECTORIES, "/run/systemd/system"]]
     on_disk = files_of(tree, name)
-    files = paths + on_disk + [one for one in directories if os.path.isdir(tree.locate(one))]
+    files = paths + on_disk + [path for path in directories if os.path.isdir(tree.locate(path))]
     # NeedDaemonReload overlooks a directory of drop-ins that is newer than systemd's cache of paths.
     unread = set(map(os.path.basename, on_disk[1:])) - set(map(os.path.basename, paths))
     return {
@@ -99,25 +95,24 @@ def describe(
 
 
 def _started(state: Dict[str, str]) -> Optional[float]:
-    """The earlier of two readings, so that neither a suspend nor a step of the clock hides a change."""
+    """Return the earlier of two start times, so that no suspend or step of the clock hides a change."""
     since_boot = int(state.get("ExecMainStartTimestampMonotonic") or 0) / 1e6
     by_age = time.time() - time.monotonic() + since_boot
-    stamp = [int(number) for number in re.findall(r"\d+", state.get("ExecMainStartTimestamp", ""))]
-    by_stamp = calendar.timegm(tuple(stamp)) + 1 if len(stamp) == 6 else by_age  # It has whole seconds.
-    return min(by_age, by_stamp) if since_boot else None
+    date = [int(number) for number in re.findall(r"\d+", state.get("ExecMainStartTimestamp", ""))]
+    by_date = calendar.timegm(tuple(date)) + 1 if len(date) == 6 else by_age  # It has whole seconds.
+    return min(by_age, by_date) if since_boot else None
 
 
 def active_dependents(state: Dict[str, str]) -> List[str]:
-    """systemd passes a restart on to every running service that requires this one, and on from those."""
+    """Return the running services that systemd restarts with this one, directly or through others."""
     found: List[str] = []
     seen, states = {state.get("Id", "")}, [state]
     while states:
-        related = " ".join(
-            one.get(key, "") for one in states for key in ("RequiredBy", "BoundBy", "ConsistsOf")
-        )
+        keys = ("RequiredBy", "BoundBy", "ConsistsOf")
+        related = " ".join(unit.get(key, "") for unit in states for key in keys)
         services = show(sorted({name for name in related.split() if name.endswith(".service")} - seen))
         seen.update(services)
-        active = {name: one for name, one in services.items() if one.get("ActiveState") == "active"}
+        active = {name: unit for name, unit in services.items() if unit.get("ActiveState") == "active"}
         found += active
         states = list(active.values())
     return sorted(found)

@@ -68,7 +68,7 @@ def test_a_quoted_option_is_unquoted_and_restarts_only_a_daemon_that_has_it(host
     assert host.read(CONTAINERD_CONFIG) == text.replace('"true"', "true")
 
 
-def test_a_new_handler_copies_no_slip(tree):
+def test_a_new_handler_copies_no_mistake(tree):
     tree.write(CONTAINERD_CONFIG, f'version = 2\n{RUNC}SystemdCgroup = "true"\nimports = []\n').apply()
     assert tree.read(CONTAINERD_CONFIG).endswith(
         f'options]\nSystemdCgroup = true\nBinaryName = "{RUNTIME}"\n'
@@ -199,7 +199,9 @@ def test_on_1x_an_import_wipes_the_roots_handler(host, version, is_wiped):
     other = "/etc/containerd/conf.d/cni.toml"
     running(host, IMPORTS + GOOD, version).write(other, f'version = 2\n[{V2}.cni]\nconf_dir = "/c"\n')
     plan = host.write_plan()
-    assert [other in one.evidence for one in plan.findings if one.rule == IDLE] == [True] * is_wiped
+    assert [other in finding.evidence for finding in plan.findings if finding.rule == IDLE] == [
+        True
+    ] * is_wiped
     assert (list(plan.files), host.rules()) == ([other] * is_wiped, set())
 
 
@@ -226,7 +228,7 @@ def test_cri_is_turned_on_without_a_kubelet_only_in_a_tree_and_on_request(host, 
     assert "nvidia" in tree.plan().host.engines[0].handlers
 
 
-def test_a_root_is_not_validated_with_an_import_that_is_yet_to_be_mended(host):
+def test_a_root_is_not_validated_with_an_import_that_is_yet_to_be_fixed(host):
     host.containerd(f"version = 2\n{IMPORTS}", "2.1.9").write(DROP_IN, "\ufeffversion = 2\n")
     plan = host.plan()
     assert [path for path, change in plan.files.items() if change.validator] == [DROP_IN]

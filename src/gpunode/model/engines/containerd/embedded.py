@@ -27,7 +27,7 @@ def with_texts(snapshot: Snapshot, texts: Mapping[str, str]) -> Snapshot:
 
 
 class Embedded(Engine):
-    """`containerd` edits the files as the daemon will see them; `place` moves each edit to its input."""
+    """An engine whose `containerd` edits files as the daemon sees them, and `place` moves each edit."""
 
     wanted_handlers = (NVIDIA,)
 
@@ -37,7 +37,7 @@ class Embedded(Engine):
 
     @abstractmethod
     def place(self, edit: SetToml) -> list[Edit]:
-        """Raises `NoSafeFixError` for a file that the distribution generates."""
+        """Move an edit to the distribution's input. Raise `NoSafeFixError` for a file that it generates."""
 
     @property
     @abstractmethod
@@ -46,21 +46,17 @@ class Embedded(Engine):
 
     @cached_property
     def process(self) -> Process | None:
-        """Found by the standalone engine's reads: a second search would list every containerd twice."""
-        running = (one for one in self.snapshot.processes if one.name == Containerd.name)
-        ours = (one for one in running if self.unit and one.unit == self.unit_name)
-        return next((one for one in ours if one.flags.get("config")), None)
+        """Its containerd, from the standalone engine's reads: a second search would list each twice."""
+        running = (process for process in self.snapshot.processes if process.name == Containerd.name)
+        ours = (process for process in running if self.unit and process.unit == self.unit_name)
+        return next((process for process in ours if process.flags.get("config")), None)
 
     def started_on(self, config: str) -> Process:
-        """Its containerd as the next start would run it."""
+        """Return its containerd process as the next start would run it."""
         program, directory = (self.process.program, self.process.directory) if self.process else ("", "/")
+        flags = {"config": config}
         return Process(
-            pid=0,
-            name=Containerd.name,
-            program=program,
-            directory=directory,
-            unit="",
-            flags={"config": config},
+            pid=0, name=Containerd.name, program=program, directory=directory, unit="", flags=flags
         )
 
     @property
@@ -69,12 +65,14 @@ class Embedded(Engine):
 
     @cached_property
     def config(self) -> Config:
-        """The distribution hands on the files' bytes as they are, and 2.x takes only plain UTF-8."""
+        """The config, checked for plain UTF-8: 2.x takes nothing else, and gets the bytes unchanged."""
         config = self.containerd.config
         for file in config.files if config.merges_deeply else []:
             text = self.containerd.snapshot.text(file.path) or ""
-            if line := 1 if encoding.mark_of(text) else encoding.line_not_utf_8(text):
-                cause = "a byte-order mark" if encoding.mark_of(text) else "a byte that is not UTF-8"
+            cause, line = "a byte that is not UTF-8", encoding.line_not_utf_8(text)
+            if encoding.mark_of(text):
+                cause, line = "a byte-order mark", 1
+            if line:
                 reason = f"containerd 2 does not start with {cause}; save it as plain UTF-8"
                 raise BadFileError(reason, line, file.path)
         return config
@@ -119,12 +117,15 @@ class Embedded(Engine):
         return self._placed(self.containerd.set_default(handler))
 
     def mend(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> list[Edit]:
-        """For a slip in one of its files. One that it has yet to load calls for no restart."""
+        """Return the edits that fix a mistake in a file. A file that is not loaded yet needs no restart."""
         edits = self._placed([self.containerd.edit(file, values)])
         return edits if self.live and file.path in self.waiting_inputs else [*edits, *self.activate({})]
 
     def restart_hazards(self) -> list[str]:
-        """An apply takes the quotes off in the same run. A revert would put them back, unvalidated."""
+        """Return why a restart may fail.
+
+        An apply unquotes booleans, but a revert puts the quotes back unvalidated.
+        """
         config = self.containerd.config
         quoted = [
             f"{file.path} would have a boolean in quotes"

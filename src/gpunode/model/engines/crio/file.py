@@ -26,7 +26,7 @@ _RUNTIME_SWITCHES = (
     "read_only",
     "selinux",
 )
-# Tables before their keys. On a live host, CRI-O itself judges the rest before it is restarted.
+# Tables before their keys. On a live host, CRI-O itself checks the rest before it is restarted.
 _TYPES: dict[toml.Key, type] = {
     **dict.fromkeys((("crio",), RUNTIME, RUNTIMES, LISTEN[:-1]), dict),
     **dict.fromkeys((DEFAULT, CONMON, CGROUP_MANAGER, LISTEN), str),
@@ -46,12 +46,12 @@ class ConfigFile:
     data: toml.Table
 
     def spelled(self, key: toml.Key) -> toml.Key:
-        """`key` as this file writes it. CRI-O takes any case, except in a handler's name."""
+        """Return `key` as this file writes it. CRI-O takes any case, except in a handler's name."""
         found: toml.Key = ()
         for part in key:
             table = toml.table_at(self.data, found)
             is_exact = part in table or key[: len(found)] == RUNTIMES
-            found += (part if is_exact else next((one for one in table if one.lower() == part), part),)
+            found += (part if is_exact else next((name for name in table if name.lower() == part), part),)
         return found
 
     def get(self, key: toml.Key) -> Any:
@@ -66,6 +66,7 @@ class ConfigFile:
 
 
 def load_file(snapshot: Snapshot, path: str, release: Version | None) -> ConfigFile:
+    """Parse a file, or raise `BadFileError` if CRI-O would reject its encoding or a value's type."""
     file, text = ConfigFile(path, snapshot.parsed(path, toml.parse)), snapshot.text(path) or ""
     if line := encoding.line_not_utf_8(text):
         reason = "CRI-O rejects a byte that is not UTF-8, even in a comment; save it as UTF-8"
@@ -84,6 +85,6 @@ def load_file(snapshot: Snapshot, path: str, release: Version | None) -> ConfigF
 def _check_type(file: ConfigFile, key: toml.Key, kind: type) -> None:
     value = file.get(key)
     items = value if isinstance(value, list) else []
-    if value is not None and not (isinstance(value, kind) and all(isinstance(one, str) for one in items)):
+    if value is not None and not (isinstance(value, kind) and all(isinstance(item, str) for item in items)):
         reason = f"CRI-O rejects it: {toml.dotted(file.spelled(key))} should be {_TYPE_NAMES[kind]}"
         raise BadFileError(reason, path=file.path)

@@ -72,7 +72,7 @@ FIRST_LENIENT = Version("23")  # It has --validate, and takes an empty file and 
 
 @dataclass(frozen=True)
 class Problem:
-    """Why dockerd would not start, with the edit that fixes it if there is a safe one."""
+    """A reason why dockerd would not start, with the edit that fixes it if there is a safe one."""
 
     evidence: str
     remedy: str
@@ -92,7 +92,7 @@ class DaemonConfig:
         self.text = snapshot.text(path)
         self.values = snapshot.parsed(path, json.parse)
         declared = self.values.get(RUNTIMES) or {}
-        if not isinstance(declared, dict) or not all(isinstance(one, dict) for one in declared.values()):
+        if not isinstance(declared, dict) or not all(isinstance(entry, dict) for entry in declared.values()):
             raise BadFileError(f'{RUNTIMES} should look like {{"nvidia": {{"path": "…"}}}}', path=path)
         if not isinstance(self.values.get(DEFAULT) or "", str):
             raise BadFileError(f"{DEFAULT} should be a string", path=path)
@@ -104,8 +104,8 @@ class DaemonConfig:
 
     @property
     def runtimes(self) -> dict[str, str]:
-        """Those of flags and file add up at a start, and the file wins."""
-        added = (one.partition("=") for one in self.flags.get(ADDED_RUNTIMES, "").splitlines())
+        """Each runtime's path. Those of the flags and of the file add up at a start, and the file wins."""
+        added = (flag.partition("=") for flag in self.flags.get(ADDED_RUNTIMES, "").splitlines())
         return {
             **{name.strip().lower(): path.strip() for name, _, path in added},
             **{name: str(_field(entry, "path") or "") for name, entry in self._declared.items()},
@@ -130,10 +130,8 @@ class DaemonConfig:
 
     @property
     def has_live_restore(self) -> bool:
-        return self.values.get("live-restore") in (True, "true") or self.flags.get("live-restore") in (
-            "",
-            "true",
-        )
+        is_in_file = self.values.get("live-restore") in (True, "true")
+        return is_in_file or self.flags.get("live-restore") in ("", "true")
 
     def problems(self, will_have_nvidia: bool) -> list[Problem]:
         return [*self._of_form(), *self._of_runtimes(will_have_nvidia), *self._clashes()]
@@ -141,9 +139,8 @@ class DaemonConfig:
     def _of_form(self) -> Iterator[Problem]:
         if self.text is not None and self.release and self.release < FIRST_LENIENT:
             if encoding.mark_of(self.text):
-                yield Problem(
-                    f"Docker {self.release} rejects the byte-order mark of {self.path}", "Remove it."
-                )
+                evidence = f"Docker {self.release} rejects the byte-order mark of {self.path}"
+                yield Problem(evidence, "Remove it.")
             elif not self.text.strip():
                 yield Problem(f"Docker {self.release} rejects {self.path}, which is empty", "Write {} in it.")
         if self.text is None and self.flags.get("config-file"):
@@ -186,5 +183,5 @@ class DaemonConfig:
 
 
 def _field(entry: toml.Table, name: str) -> Any:
-    """Go takes a field's name in any case, and the last one wins."""
+    """Return a field as Go reads it: the name may be in any case, and the last one wins."""
     return next((value for key, value in reversed(entry.items()) if key.lower() == name), None)

@@ -53,15 +53,12 @@ class K3sState(Engine):
 
     @property
     def serves_pods(self) -> bool:
-        """False where another engine has its pods, or its socket."""
+        """Whether it runs its own pods, and no other engine has them or its socket."""
         is_active = self.unit is not None and self.unit.active == "active"
-        if not is_active and any(
-            one.active == "active" for one in existing_plugins_of(self.snapshot, self.name).values()
-        ):
+        competitors = existing_plugins_of(self.snapshot, self.name).values()
+        if not is_active and any(unit.active == "active" for unit in competitors):
             return False
-        return not self.options.value("container-runtime-endpoint") and not self.options.is_on(
-            "disable-agent"
-        )
+        return not (self.options.value("container-runtime-endpoint") or self.options.is_on("disable-agent"))
 
     @property
     def is_server(self) -> bool:
@@ -84,7 +81,7 @@ class K3sState(Engine):
 
     @cached_property
     def rendered(self) -> Template:
-        """What the last start wrote. It may well be invalid, so it is not checked."""
+        """The config that the last start wrote. It may well be invalid, so it is not checked."""
         text = (self.snapshot.text(self.path(RENDERED)) or "")[: limits.MAX_EDITED_BYTES]
         return Template(text, encoding.without_mark(text).replace("{{", "{ {"), "", 2)
 
@@ -98,7 +95,7 @@ class K3sState(Engine):
 
     @cached_property
     def template_path(self) -> str:
-        """The one that it reads, or would. A new v3 file would hide a v2 one without a word."""
+        """The template that it reads, or would read. A new v3 file would silently hide a v2 file."""
         uses_v3 = self.has_containerd_2 and (self.has_file(V3_TEMPLATE) or not self.has_file(V2_TEMPLATE))
         return self.path(V3_TEMPLATE if uses_v3 else V2_TEMPLATE)
 
@@ -117,10 +114,10 @@ class K3sState(Engine):
 
     @property
     def source(self) -> str:
-        files = [self.template_path] * self.has_template + [
-            one.file.path for one in self.imports.config.layers
-        ]
-        return " and ".join([f"{self.name}'s detection"] * self.template.lists_detected + files)
+        template = [self.template_path] if self.has_template else []
+        imported = [layer.file.path for layer in self.imports.config.layers]
+        detection = [f"{self.name}'s detection"] if self.template.lists_detected else []
+        return " and ".join(detection + template + imported)
 
     @property
     def search_directories(self) -> list[str]:
@@ -128,14 +125,14 @@ class K3sState(Engine):
 
     @property
     def _service_path(self) -> list[str]:
-        """systemd gives a PATH to a unit that sets none, but does not expand a `$PATH` in one that does."""
+        """The service's PATH. systemd gives a default, but does not expand `$PATH` in a unit's own."""
         given = self.unit.environment.get("PATH") if self.unit else None
         has_directories = given is None or any(directory.startswith("/") for directory in given.split(":"))
         return self.search_path if has_directories else []
 
     @property
     def trusts_binaries(self) -> bool:
-        """A tree of files may hold only configuration."""
+        """Whether binaries are assumed to exist, since a tree of files may hold only configuration."""
         return not self.snapshot.live and not toolkit.search(self.snapshot, self.search_path)
 
     @cached_property
@@ -145,7 +142,7 @@ class K3sState(Engine):
 
     @cached_property
     def may_detect(self) -> dict[str, str]:
-        """With no release known, this also has what only current releases find."""
+        """The runtimes that it may detect. With no release known, all that current releases find."""
         if self.release.version:
             return self.detected
         directories = self.release.search_directories(self._service_path, if_unknown=True)
@@ -181,8 +178,8 @@ class K3sState(Engine):
         if self.imports.replacing_file:
             return self.imports.config.cri
         facts, cri = self._facts, CRI_TABLES[min(self.template.version, 3)]
-        sure = (one.values for one in self.template.statements if one.values and facts.decide(one.conditions))
-        values = {key: value for each in sure for key, value in each.items() if not is_computed(key)}
+        sure = (row.values for row in self.template.statements if row.values and facts.decide(row.conditions))
+        values = {key: value for pairs in sure for key, value in pairs.items() if not is_computed(key)}
         try:
             return toml.table_at(toml.with_values({}, values), cri)
         except BadFileError as problem:
@@ -207,7 +204,7 @@ class K3sState(Engine):
 
     @property
     def operator_writes_template(self) -> bool:
-        """It does so when its CONTAINERD_CONFIG names that file, which it then reads as plain TOML."""
+        """Whether the Operator's CONTAINERD_CONFIG names the template, which it treats as plain TOML."""
         binary = self.template.users_handlers.get(NVIDIA, "")
         is_operators = posixpath.dirname(binary).endswith("/toolkit") and self.locate(binary) is not None
         return is_operators and not self.template.has_actions
@@ -220,12 +217,10 @@ class K3sState(Engine):
 
     @cached_property
     def _doubtful_names(self) -> list[template_actions.Name]:
-        """None once this k3s has been seen to render the template."""
-        return (
-            []
-            if self._has_rendered
-            else [*dict.fromkeys(template_actions.doubtful_names(self.template.users_text))]
-        )
+        """The template's names that this k3s may lack; empty once it is seen to render the template."""
+        if self._has_rendered:
+            return []
+        return [*dict.fromkeys(template_actions.doubtful_names(self.template.users_text))]
 
     @property
     def _has_rendered(self) -> bool:
@@ -234,9 +229,9 @@ class K3sState(Engine):
 
     @property
     def doubts(self) -> list[str]:
-        """Why only a start of k3s can show whether the template renders."""
+        """The reasons why only a start of k3s can show whether the template renders."""
         path, doubts = self.template_path, []
-        if names := [one.text for one in self._doubtful_names]:
+        if names := [name.text for name in self._doubtful_names]:
             doubts.append(f"{path} uses {', '.join(names[:5])}, which this {self.name} may lack")
         is_same_result = self._has_rendered and self.live and {*self.detected} <= {*self.live.handlers}
         possible = self.template.declared_twice(
@@ -251,9 +246,9 @@ class K3sState(Engine):
 
     @property
     def last_rendering_error(self) -> BadFileError | None:
-        """Why containerd refused the file that a failing k3s has made of this very template."""
+        """The syntax error in the file that a failing k3s rendered from the current template."""
         rendered = self.path(RENDERED)
-        made, edited = (self.snapshot.changed_at(one) or 0 for one in (rendered, self.template_path))
+        made, edited = (self.snapshot.changed_at(path) or 0 for path in (rendered, self.template_path))
         if self.has_template and self.is_down and self.unit and self.unit.meant_to_run and edited <= made:
             try:
                 self.snapshot.parsed(rendered, toml.parse)
@@ -273,12 +268,12 @@ class K3sState(Engine):
 
     @property
     def default_is_undeclared(self) -> bool:
-        """A missing nvidia does not count, since it is about to be added."""
+        """Whether the default handler is missing. nvidia does not count, since it is about to be added."""
         if self.template.has_actions and not self.imports.replacing_file:
             return False
-        has_builtin_runc = self.has_containerd_2 or not self.handlers
+        builtin = ["runc"] if self.has_containerd_2 or not self.handlers else []
         declared = toml.table_at(self.imports.config.cri, ("containerd", "runtimes"))
-        return self.default_handler not in [*self.handlers, *declared, NVIDIA, *["runc"] * has_builtin_runc]
+        return self.default_handler not in [*self.handlers, *declared, NVIDIA, *builtin]
 
     def template_hazards(self) -> list[str]:
         template, path = self.template, self.template_path
@@ -287,7 +282,7 @@ class K3sState(Engine):
             keys = [key for key in base_template.top_level_keys(self) if key in template.top_level]
             hazards += [f"{path} sets {key[0]} above the base, which sets it too" for key in keys]
         if not self.release.may_know_more:
-            lacking = [one.text for one in self._doubtful_names if one.is_fatal]
+            lacking = [name.text for name in self._doubtful_names if name.is_fatal]
             hazards += [f"{path} uses {name}, which {self.name} does not have" for name in lacking[:5]]
         hazards += [f"containerd would not load CRI from {self.source}: {why}" for why in self._refusals]
         if self.has_fatal_mark:
@@ -306,8 +301,8 @@ class K3sState(Engine):
     def _refusals(self) -> list[str]:
         reasons = [] if self.has_containerd_2 else deprecated.refusals(self._own_cri)
         registry = base_template.registry_table(self.template.version)
-        sure = (one for one in self.template.statements if self._facts.decide(one.conditions))
-        has_mirrors = any(key[:4] == (*registry, "mirrors") and key[4:] for one in sure for key in one.keys)
+        sure = (line for line in self.template.statements if self._facts.decide(line.conditions))
+        has_mirrors = any(key[:4] == (*registry, "mirrors") and key[4:] for line in sure for key in line.keys)
         if has_mirrors and registry in base_template.tables(self) and not self.imports.replacing_file:
             reasons.append(
                 f"the base sets registry.config_path, so mirrors belong in {self.options.registries}"
@@ -316,7 +311,7 @@ class K3sState(Engine):
 
     @cached_property
     def quoted_booleans(self) -> dict[str, list[toml.Key]]:
-        """By file."""
+        """The keys whose booleans are in quotes, by file."""
         template, config = self.template, self.imports.config
         idle = set(CRI_TABLES.values()) - {CRI_TABLES[min(template.version, 3)]}
         found = {file.path: [*quoted_booleans(config, file)] for file in config.files[1:]}
@@ -329,11 +324,10 @@ class K3sState(Engine):
 
     @property
     def undetected_default(self) -> str | None:
-        """Why `default-runtime` would stop the next start."""
+        """The reason why `default-runtime` would stop the next start, if it would."""
         for where, name in self.options.places("default-runtime")[-1:]:
-            can_go = where == self.options.drop_in or (
-                is_nvidia(name) and not self.options.beats_our_drop_in(where)
-            )
+            can_override = is_nvidia(name) and not self.options.beats_our_drop_in(where)
+            can_go = where == self.options.drop_in or can_override
             is_going = can_go and self.settings.default_runtime is False
             is_ours = name in self.wanted_handlers
             # A later release may look for more, and one that runs on this default has found it.
@@ -357,7 +351,7 @@ class K3sState(Engine):
             hazards.append(
                 f"its settings give the data-dir {self.options.data_dir}, which it is not running on"
             )
-        for name, rival in existing_plugins_of(self.snapshot, self.name).items():
-            if rival.active in ("active", "activating"):
+        for name, competitor in existing_plugins_of(self.snapshot, self.name).items():
+            if competitor.active in ("active", "activating"):
                 hazards.append(f"{name} runs too, and could take {SOCKET} in the meantime")
         return hazards
