@@ -1,9 +1,10 @@
-"""The most that gpunode parses. Real files have a few KiB, a few hundred values and eight levels."""
+"""Limits on what gpunode parses. Real files have a few KiB, a few hundred values and eight levels."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from gpunode.errors import BadFileError, LimitError
+from gpunode.onhost.encoding import UTF_16_MARKS
 
 MAX_DEPTH = 32
 MAX_EDITED_BYTES = 256 * 1024  # TOML and Go templates
@@ -15,14 +16,15 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is gpunode's limit"
 
 
 def check_text(text: str, most_bytes: int) -> None:
-    if text.startswith(("\udcff\udcfe", "\udcfe\udcff")):
+    """Raise `BadFileError` if the text is UTF-16 or too large."""
+    if text.startswith(UTF_16_MARKS):
         raise BadFileError("it is UTF-16; save it as UTF-8", 1)
     if len(text) > most_bytes or len(text.encode("utf-8", "replace")) > most_bytes:
         raise LimitError(f"larger than {most_bytes >> 10} KiB, which is gpunode's limit for such a file")
 
 
 def check_growth(edited: str) -> None:
-    """gpunode must be able to read what it writes."""
+    """Raise `BadFileError` if an edit made the text too large for gpunode to read again."""
     if len(edited.encode("utf-8", "replace")) > MAX_EDITED_BYTES:
         raise BadFileError(
             f"the change would make it larger than gpunode's limit of {MAX_EDITED_BYTES >> 10} KiB"
@@ -34,7 +36,7 @@ def line_of(text: str, place: int) -> int:
 
 
 def values_in(document: Any) -> Iterator[Any]:
-    """Level by level. Raises `LimitError` where it nests too deeply."""
+    """Yield every value, level by level. Raise `LimitError` if the document nests too deeply."""
     level = [document]
     for _ in range(MAX_DEPTH + 1):
         yield from level

@@ -3,12 +3,12 @@
 import re
 from typing import Any, Dict, List, Optional
 
+from ..encoding import without_mark
 from ..system import sysctl
 from ..system.tree import Tree
 
 MODULES = ("nvidia", "nvidia_uvm", "nouveau")
 _DOES_NOTHING = re.compile(r"(?:(?:/usr)?/bin/)?(?:true|false|off|exit|:)(?:[\s;#]|$)")
-_BYTE_ORDER_MARK = "\ufeff"
 
 
 def _banned_by(words: List[str]) -> Optional[str]:
@@ -24,19 +24,17 @@ def _banned_by(words: List[str]) -> Optional[str]:
 
 
 def _in_file(path: str, text: str) -> List[Dict[str, Any]]:
-    """Also those that are meant and that modprobe passes over: it takes quotes and a CR as part of a name."""
+    """Return a file's bans, with those that modprobe misses: it takes quotes and a CR as part of a name."""
     found = []
     for line in text.replace("\\\n", "").split("\n"):
         as_read = re.findall(r"[^ \t]+", line)[:2]
-        for part in line.lstrip(_BYTE_ORDER_MARK).split("\r"):
+        for part in without_mark(line).split("\r"):
             statement = part.partition("#")[0]
             words = re.sub(r"""["']""", "", statement).split()
             module = _banned_by(words)
             if module:
-                shown = " ".join(statement.split())
-                found.append(
-                    {"module": module, "place": path, "line": shown, "is_heeded": as_read == words[:2]}
-                )
+                shown, is_heeded = " ".join(statement.split()), as_read == words[:2]
+                found.append({"module": module, "place": path, "line": shown, "is_heeded": is_heeded})
     return found
 
 

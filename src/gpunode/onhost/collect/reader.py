@@ -1,10 +1,11 @@
-"""Reads the files, programs, services and sockets that the controller names, and follows their leads."""
+"""The reader of the files, programs, services and sockets that the controller names or hints at."""
 
 import os
 import re
 import stat
 from typing import Any, Dict, List, Set, Tuple
 
+from ..encoding import bytes_to_wire, from_wire
 from ..engines import apis, handler_parts, validators
 from ..redact.masking import mask
 from ..system import processes, units
@@ -24,7 +25,7 @@ class Reader:
         self.spec_commands: List[str] = []
         self.wants_base = False
         self.words_of_failures = ""
-        self.stamped: Set[str] = set()
+        self.dated_paths: Set[str] = set()
         self._versioned: Dict[str, List[str]] = {}  # Programs, with the words that ask for their version.
         self.found: Dict[str, Any] = {
             "files": {},
@@ -40,7 +41,7 @@ class Reader:
         }
 
     def read_group(self, group: Dict[str, Any]) -> None:
-        """Read a group's paths, then every path that its leads find in what was read."""
+        """Read a group's paths, then every path that its prefetch hints find in what was read."""
         queue: List[Tuple[str, str]] = [(kind, path) for kind, path in group["paths"]]
         queue += _follow(group["leads"], "/", self._read_services(group))
         seen: Set[Tuple[str, str]] = set()
@@ -71,7 +72,7 @@ class Reader:
             elif kind == "base-spec":
                 self.found["base_specs"][path] = handler_parts.objection_to_spec(self.tree, path)
             elif kind == "stamp":
-                self.stamped.add(path)
+                self.dated_paths.add(path)
             elif kind.endswith("socket") and self.tree.live:
                 address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
                 if address not in self.found["sockets"]:
@@ -83,7 +84,7 @@ class Reader:
                 self.driver_roots.append(path)
 
     def _read_handler_parts(self, socket: str) -> List[Tuple[str, str]]:
-        """Returns the base specs that a containerd's handlers name, having looked for their shims."""
+        """Look for the shims of a containerd's handlers, and return the base specs that they name."""
         pid = self.found["sockets"][socket].get("pid")
         parts = handler_parts.describe(socket, pid) if pid else None
         if parts is None:
@@ -98,7 +99,7 @@ class Reader:
         return [("base-spec", path) for path in specs if path.startswith("/")]
 
     def _read_services(self, group: Dict[str, Any]) -> str:
-        """Returns their flags and variables as `name=value` lines, for the leads to search."""
+        """Read a group's services. Return their flags and variables as `name=value` lines, for hints."""
         live = self.tree.live
         flags, variables = group["flags"] + group["unshown"], group["variables"] + group["unshown"]
         running = processes.find(group["processes"], flags) if live and group["processes"] else []
@@ -115,7 +116,7 @@ class Reader:
                 self.found["units"][name] = unit
                 services.append(unit)
         for service in services:
-            self.stamped.update(filter(os.path.isabs, [service["program"], *service.get("files", [])]))
+            self.dated_paths.update(filter(os.path.isabs, [service["program"], *service.get("files", [])]))
             for values in (service["flags"], service.get("environment", {})):
                 values.update((name, "") for name in group["unshown"] if values.get(name, "false") != "false")
         asking = {words[0]: words[1:] for words in map(str.split, group["versions"])}
@@ -130,7 +131,7 @@ class Reader:
         )
 
     def read_versions(self) -> None:
-        """Each file is asked once, though /bin and /usr/bin may both lead to it."""
+        """Ask each program for its version only once, though /bin and /usr/bin may both lead to it."""
         lines: Dict[Tuple[str, str], str] = {}
         for program, words in self._versioned.items():
             key = os.path.realpath(program), os.path.basename(program)
@@ -145,27 +146,26 @@ class Reader:
         except OSError as error:
             listing = {"paths": [], "error": error.strerror}
         self.found["listings"][pattern] = listing
-        self.stamped.add(os.path.dirname(pattern))
+        self.dated_paths.add(os.path.dirname(pattern))
         return list(listing["paths"])
 
     def _read_file(self, path: str) -> str:
         entry: Dict[str, Any] = {}
         self.found["files"][path] = entry
-        self.stamped.add(path)
+        self.dated_paths.add(path)
         try:
             located = self.tree.locate(path, follow=False)
             if os.path.islink(located):
                 entry["link"] = os.readlink(located)
             content = self.tree.read(path)
-            # Latin-1 maps bytes to characters one to one, so any file survives the trip through JSON.
-            masked = mask(path, content.decode("latin-1"))[0]
+            masked = mask(path, bytes_to_wire(content))[0]
         except (FileNotFoundError, NotADirectoryError):
             return ""
         except OSError as error:
             entry["error"] = error.strerror
             return ""
         entry.update(content=masked, sha256=digest(content))
-        return masked.encode("latin-1").decode("utf-8", "replace")
+        return from_wire(masked, "replace")
 
     def _read_program(self, path: str) -> str:
         entry: Dict[str, Any] = {"executable": False}
@@ -178,18 +178,18 @@ class Reader:
                 with open(located, "rb") as file:
                     head = file.read(WRAPPER_BYTES)
                 if head.startswith(b"#!"):
-                    masked = mask(path, head.decode("latin-1"))[0]
-                    entry["script"] = masked.encode("latin-1").decode("utf-8", "replace")
+                    entry["script"] = from_wire(mask(path, bytes_to_wire(head))[0], "replace")
         except OSError:
             pass
         return str(entry.get("script", ""))
 
 
-def _follow(leads: List[Dict[str, Any]], directory: str, text: str) -> List[Tuple[str, str]]:
+def _follow(hints: List[Dict[str, Any]], directory: str, text: str) -> List[Tuple[str, str]]:
+    """Return the paths that the prefetch hints find in `text`."""
     return [
         (kind, os.path.normpath(os.path.join(directory, template.replace("{}", value))))
-        for lead in (leads if text else [])  # Most engines are absent, and their patterns stay uncompiled.
-        for match in re.findall(lead["pattern"], text)
-        for value in (re.findall(lead["each"], match) if lead["each"] else [match])
-        for kind, template in lead["paths"]
+        for hint in (hints if text else [])  # Most engines are absent, and their patterns stay uncompiled.
+        for match in re.findall(hint["pattern"], text)
+        for value in (re.findall(hint["each"], match) if hint["each"] else [match])
+        for kind, template in hint["paths"]
     ]

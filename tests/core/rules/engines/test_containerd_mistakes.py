@@ -23,15 +23,23 @@ def running(host, text, version="1.7.24"):
     return host.write(CONTAINERD_CONFIG, text.encode("utf-8", "surrogateescape"))
 
 
-@pytest.mark.parametrize(("start", "mended"), [("\ufeff", ""), ("# caf\udce9 é\n", "# café é\n")])
+@pytest.mark.parametrize(
+    ("start", "fixed"),
+    [
+        ("\ufeff", ""),
+        ("# caf\udce9 é\n", "# caf\\xe9 é\n"),
+        ("\ufeff# \udccf\udcf0 12\udc8634\r\n", "# \\xcf\\xf0 12\\x8634\r\n"),
+    ],
+)
 @pytest.mark.parametrize("is_down", [False, True])
-def test_a_file_that_2x_refuses_is_saved_as_utf_8(host, start, mended, is_down):
+def test_a_file_that_2x_refuses_is_saved_as_utf_8(host, start, fixed, is_down):
     running(host, start + GOOD, "2.1.9")
     if is_down:
         host.live, host.unit_state["active"] = {"error": "Connection refused"}, "failed"
     assert host.finding(MISENCODED).severity == "error"
+    assert ("\\xNN" in host.finding(MISENCODED).remedy) == bool(fixed)
     assert bool(host.write_plan().restarts) == is_down
-    assert host.read(CONTAINERD_CONFIG) == mended + GOOD
+    assert host.read(CONTAINERD_CONFIG) == fixed + GOOD
 
 
 def test_1x_reads_such_a_file_so_it_stays_unless_asked(host):
@@ -60,7 +68,7 @@ def test_a_quoted_option_is_unquoted_and_restarts_only_a_daemon_that_has_it(host
     assert host.read(CONTAINERD_CONFIG) == text.replace('"true"', "true")
 
 
-def test_a_new_handler_copies_no_slip(tree):
+def test_a_new_handler_copies_no_mistake(tree):
     tree.write(CONTAINERD_CONFIG, f'version = 2\n{RUNC}SystemdCgroup = "true"\nimports = []\n').apply()
     assert tree.read(CONTAINERD_CONFIG).endswith(
         f'options]\nSystemdCgroup = true\nBinaryName = "{RUNTIME}"\n'
@@ -191,7 +199,9 @@ def test_on_1x_an_import_wipes_the_roots_handler(host, version, is_wiped):
     other = "/etc/containerd/conf.d/cni.toml"
     running(host, IMPORTS + GOOD, version).write(other, f'version = 2\n[{V2}.cni]\nconf_dir = "/c"\n')
     plan = host.write_plan()
-    assert [other in one.evidence for one in plan.findings if one.rule == IDLE] == [True] * is_wiped
+    assert [other in finding.evidence for finding in plan.findings if finding.rule == IDLE] == [
+        True
+    ] * is_wiped
     assert (list(plan.files), host.rules()) == ([other] * is_wiped, set())
 
 
@@ -218,7 +228,7 @@ def test_cri_is_turned_on_without_a_kubelet_only_in_a_tree_and_on_request(host, 
     assert "nvidia" in tree.plan().host.engines[0].handlers
 
 
-def test_a_root_is_not_validated_with_an_import_that_is_yet_to_be_mended(host):
+def test_a_root_is_not_validated_with_an_import_that_is_yet_to_be_fixed(host):
     host.containerd(f"version = 2\n{IMPORTS}", "2.1.9").write(DROP_IN, "\ufeffversion = 2\n")
     plan = host.plan()
     assert [path for path, change in plan.files.items() if change.validator] == [DROP_IN]
