@@ -73,7 +73,7 @@ class Spec:
 
     @property
     def owner(self) -> str | None:
-        """Who writes it, unless that is the host's own `nvidia-ctk cdi generate`."""
+        """The program that writes this spec, or None for the host's own `nvidia-ctk cdi generate`."""
         vendor = self.kind.partition("/")[0]
         if vendor == "k8s.device-plugin.nvidia.com":
             return "the device plugin"
@@ -86,10 +86,10 @@ class Spec:
 
     @property
     def handiwork(self) -> list[str]:
-        """What a person must have added, and a new spec would lack."""
+        """The parts that a person must have added, which a new spec would lack."""
         variables = (entry.partition("=")[0] for entry in self.env)
         return [
-            *["comments"] * self.has_comments,
+            *(["comments"] if self.has_comments else []),
             *(f"the device {name}" for name in self.devices if not _GENERATED_NAME.fullmatch(name)),
             *(f"the variable {name}" for name in variables if not name.startswith("NVIDIA_")),
             *(f"the hook {hook}" for hook in self.hooks if "nvidia" not in hook),
@@ -99,7 +99,7 @@ class Spec:
 
 @lru_cache(maxsize=32)  # Several rules ask, and the spec of a large host takes a while.
 def parse(path: str, text: str) -> Spec:
-    """Raises `BadFileError` for a file that no engine loads."""
+    """Parse a spec. Raise `BadFileError` for a file that no engine loads."""
     document = yaml.parse_mapping(text, unique_keys=True)
     if not document:
         raise BadFileError("it is empty")
@@ -112,7 +112,7 @@ class _Reader:
         if not isinstance(declared, str) or not re.fullmatch(r"[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}", declared):
             raise BadFileError("its cdiVersion is missing, or is not three numbers such as 0.5.0")
         self.schema, self.evidence = Version(declared), f"cdiVersion {declared}"
-        self.is_from_the_future = self.schema > _NEWEST_KNOWN
+        self.has_unknown_schema = self.schema > _NEWEST_KNOWN
         self.top = self._fields(document, "spec")
 
     def spec(self, path: str, has_comments: bool) -> Spec:
@@ -120,7 +120,7 @@ class _Reader:
         if not re.fullmatch(r"[\w.-]+/[\w.-]+", kind):
             raise BadFileError("its kind is not of the form vendor/class")
         devices: dict[str, Fields] = {}
-        for device in (self._fields(one, "device") for one in _list(self.top, "devices")):
+        for device in (self._fields(entry, "device") for entry in _list(self.top, "devices")):
             if (name := _text(device, "name")) in devices:
                 raise BadFileError(f"it defines the device {name} twice")
             if not re.fullmatch(r"(?ai)[a-z0-9]([\w.:-]*[a-z0-9])?", name):
@@ -134,28 +134,28 @@ class _Reader:
             raise BadFileError("it defines no device")
         common = self._edits(self.top)
         edits = [*devices.values(), common]
-        nodes = {name: self._nodes(one) for name, one in devices.items()}
+        nodes = {name: self._nodes(device_edits) for name, device_edits in devices.items()}
         common_nodes = self._nodes(common)
-        sources = (_text(one, "hostPath") for one in self._parts(edits, "mounts"))
+        sources = (_text(mount, "hostPath") for mount in self._parts(edits, "mounts"))
         mounts = tuple(dict.fromkeys(source for source in sources if source.startswith("/")))
-        hooks = tuple(dict.fromkeys(_text(one, "path") for one in self._parts(edits, "hooks")))
-        env = tuple(str(entry) for one in edits for entry in _list(one, "env"))
+        hooks = tuple(dict.fromkeys(_text(hook, "path") for hook in self._parts(edits, "hooks")))
+        env = tuple(str(entry) for holder in edits for entry in _list(holder, "env"))
         return Spec(
             path, kind, self.schema, self.evidence, nodes, common_nodes, mounts, hooks, env, has_comments
         )
 
     def _fields(self, value: Any, part: str) -> Fields:
-        """Under their proper names: Go takes them in any case."""
+        """Return a part's fields under their proper names, since Go takes the names in any case."""
         if not isinstance(value, dict):
             raise BadFileError(f"its {part} is not a mapping of keys to values")
         proper = {name.lower(): name for name in _FIELDS[part]}
         fields = {}
-        for key, one in value.items():
+        for key, content in value.items():
             if name := proper.get(key.lower()):
-                fields[name] = one
+                fields[name] = content
                 if (since := _FIELDS[part][name]) and Version(since) >= self.schema:
                     self.schema, self.evidence = Version(since), f"the field {name} of schema {since}"
-            elif not self.is_from_the_future:
+            elif not self.has_unknown_schema:
                 raise BadFileError(f'unknown field "{key}" in its {part}')
         return fields
 
@@ -163,7 +163,7 @@ class _Reader:
         return self._fields(holder.get("containerEdits") or {}, "containerEdits")
 
     def _parts(self, edits: list[Fields], part: str) -> Iterator[Fields]:
-        return (self._fields(one, part) for holder in edits for one in _list(holder, part))
+        return (self._fields(entry, part) for holder in edits for entry in _list(holder, part))
 
     def _nodes(self, edits: Fields) -> tuple[DeviceNode, ...]:
         return tuple(

@@ -1,4 +1,4 @@
-"""What every engine can be asked."""
+"""The interface that every container engine implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -31,12 +31,16 @@ def runtimes_key(config_version: int) -> tuple[str, ...]:
     return (*CRI_TABLES[min(config_version, 3)], "containerd", "runtimes")
 
 
+def directories_in(search_path: str) -> list[str]:
+    return [directory.rstrip("/") for directory in search_path.split(":") if directory.startswith("/")]
+
+
 def is_nvidia(handler: str) -> bool:
     return handler.startswith(NVIDIA)
 
 
 def runs_toolkit(handler: str, binary: str) -> bool:
-    """Tell whether a handler is meant to run the toolkit, by its name or by the name of its binary."""
+    """Return whether a handler is meant to run the toolkit, by its name or by that of its binary."""
     return is_nvidia(handler) or binary.rpartition("/")[2].startswith("nvidia-container-runtime")
 
 
@@ -46,7 +50,7 @@ def runs_toolkit_by_default(live: Cri) -> bool:
 
 
 def is_dockers(workload: Workload) -> bool:
-    """Under userns-remap, the namespace is moby-UID.GID."""
+    """Return whether the container is Docker's. Under userns-remap, the namespace is moby-UID.GID."""
     return workload.namespace.partition("-")[0] == "moby"
 
 
@@ -60,7 +64,7 @@ def default_belongs_to_operator(path: str, handler: str | None) -> NoSafeFixErro
 
 
 class Engine(ABC):
-    """`handlers` and `default_handler` say what the next start would give; `live`, what runs now."""
+    """A container engine. `handlers` and `default_handler` are of its next start; `live` is what runs."""
 
     name: ClassVar[str]
     reads: ClassVar[Reads]
@@ -78,14 +82,14 @@ class Engine(ABC):
 
     @classmethod
     def was_looked_for(cls, snapshot: Snapshot) -> bool:
-        """Not in a snapshot that was saved before gpunode knew this engine."""
+        """Return whether the snapshot covers this engine, which an earlier release may not have known."""
         _, first = cls.reads.paths[0]
         return first in snapshot.files or first in snapshot.programs
 
     @classmethod
     @abstractmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> "list[Engine]":
-        """The installations that are in use, or all of them if `gpu_runtimes` names this engine."""
+        """Return the installations that are in use, or all of them if `gpu_runtimes` names this engine."""
 
     @property
     @abstractmethod
@@ -97,17 +101,17 @@ class Engine(ABC):
 
     @property
     def how(self) -> How:
-        """The gentlest way to make it load its files."""
+        """The least disruptive action that makes the engine load its files."""
         return "restart"
 
     @property
     def unset(self) -> Mapping[str, Any]:
-        """Where a reload overlooks removed keys: a JSON file's `path`, and `values` that say the same."""
+        """The stand-ins for removed keys, which a reload overlooks: a JSON file's `path`, and `values`."""
         return {}
 
     @property
     def is_on_standby(self) -> bool:
-        """Stopped, but started by its first client."""
+        """Whether the engine is stopped, but will be started by its first client."""
         return False
 
     @property
@@ -115,8 +119,8 @@ class Engine(ABC):
         """Whether an engine that is often unused shows signs of GPU work, and so counts beside another."""
         return False
 
-    def is_sole_user_of(self, other: "Engine") -> bool:
-        """Whether `other` is here only to serve this engine, and so needs no handlers of its own."""
+    def is_sole_user_of(self, engine: "Engine") -> bool:
+        """Return whether `engine` is here only to serve this engine, and so needs no handlers."""
         return False
 
     @property
@@ -136,7 +140,7 @@ class Engine(ABC):
     @property
     @abstractmethod
     def source(self) -> str:
-        """Where its handlers come from, in words."""
+        """The place that its handlers come from, in words."""
 
     @property
     @abstractmethod
@@ -148,25 +152,33 @@ class Engine(ABC):
     def default_handler(self) -> str: ...
 
     @property
+    def running_handlers(self) -> tuple[Mapping[str, str], str]:
+        """Each handler's binary, and the default: as loaded, or by its files if it does not answer."""
+        if live := self.live:
+            return {name: handler.binary for name, handler in live.handlers.items()}, live.default
+        return self.handlers, self.default_handler
+
+    @property
     def defaults_to_toolkit(self) -> bool:
         """Whether a container that names no handler goes through the toolkit."""
         return runs_toolkit(self.default_handler, self.handlers.get(self.default_handler, ""))
 
     @abstractmethod
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
-        """Add these handlers, or point those that exist at these binaries."""
+        """Return the edits that add these handlers, or point existing ones at these binaries."""
 
     @abstractmethod
     def set_default(self, handler: str | None) -> list[Edit]:
-        """None goes back to the engine's own default."""
+        """Return the edits that make `handler` the default. None restores the engine's own default."""
 
     @abstractmethod
     def restart_hazards(self) -> list[str]:
-        """Why the engine would not come back as it is, were it restarted."""
+        """Return the reasons why the engine would not come back from a restart as it is now."""
 
     @property
-    @abstractmethod
-    def serves_pods(self) -> bool: ...
+    def serves_pods(self) -> bool:
+        """Whether it runs the host's workloads, and so is gpunode's to configure."""
+        return True
 
     @property
     @abstractmethod
@@ -175,31 +187,35 @@ class Engine(ABC):
 
     @property
     def inputs(self) -> list[str]:
-        """All that its next activation would load."""
+        """The paths that the engine's next restart or reload would load."""
         of_unit = [self.unit.program, *self.unit.files] if self.unit and self.how == "restart" else []
         return list(dict.fromkeys(path for path in [*self.config_inputs, *of_unit] if path.startswith("/")))
 
     @property
     def rehearsal(self) -> Rehearsal:
-        """Of its planned restart. It is blank until the host has been asked for one."""
+        """The rehearsal of its planned restart, which is blank until the host has been asked for one."""
         return (self.snapshot.rehearsals or {}).get(self.unit_name) or Rehearsal()
 
     def changed_at(self, path: str) -> float:
-        """When someone else last changed, replaced or deleted this input."""
+        """Return when someone else last changed, replaced or deleted this input."""
         return max(self.snapshot.changed_at(path) or 0, self.rehearsal.replaced.get(path) or 0)
 
     @property
     def waiting_inputs(self) -> list[str]:
-        """Those that others have changed since it started, by their times."""
+        """The inputs that others have changed since the engine started, by their change times."""
         unit = self.unit
         if unit is None or unit.started is None or (self.live is None and unit.active != "active"):
             return []  # It is down, so there is nothing to lose by them.
         newer = [path for path in self.inputs if self.changed_at(path) > unit.started]
-        return [path for path in newer if not any(other.startswith(path + "/") for other in newer)]
+        return [path for path in newer if not any(child.startswith(path + "/") for child in newer)]
 
     @property
     def workloads(self) -> list[Workload]:
         return [workload for workload in self.snapshot.workloads if workload.socket == self.socket]
+
+    @property
+    def workload_names(self) -> tuple[str, ...]:
+        return tuple(workload.name for workload in self.workloads)
 
     @cached_property
     def workload_ids(self) -> set[str]:
@@ -207,11 +223,11 @@ class Engine(ABC):
 
     @property
     def toolkit_users(self) -> list[Workload]:
-        """Those that would miss the nvidia handler at their next start."""
-        return [one for one in self.workloads if not is_dockers(one) and one.toolkit and one.asks_by]
+        """The containers that would miss the nvidia handler at their next start."""
+        return [pod for pod in self.workloads if not is_dockers(pod) and pod.toolkit and pod.asks_by]
 
     def harm_of_taking_over(self, now: "Engine") -> list[Edit]:
-        """To the containers that run under `now`, once it has started on these files."""
+        """Return the disruptions to the containers of `now` once the engine starts on these files."""
         return []
 
     def restart_notices(self) -> list[Edit]:
@@ -219,11 +235,12 @@ class Engine(ABC):
 
     @property
     def log(self) -> str:
-        """A file with its last words, beside the journal."""
+        """The engine's own log file, if it keeps one beside the journal."""
         return ""
 
     @property
     def validator(self) -> tuple[str, ...]:
+        """The command that checks its files before a restart, or () if there is none."""
         return ()
 
     @property
@@ -234,18 +251,16 @@ class Engine(ABC):
     @property
     def search_path(self) -> list[str]:
         given = self.unit.environment.get("PATH", "") if self.unit else ""
-        return [
-            directory.rstrip("/") for directory in given.split(":") if directory.startswith("/")
-        ] or SYSTEM_DIRECTORIES
+        return directories_in(given) or SYSTEM_DIRECTORIES
 
     @property
     def live(self) -> Cri | None:
-        """None if it does not answer, or for a tree of files."""
+        """The running engine's status. None if it does not answer, or for a tree of files."""
         answer = self.snapshot.cri(self.address) if self.snapshot.live and self.has_daemon else None
         return None if answer is None or answer.error else answer
 
     def locate(self, binary: str) -> str | None:
-        """The toolkit executable that the engine would run under this name. A plain runc is not one."""
+        """Return the toolkit executable that the engine would run under this name. A plain runc is none."""
         if binary.rpartition("/")[2] in ("", "runc", "crun"):
             return None
         paths = [binary] if "/" in binary else [f"{directory}/{binary}" for directory in self.search_path]
@@ -256,7 +271,7 @@ class Engine(ABC):
             raise NoSafeFixError(f"{self.name} must not be restarted yet: {'; '.join(hazards)}.")
 
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
-        """The restart that makes edits take effect. A service that someone stopped stays stopped."""
+        """Return the restart that makes edits take effect. A service that someone stopped stays stopped."""
         if not self.snapshot.live:
             return []
         if self.unit is None or not self.snapshot.systemd:
@@ -276,12 +291,11 @@ class Engine(ABC):
                 f"{self.name} must not be restarted yet, because a trial start failed: "
                 f"{self.rehearsal.failure.rstrip('.')}. Fix that, and run again."
             )
-        others = pending_changes.of(self.snapshot, self.waiting_inputs, self.rehearsal)
-        loads, how = others.paths, self.how
+        pending = pending_changes.of(self.snapshot, self.waiting_inputs, self.rehearsal)
+        loads, how = pending.paths, self.how
         if self.unit.needs_reload and (unread := [path for path in loads if path in self.unit.files]):
-            risk = ", which now takes the GPUs from running containers" * bool(
-                self.snapshot.reload_would_cut_off
-            )
+            cuts_off = self.snapshot.reload_would_cut_off
+            risk = ", which now takes the GPUs from running containers" if cuts_off else ""
             raise NoSafeFixError(
                 f"systemd has not read the change to {', '.join(unread)}, so what a restart of "
                 f"{self.unit_name} does cannot be told. Undo it, or run `systemctl daemon-reload`{risk}."
@@ -297,61 +311,58 @@ class Engine(ABC):
             loads,
             how,
         )
-        edits = [restart, *(self._harm(self.unit) if how == "restart" else []), *self.restart_notices()]
+        impact = self._restart_impact(self.unit) if how == "restart" else []
+        edits = [restart, *impact, *self.restart_notices()]
         if self.rehearsal.error and how != "reload":
             edits.append(Notice(f"The restart of {self.name} was not rehearsed: {self.rehearsal.error}."))
         if left_out := " and ".join(self.rehearsal.left_out):
             edits.append(Notice(f"{self.name} was rehearsed without its {left_out} storage."))
-        if edited := " and ".join(self._edited_to_no_visible_effect(others.paths)):
-            edits.append(
-                Notice(
-                    f"{edited} changed after {self.name} started, but in no setting that it shows. "
-                    "If one that it does not show was taken out, the restart drops it."
-                )
+        if edited := " and ".join(self._edited_to_no_visible_effect(loads)):
+            text = (
+                f"{edited} changed after {self.name} started, but in no setting that it shows. "
+                "If one that it does not show was taken out, the restart drops it."
             )
-        if others.words:
+            edits.append(Notice(text))
+        if pending.description:
             verb = "Restarting" if how == "restart" else "Reloading"
             cause = (
                 f"{verb} {self.unit_name} also loads what has changed since it started, "
-                f"which no rollback undoes: {others.words}"
+                f"which no rollback undoes: {pending.description}"
             )
             edits.append(Disruption(self.unit_name, cause, disrupts_workloads=False))
-        if others.moves:
-            cause = f"With its new {' and '.join(others.moves)}, {self.name} loses track of its containers"
-            edits.append(Disruption(self.unit_name, cause, tuple(one.name for one in self.workloads)))
+        if pending.moves:
+            cause = f"With its new {' and '.join(pending.moves)}, {self.name} loses track of its containers"
+            edits.append(Disruption(self.unit_name, cause, self.workload_names))
         return edits
 
     def _edited_to_no_visible_effect(self, waiting_paths: tuple[str, ...]) -> list[str]:
         found, started = self.rehearsal, (self.unit.started if self.unit else None) or 0
-        cleared = (
-            path for path in self.waiting_inputs if path in found.settled and path not in waiting_paths
-        )
         return [
-            path for path in cleared if path in found.unconfirmed and found.modified.get(path, 0) > started
+            path
+            for path in self.waiting_inputs
+            if path in found.settled and path not in waiting_paths
+            if path in found.unconfirmed and found.modified.get(path, 0) > started
         ]
 
     def activate_default(self, handler: str | None) -> list[Edit]:
-        """No restart where the running engine has that default already."""
+        """Return the restart that makes a new default take effect, unless the engine has it already."""
         if self.live and runs_toolkit_by_default(self.live) == (handler is not None):
             return []
         return self.activate({handler: ""} if handler else {}, handler)
 
-    def _harm(self, unit: Unit) -> list[Edit]:
+    def _restart_impact(self, unit: Unit) -> list[Edit]:
         # A kubelet's restart leaves its pods running; dockerd's stops its containers.
         others = [name for name in unit.restarts_with_it if name != "kubelet.service"]
         if unit.kill_mode not in ("process", "none"):
-            harm = f"stops its containers, because the unit has KillMode={unit.kill_mode}"
-            stopped = [workload.name for workload in self.workloads] + others
+            effect = f"stops its containers, because the unit has KillMode={unit.kill_mode}"
+            stopped = (*self.workload_names, *others)
         elif others:
-            harm = "also restarts the services that require it, which may stop their containers"
-            stopped = others + [
-                workload.name for workload in self.workloads if workload.namespace != "k8s.io"
-            ]
+            effect = "also restarts the services that require it, which may stop their containers"
+            outside_pods = (workload.name for workload in self.workloads if workload.namespace != "k8s.io")
+            stopped = (*others, *outside_pods)
         else:
             return []
-        edits: list[Edit] = [
-            Disruption(self.unit_name, f"Restarting {self.unit_name} {harm}", tuple(stopped))
-        ]
+        edits: list[Edit] = [Disruption(self.unit_name, f"Restarting {self.unit_name} {effect}", stopped)]
         if any(map(kubernetes.is_api_server, stopped)):
             edits.append(Notice(kubernetes.api_pause(self.snapshot, self.unit_name)))
         return edits

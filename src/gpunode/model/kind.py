@@ -18,15 +18,14 @@ def nodes(host: HostState) -> list[KindNodeSnapshot]:
 
 
 def engine_of(host: HostState) -> Docker | None:
-    """The Docker that must be ready for nodes with GPUs; None if there neither are any nor are to be."""
-    is_wanted = NAME in (host.settings.runtimes or ()) or any(one.asks_for_gpus for one in nodes(host))
+    """Return the Docker that must be ready for kind nodes with GPUs, or None if none exist or are wanted."""
+    is_wanted = NAME in (host.settings.runtimes or ()) or any(node.asks_for_gpus for node in nodes(host))
     return next((engine for engine in host.engines if is_wanted and isinstance(engine, Docker)), None)
 
 
 def settings_inside(settings: Settings) -> Settings:
-    """A node shares what concerns the cluster, but not the host's other toolkit keys. It is never drained."""
-    shared = {
-        key: one for key, one in settings.toolkit_config.items() if key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS)
-    }
+    """Return a kind node's settings: what concerns the cluster, but no other toolkit key and no drain."""
+    shared_keys = (ACCEPT_ENVVAR, ACCEPT_MOUNTS)
+    shared = {key: value for key, value in settings.toolkit_config.items() if key in shared_keys}
     own = {"runtimes": ("containerd",), "count": None, "kubeconfig": None, "drain": False}
     return settings.model_copy(update={**own, "toolkit_config": shared})

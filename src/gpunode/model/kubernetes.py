@@ -35,10 +35,10 @@ def has_kubelet(snapshot: Snapshot) -> bool:
 
 
 def has_control_plane_parts(snapshot: Snapshot) -> bool:
-    """Other than those of a k3s server or a k0s controller, whose engines know of their peers."""
+    """Return whether it has an API server or etcd, apart from k3s and k0s, whose engines know their peers."""
     agent = snapshot.units.get("rke2-agent.service")
     is_agent = agent is not None and agent.active == "active"  # Then the server's unit cannot start.
-    others = (one.name for one in snapshot.processes if one.unit != "k0scontroller.service")
+    others = (process.name for process in snapshot.processes if process.unit != "k0scontroller.service")
     return (
         not {"kube-apiserver", "etcd"}.isdisjoint(others)
         or (_runs(snapshot, "rke2-server.service") and not is_agent)
@@ -47,7 +47,7 @@ def has_control_plane_parts(snapshot: Snapshot) -> bool:
     )
 
 
-def has_troubled_kubelet(snapshot: Snapshot) -> bool:
+def has_kubelet_down(snapshot: Snapshot) -> bool:
     units = (snapshot.units.get(name) for name in KUBELET_UNITS)
     return any(unit and unit.active != "active" and (unit.meant_to_run or unit.enabled) for unit in units)
 
@@ -57,6 +57,7 @@ def is_api_server(workload: str) -> bool:
 
 
 def api_pause(snapshot: Snapshot, unit: str, has_no_peer: bool = False) -> str:
+    """Return a notice of what restarting this unit does to the cluster's API."""
     cluster = snapshot.cluster
     servers = cluster.control_plane_nodes if cluster and cluster.is_control_plane else 0
     if has_no_peer or servers == 1:

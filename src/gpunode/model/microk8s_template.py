@@ -34,7 +34,7 @@ def render(template: str) -> str:
 
 
 def is_source_of(template: str, generated: str) -> bool:
-    """False also where a masked value has a `${...}` in it, since the two then cannot be compared."""
+    """Return whether the template renders to `generated`. A masked value with a `${...}` gives False."""
     if template.count("\n") != generated.count("\n"):
         return False
     return all(
@@ -50,7 +50,7 @@ def _plain(line: str) -> str:
 
 
 def can_be_checked_unrendered(template: str) -> bool:
-    """Whether containerd can load it with its placeholders still in it."""
+    """Return whether containerd can load the template with its placeholders still in it."""
     try:
         imports = toml.parse(template).get("imports", [])
     except BadFileError:
@@ -60,7 +60,7 @@ def can_be_checked_unrendered(template: str) -> bool:
 
 @dataclass(frozen=True)
 class SetInTemplate(SetToml):
-    """The keys are those of the rendered file."""
+    """An edit of the template, whose keys are those of the rendered file."""
 
     def apply(self, text: str | None) -> str | None:
         template = text or ""

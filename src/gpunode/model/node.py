@@ -21,7 +21,7 @@ from gpunode.model.toolkit.install import Toolkit
 
 def _only_serves_another(engine: Engine, found: list[Engine]) -> bool:
     try:
-        return any(other.is_sole_user_of(engine) for other in found)
+        return any(user.is_sole_user_of(engine) for user in found)
     except FileError:
         return False
 
@@ -45,17 +45,17 @@ class HostState:
                         found += kind.find(snapshot, settings)
                 except FileError as problem:
                     self.file_problems.append(problem)
-        found = [one for one in found if settings.runtimes or not _only_serves_another(one, found)]
-        self._add([one for one in found if not one.is_often_unused])
+        found = [engine for engine in found if settings.runtimes or not _only_serves_another(engine, found)]
+        self._add([engine for engine in found if not engine.is_often_unused])
         is_alone = not (self.engines or self.file_problems)
-        optional = [one for one in found if one.is_often_unused]
-        self._add([one for one in optional if settings.runtimes or is_alone or one.is_used_for_gpus])
+        optional = [engine for engine in found if engine.is_often_unused]
+        self._add([engine for engine in optional if settings.runtimes or is_alone or engine.is_used_for_gpus])
         # Each of these hides an engine from the rules.
         self._has_unread_engine = bool(self.file_problems)
-        self.unread = [one for one in self.file_problems if isinstance(one, LimitError)]
-        for one in self.toolkits:
+        self.unread = [problem for problem in self.file_problems if isinstance(problem, LimitError)]
+        for used_toolkit in self.toolkits:
             try:
-                _ = one.config
+                _ = used_toolkit.config
             except FileError as problem:
                 self.file_problems.append(problem)
 
@@ -73,12 +73,12 @@ class HostState:
 
     @property
     def is_from_older_release(self) -> bool:
-        """Whether its snapshot was saved by one, and so lacks some of what this one reads."""
+        """Whether an older release saved the snapshot, which then lacks some of what this one reads."""
         return len(self._kinds) < len(ENGINES)
 
     @property
     def has_gpus(self) -> bool:
-        """For a tree of files, a GPU is taken as given."""
+        """Whether the host has GPUs. A tree of files is assumed to have them."""
         return self.driver is None or self.driver.sees_gpus
 
     @property
@@ -95,11 +95,10 @@ class HostState:
 
     @cached_property
     def _servers(self) -> list[Engine]:
-        """Whatever `gpu_runtimes` says."""
+        """The engines that bring a control plane, whatever `gpu_runtimes` says."""
         kinds = self._kinds if self.snapshot.live else []
-        return [
-            engine for kind in kinds for engine in kind.find(self.snapshot, Settings()) if engine.is_server
-        ]
+        engines = (engine for kind in kinds for engine in kind.find(self.snapshot, Settings()))
+        return [engine for engine in engines if engine.is_server]
 
     @property
     def is_control_plane(self) -> bool:
@@ -122,12 +121,12 @@ class HostState:
 
     @property
     def is_a_working_peer(self) -> bool:
-        """Whatever `gpu_runtimes` says, and even if its files do not parse. In doubt, it is not."""
+        """Whether its engines and kubelet surely run, whatever `gpu_runtimes` says or its files hold."""
         try:
             whole = HostState(self.snapshot, Settings())
             engines = [engine for engine in whole.installed if engine not in whole.engines_without_pods]
             return not any(engine.is_down for engine in engines) and not (
-                self.snapshot.journal.at_work or kubernetes.has_troubled_kubelet(self.snapshot)
+                self.snapshot.journal.at_work or kubernetes.has_kubelet_down(self.snapshot)
             )
         except (FileError, NotCollectedError):
             return False
@@ -151,15 +150,14 @@ class HostState:
 
     @cached_property
     def devices(self) -> DeviceSetup | None:
-        """None until the whole driver is there: a driver container may still be starting."""
-        if self.driver and self.driver.library and self.driver.devices.nodes:
-            return DeviceSetup(
-                self.snapshot, self.settings, self.toolkits, self.driver.devices, self.char_links
-            )
+        """The setup of /dev, or None until the whole driver is there: its container may still be starting."""
+        driver = self.driver
+        if driver and driver.library and driver.devices.nodes:
+            return DeviceSetup(self.snapshot, self.settings, self.toolkits, driver.devices, self.char_links)
         return None
 
     def _toolkits_named_by(self, engine: Engine) -> list[Toolkit]:
-        """The one that it runs now, then the one that it would after a restart."""
+        """Return the toolkit that the engine runs now, then the one that it would run after a restart."""
         running = engine.live.handlers.get(NVIDIA) if engine.live else None
         names = [running.binary if running else "", engine.handlers.get(NVIDIA, "")]
         found = [path for name in names if (path := engine.locate(name))]
@@ -172,7 +170,7 @@ class HostState:
         return Toolkit(self.snapshot, binary, engine.runtime_environment if engine else {})
 
     def toolkit_of(self, engine: Engine) -> Toolkit | None:
-        """The toolkit that the engine uses, or else the one that it should."""
+        """Return the toolkit that the engine uses, or else the one that it should use."""
         if named := self._toolkits_named_by(engine):
             return named[0]
         found = toolkit.search(self.snapshot, engine.search_path)
@@ -180,17 +178,14 @@ class HostState:
 
     @cached_property
     def toolkits(self) -> list[Toolkit]:
-        """One for each `config.toml` that is read."""
-        found = [
-            one
-            for engine in self.engines
-            for one in [self.toolkit_of(engine), *self._toolkits_named_by(engine)]
-            if one
-        ]
+        """The toolkits in use, one for each `config.toml` that is read."""
+        found: list[Toolkit] = []
+        for engine in self.engines:
+            found += filter(None, [self.toolkit_of(engine), *self._toolkits_named_by(engine)])
         if not found:
             # A tree may get its toolkit later, unless it has Docker's snap, which brings its own.
-            has_snap = any(isinstance(one, Docker) and one.is_snap for one in self.installed)
+            has_snap = any(isinstance(engine, Docker) and engine.is_snap for engine in self.installed)
             is_assumed = not (self.snapshot.live or has_snap)
             binary = toolkit.search(self.snapshot, []) or (toolkit.PACKAGED_BINARY if is_assumed else None)
             found = [self._toolkit(binary, None)] if binary else []
-        return list({one.config_path: one for one in found}.values())
+        return list({used.config_path: used for used in found}.values())

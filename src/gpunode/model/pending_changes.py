@@ -16,23 +16,24 @@ WHERE_CONTAINERS_ARE = (
 
 
 @dataclass(frozen=True)
-class Waiting:
+class PendingChanges:
     paths: tuple[str, ...]
-    words: str  # Empty if nothing is waiting.
+    description: str  # Empty if nothing is pending.
     moves: list[str]  # The keys among it that take the engine away from its containers.
 
 
-def of(snapshot: Snapshot, newer: list[str], rehearsal: Rehearsal) -> Waiting:
-    """`newer` are the inputs that changed after the engine started. The rehearsal clears or explains them."""
+def of(snapshot: Snapshot, newer: list[str], rehearsal: Rehearsal) -> PendingChanges:
+    """Return the pending changes: the `newer` inputs, as far as the rehearsal does not clear them."""
     unsettled = [path for path in newer if path not in rehearsal.settled] + rehearsal.also_read
     in_files = [key for path in unsettled for key in rehearsal.differing.get(path, [])]
     keys = rehearsal.settings + [key for key in rehearsal.unlike_copy if unsettled and key not in in_files]
     named = list(_named(snapshot, unsettled, rehearsal))
     if keys:
-        more = [f"{len(keys) - SHOWN_SETTINGS} more"] * (len(keys) > SHOWN_SETTINGS)
-        named.insert(0, f"the setting{'s' * (len(keys) > 1)} {', '.join(keys[:SHOWN_SETTINGS] + more)}")
+        more = [f"{len(keys) - SHOWN_SETTINGS} more"] if len(keys) > SHOWN_SETTINGS else []
+        named.insert(0, f"the setting{'s' if keys[1:] else ''} {', '.join(keys[:SHOWN_SETTINGS] + more)}")
     moves = [key for key in dict.fromkeys(keys + in_files) if key in WHERE_CONTAINERS_ARE]
-    return Waiting(tuple(dict.fromkeys([*newer, *unsettled] if keys else unsettled)), ", ".join(named), moves)
+    paths = tuple(dict.fromkeys([*newer, *unsettled] if keys else unsettled))
+    return PendingChanges(paths, ", ".join(named), moves)
 
 
 def _named(snapshot: Snapshot, paths: list[str], rehearsal: Rehearsal) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Whether the user has permitted what would harm running workloads, or change packages."""
+"""Whether the user has permitted what would disrupt running workloads, or change packages."""
 
 from collections.abc import Iterable
 
@@ -11,12 +11,12 @@ UNDRAINED = "set gpu_drain=false to go on undrained"
 
 
 def calls_for_drain(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> bool:
-    harms = any(isinstance(edit, Disruption) and edit.disrupts_workloads for edit in edits)
-    return harms and settings.drain and has_kubelet(snapshot)
+    disrupts = any(isinstance(edit, Disruption) and edit.disrupts_workloads for edit in edits)
+    return disrupts and settings.drain and has_kubelet(snapshot)
 
 
 def refusal(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> str | None:
-    """Why these edits may not be made, with every setting that it would take."""
+    """Return why these edits may not be made, with every setting that it would take to permit them."""
     edits = list(edits)
     disruptions = [edit for edit in edits if isinstance(edit, Disruption)]
     installs = [
@@ -24,7 +24,7 @@ def refusal(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> st
         for edit in edits
         if isinstance(edit, InstallToolkit)
     ]
-    needed = ["packages"] * bool(installs) + ["disrupt"] * bool(disruptions)
+    needed = (["packages"] if installs else []) + (["disrupt"] if disruptions else [])
     reasons = []
     if not set(needed) <= set(settings.allow):
         whole = ",".join(dict.fromkeys([*settings.allow, *needed]))
@@ -33,7 +33,7 @@ def refusal(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> st
         cluster = snapshot.cluster
         if not settings.kubeconfig:
             reasons.append(f"This host runs a kubelet: set gpu_kubeconfig to drain it first, or {UNDRAINED}.")
-        elif cluster and (obstacles := [cluster.error] if cluster.error else cluster.obstacles):
-            causes = "; ".join(obstacle.rstrip(".") for obstacle in obstacles)
+        elif cluster and (blockers := [cluster.error] if cluster.error else cluster.obstacles):
+            causes = "; ".join(blocker.rstrip(".") for blocker in blockers)
             reasons.append(f"This host cannot be drained: {causes}. Fix that, or {UNDRAINED}.")
     return " ".join([*installs, *map(str, disruptions), *reasons]) if reasons else None

@@ -32,9 +32,8 @@ def _listed(choices: Iterable[str] = ()) -> BeforeValidator:
         names = typed.names(value)
         if not isinstance(names, tuple):
             return names
-        return tuple(
-            dict.fromkeys(typed.one_of(str(one).lower().replace("_", "-"), choices) for one in names)
-        )
+        dashed = (str(name).lower().replace("_", "-") for name in names)
+        return tuple(dict.fromkeys(typed.one_of(name, choices) for name in dashed))
 
     return BeforeValidator(read)
 
@@ -66,7 +65,7 @@ def _text(value: Any, field: ValidationInfo) -> Any:
 
 
 def _token(value: Any) -> SecretStr:
-    """It may come straight from k3s's own file, with a newline."""
+    """Validate a k3s token. It may come straight from k3s's own file, with a newline."""
     typed.refuse_number(value, f"{PREFIX}k3s_token={{}}")
     text = value.get_secret_value() if isinstance(value, SecretStr) else value
     if not isinstance(text, str) or not re.fullmatch(r"[!-~]+", text.strip()):
@@ -83,7 +82,7 @@ def _k3s_server(value: Any) -> Address:
 
 def _hosts(value: Any) -> tuple[str, ...]:
     names = typed.names(value)
-    if not isinstance(names, tuple) or not all(re.fullmatch(r"[\w.*:-]+(/\d+)?", one) for one in names):
+    if not isinstance(names, tuple) or not all(re.fullmatch(r"[\w.*:-]+(/\d+)?", name) for name in names):
         raise ValueError("should be a list of hosts, domains and networks")
     return names
 
@@ -157,15 +156,16 @@ class Settings(BaseModel):
     package_lock_timeout: Seconds = 600
 
     def login_for(self, url: str) -> Login | None:
-        """That of the closest address that `url` lies under."""
-        given = [one for _, one in self if isinstance(one, Address) and one.login and one is not self.proxy]
-        above = [one for one in given if f"{url}/".startswith(f"{one}/")]
+        """Return the login of the closest address that `url` lies under."""
+        given = [value for _, value in self if isinstance(value, Address) and value is not self.proxy]
+        above = [address for address in given if address.login and f"{url}/".startswith(f"{address}/")]
         return max(above, key=len).login if above else None
 
     def fixes(self, rule: str) -> bool:
         return rule not in self.skip and (ALL in self.only or rule in self.only)
 
     def wave_limit(self, fleet: int, proven_waves: int) -> int:
+        """Return how many hosts may change at once. By default it doubles per wave, up to a tenth of all."""
         if isinstance(self.wave_size, str):
             return max(1, fleet * int(self.wave_size.removesuffix("%")) // 100)
         return self.wave_size or max(1, min(1 << proven_waves, fleet // 10))
@@ -175,14 +175,14 @@ KEYS = tuple(PREFIX + name for name in Settings.model_fields)
 
 
 def _suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
-    """Names the closest choice, if it is close. The prefix that all share does not count."""
-    names = [one.removeprefix(prefix) for one in choices]
+    """Return a hint that names the closest choice, if any is close. The shared prefix does not count."""
+    names = [choice.removeprefix(prefix) for choice in choices]
     close = difflib.get_close_matches(word[len(prefix) :], names, n=1, cutoff=0.8)
     return f"; did you mean {prefix}{close[0]}?" if close else ""
 
 
 def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings:
-    """Keys without the prefix belong to pyinfra or to other deploys. None means unset."""
+    """Validate the `gpu_` keys of host data. Other keys are pyinfra's or other deploys'; None is unset."""
     ours: dict[Any, Any] = {
         key: value
         for key, value in data.items()
@@ -196,7 +196,7 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
     try:
         settings = Settings.model_validate(ours)
     except ValidationError as error:
-        problems = (_discreet(_explain(one), ours.get(one["loc"][0])) for one in error.errors())
+        problems = (_discreet(_explain(problem), ours.get(problem["loc"][0])) for problem in error.errors())
         raise SettingsError("; ".join(problems)) from None
     if settings.kube_context and not settings.kubeconfig:
         raise SettingsError(
@@ -215,7 +215,7 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
 
 
 def _clash_in_runtime(settings: Settings) -> str | None:
-    """A group's k3s settings may also reach hosts that install no runtime."""
+    """Return how the engine's settings conflict. A group's k3s settings may reach hosts that install none."""
     wanted = settings.install_runtime
     if wanted and settings.runtimes and wanted not in settings.runtimes and "kind" not in settings.runtimes:
         return f"gpu_install_runtime={wanted} would get no GPU, since gpu_runtimes leaves it out"
@@ -236,7 +236,7 @@ def _clash_in_runtime(settings: Settings) -> str | None:
 
 
 def _discreet(message: str, value: Any) -> str:
-    """A URL with a password may have been given to the wrong key."""
+    """Cut a value with an @ from the message: a URL with a password may have gone to the wrong key."""
     return message.partition(", not ")[0] if "@" in repr(value) else message
 
 

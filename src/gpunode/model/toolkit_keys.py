@@ -1,4 +1,4 @@
-"""The keys of the toolkit's `config.toml`, as far as a wrong one would do harm."""
+"""The keys of the toolkit's `config.toml`, as far as a wrong key or value would break containers."""
 
 import difflib
 import re
@@ -55,7 +55,7 @@ TABLES = {"features", *(name[:end] for name in TYPES for end in range(len(name))
 
 
 def checked_toolkit_values(values: Any) -> dict[toml.Key, Any]:
-    """Takes dotted names or nested tables. Keys of newer toolkits pass, unless they look like a slip."""
+    """Validate dotted names or nested tables. Keys of newer toolkits pass, unless they look like typos."""
     if not isinstance(values, Mapping):
         raise ValueError(
             'should map dotted keys to values, like {"nvidia-container-cli.no-cgroups": false}; '
@@ -130,7 +130,7 @@ def _type_of(key: toml.Key) -> type | None:
 
 
 def places_meant(key: toml.Key) -> list[toml.Key]:
-    """Where the toolkit would read a key that it passes over: in another table, or spelled with dashes."""
+    """Return where the toolkit would read a key that it ignores: in another table, or with dashes."""
     known = [tuple(name.split(".")) for name in TYPES]
     if (*key[:-1], key[-1].lower()) in known:
         return []
@@ -138,9 +138,9 @@ def places_meant(key: toml.Key) -> list[toml.Key]:
     if dashed in known:
         return [dashed]
     # A dotted key, too, belongs to the header above it.
-    return [one for one in known if dashed[-len(one) :] == one] or [
-        one for one in known if one[-1] == dashed[-1] and one[-1] not in COMMON_WORDS
-    ]
+    by_ending = [place for place in known if dashed[-len(place) :] == place]
+    by_name = [place for place in known if place[-1] == dashed[-1] and place[-1] not in COMMON_WORDS]
+    return by_ending or by_name
 
 
 def type_problem(key: toml.Key, value: Any) -> str | None:

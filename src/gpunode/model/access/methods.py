@@ -1,4 +1,4 @@
-"""The ways in which an engine's containers can get a GPU, and the containers that rely on each."""
+"""The access methods by which an engine's containers get a GPU, and the containers that rely on each."""
 
 import contextlib
 import posixpath
@@ -36,23 +36,22 @@ def name_of(engine: Engine) -> str:
     return engine.unit_name or engine.name
 
 
-def in_words(way: str) -> str:
-    """Completes "containers that"."""
-    return WORDS.get(way) or f"use the {way.removeprefix(HANDLER)} runtime"
+def in_words(method: str) -> str:
+    """Describe an access method with a phrase that follows "containers that"."""
+    return WORDS.get(method) or f"use the {method.removeprefix(HANDLER)} runtime"
 
 
 def working(host: HostState, engine: Engine, as_running: bool = False) -> set[str]:
-    """Returns the ways that the engine's files allow, or with `as_running` its loaded handlers."""
-    live = engine.live if as_running else None
-    handlers = {name: one.binary for name, one in live.handlers.items()} if live else engine.handlers
+    """Return the methods that the engine's files allow, or with `as_running`, its loaded handlers."""
+    handlers, default = engine.running_handlers if as_running else (engine.handlers, engine.default_handler)
     good = {name for name, binary in handlers.items() if impact.works(engine, binary)}
-    is_default = (live.default if live else engine.default_handler) in good
+    is_default = default in good
     found = {HANDLER + name for name in good} | ({DEFAULT} if is_default else set())
     with contextlib.suppress(FileError):  # No request gets past an invalid file.
         found |= set(_through_toolkit(host, engine, bool(good), is_default))
     with contextlib.suppress(FileError):
         cdi = Cdi(host)
-        specs = (spec for one in cdi.readers if one.name == engine.name for spec in cdi.read_by(one))
+        specs = (spec for reader in cdi.readers if reader.name == engine.name for spec in cdi.read_by(reader))
         found |= {CDI for spec in specs if spec.kind == GPU_KIND}
     return found
 
@@ -68,14 +67,11 @@ def _through_toolkit(host: HostState, engine: Engine, has_handler: bool, is_defa
         yield ENVVAR
     if has_handler and toolkit.value(ACCEPT_MOUNTS) is True:
         yield MOUNTS
-    if (
-        isinstance(engine, Docker)
-        and takes_variable
-        and use.has_hook
-        and (is_default or not use.hook_refuses)
-    ):
+    if not takes_variable:
+        return
+    if isinstance(engine, Docker) and use.has_hook and (is_default or not use.hook_refuses):
         yield GPUS_FLAG
-    if isinstance(engine, Podman) and takes_variable and engine.legacy_hooks and not use.hook_refuses:
+    if isinstance(engine, Podman) and engine.legacy_hooks and not use.hook_refuses:
         yield HOOK
 
 
@@ -87,7 +83,7 @@ def _needs(container: StoredContainer) -> set[str]:
     return needs | {HANDLER + container.handler} | ({ANY} if asks_by else set())
 
 
-def _places(engine: Engine) -> list[Path]:
+def _store_paths(engine: Engine) -> list[Path]:
     if isinstance(engine, Docker):
         root = engine.flags.get("data-root") or engine.config.values.get("data-root") or "/var/lib/docker"
         return [("docker-store", posixpath.normpath(str(root)))]
@@ -105,30 +101,32 @@ def _store(engine: Engine, path: Path) -> Store:
 
 
 def stores(engine: Engine) -> list[Store]:
-    return [_store(engine, path) for path in _places(engine)]
+    """Return the engine's stores of containers, which list the stopped containers too."""
+    return [_store(engine, path) for path in _store_paths(engine)]
 
 
 def harm(engine: Engine, lost: Collection[str], named: Collection[str]) -> list[Edit]:
-    """Names the containers, running or stopped, that need a lost way. Those in `named` are left out."""
+    """Report the containers, running or stopped, that need a `lost` method, except those in `named`."""
     if set(lost) <= {DEFAULT}:
-        return []  # A Docker container keeps its runtime, and running pods are `stranding`'s concern.
+        return []  # A Docker container keeps its runtime, and `toolkit.impact` covers running pods.
     found = stores(engine)
     edits: list[Edit] = [
-        Notice(f"The stopped containers of {engine.name} could not be checked: {one.error}.")
-        for one in found
-        if one.error
+        Notice(f"The stopped containers of {engine.name} could not be checked: {store.error}.")
+        for store in found
+        if store.error
     ]
-    running = {one.id: one.name for one in engine.snapshot.workloads}
+    running = {workload.id: workload.name for workload in engine.snapshot.workloads}
     known = {*named, *(name.rpartition("/")[0] for name in named)}
     names = [
-        one.name
+        container.name
         for store in found
-        for one in store.containers
-        if not _needs(one).isdisjoint(lost) and known.isdisjoint([one.name, running.get(one.id)])
+        for container in store.containers
+        if not _needs(container).isdisjoint(lost)
+        and known.isdisjoint([container.name, running.get(container.id)])
     ]
     are_pods = not isinstance(engine, Docker | Podman)
     if are_pods and ANY in lost:
-        names += [one.name for one in engine.workloads if one.has_gpu_devices and one.name not in named]
+        names += [pod.name for pod in engine.workloads if pod.has_gpu_devices and pod.name not in named]
     if names:
         cause = f"These containers of {engine.name} would fail or get no GPU at their next start"
         edits.append(Disruption(name_of(engine), cause, tuple(sorted(names)), disrupts_workloads=are_pods))

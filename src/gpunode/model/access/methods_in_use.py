@@ -1,4 +1,4 @@
-"""The ways in which a host's workloads ask an engine for GPUs. Each is tried with a test container."""
+"""The access methods by which a host's workloads ask for GPUs. A test container tries each of them."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -22,14 +22,16 @@ from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 
 DEFAULT = ""
 PLUGIN_KIND, MANAGEMENT_KIND = "k8s.device-plugin.nvidia.com/gpu", "management.nvidia.com/gpu"
-ENGINES_ANNOTATION = "cdi.k8s.io/"  # Any other is read by the toolkit, under a handler made for it.
+ENGINES_ANNOTATION = "cdi.k8s.io/"  # The toolkit reads any other prefix, under a handler made for it.
 THROUGH_TOOLKIT = ("envvar", "privileged", "volume-mounts")
-# Other rules report a file that cannot be read. Here it only shows no way.
+# Other rules report a file that cannot be read. Here such a file just offers no method.
 UNREADABLE = (FileError, NotCollectedError)
 
 
 @dataclass(frozen=True)
 class Way:
+    """An access method: how a container asks for GPUs, and under which handler."""
+
     handler: str  # Empty for the default.
     by: AskedBy
     devices: tuple[str, ...] = ("all",)  # UUIDs, indexes or CDI names.
@@ -37,39 +39,37 @@ class Way:
 
 
 class Ways:
-    """Those of one engine: as it runs, or as it will once it has loaded its files."""
+    """The access methods of one engine: as it runs, or as it will once it has loaded its files."""
 
     def __init__(
         self, host: HostState, engine: Engine, settings: Settings, once_loaded: bool = False
     ) -> None:
         self.host, self.engine, self.settings = host, engine, settings
-        live = None if once_loaded else engine.live
-        binaries = {name: one.binary for name, one in live.handlers.items()} if live else engine.handlers
-        self.default = live.default if live else engine.default_handler
-        self._default_is_toolkit = is_nvidia(self.default) or BINARIES[NVIDIA] in binaries.get(
-            self.default, ""
-        )
+        configured = (engine.handlers, engine.default_handler)
+        binaries, self.default = configured if once_loaded else engine.running_handlers
+        default_binary = binaries.get(self.default, "")
+        self._default_is_toolkit = is_nvidia(self.default) or BINARIES[NVIDIA] in default_binary
 
     @property
     def in_use(self) -> list[Way]:
-        """Those that settings, files or workloads show to be used. Each of them must work."""
+        """The methods that settings, files or workloads show to be used. Each of them must work."""
         if self.host.driver and is_all_in_empty_mig_mode(self.host.driver):
             return []
         if isinstance(self.engine, Podman):
             return [self._by_cdi_name if self.engine.knows_cdi else Way(DEFAULT, "envvar")]
-        seen = [way for request in self._requests if (way := self._as_way(request))]
+        seen = [method for request in self._requests if (method := self._method_of(request))]
         usual = self._of_docker() if isinstance(self.engine, Docker) else self._of_pods()
         if self._default_is_toolkit:
             usual.append(replace(usual[0], handler=DEFAULT))
-        return list(dict.fromkeys(map(self._plainly, [*usual, *seen])))
+        return list(dict.fromkeys(map(self._normalized, [*usual, *seen])))
 
     @property
     def on_offer(self) -> list[Way]:
-        """Also those that may work, with no sign that anyone uses them. A change must not break one."""
+        """The methods in use, and those that may work but show no use. A change must not break any."""
         if isinstance(self.engine, Podman):
-            return [*self.in_use, *[Way(DEFAULT, "envvar")] * bool(self.engine.legacy_hooks)]
+            return [*self.in_use, Way(DEFAULT, "envvar")] if self.engine.legacy_hooks else self.in_use
         loaded = filter(is_nvidia, self.engine.live.handlers if self.engine.live else ())
-        handlers = [NVIDIA, *sorted(loaded), *[DEFAULT] * self._default_is_toolkit]
+        handlers = [NVIDIA, *sorted(loaded), *([DEFAULT] if self._default_is_toolkit else [])]
         offered = [Way(handler, by) for handler in handlers for by in self._accepted]
         offered.append(Way(NVIDIA, self._accepted[0], self._names("uuid")))
         if isinstance(self.engine, Docker):
@@ -80,55 +80,56 @@ class Ways:
 
     @property
     def _by_cdi_name(self) -> Way:
-        """Asks for what the host's own spec offers, which may be fewer GPUs on purpose."""
+        """A request for what the host's own spec offers, which may be fewer GPUs on purpose."""
         specs, driver = self._specs(GPU_KIND), self.host.driver
         names, everything = {name for spec in specs for name in spec.names}, f"{GPU_KIND}=all"
-        is_whole = everything in names and not (driver and all(gpus_left_out(one, driver) for one in specs))
+        is_whole = everything in names and not (driver and all(gpus_left_out(spec, driver) for spec in specs))
         return Way(DEFAULT, "cdi", tuple([] if is_whole else sorted(names - {everything})) or (everything,))
 
     @property
     def of_any_cuda_image(self) -> Way:
-        """CUDA images ask for all GPUs by themselves, so a default handler must be able to start them."""
+        """The request for all GPUs that every CUDA image makes, which a default handler must serve."""
         return Way(DEFAULT, self._accepted[0])
 
     def _of_docker(self) -> list[Way]:
-        ways = [Way(self._handler, self._usual_by)]
+        methods = [Way(self._handler, self._usual_by)]
         if self._reads_cdi and self._specs(GPU_KIND):
-            ways.append(self._by_cdi_name)
+            methods.append(self._by_cdi_name)
         toolkit = self.host.toolkit_of(self.engine)
         with contextlib.suppress(*UNREADABLE):
             use = ToolkitUse(self.host, toolkit) if toolkit and not toolkit.is_operators else None
             by_spec = use and self.engine not in use.dockers_without_cdi and self._specs(GPU_KIND)
-            # A mode or a key under which the hook serves nobody was set by someone who asks in another way.
+            # A mode or a key under which the hook serves nobody was set by someone who uses another method.
             serves = use and "envvar" in self._accepted and (self._default_is_toolkit or not use.hook_refuses)
             if by_spec or (use and use.has_hook and serves):
-                ways.append(Way(DEFAULT, "gpus"))
-        return ways
+                methods.append(Way(DEFAULT, "gpus"))
+        return methods
 
     def _of_pods(self) -> list[Way]:
         strategies, installer = self.settings.device_list_strategy, self.host.operator.installer
         has_spec = bool(self._specs(PLUGIN_KIND))
-        by_cdi = [Way(DEFAULT, "cdi", self._names("uuid", PLUGIN_KIND))] * (has_spec and self._reads_cdi)
+        by_uuid = Way(DEFAULT, "cdi", self._names("uuid", PLUGIN_KIND))
+        by_cdi = [by_uuid] if has_spec and self._reads_cdi else []
         if installer and installer.uses_nri and installer.needs_no_handler(self.engine):
             return by_cdi or [Way(DEFAULT, "cdi", (f"{MANAGEMENT_KIND}=all",))]
         # A plugin that uses CDI writes its spec as it starts. Until then, the Operator's own setting must do.
         traces = self.host.snapshot.operator
-        uses_cdi = has_spec or bool(
+        uses_cdi = has_spec or (
             installer and installer.writes_cdi_spec and traces and not traces.plugin_roots
         )
-        if any(one.startswith("cdi") for one in strategies) or (uses_cdi and not strategies):
+        if any(strategy.startswith("cdi") for strategy in strategies) or (uses_cdi and not strategies):
             # The handler then serves only the device plugin itself and its like, which ask for all GPUs.
             return [Way(self._handler, "envvar" if "envvar" in self._accepted else "privileged"), *by_cdi]
-        granted = [one for one in self._requests if one.form != "all" and one.by in THROUGH_TOOLKIT]
+        granted = [seen for seen in self._requests if seen.form != "all" and seen.by in THROUGH_TOOLKIT]
         by = granted[0].by if granted and not strategies else self._usual_by
         named = Way(self._handler, by, self._names(granted[0].form if granted else "uuid"))
         # NVML is not asked for the UUIDs of MIG instances, but a request for all GPUs includes them.
         has_instances = bool(self.host.driver and has_mig_instances(self.host.driver))
-        return [named, *[Way(self._handler, by)] * has_instances]
+        return [named, Way(self._handler, by)] if has_instances else [named]
 
     @property
     def _handler(self) -> str:
-        """The one that GPU workloads run on."""
+        """The handler that GPU workloads run on."""
         installer = self.host.operator.installer
         if self.settings.default_runtime:
             return DEFAULT
@@ -156,11 +157,11 @@ class Ways:
 
     @cached_property
     def _requests(self) -> list[GpuRequest]:
-        survey, is_docker = self.host.snapshot.gpu_containers, isinstance(self.engine, Docker)
-        ours = (self.engine.name, self.engine.socket, *[""] * (not is_docker))
-        return [one for one in (survey.requests if survey else []) if one.engine in ours]
+        containers, is_docker = self.host.snapshot.gpu_containers, isinstance(self.engine, Docker)
+        ours = (self.engine.name, self.engine.socket, *([] if is_docker else [""]))
+        return [request for request in (containers.requests if containers else []) if request.engine in ours]
 
-    def _as_way(self, request: GpuRequest) -> Way | None:
+    def _method_of(self, request: GpuRequest) -> Way | None:
         handler = request.handler
         if handler is None and request.annotation not in ("", ENGINES_ANNOTATION):
             return None
@@ -168,14 +169,14 @@ class Ways:
             handler = self._handler if request.by in THROUGH_TOOLKIT else DEFAULT
         return Way(handler, request.by, self._names(request.form, request.kind), request.annotation)
 
-    def _plainly(self, way: Way) -> Way:
-        """One spelling for the ways that are the same container."""
-        handler = DEFAULT if way.handler == self.default else way.handler
-        by = "envvar" if way.by == "privileged" and "envvar" in self._accepted else way.by
-        return replace(way, handler=handler, by=by)
+    def _normalized(self, method: Way) -> Way:
+        """Return one spelling for all the methods that start the same container."""
+        handler = DEFAULT if method.handler == self.default else method.handler
+        by = "envvar" if method.by == "privileged" and "envvar" in self._accepted else method.by
+        return replace(method, handler=handler, by=by)
 
     def _names(self, form: str, kind: str = "") -> tuple[str, ...]:
-        """All the GPUs, named in this form."""
+        """Return the names of all the GPUs in this form."""
         if kind == PLUGIN_KIND and (specs := self._specs(kind)):
             return tuple(sorted(specs[-1].names))  # It lists just what the plugin hands out.
         listed = self.host.driver.nvml.gpus if self.host.driver else []

@@ -30,7 +30,7 @@ class ToolkitUse:
 
     @cached_property
     def engines(self) -> list[Engine]:
-        """Those that run its runtime, or are about to. Podman has none."""
+        """The engines that run this toolkit's runtime, or are about to. Podman runs none."""
         return [
             engine
             for engine in self.host.engines
@@ -40,8 +40,8 @@ class ToolkitUse:
 
     @cached_property
     def dockers_without_cdi(self) -> list[Engine]:
-        """Those whose `--gpus` adds the hook by itself, where it is installed."""
-        dockers: list[Engine] = [one for one in self.engines if isinstance(one, Docker)]
+        """The Docker engines whose `--gpus` adds the hook by itself, where the hook is installed."""
+        dockers: list[Engine] = [engine for engine in self.engines if isinstance(engine, Docker)]
         if not dockers or self.toolkit.config_path != PACKAGED_CONFIG:
             return []
         cdi = Cdi(self.host)
@@ -55,25 +55,24 @@ class ToolkitUse:
 
     @property
     def has_hook(self) -> bool:
-        return any(
-            self.snapshot.program(f"{directory}/{HOOK}").executable for directory in SYSTEM_DIRECTORIES
-        )
+        return any(self.snapshot.program(f"{path}/{HOOK}").executable for path in SYSTEM_DIRECTORIES)
 
     @cached_property
     def direct_callers(self) -> list[str]:
-        """Of the hook. In the CDI modes, the runtime takes the hook out of what it is given."""
+        """What calls the hook directly. In the CDI modes, the runtime strips the hook from a container."""
         default = self.host.settings.default_runtime
         by_docker = any(
-            not (one.defaults_to_toolkit if default is None else default) for one in self.dockers_without_cdi
+            not (docker.defaults_to_toolkit if default is None else default)
+            for docker in self.dockers_without_cdi
         )
         by_podman = self.toolkit.config_path == PACKAGED_CONFIG and any(
-            isinstance(one, Podman) and one.legacy_hooks for one in self.host.engines
+            isinstance(engine, Podman) and engine.legacy_hooks for engine in self.host.engines
         )
-        return [BY_DOCKER] * (by_docker and self.has_hook) + [BY_PODMAN] * by_podman
+        return ([BY_DOCKER] if by_docker and self.has_hook else []) + ([BY_PODMAN] if by_podman else [])
 
     @property
     def hook_refuses(self) -> bool:
-        """Called directly, it works only if the mode is legacy, which is what `auto` means off Tegra."""
+        """Whether the hook refuses a direct call. It needs legacy mode, which `auto` means off Tegra."""
         is_auto = self.toolkit.value(MODE) in (None, "auto")
         is_legacy = not self.toolkit.is_on_tegra if is_auto else self.toolkit.value(MODE) == "legacy"
         return not (is_legacy or self.toolkit.predates_modes or self.toolkit.value(SKIP_MODE_DETECTION))
@@ -87,25 +86,27 @@ class ToolkitUse:
     def hook_users(self) -> str:
         """What goes through the hook and libnvidia-container, in words. Empty if nothing does."""
         direct = [] if self.hook_refuses else self.direct_callers
-        return " and ".join([BY_RUNTIME] * self.runs_legacy + direct)
+        return " and ".join([BY_RUNTIME, *direct] if self.runs_legacy else direct)
 
     def source_of(self, key: toml.Key) -> str:
         return "gpu_toolkit_config" if key in self.toolkit.coming else self.toolkit.config_path
 
     def stated(self, key: toml.Key) -> str:
+        """Return a clause that says where the key is set, and to what."""
         value = self.toolkit.value(key)
         if value is None:
             return f"{self.toolkit.config_path} leaves {'.'.join(key)} unset"
         return f"{self.source_of(key)} sets {toolkit_settings.describe({key: value})}"
 
     def set(self, values: Mapping[toml.Key, Any]) -> list[Edit]:
-        """What the user has set stays, or two fixes would undo each other at every run."""
+        """Return the edits that set these values. Refuse a key that the user has set."""
+        # Otherwise two fixes would undo each other at every run.
         if theirs := [".".join(key) for key in values if key in self.host.settings.toolkit_config]:
             raise NoSafeFixError(f"gpu_toolkit_config sets {', '.join(theirs)}; change it there.")
         return toolkit_settings.set_values(self.toolkit, values)
 
     def working_ldconfig(self, *preferred: str) -> str | None:
-        """As a value for the key."""
+        """Return an ldconfig that is a real binary, spelled as a value for the `ldconfig` key."""
         for path in (*preferred, *LDCONFIGS):
             if (program := self.snapshot.program(path)).executable and not program.script:
                 return f"@{path}"
@@ -113,7 +114,7 @@ class ToolkitUse:
 
 
 def uses(host: HostState) -> list[ToolkitUse]:
-    """Not a toolkit that the Operator has left behind or is about to write again."""
+    """Return the use of each toolkit, except one that the Operator has left behind or will write again."""
     part = host.operator.parts.get(TOOLKIT)
     is_settled = part is None or part.state == "ready"
-    return [ToolkitUse(host, one) for one in host.toolkits if is_settled or not one.is_operators]
+    return [ToolkitUse(host, toolkit) for toolkit in host.toolkits if is_settled or not toolkit.is_operators]

@@ -40,15 +40,15 @@ class Reader:
     release: Version | None
     directories: tuple[str, ...]  # A later one wins.
     needs_gpu_spec: bool  # Kubernetes does not: its device plugin brings a spec of its own.
-    harm_of_none: Literal["error", "warning"] | None = "error"  # Less where there is another way to the GPUs.
+    harm_of_none: Literal["error", "warning"] | None = "error"  # Milder if another method reaches the GPUs.
 
     def __str__(self) -> str:
         return f"{self.name} {self.release}" if self.release else self.name
 
     def upgrade_for(self, schema: Version) -> Version | None:
-        """The release that it would take to read this schema; None if nothing says that it cannot."""
+        """Return the release that this reader needs for the schema, or None if it may read it already."""
         firsts = FIRST_TO_READ.get(self.name, {})
-        needed = max((Version(firsts[one]) for one in firsts if Version(one) <= schema), default=None)
+        needed = max((Version(firsts[known]) for known in firsts if Version(known) <= schema), default=None)
         return needed if needed and self.release and self.release < needed else None
 
 
@@ -70,7 +70,7 @@ def usual_name(directory: str) -> str:
 
 def _directories(configured: Any) -> tuple[str, ...]:
     given = configured if isinstance(configured, list) else []
-    directories = [usual_name(one) for one in given if isinstance(one, str) and one.startswith("/")]
+    directories = [usual_name(path) for path in given if isinstance(path, str) and path.startswith("/")]
     return tuple(dict.fromkeys(directories)) or (SAVED, VOLATILE)
 
 
@@ -82,19 +82,15 @@ def _live_release(engine: Engine) -> Version | None:
 def _of_engine(host: HostState, engine: Engine) -> Reader | None:
     if isinstance(engine, Podman):
         directories = _directories(engine.spec_directories)
-        return (
-            Reader(engine.name, engine.release, directories, needs_gpu_spec=True)
-            if engine.knows_cdi
-            else None
-        )
+        reader = Reader(engine.name, engine.release, directories, needs_gpu_spec=True)
+        return reader if engine.knows_cdi else None
     if isinstance(engine, Containerd):
         config = engine.config
         if config.release < Version("1.7") or config.cri.get("enable_cdi", config.merges_deeply) is not True:
             return None
         release = config.release if engine.snapshot.version_of(engine.program) else None
-        return Reader(
-            "containerd", release, _directories(config.cri.get("cdi_spec_dirs")), needs_gpu_spec=False
-        )
+        directories = _directories(config.cri.get("cdi_spec_dirs"))
+        return Reader("containerd", release, directories, needs_gpu_spec=False)
     if isinstance(engine, Crio):
         directories = _directories(engine.config.value(("crio", "runtime", "cdi_spec_dirs")))
         return Reader(engine.name, _live_release(engine), directories, needs_gpu_spec=False)
@@ -102,7 +98,8 @@ def _of_engine(host: HostState, engine: Engine) -> Reader | None:
 
 
 def _of_docker(host: HostState, engine: Docker) -> Reader | None:
-    """`--gpus` and the nvidia runtime work without a spec. nvkind and the Operator turn CDI on with none."""
+    """Return Docker as a reader, or None if it has CDI off."""
+    # `--gpus` and the nvidia runtime work without a spec. nvkind and the Operator turn CDI on with none.
     is_on, release = engine.config.cdi_feature, _live_release(engine) or engine.config.release
     if release and release < DOCKER_KNOWS_CDI:
         return None
@@ -110,20 +107,19 @@ def _of_docker(host: HostState, engine: Docker) -> Reader | None:
         return None
     directories, installer = _directories(engine.config.spec_directories), host.operator.installer
     if is_on and not (installer and installer.file_of(engine)):
-        harm: Literal["error", "warning"] = "warning" if NVIDIA in engine.handlers else "error"
-        return Reader(engine.name, release, directories, needs_gpu_spec=True, harm_of_none=harm)
+        severity: Literal["error", "warning"] = "warning" if NVIDIA in engine.handlers else "error"
+        return Reader(engine.name, release, directories, needs_gpu_spec=True, harm_of_none=severity)
     prefers_spec = release is not None and release >= DOCKER_PREFERS_SPEC
     return Reader(engine.name, release, directories, needs_gpu_spec=prefers_spec, harm_of_none=None)
 
 
 def _of_toolkit(toolkit: Toolkit, wanted: Mapping[toml.Key, Any]) -> Reader | None:
-    """By what its file will say after this run."""
+    """Return the toolkit as a reader, if its file will set cdi mode after this run."""
     mode, kind, directories = (
         wanted.get(key, toolkit.value(key))
         for key in (MODE, (*CDI_MODE, "default-kind"), (*CDI_MODE, "spec-dirs"))
     )
     if mode != "cdi" or toolkit.is_operators:
         return None
-    return Reader(
-        "the toolkit in cdi mode", None, _directories(directories), needs_gpu_spec=kind in (None, GPU_KIND)
-    )
+    needs_gpu_spec = kind in (None, GPU_KIND)
+    return Reader("the toolkit in cdi mode", None, _directories(directories), needs_gpu_spec)

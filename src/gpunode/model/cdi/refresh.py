@@ -46,7 +46,7 @@ class Refresh:
 
     @classmethod
     def find(cls, snapshot: Snapshot) -> "Refresh | None":
-        """None also where it has been set to write another kind of device, or no file."""
+        """Return the service, or None if it is absent or set to write another kind of device or no file."""
         unit = snapshot.units.get(SERVICE)
         if unit is None:
             return None
@@ -59,13 +59,12 @@ class Refresh:
     def output(self) -> str:
         given = self.unit.flags.get("output") or self.unit.environment.get(OUTPUT, "")
         directory, name = posixpath.split(given)
-        return posixpath.join(
-            usual_name(directory), name if name.endswith((".yaml", ".json")) else name + ".yaml"
-        )
+        name = name if name.endswith((".yaml", ".json")) else name + ".yaml"
+        return posixpath.join(usual_name(directory), name)
 
     @property
     def runs_at_boot(self) -> bool:
-        """It skips a host whose driver is in a container."""
+        """Whether the service writes the spec at boot. It skips a host whose driver is in a container."""
         driver = self.snapshot.driver
         return driver is None or (self.unit.enabled and not driver.devices.root)
 
@@ -74,7 +73,7 @@ class Refresh:
         return {name: value for name, value in self.unit.environment.items() if name in OPTIONS}
 
     def set_features(self, features: str) -> list[Edit]:
-        """systemd reads the file at each start of the service, so nothing is reloaded."""
+        """Return the edits that set the feature flags. systemd reads them at each start, with no reload."""
         if self.options.get(FEATURES, "") == features:
             return []
         line = f"{FEATURES}={features}"

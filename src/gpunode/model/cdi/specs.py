@@ -23,9 +23,7 @@ HOST_PATHS = PrefetchHint(
 READS = Reads(
     paths=(
         *(("file", path) for path in (*CDI_SPECS, refresh.ENV_FILE)),
-        *(
-            ("file", f"{directory}/{USUAL_NAME}") for directory in (SAVED, VOLATILE)
-        ),  # Where a new one would go.
+        *(("file", f"{directory}/{USUAL_NAME}") for directory in (SAVED, VOLATILE)),  # For a new spec.
         *(("program", path) for path in GENERATORS),
     ),
     units=(refresh.SERVICE,),
@@ -44,14 +42,10 @@ class Cdi:
         self.readers: list[Reader] = []
         self.refresh = Refresh.find(self.snapshot)
         if host.is_from_older_release:
-            return  # It read nothing that a spec is judged by.
+            return  # That release collected nothing to check a spec against.
         self.readers = readers(host)
-        directories = [
-            SAVED,
-            VOLATILE,
-            *(directory for reader in self.readers for directory in reader.directories),
-        ]
-        for directory in dict.fromkeys(directories):
+        configured = (directory for reader in self.readers for directory in reader.directories)
+        for directory in dict.fromkeys([SAVED, VOLATILE, *configured]):
             for ending in ("yaml", "json"):
                 self._load(directory, ending)
 
@@ -72,10 +66,12 @@ class Cdi:
             except FileError as problem:
                 self.bad_files[path] = problem
             else:
-                self.specs += [spec] if spec.kind.partition("/")[0].endswith("nvidia.com") else []
+                if spec.kind.partition("/")[0].endswith("nvidia.com"):
+                    self.specs.append(spec)
 
     @property
     def in_need(self) -> list[Reader]:
+        """The readers that need a spec of NVIDIA's GPUs."""
         return [reader for reader in self.readers if reader.needs_gpu_spec]
 
     def is_needed(self, spec: Spec) -> bool:
@@ -85,21 +81,17 @@ class Cdi:
         return self.refresh is not None and self.refresh.runs_at_boot and self.refresh.output == path
 
     def shadows(self, spec: Spec, among: Iterable[Reader] = ()) -> list[Spec]:
-        """The specs that take all of its devices from it, for each reader that looks in its directory."""
+        """Return the specs that override all the devices of `spec`, for every reader of its directory."""
         looking = [reader for reader in among or self.in_need if spec.directory in reader.directories]
         found: list[Spec] = []
         for reader in looking or [Reader("any engine", None, (SAVED, VOLATILE), needs_gpu_spec=False)]:
-            later = (
-                reader.directories[reader.directories.index(spec.directory) + 1 :]
-                if spec.directory in reader.directories
-                else ()
-            )
-            winners = [
-                one for one in self.read_by(reader) if one.directory in later and one.names & spec.names
-            ]
-            if not spec.names <= {name for one in winners for name in one.names}:
+            order = reader.directories
+            later = order[order.index(spec.directory) + 1 :] if spec.directory in order else ()
+            read_later = (winner for winner in self.read_by(reader) if winner.directory in later)
+            winners = [winner for winner in read_later if winner.names & spec.names]
+            if not spec.names <= {name for winner in winners for name in winner.names}:
                 return []
-            found += [one for one in winners if one not in found]
+            found += [winner for winner in winners if winner not in found]
         return found
 
     def read_by(self, reader: Reader) -> list[Spec]:
@@ -111,17 +103,15 @@ class Cdi:
 
     @cached_property
     def conflicts(self) -> list[list[Spec]]:
-        """Each set of specs in one directory that share devices, with the one most worth keeping first."""
+        """The sets of specs in one directory that share devices, each with the best spec to keep first."""
         groups = {spec.path: [spec] for spec in self.specs}
-        for one, other in combinations(self.specs, 2):
-            if one.directory == other.directory and one.names & other.names and other not in groups[one.path]:
-                joined = groups[one.path] + groups[other.path]
+        for left, right in combinations(self.specs, 2):
+            is_conflict = left.directory == right.directory and left.names & right.names
+            if is_conflict and right not in groups[left.path]:
+                joined = groups[left.path] + groups[right.path]
                 groups.update((spec.path, joined) for spec in joined)
-        return [
-            sorted(group, key=self._rank)
-            for path, group in groups.items()
-            if group[1:] and group[0].path == path
-        ]
+        distinct = (group for path, group in groups.items() if len(group) > 1 and group[0].path == path)
+        return [sorted(group, key=self._rank) for group in distinct]
 
     def _rank(self, spec: Spec) -> tuple[object, ...]:
         comes_back = bool(spec.owner) or (self.refresh is not None and self.refresh.output == spec.path)
@@ -137,10 +127,9 @@ class Cdi:
 
     @property
     def worth_renewing(self) -> list[Spec]:
-        """Not those that a conflict's fix removes, nor one that the refresh service covers at every boot."""
+        """The specs that no conflict's fix removes, and that the refresh service does not override."""
         losers = [spec for group in self.conflicts for spec in group[1:]]
+        kept = (spec for spec in self.specs if spec not in losers)
         return [
-            spec
-            for spec in self.specs
-            if spec not in losers and not any(self.is_refreshed(one.path) for one in self.shadows(spec))
+            spec for spec in kept if not any(self.is_refreshed(later.path) for later in self.shadows(spec))
         ]

@@ -12,12 +12,13 @@ UVM = "/dev/nvidia-uvm"
 
 
 def some(names: Iterable[str]) -> str:
+    """Join the first three names, and count the rest."""
     every = list(names)
     return ", ".join(every[:3]) + (f" and {len(every) - 3} more" if every[3:] else "")
 
 
 def mismatches(spec: Spec, snapshot: Snapshot) -> list[str]:
-    """Empty for a spec that is good, or will be once the driver's nodes are in /dev."""
+    """Return how the spec differs from the host. Nodes that are yet to be made in /dev do not count."""
     driver = snapshot.driver
     gone = [path for path in (*spec.mounts, *spec.hooks) if _is_gone(snapshot, path)]
     if driver is None:
@@ -33,30 +34,31 @@ def mismatches(spec: Spec, snapshot: Snapshot) -> list[str]:
         elif now and node.numbers and node.numbers != now:
             renumbered.append("{} as {}:{} (now {}:{})".format(node.host_path, *node.numbers, *now))
     lacks_uvm = UVM in offered and UVM not in {_in_dev(node, driver) for node in spec.nodes}
-    return [
-        *[f"it names {some(gone)}, which the host lacks"] * bool(gone),
-        *[f"it has {some(renumbered)}"] * bool(renumbered),
-        *[f"it lacks {UVM}, which CUDA needs"] * (lacks_uvm and not spec.owner),
-        *_moved_gpus(spec, driver),
-    ]
+    problems = [f"it names {some(gone)}, which the host lacks"] if gone else []
+    if renumbered:
+        problems.append(f"it has {some(renumbered)}")
+    if lacks_uvm and not spec.owner:
+        problems.append(f"it lacks {UVM}, which CUDA needs")
+    return [*problems, *_moved_gpus(spec, driver)]
 
 
 def gpus_left_out(spec: Spec, driver: Driver) -> list[str]:
-    """Someone may have meant that, so it is no mismatch."""
+    """Return the nodes of the GPUs that the spec omits. That may be deliberate, so it is no mismatch."""
     named = {_in_dev(node, driver) for node in spec.nodes}
     nodes = (node.path for node in driver.devices.nodes if re.fullmatch(r"/dev/nvidia\d+", node.path))
     return [path for path in nodes if path not in named]
 
 
 def nodes_not_offered(spec: Spec, driver: Driver) -> list[str]:
-    """The driver's nodes that it names, but that neither the host has nor a plan would make."""
+    """Return the driver's nodes that the spec names, but that neither the host has nor a plan would make."""
     offered = {node.path for node in driver.devices.nodes}
     named = (_in_dev(node, driver) for node in spec.nodes)
     return [path for path in named if path.startswith("/dev/nvidia") and path not in offered]
 
 
 def _is_gone(snapshot: Snapshot, path: str) -> bool:
-    """A path that is spelled with escapes was not looked at, and is left to the test container."""
+    """Return whether the path is known to be absent."""
+    # A path that is spelled with escapes was not collected, and is left to the test container.
     return snapshot.change_times.get(posixpath.normpath(path), 0) is None
 
 

@@ -9,7 +9,7 @@ POD_CGROUPS = {
 
 
 def uses_systemd(snapshot: Snapshot) -> bool | None:
-    """Return None if it has made no such cgroup, or has had both drivers since the boot."""
+    """Return whether the kubelet uses the systemd driver. None if its cgroups show neither, or both."""
     seen = [
         is_systemd
         for is_systemd, paths in POD_CGROUPS.items()

@@ -22,7 +22,7 @@ SOCKET = f"{SNAP_COMMON}/run/containerd.sock"
 ARGS = f"{SNAP_DATA}/args"
 TEMPLATE, GENERATED = f"{ARGS}/containerd-template.toml", f"{ARGS}/containerd.toml"
 FLAGS, ENVIRONMENT, KUBELET_FLAGS = f"{ARGS}/containerd", f"{ARGS}/containerd-env", f"{ARGS}/kubelet"
-UNEDITED = f"{ARGS}/ctr"  # When this one has a new ctime, so has every file beside it.
+UNEDITED = f"{ARGS}/ctr"  # When this file has a new ctime, so has every file beside it.
 WORKER_LOCK = f"{SNAP_DATA}/var/lock/clustered.lock"
 MEMBERS = f"{SNAP_DATA}/var/kubernetes/backend/cluster.yaml"
 # Fedora and Arch mount snaps in the second place.
@@ -65,7 +65,7 @@ class MicroK8s(Embedded):
         return [cls(snapshot, settings, UNIT)] if is_in_use else []
 
     def _path_flag(self, file: str, *names: str) -> str:
-        """From a file of arguments, which a shell expands."""
+        """Return the path that a flag has in a file of arguments, expanded as the shell would."""
         text = re.sub(r"(?m)(?:^|\s)#.*", "", self.snapshot.text(file) or "")
         given = re.findall(rf"(?:^|\s)--?(?:{'|'.join(names)})(?:=|\s+)(\S+)", text)
         value = re.sub("[\"']", "", "".join(given[-1:])).removeprefix("unix://")
@@ -83,11 +83,9 @@ class MicroK8s(Embedded):
         return self._path_flag(FLAGS, "config", "c") or GENERATED
 
     def _in_revision(self, path: str) -> str:
-        """With the link that a refresh repoints followed."""
-        directory = posixpath.join(
-            posixpath.dirname(SNAP_DATA), self.snapshot.files[SNAP_DATA].link or "current"
-        )
-        return path.replace(SNAP_DATA, directory, 1)
+        """Return the path with `current`, the link that a refresh repoints, resolved."""
+        revision = self.snapshot.files[SNAP_DATA].link or "current"
+        return path.replace(SNAP_DATA, posixpath.join(posixpath.dirname(SNAP_DATA), revision), 1)
 
     @property
     def _generated_names(self) -> tuple[str, str]:
@@ -114,10 +112,8 @@ class MicroK8s(Embedded):
         if not self._uses_template:
             return Containerd(self.snapshot, self.settings, "", self.started_on(self._config_flag))
         # A template that was made by `config dump` imports its own result, which adds nothing.
-        texts = {
-            **dict.fromkeys(self._generated_names, ""),
-            TEMPLATE: microk8s_template.render(self._template),
-        }
+        texts = dict.fromkeys(self._generated_names, "")
+        texts[TEMPLATE] = microk8s_template.render(self._template)
         return Containerd(with_texts(self.snapshot, texts), self.settings, "", self.started_on(TEMPLATE))
 
     @property
@@ -136,7 +132,7 @@ class MicroK8s(Embedded):
 
     @property
     def has_no_peer(self) -> bool:
-        """By dqlite's own list of its members."""
+        """Whether dqlite's own list of members has only one entry."""
         return len(re.findall(r"(?m)^[- ]*Address:", self.snapshot.text(MEMBERS) or "")) == 1
 
     def place(self, edit: SetToml) -> list[Edit]:
@@ -170,7 +166,7 @@ class MicroK8s(Embedded):
 
     @property
     def inputs(self) -> list[str]:
-        """The unit's program is snapd's launcher, whose upgrades mean nothing to containerd."""
+        """The inputs, less the unit's program: an upgrade of snapd's launcher means nothing to containerd."""
         return [path for path in super().inputs if self.unit is None or path != self.unit.program]
 
     @property
@@ -178,7 +174,8 @@ class MicroK8s(Embedded):
         return [path for path in super().waiting_inputs if not self._was_only_touched(path)]
 
     def _was_only_touched(self, path: str) -> bool:
-        """After each install and refresh, with containerd up, the snap's hook runs chmod on all of args/."""
+        """Return whether only the file's change time is new."""
+        # After each install and refresh, with containerd up, the snap's hook runs chmod on all of args/.
         if path == TEMPLATE:
             # While a revert is planned, the snapshot's files are those that it will leave.
             undone = self.snapshot.undo.files if self.snapshot.undo else []

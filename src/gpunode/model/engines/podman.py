@@ -53,15 +53,16 @@ class Podman(Engine):
         found = [path for path in PROGRAMS if snapshot.program(path).executable]
         if cls.name in (settings.runtimes or ()):
             return [cls(snapshot, settings, (found or PROGRAMS)[0])] if found or not snapshot.live else []
-        engines = [cls(snapshot, settings, program) for program in found[:1]]
-        return [one for one in engines if one.is_used_for_gpus or not kubernetes.has_kubelet(snapshot)]
+        if not found:
+            return []
+        podman = cls(snapshot, settings, found[0])
+        return [podman] if podman.is_used_for_gpus or not kubernetes.has_kubelet(snapshot) else []
 
     @property
     def is_used_for_gpus(self) -> bool:
-        survey = self.snapshot.gpu_containers
-        return survey is not None and (
-            survey.podman_use == "gpus" or any(one.engine == self.name for one in survey.containers)
-        )
+        seen = self.snapshot.gpu_containers
+        engines = [container.engine for container in seen.containers] if seen else []
+        return seen is not None and (seen.podman_use == "gpus" or self.name in engines)
 
     @property
     def knows_cdi(self) -> bool:
@@ -69,26 +70,25 @@ class Podman(Engine):
 
     @property
     def spec_directories(self) -> Any:
-        """None for CDI's own default. `cdi_spec_dirs` came with 5.5, whose default left /var/run/cdi out."""
+        """The CDI spec directories, or None for CDI's own default."""
+        # `cdi_spec_dirs` came with 5.5, whose default left /var/run/cdi out.
         if self.release is None or self.release < Version("5.5"):
             return None
         directories = [SAVED] if self.release < Version("5.6") else None
         for path in (path for pattern in CONFIGS for path in self.snapshot.glob(pattern)):
-            directories = (
-                toml.lookup(self.snapshot.parsed(path, toml.parse), ("engine", "cdi_spec_dirs"))
-                or directories
-            )
+            config = self.snapshot.parsed(path, toml.parse)
+            directories = toml.lookup(config, ("engine", "cdi_spec_dirs")) or directories
         return directories
 
     @property
     def legacy_hooks(self) -> list[str]:
-        """Newer releases read the second directory only if they are told to."""
+        """The hook files that Podman reads. Newer releases read the second directory only if told to."""
         read = HOOKS[:1] if self.knows_cdi else HOOKS
         return [path for path in read if path in self.snapshot.files and not self.snapshot.is_absent(path)]
 
     @property
     def socket(self) -> str:
-        """It has none; the test container is started through its program."""
+        """Podman's program, which starts the test container, since there is no socket."""
         return self.program
 
     @property
@@ -111,10 +111,6 @@ class Podman(Engine):
 
     def restart_hazards(self) -> list[str]:
         return []
-
-    @property
-    def serves_pods(self) -> bool:
-        return True
 
     @property
     def config_inputs(self) -> list[str]:

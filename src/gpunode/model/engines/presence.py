@@ -1,4 +1,4 @@
-"""Tells whether an engine that `gpu_runtimes` names is in a tree of files at all."""
+"""Whether an engine that `gpu_runtimes` names is in a tree of files at all."""
 
 from collections.abc import Sequence
 
@@ -21,11 +21,12 @@ READS = Reads(
 
 
 def is_missing_from_tree(kind: type[Engine], snapshot: Snapshot, kinds: Sequence[type[Engine]]) -> bool:
-    """A tree with no programs and no engine may hold only configuration, so there the name is trusted."""
+    """Return whether the tree lacks the engine. Not so if it may hold only configuration."""
+    # That is a tree with no programs and no engine. There the name in `gpu_runtimes` is trusted.
 
     def has(*paths: str) -> bool:
         return any(snapshot.change_times.get(path) is not None for path in paths)
 
     if snapshot.live or has(*_PROGRAMS.get(kind.name, [])) or kind.find(snapshot, Settings()):
         return False
-    return has(_IN_EVERY_SYSTEM) or any(other.find(snapshot, Settings()) for other in kinds)
+    return has(_IN_EVERY_SYSTEM) or any(engine.find(snapshot, Settings()) for engine in kinds)

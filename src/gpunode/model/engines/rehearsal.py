@@ -26,7 +26,7 @@ class Copy:
 
 
 def copy_of(engine: Engine) -> Copy | str:
-    """A text says why there can be none."""
+    """Return how to start a copy of the engine, or a text that says why there can be none."""
     match engine:
         case Containerd():
             return Copy([path for path in engine.config_inputs if path != engine.program])
@@ -40,7 +40,7 @@ def copy_of(engine: Engine) -> Copy | str:
 
 
 def _unless_changed(engine: Engine, paths: list[str], copy: Copy) -> Copy | str:
-    """The copy is started as the running containerd was, which holds only while these are as they were."""
+    """Return the copy, or why not. It starts as the running containerd did, so `paths` must be unchanged."""
     if copy.is_partial and engine.live is None:
         return f"only {engine.name} itself can write its containerd's file, and it is not running"
     if changed := [path for path in engine.waiting_inputs if path in paths]:
@@ -62,7 +62,7 @@ def _of_k0s(engine: K0s) -> Copy | str:
         copy = Copy([], generated=[k0s_config.ROOT, k0s_config.MERGED], is_partial=True)
         return _unless_changed(engine, [program, *engine.config_inputs], copy)
     is_rewritten = engine.is_managed and engine.how == "restart"
-    copy = Copy(engine.config_inputs, generated=[k0s_config.ROOT] * is_rewritten)
+    copy = Copy(engine.config_inputs, generated=[k0s_config.ROOT] if is_rewritten else [])
     return _unless_changed(engine, [program], copy)
 
 
@@ -77,6 +77,5 @@ def _of_microk8s(engine: MicroK8s) -> Copy | str:
         values["SNAPSHOTTER"] = "native"
     template = {"source": microk8s.TEMPLATE, "target": microk8s.GENERATED, "values": values}
     files = [path for path in engine.config_inputs if path not in (microk8s.FLAGS, microk8s.ENVIRONMENT)]
-    return _unless_changed(
-        engine, [microk8s.FLAGS], Copy(files, template=template if engine.generated else {})
-    )
+    copy = Copy(files, template=template if engine.generated else {})
+    return _unless_changed(engine, [microk8s.FLAGS], copy)

@@ -1,4 +1,4 @@
-"""Decides whether a host needs links to its GPUs in /dev/char.
+"""Whether a host needs links to its GPUs in /dev/char.
 
 Under the systemd cgroup driver, a container's devices are named to systemd by those links. systemd before
 240 must find the link, and runc 1.1.3 to 1.1.6 leaves out a device that has none. Later releases read
@@ -29,7 +29,7 @@ FIRST_RUNC_WITH, FIRST_RUNC_WITHOUT = Version("1.1.3"), Version("1.1.7")
 
 @dataclass(frozen=True)
 class Need:
-    """Neither field is set on a host that does without the links."""
+    """Why a host needs the links. Neither field is set on a host that does without them."""
 
     reason: str = ""
     unknown: str = ""  # Why it cannot be told.
@@ -37,7 +37,7 @@ class Need:
 
 def need(snapshot: Snapshot, engines: list[Engine]) -> Need:
     needs = [_of_engine(snapshot, engine) for engine in engines if snapshot.systemd]
-    return max(needs, key=lambda one: (bool(one.reason), bool(one.unknown)), default=Need())
+    return max(needs, key=lambda found: (bool(found.reason), bool(found.unknown)), default=Need())
 
 
 def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
@@ -55,9 +55,8 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
     elif engine.live:
         uses_systemd = any(handler.systemd_cgroup for handler in engine.live.handlers.values())
         programs = versions.runc.get(engine.address, {})
-    elif (programs := versions.runc.get(engine.address, {})) and (
-        then := _will_use_systemd(engine)
-    ) is not None:
+    elif versions.runc.get(engine.address) and (then := _will_use_systemd(engine)) is not None:
+        programs = versions.runc[engine.address]
         uses_systemd = then  # So the run that brings the engine back also makes the links.
     else:
         return Need(unknown=f"{engine.name} does not answer, so its cgroup driver and its runc are not known")
@@ -74,14 +73,14 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
 
 
 def _will_use_systemd(engine: Engine) -> bool | None:
-    """The cgroup driver of the engine's next start, or None if its files do not tell."""
+    """Return whether the engine's next start uses the systemd driver, or None if its files do not tell."""
     if isinstance(engine, K3sState):
         return True  # Its own choice under systemd.
     with contextlib.suppress(FileError):
         if isinstance(engine, Containerd | Embedded):
             config = (engine.containerd if isinstance(engine, Embedded) else engine).config
             runtimes = containerd_handlers.runtimes_of(config).values()
-            return any(containerd_handlers.systemd_cgroup(config, one) for one in runtimes)
+            return any(containerd_handlers.systemd_cgroup(config, runtime) for runtime in runtimes)
     return None
 
 

@@ -1,11 +1,11 @@
-"""Judges what a test container saw against what the host has."""
+"""The comparison of what a test container saw with what the host has."""
 
 from gpunode.model.gpu import cuda
 from gpunode.model.snapshot.gpus import ContainerCheck, Driver, Gpu
 
 
 def whole_gpus(driver: Driver) -> list[Gpu]:
-    """Those that a container can ask for. Of a GPU in MIG mode it gets only the instances."""
+    """Return the GPUs that a container can ask for. Of a GPU in MIG mode it gets only the instances."""
     return [
         gpu
         for gpu in driver.nvml.gpus
@@ -18,7 +18,7 @@ def has_mig_instances(driver: Driver) -> bool:
 
 
 def is_all_in_empty_mig_mode(driver: Driver) -> bool:
-    """Then there is nothing that a container could be given."""
+    """Return whether every GPU is in MIG mode with no instance, so that a container can get none."""
     works = driver.nvml.gpus and not driver.nvml.errors()
     return bool(works) and not whole_gpus(driver) and not has_mig_instances(driver)
 
@@ -30,7 +30,7 @@ def _expected(check: ContainerCheck, driver: Driver) -> list[Gpu]:
 
 
 def shortcomings(check: ContainerCheck, driver: Driver) -> list[str]:
-    """Empty for a pass, and for a check that was skipped."""
+    """Return what was wrong in the test container: nothing for a pass, or for a check that was skipped."""
     inside = check.inside
     if inside is None:
         return [f"it did not run: {check.error}"] if check.error else []
@@ -56,15 +56,13 @@ def shortcomings(check: ContainerCheck, driver: Driver) -> list[str]:
 
 
 def fail_as_before(checks: list[ContainerCheck], driver: Driver) -> bool:
-    """Whether those that fail after a change did so before it, or cannot pass because the host does not."""
-    return (
-        not driver.nvml.gpus
-        or any(driver.nvml.errors())
-        or all(
-            check.before
-            and (check.before.handler, check.before.binary) == (check.handler, check.binary)
-            and shortcomings(check.before, driver)
-            for check in checks
-            if shortcomings(check, driver)
-        )
+    """Return whether every check that fails after a change failed before it, or the host itself fails."""
+    if not driver.nvml.gpus or any(driver.nvml.errors()):
+        return True
+    return all(
+        check.before
+        and (check.before.handler, check.before.binary) == (check.handler, check.binary)
+        and shortcomings(check.before, driver)
+        for check in checks
+        if shortcomings(check, driver)
     )

@@ -1,4 +1,4 @@
-"""Judges what a running container has against what it was granted."""
+"""The comparison of what a running container has with what it was granted."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -12,37 +12,37 @@ from gpunode.onhost.containers.gpu_grants import GPU_NODE
 T = TypeVar("T")
 
 CONTROL, UVM = "/dev/nvidiactl", "/dev/nvidia-uvm"
-# They look after GPUs and are granted none.
-_CARETAKERS = re.compile(
+# The pods that manage GPUs, and are granted none.
+_MANAGEMENT_PODS = re.compile(
     r"[^/]*/[^/]*(device-plugin|gpu-feature-discovery|dcgm|nvidia-[a-z-]*(daemonset|validator|manager))"
 )
 
 
 def is_caretaker(container: GpuContainer) -> bool:
-    return container.is_pod and container.grant != "kubelet" and bool(_CARETAKERS.match(container.name))
+    """Return whether the container manages GPUs, as the device plugin does, and is granted none."""
+    return container.is_pod and container.grant != "kubelet" and bool(_MANAGEMENT_PODS.match(container.name))
 
 
 def cut_off_caretakers(snapshot: Snapshot) -> list[GpuContainer]:
-    """They are granted no GPU, but one that was given the driver's nodes must be able to open them."""
+    """Return the management containers that were given the driver's nodes but cannot open them."""
     containers = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
-    return [one for one in containers if is_caretaker(one) and CONTROL in one.denied]
+    return [container for container in containers if is_caretaker(container) and CONTROL in container.denied]
 
 
 def examined(snapshot: Snapshot) -> list[GpuContainer]:
-    """A kind node is judged as a host of its own."""
-    guests = {guest.id for guest in snapshot.kind_nodes}
+    """Return the containers to check. A kind node is left out: it is checked as a host of its own."""
+    kind_nodes = {node.id for node in snapshot.kind_nodes}
     return [
-        one
-        for one in (snapshot.gpu_containers.containers if snapshot.gpu_containers else [])
-        if one.id not in guests
-        if not is_caretaker(one)
+        container
+        for container in (snapshot.gpu_containers.containers if snapshot.gpu_containers else [])
+        if container.id not in kind_nodes and not is_caretaker(container)
         # Such a pod has the host's nodes as they were at its start, whether or not it uses them.
-        if one.grant or not (one.is_pod and one.has_all_devices)
+        if container.grant or not (container.is_pod and container.has_all_devices)
     ]
 
 
 def surely_needs_gpu(container: GpuContainer) -> bool:
-    """If not, what it lacks is a warning."""
+    """Return whether the container surely needs a GPU. If not, what it lacks is only a warning."""
     if container.grant in ("kubelet", "docker", "cdi", "volume-mounts"):
         return True
     if container.grant == "devices":
@@ -53,23 +53,23 @@ def surely_needs_gpu(container: GpuContainer) -> bool:
 
 
 def lacking_devices(container: GpuContainer, driver: Driver) -> list[str]:
-    lacking = [CONTROL] * (CONTROL not in container.devices)
-    lacking += ["/dev/nvidiaN"] * (not any(re.fullmatch(GPU_NODE, path) for path in container.devices))
+    lacking = [] if CONTROL in container.devices else [CONTROL]
+    if not any(re.fullmatch(GPU_NODE, path) for path in container.devices):
+        lacking.append("/dev/nvidiaN")
     # In a privileged container, libcuda makes the node itself.
     needs_uvm = "libcuda" in container.libraries and not container.has_all_devices
-    if needs_uvm and UVM not in container.devices and any(one.path == UVM for one in driver.devices.nodes):
+    if needs_uvm and UVM not in container.devices and any(node.path == UVM for node in driver.devices.nodes):
         lacking.append(UVM)
     return lacking if container.grant else []
 
 
 def lacks_libraries(container: GpuContainer) -> bool:
-    return bool(container.grant) and not (
-        container.libraries or container.own_libraries or container.files_unknown
-    )
+    may_have_them = container.libraries or container.own_libraries or container.files_unknown
+    return bool(container.grant) and not may_have_them
 
 
 def staleness(container: GpuContainer, driver: Driver) -> str:
-    """What it keeps from before the driver was last loaded. Minors may be mapped on purpose."""
+    """Return what the container keeps from an earlier load of the driver. Minors may differ on purpose."""
     for node in driver.devices.nodes:
         major = container.devices.get(node.path, (node.major,))[0]
         if major != node.major:
@@ -82,7 +82,8 @@ def staleness(container: GpuContainer, driver: Driver) -> str:
 
 
 def refused_devices(container: GpuContainer) -> list[str]:
-    """One that mounts the host's /dev sees others' GPUs too, and is rightly refused those."""
+    """Return the needed nodes that the container may not open."""
+    # A container that mounts the host's /dev sees others' GPUs too, and is rightly refused those.
     gpus = [path for path in container.devices if re.fullmatch(GPU_NODE, path)]
     needed = [CONTROL, *([UVM] if "libcuda" in container.libraries else [])]
     needed += gpus if set(gpus) <= set(container.denied) else []
@@ -92,20 +93,20 @@ def refused_devices(container: GpuContainer) -> list[str]:
 def names_in_trouble(snapshot: Snapshot) -> set[str]:
     driver = snapshot.driver
     return {
-        one.name
-        for one in [*examined(snapshot), *cut_off_caretakers(snapshot)]
+        container.name
+        for container in [*examined(snapshot), *cut_off_caretakers(snapshot)]
         if driver
-        if lacking_devices(one, driver)
-        or lacks_libraries(one)
-        or staleness(one, driver)
-        or refused_devices(one)
+        if lacking_devices(container, driver)
+        or lacks_libraries(container)
+        or staleness(container, driver)
+        or refused_devices(container)
     }
 
 
 def grouped(
     containers: Iterable[GpuContainer], verdict: Callable[[GpuContainer], T | None]
 ) -> Iterator[tuple[str, T]]:
-    """Each verdict once, with the names of the containers that share it."""
+    """Yield each verdict once, with the names of the containers that share it."""
     names: dict[T, list[str]] = {}
     for container in containers:
         if (found := verdict(container)) is not None:
@@ -114,7 +115,7 @@ def grouped(
 
 
 def restart_advice(container: GpuContainer) -> str:
-    """For a pod it names no name, so that pods with one fault share a finding. `naming` fills one in."""
+    """Return how to restart the container. No pod is named, so pods with one fault share a finding."""
     if container.grant == "kubelet":
         return "make the pod again with `gpunode cluster recover NAMESPACE/POD`"
     if container.is_pod:
@@ -125,8 +126,8 @@ def restart_advice(container: GpuContainer) -> str:
 
 
 def naming(remedy: str, names: str) -> str:
-    """Returns the remedy with the first of these containers' pods in its command."""
+    """Return the remedy with the first of these containers' pods filled into its command."""
     first, _, others = names.partition(", ")
     namespace, pod, *_ = *first.split("/"), ""
     named = re.sub("NAMESPACE([/ ])POD", lambda found: namespace + found[1] + pod, remedy)
-    return named + " Restart the other pods in the same way." * bool(others and named != remedy)
+    return f"{named} Restart the other pods in the same way." if others and named != remedy else named

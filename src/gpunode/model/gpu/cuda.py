@@ -21,13 +21,14 @@ WORDS = {
 
 
 def lacks_a_mig_instance(cuda: Cuda, driver: Driver) -> bool:
-    """A GPU in MIG mode is no CUDA device, and a request for all GPUs grants none of its instances."""
+    """Return whether MIG mode explains why CUDA finds no device."""
+    # A GPU in MIG mode is no CUDA device, and a request for all GPUs grants none of its instances.
     modes = [gpu.health.mig for gpu in driver.nvml.gpus if gpu.health]
     return cuda.code == NO_DEVICE and any(mig and mig.enabled for mig in modes)
 
 
 def failure(cuda: Cuda | None, driver: Driver) -> str:
-    """Empty if it works, or was not put to the test."""
+    """Return how cuInit failed, or "" if it works or was not tested."""
     if cuda is None or lacks_a_mig_instance(cuda, driver):
         return ""
     if cuda.code:

@@ -18,7 +18,7 @@ _CONSUMER_BRANDS = ("geforce", "titan")
 
 
 def consumer_brand(gpu_name: str) -> str:
-    """Empty for a card of the data centre or a workstation, whose brand its name does not give away."""
+    """Return a consumer card's brand, or "" for any other card, whose name does not show its brand."""
     return next((brand for brand in _CONSUMER_BRANDS if brand in gpu_name.lower()), "")
 
 
@@ -36,7 +36,7 @@ def _holds(term: str, facts: Mapping[str, str]) -> bool:
 
 
 def may_be_met(expression: str, facts: Mapping[str, str]) -> bool:
-    """`facts` holds cuda, driver and brand. A term about something unknown is taken to hold."""
+    """Return whether `facts` (cuda, driver, brand) meet the expression. A term about an unknown holds."""
     choices = expression.split()
     return not choices or any(all(_holds(term, facts) for term in choice.split(",")) for choice in choices)
 

@@ -47,13 +47,13 @@ def old_files(snapshot: Snapshot) -> list[str]:
 
 
 def makes_char_links(snapshot: Snapshot) -> bool:
-    """Whether what is installed now does."""
+    """Return whether the script that is installed now makes the links in /dev/char."""
     script = snapshot.text(SCRIPT) if _has(snapshot, SCRIPT) else None
     return "\nchar_links=true\n" in script if script else bool(old_files(snapshot))
 
 
 def install(snapshot: Snapshot, root: str, use_links: bool, char_links: bool) -> list[Edit]:
-    """Returns the edits that are still to be made, with the removal of an earlier release's files."""
+    """Return the edits that are still to be made, with the removal of an earlier release's files."""
     if not snapshot.systemd:
         return []
     edits: list[Edit] = [SetText(path, None) for path in old_files(snapshot)]
@@ -91,7 +91,7 @@ def _missing(snapshot: Snapshot, root: str, use_links: bool, char_links: bool) -
 
 
 def _mount_unit(path: str) -> str:
-    """The name that `systemd-escape --path --suffix=mount` gives."""
+    """Return the name that `systemd-escape --path --suffix=mount` gives."""
     name = path.strip("/").encode("utf-8", "surrogateescape")
     escaped = re.sub(rb"^\.|[^\w:./]", lambda found: b"\\x%02x" % found[0][0], name)
     return escaped.decode().replace("/", "-") + ".mount"
@@ -102,7 +102,7 @@ def _holds(snapshot: Snapshot, path: str, text: str) -> bool:
 
 
 def _has(snapshot: Snapshot, path: str) -> bool:
-    """A snapshot that an earlier release saved does not cover today's files."""
+    """Return whether the file is there and not masked. An earlier release's snapshot may not cover it."""
     return path in snapshot.files and not snapshot.is_absent(path) and not _is_masked(snapshot, path)
 
 

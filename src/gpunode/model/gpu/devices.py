@@ -1,4 +1,4 @@
-"""Decides which device nodes and links /dev lacks, and whether to link or make them."""
+"""The device nodes and links that /dev lacks, and whether to link or make them."""
 
 import contextlib
 import dataclasses
@@ -77,14 +77,11 @@ class DeviceSetup:
 
     @property
     def steps(self) -> list[DeviceStep]:
-        return [
-            step
-            for step in self._all_steps
-            if self.char_links.reason or not step.path.startswith("/dev/char/")
-        ]
+        needs_links = bool(self.char_links.reason)
+        return [step for step in self._all_steps if needs_links or not step.path.startswith("/dev/char/")]
 
     def node_steps(self, uvm: bool) -> list[DeviceStep]:
-        """On a host with its own driver, the uvm nodes are a fault apart."""
+        """Return the steps for the uvm nodes or for the others. They differ only for a host's own driver."""
         return [
             step
             for step in self.steps
@@ -96,7 +93,7 @@ class DeviceSetup:
         return device_units.is_installed(self.snapshot)
 
     def keep(self) -> list[Edit]:
-        """What is still missing of the files that bring the nodes back after a boot or a driver restart."""
+        """Return the edits that install what brings the nodes back after a boot or a driver restart."""
         need = self.char_links
         with_links = bool(need.reason or (need.unknown and device_units.makes_char_links(self.snapshot)))
         return device_units.install(self.snapshot, self.found.root, self.use_links, with_links)

@@ -8,9 +8,9 @@ from gpunode.model.snapshot.model import Snapshot
 
 
 def workload_of(process: GpuProcess, snapshot: Snapshot) -> str | None:
-    """The innermost container: a kind node's pods are inside the node's own."""
-    snapshots = [snapshot, *(guest.snapshot for guest in snapshot.kind_nodes if guest.snapshot)]
-    known = ChainMap(*(one.workloads_by_id for one in reversed(snapshots)))
+    """Return the name of the process's innermost container. A kind node's pods are inside the node."""
+    snapshots = [snapshot, *(node.snapshot for node in snapshot.kind_nodes if node.snapshot)]
+    known = ChainMap(*(seen.workloads_by_id for seen in reversed(snapshots)))
     for parent, part in reversed(re.findall(r"([^/]*)(?=/([^/]+))", process.cgroup)):
         if long_id := re.search(r"[0-9a-f]{64}", part):
             return known[long_id[0]].name if long_id[0] in known else f"container {long_id[0][:12]}"
@@ -20,7 +20,7 @@ def workload_of(process: GpuProcess, snapshot: Snapshot) -> str | None:
 
 
 def jobs(snapshot: Snapshot) -> list[str]:
-    """Where NVML does not list a GPU's processes, any container that has GPUs may be one."""
+    """Return what uses the GPUs. Where NVML lists no processes, any container with GPUs may be a job."""
     names = []
     for gpu in snapshot.driver.nvml.gpus if snapshot.driver else []:
         if gpu.health is None or gpu.health.processes is None:

@@ -14,23 +14,24 @@ HEADING = "# Written by gpunode.\n"
 def lasting(
     kernel: Kernel, key: str, tunable: Tunable, value: int, is_good: Callable[[int], bool]
 ) -> list[Edit]:
-    """The administrator's line is changed in place: one of ours after it would hide their next change."""
+    """Return the edits that set a sysctl now and at every boot."""
+    # The administrator's line is changed in place: a later line of ours would hide their next change.
     if kernel.is_in_lxc:
         raise NoSafeFixError(
             f"This is an LXC container. Set {key} = {value} on its host, whose kernel it shares."
         )
     # systemd reads the main file only through a link among the drop-ins; procps reads it after them all.
-    main = [one for one in tunable.set_by if one.path == MAIN_FILE]
-    drop_in = [one for one in tunable.set_by if one.path != MAIN_FILE][-1:]
+    main = [line for line in tunable.set_by if line.path == MAIN_FILE]
+    drop_in = [line for line in tunable.set_by if line.path != MAIN_FILE][-1:]
     paths = [] if drop_in else [OWN_FILE]
-    for one in drop_in + main:
-        if one.value is not None and is_good(one.value):
+    for line in drop_in + main:
+        if line.value is not None and is_good(line.value):
             continue
-        if one.target.startswith("/etc/"):
-            paths.append(one.target)
+        if line.target.startswith("/etc/"):
+            paths.append(line.target)
         else:
             # A package's file is not edited, but followed: "_" sorts after ".".
-            following = posixpath.basename(one.path).removesuffix(".conf") + "_gpunode.conf"
+            following = posixpath.basename(line.path).removesuffix(".conf") + "_gpunode.conf"
             paths.append(max(OWN_FILE, f"/etc/sysctl.d/{following}"))
     return [
         *(SetSysctlLine(path, key, value, seed=HEADING) for path in dict.fromkeys(paths)),

@@ -40,7 +40,7 @@ def restart_advice(pod: OperatorPod | None) -> str:
 
 @dataclass(frozen=True)
 class Installer:
-    """While its container is down its settings cannot be seen, and it is taken to have the usual ones."""
+    """The installer in the toolkit's pod. While it is down, its settings are assumed to be the usual."""
 
     holder: LockHolder | None
     pod: OperatorPod | None
@@ -67,7 +67,7 @@ class Installer:
 
     @property
     def writes_cdi_spec(self) -> bool:
-        """In the directories where gpunode looks."""
+        """Whether it writes a CDI spec in the directories where gpunode looks."""
         return self._is_on("CDI_ENABLED", "ENABLE_CDI") and not self._switch("CDI_OUTPUT_DIR")
 
     @property
@@ -76,7 +76,7 @@ class Installer:
 
     @property
     def _uses_hook(self) -> bool:
-        """Before 25.10 the Operator names no mode for it, since that was the installer's default."""
+        """Whether it gives CRI-O a hook. Before 25.10 the Operator names no mode, and that is the default."""
         return self._runtime == "crio" and self._switch("CRIO_CONFIG_MODE", default="hook") == "hook"
 
     @property
@@ -94,23 +94,20 @@ class Installer:
         return tuple(name for path in paths for name in (path, *aliases.get(path, [])))
 
     def file_of(self, engine: Engine) -> str | None:
-        """The one that it writes and the engine starts from. What k3s renders anew at each start is none."""
+        """Return the file that it writes and the engine starts from. What k3s renders anew does not count."""
         inputs = engine.config_inputs
-        return next(
-            (path for path in reversed(self._files) if path in inputs or posixpath.dirname(path) in inputs),
-            None,
-        )
+        read = [path for path in self._files if path in inputs or posixpath.dirname(path) in inputs]
+        return read[-1] if read else None
 
     def generates(self, path: str) -> bool:
-        """A top-level file is the user's as well, so it does not count."""
+        """Return whether only the installer writes this file. A top-level file is the user's as well."""
         given = self._with_aliases([self._paths.get("RUNTIME_DROP_IN_CONFIG", "")])
-        drop_ins = [
-            one for one in self._files if one in given or posixpath.basename(one).startswith("99-nvidia.")
-        ]
-        return path in drop_ins or any(fnmatch.fnmatch(path, pattern) for pattern in GENERATED)
+        is_drop_in = path in given or posixpath.basename(path).startswith("99-nvidia.")
+        is_its_drop_in = is_drop_in and path in self._files
+        return is_its_drop_in or any(fnmatch.fnmatch(path, pattern) for pattern in GENERATED)
 
     def needs_no_handler(self, engine: Engine) -> bool:
-        """Whether pods get their GPUs with no handler named nvidia. A Docker beside the kubelet needs one."""
+        """Return whether pods get GPUs with no nvidia handler. A Docker beside the kubelet needs one."""
         if self.uses_nri or self._uses_hook:
             return self._runtime == ("containerd" if engine.name in WITH_CONTAINERD else engine.name)
         name = self._switch(*HANDLER, default=NVIDIA)
@@ -124,11 +121,11 @@ class Installer:
                 f"To have them written again, {restart_advice(self.pod)}."
             )
         if self.needs_no_handler(engine):
-            way, value = "an OCI hook", "cdi.enabled=true"
+            method, value = "an OCI hook", "cdi.enabled=true"
             if self.uses_nri:
-                way, value = "CDI and its NRI plugin", "cdi.nriPluginEnabled=false"
+                method, value = "CDI and its NRI plugin", "cdi.nriPluginEnabled=false"
             raise NoSafeFixError(
-                f"The GPU Operator gives pods their GPUs through {way}, with no handler. "
+                f"The GPU Operator gives pods their GPUs through {method}, with no handler. "
                 f"To have it add one, set {value} in its chart."
             )
 
@@ -140,9 +137,8 @@ class Installer:
         if self.holder and self._is_on(*AS_DEFAULT, default="true") == is_wanted:
             raise NoSafeFixError(f"{owner} Its chart already asks for that, so {restart_advice(self.pod)}.")
         # The chart itself sets the first under CDI. An older installer knows only its engine's own.
-        usual = (
-            {"containerd": AS_DEFAULT[1], "docker": AS_DEFAULT[2]}.get(self._runtime) if self.holder else None
-        )
+        by_runtime = {"containerd": AS_DEFAULT[1], "docker": AS_DEFAULT[2]}
+        usual = by_runtime.get(self._runtime) if self.holder else None
         variable = next(filter(self._switch, AS_DEFAULT), usual or AS_DEFAULT[0])
         value = str(is_wanted).lower()
         raise NoSafeFixError(

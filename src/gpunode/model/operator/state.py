@@ -44,7 +44,7 @@ def _duration(seconds: float) -> str:
 
 
 class Operator:
-    """A tree of files, or a snapshot from before these traces were taken, shows no part."""
+    """The Operator's parts on a host. A tree, or a snapshot from before they were collected, has none."""
 
     def __init__(self, snapshot: Snapshot, engines: list[Engine]) -> None:
         self.snapshot, self.engines = snapshot, engines
@@ -64,7 +64,7 @@ class Operator:
 
     @cached_property
     def installer(self) -> Installer | None:
-        """None unless the toolkit's pod is on this host."""
+        """The toolkit's installer, or None unless the toolkit's pod is on this host."""
         holder, pod = self.traces.holders.get(TOOLKIT), self._pod(TOOLKIT)
         return Installer(holder, pod) if holder or pod else None
 
@@ -85,21 +85,21 @@ class Operator:
         if not root or DRIVER not in self.parts:
             return False
         if self.traces.plugin_roots:
-            return {posixpath.normpath(one) for one in self.traces.plugin_roots} == {root}
+            return {posixpath.normpath(path) for path in self.traces.plugin_roots} == {root}
         return NRI in self.parts
 
     def handlers_on_its_binaries(self, engine: Engine) -> dict[str, Toolkit]:
-        """Those that the engine runs now or would after a restart."""
-        running = {name: one.binary for name, one in engine.live.handlers.items()} if engine.live else {}
+        """Return the handlers that run the Operator's toolkit, now or after a restart."""
+        running, _ = engine.running_handlers
         candidates = (
             (name, Toolkit(self.snapshot, binary, {}))
             for name, binary in [*running.items(), *engine.handlers.items()]
             if "/toolkit/" in binary and engine.locate(binary)
         )
-        return {name: one for name, one in candidates if one.is_operators}
+        return {name: found for name, found in candidates if found.is_operators}
 
-    def is_left_over(self, one: Toolkit) -> bool:
-        return one.is_operators and bool(self.in_state("left over"))
+    def is_left_over(self, found: Toolkit) -> bool:
+        return found.is_operators and bool(self.in_state("left over"))
 
     @property
     def has_management_spec(self) -> bool:
@@ -111,20 +111,19 @@ class Operator:
 
     @cached_property
     def _pods(self) -> list[OperatorPod]:
-        """A kubelet may keep its logs elsewhere, so running containers count too."""
+        """The Operator's pods. A kubelet may keep its logs elsewhere, so running containers count too."""
         logged = {str(pod) for pod in self.traces.pods}
         running = []
         for workload in self.snapshot.workloads:
             namespace, name, *_ = *workload.name.split("/"), ""
             if part_of(name) and f"{namespace}/{name}" not in logged:
                 started = workload.started or self.traces.now
-                running.append(
-                    OperatorPod(namespace=namespace, name=name, created=started, last_start=started)
-                )
+                pod = OperatorPod(namespace=namespace, name=name, created=started, last_start=started)
+                running.append(pod)
         return [*self.traces.pods, *running]
 
     def _pod(self, part: str) -> OperatorPod | None:
-        """The newest: the logs of one that was replaced stay for a while."""
+        """Return the part's newest pod, since the logs of a replaced pod stay for a while."""
         pods = [pod for pod in self._pods if part_of(pod.name) == part]
         return max(pods, key=lambda pod: pod.created, default=None)
 
@@ -134,7 +133,7 @@ class Operator:
     @property
     def _pods_can_run(self) -> bool:
         is_down = any(engine.is_down for engine in self.engines)
-        return not is_down and not kubernetes.has_troubled_kubelet(self.snapshot)
+        return not is_down and not kubernetes.has_kubelet_down(self.snapshot)
 
     @property
     def _driver_shortfall(self) -> str:
@@ -178,7 +177,7 @@ class Operator:
         return part
 
     def _unready(self, name: str, shortfall: str) -> Part:
-        """Starting for as long as a sound one may take, unless it keeps ending."""
+        """Return the part as starting, or as broken once it takes too long or keeps restarting."""
         pod, holder, booted = self._pod(name), self.traces.holders.get(name), self.traces.booted
         # The toolkit cannot begin before the driver has.
         driver = self.traces.holders.get(DRIVER) if name == TOOLKIT else None
@@ -194,7 +193,8 @@ class Operator:
         return Part(name, state, f"after {_duration(waited)}, {shortfall}", pod)
 
     def _toolkit_without_a_pod(self) -> Part | None:
-        """In doubt it is not left over: an upgrade of the driver takes the toolkit's pod away for a while."""
+        """Return the state of a toolkit with no pod."""
+        # In doubt it is not left over: an upgrade of the driver takes the toolkit's pod away for a while.
         found = toolkit.search(self.snapshot, [])
         is_only_one = found and Toolkit(self.snapshot, found, {}).is_operators
         if not is_only_one and not any(map(self.handlers_on_its_binaries, self.engines)):
@@ -208,15 +208,13 @@ class Operator:
         return Part(TOOLKIT, "starting", f"{_duration(self._age(last))} after {event}, no pod of its runs")
 
     def _served_by(self, own_toolkit: Part) -> list[Part]:
-        """The toolkit's pod also writes the spec for the Operator's own pods, and is the NRI plugin."""
-        installer, lacking = self.installer, {}
+        """Return the other parts in the toolkit's pod: the spec for the Operator's own pods, and NRI."""
+        installer, pod, lacking = self.installer, own_toolkit.pod, {}
         if installer and installer.writes_cdi_spec:
             lacking[CDI] = "" if self.has_management_spec else "there is no management.nvidia.com/gpu spec"
         if installer and installer.uses_nri:
             socket = installer.absent_nri_socket
             lacking[NRI] = socket and f"the engine offers no {socket}"
         if own_toolkit.state != "ready":
-            return [Part(name, "waiting", pod=own_toolkit.pod) for name in lacking]
-        return [
-            Part(name, "broken" if why else "ready", why, own_toolkit.pod) for name, why in lacking.items()
-        ]
+            return [Part(name, "waiting", pod=pod) for name in lacking]
+        return [Part(name, "broken" if why else "ready", why, pod) for name, why in lacking.items()]

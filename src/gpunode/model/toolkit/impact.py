@@ -24,32 +24,31 @@ def _disruption(subject: str, change: str, workloads: Iterable[Workload]) -> lis
 
 def _gets_gpus(workload: Workload, values: Mapping[toml.Key, Any]) -> bool:
     by_mount = "volume-mounts" in workload.asks_by and values[ACCEPT_MOUNTS] is True
-    return by_mount or (
-        "envvar" in workload.asks_by and (workload.privileged or values[ACCEPT_ENVVAR] is True)
-    )
+    takes_variable = workload.privileged or values[ACCEPT_ENVVAR] is True
+    return by_mount or ("envvar" in workload.asks_by and takes_variable)
 
 
 def by_toolkit_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[Edit]:
     before: dict[toml.Key, Any] = {key: toolkit.value(key) for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS)}
     after = {**before, **values}
     changed = " and ".join(key[0] for key in before if before[key] is True and after[key] is not True)
-    stranded = (
+    affected = (
         workload
         for workload in toolkit.snapshot.workloads
         # The Operator's binaries read a file of their own.
         if workload.toolkit and posixpath.basename(posixpath.dirname(workload.toolkit)) != "toolkit"
         if _gets_gpus(workload, before) and not _gets_gpus(workload, after)
     )
-    return _disruption(toolkit.config_path, f"Turning {changed} off", stranded)
+    return _disruption(toolkit.config_path, f"Turning {changed} off", affected)
 
 
 def by_plain_default(engine: Engine) -> list[Edit]:
-    stranded = (workload for workload in engine.toolkit_users if not workload.handler)
-    return _disruption(engine.source, "Making runc the default", stranded)
+    affected = (workload for workload in engine.toolkit_users if not workload.handler)
+    return _disruption(engine.source, "Making runc the default", affected)
 
 
 def works(engine: Engine, binary: str) -> bool:
-    """Whether a handler with this binary gives a container its GPUs, as far as files can tell."""
+    """Return whether a handler with this binary gives a container its GPUs, as far as files can tell."""
     if (path := engine.locate(binary)) is None:
         return False
     try:
@@ -60,10 +59,8 @@ def works(engine: Engine, binary: str) -> bool:
 
 
 def by_next_start(now: Engine, then: Engine) -> list[Edit]:
-    """From what runs now, or would if the engine is down, to the files of `then`."""
-    live = now.live
-    handlers = {name: one.binary for name, one in live.handlers.items()} if live else now.handlers
-    default = live.default if live else now.default_handler
+    """Return the impact of going from what runs now, or would if it is down, to the files of `then`."""
+    handlers, default = now.running_handlers
 
     @cache  # It parses the toolkit's file, and is asked for each container.
     def is_lost(handler: str) -> bool:
@@ -77,22 +74,20 @@ def by_next_start(now: Engine, then: Engine) -> list[Edit]:
             f"{then.name} would start no container: its default, {new_default}, "
             "would lack its binary or a valid config.toml"
         )
-        return [
-            Disruption(then.unit_name, cause, tuple(one.name for one in now.workloads), stops_new_pods=True)
-        ]
-    stranded = (
-        one
-        for one in now.toolkit_users
-        if any(map(is_lost, ["", NVIDIA] if one.handler is None else [one.handler]))
+        return [Disruption(then.unit_name, cause, now.workload_names, stops_new_pods=True)]
+    affected = (
+        workload
+        for workload in now.toolkit_users
+        if any(map(is_lost, ["", NVIDIA] if workload.handler is None else [workload.handler]))
     )
     lost = "a working nvidia handler" if is_lost(NVIDIA) else "the nvidia default"
-    return _disruption(then.source, f"Taking {lost} from {then.name}", stranded)
+    return _disruption(then.source, f"Taking {lost} from {then.name}", affected)
 
 
 def by_lost_devices(snapshot: Snapshot, paths: Iterable[str]) -> list[Edit]:
     lost = [path for path in paths if path.startswith("/dev/nvidia")]
-    stranded = (workload for workload in snapshot.workloads if lost and workload.has_gpu_devices)
-    return _disruption("/dev", f"Removing {', '.join(lost)}", stranded)
+    affected = (workload for workload in snapshot.workloads if lost and workload.has_gpu_devices)
+    return _disruption("/dev", f"Removing {', '.join(lost)}", affected)
 
 
 def _name_in(scope: str, names_by_id: Mapping[str, str]) -> str:
@@ -103,10 +98,11 @@ def _name_in(scope: str, names_by_id: Mapping[str, str]) -> str:
 
 
 def by_reload(snapshot: Snapshot) -> list[Edit]:
-    """This one takes the GPUs at once."""
+    """Return the impact of a daemon-reload, which takes the GPUs at once and not at the next start."""
     examined = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
     # Only the examined ones include Podman's, and have Docker's names.
-    known = {one.id: one.name for one in snapshot.workloads} | {one.id: one.name for one in examined}
+    known = {workload.id: workload.name for workload in snapshot.workloads}
+    known |= {container.id: container.name for container in examined}
     names = tuple(_name_in(scope, known) for scope in snapshot.reload_would_cut_off)
     cause = "systemctl daemon-reload takes the GPUs from running containers"
     return [Disruption(RELOAD, cause, names)] if names else []

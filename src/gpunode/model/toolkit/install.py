@@ -93,7 +93,7 @@ READS = Reads(
 
 
 def search(snapshot: Snapshot, directories: Iterable[str]) -> str | None:
-    """The first toolkit in these directories, or else wherever one is usually installed."""
+    """Return the first toolkit in these directories, or else in those where one is usually installed."""
     chosen = filter(None, [snapshot.operator and snapshot.operator.toolkit_directory])
     for directory in [*directories, *SYSTEM_DIRECTORIES, *chosen, OPERATOR_DIRECTORY, *OTHER_DIRECTORIES]:
         if snapshot.program(path := f"{directory}/{BINARIES[NVIDIA]}").executable:
@@ -125,7 +125,7 @@ class Toolkit:
 
     @cached_property
     def config_path(self) -> str:
-        """The Operator's binaries are shell wrappers that choose a file; /etc is then not read."""
+        """The file that it reads. The Operator's wrapper scripts choose their own, in place of /etc."""
         script = self.snapshot.program(self.binary).script
         inherited = "\n".join(f"{name}={value}" for name, value in self.environment.items())
         for pattern, ending in ((_FILE_VARIABLE, ""), (_DIRECTORY_VARIABLE, "/" + CONFIG_UNDER_XDG)):
@@ -137,7 +137,7 @@ class Toolkit:
 
     @property
     def is_operators(self) -> bool:
-        """The Operator rebuilds its directory at every start, so an edit there would not last."""
+        """Whether it is the Operator's, which rebuilds its directory at every start and so loses edits."""
         return self.config_path.endswith("/toolkit/.config/" + CONFIG_UNDER_XDG)
 
     @cached_property
@@ -145,21 +145,21 @@ class Toolkit:
         return self.snapshot.parsed(self.config_path, _parse_config)
 
     def value(self, key: toml.Key) -> Any:
-        """What the toolkit goes by, which for the two `accept-` keys may be their default."""
+        """Return the value that the toolkit goes by, which for the two `accept-` keys may be the default."""
         written = self.coming.get(key, toml.lookup(self.config, key))
         defaults: dict[toml.Key, bool] = {ACCEPT_ENVVAR: True, ACCEPT_MOUNTS: False}
         return defaults.get(key) if written is None else written
 
     @property
     def packages(self) -> dict[str, Package]:
-        """Those of the host, if this toolkit is theirs."""
+        """The host's toolkit packages, if this toolkit came from them."""
         install = self.snapshot.toolkit_install
         is_packaged = self.directory in (PACKAGED_DIRECTORY, "/bin", "/usr/sbin", "/sbin")
         return (install.packages or {}) if install and is_packaged else {}
 
     @cached_property
     def version(self) -> Version | None:
-        """What the binary says, or else its package."""
+        """The version that the binary reports, or else that of its package."""
         install = self.snapshot.toolkit_install
         names = ("nvidia-container-toolkit-base", "nvidia-container-toolkit")
         texts = [install.releases.get(self.binary, "")] if install else []
@@ -168,7 +168,7 @@ class Toolkit:
 
     @cached_property
     def library_version(self) -> Version | None:
-        """libnvidia-container's, which is released with the toolkit but can be installed apart."""
+        """The version of libnvidia-container, which has the toolkit's releases but a package of its own."""
         install = self.snapshot.toolkit_install
         names = ("libnvidia-container1", "libnvidia-container")
         texts = [install.library_releases.get(self.binary, "")] if install else []
@@ -183,12 +183,12 @@ class Toolkit:
 
     @property
     def driver_root(self) -> str:
-        """Empty for the host's own."""
+        """The directory that holds the driver, or "" for the host's own driver."""
         return str(self.value(DRIVER_ROOT) or "").rstrip("/")
 
     @property
     def predates_modes(self) -> bool:
-        """Such a binary does not say its version, but its library does."""
+        """Whether it is older than the modes. Such a binary reports no version, but its library does."""
         release = self.version or self.library_version
         return release is not None and release < FIRST_WITH_MODES
 

@@ -51,7 +51,7 @@ def how_to_set(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> str:
 
 
 def set_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[Edit]:
-    """No restart: the toolkit reads its file for every container."""
+    """Return the edits that set these values. No restart: the toolkit reads its file for every container."""
     if toolkit.is_operators:
         raise NoSafeFixError(how_to_set(toolkit, values))
     edit = SetToml(toolkit.config_path, values, seed=templates.render("toolkit-config.toml"))
@@ -60,13 +60,8 @@ def set_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[Edit]:
 
 def _chart_advice(key: toml.Key, value: Any) -> str:
     name = ".".join(key)
-    text = (
-        ",".join(value)
-        if isinstance(value, list)
-        else value
-        if isinstance(value, str)
-        else toml.literal(value)
-    )
+    joined = ",".join(value) if isinstance(value, list) else value
+    text = joined if isinstance(joined, str) else toml.literal(joined)
     if key == DRIVER_ROOT:
         return f"set hostPaths.driverInstallDir to {text}"
     if key[0] == "features":

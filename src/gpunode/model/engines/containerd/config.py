@@ -16,7 +16,7 @@ from gpunode.model.snapshot.model import Snapshot
 NEWEST_CONFIG_VERSION = 4
 MAX_FILES = 256
 RUNTIMES = ("containerd", "runtimes")
-_WAY_TO_BINARY = (*RUNTIMES, "default_runtime_name", "runtime_type", "options")
+_KEYS_TO_BINARY = (*RUNTIMES, "default_runtime_name", "runtime_type", "options")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ConfigFile:
 
     @property
     def version(self) -> int:
-        """0 if the file names none."""
+        """The config version that the file declares, or 0 if it declares none."""
         return int(self.data.get("version", 0))
 
 
@@ -53,7 +53,7 @@ class Layer:
         return toml.lookup(self.file.data, self.key) is not None
 
 
-Mender = Callable[[toml.Table], Mapping[toml.Key, Any]]
+Fixer = Callable[[toml.Table], Mapping[toml.Key, Any]]
 
 
 def _parse_as_1x(text: str) -> toml.Table:
@@ -64,23 +64,23 @@ def _parse_as_1x(text: str) -> toml.Table:
 
 
 def _in_another_case(data: toml.Table, is_1x: bool) -> str | None:
-    """Return a key on the way to a handler's binary that containerd reads, though it is not in lower case."""
+    """Return a key that leads to a handler's binary, and that containerd reads though it has capitals."""
     for cri in (toml.table_at(data, key) for key in CRI_TABLES.values()):
-        runtimes = [one for one in toml.table_at(cri, RUNTIMES).values() if isinstance(one, dict)]
+        runtimes = [runtime for runtime in toml.table_at(cri, RUNTIMES).values() if isinstance(runtime, dict)]
         for key in (key for table in (cri, toml.table_at(cri, RUNTIMES[:1]), *runtimes) for key in table):
             # 2.x takes any case. 1.x takes only capitals throughout.
-            if key.lower() in _WAY_TO_BINARY and not key.islower() and (key.isupper() or not is_1x):
+            if key.lower() in _KEYS_TO_BINARY and not key.islower() and (key.isupper() or not is_1x):
                 return str(key)
     return None
 
 
-def _load_file(snapshot: Snapshot, path: str, release: Version | None, mender: Mender | None) -> ConfigFile:
+def _load_file(snapshot: Snapshot, path: str, release: Version | None, fixer: Fixer | None) -> ConfigFile:
     is_1x = release is not None and release.major < 2
     data = snapshot.parsed(path, _parse_as_1x if is_1x else toml.parse)
     if odd := _in_another_case(data, is_1x):
         raise LimitError(f"it spells {odd.lower()} as {odd}, which gpunode does not follow", path=path)
-    mends = mender(data) if mender else {}
-    data = toml.with_values(data, mends) if mends else data
+    fixes = fixer(data) if fixer else {}
+    data = toml.with_values(data, fixes) if fixes else data
     version = data.get("version", 0)
     if type(version) is not int or not 0 <= version <= NEWEST_CONFIG_VERSION:
         hint = "; take the quotes off" if isinstance(version, str) and version.isdigit() else ""
@@ -95,11 +95,11 @@ def _load_file(snapshot: Snapshot, path: str, release: Version | None, mender: M
         raise LimitError(f"it has more than {MAX_FILES} imports, which is gpunode's limit", path=path)
     if any("\0" in name for name in imports):
         raise BadFileError("one of its imports holds a NUL, so it names no file", path=path)
-    return ConfigFile(path, data, mends)
+    return ConfigFile(path, data, fixes)
 
 
 def globs_from_working_directory(release: Version | None) -> bool:
-    """Until these releases, a relative pattern was not taken as relative to the importing file."""
+    """Return whether this release globs imports from its working directory, not the importing file's."""
     return release is not None and (
         release < Version("1.6.29") or Version("1.7") <= release < Version("1.7.16")
     )
@@ -110,9 +110,9 @@ def load_files(
     root: str,
     release: Version | None = None,
     working_directory: str = "/",
-    mender: Mender | None = None,
+    fixer: Fixer | None = None,
 ) -> list[ConfigFile]:
-    """In containerd's order: breadth first, each file once, later ones winning."""
+    """Load the root file and its imports as containerd does: breadth first, each once, the last winning."""
     files: dict[str, ConfigFile] = {}
     pending = [root]
     while pending:
@@ -121,12 +121,12 @@ def load_files(
             continue
         if len(files) == MAX_FILES:
             raise LimitError(f"it leads to more than {MAX_FILES} files, which is gpunode's limit", path=root)
-        files[path] = _load_file(snapshot, path, release, mender)
+        files[path] = _load_file(snapshot, path, release, fixer)
         for name in dict.fromkeys(files[path].data.get("imports", [])):
             from_working_directory = "*" in name and globs_from_working_directory(release)
             directory = working_directory if from_working_directory else posixpath.dirname(path)
             imported = snapshot.glob(posixpath.normpath(posixpath.join(directory, name)))
-            if absent := [other for other in imported if snapshot.text(other) is None]:
+            if absent := [match for match in imported if snapshot.text(match) is None]:
                 raise BadFileError(f"it imports {absent[0]}, which does not exist", path=path)
             pending = list(dict.fromkeys(pending + imported))
     return list(files.values())
@@ -142,9 +142,9 @@ def merged(tables: list[toml.Table]) -> toml.Table:
 
 
 class Config:
-    """With no `release`, as in a tree of files, the oldest containerd that reads the files is assumed.
+    """The files of one containerd, merged as its release merges them.
 
-    That is the safe side: the file that wins on 1.x also wins on 2.x.
+    With no `release`, as in a tree, the oldest that reads them is assumed: what wins on 1.x also wins on 2.x.
     """
 
     def __init__(self, files: list[ConfigFile], release: Version | None) -> None:
@@ -179,12 +179,13 @@ class Config:
 
     @property
     def file_read_by_chance(self) -> ConfigFile | None:
-        """2.x migrates `plugins.cri` by giving it the name that a table of version 2 may have already."""
+        """A file with both older CRI tables, of which 2.x takes one by chance."""
+        # 2.x migrates `plugins.cri` by giving it the name that a table of version 2 may have already.
         old = [layer.file for layer in self.layers if layer.dialect < 3]
         return next((file for file in old if old.count(file) > 1), None)
 
     def ignored_layers(self, with_any_setting: bool = False) -> list[Layer]:
-        """CRI tables in a dialect that this containerd passes over, or whose runtimes it does."""
+        """Return the CRI tables that this containerd ignores, or whose runtimes it ignores."""
         used = {(layer.file.path, layer.dialect): layer for layer in self._candidate_layers()}
 
         def is_ignored(layer: Layer) -> bool:
@@ -196,7 +197,7 @@ class Config:
         return list(filter(is_ignored, layers))
 
     def layer_for(self, key: toml.Key) -> Layer:
-        """Where a value for `key`, which is relative to the CRI table, wins."""
+        """Return the layer in which a value for `key` wins. The key is relative to the CRI table."""
         if defining := [layer for layer in self.layers if toml.lookup(layer.table, key) is not None]:
             return defining[-1]
         # A drop-in often has another owner, so the root comes first wherever it counts.
@@ -205,8 +206,8 @@ class Config:
             ours = [layer for layer in with_runtimes if layer.file is self.root]
             dialect = (ours or with_runtimes)[-1].dialect if with_runtimes else self.dialect
             if dialect < 3:  # Never both of the older dialects in one file.
-                older = (one.dialect for one in self.layers if one.file is self.root and one.dialect < 3)
-                dialect = next(older, dialect)
+                in_root = (layer.dialect for layer in self.layers if layer.file is self.root)
+                dialect = next((older for older in in_root if older < 3), dialect)
             readable = Layer(self.root, dialect) in self._candidate_layers()
             return Layer(self.root, dialect if readable else self.dialect)
         return self.layers[-1] if self.layers else Layer(self.root, self.dialect)
@@ -228,7 +229,7 @@ def _depends_on_version(file: ConfigFile) -> bool:
 
 
 def _read_by_2x(files: list[ConfigFile], is_migrated: bool) -> list[Layer]:
-    """The tables that 2.x reads, weakest first. It migrates only what is older than its own version."""
+    """Return the tables that 2.x reads, weakest first. It migrates only what is older than its version."""
     newest = [Layer(file, 3) for file in files]
     if not is_migrated:
         return newest

@@ -17,9 +17,9 @@ def runtimes_in(cri: toml.Table) -> toml.Table:
 def refusals(cri: toml.Table) -> list[str]:
     """Return the reasons why containerd 1.x would start without CRI on this table."""
     declared, old = toml.table_at(cri, ("containerd", "runtimes")), runtimes_in(cri)
-    runtimes = {name: one for name, one in {**declared, **old}.items() if isinstance(one, dict)}
+    runtimes = {name: runtime for name, runtime in (declared | old).items() if isinstance(runtime, dict)}
     default = "default" if "default" in old else toml.lookup(cri, ("containerd", "default_runtime_name"))
-    on_old_shim = {name for name, one in runtimes.items() if one.get("runtime_type") == LINUX_SHIM}
+    on_old_shim = {name for name, runtime in runtimes.items() if runtime.get("runtime_type") == LINUX_SHIM}
     reasons = [
         f"{key} = true works only with a default runtime on {LINUX_SHIM}"
         for *table, key in (("systemd_cgroup",), ("containerd", "no_pivot"))

@@ -1,4 +1,4 @@
-"""A containerd of its own, as under a kubelet, and the edits of its files. k3s's is in `k3s.py`."""
+"""A standalone containerd, as under a kubelet, and the edits of its files. That of k3s is in `k3s/`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
@@ -41,7 +41,7 @@ class Containerd(ContainerdState):
 
     def set_cgroup_driver(self, handler: str, is_systemd: bool) -> list[Edit]:
         def change(reader: Config) -> Values:
-            """In a tree, a reader whose runc has the other driver is left as it is."""
+            """Return the new values. In a tree, a reader whose runc has the other driver gets none."""
             of_runc = handlers.systemd_cgroup(reader, handlers.model_of(reader))
             if not self.snapshot.live and bool(of_runc) != is_systemd:
                 return {}
@@ -89,12 +89,12 @@ class Containerd(ContainerdState):
         return [self.edit(file, placed[file.path]) for file in self._files_named(placed)]
 
     def _files_named(self, paths: Iterable[str]) -> list[ConfigFile]:
-        """One may be yet to be made."""
+        """Return the config files at these paths. A file that is yet to be made is empty."""
         files = {file.path: file for file in self.config.files}
         return [files.get(path) or ConfigFile(path, {}) for path in paths]
 
     def _refuse_stray_version(self) -> None:
-        """Tables of version 1 would keep containerd from starting once that line is moved up."""
+        """Raise if `version` is below a header: once it is moved up, tables of version 1 stop containerd."""
         root = self.config.root
         meant = mistakes.moving_up(root.data).get(("version",), 1)
         if meant >= 2 and not root.version and not self.config.is_blank:

@@ -17,13 +17,13 @@ Values = dict[toml.Key, Any]  # Each key is relative to the CRI table.
 
 
 def spellings(runtime: Any, option: str) -> dict[str, Any]:
-    """Each spelling of the option, with its value."""
+    """Return each spelling of the option in this runtime, with its value."""
     options = toml.table_at(runtime, ("options",))
     return {key: value for key, value in sorted(options.items()) if key.lower() == option.lower()}
 
 
 def _option(runtime: Any, option: str, on_1x: bool) -> Any:
-    """2.x takes it in any case, and the last in sorted order. 1.x tries four spellings in turn."""
+    """Return an option's value. 2.x takes any case, the last in sorted order; 1.x tries four spellings."""
     written = spellings(runtime, option)
     tried = (option, option.lower(), option.upper(), option[0].lower() + option[1:])
     return next((written[key] for key in (tried if on_1x else reversed(written)) if key in written), None)
@@ -46,7 +46,7 @@ def runtimes_of(config: Config) -> toml.Table:
 
 def binaries_of(config: Config) -> dict[str, str]:
     runtimes = runtimes_of(config) | _legacy_runtimes_of(config)
-    return {name: binary_of(one, not config.merges_deeply) for name, one in runtimes.items()}
+    return {name: binary_of(runtime, not config.merges_deeply) for name, runtime in runtimes.items()}
 
 
 def shim_of(config: Config, handler: str) -> str:
@@ -62,7 +62,7 @@ def _legacy_runtimes_of(config: Config) -> toml.Table:
 
 
 def legacy_default_of(config: Config) -> toml.Table:
-    """On 1.x this table overrides `default_runtime_name`."""
+    """Return the deprecated `default_runtime` table, which on 1.x overrides `default_runtime_name`."""
     return toml.table_at(_legacy_runtimes_of(config), ("default",))
 
 
@@ -88,29 +88,27 @@ def with_plain_default(config: Config) -> Values:
 
 
 def systemd_cgroup(config: Config, runtime: Any) -> bool | None:
-    """None where it is not set, which containerd takes for false."""
+    """Return the runtime's SystemdCgroup, or None if it is unset, which containerd takes for false."""
     value = _option(runtime, "SystemdCgroup", not config.merges_deeply)
     return None if value is None else mistakes.unquoted(("SystemdCgroup",), value) is True
 
 
 def model_of(config: Config) -> toml.Table:
-    """The default runtime's settings, or runc's where the default is of another kind, such as Kata."""
+    """Return the settings to copy: the default runtime's, or runc's if that is of another kind, as Kata."""
     candidates = [
         legacy_default_of(config) or toml.table_at(runtimes_of(config), (default_of(config),)),
         toml.table_at(runtimes_of(config), ("runc",)),
     ]
     # 2.x fills in a runc entry that gives only options.
-    return next(
-        (one for one in candidates if one and ".runc." in str(one.get("runtime_type", RUNC_SHIM))), {}
-    )
+    like_runc = (table for table in candidates if ".runc." in str(table.get("runtime_type", RUNC_SHIM)))
+    return next(filter(None, like_runc), {})
 
 
 def _like_the_model(config: Config, name: str) -> Values:
+    leaves = toml.leaves(model_of(config), (*RUNTIMES, name))
     copied = {
         key: mistakes.unquoted(key, value)
-        for key, value in sorted(
-            toml.leaves(model_of(config), (*RUNTIMES, name)), key=lambda leaf: len(leaf[0])
-        )
+        for key, value in sorted(leaves, key=lambda leaf: len(leaf[0]))
         if key[-1] != "runtime_type" and key[-1].lower() != "binaryname"
         if not mistakes.is_stray(key, value)
     }
@@ -118,20 +116,19 @@ def _like_the_model(config: Config, name: str) -> Values:
 
 
 def with_binary(name: str, binary: str, config: Config) -> Values:
-    """Adds the handler, or repoints it."""
+    """Return the values that add the handler, or point the existing handler at `binary`."""
     runtimes = runtimes_of(config)
     if name not in runtimes:
         # On 1.x the first runtime that a file declares replaces the built-in runc.
-        runc: Values = (
-            {} if runtimes or config.merges_deeply else {(*RUNTIMES, "runc", "runtime_type"): RUNC_SHIM}
-        )
+        keeps_runc = runtimes or config.merges_deeply
+        runc: Values = {} if keeps_runc else {(*RUNTIMES, "runc", "runtime_type"): RUNC_SHIM}
         return {**runc, **_like_the_model(config, name), (*RUNTIMES, name, "options", "BinaryName"): binary}
     if shim_of(config, name) == LINUX_SHIM and not config.merges_deeply:
         raise NoSafeFixError(
             f"The {name} handler runs on {LINUX_SHIM}, which takes no BinaryName. "
             f"Move it to {RUNC_SHIM} by hand, without runtime_engine and runtime_root."
         )
-    keys = [*spellings(runtimes[name], "BinaryName"), *["BinaryName"] * (not binaries_of(config)[name])]
+    keys = [*spellings(runtimes[name], "BinaryName"), *([] if binaries_of(config)[name] else ["BinaryName"])]
     return {(*RUNTIMES, name, "options", key): binary for key in keys}
 
 
@@ -145,15 +142,14 @@ def with_cgroup_driver(name: str, is_systemd: bool, config: Config) -> Values:
         if name != "runc":
             return {}
         return {(*RUNTIMES, name, "runtime_type"): RUNC_SHIM, (*RUNTIMES, name, *SYSTEMD_CGROUP): is_systemd}
-    keys = [
-        *spellings(runtime, "SystemdCgroup"),
-        *["SystemdCgroup"] * (systemd_cgroup(config, runtime) is None),
-    ]
+    is_unset = systemd_cgroup(config, runtime) is None
+    keys = [*spellings(runtime, "SystemdCgroup"), *(["SystemdCgroup"] if is_unset else [])]
     return {(*RUNTIMES, name, "options", key): is_systemd for key in keys}
 
 
 def ready_as_default(name: str, config: Config) -> Values:
-    """Every new pod fails or flaps under a default whose cgroup driver is not the kubelet's."""
+    """Return the values that a handler needs to be the default."""
+    # Every new pod fails or flaps under a default whose cgroup driver is not the kubelet's.
     runtimes = runtimes_of(config)
     if name == "runc" and name not in runtimes:
         # 1.x has none by now, and the built-in one of 2.x lacks the settings that pods have had.

@@ -1,4 +1,4 @@
-"""What is valid TOML, and yet containerd refuses it or reads it otherwise than it was meant."""
+"""Config mistakes: valid TOML that containerd refuses, or reads otherwise than it was meant."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ from gpunode.model.engine import CRI_TABLES
 from gpunode.model.engines.containerd.config import Config, ConfigFile
 from gpunode.model.snapshot.model import Snapshot
 
-# Those that no table has a key like.
+# The top-level keys whose names no table uses.
 TOP_LEVEL_KEYS = {
     "version": int,
     "imports": list,
@@ -52,6 +52,7 @@ _REWRITE = (
 
 
 def is_stray(key: toml.Key, value: Any) -> bool:
+    """Return whether the key was written below the wrong header."""
     if len(key) < 2 or key[-2:] == ("default_validator", "required_plugins"):  # NRI's own, from 2.2.
         return False
     if key[-1] in NEVER_MOVED:
@@ -60,7 +61,7 @@ def is_stray(key: toml.Key, value: Any) -> bool:
 
 
 def stray_keys(data: toml.Table) -> dict[toml.Key, Any]:
-    """Keys that were written below the wrong header, and so belong to its table."""
+    """Return the keys that were written below the wrong header, and so belong to its table."""
     return {key: value for key, value in toml.leaves(data) if is_stray(key, value)}
 
 
@@ -69,14 +70,14 @@ def stops_containerd(stray: toml.Key) -> bool:
 
 
 def moving_up(data: toml.Table) -> dict[toml.Key, Any]:
-    """Lists are joined. Of two other values, the one that is in force stays."""
+    """Return the values that move stray keys to the top. Lists are joined; else the value in force stays."""
     values: dict[toml.Key, Any] = {}
     for key, value in stray_keys(data).items():
         if key[-1] in NEVER_MOVED:
             continue
         present = values.get(key[-1:], data.get(key[-1]))
         if isinstance(present, list):
-            value = present + [one for one in value if one not in present]
+            value = present + [item for item in value if item not in present]
         elif present is not None:
             value = present
         values |= {key: toml.REMOVED, key[-1:]: value}
@@ -95,7 +96,7 @@ def unquoted(key: toml.Key, value: Any) -> Any:
 
 
 def quoted_booleans(config: Config, file: ConfigFile) -> dict[toml.Key, bool]:
-    """With the values that they should have. A CRI table that is not read does no harm."""
+    """Return the booleans in quotes, with the values meant. A CRI table that is not read does not count."""
     idle = set(CRI_TABLES.values()) - {layer.key for layer in config.layers if layer.file is file}
     return {
         key: meant
@@ -105,7 +106,7 @@ def quoted_booleans(config: Config, file: ConfigFile) -> dict[toml.Key, bool]:
 
 
 def short_names(file: ConfigFile, *keys: str) -> list[str]:
-    """Plugins named as in config version 1."""
+    """Return the plugins under these keys that are named as in config version 1."""
     listed = (file.data.get(key) for key in keys)
     return [
         name for names in listed if isinstance(names, list | dict) for name in names if name.count(".") < 3
@@ -113,7 +114,7 @@ def short_names(file: ConfigFile, *keys: str) -> list[str]:
 
 
 def with_versions_lowered(files: list[ConfigFile], release: Version | None) -> list[ConfigFile]:
-    """Each import that stops containerd by its version alone gets that of the root file."""
+    """Return the files, with the root's version in each import that stops containerd only by its own."""
     root, *imports = files
     # Before 2.3, runtimes in the newer dialect would replace those of a root file of version 2.
     is_safe = release is not None and root.version >= (2 if release >= Version("2.3") else 3)
@@ -125,14 +126,14 @@ def with_versions_lowered(files: list[ConfigFile], release: Version | None) -> l
         is_operators = any("/toolkit/" in str(value) for _, value in toml.leaves(file.data))
         if is_operators or not is_alike_in_any or not _version_refusal(file, root, release):
             return file
-        mends: dict[toml.Key, Any] = {("version",): root.version}
-        return ConfigFile(file.path, toml.with_values(file.data, mends), {**file.mends, **mends})
+        fixes: dict[toml.Key, Any] = {("version",): root.version}
+        return ConfigFile(file.path, toml.with_values(file.data, fixes), {**file.mends, **fixes})
 
     return [root, *map(lowered, imports)] if is_safe and release and release.major >= 2 else files
 
 
 def check_loads(config: Config) -> None:
-    """Raises `BadFileError` where this containerd would not start or, with no release known, none."""
+    """Raise `BadFileError` if this containerd would not start or, with no release known, if none would."""
     release = config.release if config.knows_release else None
     version = next((file.version for file in reversed(config.files) if file.version), 1)
     for file in config.files:
@@ -149,7 +150,7 @@ def check_loads(config: Config) -> None:
 
 
 def newer_syntax(text: str) -> BadFileError | None:
-    """The first piece of TOML 1.1 that containerd 2.0 to 2.3 refuse."""
+    """Return an error for the first piece of TOML 1.1, which containerd 2.0 to 2.3 refuse."""
     opened: list[str] = []
     after_comma, end = False, 0
     for token in TOKEN.finditer(text):
@@ -162,13 +163,16 @@ def newer_syntax(text: str) -> BadFileError | None:
             reason = r"\x is not an escape"
         if reason:
             return BadFileError(f"not valid TOML 1.0: {reason}", limits.line_of(text, token.start()))
-        opened = opened[:-1] if token[0] in ("]", "}") else opened + [token[0]] * (token[0] in ("[", "{"))
+        if token[0] in ("[", "{"):
+            opened.append(token[0])
+        elif token[0] in ("]", "}"):
+            del opened[-1:]
         after_comma, end = token[0] == ",", token.end()
     return None
 
 
 def check_syntax(config: Config, snapshot: Snapshot, version_line: str) -> None:
-    """Debian builds containerd with a newer TOML library than the one that it comes with."""
+    """Raise `BadFileError` for TOML 1.1 if this build refuses it. Debian's has a newer TOML library."""
     is_strict = config.knows_release and Version("2") <= config.release < Version("2.4")
     for file in config.files if is_strict and not re.search(r"\+unknown|[~+]ds", version_line) else []:
         if error := newer_syntax(snapshot.text(file.path) or ""):
@@ -183,7 +187,8 @@ def _version_refusal(file: ConfigFile, root: ConfigFile, release: Version | None
         reason = f"drop-in config version {file.version} is higher than that of {root.path}{_REWRITE}"
         return reason if is_above_root else None
     newest = 2 if release.major < 2 else 3
-    reason = f"{release} reads up to version {newest}, not {file.version}{_REWRITE * (file is not root)}"
+    advice = "" if file is root else _REWRITE
+    reason = f"{release} reads up to version {newest}, not {file.version}{advice}"
     return reason if file.version > newest else None
 
 

@@ -15,7 +15,7 @@ from gpunode.model.engines.containerd.config import RUNTIMES, Config, ConfigFile
 from gpunode.model.engines.containerd.deprecated import DEFAULT_TABLE
 from gpunode.model.engines.containerd.handlers import Values
 
-# One release for each way of reading that came after that of 1.x.
+# One release for each generation after 1.x that reads the files differently.
 GENERATIONS = {Version("2.1"): "2.0 to 2.2", Version("2.3"): "2.3"}
 _BUILT_IN: Values = {(*RUNTIMES, "runc", "runtime_type"): RUNC_SHIM}
 
@@ -23,9 +23,9 @@ Placed = dict[str, dict[toml.Key, Any]]  # By file, with whole keys.
 
 
 def readers_of_tree(oldest: Config) -> list[Config]:
-    """Oldest first. An edit owes nothing to one that refuses the files, or misses their point."""
+    """Return the containerds that may run a tree, oldest first, less any that refuse or misread it."""
     later = (Config(oldest.files, release) for release in GENERATIONS if release > oldest.release)
-    honouring = [] if oldest.knows_release else [one for one in later if _honours(one, oldest)]
+    honouring = [] if oldest.knows_release else [reader for reader in later if _honours(reader, oldest)]
     has_short_names = any(mistakes.short_names(file, "plugins") for file in oldest.files)
     is_refused = has_short_names and oldest.dialect >= 2 and not oldest.merges_deeply
     return honouring if is_refused and honouring else [oldest, *honouring]
@@ -41,7 +41,8 @@ def _honours(reader: Config, oldest: Config) -> bool:
 
 
 def place(readers: list[Config], handler: str, change: Callable[[Config], Values]) -> Placed:
-    """Raises `NoSafeFixError` unless each reader gets its change, and no other than to `handler`."""
+    """Return where to write a change. Raise `NoSafeFixError` unless every reader gets just that change."""
+    # A reader may also get other values for `handler`, which were written for another reader.
     first, *others = readers
     if file := first.file_read_by_chance:
         raise NoSafeFixError(f"{by_chance(file)} Keep one of the two.")
@@ -62,7 +63,7 @@ def by_chance(file: ConfigFile) -> str:
 
 
 def _add(placed: Placed, reader: Config, values: Values) -> None:
-    """A new handler goes into one file. Any other value goes where it wins."""
+    """Add values to `placed`. A new handler goes into one file; any other value goes where it wins."""
     if not values:
         return
     last = list(values)[-1]
@@ -73,7 +74,9 @@ def _add(placed: Placed, reader: Config, values: Values) -> None:
 
 
 def _after(placed: Placed, reader: Config) -> Config:
-    files = [replace(one, data=toml.with_values(one.data, placed.get(one.path, {}))) for one in reader.files]
+    files = [
+        replace(file, data=toml.with_values(file.data, placed.get(file.path, {}))) for file in reader.files
+    ]
     return Config(files, reader.release)
 
 
@@ -91,10 +94,8 @@ def _is_right(now: Config, then: Config, handler: str, values: Values) -> bool:
         return bool(handlers.systemd_cgroup(reader, runtime))
 
     # What is written for another reader may add to the handler, but not give it a stray cgroup driver.
-    model, old, new = (
-        handlers.model_of(now),
-        *(handlers.runtimes_of(reader).get(handler) for reader in (now, then)),
-    )
+    model = handlers.model_of(now)
+    old, new = (handlers.runtimes_of(reader).get(handler) for reader in (now, then))
     is_settled = new is None or any(key[-1].lower() == "systemdcgroup" for key in values)
     has_driver = is_settled or driver(then, new) in (driver(now, model), driver(now, old or model))
     return _holds(then, values) and rest(now) == rest(then) and has_driver and not then.file_read_by_chance
@@ -104,7 +105,7 @@ def _no_edit_for_all(readers: list[Config]) -> NoSafeFixError:
     first, last = readers[0], readers[-1]
     opening = "A tree does not tell which containerd runs it, and no edit is right for all"
     for layer in first.ignored_layers(with_any_setting=True):
-        if layer.dialect == 2 and any(one.file is layer.file and one.dialect == 2 for one in last.layers):
+        if layer.dialect == 2 and any(read.file is layer.file and read.dialect == 2 for read in last.layers):
             remedy = (
                 f"Rename its containerd tables to [{toml.dotted(CRI_TABLES[3])}.containerd…]"
                 if layer.file.version > 2 or first.root.version > 2

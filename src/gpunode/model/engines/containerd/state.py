@@ -1,4 +1,4 @@
-"""Finds a containerd of its own, and tells what its next start would give."""
+"""How a standalone containerd is found, and what its next start would give."""
 
 import posixpath
 from collections.abc import Mapping
@@ -82,9 +82,9 @@ class ContainerdState(Engine):
 
     @cached_property
     def config(self) -> Config:
-        """With the fixes that are due, so that one run can build on them."""
+        """The merged configuration, with the fixes that are due, so that one run can build on them."""
         release = self.snapshot.version_of(self.program)
-        files = load_files(self.snapshot, self.config_path, release, self.directory, self._mends)
+        files = load_files(self.snapshot, self.config_path, release, self.directory, self._due_fixes)
         # What a distribution hands on cannot be validated here, so its files are only reported.
         if self.settings.fixes(VERSION_MISMATCH) and self.unit_name:
             files = mistakes.with_versions_lowered(files, release)
@@ -98,23 +98,23 @@ class ContainerdState(Engine):
         """The files as each containerd that may run them reads them."""
         return [self.config] if self.snapshot.live else containerd_readers.readers_of_tree(self.config)
 
-    def _mends(self, data: toml.Table) -> dict[toml.Key, Any]:
+    def _due_fixes(self, data: toml.Table) -> dict[toml.Key, Any]:
         asked = set(filter(self.settings.fixes, self.settings.fix))
-        mends = mistakes.moving_up(data) if KEY_MISPLACED in asked else {}
+        fixes = mistakes.moving_up(data) if KEY_MISPLACED in asked else {}
         if CRI_DISABLED in asked and (self.is_meant_for_pods or not self.snapshot.live):
-            mends |= mistakes.without_cri_disabled(toml.with_values(data, mends))
-        return mends
+            fixes |= mistakes.without_cri_disabled(toml.with_values(data, fixes))
+        return fixes
 
     @property
     def is_meant_for_pods(self) -> bool:
-        """Not so for one that may be only Docker's, also beside k3s, RKE2 or k0s."""
+        """Whether it should serve pods. It may be only Docker's, also beside k3s, RKE2 or k0s."""
         kubelet = self.snapshot.units.get("kubelet.service")
         has_kubelet = kubelet is not None and kubelet.meant_to_run
         return bool(self.unit_name) and (has_kubelet or self.name in (self.settings.runtimes or ()))
 
     @property
     def files_that_disable_cri(self) -> list[str]:
-        """As they are on disk, without the fixes."""
+        """The files that disable CRI as they are on disk, without the fixes."""
         return [
             file.path
             for file in self.config.files
@@ -155,13 +155,13 @@ class ContainerdState(Engine):
 
     @property
     def handlers(self) -> Mapping[str, str]:
-        """In a tree, nvidia counts only if every reader has it, and with the binary that is most amiss."""
-        each = [containerd_handlers.binaries_of(reader) for reader in self.readers]
-        if any(NVIDIA not in binaries for binaries in each):
-            return {name: binary for name, binary in each[0].items() if name != NVIDIA}
+        """The binaries by handler. In a tree, nvidia counts only if all readers have it, at its worst."""
+        by_reader = [containerd_handlers.binaries_of(reader) for reader in self.readers]
+        if any(NVIDIA not in binaries for binaries in by_reader):
+            return {name: binary for name, binary in by_reader[0].items() if name != NVIDIA}
         if self.shim_of(NVIDIA) == LINUX_SHIM:  # Only 1.x can run that.
-            return each[0]
-        return {**each[0], NVIDIA: min((binaries[NVIDIA] for binaries in each), key=may_be_toolkit)}
+            return by_reader[0]
+        return {**by_reader[0], NVIDIA: min((binaries[NVIDIA] for binaries in by_reader), key=may_be_toolkit)}
 
     def binary_names_of(self, handler: str) -> dict[str, str]:
         written = containerd_handlers.spellings(self._runtimes.get(handler), "BinaryName")
@@ -177,28 +177,27 @@ class ContainerdState(Engine):
 
     @property
     def _reader_of_default(self) -> Config:
-        """In a tree, a reader whose default is unwanted, if there is one."""
+        """The reader whose default counts: in a tree, one whose default is unwanted, if there is one."""
         wanted = self.settings.default_runtime
-        amiss = (
-            one for one in self.readers if wanted not in (None, containerd_handlers.defaults_to_toolkit(one))
-        )
-        return next(amiss, self.readers[0])
+        for reader in self.readers:
+            if wanted not in (None, containerd_handlers.defaults_to_toolkit(reader)):
+                return reader
+        return self.readers[0]
 
     @property
     def default_is_undeclared(self) -> bool:
-        """A missing nvidia does not count, since it is about to be added."""
+        """Whether the default names no handler. A missing nvidia does not count: it is about to be added."""
         oldest = self.readers[0]
         has_builtin_runc = oldest.merges_deeply or not self._runtimes
-        known = [*self._runtimes, NVIDIA, *["runc"] * has_builtin_runc]
+        known = [*self._runtimes, NVIDIA, *(["runc"] if has_builtin_runc else [])]
         has_table = containerd_handlers.legacy_default_of(oldest)
         return not has_table and containerd_handlers.default_of(oldest) not in [*known, "default"]
 
     def shim_of(self, handler: str) -> str:
-        """In a tree, one that does not work, if any reader has such."""
-        having = [one for one in self.readers if handler in containerd_handlers.runtimes_of(one)]
-        return min(
-            (containerd_handlers.shim_of(one, handler) for one in having), key=self.has_shim, default=""
-        )
+        """Return the handler's shim. In a tree, that is a shim that does not work, if any reader has one."""
+        having = [reader for reader in self.readers if handler in containerd_handlers.runtimes_of(reader)]
+        shims = (containerd_handlers.shim_of(reader, handler) for reader in having)
+        return min(shims, key=self.has_shim, default="")
 
     def has_shim(self, shim: str) -> bool:
         may_be_2x = self.config.merges_deeply or (self.readers[-1].merges_deeply and shim != LINUX_SHIM)
@@ -225,13 +224,13 @@ class ContainerdState(Engine):
 
 
 def _unit_of(snapshot: Snapshot, process: Process) -> str:
-    """Its `[cgroup] path`, or a kubelet's --runtime-cgroups, moves it out of its unit's cgroup."""
+    """Return the process's unit, even if `[cgroup] path` or --runtime-cgroups moved it to another cgroup."""
     unit = snapshot.units.get(UNIT)
     return UNIT if unit and unit.main_pid == process.pid else process.unit
 
 
 def _stands_alone(snapshot: Snapshot, process: Process) -> bool:
-    """Docker, k3s, RKE2, k0s and MicroK8s each run a containerd whose file they generate."""
+    """Return whether this containerd is standalone, and not run by Docker, k3s, RKE2, k0s or MicroK8s."""
     if _unit_of(snapshot, process) == UNIT:
         return True
     # Its flags cannot tell: the containerd of k3s wipes them, and so seems to read the usual file.

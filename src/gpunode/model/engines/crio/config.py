@@ -22,7 +22,7 @@ def type_of(entry: toml.Table) -> str:
 
 
 class Config:
-    """`release` is unknown for a tree of files."""
+    """CRI-O's files and flags, merged. `release` is unknown for a tree of files."""
 
     def __init__(self, snapshot: Snapshot, launch: Launch, release: Version | None) -> None:
         self.launch = launch
@@ -43,7 +43,7 @@ class Config:
         self.entries: dict[str, toml.Table] = {**{name: {} for name in built_ins}, **self.declared}
 
     def _walk(self, snapshot: Snapshot, directory: str) -> list[str]:
-        """By name, whatever the suffix, and down into directories."""
+        """List a directory's files as CRI-O does: by name, whatever the suffix, and into subdirectories."""
         self.directories.append(directory)
         paths = []
         for path in snapshot.glob(directory + "/*"):
@@ -63,9 +63,9 @@ class Config:
         given, file = self.launch.get(option) if option else None, self.setter_of(key)
         return file.get(key) if given is None and file else given
 
-    def beats(self, path: str, other: str) -> bool:
-        """Whether the drop-in at `path` is read no earlier than `other`."""
-        return other == self.path or path.split("/") >= other.split("/")
+    def beats(self, path: str, other_path: str) -> bool:
+        """Return whether the drop-in at `path` is read no earlier than `other_path`."""
+        return other_path == self.path or path.split("/") >= other_path.split("/")
 
     @property
     def default(self) -> str:
@@ -78,13 +78,12 @@ class Config:
         return next((name for name in reversed(named) if name in self.entries and not is_nvidia(name)), None)
 
     def entry(self, handler: str) -> toml.Table:
-        """As CRI-O completes it. Empty for a handler that there is not."""
+        """Return a handler's table as CRI-O completes it, or an empty table for an unknown handler."""
         entry = dict(self.entries.get(handler, {}))
         if entry.get("inherit_default_runtime"):
             default = self.entries.get(self.default, {})
-            entry.update(
-                (key, default.get(key, "")) for key in ("runtime_path", "runtime_type", "runtime_root")
-            )
+            for key in ("runtime_path", "runtime_type", "runtime_root"):
+                entry[key] = default.get(key, "")
         if (conmon := self.value(CONMON, "conmon")) and type_of(entry) == "oci":
             entry["monitor_path"] = conmon
         return entry

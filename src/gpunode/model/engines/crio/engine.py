@@ -43,6 +43,7 @@ NOT_COPIED = ("runtime_path", "platform_runtime_paths", "inherit_default_runtime
 
 _PROGRAMS = ("conmon", "crun", "runc")
 _ON_PATH: tuple[Path, ...] = tuple(("program", f"{directory}/{{}}") for directory in SYSTEM_DIRECTORIES)
+_IN_DIRECTORY: tuple[Path, ...] = tuple(("program", "{}/" + name) for name in _PROGRAMS)
 _CANDIDATES = r"(?m)^[ \t]*runtimes\s*=\s*\[([^\]]*)"
 
 
@@ -63,7 +64,7 @@ class Crio(Engine):
         ),
         units=(UNIT,),
         processes="crio",
-        flags=(*(one + "+" * (one == "runtimes") for one in OPTIONS), *SHORT_FLAGS.values()),
+        flags=(*("runtimes+" if name == "runtimes" else name for name in OPTIONS), *SHORT_FLAGS.values()),
         variables=("PATH", *VARIABLES.values()),
         versions=("crio",),
         leads=(
@@ -78,9 +79,7 @@ class Crio(Engine):
             PrefetchHint(
                 r"""(?i)(?:runtime_path|monitor_path|conmon)\s*=\s*["']?(/[^"'\s]+)""", (("program", "{}"),)
             ),
-            PrefetchHint(
-                r"""\bPATH=([^"'\n]*)""", tuple(("program", "{}/" + one) for one in _PROGRAMS), each=r"/[^:]+"
-            ),
+            PrefetchHint(r"""\bPATH=([^"'\n]*)""", _IN_DIRECTORY, each=r"/[^:]+"),
             PrefetchHint(_CANDIDATES, (("program", "{}"),), each=r"""["'](/[^"']+)["']"""),
             PrefetchHint(_CANDIDATES, _ON_PATH, each=r"""["']([\w.-]+)["']"""),
             *toolkit.PREFETCH_HINTS,
@@ -109,21 +108,21 @@ class Crio(Engine):
                 return [cls(snapshot, settings, process.unit, process)]
         unit, named = snapshot.units.get(UNIT), cls.name in (settings.runtimes or ())
         if unit and unit.meant_to_run:
-            return [cls(snapshot, settings, UNIT, next((one for one in running if one.unit == UNIT), None))]
+            in_unit = (process for process in running if process.unit == UNIT)
+            return [cls(snapshot, settings, UNIT, next(in_unit, None))]
         if running:
             return [cls(snapshot, settings, "", running[0])]
         if snapshot.live:
             is_in_use = unit is not None and (named or unit.enabled)
         else:
             ours = (file for path, file in snapshot.files.items() if path.startswith(CONFIG))
-            is_in_use = (
-                named or unit is not None or any(file.content is not None or file.error for file in ours)
-            )
+            has_files = any(file.content is not None or file.error for file in ours)
+            is_in_use = named or unit is not None or has_files
         return [cls(snapshot, settings, UNIT, None)] if is_in_use else []
 
     @cached_property
     def release(self) -> Version | None:
-        """Of the binary on disk."""
+        """The release of the binary on disk."""
         return self.snapshot.version_of(self.program)
 
     @cached_property
@@ -133,10 +132,6 @@ class Crio(Engine):
     @cached_property
     def programs(self) -> Programs:
         return Programs(self.snapshot, self.config, self.search_path)
-
-    @property
-    def serves_pods(self) -> bool:
-        return True
 
     @property
     def socket(self) -> str:
@@ -172,18 +167,14 @@ class Crio(Engine):
 
     @property
     def idle_drop_ins(self) -> list[str]:
-        """Files about nvidia in a directory that CRI-O does not read."""
-        paths = (
-            [] if UNREAD_DIRECTORY in self.config.directories else self.snapshot.glob(UNREAD_DIRECTORY + "/*")
-        )
-        return [
-            path
-            for path in paths
-            if path != self.config.path and NVIDIA in (self.snapshot.files[path].content or "")
-        ]
+        """The files about nvidia in a directory that CRI-O does not read."""
+        if UNREAD_DIRECTORY in self.config.directories:
+            return []
+        paths = (path for path in self.snapshot.glob(UNREAD_DIRECTORY + "/*") if path != self.config.path)
+        return [path for path in paths if NVIDIA in (self.snapshot.files[path].content or "")]
 
     def locate(self, binary: str) -> str | None:
-        """CRI-O does not look a `runtime_path` up on the PATH."""
+        """Return the toolkit executable at this path. CRI-O does not look a `runtime_path` up on the PATH."""
         is_plain = posixpath.basename(binary) in ("crio-crun", "crio-runc")
         return super().locate(binary) if binary.startswith("/") and not is_plain else None
 
@@ -205,7 +196,8 @@ class Crio(Engine):
         return {"inherit_default_runtime": False, **kept}
 
     def _model_keys(self) -> toml.Table:
-        """With the same `runtime_root`, running pods stay in hand when the default changes."""
+        """Return the keys that a new handler copies from the model."""
+        # With the same `runtime_root`, CRI-O keeps control of running pods when the default changes.
         model = self.config.entry(self.config.model)
         keys = {"runtime_type": type_of(model)}
         keys.update((key, value) for key, value in model.items() if key not in NOT_COPIED and value != "")
@@ -214,11 +206,11 @@ class Crio(Engine):
         return keys
 
     def set_keys(self, handler: str, values: toml.Table) -> list[Edit]:
-        """In the file that declares the handler last: a table in ours would replace all of its keys."""
+        """Set keys in the file that declares the handler last: a table in ours would replace all its keys."""
         file = self.config.setter_of((*RUNTIMES, handler))
         if handler in self.launch.handlers or file is None:
             raise self._set_by_launch("runtimes")
-        # Its cleanup leaves this file, so a handler can stay on its binaries after it has gone.
+        # The Operator's cleanup leaves this file, so a handler can stay on its binaries after it has gone.
         is_gone = Operator(self.snapshot, [self]).in_state("left over")
         if self._is_operators(file) and not is_gone:
             raise NoSafeFixError(
@@ -239,9 +231,8 @@ class Crio(Engine):
                     f"The GPU Operator writes {file.path}. In its chart, add "
                     f'{{name: NVIDIA_RUNTIME_SET_AS_DEFAULT, value: "{value}"}} to toolkit.env.'
                 )
-        if setter is None or (
-            handler and self.config.directory and self.config.beats(self._drop_in, setter.path)
-        ):
+        can_override = handler and self.config.directory
+        if setter is None or (can_override and self.config.beats(self._drop_in, setter.path)):
             setter = self._our_file()
         plain = self.config.plain_default or self.config.model
         # The built-in default has another name in other releases; an empty one stands for it in all.
@@ -249,11 +240,10 @@ class Crio(Engine):
         return [self._set(setter, {DEFAULT: name})]
 
     def _is_operators(self, file: ConfigFile) -> bool:
-        """nvidia-ctk gives its file the same name, but names the packaged binary."""
+        """Return whether the Operator wrote the file. nvidia-ctk's has that name but the packaged binary."""
         binaries = (entry.get("runtime_path", "") for name, entry in file.handlers.items() if is_nvidia(name))
-        return posixpath.basename(file.path).startswith("99-nvidia.") and any(
-            "/toolkit/" in one for one in binaries
-        )
+        has_its_name = posixpath.basename(file.path).startswith("99-nvidia.")
+        return has_its_name and any("/toolkit/" in binary for binary in binaries)
 
     def _set_by_launch(self, option: str) -> NoSafeFixError:
         where = f" in {self.unit_name}" if self.unit_name else ""
@@ -277,16 +267,15 @@ class Crio(Engine):
         seed = templates.render("crio-drop-in.conf") if file.path == self._drop_in else ""
         # `version` decodes the file and no more; `config` would miss what other files declare.
         validator = (self.program, "--config", "{}", "--config-dir=", "version") if self.release else ()
-        return SetToml(
-            file.path, {file.spelled(key): value for key, value in values.items()}, seed, validator
-        )
+        spelled = {file.spelled(key): value for key, value in values.items()}
+        return SetToml(file.path, spelled, seed, validator)
 
     @property
     def validator(self) -> tuple[str, ...]:
         return (self.program, *self.launch.as_flags, "config") if self.release else ()
 
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
-        """Other fixes may fix what its files lack. The plan judges the files as all of them leave them."""
+        """Return the restart. The plan checks the files later, since other fixes may add what they lack."""
         engine = copy.copy(self)
         engine._awaits_fixes = True
         return Engine.activate(engine, handlers, default)
@@ -297,10 +286,10 @@ class Crio(Engine):
             if planned != running:
                 now, then = (" ".join(flags) or "no such flag" for flags in (running, planned))
                 return [f"it runs with {now}, but {self.unit_name} would start it with {then}"]
-        return [] if self._awaits_fixes else [*self.start_blockers().values(), *self._obstacles_to_pods()]
+        return [] if self._awaits_fixes else [*self.start_blockers().values(), *self._pod_blockers()]
 
     def start_blockers(self) -> dict[str, str]:
-        """By handler or path. `crio config` passes a missing binary or monitor."""
+        """Return why CRI-O would not start, by handler or path. `crio config` misses absent programs."""
         config, default = self.config, self.config.default
         # A handler with no binary is dropped, but one with no monitor stops the daemon.
         found = {
@@ -319,7 +308,7 @@ class Crio(Engine):
             found[default] = f"its default runtime, {default}, has {self.programs.flaw_of(default)}"
         return found
 
-    def _obstacles_to_pods(self) -> list[str]:
+    def _pod_blockers(self) -> list[str]:
         default = self.default_handler
         binary = self.locate(self.handlers.get(default, "")) if is_nvidia(default) else None
         if binary is None:
@@ -327,19 +316,19 @@ class Crio(Engine):
         try:
             candidates = candidates_of(toolkit.Toolkit(self.snapshot, binary, self.runtime_environment))
         except FileError:
-            return []  # `stranding` reports that.
+            return []  # `toolkit.impact` reports that.
         if self.programs.low_level_of(default, candidates):
             return []
         return [f"its default runtime, {default}, would find none of {', '.join(candidates)}"]
 
     def harm_of_taking_over(self, now: Engine) -> list[Edit]:
         before = now.programs if isinstance(now, Crio) else self.programs
-        return takeover.harm(self.unit_name, now.workloads, before, self.programs)
+        return takeover.disruptions(self.unit_name, now.workloads, before, self.programs)
 
-    def _harm(self, unit: Unit) -> list[Edit]:
-        """Whatever the unit's KillMode, only the monitors that have no scope of their own die with it."""
-        edits = super()._harm(unit.model_copy(update={"kill_mode": "process"}))
-        tied = tuple(one.name for one in self.workloads if one.unit == self.unit_name)
+    def _restart_impact(self, unit: Unit) -> list[Edit]:
+        """Return what a restart stops: whatever the KillMode, only monitors with no scope of their own."""
+        edits = super()._restart_impact(unit.model_copy(update={"kill_mode": "process"}))
+        tied = tuple(workload.name for workload in self.workloads if workload.unit == self.unit_name)
         if tied and unit.kill_mode not in ("process", "none"):
             cause = f"Restarting {self.unit_name} stops the monitors that run inside that unit"
             edits.append(Disruption(self.unit_name, cause, tied))
@@ -349,5 +338,5 @@ class Crio(Engine):
                 f"Restarting {self.unit_name} takes it from {running} to {self.release}, "
                 "and a new minor version removes every pod"
             )
-            edits.append(Disruption(self.unit_name, cause, tuple(one.name for one in self.workloads)))
+            edits.append(Disruption(self.unit_name, cause, self.workload_names))
         return edits

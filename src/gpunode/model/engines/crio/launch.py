@@ -24,15 +24,14 @@ class Launch:
     def get(self, option: str) -> str | None:
         repeated = ",".join(self.flags.get(option + "+", "").split()) or None
         given = (self.flags.get(option), repeated, self.flags.get(SHORT_FLAGS.get(option, "")))
-        return next(
-            (one for one in (*given, self.environment.get(VARIABLES[option])) if one is not None), None
-        )
+        variable = self.environment.get(VARIABLES[option])
+        return next((value for value in (*given, variable) if value is not None), None)
 
     def name_of(self, option: str) -> str:
         return f"--{option}" if {option, option + "+"} & set(self.flags) else VARIABLES[option]
 
     def path(self, option: str, usual: str) -> str:
-        """Empty where it was told to read none."""
+        """Return the path that an option names, or "" if CRI-O was told to read none."""
         given = self.get(option)
         return usual if given is None else given and posixpath.normpath(posixpath.join(self.directory, given))
 

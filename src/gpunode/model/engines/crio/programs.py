@@ -5,20 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpunode.formats import toml
-from gpunode.model.engine import SYSTEM_DIRECTORIES
+from gpunode.model.engine import SYSTEM_DIRECTORIES, directories_in
 from gpunode.model.engines.crio.config import OCI_TYPES, Config, type_of
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.toolkit.install import Toolkit
 
 LOW_LEVEL_RUNTIMES = ("nvidia-container-runtime", "runtimes")
-TOOLKITS_OWN_CHOICE = ("runc", "crun")
+DEFAULT_LOW_LEVEL = ("runc", "crun")
 PACKAGED_MONITOR = "/usr/libexec/crio/conmon"
 
 
 def candidates_of(toolkit: Toolkit) -> list[str]:
-    """A value of the wrong type is another rule's business."""
+    """Return the low-level runtimes that the toolkit tries. Another rule reports a value of a wrong type."""
     written = toolkit.value(LOW_LEVEL_RUNTIMES)
-    return [str(one) for one in written] if isinstance(written, list) else [*TOOLKITS_OWN_CHOICE]
+    return [str(name) for name in written] if isinstance(written, list) else [*DEFAULT_LOW_LEVEL]
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,15 @@ class Programs:
     config: Config
     search_path: list[str]  # The daemon's.
 
-    def first(self, names: Iterable[str], directories: Iterable[str]) -> str | None:
-        places = [*directories]
-        paths = (
-            path for one in names for path in ([one] if "/" in one else [f"{at}/{one}" for at in places])
-        )
-        return next((path for path in paths if self.snapshot.program(path).executable), None)
+    def first(self, names: Iterable[str], directories: list[str]) -> str | None:
+        for name in names:
+            for path in [name] if "/" in name else [f"{directory}/{name}" for directory in directories]:
+                if self.snapshot.program(path).executable:
+                    return path
+        return None
 
     def _find(self, path: str, name: str) -> str | None:
-        """Only where no path is given does CRI-O search. A tree may hold only configuration."""
+        """Find a program. CRI-O searches only if no path is given; a tree may hold only configuration."""
         if not path:
             return self.first([name], self.search_path)
         is_there = path.startswith("/") and (not self.snapshot.live or self.snapshot.program(path).executable)
@@ -51,7 +51,7 @@ class Programs:
         return self._find(entry.get("monitor_path", ""), "conmon" if type_of(entry) == "oci" else "conmonrs")
 
     def working_monitor(self) -> toml.Table:
-        """The keys that give a handler one. Empty if none is known."""
+        """Return the keys that give a handler a working monitor, or none if no monitor is known."""
         for name in [self.config.model, *self.config.declared]:
             if not self.flaw_of(name) and (monitor := self.monitor_of(name)):
                 return {"runtime_type": type_of(self.config.entry(name)), "monitor_path": monitor}
@@ -59,7 +59,7 @@ class Programs:
         return {"runtime_type": "oci", "monitor_path": packaged} if packaged else {}
 
     def flaw_of(self, handler: str) -> str | None:
-        """Why it could not run an OCI runtime, whichever that is."""
+        """Return why the handler could not run any OCI runtime, or None if it could."""
         entry = self.config.entry(handler)
         kind, monitor = type_of(entry), entry.get("monitor_path")
         if kind not in OCI_TYPES:
@@ -73,12 +73,11 @@ class Programs:
         return None
 
     def environment_of(self, handler: str) -> dict[str, str]:
-        """A runtime gets its handler's `monitor_env`, and none of the daemon's variables."""
+        """Return a runtime's variables: its handler's `monitor_env`, and none of the daemon's."""
         entry = self.config.entry(handler if handler in self.config.entries else self.config.model)
-        return dict(one.partition("=")[::2] for one in entry.get("monitor_env", []))
+        return dict(variable.partition("=")[::2] for variable in entry.get("monitor_env", []))
 
     def low_level_of(self, handler: str, candidates: Iterable[str]) -> str | None:
-        """What the toolkit would run. It adds the usual directories to its PATH."""
+        """Return the runtime that the toolkit would run. It adds the usual directories to its PATH."""
         given = self.environment_of(handler).get("PATH", "")
-        directories = [directory.rstrip("/") for directory in given.split(":") if directory.startswith("/")]
-        return self.first(candidates, [*directories, *SYSTEM_DIRECTORIES])
+        return self.first(candidates, [*directories_in(given), *SYSTEM_DIRECTORIES])

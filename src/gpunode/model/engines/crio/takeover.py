@@ -13,17 +13,13 @@ from gpunode.model.snapshot.workloads import Workload
 from gpunode.model.toolkit.install import BINARIES, Toolkit
 
 
-def harm(unit: str, workloads: list[Workload], now: Programs, then: Programs) -> list[Edit]:
+def disruptions(unit: str, workloads: list[Workload], now: Programs, then: Programs) -> list[Edit]:
     lost: dict[str, list[str]] = {}
     for workload in workloads:
         if reason := _why_lost(workload, now, then):
             lost.setdefault(reason, []).append(workload.name)
-    return [
-        Disruption(
-            unit, f"CRI-O could no longer stop or enter running containers, since {reason}", tuple(names)
-        )
-        for reason, names in lost.items()
-    ]
+    cause = "CRI-O could no longer stop or enter running containers"
+    return [Disruption(unit, f"{cause}, since {reason}", tuple(names)) for reason, names in lost.items()]
 
 
 def _why_lost(workload: Workload, now: Programs, then: Programs) -> str | None:
@@ -35,25 +31,26 @@ def _why_lost(workload: Workload, now: Programs, then: Programs) -> str | None:
     if workload.runtime_root and _directory(root) != _directory(workload.runtime_root):
         return f"their state is in {workload.runtime_root}, and the runtime_root of {handler} is {root}"
     try:
-        before = _keeper(now, workload.handler or now.config.default, workload.runtime)
-        after = _keeper(then, handler, binary)
+        before = _state_owner(now, workload.handler or now.config.default, workload.runtime)
+        after = _state_owner(then, handler, binary)
     except FileError:
-        return None  # `stranding` reports a toolkit that cannot read its file.
+        return None  # `toolkit.impact` reports a toolkit that cannot read its file.
     if not before or _kind(before) == _kind(after or ""):
         return None
-    advice = " (list that first in the toolkit's nvidia-container-runtime.runtimes)" * (after != binary)
-    return f"they run under {before}{advice}, and {handler} would use {after or 'no low-level runtime'}"
+    if after != binary:
+        before += " (list that first in the toolkit's nvidia-container-runtime.runtimes)"
+    return f"they run under {before}, and {handler} would use {after or 'no low-level runtime'}"
 
 
-def _keeper(programs: Programs, handler: str, binary: str) -> str | None:
-    """The program that keeps a container's state."""
+def _state_owner(programs: Programs, handler: str, binary: str) -> str | None:
+    """Return the program that keeps a container's state."""
     if not posixpath.basename(binary).startswith(tuple(BINARIES.values())):
         return binary
     return programs.low_level_of(handler, candidates_of(Toolkit(programs.snapshot, binary, {})))
 
 
 def _kind(program: str) -> str:
-    """Any runc reads the state of any other, and so it is with crun."""
+    """Return "runc" or "crun" for any build of either, since builds of one kind share their state."""
     known = re.search("crun|runc", posixpath.basename(program))
     return known[0] if known else program
 

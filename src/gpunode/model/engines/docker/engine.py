@@ -49,7 +49,7 @@ class Docker(Engine):
         paths=(
             ("file", CONFIG),
             ("docker-verdict", "/" + UNIT),
-            *(("stamp", one) for one in SNAP_DIRECTORIES),
+            *(("stamp", path) for path in SNAP_DIRECTORIES),
         ),
         units=(UNIT, SOCKET_UNIT, SNAP_UNIT),
         processes=DAEMON,
@@ -75,35 +75,35 @@ class Docker(Engine):
         self.program = process.program if process else self.unit.program if self.unit else ""
         self.flags = process.flags if process else self.unit.flags if self.unit else {}
         directory = process.directory if process else "/"
-        self.config_path = posixpath.normpath(
-            posixpath.join(directory, self.flags.get("config-file") or CONFIG)
-        )
+        config_file = self.flags.get("config-file") or CONFIG
+        self.config_path = posixpath.normpath(posixpath.join(directory, config_file))
 
     @classmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
-        running = [cls(snapshot, settings, one.unit, one) for one in snapshot.processes if one.name == DAEMON]
+        daemons = (process for process in snapshot.processes if process.name == DAEMON)
+        running = [cls(snapshot, settings, process.unit, process) for process in daemons]
         named = not {cls.name, "kind"}.isdisjoint(settings.runtimes or ())
         idle = [
             cls(snapshot, settings, name, None)
             for name in (UNIT, SNAP_UNIT)
-            if _is_in_use(snapshot, name, named) and all(one.unit_name != name for one in running)
+            if _is_in_use(snapshot, name, named) and all(engine.unit_name != name for engine in running)
         ]
         return [*running, *idle]
 
     @property
     def serves_pods(self) -> bool:
-        """The snap configures itself, and a rootless daemon is its user's."""
+        """Whether gpunode configures it. The snap configures itself, and a rootless daemon is its user's."""
         return not self.is_rootless and not self.is_snap
 
-    def is_sole_user_of(self, other: Engine) -> bool:
-        is_its_own = self.serves_pods and self.snapshot.live and other.name == "containerd"
+    def is_sole_user_of(self, engine: Engine) -> bool:
+        is_its_own = self.serves_pods and self.snapshot.live and engine.name == "containerd"
         if not is_its_own or "kubelet.service" in self.snapshot.units:
             return False
-        return not any(one.namespace == "k8s.io" for one in other.workloads)
+        return not any(workload.namespace == "k8s.io" for workload in engine.workloads)
 
     @cached_property
     def config(self) -> DaemonConfig:
-        """With the flags of its next start."""
+        """The daemon's configuration, with the flags of its next start."""
         flags = self.unit.flags if self.unit and _starts_dockerd(self.unit) else self.flags
         return DaemonConfig(self.snapshot, self.config_path, flags, self.snapshot.version_of(self.program))
 
@@ -178,11 +178,14 @@ class Docker(Engine):
         # The verdict is on the file as it was read, not as a plan will leave it.
         is_as_read = self.snapshot.file(self.config_path).is_as_read
         verdict = self.snapshot.verdicts.get("/" + self.unit_name, "") if is_as_read else ""
-        return found or [Problem(f"`dockerd --validate` says: {verdict}", "Correct that.")] * bool(verdict)
+        if verdict and not found:
+            return [Problem(f"`dockerd --validate` says: {verdict}", "Correct that.")]
+        return found
 
     def restart_hazards(self) -> list[str]:
         will_be_fixed = self.settings.fixes(CONFIG_RULE) and self.snapshot.file(self.config_path).is_as_read
-        hazards = [one.evidence for one in self.problems if not (one.is_fixable and will_be_fixed)]
+        remaining = (problem for problem in self.problems if not (problem.is_fixable and will_be_fixed))
+        hazards = [problem.evidence for problem in remaining]
         if self.process and self.config.flags.get("config-file") != self.flags.get("config-file"):
             hazards.append(f"it runs on {self.config_path}, but {self.unit_name} would start it on another")
         if self.process and self.unit and self.unit.active == "active" and self.is_down:
@@ -197,12 +200,12 @@ class Docker(Engine):
         return {
             "path": self.config_path,
             "values": values,
-            "mends": {key[0]: value for one in self.problems for key, value in one.values.items()},
-            "remove": [key for one in self.problems for key in one.remove],
+            "mends": {key[0]: value for problem in self.problems for key, value in problem.values.items()},
+            "remove": [key for problem in self.problems for key in problem.remove],
         }
 
     @property
-    def _is_on_record(self) -> bool:
+    def _is_in_journal(self) -> bool:
         """Whether the file's change is one of ours that this run undoes or finishes."""
         undo, interrupted = self.snapshot.undo, self.snapshot.journal.unfinished
         undone = [file.path for file in undo.files if file.differs] if undo else []
@@ -213,7 +216,7 @@ class Docker(Engine):
         live = self.live
         if live is None or any(flag in self.flags for flag in FLAGS_LOST_BY_RELOAD):
             return "restart"
-        if self._is_on_record:
+        if self._is_in_journal:
             return "reload"  # The host can then spell out what `unset` holds.
         keeps_default = not self.config.values.get(DEFAULT) and live.default != self.default_handler
         keeps_nvidia = RUNTIMES not in self.config.values and any(map(is_nvidia, live.handlers))
@@ -221,47 +224,48 @@ class Docker(Engine):
 
     @property
     def waiting_inputs(self) -> list[str]:
-        """A reload leaves no date, so the host compares the file with what the daemon shows."""
+        """The inputs not yet loaded. A reload leaves no date, so the host compares file and daemon."""
         live = self.live
         if live is None or self.how == "restart" or not live.facts.get("has_loaded_its_file"):
             return super().waiting_inputs
-        is_default_loaded = self.default_handler == live.default or not self._default_is_anothers(live)
+        is_default_loaded = self.default_handler == live.default or not self._default_is_foreign(live)
         return [] if is_default_loaded else super().waiting_inputs
 
-    def _default_is_anothers(self, live: Cri) -> bool:
-        """Even if it is wanted, someone else's nvidia default may start nothing, and no rollback ends it."""
-        is_ours = self._is_on_record or self.snapshot.undo is not None
+    def _default_is_foreign(self, live: Cri) -> bool:
+        """Return whether the file's default is someone else's change, and so counts as waiting."""
+        # Even if it is wanted, someone else's nvidia default may start nothing, and no rollback ends it.
+        is_ours = self._is_in_journal or self.snapshot.undo is not None
         is_harmless = self.settings.default_runtime is not None and self.default_handler != NVIDIA
         return not (is_ours or is_harmless) or not {self.default_handler, live.default} <= {NVIDIA, "runc"}
 
     @property
     def workloads(self) -> list[Workload]:
         names = self.live.facts.get("names", {}) if self.live else {}
-        return [
-            one.model_copy(update={"name": f"docker/{names[one.id]}"} if one.id in names else {})
-            for one in self.snapshot.workloads
-            if is_dockers(one)
-        ]
+        updates = {identity: {"name": f"docker/{name}"} for identity, name in names.items()}
+        containers = filter(is_dockers, self.snapshot.workloads)
+        return [container.model_copy(update=updates.get(container.id, {})) for container in containers]
 
     @property
     def toolkit_users(self) -> list[Workload]:
-        """A container keeps the runtime that it was made with, and without it does not start at all."""
-        under_runtime = [one for one in self.workloads if one.toolkit and not one.toolkit.endswith("-hook")]
-        return [one.model_copy(update={"handler": NVIDIA}) for one in under_runtime]
+        """The containers made with the nvidia runtime. Each keeps it, and does not start without it."""
+        return [
+            workload.model_copy(update={"handler": NVIDIA})
+            for workload in self.workloads
+            if workload.toolkit and not workload.toolkit.endswith("-hook")
+        ]
 
-    def _harm(self, unit: Unit) -> list[Edit]:
+    def _restart_impact(self, unit: Unit) -> list[Edit]:
         # The daemon that stops must leave the containers, and the one that starts must take them over.
         are_left = self.live is None or self.live.facts.get("live-restore")
         if (are_left and self.config.has_live_restore) or (self.live is None and not self.workloads):
-            return super()._harm(unit)
+            return super()._restart_impact(unit)
         others = [name for name in unit.restarts_with_it if name not in kubernetes.KUBELET_UNITS]
         flags = [f"--{flag.rstrip('+')}" for flag in FLAGS_LOST_BY_RELOAD if flag in self.flags]
-        why = (
-            f"drop {' and '.join(flags)}" if flags else f"keep what has been taken out of {self.config_path}"
-        )
+        keeps = f"keep what has been taken out of {self.config_path}"
+        why = f"drop {' and '.join(flags)}" if flags else keeps
         no_reload = f"A reload of Docker would {why}" if self.live else "Docker is down"
         cause = f"{no_reload}, and with live-restore off, restarting {self.unit_name} stops its containers"
-        return [Disruption(self.unit_name, cause, (*(one.name for one in self.workloads), *others))]
+        return [Disruption(self.unit_name, cause, (*self.workload_names, *others))]
 
 
 def _starts_dockerd(unit: Unit) -> bool:

@@ -32,18 +32,18 @@ def is_managed(root: str | None, release: Version | None) -> bool:
 
 
 def version_in(text: str) -> int | None:
-    """Of a generated file, which k0s replaces whether it parses or not."""
+    """Return the config version of a generated file, which k0s replaces whether it parses or not."""
     found = re.search(r"(?m)^[ \t]*version[ \t]*=[ \t]*([23])\b", text)
     return int(found[1]) if found else None
 
 
 def dialects_of(file: ConfigFile) -> set[int]:
-    """Those in which it says anything of the runtimes."""
+    """Return the dialects in which the file says anything about the runtimes."""
     return {dialect for dialect in CRI_TABLES if "containerd" in Layer(file, dialect).table}
 
 
 def rejection(file: ConfigFile, dialect: int) -> str | None:
-    """Why k0s, or its containerd, does not start with this drop-in."""
+    """Return why k0s, or its containerd, does not start with this drop-in."""
     if file.version and file.version != dialect and 3 in (dialect, min(file.version, 3)):
         return f"has version = {file.version}"
     if dialect == 3 and Layer(file, 2).exists:
@@ -56,7 +56,7 @@ def seed(dialect: int) -> str:
 
 
 class _Merged(Config):
-    """k0s merges the CRI tables key by key, also for a containerd that would keep only the last."""
+    """The drop-ins as k0s merges them: key by key, also for a containerd that would keep only the last."""
 
     def __init__(self, files: list[ConfigFile], release: Version | None, dialect: int) -> None:
         super().__init__(files, release or Version("2.3" if dialect == 3 else "1.7"))

@@ -72,14 +72,14 @@ class K0s(Embedded):
     @classmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
         named = cls.name in (settings.runtimes or ())
-        main = {one.pid for one in snapshot.processes if one.name == cls.name}
+        main = {process.pid for process in snapshot.processes if process.name == cls.name}
         installed = {
             name: unit for name, unit in snapshot.units.items() if name in UNITS or unit.main_pid in main
         }
         # With no unit of its own it is still reported on, but not restarted through someone else's.
         names = (
             [name for name, unit in installed.items() if unit.meant_to_run]
-            or ["" for one in snapshot.processes if one.flags.get("config") == ROOT][:1]
+            or ["" for process in snapshot.processes if process.flags.get("config") == ROOT][:1]
             or [name for name, unit in installed.items() if unit.enabled or named or not snapshot.live]
         )
         if not names and not snapshot.live:
@@ -92,12 +92,12 @@ class K0s(Embedded):
 
     @cached_property
     def _main_process(self) -> Process | None:
-        running = (one for one in self.snapshot.processes if one.name == self.name)
-        return next((one for one in running if self.unit and one.pid == self.unit.main_pid), None)
+        running = (process for process in self.snapshot.processes if process.name == self.name)
+        return next((process for process in running if self.unit and process.pid == self.unit.main_pid), None)
 
     @cached_property
     def _command(self) -> Unit | Process | None:
-        """The unit's, unless that runs a script, which hides it."""
+        """The source of k0s's flags: the unit, or the process if the unit runs a script that hides them."""
         is_direct = self.unit is not None and posixpath.basename(self.unit.program) == self.name
         return self.unit if is_direct else self._main_process or self.unit
 
@@ -131,13 +131,14 @@ class K0s(Embedded):
 
     @cached_property
     def release(self) -> Version | None:
-        """Of the program on the disk, which the next start runs."""
+        """The release of the program on disk, which the next start runs."""
         said = self.snapshot.versions.get(self._command.program, "") if self._command else ""
         number = re.match(r"v(\d+\.\d+\.\d+)", said)
         return Version(number[1]) if number else None
 
     @cached_property
     def is_managed(self) -> bool:
+        """Whether k0s writes containerd's root file itself, as it does while that file has its marker."""
         return config.is_managed(self.snapshot.text(ROOT), self.release)
 
     @cached_property
@@ -166,7 +167,7 @@ class K0s(Embedded):
     def add_upgrade_step(self) -> list[Edit]:
         if self._upgrade_step is None or self.has_upgrade_step:
             return []
-        return [self._upgrade_step, *[ReloadSystemd()] * self.snapshot.live]
+        return [self._upgrade_step, ReloadSystemd()] if self.snapshot.live else [self._upgrade_step]
 
     @cached_property
     def _next_start_text(self) -> str | None:
@@ -189,14 +190,14 @@ class K0s(Embedded):
 
     @cached_property
     def dialect(self) -> int | None:
-        """That of the drop-ins. None where nothing tells."""
+        """The config version of the drop-ins, or None if nothing shows it."""
         if self.release:
             return 3 if self.release >= FIRST_WITH_V3 else 2
         if not self.is_managed:
             return None
         if generated := config.version_in(self.snapshot.text(ROOT) or ""):
             return generated
-        used = {one for file in self.drop_ins for one in {file.version, *config.dialects_of(file)}}
+        used = {version for file in self.drop_ins for version in {file.version, *config.dialects_of(file)}}
         return next(iter(used & {2, 3})) if len(used & {2, 3}) == 1 else None
 
     @cached_property
@@ -248,7 +249,7 @@ class K0s(Embedded):
 
     @property
     def _only_appends_drop_ins(self) -> bool:
-        """Then a table that k0s declares too makes the result invalid."""
+        """Whether this k0s appends drop-ins, so that a table which it declares too is invalid."""
         release = self.release
         return release is not None and (
             release < Version("1.27.5") or Version("1.28") <= release < Version("1.28.2")
@@ -256,7 +257,7 @@ class K0s(Embedded):
 
     @cached_property
     def rejected_drop_ins(self) -> dict[str, str]:
-        """Each with the reason. From 1.36 they are checked even if nothing imports them."""
+        """The drop-ins that k0s rejects, with the reasons. From 1.36 it checks even unimported ones."""
         if self.dialect is None or (self.dialect == 2 and not self.is_managed):
             return {}
         return {file.path: why for file in self.drop_ins if (why := config.rejection(file, self.dialect))}
@@ -266,8 +267,8 @@ class K0s(Embedded):
         return OUR_DROP_IN in self.rejected_drop_ins
 
     def convert_our_drop_in(self) -> list[Edit]:
-        """The runtimes' keys are the same in both versions; other settings have moved."""
-        (file,) = (one for one in self.drop_ins if one.path == OUR_DROP_IN)
+        """Convert our drop-in to this k0s's version. Only the runtimes' keys are the same in both."""
+        (file,) = (drop_in for drop_in in self.drop_ins if drop_in.path == OUR_DROP_IN)
         new = self.dialect or 2
         old = Layer(file, 2 if new == 3 else 3)
         values = {key[len(old.key) :]: value for key, value in toml.leaves(file.data) if key != ("version",)}
@@ -297,7 +298,7 @@ class K0s(Embedded):
 
     @property
     def _watcher_will_see_it(self) -> bool:
-        """It needs a file to change in the directory itself: a link's target does not count."""
+        """Whether a file will change in the watched directory itself. A link's target does not count."""
         paths = [layer.file.path for layer in self.containerd.config.layers if layer.file.path != ROOT]
         if any(posixpath.dirname(path) != DIRECTORY or self.snapshot.file(path).link for path in paths):
             return False
@@ -307,14 +308,15 @@ class K0s(Embedded):
 
     @property
     def _runs_as_written(self) -> bool:
-        """If not, a fix may have no file to change, or a change no effect to wait for."""
+        """Whether containerd runs as its files say."""
+        # If not, a fix may have no file to change, or a change no effect to wait for.
         live = self.live
         if live is None or live.default != self.default_handler:
             return False
-        running = {name: one for name, one in live.handlers.items() if is_nvidia(name)}
+        running = {name: handler for name, handler in live.handlers.items() if is_nvidia(name)}
         written = {name: binary for name, binary in self.handlers.items() if is_nvidia(name)}
-        return written == {name: one.binary for name, one in running.items()} and all(
-            self.has_shim(one.shim) and self.has_shim(self.shim_of(name)) for name, one in running.items()
+        return written == {name: handler.binary for name, handler in running.items()} and all(
+            self.has_shim(running[name].shim) and self.has_shim(self.shim_of(name)) for name in running
         )
 
     @property
@@ -334,7 +336,7 @@ class K0s(Embedded):
 
     @property
     def waiting_inputs(self) -> list[str]:
-        """containerd starts more often than k0s, and a watcher leaves nothing in its directory waiting."""
+        """The inputs not yet loaded. containerd starts more often than k0s, and a watcher loads drop-ins."""
         loaded, is_watched = self.snapshot.changed_at(PID_FILE) or 0, self.how == "watch"
 
         def is_loaded(path: str) -> bool:
@@ -346,7 +348,7 @@ class K0s(Embedded):
 
     @property
     def validator(self) -> tuple[str, ...]:
-        """A managed root file is not yet the one that containerd will get."""
+        """The command that checks the root file. A managed file is not yet what containerd will get."""
         return () if self.is_managed else self.containerd.validator
 
     def restart_notices(self) -> list[Edit]:
@@ -358,10 +360,8 @@ class K0s(Embedded):
     def restart_hazards(self) -> list[str]:
         hazards = [f"it rejects {path}, which {why}" for path, why in self.rejected_drop_ins.items()]
         if process := self._main_process:
-            now, then = (
-                posixpath.normpath(given or DATA_DIR)
-                for given in (process.flags.get("data-dir"), self._flag("data-dir"))
-            )
+            now = posixpath.normpath(process.flags.get("data-dir") or DATA_DIR)
+            then = posixpath.normpath(self._flag("data-dir") or DATA_DIR)
             if now != then:
                 hazards.append(f"it runs on the data-dir {now}, but {self.unit_name} would give it {then}")
         return [*hazards, *super().restart_hazards()]

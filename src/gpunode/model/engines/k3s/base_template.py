@@ -22,12 +22,12 @@ def registry_table(version: int) -> toml.Key:
 
 
 def tables(engine: "K3sState") -> list[toml.Key]:
-    """Return those that depend on its release or its settings."""
+    """Return the tables of the base that depend on the engine's release or settings."""
     if not engine.template.extends_base:
         return []
     version, release = engine.template.version, engine.release
     registry, windows = registry_table(version), (*runtimes_key(version), "runhcs-wcow-process")
-    found = [registry] * (version >= 3 or release.has_registry_directory(_is_likely(engine, registry)))
+    found = [registry] if version >= 3 or release.has_registry_directory(_is_likely(engine, registry)) else []
     if version >= 3 or release.has_containerd_2(_is_likely(engine, ("grpc",))):
         found += [("grpc",), windows]
     return [*found, *_by_settings(engine), *_with_logins(engine, registry)]
@@ -35,22 +35,22 @@ def tables(engine: "K3sState") -> list[toml.Key]:
 
 def top_level_keys(engine: "K3sState") -> list[toml.Key]:
     keys = ["version", *(["root", "state"] if ("grpc",) in tables(engine) else [])]
-    keys += ["imports"] * engine.imports.base_has_them
+    keys += ["imports"] if engine.imports.base_has_them else []
     return [(key,) for key in keys]
 
 
 def _is_likely(engine: "K3sState", table: toml.Key) -> bool:
-    """With no release known, go by what it last rendered, or else by current releases."""
+    """Guess whether the base of an unknown release has the table: by its last rendering, or else yes."""
     rendered = engine.rendered
-    return not GENERATED.search(rendered.text) or any(one.table == table for one in rendered.statements)
+    return not GENERATED.search(rendered.text) or table in (found.table for found in rendered.statements)
 
 
 def _by_settings(engine: "K3sState") -> list[toml.Key]:
-    """An agent gets some settings from its server, so only the last rendering shows them."""
+    """Return the tables that settings add. Only the last rendering shows what an agent's server sets."""
     seen, options = engine.rendered.values, engine.options
     cni = (*CRI_TABLES[engine.template.version], "cni")
-    each = (item for one in engine.rendered.statements for item in (one.values or {}).items())
-    directories = [value for key, value in each if key[-2:] == ("cni", "conf_dir")]
+    items = (item for statement in engine.rendered.statements for item in (statement.values or {}).items())
+    directories = [value for key, value in items if key[-2:] == ("cni", "conf_dir")]
     has_flannel = engine.name == "k3s" and options.value("flannel-backend") != "none"
     if GENERATED.search(engine.rendered.text) or not engine.is_server:
         has_flannel &= f"{options.data_dir}/agent/etc/cni/net.d" in directories
@@ -58,27 +58,29 @@ def _by_settings(engine: "K3sState") -> list[toml.Key]:
         has_flannel &= not _is_only_the_templates(engine, cni)
     found: list[toml.Key] = [cni] if has_flannel else []
     class_files = {seen.get((*_TASKS, f"{name}_config_file")) for name in ("blockio", "rdt")}
-    if class_files & {engine.path("blockio_config.yaml"), engine.path("rdt_config.yaml")}:
-        found += [_TASKS] * (not _is_only_the_templates(engine, _TASKS))
+    has_classes = class_files & {engine.path("blockio_config.yaml"), engine.path("rdt_config.yaml")}
+    if has_classes and not _is_only_the_templates(engine, _TASKS):
+        found.append(_TASKS)
     if options.value("snapshotter") == "stargz":
         found += [_STARGZ, (*_STARGZ, "cri_keychain"), (*_STARGZ, "registry")]
     return found
 
 
 def _is_only_the_templates(engine: "K3sState", table: toml.Key) -> bool:
-    """Whether the last rendering has the table once, and with the values that the template gives it."""
-    headers = [one for one in engine.rendered.statements if one.values is None and one.table == table]
+    """Return whether the last rendering has the table once, with the values that the template gives it."""
+    headers = [statement.table for statement in engine.rendered.statements if statement.values is None]
     ours, seen = (
-        {key: value for key, value in one.values.items() if key[:-1] == table}
-        for one in (engine.template, engine.rendered)
+        {key: value for key, value in template.values.items() if key[:-1] == table}
+        for template in (engine.template, engine.rendered)
     )
-    return len(headers) == 1 and ours == seen
+    return headers.count(table) == 1 and ours == seen
 
 
 def _with_logins(engine: "K3sState", registry: toml.Key) -> list[toml.Key]:
-    """registries.yaml is read only for a template that has a login of its own."""
+    """Return the base's tables of logins. registries.yaml is read only if the template has a login too."""
     configs = (*registry, "configs")
-    if not any(one.table[:-2] == configs and one.table[-1] == "auth" for one in engine.template.statements):
+    declared = (statement.table for statement in engine.template.statements)
+    if not any(table[:-2] == configs and table[-1] == "auth" for table in declared):
         return []
     hosts = toml.table_at(engine.snapshot.parsed(engine.options.registries, yaml.parse_mapping), ("configs",))
     return [(*configs, host, "auth") for host in hosts if toml.lookup(hosts, (host, "auth"))]

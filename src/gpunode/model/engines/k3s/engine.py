@@ -22,7 +22,7 @@ class K3s(K3sFamily):
     units = ("k3s.service", "k3s-agent.service")
     start_seconds = 300
     current_binaries = "data/current/bin"
-    reads = reads_of(name, units, stamps=(ETCD, current_binaries), unshown=SHARED_STORE)
+    reads = reads_of(name, units, timed=(ETCD, current_binaries), unshown=SHARED_STORE)
 
     @property
     def serves_pods(self) -> bool:
@@ -36,4 +36,4 @@ class K3s(K3sFamily):
 
     def restart_notices(self) -> list[Edit]:
         pause = kubernetes.api_pause(self.snapshot, self.unit_name, self.has_no_peer)
-        return [*[Notice(pause)] * self.is_server, *super().restart_notices()]
+        return [*([Notice(pause)] if self.is_server else []), *super().restart_notices()]

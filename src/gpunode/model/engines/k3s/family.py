@@ -21,29 +21,28 @@ from gpunode.model.engine import (
     runtimes_key,
 )
 from gpunode.model.engines.k3s import template_content as content
-from gpunode.model.engines.k3s import template_edits as rework
 from gpunode.model.engines.k3s import template_reset
 from gpunode.model.engines.k3s.state import K3sState
-from gpunode.model.engines.k3s.template_edits import Rework
+from gpunode.model.engines.k3s.template_edits import Rework, with_handlers, with_value
 from gpunode.model.toolkit import install as toolkit
 
 TEMPLATE_RULE = "k3s-template-broken"
 
 
 @dataclass(frozen=True)
-class Mend:
+class Reset:
     edits: list[Edit]
-    then: "K3sFamily"  # The engine on the fixed template.
+    then: "K3sFamily"  # The engine once its template is reset.
     default: str | None  # The default runtime that moves out of the template.
 
 
 class K3sFamily(K3sState):
-    _is_mended = False
+    _is_reset = False
 
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
-        if mend := self._due_mend:
-            lacking = {name: one for name, one in binaries.items() if mend.then.handlers.get(name) != one}
-            return [*mend.edits, *mend.then.set_handlers(lacking)]
+        if reset := self._due_reset:
+            lacking = {name: path for name, path in binaries.items() if reset.then.handlers.get(name) != path}
+            return [*reset.edits, *reset.then.set_handlers(lacking)]
         return [edit for name, binary in binaries.items() for edit in self._set_handler(name, binary)]
 
     def _set_handler(self, name: str, binary: str) -> list[Edit]:
@@ -53,7 +52,7 @@ class K3sFamily(K3sState):
         self._refuse_replacing_import(f"Add {name} there")
         if name in template.users_handlers:
             key = (*runtimes_key(template.version), name, "options", "BinaryName")
-            return [Rework(self.template_path, change=partial(rework.with_value, key, binary))]
+            return [Rework(self.template_path, change=partial(with_value, key, binary))]
         if self.imports.our_directory and name not in template.our_handlers:
             return self.imports.add_handlers({name: binary})
         if template.lists_detected and name in self.detected:
@@ -71,15 +70,15 @@ class K3sFamily(K3sState):
                 f"{path} neither extends the base of {self.name} nor declares runc. "
                 'Begin it with {{ template "base" . }} and keep only your additions.'
             )
-        return [Rework(self.template_path, change=partial(rework.with_handlers, {name: binary}))]
+        return [Rework(self.template_path, change=partial(with_handlers, {name: binary}))]
 
     def _refuse_replacing_import(self, remedy: str) -> None:
         if path := self.imports.replacing_file:
             raise NoSafeFixError(f"On containerd 1.x, {path} replaces all other CRI settings. {remedy}.")
 
     def set_default(self, handler: str | None) -> list[Edit]:
-        if mend := self._due_mend:
-            return [*mend.edits, *mend.then.set_default(handler)]
+        if reset := self._due_reset:
+            return [*reset.edits, *reset.then.set_default(handler)]
         template, imports = self.template, self.imports
         if "default" in self.legacy_runtimes:
             raise NoSafeFixError(
@@ -100,28 +99,23 @@ class K3sFamily(K3sState):
         if self.operator_writes_template:
             raise default_belongs_to_operator(self.template_path, handler)
         if template.fixed_default or not template.follows_default_runtime:
-            return [
-                Rework(
-                    self.template_path,
-                    change=partial(rework.with_value, template.default_key, handler or "runc"),
-                )
-            ]
+            change = partial(with_value, template.default_key, handler or "runc")
+            return [Rework(self.template_path, change=change)]
         if handler is None:
             return self._unset_default_option()
         if handler not in self.detected and imports.our_directory:
             return imports.set_default(handler)
         return self._set_default_option(handler)
 
-    def _others_defaults(self) -> list[tuple[str, str]]:
+    def _defaults_set_elsewhere(self) -> list[tuple[str, str]]:
         return [place for place in self.options.places("default-runtime") if place[0] != self.options.drop_in]
 
     def _unset_default_option(self) -> list[Edit]:
-        for where, name in self._others_defaults()[-1:]:
+        for where, name in self._defaults_set_elsewhere()[-1:]:
             if is_nvidia(name):
                 self._refuse_stronger_default(where)
-                return [
-                    SetText(self.options.drop_in, templates.render("k3s-default-runtime.yaml", handler=""))
-                ]
+                text = templates.render("k3s-default-runtime.yaml", handler="")
+                return [SetText(self.options.drop_in, text)]
         return [SetText(self.options.drop_in, None)]
 
     def _refuse_stronger_default(self, where: str) -> None:
@@ -136,7 +130,7 @@ class K3sFamily(K3sState):
             raise NoSafeFixError(
                 f"{self.name} {self.release.version} has no default-runtime option. Upgrade it."
             )
-        for where, _ in self._others_defaults()[-1:]:
+        for where, _ in self._defaults_set_elsewhere()[-1:]:
             self._refuse_stronger_default(where)
         if handler not in self.detected:
             raise NoSafeFixError(
@@ -161,35 +155,37 @@ class K3sFamily(K3sState):
 
     def restart_notices(self) -> list[Edit]:
         has_default = self.options.value("default-runtime") == NVIDIA
-        notices = self._operator_notice() * (has_default and self.settings.default_runtime is not False)
+        notices = self._operator_notice()
+        if not has_default or self.settings.default_runtime is False:
+            notices = []
         risks = (f"{self.unit_name} may not come back from a restart: {doubt}" for doubt in self.doubts)
         return [*notices, *(Disruption(self.unit_name, risk, disrupts_workloads=False) for risk in risks)]
 
     def harm_of_taking_over(self, now: Engine) -> list[Edit]:
-        return template_reset.harm_of_switch(now, self) if isinstance(now, K3sState) else []
+        return template_reset.impact_of_switch(now, self) if isinstance(now, K3sState) else []
 
-    def mend(self, drops_a_copy: bool = False) -> Mend:
-        """Takes from the template what k3s gives by itself, and keeps what the template achieved."""
+    def mend(self, drops_a_copy: bool = False) -> Reset:
+        """Reset the template: drop what k3s gives by itself, and keep what the template achieved."""
         steps = template_reset.steps(self, drops_a_copy)
         then = type(self)(template_reset.snapshot_after(self, steps), self.settings, self.unit_name)
-        then._is_mended = True
-        template_reset.refuse_surprises(self, then)
+        then._is_reset = True
+        template_reset.refuse_side_effects(self, then)
         default = template_reset.default_to_keep(self, then)
         edits = [*steps, *then.set_handlers(template_reset.handlers_to_keep(self, then))]
         edits += then.set_default(default) if default else template_reset.default_notice(self, then)
-        return Mend([*edits, *template_reset.drop_in_notice(self, then)], then, default)
+        return Reset([*edits, *template_reset.drop_in_notice(self, then)], then, default)
 
     @cached_property
-    def _due_mend(self) -> Mend | None:
-        """Other fixes build on it, and so bring it along."""
+    def _due_reset(self) -> Reset | None:
+        """The reset of the template, if one is due. Other fixes build on it, and so include it."""
         drops_a_copy = TEMPLATE_RULE in self.settings.fix
         with contextlib.suppress(NoSafeFixError, FileError):
-            is_wanted = not self._is_mended and self.settings.fixes(TEMPLATE_RULE)
+            is_wanted = not self._is_reset and self.settings.fixes(TEMPLATE_RULE)
             if is_wanted and template_reset.steps(self, drops_a_copy):
                 return self.mend(drops_a_copy)
         return None
 
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
-        if self.template_hazards() and (mend := self._due_mend):
-            return [*mend.edits, *mend.then.activate(handlers, default)]
+        if self.template_hazards() and (reset := self._due_reset):
+            return [*reset.edits, *reset.then.activate(handlers, default)]
         return super().activate(handlers, default)

@@ -22,8 +22,8 @@ OUR_HANDLERS, OUR_DEFAULT = "50-gpunode.toml", "51-gpunode-default.toml"
 
 
 def _base_imports(template: Template, rendered: Template) -> bool:
-    """Only the rendered file tells whether this release's base imports anything."""
-    seen = [names for one in rendered.statements if (names := (one.values or {}).get(("imports",)))]
+    """Return whether this release's base imports the drop-ins, which only the rendered file shows."""
+    seen = [names for found in rendered.statements if (names := (found.values or {}).get(("imports",)))]
     if (own := template.top_level.get(("imports",))) and len(seen) == 1:
         seen = [] if seen == [own] or COMPUTED in str(own) else seen  # That line came from the template.
     return template.extends_base and bool(re.search(r"config(-v3)?\.toml\.d/\*\.toml", str(seen)))
@@ -43,7 +43,7 @@ class Imports:
     def __init__(
         self, snapshot: Snapshot, source: str, template: Template, rendered: Template, merges_deeply: bool
     ) -> None:
-        """`source` is the template's path."""
+        """Load the imported drop-ins. `source` is the template's path."""
         self.version, self.rendered, directory = template.version, rendered, posixpath.dirname(source)
         self.base_has_them = _base_imports(template, rendered)
         patterns = _patterns(template, rendered, directory)
@@ -61,7 +61,7 @@ class Imports:
 
     @property
     def replacing_file(self) -> str | None:
-        """The one whose CRI table a containerd 1.x takes in place of the rendered one."""
+        """The drop-in whose CRI table a containerd 1.x takes in place of the rendered table."""
         config = self.config
         return config.layers[-1].file.path if config.layers and not config.merges_deeply else None
 
@@ -86,7 +86,7 @@ class Imports:
         return SetToml(layer.file.path, {(*layer.key, *options, name): binary})
 
     def add_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
-        """A drop-in is no template, so it takes the cgroup driver that k3s last gave runc."""
+        """Add handlers in our drop-in. That is no template, so it gets runc's last cgroup driver."""
         runtimes = runtimes_key(self.version)
         settings = {
             ("runtime_type",): RUNC_SHIM,

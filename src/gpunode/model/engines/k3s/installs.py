@@ -12,7 +12,7 @@ from gpunode.model.snapshot.reads import Path, PrefetchHint, Reads
 from gpunode.model.toolkit import install as toolkit
 
 PROGRAMS = ("k3s", "rke2")
-SOCKET = "/run/k3s/containerd/containerd.sock"  # Of both.
+SOCKET = "/run/k3s/containerd/containerd.sock"  # Of k3s and of RKE2.
 RENDERED = "config.toml"
 _WANTS = "/etc/systemd/system/multi-user.target.wants"
 _FLAGS = (
@@ -36,20 +36,19 @@ def containerd_directory(data_dir: str) -> str:
 
 
 def _containerd_files(data_dir: str) -> tuple[Path, ...]:
-    drop_ins = (
-        f"{one}/{name}" for one in DIRECTORIES.values() for name in ("*.toml", OUR_HANDLERS, OUR_DEFAULT)
-    )
+    in_each = ("*.toml", OUR_HANDLERS, OUR_DEFAULT)
+    drop_ins = (f"{directory}/{name}" for directory in DIRECTORIES.values() for name in in_each)
     names = (RENDERED, V2_TEMPLATE, V3_TEMPLATE, *drop_ins)
     return tuple(("file", f"{containerd_directory(data_dir)}/{name}") for name in names)
 
 
 def reads_of(
-    program: str, units: tuple[str, ...], stamps: tuple[str, ...], unshown: tuple[str, ...] = ()
+    program: str, units: tuple[str, ...], timed: tuple[str, ...], unshown: tuple[str, ...] = ()
 ) -> Reads:
-    """`stamps` are under the data-dir."""
+    """Return what to collect. `timed` are the paths under the data-dir whose change times are wanted."""
 
     def data_paths(data_dir: str) -> tuple[Path, ...]:
-        return (*_containerd_files(data_dir), *(("stamp", f"{data_dir}/{name}") for name in stamps))
+        return (*_containerd_files(data_dir), *(("stamp", f"{data_dir}/{name}") for name in timed))
 
     config_variable, data_variable = f"{program.upper()}_CONFIG_FILE", f"{program.upper()}_DATA_DIR"
     return Reads(
@@ -85,13 +84,13 @@ def units_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
 
 
 def existing_plugins_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
-    """The units of the other one, which wants the same socket."""
-    others = (units_of(snapshot, other) for other in PROGRAMS if other != program)
-    return {name: unit for units in others for name, unit in units.items()}
+    """Return the units of RKE2 for k3s, and of k3s for RKE2. Both want the same socket."""
+    (competitor,) = set(PROGRAMS) - {program}
+    return units_of(snapshot, competitor)
 
 
 def unit_in_use(snapshot: Snapshot, program: str, units: tuple[str, ...], is_named: bool) -> str | None:
-    """RKE2's tarball brings the server's unit and the agent's, whichever is used."""
+    """Return the unit that is in use. RKE2's tarball brings both the server's unit and the agent's."""
 
     def rank(name: str) -> tuple[bool, ...]:
         unit = snapshot.units[name]
@@ -101,12 +100,7 @@ def unit_in_use(snapshot: Snapshot, program: str, units: tuple[str, ...], is_nam
     best = max(units_of(snapshot, program), key=lambda name: (rank(name), name == units[0]), default=None)
     if best:
         return best if any(rank(best)) or is_named or not snapshot.live else None
-    patterns = [
-        path for _, path in config_files(usual_config(program)) + _containerd_files(usual_data_dir(program))
-    ]
-    has_files = any(
-        not snapshot.is_absent(path)
-        for pattern in patterns
-        for path in fnmatch.filter(snapshot.files, pattern)
-    )
+    usual = config_files(usual_config(program)) + _containerd_files(usual_data_dir(program))
+    paths = (path for _, pattern in usual for path in fnmatch.filter(snapshot.files, pattern))
+    has_files = not all(map(snapshot.is_absent, paths))
     return units[0] if not snapshot.live and (is_named or has_files) else None

@@ -42,15 +42,12 @@ class Options:
 
     @cached_property
     def files(self) -> dict[str, Mapping[str, object]]:
-        drop_ins = [
-            path for ending in ("yaml", "yml") for path in self.snapshot.glob(f"{self.path}.d/*.{ending}")
-        ]
-        return {
-            path: self.snapshot.parsed(path, yaml.parse_mapping) for path in [self.path, *sorted(drop_ins)]
-        }
+        patterns = (f"{self.path}.d/*.{ending}" for ending in ("yaml", "yml"))
+        drop_ins = sorted(path for pattern in patterns for path in self.snapshot.glob(pattern))
+        return {path: self.snapshot.parsed(path, yaml.parse_mapping) for path in [self.path, *drop_ins]}
 
     def places(self, *names: str) -> list[tuple[str, str]]:
-        """Every place that sets an option, with its value; the last one wins, as does a list's last."""
+        """Return each place that sets an option, with its value. The last wins, as does a list's last."""
         return [
             (where, str(value))
             for where, values in [*self.files.items(), (COMMAND_LINE, self.flags)]
@@ -63,7 +60,7 @@ class Options:
         return "".join(value for _, value in self.places(*names)[-1:])
 
     def lists(self, name: str, entry: str) -> bool:
-        """Anywhere, for an option that is given many times."""
+        """Return whether any place gives `entry` to an option that may be given many times."""
         return any(
             key.removesuffix("+") == name and entry in str(given)
             for values in [*self.files.values(), self.flags]

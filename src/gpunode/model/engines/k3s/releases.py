@@ -13,9 +13,9 @@ REGISTRY_DIRECTORY = {26: 13, 27: 10, 28: 6, 29: 1}
 SYSTEM_DIRECTORIES = {26: 14, 27: 11, 28: 7, 29: 2}
 CDI_AND_SERVICE_PATH = {28: 15, 29: 10, 30: 6, 31: 2}
 CONTAINERD_2 = {31: 6, 32: 2}
-AFTER_THE_KNOWN = {36: 0}  # These may give templates fields and functions that gpunode does not know.
+AFTER_THE_KNOWN = {36: 0}
 
-# What it detects beside nvidia and nvidia-cdi.
+# What k3s detects beside nvidia and nvidia-cdi.
 OTHER_RUNTIMES = (
     "crun",
     "nvidia-experimental",
@@ -31,7 +31,7 @@ OTHER_RUNTIMES = (
 
 @dataclass(frozen=True)
 class Release:
-    """An unknown version, as in a tree of files, is given only what is safe on old and new alike."""
+    """A release's features. An unknown version, as in a tree, gets only what is safe on old and new."""
 
     version: Version | None
 
@@ -54,15 +54,16 @@ class Release:
         return self._has(CDI_AND_SERVICE_PATH, if_unknown=False)
 
     def has_containerd_2(self, if_unknown: bool) -> bool:
-        """With it came config-v3.toml.tmpl."""
+        """Return whether it has containerd 2, which came with config-v3.toml.tmpl."""
         return self._has(CONTAINERD_2, if_unknown)
 
     def has_registry_directory(self, if_unknown: bool) -> bool:
-        """Whether its base sets `registry.config_path`."""
+        """Return whether its base template sets `registry.config_path`."""
         return self._has(REGISTRY_DIRECTORY, if_unknown)
 
     @property
     def may_know_more(self) -> bool:
+        """Whether it may give templates fields and functions that gpunode does not know."""
         return self._has(AFTER_THE_KNOWN, if_unknown=True)
 
     def search_directories(self, service_path: list[str], if_unknown: bool = False) -> list[str]:

@@ -14,11 +14,11 @@ class Rke2(K3sFamily):
     units = ("rke2-server.service", "rke2-agent.service")
     start_seconds = 600  # A server is ready only once its static pods are.
     current_binaries = "bin"
-    reads = reads_of(name, units, stamps=(current_binaries,))
+    reads = reads_of(name, units, timed=(current_binaries,))
 
     def restart_notices(self) -> list[Edit]:
         text = (
             f"Restarting {self.unit_name} stops its kubelet and its supervisor until it is back. Its API "
             "server and etcd are static pods, which pause only if their manifests come out differently."
         )
-        return [*[Notice(text)] * self.is_server, *super().restart_notices()]
+        return [*([Notice(text)] if self.is_server else []), *super().restart_notices()]

@@ -73,14 +73,13 @@ def read(text: str) -> list[Statement]:
         else:
             values = dict(toml.leaves(_assignment(words), table))
         first = place + len(source) - len(source.lstrip())
-        statements.append(
-            Statement(lines, table, values, is_closed, states[bisect.bisect(starts, first) - 1])
-        )
+        conditions = states[bisect.bisect(starts, first) - 1]
+        statements.append(Statement(lines, table, values, is_closed, conditions))
     return statements
 
 
 def _without_actions(text: str) -> tuple[str, list[int], list[tuple[str, ...]]]:
-    """The text, where each stretch of it starts, and the conditions under which that is rendered."""
+    """Return the text without actions, where each stretch of it starts, and each stretch's conditions."""
     pieces, starts = [], [0]
     states: list[tuple[str, ...]] = [()]
     blocks: list[list[str]] = []  # An `else if` adds a condition to its block.
@@ -92,8 +91,8 @@ def _without_actions(text: str) -> tuple[str, list[int], list[tuple[str, ...]]]:
         code = action[1].removesuffix("-").strip()
         if opened := OPENS.match(code):
             blocks.append([code[opened.end() :].strip()])
-        elif blocks and (other := re.match(r"else\b\s*(?:if|with)?", code)):
-            blocks[-1][-1:] = [f"not {blocks[-1][-1]}", *filter(None, [code[other.end() :].strip()])]
+        elif blocks and (branch := re.match(r"else\b\s*(?:if|with)?", code)):
+            blocks[-1][-1:] = [f"not {blocks[-1][-1]}", *filter(None, [code[branch.end() :].strip()])]
         elif re.match(r"end\b", code):
             del blocks[-1:]
         starts.append(starts[-1] + len(pieces[-1]))
@@ -119,7 +118,7 @@ def _header(source: str) -> toml.Key:
 
 
 def _assignment(source: str) -> toml.Table:
-    """A value with branches in it does not parse, but its key does."""
+    """Parse an assignment. If the value has branches in it and does not parse, keep only the key."""
     for attempt in (source, f"{source.partition('=')[0]} = {COMPUTED}"):
         with contextlib.suppress(BadFileError):
             return toml.parse(attempt)

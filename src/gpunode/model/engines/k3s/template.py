@@ -21,7 +21,7 @@ _K3S_CGROUP = "{{ .SystemdCgroup }}"
 
 _OPT = ("plugins", "io.containerd.internal.v1.opt")
 _IMAGES = ("plugins", "io.containerd.cri.v1.images")
-# The tables that the base declares in every release and whatever its settings. `k3s_base` has the others.
+# The tables that the base declares in every release and whatever its settings. See also `base_template`.
 BASE_TABLES: dict[int, list[toml.Key]] = {
     2: [_OPT, CRI_TABLES[2], (*CRI_TABLES[2], "containerd")],
     3: [_OPT, CRI_TABLES[2], CRI_TABLES[3], _IMAGES, (*_IMAGES, "pinned_images")],
@@ -29,7 +29,7 @@ BASE_TABLES: dict[int, list[toml.Key]] = {
 
 
 def handlers_in(statements: list[Statement], version: int) -> dict[str, str]:
-    """Those whose names are written out. So must a binary be, or it is empty."""
+    """Return the handlers whose names are written out, with their binaries: "" for a computed binary."""
     prefix = runtimes_key(version)
     handlers: dict[str, str] = {}
     for statement in statements:
@@ -76,8 +76,8 @@ class Template:
 
     @cached_property
     def values(self) -> dict[toml.Key, Any]:
-        """All that the user sets, but for what gives way to k3s's own."""
-        unguarded = (one.values for one in self.statements if one.values and not one.is_guarded)
+        """The values that the user sets, except those that give way to k3s's own."""
+        unguarded = (statement.values or {} for statement in self.statements if not statement.is_guarded)
         return {key: value for values in unguarded for key, value in values.items()}
 
     @cached_property
@@ -112,6 +112,7 @@ class Template:
 
     @property
     def lists_detected(self) -> bool:
+        """Whether it renders a handler for each runtime that k3s detects."""
         return self.extends_base or self._has(_ACTION + r"range\b[^{}]*\.ExtraRuntimes")
 
     @property
@@ -140,15 +141,15 @@ class Template:
 
     @property
     def lacks_guards(self) -> bool:
-        """Our block was written for a template that has since begun to list what k3s detects."""
+        """Whether our block was written before the template began to list what k3s detects."""
         return self.lists_detected and bool(self.our_handlers) and "{{ if" not in self.our_text
 
     @property
     def top_level(self) -> dict[toml.Key, Any]:
         """The keys outside any table. Those after the base land in whichever table ends it."""
         end = self.text.count("\n") + 1 if self.base_line is None else self.base_line
-        above = (one for one in self.statements if not one.table and one.lines.start < end)
-        return {key: value for one in above for key, value in (one.values or {}).items()}
+        above = (found for found in self.statements if not found.table and found.lines.start < end)
+        return {key: value for statement in above for key, value in (statement.values or {}).items()}
 
     def declared_twice(
         self,
@@ -166,21 +167,22 @@ class Template:
         taken: list[toml.Key] = []
         if self.extends_base:
             handlers.append("runc")
-            taken = [*BASE_TABLES[self.version], *of_base, *[runtimes[:-1]] * has_default]
-            handlers += [COMPUTED] * bool(detected)  # A loop of the user's would repeat that of the base.
+            taken = [*BASE_TABLES[self.version], *of_base, *([runtimes[:-1]] if has_default else [])]
+            handlers += [COMPUTED] if detected else []  # A loop of the user's would repeat that of the base.
         taken += [(*runtimes, name, *more) for name in handlers for more in ((), ("options",))]
         facts = Facts(detected, has_default)
         rendered = [
-            one
-            for one in self.statements
-            if (verdict := facts.decide(one.conditions)) or (in_doubt and verdict is None)
-            if not is_computed(one.table) or any(".ExtraRuntimes" in each for each in one.conditions)
+            statement
+            for statement in self.statements
+            if (verdict := facts.decide(statement.conditions)) or (in_doubt and verdict is None)
+            if not is_computed(statement.table)
+            or any(".ExtraRuntimes" in test for test in statement.conditions)
         ]
         is_ours_guarded = self.lists_detected and not self.lacks_guards
         ours = [(*runtimes, name) for name in self.our_handlers if not (is_ours_guarded and name in detected)]
-        sure = (one for one in rendered if one.values is None and facts.decide(one.conditions))
-        headers = Counter([*(one.table for one in sure if not is_computed(one.table)), *ours])
-        declared = dict.fromkeys([*(key for one in rendered for key in one.declares), *ours])
+        sure = (found for found in rendered if found.values is None and facts.decide(found.conditions))
+        headers = Counter([*(header.table for header in sure if not is_computed(header.table)), *ours])
+        declared = dict.fromkeys([*(key for statement in rendered for key in statement.declares), *ours])
         return [key for key in declared if key in taken or headers[key] > 1]
 
     @property
@@ -214,7 +216,7 @@ def _check_actions(text: str) -> None:
 
 
 def _check_toml(text: str) -> None:
-    """Only where the result can be foreseen: no branches, and no action but the base and plain values."""
+    """Parse the text as TOML if it has no branches, and no action but the base and plain values."""
     plain = re.sub(_BASE + r"\s*\.\s*-?\}\}", "", text)
     plain = re.sub(r"(?m)^([^\n\[{=]*=[^\n{]*)\{\{ *\.[\w.]+ *\}\}", r"\g<1>0", plain)
     if "{{" not in plain:
@@ -222,19 +224,21 @@ def _check_toml(text: str) -> None:
 
 
 def _check_statements(template: Template) -> None:
-    """Those that are rendered as they stand, whatever the actions around them do."""
+    """Raise `BadFileError` for an invalid statement that is rendered as it stands, whatever the actions."""
     lines = template.users_text.split("\n")
-    for one in template.statements:
-        if not one.is_closed and not one.in_block:
-            raise BadFileError("not valid TOML: a bracket is never closed", one.lines.start + 1)
-        version = (one.values or {}).get(("version",), 1)
+    for statement in template.statements:
+        start, stop = statement.lines.start, statement.lines.stop
+        if not statement.is_closed and not statement.in_block:
+            raise BadFileError("not valid TOML: a bracket is never closed", start + 1)
+        version = (statement.values or {}).get(("version",), 1)
         if type(version) is not int and not is_computed(version) and not template.extends_base:
-            raise BadFileError(f"version should be a number, not {version!r}", one.lines.start + 1)
-        before, after = lines[one.lines.start - 1], "".join(lines[one.lines.stop : one.lines.stop + 1])
+            raise BadFileError(f"version should be a number, not {version!r}", start + 1)
+        before, after = lines[start - 1], "".join(lines[stop : stop + 1])
         is_joined = before.rstrip().endswith("-}}") or after.lstrip().startswith("{{-")
-        source = "\n".join(lines[one.lines.start : one.lines.stop]) + "\n"
-        if is_computed((one.keys, one.values)) and not (one.in_block or is_joined or "{{" in source):
+        source = "\n".join(lines[start:stop]) + "\n"
+        depends_on_actions = statement.in_block or is_joined or "{{" in source
+        if is_computed((statement.keys, statement.values)) and not depends_on_actions:
             try:
                 toml.parse(source)
             except BadFileError as problem:
-                raise type(problem)(problem.reason, one.lines.start + 1) from None
+                raise type(problem)(problem.reason, start + 1) from None

@@ -16,7 +16,7 @@ _GO_WORDS = """if else end range with define block template break continue nil t
     index slice js len print printf println urlquery eq ne lt le gt ge""".split()  # noqa: SIM905
 _FUNCTIONS_OF_K3S = ("deschemify", "toJson")
 # The fields that every release with a base template has.
-_LASTING = re.compile(
+_STABLE_FIELDS = re.compile(
     r"\.(SystemdCgroup|DisableCgroup|IsRunningInUserNS|EnableUnprivileged|PrivateRegistryConfig(\.Configs)?"
     r"|ExtraRuntimes(\.\w+(\.(BinaryName|RuntimeType))?)?|NodeConfig(\.SELinux|\.Containerd\.(Opt|Root|State)"
     r"|\.AgentConfig\.(Snapshotter|PauseImage|CNIBinDir|CNIConfDir|ImageServiceSocket))?)"
@@ -37,9 +37,9 @@ class Facts:
     has_default: bool
 
     def decide(self, conditions: tuple[str, ...]) -> bool | None:
-        """Tell whether text inside these blocks is rendered. None where that cannot be told."""
-        each = [self._holds(one) for one in conditions]
-        return False if False in each else None if None in each else True
+        """Return whether text inside these blocks is rendered, or None if that cannot be told."""
+        results = [self._holds(condition) for condition in conditions]
+        return False if False in results else None if None in results else True
 
     def _holds(self, condition: str) -> bool | None:
         words = re.sub(r"\$(?=\.)|[()]", " ", condition).split()
@@ -56,10 +56,10 @@ class Facts:
             return True
         if re.fullmatch(r"(\$\w+ ?,? ?)*(:= ?)?\.ExtraRuntimes", expression):
             return bool(self.detected) or None
-        if one := _ONE_RUNTIME.fullmatch(expression):
-            if one["indexed"] and not one["field"]:
+        if runtime := _ONE_RUNTIME.fullmatch(expression):
+            if runtime["indexed"] and not runtime["field"]:
                 return True  # For a missing key, `index` gives an empty struct, and Go takes that for true.
-            name = one["indexed"] or one["dotted"]
+            name = runtime["indexed"] or runtime["dotted"]
             return name in self.detected if name in ("nvidia", "nvidia-cdi") else None
         return None
 
@@ -82,9 +82,9 @@ def doubtful_names(text: str) -> Iterator[Name]:
         # The host hides a word that it does not know. What it hides of a number is still a number.
         if any(not hidden.isdigit() for hidden in PLACEHOLDER.findall(code)):
             yield Name("an unknown function", is_fatal=True)
-        is_at_top = all(one == "if" for one in opened)  # Other blocks give the dot another meaning.
+        is_at_top = all(keyword == "if" for keyword in opened)  # Other blocks give the dot another meaning.
         for from_top, field in re.findall(r"(?<![\w)$])(\$?)((?:\.[A-Za-z]\w*)+)", code):
-            if (from_top or is_at_top) and not _LASTING.fullmatch(field):
+            if (from_top or is_at_top) and not _STABLE_FIELDS.fullmatch(field):
                 yield Name(field, is_fatal=not opened and field.split(".")[1] not in FIELDS)
         if block := OPENS.match(code):
             opened.append(block[1])

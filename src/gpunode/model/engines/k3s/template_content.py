@@ -1,4 +1,4 @@
-"""Tells what a template adds from what k3s would give without it."""
+"""What a template adds to the configuration that k3s would give without it."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ _PLAIN_HANDLER = {
     "options.systemdcgroup": "True",
 }
 # By the end of each key: what the base renders where nothing is configured. DATA is the data-dir.
-_STOCK = {
+_BASE_VALUES = {
     "root": "DATA/agent/containerd",
     "state": "/run/k3s/containerd",
     "imports": r"\['DATA/agent/etc/containerd/config(-v3)?\.toml\.d/\*\.toml'\]",
@@ -50,7 +50,7 @@ _STOCK = {
 
 
 def within_cri(key: toml.Key) -> toml.Key:
-    """The same in every dialect. Empty for a key outside the CRI table."""
+    """Return the key relative to the CRI table of any dialect, or () for a key outside that table."""
     return key[2:] if key[:2] in CRI_TABLES.values() else ()
 
 
@@ -66,51 +66,51 @@ def is_nvidia_setting(key: toml.Key, value: Any) -> bool:
     return key == ("version",)
 
 
-def _is_stock(key: toml.Key, value: Any, data_dir: str) -> bool:
+def _is_base_value(key: toml.Key, value: Any, data_dir: str) -> bool:
     return any(
         re.fullmatch(pattern.replace("DATA", re.escape(data_dir)), str(value))
-        for ending, pattern in _STOCK.items()
+        for ending, pattern in _BASE_VALUES.items()
         if ("." + ".".join(key)).endswith("." + ending)
     )
 
 
 def beyond_nvidia(statements: Iterable[Statement], data_dir: str | None = None) -> list[toml.Key]:
-    """The settings that would be lost with these statements. With `data_dir`, the base's own do not count."""
+    """Return the settings that would be lost with these statements. `data_dir` excludes the base's own."""
     return [
         key
         for statement in statements
         for key, value in (statement.values or {}).items()
         if not is_nvidia_setting(key, value)
         and not (key[-1] == "SystemdCgroup" and is_computed(value))
-        and not (data_dir and _is_stock(key, value, data_dir))
+        and not (data_dir and _is_base_value(key, value, data_dir))
     ]
 
 
 def is_snippet(template: Template) -> bool:
-    """Nothing but nvidia's settings, or nothing at all, in place of the whole configuration."""
+    """Return whether nvidia's settings alone, or nothing at all, replace the whole configuration."""
     return not template.has_actions and not beyond_nvidia(template.statements)
 
 
 def is_snippet_with_cgroup_driver(template: Template) -> bool:
-    """As broken as a snippet, but the base may not give its pods the same driver."""
+    """Return whether it is a snippet but for a cgroup driver, which the base may not give its pods."""
     own = {key[-1].lower() for key in beyond_nvidia(template.statements)}
     return not template.has_actions and own == {"systemdcgroup"}
 
 
 def is_unlike_the_base(template: Template) -> bool:
-    """Whether its pods get other network directories or another cgroup driver."""
+    """Return whether its pods get other network directories or another cgroup driver than the base's."""
     return is_snippet(template) or (not template.has_actions and template.systemd_cgroup != "true")
 
 
 def loop_lacks_cgroup_driver(template: Template) -> bool:
-    """Whether the runtimes that k3s detects get another cgroup driver than runc."""
-    keys = [key for one in template.statements for key in one.values or ()]
+    """Return whether the runtimes that k3s detects get another cgroup driver than runc."""
+    keys = [key for statement in template.statements for key in statement.values or ()]
     looped = {key[-1].lower() for key in keys if key[-2:-1] == ("options",) and is_computed(key[-3:-2])}
     return "binaryname" in looped and "systemdcgroup" not in looped and template.systemd_cgroup != "false"
 
 
 def is_frozen(template: Template) -> bool:
-    """A copy of what k3s once rendered."""
+    """Return whether the template is a copy of what k3s once rendered."""
     has_marks = GENERATED.search(template.text) or any(
         key[-1] == "stream_server_port" and value == "10010" for key, value in template.values.items()
     )
@@ -118,7 +118,7 @@ def is_frozen(template: Template) -> bool:
 
 
 def named(keys: Iterable[toml.Key], most: int = 8) -> str:
-    """Never their values, which may be secrets."""
+    """List the keys for a message, never with their values, which may be secrets."""
     parts = (within_cri(key) or key for key in keys)
     names = [*dict.fromkeys(toml.dotted(tuple("*" if is_computed(x) else x for x in key)) for key in parts)]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -17,13 +17,15 @@ V2_TEMPLATE, V3_TEMPLATE = "config.toml.tmpl", "config-v3.toml.tmpl"
 
 
 def parse_template(path: str, text: str | None) -> Template:
-    """With no file, k3s renders its base."""
+    """Parse a template. With no file, k3s renders its base."""
     text = templates.render("k3s-base.tmpl") if text is None else text
     return Template.parse(text, base_version=3 if path.endswith(V3_TEMPLATE) else 2)
 
 
 @dataclass(frozen=True)
 class Rework(SetText):
+    """An edit that computes a template's new text from the text that it then has."""
+
     text: None = None
     change: Callable[[Template], str | None] = dataclasses.field(kw_only=True, compare=False)
 
@@ -57,12 +59,13 @@ def with_handlers(binaries: Mapping[str, str], template: Template) -> str:
 
 
 def with_value(key: toml.Key, value: str, template: Template) -> str:
-    """In the user's own text. The last part of the key may be spelled in any case there."""
+    """Return the template with a value set in the user's text, where the key may end in any case."""
     lines, newline = _lines(template), _newline(template.text)
     literal = toml.literal(value).replace("{", "\\u007B")
-    spelled = next((one for one in template.values if _is_same_key(one, key)), key)
-    holder = next((one for one in template.statements if spelled in (one.values or {})), None)
-    header = next((one for one in template.statements if one.values is None and one.table == key[:-1]), None)
+    spelled = next((written for written in template.values if _is_same_key(written, key)), key)
+    statements = template.statements
+    holder = next((statement for statement in statements if spelled in (statement.values or {})), None)
+    header = next((found for found in statements if found.values is None and found.table == key[:-1]), None)
     if holder:
         pattern = rf"""({re.escape(spelled[-1])}["']?\s*=\s*)(?:"[^"\n]*"|'[^'\n]*')"""
         for line in holder.lines:
@@ -73,14 +76,14 @@ def with_value(key: toml.Key, value: str, template: Template) -> str:
         opening = "" if header else f"[{toml.dotted(key[:-1])}]{newline}"
         lines.insert(place, f"{gap}{opening}  {key[-1]} = {literal}{newline}")
     text = "".join(lines)
-    is_inline = not holder and not header and any(key[:-1] in one.declares for one in template.statements)
+    is_inline = not (holder or header) and any(key[:-1] in found.declares for found in statements)
     if is_inline or Template.parse(text, template.base_version).values != {**template.values, spelled: value}:
         raise BadFileError(f"{toml.dotted(key)} cannot be set safely; set it to {literal} by hand")
     return text
 
 
-def _is_same_key(one: toml.Key, other: toml.Key) -> bool:
-    return one[:-1] == other[:-1] and one[-1].lower() == other[-1].lower()
+def _is_same_key(written: toml.Key, key: toml.Key) -> bool:
+    return written[:-1] == key[:-1] and written[-1].lower() == key[-1].lower()
 
 
 def replaced(old: str, new: str, template: Template) -> str:
@@ -88,24 +91,24 @@ def replaced(old: str, new: str, template: Template) -> str:
 
 
 def clashing(twice: Collection[toml.Key], template: Template) -> list[Statement]:
-    """What must go with these tables: all that is in them, and the rest of each handler among them."""
+    """Return the statements that must go with these tables: their contents, and the rest of any handler."""
     depth = len(runtimes_key(template.version)) + 1
     handlers = {key[:depth] for key in twice if len(key) >= depth}
     return [
-        one
-        for one in template.statements
-        if not one.is_guarded
-        if one.table in twice
-        or any(key in twice or key[:depth] in handlers for key in one.declares + one.keys)
+        statement
+        for statement in template.statements
+        if not statement.is_guarded
+        if statement.table in twice
+        or any(key in twice or key[:depth] in handlers for key in statement.declares + statement.keys)
     ]
 
 
 def stand_alone(statements: list[Statement], template: Template) -> bool:
-    """Whether their lines can go without taking a part of an action or a block along."""
+    """Return whether the statements' lines can go without taking a part of an action or a block along."""
     lines = _lines(template)
-    text = "".join(lines[number] for one in statements for number in one.lines)
+    text = "".join(lines[number] for statement in statements for number in statement.lines)
     has_actions = re.search(r"\{\{|\*/", re.sub(r"\{\{ *\$?\.\w+ *\}\}", "", text))
-    return not has_actions and not any(one.in_block for one in statements)
+    return not has_actions and not any(statement.in_block for statement in statements)
 
 
 def _without(statements: list[Statement], template: Template) -> list[str]:
@@ -119,7 +122,7 @@ def without_tables(twice: Collection[toml.Key], template: Template) -> str:
 
 
 def back_to_base(may_go: bool, template: Template) -> str | None:
-    """Drops every setting. Comments and our block stay, and with them the file."""
+    """Return the template without any setting. Comments and our block stay, and with them the file."""
     if template.extends_base:
         return template.text
     kept = (line.removeprefix(toml.BYTE_ORDER_MARK) for line in _without(template.statements, template))

@@ -7,7 +7,7 @@ from gpunode.model.edits import Disruption, Edit, NoSafeFixError, Notice
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines import kubelet_cgroups
 from gpunode.model.engines.k3s import template_content as content
-from gpunode.model.engines.k3s import template_edits as rework
+from gpunode.model.engines.k3s import template_edits
 from gpunode.model.engines.k3s.imports import DIRECTORIES
 from gpunode.model.engines.k3s.state import K3sState
 from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, Rework
@@ -15,20 +15,22 @@ from gpunode.model.snapshot.model import File, Snapshot, to_wire
 
 
 def steps(engine: K3sState, drops_a_copy: bool) -> list[Rework]:
+    """Return the edits that reset a broken template. Raise `NoSafeFixError` if they would lose anything."""
     template, path = engine.template, engine.template_path
-    found = [Rework(path, change=partial(rework.replaced, toml.BYTE_ORDER_MARK, ""))] * engine.has_fatal_mark
+    without_mark = Rework(path, change=partial(template_edits.replaced, toml.BYTE_ORDER_MARK, ""))
+    found = [without_mark] if engine.has_fatal_mark else []
     if content.is_snippet(template) or (drops_a_copy and engine.is_only_a_copy):
         if engine.operator_writes_template:
             raise NoSafeFixError(f"The GPU Operator writes {path}, and would bring it back.")
         would_wake_v2 = engine.has_file(V2_TEMPLATE) and path.endswith(V3_TEMPLATE)
-        found.append(Rework(path, change=partial(rework.back_to_base, not would_wake_v2)))
+        found.append(Rework(path, change=partial(template_edits.back_to_base, not would_wake_v2)))
     elif twice := engine.declared_twice:
-        statements = rework.clashing(twice, template)
+        statements = template_edits.clashing(twice, template)
         if lost := content.beyond_nvidia(statements):
             raise NoSafeFixError(f"Removing those tables would lose {content.named(lost)}.")
-        if not rework.stand_alone(statements, template):
+        if not template_edits.stand_alone(statements, template):
             raise NoSafeFixError("Those tables are mixed with template actions; remove them by hand.")
-        found.append(Rework(path, change=partial(rework.without_tables, twice)))
+        found.append(Rework(path, change=partial(template_edits.without_tables, twice)))
     return found
 
 
@@ -41,7 +43,8 @@ def snapshot_after(engine: K3sState, edits: list[Rework]) -> Snapshot:
     return snapshot.model_copy(update={"files": {**snapshot.files, path: file}})
 
 
-def refuse_surprises(now: K3sState, then: K3sState) -> None:
+def refuse_side_effects(now: K3sState, then: K3sState) -> None:
+    """Raise `NoSafeFixError` if the reset would not be enough, or would change what pods depend on."""
     if hazards := then.template_hazards():
         raise NoSafeFixError(f"Fixing the template would not be enough: {'; '.join(hazards)}.")
     if now.template.extends_base == then.template.extends_base:
@@ -68,7 +71,7 @@ def refuse_surprises(now: K3sState, then: K3sState) -> None:
 
 
 def handlers_to_keep(now: K3sState, then: K3sState) -> dict[str, str]:
-    """Those that worked, and that k3s would not give in the same way."""
+    """Return the template's handlers that worked, and that k3s would not give with the same binary."""
 
     def locate(binary: str) -> str | None:
         is_trusted = now.trusts_binaries and binary.startswith("/")
@@ -94,6 +97,7 @@ def _defaults_named(engine: K3sState) -> list[str]:
 
 
 def default_to_keep(now: K3sState, then: K3sState) -> str | None:
+    """Return the template's default runtime, if it must be set elsewhere to outlast the reset."""
     given, settings = now.template.fixed_default, now.settings
     if not given and now.live and now.live.default in _defaults_named(now):
         given = now.live.default  # containerd 2 also reads some tables of another version.
@@ -123,14 +127,14 @@ def drop_in_notice(now: K3sState, then: K3sState) -> list[Edit]:
     return [Notice(f"The template passed over {idle}, which the base may import.")] if idle else []
 
 
-def harm_of_switch(now: K3sState, then: K3sState) -> list[Edit]:
-    """Of going to the base or from it. A kubelet restarts its pods for another cgroup driver."""
+def impact_of_switch(now: K3sState, then: K3sState) -> list[Edit]:
+    """Return the impact of going to or from the base. A kubelet restarts pods for a new cgroup driver."""
     is_off_base = content.is_unlike_the_base(now.template) and content.is_unlike_the_base(now.rendered)
     if is_off_base == content.is_unlike_the_base(then.template):
         return []
     # Pods from before the template only get back what they were started with.
     since = (now.snapshot.changed_at(now.template_path) or 0) if is_off_base else 0
-    pods = tuple(one.name for one in now.workloads if (one.started or 0) > since)
+    pods = tuple(pod.name for pod in now.workloads if (pod.started or 0) > since)
     cause = (
         f"Going {'to' if is_off_base else 'from'} the base of {now.name} may change the cgroup driver "
         "and the network directories under running containers, which restarts them"
