@@ -7,9 +7,7 @@ import pytest
 from gpunode.errors import BadFileError
 from gpunode.model import cdi_spec
 from tests.support.software.cdi import SAVED, CdiHost, document, spec
-from tests.support.software.cdi_rules import (
-    STALE,
-)
+from tests.support.software.cdi_rules import STALE
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_a_tree_whose_tables_only_2_3_reads_is_left_alone(tree, text, remedy):
     assert f"2.3 reads [{V2}]" in blocked_reason and remedy in blocked_reason
 
 
-def test_a_version_2_table_without_runtimes_is_no_obstacle_under_version_3(tree):
+def test_a_version_2_table_without_runtimes_is_no_blocker_under_version_3(tree):
     tree.write(CONTAINERD_CONFIG, f'version = 3\n[{V2}]\nstream_server_port = "1"\n{handler(V3)}').apply()
     options = {"SystemdCgroup": True, "BinaryName": RUNTIME}
     assert (nvidia_options(tree), tree.rules()) == ({"2.1": options, "2.3": options}, set())
@@ -77,7 +77,7 @@ def test_2_3_never_gets_both_of_the_older_dialects_in_one_file(host, root, drop_
 @pytest.mark.parametrize(("release", "is_torn"), [("2.3.4", True), ("1.7.24", False)])
 def test_a_file_with_both_is_read_by_chance_on_2_3(host, release, is_torn):
     plan = host.containerd(handler(V1) + cni(V2), release).plan()
-    assert any("by chance" in one.evidence for one in plan.findings if one.rule == MISMATCH) == is_torn
+    assert any("by chance" in found.evidence for found in plan.findings if found.rule == MISMATCH) == is_torn
     assert plan.is_empty == is_torn
 
 

@@ -1,4 +1,4 @@
-"""What every runtime must do on a tree of files. `nodes/engines/test_contract.py` asks it of a live node."""
+"""What every engine must do on a tree of files. `nodes/engines/test_contract.py` asks it of a live node."""
 
 from typing import get_args
 
@@ -48,24 +48,22 @@ def test_the_contract(tree, runtime):
     assert (tree.revert().status, tree.contents()) == ("changed", original)
 
 
-@pytest.mark.parametrize("runtime", [one for one in get_args(Runtime) if one != "podman"])
+@pytest.mark.parametrize("runtime", [name for name in get_args(Runtime) if name != "podman"])
 def test_a_tree_with_no_toolkit_does_not_get_nvidia_as_its_default(tree, runtime):
     fill(tree, runtime)
     tree.path(RUNTIME).unlink()
     settings = {"runtimes": "kind"} if runtime == "kind" else {"default_runtime": True}
     report = tree.apply(**settings)
     assert report.status == "errors"
-    assert any(
-        "Install the toolkit in the tree first" in (one.blocked_reason or "") for one in report.findings
-    )
-    assert [one.default_handler for one in tree.plan().host.engines if "nvidia" in one.default_handler] == []
+    reasons = [finding.blocked_reason or "" for finding in report.findings]
+    assert any("Install the toolkit in the tree first" in reason for reason in reasons)
+    assert not any("nvidia" in engine.default_handler for engine in tree.plan().host.engines)
 
 
 def test_several_engines_change_in_one_run_and_come_back_in_one(tree):
     runtimes = ["k3s", "containerd", "docker", "crio", "k0s", "microk8s"]
     original = fill(tree, *runtimes)
     assert tree.apply(default_runtime=True).status == "changed"
-    assert [(one.name, one.default_handler) for one in tree.plan().host.engines] == [
-        (name, "nvidia") for name in runtimes
-    ]
+    defaults = [(engine.name, engine.default_handler) for engine in tree.plan().host.engines]
+    assert defaults == [(name, "nvidia") for name in runtimes]
     assert (tree.revert().status, tree.contents()) == ("changed", original)

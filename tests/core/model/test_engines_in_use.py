@@ -25,7 +25,7 @@ def tree(tree):
 def test_a_tree_with_only_dockers_snap_gets_the_snaps_advice_alone(tree, trace, runtimes):
     tree.write(trace, "[Service]\nExecStart=/usr/bin/snap run docker.dockerd\n").write(DAEMON_JSON, "{}")
     plan = tree.plan(**{"runtimes": runtimes} if runtimes else {})
-    assert [(one.rule, one.severity) for one in plan.findings] == [("docker-wrong-daemon", "advice")]
+    assert [(found.rule, found.severity) for found in plan.findings] == [("docker-wrong-daemon", "advice")]
     assert plan.is_empty
     for path in (RUNTIME, TOOLKIT_CONFIG):
         tree.path(path).unlink()
@@ -35,13 +35,13 @@ def test_a_tree_with_only_dockers_snap_gets_the_snaps_advice_alone(tree, trace, 
 @pytest.mark.parametrize("name", ["containerd", "docker", "crio", "podman", "k3s", "rke2", "k0s", "microk8s"])
 def test_an_image_without_the_named_engine_gets_no_file(tree, name):
     plan = tree.program("/usr/bin/env").plan(runtimes=name, default_runtime=True)
-    assert [one.rule for one in plan.findings] == [NOT_FOUND] and plan.is_empty
+    assert [finding.rule for finding in plan.findings] == [NOT_FOUND] and plan.is_empty
 
 
 @pytest.mark.parametrize("name", ["containerd", "rke2"])
 def test_a_tree_of_k3s_is_not_given_the_files_of_another_engine(tree, name):
     plan = tree.write(CONFIG, "").plan(runtimes=name, default_runtime=True)
-    assert [one.rule for one in plan.findings] == [NOT_FOUND] and plan.is_empty
+    assert [finding.rule for finding in plan.findings] == [NOT_FOUND] and plan.is_empty
 
 
 def test_the_engines_program_or_a_tree_of_mere_configuration_is_enough(tree):
@@ -77,5 +77,5 @@ def test_podman_beside_a_kubelets_engine(host, use, is_checked, is_doubted):
     host.containerd().program("/usr/bin/podman")._service("kubelet", "/usr/bin/kubelet", "", "")
     host.state["gpu_containers"]["podman_use"] = use
     plan = host.plan()
-    assert ("cdi-spec-missing" in {one.rule for one in plan.findings}) == is_checked
-    assert any("Podman is used here too" in one.reason for one in plan.not_checked) == is_doubted
+    assert ("cdi-spec-missing" in {finding.rule for finding in plan.findings}) == is_checked
+    assert any("Podman is used here too" in skipped.reason for skipped in plan.not_checked) == is_doubted

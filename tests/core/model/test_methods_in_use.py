@@ -1,4 +1,4 @@
-"""Which ways of asking for GPUs count on a host, and how a change is judged by them."""
+"""Which access methods count on a host, and how a change is checked against them."""
 
 import base64
 import json
@@ -31,9 +31,9 @@ def host(tmp_path):
     return CdiHost(tmp_path / "host")
 
 
-def ways(host, **settings):
-    orders = post_apply_checks.container_checks(host.plan(**settings).host)
-    return [(one["handler"], one["by"], *one["devices"]) for one in orders]
+def methods(host, **settings):
+    requests = post_apply_checks.container_checks(host.plan(**settings).host)
+    return [(request["handler"], request["by"], *request["devices"]) for request in requests]
 
 
 def asks(host, **request):
@@ -47,11 +47,11 @@ def docker(host):
 
 
 def test_pods_ask_by_uuid_and_name_no_handler_only_where_that_is_meant(host):
-    assert ways(healthy_containerd(host)) == [BY_UUID]
-    assert ways(host, default_runtime=True) == [("", "envvar", "GPU-0")]
-    assert ways(host, device_list_strategy="volume-mounts") == [("nvidia", "volume-mounts", "GPU-0")]
-    assert ways(host.runs("nvidia", nvidia=RUNTIME)) == [("", "envvar", "GPU-0")]
-    assert ways(host.runs("runc", runc=RUNTIME, nvidia=RUNTIME)) == [BY_UUID, ("", "envvar", "GPU-0")]
+    assert methods(healthy_containerd(host)) == [BY_UUID]
+    assert methods(host, default_runtime=True) == [("", "envvar", "GPU-0")]
+    assert methods(host, device_list_strategy="volume-mounts") == [("nvidia", "volume-mounts", "GPU-0")]
+    assert methods(host.runs("nvidia", nvidia=RUNTIME)) == [("", "envvar", "GPU-0")]
+    assert methods(host.runs("runc", runc=RUNTIME, nvidia=RUNTIME)) == [BY_UUID, ("", "envvar", "GPU-0")]
 
 
 @pytest.mark.parametrize(
@@ -65,36 +65,37 @@ def test_pods_ask_by_uuid_and_name_no_handler_only_where_that_is_meant(host):
         ({"by": "cdi-annotation", "kind": PLUGINS_KIND, "annotation": "nvidia.cdi.k8s.io/"}, [BY_UUID]),
     ],
 )
-def test_workloads_show_the_other_ways(host, request_, expected):
-    assert ways(asks(healthy_containerd(host), **request_)) == expected
+def test_workloads_show_the_other_methods(host, request_, expected):
+    assert methods(asks(healthy_containerd(host), **request_)) == expected
 
 
 @pytest.mark.parametrize("has_cdi", [True, False])
 def test_a_plugin_that_uses_cdi_does_not_ask_the_handler_by_uuid(host, has_cdi):
     healthy_containerd(host).write("/var/run/cdi/plugin.yaml", spec(kind=PLUGINS_KIND, names=["GPU-0"]))
     host.live["facts"] = {"cdi": has_cdi}
-    assert ways(host) == [("nvidia", "envvar", "all"), *[("", "cdi", f"{PLUGINS_KIND}=GPU-0")] * has_cdi]
+    by_cdi = [("", "cdi", f"{PLUGINS_KIND}=GPU-0")] if has_cdi else []
+    assert methods(host) == [("nvidia", "envvar", "all"), *by_cdi]
     assert LACKS not in host.write(TOOLKIT_CONFIG, CDI_MODE).write(SAVED, spec(names=["all"])).rules()
 
 
 def test_gpus_counts_only_where_the_hook_is_there_and_could_serve(host):
     by_runtime, by_flag = ("nvidia", "envvar", "all"), ("", "gpus", "all")
-    assert ways(docker(host)) == [by_runtime]
-    assert ways(host.program(HOOK)) == [by_runtime, by_flag]
-    assert ways(host.write(TOOLKIT_CONFIG, CDI_MODE)) == [by_runtime]
-    assert ways(asks(host, by="gpus", form="all", engine="docker")) == [by_runtime, by_flag]
+    assert methods(docker(host)) == [by_runtime]
+    assert methods(host.program(HOOK)) == [by_runtime, by_flag]
+    assert methods(host.write(TOOLKIT_CONFIG, CDI_MODE)) == [by_runtime]
+    assert methods(asks(host, by="gpus", form="all", engine="docker")) == [by_runtime, by_flag]
 
 
 def test_podman_asks_for_what_its_spec_has(host):
-    assert ways(host.podman().write(SAVED, spec())) == [("", "cdi", "nvidia.com/gpu=all")]
-    assert ways(host.write(SAVED, spec(names=["gpu0"]))) == [("", "cdi", "nvidia.com/gpu=gpu0")]
+    assert methods(host.podman().write(SAVED, spec())) == [("", "cdi", "nvidia.com/gpu=all")]
+    assert methods(host.write(SAVED, spec(names=["gpu0"]))) == [("", "cdi", "nvidia.com/gpu=gpu0")]
 
 
 def test_a_gpu_in_mig_mode_is_asked_for_only_through_its_instances(host):
     gpus = healthy_containerd(host).driver["nvml"]["gpus"]
     mig = {"enabled": True, "enabled_after_reset": True, "instances": 0}
     gpus.append({"index": 1, "uuid": "GPU-1", "minor": 1, "health": {"mig": mig}})
-    assert ways(host) == [BY_UUID]
+    assert methods(host) == [BY_UUID]
     inside = {
         "devices": ["/dev/nvidia-uvm", "/dev/nvidia0", "/dev/nvidiactl"],
         "missing_libraries": [],
@@ -104,10 +105,10 @@ def test_a_gpu_in_mig_mode_is_asked_for_only_through_its_instances(host):
     host.state["containers"] = [{"unit": "containerd.service", "handler": "nvidia", "inside": inside}]
     assert "container-without-gpu" not in host.rules()
     mig["instances"] = 2
-    assert ways(host) == [BY_UUID, ("nvidia", "envvar", "all")]
+    assert methods(host) == [BY_UUID, ("nvidia", "envvar", "all")]
     mig["instances"] = 0
     del gpus[0]
-    assert ways(host) == []
+    assert methods(host) == []
 
 
 def test_a_spec_without_uuids_is_a_fault_only_for_those_who_ask_by_uuid(host):
@@ -162,13 +163,12 @@ def test_a_pod_under_runc_counts_unless_it_has_its_gpu_by_other_means(tmp_path, 
 def test_a_device_plugins_variables_show_how_its_pods_will_ask(tmp_path):
     request = {"process": {"env": ["DEVICE_LIST_STRATEGY=volume-mounts", "DEVICE_ID_STRATEGY=index"]}}
     plugin = Container({"id": "a", "name": "kube-system/nvidia-device-plugin-x/ctr"}, 1, request, request)
-    assert gpu_requests.survey(Tree(str(tmp_path)), [plugin], []) == [
-        {"by": "volume-mounts", "form": "index"}
-    ]
+    found = gpu_requests.survey(Tree(str(tmp_path)), [plugin], [])
+    assert found == [{"by": "volume-mounts", "form": "index"}]
 
 
 class Change:
-    """Judges a change on a host where the test says which kinds of request work."""
+    """A change that is checked on a host where the test says which kinds of request work."""
 
     def __init__(self, host, monkeypatch, **settings):
         plan = {
@@ -177,18 +177,16 @@ class Change:
             "new_default_of": [],
             "host_gpus": [],
         }
-        self.examiner, self.working = health_gate.HealthGate(Tree(), plan, ""), {"envvar", "volume-mounts"}
-        monkeypatch.setattr(container_check, "check_all", lambda orders, _: [*map(self._check, orders)])
+        self.gate, self.working = health_gate.HealthGate(Tree(), plan, ""), {"envvar", "volume-mounts"}
+        monkeypatch.setattr(container_check, "check_all", lambda requests, _: [*map(self._check, requests)])
 
-    def _check(self, order):
+    def _check(self, request):
         inside = {"missing_libraries": [], "nvidia_smi": {"status": 0}, "nvml": {"gpus": [{"uuid": "GPU-0"}]}}
-        return {**order, **({"inside": inside} if order["by"] in self.working else {"error": "no"})}
+        return {**request, **({"inside": inside} if request["by"] in self.working else {"error": "no"})}
 
-    def judge(self, baseline, *working):
+    def evaluate(self, baseline, *working):
         self.working = set(working)
-        return self.examiner.after_change(
-            [{"baseline": json.loads(json.dumps(baseline)), "restarts": []}], []
-        )
+        return self.gate.after_change([{"baseline": json.loads(json.dumps(baseline)), "restarts": []}], [])
 
 
 @pytest.fixture
@@ -198,32 +196,32 @@ def with_mounts(host):
     )
 
 
-def test_a_way_that_nobody_is_seen_to_use_must_survive_a_change(with_mounts, monkeypatch):
+def test_a_method_that_nobody_is_seen_to_use_must_survive_a_change(with_mounts, monkeypatch):
     change = Change(with_mounts, monkeypatch)
-    baseline = change.examiner.baseline()
+    baseline = change.gate.baseline()
     with pytest.raises(GpuLoss, match="with volume mounts"):
-        change.judge(baseline, "envvar")
+        change.evaluate(baseline, "envvar")
     change.working = {"envvar"}
-    assert all("inside" in check for check in change.judge(change.examiner.baseline(), "envvar"))
+    assert all("inside" in check for check in change.evaluate(change.gate.baseline(), "envvar"))
 
 
-def test_a_way_that_the_user_gave_up_may_end(with_mounts, monkeypatch):
-    earlier = Change(with_mounts, monkeypatch).examiner.baseline()
+def test_a_method_that_the_user_gave_up_may_end(with_mounts, monkeypatch):
+    earlier = Change(with_mounts, monkeypatch).gate.baseline()
     turned_off = {"accept-nvidia-visible-devices-envvar-when-unprivileged": False}
     change = Change(with_mounts, monkeypatch, toolkit_config=turned_off)
-    for baseline in (change.examiner.baseline(), earlier):
-        (check,) = change.judge(baseline, "volume-mounts")
+    for baseline in (change.gate.baseline(), earlier):
+        (check,) = change.evaluate(baseline, "volume-mounts")
         assert check["by"] == "volume-mounts" and "inside" in check
         with pytest.raises(GpuLoss):
-            change.judge(baseline)
+            change.evaluate(baseline)
 
 
-def test_an_interrupted_run_of_the_first_release_is_still_judged(with_mounts, monkeypatch):
+def test_an_interrupted_run_of_the_first_release_is_still_checked(with_mounts, monkeypatch):
     baseline = {"host_gpus": [], "containers": {"containerd.service": ["GPU-0"]}, "new_default_of": []}
     change = Change(with_mounts, monkeypatch)
-    change.judge(baseline, "envvar")
+    change.evaluate(baseline, "envvar")
     with pytest.raises(GpuLoss, match="all GPUs with NVIDIA_VISIBLE_DEVICES"):
-        change.judge(baseline, "volume-mounts")
+        change.evaluate(baseline, "volume-mounts")
 
 
 def test_headers_are_read_as_rfc_7541_spells_them():

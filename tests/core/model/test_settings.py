@@ -106,6 +106,6 @@ def test_a_number_in_place_of_text_is_refused_with_the_fix(key, given, fix):
 
 @pytest.mark.parametrize("key", KEYS)
 def test_no_setting_takes_a_fraction(key):
-    """So that a version added later cannot forget the check."""
+    """Check every setting, so that a version setting added later cannot forget the check."""
     with pytest.raises(SettingsError, match=key):
         settings_from({"gpu_kubeconfig": "k", key: 1.30})
