@@ -39,11 +39,11 @@ POLICY_CRD = {
 }
 
 
-def create(server, resource, one):
-    path = path_of(resource, namespace=one["metadata"].get("namespace", ""))
-    server.request("POST", f"{path}?fieldValidation=Strict", one)
+def create(server, resource, obj):
+    path = path_of(resource, namespace=obj["metadata"].get("namespace", ""))
+    server.request("POST", f"{path}?fieldValidation=Strict", obj)
     if resource == "pods":
-        server.request("PATCH", f"{path}/{one['metadata']['name']}/status", {"status": one["status"]})
+        server.request("PATCH", f"{path}/{obj['metadata']['name']}/status", {"status": obj["status"]})
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def check(capsys, kubeconfig, *more):
 
 
 def found(document):
-    return {(host["name"], one["rule"]) for host in document["hosts"] for one in host["findings"]}
+    return {(host["name"], finding["rule"]) for host in document["hosts"] for finding in host["findings"]}
 
 
 def test_a_sound_cluster_passes_and_then_its_faults_are_found(server, capsys, monkeypatch, tmp_path):
@@ -123,7 +123,7 @@ def test_only_nodes_and_pods_are_indispensable(server, capsys):
     code, document = check(capsys, server.limited_kubeconfig([nodes]), "--json")
     assert code == 1 and "`list` on `pods`" in document["error"]
     _, document = check(capsys, server.limited_kubeconfig([nodes, pods]), "--json")
-    gaps = {one["rule"]: one["reason"] for host in document["hosts"] for one in host["not_checked"]}
+    gaps = {gap["rule"]: gap["reason"] for host in document["hosts"] for gap in host["not_checked"]}
     assert document["error"] is None and "`list` on `runtimeclasses`" in gaps["runtime-class-missing"]
     assert "`get` on `configmaps`" in gaps["advertised-gpus-wrong"]
 

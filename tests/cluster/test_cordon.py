@@ -1,4 +1,4 @@
-"""Whose a cordon is and when it is lifted, judged by what the real API server holds afterwards."""
+"""Whose a cordon is and when it is lifted, checked by what the real API server holds afterwards."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""Drains and the rights that they need, judged by what the real API server holds afterwards."""
+"""Drains and the rights that they need, checked by what the real API server holds afterwards."""
 
 import json
 import subprocess
@@ -74,10 +74,10 @@ def test_a_pod_without_a_controller_stops_a_drain_before_any_write(api_server, c
     api_server.add_pod("notebook", "gpu", owner=None)
     api_server.add_pod("web", "gpu")
     before = api_server.node("gpu"), api_server.pods("gpu")
-    (obstacle,) = cluster.obstacles("gpu")
-    assert "default/notebook" in obstacle
+    (blocker,) = cluster.obstacles("gpu")
+    assert "default/notebook" in blocker
     error = failed_drain(cluster)
-    assert obstacle in str(error) and error.evicted == []
+    assert blocker in str(error) and error.evicted == []
     assert (api_server.node("gpu"), api_server.pods("gpu")) == before
 
 
@@ -258,7 +258,7 @@ GREENLETS = """
 from gevent import monkey
 monkey.patch_all()
 import sys, gevent, gevent.event
-from gpunode.cluster.drain import Cluster
+from gpunode.kube.drain import Cluster
 
 cluster = Cluster(sys.argv[1], None)
 assert "kubernetes" not in sys.modules

@@ -28,7 +28,7 @@ def test_a_client_sends_the_probes_request_and_fails_with_the_server(client):
         def passes(path):
             request = {"port": server.server_port, "path": path}
             request["httpHeaders"] = [{"name": "Host", "value": "model"}]
-            argv = next(one for one in commands(request, {}) if one[0] == client)
+            argv = next(command for command in commands(request, {}) if command[0] == client)
             return subprocess.run(argv, env={"PATH": os.environ["PATH"]}, check=False).returncode == 0
 
         answers = passes("/up?deep=[1]"), passes("/down")

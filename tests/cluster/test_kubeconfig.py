@@ -176,7 +176,7 @@ def test_a_token_from_a_file_or_a_provider(variant, token, tmp_path):
 
 
 def test_a_plugin_is_asked_again_only_when_its_token_is_refused(variant, token, tmp_path):
-    answers = [json.dumps({"status": {"token": each}}) for each in ("expired", token, "never asked for")]
+    answers = [json.dumps({"status": {"token": given}}) for given in ("expired", token, "never asked for")]
     (tmp_path / "answers").write_text("\n".join(answers))
     cluster = Cluster(str(variant(plugin("echo >>calls; sed -n $(wc -l <calls)p answers"))), None)
     assert len(cluster.nodes()) == len(cluster.nodes()) == 1

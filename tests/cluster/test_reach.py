@@ -54,7 +54,7 @@ def check(capsys):
     def check(*arguments):
         code = run(["cluster", "check", "--json", *map(str, arguments)])
         document = json.loads(capsys.readouterr().out)
-        findings = {one["rule"]: one for host in document["hosts"] for one in host["findings"]}
+        findings = {found["rule"]: found for host in document["hosts"] for found in host["findings"]}
         return code, document, findings
 
     return check
@@ -65,7 +65,7 @@ def real(program, *arguments):
 
 
 def clusters(document):
-    return {one["tool"]: one["cluster"] for one in document["tools"]}
+    return {tool["tool"]: tool["cluster"] for tool in document["tools"]}
 
 
 def test_a_list_of_files_merges_as_it_does_for_kubectl(api_server, admin, tmp_path, monkeypatch):
@@ -91,7 +91,7 @@ def test_a_list_of_files_merges_as_it_does_for_kubectl(api_server, admin, tmp_pa
     monkeypatch.setenv("KUBECONFIG", f"absent::empty:a/config:{second}:last")
     api_server.add_node("gpu", "uuid")
 
-    assert [one["metadata"]["name"] for one in Api(None, None).items("nodes")] == ["gpu"]
+    assert [node["metadata"]["name"] for node in Api(None, None).items("nodes")] == ["gpu"]
     assert real("kubectl", "get", "nodes", "-oname").stdout == "node/gpu\n"
     namespace = real("kubectl", "config", "view", "--minify", "-ojsonpath={..namespace}").stdout
     assert Choice(None, None).read().namespace == namespace == "team"
@@ -157,9 +157,9 @@ def test_a_server_that_is_down_and_then_a_list_whose_token_expires(api_server, a
     monkeypatch.setattr(api, "PAGE_SIZE", 2)
     monkeypatch.setattr(Api, "request", request)
     reader = Api(str(api_server.kubeconfig), None)
-    pods = [one["metadata"] for one in reader.items("pods")]
-    assert ([one["name"] for one in pods], len(asked)) == (names, 2 + 3)
-    assert not any("managedFields" in one for one in pods)
+    pods = [pod["metadata"] for pod in reader.items("pods")]
+    assert ([pod["name"] for pod in pods], len(asked)) == (names, 2 + 3)
+    assert not any("managedFields" in pod for pod in pods)
     assert next(reader.items("nodes"))["metadata"]["managedFields"]
     lapses += [1] * 3
     with pytest.raises(ClusterError, match=r"the list of pods .* expired before its last page, 3 times"):
@@ -199,7 +199,7 @@ def test_two_addresses_of_one_cluster_are_no_difference(k3s, admin, check):
     server = admin[0]["server"].replace("127.0.0.1", "localhost")
     pointing_at(k3s.default, server, user=admin[1], **{"insecure-skip-tls-verify": True})
     _, document, findings = check()
-    assert set(clusters(document).values()) == {1} and len({one["server"] for one in document["tools"]}) == 2
+    assert set(clusters(document).values()) == {1} and len({row["server"] for row in document["tools"]}) == 2
     assert DIFFER not in findings
 
 
@@ -260,9 +260,9 @@ def test_root_reads_for_an_account_only_what_that_account_can(admin, monkeypatch
         monkeypatch.setattr(kube_tools, "behind_sudo", lambda _: [other])
         monkeypatch.setattr(kube_tools, "locate", lambda tool, _: "/bin/true" if tool == "helm" else None)
         monkeypatch.setattr(kube_clusters, "_kubectl", lambda: [str(kubernetes_programs() / "kubectl")])
-        here = [one.model_dump() for one in local_tools.look(Api(None, None), [])]
+        here = [target.model_dump() for target in local_tools.look(Api(None, None), [])]
         for seen in (here, kube_clusters.survey()):
-            (helm,) = [one for one in seen if one["account"] == "nobody"]
+            (helm,) = [target for target in seen if target["account"] == "nobody"]
             assert (helm["files"], bool(helm.get("version"))) == ([str(file)], is_asked)
     assert os.geteuid() == 0
 

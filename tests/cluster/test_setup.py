@@ -55,10 +55,10 @@ def stored(fleet):
     """Each object's version."""
     lists = (fleet.server.request("GET", path) for path in (CLASSES, SETS, MAPS, "/api/v1/nodes"))
     return {
-        f"{listed['kind'].removesuffix('List')} {one['metadata']['name']}": one["metadata"]["resourceVersion"]
+        f"{listed['kind'].removesuffix('List')} {obj['metadata']['name']}": obj["metadata"]["resourceVersion"]
         for listed in lists
-        for one in listed["items"]
-        if not one["metadata"]["name"].startswith(("kube-", "extension-"))
+        for obj in listed["items"]
+        if not obj["metadata"]["name"].startswith(("kube-", "extension-"))
     }
 
 
@@ -71,7 +71,7 @@ def template(fleet):
 
 
 def variables(fleet):
-    return {one["name"]: one["value"] for one in template(fleet)["spec"]["containers"][0]["env"]}
+    return {var["name"]: var["value"] for var in template(fleet)["spec"]["containers"][0]["env"]}
 
 
 def config(fleet):
@@ -109,7 +109,7 @@ def test_with_the_documented_rights_it_shows_asks_applies_and_then_changes_nothi
     assert fleet.server.node("gpu")["spec"]["unschedulable"]  # As a drain left it, under the same manager.
     after = stored(fleet)
     assert apply(fleet, *options, "--json") == 0
-    assert [one["action"] for one in json.loads(fleet.out)["objects"]] == ["none"] * 4
+    assert [obj["action"] for obj in json.loads(fleet.out)["objects"]] == ["none"] * 4
     assert stored(fleet) == after
 
 
@@ -304,7 +304,7 @@ def test_a_failure_halfway_says_how_far_it_came_and_the_next_run_finishes(fleet,
         before_write(patch, "DaemonSet", fail)
         assert apply(fleet, "inventory", "--time-slicing", 3, "-y", "--json") == 1
     document = json.loads(fleet.out)
-    assert [one["result"] for one in document["objects"]] == ["applied", "applied", "unknown", "not-applied"]
+    assert [obj["result"] for obj in document["objects"]] == ["applied", "applied", "unknown", "not-applied"]
     assert (document["error"], document["hosts"][0]["status"]) == ("the server went away", "failed")
     assert apply(fleet, "inventory", "--device-plugin", "-y") == 0
     assert "replicas: 3" in config(fleet)

@@ -1,4 +1,7 @@
-"""Which clusters gpunode and the tools beside it reach. No tool is run, and no plugin but gpunode's own."""
+"""Discovery of the clusters that gpunode and the local tools point at.
+
+No tool is run, and no credential plugin but gpunode's own.
+"""
 
 import base64
 import contextlib
@@ -19,30 +22,30 @@ MOST_BYTES = 1 << 20
 
 
 def look(api: Api, overrides: list[str]) -> list[ToolTarget]:
-    """`overrides` are the flags or settings that chose the cluster of `api`."""
+    """Return each local tool's target. `overrides` are the flags or settings that chose `api`'s cluster."""
     me, prober = kube_tools.this_account(), _Prober()
     shell: Facts = {"knows_shell": True, "under_sudo": me.uid == 0 and os.environ.get("SUDO_UID", "0") != "0"}
-    sights = [ToolTarget(account=me.name, tool=GPUNODE, overrides=overrides, **shell, **prober.of_own(api))]
+    targets = [ToolTarget(account=me.name, tool=GPUNODE, overrides=overrides, **shell, **prober.of_own(api))]
     for tool in kube_tools.tools(os.environ, os.path.expanduser("~")):
-        sights.append(ToolTarget(**kube_clusters.describe(me, tool), **shell, **prober.of_tool(tool)))
+        targets.append(ToolTarget(**kube_clusters.describe(me, tool), **shell, **prober.of_tool(tool)))
     for account in kube_tools.behind_sudo(os.environ):
         for tool in kube_tools.tools({"PATH": os.environ.get("PATH", "")}, account.home):
             facts = prober.of_tool(tool, kube_clusters.reader_of(account, tool))
-            sights.append(ToolTarget(**kube_clusters.describe(account, tool), **facts))
-    return sights
+            targets.append(ToolTarget(**kube_clusters.describe(account, tool), **facts))
+    return targets
 
 
 def _read_as(reader: kube_tools.Account, files: list[Path], chooser: str) -> Context:
-    """With the files that it names taken in, so that nothing is left for root to open."""
+    """Read a context as `reader`, and inline the files that it names, so that root opens none of them."""
     with kube_tools.rights_of(reader):
         if odd := [file for file in files if not os.path.isfile(file)]:
             raise ClusterError(f"{reader.name} cannot read {odd[0]} as a file")
         context = read_context(files, None, chooser)
-        cluster, user = (_taken_in(one, reader) for one in (context.cluster, context.user))
+        cluster, user = (_inlined(section, reader) for section in (context.cluster, context.user))
     return dataclasses.replace(context, cluster=cluster, user=user)
 
 
-def _taken_in(section: Section, reader: kube_tools.Account) -> Section:
+def _inlined(section: Section, reader: kube_tools.Account) -> Section:
     whole = {key: value for key, value in section.items() if key not in PATH_KEYS}
     for key in filter(section.get, PATH_KEYS):
         try:
@@ -58,7 +61,7 @@ def _taken_in(section: Section, reader: kube_tools.Account) -> Section:
 
 
 class _Prober:
-    """Asks each server once for each set of credentials."""
+    """A cache of the servers' answers, so that each is asked once for each set of credentials."""
 
     def __init__(self) -> None:
         self._answers: dict[str, Facts] = {}
@@ -82,27 +85,26 @@ class _Prober:
             )
             found = self._of_context(context)
         except NoKubeconfigError as error:
-            return (
-                {"trouble": "not asked, since only variables name it"} if server else _without_context(error)
-            )
+            if server:
+                return {"trouble": "not asked, since only variables name it"}
+            return _without_context(error)
         except ClusterError as error:
             return _without_context(error)
         # The kubeconfig's authority says nothing of another server.
         return found | {"authority": ""} if server else found
 
     def _of_context(self, context: Context) -> Facts:
-        if _key(context) not in self._answers:
-            # A plugin may open a browser, and another account's must not run as root.
-            has_plugin = context.user.get("exec")
-            answer = (
-                {"trouble": kube_clusters.USES_PLUGIN} if has_plugin else _ask(Api.reading(lambda: context))
-            )
-            self._answers[_key(context)] = answer
+        key = _key(context)
+        # A plugin may open a browser, and another account's must not run as root.
+        if key not in self._answers and context.user.get("exec"):
+            self._answers[key] = {"trouble": kube_clusters.USES_PLUGIN}
+        elif key not in self._answers:
+            self._answers[key] = _ask(Api.reading(lambda: context))
         return {
             "context": context.name,
             "server": kube_clusters.without_login(context.cluster["server"]),
             "authority": _authority(context.cluster),
-            **self._answers[_key(context)],
+            **self._answers[key],
         }
 
 

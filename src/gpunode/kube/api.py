@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 from gpunode.kube.choice import Choice
-from gpunode.kube.credentials import lapse_of
-from gpunode.kube.errors import RefusedError, UnavailableError, failure
+from gpunode.kube.credentials import expiry_of
+from gpunode.kube.errors import NOT_FOUND, RefusedError, UnavailableError, failure
 from gpunode.kube.kubeconfig import Context
 from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
-from gpunode.kube.objects import Object as Object
+from gpunode.kube.objects import Object
 from gpunode.kube.resources import path_of
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ _METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "de
 
 
 class Api:
-    """A resource is named as in an RBAC rule, such as "nodes" or "pods/eviction"."""
+    """A client of one cluster. Resources are named as in RBAC rules, such as "nodes" or "pods/eviction"."""
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
-        """With no kubeconfig, the cluster is the one that kubectl's rules lead to."""
+        """Choose a cluster. With no kubeconfig, kubectl's rules choose it."""
         self.seconds: float | None = None
         self._read: Callable[[], Context] = Choice(kubeconfig, context).read
         self._context: Context | None = None
@@ -42,6 +42,7 @@ class Api:
 
     @classmethod
     def reading(cls, read: Callable[[], Context]) -> "Api":
+        """Return a client that gets its context from `read`, at first use."""
         api = cls(None, None)
         api._read = read
         return api
@@ -64,12 +65,17 @@ class Api:
     def get(self, resource: str, name: str, namespace: str = "") -> Object:
         return self.request("get", resource, name, namespace)
 
-    def log(self, pod: str, namespace: str, **query: str) -> str:
-        target = path_of("pods/log", pod, namespace)
-        return self._send("get", "pods/log", target, None, query).decode(errors="replace")
+    def find(self, resource: str, name: str, namespace: str = "") -> Object | None:
+        """Return the object, or None if it does not exist."""
+        try:
+            return self.get(resource, name, namespace)
+        except RefusedError as refusal:
+            if refusal.code != NOT_FOUND:
+                raise
+            return None
 
     def apply(self, resource: str, manifest: Object, dry_run: bool = False) -> Object:
-        """By server-side apply. It takes no field from another manager."""
+        """Write the manifest by server-side apply, taking no field from another manager."""
         metadata = manifest["metadata"]
         target = path_of(resource, metadata["name"], metadata.get("namespace", ""))
         query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
@@ -77,7 +83,7 @@ class Api:
         return self._object(self._send("patch", resource, target, manifest, query, APPLY_PATCH))
 
     def items(self, resource: str, namespace: str = "", **selectors: str) -> Iterator[Object]:
-        """From all namespaces, unless one is given. All are of one moment, however many pages they fill."""
+        """List a resource, by default in all namespaces. All its pages show the same moment."""
         for _ in range(LIST_ATTEMPTS):
             try:
                 return iter(self._all_pages(resource, namespace, selectors))
@@ -94,16 +100,16 @@ class Api:
         found: list[Object] = []
         while True:
             page = self.request("list", resource, namespace=namespace, query=query)
-            for one in page["items"] or []:
+            for item in page["items"] or []:
                 if resource in _LISTED_WITHOUT_MANAGERS:
-                    one["metadata"].pop("managedFields", None)
-                found.append(one)
+                    item["metadata"].pop("managedFields", None)
+                found.append(item)
             query["continue"] = page["metadata"].get("continue", "")
             if not query["continue"]:
                 return found
 
     def patch(self, resource: str, name: str, changes: Object) -> Object:
-        """A JSON merge patch."""
+        """Send a JSON merge patch."""
         return self.request("patch", resource, name, body=changes, query={"fieldManager": FIELD_MANAGER})
 
     def request(
@@ -135,8 +141,8 @@ class Api:
             connection = self._connect(expired=connection)
             code, data = connection.send(*request, form)
         if code >= 300:
-            lapse = lapse_of(connection.token) if code == 401 else ""
-            raise failure(code, _kubernetes_object(data), self.context, verb, resource, lapse)
+            expiry = expiry_of(connection.token) if code == 401 else ""
+            raise failure(code, _kubernetes_object(data), self.context, verb, resource, expiry)
         return data
 
     def _object(self, data: bytes) -> Object:

@@ -41,7 +41,7 @@ class Choice:
         except NoKubeconfigError as error:
             if not self.context and (context := _in_cluster()):
                 return context
-            raise NoKubeconfigError(f"{error}. {_way_out()}") from None
+            raise NoKubeconfigError(f"{error}. {_kubeconfig_hint()}") from None
 
 
 def _in_cluster() -> Context | None:
@@ -57,7 +57,7 @@ def _in_cluster() -> Context | None:
     return Context("in-cluster", namespace, SERVICE_ACCOUNT, SERVICE_ACCOUNT, address, cluster, user)
 
 
-def _way_out() -> str:
+def _kubeconfig_hint() -> str:
     for owner, file in kube_tools.SERVER_KUBECONFIGS.items():
         if os.path.exists(file) and os.access(file, os.R_OK):
             return f"To use this machine's {owner}: export KUBECONFIG={file}"

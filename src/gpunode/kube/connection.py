@@ -1,4 +1,4 @@
-"""The official client, set up from one context. Slow to import, so `api` does that at first use."""
+"""The official client, set up from one context. It is slow to import, so `api` imports it at first use."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from kubernetes.config.kube_config import KubeConfigLoader
 
 from gpunode.kube.credentials import resolve_user
 from gpunode.kube.errors import UnavailableError
-from gpunode.kube.kubeconfig import LOOPBACK, Context
+from gpunode.kube.kubeconfig import LOOPBACK, PATH_KEYS, Context
 from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
 
 # urllib3 logs a warning for each connection that it has no room to keep.
@@ -75,9 +75,8 @@ class ApiConnection:
             return ClusterError(f"the TLS certificate of {server} is not trusted: {cause.verify_message}")
         if isinstance(cause, TimeoutError):
             return UnavailableError(f"{server} gave no answer in {seconds:g} s")
-        if isinstance(cause, ssl.SSLError) and not isinstance(
-            cause, ssl.SSLEOFError | ssl.SSLZeroReturnError
-        ):
+        is_cut_off = isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError)
+        if isinstance(cause, ssl.SSLError) and not is_cut_off:
             return ClusterError(
                 f"TLS with {server} failed ({cause.reason or 'unreadable PEM'}): "
                 f"check the server, certificates and key in {self._files}"
@@ -91,12 +90,8 @@ def configuration(context: Context) -> Configuration:
     # The client would take the string "no" for true.
     cluster["insecure-skip-tls-verify"] = cluster.get("insecure-skip-tls-verify") is True
     cluster["server"] = cluster["server"].rstrip("/")
-    for section, key in (
-        (cluster, "certificate-authority"),
-        (user, "client-certificate"),
-        (user, "client-key"),
-        (user, "tokenFile"),
-    ):
+    for key in PATH_KEYS:
+        section = cluster if key == "certificate-authority" else user
         if section.get(key) and not os.access(section[key], os.R_OK):
             file = context.user_file if section is user else context.file
             raise ClusterError(f"cannot read the file that `{key}` names in the kubeconfig {file}")
@@ -118,12 +113,12 @@ def configuration(context: Context) -> Configuration:
 
 
 def _without_blanks(section: Mapping[str, Any]) -> dict[str, Any]:
-    """kubectl reads an empty value as an absent one."""
+    """Drop the empty values, which kubectl reads as absent."""
     return {key: value for key, value in section.items() if value not in (None, "")}
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """The socket's own error, from inside urllib3's."""
+    """Return the socket's own error from inside urllib3's."""
     while not isinstance(error, OSError):
         inner = error.__cause__ or next((arg for arg in error.args if isinstance(arg, Exception)), None)
         if inner is None:

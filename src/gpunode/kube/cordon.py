@@ -6,7 +6,7 @@ changed the Node since. It is then decided again.
 
 import time
 
-from gpunode.kube.api import Api, Object
+from gpunode.kube.api import Api
 from gpunode.kube.errors import CONFLICT, NOT_FOUND, RefusedError, UnavailableError
 from gpunode.kube.nodes import (
     CORDON_ANNOTATION,
@@ -17,6 +17,7 @@ from gpunode.kube.nodes import (
     has_our_mark,
     parse_node,
 )
+from gpunode.kube.objects import Object
 
 RETRY_SECONDS = 1.0
 # A server that has just started refuses everyone until it has loaded its roles and tokens.
@@ -29,11 +30,10 @@ class Cordon:
     def __init__(self, api: Api, node: str) -> None:
         self._api = api
         self._node = node
-        self.may_be_ours = False
-        """True from before the write, whose answer may never come."""
+        self.may_be_ours = False  # Set before the write, whose answer may never come.
 
     def place(self, claim: Claim) -> str:
-        """Return a line for the log."""
+        """Cordon the Node unless someone else has, and return a line for the log."""
         for _ in range(_RACES):
             node = self._api.get("nodes", self._node)
             state = parse_node(node)
@@ -54,7 +54,7 @@ class Cordon:
         raise self._too_busy()
 
     def lift(self, seconds: float) -> bool:
-        """Whether there was a cordon of ours to lift. Outlasts a restart of the API server."""
+        """Lift our cordon, and return whether there was one. Retry while the API server restarts."""
         deadline = time.monotonic() + seconds
         refused_since = None
         self.may_be_ours = False
@@ -89,7 +89,7 @@ class Cordon:
         raise self._too_busy()
 
     def _write(self, node: Object, mark: str | None, spec: Object) -> bool:
-        """False if it lost a race."""
+        """Patch the Node's annotation and spec. Return False if another write came first."""
         metadata = {
             "resourceVersion": node["metadata"]["resourceVersion"],
             "annotations": {CORDON_ANNOTATION: mark},

@@ -18,7 +18,7 @@ PLUGIN_SECONDS = 60
 
 
 def resolve_user(context: Context) -> dict[str, Any]:
-    """The kubeconfig's user, with a token or a certificate in the place of any plugin."""
+    """Return the kubeconfig's user, with a token or a certificate in place of any plugin."""
     user = dict(context.user)
     plugin, provider = user.pop("exec", None), user.pop("auth-provider", None)
     if provider:
@@ -32,8 +32,8 @@ def resolve_user(context: Context) -> dict[str, Any]:
     return user
 
 
-def lapse_of(token: str) -> str:
-    """When it expired, if it is a JWT that has."""
+def expiry_of(token: str) -> str:
+    """Return when the token expired, or "" unless it is an expired JWT."""
     try:
         claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
         end = datetime.fromtimestamp(claims["exp"], timezone.utc)

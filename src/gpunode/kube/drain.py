@@ -30,9 +30,9 @@ class Cluster:
         return [parse_node(node) for node in self._api.items("nodes")]
 
     def obstacles(self, name: str) -> list[str]:
-        """Why a drain would be refused. Only reads."""
+        """Return the reasons why a drain would be refused, without changing anything."""
         self._api.get("nodes", name)  # A Node that does not exist has no pods either.
-        return pods.obstacles(pods_on(self._api, name))
+        return pods.blockers(pods_on(self._api, name))
 
     def resident_pods(self, name: str) -> list[str]:
         return [str(pod) for pod in pods_on(self._api, name) if pod.is_resident]
@@ -48,9 +48,9 @@ class Cluster:
             log(cordon.place(claim))
             evictions.empty_node(deadline)
         except Exception as error:
-            aftermath = self._undo(name, cordon, evictions)
+            state_left = self._undo(name, cordon, evictions)
             cause = str(error) if isinstance(error, ClusterError) else repr(error)
-            message = f"cannot drain Node {name}: {cause.rstrip('.')}. {aftermath}"
+            message = f"cannot drain Node {name}: {cause.rstrip('.')}. {state_left}"
             raise DrainError(message, evictions.evicted) from error
         except BaseException:
             log(f"the drain of Node {name} was interrupted. {self._undo(name, cordon, evictions)}")

@@ -15,13 +15,12 @@ class UnavailableError(ClusterError):
 
 
 class RefusedError(ClusterError):
-    """The server answered, and did not do it."""
+    """The server answered, and refused the request."""
 
     def __init__(self, message: str, code: int, causes: Mapping[str, str]) -> None:
         super().__init__(message)
         self.code = code
-        self.causes = causes
-        """The server's explanations, by their `reason`."""
+        self.causes = causes  # The server's explanations, by their `reason`.
 
 
 class TwoBudgetsError(ClusterError):
@@ -29,9 +28,9 @@ class TwoBudgetsError(ClusterError):
 
 
 def failure(
-    code: int, status: Mapping[str, Any], context: Context, verb: str, resource: str, lapse: str
+    code: int, status: Mapping[str, Any], context: Context, verb: str, resource: str, expiry: str
 ) -> ClusterError:
-    """`status` is the answer's body, and is empty if a proxy gave it. `lapse` is when the token expired."""
+    """Build a failed request's error. `status` is the body (empty from a proxy); `expiry` is the token's."""
     server = f"the API server at {context.address}"
     said = _one_line(status.get("message", "no reason given"))
     causes = {
@@ -40,7 +39,7 @@ def failure(
     }
     text = f"{server} refused to {verb} {resource} ({code}): {said}"
     if code == 401:
-        why = f"the token expired at {lapse}" if lapse else "they are wrong or have expired"
+        why = f"the token expired at {expiry}" if expiry else "they are wrong or have expired"
         text = (
             f"{server} did not accept the kubeconfig's credentials (401): {why}. "
             f"Renew those of the context {context.name} in {context.user_file}"

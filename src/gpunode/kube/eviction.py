@@ -14,15 +14,14 @@ from gpunode.kube.errors import (
 )
 from gpunode.kube.nodes import ClusterError, parse_node
 from gpunode.kube.objects import Object
-from gpunode.kube.pods import Pod, listed, obstacles, parse_pod
+from gpunode.kube.pods import Pod, blockers, listed, parse_pod
 
 POLL_SECONDS = 2.0
 GONE_OR_REPLACED = (NOT_FOUND, CONFLICT)
 
 _TERMINATING = "still terminating"
 
-Waits = dict[Pod, str]
-"""The pods that hold a drain up, each with its reason."""
+Waits = dict[Pod, str]  # The pods that hold a drain up, each with its reason.
 
 
 def pods_on(api: Api, node: str) -> list[Pod]:
@@ -30,12 +29,12 @@ def pods_on(api: Api, node: str) -> list[Pod]:
 
 
 def _delete_options(pod: Pod, dry_run: bool) -> Object:
-    """A StatefulSet reuses names, perhaps on another Node."""
+    """Return options that pin the pod's uid, since a StatefulSet reuses names, perhaps on another Node."""
     return {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
 
 
 def _query(dry_run: bool) -> dict[str, str]:
-    """Admission webhooks see only the query's flag, and some act on an eviction."""
+    """Return the query for a dry run. Admission webhooks see only this flag, and some act on an eviction."""
     return {"dryRun": "All"} if dry_run else {}
 
 
@@ -50,17 +49,19 @@ def evict(api: Api, pod: Pod, dry_run: bool, **query: str) -> None:
 
 
 def delete(api: Api, pod: Pod, dry_run: bool) -> None:
-    """It asks no disruption budget."""
+    """Delete the pod, regardless of disruption budgets."""
     api.request("delete", "pods", pod.name, pod.namespace, _delete_options(pod, dry_run), _query(dry_run))
 
 
 class Evictions:
+    """The evictions of one drain, with a record of which the server accepted."""
+
     def __init__(self, api: Api, node: str, log: Callable[[str], None]) -> None:
         self._api = api
         self._node = node
         self._log = log
         self._logged: set[str] = set()
-        self._rehearsed: set[str] = set()
+        self._dry_run_uids: set[str] = set()
         self._accepted: dict[str, Pod] = {}
         self._unanswered: dict[str, Pod] = {}
 
@@ -74,9 +75,9 @@ class Evictions:
         return list(map(str, self._unanswered.values()))
 
     def empty_node(self, deadline: float) -> None:
-        """An eviction cannot be taken back, so none is made until a dry run lets every pod go."""
-        self._repeat(self._rehearse, deadline)
-        if self._rehearsed and time.monotonic() >= deadline:
+        """Evict the Node's pods, but only once a dry run lets them all go: an eviction cannot be undone."""
+        self._repeat(self._dry_run, deadline)
+        if self._dry_run_uids and time.monotonic() >= deadline:
             raise ClusterError("it timed out before the first eviction")
         self._repeat(self._evict, deadline)
 
@@ -91,9 +92,7 @@ class Evictions:
             except UnavailableError as error:
                 outage = [str(error)]
                 self._log_once(f"waiting: {error}")
-            reasons = {
-                reason: listed(pod for pod in waits if waits[pod] == reason) for reason in waits.values()
-            }
+            reasons = {why: listed(pod for pod in waits if waits[pod] == why) for why in waits.values()}
             if time.monotonic() >= deadline:
                 held = [f"{pods}: {reason}" for reason, pods in reasons.items()]
                 raise ClusterError(f"it timed out waiting for {'; '.join(held + outage)}")
@@ -108,23 +107,23 @@ class Evictions:
         untouched = {pod.uid for pod in pods if not pod.is_terminating}
         self._accepted.update({uid: pod for uid, pod in self._unanswered.items() if uid not in untouched})
         self._unanswered.clear()
-        if found := obstacles(pods):
+        if found := blockers(pods):
             raise ClusterError(" ".join(found))
         return [pod for pod in pods if pod.uid in self._accepted or not (pod.stays or self._came_back(pod))]
 
     def _came_back(self, pod: Pod) -> bool:
-        """A replacement that the cordon does not keep away. Evicting it would only bring the next one."""
+        """Return whether the pod is a replacement that tolerates the cordon. Evicting it brings another."""
         came_back = (
             pod.tolerates_cordon
-            and pod.uid not in self._rehearsed
+            and pod.uid not in self._dry_run_uids
             and any(pod.controller_uid == evicted.controller_uid for evicted in self._accepted.values())
         )
         if came_back:
             self._log_once(f"leaving {pod}: it replaces an evicted pod and tolerates the cordon")
         return came_back
 
-    def _rehearse(self, pods: list[Pod]) -> Waits:
-        self._rehearsed = {pod.uid for pod in pods}
+    def _dry_run(self, pods: list[Pod]) -> Waits:
+        self._dry_run_uids = {pod.uid for pod in pods}
         # A pod that is stuck now would make the drain time out after the others had gone.
         waits = {pod: _TERMINATING for pod in pods if pod.is_overdue}
         for pod in pods:
@@ -145,7 +144,7 @@ class Evictions:
         return waits
 
     def _ask(self, pod: Pod, dry_run: bool) -> str | None:
-        """Why the pod cannot go yet, or None if it can."""
+        """Request the pod's eviction. Return why it must wait, or None if it was accepted."""
         if not dry_run:
             self._unanswered[pod.uid] = pod
         try:

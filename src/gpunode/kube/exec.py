@@ -21,19 +21,19 @@ _FORBIDDEN = 403
 
 
 def run_in(context: Context, pod: Object, container: str, argv: list[str], seconds: float) -> tuple[int, str]:
-    """Its exit code, and all that it wrote."""
+    """Run a command in a container, and return its exit code and all its output."""
     query = {"container": container, "command": argv, "stdout": "true", "stderr": "true"}
     path = path_of("pods/exec", pod["metadata"]["name"], pod["metadata"]["namespace"])
     answer: Future[tuple[str, str]] = Future()
 
-    def converse() -> None:
+    def worker() -> None:
         try:
-            answer.set_result(_converse(context, f"{path}?{urlencode(query, doseq=True)}", seconds + 1))
+            answer.set_result(_stream(context, f"{path}?{urlencode(query, doseq=True)}", seconds + 1))
         except Exception as error:
             answer.set_exception(error)
 
     # The client's handshake has no deadline.
-    threading.Thread(target=converse, daemon=True).start()
+    threading.Thread(target=worker, daemon=True).start()
     try:
         status, text = answer.result(seconds)
     except FutureTimeoutError:
@@ -45,11 +45,11 @@ def run_in(context: Context, pod: Object, container: str, argv: list[str], secon
     return _exit_code(status, text), text
 
 
-def _converse(context: Context, target: str, seconds: float) -> tuple[str, str]:
+def _stream(context: Context, target: str, seconds: float) -> tuple[str, str]:
     settings, headers = configuration(context), {"sec-websocket-protocol": _PROTOCOL}
     if settings.host.startswith("https"):  # No token travels in the clear.
         credentials: Mapping[str, Any] = settings.auth_settings()
-        headers |= {one["key"].lower(): one["value"].strip() for one in credentials.values()}
+        headers |= {entry["key"].lower(): entry["value"].strip() for entry in credentials.values()}
     streams: Any = ws_client  # It has no annotations.
     client = streams.WSClient(settings, "ws" + settings.host.removeprefix("http") + target, headers, True)
     try:
@@ -80,7 +80,7 @@ def _exit_code(status_text: str, output: str) -> int:
 
 
 def _failure(error: Exception) -> str:
-    """Never the error's own text, which may quote headers."""
+    """Describe a failed exec without the error's own text, which may quote headers."""
     code = getattr(error, "status_code", None)
     said = _status(getattr(error, "resp_body", None)).get("message", "no reason given")
     if code == _FORBIDDEN and "cannot " in said:

@@ -32,24 +32,24 @@ class Context:
 
 
 class NoKubeconfigError(ClusterError):
-    """Nothing names a cluster. kubectl and Helm would try localhost:8080."""
+    """No kubeconfig names a cluster. kubectl and Helm would try localhost:8080."""
 
 
 def read_context(files: Sequence[Path], name: str | None, chooser: str, server: str = "") -> Context:
-    """The first file to define a name wins. `chooser` is the flag or setting that names a context."""
+    """Read a context. The first file to define a name wins. `chooser` is the option that names a context."""
     documents = {file: _parse(file) for file in files}
     subject = f"the kubeconfig {':'.join(map(str, files))}"
     if not any(documents.values()):
         raise NoKubeconfigError(f"{':'.join(map(str, files))} is not a kubeconfig: it is empty")
-    name = name or next(filter(None, (one.get("current-context") for one in documents.values())), None)
+    current = (document.get("current-context") for document in documents.values())
+    name = name or next(filter(None, current), None)
     if not name or not isinstance(name, str):
         choices = _choices(documents, "context")
         raise NoKubeconfigError(f"{subject} has no current context: use {chooser}{choices}")
     _, context = _entry(documents, "context", name, subject, f": check {chooser}")
     file, cluster = _entry(documents, "cluster", context.get("cluster"), subject)
-    user_file, user = (
-        _entry(documents, "user", context["user"], subject) if context.get("user") else (file, {})
-    )
+    user_name = context.get("user")
+    user_file, user = _entry(documents, "user", user_name, subject) if user_name else (file, {})
     if user.get("as"):
         # The client ignores the key, and would act with more rights than the file means to give.
         raise ClusterError(
@@ -84,7 +84,7 @@ def _parse(file: Path) -> Section:
 
 def _entries(document: Section, kind: str) -> list[Section]:
     entries = document.get(f"{kind}s")
-    return [one for one in entries if isinstance(one, dict)] if isinstance(entries, list) else []
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 
 def _entry(
@@ -92,7 +92,7 @@ def _entry(
 ) -> tuple[Path, Section]:
     named = f" named {name!r}" if _is_safe_to_show(name) else " of the name in use"
     for file, document in documents.items():
-        found = [one.get(kind) for one in _entries(document, kind) if one.get("name") == name]
+        found = [entry.get(kind) for entry in _entries(document, kind) if entry.get("name") == name]
         if len(found) > 1:
             raise ClusterError(f"the kubeconfig {file} has more than one {kind}{named}")
         if found and isinstance(found[0], dict):
@@ -103,14 +103,15 @@ def _entry(
 
 
 def _is_safe_to_show(name: object) -> bool:
-    """With a slip of indentation, a name swallows the lines below it."""
+    """Return whether a name is one word. A wrongly indented name swallows the lines below it."""
     return isinstance(name, str) and len(name.split()) == 1
 
 
 def _choices(documents: Documents, kind: str) -> str:
-    every = (one.get("name") for document in documents.values() for one in _entries(document, kind))
+    every = (entry.get("name") for document in documents.values() for entry in _entries(document, kind))
     names = sorted(set(map(str, filter(_is_safe_to_show, every))))
-    return f" (it has {', '.join(names[:_MOST_NAMES])}{', …' * (len(names) > _MOST_NAMES)})" if names else ""
+    more = ", …" if len(names) > _MOST_NAMES else ""
+    return f" (it has {', '.join(names[:_MOST_NAMES])}{more})" if names else ""
 
 
 def _address(file: Path, server: object) -> str:

@@ -21,13 +21,12 @@ class ClusterError(GpunodeError):
 class DrainError(ClusterError):
     def __init__(self, message: str, evicted: Iterable[str] = ()) -> None:
         super().__init__(message)
-        self.evicted = list(evicted)
-        """The "namespace/name" of each pod whose eviction was accepted."""
+        self.evicted = list(evicted)  # The "namespace/name" of each pod whose eviction was accepted.
 
 
 @dataclass(frozen=True)
 class Claim:
-    """The annotation's value. Its run needs the cordon until then, or until the host's journal moves on."""
+    """Our cordon's annotation. Its run needs the cordon until `until`, or until the journal moves on."""
 
     until: datetime
     revision: int
@@ -83,7 +82,7 @@ def has_our_mark(node: Mapping[str, Any]) -> bool:
 
 
 def cordon_owners(node: Mapping[str, Any]) -> set[str]:
-    """Who set spec.unschedulable, by the API server's own record."""
+    """Return the field managers that set spec.unschedulable, by the API server's own record."""
     return {
         entry.get("manager", "")
         for entry in node["metadata"].get("managedFields", [])
@@ -92,7 +91,7 @@ def cordon_owners(node: Mapping[str, Any]) -> set[str]:
 
 
 def match(nodes: Iterable[ClusterNode], system_uuid: str, boot_id: str) -> ClusterNode:
-    """The Node of a host. Names are no guide: an inventory's need not be the cluster's."""
+    """Return a host's Node, by system UUID and boot id. An inventory's names need not be the cluster's."""
     uuid, boot = _normal(system_uuid), _normal(boot_id)
     if not uuid:
         raise ClusterError("the host reports no system UUID, so its Node cannot be identified")

@@ -25,9 +25,9 @@ def class_of(pod_spec: Object) -> str:
     return pod_spec.get("runtimeClassName") or ""
 
 
-def age(one: Object) -> float:
-    """In seconds."""
-    made = one["metadata"].get("creationTimestamp")
+def age(obj: Object) -> float:
+    """Return the object's age in seconds."""
+    made = obj["metadata"].get("creationTimestamp")
     return seconds_since(made) if made else 0
 
 
@@ -36,10 +36,9 @@ def seconds_since(time: str) -> float:
 
 
 def variables(container: Object) -> dict[str, str]:
-    """Those whose values stand in the spec."""
-    return {
-        one["name"]: one.get("value") or "" for one in container.get("env") or [] if "valueFrom" not in one
-    }
+    """Return the environment variables whose values are written in the spec."""
+    env = container.get("env") or []
+    return {entry["name"]: entry.get("value") or "" for entry in env if "valueFrom" not in entry}
 
 
 def has_sys_admin(container: Object) -> bool:
@@ -52,31 +51,34 @@ def has_sys_admin(container: Object) -> bool:
     return bool(context.get("privileged")) or (is_added and "SYS_ADMIN" not in dropped)
 
 
-def _troubled(pod: Object) -> Iterator[tuple[str, Object]]:
-    """The states, now and before, of the containers that neither run nor have ended well."""
+def container_statuses(pod: Object) -> list[Object]:
     status = pod.get("status", {})
-    for one in [*(status.get("initContainerStatuses") or []), *(status.get("containerStatuses") or [])]:
-        now = one.get("state") or {}
+    return [*(status.get("initContainerStatuses") or []), *(status.get("containerStatuses") or [])]
+
+
+def _failing_states(pod: Object) -> Iterator[tuple[str, Object]]:
+    """Yield the current and last states of the containers that neither run nor have succeeded."""
+    for status in container_statuses(pod):
+        now, last = status.get("state") or {}, status.get("lastState", {})
         if "running" not in now and now.get("terminated", {}).get("exitCode") != 0:
-            yield from ((one["name"], state) for state in [*now.values(), *one.get("lastState", {}).values()])
+            yield from ((status["name"], state) for state in [*now.values(), *last.values()])
 
 
 def says(pod: Object, text: str) -> bool:
-    messages = [
-        pod.get("status", {}).get("message", ""),
-        *(one.get("message", "") for _, one in _troubled(pod)),
-    ]
-    return any(text in message for message in messages)
+    """Return whether the message of the pod, or of a failing container, contains the text."""
+    states = [pod.get("status", {}), *(state for _, state in _failing_states(pod))]
+    return any(text in state.get("message", "") for state in states)
 
 
-def trouble(pod: Object) -> str:
-    """Why a container does not run, as `kubectl get pods` puts it. Empty if it is only starting."""
-    reasons = ((name, state.get("reason", "")) for name, state in _troubled(pod))
+def problem(pod: Object) -> str:
+    """Return why a container does not run, as `kubectl get pods` puts it, or "" if it is only starting."""
+    reasons = ((name, state.get("reason", "")) for name, state in _failing_states(pod))
     usual = ("", "ContainerCreating", "PodInitializing")
     return next((f"{reason} in container {name}" for name, reason in reasons if reason not in usual), "")
 
 
 def some(names: Iterable[str]) -> str:
+    """Join sorted names, shortening a long list with "and N more"."""
     ordered = sorted(set(names))
     rest = len(ordered) - MOST_NAMES
     return ", ".join(ordered) if rest < 2 else f"{', '.join(ordered[:MOST_NAMES])} and {rest} more"

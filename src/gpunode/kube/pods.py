@@ -18,14 +18,11 @@ class Pod:
     name: str
     uid: str
     controller_uid: str | None
-    stays: bool
-    """It belongs to the Node itself, or has nothing left to stop."""
-    is_resident: bool
-    """It belongs to the Node itself, and the kubelet starts its containers again whenever they end."""
+    stays: bool  # It belongs to the Node itself, or has nothing left to stop.
+    is_resident: bool  # It belongs to the Node itself, and the kubelet restarts its containers when they end.
     tolerates_cordon: bool
     is_terminating: bool
-    is_overdue: bool
-    """Still terminating when its grace period is over."""
+    is_overdue: bool  # It is still terminating after its grace period.
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -49,7 +46,8 @@ def parse_pod(pod: Object) -> Pod:
     )
 
 
-def obstacles(pods: Iterable[Pod]) -> list[str]:
+def blockers(pods: Iterable[Pod]) -> list[str]:
+    """Return a sentence for each pod that a drain must not evict."""
     return [
         f"Pod {pod} has no controller, so nothing would bring it back after an eviction."
         for pod in pods
@@ -58,6 +56,7 @@ def obstacles(pods: Iterable[Pod]) -> list[str]:
 
 
 def listed(pods: Iterable[object]) -> str:
+    """Join names in their order, shortening a long list with "and N more"."""
     names = list(map(str, pods))
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -21,7 +21,7 @@ API_VERSIONS = {name: version for version, names in _GROUP_VERSIONS.items() for 
 
 
 def path_of(resource: str, name: str = "", namespace: str = "") -> str:
-    """A resource is named as in an RBAC rule, such as "nodes" or "pods/eviction"."""
+    """Return the URL path of a resource, named as in an RBAC rule, such as "nodes" or "pods/eviction"."""
     plural, _, subresource = resource.partition("/")
     version = API_VERSIONS[plural]
     parts = [*(["namespaces", namespace] if namespace else []), plural, name, subresource]
@@ -30,5 +30,5 @@ def path_of(resource: str, name: str = "", namespace: str = "") -> str:
 
 
 def group_of(resource: str) -> str:
-    """Empty for the core group."""
+    """Return the resource's API group, or "" for the core group."""
     return API_VERSIONS[resource.partition("/")[0]].rpartition("/")[0]

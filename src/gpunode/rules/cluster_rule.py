@@ -1,4 +1,4 @@
-"""The shape of a cluster's rule and of what it finds."""
+"""The types of a cluster rule and of its results."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -19,16 +19,16 @@ class ClusterFault:
     node: str = ""  # The Node that has it; empty for the cluster as a whole.
     severity: Severity | None = None  # Where this case differs from the rule's.
     breaks: str | None = None
-    setting: str = ""  # The one with which `gpunode apply` would fix it.
-    # A fault gives way to an error that explains its rule and spoils something that it rests on.
-    # Both are Nodes and "namespace/pod"s, and are its own Node unless given.
+    setting: str = ""  # The setting with which `gpunode apply` would fix it.
+    # A fault is hidden by an error that explains its rule and affects something that the fault depends on.
+    # Both tuples hold Node names and "namespace/pod"s, and default to the fault's own Node.
     affects: tuple[str, ...] | None = None
     depends_on: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Unchecked:
-    """For one Node, or for a part of the cluster, while the rule goes on with the rest."""
+    """A Node, or a part of the cluster, that a rule could not check. The rule goes on with the rest."""
 
     reason: str  # A clause that follows "because".
     node: str = ""
@@ -40,4 +40,4 @@ Outcome = ClusterFault | Unchecked
 @dataclass(frozen=True, kw_only=True)
 class ClusterRule(RuleText):
     check: "Callable[[ClusterView], Iterable[Outcome]]"  # May raise `NotCheckedError`.
-    of_nodes: bool = False  # It judges each GPU Node, and not the cluster as a whole.
+    of_nodes: bool = False  # It checks each GPU Node, and not the cluster as a whole.

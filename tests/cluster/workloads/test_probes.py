@@ -44,11 +44,13 @@ def test_the_probes_patch_applies_keeps_every_check_and_is_then_empty(server, gp
     proxy, plain, http, script, binary = after["containers"]
     once, side = after["initContainers"]
     assert (proxy, once) == (before["containers"][0], before["initContainers"][0])
-    for one in (plain, side):
+    for patched in (plain, side):
         assert (
-            one["livenessProbe"]["exec"] == one["startupProbe"]["exec"] == {"command": ["nvidia-smi", "-L"]}
+            patched["livenessProbe"]["exec"]
+            == patched["startupProbe"]["exec"]
+            == {"command": ["nvidia-smi", "-L"]}
         )
-        assert one["livenessProbe"]["initialDelaySeconds"] == 1200
+        assert patched["livenessProbe"]["initialDelaySeconds"] == 1200
     assert http["livenessProbe"] == before["containers"][2]["livenessProbe"]
     assert (http["startupProbe"]["grpc"]["port"], http["startupProbe"]["failureThreshold"]) == (9, 120)
     assert script["livenessProbe"]["exec"]["command"][-3:] == ["/bin/sh", "-c", "test -e /ok"]

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.conda
         ("gpunode: device /dev/nvidia0\n" + NO_DEVICES, 1, "not-checked"),
     ],
 )
-def test_recover_evicts_one_pod_and_judges_its_successor(
+def test_recover_evicts_one_pod_and_checks_its_successor(
     server, gpunode, after_writes, monkeypatch, output, code, result
 ):
     add_node(server, "other")

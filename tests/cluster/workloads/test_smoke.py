@@ -38,7 +38,7 @@ def finish(server, pod, text=PASSING):
 
 
 def results(document):
-    return {one["node"]: one["check"]["result"] for one in document["smoke"]}
+    return {row["node"]: row["check"]["result"] for row in document["smoke"]}
 
 
 def test_smoke_reports_each_node_under_the_restricted_profile(server, gpunode, after_writes):
@@ -83,7 +83,7 @@ def test_smoke_reports_each_node_under_the_restricted_profile(server, gpunode, a
         **dict.fromkeys(["runc", "no-plugin", "no-sandbox", "no-handler"], "failed"),
         **dict.fromkeys(["gpu", "cordoned", "no-image", "silent"], "not-checked"),
     }
-    by_node = {one["node"]: one for one in document["smoke"]}
+    by_node = {row["node"]: row for row in document["smoke"]}
     assert by_node["no-sandbox"]["causes"][0]["rule"] == "runtime-not-registered"
     assert "in use, by default/holder" in by_node["gpu"]["check"]["detail"]
     assert made["good"]["runtimeClassName"] == "nvidia" and "runtimeClassName" not in made["runc"]
@@ -143,7 +143,7 @@ def test_smoke_outlasts_lost_answers_and_names_what_it_cannot_remove(
     code, document, _ = gpunode("smoke", "--json")
     assert (code, results(document), outage, server.pods("gpu")) == (0, {"gpu": "passed"}, [], [])
 
-    monkeypatch.setattr(smoke, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(smoke, "WAIT_SECONDS", 0.1)
     monkeypatch.setattr(
         Api, "_send", lambda self, *rest: (outage.append(True) if outage else None) or flaky(self, *rest)
     )

@@ -1,4 +1,4 @@
-"""The judgements behind `cluster pods`, `recover`, `probes` and `smoke`."""
+"""The decisions behind `cluster pods`, `recover`, `probes` and `smoke`."""
 
 import pytest
 
@@ -88,7 +88,7 @@ def refusal(child, owner, others=(), is_eviction=True):
         found = owners.owner_of(child, lambda *_: owner)
     except ClusterError as error:
         return str(error)
-    return next(owners.obstacles(child, found, list(others), is_eviction), "")
+    return next(owners.blockers(child, found, list(others), is_eviction), "")
 
 
 @pytest.mark.parametrize(
@@ -144,8 +144,8 @@ def test_a_successor_needs_a_node():
     rival["metadata"]["uid"] = "rival"
 
     def remaining(*nodes):
-        by_name = {one["metadata"]["name"]: one for one in nodes}
-        return " ".join(room.remaining(child, owners.Owner(owner), by_name, [child, rival]))
+        by_name = {obj["metadata"]["name"]: obj for obj in nodes}
+        return " ".join(room.check(child, owners.Owner(owner), by_name, [child, rival]))
 
     assert remaining(node("gpu", gpus=1)).endswith("may take the freed one first: default/rival.")
     assert "must go to another Node" in remaining(node("gpu", gpus=0), node("other"))
@@ -158,16 +158,16 @@ def test_a_passing_taint_keeps_a_successor_off_unless_it_is_tolerated(key):
     child, owner = family("ReplicaSet")
     nodes = {"gpu": node("gpu", taints=[{"key": key, "effect": "NoSchedule"}])}
     with pytest.raises(ClusterError, match=f"has the taint {key}, and no other Node"):
-        list(room.remaining(child, owners.Owner(owner), nodes, [child]))
+        list(room.check(child, owners.Owner(owner), nodes, [child]))
     child["spec"]["tolerations"] = [{"operator": "Exists"}]
-    assert list(room.remaining(child, owners.Owner(owner), nodes, [child])) == []
+    assert list(room.check(child, owners.Owner(owner), nodes, [child])) == []
 
 
 def test_a_successor_asks_for_what_its_newer_template_does():
     child, owner = family("StatefulSet", status={"updateRevision": "new"}, containers=[container(8)])
     child["metadata"]["labels"] = {"controller-revision-hash": "old"}
     with pytest.raises(ClusterError, match="advertises 2"):
-        list(room.remaining(child, owners.Owner(owner), {"gpu": node("gpu")}, [child]))
+        list(room.check(child, owners.Owner(owner), {"gpu": node("gpu")}, [child]))
 
 
 def probes_of(*members, chosen=None, shell=None, programs=None, joins_http=False, **spec):
@@ -177,7 +177,7 @@ def probes_of(*members, chosen=None, shell=None, programs=None, joins_http=False
         return programs.get(argv[0], (127, f'"{argv[0]}": executable file not found'))
 
     found, trial = workload("Deployment", containers=list(members), **spec), Trial(programs and run, "a pod")
-    return probes.probes_for(found, probes.Wishes(chosen, None, shell, joins_http), lambda _: trial)
+    return probes.probes_for(found, probes.ProbeOptions(chosen, None, shell, joins_http), lambda _: trial)
 
 
 WORKING = {"nvidia-smi": (0, GPU_LINE), "sh": (0, PASSING)}
@@ -228,7 +228,7 @@ def test_an_http_check_is_joined_only_on_request_and_if_it_passes(programs, join
 
 
 def test_likely_causes_include_the_clusters_rules():
-    assert {one.rule for one in causes_of("Insufficient nvidia.com/gpu")} & set(cluster_rules())
+    assert {cause.rule for cause in causes_of("Insufficient nvidia.com/gpu")} & set(cluster_rules())
 
 
 def test_probes_go_only_where_nvidia_smi_can_pass():
@@ -254,7 +254,7 @@ def test_an_exec_probe_keeps_its_command_and_gains_time():
     [({"replicas": 3}, True), ({"replicas": 4}, False), ({"strategy": {"type": "Recreate"}}, False)],
 )
 def test_a_rollout_that_needs_a_spare_gpu_is_pointed_out(spec, needs_a_spare):
-    assert any("waits for ever" in one for one in probes_of(container(), **spec).notices) == needs_a_spare
+    assert any("waits for ever" in note for note in probes_of(container(), **spec).notices) == needs_a_spare
 
 
 @pytest.mark.parametrize(
@@ -305,7 +305,7 @@ def seen(tmp_path):
     def look(processes):
         host.driver["nvml"]["gpus"][0]["health"] = {"processes": processes}
         found = holders({"gpu": node("gpu", 4)}, pods, {"gpu": ExaminedHost("h", host.plan().host, [])})
-        by_name = {one.name.removeprefix("default/"): one for one in found.nodes[0].pods}
+        by_name = {entry.name.removeprefix("default/"): entry for entry in found.nodes[0].pods}
         return by_name, found.nodes[0].gpus[0], "\n".join(text for text, _ in holders_lines(found, {}))
 
     return look
@@ -320,7 +320,7 @@ IN_TRAIN = "/kubepods.slice/kubepods-pod1_2.slice/x.scope"
 
 def test_holders_by_gpu(seen):
     pods, gpu, text = seen([process(IN_TRAIN, 100), process(IN_TRAIN, 20), process("/user.slice", 3)])
-    assert {name: (one.has_gpu, one.memory_bytes) for name, one in pods.items()} == {
+    assert {name: (entry.has_gpu, entry.memory_bytes) for name, entry in pods.items()} == {
         "train": (True, 120 << 20),
         "blind": (False, 0),
         "stowaway": (True, 0),

@@ -29,7 +29,7 @@ def values(fleet, *options):
 
 
 def env(section):
-    return {one["name"]: one["value"] for one in section["env"]}
+    return {var["name"]: var["value"] for var in section["env"]}
 
 
 def without_toolkit(host):
@@ -293,7 +293,7 @@ def test_hosts_that_differ_get_no_values_and_those_without_a_gpu_do_not_count(fl
     document = json.loads(out)
     assert (status, document["values"]) == (2, None)
     assert list(document["differences"]) == ["toolkit.env.CONTAINERD_CONFIG"]
-    assert [one["hosts"] for one in document["groups"]] == [["a", "b"], ["c"]]
+    assert [group["hosts"] for group in document["groups"]] == [["a", "b"], ["c"]]
 
 
 @pytest.mark.parametrize(

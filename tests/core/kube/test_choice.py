@@ -93,11 +93,11 @@ def test_the_inventory_names_the_cluster_unless_a_flag_does():
 
 def test_only_a_kubectl_that_is_k3s_reads_its_kubeconfig(workstation):
     def files(**environ):
-        return {one.name: one.files for one in kube_tools.tools(environ, str(workstation.home))}
+        return {tool.name: tool.files for tool in kube_tools.tools(environ, str(workstation.home))}
 
     workstation.install("k3s", "helm")
     home, k3s = (
-        [str(pointing_at(one, "https://localhost"))] for one in (workstation.default, workstation.k3s)
+        [str(pointing_at(file, "https://localhost"))] for file in (workstation.default, workstation.k3s)
     )
     assert files() == {"kubectl": k3s, "k3s kubectl": k3s, "helm": home, "k3s itself": k3s}
     assert files(KUBECONFIG=home[0]) == {

@@ -16,7 +16,7 @@ def node(name, gpus=2, labels=None, handlers=("", "runc", "nvidia"), **spec):
             "allocatable": dict(amounts),
             "nodeInfo": {"systemUUID": f"uuid-of-{name}"},
             "conditions": [{"type": "Ready", "status": "True"}],
-            "runtimeHandlers": [{"name": one} for one in handlers],
+            "runtimeHandlers": [{"name": handler} for handler in handlers],
         },
     }
 
@@ -40,7 +40,7 @@ def runtime_class(name="nvidia", handler=None):
 
 
 class Listings:
-    """Takes lists of objects by resource. Those in `forbidden` are refused."""
+    """A reader that serves lists of objects by resource, and refuses those in `forbidden`."""
 
     def __init__(self, forbidden=(), **objects):
         self.forbidden, self.objects, self.calls = forbidden, objects, []
@@ -52,9 +52,9 @@ class Listings:
         return iter(self.objects.get(resource, []))
 
     def get(self, resource, name, namespace=""):
-        for one in self.items(resource):
-            if (one["metadata"]["name"], one["metadata"].get("namespace", "")) == (name, namespace):
-                return one
+        for obj in self.items(resource):
+            if (obj["metadata"]["name"], obj["metadata"].get("namespace", "")) == (name, namespace):
+                return obj
         raise RefusedError("not found", 404, {})
 
 

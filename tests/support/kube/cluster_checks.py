@@ -49,7 +49,7 @@ def charts_plugin(on="a", default="", fallbacks="named,single", env=None, **more
 
 
 def configs(**files):
-    data = {name: one if isinstance(one, str) else json.dumps(one) for name, one in files.items()}
+    data = {name: body if isinstance(body, str) else json.dumps(body) for name, body in files.items()}
     return [{"metadata": {"name": "configs", "namespace": "kube-system"}, "data": data}]
 
 
@@ -89,23 +89,23 @@ def controller(name, template, namespace="default", **spec):
     }
 
 
-def owned(one, kind="ReplicaSet"):
+def owned(obj, kind="ReplicaSet"):
     owner = {"apiVersion": "apps/v1", "kind": kind, "name": "owner", "uid": "1", "controller": True}
-    one["metadata"]["ownerReferences"] = [owner]
-    return one
+    obj["metadata"]["ownerReferences"] = [owner]
+    return obj
 
 
-def aged(one, minutes):
+def aged(obj, minutes):
     made = datetime.now(timezone.utc) - timedelta(minutes=minutes)
-    one["metadata"]["creationTimestamp"] = made.strftime("%Y-%m-%dT%H:%M:%SZ")
-    return one
+    obj["metadata"]["creationTimestamp"] = made.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return obj
 
 
-def crashing(one, message=""):
+def crashing(obj, message=""):
     state = {"state": {"waiting": {"reason": "CrashLoopBackOff"}}}
     last = {"lastState": {"terminated": {"exitCode": 128, "message": message}}}
-    one["status"]["containerStatuses"] = [{"name": one["spec"]["containers"][-1]["name"], **state, **last}]
-    return one
+    obj["status"]["containerStatuses"] = [{"name": obj["spec"]["containers"][-1]["name"], **state, **last}]
+    return obj
 
 
 def joined(host, name="a", **settings):
@@ -121,17 +121,24 @@ class Checked:
         usual = {"nodes": [node("a", 1, counted(1))], "pods": [plugin()], "runtimeclasses": [runtime_class()]}
         self.view = view(hosts, **usual | objects)
         self.verdicts = diagnose(self.view)
-        self.findings = [one for verdict in self.verdicts.values() for one in verdict.findings]
-        self.rules = [one.rule for one in self.findings]
+        self.findings = [finding for verdict in self.verdicts.values() for finding in verdict.findings]
+        self.rules = [finding.rule for finding in self.findings]
 
     def only(self, rule, severity="error"):
-        """But for the pointer to the host's own errors, which comes with any that has its cause there."""
-        found = [one for one in self.findings if one.rule == rule or one.rule != "gpu-host-has-errors"]
-        assert [(one.rule, one.severity) for one in found] == [(rule, severity)]
+        """Return the only finding, ignoring gpu-host-has-errors, which accompanies any fault of the host."""
+        found = [
+            finding
+            for finding in self.findings
+            if finding.rule == rule or finding.rule != "gpu-host-has-errors"
+        ]
+        assert [(finding.rule, finding.severity) for finding in found] == [(rule, severity)]
         return found[0]
 
     def gap(self, rule):
-        """Why it was not checked."""
+        """Return why the rule was not checked."""
         return "; ".join(
-            one.reason for each in self.verdicts.values() for one in each.not_checked if one.rule == rule
+            gap.reason
+            for verdict in self.verdicts.values()
+            for gap in verdict.not_checked
+            if gap.rule == rule
         )

@@ -37,8 +37,8 @@ class Fleet:
             if source.target is None:
                 return open_source(source)
             settings = settings_from(source._data())
-            chosen = {name: one for name, one in self.hosts.items() if name in (source.limit or [name])}
-            sessions = {name: Session(name, one, settings) for name, one in chosen.items()}
+            chosen = {name: host for name, host in self.hosts.items() if name in (source.limit or [name])}
+            sessions = {name: Session(name, host, settings) for name, host in chosen.items()}
             return contextlib.nullcontext(OfflineHosts(sessions))
 
         monkeypatch.setattr(Source, "open", open_hosts)
@@ -50,4 +50,4 @@ class Fleet:
 
     def run(self, *arguments, stdin=""):
         self.monkeypatch.setattr("sys.stdin", io.StringIO(stdin) if isinstance(stdin, str) else stdin)
-        return run([str(one) for one in arguments]), *self.capsys.readouterr()
+        return run([str(word) for word in arguments]), *self.capsys.readouterr()

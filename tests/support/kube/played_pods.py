@@ -18,8 +18,8 @@ def create(server, manifest):
 
 def set_status(server, pod, phase, state=None, **more):
     statuses = [
-        {"name": one["name"], "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}
-        for one in pod["spec"]["containers"]
+        {"name": spec["name"], "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}
+        for spec in pod["spec"]["containers"]
         if state
     ]
     ready = [{"type": "Ready", "status": str(phase == "Running")}]

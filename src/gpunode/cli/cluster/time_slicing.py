@@ -2,7 +2,7 @@
 
 import click
 
-MOST_REPLICAS = 1000  # Far beyond any use; it catches a slip of the hand.
+MOST_REPLICAS = 1000  # Far beyond any use; it catches a typing mistake.
 
 time_slicing_option = click.option(
     "--time-slicing",

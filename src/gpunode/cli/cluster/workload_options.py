@@ -1,4 +1,4 @@
-"""What `cluster pods`, `recover`, `probes` and `smoke` share."""
+"""The options and JSON output that `cluster pods`, `recover`, `probes` and `smoke` share."""
 
 import re
 
@@ -12,7 +12,7 @@ _LONGEST = 24 * 3600
 
 
 def duration(text: str | int) -> int:
-    """In seconds. click makes a usage error of the ValueError."""
+    """Parse a time such as 90s or 10m into seconds. click turns the ValueError into a usage error."""
     parts = re.fullmatch(r"([0-9]{1,9})([smh]?)", str(text))
     if not parts or not 0 < int(parts[1]) * _UNITS[parts[2]] <= _LONGEST:
         raise ValueError(f"{text!r} is not a time from 1s to 24h, such as 90, 90s or 10m")

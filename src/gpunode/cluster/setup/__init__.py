@@ -1,1 +1,1 @@
-"""Sets a cluster up for its GPU nodes: Helm values to print, and objects to apply."""
+"""The setup of a cluster for its GPU nodes: Helm values to print, and objects to apply."""

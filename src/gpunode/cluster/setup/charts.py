@@ -50,7 +50,7 @@ def for_operator(needs: NodeNeeds, replicas: int) -> Answer:
 
 
 def _operators_class(needs: NodeNeeds) -> str:
-    """Its own toolkit must not take over a handler of the distribution's, as MicroK8s has."""
+    """Return the Operator's RuntimeClass. A new toolkit must not take over a handler such as MicroK8s's."""
     is_new = needs.toolkit_is_operators and not (needs.toolkit and needs.toolkit.is_operators)
     return NVIDIA if is_new else needs.runtime_class
 
@@ -66,7 +66,7 @@ def _installer_variables(needs: NodeNeeds) -> dict[str, str]:
         variables["CONTAINERD_RUNTIME_CLASS"] = _operators_class(needs)
     if files.runtime != "crio":
         variables[f"{prefix}_SET_AS_DEFAULT"] = is_default
-    # Under CDI the Operator sets this one to false, and it beats the engine's own.
+    # Under CDI the Operator sets this variable to false, and it beats the engine's own.
     variables["NVIDIA_RUNTIME_SET_AS_DEFAULT"] = is_default
     variables |= {"RUNTIME_DROP_IN_CONFIG": files.drop_in, "RUNTIME_CONFIG_SOURCE": files.config_source}
     if needs.toolkit_is_operators:
@@ -89,8 +89,8 @@ def _operator_notices(needs: NodeNeeds) -> Iterator[str]:
         )
     if not needs.toolkit_is_operators:
         strategies = ("cdi-cri",) if uses_cdi else needs.strategies
-        obstacles = needs.obstacles(strategies, needs.runtime_class, with_driver=False)
-        yield from (f"{_APPLY_FIRST}: {one}." for one in obstacles)
+        blockers = needs.blockers(strategies, needs.runtime_class, with_driver=False)
+        yield from (f"{_APPLY_FIRST}: {blocker}." for blocker in blockers)
     elif isinstance(engine, K3sFamily) and needs.files.is_rewritten and not engine.template.lists_detected:
         yield (
             f"With {engine.template_path}, {engine.name} does not add the Operator's handlers by itself; "
@@ -116,13 +116,11 @@ def for_device_plugin(needs: NodeNeeds, replicas: int) -> Answer:
         "config": replicas > 1 and {"default": _CONFIG, "map": {_CONFIG: plugin.config_text(replicas)}},
     }
     notices = [
-        f"The plugin will not work yet: {one}. See `gpunode doctor`, with the same settings."
-        for one in needs.obstacles(settings.strategies, settings.runtime_class)
+        f"The plugin will not work yet: {blocker}. See `gpunode doctor`, with the same settings."
+        for blocker in needs.blockers(settings.strategies, settings.runtime_class)
     ]
     if needs.host.operator.installer:
-        notices.append(
-            "The GPU Operator runs here, and brings a plugin unless devicePlugin.enabled is false."
-        )
+        notices += ["The GPU Operator runs here, and brings a plugin unless devicePlugin.enabled is false."]
     if needs.has_mig:
         notices.append("MIG is on. Add migStrategy, single or mixed, or no instance is advertised.")
     notices.append(

@@ -11,53 +11,49 @@ from gpunode.rules.cluster.model.index import ClusterIndex
 from gpunode.rules.cluster.model.placement import Placement
 
 
-class Rivals:
-    def __init__(self, survey: ClusterIndex) -> None:
-        self.survey = survey
-        listed = survey.view.listed("daemonsets")
-        self.namesake = next((one for one in listed if name_of(one) == plugin.FULL_NAME), None)
+def _spec(daemon_set: Object) -> Object:
+    return dict(daemon_set["spec"]["template"]["spec"])
+
+
+class ExistingPlugins:
+    def __init__(self, index: ClusterIndex) -> None:
+        self.index = index
+        listed = index.view.listed("daemonsets")
+        self.namesake = next((found for found in listed if name_of(found) == plugin.FULL_NAME), None)
         self.ours = self.namesake if self.namesake and not owner_of(self.namesake) else None
-        self.others = [
-            one
-            for one in listed
-            if one is not self.ours and plugin_container(one["spec"]["template"]["spec"])
-        ]
+        self.others = [found for found in listed if found is not self.ours and plugin_container(_spec(found))]
 
     def on(self, node: GpuNode) -> str:
-        """What shows that a plugin other than ours serves it, as a clause."""
+        """Return a clause that shows that a plugin other than ours serves the Node, or ""."""
         uid = self.ours["metadata"]["uid"] if self.ours else ""
-        for one in node.plugins:
-            if (controller_of(one.pod) or {}).get("uid") != uid:
-                return f"the pod {one.name} is a device plugin"
+        for running in node.plugins:
+            if (controller_of(running.pod) or {}).get("uid") != uid:
+                return f"the pod {running.name} is a device plugin"
         if node.has_dra_driver:
             return f"a DRA driver serves the GPUs of the Node {node.name}"
+        may_be_ours = self.ours and (node.plugins or node.labels.get(plugin.PRESENT) == "true")
         # Bottlerocket runs the plugin as a service, and clouds have plugins of their own.
-        if node.advertised and not (
-            self.ours and (node.plugins or node.labels.get(plugin.PRESENT) == "true")
-        ):
+        if node.advertised and not may_be_ours:
             return f"a device plugin advertises GPUs on the Node {node.name} already"
         return ""
 
     @cached_property
     def anywhere(self) -> str:
-        policy = self.survey.policy
+        """A clause that shows that the cluster has a plugin other than ours, or ""."""
+        policy = self.index.policy
         if policy is not None and (policy.get("devicePlugin") or {}).get("enabled") is not False:
             return "the GPU Operator runs the device plugin"
-        for one in self.others:
-            return f"the DaemonSet {name_of(one)}, of {owner_of(one) or 'gpunode'}, is a device plugin"
-        return next(filter(None, map(self.on, self.survey.gpu_nodes.values())), "")
+        for found in self.others:
+            return f"the DaemonSet {name_of(found)}, of {owner_of(found) or 'gpunode'}, is a device plugin"
+        return next(filter(None, map(self.on, self.index.gpu_nodes.values())), "")
 
-    def drawn_by_label(self, node: GpuNode) -> tuple[list[Object], list[Object]]:
-        """The plugins' DaemonSets that select it now, and those that the label would add."""
+    def selected_by_label(self, node: GpuNode) -> tuple[list[Object], list[Object]]:
+        """Return the plugin DaemonSets that select the Node now, and those that the label would add."""
         labels = {**labels_of(node.object), plugin.PRESENT: "true"}
         labelled = {**node.object, "metadata": {**node.object["metadata"], "labels": labels}}
-        before, after = (self._selecting(node.name, one) for one in (node.object, labelled))
-        return before, [one for one in after if one not in before]
+        before, after = (self._selecting(node.name, version) for version in (node.object, labelled))
+        return before, [daemon_set for daemon_set in after if daemon_set not in before]
 
     def _selecting(self, name: str, node: Object) -> list[Object]:
-        placement = Placement({name: node})
-        return [
-            one
-            for one in filter(None, [self.ours, *self.others])
-            if placement.narrowed(one["spec"]["template"]["spec"], placement.everywhere)[0]
-        ]
+        placement, daemon_sets = Placement({name: node}), filter(None, [self.ours, *self.others])
+        return [found for found in daemon_sets if placement.narrowed(_spec(found), placement.everywhere)[0]]

@@ -1,4 +1,4 @@
-"""One answer for many hosts, or where their answers differ."""
+"""Comparison of the settings that several hosts need."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -23,6 +23,7 @@ class Asked(Generic[T]):
 
 
 def ask(hosts: Iterable[ExaminedHost], question: Callable[[NodeNeeds], T]) -> Asked[T]:
+    """Call `question` for each GPU host, and record why the other hosts have no answer."""
     asked: Asked[T] = Asked()
     for host in hosts:
         try:
@@ -32,13 +33,13 @@ def ask(hosts: Iterable[ExaminedHost], question: Callable[[NodeNeeds], T]) -> As
                 asked.without_gpu.append(host.name)
         except NotCollectedError as gap:
             asked.unknown[host.name] = f"its snapshot does not cover {gap.wanted[1]}; take it again"
-        except (NotCheckedError, FileError) as obstacle:
-            asked.unknown[host.name] = str(obstacle)
+        except (NotCheckedError, FileError) as error:
+            asked.unknown[host.name] = str(error)
     return asked
 
 
 def groups(answers: Mapping[str, Object]) -> list[tuple[list[str], Object]]:
-    """Each distinct answer with its hosts, the commonest first."""
+    """Return each distinct answer with its hosts, the commonest first."""
     found: dict[str, tuple[list[str], Object]] = {}
     for name, answer in answers.items():
         found.setdefault(json.dumps(answer, sort_keys=True), ([], answer))[0].append(name)
@@ -46,7 +47,7 @@ def groups(answers: Mapping[str, Object]) -> list[tuple[list[str], Object]]:
 
 
 def differences(answers: Mapping[str, Object]) -> dict[str, dict[str, list[str]]]:
-    """For each key that differs, the hosts by its value in words."""
+    """Return, for each key that differs, the hosts grouped by their value as text."""
     flat = {name: dict(_leaves(answer)) for name, answer in answers.items()}
     found: dict[str, dict[str, list[str]]] = {key: {} for leaves in flat.values() for key in leaves}
     for key, by_value in found.items():
@@ -56,10 +57,10 @@ def differences(answers: Mapping[str, Object]) -> dict[str, dict[str, list[str]]
 
 
 def _leaves(value: Any, *path: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, list) and all(isinstance(one, dict) for one in value):
-        value = {one["name"]: one["value"] for one in value}
+    if isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
+        value = {entry["name"]: entry["value"] for entry in value}
     if isinstance(value, dict):
-        for key, one in value.items():
-            yield from _leaves(one, *path, key)
+        for key, child in value.items():
+            yield from _leaves(child, *path, key)
     else:
         yield ".".join(path), json.dumps(value)

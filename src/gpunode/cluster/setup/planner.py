@@ -1,11 +1,11 @@
-"""What `cluster apply` would do. It reads and makes dry runs, and writes nothing."""
+"""The planner of `cluster apply`. It reads and makes dry runs, and writes nothing."""
 
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpunode.cluster.setup import fleet, plugin
-from gpunode.cluster.setup.existing_plugins import Rivals
+from gpunode.cluster.setup.existing_plugins import ExistingPlugins
 from gpunode.cluster.setup.plugin import PRESENT, Deployment, HostSettings
 from gpunode.cluster.setup.steps import Step, left, owner_of, tried
 from gpunode.kube.api import Api
@@ -22,8 +22,8 @@ _OPERATORS = "the GPU Operator sets it up"
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """None leaves a value as an earlier run set it."""
+class PluginOptions:
+    """The device plugin's options from the command line. None keeps what an earlier run set."""
 
     device_plugin: bool = False
     replicas: int | None = None
@@ -51,12 +51,12 @@ class Setup:
 
 
 class Planner:
-    def __init__(self, api: Api, view: ClusterView, wishes: Wishes) -> None:
-        self.api, self.view, self.wishes, self.setup = api, view, wishes, Setup()
-        self.survey = index_of(view)
-        self.rivals = Rivals(self.survey)
-        self.classes = {one["metadata"]["name"]: one for one in view.listed("runtimeclasses")}
-        self.earlier = Deployment.read(self.rivals.ours, None)
+    def __init__(self, api: Api, view: ClusterView, options: PluginOptions) -> None:
+        self.api, self.view, self.options, self.setup = api, view, options, Setup()
+        self.index = index_of(view)
+        self.existing = ExistingPlugins(self.index)
+        self.classes = {found["metadata"]["name"]: found for found in view.listed("runtimeclasses")}
+        self.earlier = Deployment.read(self.existing.ours, None)
         self.nodes: list[GpuNode] = []  # Those to label.
         self.needs: dict[str, NodeNeeds] = {}  # By Node.
 
@@ -64,8 +64,8 @@ class Planner:
         self._find_nodes()
         self.setup.steps += map(self._runtime_class, self._class_names())
         # Before the labels, so that a new Node never starts a plugin with settings that are on their way out.
-        deployed = self.earlier if self.rivals.ours else None
-        if self.wishes.device_plugin or self.wishes.are_specific:
+        deployed = self.earlier if self.existing.ours else None
+        if self.options.device_plugin or self.options.are_specific:
             deployed = self._plugin() or deployed
         self.setup.steps += [self._label(node, deployed) for node in self.nodes]
         return self.setup
@@ -73,7 +73,7 @@ class Planner:
     def _find_nodes(self) -> None:
         view = self.view
         if not view.hosts:
-            self.nodes = list(self.survey.gpu_nodes.values())
+            self.nodes = list(self.index.gpu_nodes.values())
             if not self.nodes:
                 self.setup.notices.append("No Node shows a sign of a GPU. With a TARGET, the hosts can tell.")
             return
@@ -85,21 +85,20 @@ class Planner:
             if host.name not in names:
                 is_meant = kubernetes.has_kubelet(host.host.snapshot)
                 said = self.setup.problems if is_meant else self.setup.notices
-                said.append(f"{host.name} is left out: {view.joined.strangers.get(host.name, 'no Node')}.")
+                said.append(f"{host.name} is left out: {view.joined.unmatched.get(host.name, 'no Node')}.")
             elif host.name in asked.unknown:
                 self.setup.problems.append(f"{host.name} is left out: {asked.unknown[host.name]}.")
             else:
                 self.needs[names[host.name]] = asked.answers[host.name]
         if not self.needs:
             why = " ".join([*self.setup.problems, *self.setup.notices][:3]) or "None has a GPU."
-            raise ClusterError(
-                f"no host of TARGET is a GPU Node to set up at {self.api.context.address}. {why}"
-            )
-        self.nodes = [self.survey.nodes[name] for name in self.needs]
+            address = self.api.context.address
+            raise ClusterError(f"no host of TARGET is a GPU Node to set up at {address}. {why}")
+        self.nodes = [self.index.nodes[name] for name in self.needs]
 
     def _class_names(self) -> list[str]:
-        names = {one.runtime_class for one in self.needs.values()} or {self.earlier.hosts.runtime_class}
-        has_cdi = self.needs and all(NVIDIA_CDI in one.handlers for one in self.needs.values())
+        names = {needs.runtime_class for needs in self.needs.values()} or {self.earlier.hosts.runtime_class}
+        has_cdi = self.needs and all(NVIDIA_CDI in needs.handlers for needs in self.needs.values())
         return sorted(names | ({NVIDIA_CDI} if has_cdi else set()))
 
     def _handler_of(self, name: str) -> str:
@@ -110,12 +109,12 @@ class Planner:
         manifest = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": metadata}
         manifest["handler"] = name
         before, handler = self.classes.get(name), self._handler_of(name)
-        lacking = [node for node, one in self.needs.items() if handler not in one.handlers]
+        lacking = [node for node, needs in self.needs.items() if handler not in needs.handlers]
         if before and (owner := owner_of(before)):
             if handler != name and (lacking or not (self.needs or is_nvidia(handler))):
                 return left(manifest, before, f"{owner} owns it, and gives it the handler {handler}", True)
             return left(manifest, before, f"{owner} owns it")
-        if self.survey.policy is not None:
+        if self.index.policy is not None:
             return left(manifest, before, _OPERATORS)
         if lacking and name == NVIDIA:
             self.setup.notices.append(
@@ -125,24 +124,22 @@ class Planner:
         return tried(self.api, manifest, before)
 
     def _plugin(self) -> Deployment | None:
-        """What will be deployed. Its two objects go together or not at all."""
+        """Plan the plugin's ConfigMap and DaemonSet, both or neither, and return what will be deployed."""
         config_map = self.view.fetched("configmaps", plugin.NAME, plugin.NAMESPACE)
-        earlier = Deployment.read(
-            self.rivals.ours, None if config_map and owner_of(config_map) else config_map
-        )
-        wanted = Deployment(
-            earlier.hosts, self.wishes.image or earlier.image, self.wishes.replicas or earlier.replicas
-        )
+        our_config_map = None if config_map and owner_of(config_map) else config_map
+        earlier, options = Deployment.read(self.existing.ours, our_config_map), self.options
+        image, replicas = options.image or earlier.image, options.replicas or earlier.replicas
+        wanted = Deployment(earlier.hosts, image, replicas)
 
         def leave(reason: str, falls_short: bool = True) -> None:
-            self.setup.steps.append(left(wanted.daemon_set, self.rivals.namesake, reason, falls_short))
+            self.setup.steps.append(left(wanted.daemon_set, self.existing.namesake, reason, falls_short))
 
-        if self.rivals.anywhere:
-            leave(self.rivals.anywhere, self.wishes.are_specific or self.rivals.ours is not None)
+        if self.existing.anywhere:
+            leave(self.existing.anywhere, options.are_specific or self.existing.ours is not None)
             return None
-        for kind, one in (("ConfigMap", config_map), ("DaemonSet", self.rivals.namesake)):
-            if one and (owner := owner_of(one)):
-                leave(f"{owner} owns the {kind} {name_of(one)}")
+        for kind, obj in (("ConfigMap", config_map), ("DaemonSet", self.existing.namesake)):
+            if obj and (owner := owner_of(obj)):
+                leave(f"{owner} owns the {kind} {name_of(obj)}")
                 return None
         hosts = self._settings_of_hosts()
         if isinstance(hosts, str):
@@ -154,7 +151,7 @@ class Planner:
             return None
         pair = [
             tried(self.api, wanted.config_map, config_map),
-            tried(self.api, wanted.daemon_set, self.rivals.ours),
+            tried(self.api, wanted.daemon_set, self.existing.ours),
         ]
         if refused := next((step for step in pair if step.action == "leave"), None):
             leave(refused.reason if refused is pair[1] else f"{refused.subject} is left: {refused.reason}")
@@ -164,45 +161,45 @@ class Planner:
         return wanted
 
     def _settings_of_hosts(self) -> HostSettings | str:
-        """Or why there are none that suit all."""
-        kept = self.earlier.hosts.strategies if self.rivals.ours else ()
+        """Return the plugin settings that suit all the hosts, or the reason why none do."""
+        kept = self.earlier.hosts.strategies if self.existing.ours else ()
         hosts = [node.host for node in self.nodes if node.host]
         asked = fleet.ask(hosts, lambda needs: HostSettings.of(needs, kept))
         for name, why in asked.unknown.items():
             return f"on {name}, {why}"
-        answers = {name: dataclasses.asdict(one) for name, one in asked.answers.items()}
+        answers = {name: dataclasses.asdict(answer) for name, answer in asked.answers.items()}
         if differences := fleet.differences(answers):
             self.setup.differences = differences
             return "the Nodes need different settings"
         settings = next(iter(asked.answers.values()), self.earlier.hosts)
-        if self.rivals.ours and settings != self.earlier.hosts and (unseen := self._unseen()):
-            return f"its settings would also change on the Node {unseen[0]}, whose host is not in TARGET"
+        if self.existing.ours and settings != self.earlier.hosts and (outside := self._outside_target()):
+            return f"its settings would also change on the Node {outside[0]}, whose host is not in TARGET"
         for name in self.needs:
-            if misfit := self._misfit(name, settings):
-                return f"on the Node {name}, {misfit}"
+            if blocker := self._blocker_on(name, settings):
+                return f"on the Node {name}, {blocker}"
         return settings
 
-    def _unseen(self) -> list[str]:
-        labelled = (name for name, one in self.survey.nodes.items() if one.labels.get(PRESENT) == "true")
+    def _outside_target(self) -> list[str]:
+        labelled = (name for name, node in self.index.nodes.items() if node.labels.get(PRESENT) == "true")
         return [name for name in labelled if name not in self.needs]
 
-    def _misfit(self, node: str, settings: HostSettings) -> str:
-        """Why a plugin with these settings would not work there, as far as is known."""
+    def _blocker_on(self, node: str, settings: HostSettings) -> str:
+        """Return why a plugin with these settings would not work on the Node, or "" if nothing is known."""
         needs = self.needs.get(node)
         if needs is None:
             return ""
-        for obstacle in needs.obstacles(settings.strategies, self._handler_of(settings.runtime_class)):
-            return f"{obstacle}; see `gpunode doctor`"
+        for blocker in needs.blockers(settings.strategies, self._handler_of(settings.runtime_class)):
+            return f"{blocker}; see `gpunode doctor`"
         if needs.has_mig:
             return "MIG is on, which takes the plugin's chart and its migStrategy"
         if (settings.driver_root or "/") != needs.driver_root:
             return f"the driver root is {needs.driver_root}"
-        return "the plugin needs SYS_ADMIN" * (needs.plugin_needs_sys_admin and not settings.sys_admin)
+        return "the plugin needs SYS_ADMIN" if needs.plugin_needs_sys_admin and not settings.sys_admin else ""
 
     def _unusable_class(self, name: str) -> str:
-        step = next(one for one in self.setup.steps if one.subject == f"RuntimeClass {name}")
-        is_missing = step.before is None and not step.writes
-        return f"it needs a RuntimeClass {name} with the toolkit's handler" * (is_missing or step.falls_short)
+        step = next(step for step in self.setup.steps if step.subject == f"RuntimeClass {name}")
+        is_unusable = step.falls_short or (step.before is None and not step.writes)
+        return f"it needs a RuntimeClass {name} with the toolkit's handler" if is_unusable else ""
 
     def _plugin_notices(self, wanted: Deployment, step: Step) -> Iterator[str]:
         if step.action == "change":
@@ -216,9 +213,9 @@ class Planner:
                 yield "Containers of existing GPU pods restart with the old strategy; replace those pods."
         if step.writes and wanted.replicas > 1:
             yield "Pods that share a GPU share its memory, and nothing isolates them."
-        if step.action == "create" and (not self.needs or self._unseen()):
+        if step.action == "create" and (not self.needs or self._outside_target()):
             yield "The plugin's settings were not held against hosts that are not in TARGET."
-        if self.wishes.image is None and wanted.image != plugin.IMAGE:
+        if self.options.image is None and wanted.image != plugin.IMAGE:
             yield f"The plugin keeps its image {wanted.image}. This gpunode would choose {plugin.IMAGE}."
 
     def _label(self, node: GpuNode, deployed: Deployment | None) -> Step:
@@ -227,18 +224,21 @@ class Planner:
         value = node.labels.get(PRESENT)
         if value == "true":
             return Step(manifest, node.object, "none")
-        if self.survey.policy is not None:
+        if self.index.policy is not None:
             return left(manifest, node.object, "the GPU Operator labels it")
         if value is not None:
             return left(manifest, node.object, f"someone has labelled it {PRESENT}={value}")
         if not node.wants_plugin:
             return left(manifest, node.object, "its GPUs are not meant for a device plugin")
-        there, drawn = self.rivals.drawn_by_label(node)
-        if drawn and (len(there + drawn) > 1 or self.rivals.on(node)):
-            reason = f"the label would start {name_of(drawn[-1])} beside another device plugin"
+        present, added = self.existing.selected_by_label(node)
+        if added and (len(present + added) > 1 or self.existing.on(node)):
+            reason = f"the label would start {name_of(added[-1])} beside another device plugin"
             return left(manifest, node.object, reason)
-        if deployed and (misfit := self._misfit(node.name, deployed.hosts)):
-            return left(manifest, node.object, f"the label would start the device plugin, but {misfit}", True)
-        for notice in (f"The label starts the DaemonSet {name_of(one)} on its Nodes." for one in drawn):
-            self.setup.notices += [notice] * (notice not in self.setup.notices)
+        if deployed and (blocker := self._blocker_on(node.name, deployed.hosts)):
+            reason = f"the label would start the device plugin, but {blocker}"
+            return left(manifest, node.object, reason, falls_short=True)
+        for daemon_set in added:
+            notice = f"The label starts the DaemonSet {name_of(daemon_set)} on its Nodes."
+            if notice not in self.setup.notices:
+                self.setup.notices.append(notice)
         return tried(self.api, manifest, node.object)

@@ -25,7 +25,7 @@ _SOCKETS, _SPECS = "/var/lib/kubelet/device-plugins", "/var/run/cdi"
 
 @dataclass(frozen=True)
 class HostSettings:
-    """Those that follow from the hosts. The defaults suit a stock toolkit."""
+    """The plugin settings that depend on the hosts. The defaults suit an unmodified toolkit."""
 
     runtime_class: str = NVIDIA
     strategies: tuple[str, ...] = (ENVVAR,)
@@ -36,11 +36,11 @@ class HostSettings:
 
     @property
     def uses_cdi(self) -> bool:
-        return any(one.startswith("cdi-") for one in self.strategies)
+        return any(strategy.startswith("cdi-") for strategy in self.strategies)
 
     @classmethod
     def of(cls, needs: NodeNeeds, earlier: tuple[str, ...] = ()) -> "HostSettings":
-        """`earlier` strategies stay while the host serves them and no setting names others."""
+        """Derive a host's settings. `earlier` strategies stay while they work and no setting names others."""
         stays = earlier and not needs.host.settings.device_list_strategy and all(map(needs.serves, earlier))
         chosen = cls(needs.runtime_class, earlier if stays else needs.strategies)
         directory = needs.toolkit.directory if needs.toolkit and chosen.uses_cdi else PACKAGED_DIRECTORY
@@ -61,11 +61,11 @@ class Deployment:
 
     @classmethod
     def read(cls, daemon_set: Object | None, config_map: Object | None) -> "Deployment":
-        """What an earlier run set up. It may have ended between the two objects."""
+        """Read what an earlier run deployed. That run may have written only one of the two objects."""
         found = cls()
         template = daemon_set["spec"]["template"] if daemon_set else {}
         if template and (container := plugin_container(template["spec"])):
-            env = {one["name"]: one.get("value", "") for one in container.get("env", [])}
+            env = {entry["name"]: entry.get("value", "") for entry in container.get("env", [])}
             added = container.get("securityContext", {}).get("capabilities", {}).get("add", [])
             hosts = HostSettings(
                 template["spec"].get("runtimeClassName", NVIDIA),
@@ -145,9 +145,9 @@ def security_context(sys_admin: bool) -> Object:
 
 
 def config_text(replicas: int) -> str:
-    """The plugin refuses fewer than two replicas."""
+    """Return the plugin's config file. It has no `sharing` for one replica, which the plugin refuses."""
     sharing = f"sharing:\n  timeSlicing:\n    resources:\n    - name: {GPU}\n      replicas: {replicas}\n"
-    return "version: v1\n" + sharing * (replicas > 1)
+    return "version: v1\n" + (sharing if replicas > 1 else "")
 
 
 def _named(version: str, kind: str) -> Object:

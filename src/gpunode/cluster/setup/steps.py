@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from gpunode.cluster.setup import yaml_text
 from gpunode.kube.api import Api
-from gpunode.kube.errors import NOT_FOUND, RefusedError
+from gpunode.kube.errors import RefusedError
 from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
-from gpunode.kube.objects import Object, annotations_of, controller_of, keeper_of, labels_of, name_of
+from gpunode.kube.objects import Object, annotations_of, controller_of, labels_of, manager_of, name_of
 
 _TRIES = 4
 _RESOURCES = {
@@ -52,29 +52,30 @@ class Step:
         return self.action in ("create", "change")
 
     def starts_from(self, found: Object | None) -> bool:
-        """A status comes and goes with heartbeats and pods, and is no change."""
+        """Return whether `found` is still the object planned from. Its ever-changing status is ignored."""
         return _identity(self.before) == _identity(found)
 
 
 def left(manifest: Object, before: Object | None, reason: str, falls_short: bool = False) -> Step:
+    """Return a step that leaves the object alone, for this reason."""
     return Step(manifest, before, "leave", reason=reason, falls_short=falls_short)
 
 
-def owner_of(one: Object) -> str | None:
-    """In words. None if gpunode applied it, and nobody has adopted it since."""
-    marks = {**labels_of(one), **annotations_of(one)}
-    if keeper := keeper_of(one) or next((who for mark, who in _DEPLOYERS.items() if mark in marks), None):
-        return keeper
-    if controller := controller_of(one):
+def owner_of(obj: Object) -> str | None:
+    """Name the object's owner, or return None if gpunode applied it and nobody has adopted it since."""
+    marks = {**labels_of(obj), **annotations_of(obj)}
+    if manager := manager_of(obj) or next((who for mark, who in _DEPLOYERS.items() if mark in marks), None):
+        return manager
+    if controller := controller_of(obj):
         return f"the {controller['kind']} {controller['name']}"
-    writers = [entry for entry in one["metadata"].get("managedFields", []) if not entry.get("subresource")]
+    writers = [entry for entry in obj["metadata"].get("managedFields", []) if not entry.get("subresource")]
     if any((entry.get("manager"), entry["operation"]) == (FIELD_MANAGER, "Apply") for entry in writers):
         return None
     return f"the field manager {writers[0].get('manager', '')}" if writers else "someone else"
 
 
 def tried(api: Api, manifest: Object, before: Object | None) -> Step:
-    """The server validates it, admits it and says what would come of it, but stores nothing."""
+    """Plan a step by a dry run, in which the server validates and admits the object but stores nothing."""
     step = Step(manifest, before, "none")
     if before and before["metadata"].get("deletionTimestamp"):
         return left(manifest, before, "it is being deleted", falls_short=True)
@@ -84,19 +85,23 @@ def tried(api: Api, manifest: Object, before: Object | None) -> Step:
         if conflict := refusal.causes.get("FieldManagerConflict"):
             return left(manifest, before, f"another field manager has set a field ({conflict})", True)
         raise
-    old, new = (yaml_text.dump(_shown(_content(one))).splitlines(True) if one else [] for one in (now, after))
+    old, new = (yaml_text.dump(_shown(_content(obj))).splitlines(True) if obj else [] for obj in (now, after))
     diff = "".join(list(difflib.unified_diff(old, new))[2:])
     return Step(manifest, now, "create" if now is None else "change" if diff else "none", diff)
 
 
 def apply(api: Api, step: Step) -> None:
+    """Write the step. Raise ChangedError if the object has changed since its dry run."""
     if step.before is None and _fetch(api, step.manifest):  # An apply cannot ask that there be none.
         raise ChangedError(step.subject)
     _send(api, step, dry_run=False)
 
 
 def _send(api: Api, step: Step, dry_run: bool) -> tuple[Object | None, Object]:
-    """With the uid, an object that has gone is not made again. With the version, no change is overlooked."""
+    """Apply the manifest, and return the object before and after.
+
+    The uid is pinned so that a deleted object is not made again, and the version so that no change is missed.
+    """
     now = step.before
     for _ in range(_TRIES):
         pins = {key: now["metadata"][key] for key in ("uid", "resourceVersion")} if now else {}
@@ -117,32 +122,27 @@ def _send(api: Api, step: Step, dry_run: bool) -> tuple[Object | None, Object]:
 
 def _fetch(api: Api, manifest: Object) -> Object | None:
     metadata = manifest["metadata"]
-    try:
-        return api.get(_RESOURCES[manifest["kind"]], metadata["name"], metadata.get("namespace", ""))
-    except RefusedError as refusal:
-        if refusal.code != NOT_FOUND:
-            raise
-        return None
+    return api.find(_RESOURCES[manifest["kind"]], metadata["name"], metadata.get("namespace", ""))
 
 
-def _identity(one: Object | None) -> tuple[str, Object] | None:
-    return None if one is None else (one["metadata"]["uid"], _content(one))
+def _identity(obj: Object | None) -> tuple[str, Object] | None:
+    return None if obj is None else (obj["metadata"]["uid"], _content(obj))
 
 
-def _content(one: Object) -> Object:
-    """The items of a list have no kind."""
-    metadata = {key: value for key, value in one["metadata"].items() if key not in _BOOKKEEPING}
-    rest = {key: value for key, value in one.items() if key not in _NOT_CONTENT}
+def _content(obj: Object) -> Object:
+    """Return the object without status, bookkeeping and kind. The items of a list have no kind."""
+    metadata = {key: value for key, value in obj["metadata"].items() if key not in _BOOKKEEPING}
+    rest = {key: value for key, value in obj.items() if key not in _NOT_CONTENT}
     return {"metadata": metadata, **rest}
 
 
 def _shown(value: Any, key: str = "") -> Any:
-    """Without the annotations and variables of others, which may hold a credential."""
+    """Return the value without other people's annotations and variables, which may hold a credential."""
     if isinstance(value, list):
-        return [_shown(one) for one in value if key != "env" or one["name"].startswith(_OUR_VARIABLES)]
+        return [_shown(item) for item in value if key != "env" or item["name"].startswith(_OUR_VARIABLES)]
     if not isinstance(value, dict):
         return value
     if key == "annotations":
         return {name: text for name, text in value.items() if name.startswith(FIELD_MANAGER + "/")}
-    shown = {name: _shown(one, name) for name, one in value.items()}
-    return {name: one for name, one in shown.items() if one != {}}
+    shown = {name: _shown(child, name) for name, child in value.items()}
+    return {name: child for name, child in shown.items() if child != {}}

@@ -1,4 +1,4 @@
-"""Carries out a confirmed setup, and keeps count of how far it came."""
+"""The writes of a confirmed setup, with a record of how far they came."""
 
 from typing import Literal
 
@@ -13,20 +13,20 @@ Result = Literal["applied", "not-applied", "unknown"]
 
 
 def require_unchanged(shown: Setup, fresh: Setup) -> None:
-    """A second plan also notices what came in between, such as another device plugin."""
+    """Raise if a fresh plan differs from the one shown, as when another device plugin has appeared."""
     now = {step.subject: step for step in fresh.steps}
     for step in shown.writes:
         again = now.get(step.subject)
         if again and again.action == "leave":
             raise ClusterError(f"since the diff was made, {step.subject} must be left: {again.reason}")
         if again is None or not step.starts_from(again.before) or again.manifest != step.manifest:
-            plugins = [one for one in fresh.steps if one.action == "leave" and again is None]
-            because = "".join(f" ({one.reason})" for one in plugins if one.manifest["kind"] == "DaemonSet")
+            left = [other for other in fresh.steps if other.action == "leave" and again is None]
+            because = "".join(f" ({other.reason})" for other in left if other.manifest["kind"] == "DaemonSet")
             raise ChangedError(f"the cluster{because}" if because else step.subject)
 
 
 def write(api: Api, setup: Setup, results: dict[str, Result]) -> None:
-    """Stops at the first failure. `results` is true at every moment, so also after an interrupt."""
+    """Apply the steps up to the first failure. `results` is always current, even after an interrupt."""
     for step in setup.writes:
         results[step.subject] = "unknown"
         try:

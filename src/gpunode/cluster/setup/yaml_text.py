@@ -19,9 +19,9 @@ def dump(data: Any) -> str:
 
 def _styled(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _styled(one) for key, one in value.items()}
+        return {key: _styled(child) for key, child in value.items()}
     if isinstance(value, list):
-        return [_styled(one) for one in value]
+        return [_styled(child) for child in value]
     if not isinstance(value, str):
         return value
     if not value.replace("\n", "").isprintable() or value.lower() in ("true", "false", *_OLD_BOOLEANS):

@@ -1,4 +1,4 @@
-"""Whether the API server would take a pod's successor. Its rules may have changed since the pod was made."""
+"""A check that the API server would admit a pod's successor, since its rules may have changed."""
 
 import re
 from collections.abc import Iterator
@@ -18,8 +18,8 @@ _FOR_ANYONE = re.compile(
 def _successor(owner: Owner) -> Object:
     spec = owner.controller["spec"]
     template = spec["template"]
-    claims = [one["metadata"]["name"] for one in spec.get("volumeClaimTemplates") or []]
-    volumes = [one for one in template["spec"].get("volumes") or [] if one["name"] not in claims]
+    claims = [claim["metadata"]["name"] for claim in spec.get("volumeClaimTemplates") or []]
+    volumes = [volume for volume in template["spec"].get("volumes") or [] if volume["name"] not in claims]
     volumes += [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
     metadata = {key: template.get("metadata", {}).get(key) or {} for key in ("labels", "annotations")}
     metadata["generateName"] = owner.controller["metadata"]["name"] + "-"
@@ -27,8 +27,8 @@ def _successor(owner: Owner) -> Object:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}
 
 
-def remaining(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
-    """By a dry run. Raises if no new pod could be made."""
+def check(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
+    """Dry-run a new pod. Raise if it is refused for anyone, and yield a notice if that is unknown."""
     try:
         api.request("create", "pods", "", pod["metadata"]["namespace"], _successor(owner), {"dryRun": "All"})
     except RefusedError as refusal:

@@ -47,7 +47,7 @@ def of_nvidia_smi(code: int, text: str) -> GpuCheck:
 
 
 def of_script(text: str, expects_nvidia_smi: bool = False) -> GpuCheck:
-    """A pod of someone else's may have been set up without nvidia-smi."""
+    """Interpret the output of SCRIPT. A user's pod may have been set up without nvidia-smi on purpose."""
     ending = re.search(r"^gpunode: nvidia-smi (\d+|absent)$", text, re.MULTILINE)
     if not ending:
         return not_checked(f"the check did not finish: {' '.join(text.split())[:400] or 'it gave no output'}")

@@ -62,9 +62,9 @@ class Holders(BaseModel):
 
 
 def is_gpu_node(node: Object) -> bool:
-    """Not one whose GPUs are meant for virtual machines."""
-    one = GpuNode(name_of(node), node, None)
-    return bool(one.advertised or (one.sign_of_gpus and one.wants_plugin))
+    """Return whether the Node has GPUs for pods, as opposed to none, or ones for virtual machines."""
+    gpu_node = GpuNode(name_of(node), node, None)
+    return bool(gpu_node.advertised or (gpu_node.sign_of_gpus and gpu_node.wants_plugin))
 
 
 def holders(nodes: dict[str, Object], pods: list[Object], hosts: dict[str, ExaminedHost]) -> Holders:
@@ -76,36 +76,33 @@ def holders(nodes: dict[str, Object], pods: list[Object], hosts: dict[str, Exami
     found = []
     for name in sorted({*nodes, *by_node}):
         node, host = nodes.get(name), hosts.get(name)
-        one = NodeHolders(
+        entry = NodeHolders(
             name=name,
             advertised=advertised(node) if node else None,
             granted=state.granted(by_node[name]),
-            pods=[_from_api(pod) for pod in by_node[name] if _asks(pod)],
+            pods=[_from_api(pod) for pod in by_node[name] if asked_by(pod["spec"])],
         )
         if host:
-            _add_hosts_view(one, host, by_node[name])
-        if one.pods or one.gpus or (node and is_gpu_node(node)):
-            found.append(one)
+            _add_hosts_view(entry, host, by_node[name])
+        if entry.pods or entry.gpus or (node and is_gpu_node(node)):
+            found.append(entry)
     return Holders(nodes=found, waiting=waiting)
-
-
-def _asks(pod: Object) -> bool:
-    return bool(asked_by(pod["spec"]))
 
 
 def _from_api(pod: Object) -> GpuPod:
     stage = "Terminating" if state.is_being_deleted(pod) else phase(pod)
-    detail = "" if state.is_ready(pod) else "; ".join(state.troubles(pod))
+    detail = "" if state.is_ready(pod) else "; ".join(state.problems(pod))
     return GpuPod(name=name_of(pod), phase=stage, granted=asked_by(pod["spec"]), detail=detail)
 
 
 def _containers_of(pod: Object, snapshot: Snapshot) -> dict[str, GpuContainer]:
-    """By name. The id tells a pod from an earlier one of the same name, as a saved snapshot may hold."""
+    """Return the pod's containers by name. Their ids rule out an earlier namesake in a saved snapshot."""
     statuses, found = state.statuses_of(pod), {}
-    for one in container_health.examined(snapshot):
-        pod_name, _, name = one.name.rpartition("/")
-        if pod_name == name_of(pod) and statuses.get(name, {}).get("containerID", one.id).endswith(one.id):
-            found[name] = one
+    for container in container_health.examined(snapshot):
+        pod_name, _, name = container.name.rpartition("/")
+        current_id = statuses.get(name, {}).get("containerID", container.id)
+        if pod_name == name_of(pod) and current_id.endswith(container.id):
+            found[name] = container
     return found
 
 
@@ -125,32 +122,36 @@ def _holder(process: GpuProcess, snapshot: Snapshot, pods: list[Object]) -> Hold
 
 
 def _total(processes: list[Holder] | None) -> int | None:
-    amounts = [one.memory_bytes for one in processes or []]
+    amounts = [process.memory_bytes for process in processes or []]
     return None if processes is None or None in amounts else sum(filter(None, amounts))
 
 
 def _held(gpu: Gpu, machine: Snapshot, pods: list[Object], users: list[str] | None) -> HeldGpu:
-    """A kind node's own NVML does not see the processes of the machine."""
+    """Describe a GPU with the processes that `machine` lists: a kind node's NVML does not see them."""
     gpus = machine.driver.nvml.gpus if machine.driver else []
-    health = next((one.health for one in gpus if one is gpu or (one.uuid and one.uuid == gpu.uuid)), None)
+    same = (card for card in gpus if card is gpu or (card.uuid and card.uuid == gpu.uuid))
+    health = next((card.health for card in same), None)
     listed = health.processes if health else None
-    processes = None if listed is None else [_holder(one, machine, pods) for one in listed]
+    processes = None if listed is None else [_holder(process, machine, pods) for process in listed]
     seen = gpu.model_dump(include={"index", "name", "uuid", "memory_bytes"})
     return HeldGpu(**seen, held_bytes=_total(processes), processes=processes, pods=users)
 
 
 def _memory_of(name: str, gpus: list[HeldGpu]) -> int | None:
     reached = [gpu for gpu in gpus if gpu.pods is None or name in gpu.pods]
-    if any(gpu.processes is None or "unknown" in {one.place for one in gpu.processes} for gpu in reached):
+    if any(gpu.processes is None or "unknown" in {user.place for user in gpu.processes} for gpu in reached):
         return None
-    return _total([one for gpu in gpus for one in gpu.processes or [] if one.pod == name])
+    return _total([process for gpu in gpus for process in gpu.processes or [] if process.pod == name])
 
 
-def _has_gpu(pod: Object, seen: dict[str, GpuContainer], in_trouble: set[str]) -> bool | None:
-    if any(one.name in in_trouble for one in seen.values()):
+def _has_gpu(pod: Object, seen: dict[str, GpuContainer], failing: set[str]) -> bool | None:
+    if any(container.name in failing for container in seen.values()):
         return False
-    asking = {one["name"] for one in state.lasting_containers(pod["spec"]) if asked_by_container(one)}
-    has_doubts = any(one.access_unknown or (one.files_unknown and not one.libraries) for one in seen.values())
+    asking = {spec["name"] for spec in state.lasting_containers(pod["spec"]) if asked_by_container(spec)}
+    has_doubts = any(
+        container.access_unknown or (container.files_unknown and not container.libraries)
+        for container in seen.values()
+    )
     return True if seen and asking <= set(seen) and not has_doubts else None
 
 
@@ -165,7 +166,7 @@ def _add_hosts_view(node: NodeHolders, host: ExaminedHost, pods: list[Object]) -
         return [
             name
             for name, containers in seen.items()
-            if any(path in one.devices and path not in one.denied for one in containers.values())
+            if any(path in user.devices and path not in user.denied for user in containers.values())
         ]
 
     node.host, nvml = host.name, snapshot.driver.nvml if snapshot.driver else None
@@ -175,14 +176,14 @@ def _add_hosts_view(node: NodeHolders, host: ExaminedHost, pods: list[Object]) -
         node.unknown = f"NVML gave no answer: {nvml.error.text if nvml.error else nvml.skipped}"
     else:
         node.unknown = "the snapshot does not cover the driver"
-    using = {one.pod for gpu in node.gpus or [] for one in gpu.processes or []}
+    using = {process.pod for gpu in node.gpus or [] for process in gpu.processes or []}
     using |= {name for gpu in node.gpus or [] for name in gpu.pods or []}
-    in_trouble, node.pods = container_health.names_in_trouble(snapshot), []
+    failing, node.pods = container_health.names_in_trouble(snapshot), []
     for pod in pods:
         name = name_of(pod)
-        if _asks(pod) or name in using:
+        if asked_by(pod["spec"]) or name in using:
             entry = _from_api(pod)
-            entry.has_gpu = _has_gpu(pod, seen[name], in_trouble)
+            entry.has_gpu = _has_gpu(pod, seen[name], failing)
             if node.gpus and (seen[name] or name in using):
                 entry.memory_bytes = _memory_of(name, node.gpus)
             node.pods.append(entry)

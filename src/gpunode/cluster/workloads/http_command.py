@@ -18,13 +18,13 @@ _PYTHON = (
 
 
 def commands(request: Object, container: Object) -> Iterator[list[str]]:
-    named = {one.get("name"): one["containerPort"] for one in container.get("ports") or []}
+    named = {entry.get("name"): entry["containerPort"] for entry in container.get("ports") or []}
     host, port = request.get("host") or "127.0.0.1", named.get(request["port"], request["port"])
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     url = f"{request.get('scheme', 'HTTP').lower()}://{address}/{request.get('path', '').removeprefix('/')}"
-    headers = [f"{one['name']}: {one['value']}" for one in request.get("httpHeaders") or []]
+    headers = [f"{header['name']}: {header['value']}" for header in request.get("httpHeaders") or []]
     options = [word for header in headers for word in ("--header", header)]
     yield ["curl", "-fsSgk", "--noproxy", "*", "-o", "/dev/null", *options, url]
     yield ["python3", "-I", "-c", _PYTHON, url, *headers]
-    insecure = ["--no-check-certificate"] * url.startswith("https")
+    insecure = ["--no-check-certificate"] if url.startswith("https") else []
     yield ["wget", "-q", "-Y", "off", "-O", "/dev/null", *insecure, *options, url]

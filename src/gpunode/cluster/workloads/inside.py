@@ -1,4 +1,4 @@
-"""Whether a running pod has its GPU, asked inside it."""
+"""The GPU check of a running pod, by exec in its containers."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,19 +15,24 @@ EXEC_SECONDS = 30.0
 Run = Callable[[list[str]], tuple[int, str]]
 
 
-def check_pod(api: Api, pod: Object, containers: list[str]) -> list[GpuCheck]:
+def runner(api: Api, pod: Object, container: str) -> Run:
     from gpunode.kube.exec import run_in
 
+    return partial(run_in, api.context, pod, container, seconds=EXEC_SECONDS)
+
+
+def check_pod(api: Api, pod: Object, containers: list[str]) -> list[GpuCheck]:
     checks = []
     for name in containers:
         check = gpu_check.not_checked("the container is not running")
         if is_running(pod, name):
-            check = check_with(partial(run_in, api.context, pod, name, seconds=EXEC_SECONDS))
+            check = check_with(runner(api, pod, name))
         checks.append(check.model_copy(update={"container": name}))
     return checks
 
 
 def check_with(run: Run) -> GpuCheck:
+    """Check the GPU with the shell script, or with nvidia-smi alone if there is no shell."""
     try:
         if answer := if_installed(run, ["sh", "-c", gpu_check.SCRIPT]):
             return gpu_check.of_script(answer[1])
@@ -40,7 +45,10 @@ def check_with(run: Run) -> GpuCheck:
 
 
 def if_installed(run: Run, argv: list[str]) -> tuple[int, str] | None:
-    """containerd tells of a missing program by an error; CRI-O and Docker by an exit code."""
+    """Run a program, or return None if it is missing.
+
+    containerd reports a missing program by an error; CRI-O and Docker by an exit code.
+    """
     try:
         code, text = run(argv)
     except ClusterError as error:

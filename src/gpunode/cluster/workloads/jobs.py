@@ -16,12 +16,12 @@ def index_of(pod: Object) -> str | None:
 def _matches(rule: Object, code: int, is_eviction: bool) -> bool:
     if codes := rule.get("onExitCodes"):
         return (code in codes["values"]) is (codes["operator"] == "In")
-    conditions = {(one["type"], one.get("status", "True")) for one in rule.get("onPodConditions") or []}
+    conditions = {(entry["type"], entry.get("status", "True")) for entry in rule.get("onPodConditions") or []}
     return is_eviction and ("DisruptionTarget", "True") in conditions
 
 
 def _actions(job: Object, is_eviction: bool) -> set[str]:
-    """The first rule that matches decides."""
+    """Return the podFailurePolicy actions that a killed pod may trigger. The first matching rule decides."""
     rules = job["spec"].get("podFailurePolicy", {}).get("rules", [])
     return {
         next((rule["action"] for rule in rules if _matches(rule, code, is_eviction)), "Count")
@@ -29,7 +29,8 @@ def _actions(job: Object, is_eviction: bool) -> set[str]:
     }
 
 
-def obstacles(job: Object, pod: Object, is_eviction: bool) -> Iterator[str]:
+def blockers(job: Object, pod: Object, is_eviction: bool) -> Iterator[str]:
+    """Yield clauses that say why the Job would not survive the loss of the pod."""
     spec, status, actions = job["spec"], job.get("status", {}), _actions(job, is_eviction)
     if conditions_met(job) & _ENDINGS:
         yield "has finished, so nothing would bring it back"

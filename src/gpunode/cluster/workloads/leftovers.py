@@ -1,4 +1,4 @@
-"""Tells the smoke pods of a run that was killed from those of one that goes on."""
+"""Detection of the smoke pods that a killed run left behind."""
 
 from datetime import datetime, timedelta
 
@@ -15,7 +15,7 @@ def made_at(pod: Object) -> datetime:
 
 
 def is_leftover(pod: Object, now: datetime) -> bool:
-    """`now` is the server's time, since this machine's clock may be off."""
+    """Return whether the pod's run is over. `now` is the server's time, since our clock may be off."""
     mark, seconds = annotations_of(pod).get(RUNNER_ANNOTATION), pod["spec"].get("activeDeadlineSeconds")
     if mark is None or seconds is None:
         return False

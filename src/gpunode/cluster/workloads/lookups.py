@@ -1,31 +1,23 @@
-"""Reading within one namespace, which needs no right beyond it."""
+"""Lookups within one namespace, which need no cluster-wide rights."""
 
 from gpunode.cluster.workloads.names import Reference
 from gpunode.cluster.workloads.owners import Owner
 from gpunode.kube.api import Api
-from gpunode.kube.errors import NOT_FOUND, RefusedError
+from gpunode.kube.errors import RefusedError
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object
 
 
-def found(api: Api, resource: str, name: str, namespace: str = "") -> Object | None:
-    try:
-        return api.get(resource, name, namespace)
-    except RefusedError as refusal:
-        if refusal.code == NOT_FOUND:
-            return None
-        raise
-
-
 def named(api: Api, reference: Reference) -> Object:
+    """Return the one object that the reference names. Raise if there is none, or several."""
     name = reference.name
     namespace = reference.namespace or api.context.namespace
-    objects = list(filter(None, (found(api, one, name, namespace) for one in reference.resources)))
+    objects = list(filter(None, (api.find(resource, name, namespace) for resource in reference.resources)))
     if not objects:
-        kinds = " or ".join(one[:-1] for one in reference.resources)
+        kinds = " or ".join(resource[:-1] for resource in reference.resources)
         raise ClusterError(f"there is no {kinds} {name} in the namespace {namespace}")
     if len(objects) > 1:
-        choices = " or ".join(f"{one['kind'].lower()}/{name}" for one in objects)
+        choices = " or ".join(f"{obj['kind'].lower()}/{name}" for obj in objects)
         raise ClusterError(f"several workloads are named {name}: say {choices}")
     return objects[0]
 
@@ -38,11 +30,11 @@ def pods_of(api: Api, owner: Owner) -> list[Object]:
     return list(filter(owner.owns, pods))
 
 
-def warnings_about(api: Api, one: Object) -> list[str]:
-    """Its Warning events, the latest last. They only add detail, so a refusal gives none."""
-    selector = f"involvedObject.uid={one['metadata']['uid']},type=Warning"
+def warnings_about(api: Api, obj: Object) -> list[str]:
+    """Return the object's Warning events, the latest last. They only add detail, so a refusal gives none."""
+    selector = f"involvedObject.uid={obj['metadata']['uid']},type=Warning"
     try:
-        events = list(api.items("events", one["metadata"]["namespace"], fieldSelector=selector))
+        events = list(api.items("events", obj["metadata"]["namespace"], fieldSelector=selector))
     except RefusedError:
         return []
     events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")

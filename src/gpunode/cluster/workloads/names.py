@@ -32,9 +32,9 @@ def valid(name: str, what: str) -> str:
 
 
 def parse(text: str, namespace: str | None, resources: tuple[str, ...]) -> Reference:
-    """NAME, KIND/NAME, NAMESPACE/NAME or NAMESPACE/KIND/NAME."""
+    """Parse NAME, KIND/NAME, NAMESPACE/NAME or NAMESPACE/KIND/NAME."""
     *before, name = text.split("/")
-    kinds = " or ".join(one[:-1] for one in resources)
+    kinds = " or ".join(plural[:-1] for plural in resources)
     resource = _RESOURCES.get(before[-1].lower().removesuffix(".apps")) if before else None
     if resource in resources:
         before, resources = before[:-1], (str(resource),)
@@ -48,6 +48,5 @@ def parse(text: str, namespace: str | None, resources: tuple[str, ...]) -> Refer
     if before and namespace not in (None, before[0]):
         raise ClusterError(f"{text} is in the namespace {before[0]}, but -n says {namespace}")
     namespace = before[0] if before else namespace
-    return Reference(
-        valid(name, kinds), None if namespace is None else valid(namespace, "namespace"), resources
-    )
+    valid(name, kinds)
+    return Reference(name, None if namespace is None else valid(namespace, "namespace"), resources)

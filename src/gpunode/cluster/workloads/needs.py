@@ -6,7 +6,6 @@ A running pod outlives their removal, so it may be the last one that can run.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpunode.cluster.workloads.lookups import found
 from gpunode.cluster.workloads.owners import NotComingBackError, Owner
 from gpunode.kube.api import Api
 from gpunode.kube.errors import RefusedError
@@ -28,47 +27,46 @@ class Need(NamedTuple):
 
 
 def _needs(part: object) -> Iterator[Need]:
-    """The objects that this part of a spec cannot do without."""
+    """Yield the objects that this part of a spec requires."""
     if isinstance(part, list):
-        for one in part:
-            yield from _needs(one)
+        for item in part:
+            yield from _needs(item)
     for field, value in part.items() if isinstance(part, dict) else ():
         if field not in REFERENCES or not isinstance(value, dict):
             yield from _needs(value)
         elif not value.get("optional"):
             name = value.get("name") or value.get("secretName") or value.get("claimName", "")
-            keys = tuple(one["key"] for one in [value, *value.get("items", [])] if "key" in one)
+            keys = tuple(entry["key"] for entry in [value, *value.get("items", [])] if "key" in entry)
             yield Need(REFERENCES[field], name, keys)
 
 
-def _obstacle(need: Need, there: Object | None, is_wanted: bool) -> str | None:
+def _blocker(need: Need, found: Object | None, is_wanted: bool) -> str | None:
     what = f"{KINDS[need.resource]} {need.name}"
-    if there is None:
+    if found is None:
         return f"there is no {what}, so a new pod could not start" if is_wanted else None
-    if there["metadata"].get("deletionTimestamp"):
+    if found["metadata"].get("deletionTimestamp"):
         return f"its {what} is being deleted, and would go with it"
-    lacking = [
-        key for key in need.keys if key not in {**there.get("data", {}), **there.get("binaryData", {})}
-    ]
+    data = {**found.get("data", {}), **found.get("binaryData", {})}
+    lacking = [key for key in need.keys if key not in data]
     return f"the {what} has no key {lacking[0]}, so a new pod could not start" if lacking else None
 
 
-def remaining(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
-    """Raises if a new pod could not start, or if the old pod's end would delete a volume."""
+def check(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
+    """Raise if a new pod could not start or a volume would be deleted. Yield what could not be checked."""
     spec = owner.controller["spec"]
     template = spec["template"]["spec"]
     # A StatefulSet's claim templates take the place of volumes with their names.
-    replaced = {one["metadata"]["name"] for one in spec.get("volumeClaimTemplates") or []}
-    volumes = [one for one in template.get("volumes") or [] if one["name"] not in replaced]
+    replaced = {claim["metadata"]["name"] for claim in spec.get("volumeClaimTemplates") or []}
+    volumes = [volume for volume in template.get("volumes") or [] if volume["name"] not in replaced]
     wanted = set(_needs([template.get("containers"), template.get("initContainers"), volumes]))
-    held = {one for one in _needs(pod["spec"].get("volumes")) if one.resource == "persistentvolumeclaims"}
-    for need in sorted(one for one in wanted | held if one.resource in KINDS):
+    held = {need for need in _needs(pod["spec"].get("volumes")) if need.resource == "persistentvolumeclaims"}
+    for need in sorted(need for need in wanted | held if need.resource in KINDS):
         try:
-            there = found(api, need.resource, need.name, pod["metadata"]["namespace"])
+            found = api.find(need.resource, need.name, pod["metadata"]["namespace"])
         except RefusedError as refusal:
             yield f"Could not check that the {KINDS[need.resource]} {need.name} is there: {refusal}"
             continue
-        if obstacle := _obstacle(need, there, need in wanted):
-            raise NotComingBackError(pod, obstacle)
-    if secrets := sorted({one.name for one in wanted if one.resource == "secrets"}):
+        if blocker := _blocker(need, found, need in wanted):
+            raise NotComingBackError(pod, blocker)
+    if secrets := sorted({need.name for need in wanted if need.resource == "secrets"}):
         yield f"gpunode reads no Secret, so check that these are still there: {', '.join(secrets)}."

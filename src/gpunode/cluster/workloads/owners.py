@@ -37,7 +37,7 @@ class Owner:
 
     @property
     def is_mid_rollout(self) -> bool:
-        """The pod's ReplicaSet is not the Deployment's latest."""
+        """Whether the pod's ReplicaSet is not the Deployment's latest."""
         return annotations_of(self.workload).get(_REVISION) != annotations_of(self.controller).get(_REVISION)
 
     def __str__(self) -> str:
@@ -52,6 +52,7 @@ class Owner:
         return reference.get("uid") == uid_of(self.controller)
 
     def stands_in_for(self, new: Object, old: Object) -> bool:
+        """Return whether `new` takes the place of `old`: by name, by Node or by completion index."""
         if self.kind == "StatefulSet":
             return name_of(new) == name_of(old)
         if self.kind == "DaemonSet":
@@ -59,12 +60,12 @@ class Owner:
         return jobs.index_of(new) == jobs.index_of(old)
 
 
-def title(one: Object) -> str:
-    return f"{one['kind']} {name_of(one)}"
+def title(obj: Object) -> str:
+    return f"{obj['kind']} {name_of(obj)}"
 
 
 def _daemons_node(pod: Object) -> str:
-    """Until it is scheduled, only its affinity tells."""
+    """Return the Node of a DaemonSet's pod. Until the pod is scheduled, only its affinity tells."""
     affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
     terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", [])
     names = (field["values"][0] for term in terms for field in term.get("matchFields", []))
@@ -72,7 +73,7 @@ def _daemons_node(pod: Object) -> str:
 
 
 def _resource_of(reference: Object) -> str | None:
-    """None for a namesake in another group, such as Volcano's Job."""
+    """Return the reference's resource, or None for a namesake in another group, such as Volcano's Job."""
     resource = reference["kind"].lower() + "s"
     return resource if API_VERSIONS.get(resource) == reference["apiVersion"] else None
 
@@ -91,6 +92,7 @@ def _living(pod: Object, reference: Object, fetch: Fetch) -> Object:
 
 
 def owner_of(pod: Object, fetch: Fetch) -> Owner:
+    """Return the pod's owner. Raise NotComingBackError unless the owner is known to replace the pod."""
     reference = controller_of(pod)
     if MIRROR_ANNOTATION in annotations_of(pod):
         raise NotComingBackError(
@@ -122,11 +124,11 @@ def _ordinal(pod: Object) -> int:
     return int(number) if number.isdigit() else 0
 
 
-def obstacles(pod: Object, owner: Owner, others: list[Object], is_eviction: bool) -> Iterator[str]:
-    """`others` are the owner's other pods."""
+def blockers(pod: Object, owner: Owner, others: list[Object], is_eviction: bool) -> Iterator[str]:
+    """Yield the reasons why the pod must not be restarted. `others` are the owner's other pods."""
     spec = owner.controller["spec"]
     if owner.kind == "Job":
-        yield from (f"its {owner} {why}" for why in jobs.obstacles(owner.controller, pod, is_eviction))
+        yield from (f"its {owner} {why}" for why in jobs.blockers(owner.controller, pod, is_eviction))
     if has_ended(pod):
         yield f"it has ended ({phase(pod)}), and holds no GPU"
     if is_being_deleted(pod):
@@ -137,7 +139,7 @@ def obstacles(pod: Object, owner: Owner, others: list[Object], is_eviction: bool
     if _ordinal(pod) not in range(first, first + spec["replicas"]):
         yield f"its {owner} is being scaled down past it, so nothing would bring it back"
     if spec.get("podManagementPolicy") != "Parallel":
-        ready = {_ordinal(one) for one in others if is_ready(one)}
+        ready = {_ordinal(sibling) for sibling in others if is_ready(sibling)}
         if unready := [number for number in range(first, _ordinal(pod)) if number not in ready]:
             name = f"{owner.controller['metadata']['name']}-{unready[0]}"
             yield f"its {owner} makes pods in order, and {name} is not ready: recover that one first"
@@ -157,6 +159,7 @@ def has_newer_template(pod: Object, owner: Owner) -> bool:
 
 
 def consequences(pod: Object, owner: Owner, others: list[Object]) -> Iterator[str]:
+    """Yield what the user should know before the pod is restarted."""
     if ready := sum(map(is_ready, others)):
         yield f"Its other pods are left alone; {ready} of them {'is' if ready == 1 else 'are'} ready."
     else:
@@ -175,5 +178,5 @@ def consequences(pod: Object, owner: Owner, others: list[Object]) -> Iterator[st
         if owner.controller["spec"].get("podReplacementPolicy") == "Failed":
             yield "If the program exits with 0 on SIGTERM, the Job takes its work as done."
     volumes = pod["spec"].get("volumes") or []
-    if lost := [one["name"] for one in volumes if "emptyDir" in one or "ephemeral" in one]:
+    if lost := [volume["name"] for volume in volumes if "emptyDir" in volume or "ephemeral" in volume]:
         yield f"What is in these volumes is lost: {', '.join(lost)}."

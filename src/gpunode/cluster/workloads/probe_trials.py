@@ -1,8 +1,8 @@
-"""Tries what a probe would run in one of the workload's pods, so that no patch kills a healthy container."""
+"""Trials of a probe's command in one of the workload's pods, so that no patch kills a healthy container."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from gpunode.cluster.workloads import gpu_check, inside, lookups, state
 from gpunode.cluster.workloads.inside import Run
@@ -15,7 +15,7 @@ from gpunode.kube.objects import Object, name_of
 
 @dataclass
 class Trial:
-    """In one container."""
+    """The trial of commands in one container."""
 
     run: Run | None
     where: str  # The pod, or why there is none.
@@ -30,27 +30,27 @@ class Trial:
             return str(error)
 
     @property
-    def obstacle(self) -> str:
-        """Why nothing can be tried."""
+    def blocker(self) -> str:
+        """Why no command can be tried, or ""."""
         return self._nvidia_smi if isinstance(self._nvidia_smi, str) else ""
 
     def passes(self, argv: list[str]) -> bool:
         try:
-            return self.run is not None and not self.obstacle and self.run(argv)[0] == 0
+            return self.run is not None and not self.blocker and self.run(argv)[0] == 0
         except ClusterError:
             return False
 
     @property
     def failure(self) -> str:
-        """What `nvidia-smi -L` does, if it was tried and fails."""
+        """How `nvidia-smi -L` fails, or "" if it passes or was not tried."""
         answer = self._nvidia_smi
         if isinstance(answer, str) or (answer and answer[0] == 0):
             return ""
         return gpu_check.of_nvidia_smi(*answer).detail if answer else "it is not on the PATH"
 
     @cached_property
-    def is_blind(self) -> bool:
-        """It has its GPU, but the probe could not tell: nvidia-smi is off the PATH, or needs another libc."""
+    def is_false_alarm(self) -> bool:
+        """Whether nvidia-smi fails though the GPU is there: it is off the PATH, or needs another libc."""
         if not (self.failure and self.run):
             return False
         check = inside.check_with(self.run)
@@ -61,7 +61,7 @@ Trials = Callable[[str], Trial]
 
 
 def trials_in(api: Api, workload: Object) -> Trials:
-    """By the container's name. Only a pod with the template's image tells of the pods to come."""
+    """Return a factory of Trials by container name. Only a pod with the template's image is used."""
     owner = Owner(workload, workload if workload["kind"] == "Deployment" else None)
     try:
         pods = sorted(lookups.pods_of(api, owner), key=lambda pod: not state.is_ready(pod))
@@ -70,19 +70,15 @@ def trials_in(api: Api, workload: Object) -> Trials:
         return lambda _: untried
 
     def trial(name: str) -> Trial:
-        from gpunode.kube.exec import run_in
-
         image = _image(workload["spec"]["template"], name)
         for pod in pods:
             if state.is_running(pod, name) and not state.is_being_deleted(pod) and _image(pod, name) == image:
-                run = partial(run_in, api.context, pod, name, seconds=inside.EXEC_SECONDS)
-                return Trial(run, name_of(pod))
+                return Trial(inside.runner(api, pod, name), name_of(pod))
         return Trial(None, "no pod runs it with this image")
 
     return trial
 
 
 def _image(pod: Object, name: str) -> str | None:
-    return next(
-        (one.get("image") for one in state.lasting_containers(pod["spec"]) if one["name"] == name), None
-    )
+    containers = state.lasting_containers(pod["spec"])
+    return next((container.get("image") for container in containers if container["name"] == name), None)

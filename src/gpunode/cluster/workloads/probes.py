@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from gpunode.cluster.workloads import http_command, rollout, state
 from gpunode.cluster.workloads.gpu_check import LIST_GPUS
-from gpunode.cluster.workloads.http_command import CLIENTS
 from gpunode.cluster.workloads.owners import title
 from gpunode.cluster.workloads.probe_trials import Trial, Trials
 from gpunode.kube.nodes import ClusterError
@@ -30,7 +29,7 @@ _BOTH = 'nvidia-smi -L && exec "$@"'
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ProbeOptions:
     container: str | None = None
     load_seconds: int | None = None
     shell: str | None = None
@@ -59,48 +58,49 @@ def _checks_gpu(probe: Object) -> bool:
 
 
 def _shell_of(container: Object) -> str | None:
-    """One that the image is known to have."""
+    """Return a shell that the container's command or probes already use, so the image must have it."""
     probes = (container.get(kind, {}) for kind in ("livenessProbe", "startupProbe", "readinessProbe"))
     programs = (argv[0] for argv in [*map(_command, probes), container.get("command")] if argv)
-    return next((one for one in programs if posixpath.basename(one) in _SHELLS), None)
+    return next((program for program in programs if posixpath.basename(program) in _SHELLS), None)
 
 
 def _new(**timing: int) -> Object:
     return {"exec": {"command": list(LIST_GPUS)}, "timeoutSeconds": NVIDIA_SMI_SECONDS, **timing}
 
 
-def _shell(container: Object, wishes: Wishes, trial: Trial) -> str | None:
-    if wishes.shell and not trial.obstacle and not trial.passes([wishes.shell, "-c", ":"]):
+def _shell(container: Object, options: ProbeOptions, trial: Trial) -> str | None:
+    if options.shell and not trial.blocker and not trial.passes([options.shell, "-c", ":"]):
         raise ClusterError(
-            f"--shell {wishes.shell} does not run in {trial.where}, so its probe would kill it"
+            f"--shell {options.shell} does not run in {trial.where}, so its probe would kill it"
         )
-    return wishes.shell or _shell_of(container) or ("sh" if trial.passes(["sh", "-c", ":"]) else None)
+    return options.shell or _shell_of(container) or ("sh" if trial.passes(["sh", "-c", ":"]) else None)
 
 
 def _as_command(request: Object, container: Object, trial: Trial) -> list[str] | str:
-    """Or why there is none. Only one that passes now shows that the server answers on loopback."""
-    if trial.obstacle:
-        return f"--join-http must try its check in a running pod, and {trial.obstacle}"
+    """Return an httpGet as a command, or why not. It must pass now, to show that loopback is served."""
+    if trial.blocker:
+        return f"--join-http must try its check in a running pod, and {trial.blocker}"
     passing = filter(trial.passes, http_command.commands(request, container))
-    return next(passing, f"its httpGet check stays, since it does not pass by {CLIENTS} in {trial.where}")
+    why_not = f"its httpGet check stays, since it does not pass by {http_command.CLIENTS} in {trial.where}"
+    return next(passing, why_not)
 
 
-def _joined(kind: str, container: Object, wishes: Wishes, trial: Trial) -> Object | str:
-    """The fields that add the GPU's check to a probe, or why there are none."""
+def _joined(kind: str, container: Object, options: ProbeOptions, trial: Trial) -> Object | str:
+    """Return the fields that add the GPU check to an existing probe, or the reason why none can."""
     probe = container[kind]
     if _checks_gpu(probe):
         return {}
     handler = next(name for name in _HANDLERS if name in probe)
     may_be_joined = (kind, handler) == ("livenessProbe", "httpGet")
     command: list[str] | str = _command(probe)
-    if may_be_joined and wishes.joins_http:
+    if may_be_joined and options.joins_http:
         command = _as_command(probe["httpGet"], container, trial)
     elif handler != "exec":
-        way = "; --join-http makes one command of both checks" * may_be_joined
-        command = f"its {handler} check stays, and a probe has only one handler{way}"
+        hint = "; --join-http makes one command of both checks" if may_be_joined else ""
+        command = f"its {handler} check stays, and a probe has only one handler{hint}"
     if isinstance(command, str):
         return command
-    shell = _shell(container, wishes, trial)
+    shell = _shell(container, options, trial)
     if shell is None:
         return "running both commands takes a shell; if the image has one, name it with --shell"
     return {
@@ -116,37 +116,33 @@ def _lengthened(startup: Object, seconds: int) -> Object:
     return {"failureThreshold": needed} if needed > timing["failureThreshold"] else {}
 
 
-def _blindness(container: Object, trial: Trial) -> str:
-    """Why nvidia-smi would fail in it even with a GPU."""
+def _false_alarm_reason(container: Object, trial: Trial) -> str:
+    """Return why nvidia-smi would fail in the container even with a GPU, or ""."""
     capabilities = variables(container).get("NVIDIA_DRIVER_CAPABILITIES")
-    is_seen_to_pass = not (trial.obstacle or trial.failure)
+    is_seen_to_pass = not (trial.blocker or trial.failure)
     if capabilities and not {"utility", "all"} & set(capabilities.split(",")) and not is_seen_to_pass:
         return "NVIDIA_DRIVER_CAPABILITIES lacks `utility`, so it may have no nvidia-smi and never start"
-    if trial.is_blind:
-        return (
-            f"{trial.where} has its GPU, yet `nvidia-smi -L` fails there and would kill it: {trial.failure}"
-        )
-    return ""
+    said = f"{trial.where} has its GPU, yet `nvidia-smi -L` fails there and would kill it: {trial.failure}"
+    return said if trial.is_false_alarm else ""
 
 
-def _changes(container: Object, wishes: Wishes, trial: Trial) -> tuple[Object, dict[str, str]]:
-    """The probes' new fields, and why each probe that is left without the check is."""
-    if why := _blindness(container, trial):
+def _changes(container: Object, options: ProbeOptions, trial: Trial) -> tuple[Object, dict[str, str]]:
+    """Return each probe's new fields, and the reason for each probe that does not get the check."""
+    if why := _false_alarm_reason(container, trial):
         return {}, dict.fromkeys(("startupProbe", "livenessProbe"), why)
-    load_seconds = wishes.load_seconds
+    load_seconds = options.load_seconds
     seconds, startup = load_seconds or LOAD_SECONDS, container.get("startupProbe")
     # nvidia-smi can pass before the model has loaded, so a startup probe on it alone holds nothing back.
     is_gated = startup is not None and _command(startup) != list(LIST_GPUS)
     delay = {} if is_gated else {"initialDelaySeconds": seconds}
+    attempts = max(3, math.ceil(seconds / _STARTUP_PERIOD))
     fresh = {
-        "startupProbe": _new(
-            periodSeconds=_STARTUP_PERIOD, failureThreshold=max(3, math.ceil(seconds / _STARTUP_PERIOD))
-        ),
+        "startupProbe": _new(periodSeconds=_STARTUP_PERIOD, failureThreshold=attempts),
         "livenessProbe": _new(**_LIVENESS, **delay),
     }
     changes, omitted = {}, {}
     for kind, new in fresh.items():
-        change = _joined(kind, container, wishes, trial) if kind in container else new
+        change = _joined(kind, container, options, trial) if kind in container else new
         if isinstance(change, str):
             omitted[kind] = change
         changes[kind] = {} if isinstance(change, str) else change
@@ -162,10 +158,10 @@ def _changes(container: Object, wishes: Wishes, trial: Trial) -> tuple[Object, d
 
 def _chosen(workload: Object, name: str | None) -> list[Object]:
     containers = state.lasting_containers(workload["spec"]["template"]["spec"])
-    names = [one["name"] for one in containers]
+    names = [container["name"] for container in containers]
     if name is not None and name not in names:
         raise ClusterError(f"{title(workload)} has no container {name}, only {', '.join(names)}")
-    if chosen := [one for one in containers if state.uses_gpu(one) and name in (None, one["name"])]:
+    if chosen := [spec for spec in containers if state.uses_gpu(spec) and name in (None, spec["name"])]:
         return chosen
     which = f"the container {name} of {title(workload)} asks for no" if name else None
     which = which or f"no lasting container of {title(workload)} asks for a"
@@ -174,8 +170,8 @@ def _chosen(workload: Object, name: str | None) -> list[Object]:
 
 def _notices_of_container(name: str, changes: Object, trial: Trial) -> Iterator[str]:
     loop = "a container that never gets nvidia-smi would be restarted again and again"
-    if trial.obstacle:
-        yield f"nvidia-smi was not tried in container {name} ({trial.obstacle}). Try it first: {loop}."
+    if trial.blocker:
+        yield f"nvidia-smi was not tried in container {name} ({trial.blocker}). Try it first: {loop}."
     elif trial.failure:
         yield f"nvidia-smi fails in {trial.where} now ({trial.failure}). Fix the cause first: {loop}."
     if "readinessProbe" in changes:
@@ -187,17 +183,18 @@ def _notices_of_container(name: str, changes: Object, trial: Trial) -> Iterator[
         )
 
 
-def probes_for(workload: Object, wishes: Wishes, trials: Trials) -> Probes:
+def probes_for(workload: Object, options: ProbeOptions, trials: Trials) -> Probes:
     result, pod_spec = Probes(workload=title(workload)), workload["spec"]["template"]["spec"]
     lists: dict[str, list[Object]] = {}
-    for one in _chosen(workload, wishes.container):
-        trial = trials(one["name"])
-        changes, omitted = _changes(one, wishes, trial)
-        result.omitted += [Omission(container=one["name"], probe=k, reason=why) for k, why in omitted.items()]
+    for container in _chosen(workload, options.container):
+        name = container["name"]
+        trial = trials(name)
+        changes, omitted = _changes(container, options, trial)
+        result.omitted += [Omission(container=name, probe=kind, reason=why) for kind, why in omitted.items()]
         if changes:
-            key = "containers" if one in pod_spec["containers"] else "initContainers"
-            lists.setdefault(key, []).append({"name": one["name"], **changes})
-            result.notices += _notices_of_container(one["name"], changes, trial)
+            key = "containers" if container in pod_spec["containers"] else "initContainers"
+            lists.setdefault(key, []).append({"name": name, **changes})
+            result.notices += _notices_of_container(name, changes, trial)
     if lists:
         result.patch = {"spec": {"template": {"spec": lists}}}
         result.notices += rollout.notices(workload)

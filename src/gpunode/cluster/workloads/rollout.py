@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpunode.kube.objects import Object, controller_of, keeper_of
+from gpunode.kube.objects import Object, controller_of, manager_of
 
 
 def _stops_none_first(deployment: Object) -> bool:
@@ -28,5 +28,5 @@ def notices(workload: Object) -> Iterator[str]:
             "free. If none is, set its strategy to maxSurge: 0 and maxUnavailable: 1 first."
         )
     above = controller_of(workload)
-    if keeper := keeper_of(workload) or (above and f"the {above['kind']} {above['name']}"):
-        yield f"It belongs to {keeper}, which may undo the patch: put the probes in its values too."
+    if manager := manager_of(workload) or (above and f"the {above['kind']} {above['name']}"):
+        yield f"It belongs to {manager}, which may undo the patch: put the probes in its values too."

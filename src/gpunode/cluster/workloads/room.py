@@ -11,16 +11,16 @@ from gpunode.kube.pods import listed, parse_pod
 from gpunode.rules.cluster.model.gpu_resources import advertised, asked_by
 from gpunode.rules.cluster.model.placement import Placement
 
-# Judged by the Node's own fields.
+# These taints mirror the Node's own fields, which are checked instead.
 _MIRRORED = tuple(f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable"))
 
 
 def _barring_taint(node: Object, pod: Object) -> str | None:
-    """`Placement` overlooks those that come and go, as under disk pressure or before a scale-down."""
+    """Return a taint that bars the pod. `Placement` ignores passing ones, such as disk pressure's."""
     for taint in node.get("spec", {}).get("taints") or []:
         is_tolerated = any(
-            one.get("key", "") in ("", taint["key"]) and one.get("effect", "") in ("", taint["effect"])
-            for one in pod["spec"].get("tolerations") or []
+            entry.get("key", "") in ("", taint["key"]) and entry.get("effect", "") in ("", taint["effect"])
+            for entry in pod["spec"].get("tolerations") or []
         )
         if taint["effect"] != "PreferNoSchedule" and taint["key"] not in _MIRRORED and not is_tolerated:
             return str(taint["key"])
@@ -35,7 +35,7 @@ def _successor(pod: Object, owner: Owner) -> Object:
     return {**pod, "spec": spec | ({"nodeName": template["nodeName"]} if template.get("nodeName") else {})}
 
 
-def _objection(node: Object, pod: Object, neighbours: list[Object]) -> str | None:
+def _blocker(node: Object, pod: Object, neighbours: list[Object]) -> str | None:
     if not is_ready(node):
         return "is not ready"
     if node.get("spec", {}).get("unschedulable") and not parse_pod(pod).tolerates_cordon:
@@ -49,28 +49,28 @@ def _objection(node: Object, pod: Object, neighbours: list[Object]) -> str | Non
     return None
 
 
-def remaining(pod: Object, owner: Owner, nodes: dict[str, Object], pods: list[Object]) -> Iterator[str]:
-    """Raises if its successor could run nowhere."""
+def check(pod: Object, owner: Owner, nodes: dict[str, Object], pods: list[Object]) -> Iterator[str]:
+    """Raise if the pod's successor could run nowhere. Yield notices on where it may run."""
     home, successor = node_of(pod), _successor(pod, owner)
     spec, asked = successor["spec"], asked_by(successor["spec"])
     if not home:
         return
     by_node: dict[str, list[Object]] = defaultdict(list)
-    for one in pods:
-        if uid_of(one) != uid_of(pod) and not has_ended(one) and asked_by(one["spec"]) & asked:
-            by_node[node_of(one)].append(one)
+    for peer in pods:
+        if uid_of(peer) != uid_of(pod) and not has_ended(peer) and asked_by(peer["spec"]) & asked:
+            by_node[node_of(peer)].append(peer)
     placement = Placement(nodes)
     allowed = placement.narrowed(spec, placement.everywhere)[0]
-    objections = {name: _objection(nodes[name], successor, by_node[name]) for name in allowed}
+    blockers = {name: _blocker(nodes[name], successor, by_node[name]) for name in allowed}
     if home not in allowed:
         why = placement.narrowed(spec, frozenset([home]))[1]
-        objections[home] = f"no longer suits it ({why})" if home in nodes else "is gone"
-    if objection := objections[home]:
-        problem = f"its Node {home} {objection}"
-        if owner.kind == "StatefulSet" and objection == "is not ready":
+        blockers[home] = f"no longer suits it ({why})" if home in nodes else "is gone"
+    if blocker := blockers[home]:
+        problem = f"its Node {home} {blocker}"
+        if owner.kind == "StatefulSet" and blocker == "is not ready":
             raise NotComingBackError(pod, f"{problem}, so it would never finish terminating")
-        if owner.kind == "DaemonSet" or all(objections.values()):
+        if owner.kind == "DaemonSet" or all(blockers.values()):
             raise NotComingBackError(pod, f"{problem}, and no other Node could run a new one")
         yield f"The new pod must go to another Node, since {problem}."
-    if rivals := [name_of(one) for one in by_node[""] if not owner.owns(one)]:
-        yield f"Other pods are waiting for a GPU, and one may take the freed one first: {listed(rivals)}."
+    if waiting := [name_of(pending) for pending in by_node[""] if not owner.owns(pending)]:
+        yield f"Other pods are waiting for a GPU, and one may take the freed one first: {listed(waiting)}."

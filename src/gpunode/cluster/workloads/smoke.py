@@ -1,4 +1,4 @@
-"""One run of the smoke test. A single loop tends all its pods, so one `finally` removes them."""
+"""One run of the smoke test. A single loop polls all its pods, so one `finally` removes them."""
 
 import secrets
 import time
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from gpunode.cluster.workloads import gpu_check, leftovers, smoke_pods, smoke_verdicts, state
+from gpunode.cluster.workloads import leftovers, smoke_pods, smoke_verdicts, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, not_checked
 from gpunode.cluster.workloads.holders import is_gpu_node
 from gpunode.cluster.workloads.lookups import warnings_about
@@ -20,11 +20,11 @@ from gpunode.kube.objects import Object, name_of
 from gpunode.kube.pod_facts import phase
 
 POLL_SECONDS = 0.5
-PATIENCE_SECONDS = 30.0  # With a server that is away, and with pods that are slow to go.
+WAIT_SECONDS = 30.0  # For a server that is down, and for pods that are slow to go.
 EVENTS_SECONDS = 3.0
 
 
-class Smoked(BaseModel):
+class NodeResult(BaseModel):
     node: str
     check: GpuCheck
     runtime_class: str | None = None
@@ -55,21 +55,21 @@ def chosen_nodes(api: Api, names: tuple[str, ...], selector: str) -> list[Object
 class SmokeRun:
     api: Api
     setup: Setup
-    report: Callable[[Smoked], None]
+    report: Callable[[NodeResult], None]
     log: Callable[[str], None]
     is_stopped: Callable[[], bool]
-    is_gpu_fault: Callable[[str], bool]  # Of an event's text.
+    is_gpu_fault: Callable[[str], bool]  # Takes an event's text.
     left_behind: list[str] = field(default_factory=list)
     _id: str = field(default_factory=lambda: secrets.token_hex(4))
     _trials: dict[str, _Trial] = field(default_factory=dict)  # By the pod's name.
-    _made: set[str] = field(default_factory=set)  # Or perhaps made: no answer came.
+    _made: set[str] = field(default_factory=set)  # Includes pods whose creation got no answer.
     _priority: int = 0  # What admission gives its pods.
 
     def run(self, nodes: list[Object], were_named: bool) -> None:
-        classes = self._runtime_classes()
-        rehearsed = self._rehearse(nodes[0], classes)
-        self._priority = rehearsed["spec"].get("priority", 0)
-        self._sweep(rehearsed)
+        classes = list(self.api.items("runtimeclasses")) if self.setup.runtime_class is None else []
+        dry_run_pod = self._dry_run(nodes[0], classes)
+        self._priority = dry_run_pod["spec"].get("priority", 0)
+        self._remove_leftovers(dry_run_pod)
         queue = list(enumerate(nodes))
         answered = time.monotonic()
         try:
@@ -78,17 +78,14 @@ class SmokeRun:
                     while queue and len(self._trials) < self.setup.parallel and not self.is_stopped():
                         self._start(*queue[0], classes, were_named)
                         del queue[0]
-                    self._tend()
+                    self._poll()
                     answered = time.monotonic()
                 except UnavailableError:
-                    if time.monotonic() - answered > PATIENCE_SECONDS:
+                    if time.monotonic() - answered > WAIT_SECONDS:
                         raise
                 time.sleep(POLL_SECONDS if self._trials or queue else 0)
         finally:
             self._clean_up()
-
-    def _runtime_classes(self) -> list[Object]:
-        return list(self.api.items("runtimeclasses")) if self.setup.runtime_class is None else []
 
     def _manifest(
         self, name: str, node: Object, resource: str, classes: list[Object], claims: list[Object]
@@ -103,15 +100,15 @@ class SmokeRun:
         query["fieldValidation"] = "Strict"
         return self.api.request("create", "pods", "", self.setup.namespace, manifest, query)
 
-    def _rehearse(self, node: Object, classes: list[Object]) -> Object:
-        """No pod is made by a user who could not find it again and remove it."""
+    def _dry_run(self, node: Object, classes: list[Object]) -> Object:
+        """Try deleting, listing and creating, so that nobody makes a pod that they could not remove."""
         name = f"gpunode-smoke-{self._id}"
         self._delete(name, self.setup.namespace)
         self._own_pods()
         return self._create(self._manifest(name, node, "nvidia.com/gpu", classes, []), dryRun="All")
 
-    def _sweep(self, rehearsed: Object) -> None:
-        now, removed = leftovers.made_at(rehearsed), set()
+    def _remove_leftovers(self, dry_run_pod: Object) -> None:
+        now, removed = leftovers.made_at(dry_run_pod), set()
         for pod in self.api.items("pods", labelSelector=RUN_LABEL):
             if leftovers.is_leftover(pod, now) and not state.is_being_deleted(pod):
                 try:
@@ -120,7 +117,7 @@ class SmokeRun:
                     removed.add(state.uid_of(pod))
                 except RefusedError as refusal:
                     self.log(f"cannot remove {name_of(pod)}, which an earlier run left: {refusal}")
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS
         # Each holds its GPU until it is gone.
         while removed and time.monotonic() < deadline and not self.is_stopped():
             removed &= set(map(state.uid_of, self.api.items("pods", labelSelector=RUN_LABEL)))
@@ -128,18 +125,12 @@ class SmokeRun:
 
     def _start(self, number: int, node: Object, classes: list[Object], was_named: bool) -> None:
         name, node_name = f"gpunode-smoke-{self._id}-{number}", name_of(node)
-        claims = [
-            pod
-            for selector in (
-                f"spec.nodeName={node_name}",
-                f"status.nominatedNodeName={node_name},spec.nodeName=",
-            )
-            for pod in self.api.items("pods", fieldSelector=selector)
-            if pod["metadata"]["name"] != name
-        ]
+        selectors = (f"spec.nodeName={node_name}", f"status.nominatedNodeName={node_name},spec.nodeName=")
+        pods = (pod for selector in selectors for pod in self.api.items("pods", fieldSelector=selector))
+        claims = [pod for pod in pods if pod["metadata"]["name"] != name]
         resource = smoke_pods.free_resource(node, claims, was_named)
         if isinstance(resource, GpuCheck):
-            return self.report(Smoked(node=node_name, check=resource))
+            return self.report(NodeResult(node=node_name, check=resource))
         manifest = self._manifest(name, node, resource, classes, claims)
         self._made.add(name)
         try:
@@ -147,7 +138,7 @@ class SmokeRun:
         except RefusedError as refusal:
             if refusal.code != CONFLICT:  # Else an earlier request, whose answer was lost, made it.
                 self._made.discard(name)
-                return self.report(Smoked(node=node_name, check=not_checked(str(refusal))))
+                return self.report(NodeResult(node=node_name, check=not_checked(str(refusal))))
         now, runtime_class = time.monotonic(), manifest["spec"].get("runtimeClassName", "")
         self._trials[name] = _Trial(node_name, runtime_class, now + self.setup.seconds, now + EVENTS_SECONDS)
         return None
@@ -156,18 +147,19 @@ class SmokeRun:
         pods = self.api.items("pods", self.setup.namespace, labelSelector=f"{RUN_LABEL}={self._id}")
         return {pod["metadata"]["name"]: pod for pod in pods}
 
-    def _tend(self) -> None:
+    def _poll(self) -> None:
         pods = self._own_pods() if self._trials else {}
         for name, trial in list(self._trials.items()):
             pod = pods.get(name)
             if check := self._verdict(pod, trial) if pod else not_checked("someone else removed the pod"):
                 self._delete(name, self.setup.namespace)
                 del self._trials[name]
-                self.report(Smoked(node=trial.node, check=check, runtime_class=trial.runtime_class or None))
+                runtime_class = trial.runtime_class or None
+                self.report(NodeResult(node=trial.node, check=check, runtime_class=runtime_class))
 
     def _verdict(self, pod: Object, trial: _Trial) -> GpuCheck | None:
         if smoke_verdicts.has_output(pod):
-            return self._read(pod)
+            return smoke_verdicts.verdict_of_output(pod)
         if verdict := smoke_verdicts.verdict_without_output(pod):
             return verdict
         now = time.monotonic()
@@ -177,18 +169,12 @@ class SmokeRun:
             return verdict
         # Only an event tells of a sandbox that cannot be made.
         trial.events_due, warnings = now + EVENTS_SECONDS, warnings_about(self.api, pod)
-        suspects = filter(smoke_verdicts.may_be_of_the_gpu, warnings)
-        faults = [text for text in suspects if smoke_verdicts.lacks_handler(text) or self.is_gpu_fault(text)]
+        faults = smoke_verdicts.gpu_faults(warnings, self.is_gpu_fault)
         if faults and phase(pod) == "Pending":
             return GpuCheck(result="failed", detail=faults[-1])
         if now < trial.deadline:
             return None
         return smoke_verdicts.verdict_at_timeout(pod, warnings, self.setup.seconds)
-
-    def _read(self, pod: Object) -> GpuCheck:
-        if text := smoke_verdicts.last_words(pod):
-            return gpu_check.of_script(text, expects_nvidia_smi=True)
-        return not_checked("the pod ended with no output: " + "; ".join(state.troubles(pod)))
 
     def _delete(self, name: str, namespace: str) -> None:
         try:
@@ -198,7 +184,7 @@ class SmokeRun:
                 raise
 
     def _clean_up(self) -> None:
-        remaining, deadline = set(self._made), time.monotonic() + PATIENCE_SECONDS
+        remaining, deadline = set(self._made), time.monotonic() + WAIT_SECONDS
         while remaining:
             try:
                 pods = self._own_pods()

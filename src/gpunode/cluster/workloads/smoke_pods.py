@@ -16,7 +16,7 @@ RUN_LABEL = "gpunode/smoke"
 RUNNER_ANNOTATION = "gpunode/runner"
 CONTAINER = "smoke"
 
-# The output goes in the pod's status, which needs no way from the API server to the kubelet.
+# The output goes in the pod's status, which needs no route from the API server to the kubelet.
 _COMMAND = f"exec >/dev/termination-log 2>&1\n{gpu_check.SCRIPT}"
 _NOBODY = 65534
 _OVERTIME_SECONDS = 10  # So that a run sees a check that hangs before the kubelet ends it.
@@ -32,13 +32,10 @@ class Setup:
 
 
 def runtime_class_for(node: Object, classes: list[Object]) -> str:
-    """A class can exist with no handler behind it: k3s always makes one, and CDI needs none."""
-    handlers = {one["name"] for one in node.get("status", {}).get("runtimeHandlers") or []}
-    names = [
-        name_of(one)
-        for one in classes
-        if "nvidia" in (name_of(one), one["handler"]) and (not handlers or one["handler"] in handlers)
-    ]
+    """Pick a RuntimeClass whose handler the Node has. k3s always makes a class, and CDI needs none."""
+    handlers = {handler["name"] for handler in node.get("status", {}).get("runtimeHandlers") or []}
+    usable = [found for found in classes if not handlers or found["handler"] in handlers]
+    names = [name_of(found) for found in usable if "nvidia" in (name_of(found), found["handler"])]
     return "nvidia" if "nvidia" in names else next(iter(names), "")
 
 
@@ -47,7 +44,7 @@ def _is_for_gpus(taint: Object) -> bool:
 
 
 def free_resource(node: Object, pods: list[Object], was_named: bool) -> str | GpuCheck:
-    """The resource to ask for, or the Node's result if no pod should go there. `pods` have a claim on it."""
+    """Return the resource to ask for, or the Node's result if no pod should go. `pods` claim its GPUs."""
     spec, offered = node.get("spec", {}), advertised(node)
     if not state.is_ready(node):
         return not_checked("the Node is not ready")
@@ -65,20 +62,22 @@ def free_resource(node: Object, pods: list[Object], was_named: bool) -> str | Gp
 
 
 def could_preempt(priority: int, pods: list[Object]) -> bool:
-    """Only a PriorityClass can forbid it, and a cluster need not have such a one."""
+    """Return whether our pod could preempt any of `pods`. A cluster may have no PriorityClass to stop it."""
     return any(pod["spec"].get("priority", 0) < priority and not has_ended(pod) for pod in pods)
 
 
 def placement(node: Object, is_scheduled: bool) -> Object:
-    """The scheduler counts the GPU as taken, so the kubelet never has to reject another pod for this one."""
+    """Return the spec fields that pin a pod to the Node.
+
+    The scheduler counts a scheduled pod's GPU as taken, so the kubelet never has to reject another pod.
+    """
     taints = node.get("spec", {}).get("taints") or []
-    tolerations = [
-        {"key": key, "operator": "Exists"}
-        for key in sorted({GPU, *(one["key"] for one in taints if _is_for_gpus(one))})
-    ]
+    gpu_taints = {GPU, *(taint["key"] for taint in taints if _is_for_gpus(taint))}
+    tolerations = [{"key": key, "operator": "Exists"} for key in sorted(gpu_taints)]
     if not is_scheduled:
         return {"nodeName": name_of(node), "tolerations": tolerations}
-    barring = {one["key"] for one in taints if one["effect"] == "NoSchedule" and not _is_for_gpus(one)}
+    others = (taint for taint in taints if not _is_for_gpus(taint))
+    barring = {taint["key"] for taint in others if taint["effect"] == "NoSchedule"}
     barring |= {CORDON_TAINT} if node.get("spec", {}).get("unschedulable") else set()
     tolerations += [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in sorted(barring)]
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name_of(node)]}]}

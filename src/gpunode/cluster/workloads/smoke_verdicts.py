@@ -1,8 +1,9 @@
 """What the status of a smoke pod says of its Node."""
 
 import re
+from collections.abc import Callable
 
-from gpunode.cluster.workloads import state
+from gpunode.cluster.workloads import gpu_check, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, not_checked
 from gpunode.cluster.workloads.smoke_pods import CONTAINER
 from gpunode.kube.objects import Object
@@ -12,7 +13,7 @@ _NO_HANDLER = re.compile(r"no runtime for .* is configured|failed to find runtim
 _NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _NOT_STARTED = ("CreateContainerError", "RunContainerError")
 _TAKEN = "Requested number of devices unavailable"
-# The scheduler's, which may be stale, and those that quote an image's name.
+# The scheduler's events, which may be stale, and those that quote an image's name.
 _NOT_OF_THE_GPU = re.compile(r"^FailedScheduling: |\bpull(ing)? (and unpack )?image")
 
 
@@ -24,13 +25,15 @@ def has_output(pod: Object) -> bool:
     return _state(pod).get("terminated", {}).get("reason") in ("Completed", "Error")
 
 
-def last_words(pod: Object) -> str:
-    return str(_state(pod)["terminated"].get("message", ""))
+def verdict_of_output(pod: Object) -> GpuCheck:
+    if text := _state(pod)["terminated"].get("message"):
+        return gpu_check.of_script(text, expects_nvidia_smi=True)
+    return not_checked("the pod ended with no output: " + "; ".join(state.problems(pod)))
 
 
 def verdict_without_output(pod: Object) -> GpuCheck | None:
-    """None while it may still run."""
-    said, reason = "; ".join(state.troubles(pod)), pod.get("status", {}).get("reason", "")
+    """Return the result of a pod that cannot run the check, or None while it still may."""
+    said, reason = "; ".join(state.problems(pod)), pod.get("status", {}).get("reason", "")
     waiting, ended = _state(pod).get("waiting", {}), _state(pod).get("terminated", {})
     if waiting.get("reason") in _NO_IMAGE:
         return not_checked(f"the image cannot be pulled; give another with --image. {said}")
@@ -47,22 +50,19 @@ def verdict_without_output(pod: Object) -> GpuCheck | None:
 
 def verdict_of_scheduler(pod: Object) -> GpuCheck | None:
     conditions = pod.get("status", {}).get("conditions") or []
-    if state.node_of(pod) or not any(one.get("reason") == "Unschedulable" for one in conditions):
+    if state.node_of(pod) or not any(entry.get("reason") == "Unschedulable" for entry in conditions):
         return None
-    return not_checked(f"the scheduler does not place the pod: {'; '.join(state.troubles(pod))}")
+    return not_checked(f"the scheduler does not place the pod: {'; '.join(state.problems(pod))}")
 
 
-def may_be_of_the_gpu(warning: str) -> bool:
-    return not _NOT_OF_THE_GPU.search(warning)
-
-
-def lacks_handler(warning: str) -> bool:
-    return bool(_NO_HANDLER.search(warning))
+def gpu_faults(warnings: list[str], is_gpu_fault: Callable[[str], bool]) -> list[str]:
+    suspects = (text for text in warnings if not _NOT_OF_THE_GPU.search(text))
+    return [text for text in suspects if _NO_HANDLER.search(text) or is_gpu_fault(text)]
 
 
 def verdict_at_timeout(pod: Object, warnings: list[str], seconds: int) -> GpuCheck:
     if "running" in _state(pod):
         return GpuCheck(result="failed", detail=f"nvidia-smi had given no answer after {seconds} s")
     silent = "its kubelet" if state.node_of(pod) else "the scheduler"
-    reasons = "; ".join([*state.troubles(pod), *warnings[-1:]]) or f"{silent} has reported nothing"
+    reasons = "; ".join([*state.problems(pod), *warnings[-1:]]) or f"{silent} has reported nothing"
     return not_checked(f"the pod did not finish in {seconds} s: {reasons}")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gpunode.kube.objects import Object
-from gpunode.kube.pod_facts import has_ended, variables
+from gpunode.kube.pod_facts import container_statuses, has_ended, variables
 from gpunode.rules.cluster.model.gpu_resources import asked_by, asked_by_container
 
 
@@ -12,21 +12,21 @@ def node_of(pod: Object) -> str:
     return str(pod["spec"].get("nodeName", ""))
 
 
-def uid_of(one: Object) -> str:
-    return str(one["metadata"]["uid"])
+def uid_of(obj: Object) -> str:
+    return str(obj["metadata"]["uid"])
 
 
-def is_being_deleted(one: Object) -> bool:
-    return "deletionTimestamp" in one["metadata"]
+def is_being_deleted(obj: Object) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
 
 
-def conditions_met(one: Object) -> set[str]:
-    conditions = one.get("status", {}).get("conditions") or []
+def conditions_met(obj: Object) -> set[str]:
+    conditions = obj.get("status", {}).get("conditions") or []
     return {condition["type"] for condition in conditions if condition["status"] == "True"}
 
 
-def is_ready(one: Object) -> bool:
-    return "Ready" in conditions_met(one) and not is_being_deleted(one)
+def is_ready(obj: Object) -> bool:
+    return "Ready" in conditions_met(obj) and not is_being_deleted(obj)
 
 
 def uses_gpu(container: Object) -> bool:
@@ -35,19 +35,18 @@ def uses_gpu(container: Object) -> bool:
 
 
 def lasting_containers(pod_spec: Object) -> list[Object]:
-    """Sidecars, and the ordinary ones."""
-    sidecars = [one for one in pod_spec.get("initContainers") or [] if one.get("restartPolicy") == "Always"]
+    """Return the containers that run for the pod's whole life: the sidecars and the ordinary ones."""
+    inits = pod_spec.get("initContainers") or []
+    sidecars = [container for container in inits if container.get("restartPolicy") == "Always"]
     return [*sidecars, *pod_spec["containers"]]
 
 
 def gpu_containers(pod_spec: Object) -> list[str]:
-    return [one["name"] for one in lasting_containers(pod_spec) if uses_gpu(one)]
+    return [container["name"] for container in lasting_containers(pod_spec) if uses_gpu(container)]
 
 
 def statuses_of(pod: Object) -> dict[str, Object]:
-    status = pod.get("status", {})
-    both = [*(status.get("initContainerStatuses") or []), *(status.get("containerStatuses") or [])]
-    return {one["name"]: one for one in both}
+    return {status["name"]: status for status in container_statuses(pod)}
 
 
 def is_running(pod: Object, container: str) -> bool:
@@ -55,19 +54,19 @@ def is_running(pod: Object, container: str) -> bool:
 
 
 def granted(pods: Iterable[Object]) -> Counter[str]:
-    """A terminating pod keeps its GPUs."""
+    """Count the GPUs that the pods hold. A terminating pod keeps its GPUs."""
     return sum((asked_by(pod["spec"]) for pod in pods if not has_ended(pod)), Counter())
 
 
-def troubles(pod: Object) -> list[str]:
-    """Why it does not run, in the scheduler's and the kubelet's words."""
+def problems(pod: Object) -> list[str]:
+    """Return why the pod does not run, in the scheduler's and the kubelet's words."""
     status = pod.get("status", {})
     notes = [status]
-    notes += [one for one in status.get("conditions") or [] if one["type"] == "PodScheduled"]
+    notes += [entry for entry in status.get("conditions") or [] if entry["type"] == "PodScheduled"]
     for container in statuses_of(pod).values():
         for state in (container.get("state", {}), container.get("lastState", {})):
             notes.append(state.get("waiting", {}))
             if code := state.get("terminated", {}).get("exitCode"):
                 notes.append({"message": f"exit code {code}", **state["terminated"]})
-    texts = (": ".join(filter(None, [one.get("reason"), one.get("message")])) for one in notes)
+    texts = (": ".join(filter(None, [note.get("reason"), note.get("message")])) for note in notes)
     return list(dict.fromkeys(filter(None, texts)))

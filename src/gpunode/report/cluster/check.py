@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from gpunode.report import build
 from gpunode.report.model import HostReport, ReportedFinding, ReportedNotChecked
 from gpunode.rules.cluster.diagnose import Verdict
-from gpunode.rules.cluster.model.index import ClusterIndex
+from gpunode.rules.cluster.model.index import index_of
+from gpunode.rules.cluster.model.view import ClusterView
 
 
 class CheckedNode(BaseModel):
@@ -17,36 +18,35 @@ class CheckedNode(BaseModel):
     plugins: list[str]
 
 
-def gpu_nodes(survey: ClusterIndex) -> list[CheckedNode]:
+def gpu_nodes(view: ClusterView) -> list[CheckedNode]:
     return [
         CheckedNode(
             name=name,
             host=node.host.name if node.host else None,
             advertised=dict(node.advertised),
-            plugins=[one.name for one in node.plugins],
+            plugins=[plugin.name for plugin in node.plugins],
         )
-        for name, node in survey.gpu_nodes.items()
+        for name, node in index_of(view).gpu_nodes.items()
     ]
 
 
 def reports(verdicts: Mapping[str, Verdict], unread: Mapping[str, str]) -> list[HostReport]:
-    """A host that could not be read may have the name of a Node, which has a report of its own."""
-    failed = [build.failed(name + " (host)" * (name in verdicts), why) for name, why in unread.items()]
+    """Return a report for each verdict and unread host. Such a host may share its name with a Node."""
+    labels = {name: f"{name} (host)" if name in verdicts else name for name in unread}
+    failed = [build.failed(labels[name], why) for name, why in unread.items()]
     return [*(_report(name, verdict) for name, verdict in verdicts.items()), *failed]
 
 
 def _report(name: str, verdict: Verdict) -> HostReport:
-    has_errors = any(one.severity == "error" for one in verdict.findings)
+    has_errors = any(finding.severity == "error" for finding in verdict.findings)
     return HostReport(
         name=name,
         status="failed" if verdict.unread else "errors" if has_errors else "healthy",
         message=verdict.unread or None,
         findings=[
-            ReportedFinding.model_validate(
-                {**vars(one), "cure": "withheld" if one.blocked_reason else "none"}
-            )
-            for one in verdict.findings
+            ReportedFinding(**vars(finding), fix="withheld" if finding.blocked_reason else "none")
+            for finding in verdict.findings
         ],
-        not_checked=[ReportedNotChecked(**vars(one)) for one in verdict.not_checked],
+        not_checked=[ReportedNotChecked(**vars(gap)) for gap in verdict.not_checked],
         judged_by=verdict.judged_by,
     )

@@ -35,7 +35,7 @@ class ReportedObject(BaseModel):
     action: Action
     diff: str
     reason: str | None  # Why it is left alone.
-    result: Result | None  # Of one that was to be written.
+    result: Result | None  # None unless it was to be written.
 
 
 def difference_lines(differences: Differences) -> Iterator[Line]:
@@ -46,7 +46,7 @@ def difference_lines(differences: Differences) -> Iterator[Line]:
 
 
 def host_lines(reports: Sequence[HostReport]) -> Iterator[Line]:
-    """What several hosts have in common is said once."""
+    """Yield each distinct notice or message once, with the hosts that it applies to."""
     hosts: dict[Line, list[str]] = defaultdict(list)
     for report in reports:
         for notice in report.notices:
@@ -90,26 +90,27 @@ def plan_lines(setup: Setup) -> Iterator[Line]:
 
 def result_lines(setup: Setup, results: Mapping[str, Result]) -> Iterator[Line]:
     for result, (words, colour) in RESULTS.items():
-        if steps := [one for one in setup.writes if results.get(one.subject, "not-applied") == result]:
+        if steps := [step for step in setup.writes if results.get(step.subject, "not-applied") == result]:
             yield f"{words}: {_subjects(steps)}", colour
 
 
 def _subjects(steps: Sequence[Step]) -> str:
-    nodes = [one.manifest["metadata"]["name"] for one in steps if one.manifest["kind"] == "Node"]
-    others = [one.subject for one in steps if one.manifest["kind"] != "Node"]
-    return ", ".join(others + [f"Node{'s' * (len(nodes) > 1)} {host_list(nodes, MOST_NAMED)}"] * bool(nodes))
+    nodes = [step.manifest["metadata"]["name"] for step in steps if step.manifest["kind"] == "Node"]
+    others = [step.subject for step in steps if step.manifest["kind"] != "Node"]
+    if nodes:
+        others.append(f"{'Nodes' if len(nodes) > 1 else 'Node'} {host_list(nodes, MOST_NAMED)}")
+    return ", ".join(others)
 
 
 def of_cluster(setup: Setup, results: Mapping[str, Result], has_failed: bool = False) -> HostReport:
     done = list(results.values()).count("applied")
     status: Status = "pending" if done < len(setup.writes) else "changed" if done else "healthy"
     status = "failed" if has_failed else "errors" if setup.falls_short else status
+    progress = f"{done} of {counted(len(setup.writes), 'change')} applied."
     return HostReport(
         name="cluster",
         status=status,
-        message=f"{done} of {counted(len(setup.writes), 'change')} applied."
-        if setup.writes and status in ("failed", "errors")
-        else None,
+        message=progress if setup.writes and status in ("failed", "errors") else None,
         applied=done > 0,
         notices=[*setup.problems, *setup.notices],
     )

@@ -45,34 +45,34 @@ class ToolsReport(BaseModel):
     tools_not_looked_at: list[str]  # Hosts.
 
 
-def report(sights: Sequence[ToolTarget], not_looked_at: Sequence[str]) -> ToolsReport:
+def report(targets: Sequence[ToolTarget], not_looked_at: Sequence[str]) -> ToolsReport:
     known: list[ToolTarget] = []
 
-    def number(one: ToolTarget) -> int | None:
-        verdicts = [same_cluster(one, other) for other in known]
+    def number(target: ToolTarget) -> int | None:
+        verdicts = [same_cluster(target, earlier) for earlier in known]
         if True in verdicts:
             return verdicts.index(True) + 1
-        if None in verdicts or not one.server:
+        if None in verdicts or not target.server:
             return None
-        known.append(one)
+        known.append(target)
         return len(known)
 
     tools = [
         ToolReach(
-            host=one.host or None,
-            account=one.account,
-            tool=one.tool,
-            cluster=number(one),
-            server=one.server or None,
-            version=one.version or None,
-            context=one.context or None,
-            kubeconfigs=one.files,
-            overrides=one.overrides,
-            note=f"{one.program} is a script, and may choose another"
-            if one.is_script
-            else one.trouble or None,
+            host=target.host or None,
+            account=target.account,
+            tool=target.tool,
+            cluster=number(target),
+            server=target.server or None,
+            version=target.version or None,
+            context=target.context or None,
+            kubeconfigs=target.files,
+            overrides=target.overrides,
+            note=f"{target.program} is a script, and may choose another"
+            if target.is_script
+            else target.trouble or None,
         )
-        for one in sights
+        for target in targets
     ]
     return ToolsReport(tools=tools, tools_not_looked_at=list(not_looked_at))
 
@@ -82,9 +82,9 @@ def lines(found: ToolsReport, has_target: bool, verbose: bool) -> Iterator[Line]
     shown = places if verbose else places[:MOST_PLACES]
     for place, tools in shown:
         yield f"For {place}:", None
-        width = max(len(one.tool) for one in tools)
-        for one in tools:
-            yield f"  {one.tool:{width}}  {_row(one)}", "yellow" if one.note else None
+        width = max(len(tool.tool) for tool in tools)
+        for tool in tools:
+            yield f"  {tool.tool:{width}}  {_row(tool)}", "yellow" if tool.note else None
     if len(shown) < len(places):
         yield f"And {len(places) - len(shown)} more; --verbose shows them.", None
     if len(places) > 1:
@@ -97,12 +97,12 @@ def lines(found: ToolsReport, has_target: bool, verbose: bool) -> Iterator[Line]
     yield "", None
 
 
-def _place(one: ToolReach) -> str:
-    return f"{one.account} on {one.host or 'this machine'}"
+def _place(tool: ToolReach) -> str:
+    return f"{tool.account} on {tool.host or 'this machine'}"
 
 
-def _row(one: ToolReach) -> str:
-    source = [f"context {one.context}" if one.context else "", ":".join(one.kubeconfigs), *one.overrides]
-    parts = [f"cluster {one.cluster or '?'}" if one.server else "", one.server, one.version]
-    parts += [f"({', '.join(filter(None, source))})" if any(source) else "", one.note]
+def _row(tool: ToolReach) -> str:
+    source = [f"context {tool.context}" if tool.context else "", ":".join(tool.kubeconfigs), *tool.overrides]
+    parts = [f"cluster {tool.cluster or '?'}" if tool.server else "", tool.server, tool.version]
+    parts += [f"({', '.join(filter(None, source))})" if any(source) else "", tool.note]
     return "  ".join(filter(None, parts))

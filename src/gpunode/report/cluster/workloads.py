@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from gpunode.cluster.workloads.gpu_check import GpuCheck, Result
 from gpunode.cluster.workloads.holders import Holders
 from gpunode.cluster.workloads.probes import Probes
-from gpunode.cluster.workloads.smoke import Smoked
+from gpunode.cluster.workloads.smoke import NodeResult
 from gpunode.report.model import Check, HostReport, Status
 from gpunode.rules.explain.ranking import explain
 from gpunode.rules.registry import all_rules
@@ -42,12 +42,12 @@ class Recovery(BaseModel):
         return "passed" if results == {"passed"} and not self.problem else "not-checked"
 
 
-class SmokeResult(Smoked):
+class SmokeResult(NodeResult):
     causes: list[LikelyCause]
 
 
 class WorkloadKeys(BaseModel):
-    """Each command sets its own."""
+    """The top-level keys that these commands add. Each command sets only its own."""
 
     holders: Holders | None = None
     recovery: Recovery | None = None
@@ -58,18 +58,18 @@ class WorkloadKeys(BaseModel):
 
 def causes_of(text: str) -> list[LikelyCause]:
     causes = [cause for cause in explain(text, all_rules()).causes if cause.matched]
-    return [LikelyCause(rule=one.rule.id, meaning=one.rule.meaning) for one in causes[:MOST_CAUSES]]
+    return [LikelyCause(rule=cause.rule.id, meaning=cause.rule.meaning) for cause in causes[:MOST_CAUSES]]
 
 
 def as_verification(checks: list[GpuCheck]) -> list[Check]:
-    return [Check(where="container", result=one.result, detail=one.detail) for one in checks]
+    return [Check(where="container", result=check.result, detail=check.detail) for check in checks]
 
 
-def of_smoke(smoked: SmokeResult) -> HostReport:
-    check = smoked.check
+def of_smoke(outcome: SmokeResult) -> HostReport:
+    check = outcome.check
     message = None if check.result == "passed" else check.detail
-    status = STATUSES[check.result]
-    return HostReport(name=smoked.node, status=status, message=message, verification=as_verification([check]))
+    status, verification = STATUSES[check.result], as_verification([check])
+    return HostReport(name=outcome.node, status=status, message=message, verification=verification)
 
 
 def of_recovery(node: str, recovery: Recovery) -> HostReport:
@@ -85,7 +85,7 @@ def of_recovery(node: str, recovery: Recovery) -> HostReport:
 
 
 def of_holders(holders: Holders, unread: dict[str, str]) -> list[HostReport]:
-    """Only what a host was asked about has a status."""
+    """Return a report for each unread host, and for each Node whose host was read."""
     reports = [HostReport(name=name, status="failed", message=why) for name, why in unread.items()]
     for node in holders.nodes:
         if lacking := [pod.name for pod in node.pods if pod.has_gpu is False]:

@@ -43,7 +43,7 @@ def _gpu(gpu: HeldGpu) -> Iterator[Line]:
     yield from ((_process(process), None) for process in gpu.processes or [])
     busy = {process.pod for process in gpu.processes or []}
     if others := [name for name in gpu.pods or [] if name not in busy]:
-        yield f"    {'also ' * bool(gpu.processes)}open to {', '.join(others)}", None
+        yield f"    {'also ' if gpu.processes else ''}open to {', '.join(others)}", None
 
 
 def _node(node: NodeHolders) -> Iterator[Line]:
@@ -118,7 +118,7 @@ def smoke_lines(result: SmokeResult) -> Iterator[Line]:
 
 
 def smoke_summary(results: list[SmokeResult]) -> Line:
-    counts = Counter(one.check.result for one in results)
+    counts = Counter(result.check.result for result in results)
     parts = [f"{count} {result.replace('-', ' ')}" for result, count in sorted(counts.items())]
     colour = "red" if counts["failed"] else "yellow" if counts["not-checked"] else "green"
     return f"{counted(len(results), 'Node')}: {', '.join(parts)}.", colour

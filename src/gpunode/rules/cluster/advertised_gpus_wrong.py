@@ -19,7 +19,7 @@ RESTART = (
 
 
 def _unhealthy(node: GpuNode, lost: Counter[str]) -> ClusterFault:
-    causes = ", ".join(dict.fromkeys(one.rule for one in node.host_errors))
+    causes = ", ".join(dict.fromkeys(error.rule for error in node.host_errors))
     return ClusterFault(
         f"The device plugin has marked {amounts(lost)} unhealthy, which leaves {amounts(node.advertised)}.",
         (f"Fix {causes} on the host." if causes else "Look for an Xid with `gpunode doctor`.")
@@ -40,27 +40,24 @@ def _agrees(offered: Counter[str], counts: dict[str, int], sharing: Sharing) -> 
 
 
 def _may_have_two_models(node: GpuNode, counts: dict[str, int], sharing: Sharing) -> bool:
-    """Feature discovery then counts only one of them."""
+    """Return whether the Node may have two GPU models, of which feature discovery counts only one."""
     replicas, offered = sharing.replicas.get(GPU, 1), node.advertised[sharing.name_for(GPU)]
     is_current = node.labels.get(f"{GPU}.replicas", "1") == str(replicas)
     return is_current and GPU in counts and offered % replicas == 0 and offered > counts[GPU] * replicas
 
 
 def _uneven(node: GpuNode) -> Iterator[ClusterFault]:
-    """Where the plugin's config is unknown, a number that no replicas explain is still wrong."""
+    """Yield a fault for a count that no replicas explain. That needs no knowledge of the plugin's config."""
     devices = gpu_count.devices(node, "mixed")
     cards, offered = +Counter(devices.counts), node.advertised[GPU] + node.advertised[GPU + SHARED]
     replicas = node.labels.get(f"{GPU}.replicas", "")
     if set(cards) != {GPU} or not offered or not (devices.is_from_host or replicas.isdecimal()):
         return
-    if offered != cards[GPU] * int(replicas) if replicas.isdecimal() else offered % cards[GPU]:
+    is_wrong = offered != cards[GPU] * int(replicas) if replicas.isdecimal() else offered % cards[GPU] != 0
+    if is_wrong:
+        why = f"with {replicas} replicas of each by its label" if replicas else "and no sharing gives that"
         yield ClusterFault(
-            f"The Node advertises {amounts(node.advertised)}. But it has {amounts(cards)}, "
-            + (
-                f"with {replicas} replicas of each by its label."
-                if replicas
-                else "and no sharing gives that."
-            ),
+            f"The Node advertises {amounts(node.advertised)}. But it has {amounts(cards)}, {why}.",
             RESTART,
             severity="warning",
             breaks="If the number is stale, pods wait for idle GPUs or share ones that were meant to "
@@ -68,7 +65,7 @@ def _uneven(node: GpuNode) -> Iterator[ClusterFault]:
         )
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.advertised:
         return
     node.require_settled()
@@ -95,13 +92,10 @@ def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     }
     shared = ", ".join(f"{count} replicas of each {name}" for name, count in sharing.replicas.items())
     found = "NVML finds" if devices.is_from_host else "its labels count"
+    config = f"the plugin's config asks for {shared}: {amounts(expected)}" if shared else "none is shared"
     yield ClusterFault(
         f"The Node advertises {amounts(node.advertised)}. But {found} {amounts(+Counter(devices.counts))}, "
-        + (
-            f"and the plugin's config asks for {shared}: {amounts(expected)}."
-            if shared
-            else "and none is shared."
-        ),
+        f"and {config}.",
         RESTART,
         severity=None if devices.is_from_host else "warning",  # A label may be the stale one.
         breaks=None

@@ -8,15 +8,17 @@ from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unche
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    sights = tool_targets_of(view)
-    for own in (one for one in sights if one.tool == GPUNODE):
-        servers = {one.host: one for one in sights if one.host and one.is_servers_own}
+    targets = tool_targets_of(view)
+    for own in (target for target in targets if target.tool == GPUNODE):
+        servers = {target.host: target for target in targets if target.host and target.is_servers_own}
         for host, server in servers.items():
             verdict = same_cluster(own, server)
             if verdict is False:
+                said = f"gpunode reaches {own.cluster}, but {host} serves another cluster: {server.cluster}."
+                if own.server == server.server:
+                    said += " The address is the same, and the cluster is not."
                 yield ClusterFault(
-                    f"gpunode reaches {own.cluster}, but {host} serves another cluster: {server.cluster}."
-                    + " The address is the same, and the cluster is not." * (own.server == server.server),
+                    said,
                     f"Copy {server.files[0]} from {host} to a new file, make its `server` an address "
                     "of that host, and give that file to --kubeconfig.",
                 )
@@ -28,8 +30,8 @@ def check(view: ClusterView) -> Iterator[Outcome]:
                 )
             elif verdict is None:
                 yield Unchecked(f"nothing shows whether gpunode reaches the cluster that {host} serves")
-        beside = tool_advice.tools_of([one for one in sights if one.place == own.place])
-        strays = [one for one in beside if same_cluster(own, one) is False]
+        beside = tool_advice.tools_of([target for target in targets if target.place == own.place])
+        strays = [target for target in beside if same_cluster(own, target) is False]
         if own.overrides and strays:
             yield ClusterFault(
                 f"gpunode reaches {own.cluster}, but {tool_advice.names(strays)} another cluster.",
@@ -40,7 +42,7 @@ def check(view: ClusterView) -> Iterator[Outcome]:
 
 
 def _line(own: ToolTarget, strays: list[ToolTarget]) -> str:
-    overrides = sorted({name for one in strays for name in one.overrides})
+    overrides = sorted({name for target in strays for name in target.overrides})
     lines = [f"unset {' '.join(overrides)}"] if overrides else []
     lines.append(f"export KUBECONFIG={shlex.quote(':'.join(own.files))}")
     if {"--context", "gpu_kube_context"} & set(own.overrides):

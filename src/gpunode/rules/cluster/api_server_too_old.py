@@ -12,10 +12,10 @@ _UPGRADE = "Upgrade that cluster, or choose another: `kubectl config get-context
 def check(view: ClusterView) -> Iterator[Outcome]:
     for place in by_place(tool_targets_of(view)):
         right, tools = tool_advice.intended(place), tool_advice.tools_of(place)
-        old = [one for one in place if one.is_too_old and not one.is_script]
-        for server in dict.fromkeys(one.server for one in old):
-            group = [one for one in old if one.server == server]
-            movable = [one for one in group if one in tools]
+        old = [target for target in place if target.is_too_old and not target.is_script]
+        for server in dict.fromkeys(target.server for target in old):
+            group = [target for target in old if target.server == server]
+            movable = [target for target in group if target in tools]
             yield ClusterFault(
                 f"For {group[0].place}, {tool_advice.names(group)} {group[0].cluster}. "
                 "Before Kubernetes 1.16 there is no apiextensions.k8s.io/v1.",
@@ -25,9 +25,11 @@ def check(view: ClusterView) -> Iterator[Outcome]:
                 if group[0].knows_shell
                 else "Unless that user's shell sets KUBECONFIG, the GPU Operator's chart fails to install.",
             )
-        for one in tools:
-            if one.tool == HELM and one.server and not one.version:
-                yield Unchecked(f"for {one.place}, the version of Helm's cluster is unknown ({one.trouble})")
+        for helm in (target for target in tools if target.tool == HELM):
+            if helm.server and not helm.version:
+                yield Unchecked(
+                    f"for {helm.place}, the version of Helm's cluster is unknown ({helm.trouble})"
+                )
 
 
 RULE = ClusterRule(

@@ -9,7 +9,7 @@ from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 REMEDY = f"Correct the plugin's settings, or the Node's label {CONFIG_LABEL}. Then delete the plugin's pod."
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin:
         return
     try:

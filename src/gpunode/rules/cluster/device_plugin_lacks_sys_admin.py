@@ -11,14 +11,14 @@ REMEDY = "Add SYS_ADMIN to securityContext.capabilities.add of the plugin's cont
 FOR_MIG = "MIG_MONITOR_DEVICES in non privileged container"
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin or pod_facts.has_sys_admin(node.plugin.container):
         return
     said = f"The device plugin {node.plugin.name} has no SYS_ADMIN"
     if pod_facts.says(node.plugin.pod, FOR_MIG):
         yield ClusterFault(f"{said}, which the toolkit demands for NVIDIA_MIG_MONITOR_DEVICES.", REMEDY)
     elif node.plugin.needs_toolkit:
-        accepted = pod_runtime.accepted(survey, node)
+        accepted = pod_runtime.accepted(index, node)
         if not accepted.variable and not (accepted.mounts and node.plugin.asks_by_mount):
             yield ClusterFault(
                 f"{said}, and {accepted.source} gives {ACCEPT_ENVVAR[0]} = false.",

@@ -11,14 +11,14 @@ from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 
 
 def _cdi_is_off(node: GpuNode) -> bool:
-    """The toolkit in cdi mode reads the plugin's annotations by itself."""
+    """Return whether nothing honours CDI requests. A toolkit in cdi mode reads the annotations itself."""
     toolkit = node.needs.toolkit
     if toolkit and toolkit.mode == "cdi" and "cdi-annotations" in node.settings.strategies:
         return False
     return node.needs.files.runtime == "containerd" and not node.needs.serves("cdi-cri")
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin:
         return
     strategies = node.settings.strategies
@@ -32,19 +32,17 @@ def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
             yield ClusterFault(f"{said}, but CDI is off in containerd.", remedy, affects=pods)
         return
     # With volume-mounts among them, the plugin puts a path in the variable.
-    strategy, key = (
-        ("volume-mounts", ACCEPT_MOUNTS) if "volume-mounts" in strategies else ("envvar", ACCEPT_ENVVAR)
-    )
+    strategy = "volume-mounts" if "volume-mounts" in strategies else "envvar"
+    key = ACCEPT_MOUNTS if strategy == "volume-mounts" else ACCEPT_ENVVAR
     remedy = f"Set {key[0]} = true in the toolkit's config.toml, then make the GPU pods again."
     setting = f"gpu_device_list_strategy={strategy}"
     refused = [pod for pod in node.gpu_pods if pod_facts.says(pod, MOUNT_REQUEST)]
     if refused and not node.host and key == ACCEPT_MOUNTS:
-        evidence = (
-            f"{said}, but the toolkit took the mounts' directory for a GPU in {pod_facts.named(refused)}."
-        )
+        names = pod_facts.named(refused)
+        evidence = f"{said}, but the toolkit took the mounts' directory for a GPU in {names}."
         yield ClusterFault(evidence, remedy, setting=setting, affects=pods)
         return
-    accepted = pod_runtime.accepted(survey, node)
+    accepted = pod_runtime.accepted(index, node)
     if accepted.mounts if key == ACCEPT_MOUNTS else accepted.variable:
         return
     if accepted.variable or not node.settings.uses_cdi:

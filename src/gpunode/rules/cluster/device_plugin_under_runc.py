@@ -8,12 +8,12 @@ from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin or not (plugin := node.plugin).needs_toolkit:
         return
-    gets_toolkit = pod_runtime.gets_toolkit(survey, node, plugin.pod)
+    gets_toolkit = pod_runtime.gets_toolkit(index, node, plugin.pod)
     running = pod_runtime.containers_of(node, plugin.pod)
-    has_toolkit_now = any(one.toolkit for one in running)
+    has_toolkit_now = any(container.toolkit for container in running)
     is_unseen = node.host is not None and not running
     if node.advertised and node.plugins and not (gets_toolkit is False and (has_toolkit_now or is_unseen)):
         return  # It has found NVML, and will find it the same way again.
@@ -26,13 +26,13 @@ def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         return
     if not node.advertised:
         node.require_settled()
-    remedy = pod_runtime.way_to_toolkit(survey, node, "the plugin and the GPU pods")
+    remedy = pod_runtime.toolkit_remedy(index, node, "the plugin and the GPU pods")
     has_class = bool(pod_facts.class_of(plugin.pod["spec"]))
     if gets_toolkit is False:
         runs = "will next start" if has_toolkit_now or node.advertised or not node.plugins else "runs"
         yield ClusterFault(
             f"The device plugin {plugin.name} {runs} under runc: "
-            f"{pod_runtime.why_runc(survey, node, plugin.pod)}.",
+            f"{pod_runtime.why_runc(index, node, plugin.pod)}.",
             remedy,
             setting="" if has_class else "gpu_default_runtime=true",
         )

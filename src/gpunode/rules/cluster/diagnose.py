@@ -1,10 +1,11 @@
-"""Runs every rule on a cluster, and puts causes before symptoms."""
+"""The run of every cluster rule, with symptoms folded into their causes."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
-from gpunode.rules.cluster.model.index import OBSTACLES, index_of, reason_of
+from gpunode.rules.cluster.model.index import CHECK_ERRORS, index_of, reason_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import CLUSTER, ClusterFault, ClusterRule, Unchecked
 from gpunode.rules.registry import cluster_rules
@@ -23,7 +24,7 @@ class Verdict:
 
 
 def diagnose(view: ClusterView) -> dict[str, Verdict]:
-    """By Node, and under `CLUSTER`. Raises if the Nodes or the pods cannot be listed."""
+    """Return a verdict for each Node and for `CLUSTER`. Raise if the Nodes or pods cannot be listed."""
     gpu_nodes = list(index_of(view).gpu_nodes)
     verdicts: dict[str, Verdict] = defaultdict(Verdict, {name: Verdict() for name in [CLUSTER, *gpu_nodes]})
     found: list[Found] = []
@@ -35,8 +36,8 @@ def diagnose(view: ClusterView) -> dict[str, Verdict]:
                     gaps.append(outcome)
                 else:
                     found.append((rule, outcome))
-        except OBSTACLES as obstacle:
-            gaps += [Unchecked(reason_of(obstacle), name) for name in subjects]
+        except CHECK_ERRORS as error:
+            gaps += [Unchecked(reason_of(error), name) for name in subjects]
         for name in subjects:
             verdicts[name].judged_by.append(rule.id)
         for gap in dict.fromkeys(gaps):
@@ -44,38 +45,40 @@ def diagnose(view: ClusterView) -> dict[str, Verdict]:
     for name, finding in _without_symptoms(found):
         verdicts[name].findings.append(finding)
     for name, host in view.joined.by_node.items():
-        if unread := [one.evidence for one in host.findings if one.rule == config_file_unreadable.RULE.id]:
-            verdicts[name].unread = " ".join(unread)
+        if unread := [finding for finding in host.findings if finding.rule == config_file_unreadable.RULE.id]:
+            verdicts[name].unread = " ".join(finding.evidence for finding in unread)
+    rank = get_args(Severity).index
     for verdict in verdicts.values():
-        verdict.findings.sort(key=lambda one: (get_args(Severity).index(one.severity), -len(one.explains)))
+        verdict.findings.sort(key=lambda finding: (rank(finding.severity), -len(finding.explains)))
     return dict(verdicts)
 
 
 def _without_symptoms(found: list[Found]) -> list[tuple[str, Finding]]:
-    resting: dict[tuple[str, str], list[int]] = defaultdict(list)
+    dependents: dict[tuple[str, str], list[int]] = defaultdict(list)
     for place, (rule, fault) in enumerate(found):
         for subject in (fault.node,) if fault.depends_on is None else fault.depends_on:
-            resting[rule.id, subject].append(place)
+            dependents[rule.id, subject].append(place)
 
     def symptoms(place: int) -> list[int]:
-        """Also the symptoms of its symptoms."""
+        """Return the positions of the faults that this fault explains, directly or through others."""
         rule, fault = found[place]
         if (fault.severity or rule.severity) != "error":
             return []
-        spoiled = (fault.node,) if fault.affects is None else fault.affects
-        direct = {one for name in rule.explains for subject in spoiled for one in resting[name, subject]}
-        return [*direct, *(further for one in direct for further in symptoms(one))]
+        affected = (fault.node,) if fault.affects is None else fault.affects
+        direct = {at for name in rule.explains for subject in affected for at in dependents[name, subject]}
+        return [*direct, *(further for symptom in direct for further in symptoms(symptom))]
 
     explained = [symptoms(place) for place in range(len(found))]
     hidden = set().union(*explained)
+    rule_ids = [rule.id for rule, _ in found]
     return [
-        (fault.node or CLUSTER, _finding(rule, fault, {found[one][0].id for one in explained[place]}))
+        (fault.node or CLUSTER, finding_of(rule, fault, {rule_ids[at] for at in explained[place]}))
         for place, (rule, fault) in enumerate(found)
         if place not in hidden
     ]
 
 
-def _finding(rule: ClusterRule, fault: ClusterFault, explains: set[str]) -> Finding:
+def finding_of(rule: ClusterRule, fault: ClusterFault, explains: Iterable[str] = ()) -> Finding:
     return Finding(
         rule.id,
         fault.severity or rule.severity,

@@ -8,10 +8,10 @@ from gpunode.rules.rule import NotCheckedError
 REMEDY = "Run `gpunode doctor` on the host for the evidence, and `gpunode plan` for the fixes."
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.host:
         raise NotCheckedError(NO_HOST)
-    if rules := sorted({one.rule for one in node.host_errors}):
+    if rules := sorted({error.rule for error in node.host_errors}):
         yield ClusterFault(f"The Node's host has errors of its own: {', '.join(rules)}.", REMEDY)
 
 

@@ -12,17 +12,15 @@ REMEDY = "Check that this is the right cluster. If so, give the GPU hosts as TAR
 
 
 def check(view: ClusterView) -> Iterator[ClusterFault]:
-    survey = index_of(view)
-    if survey.gpu_nodes:
+    index = index_of(view)
+    if index.gpu_nodes:
         return
-    if survey.has_autoscaler:
+    if index.has_autoscaler:
         raise NotCheckedError("there is no GPU Node, and an autoscaler may have scaled them to zero")
     evidence = "No Node advertises a GPU or has a label that shows one."
-    if plugins := [one.pod for node in survey.nodes.values() for one in node.plugins]:
+    if plugins := [plugin.pod for node in index.nodes.values() for plugin in node.plugins]:
         evidence += f" The device plugin has found none: {pod_facts.named(plugins)}."
-    if likely := [
-        name for name, node in survey.nodes.items() if NVIDIA in (pod_runtime.handlers(node) or ())
-    ]:
+    if likely := [name for name, node in index.nodes.items() if NVIDIA in (pod_runtime.handlers(node) or ())]:
         evidence += f" The nvidia handler is on {pod_facts.some(likely)}."
     yield ClusterFault(evidence, REMEDY)
 

@@ -5,37 +5,37 @@ from gpunode.rules.cluster.model import gpu_workloads
 from gpunode.rules.cluster.model.device_plugin import STARTING_SECONDS
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import advertised, amounts
-from gpunode.rules.cluster.model.index import OBSTACLES, ClusterIndex, on_gpu_nodes
+from gpunode.rules.cluster.model.index import CHECK_ERRORS, ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
 
 
-def _without_plugin(survey: ClusterIndex, node: GpuNode) -> tuple[str, str]:
+def _without_plugin(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
     said = "No pod of the device plugin is on it"
     try:
-        sets = survey.view.derived(gpu_workloads.plugin_sets)
-    except OBSTACLES:
+        sets = index.view.derived(gpu_workloads.plugin_sets)
+    except CHECK_ERRORS:
         return f"{said}.", "Install the plugin, or look at the events of its DaemonSet."
     if not sets:
         return f"{said}, and there is no DaemonSet of it.", "Install it: see `gpunode cluster values`."
-    reasons = [survey.placement.narrowed(one.spec, frozenset([node.name]))[1] for one in sets]
+    reasons = [index.placement.narrowed(template.spec, frozenset([node.name]))[1] for template in sets]
     if all(reasons):
         remedy = "Label the Node, as `gpunode cluster apply` does, or change the DaemonSet."
         return f"The {sets[0]} passes it over: {reasons[0]}.", remedy
     return f"{said}, though the {sets[reasons.index('')]} allows one.", "Look at the events of the DaemonSet."
 
 
-def _cause(survey: ClusterIndex, node: GpuNode) -> tuple[str, str]:
+def _cause(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
     if not node.plugins:
-        if pod_facts.age(node.object) < STARTING_SECONDS and survey.has_autoscaler:
+        if pod_facts.age(node.object) < STARTING_SECONDS and index.has_autoscaler:
             raise NotCheckedError("the Node has only just joined")
-        return _without_plugin(survey, node)
+        return _without_plugin(index, node)
     if errors := node.host_errors:
         return f"On its host, {errors[0].rule}: {errors[0].evidence}", errors[0].remedy
     pod = node.plugin.pod
     remedy = f"Read the plugin's log: `kubectl logs -n {node.plugin.namespace} POD --all-containers`."
-    if trouble := pod_facts.trouble(pod):
-        said = f"The device plugin {node.plugin.name} has {trouble}."
+    if problem := pod_facts.problem(pod):
+        said = f"The device plugin {node.plugin.name} has {problem}."
     elif capacity := advertised(node.object, "capacity"):
         said = f"Its capacity is {amounts(capacity)}: the plugin has stopped, or has marked all unhealthy."
     elif node.plugin.is_starting:
@@ -47,12 +47,12 @@ def _cause(survey: ClusterIndex, node: GpuNode) -> tuple[str, str]:
     return said, remedy
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if node.wants_plugin:
         if node.advertised and node.unsettled != "the Node is not Ready":
             return
         node.require_settled()
-        cause, remedy = _cause(survey, node)
+        cause, remedy = _cause(index, node)
         yield ClusterFault(f"The Node advertises no GPU, though {node.sign_of_gpus}. {cause}", remedy)
 
 

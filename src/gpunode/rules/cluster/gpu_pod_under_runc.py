@@ -16,40 +16,41 @@ from gpunode.rules.rule import NotCheckedError
 
 
 def _default_is_proven(node: GpuNode) -> bool:
-    """By a plugin that names no class, needs the toolkit, and has found the GPUs."""
+    """Return whether nvidia must be the default: a plugin with no class needs it, and has found the GPUs."""
     if not (node.plugins and node.advertised):
         return False
     return not pod_facts.class_of(node.plugin.pod["spec"]) and node.plugin.needs_toolkit
 
 
 def _brings_its_own(node: GpuNode, pod: Object) -> bool:
-    """Such as one that is given its devices by path, and mounts the driver's files itself."""
+    """Return whether the pod has its devices and libraries without the toolkit, as by its own mounts."""
     snapshot = node.host.host.snapshot if node.host else None
     if snapshot is None or snapshot.driver is None:
         return False
-    mine = [one for one in container_health.examined(snapshot) if one.name.startswith(name_of(pod) + "/")]
+    containers = container_health.examined(snapshot)
+    mine = [container for container in containers if container.name.startswith(name_of(pod) + "/")]
     return bool(mine) and not any(
-        (one.toolkit and node.known_plugins)
-        or container_health.lacking_devices(one, snapshot.driver)
-        or container_health.lacks_libraries(one)
-        for one in mine
+        (container.toolkit and node.known_plugins)
+        or container_health.lacking_devices(container, snapshot.driver)
+        or container_health.lacks_libraries(container)
+        for container in mine
     )
 
 
 def _bound_for_runc(view: ClusterView) -> dict[str, list[Object]]:
-    """By Node, the waiting pods that would start under runc wherever they can land."""
-    survey, alike = index_of(view), defaultdict(list)
-    for pod in survey.unscheduled:
+    """Return, by Node, the waiting pods that would start under runc wherever they can land."""
+    index, alike = index_of(view), defaultdict(list)
+    for pod in index.unscheduled:
         if asked := +asked_by(pod["spec"]):
-            wishes = map(pod["spec"].get, ("runtimeClassName", "nodeSelector", "affinity", "tolerations"))
-            alike[json.dumps([asked, *wishes], sort_keys=True)].append(pod)
+            keys = ("runtimeClassName", "nodeSelector", "affinity", "tolerations")
+            alike[json.dumps([asked, *map(pod["spec"].get, keys)], sort_keys=True)].append(pod)
     bound: dict[str, list[Object]] = defaultdict(list)
-    offering = frozenset(name for name, node in survey.gpu_nodes.items() if node.advertised)
+    offering = frozenset(name for name, node in index.gpu_nodes.items() if node.advertised)
     for pods in alike.values():
-        asked, allowed = asked_by(pods[0]["spec"]), survey.placement.narrowed(pods[0]["spec"], offering)[0]
+        asked, allowed = asked_by(pods[0]["spec"]), index.placement.narrowed(pods[0]["spec"], offering)[0]
         names = []
-        for node in (survey.nodes[name] for name in allowed if asked <= survey.nodes[name].advertised):
-            if pod_runtime.gets_toolkit(survey, node, pods[0]) is not False or pod_runtime.may_use_cdi(node):
+        for node in (index.nodes[name] for name in allowed if asked <= index.nodes[name].advertised):
+            if pod_runtime.gets_toolkit(index, node, pods[0]) is not False or pod_runtime.may_use_cdi(node):
                 break
             names.append(node.name)
         else:
@@ -58,14 +59,12 @@ def _bound_for_runc(view: ClusterView) -> dict[str, list[Object]]:
     return bound
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     # A controller's failed pod may be of a template that has been fixed since.
-    failed = [one for one in node.failed_gpu_pods if not controller_of(one)]
-    pods = node.gpu_pods + [one for one in failed if pod_facts.says(one, pod_facts.NO_NVIDIA_SMI)]
-    pods += survey.view.derived(_bound_for_runc).get(node.name, [])
-    suspects = [
-        (pod, verdict) for pod in pods if not (verdict := pod_runtime.gets_toolkit(survey, node, pod))
-    ]
+    failed = [pod for pod in node.failed_gpu_pods if not controller_of(pod)]
+    pods = node.gpu_pods + [pod for pod in failed if pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI)]
+    pods += index.view.derived(_bound_for_runc).get(node.name, [])
+    suspects = [(pod, verdict) for pod in pods if not (verdict := pod_runtime.gets_toolkit(index, node, pod))]
     if not suspects or (node.known_plugins and node.settings.uses_cdi):
         return
     # Another maker's plugin may mount the driver's files itself, but then no Node has NVIDIA's handler.
@@ -75,12 +74,11 @@ def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     for pod, verdict in suspects:
         has_class = bool(pod_facts.class_of(pod["spec"]))
         if verdict is False and not _brings_its_own(node, pod):
-            found[pod_runtime.why_runc(survey, node, pod), has_class, "nodeName" in pod["spec"]].append(pod)
+            found[pod_runtime.why_runc(index, node, pod), has_class, "nodeName" in pod["spec"]].append(pod)
         elif verdict is None and (has_class or not _default_is_proven(node)):
             if not has_class and pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
-                found["no RuntimeClass is named, and nvidia-smi was not found inside", False, True].append(
-                    pod
-                )
+                why = "no RuntimeClass is named, and nvidia-smi was not found inside"
+                found[why, False, True].append(pod)
             else:
                 is_unknown = True
     for (why, has_class, is_placed), alike in found.items():
@@ -88,7 +86,7 @@ def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         doubt = "" if node.known_plugins else " That is harmless only if the device plugin uses CDI."
         yield ClusterFault(
             f"{pod_facts.named(alike)}: {state} under runc: {why}.{doubt}",
-            pod_runtime.way_to_toolkit(survey, node, "the pod's template") + " Then make the pod again.",
+            pod_runtime.toolkit_remedy(index, node, "the pod's template") + " Then make the pod again.",
             severity="warning" if doubt else None,
             setting="" if has_class else "gpu_default_runtime=true",
             affects=tuple(map(name_of, alike)),

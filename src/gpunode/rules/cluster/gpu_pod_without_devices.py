@@ -25,21 +25,19 @@ HOST_WIDE = (
 def _problem(container: GpuContainer, driver: Driver) -> str:
     # The API's word for the grant stands where the kubelet's own record could not be read.
     granted = container.model_copy(update={"grant": "kubelet"})
-    lacking = health.lacking_devices(granted, driver) + ["libcuda or NVML"] * health.lacks_libraries(granted)
-    if lacking:
+    libraries = ["libcuda or NVML"] if health.lacks_libraries(granted) else []
+    if lacking := health.lacking_devices(granted, driver) + libraries:
         return "it has no " + ", no ".join(lacking)
-    refused = health.refused_devices(granted)
-    return health.staleness(granted, driver) or (
-        f"its cgroup refuses {', '.join(refused)}" if refused else ""
-    )
+    refused = ", ".join(health.refused_devices(granted))
+    return health.staleness(granted, driver) or (f"its cgroup refuses {refused}" if refused else "")
 
 
 def _fault(node: GpuNode, pod: Object, name: str, problem: str) -> ClusterFault | None:
     mentions = re.compile(rf"(?<![\w/.-]){re.escape(name)}(?![\w/-])")
-    naming = [one for one in node.host_errors if mentions.search(one.evidence)]
+    naming = [error for error in node.host_errors if mentions.search(error.evidence)]
     if not problem and not naming:
         return None
-    causes = [*(one for one in node.host_errors if one.rule in HOST_WIDE), *naming]
+    causes = [*(error for error in node.host_errors if error.rule in HOST_WIDE), *naming]
     recover = f"`gpunode cluster recover {name_of(pod)}` makes the pod again, and checks the new one."
     is_repeated = bool(causes) and problem in causes[0].evidence
     said = f"{name} runs with a GPU granted, but {'cannot use it' if is_repeated else problem}."
@@ -52,7 +50,7 @@ def _fault(node: GpuNode, pod: Object, name: str, problem: str) -> ClusterFault 
     )
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     for pod in node.gpu_pods:
         if pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
             yield ClusterFault(
@@ -66,17 +64,16 @@ def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         return
     if not node.host or not (driver := node.host.host.driver):
         raise NotCheckedError(NO_HOST)
-    seen, gaps = {one.name: one for one in running.containers(node.host.host)}, []
+    seen, gaps = {container.name: container for container in running.containers(node.host.host)}, []
     for pod in pods:
-        statuses = {one["name"]: one for one in pod["status"].get("containerStatuses") or []}
+        statuses = {status["name"]: status for status in pod["status"].get("containerStatuses") or []}
         for container in filter(asked_by_container, pod["spec"]["containers"]):
             name, status = f"{name_of(pod)}/{container['name']}", statuses.get(container["name"], {})
             if status and "running" not in status.get("state", {}):
                 continue
             # A saved snapshot may be of an earlier container of that name.
-            if name not in seen or not seen[name].id.startswith(
-                status.get("containerID", "").partition("//")[2]
-            ):
+            current_id = status.get("containerID", "").partition("//")[2]
+            if name not in seen or not seen[name].id.startswith(current_id):
                 gaps.append(f"the host's snapshot does not have the running container {name}")
             elif fault := _fault(node, pod, name, _problem(seen[name], driver)):
                 yield fault

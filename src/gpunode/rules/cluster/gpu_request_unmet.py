@@ -22,21 +22,20 @@ SMALLER = "Ask for no more than one Node has: a pod cannot span Nodes."
 
 
 class _Supply:
-    """By capacity: a Node that is full, cordoned or down can still meet a request some day."""
+    """The Nodes by GPU capacity. One that is full, cordoned or down can still meet a request some day."""
 
-    def __init__(self, survey: ClusterIndex) -> None:
-        self.survey = survey
+    def __init__(self, index: ClusterIndex) -> None:
+        self.index = index
         self.by_count: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for name, node in survey.nodes.items():
-            capacity, free = (
-                advertised(node.object, key, ANY_OF_NVIDIAS) for key in ("capacity", "allocatable")
-            )
+        for name, node in index.nodes.items():
+            capacity = advertised(node.object, "capacity", ANY_OF_NVIDIAS)
+            free = advertised(node.object, "allocatable", ANY_OF_NVIDIAS)
             for resource, count in (capacity | free).items():
                 self.by_count[resource][count].add(name)
-        self.silent = frozenset(name for name, node in survey.gpu_nodes.items() if not node.advertised)
+        self.silent = frozenset(name for name, node in index.gpu_nodes.items() if not node.advertised)
 
     def having(self, asked: Counter[str]) -> frozenset[str]:
-        nodes = self.survey.placement.everywhere
+        nodes = self.index.placement.everywhere
         for resource, wanted in asked.items():
             groups = self.by_count.get(resource, {}).items()
             nodes &= frozenset().union(*(names for count, names in groups if count >= wanted))
@@ -54,26 +53,26 @@ class _Supply:
 
 
 def _might_serve(node: GpuNode, asked: Counter[str]) -> bool:
-    """Once it advertises its GPUs."""
+    """Return whether the Node might meet the request once it advertises its GPUs."""
     with suppress(NotCheckedError):
         if not node.has_dra_driver and not node.settings.sharing.replicas:
             return sum(gpu_count.devices(node, node.settings.mig_strategy).counts.values()) >= asked.total()
     return True
 
 
-def _judge(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outcome | None:
-    survey, spec = supply.survey, pods[0]["spec"]
+def _evaluate(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outcome | None:
+    index, spec = supply.index, pods[0]["spec"]
     having = supply.having(asked)
-    allowed, obstacle = survey.placement.narrowed(spec, having)
+    allowed, blocker = index.placement.narrowed(spec, having)
     if allowed:
         return None
-    names = survey.placement.narrowed(spec, supply.silent)[0] if all(map(GPU_NAMES.fullmatch, asked)) else ()
-    silent = [node for name in names if _might_serve(node := survey.nodes[name], asked)]
+    names = index.placement.narrowed(spec, supply.silent)[0] if all(map(GPU_NAMES.fullmatch, asked)) else ()
+    silent = [node for name in names if _might_serve(node := index.nodes[name], asked)]
     if any(node.has_dra_driver for node in silent):
         return Unchecked("a DRA driver may serve the requests for GPUs")
     if any(node.unsettled for node in silent):
         return Unchecked("a pod waits for a GPU Node that is down, cordoned or being set up")
-    why, remedy = supply.shortfall(asked) if not having else (f"where there are enough, {obstacle}", "")
+    why, remedy = supply.shortfall(asked) if not having else (f"where there are enough, {blocker}", "")
     fault = ClusterFault(
         f"{pod_facts.named(pods)}: asks for {amounts(asked)}, but {why}.",
         remedy or "Change the pod's selector, affinity or tolerations, or the Nodes' labels or taints.",
@@ -81,7 +80,7 @@ def _judge(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outcome 
     )
     if spec.get("schedulerName", "default-scheduler") != "default-scheduler":
         return Unchecked(f"the scheduler {spec['schedulerName']} may count GPUs in its own way")
-    if survey.has_autoscaler:
+    if index.has_autoscaler:
         if max(map(pod_facts.age, pods)) < SCALE_UP_SECONDS:
             return Unchecked("an autoscaler may be adding a Node for a pod that fits none")
         return replace(
@@ -94,15 +93,15 @@ def _judge(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outcome 
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    survey, alike = index_of(view), defaultdict(list)
-    for pod in survey.unscheduled:
+    index, alike = index_of(view), defaultdict(list)
+    for pod in index.unscheduled:
         spec = pod["spec"]
         if (asked := +asked_by(spec, ANY_OF_NVIDIAS)) and not spec.get("schedulingGates"):
-            wishes = map(spec.get, ("nodeSelector", "affinity", "tolerations", "schedulerName"))
-            alike[json.dumps([asked, *wishes], sort_keys=True)].append(pod)
-    supply = _Supply(survey)
+            constraints = map(spec.get, ("nodeSelector", "affinity", "tolerations", "schedulerName"))
+            alike[json.dumps([asked, *constraints], sort_keys=True)].append(pod)
+    supply = _Supply(index)
     for pods in alike.values():
-        if outcome := _judge(supply, pods, +asked_by(pods[0]["spec"], ANY_OF_NVIDIAS)):
+        if outcome := _evaluate(supply, pods, +asked_by(pods[0]["spec"], ANY_OF_NVIDIAS)):
             yield outcome
 
 
@@ -120,10 +119,7 @@ RULE = ClusterRule(
         "Insufficient nvidia.com/mig",
         "untolerated taint {nvidia.com/gpu",
     ),
-    hints=(
-        "node(s) had untolerated taint(s)",
-        "node(s) didn't match Pod's node affinity/selector",
-    ),
+    hints=("node(s) had untolerated taint(s)", "node(s) didn't match Pod's node affinity/selector"),
     fixed="no",
     check=check,
 )

@@ -7,7 +7,7 @@ REMEDY = "Name the host's cluster with --kubeconfig or --context, or leave the h
 
 
 def check(view: ClusterView) -> Iterator[ClusterFault]:
-    for name, reason in view.joined.strangers.items():
+    for name, reason in view.joined.unmatched.items():
         yield ClusterFault(f"The host {name} is no Node of this cluster: {reason.rstrip('.')}", REMEDY)
 
 

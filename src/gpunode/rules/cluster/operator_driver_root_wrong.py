@@ -8,12 +8,11 @@ from gpunode.rules.cluster.model.node_needs import OPERATOR_DRIVER_ROOT
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
-    if survey.policy is None or not node.wants_plugin:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+    if index.policy is None or not node.wants_plugin:
         return
-    given = posixpath.normpath(
-        (survey.policy.get("hostPaths") or {}).get("driverInstallDir") or OPERATOR_DRIVER_ROOT
-    )
+    host_paths = index.policy.get("hostPaths") or {}
+    given = posixpath.normpath(host_paths.get("driverInstallDir") or OPERATOR_DRIVER_ROOT)
     host = node.needs.host
     # The Operator tries the host's own root first, whatever its values say.
     if host.driver and host.driver.container_root not in ("", given):
@@ -21,10 +20,9 @@ def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
             f"The GPU Operator looks for the driver in / and {given}, but it is in {node.needs.driver_root}.",
             f"In the GPU Operator's chart, set hostPaths.driverInstallDir to {node.needs.driver_root}.",
         )
-    is_absent = host.driver and not (
-        host.driver.library or host.driver.loaded or DRIVER in host.operator.parts
-    )
-    if is_absent and (survey.policy.get("driver") or {}).get("enabled") is False:
+    driver = host.driver
+    is_absent = driver and not (driver.library or driver.loaded or DRIVER in host.operator.parts)
+    if is_absent and (index.policy.get("driver") or {}).get("enabled") is False:
         node.require_settled()
         yield ClusterFault(
             f"The GPU Operator has driver.enabled=false, but the host has no driver in / or {given}.",

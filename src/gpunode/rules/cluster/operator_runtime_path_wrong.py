@@ -50,28 +50,23 @@ def _config(given: dict[str, str], node: GpuNode) -> Iterator[ClusterFault]:
     elif installer and installer.holder and installer.file_of(engine):
         return  # Under another name, such as MicroK8s's `current`.
     if read.isdisjoint(name for path in map(_plain, written) for name in (path, posixpath.dirname(path))):
+        has_handler = any(map(is_nvidia, engine.handlers))
+        later = "Nothing while the present nvidia handler lasts, but the Operator cannot update it."
         yield ClusterFault(
             f"The GPU Operator's installer writes {written[0]}, but {engine.name} reads {files.config}.",
             _remedy(variable, files.config),
-            severity="warning" if any(map(is_nvidia, engine.handlers)) else None,
-            breaks="Nothing while the present nvidia handler lasts, but the Operator cannot update it."
-            if any(map(is_nvidia, engine.handlers))
-            else None,
+            severity="warning" if has_handler else None,
+            breaks=later if has_handler else None,
         )
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
-    policy = survey.policy
-    if policy is None or "false" in (
-        node.labels.get(DEPLOY + key) for key in ("container-toolkit", "operands")
-    ):
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+    policy = index.policy
+    is_kept_off = "false" in (node.labels.get(DEPLOY + key) for key in ("container-toolkit", "operands"))
+    if policy is None or is_kept_off or not node.wants_plugin:
         return
     values = policy.get("toolkit") or {}
-    if (
-        values.get("enabled") is False
-        or (policy.get("cdi") or {}).get("nriPluginEnabled")
-        or not node.wants_plugin
-    ):
+    if values.get("enabled") is False or (policy.get("cdi") or {}).get("nriPluginEnabled"):
         return
     given = pod_facts.variables(values)
     if not node.host and re.fullmatch("containerd://.*-k3s.*", node.runtime_version):

@@ -13,7 +13,7 @@ from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unche
 
 
 def _needs_a_class(node: GpuNode) -> bool:
-    """It has the toolkit's handler, and gives it only to pods that ask."""
+    """Return whether the Node has the toolkit's handler, but gives it only to pods that name it."""
     live = node.engine.live if node.engine else None
     if not live or NVIDIA not in live.handlers or not node.wants_plugin:
         return False
@@ -21,19 +21,16 @@ def _needs_a_class(node: GpuNode) -> bool:
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    survey = index_of(view)
-    classes, users = survey.handlers_by_class, defaultdict(list)
+    index = index_of(view)
+    classes, users = index.handlers_by_class, defaultdict(list)
     try:
-        for one in gpu_workloads.all_workloads(view):
-            if (
-                (name := pod_facts.class_of(one.spec))
-                and name not in classes
-                and gpu_workloads.is_nvidias(one.spec)
-            ):
-                users[name].append(one)
+        for workload in gpu_workloads.all_workloads(view):
+            name = pod_facts.class_of(workload.spec)
+            if name and name not in classes and gpu_workloads.is_nvidias(workload.spec):
+                users[name].append(workload)
     except RefusedError as refusal:
         yield Unchecked(str(refusal))
-    needy = [] if users or any(map(is_nvidia, classes.values())) else survey.gpu_nodes.values()
+    needy = [] if users or any(map(is_nvidia, classes.values())) else index.gpu_nodes.values()
     if names := [node.name for node in needy if _needs_a_class(node)]:
         yield ClusterFault(
             f"No RuntimeClass has the handler {NVIDIA}, nor is it the default on {pod_facts.some(names)}.",
@@ -42,18 +39,18 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             breaks="No pod can ask for NVIDIA's runtime there, so none gets the driver's files.",
         )
     for name, workloads in users.items():
-        plugins = [one.spec for one in workloads if plugin_container(one.spec)]
-        silenced = (survey.placement.narrowed(spec, frozenset(survey.gpu_nodes))[0] for spec in plugins)
-        usable = [other for other, handler in classes.items() if handler.startswith(NVIDIA)]
+        plugins = [workload.spec for workload in workloads if plugin_container(workload.spec)]
+        silenced = (index.placement.narrowed(spec, frozenset(index.gpu_nodes))[0] for spec in plugins)
+        usable = [existing for existing, handler in classes.items() if handler.startswith(NVIDIA)]
+        is_idle = all(workload.is_idle for workload in workloads)
+        later = "Nothing while those workloads want no pod. Their next pod will be refused."
         remedy = "Create it with `gpunode cluster apply`." if name in (NVIDIA, NVIDIA_CDI) else "Create it."
         yield ClusterFault(
             f"There is no RuntimeClass {name}, which is named by {pod_facts.some(map(str, workloads))}.",
             remedy + (f" Or name one that exists: {pod_facts.some(usable)}." if usable else ""),
-            severity="warning" if all(one.is_idle for one in workloads) else None,
+            severity="warning" if is_idle else None,
             affects=("", *frozenset().union(*silenced)) if plugins else (),
-            breaks="Nothing while those workloads want no pod. Their next pod will be refused."
-            if all(one.is_idle for one in workloads)
-            else None,
+            breaks=later if is_idle else None,
         )
 
 

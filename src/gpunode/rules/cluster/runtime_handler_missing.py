@@ -21,83 +21,79 @@ _REFUSAL = re.compile(r'no runtime for "[^"]+" is configured|failed to find runt
 
 
 def _refused_pods(view: ClusterView) -> set[tuple[str, str]]:
-    """By name and UID. A sandbox that cannot be made leaves an event, and nothing in the pod's status."""
+    """Return the name and uid of each pod refused for its handler. Only an event shows that."""
     events = view.listed("events", "reason=FailedCreatePodSandBox")
-    pods = (one["involvedObject"] for one in events if _REFUSAL.search(one.get("message", "")))
-    return {(f"{one.get('namespace')}/{one.get('name')}", one.get("uid", "")) for one in pods}
+    pods = (event["involvedObject"] for event in events if _REFUSAL.search(event.get("message", "")))
+    return {(f"{pod.get('namespace')}/{pod.get('name')}", pod.get("uid", "")) for pod in pods}
 
 
-def _users(survey: ClusterIndex, node: GpuNode) -> dict[str, list[Object]]:
-    """By class. A DaemonSet such as the plugin's also lands on Nodes that have no use for it."""
+def _users(index: ClusterIndex, node: GpuNode) -> dict[str, list[Object]]:
+    """Return the Node's pods by RuntimeClass. A DaemonSet's count only on GPU Nodes, as it lands on all."""
     users = defaultdict(list)
     due: list[Object] = []
-    if not node.plugins and node.name in survey.gpu_nodes:
+    if not node.plugins and node.name in index.gpu_nodes:
         with suppress(RefusedError):
-            due = [one.pod for one in node.known_plugins]
+            due = [plugin.pod for plugin in node.known_plugins]
     for pod in [*node.pods, *due]:
         name = pod_facts.class_of(pod["spec"])
-        is_stray = node.name not in survey.gpu_nodes and (controller_of(pod) or {}).get("kind") == "DaemonSet"
+        is_stray = node.name not in index.gpu_nodes and (controller_of(pod) or {}).get("kind") == "DaemonSet"
         if (
             name
             and not is_stray
             and gpu_workloads.is_nvidias(pod["spec"])
-            and name in survey.handlers_by_class
+            and name in index.handlers_by_class
         ):
             users[name].append(pod)
     return users
 
 
 def _reach_of_classes(view: ClusterView) -> dict[str, set[str]]:
-    """The GPU Nodes on which a pod like one of those that name each class may land."""
-    survey, seen = index_of(view), set()
+    """Return, for each class that GPU pods name, the GPU Nodes on which such pods may land."""
+    index, seen = index_of(view), set()
     reach: dict[str, set[str]] = defaultdict(set)
-    offering = frozenset(name for name, node in survey.gpu_nodes.items() if node.advertised)
-    for pod in [*survey.unscheduled, *(pod for node in survey.gpu_nodes.values() for pod in node.gpu_pods)]:
+    offering = frozenset(name for name, node in index.gpu_nodes.items() if node.advertised)
+    for pod in [*index.unscheduled, *(pod for node in index.gpu_nodes.values() for pod in node.gpu_pods)]:
         if (name := pod_facts.class_of(pod["spec"])) and asked_by(pod["spec"]):
-            wishes = {key: pod["spec"].get(key) for key in ("nodeSelector", "affinity", "tolerations")}
-            if (key := (name, json.dumps(wishes))) not in seen:
+            constraints = {key: pod["spec"].get(key) for key in ("nodeSelector", "affinity", "tolerations")}
+            if (key := (name, json.dumps(constraints))) not in seen:
                 seen.add(key)
-                reach[name] |= survey.placement.narrowed(wishes, offering)[0]
+                reach[name] |= index.placement.narrowed(constraints, offering)[0]
     return reach
 
 
 def _usual_classes(view: ClusterView) -> dict[str, frozenset[str]]:
-    """With the GPU Nodes that each allows. k3s and the Operator make others, which no Node need serve."""
-    survey = index_of(view)
-    nodes = frozenset(
-        name
-        for name, node in survey.gpu_nodes.items()
-        if node.wants_plugin and not pod_runtime.may_use_cdi(node)
-    )
-    return {
-        name_of(one): survey.placement.selected((one.get("scheduling") or {}).get("nodeSelector"), nodes)[0]
-        for one in view.listed("runtimeclasses")
-        if NVIDIA in (name_of(one), one["handler"])
-    }
+    """Return the GPU Nodes that each nvidia class allows. k3s and the Operator add others, often unused."""
+    index = index_of(view)
+    with_plugin = (node for node in index.gpu_nodes.values() if node.wants_plugin)
+    nodes = frozenset(node.name for node in with_plugin if not pod_runtime.may_use_cdi(node))
+    usual = [found for found in view.listed("runtimeclasses") if NVIDIA in (name_of(found), found["handler"])]
+    selectors = {name_of(found): (found.get("scheduling") or {}).get("nodeSelector") for found in usual}
+    return {name: index.placement.selected(selector, nodes)[0] for name, selector in selectors.items()}
 
 
 def _remedy(node: GpuNode, handler: str) -> str:
-    if causes := ", ".join(dict.fromkeys(one.rule for one in node.host_errors)):
+    if causes := ", ".join(dict.fromkeys(error.rule for error in node.host_errors)):
         return f"Fix what `gpunode doctor` finds on the host: {causes}."
+    how = " with `gpunode apply`" if is_nvidia(handler) else ""
     return (
-        f"Add the handler{' with `gpunode apply`' * is_nvidia(handler)}, or keep the pods off this Node with "
+        f"Add the handler{how}, or keep the pods off this Node with "
         "the RuntimeClass's scheduling.nodeSelector. Under the GPU Operator, read its toolkit pod's log."
     )
 
 
-def _on_node(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
-    users, known, is_unknown = _users(survey, node), pod_runtime.handlers(node), False
-    reach = [*survey.view.derived(_reach_of_classes).items(), *survey.view.derived(_usual_classes).items()]
+def _on_node(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+    users, known, is_unknown = _users(index, node), pod_runtime.handlers(node), False
+    reach = [*index.view.derived(_reach_of_classes).items(), *index.view.derived(_usual_classes).items()]
     coming = [name for name, nodes in reach if node.name in nodes]
     for name in dict.fromkeys([*users, *coming]):
-        handler, pods = survey.handlers_by_class.get(name), users.get(name, [])
+        handler, pods = index.handlers_by_class.get(name), users.get(name, [])
         if handler is None or handler in (known or ()):
             continue
         node.require_settled()  # The Operator takes its handlers away while it changes the driver.
         if known is None:
             has_worked = any(pod_facts.phase(pod) == "Running" for pod in pods)
             pods = [pod for pod in pods if pod_facts.phase(pod) == "Pending"]
-            refused = survey.view.derived(_refused_pods) if pods else set()
+            refused = index.view.derived(_refused_pods) if pods else set()
             pods = [pod for pod in pods if (name_of(pod), pod["metadata"].get("uid", "")) in refused]
             if not pods:
                 is_unknown |= not has_worked
@@ -119,8 +115,8 @@ def _on_node(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    survey = index_of(view)
-    return on_nodes(survey.nodes.values(), partial(_on_node, survey))
+    index = index_of(view)
+    return on_nodes(index.nodes.values(), partial(_on_node, index))
 
 
 RULE = ClusterRule(

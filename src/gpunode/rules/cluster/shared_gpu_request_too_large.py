@@ -13,12 +13,12 @@ REMEDY = "Ask for 1 in each container: more replicas give no more of the GPU. Th
 
 
 def _several(pod: Object) -> list[tuple[str, int]]:
-    """The kubelet asks the plugin for each container by itself."""
+    """Return the requests above 1, per container: the kubelet asks the plugin for each separately."""
     containers = [*(pod["spec"].get("initContainers") or []), *pod["spec"]["containers"]]
-    return [pair for one in containers for pair in asked_by_container(one).items() if pair[1] > 1]
+    return [pair for container in containers for pair in asked_by_container(container).items() if pair[1] > 1]
 
 
-def check(survey: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     failed = [
         pod
         for pod in node.failed_gpu_pods

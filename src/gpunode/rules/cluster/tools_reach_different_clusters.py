@@ -20,40 +20,40 @@ def check(view: ClusterView) -> Iterator[Outcome]:
         if right is None:
             continue
         # With no kubeconfig, gpunode says so itself.
-        tools = [one for one in tools if not (one.tool == GPUNODE and one.is_unset)]
-        verdicts = [(one, _reaches(one, right)) for one in tools]
-        strays = [one for one, verdict in verdicts if verdict is False]
-        if strays and (len(strays) < len(tools) or not all(one.server for one in strays)):
+        tools = [tool for tool in tools if not (tool.tool == GPUNODE and tool.is_unset)]
+        verdicts = [(tool, _reaches(tool, right)) for tool in tools]
+        strays = [tool for tool, verdict in verdicts if verdict is False]
+        if strays and (len(strays) < len(tools) or not all(tool.server for tool in strays)):
             yield _fault(place, strays, right)
-        if unknown := [one for one, verdict in verdicts if verdict is None]:
-            why = (
-                right.trouble or unknown[0].trouble or "that takes the right to get the namespace kube-system"
-            )
+        if unknown := [tool for tool, verdict in verdicts if verdict is None]:
+            why = right.trouble or unknown[0].trouble
+            why = why or "that takes the right to get the namespace kube-system"
             yield Unchecked(
                 f"for {right.place}, nothing shows whether {tool_advice.names(unknown)} "
                 f"the cluster of {':'.join(right.files)} ({why})"
             )
 
 
-def _reaches(one: ToolTarget, right: ToolTarget) -> bool | None:
-    if one.files == right.files and not one.overrides:
+def _reaches(tool: ToolTarget, right: ToolTarget) -> bool | None:
+    if tool.files == right.files and not tool.overrides:
         return True
-    if one.is_unset or one.is_too_old:
+    if tool.is_unset or tool.is_too_old:
         return False
-    verdict = same_cluster(one, right)
-    is_led_nowhere = one.overrides and not one.version
+    verdict = same_cluster(tool, right)
+    is_led_nowhere = tool.overrides and not tool.version
     return False if verdict is None and is_led_nowhere else verdict
 
 
 def _fault(place: list[ToolTarget], strays: list[ToolTarget], right: ToolTarget) -> ClusterFault:
     groups = defaultdict(list)
-    for one in strays:
-        groups[one.cluster].append(one)
-    others = [one for one in tool_advice.tools_of(place) if _reaches(one, right)] or [right]
+    for tool in strays:
+        groups[tool.cluster].append(tool)
+    others = [tool for tool in tool_advice.tools_of(place) if _reaches(tool, right)] or [right]
     wrong = "; ".join(f"{tool_advice.names(group)} {cluster}" for cluster, group in groups.items())
     kubectl = tool_advice.kubectl_of(place)
+    helm_strays = any(stray.tool == HELM and stray.version for stray in strays)
     # Only then does a chart land in one cluster while its user looks at another.
-    misleads = kubectl and kubectl not in strays and any(one.tool == HELM and one.version for one in strays)
+    misleads = kubectl and kubectl not in strays and helm_strays
     return ClusterFault(
         f"For {right.place}, {wrong}, but {tool_advice.names(others)} {right.cluster}.",
         tool_advice.remedy(strays, right),
@@ -79,7 +79,8 @@ RULE = ClusterRule(
     breaks="A chart fails to install, or lands in another cluster than the one that kubectl shows.",
     sign="`kubectl get nodes` works, and `helm list -A` fails or lists another cluster's releases.",
     remedy="Export `KUBECONFIG` with the right file, and unset `HELM_KUBECONTEXT` and `HELM_KUBEAPISERVER`.",
-    avoid=tool_advice.OVERWRITING,
+    avoid="Copying k3s.yaml over ~/.kube/config loses the other cluster's credentials, "
+    "and making it readable by all makes every user the cluster's admin.",
     fixed="no",
     check=check,
 )

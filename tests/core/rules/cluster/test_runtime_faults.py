@@ -140,7 +140,7 @@ def test_a_handler_that_is_not_the_default_needs_a_class(host, default, rules):
         ({"env": {"DEVICE_LIST_STRATEGY": "mounts"}}, True, "device-plugin-config-invalid"),
     ],
 )
-def test_a_plugin_without_a_pod_is_judged_by_its_daemon_set(host, details, variable, rule):
+def test_a_plugin_without_a_pod_is_checked_by_its_daemon_set(host, details, variable, rule):
     hosts, made = with_flags(host, variable, not variable), controller("plugin", plugin(**details))
     Checked(hosts, pods=[], daemonsets=[made]).only(rule)
     made["spec"]["template"]["spec"]["nodeSelector"] = {"pool": "other"}
@@ -185,7 +185,7 @@ def test_a_plugin_under_runc_is_the_cause_of_a_silent_node(host):
     assert "default is runc" in found.evidence and "gpu_default_runtime=true" in found.blocked_reason
     assert found.explains == ("gpu-not-advertised",)
     blind = Checked(**objects)
-    assert [(one.rule, one.severity) for one in blind.findings] == [
+    assert [(finding.rule, finding.severity) for finding in blind.findings] == [
         ("gpu-not-advertised", "error"),
         ("device-plugin-under-runc", "warning"),
     ]
@@ -290,7 +290,7 @@ def test_the_plugin_needs_sys_admin_where_the_variable_is_refused(host, details,
     checked = Checked(
         with_flags(host, False, True), pods=pods, nodes=silent() if is_fault else [node("a", 1)]
     )
-    assert checked.rules == ["device-plugin-lacks-sys-admin"] * is_fault
+    assert checked.rules == (["device-plugin-lacks-sys-admin"] if is_fault else [])
 
 
 def test_the_plugin_needs_sys_admin_to_watch_mig_devices():

@@ -307,13 +307,12 @@ def test_several_replicas_in_one_container_may_be_forbidden(config, is_fault):
     pair = pod("pair", "a", containers=[container(1, "one"), container(1, "two")])
     pods = [charts_plugin(), failed, long_ago, pair]
     checked = Checked(nodes=[node("a", 4, counted(1, 4))], pods=pods, configmaps=configs(a=config))
-    assert [(one.rule, one.evidence.partition(":")[0]) for one in checked.findings] == [
-        ("shared-gpu-request-too-large", "default/train")
-    ] * is_fault
+    found = [(finding.rule, finding.evidence.partition(":")[0]) for finding in checked.findings]
+    assert found == ([("shared-gpu-request-too-large", "default/train")] if is_fault else [])
 
 
 @pytest.mark.parametrize("resource", ["nodes", "pods"])
-def test_without_nodes_or_pods_nothing_is_judged(resource):
+def test_without_nodes_or_pods_nothing_is_checked(resource):
     with pytest.raises(RefusedError):
         Checked(forbidden=[resource])
 
@@ -335,7 +334,7 @@ def fleet(size):
 def test_500_nodes_and_10_000_pods_cost_the_requests_of_one_node():
     small, large = fleet(1), fleet(500)
     diagnose(small)
-    findings = [one.rule for verdict in diagnose(large).values() for one in verdict.findings]
+    findings = [finding.rule for verdict in diagnose(large).values() for finding in verdict.findings]
     assert findings == ["gpu-request-unmet"] * 500 and len(large.listed("pods")) == 10_000
     assert large.reader.calls == small.reader.calls and len(large.reader.calls) <= 12
 
@@ -354,7 +353,7 @@ def test_the_work_grows_in_step_with_the_cluster():
     assert calls(80) < 4.05 * calls(20)
 
 
-def test_a_node_with_no_condition_is_judged_and_allocatable_alone_can_meet_a_request():
+def test_a_node_with_no_condition_is_checked_and_allocatable_alone_can_meet_a_request():
     silent, offers = node("a", None, PRESENT), node("a", 1)
     del silent["status"]["conditions"], offers["status"]["capacity"]
     Checked(nodes=[silent]).only("gpu-not-advertised")
@@ -362,5 +361,5 @@ def test_a_node_with_no_condition_is_judged_and_allocatable_alone_can_meet_a_req
 
 
 @pytest.mark.parametrize(("offered", "rules"), [(8, []), (2, ["advertised-gpus-wrong"])])
-def test_with_no_plugin_in_sight_the_labels_give_the_replicas(offered, rules):
+def test_with_no_plugin_seen_the_labels_give_the_replicas(offered, rules):
     assert Checked(nodes=[node("a", offered, counted(2, 4))], pods=[]).rules == rules

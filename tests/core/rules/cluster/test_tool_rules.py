@@ -16,7 +16,7 @@ UNSET = {"trouble": NO_KUBECONFIG}
 DOWN = {"uid": "", "version": "", "is_down": True, "trouble": "down"}
 
 
-def sight(tool, reaches, **more):
+def target(tool, reaches, **more):
     program = "" if tool in ("gpunode", "k3s itself") else f"/bin/{tool}"
     return ToolTarget(
         **{"account": "me", "tool": tool, "program": program, "knows_shell": True, **reaches, **more}
@@ -24,11 +24,11 @@ def sight(tool, reaches, **more):
 
 
 def k3s_server(helm, **more):
-    return [sight("kubectl", K3S, **more), sight("helm", helm, **more), sight("k3s itself", K3S, **more)]
+    return [target("kubectl", K3S, **more), target("helm", helm, **more), target("k3s itself", K3S, **more)]
 
 
-def outcomes(rule, sights):
-    return list(cluster_rules()[rule].check(ViewWithTools(None, [], lambda: sights)))
+def outcomes(rule, targets):
+    return list(cluster_rules()[rule].check(ViewWithTools(None, [], lambda: targets)))
 
 
 @pytest.mark.parametrize(
@@ -48,12 +48,12 @@ def outcomes(rule, sights):
     ],
 )
 def test_a_cluster_is_not_its_address(other, verdict):
-    first, second = sight("kubectl", K3S), sight("helm", K3S, **other)
+    first, second = target("kubectl", K3S), target("helm", K3S, **other)
     assert same_cluster(first, second) is same_cluster(second, first) is verdict
 
 
 @pytest.mark.parametrize(
-    ("sights", "severity", "line"),
+    ("targets", "severity", "line"),
     [
         (k3s_server(OTHER), "error", "export KUBECONFIG=/k3s.yaml"),
         (k3s_server(UNSET), "warning", "export KUBECONFIG=/k3s.yaml"),
@@ -67,43 +67,45 @@ def test_a_cluster_is_not_its_address(other, verdict):
             "unset HELM_KUBECONTEXT; export KUBECONFIG=/k3s.yaml",
         ),
         (
-            [sight("RKE2's kubectl", UNSET), sight("k3s itself", K3S)],
+            [target("RKE2's kubectl", UNSET), target("k3s itself", K3S)],
             "warning",
             "export KUBECONFIG=/k3s.yaml",
         ),
         (
             [
-                sight("kubectl", OTHER),
-                sight("helm", OTHER),
-                sight("k3s kubectl", K3S),
-                sight("k3s itself", K3S),
+                target("kubectl", OTHER),
+                target("helm", OTHER),
+                target("k3s kubectl", K3S),
+                target("k3s itself", K3S),
             ],
             "warning",
             "export KUBECONFIG=/k3s.yaml",
         ),
     ],
 )
-def test_a_difference_ends_with_its_line(sights, severity, line):
-    (fault,) = outcomes(DIFFER, sights)
+def test_a_difference_ends_with_its_line(targets, severity, line):
+    (fault,) = outcomes(DIFFER, targets)
     assert (fault.severity, fault.remedy.rpartition(": ")[2]) == (severity, line)
 
 
 @pytest.mark.parametrize(
-    "sights",
+    "targets",
     [
         k3s_server({**K3S, "files": ["/copy"], "server": "https://10.0.0.1:6443"}),
-        [sight("kubectl", OTHER), sight("helm", OTHER), sight("k3s itself", K3S)],
-        [sight("kubectl", UNSET, is_script=True), sight("helm", OTHER)],
-        [sight("gpunode", K3S, overrides=["--kubeconfig"]), sight("kubectl", UNSET), sight("helm", UNSET)],
+        [target("kubectl", OTHER), target("helm", OTHER), target("k3s itself", K3S)],
+        [target("kubectl", UNSET, is_script=True), target("helm", OTHER)],
+        [target("gpunode", K3S, overrides=["--kubeconfig"]), target("kubectl", UNSET), target("helm", UNSET)],
     ],
 )
-def test_tools_that_agree_have_no_fault(sights):
-    assert [outcomes(rule, sights) for rule in (DIFFER, TOO_OLD, ANOTHER)] == [[], [], []]
+def test_tools_that_agree_have_no_fault(targets):
+    assert [outcomes(rule, targets) for rule in (DIFFER, TOO_OLD, ANOTHER)] == [[], [], []]
 
 
 def test_a_file_that_cannot_be_read_is_no_pass():
     closed = {"files": ["/k3s.yaml"], "is_readable": False, "trouble": "Permission denied"}
-    (gap,) = outcomes(DIFFER, [sight("kubectl", closed), sight("helm", OTHER), sight("k3s itself", closed)])
+    (gap,) = outcomes(
+        DIFFER, [target("kubectl", closed), target("helm", OTHER), target("k3s itself", closed)]
+    )
     assert isinstance(gap, Unchecked) and "Permission denied" in gap.reason
 
 
@@ -111,22 +113,22 @@ def test_an_old_server_is_left_or_upgraded():
     (fault,) = outcomes(TOO_OLD, k3s_server(OLD))
     assert "helm reaches https://other (v1.15.12" in fault.evidence
     assert (fault.severity, fault.remedy.rpartition(": ")[2]) == ("error", "export KUBECONFIG=/k3s.yaml")
-    (fault,) = outcomes(TOO_OLD, [sight("kubectl", OLD), sight("helm", OLD)])
+    (fault,) = outcomes(TOO_OLD, [target("kubectl", OLD), target("helm", OLD)])
     assert fault.remedy.startswith("Upgrade")
     assert isinstance(*outcomes(TOO_OLD, k3s_server({**OTHER, **DOWN})), Unchecked)
 
 
 def test_a_server_in_the_target_is_held_against_the_cluster_that_was_checked():
-    far = sight("k3s itself", K3S, host="far")
-    assert outcomes(ANOTHER, [sight("gpunode", K3S, server="https://far:6443"), far]) == []
-    (fault,) = outcomes(ANOTHER, [sight("gpunode", OTHER, server=HERE), far])
+    far = target("k3s itself", K3S, host="far")
+    assert outcomes(ANOTHER, [target("gpunode", K3S, server="https://far:6443"), far]) == []
+    (fault,) = outcomes(ANOTHER, [target("gpunode", OTHER, server=HERE), far])
     assert "The address is the same" in fault.evidence
-    (fault,) = outcomes(ANOTHER, [sight("gpunode", K3S, **DOWN), far])
+    (fault,) = outcomes(ANOTHER, [target("gpunode", K3S, **DOWN), far])
     assert fault.remedy == "Make its `server` an address of far."
-    assert isinstance(*outcomes(ANOTHER, [sight("gpunode", UNSET), far]), Unchecked)
+    assert isinstance(*outcomes(ANOTHER, [target("gpunode", UNSET), far]), Unchecked)
 
 
 def test_a_flag_that_kubectl_knows_nothing_of_is_advice():
-    own = sight("gpunode", K3S, overrides=["--kubeconfig"])
-    (fault,) = outcomes(ANOTHER, [own, sight("kubectl", OTHER)])
+    own = target("gpunode", K3S, overrides=["--kubeconfig"])
+    (fault,) = outcomes(ANOTHER, [own, target("kubectl", OTHER)])
     assert (fault.severity, fault.remedy.rpartition(": ")[2]) == ("advice", "export KUBECONFIG=/k3s.yaml")

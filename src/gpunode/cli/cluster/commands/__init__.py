@@ -1,1 +1,1 @@
-"""Each file has the subcommand of its own name."""
+"""The `gpunode cluster` subcommands, each in the file of its own name."""

@@ -11,7 +11,7 @@ from gpunode.cli.confirmation import confirm
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import target_options
 from gpunode.cluster.setup import writing
-from gpunode.cluster.setup.planner import Planner, Wishes
+from gpunode.cluster.setup.planner import Planner, PluginOptions
 from gpunode.errors import GpunodeError
 from gpunode.report import build
 from gpunode.report.cluster import setup as cluster_setup
@@ -23,7 +23,7 @@ _PINNED_IMAGE = re.compile(r"[A-Za-z0-9][\w.:/-]*(?::\w[\w.-]*|@sha256:[0-9a-f]{
 
 
 def _pinned(context: click.Context, option: click.Parameter, image: str | None) -> str | None:
-    """The server takes any text for an image."""
+    """Reject an image with no digest or fixed tag. The API server would accept any text."""
     if image is not None and (
         not _PINNED_IMAGE.fullmatch(image) or image.endswith(":latest") or "//" in image
     ):
@@ -58,27 +58,26 @@ def apply(
     output.extra |= {"objects": [], "differences": {}}
     if options["data"] and not options["target"]:
         raise click.UsageError("--data goes with a TARGET")
-    reach, wishes = ClusterContext.of(**options), Wishes(device_plugin, time_slicing, image)
-    for name, why in reach.unread.items():
+    cluster, requested = ClusterContext.of(**options), PluginOptions(device_plugin, time_slicing, image)
+    for name, why in cluster.unread.items():
         output.add(build.failed(name, why))
-    if reach.unread:
+    if cluster.unread:
         raise GpunodeError("nothing was changed, since not every host could be read")
-    setup = Planner(reach.api, reach.view, wishes).plan()
+    setup = Planner(cluster.api, cluster.view, requested).plan()
     output.write(cluster_setup.plan_lines(setup))
 
     results: dict[str, writing.Result] = {}
     has_failed = True
     try:
-        question = f"Apply {counted(len(setup.writes), 'change')} at {reach.api.context.address}?"
+        question = f"Apply {counted(len(setup.writes), 'change')} at {cluster.api.context.address}?"
         if setup.writes and not dry_run and (yes or confirm(question)):
-            writing.require_unchanged(
-                setup, Planner(reach.api, ClusterView(reach.api, reach.hosts), wishes).plan()
-            )
-            writing.write(reach.api, setup, results)
+            fresh = Planner(cluster.api, ClusterView(cluster.api, cluster.hosts), requested).plan()
+            writing.require_unchanged(setup, fresh)
+            writing.write(cluster.api, setup, results)
         has_failed = False
     finally:
         report = output.reports["cluster"] = cluster_setup.of_cluster(setup, results, has_failed)
-        output.extra["objects"] = [one.model_dump() for one in cluster_setup.objects(setup, results)]
+        output.extra["objects"] = [obj.model_dump() for obj in cluster_setup.objects(setup, results)]
         output.extra["differences"] = setup.differences
         if results or has_failed:
             output.write(cluster_setup.result_lines(setup, results))

@@ -11,7 +11,6 @@ from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
 from gpunode.report.cluster import check as cluster_check
 from gpunode.rules.cluster.diagnose import diagnose
-from gpunode.rules.cluster.model.index import index_of
 
 
 @click.command(cls=TakesSnapshots)
@@ -26,8 +25,8 @@ def check(output: Printer, /, verbose: bool, **options: Any) -> None:
 
     With a TARGET or --snapshot, it also holds the cluster against what the hosts really run.
     """
-    reach = ClusterContext.of(**options)
-    with showing_tools(reach, output, verbose):
-        verdicts = diagnose(reach.view)
-    output.extra["gpu_nodes"] = [one.model_dump() for one in cluster_check.gpu_nodes(index_of(reach.view))]
-    output.add_diagnosis(cluster_check.reports(verdicts, reach.unread), verbose)
+    cluster = ClusterContext.of(**options)
+    with showing_tools(cluster, output, verbose):
+        verdicts = diagnose(cluster.view)
+    output.extra["gpu_nodes"] = [node.model_dump() for node in cluster_check.gpu_nodes(cluster.view)]
+    output.add_diagnosis(cluster_check.reports(verdicts, cluster.unread), verbose)

@@ -24,12 +24,12 @@ def pods(output: Printer, /, **options: Any) -> None:
     The API tells what each pod was granted. With a TARGET, the hosts add each GPU's processes and
     memory, and the pods that lack the GPU that they were granted.
     """
-    reach = ClusterContext.of(**options)
-    view = reach.view
+    cluster = ClusterContext.of(**options)
+    view = cluster.view
     found = holders(view.nodes, view.listed("pods"), view.joined.by_node)
     # A host with no GPU need not be in the cluster.
-    with_gpus = {one.name for one in view.hosts if one.host.driver and one.host.driver.sees_gpus}
-    unread = reach.unread | {name: why for name, why in view.joined.strangers.items() if name in with_gpus}
+    with_gpus = {host.name for host in view.hosts if host.host.driver and host.host.driver.sees_gpus}
+    unread = cluster.unread | {name: why for name, why in view.joined.unmatched.items() if name in with_gpus}
     publish(output, WorkloadKeys(holders=found))
     output.reports = {report.name: report for report in of_holders(found, unread)}
     output.close_with(holders_lines(found, unread))

@@ -10,7 +10,7 @@ from gpunode.cli.output import Printer
 from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import lookups, names
 from gpunode.cluster.workloads.probe_trials import trials_in
-from gpunode.cluster.workloads.probes import LOAD_SECONDS, WORKLOADS, Wishes, probes_for
+from gpunode.cluster.workloads.probes import LOAD_SECONDS, WORKLOADS, ProbeOptions, probes_for
 from gpunode.report.cluster.workloads import WorkloadKeys
 
 
@@ -54,10 +54,10 @@ def probes(
     reference = names.parse(workload, namespace, WORKLOADS)
     api = ClusterContext.of(kubeconfig, context).api
     found = lookups.named(api, reference)
-    result = probes_for(found, Wishes(container, load_time, shell, join_http), trials_in(api, found))
+    result = probes_for(found, ProbeOptions(container, load_time, shell, join_http), trials_in(api, found))
     publish(output, WorkloadKeys(probes=result))
-    for one in result.omitted:
-        output.progress(f"not added to the {one.probe} of container {one.container}: {one.reason}")
+    for gap in result.omitted:
+        output.progress(f"not added to the {gap.probe} of container {gap.container}: {gap.reason}")
     for notice in result.notices:
         output.progress(f"note: {notice}")
     if not result.patch:

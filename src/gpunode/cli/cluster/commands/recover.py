@@ -52,13 +52,13 @@ def recover(
         pod=name_of(restart.pod),
         workload=str(restart.owner),
         action="evict" if restart.is_eviction else "delete",
-        notices=[*restart.notices, *_prospects(restart, before)],
+        notices=[*restart.notices, *_caveats(restart, before)],
         before=before,
     )
     output.write(proposal_lines(report))
     try:
         if yes or confirm(f"Restart {report.pod}?"):
-            _carry_out(api, recovery.confirmed_again(api, restart, container), timeout, report, output)
+            _restart(api, recovery.confirmed_again(api, restart, container), timeout, report, output)
         output.close_with(outcome_lines(report) if report.applied else [("Nothing was changed.", None)])
     finally:
         node = state.node_of(restart.pod) or report.pod
@@ -66,7 +66,7 @@ def recover(
         publish(output, WorkloadKeys(recovery=report))
 
 
-def _prospects(restart: recovery.Restart, before: list[GpuCheck]) -> Iterator[str]:
+def _caveats(restart: recovery.Restart, before: list[GpuCheck]) -> Iterator[str]:
     template = restart.owner.workload["spec"]["template"]["spec"]
     if all(check.result == "passed" for check in before):
         yield "It has its GPU now. A restart helps only if its program has given up on the GPU."
@@ -77,18 +77,18 @@ def _prospects(restart: recovery.Restart, before: list[GpuCheck]) -> Iterator[st
         )
 
 
-def _carry_out(api: Api, restart: recovery.Restart, seconds: int, report: Recovery, output: Printer) -> None:
+def _restart(api: Api, restart: recovery.Restart, seconds: int, report: Recovery, output: Printer) -> None:
     deadline = time.monotonic() + seconds
     recovery.stop(api, restart, deadline)
     report.applied = True
     output.progress(f"stopping {report.pod}; its workload replaces it even if you interrupt this")
-    arrival = recovery.await_successor(api, restart, deadline, output.progress)
-    report.problem = arrival.problem or None
-    if arrival.pod:
-        report.new_pod, report.new_node = name_of(arrival.pod), state.node_of(arrival.pod) or None
+    successor = recovery.await_successor(api, restart, deadline, output.progress)
+    report.problem = successor.problem or None
+    if successor.pod:
+        report.new_pod, report.new_node = name_of(successor.pod), state.node_of(successor.pod) or None
         # Its template may have changed.
-        still_there = {one["name"] for one in state.lasting_containers(arrival.pod["spec"])}
-        wanted = [*restart.containers, *state.gpu_containers(arrival.pod["spec"])]
-        report.after = inside.check_pod(api, arrival.pod, sorted(still_there.intersection(wanted)))
+        still_there = {container["name"] for container in state.lasting_containers(successor.pod["spec"])}
+        wanted = [*restart.containers, *state.gpu_containers(successor.pod["spec"])]
+        report.after = inside.check_pod(api, successor.pod, sorted(still_there.intersection(wanted)))
     failures = [check.detail for check in report.after if check.result == "failed"]
-    report.causes = causes_of("\n".join([arrival.problem, *failures]))
+    report.causes = causes_of("\n".join([successor.problem, *failures]))

@@ -12,7 +12,7 @@ from gpunode.cli.cluster.workload_options import duration, namespace_option, pub
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import names
-from gpunode.cluster.workloads.smoke import Smoked, SmokeRun, chosen_nodes
+from gpunode.cluster.workloads.smoke import NodeResult, SmokeRun, chosen_nodes
 from gpunode.cluster.workloads.smoke_pods import IMAGE, Setup
 from gpunode.errors import GpunodeError
 from gpunode.report.cluster.workloads import SmokeResult, WorkloadKeys, causes_of, of_smoke
@@ -20,8 +20,8 @@ from gpunode.report.cluster.workloads_text import smoke_lines, smoke_summary
 
 
 @contextlib.contextmanager
-def _signals_put_off() -> Iterator[Callable[[], bool]]:
-    """So that none cuts a request or the clean-up short. One that came is raised at the end."""
+def _deferred_signals() -> Iterator[Callable[[], bool]]:
+    """Defer signals to the end of the block, so that none cuts a request or the clean-up short."""
     caught: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
@@ -70,9 +70,9 @@ def smoke(
     api, results = ClusterContext.of(kubeconfig, context).api, []
     namespace = api.context.namespace if namespace is None else names.valid(namespace, "namespace")
 
-    def report(smoked: Smoked) -> None:
-        causes = causes_of(smoked.check.detail) if smoked.check.result == "failed" else []
-        result = SmokeResult(**dict(smoked), causes=causes)
+    def report(outcome: NodeResult) -> None:
+        causes = causes_of(outcome.check.detail) if outcome.check.result == "failed" else []
+        result = SmokeResult(**dict(outcome), causes=causes)
         results.append(result)
         output.reports[result.node] = of_smoke(result)
         output.write(smoke_lines(result))
@@ -80,7 +80,7 @@ def smoke(
 
     chosen = chosen_nodes(api, nodes, selector)
     setup = Setup(namespace, image, runtime_class, timeout, parallel)
-    with _signals_put_off() as is_stopped:
+    with _deferred_signals() as is_stopped:
         run = SmokeRun(api, setup, report, output.progress, is_stopped, lambda text: bool(causes_of(text)))
         try:
             run.run(chosen, were_named=bool(nodes))

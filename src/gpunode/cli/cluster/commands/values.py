@@ -29,27 +29,27 @@ def values(output: Printer, /, chart: str, time_slicing: int | None, **source: A
     Only the YAML goes to stdout. Hosts that need different values get none, and the exit code 2.
     """
     output.extra |= {"chart": chart, "values": None, "groups": [], "differences": {}}
-    reach = ClusterContext(None, None, Source(**source))
-    asked = fleet.ask(reach.hosts, lambda needs: CHARTS[chart](needs, time_slicing or 1))
-    answers = {name: one.values for name, one in asked.answers.items()}
+    cluster = ClusterContext(None, None, Source(**source))
+    asked = fleet.ask(cluster.hosts, lambda needs: CHARTS[chart](needs, time_slicing or 1))
+    answers = {name: answer.values for name, answer in asked.answers.items()}
     groups, differences = fleet.groups(answers), fleet.differences(answers)
     output.extra["groups"] = [
         cluster_setup.ValuesGroup(hosts=hosts, values=theirs).model_dump() for hosts, theirs in groups
     ]
     output.extra["differences"] = differences
 
-    failed = [build.failed(name, why) for name, why in {**reach.unread, **asked.unknown}.items()]
+    failed = [build.failed(name, why) for name, why in {**cluster.unread, **asked.unknown}.items()]
     reports = [
-        HostReport(name=name, status="errors" if differences else "healthy", notices=one.notices)
-        for name, one in asked.answers.items()
+        HostReport(name=name, status="errors" if differences else "healthy", notices=answer.notices)
+        for name, answer in asked.answers.items()
     ]
     reports += [
         HostReport(name=name, status="skipped", message="It has no GPU.") for name in asked.without_gpu
     ]
     reports += failed
     # In text, one report stands for the exit code: several would bring a summary to stdout.
-    kept = reports if output.as_json else [max(reports, key=lambda one: exit_code([one]))] if reports else []
-    output.reports = {one.name: one for one in kept}
+    worst = sorted(reports, key=lambda report: -exit_code([report]))[:1]
+    output.reports = {report.name: report for report in (reports if output.as_json else worst)}
     terminal.write(cluster_setup.host_lines(reports), to_stderr=True)
 
     if differences:

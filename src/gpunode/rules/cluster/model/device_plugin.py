@@ -30,7 +30,7 @@ class PluginSettings:
 
     @property
     def uses_cdi(self) -> bool:
-        return any(one.startswith("cdi-") for one in self.strategies)
+        return any(strategy.startswith("cdi-") for strategy in self.strategies)
 
 
 class Plugin:
@@ -42,13 +42,13 @@ class Plugin:
 
     @cached_property
     def settings(self) -> PluginSettings:
-        """Raises `BadConfigError` where the plugin would refuse them."""
+        """The effective settings. Raises `BadConfigError` where the plugin would refuse them."""
         config = self._config()
         given = self._option(self.container, "device-list-strategy")
-        strategies = tuple(one.strip() for text in given for one in text.split(","))
+        strategies = tuple(strategy.strip() for text in given for strategy in text.split(","))
         strategies = strategies or config.strategies or ("envvar",)
         mig = [config.mig_strategy or "none", *self._option(self.container, "mig-strategy")][-1]
-        if unknown := [one for one in strategies if one not in STRATEGIES]:
+        if unknown := [strategy for strategy in strategies if strategy not in STRATEGIES]:
             raise BadConfigError(f'"{unknown[0]}" is not one of the strategies {", ".join(STRATEGIES)}')
         if mig not in MIG_STRATEGIES:
             raise BadConfigError(f'"{mig}" is not one of the MIG strategies {", ".join(MIG_STRATEGIES)}')
@@ -56,21 +56,21 @@ class Plugin:
 
     @property
     def is_starting(self) -> bool:
-        """It may not have registered with the kubelet yet."""
-        if pod_facts.trouble(self.pod):
+        """Whether the pod is so new that it may not have registered with the kubelet yet."""
+        if pod_facts.problem(self.pod):
             return False
         is_running = pod_facts.phase(self.pod) == "Running"
-        stamps = self.pod["status"] if is_running else self.pod["metadata"]
-        since = stamps.get("startTime" if is_running else "creationTimestamp")
+        times = self.pod["status"] if is_running else self.pod["metadata"]
+        since = times.get("startTime" if is_running else "creationTimestamp")
         return since is not None and pod_facts.seconds_since(since) < STARTING_SECONDS
 
     @property
     def _mounts(self) -> list[str]:
-        return [one["mountPath"].rstrip("/") for one in self.container.get("volumeMounts") or []]
+        return [mount["mountPath"].rstrip("/") for mount in self.container.get("volumeMounts") or []]
 
     @property
     def needs_toolkit(self) -> bool:
-        """Not if it finds NVML under a mounted driver root, or gets it through CDI or NRI."""
+        """Whether it relies on the toolkit for NVML, and not on a mounted driver root, CDI or NRI."""
         root = ["/driver-root", *self._option(self.container, "container-driver-root")][-1]
         is_injected = any("cdi.k8s.io/" in key for key in annotations_of(self.pod))
         has_all_devices = (self.container.get("securityContext") or {}).get("privileged")
@@ -85,15 +85,14 @@ class Plugin:
         return None if found is None else found.get("data") or {}
 
     def _variable(self, container: Object, name: str) -> str:
-        for one in reversed(container.get("env") or []):
-            if one["name"] == name and "valueFrom" not in one:
-                return one.get("value") or ""
-            if one["name"] == name:
-                if not (source := one["valueFrom"].get("configMapKeyRef")):
-                    raise NotCheckedError(
-                        f"the device plugin's {name} is neither in its spec nor in a ConfigMap"
-                    )
-                return (self._data_of(source["name"]) or {}).get(source["key"], "")
+        for entry in reversed(container.get("env") or []):
+            if entry["name"] != name:
+                continue
+            if "valueFrom" not in entry:
+                return entry.get("value") or ""
+            if not (source := entry["valueFrom"].get("configMapKeyRef")):
+                raise NotCheckedError(f"the device plugin's {name} is neither in its spec nor in a ConfigMap")
+            return (self._data_of(source["name"]) or {}).get(source["key"], "")
         for source in reversed(container.get("envFrom") or []):
             prefix = source.get("prefix", "")
             if name.startswith(prefix):
@@ -104,7 +103,7 @@ class Plugin:
         return ""
 
     def _option(self, container: Object, flag: str, variable: str = "") -> list[str]:
-        """Each value that is given for it and is not empty."""
+        """Return the non-empty values that a flag is given, or else the value of its variable."""
         line = " ".join([*(container.get("command") or []), *(container.get("args") or [])])
         values = re.findall(rf"""(?:^|\s)--?{flag}[= ]["']?((?:\$\(\w+\)|[^\s"';])+)""", line)
         values = values or [self._variable(container, variable or flag.upper().replace("-", "_"))]
@@ -112,7 +111,7 @@ class Plugin:
         def expand(found: re.Match[str]) -> str:
             return self._variable(container, found[1] or found[2])
 
-        return list(filter(None, (re.sub(r"\$\((\w+)\)|\$\{?(\w+)\}?", expand, one) for one in values)))
+        return list(filter(None, (re.sub(r"\$\((\w+)\)|\$\{?(\w+)\}?", expand, value) for value in values)))
 
     def _config(self) -> Config:
         paths = self._option(self.container, "config-file")
@@ -129,19 +128,18 @@ class Plugin:
             source, files = self._directory(self.container, *posixpath.split(paths[-1]))
             name = posixpath.basename(paths[-1])
         if name and name not in files:
-            raise BadConfigError(
-                f"{source} has no config named {name}, only {pod_facts.some(files) or 'nothing'}"
-            )
+            choices = pod_facts.some(files) or "nothing"
+            raise BadConfigError(f"{source} has no config named {name}, only {choices}")
         try:
             return _parse(files[name]) if name else Config()
         except BadConfigError as error:
             raise BadConfigError(f"{name} in {source} is refused, because {error}") from None
 
     def _directory(self, container: Object, directory: str, file: str = "") -> tuple[str, dict[str, str]]:
-        """The ConfigMap that is mounted there, and the files that it makes."""
-        volumes = {one["name"]: one.get("configMap") for one in self.pod["spec"].get("volumes") or []}
+        """Return the ConfigMap that is mounted at the directory, in words, and the files that it makes."""
+        volumes = {entry["name"]: entry.get("configMap") for entry in self.pod["spec"].get("volumes") or []}
         places = (posixpath.normpath(posixpath.join(directory, file)), posixpath.normpath(directory))
-        mounts = {posixpath.normpath(one["mountPath"]): one for one in container.get("volumeMounts") or []}
+        mounts = {posixpath.normpath(item["mountPath"]): item for item in container.get("volumeMounts") or []}
         mount = next((mounts[place] for place in places if place in mounts), None)
         if not mount or not (volume := volumes.get(mount["name"])):
             raise NotCheckedError("the device plugin's config file does not come from a ConfigMap")
@@ -149,11 +147,11 @@ class Plugin:
         if files is None:
             raise BadConfigError(f"{source} does not exist")
         if items := volume.get("items"):
-            files = {one["path"]: files[one["key"]] for one in items if one["key"] in files}
+            files = {item["path"]: files[item["key"]] for item in items if item["key"] in files}
         return source, {file: files[mount["subPath"]]} if mount.get("subPath") in files else files
 
     def _chosen(self, manager: Object, source: str, files: Mapping[str, str]) -> str:
-        """By the Node's label, the default, or the fallbacks. Empty for no config."""
+        """Return the config that the Node's label, the default or a fallback names, or "" for none."""
         if not files:
             raise BadConfigError(f"{source} is empty")
         label = [CONFIG_LABEL, *self._option(manager, "node-label")][-1]

@@ -12,7 +12,7 @@ SHARED = ".shared"
 
 
 class BadConfigError(Exception):
-    """The plugin would not start on it. The text is a clause."""
+    """A config that the plugin would refuse to start on. The message is a clause."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Sharing:
     refuses_several: bool = False
 
     def name_for(self, resource: str) -> str:
-        return resource + SHARED * (self.renames and resource in self.replicas)
+        return resource + SHARED if self.renames and resource in self.replicas else resource
 
     def refuses(self, name: str, count: int) -> bool:
         return self.refuses_several and count > 1 and name in map(self.name_for, self.replicas)
@@ -55,7 +55,7 @@ def parse(text: str) -> Config:
 
 
 def _value(table: Mapping[str, Any], key: str) -> Any:
-    """Go matches the fields of a struct without regard to case."""
+    """Look a key up without regard to case, as Go does for the fields of a struct."""
     return next((value for name, value in table.items() if name.lower() == key.lower()), None)
 
 
@@ -73,8 +73,8 @@ def _sharing(tables: Mapping[str, Any], key: str) -> Sharing | None:
     resources = table.get("resources")
     if not resources or not isinstance(resources, list):
         raise BadConfigError(f"its sharing.{key} lists no resources")
-    for one in resources:
-        name, count = (one.get("name"), str(one.get("replicas"))) if isinstance(one, dict) else ("", "")
+    for entry in resources:
+        name, count = (entry.get("name"), str(entry.get("replicas"))) if isinstance(entry, dict) else ("", "")
         if not name or not isinstance(name, str):
             raise BadConfigError(f"a resource under sharing.{key} has no name")
         if not (count.isascii() and count.isdigit() and len(count) < 10 and int(count) >= 2):

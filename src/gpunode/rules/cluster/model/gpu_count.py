@@ -21,8 +21,8 @@ class Devices:
 def devices(node: GpuNode, mig_strategy: str) -> Devices:
     driver = node.host.host.driver if node.host else None
     if driver and driver.nvml.answered:
-        migs = [one.health.mig if one.health else None for one in driver.nvml.gpus]
-        split = [one.instances for one in migs if one and one.enabled and mig_strategy != "none"]
+        migs = [gpu.health.mig if gpu.health else None for gpu in driver.nvml.gpus]
+        split = [mig.instances for mig in migs if mig and mig.enabled and mig_strategy != "none"]
         whole = len(migs) - len(split)
         counts = {GPU: whole + sum(split)} if mig_strategy == "single" else {GPU: whole, ANY_MIG: sum(split)}
         return Devices(counts, is_from_host=True)

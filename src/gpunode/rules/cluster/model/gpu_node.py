@@ -54,12 +54,12 @@ class GpuNode:
 
     @cached_property
     def sign_of_gpus(self) -> str:
-        """What shows that it has some, as a clause. Empty if nothing does."""
+        """A clause that says what shows that the Node has GPUs, or "" if nothing does."""
         if self.host and self.host.host.has_gpus:
             return "its host has an NVIDIA GPU"
         labels = [key for key in PRESENT_LABELS if self.labels.get(key) == "true"]
         labels += [key for key in CLOUD_LABELS if self.labels.get(key, "").startswith("nvidia")]
-        labels += ["nvidia.com/gpu.count"] * ("nvidia.com/gpu.count" in self.labels)
+        labels += ["nvidia.com/gpu.count"] if "nvidia.com/gpu.count" in self.labels else []
         if labels:
             return f"it has the label {labels[0]}={self.labels[labels[0]]}"
         # A kubelet keeps the name, with 0, once the plugin has gone.
@@ -68,31 +68,27 @@ class GpuNode:
 
     @property
     def wants_plugin(self) -> bool:
-        """Not where the GPUs go to virtual machines or through DRA, or the Operator is told to keep off."""
+        """Whether the Node is meant to run the plugin: not for VMs or DRA, or if labelled to keep it off."""
         is_off = "false" in (self.labels.get(DEPLOY + "operands"), self.labels.get(DEPLOY + "device-plugin"))
         is_for_vms = self.labels.get("nvidia.com/gpu.workload.config", "").startswith("vm-")
         return not (is_for_vms or self.has_dra_driver or is_off) or bool(self.plugins)
 
     @cached_property
     def unsettled(self) -> str:
-        """Why what it advertises may be about to change, as a clause."""
+        """A clause that says why the advertised GPUs may be about to change, or ""."""
         conditions = self.object.get("status", {}).get("conditions") or []
         is_operators = self.labels.get(DEPLOY + "device-plugin") is not None
         is_new = is_operators and not self.advertised and pod_facts.age(self.object) < PATIENCE[DRIVER]
+        is_down = any(entry["type"] == "Ready" and entry["status"] != "True" for entry in conditions)
+        upgrade = self.labels.get("nvidia.com/gpu-driver-upgrade-state", "")
+        mig_change = self.labels.get("nvidia.com/mig.config.state")
+        is_starting = self.host.host.operator.in_state("starting") if self.host else is_new
         reasons = {
-            "the Node is not Ready": any(
-                one["type"] == "Ready" and one["status"] != "True" for one in conditions
-            ),
+            "the Node is not Ready": is_down,
             "the Node is cordoned": self.object.get("spec", {}).get("unschedulable"),
-            "the GPU Operator is upgrading the driver": (
-                self.labels.get("nvidia.com/gpu-driver-upgrade-state", "") not in _UPGRADE_AT_REST
-            ),
-            "the MIG layout is being changed": (
-                self.labels.get("nvidia.com/mig.config.state") in ("pending", "rebooting")
-            ),
-            "the GPU Operator is still setting the Node up": (
-                self.host.host.operator.in_state("starting") if self.host else is_new
-            ),
+            "the GPU Operator is upgrading the driver": upgrade not in _UPGRADE_AT_REST,
+            "the MIG layout is being changed": mig_change in ("pending", "rebooting"),
+            "the GPU Operator is still setting the Node up": is_starting,
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
 
@@ -102,15 +98,15 @@ class GpuNode:
 
     @cached_property
     def known_plugins(self) -> list[Plugin]:
-        """Its pods of the plugin, or else the templates of those that it is to get."""
+        """The plugin's pods on the Node, or else the templates of those that it will get."""
         return self.plugins or (self.due_plugins(self) if self.due_plugins else [])
 
     @property
     def plugin(self) -> Plugin:
-        """The newest, while one replaces another."""
+        """The Node's plugin. While one pod replaces another, this is the newer."""
         if not self.known_plugins:
             raise NotCheckedError("no pod or DaemonSet of NVIDIA's device plugin is for the Node")
-        return max(self.known_plugins, key=lambda one: one.pod["metadata"].get("creationTimestamp", ""))
+        return max(self.known_plugins, key=lambda plugin: plugin.pod["metadata"].get("creationTimestamp", ""))
 
     @property
     def settings(self) -> PluginSettings:
@@ -125,7 +121,7 @@ class GpuNode:
 
     @cached_property
     def engine(self) -> Engine | None:
-        """The kubelet's, among those of the host."""
+        """The host's engine that the kubelet uses, if known."""
         try:
             return kubelet_engine(self.host.host) if self.host else None
         except NotCheckedError:
@@ -139,6 +135,6 @@ class GpuNode:
 
     @property
     def host_errors(self) -> list[Finding]:
-        """A kind node has those of its machine first."""
+        """The host's findings of severity error. For a kind node, those of its machine come first."""
         hosts = filter(None, [self.host and self.host.kind_host, self.host])
-        return [one for host in hosts for one in host.findings if one.severity == "error"]
+        return [finding for host in hosts for finding in host.findings if finding.severity == "error"]

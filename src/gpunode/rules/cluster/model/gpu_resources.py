@@ -16,7 +16,7 @@ _POWERS = {"k": 1, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5, "E": 6}
 
 
 def count_of(quantity: object) -> int:
-    """The server writes 1000 as "1k". The client's own parser would cost its whole import."""
+    """Parse a quantity: the server writes 1000 as "1k". The official client's parser is slow to import."""
     text = str(quantity)
     if text.endswith("i"):
         return int(float(text[:-2]) * 1024 ** _POWERS[text[-2]])
@@ -24,9 +24,8 @@ def count_of(quantity: object) -> int:
 
 
 def _among(quantities: Mapping[str, str] | None, names: re.Pattern[str]) -> Counter[str]:
-    return Counter(
-        {name: count_of(text) for name, text in (quantities or {}).items() if names.fullmatch(name)}
-    )
+    pairs = (quantities or {}).items()
+    return Counter({name: count_of(text) for name, text in pairs if names.fullmatch(name)})
 
 
 def advertised(node: Object, field: str = "allocatable", names: re.Pattern[str] = GPU_NAMES) -> Counter[str]:
@@ -39,14 +38,15 @@ def asked_by_container(container: Object, names: re.Pattern[str] = GPU_NAMES) ->
 
 
 def asked_by(pod_spec: Object, names: re.Pattern[str] = GPU_NAMES) -> Counter[str]:
-    """As the scheduler counts: init containers take turns, beside the sidecars that came before them."""
+    """Count a pod's GPUs as the scheduler does: init containers take turns, beside earlier sidecars."""
     sidecars: Counter[str] = Counter()
     most: Counter[str] = Counter()
     for container in pod_spec.get("initContainers") or []:
         most |= sidecars + asked_by_container(container, names)
         if container.get("restartPolicy") == "Always":
             sidecars += asked_by_container(container, names)
-    return most | sum((asked_by_container(one, names) for one in pod_spec["containers"]), sidecars)
+    ordinary = (asked_by_container(container, names) for container in pod_spec["containers"])
+    return most | sum(ordinary, sidecars)
 
 
 def amounts(counts: Mapping[str, int]) -> str:
@@ -54,7 +54,7 @@ def amounts(counts: Mapping[str, int]) -> str:
 
 
 def plugin_container(pod_spec: Object) -> Object | None:
-    """That of NVIDIA's device plugin. Its image also holds feature discovery and the MPS daemon."""
+    """Return the device plugin's container. Its image also runs feature discovery and the MPS daemon."""
     for container in pod_spec["containers"]:
         command = container.get("command") or []
         words = " ".join([*command, *(container.get("args") or [])]).split()

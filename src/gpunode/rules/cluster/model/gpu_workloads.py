@@ -32,7 +32,7 @@ class Template:
 
     @property
     def pod(self) -> Object:
-        """As it would be made, but under the workload's name."""
+        """The pod that the template would make, under the workload's name."""
         namespace, _, name = self.name.rpartition("/")
         metadata = {"namespace": namespace, "name": name, "annotations": self.annotations}
         return {"metadata": metadata, "spec": self.spec}
@@ -43,18 +43,18 @@ def is_nvidias(pod_spec: Object) -> bool:
 
 
 def templates(view: ClusterView, resource: str) -> Iterator[Template]:
-    for one in view.listed(resource):
-        conditions = one.get("status", {}).get("conditions") or []
-        if any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions):
+    for workload in view.listed(resource):
+        conditions = workload.get("status", {}).get("conditions") or []
+        if any(entry["type"] in ("Complete", "Failed") and entry["status"] == "True" for entry in conditions):
             continue
-        template = one["spec"].get("jobTemplate", one)["spec"]["template"]
+        template = workload["spec"].get("jobTemplate", workload)["spec"]["template"]
         annotations = template.get("metadata", {}).get("annotations")
-        is_idle = one["spec"].get("replicas") == 0 or bool(one["spec"].get("suspend"))
-        yield Template(KINDS[resource], name_of(one), template["spec"], is_idle, annotations)
+        is_idle = workload["spec"].get("replicas") == 0 or bool(workload["spec"].get("suspend"))
+        yield Template(KINDS[resource], name_of(workload), template["spec"], is_idle, annotations)
 
 
 def all_workloads(view: ClusterView) -> Iterator[Template]:
-    """Raises a refusal only after all that could be read. A pod counts where no template speaks for it."""
+    """Yield all templates, and the pods that none covers. Raise a refusal only after the readable ones."""
     refusal, covered = None, set()
     for resource, kind in KINDS.items():
         try:
@@ -70,4 +70,4 @@ def all_workloads(view: ClusterView) -> Iterator[Template]:
 
 
 def plugin_sets(view: ClusterView) -> list[Template]:
-    return [one for one in templates(view, "daemonsets") if plugin_container(one.spec)]
+    return [template for template in templates(view, "daemonsets") if plugin_container(template.spec)]

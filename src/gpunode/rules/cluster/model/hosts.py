@@ -1,4 +1,4 @@
-"""Joins examined hosts to the cluster's Nodes."""
+"""The matching of examined hosts to the cluster's Nodes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class ExaminedHost:
 @dataclass(frozen=True)
 class Joined:
     by_node: dict[str, ExaminedHost] = field(default_factory=dict)
-    strangers: dict[str, str] = field(default_factory=dict)  # Why each of these hosts has no Node.
+    unmatched: dict[str, str] = field(default_factory=dict)  # Why each of these hosts has no Node.
 
 
 def join(nodes: list[ClusterNode], hosts: Iterable[ExaminedHost]) -> Joined:
@@ -34,5 +34,5 @@ def join(nodes: list[ClusterNode], hosts: Iterable[ExaminedHost]) -> Joined:
                 boot_id = snapshot.boot_id.partition("/")[0]
                 joined.by_node[match(nodes, snapshot.system_uuid, boot_id).name] = host
         except ClusterError as error:
-            joined.strangers[host.name] = str(error)
+            joined.unmatched[host.name] = str(error)
     return joined

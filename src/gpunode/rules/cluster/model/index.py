@@ -18,7 +18,7 @@ from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, Outcome, Unchecked
 from gpunode.rules.rule import NotCheckedError
 
-OBSTACLES = (NotCheckedError, RefusedError, FileError, NotCollectedError)
+CHECK_ERRORS = (NotCheckedError, RefusedError, FileError, NotCollectedError)
 _DRA_PROGRAMS = ("gpu-kubelet-plugin", "nvidia-dra-plugin")
 _AUTOSCALERS = ("cluster-autoscaler", "karpenter")
 
@@ -27,8 +27,8 @@ class ClusterIndex:
     def __init__(self, view: ClusterView) -> None:
         self.view = view
         self.nodes = {
-            name: GpuNode(name, one, view.joined.by_node.get(name), self._due_plugins)
-            for name, one in view.nodes.items()
+            name: GpuNode(name, node, view.joined.by_node.get(name), self._due_plugins)
+            for name, node in view.nodes.items()
         }
         self.unscheduled: list[Object] = []
         for node in self.nodes.values():
@@ -40,7 +40,7 @@ class ClusterIndex:
             elif pod_facts.is_active(pod):
                 self.unscheduled.append(pod)
         self.gpu_nodes = {
-            name: one for name, one in self.nodes.items() if one.sign_of_gpus or one.has_dra_driver
+            name: node for name, node in self.nodes.items() if node.sign_of_gpus or node.has_dra_driver
         }
 
     def _add(self, node: GpuNode, pod: Object) -> None:
@@ -54,20 +54,16 @@ class ClusterIndex:
         elif container := plugin_container(spec):
             node.plugins.append(Plugin(self.view, pod, container, node.labels))
         else:
-            words = [
-                word
-                for one in spec["containers"]
-                for key in ("command", "args")
-                for word in one.get(key) or []
-            ]
-            node.has_dra_driver |= any(program in word for word in words for program in _DRA_PROGRAMS)
+            for container in spec["containers"]:
+                words = [*(container.get("command") or []), *(container.get("args") or [])]
+                node.has_dra_driver |= any(program in word for word in words for program in _DRA_PROGRAMS)
 
     def _due_plugins(self, node: GpuNode) -> list[Plugin]:
         return [
-            Plugin(self.view, one.pod, container, node.labels)
-            for one in self.view.derived(gpu_workloads.plugin_sets)
-            if self.placement.narrowed(one.spec, frozenset([node.name]))[0]
-            and (container := plugin_container(one.spec))
+            Plugin(self.view, template.pod, container, node.labels)
+            for template in self.view.derived(gpu_workloads.plugin_sets)
+            if self.placement.narrowed(template.spec, frozenset([node.name]))[0]
+            and (container := plugin_container(template.spec))
         ]
 
     @cached_property
@@ -76,24 +72,19 @@ class ClusterIndex:
 
     @cached_property
     def handlers_by_class(self) -> dict[str, str]:
-        return {one["metadata"]["name"]: one["handler"] for one in self.view.listed("runtimeclasses")}
+        return {found["metadata"]["name"]: found["handler"] for found in self.view.listed("runtimeclasses")}
 
     @cached_property
     def policy(self) -> Object | None:
-        """The spec of the GPU Operator's ClusterPolicy. It ignores all but one."""
-        policies = self.view.listed("clusterpolicies")
-        return next(
-            (
-                one.get("spec") or {}
-                for one in policies
-                if (one.get("status") or {}).get("state") != "ignored"
-            ),
-            None,
-        )
+        """The spec of the GPU Operator's ClusterPolicy. The Operator ignores all but one."""
+        for policy in self.view.listed("clusterpolicies"):
+            if (policy.get("status") or {}).get("state") != "ignored":
+                return policy.get("spec") or {}
+        return None
 
     @cached_property
     def has_autoscaler(self) -> bool:
-        """A managed cluster hides the autoscaler's pod, but not its status."""
+        """Whether an autoscaler runs. A managed cluster hides its pod, but not its status ConfigMap."""
         return (
             any(name in pod["metadata"]["name"] for pod in self.view.listed("pods") for name in _AUTOSCALERS)
             or any("karpenter.sh/nodepool" in labels_of(node) for node in self.view.nodes.values())
@@ -105,31 +96,33 @@ def index_of(view: ClusterView) -> ClusterIndex:
     return view.derived(ClusterIndex)
 
 
-def reason_of(obstacle: Exception) -> str:
-    if isinstance(obstacle, NotCollectedError):
-        return f"the host's snapshot does not cover {obstacle.wanted[1]}"
-    if isinstance(obstacle, LimitError):
-        return obstacle.clause
-    return "a file of the host is invalid or unreadable" if isinstance(obstacle, FileError) else str(obstacle)
+def reason_of(error: Exception) -> str:
+    if isinstance(error, NotCollectedError):
+        return f"the host's snapshot does not cover {error.wanted[1]}"
+    if isinstance(error, LimitError):
+        return error.clause
+    return "a file of the host is invalid or unreadable" if isinstance(error, FileError) else str(error)
 
 
 def on_nodes(
     nodes: Iterable[GpuNode], check: Callable[[GpuNode], Iterable[ClusterFault]]
 ) -> Iterator[Outcome]:
-    """What keeps a check from one Node does not keep it from the next."""
+    """Run a check on each Node. An error on one Node marks it unchecked, and does not stop the rest."""
     for node in nodes:
         try:
             for fault in check(node):
                 yield dataclasses.replace(fault, node=node.name)
-        except OBSTACLES as obstacle:
-            yield Unchecked(reason_of(obstacle), node.name)
+        except CHECK_ERRORS as error:
+            yield Unchecked(reason_of(error), node.name)
 
 
 def on_gpu_nodes(
     check: Callable[[ClusterIndex, GpuNode], Iterable[ClusterFault]],
 ) -> Callable[[ClusterView], Iterator[Outcome]]:
+    """Turn a check of one GPU Node into a rule's check of the whole cluster."""
+
     def of_cluster(view: ClusterView) -> Iterator[Outcome]:
-        survey = index_of(view)
-        return on_nodes(survey.gpu_nodes.values(), lambda node: check(survey, node))
+        index = index_of(view)
+        return on_nodes(index.gpu_nodes.values(), lambda node: check(index, node))
 
     return of_cluster

@@ -37,14 +37,14 @@ def kubelet_engine(host: HostState) -> Engine:
         raise NotCheckedError(str(host.file_problems[0]))
 
     def rank(engine: Engine) -> tuple[bool, ...]:
-        has_pods = any(one.namespace == "k8s.io" for one in engine.workloads)
+        has_pods = any(workload.namespace == "k8s.io" for workload in engine.workloads)
         return has_pods, engine.name in WITH_CONTAINERD, engine.name != Docker.name
 
-    engines = [one for one in host.engines if one.has_daemon]
+    engines = [engine for engine in host.engines if engine.has_daemon]
     if not engines:
         raise NotCheckedError("the host has no engine that can run a kubelet's pods")
     best = max(map(rank, engines))
-    first, *others = (one for one in engines if rank(one) == best)
+    first, *others = (engine for engine in engines if rank(engine) == best)
     if others:
         raise NotCheckedError(
             f"both {first.name} and {others[0].name} could be the kubelet's engine; name it in gpu_runtimes"
@@ -70,7 +70,7 @@ def files_of(engine: Engine) -> EngineFiles:
         socket = engine.socket if engine.socket.startswith("/") else DOCKER_SOCKET
         return EngineFiles("docker", socket, engine.config_path)
     path = containerd_of(engine).config_path
-    return EngineFiles("containerd", engine.socket, path, config_source="file" * (path != CONFIG))
+    return EngineFiles("containerd", engine.socket, path, config_source="" if path == CONFIG else "file")
 
 
 def containerd_of(engine: Engine) -> Containerd:
@@ -81,9 +81,10 @@ def containerd_of(engine: Engine) -> Containerd:
 
 
 def _files_of_k3s(engine: K3sFamily) -> EngineFiles:
-    """k3s finds the Operator's binaries itself, unless the user's template is plain TOML.
+    """Return the files that the installer must use under k3s or RKE2.
 
-    The installer cannot parse any other template, and one that it makes lacks the CNI's settings.
+    k3s finds the Operator's binaries itself, unless the user's template is plain TOML. The installer cannot
+    parse any other template, and one that it makes lacks the CNI's settings.
     """
     is_frozen = engine.has_template and not (engine.template.has_actions or engine.operator_writes_template)
     config = engine.template_path if is_frozen else engine.path(RENDERED)

@@ -27,7 +27,7 @@ ENVVAR, MOUNTS, CDI = "envvar", "volume-mounts", "cdi-cri"
 
 
 class NodeNeeds:
-    """A setting of the user's comes first, then what the host does now. Raises `NotCheckedError`."""
+    """A host's needs, from the user's settings or else its current state. May raise `NotCheckedError`."""
 
     def __init__(self, host: HostState, engine: Engine | None = None) -> None:
         self.host, self.engine = host, engine or kubelet_engine(host)
@@ -36,16 +36,15 @@ class NodeNeeds:
 
     @cached_property
     def driver_is_operators(self) -> bool:
-        """Also where there is none yet. In a tree of files it is taken to be the host's."""
+        """Whether the Operator provides the driver, or must as there is none. False for a tree of files."""
         driver = self.host.driver
         if driver is None:
             return False
         kernel = self.host.snapshot.kernel
         has_module = kernel is not None and kernel.build is not None and KERNEL_MODULE in kernel.build.files
         is_absent = not (driver.library or driver.loaded or has_module)
-        return (
-            is_absent or DRIVER in self.host.operator.parts or driver.container_root == OPERATOR_DRIVER_ROOT
-        )
+        is_in_container = DRIVER in self.host.operator.parts or driver.container_root == OPERATOR_DRIVER_ROOT
+        return is_absent or is_in_container
 
     @property
     def driver_root(self) -> str:
@@ -59,11 +58,11 @@ class NodeNeeds:
 
     @property
     def kubelet_root(self) -> str:
-        """MicroK8s links the usual directory to its own. The device plugins' sockets never move with it."""
+        """The kubelet's root. MicroK8s links the usual one to its own; plugin sockets never move with it."""
         given = {
-            (one.name, flag): value
-            for one in self.host.snapshot.processes
-            for flag, value in one.flags.items()
+            (process.name, flag): value
+            for process in self.host.snapshot.processes
+            for flag, value in process.flags.items()
             if value.startswith("/")
         }
         usual = KUBELET_ROOT
@@ -74,23 +73,22 @@ class NodeNeeds:
 
     @cached_property
     def toolkit_is_operators(self) -> bool:
-        """Also where there is none yet, or the host's own would not find the Operator's driver."""
+        """Whether the Operator provides the toolkit, or must: the host has none that finds the driver."""
         if self.toolkit is None or self.toolkit.is_operators or self.host.operator.installer:
             return True
         return self.driver_is_operators and self.toolkit.driver_root != self.driver_root
 
     @property
     def install_dir(self) -> str:
-        """Of the Operator's toolkit, if that is not the usual one."""
+        """The install directory of the Operator's toolkit, or "" if it is the usual one."""
         directory = self.host.operator.traces.toolkit_directory
-        directory = directory or (
-            self.toolkit.directory if self.toolkit and self.toolkit.is_operators else ""
-        )
+        if not directory and self.toolkit and self.toolkit.is_operators:
+            directory = self.toolkit.directory
         return "" if directory in ("", toolkit.OPERATOR_DIRECTORY) else posixpath.dirname(directory)
 
     @cached_property
     def handlers(self) -> list[str]:
-        """Those that run a toolkit's binary after the engine's next start."""
+        """The handlers that run a toolkit's binary after the engine's next start."""
         return [
             name
             for name, binary in self.engine.handlers.items()
@@ -99,7 +97,7 @@ class NodeNeeds:
 
     @property
     def runtime_class(self) -> str:
-        """It has the name of its handler. One that forces a mode is not for every pod."""
+        """The RuntimeClass to use, named after its handler. One that forces a mode does not suit all pods."""
         plain = [name for name in self.handlers if self.engine.handlers[name].endswith("-runtime")]
         return NVIDIA if NVIDIA in self.handlers or not plain else plain[0]
 
@@ -121,9 +119,9 @@ class NodeNeeds:
 
     @property
     def operator_uses_cdi(self) -> bool:
-        """A running installer shows what was chosen for it. It turns CDI on in the engine itself."""
+        """Whether the Operator is to use CDI, which it turns on itself. A running installer decides."""
         if wanted := self.host.settings.device_list_strategy:
-            return any(one.startswith("cdi-") for one in wanted)
+            return any(strategy.startswith("cdi-") for strategy in wanted)
         installer = self.host.operator.installer
         if installer and installer.holder:
             switches = installer.holder.switches
@@ -134,7 +132,7 @@ class NodeNeeds:
         return self.toolkit.value(key) is True if self.toolkit else key == ACCEPT_ENVVAR
 
     def serves(self, strategy: str) -> bool:
-        """Whether an unprivileged pod gets its GPUs that way, as the host is now."""
+        """Return whether an unprivileged pod gets its GPUs by this strategy, as the host is now."""
         if strategy in (ENVVAR, MOUNTS):
             return self._accepts(ACCEPT_ENVVAR if strategy == ENVVAR else ACCEPT_MOUNTS)
         return self._reads_cdi(once_enabled=False)
@@ -151,7 +149,7 @@ class NodeNeeds:
 
     @property
     def plugin_needs_sys_admin(self) -> bool:
-        """The plugin asks for its own NVML by the variable. With mounts, that is often turned off."""
+        """Whether the plugin needs SYS_ADMIN to get NVML by the variable, which mounts often turn off."""
         return not self._accepts(ACCEPT_ENVVAR) or MOUNTS in self.strategies
 
     @property
@@ -159,10 +157,10 @@ class NodeNeeds:
         gpus = self.host.driver.nvml.gpus if self.host.driver else []
         return any(gpu.health and gpu.health.mig and gpu.health.mig.enabled for gpu in gpus)
 
-    def obstacles(self, strategies: tuple[str, ...], handler: str, with_driver: bool = True) -> list[str]:
-        """Why a plugin with these settings would not work here yet, as clauses."""
+    def blockers(self, strategies: tuple[str, ...], handler: str, with_driver: bool = True) -> list[str]:
+        """Return clauses that say why a plugin with these settings would not work here yet."""
         driver, live = self.host.driver, self.engine.live
-        unserved = [one for one in strategies if not self.serves(one)]
+        unserved = [strategy for strategy in strategies if not self.serves(strategy)]
         has_handler = handler in self.handlers and (live is None or handler in live.handlers)
         reasons = {
             "the host has no driver": with_driver and driver is not None and not driver.library,

@@ -7,7 +7,7 @@ from gpunode.kube.objects import Object, labels_of
 
 Taint = tuple[str, str, str]
 # These come and go with a Node's state.
-_PASSING = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "ToBeDeleted", "karpenter.sh/")
+_TRANSIENT = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "ToBeDeleted", "karpenter.sh/")
 _NAME = "metadata.name"
 
 
@@ -19,13 +19,14 @@ class Placement:
         for name, node in nodes.items():
             for key, value in [*labels_of(node).items(), (_NAME, name)]:
                 self._labelled[key][value].add(name)
-            for one in node.get("spec", {}).get("taints") or []:
-                if one["effect"] != "PreferNoSchedule" and not one["key"].startswith(_PASSING):
-                    self._tainted[one["key"], one.get("value", ""), one["effect"]].add(name)
+            for taint in node.get("spec", {}).get("taints") or []:
+                if taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(_TRANSIENT):
+                    self._tainted[taint["key"], taint.get("value", ""), taint["effect"]].add(name)
 
     def selected(
         self, selector: Mapping[str, str] | None, nodes: frozenset[str]
     ) -> tuple[frozenset[str], str]:
+        """Return those of `nodes` that match a nodeSelector and, if none, the label that is missing."""
         for key, value in (selector or {}).items():
             nodes = nodes & self._labelled[key].get(value, set())
             if not nodes:
@@ -33,12 +34,12 @@ class Placement:
         return nodes, ""
 
     def narrowed(self, pod_spec: Object, nodes: frozenset[str]) -> tuple[frozenset[str], str]:
-        """Those of `nodes` that it may run on. If none, also what rules out the last of them."""
+        """Return those of `nodes` that the pod may run on and, if none, what ruled out the last."""
         if "nodeName" in pod_spec:
             nodes = nodes & {pod_spec["nodeName"]}
-        nodes, obstacle = self.selected(pod_spec.get("nodeSelector"), nodes)
-        if obstacle:
-            return nodes, obstacle
+        nodes, blocker = self.selected(pod_spec.get("nodeSelector"), nodes)
+        if blocker:
+            return nodes, blocker
         affinity = (pod_spec.get("affinity") or {}).get("nodeAffinity") or {}
         if required := affinity.get("requiredDuringSchedulingIgnoredDuringExecution"):
             terms = [
@@ -49,7 +50,7 @@ class Placement:
             if not nodes:
                 return nodes, "its node affinity asks for " + ", or ".join(map(_in_words, terms))
         for taint, tainted in self._tainted.items():
-            if not any(_tolerates(one, taint) for one in pod_spec.get("tolerations") or []):
+            if not any(_tolerates(entry, taint) for entry in pod_spec.get("tolerations") or []):
                 nodes = nodes - tainted
                 if not nodes:
                     key, value, effect = taint
@@ -57,8 +58,9 @@ class Placement:
         return nodes, ""
 
     def _matching(self, term: list[Object], nodes: frozenset[str]) -> frozenset[str]:
-        for one in term:
-            by_value, operator, values = self._labelled[one["key"]], one["operator"], one.get("values") or []
+        for rule in term:
+            by_value, operator = self._labelled[rule["key"]], rule["operator"]
+            values = rule.get("values") or []
             if operator in ("Exists", "DoesNotExist"):
                 values = list(by_value)
             elif operator in ("Gt", "Lt"):
@@ -86,5 +88,5 @@ def _tolerates(toleration: Object, taint: Taint) -> bool:
 
 
 def _in_words(term: list[Object]) -> str:
-    parts = (f"{one['key']} {one['operator']} {','.join(one.get('values') or [])}".strip() for one in term)
-    return " and ".join(parts) or "nothing, which matches no Node"
+    parts = (f"{rule['key']} {rule['operator']} {','.join(rule.get('values') or [])}" for rule in term)
+    return " and ".join(map(str.strip, parts)) or "nothing, which matches no Node"

@@ -8,41 +8,37 @@ from gpunode.kube.objects import Object, name_of
 from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.model.operator.installer import GO_TRUE
 from gpunode.model.snapshot.workloads import Workload
-from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
-from gpunode.rules.cluster.model.index import OBSTACLES, ClusterIndex
+from gpunode.rules.cluster.model.index import CHECK_ERRORS, ClusterIndex
 from gpunode.rules.rule import NotCheckedError
 
 PLAIN = ("runc", "crun", "youki")
 
 
 def handlers(node: GpuNode) -> dict[str, str] | None:
-    """With their binaries, where known. Only containerd 2 and CRI-O 1.30 tell the kubelet of theirs."""
+    """Return the handlers and any known binaries. Only containerd 2 and CRI-O 1.30 tell the kubelet."""
     if node.engine and (live := node.engine.live):
-        return {live.default: "", **{name: one.binary for name, one in live.handlers.items()}}
+        return {live.default: "", **{name: handler.binary for name, handler in live.handlers.items()}}
     listed = node.object.get("status", {}).get("runtimeHandlers")
-    return {one.get("name", ""): "" for one in listed} if listed else None
+    return {handler.get("name", ""): "" for handler in listed} if listed else None
 
 
-def handler_of(survey: ClusterIndex, node: GpuNode, pod: Object) -> str | None:
-    """None if its class is missing, or if it names none and the default is unknown."""
+def handler_of(index: ClusterIndex, node: GpuNode, pod: Object) -> str | None:
+    """Return the pod's handler, or None if its class is missing or the Node's default is unknown."""
     if name := pod_facts.class_of(pod["spec"]):
-        return survey.handlers_by_class.get(name)
+        return index.handlers_by_class.get(name)
     return node.engine.live.default if node.engine and node.engine.live else None
 
 
 def containers_of(node: GpuNode, pod: Object) -> list[Workload]:
-    return [
-        one
-        for one in (node.engine.workloads if node.engine else [])
-        if one.name.startswith(name_of(pod) + "/")
-    ]
+    workloads = node.engine.workloads if node.engine else []
+    return [workload for workload in workloads if workload.name.startswith(name_of(pod) + "/")]
 
 
-def gets_toolkit(survey: ClusterIndex, node: GpuNode, pod: Object) -> bool | None:
-    """At its next start. None if that cannot be told, as for a sandbox such as Kata."""
-    handler, known = handler_of(survey, node, pod), handlers(node) or {}
+def gets_toolkit(index: ClusterIndex, node: GpuNode, pod: Object) -> bool | None:
+    """Return whether the pod gets the toolkit at its next start, or None if unknown, as under Kata."""
+    handler, known = handler_of(index, node, pod), handlers(node) or {}
     if handler is None:
         is_bare = bool(known) and not pod_facts.class_of(pod["spec"]) and set(known) <= {"", *PLAIN}
         # Unless `runc` has been pointed at the toolkit, in which case the plugin works.
@@ -52,7 +48,7 @@ def gets_toolkit(survey: ClusterIndex, node: GpuNode, pod: Object) -> bool | Non
         return True
     if node.runtime_version.startswith("cri-o") or (node.engine and node.engine.name == "crio"):
         # CRI-O runs the toolkit's OCI hook under any handler.
-        is_hooked = node.engine and any("hook" in one.toolkit for one in node.engine.workloads)
+        is_hooked = node.engine and any("hook" in workload.toolkit for workload in node.engine.workloads)
         if is_hooked or not node.engine:
             return is_hooked or None
     return False if is_plain(node, handler) else None
@@ -63,26 +59,26 @@ def is_plain(node: GpuNode, handler: str) -> bool:
 
 
 def may_use_cdi(node: GpuNode) -> bool:
-    """Then its pods need no handler. False where it is known to have no plugin of NVIDIA's."""
+    """Return whether the Node's plugin may use CDI, so that pods need no handler. False with no plugin."""
     try:
         return bool(node.known_plugins) and node.settings.uses_cdi
-    except OBSTACLES:
+    except CHECK_ERRORS:
         return True
 
 
-def why_runc(survey: ClusterIndex, node: GpuNode, pod: Object) -> str:
-    handler = handler_of(survey, node, pod)
+def why_runc(index: ClusterIndex, node: GpuNode, pod: Object) -> str:
+    handler = handler_of(index, node, pod)
     if name := pod_facts.class_of(pod["spec"]):
         return f"the RuntimeClass {name} has the handler {handler}, which is not NVIDIA's"
     default = f"the Node's default is {handler}" if handler else "the Node has no nvidia handler"
     return f"no RuntimeClass is named, and {default}"
 
 
-def way_to_toolkit(survey: ClusterIndex, node: GpuNode, whom: str) -> str:
+def toolkit_remedy(index: ClusterIndex, node: GpuNode, whom: str) -> str:
     steps = []
     if (known := handlers(node)) is not None and not any(map(is_nvidia, known)):
         steps.append("Add the nvidia handler with `gpunode apply`.")
-    classes = sorted(name for name, handler in survey.handlers_by_class.items() if handler == NVIDIA)
+    classes = sorted(name for name, handler in index.handlers_by_class.items() if handler == NVIDIA)
     if not classes:
         steps.append("Create the RuntimeClass with `gpunode cluster apply`.")
     name = classes[0] if classes and NVIDIA not in classes else NVIDIA
@@ -95,26 +91,23 @@ class Accepted:
     variable: bool  # From a container without SYS_ADMIN.
     mounts: bool
     source: str
-    toolkit: Toolkit | None = None
-
-    @property
-    def is_operators(self) -> bool:
-        return self.toolkit is None or self.toolkit.is_operators
+    is_operators: bool = True  # Whether the toolkit is the GPU Operator's.
 
 
 def variable_for(key: tuple[str, ...]) -> str:
-    """Under the chart's toolkit.env."""
+    """Return the name of a toolkit key's variable in the chart's toolkit.env."""
     return key[0].upper().replace("-", "_")
 
 
-def accepted(survey: ClusterIndex, node: GpuNode) -> Accepted:
+def accepted(index: ClusterIndex, node: GpuNode) -> Accepted:
+    """Return which requests the toolkit accepts, by the host's config or else the ClusterPolicy."""
     if node.host:
         toolkit = node.needs.toolkit
         if toolkit is None:
             raise NotCheckedError("the host has no toolkit")
         variable, mounts = (toolkit.value(key) is True for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS))
-        return Accepted(variable, mounts, toolkit.config_path, toolkit)
-    if survey.policy is None or (values := survey.policy.get("toolkit") or {}).get("enabled") is False:
+        return Accepted(variable, mounts, toolkit.config_path, toolkit.is_operators)
+    if index.policy is None or (values := index.policy.get("toolkit") or {}).get("enabled") is False:
         raise NotCheckedError(NO_HOST)
     given = pod_facts.variables(values)
     variable, mounts = (

@@ -7,60 +7,52 @@ from gpunode.onhost.collect.kube_tools import HELM, K3S_KUBECTL, KUBECTL, RKE2_K
 from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget
 from gpunode.rules.rule import Severity
 
-OVERWRITING = (
-    "Copying k3s.yaml over ~/.kube/config loses the other cluster's credentials, "
-    "and making it readable by all makes every user the cluster's admin."
-)
-
 
 def tools_of(place: Sequence[ToolTarget]) -> list[ToolTarget]:
-    """Without those that may reach anything, and gpunode where it was told its cluster."""
-    return [
-        one
-        for one in place
-        if not (one.is_servers_own or one.is_script or (one.tool == GPUNODE and one.overrides))
-    ]
+    """Return an account's tools, except scripts, which may go anywhere, and a gpunode given its cluster."""
+    tools = (target for target in place if not (target.is_servers_own or target.is_script))
+    return [target for target in tools if not (target.tool == GPUNODE and target.overrides)]
 
 
 def kubectl_of(place: Sequence[ToolTarget]) -> ToolTarget | None:
-    """The one that the user most likely types."""
-    named = {one.tool: one for one in tools_of(place)}
+    """Return the kubectl that the user most likely types."""
+    named = {target.tool: target for target in tools_of(place)}
     return next((named[name] for name in (KUBECTL, K3S_KUBECTL, RKE2_KUBECTL) if name in named), None)
 
 
 def intended(place: Sequence[ToolTarget]) -> ToolTarget | None:
-    """The machine's own cluster, or else that of its kubeconfig's current context. Never a useless one."""
-    candidates = [*(one for one in place if one.is_servers_own), *tools_of(place)]
+    """Return a usable target to aim for: the machine's own cluster, or else the current context's."""
+    candidates = [*(target for target in place if target.is_servers_own), *tools_of(place)]
+    plain = (target for target in candidates if target.files and not target.overrides)
     usable = [
-        one
-        for one in candidates
-        if one.files and not one.overrides and not one.is_too_old and (one.server or not one.is_readable)
+        target for target in plain if not target.is_too_old and (target.server or not target.is_readable)
     ]
-    return min(usable, key=lambda one: one.is_down, default=None)
+    return min(usable, key=lambda target: target.is_down, default=None)
 
 
-def severity_for(sight: ToolTarget) -> Severity:
-    """A shell that was not seen may have the fix already."""
-    return "error" if sight.knows_shell else "warning"
+def severity_for(target: ToolTarget) -> Severity:
+    """Return "error", or "warning" if the account's shell was not seen: it may have the fix already."""
+    return "error" if target.knows_shell else "warning"
 
 
-def names(sights: Sequence[ToolTarget]) -> str:
-    *most, last = (one.tool for one in sights)
+def names(targets: Sequence[ToolTarget]) -> str:
+    """Return the tools as a subject with its verb, such as "kubectl and helm reach"."""
+    *most, last = (target.tool for target in targets)
     return f"{', '.join(most)} and {last} reach" if most else f"{last} reaches"
 
 
 def remedy(strays: Sequence[ToolTarget], right: ToolTarget) -> str:
-    """It ends with the line, so that the line can be copied."""
+    """Return advice that points `strays` at `right`. It ends with the shell line, for easy copying."""
     setting = f"KUBECONFIG={shlex.quote(':'.join(right.files))}"
     if right.under_sudo or not right.is_readable:
         why = "sudo drops what you export" if right.is_readable else f"{right.account} cannot read that file"
         # By its path, since sudo's PATH may lack it.
-        program = next((one.program for one in strays if one.tool == HELM), None) or next(
-            (one.program for one in strays if one.tool in (KUBECTL, RKE2_KUBECTL)), GPUNODE
-        )
+        helms = [stray.program for stray in strays if stray.tool == HELM]
+        kubectls = [stray.program for stray in strays if stray.tool in (KUBECTL, RKE2_KUBECTL)]
+        program = next(iter(helms), None) or next(iter(kubectls), GPUNODE)
         return f"As {why}, begin each command like this: sudo env {setting} {shlex.quote(program)}"
-    overrides = sorted({name for one in strays for name in one.overrides})
+    overrides = sorted({name for stray in strays for name in stray.overrides})
     lines = [f"unset {' '.join(overrides)}"] if overrides else []
-    lines += [f"export {setting}"] if any(one.files != right.files for one in strays) else []
+    lines += [f"export {setting}"] if any(stray.files != right.files for stray in strays) else []
     unless = "" if right.knows_shell else ", unless it has that already"
     return f"In the shell of {right.place}, and in its profile{unless}: {'; '.join(lines)}"

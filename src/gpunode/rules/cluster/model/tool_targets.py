@@ -1,4 +1,4 @@
-"""What one tool, run by one account on one machine, reaches; and whether two of them reach one cluster."""
+"""The cluster that each of kubectl, Helm and gpunode points at, and the comparison of two such targets."""
 
 import re
 from collections import defaultdict
@@ -18,6 +18,8 @@ FIRST_WITH_CRD_V1 = (1, 16)
 
 
 class ToolTarget(BaseModel):
+    """The cluster that one tool points at, when one account runs it on one machine."""
+
     host: str = ""  # Its name in TARGET; empty for the machine that gpunode runs on.
     account: str
     tool: str
@@ -33,7 +35,7 @@ class ToolTarget(BaseModel):
     authority: str = ""  # A hash of the certificates that the server must be signed by.
     uid: str = ""  # Of the namespace kube-system, which lives as long as its cluster.
     version: str = ""
-    trouble: str = ""
+    trouble: str = ""  # Why the cluster gave no answer. Hosts reply with this key.
     is_down: bool = False
 
     @field_validator("server")
@@ -44,7 +46,7 @@ class ToolTarget(BaseModel):
 
     @property
     def is_servers_own(self) -> bool:
-        """The kubeconfig that k3s or RKE2 writes, and no tool."""
+        """Whether this is the kubeconfig that k3s or RKE2 writes, and not a tool."""
         return not self.program and self.tool != GPUNODE
 
     @property
@@ -66,60 +68,57 @@ class ToolTarget(BaseModel):
 
     @property
     def cluster(self) -> str:
-        """In words."""
+        """The cluster, described for a message."""
         if self.is_unset:
             return "no cluster, for want of a kubeconfig"
         if not self.server:
             return f"what is in {':'.join(self.files)} ({self.trouble})"
         state = self.version or ("down" if self.is_down else "")
-        details = [
-            state,
-            f"context {self.context}" * bool(self.context),
-            ":".join(self.files),
-            *self.overrides,
-        ]
+        context = f"context {self.context}" if self.context else ""
+        details = [state, context, ":".join(self.files), *self.overrides]
         return f"{self.server} ({', '.join(filter(None, details))})"
 
 
-def same_cluster(one: ToolTarget, other: ToolTarget) -> bool | None:
-    """None where nothing tells. An address alone never tells two clusters apart."""
-    if not (one.server and other.server):
+def same_cluster(left: ToolTarget, right: ToolTarget) -> bool | None:
+    """Return whether two targets are one cluster, or None if unknown. Different addresses prove nothing."""
+    if not (left.server and right.server):
         return None
-    if one.uid and other.uid:
-        return one.uid == other.uid
-    first, second = urlsplit(one.server), urlsplit(other.server)
+    if left.uid and right.uid:
+        return left.uid == right.uid
+    first, second = urlsplit(left.server), urlsplit(right.server)
     if first.netloc == second.netloc and first.path != second.path:  # A gateway, such as Rancher.
         return False
-    if one.authority and other.authority:
-        if one.authority == other.authority:
+    if left.authority and right.authority:
+        if left.authority == right.authority:
             return True
         # A gateway has an authority of its own, but not an address in common with the server.
-        return None if one.version and one.version == other.version and one.server != other.server else False
-    if one.server == other.server and (one.host == other.host or not one.is_on_loopback):
+        may_be_gateway = left.version and left.version == right.version and left.server != right.server
+        return None if may_be_gateway else False
+    if left.server == right.server and (left.host == right.host or not left.is_on_loopback):
         return True
-    if one.version and other.version:
-        return None if one.version == other.version else False
-    return False if (one.is_down and other.version) or (other.is_down and one.version) else None
+    if left.version and right.version:
+        return None if left.version == right.version else False
+    return False if (left.is_down and right.version) or (right.is_down and left.version) else None
 
 
-def by_place(sights: Iterable[ToolTarget]) -> list[list[ToolTarget]]:
+def by_place(targets: Iterable[ToolTarget]) -> list[list[ToolTarget]]:
     places = defaultdict(list)
-    for one in sights:
-        places[one.place].append(one)
+    for target in targets:
+        places[target.place].append(target)
     return list(places.values())
 
 
 class ViewWithTools(ClusterView):
     def __init__(
-        self, reader: Reader, hosts: Sequence[ExaminedHost], look: Callable[[], list[ToolTarget]]
+        self, reader: Reader, hosts: Sequence[ExaminedHost], find_targets: Callable[[], list[ToolTarget]]
     ) -> None:
         super().__init__(reader, hosts)
-        self._look = look
+        self._find_targets = find_targets
 
     @cached_property
-    def sights(self) -> list[ToolTarget]:
-        return self._look()
+    def targets(self) -> list[ToolTarget]:
+        return self._find_targets()
 
 
 def tool_targets_of(view: ClusterView) -> list[ToolTarget]:
-    return view.sights if isinstance(view, ViewWithTools) else []
+    return view.targets if isinstance(view, ViewWithTools) else []

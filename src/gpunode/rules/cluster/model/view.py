@@ -21,7 +21,7 @@ class Reader(Protocol):
 
 
 class ClusterView:
-    """A refusal is remembered too, and raised as the same `RefusedError` each time."""
+    """A cache of API reads. A refusal is cached too, and raised as the same `RefusedError` each time."""
 
     def __init__(self, reader: Reader, hosts: Sequence[ExaminedHost] = ()) -> None:
         self.reader, self.hosts = reader, hosts
@@ -29,20 +29,21 @@ class ClusterView:
         self._derived: dict[object, Any] = {}
 
     def listed(self, resource: str, fields: str = "") -> list[Object]:
-        """From all namespaces, by a field selector. Empty if the server has no such resource."""
+        """List a resource in all namespaces, by a field selector. Return [] if the server lacks it."""
         selectors = {"fieldSelector": fields} if fields else {}
         return self._answer(
             (resource, fields),
-            lambda: [_lean(resource, one) for one in self.reader.items(resource, **selectors)],
+            lambda: list(self.reader.items(resource, **selectors)),
             may_be_absent=resource not in ON_EVERY_SERVER,
         )
 
     def fetched(self, resource: str, name: str, namespace: str = "") -> Object | None:
+        """Return one object, or None if it does not exist."""
         key = (resource, name, namespace)
         return next(iter(self._answer(key, lambda: [self.reader.get(*key)], may_be_absent=True)), None)
 
     def derived(self, make: "Callable[[ClusterView], T]") -> T:
-        """Made once, however many rules need it."""
+        """Return `make(self)`, computed once however many rules need it."""
         if make not in self._derived:
             try:
                 self._derived[make] = make(self)
@@ -73,10 +74,3 @@ class ClusterView:
     @cached_property
     def joined(self) -> Joined:
         return join(list(map(parse_node, self.nodes.values())), self.hosts) if self.hosts else Joined()
-
-
-def _lean(resource: str, one: Object) -> Object:
-    """The record of who wrote each field is about half of a pod."""
-    if resource == "pods":
-        one["metadata"].pop("managedFields", None)
-    return one
