@@ -12,7 +12,8 @@ from gpunode.onhost.containers.attempts import Attempt
 from gpunode.onhost.redact import known_words
 from gpunode.onhost.system import service_logs
 from gpunode.rules.containers import failures
-from gpunode.rules.explain import index, ranking
+from gpunode.rules.explain import ranking
+from gpunode.rules.registry import all_rules
 
 NOW = 1_798_796_399
 TIME = "2027-01-01T09:39:59Z"
@@ -164,7 +165,7 @@ def test_no_unknown_word_leaves_the_host(secret):
 
 
 def test_every_symptom_about_gpus_is_still_matched_once_reduced():
-    rules = index.rules()
+    rules = all_rules()
     for rule in rules.values():
         for symptom in rule.symptoms:
             text = "nvidia: " + symptom.replace("*", "/Zq7/")

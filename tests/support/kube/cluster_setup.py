@@ -51,4 +51,4 @@ class Fleet:
 
     def run(self, *arguments, stdin=""):
         self.monkeypatch.setattr("sys.stdin", io.StringIO(stdin) if isinstance(stdin, str) else stdin)
-        return run([str(one) for one in arguments]), *self.capsys.readouterr()
+        return run([str(word) for word in arguments]), *self.capsys.readouterr()
