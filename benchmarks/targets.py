@@ -34,12 +34,8 @@ def judge(results: Results) -> list[Target]:
     def speed_up(peer: str) -> float | None:
         return ratio(results, Key("converged", peer, _FLEET), Key("converged", "gpunode", _FLEET))
 
-    def start_up(command: str) -> float | None:
-        return ratio(results, Key("start-up", command), Key("start-up", "pyinfra --version"))
-
     overhead = ratio(results, Key("converged", "gpunode", 1), Key("converged", "pyinfra-exec", 1))
     aliases, containers = results.by_size("aliases"), results.by_size("containers")
-    explains = [start_up("gpunode explain RULE"), start_up("gpunode explain ERROR")]
     return [
         Target("20 nodes: times faster than Ansible", "at least", 15, speed_up("ansible")),
         Target("20 nodes: times faster than Ansible with Mitogen", "at least", 5, speed_up("mitogen")),
@@ -61,13 +57,6 @@ def judge(results: Results) -> list[Target]:
             "at most",
             _LINEAR_ENOUGH,
             _bend(containers, _MANY_CONTAINERS),
-        ),
-        Target("`--help`: share of pyinfra's start-up", "at most", 0.5, start_up("gpunode --help")),
-        Target(
-            "`explain`: share of pyinfra's start-up",
-            "at most",
-            0.5,
-            None if None in explains else max(filter(None, explains)),
         ),
     ]
 

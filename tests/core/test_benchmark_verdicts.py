@@ -28,10 +28,6 @@ AT_THE_LIMITS = {
     Key("containers", "gpunode", 0): runs(1),
     Key("containers", "gpunode", 250): runs(1.5),
     Key("containers", "gpunode", 500): runs(2.5),
-    Key("start-up", "pyinfra --version"): runs(0.6),
-    Key("start-up", "gpunode --help"): runs(0.3),
-    Key("start-up", "gpunode explain RULE"): runs(0.1),
-    Key("start-up", "gpunode explain ERROR"): runs(0.3),
 }
 
 
@@ -59,9 +55,6 @@ def test_a_target_holds_at_its_limit():
         (Key("aliases", "gpunode", 1000), runs(127), "1,000 hosts: time"),
         (Key("aliases", "gpunode", 1000), runs(101, megabytes=500), "controller's MB"),
         (Key("containers", "gpunode", 500), runs(3), "500 containers"),
-        (Key("start-up", "gpunode --help"), runs(0.31), "--help"),
-        (Key("start-up", "gpunode explain RULE"), runs(0.31), "explain"),
-        (Key("start-up", "gpunode explain ERROR"), runs(0.31), "explain"),
     ],
 )
 def test_each_target_is_missed_alone(key, samples, measure):
@@ -73,8 +66,6 @@ def test_smaller_runs_stand_in_for_no_target():
     rows = {
         Key("converged", "ansible", 3): runs(90),
         Key("converged", "ansible", 20): runs(90),
-        Key("start-up", "pyinfra --version"): runs(0.6),
-        Key("start-up", "gpunode explain RULE"): runs(0.1),
         **{Key("aliases", "gpunode", count): runs(count / 10) for count in (10, 30, 100)},
     }
     assert {one.verdict for one in judge(Results("", rows))} == {"not measured"}

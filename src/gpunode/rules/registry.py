@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import TypeVar
@@ -42,7 +43,10 @@ def host_reads() -> tuple[Reads, ...]:
     """Return all that the model and the rules want read on a host, so that one request can fetch it."""
     of_model = (install.READS, devices.READS, specs.READS, kubernetes.READS)
     of_rules = dict.fromkeys(rule.reads for rule in host_rules().values() if rule.reads != Reads())
-    return (*of_model, *(engine.reads for engine in ENGINES), *of_rules)
+    # Of a failed container's error, only the words that some rule can match leave the host.
+    phrases = " ".join(phrase for rule in all_rules().values() for phrase in (*rule.symptoms, *rule.hints))
+    failures = Reads(paths=(("failures", " ".join(sorted(set(re.findall(r"[a-z0-9]+", phrases.lower()))))),))
+    return (*of_model, *(engine.reads for engine in ENGINES), *of_rules, failures)
 
 
 def _rules_in(package: str, kind: type[AnyRule]) -> dict[str, AnyRule]:
@@ -63,5 +67,5 @@ def _modules_in(package: str) -> Iterator[str]:
     for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
         if not module.ispkg:
             yield module.name
-        elif module.name != CLUSTER_RULES:  # A run on hosts does not pay for importing those.
+        elif module.name != CLUSTER_RULES:
             yield from _modules_in(module.name)

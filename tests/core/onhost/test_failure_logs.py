@@ -11,15 +11,20 @@ from gpunode.onhost.containers import attempts
 from gpunode.onhost.containers.attempts import Attempt
 from gpunode.onhost.redact import known_words
 from gpunode.onhost.system import service_logs
-from gpunode.rules.containers import failures
 from gpunode.rules.explain import ranking
-from gpunode.rules.registry import all_rules
+from gpunode.rules.registry import all_rules, host_reads
 
 NOW = 1_798_796_399
 TIME = "2027-01-01T09:39:59Z"
 NO_SMI = 'exec: "nvidia-smi": executable file not found in $PATH'
 NO_HANDLER = 'no runtime for "nvidia" is configured'
-WORDS = set(failures.vocabulary().split())
+WORDS = {
+    word
+    for reads in host_reads()
+    for kind, words in reads.paths
+    if kind == "failures"
+    for word in words.split()
+}
 
 
 def logrus(message, **more):

@@ -51,12 +51,6 @@ class Failing:
         return error_says_so and not self.failure.has_driver_files
 
 
-def vocabulary() -> str:
-    """Return the words of every rule's symptoms and hints, which are all that matching needs of an error."""
-    phrases = (phrase for rule in all_rules().values() for phrase in (*rule.symptoms, *rule.hints))
-    return " ".join(sorted(set(re.findall(r"[a-z0-9]+", " ".join(phrases).lower()))))
-
-
 @lru_cache(maxsize=256)
 def _causes(error: str) -> tuple[str, ...]:
     return tuple(ranking.clear_causes(error, all_rules()))

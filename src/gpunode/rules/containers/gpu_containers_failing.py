@@ -4,23 +4,11 @@ from collections.abc import Iterator
 from gpunode.model.engine import runs_toolkit_by_default
 from gpunode.model.gpu.container_evidence import shortcomings
 from gpunode.model.node import HostState
-from gpunode.model.snapshot.reads import Path, Reads
 from gpunode.rules.containers import container_without_gpu, failures, helpers
 from gpunode.rules.containers.failures import Failing
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 MOST_CAUSES, MOST_CHARACTERS = 3, 400
-
-
-class _FailureReads(Reads):
-    """The request for recent failures. It is made on use, since it needs every rule to be imported first."""
-
-    def __init__(self) -> None:
-        pass  # The other fields keep their defaults.
-
-    @property
-    def paths(self) -> tuple[Path, ...]:
-        return (("failures", failures.vocabulary()),)
 
 
 def _advice(failing: Failing) -> str:
@@ -101,5 +89,4 @@ RULE = Rule(
     fixed="no",
     needs="host",
     check=check,
-    reads=_FailureReads(),
 )
