@@ -1,4 +1,4 @@
-"""What a plain snapshot does without, and so is imported inside the function that needs it."""
+"""The modules that a plain snapshot does without, and that are imported only where they are needed."""
 
 import importlib
 
@@ -18,6 +18,6 @@ NAMES = (
 
 
 def load_all() -> None:
-    """For whoever cannot count on reaching the standard library later."""
+    """Import them all now, for a caller that cannot count on reaching the standard library later."""
     for name in NAMES:
         importlib.import_module(name, __package__)

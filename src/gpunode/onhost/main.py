@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
-from typing import Any, Dict
+from typing import cast
 
 from . import late_imports, outgoing
 from .collect import collector
 from .failure import REFUSED, ROLLED_BACK, UNFINISHED, Failure
-from .journal import lock as run_lock
-from .kind import relay as guests
+from .journal import lock
+from .kind import relay
+from .protocol import Reply, Request
 from .redact import masking
 from .system.detach import detach
 from .system.tree import Tree
@@ -17,34 +18,35 @@ from .system.tree import Tree
 REPLY_MARK = "gpunode-reply "
 
 
-def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
-    """Unless it places a file, a snapshot, taken after the plan and the container checks if it has them."""
-    reply: Dict[str, Any] = {}
+def answer(tree: Tree, request: Request, probe: str) -> Reply:
+    """Answer a request. Most get a snapshot, taken after their container checks and their plan."""
+    reply: Reply = {}
     try:
         if "placing" in request:
             from .change import put_file
 
             return put_file.answer(tree, request["placing"])
         if "words" in request:  # A program said them, and they may quote a file.
-            return outgoing.cleaned(tree, request, {"words": request["words"]})
+            return _cleaned(tree, request, {"words": request["words"]})
         checks = []
         if request.get("container_checks"):
             from .verify import container_check
 
-            checks = container_check.check_all(request["container_checks"], probe)
-        if request.get("plan"):
+            checks = container_check.check_all([dict(check) for check in request["container_checks"]], probe)
+        plan = request.get("plan")
+        if plan:
             from .change import transaction
 
-            checks = transaction.apply(tree, request["plan"], probe)
+            checks = transaction.apply(tree, plan, probe)
             reply["applied"] = True
         snapshot = collector.collect(
             tree,
-            request["reads"],
+            [dict(group) for group in request["reads"]],
             probe,
             request.get("revert"),
             request.get("driver"),
             request.get("deep", False),
-            request.get("earlier"),
+            dict(request.get("earlier") or {}),
         )
         if tree.live:
             snapshot["rehearsals"] = None
@@ -53,7 +55,7 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
 
             snapshot["rehearsals"] = rehearse.for_plan(tree, request["rehearse"])
         if tree.live and "guests" in request:
-            snapshot["guests"] = guests.visit(snapshot, request, lambda inner: answer(tree, inner, probe))
+            snapshot["guests"] = relay.visit(snapshot, request, lambda inner: answer(tree, inner, probe))
         reply["snapshot"] = dict(snapshot, containers=checks)
         if tree.live and request.get("kube_tools"):
             from .collect import kube_clusters
@@ -66,15 +68,20 @@ def answer(tree: Tree, request: Dict[str, Any], probe: str) -> Dict[str, Any]:
         if reply.get("applied") and request.get("guests"):
             # Unless it was rolled back, the host is changed, but not all of its kind nodes.
             reply, outcome = {}, outcome if outcome == ROLLED_BACK else UNFINISHED
-        reply.update(failure=str(error), outcome=outcome)
-    return outgoing.cleaned(tree, request, reply)
+        reply.update({"failure": str(error), "outcome": outcome})
+    return _cleaned(tree, request, reply)
 
 
-def serve(request: Dict[str, Any], probe: str) -> None:
+def _cleaned(tree: Tree, request: Request, reply: Reply) -> Reply:
+    return cast(Reply, outgoing.cleaned(tree, dict(request), dict(reply)))
+
+
+def serve(request: Request, probe: str) -> None:
+    """Answer a request on this machine, and print the reply."""
     os.umask(0o022)
     masking.run_key = request["run_key"]
     if os.geteuid() != 0:
-        reply = {
+        reply: Reply = {
             "failure": "gpunode needs root: pass --sudo, or set _sudo in the inventory",
             "outcome": REFUSED,
         }
@@ -82,8 +89,8 @@ def serve(request: Dict[str, Any], probe: str) -> None:
         if "plan" in request:
             late_imports.load_all()
             detach()
-        run_lock.tokens[:] = request.get("lock_tokens", [])
+        lock.tokens[:] = request.get("lock_tokens", [])
         reply = answer(Tree(), request, probe)
-        run_lock.note_other_run(Tree(), reply)
+        lock.note_other_run(Tree(), reply)
     with contextlib.suppress(OSError):
         print("\n" + REPLY_MARK + json.dumps(reply), flush=True)

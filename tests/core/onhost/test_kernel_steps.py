@@ -1,11 +1,15 @@
 """The transaction's record of settings and modules, on files that are taken for a running kernel."""
 
 import json
+from collections import Counter
 
 import pytest
 
 from gpunode.model.gpu.tunables import OWN_FILE
-from gpunode.onhost.change import module_changes, setting_changes
+from gpunode.onhost.change import steps
+from gpunode.onhost.change.kernel_steps import Modules
+from gpunode.onhost.change.step import Work
+from gpunode.onhost.change.steps import KernelValues
 from gpunode.onhost.failure import Failure
 from gpunode.onhost.journal import history, journal
 from gpunode.onhost.system.selinux import ALL_DEVICES, BOOLEANS
@@ -32,35 +36,46 @@ def change(before, after, path=LIMIT):
     return {"path": path, "before": before, "after": [after], "edited_between": False}
 
 
+def prepare(kind, tree, **plan):
+    kind(Work(journal.Journal(tree), plan, [], [])).prepare()
+
+
+def test_every_kind_has_its_turn_in_an_apply_and_in_a_rollback():
+    assert Counter(steps.KINDS) == Counter(steps.APPLY_ORDER) == Counter(steps.ROLLBACK_ORDER)
+
+
 def test_a_setting_is_bound_to_the_value_that_was_seen(live):
     with pytest.raises(Failure, match="has changed since the plan"):
-        setting_changes.entries(live, [{"path": LIMIT, "seen": "64", "value": "1024"}])
+        prepare(KernelValues, live, settings=[{"path": LIMIT, "seen": "64", "value": "1024"}])
 
 
 def test_someone_elses_later_value_is_kept(host, live):
-    changes = [change("64", "128")]
-    assert (setting_changes.undoable(live, changes), setting_changes.kept(live, changes)) == (changes, [])
+    run = {"settings": [change("64", "128")]}
+    assert KernelValues.preview_revert(live, run) == {"settings": {LIMIT: ["128", "64"]}}
+    assert not KernelValues.kept(live, run)
     host.tunable(INSTANCES, 4096)
-    assert not setting_changes.undoable(live, changes) and "to 4096" in setting_changes.kept(live, changes)[0]
+    assert KernelValues.preview_revert(live, run) == {"settings": {}}
+    assert "to 4096" in KernelValues.kept(live, run)[0]
 
 
+@pytest.mark.parametrize("key", ["settings", "another_kinds_settings"])
 @pytest.mark.parametrize(("second_saw", "back_to"), [("1024", "128"), ("2000", "2000")])
-def test_two_runs_go_back_to_the_last_value_that_was_not_ours(second_saw, back_to):
+def test_two_runs_go_back_to_the_last_value_that_was_not_ours(key, second_saw, back_to):
     empty = {key: [] for key in ("files", "devices", "restarts", "starts", "stops", "modules", "reverts")}
     runs = [
-        dict(empty, open=False, reloaded=False, settings=[one])
-        for one in (change("128", "1024"), change(second_saw, "4000"))
+        dict(empty, open=False, reloaded=False, **{key: [entry]})
+        for entry in (change("128", "1024"), change(second_saw, "4000"))
     ]
-    assert history.joined(runs)["settings"][0]["before"] == back_to
+    assert history.joined(runs)[key][0]["before"] == back_to
 
 
 def test_in_a_tree_only_files_change_and_a_revert_names_the_boolean_that_stays(host):
     host.tunable(INSTANCES, 2).process(5, 2).state.update(live=False)
     host.apply()
     assert "1024" in host.read(OWN_FILE) and host.read(LIMIT) == "2\n"
-    book = json.loads(host.read(journal.STATE))
-    book["runs"][0]["settings"] = [change("1", "2"), change("0", "1", BOOLEANS + ALL_DEVICES)]
-    report = host.write(journal.STATE, json.dumps(book)).revert()
+    state = json.loads(host.read(journal.STATE))
+    state["runs"][0]["settings"] = [change("1", "2"), change("0", "1", BOOLEANS + ALL_DEVICES)]
+    report = host.write(journal.STATE, json.dumps(state)).revert()
     assert not host.path(OWN_FILE).exists() and host.read(LIMIT) == "2\n"
     assert f"setsebool -P {ALL_DEVICES} 0" in " ".join(report.notices)
 
@@ -68,7 +83,7 @@ def test_in_a_tree_only_files_change_and_a_revert_names_the_boolean_that_stays(h
 def test_a_load_is_refused_once_a_card_has_changed_hands(host, live):
     host.unloaded().card("vfio-pci")
     with pytest.raises(Failure, match="changed its kernel driver"):
-        module_changes.entries(live, ["nvidia"], {CARD: ""})
+        prepare(Modules, live, loads=["nvidia"], unloads=[], card_owners={CARD: ""})
 
 
 @pytest.mark.parametrize(
@@ -79,7 +94,7 @@ def test_a_load_is_refused_once_a_card_has_changed_hands(host, live):
         (lambda host, loads: host.module("nvidia_uvm", 1), [], True),
         (lambda host, loads: host.module("nvidia", 2, "nvidia_drm"), [], True),
         (lambda host, loads: host.write("/proc/sys/kernel/random/boot_id", "next"), [], False),
-        (lambda host, loads: [one.update(instance=-1) for one in loads], [], False),
+        (lambda host, loads: [entry.update(instance=-1) for entry in loads], [], False),
     ],
 )
 def test_a_module_is_unloaded_only_if_it_is_still_ours_and_idle(host, live, event, unloaded, is_said):
@@ -87,5 +102,5 @@ def test_a_module_is_unloaded_only_if_it_is_still_ours_and_idle(host, live, even
         {"name": name, "boot": journal.boot_id(live), "instance": 0} for name in ("nvidia", "nvidia_uvm")
     ]
     event(host, loads)
-    assert module_changes.undoable(live, loads) == unloaded
-    assert bool(module_changes.kept(live, loads)) == is_said
+    assert Modules.preview_revert(live, {"modules": loads}) == {"unloads": unloaded}
+    assert bool(Modules.kept(live, {"modules": loads})) == is_said

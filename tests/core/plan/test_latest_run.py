@@ -9,6 +9,7 @@ from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.apply_job import ApplyJob
 from gpunode.fleet.rollout import Rollout
 from gpunode.onhost.change import transaction
+from gpunode.onhost.change.restart_step import Restarts
 from gpunode.onhost.journal import journal
 from gpunode.onhost.journal.history import KEPT_RUNS
 from gpunode.plan.revert import latest_run
@@ -48,7 +49,7 @@ def debug(value):
 
 
 def roll_out(hosts, value):
-    sessions = [one.session(one.root.name, **debug(value)) for one in hosts]
+    sessions = [host.session(host.root.name, **debug(value)) for host in hosts]
     jobs = [ApplyJob(session, session.plan()) for session in sessions]
     rollout = Rollout([job.name for job in jobs], lambda do, wave: [*map(do, wave)], print, print)
     rollout.run([job for job in jobs if job.has_work])
@@ -56,15 +57,17 @@ def roll_out(hosts, value):
 
 
 def revert(hosts, unread=(), **settings):
-    sessions = [one.session(one.root.name, **settings) for one in hosts]
-    found = {one.name: one.last_runs() for one in sessions} | dict.fromkeys(unread, HostError("down"))
+    sessions = [host.session(host.root.name, **settings) for host in hosts]
+    found = {session.name: session.last_runs() for session in sessions} | dict.fromkeys(
+        unread, HostError("down")
+    )
     for session in sessions:
         session.latest = latest_run.choose(found)
     return [session.apply(session.plan_revert()) for session in sessions]
 
 
 def values(hosts):
-    return [one.read(TOOLKIT_CONFIG).partition('"/')[2][:1] for one in hosts]
+    return [host.read(TOOLKIT_CONFIG).partition('"/')[2][:1] for host in hosts]
 
 
 def as_the_last_release_wrote_it(host):
@@ -147,7 +150,7 @@ def test_a_revert_that_was_killed_is_finished_with_the_hosts_that_it_did_not_rea
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(transaction._Transaction, "_finish", lambda *_: exit())
         revert(hosts)
-    assert [one.status for one in revert(hosts)] == ["changed", "changed", "skipped"]
+    assert [report.status for report in revert(hosts)] == ["changed", "changed", "skipped"]
     assert values(hosts) == ["1", "1", "1"]
 
 
@@ -177,7 +180,7 @@ def test_runs_that_the_journal_has_merged_are_undone_only_all_together(hosts):
 def test_after_a_rollout_that_was_rolled_back_the_good_run_before_it_stays(hosts, monkeypatch):
     (good,) = roll_out(hosts[:1], 1)
     with monkeypatch.context() as patch:
-        patch.setattr(transaction._Transaction, "_activate", lambda *_: 1 / 0)
+        patch.setattr(Restarts, "apply", lambda *_: 1 / 0)
         assert roll_out(hosts[:2], 1)[1].outcome == "rolled-back"
     with pytest.raises(RefusalError, match=f"was rolled back.* The one before it is run {good.run}"):
         revert(hosts)

@@ -1,4 +1,4 @@
-"""Judges a host around a change: what worked before it must work after it."""
+"""Checks a host around a change: what worked before it must work after it."""
 
 from typing import Any, Dict, List, Tuple
 
@@ -7,13 +7,15 @@ from ..failure import Failure, GpuLoss
 from ..gpu import driver
 from ..gpu.cuda_probe import OF_THE_MACHINE
 from ..journal.history import Run
+from ..protocol import CheckRequest, PlanRequest
 from ..system.tree import Tree
 from ..verify import container_check
 from ..verify.labels import request_of, route_of
 
-Order = Dict[str, Any]
 Check = Dict[str, Any]
-Way = Dict[str, Any]  # An `order` that worked, the `gpus` that it got, and whether `cuda` started.
+Method = Dict[
+    str, Any
+]  # The request that worked, as `order`; the `gpus` that it got, and whether `cuda` started.
 
 
 def _gpus(nvml: Dict[str, Any]) -> List[str]:
@@ -34,24 +36,26 @@ def _cuda_failure(cuda: Dict[str, Any]) -> str:
     return "fails with error {}".format(cuda["code"]) if cuda.get("code") else str(cuda.get("failure", ""))
 
 
-def _lost(way: Way, check: Check) -> str:
-    """Why a container that had its GPUs no longer does. Empty if it does."""
-    if set(way["gpus"]) <= set(_gpus_inside(check)):
+def _lost(method: Method, check: Check) -> str:
+    """Return why a container that had its GPUs no longer has them, or "" if it does."""
+    if set(method["gpus"]) <= set(_gpus_inside(check)):
         return ""
     return str(check.get("error") or check.get("skipped") or "it no longer gets the GPUs")
 
 
 class HealthGate:
-    def __init__(self, tree: Tree, plan: Dict[str, Any], probe: str) -> None:
+    """The checks that decide whether a change stays or is rolled back."""
+
+    def __init__(self, tree: Tree, plan: PlanRequest, probe: str) -> None:
         self.tree, self.plan, self.probe = tree, plan, probe
         self._checks_before: List[Check] = []
 
     def baseline(self) -> Dict[str, Any]:
-        """What works now. It goes into the journal, for whichever run ends up judging the change."""
+        """Return what works now. It goes into the journal, for whichever run ends up checking the change."""
         if self.plan["reverts"]:
             working = [check["unit"] for check in self._try(self.plan["defaults"]) if "inside" in check]
             return {"host_gpus": [], "containers": {}, "new_default_of": working}
-        guards = [order for order in self.plan["guards"] if self._is_kept(order)]
+        guards = [request for request in self.plan["guards"] if self._is_kept(request)]
         checks = self._try(guards + self.plan["checks"])
         self._checks_before = checks[len(guards) :]
         return {
@@ -59,86 +63,98 @@ class HealthGate:
             "containers": {},
             "new_default_of": self.plan["new_default_of"],
             "ways": [
-                {"order": order, "gpus": _gpus_inside(check), "cuda": _cuda_inside(check).get("code") == 0}
-                for order, check in zip(guards, checks)
+                {"order": request, "gpus": _gpus_inside(check), "cuda": _cuda_inside(check).get("code") == 0}
+                for request, check in zip(guards, checks)
                 if _gpus_inside(check)
             ],
         }
 
     def after_change(self, runs: List[Run], starts: List[services.Start]) -> List[Check]:
-        """`runs` are this one and any interrupted one, never judged. Returns the checks to report."""
+        """Check this run and any interrupted one, and return the checks to report. Raise on a loss."""
         if not self.tree.live:
             return []
         watched = {start.order["unit"]: start for start in starts}
         for run in runs:
-            for order in run["restarts"]:
+            for entry in run["restarts"]:
                 # It may have answered the plan, and have died of the interrupted change since.
-                must_work = services.is_meant_to_run if order["was_up"] else services.is_active
-                if order["unit"] not in watched and must_work(order["unit"]):
-                    watched[order["unit"]] = services.await_health(order, run["started"])
+                must_work = services.is_meant_to_run if entry["was_up"] else services.is_active
+                if entry["unit"] not in watched and must_work(entry["unit"]):
+                    watched[entry["unit"]] = services.await_health(entry, run["started"])
         self._refuse_loss_on_host(runs)
-        ways, defaults = self._to_keep(runs)
-        checks = self._try([way["order"] for way in ways] + defaults + self.plan["checks"])
+        methods, defaults = self._to_keep(runs)
+        checks = self._try([method["order"] for method in methods] + defaults + self.plan["checks"])
         for start in watched.values():
             services.confirm(start)
-        guarded = len(ways) + len(defaults)
-        self._refuse_loss_in_containers(ways, checks[:guarded])
+        guarded = len(methods) + len(defaults)
+        self._refuse_loss_in_containers(methods, checks[:guarded])
         return [dict(check, before=before) for check, before in zip(checks[guarded:], self._checks_before)]
 
     def after_rollback(self, interrupted: Run) -> None:
-        """Raises unless the host works with what the interrupted run left."""
+        """Raise unless the host works with what the interrupted run left."""
         if not self.tree.live:
             return
-        for order in interrupted["restarts"]:
-            if order["was_up"] and services.is_meant_to_run(order["unit"]):
-                services.confirm(services.await_health(order, interrupted["started"]))
-        ways, defaults = self._to_keep([interrupted])
-        self._refuse_loss_in_containers(ways, self._try([way["order"] for way in ways] + defaults))
+        for entry in interrupted["restarts"]:
+            if entry["was_up"] and services.is_meant_to_run(entry["unit"]):
+                services.confirm(services.await_health(entry, interrupted["started"]))
+        methods, defaults = self._to_keep([interrupted])
+        self._refuse_loss_in_containers(
+            methods, self._try([method["order"] for method in methods] + defaults)
+        )
         self._refuse_loss_on_host([interrupted])
 
-    def _try(self, orders: List[Order]) -> List[Check]:
-        return container_check.check_all(orders, self.probe) if orders else []
-
-    def _is_kept(self, order: Order) -> bool:
-        return set(order["needs"]).isdisjoint(self.plan["given_up"])
-
-    def _to_keep(self, runs: List[Run]) -> Tuple[List[Way], List[Order]]:
-        """The ways that worked before these runs, and the containers that a default handler must start."""
-        ways: List[Way] = []
-        for before in (run["baseline"] for run in runs):
-            ways += before.get("ways", [])
-            # An earlier release recorded one container for each engine: the nvidia handler's, with all GPUs.
-            for unit, gpus in before["containers"].items():
-                orders = [one for one in self.plan["guards"] if one["unit"] == unit]
-                orders.sort(key=lambda one: (one["handler"] != "nvidia", one["devices"] != ["all"]))
-                had_cuda = unit in before.get("cuda_under", [])
-                ways += [{"order": one, "gpus": gpus, "cuda": had_cuda} for one in orders[:1] if gpus]
-        # An engine that is out of this run's sight, or on standby, is left alone.
-        in_sight = {order["unit"] for order in self.plan["guards"]}
-        units = {unit for run in runs for unit in run["baseline"]["new_default_of"]}
+    def _try(self, requests: List[CheckRequest]) -> List[Check]:
         return (
-            [way for way in ways if way["order"]["unit"] in in_sight and self._is_kept(way["order"])],
-            [order for order in self.plan["defaults"] if order["unit"] in units],
+            container_check.check_all([dict(request) for request in requests], self.probe) if requests else []
         )
 
-    def _refuse_loss_in_containers(self, ways: List[Way], checks: List[Check]) -> None:
-        """`checks` are those of `ways`, and then those of the default handlers."""
-        for check in checks[len(ways) :]:
+    def _is_kept(self, request: CheckRequest) -> bool:
+        return set(request["needs"]).isdisjoint(self.plan["given_up"])
+
+    def _to_keep(self, runs: List[Run]) -> Tuple[List[Method], List[CheckRequest]]:
+        """Return the access methods that worked before these runs, and the default handlers' checks."""
+        methods: List[Method] = []
+        for before in (run["baseline"] for run in runs):
+            methods += before.get("ways", [])
+            # An earlier release recorded one container for each engine: the nvidia handler's, with all GPUs.
+            for unit, gpus in before["containers"].items():
+                requests = [request for request in self.plan["guards"] if request["unit"] == unit]
+                requests.sort(
+                    key=lambda request: (request["handler"] != "nvidia", request["devices"] != ["all"])
+                )
+                had_cuda = unit in before.get("cuda_under", [])
+                methods += [
+                    {"order": request, "gpus": gpus, "cuda": had_cuda} for request in requests[:1] if gpus
+                ]
+        # An engine that this run does not cover, or on standby, is left alone.
+        covered = {request["unit"] for request in self.plan["guards"]}
+        units = {unit for run in runs for unit in run["baseline"]["new_default_of"]}
+        return (
+            [
+                method
+                for method in methods
+                if method["order"]["unit"] in covered and self._is_kept(method["order"])
+            ],
+            [request for request in self.plan["defaults"] if request["unit"] in units],
+        )
+
+    def _refuse_loss_in_containers(self, methods: List[Method], checks: List[Check]) -> None:
+        """Raise if a check failed. They are those of `methods`, and then those of the default handlers."""
+        for check in checks[len(methods) :]:
             if "error" in check:
                 raise Failure(
                     "after this change, the default runtime cannot start a container: " + check["error"]
                 )
-        for way, check in zip(ways, checks):
-            if _lost(way, check):
+        for method, check in zip(methods, checks):
+            if _lost(method, check):
                 raise GpuLoss(
                     "a GPU container worked before this change and fails after it: {} (under {}, {})".format(
-                        _lost(way, check), route_of(check), request_of(check)
+                        _lost(method, check), route_of(check), request_of(check)
                     )
                 )
-        self._refuse_loss_of_cuda([check for way, check in zip(ways, checks) if way["cuda"]])
+        self._refuse_loss_of_cuda([check for method, check in zip(methods, checks) if method["cuda"]])
 
     def _refuse_loss_of_cuda(self, checks: List[Check]) -> None:
-        """Not where the machine is at fault, or the host fails too: a rollback would fix nothing."""
+        """Raise if CUDA fails in a container, unless the machine is at fault and no rollback would help."""
         for cuda in map(_cuda_inside, checks):
             if not _cuda_failure(cuda) or cuda.get("code") in OF_THE_MACHINE:
                 continue

@@ -16,7 +16,7 @@ def is_binary(content: bytes) -> bool:
 
 
 def packets_of(content: bytes) -> bytes:
-    """Raises `ValueError`."""
+    """Return the keys in binary form. Raise `ValueError` if the content is not a file of public keys."""
     if is_binary(content):
         return content
     blocks = BLOCK.findall(content)
@@ -32,7 +32,7 @@ def _decoded(block: bytes) -> bytes:
 
 
 def _header(data: bytes) -> Tuple[int, int, int]:
-    """The tag, and the lengths of the header and the body."""
+    """Return a packet's tag, and the lengths of its header and its body."""
     first, second, third = data[:3].ljust(3, b"\0")
     if first & 0xC0 == 0x80 and first & 3 != 3:
         size = 1 << (first & 3)
@@ -58,7 +58,7 @@ def _packets(data: bytes) -> Iterator[Tuple[int, bytes]]:
 
 
 def fingerprints(content: bytes) -> List[str]:
-    """Of the primary keys. Raises `ValueError`."""
+    """Return the fingerprints of the primary keys. Raise `ValueError` if the file holds anything else."""
     found = []
     for tag, body in _packets(packets_of(content)):
         if tag == PUBLIC_KEY and body[:1] == b"\4" and len(body) < 1 << 16:
@@ -69,20 +69,20 @@ def fingerprints(content: bytes) -> List[str]:
             raise ValueError("it holds something other than public keys of version 4 or 6")
     if not found:
         raise ValueError("it holds no key")
-    return [one.upper() for one in found]
+    return [fingerprint.upper() for fingerprint in found]
 
 
 def check(content: bytes, trusted: Sequence[str]) -> None:
-    """Raises `ValueError` unless it holds only those keys."""
-    strangers = [one for one in fingerprints(content) if one not in trusted]
-    if strangers:
+    """Raise `ValueError` unless the file holds only trusted keys."""
+    untrusted = [fingerprint for fingerprint in fingerprints(content) if fingerprint not in trusted]
+    if untrusted:
         raise ValueError(
-            "it holds the key {}, but only {} is trusted".format(", ".join(strangers), ", ".join(trusted))
+            "it holds the key {}, but only {} is trusted".format(", ".join(untrusted), ", ".join(trusted))
         )
 
 
 def armoured(content: bytes) -> bytes:
-    """Written afresh, so that it holds nothing but what was checked. rpm wants the checksum."""
+    """Return the keys in ASCII armour, with nothing but what was checked. rpm wants the checksum."""
     packets, checksum = packets_of(content), 0xB704CE
     for byte in packets:
         checksum ^= byte << 16

@@ -17,25 +17,27 @@ POLL_SECONDS = 1
 
 
 def restart_cut_off(tree: Tree, names: List[str]) -> None:
-    """Restarts those of the named containers that are cut off now, and waits until each runs with access."""
-    cut_off = [one for one in _running(tree, names) if _is_cut_off(one) and one["scope"]]
+    """Restart those of the named containers that are cut off now, and wait until each runs with access."""
+    cut_off = [
+        container for container in _running(tree, names) if _is_cut_off(container) and container["scope"]
+    ]
     if not cut_off:
         return
     try:
-        services.systemctl("stop", "--no-block", "--", *(one["scope"] for one in cut_off))
-        _await_successors(tree, [one["name"] for one in cut_off])
+        services.systemctl("stop", "--no-block", "--", *(container["scope"] for container in cut_off))
+        _await_successors(tree, [container["name"] for container in cut_off])
     except Failure as error:
         raise Failure("Every other change was made, but {}.".format(error), UNFINISHED) from error
 
 
 def _await_successors(tree: Tree, names: List[str]) -> None:
-    """Each must stay up for a while: a device plugin first has to register with the kubelet."""
+    """Wait until each container has been up for a while: a device plugin must register with the kubelet."""
     deadline = time.monotonic() + SECONDS
     first_seen: Dict[str, float] = {}
     while True:
         now = time.monotonic()
-        working = [one for one in _running(tree, names) if not _is_cut_off(one)]
-        ages = {one["name"]: now - first_seen.setdefault(one["id"], now) for one in working}
+        working = [container for container in _running(tree, names) if not _is_cut_off(container)]
+        ages = {container["name"]: now - first_seen.setdefault(container["id"], now) for container in working}
         waiting = [name for name in names if ages.get(name, 0) < services.STEADY_SECONDS]
         if not waiting:
             return
@@ -49,7 +51,7 @@ def _await_successors(tree: Tree, names: List[str]) -> None:
 
 def _running(tree: Tree, names: List[str]) -> List[Dict[str, Any]]:
     found = gpu_containers.survey(tree, workloads.running(tree))["containers"] if names else []
-    return [one for one in found if one["name"] in names]
+    return [container for container in found if container["name"] in names]
 
 
 def _is_cut_off(container: Dict[str, Any]) -> bool:

@@ -5,48 +5,52 @@ import contextlib
 import fcntl
 import hashlib
 import os
-from typing import IO, Any, Dict, Iterator
+from typing import IO, Iterator
 
 from ..failure import Failure
+from ..protocol import Download, PlaceFetch, PlacePut, PlaceReceive, Placing, Reply
 from ..system import durable
 from ..system.commands import run
 from ..system.tree import Tree
 from . import openpgp
-
-Order = Dict[str, Any]
 
 QUIET_SECONDS = 60
 CHUNK_BYTES = 1 << 20
 MAX_TEXT_BYTES = 1 << 20  # Of a key or a list of checksums.
 
 
-def answer(tree: Tree, order: Order) -> Dict[str, Any]:
+def answer(tree: Tree, request: Placing) -> Reply:
+    """Carry out one `placing` request, under its lock."""
     if not tree.live:
-        return _answer(tree, order)
+        return _answer(tree, request)
     # A download outlives its controller, and the next run must not stage the same file meanwhile.
-    with open(order["lock"], "a") as lock:
+    with open(request["lock"], "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        return _answer(tree, order)
+        return _answer(tree, request)
 
 
-def _answer(tree: Tree, order: Order) -> Dict[str, Any]:
-    if order["verb"] == "read":
-        return {
-            "text": _limited(_download(order["source"]), order["source"]["url"]).decode("utf-8", "replace")
-        }
-    path = tree.locate(order["path"])
-    if order["verb"] == "move":
-        _move(path, tree.locate(order["to"]))
+def _answer(tree: Tree, request: Placing) -> Reply:
+    if request["verb"] == "read":
+        content = _limited(_download(request["source"]), request["source"]["url"])
+        return {"text": content.decode("utf-8", "replace")}
+    path = tree.locate(request["path"])
+    if request["verb"] == "move":
+        _move(path, tree.locate(request["to"]))
         return {}
     path = os.path.realpath(path)
     durable.make_directory(os.path.dirname(path))
     try:
-        {"put": _put, "receive": _receive, "fetch": _fetch}[order["verb"]](path, order)
+        if request["verb"] == "put":
+            _put(path, request)
+        elif request["verb"] == "receive":
+            _receive(path, request)
+        else:
+            _fetch(path, request)
     except BaseException:
         with contextlib.suppress(OSError):
             durable.remove(path + durable.STAGED)
         raise
-    if tree.live and order["verb"] != "receive" and os.path.exists("/sys/fs/selinux/enforce"):
+    if tree.live and request["verb"] != "receive" and os.path.exists("/sys/fs/selinux/enforce"):
         run(["restorecon", path])  # k3s, for one, is labelled by its name.
     return {}
 
@@ -89,57 +93,59 @@ def _commit(path: str) -> None:
     durable.sync_directory_of(path)
 
 
-def _put(path: str, order: Order) -> None:
-    content, exists = base64.b64decode(order["content"]), os.path.exists(path)
-    if order["expected"] not in (None, _sha256(path) if exists else ""):
-        raise Failure("{} has changed since the plan was made; run again".format(order["path"]))
+def _put(path: str, request: PlacePut) -> None:
+    content, exists = base64.b64decode(request["content"]), os.path.exists(path)
+    if request["expected"] not in (None, _sha256(path) if exists else ""):
+        raise Failure("{} has changed since the plan was made; run again".format(request["path"]))
     # A file keeps its owner and mode, unless it is now to be private.
-    kept = durable.attributes_of(path) if exists and order["mode"] & 0o044 else None
-    durable.write_new(path + durable.STAGED, content, order["mode"], kept)
+    kept = durable.attributes_of(path) if exists and request["mode"] & 0o044 else None
+    durable.write_new(path + durable.STAGED, content, request["mode"], kept)
     _commit(path)
 
 
-def _receive(path: str, order: Order) -> None:
+def _receive(path: str, request: PlaceReceive) -> None:
     staged = path + durable.STAGED
-    if not order["offset"]:
+    if not request["offset"]:
         durable.write_new(staged, b"", 0o600)
-    if os.path.getsize(staged) != order["offset"]:
-        raise Failure("a part of the upload to {} was lost".format(order["path"]))
+    if os.path.getsize(staged) != request["offset"]:
+        raise Failure("a part of the upload to {} was lost".format(request["path"]))
     with open(staged, "ab") as file:
-        file.write(base64.b64decode(order["content"]))
+        file.write(base64.b64decode(request["content"]))
 
 
-def _fetch(path: str, order: Order) -> None:
-    """With no source, what was uploaded."""
+def _fetch(path: str, request: PlaceFetch) -> None:
+    """Download a file, or with no source take the uploaded one. Check it, and put it in place."""
     staged = path + durable.STAGED
-    if order["source"]:
+    if request["source"]:
         durable.write_new(staged, b"", 0o600)
         with open(staged, "ab") as file:
-            file.writelines(_download(order["source"]))
-    if order["sha256"] and _sha256(staged) != order["sha256"]:
+            file.writelines(_download(request["source"]))
+    if request["sha256"] and _sha256(staged) != request["sha256"]:
         raise Failure(
-            "{} has the SHA-256 checksum {}, not {}".format(order["name"], _sha256(staged), order["sha256"])
+            "{} has the SHA-256 checksum {}, not {}".format(
+                request["name"], _sha256(staged), request["sha256"]
+            )
         )
-    if order["fingerprints"]:
-        durable.write_new(staged, _checked_key(staged, order), 0o600)
+    if request["fingerprints"]:
+        durable.write_new(staged, _checked_key(staged, request), 0o600)
     with open(staged, "rb") as finished:
-        os.fchmod(finished.fileno(), order["mode"])
+        os.fchmod(finished.fileno(), request["mode"])
         os.fsync(finished.fileno())
     _commit(path)
 
 
-def _checked_key(staged: str, order: Order) -> bytes:
+def _checked_key(staged: str, request: PlaceFetch) -> bytes:
     with open(staged, "rb") as file:
-        content = _limited(_chunks(file), order["name"])
+        content = _limited(_chunks(file), request["name"])
     try:
-        openpgp.check(content, order["fingerprints"])
+        openpgp.check(content, request["fingerprints"])
     except ValueError as error:
-        raise Failure("{} cannot be trusted: {}".format(order["name"], error)) from None
+        raise Failure("{} cannot be trusted: {}".format(request["name"], error)) from None
     # apt goes by the ending, and rpm takes only armour.
-    return openpgp.packets_of(content) if order["path"].endswith(".gpg") else openpgp.armoured(content)
+    return openpgp.packets_of(content) if request["path"].endswith(".gpg") else openpgp.armoured(content)
 
 
-def _download(source: Order) -> Iterator[bytes]:
+def _download(source: Download) -> Iterator[bytes]:
     # Imported here, since every other request would pay for them.
     import http.client
     import urllib.request
@@ -156,5 +162,5 @@ def _download(source: Order) -> Iterator[bytes]:
                 raise http.client.HTTPException("the transfer was cut short")
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = error if hasattr(error, "code") else getattr(error, "reason", error)
-        way = ", with gpu_proxy set" if source["proxies"] else ""
-        raise Failure("{} could not be downloaded{}: {}".format(source["url"], way, reason)) from None
+        proxy_note = ", with gpu_proxy set" if source["proxies"] else ""
+        raise Failure("{} could not be downloaded{}: {}".format(source["url"], proxy_note, reason)) from None

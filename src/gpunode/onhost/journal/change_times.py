@@ -44,7 +44,7 @@ def _names_in(tree: Tree, written: Written, directory: str) -> str:
     return states.of_content(os.fsencode("/".join(theirs)))
 
 
-def _one(tree: Tree, written: Written, path: str) -> Optional[float]:
+def _change_time(tree: Tree, written: Written, path: str) -> Optional[float]:
     try:
         status = os.lstat(tree.locate(path, follow=False))
     except OSError:
@@ -61,24 +61,24 @@ def _one(tree: Tree, written: Written, path: str) -> Optional[float]:
 
 
 def changed_at(tree: Tree, written: Written, path: str) -> Optional[float]:
-    """None if it is absent. For a directory, the time at which a name came or went."""
+    """Return the time of others' last change, or None if absent. A directory changes with its names."""
     try:
         names = {states.unfollowed(tree, path), tree.resolve(path)}
     except OSError:
         return None
-    times = (_one(tree, written, name) for name in names)
-    return max((one for one in times if one is not None), default=None)
+    times = (_change_time(tree, written, name) for name in names)
+    return max((when for when in times if when is not None), default=None)
 
 
 def started_at(pid: int) -> float:
-    """A process's start by the wall clock, rounded up to the kernel's next tick. Now, if it has ended."""
+    """Return a process's start by the wall clock, rounded up to the next tick. Now, if it has ended."""
     ticks = read_proc(pid, "stat").rpartition(")")[2].split()[19:20]
     age = time.clock_gettime(CLOCK_BOOTTIME) - (int(ticks[0]) + 1) / os.sysconf("SC_CLK_TCK") if ticks else 0
     return time.time() - age
 
 
 def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
-    """When someone last deleted it, or changed a link or renamed a directory on the way to it.
+    """Return when someone last deleted the path, or changed a link or renamed a directory on the way to it.
 
     The file's own time shows none of these.
     """
@@ -90,7 +90,7 @@ def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
     for name in trail:
         located = tree.locate(name, follow=False)
         if os.path.islink(located):
-            times.append(_one(tree, written, name))
+            times.append(_change_time(tree, written, name))
         elif os.path.isdir(located):
             times.append(_renamed_at(tree, written, name))
         elif not os.path.exists(located):
@@ -100,37 +100,37 @@ def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
 
 
 def is_newer(tree: Tree, written: Written, path: str, pid: int) -> bool:
-    """Whether someone changed, replaced or deleted the file after that process started."""
+    """Return whether someone changed, replaced or deleted the file after that process started."""
     return any((when(tree, written, path) or 0) > started_at(pid) for when in (changed_at, replaced_at))
 
 
-def is_same_file(one: str, other: str) -> bool:
+def is_same_file(path: str, other_path: str) -> bool:
     with contextlib.suppress(OSError):
-        return os.path.samefile(one, other)
+        return os.path.samefile(path, other_path)
     return False
 
 
 def _renamed_at(tree: Tree, written: Written, directory: str) -> Optional[float]:
-    """A rename gives a directory a new ctime but no new mtime, and gives its parent a new mtime."""
+    """Return when a directory was renamed. That changes its ctime and its parent's mtime, not its mtime."""
     located = tree.locate(directory)
     status = os.stat(located)
     if os.path.ismount(located) or SYSTEM_DIRECTORY.fullmatch(directory):
         return None
     times = [status.st_ctime] if status.st_ctime > status.st_mtime else []
     # A file that came later has wiped that sign out, but the directory that made way may still bear it.
-    for other in map(os.lstat, glob.glob(glob.escape(located) + "[._~-]*")):
-        if stat.S_ISDIR(other.st_mode) and other.st_mtime < other.st_ctime <= status.st_ctime:
-            times.append(other.st_ctime)
-    return min(max(times, default=0), _one(tree, written, os.path.dirname(directory)) or 0)
+    for sibling in map(os.lstat, glob.glob(glob.escape(located) + "[._~-]*")):
+        if stat.S_ISDIR(sibling.st_mode) and sibling.st_mtime < sibling.st_ctime <= status.st_ctime:
+            times.append(sibling.st_ctime)
+    return min(max(times, default=0), _change_time(tree, written, os.path.dirname(directory)) or 0)
 
 
 def _deleted_at(tree: Tree, written: Written, path: str, is_the_file: bool) -> Optional[float]:
-    """The time of its directory's last change, unless a file that came at that moment accounts for it."""
+    """Return the last change of the path's directory, unless a file that came then accounts for it."""
     directory = os.path.dirname(path)
     is_shared = not ENGINE_DIRECTORY.search(directory)
     if path in written or (is_shared and not (is_the_file and directory in ENVIRONMENT_DIRECTORIES)):
         return None
-    changed = _one(tree, written, directory) or 0
+    changed = _change_time(tree, written, directory) or 0
     with contextlib.suppress(OSError):
         for entry in list(os.scandir(tree.locate(directory))):
             status = entry.stat(follow_symlinks=False)
@@ -142,7 +142,7 @@ def _deleted_at(tree: Tree, written: Written, path: str, is_the_file: bool) -> O
 
 
 def with_swaps(tree: Tree, written: Written, swaps: List[Swap]) -> Written:
-    """`written` as it must be before these swaps are made."""
+    """Return `written` as it must be before these swaps are made."""
     directories = {os.path.dirname(path) for swap in swaps for path in (swap.path, swap.scratch)}
     result = dict(written)
     for swap in swaps:
@@ -150,18 +150,18 @@ def with_swaps(tree: Tree, written: Written, swaps: List[Swap]) -> Written:
         # What an interrupted run found is still ours to go back to.
         ours = [state for state in known if swap.before in known and state not in (swap.before, swap.after)]
         result[swap.path] = {
-            "changed": _one(tree, written, swap.path) or 0,
+            "changed": _change_time(tree, written, swap.path) or 0,
             "states": [*ours[-8:], swap.before, swap.after],
         }
     for directory in directories:
-        result[directory] = {"changed": _one(tree, written, directory) or 0}
+        result[directory] = {"changed": _change_time(tree, written, directory) or 0}
     for directory in directories:
         result[directory]["states"] = [_names_in(tree, result, directory)]
     return result
 
 
 def at_rest(written: Written, paths: List[str]) -> Written:
-    """`written` once the work on these paths, and on any that has no end yet, is over."""
+    """Return `written` once the work on these paths, and on any that has no end yet, is over."""
     return {
         path: entry if "until" in entry and path not in paths else dict(entry, until=time.time())
         for path, entry in written.items()

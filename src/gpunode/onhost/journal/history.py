@@ -7,6 +7,7 @@ Run = Dict[str, Any]
 Entry = Dict[str, Any]
 
 KEPT_RUNS = 20
+SETTINGS = "settings"  # A key of a run that ends in this holds a list of values that the run has set.
 
 
 def _union(older: List[Any], newer: List[Any]) -> List[Any]:
@@ -30,37 +31,44 @@ def _joined_entries(older: List[Entry], newer: List[Entry]) -> List[Entry]:
 
 
 def _joined_settings(older: List[Entry], newer: List[Entry]) -> List[Entry]:
-    """Where someone else set a value between two runs, that is the one to go back to."""
+    """Join two runs' values. Where someone else set one in between, a revert goes back to theirs."""
     latest = {entry["path"]: entry for entry in newer}
-    return [latest[one["path"]] if one["edited_between"] else one for one in _joined_entries(older, newer)]
+    return [
+        latest[entry["path"]] if entry["edited_between"] else entry for entry in _joined_entries(older, newer)
+    ]
 
 
 def _joined(older: Run, newer: Run) -> Run:
-    restarts = {order["unit"]: order for order in newer["restarts"] + older["restarts"]}
+    restarts = {entry["unit"]: entry for entry in newer["restarts"] + older["restarts"]}
     modules = {entry["name"]: entry for entry in older["modules"] + newer["modules"]}
+    settings = {
+        key: _joined_settings(older.get(key, []), newer.get(key, []))
+        for key in [*older, *newer]
+        if key.endswith(SETTINGS)
+    }
     return dict(
         older,
         open=newer["open"],
         reverts=newer["reverts"],
         files=_joined_entries(older["files"], newer["files"]),
         devices=_joined_entries(older["devices"], newer["devices"]),
-        settings=_joined_settings(older["settings"], newer["settings"]),
-        # By name, each comes after the one that it rests on.
+        # By name, each comes after the one that it depends on.
         modules=[modules[name] for name in sorted(modules)],
         restarts=list(restarts.values()),
         starts=_union(older["starts"], newer["starts"]),
         stops=_union(older["stops"], [unit for unit in newer["stops"] if unit not in older["starts"]]),
         reloaded=older["reloaded"] or newer["reloaded"],
+        **settings,
     )
 
 
 def joined(runs: List[Run]) -> Run:
-    """One run that begins as the first did and ends as the last."""
+    """Return one run that begins as the first did and ends as the last."""
     return functools.reduce(_joined, runs)
 
 
 def bounded(runs: List[Run]) -> List[Run]:
-    """The oldest are joined, not dropped, so that all of them can still be undone."""
+    """Return at most `KEPT_RUNS` runs. The oldest are joined, not dropped, so that all can be undone."""
     surplus = len(runs) - KEPT_RUNS
     if surplus <= 0:
         return runs
@@ -70,7 +78,7 @@ def bounded(runs: List[Run]) -> List[Run]:
 
 
 def to_revert(runs: List[Run], everything: bool) -> List[Run]:
-    """Returns the records of the last run. A deploy of several operations leaves one for each.
+    """Return the records of the last run. A deploy of several operations leaves one for each.
 
     An interrupted run counts as the last. If it was a revert, so do the runs that it was undoing.
     """

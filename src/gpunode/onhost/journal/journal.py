@@ -33,8 +33,7 @@ _RUN = {
     "owed_reload_before": str,
     "baseline": {"host_gpus": [str], "containers": dict, "new_default_of": [str]},
 }
-# The records of earlier releases lack these.
-_LATER = {"settings": [_CHANGE], "modules": [{"name": str, "boot": str, "instance": int}]}
+_MODULE = {"name": str, "boot": str, "instance": int}
 _SHAPE = {
     "revision": int,
     "had_gpus": bool,
@@ -51,7 +50,7 @@ def _start_time(tree: Tree, pid: int) -> str:
 
 
 def boot_id(tree: Tree) -> str:
-    """Changes at each boot. PID 1's start time is in it because a container shares its host's id."""
+    """Return an id that changes at each boot. It has PID 1's start, since a container shares its host's."""
     return tree.text_or_empty("/proc/sys/kernel/random/boot_id").strip() + "/" + _start_time(tree, 1)
 
 
@@ -72,6 +71,7 @@ def _check(value: Any, shape: Any, where: str) -> None:
 
 
 def read(tree: Tree) -> Dict[str, Any]:
+    """Return the journal's content, which is empty before the first run. Raise `Failure` if it is damaged."""
     try:
         state: Dict[str, Any] = json.loads(tree.read(STATE).decode())
         _check(state, {"format": int}, "its content")
@@ -81,8 +81,9 @@ def read(tree: Tree) -> Dict[str, Any]:
             )
         _check(state, _SHAPE, "")
         for run in state["runs"]:
-            for key, shape in _LATER.items():
-                _check(run.setdefault(key, []), shape, key)
+            run.setdefault("settings", [])  # The records of earlier releases lack this, and the modules.
+            _check(run.setdefault("modules", []), [_MODULE], "modules")
+            _check(run, {key: [_CHANGE] for key in run if key.endswith(history.SETTINGS)}, "")
         for entry in (entry for run in state["runs"] for entry in run["files"]):
             snaps.follow_refreshes(tree, entry)
             k0s_upgrade.follow_conversion(tree, entry)
@@ -100,13 +101,13 @@ def read(tree: Tree) -> Dict[str, Any]:
 
 
 def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
-    """The journal as a snapshot shows it."""
+    """Return the journal as a snapshot shows it."""
     result = {key: state[key] for key in ("revision", "had_gpus", "owed_reload")}
     result["rolled_back"] = str(state.get("rolled_back", ""))
     unfinished = [run for run in state["runs"] if run["open"]]
     if unfinished:
         run = history.joined(unfinished)
-        dependents = {name for order in run["restarts"] for name in order.get("dependents", [])}
+        dependents = {name for entry in run["restarts"] for name in entry.get("dependents", [])}
         # Trying the lock would tell too, but could get in its holder's way.
         process = state["process"]
         result["at_work"] = tree.live and bool(process) and process == _process(tree, process[0])
@@ -116,14 +117,14 @@ def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
             "batch": run.get("batch", ""),
             "is_revert": bool(run["reverts"]),
             "files": [entry["named"] for entry in run["files"]],
-            "restarts": {order["unit"]: order["invocation"] for order in run["restarts"]},
+            "restarts": {entry["unit"]: entry["invocation"] for entry in run["restarts"]},
             "stopped": services.down(sorted(dependents)) if tree.live else [],
         }
     return result
 
 
 def backup_path(entry: Entry) -> Optional[str]:
-    """None if there was no file to back up."""
+    """Return the path of a file's backup, or None if there was no file to back up."""
     return BACKUPS + "/" + os.path.basename(entry["backup"]) if entry["backup"] else None
 
 
@@ -138,7 +139,7 @@ def read_backup(tree: Tree, entry: Entry) -> Optional[bytes]:
 
 @contextlib.contextmanager
 def locked(tree: Tree) -> Iterator["Journal"]:
-    """The kernel drops the lock with the process, so it cannot go stale."""
+    """Lock the host and open its journal. The kernel drops the lock with the process, so none goes stale."""
     directory = tree.locate(DIRECTORY)
     try:
         durable.make_directory(directory, 0o700)
@@ -165,7 +166,7 @@ class Journal:
 
     @property
     def unfinished(self) -> List[Run]:
-        """At most two: an interrupted run, and the one at work."""
+        """The open runs. There are at most two: an interrupted run, and the current one."""
         return [run for run in self.state["runs"] if run["open"]]
 
     def save(self, **values: Any) -> None:
@@ -177,8 +178,8 @@ class Journal:
         self.state = state
 
     def begin(self, run: Run, swaps: List[Swap], owed_reload: str) -> None:
-        """Backs the files up and records the whole run, before any of it is done."""
-        run["number"] = max([other["number"] for other in self.state["runs"]] + [0]) + 1
+        """Back the files up and record the whole run, before any of it is done."""
+        run["number"] = max([0, *(earlier["number"] for earlier in self.state["runs"])]) + 1
         interrupted = [history.joined(self.unfinished)] if self.unfinished else []
         try:
             self._back_up(swaps, run["files"])
@@ -194,6 +195,7 @@ class Journal:
             raise
 
     def end(self, runs: List[Run], **values: Any) -> None:
+        """Save `runs` as the whole history, and drop the backups that it no longer needs."""
         if not any(run["open"] for run in runs):
             paths = [entry["path"] for run in self.unfinished for entry in run["files"]]
             values["written"] = change_times.at_rest(self.state["written"], paths)

@@ -13,13 +13,13 @@ TABLES = {2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
 
 def converted(text: str, version: int) -> str:
     """Return the drop-in in that version, 2 or 3. The runtimes' keys are the same in both."""
-    other = 5 - version
-    result, count = re.subn(r"(?m)^version = {}$".format(other), "version = {}".format(version), text)
-    return result.replace(TABLES[other], TABLES[version]) if count else text
+    old_version = 5 - version
+    result, count = re.subn(r"(?m)^version = {}$".format(old_version), "version = {}".format(version), text)
+    return result.replace(TABLES[old_version], TABLES[version]) if count else text
 
 
 def follow_conversion(tree: Tree, entry: Entry) -> None:
-    """The converted file is still gpunode's change, and not someone else's that a revert would lose."""
+    """Count the converted file as gpunode's change, and not as someone else's that a revert would lose."""
     if entry["named"] != DROP_IN:
         return
     with contextlib.suppress(OSError):

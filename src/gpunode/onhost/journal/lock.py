@@ -7,9 +7,10 @@ lock outlasts a reboot, so for that the run leaves its token and a deadline in `
 
 import fcntl
 import time
-from typing import Any, Dict, List, Optional
+from typing import List, Optional
 
 from ..failure import BUSY, Failure
+from ..protocol import Reply
 from ..system.tree import Tree
 
 LOCKED_DIRECTORY = "/var/lib/gpunode"
@@ -32,7 +33,7 @@ def _reserved_by(tree: Tree) -> Optional[str]:
 
 
 def _step_runs(tree: Tree) -> bool:
-    """A bootstrap's step goes on when its run has ended."""
+    """Return whether a bootstrap's step is running, as it may after its run has ended."""
     try:
         with open(tree.locate(STEP_LOCK)) as step:
             fcntl.flock(step, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -41,24 +42,24 @@ def _step_runs(tree: Tree) -> bool:
     return False
 
 
-def _is_anothers(tree: Tree) -> bool:
+def _is_held_by_another(tree: Tree) -> bool:
     holder = _holder(tree)
     return holder not in tokens if holder else bool(_reserved_by(tree)) or _step_runs(tree)
 
 
 def take(tree: Tree, directory: int) -> None:
-    """For a transaction. `folder` is an open descriptor of `LOCKED_DIRECTORY`."""
+    """Take the lock for a transaction, or raise `Failure`. `directory` is `LOCKED_DIRECTORY`, opened."""
     is_shared = tree.live and _holder(tree) in tokens
     try:
         fcntl.flock(directory, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         raise Failure(TAKEN, BUSY) from None
-    if tree.live and _is_anothers(tree):
+    if tree.live and _is_held_by_another(tree):
         raise Failure(TAKEN, BUSY)
 
 
-def note_other_run(tree: Tree, reply: Dict[str, Any]) -> None:
-    """Marks a snapshot that was taken while another run has the host."""
-    if "snapshot" in reply and _is_anothers(tree):
+def note_other_run(tree: Tree, reply: Reply) -> None:
+    """Mark a snapshot that was taken while another run has the host."""
+    if "snapshot" in reply and _is_held_by_another(tree):
         reply["snapshot"]["journal"]["at_work"] = True
         reply["reserved_by"] = _reserved_by(tree)

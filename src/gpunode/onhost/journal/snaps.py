@@ -1,4 +1,4 @@
-"""A refresh copies a snap's data, with gpunode's changes, into the directory of a new revision."""
+"""Follows a snap's refresh, which copies its data and gpunode's changes to a new revision's directory."""
 
 import re
 from typing import Any, Dict
@@ -9,7 +9,7 @@ _CURRENT = re.compile(r"(/var/snap/[^/]+/)current/")
 
 
 def follow_refreshes(tree: Tree, entry: Dict[str, Any]) -> None:
-    """Points a journal's entry at the copy that its name now leads to."""
+    """Point a journal's entry at the copy that its name now leads to."""
     named = _CURRENT.match(entry["named"])
     if not named:
         return

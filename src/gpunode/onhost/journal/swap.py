@@ -4,9 +4,10 @@ import contextlib
 import fnmatch
 import os
 import stat
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Iterator, List, Optional, Tuple
 
 from ..failure import Failure
+from ..protocol import FileRequest
 from ..redact.masking import mask, refill
 from ..system import durable, states
 from ..system.tree import Tree
@@ -20,7 +21,7 @@ def stale(path: str) -> Failure:
 
 
 def _scratch_name(path: str, loaded: List[str]) -> str:
-    """Near the file, for the rename, but where no pattern such as `conf.d/*` would load it."""
+    """Return a name near the file, for the rename, that no pattern such as `conf.d/*` would load."""
     directory, name = os.path.split(path)
     while directory != "/" and any(
         directory == os.path.dirname(pattern)
@@ -37,25 +38,29 @@ def _is_public(located: str) -> bool:
 
 
 def _private_lender(tree: Tree, edited: str, lenders: List[Tuple[str, str]]) -> str:
-    """A file that not everyone may read, if `edited` has a value from it that no public file has too."""
+    """Return a private file from which `edited` has a value that no public file has too, or ""."""
     hidden = {path: mask(path, text)[1] for path, text in lenders}
     public = {name for path in hidden if _is_public(tree.locate(path)) for name in hidden[path]}
     return next((path for path in hidden if any(name in edited for name in hidden[path].keys() - public)), "")
 
 
 def clear_scratch(tree: Tree, entry: Entry) -> None:
-    for ending in (STAGED, KEPT):
-        durable.remove(tree.locate(entry["scratch"] + ending, follow=False))
+    """Remove a file's staged and kept copies, as far as possible."""
+    with contextlib.suppress(OSError):
+        for ending in (STAGED, KEPT):
+            durable.remove(tree.locate(entry["scratch"] + ending, follow=False))
 
 
-def remove_new_directories(tree: Tree, entry: Entry) -> None:
-    for directory in entry["new_folders"]:
-        with contextlib.suppress(OSError):  # Another file has moved in.
-            os.rmdir(tree.locate(directory, follow=False))
+def remove_new_directories(tree: Tree, entries: List[Entry]) -> None:
+    """Remove the directories that were made for these files, unless another file has moved in."""
+    for entry in reversed(entries):
+        for directory in entry["new_folders"]:
+            with contextlib.suppress(OSError):
+                os.rmdir(tree.locate(directory, follow=False))
 
 
 class Swap:
-    """Puts `content` or `link` at `path`, or with neither, removes it. `named` is the user's name for it."""
+    """A change that puts `content` or `link` at `path`, or removes it. `named` is the user's name for it."""
 
     def __init__(
         self, tree: Tree, named: str, path: str, scratch: str, content: Optional[bytes], link: Optional[str]
@@ -78,8 +83,8 @@ class Swap:
         self.validator: List[str] = []
 
     @classmethod
-    def planned(cls, tree: Tree, change: Dict[str, Any], loaded: List[str]) -> "Swap":
-        """Refuses unless the file is still what the plan was made from."""
+    def planned(cls, tree: Tree, change: FileRequest, loaded: List[str]) -> "Swap":
+        """Return the swap for a planned change. Raise `Failure` if the file has changed since the plan."""
         named, content, private = change["path"], None, ""
         try:
             original: Optional[bytes] = tree.read(named)
@@ -91,7 +96,7 @@ class Swap:
         if change["content"] is not None:
             path = tree.resolve(named)  # A symlinked file is edited where it is, so that the link survives.
             old = (original or b"").decode("latin-1")
-            lent = [(one, tree.read(one).decode("latin-1")) for one in change.get("lenders", [])]
+            lent = [(lender, tree.read(lender).decode("latin-1")) for lender in change["lenders"]]
             content = refill(named, change["content"], old, lent).encode("latin-1")
             private = _private_lender(tree, change["content"], lent)
         patterns = [states.unfollowed(tree, pattern) for pattern in loaded]
@@ -119,9 +124,9 @@ class Swap:
         return swap
 
     def entry(self) -> Entry:
-        new_folders, directory = [], os.path.dirname(self.path)
+        new_directories, directory = [], os.path.dirname(self.path)
         while not os.path.lexists(self.tree.locate(directory, follow=False)):
-            new_folders.append(directory)
+            new_directories.append(directory)
             directory = os.path.dirname(directory)
         return {
             "named": self.named,
@@ -131,7 +136,7 @@ class Swap:
             "before": self.before,
             "after": [self.after],
             "attributes": self.old_attributes,
-            "new_folders": new_folders,
+            "new_folders": new_directories,
             "edited_between": False,
         }
 
@@ -154,7 +159,7 @@ class Swap:
                 durable.write_new(self.staged, self.content, self.new_mode, self.attributes)
 
     def keep_old(self) -> None:
-        """A second name for the old file, so that a rollback needs no room on the disk."""
+        """Give the old file a second name, so that a rollback needs no room on the disk."""
         if self.old_content is not None:
             with contextlib.suppress(OSError):  # Then the backup serves.
                 os.link(self.target, self.tree.locate(self.scratch + KEPT, follow=False))

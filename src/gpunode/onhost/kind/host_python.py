@@ -6,34 +6,33 @@ import os
 from typing import Iterator, List, Tuple
 
 from ..failure import Failure
-from ..verify import container_bundle
-from ..verify import directories as check_directories
+from ..verify import container_bundle, directories
 
 OPEN_TREE, MOVE_MOUNT = 428, 429  # The same on x86-64 and Arm.
 AT_FDCWD, OPEN_TREE_CLONE, MOVE_MOUNT_F_EMPTY_PATH = -100, 1, 4
 CLONE_NEWNS, MS_REC, MS_PRIVATE = 0x20000, 0x4000, 0x40000
 
-Mounts = List[
-    Tuple[int, bool, str]
-]  # A descriptor, whether it is a directory, and its place in the container.
+# For each: a descriptor, whether it is a directory, and its place in the container.
+Mounts = List[Tuple[int, bool, str]]
 
 
-def _checked(result: int) -> int:
+def checked(result: int) -> int:
+    """Return the result of a call into libc, or raise its error."""
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
 def take() -> Mounts:
-    """On the host: each file as a mount that belongs to no namespace. None before Linux 5.2."""
+    """On the host, return each file as a mount that belongs to no namespace. Before Linux 5.2, none."""
     libc, flags = ctypes.CDLL(None, use_errno=True), OPEN_TREE_CLONE | os.O_CLOEXEC
     try:
         # Or the copies would share what is later mounted and unmounted with the host's own.
-        _checked(libc.unshare(CLONE_NEWNS))
-        _checked(libc.mount(None, b"/", None, ctypes.c_ulong(MS_REC | MS_PRIVATE), None))
+        checked(libc.unshare(CLONE_NEWNS))
+        checked(libc.mount(None, b"/", None, ctypes.c_ulong(MS_REC | MS_PRIVATE), None))
         return [
             (
-                _checked(libc.syscall(OPEN_TREE, AT_FDCWD, os.fsencode(path), flags)),
+                checked(libc.syscall(OPEN_TREE, AT_FDCWD, os.fsencode(path), flags)),
                 os.path.isdir(path),
                 place,
             )
@@ -45,24 +44,24 @@ def take() -> Mounts:
 
 @contextlib.contextmanager
 def put(mounts: Mounts) -> Iterator[None]:
-    """In the node: mounts them where its containerd sees them, until the block ends."""
+    """In the node, attach the mounts where its containerd sees them, until the block ends."""
     container_bundle.lent = []
     if not mounts:
         yield
         return
-    libc, directory = ctypes.CDLL(None, use_errno=True), check_directories.make()
+    libc, directory = ctypes.CDLL(None, use_errno=True), directories.make()
     try:
-        _checked(libc.mount(b"tmpfs", os.fsencode(directory), b"tmpfs", ctypes.c_ulong(0), b"mode=755"))
+        checked(libc.mount(b"tmpfs", os.fsencode(directory), b"tmpfs", ctypes.c_ulong(0), b"mode=755"))
         for number, (mount, is_directory, place) in enumerate(mounts):
             path = os.path.join(directory, str(number))
             if is_directory:
                 os.mkdir(path)
             else:
                 open(path, "wb").close()
-            _checked(
+            checked(
                 libc.syscall(MOVE_MOUNT, mount, b"", AT_FDCWD, os.fsencode(path), MOVE_MOUNT_F_EMPTY_PATH)
             )
             container_bundle.lent.append((path, place))
         yield
     finally:
-        check_directories.clear(directory)
+        directories.clear(directory)

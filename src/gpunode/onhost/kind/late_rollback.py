@@ -1,27 +1,28 @@
 """Rolls back a run that has already finished here, because another part of the same apply has failed."""
 
-from typing import Any, Dict
+from typing import cast
 
 from .. import outgoing
 from ..change import rollback
 from ..failure import ROLLED_BACK, Failure
-from ..journal import journal
+from ..journal.journal import locked
+from ..protocol import PlanRequest, Reply
 from ..system.tree import Tree
 
 
-def undo(plan: Dict[str, Any]) -> Dict[str, Any]:
+def undo(plan: PlanRequest) -> Reply:
     """Return what is left of the change under `problem`, which is empty if all of it was undone."""
-    return outgoing.cleaned(Tree(), {"plan": plan}, _undo(plan["batch"]))
+    return cast(Reply, outgoing.cleaned(Tree(), {"plan": plan}, dict(_undo(plan["batch"]))))
 
 
-def _undo(batch: str) -> Dict[str, Any]:
+def _undo(batch: str) -> Reply:
     try:
-        with journal.locked(Tree()) as book:
-            runs = book.state["runs"]
-            if not runs or runs[-1].get("batch") != batch or book.unfinished:
+        with locked(Tree()) as journal:
+            runs = journal.state["runs"]
+            if not runs or runs[-1].get("batch") != batch or journal.unfinished:
                 return {"problem": "Another run has changed it since."}
-            book.save(runs=[*runs[:-1], dict(runs[-1], open=True)])
-            result = rollback.roll_back(book, "", lambda run: None)
+            journal.save(runs=[*runs[:-1], dict(runs[-1], open=True)])
+            result = rollback.roll_back(journal, "", lambda run: None)
     except (Failure, OSError) as error:
         return {"problem": str(error)}
     return {"problem": "" if result.outcome == ROLLED_BACK else str(result).strip()}

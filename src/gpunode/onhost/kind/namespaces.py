@@ -5,20 +5,22 @@ import ctypes
 import json
 import os
 import sys
-from typing import Any, Callable, Dict
+from typing import Callable
 
 from .. import late_imports
 from ..failure import Failure, describe
+from ..protocol import Reply
 from ..system.processes import read_proc
 from . import host_python
 
 KINDS = ("cgroup", "ipc", "uts", "net", "pid", "mnt")
 
-Reply = Dict[str, Any]
-
 
 def call_inside(pid: int, work: Callable[[], Reply], with_python: bool) -> Reply:
-    """`with_python` lends it the files that a test container is made of. Raises `Failure`."""
+    """Run `work` in the container of `pid`, and return its reply. Raise `Failure` if there is none.
+
+    `with_python` lends the container the files that a test container is made of.
+    """
     late_imports.load_all()
     reading, writing = os.pipe()
     child = os.fork()
@@ -46,7 +48,7 @@ def _answer(pipe: int, pid: int, work: Callable[[], Reply], with_python: bool) -
         _enter(pid)
         grandchild = os.fork()  # Only a child is in the new PID namespace.
     except Exception as error:
-        reply = {"cannot_enter": describe(error)}
+        reply: Reply = {"cannot_enter": describe(error)}
     else:
         if grandchild:
             os.waitpid(grandchild, 0)
@@ -60,12 +62,6 @@ def _answer(pipe: int, pid: int, work: Callable[[], Reply], with_python: bool) -
         file.write(json.dumps(reply).encode())
 
 
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
 def _enter(pid: int) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     theirs = [
@@ -77,12 +73,12 @@ def _enter(pid: int) -> None:
     open(os.devnull).close()  # Loads what text files need, while our library can still be reached.
     sys.path[:] = []
     for namespace in theirs:
-        _checked(libc.setns(namespace, 0))
+        host_python.checked(libc.setns(namespace, 0))
     os.chdir("/")
 
 
 def _join_cgroups(pid: int) -> None:
-    """As `docker exec` does. From outside its cgroups, runc could not move a test container into them."""
+    """Join the container's cgroups, as `docker exec` does. From outside, runc could not use them."""
     for line in read_proc(pid, "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         for mount in [controllers.replace("name=", "")] if controllers else ["", "unified"]:

@@ -6,34 +6,38 @@ from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from ..containers import kind_nodes
 from ..failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED, Failure
+from ..protocol import PlanRequest, Reply, Request
 from . import namespaces
 
-Reply = Dict[str, Any]
-Answer = Callable[[Dict[str, Any]], Reply]
-Change = Tuple[str, Optional[int], Dict[str, Any]]  # Its name, a kind node's PID, and its plan.
+Answer = Callable[[Request], Reply]
+Change = Tuple[str, Optional[int], PlanRequest]  # Its name, a kind node's PID, and its plan.
 
 
-def visit(host: Dict[str, Any], request: Dict[str, Any], answer: Answer) -> List[Dict[str, Any]]:
-    """`host` is its snapshot. Raises `Failure` at the first change that fails, and tries no other."""
-    orders = request["guests"]
-    changed: List[Change] = [("the host", None, request["plan"])] if request.get("plan") else []
-    nodes = kind_nodes.find(host["sockets"])
-    if any("plan" in order and key not in [node["id"] for node in nodes] for key, order in orders.items()):
+def visit(snapshot: Dict[str, Any], request: Request, answer: Answer) -> List[Dict[str, Any]]:
+    """Ask each kind node, and return the nodes with their snapshots. `snapshot` is the host's.
+
+    Raise `Failure` at the first change that fails, and try no other.
+    """
+    by_id, plan = request["guests"], request.get("plan")
+    changed: List[Change] = [("the host", None, plan)] if plan else []
+    nodes = kind_nodes.find(snapshot["sockets"])
+    if any("plan" in by_id[key] for key in by_id.keys() - {node["id"] for node in nodes}):
         raise _failure("A kind node has stopped since the plan was made.", REFUSED, changed)
     for node in nodes:
-        order = orders.get(node["id"], {})
-        has_gpus = node["has_driver"] and host["driver"]["nvml"].get("gpus")
-        if not (order or has_gpus or request.get("revert")):
+        own_request = by_id.get(node["id"], {})
+        has_gpus = node["has_driver"] and snapshot["driver"]["nvml"].get("gpus")
+        if not (own_request or has_gpus or request.get("revert")):
             continue  # What is wrong is outside it.
-        asked = dict(order, reads=request["reads"], revert=request.get("revert"))
+        asked: Request = {**own_request, "reads": request["reads"], "revert": request.get("revert")}
         try:
-            work = partial(_answer_inside, answer, asked, host["driver"])
-            reply = namespaces.call_inside(node["pid"], work, with_python=bool(order))
+            work = partial(_answer_inside, answer, asked, snapshot["driver"])
+            reply = namespaces.call_inside(node["pid"], work, with_python=bool(own_request))
         except Failure as error:
             reply = {"failure": str(error), "outcome": error.outcome}
-        if reply.get("applied"):
-            changed.append(("kind node " + node["name"], node["pid"], order["plan"]))
-        elif "plan" in order:
+        plan = own_request.get("plan")
+        if plan and reply.get("applied"):
+            changed.append(("kind node " + node["name"], node["pid"], plan))
+        elif plan:
             text = "In kind node {}: {}".format(node["name"], reply["failure"])
             raise _failure(text, reply["outcome"], changed)
         node.update(snapshot=reply.get("snapshot"), error=reply.get("failure"))
@@ -51,7 +55,7 @@ def _failure(text: str, outcome: str, changed: List[Change]) -> Failure:
         undo = partial(late_rollback.undo, plan)
         try:
             if plan["reverts"]:
-                reply = {"problem": "Fix the cause and revert again."}
+                reply: Reply = {"problem": "Fix the cause and revert again."}
             else:
                 reply = undo() if pid is None else namespaces.call_inside(pid, undo, with_python=False)
         except Failure as error:
@@ -63,14 +67,13 @@ def _failure(text: str, outcome: str, changed: List[Change]) -> Failure:
     return Failure("\n".join(lines), ROLLED_BACK if is_clean else UNFINISHED)
 
 
-def _answer_inside(answer: Answer, request: Dict[str, Any], driver: Dict[str, Any]) -> Reply:
-    """Its driver is the host's, less the GPUs whose nodes nvkind has removed. Those must stay removed."""
+def _answer_inside(answer: Answer, request: Request, driver: Dict[str, Any]) -> Reply:
+    """Answer with the host's driver, less the GPUs whose nodes nvkind has removed and which must stay so."""
     gpus = [
         gpu
         for gpu in driver["nvml"].get("gpus", [])
         if os.path.exists("/dev/nvidia{}".format(gpu.get("minor")))
     ]
     devices = {"root": "", "nodes": [], "stale_char_links": []}
-    return answer(
-        dict(request, driver=dict(driver, roots=[], devices=devices, nvml=dict(driver["nvml"], gpus=gpus)))
-    )
+    inside: Dict[str, Any] = dict(driver, roots=[], devices=devices, nvml=dict(driver["nvml"], gpus=gpus))
+    return answer({**request, "driver": inside})
