@@ -36,7 +36,7 @@ def test_turning_cri_on_and_off_again(boot):
     trial.settings["fix"] = [CRI_OFF]
     broken = trial.files()
     report = trial.apply()
-    (finding,) = [one for one in report.findings if one.rule == CRI_OFF]
+    (finding,) = [found for found in report.findings if found.rule == CRI_OFF]
     assert "a trial start failed: its CRI plugin did not load" in finding.blocked_reason
     assert trial.files() == broken and trial.sh("systemctl is-active containerd") == "active"
 
@@ -46,7 +46,7 @@ def test_turning_cri_on_and_off_again(boot):
 
     report = trial.apply()
     assert report.status == "changed", report.model_dump_json(indent=1)
-    assert CRI_OFF in [one.rule for one in report.findings if one.fix == "applied"]
+    assert CRI_OFF in [finding.rule for finding in report.findings if finding.fix == "applied"]
     assert trial.lists_gpus() and trial.session().plan().is_empty
 
     with pytest.raises(RefusalError, match=r"Turning CRI off.*gpu_allow=disrupt"):

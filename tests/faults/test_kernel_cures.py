@@ -35,12 +35,12 @@ def this_machine_is_untouched():
 
 
 def found(trial):
-    return [one.rule for one in trial.session().plan().findings if one.severity != "advice"]
+    return [finding.rule for finding in trial.session().plan().findings if finding.severity != "advice"]
 
 
 def fixed(report):
     assert report.applied, report.message
-    return {one.rule for one in report.findings if one.fix == "applied"}
+    return {finding.rule for finding in report.findings if finding.fix == "applied"}
 
 
 def attempt(trial, what):

@@ -94,8 +94,8 @@ class Tree(Transport):
         """What the plan would write there, with all that was masked put back."""
         change = plan.files[path]
         texts = [
-            (one, self.read_bytes(one).decode("latin-1") if self.path(one).is_file() else "")
-            for one in (path, *lenders(plan.host.snapshot, change.before, change.after))
+            (source, self.read_bytes(source).decode("latin-1") if self.path(source).is_file() else "")
+            for source in (path, *lenders(plan.host.snapshot, change.before, change.after))
         ]
         return change.after and from_wire(refill(path, to_wire(change.after), texts[0][1], texts[1:]))
 

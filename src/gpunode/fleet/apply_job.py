@@ -14,8 +14,6 @@ from gpunode.report.model import HostReport
 
 
 class ApplyJob(Job):
-    """One transaction."""
-
     def __init__(self, session: Session, plan: Plan) -> None:
         self.session = session
         self._plan: Plan | PackedPlan = plan
@@ -46,7 +44,7 @@ class ApplyJob(Job):
 
     @property
     def stops_rollout(self) -> bool:
-        """A host that was failing before does not hold up the rest, unless the change left it worse."""
+        """Whether the other hosts must wait. Not for a host that was failing, unless it is worse now."""
         report = self.report
         if report.outcome == "rolled-back":
             return self.plan.host.engines_answer

@@ -22,7 +22,7 @@ class ControlPlane:
         self._addresses: dict[str, str] = {}
 
     def add(self, name: str, address: str, find: Finder | None) -> None:
-        """Unless its plan is seen first, it is read when a server's turn comes. None says it cannot be."""
+        """Note a host to be read when a server's turn comes. With no `find`, it cannot be read."""
         self._addresses[name] = address
         if find:
             self._unknown[name] = find
@@ -30,6 +30,7 @@ class ControlPlane:
             self._unreachable.add(name)
 
     def saw(self, name: str, plan: Plan, read: Reader) -> None:
+        """Note a host whose plan is known, and how to read it again."""
         self._unknown.pop(name, None)
         self._unreachable.discard(name)
         if plan.host.may_have_peers:
@@ -40,21 +41,23 @@ class ControlPlane:
             self._unreachable.add(name)
 
     def objection(self, session: Session, plan: Plan) -> str | None:
-        """The peers are asked afresh, since an earlier wave may have been the cause."""
-        node = plan.host
-        is_down = bool(node.engines) and not any(one.live or not one.has_daemon for one in node.engines)
-        if not node.may_have_peers or (is_down and not any(one.workloads for one in plan.disruptions)):
+        """Return why this host may not change now. Peers are read again: a wave may have broken one."""
+        host = plan.host
+        is_down = bool(host.engines) and not any(
+            engine.live or not engine.has_daemon for engine in host.engines
+        )
+        if not host.may_have_peers or (is_down and not any(edit.workloads for edit in plan.disruptions)):
             return None  # Bringing a server back cannot cost the cluster its quorum.
         self._read_unknown()
-        trouble = self._trouble_among_servers(session.name)
+        blocker = self._blocker_among_servers(session.name)
         if session.node_cache and plan.node_name:
-            trouble = trouble or self._trouble_in_cluster(session.node_cache, plan.node_name)
+            blocker = blocker or self._blocker_in_cluster(session.node_cache, plan.node_name)
         elif self._unreachable:
-            trouble = trouble or (
+            blocker = blocker or (
                 f"{', '.join(sorted(self._unreachable))} could not be read and may be a peer. "
                 "If it is not, leave it out with --limit, or set gpu_kubeconfig so that the cluster can tell"
             )
-        return trouble and f"it is a control-plane node, and {trouble}"
+        return blocker and f"it is a control-plane node, and {blocker}"
 
     def _read_unknown(self) -> None:
         for name, find in list(self._unknown.items()):
@@ -65,7 +68,7 @@ class ControlPlane:
             except HostError:
                 self.could_not_read(name)
 
-    def _trouble_among_servers(self, own_name: str) -> str | None:
+    def _blocker_among_servers(self, own_name: str) -> str | None:
         for name, read in list(self._servers.items()):
             try:
                 if name != own_name and not read().host.is_a_working_peer:
@@ -74,10 +77,10 @@ class ControlPlane:
                 return f"its peer {name} is unreachable: {error}"
         return None
 
-    def _trouble_in_cluster(self, node_cache: NodeCache, own_name: str) -> str | None:
+    def _blocker_in_cluster(self, node_cache: NodeCache, own_name: str) -> str | None:
         node_cache.forget()
         try:
-            peers = [one for one in node_cache.nodes() if one.is_control_plane and one.name != own_name]
+            peers = [node for node in node_cache.nodes() if node.is_control_plane and node.name != own_name]
         except ClusterError as error:
             return f"its peers could not be looked up: {error}"
         silent = {word for name in self._unreachable for word in (name, self._addresses[name])}

@@ -1,10 +1,10 @@
-"""Asks one host for snapshots, until they cover all that their judge looks at."""
+"""Asks one host for snapshots, until they cover all that the caller looks at."""
 
 import dataclasses
 import traceback
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from gpunode.errors import HostError
 from gpunode.model.cdi import specs as cdi
@@ -13,18 +13,25 @@ from gpunode.model.snapshot.reads import NotCollectedError, Path, Reads
 from gpunode.model.snapshot.recognition import recognised
 from gpunode.model.snapshot.rehearsal import NotRehearsedError
 from gpunode.model.toolkit import install as toolkit
+from gpunode.onhost.protocol import EarlierSnapshot, ReadGroup, Reply, Request
 from gpunode.rules.registry import host_reads
 from gpunode.transport.base import Transport
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 MAX_READS = 20
 
-Reply = dict[str, Any]
 T = TypeVar("T")
 
 
+def _as_request(group: Reads) -> ReadGroup:
+    return cast(ReadGroup, dataclasses.asdict(group))
+
+
 @cache
-def _usual_reads() -> list[Reply]:
-    return [dataclasses.asdict(group) for group in host_reads()]
+def _usual_reads() -> list[ReadGroup]:
+    return [_as_request(group) for group in host_reads()]
 
 
 class HostReader:
@@ -33,32 +40,44 @@ class HostReader:
         self.deep = False  # Whether snapshots also make the checks that take seconds.
         self.more_reads: tuple[Reads, ...] = ()
         self._with_kind_nodes = with_kind_nodes
-        self.rehearsal: Reply = {}  # What the last plan with restarts asked the host to rehearse.
+        self.rehearsal: Request = {}  # What the last plan with restarts asked the host to rehearse.
         self._extra_paths: list[Path] = []
-        self._earlier: Reply | None = None  # Not the snapshot, which a host that waits must not hold.
+        self._earlier: EarlierSnapshot | None = None  # A host that waits must not hold the whole snapshot.
+        self.wants_kube_tools = False  # Whether to ask, until it answers, where kubectl and Helm point.
+        self.kube_tools: list[object] | None = None  # That answer is no part of a snapshot.
 
-    def ask(self, follows_at_once: bool = False, **request: Any) -> Reply:
-        """NVML is not started again for a request that only completes the last one."""
+    def ask(self, follows_at_once: bool = False, **request: "Unpack[Request]") -> Reply:
+        """Send a request with the reads, and return the reply.
+
+        NVML is not started again for a request that only completes the last, and so `follows_at_once`.
+        """
         extra = Reads(paths=tuple(self._extra_paths), leads=(*toolkit.READS.leads, cdi.HOST_PATHS))
-        reads = [*_usual_reads(), *map(dataclasses.asdict, (*self.more_reads, extra))]
+        reads = [*_usual_reads(), *map(_as_request, (*self.more_reads, extra))]
         if follows_at_once and self._earlier:
             request["earlier"] = self._earlier
-        guests: Reply = {"guests": {}} if self._with_kind_nodes else {}
-        return self.transport.request({"reads": reads, "deep": self.deep, **guests, **request})
+        if self._with_kind_nodes:
+            request.setdefault("guests", {})
+        if self.wants_kube_tools and self.kube_tools is None:
+            request["kube_tools"] = True
+        request.update({"reads": reads, "deep": self.deep})
+        reply = cast(Reply, self.transport.request(dict(request)))
+        if request.get("kube_tools") and isinstance(tools := reply.get("kube_tools"), list):
+            self.kube_tools = list(tools)
+        return reply
 
     def judged(
-        self, reply: Reply, judge: Callable[[Snapshot], T], keep_checks: bool, revert: str | None = None
+        self, reply: Reply, evaluate: Callable[[Snapshot], T], keep_checks: bool, revert: str | None = None
     ) -> T:
-        """Reads again for each path that only parsing reveals."""
+        """Return what `evaluate` makes of the reply's snapshot. Read again for each path that it lacks."""
         seen = self._take(reply)
         checked = seen if keep_checks else None
         for _ in range(MAX_READS):
             snapshot = _with_checks_of(checked, seen).model_copy(update={"host": self.name})
             try:
-                return judge(snapshot)
+                return evaluate(snapshot)
             except NotRehearsedError as gap:
-                self.rehearsal = gap.request
-                seen = self._take(self.ask(follows_at_once=True, revert=revert, **gap.request))
+                self.rehearsal = cast(Request, gap.request)
+                seen = self._take(self.ask(follows_at_once=True, **self.with_rehearsal(revert)))
             except NotCollectedError as gap:
                 if gap.wanted in self._extra_paths:
                     raise HostError(f"{gap.wanted[1]!r} is not a path that can be read") from None
@@ -74,6 +93,10 @@ class HostReader:
                 ) from error
         raise HostError(f"its files still name more files after {MAX_READS} reads")
 
+    def with_rehearsal(self, revert: str | None) -> Request:
+        """Return the request for a snapshot in which the last plan's restarts are rehearsed."""
+        return {**self.rehearsal, "revert": revert}
+
     def _take(self, reply: Reply) -> Snapshot:
         snapshot, self._earlier = snapshot_in(reply), None
         if driver := snapshot.driver:
@@ -83,23 +106,24 @@ class HostReader:
 
 
 def snapshot_in(reply: Reply) -> Snapshot:
+    """Return the reply's snapshot, validated. Raise `HostError` if the host reports a failure."""
     if "failure" in reply:
         raise HostError(str(reply["failure"]))
     snapshot = recognised(load_snapshot(reply.get("snapshot")))
-    for one in (snapshot, *filter(None, (guest.snapshot for guest in snapshot.kind_nodes))):
-        one.is_saved = bool(reply.get("saved"))
+    for part in (snapshot, *filter(None, (node.snapshot for node in snapshot.kind_nodes))):
+        part.is_saved = bool(reply.get("saved"))
     return snapshot
 
 
 def _with_checks_of(checked: Snapshot | None, snapshot: Snapshot) -> Snapshot:
-    """A second read starts no container, so the results of the first are carried over."""
-    earlier = {one.id: one.snapshot for one in checked.kind_nodes} if checked else {}
-    guests = [
-        one.model_copy(
-            update={"snapshot": one.snapshot and _with_checks_of(earlier.get(one.id), one.snapshot)}
+    """Return the snapshot with the container checks of an earlier read, since a second read starts none."""
+    earlier = {node.id: node.snapshot for node in checked.kind_nodes} if checked else {}
+    nodes = [
+        node.model_copy(
+            update={"snapshot": node.snapshot and _with_checks_of(earlier.get(node.id), node.snapshot)}
         )
-        for one in snapshot.kind_nodes
+        for node in snapshot.kind_nodes
     ]
     return snapshot.model_copy(
-        update={"containers": checked.containers if checked else [], "kind_nodes": guests}
+        update={"containers": checked.containers if checked else [], "kind_nodes": nodes}
     )

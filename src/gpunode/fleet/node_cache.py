@@ -36,6 +36,7 @@ class NodeCache:
         return self._listing
 
     def membership(self, snapshot: Snapshot, for_a_drain: bool = False) -> Membership:
+        """Return the host's place in the cluster. `for_a_drain` also asks what would block a drain."""
         try:
             nodes = self.nodes()
             boot_id = snapshot.boot_id.partition("/")[0]
@@ -43,27 +44,27 @@ class NodeCache:
             if node.boot_id not in ("", boot_id):
                 # Or a clone of a machine would have its twin drained.
                 raise ClusterError(f"Node {node.name} has this host's system UUID, but another boot id")
-            obstacles = (
+            blockers = (
                 [] if node.is_ready else [f"Node {node.name} is not Ready, so its pods would never stop"]
             )
-            obstacles += self.cluster.obstacles(node.name) if for_a_drain else []
+            blockers += self.cluster.obstacles(node.name) if for_a_drain else []
         except ClusterError as error:
             return Membership(error=str(error))
         claim = node.claim if node.claim and node.claim.holds(snapshot.journal.revision) else None
         return Membership(
             node=node.name,
             is_control_plane=node.is_control_plane,
-            control_plane_nodes=sum(other.is_control_plane for other in nodes),
+            control_plane_nodes=sum(peer.is_control_plane for peer in nodes),
             has_our_cordon=node.has_our_cordon,
             cordon_is_claimed_until=f"{claim.until:%Y-%m-%d %H:%M:%S} UTC" if claim else "",
-            obstacles=obstacles,
+            obstacles=blockers,
             resident_pods=self._resident_pods(node.name, snapshot, for_a_drain),
         )
 
     def _resident_pods(self, node: str, snapshot: Snapshot, for_a_drain: bool) -> list[str]:
-        """Listed only if a pod has lost its GPUs or is about to, since each host costs a request."""
+        """List the pods that a drain leaves, but only if one loses its GPUs: each host costs a request."""
         containers = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
-        has_lost = any(one.is_pod and CONTROL in one.denied for one in containers)
+        has_lost = any(container.is_pod and CONTROL in container.denied for container in containers)
         if not has_lost and not (for_a_drain and snapshot.reload_would_cut_off):
             return []
         try:

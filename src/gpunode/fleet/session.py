@@ -1,14 +1,13 @@
 """Snapshot, plan, apply, revert and verify for one host, whichever way it is reached."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.drain import Drain
-from gpunode.fleet.host_reader import HostReader, Reply, snapshot_in
+from gpunode.fleet.host_reader import HostReader, snapshot_in
 from gpunode.fleet.node_cache import NodeCache, node_cache_of
 from gpunode.formats import run_id
 from gpunode.kube.nodes import ClusterError
@@ -20,11 +19,11 @@ from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.recognition import recognise_values
 from gpunode.model.snapshot.workloads import Membership
 from gpunode.onhost.failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED
-from gpunode.plan import after_load, rehearsing, replan, staleness, suggestions
-from gpunode.plan import request as orders
+from gpunode.onhost.protocol import Reply
+from gpunode.plan import after_load, rehearsing, replan, request, staleness, suggestions
 from gpunode.plan.bootstrap.installer import Installer
 from gpunode.plan.losses import careful_plan
-from gpunode.plan.merge import make_plan
+from gpunode.plan.merge import blocked, make_plan
 from gpunode.plan.plan import Plan
 from gpunode.plan.revert import latest_run
 from gpunode.plan.revert.plan import plan_revert, unread_kind_node
@@ -51,25 +50,25 @@ def settings_from(data: Mapping[str, Any]) -> Settings:
 def plan_from(
     snapshot: Snapshot, settings: Settings, scope: Collection[str] | None = None, in_kind_node: bool = False
 ) -> Plan:
-    """Findings of rules outside `scope` are neither fixed nor reported."""
+    """Return the plan for a snapshot. Findings of rules outside `scope` are neither fixed nor reported."""
     recognise_values(snapshot, settings.toolkit_config)
     host = HostState(snapshot, settings)
     diagnosis = diagnose(host, scope, in_kind_node)
     plan = careful_plan(host, replan.replan_until_stable(host, diagnosis.findings, scope, in_kind_node))
     plan.not_checked = diagnosis.not_checked
-    plan.notices += after_load.notices(plan)
+    plan.add(after_load.notices(plan))
     inside = kind.settings_inside(settings)
     plan.kind_nodes = {
-        one.name: plan_from(one.snapshot, inside, scope, in_kind_node=True)
-        for one in kind.nodes(host)
-        if one.snapshot
+        node.name: plan_from(node.snapshot, inside, scope, in_kind_node=True)
+        for node in kind.nodes(host)
+        if node.snapshot
     }
     suggestions.make_whole(plan)
     return plan
 
 
 class Session:
-    """Raises `HostError` where the host cannot be read; `apply` puts that in its report."""
+    """The work on one host. A method raises `HostError` if the host cannot be read; `apply` reports that."""
 
     def __init__(self, name: str, transport: Transport, settings: Settings) -> None:
         self.settings = settings
@@ -93,17 +92,18 @@ class Session:
         return self.reader.name
 
     def _plan(self, reply: Reply, revert: str | None = None) -> Plan:
-        return self._judged(reply, lambda snapshot: self.plan_of(snapshot, revert), revert)
+        return self._evaluate(reply, lambda snapshot: self.plan_of(snapshot, revert), revert)
 
-    def read(self, judge: Callable[[Snapshot], T]) -> T:
-        return self._judged(self.reader.ask(), judge)
+    def read(self, evaluate: Callable[[Snapshot], T]) -> T:
+        """Read the host, and return what `evaluate` makes of its snapshot."""
+        return self._evaluate(self.reader.ask(), evaluate)
 
-    def _judged(self, reply: Reply, judge: Callable[[Snapshot], T], revert: str | None = None) -> T:
-        # A part of the job cannot be judged by a container, which needs all the parts.
-        return self.reader.judged(reply, judge, keep_checks=self.scope is None, revert=revert)
+    def _evaluate(self, reply: Reply, evaluate: Callable[[Snapshot], T], revert: str | None = None) -> T:
+        # A part of the job cannot be checked by a container, which needs all the parts.
+        return self.reader.judged(reply, evaluate, keep_checks=self.scope is None, revert=revert)
 
     def plan_of(self, snapshot: Snapshot, revert: str | None = None, for_a_drain: bool = False) -> Plan:
-        # Never a host's own word for it.
+        # Only the cluster can say which Node this is; a host's own word is not taken.
         membership = self._drained_as or (
             self.node_cache.membership(snapshot, for_a_drain) if self.node_cache else None
         )
@@ -120,9 +120,10 @@ class Session:
         return self.plan_of(snapshot, revert, for_a_drain=True) if plan.drains and not for_a_drain else plan
 
     def hold_cordon(self, drained: Plan | None) -> None:
-        """While the caller keeps the Node drained, no plan drains it again or lifts its cordon.
+        """Tell the session that the caller keeps the Node drained, or with None, that it no longer does.
 
-        Nor is the cluster asked, whose Node lags behind a reboot.
+        Meanwhile no plan drains the Node again or lifts its cordon. Nor is the cluster asked, whose Node
+        lags behind a reboot.
         """
         cluster = drained.host.snapshot.cluster if drained else None
         self._drained_as = cluster and cluster.model_copy(update={"has_our_cordon": False})
@@ -131,36 +132,37 @@ class Session:
         return self._plan(self.reader.ask())
 
     def glance(self) -> Plan:
-        """A plan whose restarts are not rehearsed, for whoever only asks how the host is."""
+        """Return a plan whose restarts are not rehearsed, for a caller that only asks how the host is."""
         return self.read(lambda snapshot: self.plan_of(snapshot.model_copy(update={"rehearsals": {}})))
 
     def examine(self) -> Plan:
+        """Return a plan from a snapshot that includes the checks that take seconds."""
         self.reader.deep = True
         return self.plan()
 
     def last_runs(self) -> list[latest_run.LastRun]:
-        """Reads what this host adds to the choice of the latest run. Only a plain revert needs that."""
+        """Read what this host adds to the choice of the latest run. Only a plain revert needs that."""
         if self.settings.revert != "last":
             return []
         asked = time.time()
 
-        def judge(snapshot: Snapshot) -> list[latest_run.LastRun]:
+        def evaluate(snapshot: Snapshot) -> list[latest_run.LastRun]:
             answered = time.time()
             if reason := unread_kind_node(HostState(snapshot, self.settings)):
                 raise HostError(reason)
             return latest_run.last_runs(snapshot, asked, answered)
 
-        return self._judged(self.reader.ask(revert="last"), judge, "last")
+        return self._evaluate(self.reader.ask(revert="last"), evaluate, "last")
 
     def plan_revert(self) -> Plan:
         return self._plan(self.reader.ask(revert=self.settings.revert), self.settings.revert)
 
     def _plan_again(self, plan: Plan) -> Plan:
         revert = self.settings.revert if plan.is_revert else None
-        return self._plan(self.reader.ask(revert=revert, **self.reader.rehearsal), revert)
+        return self._plan(self.reader.ask(**self.reader.with_rehearsal(revert)), revert)
 
     def renew(self, shown: Plan) -> Plan:
-        """The same work, judged by the host as it is now: earlier waves may have moved pods onto it."""
+        """Plan again, since earlier waves may have moved pods here. Raise `RefusalError` on other work."""
         if self.node_cache and (shown.drains or shown.uncordons):
             self.node_cache.forget()
         fresh = self._plan_again(shown)
@@ -175,10 +177,9 @@ class Session:
         return fresh
 
     def apply(self, plan: Plan, objection: Callable[[], str | None] = lambda: None) -> HostReport:
-        """`objection` is asked after a drain, which can take minutes."""
+        """Apply the plan, and return the report. `objection` is asked after a drain, which is slow."""
         if plan.is_empty:
             return build.planned(self.name, plan)
-        plan.run_id = self.run_id
         drain = Drain(None if self._drained_as else self.node_cache, plan, self.log)
         try:
             drain.begin()
@@ -200,8 +201,10 @@ class Session:
         return {"failure": f"{build.NOT_CHANGED} {reason}", "outcome": outcome} if reason else None
 
     def _change(self, plan: Plan) -> Reply:
+        if not plan.changes_anything:
+            return {"applied": True}
         try:
-            return self.reader.ask(**orders.for_change(plan)) if plan.changes_anything else {"applied": True}
+            return self.reader.ask(**request.for_change(plan, self.run_id))
         except HostError as error:
             return {"failure": str(error)}
 
@@ -223,25 +226,24 @@ class Session:
         return report if self.scope is None else report.model_copy(update={"verification": []})
 
     def verify(self) -> HostReport:
+        """Start the test containers, and report whether the host works."""
         plan = self.examine()
-        if checks := orders.for_verification(plan):
+        if checks := request.for_verification(plan):
             plan = self._plan(self.reader.ask(follows_at_once=True, **checks))
         return build.verified(self.name, plan)
 
 
 def _without_packages(plan: Plan, reason: str) -> Plan:
     findings = [
-        dataclasses.replace(one, edits=(), blocked_reason=reason)
-        if any(isinstance(edit, InstallToolkit) for edit in one.edits)
-        else one
-        for one in plan.findings
+        blocked(finding, reason)
+        if any(isinstance(edit, InstallToolkit) for edit in finding.edits)
+        else finding
+        for finding in plan.findings
     ]
-    return dataclasses.replace(
-        make_plan(plan.host, findings),
-        not_checked=plan.not_checked,
-        kind_nodes=plan.kind_nodes,
-        given_up=plan.given_up,
-    )
+    rest = make_plan(plan.host, findings)
+    rest.not_checked, rest.kind_nodes = plan.not_checked, plan.kind_nodes
+    rest.update(given_up=plan.changes.given_up)
+    return rest
 
 
 def _owes_reload(reply: Reply) -> bool:

@@ -75,7 +75,7 @@ class SetKernelValue:
 
 @dataclass(frozen=True)
 class LoadModule:
-    """With the device nodes that it brings, whose numbers are known only once it is loaded."""
+    """A kernel module to load, with its device nodes, whose numbers are known only once it is loaded."""
 
     name: str
 
@@ -111,7 +111,7 @@ class Restart:
 
 @dataclass(frozen=True)
 class RestartContainer:
-    """A pod's container, which the kubelet then starts again. The host spares one that is not cut off."""
+    """A pod's container to stop, for the kubelet to start again. The host spares one that has its GPUs."""
 
     name: str
 
@@ -137,13 +137,9 @@ class Disruption:
     stops_new_pods: bool = False
 
     def __str__(self) -> str:
-        if not (self.disrupts_workloads or self.workloads):
-            return f"{self.cause}."
-        return (
-            f"{self.cause}: {', '.join(self.workloads)}."
-            if self.workloads
-            else f"{self.cause}; none runs now."
-        )
+        if self.workloads:
+            return f"{self.cause}: {', '.join(self.workloads)}."
+        return f"{self.cause}; none runs now." if self.disrupts_workloads else f"{self.cause}."
 
 
 @dataclass(frozen=True)
@@ -153,7 +149,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class InstallToolkit:
-    """All of its packages. That is done ahead of the transaction, which is then planned again."""
+    """All of the toolkit's packages. They are installed before the transaction, which is planned again."""
 
     release: str
 
@@ -177,6 +173,7 @@ TextEdit = SetToml | SetJson | SetBlock | SetText | SetSysctlLine
 LiveEdit = DeviceStep | SetKernelValue | LoadModule
 Activation = Restart | RestartContainer | StartUnit | StopUnit | ReloadSystemd
 Remark = Disruption | Notice
+# Each belongs to one kind of change in `plan.changes`.
 Edit = TextEdit | SetLink | LiveEdit | Activation | InstallToolkit | CloseInterruptedRun | Uncordon | Remark
 
 

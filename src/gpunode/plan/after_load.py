@@ -2,16 +2,18 @@
 
 from gpunode.errors import FileError
 from gpunode.model.cdi.specs import Cdi
+from gpunode.model.edits import Notice
 from gpunode.plan.plan import Plan
 from gpunode.rules.cdi import cdi_spec_stale
 
 
-def notices(plan: Plan) -> list[str]:
+def notices(plan: Plan) -> list[Notice]:
+    """Return a notice for each CDI spec that the plan's modules may leave stale."""
     if not plan.loads:
         return []
     try:
         cdi = Cdi(plan.host)
-        specs = [one.path for one in cdi.worth_renewing if cdi.is_needed(one) and not one.owner]
+        specs = [spec.path for spec in cdi.worth_renewing if cdi.is_needed(spec) and not spec.owner]
     except FileError:
         return []  # The rules about specs report it.
     sequel = (
@@ -19,4 +21,4 @@ def notices(plan: Plan) -> list[str]:
         if plan.host.settings.fixes(cdi_spec_stale.RULE.id)
         else f"it stays so, since gpu_only or gpu_skip leaves {cdi_spec_stale.RULE.id} unfixed"
     )
-    return [f"If the loaded module leaves {path} stale, {sequel}." for path in specs]
+    return [Notice(f"If the loaded module leaves {path} stale, {sequel}.") for path in specs]

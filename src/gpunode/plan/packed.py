@@ -1,24 +1,27 @@
-"""A plan that waits for its wave. Its parsed files and its snapshot are most of its memory."""
+"""A plan that waits for its wave, without the snapshot and parsed files that are most of its memory."""
 
-import dataclasses
-import pickle
+import json
 import zlib
-from typing import cast
 
 from gpunode.model.node import HostState
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.plan.changes.change_set import ChangeSet
 from gpunode.plan.plan import Plan
 
 
 class PackedPlan:
-    """Keeps the work as it is, and the snapshot packed: a node is a function of that and the settings."""
+    """The changes and the snapshot as compressed JSON. The snapshot and the settings give the host back."""
 
     def __init__(self, plan: Plan) -> None:
-        self._snapshot = zlib.compress(pickle.dumps(plan.host.snapshot), 1)
-        self._settings = plan.host.settings
-        self._guests = {name: PackedPlan(guest) for name, guest in plan.kind_nodes.items()}
-        self._work = dataclasses.replace(plan, host=cast(HostState, None), kind_nodes={})
+        self._snapshot = zlib.compress(json.dumps(plan.host.snapshot.model_dump()).encode(), 1)
+        self._changes = zlib.compress(plan.changes.to_json().encode(), 1)
+        self._settings, self._is_saved = plan.host.settings, plan.host.snapshot.is_saved
+        self._findings, self._not_checked = plan.findings, plan.not_checked
+        self._kind_nodes = {name: PackedPlan(node) for name, node in plan.kind_nodes.items()}
 
     def plan(self) -> Plan:
-        host = HostState(pickle.loads(zlib.decompress(self._snapshot)), self._settings)
-        guests = {name: guest.plan() for name, guest in self._guests.items()}
-        return dataclasses.replace(self._work, host=host, kind_nodes=guests)
+        document = json.loads(zlib.decompress(self._snapshot))
+        host = HostState(Snapshot.model_validate({**document, "is_saved": self._is_saved}), self._settings)
+        changes = ChangeSet.from_json(zlib.decompress(self._changes))
+        kind_nodes = {name: node.plan() for name, node in self._kind_nodes.items()}
+        return Plan(host, self._findings, self._not_checked, changes, kind_nodes)

@@ -1,25 +1,17 @@
-"""What a run would do to one host."""
+"""What a run would do to one host: the host as it was read, its findings, and the changes for them."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any
 
 from gpunode.model import permissions
-from gpunode.model.edits import DeviceStep, Disruption, InstallToolkit, Restart, SetKernelValue
+from gpunode.model.edits import DeviceStep, Disruption, Edit, InstallToolkit, Restart, SetKernelValue
 from gpunode.model.node import HostState
-from gpunode.model.snapshot.journal import JournalRun
 from gpunode.model.snapshot.model import File, to_wire
 from gpunode.plan import simulate
+from gpunode.plan.changes.base import FileChange
+from gpunode.plan.changes.change_set import ChangeSet
 from gpunode.rules.rule import Finding, NotChecked
-
-
-@dataclass(frozen=True)
-class FileChange:
-    path: str
-    sha256: str | None  # Of the file that the plan was made from.
-    before: str | None
-    after: str | None
-    link: str | None = None
-    validator: tuple[str, ...] = ()
 
 
 @dataclass
@@ -27,41 +19,41 @@ class Plan:
     host: HostState
     findings: list[Finding] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
-    files: dict[str, FileChange] = field(default_factory=dict)
-    devices: dict[str, DeviceStep] = field(default_factory=dict)
-    kernel_values: dict[str, SetKernelValue] = field(default_factory=dict)
-    loads: list[str] = field(default_factory=list)  # Kernel modules, in order.
-    unloads: list[str] = field(default_factory=list)
-    restarts: dict[str, Restart] = field(default_factory=dict)
-    starts: list[str] = field(default_factory=list)
-    stops: list[str] = field(default_factory=list)
-    container_restarts: list[str] = field(default_factory=list)  # Of pods that lose their GPUs, by name.
-    reload: Literal["if-safe", "forced", "owed"] | None = None
-    packages: InstallToolkit | None = None
-    closes_interrupted_run: bool = False
-    uncordons: bool = False
-    disruptions: list[Disruption] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    # By engine, those of `model.access.methods` that the plan says will end, with the user's consent.
-    given_up: set[tuple[str, str]] = field(default_factory=set)
-    is_revert: bool = False
-    reverts: list[JournalRun] = field(default_factory=list)
-    run_id: str = ""  # Given as it is carried out.
-    change_times: dict[str, float | None] = field(
-        default_factory=dict
-    )  # Of the other files that it rests on.
-    reasons: dict[str, list[str]] = field(default_factory=dict)  # Rule ids, by path or unit.
-    kind_nodes: dict[str, "Plan"] = field(default_factory=dict)  # Of its kind nodes, by name.
+    changes: ChangeSet = field(default_factory=ChangeSet)
+    kind_nodes: dict[str, "Plan"] = field(default_factory=dict)  # The plans of its kind nodes, by name.
+
+    @classmethod
+    def of_edits(cls, host: HostState, edits: Iterable[Edit]) -> "Plan":
+        """Return a plan for edits that no finding has asked for."""
+        return cls(host, changes=ChangeSet().with_edits(edits, host))
+
+    def add(self, edits: Iterable[Edit], rule: str | None = None) -> None:
+        """Merge edits into the changes, all or none. Raise `BadFileError` if a file cannot take one."""
+        self.changes = self.changes.with_edits(edits, self.host, rule)
+
+    def update(self, **fields: Any) -> None:
+        """Replace fields of the changes."""
+        self.changes = self.changes.model_copy(update=fields)
+
+    def host_afterwards(self) -> HostState:
+        """Return the host with the plan's files in place."""
+        files = {
+            path: File(
+                content=None if change.after is None else to_wire(change.after),
+                link=change.link,
+                is_as_read=False,
+            )
+            for path, change in self.files.items()
+        }
+        return simulate.simulate_files(self.host, files)
 
     @property
     def changes_host(self) -> bool:
-        services = (self.restarts, self.starts, self.stops, self.reload, self.container_restarts)
-        kernel = (self.devices, self.kernel_values, self.loads)
-        return any((self.files, *kernel, *services, self.closes_interrupted_run, self.reverts))
+        return self.changes.changes_host
 
     @property
     def changes_anything(self) -> bool:
-        return self.changes_host or any(guest.changes_host for guest in self.kind_nodes.values())
+        return self.changes_host or any(node.changes_host for node in self.kind_nodes.values())
 
     @property
     def is_empty(self) -> bool:
@@ -73,20 +65,63 @@ class Plan:
 
     @property
     def node_name(self) -> str:
-        """In its cluster; empty if that was not asked."""
+        """The host's name in its cluster. It is empty if the cluster was not asked."""
         return self.host.snapshot.cluster.node if self.host.snapshot.cluster else ""
 
-    def node_afterwards(self) -> HostState:
-        files = {
-            path: File(
-                content=None if change.after is None else to_wire(change.after),
-                link=change.link,
-                is_as_read=False,
-            )
-            for path, change in self.files.items()
-        }
-        return simulate.simulate_files(self.host, files)
+    # Short names for the parts of `changes` that are read most. A new kind of change needs none.
 
+    @property
+    def is_revert(self) -> bool:
+        return self.changes.is_revert
 
-# Keys of `reasons`, as is RELOAD.
-DRAIN, UNCORDON, JOURNAL, PACKAGES = "drain", "uncordon", "journal", "packages"
+    @property
+    def files(self) -> Mapping[str, FileChange]:
+        return self.changes.files.by_path
+
+    @property
+    def restarts(self) -> Mapping[str, Restart]:
+        return self.changes.restarts.by_unit
+
+    @property
+    def devices(self) -> Mapping[str, DeviceStep]:
+        return self.changes.devices.by_path
+
+    @property
+    def kernel_values(self) -> Mapping[str, SetKernelValue]:
+        return self.changes.kernel_values.by_path
+
+    @property
+    def loads(self) -> list[str]:
+        return list(self.changes.modules.loads)
+
+    @property
+    def starts(self) -> list[str]:
+        return list(self.changes.starts.units)
+
+    @property
+    def stops(self) -> list[str]:
+        return list(self.changes.stops.units)
+
+    @property
+    def reload(self) -> str | None:
+        return self.changes.reload.mode
+
+    @property
+    def packages(self) -> InstallToolkit | None:
+        return self.changes.packages.toolkit
+
+    @property
+    def uncordons(self) -> bool:
+        return self.changes.cordon.is_lifted
+
+    @property
+    def disruptions(self) -> list[Disruption]:
+        return list(self.changes.disruptions.items)
+
+    @property
+    def notices(self) -> list[str]:
+        return list(self.changes.notices.texts)
+
+    @property
+    def reasons(self) -> Mapping[str, list[str]]:
+        return self.changes.reasons

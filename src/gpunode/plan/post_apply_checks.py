@@ -1,8 +1,6 @@
-"""The test containers by which a host judges a change, as the data that `onhost` takes."""
+"""Chooses the test containers with which a host checks a change."""
 
-import dataclasses
 import re
-from typing import Any
 
 from gpunode.model.access import methods
 from gpunode.model.access.methods_in_use import DEFAULT, THROUGH_TOOLKIT, Way, Ways
@@ -12,9 +10,8 @@ from gpunode.model.engines.k3s.installs import RENDERED
 from gpunode.model.engines.k3s.state import K3sState
 from gpunode.model.engines.podman import Podman
 from gpunode.model.node import HostState
+from gpunode.onhost.protocol import CheckRequest, HealthChecks
 from gpunode.plan.plan import Plan
-
-Order = dict[str, Any]
 
 _SANDBOX = re.compile(r"""(?m)^[^#\n]*\bsandbox(?:_image)?["']?\s*=\s*["']([\w./:@-]+)["']""")
 GIVEN_UP_AS = {
@@ -26,10 +23,12 @@ GIVEN_UP_AS = {
 }
 
 
-def container_checks(host: HostState) -> list[Order]:
-    """One container for each way in which the host's workloads ask for GPUs."""
+def container_checks(host: HostState) -> list[CheckRequest]:
+    """Return one container for each method by which the host's workloads ask for GPUs."""
     return [
-        _order(engine, way) for engine in _engines(host) for way in Ways(host, engine, host.settings).in_use
+        _check(engine, method)
+        for engine in _engines(host)
+        for method in Ways(host, engine, host.settings).in_use
     ]
 
 
@@ -38,16 +37,20 @@ def _engines(host: HostState) -> list[Engine]:
     return [engine for engine in engines if not engine.is_on_standby]
 
 
-def _order(engine: Engine, way: Way) -> Order:
-    """`needs` is what a plan must give up for this container to lose its GPUs with consent."""
-    needs = [methods.HOOK if isinstance(engine, Podman) and way.by == "envvar" else GIVEN_UP_AS.get(way.by)]
-    if way.handler != DEFAULT:
-        needs.append(methods.HANDLER + way.handler)
-    elif way.by in THROUGH_TOOLKIT:
+def _check(engine: Engine, method: Way) -> CheckRequest:
+    """Return the request for one test container."""
+    needs = [
+        methods.HOOK if isinstance(engine, Podman) and method.by == "envvar" else GIVEN_UP_AS.get(method.by)
+    ]
+    if method.handler != DEFAULT:
+        needs.append(methods.HANDLER + method.handler)
+    elif method.by in THROUGH_TOOLKIT:
         needs.append(methods.DEFAULT)
     return {
-        **dataclasses.asdict(way),
-        "devices": list(way.devices),
+        "handler": method.handler,
+        "by": method.by,
+        "devices": list(method.devices),
+        "annotation": method.annotation,
         "unit": methods.name_of(engine),
         "socket": engine.address,
         "sandbox_image": _sandbox_image(engine),
@@ -56,7 +59,7 @@ def _order(engine: Engine, way: Way) -> Order:
 
 
 def _sandbox_image(engine: Engine) -> str:
-    """The last one that its files name, since a running containerd 2 does not tell."""
+    """Return the last sandbox image that the files name, since a running containerd 2 does not tell."""
     generated = engine.generated if isinstance(engine, Embedded) else None
     paths = [engine.path(RENDERED) if isinstance(engine, K3sState) else generated, *engine.config_inputs]
     files = (engine.snapshot.files.get(path or "") for path in paths)
@@ -64,20 +67,24 @@ def _sandbox_image(engine: Engine) -> str:
     return "".join(names[-1:])
 
 
-def of_apply(plan: Plan) -> Order:
+def of_apply(plan: Plan) -> HealthChecks:
+    """Return the checks around an apply: what worked before must still work, unless it is given up."""
     host, engines = plan.host, _engines(plan.host)
-    afterwards = plan.node_afterwards() if engines and plan.files else host
-    given_up = [" ".join(pair) for pair in sorted(plan.given_up)]
+    afterwards = plan.host_afterwards() if engines and plan.files else host
+    given_up = [" ".join(pair) for pair in plan.changes.given_up]
     checks, defaults = [], []
     for engine in _engines(afterwards):
         then = Ways(afterwards, engine, host.settings, once_loaded=engine.unit_name in plan.restarts)
-        in_use = [_order(engine, way) for way in then.in_use]
-        checks += [order for order in in_use if set(order["needs"]).isdisjoint(given_up)] or in_use
-        defaults.append(_order(engine, then.of_any_cuda_image))
+        in_use = [_check(engine, method) for method in then.in_use]
+        checks += [check for check in in_use if set(check["needs"]).isdisjoint(given_up)] or in_use
+        defaults.append(_check(engine, then.of_any_cuda_image))
+    gpus = host.driver.nvml.gpus if host.driver else []
     return {
-        "host_gpus": [gpu.uuid for gpu in host.driver.nvml.gpus if not gpu.error] if host.driver else [],
+        "host_gpus": [gpu.uuid for gpu in gpus if gpu.uuid and not gpu.error],
         "guards": [
-            _order(engine, way) for engine in engines for way in Ways(host, engine, host.settings).on_offer
+            _check(engine, method)
+            for engine in engines
+            for method in Ways(host, engine, host.settings).on_offer
         ],
         "given_up": given_up,
         "checks": checks,
@@ -85,12 +92,12 @@ def of_apply(plan: Plan) -> Order:
     }
 
 
-def of_revert(plan: Plan) -> Order:
-    """It may take the GPUs away, but plain pods must still start, unless it said otherwise."""
-    foretold = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
+def of_revert(plan: Plan) -> HealthChecks:
+    """Return the checks of a revert. GPUs may go, but plain pods must start unless it said otherwise."""
+    announced = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
     plain = [
-        _order(one, Way(DEFAULT, "nothing"))
-        for one in _engines(plan.host)
-        if methods.name_of(one) not in foretold
+        _check(engine, Way(DEFAULT, "nothing"))
+        for engine in _engines(plan.host)
+        if methods.name_of(engine) not in announced
     ]
     return {"host_gpus": [], "guards": [], "given_up": [], "checks": [], "defaults": plain}

@@ -12,23 +12,23 @@ from gpunode.plan.plan import Plan
 
 
 def rehearsed(snapshot: Snapshot, settings: Settings, plan_with: Callable[[Settings], Plan]) -> Plan:
-    """Returns the plan for these settings. Raises `NotRehearsedError` if the host has more to find out."""
+    """Return the plan for these settings. Raise `NotRehearsedError` if the host has more to find out."""
     if snapshot.rehearsals is not None or snapshot.is_saved:
         return plan_with(settings)
     plan = widest = None
     with contextlib.suppress(RefusalError):
         plan = widest = plan_with(settings)
-    if plan is None or _withholds(plan):
+    if plan is None or _has_blocked_fix(plan):
         # A restart that waits for permission is rehearsed too: it may turn out to need none, or to fail.
         permitted = settings.model_copy(update={"allow": (*settings.allow, "disrupt"), "drain": False})
         with contextlib.suppress(RefusalError):
             widest = plan_with(permitted)
-    if widest and any(one.restarts for one in (widest, *widest.kind_nodes.values())):
-        raise NotRehearsedError(request.for_rehearsal(widest))
+    if widest and any(part.restarts for part in (widest, *widest.kind_nodes.values())):
+        raise NotRehearsedError(dict(request.for_rehearsal(widest)))
     return plan or plan_with(settings)
 
 
-def _withholds(plan: Plan) -> bool:
+def _has_blocked_fix(plan: Plan) -> bool:
     return any(
-        finding.blocked_reason for one in (plan, *plan.kind_nodes.values()) for finding in one.findings
+        finding.blocked_reason for part in (plan, *plan.kind_nodes.values()) for finding in part.findings
     )

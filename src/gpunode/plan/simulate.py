@@ -1,4 +1,4 @@
-"""A host as a plan will leave it. Fixes are made one by one, but an engine starts on all of them at once."""
+"""Simulates a plan's changes. Fixes are made one by one, but an engine starts on all of them at once."""
 
 import fnmatch
 from collections.abc import Mapping
@@ -11,6 +11,8 @@ from gpunode.model.toolkit import impact
 
 
 def simulate_files(host: HostState, files: Mapping[str, File]) -> HostState:
+    """Return the host as it would be with these files."""
+
     def relisted(pattern: str, listing: Listing) -> Listing:
         there = [
             path
@@ -39,6 +41,7 @@ def simulate_files(host: HostState, files: Mapping[str, File]) -> HostState:
     )
 
 
-def harm_of_next_start(now: HostState, then: Engine) -> list[Edit]:
+def impact_of_next_start(now: HostState, then: Engine) -> list[Edit]:
+    """Return what an engine would disrupt by starting on the simulated files of `then`."""
     current = next((engine for engine in now.engines if engine.unit_name == then.unit_name), None)
     return impact.by_next_start(current, then) + then.harm_of_taking_over(current) if current else []

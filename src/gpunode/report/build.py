@@ -1,5 +1,6 @@
 """Makes a host's report from its plan."""
 
+from collections.abc import Callable
 from typing import Literal, get_args
 
 from gpunode.model.edits import RELOAD
@@ -51,9 +52,12 @@ def reverted(name: str, plan: Plan, owes_reload: bool) -> HostReport:
 
 
 def planned(name: str, plan: Plan) -> HostReport:
-    return kind_nodes.folded(
-        _planned(name, plan), {key: _planned(key, one) for key, one in plan.kind_nodes.items()}
-    )
+    return _with_kind_nodes(_planned, name, plan)
+
+
+def _with_kind_nodes(report_on: Callable[[str, Plan], HostReport], name: str, plan: Plan) -> HostReport:
+    nodes = {key: report_on(key, node) for key, node in plan.kind_nodes.items()}
+    return kind_nodes.merged(report_on(name, plan), nodes)
 
 
 def _planned(name: str, plan: Plan) -> HostReport:
@@ -63,19 +67,16 @@ def _planned(name: str, plan: Plan) -> HostReport:
     if not plan.host.has_gpus and not plan.findings and not plan.is_revert:
         return HostReport(name=name, status="skipped", message=NO_GPU)
     unfixed = [finding for finding in plan.findings if not finding.edits]
-    trouble = _trouble(unfixed)
-    status: Status = trouble or "healthy"
-    if has_work and trouble != "failed":
-        status = "pending"
+    problem = _problem_status(unfixed)
+    status: Status = "pending" if has_work and problem != "failed" else problem or "healthy"
+    unread = plan.host.unread
     return HostReport(
         name=name,
         status=status,
-        message=f"An engine was not checked, because {plan.host.unread[0].clause}."
-        if plan.host.unread
-        else None,
+        message=f"An engine was not checked, because {unread[0].clause}." if unread else None,
         findings=[_finding(finding, "planned") for finding in plan.findings],
         not_checked=_not_checked(plan),
-        judged_by=_judged_by(plan),
+        judged_by=_rules_checked(plan),
         changes=changes.changes(plan),
         restarts=changes.restarts(plan),
         disruptions=changes.disruptions(plan),
@@ -86,10 +87,8 @@ def _planned(name: str, plan: Plan) -> HostReport:
 
 
 def diagnosed(name: str, plan: Plan) -> HostReport:
-    """Only errors count: the fix of a warning is shown, but is not pending."""
-    report = kind_nodes.folded(
-        _diagnosed(name, plan), {key: _diagnosed(key, one) for key, one in plan.kind_nodes.items()}
-    )
+    """Return the report of `doctor`. Only errors count: a warning's fix is shown, but is not pending."""
+    report = _with_kind_nodes(_diagnosed, name, plan)
     report.findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     has_failed_check = any(check.result == "failed" for check in report.verification)
     if (
@@ -104,28 +103,32 @@ def diagnosed(name: str, plan: Plan) -> HostReport:
 def _diagnosed(name: str, plan: Plan) -> HostReport:
     report = _planned(name, plan)
     if report.status != "skipped":
-        report.status = _trouble(plan.findings) or "healthy"
+        report.status = _problem_status(plan.findings) or "healthy"
     return report
 
 
 def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
-    """`afterwards` is what the rules make of the host now, and so decides what counts as fixed."""
+    """Return the report of an apply. `afterwards`, a plan made after it, decides what counts as fixed."""
     reports = {
-        key: _applied(key, plan.kind_nodes.get(key, Plan(one.host)), one)
-        for key, one in afterwards.kind_nodes.items()
+        key: _applied(key, plan.kind_nodes.get(key, Plan(node.host)), node)
+        for key, node in afterwards.kind_nodes.items()
     }
     for key in plan.kind_nodes.keys() - reports.keys():
         if plan.kind_nodes[key].changes_host:
             reports[key] = failed(key, "The change was made, but the node could not be read afterwards.")
-    return kind_nodes.folded(_applied(name, plan, afterwards), reports)
+    return kind_nodes.merged(_applied(name, plan, afterwards), reports)
 
 
 def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
     left = [_finding(finding, "planned") for finding in afterwards.findings]
     still_there = {(finding.rule, finding.evidence) for finding in left}
-    fixed = [one for one in plan.findings if one.edits and (one.rule, one.evidence) not in still_there]
+    fixed = [
+        finding
+        for finding in plan.findings
+        if finding.edits and (finding.rule, finding.evidence) not in still_there
+    ]
     report = _planned(name, plan)
-    status = _trouble(afterwards.findings) or "changed"
+    status = _problem_status(afterwards.findings) or "changed"
     unchecked = [check.skipped for check in afterwards.host.snapshot.containers if check.skipped]
     if status == "changed" and unchecked:
         status, report.message = "failed", f"The change was made, but not verified: {'; '.join(unchecked)}."
@@ -138,7 +141,7 @@ def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
             "was_foreseen": _was_foreseen(plan, afterwards),
             "findings": [_finding(finding, "applied") for finding in fixed] + left,
             "not_checked": _not_checked(afterwards),
-            "judged_by": _judged_by(afterwards),
+            "judged_by": _rules_checked(afterwards),
             "owed": _owed(afterwards),
             "verification": verification.checks(afterwards.host, containers_were_due=plan.changes_host),
         }
@@ -146,7 +149,7 @@ def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
 
 
 def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
-    """Whether the host has errors, and only such as it had before and was not to lose."""
+    """Return whether the host has errors, and only such as it had before and no fix was to remove."""
     errors = {finding.rule for finding in afterwards.findings if finding.severity == "error"}
     known = {finding.rule for finding in plan.findings if finding.severity == "error" and not finding.edits}
     driver = afterwards.host.driver
@@ -154,7 +157,7 @@ def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
         known.add(container_without_gpu.RULE.id)
     # No fix reaches a container that already runs. But one that was fine, and not in the plan, is our doing.
     of_running = {running_container_without_gpu.RULE.id, gpu_lost_on_cgroup_update.RULE.id}
-    excused = names_in_trouble(plan.host.snapshot).union(*(one.workloads for one in plan.disruptions))
+    excused = names_in_trouble(plan.host.snapshot).union(*(edit.workloads for edit in plan.disruptions))
     known = (
         known | of_running if names_in_trouble(afterwards.host.snapshot) <= excused else known - of_running
     )
@@ -162,9 +165,7 @@ def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
 
 
 def verified(name: str, plan: Plan) -> HostReport:
-    return kind_nodes.folded(
-        _verified(name, plan), {key: _verified(key, one) for key, one in plan.kind_nodes.items()}
-    )
+    return _with_kind_nodes(_verified, name, plan)
 
 
 def _verified(name: str, plan: Plan) -> HostReport:
@@ -172,7 +173,7 @@ def _verified(name: str, plan: Plan) -> HostReport:
     if report.status == "skipped":
         return report
     checks = verification.checks(plan.host, containers_were_due=True)
-    status = _trouble(plan.findings)
+    status = _problem_status(plan.findings)
     unchecked = [check.detail for check in checks if check.result == "not-checked"]
     if not status and any(check.result == "failed" for check in checks):
         status = "errors"
@@ -188,7 +189,7 @@ def _verified(name: str, plan: Plan) -> HostReport:
     )
 
 
-def _trouble(findings: list[Finding]) -> Status | None:
+def _problem_status(findings: list[Finding]) -> Status | None:
     if any(finding.rule == config_file_unreadable.RULE.id for finding in findings):
         return "failed"
     return "errors" if any(finding.severity == "error" for finding in findings) else None
@@ -209,10 +210,10 @@ def _finding(finding: Finding, fix: Literal["planned", "applied"]) -> ReportedFi
 
 
 def _not_checked(plan: Plan) -> list[ReportedNotChecked]:
-    return [ReportedNotChecked(rule=one.rule, reason=one.reason) for one in plan.not_checked]
+    return [ReportedNotChecked(rule=gap.rule, reason=gap.reason) for gap in plan.not_checked]
 
 
-def _judged_by(plan: Plan) -> list[str]:
+def _rules_checked(plan: Plan) -> list[str]:
     rules = [] if plan.is_revert else host_rules().values()
     # With no test container there is nothing to call clean, and the verification says why.
     was_tried = any(not check.skipped for check in plan.host.snapshot.containers)

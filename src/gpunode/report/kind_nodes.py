@@ -1,4 +1,4 @@
-"""Folds the reports of a host's kind nodes into its own. Their paths and units read `node:name`."""
+"""Merges the reports of a host's kind nodes into its own. Their paths and units read `node:name`."""
 
 from collections.abc import Mapping
 
@@ -7,38 +7,42 @@ from gpunode.report.model import HostReport, Status
 WORST_FIRST: tuple[Status, ...] = ("failed", "pending", "errors", "changed", "healthy", "skipped")
 
 
-def folded(host: HostReport, guests: Mapping[str, HostReport]) -> HostReport:
-    report = host.model_copy(deep=True) if guests else host
-    for name, guest in guests.items():
-        if guest.status != "skipped":
-            _add(report, name, guest)
+def merged(host: HostReport, nodes: Mapping[str, HostReport]) -> HostReport:
+    report = host.model_copy(deep=True) if nodes else host
+    for name, node in nodes.items():
+        if node.status != "skipped":
+            _add(report, name, node)
     return report
 
 
-def _add(report: HostReport, name: str, guest: HostReport) -> None:
+def _add(report: HostReport, name: str, node: HostReport) -> None:
     where = f"In kind node {name}: "
     if report.status == "skipped":
         report.message = None
-    foreseen = [one.was_foreseen for one in (report, guest) if one.is_bad]
+    foreseen = [part.was_foreseen for part in (report, node) if part.is_bad]
     report.was_foreseen = bool(foreseen) and all(foreseen)
-    report.status = min(report.status, guest.status, key=WORST_FIRST.index)
-    report.message = (
-        "\n".join(filter(None, [report.message, guest.message and where + guest.message])) or None
-    )
-    report.findings += [one.model_copy(update={"evidence": where + one.evidence}) for one in guest.findings]
+    report.status = min(report.status, node.status, key=WORST_FIRST.index)
+    report.message = "\n".join(filter(None, [report.message, node.message and where + node.message])) or None
+    report.findings += [
+        finding.model_copy(update={"evidence": where + finding.evidence}) for finding in node.findings
+    ]
     report.not_checked += [
-        one.model_copy(update={"reason": f"in kind node {name}, {one.reason}"}) for one in guest.not_checked
+        gap.model_copy(update={"reason": f"in kind node {name}, {gap.reason}"}) for gap in node.not_checked
     ]
-    report.judged_by = list(dict.fromkeys([*report.judged_by, *guest.judged_by]))
-    report.changes += [one.model_copy(update={"path": f"{name}:{one.path}"}) for one in guest.changes]
-    report.restarts += [one.model_copy(update={"unit": f"{name}:{one.unit}"}) for one in guest.restarts]
+    report.judged_by = list(dict.fromkeys([*report.judged_by, *node.judged_by]))
+    report.changes += [change.model_copy(update={"path": f"{name}:{change.path}"}) for change in node.changes]
+    report.restarts += [
+        restart.model_copy(update={"unit": f"{name}:{restart.unit}"}) for restart in node.restarts
+    ]
     report.disruptions += [
-        one.model_copy(update={"subject": f"{name}:{one.subject}", "cause": where + one.cause})
-        for one in guest.disruptions
+        disruption.model_copy(
+            update={"subject": f"{name}:{disruption.subject}", "cause": where + disruption.cause}
+        )
+        for disruption in node.disruptions
     ]
-    report.notices = [*report.notices, *(where + notice for notice in guest.notices)]
+    report.notices = [*report.notices, *(where + notice for notice in node.notices)]
     report.verification += [
-        one.model_copy(update={"detail": f"in kind node {name}, {one.detail}"})
-        for one in guest.verification
-        if one.where == "container"
+        check.model_copy(update={"detail": f"in kind node {name}, {check.detail}"})
+        for check in node.verification
+        if check.where == "container"
     ]

@@ -14,16 +14,18 @@ from gpunode.report import build, changes
 
 
 @pytest.mark.parametrize("engine", ["containerd", "k3s"])
-def test_a_shelved_plan_frees_its_snapshot_and_comes_back_the_same(host, engine):
+def test_a_packed_plan_frees_its_snapshot_and_comes_back_the_same(host, engine):
     plan = getattr(host, engine)().plan(default_runtime=True)
     plan.kind_nodes["inner"] = host.plan(device_list_strategy="volume-mounts")
-    report, shelved = build.planned("host", plan), PackedPlan(plan)
-    assert plan.files and staleness.reason(shelved.plan(), plan) is None
-    snapshots = [weakref.ref(one.host.snapshot) for one in (plan, plan.kind_nodes["inner"])]
+    report, packed = build.planned("host", plan), PackedPlan(plan)
+    assert plan.files and staleness.reason(packed.plan(), plan) is None
+    assert packed.plan().host.snapshot.model_dump() == plan.host.snapshot.model_dump()
+    assert packed.plan().changes == plan.changes
+    snapshots = [weakref.ref(part.host.snapshot) for part in (plan, plan.kind_nodes["inner"])]
     del plan
     gc.collect()
-    assert [one() for one in snapshots] == [None, None]
-    assert build.planned("host", shelved.plan()) == report
+    assert [reference() for reference in snapshots] == [None, None]
+    assert build.planned("host", packed.plan()) == report
 
 
 def test_a_rollout_keeps_no_snapshot_of_a_host_that_waits(host):
@@ -31,10 +33,10 @@ def test_a_rollout_keeps_no_snapshot_of_a_host_that_waits(host):
 
     def snapshots():
         gc.collect()
-        return [one for one in gc.get_objects() if type(one) is Snapshot]
+        return [value for value in gc.get_objects() if type(value) is Snapshot]
 
     def new_snapshots():
-        return {id(one) for one in snapshots()} - set(map(id, of_other_tests))
+        return {id(value) for value in snapshots()} - set(map(id, of_other_tests))
 
     of_other_tests = snapshots()  # Held, or they might go meanwhile.
     job, rollout = ApplyJob(session, session.plan()), Rollout(["host"], map, print, print)
@@ -70,4 +72,4 @@ def test_one_wave_of_many_asks_each_host_a_few_questions_and_renders_a_diff_once
     rollout.run(jobs)
     assert said == ["Wave 1: gpu-[000-199]"] and rollout.counter.done == 200
     assert Counted.questions <= 3 * len(jobs)
-    assert changes.unified_diff.cache_info().misses == sum(not one.link for one in plan.files.values())
+    assert changes.unified_diff.cache_info().misses == sum(not file.link for file in plan.files.values())

@@ -8,7 +8,7 @@ from gpunode.onhost.failure import ROLLED_BACK, Failure
 from gpunode.onhost.system import units
 from gpunode.onhost.system.commands import Outcome
 from gpunode.onhost.system.tree import Tree
-from gpunode.plan import request as orders
+from gpunode.plan import request
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 from tests.support.software.docker import docker
 
@@ -53,10 +53,10 @@ class Systemd:
         return Outcome(0, "", "")
 
     def apply(self, runtimes):
-        plan = orders.for_change(self.host.plan(runtimes=runtimes))["plan"]
+        plan = request.for_change(self.host.plan(runtimes=runtimes))["plan"]
         plan.update(host_gpus=[], guards=[], given_up=[], checks=[], defaults=[])
-        for one in (*plan["files"], *plan["restarts"]):
-            one["validator"] = []
+        for change in (*plan["files"], *plan["restarts"]):
+            change["validator"] = []
         tree = Tree(str(self.host.root))
         tree.live = True
         transaction.apply(tree, plan, "")

@@ -158,4 +158,4 @@ def test_nothing_is_built_on_a_run_that_cannot_be_finished(host):
 def test_an_interrupted_runs_restart_is_owed_until_the_service_restarts(host, invocation, restarts):
     host.k3s().runs(nvidia=RUNTIME).state["journal"] = interrupted({"k3s.service": invocation})
     plan = host.plan()
-    assert (list(plan.restarts), plan.closes_interrupted_run) == (restarts, True)
+    assert (list(plan.restarts), plan.changes.runs.closes_interrupted) == (restarts, True)

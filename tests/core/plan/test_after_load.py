@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpunode.model.edits import LoadModule
 from gpunode.plan import after_load
 from tests.support.software.cdi import SAVED, CdiHost, spec
 
@@ -13,6 +14,6 @@ from tests.support.software.cdi import SAVED, CdiHost, spec
 def test_it_promises_only_a_renewal_that_is_permitted(tmp_path, settings, is_renewed):
     plan = CdiHost(tmp_path / "host").podman().write(SAVED, spec()).plan(**settings)
     assert after_load.notices(plan) == []
-    plan.loads = ["nvidia-uvm"]
+    plan.add([LoadModule("nvidia-uvm")])
     (notice,) = after_load.notices(plan)
-    assert SAVED in notice and ("apply renews it" in notice) == is_renewed
+    assert SAVED in notice.text and ("apply renews it" in notice.text) == is_renewed

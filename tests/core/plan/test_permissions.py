@@ -124,7 +124,7 @@ def test_a_toolkit_flag_that_strands_containers_needs_permission(host, settings,
     host.pod("operators", ["envvar"], toolkit=f"{OPERATOR}/nvidia-container-runtime")
     assert host.plan(**settings).is_empty == bool(stranded)
     report = host.report(allow="disrupt", **settings)
-    assert [name for one in report.disruptions for name in one.workloads] == [
+    assert [name for edit in report.disruptions for name in edit.workloads] == [
         f"default/{name}/main" for name in stranded
     ]
 
@@ -151,7 +151,7 @@ def test_going_back_to_runc_strands_the_pods_that_name_no_handler(host):
 def test_a_plan_says_when_the_api_pauses(host, command, config, notice):
     host.k3s(command=command).write("/etc/rancher/k3s/config.yaml", config)
     notices = host.report().notices
-    assert [notice in one for one in notices] == [True] * bool(notice)
+    assert [notice in text for text in notices] == ([True] if notice else [])
     assert "hunter2" not in host.plan().host.snapshot.model_dump_json()
 
 

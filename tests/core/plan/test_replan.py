@@ -41,8 +41,8 @@ def test_two_engines_both_get_their_runtime_into_the_list(host):
     crio.install(host, crio.PACKAGED + crio.handler())
     crio.runs(docker(host, WITH_NVIDIA, nvidia=RUNTIME), nvidia=RUNTIME)
     configured(released(host, "1.20.0"), runtimes=["docker-runc"])
-    said = [one.evidence for one in host.plan().findings if "docker-runc, runc" in one.evidence]
-    assert [one.partition(":")[0] for one in said] == ["Once toolkit-low-level-runtime-missing is fixed"]
+    said = [finding.evidence for finding in host.plan().findings if "docker-runc, runc" in finding.evidence]
+    assert [text.partition(":")[0] for text in said] == ["Once toolkit-low-level-runtime-missing is fixed"]
     assert after_one_run(host, LOW_LEVEL_RUNTIMES) == [["docker-runc", "runc", crio.CRUN]]
 
 

@@ -14,13 +14,13 @@ def made_whole(host, findings, **settings):
     plan = host.session("a", **settings).plan()
     plan.findings = [Finding("rule", severity, "", "", blocked_reason=text) for severity, text in findings]
     suggestions.make_whole(plan)
-    return [re.findall(r"gpu_\w+=[\w,-]+", one.blocked_reason) for one in plan.findings]
+    return [re.findall(r"gpu_\w+=[\w,-]+", finding.blocked_reason) for finding in plan.findings]
 
 
 def test_every_finding_suggests_the_same_gpu_allow_with_what_is_allowed_already(host):
     findings = [("error", "Set gpu_allow=disrupt."), ("warning", "Set gpu_allow=packages, and run again.")]
     found = made_whole(host, findings, allow="reboot")
-    assert [one[0].rstrip(",") for one in found] == ["gpu_allow=reboot,packages,disrupt"] * 2
+    assert [texts[0].rstrip(",") for texts in found] == ["gpu_allow=reboot,packages,disrupt"] * 2
 
 
 def test_gpu_fix_keeps_what_is_set_and_gains_what_the_errors_need(host):

@@ -36,7 +36,7 @@ def stopped(host, name, root="/var/lib/docker", env=None, mounts=(), labels=None
 
 
 def named(plan):
-    return [name for one in plan.disruptions for name in one.workloads]
+    return [name for edit in plan.disruptions for name in edit.workloads]
 
 
 @pytest.fixture
@@ -48,14 +48,14 @@ def with_docker(host):
 def test_volume_mounts_leave_the_variable_on_until_it_is_asked_to_go(host):
     host.k3s().runs(nvidia=RUNTIME)
     plan = host.write_plan(device_list_strategy="volume-mounts")
-    assert ENVVAR not in host.read(TOOLKIT_CONFIG) and not plan.given_up
+    assert ENVVAR not in host.read(TOOLKIT_CONFIG) and not plan.changes.given_up
     advice = host.finding(STRATEGY, device_list_strategy="volume-mounts")
     assert (advice.severity, f"gpu_fix={STRATEGY}" in advice.blocked_reason) == ("advice", True)
 
     plan = host.write_plan(device_list_strategy="volume-mounts", fix=STRATEGY)
     assert f"{ENVVAR} = false" in host.read(TOOLKIT_CONFIG)
-    assert plan.given_up == {("k3s.service", "envvar")}
-    assert any("no GPU to containers that ask by NVIDIA_VISIBLE_DEVICES" in one for one in plan.notices)
+    assert plan.changes.given_up == (("k3s.service", "envvar"),)
+    assert any("no GPU to containers that ask by NVIDIA_VISIBLE_DEVICES" in notice for notice in plan.notices)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_an_apply_waits_for_the_stopped_containers_that_need_what_it_turns_off(w
     stopped(stopped(host, "plain"), "privileged", Privileged=True, **BY_VARIABLE)
     stopped(host, "cuda-image-under-runc", Runtime="runc", **BY_VARIABLE)
     held = host.plan(toolkit_config={key: False})
-    assert held.is_empty and not held.given_up and ", ".join(hit) in held.findings[0].blocked_reason
+    assert held.is_empty and not held.changes.given_up and ", ".join(hit) in held.findings[0].blocked_reason
     plan = host.plan(toolkit_config={key: False}, allow="disrupt")
     assert plan.files and named(plan) == hit and "hunter2" not in plan.host.snapshot.model_dump_json()
 
@@ -75,7 +75,7 @@ def test_an_apply_waits_for_the_stopped_containers_that_need_what_it_turns_off(w
 def test_a_setting_that_only_happens_to_end_a_way_needs_permission(with_docker):
     cdi_mode = {"toolkit_config": {"nvidia-container-runtime.mode": "jit-cdi"}}
     assert "`docker run --gpus`" in with_docker.finding("toolkit-config-differs", **cdi_mode).blocked_reason
-    assert with_docker.plan(allow="disrupt", **cdi_mode).given_up == {("docker.service", "gpus")}
+    assert with_docker.plan(allow="disrupt", **cdi_mode).changes.given_up == (("docker.service", "gpus"),)
 
 
 def test_going_back_to_runc_gives_up_the_default_and_says_so(host):
@@ -83,7 +83,7 @@ def test_going_back_to_runc_gives_up_the_default_and_says_so(host):
         host, WITH_NVIDIA.replace("{", '{"default-runtime": "nvidia", ', 1), default="nvidia", nvidia=RUNTIME
     )
     plan = stopped(host, "keeps-its-runtime", **BY_VARIABLE).plan(default_runtime=False)
-    assert (plan.given_up, named(plan)) == ({("docker.service", "default")}, [])
+    assert (plan.changes.given_up, named(plan)) == ((("docker.service", "default"),), [])
     assert plan.notices == ["Afterwards, docker gives no GPU to containers that name no runtime."]
 
 
@@ -116,7 +116,7 @@ def test_a_revert_waits_for_the_podman_containers_of_the_spec_that_it_removes(tr
     state = json.loads(tree.read(journal.STATE))
     store = "/home/ada/.local/share/containers/storage/overlay-containers"
     tree.write(
-        f"{store}/containers.json", json.dumps([{"id": one, "names": [one]} for one in ("gpu", "web")])
+        f"{store}/containers.json", json.dumps([{"id": name, "names": [name]} for name in ("gpu", "web")])
     )
     for name, mounts in (("gpu", [{"destination": "/usr/lib64/libnvidia-ml.so.550.1"}]), ("web", [])):
         tree.write(f"{store}/{name}/userdata/config.json", json.dumps({"process": {}, "mounts": mounts}))

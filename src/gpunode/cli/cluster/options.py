@@ -31,19 +31,18 @@ if TYPE_CHECKING:
 
 
 def cluster_options(command: Command) -> Command:
-    command = click.option("--context", help="The kubeconfig's context, in place of its current one.")(
-        command
-    )
+    text = "The kubeconfig's context, in place of its current one."
+    command = click.option("--context", help=text)(command)
     text = "This kubeconfig, in place of gpu_kubeconfig, $KUBECONFIG or ~/.kube/config."
     return click.option("--kubeconfig", metavar="FILE", help=text)(command)
 
 
 def choose(kubeconfig: str | None, context: str | None, hosts: Mapping[str, Settings]) -> Choice:
-    """The flags come first, then what the hosts' settings agree on."""
+    """Choose the cluster: by the flags first, and then by what the hosts' settings agree on."""
     meant = {
-        (os.path.abspath(os.path.expanduser(one.kubeconfig)), context or one.kube_context): name
-        for name, one in hosts.items()
-        if one.kubeconfig
+        (os.path.abspath(os.path.expanduser(settings.kubeconfig)), context or settings.kube_context): name
+        for name, settings in hosts.items()
+        if settings.kubeconfig
     }
     if kubeconfig is not None or not meant:
         return Choice(kubeconfig, context)
@@ -69,7 +68,7 @@ class ClusterContext:
 
     @classmethod
     def of(cls, kubeconfig: str | None, context: str | None, **source: Any) -> "ClusterContext":
-        """From the values of `cluster_options`, `target_options` and `snapshot_option`."""
+        """Build it from the values of `cluster_options`, `target_options` and `snapshot_option`."""
         has_hosts = any(source.get(key) for key in ("target", "snapshot", "limit"))
         if not has_hosts and any(pair.startswith("gpu_kube") for pair in source.get("data", ())):
             raise click.UsageError("with no TARGET, name the cluster with --kubeconfig and --context")
@@ -81,7 +80,7 @@ class ClusterContext:
 
     @cached_property
     def api(self) -> Api:
-        """It says which cluster it is before its first request."""
+        """The client of the cluster, which announces the cluster before its first request."""
         choice = self._choice
 
         def read() -> Context:
@@ -107,22 +106,20 @@ class ClusterContext:
             return hosts.each(self._examine)
 
     def _examine(self, session: Session) -> Plan:
-        """The question about the tools rides on the snapshot's command, but its answer is no part of one."""
-        send = session.reader.transport.request
+        """Plan the host, and ask in the same request where its kubectl and Helm point."""
+        session.reader.wants_kube_tools = self.looks_at_tools and not self._is_this_account(session.name)
+        try:
+            return session.examine()
+        finally:
+            if session.reader.kube_tools is not None:
+                self._note_tools(session.name, session.reader.kube_tools)
 
-        def with_tools(request: dict[str, Any]) -> dict[str, Any]:
-            reply = send({**request, "kube_tools": session.name not in self._host_targets})
-            if isinstance(seen := reply.get("kube_tools"), list):
-                with contextlib.suppress(ValidationError, TypeError):
-                    # A host has no say on where it is, or on what gpunode reaches.
-                    ours = {"host": session.name, "knows_shell": False, "under_sudo": False}
-                    sights = [ToolTarget.model_validate({**one, **ours}) for one in seen]
-                    self._host_targets[session.name] = [one for one in sights if one.tool != GPUNODE]
-            return reply
-
-        if self.looks_at_tools and not self._is_this_account(session.name):
-            session.reader.transport.request = with_tools  # type: ignore[method-assign]
-        return session.examine()
+    def _note_tools(self, host: str, tools: list[Any]) -> None:
+        # A host has no say on where it is, or on what gpunode reaches.
+        ours = {"host": host, "knows_shell": False, "under_sudo": False}
+        with contextlib.suppress(ValidationError, TypeError):
+            targets = [ToolTarget.model_validate({**tool, **ours}) for tool in tools]
+            self._host_targets[host] = [target for target in targets if target.tool != GPUNODE]
 
     @property
     def hosts_with_unseen_tools(self) -> list[str]:
@@ -133,39 +130,43 @@ class ClusterContext:
     def _is_this_account(self, host: str) -> bool:
         return host == "@local" and os.geteuid() == 0 and not (self.source and self.source.snapshot)
 
-    def _sights(self) -> list[ToolTarget]:
+    def _targets(self) -> list[ToolTarget]:
         choice = self._choice
         file_by = "gpu_kubeconfig" if self.kubeconfig is None else "--kubeconfig"
-        overrides = [file_by] * (choice.kubeconfig is not None) + [choice.chooser] * bool(choice.context)
-        of_hosts = [one for name in self._plans for one in self._host_targets.get(name, [])]
+        overrides = [] if choice.kubeconfig is None else [file_by]
+        if choice.context:
+            overrides.append(choice.chooser)
+        of_hosts = [target for name in self._plans for target in self._host_targets.get(name, [])]
         return [*local_tools.look(self.api, overrides), *of_hosts]
 
     @property
     def unread(self) -> dict[str, str]:
         """Why each of these hosts could not be read."""
-        return {name: str(one) for name, one in self._plans.items() if isinstance(one, HostError)}
+        return {name: str(plan) for name, plan in self._plans.items() if isinstance(plan, HostError)}
 
     @cached_property
     def hosts(self) -> list[ExaminedHost]:
-        """A machine that runs kind nodes gives way to them."""
+        """The hosts that were read. A machine that runs kind nodes is replaced by those nodes."""
         found = []
         for name, plan in self._plans.items():
             if isinstance(plan, Plan):
                 host = ExaminedHost(name, plan.host, plan.findings)
                 found += [
-                    ExaminedHost(key, one.host, one.findings, host) for key, one in plan.kind_nodes.items()
+                    ExaminedHost(key, node.host, node.findings, host) for key, node in plan.kind_nodes.items()
                 ] or [host]
         return found
 
     @cached_property
     def view(self) -> ClusterView:
         if self.looks_at_tools:
-            return ViewWithTools(self.api, self.hosts, self._sights)
+            return ViewWithTools(self.api, self.hosts, self._targets)
         return ClusterView(self.api, self.hosts)
 
 
 def _settings_of(hosts: Hosts) -> dict[str, Settings]:
-    """Also of those that cannot be reached, or a host that is down would change which cluster is meant."""
+    """Return each host's settings. Unreachable hosts count, or an outage would change the chosen cluster."""
     if isinstance(hosts, OfflineHosts):
-        return {name: one.settings for name, one in hosts.sessions.items() if isinstance(one, Session)}
+        return {
+            name: session.settings for name, session in hosts.sessions.items() if isinstance(session, Session)
+        }
     return {host.name: settings for host, settings in cast("Fleet", hosts).settings.items()}

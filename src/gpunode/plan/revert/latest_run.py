@@ -23,22 +23,24 @@ class LastRun:
 
 @dataclass(frozen=True)
 class Choice:
+    """The run to revert, or why none can be chosen."""
+
     run: LastRun | None = None
     refusal: str = ""
 
 
 def key_of(snapshot: Snapshot, host: str) -> str | None:
-    """Returns what the journals that one run wrote to have in common. Without an id, that is one host's."""
+    """Return what the journals that one run wrote to have in common. Without an id, that is one host's."""
     return (snapshot.undo.last_apply.batch or host) if snapshot.undo else None
 
 
 def last_runs(snapshot: Snapshot, asked: float, answered: float) -> list[LastRun]:
-    """Lists the last runs of a host and its kind nodes. The two times are those of the snapshot's request."""
+    """List the last runs of a host and its kind nodes. The two times are those of the snapshot's request."""
     found, host = [], snapshot.host
-    for one in (snapshot, *(guest.snapshot for guest in snapshot.kind_nodes)):
-        if one and run_id.time_of(key := one.journal.rolled_back):
+    for part in (snapshot, *(node.snapshot for node in snapshot.kind_nodes)):
+        if part and run_id.time_of(key := part.journal.rolled_back):
             found.append(LastRun(key, f"run {key} on {host}", None, (), was_rolled_back=True))
-        if one and (undo := one.undo):
+        if part and (undo := part.undo):
             run = undo.last_apply
             # A clock that reads a time between the two is right, as far as can be measured.
             ahead = undo.clock - min(max(undo.clock, asked), answered)
@@ -52,9 +54,9 @@ def _time(run: LastRun) -> float | None:
 
 
 def choose(hosts: Mapping[str, list[LastRun] | HostError]) -> Choice:
-    """Goes by the order within each journal first, and by the controller's clock where that does not tell."""
+    """Choose the latest run, by the order within each journal and then by the controller's clock."""
     if unread := [name for name, runs in hosts.items() if isinstance(runs, HostError)]:
-        more = f" and {len(unread) - 3} more" * (len(unread) > 3)
+        more = f" and {len(unread) - 3} more" if len(unread) > 3 else ""
         names = ", ".join(unread[:3]) + more
         return Choice(refusal=f"The latest run may be on {names}, which could not be read. {BY_HAND}")
     runs = [run for found in hosts.values() if isinstance(found, list) for run in found]

@@ -12,7 +12,7 @@ from gpunode.rules.diagnose import diagnose
 from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import Finding
 
-# The rules judge the restored files. What is not a file cannot be shown to them ahead of time, so
+# The rules check the restored files. What is not a file cannot be shown to them ahead of time, so
 # this gives the rule whose fix makes each such change. The first match counts.
 FIXES_OF = {
     "/dev/nvidia-modeset": None,  # Compute does without it.
@@ -36,23 +36,26 @@ NOT_RELAPSES = {"runtime-restart-pending", "crio-reload-not-effective", "toolkit
 def _findings(host: HostState, in_kind_node: bool) -> list[Finding]:
     without_fixes = HostState(host.snapshot, host.settings.model_copy(update={"only": ()}))
     found = diagnose(without_fixes, in_kind_node=in_kind_node).findings
-    return [one for one in found if one.severity != "advice" and one.rule not in NOT_RELAPSES]
+    return [finding for finding in found if finding.severity != "advice" and finding.rule not in NOT_RELAPSES]
 
 
 def _in_files(plan: Plan, then: HostState, in_kind_node: bool) -> Iterator[Finding]:
     present = _findings(plan.host, in_kind_node)
     later = _findings(then, in_kind_node)
     # A fault that is there now may be worded differently afterwards, as when its line moves.
-    more = Counter((one.rule, one.severity) for one in later)
-    more.subtract((one.rule, one.severity) for one in present)
-    known = {(one.rule, one.severity, one.evidence) for one in present}
-    for one in later:
-        if more[one.rule, one.severity] > 0 and (one.rule, one.severity, one.evidence) not in known:
-            yield one
+    more = Counter((finding.rule, finding.severity) for finding in later)
+    more.subtract((finding.rule, finding.severity) for finding in present)
+    known = {(finding.rule, finding.severity, finding.evidence) for finding in present}
+    for finding in later:
+        if (
+            more[finding.rule, finding.severity] > 0
+            and (finding.rule, finding.severity, finding.evidence) not in known
+        ):
+            yield finding
 
 
 def _sysctls(plan: Plan) -> Iterator[str]:
-    """Lists those whose line goes from a file."""
+    """Yield the paths of the sysctls whose line goes from a file."""
     for change in plan.files.values():
         if change.path.startswith("/etc/sysctl."):
             lines = set((change.before or "").splitlines()) - set((change.after or "").splitlines())
@@ -63,38 +66,39 @@ def _beside_files(plan: Plan) -> Iterator[Finding]:
     removed = [path for path, change in plan.files.items() if change.after is None and not change.link]
     removed += [path for path in _sysctls(plan) if path not in plan.kernel_values]
     undone: dict[str, list[str]] = {}
-    for name in [*plan.devices, *plan.kernel_values, *plan.unloads, *plan.stops, *removed]:
+    for name in [*plan.devices, *plan.kernel_values, *plan.changes.modules.unloads, *plan.stops, *removed]:
         if rule_id := next((rule for pattern, rule in FIXES_OF.items() if fnmatch(name, pattern)), None):
             undone.setdefault(rule_id, []).append(name)
     # A host's own driver makes its nodes again at boot, and so do older units that the revert starts.
     if plan.starts or not (plan.host.driver and plan.host.driver.devices.root):
         undone.pop("device-nodes-not-persistent", None)
     for rule_id, names in undone.items():
-        rule, more = host_rules()[rule_id], f" and {len(names) - 1} more" * (len(names) > 1)
+        rule = host_rules()[rule_id]
+        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
         # A file alone matters only from the next boot.
         is_now = names[0] not in removed
-        evidence = f"The revert undoes its fix ({names[0]}{more})" + (
-            "." if is_now else ", from the next boot."
-        )
+        evidence = f"The revert undoes its fix ({names[0]}{more}){'' if is_now else ', from the next boot'}."
         yield Finding(rule_id, rule.severity if is_now else "warning", evidence, "", breaks=rule.breaks)
 
 
 def of(plan: Plan, then: HostState, in_kind_node: bool) -> list[Finding]:
-    """Lists the faults that `then`, the host after this revert, has again. Errors come first."""
+    """List the faults that `then`, the host after this revert, has again. Errors come first."""
     found = list(_in_files(plan, then, in_kind_node)) if plan.files else []
-    seen = {one.rule for one in found}
-    found += [one for one in _beside_files(plan) if one.rule not in seen]
-    return sorted(found, key=lambda one: one.severity != "error")
+    seen = {finding.rule for finding in found}
+    found += [finding for finding in _beside_files(plan) if finding.rule not in seen]
+    return sorted(found, key=lambda finding: finding.severity != "error")
 
 
 def sentence(relapse: Finding) -> str:
-    lead = "GPU pods and containers will fail again" if relapse.severity == "error" else "A fault comes back"
-    return f"{lead} ({relapse.rule}). {relapse.breaks} {relapse.evidence}"
+    opening = (
+        "GPU pods and containers will fail again" if relapse.severity == "error" else "A fault comes back"
+    )
+    return f"{opening} ({relapse.rule}). {relapse.breaks} {relapse.evidence}"
 
 
-def ways_broken(relapses: list[Finding]) -> set[str]:
-    """Returns the ways that the files still allow, and that these faults break all the same."""
-    errors = [host_rules()[one.rule] for one in relapses if one.severity == "error"]
+def methods_broken(relapses: list[Finding]) -> set[str]:
+    """Return the access methods that the files still allow, but that these faults break."""
+    errors = [host_rules()[finding.rule] for finding in relapses if finding.severity == "error"]
     of_all = [
         rule for rule in errors if "runtime" not in rule.parts and rule.id != "device-list-strategy-mismatch"
     ]
