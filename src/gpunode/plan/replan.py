@@ -101,10 +101,8 @@ def _merged(
         for finding in findings
         if not finding.edits or _toolkit_edits(host, finding) or finding.edits in wanted
     ]
-    planned, known = (
-        [finding.edits for finding in kept],
-        {name for finding in kept for name in (finding.rule, *finding.explains)},
-    )
+    planned = [finding.edits for finding in kept]
+    known = {name for finding in kept for name in (finding.rule, *finding.explains)}
     said = {(finding.rule, finding.evidence) for finding in findings}
     fresh = [
         finding if (finding.rule, finding.evidence) in said else _foreseen(finding, causes)

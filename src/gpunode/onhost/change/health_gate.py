@@ -13,9 +13,8 @@ from ..verify import container_check
 from ..verify.labels import request_of, route_of
 
 Check = Dict[str, Any]
-Method = Dict[
-    str, Any
-]  # The request that worked, as `order`; the `gpus` that it got, and whether `cuda` started.
+# The request that worked, as `order`; the `gpus` that it got; and whether `cuda` started.
+Method = Dict[str, Any]
 
 
 def _gpus(nvml: Dict[str, Any]) -> List[str]:
