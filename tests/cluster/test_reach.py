@@ -260,7 +260,7 @@ def test_root_reads_for_an_account_only_what_that_account_can(admin, monkeypatch
         monkeypatch.setattr(kube_tools, "behind_sudo", lambda _: [other])
         monkeypatch.setattr(kube_tools, "locate", lambda tool, _: "/bin/true" if tool == "helm" else None)
         monkeypatch.setattr(kube_clusters, "_kubectl", lambda: [str(kubernetes_programs() / "kubectl")])
-        here = [target.model_dump() for target in local_tools.look(Api(None, None), [])]
+        here = [target.model_dump() for target in local_tools.find_tool_targets(Api(None, None), [])]
         for seen in (here, kube_clusters.survey()):
             (helm,) = [target for target in seen if target["account"] == "nobody"]
             assert (helm["files"], bool(helm.get("version"))) == ([str(file)], is_asked)
@@ -272,5 +272,5 @@ def test_the_documented_rule_is_what_tells_a_cluster(api_server):
     rules = YAML(typ="safe").load(page.partition("```yaml")[2].partition("```")[0])
     uid = api_server.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
     for granted, seen in ((rules, uid), ([], "")):
-        (own,) = local_tools.look(Api(str(api_server.limited_kubeconfig(granted)), None), [])
+        (own,) = local_tools.find_tool_targets(Api(str(api_server.limited_kubeconfig(granted)), None), [])
         assert (own.uid, own.version[:5]) == (seen, "v1.34")

@@ -3,8 +3,9 @@
 import time
 
 from gpunode.fleet.session import Session, settings_from
-from gpunode.model.snapshot.model import from_wire, to_wire
+from gpunode.model.snapshot.model import from_wire
 from gpunode.model.snapshot.recognition import lenders
+from gpunode.onhost.encoding import to_wire
 from gpunode.onhost.journal.journal import DIRECTORY
 from gpunode.onhost.redact.masking import refill
 from gpunode.report import build

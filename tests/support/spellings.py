@@ -3,6 +3,7 @@
 import re
 
 from gpunode.formats import toml
+from gpunode.onhost.encoding import BYTE_ORDER_MARK
 
 
 def _flat(text, statements):
@@ -19,8 +20,8 @@ SPELLINGS = {
     "plain": lambda text: text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "mixed-endings": lambda text: text.replace("\n", "\r\n", 3),
-    "byte-order-mark": lambda text: toml.BYTE_ORDER_MARK + text,
-    "notepad": lambda text: toml.BYTE_ORDER_MARK + text.replace("\n", "\r\n").rstrip(),
+    "byte-order-mark": lambda text: BYTE_ORDER_MARK + text,
+    "notepad": lambda text: BYTE_ORDER_MARK + text.replace("\n", "\r\n").rstrip(),
     "no-final-newline": str.rstrip,
     "tabs": lambda text: re.sub(r"(?m)^(?=.)", "\t", text.replace(" = ", "\t=\t")),
     "non-ascii-comment": lambda text: "# Größe, 日本語\n" + text,

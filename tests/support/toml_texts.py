@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from gpunode.formats import toml
+from gpunode.onhost.encoding import BYTE_ORDER_MARK
 
 COMMENTS = ["", " café 日本", " caf\udce9", " \"it's", " [t]", " {a = 1,}", " a = 1", "\ta.b = [", " \\"]
 
@@ -90,4 +91,4 @@ def texts_of(draw, table, comments=tuple(COMMENTS), extra_sections=()):
     lines = "".join(itertools.chain(top, *sections, [writer.pick("", writer.comment() + "\n")])).split("\n")
     endings = itertools.cycle(writer.pick(["\n"], ["\r\n"], ["\n", "\r\n"], ["\r\n", "\n", "\n"]))
     text = "".join(line + next(endings) for line in lines[:-1])
-    return writer.pick("", "", toml.BYTE_ORDER_MARK) + writer.pick(text, text, text.rstrip("\r\n"))
+    return writer.pick("", "", BYTE_ORDER_MARK) + writer.pick(text, text, text.rstrip("\r\n"))

@@ -21,7 +21,7 @@ Facts = dict[str, Any]
 MOST_BYTES = 1 << 20
 
 
-def look(api: Api, overrides: list[str]) -> list[ToolTarget]:
+def find_tool_targets(api: Api, overrides: list[str]) -> list[ToolTarget]:
     """Return each local tool's target. `overrides` are the flags or settings that chose `api`'s cluster."""
     me, prober = kube_tools.this_account(), _Prober()
     shell: Facts = {"knows_shell": True, "under_sudo": me.uid == 0 and os.environ.get("SUDO_UID", "0") != "0"}

@@ -50,8 +50,8 @@ class ApplyJob(Job):
             return self.plan.host.engines_answer
         return self.was_begun and report.is_bad and not (report.was_foreseen and report.outcome is None)
 
-    def objection(self, control_plane: ControlPlane) -> str | None:
-        return control_plane.objection(self.session, self.plan)
+    def blocker(self, control_plane: ControlPlane) -> str | None:
+        return control_plane.blocker(self.session, self.plan)
 
     def run(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
         # Without the lock, a bootstrap could begin during the drain and have its cordon lifted by this job.
@@ -68,7 +68,7 @@ class ApplyJob(Job):
         self._plan = self.session.renew(self.plan)
         self.was_begun = True
         self.report = self.crashed("The run was interrupted.")
-        self.report = self.session.apply(self.plan, lambda: self.objection(control_plane))
+        self.report = self.session.apply(self.plan, lambda: self.blocker(control_plane))
 
     def crashed(self, message: str) -> HostReport:
         return build.not_applied(self.name, self.plan, message, "unknown")

@@ -29,7 +29,7 @@ class ControlPlane:
         else:
             self._unreachable.add(name)
 
-    def saw(self, name: str, plan: Plan, read: Reader) -> None:
+    def register(self, name: str, plan: Plan, read: Reader) -> None:
         """Note a host whose plan is known, and how to read it again."""
         self._unknown.pop(name, None)
         self._unreachable.discard(name)
@@ -40,7 +40,7 @@ class ControlPlane:
         if self._unknown.pop(name, None):
             self._unreachable.add(name)
 
-    def objection(self, session: Session, plan: Plan) -> str | None:
+    def blocker(self, session: Session, plan: Plan) -> str | None:
         """Return why this host may not change now. Peers are read again: a wave may have broken one."""
         host = plan.host
         is_down = bool(host.engines) and not any(
@@ -63,7 +63,7 @@ class ControlPlane:
         for name, find in list(self._unknown.items()):
             try:
                 if read := find():
-                    self.saw(name, read(), read)
+                    self.register(name, read(), read)
                 self._unknown.pop(name, None)
             except HostError:
                 self.could_not_read(name)

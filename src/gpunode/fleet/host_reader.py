@@ -60,12 +60,12 @@ class HostReader:
         if self.wants_kube_tools and self.kube_tools is None:
             request["kube_tools"] = True
         request.update({"reads": reads, "deep": self.deep})
-        reply = cast(Reply, self.transport.request(dict(request)))
+        reply = self.transport.request(request)
         if request.get("kube_tools") and isinstance(tools := reply.get("kube_tools"), list):
             self.kube_tools = list(tools)
         return reply
 
-    def judged(
+    def evaluate(
         self, reply: Reply, evaluate: Callable[[Snapshot], T], keep_checks: bool, revert: str | None = None
     ) -> T:
         """Return what `evaluate` makes of the reply's snapshot. Read again for each path that it lacks."""

@@ -44,7 +44,7 @@ class Rollout:
         """Record a planned host. Hosts with no changes count too, as control-plane peers."""
         self._fleet.append(job)
         if job.seen:
-            self.control_plane.saw(job.name, job.seen, job.session.glance)
+            self.control_plane.register(job.name, job.seen, job.session.glance)
         elif not job.is_server:
             self.control_plane.add(job.name, "", lambda: None)
         job.pack()
@@ -116,7 +116,7 @@ class Rollout:
             if len(wave) >= room or (wave and job.rank != wave[0].rank) or (has_server and job.is_server):
                 break
             waiting.popleft()
-            if trouble := job.objection(self.control_plane):
+            if trouble := job.blocker(self.control_plane):
                 self._pass_over(job, trouble)
             else:
                 wave.append(job)

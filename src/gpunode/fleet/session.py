@@ -100,7 +100,7 @@ class Session:
 
     def _evaluate(self, reply: Reply, evaluate: Callable[[Snapshot], T], revert: str | None = None) -> T:
         # A part of the job cannot be checked by a container, which needs all the parts.
-        return self.reader.judged(reply, evaluate, keep_checks=self.scope is None, revert=revert)
+        return self.reader.evaluate(reply, evaluate, keep_checks=self.scope is None, revert=revert)
 
     def plan_of(self, snapshot: Snapshot, revert: str | None = None, for_a_drain: bool = False) -> Plan:
         # Only the cluster can say which Node this is; a host's own word is not taken.
@@ -176,7 +176,7 @@ class Session:
                 self.log(f"now disrupts: {disruption}")
         return fresh
 
-    def apply(self, plan: Plan, objection: Callable[[], str | None] = lambda: None) -> HostReport:
+    def apply(self, plan: Plan, blocker: Callable[[], str | None] = lambda: None) -> HostReport:
         """Apply the plan, and return the report. `objection` is asked after a drain, which is slow."""
         if plan.is_empty:
             return build.planned(self.name, plan)
@@ -185,14 +185,14 @@ class Session:
             drain.begin()
         except ClusterError as error:
             return build.not_changed(self.name, plan, str(error))
-        reply = (self._refusal_after_drain(plan, objection) if plan.drains else None) or self._change(plan)
+        reply = (self._refusal_after_drain(plan, blocker) if plan.drains else None) or self._change(plan)
         drain.end(bool(reply.get("applied")), reply.get("outcome"))
         return drain.add_to(self._report(plan, reply))
 
-    def _refusal_after_drain(self, plan: Plan, objection: Callable[[], str | None]) -> Reply | None:
+    def _refusal_after_drain(self, plan: Plan, blocker: Callable[[], str | None]) -> Reply | None:
         outcome = REFUSED
         try:
-            reason = objection()
+            reason = blocker()
             fresh = self._plan_again(plan)
             reason = reason or staleness.reason(plan, fresh)
             outcome = BUSY if fresh.host.snapshot.journal.at_work else REFUSED

@@ -16,7 +16,6 @@ from gpunode.onhost import encoding
 Key = tuple[str, ...]
 Table = dict[str, Any]
 
-BYTE_ORDER_MARK = encoding.BYTE_ORDER_MARK
 REMOVED = object()  # As a value to set: the key goes, and its comment stays.
 
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}

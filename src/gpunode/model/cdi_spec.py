@@ -85,7 +85,7 @@ class Spec:
         return None if self.kind == GPU_KIND else f"whatever made its {self.kind} devices"
 
     @property
-    def handiwork(self) -> list[str]:
+    def manual_additions(self) -> list[str]:
         """The parts that a person must have added, which a new spec would lack."""
         variables = (entry.partition("=")[0] for entry in self.env)
         return [

@@ -226,7 +226,7 @@ class Engine(ABC):
         """The containers that would miss the nvidia handler at their next start."""
         return [pod for pod in self.workloads if not is_dockers(pod) and pod.toolkit and pod.asks_by]
 
-    def harm_of_taking_over(self, now: "Engine") -> list[Edit]:
+    def takeover_impact(self, now: "Engine") -> list[Edit]:
         """Return the disruptions to the containers of `now` once the engine starts on these files."""
         return []
 

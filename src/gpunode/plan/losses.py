@@ -11,7 +11,7 @@ from gpunode.model.node import HostState
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 from gpunode.plan.merge import blocked, make_plan
 from gpunode.plan.plan import Plan
-from gpunode.rules.diagnose import behind_interrupted_run
+from gpunode.rules.diagnose import block_if_interrupted
 from gpunode.rules.rule import Finding
 
 Loss = tuple[str, str]  # An engine's unit or name, and an access method.
@@ -59,7 +59,7 @@ def disruptions(plan: Plan, lost: Collection[Loss]) -> list[Edit]:
     return [
         edit
         for engine in plan.host.engines
-        for edit in methods.harm(
+        for edit in methods.disruptions(
             engine, [method for name, method in lost if name == methods.name_of(engine)], named
         )
     ]
@@ -124,7 +124,7 @@ def careful_plan(host: HostState, findings: list[Finding]) -> Plan:
         _with_losses(plan, finding, lost, has_no_default) if finding.edits else finding
         for finding in plan.findings
     ]
-    plan = make_plan(host, behind_interrupted_run(host, checked))
+    plan = make_plan(host, block_if_interrupted(host, checked))
     alone = [make_plan(host, [finding]) for finding in plan.findings if finding.edits]
     given_up = {loss for single in alone for loss in lost & lost_by(single, single.host_afterwards())}
     plan.update(given_up=tuple(sorted(given_up)))

@@ -9,7 +9,7 @@ from gpunode.model.engine import Engine
 from gpunode.model.node import HostState
 from gpunode.plan import simulate
 from gpunode.plan.plan import Plan
-from gpunode.rules.diagnose import behind_interrupted_run
+from gpunode.rules.diagnose import block_if_interrupted
 from gpunode.rules.rule import Finding
 
 
@@ -22,7 +22,7 @@ def make_plan(host: HostState, findings: list[Finding]) -> Plan:
                 blocked(finding, reason) if _restarts(finding, engine) else finding
                 for finding in plan.findings
             ]
-            return make_plan(host, behind_interrupted_run(host, rest))
+            return make_plan(host, block_if_interrupted(host, rest))
     return plan
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from gpunode.model import permissions
 from gpunode.model.edits import DeviceStep, Disruption, Edit, InstallToolkit, Restart, SetKernelValue
 from gpunode.model.node import HostState
-from gpunode.model.snapshot.model import File, to_wire
+from gpunode.model.snapshot.model import File
+from gpunode.onhost.encoding import to_wire
 from gpunode.plan import simulate
 from gpunode.plan.changes.base import FileChange
 from gpunode.plan.changes.change_set import ChangeSet

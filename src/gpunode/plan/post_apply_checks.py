@@ -3,7 +3,7 @@
 import re
 
 from gpunode.model.access import methods
-from gpunode.model.access.methods_in_use import DEFAULT, THROUGH_TOOLKIT, Way, Ways
+from gpunode.model.access.methods_in_use import DEFAULT, THROUGH_TOOLKIT, AccessMethod, AccessMethods
 from gpunode.model.engine import Engine
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.k3s.installs import RENDERED
@@ -28,7 +28,7 @@ def container_checks(host: HostState) -> list[CheckRequest]:
     return [
         _check(engine, method)
         for engine in _engines(host)
-        for method in Ways(host, engine, host.settings).in_use
+        for method in AccessMethods(host, engine, host.settings).in_use
     ]
 
 
@@ -37,7 +37,7 @@ def _engines(host: HostState) -> list[Engine]:
     return [engine for engine in engines if not engine.is_on_standby]
 
 
-def _check(engine: Engine, method: Way) -> CheckRequest:
+def _check(engine: Engine, method: AccessMethod) -> CheckRequest:
     """Return the request for one test container."""
     needs = [
         methods.HOOK if isinstance(engine, Podman) and method.by == "envvar" else GIVEN_UP_AS.get(method.by)
@@ -74,7 +74,7 @@ def of_apply(plan: Plan) -> HealthChecks:
     given_up = [" ".join(pair) for pair in plan.changes.given_up]
     checks, defaults = [], []
     for engine in _engines(afterwards):
-        then = Ways(afterwards, engine, host.settings, once_loaded=engine.unit_name in plan.restarts)
+        then = AccessMethods(afterwards, engine, host.settings, once_loaded=engine.unit_name in plan.restarts)
         in_use = [_check(engine, method) for method in then.in_use]
         checks += [check for check in in_use if set(check["needs"]).isdisjoint(given_up)] or in_use
         defaults.append(_check(engine, then.of_any_cuda_image))
@@ -84,7 +84,7 @@ def of_apply(plan: Plan) -> HealthChecks:
         "guards": [
             _check(engine, method)
             for engine in engines
-            for method in Ways(host, engine, host.settings).on_offer
+            for method in AccessMethods(host, engine, host.settings).available
         ],
         "given_up": given_up,
         "checks": checks,
@@ -96,7 +96,7 @@ def of_revert(plan: Plan) -> HealthChecks:
     """Return the checks of a revert. GPUs may go, but plain pods must start unless it said otherwise."""
     announced = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
     plain = [
-        _check(engine, Way(DEFAULT, "nothing"))
+        _check(engine, AccessMethod(DEFAULT, "nothing"))
         for engine in _engines(plan.host)
         if methods.name_of(engine) not in announced
     ]

@@ -14,8 +14,9 @@ from gpunode.model.access.toolkit_use import SKIP_MODE_DETECTION
 from gpunode.model.edits import SetToml
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES
 from gpunode.model.node import HostState
-from gpunode.model.snapshot.model import File, to_wire
+from gpunode.model.snapshot.model import File
 from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE, NO_CGROUPS
+from gpunode.onhost.encoding import to_wire
 from gpunode.plan import simulate
 from gpunode.plan.merge import blocked
 from gpunode.rules.diagnose import diagnose

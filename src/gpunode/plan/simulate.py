@@ -44,4 +44,4 @@ def simulate_files(host: HostState, files: Mapping[str, File]) -> HostState:
 def impact_of_next_start(now: HostState, then: Engine) -> list[Edit]:
     """Return what an engine would disrupt by starting on the simulated files of `then`."""
     current = next((engine for engine in now.engines if engine.unit_name == then.unit_name), None)
-    return impact.by_next_start(current, then) + then.harm_of_taking_over(current) if current else []
+    return impact.by_next_start(current, then) + then.takeover_impact(current) if current else []

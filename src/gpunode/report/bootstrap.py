@@ -5,7 +5,7 @@ import shlex
 from gpunode.plan.bootstrap import actions
 from gpunode.plan.bootstrap.actions import Action
 from gpunode.plan.bootstrap.stage import Stage
-from gpunode.plan.plan import FileChange
+from gpunode.plan.changes.base import FileChange
 from gpunode.report.changes import unified_diff
 from gpunode.report.model import ReportedBlocker, ReportedStage, StageStatus, Step
 

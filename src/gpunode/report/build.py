@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from gpunode.model.edits import RELOAD
 from gpunode.model.gpu.container_evidence import fail_as_before
-from gpunode.model.gpu.container_health import names_in_trouble
+from gpunode.model.gpu.container_health import names_with_problems
 from gpunode.plan.plan import Plan
 from gpunode.report import changes, kind_nodes, verification
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, ReportedNotChecked, Status
@@ -157,9 +157,9 @@ def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
         known.add(container_without_gpu.RULE.id)
     # No fix reaches a container that already runs. But one that was fine, and not in the plan, is our doing.
     of_running = {running_container_without_gpu.RULE.id, gpu_lost_on_cgroup_update.RULE.id}
-    excused = names_in_trouble(plan.host.snapshot).union(*(edit.workloads for edit in plan.disruptions))
+    excused = names_with_problems(plan.host.snapshot).union(*(edit.workloads for edit in plan.disruptions))
     known = (
-        known | of_running if names_in_trouble(afterwards.host.snapshot) <= excused else known - of_running
+        known | of_running if names_with_problems(afterwards.host.snapshot) <= excused else known - of_running
     )
     return bool(errors) and errors <= known
 

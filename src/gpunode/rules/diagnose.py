@@ -38,7 +38,7 @@ def diagnose(host: HostState, scope: Collection[str] | None = None, in_kind_node
             not_checked.append(NotChecked(rule.id, reason))
     owners = Owners(host, lambda alone, rule: _run(alone, host_rules()[rule], in_kind_node)[0])
     findings = suppression.suppress_during_operator_setup(host, findings, owners)
-    findings = behind_interrupted_run(host, findings)
+    findings = block_if_interrupted(host, findings)
     findings = [finding for finding in findings if scope is None or finding.rule in scope]
     findings = causes.without_symptoms(findings, host_rules(), owners.share_an_engine)
     findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
@@ -84,7 +84,7 @@ def _require(host: HostState, need: Need) -> None:
         raise NotCheckedError("NVML does not answer")
 
 
-def behind_interrupted_run(host: HostState, findings: list[Finding]) -> list[Finding]:
+def block_if_interrupted(host: HostState, findings: list[Finding]) -> list[Finding]:
     """Block all fixes while an interrupted run stays unfinished, so that none builds on half a change."""
     if not host.snapshot.journal.unfinished or host.snapshot.journal.at_work:
         return findings

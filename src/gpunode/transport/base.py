@@ -1,9 +1,9 @@
 """The one interface through which gpunode reaches a host."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 from gpunode.errors import RefusalError
+from gpunode.onhost.protocol import Reply, Request
 from gpunode.transport.script import Result
 
 # The host keeps its own, shorter deadlines; this is for a connection that has died.
@@ -17,7 +17,7 @@ class Transport(ABC):
     lock_tokens: tuple[str, ...] = ()  # Of the runs whose lock on the host does not keep out our requests.
 
     @abstractmethod
-    def request(self, request: dict[str, Any]) -> dict[str, Any]:
+    def request(self, request: Request) -> Reply:
         """Have `onhost` answer a request, and return its reply."""
 
     def run_script(self, script: str, seconds: int | None = READ_SECONDS) -> Result:

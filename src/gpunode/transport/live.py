@@ -7,7 +7,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import cast
 
 from pyinfra.api import Host, StringCommand
 from pyinfra.api.exceptions import PyinfraError
@@ -16,6 +16,7 @@ from pyinfra.connectors.local import LocalConnector
 from gpunode.errors import HostError, SettingsError
 from gpunode.formats import process_mark
 from gpunode.onhost.main import REPLY_MARK
+from gpunode.onhost.protocol import Reply, Request
 from gpunode.transport import documents, payload
 from gpunode.transport.base import READ_SECONDS, Transport
 from gpunode.transport.capture import CommandCapture
@@ -49,7 +50,7 @@ class LiveTransport(Transport):
         self._arguments = {**arguments, "_shell_executable": shell, "_get_pty": False}
         self._read_seconds = read_seconds(arguments.get("_timeout"))
 
-    def request(self, request: dict[str, Any]) -> dict[str, Any]:
+    def request(self, request: Request) -> Reply:
         reply = self._send(request)
         token = str(reply.get("reserved_by"))
         if "plan" not in request and process_mark.has_died(token.partition("@")[0]):
@@ -57,10 +58,10 @@ class LiveTransport(Transport):
             return self._send(request)
         return reply
 
-    def _send(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _send(self, request: Request) -> Reply:
         changes_host = "plan" in request or "placing" in request
         seconds = APPLY_SECONDS if changes_host else self._read_seconds
-        stdin, began = payload.stdin({**request, "lock_tokens": self.lock_tokens}), time.monotonic()
+        stdin, began = payload.stdin({**request, "lock_tokens": list(self.lock_tokens)}), time.monotonic()
         capture = self._run(payload.command(), stdin, seconds)
         if capture.status == CONNECTION_LOST and not changes_host:
             self.reconnect()  # A host may wait long for its wave, and a reboot or a firewall ends the wait.
@@ -70,7 +71,7 @@ class LiveTransport(Transport):
         if not mark:
             raise HostError(_failure(capture))
         try:
-            return documents.decode(rest.partition(b"\n")[0])
+            return cast(Reply, documents.decode(rest.partition(b"\n")[0]))
         except ValueError as error:
             raise HostError(f"the host's answer was cut short or cannot be used: {error}") from None
 

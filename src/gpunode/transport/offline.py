@@ -6,6 +6,7 @@ from typing import Any
 
 from gpunode.errors import HostError
 from gpunode.onhost import main
+from gpunode.onhost.protocol import Reply, Request
 from gpunode.onhost.system.tree import Tree
 from gpunode.transport.base import Transport
 from gpunode.transport.documents import MAX_DOCUMENT_BYTES, decode
@@ -19,7 +20,7 @@ class TreeTransport(Transport):
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    def request(self, request: dict[str, Any]) -> dict[str, Any]:
+    def request(self, request: Request) -> Reply:
         return main.answer(Tree(str(self._root)), json.loads(json.dumps(request)), probe="")
 
 
@@ -31,7 +32,7 @@ class SavedTransport(Transport):
     def __init__(self, document: dict[str, Any]) -> None:
         self._document = document
 
-    def request(self, request: dict[str, Any]) -> dict[str, Any]:
+    def request(self, request: Request) -> Reply:
         return {"snapshot": self._document, "saved": True}
 
 

@@ -29,7 +29,7 @@ class FakeSession:
             raise RefusalError("it has changed")
         return self.glance()
 
-    def apply(self, plan, objection):
+    def apply(self, plan, blocker):
         self.side_effect()
         return build.planned(self.name, plan).model_copy(update=self.result)
 
@@ -70,7 +70,7 @@ def fleet(plans):
                     self.rollout.control_plane.add(name, "", None)
                 else:
                     self.jobs[name] = ApplyJob(FakeSession(name, plans[name[0]], chosen), plans[name[0]])
-                    self.rollout.control_plane.saw(name, plans[name[0]], self.jobs[name].session.glance)
+                    self.rollout.control_plane.register(name, plans[name[0]], self.jobs[name].session.glance)
 
         def run_all(self, do, jobs):
             self.waves.append(" ".join(job.name for job in jobs))
@@ -185,14 +185,14 @@ def test_servers_that_are_all_down_do_not_wait_for_each_other(fleet, tmp_path):
     plan = server.plan(default_runtime=True, allow="disrupt", drain=False)
     hosts = fleet("xx")
     assert plan.disruptions
-    assert hosts.rollout.control_plane.objection(hosts.jobs["x0"].session, plan) is None
+    assert hosts.rollout.control_plane.blocker(hosts.jobs["x0"].session, plan) is None
 
 
 def test_a_peer_that_is_down_of_a_file_that_does_not_parse_is_down(fleet, tmp_path):
     peer = Host(tmp_path).k3s(command="server --cluster-init").write("/etc/rancher/k3s/config.yaml", "a: [")
     peer.live = {"error": "Connection refused"}
     hosts = fleet("s")
-    hosts.rollout.control_plane.saw("peer", peer.plan(), lambda: peer.plan(runtimes="containerd"))
+    hosts.rollout.control_plane.register("peer", peer.plan(), lambda: peer.plan(runtimes="containerd"))
     assert hosts.run() == []
     assert "its peer peer is down" in hosts.jobs["s0"].report.message
 

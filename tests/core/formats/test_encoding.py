@@ -12,12 +12,6 @@ SOURCE = PROJECT / "src/gpunode"
 MARK_OR_CODEC = re.compile(
     r"""(?i)\ufeff|\\ufeff|\\xef\\xbb|\\xf[ef]\\xf[ef]|codecs\.BOM|["'](latin.?1|iso.?8859.1|utf.8.sig)["']"""
 )
-NOT_YET_MOVED = {
-    "onhost/change/activation.py",
-    "onhost/change/revert.py",
-    "onhost/journal/k0s_upgrade.py",
-    "onhost/journal/swap.py",
-}
 
 
 def test_only_one_module_spells_a_byte_order_mark_or_the_wire_codec():
@@ -26,7 +20,7 @@ def test_only_one_module_spells_a_byte_order_mark_or_the_wire_codec():
         for path in SOURCE.rglob("*.py")
         if MARK_OR_CODEC.search(path.read_text(encoding="utf-8"))
     }
-    assert spelling - NOT_YET_MOVED == {"onhost/encoding.py"}
+    assert spelling == {"onhost/encoding.py"}
 
 
 @given(st.sampled_from([b"", b"\xef\xbb\xbf", b"\xef\xbb\xbf" * 2, b"\xff\xfe"]), st.binary())

@@ -12,7 +12,7 @@ from gpunode.model.snapshot.export import shareable
 from gpunode.onhost import outgoing
 from gpunode.onhost.collect import reader
 from gpunode.onhost.system.tree import Tree
-from gpunode.plan.plan import FileChange
+from gpunode.plan.changes.base import FileChange
 from gpunode.report import build
 from gpunode.report.changes import unified_diff
 from gpunode.transport.offline import SavedTransport

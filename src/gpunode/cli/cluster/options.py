@@ -137,7 +137,7 @@ class ClusterContext:
         if choice.context:
             overrides.append(choice.chooser)
         of_hosts = [target for name in self._plans for target in self._host_targets.get(name, [])]
-        return [*local_tools.look(self.api, overrides), *of_hosts]
+        return [*local_tools.find_tool_targets(self.api, overrides), *of_hosts]
 
     @property
     def unread(self) -> dict[str, str]:

@@ -178,7 +178,7 @@ def _add_hosts_view(node: NodeHolders, host: ExaminedHost, pods: list[Object]) -
         node.unknown = "the snapshot does not cover the driver"
     using = {process.pod for gpu in node.gpus or [] for process in gpu.processes or []}
     using |= {name for gpu in node.gpus or [] for name in gpu.pods or []}
-    failing, node.pods = container_health.names_in_trouble(snapshot), []
+    failing, node.pods = container_health.names_with_problems(snapshot), []
     for pod in pods:
         name = name_of(pod)
         if asked_by(pod["spec"]) or name in using:

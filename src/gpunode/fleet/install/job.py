@@ -81,10 +81,10 @@ class InstallJob(Job):
             self.report.is_bad or (self._has_harmed and self.report.status == "pending")
         )
 
-    def objection(self, control_plane: ControlPlane) -> str | None:
+    def blocker(self, control_plane: ControlPlane) -> str | None:
         remaining = self.progress.remaining
         plan = remaining.harm_of(remaining.next) if remaining.next else remaining.plan
-        return control_plane.objection(self.session, plan) if plan else None
+        return control_plane.blocker(self.session, plan) if plan else None
 
     def crashed(self, message: str) -> HostReport:
         if self._rest:
@@ -108,7 +108,7 @@ class InstallJob(Job):
             self.session.node_cache.forget()
         self.progress.see(self._stage_planner.look())
         if self.seen:
-            control_plane.saw(self.name, self.seen, self.session.glance)
+            control_plane.register(self.name, self.seen, self.session.glance)
             if self.seen.host.snapshot.journal.at_work:
                 raise RefusalError("another gpunode run is changing it.")
 
@@ -172,7 +172,7 @@ class InstallJob(Job):
         self._has_harmed = self._has_harmed or bool(stage.disruption or harm.disruptions)
 
     def _heed(self, control_plane: ControlPlane) -> None:
-        if trouble := self.objection(control_plane):
+        if trouble := self.blocker(control_plane):
             raise RefusalError(f"{trouble}.")
 
     def _do(self, stage: Stage) -> None:

@@ -7,7 +7,8 @@ from gpunode.fleet.install.remaining import RemainingStages
 from gpunode.model.edits import InstallToolkit
 from gpunode.plan.bootstrap.actions import Action, Install, Reboot
 from gpunode.plan.bootstrap.stage import Stage, StageName
-from gpunode.plan.plan import DRAIN, Plan
+from gpunode.plan.changes.change_set import DRAIN
+from gpunode.plan.plan import Plan
 from gpunode.report import bootstrap, build, changes
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, ReportedStage, StageStatus, Status
 

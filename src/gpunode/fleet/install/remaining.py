@@ -65,7 +65,7 @@ class RemainingStages:
 
     def harm_of(self, stage: Stage) -> Plan | None:
         """In the form that the drain and the control-plane guard take."""
-        return self.plan and Plan(self.plan.host, disruptions=self.harm.get(stage.name, []))
+        return self.plan and Plan.of_edits(self.plan.host, self.harm.get(stage.name, []))
 
 
 @dataclass
@@ -121,7 +121,7 @@ class StagePlanner:
         remaining.stages = [stage for stage in remaining.stages if stage.name != "gpu_node"]
         is_controller = self.installer.is_controller(node.snapshot.boot_id)
         for stage in remaining.stages:
-            remaining.harm[stage.name] = permission.harm(node, stage)
+            remaining.harm[stage.name] = permission.disruptions(node, stage)
             if reason := permission.refusal(node, stage, is_controller):
                 remaining.blocked_reason[stage.name] = reason
         remaining.suggest_whole_settings(plan)

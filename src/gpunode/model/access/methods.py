@@ -105,7 +105,7 @@ def stores(engine: Engine) -> list[Store]:
     return [_store(engine, path) for path in _store_paths(engine)]
 
 
-def harm(engine: Engine, lost: Collection[str], named: Collection[str]) -> list[Edit]:
+def disruptions(engine: Engine, lost: Collection[str], named: Collection[str]) -> list[Edit]:
     """Report the containers, running or stopped, that need a `lost` method, except those in `named`."""
     if set(lost) <= {DEFAULT}:
         return []  # A Docker container keeps its runtime, and `toolkit.impact` covers running pods.

@@ -29,7 +29,7 @@ UNREADABLE = (FileError, NotCollectedError)
 
 
 @dataclass(frozen=True)
-class Way:
+class AccessMethod:
     """An access method: how a container asks for GPUs, and under which handler."""
 
     handler: str  # Empty for the default.
@@ -38,7 +38,7 @@ class Way:
     annotation: str = ""  # The prefix of an annotation that names the devices.
 
 
-class Ways:
+class AccessMethods:
     """The access methods of one engine: as it runs, or as it will once it has loaded its files."""
 
     def __init__(
@@ -51,12 +51,12 @@ class Ways:
         self._default_is_toolkit = is_nvidia(self.default) or BINARIES[NVIDIA] in default_binary
 
     @property
-    def in_use(self) -> list[Way]:
+    def in_use(self) -> list[AccessMethod]:
         """The methods that settings, files or workloads show to be used. Each of them must work."""
         if self.host.driver and is_all_in_empty_mig_mode(self.host.driver):
             return []
         if isinstance(self.engine, Podman):
-            return [self._by_cdi_name if self.engine.knows_cdi else Way(DEFAULT, "envvar")]
+            return [self._by_cdi_name if self.engine.knows_cdi else AccessMethod(DEFAULT, "envvar")]
         seen = [method for request in self._requests if (method := self._method_of(request))]
         usual = self._of_docker() if isinstance(self.engine, Docker) else self._of_pods()
         if self._default_is_toolkit:
@@ -64,35 +64,39 @@ class Ways:
         return list(dict.fromkeys(map(self._normalized, [*usual, *seen])))
 
     @property
-    def on_offer(self) -> list[Way]:
+    def available(self) -> list[AccessMethod]:
         """The methods in use, and those that may work but show no use. A change must not break any."""
         if isinstance(self.engine, Podman):
-            return [*self.in_use, Way(DEFAULT, "envvar")] if self.engine.legacy_hooks else self.in_use
+            return (
+                [*self.in_use, AccessMethod(DEFAULT, "envvar")] if self.engine.legacy_hooks else self.in_use
+            )
         loaded = filter(is_nvidia, self.engine.live.handlers if self.engine.live else ())
         handlers = [NVIDIA, *sorted(loaded), *([DEFAULT] if self._default_is_toolkit else [])]
-        offered = [Way(handler, by) for handler in handlers for by in self._accepted]
-        offered.append(Way(NVIDIA, self._accepted[0], self._names("uuid")))
+        offered = [AccessMethod(handler, by) for handler in handlers for by in self._accepted]
+        offered.append(AccessMethod(NVIDIA, self._accepted[0], self._names("uuid")))
         if isinstance(self.engine, Docker):
-            offered.append(Way(DEFAULT, "gpus"))
+            offered.append(AccessMethod(DEFAULT, "gpus"))
         elif self._reads_cdi and self._specs(GPU_KIND):
             offered.append(self._by_cdi_name)
         return list(dict.fromkeys([*self.in_use, *offered]))
 
     @property
-    def _by_cdi_name(self) -> Way:
+    def _by_cdi_name(self) -> AccessMethod:
         """A request for what the host's own spec offers, which may be fewer GPUs on purpose."""
         specs, driver = self._specs(GPU_KIND), self.host.driver
         names, everything = {name for spec in specs for name in spec.names}, f"{GPU_KIND}=all"
         is_whole = everything in names and not (driver and all(gpus_left_out(spec, driver) for spec in specs))
-        return Way(DEFAULT, "cdi", tuple([] if is_whole else sorted(names - {everything})) or (everything,))
+        return AccessMethod(
+            DEFAULT, "cdi", tuple([] if is_whole else sorted(names - {everything})) or (everything,)
+        )
 
     @property
-    def of_any_cuda_image(self) -> Way:
+    def of_any_cuda_image(self) -> AccessMethod:
         """The request for all GPUs that every CUDA image makes, which a default handler must serve."""
-        return Way(DEFAULT, self._accepted[0])
+        return AccessMethod(DEFAULT, self._accepted[0])
 
-    def _of_docker(self) -> list[Way]:
-        methods = [Way(self._handler, self._usual_by)]
+    def _of_docker(self) -> list[AccessMethod]:
+        methods = [AccessMethod(self._handler, self._usual_by)]
         if self._reads_cdi and self._specs(GPU_KIND):
             methods.append(self._by_cdi_name)
         toolkit = self.host.toolkit_of(self.engine)
@@ -102,16 +106,16 @@ class Ways:
             # A mode or a key under which the hook serves nobody was set by someone who uses another method.
             serves = use and "envvar" in self._accepted and (self._default_is_toolkit or not use.hook_refuses)
             if by_spec or (use and use.has_hook and serves):
-                methods.append(Way(DEFAULT, "gpus"))
+                methods.append(AccessMethod(DEFAULT, "gpus"))
         return methods
 
-    def _of_pods(self) -> list[Way]:
+    def _of_pods(self) -> list[AccessMethod]:
         strategies, installer = self.settings.device_list_strategy, self.host.operator.installer
         has_spec = bool(self._specs(PLUGIN_KIND))
-        by_uuid = Way(DEFAULT, "cdi", self._names("uuid", PLUGIN_KIND))
+        by_uuid = AccessMethod(DEFAULT, "cdi", self._names("uuid", PLUGIN_KIND))
         by_cdi = [by_uuid] if has_spec and self._reads_cdi else []
         if installer and installer.uses_nri and installer.needs_no_handler(self.engine):
-            return by_cdi or [Way(DEFAULT, "cdi", (f"{MANAGEMENT_KIND}=all",))]
+            return by_cdi or [AccessMethod(DEFAULT, "cdi", (f"{MANAGEMENT_KIND}=all",))]
         # A plugin that uses CDI writes its spec as it starts. Until then, the Operator's own setting must do.
         traces = self.host.snapshot.operator
         uses_cdi = has_spec or (
@@ -119,13 +123,16 @@ class Ways:
         )
         if any(strategy.startswith("cdi") for strategy in strategies) or (uses_cdi and not strategies):
             # The handler then serves only the device plugin itself and its like, which ask for all GPUs.
-            return [Way(self._handler, "envvar" if "envvar" in self._accepted else "privileged"), *by_cdi]
+            return [
+                AccessMethod(self._handler, "envvar" if "envvar" in self._accepted else "privileged"),
+                *by_cdi,
+            ]
         granted = [seen for seen in self._requests if seen.form != "all" and seen.by in THROUGH_TOOLKIT]
         by = granted[0].by if granted and not strategies else self._usual_by
-        named = Way(self._handler, by, self._names(granted[0].form if granted else "uuid"))
+        named = AccessMethod(self._handler, by, self._names(granted[0].form if granted else "uuid"))
         # NVML is not asked for the UUIDs of MIG instances, but a request for all GPUs includes them.
         has_instances = bool(self.host.driver and has_mig_instances(self.host.driver))
-        return [named, Way(self._handler, by)] if has_instances else [named]
+        return [named, AccessMethod(self._handler, by)] if has_instances else [named]
 
     @property
     def _handler(self) -> str:
@@ -161,15 +168,15 @@ class Ways:
         ours = (self.engine.name, self.engine.socket, *([] if is_docker else [""]))
         return [request for request in (containers.requests if containers else []) if request.engine in ours]
 
-    def _method_of(self, request: GpuRequest) -> Way | None:
+    def _method_of(self, request: GpuRequest) -> AccessMethod | None:
         handler = request.handler
         if handler is None and request.annotation not in ("", ENGINES_ANNOTATION):
             return None
         if handler is None:
             handler = self._handler if request.by in THROUGH_TOOLKIT else DEFAULT
-        return Way(handler, request.by, self._names(request.form, request.kind), request.annotation)
+        return AccessMethod(handler, request.by, self._names(request.form, request.kind), request.annotation)
 
-    def _normalized(self, method: Way) -> Way:
+    def _normalized(self, method: AccessMethod) -> AccessMethod:
         """Return one spelling for all the methods that start the same container."""
         handler = DEFAULT if method.handler == self.default else method.handler
         by = "envvar" if method.by == "privileged" and "envvar" in self._accepted else method.by

@@ -40,7 +40,9 @@ class Reader:
     release: Version | None
     directories: tuple[str, ...]  # A later one wins.
     needs_gpu_spec: bool  # Kubernetes does not: its device plugin brings a spec of its own.
-    harm_of_none: Literal["error", "warning"] | None = "error"  # Milder if another method reaches the GPUs.
+    severity_if_missing: Literal["error", "warning"] | None = (
+        "error"  # Milder if another method reaches the GPUs.
+    )
 
     def __str__(self) -> str:
         return f"{self.name} {self.release}" if self.release else self.name
@@ -108,9 +110,9 @@ def _of_docker(host: HostState, engine: Docker) -> Reader | None:
     directories, installer = _directories(engine.config.spec_directories), host.operator.installer
     if is_on and not (installer and installer.file_of(engine)):
         severity: Literal["error", "warning"] = "warning" if NVIDIA in engine.handlers else "error"
-        return Reader(engine.name, release, directories, needs_gpu_spec=True, harm_of_none=severity)
+        return Reader(engine.name, release, directories, needs_gpu_spec=True, severity_if_missing=severity)
     prefers_spec = release is not None and release >= DOCKER_PREFERS_SPEC
-    return Reader(engine.name, release, directories, needs_gpu_spec=prefers_spec, harm_of_none=None)
+    return Reader(engine.name, release, directories, needs_gpu_spec=prefers_spec, severity_if_missing=None)
 
 
 def _of_toolkit(toolkit: Toolkit, wanted: Mapping[toml.Key, Any]) -> Reader | None:

@@ -118,7 +118,7 @@ class Cdi:
         return (
             not comes_back,
             self.snapshot.file(spec.path).link is not None,  # It may lead to one of the others.
-            not spec.handiwork,
+            not spec.manual_additions,
             -len(spec.devices),
             bool(staleness.mismatches(spec, self.snapshot)),
             not spec.path.endswith("/" + USUAL_NAME),

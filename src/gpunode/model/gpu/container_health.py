@@ -18,15 +18,15 @@ _MANAGEMENT_PODS = re.compile(
 )
 
 
-def is_caretaker(container: GpuContainer) -> bool:
+def manages_gpus(container: GpuContainer) -> bool:
     """Return whether the container manages GPUs, as the device plugin does, and is granted none."""
     return container.is_pod and container.grant != "kubelet" and bool(_MANAGEMENT_PODS.match(container.name))
 
 
-def cut_off_caretakers(snapshot: Snapshot) -> list[GpuContainer]:
+def cut_off_gpu_managers(snapshot: Snapshot) -> list[GpuContainer]:
     """Return the management containers that were given the driver's nodes but cannot open them."""
     containers = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
-    return [container for container in containers if is_caretaker(container) and CONTROL in container.denied]
+    return [container for container in containers if manages_gpus(container) and CONTROL in container.denied]
 
 
 def examined(snapshot: Snapshot) -> list[GpuContainer]:
@@ -35,7 +35,7 @@ def examined(snapshot: Snapshot) -> list[GpuContainer]:
     return [
         container
         for container in (snapshot.gpu_containers.containers if snapshot.gpu_containers else [])
-        if container.id not in kind_nodes and not is_caretaker(container)
+        if container.id not in kind_nodes and not manages_gpus(container)
         # Such a pod has the host's nodes as they were at its start, whether or not it uses them.
         if container.grant or not (container.is_pod and container.has_all_devices)
     ]
@@ -90,11 +90,11 @@ def refused_devices(container: GpuContainer) -> list[str]:
     return [path for path in needed if path in container.denied]
 
 
-def names_in_trouble(snapshot: Snapshot) -> set[str]:
+def names_with_problems(snapshot: Snapshot) -> set[str]:
     driver = snapshot.driver
     return {
         container.name
-        for container in [*examined(snapshot), *cut_off_caretakers(snapshot)]
+        for container in [*examined(snapshot), *cut_off_gpu_managers(snapshot)]
         if driver
         if lacking_devices(container, driver)
         or lacks_libraries(container)
@@ -125,7 +125,7 @@ def restart_advice(container: GpuContainer) -> str:
     return "start the container again"
 
 
-def naming(remedy: str, names: str) -> str:
+def with_pod_name(remedy: str, names: str) -> str:
     """Return the remedy with the first of these containers' pods filled into its command."""
     first, _, others = names.partition(", ")
     namespace, pod, *_ = *first.split("/"), ""

@@ -28,7 +28,7 @@ def start(snapshot: Snapshot, unit: Unit) -> list[Edit]:
     return edits
 
 
-def harm_of_stopping(snapshot: Snapshot, units: list[str]) -> list[Edit]:
+def impact_of_stopping(snapshot: Snapshot, units: list[str]) -> list[Edit]:
     if SERVICE not in units:
         return []
     if jobs := holders.jobs(snapshot):

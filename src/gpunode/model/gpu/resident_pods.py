@@ -1,7 +1,7 @@
 """The pods that a drain leaves and that gpunode may restart: DaemonSet pods and static pods."""
 
 from gpunode.model.edits import Edit, RestartContainer
-from gpunode.model.gpu.container_health import is_caretaker
+from gpunode.model.gpu.container_health import manages_gpus
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.workloads import GpuContainer
 
@@ -9,7 +9,7 @@ from gpunode.model.snapshot.workloads import GpuContainer
 def is_resident(snapshot: Snapshot, container: GpuContainer) -> bool:
     """Return whether a drain leaves it. NVIDIA's DaemonSets are known by name, others by the cluster."""
     known = snapshot.cluster.resident_pods if snapshot.cluster else []
-    return is_caretaker(container) or (container.is_pod and container.name.rpartition("/")[0] in known)
+    return manages_gpus(container) or (container.is_pod and container.name.rpartition("/")[0] in known)
 
 
 def restarts_after_reload(snapshot: Snapshot) -> list[Edit]:

@@ -19,7 +19,7 @@ DRIVER, TOOLKIT, CDI, NRI = "driver", "toolkit", "CDI spec", "NRI plugin"
 DRIVER_READY, TOOLKIT_READY = (f"{RUN}/validations/{part}-ready" for part in (DRIVER, TOOLKIT))
 
 # Seconds. The driver's own startup probe gives up after 21 minutes, and its image must be pulled first.
-PATIENCE = {DRIVER: 25 * 60, TOOLKIT: 10 * 60}
+STARTUP_TIMEOUT = {DRIVER: 25 * 60, TOOLKIT: 10 * 60}
 INSTALL_SECONDS = 60  # The installer tries for half of that to restart the engine.
 PLUGIN_SECONDS = 3 * 60
 CRASH_LOOP = 3  # Restarts.
@@ -184,12 +184,12 @@ class Operator:
         validated = self.traces.marks.get(DRIVER_READY, 0) if name == TOOLKIT else 0
         could_begin = max(booted, pod.created if pod else 0, validated, driver.started if driver else 0)
         # A reboot or a new driver adds a restart, so the count means little until their time is up.
-        counts = pod and (pod.created > booted or self._age(could_begin) > PATIENCE[name])
+        counts = pod and (pod.created > booted or self._age(could_begin) > STARTUP_TIMEOUT[name])
         ran_long = pod and pod.previous_start and pod.last_start - pod.previous_start > LONG_RUN
         if pod and counts and not ran_long and pod.restarts >= CRASH_LOOP:
             return Part(name, "broken", f"{shortfall}, and it has been restarted {pod.restarts} times", pod)
         waited = self._age(max(could_begin, pod.last_start if pod else 0, holder.started if holder else 0))
-        state: State = "starting" if waited < PATIENCE[name] else "broken"
+        state: State = "starting" if waited < STARTUP_TIMEOUT[name] else "broken"
         return Part(name, state, f"after {_duration(waited)}, {shortfall}", pod)
 
     def _toolkit_without_a_pod(self) -> Part | None:
@@ -202,7 +202,7 @@ class Operator:
         if self._pods or self.traces.holders or not self._pods_can_run:
             return None
         last = max([self.traces.booted, *self.traces.marks.values()])
-        if self._age(last) > PATIENCE[TOOLKIT]:
+        if self._age(last) > STARTUP_TIMEOUT[TOOLKIT]:
             return Part(TOOLKIT, "left over")
         event = "the boot" if last == self.traces.booted else f"the last change in {RUN}"
         return Part(TOOLKIT, "starting", f"{_duration(self._age(last))} after {event}, no pod of its runs")

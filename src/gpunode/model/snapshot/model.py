@@ -29,7 +29,6 @@ from gpunode.onhost.collect.collector import FORMAT
 from gpunode.onhost.system.tree import is_pattern
 
 T = TypeVar("T")
-to_wire = encoding.to_wire
 
 
 def from_wire(content: str | None) -> str | None:
@@ -234,7 +233,7 @@ class Snapshot(Record):
     def cri(self, socket: str) -> Cri:
         return _collected(self.sockets, "socket", socket)
 
-    def objection_to_spec(self, path: str) -> str:
+    def spec_error(self, path: str) -> str:
         return _collected(self.base_specs, "base-spec", path)
 
     def generated_spec(self, command: str) -> GeneratedSpec:

@@ -3,6 +3,7 @@
 import json
 from typing import Any, Dict
 
+from ..encoding import without_mark
 from ..engines import apis, services
 from ..journal import swap
 from ..journal.history import Entry
@@ -21,7 +22,7 @@ def activate(journal: Journal, restart: Dict[str, Any]) -> services.Start:
     files = [entry for run in journal.unfinished for entry in run["files"]]
     entries = [entry for entry in files if entry["named"] == unset.get("path")]
     live = apis.ask(restart["socket"]) if entries and services.is_active(restart["unit"]) else None
-    if live and services.what_is_amiss(restart, live):
+    if live and services.health_problem(restart, live):
         present = _values_in(journal, entries[-1])
         meant = {**unset["values"], **present, **unset.get("mends", {})}
         meant = {key: value for key, value in meant.items() if key not in unset.get("remove", [])}
@@ -36,7 +37,7 @@ def _plain_reload_does(live: Dict[str, Any], present: Dict[str, Any], meant: Dic
 
 
 def _values_in(journal: Journal, entry: Entry) -> Dict[str, Any]:
-    text = journal.tree.text_or_empty(entry["path"]).lstrip("\ufeff").strip()
+    text = without_mark(journal.tree.text_or_empty(entry["path"])).strip()
     values = go_json.merged(json.loads(text or "{}", object_pairs_hook=go_json.Pairs))
     return {key: value for key, value in values.items() if value not in (None, "")}
 

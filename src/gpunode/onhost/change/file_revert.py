@@ -3,6 +3,7 @@
 import os
 from typing import Any, Dict, List, Optional
 
+from ..encoding import bytes_to_wire
 from ..failure import Failure
 from ..journal import journal
 from ..journal.history import Entry, Run
@@ -59,7 +60,7 @@ def _masked(path: str, content: Optional[bytes], is_new: bool = False) -> Option
 
     A unit or a script that gpunode made holds nothing of the user's. An engine's file may hold a copy.
     """
-    text = None if content is None else content.decode("latin-1")
+    text = None if content is None else bytes_to_wire(content)
     return text if text is None or (is_new and is_lines(path, text)) else mask(path, text)[0]
 
 

@@ -25,7 +25,7 @@ def swaps_of(tree: Tree, reverted: List[Run], plan: RehearsalRequest) -> List[sw
 
 def validate(tree: Tree, command: List[str], what: str) -> None:
     """Raise `Failure` if the command, unless it is empty, rejects `what`."""
-    problem = validators.objection(tree, command) if command else ""
+    problem = validators.config_error(tree, command) if command else ""
     if problem:
         program = command[1] if command[0] == validators.AS_UNIT else command[0]
         raise Failure("{} rejects {}: {}".format(program, what, problem))

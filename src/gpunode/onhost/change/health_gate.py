@@ -5,7 +5,7 @@ from typing import Any, Dict, List, Tuple
 from ..engines import services
 from ..failure import Failure, GpuLoss
 from ..gpu import driver
-from ..gpu.cuda_probe import OF_THE_MACHINE
+from ..gpu.cuda_probe import MACHINE_ERRORS
 from ..journal.history import Run
 from ..protocol import CheckRequest, PlanRequest
 from ..system.tree import Tree
@@ -72,7 +72,7 @@ class HealthGate:
         """Check this run and any interrupted one, and return the checks to report. Raise on a loss."""
         if not self.tree.live:
             return []
-        watched = {start.order["unit"]: start for start in starts}
+        watched = {start.request["unit"]: start for start in starts}
         for run in runs:
             for entry in run["restarts"]:
                 # It may have answered the plan, and have died of the interrupted change since.
@@ -155,7 +155,7 @@ class HealthGate:
     def _refuse_loss_of_cuda(self, checks: List[Check]) -> None:
         """Raise if CUDA fails in a container, unless the machine is at fault and no rollback would help."""
         for cuda in map(_cuda_inside, checks):
-            if not _cuda_failure(cuda) or cuda.get("code") in OF_THE_MACHINE:
+            if not _cuda_failure(cuda) or cuda.get("code") in MACHINE_ERRORS:
                 continue
             on_host = driver.describe(self.tree, self.plan["driver_roots"], self.probe, deep=True)["nvml"]
             if not _cuda_failure(on_host.get("cuda", {})):

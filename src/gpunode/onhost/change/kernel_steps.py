@@ -108,7 +108,7 @@ class Modules(Step):
         outcome = commands.run(["modprobe", entry["name"].replace("_", "-")], LOAD_SECONDS)
         entry["instance"] = _instance(self.tree, entry["name"])
         if outcome.status != 0 or not entry["instance"]:
-            problem = "it is still not loaded" if outcome.status == 0 else outcome.last_words()
+            problem = "it is still not loaded" if outcome.status == 0 else outcome.stderr_tail()
             raise Failure("modprobe {}: {}".format(entry["name"], problem))
 
     def finish_revert(self, undone: Run) -> None:
@@ -222,4 +222,4 @@ def _unload(tree: Tree, run: Run) -> None:
     for name in _unloadable(tree, run):
         outcome = commands.run(["rmmod", name], LOAD_SECONDS)
         if outcome.status != 0 and name in _unloadable(tree, run):
-            raise Failure("rmmod {}: {}".format(name, outcome.last_words()))
+            raise Failure("rmmod {}: {}".format(name, outcome.stderr_tail()))

@@ -43,7 +43,7 @@ class KernelValues(Step):
         if path.startswith(selinux.BOOLEANS):
             outcome = commands.run(["setsebool", "-P", os.path.basename(path), value], POLICY_SECONDS)
             if outcome.status != 0:
-                raise Failure("setsebool {}: {}".format(os.path.basename(path), outcome.last_words()))
+                raise Failure("setsebool {}: {}".format(os.path.basename(path), outcome.stderr_tail()))
         else:
             try:
                 with open(tree.locate(path), "w") as file:

@@ -133,7 +133,7 @@ def _pieces(path: str) -> Iterator[str]:
     if ending in helper:
         answer = run([*helper[ending], path], seconds=60)
         if answer.status != 0:
-            raise OSError(answer.last_words())
+            raise OSError(answer.stderr_tail())
         yield "\n" + answer.output + "\n\n"
         return
     opener: Any = {".gz": gzip.open, ".xz": lzma.open}.get(ending, open)

@@ -70,7 +70,7 @@ class Reader:
             elif kind == "failures":
                 self.words_of_failures = path
             elif kind == "base-spec":
-                self.found["base_specs"][path] = handler_parts.objection_to_spec(self.tree, path)
+                self.found["base_specs"][path] = handler_parts.spec_error(self.tree, path)
             elif kind == "stamp":
                 self.dated_paths.add(path)
             elif kind.endswith("socket") and self.tree.live:

@@ -14,7 +14,7 @@ from . import crio_workloads, gpu_grants
 from .gpu_grants import Container
 
 CRI = "io.kubernetes.cri."
-MAX_SILENCES = 4
+MAX_TIMEOUTS = 4
 
 
 class _Engine:
@@ -27,7 +27,7 @@ class _Engine:
 
     @property
     def is_given_up(self) -> bool:
-        return self._timeouts >= MAX_SILENCES
+        return self._timeouts >= MAX_TIMEOUTS
 
     def _ask(self, lookup: Callable[..., Any], *keys: str) -> Any:
         if self.is_given_up:

@@ -59,7 +59,7 @@ def shim_paths(handler: Dict[str, str], directories: List[str]) -> List[str]:
     return ["{}/containerd-shim-{}-{}".format(directory, *parts[-2:]) for directory in directories]
 
 
-def objection_to_spec(tree: Tree, path: str) -> str:
+def spec_error(tree: Tree, path: str) -> str:
     """Return why containerd could not load a base_runtime_spec, never quoting it: it may hold secrets."""
     try:
         spec = json.JSONDecoder().raw_decode(tree.read(path).decode("utf-8", "replace").lstrip())[0]

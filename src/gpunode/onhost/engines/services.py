@@ -11,7 +11,7 @@ from ..system import units
 from ..system.commands import run
 from . import apis, cri, log_tail
 
-Order = Dict[str, Any]
+EngineRequest = Dict[str, Any]
 
 POLL_SECONDS = 0.25
 STOP_SECONDS = 100  # systemd kills a daemon that has not stopped in 90.
@@ -19,7 +19,7 @@ STEADY_SECONDS = 5
 
 
 class Start(NamedTuple):
-    order: Order
+    request: EngineRequest
     invocation: str
     asked_at: float  # By the wall clock, for the logs.
     healthy_at: float
@@ -28,7 +28,7 @@ class Start(NamedTuple):
 def systemctl(*arguments: str) -> None:
     outcome = run(["systemctl", *arguments], seconds=90)
     if outcome.status != 0:
-        raise Failure("systemctl {}: {}".format(" ".join(arguments), outcome.last_words()))
+        raise Failure("systemctl {}: {}".format(" ".join(arguments), outcome.stderr_tail()))
 
 
 def _state(unit: str) -> Dict[str, str]:
@@ -71,7 +71,7 @@ def stop(unit: str) -> None:
             systemctl("stop", "--", name)
 
 
-def activate(request: Order) -> Start:
+def activate(request: EngineRequest) -> Start:
     """Restart or reload the engine as requested, and wait for it. One that is down is always restarted."""
     how, asked_at = request.get("how", "restart"), time.time()
     if how == "restart" or not is_active(request["unit"]):
@@ -85,7 +85,7 @@ def activate(request: Order) -> Start:
     return await_health(request, asked_at)
 
 
-def _restart(request: Order) -> Start:
+def _restart(request: EngineRequest) -> Start:
     unit, previous, asked_at = request["unit"], invocation(request["unit"]), time.time()
     run(["systemctl", "reset-failed", "--", unit])  # A crash loop may have used up the start limit.
     # k3s has no start timeout, so waiting could last for ever.
@@ -93,7 +93,7 @@ def _restart(request: Order) -> Start:
     return await_restart(request, previous, asked_at)
 
 
-def await_restart(request: Order, previous: str, asked_at: float) -> Start:
+def await_restart(request: EngineRequest, previous: str, asked_at: float) -> Start:
     deadline = time.monotonic() + STOP_SECONDS
     while invocation(request["unit"]) in (previous, ""):
         if time.monotonic() > deadline:
@@ -102,7 +102,7 @@ def await_restart(request: Order, previous: str, asked_at: float) -> Start:
     return await_health(request, asked_at)
 
 
-def await_health(request: Order, asked_at: float) -> Start:
+def await_health(request: EngineRequest, asked_at: float) -> Start:
     """Wait until the engine answers as the request expects. Raise `Failure` if it exits or times out."""
     deadline, first = time.monotonic() + request["seconds"], invocation(request["unit"])
     # Until its watcher acts, the daemon that answers is still the one on the earlier files.
@@ -113,7 +113,7 @@ def await_health(request: Order, asked_at: float) -> Start:
         if _has_exited(state, first):
             raise _failure(request, asked_at, "it exited")
         is_up = state["ActiveState"] == "active"
-        problem = what_is_amiss(request, apis.ask(request["socket"])) if is_up else "still starting"
+        problem = health_problem(request, apis.ask(request["socket"])) if is_up else "still starting"
         if problem is None:
             return Start(request, first, asked_at, time.monotonic())
         # A plugin that failed to load is never tried again, and each second of waiting is one without pods.
@@ -130,9 +130,9 @@ def await_health(request: Order, asked_at: float) -> Start:
 def confirm(start: Start) -> None:
     """Raise `Failure` unless the daemon stays up for a few seconds. It may answer once and then die."""
     time.sleep(max(0, start.healthy_at + STEADY_SECONDS - time.monotonic()))
-    is_gone = _has_exited(_state(start.order["unit"]), start.invocation)
-    if is_gone or await_health(start.order, start.asked_at).invocation != start.invocation:
-        raise _failure(start.order, start.asked_at, "it started, and then exited")
+    is_gone = _has_exited(_state(start.request["unit"]), start.invocation)
+    if is_gone or await_health(start.request, start.asked_at).invocation != start.invocation:
+        raise _failure(start.request, start.asked_at, "it started, and then exited")
 
 
 def _has_exited(state: Dict[str, str], invocation: str) -> bool:
@@ -140,7 +140,7 @@ def _has_exited(state: Dict[str, str], invocation: str) -> bool:
     return is_down or state["InvocationID"] != invocation
 
 
-def what_is_amiss(request: Order, live: Dict[str, Any]) -> Optional[str]:
+def health_problem(request: EngineRequest, live: Dict[str, Any]) -> Optional[str]:
     """Return how the engine's answer differs from what the request expects, or None."""
     if request.get("without_cri") and live.get("error") == cri.NO_CRI:
         return None
@@ -159,13 +159,13 @@ def what_is_amiss(request: Order, live: Dict[str, Any]) -> Optional[str]:
     return None
 
 
-def condition(request: Order) -> str:
+def condition(request: EngineRequest) -> str:
     state, problem = _state(request["unit"]), apis.ask(request["socket"]).get("error")
     answer = "its API does not answer: {}".format(problem) if problem else "its API answers"
     return "{} ({}), and {}".format(state.get("ActiveState"), state.get("SubState"), answer)
 
 
-def _failure(request: Order, since: float, problem: str) -> Failure:
+def _failure(request: EngineRequest, since: float, problem: str) -> Failure:
     unit = request["unit"]
     log = "".join("\n  " + line for line in log_tail.of_service(unit, request["log"], since))
     ending = ". Its log ends with:" + log if log else ""

@@ -19,7 +19,7 @@ def generate(command: str, driver: Dict[str, Any], probe: str) -> Dict[str, str]
     argv = [sys.executable, "-I", "-S", "-", "run", json.dumps(lacking), "env", *shlex.split(command)]
     outcome = run(argv, NVML_SECONDS, stdin=probe)
     if outcome.status != 0:
-        return {"error": outcome.last_words().splitlines()[-1]}
+        return {"error": outcome.stderr_tail().splitlines()[-1]}
     if len(outcome.output) > MAX_FILE_BYTES:
         return {"error": "it printed more than {} MiB".format(MAX_FILE_BYTES >> 20)}
     return {"text": outcome.output}

@@ -11,7 +11,7 @@ from typing import Any, Dict
 CUDA_SECONDS = 20
 CUDA_LIBRARY = "libcuda.so.1"
 # Out of memory, devices busy, an uncorrectable ECC error, system not ready: no configuration causes these.
-OF_THE_MACHINE = (2, 46, 214, 802)
+MACHINE_ERRORS = (2, 46, 214, 802)
 
 
 def _initialise(library: str) -> Dict[str, Any]:

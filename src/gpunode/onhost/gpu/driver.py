@@ -134,7 +134,7 @@ def _run_probe(probe: str, library: str, lacking: List[Dict[str, Any]], cuda: st
         return {"error": {"code": None, "text": "no answer in {} seconds".format(NVML_SECONDS)}}
     if outcome.status < 0:
         return {"error": {"code": None, "text": "crashed with signal {}".format(-outcome.status)}}
-    return {"skipped": "the probe did not run: " + outcome.last_words()}
+    return {"skipped": "the probe did not run: " + outcome.stderr_tail()}
 
 
 def probe_answer(output: str) -> Optional[Dict[str, Any]]:

@@ -3,6 +3,7 @@
 import contextlib
 import re
 
+from ..encoding import bytes_to_wire, wire_to_bytes
 from ..system import states
 from ..system.tree import Tree
 from .history import Entry
@@ -23,7 +24,7 @@ def follow_conversion(tree: Tree, entry: Entry) -> None:
     if entry["named"] != DROP_IN:
         return
     with contextlib.suppress(OSError):
-        text = tree.read(entry["path"]).decode("latin-1")
-        forms = [states.of_content(converted(text, version).encode("latin-1")) for version in TABLES]
+        text = bytes_to_wire(tree.read(entry["path"]))
+        forms = [states.of_content(wire_to_bytes(converted(text, version))) for version in TABLES]
         if any(form in entry["after"] for form in forms):
             entry["after"] += [form for form in forms if form not in entry["after"]]

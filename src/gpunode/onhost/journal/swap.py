@@ -6,6 +6,7 @@ import os
 import stat
 from typing import Iterator, List, Optional, Tuple
 
+from ..encoding import bytes_to_wire, wire_to_bytes
 from ..failure import Failure
 from ..protocol import FileRequest
 from ..redact.masking import mask, refill
@@ -95,9 +96,9 @@ class Swap:
         path = states.unfollowed(tree, named)
         if change["content"] is not None:
             path = tree.resolve(named)  # A symlinked file is edited where it is, so that the link survives.
-            old = (original or b"").decode("latin-1")
-            lent = [(lender, tree.read(lender).decode("latin-1")) for lender in change["lenders"]]
-            content = refill(named, change["content"], old, lent).encode("latin-1")
+            old = bytes_to_wire(original or b"")
+            lent = [(lender, bytes_to_wire(tree.read(lender))) for lender in change["lenders"]]
+            content = wire_to_bytes(refill(named, change["content"], old, lent))
             private = _private_lender(tree, change["content"], lent)
         patterns = [states.unfollowed(tree, pattern) for pattern in loaded]
         swap = cls(tree, named, path, _scratch_name(path, patterns), content, change["link"])

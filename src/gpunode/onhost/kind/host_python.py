@@ -45,7 +45,7 @@ def take() -> Mounts:
 @contextlib.contextmanager
 def put(mounts: Mounts) -> Iterator[None]:
     """In the node, attach the mounts where its containerd sees them, until the block ends."""
-    container_bundle.lent = []
+    container_bundle.host_files = []
     if not mounts:
         yield
         return
@@ -61,7 +61,7 @@ def put(mounts: Mounts) -> Iterator[None]:
             checked(
                 libc.syscall(MOVE_MOUNT, mount, b"", AT_FDCWD, os.fsencode(path), MOVE_MOUNT_F_EMPTY_PATH)
             )
-            container_bundle.lent.append((path, place))
+            container_bundle.host_files.append((path, place))
         yield
     finally:
         directories.clear(directory)

@@ -6,7 +6,7 @@ import re
 from typing import Any, Dict, List, Optional
 
 from ..engines import services
-from ..engines.services import Order
+from ..engines.services import EngineRequest
 from ..failure import Failure
 from ..journal import change_times, history, journal
 from ..redact.masking import shown_key
@@ -24,7 +24,9 @@ Result = Dict[str, Any]
 Records = Dict[str, Any]  # The journal's content.
 
 
-def rehearse(tree: Tree, request: Order, files: List[sandbox.File], records: Optional[Records]) -> Result:
+def rehearse(
+    tree: Tree, request: EngineRequest, files: List[sandbox.File], records: Optional[Records]
+) -> Result:
     """Start a copy and return its `failure`; with `records`, others' changes too. Raise `Unavailable`."""
     live = _live(request)
     copy = _start(tree, request, live, files)
@@ -36,13 +38,13 @@ def rehearse(tree: Tree, request: Order, files: List[sandbox.File], records: Opt
     return result
 
 
-def _live(request: Order) -> Optional[LiveState]:
+def _live(request: EngineRequest) -> Optional[LiveState]:
     with contextlib.suppress(OSError, ValueError, IndexError):
         return containerd_settings.read(request["socket"])
     return None
 
 
-def _start(tree: Tree, request: Order, live: Optional[LiveState], files: List[sandbox.File]) -> Copy:
+def _start(tree: Tree, request: EngineRequest, live: Optional[LiveState], files: List[sandbox.File]) -> Copy:
     launch = _launch(tree, request, live)
     how, inputs = request["rehearsal"]["copy"], request["rehearsal"]["inputs"]
     if live:
@@ -67,7 +69,7 @@ def _rendered(tree: Tree, template: Dict[str, Any], files: List[sandbox.File]) -
     return sandbox.File(tree.resolve(template["target"]), content)
 
 
-def _launch(tree: Tree, request: Order, live: Optional[LiveState]) -> Launch:
+def _launch(tree: Tree, request: EngineRequest, live: Optional[LiveState]) -> Launch:
     """Return the unit's command where that is containerd itself, and otherwise the running daemon's."""
     launch = launches.of_unit(tree, request["unit"])
     if launch.is_of("containerd"):
@@ -82,17 +84,17 @@ def _launch(tree: Tree, request: Order, live: Optional[LiveState]) -> Launch:
     return Launch(program, argv, dict(launch.environment, **processes.environment_of(pid)), directory)
 
 
-def _restart_blocker(request: Order, live: Optional[LiveState], copy: Copy) -> str:
+def _restart_blocker(request: EngineRequest, live: Optional[LiveState], copy: Copy) -> str:
     """Return why the restart would fail, or "" if the copy came up as planned."""
     if not copy.state:
         return copy.failure
     settings = " ".join(copy.dump.values())
     blocker = listeners.blocker(copy.state["listeners"], settings, live["pid"]) if live else ""
     is_partial = request["rehearsal"]["copy"]["is_partial"]
-    return blocker or services.what_is_amiss({} if is_partial else request, copy.answer) or ""
+    return blocker or services.health_problem({} if is_partial else request, copy.answer) or ""
 
 
-def _compared(tree: Tree, records: Records, request: Order, live: LiveState, copy: Copy) -> Result:
+def _compared(tree: Tree, records: Records, request: EngineRequest, live: LiveState, copy: Copy) -> Result:
     """Return what others have changed: the `settings` that differ, and the files thereby `settled`."""
     assert copy.state
     launch = _launch(tree, request, live)
@@ -142,7 +144,7 @@ def _may_set(text: str, key: containerd_settings.Key) -> bool:
 
 
 def _changed_by_others(
-    tree: Tree, records: Records, request: Order, live: LiveState, copy: Copy
+    tree: Tree, records: Records, request: EngineRequest, live: LiveState, copy: Copy
 ) -> List[str]:
     """Return the differing keys, but for those of handlers that we add and those that our files cause."""
     assert copy.state

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Dict, List
 
 from ..engines import crio_api, services, unix_http
-from ..engines.services import Order
+from ..engines.services import EngineRequest
 from ..system.tree import Tree
 from . import file_settings, launches, listeners, sandbox
 from .launches import DIRECTORY, SECONDS, Launch
@@ -37,7 +37,7 @@ REPLACED = [key for table in OWN.values() for key in table] + ["storage_option",
 STORAGE_OPTIONS = {"CONTAINER_STORAGE_OPT": "vfs.ignore_chown_errors=false"}
 
 
-def rehearse(tree: Tree, request: Order, files: List[sandbox.File]) -> Dict[str, Any]:
+def rehearse(tree: Tree, request: EngineRequest, files: List[sandbox.File]) -> Dict[str, Any]:
     """Start a copy, and return its `failure` and the settings that differ. Raise `sandbox.Unavailable`."""
     launch = launches.of_unit(tree, request["unit"])
     if not launch.is_of("crio"):
@@ -51,7 +51,7 @@ def rehearse(tree: Tree, request: Order, files: List[sandbox.File]) -> Dict[str,
     reply = _start(launch, directory, paths, files)
     if "failure" in reply:
         return reply
-    result: Dict[str, Any] = {"failure": services.what_is_amiss(request, reply["answer"]) or ""}
+    result: Dict[str, Any] = {"failure": services.health_problem(request, reply["answer"]) or ""}
     with contextlib.suppress(OSError):
         pid, running = unix_http.get(request["socket"].partition(":")[2], "/config")
         result["failure"] = result["failure"] or listeners.blocker(reply["listeners"], reply["config"], pid)

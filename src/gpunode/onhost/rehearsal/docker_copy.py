@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Dict, List
 
 from ..engines import docker_api, docker_settings, services, unix_http
-from ..engines.services import Order
+from ..engines.services import EngineRequest
 from ..system.tree import Tree
 from . import launches, listeners, sandbox
 from .launches import DIRECTORY, SECONDS, Launch
@@ -42,7 +42,7 @@ BUILT_IN_LOGS = (
 )
 
 
-def rehearse(tree: Tree, request: Order, files: List[sandbox.File]) -> Dict[str, Any]:
+def rehearse(tree: Tree, request: EngineRequest, files: List[sandbox.File]) -> Dict[str, Any]:
     """Start a copy, and return its `failure` and the settings that differ. Raise `sandbox.Unavailable`."""
     launch = launches.of_unit(tree, request["unit"])
     if not launch.is_of("dockerd"):
@@ -69,7 +69,7 @@ def rehearse(tree: Tree, request: Order, files: List[sandbox.File]) -> Dict[str,
         if "failure" in _start(launch._replace(argv=launch.argv[:1]), path, {}, []):
             raise sandbox.Unavailable("this dockerd does not start in isolation: " + reply["failure"])
         return reply
-    failure = services.what_is_amiss(request, docker_api.handlers_in(reply["info"])) or ""
+    failure = services.health_problem(request, docker_api.handlers_in(reply["info"])) or ""
     if not live:
         return {"failure": failure}
     wanted = reply["listeners"] + [(host.strip("[]"), int(port)) for host, port in TCP_HOST.findall(hosts)]

@@ -17,7 +17,7 @@ class Outcome(NamedTuple):
     output: str
     errors: str
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """Return the scrubbed tail of stderr or stdout, or else how the command ended."""
         if self.status is None:
             return "no answer in time"

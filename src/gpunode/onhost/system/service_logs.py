@@ -63,7 +63,7 @@ def _of_journal(unit: str, since: float) -> Log:
     options = ["--all", "--reverse", "--output=short-unix", "--lines={}".format(MAX_LINES)]
     done = run(["journalctl", *options, "--since=@{:.0f}".format(since), "_SYSTEMD_UNIT=" + unit], SECONDS)
     if done.status != 0 or "No journal files" in done.errors:
-        return Log(place, [], "the journal of {} cannot be read ({})".format(unit, done.last_words()))
+        return Log(place, [], "the journal of {} cannot be read ({})".format(unit, done.stderr_tail()))
     lines = [(float(when), text) for when, text in reversed(_JOURNAL_LINE.findall(done.output))]
     gap = _shortfall("the journal of " + unit, lines[0][0]) if len(lines) >= MAX_LINES else ""
     return Log(place, list(lines), gap)

@@ -53,7 +53,7 @@ def show_existing(names: List[str]) -> Dict[str, Dict[str, str]]:
 def _states(names: List[str]) -> List[Dict[str, str]]:
     outcome = run(["systemctl", "show", "--property", PROPERTIES, "--", *names], environment={"TZ": "UTC"})
     if outcome.status != 0:
-        raise Failure("systemctl show failed: " + outcome.last_words())
+        raise Failure("systemctl show failed: " + outcome.stderr_tail())
     blocks = outcome.output.split("\n\n")
     return [dict(line.partition("=")[::2] for line in block.splitlines()) for block in blocks]
 

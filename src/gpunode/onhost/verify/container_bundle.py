@@ -17,21 +17,21 @@ COMMAND = [PYTHON, "-I", "-S", "-B", "/probe.py", "container"]
 SECONDS = 60
 
 # Inside a kind node: the host's files, as `kind.host_python` has mounted them.
-lent: Optional[List[Tuple[str, str]]] = None
+host_files: Optional[List[Tuple[str, str]]] = None
 
 
 def python_files() -> List[Tuple[str, str]]:
     """Return the host path and the container path of each file that Python needs."""
-    if lent == []:
+    if host_files == []:
         raise Failure("the host's Python cannot be brought into a kind node; that takes Linux 5.2")
-    if lent:
-        return lent
+    if host_files:
+        return host_files
     importlib.import_module("ctypes.util")  # With it, we have loaded every extension that the probe will.
     files = (getattr(module, "__file__", None) or "" for module in list(sys.modules.values()))
     linked = run(["ldd", PYTHON, *(path for path in files if path.endswith(".so"))])
     libraries = {os.path.normpath(path) for path in re.findall(r"(/\S+) \(0x", linked.output)}
     if not libraries:
-        raise Failure("ldd cannot list Python's libraries: " + linked.last_words())
+        raise Failure("ldd cannot list Python's libraries: " + linked.stderr_tail())
     for libc in [path for path in libraries if os.path.basename(path) == "libc.so.6"]:
         libraries.update(os.path.join(os.path.dirname(libc), name) for name in C_LIBRARY_PARTS)
     standard_library = [path for path in sys.path if os.path.isabs(path)]

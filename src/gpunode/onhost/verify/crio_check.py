@@ -90,6 +90,6 @@ def _run_binary(bundle: Bundle, handler: Dict[str, Any]) -> str:
     for verb in (create, ["start"]):  # Not `run`: the nvidia runtime adds the GPUs only on `create`.
         outcome = commands.run([*runtime, *verb, bundle.name], SECONDS, environment=environment, log=log)
         if outcome.status != 0:
-            raise Refused(Tree().text_or_empty(log) or outcome.last_words())
+            raise Refused(Tree().text_or_empty(log) or outcome.stderr_tail())
     _wait_until(has_ended)
     return Tree().text_or_empty(log)

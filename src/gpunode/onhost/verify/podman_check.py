@@ -43,7 +43,7 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
     ]
     outcome = commands.run(argv, SECONDS)
     if not outcome.output:
-        raise Refused(outcome.last_words())
+        raise Refused(outcome.stderr_tail())
     return outcome.output + outcome.errors
 
 

@@ -23,7 +23,7 @@ def only_prepares(stage: Stage) -> bool:
     return not any(isinstance(action, Install | RunCommand | Service | Reboot) for action in stage.actions)
 
 
-def harm(host: HostState, stage: Stage) -> list[Disruption]:
+def disruptions(host: HostState, stage: Stage) -> list[Disruption]:
     """Return a stage's disruptions. A kubelet's host counts as busy, since work can begin at any moment."""
     cause = stage.disruption or ("A reboot stops all that runs" if reboots(stage) else "")
     if not cause or not stage.actions:
@@ -42,7 +42,7 @@ def refusal(host: HostState, stage: Stage, is_controller: bool) -> str | None:
     """Return why a stage is not permitted, with every setting that would permit it, or None."""
     if reboots(stage) and is_controller:
         return CONTROLLER
-    impacts = harm(host, stage)
+    impacts = disruptions(host, stage)
     reasons = []
     settings = host.settings
     if "reboot" not in settings.allow:
@@ -69,4 +69,4 @@ def for_later_reboot(host: HostState, stages: list[Stage]) -> list[str]:
     """Return the permissions for a reboot that is foreseen, but is planned only after the driver."""
     if not (needed := suggestions.suggested("allow", (stage.later for stage in stages))):
         return []
-    return [*needed, "disrupt"] if harm(host, Stage("reboot", "", (Reboot(""),))) else needed
+    return [*needed, "disrupt"] if disruptions(host, Stage("reboot", "", (Reboot(""),))) else needed

@@ -122,7 +122,7 @@ def _brought_to(host: HostState, manager: Manager, release: Version) -> Stage:
         "toolkit",
         f"Toolkit {release}{f' in place of {had}' if had else ''}, held at that release.",
         notices=(*_if_vulnerable(release), *upgrade.side_effects(host, release)),
-        disruption=" ".join(map(str, upgrade.harm(host, release))),
+        disruption=" ".join(map(str, upgrade.disruptions(host, release))),
     )
     return _next_step(host, manager, planned, dict.fromkeys(names, version))
 

@@ -176,7 +176,7 @@ class UnitStops(ChangeKind[StopUnit]):
         return UnitStops(tuple(undo.stops))
 
     def impact_of_revert(self, host: HostState) -> Iterable[Edit]:
-        return fabric.harm_of_stopping(host.snapshot, list(self.units))
+        return fabric.impact_of_stopping(host.snapshot, list(self.units))
 
     def compared(self) -> Mapping[str, object]:
         return {_UNITS: self.units}

@@ -8,8 +8,9 @@ from gpunode.errors import BadFileError
 from gpunode.model.edits import SetJson, SetLink, SetText, SetToml, TextEdit
 from gpunode.model.node import HostState
 from gpunode.model.snapshot.journal import Undo
-from gpunode.model.snapshot.model import from_wire, to_wire
+from gpunode.model.snapshot.model import from_wire
 from gpunode.model.snapshot.recognition import lenders
+from gpunode.onhost.encoding import to_wire
 from gpunode.onhost.protocol import Changes, FileRequest
 from gpunode.plan.changes.base import ChangeKind, FileChange, Line
 

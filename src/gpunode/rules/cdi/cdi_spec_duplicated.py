@@ -25,7 +25,9 @@ def _conflict(cdi: Cdi, kept: Spec, duplicates: list[Spec]) -> Fault:
         remedy = f"Remove whichever {owner} no longer writes."
         return Fault(evidence, remedy, severity=None if is_needed else "warning", breaks=breaks)
     lost = [f"the device {name}" for spec in duplicates for name in sorted(spec.names - kept.names)]
-    lost += [edit for spec in duplicates for edit in spec.handiwork if edit not in kept.handiwork]
+    lost += [
+        edit for spec in duplicates for edit in spec.manual_additions if edit not in kept.manual_additions
+    ]
     remedy = f"Remove {paths}." + (f" That gives up {some(lost)}." if lost else "")
     fix, on_request = partial(_remove, duplicates), bool(lost) or not is_needed
     return Fault(evidence, remedy, fix, None if is_needed else "advice", on_request, breaks=breaks)

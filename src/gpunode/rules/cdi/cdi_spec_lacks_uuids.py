@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.access.methods_in_use import THROUGH_TOOLKIT, Ways
+from gpunode.model.access.methods_in_use import THROUGH_TOOLKIT, AccessMethods
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
 from gpunode.model.cdi.readers import CDI_MODE
 from gpunode.model.cdi.specs import Cdi
@@ -13,7 +13,9 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def _is_asked_by_uuid(host: HostState, use: ToolkitUse) -> bool:
-    methods = (method for engine in use.engines for method in Ways(host, engine, host.settings).in_use)
+    methods = (
+        method for engine in use.engines for method in AccessMethods(host, engine, host.settings).in_use
+    )
     return any(method.by in THROUGH_TOOLKIT and method.devices[0].startswith("GPU-") for method in methods)
 
 

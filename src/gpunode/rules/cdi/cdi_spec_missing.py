@@ -31,7 +31,7 @@ def _fix(cdi: Cdi, target: str, broken: dict[str, FileError]) -> list[Edit]:
 
 def check(host: HostState) -> Iterator[Fault]:
     cdi = Cdi(host)
-    asking = [reader for reader in cdi.in_need if reader.harm_of_none]
+    asking = [reader for reader in cdi.in_need if reader.severity_if_missing]
     for directories in dict.fromkeys(reader.directories for reader in asking):
         if any(spec.kind == GPU_KIND and spec.directory in directories for spec in cdi.specs):
             continue
@@ -40,7 +40,7 @@ def check(host: HostState) -> Iterator[Fault]:
             continue  # The refresh service writes the spec at boot.
         broken = _broken_specs(cdi, directories, target)
         users = [reader for reader in asking if reader.directories == directories]
-        can_do_without = all(reader.harm_of_none == "warning" for reader in users)
+        can_do_without = all(reader.severity_if_missing == "warning" for reader in users)
         severity: Severity = "warning" if can_do_without else "error"
         breaks = None
         if not host.snapshot.live and not broken:

@@ -33,7 +33,11 @@ def lost_by_renewal(cdi: Cdi, spec: Spec) -> list[str]:
     if cdi.is_refreshed(spec.path):
         return []
     left_out = gpus_left_out(spec, cdi.snapshot.driver) if cdi.snapshot.driver else []
-    return [*spec.handiwork, f"the leaving out of {some(left_out)}"] if left_out else [*spec.handiwork]
+    return (
+        [*spec.manual_additions, f"the leaving out of {some(left_out)}"]
+        if left_out
+        else [*spec.manual_additions]
+    )
 
 
 def renewal_advice(cdi: Cdi, spec: Spec, remedy: str) -> str:

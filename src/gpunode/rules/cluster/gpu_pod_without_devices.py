@@ -79,7 +79,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
                 yield fault
             elif why := seen[name].access_unknown or (not seen[name].libraries and seen[name].files_unknown):
                 gaps.append(f"{name} cannot be seen whole: {why}")
-    running.admit_gaps(gaps)
+    running.require_no_gaps(gaps)
 
 
 RULE = ClusterRule(

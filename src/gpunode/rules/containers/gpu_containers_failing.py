@@ -73,7 +73,7 @@ def check(host: HostState) -> Iterator[Fault]:
     yield from (_fault(host, alike) for alike in groups.values())
     daemonless = [engine.name for engine in host.engines if not engine.has_daemon]
     unlogged = [f"{name} keeps no log of failed starts" for name in daemonless]
-    helpers.admit_gaps([*host.snapshot.failures.gaps, *unlogged])
+    helpers.require_no_gaps([*host.snapshot.failures.gaps, *unlogged])
 
 
 RULE = Rule(

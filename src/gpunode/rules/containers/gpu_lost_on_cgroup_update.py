@@ -47,7 +47,7 @@ def _fault(host: HostState, at_risk: set[str], container: GpuContainer) -> Fault
         if helpers.never_had_access(host, container) or is_stale:
             return None  # running-container-without-gpu reports these, with their own cause.
         can_restart = health.CONTROL in refused and resident_pods.is_resident(host.snapshot, container)
-        needs_gpu = health.surely_needs_gpu(container) or health.is_caretaker(container)
+        needs_gpu = health.surely_needs_gpu(container) or health.manages_gpus(container)
         return Fault(
             f"its cgroup refuses {', '.join(refused)}, most likely since a daemon-reload or a "
             f"container update. {cause}",
@@ -108,9 +108,9 @@ def _legacy_hosts(host: HostState, containers: list[GpuContainer]) -> Iterator[F
 def check(host: HostState) -> Iterator[Fault]:
     containers = helpers.containers(host)
     fault_of = partial(_fault, host, set(host.snapshot.reload_would_cut_off))
-    yield from helpers.faults([*containers, *health.cut_off_caretakers(host.snapshot)], fault_of)
+    yield from helpers.faults([*containers, *health.cut_off_gpu_managers(host.snapshot)], fault_of)
     yield from _legacy_hosts(host, containers)
-    helpers.admit_gaps(
+    helpers.require_no_gaps(
         f"the device access of {container.name} cannot be told: {container.access_unknown}"
         for container in containers
         if container.access_unknown

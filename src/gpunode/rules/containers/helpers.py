@@ -24,11 +24,11 @@ def faults(
 ) -> Iterator[Fault]:
     """Yield each distinct fault once, with the names of the containers that share it."""
     for names, fault in container_health.grouped(containers, fault_of):
-        remedy = container_health.naming(fault.remedy, names)
+        remedy = container_health.with_pod_name(fault.remedy, names)
         yield dataclasses.replace(fault, evidence=f"{names}: {fault.evidence}", remedy=remedy)
 
 
-def admit_gaps(gaps: Iterable[str]) -> None:
+def require_no_gaps(gaps: Iterable[str]) -> None:
     """Raise `NotCheckedError` with the first three gaps, if there are any."""
     if reasons := list(gaps):
         more = f"; and {len(reasons) - 3} more" if len(reasons) > 3 else ""

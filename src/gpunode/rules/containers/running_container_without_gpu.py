@@ -98,7 +98,7 @@ def check(host: HostState) -> Iterator[Fault]:
         for container in containers
         if container.files_unknown and not container.libraries
     ]
-    helpers.admit_gaps([*collected.gaps, *unread])
+    helpers.require_no_gaps([*collected.gaps, *unread])
 
 
 RULE = Rule(

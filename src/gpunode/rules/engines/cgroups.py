@@ -13,7 +13,7 @@ from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.template import Template
-from gpunode.model.engines.k3s.template_edits import Rework
+from gpunode.model.engines.k3s.template_edits import TemplateEdit
 from gpunode.model.engines.kubelet_cgroups import POD_CGROUPS, uses_systemd
 from gpunode.model.node import HostState
 from gpunode.model.snapshot.model import Cri, Snapshot
@@ -108,7 +108,7 @@ def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]
         values = containerd_handlers.with_cgroup_driver(handler, is_systemd, imports.config)
         return [SetToml(layer.file.path, {(*layer.key, *key): value for key, value in values.items()})]
     if handler in template.users_handlers and _with_runcs_driver(handler, template) != template.text:
-        return [Rework(path, change=partial(_with_runcs_driver, handler))]
+        return [TemplateEdit(path, change=partial(_with_runcs_driver, handler))]
     if handler in template.users_handlers or not template.extends_base:
         raise NoSafeFixError(
             f"In {path}, give {handler} the same SystemdCgroup as runc, then restart {engine.unit_name}."

@@ -114,7 +114,7 @@ def _of_engine(engine: Engine, parts: HandlerParts) -> Iterator[Fault]:
             )
     for name, handler in in_files.items():
         path = handler["base_runtime_spec"]
-        if path.startswith("/") and (problem := engine.snapshot.objection_to_spec(path)):
+        if path.startswith("/") and (problem := engine.snapshot.spec_error(path)):
             yield Fault(
                 f'The "{name}" runtime of {engine.name} has the base_runtime_spec {path}, which {problem}.',
                 f"Repair that file, or take the key out of the handler, before {engine.name} restarts.",

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.node import HostState
-from gpunode.model.operator.state import PATIENCE
+from gpunode.model.operator.state import STARTUP_TIMEOUT
 from gpunode.rules.preconditions import require_operator_traces
 from gpunode.rules.rule import EVERY_PART, Fault, Rule
 
@@ -10,7 +10,7 @@ def check(host: HostState) -> Iterator[Fault]:
     require_operator_traces(host)
     # The toolkit follows the driver, so only the first part that is starting is reported.
     for part in host.operator.in_state("starting")[:1]:
-        remedy = f"Wait, and run again. It is given {PATIENCE[part.name] // 60} minutes."
+        remedy = f"Wait, and run again. It is given {STARTUP_TIMEOUT[part.name] // 60} minutes."
         if part.pod:
             remedy += (
                 f" To watch it: `kubectl -n {part.pod.namespace} logs -f --all-containers {part.pod.name}`."

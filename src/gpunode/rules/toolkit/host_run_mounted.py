@@ -23,7 +23,7 @@ def check(host: HostState) -> Iterator[Fault]:
                 f"{container.name}: it mounts the host's /run, under the hook of toolkit {toolkit.version}.",
                 "Mount only the directory under /run that it needs, or upgrade the toolkit.",
             )
-    running.admit_gaps(unknown)
+    running.require_no_gaps(unknown)
 
 
 RULE = Rule(

@@ -38,7 +38,7 @@ def wanted_release(host: HostState) -> Version:
     return max([SAFE_RELEASE, *(Version(release.base_version) for release in _releases(host))])
 
 
-def harm(host: HostState, release: Version) -> list[Edit]:
+def disruptions(host: HostState, release: Version) -> list[Edit]:
     """Return the disruption from the packages' systemd reload. No engine restarts; nothing else is hurt."""
     reloads = max([release, *_releases(host)]) >= FIRST_THAT_RELOADS
     return impact.by_reload(host.snapshot) if reloads else []
@@ -83,7 +83,7 @@ class PackageFix:
         moves = (f"{name} {had[name].version if name in had else 'none'} -> {release}" for name in PACKAGES)
         return [
             InstallToolkit(str(release)),
-            *harm(host, release),
+            *disruptions(host, release),
             Notice(f"Packages: {', '.join(moves)}. They are then held. A revert does not undo this."),
             Notice(
                 f"These diffs must wait for the packages, and are made anew: {', '.join(_deferred(host))}."

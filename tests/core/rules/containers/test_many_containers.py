@@ -132,7 +132,7 @@ def test_the_snapshot(tmp_path_factory, monkeypatch):
     assert_in_proportion(work_for, 200)
 
 
-@pytest.mark.parametrize(("delay", "calls"), [(0.002, workloads.MAX_SILENCES), (0, 40)])
+@pytest.mark.parametrize(("delay", "calls"), [(0.002, workloads.MAX_TIMEOUTS), (0, 40)])
 def test_an_engine_that_hangs_is_given_up_on_and_one_that_refuses_is_not(tmp_path, monkeypatch, delay, calls):
     Crowd(tmp_path, 20, monkeypatch)
     asked = []

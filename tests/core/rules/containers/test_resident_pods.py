@@ -28,7 +28,7 @@ def test_one_of_nvidias_daemonsets_that_is_cut_off_is_an_error_until_it_is_resta
     assert finding.severity == "error" and finding.evidence.startswith(f"{name}: its cgroup refuses")
     assert "set gpu_allow=disrupt" in finding.blocked_reason and host.plan().is_empty
     plan = host.plan(allow="disrupt")
-    assert (plan.container_restarts, plan.drains, plan.is_empty) == ([name], False, False)
+    assert (list(plan.changes.container_restarts.names), plan.drains, plan.is_empty) == ([name], False, False)
 
 
 def test_any_other_pod_is_restarted_only_if_the_cluster_says_that_it_is_the_nodes_own(host):
@@ -36,7 +36,7 @@ def test_any_other_pod_is_restarted_only_if_the_cluster_says_that_it_is_the_node
         container(with_handler(host), pod, denied=REFUSED)
     assert host.plan(allow="disrupt").is_empty
     plan = plan_with(host, ["default/agent"], allow="disrupt")
-    assert plan.container_restarts == ["default/agent/main"]
+    assert list(plan.changes.container_restarts.names) == ["default/agent/main"]
     (advice,) = [finding.remedy for finding in plan.findings if finding.rule == LOST and not finding.edits]
     assert advice.endswith("`gpunode cluster recover default/train`. Restart the other pods in the same way.")
 
@@ -50,7 +50,7 @@ def test_a_permitted_reload_restarts_the_residents_that_it_cuts_off(host, allow,
         reload_would_cut_off=[container["scope"] for container in at_risk], journal={"owed_reload": "boot-1"}
     )
     plan = plan_with(host, ["default/agent", "default/safe-agent"], allow=allow, drain=False)
-    assert plan.container_restarts == restarts
+    assert list(plan.changes.container_restarts.names) == restarts
 
 
 @pytest.mark.parametrize(

@@ -185,7 +185,7 @@ def test_only_a_container_that_a_change_disrupted_unannounced_stops_a_rollout(
     host.driver["loaded"] = False  # So the plan has no finding about any of them.
     plan = host.plan()
     if was_named:
-        plan.disruptions.append(Disruption(RELOAD, "", (fine["name"],)))
+        plan.add([Disruption(RELOAD, "", (fine["name"],))])
     host.driver["loaded"] = True
     fine["denied"] = ALL * victim
     report = build.applied("host", plan, host.plan())

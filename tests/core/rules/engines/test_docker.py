@@ -3,6 +3,7 @@ import pytest
 from gpunode.formats import json
 from gpunode.onhost.engines import docker_settings
 from gpunode.plan import request
+from gpunode.plan.changes.restarts import Restarts
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 from tests.support.software.docker import DAEMON_JSON, WITH_NVIDIA, answers, docker
 
@@ -111,7 +112,7 @@ def test_a_rollback_is_told_how_to_make_a_rejected_file_load(host):
 
 def test_a_restart_that_takes_docker_with_it_comes_before_dockers_reload(host):
     plan = docker(host.containerd()).plan(runtimes="docker,containerd")
-    plan.restarts = dict(sorted(plan.restarts.items(), reverse=True))
+    plan.update(restarts=Restarts(dict(sorted(plan.restarts.items(), reverse=True))))
     plan.host.snapshot.units["containerd.service"].restarts_with_it.append("docker.service")
     units = [restart["unit"] for restart in request.for_change(plan)["plan"]["restarts"]]
     assert units == ["containerd.service", "docker.service"]

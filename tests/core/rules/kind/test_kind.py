@@ -64,4 +64,6 @@ def test_an_interrupted_run_is_reverted_with_the_nodes_of_the_apply_that_finishe
         tree.apply()
     change = for_change(tree.plan())
     assert tree.request({"reads": [], **change})["applied"]
-    assert [run.batch for run in tree.session().plan_revert().reverts] == [change["plan"]["batch"]]
+    assert [run.batch for run in tree.session().plan_revert().changes.runs.reverts] == [
+        change["plan"]["batch"]
+    ]

@@ -23,7 +23,7 @@ _KEYS_TO_BINARY = (*RUNTIMES, "default_runtime_name", "runtime_type", "options")
 class ConfigFile:
     path: str
     data: toml.Table
-    mends: Mapping[toml.Key, Any] = field(default_factory=dict)  # In `data`, but not yet in the file.
+    fixes: Mapping[toml.Key, Any] = field(default_factory=dict)  # In `data`, but not yet in the file.
 
     @property
     def version(self) -> int:

@@ -25,14 +25,14 @@ class Containerd(ContainerdState):
     def edit(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> SetToml:
         # A file is validated with its imports as they were. A restart validates them all once more.
         validator = () if self._refused_imports - {file.path} else self._check("{}")
-        return SetToml(file.path, {**file.mends, **values}, validator=validator)
+        return SetToml(file.path, {**file.fixes, **values}, validator=validator)
 
     @cached_property
     def _refused_imports(self) -> set[str]:
         def is_refused(file: ConfigFile) -> bool:
             text = self.snapshot.text(file.path) or ""
             is_misencoded = self.config.merges_deeply and toml.as_plain_utf_8(text) != text
-            return bool(is_misencoded or file.mends or mistakes.quoted_booleans(self.config, file))
+            return bool(is_misencoded or file.fixes or mistakes.quoted_booleans(self.config, file))
 
         return {file.path for file in self.config.files[1:] if is_refused(file)}
 

@@ -127,7 +127,7 @@ def with_versions_lowered(files: list[ConfigFile], release: Version | None) -> l
         if is_operators or not is_alike_in_any or not _version_refusal(file, root, release):
             return file
         fixes: dict[toml.Key, Any] = {("version",): root.version}
-        return ConfigFile(file.path, toml.with_values(file.data, fixes), {**file.mends, **fixes})
+        return ConfigFile(file.path, toml.with_values(file.data, fixes), {**file.fixes, **fixes})
 
     return [root, *map(lowered, imports)] if is_safe and release and release.major >= 2 else files
 

@@ -118,7 +118,7 @@ class ContainerdState(Engine):
         return [
             file.path
             for file in self.config.files
-            if ("disabled_plugins",) in file.mends or self.config.cri_disabled
+            if ("disabled_plugins",) in file.fixes or self.config.cri_disabled
             if mistakes.without_cri_disabled(self.snapshot.parsed(file.path, toml.parse))
         ]
 

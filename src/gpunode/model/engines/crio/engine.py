@@ -321,7 +321,7 @@ class Crio(Engine):
             return []
         return [f"its default runtime, {default}, would find none of {', '.join(candidates)}"]
 
-    def harm_of_taking_over(self, now: Engine) -> list[Edit]:
+    def takeover_impact(self, now: Engine) -> list[Edit]:
         before = now.programs if isinstance(now, Crio) else self.programs
         return takeover.disruptions(self.unit_name, now.workloads, before, self.programs)
 

@@ -23,7 +23,7 @@ from gpunode.model.engine import (
 from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s import template_reset
 from gpunode.model.engines.k3s.state import K3sState
-from gpunode.model.engines.k3s.template_edits import Rework, with_handlers, with_value
+from gpunode.model.engines.k3s.template_edits import TemplateEdit, with_handlers, with_value
 from gpunode.model.toolkit import install as toolkit
 
 TEMPLATE_RULE = "k3s-template-broken"
@@ -52,7 +52,7 @@ class K3sFamily(K3sState):
         self._refuse_replacing_import(f"Add {name} there")
         if name in template.users_handlers:
             key = (*runtimes_key(template.version), name, "options", "BinaryName")
-            return [Rework(self.template_path, change=partial(with_value, key, binary))]
+            return [TemplateEdit(self.template_path, change=partial(with_value, key, binary))]
         if self.imports.our_directory and name not in template.our_handlers:
             return self.imports.add_handlers({name: binary})
         if template.lists_detected and name in self.detected:
@@ -70,7 +70,7 @@ class K3sFamily(K3sState):
                 f"{path} neither extends the base of {self.name} nor declares runc. "
                 'Begin it with {{ template "base" . }} and keep only your additions.'
             )
-        return [Rework(self.template_path, change=partial(with_handlers, {name: binary}))]
+        return [TemplateEdit(self.template_path, change=partial(with_handlers, {name: binary}))]
 
     def _refuse_replacing_import(self, remedy: str) -> None:
         if path := self.imports.replacing_file:
@@ -100,7 +100,7 @@ class K3sFamily(K3sState):
             raise default_belongs_to_operator(self.template_path, handler)
         if template.fixed_default or not template.follows_default_runtime:
             change = partial(with_value, template.default_key, handler or "runc")
-            return [Rework(self.template_path, change=change)]
+            return [TemplateEdit(self.template_path, change=change)]
         if handler is None:
             return self._unset_default_option()
         if handler not in self.detected and imports.our_directory:
@@ -161,10 +161,10 @@ class K3sFamily(K3sState):
         risks = (f"{self.unit_name} may not come back from a restart: {doubt}" for doubt in self.doubts)
         return [*notices, *(Disruption(self.unit_name, risk, disrupts_workloads=False) for risk in risks)]
 
-    def harm_of_taking_over(self, now: Engine) -> list[Edit]:
+    def takeover_impact(self, now: Engine) -> list[Edit]:
         return template_reset.impact_of_switch(now, self) if isinstance(now, K3sState) else []
 
-    def mend(self, drops_a_copy: bool = False) -> Reset:
+    def reset_template(self, drops_a_copy: bool = False) -> Reset:
         """Reset the template: drop what k3s gives by itself, and keep what the template achieved."""
         steps = template_reset.steps(self, drops_a_copy)
         then = type(self)(template_reset.snapshot_after(self, steps), self.settings, self.unit_name)
@@ -182,7 +182,7 @@ class K3sFamily(K3sState):
         with contextlib.suppress(NoSafeFixError, FileError):
             is_wanted = not self._is_reset and self.settings.fixes(TEMPLATE_RULE)
             if is_wanted and template_reset.steps(self, drops_a_copy):
-                return self.mend(drops_a_copy)
+                return self.reset_template(drops_a_copy)
         return None
 
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:

@@ -83,7 +83,7 @@ def units_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
     return {name: unit for name, unit in snapshot.units.items() if name.startswith(program)}
 
 
-def existing_plugins_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
+def competing_units_of(snapshot: Snapshot, program: str) -> dict[str, Unit]:
     """Return the units of RKE2 for k3s, and of k3s for RKE2. Both want the same socket."""
     (competitor,) = set(PROGRAMS) - {program}
     return units_of(snapshot, competitor)

@@ -17,8 +17,8 @@ from gpunode.model.engines.k3s.imports import Imports
 from gpunode.model.engines.k3s.installs import (
     RENDERED,
     SOCKET,
+    competing_units_of,
     containerd_directory,
-    existing_plugins_of,
     unit_in_use,
 )
 from gpunode.model.engines.k3s.options import Options
@@ -55,7 +55,7 @@ class K3sState(Engine):
     def serves_pods(self) -> bool:
         """Whether it runs its own pods, and no other engine has them or its socket."""
         is_active = self.unit is not None and self.unit.active == "active"
-        competitors = existing_plugins_of(self.snapshot, self.name).values()
+        competitors = competing_units_of(self.snapshot, self.name).values()
         if not is_active and any(unit.active == "active" for unit in competitors):
             return False
         return not (self.options.value("container-runtime-endpoint") or self.options.is_on("disable-agent"))
@@ -351,7 +351,7 @@ class K3sState(Engine):
             hazards.append(
                 f"its settings give the data-dir {self.options.data_dir}, which it is not running on"
             )
-        for name, competitor in existing_plugins_of(self.snapshot, self.name).items():
+        for name, competitor in competing_units_of(self.snapshot, self.name).items():
             if competitor.active in ("active", "activating"):
                 hazards.append(f"{name} runs too, and could take {SOCKET} in the meantime")
         return hazards

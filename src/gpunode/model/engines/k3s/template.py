@@ -13,6 +13,7 @@ from gpunode.model.engine import CRI_TABLES, runtimes_key
 from gpunode.model.engines.k3s import statements as k3s_statements
 from gpunode.model.engines.k3s.statements import COMPUTED, Statement, is_computed
 from gpunode.model.engines.k3s.template_actions import Facts
+from gpunode.onhost.encoding import line_not_utf_8, without_mark
 
 _ACTION = r"\{\{-?\s*"
 _BLOCK_ACTION = _ACTION + r"(if|range|with|define|block|end)\b"
@@ -53,7 +54,7 @@ class Template:
     @classmethod
     def parse(cls, text: str, base_version: int) -> "Template":
         limits.check_text(text, limits.MAX_EDITED_BYTES)
-        body = text.removeprefix(toml.BYTE_ORDER_MARK)
+        body = without_mark(text)
         before, ours, after = blocks.split(body)
         gap = body[len(before) : len(body) - len(after)]
         users_text = re.sub(
@@ -187,8 +188,7 @@ class Template:
 
     @property
     def line_not_in_utf8(self) -> int | None:
-        byte = re.search("[\udc80-\udcff]", self.users_text)
-        return byte and limits.line_of(self.users_text, byte.start())
+        return line_not_utf_8(self.users_text)
 
 
 def _line_breaks(text: str) -> str:

@@ -12,6 +12,7 @@ from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.k3s.statements import Statement
 from gpunode.model.engines.k3s.template import Template
 from gpunode.model.engines.k3s.template_content import GENERATED
+from gpunode.onhost.encoding import without_mark
 
 V2_TEMPLATE, V3_TEMPLATE = "config.toml.tmpl", "config-v3.toml.tmpl"
 
@@ -23,7 +24,7 @@ def parse_template(path: str, text: str | None) -> Template:
 
 
 @dataclass(frozen=True)
-class Rework(SetText):
+class TemplateEdit(SetText):
     """An edit that computes a template's new text from the text that it then has."""
 
     text: None = None
@@ -125,7 +126,7 @@ def back_to_base(may_go: bool, template: Template) -> str | None:
     """Return the template without any setting. Comments and our block stay, and with them the file."""
     if template.extends_base:
         return template.text
-    kept = (line.removeprefix(toml.BYTE_ORDER_MARK) for line in _without(template.statements, template))
+    kept = (without_mark(line) for line in _without(template.statements, template))
     rest = "".join(line for line in kept if line.strip() and not GENERATED.match(line))
     if may_go and not rest:
         return None

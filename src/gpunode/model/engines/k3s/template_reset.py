@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from gpunode.formats import toml
 from gpunode.model.edits import Disruption, Edit, NoSafeFixError, Notice
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines import kubelet_cgroups
@@ -10,31 +9,32 @@ from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s import template_edits
 from gpunode.model.engines.k3s.imports import DIRECTORIES
 from gpunode.model.engines.k3s.state import K3sState
-from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, Rework
-from gpunode.model.snapshot.model import File, Snapshot, to_wire
+from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, TemplateEdit
+from gpunode.model.snapshot.model import File, Snapshot
+from gpunode.onhost.encoding import BYTE_ORDER_MARK, to_wire
 
 
-def steps(engine: K3sState, drops_a_copy: bool) -> list[Rework]:
+def steps(engine: K3sState, drops_a_copy: bool) -> list[TemplateEdit]:
     """Return the edits that reset a broken template. Raise `NoSafeFixError` if they would lose anything."""
     template, path = engine.template, engine.template_path
-    without_mark = Rework(path, change=partial(template_edits.replaced, toml.BYTE_ORDER_MARK, ""))
+    without_mark = TemplateEdit(path, change=partial(template_edits.replaced, BYTE_ORDER_MARK, ""))
     found = [without_mark] if engine.has_fatal_mark else []
     if content.is_snippet(template) or (drops_a_copy and engine.is_only_a_copy):
         if engine.operator_writes_template:
             raise NoSafeFixError(f"The GPU Operator writes {path}, and would bring it back.")
         would_wake_v2 = engine.has_file(V2_TEMPLATE) and path.endswith(V3_TEMPLATE)
-        found.append(Rework(path, change=partial(template_edits.back_to_base, not would_wake_v2)))
+        found.append(TemplateEdit(path, change=partial(template_edits.back_to_base, not would_wake_v2)))
     elif twice := engine.declared_twice:
         statements = template_edits.clashing(twice, template)
         if lost := content.beyond_nvidia(statements):
             raise NoSafeFixError(f"Removing those tables would lose {content.named(lost)}.")
         if not template_edits.stand_alone(statements, template):
             raise NoSafeFixError("Those tables are mixed with template actions; remove them by hand.")
-        found.append(Rework(path, change=partial(template_edits.without_tables, twice)))
+        found.append(TemplateEdit(path, change=partial(template_edits.without_tables, twice)))
     return found
 
 
-def snapshot_after(engine: K3sState, edits: list[Rework]) -> Snapshot:
+def snapshot_after(engine: K3sState, edits: list[TemplateEdit]) -> Snapshot:
     snapshot, path = engine.snapshot, engine.template_path
     text = snapshot.text(path)
     for edit in edits:

@@ -8,7 +8,7 @@ from functools import cached_property
 from gpunode.kube import pod_facts
 from gpunode.kube.objects import Object, labels_of
 from gpunode.model.engine import Engine
-from gpunode.model.operator.state import DRIVER, PATIENCE
+from gpunode.model.operator.state import DRIVER, STARTUP_TIMEOUT
 from gpunode.rules.cluster.model.device_plugin import Plugin, PluginSettings
 from gpunode.rules.cluster.model.device_plugin_config import BadConfigError
 from gpunode.rules.cluster.model.gpu_resources import GPU_NAMES, advertised
@@ -78,7 +78,7 @@ class GpuNode:
         """A clause that says why the advertised GPUs may be about to change, or ""."""
         conditions = self.object.get("status", {}).get("conditions") or []
         is_operators = self.labels.get(DEPLOY + "device-plugin") is not None
-        is_new = is_operators and not self.advertised and pod_facts.age(self.object) < PATIENCE[DRIVER]
+        is_new = is_operators and not self.advertised and pod_facts.age(self.object) < STARTUP_TIMEOUT[DRIVER]
         is_down = any(entry["type"] == "Ready" and entry["status"] != "True" for entry in conditions)
         upgrade = self.labels.get("nvidia.com/gpu-driver-upgrade-state", "")
         mig_change = self.labels.get("nvidia.com/mig.config.state")

@@ -19,9 +19,9 @@ FATAL = "containerd may not start, since that table takes no such key."
 
 def _fix(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
     """Write the file with its keys moved up. Under `gpu_fix` the engine already reads it that way."""
-    if file.mends and not engine.serves_pods:
+    if file.fixes and not engine.serves_pods:
         raise NoSafeFixError("That containerd would run no pods, so nothing could check it. Move it by hand.")
-    needs_restart = file.mends and (engine.is_down or not is_repeat)
+    needs_restart = file.fixes and (engine.is_down or not is_repeat)
     return [engine.edit(file, {}), *(engine.activate({}) if needs_restart else [])]
 
 

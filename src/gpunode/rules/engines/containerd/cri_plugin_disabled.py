@@ -24,7 +24,7 @@ def _fix(engine: Containerd) -> list[Edit]:
             f"set gpu_runtimes={engine.name} and gpu_fix={CRI_DISABLED}."
         )
     changes = ((file, without_cri_disabled(file.data)) for file in engine.config.files)
-    edits: list[Edit] = [engine.edit(file, values) for file, values in changes if values or file.mends]
+    edits: list[Edit] = [engine.edit(file, values) for file, values in changes if values or file.fixes]
     if engine.live or not engine.snapshot.live:
         return edits
     if engine.serves_pods and not as_written(engine.config).of.get("runc"):

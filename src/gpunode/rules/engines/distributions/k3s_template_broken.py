@@ -8,7 +8,7 @@ from gpunode.model.engine import CRI_TABLES
 from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s.family import TEMPLATE_RULE, K3sFamily
 from gpunode.model.engines.k3s.statements import COMPUTED
-from gpunode.model.engines.k3s.template_edits import Rework, replaced
+from gpunode.model.engines.k3s.template_edits import TemplateEdit, replaced
 from gpunode.model.node import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
@@ -24,7 +24,7 @@ def _is_unloaded(engine: K3sFamily) -> bool:
 
 
 def _reset_template(engine: K3sFamily, drops_a_copy: bool = False) -> list[Edit]:
-    reset = engine.mend(drops_a_copy)
+    reset = engine.reset_template(drops_a_copy)
     # The running engine cannot have loaded a template that would stop it, or that is newer than its start.
     if engine.live and (engine.template_hazards() or _is_unloaded(engine)):
         return reset.edits
@@ -37,7 +37,7 @@ def _repoint(engine: K3sFamily, old: str, new: str) -> list[Edit]:
         raise NoSafeFixError(f"The GPU Operator writes {engine.template_path}.")
     if engine.snapshot.live and engine.snapshot.changed_at(new) is None:
         raise NoSafeFixError(f"{new} does not exist either.")
-    return [Rework(engine.template_path, change=partial(replaced, old, new)), *engine.activate({})]
+    return [TemplateEdit(engine.template_path, change=partial(replaced, old, new)), *engine.activate({})]
 
 
 def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
