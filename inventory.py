@@ -12,5 +12,5 @@ gpu_nodes = [
             # "gpu_device_list_strategy": "volume-mounts",
         },
     ),
-    # ("gpu-01.example.com", {"ssh_user": "ubuntu", "_sudo": True}),
+    # ("@openssh/gpu-01.example.com", {"ssh_user": "ubuntu", "_sudo": True}),
 ]

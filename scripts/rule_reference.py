@@ -11,7 +11,7 @@ PAGE = Path(__file__).parents[1] / "docs/rules.md"
 INTRODUCTION = """\
 # Rules
 
-<!-- Made by `make docs` from src/gpunode/{rules,cluster}/faults/. Edit the rules, not this page. -->
+<!-- Made by `make docs` from src/gpunode/rules/. Edit the rules, not this page. -->
 
 Each finding carries one of these ids, which `gpunode explain`, `gpu_only`, `gpu_skip` and `gpu_fix` take.
 An `error` means that GPU work fails now, or will at the next restart, and it fails the host if it remains.
