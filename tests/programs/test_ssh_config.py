@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -102,3 +103,24 @@ def test_ansibles_jump_holds_for_the_host_alone_beside_the_users_config(director
     file = pyinfra_host("a", variables, {})[1]["ssh_config_file"]
     assert options("10.0.0.1") == {"hostname 10.0.0.1", "port 2222", "user everywhere", proxy}
     assert options("gate") == {"hostname 10.0.0.9", "port 22", "user everywhere"}
+
+
+WITHOUT_GEVENTS_PATCH = """
+import subprocess, threading
+from gpunode.transport.process import Process
+own = subprocess.Popen("sleep 0.1; exit 7", shell=True)
+def run():
+    print(Process(["sh", "-c", "sleep 0.3; exit 3"]).wait())
+run()
+(thread := threading.Thread(target=run)).start()
+thread.join()
+print(own.wait())
+"""
+
+
+def test_a_program_that_uses_pyinfra_as_a_library_keeps_its_own_children():
+    assert subprocess.check_output([sys.executable, "-c", WITHOUT_GEVENTS_PATCH]).split() == [
+        b"3",
+        b"3",
+        b"7",
+    ]

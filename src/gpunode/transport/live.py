@@ -118,6 +118,11 @@ def _failure(capture: CommandCapture) -> str:
     return capture.failure()
 
 
+def _start_locally(command: str, pty: bool) -> contextlib.AbstractContextManager[Process]:
+    # sudo remembers a password by terminal.
+    return contextlib.closing(Process(["sh", "-c", command], keeps_terminal=True))
+
+
 def _shell_of(host: Host) -> Shell:
     """Return the host's one shell, which remembers what sudo has said to a password."""
     if isinstance(host.connector, OpenSSHConnector):
@@ -125,15 +130,6 @@ def _shell_of(host: Host) -> Shell:
     start = _start_locally if isinstance(host.connector, LocalConnector) else None
     shell: Shell = host.connector_data.setdefault("gpunode_shell", Shell(host, start))
     return shell
-
-
-@contextlib.contextmanager
-def _start_locally(command: str, pty: bool) -> Iterator[Process]:
-    process = Process(["sh", "-c", command], keeps_terminal=True)  # sudo remembers a password by terminal.
-    try:
-        yield process
-    finally:
-        process.stop()
 
 
 @contextlib.contextmanager

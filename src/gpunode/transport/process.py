@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 
 import gevent
 import gevent.os
+from gevent import monkey
 
 CHUNK_BYTES = 1 << 16
+POLL_SECONDS = 0.02
 STREAMS = ("stdin", "stdout", "stderr")
 
 
@@ -29,7 +31,8 @@ class Process:
         self._keeps_terminal = keeps_terminal
         self._pipes: dict[str, int] = {}
         actions: list[tuple[object, ...]] = []
-        gevent.get_hub().loop.install_sigchld()  # Or gevent misses the end of a program that is quick.
+        if monkey.is_module_patched("os"):
+            gevent.get_hub().loop.install_sigchld()  # Or gevent misses the end of a program that is quick.
         with contextlib.ExitStack() as their_ends, contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close_pipes)
             for number, name in enumerate(STREAMS[:2] if stderr else STREAMS):
@@ -40,7 +43,7 @@ class Process:
                 actions.append((os.POSIX_SPAWN_DUP2, theirs, number))
             if stderr:
                 actions.append((os.POSIX_SPAWN_OPEN, 2, stderr, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-            self.pid: int = gevent.os.posix_spawnp(
+            self.pid: int = os.posix_spawnp(
                 command[0],
                 list(command),
                 {**os.environ, **(environment or {})},
@@ -49,7 +52,7 @@ class Process:
                 setsigdef=[signal.SIGPIPE],
             )
             on_failure.pop_all()
-        self._end = gevent.spawn(gevent.os.waitpid, self.pid, 0)
+        self._end = gevent.spawn(_exit_status, self.pid)
 
     @property
     def is_running(self) -> bool:
@@ -73,9 +76,9 @@ class Process:
 
     def wait(self) -> int:
         """Return the exit status, once there is one."""
-        return os.waitstatus_to_exitcode(self._end.get()[1])
+        return int(self._end.get())
 
-    def stop(self) -> None:
+    def close(self) -> None:
         """Close the pipes, and end the program if it still runs."""
         self.close_pipes()
         self.interrupt()
@@ -85,3 +88,11 @@ class Process:
         if self.is_running:
             with contextlib.suppress(OSError):  # It has just ended, or it has become sudo.
                 os.kill(self.pid if self._keeps_terminal else -self.pid, signal.SIGTERM)
+
+
+def _exit_status(pid: int) -> int:
+    """Wait for a child. Without gevent's patch this polls, since its watcher would reap others' children."""
+    flags = 0 if monkey.is_module_patched("os") else os.WNOHANG
+    while not (ended := os.waitpid(pid, flags))[0]:
+        gevent.sleep(POLL_SECONDS)
+    return os.waitstatus_to_exitcode(ended[1])

@@ -7,6 +7,7 @@ line, where `ps` shows it, and a login's start-up files may hand unasked input t
 import base64
 import contextlib
 import logging
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -15,6 +16,7 @@ from typing import Any
 
 from gevent.event import Event
 from gevent.pool import Group
+from gevent.util import wrap_errors
 from pyinfra.api import Host, QuoteString, StringCommand
 from pyinfra.api.output import echo
 from pyinfra.connectors.util import make_unix_command
@@ -37,6 +39,8 @@ SU = ("_su_user", "_use_su_login", "_su_shell", "_preserve_su_env")
 SUDO_FLAGS = {"_use_sudo_login": "-i", "_preserve_sudo_env": "-E"}
 WANTS_PASSWORD = re.compile(r"(?m)^sudo(-rs)?: (a password|interactive authentication) is required")
 SUDO_SPOKE = re.compile(r"\bsudo(-rs)?:")
+# For a command that may hold a secret, which `ps` would show among the arguments of ssh.
+RUN_FIRST_LINE = """sh -c 'IFS= read -r line && eval "$(printf %b "$line")"'"""
 PROMPTED = "prompted_sudo_password"  # pyinfra's key in `connector_data`, so that one prompt serves it too.
 
 
@@ -108,7 +112,7 @@ class Shell:
         if re.search(r"[\0\r\n\ud800-\udfff]", password):
             raise SudoRefusedError("the sudo password holds a line break, a NUL or a byte that is not UTF-8")
         if not (capture := try_with(password)).has_started:
-            if not (capture.sudo_prompts or capture.stderr_tail()):
+            if not capture.sudo_prompts:  # As for a `_sudo_user` that does not exist yet.
                 raise SudoRefusedError(capture.failure())
             self._refused[known] = f"sudo refused, with the password given:\n{capture.stderr_tail()}"
             raise SudoRefusedError(self._refused[known])
@@ -151,7 +155,12 @@ class Shell:
 
         if self._start:
             pty = bool(arguments.get("_get_pty"))
-            with self._start(whole.get_raw_value(), pty) as process, deadline(complaint_after):
+            text, first_line = whole.get_raw_value(), ""
+            # A terminal would echo the line, and cut it short.
+            if not pty and (arguments.get("_env") or text != whole.get_masked_value()):
+                text, first_line = RUN_FIRST_LINE, text.replace("\\", "\\\\").replace("\n", "\\n") + "\n"
+            with self._start(text, pty) as process, deadline(complaint_after):
+                process.write(os.fsencode(first_line))
                 _converse(process, capture, password, su_password, stdin)
         elif su_password:
             raise HostError(
@@ -170,10 +179,13 @@ def _wrapped(command: StringCommand, arguments: Arguments, shell: str | None, as
     def given(*keys: str) -> dict[str, Any]:
         return {key: arguments[key] for key in keys if arguments.get(key) is not None}
 
-    command = make_unix_command(command, _shell_executable=None, **given("_env", "_chdir"))
+    # The mark is printed by sh, since the user's "shell" may be any interpreter.
+    command = make_unix_command(
+        command, _shell_executable=None if shell == "sh" else shell, **given("_env", "_chdir")
+    )
     if shell:
         command = StringCommand(f"echo {STARTED};", command)
-    command = make_unix_command(command, _shell_executable=shell, **given(*SU))
+    command = make_unix_command(command, _shell_executable=shell and "sh", **given(*SU))
     if arguments.get("_sudo"):
         sudo = ["sudo", "-H", *(["-S", "-k", "-p", SUDO_PROMPT] if asks else ["-n"])]
         sudo += [flag for key, flag in SUDO_FLAGS.items() if arguments.get(key)]
@@ -198,12 +210,16 @@ def _converse(
             has_news.set()
 
     try:
-        reading = [readers.spawn(read, stream) for stream in capture.streams]
+        reading = [readers.spawn(wrap_errors(OSError, read), stream) for stream in capture.streams]
         for reader in reading:
             reader.link(lambda _: has_news.set())
 
+        def is_over() -> bool:
+            has_failed = capture.is_too_large or any(reader.value for reader in reading)
+            return has_failed or all(reader.dead for reader in reading)
+
         def wait_until(condition: Callable[[], bool]) -> None:
-            while not (condition() or capture.is_too_large or all(reader.dead for reader in reading)):
+            while not (condition() or is_over()):
                 has_news.clear()
                 has_news.wait()
 
@@ -222,8 +238,9 @@ def _converse(
                 process.write(chunk)
         process.close_pipes("stdin")
         wait_until(lambda: False)
+        if error := next((reader.value for reader in reading if reader.value), None):
+            raise error
         if not capture.is_too_large:
-            readers.join(raise_error=True)
             capture.status = process.wait()
     finally:
         readers.kill()

@@ -24,6 +24,8 @@ REFUSED = {
     "pattern-by-default": ("-", "198.* {other}"),
     "unknown": ("", ""),
     "changed-and-unchecked": ("StrictHostKeyChecking no\n-", "{address} {other}"),
+    "unknown-in-final-pass": ("Match final all\nStrictHostKeyChecking yes\n-", ""),
+    "ask-in-final-pass": ("Match final all\nStrictHostKeyChecking ask\n-", ""),
     "ask": ("StrictHostKeyChecking ask", ""),
     "hashed": ("-", "{hashed} {other}"),
     "negated": ("", "*,!{address} {ed25519}"),
@@ -55,6 +57,7 @@ ADMITTED = {
     "certified": ("Port 2222", "@cert-authority [198.*]:2222 {ca}"),
     "certified-rsa": ("HostKeyAlgorithms rsa-sha2-512-cert-v01@openssh.com", CA),
     "new-beside-authority": ("StrictHostKeyChecking accept-new", "@cert-authority * {other}"),
+    "new-by-default": ("-", ""),
     "new": ("StrictHostKeyChecking accept-new", ""),
 }
 CASES = {**REFUSED, **ADMITTED}
@@ -134,8 +137,12 @@ def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):
         command = ["ssh", "-o", "BatchMode=yes", "-F", tmp_path / f"{name}.config", name, "true"]
         return subprocess.run(command, capture_output=True, start_new_session=True).returncode == 0
 
-    # gpunode is the stricter only where ssh is told not to check.
-    assert list(filter(ssh_logs_in, CASES)) == ["changed-and-unchecked", *ADMITTED]
+    # gpunode differs only where ssh is told not to check, and where pyinfra's default takes a new key.
+    (tmp_path / "new-by-default.known").write_text("")
+    assert list(filter(ssh_logs_in, CASES)) == [
+        "changed-and-unchecked",
+        *(name for name in ADMITTED if name != "new-by-default"),
+    ]
 
 
 def test_a_deploy_that_hides_its_use_of_gpunode_checks_the_keys_before_its_first_command(boot, tmp_path):

@@ -33,6 +33,14 @@ def check():
     said = run("test -t 1 && id -un", _get_pty=True, **sudo)
     assert said[0] and [line.strip() for line in said[1]] == ["root"], said
     assert run("id -un", _su_user="root", _su_password=PASSWORD)[:2] == (True, ["root"])
+    assert run("true", _sudo_user="later", **sudo)[2][0].startswith("sudo: unknown user")
+    assert run("print('a\\\\tb')\\nprint(2)", _shell_executable="python3", **sudo)[1] == ["a\\tb", "2"]
+    said = run("cat; printf '%s' \\"$A$LC_ALL\\"", _env=dict(A="\\\\n\\n%"), _stdin="in")
+    assert said[1] == ["in", "\\\\n", "%"]
+    pathlib.Path(COPY).write_text("kept")
+    assert not connector.get_file("/absent", COPY, **sudo) and pathlib.Path(COPY).read_text() == "kept"
+    assert connector.put_file(open(COPY), "/root/text", **sudo)
+    assert run("stat -c '%a %s' /root/text", **sudo)[1] == ["644 4"]
     assert not run("id -un", _su_user="root", _su_password="wrong")[0]
     assert not run("touch /root/ran", _sudo=True, _sudo_password="wrong")[0]
     # The machine that runs this test sees the processes of both ends.
@@ -43,11 +51,13 @@ def check():
                 listed.append(((path / "cmdline").read_bytes(), (path / "environ").read_bytes()))
             except OSError:
                 pass
-    waiting = gevent.spawn(run, "touch /run/listing; until [ -e /run/listed ]; do sleep 0.1; done", **sudo)
+    waiting = gevent.spawn(run, "touch /run/listing; until [ -e /run/listed ]; do sleep 0.1; done",
+                           _env=dict(A="in-env"), **sudo)
     run("until [ -e /run/listing ]; do sleep 0.1; done", _timeout=60)
     look()
     run("touch /run/listed", **sudo)
-    assert waiting.get()[0] and sum(b"/run/listed" in words for words, _ in listed) >= 3
+    assert not any(words.startswith(b"ssh") and b"in-env" in words for words, _ in listed)
+    assert waiting.get()[0] and sum(b"/run/listed" in words for words, _ in listed) >= 2
     assert not [entry for entry in listed if PASSWORD.encode() in b"".join(entry)]
 
 python.call(check)
@@ -79,7 +89,7 @@ def test_pyinfras_own_operations_work_and_no_process_shows_a_password(bench, tmp
     )
     data = {**bench.node.host_data, "ssh_user": lab.PASSWORD_USER, "_sudo": False, "_sudo_password": password}
     inventory = write_inventory(tmp_path / "inventory.py", {"@openssh/any": data})
-    done = run("pyinfra", inventory, deploy, "-y", "-vvv", input="")
+    done = run("pyinfra", inventory, deploy, "-y", "-vvv", env={**os.environ, "LC_ALL": "C.UTF-8"})
     assert done.returncode == 0 and password not in done.stderr, done.stderr
     assert (tmp_path / "copy").read_bytes() == bytes(range(256)) * 4000
     assert (
@@ -112,8 +122,10 @@ def test_passwords_passphrases_and_certificates(bench, tmp_path):
     }
     found = plan(tmp_path, hosts)
     assert [report["status"] for report in found.values()] == ["pending"] * 3 + ["failed"] * 2, found
+    # A revert asks each host twice.
+    run("gpunode", "revert", write_inventory(tmp_path / "two.py", {"a": hosts["wrong"], "b": keyless}))
     assert all("Permission denied" in found[name]["message"] for name in ("wrong", "nothing"))
-    assert bench.sh("journalctl --sync; journalctl -q -u ssh | grep -c 'Failed password'") == "1"
+    assert bench.sh("journalctl --sync; journalctl -q -u ssh | grep -c 'Failed password'") == "2"
 
     inventory = write_inventory(tmp_path / "inventory.py", {"a": locked, "b": locked})
     with pexpect.spawn(str(BIN / "gpunode"), ["plan", str(inventory)], timeout=60) as terminal:
@@ -123,10 +135,8 @@ def test_passwords_passphrases_and_certificates(bench, tmp_path):
         assert terminal.expect(["passphrase", "2 hosts: 2 with changes"]) == 1
 
 
-def test_the_users_control_master_is_shared_and_a_single_session_is_enough(bench, tmp_path):
+def test_the_users_control_master_is_shared_and_stays(bench, tmp_path):
     replay_answers(bench)
-    bench.write("/etc/ssh/sshd_config.d/0.conf", "MaxSessions 1\n")
-    bench.sh("systemctl restart ssh")
     sharing = (
         f"ControlMaster auto\nControlPath /tmp/{bench.node.name}-%p\nControlPersist 60\nRequestTTY force\n"
     )
@@ -135,6 +145,9 @@ def test_the_users_control_master_is_shared_and_a_single_session_is_enough(bench
     try:
         assert [plan(tmp_path, hosts)[bench.node.name]["status"] for _ in range(2)] == ["pending"] * 2
         assert logins(bench) - before == 1
+        subprocess.run(["ssh", "-q", "-F", config, "-O", "exit", bench.node.name], check=True)
+        twins = {name: {**hosts[bench.node.name], "ssh_hostname": bench.node.name} for name in "abc"}
+        assert [report["status"] for report in plan(tmp_path, twins).values()] == ["pending"] * 3
     finally:
         subprocess.run(["ssh", "-q", "-F", config, "-O", "exit", bench.node.name], check=True)
 

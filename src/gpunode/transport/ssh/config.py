@@ -1,4 +1,4 @@
-"""The configuration that ssh gets: the user's own, then gpunode's defaults. Only ssh itself reads it."""
+"""The configuration that ssh gets: the user's own, and a few lines after it. Only ssh itself reads it."""
 
 import os
 import pwd
@@ -16,14 +16,13 @@ Options = dict[str, str]  # As `ssh -G` prints them.
 
 USERS_FILE, SYSTEMS_FILE = "~/.ssh/config", "/etc/ssh/ssh_config"
 NO_OPENSSH = "gpunode needs OpenSSH's ssh and ssh-keygen on this machine; install the OpenSSH client"
-# ssh takes the first value of an option, so these hold only where the user has set none.
-DEFAULTS = ("StrictHostKeyChecking accept-new", "ServerAliveInterval 30", "ServerAliveCountMax 10")
+NO_LOCALE = "SendEnv -LANG -LC_*"  # Or sudo and others would answer in the controller's language.
 USUAL_KEYS = ("id_rsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk")
 
 
 @cache
-def file_for(given: str | None, defaults: tuple[str, ...] = DEFAULTS) -> str:
-    """Return a file for `ssh -F` that holds the `given` file, or the usual two, and then `defaults`."""
+def file_for(given: str | None, last_lines: str = "") -> str:
+    """Return a file for `ssh -F` that holds the `given` file, or the usual two, and then `last_lines`."""
     path = Path(os.path.expanduser(given or USERS_FILE))
     try:
         # An Include would refuse a given file that others may write, which -F accepts.
@@ -31,31 +30,27 @@ def file_for(given: str | None, defaults: tuple[str, ...] = DEFAULTS) -> str:
     except OSError as error:
         raise HostError(f"{path} cannot be used: {error.strerror}") from None
     whole = workspace.new_path(".config")
-    whole.write_bytes(own + os.fsencode("\n".join(["", "Match all", *defaults, *_files_at_home(), ""])))
+    keys = [
+        f'IdentityFile "{key}"' for home in homes() for name in USUAL_KEYS if (key := home / name).exists()
+    ]
+    added = ["", "Match all", NO_LOCALE, *(keys if homes()[1:] else []), last_lines, ""]
+    whole.write_bytes(own + os.fsencode("\n".join(added)))
     return str(whole)
 
 
-def _files_at_home() -> list[str]:
-    """Return options that make $HOME count, as pyinfra's users expect. ssh goes by the account's home."""
+def homes() -> list[Path]:
+    """Return the `.ssh` of $HOME, as pyinfra's users expect, and then of the account, which ssh goes by."""
     try:
         accounts = Path(pwd.getpwuid(os.getuid()).pw_dir, ".ssh")
     except KeyError:
         raise HostError(f"ssh cannot run as uid {os.getuid()}, which has no account here") from None
-    if (own := Path.home() / ".ssh") == accounts or not own.is_dir():
-        return []
-    known = (f'"{home / name}"' for home in (own, accounts) for name in ("known_hosts", "known_hosts2"))
-    keys = (home / name for home in (own, accounts) for name in USUAL_KEYS)
-    return [
-        f"UserKnownHostsFile {' '.join(known)}",
-        *(f'IdentityFile "{key}"' for key in keys if key.exists()),
-    ]
+    own = Path.home() / ".ssh"
+    return [own, accounts] if own != accounts and own.is_dir() else [accounts]
 
 
-def resolve(
-    name: str, file: str | None, flags: Sequence[str], defaults: tuple[str, ...] = DEFAULTS
-) -> Options:
+def resolve(name: str, file: str | None, flags: Sequence[str], last_lines: str = "") -> Options:
     """Return the options that ssh would use for a host, as `ssh -G` works them out."""
-    whole, shown = file_for(file, defaults), file or USERS_FILE
+    whole, shown = file_for(file, last_lines), file or USERS_FILE
     capture = run_openssh(["ssh", "-G", "-T", "-F", whole, *flags, "--", name])
     if capture.status:
         said = " ".join(capture.stderr_tail().replace(whole, shown).split())
@@ -80,7 +75,7 @@ def run_openssh(command: Sequence[str]) -> CommandCapture:
         capture.status = process.wait()
         capture.add("stderr", errors.read_bytes())
     finally:
-        process.stop()
+        process.close()
         errors.unlink(missing_ok=True)
     return capture
 

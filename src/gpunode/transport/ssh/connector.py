@@ -1,10 +1,10 @@
 """`@openssh/HOST`: a pyinfra connector that runs the system's `ssh`."""
 
 import contextlib
-import io
 import random
 import shlex
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -24,7 +24,7 @@ from gpunode.transport.capture import CommandCapture
 from gpunode.transport.process import CHUNK_BYTES, Process
 from gpunode.transport.shell import Arguments, Shell
 from gpunode.transport.ssh.destination import destination_of
-from gpunode.transport.ssh.login import Login
+from gpunode.transport.ssh.login import CONNECTION_LOST, Login
 
 CHANGES_USER = ("_sudo", "_su_user", "_doas", "_dzdo")
 
@@ -59,7 +59,7 @@ class OpenSSHConnector(BaseConnector):
             try:
                 with self._logged_in():
                     return
-            except HostError as error:
+            except OSError as error:
                 if not retries_left or "Permission denied" in str(error):
                     raise ConnectError(str(error)) from None
             delays = self.data["ssh_connect_retry_min_delay"], self.data["ssh_connect_retry_max_delay"]
@@ -75,20 +75,23 @@ class OpenSSHConnector(BaseConnector):
             self._login.close(for_good=True)
         self.connect()
 
-    def _logged_in(self) -> contextlib.AbstractContextManager[list[str]]:
-        self._login = self._login or Login(destination_of(self.host, self._name, self.data))
-        return self._login.in_use()
+    @contextlib.contextmanager
+    def _logged_in(self) -> Iterator[list[str]]:
+        """Yield the ssh command. A failure is an `OSError`, with which pyinfra fails only this host."""
+        with contextlib.ExitStack() as using:
+            try:
+                self._login = self._login or Login(destination_of(self.host, self._name, self.data))
+                ssh = using.enter_context(self._login.in_use())
+            except HostError as error:
+                raise ConnectionError(str(error)) from None
+            yield ssh
 
     @contextlib.contextmanager
     def _start(self, command: str, pty: bool) -> Iterator[Process]:
-        with contextlib.ExitStack() as ending:
-            try:
-                ssh = ending.enter_context(self._logged_in())
-            except HostError as error:
-                raise ConnectionError(str(error)) from None
-            process = Process([*ssh, "-tt" if pty else "-T", "--", self._name, command])
-            ending.callback(process.stop)
-            yield process
+        with self._logged_in() as ssh:
+            arguments = [*ssh, "-tt" if pty else "-T", "--", self._name, command]
+            with contextlib.closing(Process(arguments)) as process:
+                yield process
 
     def run_shell_command(
         self, command: StringCommand, print_output: bool = False, print_input: bool = False, **arguments: Any
@@ -115,19 +118,25 @@ class OpenSSHConnector(BaseConnector):
             if print_output:
                 echo(f"{self.host.print_prefix}{lines[-1].line}", err=True)
 
+        def complain(text: str) -> None:
+            for line in text.encode().splitlines():
+                take("stderr", line)
+
         new_capture, seconds = partial(_LineCapture, take, download), arguments.get("_timeout")
         try:
             capture = self.shell.run(
                 StringCommand(command), arguments, stdin, seconds, new_capture, print_input
             )
         except HostError as error:
-            take("stderr", str(error).encode())
+            complain(str(error))
             return False, CommandOutput(lines)
         for stream, unfinished in capture.streams.items():
             if unfinished:
                 take(stream, bytes(unfinished))
         if not capture.has_started:
-            take("stderr", capture.failure().encode())
+            complain(capture.failure())
+        elif capture.status == CONNECTION_LOST:
+            complain(f"The exit status is {CONNECTION_LOST}, which ssh also gives when its connection ends.")
         is_success = capture.status in (arguments.get("_success_exit_codes") or [0])
         return capture.has_started and is_success, CommandOutput(lines)
 
@@ -141,19 +150,20 @@ class OpenSSHConnector(BaseConnector):
         **arguments: Any,
     ) -> bool:
         with get_file_io(filename_or_io) as file:
-            size, target = file.seek(0, io.SEEK_END), shlex.quote(remote_filename)
+            upload, target = _Upload(file), shlex.quote(remote_filename)
             command = f"cat >{target}"
             if any(map(arguments.get, CHANGES_USER)):
                 # As with `@ssh`, a connection that breaks does not leave half of one of root's files.
                 staged = shlex.quote(
                     f"{remote_temp_filename or self.host.get_temp_filename(remote_filename)}"
                 )
+                size = sum(map(len, upload))
                 command = (
                     f"trap {shlex.quote(f'rm -f {staged}')} EXIT && rm -f {staged} && "
                     f"(umask 077; set -C; cat >{staged}) && wc -c <{staged} | grep -qw {size} && "
-                    f"cat {staged} >{target}"
+                    f"{{ test -e {target} || touch {target}; }} && cp {staged} {target}"
                 )
-            return self._transfer(command, arguments, _Upload(file), print_input, None)
+            return self._transfer(command, arguments, upload, print_input, None)
 
     def get_file(
         self,
@@ -164,8 +174,15 @@ class OpenSSHConnector(BaseConnector):
         print_input: bool = False,
         **arguments: Any,
     ) -> bool:
-        with get_file_io(filename_or_io, "wb") as file:
-            return self._transfer(f"cat <{shlex.quote(remote_filename)}", arguments, (), print_input, file)
+        with tempfile.TemporaryFile() as download:  # So that a failure leaves the local file as it was.
+            if not self._transfer(
+                f"cat <{shlex.quote(remote_filename)}", arguments, (), print_input, download
+            ):
+                return False
+            download.seek(0)
+            with get_file_io(filename_or_io, "wb") as file:
+                shutil.copyfileobj(download, file)
+        return True
 
     def _transfer(
         self, command: str, arguments: Arguments, stdin: Iterable[bytes], echoes: bool, into: IO[bytes] | None
@@ -206,12 +223,13 @@ class OpenSSHConnector(BaseConnector):
 class _Upload:
     """A file's chunks, from its start each time, since sudo may turn the first attempt away."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[Any]) -> None:
         self._file = file
 
     def __iter__(self) -> Iterator[bytes]:
         self._file.seek(0)
-        return iter(partial(self._file.read, CHUNK_BYTES), b"")
+        while chunk := self._file.read(CHUNK_BYTES):
+            yield chunk.encode() if isinstance(chunk, str) else chunk
 
 
 class _LineCapture(CommandCapture):

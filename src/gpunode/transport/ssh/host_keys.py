@@ -2,30 +2,46 @@
 
 import os
 import re
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 from gpunode.transport.ssh import config, workspace
 from gpunode.transport.ssh.config import Options
+from gpunode.transport.ssh.destination import Destination
 
 AUTHORITY = b"@cert-authority"
-STRICT = ["-oStrictHostKeyChecking=yes"]
 
 
-def flags(options: Options, is_checking_set: Callable[[], bool]) -> list[str]:
-    """Return the flags that tighten the user's `StrictHostKeyChecking` for a run on many hosts."""
-    checking, files = options["stricthostkeychecking"], _paths(options.get("userknownhostsfile", "none"))
-    if checking in ("true", "ask"):  # A fleet's logins run side by side, so nobody can be asked.
-        return STRICT
+def flags(destination: Destination, options: Options) -> list[str]:
+    """Return the flags that fit the user's `StrictHostKeyChecking` to a run on many hosts."""
+    checking, files = options["stricthostkeychecking"], _known_hosts_files(options)
     # pyinfra's default takes a new key. That is not meant for a host that should have a certificate.
-    if checking == "accept-new" and _has_authority(options, files) and not is_checking_set():
-        return STRICT
-    if checking == "accept-new" and files[0] not in ("none", os.devnull):
-        return []
-    # With `no`, ssh itself lets a changed key pass. So a new key goes into a file that lasts for this run.
-    files = [str(workspace.new_path(".known")), *(file for file in files if file != "none")]
-    return ["-oStrictHostKeyChecking=accept-new", f"-oUserKnownHostsFile={config.as_value(files)}"]
+    if checking == "ask" and _is_unset(destination) and not _has_authority(options, files):
+        checking = "accept-new"
+    if checking in ("true", "ask"):  # A fleet's logins run side by side, so nobody can be asked.
+        checking = "yes"
+    elif checking != "accept-new" or not files:
+        # With `no`, ssh lets a changed key pass. So a new key goes into a file that lasts for this run.
+        checking, files = "accept-new", [str(workspace.new_path(".known")), *files]
+    return [
+        f"-oStrictHostKeyChecking={checking}",
+        f"-oUserKnownHostsFile={config.as_value(files or [os.devnull])}",
+    ]
+
+
+def _is_unset(destination: Destination) -> bool:
+    """Return whether no line sets the option. `ssh -G` prints `ask` also then."""
+    last_word = "Match final all\nStrictHostKeyChecking accept-new"  # ssh takes an option's first value.
+    options = config.resolve(destination.name, destination.config_file, destination.flags, last_word)
+    return options["stricthostkeychecking"] == "accept-new"
+
+
+def _known_hosts_files(options: Options) -> list[str]:
+    files = [
+        file for file in _paths(options.get("userknownhostsfile", "")) if file not in ("", "none", os.devnull)
+    ]
+    usual = [str(home / name) for home in config.homes() for name in ("known_hosts", "known_hosts2")]
+    return usual if files in (usual[:2], usual[-2:]) else files
 
 
 def _has_authority(options: Options, own_files: list[str]) -> bool:

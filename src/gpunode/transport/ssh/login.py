@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import math
 import re
 import shlex
 import time
 from collections.abc import Iterator
 from functools import cache, cached_property
 
+import gevent
 from gevent.lock import Semaphore
 
 from gpunode.errors import HostError
@@ -23,6 +25,9 @@ CONNECTION_LOST = 255  # ssh's exit status for its own failures.
 LOGIN_SECONDS = 60  # After the connection is made.
 # So that the hosts behind a dead jump host do not each wait for it, nor each add a failed login.
 JUMP_FAILURE_LASTS_SECONDS = 10
+KEEP_ALIVE = ("-oServerAliveInterval=30", "-oServerAliveCountMax=10")
+BACKGROUND_SECONDS = 2
+WRONG_PASSWORD = "Permission denied, with the ssh_password given."
 READY = "gpunode-logged-in"
 # Whatever the user has set for interactive sessions. An option that this ssh does not print is left out.
 OVERRIDES = {
@@ -58,20 +63,17 @@ class Login:
         self._control: list[str] = []  # The flags that reach the master; empty until there is one.
         self._may_share = not behind  # Whether the user's own ControlMaster serves.
         self._lock, self._users = Semaphore(), 0
-        self._failure, self._failed_at = "", 0.0
+        self._failure, self._fails_until, self._has_logged_in = "", 0.0, False
 
     @cached_property
     def _flags(self) -> list[str]:
         destination, options = self._destination, self._options
-
-        def is_checking_set() -> bool:
-            unaided = config.resolve(destination.name, destination.config_file, destination.flags, ())
-            return unaided["stricthostkeychecking"] != "ask"
-
-        flags = ["-F", config.file_for(destination.config_file), *host_keys.flags(options, is_checking_set)]
+        flags = ["-F", config.file_for(destination.config_file), *host_keys.flags(destination, options)]
         flags += [f"-o{key}={value}" for key, value in OVERRIDES.items() if key in options]
         if not options.get("connecttimeout", "").isdecimal():
             flags.append(f"-oConnectTimeout={destination.seconds}")
+        if options["serveraliveinterval"] == "0":
+            flags += KEEP_ALIVE
         return [*flags, *destination.flags]
 
     @cached_property
@@ -123,7 +125,7 @@ class Login:
         """End our master. With `for_good`, the user's own is no longer trusted to be alive either."""
         self._idle.pop(self, None)
         if self._master:
-            self._master.stop()
+            self._master.close()
         self._master, self._control = None, []
         self._may_share = self._may_share and not for_good
 
@@ -131,30 +133,45 @@ class Login:
         with self._lock:
             if self._control and (self._master is None or self._master.is_running):
                 return
-            if self._behind and time.monotonic() < self._failed_at + JUMP_FAILURE_LASTS_SECONDS:
+            if time.monotonic() < self._fails_until:
                 raise HostError(self._failure)
             self.close()
             try:
                 self._log_in()
+                self._has_logged_in = True
             except HostError as error:
-                self._failure, self._failed_at = str(error), time.monotonic()
+                self._failure = str(error)
+                if self._behind:
+                    self._fails_until = time.monotonic() + JUMP_FAILURE_LASTS_SECONDS
+                elif (
+                    self._failure == WRONG_PASSWORD and not self._has_logged_in
+                ):  # A booting host refuses too.
+                    self._fails_until = math.inf
                 raise
 
     def _log_in(self) -> None:
-        options, name = self._options, self._destination.name
-        if self._may_share and options.get("controlpath", "none") != "none":
-            users_master = [f"-oControlPath={config.as_value([options['controlpath']])}"]
-            if not config.run_openssh(["ssh", "-F", "/dev/null", *users_master, "-O", "check", "any"]).status:
-                self._control = users_master
-                return
-            if options["controlmaster"] in ("true", "auto") and options["controlpersist"] != "no":
-                self._start_master(["-oControlMaster=auto"]).wait()  # It goes into the background.
-                self._control = users_master
-                return
+        if self._may_share and (users_master := self._users_master()):
+            self._control = users_master
+            return
         control = ["-S", str(workspace.new_path(".master"))]
         self._master = self._start_master([*control, "-oControlMaster=yes", "-oControlPersist=no"])
         self._control = control
-        log.debug("%s: logged in", name)
+        log.debug("%s: logged in", self._destination.name)
+
+    def _users_master(self) -> list[str] | None:
+        """Return the flags that reach the master of the user's configuration, started if it is to persist."""
+        options = self._options
+        if options.get("controlpath", "none") == "none":
+            return None
+        control = [f"-oControlPath={config.as_value([options['controlpath']])}"]
+        check = ["ssh", "-F", "/dev/null", *control, "-O", "check", "any"]
+        persists = options["controlmaster"] in ("true", "auto") and options["controlpersist"] != "no"
+        if persists and config.run_openssh(check).status:
+            master = self._start_master(["-oControlMaster=auto"])
+            # It goes into the background, unless another ssh has taken the socket meanwhile.
+            with contextlib.closing(master), gevent.Timeout(BACKGROUND_SECONDS, False):
+                master.wait()
+        return None if config.run_openssh(check).status else control
 
     def _start_master(self, flags: list[str]) -> Process:
         """Start an ssh that runs no command, and return it once it has logged in."""
@@ -190,23 +207,27 @@ class Login:
         with prompts.answered_by(answer) as environment, contextlib.ExitStack() as on_failure:
             try:
                 master, printed = Process(command, environment, stderr=str(errors)), b""
-                on_failure.callback(master.stop)
+                on_failure.callback(master.close)
                 with deadline(lambda waited: too_slow if waited == seconds else None):
                     while READY.encode() not in printed and (chunk := master.read("stdout")):
                         printed += chunk
             except OSError as error:
                 raise HostError(str(error)) from None
             if READY.encode() not in printed:
-                raise HostError(self._login_failure(errors.read_text(errors="replace"), unanswered))
+                has_sent_password = bool(destination.password) and not passwords
+                raise HostError(
+                    self._login_failure(errors.read_text(errors="replace"), unanswered, has_sent_password)
+                )
             on_failure.pop_all()
         master.close_pipes()
         errors.unlink()
         return master
 
-    def _login_failure(self, said: str, unanswered: list[str]) -> str:
-        if unanswered and "password" in unanswered[0].lower() and not self._behind:
-            if self._destination.password:
-                return "Permission denied, with the ssh_password given."
+    def _login_failure(self, said: str, unanswered: list[str], has_sent_password: bool) -> str:
+        is_about_password = bool(unanswered) and "password" in unanswered[0].lower() and not self._behind
+        if has_sent_password and (is_about_password or "Permission denied" in said):
+            return WRONG_PASSWORD
+        if is_about_password:
             return "Permission denied: no key was accepted, and ssh_password is not set."
         if unanswered:
             return f"ssh asked {scrub(unanswered[0])!r}, and there is no terminal to answer on"
