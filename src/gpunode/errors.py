@@ -6,7 +6,7 @@ class GpunodeError(Exception):
 
 
 class SettingsError(GpunodeError):
-    pass
+    """A setting is unknown or has a bad value."""
 
 
 class HostError(GpunodeError):
@@ -18,11 +18,11 @@ class RefusalError(HostError):
 
 
 class FileError(GpunodeError):
-    """One file is of no use. What does not rest on it can go on."""
+    """One file cannot be used. Whatever does not depend on it can go on."""
 
 
 class BadFileError(FileError):
-    """A file that does not parse, or that cannot be edited without harm."""
+    """A file that does not parse, or that cannot be edited safely."""
 
     def __init__(self, reason: str, line: int | None = None, path: str = "") -> None:
         super().__init__(f"{path}{f':{line}' if line else ''}: {reason}")
@@ -37,9 +37,9 @@ class LimitError(BadFileError):
 
     @property
     def clause(self) -> str:
-        """Say why something was not checked, in words that can follow "because"."""
+        """The reason why something was not checked, in words that can follow "because"."""
         return f"{self.path or 'a file'} was not read: {self.reason}"
 
 
 class UnreadableFileError(FileError):
-    pass
+    """A file that could not be read."""

@@ -68,7 +68,7 @@ class GpuPlan(_HostSideFact):
 
 
 class Gpus(_HostSideFact):
-    """What NVML says on the host: `result`, `driver_version`, `cuda_version` and `gpus`."""
+    """NVML's answer on the host: `result`, `driver_version`, `cuda_version` and `gpus`."""
 
     def value(self, plan: Plan) -> Any:
         return verification.checks(plan.host, containers_were_due=False)[0].model_dump(mode="json")

@@ -1,4 +1,4 @@
-"""Writes a file so that a reader sees all of it or none."""
+"""Atomic writes: a reader sees all of a file or none of it."""
 
 import os
 import tempfile
@@ -9,7 +9,7 @@ STAGING_PREFIX = ".gpunode-"
 
 
 def replace_file(path: Path, content: bytes, mode: int = OWNER_ONLY) -> None:
-    """The rename replaces a link rather than following it."""
+    """Replace a file atomically. A link at `path` is replaced, not followed."""
     descriptor, staged = tempfile.mkstemp(dir=path.parent, prefix=STAGING_PREFIX)
     try:
         with open(descriptor, "wb") as file:

@@ -7,12 +7,12 @@ import click
 from gpunode.errors import GpunodeError
 from gpunode.formats.terminal import printable
 
-LONGEST_ANSWER = 1000
+MAX_ANSWER_LENGTH = 1000
 
 
 def confirm(question: str) -> bool:
     click.echo(f"{printable(question)} [y/N] ", nl=False, err=True)
-    answer = sys.stdin.readline(LONGEST_ANSWER) if sys.stdin else ""
+    answer = sys.stdin.readline(MAX_ANSWER_LENGTH) if sys.stdin else ""
     if not answer:
         raise GpunodeError("nothing was changed: there is no input to confirm with; pass -y")
     return answer.strip().lower() in ("y", "yes")

@@ -14,8 +14,8 @@ from gpunode.report.render import explain as text
 from gpunode.rules.explain import ranking
 from gpunode.rules.registry import all_rules
 
-WIDEST = 120
-MOST_MIB = 32
+MAX_WIDTH = 120
+MAX_MIB = 32
 
 
 def _read(words: tuple[str, ...]) -> str:
@@ -25,10 +25,10 @@ def _read(words: tuple[str, ...]) -> str:
         raise GpunodeError("standard input is closed, so `-` has nothing to read")
     if sys.stdin.isatty():
         click.echo("Paste the text, then press Ctrl-D on an empty line.", err=True)
-    pasted = sys.stdin.buffer.read((MOST_MIB << 20) + 1)
-    if len(pasted) > MOST_MIB << 20:
+    pasted = sys.stdin.buffer.read((MAX_MIB << 20) + 1)
+    if len(pasted) > MAX_MIB << 20:
         raise GpunodeError(
-            f"the text is larger than {MOST_MIB} MiB; pass only the part around the error, "
+            f"the text is larger than {MAX_MIB} MiB; pass only the part around the error, "
             "as with `journalctl --since -1h` or `tail`"
         )
     return pasted.decode(errors="replace")
@@ -37,10 +37,9 @@ def _read(words: tuple[str, ...]) -> str:
 def _as_json(cause: ranking.Cause) -> dict[str, Any]:
     rule = cause.rule
     texts = ("severity", "meaning", "breaks", "sign", "remedy", "avoid")
-    described = {name: getattr(rule, name) for name in texts}
     return {
         "rule": rule.id,
-        **described,
+        **{name: getattr(rule, name) for name in texts},
         "cured": rule.fixed,
         "matched": cause.matched,
         "hints": cause.hints,
@@ -80,6 +79,6 @@ def explain(printer: Printer, /, words: tuple[str, ...], as_json: bool) -> None:
         causes = [_as_json(cause) for cause in explanation.causes]
         printer.answer = {"causes": causes, "suggestions": explanation.suggestions}
         return
-    width = min(shutil.get_terminal_size().columns, WIDEST) if sys.stdout.isatty() else None
-    for line, shade in text.lines(explanation, width):
-        click.secho(line, fg=shade, color=False if os.environ.get("NO_COLOR") else None)
+    width = min(shutil.get_terminal_size().columns, MAX_WIDTH) if sys.stdout.isatty() else None
+    for line, colour in text.lines(explanation, width):
+        click.secho(line, fg=colour, color=False if os.environ.get("NO_COLOR") else None)

@@ -1,4 +1,4 @@
-"""Prints reports, as text or as one JSON document at the end, and writes those that go to files."""
+"""The printing of reports, as text or as one JSON document at the end, and their writing to files."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -18,24 +18,24 @@ class Printer:
     def __init__(self, command: str, as_json: bool) -> None:
         self.command, self.as_json = command, as_json
         self.reports: dict[str, HostReport] = {}
-        self.answer: dict[str, Any] = {"causes": [], "suggestions": []}  # Of `explain`, in place of hosts.
+        self.answer: dict[str, Any] = {"causes": [], "suggestions": []}  # `explain` prints this, not hosts.
         self.extra: dict[str, Any] = {}  # Further keys of the document.
         self.files: dict[Path, Callable[[RunReport], None]] = {}
         self._closing: list[text.Line] = []
 
     def add(self, report: HostReport, plan_was_shown: bool = False) -> None:
-        """A later report of a host takes the place of the earlier one."""
+        """Record and show a host's report, which replaces any earlier report of that host."""
         self.reports[report.name] = report
         if not self.as_json:
             self.show(report, plan_was_shown)
 
     def add_diagnosis(self, reports: list[HostReport], verbose: bool) -> None:
-        """Shown last, so that a pipe that closes early costs no file."""
+        """Record a diagnosis. It is shown last, so that files are written even if a pipe closes early."""
         self.reports = {report.name: report for report in reports}
         self._closing = [] if self.as_json else diagnosis.lines(reports, verbose)
 
     def close_with(self, lines: Iterable[text.Line]) -> None:
-        """In place of the count of hosts, which speaks of changes."""
+        """End the output with `lines` instead of the count of hosts, which speaks of changes."""
         self._closing = list(lines)
 
     def progress(self, line: str) -> None:
@@ -56,6 +56,7 @@ class Printer:
         self.write(text.lines(report, plan_was_shown))
 
     def finish(self, error: str | None = None) -> int:
+        """Write the report files, print the end of the output, and return the exit status."""
         reports = list(self.reports.values())
         errors = [error, *self._write_files(RunReport(self.command, reports, error))]
         error = "; ".join(filter(None, errors)) or None

@@ -26,14 +26,14 @@ def _write_metrics(path: Path, run: RunReport) -> None:
 
 
 def _write_page(path: Path, run: RunReport) -> None:
-    """It holds lines of root's files, so it is private until its owner opens it up."""
+    """Write the HTML report. It holds lines of root's files, so a new file is private to its owner."""
     from gpunode.report.render import html  # It loads the cluster's rules too.
 
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else OWNER_ONLY
     replace_file(path, html.page(run, time.time()).encode(), mode)
 
 
-def _obstacle(path: Path) -> str | None:
+def _why_unwritable(path: Path) -> str | None:
     try:
         # The rename would put a plain file in the place of /dev/null or /dev/stdout.
         if os.path.lexists(path) and not stat.S_ISREG(path.lstat().st_mode):
@@ -51,15 +51,15 @@ def _file_option(
     def register(context: click.Context, option: click.Parameter, given: str | None) -> None:
         if given is None:
             return
-        output: Printer = context.obj
+        printer: Printer = context.obj
         path = Path(given)
         if given.startswith("-") or not given:
             raise click.UsageError(f"{flag} takes the name of a file")
-        if obstacle := _obstacle(path):
-            raise click.UsageError(f"{flag} {path} cannot be written: {obstacle}")
-        if any(path.resolve() == other.resolve() for other in output.files):
+        if reason := _why_unwritable(path):
+            raise click.UsageError(f"{flag} {path} cannot be written: {reason}")
+        if any(path.resolve() == taken.resolve() for taken in printer.files):
             raise click.UsageError("--html and --prometheus name the same file")
-        output.files[path] = partial(write, path)
+        printer.files[path] = partial(write, path)
 
     return click.option(
         flag,

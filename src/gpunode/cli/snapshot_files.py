@@ -1,4 +1,4 @@
-"""Saves snapshots in one directory, whatever the hosts are called and whatever the directory holds."""
+"""The saving of snapshots in one directory, whatever the hosts are called and whatever it holds."""
 
 import hashlib
 import json
@@ -20,10 +20,10 @@ class SnapshotFiles:
     def __init__(self, directory: Path, hosts: Sequence[str] = ()) -> None:
         self.directory = directory
         self._taken: set[str] = set()
-        self._stems = {host: self._stem(host) for host in hosts}  # Not in the order in which they answer.
+        self._stems = {host: self._stem(host) for host in hosts}  # Independent of who answers first.
 
     def save(self, host: str, snapshot: Snapshot) -> HostReport:
-        """A failure is that host's alone."""
+        """Save a host's snapshot, and return its report. A failure affects only that host."""
         path = self.directory / f"{self._stems.get(host) or self._stem(host)}.json"
         content = json.dumps(shareable(snapshot), indent=1).encode() + b"\n"
         try:
@@ -37,7 +37,7 @@ class SnapshotFiles:
         return HostReport(name=host, status="saved", message=str(path))
 
     def _stem(self, host: str) -> str:
-        """A name that had to change gets a hash, so that a later run cannot give it to another host."""
+        """Return a free file name. An altered name gets a hash, so no later run gives it to another host."""
         stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", host).strip("_.-")[:MAX_STEM] or "host"
         if stem != host.removeprefix("@"):
             stem += _suffix(host)

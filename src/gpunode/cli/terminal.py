@@ -1,4 +1,4 @@
-"""Writes lines: coloured and wrapped on a terminal, and as they are anywhere else."""
+"""The writing of lines: coloured and wrapped on a terminal, and unchanged anywhere else."""
 
 import os
 import shutil
@@ -11,14 +11,14 @@ from gpunode.report.render import meter
 from gpunode.report.render.text import Line, safe
 from gpunode.report.render.wrapping import wrapped
 
-NARROWEST, WIDEST = 40, 120  # Longer lines of prose are hard to follow.
+MIN_WIDTH, MAX_WIDTH = 40, 120  # Longer lines of prose are hard to follow.
 
 
 def write(lines: Iterable[Line], to_stderr: bool = False, bold: bool = False) -> None:
     meter.erase()
     is_terminal = (sys.stderr if to_stderr else sys.stdout).isatty()
     is_plain = not is_terminal or bool(os.environ.get("NO_COLOR")) or os.environ.get("TERM") == "dumb"
-    width = max(NARROWEST, min(shutil.get_terminal_size().columns, WIDEST))
+    width = max(MIN_WIDTH, min(shutil.get_terminal_size().columns, MAX_WIDTH))
     for text, colour in safe(lines):
         for line in [text] if is_plain else wrapped(text, width):
             is_styled = not is_plain and (colour or bold)
@@ -26,5 +26,5 @@ def write(lines: Iterable[Line], to_stderr: bool = False, bold: bool = False) ->
 
 
 def drop_stdout() -> None:
-    """Or Python fails once more as it flushes on exit."""
+    """Point stdout at /dev/null after a broken pipe, or Python would fail again as it flushes on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

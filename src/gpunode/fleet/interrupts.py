@@ -1,4 +1,4 @@
-"""Makes Ctrl-C, SIGTERM and SIGHUP end a run in the greenlet that drives it.
+"""Handlers that make Ctrl-C, SIGTERM and SIGHUP end a run in the greenlet that drives it.
 
 Python raises a signal's exception in whichever greenlet is running, where a library could swallow it.
 """
@@ -15,7 +15,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def raise_in(driver: object, exception_for: Callable[[int], BaseException]) -> None:
-    """`exception_for` gets the exit status that a shell would give for the signal."""
+    """Make each signal raise `exception_for(status)` in `driver`, with a shell's exit status for it."""
     is_ending = False
 
     def interrupt(number: int, frame: FrameType | None) -> None:
@@ -36,11 +36,11 @@ def raise_in(driver: object, exception_for: Callable[[int], BaseException]) -> N
 
 @contextlib.contextmanager
 def raised_here() -> Iterator[None]:
-    """Within this, each raises a `KeyboardInterrupt` whose argument is the exit status."""
+    """Within the block, make each signal raise a `KeyboardInterrupt` whose argument is the exit status."""
     if not gevent.get_hub().main_hub:
         yield
         return
-    gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)  # Or gevent prints it, beside our own message.
+    gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)  # Otherwise gevent prints it beside our message.
     previous = {number: signal.getsignal(number) for number in SIGNALS}
     raise_in(gevent.getcurrent(), KeyboardInterrupt)
     try:

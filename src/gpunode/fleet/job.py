@@ -10,7 +10,7 @@ from gpunode.report.model import HostReport
 
 
 class Job(ABC):
-    """`report` is at every moment what should be said of the host, were the run to end then."""
+    """One host's work. `report` is at every moment what should be said of the host, were the run to end."""
 
     session: Session
     report: HostReport
@@ -22,23 +22,23 @@ class Job(ABC):
 
     @property
     def rank(self) -> int:
-        """Lower ranks go first, and a wave has hosts of one."""
+        """The job's order: lower ranks go first, and the hosts of a wave all have the same rank."""
         return 0
 
     @property
-    def is_proof(self) -> bool:
-        """A host whose checks fail anyway cannot show that the change is harmless."""
+    def proves_change_safe(self) -> bool:
+        """Whether the change was applied and no check failed. A host that fails anyway proves nothing."""
         report = self.report
         is_over = report.applied and report.status != "pending"
         return is_over and all(check.result != "failed" for check in report.verification)
 
     def pack(self) -> None:  # noqa: B027
-        """Lets go of what it does not need while it waits, or once it is over."""
+        """Release the memory that the job does not need while it waits, or once it is over."""
 
     @property
     @abstractmethod
     def seen(self) -> Plan | None:
-        """None for a host that has no Python yet."""
+        """The host's latest plan, or None if the host has no Python yet."""
 
     @property
     @abstractmethod
@@ -59,4 +59,5 @@ class Job(ABC):
     def run(self, control_plane: ControlPlane, fleet: Sequence["Job"]) -> None: ...
 
     @abstractmethod
-    def crashed(self, message: str) -> HostReport: ...
+    def crashed(self, message: str) -> HostReport:
+        """Return the report for a run that ended unexpectedly."""

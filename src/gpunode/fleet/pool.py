@@ -1,4 +1,4 @@
-"""Works on many hosts, a bounded number at a time. A host that is slow gives its slot to the next."""
+"""A pool that works on a bounded number of hosts at a time. A slow host gives its slot to the next."""
 
 import resource
 import statistics
@@ -16,44 +16,44 @@ Result = TypeVar("Result")
 
 SLOTS = 32  # More would only queue for the controller's one core, where their logins would time out.
 MOST_OPEN = 256
-FILES_FOR_A_HOST, SPARE_FILES = 4, 64  # The pipes of a request's ssh, and of the one that holds a lock.
+FILES_PER_HOST, SPARE_FILES = 4, 64  # The pipes of a request's ssh, and of the ssh that holds a lock.
 LOGIN_SECONDS = 1.0
-FIRST_SECONDS, LEAST_SECONDS, TIMES_THE_USUAL = 10.0, 2.0, 3
+FIRST_SECONDS, MIN_SECONDS, TIMES_THE_MEDIAN = 10.0, 2.0, 3
 
 
 def most_open() -> int:
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if files == resource.RLIM_INFINITY:
         return MOST_OPEN
-    return max(1, min(MOST_OPEN, (files - SPARE_FILES) // FILES_FOR_A_HOST))
+    return max(1, min(MOST_OPEN, (files - SPARE_FILES) // FILES_PER_HOST))
 
 
 class Slot:
-    """One host's. It starts with the time for a login."""
+    """One host's slot in the pool. At first it is held for as long as a login should take."""
 
     def __init__(self, free: Semaphore) -> None:
         self._free = free
-        self._lapse: gevent.Greenlet | None = None
+        self._expiry: gevent.Greenlet | None = None
         self.keep_for(LOGIN_SECONDS)
 
     def keep_for(self, seconds: float) -> None:
-        """Waits for a new one if it has lapsed."""
-        if self._lapse is None:
+        """Hold the slot for `seconds` from now. If it has expired, wait for a free slot first."""
+        if self._expiry is None:
             self._free.acquire()
         else:
-            self._lapse.kill(block=False)
-        self._lapse = gevent.spawn_later(seconds, self.give_up)
+            self._expiry.kill(block=False)
+        self._expiry = gevent.spawn_later(seconds, self.release)
 
-    def give_up(self) -> None:
-        if (lapse := self._lapse) is not None:
-            self._lapse = None
+    def release(self) -> None:
+        if (expiry := self._expiry) is not None:
+            self._expiry = None
             self._free.release()
-            if lapse is not gevent.getcurrent():
-                lapse.kill(block=False)
+            if expiry is not gevent.getcurrent():
+                expiry.kill(block=False)
 
 
 class SlowHostThreshold:
-    """How long a host may take before it counts as slow."""
+    """The time that a host may take before it counts as slow."""
 
     def __init__(self) -> None:
         self._recent: deque[float] = deque(maxlen=SLOTS)
@@ -62,10 +62,10 @@ class SlowHostThreshold:
     def seconds(self) -> float:
         if not self._recent:
             return FIRST_SECONDS
-        return max(LEAST_SECONDS, TIMES_THE_USUAL * statistics.median(self._recent))
+        return max(MIN_SECONDS, TIMES_THE_MEDIAN * statistics.median(self._recent))
 
     def timed(self, job: Callable[[], T]) -> T:
-        """Only a success counts, or hosts that time out would set the pace."""
+        """Run `job`, and record its time if it succeeds. Hosts that time out must not raise the threshold."""
         start = time.monotonic()
         result = job()
         self._recent.append(time.monotonic() - start)
@@ -74,25 +74,25 @@ class SlowHostThreshold:
 
 class Pool:
     def __init__(self, parallel: int = 0) -> None:
-        """`parallel` is the user's limit, which slow hosts count towards too."""
+        """Size the pool. `parallel` is the user's limit, which slow hosts count towards too."""
         self.most_open = min(parallel or MOST_OPEN, most_open())
         self.slots = min(parallel or SLOTS, self.most_open)
 
     def map(self, do: Callable[[T, Slot], Result], items: Sequence[T]) -> list[Result]:
-        """They begin in order."""
+        """Call `do` on each item, starting them in order, and return the results in that order."""
         free, running = Semaphore(self.slots), gevent.pool.Pool(self.most_open)
 
         def run(item: T, slot: Slot) -> Result:
             try:
                 return do(item, slot)
             finally:
-                slot.give_up()
+                slot.release()
 
         try:
             started = []
             for item in items:
                 running.wait_available()
                 started.append(running.spawn(run, item, Slot(free)))
-            return [one.get() for one in started]
+            return [greenlet.get() for greenlet in started]
         finally:
             running.kill()  # Waits, so that a drain can lift its cordon.

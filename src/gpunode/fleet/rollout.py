@@ -1,4 +1,4 @@
-"""Changes a fleet in waves, and stops at the first failure that it causes."""
+"""The rollout, which changes a fleet in waves and stops at the first failure that it causes."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,32 +12,31 @@ from gpunode.report.progress import ProgressCounter
 from gpunode.report.wording import host_list
 
 INTERRUPTED = "the run was interrupted"
-MOST_NAMES = 12
-MOST_UNSHELVED = 100  # Of a wave that has yet to begin.
-
+MAX_NAMES = 12
+MAX_UNPACKED = 100  # The plans that stay unpacked in a wave that has yet to begin.
 
 RunAll = Callable[[Callable[[Job], None], Sequence[Job]], object]
 
 
 class Rollout:
-    """`run_all` does a wave's jobs at once. `done` gets each job that is over, attempted or not."""
+    """One run's waves. `run_all` runs a wave's jobs at once; `done` gets each ended job, attempted or not."""
 
     def __init__(
         self, hosts: Sequence[str], run_all: RunAll, say: Callable[[str], None], done: Callable[[Job], None]
     ) -> None:
-        self._places = {name: place for place, name in enumerate(hosts)}
+        self._positions = {name: position for position, name in enumerate(hosts)}
         self._run_all, self._say, self._done = run_all, say, done
         self.control_plane = ControlPlane()
         self._stopped: str | None = None
         self._waves = 0
         self._finished: set[Job] = set()
         self._fleet: list[Job] = []
-        self._halting: set[Job] = set()
+        self._failed: set[Job] = set()
         self.counter = ProgressCounter("preparing", 0)
 
     @cached_property
     def run_id(self) -> str:
-        """It is made as the first change begins, which may be long after the plan."""
+        """The run's id. It is made as the first change begins, which may be long after the plan."""
         return run_id.new()
 
     def register(self, job: Job) -> None:
@@ -50,7 +49,7 @@ class Rollout:
         job.pack()
 
     def run(self, jobs: Sequence[Job]) -> None:
-        waiting = deque(sorted(jobs, key=lambda job: (job.rank, self._places[job.name])))
+        waiting = deque(sorted(jobs, key=lambda job: (job.rank, self._positions[job.name])))
         self.counter.restart(len(jobs))
         for job in waiting:
             job.session.run_id = self.run_id
@@ -76,22 +75,20 @@ class Rollout:
     def _run_waves(self, waiting: deque[Job]) -> None:
         proven = 0
         while waiting and not self._stopped:
-            wave = self._take_wave(waiting, proven)
-            if not wave:
+            if not (wave := self._take_wave(waiting, proven)):
                 continue
             self._waves += 1
             self.counter.stage = f"wave {self._waves}"
-            if len(self._places) > 1:
+            if len(self._positions) > 1:
                 self._say(f"Wave {self._waves}: {_names(wave)}")
             self._run_all(self._apply, wave)
-            failed = [job for job in wave if job in self._halting]
-            if failed:
+            if failed := [job for job in wave if job in self._failed]:
                 self._stopped = f"{_names(failed)} failed in wave {self._waves}"
-            proven += any(job.is_proof for job in wave)
+            proven += any(job.proves_change_safe for job in wave)
         for job in waiting:
-            self._pass_over(job, str(self._stopped))
+            self._skip(job, str(self._stopped))
 
-    def _pass_over(self, job: Job, reason: str) -> None:
+    def _skip(self, job: Job, reason: str) -> None:
         job.report = build.not_attempted(job.report, reason)
         self._finish(job)
 
@@ -99,32 +96,32 @@ class Rollout:
         try:
             with self.counter.in_flight(job.name):
                 job.run(self.control_plane, self._fleet)
-        except Exception as error:  # The rest of the wave must still be seen through.
+        except Exception as error:  # The rest of the wave must still finish.
             job.was_begun = True
             job.report = job.crashed(f"a bug in gpunode: {error!r}")
         if job.stops_rollout:
-            self._halting.add(job)
+            self._failed.add(job)
         self._finish(job)
 
     def _take_wave(self, waiting: deque[Job], proven: int) -> list[Job]:
-        """The longest start of `waiting` that each of its hosts permits."""
+        """Take the longest prefix of `waiting` that each of its hosts permits as one wave."""
         wave: list[Job] = []
-        room, has_server = len(self._places), False
+        room, has_server = len(self._positions), False
         while waiting:
             job = waiting[0]
-            room = min(room, job.session.settings.wave_limit(len(self._places), proven))
+            room = min(room, job.session.settings.wave_limit(len(self._positions), proven))
             if len(wave) >= room or (wave and job.rank != wave[0].rank) or (has_server and job.is_server):
                 break
             waiting.popleft()
-            if trouble := job.objection(self.control_plane):
-                self._pass_over(job, trouble)
+            if reason := job.objection(self.control_plane):
+                self._skip(job, reason)
             else:
                 wave.append(job)
                 has_server = has_server or job.is_server
-                if len(wave) > MOST_UNSHELVED:
+                if len(wave) > MAX_UNPACKED:
                     job.pack()
         return wave
 
 
 def _names(jobs: Sequence[Job]) -> str:
-    return host_list([job.name for job in jobs], MOST_NAMES if len(jobs) > MOST_NAMES else None)
+    return host_list([job.name for job in jobs], MAX_NAMES if len(jobs) > MAX_NAMES else None)

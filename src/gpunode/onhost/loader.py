@@ -1,4 +1,4 @@
-"""Runs as `python -c`: makes the modules that arrive on stdin importable, and answers their request."""
+"""The `python -c` program that imports the modules sent on stdin, and answers their request."""
 
 import binascii
 import gc
@@ -15,7 +15,7 @@ def unpack(line: bytes) -> Any:
 
 
 class Importer:
-    """A module is compiled only once it is imported."""
+    """An importer that compiles a module only once it is imported."""
 
     def __init__(self, sources: Dict[str, str]) -> None:
         self.sources = sources
@@ -35,7 +35,7 @@ class Importer:
 
 def main() -> None:
     gc.set_threshold(100000)  # Nearly all that a snapshot makes lives until its end.
-    # A sudo that wanted no password after all leaves it in front of these lines.
+    # A sudo that wanted no password after all leaves the password before these lines.
     program, request = map(unpack, sys.stdin.buffer.read().splitlines()[-2:])
     importer: Any = Importer(program["modules"])
     sys.meta_path.insert(0, importer)
@@ -48,7 +48,7 @@ if __name__ == "__main__":
     except Exception as error:
         import traceback
 
-        # Its text may quote a file that was not yet masked, so only its kind and place are given.
+        # The text may quote a file that was not yet masked, so only its kind and place are given.
         frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
         place = frame.f_globals.get("__name__")
         sys.exit("gpunode failed on the host: {} in {}:{}".format(type(error).__name__, place, line))

@@ -1,4 +1,4 @@
-"""How far a long run has got, in one line."""
+"""A long run's progress, in one line."""
 
 import contextlib
 import time
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from gpunode.formats.terminal import printable
 from gpunode.report.wording import counted, some_of
 
-MOST_HOSTS = 4
-# Of plain lines, for a log.
+MAX_HOSTS = 4
+# When plain lines are printed, as for a log.
 FIRST_SECONDS, EVERY_SECONDS = 10.0, 30.0
 
 
@@ -30,14 +30,13 @@ class ProgressCounter:
             del self._in_flight[name]
 
     def line(self) -> str:
-        """The host that has taken longest comes first."""
+        """Return the progress line. The host that has taken longest is named first."""
         now = time.monotonic()
-        line = (
-            f"[{_clock(now - self._start)}] {self.stage}, {self.done} of {counted(self.total, 'host')} done"
-        )
+        line = f"[{_clock(now - self._start)}] {self.stage}, "
+        line += f"{self.done} of {counted(self.total, 'host')} done"
         if names := list(self._in_flight):
             names[0] += f" ({_clock(now - self._in_flight[names[0]])})"
-            line += f"; {len(names)} in flight: {some_of(names, MOST_HOSTS)}"
+            line += f"; {len(names)} in flight: {some_of(names, MAX_HOSTS)}"
         return " ".join(printable(line).split())
 
 

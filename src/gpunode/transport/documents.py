@@ -1,4 +1,4 @@
-"""Parses a host's reply or a saved snapshot, neither of which is trusted."""
+"""The parser of a host's reply or a saved snapshot, neither of which is trusted."""
 
 import json
 from typing import Any
@@ -15,7 +15,7 @@ def decode(data: bytes) -> dict[str, Any]:
     """Return the JSON object in `data`. Raise `ValueError` with the reason if it is bad or past a limit."""
     if len(data) > MAX_DOCUMENT_BYTES:
         raise ValueError(TOO_LARGE)
-    # Each costs up to a hundred bytes of memory, so they are counted before they are built.
+    # Each value costs up to a hundred bytes of memory, so they are counted before they are built.
     if sum(map(data.count, (b",", b"[", b"{"))) > MAX_DOCUMENT_VALUES:
         raise ValueError(f"more than {MAX_DOCUMENT_VALUES} values, which is gpunode's limit")
     try:

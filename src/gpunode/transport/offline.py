@@ -12,7 +12,7 @@ from gpunode.transport.documents import MAX_DOCUMENT_BYTES, decode
 
 
 class TreeTransport(Transport):
-    """Answers requests in this process, from a tree of files."""
+    """A transport that answers requests in this process, from a tree of files."""
 
     is_live = False
 
@@ -24,7 +24,7 @@ class TreeTransport(Transport):
 
 
 class SavedTransport(Transport):
-    """Answers every request with one saved snapshot."""
+    """A transport that answers every request with one saved snapshot."""
 
     is_live = False
 

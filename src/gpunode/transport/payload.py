@@ -1,4 +1,4 @@
-"""Packs `onhost` and pynvml to travel on stdin, so that nothing is installed on a host."""
+"""The payload that carries `onhost` and pynvml on stdin, so that nothing is installed on a host."""
 
 import base64
 import importlib.util
@@ -21,7 +21,7 @@ TOO_OLD = f"import sys\nif sys.version_info < (3, 6): sys.exit({json.dumps(NO_PY
 
 @cache
 def command() -> str:
-    """One line that every login shell reads alike.
+    """Return the command that starts the loader, as one line that every login shell reads alike.
 
     It has no `$`, which `sudo -i` lets a second shell expand, and no backslash or `!`, which fish and tcsh
     interpret even within quotes.
@@ -57,18 +57,18 @@ def _in_import_order(module: str, found: dict[str, str]) -> dict[str, str]:
 
 @cache
 def bindings() -> str:
-    """The real pynvml, less the nine tenths of it that the probe never reaches."""
+    """Return the source of the real pynvml, without the nine tenths that the probe never reaches."""
     spec = importlib.util.find_spec("pynvml")
     assert spec and spec.origin, "nvidia-ml-py is a dependency"
     source = Path(spec.origin).read_text(encoding="utf-8")
     called = re.findall(r"\bpynvml\.(\w+)", "".join(_in_import_order("nvml_probe", {}).values()))
-    # It makes its exceptions from whichever of these names it finds in itself.
+    # pynvml makes its exceptions from whichever of these names it finds in itself.
     return needed_part(source, [*called, *re.findall(r"NVML_ERROR_\w+", source)])
 
 
 @cache
 def probe() -> str:
-    """One program: pynvml, then the code that calls it."""
+    """Return the NVML probe as one program: pynvml, then the code that calls it."""
     *helpers, (_, program) = _in_import_order("nvml_probe", {}).items()
     modules = [
         ("pynvml", bindings()),

@@ -1,11 +1,11 @@
-"""Cuts a large, flat Python module down to what its callers need."""
+"""The pruning of a large, flat Python module to what its callers need."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 _CONTINUED = r".*\n(?:(?:[ \t#)\]}].*)?\n)*"
 _DECORATORS = r"(?:@.*\n(?:(?:#.*)?\n)*)*"
-# By its layout, since parsing the module would cost as much as the cut saves.
+# Definitions are found by their layout, since parsing the module would cost as much as the cut saves.
 _DEFINITION = re.compile(
     rf"(?m)^(?:{_DECORATORS}(?:def|class) (\w+){_CONTINUED}|(\w+) *={_CONTINUED}|from \S+ import (\w+)\n)"
 )
@@ -14,7 +14,7 @@ _NO_NAME = ""
 
 
 def needed_part(source: str, wanted: Iterable[str]) -> str:
-    """Without the definitions that neither `wanted` nor the module's other statements lead to.
+    """Return `source` without the definitions that neither `wanted` nor its other statements lead to.
 
     What stays is unchanged. A module whose layout misleads the cut is returned whole.
     """
@@ -32,11 +32,12 @@ def needed_part(source: str, wanted: Iterable[str]) -> str:
         compile(part, "<part>", "exec")
     except SyntaxError:
         return source
-    return source if re.search(r"(?m)^@", texts[_NO_NAME]) else part  # It would decorate a stranger.
+    # A stray decorator would end up on the wrong definition.
+    return source if re.search(r"(?m)^@", texts[_NO_NAME]) else part
 
 
 def _pieces(source: str) -> Iterator[tuple[str, str]]:
-    """The whole of it, each piece with the name that it defines."""
+    """Yield all of `source` in pieces, each with the name that it defines."""
     end = 0
     for found in _DEFINITION.finditer(source):
         yield _NO_NAME, source[end : found.start()]

@@ -1,4 +1,4 @@
-"""Shell scripts as root. They travel on stdin, so no command line or log holds what is in them."""
+"""Shell scripts that run as root. They travel on stdin, so no command line or log holds their text."""
 
 import shlex
 from dataclasses import dataclass
@@ -40,10 +40,10 @@ PREAMBLE = "umask 022\n" + exports({"PATH": SYSTEM_PATH, "LC_ALL": "C"})
 
 
 def detached(script: str) -> str:
-    """Outlives the connection: it has a session and a scope of its own, and writes only to files.
+    """Return a script that runs `script` as a step that outlives the connection, and ends as `awaited` does.
 
-    It holds `STEP_LOCK`, which the next run waits for. With -o, no daemon that it starts inherits that.
-    The command answers as `awaited` does.
+    The step has a session and a scope of its own, and writes only to files. It holds `STEP_LOCK`, which
+    the next run waits for. With -o, no daemon that the step starts inherits the lock.
     """
     whole = shlex.quote(f"(\n{script}\n) </dev/null >{STEP_LOG} 2>&1; echo $? >{STEP_STATUS}\n")
     return f"""
@@ -56,7 +56,7 @@ printf %s {whole} |
 
 
 def awaited(seconds: int) -> str:
-    """The step's last output and status, or `STILL_RUNS`."""
+    """Return a script that waits for the step and gives its last output and status, or `STILL_RUNS`."""
     return f"""
 flock -w {seconds} {STEP_LOCK} true || {{ printf {STILL_RUNS}; exit; }}
 tail -c 20000 {STEP_LOG}

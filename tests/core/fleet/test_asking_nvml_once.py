@@ -1,4 +1,4 @@
-"""NVML is asked once for each look at a host, however many reads that look takes."""
+"""NVML is asked once for each snapshot of a host, however many requests that snapshot takes."""
 
 import pytest
 
@@ -20,7 +20,7 @@ class Counting(Host):
 
 
 @pytest.mark.parametrize("nvml", [HANG, None])
-def test_each_look_asks_again_since_a_hang_may_have_been_a_slow_start(tmp_path, nvml):
+def test_each_snapshot_asks_again_since_a_hang_may_have_been_a_slow_start(tmp_path, nvml):
     host = Counting(tmp_path).containerd().runs(runc="")
     host.driver["nvml"] = nvml or host.driver["nvml"]
     session = host.session()

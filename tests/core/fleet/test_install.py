@@ -39,7 +39,7 @@ class Machine:
 
     def left(self):
         done = [] if self.forgets else self.done
-        return [replace(one, actions=tuple(a for a in one.actions if a not in done)) for one in self.stages]
+        return [replace(s, actions=tuple(a for a in s.actions if a not in done)) for s in self.stages]
 
     def is_controller(self, boot_id):
         return self.runs_us
@@ -52,12 +52,12 @@ class Machine:
 
     def perform(self, action):
         if action == self.fails_at:
-            raise HostError("its own last words")
+            raise HostError("its own error")
         self.done.append(action)
 
 
 class Cluster:
-    """One Node, and the roster that has it."""
+    """One Node, and the node cache that has it."""
 
     def __init__(self, is_cordoned):
         self.cluster, self.is_cordoned = self, is_cordoned
@@ -83,7 +83,7 @@ def fleet(tmp_path, monkeypatch):
         def __init__(self):
             self.machines, self.sessions, self.waves = {}, [], []
             monkeypatch.setattr(plan, "READS", ())
-            monkeypatch.setattr(plan, "stages", lambda node: self.machines[node.snapshot.host].left())
+            monkeypatch.setattr(plan, "stages", lambda host: self.machines[host.snapshot.host].left())
 
         def add(self, name, *stages, **settings):
             machine = self.machines[name] = Machine(Host(tmp_path / name), stages)
@@ -111,25 +111,25 @@ def fleet(tmp_path, monkeypatch):
 def test_hosts_that_wait_for_a_reboot_do_not_hold_up_the_rest(fleet):
     machines = [fleet.add(name, DRIVER, RESTART, RUNTIME) for name in "ab"]
     reports = fleet.run()
-    assert [one.done for one in machines] == [[INSTALL], [INSTALL]]
-    assert exit_code(reports) == 2 and all("gpu_allow=reboot" in one.message for one in reports)
+    assert [machine.done for machine in machines] == [[INSTALL], [INSTALL]]
+    assert exit_code(reports) == 2 and all("gpu_allow=reboot" in report.message for report in reports)
 
 
 def test_a_host_that_does_not_come_back_stops_later_waves(fleet):
     lost, spared = (fleet.add(name, DRIVER, RESTART, allow="reboot") for name in "ab")
     lost.fails_at = REBOOT
     first, second = fleet.run()
-    assert [one.status for one in first.stages] == ["changed", "failed", "waiting"]
-    assert (first.status, first.outcome) == ("failed", "unfinished") and "its own last words" in first.message
+    assert [stage.status for stage in first.stages] == ["changed", "failed", "waiting"]
+    assert (first.status, first.outcome) == ("failed", "unfinished") and "its own error" in first.message
     assert (second.status, spared.done) == ("not-attempted", [])
 
 
 def test_the_controller_is_not_rebooted_and_its_upgrade_stops_later_waves(fleet):
-    own, other = (fleet.add(name, UPGRADE, RESTART, allow="reboot") for name in "ab")
-    own.runs_us = True
+    controller, spared = (fleet.add(name, UPGRADE, RESTART, allow="reboot") for name in "ab")
+    controller.runs_us = True
     first, second = fleet.run()
-    assert own.done == [INSTALL] and "never reboots the machine that it runs on" in first.message
-    assert (second.status, other.done) == ("not-attempted", [])
+    assert controller.done == [INSTALL] and "never reboots the machine that it runs on" in first.message
+    assert (second.status, spared.done) == ("not-attempted", [])
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_the_controller_is_not_rebooted_and_its_upgrade_stops_later_waves(fleet)
         (UPGRADE, "disrupt", "gpu_allow=disrupt,reboot"),
     ],
 )
-def test_running_work_is_not_harmed_without_every_permission(fleet, stage, allow, wanted):
+def test_running_work_is_not_disrupted_without_every_permission(fleet, stage, allow, wanted):
     machine = fleet.add("a", stage, allow=allow)
     machine.host.containerd().pod("job")
     (report,) = fleet.run()
@@ -226,7 +226,7 @@ def test_a_node_whose_engine_is_down_after_the_reboot_stays_cordoned(fleet):
     host, cluster = kubelets_host(fleet, RESTART, is_cordoned=False)
     host.live = {"error": "Connection refused"}
     (report,) = fleet.run()
-    assert [one.result for one in report.verification] == ["passed", "not-checked"], report
+    assert [check.result for check in report.verification] == ["passed", "not-checked"], report
     assert cluster.is_cordoned and "gpu-1 stays cordoned" in report.message
 
 
@@ -242,8 +242,8 @@ def test_a_last_stage_that_is_refused_does_not_call_the_host_unchanged(fleet):
 
 
 @pytest.mark.parametrize(("version", "upgrades"), [("1.7.0-1", True), ("1.19.0-1", False)])
-def test_a_bootstrap_is_consent_to_replace_a_toolkit_that_fails(tmp_path, monkeypatch, version, upgrades):
-    monkeypatch.setattr(plan, "stages", lambda node: [Stage("toolkit", "It stays.")])
+def test_a_bootstrap_is_permission_to_replace_a_toolkit_that_fails(tmp_path, monkeypatch, version, upgrades):
+    monkeypatch.setattr(plan, "stages", lambda _: [Stage("toolkit", "It stays.")])
     host = cgroup_v2(StackHost(tmp_path).containerd().has(version))
     host.running.add("containerd.service")
     session = host.session()
@@ -277,7 +277,7 @@ def test_a_secret_file_is_in_no_report(fleet):
 
 def test_without_python_all_blockers_come_together():
     seen = probe.parse("ID gentoo\narchitecture riscv64\nuser 1000\nfree 10\ngpu 0000:01:00.0 vfio-pci\n")
-    evidence = " ".join(one.evidence for one in probe.stages(seen, Settings())[0].blockers)
+    evidence = " ".join(blocker.evidence for blocker in probe.stages(seen, Settings())[0].blockers)
     for words in ("gentoo is not supported", "not root", "systemd", "0000:01:00.0", "0 MiB free"):
         assert words in evidence
     sound = "ID rocky\nVERSION_ID 9.4\narchitecture aarch64\nuser 0\nhas systemd\ngpu 0000:01:00.0 \n"

@@ -18,7 +18,7 @@ def test_a_signal_in_a_connections_greenlet_ends_the_wave_and_lets_its_hosts_cle
         with contextlib.suppress(BaseException):  # As a thread does.
             signal.raise_signal(number)
 
-    def change(name, place):
+    def change(name, slot):
         events.append(f"{name} began")
         try:
             gevent.spawn(connection)

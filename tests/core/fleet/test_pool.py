@@ -16,7 +16,7 @@ def small(monkeypatch):
         monkeypatch.setattr(pool, name, value)
 
 
-class Crowd:
+class Occupancy:
     def __init__(self):
         self.inside = self.most = 0
 
@@ -28,18 +28,18 @@ class Crowd:
 
 
 def test_hosts_that_answer_go_a_few_at_a_time_and_come_back_in_order():
-    crowd = Crowd()
+    occupancy = Occupancy()
 
     def do(number, slot):
         slot.keep_for(60)
-        crowd.stay(0.002 * (number % 3))
+        occupancy.stay(0.002 * (number % 3))
         return number
 
     assert Pool().map(do, range(50)) == list(range(50))
-    assert crowd.most == 4
+    assert occupancy.most == 4
 
 
-def test_more_dead_hosts_than_places_do_not_keep_the_living_waiting():
+def test_more_dead_hosts_than_slots_do_not_keep_the_living_waiting():
     living_are_done = Event()
 
     def do(name, slot):
@@ -52,16 +52,16 @@ def test_more_dead_hosts_than_places_do_not_keep_the_living_waiting():
     assert all(Pool().map(do, [*["silent", "hangs after login"] * 8, *["alive"] * 30, "last"]))
 
 
-def test_a_slow_login_waits_for_a_place_before_it_goes_on():
-    crowd = Crowd()
+def test_a_slow_login_waits_for_a_slot_before_it_goes_on():
+    occupancy = Occupancy()
 
     def do(number, slot):
         gevent.sleep(0.05)
         slot.keep_for(60)
-        crowd.stay(0.03)
+        occupancy.stay(0.03)
 
     Pool().map(do, range(16))
-    assert crowd.most <= 4
+    assert occupancy.most <= 4
 
 
 @pytest.mark.parametrize(
@@ -69,27 +69,27 @@ def test_a_slow_login_waits_for_a_place_before_it_goes_on():
 )
 def test_slow_hosts_are_bounded_by_the_open_files_and_by_the_user(monkeypatch, files, parallel, most):
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (files, files))
-    crowd, is_full = Crowd(), Event()
+    occupancy, is_full = Occupancy(), Event()
 
     def do(number, slot):
-        if crowd.inside + 1 == most:
+        if occupancy.inside + 1 == most:
             gevent.spawn_later(0.05, is_full.set)
-        crowd.inside += 1
-        crowd.most = max(crowd.most, crowd.inside)
+        occupancy.inside += 1
+        occupancy.most = max(occupancy.most, occupancy.inside)
         is_full.wait(10)
-        crowd.inside -= 1
+        occupancy.inside -= 1
 
     Pool(parallel).map(do, range(30))
-    assert crowd.most == most
+    assert occupancy.most == most
 
 
 def test_a_host_is_slow_by_the_measure_of_those_that_succeeded(monkeypatch):
-    pace, clock = SlowHostThreshold(), iter([0, 0, 4, 0, 5, 0, 90])
+    threshold, clock = SlowHostThreshold(), iter([0, 0, 4, 0, 5, 0, 90])
     monkeypatch.setattr(pool.time, "monotonic", lambda: next(clock))
     with pytest.raises(ZeroDivisionError):
-        pace.timed(lambda: 1 / 0)
-    assert pace.seconds == pool.FIRST_SECONDS
+        threshold.timed(lambda: 1 / 0)
+    assert threshold.seconds == pool.FIRST_SECONDS
     for _ in range(3):
-        pace.timed(lambda: None)
+        threshold.timed(lambda: None)
     monkeypatch.undo()
-    assert pace.seconds == 15
+    assert threshold.seconds == 15

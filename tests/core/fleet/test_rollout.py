@@ -136,7 +136,7 @@ def test_hosts_that_were_failing_or_unreachable_hold_nobody_up(fleet):
 @pytest.mark.parametrize(
     "result", [{"status": "failed", "outcome": "rolled-back"}, {"status": "errors", "applied": True}]
 )
-def test_a_failing_host_that_the_change_made_worse_does(fleet, result):
+def test_a_failing_host_that_the_change_made_worse_stops_the_rollout(fleet, result):
     assert fleet("fw").ends("f0", **result).run() == ["f0"]
 
 
@@ -175,7 +175,7 @@ def test_a_peer_that_goes_away_during_the_run_is_noticed(fleet):
     assert "its peer s0 is unreachable" in hosts.jobs["s2"].report.message
 
 
-def test_a_server_that_is_down_holds_its_peers_but_may_be_mended(fleet):
+def test_a_server_that_is_down_holds_its_peers_but_may_be_fixed(fleet):
     assert fleet("sx").run() == ["x1"]
 
 
@@ -188,7 +188,7 @@ def test_servers_that_are_all_down_do_not_wait_for_each_other(fleet, tmp_path):
     assert hosts.rollout.control_plane.objection(hosts.jobs["x0"].session, plan) is None
 
 
-def test_a_peer_that_is_down_of_a_file_that_does_not_parse_is_down(fleet, tmp_path):
+def test_a_peer_with_a_file_that_does_not_parse_counts_as_down(fleet, tmp_path):
     peer = Host(tmp_path).k3s(command="server --cluster-init").write("/etc/rancher/k3s/config.yaml", "a: [")
     peer.live = {"error": "Connection refused"}
     hosts = fleet("s")

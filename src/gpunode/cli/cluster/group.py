@@ -1,4 +1,4 @@
-"""The group, which loads a subcommand only when it is needed."""
+"""The `gpunode cluster` group, which loads a subcommand only when it is needed."""
 
 import importlib
 import pkgutil
@@ -8,7 +8,7 @@ import click
 from gpunode.cli.cluster import commands
 
 
-class _Lazy(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
 
@@ -19,7 +19,7 @@ class _Lazy(click.Group):
         return command
 
 
-@click.group(cls=_Lazy)
+@click.group(cls=_LazyGroup)
 @click.pass_context
 def cluster(context: click.Context) -> None:
     """The Kubernetes side: from a correct host to a pod that has its GPU.

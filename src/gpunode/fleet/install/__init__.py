@@ -1,1 +1,1 @@
-"""Carries out the stages of a bootstrap, or of a fix that needs other packages."""
+"""The execution of the stages of a bootstrap, or of a fix that needs other packages."""

@@ -1,4 +1,4 @@
-"""Carries out the actions of a stage on one host, under its lock."""
+"""The installer that performs a stage's actions on one host, under the host's lock."""
 
 import contextlib
 import shlex
@@ -38,20 +38,20 @@ RUNNING = ("running", "waiting", "exited", "listening", "mounted")
 
 
 class HostInstaller:
-    """Implements `plan.bootstrap.installer.Installer` for a live host."""
+    """The `plan.bootstrap.installer.Installer` of a live host."""
 
     def __init__(
         self, transport: Transport, lock: HostLock, settings: Settings, say: Callable[[str], None]
     ) -> None:
         self._transport, self._lock, self._settings, self._say = transport, lock, settings, say
-        self._new_sources = repo_backup.NewSources(transport)
-        self._refresh_trouble = ""
+        self._repo_backup = repo_backup.RepoBackup(transport)
+        self._refresh_warnings = ""
 
     def probe(self) -> probe.Probe:
         return probe.parse(self._transport.run_script(probe.SCRIPT).output)
 
     def is_controller(self, boot_id: str) -> bool:
-        """By the kernel's id alone, which a controller in a container shares with its host."""
+        """Compare only the kernel's boot id, which a controller in a container shares with its host."""
         return boot_id.partition("/")[0] == Tree().text_or_empty(reboot.BOOT_ID).strip()
 
     def check(self, action: Action) -> None:
@@ -65,13 +65,13 @@ class HostInstaller:
             yield
 
     def perform(self, action: Action) -> None:
-        # A reboot under someone's upgrade of the kernel could be the host's last.
+        # A reboot during someone else's kernel upgrade could leave the host unable to boot.
         if isinstance(action, Install | RunCommand | Reboot) and self._wait_for_other_installs():
             raise OutdatedError
         try:
             self._perform(action)
         except HostError as error:
-            paths = self._new_sources.take_back(self._lock.fence)
+            paths = self._repo_backup.restore(self._lock.fence)
             undone = f"\nPut back as before, so that the host's own updates go on: {', '.join(paths)}."
             raise HostError(self._masked(str(error)) + (undone if paths else "")) from None
 
@@ -79,14 +79,14 @@ class HostInstaller:
         return without_secrets(text, self._settings)
 
     def _wait_for_other_installs(self) -> bool:
-        """Whether there were any."""
+        """Wait until no other package manager is running, and return whether any was."""
         deadline = None
-        while holders := self._transport.run_script(packages.AT_WORK).output.strip():
+        while holders := self._transport.run_script(packages.LOCK_HOLDERS).output.strip():
             deadline = self._wait_for_lock(holders.splitlines()[0], deadline)
         return deadline is not None
 
     def _wait_for_lock(self, holder: str, deadline: float | None) -> float:
-        """For a moment. The first call sets the deadline."""
+        """Sleep for one retry interval and return the deadline. Raise `HostError` once it has passed."""
         seconds = self._settings.package_lock_timeout
         if deadline is None:
             deadline = time.monotonic() + seconds
@@ -100,7 +100,7 @@ class HostInstaller:
         if isinstance(action, PutFile | MoveAside | Fetch):
             must_succeed(self._transport.run_script(self._lock.fence))
         if isinstance(action, PutFile | Fetch):
-            self._new_sources.keep(action.path)
+            self._repo_backup.save(action.path)
         match action:
             case PutFile():
                 files.put(self._transport, action)
@@ -111,7 +111,7 @@ class HostInstaller:
             case Refresh() | Install() | Hold():
                 self._manage_packages(action)
             case RunCommand():
-                must_succeed(self._patiently(shlex.join(action.argv)))
+                must_succeed(self._run_step_retrying(shlex.join(action.argv)))
             case Service():
                 self._manage_service(action)
             case Reboot():
@@ -119,7 +119,7 @@ class HostInstaller:
                 with self._lock.across_reboot(seconds + 2 * reboot.SETTLE_SECONDS):
                     reboot.reboot(self._transport, self._lock.fence, seconds)
 
-    def _step(self, script: str) -> Result:
+    def _run_step(self, script: str) -> Result:
         variables = shell.exports({**packages.ENVIRONMENT, **files.proxies(self._settings)})
         deadline = time.monotonic() + STEP_SECONDS
         try:
@@ -130,31 +130,31 @@ class HostInstaller:
                 result = self._transport.run_script(shell.awaited(shell.PULSE_SECONDS))
         except HostError as error:
             raise HostError(f"{error}. The step runs to its end on the host") from None
-        # Here already, since a line that is cut short could end in half a secret.
+        # Mask before lines are cut short, since a cut line could end in half a secret.
         return Result(result.status, self._masked(result.output)) if result.status else result
 
-    def _patiently(self, script: str) -> Result:
+    def _run_step_retrying(self, script: str) -> Result:
         deadline = None
-        while (result := self._step(script)).status and (busy := packages.BUSY.search(result.output)):
+        while (result := self._run_step(script)).status and (busy := packages.BUSY.search(result.output)):
             deadline = self._wait_for_lock(busy[0].strip(), deadline)
         return result
 
     def _manage_packages(self, action: Refresh | Install | Hold) -> None:
-        result = self._patiently(packages.script(action))
+        result = self._run_step_retrying(packages.script(action))
         if result.status:
-            earlier = self._refresh_trouble if isinstance(action, Install) else ""
+            earlier = self._refresh_warnings if isinstance(action, Install) else ""
             raise HostError(f"{action.manager} said:\n{result.last_words()}{earlier}")
         if isinstance(action, Refresh):
-            self._judge_refresh(repo_backup.unreached(result))
+            self._check_refresh(repo_backup.fetch_warnings(result))
 
-    def _judge_refresh(self, warnings: list[str]) -> None:
-        words = Result(0, self._masked("\n".join(warnings))).last_words() if warnings else ""
-        if warnings and repo_backup.names_ours(self._transport, warnings):
-            raise HostError(f"apt said:\n{words}")
-        for line in words.splitlines():
+    def _check_refresh(self, warnings: list[str]) -> None:
+        tail = Result(0, self._masked("\n".join(warnings))).last_words() if warnings else ""
+        if warnings and repo_backup.names_our_repository(self._transport, warnings):
+            raise HostError(f"apt said:\n{tail}")
+        for line in tail.splitlines():
             self._say(f"apt said: {line}")
-        self._refresh_trouble = words and f"\nEarlier:\n{words}"
-        self._new_sources.accept()
+        self._refresh_warnings = tail and f"\nEarlier:\n{tail}"
+        self._repo_backup.discard()
 
     def _manage_service(self, action: Service) -> None:
         unit = shlex.quote(action.unit)
@@ -164,14 +164,14 @@ class HostInstaller:
             raise HostError(f"systemd could not be asked:\n{shown.last_words()}")
         commands = _service_commands(action, set(shown.output.split()))
         script = " && ".join(f"timeout {START_SECONDS} {command}" for command in commands)
-        if commands and (result := self._step(script)).status:
-            words = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
+        if commands and (result := self._run_step(script)).status:
+            timed_out = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
             log = self._transport.run_script(
                 f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}"
             )
             said = HostReader("", self._transport, with_kind_nodes=False).ask(words=log.output)
-            ending = Result(log.status, self._masked(str(said.get("words", "")))).last_words()
-            raise HostError(f"{words or result.last_words()}\nIts log ends:\n{ending}")
+            tail = Result(log.status, self._masked(str(said.get("words", "")))).last_words()
+            raise HostError(f"{timed_out or result.last_words()}\nIts log ends:\n{tail}")
 
 
 def _service_commands(action: Service, state: set[str]) -> list[str]:

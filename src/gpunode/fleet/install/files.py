@@ -13,8 +13,8 @@ from gpunode.transport.base import Transport
 from gpunode.transport.script import STEP_LOCK
 
 
-def _ask(transport: Transport, verb: str, **order: Any) -> dict[str, Any]:
-    reply = transport.request({"placing": {"verb": verb, "lock": STEP_LOCK, **order}})
+def _ask(transport: Transport, verb: str, **arguments: Any) -> dict[str, Any]:
+    reply = transport.request({"placing": {"verb": verb, "lock": STEP_LOCK, **arguments}})
     if "failure" in reply:
         raise HostError(str(reply["failure"]))
     return reply
@@ -25,6 +25,7 @@ def _bytes(text: str) -> bytes:
 
 
 def put(transport: Transport, action: PutFile) -> None:
+    """Write a file. The host first checks that the old content is as planned, unless it holds a secret."""
     if PLACEHOLDER.search(action.text):
         raise HostError(f"{action.path} holds a secret that would be lost, so it was not written")
     expected = None
@@ -39,6 +40,7 @@ def move_aside(transport: Transport, action: MoveAside) -> None:
 
 
 def fetch(transport: Transport, action: Fetch, settings: Settings) -> None:
+    """Have the host download a file, or upload it from the controller. The host then checks it."""
     sha256 = action.sha256
     if action.checksums and not sha256:
         if sources.is_url(action.checksums):
@@ -61,7 +63,7 @@ def _source(url: str, settings: Settings) -> dict[str, Any]:
 
 
 def proxies(settings: Settings) -> dict[str, str]:
-    """As variables. They may hold a password."""
+    """Return the proxy settings as environment variables. They may hold a password."""
     if not settings.proxy:
         return {}
     proxy = settings.proxy.with_login()
@@ -69,11 +71,8 @@ def proxies(settings: Settings) -> dict[str, str]:
 
 
 def _upload(transport: Transport, source: str, path: str) -> None:
-    try:
-        with controller_files.path_of(source).open("rb") as file:
-            offset = 0
-            while (chunk := file.read(controller_files.CHUNK_BYTES)) or not offset:
-                _ask(transport, "receive", path=path, offset=offset, content=base64.b64encode(chunk).decode())
-                offset += len(chunk) or 1
-    except OSError as error:
-        raise controller_files.unreadable(source, error) from None
+    with controller_files.opened(source) as file:
+        offset = 0
+        while (chunk := file.read(controller_files.CHUNK_BYTES)) or not offset:  # An empty file is sent once.
+            _ask(transport, "receive", path=path, offset=offset, content=base64.b64encode(chunk).decode())
+            offset += len(chunk) or 1

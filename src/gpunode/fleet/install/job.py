@@ -1,4 +1,4 @@
-"""The stages of one host as a job of a rollout."""
+"""The job that does one host's stages within a rollout."""
 
 from collections.abc import Sequence
 
@@ -18,17 +18,17 @@ from gpunode.report import bootstrap, build
 from gpunode.report.model import HostReport
 
 MAX_ROUNDS = 40
-FOUNDERS, JOINING_SERVERS, AGENTS = range(3)
+FIRST_SERVERS, JOINING_SERVERS, AGENTS = range(3)
 
 
 class InstallJob(Job):
     def __init__(self, stage_planner: StagePlanner) -> None:
         self.session, self._stage_planner = stage_planner.session, stage_planner
-        self.progress = Progress(self.name, stage_planner.look())
+        self.progress = Progress(self.name, stage_planner.plan())
         self.report = self.progress.report()
         self._drain: Drain | None = None
-        self._has_harmed = False
-        self._rest: ApplyJob | None = None
+        self._has_disrupted = False
+        self._repair_job: ApplyJob | None = None
 
     @property
     def seen(self) -> Plan | None:
@@ -45,7 +45,7 @@ class InstallJob(Job):
     def rank(self) -> int:
         settings = self.session.settings
         if not (self._installs_k3s and settings.k3s_server):
-            return FOUNDERS
+            return FIRST_SERVERS
         return JOINING_SERVERS if settings.k3s_role == "server" else AGENTS
 
     @property
@@ -54,41 +54,38 @@ class InstallJob(Job):
 
     @property
     def is_server(self) -> bool:
-        is_one_now = self.seen.host.is_control_plane if self.seen else self.progress.remaining.is_kubernetes
-        return is_one_now or (self._installs_k3s and self.rank != AGENTS)
+        is_already = self.seen.host.is_control_plane if self.seen else self.progress.remaining.is_kubernetes
+        return is_already or (self._installs_k3s and self.rank != AGENTS)
 
     @property
-    def is_unready_founder(self) -> bool:
-        is_installed = any(
-            one.name == "runtime" and one.status in ("changed", "unchanged") for one in self.report.stages
-        )
-        return self._installs_k3s and self.rank == FOUNDERS and not is_installed
+    def is_unready_first_server(self) -> bool:
+        installed = [stage.name for stage in self.report.stages if stage.status in ("changed", "unchanged")]
+        return self._installs_k3s and self.rank == FIRST_SERVERS and "runtime" not in installed
 
     @property
     def is_left_broken(self) -> bool:
-        """As by an upgrade, which nothing rolls back."""
+        """Whether an earlier change left the host broken, as an upgrade can: nothing rolls that back."""
         cluster = self.seen.host.snapshot.cluster if self.seen else None
-        is_stuck = any(one.name == "reboot" and one.blockers for one in self.progress.remaining.stages)
+        is_stuck = any(stage.name == "reboot" and stage.blockers for stage in self.progress.remaining.stages)
         has_failed = self.report.status in ("errors", "failed")
         return has_failed and (is_stuck or bool(cluster and cluster.has_our_cordon))
 
     @property
     def stops_rollout(self) -> bool:
-        if self._rest and not self.progress.done:
-            return self._rest.stops_rollout
+        if self._repair_job and not self.progress.done:
+            return self._repair_job.stops_rollout
         # A host that only waits for its first reboot has lost nothing.
-        return self.was_begun and (
-            self.report.is_bad or (self._has_harmed and self.report.status == "pending")
-        )
+        is_left_disrupted = self._has_disrupted and self.report.status == "pending"
+        return self.was_begun and (self.report.is_bad or is_left_disrupted)
 
     def objection(self, control_plane: ControlPlane) -> str | None:
         remaining = self.progress.remaining
-        plan = remaining.harm_of(remaining.next) if remaining.next else remaining.plan
+        plan = remaining.impact_of(remaining.next) if remaining.next else remaining.plan
         return control_plane.objection(self.session, plan) if plan else None
 
     def crashed(self, message: str) -> HostReport:
-        if self._rest:
-            return self.progress.with_stages(self._rest.crashed(message))
+        if self._repair_job:
+            return self.progress.with_stages(self._repair_job.crashed(message))
         return self.progress.failed(message, "unknown")
 
     def run(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
@@ -103,10 +100,10 @@ class InstallJob(Job):
         finally:
             self._end_drain()
 
-    def _look(self, control_plane: ControlPlane) -> None:
+    def _replan(self, control_plane: ControlPlane) -> None:
         if self.session.node_cache:
             self.session.node_cache.forget()
-        self.progress.see(self._stage_planner.look())
+        self.progress.update(self._stage_planner.plan())
         if self.seen:
             control_plane.saw(self.name, self.seen, self.session.glance)
             if self.seen.host.snapshot.journal.at_work:
@@ -115,7 +112,7 @@ class InstallJob(Job):
     def _do_stages(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
         tried: list[Stage] = []
         for _ in range(MAX_ROUNDS):
-            self._look(control_plane)
+            self._replan(control_plane)
             remaining = self.progress.remaining
             if remaining.is_blocked or remaining.stop:
                 self.report = self.progress.report()
@@ -123,59 +120,57 @@ class InstallJob(Job):
             if (stage := remaining.next) is None:
                 self._repair_and_verify(control_plane)
                 return
-            if reason := self._waits_for_others(stage, fleet):
+            if reason := self._reason_to_wait(stage, fleet):
                 self.report = self.progress.stopped(reason)
                 return
-            if any((one.name, one.actions) == (stage.name, stage.actions) for one in tried):
+            if any((done.name, done.actions) == (stage.name, stage.actions) for done in tried):
                 self.progress.current = stage.name
-                left = _as_verb(bootstrap.step(stage.actions[0]).text)
-                raise HostError(
-                    f"The stage {stage.name} makes no progress: once done, it still has to {left}."
-                )
-            self._make_way(stage, control_plane)
+                left = f"once done, it still has to {_as_verb(bootstrap.step(stage.actions[0]).text)}"
+                raise HostError(f"The stage {stage.name} makes no progress: {left}.")
+            self._prepare_for_disruption(stage, control_plane)
             try:
-                self._do(stage)
+                self._do_stage(stage)
                 tried.append(stage)
             except OutdatedError:
                 # The lists may have aged meanwhile, so a refresh may come again. A reboot may not.
                 tried = list(filter(permission.reboots, tried))
         raise HostError(f"The stages have not come to an end in {MAX_ROUNDS} rounds.")
 
-    def _waits_for_others(self, stage: Stage, fleet: Sequence[Job]) -> str | None:
-        others = [one for one in fleet if isinstance(one, InstallJob) and one is not self]
-        if stage.name == "runtime" and self.rank != FOUNDERS:
-            unready = ", ".join(one.name for one in others if one.is_unready_founder)
+    def _reason_to_wait(self, stage: Stage, fleet: Sequence[Job]) -> str | None:
+        others = [job for job in fleet if isinstance(job, InstallJob) and job is not self]
+        if stage.name == "runtime" and self.rank != FIRST_SERVERS:
+            unready = ", ".join(job.name for job in others if job.is_unready_first_server)
             return f"It joins no cluster until k3s runs on {unready}; run again then." if unready else None
-        # Or each run after a failed upgrade would cost the fleet one more host.
+        # Otherwise each run after a failed upgrade would cost the fleet one more host.
         is_upgrade = stage.name == "driver" and stage.disruption
-        if is_upgrade and (broken := ", ".join(one.name for one in others if one.is_left_broken)):
+        if is_upgrade and (broken := ", ".join(job.name for job in others if job.is_left_broken)):
             return (
                 f"Its driver stays until {broken} works again, since the same change may have broken that. "
                 "If it has not, leave that out with --limit."
             )
         return None
 
-    def _make_way(self, stage: Stage, control_plane: ControlPlane) -> None:
-        harm = self.progress.remaining.harm_of(stage)
-        if harm is None or permission.only_prepares(stage):
+    def _prepare_for_disruption(self, stage: Stage, control_plane: ControlPlane) -> None:
+        impact = self.progress.remaining.impact_of(stage)
+        if impact is None or permission.only_prepares(stage):
             return
-        if not (harm.disruptions or stage.disruption or permission.reboots(stage)):
+        if not (impact.disruptions or stage.disruption or permission.reboots(stage)):
             return
-        self._heed(control_plane)
-        if harm.drains and not self._drain:
+        self._check_control_plane(control_plane)
+        if impact.drains and not self._drain:
             self.was_begun = True
-            drain = Drain(self.session.node_cache, harm, self.session.log)
+            drain = Drain(self.session.node_cache, impact, self.session.log)
             drain.begin()
-            self._drain, self.progress.drained = drain, harm
-            self.session.hold_cordon(harm)
-            self._heed(control_plane)  # A drain can take minutes.
-        self._has_harmed = self._has_harmed or bool(stage.disruption or harm.disruptions)
+            self._drain, self.progress.drained = drain, impact
+            self.session.hold_cordon(impact)
+            self._check_control_plane(control_plane)  # A drain can take minutes.
+        self._has_disrupted = self._has_disrupted or bool(stage.disruption or impact.disruptions)
 
-    def _heed(self, control_plane: ControlPlane) -> None:
-        if trouble := self.objection(control_plane):
-            raise RefusalError(f"{trouble}.")
+    def _check_control_plane(self, control_plane: ControlPlane) -> None:
+        if reason := self.objection(control_plane):
+            raise RefusalError(f"{reason}.")
 
-    def _do(self, stage: Stage) -> None:
+    def _do_stage(self, stage: Stage) -> None:
         self.was_begun, self.progress.current = True, stage.name
         for action in stage.actions:
             text = bootstrap.step(action).text
@@ -215,23 +210,23 @@ class InstallJob(Job):
         return build.diagnosed(self.name, self.session.examine())
 
     def _repair(self, plan: Plan, control_plane: ControlPlane) -> None:
-        self._heed(control_plane)
-        self._rest = ApplyJob(self.session, plan)
+        self._check_control_plane(control_plane)
+        self._repair_job = ApplyJob(self.session, plan)
         if self.progress.done:
             self.session.reader.deep = True  # So that CUDA is started on the host too, as `verify` does.
-            # No plan could show these diffs earlier.
-            self.session.show(self._rest.report.model_copy(update={"verification": [], "not_checked": []}))
+            diffs = self._repair_job.report.model_copy(update={"verification": [], "not_checked": []})
+            self.session.show(diffs)  # No plan could show these earlier.
         try:
-            self._rest.run(control_plane, ())
+            self._repair_job.run(control_plane, ())
         finally:
-            self.was_begun = self.was_begun or self._rest.was_begun
-            self.report = self.progress.with_stages(self._rest.report)
+            self.was_begun = self.was_begun or self._repair_job.was_begun
+            self.report = self.progress.with_stages(self._repair_job.report)
 
     def _end_drain(self) -> None:
-        """The cordon is lifted only from a host that is verified, or that was not harmed."""
+        """End the drain. The cordon is lifted only from a host that is verified, or was not disrupted."""
         if self._drain:
             self.session.hold_cordon(None)
-            self._drain.end(_has_passed(self.report), None if self._has_harmed else REFUSED)
+            self._drain.end(_has_passed(self.report), None if self._has_disrupted else REFUSED)
             self.report = self._drain.add_to(self.report)
 
 
@@ -242,5 +237,5 @@ def _has_passed(report: HostReport) -> bool:
 
 
 def _as_verb(step: str) -> str:
-    step = step.partition(", if it")[0]  # What a fetch is checked against.
+    step = step.partition(", if it")[0]  # The rest says what a fetch is checked against.
     return f"write the {step}" if step.startswith("file ") else step

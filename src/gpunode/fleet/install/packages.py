@@ -25,7 +25,7 @@ BUSY = re.compile(
     r"|already locked by|can't create transaction lock|System management is locked).*$"
 )
 # Names each program that is changing packages. zypper starts rpm anew for each package.
-AT_WORK = r"""
+LOCK_HOLDERS = r"""
 timeout 20 lslocks --noheadings --raw --notruncate --output COMMAND,PID,PATH 2>/dev/null |
     sed -nE 's#^([^ ]*) ([0-9]+) (.*/(dpkg/lock|dpkg/lock-frontend|\.rpm\.lock))$#\1 (pid \2) holds \3#p'
 pid=$(cat /run/zypp.pid 2>/dev/null)
@@ -34,14 +34,14 @@ pid=$(cat /run/zypp.pid 2>/dev/null)
 # needrestart would otherwise restart the engine, or anything else with an old library.
 ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 KEEP_CONFIGS = ("-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold")
-# A failure here is not the end: the install may be what fixes it, and it names the cause if not.
+# A failure here is not fatal: the install may fix the problem, and names the cause if it does not.
 RESUME_DPKG = f"""
 if [ -n "$(ls /var/lib/dpkg/updates)$(dpkg --audit)" ]; then
     dpkg --force-confdef --force-confold --configure -a || apt-get -y --no-remove -f install \\
         {shlex.join(KEEP_CONFIGS)}
 fi
 """
-# These only advise a reboot or a restart, or say that some other repository was skipped.
+# These exit statuses only advise a reboot or a restart, or say that some other repository was skipped.
 ZYPPER_SUCCESS = "{command} || case $? in 102|103|106) ;; *) false;; esac"
 
 
@@ -54,7 +54,7 @@ def script(action: Refresh | Install | Hold) -> str:
         return f"{HOLD[manager]} {shlex.join(action.names)}"
     install, held = _install(action), shlex.join(action.changes_held)
     if held:
-        # Only these are let go of, and only for a transaction that succeeds.
+        # Only these holds are released, and they are restored if the transaction fails.
         install = (
             f"{UNHOLD[manager]} {held} || exit\n"
             f"{{ {install}; }} || {{ {HOLD[manager]} {held} >/dev/null 2>&1; exit 1; }}"

@@ -1,7 +1,7 @@
-"""What a run has done to one host so far, and the report that makes of it."""
+"""The record of what a run has done to one host so far, and the report that is built from it."""
 
-import dataclasses
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from gpunode.fleet.install.remaining import RemainingStages
 from gpunode.model.edits import InstallToolkit
@@ -12,7 +12,7 @@ from gpunode.report import bootstrap, build, changes
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, ReportedStage, StageStatus, Status
 
 BLOCKED = "Fix what blocks it, and run again."
-GOES_ON = "What was done stays, and the next run goes on from there."
+RESUMABLE = "What was done stays, and the next run goes on from there."
 LAST_STAGE_REFUSED = "The stage gpu_node changed nothing:"
 LAST_STAGE: dict[Status, StageStatus] = {
     "healthy": "unchanged",
@@ -29,32 +29,35 @@ class Progress:
     done: dict[StageName, list[Action]] = field(default_factory=dict)
     current: StageName | None = None  # The stage that is being done.
     drained: Plan | None = None
-    _aims: dict[StageName, str] = field(default_factory=dict)  # A finished stage only says that all is there.
+    # Kept for the report, since the summary of a finished stage only says that all is in place.
+    _summaries: dict[StageName, str] = field(default_factory=dict)
     _fixes: list[ReportedFinding] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.see(self.remaining)
+        self.update(self.remaining)
 
-    def see(self, remaining: RemainingStages) -> None:
+    def update(self, remaining: RemainingStages) -> None:
         self.remaining, self.current = remaining, None
         if remaining.plan and remaining.fix and not self._fixes:
-            findings = remaining.plan.findings
-            rules = {one.rule for one in findings if any(isinstance(e, InstallToolkit) for e in one.edits)}
-            self._fixes = [
-                one for one in build.planned(self.name, remaining.plan).findings if one.rule in rules
-            ]
+            rules = {
+                finding.rule
+                for finding in remaining.plan.findings
+                if any(isinstance(edit, InstallToolkit) for edit in finding.edits)
+            }
+            reported = build.planned(self.name, remaining.plan).findings
+            self._fixes = [finding for finding in reported if finding.rule in rules]
 
     def finished_action(self, stage: Stage) -> None:
-        """The first of those that were left."""
-        place = [one.name for one in self.remaining.stages].index(stage.name)
-        first, *rest = self.remaining.stages[place].actions
-        self.remaining.stages[place] = dataclasses.replace(stage, actions=tuple(rest))
+        """Record that the first of the stage's remaining actions is done."""
+        index = [planned.name for planned in self.remaining.stages].index(stage.name)
+        first, *rest = self.remaining.stages[index].actions
+        self.remaining.stages[index] = replace(stage, actions=tuple(rest))
         self.done.setdefault(stage.name, []).append(first)
-        if isinstance(first, Install | Reboot) or stage.name not in self._aims:
-            self._aims[stage.name] = stage.summary
+        if isinstance(first, Install | Reboot) or stage.name not in self._summaries:
+            self._summaries[stage.name] = stage.summary
 
     def report(self) -> HostReport:
-        """Of a host that is not being changed."""
+        """Return the report of a host that is not being changed at the moment."""
         remaining = self.remaining
         if remaining.plan and not remaining.next and not remaining.is_blocked:
             return self.with_stages(build.planned(self.name, remaining.plan))
@@ -69,24 +72,24 @@ class Progress:
         if not self.done and not self.current:
             report, outcome = self._unfinished("failed", f"{build.NOT_CHANGED} {reason}"), "refused"
         else:
-            report = self._unfinished("failed", f"{reason}\n{GOES_ON}")
+            report = self._unfinished("failed", f"{reason}\n{RESUMABLE}")
         return report.model_copy(update={"outcome": outcome})
 
-    def with_stages(self, ordinary: HostReport) -> HostReport:
-        """`ordinary` is that of the last stage."""
-        status = LAST_STAGE.get(ordinary.status, "failed")
+    def with_stages(self, repair: HostReport) -> HostReport:
+        """Return `repair`, which is the last stage's report, with all the stages added."""
+        status = LAST_STAGE.get(repair.status, "failed")
         last = ReportedStage(name="gpu_node", status=status, summary="Repair and verify.")
-        report = ordinary.model_copy(update={"stages": [*self._stages(), last]})
+        report = repair.model_copy(update={"stages": [*map(self._reported, self.remaining.stages), last]})
         if self.done:
-            left = {one.rule for one in ordinary.findings}
-            fixed = [one.model_copy(update={"fix": "applied"}) for one in self._fixes if one.rule not in left]
-            report.findings = [*fixed, *ordinary.findings]
+            left = {finding.rule for finding in repair.findings}
+            fixed = [fix.model_copy(update={"fix": "applied"}) for fix in self._fixes if fix.rule not in left]
+            report.findings = [*fixed, *repair.findings]
             report.applied, report.was_foreseen = True, False
-            if ordinary.outcome == "refused":
-                message = (ordinary.message or "").replace(build.NOT_CHANGED, LAST_STAGE_REFUSED)
-                report.outcome, report.message = "unfinished", f"{message}\n{GOES_ON}"
-            report.status = "changed" if ordinary.status == "healthy" else ordinary.status
-        return self._with_harm(report, [self.drained] if self.drained else [])
+            if repair.outcome == "refused":
+                message = (repair.message or "").replace(build.NOT_CHANGED, LAST_STAGE_REFUSED)
+                report.outcome, report.message = "unfinished", f"{message}\n{RESUMABLE}"
+            report.status = "changed" if repair.status == "healthy" else repair.status
+        return _with_impact(report, [self.drained])
 
     def _unfinished(self, status: Status, message: str | None) -> HostReport:
         remaining = self.remaining
@@ -96,34 +99,24 @@ class Progress:
         report = HostReport(name=self.name, status=status)
         if remaining.plan and remaining.fix and not self.done:
             report = build.planned(self.name, remaining.plan)  # Its other fixes, as far as they can be told.
-        stages = [*self._stages(), last]
+        stages = [*map(self._reported, remaining.stages), last]
         update = {"status": status, "message": message, "applied": bool(self.done), "stages": stages}
-        permitted = (
-            remaining.harm_of(one) for one in remaining.stages if one.name not in remaining.blocked_reason
-        )
-        return self._with_harm(report.model_copy(update=update), [one for one in permitted if one])
+        permitted = (stage for stage in remaining.stages if stage.name not in remaining.blocked_reason)
+        return _with_impact(report.model_copy(update=update), map(remaining.impact_of, permitted))
 
-    def _with_harm(self, report: HostReport, harms: list[Plan]) -> HostReport:
-        drain = next((one for plan in harms for one in changes.changes(plan) if one.kind == DRAIN), None)
-        if drain and not any(one.kind == DRAIN for one in report.changes):
-            report.changes = [drain, *report.changes]
-        report.disruptions = [
-            *(one for plan in harms for one in changes.disruptions(plan)),
-            *report.disruptions,
-        ]
-        return report
+    def _reported(self, stage: Stage) -> ReportedStage:
+        if not stage.actions and not stage.blockers:
+            stage = replace(stage, summary=self._summaries.get(stage.name, stage.summary))
+        done, blocked_reason = self.done.get(stage.name, []), self.remaining.blocked_reason.get(stage.name)
+        return bootstrap.reported(stage, done, blocked_reason, stage.name == self.current)
 
-    def _stages(self) -> list[ReportedStage]:
-        blocked_reason = self.remaining.blocked_reason
-        stages = [
-            one
-            if one.actions or one.blockers
-            else dataclasses.replace(one, summary=self._aims.get(one.name, one.summary))
-            for one in self.remaining.stages
-        ]
-        return [
-            bootstrap.reported(
-                one, self.done.get(one.name, []), blocked_reason.get(one.name), one.name == self.current
-            )
-            for one in stages
-        ]
+
+def _with_impact(report: HostReport, impacts: Iterable[Plan | None]) -> HostReport:
+    """Add the stages' drain and disruptions to `report`, ahead of its own."""
+    plans = [plan for plan in impacts if plan]
+    drain = next((change for plan in plans for change in changes.changes(plan) if change.kind == DRAIN), None)
+    if drain and not any(change.kind == DRAIN for change in report.changes):
+        report.changes = [drain, *report.changes]
+    disruptions = [disruption for plan in plans for disruption in changes.disruptions(plan)]
+    report.disruptions = [*disruptions, *report.disruptions]
+    return report

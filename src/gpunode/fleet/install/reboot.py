@@ -22,13 +22,13 @@ done
 
 def reboot(transport: Transport, fence: str, seconds: int) -> None:
     """Reboot the host, and wait up to `seconds` for it to answer with a new boot id."""
-    asked = transport.run_script(f"{fence}cat {BOOT_ID}")
-    must_succeed(asked)
-    told = Result(0, "")
+    before = transport.run_script(f"{fence}cat {BOOT_ID}")
+    must_succeed(before)
+    started = Result(0, "")
     with contextlib.suppress(HostError):  # The connection may end before the answer comes.
-        told = transport.run_script(fence + REBOOT, ANSWER_SECONDS)
-    must_succeed(told)
-    _wait_for_new_boot(transport, asked.output, seconds)
+        started = transport.run_script(fence + REBOOT, ANSWER_SECONDS)
+    must_succeed(started)
+    _wait_for_new_boot(transport, before.output, seconds)
 
 
 def _wait_for_new_boot(transport: Transport, old_id: str, seconds: int) -> None:
@@ -44,10 +44,10 @@ def _wait_for_new_boot(transport: Transport, old_id: str, seconds: int) -> None:
             if not now.status and now.output != old_id:
                 transport.run_script(SETTLE, SETTLE_SECONDS * 2)
                 return
-            trouble = "it still answers, with the same boot id"
+            problem = "it still answers, with the same boot id"
         except HostError as error:
-            trouble, is_connected = str(error), False
+            problem, is_connected = str(error), False
         if time.monotonic() >= deadline:
             raise HostError(
-                f"the host did not come back from its reboot in {seconds} s (gpu_reboot_timeout): {trouble}"
+                f"the host did not come back from its reboot in {seconds} s (gpu_reboot_timeout): {problem}"
             )

@@ -1,4 +1,4 @@
-"""Keeps the settings' secrets out of what a host's programs say."""
+"""The masking of the settings' secrets in the output of a host's programs."""
 
 import re
 from urllib.parse import quote
@@ -9,7 +9,7 @@ from gpunode.onhost.redact.masking import shown_urls
 
 
 def without_secrets(text: str, settings: Settings) -> str:
-    """A program may quote one in a shape that `scrub` does not know."""
+    """Mask the settings' secrets by value, since a program may quote them in a form that `scrub` misses."""
     logins = [value.login for _, value in settings if isinstance(value, Address) and value.login]
     secrets = [login.password or login.user for login in logins]
     secrets += [quote(secret, safe="") for secret in secrets]

@@ -1,7 +1,7 @@
-"""What is left to do on a host, from one reading of it."""
+"""The stages that are left to do on a host, planned from one snapshot of it."""
 
-import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gpunode.errors import HostError
 from gpunode.fleet.session import Session, plan_from
@@ -16,17 +16,17 @@ from gpunode.plan.plan import Plan
 
 
 class OutdatedError(Exception):
-    """The action was not begun. Another package manager was waited for, so the host must be read again."""
+    """The plan may be outdated after a wait for another package manager. The action was not begun."""
 
 
 @dataclass
 class RemainingStages:
     stages: list[Stage]
-    plan: Plan | None = None  # The ordinary one. None without Python.
+    plan: Plan | None = None  # The plan of repairs. None if the host has no Python.
     fix: InstallToolkit | None = None
-    harm: dict[StageName, list[Disruption]] = field(default_factory=dict)
+    disruptions: dict[StageName, list[Disruption]] = field(default_factory=dict)
     blocked_reason: dict[StageName, str] = field(default_factory=dict)
-    is_kubernetes: bool = False  # As far as a shell can tell; only without Python.
+    is_kubernetes: bool = False  # As far as a shell can tell. Set only if the host has no Python.
 
     @property
     def next(self) -> Stage | None:
@@ -38,34 +38,28 @@ class RemainingStages:
 
     @property
     def stop(self) -> str | None:
-        """Why the next stage may not be done."""
+        """The reason why the next stage is not permitted, if there is one."""
         return self.blocked_reason.get(self.next.name) if self.next else None
 
     def suggest_whole_settings(self, plan: Plan) -> None:
-        """So that one more run is enough, each stage names the permissions that all of them need."""
-        node, of_repair = (
-            plan.host,
-            suggestions.suggested("allow", (one.blocked_reason for one in plan.findings)),
-        )
+        """Make each stage suggest the permissions that all stages need, so that one more run is enough."""
+        for_fixes = suggestions.suggested("allow", (finding.blocked_reason for finding in plan.findings))
         allow = [
             *suggestions.suggested("allow", self.blocked_reason.values()),
-            *permission.for_later_reboot(node, self.stages),
-            *(one for one in of_repair if one != "packages"),  # A bootstrap needs no permission for those.
+            *permission.for_later_reboot(plan.host, self.stages),
+            *(name for name in for_fixes if name != "packages"),  # A bootstrap needs no permission for those.
         ]
-
-        def whole(text: str) -> str:
-            return suggestions.whole(text, node.settings, allow)
-
+        whole = partial(suggestions.whole, settings=plan.host.settings, allow=allow)
         self.blocked_reason = {name: whole(reason) for name, reason in self.blocked_reason.items()}
         self.stages = [
-            dataclasses.replace(one, later=whole(one.later), notices=tuple(map(whole, one.notices)))
-            for one in self.stages
+            replace(stage, later=whole(stage.later), notices=tuple(map(whole, stage.notices)))
+            for stage in self.stages
         ]
         suggestions.make_whole(plan, allow)
 
-    def harm_of(self, stage: Stage) -> Plan | None:
-        """In the form that the drain and the control-plane guard take."""
-        return self.plan and Plan(self.plan.host, disruptions=self.harm.get(stage.name, []))
+    def impact_of(self, stage: Stage) -> Plan | None:
+        """Return a stage's disruptions as a plan, the form that the drain and control-plane guard take."""
+        return self.plan and Plan(self.plan.host, disruptions=self.disruptions.get(stage.name, []))
 
 
 @dataclass
@@ -73,76 +67,70 @@ class StagePlanner:
     session: Session
     installer: Installer
     is_bootstrap: bool
-    fix: InstallToolkit | None = None  # Kept once seen, since its finding goes before its stage is over.
+    fix: InstallToolkit | None = None  # Remembered, since its finding disappears before its stage is over.
 
-    def look(self) -> RemainingStages:
-        """The shell is asked only where Python gives no answer, so a finished host costs one command."""
+    def plan(self) -> RemainingStages:
+        """Read the host and plan its stages. A shell is asked only if Python fails, to save a command."""
         self.session.reader.more_reads = bootstrap_plan.READS
         try:
-            remaining = self.session.read(self._judge)
+            remaining = self.session.read(self._plan_snapshot)
         except HostError as error:
             remaining = self._without_python(error)
         self.fix = remaining.fix
-        remaining.stages = [self._checked(stage) for stage in remaining.stages]
+        remaining.stages = [self._with_file_blockers(stage) for stage in remaining.stages]
         return remaining
 
     def _without_python(self, error: HostError) -> RemainingStages:
         if not self.is_bootstrap:
             raise error
         try:
-            seen = self.installer.probe()
+            probed = self.installer.probe()
         except HostError:
             raise error from None
-        remaining = RemainingStages(
-            probe.stages(seen, self.session.settings), is_kubernetes="kubernetes" in seen.has
-        )
-        if "python" in seen.has:
+        if "python" in probed.has:
             raise error
+        stages = probe.stages(probed, self.session.settings)
+        return RemainingStages(stages, is_kubernetes="kubernetes" in probed.has)
+
+    def _plan_snapshot(self, snapshot: Snapshot) -> RemainingStages:
+        remaining = self._stages_for(self.session.plan_of(snapshot))
+        if any(impact and impact.drains for impact in map(remaining.impact_of, remaining.stages)):
+            return self._stages_for(self.session.plan_of(snapshot, for_a_drain=True))
         return remaining
 
-    def _judge(self, snapshot: Snapshot) -> RemainingStages:
-        remaining = self._remaining(self.session.plan_of(snapshot))
-        if any(harm and harm.drains for harm in map(remaining.harm_of, remaining.stages)):
-            return self._remaining(self.session.plan_of(snapshot, for_a_drain=True))
-        return remaining
-
-    def _remaining(self, plan: Plan) -> RemainingStages:
-        node = plan.host
-        remaining = RemainingStages(
-            list(bootstrap_plan.stages(node)) if self.is_bootstrap else [], plan, self.fix
-        )
+    def _stages_for(self, plan: Plan) -> RemainingStages:
+        host = plan.host
+        stages = list(bootstrap_plan.stages(host)) if self.is_bootstrap else []
+        remaining = RemainingStages(stages, plan, self.fix)
         if not remaining.fix and not remaining.next:
-            remaining.fix = plan.packages or (self._fix_of_error(plan) if self.is_bootstrap else None)
+            remaining.fix = plan.packages or (self._fix_for_error(plan) if self.is_bootstrap else None)
         if remaining.fix:
-            curing = toolkit.stage(node, remaining.fix.release)
-            remaining.stages = [curing if one.name == curing.name else one for one in remaining.stages] or [
-                curing
-            ]
-        remaining.stages = [stage for stage in remaining.stages if stage.name != "gpu_node"]
-        is_controller = self.installer.is_controller(node.snapshot.boot_id)
+            fixing = toolkit.stage(host, remaining.fix.release)
+            stages = [fixing if stage.name == fixing.name else stage for stage in stages] or [fixing]
+        remaining.stages = [stage for stage in stages if stage.name != "gpu_node"]
+        is_controller = self.installer.is_controller(host.snapshot.boot_id)
         for stage in remaining.stages:
-            remaining.harm[stage.name] = permission.harm(node, stage)
-            if reason := permission.refusal(node, stage, is_controller):
+            remaining.disruptions[stage.name] = permission.harm(host, stage)
+            if reason := permission.refusal(host, stage, is_controller):
                 remaining.blocked_reason[stage.name] = reason
         remaining.suggest_whole_settings(plan)
         return remaining
 
-    def _fix_of_error(self, plan: Plan) -> InstallToolkit | None:
-        """A bootstrap is consent to packages. But a toolkit that works stays, whatever its warnings."""
-        if not any(one.severity == "error" and one.blocked_reason for one in plan.findings):
-            return None
+    def _fix_for_error(self, plan: Plan) -> InstallToolkit | None:
+        """Return the toolkit install that would fix an error. A bootstrap implies permission for packages."""
+        if not any(finding.severity == "error" and finding.blocked_reason for finding in plan.findings):
+            return None  # A toolkit that works stays, whatever its warnings.
         settings = plan.host.settings
-        consenting = settings.model_copy(update={"allow": (*settings.allow, "packages")})
-        errors = (
-            one for one in plan_from(plan.host.snapshot, consenting).findings if one.severity == "error"
-        )
-        return next((edit for one in errors for edit in one.edits if isinstance(edit, InstallToolkit)), None)
+        permitting = settings.model_copy(update={"allow": (*settings.allow, "packages")})
+        findings = plan_from(plan.host.snapshot, permitting).findings
+        edits = (edit for finding in findings if finding.severity == "error" for edit in finding.edits)
+        return next((edit for edit in edits if isinstance(edit, InstallToolkit)), None)
 
-    def _checked(self, stage: Stage) -> Stage:
+    def _with_file_blockers(self, stage: Stage) -> Stage:
         for action in stage.actions:
             try:
                 self.installer.check(action)
             except HostError as error:
                 blocker = Blocker(f"{error}.", "Put the right file there, or fix the setting that names it.")
-                stage = dataclasses.replace(stage, blockers=(*stage.blockers, blocker))
+                stage = replace(stage, blockers=(*stage.blockers, blocker))
         return stage

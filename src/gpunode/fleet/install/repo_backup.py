@@ -1,6 +1,6 @@
-"""Takes a repository's files back until a refresh has shown that they work.
+"""Backups of a repository's files, kept until a refresh has shown that the new files work.
 
-One that cannot be reached or verified would fail the host's own updates from then on.
+A repository that cannot be reached or verified would fail the host's own updates from then on.
 """
 
 import contextlib
@@ -18,26 +18,26 @@ REPOSITORY_FILE = re.compile(
 OUR_APT_LISTS = "/etc/apt/sources.list.d/gpunode-*.list"
 
 
-class NewSources:
+class RepoBackup:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._copies: dict[str, str] = {}
 
-    def keep(self, path: str) -> None:
-        """Before `path` is written. The copy stays on the host, since it may hold a login."""
+    def save(self, path: str) -> None:
+        """Back up `path` before it is written. The copy stays on the host, since it may hold a login."""
         if not REPOSITORY_FILE.match(path) or path in self._copies:
             return
         copy, quoted = f"{DIRECTORY}/before.{len(self._copies)}", shlex.quote(path)
         must_succeed(self._transport.run_script(f"rm -f {copy}; [ ! -e {quoted} ] || cp -p {quoted} {copy}"))
         self._copies[path] = copy
 
-    def accept(self) -> None:
+    def discard(self) -> None:
         self._copies.clear()
 
-    def take_back(self, fence: str) -> list[str]:
-        """The paths that are as before again."""
+    def restore(self, fence: str) -> list[str]:
+        """Put the saved files back, and return the paths that were restored."""
         copies, self._copies = self._copies, {}
-        script = "".join(_restoring(path, copy) for path, copy in reversed(copies.items()))
+        script = "".join(_restore_script(path, copy) for path, copy in reversed(copies.items()))
         with contextlib.suppress(HostError):
             if copies:
                 restored = self._transport.run_script(f"{fence}set -e\n{script}").output.splitlines()
@@ -45,20 +45,20 @@ class NewSources:
         return []
 
 
-def _restoring(path: str, copy: str) -> str:
-    place, staged = shlex.quote(path), shlex.quote(path + STAGED)
+def _restore_script(path: str, copy: str) -> str:
+    target, staged = shlex.quote(path), shlex.quote(path + STAGED)
     return (
-        f"if [ -e {copy} ]; then cp -p {copy} {staged}; sync {staged}; mv {staged} {place}; echo {place}\n"
-        f"elif [ -e {place} ]; then rm {place}; echo {place}; fi\n"
+        f"if [ -e {copy} ]; then cp -p {copy} {staged}; sync {staged}; mv {staged} {target}; echo {target}\n"
+        f"elif [ -e {target} ]; then rm {target}; echo {target}; fi\n"
     )
 
 
-def unreached(refresh: Result) -> list[str]:
-    """apt only warns of a repository that it cannot read, and then goes by its old list, or by none."""
+def fetch_warnings(refresh: Result) -> list[str]:
+    """Return apt's warnings of unreadable repositories. It goes on with their old lists, or with none."""
     return re.findall(r"(?m)^W: Failed to fetch .*", refresh.output)
 
 
-def names_ours(transport: Transport, warnings: list[str]) -> bool:
+def names_our_repository(transport: Transport, warnings: list[str]) -> bool:
     entries = transport.run_script(f"cat {OUR_APT_LISTS}").output
     urls = re.findall(r"(?m)^deb .*?(\w+://[^\s$]+)", entries)
     return any(f" {url.rstrip('/')}/" in warning for url in urls for warning in warnings)

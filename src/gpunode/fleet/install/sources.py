@@ -1,4 +1,4 @@
-"""Where a `Fetch` comes from: a URL, or a file on the controller."""
+"""The source of a `Fetch`: a URL, or a file on the controller."""
 
 import posixpath
 import re

@@ -14,11 +14,11 @@ from gpunode.fleet.inventory.ansible.read import read_inventory
 
 
 def ansible_inventory(target: str, limits: Sequence[str], data: dict[str, Any]) -> Inventory | None:
-    """None for a TARGET that is pyinfra's."""
+    """Return the inventory of an Ansible TARGET, or None if the TARGET is pyinfra's."""
     if not target or not _is_ansibles(Path(target)):
         return None
     groups = read_inventory(target, limits, data)
-    # The limits are applied already, and by Ansible's names: a local host's is no longer its own.
+    # The limits are applied already, and by Ansible's names: a local host has been renamed since.
     groups = dict.fromkeys(limits, groups["all"]) | groups
     inventory = Inventory(([], {}), override_data=data)
     # Not as keywords, since a group may have the name of a parameter.
@@ -27,16 +27,17 @@ def ansible_inventory(target: str, limits: Sequence[str], data: dict[str, Any]) 
 
 
 def _is_ansibles(path: Path) -> bool:
-    if path.suffix == ".py" or not os.path.isfile(path):  # It also takes a list of hosts too long for a name.
+    if path.suffix == ".py" or not os.path.isfile(path):  # Path.is_file raises on a long list of hosts.
         return os.path.isdir(path)
+    # pyinfra takes a file of any name.
     return path.suffix == ".toml" or is_program(path) or not _is_python(path)
 
 
 def _is_python(file: Path) -> bool:
-    """pyinfra takes a file of any name, and a bare list of hosts parses as Python too."""
+    """Return whether a file is Python that assigns something. A bare list of hosts parses as Python too."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # They would quote a line of it.
+            warnings.simplefilter("ignore")  # A warning would quote a line of the file.
             return any(isinstance(statement, ast.Assign) for statement in ast.parse(file.read_bytes()).body)
     except (SyntaxError, ValueError):
         return False

@@ -1,4 +1,4 @@
-"""From a TARGET and its `--limit` to pyinfra's hosts."""
+"""The loading of a TARGET and its `--limit` as pyinfra's hosts."""
 
 import fnmatch
 import re
@@ -37,7 +37,7 @@ def load_inventory(target: str, limits: Sequence[str], data: dict[str, Any]) -> 
             internals.run_config_file("config.py")
         if (from_ansible := ansible_inventory(target, limits, data)) is not None:
             return from_ansible
-        # pyinfra takes a lone name only if it resolves here, and one behind a jump host need not.
+        # pyinfra takes a lone name only if it resolves here, which a host behind a jump host may not.
         return internals.make_inventory(target, data, _is_an_ssh_alias(target))
     except Exception as error:  # An inventory is a program, and can fail in any way.
         raise GpunodeError(f"{target} cannot be loaded: {_describe(error)}") from None

@@ -1,4 +1,4 @@
-"""Keeps the `pyinfra` command from exiting with 0 when it was stopped, or ran on no host."""
+"""Hooks that keep the `pyinfra` command from exiting with 0 when it was stopped, or ran on no host."""
 
 import sys
 
@@ -12,7 +12,7 @@ from gpunode.fleet import interrupts
 
 
 class _Interrupted(SystemExit):
-    pass
+    """The exit that a signal causes."""
 
 
 def take_signals() -> None:
@@ -27,7 +27,7 @@ def connect(state: State) -> None:
 
 
 def disconnect(state: State) -> None:
-    """pyinfra calls this on every way out. It would wait for the running operations: every wave."""
+    """Disconnect on any exit of pyinfra. After a signal, first kill the operations, or every wave runs."""
     if isinstance(ending := sys.exc_info()[1], _Interrupted):
         assert state.pool is not None
         state.pool.kill()  # Waits, so that a drain can lift its cordon.

@@ -1,4 +1,4 @@
-"""Keeps passwords out of what pyinfra prints under `-v`, `--debug`, `--debug-operations` and the like."""
+"""The masking of passwords in what pyinfra prints under `-v`, `--debug`, `--debug-operations` and so on."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ _ENTRY = re.compile(r"""(['"]\w*_password['"]: )("(?:[^"\\]|\\.)+"|'(?:[^'\\]|\\
 def _masked(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    return {key: MASK if one and str(key).endswith("password") else one for key, one in value.items()}
+    return {key: MASK if item and str(key).endswith("password") else item for key, item in value.items()}
 
 
 def mask_arguments(record: logging.LogRecord) -> bool:
@@ -27,9 +27,11 @@ def described(describe: Callable[[Any], str], arguments: Any) -> str:
 
 
 def dumped(dump: Callable[..., str], data: Any, default: Callable[[Any], Any], **options: Any) -> str:
-    """`default` turns an operation into its repr, which holds its arguments."""
+    """Call `dump`, and mask passwords, also in the repr that `default` makes of an operation."""
 
     def without_passwords(text: Any) -> Any:
         return _ENTRY.sub(rf'\1"{MASK}"', text) if isinstance(text, str) else text
 
-    return str(without_passwords(dump(data, default=lambda one: without_passwords(default(one)), **options)))
+    return str(
+        without_passwords(dump(data, default=lambda item: without_passwords(default(item)), **options))
+    )

@@ -1,4 +1,4 @@
-"""Tells from the text of a `pyinfra` run's deploys whether they use gpunode."""
+"""The check whether a `pyinfra` run uses gpunode, from the text of the run's deploys."""
 
 import os
 import re
@@ -17,8 +17,8 @@ def run_uses_gpunode() -> bool:
 
 
 def uses_gpunode(operations: Iterable[str]) -> bool:
-    """Follows what the deploys include or import from their own directory and from the working directory."""
-    waiting = [name for one in operations for name in (one, _file_of(one.rpartition(".")[0]))]
+    """Return whether the deploys use gpunode, also through files in their own or the working directory."""
+    waiting = [name for given in operations for name in (given, _file_of(given.rpartition(".")[0]))]
     seen = set()
     while waiting:
         if (name := waiting.pop()).startswith(("gpunode.", "gpunode/")) and not os.path.isfile(name):
@@ -26,14 +26,14 @@ def uses_gpunode(operations: Iterable[str]) -> bool:
         if os.path.isfile(name) and (file := Path(name).resolve()) not in seen:
             seen.add(file)
             named = list(_files_named(file.read_text(errors="replace")))
-            waiting += [*named, *(str(file.parent / one) for one in named)]
+            waiting += [*named, *(str(file.parent / relative) for relative in named)]
     return False
 
 
 def _files_named(source: str) -> Iterator[str]:
     yield from _PYTHON_FILE.findall(source)
     for package, listed in _IMPORT.findall(source):
-        for module in [package, *(f"{package}.{one}" for one in re.findall(r"[\w.]+", listed))]:
+        for module in [package, *(f"{package}.{name}" for name in re.findall(r"[\w.]+", listed))]:
             yield from (_file_of(module), _file_of(f"{module}.__init__"))
 
 

@@ -1,4 +1,4 @@
-"""What a session needs in order to do actions. A tree of files and a saved snapshot have none."""
+"""The interface through which a session performs actions. Trees and saved snapshots have no installer."""
 
 from contextlib import AbstractContextManager
 from typing import Protocol
@@ -8,17 +8,17 @@ from gpunode.plan.bootstrap.probe import Probe
 
 
 class Installer(Protocol):
-    """Whatever fails raises `HostError`."""
+    """The performer of one host's actions. Every failure raises `HostError`."""
 
     def probe(self) -> Probe: ...
 
     def is_controller(self, boot_id: str) -> bool: ...
 
     def check(self, action: Action) -> None:
-        """What can be told of it on the controller alone."""
+        """Raise if the controller alone can tell that the action would fail."""
 
     def locked(self) -> AbstractContextManager[None]:
         """Keep other runs off the host, and wait for its own package managers to finish."""
 
     def perform(self, action: Action) -> None:
-        """Only while locked."""
+        """Perform an action. Call this only within `locked`."""

@@ -1,4 +1,4 @@
-"""Shows a long run's progress on stderr: a live line on a terminal, and a few plain ones elsewhere."""
+"""The progress display on stderr: a live line on a terminal, and a few plain lines elsewhere."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _is_drawn = False
 
 
 def erase() -> None:
-    """Before anything else is written. The next tick draws the line again."""
+    """Erase the live line, before anything else is written. The next tick draws it again."""
     global _is_drawn
     if _is_drawn:
         _is_drawn = False
@@ -31,7 +31,7 @@ def _write(text: str) -> None:
 
 class Meter:
     def __init__(self, counter: ProgressCounter, say: Callable[[str], None] | None = None) -> None:
-        """With `say`, only plain lines are shown, and through that."""
+        """Show `counter` on stderr, or only as plain lines through `say` if that is given."""
         self._counter, self._say = counter, say or (lambda line: _write(f"{line}\n"))
         self._is_live = not say and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._due = time.monotonic() + (LIVE_AFTER_SECONDS if self._is_live else progress.FIRST_SECONDS)

@@ -1,1 +1,1 @@
-"""Converts an Ansible inventory to pyinfra's groups."""
+"""The conversion of an Ansible inventory to pyinfra's groups."""

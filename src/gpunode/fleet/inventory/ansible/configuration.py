@@ -1,4 +1,4 @@
-"""The logins of `ansible.cfg` and of Ansible's environment, which `ansible-inventory` does not show."""
+"""The login defaults in `ansible.cfg` and in the environment, which `ansible-inventory` does not show."""
 
 import configparser
 import os
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gpunode.errors import GpunodeError
 
-# A variable's section and key, and its name in the environment. Both names are less `ansible_`.
-PLACES = {
+# For each variable: its section, its key, and its name in the environment. Both names omit `ansible_`.
+LOCATIONS = {
     "connection": ("defaults", "transport", "TRANSPORT"),
     "user": ("defaults", "remote_user", "REMOTE_USER"),
     "port": ("defaults", "remote_port", "REMOTE_PORT"),
@@ -30,15 +30,15 @@ class Default(NamedTuple):
 
 
 def defaults() -> dict[str, Default]:
-    """By the variable that takes its place."""
+    """Return each configured default, by the name of the inventory variable that overrides it."""
     parser = configparser.ConfigParser(inline_comment_prefixes=(";",), interpolation=None)
-    if file := _file():
+    if file := _config_file():
         try:
             parser.read(file, encoding="utf-8")
-        except (configparser.Error, UnicodeError):  # Its words would quote a line.
+        except (configparser.Error, UnicodeError):  # The error's text would quote a line.
             raise GpunodeError(f"{file} cannot be parsed; `ansible-config dump` says why") from None
     found = {}
-    for name, (section, key, suffix) in PLACES.items():
+    for name, (section, key, suffix) in LOCATIONS.items():
         if (variable := f"ANSIBLE_{suffix}") in os.environ:
             found[f"ansible_{name}"] = Default(os.environ[variable], f"${variable}")
         elif value := parser.get(section, key, fallback=""):
@@ -47,8 +47,8 @@ def defaults() -> dict[str, Default]:
     return {name: default for name, default in found.items() if default.value}
 
 
-def _file() -> str | None:
-    """The first, in Ansible's order. It shuns a working directory that anyone can write to."""
+def _config_file() -> str | None:
+    """Return the config file that Ansible would read. It skips a world-writable working directory."""
     named = os.path.expanduser(os.path.expandvars(os.environ.get("ANSIBLE_CONFIG", "")))
     files = [
         os.path.join(named, "ansible.cfg") if os.path.isdir(named) else named,

@@ -42,9 +42,9 @@ def list_inventory(path: Path) -> Listing:
     done = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, env=os.environ | ENVIRONMENT
     )
-    complaints = done.stderr.decode(errors="replace")
-    if done.returncode or "[WARNING]: Skipping" in complaints:
-        raise GpunodeError(_cause(path, complaints, has_failed=bool(done.returncode)))
+    stderr = done.stderr.decode(errors="replace")
+    if done.returncode or "[WARNING]: Skipping" in stderr:
+        raise GpunodeError(_cause(path, stderr, has_failed=bool(done.returncode)))
     try:
         return _listing(json.loads(done.stdout))
     except (ValueError, KeyError):
@@ -52,7 +52,7 @@ def list_inventory(path: Path) -> Listing:
 
 
 def _program() -> str:
-    """That of the extra comes first: under pipx or `uv tool`, it is not on PATH."""
+    """Find `ansible-inventory`. Our extra's comes first: under pipx or `uv tool` it is not on PATH."""
     if program := shutil.which(PROGRAM, path=sysconfig.get_path("scripts")) or shutil.which(PROGRAM):
         return program
     raise GpunodeError(
@@ -62,11 +62,9 @@ def _program() -> str:
 
 
 def _refuse_programs_in(directory: Path) -> None:
-    """Ansible runs each that it finds, and the directory may be an image that was meant for `--root`."""
+    """Raise if Ansible would run a program in `directory`, which may be an image meant for `--root`."""
     for parent, directories, files in os.walk(directory, followlinks=True):
-        directories[:] = [
-            name for name in directories if name not in NOT_SOURCES and not name.startswith(".")
-        ]
+        directories[:] = [name for name in directories if not (name in NOT_SOURCES or name.startswith("."))]
         for file in (Path(parent, name) for name in files if not name.startswith(".")):
             if is_program(file):
                 raise GpunodeError(
@@ -82,15 +80,15 @@ def is_program(file: Path) -> bool:
         return opened.read(4).startswith((b"#!", b"\x7fELF"))
 
 
-def _cause(path: Path, complaints: str, has_failed: bool) -> str:
-    """Never in Ansible's own words, which quote the bad line with any password in it."""
-    words = " ".join(complaints.split())
+def _cause(path: Path, stderr: str, has_failed: bool) -> str:
+    """Return why Ansible failed, but never in its own words, which quote the bad line and any password."""
+    words = " ".join(stderr.split())
     if re.search(r"no vault secrets|Decryption failed|vault password file", words):
         return "Ansible cannot decrypt a vault file; set ANSIBLE_VAULT_PASSWORD_FILE to its password's file"
-    places = re.findall(r"(?:Origin:|Failed to parse) (/[^\s:]+(?::\d+)?)", complaints)
+    places = re.findall(r"(?:Origin:|Failed to parse) (/[^\s:]+(?::\d+)?)", stderr)
     place = f" at {places[-1]}" if places else ""
-    trouble = "cannot parse it" if has_failed else "skips a part of it"
-    return f"Ansible {trouble}{place}; `{PROGRAM} -i {shlex.quote(str(path))} --graph` says why"
+    problem = "cannot parse it" if has_failed else "skips a part of it"
+    return f"Ansible {problem}{place}; `{PROGRAM} -i {shlex.quote(str(path))} --graph` says why"
 
 
 def _listing(document: dict[str, Any]) -> Listing:
@@ -100,10 +98,9 @@ def _listing(document: dict[str, Any]) -> Listing:
     def members(name: str) -> list[str]:
         group = document.get(name, {})
         inherited = [host for child in group.get("children", ()) for host in members(child)]
-        # The names that a script or a plugin gave are wrapped, as text that is no template.
-        own = [
-            host["__ansible_unsafe"] if isinstance(host, dict) else host for host in group.get("hosts", ())
-        ]
+        # Ansible wraps the names that a script or a plugin gave, to mark them as not templates.
+        listed = group.get("hosts", ())
+        own = [host["__ansible_unsafe"] if isinstance(host, dict) else host for host in listed]
         return list(dict.fromkeys([*own, *inherited]))
 
     hosts = {name: variables.get(name, {}) for name in members("all")}

@@ -10,28 +10,26 @@ from gpunode.fleet.inventory.ansible.configuration import defaults
 from gpunode.fleet.inventory.ansible.listing import Listing, list_inventory
 from gpunode.fleet.inventory.ansible.variables import LOCAL, pyinfra_host
 
-__all__ = ["read_inventory"]
-
 
 def read_inventory(
     path: str | Path, limit: str | Sequence[str] = (), data: Mapping[str, Any] | None = None
 ) -> dict[str, list[Any]]:
-    """For an inventory.py: `globals().update(read_inventory("hosts.ini"))`.
+    """Return pyinfra's groups, for an inventory.py: `globals().update(read_inventory("hosts.ini"))`.
 
-    `limit` is groups or patterns of hosts; the others are left out, and so cannot be refused.
-    `data` takes the place of variables, under Ansible's names or pyinfra's.
+    `limit` names groups or patterns of hosts. Other hosts are left out, so their variables cause no error.
+    `data` overrides variables, under Ansible's names or pyinfra's.
     """
     configured, listing = defaults(), list_inventory(Path(path))
     hosts: dict[str, dict[str, Any]] = {}
-    names: dict[str, str] = {}  # pyinfra's, by Ansible's.
+    names: dict[str, str] = {}  # Each host's name in pyinfra, by its name in Ansible.
     for name in _chosen(listing, [limit] if isinstance(limit, str) else limit):
         try:
             names[name], host_data = pyinfra_host(name, listing.hosts[name], data or {}, configured)
         except GpunodeError as error:
             raise GpunodeError(f"{name}: {error}") from None
         if names[name] in hosts:
-            twins = " and ".join(one for one in names if names[one] == LOCAL)
-            raise GpunodeError(f"{twins} both have ansible_connection=local, so they are one machine")
+            both = " and ".join(host for host in names if names[host] == LOCAL)
+            raise GpunodeError(f"{both} both have ansible_connection=local, so they are one machine")
         hosts[names[name]] = host_data
     groups: dict[str, list[Any]] = {
         group: [names[name] for name in members if name in names] for group, members in listing.groups.items()

@@ -1,4 +1,4 @@
-"""Arguments for the ssh program, as pyinfra's data. It takes a jump host only from an SSH config file."""
+"""The ssh program's arguments as pyinfra's data. pyinfra takes a jump host only from an SSH config file."""
 
 import atexit
 import getopt
@@ -14,7 +14,7 @@ from typing import Any
 from gpunode.errors import GpunodeError
 from gpunode.transport.ssh.config import SYSTEMS_FILE
 
-Option = tuple[str, str]  # In lower case, with its value.
+Option = tuple[str, str]  # The name in lower case, and the value.
 
 FLAGS = {"-J": "proxyjump", "-F": "file", "-i": "identityfile", "-p": "port", "-l": "user"}
 AS_DATA = {
@@ -26,18 +26,14 @@ AS_DATA = {
 }
 PROXIES = ("proxyjump", "proxycommand")
 IN_A_FILE = (*PROXIES, "identityagent", "identitiesonly", "serveraliveinterval")
-# They change neither which host is reached nor who logs in.
+# These flags and options change neither which host is reached nor who logs in.
 TUNING_FLAGS = "ACqTx"
 TUNING = (
     *("controlmaster", "controlpath", "controlpersist", "compression", "loglevel", "forwardagent"),
     *("connecttimeout", "connectionattempts", "serveralivecountmax", "tcpkeepalive"),
     *("batchmode", "preferredauthentications", "passwordauthentication", "gssapiauthentication"),
 )
-CHECKING = {
-    "true": "yes",
-    "false": "no",
-    **{word: word for word in ("yes", "no", "off", "ask", "accept-new")},
-}
+CHECKING = {"true": "yes", "false": "no"} | {word: word for word in ("yes", "no", "off", "ask", "accept-new")}
 
 
 def parse(arguments: str) -> list[Option]:
@@ -75,6 +71,7 @@ def as_data(options: list[Option]) -> dict[str, Any]:
 
 
 def added_to(login: dict[str, Any], name: str, options: list[Option]) -> dict[str, Any]:
+    """Return `login` with the options added, through a config file for those that pyinfra has no key for."""
     first = dict(reversed(options))  # As in ssh, the first value of an option holds.
     for proxy in [key for key in dict(options) if key in PROXIES][1:]:
         del first[proxy]
@@ -101,13 +98,13 @@ def _typed(key: str, value: str) -> str | int:
 
 
 def _config_file(address: str, lines: dict[str, Any], usual_files: list[str]) -> str:
-    """The options hold for this host and not for its jump hosts, and come before the user's own."""
+    """Write an SSH config file whose options precede the user's own, and apply to no jump host."""
     block = [f"Host {address}", *(f"  {key} {value}" for key, value in lines.items())]
     if not all(line.isprintable() for line in block):
         raise GpunodeError("its name or its user has a control character")
     descriptor, path = tempfile.mkstemp(dir=_directory())
     with open(descriptor, "w", encoding="utf-8") as file:
-        print(*block, "Host *", *(f'Include "{one}"' for one in usual_files), sep="\n", file=file)
+        print(*block, "Host *", *(f'Include "{usual}"' for usual in usual_files), sep="\n", file=file)
     return path
 
 

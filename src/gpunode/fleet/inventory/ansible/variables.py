@@ -14,7 +14,7 @@ SSH_PLUGINS = ("ssh", "smart", "paramiko", "paramiko_ssh")
 
 
 def _text(value: Any) -> str:
-    """An INI file makes a number of `password=123456`."""
+    """Return a string or an integer as text. An INI file makes a number of `password=123456`."""
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ValueError("should be text; put it in quotes")
     return str(value)
@@ -27,7 +27,7 @@ def _address(value: Any) -> str:
 
 
 def _user(value: Any) -> str:
-    """It may reach a shell, as the `%r` of a ProxyCommand."""
+    """Return a user's name, checked because it may reach a shell as the `%r` of a ProxyCommand."""
     if re.search(r"\s#|[;|&`<>(){}'\"]", _text(value)):
         raise ValueError("should be a user's name, with no comment after it")
     return str(value)
@@ -70,14 +70,14 @@ def _unsupported(value: Any) -> None:
 
 
 Defaults = Mapping[str, Default]
-# pyinfra's key, and Ansible's names for it, less `ansible_`. As in Ansible, the last that is set wins.
-Meanings = dict[str, tuple[Callable[[Any], Any], str]]
-BECOME: Meanings = {
+# By pyinfra's key: a converter, and Ansible's names without `ansible_`. As in Ansible, the last one set wins.
+Translations = dict[str, tuple[Callable[[Any], Any], str]]
+BECOME: Translations = {
     "_sudo": (_boolean, "become"),
     "_sudo_user": (_user, "become_user sudo_user"),
     "_sudo_password": (_text, "become_password become_pass sudo_pass"),
 }
-LOGIN: Meanings = {
+LOGIN: Translations = {
     "ssh_hostname": (_address, "host ssh_host"),
     "ssh_port": (_port, "port ssh_port"),
     "ssh_user": (_user, "user ssh_user"),
@@ -99,9 +99,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict) and "__ansible_unsafe" in value:  # Ansible takes it as it stands.
         return value["__ansible_unsafe"]
     if isinstance(value, dict):
-        return {_plain(key): _plain(one) for key, one in value.items()}
+        return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(one) for one in value]
+        return [_plain(item) for item in value]
     if isinstance(value, str) and re.search(r"\{[{%]|\{#.*#\}", value):
         raise ValueError("is a Jinja template, which gpunode does not render")
     return value
@@ -112,7 +112,7 @@ class _Variables:
         self.own, self.given, self.defaults = own, given, defaults
 
     def read(self, name: str, convert: Callable[[Any], Any]) -> Any:
-        """None if it is not set."""
+        """Return the converted value of a variable, or None if it is not set."""
         default = None if name in self.given or name in self.own else self.defaults.get(name)
         try:
             if default:
@@ -123,15 +123,12 @@ class _Variables:
             remedy = f"--data {name}=VALUE takes its place, and --data {name}=null leaves it out"
             raise GpunodeError(f"{default.origin if default else name} {error}; {remedy}") from None
 
-    def translate(self, meanings: Meanings) -> dict[str, Any]:
+    def translate(self, translations: Translations) -> dict[str, Any]:
         data = {}
-        for key, (convert, names) in meanings.items():
+        for key, (convert, names) in translations.items():
             found = (self.read(f"ansible_{name}", convert) for name in reversed(names.split()))
-            value = (
-                self.given[key]
-                if key in self.given
-                else next((one for one in found if one is not None), None)
-            )
+            set_values = (value for value in found if value is not None)
+            value = self.given[key] if key in self.given else next(set_values, None)
             if value is not None and value != "":
                 data[key] = value
         return data
@@ -144,6 +141,7 @@ class _Variables:
 def pyinfra_host(
     name: str, own: Mapping[str, Any], given: Mapping[str, Any], defaults: Defaults | None = None
 ) -> tuple[str, dict[str, Any]]:
+    """Return a host's name and data for pyinfra. `given` overrides the inventory's `own` variables."""
     variables = _Variables(own, given, defaults or {})
     is_local = variables.read("ansible_connection", _is_local)
     variables.read("ansible_become_method", _sudo)
@@ -158,14 +156,14 @@ def pyinfra_host(
 
 def _login(name: str, variables: _Variables) -> dict[str, Any]:
     if name.startswith("@"):
-        raise GpunodeError("pyinfra would take a name that starts with @ for one of its connectors")
+        raise GpunodeError("pyinfra would take a name that starts with @ for variable of its connectors")
     variables.refuse(UNSUPPORTED_IN_LOGIN)
     login = variables.translate(LOGIN)
     if "ssh_hostname" not in login and not ADDRESS.fullmatch(name):
         raise GpunodeError("that is no host's name or address; fix its line, or give it an ansible_host")
     early, common, extra = (
-        variables.read(f"ansible_{one}", lambda value: ssh_options.parse(_text(value))) or []
-        for one in SSH_ARGUMENTS
+        variables.read(f"ansible_{variable}", lambda value: ssh_options.parse(_text(value))) or []
+        for variable in SSH_ARGUMENTS
     )
     # Ansible puts `ssh_args` before the login's options, and the other two after them.
     login |= {key: value for key, value in ssh_options.as_data(early).items() if key not in variables.given}
