@@ -4,6 +4,7 @@ import base64
 import hashlib
 import subprocess
 import threading
+from types import SimpleNamespace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -20,6 +21,7 @@ from gpunode.transport.script import Result
 from lab.packages import signing
 from tests.support.hosts import Tree
 
+NO_LOCK = SimpleNamespace(fence="")
 BINARY = bytes(range(256)) * 5
 SHA256 = hashlib.sha256(BINARY).hexdigest()
 
@@ -165,7 +167,7 @@ def test_no_reboot_cuts_into_another_package_managers_work(monkeypatch):
     monkeypatch.setattr(executor, "RETRY_SECONDS", 0)
     holders, said = iter(["unattended-upgr (pid 7)\n"] * 2 + [""]), []
     with pytest.raises(OutdatedError):
-        HostInstaller(Link(), Settings(), said.append).perform(Reboot(""))
+        HostInstaller(Link(), NO_LOCK, Settings(), said.append).perform(Reboot(""))
     assert said == ["waiting up to 600 s for the package lock: unattended-upgr (pid 7)"]
 
 
@@ -188,13 +190,12 @@ class Shell:
         return Result(done.returncode, done.stdout)
 
     def perform(self, script, **settings):
-        HostInstaller(self, settings_from(settings), print).perform(RunCommand(("sh", "-c", script), ""))
+        HostInstaller(self, NO_LOCK, settings_from(settings), print).perform(RunCommand(("sh", "-c", script), ""))
 
 
 @pytest.fixture
 def sh(tmp_path, monkeypatch):
     monkeypatch.setattr(shell, "PULSE_SECONDS", 0.2)
-    monkeypatch.setattr(executor.RunLock, "fence", "")
     return Shell(tmp_path)
 
 
