@@ -4,15 +4,15 @@ import base64
 import hashlib
 import subprocess
 import threading
-from types import SimpleNamespace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from gpunode.errors import HostError
 from gpunode.fleet.install import controller_files, executor, files, reboot
 from gpunode.fleet.install.executor import HostInstaller
-from gpunode.fleet.install.remaining import OutdatedError
+from gpunode.fleet.install.stage_planner import OutdatedError
 from gpunode.fleet.session import settings_from
 from gpunode.model.settings import Settings
 from gpunode.plan.bootstrap.actions import Fetch, MoveAside, PutFile, Reboot, RunCommand
@@ -190,7 +190,9 @@ class Shell:
         return Result(done.returncode, done.stdout)
 
     def perform(self, script, **settings):
-        HostInstaller(self, NO_LOCK, settings_from(settings), print).perform(RunCommand(("sh", "-c", script), ""))
+        HostInstaller(self, NO_LOCK, settings_from(settings), print).perform(
+            RunCommand(("sh", "-c", script), "")
+        )
 
 
 @pytest.fixture

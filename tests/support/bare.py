@@ -7,7 +7,7 @@ import shutil
 from unittest import mock
 
 from gpunode.fleet.host_reader import snapshot_in
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.toolkit import install as toolkit
 from gpunode.onhost.collect import base_packages

@@ -4,7 +4,7 @@ import dataclasses
 import time
 
 from gpunode.fleet import session as workflow
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import load_snapshot
 from gpunode.onhost.redact.masking import PLACEHOLDER
 from gpunode.plan.bootstrap import actions, plan

@@ -92,7 +92,7 @@ while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
                 f"another gpunode run has rebooted this host, and has {result.output.strip()} s to go on. "
                 f"If that run is dead, remove {RESERVATION} on the host"
             )
-        return HostError(f"the host could not be locked: {result.last_words()}") if result.status else None
+        return HostError(f"the host could not be locked: {result.log_tail()}") if result.status else None
 
     def _wait_for_earlier_step(self) -> None:
         deadline = time.monotonic() + self._seconds

@@ -3,7 +3,7 @@
 from gpunode.errors import RefusalError
 from gpunode.fleet.apply_job import ApplyJob
 from gpunode.fleet.install.job import InstallJob
-from gpunode.fleet.install.remaining import StagePlanner
+from gpunode.fleet.install.stage_planner import StagePlanner
 from gpunode.fleet.job import Job
 from gpunode.fleet.session import Session
 from gpunode.plan.revert import latest_run
@@ -18,7 +18,7 @@ def for_repair(session: Session) -> Job:
     remaining = job.progress.remaining
     blockers = (blocker for stage in remaining.stages for blocker in stage.blockers)
     reasons = [f"{blocker.evidence} {blocker.remedy}" for blocker in blockers]
-    if reason := " ".join(reasons) or remaining.stop:
+    if reason := " ".join(reasons) or remaining.stop_reason:
         session.why_no_packages = reason
         return ApplyJob(session, session.plan())
     return job

@@ -13,7 +13,7 @@ from gpunode.formats import run_id
 from gpunode.kube.nodes import ClusterError
 from gpunode.model import kind
 from gpunode.model.edits import InstallToolkit
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings, parse_settings
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.recognition import recognise_values

@@ -1,7 +1,7 @@
 """kind and nvkind. The host's Docker hands GPUs to each node, whose own containerd hands them to pods."""
 
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import KindNodeSnapshot
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS

@@ -7,7 +7,7 @@ from gpunode.model import permissions
 from gpunode.model.access import methods
 from gpunode.model.edits import Disruption, Edit, Notice, SetToml
 from gpunode.model.engine import Engine, is_nvidia
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 from gpunode.plan.merge import blocked, make_plan
 from gpunode.plan.plan import Plan

@@ -6,7 +6,7 @@ from gpunode.errors import BadFileError
 from gpunode.model import permissions
 from gpunode.model.edits import Disruption, NoSafeFixError, Restart
 from gpunode.model.engine import Engine
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.plan import simulate
 from gpunode.plan.plan import Plan
 from gpunode.rules.diagnose import block_if_interrupted

@@ -3,7 +3,7 @@
 import json
 import zlib
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.plan.changes.change_set import ChangeSet
 from gpunode.plan.plan import Plan

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpunode.model import permissions
 from gpunode.model.edits import DeviceStep, Disruption, Edit, InstallToolkit, Restart, SetKernelValue
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import File
 from gpunode.onhost.encoding import to_wire
 from gpunode.plan import simulate

@@ -9,7 +9,7 @@ from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.k3s.installs import RENDERED
 from gpunode.model.engines.k3s.state import K3sState
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.onhost.protocol import CheckRequest, HealthChecks
 from gpunode.plan.plan import Plan
 

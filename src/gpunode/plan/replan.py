@@ -13,7 +13,7 @@ from gpunode.formats import toml
 from gpunode.model.access.toolkit_use import SKIP_MODE_DETECTION
 from gpunode.model.edits import SetToml
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import File
 from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE, NO_CGROUPS
 from gpunode.onhost.encoding import to_wire

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from gpunode.model.edits import Edit
 from gpunode.model.engine import Engine
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import File, Listing, Program, from_wire
 from gpunode.model.toolkit import impact
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from gpunode.model.gpu import cuda
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.gpus import Cuda, Driver
 from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.report.model import CheckItem

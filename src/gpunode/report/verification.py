@@ -4,7 +4,7 @@ from typing import Any
 
 from gpunode.model.gpu.container_evidence import is_all_in_empty_mig_mode, shortcomings
 from gpunode.model.gpu.holders import workload_of
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.gpus import ContainerCheck, Driver, Gpu, Nvml
 from gpunode.onhost.verify.labels import request_of, route_of
 from gpunode.report import gpu_items

@@ -7,7 +7,7 @@ from typing import get_args
 from gpunode.errors import FileError, LimitError
 from gpunode.model import permissions
 from gpunode.model.edits import Edit, NoSafeFixError
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.rules import causes, suppression
 from gpunode.rules.owners import Owners

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from gpunode.model.engine import Engine
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Finding
 
 

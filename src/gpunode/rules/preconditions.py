@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpunode.model.engine import Engine
 from gpunode.model.gpu.devices import DeviceSetup
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import NotCheckedError
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from gpunode.model.edits import Edit
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import Reads
 
 # Worst first: broken now; at risk or partly broken; worth knowing.

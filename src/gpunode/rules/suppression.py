@@ -3,7 +3,7 @@
 import dataclasses
 
 from gpunode.model.edits import Edit, NoSafeFixError
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.installer import restart_advice
 from gpunode.model.operator.state import DRIVER, TOOLKIT, Part
 from gpunode.rules.driver import kernel_module_not_loaded

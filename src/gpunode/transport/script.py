@@ -21,7 +21,7 @@ class Result:
     status: int
     output: str  # stdout and stderr together.
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         lines = [line for line in self.output.splitlines() if line.strip()]
         shown = scrub("\n".join(lines[-LAST_LINES:])).split("\n")
         return "\n".join(line[:500] for line in shown) or f"exit status {self.status}"
@@ -29,7 +29,7 @@ class Result:
 
 def must_succeed(result: Result) -> None:
     if result.status:
-        raise HostError(result.last_words())
+        raise HostError(result.log_tail())
 
 
 def exports(variables: dict[str, str]) -> str:

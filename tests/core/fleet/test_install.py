@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from gpunode.errors import HostError
-from gpunode.fleet.install.remaining import OutdatedError
+from gpunode.fleet.install.stage_planner import OutdatedError
 from gpunode.fleet.planners import for_bootstrap
 from gpunode.fleet.rollout import Rollout
 from gpunode.model.settings import Settings

@@ -9,7 +9,7 @@ from gpunode.errors import HostError
 from gpunode.fleet.host_reader import HostReader
 from gpunode.fleet.install import controller_files, files, packages, reboot, repo_backup
 from gpunode.fleet.install.redact import without_secrets
-from gpunode.fleet.install.remaining import OutdatedError
+from gpunode.fleet.install.stage_planner import OutdatedError
 from gpunode.fleet.lock import HostLock
 from gpunode.model.settings import Settings
 from gpunode.onhost.system.tree import Tree
@@ -143,12 +143,12 @@ class HostInstaller:
         result = self._run_step_retrying(packages.script(action))
         if result.status:
             earlier = self._refresh_warnings if isinstance(action, Install) else ""
-            raise HostError(f"{action.manager} said:\n{result.last_words()}{earlier}")
+            raise HostError(f"{action.manager} said:\n{result.log_tail()}{earlier}")
         if isinstance(action, Refresh):
             self._check_refresh(repo_backup.fetch_warnings(result))
 
     def _check_refresh(self, warnings: list[str]) -> None:
-        tail = Result(0, self._masked("\n".join(warnings))).last_words() if warnings else ""
+        tail = Result(0, self._masked("\n".join(warnings))).log_tail() if warnings else ""
         if warnings and repo_backup.names_our_repository(self._transport, warnings):
             raise HostError(f"apt said:\n{tail}")
         for line in tail.splitlines():
@@ -161,7 +161,7 @@ class HostInstaller:
         properties = "NeedDaemonReload,SubState,UnitFileState"
         shown = self._transport.run_script(f"systemctl show --property {properties} {unit}")
         if shown.status:
-            raise HostError(f"systemd could not be asked:\n{shown.last_words()}")
+            raise HostError(f"systemd could not be asked:\n{shown.log_tail()}")
         commands = _service_commands(action, set(shown.output.split()))
         script = " && ".join(f"timeout {START_SECONDS} {command}" for command in commands)
         if commands and (result := self._run_step(script)).status:
@@ -170,8 +170,8 @@ class HostInstaller:
                 f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}"
             )
             said = HostReader("", self._transport, with_kind_nodes=False).ask(words=log.output)
-            tail = Result(log.status, self._masked(str(said.get("words", "")))).last_words()
-            raise HostError(f"{timed_out or result.last_words()}\nIts log ends:\n{tail}")
+            tail = Result(log.status, self._masked(str(said.get("words", "")))).log_tail()
+            raise HostError(f"{timed_out or result.log_tail()}\nIts log ends:\n{tail}")
 
 
 def _service_commands(action: Service, state: set[str]) -> list[str]:

@@ -2,12 +2,20 @@
 
 import base64
 import hashlib
-from typing import Any
 
 from gpunode.errors import HostError
 from gpunode.fleet.install import controller_files, sources
 from gpunode.model.settings import Settings
-from gpunode.onhost.protocol import Download, PlaceFetch, PlaceMove, PlacePut, PlaceRead, PlaceReceive, Placing, Reply
+from gpunode.onhost.protocol import (
+    Download,
+    PlaceFetch,
+    PlaceMove,
+    PlacePut,
+    PlaceRead,
+    PlaceReceive,
+    Placing,
+    Reply,
+)
 from gpunode.onhost.redact.masking import PLACEHOLDER
 from gpunode.plan.bootstrap.actions import Fetch, MoveAside, PutFile
 from gpunode.transport.base import Transport
@@ -33,7 +41,12 @@ def put(transport: Transport, action: PutFile) -> None:
     if not action.is_secret and not PLACEHOLDER.search(action.before or ""):
         expected = "" if action.before is None else hashlib.sha256(_bytes(action.before)).hexdigest()
     content = base64.b64encode(_bytes(action.text)).decode()
-    _ask(transport, PlacePut(verb="put", lock=STEP_LOCK, path=action.path, content=content, mode=action.mode, expected=expected))
+    _ask(
+        transport,
+        PlacePut(
+            verb="put", lock=STEP_LOCK, path=action.path, content=content, mode=action.mode, expected=expected
+        ),
+    )
 
 
 def move_aside(transport: Transport, action: MoveAside) -> None:
@@ -55,12 +68,28 @@ def fetch(transport: Transport, action: Fetch, settings: Settings) -> None:
         source = _source(action.source, settings)
     else:
         _upload(transport, action.source, action.path)
-    _ask(transport, PlaceFetch(verb="fetch", lock=STEP_LOCK, path=action.path, mode=action.mode, name=action.source, source=source, sha256=sha256.lower(), fingerprints=list(action.fingerprints)))
+    _ask(
+        transport,
+        PlaceFetch(
+            verb="fetch",
+            lock=STEP_LOCK,
+            path=action.path,
+            mode=action.mode,
+            name=action.source,
+            source=source,
+            sha256=sha256.lower(),
+            fingerprints=list(action.fingerprints),
+        ),
+    )
 
 
 def _source(url: str, settings: Settings) -> Download:
     login = settings.login_for(url)
-    return {"url": url, "login": [login.user, login.password] if login else None, "proxies": proxies(settings)}
+    return {
+        "url": url,
+        "login": [login.user, login.password] if login else None,
+        "proxies": proxies(settings),
+    }
 
 
 def proxies(settings: Settings) -> dict[str, str]:
@@ -75,5 +104,14 @@ def _upload(transport: Transport, source: str, path: str) -> None:
     with controller_files.opened(source) as file:
         offset = 0
         while (chunk := file.read(controller_files.CHUNK_BYTES)) or not offset:  # An empty file is sent once.
-            _ask(transport, PlaceReceive(verb="receive", lock=STEP_LOCK, path=path, offset=offset, content=base64.b64encode(chunk).decode()))
+            _ask(
+                transport,
+                PlaceReceive(
+                    verb="receive",
+                    lock=STEP_LOCK,
+                    path=path,
+                    offset=offset,
+                    content=base64.b64encode(chunk).decode(),
+                ),
+            )
             offset += len(chunk) or 1

@@ -7,7 +7,7 @@ from gpunode.fleet.apply_job import ApplyJob
 from gpunode.fleet.control_plane import ControlPlane
 from gpunode.fleet.drain import Drain
 from gpunode.fleet.install.progress import Progress
-from gpunode.fleet.install.remaining import OutdatedError, StagePlanner
+from gpunode.fleet.install.stage_planner import OutdatedError, StagePlanner
 from gpunode.fleet.job import Job
 from gpunode.kube.nodes import ClusterError
 from gpunode.onhost.failure import REFUSED
@@ -37,7 +37,7 @@ class InstallJob(Job):
     @property
     def has_work(self) -> bool:
         remaining = self.progress.remaining
-        if remaining.is_blocked or remaining.stop:
+        if remaining.is_blocked or remaining.stop_reason:
             return False
         return bool(remaining.next or (remaining.plan and not remaining.plan.is_empty))
 
@@ -114,7 +114,7 @@ class InstallJob(Job):
         for _ in range(MAX_ROUNDS):
             self._replan(control_plane)
             remaining = self.progress.remaining
-            if remaining.is_blocked or remaining.stop:
+            if remaining.is_blocked or remaining.stop_reason:
                 self.report = self.progress.report()
                 return
             if (stage := remaining.next) is None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from gpunode.fleet.install.remaining import RemainingStages
+from gpunode.fleet.install.stage_planner import RemainingStages
 from gpunode.model.edits import InstallToolkit
 from gpunode.plan.bootstrap.actions import Action, Install, Reboot
 from gpunode.plan.bootstrap.stage import Stage, StageName
@@ -64,7 +64,7 @@ class Progress:
             return self.with_stages(build.planned(self.name, remaining.plan))
         if remaining.is_blocked:
             return self._unfinished("errors", BLOCKED if self.done else f"Nothing was changed. {BLOCKED}")
-        return self._unfinished("pending", remaining.stop)
+        return self._unfinished("pending", remaining.stop_reason)
 
     def stopped(self, reason: str) -> HostReport:
         return self._unfinished("pending", reason)

@@ -12,7 +12,7 @@ from gpunode.model.edits import Disruption, Edit, Notice
 from gpunode.model.engine import Engine, is_nvidia
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import NotCollectedError, Path
 from gpunode.model.snapshot.stored_containers import Store, StoredContainer
 from gpunode.model.toolkit import impact

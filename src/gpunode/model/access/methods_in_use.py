@@ -13,7 +13,7 @@ from gpunode.model.engine import NVIDIA, Engine, is_nvidia
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
 from gpunode.model.gpu.container_evidence import has_mig_instances, is_all_in_empty_mig_mode, whole_gpus
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.gpus import AskedBy, GpuRequest
 from gpunode.model.snapshot.reads import NotCollectedError

@@ -12,7 +12,7 @@ from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engine import SYSTEM_DIRECTORIES, Engine
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.state import TOOLKIT
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import HOOK, LDCONFIGS, PACKAGED_CONFIG, Toolkit

@@ -17,7 +17,7 @@ from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import MODE
 

@@ -11,7 +11,7 @@ from gpunode.model.cdi.readers import Reader, readers
 from gpunode.model.cdi.refresh import Refresh
 from gpunode.model.cdi_spec import GPU_KIND, SAVED, VOLATILE, Spec
 from gpunode.model.engine import SYSTEM_DIRECTORIES
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import PrefetchHint, Reads
 from gpunode.model.toolkit.install import CDI_SPECS
 

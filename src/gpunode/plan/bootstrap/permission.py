@@ -3,8 +3,8 @@
 from gpunode.model import permissions
 from gpunode.model.edits import Disruption
 from gpunode.model.gpu import holders as gpu_holders
+from gpunode.model.host_state import HostState
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import HostState
 from gpunode.model.toolkit import impact
 from gpunode.plan import suggestions
 from gpunode.plan.bootstrap.actions import Install, Reboot, RunCommand, Service

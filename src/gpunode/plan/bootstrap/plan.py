@@ -1,6 +1,6 @@
 """All the stages of a bootstrap for one host, from one snapshot."""
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.plan.bootstrap import distributions, preflight, reboot, repositories, toolkit
 from gpunode.plan.bootstrap.driver import stage
 from gpunode.plan.bootstrap.runtime import stage as runtime

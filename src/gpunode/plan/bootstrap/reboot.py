@@ -5,7 +5,7 @@ A reboot is planned only for something that has changed since the last boot. So 
 
 from gpunode.model.gpu import fabric
 from gpunode.model.gpu import holders as gpu_holders
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.onhost.gpu.kernel_modules import NVIDIA

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from gpunode.formats import templates
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.reads import Reads

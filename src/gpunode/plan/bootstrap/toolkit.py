@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.toolkit_install import release_in
 from gpunode.model.toolkit.install import PACKAGED_BINARY, Toolkit

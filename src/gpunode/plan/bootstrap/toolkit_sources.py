@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Source
 from gpunode.onhost.system.packages import ANY_SOURCE
 from gpunode.plan.bootstrap.actions import Manager, MoveAside

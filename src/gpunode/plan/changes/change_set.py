@@ -28,7 +28,7 @@ from gpunode.model.edits import (
     Uncordon,
 )
 from gpunode.model.gpu import fabric, resident_pods
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.journal import JournalRun, Undo
 from gpunode.model.toolkit import impact
 from gpunode.onhost.journal.journal import STATE

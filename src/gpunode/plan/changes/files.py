@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpunode.errors import BadFileError
 from gpunode.model.edits import SetJson, SetLink, SetText, SetToml, TextEdit
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.journal import Undo
 from gpunode.model.snapshot.model import from_wire
 from gpunode.model.snapshot.recognition import lenders

@@ -8,7 +8,7 @@ from gpunode.model.edits import Restart
 from gpunode.model.engine import Engine, is_nvidia
 from gpunode.model.engines import rehearsal
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.onhost.protocol import Changes, EngineState, RestartRequest, TrialStart
 from gpunode.plan.changes.base import ChangeKind
 

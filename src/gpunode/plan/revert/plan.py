@@ -11,7 +11,7 @@ from gpunode.model.engine import Engine, is_nvidia
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.gpu.devices import UNITS
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.journal import JournalRun, Undo, UndoFile
 from gpunode.model.snapshot.model import Snapshot

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatch
 
 from gpunode.model.access import methods
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.onhost.system.sysctl import path_of
 from gpunode.plan.plan import Plan
 from gpunode.rules.diagnose import diagnose

@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.edits import Edit, NoSafeFixError, SetText
 from gpunode.model.engines.podman import CRIO_PROGRAMS, Podman
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 DISARMS_HOOK = "NVIDIA_VISIBLE_DEVICES=void"

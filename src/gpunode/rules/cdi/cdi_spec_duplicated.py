@@ -5,7 +5,7 @@ from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi.staleness import some
 from gpunode.model.cdi_spec import Spec
 from gpunode.model.edits import Edit, SetText
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 IF_USED = "Nothing here is known to use those devices. A container that asks for one fails to start."

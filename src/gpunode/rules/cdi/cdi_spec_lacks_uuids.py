@@ -6,7 +6,7 @@ from gpunode.model.cdi.readers import CDI_MODE
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi.staleness import some
 from gpunode.model.cdi_spec import GPU_KIND
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import MODE
 from gpunode.rules.rule import Fault, Rule

@@ -5,7 +5,7 @@ from gpunode.errors import FileError
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi_spec import GPU_KIND
 from gpunode.model.edits import Edit, NoSafeFixError
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.cdi.generation import generate, place_for_new_spec
 from gpunode.rules.rule import Fault, Rule, Severity
 

@@ -3,7 +3,7 @@ from functools import partial
 
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi.staleness import mismatches
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.cdi.generation import generate, lost_by_renewal, renewal_advice
 from gpunode.rules.preconditions import require_devices
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity

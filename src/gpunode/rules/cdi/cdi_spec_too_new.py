@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.model.cdi.readers import FIRST_TO_READ, Reader
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi_spec import GPU_KIND, Spec
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.cdi.generation import NO_GIDS, generate, lost_by_renewal, renewal_advice
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 

@@ -13,7 +13,7 @@ from gpunode.model.cdi.specs import GENERATORS, USUAL_NAME, Cdi
 from gpunode.model.cdi.staleness import UVM, gpus_left_out, mismatches, nodes_not_offered, some
 from gpunode.model.cdi_spec import GPU_KIND, Spec
 from gpunode.model.edits import Edit, NoSafeFixError, Notice, SetText
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 
 NO_GIDS = "no-additional-gids-for-device-nodes"
 SCHEMA_OF_GIDS = Version("0.7.0")

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.gpu.container_evidence import shortcomings
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.gpus import ContainerCheck
 from gpunode.onhost.verify.labels import request_of, route_of
 from gpunode.rules.rule import Fault, Rule

@@ -5,7 +5,7 @@ from packaging.version import Version
 
 from gpunode.model.gpu import container_health as health
 from gpunode.model.gpu import cuda_requirement
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.rules.containers import helpers

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from gpunode.model.engine import Engine, runs_toolkit_by_default
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.failures import Failure, Failures
 from gpunode.onhost.collect.failed_containers import RECENT_SECONDS
 from gpunode.rules.explain import ranking

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from gpunode.model.engine import runs_toolkit_by_default
 from gpunode.model.gpu.container_evidence import shortcomings
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.containers import container_without_gpu, failures, helpers
 from gpunode.rules.containers.failures import Failing
 from gpunode.rules.rule import Fault, NotCheckedError, Rule

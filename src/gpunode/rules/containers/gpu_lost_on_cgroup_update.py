@@ -5,7 +5,7 @@ from gpunode.model.edits import Disruption, Edit, NoSafeFixError, RestartContain
 from gpunode.model.engine import NVIDIA, Engine
 from gpunode.model.gpu import container_health as health
 from gpunode.model.gpu import resident_pods
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import FIRST_WITH_JIT_CDI, Toolkit

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 
 from gpunode.model.gpu import container_health
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.rules.rule import Fault, NotCheckedError

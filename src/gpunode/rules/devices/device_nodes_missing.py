@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.gpu.devices import OPERATOR_FIX
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.preconditions import require_devices
 from gpunode.rules.rule import Fault, Rule, Severity
 

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.edits import Edit, NoSafeFixError
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import ClosedNode, Kernel
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.rules.driver import nvml_errors

@@ -4,7 +4,7 @@ from functools import partial
 
 from gpunode.model.edits import Edit, SetKernelValue
 from gpunode.model.gpu import tunables
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel, Tunable
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.system.selinux import ALL_DEVICES, BOOLEANS, GPU_DEVICES

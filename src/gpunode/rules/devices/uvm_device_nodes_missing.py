@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.onhost.gpu.kernel_modules import UVM
 from gpunode.rules.driver import module_loading
 from gpunode.rules.driver.module_blockers import banned, cannot_load, not_built

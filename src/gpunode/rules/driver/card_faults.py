@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.gpu import cuda
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.gpus import Card
 from gpunode.rules.driver import gpu_health, nvml_errors, xids
 from gpunode.rules.rule import Fault, NotCheckedError, Severity

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.gpu import cuda
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 WRONG_LIBRARY = (

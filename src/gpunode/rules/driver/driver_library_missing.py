@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.driver import nvml_errors
 from gpunode.rules.rule import Fault, Rule
 

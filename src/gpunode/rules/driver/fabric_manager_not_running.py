@@ -4,7 +4,7 @@ from functools import partial
 
 from gpunode.model.gpu import cuda, fabric
 from gpunode.model.gpu.fabric import SERVICE
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.gpus import Driver, Fabric, Gpu, Registration
 from gpunode.rules.driver import gpu_health
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity

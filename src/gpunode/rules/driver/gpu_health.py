@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.gpus import Gpu, Health
 from gpunode.rules.rule import NotCheckedError
 

@@ -2,7 +2,7 @@
 
 import re
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.rules.rule import NotCheckedError
 

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.rules.driver import module_loading, nvml_errors

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.onhost.collect.kernel import LINKER_CACHE
 from gpunode.onhost.gpu.driver import NVML_LIBRARY
 from gpunode.rules.driver.kernel_facts import kernel_of

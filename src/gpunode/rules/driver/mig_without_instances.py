@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterator
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.driver import gpu_health
 from gpunode.rules.rule import Fault, Rule
 

@@ -1,6 +1,6 @@
 """The reasons why modprobe would fail to load one of NVIDIA's modules."""
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.rules.driver.kernel_facts import last_logged, library_version

@@ -2,7 +2,7 @@
 
 from gpunode.model.edits import Edit, LoadModule, NoSafeFixError, Notice, SetBlock
 from gpunode.model.gpu.devices import DeviceSetup
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.reads import Reads

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 
 NO_PERMISSION = (4, 17)
 DRIVER_NOT_LOADED = (9,)

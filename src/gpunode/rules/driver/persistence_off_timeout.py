@@ -5,7 +5,7 @@ from functools import partial
 from gpunode.formats import templates
 from gpunode.model.edits import Edit, NoSafeFixError, SetLink, SetText, StartUnit
 from gpunode.model.gpu.devices import UNITS
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import Reads
 from gpunode.rules.driver import gpu_health
 from gpunode.rules.rule import Fault, Rule, Severity

@@ -7,7 +7,7 @@ from gpunode.model.edits import Edit, NoSafeFixError, Notice
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.installer import restart_advice
 from gpunode.rules.engines import cgroups
 from gpunode.rules.engines.cgroups import Drivers, WithContainerd

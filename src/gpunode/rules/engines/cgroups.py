@@ -15,7 +15,7 @@ from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.template import Template
 from gpunode.model.engines.k3s.template_edits import TemplateEdit
 from gpunode.model.engines.kubelet_cgroups import POD_CGROUPS, uses_systemd
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import Cri, Snapshot
 from gpunode.model.snapshot.reads import Reads
 

@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.model import kind
 from gpunode.model.edits import Edit
 from gpunode.model.engine import Engine, is_nvidia
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import impact
 from gpunode.rules.engines.handlers import refuse_default
 from gpunode.rules.rule import Fault, Rule

@@ -9,7 +9,7 @@ from gpunode.model.engines.containerd.config import ConfigFile, Layer, globs_fro
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, RUNTIMES, Containerd
 from gpunode.model.engines.containerd.state import DROP_INS
 from gpunode.model.engines.crio.engine import Crio
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.engines.handlers import missing_handlers, set_and_activate
 from gpunode.rules.rule import Fault, Rule
 

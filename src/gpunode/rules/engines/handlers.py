@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engine import NVIDIA, Engine
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.containers import failures
 
 

@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.errors import BadFileError
 from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engine import NVIDIA, Engine
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.containers import failures
 from gpunode.rules.engines.handlers import missing_handlers, refuse_default, refuse_new_handler
 from gpunode.rules.rule import Fault, Rule

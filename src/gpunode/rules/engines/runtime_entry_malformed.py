@@ -6,7 +6,7 @@ from gpunode.model.engine import NVIDIA, RUNC_SHIM
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X, may_be_toolkit
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import PACKAGED_BINARY
 from gpunode.rules.engines.handlers import set_and_activate
 from gpunode.rules.rule import Fault, Rule

@@ -3,7 +3,7 @@ from functools import partial
 
 from gpunode.model.edits import Edit
 from gpunode.model.engine import NVIDIA, Engine
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.engines.handlers import is_needed, missing_handlers, refuse_new_handler, set_and_activate
 from gpunode.rules.rule import Fault, Rule
 

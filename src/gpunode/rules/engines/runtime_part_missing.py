@@ -9,7 +9,7 @@ from gpunode.model.engines.containerd.engine import RUNTIMES, Containerd
 from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X
 from gpunode.model.engines.k3s.state import K3sState
 from gpunode.model.engines.k3s.statements import COMPUTED
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import HandlerParts
 from gpunode.model.toolkit.install import BINARIES
 from gpunode.onhost.engines.handler_parts import KEYS, shim_paths

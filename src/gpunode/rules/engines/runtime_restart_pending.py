@@ -3,7 +3,7 @@ from functools import partial
 
 from gpunode.model import kind
 from gpunode.model.engine import Engine, runs_toolkit_by_default
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import Cri
 from gpunode.rules.engines.handlers import is_needed, wanted_handlers
 from gpunode.rules.preconditions import require_answers

@@ -9,7 +9,7 @@ from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import CONFIG, DEFAULT_NAME, RUNTIMES, Containerd
 from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.installs import RENDERED
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings
 from gpunode.rules.rule import Fault, Rule
 

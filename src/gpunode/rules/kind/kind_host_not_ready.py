@@ -5,7 +5,7 @@ from gpunode.formats import toml
 from gpunode.model import kind
 from gpunode.model.engine import runs_toolkit_by_default
 from gpunode.model.engines.docker.config import DEFAULT
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import ACCEPT_MOUNTS
 from gpunode.rules.engines import nvidia_not_default_runtime

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from gpunode.model import kind
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.preconditions import require_answers
 from gpunode.rules.rule import Fault, Rule
 

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.installer import restart_advice
 from gpunode.model.operator.state import CDI, DRIVER, NRI, TOOLKIT, Part
 from gpunode.rules.preconditions import require_operator_traces

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE
 from gpunode.rules.operator.removal import move_to_packaged, packaged_toolkit

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.state import STARTUP_TIMEOUT
 from gpunode.rules.preconditions import require_operator_traces
 from gpunode.rules.rule import EVERY_PART, Fault, Rule

@@ -5,7 +5,7 @@ import posixpath
 from gpunode.errors import FileError
 from gpunode.model.edits import Edit, NoSafeFixError, Notice, SetText
 from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES, Engine, is_nvidia
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import Program
 from gpunode.model.toolkit.install import BINARIES, OTHER_DIRECTORIES, Toolkit
 

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.edits import CloseInterruptedRun, Edit, NoSafeFixError, Notice, Restart
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.journal import UnfinishedRun
 from gpunode.rules.rule import EVERY_PART, Fault, Rule
 

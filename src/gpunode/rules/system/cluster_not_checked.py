@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
+from gpunode.model.host_state import HostState
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import HostState
 from gpunode.rules.rule import EVERY_PART, Fault, Rule
 
 

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.edits import Edit, NoSafeFixError, Uncordon
+from gpunode.model.host_state import HostState
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import HostState
 from gpunode.model.snapshot.workloads import Membership
 from gpunode.rules.rule import EVERY_PART, Fault, NotCheckedError, Rule
 

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.edits import Edit, ReloadSystemd
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import impact
 from gpunode.rules.rule import Fault, Rule
 

@@ -3,8 +3,8 @@ from functools import partial
 
 from gpunode.model.edits import Edit
 from gpunode.model.gpu import tunables
+from gpunode.model.host_state import HostState
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import HostState
 from gpunode.model.snapshot.kernel import Kernel, Tunable
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.system.sysctl import INSTANCES, WATCHES

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpunode.formats import toml
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit_keys import DRIVER_ROOT, LDCONFIG, MODE, NO_CGROUPS
 from gpunode.rules.rule import NotCheckedError
 from gpunode.rules.toolkit import (

@@ -6,8 +6,8 @@ from gpunode.model import kind
 from gpunode.model.engine import Engine
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
+from gpunode.model.host_state import HostState
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.node import HostState
 from gpunode.model.snapshot.gpus import GpuRequest
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import Toolkit

@@ -5,7 +5,7 @@ from typing import Any
 from gpunode.formats import toml
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
 from gpunode.model.edits import Edit, NoSafeFixError
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.installer import restart_advice
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.gpus import Driver

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.toolkit_install import ToolkitInstall
 from gpunode.rules.rule import NotCheckedError
 

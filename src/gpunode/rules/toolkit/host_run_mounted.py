@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.containers import helpers as running
 from gpunode.rules.rule import Fault, Rule
 

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
 from gpunode.model.edits import Edit, NoSafeFixError
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit_keys import LDCONFIG, LDCONFIG_FROM_IMAGE
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.rules.toolkit.helpers import hook_users, unknown_version

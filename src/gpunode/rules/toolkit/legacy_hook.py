@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import Toolkit
 
 

@@ -6,7 +6,7 @@ from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engines.docker.engine import DAEMON
 from gpunode.model.engines.podman import HOOKS, PROGRAMS
 from gpunode.model.gpu import container_health
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.toolkit.install import PACKAGED_CONFIG
 from gpunode.model.toolkit_keys import NO_CGROUPS

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
 from gpunode.model.engines.crio.engine import Crio
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.toolkit_install import RuntimeLogs
 from gpunode.model.toolkit_keys import LOG_LEVEL
 from gpunode.rules.rule import Fault, Rule

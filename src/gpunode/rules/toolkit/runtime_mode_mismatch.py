@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.access.toolkit_use import BY_DOCKER, ToolkitUse, uses
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import FIRST_WITH_JIT_CDI
 from gpunode.model.toolkit_keys import MODE, MODES
 from gpunode.rules.rule import Fault, NotCheckedError, Rule

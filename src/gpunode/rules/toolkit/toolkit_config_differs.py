@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.formats import toml
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.onhost.redact.masking import PLACEHOLDER
 from gpunode.rules.rule import Fault, NotCheckedError, Rule

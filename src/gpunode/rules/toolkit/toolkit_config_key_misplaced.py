@@ -4,7 +4,7 @@ from itertools import islice
 from typing import Any
 
 from gpunode.formats import toml, typed
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import places_meant, type_problem

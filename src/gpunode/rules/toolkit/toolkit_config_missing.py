@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.rules.rule import Fault, Rule
 

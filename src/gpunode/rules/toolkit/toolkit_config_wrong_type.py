@@ -3,7 +3,7 @@ from functools import partial
 from itertools import islice
 
 from gpunode.formats import toml
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import type_problem
 from gpunode.rules.rule import Fault, Rule

@@ -6,7 +6,7 @@ from gpunode.formats import toml
 from gpunode.model.access.toolkit_use import ToolkitUse, uses
 from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engine import SYSTEM_DIRECTORIES
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import HOOK
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import hook_users

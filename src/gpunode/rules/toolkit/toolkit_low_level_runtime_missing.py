@@ -6,7 +6,7 @@ from gpunode.model.access.toolkit_use import uses
 from gpunode.model.engine import SYSTEM_DIRECTORIES, Engine
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES, candidates_of
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 PLAIN = {"runc", "docker-runc", "crun"}

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.access.toolkit_use import uses
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import search
 from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule

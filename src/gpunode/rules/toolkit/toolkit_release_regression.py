@@ -4,7 +4,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import require_packages, with_versions
 from gpunode.rules.toolkit.packages import HOOK_PACKAGE, LIBRARY_PACKAGE, TOOLS_PACKAGE, how_to_upgrade

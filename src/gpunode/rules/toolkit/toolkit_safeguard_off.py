@@ -5,7 +5,7 @@ from packaging.version import Version
 
 from gpunode.formats import toml
 from gpunode.model.access.toolkit_use import uses
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import LDCONFIG, LDCONFIG_FROM_IMAGE
 from gpunode.rules.rule import Fault, Rule, Severity

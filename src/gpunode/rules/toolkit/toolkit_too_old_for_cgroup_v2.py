@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit_keys import NO_CGROUPS
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import install_of, with_versions

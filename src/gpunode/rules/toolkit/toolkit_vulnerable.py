@@ -8,7 +8,7 @@ from gpunode.model.cdi.specs import Cdi
 from gpunode.model.engine import SYSTEM_DIRECTORIES
 from gpunode.model.engines.crio.programs import candidates_of
 from gpunode.model.engines.podman import Podman
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit_keys import LDCONFIG
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.advisories import ADVISORIES, AS_OF, SAFE_RELEASE, Advisory, Method, Mitigation

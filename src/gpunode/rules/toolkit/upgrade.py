@@ -8,7 +8,7 @@ from packaging.version import Version
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.edits import Edit, InstallToolkit, NoSafeFixError, Notice
 from gpunode.model.engine import NVIDIA
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.toolkit_install import Package
 from gpunode.model.toolkit import impact
 from gpunode.model.toolkit.install import FIRST_WITH_JIT_CDI, PACKAGED_CONFIG, Toolkit

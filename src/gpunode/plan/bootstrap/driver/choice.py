@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution, Origin, Prebuilt
 from gpunode.plan.bootstrap.driver import cards, prebuilt, signing

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from gpunode.formats import templates
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.recognition import own_text

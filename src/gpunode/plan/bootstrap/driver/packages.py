@@ -3,7 +3,7 @@
 import re
 
 from gpunode.formats import templates
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.recognition import own_text
 from gpunode.plan.bootstrap.actions import Action, Hold, Install, PutFile
 from gpunode.plan.bootstrap.driver import kernel, prebuilt, sources

@@ -2,7 +2,7 @@
 
 import re
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.plan.bootstrap.driver.recipes import is_within
 from gpunode.rules.driver.kernel_facts import library_version

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpunode.model.gpu import fabric
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.collect.base_system import DRIVER_UNITS

@@ -9,8 +9,8 @@ from urllib.parse import quote, urlsplit
 from gpunode.formats import templates
 from gpunode.model.engines.k3s import installs as k3s_installs
 from gpunode.model.engines.k3s.options import Options
+from gpunode.model.host_state import HostState
 from gpunode.model.kubernetes import KUBELET_UNITS
-from gpunode.model.node import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.reads import Path
 from gpunode.plan.bootstrap.actions import Action, Fetch, PutFile, RunCommand, Service

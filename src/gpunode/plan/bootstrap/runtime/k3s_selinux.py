@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.plan.bootstrap import pinning, repositories
 from gpunode.plan.bootstrap.actions import Action, Install, Refresh, RunCommand
 from gpunode.plan.bootstrap.distributions import Distribution

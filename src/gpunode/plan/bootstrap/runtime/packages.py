@@ -10,7 +10,7 @@ from gpunode.formats import templates, toml
 from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.containerd.state import CONFIG
 from gpunode.model.engines.docker.engine import SNAP_UNIT
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.reads import Path
 from gpunode.model.snapshot.toolkit_install import release_in

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpunode.errors import FileError
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import Reads
 from gpunode.model.toolkit import impact
 from gpunode.plan.bootstrap import distributions

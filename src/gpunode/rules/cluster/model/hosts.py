@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpunode.kube.nodes import ClusterError, ClusterNode, match
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Finding
 
 

@@ -12,7 +12,7 @@ from gpunode.model.engines.k0s.engine import K0s
 from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.installs import RENDERED
 from gpunode.model.engines.microk8s import TEMPLATE, MicroK8s
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.installer import WITH_CONTAINERD
 from gpunode.rules.rule import NotCheckedError
 

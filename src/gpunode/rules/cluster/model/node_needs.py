@@ -11,7 +11,7 @@ from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.k0s.engine import DATA_DIR, K0s
 from gpunode.model.engines.k3s.family import K3sFamily
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.operator.installer import GO_TRUE
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.toolkit import install as toolkit

@@ -10,7 +10,7 @@ from gpunode.model.engines.containerd.config import ConfigFile
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.state import KEY_MISPLACED
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 MAX_FAULTS = 20  # Per file, because each fault reads the file again.

@@ -6,7 +6,7 @@ from gpunode.formats import toml
 from gpunode.model.edits import Edit, SetToml
 from gpunode.model.engines.containerd.config import ConfigFile
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.onhost import encoding
 from gpunode.rules.rule import Fault, Rule
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from gpunode.model.engines.containerd import deprecated
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 

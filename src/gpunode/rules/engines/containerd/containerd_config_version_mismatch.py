@@ -9,7 +9,7 @@ from gpunode.model.engines.containerd import readers as containerd_readers
 from gpunode.model.engines.containerd.config import Config, ConfigFile, Layer
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.state import VERSION_MISMATCH
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 

@@ -7,7 +7,7 @@ from gpunode.model.engines.containerd.config import ConfigFile
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.mistakes import quoted_booleans
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 

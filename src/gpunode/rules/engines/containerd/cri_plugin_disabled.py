@@ -7,7 +7,7 @@ from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.containerd.mistakes import without_cri_disabled
 from gpunode.model.engines.containerd.state import CRI_DISABLED
 from gpunode.model.engines.k3s.family import K3sFamily
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.engines.cgroups import as_written
 from gpunode.rules.rule import Fault, Rule
 

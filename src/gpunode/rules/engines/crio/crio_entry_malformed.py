@@ -6,7 +6,7 @@ from gpunode.model.edits import Edit
 from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.model.engines.crio.config import type_of
 from gpunode.model.engines.crio.engine import Crio
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule
 

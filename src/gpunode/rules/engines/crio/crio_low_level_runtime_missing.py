@@ -6,7 +6,7 @@ from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.crio.programs import LOW_LEVEL_RUNTIMES, candidates_of
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.rules.engines.handlers import wanted_handlers

@@ -5,7 +5,7 @@ from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.model.engines.crio.config import type_of
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.crio.file import DEFAULT, RUNTIMES
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import Cri
 from gpunode.rules.preconditions import require_answers
 from gpunode.rules.rule import Fault, Rule

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gpunode.model.engines.k0s.config import MARKER, ROOT, dialects_of
 from gpunode.model.engines.k0s.engine import K0s
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 

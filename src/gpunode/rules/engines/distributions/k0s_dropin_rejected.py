@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gpunode.model.engines.k0s.config import OUR_DROP_IN
 from gpunode.model.engines.k0s.engine import UPGRADE_REMEDY, UPGRADE_RISK, K0s
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.engines.k3s.family import K3sFamily
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.engines.k3s.installs import PROGRAMS, SOCKET, units_of
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 RUNNING = ("active", "activating")

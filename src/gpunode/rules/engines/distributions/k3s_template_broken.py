@@ -9,7 +9,7 @@ from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s.family import TEMPLATE_RULE, K3sFamily
 from gpunode.model.engines.k3s.statements import COMPUTED
 from gpunode.model.engines.k3s.template_edits import TemplateEdit, replaced
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 EXTEND = 'Replace it with {{ template "base" . }} and the tables that you add.'

@@ -6,7 +6,7 @@ from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.template import Template
 from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, parse_template
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 

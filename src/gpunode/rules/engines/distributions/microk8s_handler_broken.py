@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.engines.microk8s import PREDEFINED_HANDLER, MicroK8s
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.engines.handlers import set_and_activate
 from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule

@@ -4,7 +4,7 @@ from functools import partial
 from gpunode.model.edits import Edit
 from gpunode.model.engines.docker.config import Problem
 from gpunode.model.engines.docker.engine import CONFIG_RULE, Docker
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from gpunode.model.edits import Disruption, Edit, How
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.rules.containers import failures
 from gpunode.rules.preconditions import require_answers
 from gpunode.rules.rule import Fault, Rule

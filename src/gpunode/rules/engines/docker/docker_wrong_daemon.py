@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gpunode.model.engine import NVIDIA
 from gpunode.model.engines.docker.engine import Docker
-from gpunode.model.node import HostState
+from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.engines.docker_api import CONFIG
 from gpunode.rules.rule import Fault, NotCheckedError, Rule

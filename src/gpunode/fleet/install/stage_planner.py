@@ -37,7 +37,7 @@ class RemainingStages:
         return any(stage.blockers for stage in self.stages)
 
     @property
-    def stop(self) -> str | None:
+    def stop_reason(self) -> str | None:
         """The reason why the next stage is not permitted, if there is one."""
         return self.blocked_reason.get(self.next.name) if self.next else None
 
