@@ -53,7 +53,7 @@ def test_a_drain_takes_only_what_must_go(api_server, cluster):
     api_server.add_pod("pending", "gpu", phase="Pending")
     api_server.add_pod("scratch", "gpu", spec={"volumes": [{"name": "tmp", "emptyDir": {}}]})
     api_server.add_pod("dns", "gpu", namespace="kube-system")
-    assert cluster.obstacles("gpu") == []
+    assert cluster.blockers("gpu") == []
 
     assert cluster.drain("gpu", 20, quiet) == ["default/pending", "default/scratch", "kube-system/dns"]
     assert undisturbed_pods(api_server, "gpu") == ["daemon", "done", "failed", "static"]
@@ -74,7 +74,7 @@ def test_a_pod_without_a_controller_stops_a_drain_before_any_write(api_server, c
     api_server.add_pod("notebook", "gpu", owner=None)
     api_server.add_pod("web", "gpu")
     before = api_server.node("gpu"), api_server.pods("gpu")
-    (blocker,) = cluster.obstacles("gpu")
+    (blocker,) = cluster.blockers("gpu")
     assert "default/notebook" in blocker
     error = failed_drain(cluster)
     assert blocker in str(error) and error.evicted == []
@@ -83,7 +83,7 @@ def test_a_pod_without_a_controller_stops_a_drain_before_any_write(api_server, c
 
 def test_an_unknown_node(cluster):
     with pytest.raises(ClusterError, match='"absent" not found'):
-        cluster.obstacles("absent")
+        cluster.blockers("absent")
     with pytest.raises(DrainError, match='"absent" not found'):
         cluster.drain("absent", 5, quiet)
     assert cluster.uncordon("absent") is False

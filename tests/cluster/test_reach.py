@@ -238,9 +238,9 @@ def test_no_other_plugin_is_run_and_no_secret_leaves_a_host(k3s, api_server, che
 
     monkeypatch.setattr(kube_clusters, "_kubectl", lambda: [str(kubernetes_programs() / "kubectl")])
     answer = kube_clusters._ask((str(k3s.default),))
-    assert (answer["server"], answer["trouble"], ran.exists()) == (NOWHERE, kube_clusters.USES_PLUGIN, False)
+    assert (answer["server"], answer["error"], ran.exists()) == (NOWHERE, kube_clusters.USES_PLUGIN, False)
     k3s.default.write_text(json.dumps({"users": [{"name": "u", "user": {"token": secret}}] * 2}))
-    assert kube_clusters._ask((str(k3s.default),)) == {"trouble": "kubectl rejects it"}
+    assert kube_clusters._ask((str(k3s.default),)) == {"error": "kubectl rejects it"}
     assert kube_clusters._ask((str(pointing_at(k3s.default, NOWHERE, user={"token": secret})),))["is_down"]
 
 
@@ -261,7 +261,7 @@ def test_root_reads_for_an_account_only_what_that_account_can(admin, monkeypatch
         monkeypatch.setattr(kube_tools, "locate", lambda tool, _: "/bin/true" if tool == "helm" else None)
         monkeypatch.setattr(kube_clusters, "_kubectl", lambda: [str(kubernetes_programs() / "kubectl")])
         here = [target.model_dump() for target in local_tools.find_tool_targets(Api(None, None), [])]
-        for seen in (here, kube_clusters.survey()):
+        for seen in (here, kube_clusters.collect()):
             (helm,) = [target for target in seen if target["account"] == "nobody"]
             assert (helm["files"], bool(helm.get("version"))) == ([str(file)], is_asked)
     assert os.geteuid() == 0

@@ -22,7 +22,7 @@ def finding(evidence="It has no handler.", **fields):
 
 def report(name, *findings, **fields):
     status = "errors" if any(one.severity == "error" for one in findings) else "healthy"
-    usual = {"name": name, "status": status, "findings": findings, "judged_by": list(host_rules())}
+    usual = {"name": name, "status": status, "findings": findings, "checked_by": list(host_rules())}
     return HostReport(**{**usual, **fields})
 
 

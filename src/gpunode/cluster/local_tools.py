@@ -86,7 +86,7 @@ class _Prober:
             found = self._of_context(context)
         except NoKubeconfigError as error:
             if server:
-                return {"trouble": "not asked, since only variables name it"}
+                return {"error": "not asked, since only variables name it"}
             return _without_context(error)
         except ClusterError as error:
             return _without_context(error)
@@ -97,7 +97,7 @@ class _Prober:
         key = _key(context)
         # A plugin may open a browser, and another account's must not run as root.
         if key not in self._answers and context.user.get("exec"):
-            self._answers[key] = {"trouble": kube_clusters.USES_PLUGIN}
+            self._answers[key] = {"error": kube_clusters.USES_PLUGIN}
         elif key not in self._answers:
             self._answers[key] = _ask(Api.reading(lambda: context))
         return {
@@ -113,7 +113,7 @@ def _key(context: Context) -> str:
 
 
 def _without_context(error: ClusterError) -> Facts:
-    return {"trouble": kube_clusters.NO_KUBECONFIG if isinstance(error, NoKubeconfigError) else str(error)}
+    return {"error": kube_clusters.NO_KUBECONFIG if isinstance(error, NoKubeconfigError) else str(error)}
 
 
 def _ask(api: Api) -> Facts:
@@ -125,7 +125,7 @@ def _ask(api: Api) -> Facts:
             found["uid"] = api.get("namespaces", "kube-system")["metadata"].get("uid", "")
     except ClusterError as error:
         if not found:
-            found = {"trouble": str(error), "is_down": isinstance(error, UnavailableError)}
+            found = {"error": str(error), "is_down": isinstance(error, UnavailableError)}
     finally:
         api.seconds = usual
     return found

@@ -51,7 +51,7 @@ class HostReader:
 
         NVML is not started again for a request that only completes the last, and so `follows_at_once`.
         """
-        extra = Reads(paths=tuple(self._extra_paths), leads=(*toolkit.READS.leads, cdi.HOST_PATHS))
+        extra = Reads(paths=tuple(self._extra_paths), prefetch=(*toolkit.READS.prefetch, cdi.HOST_PATHS))
         reads = [*_usual_reads(), *map(_as_request, (*self.more_reads, extra))]
         if follows_at_once and self._earlier:
             request["earlier"] = self._earlier

@@ -47,7 +47,7 @@ class NodeCache:
             blockers = (
                 [] if node.is_ready else [f"Node {node.name} is not Ready, so its pods would never stop"]
             )
-            blockers += self.cluster.obstacles(node.name) if for_a_drain else []
+            blockers += self.cluster.blockers(node.name) if for_a_drain else []
         except ClusterError as error:
             return Membership(error=str(error))
         claim = node.claim if node.claim and node.claim.holds(snapshot.journal.revision) else None
@@ -57,7 +57,7 @@ class NodeCache:
             control_plane_nodes=sum(peer.is_control_plane for peer in nodes),
             has_our_cordon=node.has_our_cordon,
             cordon_is_claimed_until=f"{claim.until:%Y-%m-%d %H:%M:%S} UTC" if claim else "",
-            obstacles=blockers,
+            blockers=blockers,
             resident_pods=self._resident_pods(node.name, snapshot, for_a_drain),
         )
 

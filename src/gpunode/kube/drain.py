@@ -29,7 +29,7 @@ class Cluster:
     def nodes(self) -> list[ClusterNode]:
         return [parse_node(node) for node in self._api.items("nodes")]
 
-    def obstacles(self, name: str) -> list[str]:
+    def blockers(self, name: str) -> list[str]:
         """Return the reasons why a drain would be refused, without changing anything."""
         self._api.get("nodes", name)  # A Node that does not exist has no pods either.
         return pods.blockers(pods_on(self._api, name))
@@ -43,7 +43,7 @@ class Cluster:
         deadline = time.monotonic() + seconds
         cordon, evictions = Cordon(self._api, name), Evictions(self._api, name, log)
         try:
-            if found := self.obstacles(name):
+            if found := self.blockers(name):
                 raise ClusterError(" ".join(found))
             log(cordon.place(claim))
             evictions.empty_node(deadline)

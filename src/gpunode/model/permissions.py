@@ -33,7 +33,7 @@ def refusal(snapshot: Snapshot, settings: Settings, edits: Iterable[Edit]) -> st
         cluster = snapshot.cluster
         if not settings.kubeconfig:
             reasons.append(f"This host runs a kubelet: set gpu_kubeconfig to drain it first, or {UNDRAINED}.")
-        elif cluster and (blockers := [cluster.error] if cluster.error else cluster.obstacles):
+        elif cluster and (blockers := [cluster.error] if cluster.error else cluster.blockers):
             causes = "; ".join(blocker.rstrip(".") for blocker in blockers)
             reasons.append(f"This host cannot be drained: {causes}. Fix that, or {UNDRAINED}.")
     return " ".join([*installs, *map(str, disruptions), *reasons]) if reasons else None

@@ -60,7 +60,7 @@ def answer(tree: Tree, request: Request, probe: str) -> Reply:
         if tree.live and request.get("kube_tools"):
             from .collect import kube_clusters
 
-            reply["kube_tools"] = kube_clusters.survey()
+            reply["kube_tools"] = kube_clusters.collect()
         if "plan" in request:
             reply["applied"] = True
     except (Failure, OSError) as error:

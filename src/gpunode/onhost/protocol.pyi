@@ -23,7 +23,7 @@ class ReadGroup(TypedDict):
     variables: list[str]
     unshown: list[str]
     versions: list[str]
-    leads: list[PrefetchHint]
+    prefetch: list[PrefetchHint]
 
 class EarlierSnapshot(TypedDict):
     boot_id: str

@@ -76,7 +76,7 @@ def _planned(name: str, plan: Plan) -> HostReport:
         message=f"An engine was not checked, because {unread[0].clause}." if unread else None,
         findings=[_finding(finding, "planned") for finding in plan.findings],
         not_checked=_not_checked(plan),
-        judged_by=_rules_checked(plan),
+        checked_by=_rules_checked(plan),
         changes=changes.changes(plan),
         restarts=changes.restarts(plan),
         disruptions=changes.disruptions(plan),
@@ -141,7 +141,7 @@ def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
             "was_foreseen": _was_foreseen(plan, afterwards),
             "findings": [_finding(finding, "applied") for finding in fixed] + left,
             "not_checked": _not_checked(afterwards),
-            "judged_by": _rules_checked(afterwards),
+            "checked_by": _rules_checked(afterwards),
             "owed": _owed(afterwards),
             "verification": verification.checks(afterwards.host, containers_were_due=plan.changes_host),
         }
@@ -183,7 +183,7 @@ def _verified(name: str, plan: Plan) -> HostReport:
         message=f"Could not check: {'; '.join(unchecked)}." if unchecked and not status else None,
         findings=report.findings,
         not_checked=report.not_checked,
-        judged_by=report.judged_by,
+        checked_by=report.checked_by,
         owed=[RELOAD] if plan.host.snapshot.owes_reload else [],
         verification=checks,
     )

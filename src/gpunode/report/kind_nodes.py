@@ -29,7 +29,7 @@ def _add(report: HostReport, name: str, node: HostReport) -> None:
     report.not_checked += [
         gap.model_copy(update={"reason": f"in kind node {name}, {gap.reason}"}) for gap in node.not_checked
     ]
-    report.judged_by = list(dict.fromkeys([*report.judged_by, *node.judged_by]))
+    report.checked_by = list(dict.fromkeys([*report.checked_by, *node.checked_by]))
     report.changes += [change.model_copy(update={"path": f"{name}:{change.path}"}) for change in node.changes]
     report.restarts += [
         restart.model_copy(update={"unit": f"{name}:{restart.unit}"}) for restart in node.restarts

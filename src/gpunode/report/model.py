@@ -155,7 +155,7 @@ class HostReport(BaseModel):
     verification: list[Check] = []
     stages: list[ReportedStage] = []  # Of a bootstrap or a package fix.
     was_foreseen: bool = Field(default=False, exclude=True)  # Of the errors left after a change.
-    judged_by: list[str] = Field(default=[], exclude=True)  # The rules that apply to it, if it was read.
+    checked_by: list[str] = Field(default=[], exclude=True)  # The rules that apply to it, if it was read.
 
     @property
     def has_unfixable_errors(self) -> bool:

@@ -10,14 +10,14 @@ WORST_FIRST: tuple[State, ...] = get_args(State)
 
 
 def was_read(report: HostReport) -> bool:
-    return report.status != "failed" or bool(report.judged_by or report.changes)
+    return report.status != "failed" or bool(report.checked_by or report.changes)
 
 
 def rule_states(report: HostReport) -> dict[str, State]:
     """Return the state of each rule that applies. Most rules do not apply to a host without a GPU."""
     if not was_read(report):
         return dict.fromkeys(host_rules(), "unread")
-    states: dict[str, State] = dict.fromkeys(report.judged_by, "clean")
+    states: dict[str, State] = dict.fromkeys(report.checked_by, "clean")
     seen: list[tuple[str, State]] = [(gap.rule, "not-checked") for gap in report.not_checked]
     for finding in report.findings:
         if finding.fix == "applied":

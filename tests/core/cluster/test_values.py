@@ -142,7 +142,7 @@ def test_check_finds_no_fault_with_these_values(fleet, engine):
     ENGINES[engine][0](without_toolkit(host))
     checked = Checked(joined(host), clusterpolicies=[{"metadata": {"name": "policy"}, "spec": values(fleet)}])
     for rule in ("operator-runtime-path-wrong", "operator-driver-root-wrong"):
-        assert rule in checked.verdicts["a"].judged_by
+        assert rule in checked.verdicts["a"].checked_by
         assert (rule in checked.rules, checked.gap(rule)) == (False, "")
 
 

@@ -61,13 +61,13 @@ def test_the_engines_program_or_a_tree_of_mere_configuration_is_enough(tree):
     ],
 )
 def test_podmans_own_records_show_what_it_is_used_for(tree, path, content, use):
-    assert podman_use.survey(Tree(str(tree.write(path, content).root))) == use
+    assert podman_use.collect(Tree(str(tree.write(path, content).root))) == use
 
 
 def test_a_pipe_among_podmans_records_does_not_block(tree):
     tree.path(DATABASE).parent.mkdir(parents=True)
     os.mkfifo(tree.path(DATABASE))
-    assert podman_use.survey(Tree(str(tree.root))) == "other"
+    assert podman_use.collect(Tree(str(tree.root))) == "other"
 
 
 @pytest.mark.parametrize(

@@ -143,9 +143,9 @@ NAME = f"{PLUGINS_KIND}=GPU-1"
 def test_the_checkpoint_shows_how_a_pod_will_ask_until_it_is_gone(tmp_path, response, expected):
     entry = {"PodUID": "u", "ContainerName": "c", "AllocResp": base64.b64encode(message(*response)).decode()}
     tree = hosts.Tree(tmp_path).write(CHECKPOINTS[0], json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
-    assert gpu_requests.survey(Tree(str(tmp_path)), [], []) == []
+    assert gpu_requests.collect(Tree(str(tmp_path)), [], []) == []
     tree.write("/var/lib/kubelet/pods/u/etc-hosts", "")
-    assert gpu_requests.survey(Tree(str(tmp_path)), [], []) == (
+    assert gpu_requests.collect(Tree(str(tmp_path)), [], []) == (
         [{**expected, "form": "uuid"}] if expected else []
     )
 
@@ -156,14 +156,14 @@ def test_a_pod_under_runc_counts_unless_it_has_its_gpu_by_other_means(tmp_path, 
     workload = {"id": "a", "name": "a/b/c", "socket": SOCKET, "handler": "", "privileged": False}
     seen = {"id": "a", "engine": "containerd", "grant": "kubelet", "toolkit": "", "libraries": libraries}
     seen["devices"] = {"/dev/nvidia0": (195, 0)}
-    found = gpu_requests.survey(Tree(str(tmp_path)), [Container(workload, 1, request, request)], [seen])
+    found = gpu_requests.collect(Tree(str(tmp_path)), [Container(workload, 1, request, request)], [seen])
     assert found == [{"by": "envvar", "form": "uuid", "kind": "", "engine": SOCKET, "handler": ""}] * count
 
 
 def test_a_device_plugins_variables_show_how_its_pods_will_ask(tmp_path):
     request = {"process": {"env": ["DEVICE_LIST_STRATEGY=volume-mounts", "DEVICE_ID_STRATEGY=index"]}}
     plugin = Container({"id": "a", "name": "kube-system/nvidia-device-plugin-x/ctr"}, 1, request, request)
-    found = gpu_requests.survey(Tree(str(tmp_path)), [plugin], [])
+    found = gpu_requests.collect(Tree(str(tmp_path)), [plugin], [])
     assert found == [{"by": "volume-mounts", "form": "index"}]
 
 

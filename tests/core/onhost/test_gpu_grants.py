@@ -113,7 +113,7 @@ def test_mounted_nodes_are_told_from_devices_and_no_command_line_is_read(tree, m
     monkeypatch.setattr(processes, "find", lambda *_: [])
     mounted = mount("/dev/nvidia0", "/dev/nvidia0")
     containers = [running(spec(**mounted)), running(spec(linux=GPU, **mounted))]
-    seen = gpu_containers.survey(Tree(str(tree.root)), containers)["containers"]
+    seen = gpu_containers.collect(Tree(str(tree.root)), containers)["containers"]
     assert [container["only_mounts_nodes"] for container in seen] == [True, False]
     assert "comm" in read and "cmdline" not in read  # That blocks on a process that is stuck in the driver.
 
@@ -121,7 +121,7 @@ def test_mounted_nodes_are_told_from_devices_and_no_command_line_is_read(tree, m
 @pytest.mark.parametrize("text", ["", "{", "[]", '{"Data": {"PodDeviceEntries": [1]}}'])
 def test_a_damaged_checkpoint_is_a_gap(tree, text):
     tree.write(CHECKPOINTS[0], text)
-    assert gpu_containers.survey(Tree(str(tree.root)), [])["gaps"] == [
+    assert gpu_containers.collect(Tree(str(tree.root)), [])["gaps"] == [
         "the kubelet's device checkpoint cannot be read"
     ]
 
@@ -131,9 +131,9 @@ def test_a_damaged_checkpoint_is_a_gap(tree, text):
 )
 def test_only_a_well_formed_requirement_leaves_the_host(tree, value, kept):
     request = spec("0", ["TOKEN=hunter2", f"NVIDIA_REQUIRE_CUDA={value}", "LD_LIBRARY_PATH=/hunter2"])
-    survey = gpu_containers.survey(Tree(str(tree.root)), [running(request)])
-    assert survey["containers"][0]["requirement"] == (value if kept else "")
-    assert "hunter2" not in json.dumps(survey)
+    collect = gpu_containers.collect(Tree(str(tree.root)), [running(request)])
+    assert collect["containers"][0]["requirement"] == (value if kept else "")
+    assert "hunter2" not in json.dumps(collect)
 
 
 def test_only_containers_with_gpus_cost_a_call(tree, monkeypatch):

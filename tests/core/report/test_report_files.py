@@ -23,7 +23,7 @@ MIXED = [
     report("broken", finding(explains=[OTHER_RULE])),
     report("dark", not_checked=[{"rule": RULE, "reason": "it is dark"}]),
     build.failed("down", "unreachable: timed out"),
-    report("cpu", status="skipped", judged_by=[]),
+    report("cpu", status="skipped", checked_by=[]),
 ]
 
 

@@ -38,7 +38,7 @@ def showing_tools(cluster: ClusterContext, output: Printer, verbose: bool) -> It
 
 
 def _without_the_cluster(view: ClusterView) -> Verdict:
-    verdict = Verdict(judged_by=list(cluster_rules()))
+    verdict = Verdict(checked_by=list(cluster_rules()))
     for rule in cluster_rules().values():
         for outcome in rule.check(view) if rule in _RULES else [Unchecked("the cluster could not be read")]:
             if isinstance(outcome, Unchecked):

@@ -110,7 +110,7 @@ class StagePlanner:
         remaining.stages = [stage for stage in stages if stage.name != "gpu_node"]
         is_controller = self.installer.is_controller(host.snapshot.boot_id)
         for stage in remaining.stages:
-            remaining.disruptions[stage.name] = permission.harm(host, stage)
+            remaining.disruptions[stage.name] = permission.disruptions(host, stage)
             if reason := permission.refusal(host, stage, is_controller):
                 remaining.blocked_reason[stage.name] = reason
         remaining.suggest_whole_settings(plan)

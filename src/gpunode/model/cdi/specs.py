@@ -29,7 +29,7 @@ READS = Reads(
     units=(refresh.SERVICE,),
     flags=("output",),
     variables=(refresh.OUTPUT, *refresh.OPTIONS),
-    leads=(HOST_PATHS,),
+    prefetch=(HOST_PATHS,),
 )
 
 

@@ -46,7 +46,7 @@ class MicroK8s(Embedded):
         ),
         units=(UNIT,),
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
-        leads=(
+        prefetch=(
             IMPORTS,
             PrefetchHint(
                 IMPORTS.pattern, (("file", SNAP_DATA + "{}"),), each=r"""\$\{SNAP_DATA\}([^"'\n]+)"""

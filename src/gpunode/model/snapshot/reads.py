@@ -54,7 +54,7 @@ class Reads:
     variables: tuple[str, ...] = ()
     unshown: tuple[str, ...] = ()  # Flags and variables of which only the presence leaves, or `false`.
     versions: tuple[str, ...] = ()  # Programs to run with `--version`, or with the words after the name.
-    leads: tuple[PrefetchHint, ...] = ()
+    prefetch: tuple[PrefetchHint, ...] = ()
 
 
 class NotCollectedError(Exception):

@@ -1,8 +1,9 @@
 """What runs on a host, and what its cluster says of it."""
 
 # ruff: noqa: RUF012  # pydantic copies each default.
+from typing import Annotated, Literal
 
-from typing import Literal
+from pydantic import Field
 
 from gpunode.model.snapshot.gpus import GpuRequest
 from gpunode.model.snapshot.record import Record
@@ -74,5 +75,6 @@ class Membership(Record):
     control_plane_nodes: int = 0
     has_our_cordon: bool = False
     cordon_is_claimed_until: str = ""  # By a run that may still be draining.
-    obstacles: list[str] = []  # What blocks a drain; looked for only when one is planned.
+    # What blocks a drain. It is looked for only when one is planned.
+    blockers: Annotated[list[str], Field(alias="obstacles")] = []
     resident_pods: list[str] = []  # DaemonSet and static pods; listed only where a pod loses its GPUs.

@@ -71,7 +71,7 @@ READS = Reads(
         *(("program", f"{directory}/{HOOK}") for directory in SYSTEM_DIRECTORIES),
         *(("program", f"{directory}/crun") for directory in SYSTEM_DIRECTORIES),
     ),
-    leads=(
+    prefetch=(
         *PREFETCH_HINTS,
         # The Operator's wrappers name themselves. One that is left over may have to be removed.
         PrefetchHint(r"(/\S+/toolkit/nvidia-container-runtime(?:\.cdi)?)\.real\b", (("file", "{}"),)),

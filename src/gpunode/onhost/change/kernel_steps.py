@@ -26,7 +26,7 @@ class Devices(Step):
         self.actions: List[Dict[str, Any]] = []
         if wanted:
             due = device_nodes.steps(
-                device_nodes.survey(wanted["root"]), wanted["use_links"], char_links=True
+                device_nodes.collect(wanted["root"]), wanted["use_links"], char_links=True
             )
             self.actions = [action for action in due if action["path"] in wanted["paths"]]
 
@@ -101,7 +101,7 @@ class Modules(Step):
 
     def _missing_nodes(self) -> List[Dict[str, Any]]:
         return device_nodes.steps(
-            device_nodes.survey(""), use_links=False, char_links=self.plan["char_links"]
+            device_nodes.collect(""), use_links=False, char_links=self.plan["char_links"]
         )
 
     def _load(self, entry: Entry) -> None:

@@ -50,7 +50,7 @@ def _await_successors(tree: Tree, names: List[str]) -> None:
 
 
 def _running(tree: Tree, names: List[str]) -> List[Dict[str, Any]]:
-    found = gpu_containers.survey(tree, workloads.running(tree))["containers"] if names else []
+    found = gpu_containers.collect(tree, workloads.running(tree))["containers"] if names else []
     return [container for container in found if container["name"] in names]
 
 

@@ -60,7 +60,7 @@ def collect(
             snapshot["system_uuid"] = next(filter(None, uuids), "")
             running = workloads.running(tree)
             snapshot["workloads"] = [container.workload for container in running]
-            snapshot["gpu_containers"] = gpu_containers.survey(tree, running)
+            snapshot["gpu_containers"] = gpu_containers.collect(tree, running)
             if reader.words_of_failures:
                 snapshot["failures"] = failed_containers.describe(tree, snapshot, reader.words_of_failures)
             snapshot["operator"] = operator_traces(tree, reader.dated_paths)

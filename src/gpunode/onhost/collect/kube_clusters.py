@@ -27,7 +27,7 @@ _AS_USER = (
 _NO_ANSWER = re.compile(r"(?i)refused|timeout|deadline exceeded|no such host|no route|unreachable")
 
 
-def survey() -> List[Dict[str, Any]]:
+def collect() -> List[Dict[str, Any]]:
     """Describe the tools of root and of the user behind sudo. What their shells export is unknown here."""
     tools = [
         (account, tool)
@@ -81,10 +81,10 @@ def _kubectl() -> List[str]:
 
 def _ask(files: Tuple[str, ...], reader: Optional[kube_tools.Account] = None) -> Dict[str, Any]:
     if not files:
-        return {"trouble": NO_KUBECONFIG}
+        return {"error": NO_KUBECONFIG}
     program = _kubectl()
     if not program:
-        return {"trouble": "the host has no kubectl to read it with"}
+        return {"error": "the host has no kubectl to read it with"}
     if reader:
         groups = " ".join(map(str, kube_tools.groups_of(reader)))
         program = [sys.executable, "-I", "-S", "-c", _AS_USER, str(reader.uid), groups, *program]
@@ -108,14 +108,14 @@ def _ask(files: Tuple[str, ...], reader: Optional[kube_tools.Account] = None) ->
             "authority": fingerprint(base64.b64decode(cluster.get("certificate-authority-data", ""))),
         }
     except (ValueError, LookupError, TypeError):
-        return {"trouble": NO_KUBECONFIG if "current-context must" in view.errors else "kubectl rejects it"}
+        return {"error": NO_KUBECONFIG if "current-context must" in view.errors else "kubectl rejects it"}
     if any({"exec", "auth-provider"} & set(user.get("user") or ()) for user in config.get("users") or []):
-        return dict(found, trouble=USES_PLUGIN)
+        return dict(found, error=USES_PLUGIN)
     version = get("/version")
     if version.status is None or _NO_ANSWER.search(version.errors):
-        return dict(found, trouble="the server does not answer", is_down=True)
+        return dict(found, error="the server does not answer", is_down=True)
     if version.status:
-        return dict(found, trouble="the certificate or the credentials are not accepted")
+        return dict(found, error="the certificate or the credentials are not accepted")
     uid = _field(get("/api/v1/namespaces/kube-system"), "uid")
     return dict(found, version=_field(version, "gitVersion"), uid=uid)
 

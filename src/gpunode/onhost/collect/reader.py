@@ -43,7 +43,7 @@ class Reader:
     def read_group(self, group: Dict[str, Any]) -> None:
         """Read a group's paths, then every path that its prefetch hints find in what was read."""
         queue: List[Tuple[str, str]] = [(kind, path) for kind, path in group["paths"]]
-        queue += _follow(group["leads"], "/", self._read_services(group))
+        queue += _follow(group["prefetch"], "/", self._read_services(group))
         seen: Set[Tuple[str, str]] = set()
         while queue and len(seen) < MAX_READS:
             kind, path = item = queue.pop(0)
@@ -54,7 +54,7 @@ class Reader:
                 queue += [("file", match) for match in self._list(path) if not is_pattern(match)]
             elif kind in ("file", "program"):
                 text = self._read_file(path) if kind == "file" else self._read_program(path)
-                queue += _follow(group["leads"], os.path.dirname(path), text)
+                queue += _follow(group["prefetch"], os.path.dirname(path), text)
             elif kind == "version":
                 self._read_program(path)
                 if self.tree.live and self.found["programs"][path]["executable"]:
@@ -66,7 +66,7 @@ class Reader:
             elif kind.endswith("-store"):
                 from ..containers import stored_containers
 
-                self.found.setdefault("stores", {})[path] = stored_containers.survey(self.tree, kind, path)
+                self.found.setdefault("stores", {})[path] = stored_containers.collect(self.tree, kind, path)
             elif kind == "failures":
                 self.words_of_failures = path
             elif kind == "base-spec":
@@ -76,7 +76,7 @@ class Reader:
             elif kind.endswith("socket") and self.tree.live:
                 address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
                 if address not in self.found["sockets"]:
-                    self.found["sockets"][address] = apis.survey(address)
+                    self.found["sockets"][address] = apis.collect(address)
                     queue += self._read_handler_parts(address) if kind == "socket" else []
             elif kind == "docker-verdict" and self.tree.live:
                 self.found["verdicts"][path] = validators.of_docker(self.tree, path.lstrip("/"))

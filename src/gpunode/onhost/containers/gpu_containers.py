@@ -16,7 +16,7 @@ VIDEO_CODEC = r"\b(\w+_(nvenc|cuvid)|nvdec|nvh26[45](enc|dec))\b"
 REQUIREMENT = r"(?i)(?:[ ,]*(?:(?:cuda|driver|arch)[<>=!]+[\d.]+|brand!?=[a-z]{1,16})\b)+[ ,]*"
 
 
-def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
+def collect(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
     """Return the snapshot's `gpu_containers`, with a gap for whatever could not be examined."""
     by_kubelet = gpu_grants.kubelet_grants(tree)
     ours = ContainerRoot(os.getpid())
@@ -47,8 +47,8 @@ def survey(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
         "containers": sorted(found, key=lambda entry: str(entry["name"])),
         "gaps": gaps,
         "host_compat": compat,
-        "podman_use": podman_use.survey(tree),
-        "requests": gpu_requests.survey(tree, containers, found),
+        "podman_use": podman_use.collect(tree),
+        "requests": gpu_requests.collect(tree, containers, found),
     }
 
 

@@ -21,7 +21,7 @@ ANNOTATION = r"(?:nvidia\.)?cdi\.k8s\.io/"
 MALFORMED = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
-def survey(tree: Tree, containers: List[Container], examined: List[Dict[str, Any]]) -> List[Request]:
+def collect(tree: Tree, containers: List[Container], examined: List[Dict[str, Any]]) -> List[Request]:
     """Return each access method in use, once. `examined` is the containers that have or need a GPU."""
     allocated = dict(_allocations(tree))
     waiting = dict(allocated)

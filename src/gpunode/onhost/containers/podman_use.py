@@ -26,7 +26,7 @@ COMMAND_LINE = re.compile(rb'(?i)"CreateCommand":(\[(?:"(?:[^"\\]|\\.)*",?)*\])'
 MAX_BYTES = 32 << 20  # Of all the files together.
 
 
-def survey(tree: Tree) -> str:
+def collect(tree: Tree) -> str:
     """Return "gpus", "other", or "" where Podman has never been used."""
     use, left = "", MAX_BYTES
     for pattern in TRACES:

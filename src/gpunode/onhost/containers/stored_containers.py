@@ -98,7 +98,7 @@ def _pods(tree: Tree, socket: str) -> Iterator[Record]:
 LISTERS = {"docker-store": _docker, "podman-store": _podman, "pod-store": _pods}
 
 
-def survey(tree: Tree, kind: str, path: str) -> Dict[str, Any]:
+def collect(tree: Tree, kind: str, path: str) -> Dict[str, Any]:
     try:
         return {"containers": list(LISTERS[kind](tree, path))}
     except OSError as error:

@@ -34,7 +34,7 @@ def version_line(program: str, answers: Dict[str, Dict[str, Any]]) -> str:
     return ""
 
 
-def survey(address: str) -> Dict[str, Any]:
+def collect(address: str) -> Dict[str, Any]:
     """Like `ask`, with the names of Docker's containers. Listing those is too slow for a health poll."""
     api, _, path = address.partition(":")
     return docker_api.ask(path, with_names=True) if api == "docker" else ask(address)

@@ -69,7 +69,7 @@ def _state(path: str, major: int, minor: int) -> str:
     return kind if _is_device(path, major, minor) else "stale-" + kind
 
 
-def survey(root: str) -> Record:
+def collect(root: str) -> Record:
     """Return each device that the driver offers, with the state of its node and link. Change nothing."""
     text = _read("/proc/driver/nvidia/params")
     params = {key: int(value) for key, value in re.findall(r"(?m)^(\w+): (\d+)$", text)}
@@ -106,7 +106,7 @@ def _stale_char_links(nodes: List[Record]) -> List[str]:
 
 
 def steps(found: Record, use_links: bool, char_links: bool) -> List[Record]:
-    """Return the steps that fix what `survey` found. A real node is never replaced by a link."""
+    """Return the steps that fix what `collect` found. A real node is never replaced by a link."""
     todo = [{"action": "remove", "path": link} for link in found["stale_char_links"] if char_links]
     for node in found["nodes"]:
         state = node["state"]
@@ -137,7 +137,7 @@ def run(step: Record) -> None:
     elif os.path.islink(path):
         os.symlink(step["target"], staged)
     else:
-        # Not a rename: the driver may have made a real node here since the survey.
+        # Not a rename: the driver may have made a real node here since it was read.
         with contextlib.suppress(FileExistsError):
             os.symlink(step["target"], path)
         return

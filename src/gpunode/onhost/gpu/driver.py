@@ -39,7 +39,7 @@ def describe(
     banner = tree.text_or_empty("/proc/driver/nvidia/version")
     version = "".join(re.findall(r"\s(\d+\.\d+(?:\.\d+)?)\s", banner)[:1])
     library = _find_library(roots, version)
-    devices = device_nodes.survey(next(filter(_has_own_nodes, roots), ""))
+    devices = device_nodes.collect(next(filter(_has_own_nodes, roots), ""))
     addresses = pci_gpus(tree)
     is_same = earlier and (earlier["library"], earlier["module_version"]) == (library, version)
     if earlier and is_same and not earlier["nvml"].get("skipped"):

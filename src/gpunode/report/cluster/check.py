@@ -48,5 +48,5 @@ def _report(name: str, verdict: Verdict) -> HostReport:
             for finding in verdict.findings
         ],
         not_checked=[ReportedNotChecked(**vars(gap)) for gap in verdict.not_checked],
-        judged_by=verdict.judged_by,
+        checked_by=verdict.checked_by,
     )

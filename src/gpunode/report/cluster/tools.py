@@ -70,7 +70,7 @@ def report(targets: Sequence[ToolTarget], not_looked_at: Sequence[str]) -> Tools
             overrides=target.overrides,
             note=f"{target.program} is a script, and may choose another"
             if target.is_script
-            else target.trouble or None,
+            else target.error or None,
         )
         for target in targets
     ]

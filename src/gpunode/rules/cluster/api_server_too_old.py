@@ -27,9 +27,7 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             )
         for helm in (target for target in tools if target.tool == HELM):
             if helm.server and not helm.version:
-                yield Unchecked(
-                    f"for {helm.place}, the version of Helm's cluster is unknown ({helm.trouble})"
-                )
+                yield Unchecked(f"for {helm.place}, the version of Helm's cluster is unknown ({helm.error})")
 
 
 RULE = ClusterRule(

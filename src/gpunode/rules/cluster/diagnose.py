@@ -17,7 +17,7 @@ Found = tuple[ClusterRule, ClusterFault]
 
 @dataclass
 class Verdict:
-    judged_by: list[str] = field(default_factory=list)
+    checked_by: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # Worst first.
     not_checked: list[NotChecked] = field(default_factory=list)
     unread: str = ""  # What could not be read on its host.
@@ -39,7 +39,7 @@ def diagnose(view: ClusterView) -> dict[str, Verdict]:
         except CHECK_ERRORS as error:
             gaps += [Unchecked(reason_of(error), name) for name in subjects]
         for name in subjects:
-            verdicts[name].judged_by.append(rule.id)
+            verdicts[name].checked_by.append(rule.id)
         for gap in dict.fromkeys(gaps):
             verdicts[gap.node or CLUSTER].not_checked.append(NotChecked(rule.id, gap.reason))
     for name, finding in _without_symptoms(found):

@@ -26,7 +26,7 @@ def check(view: ClusterView) -> Iterator[Outcome]:
         if strays and (len(strays) < len(tools) or not all(tool.server for tool in strays)):
             yield _fault(place, strays, right)
         if unknown := [tool for tool, verdict in verdicts if verdict is None]:
-            why = right.trouble or unknown[0].trouble
+            why = right.error or unknown[0].error
             why = why or "that takes the right to get the namespace kube-system"
             yield Unchecked(
                 f"for {right.place}, nothing shows whether {tool_advice.names(unknown)} "

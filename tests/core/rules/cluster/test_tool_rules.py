@@ -12,8 +12,8 @@ HERE = "https://127.0.0.1:6443"
 K3S = {"files": ["/k3s.yaml"], "server": HERE, "authority": "a", "uid": "1", "version": "v1.27.3+k3s1"}
 OTHER = {"files": ["/config"], "server": "https://other", "authority": "b", "uid": "2", "version": "v1.16.0"}
 OLD = {**OTHER, "version": "v1.15.12"}
-UNSET = {"trouble": NO_KUBECONFIG}
-DOWN = {"uid": "", "version": "", "is_down": True, "trouble": "down"}
+UNSET = {"error": NO_KUBECONFIG}
+DOWN = {"uid": "", "version": "", "is_down": True, "error": "down"}
 
 
 def target(tool, reaches, **more):
@@ -102,7 +102,7 @@ def test_tools_that_agree_have_no_fault(targets):
 
 
 def test_a_file_that_cannot_be_read_is_no_pass():
-    closed = {"files": ["/k3s.yaml"], "is_readable": False, "trouble": "Permission denied"}
+    closed = {"files": ["/k3s.yaml"], "is_readable": False, "error": "Permission denied"}
     (gap,) = outcomes(
         DIFFER, [target("kubectl", closed), target("helm", OTHER), target("k3s itself", closed)]
     )

@@ -122,7 +122,7 @@ def test_the_snapshot(tmp_path_factory, monkeypatch):
         def work():
             with processes.listed_once():
                 running = workloads.running(Tree())
-                examined = gpu_containers.survey(Tree(), running)["containers"]
+                examined = gpu_containers.collect(Tree(), running)["containers"]
                 (users,) = operator_traces.operator_traces(Tree())["binary_users"].values()
                 at_risk = reload_risk.containers_at_risk(Tree())
             assert (len(examined), len(users), len(at_risk), crowd.walks) == (count, 1, 2 * count, 2)

@@ -116,7 +116,7 @@ class Embedded(Engine):
             raise default_belongs_to_operator(theirs[-1], handler)
         return self._placed(self.containerd.set_default(handler))
 
-    def mend(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> list[Edit]:
+    def set_values(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> list[Edit]:
         """Return the edits that fix a mistake in a file. A file that is not loaded yet needs no restart."""
         edits = self._placed([self.containerd.edit(file, values)])
         return edits if self.live and file.path in self.waiting_inputs else [*edits, *self.activate({})]

@@ -49,7 +49,7 @@ class ContainerdState(Engine):
         flags=("config", "c", "address", "a"),
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         versions=("containerd",),
-        leads=(
+        prefetch=(
             PrefetchHint(r"(?m)^(?:config|c)=(.+)$", (("file", "{}"),)),
             PrefetchHint(r"(?m)^(?:address|a)=(/.+)$", (("socket", "{}"),)),
             PrefetchHint(r"""grpc["']?\][^\[\]]*?\n[ \t]*address\s*=\s*["'](/[^"']+)""", (("socket", "{}"),)),

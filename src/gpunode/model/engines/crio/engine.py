@@ -67,7 +67,7 @@ class Crio(Engine):
         flags=(*("runtimes+" if name == "runtimes" else name for name in OPTIONS), *SHORT_FLAGS.values()),
         variables=("PATH", *VARIABLES.values()),
         versions=("crio",),
-        leads=(
+        prefetch=(
             PrefetchHint(r"(?m)^(?:config|c|CONTAINER_CONFIG)=(.+)$", (("file", "{}"),)),
             PrefetchHint(
                 r"(?m)^(?:config-dir|d|CONTAINER_CONFIG_DIR)=(.+)$",

@@ -56,7 +56,7 @@ class Docker(Engine):
         flags=FLAGS,
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         versions=(DAEMON,),
-        leads=(
+        prefetch=(
             PrefetchHint(r"(?m)^config-file=(/(?!var/snap/|home/|root/).+)$", (("file", "{}"),)),
             PrefetchHint(r"(?m)^unit=(.*)$", (("docker-socket", "/{}"),)),
             PrefetchHint(r"""(?:"path"\s*:\s*"|\bnvidia=)(/[^"\s]+)""", (("program", "{}"),)),

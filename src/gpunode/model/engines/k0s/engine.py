@@ -62,7 +62,7 @@ class K0s(Embedded):
         unshown=SWITCHES,
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         versions=("k0s version",),
-        leads=(
+        prefetch=(
             PrefetchHint(r"(?m)^(?:config|c)=(/.+)$", (("stamp", "{}"),)),
             IMPORTS,
             *toolkit.PREFETCH_HINTS,

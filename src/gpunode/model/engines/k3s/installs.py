@@ -65,7 +65,7 @@ def reads_of(
         unshown=unshown,
         variables=("PATH", config_variable, data_variable, *toolkit.CONFIG_VARIABLES),
         versions=(program,),
-        leads=(
+        prefetch=(
             PrefetchHint(rf"(?m)^(?:config|c|{config_variable})=(.+)$", config_files("{}")),
             PrefetchHint(
                 rf"""(?m)(?:data-dir["']?[:=]|^d=|^{data_variable}=)\s*["']?(/[^"'#\r\n]*[^"'#\s,}}])""",

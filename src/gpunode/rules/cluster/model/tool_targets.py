@@ -35,7 +35,7 @@ class ToolTarget(BaseModel):
     authority: str = ""  # A hash of the certificates that the server must be signed by.
     uid: str = ""  # Of the namespace kube-system, which lives as long as its cluster.
     version: str = ""
-    trouble: str = ""  # Why the cluster gave no answer. Hosts reply with this key.
+    error: str = ""  # Why the cluster gave no answer.
     is_down: bool = False
 
     @field_validator("server")
@@ -51,7 +51,7 @@ class ToolTarget(BaseModel):
 
     @property
     def is_unset(self) -> bool:
-        return self.trouble == NO_KUBECONFIG
+        return self.error == NO_KUBECONFIG
 
     @property
     def is_on_loopback(self) -> bool:
@@ -72,7 +72,7 @@ class ToolTarget(BaseModel):
         if self.is_unset:
             return "no cluster, for want of a kubeconfig"
         if not self.server:
-            return f"what is in {':'.join(self.files)} ({self.trouble})"
+            return f"what is in {':'.join(self.files)} ({self.error})"
         state = self.version or ("down" if self.is_down else "")
         context = f"context {self.context}" if self.context else ""
         details = [state, context, ":".join(self.files), *self.overrides]

@@ -67,7 +67,7 @@ def check(host: HostState) -> Iterator[Fault]:
                 yield from _faults(engine, file)
         elif isinstance(engine, Embedded) and engine in host.engines:
             for file in engine.config.files:
-                fix = partial(engine.mend, file, mistakes.moving_up(file.data))
+                fix = partial(engine.set_values, file, mistakes.moving_up(file.data))
                 for fault in _faults(engine.containerd, file):
                     yield replace(fault, fix=fix if fault.fix else None)
 

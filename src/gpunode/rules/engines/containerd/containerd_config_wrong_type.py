@@ -13,7 +13,7 @@ from gpunode.rules.rule import Fault, Rule
 
 def _fix(engine: Containerd | Embedded, file: ConfigFile, values: dict[toml.Key, bool]) -> list[Edit]:
     if isinstance(engine, Embedded):
-        return engine.mend(file, values)
+        return engine.set_values(file, values)
     # A bad option of a handler lets containerd start, and then fails each pod. Any other stops it.
     has_loaded_them = any("options" in key for key in values) and file.path not in engine.waiting_inputs
     return [engine.edit(file, values), *(engine.activate({}) if engine.is_down or has_loaded_them else [])]
