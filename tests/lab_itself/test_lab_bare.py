@@ -17,7 +17,7 @@ def test_the_driver_loads_only_after_each_step_and_stays_until_a_reboot(boot):
         return node.exec("bash", "-ec", script, check=True).stdout
 
     def install(*patterns):
-        sh(f"cd {serving.DIRECTORY}/packages; dpkg --install {' '.join(patterns)}")
+        sh(f"cd {serving.FOLDER}/packages; dpkg --install {' '.join(patterns)}")
 
     assert "no engine" in node.gpu_pod().stderr
     install("distribution/*.deb", f"cuda/*/*/{DRIVER}_570*")

@@ -59,7 +59,7 @@ def test_it_ends_on_a_signal_that_a_change_ignores():
 
 def test_its_last_words_are_kept():
     outcome = listen(lambda: exec("raise SystemExit('no nodes')"), 5)
-    assert (outcome.status, outcome.last_words()) == (1, "no nodes")
+    assert (outcome.status, outcome.stderr_tail()) == (1, "no nodes")
 
 
 @pytest.mark.parametrize(

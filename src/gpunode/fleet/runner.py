@@ -16,6 +16,7 @@ from gpunode.fleet.rollout import Rollout
 from gpunode.fleet.session import Session
 from gpunode.model.settings import Settings
 from gpunode.onhost.journal.lock import LOCKED_DIRECTORY
+from gpunode.plan.bootstrap.probe import KUBERNETES_TRACES
 from gpunode.plan.plan import Plan
 from gpunode.plan.revert.latest_run import Choice, choose
 from gpunode.report import build
@@ -30,15 +31,6 @@ T = TypeVar("T")
 Planner = Callable[[Session], Job]
 
 HEAD_START_SECONDS = 5.0  # Of a wave's hosts over the next that find no slot.
-KUBERNETES_TRACES = (
-    "/etc/kubernetes",
-    "/etc/rancher",
-    "/var/lib/rancher",
-    "/var/lib/etcd",
-    "/etc/k0s",
-    "/var/lib/k0s",
-    "/var/snap/microk8s",
-)
 # A host with neither has no journal, nor kind nodes that could have one.
 JOURNAL_TRACES = (LOCKED_DIRECTORY, "/var/run/docker.sock")
 

@@ -177,7 +177,7 @@ class Session:
         return fresh
 
     def apply(self, plan: Plan, blocker: Callable[[], str | None] = lambda: None) -> HostReport:
-        """Apply the plan, and return the report. `objection` is asked after a drain, which is slow."""
+        """Apply the plan, and return the report. `blocker` is asked after a drain, which is slow."""
         if plan.is_empty:
             return build.planned(self.name, plan)
         drain = Drain(None if self._drained_as else self.node_cache, plan, self.log)

@@ -122,11 +122,14 @@ def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
 def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
     left = [_finding(finding, "planned") for finding in afterwards.findings]
     still_there = {(finding.rule, finding.evidence) for finding in left}
-    fixed = [
+    gone = [
         finding
         for finding in plan.findings
         if finding.edits and (finding.rule, finding.evidence) not in still_there
     ]
+    # A fault that its rule can no longer look for is not known to be fixed.
+    blinded = {gap.rule for gap in afterwards.not_checked if gap not in plan.not_checked}
+    fixed = [finding for finding in gone if finding.rule not in blinded]
     report = _planned(name, plan)
     status = _problem_status(afterwards.findings) or "changed"
     unchecked = [check.skipped for check in afterwards.host.snapshot.containers if check.skipped]

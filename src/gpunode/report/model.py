@@ -18,6 +18,12 @@ StageStatus = Literal["unchanged", "changed", "pending", "waiting", "withheld", 
 EXIT_CODES: dict[Status, int] = {"pending": 2, "errors": 2, "failed": 1, "not-attempted": 1}
 
 
+CHANGE_KINDS = (
+    "file link node remove start stop daemon-reload journal drain uncordon setting load-module "
+    "restart-container"
+)
+
+
 class BaseModel(pydantic.BaseModel):
     # An alias is the key in the JSON.
     model_config = pydantic.ConfigDict(validate_by_name=True, serialize_by_alias=True)
@@ -49,21 +55,7 @@ class ReportedNotChecked(BaseModel):
 
 
 class Change(BaseModel):
-    kind: Literal[
-        "file",
-        "link",
-        "node",
-        "remove",
-        "start",
-        "stop",
-        "daemon-reload",
-        "journal",
-        "drain",
-        "uncordon",
-        "setting",
-        "load-module",
-        "restart-container",
-    ]
+    kind: str = Field(examples=[*CHANGE_KINDS.split()])
     path: str
     detail: str = ""
     diff: str = ""

@@ -24,7 +24,6 @@ from gpunode.transport.process import Process
 from gpunode.transport.script import PREAMBLE, Result
 from gpunode.transport.shell import Arguments, Shell
 from gpunode.transport.ssh.connector import OpenSSHConnector
-from gpunode.transport.ssh.login import CONNECTION_LOST
 
 log = logging.getLogger(__name__)
 
@@ -63,13 +62,13 @@ class LiveTransport(Transport):
         seconds = APPLY_SECONDS if changes_host else self._read_seconds
         stdin, began = payload.stdin({**request, "lock_tokens": list(self.lock_tokens)}), time.monotonic()
         capture = self._run(payload.command(), stdin, seconds)
-        if capture.status == CONNECTION_LOST and not changes_host:
+        if not changes_host and self._is_cut_off(capture):
             self.reconnect()  # A host may wait long for its wave, and a reboot or a firewall ends the wait.
             capture = self._run(payload.command(), stdin, seconds)
         log.debug("%s: %s took %.2f s", self._host.name, ", ".join(request), time.monotonic() - began)
         _, mark, rest = (b"\n" + capture.streams["stdout"]).rpartition(f"\n{REPLY_MARK}".encode())
         if not mark:
-            raise HostError(_failure(capture))
+            raise HostError(self._failure(capture))
         try:
             return cast(Reply, documents.decode(rest.partition(b"\n")[0]))
         except ValueError as error:
@@ -81,7 +80,7 @@ class LiveTransport(Transport):
         capture = self._run(RUN_SCRIPT, f"\n{SCRIPT_MARK}\n{body}\n", seconds)
         printed = capture.streams["stdout"].decode(errors="replace")
         if not (whole := re.match(rf"(?s)(.*)\n{STATUS_MARK} (\d{{1,3}})\n", printed)):
-            raise HostError(_failure(capture))
+            raise HostError(self._failure(capture))
         return Result(int(whole[2]), whole[1])
 
     def reconnect(self) -> None:
@@ -97,6 +96,15 @@ class LiveTransport(Transport):
             return b"none" not in capture.streams["stdout"].split()
         return True
 
+    def _is_cut_off(self, capture: CommandCapture) -> bool:
+        connector = self._host.connector
+        return isinstance(connector, OpenSSHConnector) and connector.has_lost_connection(capture)
+
+    def _failure(self, capture: CommandCapture) -> str:
+        if self._is_cut_off(capture):
+            return f"the command could not be run: {capture.stderr_tail() or 'the connection closed'}"
+        return capture.failure()
+
     def _run(self, command: str, stdin: str, seconds: int | None) -> CommandCapture:
         with _as_host_error():
             capture = self._shell.run(
@@ -110,12 +118,6 @@ class LiveTransport(Transport):
         if capture.is_too_large:
             raise HostError(f"the host's answer is {documents.TOO_LARGE}")
         return capture
-
-
-def _failure(capture: CommandCapture) -> str:
-    if capture.status == CONNECTION_LOST:
-        return f"the command could not be run: {capture.stderr_tail() or 'the connection closed'}"
-    return capture.failure()
 
 
 def _start_locally(command: str, pty: bool) -> contextlib.AbstractContextManager[Process]:

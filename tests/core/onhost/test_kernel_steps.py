@@ -58,15 +58,21 @@ def test_someone_elses_later_value_is_kept(host, live):
     assert "to 4096" in KernelValues.kept(live, run)[0]
 
 
-@pytest.mark.parametrize("key", ["settings", "another_kinds_settings"])
 @pytest.mark.parametrize(("second_saw", "back_to"), [("1024", "128"), ("2000", "2000")])
-def test_two_runs_go_back_to_the_last_value_that_was_not_ours(key, second_saw, back_to):
+def test_two_runs_go_back_to_the_last_value_that_was_not_ours(second_saw, back_to):
     empty = {key: [] for key in ("files", "devices", "restarts", "starts", "stops", "modules", "reverts")}
     runs = [
-        dict(empty, open=False, reloaded=False, **{key: [entry]})
+        dict(empty, open=False, reloaded=False, settings=[entry])
         for entry in (change("128", "1024"), change(second_saw, "4000"))
     ]
-    assert history.joined(runs)[key][0]["before"] == back_to
+    assert history.joined(runs)["settings"][0]["before"] == back_to
+
+
+def test_the_records_of_a_new_kind_of_change_are_joined_with_no_code_of_their_own():
+    keys = ("files", "devices", "restarts", "starts", "stops", "modules", "reverts", "settings")
+    older = dict({key: [] for key in keys}, open=False, reloaded=False)
+    runs = [older, dict(older, masks=["a"]), older, dict(older, masks=["b"])]
+    assert history.joined(runs)["masks"] == ["a", "b"]
 
 
 def test_in_a_tree_only_files_change_and_a_revert_names_the_boolean_that_stays(host):

@@ -3,7 +3,8 @@
 import pytest
 
 from gpunode.fleet.session import plan_from
-from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2
+from gpunode.report import build
+from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, TOOLKIT_CONFIG, V2
 from tests.support.software.docker import WITH_NVIDIA, answers, docker
 
 HANDLER = f"""version = 2
@@ -111,3 +112,12 @@ def test_docker_desktop_is_named(host):
     assert "docker-wrong-daemon" not in docker(host, WITH_NVIDIA, nvidia=RUNTIME).rules()
     host.program("/opt/docker-desktop/bin/com.docker.backend")
     assert "docker context use default" in host.finding("docker-wrong-daemon").remedy
+
+
+def test_a_fault_is_not_called_fixed_if_its_rule_cannot_look_afterwards(host):
+    rule, settings = "toolkit-config-differs", {"toolkit_config": {"disable-require": True}}
+    plan = host.plan(**settings)
+    assert rule in [finding.rule for finding in plan.findings if finding.edits]
+    report = build.applied("host", plan, host.write(TOOLKIT_CONFIG, "[oops").plan(**settings))
+    assert rule in [gap.rule for gap in report.not_checked]
+    assert [finding.rule for finding in report.findings if finding.fix == "applied"] == []

@@ -37,7 +37,10 @@ class Step:
         """Work out what to do, and change nothing. Raise `Failure` if the plan is stale."""
 
     def record(self) -> Run:
-        """Return this kind's keys of the run's record, which is saved before any change is made."""
+        """Return this kind's keys of the run's record, which is saved before any change is made.
+
+        A revert of several runs gets each list joined. The record of an earlier release lacks a new key.
+        """
         return {}
 
     def stage(self) -> None:

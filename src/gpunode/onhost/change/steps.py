@@ -12,7 +12,6 @@ from ..engines import services
 from ..failure import Failure
 from ..journal.history import Entry, Run
 from ..journal.journal import Journal, boot_id
-from ..protocol import ValueRequest
 from ..system import commands, selinux
 from ..system.tree import Tree
 from . import pod_restarts
@@ -26,12 +25,7 @@ POLICY_SECONDS = 300  # setsebool -P may compile the whole policy.
 
 
 class KernelValues(Step):
-    """Sysctls and SELinux booleans. For other values, override `key`, `requested`, `read` and `write`."""
-
-    key = "settings"  # In the journal and in `undo`. It must end in `history.SETTINGS`.
-
-    def requested(self) -> List[ValueRequest]:
-        return self.plan["settings"]
+    """Sysctls and SELinux booleans."""
 
     @classmethod
     def read(cls, tree: Tree, path: str) -> str:
@@ -59,7 +53,7 @@ class KernelValues(Step):
 
     def prepare(self) -> None:
         self.entries: List[Entry] = []
-        for change in self.requested() if self.tree.live else []:
+        for change in self.plan["settings"] if self.tree.live else []:
             path, seen = change["path"], change["seen"]
             if self.read(self.tree, path) != seen:
                 raise Failure("{} has changed since the plan was made; run again".format(path))
@@ -68,7 +62,7 @@ class KernelValues(Step):
             )
 
     def record(self) -> Run:
-        return {self.key: self.entries}
+        return {"settings": self.entries}
 
     def apply(self, record: Run) -> None:
         """Raise a limit before the restarts, and revert it after them, since an engine may need it."""
@@ -84,7 +78,7 @@ class KernelValues(Step):
         """Return the values that are as the run left them. Each was made to last, so also after a reboot."""
         return [
             entry
-            for entry in run.get(cls.key, [])
+            for entry in run["settings"]
             if tree.live and cls.read(tree, entry["path"]) in set(entry["after"]) - {entry["before"]}
         ]
 
@@ -97,7 +91,7 @@ class KernelValues(Step):
     @classmethod
     def preview_revert(cls, tree: Tree, run: Run) -> Dict[str, Any]:
         old_values = {entry["path"]: entry["before"] for entry in cls._undoable(tree, run)}
-        return {cls.key: {path: [cls.read(tree, path), old] for path, old in old_values.items()}}
+        return {"settings": {path: [cls.read(tree, path), old] for path, old in old_values.items()}}
 
     @classmethod
     def kept(cls, tree: Tree, run: Run) -> List[str]:
@@ -105,10 +99,10 @@ class KernelValues(Step):
             sentence = "SELinux's {0} stays set; on the booted host, run `setsebool -P {0} {1}`."
             return [
                 sentence.format(os.path.basename(entry["path"]), entry["before"])
-                for entry in run.get(cls.key, [])
+                for entry in run["settings"]
                 if entry["path"].startswith(selinux.BOOLEANS)
             ]
-        values = [(entry, cls.read(tree, entry["path"])) for entry in run.get(cls.key, [])]
+        values = [(entry, cls.read(tree, entry["path"])) for entry in run["settings"]]
         return [
             "Someone else has set {} to {}; it stays so.".format(entry["path"], value)
             for entry, value in values

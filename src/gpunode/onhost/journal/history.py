@@ -7,7 +7,6 @@ Run = Dict[str, Any]
 Entry = Dict[str, Any]
 
 KEPT_RUNS = 20
-SETTINGS = "settings"  # A key of a run that ends in this holds a list of values that the run has set.
 
 
 def _union(older: List[Any], newer: List[Any]) -> List[Any]:
@@ -41,24 +40,22 @@ def _joined_settings(older: List[Entry], newer: List[Entry]) -> List[Entry]:
 def _joined(older: Run, newer: Run) -> Run:
     restarts = {entry["unit"]: entry for entry in newer["restarts"] + older["restarts"]}
     modules = {entry["name"]: entry for entry in older["modules"] + newer["modules"]}
-    settings = {
-        key: _joined_settings(older.get(key, []), newer.get(key, []))
-        for key in [*older, *newer]
-        if key.endswith(SETTINGS)
+    # A list that has no rule of its own below holds what both runs did.
+    lists = {
+        key: _union(older.get(key, []), value) for key, value in newer.items() if isinstance(value, list)
     }
     return dict(
-        older,
+        dict(older, **lists),
         open=newer["open"],
         reverts=newer["reverts"],
         files=_joined_entries(older["files"], newer["files"]),
         devices=_joined_entries(older["devices"], newer["devices"]),
+        settings=_joined_settings(older["settings"], newer["settings"]),
         # By name, each comes after the one that it depends on.
         modules=[modules[name] for name in sorted(modules)],
         restarts=list(restarts.values()),
-        starts=_union(older["starts"], newer["starts"]),
         stops=_union(older["stops"], [unit for unit in newer["stops"] if unit not in older["starts"]]),
         reloaded=older["reloaded"] or newer["reloaded"],
-        **settings,
     )
 
 

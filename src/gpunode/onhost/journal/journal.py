@@ -81,9 +81,9 @@ def read(tree: Tree) -> Dict[str, Any]:
             )
         _check(state, _SHAPE, "")
         for run in state["runs"]:
-            run.setdefault("settings", [])  # The records of earlier releases lack this, and the modules.
+            # The records of earlier releases lack these two.
+            _check(run.setdefault("settings", []), [_CHANGE], "settings")
             _check(run.setdefault("modules", []), [_MODULE], "modules")
-            _check(run, {key: [_CHANGE] for key in run if key.endswith(history.SETTINGS)}, "")
         for entry in (entry for run in state["runs"] for entry in run["files"]):
             snaps.follow_refreshes(tree, entry)
             k0s_upgrade.follow_conversion(tree, entry)

@@ -10,7 +10,18 @@ from gpunode.plan.bootstrap.actions import Action, Install, Refresh
 from gpunode.plan.bootstrap.driver import cards
 from gpunode.plan.bootstrap.stage import Blocker, Stage, StageName
 
-SCRIPT = r"""
+KUBERNETES_TRACES = (
+    "/etc/kubernetes",
+    "/etc/rancher",
+    "/var/lib/rancher",
+    "/var/lib/etcd",
+    "/etc/k0s",
+    "/var/lib/k0s",
+    "/var/snap/microk8s",
+)
+SCRIPT = (
+    f"kubernetes_traces='{' '.join(KUBERNETES_TRACES)}'"
+    + r"""
 for file in /etc/os-release /usr/lib/os-release; do
     [ -r $file ] && { sed -n 's/^\(ID\|VERSION_ID\)=/\1 /p' $file | tr -d \"\'; break; }
 done
@@ -22,7 +33,7 @@ echo "free $(df -Pk /usr | tail -n 1 | tr -s ' ' | cut -d ' ' -f 4)"
 [ -e /run/ostree-booted ] && echo has image
 [ -e /usr/bin/nvidia-uninstall ] && echo has runfile
 [ -e /run/nvidia/driver/usr/bin/nvidia-smi ] && echo has driver-container
-for directory in /etc/kubernetes /etc/rancher /etc/k0s /var/lib/etcd /var/snap/microk8s; do
+for directory in $kubernetes_traces; do
     [ -e $directory ] && echo has kubernetes
 done
 for card in /sys/bus/pci/devices/*; do
@@ -30,6 +41,7 @@ for card in /sys/bus/pci/devices/*; do
         echo "gpu ${card##*/} $(basename "$(readlink "$card/driver")")"
 done
 """
+)
 LEAST_FREE_KIB = 200 * 1024  # For Python alone. The preflight asks for the rest.
 WAITS = "Waits for Python, without which the host cannot be read."
 

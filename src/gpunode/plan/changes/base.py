@@ -31,7 +31,7 @@ class FileChange:
 class Line(NamedTuple):
     """One entry in a report's `changes`."""
 
-    kind: str  # A value of `report.model.Change.kind`.
+    kind: str  # A verb such as "start". A report shows it before the path, and has it as `kind` in the JSON.
     path: str
     subject: str  # As `ChangeKind.subject` returns it, so that the entry can name its rules.
     detail: str = ""

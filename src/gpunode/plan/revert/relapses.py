@@ -66,7 +66,9 @@ def _beside_files(plan: Plan) -> Iterator[Finding]:
     removed = [path for path, change in plan.files.items() if change.after is None and not change.link]
     removed += [path for path in _sysctls(plan) if path not in plan.kernel_values]
     undone: dict[str, list[str]] = {}
-    for name in [*plan.devices, *plan.kernel_values, *plan.changes.modules.unloads, *plan.stops, *removed]:
+    kinds = [kind for name, kind in plan.changes.kinds.items() if name not in ("files", "starts")]
+    subjects = [line.subject for kind in kinds for line in kind.describe(plan)]
+    for name in [*subjects, *removed]:
         if rule_id := next((rule for pattern, rule in FIXES_OF.items() if fnmatch(name, pattern)), None):
             undone.setdefault(rule_id, []).append(name)
     # A host's own driver makes its nodes again at boot, and so do older units that the revert starts.

@@ -142,21 +142,17 @@ def _finding(finding: ReportedFinding) -> Iterator[Line]:
 
 def headline(change: Change) -> str:
     what = {
-        "file": f"file {change.path}",
         "link": f"link {change.path} -> {change.detail}",
         "node": f"node {change.path}, character device {change.detail}",
         "setting": f"set {change.path}: {change.detail}",
         "load-module": f"load the kernel module {change.path}",
-        "remove": f"remove {change.path}",
-        "start": f"start {change.path}",
-        "stop": f"stop {change.path}",
         "daemon-reload": "systemctl daemon-reload",
         "restart-container": f"restart the container {change.path}, to give it its GPUs back",
         "journal": f"finish {change.detail}",
         "drain": f"cordon and drain Node {change.path or '(not looked up)'}, and uncordon it afterwards",
         "uncordon": f"uncordon Node {change.path}",
     }
-    return what[change.kind] + _because(change.rules)
+    return what.get(change.kind, f"{change.kind} {change.path}") + _because(change.rules)
 
 
 def diff_lines(change: Change | Step) -> list[Line]:

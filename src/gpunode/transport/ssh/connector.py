@@ -24,7 +24,7 @@ from gpunode.transport.capture import CommandCapture
 from gpunode.transport.process import CHUNK_BYTES, Process
 from gpunode.transport.shell import Arguments, Shell
 from gpunode.transport.ssh.destination import destination_of
-from gpunode.transport.ssh.login import CONNECTION_LOST, Login
+from gpunode.transport.ssh.login import SSH_FAILED, Login
 
 CHANGES_USER = ("_sudo", "_su_user", "_doas", "_dzdo")
 
@@ -68,6 +68,10 @@ class OpenSSHConnector(BaseConnector):
     def disconnect(self) -> None:
         if self._login:
             self._login.close()
+
+    def has_lost_connection(self, capture: CommandCapture) -> bool:
+        """Return whether a command ended because its connection did."""
+        return capture.status == SSH_FAILED and not (self._login and self._login.is_alive())
 
     def reconnect(self) -> None:
         """Log in afresh, in place of a connection that may be dead."""
@@ -135,8 +139,8 @@ class OpenSSHConnector(BaseConnector):
                 take(stream, bytes(unfinished))
         if not capture.has_started:
             complain(capture.failure())
-        elif capture.status == CONNECTION_LOST:
-            complain(f"The exit status is {CONNECTION_LOST}, which ssh also gives when its connection ends.")
+        elif self.has_lost_connection(capture):
+            complain("The connection closed.")
         is_success = capture.status in (arguments.get("_success_exit_codes") or [0])
         return capture.has_started and is_success, CommandOutput(lines)
 

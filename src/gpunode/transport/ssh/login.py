@@ -21,7 +21,7 @@ from gpunode.transport.ssh.destination import Destination
 
 log = logging.getLogger(__name__)
 
-CONNECTION_LOST = 255  # ssh's exit status for its own failures.
+SSH_FAILED = 255  # ssh's exit status for its own failures, and for a command that a signal ended.
 LOGIN_SECONDS = 60  # After the connection is made.
 # So that the hosts behind a dead jump host do not each wait for it, nor each add a failed login.
 JUMP_FAILURE_LASTS_SECONDS = 10
@@ -121,6 +121,10 @@ class Login:
             while len(self._idle) > self.most_idle:
                 next(iter(self._idle)).close()
 
+    def is_alive(self) -> bool:
+        """Return whether the master still has its connection."""
+        return bool(self._control) and _answers(self._control)
+
     def close(self, for_good: bool = False) -> None:
         """End our master. With `for_good`, the user's own is no longer trusted to be alive either."""
         self._idle.pop(self, None)
@@ -164,14 +168,13 @@ class Login:
         if options.get("controlpath", "none") == "none":
             return None
         control = [f"-oControlPath={config.as_value([options['controlpath']])}"]
-        check = ["ssh", "-F", "/dev/null", *control, "-O", "check", "any"]
         persists = options["controlmaster"] in ("true", "auto") and options["controlpersist"] != "no"
-        if persists and config.run_openssh(check).status:
+        if persists and not _answers(control):
             master = self._start_master(["-oControlMaster=auto"])
             # It goes into the background, unless another ssh has taken the socket meanwhile.
             with contextlib.closing(master), gevent.Timeout(BACKGROUND_SECONDS, False):
                 master.wait()
-        return None if config.run_openssh(check).status else control
+        return control if _answers(control) else None
 
     def _start_master(self, flags: list[str]) -> Process:
         """Start an ssh that runs no command, and return it once it has logged in."""
@@ -233,3 +236,7 @@ class Login:
             return f"ssh asked {scrub(unanswered[0])!r}, and there is no terminal to answer on"
         lines = [line.strip() for line in scrub(said).splitlines() if line.strip("@ ")]
         return " ".join(line[:300] for line in lines[-5:]) or "ssh ended and gave no reason"
+
+
+def _answers(control: list[str]) -> bool:
+    return not config.run_openssh(["ssh", "-F", "/dev/null", *control, "-O", "check", "any"]).status
