@@ -180,3 +180,14 @@ def test_a_controller_that_is_killed_leaves_no_ssh_and_no_file(bench, tmp_path):
         directory = Path(masters()[4]).parent
         controller.send_signal(signal.SIGKILL)
     assert eventually(lambda: not masters() and not directory.exists())
+
+
+@pytest.mark.extended
+def test_pyinfras_own_reboot_comes_back(bench, tmp_path):
+    (deploy := tmp_path / "deploy.py").write_text(
+        "from pyinfra.operations import server\nimport gpunode.deploys\n"
+        "server.reboot(delay=3, interval=1)\nserver.shell('touch /run/back')\n"
+    )
+    before, done = bench.node.boot_id, bench.deploy(file=deploy)
+    assert done.returncode == 0 and bench.node.boot_id != before, done.stderr
+    assert bench.sh("ls /run/back") == "/run/back"

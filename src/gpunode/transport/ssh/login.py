@@ -13,11 +13,10 @@ import gevent
 from gevent.lock import Semaphore
 
 from gpunode.errors import HostError
-from gpunode.onhost.redact.masking import scrub
-from gpunode.transport.deadline import deadline
 from gpunode.transport.process import Process
-from gpunode.transport.ssh import config, host_keys, prompts, workspace
+from gpunode.transport.ssh import config, host_keys, workspace
 from gpunode.transport.ssh.destination import Destination
+from gpunode.transport.ssh.master import WRONG_PASSWORD, MasterStart
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +26,6 @@ LOGIN_SECONDS = 60  # After the connection is made.
 JUMP_FAILURE_LASTS_SECONDS = 10
 KEEP_ALIVE = ("-oServerAliveInterval=30", "-oServerAliveCountMax=10")
 BACKGROUND_SECONDS = 2
-WRONG_PASSWORD = "Permission denied, with the ssh_password given."
-READY = "gpunode-logged-in"
 # Whatever the user has set for interactive sessions. An option that this ssh does not print is left out.
 OVERRIDES = {
     "clearallforwardings": "yes",
@@ -54,11 +51,13 @@ class Login:
     _idle: "dict[Login, None]" = {}  # noqa: RUF012  Shared by all, oldest first.
 
     def __init__(self, destination: Destination, before: str = "", behind: tuple[str, ...] = ()) -> None:
-        """Of a jump host, `before` has the hops that lead to it, and `behind` those that wait for it."""
+        """Read its options. For a jump host, `before` has the hops that lead to it, `behind` those after."""
         self._destination, self._behind = destination, behind
         route = ("-J", before) if before else ()
         resolve = _resolve_once if behind else config.resolve
         self._options = resolve(destination.name, destination.config_file, (*route, *destination.flags))
+        configured = self._options.get("connecttimeout", "")
+        self._connect_seconds = int(configured) if configured.isdecimal() else destination.seconds
         self._master: Process | None = None
         self._control: list[str] = []  # The flags that reach the master; empty until there is one.
         self._may_share = not behind  # Whether the user's own ControlMaster serves.
@@ -70,8 +69,7 @@ class Login:
         destination, options = self._destination, self._options
         flags = ["-F", config.file_for(destination.config_file), *host_keys.flags(destination, options)]
         flags += [f"-o{key}={value}" for key, value in OVERRIDES.items() if key in options]
-        if not options.get("connecttimeout", "").isdecimal():
-            flags.append(f"-oConnectTimeout={destination.seconds}")
+        flags.append(f"-oConnectTimeout={self._connect_seconds}")
         if options["serveraliveinterval"] == "0":
             flags += KEEP_ALIVE
         return [*flags, *destination.flags]
@@ -147,9 +145,8 @@ class Login:
                 self._failure = str(error)
                 if self._behind:
                     self._fails_until = time.monotonic() + JUMP_FAILURE_LASTS_SECONDS
-                elif (
-                    self._failure == WRONG_PASSWORD and not self._has_logged_in
-                ):  # A booting host refuses too.
+                # Only of a first login, since a host that is booting refuses the right password too.
+                elif self._failure == WRONG_PASSWORD and not self._has_logged_in:
                     self._fails_until = math.inf
                 raise
 
@@ -177,65 +174,8 @@ class Login:
         return control if _answers(control) else None
 
     def _start_master(self, flags: list[str]) -> Process:
-        """Start an ssh that runs no command, and return it once it has logged in."""
-        destination, name, errors = self._destination, self._destination.name, workspace.new_path(".log")
-        unanswered: list[str] = []
-        passwords = [destination.password] if destination.password else []  # One try, or an account locks.
-
-        def answer(pid: int, question: str) -> str | None:
-            if question.startswith(prompts.PASSPHRASE):  # With no answer, ssh goes on to the next key.
-                return destination.passphrase or destination.password or prompts.ask_user(name, question)
-            # A ProxyCommand's ssh must not get this host's password.
-            if pid == master.pid and not self._behind and "password" in question.lower():
-                reply = passwords.pop() if passwords else None
-            else:
-                reply = prompts.ask_user(name, question)
-            if reply is None:  # ssh would try an empty password.
-                unanswered.append(question.strip())
-                master.interrupt()
-            return reply
-
-        flags += ["-oPermitLocalCommand=yes", f"-oLocalCommand=echo {READY}", "-oNumberOfPasswordPrompts=1"]
-        if destination.password or destination.passphrase:
-            flags.append("-oBatchMode=no")
-        if not (destination.password or self._behind):
-            flags.append("-oPasswordAuthentication=no")
-        command = ["ssh", "-N", *flags, *self._route(), *self._flags, "--", name]
-        log.debug("%s", shlex.join(command))
-        connect_timeout = self._options.get("connecttimeout", "")
-        seconds = LOGIN_SECONDS + (
-            int(connect_timeout) if connect_timeout.isdecimal() else destination.seconds
-        )
-        too_slow = f"the login did not end in {seconds} seconds"
-        with prompts.answered_by(answer) as environment, contextlib.ExitStack() as on_failure:
-            try:
-                master, printed = Process(command, environment, stderr=str(errors)), b""
-                on_failure.callback(master.close)
-                with deadline(lambda waited: too_slow if waited == seconds else None):
-                    while READY.encode() not in printed and (chunk := master.read("stdout")):
-                        printed += chunk
-            except OSError as error:
-                raise HostError(str(error)) from None
-            if READY.encode() not in printed:
-                has_sent_password = bool(destination.password) and not passwords
-                raise HostError(
-                    self._login_failure(errors.read_text(errors="replace"), unanswered, has_sent_password)
-                )
-            on_failure.pop_all()
-        master.close_pipes()
-        errors.unlink()
-        return master
-
-    def _login_failure(self, said: str, unanswered: list[str], has_sent_password: bool) -> str:
-        is_about_password = bool(unanswered) and "password" in unanswered[0].lower() and not self._behind
-        if has_sent_password and (is_about_password or "Permission denied" in said):
-            return WRONG_PASSWORD
-        if is_about_password:
-            return "Permission denied: no key was accepted, and ssh_password is not set."
-        if unanswered:
-            return f"ssh asked {scrub(unanswered[0])!r}, and there is no terminal to answer on"
-        lines = [line.strip() for line in scrub(said).splitlines() if line.strip("@ ")]
-        return " ".join(line[:300] for line in lines[-5:]) or "ssh ended and gave no reason"
+        start = MasterStart(self._destination, is_jump_host=bool(self._behind))
+        return start.run([*flags, *self._route(), *self._flags], self._connect_seconds + LOGIN_SECONDS)
 
 
 def _answers(control: list[str]) -> bool:
