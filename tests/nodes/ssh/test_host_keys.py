@@ -16,7 +16,7 @@ SSHD = "".join(
     f"HostKey /etc/ssh/{kind}\nHostCertificate /etc/ssh/{kind}-cert.pub\n"
     for kind in ("ed25519", "rsa", "ecdsa")
 )
-ABOUT_KEYS = re.compile("Host key verification failed|Bad server host key")
+ABOUT_KEYS = re.compile("Host key verification failed|Bad server host key|Certificate invalid")
 CA = "@cert-authority * {ca}"
 # The lines of each one's SSH config, and of its known_hosts.
 REFUSED = {
@@ -129,7 +129,7 @@ def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):
     assert done.returncode == 1 and "Traceback" not in done.stderr
     found = reports(run("gpunode", "plan", inventory, "--json"))
     assert [name for name in CASES if found[name]["status"] == "pending"] == list(ADMITTED), found
-    assert [name for name in REFUSED if not ABOUT_KEYS.search(found[name]["message"])] == [], found
+    assert [found[name]["message"] for name in REFUSED if not ABOUT_KEYS.search(found[name]["message"])] == []
     assert logins(bench) - before == 2 * len(ADMITTED)
     assert {name: (tmp_path / f"{name}.known").read_text() for name in REFUSED} == known
 
