@@ -11,10 +11,8 @@ _GPU_NODE = Stage("gpu_node", "the configuration, and its verification")
 
 
 def _refused(blockers: list[Blocker], rest: tuple[StageName, ...]) -> list[Stage]:
-    return [
-        Stage("preflight", "refused", blockers=tuple(blockers)),
-        *(Stage(name, "not planned") for name in rest),
-    ]
+    unplanned = [Stage(name, "not planned") for name in rest]
+    return [Stage("preflight", "refused", blockers=tuple(blockers)), *unplanned]
 
 
 def stages(host: HostState) -> list[Stage]:

@@ -99,7 +99,7 @@ def _of_driver(
 
 def _notices(host: HostState, kernel: Kernel, distribution: Distribution, installs: bool) -> Iterator[str]:
     base = host.snapshot.system
-    if reserved := [card for card in base.gpus if cards.is_for_virtual_machines(card)]:
+    if reserved := [card for card in base.gpus if cards.keeps_for_virtual_machines(card.owner)]:
         yield f"Left to virtual machines: {cards.named(reserved)}."
     if old := [card for card in cards.of_host(base) if card not in cards.to_drive(base) and installs]:
         yield f"Too old for this driver, and left with none once nouveau is blocked: {cards.named(old)}."

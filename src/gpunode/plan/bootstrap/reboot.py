@@ -109,12 +109,8 @@ def _start_services(host: HostState) -> Stage:
     """Plan to start the inactive services. A service that has failed is left to the rules, which say why."""
     actions = _starts(host, ("inactive",))
     disrupts = Service(fabric.SERVICE) in actions and gpu_holders.jobs(host.snapshot)
-    return Stage(
-        "reboot",
-        "not needed: the driver is loaded",
-        tuple(actions),
-        disruption="Fabric Manager sets the NVLinks up anew as it starts" if disrupts else "",
-    )
+    disruption = "Fabric Manager sets the NVLinks up anew as it starts" if disrupts else ""
+    return Stage("reboot", "not needed: the driver is loaded", tuple(actions), disruption=disruption)
 
 
 def _load(host: HostState) -> Stage:

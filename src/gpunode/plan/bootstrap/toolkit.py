@@ -82,12 +82,9 @@ def _kept(host: HostState, manager: Manager, toolkit: Toolkit) -> Stage:
     """Plan to keep the toolkit. Someone else's old release is not held, which would bar security updates."""
     base = host.snapshot.system
     is_pinned = host.settings.toolkit_version or _has_our_source(base) or toolkit.version == SAFE_RELEASE
-    return Stage(
-        "toolkit",
-        f"The toolkit {toolkit.version or f'in {toolkit.directory}'} stays.",
-        tuple(pinning.hold(base, manager, PACKAGES) if is_pinned and toolkit.packages else ()),
-        notices=_if_vulnerable(toolkit.version),
-    )
+    holds = pinning.hold(base, manager, PACKAGES) if is_pinned and toolkit.packages else []
+    summary = f"The toolkit {toolkit.version or f'in {toolkit.directory}'} stays."
+    return Stage("toolkit", summary, tuple(holds), notices=_if_vulnerable(toolkit.version))
 
 
 def _if_vulnerable(release: Version | None) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The reasons why a chosen driver cannot serve a host's cards or system."""
+"""The reasons why a chosen driver cannot serve a host's cards or system, whatever the repositories offer."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from gpunode.plan.bootstrap.driver.choice import Choice
 from gpunode.plan.bootstrap.stage import Blocker
 
 
-def _of_cards(choice: Choice) -> Iterator[Blocker]:
+def of_cards(choice: Choice) -> Iterator[Blocker]:
     driven = cards.to_drive(choice.host.snapshot.system)
     old = [card for card in driven if "open" not in cards.generation(card).modules]
     new = [card for card in driven if "proprietary" not in cards.generation(card).modules]
@@ -28,7 +28,7 @@ def _of_cards(choice: Choice) -> Iterator[Blocker]:
         yield Blocker(evidence, f"Set gpu_driver_version to {bound}.")
 
 
-def _of_origin(choice: Choice) -> Iterator[Blocker]:
+def of_origin(choice: Choice) -> Iterator[Blocker]:
     distribution, settings, base = choice.distribution, choice.host.settings, choice.host.snapshot.system
     system = f"{distribution.name} {distribution.version}"
     if settings.driver_source not in ("auto", choice.origin):
@@ -46,8 +46,3 @@ def _of_origin(choice: Choice) -> Iterator[Blocker]:
     if cards.has_switches(base) and not choice.recipe.fabric:
         evidence = f"This host has NVSwitches, and {system} has no Fabric Manager for its own driver."
         yield Blocker(evidence, "Set gpu_driver_source=nvidia.")
-
-
-def blockers_of(choice: Choice) -> tuple[Blocker, ...]:
-    """Return the blockers that hold whatever the repositories offer."""
-    return (*_of_cards(choice), *_of_origin(choice))

@@ -57,13 +57,9 @@ def keeps_for_virtual_machines(owner: str) -> bool:
     return "vfio" in owner or owner in ("pci-stub", "pciback")
 
 
-def is_for_virtual_machines(device: PciDevice) -> bool:
-    return keeps_for_virtual_machines(device.owner)
-
-
 def of_host(base: Base) -> list[PciDevice]:
     """Return the GPUs that are not reserved for virtual machines."""
-    return [card for card in base.gpus if not is_for_virtual_machines(card)]
+    return [card for card in base.gpus if not keeps_for_virtual_machines(card.owner)]
 
 
 def to_drive(base: Base) -> list[PciDevice]:
@@ -72,7 +68,7 @@ def to_drive(base: Base) -> list[PciDevice]:
 
 
 def has_switches(base: Base) -> bool:
-    return base.has_nvlink5 or any(not is_for_virtual_machines(switch) for switch in base.switches)
+    return base.has_nvlink5 or any(not keeps_for_virtual_machines(switch.owner) for switch in base.switches)
 
 
 def named(cards: list[PciDevice]) -> str:

@@ -6,20 +6,11 @@ from functools import cached_property
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution, Origin, Prebuilt
-from gpunode.plan.bootstrap.driver import cards, prebuilt, signing
+from gpunode.plan.bootstrap.driver import cards, prebuilt, recipes, signing
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
 from gpunode.plan.bootstrap.driver.cards import Modules
 from gpunode.plan.bootstrap.driver.present import present, recorded
-from gpunode.plan.bootstrap.driver.recipes import (
-    NVLINK5,
-    PLAIN_FABRIC_NAMES,
-    RECIPES,
-    Recipe,
-    fill,
-    is_within,
-    numbers,
-    release_in,
-)
+from gpunode.plan.bootstrap.driver.recipes import Recipe, is_within, numbers, release_in
 from gpunode.plan.bootstrap.repositories import Repository
 
 CUDA_REPOSITORIES = "https://developer.download.nvidia.com/compute/cuda/repos"
@@ -41,11 +32,13 @@ class Choice:
 
     @property
     def recipe(self) -> Recipe:
-        return RECIPES[self.distribution.family, self.origin]
+        return recipes.RECIPES[self.distribution.family, self.origin]
 
     def fill(self, name: str) -> str:
         kernel = driver_kernel.flavour(self.host.snapshot.system, self.distribution)
-        return fill(name, self.branch, self.modules, kernel)
+        series = "G06" if self.branch <= recipes.LAST_OF_G06 else "G07"
+        suffix = "-open" if self.modules == "open" else ""
+        return name.format(branch=self.branch, series=series, open=suffix, kernel=kernel)
 
     @property
     def prebuilt(self) -> Prebuilt | None:
@@ -55,7 +48,10 @@ class Choice:
     def module_package(self) -> str:
         if self.prebuilt:
             return prebuilt.package(self.host.snapshot.system, self.kernel, self.prebuilt, self.wanted)
-        return self.fill(self.recipe.modules(self.modules, self.is_signed))
+        recipe, is_open = self.recipe, self.modules == "open"
+        if self.is_signed:
+            return self.fill(recipe.signed_open if is_open else recipe.signed_proprietary)
+        return self.fill(recipe.open if is_open else recipe.proprietary)
 
     @property
     def follows_kernel(self) -> bool:
@@ -66,7 +62,7 @@ class Choice:
     def exact(self) -> list[str]:
         """The packages that must be at one version."""
         recipe, base = self.recipe, self.host.snapshot.system
-        fabric = recipe.fabric if self.branch >= PLAIN_FABRIC_NAMES else recipe.old_fabric
+        fabric = recipe.fabric if self.branch >= recipes.PLAIN_FABRIC_NAMES else recipe.old_fabric
         names = map(self.fill, (*recipe.libraries, *(fabric if cards.has_switches(base) else ())))
         return [*names, *([] if self.follows_kernel else [self.module_package])]
 
@@ -76,7 +72,7 @@ class Choice:
             *self.recipe.others,
             *([self.module_package] if self.follows_kernel else []),
             *([] if self.is_signed else ["dkms"]),
-            *(NVLINK5 if self.host.snapshot.system.has_nvlink5 else ()),
+            *(recipes.NVLINK5 if self.host.snapshot.system.has_nvlink5 else ()),
         ]
 
     @property

@@ -11,7 +11,6 @@ from gpunode.model.snapshot.recognition import own_text
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.plan.bootstrap.actions import Action, PutFile, RunCommand
 from gpunode.plan.bootstrap.distributions import Distribution
-from gpunode.plan.bootstrap.driver import cards
 from gpunode.plan.bootstrap.driver.recipes import numbers
 
 MODPROBE_FILE = "/etc/modprobe.d/gpunode-driver.conf"
@@ -127,7 +126,7 @@ def block_nouveau(host: HostState, kernel: Kernel, distribution: Distribution, m
     """Return the actions that blacklist nouveau, also in the initramfs, which has its own modprobe.d."""
     # The images of older kernels are left alone, as a way back.
     base, before = host.snapshot.system, host.snapshot.text(MODPROBE_FILE)
-    has_vfio = any("vfio" in card.owner for card in base.gpus if cards.is_for_virtual_machines(card))
+    has_vfio = any("vfio" in card.owner for card in base.gpus)
     # A card that is the host's for the moment may be vfio's again at the next boot.
     has_vfio = has_vfio or "vfio-pci" in (before or "")
     text = templates.render("modprobe-driver.conf", module=module, has_vfio=has_vfio)

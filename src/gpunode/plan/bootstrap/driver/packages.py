@@ -30,11 +30,8 @@ def lacking(choice: Choice) -> list[str]:
 def _installed_at(choice: Choice, release: str) -> list[str]:
     """Return the driver's installed packages of a release, with those that came as dependencies."""
     installed = choice.host.snapshot.system.installed or {}
-    return [
-        name
-        for name, package in installed.items()
-        if release and is_of_driver(name) and release_in(package.version) == release
-    ]
+    of_driver = filter(is_of_driver, installed)
+    return [name for name in of_driver if release and release_in(installed[name].version) == release]
 
 
 def _offer(choice: Choice, name: str) -> str:

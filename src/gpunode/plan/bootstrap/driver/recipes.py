@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 
 from gpunode.plan.bootstrap.distributions import Family, Origin
-from gpunode.plan.bootstrap.driver.cards import Modules
 from gpunode.plan.bootstrap.pinning import LOCK_PLUGIN
 
 # NVIDIA's own names lost the branch at 580 for Fabric Manager. SUSE's series went from G06 to G07 after it.
@@ -25,11 +24,6 @@ class Recipe:
     old_fabric: tuple[str, ...] = ()  # Before PLAIN_FABRIC_NAMES.
     module: str = "nvidia"  # What modprobe finally loads.
     unconfirmed: tuple[str, ...] = ()  # Found in no index or source of the publisher's own.
-
-    def modules(self, kind: Modules, signed: bool) -> str:
-        if signed:
-            return self.signed_open if kind == "open" else self.signed_proprietary
-        return self.open if kind == "open" else self.proprietary
 
 
 _FABRIC = ("nvidia-fabricmanager", "libnvidia-nscq")
@@ -95,11 +89,6 @@ RECIPES: dict[tuple[Family, Origin], Recipe] = {
         unconfirmed=("nvidia-fabric-manager",),
     ),
 }
-
-
-def fill(name: str, branch: int, modules: Modules, kernel: str) -> str:
-    series = "G06" if branch <= LAST_OF_G06 else "G07"
-    return name.format(branch=branch, series=series, open="-open" if modules == "open" else "", kernel=kernel)
 
 
 def release_in(version: str) -> str:

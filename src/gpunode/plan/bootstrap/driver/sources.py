@@ -37,14 +37,10 @@ def our_epel(choice: Choice) -> tuple[Action, ...]:
 def _set_epel(choice: Choice) -> tuple[Action, ...]:
     base, settings, distribution = choice.host.snapshot.system, choice.host.settings, choice.distribution
     assert distribution.epel_key
-    repository = Repository(
-        "epel",
-        f"{settings.epel_repo}/{distribution.version}/Everything/{base.architecture}",
-        settings.epel_repo_key or f"{settings.epel_repo}/{distribution.epel_key.file}",
-        settings.epel_repo_fingerprint or (distribution.epel_key.fingerprint,),
-        signs_index=False,
-        only="dkms",
-    )
+    url = f"{settings.epel_repo}/{distribution.version}/Everything/{base.architecture}"
+    key = settings.epel_repo_key or f"{settings.epel_repo}/{distribution.epel_key.file}"
+    fingerprints = settings.epel_repo_fingerprint or (distribution.epel_key.fingerprint,)
+    repository = Repository("epel", url, key, fingerprints, signs_index=False, only="dkms")
     return repositories.setup(choice.host, "dnf", repository)
 
 

@@ -13,7 +13,7 @@ from gpunode.plan.bootstrap.actions import Action, Install, PutFile, Refresh, Se
 from gpunode.plan.bootstrap.distributions import Distribution
 from gpunode.plan.bootstrap.driver import cards, packages, prebuilt, present, sources
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
-from gpunode.plan.bootstrap.driver.blockers import blockers_of
+from gpunode.plan.bootstrap.driver.blockers import of_cards, of_origin
 from gpunode.plan.bootstrap.driver.choice import Choice, choose
 from gpunode.plan.bootstrap.driver.recipes import is_within
 from gpunode.plan.bootstrap.stage import Blocker, Stage
@@ -121,11 +121,9 @@ def _notices(host: HostState, choice: Choice) -> tuple[str, ...]:
 def _finished(host: HostState, kernel: Kernel, choice: Choice, nouveau: list[Action]) -> Stage:
     found = library_version(host)
     if found and not is_within(found, choice.release):
-        blocker = Blocker(
-            f"The packages of {choice.release} are installed, but the libraries are {found}.",
-            "Remove the other driver, or set gpu_driver_version to it.",
-        )
-        return Stage("driver", str(choice), blockers=(blocker,))
+        evidence = f"The packages of {choice.release} are installed, but the libraries are {found}."
+        remedy = "Remove the other driver, or set gpu_driver_version to it."
+        return Stage("driver", str(choice), blockers=(Blocker(evidence, remedy),))
     if choice.prebuilt and (blockers := prebuilt.unserved_kernel(kernel)):
         return Stage("driver", str(choice), blockers=tuple(blockers))
     actions = (*packages.files(choice), *nouveau, *_after_install(host, kernel, choice))
@@ -187,6 +185,6 @@ def stage(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
     if present.stays(host):
         return _kept(host, kernel, distribution)
     choice = choose(host, kernel, distribution)
-    if blockers := blockers_of(choice):
+    if blockers := (*of_cards(choice), *of_origin(choice)):
         return Stage("driver", str(choice), blockers=blockers)
     return _installed(host, kernel, choice)

@@ -20,13 +20,9 @@ def _repository(host: HostState, distribution: Distribution) -> Repository | Non
     if distribution.family != "rhel" or (settings.k3s_source and not settings.runtime_repo):
         return None
     site = settings.runtime_repo or SITE
-    return Repository(
-        "k3s",
-        f"{site}/k3s/stable/common/centos/{distribution.version}/noarch",
-        settings.runtime_repo_key or f"{site}/public.key",
-        settings.runtime_repo_fingerprint or (FINGERPRINT,),
-        signs_index=False,
-    )
+    url = f"{site}/k3s/stable/common/centos/{distribution.version}/noarch"
+    key = settings.runtime_repo_key or f"{site}/public.key"
+    return Repository("k3s", url, key, settings.runtime_repo_fingerprint or (FINGERPRINT,), signs_index=False)
 
 
 def make_available(host: HostState, distribution: Distribution, planned: Stage) -> Stage | None:

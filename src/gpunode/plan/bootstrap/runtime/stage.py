@@ -25,7 +25,10 @@ def stage(host: HostState) -> Stage:
     installer = k3s if wanted == "k3s" else packages
     progress = Progress(host.snapshot, wanted)
     if not progress.is_unfinished and (found := installer.present(host, wanted)):
-        return _kept(host, wanted, found, installer.differences(host, wanted))
+        notices, unit = installer.differences(host, wanted), host.snapshot.units.get(found)
+        if unit and unit.active != "active":
+            notices.append(f"{found} is {unit.active}, and is left so.")
+        return Stage("runtime", f"{wanted} is already there, as {found}, and stays.", notices=tuple(notices))
     try:
         planned: Stage = installer.stage(host, distribution, progress)
     except FileError as problem:
@@ -35,10 +38,3 @@ def stage(host: HostState) -> Stage:
     reloads = planned.later or any(isinstance(action, Install | Service) for action in planned.actions)
     impacts = impact.by_reload(host.snapshot) if reloads else []
     return replace(planned, disruption=" ".join(map(str, impacts)))
-
-
-def _kept(host: HostState, name: str, found: str, differences: list[str]) -> Stage:
-    unit = host.snapshot.units.get(found)
-    if unit and unit.active != "active":
-        differences.append(f"{found} is {unit.active}, and is left so.")
-    return Stage("runtime", f"{name} is already there, as {found}, and stays.", notices=tuple(differences))
