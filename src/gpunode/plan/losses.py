@@ -25,9 +25,11 @@ KEYS = {
 
 def _pairs(now: HostState, then: HostState) -> list[tuple[Engine, Engine]]:
     later = {methods.name_of(engine): engine for engine in then.engines}
-    return [
-        (engine, later[methods.name_of(engine)]) for engine in now.engines if methods.name_of(engine) in later
-    ]
+    return [(engine, later[name]) for engine in now.engines if (name := methods.name_of(engine)) in later]
+
+
+def _methods_of(engine: Engine, lost: Collection[Loss]) -> list[str]:
+    return [method for name, method in lost if name == methods.name_of(engine)]
 
 
 def lost_by(plan: Plan, then: HostState) -> set[Loss]:
@@ -44,7 +46,7 @@ def sentences(host: HostState, lost: Collection[Loss]) -> list[str]:
     """Say what is lost, in one sentence for each engine."""
     found = []
     for engine in host.engines:
-        own = sorted(method for name, method in lost if name == methods.name_of(engine))
+        own = sorted(_methods_of(engine, lost))
         # Without its handler, the methods of asking it need no mention.
         own = [method for method in own if method.startswith(methods.HANDLER)] or own
         if own:
@@ -56,13 +58,8 @@ def sentences(host: HostState, lost: Collection[Loss]) -> list[str]:
 def disruptions(plan: Plan, lost: Collection[Loss]) -> list[Edit]:
     """Return the disruptions of the containers that rely on what is lost, and that are not named yet."""
     named = {name for disruption in plan.disruptions for name in disruption.workloads}
-    return [
-        edit
-        for engine in plan.host.engines
-        for edit in methods.disruptions(
-            engine, [method for name, method in lost if name == methods.name_of(engine)], named
-        )
-    ]
+    found = (methods.disruptions(engine, _methods_of(engine, lost), named) for engine in plan.host.engines)
+    return [edit for edits in found for edit in edits]
 
 
 def _is_asked_for(host: HostState, finding: Finding, method: str) -> bool:

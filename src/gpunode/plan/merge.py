@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpunode.errors import BadFileError
 from gpunode.model import permissions
-from gpunode.model.edits import Disruption, NoSafeFixError, Restart
+from gpunode.model.edits import Disruption, InstallToolkit, NoSafeFixError, Restart
 from gpunode.model.engine import Engine
 from gpunode.model.host_state import HostState
 from gpunode.plan import simulate
@@ -29,6 +29,10 @@ def make_plan(host: HostState, findings: list[Finding]) -> Plan:
 def blocked(finding: Finding, reason: str) -> Finding:
     """Return the finding without its fix."""
     return replace(finding, edits=(), blocked_reason=reason)
+
+
+def installs_toolkit(finding: Finding) -> bool:
+    return any(isinstance(edit, InstallToolkit) for edit in finding.edits)
 
 
 def _restarts(finding: Finding, engine: Engine) -> bool:

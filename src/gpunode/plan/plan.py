@@ -1,18 +1,24 @@
 """What a run would do to one host: the host as it was read, its findings, and the changes for them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from gpunode.model import permissions
-from gpunode.model.edits import DeviceStep, Disruption, Edit, InstallToolkit, Restart, SetKernelValue
+from gpunode.model.edits import Edit
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import File
 from gpunode.onhost.encoding import to_wire
 from gpunode.plan import simulate
-from gpunode.plan.changes.base import FileChange
 from gpunode.plan.changes.change_set import ChangeSet
 from gpunode.rules.rule import Finding, NotChecked
+
+T = TypeVar("T")
+
+
+def _shortcut(read: Callable[[ChangeSet], T]) -> T:
+    """Return a read-only property of a plan, for a part of its changes."""
+    return cast(T, property(lambda plan: read(plan.changes)))
 
 
 @dataclass
@@ -22,6 +28,23 @@ class Plan:
     not_checked: list[NotChecked] = field(default_factory=list)
     changes: ChangeSet = field(default_factory=ChangeSet)
     kind_nodes: dict[str, "Plan"] = field(default_factory=dict)  # The plans of its kind nodes, by name.
+
+    # Short names for the parts of `changes` that are read most. A new kind of change needs none.
+    is_revert = _shortcut(lambda changes: changes.is_revert)
+    reasons = _shortcut(lambda changes: changes.reasons)
+    changes_host = _shortcut(lambda changes: changes.changes_host)
+    files = _shortcut(lambda changes: changes.files.by_path)
+    restarts = _shortcut(lambda changes: changes.restarts.by_unit)
+    devices = _shortcut(lambda changes: changes.devices.by_path)
+    kernel_values = _shortcut(lambda changes: changes.kernel_values.by_path)
+    loads = _shortcut(lambda changes: list(changes.modules.names))
+    starts = _shortcut(lambda changes: list(changes.starts.names))
+    stops = _shortcut(lambda changes: list(changes.stops.names))
+    reload = _shortcut(lambda changes: changes.reload.mode)
+    packages = _shortcut(lambda changes: changes.packages.toolkit)
+    uncordons = _shortcut(lambda changes: changes.cordon.is_lifted)
+    disruptions = _shortcut(lambda changes: list(changes.disruptions.items))
+    notices = _shortcut(lambda changes: list(changes.notices.names))
 
     @classmethod
     def of_edits(cls, host: HostState, edits: Iterable[Edit]) -> "Plan":
@@ -38,23 +61,20 @@ class Plan:
 
     def host_afterwards(self) -> HostState:
         """Return the host with the plan's files in place."""
-        files = {
-            path: File(
-                content=None if change.after is None else to_wire(change.after),
-                link=change.link,
-                is_as_read=False,
-            )
-            for path, change in self.files.items()
-        }
+        files = {}
+        for path, change in self.files.items():
+            content = None if change.after is None else to_wire(change.after)
+            files[path] = File(content=content, link=change.link, is_as_read=False)
         return simulate.simulate_files(self.host, files)
 
     @property
-    def changes_host(self) -> bool:
-        return self.changes.changes_host
+    def with_kind_nodes(self) -> list["Plan"]:
+        """This plan, and those of its kind nodes."""
+        return [self, *self.kind_nodes.values()]
 
     @property
     def changes_anything(self) -> bool:
-        return self.changes_host or any(node.changes_host for node in self.kind_nodes.values())
+        return any(part.changes_host for part in self.with_kind_nodes)
 
     @property
     def is_empty(self) -> bool:
@@ -68,61 +88,3 @@ class Plan:
     def node_name(self) -> str:
         """The host's name in its cluster. It is empty if the cluster was not asked."""
         return self.host.snapshot.cluster.node if self.host.snapshot.cluster else ""
-
-    # Short names for the parts of `changes` that are read most. A new kind of change needs none.
-
-    @property
-    def is_revert(self) -> bool:
-        return self.changes.is_revert
-
-    @property
-    def files(self) -> Mapping[str, FileChange]:
-        return self.changes.files.by_path
-
-    @property
-    def restarts(self) -> Mapping[str, Restart]:
-        return self.changes.restarts.by_unit
-
-    @property
-    def devices(self) -> Mapping[str, DeviceStep]:
-        return self.changes.devices.by_path
-
-    @property
-    def kernel_values(self) -> Mapping[str, SetKernelValue]:
-        return self.changes.kernel_values.by_path
-
-    @property
-    def loads(self) -> list[str]:
-        return list(self.changes.modules.loads)
-
-    @property
-    def starts(self) -> list[str]:
-        return list(self.changes.starts.units)
-
-    @property
-    def stops(self) -> list[str]:
-        return list(self.changes.stops.units)
-
-    @property
-    def reload(self) -> str | None:
-        return self.changes.reload.mode
-
-    @property
-    def packages(self) -> InstallToolkit | None:
-        return self.changes.packages.toolkit
-
-    @property
-    def uncordons(self) -> bool:
-        return self.changes.cordon.is_lifted
-
-    @property
-    def disruptions(self) -> list[Disruption]:
-        return list(self.changes.disruptions.items)
-
-    @property
-    def notices(self) -> list[str]:
-        return list(self.changes.notices.texts)
-
-    @property
-    def reasons(self) -> Mapping[str, list[str]]:
-        return self.changes.reasons

@@ -39,9 +39,8 @@ def _engines(host: HostState) -> list[Engine]:
 
 def _check(engine: Engine, method: AccessMethod) -> CheckRequest:
     """Return the request for one test container."""
-    needs = [
-        methods.HOOK if isinstance(engine, Podman) and method.by == "envvar" else GIVEN_UP_AS.get(method.by)
-    ]
+    is_by_hook = isinstance(engine, Podman) and method.by == "envvar"
+    needs = [methods.HOOK if is_by_hook else GIVEN_UP_AS.get(method.by)]
     if method.handler != DEFAULT:
         needs.append(methods.HANDLER + method.handler)
     elif method.by in THROUGH_TOOLKIT:

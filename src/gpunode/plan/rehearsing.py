@@ -18,17 +18,11 @@ def rehearsed(snapshot: Snapshot, settings: Settings, plan_with: Callable[[Setti
     plan = widest = None
     with contextlib.suppress(RefusalError):
         plan = widest = plan_with(settings)
-    if plan is None or _has_blocked_fix(plan):
+    if plan is None or any(found.blocked_reason for part in plan.with_kind_nodes for found in part.findings):
         # A restart that waits for permission is rehearsed too: it may turn out to need none, or to fail.
         permitted = settings.model_copy(update={"allow": (*settings.allow, "disrupt"), "drain": False})
         with contextlib.suppress(RefusalError):
             widest = plan_with(permitted)
-    if widest and any(part.restarts for part in (widest, *widest.kind_nodes.values())):
+    if widest and any(part.restarts for part in widest.with_kind_nodes):
         raise NotRehearsedError(dict(request.for_rehearsal(widest)))
     return plan or plan_with(settings)
-
-
-def _has_blocked_fix(plan: Plan) -> bool:
-    return any(
-        finding.blocked_reason for part in (plan, *plan.kind_nodes.values()) for finding in part.findings
-    )

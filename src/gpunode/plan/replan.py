@@ -39,11 +39,8 @@ def replan_until_stable(
         later = diagnose(then, scope, in_kind_node).findings
         known = {finding.rule for finding in findings if finding.severity == "error"}
         known.update(name for finding in findings for name in finding.explains)
-        unfixed = [
-            finding
-            for finding in later
-            if finding.severity == "error" and not finding.edits and finding.rule not in known
-        ]
+        errors = (finding for finding in later if finding.severity == "error")
+        unfixed = [error for error in errors if not error.edits and error.rule not in known]
         if unfixed and all(finding.severity != "error" for finding in causes):
             reason = f"It would bring about {unfixed[0].rule}: {unfixed[0].evidence}"
             findings = [blocked(finding, reason) if finding in causes else finding for finding in findings]

@@ -14,31 +14,24 @@ def simulate_files(host: HostState, files: Mapping[str, File]) -> HostState:
     """Return the host as it would be with these files."""
 
     def relisted(pattern: str, listing: Listing) -> Listing:
-        there = [
-            path
-            for path, file in files.items()
-            if file.content is not None and fnmatch.fnmatch(path, pattern)
-        ]
+        there = fnmatch.filter((path for path, file in files.items() if file.content is not None), pattern)
         return listing.model_copy(update={"paths": sorted({*listing.paths} - {*files} | {*there})})
 
     snapshot = host.snapshot
+    programs = {
+        path: Program(executable=file.content is not None, script=from_wire(file.content) or "")
+        for path, file in files.items()
+        if path in snapshot.programs
+    }
     update = {
         "files": {**snapshot.files, **files},
         "listings": {pattern: relisted(pattern, listing) for pattern, listing in snapshot.listings.items()},
-        "programs": {
-            **snapshot.programs,
-            **{
-                path: Program(executable=file.content is not None, script=from_wire(file.content) or "")
-                for path, file in files.items()
-                if path in snapshot.programs
-            },
-        },
+        "programs": {**snapshot.programs, **programs},
         "change_times": {**dict.fromkeys(files), **snapshot.change_times},
     }
     # With that setting, an engine counts on a fix of its default that may not be among these files.
-    return HostState(
-        snapshot.model_copy(update=update), host.settings.model_copy(update={"default_runtime": None})
-    )
+    settings = host.settings.model_copy(update={"default_runtime": None})
+    return HostState(snapshot.model_copy(update=update), settings)
 
 
 def impact_of_next_start(now: HostState, then: Engine) -> list[Edit]:

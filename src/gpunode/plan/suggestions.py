@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterable
+from functools import partial
 
 from gpunode.model.edits import Disruption
 from gpunode.model.settings import Settings
@@ -35,21 +36,18 @@ def make_whole(plan: Plan, also_allow: Iterable[str] = ()) -> None:
 
     A fix that is made only on request is a decision of its own. Only those of errors join the others.
     """
-    plans = [plan, *plan.kind_nodes.values()]
-    findings = [finding for part in plans for finding in part.findings]
+    findings = [finding for part in plan.with_kind_nodes for finding in part.findings]
     allow = {*also_allow, *suggested("allow", (finding.blocked_reason for finding in findings))}
     # Packages reload systemd whenever they bring a unit.
-    if "packages" in allow and any(
-        isinstance(edit, Disruption) for edit in impact.by_reload(plan.host.snapshot)
-    ):
+    reload_impact = impact.by_reload(plan.host.snapshot) if "packages" in allow else []
+    if any(isinstance(edit, Disruption) for edit in reload_impact):
         allow.add("disrupt")
     fix = suggested("fix", (finding.blocked_reason for finding in findings if finding.severity == "error"))
-    settings = plan.host.settings
+    complete = partial(whole, settings=plan.host.settings, allow=allow, fix=fix)
 
     def completed(finding: Finding) -> Finding:
-        remedy = whole(finding.remedy, settings, allow, fix)
-        blocked_reason = finding.blocked_reason and whole(finding.blocked_reason, settings, allow, fix)
-        return dataclasses.replace(finding, remedy=remedy, blocked_reason=blocked_reason)
+        reason = finding.blocked_reason and complete(finding.blocked_reason)
+        return dataclasses.replace(finding, remedy=complete(finding.remedy), blocked_reason=reason)
 
-    for part in plans:
+    for part in plan.with_kind_nodes:
         part.findings = list(map(completed, part.findings))

@@ -1,7 +1,7 @@
 """The interface of one kind of change on the controller. `change_set` lists the kinds."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from gpunode.model.edits import Edit
@@ -45,6 +45,7 @@ class ChangeKind(Generic[E]):
     """
 
     edit_type: ClassVar[Any]  # `E` again, for `isinstance`.
+    subject_field: ClassVar[str] = "path"  # The edit's field that `subject` returns.
     in_transaction: ClassVar[bool] = True  # False for what is done by the controller, or only said.
 
     @property
@@ -53,7 +54,7 @@ class ChangeKind(Generic[E]):
 
     def subject(self, edit: E) -> str:
         """Return the path, unit or word under which the plan lists the rules that asked for an edit."""
-        raise NotImplementedError
+        return str(getattr(edit, self.subject_field))
 
     def merged(self, edit: E, host: HostState) -> "Self":
         """Return these changes with one more edit. Asking twice is the same as asking once."""
@@ -86,6 +87,20 @@ class ChangeKind(Generic[E]):
 
     def add_to(self, request: Changes, plan: "Plan") -> None:
         """Write this kind's keys of the request to the host, also where it has no change."""
+
+
+@dataclass(frozen=True)
+class NamedChanges(ChangeKind[E]):
+    """A kind whose edits each hold only a name, which is their subject."""
+
+    verb: ClassVar[str | None] = None  # For the report's entry of each name. None for no entries.
+    names: tuple[str, ...] = ()  # In order.
+
+    def merged(self, edit: E, host: HostState) -> "Self":
+        return replace(self, names=appended(self.names, self.subject(edit)))
+
+    def describe(self, plan: "Plan") -> list[Line]:
+        return [Line(self.verb, name, name) for name in self.names] if self.verb else []
 
 
 def appended(items: tuple[T, ...], item: T) -> tuple[T, ...]:

@@ -33,7 +33,7 @@ from gpunode.model.snapshot.journal import JournalRun, Undo
 from gpunode.model.toolkit import impact
 from gpunode.onhost.journal.journal import STATE
 from gpunode.onhost.protocol import Changes
-from gpunode.plan.changes.base import ChangeKind, Line, appended
+from gpunode.plan.changes.base import ChangeKind, Line, NamedChanges, appended
 from gpunode.plan.changes.files import Files
 from gpunode.plan.changes.restarts import Restarts
 
@@ -50,9 +50,6 @@ class KernelValues(ChangeKind[SetKernelValue]):
     edit_type = SetKernelValue
     by_path: Mapping[str, SetKernelValue] = field(default_factory=dict)
 
-    def subject(self, edit: SetKernelValue) -> str:
-        return edit.path
-
     def merged(self, edit: SetKernelValue, host: HostState) -> "KernelValues":
         return KernelValues({**self.by_path, edit.path: edit})
 
@@ -63,23 +60,18 @@ class KernelValues(ChangeKind[SetKernelValue]):
         return self.by_path
 
     def describe(self, plan: "Plan") -> list[Line]:
-        return [
-            Line("setting", path, path, f"{edit.seen} -> {edit.value}") for path, edit in self.by_path.items()
-        ]
+        edits = self.by_path.values()
+        return [Line("setting", edit.path, edit.path, f"{edit.seen} -> {edit.value}") for edit in edits]
 
     def add_to(self, request: Changes, plan: "Plan") -> None:
-        request["settings"] = [
-            {"path": edit.path, "seen": edit.seen, "value": edit.value} for edit in self.by_path.values()
-        ]
+        edits = self.by_path.values()
+        request["settings"] = [{"path": edit.path, "seen": edit.seen, "value": edit.value} for edit in edits]
 
 
 @dataclass(frozen=True)
 class Devices(ChangeKind[DeviceStep]):
     edit_type = DeviceStep
     by_path: Mapping[str, DeviceStep] = field(default_factory=dict)
-
-    def subject(self, edit: DeviceStep) -> str:
-        return edit.path
 
     def merged(self, edit: DeviceStep, host: HostState) -> "Devices":
         return Devices({**self.by_path, edit.path: edit})
@@ -109,16 +101,9 @@ class Devices(ChangeKind[DeviceStep]):
 
 
 @dataclass(frozen=True)
-class Modules(ChangeKind[LoadModule]):
-    edit_type = LoadModule
-    loads: tuple[str, ...] = ()  # In order.
+class Modules(NamedChanges[LoadModule]):
+    edit_type, subject_field, verb = LoadModule, "name", "load-module"
     unloads: tuple[str, ...] = ()
-
-    def subject(self, edit: LoadModule) -> str:
-        return edit.name
-
-    def merged(self, edit: LoadModule, host: HostState) -> "Modules":
-        return replace(self, loads=appended(self.loads, edit.name))
 
     def reverting(self, undo: Undo) -> "Modules":
         return Modules(unloads=tuple(undo.unloads))
@@ -126,66 +111,44 @@ class Modules(ChangeKind[LoadModule]):
     def compared(self) -> Mapping[str, object]:
         return {"the kernel's modules": self}
 
-    def describe(self, plan: "Plan") -> Iterator[Line]:
-        yield from (Line("load-module", name, name) for name in self.loads)
-        yield from (Line("remove", f"the kernel module {name}", name) for name in self.unloads)
+    def describe(self, plan: "Plan") -> list[Line]:
+        unloads = [Line("remove", f"the kernel module {name}", name) for name in self.unloads]
+        return super().describe(plan) + unloads
 
     def add_to(self, request: Changes, plan: "Plan") -> None:
         kernel = plan.host.snapshot.kernel
-        request["loads"], request["unloads"] = list(self.loads), list(self.unloads)
-        request["char_links"] = bool(self.loads and plan.host.char_links.reason)
+        request["loads"], request["unloads"] = list(self.names), list(self.unloads)
+        request["char_links"] = bool(self.names and plan.host.char_links.reason)
         request["card_owners"] = kernel.card_owners if kernel else {}
 
 
-@dataclass(frozen=True)
-class UnitStarts(ChangeKind[StartUnit]):
-    edit_type = StartUnit
-    units: tuple[str, ...] = ()
-
-    def subject(self, edit: StartUnit) -> str:
-        return edit.unit
-
-    def merged(self, edit: StartUnit, host: HostState) -> "UnitStarts":
-        return UnitStarts(appended(self.units, edit.unit))
+class UnitStarts(NamedChanges[StartUnit]):
+    edit_type, subject_field, verb = StartUnit, "unit", "start"
 
     def reverting(self, undo: Undo) -> "UnitStarts":
         return UnitStarts(tuple(dict.fromkeys(undo.starts)))
 
     def compared(self) -> Mapping[str, object]:
-        return {_UNITS: self.units}
-
-    def describe(self, plan: "Plan") -> list[Line]:
-        return [Line("start", unit, unit) for unit in self.units]
+        return {_UNITS: self.names}
 
     def add_to(self, request: Changes, plan: "Plan") -> None:
-        request["starts"] = list(self.units)
+        request["starts"] = list(self.names)
 
 
-@dataclass(frozen=True)
-class UnitStops(ChangeKind[StopUnit]):
-    edit_type = StopUnit
-    units: tuple[str, ...] = ()
-
-    def subject(self, edit: StopUnit) -> str:
-        return edit.unit
-
-    def merged(self, edit: StopUnit, host: HostState) -> "UnitStops":
-        return UnitStops(appended(self.units, edit.unit))
+class UnitStops(NamedChanges[StopUnit]):
+    edit_type, subject_field, verb = StopUnit, "unit", "stop"
 
     def reverting(self, undo: Undo) -> "UnitStops":
         return UnitStops(tuple(undo.stops))
 
     def impact_of_revert(self, host: HostState) -> Iterable[Edit]:
-        return fabric.impact_of_stopping(host.snapshot, list(self.units))
+        return fabric.impact_of_stopping(host.snapshot, list(self.names))
 
     def compared(self) -> Mapping[str, object]:
-        return {_UNITS: self.units}
-
-    def describe(self, plan: "Plan") -> list[Line]:
-        return [Line("stop", unit, unit) for unit in self.units]
+        return {_UNITS: self.names}
 
     def add_to(self, request: Changes, plan: "Plan") -> None:
-        request["stops"] = list(self.units)
+        request["stops"] = list(self.names)
 
 
 @dataclass(frozen=True)
@@ -201,9 +164,8 @@ class SystemdReload(ChangeKind[ReloadSystemd]):
         disruptions = impact.by_reload(host.snapshot)
         if not disruptions:
             return SystemdReload("if-safe")  # The host checks again just before it reloads.
-        return SystemdReload(
-            "owed" if permissions.refusal(host.snapshot, host.settings, disruptions) else "forced"
-        )
+        refusal = permissions.refusal(host.snapshot, host.settings, disruptions)
+        return SystemdReload("owed" if refusal else "forced")
 
     def follow_ups(self, host: HostState) -> list[Edit]:
         if self.mode != "forced":
@@ -220,21 +182,10 @@ class SystemdReload(ChangeKind[ReloadSystemd]):
         request["reload"] = self.mode
 
 
-@dataclass(frozen=True)
-class ContainerRestarts(ChangeKind[RestartContainer]):
+class ContainerRestarts(NamedChanges[RestartContainer]):
     """The containers of pods that lose their GPUs. Like the disruptions, they may differ in a fresh plan."""
 
-    edit_type = RestartContainer
-    names: tuple[str, ...] = ()
-
-    def subject(self, edit: RestartContainer) -> str:
-        return edit.name
-
-    def merged(self, edit: RestartContainer, host: HostState) -> "ContainerRestarts":
-        return ContainerRestarts(appended(self.names, edit.name))
-
-    def describe(self, plan: "Plan") -> list[Line]:
-        return [Line("restart-container", name, name) for name in self.names]
+    edit_type, subject_field, verb = RestartContainer, "name", "restart-container"
 
     def add_to(self, request: Changes, plan: "Plan") -> None:
         request["container_restarts"] = list(self.names)
@@ -315,16 +266,8 @@ class Disruptions(ChangeKind[Disruption]):
         return [Line("drain", plan.node_name, DRAIN)] if plan.drains else []
 
 
-@dataclass(frozen=True)
-class Notices(ChangeKind[Notice]):
-    edit_type, in_transaction = Notice, False
-    texts: tuple[str, ...] = ()
-
-    def subject(self, edit: Notice) -> str:
-        return edit.text
-
-    def merged(self, edit: Notice, host: HostState) -> "Notices":
-        return Notices(appended(self.texts, edit.text))
+class Notices(NamedChanges[Notice]):
+    edit_type, subject_field, in_transaction = Notice, "text", False
 
 
 class ChangeSet(BaseModel):

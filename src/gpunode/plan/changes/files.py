@@ -26,9 +26,6 @@ class Files(ChangeKind[TextEdit | SetLink]):
     by_path: Mapping[str, FileChange] = field(default_factory=dict)
     change_times: Mapping[str, float | None] = field(default_factory=dict)  # Of the files that it depends on.
 
-    def subject(self, edit: TextEdit | SetLink) -> str:
-        return edit.path
-
     def merged(self, edit: TextEdit | SetLink, host: HostState) -> "Files":
         """Return these changes with one more edit. Raise `BadFileError` if the file cannot take it."""
         path, file = edit.path, host.snapshot.file(edit.path)

@@ -20,11 +20,8 @@ if TYPE_CHECKING:
 class Restarts(ChangeKind[Restart]):
     """One restart for each unit. A report lists them apart from its `changes`."""
 
-    edit_type = Restart
+    edit_type, subject_field = Restart, "unit"
     by_unit: Mapping[str, Restart] = field(default_factory=dict)
-
-    def subject(self, edit: Restart) -> str:
-        return edit.unit
 
     def merged(self, edit: Restart, host: HostState) -> "Restarts":
         earlier = self.by_unit.get(edit.unit, edit)
@@ -41,9 +38,7 @@ class Restarts(ChangeKind[Restart]):
     def requests(self, plan: "Plan") -> list[RestartRequest]:
         """Return the restarts in order. One that takes others along comes first, or they would seem dead."""
         units = plan.host.snapshot.units
-        restarts = sorted(
-            self.by_unit.values(), key=lambda restart: -len(units[restart.unit].restarts_with_it)
-        )
+        restarts = sorted(self.by_unit.values(), key=lambda edit: -len(units[edit.unit].restarts_with_it))
         return [_request(plan, restart) for restart in restarts]
 
     def add_to(self, request: Changes, plan: "Plan") -> None:

@@ -1,6 +1,7 @@
 """The plan that takes a host back to where it was before the last run, or before all of them."""
 
 import math
+from itertools import product
 
 from gpunode.errors import FileError, RefusalError
 from gpunode.formats import run_id
@@ -14,7 +15,7 @@ from gpunode.model.gpu.devices import UNITS
 from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.journal import JournalRun, Undo, UndoFile
-from gpunode.model.snapshot.model import Snapshot
+from gpunode.model.snapshot.model import Snapshot, Unit
 from gpunode.model.toolkit import impact
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
@@ -126,11 +127,7 @@ def _consequences(plan: Plan, then: HostState, in_kind_node: bool) -> list[Edit]
     """Say what will fail again, and name the containers that it will hit."""
     faults, lost = relapses.of(plan, then, in_kind_node), losses.lost_by(plan, then)
     notices = [*map(relapses.sentence, faults), *(f"{text}." for text in losses.sentences(plan.host, lost))]
-    broken = {
-        (methods.name_of(engine), method)
-        for engine in plan.host.engines
-        for method in relapses.methods_broken(faults)
-    }
+    broken = set(product(map(methods.name_of, plan.host.engines), relapses.methods_broken(faults)))
     return [*map(Notice, notices), *losses.disruptions(plan, lost | broken)]
 
 
@@ -149,10 +146,9 @@ def _edits(plan: Plan, undo: Undo, then: HostState) -> list[Edit]:
     engines = {engine.unit_name for engine in [*then.engines, *without_cri]}
     for unit in undo.restarts if snapshot.live else []:
         if unit not in engines and unit in snapshot.units and snapshot.units[unit].meant_to_run:
-            problems = (
-                "; ".join(map(str, then.file_problems)) or "it is not among gpu_runtimes, or runs no pods"
-            )
-            raise NoSafeFixError(f"{unit} would need a restart, but {problems}.")
+            problems = "; ".join(map(str, then.file_problems))
+            why = problems or "it is not among gpu_runtimes, or runs no pods"
+            raise NoSafeFixError(f"{unit} would need a restart, but {why}.")
     for engine in then.engines if snapshot.live else []:
         edits += _engine_edits(plan, undo, engine)
     for engine in without_cri if snapshot.live else []:
@@ -164,12 +160,8 @@ def _edits(plan: Plan, undo: Undo, then: HostState) -> list[Edit]:
 
 def _engine_edits(plan: Plan, undo: Undo, then: Engine) -> list[Edit]:
     now = plan.host
-    inputs = {
-        path
-        for engine in [then, *now.engines]
-        if engine.unit_name == then.unit_name
-        for path in engine.inputs
-    }
+    same = [engine for engine in now.engines if engine.unit_name == then.unit_name]
+    inputs = {path for engine in [then, *same] for path in engine.inputs}
     inputs.update(then.handlers.values())  # k3s finds a binary that has come back only as it starts.
     must_restart = _has_loaded_the_change(then, [file for file in undo.files if file.path in inputs], undo)
     if must_restart or not inputs.isdisjoint(plan.files):
@@ -184,10 +176,7 @@ def _turning_cri_off(undo: Undo, then: Engine) -> list[Edit]:
     if not files or then.unit is None:
         return []
     # One that has run since before the apply has nothing to go back to.
-    was_restarted = (
-        undo.restarts.get(then.unit_name, then.unit.invocation) != then.unit.invocation
-        or (then.unit.started or 0) > undo.runs[0].started
-    )
+    was_restarted = _was_restarted(then.unit_name, then.unit, undo)
     edits = then.activate({}) if was_restarted and (then.live or then.unit.active != "active") else []
     if then.live:
         pods = tuple(workload.name for workload in then.workloads if workload.namespace == "k8s.io")
@@ -202,9 +191,8 @@ def _toolkit_impact(toolkit: Toolkit, then: HostState) -> list[Edit]:
     if old is None:
         return []
     try:
-        return impact.by_toolkit_values(
-            toolkit, {key: old.value(key) for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS)}
-        )
+        keys = (ACCEPT_ENVVAR, ACCEPT_MOUNTS)
+        return impact.by_toolkit_values(toolkit, {key: old.value(key) for key in keys})
     except FileError:
         return []
 
@@ -220,5 +208,9 @@ def _has_loaded_the_change(engine: Engine, files: list[UndoFile], undo: Undo) ->
         running = {name: handler.binary for name, handler in live.handlers.items() if is_nvidia(name)}
         wanted = {name: binary for name, binary in engine.handlers.items() if is_nvidia(name)}
         return (live.default, running) != (engine.default_handler, wanted)
-    was_restarted = undo.restarts.get(engine.unit_name, unit.invocation) != unit.invocation
-    return was_restarted or (unit.started or 0) > undo.runs[0].started
+    return _was_restarted(engine.unit_name, unit, undo)
+
+
+def _was_restarted(name: str, unit: Unit, undo: Undo) -> bool:
+    has_new_invocation = undo.restarts.get(name, unit.invocation) != unit.invocation
+    return has_new_invocation or (unit.started or 0) > undo.runs[0].started

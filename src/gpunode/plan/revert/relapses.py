@@ -47,10 +47,8 @@ def _in_files(plan: Plan, then: HostState, in_kind_node: bool) -> Iterator[Findi
     more.subtract((finding.rule, finding.severity) for finding in present)
     known = {(finding.rule, finding.severity, finding.evidence) for finding in present}
     for finding in later:
-        if (
-            more[finding.rule, finding.severity] > 0
-            and (finding.rule, finding.severity, finding.evidence) not in known
-        ):
+        is_known = (finding.rule, finding.severity, finding.evidence) in known
+        if more[finding.rule, finding.severity] > 0 and not is_known:
             yield finding
 
 
@@ -92,16 +90,15 @@ def of(plan: Plan, then: HostState, in_kind_node: bool) -> list[Finding]:
 
 
 def sentence(relapse: Finding) -> str:
-    opening = (
-        "GPU pods and containers will fail again" if relapse.severity == "error" else "A fault comes back"
-    )
+    is_error = relapse.severity == "error"
+    opening = "GPU pods and containers will fail again" if is_error else "A fault comes back"
     return f"{opening} ({relapse.rule}). {relapse.breaks} {relapse.evidence}"
 
 
 def methods_broken(relapses: list[Finding]) -> set[str]:
     """Return the access methods that the files still allow, but that these faults break."""
     errors = [host_rules()[finding.rule] for finding in relapses if finding.severity == "error"]
-    of_all = [
-        rule for rule in errors if "runtime" not in rule.parts and rule.id != "device-list-strategy-mismatch"
-    ]
-    return {methods.CDI for rule in errors if rule.id.startswith("cdi-")} | {methods.ANY for _ in of_all}
+    broken = {methods.CDI for rule in errors if rule.id.startswith("cdi-")}
+    if any("runtime" not in rule.parts and rule.id != "device-list-strategy-mismatch" for rule in errors):
+        broken.add(methods.ANY)
+    return broken
