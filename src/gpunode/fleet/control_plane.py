@@ -43,9 +43,7 @@ class ControlPlane:
     def blocker(self, session: Session, plan: Plan) -> str | None:
         """Return why this host may not change now. Peers are read again: a wave may have broken one."""
         host = plan.host
-        is_down = bool(host.engines) and not any(
-            engine.live or not engine.has_daemon for engine in host.engines
-        )
+        is_down = host.engines and all(not engine.live and engine.has_daemon for engine in host.engines)
         if not host.may_have_peers or (is_down and not any(edit.workloads for edit in plan.disruptions)):
             return None  # Bringing a server back cannot cost the cluster its quorum.
         self._read_unknown()

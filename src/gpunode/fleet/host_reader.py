@@ -88,9 +88,8 @@ class HostReader:
             except Exception as error:
                 # Whatever one host's files provoke must not end the planning of the others.
                 where = traceback.extract_tb(error.__traceback__)[-1]
-                raise HostError(
-                    f"a bug in gpunode: {error!r} in {where.name}, line {where.lineno}"
-                ) from error
+                bug = f"{error!r} in {where.name}, line {where.lineno}"
+                raise HostError(f"a bug in gpunode: {bug}") from error
         raise HostError(f"its files still name more files after {MAX_READS} reads")
 
     def with_rehearsal(self, revert: str | None) -> Request:
@@ -118,12 +117,9 @@ def snapshot_in(reply: Reply) -> Snapshot:
 def _with_checks_of(checked: Snapshot | None, snapshot: Snapshot) -> Snapshot:
     """Return the snapshot with the container checks of an earlier read, since a second read starts none."""
     earlier = {node.id: node.snapshot for node in checked.kind_nodes} if checked else {}
-    nodes = [
-        node.model_copy(
-            update={"snapshot": node.snapshot and _with_checks_of(earlier.get(node.id), node.snapshot)}
-        )
-        for node in snapshot.kind_nodes
-    ]
-    return snapshot.model_copy(
-        update={"containers": checked.containers if checked else [], "kind_nodes": nodes}
-    )
+    nodes = []
+    for node in snapshot.kind_nodes:
+        inner = node.snapshot and _with_checks_of(earlier.get(node.id), node.snapshot)
+        nodes.append(node.model_copy(update={"snapshot": inner}))
+    containers = checked.containers if checked else []
+    return snapshot.model_copy(update={"containers": containers, "kind_nodes": nodes})

@@ -44,9 +44,8 @@ class NodeCache:
             if node.boot_id not in ("", boot_id):
                 # Or a clone of a machine would have its twin drained.
                 raise ClusterError(f"Node {node.name} has this host's system UUID, but another boot id")
-            blockers = (
-                [] if node.is_ready else [f"Node {node.name} is not Ready, so its pods would never stop"]
-            )
+            not_ready = f"Node {node.name} is not Ready, so its pods would never stop"
+            blockers = [] if node.is_ready else [not_ready]
             blockers += self.cluster.blockers(node.name) if for_a_drain else []
         except ClusterError as error:
             return Membership(error=str(error))

@@ -12,7 +12,6 @@ from gpunode.fleet.node_cache import NodeCache, node_cache_of
 from gpunode.formats import run_id
 from gpunode.kube.nodes import ClusterError
 from gpunode.model import kind
-from gpunode.model.edits import InstallToolkit
 from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings, parse_settings
 from gpunode.model.snapshot.model import Snapshot
@@ -23,7 +22,7 @@ from gpunode.onhost.protocol import Reply
 from gpunode.plan import after_load, rehearsing, replan, request, staleness, suggestions
 from gpunode.plan.bootstrap.installer import Installer
 from gpunode.plan.losses import careful_plan
-from gpunode.plan.merge import blocked, make_plan
+from gpunode.plan.merge import blocked, installs_toolkit, make_plan
 from gpunode.plan.plan import Plan
 from gpunode.plan.revert import latest_run
 from gpunode.plan.revert.plan import plan_revert, unread_kind_node
@@ -215,14 +214,12 @@ class Session:
         if plan.is_revert:
             return build.reverted(self.name, plan, _owes_reload(reply))
         try:
-            report = build.applied(
-                self.name, plan, self._plan(reply) if plan.changes_anything else self.plan()
-            )
+            afterwards = self._plan(reply) if plan.changes_anything else self.plan()
+            report = build.applied(self.name, plan, afterwards)
         except HostError as error:
             message = f"The change was made, but the host could not be read afterwards: {error}"
-            return build.not_applied(self.name, plan, message, "unfinished").model_copy(
-                update={"applied": True}
-            )
+            report = build.not_applied(self.name, plan, message, "unfinished")
+            return report.model_copy(update={"applied": True})
         return report if self.scope is None else report.model_copy(update={"verification": []})
 
     def verify(self) -> HostReport:
@@ -234,12 +231,7 @@ class Session:
 
 
 def _without_packages(plan: Plan, reason: str) -> Plan:
-    findings = [
-        blocked(finding, reason)
-        if any(isinstance(edit, InstallToolkit) for edit in finding.edits)
-        else finding
-        for finding in plan.findings
-    ]
+    findings = [blocked(found, reason) if installs_toolkit(found) else found for found in plan.findings]
     rest = make_plan(plan.host, findings)
     rest.not_checked, rest.kind_nodes = plan.not_checked, plan.kind_nodes
     rest.update(given_up=plan.changes.given_up)

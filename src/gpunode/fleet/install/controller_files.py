@@ -1,20 +1,33 @@
-"""The files that a host gets from the controller."""
+"""The files that a host gets from the controller, and how to tell them from its downloads."""
 
 import contextlib
 import hashlib
 import os
+import posixpath
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 from gpunode.errors import HostError
-from gpunode.fleet.install import sources
 from gpunode.onhost.change import openpgp
 from gpunode.plan.bootstrap.actions import Fetch
 
 CHUNK_BYTES = 8 << 20
 MAX_MIB = 8  # The limit for a key or a list of checksums.
+
+
+def is_url(source: str) -> bool:
+    return bool(re.match(r"(?i)[a-z]+://", source))
+
+
+def checksum_in(listing: str, action: Fetch) -> str:
+    name = posixpath.basename(action.source)
+    line = re.search(rf"(?m)^([0-9a-fA-F]{{64}}) [ *](?:\./)?{re.escape(name)}\r?$", listing)
+    if not line:
+        raise HostError(f"{action.checksums} has no checksum for {name}")
+    return line[1].lower()
 
 
 @contextlib.contextmanager
@@ -57,9 +70,9 @@ def _sha256_of(source: str) -> str:
 def check(action: Fetch) -> None:
     """Raise `HostError` if the fetch is sure to fail, so that this is known before any change."""
     wanted = action.sha256.lower()
-    if action.checksums and not wanted and not sources.is_url(action.checksums):
-        wanted = sources.checksum_in(text_of(action.checksums), action)
-    if not sources.is_url(action.source):
+    if action.checksums and not wanted and not is_url(action.checksums):
+        wanted = checksum_in(text_of(action.checksums), action)
+    if not is_url(action.source):
         found = _sha256_of(action.source)
         if wanted and found != wanted:
             raise HostError(f"{action.source} has the SHA-256 checksum {found}, not {wanted}")

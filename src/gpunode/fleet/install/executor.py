@@ -13,19 +13,8 @@ from gpunode.fleet.install.stage_planner import OutdatedError
 from gpunode.fleet.lock import HostLock
 from gpunode.model.settings import Settings
 from gpunode.onhost.system.tree import Tree
-from gpunode.plan.bootstrap import probe
-from gpunode.plan.bootstrap.actions import (
-    Action,
-    Fetch,
-    Hold,
-    Install,
-    MoveAside,
-    PutFile,
-    Reboot,
-    Refresh,
-    RunCommand,
-    Service,
-)
+from gpunode.plan.bootstrap import actions, probe
+from gpunode.plan.bootstrap.actions import Action
 from gpunode.transport import script as shell
 from gpunode.transport.base import Transport
 from gpunode.transport.script import Result, must_succeed
@@ -55,7 +44,7 @@ class HostInstaller:
         return boot_id.partition("/")[0] == Tree().text_or_empty(reboot.BOOT_ID).strip()
 
     def check(self, action: Action) -> None:
-        if isinstance(action, Fetch):
+        if isinstance(action, actions.Fetch):
             controller_files.check(action)
 
     @contextlib.contextmanager
@@ -66,7 +55,8 @@ class HostInstaller:
 
     def perform(self, action: Action) -> None:
         # A reboot during someone else's kernel upgrade could leave the host unable to boot.
-        if isinstance(action, Install | RunCommand | Reboot) and self._wait_for_other_installs():
+        must_wait = isinstance(action, actions.Install | actions.RunCommand | actions.Reboot)
+        if must_wait and self._wait_for_other_installs():
             raise OutdatedError
         try:
             self._perform(action)
@@ -97,24 +87,24 @@ class HostInstaller:
         return deadline
 
     def _perform(self, action: Action) -> None:
-        if isinstance(action, PutFile | MoveAside | Fetch):
+        if isinstance(action, actions.PutFile | actions.MoveAside | actions.Fetch):
             must_succeed(self._transport.run_script(self._lock.fence))
-        if isinstance(action, PutFile | Fetch):
+        if isinstance(action, actions.PutFile | actions.Fetch):
             self._repo_backup.save(action.path)
         match action:
-            case PutFile():
+            case actions.PutFile():
                 files.put(self._transport, action)
-            case MoveAside():
+            case actions.MoveAside():
                 files.move_aside(self._transport, action)
-            case Fetch():
+            case actions.Fetch():
                 files.fetch(self._transport, action, self._settings)
-            case Refresh() | Install() | Hold():
+            case actions.Refresh() | actions.Install() | actions.Hold():
                 self._manage_packages(action)
-            case RunCommand():
+            case actions.RunCommand():
                 must_succeed(self._run_step_retrying(shlex.join(action.argv)))
-            case Service():
+            case actions.Service():
                 self._manage_service(action)
-            case Reboot():
+            case actions.Reboot():
                 seconds = self._settings.reboot_timeout
                 with self._lock.across_reboot(seconds + 2 * reboot.SETTLE_SECONDS):
                     reboot.reboot(self._transport, self._lock.fence, seconds)
@@ -139,12 +129,12 @@ class HostInstaller:
             deadline = self._wait_for_lock(busy[0].strip(), deadline)
         return result
 
-    def _manage_packages(self, action: Refresh | Install | Hold) -> None:
+    def _manage_packages(self, action: actions.Refresh | actions.Install | actions.Hold) -> None:
         result = self._run_step_retrying(packages.script(action))
         if result.status:
-            earlier = self._refresh_warnings if isinstance(action, Install) else ""
+            earlier = self._refresh_warnings if isinstance(action, actions.Install) else ""
             raise HostError(f"{action.manager} said:\n{result.log_tail()}{earlier}")
-        if isinstance(action, Refresh):
+        if isinstance(action, actions.Refresh):
             self._check_refresh(repo_backup.fetch_warnings(result))
 
     def _check_refresh(self, warnings: list[str]) -> None:
@@ -156,7 +146,7 @@ class HostInstaller:
         self._refresh_warnings = tail and f"\nEarlier:\n{tail}"
         self._repo_backup.discard()
 
-    def _manage_service(self, action: Service) -> None:
+    def _manage_service(self, action: actions.Service) -> None:
         unit = shlex.quote(action.unit)
         properties = "NeedDaemonReload,SubState,UnitFileState"
         shown = self._transport.run_script(f"systemctl show --property {properties} {unit}")
@@ -166,15 +156,14 @@ class HostInstaller:
         script = " && ".join(f"timeout {START_SECONDS} {command}" for command in commands)
         if commands and (result := self._run_step(script)).status:
             timed_out = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
-            log = self._transport.run_script(
-                f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}"
-            )
+            journal = f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}"
+            log = self._transport.run_script(journal)
             said = HostReader("", self._transport, with_kind_nodes=False).ask(words=log.output)
             tail = Result(log.status, self._masked(str(said.get("words", "")))).log_tail()
             raise HostError(f"{timed_out or result.log_tail()}\nIts log ends:\n{tail}")
 
 
-def _service_commands(action: Service, state: set[str]) -> list[str]:
+def _service_commands(action: actions.Service, state: set[str]) -> list[str]:
     """Return the commands that a service still needs. `state` has the lines of `systemctl show`."""
     unit = shlex.quote(action.unit)
     commands = ["systemctl daemon-reload"] if "NeedDaemonReload=yes" in state else []

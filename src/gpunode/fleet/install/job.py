@@ -121,7 +121,7 @@ class InstallJob(Job):
                 self._repair_and_verify(control_plane)
                 return
             if reason := self._reason_to_wait(stage, fleet):
-                self.report = self.progress.stopped(reason)
+                self.report = self.progress.unfinished("pending", reason)
                 return
             if any((done.name, done.actions) == (stage.name, stage.actions) for done in tried):
                 self.progress.current = stage.name

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from gpunode.fleet.install.stage_planner import RemainingStages
-from gpunode.model.edits import InstallToolkit
 from gpunode.plan.bootstrap.actions import Action, Install, Reboot
 from gpunode.plan.bootstrap.stage import Stage, StageName
 from gpunode.plan.changes.change_set import DRAIN
+from gpunode.plan.merge import installs_toolkit
 from gpunode.plan.plan import Plan
 from gpunode.report import bootstrap, build, changes
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, ReportedStage, StageStatus, Status
@@ -40,11 +40,7 @@ class Progress:
     def update(self, remaining: RemainingStages) -> None:
         self.remaining, self.current = remaining, None
         if remaining.plan and remaining.fix and not self._fixes:
-            rules = {
-                finding.rule
-                for finding in remaining.plan.findings
-                if any(isinstance(edit, InstallToolkit) for edit in finding.edits)
-            }
+            rules = {finding.rule for finding in remaining.plan.findings if installs_toolkit(finding)}
             reported = build.planned(self.name, remaining.plan).findings
             self._fixes = [finding for finding in reported if finding.rule in rules]
 
@@ -63,17 +59,14 @@ class Progress:
         if remaining.plan and not remaining.next and not remaining.is_blocked:
             return self.with_stages(build.planned(self.name, remaining.plan))
         if remaining.is_blocked:
-            return self._unfinished("errors", BLOCKED if self.done else f"Nothing was changed. {BLOCKED}")
-        return self._unfinished("pending", remaining.stop_reason)
-
-    def stopped(self, reason: str) -> HostReport:
-        return self._unfinished("pending", reason)
+            return self.unfinished("errors", BLOCKED if self.done else f"Nothing was changed. {BLOCKED}")
+        return self.unfinished("pending", remaining.stop_reason)
 
     def failed(self, reason: str, outcome: Outcome = "unfinished") -> HostReport:
         if not self.done and not self.current:
-            report, outcome = self._unfinished("failed", f"{build.NOT_CHANGED} {reason}"), "refused"
+            report, outcome = self.unfinished("failed", f"{build.NOT_CHANGED} {reason}"), "refused"
         else:
-            report = self._unfinished("failed", f"{reason}\n{RESUMABLE}")
+            report = self.unfinished("failed", f"{reason}\n{RESUMABLE}")
         return report.model_copy(update={"outcome": outcome})
 
     def with_stages(self, repair: HostReport) -> HostReport:
@@ -92,7 +85,8 @@ class Progress:
             report.status = "changed" if repair.status == "healthy" else repair.status
         return _with_impact(report, [self.drained])
 
-    def _unfinished(self, status: Status, message: str | None) -> HostReport:
+    def unfinished(self, status: Status, message: str | None) -> HostReport:
+        """Return the report of a host whose last stage is still ahead."""
         remaining = self.remaining
         ahead = [stage.name for stage in remaining.stages if stage.actions or stage.later or stage.blockers]
         later = f"Its diffs wait for the stage {ahead[-1] if ahead else remaining.stages[-1].name}."
