@@ -40,12 +40,8 @@ def values_in(document: Any) -> Iterator[Any]:
     level = [document]
     for _ in range(MAX_DEPTH + 1):
         yield from level
-        level = [
-            child
-            for value in level
-            if isinstance(value, dict | list)
-            for child in (value.values() if isinstance(value, dict) else value)
-        ]
+        nodes = [value for value in level if isinstance(value, dict | list)]
+        level = [child for node in nodes for child in (node.values() if isinstance(node, dict) else node)]
     if level:
         raise LimitError(TOO_DEEP)
 

@@ -18,12 +18,9 @@ def _matched(value: Any, key: str, pattern: str, wanted: str) -> str:
 
 def driver(value: Any) -> str:
     """Normalise a driver's version. Only a branch may be a number, since 535.10 would lose its zero."""
-    return _matched(
-        str(value) if type(value) is int else value,
-        "gpu_driver_version",
-        r"[rRv]?([1-9]\d\d(?:\.\d{1,3}){0,2})",
-        "a branch such as 580 or a version such as 580.95.05",
-    )
+    text = str(value) if type(value) is int else value
+    wanted = "a branch such as 580 or a version such as 580.95.05"
+    return _matched(text, "gpu_driver_version", r"[rRv]?([1-9]\d\d(?:\.\d{1,3}){0,2})", wanted)
 
 
 def toolkit(value: Any) -> str:

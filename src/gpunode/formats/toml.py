@@ -18,7 +18,8 @@ Table = dict[str, Any]
 
 REMOVED = object()  # As a value to set: the key goes, and its comment stays.
 
-_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x20), 0x7F)}
+_ESCAPES |= str.maketrans({'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"})
 
 
 def parse(text: str) -> Table:
@@ -138,7 +139,7 @@ def same(left: Any, right: Any) -> bool:
 def literal(value: Any) -> str:
     """Spell a value on one line in TOML 1.0. tomlkit may use escapes that the engines do not know."""
     if isinstance(value, str):
-        return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda found: _escape(found[0]), value) + '"'
+        return f'"{value.translate(_ESCAPES)}"'
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, dict):
@@ -148,10 +149,6 @@ def literal(value: Any) -> str:
     import tomlkit  # It is slow to import, and only an edit needs it.
 
     return str(tomlkit.item(value).as_string())
-
-
-def _escape(character: str) -> str:
-    return _ESCAPES.get(character, f"\\u{ord(character):04x}")
 
 
 def dotted(key: Key) -> str:

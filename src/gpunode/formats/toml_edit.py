@@ -7,19 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpunode.errors import BadFileError
-from gpunode.formats import limits
-from gpunode.formats.toml import (
-    REMOVED,
-    Key,
-    Table,
-    dotted,
-    leaves,
-    literal,
-    lookup,
-    parse,
-    same,
-    with_values,
-)
+from gpunode.formats import limits, toml
+from gpunode.formats.toml import REMOVED, Key, Table, dotted, literal
 from gpunode.formats.toml_lines import Statement, holder_of, statements, without_entry
 from gpunode.onhost import encoding
 from gpunode.onhost.redact.masking import PLACEHOLDER, scrub
@@ -34,10 +23,8 @@ def set_values(text: str, values: Mapping[Key, Any]) -> str:
             raise BadFileError("the change would copy a secret of another file into it; make it by hand")
     body = encoding.without_mark(text)
     # Each step parses the whole file several times, so it takes all the neighbouring keys of a table.
-    steps = [
-        (table, {key: values[key] for key in keys})
-        for table, keys in itertools.groupby(values, key=lambda key: key[:-1])
-    ]
+    by_table = itertools.groupby(values.items(), key=lambda item: item[0][:-1])
+    steps = [(table, dict(items)) for table, items in by_table]
     if len({table for table, _ in steps}) > MAX_EDITED_TABLES:
         raise BadFileError(
             f"the change touches more than {MAX_EDITED_TABLES} tables, which is gpunode's limit"
@@ -50,15 +37,15 @@ def set_values(text: str, values: Mapping[Key, Any]) -> str:
 def _set_in_table(text: str, table: Key, values: Mapping[Key, Any]) -> str:
     from tomlkit.exceptions import TOMLKitError
 
-    old = parse(text)
+    old = toml.parse(text)
     values = {
         key: value
         for key, value in values.items()
-        if not same(lookup(old, key), None if value is REMOVED else value)
+        if not toml.same(toml.lookup(old, key), None if value is REMOVED else value)
     }
     if not values:
         return text
-    wanted = with_values(old, values)
+    wanted = toml.with_values(old, values)
     try:
         result = _edited(text, table, values)
     except (TOMLKitError, ValueError, TypeError):
@@ -66,14 +53,14 @@ def _set_in_table(text: str, table: Key, values: Mapping[Key, Any]) -> str:
     limits.check_growth(result)
     # No result is taken on trust.
     with contextlib.suppress(BadFileError):
-        if _spelled_out(parse(result)) == _spelled_out(wanted):
+        if _spelled_out(toml.parse(result)) == _spelled_out(wanted):
             return result
     first = dotted(next(iter(values)))
     raise BadFileError(f"{first} cannot be set without disturbing the rest; set it by hand")
 
 
 def _spelled_out(table: Table) -> dict[Key, str]:
-    return {key: repr(value) for key, value in leaves(table)}
+    return {key: repr(value) for key, value in toml.leaves(table)}
 
 
 def _edited(text: str, table: Key, values: Mapping[Key, Any]) -> str:

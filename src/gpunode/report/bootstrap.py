@@ -1,6 +1,7 @@
 """A bootstrap's stages, as a report lists them."""
 
 import shlex
+from dataclasses import asdict
 
 from gpunode.plan.bootstrap import actions
 from gpunode.plan.bootstrap.actions import Action
@@ -67,8 +68,6 @@ def reported(stage: Stage, done: list[Action], blocked_reason: str | None, has_f
         steps=[*finished, *map(step, stage.actions)],
         later=stage.later,
         blocked_reason=blocked_reason,
-        blockers=[
-            ReportedBlocker(evidence=blocker.evidence, remedy=blocker.remedy) for blocker in stage.blockers
-        ],
+        blockers=[ReportedBlocker(**asdict(blocker)) for blocker in stage.blockers],
         notices=list(stage.notices),
     )

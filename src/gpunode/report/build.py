@@ -91,11 +91,8 @@ def diagnosed(name: str, plan: Plan) -> HostReport:
     report = _with_kind_nodes(_diagnosed, name, plan)
     report.findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     has_failed_check = any(check.result == "failed" for check in report.verification)
-    if (
-        report.status == "healthy"
-        and has_failed_check
-        and not suppression.serves_only_virtual_machines(plan.host)
-    ):
+    is_unexplained = report.status == "healthy" and has_failed_check
+    if is_unexplained and not suppression.serves_only_virtual_machines(plan.host):
         report.status = "errors"  # A failure counts even where no rule can name its cause.
     return report
 
@@ -122,11 +119,8 @@ def applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
 def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
     left = [_finding(finding, "planned") for finding in afterwards.findings]
     still_there = {(finding.rule, finding.evidence) for finding in left}
-    gone = [
-        finding
-        for finding in plan.findings
-        if finding.edits and (finding.rule, finding.evidence) not in still_there
-    ]
+    tried = (finding for finding in plan.findings if finding.edits)
+    gone = [finding for finding in tried if (finding.rule, finding.evidence) not in still_there]
     # A fault that its rule can no longer look for is not known to be fixed.
     blinded = {gap.rule for gap in afterwards.not_checked if gap not in plan.not_checked}
     fixed = [finding for finding in gone if finding.rule not in blinded]
@@ -161,9 +155,8 @@ def _was_foreseen(plan: Plan, afterwards: Plan) -> bool:
     # No fix reaches a container that already runs. But one that was fine, and not in the plan, is our doing.
     of_running = {running_container_without_gpu.RULE.id, gpu_lost_on_cgroup_update.RULE.id}
     excused = names_with_problems(plan.host.snapshot).union(*(edit.workloads for edit in plan.disruptions))
-    known = (
-        known | of_running if names_with_problems(afterwards.host.snapshot) <= excused else known - of_running
-    )
+    are_excused = names_with_problems(afterwards.host.snapshot) <= excused
+    known = known | of_running if are_excused else known - of_running
     return bool(errors) and errors <= known
 
 

@@ -16,14 +16,12 @@ _MASKED_LINES = re.compile(r"(?m)^(?:-[ \t#]*(?:\*\*\*[ \t#*]*)?\r?\n){6,}")
 def changes(plan: Plan) -> list[Change]:
     lines = (line for kind in plan.changes.kinds.values() for line in kind.describe(plan))
     return [
-        Change.model_validate(
-            {
-                "kind": line.kind,
-                "path": line.path,
-                "detail": line.detail,
-                "diff": unified_diff(line.file) if line.file else "",
-                "rules": plan.reasons.get(line.subject, []),
-            }
+        Change(
+            kind=line.kind,
+            path=line.path,
+            detail=line.detail,
+            diff=unified_diff(line.file) if line.file else "",
+            rules=plan.reasons.get(line.subject, []),
         )
         for line in lines
     ]

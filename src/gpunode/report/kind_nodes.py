@@ -1,10 +1,12 @@
 """Merges the reports of a host's kind nodes into its own. Their paths and units read `node:name`."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
-from gpunode.report.model import HostReport, Status
+from gpunode.report.model import BaseModel, HostReport, Status
 
 WORST_FIRST: tuple[Status, ...] = ("failed", "pending", "errors", "changed", "healthy", "skipped")
+Part = TypeVar("Part", bound=BaseModel)
 
 
 def merged(host: HostReport, nodes: Mapping[str, HostReport]) -> HostReport:
@@ -16,33 +18,27 @@ def merged(host: HostReport, nodes: Mapping[str, HostReport]) -> HostReport:
 
 
 def _add(report: HostReport, name: str, node: HostReport) -> None:
-    where = f"In kind node {name}: "
+    where, inside, label = f"In kind node {name}: ", f"in kind node {name}, ", f"{name}:"
     if report.status == "skipped":
         report.message = None
     foreseen = [part.was_foreseen for part in (report, node) if part.is_bad]
     report.was_foreseen = bool(foreseen) and all(foreseen)
     report.status = min(report.status, node.status, key=WORST_FIRST.index)
     report.message = "\n".join(filter(None, [report.message, node.message and where + node.message])) or None
-    report.findings += [
-        finding.model_copy(update={"evidence": where + finding.evidence}) for finding in node.findings
-    ]
-    report.not_checked += [
-        gap.model_copy(update={"reason": f"in kind node {name}, {gap.reason}"}) for gap in node.not_checked
-    ]
+    report.findings += _prefixed(node.findings, evidence=where)
+    report.not_checked += _prefixed(node.not_checked, reason=inside)
     report.checked_by = list(dict.fromkeys([*report.checked_by, *node.checked_by]))
-    report.changes += [change.model_copy(update={"path": f"{name}:{change.path}"}) for change in node.changes]
-    report.restarts += [
-        restart.model_copy(update={"unit": f"{name}:{restart.unit}"}) for restart in node.restarts
-    ]
-    report.disruptions += [
-        disruption.model_copy(
-            update={"subject": f"{name}:{disruption.subject}", "cause": where + disruption.cause}
-        )
-        for disruption in node.disruptions
-    ]
+    report.changes += _prefixed(node.changes, path=label)
+    report.restarts += _prefixed(node.restarts, unit=label)
+    report.disruptions += _prefixed(node.disruptions, subject=label, cause=where)
     report.notices = [*report.notices, *(where + notice for notice in node.notices)]
-    report.verification += [
-        check.model_copy(update={"detail": f"in kind node {name}, {check.detail}"})
-        for check in node.verification
-        if check.where == "container"
+    in_containers = [check for check in node.verification if check.where == "container"]
+    report.verification += _prefixed(in_containers, detail=inside)
+
+
+def _prefixed(parts: list[Part], **prefixes: str) -> list[Part]:
+    """Return copies of the parts, in which each named field starts with its prefix."""
+    return [
+        part.model_copy(update={field: prefix + getattr(part, field) for field, prefix in prefixes.items()})
+        for part in parts
     ]

@@ -1,6 +1,6 @@
 """What NVML and CUDA said, on the host and in containers. What was not checked is never a pass."""
 
-from typing import Any
+from typing import Any, Literal
 
 from gpunode.model.gpu.container_evidence import is_all_in_empty_mig_mode, shortcomings
 from gpunode.model.gpu.holders import workload_of
@@ -60,13 +60,7 @@ def _host(host: HostState, driver: Driver) -> Check:
         problems.append(f"found {len(nvml.gpus)} GPUs" + ("" if count is None else f", not {count}"))
     items = gpu_items.on_host(host, driver) if nvml.gpus else []
     problems = problems or [item.detail.rstrip(".") for item in items if item.result == "failed"]
-    return Check(
-        where="host",
-        result="failed" if problems else "passed",
-        detail="; ".join(problems),
-        items=items,
-        **_seen(host, nvml),
-    )
+    return _concluded("host", problems, detail="; ".join(problems), items=items, **_seen(host, nvml))
 
 
 def _container(host: HostState, check: ContainerCheck, driver: Driver) -> Check:
@@ -78,6 +72,8 @@ def _container(host: HostState, check: ContainerCheck, driver: Driver) -> Check:
     how = "; ".join(filter(None, [request_of(dict(check)), check.note]))
     detail = f"{route_of(dict(check))}: {outcome} ({how})"
     seen = _seen(host, check.inside.nvml) if check.inside else {}
-    return Check(
-        where="container", result="failed" if problems else "passed", detail=detail, items=items, **seen
-    )
+    return _concluded("container", problems, detail=detail, items=items, **seen)
+
+
+def _concluded(where: Literal["host", "container"], problems: list[str], **fields: Any) -> Check:
+    return Check(where=where, result="failed" if problems else "passed", **fields)

@@ -62,11 +62,8 @@ def _details(cause: Cause) -> Iterator[tuple[str, str, str | None]]:
     yield "How to tell", rule.sign, None
     yield "Remedy", rule.remedy, None
     yield "Avoid", rule.avoid, "yellow"
-    yield (
-        "Apply fixes",
-        f"on request, with gpu_fix={rule.id}" if rule.fixed == "on request" else rule.fixed,
-        None,
-    )
+    fixes = f"on request, with gpu_fix={rule.id}" if rule.fixed == "on request" else rule.fixed
+    yield "Apply fixes", fixes, None
 
 
 def _labelled(label: str, text: str, width: int | None) -> list[str]:

@@ -58,6 +58,7 @@ def page(run: RunReport, now: float) -> str:
     rows.sort(key=_worst_first)
     columns, others = _columns(rows)
     style = (SHIPPED / "templates/report.css").read_text(encoding="utf-8")
+    is_diagnosis = run.command in DIAGNOSING
     return _template().render(
         run=run,
         when=datetime.fromtimestamp(now, timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
@@ -78,12 +79,8 @@ def page(run: RunReport, now: float) -> str:
             for reason, rules in text.unchecked_rules(host).items()
         ),
         changes=cases((host.name, change) for host in run.hosts for change in _changes(host)),
-        status_of=summary.diagnosis_of if run.command in DIAGNOSING else _status_of,
+        status_of=lambda host: summary.diagnosis_of(host) if is_diagnosis else summary.STATUSES[host.status],
     )
-
-
-def _status_of(report: HostReport) -> str:
-    return summary.STATUSES[report.status]
 
 
 def _verdicts(run: RunReport) -> list[text.Line]:
@@ -116,11 +113,8 @@ def _changes(report: HostReport) -> Iterator[tuple[str, str, tuple[text.Line, ..
         impact = "It stops workloads." if restart.stops_workloads else "It stops no workload."
         yield stage, f"{text.activation(restart, report.applied)}. {impact}", ()
     for disruption in report.disruptions:
-        yield (
-            stage,
-            f"disrupts: {disruption.cause}",
-            tuple((workload, None) for workload in disruption.workloads),
-        )
+        workloads = tuple((workload, None) for workload in disruption.workloads)
+        yield stage, f"disrupts: {disruption.cause}", workloads
     yield from (("note", notice, ()) for notice in report.notices)
     yield from (("owed", action, ()) for action in report.owed)
 

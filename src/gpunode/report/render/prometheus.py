@@ -13,50 +13,31 @@ Sample = tuple[dict[str, str], int]
 def text(run: RunReport, now: float) -> str:
     states = {host.name: rule_states(host) for host in run.hosts}
     counts = {name: Counter(rules.values()) for name, rules in states.items()}
-    families: list[tuple[str, str, Iterable[Sample]]] = [
-        ("run_timestamp_seconds", "When the run ended.", [({}, int(now))]),
-        ("run_completed", "0 if the run as a whole failed or was interrupted.", [({}, not run.error)]),
-        (
-            "run_exit_code",
-            "0 healthy; 2 errors or pending changes; 1 could not do the job.",
-            [({}, 1 if run.error else exit_code(run.hosts))],
-        ),
-        (
-            "host_read",
-            "1 if the host could be read.",
-            (({"host": host.name}, was_read(host)) for host in run.hosts),
-        ),
-        (
-            "host_status",
-            "1, with the host's status as a label.",
-            (({"host": host.name, "status": host.status}, 1) for host in run.hosts),
-        ),
-        (
-            "host_rules",
-            "How many rules are in each state on the host.",
-            (
-                ({"host": name, "state": state}, counts[name][state])
-                for name in states
-                for state in WORST_FIRST
-            ),
-        ),
-        (
-            "rule_state",
-            "1, with the state of the rule on the host as a label.",
-            (
-                ({"host": name, "rule": rule, "state": state}, 1)
-                for name, rules in states.items()
-                for rule, state in rules.items()
-            ),
-        ),
-        ("verification_result", "1, with the worst result of the checks as a label.", _verification(run)),
-    ]
-    lines = []
-    for name, meaning, samples in families:
-        lines += [f"# HELP gpunode_{name} {meaning}", f"# TYPE gpunode_{name} gauge"]
+    lines: list[str] = []
+
+    def gauge(name: str, meaning: str, samples: Iterable[Sample]) -> None:
+        lines.extend([f"# HELP gpunode_{name} {meaning}", f"# TYPE gpunode_{name} gauge"])
         # With the command in every series, the files of two commands can lie in one directory.
         for labels, value in samples:
             lines.append(f"gpunode_{name}{{{_labels(command=run.command, **labels)}}} {value:d}")
+
+    gauge("run_timestamp_seconds", "When the run ended.", [({}, int(now))])
+    gauge("run_completed", "0 if the run as a whole failed or was interrupted.", [({}, not run.error)])
+    code = 1 if run.error else exit_code(run.hosts)
+    gauge("run_exit_code", "0 healthy; 2 errors or pending changes; 1 could not do the job.", [({}, code)])
+    were_read = (({"host": host.name}, was_read(host)) for host in run.hosts)
+    gauge("host_read", "1 if the host could be read.", were_read)
+    statuses = (({"host": host.name, "status": host.status}, 1) for host in run.hosts)
+    gauge("host_status", "1, with the host's status as a label.", statuses)
+    sums = (({"host": name, "state": state}, counts[name][state]) for name in states for state in WORST_FIRST)
+    gauge("host_rules", "How many rules are in each state on the host.", sums)
+    by_rule = (
+        ({"host": name, "rule": rule, "state": state}, 1)
+        for name, rules in states.items()
+        for rule, state in rules.items()
+    )
+    gauge("rule_state", "1, with the state of the rule on the host as a label.", by_rule)
+    gauge("verification_result", "1, with the worst result of the checks as a label.", _verification(run))
     return "\n".join(lines) + "\n"
 
 

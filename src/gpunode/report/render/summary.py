@@ -47,10 +47,8 @@ def is_notable(check: Check) -> bool:
 
 def of_diagnosis(reports: Sequence[HostReport]) -> list[Line]:
     """Return the lines that end a diagnosis. They are green only if everything was checked."""
-    has_doubts = any(
-        report.findings or report.not_checked or any(map(is_notable, report.verification))
-        for report in reports
-    )
+    has_remarks = any(report.findings or report.not_checked for report in reports)
+    has_doubts = has_remarks or any(is_notable(check) for report in reports for check in report.verification)
     has_errors = any(report.is_bad for report in reports)
     colour = "red" if has_errors else "yellow" if has_doubts else "green"
     lines: list[Line] = [(_of_host(reports[0]) if len(reports) == 1 else _of_fleet(reports), colour)]

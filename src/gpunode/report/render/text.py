@@ -3,19 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gpunode.formats.terminal import printable
-from gpunode.report.model import (
-    Change,
-    Check,
-    CheckItem,
-    HostReport,
-    ReportedFinding,
-    ReportedGpu,
-    ReportedProcess,
-    ReportedRestart,
-    ReportedStage,
-    Status,
-    Step,
-)
+from gpunode.report import model
 from gpunode.report.render.wrapping import Verbatim
 from gpunode.report.wording import counted
 
@@ -30,7 +18,7 @@ ACTIVATIONS = {
     "reload": ("reload", "reloaded"),
     "watch": ("wait for the change to be picked up by", "the change was picked up by"),
 }
-VERDICTS: dict[Status, Line] = {
+VERDICTS: dict[model.Status, Line] = {
     "healthy": ("No change needed.", "green"),
     "changed": ("Changed.", "green"),
     "pending": ("Changes pending.", "yellow"),
@@ -42,7 +30,7 @@ VERDICTS: dict[Status, Line] = {
 }
 
 
-def lines(report: HostReport, plan_was_shown: bool = False) -> list[Line]:
+def lines(report: model.HostReport, plan_was_shown: bool = False) -> list[Line]:
     return safe(_parts(report, plan_was_shown))
 
 
@@ -57,7 +45,7 @@ def safe(parts: Iterable[Line]) -> list[Line]:
     return found
 
 
-def unchecked_rules(report: HostReport) -> dict[str, list[str]]:
+def unchecked_rules(report: model.HostReport) -> dict[str, list[str]]:
     """Return the rules that were not checked, by reason."""
     rules: dict[str, list[str]] = {}
     for gap in report.not_checked:
@@ -65,7 +53,7 @@ def unchecked_rules(report: HostReport) -> dict[str, list[str]]:
     return rules
 
 
-def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
+def _parts(report: model.HostReport, plan_was_shown: bool) -> Iterator[Line]:
     has_news = report.applied or not plan_was_shown
     for stage in report.stages if has_news else []:
         yield from _stage(stage, plan_was_shown)
@@ -99,7 +87,7 @@ def _parts(report: HostReport, plan_was_shown: bool) -> Iterator[Line]:
     yield f"{verdict} {report.message or ''}".strip(), colour
 
 
-def _stage(stage: ReportedStage, plan_was_shown: bool) -> Iterator[Line]:
+def _stage(stage: model.ReportedStage, plan_was_shown: bool) -> Iterator[Line]:
     """Yield a stage's lines, but for the steps that are done: those were logged as they began."""
     colour = STAGE_COLOURS.get(stage.status, "yellow")
     yield f"stage {stage.name}: {stage.status}. {stage.summary}".strip(), colour
@@ -122,11 +110,11 @@ def _because(rules: list[str]) -> str:
     return f"  (for {', '.join(rules)})" if rules else ""
 
 
-def activation(restart: ReportedRestart, applied: bool) -> str:
+def activation(restart: model.ReportedRestart, applied: bool) -> str:
     return f"{ACTIVATIONS[restart.how][applied]} {restart.unit}{_because(restart.rules)}"
 
 
-def _finding(finding: ReportedFinding) -> Iterator[Line]:
+def _finding(finding: model.ReportedFinding) -> Iterator[Line]:
     yield f"{finding.severity}: {finding.rule}", SEVERITY_COLOURS[finding.severity]
     yield f"  {finding.evidence}", None
     if finding.breaks and finding.fix != "planned":
@@ -140,7 +128,7 @@ def _finding(finding: ReportedFinding) -> Iterator[Line]:
         yield f"  Not done: {finding.blocked_reason}", "yellow"
 
 
-def headline(change: Change) -> str:
+def headline(change: model.Change) -> str:
     what = {
         "link": f"link {change.path} -> {change.detail}",
         "node": f"node {change.path}, character device {change.detail}",
@@ -155,11 +143,11 @@ def headline(change: Change) -> str:
     return what.get(change.kind, f"{change.kind} {change.path}") + _because(change.rules)
 
 
-def diff_lines(change: Change | Step) -> list[Line]:
+def diff_lines(change: model.Change | model.Step) -> list[Line]:
     return [(Verbatim(line), DIFF_COLOURS.get(line[0])) for line in change.diff.split("\n")[:-1]]
 
 
-def check_lines(check: Check, brief: bool = False) -> Iterator[Line]:
+def check_lines(check: model.Check, brief: bool = False) -> Iterator[Line]:
     """Yield a check's lines. `brief` leaves out the GPUs and the items that are in order."""
     where = "on the host" if check.where == "host" else "in a container"
     versions = f"driver {check.driver_version}, CUDA {check.cuda_version or 'unknown'}"
@@ -167,7 +155,8 @@ def check_lines(check: Check, brief: bool = False) -> Iterator[Line]:
     yield f"NVML {where}: {check.result.replace('-', ' ')} ({detail})", RESULT_COLOURS[check.result]
     for item in check.items:
         if not (brief and item.result in ("passed", "not-supported")):
-            yield _item(item), RESULT_COLOURS.get(item.result)
+            detail = f" ({item.detail})" if item.detail else ""
+            yield f"  {item.name}: {item.result.replace('-', ' ')}{detail}", RESULT_COLOURS.get(item.result)
     for gpu in [] if brief else check.gpus:
         yield f"  GPU {gpu.index}: {gpu.name}, {gpu.uuid}, {_memory(gpu)}", None
         for process in gpu.processes:
@@ -175,9 +164,5 @@ def check_lines(check: Check, brief: bool = False) -> Iterator[Line]:
             yield f"    held by {process.name} (pid {process.pid}){where}, {_memory(process)}", None
 
 
-def _item(item: CheckItem) -> str:
-    return f"  {item.name}: {item.result.replace('-', ' ')}" + (f" ({item.detail})" if item.detail else "")
-
-
-def _memory(holder: ReportedGpu | ReportedProcess) -> str:
+def _memory(holder: model.ReportedGpu | model.ReportedProcess) -> str:
     return "memory unknown" if holder.memory_bytes is None else f"{holder.memory_bytes >> 20} MiB"
