@@ -44,6 +44,15 @@ def runs_toolkit(handler: str, binary: str) -> bool:
     return is_nvidia(handler) or binary.rpartition("/")[2].startswith("nvidia-container-runtime")
 
 
+def may_be_toolkit(binary: str) -> bool:
+    return binary.rpartition("/")[2] not in ("", "runc", "crun")
+
+
+def first_program(snapshot: Snapshot, name: str, directories: list[str]) -> str | None:
+    paths = [name] if "/" in name else [f"{directory}/{name}" for directory in directories]
+    return next((path for path in paths if snapshot.program(path).executable), None)
+
+
 def runs_toolkit_by_default(live: Cri) -> bool:
     default = live.handlers.get(live.default)
     return runs_toolkit(live.default, default.binary if default else "")
@@ -68,8 +77,8 @@ class Engine(ABC):
 
     name: ClassVar[str]
     reads: ClassVar[Reads]
-    start_seconds: ClassVar[int]
-    wanted_handlers: ClassVar[tuple[str, ...]]  # Each is added where the toolkit has its binary.
+    start_seconds: ClassVar[int] = 120
+    wanted_handlers: ClassVar[tuple[str, ...]] = (NVIDIA,)  # Each is added where the toolkit has its binary.
     api: ClassVar[str] = ""  # A key of `onhost.engines.apis.ASKERS`, or none for containerd's.
     has_daemon: ClassVar[bool] = True
     is_often_unused: ClassVar[bool] = False  # Then it counts only by itself, or if `gpu_runtimes` names it.
@@ -261,10 +270,7 @@ class Engine(ABC):
 
     def locate(self, binary: str) -> str | None:
         """Return the toolkit executable that the engine would run under this name. A plain runc is none."""
-        if binary.rpartition("/")[2] in ("", "runc", "crun"):
-            return None
-        paths = [binary] if "/" in binary else [f"{directory}/{binary}" for directory in self.search_path]
-        return next((path for path in paths if self.snapshot.program(path).executable), None)
+        return first_program(self.snapshot, binary, self.search_path) if may_be_toolkit(binary) else None
 
     def refuse_hazards(self) -> None:
         if hazards := self.restart_hazards():
@@ -300,17 +306,8 @@ class Engine(ABC):
                 f"systemd has not read the change to {', '.join(unread)}, so what a restart of "
                 f"{self.unit_name} does cannot be told. Undo it, or run `systemctl daemon-reload`{risk}."
             )
-        restart = Restart(
-            self.unit_name,
-            self.address,
-            self.start_seconds,
-            self.log,
-            self.validator,
-            handlers,
-            default,
-            loads,
-            how,
-        )
+        unit, address, seconds = self.unit_name, self.address, self.start_seconds
+        restart = Restart(unit, address, seconds, self.log, self.validator, handlers, default, loads, how)
         impact = self._restart_impact(self.unit) if how == "restart" else []
         edits = [restart, *impact, *self.restart_notices()]
         if self.rehearsal.error and how != "reload":

@@ -1,6 +1,7 @@
 """One host as the rules see it: its snapshot, its settings, and the engines and toolkits found."""
 
 from functools import cached_property
+from typing import TypeVar
 
 from gpunode.errors import FileError, LimitError
 from gpunode.model import kubernetes
@@ -17,6 +18,8 @@ from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.model.toolkit import install as toolkit
 from gpunode.model.toolkit.install import Toolkit
+
+E = TypeVar("E", bound=Engine)
 
 
 def _only_serves_another(engine: Engine, found: list[Engine]) -> bool:
@@ -70,6 +73,9 @@ class HostState:
                     self.engines_without_pods.append(engine)
             except FileError as problem:
                 self.file_problems.append(problem)
+
+    def engines_of(self, kind: type[E]) -> list[E]:
+        return [engine for engine in self.engines if isinstance(engine, kind)]
 
     @property
     def is_from_older_release(self) -> bool:

@@ -20,7 +20,7 @@ def nodes(host: HostState) -> list[KindNodeSnapshot]:
 def engine_of(host: HostState) -> Docker | None:
     """Return the Docker that must be ready for kind nodes with GPUs, or None if none exist or are wanted."""
     is_wanted = NAME in (host.settings.runtimes or ()) or any(node.asks_for_gpus for node in nodes(host))
-    return next((engine for engine in host.engines if is_wanted and isinstance(engine, Docker)), None)
+    return next(iter(host.engines_of(Docker)), None) if is_wanted else None
 
 
 def settings_inside(settings: Settings) -> Settings:

@@ -61,8 +61,12 @@ def checked_toolkit_values(values: Any) -> dict[toml.Key, Any]:
             'should map dotted keys to values, like {"nvidia-container-cli.no-cgroups": false}; '
             "--data takes that as JSON, inside single quotes"
         )
+    try:
+        leaves = list(toml.leaves(values))
+    except RecursionError:
+        raise ValueError(limits.TOO_DEEP) from None
     checked = {}
-    for path, value in _leaves(values):
+    for path, value in leaves:
         name = ".".join(map(str, path))
         key = tuple(name.split("."))
         _check_name(name, key)
@@ -81,13 +85,6 @@ def _as_typed(name: str, key: toml.Key, value: Any) -> Any:
     except ValueError as error:
         raise ValueError(f"{name} {error}") from None
     return typed.boolean(value) if wanted is bool else typed.one_of(value, MODES) if key == MODE else value
-
-
-def _leaves(values: Mapping[str, Any]) -> list[tuple[toml.Key, Any]]:
-    try:
-        return list(toml.leaves(values))
-    except RecursionError:
-        raise ValueError(limits.TOO_DEEP) from None
 
 
 def _check_name(name: str, key: toml.Key) -> None:

@@ -15,6 +15,7 @@ from gpunode.formats import blocks, limits, templates, toml, toml_edit, yaml
 from gpunode.formats.terminal import printable
 from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.k3s.template import Template
+from gpunode.model.engines.k3s.template_actions import Facts
 from gpunode.model.snapshot.export import shareable
 from gpunode.onhost.system.tree import Tree
 from gpunode.transport import offline
@@ -82,7 +83,7 @@ def test_the_largest_template_is_read_quickly(piece):
     text = BASE + "{{/**/}}#" + piece * (200_000 // len(piece)) + " }}"
     started = time.process_time()
     try:
-        template(text).declared_twice(["nvidia"], has_default=True)
+        template(text).declared_twice(Facts(["nvidia"], has_default=True))
     except BadFileError as refusal:
         assert refusal.line
     assert time.process_time() - started < 10

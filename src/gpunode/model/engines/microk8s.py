@@ -35,7 +35,6 @@ _GENERATED_IN_ANY_REVISION = re.compile(r"/var/snap/microk8s/[^/]+/args/containe
 
 class MicroK8s(Embedded):
     name = "microk8s"
-    start_seconds = 120
     reads = Reads(
         paths=(
             # SNAP_DATA is read for its link, which names the revision.

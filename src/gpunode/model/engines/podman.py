@@ -35,6 +35,8 @@ class Podman(Engine):
     is_often_unused = True
     start_seconds = 0
     wanted_handlers = ()
+    source = "its CDI specs"
+    default_handler = ""
     reads = Reads(
         paths=(
             *(("version", path) for path in PROGRAMS),
@@ -92,16 +94,8 @@ class Podman(Engine):
         return self.program
 
     @property
-    def source(self) -> str:
-        return "its CDI specs"
-
-    @property
     def handlers(self) -> Mapping[str, str]:
         return {}
-
-    @property
-    def default_handler(self) -> str:
-        return ""
 
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
         raise NoSafeFixError(NO_HANDLERS)

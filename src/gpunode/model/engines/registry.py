@@ -5,8 +5,7 @@ from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.k0s.engine import K0s
-from gpunode.model.engines.k3s.engine import K3s
-from gpunode.model.engines.k3s.rke2 import Rke2
+from gpunode.model.engines.k3s.family import K3s, Rke2
 from gpunode.model.engines.microk8s import MicroK8s
 from gpunode.model.engines.podman import Podman
 

@@ -41,9 +41,7 @@ def _fix(
         raise NoSafeFixError(f"Restart {engine.unit_name}.")
     users = [workload for workload in engine.workloads if "runc" in names or workload.toolkit]
     if pods := sorted({user.name.rpartition("/")[0] for user in users if user.namespace == "k8s.io"}):
-        edits.append(
-            Notice(f"These pods keep their cgroup driver until you recreate them: {', '.join(pods)}.")
-        )
+        edits += [Notice(f"These pods keep their cgroup driver until you recreate them: {', '.join(pods)}.")]
     return [*edits, *engine.activate({})]
 
 
@@ -68,12 +66,9 @@ def _fault(host: HostState, engine: WithContainerd, drivers: Drivers, in_files: 
         if runc is None and is_nvidia(drivers.default):
             return None  # As when only the handler that pods use was ever set up.
         # runc stands for the kubelet only if pods run on it, and someone has set its driver.
-        return Fault(
-            evidence,
-            "Give each handler the kubelet's cgroupDriver.",
-            severity="warning",
-            breaks="Pods may be killed, or fail to start, on whichever handler differs from the kubelet.",
-        )
+        breaks = "Pods may be killed, or fail to start, on whichever handler differs from the kubelet."
+        remedy = "Give each handler the kubelet's cgroupDriver."
+        return Fault(evidence, remedy, severity="warning", breaks=breaks)
     is_fatal = not (wanted and cgroups.has_cgroup_v1(host.snapshot))
     # Some users turn SystemdCgroup off so that a daemon-reload leaves their containers the GPUs.
     may_be_meant = any(drivers.of[name] is False for name in names)

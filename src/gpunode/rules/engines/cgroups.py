@@ -1,19 +1,17 @@
 """The cgroup drivers of a containerd's handlers and of its kubelet, and the edits that align them."""
 
-import re
 from dataclasses import dataclass
 from functools import partial
 
 from gpunode.formats import toml
 from gpunode.model.edits import Edit, NoSafeFixError, SetToml
-from gpunode.model.engine import RUNC_SHIM, is_nvidia, runtimes_key
+from gpunode.model.engine import RUNC_SHIM, is_nvidia
 from gpunode.model.engines.containerd import handlers as containerd_handlers
 from gpunode.model.engines.containerd.config import RUNTIMES, Config
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.k3s.family import K3sFamily
-from gpunode.model.engines.k3s.template import Template
-from gpunode.model.engines.k3s.template_edits import TemplateEdit
+from gpunode.model.engines.k3s.template_edits import TemplateEdit, with_runcs_driver
 from gpunode.model.engines.kubelet_cgroups import POD_CGROUPS, uses_systemd
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import Cri, Snapshot
@@ -84,9 +82,9 @@ def _serves_the_kubelet(host: HostState, engine: Containerd) -> bool:
 def set_driver(engine: WithContainerd, handler: str, is_systemd: bool) -> list[Edit]:
     if isinstance(engine, K3sFamily):
         return _set_in_k3s(engine, handler, is_systemd)
-    if isinstance(engine, Containerd):
-        return engine.set_cgroup_driver(handler, is_systemd)
     edits = engine.containerd.set_cgroup_driver(handler, is_systemd)
+    if isinstance(engine, Containerd):
+        return edits
     placed = [change for edit in edits if isinstance(edit, SetToml) for change in engine.place(edit)]
     if engine.how == "watch":
         # The health check could not tell the containerd on the old files from the restarted containerd.
@@ -107,8 +105,8 @@ def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]
         layer = imports.config.layer_for((*RUNTIMES, handler))
         values = containerd_handlers.with_cgroup_driver(handler, is_systemd, imports.config)
         return [SetToml(layer.file.path, {(*layer.key, *key): value for key, value in values.items()})]
-    if handler in template.users_handlers and _with_runcs_driver(handler, template) != template.text:
-        return [TemplateEdit(path, change=partial(_with_runcs_driver, handler))]
+    if handler in template.users_handlers and with_runcs_driver(handler, template) != template.text:
+        return [TemplateEdit(path, change=partial(with_runcs_driver, handler))]
     if handler in template.users_handlers or not template.extends_base:
         raise NoSafeFixError(
             f"In {path}, give {handler} the same SystemdCgroup as runc, then restart {engine.unit_name}."
@@ -116,17 +114,3 @@ def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]
     raise NoSafeFixError(
         f"Upgrade {engine.name}: only since October 2023 do the runtimes that it detects get it."
     )
-
-
-def _with_runcs_driver(handler: str, template: Template) -> str:
-    """Add SystemdCgroup to the template's text, if the options lack it and their header always renders."""
-    options = (*runtimes_key(template.version), handler, "options")
-    headers = (statement for statement in template.statements if statement.values is None)
-    header = next((header for header in headers if header.table == options), None)
-    has_key = any(key[:-1] == options and key[-1].lower() == "systemdcgroup" for key in template.values)
-    if header is None or header.in_block or has_key:
-        return template.text
-    lines = re.findall(r"[^\n]*\n|[^\n]+", template.text)
-    newline = "\r\n" if "\r\n" in template.text else "\n"
-    lines.insert(header.lines.stop, f"  SystemdCgroup = {template.systemd_cgroup}{newline}")
-    return "".join(lines)

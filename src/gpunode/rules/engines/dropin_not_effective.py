@@ -13,6 +13,8 @@ from gpunode.model.host_state import HostState
 from gpunode.rules.engines.handlers import missing_handlers, set_and_activate
 from gpunode.rules.rule import Fault, Rule
 
+NO_HANDLER = "Pods that name the nvidia handler do not start."
+
 
 def _nvidia_layer(file: ConfigFile) -> Layer | None:
     layers = (Layer(file, dialect) for dialect in CRI_TABLES)
@@ -21,8 +23,7 @@ def _nvidia_layer(file: ConfigFile) -> Layer | None:
 
 
 def _unread_drop_ins(host: HostState) -> Iterator[Layer]:
-    engines = [engine for engine in host.engines if isinstance(engine, Containerd)]
-    read = {file.path for engine in engines for file in engine.config.files}
+    read = {file.path for engine in host.engines_of(Containerd) for file in engine.config.files}
     listings = host.snapshot.listings  # A snapshot from an earlier release may lack these listings.
     for path in (path for pattern in DROP_INS if pattern in listings for path in listings[pattern].paths):
         with contextlib.suppress(FileError):  # No engine reads the file, so it may be broken.
@@ -59,34 +60,29 @@ def _fault(host: HostState, engine: Containerd, lost: Layer, cause: str) -> Faul
         f"Declare it in {engine.source}, which counts.{about_default}",
         partial(set_and_activate, engine, missing) if is_ours else None,
         "error" if is_ours else "warning",
-        breaks="Pods that name the nvidia handler do not start.",
+        breaks=NO_HANDLER,
     )
 
 
 def check(host: HostState) -> Iterator[Fault]:
     for engine in host.engines:
         for path in engine.idle_drop_ins if isinstance(engine, Crio) else []:
+            has_it = NVIDIA in engine.handlers
             yield Fault(
                 f"{path} is about nvidia, but CRI-O does not read that directory. "
                 "Toolkit 1.18.0 to 1.19.0 wrote there.",
                 "Remove it once CRI-O has the handler. A default runtime in it needs gpu_default_runtime.",
-                severity="advice" if NVIDIA in engine.handlers else "warning",
-                breaks="Only that file's own settings have no effect."
-                if NVIDIA in engine.handlers
-                else "Pods that name the nvidia handler do not start.",
+                severity="advice" if has_it else "warning",
+                breaks="Only that file's own settings have no effect." if has_it else NO_HANDLER,
             )
         if not isinstance(engine, Containerd):
             continue
         config = engine.config
-        # Any other containerd has directories of its own.
-        for layer in _unread_drop_ins(host) if engine.name == Containerd.name else ():
+        for layer in _unread_drop_ins(host):
             cause = _why_unread(engine, layer.file.path)
-            idle = Fault(
-                cause,
-                f"Remove it: {engine.source} has the handler.",
-                severity="advice",
-                breaks="Nothing. An edit of that file has no effect.",
-            )
+            remedy = f"Remove it: {engine.source} has the handler."
+            breaks = "Nothing. An edit of that file has no effect."
+            idle = Fault(cause, remedy, severity="advice", breaks=breaks)
             yield _fault(host, engine, layer, cause) or idle
         for file in config.files if config.layers and not config.merges_deeply else ():
             last, wiped = config.layers[-1].file, _nvidia_layer(file)

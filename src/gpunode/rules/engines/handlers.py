@@ -57,9 +57,6 @@ def refuse_default(host: HostState, engine: Engine, is_wanted: bool) -> None:
 def set_and_activate(engine: Engine, binaries: Mapping[str, str]) -> list[Edit]:
     """Return the edits that set the handlers' binaries and, where needed, make the engine load them."""
     edits = engine.set_handlers(binaries)
-    live = engine.live
-    if live and all(
-        name in live.handlers and live.handlers[name].binary == binaries[name] for name in binaries
-    ):
+    if engine.live and binaries.items() <= engine.running_handlers[0].items():
         return edits  # The engine runs these already; only its next start would have lost them.
     return [*edits, *engine.activate(binaries)]

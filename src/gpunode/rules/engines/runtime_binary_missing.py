@@ -38,12 +38,9 @@ def check(host: HostState) -> Iterator[Fault]:
             for name, binary in broken.items()
         )
         if not repointed:
-            yield Fault(
-                evidence,
-                "Install that binary, or remove the handler.",
-                severity="warning",
-                breaks="Containers on that handler fail to start. The other handlers work.",
-            )
+            breaks = "Containers on that handler fail to start. The other handlers work."
+            remedy = "Install that binary, or remove the handler."
+            yield Fault(evidence, remedy, severity="warning", breaks=breaks)
             continue
         installer = host.operator.installer
         remedy = "Point it at " + " and ".join(repointed.values()) + "."

@@ -2,10 +2,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.edits import Edit
-from gpunode.model.engine import NVIDIA, RUNC_SHIM
+from gpunode.model.engine import NVIDIA, RUNC_SHIM, may_be_toolkit
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import Containerd
-from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X, may_be_toolkit
+from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X
 from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import PACKAGED_BINARY
 from gpunode.rules.engines.handlers import set_and_activate
@@ -26,14 +26,14 @@ def _meant_binary(host: HostState, engine: Containerd | Embedded) -> str | None:
     if host.snapshot.live:
         return None
     # A tree may hold only configuration.
-    names = [engine.handlers[NVIDIA], *engine.binary_names_of(NVIDIA).values()]
+    names = [engine.handlers[NVIDIA], *engine.containerd.binary_names_of(NVIDIA).values()]
     return next((name for name in names if may_be_toolkit(name)), PACKAGED_BINARY)
 
 
 def _binary_faults(host: HostState, engine: Containerd | Embedded) -> Iterator[Fault]:
     if NVIDIA not in engine.handlers or (meant := _meant_binary(host, engine)) is None:
         return
-    names, in_force = engine.binary_names_of(NVIDIA), engine.handlers[NVIDIA]
+    names, in_force = engine.containerd.binary_names_of(NVIDIA), engine.handlers[NVIDIA]
     fix = partial(set_and_activate, engine, {NVIDIA: meant})
     if len(set(names.values())) > 1:
         works = engine.config.knows_release and in_force == meant
@@ -49,11 +49,8 @@ def _binary_faults(host: HostState, engine: Containerd | Embedded) -> Iterator[F
             else None,
         )
     elif not may_be_toolkit(in_force) and not engine.locate(meant):  # Else it is runtime-binary-missing.
-        yield Fault(
-            "The nvidia handler runs plain runc: no BinaryName under its options names the toolkit.",
-            f"Set it to {meant}.",
-            fix,
-        )
+        evidence = "The nvidia handler runs plain runc: no BinaryName under its options names the toolkit."
+        yield Fault(evidence, f"Set it to {meant}.", fix)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -61,22 +58,23 @@ def check(host: HostState) -> Iterator[Fault]:
         if not isinstance(engine, Containerd | Embedded):
             continue
         live = engine.live.handlers.get(NVIDIA) if engine.live else None
-        in_file = NVIDIA in engine.handlers and not engine.has_shim(engine.shim_of(NVIDIA))
-        running = live is not None and not engine.has_shim(live.shim)
+        written = engine.containerd.shim_of(NVIDIA)
+        in_file = NVIDIA in engine.handlers and not engine.containerd.has_shim(written)
+        running = live is not None and not engine.containerd.has_shim(live.shim)
         if in_file or running:
-            shim = live.shim if live and running else engine.shim_of(NVIDIA)
+            shim = live.shim if live and running else written
             fault = f"the runtime_type {shim}, which containerd 2 lacks" if shim else "no runtime_type"
             fix = partial(_fix, engine, in_file, running)
             yield Fault(f"The nvidia handler has {fault}.", f"Use {RUNC_SHIM}.", fix)
-        elif engine.shim_of(NVIDIA) in SHIMS_OF_1X:
+        elif written in SHIMS_OF_1X:
             yield Fault(
-                f"The nvidia handler runs on {engine.shim_of(NVIDIA)}, which containerd 2 lacks.",
+                f"The nvidia handler runs on {written}, which containerd 2 lacks.",
                 f"Use {RUNC_SHIM} before you upgrade containerd.",
                 severity="advice",
                 breaks="Nothing now. On containerd 2, pods of the nvidia handler will not start.",
             )
         yield from _binary_faults(host, engine)
-        if engine.default_is_undeclared and not host.settings.default_runtime:
+        if engine.containerd.default_is_undeclared and not host.settings.default_runtime:
             yield Fault(
                 f"default_runtime_name is {engine.default_handler}, which no table declares.",
                 "Correct it before containerd restarts: its CRI plugin would not load.",

@@ -3,7 +3,7 @@ from functools import partial
 
 from gpunode.formats import toml
 from gpunode.model.edits import Edit
-from gpunode.model.engine import NVIDIA, RUNC_SHIM, Engine, is_nvidia, runtimes_key
+from gpunode.model.engine import NVIDIA, RUNC_SHIM, Engine, is_nvidia
 from gpunode.model.engines.containerd.embedded import Embedded
 from gpunode.model.engines.containerd.engine import RUNTIMES, Containerd
 from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X
@@ -26,10 +26,8 @@ def _in_files(engine: Engine) -> dict[str, Handler]:
         tables = [toml.table_at(engine.config.cri, RUNTIMES)]
     elif isinstance(engine, K3sState):
         template = toml.with_values({}, engine.template.values)
-        tables = [
-            toml.table_at(template, runtimes_key(engine.template.version)),
-            toml.table_at(engine.imports.config.cri, RUNTIMES),
-        ]
+        imported = toml.table_at(engine.imports.config.cri, RUNTIMES)
+        tables = [toml.table_at(template, engine.template.runtimes_key), imported]
     found: dict[str, Handler] = {}
     for table in tables:
         for name in table:

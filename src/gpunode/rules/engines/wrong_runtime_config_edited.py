@@ -78,14 +78,6 @@ def _in_the_rendered_file(engine: K3sFamily) -> Iterator[Fault]:
     yield from _lost_at_next_start(engine, engine.path(RENDERED), found, by_operator)
 
 
-def _in_the_generated_file(engine: Embedded, path: str) -> Iterator[Fault]:
-    try:
-        found = NvidiaSettings.of(engine.snapshot.parsed(path, toml.parse))
-    except FileError:
-        return  # The next start replaces it.
-    yield from _lost_at_next_start(engine, path, found)
-
-
 def _lost_at_next_start(
     engine: Engine, path: str, found: NvidiaSettings, by_operator: bool = False
 ) -> Iterator[Fault]:
@@ -118,7 +110,11 @@ def check(host: HostState) -> Iterator[Fault]:
         if isinstance(engine, K3sFamily):
             yield from _in_the_rendered_file(engine)
         elif engine.generated:
-            yield from _in_the_generated_file(engine, engine.generated)
+            try:
+                found = NvidiaSettings.of(engine.snapshot.parsed(engine.generated, toml.parse))
+            except FileError:
+                continue  # The next start replaces it.
+            yield from _lost_at_next_start(engine, engine.generated, found)
 
 
 RULE = Rule(

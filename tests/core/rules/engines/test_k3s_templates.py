@@ -8,6 +8,7 @@ from gpunode.formats import toml
 from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.k3s import template_edits
 from gpunode.model.engines.k3s.template import Template
+from gpunode.model.engines.k3s.template_actions import Facts
 from tests.support.hosts import K3S_DIRECTORY, OPERATOR, RUNTIME, V2, V3
 from tests.support.software.k3s_templates import (
     BROKEN,
@@ -238,7 +239,7 @@ OTHERS = [
 @given(st.permutations([*OTHERS, nvidia_tables()]), st.sampled_from(["\n", "\r\n"]))
 def test_a_cut_takes_its_tables_alone_and_twice_is_once(pieces, newline):
     template = Template.parse((BASE + "".join(pieces)).replace("\n", newline), 2)
-    twice = template.declared_twice(["nvidia"], has_default=False)
+    twice = template.declared_twice(Facts(["nvidia"], has_default=False))
     after = template_edits.without_tables(twice, template)
     assert after == template.text.replace(nvidia_tables().replace("\n", newline), "")
     assert template_edits.without_tables(twice, Template.parse(after, 2)) == after

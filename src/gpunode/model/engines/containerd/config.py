@@ -16,6 +16,7 @@ from gpunode.model.snapshot.model import Snapshot
 NEWEST_CONFIG_VERSION = 4
 MAX_FILES = 256
 RUNTIMES = ("containerd", "runtimes")
+_OF_PLUGINS = ("plugins", "disabled_plugins", "required_plugins")
 _KEYS_TO_BINARY = (*RUNTIMES, "default_runtime_name", "runtime_type", "options")
 
 
@@ -155,7 +156,7 @@ class Config:
         self.knows_release = release is not None
         self.merges_deeply = self.release.major >= 2
         # Nothing depends on the version yet, so one can be declared.
-        self.is_blank = not declared and not any(map(_depends_on_version, files))
+        self.is_blank = not declared and not any(file.data.get(key) for file in files for key in _OF_PLUGINS)
         if self.is_blank:
             self.dialect = 3 if self.merges_deeply else 2
         elif not self.merges_deeply:
@@ -222,10 +223,6 @@ class Config:
     def top_level(self, *keys: toml.Key) -> Any:
         values = [toml.lookup(file.data, key) for file in self.files for key in keys]
         return next((value for value in reversed(values) if value), None)
-
-
-def _depends_on_version(file: ConfigFile) -> bool:
-    return any(file.data.get(key) for key in ("plugins", "disabled_plugins", "required_plugins"))
 
 
 def _read_by_2x(files: list[ConfigFile], is_migrated: bool) -> list[Layer]:

@@ -9,7 +9,7 @@ from typing import Any
 from gpunode.errors import BadFileError
 from gpunode.formats import toml
 from gpunode.model.edits import Edit, NoSafeFixError, SetToml
-from gpunode.model.engine import NVIDIA, OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
+from gpunode.model.engine import OPERATOR_DROP_IN, Engine, default_belongs_to_operator, is_nvidia
 from gpunode.model.engines.containerd.config import Config, ConfigFile
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, RUNTIMES, Containerd, binary_of
 from gpunode.model.engines.containerd.mistakes import quoted_booleans
@@ -21,15 +21,13 @@ from gpunode.onhost import encoding
 OPERATOR_DROP_INS = (OPERATOR_DROP_IN, "nvidia.toml")
 
 
-def with_texts(snapshot: Snapshot, texts: Mapping[str, str]) -> Snapshot:
-    files = {path: File(content=encoding.to_wire(text)) for path, text in texts.items()}
+def with_texts(snapshot: Snapshot, texts: Mapping[str, str | None]) -> Snapshot:
+    files = {path: File(content=text and encoding.to_wire(text)) for path, text in texts.items()}
     return snapshot.model_copy(update={"files": {**snapshot.files, **files}})
 
 
 class Embedded(Engine):
     """An engine whose `containerd` edits files as the daemon sees them, and `place` moves each edit."""
-
-    wanted_handlers = (NVIDIA,)
 
     @property
     @abstractmethod
@@ -89,19 +87,6 @@ class Embedded(Engine):
     @property
     def defaults_to_toolkit(self) -> bool:
         return self.containerd.defaults_to_toolkit
-
-    @property
-    def default_is_undeclared(self) -> bool:
-        return self.containerd.default_is_undeclared
-
-    def binary_names_of(self, handler: str) -> dict[str, str]:
-        return self.containerd.binary_names_of(handler)
-
-    def shim_of(self, handler: str) -> str:
-        return self.containerd.shim_of(handler)
-
-    def has_shim(self, shim: str) -> bool:
-        return self.containerd.has_shim(shim)
 
     def set_shim(self, handler: str) -> list[Edit]:
         return self._placed(self.containerd.set_shim(handler))

@@ -1,6 +1,6 @@
 """A standalone containerd, as under a kubelet, and the edits of its files. That of k3s is in `k3s/`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,6 +22,11 @@ __all__ = ["CONFIG", "DEFAULT_NAME", "IMPORTS", "RUNTIMES", "Containerd", "binar
 
 
 class Containerd(ContainerdState):
+    @property
+    def containerd(self) -> "Containerd":
+        """Itself, so that it can be asked in the same way as an `Embedded`."""
+        return self
+
     def edit(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> SetToml:
         # A file is validated with its imports as they were. A restart validates them all once more.
         validator = () if self._refused_imports - {file.path} else self._check("{}")
@@ -86,12 +91,8 @@ class Containerd(ContainerdState):
     def _set(self, handler: str, change: Callable[[Config], Values]) -> list[Edit]:
         self._refuse_stray_version()
         placed = readers.place(self.readers, handler, change)
-        return [self.edit(file, placed[file.path]) for file in self._files_named(placed)]
-
-    def _files_named(self, paths: Iterable[str]) -> list[ConfigFile]:
-        """Return the config files at these paths. A file that is yet to be made is empty."""
-        files = {file.path: file for file in self.config.files}
-        return [files.get(path) or ConfigFile(path, {}) for path in paths]
+        files = {file.path: file for file in self.config.files}  # A file that is yet to be made is empty.
+        return [self.edit(files.get(path) or ConfigFile(path, {}), values) for path, values in placed.items()]
 
     def _refuse_stray_version(self) -> None:
         """Raise if `version` is below a header: once it is moved up, tables of version 1 stop containerd."""

@@ -36,10 +36,6 @@ def binary_of(runtime: Any, on_1x: bool = False) -> str:
     return str(_option(runtime, "BinaryName", on_1x) or "")
 
 
-def may_be_toolkit(binary: str) -> bool:
-    return binary.rpartition("/")[2] not in ("", "runc", "crun")
-
-
 def runtimes_of(config: Config) -> toml.Table:
     return toml.table_at(config.cri, RUNTIMES)
 

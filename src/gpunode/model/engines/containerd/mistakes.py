@@ -144,7 +144,8 @@ def check_loads(config: Config) -> None:
         if release and release.major < 2:
             keys.append("plugins")  # 2.x only passes over such a table.
         if version >= 2 and (names := short_names(file, *keys)):
-            reason = _short_name_refusal(names[0], version)
+            wanted = "a plugin's full name, in quotes" if names[0] == "io" else "a plugin's full name"
+            reason = f'version {version} wants {wanted}, like "{CRI_TABLES[2][1]}", not "{names[0]}"'
         if reason:
             raise BadFileError(f"containerd does not start with it: {reason}", path=file.path)
 
@@ -190,8 +191,3 @@ def _version_refusal(file: ConfigFile, root: ConfigFile, release: Version | None
     advice = "" if file is root else _REWRITE
     reason = f"{release} reads up to version {newest}, not {file.version}{advice}"
     return reason if file.version > newest else None
-
-
-def _short_name_refusal(name: str, version: int) -> str:
-    hint = ", in quotes" if name == "io" else ""
-    return f'version {version} wants a plugin\'s full name{hint}, like "{CRI_TABLES[2][1]}", not "{name}"'

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from gpunode.formats import toml
-from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES, Engine
+from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES, Engine, may_be_toolkit
 from gpunode.model.engines.containerd import handlers as containerd_handlers
 from gpunode.model.engines.containerd import mistakes
 from gpunode.model.engines.containerd import readers as containerd_readers
 from gpunode.model.engines.containerd.config import RUNTIMES, Config, load_files
 from gpunode.model.engines.containerd.deprecated import LINUX_SHIM
-from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X, may_be_toolkit
+from gpunode.model.engines.containerd.handlers import SHIMS_OF_1X
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Process, Snapshot
 from gpunode.model.snapshot.reads import PrefetchHint, Reads
@@ -41,7 +41,6 @@ def _config_flag(flags: Mapping[str, str]) -> str:
 class ContainerdState(Engine):
     name = "containerd"
     start_seconds = 90
-    wanted_handlers = (NVIDIA,)
     reads = Reads(
         paths=(("file", CONFIG), ("socket", SOCKET), *(("file", pattern) for pattern in DROP_INS)),
         units=(UNIT,),
@@ -140,9 +139,8 @@ class ContainerdState(Engine):
 
     @property
     def socket(self) -> str:
-        in_file = self.config.top_level(
-            ("grpc", "address"), ("plugins", "io.containerd.server.v1.grpc", "address")
-        )
+        keys = ("grpc", "address"), ("plugins", "io.containerd.server.v1.grpc", "address")
+        in_file = self.config.top_level(*keys)
         return self.flags.get("address") or self.flags.get("a") or str(in_file or SOCKET)
 
     @property

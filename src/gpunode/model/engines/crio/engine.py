@@ -12,17 +12,9 @@ from gpunode.errors import FileError
 from gpunode.formats import templates, toml
 from gpunode.model.edits import Disruption, Edit, NoSafeFixError, SetToml
 from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES, Engine, is_nvidia
+from gpunode.model.engines.crio import config as crio
 from gpunode.model.engines.crio import takeover
-from gpunode.model.engines.crio.config import OCI_TYPES, Config, type_of
-from gpunode.model.engines.crio.file import DEFAULT, LISTEN, RUNTIMES, ConfigFile
-from gpunode.model.engines.crio.launch import (
-    CONFIG,
-    CONFIG_DIRECTORY,
-    OPTIONS,
-    SHORT_FLAGS,
-    VARIABLES,
-    Launch,
-)
+from gpunode.model.engines.crio.config import CONFIG, DEFAULT, RUNTIMES, Config, ConfigFile, Launch, type_of
 from gpunode.model.engines.crio.programs import PACKAGED_MONITOR, Programs, candidates_of
 from gpunode.model.operator.state import Operator
 from gpunode.model.settings import Settings
@@ -41,6 +33,7 @@ SHARED_INPUTS = ("/etc/containers/storage.conf", "/etc/containers/registries.con
 # These would lead a copy of a handler back to the original's binary.
 NOT_COPIED = ("runtime_path", "platform_runtime_paths", "inherit_default_runtime")
 
+_LONG_FLAGS = tuple("runtimes+" if name == "runtimes" else name for name in crio.OPTIONS)
 _PROGRAMS = ("conmon", "crun", "runc")
 _ON_PATH: tuple[Path, ...] = tuple(("program", f"{directory}/{{}}") for directory in SYSTEM_DIRECTORIES)
 _IN_DIRECTORY: tuple[Path, ...] = tuple(("program", "{}/" + name) for name in _PROGRAMS)
@@ -50,11 +43,10 @@ _CANDIDATES = r"(?m)^[ \t]*runtimes\s*=\s*\[([^\]]*)"
 class Crio(Engine):
     name = "crio"
     api = "crio"
-    start_seconds = 120
-    wanted_handlers = (NVIDIA,)
     reads = Reads(
         paths=(
-            *(("file", path) for path in (CONFIG, CONFIG_DIRECTORY + "/*", f"{CONFIG_DIRECTORY}/{DROP_IN}")),
+            ("file", CONFIG),
+            *(("file", f"{crio.CONFIG_DIRECTORY}/{name}") for name in ("*", DROP_IN)),
             ("file", UNREAD_DIRECTORY + "/*"),
             ("file", toolkit.PACKAGED_CONFIG),
             ("crio-socket", SOCKET),
@@ -64,8 +56,8 @@ class Crio(Engine):
         ),
         units=(UNIT,),
         processes="crio",
-        flags=(*("runtimes+" if name == "runtimes" else name for name in OPTIONS), *SHORT_FLAGS.values()),
-        variables=("PATH", *VARIABLES.values()),
+        flags=(*_LONG_FLAGS, *crio.SHORT_FLAGS.values()),
+        variables=("PATH", *crio.VARIABLES.values()),
         versions=("crio",),
         prefetch=(
             PrefetchHint(r"(?m)^(?:config|c|CONTAINER_CONFIG)=(.+)$", (("file", "{}"),)),
@@ -135,7 +127,7 @@ class Crio(Engine):
 
     @property
     def socket(self) -> str:
-        return posixpath.normpath(self.config.value(LISTEN, "listen") or SOCKET)
+        return posixpath.normpath(self.config.value(crio.LISTEN, "listen") or SOCKET)
 
     @property
     def config_inputs(self) -> list[str]:
@@ -304,7 +296,7 @@ class Crio(Engine):
             found[default] = f"its default runtime, {default}, is not declared"
         elif self.snapshot.live and not self.programs.runtime_of(default):
             found[default] = f"its default runtime, {default}, has no binary"
-        elif type_of(config.entry(default)) not in (*OCI_TYPES, "vm"):
+        elif type_of(config.entry(default)) not in (*crio.OCI_TYPES, "vm"):
             found[default] = f"its default runtime, {default}, has {self.programs.flaw_of(default)}"
         return found
 

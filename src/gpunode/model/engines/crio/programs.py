@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpunode.formats import toml
-from gpunode.model.engine import SYSTEM_DIRECTORIES, directories_in
+from gpunode.model.engine import SYSTEM_DIRECTORIES, directories_in, first_program
 from gpunode.model.engines.crio.config import OCI_TYPES, Config, type_of
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.toolkit.install import Toolkit
@@ -28,11 +28,7 @@ class Programs:
     search_path: list[str]  # The daemon's.
 
     def first(self, names: Iterable[str], directories: list[str]) -> str | None:
-        for name in names:
-            for path in [name] if "/" in name else [f"{directory}/{name}" for directory in directories]:
-                if self.snapshot.program(path).executable:
-                    return path
-        return None
+        return next(filter(None, (first_program(self.snapshot, name, directories) for name in names)), None)
 
     def _find(self, path: str, name: str) -> str | None:
         """Find a program. CRI-O searches only if no path is given; a tree may hold only configuration."""

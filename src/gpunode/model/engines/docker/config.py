@@ -31,17 +31,8 @@ SWITCHES = (
     "userland-proxy",
 )
 FEATURES, SPEC_DIRECTORIES = "feature+", "cdi-spec-dir+"
-FLAGS = (
-    "*",
-    "config-file",
-    ADDED_RUNTIMES,
-    FEATURES,
-    SPEC_DIRECTORIES,
-    "s",
-    *SHORT_FLAGS,
-    *COMPARABLE,
-    *SWITCHES,
-)
+_LISTS = (ADDED_RUNTIMES, FEATURES, SPEC_DIRECTORIES)
+FLAGS = ("*", "config-file", *_LISTS, "s", *SHORT_FLAGS, *COMPARABLE, *SWITCHES)
 # The flags that may be repeated have keys in the plural.
 REPEATED = (
     "authorization-plugin",
@@ -97,10 +88,12 @@ class DaemonConfig:
         if not isinstance(self.values.get(DEFAULT) or "", str):
             raise BadFileError(f"{DEFAULT} should be a string", path=path)
         self._declared: dict[str, toml.Table] = declared
-
-    @property
-    def can_validate(self) -> bool:
-        return self.release is not None and self.release >= FIRST_LENIENT
+        self.can_validate = release is not None and release >= FIRST_LENIENT
+        self.default_runtime = str(self.values.get(DEFAULT) or flags.get(DEFAULT) or "runc")
+        by_flag = flags.get(SPEC_DIRECTORIES, "").splitlines()
+        self.spec_directories = by_flag or self.values.get("cdi-spec-dirs")
+        is_in_file = self.values.get("live-restore") in (True, "true")
+        self.has_live_restore = is_in_file or flags.get("live-restore") in ("", "true")
 
     @property
     def runtimes(self) -> dict[str, str]:
@@ -112,10 +105,6 @@ class DaemonConfig:
         }
 
     @property
-    def default_runtime(self) -> str:
-        return str(self.values.get(DEFAULT) or self.flags.get(DEFAULT) or "runc")
-
-    @property
     def cdi_feature(self) -> Any:
         """Whether the file or a flag turns CDI on. None where neither says."""
         for feature in self.flags.get(FEATURES, "").splitlines():
@@ -123,15 +112,6 @@ class DaemonConfig:
             if name == "cdi":
                 return value.lower() not in ("false", "f", "0")
         return toml.lookup(self.values, ("features", "cdi"))
-
-    @property
-    def spec_directories(self) -> Any:
-        return self.flags.get(SPEC_DIRECTORIES, "").splitlines() or self.values.get("cdi-spec-dirs")
-
-    @property
-    def has_live_restore(self) -> bool:
-        is_in_file = self.values.get("live-restore") in (True, "true")
-        return is_in_file or self.flags.get("live-restore") in ("", "true")
 
     def problems(self, will_have_nvidia: bool) -> list[Problem]:
         return [*self._of_form(), *self._of_runtimes(will_have_nvidia), *self._clashes()]

@@ -9,14 +9,8 @@ from gpunode.formats import toml
 from gpunode.model import kubernetes
 from gpunode.model.edits import Disruption, Edit, How, NoSafeFixError, SetJson
 from gpunode.model.engine import NVIDIA, Engine, is_dockers, is_nvidia
-from gpunode.model.engines.docker.config import (
-    ADDED_RUNTIMES,
-    DEFAULT,
-    FLAGS,
-    RUNTIMES,
-    DaemonConfig,
-    Problem,
-)
+from gpunode.model.engines.docker import config as daemon_config
+from gpunode.model.engines.docker.config import ADDED_RUNTIMES, DEFAULT, RUNTIMES, DaemonConfig, Problem
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Cri, Process, Snapshot, Unit
 from gpunode.model.snapshot.reads import PrefetchHint, Reads
@@ -43,8 +37,6 @@ FLAGS_LOST_BY_RELOAD = (
 class Docker(Engine):
     name = "docker"
     api = "docker"
-    wanted_handlers = (NVIDIA,)
-    start_seconds = 120
     reads = Reads(
         paths=(
             ("file", CONFIG),
@@ -53,7 +45,7 @@ class Docker(Engine):
         ),
         units=(UNIT, SOCKET_UNIT, SNAP_UNIT),
         processes=DAEMON,
-        flags=FLAGS,
+        flags=daemon_config.FLAGS,
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         versions=(DAEMON,),
         prefetch=(
@@ -70,7 +62,8 @@ class Docker(Engine):
         self.is_rootless = process is not None and process.uid != 0
         self.is_snap = unit.startswith("snap.")
         # A user's unit may have the name of the system's. One started by hand sits in a unit not its own.
-        if self.is_rootless or (process and self.unit and not _is_of(self.unit, unit, process)):
+        is_foreign = process and self.unit and self.unit.main_pid != process.pid
+        if self.is_rootless or (is_foreign and unit not in (UNIT, SNAP_UNIT)):
             self.unit_name, self.unit = "", None
         self.program = process.program if process else self.unit.program if self.unit else ""
         self.flags = process.flags if process else self.unit.flags if self.unit else {}
@@ -270,10 +263,6 @@ class Docker(Engine):
 
 def _starts_dockerd(unit: Unit) -> bool:
     return posixpath.basename(unit.program) == DAEMON
-
-
-def _is_of(unit: Unit, name: str, process: Process) -> bool:
-    return unit.main_pid == process.pid or name in (UNIT, SNAP_UNIT)
 
 
 def _is_in_use(snapshot: Snapshot, name: str, named: bool) -> bool:

@@ -15,15 +15,7 @@ from gpunode.model.engines.containerd.config import ConfigFile, Layer, load_file
 from gpunode.model.engines.containerd.embedded import Embedded, with_texts
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, IMPORTS, Containerd
 from gpunode.model.engines.k0s import config
-from gpunode.model.engines.k0s.config import (
-    DIRECTORY,
-    DROP_INS,
-    FIRST_WITH_V3,
-    MARKER,
-    MERGED,
-    OUR_DROP_IN,
-    ROOT,
-)
+from gpunode.model.engines.k0s.config import DIRECTORY, DROP_INS, MARKER, MERGED, OUR_DROP_IN, ROOT
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Process, Snapshot, Unit
 from gpunode.model.snapshot.reads import PrefetchHint, Reads
@@ -47,7 +39,7 @@ UPGRADE_STEP = "/etc/systemd/system/{}.d/50-gpunode.conf"
 
 class K0s(Embedded):
     name = "k0s"
-    start_seconds = 120
+    socket = SOCKET
     reads = Reads(
         paths=(
             *(("file", path) for path in (ROOT, DROP_INS, OUR_DROP_IN, SCRATCH_FILES)),
@@ -125,10 +117,6 @@ class K0s(Embedded):
     def serves_pods(self) -> bool:
         return self._runs_containerd and self.containerd.serves_pods
 
-    @property
-    def socket(self) -> str:
-        return SOCKET
-
     @cached_property
     def release(self) -> Version | None:
         """The release of the program on disk, which the next start runs."""
@@ -142,7 +130,7 @@ class K0s(Embedded):
         return config.is_managed(self.snapshot.text(ROOT), self.release)
 
     @cached_property
-    def _upgrade_step(self) -> SetText | None:
+    def upgrade_step(self) -> SetText | None:
         """The unit's drop-in that converts ours for whichever k0s starts. None where there is no unit."""
         program = self._command.program if self._command else ""
         is_k0s = re.fullmatch(r"(/[\w.+-]+)*/k0s", program)
@@ -154,20 +142,16 @@ class K0s(Embedded):
 
     @property
     def has_upgrade_step(self) -> bool:
-        step = self._upgrade_step
+        step = self.upgrade_step
         file = self.snapshot.files.get(step.path) if step else None
         if not step or not file or file.error:
             return False
         return own_text(self.snapshot, step.path, step.text or "") == step.text
 
-    @property
-    def can_have_upgrade_step(self) -> bool:
-        return self._upgrade_step is not None
-
     def add_upgrade_step(self) -> list[Edit]:
-        if self._upgrade_step is None or self.has_upgrade_step:
+        if self.upgrade_step is None or self.has_upgrade_step:
             return []
-        return [self._upgrade_step, ReloadSystemd()] if self.snapshot.live else [self._upgrade_step]
+        return [self.upgrade_step, ReloadSystemd()] if self.snapshot.live else [self.upgrade_step]
 
     @cached_property
     def _next_start_text(self) -> str | None:
@@ -175,7 +159,7 @@ class K0s(Embedded):
         if not (self.release and self.has_upgrade_step) or (self.unit and self.unit.needs_reload):
             return None
         text = self.snapshot.text(OUR_DROP_IN) or ""
-        converted = k0s_upgrade.converted(text, 3 if self.release >= FIRST_WITH_V3 else 2)
+        converted = k0s_upgrade.converted(text, 3 if self.release >= config.FIRST_WITH_V3 else 2)
         return None if converted == text else converted
 
     @cached_property
@@ -192,7 +176,7 @@ class K0s(Embedded):
     def dialect(self) -> int | None:
         """The config version of the drop-ins, or None if nothing shows it."""
         if self.release:
-            return 3 if self.release >= FIRST_WITH_V3 else 2
+            return 3 if self.release >= config.FIRST_WITH_V3 else 2
         if not self.is_managed:
             return None
         if generated := config.version_in(self.snapshot.text(ROOT) or ""):
@@ -243,7 +227,7 @@ class K0s(Embedded):
         seeded: Edit = dataclasses.replace(edit, seed=config.seed(self.dialect))
         if self.dialect != 2 or not self.snapshot.is_absent(OUR_DROP_IN):
             return [seeded]
-        if self.can_have_upgrade_step:
+        if self.upgrade_step:
             return [seeded, *self.add_upgrade_step()]
         return [seeded, Notice(f"{UPGRADE_RISK} {UPGRADE_REMEDY}")]
 
@@ -315,9 +299,9 @@ class K0s(Embedded):
             return False
         running = {name: handler for name, handler in live.handlers.items() if is_nvidia(name)}
         written = {name: binary for name, binary in self.handlers.items() if is_nvidia(name)}
-        return written == {name: handler.binary for name, handler in running.items()} and all(
-            self.has_shim(running[name].shim) and self.has_shim(self.shim_of(name)) for name in running
-        )
+        shims = (shim for name in running for shim in (running[name].shim, self.containerd.shim_of(name)))
+        has_binaries = written == {name: handler.binary for name, handler in running.items()}
+        return has_binaries and all(map(self.containerd.has_shim, shims))
 
     @property
     def config_inputs(self) -> list[str]:

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 from gpunode.formats import toml, yaml
 from gpunode.model.engine import CRI_TABLES, runtimes_key
+from gpunode.model.engines.k3s.template import IMAGES
 from gpunode.model.engines.k3s.template_content import GENERATED
 
 if TYPE_CHECKING:
     from gpunode.model.engines.k3s.state import K3sState
 
-_IMAGES = ("plugins", "io.containerd.cri.v1.images")
 _STARGZ = ("plugins", "io.containerd.snapshotter.v1.stargz")
 _TASKS = ("plugins", "io.containerd.service.v1.tasks-service")
 
 
 def registry_table(version: int) -> toml.Key:
-    return (*(_IMAGES if version >= 3 else CRI_TABLES[2]), "registry")
+    return (*(IMAGES if version >= 3 else CRI_TABLES[2]), "registry")
 
 
 def tables(engine: "K3sState") -> list[toml.Key]:

@@ -1,4 +1,4 @@
-"""What k3s and RKE2, which is built on it, have in common.
+"""k3s, and RKE2, which is built on it.
 
 They write containerd's file at each start, so only their inputs are edited.
 """
@@ -11,22 +11,28 @@ from functools import cached_property, partial
 
 from gpunode.errors import FileError
 from gpunode.formats import templates
+from gpunode.model import kubernetes
 from gpunode.model.edits import Disruption, Edit, NoSafeFixError, Notice, SetText
-from gpunode.model.engine import (
-    NVIDIA,
-    Engine,
-    default_belongs_to_operator,
-    is_nvidia,
-    runs_toolkit,
-    runtimes_key,
-)
+from gpunode.model.engine import NVIDIA, Engine, default_belongs_to_operator, is_nvidia, runs_toolkit
 from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s import template_reset
+from gpunode.model.engines.k3s.installs import reads_of
 from gpunode.model.engines.k3s.state import K3sState
+from gpunode.model.engines.k3s.template_actions import Facts
 from gpunode.model.engines.k3s.template_edits import TemplateEdit, with_handlers, with_value
 from gpunode.model.toolkit import install as toolkit
 
 TEMPLATE_RULE = "k3s-template-broken"
+ETCD = "server/db/etcd"
+# With none of these, a server keeps its data in SQLite, which no second server can share.
+SHARED_STORE = (
+    "cluster-init",
+    "server",
+    "datastore-endpoint",
+    "K3S_CLUSTER_INIT",
+    "K3S_URL",
+    "K3S_DATASTORE_ENDPOINT",
+)
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,10 @@ class K3sFamily(K3sState):
             return [self.imports.repoint(name, binary)]
         self._refuse_replacing_import(f"Add {name} there")
         if name in template.users_handlers:
-            key = (*runtimes_key(template.version), name, "options", "BinaryName")
+            key = (*template.runtimes_key, name, "options", "BinaryName")
             return [TemplateEdit(self.template_path, change=partial(with_value, key, binary))]
         if self.imports.our_directory and name not in template.our_handlers:
-            return self.imports.add_handlers({name: binary})
+            return self.imports.add_handler(name, binary)
         if template.lists_detected and name in self.detected:
             raise NoSafeFixError(
                 f"{self.name} finds {self.detected[name]} first, and would not use {binary}."
@@ -137,7 +143,8 @@ class K3sFamily(K3sState):
                 f"{self.name} would not start: its default must be a runtime that it finds itself, in "
                 f"{', '.join(self.search_directories)}. Install the toolkit in one of those."
             )
-        if self.template.declared_twice([], has_default=True) != self.template.declared_twice([], False):
+        twice_without_it = self.template.declared_twice(Facts([], has_default=False))
+        if self.template.declared_twice(Facts([], has_default=True)) != twice_without_it:
             raise NoSafeFixError(
                 f"With a default runtime, the base declares the containerd table, as {self.template_path} "
                 "does. Set default_runtime_name in that table."
@@ -189,3 +196,42 @@ class K3sFamily(K3sState):
         if self.template_hazards() and (reset := self._due_reset):
             return [*reset.edits, *reset.then.activate(handlers, default)]
         return super().activate(handlers, default)
+
+
+class K3s(K3sFamily):
+    name = "k3s"
+    units = ("k3s.service", "k3s-agent.service")
+    start_seconds = 300
+    current_binaries = "data/current/bin"
+    reads = reads_of(name, units, timed=(ETCD, current_binaries), unshown=SHARED_STORE)
+
+    @property
+    def serves_pods(self) -> bool:
+        return super().serves_pods and not self.options.is_on("docker")
+
+    @property
+    def has_no_peer(self) -> bool:
+        variables = self.unit.environment if self.unit else {}
+        is_shared = self.options.places(*SHARED_STORE) or any(name in variables for name in SHARED_STORE)
+        return not is_shared and self.snapshot.changed_at(f"{self.options.data_dir}/{ETCD}") is None
+
+    def restart_notices(self) -> list[Edit]:
+        pause = kubernetes.api_pause(self.snapshot, self.unit_name, self.has_no_peer)
+        return [*([Notice(pause)] if self.is_server else []), *super().restart_notices()]
+
+
+class Rke2(K3sFamily):
+    """Any server may have peers: it always runs etcd, and the first one's files never show who joined."""
+
+    name = "rke2"
+    units = ("rke2-server.service", "rke2-agent.service")
+    start_seconds = 600  # A server is ready only once its static pods are.
+    current_binaries = "bin"
+    reads = reads_of(name, units, timed=(current_binaries,))
+
+    def restart_notices(self) -> list[Edit]:
+        text = (
+            f"Restarting {self.unit_name} stops its kubelet and its supervisor until it is back. Its API "
+            "server and etcd are static pods, which pause only if their manifests come out differently."
+        )
+        return [*([Notice(text)] if self.is_server else []), *super().restart_notices()]

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
 
 from packaging.version import Version
 
@@ -58,21 +57,12 @@ class Imports:
         usual = f"{directory}/{DIRECTORIES.get(self.version)}"
         # On 1.x a drop-in would replace all of the CRI settings that k3s renders.
         self.our_directory = usual if merges_deeply and f"{usual}/*.toml" in patterns else None
-
-    @property
-    def replacing_file(self) -> str | None:
-        """The drop-in whose CRI table a containerd 1.x takes in place of the rendered table."""
-        config = self.config
-        return config.layers[-1].file.path if config.layers and not config.merges_deeply else None
-
-    @property
-    def handlers(self) -> dict[str, str]:
+        # The drop-in whose CRI table a containerd 1.x takes in place of the rendered table.
+        layers = self.config.layers
+        self.replacing_file = layers[-1].file.path if layers and not merges_deeply else None
         runtimes = toml.table_at(self.config.cri, RUNTIMES)
-        return {name: binary for name, runtime in runtimes.items() if (binary := binary_of(runtime))}
-
-    @property
-    def default(self) -> str:
-        return str(toml.lookup(self.config.cri, DEFAULT_NAME) or "")
+        self.handlers = {name: binary for name, runtime in runtimes.items() if (binary := binary_of(runtime))}
+        self.default = str(toml.lookup(self.config.cri, DEFAULT_NAME) or "")
 
     def repoint(self, handler: str, binary: str) -> Edit:
         options = (*RUNTIMES, handler, "options")
@@ -85,18 +75,11 @@ class Imports:
             )
         return SetToml(layer.file.path, {(*layer.key, *options, name): binary})
 
-    def add_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
-        """Add handlers in our drop-in. That is no template, so it gets runc's last cgroup driver."""
-        runtimes = runtimes_key(self.version)
-        settings = {
-            ("runtime_type",): RUNC_SHIM,
-            ("options", "SystemdCgroup"): self.rendered.systemd_cgroup == "true",
-        }
-        values = {
-            (*runtimes, name, *key): value
-            for name, binary in binaries.items()
-            for key, value in {**settings, ("options", "BinaryName"): binary}.items()
-        }
+    def add_handler(self, name: str, binary: str) -> list[Edit]:
+        """Add a handler in our drop-in. That is no template, so it gets runc's last cgroup driver."""
+        options = {"SystemdCgroup": self.rendered.systemd_cgroup == "true", "BinaryName": binary}
+        entry = {"runtime_type": RUNC_SHIM, "options": options}
+        values = dict(toml.leaves(entry, (*runtimes_key(self.version), name)))
         return [SetToml(f"{self.our_directory}/{OUR_HANDLERS}", values, self._text(None))]
 
     def set_default(self, handler: str | None) -> list[Edit]:

@@ -1,7 +1,5 @@
 """What each release of k3s can do. RKE2 builds in the k3s of its own version number."""
 
-from dataclasses import dataclass
-
 from packaging.version import Version
 
 from gpunode.model.toolkit.install import OPERATOR_DIRECTORY, PACKAGED_DIRECTORY
@@ -29,29 +27,22 @@ OTHER_RUNTIMES = (
 )
 
 
-@dataclass(frozen=True)
 class Release:
     """A release's features. An unknown version, as in a tree, gets only what is safe on old and new."""
 
-    version: Version | None
+    def __init__(self, version: Version | None) -> None:
+        self.version = version
+        self.has_base_template = self._has(BASE_TEMPLATE, if_unknown=True)
+        self.has_default_runtime = self._has(DEFAULT_RUNTIME, if_unknown=True)
+        self.detects_cdi = self._has(CDI_AND_SERVICE_PATH, if_unknown=False)
+        # Whether it may give templates fields and functions that gpunode does not know.
+        self.may_know_more = self._has(AFTER_THE_KNOWN, if_unknown=True)
 
     def _has(self, firsts: dict[int, int], if_unknown: bool) -> bool:
         if self.version is None:
             return if_unknown
         minor = self.version.minor
         return self.version.micro >= firsts[minor] if minor in firsts else minor > max(firsts)
-
-    @property
-    def has_base_template(self) -> bool:
-        return self._has(BASE_TEMPLATE, if_unknown=True)
-
-    @property
-    def has_default_runtime(self) -> bool:
-        return self._has(DEFAULT_RUNTIME, if_unknown=True)
-
-    @property
-    def detects_cdi(self) -> bool:
-        return self._has(CDI_AND_SERVICE_PATH, if_unknown=False)
 
     def has_containerd_2(self, if_unknown: bool) -> bool:
         """Return whether it has containerd 2, which came with config-v3.toml.tmpl."""
@@ -60,11 +51,6 @@ class Release:
     def has_registry_directory(self, if_unknown: bool) -> bool:
         """Return whether its base template sets `registry.config_path`."""
         return self._has(REGISTRY_DIRECTORY, if_unknown)
-
-    @property
-    def may_know_more(self) -> bool:
-        """Whether it may give templates fields and functions that gpunode does not know."""
-        return self._has(AFTER_THE_KNOWN, if_unknown=True)
 
     def search_directories(self, service_path: list[str], if_unknown: bool = False) -> list[str]:
         """Return where k3s looks for the toolkit as it starts, in its order.

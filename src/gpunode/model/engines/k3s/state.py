@@ -11,21 +11,15 @@ from gpunode.model.engine import CRI_TABLES, NVIDIA, NVIDIA_CDI, Engine, is_nvid
 from gpunode.model.engines.containerd import deprecated
 from gpunode.model.engines.containerd.handlers import binary_of
 from gpunode.model.engines.containerd.mistakes import quoted_booleans, unquoted
-from gpunode.model.engines.k3s import base_template, template_actions
+from gpunode.model.engines.k3s import base_template, installs
 from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s.imports import Imports
-from gpunode.model.engines.k3s.installs import (
-    RENDERED,
-    SOCKET,
-    competing_units_of,
-    containerd_directory,
-    unit_in_use,
-)
+from gpunode.model.engines.k3s.installs import RENDERED, SOCKET
 from gpunode.model.engines.k3s.options import Options
 from gpunode.model.engines.k3s.releases import OTHER_RUNTIMES, Release
 from gpunode.model.engines.k3s.statements import is_computed
 from gpunode.model.engines.k3s.template import Template
-from gpunode.model.engines.k3s.template_actions import Facts
+from gpunode.model.engines.k3s.template_actions import Facts, Name, doubtful_names
 from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, parse_template
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Snapshot
@@ -35,12 +29,13 @@ from gpunode.onhost import encoding
 
 class K3sState(Engine):
     wanted_handlers = (NVIDIA, NVIDIA_CDI)
+    socket = SOCKET
     units: ClassVar[tuple[str, str]]  # The server's, then the agent's.
     current_binaries: ClassVar[str]  # Under the data-dir, the link that follows upgrades.
 
     @classmethod
     def find(cls, snapshot: Snapshot, settings: Settings) -> list[Engine]:
-        unit = unit_in_use(snapshot, cls.name, cls.units, cls.name in (settings.runtimes or ()))
+        unit = installs.unit_in_use(snapshot, cls.name, cls.units, cls.name in (settings.runtimes or ()))
         return [cls(snapshot, settings, unit)] if unit else []
 
     @cached_property
@@ -55,7 +50,7 @@ class K3sState(Engine):
     def serves_pods(self) -> bool:
         """Whether it runs its own pods, and no other engine has them or its socket."""
         is_active = self.unit is not None and self.unit.active == "active"
-        competitors = competing_units_of(self.snapshot, self.name).values()
+        competitors = installs.competing_units_of(self.snapshot, self.name).values()
         if not is_active and any(unit.active == "active" for unit in competitors):
             return False
         return not (self.options.value("container-runtime-endpoint") or self.options.is_on("disable-agent"))
@@ -65,15 +60,11 @@ class K3sState(Engine):
         return self.unit is not None and self.unit.verb != "agent" and self.unit_name != self.units[1]
 
     @property
-    def socket(self) -> str:
-        return SOCKET
-
-    @property
     def log(self) -> str:
         return f"{self.options.data_dir}/agent/containerd/containerd.log"
 
     def path(self, name: str) -> str:
-        return f"{containerd_directory(self.options.data_dir)}/{name}"
+        return f"{installs.containerd_directory(self.options.data_dir)}/{name}"
 
     @property
     def config_inputs(self) -> list[str]:
@@ -211,16 +202,12 @@ class K3sState(Engine):
 
     @cached_property
     def declared_twice(self) -> list[toml.Key]:
-        return self.template.declared_twice(
-            self.may_detect, self._facts.has_default, base_template.tables(self)
-        )
+        return self.template.declared_twice(self._facts, base_template.tables(self))
 
     @cached_property
-    def _doubtful_names(self) -> list[template_actions.Name]:
+    def _doubtful_names(self) -> list[Name]:
         """The template's names that this k3s may lack; empty once it is seen to render the template."""
-        if self._has_rendered:
-            return []
-        return [*dict.fromkeys(template_actions.doubtful_names(self.template.users_text))]
+        return [] if self._has_rendered else [*dict.fromkeys(doubtful_names(self.template.users_text))]
 
     @property
     def _has_rendered(self) -> bool:
@@ -234,9 +221,7 @@ class K3sState(Engine):
         if names := [name.text for name in self._doubtful_names]:
             doubts.append(f"{path} uses {', '.join(names[:5])}, which this {self.name} may lack")
         is_same_result = self._has_rendered and self.live and {*self.detected} <= {*self.live.handlers}
-        possible = self.template.declared_twice(
-            self.may_detect, self._facts.has_default, base_template.tables(self), in_doubt=True
-        )
+        possible = self.template.declared_twice(self._facts, base_template.tables(self), in_doubt=True)
         if not is_same_result and (tables := [key for key in possible if key not in self.declared_twice]):
             doubts.append(
                 f"{path} declares {content.named(tables)} as {self.name} does, "
@@ -287,7 +272,7 @@ class K3sState(Engine):
         hazards += [f"containerd would not load CRI from {self.source}: {why}" for why in self._refusals]
         if self.has_fatal_mark:
             hazards.append(f"{path} begins with a byte-order mark, which containerd 2 refuses")
-        if self.has_containerd_2 and (line := template.line_not_in_utf8):
+        if self.has_containerd_2 and (line := encoding.line_not_utf_8(template.users_text)):
             hazards.append(f"line {line} of {path} is not UTF-8, which containerd 2 refuses")
         if template.version > 2 and not self.release.has_containerd_2(if_unknown=True):
             hazards.append(f"{path} has config version {template.version}, which containerd 1.x refuses")
@@ -335,10 +320,8 @@ class K3sState(Engine):
             is_sought = name in OTHER_RUNTIMES or has_found_it
             is_found = name in self.detected if is_ours else is_sought
             if name and not is_found and not is_going and self.release.has_default_runtime:
-                reason = (
-                    f"{where} makes {name} the default, and {self.name} does not start without finding it"
-                )
-                return reason if is_ours else f"{reason} (it never looks for {name})"
+                why = f"{where} makes {name} the default, and {self.name} does not start without finding it"
+                return why if is_ours else f"{why} (it never looks for {name})"
         return None
 
     def restart_hazards(self) -> list[str]:
@@ -351,7 +334,7 @@ class K3sState(Engine):
             hazards.append(
                 f"its settings give the data-dir {self.options.data_dir}, which it is not running on"
             )
-        for name, competitor in competing_units_of(self.snapshot, self.name).items():
+        for name, competitor in installs.competing_units_of(self.snapshot, self.name).items():
             if competitor.active in ("active", "activating"):
                 hazards.append(f"{name} runs too, and could take {SOCKET} in the meantime")
         return hazards

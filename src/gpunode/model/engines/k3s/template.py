@@ -13,19 +13,20 @@ from gpunode.model.engine import CRI_TABLES, runtimes_key
 from gpunode.model.engines.k3s import statements as k3s_statements
 from gpunode.model.engines.k3s.statements import COMPUTED, Statement, is_computed
 from gpunode.model.engines.k3s.template_actions import Facts
-from gpunode.onhost.encoding import line_not_utf_8, without_mark
+from gpunode.onhost.encoding import without_mark
 
 _ACTION = r"\{\{-?\s*"
 _BLOCK_ACTION = _ACTION + r"(if|range|with|define|block|end)\b"
 _BASE = _ACTION + r'template\s+["`]base["`]'
+_RUNTIMES_LOOP = _ACTION + r"range\b[^{}]*\.ExtraRuntimes"
 _K3S_CGROUP = "{{ .SystemdCgroup }}"
 
 _OPT = ("plugins", "io.containerd.internal.v1.opt")
-_IMAGES = ("plugins", "io.containerd.cri.v1.images")
+IMAGES = ("plugins", "io.containerd.cri.v1.images")
 # The tables that the base declares in every release and whatever its settings. See also `base_template`.
 BASE_TABLES: dict[int, list[toml.Key]] = {
     2: [_OPT, CRI_TABLES[2], (*CRI_TABLES[2], "containerd")],
-    3: [_OPT, CRI_TABLES[2], CRI_TABLES[3], _IMAGES, (*_IMAGES, "pinned_images")],
+    3: [_OPT, CRI_TABLES[2], CRI_TABLES[3], IMAGES, (*IMAGES, "pinned_images")],
 }
 
 
@@ -95,9 +96,6 @@ class Template:
     def users_handlers(self) -> dict[str, str]:
         return handlers_in(self.statements, self.version)
 
-    def _has(self, pattern: str) -> bool:
-        return re.search(pattern, self.users_text) is not None
-
     @cached_property
     def base_line(self) -> int | None:
         base = re.search(_BASE, self.users_text)
@@ -114,15 +112,19 @@ class Template:
     @property
     def lists_detected(self) -> bool:
         """Whether it renders a handler for each runtime that k3s detects."""
-        return self.extends_base or self._has(_ACTION + r"range\b[^{}]*\.ExtraRuntimes")
+        return self.extends_base or bool(re.search(_RUNTIMES_LOOP, self.users_text))
 
     @property
     def follows_default_runtime(self) -> bool:
-        return self.extends_base or self._has(r"\.DefaultRuntime\b")
+        return self.extends_base or bool(re.search(r"\.DefaultRuntime\b", self.users_text))
+
+    @property
+    def runtimes_key(self) -> toml.Key:
+        return runtimes_key(self.version)
 
     @property
     def default_key(self) -> toml.Key:
-        return (*runtimes_key(self.version)[:-1], "default_runtime_name")
+        return (*self.runtimes_key[:-1], "default_runtime_name")
 
     @property
     def fixed_default(self) -> str | None:
@@ -135,7 +137,7 @@ class Template:
         if self.extends_base:
             return _K3S_CGROUP
         given = [value for key, value in self.values.items() if key[-1] == "SystemdCgroup"]
-        of_runc = self.values.get((*runtimes_key(self.version), "runc", "options", "SystemdCgroup"))
+        of_runc = self.values.get((*self.runtimes_key, "runc", "options", "SystemdCgroup"))
         value = next(iter(given), False) if "runc" not in self.users_handlers else of_runc
         # Their action is not copied: it may open a block, or use a variable that ours cannot see.
         return _K3S_CGROUP if is_computed(value) else toml.literal(value is True)
@@ -153,25 +155,20 @@ class Template:
         return {key: value for statement in above for key, value in (statement.values or {}).items()}
 
     def declared_twice(
-        self,
-        detected: Collection[str],
-        has_default: bool,
-        of_base: Collection[toml.Key] = (),
-        in_doubt: bool = False,
+        self, facts: Facts, of_base: Collection[toml.Key] = (), in_doubt: bool = False
     ) -> list[toml.Key]:
         """Return the tables that would be rendered twice, which is invalid TOML.
 
         `of_base` adds to `BASE_TABLES`. With `in_doubt`, a condition that cannot be decided counts as true.
         """
-        runtimes = runtimes_key(self.version)
+        runtimes, detected = self.runtimes_key, facts.detected
         handlers = [*detected] if self.lists_detected else []
         taken: list[toml.Key] = []
         if self.extends_base:
             handlers.append("runc")
-            taken = [*BASE_TABLES[self.version], *of_base, *([runtimes[:-1]] if has_default else [])]
+            taken = [*BASE_TABLES[self.version], *of_base, *([runtimes[:-1]] if facts.has_default else [])]
             handlers += [COMPUTED] if detected else []  # A loop of the user's would repeat that of the base.
         taken += [(*runtimes, name, *more) for name in handlers for more in ((), ("options",))]
-        facts = Facts(detected, has_default)
         rendered = [
             statement
             for statement in self.statements
@@ -185,10 +182,6 @@ class Template:
         headers = Counter([*(header.table for header in sure if not is_computed(header.table)), *ours])
         declared = dict.fromkeys([*(key for statement in rendered for key in statement.declares), *ours])
         return [key for key in declared if key in taken or headers[key] > 1]
-
-    @property
-    def line_not_in_utf8(self) -> int | None:
-        return line_not_utf_8(self.users_text)
 
 
 def _line_breaks(text: str) -> str:

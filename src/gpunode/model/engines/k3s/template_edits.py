@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from gpunode.errors import BadFileError
 from gpunode.formats import blocks, limits, templates, toml
 from gpunode.model.edits import SetText
-from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.k3s.statements import Statement
 from gpunode.model.engines.k3s.template import Template
 from gpunode.model.engines.k3s.template_content import GENERATED
@@ -52,7 +51,7 @@ def with_handlers(binaries: Mapping[str, str], template: Template) -> str:
     body = templates.render(
         "k3s-handlers.tmpl",
         handlers=dict(sorted({**template.our_handlers, **binaries}.items())),
-        runtimes=runtimes_key(template.version),
+        runtimes=template.runtimes_key,
         guarded=template.lists_detected,
         systemd_cgroup=template.systemd_cgroup,
     )
@@ -63,7 +62,8 @@ def with_value(key: toml.Key, value: str, template: Template) -> str:
     """Return the template with a value set in the user's text, where the key may end in any case."""
     lines, newline = _lines(template), _newline(template.text)
     literal = toml.literal(value).replace("{", "\\u007B")
-    spelled = next((written for written in template.values if _is_same_key(written, key)), key)
+    beside = (written for written in template.values if written[:-1] == key[:-1])
+    spelled = next((written for written in beside if written[-1].lower() == key[-1].lower()), key)
     statements = template.statements
     holder = next((statement for statement in statements if spelled in (statement.values or {})), None)
     header = next((found for found in statements if found.values is None and found.table == key[:-1]), None)
@@ -83,8 +83,17 @@ def with_value(key: toml.Key, value: str, template: Template) -> str:
     return text
 
 
-def _is_same_key(written: toml.Key, key: toml.Key) -> bool:
-    return written[:-1] == key[:-1] and written[-1].lower() == key[-1].lower()
+def with_runcs_driver(handler: str, template: Template) -> str:
+    """Add SystemdCgroup to the template's text, if the options lack it and their header always renders."""
+    options = (*template.runtimes_key, handler, "options")
+    headers = (statement for statement in template.statements if statement.values is None)
+    header = next((header for header in headers if header.table == options), None)
+    has_key = any(key[:-1] == options and key[-1].lower() == "systemdcgroup" for key in template.values)
+    if header is None or header.in_block or has_key:
+        return template.text
+    lines, newline = _lines(template), _newline(template.text)
+    lines.insert(header.lines.stop, f"  SystemdCgroup = {template.systemd_cgroup}{newline}")
+    return "".join(lines)
 
 
 def replaced(old: str, new: str, template: Template) -> str:
@@ -93,7 +102,7 @@ def replaced(old: str, new: str, template: Template) -> str:
 
 def clashing(twice: Collection[toml.Key], template: Template) -> list[Statement]:
     """Return the statements that must go with these tables: their contents, and the rest of any handler."""
-    depth = len(runtimes_key(template.version)) + 1
+    depth = len(template.runtimes_key) + 1
     handlers = {key[:depth] for key in twice if len(key) >= depth}
     return [
         statement

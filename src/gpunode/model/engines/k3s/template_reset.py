@@ -5,13 +5,14 @@ from functools import partial
 from gpunode.model.edits import Disruption, Edit, NoSafeFixError, Notice
 from gpunode.model.engine import is_nvidia
 from gpunode.model.engines import kubelet_cgroups
+from gpunode.model.engines.containerd.embedded import with_texts
 from gpunode.model.engines.k3s import template_content as content
 from gpunode.model.engines.k3s import template_edits
 from gpunode.model.engines.k3s.imports import DIRECTORIES
 from gpunode.model.engines.k3s.state import K3sState
 from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE, TemplateEdit
-from gpunode.model.snapshot.model import File, Snapshot
-from gpunode.onhost.encoding import BYTE_ORDER_MARK, to_wire
+from gpunode.model.snapshot.model import Snapshot
+from gpunode.onhost.encoding import BYTE_ORDER_MARK
 
 
 def steps(engine: K3sState, drops_a_copy: bool) -> list[TemplateEdit]:
@@ -35,12 +36,10 @@ def steps(engine: K3sState, drops_a_copy: bool) -> list[TemplateEdit]:
 
 
 def snapshot_after(engine: K3sState, edits: list[TemplateEdit]) -> Snapshot:
-    snapshot, path = engine.snapshot, engine.template_path
-    text = snapshot.text(path)
+    text = engine.snapshot.text(engine.template_path)
     for edit in edits:
         text = edit.apply(text)
-    file = File(content=None if text is None else to_wire(text))
-    return snapshot.model_copy(update={"files": {**snapshot.files, path: file}})
+    return with_texts(engine.snapshot, {engine.template_path: text})
 
 
 def refuse_side_effects(now: K3sState, then: K3sState) -> None:
@@ -92,14 +91,11 @@ def handlers_to_keep(now: K3sState, then: K3sState) -> dict[str, str]:
     return working
 
 
-def _defaults_named(engine: K3sState) -> list[str]:
-    return [name for key, name in engine.template.values.items() if key[-1] == "default_runtime_name"]
-
-
 def default_to_keep(now: K3sState, then: K3sState) -> str | None:
     """Return the template's default runtime, if it must be set elsewhere to outlast the reset."""
     given, settings = now.template.fixed_default, now.settings
-    if not given and now.live and now.live.default in _defaults_named(now):
+    named = [name for key, name in now.template.values.items() if key[-1] == "default_runtime_name"]
+    if not given and now.live and now.live.default in named:
         given = now.live.default  # containerd 2 also reads some tables of another version.
     if not given or given == then.default_handler or then.imports.default:
         return None

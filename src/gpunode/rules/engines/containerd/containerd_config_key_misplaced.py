@@ -35,17 +35,11 @@ def _faults(engine: Containerd, file: ConfigFile) -> Iterator[Fault]:
             f"table, and containerd {'may not start' if is_fatal else 'ignores it'}."
         )
         if key[-1] in mistakes.NEVER_MOVED:
-            remedy = (
-                "Remove it, and set gpu_default_runtime."
-                if key[-1] == "default_runtime_name"
-                else "Remove it. Above the first header, it would start containerd without its containers."
-            )
-            yield Fault(
-                evidence,
-                remedy,
-                severity="error" if is_fatal else None,
-                breaks=FATAL if is_fatal else "The setting has no effect.",
-            )
+            remedy = "Remove it. Above the first header, it would start containerd without its containers."
+            if key[-1] == "default_runtime_name":
+                remedy = "Remove it, and set gpu_default_runtime."
+            breaks = FATAL if is_fatal else "The setting has no effect."
+            yield Fault(evidence, remedy, severity="error" if is_fatal else None, breaks=breaks)
             continue
         is_repeat = mistakes.moving_up(written)[key[-1:]] == written.get(key[-1])
         yield Fault(

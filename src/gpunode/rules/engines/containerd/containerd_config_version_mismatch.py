@@ -5,9 +5,9 @@ from gpunode.formats import toml
 from gpunode.model.edits import Edit
 from gpunode.model.engine import CRI_TABLES
 from gpunode.model.engines.containerd import mistakes
-from gpunode.model.engines.containerd import readers as containerd_readers
 from gpunode.model.engines.containerd.config import Config, ConfigFile, Layer
 from gpunode.model.engines.containerd.engine import Containerd
+from gpunode.model.engines.containerd.readers import by_chance
 from gpunode.model.engines.containerd.state import VERSION_MISMATCH
 from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
@@ -61,26 +61,17 @@ def _too_new(engine: Containerd) -> Iterator[Fault]:
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
-        if not isinstance(engine, Containerd):
-            continue
+    for engine in host.engines_of(Containerd):
         config = engine.config
         yield from _too_new(engine)
         yield from _ignored(engine)
         if ambiguous := config.file_read_by_chance:
-            yield Fault(
-                containerd_readers.by_chance(ambiguous),
-                "Keep one of the two.",
-                severity="error",
-                breaks="At any restart, the settings in either table may be lost.",
-            )
+            breaks = "At any restart, the settings in either table may be lost."
+            yield Fault(by_chance(ambiguous), "Keep one of the two.", severity="error", breaks=breaks)
         for file in [] if config.knows_release else config.files:
             if error := mistakes.newer_syntax(host.snapshot.text(file.path) or ""):
-                yield Fault(
-                    f"{error.at(file.path)}. Most builds of containerd 2 do not start with that.",
-                    "Write it as TOML 1.0 has it.",
-                    breaks="containerd 2 may not start.",
-                )
+                evidence = f"{error.at(file.path)}. Most builds of containerd 2 do not start with that."
+                yield Fault(evidence, "Write it as TOML 1.0 has it.", breaks="containerd 2 may not start.")
         if config.dialect >= 2 and not config.merges_deeply:
             yield from _refused_by_1x(config)
         if config.dialect == 1 and not config.merges_deeply:

@@ -25,12 +25,9 @@ def check(host: HostState) -> Iterator[Fault]:
             continue
         for file in engine.config.files:
             if values := quoted_booleans(engine.config, file):
-                yield Fault(
-                    f"{file.path} has a string where containerd wants true or false: "
-                    f"{', '.join(map(toml.dotted, values))}.",
-                    "Take the quotes off.",
-                    partial(_fix, engine, file, values),
-                )
+                keys = ", ".join(map(toml.dotted, values))
+                evidence = f"{file.path} has a string where containerd wants true or false: {keys}."
+                yield Fault(evidence, "Take the quotes off.", partial(_fix, engine, file, values))
 
 
 RULE = Rule(

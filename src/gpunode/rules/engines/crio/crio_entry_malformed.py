@@ -44,15 +44,14 @@ def _of_handler(engine: Crio, handler: str) -> Iterator[Fault]:
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
-        if isinstance(engine, Crio):
-            ours = [*filter(is_nvidia, engine.handlers)]
-            for handler in ours:
-                yield from _of_handler(engine, handler)
-            for subject, blocker in engine.start_blockers().items():
-                if subject not in (NVIDIA, *ours):  # Those have fixes, here or in other rules.
-                    yield Fault(f"CRI-O would not start: {blocker}.", "Correct that before it restarts.")
-            require_programs(host, "the monitors that CRI-O's handlers name")
+    for engine in host.engines_of(Crio):
+        ours = [*filter(is_nvidia, engine.handlers)]
+        for handler in ours:
+            yield from _of_handler(engine, handler)
+        for subject, blocker in engine.start_blockers().items():
+            if subject not in (NVIDIA, *ours):  # Those have fixes, here or in other rules.
+                yield Fault(f"CRI-O would not start: {blocker}.", "Correct that before it restarts.")
+        require_programs(host, "the monitors that CRI-O's handlers name")
 
 
 RULE = Rule(

@@ -24,8 +24,8 @@ def _fix(host: HostState, toolkit: Toolkit, runtime: str) -> list[Edit]:
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
-        if not isinstance(engine, Crio) or not (toolkit := host.toolkit_of(engine)):
+    for engine in host.engines_of(Crio):
+        if not (toolkit := host.toolkit_of(engine)):
             continue
         if not wanted_handlers(host, engine) and not any(map(engine.locate, engine.handlers.values())):
             continue  # The GPU Operator's hook or NRI plugin hands no container on.

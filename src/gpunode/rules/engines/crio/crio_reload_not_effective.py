@@ -2,9 +2,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpunode.model.engine import NVIDIA, is_nvidia
-from gpunode.model.engines.crio.config import type_of
+from gpunode.model.engines.crio.config import DEFAULT, RUNTIMES, type_of
 from gpunode.model.engines.crio.engine import Crio
-from gpunode.model.engines.crio.file import DEFAULT, RUNTIMES
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.model import Cri
 from gpunode.rules.preconditions import require_answers
@@ -44,7 +43,7 @@ def check(host: HostState) -> Iterator[Fault]:
                 severity="warning",
                 breaks="If CRI-O was only reloaded, pods on the nvidia handler fail or run on an older one.",
             )
-    require_answers(engine for engine in host.engines if isinstance(engine, Crio))
+    require_answers(host.engines_of(Crio))
 
 
 RULE = Rule(

@@ -7,9 +7,7 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
-        if not isinstance(engine, K0s):
-            continue
+    for engine in host.engines_of(K0s):
         read = {file.path for file in engine.containerd.config.files}
         for file in engine.drop_ins:
             dialects = dialects_of(file)

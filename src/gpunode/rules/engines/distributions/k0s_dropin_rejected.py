@@ -7,9 +7,7 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
-        if not isinstance(engine, K0s):
-            continue
+    for engine in host.engines_of(K0s):
         for path, why in engine.rejected_drop_ins.items():
             yield Fault(
                 f"{path} {why}, and this k0s starts only with drop-ins of version {engine.dialect}.",
@@ -18,7 +16,7 @@ def check(host: HostState) -> Iterator[Fault]:
             )
         has_ours_in_v2 = not host.snapshot.is_absent(OUR_DROP_IN) and engine.dialect == 2
         if has_ours_in_v2 and not (engine.our_drop_in_is_outdated or engine.has_upgrade_step):
-            can_convert = engine.can_have_upgrade_step
+            can_convert = engine.upgrade_step is not None
             yield Fault(
                 UPGRADE_RISK,
                 f"Have {engine.unit_name} convert it before each start." if can_convert else UPGRADE_REMEDY,

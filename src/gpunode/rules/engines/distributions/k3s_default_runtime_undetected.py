@@ -6,8 +6,8 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
-        if isinstance(engine, K3sFamily) and (reason := engine.undetected_default):
+    for engine in host.engines_of(K3sFamily):
+        if reason := engine.undetected_default:
             yield Fault(
                 f"{reason}.",
                 f"Before {engine.name} restarts, remove default-runtime, or name a runtime whose binary is "

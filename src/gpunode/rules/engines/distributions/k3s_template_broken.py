@@ -111,12 +111,9 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
         missed = ["what upgrades add"]
         missed += [] if template.lists_detected else [f"the runtimes that {name} detects"]
         missed += [] if template.follows_default_runtime else ["default-runtime"]
-        yield Fault(
-            f"{path} stands in for the whole base, and so misses {' and '.join(missed)}.",
-            EXTEND,
-            severity="advice",
-            breaks="Nothing now. What a later release adds to its base does not reach containerd.",
-        )
+        evidence = f"{path} stands in for the whole base, and so misses {' and '.join(missed)}."
+        breaks = "Nothing now. What a later release adds to its base does not reach containerd."
+        yield Fault(evidence, EXTEND, severity="advice", breaks=breaks)
 
 
 def _names_one_release(engine: K3sFamily) -> Iterator[Fault]:
@@ -189,14 +186,13 @@ def _has_wrong_types(engine: K3sFamily) -> Iterator[Fault]:
 
 def check(host: HostState) -> Iterator[Fault]:
     doubts: list[str] = []
-    for engine in host.engines:
-        if isinstance(engine, K3sFamily):
-            yield from _stops_containerd(engine)
-            yield from _has_wrong_types(engine)
-            yield from _replaces_the_base(engine)
-            yield from _names_one_release(engine)
-            yield from _ineffective_settings(engine)
-            doubts += [] if engine.template_hazards() else engine.doubts
+    for engine in host.engines_of(K3sFamily):
+        yield from _stops_containerd(engine)
+        yield from _has_wrong_types(engine)
+        yield from _replaces_the_base(engine)
+        yield from _names_one_release(engine)
+        yield from _ineffective_settings(engine)
+        doubts += [] if engine.template_hazards() else engine.doubts
     if doubts:
         raise NotCheckedError("; ".join(doubts))
 

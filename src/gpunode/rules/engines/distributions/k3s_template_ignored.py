@@ -35,8 +35,8 @@ def _lost_settings(engine: K3sFamily, path: str) -> str:
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
-        if not isinstance(engine, K3sFamily) or not engine.has_file(V3_TEMPLATE):
+    for engine in host.engines_of(K3sFamily):
+        if not engine.has_file(V3_TEMPLATE):
             continue
         v2, v3 = engine.path(V2_TEMPLATE), engine.path(V3_TEMPLATE)
         if engine.template_path == v2:

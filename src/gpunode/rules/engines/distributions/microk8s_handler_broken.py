@@ -9,9 +9,9 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
+    for engine in host.engines_of(MicroK8s):
         # Every template has this handler, with or without a toolkit, so it matters only as the default.
-        if not isinstance(engine, MicroK8s) or engine.default_handler != PREDEFINED_HANDLER:
+        if engine.default_handler != PREDEFINED_HANDLER:
             continue
         binary, toolkit = engine.handlers.get(PREDEFINED_HANDLER), host.toolkit_of(engine)
         if binary is None or engine.locate(binary):

@@ -6,8 +6,8 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in host.engines:
-        if isinstance(engine, MicroK8s) and engine.is_strict:
+    for engine in host.engines_of(MicroK8s):
+        if engine.is_strict:
             yield Fault(
                 "The MicroK8s snap has strict confinement, so its containerd sees neither the host's "
                 "toolkit nor its driver. MicroK8s offers no nvidia add-on there either.",

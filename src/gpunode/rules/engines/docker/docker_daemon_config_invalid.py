@@ -14,7 +14,7 @@ def _fix(engine: Docker, problem: Problem) -> list[Edit]:
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    for engine in (engine for engine in host.engines if isinstance(engine, Docker)):
+    for engine in host.engines_of(Docker):
         for problem in engine.problems:
             fix = partial(_fix, engine, problem) if problem.is_fixable else None
             yield Fault(f"dockerd will not start: {problem.evidence}.", problem.remedy, fix)

@@ -13,9 +13,7 @@ from gpunode.rules.rule import Fault, Rule
 class _Restarted(Docker):
     """A Docker that is always restarted, because a reload does not make it look for the hook again."""
 
-    @property
-    def how(self) -> How:
-        return "restart"
+    how: How = "restart"
 
 
 def _fix(engine: Docker) -> list[Edit]:
@@ -47,7 +45,7 @@ def _has_served_gpus(host: HostState, engine: Docker) -> bool:
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    engines = [engine for engine in host.engines if isinstance(engine, Docker)]
+    engines = host.engines_of(Docker)
     for engine in engines:
         hook = engine.live.facts.get("late_hook") if engine.live else None
         if not hook:

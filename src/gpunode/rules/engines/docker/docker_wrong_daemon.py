@@ -21,16 +21,12 @@ SNAP = (
 
 
 def check(host: HostState) -> Iterator[Fault]:
-    has_native = any(isinstance(engine, Docker) for engine in host.engines)
     for engine in (engine for engine in host.engines_without_pods if isinstance(engine, Docker)):
         if engine.process and engine.is_rootless:
             evidence = f"User {engine.process.uid} runs a rootless dockerd, which does not read {CONFIG}."
-            yield Fault(
-                f"{evidence} It is neither checked nor changed.",
-                ROOTLESS,
-                breaks="That user's containers get no GPU unless their own daemon is set up for it.",
-            )
-        elif has_native:
+            breaks = "That user's containers get no GPU unless their own daemon is set up for it."
+            yield Fault(f"{evidence} It is neither checked nor changed.", ROOTLESS, breaks=breaks)
+        elif host.engines_of(Docker):
             yield Fault(
                 "Docker is installed both as a snap and natively, and the last to start takes the socket. "
                 "Only the native one is configured.",
@@ -43,12 +39,8 @@ def check(host: HostState) -> Iterator[Fault]:
             yield Fault(evidence, SNAP, severity="error", breaks="No container gets a GPU.")
         else:
             evidence = f"Docker is the snap, which reads neither {CONFIG} nor the host's toolkit."
-            yield Fault(
-                f"{evidence} No container of it is checked.",
-                SNAP,
-                severity="advice",
-                breaks="Nothing that gpunode can see.",
-            )
+            evidence += " No container of it is checked."
+            yield Fault(evidence, SNAP, severity="advice", breaks="Nothing that gpunode can see.")
     if host.snapshot.changed_at(DESKTOP) is not None:
         yield Fault(
             "Docker Desktop is installed. It points its user's client at a virtual machine that has no GPU.",
