@@ -27,9 +27,8 @@ class Owners:
             return engines
         for engine, alone in self._alone.items():
             if (engine, finding.rule) not in self._evidence:
-                self._evidence[engine, finding.rule] = {
-                    found.evidence for found in self._run(alone, finding.rule)
-                }
+                found = self._run(alone, finding.rule)
+                self._evidence[engine, finding.rule] = {each.evidence for each in found}
         owners = {engine for engine in engines if finding.evidence in self._evidence[engine, finding.rule]}
         return owners or engines
 

@@ -7,7 +7,7 @@ fault into a `Finding`. A check never touches the host: it reads the snapshot, a
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from gpunode.model.edits import Edit
@@ -41,6 +41,10 @@ class Fault:
     breaks: str | None = None  # Overrides the rule's `breaks`.
     symptom_of: tuple[str, ...] = ()  # Ids of rules that explain this fault, as does whatever explains them.
 
+    def rated(self, severity: Severity, breaks: str, *, when: bool) -> "Fault":
+        """Return the fault with this severity and `breaks` if `when` holds, and otherwise unchanged."""
+        return replace(self, severity=severity, breaks=breaks) if when else self
+
 
 @dataclass(frozen=True, kw_only=True)
 class RuleText:
@@ -50,7 +54,7 @@ class RuleText:
     severity: Severity  # The default for the rule's faults.
     meaning: str  # What is wrong, in a sentence.
     # Error messages that users see, with `*` for what varies. docs/explain.md says how to write them.
-    symptoms: tuple[str, ...]
+    symptoms: tuple[str, ...] = ()
     # Errors that have many other causes. They count only in a text about GPUs, and after every symptom.
     vague_symptoms: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()  # Phrases that make this cause likelier, but count only beside a symptom.
@@ -58,7 +62,7 @@ class RuleText:
     sign: str  # How to tell this cause, by hand, from other causes of the same error.
     remedy: str  # The general remedy. Each fault gives the remedy for its own host.
     avoid: str = ""  # A popular remedy that makes things worse.
-    fixed: str  # Whether `apply` fixes the fault: "yes", "no", "on request", or a few words on when.
+    fixed: str = "no"  # Whether `apply` fixes the fault: "yes", "no", "on request", or a few words on when.
     # Ids of rules whose findings are hidden as symptoms, unless they have a fix, while this one has an error.
     explains: tuple[str, ...] = ()
 

@@ -67,10 +67,8 @@ def serves_only_virtual_machines(host: HostState) -> bool:
 
 def applies(host: HostState, rule: Rule) -> bool:
     """Return whether to run a rule. A host that gives all GPUs to virtual machines needs almost none."""
-    if serves_only_virtual_machines(host) and rule.id not in (
-        kernel_module_not_loaded.RULE.id,
-        *_NEVER_BLOCKED,
-    ):
+    still_needed = (kernel_module_not_loaded.RULE.id, *_NEVER_BLOCKED)
+    if serves_only_virtual_machines(host) and rule.id not in still_needed:
         return False
     return host.has_gpus or not rule.needs_gpu
 

@@ -67,9 +67,8 @@ class AccessMethods:
     def available(self) -> list[AccessMethod]:
         """The methods in use, and those that may work but show no use. A change must not break any."""
         if isinstance(self.engine, Podman):
-            return (
-                [*self.in_use, AccessMethod(DEFAULT, "envvar")] if self.engine.legacy_hooks else self.in_use
-            )
+            by_hook = [AccessMethod(DEFAULT, "envvar")]
+            return self.in_use + by_hook if self.engine.legacy_hooks else self.in_use
         loaded = filter(is_nvidia, self.engine.live.handlers if self.engine.live else ())
         handlers = [NVIDIA, *sorted(loaded), *([DEFAULT] if self._default_is_toolkit else [])]
         offered = [AccessMethod(handler, by) for handler in handlers for by in self._accepted]
@@ -86,9 +85,8 @@ class AccessMethods:
         specs, driver = self._specs(GPU_KIND), self.host.driver
         names, everything = {name for spec in specs for name in spec.names}, f"{GPU_KIND}=all"
         is_whole = everything in names and not (driver and all(gpus_left_out(spec, driver) for spec in specs))
-        return AccessMethod(
-            DEFAULT, "cdi", tuple([] if is_whole else sorted(names - {everything})) or (everything,)
-        )
+        devices = () if is_whole else tuple(sorted(names - {everything}))
+        return AccessMethod(DEFAULT, "cdi", devices or (everything,))
 
     @property
     def of_any_cuda_image(self) -> AccessMethod:
@@ -123,10 +121,8 @@ class AccessMethods:
         )
         if any(strategy.startswith("cdi") for strategy in strategies) or (uses_cdi and not strategies):
             # The handler then serves only the device plugin itself and its like, which ask for all GPUs.
-            return [
-                AccessMethod(self._handler, "envvar" if "envvar" in self._accepted else "privileged"),
-                *by_cdi,
-            ]
+            for_all = AccessMethod(self._handler, "envvar" if "envvar" in self._accepted else "privileged")
+            return [for_all, *by_cdi]
         granted = [seen for seen in self._requests if seen.form != "all" and seen.by in THROUGH_TOOLKIT]
         by = granted[0].by if granted and not strategies else self._usual_by
         named = AccessMethod(self._handler, by, self._names(granted[0].form if granted else "uuid"))

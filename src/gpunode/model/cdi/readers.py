@@ -40,9 +40,8 @@ class Reader:
     release: Version | None
     directories: tuple[str, ...]  # A later one wins.
     needs_gpu_spec: bool  # Kubernetes does not: its device plugin brings a spec of its own.
-    severity_if_missing: Literal["error", "warning"] | None = (
-        "error"  # Milder if another method reaches the GPUs.
-    )
+    # Milder if another method reaches the GPUs.
+    severity_if_missing: Literal["error", "warning"] | None = "error"
 
     def __str__(self) -> str:
         return f"{self.name} {self.release}" if self.release else self.name

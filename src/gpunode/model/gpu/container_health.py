@@ -1,15 +1,11 @@
 """The comparison of what a running container has with what it was granted."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.onhost.containers.gpu_grants import GPU_NODE
-
-T = TypeVar("T")
 
 CONTROL, UVM = "/dev/nvidiactl", "/dev/nvidia-uvm"
 # The pods that manage GPUs, and are granted none.
@@ -101,17 +97,6 @@ def names_with_problems(snapshot: Snapshot) -> set[str]:
         or staleness(container, driver)
         or refused_devices(container)
     }
-
-
-def grouped(
-    containers: Iterable[GpuContainer], verdict: Callable[[GpuContainer], T | None]
-) -> Iterator[tuple[str, T]]:
-    """Yield each verdict once, with the names of the containers that share it."""
-    names: dict[T, list[str]] = {}
-    for container in containers:
-        if (found := verdict(container)) is not None:
-            names.setdefault(found, []).append(container.name)
-    return ((", ".join(alike), found) for found, alike in names.items())
 
 
 def restart_advice(container: GpuContainer) -> str:

@@ -18,6 +18,18 @@ WORDS = {
     804: "forward compatibility was attempted on non supported HW",
     999: "unknown error",
 }
+# How programs report error 999.
+UNKNOWN_ERROR_MESSAGES = (
+    "CUDA unknown error",
+    "cuInit: CUDA_ERROR_UNKNOWN",
+    "cudaErrorUnknown",
+    "cuInit err: 999",
+    "cuInit returns 999",
+    "init failure: 999",
+    "cudaGetDeviceCount returned 999",
+    "CUDA failure 999",
+    "failed to initialize CUDA: unknown error",
+)
 
 
 def lacks_a_mig_instance(cuda: Cuda, driver: Driver) -> bool:

@@ -17,7 +17,7 @@ from gpunode.model.settings import Settings
 from gpunode.model.snapshot.gpus import Devices
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.toolkit.install import CDI_SPECS, Toolkit
-from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE
+from gpunode.model.toolkit_keys import MODE
 from gpunode.onhost.gpu import device_nodes
 
 READS = dataclasses.replace(device_units.READS, paths=(*device_units.READS.paths, *char_links.READS.paths))
@@ -42,8 +42,7 @@ class DeviceSetup:
         """What on this host would refuse a link in /dev. CDI does, wherever it looks there."""
         for toolkit in self.toolkits:
             with contextlib.suppress(FileError):
-                root = str(toolkit.value(DRIVER_ROOT) or "").rstrip("/")
-                if toolkit.value(MODE) != "legacy" and root != self.found.root:
+                if toolkit.driver_root != self.found.root and toolkit.value(MODE) != "legacy":
                     return f"the toolkit ({toolkit.config_path})"
         for path in (path for pattern in CDI_SPECS for path in self.snapshot.glob(pattern)):
             with contextlib.suppress(FileError):

@@ -158,6 +158,11 @@ class Driver(Record):
     fabric: Fabric | None = None
 
     @property
+    def library_roots(self) -> list[str]:
+        """Those of `roots` that the driver's library is under."""
+        return [root for root in self.roots if self.library.startswith(root + "/")]
+
+    @property
     def container_root(self) -> str:
         """The root of the driver's container; empty if the driver is the host's own."""
         roots = (root.rstrip("/") for root in self.roots)

@@ -4,6 +4,8 @@ from gpunode.model.engines.podman import Podman
 from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
+ONLY_BY_VARIABLE = "`podman run --device nvidia.com/gpu=…` fails. NVIDIA_VISIBLE_DEVICES still works."
+
 
 def check(host: HostState) -> Iterator[Fault]:
     for engine in host.engines:
@@ -16,11 +18,7 @@ def check(host: HostState) -> Iterator[Fault]:
                 + (f", so only {hooks[0]} gives it GPUs." if hooks else ", and has no hook for GPUs either."),
                 "Upgrade Podman to 4.3 or later. Until then, a container gets GPUs from "
                 "`podman --runtime nvidia-container-runtime run --env NVIDIA_VISIBLE_DEVICES=all`.",
-                severity="warning" if hooks else None,
-                breaks="`podman run --device nvidia.com/gpu=…` fails. NVIDIA_VISIBLE_DEVICES still works."
-                if hooks
-                else None,
-            )
+            ).rated("warning", ONLY_BY_VARIABLE, when=bool(hooks))
 
 
 RULE = Rule(
@@ -32,7 +30,6 @@ RULE = Rule(
     remedy="Upgrade Podman to 4.3 or later. Until then, run with `--runtime nvidia-container-runtime`.",
     avoid="Generating the spec again: this Podman never reads it.",
     symptoms=("stat nvidia.com/gpu=*: no such file or directory",),
-    fixed="no",
     check=check,
     parts=("runtime",),
 )

@@ -8,6 +8,7 @@ from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 DISARMS_HOOK = "NVIDIA_VISIBLE_DEVICES=void"
+IF_DISARMED = "A container that asks for no CDI device can get GPUs through its image's variables."
 
 
 def _fix(host: HostState, hooks: list[str]) -> list[Edit]:
@@ -28,12 +29,8 @@ def check(host: HostState) -> Iterator[Fault]:
                 + ("." if is_disarmed else ", on top of those that it gets from the CDI spec."),
                 "Remove it once every GPU container asks with `--device nvidia.com/gpu=…`.",
                 partial(_fix, host, hooks),
-                "advice" if is_disarmed else None,
                 on_request=True,  # Containers that ask by that variable alone would lose their GPUs.
-                breaks="A container that asks for no CDI device can get GPUs through its image's variables."
-                if is_disarmed
-                else None,
-            )
+            ).rated("advice", IF_DISARMED, when=is_disarmed)
 
 
 RULE = Rule(

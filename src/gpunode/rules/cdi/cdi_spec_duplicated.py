@@ -20,17 +20,16 @@ def _conflict(cdi: Cdi, kept: Spec, duplicates: list[Spec]) -> Fault:
     shared = sorted({name for spec in duplicates for name in spec.names & kept.names})
     evidence = f"{kept.path} and {paths} define {some(shared)}. An engine that loads both has neither."
     is_needed = cdi.is_needed(kept)
-    breaks = None if is_needed else IF_USED
     if owner := next((spec.owner for spec in duplicates if spec.owner), None):
         remedy = f"Remove whichever {owner} no longer writes."
-        return Fault(evidence, remedy, severity=None if is_needed else "warning", breaks=breaks)
+        return Fault(evidence, remedy).rated("warning", IF_USED, when=not is_needed)
     lost = [f"the device {name}" for spec in duplicates for name in sorted(spec.names - kept.names)]
     lost += [
         edit for spec in duplicates for edit in spec.manual_additions if edit not in kept.manual_additions
     ]
     remedy = f"Remove {paths}." + (f" That gives up {some(lost)}." if lost else "")
-    fix, on_request = partial(_remove, duplicates), bool(lost) or not is_needed
-    return Fault(evidence, remedy, fix, None if is_needed else "advice", on_request, breaks=breaks)
+    fault = Fault(evidence, remedy, partial(_remove, duplicates), on_request=bool(lost) or not is_needed)
+    return fault.rated("advice", IF_USED, when=not is_needed)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -45,21 +44,12 @@ def check(host: HostState) -> Iterator[Fault]:
         evidence = f"{spec.path} has no effect, because {winners[0].path} defines the same devices and wins."
         if all(cdi.is_refreshed(winner.path) for winner in winners):
             remedy = f"Remove {spec.path}: nothing keeps it fresh."
-            yield Fault(
-                evidence,
-                remedy,
-                partial(_remove, [spec]),
-                "advice",
-                on_request=True,
-                breaks="Nothing now. An edit of that file has no effect.",
-            )
+            breaks = "Nothing now. An edit of that file has no effect."
+            yield Fault(evidence, remedy, partial(_remove, [spec]), "advice", on_request=True, breaks=breaks)
         else:
-            yield Fault(
-                evidence,
-                "Keep the one that is written again when the driver changes.",
-                severity="advice",
-                breaks="Nothing now. A change to the file that loses has no effect.",
-            )
+            remedy = "Keep the one that is written again when the driver changes."
+            breaks = "Nothing now. A change to the file that loses has no effect."
+            yield Fault(evidence, remedy, severity="advice", breaks=breaks)
 
 
 RULE = Rule(

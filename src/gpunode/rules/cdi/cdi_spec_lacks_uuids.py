@@ -55,7 +55,6 @@ RULE = Rule(
     "`cdi.enabled=true` makes the device plugin ask by CDI name instead.",
     avoid="Setting `NVIDIA_VISIBLE_DEVICES=all` in the pod: it then gets GPUs that were granted to others.",
     symptoms=("unresolvable CDI devices management.nvidia.com/gpu=GPU-",),
-    fixed="no",
     needs="host",
     explains=("container-without-gpu",),
     check=check,

@@ -3,6 +3,7 @@ from functools import partial
 
 from gpunode.model.cdi.specs import Cdi
 from gpunode.model.cdi.staleness import mismatches
+from gpunode.model.gpu import cuda
 from gpunode.model.host_state import HostState
 from gpunode.rules.cdi.generation import generate, lost_by_renewal, renewal_advice
 from gpunode.rules.preconditions import require_devices
@@ -19,12 +20,9 @@ def check(host: HostState) -> Iterator[Fault]:
         evidence = f"{spec.path} no longer fits: {'; '.join(found)}."
         remedy = renewal_advice(cdi, spec, "Generate it again, then recreate the containers that use it.")
         if spec.owner:
-            yield Fault(
-                evidence,
-                f"{remedy} Restart that, or remove the file if it is gone.",
-                severity="warning",
-                breaks="A container that still uses this spec fails to start, or cannot use CUDA.",
-            )
+            remedy += " Restart that, or remove the file if it is gone."
+            breaks = "A container that still uses this spec fails to start, or cannot use CUDA."
+            yield Fault(evidence, remedy, severity="warning", breaks=breaks)
             continue
         severity: Severity | None = None
         if not cdi.is_needed(spec):
@@ -58,15 +56,7 @@ RULE = Rule(
         "cannot stat `*libcuda*: No such file or directory",
         'error mounting "*nvidia*.so.*" to rootfs*no such file or directory',
         "error stat'ing file *nvidia*.so*: No such file or directory",
-        "CUDA unknown error",
-        "cuInit: CUDA_ERROR_UNKNOWN",
-        "cudaErrorUnknown",
-        "cuInit err: 999",
-        "cuInit returns 999",
-        "init failure: 999",
-        "cudaGetDeviceCount returned 999",
-        "CUDA failure 999",
-        "failed to initialize CUDA: unknown error",
+        *cuda.UNKNOWN_ERROR_MESSAGES,
         "failed to fulfil mount request: open *nvidia*: no such file or directory",
         "failed to fulfil mount request: open *libcuda*: no such file or directory",
         "crun: cannot stat `*nvidia*",

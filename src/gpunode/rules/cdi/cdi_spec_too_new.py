@@ -40,9 +40,8 @@ def check(host: HostState) -> Iterator[Fault]:
             on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
             fix = partial(generate, cdi, spec.path, spec)
             yield Fault(evidence, renewal_advice(cdi, spec, remedy), fix, severity, on_request, breaks=breaks)
-    unknown = [
-        reader.name for reader in cdi.readers if reader.name in FIRST_TO_READ and reader.release is None
-    ]
+    with_known_limits = (reader for reader in cdi.readers if reader.name in FIRST_TO_READ)
+    unknown = [reader.name for reader in with_known_limits if reader.release is None]
     if unknown and cdi.specs:
         raise NotCheckedError(f"the version of {' and '.join(unknown)} is not known")
 

@@ -33,11 +33,7 @@ def lost_by_renewal(cdi: Cdi, spec: Spec) -> list[str]:
     if cdi.is_refreshed(spec.path):
         return []
     left_out = gpus_left_out(spec, cdi.snapshot.driver) if cdi.snapshot.driver else []
-    return (
-        [*spec.manual_additions, f"the leaving out of {some(left_out)}"]
-        if left_out
-        else [*spec.manual_additions]
-    )
+    return [*spec.manual_additions, *([f"the leaving out of {some(left_out)}"] if left_out else [])]
 
 
 def renewal_advice(cdi: Cdi, spec: Spec, remedy: str) -> str:
@@ -101,10 +97,8 @@ def _run_generator(host: HostState, options: dict[str, str], flags: list[str]) -
         raise NoSafeFixError(
             "nvidia-ctk is not installed. It is in the package nvidia-container-toolkit-base."
         )
-    driver = host.driver
-    roots = [root for root in driver.roots if driver.library.startswith(root + "/")] if driver else []
-    if roots and "NVIDIA_CTK_DRIVER_ROOT" not in options:
-        flags = [*flags, f"--driver-root={roots[0]}"]
+    if host.driver and host.driver.library_roots and "NVIDIA_CTK_DRIVER_ROOT" not in options:
+        flags = [*flags, f"--driver-root={host.driver.library_roots[0]}"]
     variables = (f"{name}={value}" for name, value in sorted(options.items()))
     generated = host.snapshot.generated_spec(shlex.join([*variables, program, "cdi", "generate", *flags]))
     if generated.error:

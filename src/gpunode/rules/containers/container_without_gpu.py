@@ -45,7 +45,6 @@ RULE = Rule(
         "libcuda.so.1: cannot open shared object file",
     ),
     vague_symptoms=("nvidia-smi: command not found",),
-    fixed="no",
     needs="host",
     check=check,
 )

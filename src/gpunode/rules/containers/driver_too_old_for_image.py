@@ -64,12 +64,9 @@ def _fault(driver: Driver, offered: str, container: GpuContainer) -> Fault | Non
             breaks="CUDA fails in that container, unless its entry point finds those libraries.",
         )
     if is_too_new:
-        return Fault(
-            evidence,
-            remedy,
-            severity="warning" if container.skips_requirement else severity,
-            breaks="The container runs, but a program in it that uses CUDA fails.",
-        )
+        severity = "warning" if container.skips_requirement else severity
+        breaks = "The container runs, but a program in it that uses CUDA fails."
+        return Fault(evidence, remedy, severity=severity, breaks=breaks)
     if container.skips_requirement:
         return None
     breaks = (
@@ -101,8 +98,7 @@ def check(host: HostState) -> Iterator[Fault]:
         raise NotCheckedError("the driver does not tell its versions")
     # A container without any driver library is left to another rule.
     served = [container for container in containers if container.libraries or container.own_libraries]
-    for names, fault in health.grouped(served, partial(_fault, driver, driver.nvml.cuda_version)):
-        yield Fault(f"{names}: {fault.evidence}", fault.remedy, severity=fault.severity, breaks=fault.breaks)
+    yield from helpers.faults(served, partial(_fault, driver, driver.nvml.cuda_version))
     if collected.host_compat is None:
         raise NotCheckedError("the host's loader cache cannot be read")
     if collected.host_compat:
@@ -141,7 +137,6 @@ RULE = Rule(
     ),
     vague_symptoms=("Error 804", "kernel version * does not match DSO version"),
     hints=("cuda-compat", "cuda*/compat"),
-    fixed="no",
     needs="nvml",
     check=check,
 )

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from gpunode.model.cdi.staleness import some
 from gpunode.model.engine import Engine, runs_toolkit_by_default
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.host_state import HostState
@@ -14,7 +15,6 @@ from gpunode.rules.registry import all_rules
 
 NO_DRIVER_FILES, IMAGE_TOO_NEW = "nvidia-not-default-runtime", "driver-too-old-for-image"
 NO_GPU_DRIVER_IN_DOCKER = "could not select device driver"
-MOST_NAMES = 3
 ENDS = (
     f"This finding ends when the workload starts, or {RECENT_SECONDS // 60} minutes after its last failure."
 )
@@ -69,9 +69,7 @@ def current(host: HostState) -> list[Failing]:
 
 
 def names(failed: list[Failing]) -> str:
-    all_names = list(dict.fromkeys(failing.name for failing in failed))
-    more = len(all_names) - MOST_NAMES
-    return ", ".join(all_names[:MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return some(dict.fromkeys(failing.name for failing in failed))
 
 
 def ran_under_runc(host: HostState, failing: Failing) -> bool:

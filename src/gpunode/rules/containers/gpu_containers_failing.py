@@ -56,10 +56,8 @@ def _fault(host: HostState, alike: list[Failing]) -> Fault:
     return Fault(
         f"Under {failing.engine.name}, {failures.names(alike)} {what}: {shown}",
         f"{advice} {failures.ENDS}",
-        severity="warning" if is_a_mistake else None,
-        breaks="That container does not run. Others are not affected." if is_a_mistake else None,
         symptom_of=(*failing.causes, container_without_gpu.RULE.id),
-    )
+    ).rated("warning", "That container does not run. Others are not affected.", when=is_a_mistake)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -85,8 +83,6 @@ RULE = Rule(
     sign="`kubectl describe pod`, `docker inspect` or the engine's journal shows the error.",
     remedy="Give the whole error to `gpunode explain`, and run `gpunode verify` to tell "
     "the host's faults from the workload's.",
-    symptoms=(),
-    fixed="no",
     needs="host",
     check=check,
 )

@@ -16,6 +16,7 @@ from gpunode.rules.rule import Fault, Rule
 PASS_NODES = "have the device plugin pass the nodes (PASS_DEVICE_SPECS=true)"
 NAME_DEVICES = "ask for GPUs by CDI name, or add `--device` for each /dev/nvidia* node"
 AT_RISK = "The next `systemctl daemon-reload`, which package updates also run, takes their GPUs."
+IF_USED = "If that container uses a GPU, every new GPU program in it fails."
 
 
 def _cause_and_prevention(host: HostState, container: GpuContainer) -> tuple[str, str]:
@@ -53,9 +54,7 @@ def _fault(host: HostState, at_risk: set[str], container: GpuContainer) -> Fault
             f"container update. {cause}",
             f"{prevention} Restart the container." if can_restart else remedy,
             partial(_restart, container.name) if can_restart else None,
-            severity=None if needs_gpu else "warning",
-            breaks=None if needs_gpu else "If that container uses a GPU, every new GPU program in it fails.",
-        )
+        ).rated("warning", IF_USED, when=not needs_gpu)
     if container.scope in at_risk:
         evidence = f"the next daemon-reload would cut it off from its GPUs. {cause}"
         return Fault(evidence, f"Run no daemon-reload for now. {remedy}", severity="warning", breaks=AT_RISK)

@@ -8,9 +8,8 @@ from gpunode.model.gpu import container_health
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.model.toolkit.install import Toolkit
+from gpunode.model.toolkit_keys import NO_CGROUPS
 from gpunode.rules.rule import Fault, NotCheckedError
-
-NO_CGROUPS = ("nvidia-container-cli", "no-cgroups")
 
 
 def containers(host: HostState) -> list[GpuContainer]:
@@ -23,7 +22,12 @@ def faults(
     containers: Iterable[GpuContainer], fault_of: Callable[[GpuContainer], Fault | None]
 ) -> Iterator[Fault]:
     """Yield each distinct fault once, with the names of the containers that share it."""
-    for names, fault in container_health.grouped(containers, fault_of):
+    sharing: dict[Fault, list[str]] = {}
+    for container in containers:
+        if fault := fault_of(container):
+            sharing.setdefault(fault, []).append(container.name)
+    for fault, alike in sharing.items():
+        names = ", ".join(alike)
         remedy = container_health.with_pod_name(fault.remedy, names)
         yield dataclasses.replace(fault, evidence=f"{names}: {fault.evidence}", remedy=remedy)
 

@@ -83,10 +83,8 @@ def _fault(host: HostState, driver: Driver, container: GpuContainer) -> Fault | 
     if container.grant == "kubelet":
         remedy += " `gpunode cluster pods TARGET` lists who holds each GPU and its memory."
     evidence = f"{GRANTS[container.grant]}, but {problem}. {cause}"
-    if health.surely_needs_gpu(container):
-        return Fault(evidence, remedy)
     breaks = "If that container uses a GPU, its programs fail or fall back to the CPU."
-    return Fault(evidence, remedy, severity="warning", breaks=breaks)
+    return Fault(evidence, remedy).rated("warning", breaks, when=not health.surely_needs_gpu(container))
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -123,7 +121,6 @@ RULE = Rule(
         "nvidia-smi: command not found",
         "Cannot load libcuda.so.1",
     ),
-    fixed="no",
     needs="driver",
     check=check,
 )

@@ -39,7 +39,6 @@ RULE = Rule(
         "libnvidia-encode.so.1: cannot open shared object file",
     ),
     vague_symptoms=("CUDA_ERROR_NO_DEVICE",),
-    fixed="no",
     needs="driver",
     check=check,
 )

@@ -18,9 +18,8 @@ def check(host: HostState) -> Iterator[Fault]:
             breaks="Nothing fails, but the timer wakes the host for no reason.",
         )
     elif devices.is_installed and devices.keep():
-        yield Fault(
-            "gpunode's device node units are stopped or out of date.", "Bring them up to date.", devices.keep
-        )
+        evidence = "gpunode's device node units are stopped or out of date."
+        yield Fault(evidence, "Bring them up to date.", devices.keep)
     elif any(node.state == "link" and node.source for node in devices.found.nodes) and devices.keep():
         evidence = f"The links into {devices.found.root}/dev will be gone after a reboot."
         yield Fault(evidence, "Install the units that bring them back.", devices.keep)

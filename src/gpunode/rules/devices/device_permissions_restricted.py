@@ -48,10 +48,8 @@ def _shut_out(host: HostState, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
             f"{_state(host, node)} The legacy hook opens it as {user}, and {use.why}.",
             f'Set {".".join(USER)} = "{wanted}". Give containers that do not run as root group {node.gid}.',
             partial(_fix, host, use, wanted, kernel.closed_nodes),
-            None if use.is_certain else "warning",
             on_request=bool(chosen) or not use.is_certain,
-            breaks=None if use.is_certain else HOOK_FAILS,
-        )
+        ).rated("warning", HOOK_FAILS, when=not use.is_certain)
 
 
 def check(host: HostState) -> Iterator[Fault]:

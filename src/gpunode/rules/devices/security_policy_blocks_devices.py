@@ -7,12 +7,12 @@ from gpunode.model.gpu import tunables
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel, Tunable
 from gpunode.model.snapshot.reads import Reads
+from gpunode.model.toolkit_keys import NO_CGROUPS
 from gpunode.onhost.system.selinux import ALL_DEVICES, BOOLEANS, GPU_DEVICES
 from gpunode.onhost.system.sysctl import JIT_ENABLE, JIT_HARDEN
-from gpunode.rules.containers.helpers import NO_CGROUPS
 from gpunode.rules.devices.device_permissions_restricted import HOOK_FAILS
 from gpunode.rules.driver.kernel_facts import kernel_of
-from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
+from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.rules.toolkit.legacy_hook import hook_uses
 
 DENIAL = re.compile(
@@ -23,10 +23,6 @@ GPU_LABEL = "xserver_misc_device_t"
 RECENT_SECONDS = 24 * 3600
 FOR_ALL_USERS, FOR_UNPRIVILEGED = 2, 1
 LONG_AGO = "The last denial is old. If that container runs again, it may not open the GPUs."
-
-
-def _turn_on(boolean: str) -> list[Edit]:
-    return [SetKernelValue(BOOLEANS + boolean, "0", "1")]
 
 
 def _lower_hardening(kernel: Kernel, current: Tunable) -> list[Edit]:
@@ -52,21 +48,18 @@ def _selinux(host: HostState, kernel: Kernel) -> Iterator[Fault]:
     is_narrow = GPU_DEVICES in booleans and all(found["label"] == GPU_LABEL for found, _ in denials)
     boolean = GPU_DEVICES if is_narrow else ALL_DEVICES
     evidence = f"SELinux has denied a container /dev/{last['device']}, which is labelled {last['label']}"
-    severity: Severity | None = None if age < RECENT_SECONDS else "warning"
-    breaks = LONG_AGO if severity else None
-    if boolean not in booleans:
+    if boolean in booleans:
+        reach = "the GPUs' nodes" if is_narrow else "any device that it is given"
+        fault = Fault(
+            f"{evidence}, and {boolean} is off.",
+            f"Run `setsebool -P {boolean} 1`. Every container may then use {reach}.",
+            lambda: [SetKernelValue(BOOLEANS + boolean, "0", "1")],
+            on_request=True,
+        )
+    else:
         remedy = f"Install or upgrade container-selinux, then run `setsebool -P {boolean} 1`."
-        yield Fault(f"{evidence}, and the policy has no {boolean}.", remedy, severity=severity, breaks=breaks)
-        return
-    reach = "the GPUs' nodes" if is_narrow else "any device that it is given"
-    yield Fault(
-        f"{evidence}, and {boolean} is off.",
-        f"Run `setsebool -P {boolean} 1`. Every container may then use {reach}.",
-        partial(_turn_on, boolean),
-        severity,
-        on_request=True,
-        breaks=breaks,
-    )
+        fault = Fault(f"{evidence}, and the policy has no {boolean}.", remedy)
+    yield fault.rated("warning", LONG_AGO, when=age >= RECENT_SECONDS)
 
 
 def _bpf_hardening(host: HostState, kernel: Kernel) -> Iterator[Fault]:
@@ -84,10 +77,8 @@ def _bpf_hardening(host: HostState, kernel: Kernel) -> Iterator[Fault]:
             "Move to CDI, which needs no such edit. Or lower the value to 1, which hardens only the programs "
             "of unprivileged users.",
             partial(_lower_hardening, kernel, hardening),
-            None if use.is_certain else "warning",
             on_request=True,
-            breaks=None if use.is_certain else HOOK_FAILS,
-        )
+        ).rated("warning", HOOK_FAILS, when=not use.is_certain)
 
 
 def check(host: HostState) -> Iterator[Fault]:

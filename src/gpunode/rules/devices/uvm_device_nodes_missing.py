@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from gpunode.model.gpu import cuda
 from gpunode.model.host_state import HostState
 from gpunode.onhost.gpu.kernel_modules import UVM
 from gpunode.rules.driver import module_loading
@@ -51,15 +52,7 @@ RULE = Rule(
     "changes whenever the module loads.",
     symptoms=(
         "Could not load UVM kernel module",
-        "CUDA unknown error",
-        "cuInit: CUDA_ERROR_UNKNOWN",
-        "cudaErrorUnknown",
-        "cuInit err: 999",
-        "cuInit returns 999",
-        "init failure: 999",
-        "cudaGetDeviceCount returned 999",
-        "CUDA failure 999",
-        "failed to initialize CUDA: unknown error",
+        *cuda.UNKNOWN_ERROR_MESSAGES,
         "stat /dev/nvidia-uvm*: no such file or directory",
         "lstat /dev/nvidia-uvm*: no such file or directory",
         'adding custom device "/dev/nvidia-uvm*": no such file or directory',

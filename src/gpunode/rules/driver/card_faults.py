@@ -6,7 +6,7 @@ from gpunode.model.gpu import cuda
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.gpus import Card
 from gpunode.rules.driver import gpu_health, nvml_errors, xids
-from gpunode.rules.rule import Fault, NotCheckedError, Severity
+from gpunode.rules.rule import Fault, NotCheckedError
 
 REMEDY = (
     "Look for NVRM and Xid lines in `journalctl -k`, and run nvidia-bug-report.sh. "
@@ -114,12 +114,12 @@ def missing_from_nvml(host: HostState) -> Iterator[Fault]:
     if len(missing) + len(gone) <= unplaced:
         return
     # A gpu_count that matches NVML shows that the user has accepted the loss.
-    severity: Severity | None = "warning" if host.settings.count == len(driver.nvml.gpus) else None
+    is_accepted = host.settings.count == len(driver.nvml.gpus)
     if unplaced:
         lacking, slots = len(missing) + len(gone) - unplaced, ", ".join(missing + gone)
         evidence = f"NVML does not list {lacking} of the GPUs at {slots}."
         breaks = "Nothing while gpu_count leaves those GPUs out. No job can use them."
-        yield Fault(evidence, REMEDY, severity=severity, breaks=breaks if severity else None)
+        yield Fault(evidence, REMEDY).rated("warning", breaks, when=is_accepted)
         return
     for slot in missing + gone:
         said = _kernel_says(_xids_at(host, slot))
@@ -129,8 +129,8 @@ def missing_from_nvml(host: HostState) -> Iterator[Fault]:
             f"The GPU at {slot} {where}, and does not answer in NVML, which lists {len(driver.nvml.gpus)}."
             + (said or (line and f' The kernel logged "{line}".')),
             REMEDY,
-            severity=severity,
-            breaks="Nothing while gpu_count leaves this GPU out. No job can use it." if severity else None,
+        ).rated(
+            "warning", "Nothing while gpu_count leaves this GPU out. No job can use it.", when=is_accepted
         )
 
 
@@ -143,9 +143,7 @@ def awaiting_recovery(host: HostState) -> Iterator[Fault]:
             yield Fault(
                 f"The driver says that {gpu_health.in_full(gpu)} needs {need}.{own}",
                 gpu_health.reset_advice(gpu) if action in RESETS else drain,
-                severity=None if is_out_of_use else "warning",
-                breaks=None if is_out_of_use else STILL_WORKS,
-            )
+            ).rated("warning", STILL_WORKS, when=not is_out_of_use)
 
 
 def with_recent_xids(host: HostState) -> Iterator[Fault]:
@@ -153,10 +151,8 @@ def with_recent_xids(host: HostState) -> Iterator[Fault]:
     cuda_failure = cuda.failure(host.driver.nvml.cuda, host.driver) if host.driver else ""
     for gpu, health in gpu_health.of(host):
         recent = [xid for xid in _xids_at(host, health.address) if xid.is_recent]
-        is_reported = health.recovery_action or any(
-            error.code in nvml_errors.OUT_OF_USE for error in health.errors.values()
-        )
-        if recent and not is_reported:
+        is_lost = any(error.code in nvml_errors.OUT_OF_USE for error in health.errors.values())
+        if recent and not (health.recovery_action or is_lost):
             # Where the driver says that the card needs nothing, CUDA has another reason to fail.
             is_cause = bool(cuda_failure) and health.recovery_action is None
             yield Fault(
@@ -164,9 +160,7 @@ def with_recent_xids(host: HostState) -> Iterator[Fault]:
                 + (f"Now {cuda_failure}." if is_cause else "It answers now."),
                 f"Unless it has been reset since: {gpu_health.reset_advice(gpu)} "
                 "If this recurs, run nvidia-bug-report.sh and have the card looked at.",
-                severity=None if is_cause else "warning",
-                breaks=None if is_cause else STILL_WORKS,
-            )
+            ).rated("warning", STILL_WORKS, when=not is_cause)
     log = host.snapshot.kernel_log
     if log is None or log.error:
         raise NotCheckedError(log.error if log else "the snapshot has no kernel log")

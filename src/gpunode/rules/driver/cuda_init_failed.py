@@ -66,7 +66,6 @@ RULE = Rule(
         "forward compatibility was attempted on non supported HW",
         "CUDA unknown error",
     ),
-    fixed="no",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

@@ -49,7 +49,7 @@ def check(host: HostState) -> Iterator[Fault]:
         return
     versions = f"The loaded module is {driver.module_version}; the library is {driver.library}."
     evidence = " ".join([*errors[:1], versions])
-    if any(driver.library.startswith(root + "/") for root in driver.roots):
+    if driver.library_roots:
         yield Fault(evidence, "Drain the GPU workloads and restart the driver container, or reboot.")
     elif kernel and kernel.builds and differs:
         yield Fault(evidence + _on_disk(kernel), _remedy(kernel, library))
@@ -82,7 +82,6 @@ RULE = Rule(
     ),
     vague_symptoms=("forward compatibility was attempted on non supported HW",),
     hints=("unattended-upgrade*", "NVML library version"),
-    fixed="no",
     check=check,
     needs="driver",
     in_kind_nodes=False,

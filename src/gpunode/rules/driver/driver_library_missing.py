@@ -36,7 +36,6 @@ RULE = Rule(
         "load library failed: libnvidia-ml.so.1: cannot open shared object file",
     ),
     hints=("Command 'nvidia-smi' not found",),
-    fixed="no",
     check=check,
     needs="driver",
     in_kind_nodes=False,

@@ -84,13 +84,8 @@ def _on_host(host: HostState, driver: Driver, found: Fabric, is_broken: bool) ->
         if is_broken:
             return Fault("Fabric Manager runs.", f"Wait if it has just started. {READ_LOG} {NVLINK_5}")
         if unit and unit.active == "active" and not unit.enabled:
-            return Fault(
-                f"{SERVICE} runs, but is not enabled.",
-                f"Run `systemctl enable {SERVICE}`.",
-                partial(fabric.enable, unit),
-                severity="warning",
-                breaks=AT_NEXT_BOOT,
-            )
+            evidence, remedy = f"{SERVICE} runs, but is not enabled.", f"Run `systemctl enable {SERVICE}`."
+            return Fault(evidence, remedy, partial(fabric.enable, unit), "warning", breaks=AT_NEXT_BOOT)
         return None
     if unit is None:
         return Fault(f"{SERVICE} is masked or not installed.", _install(host, version))
@@ -115,14 +110,11 @@ def _fault(host: HostState, driver: Driver, found: Fabric, is_broken: bool) -> F
         )
     if found.switches or SERVICE in host.snapshot.units:
         return _on_host(host, driver, found, is_broken)
-    cuda_fails = cuda.failure(driver.nvml.cuda, driver)
     return Fault(
         "This host has no Fabric Manager, and its driver shows no NVSwitch.",
         f"On an HGX or DGX board: {_install(host, driver.module_version)} {NVLINK_5} In a virtual machine "
         "or an NVL72 rack, it runs on the hypervisor or the switch trays: look there.",
-        severity=None if cuda_fails else "warning",
-        breaks=None if cuda_fails else WITHOUT_NVLINK,
-    )
+    ).rated("warning", WITHOUT_NVLINK, when=not cuda.failure(driver.nvml.cuda, driver))
 
 
 def check(host: HostState) -> Iterator[Fault]:

@@ -27,7 +27,6 @@ RULE = Rule(
     remedy="Give the missing cards back to the nvidia driver, or correct `gpu_count`.",
     avoid="Unbinding a card from vfio-pci without looking: a virtual machine may be using it.",
     symptoms=("No devices were found",),
-    fixed="no",
     check=check,
     needs="nvml",
 )

@@ -58,7 +58,6 @@ RULE = Rule(
     ),
     vague_symptoms=("driver rpc error: timed out", "nvidia.com/gpu' device marked unhealthy"),
     hints=("NVRM: Xid", "ERR! ERR!"),
-    fixed="no",
     check=check,
     needs="host",
     needs_gpu=False,

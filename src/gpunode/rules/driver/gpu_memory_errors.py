@@ -47,7 +47,6 @@ RULE = Rule(
         "Xid (PCI:*): 64, pid",
         "Xid (PCI:*): 95, pid",
     ),
-    fixed="no",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from gpunode.model.cdi.staleness import some
 from gpunode.model.host_state import HostState
 from gpunode.onhost.collect.kernel import LINKER_CACHE
 from gpunode.onhost.gpu.driver import NVML_LIBRARY
@@ -7,13 +8,11 @@ from gpunode.rules.driver.kernel_facts import kernel_of
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.rules.toolkit.legacy_hook import hook_uses
 
-SHOWN = 3
-
 
 def check(host: HostState) -> Iterator[Fault]:
     driver = host.driver
     assert driver
-    if not driver.library or any(driver.library.startswith(root + "/") for root in driver.roots):
+    if not driver.library or driver.library_roots:
         return  # A driver container has a cache of its own.
     cache = kernel_of(host).linker_cache
     if cache is None:
@@ -24,15 +23,10 @@ def check(host: HostState) -> Iterator[Fault]:
         yield Fault(
             f"{LINKER_CACHE} does not lead to {NVML_LIBRARY}, although {driver.library} is installed.",
             "Run `ldconfig`, and recreate the GPU containers.",
-            severity="error" if is_fatal else None,
-            breaks=breaks if is_fatal else None,
-        )
+        ).rated("error", breaks, when=is_fatal)
     elif gone := sorted(path for path, exists in cache.items() if not exists):
-        more = f" and {len(gone) - SHOWN} more" if len(gone) > SHOWN else ""
-        yield Fault(
-            f"{LINKER_CACHE} lists files that are gone: {', '.join(gone[:SHOWN])}{more}.",
-            "Finish removing the old driver's packages, then run `ldconfig`.",
-        )
+        remedy = "Finish removing the old driver's packages, then run `ldconfig`."
+        yield Fault(f"{LINKER_CACHE} lists files that are gone: {some(gone)}.", remedy)
 
 
 RULE = Rule(
@@ -53,7 +47,6 @@ RULE = Rule(
         "load library failed: libnvidia-ml.so.1: cannot open shared object file",
     ),
     hints=("ldconfig -p",),
-    fixed="no",
     check=check,
     needs="driver",
     in_kind_nodes=False,

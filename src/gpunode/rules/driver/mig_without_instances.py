@@ -58,7 +58,6 @@ RULE = Rule(
         "has no MIG devices configured",
         "At least one device with migEnabled=true was not configured correctly",
     ),
-    fixed="no",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

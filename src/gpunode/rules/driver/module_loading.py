@@ -6,7 +6,6 @@ from gpunode.model.host_state import HostState
 from gpunode.model.operator.state import DRIVER
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.reads import Reads
-from gpunode.model.toolkit_keys import DRIVER_ROOT
 from gpunode.onhost.gpu.kernel_modules import NVIDIA, UVM
 
 BOOT_FILE = "/etc/modules-load.d/gpunode.conf"
@@ -17,12 +16,12 @@ def driver_container(host: HostState) -> str:
     """Return the evidence that a container loads the driver, or "" if there is none."""
     if DRIVER in host.operator.parts:
         return "the GPU Operator's driver pod is on this host"
-    driver = host.driver
-    for root in driver.roots if driver else []:
-        if driver and (driver.library.startswith(root + "/") or driver.devices.root == root):
-            return f"the driver is in {root}"
+    if driver := host.driver:
+        for root in driver.roots:
+            if root in driver.library_roots or driver.devices.root == root:
+                return f"the driver is in {root}"
     for toolkit in host.toolkits:
-        if root := str(toolkit.value(DRIVER_ROOT) or "").rstrip("/"):
+        if root := toolkit.driver_root:
             return f"{toolkit.config_path} expects the driver in {root}"
     return ""
 

@@ -37,7 +37,6 @@ RULE = Rule(
     avoid="Installing a driver inside the node: it must have the host's own libraries.",
     symptoms=('"nvidia-smi": executable file not found in $PATH', "umount: /proc/driver/nvidia: not mounted"),
     hints=("nvkind", "kindest/node", "kind create cluster"),
-    fixed="no",
     check=check,
     needs="host",
     parts=("runtime",),

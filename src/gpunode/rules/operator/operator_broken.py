@@ -10,9 +10,8 @@ from gpunode.rules.rule import EVERY_PART, Fault, Rule
 def _where_to_look(part: Part) -> str:
     pod = part.pod
     if pod is None:
-        return (
-            f"Read the log of the Operator's {DRIVER if part.name == DRIVER else TOOLKIT} pod on this node."
-        )
+        name = DRIVER if part.name == DRIVER else TOOLKIT
+        return f"Read the log of the Operator's {name} pod on this node."
     on_host = f", or the files in {pod.logs}" if pod.logs else ""
     return f"Read `kubectl -n {pod.namespace} logs --all-containers {pod.name}`{on_host}."
 
@@ -69,7 +68,6 @@ RULE = Rule(
         "nvidia-cuda-validator*Init:CrashLoopBackOff",
     ),
     hints=("Unmounting NVIDIA driver rootfs",),
-    fixed="no",
     check=check,
     needs="host",
     parts=EVERY_PART,

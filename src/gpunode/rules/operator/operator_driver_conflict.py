@@ -66,7 +66,6 @@ RULE = Rule(
     ),
     vague_symptoms=("Module nvidia* is in use",),
     hints=("k8s-driver-manager",),
-    fixed="no",
     check=check,
     needs="host",
     in_kind_nodes=False,

@@ -3,14 +3,14 @@ from functools import partial
 
 from gpunode.model.host_state import HostState
 from gpunode.model.toolkit.install import Toolkit
-from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE
+from gpunode.model.toolkit_keys import MODE
 from gpunode.rules.operator.removal import move_to_packaged, packaged_toolkit
 from gpunode.rules.preconditions import require_operator_traces
 from gpunode.rules.rule import Fault, Rule
 
 
 def _what_it_lacks(host: HostState, toolkit: Toolkit) -> str:
-    root = str(toolkit.value(DRIVER_ROOT) or "").rstrip("/")
+    root = toolkit.driver_root
     if root and host.driver and not host.driver.library.startswith(root + "/"):
         return f" That toolkit looks for the driver in {root}, where there is none."
     if toolkit.value(MODE) == "cdi" and not host.operator.has_management_spec:
@@ -31,12 +31,9 @@ def check(host: HostState) -> Iterator[Fault]:
                 f"{packaged.binary if packaged else 'the packaged toolkit'}. "
                 "Keep the directory until every pod that it started has ended.",
                 partial(move_to_packaged, host, engine),
-                "error" if lack else None,
                 on_request=True,
-                breaks="GPU pods on that handler fail to start."
-                if lack
-                else "Nothing now, but nothing upgrades that toolkit.",
-            )
+                breaks="Nothing now, but nothing upgrades that toolkit.",
+            ).rated("error", "GPU pods on that handler fail to start.", when=bool(lack))
 
 
 RULE = Rule(

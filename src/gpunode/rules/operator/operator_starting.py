@@ -11,10 +11,8 @@ def check(host: HostState) -> Iterator[Fault]:
     # The toolkit follows the driver, so only the first part that is starting is reported.
     for part in host.operator.in_state("starting")[:1]:
         remedy = f"Wait, and run again. It is given {STARTUP_TIMEOUT[part.name] // 60} minutes."
-        if part.pod:
-            remedy += (
-                f" To watch it: `kubectl -n {part.pod.namespace} logs -f --all-containers {part.pod.name}`."
-            )
+        if pod := part.pod:
+            remedy += f" To watch it: `kubectl -n {pod.namespace} logs -f --all-containers {pod.name}`."
         verb = "is" if part.pod or part.name in host.operator.traces.holders else "may be"
         yield Fault(f"The GPU Operator's {part.name} {verb} still starting: {part.evidence}.", remedy)
 
@@ -35,7 +33,6 @@ RULE = Rule(
         "failed to validate the driver, retrying",
     ),
     hints=("gpu-operator", "nvidia-operator-validator", "Init:0/1"),
-    fixed="no",
     check=check,
     needs="host",
     parts=EVERY_PART,

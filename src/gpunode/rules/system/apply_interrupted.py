@@ -64,7 +64,6 @@ RULE = Rule(
     sign="`gpunode plan` names the run, the files that it was changing and the restart that it owes.",
     remedy="`gpunode apply` finishes it, and `gpunode revert` undoes it. If the run is still at work, wait.",
     avoid="Deleting `/var/lib/gpunode`: it holds the backups that a revert needs.",
-    symptoms=(),
     fixed="yes",
     check=check,
     needs_gpu=False,

@@ -22,8 +22,6 @@ RULE = Rule(
     sign="`kubectl --kubeconfig FILE get nodes` fails, or does not list this host.",
     remedy="Correct `gpu_kubeconfig` and `gpu_kube_context`.",
     avoid="`gpu_drain=false` to get past it: pods are then stopped without eviction.",
-    symptoms=(),
-    fixed="no",
     check=check,
     needs="host",
     parts=EVERY_PART,

@@ -30,7 +30,6 @@ RULE = Rule(
         "failed to load TOML*/etc/containerd",
     ),
     vague_symptoms=("failed to load TOML",),
-    fixed="no",
     check=check,
     parts=("toolkit", "runtime"),
 )

@@ -27,8 +27,6 @@ RULE = Rule(
     sign="`sudo cat FILE` fails, or the run was made without root.",
     remedy="Run with `_sudo`, or make the path a readable file.",
     avoid="Making it readable to all: an engine's files can hold registry passwords.",
-    symptoms=(),
-    fixed="no",
     check=check,
     parts=("toolkit", "runtime"),
 )

@@ -39,7 +39,6 @@ RULE = Rule(
     remedy="`gpunode apply` lifts it once the engine answers.",
     avoid="`kubectl uncordon` while a run is still changing the host: pods would land on an engine that is "
     "about to restart.",
-    symptoms=(),
     fixed="yes",
     check=check,
     needs="host",

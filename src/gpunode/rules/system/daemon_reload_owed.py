@@ -1,20 +1,18 @@
 from collections.abc import Iterator
-from functools import partial
 
-from gpunode.model.edits import Edit, ReloadSystemd
+from gpunode.model.edits import ReloadSystemd
 from gpunode.model.host_state import HostState
 from gpunode.model.toolkit import impact
 from gpunode.rules.rule import Fault, Rule
 
 
-def _fix(host: HostState) -> list[Edit]:
-    return [ReloadSystemd(), *impact.by_reload(host.snapshot)]
-
-
 def check(host: HostState) -> Iterator[Fault]:
     if host.snapshot.owes_reload:
-        remedy = "The first run that finds it safe does it, and so does a reboot."
-        yield Fault("A daemon-reload is owed.", remedy, partial(_fix, host))
+        yield Fault(
+            "A daemon-reload is owed.",
+            "The first run that finds it safe does it, and so does a reboot.",
+            lambda: [ReloadSystemd(), *impact.by_reload(host.snapshot)],
+        )
 
 
 RULE = Rule(
@@ -27,7 +25,6 @@ RULE = Rule(
     remedy="Restart the containers that gpu-lost-on-cgroup-update names, and apply again. A reboot "
     "also does it.",
     avoid="Running `systemctl daemon-reload` by hand, which cuts those containers off at once.",
-    symptoms=(),
     fixed="once no container would lose its GPUs, or with gpu_allow=disrupt",
     needs="host",
     check=check,

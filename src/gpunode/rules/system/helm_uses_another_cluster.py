@@ -22,8 +22,6 @@ RULE = Rule(
     sign="`kubectl get nodes` lists this host, and `helm list -A` fails or lists other releases.",
     remedy="Export `KUBECONFIG` with the server's own file. "
     "`gpunode cluster check` shows which cluster each tool reaches.",
-    symptoms=(),
-    fixed="no",
     check=check,
     needs="host",
     needs_gpu=False,

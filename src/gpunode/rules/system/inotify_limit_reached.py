@@ -1,11 +1,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.edits import Edit
 from gpunode.model.gpu import tunables
 from gpunode.model.host_state import HostState
 from gpunode.model.kubernetes import has_kubelet
-from gpunode.model.snapshot.kernel import Kernel, Tunable
+from gpunode.model.snapshot.kernel import Tunable
 from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.system.sysctl import INSTANCES, WATCHES
 from gpunode.rules.driver.kernel_facts import kernel_of
@@ -19,16 +18,11 @@ CEILINGS = {INSTANCES: 16384, WATCHES: 2097152}
 AT_THE_LIMIT = "Once the limit is reached, a program that watches files fails as it starts."
 
 
-def _raise_limit(kernel: Kernel, key: str, limit: Tunable, value: int) -> list[Edit]:
-    return tunables.lasting(kernel, key, limit, value, lambda written: written >= value)
-
-
 def _fault(host: HostState, key: str, limit: Tunable, by_program: dict[str, int]) -> Fault:
     used, (program, most) = sum(by_program.values()), max(by_program.items(), key=lambda pair: pair[1])
     # Never below what a file already asks for.
-    value = max(
-        AMPLE[key], 2 * limit.value, *(entry.value or entry.meant or 0 for entry in limit.set_by[-2:])
-    )
+    in_files = (entry.value or entry.meant or 0 for entry in limit.set_by[-2:])
+    value = max(AMPLE[key], 2 * limit.value, *in_files)
     is_leak = 2 * limit.value > CEILINGS[key]
     by_others = (entry for entry in limit.set_by if not entry.target.endswith("gpunode.conf"))
     is_chosen = any(entry.target.startswith("/etc/") and entry.value == limit.value for entry in by_others)
@@ -38,11 +32,9 @@ def _fault(host: HostState, key: str, limit: Tunable, by_program: dict[str, int]
         f"root holds {used} inotify {key.rpartition('_')[2]}, {most} of them in {program}, "
         f"and {key} is {limit.value}.",
         f"That many suggest a leak: look at {program} first. {remedy}" if is_leak else remedy,
-        partial(_raise_limit, kernel_of(host), key, limit, value),
-        None if is_error else "warning",
+        partial(tunables.lasting, kernel_of(host), key, limit, value, lambda written: written >= value),
         on_request=is_leak or (is_chosen and used < limit.value),
-        breaks=None if is_error else AT_THE_LIMIT,
-    )
+    ).rated("warning", AT_THE_LIMIT, when=not is_error)
 
 
 def check(host: HostState) -> Iterator[Fault]:

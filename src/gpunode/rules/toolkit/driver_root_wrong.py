@@ -70,11 +70,9 @@ def check(host: HostState) -> Iterator[Fault]:
             f"its library is {driver.library}.",
             f"Set the root to {root or '/'}.",
             partial(_fix, use, root),
-            None if is_used else "warning",
             # A driver container may be taken away, and a root that nothing uses may be meant for later.
             on_request=bool(root) or not is_used,
-            breaks=None if is_used else "The next CDI spec or a change of mode finds no driver.",
-        )
+        ).rated("warning", "The next CDI spec or a change of mode finds no driver.", when=not is_used)
 
 
 RULE = Rule(

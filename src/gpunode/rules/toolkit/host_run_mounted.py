@@ -36,7 +36,6 @@ RULE = Rule(
     remedy="Mount only the directory under `/run` that the container needs, or upgrade the toolkit.",
     avoid="Stopping nvidia-persistenced, which makes every GPU program slow to start.",
     symptoms=("nvidia-persistenced/socket: no such device or address",),
-    fixed="no",
     needs="driver",
     check=check,
 )

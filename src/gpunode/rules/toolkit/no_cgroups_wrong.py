@@ -21,6 +21,7 @@ FOR_BOTH = (
 )
 HARDENED_FOR_ROOT = 2
 CANNOT_START = "The hook may not change cgroups, so no GPU container starts through it."
+ONLY_BY_PATH = "Only containers that are given each device by path can use a GPU."
 
 
 def _rootless(use: ToolkitUse) -> list[str]:
@@ -83,12 +84,8 @@ def _when_on(use: ToolkitUse) -> Iterator[Fault]:
             "Unless a rootless engine here needs it, even one that is stopped now, set it to false. "
             "Then recreate the containers that lack their GPUs.",
             partial(_turn_off, use),
-            "warning" if is_asked_for else None,
             on_request=True,  # It is never the default, and whoever set it may have no engine running now.
-            breaks="Only containers that are given each device by path can use a GPU."
-            if is_asked_for
-            else None,
-        )
+        ).rated("warning", ONLY_BY_PATH, when=is_asked_for)
 
 
 def _when_off(use: ToolkitUse) -> Iterator[Fault]:

@@ -44,13 +44,13 @@ def _grown(logs: RuntimeLogs, noisy: list[ToolkitUse]) -> Iterator[Fault]:
         "-size +1M -exec truncate -s 0 {} +`; that cannot be undone, so gpunode does not."
     )
     is_full = logs.run_free < logs.run_size * FULL_SHARE
-    fault = partial(Fault, severity="error" if is_full else None, breaks=ALMOST_FULL if is_full else None)
     for use in noisy:
         fix = partial(use.set, {LOG_LEVEL: "warning"})
         on_request = not is_full and str(use.toolkit.value(LOG_LEVEL) or "info").lower() != "info"
-        yield fault(f"{evidence} {_cause(use)}", f"{LOWER} {empty}", fix, on_request=on_request)
+        fault = Fault(f"{evidence} {_cause(use)}", f"{LOWER} {empty}", fix, on_request=on_request)
+        yield fault.rated("error", ALMOST_FULL, when=is_full)
     if not noisy:
-        yield fault(evidence, empty)
+        yield Fault(evidence, empty).rated("error", ALMOST_FULL, when=is_full)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -63,15 +63,10 @@ def check(host: HostState) -> Iterator[Fault]:
         yield from _grown(logs, noisy)
         return
     for use in noisy:
+        fix = partial(use.set, {LOG_LEVEL: "warning"})
+        breaks = "Nothing yet. Over time the logs can fill `/run`, and then no container can be created."
         # Somebody may be reading that log just now.
-        yield Fault(
-            _cause(use),
-            LOWER,
-            partial(use.set, {LOG_LEVEL: "warning"}),
-            "advice",
-            on_request=True,
-            breaks="Nothing yet. Over time the logs can fill `/run`, and then no container can be created.",
-        )
+        yield Fault(_cause(use), LOWER, fix, "advice", on_request=True, breaks=breaks)
 
 
 RULE = Rule(

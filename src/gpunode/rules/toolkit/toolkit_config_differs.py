@@ -39,7 +39,6 @@ RULE = Rule(
     sign="`gpunode plan` shows the lines that differ.",
     remedy="Apply, or change `gpu_toolkit_config`. The toolkit needs no restart.",
     avoid="Editing the GPU Operator's copy of the file, which its next start overwrites.",
-    symptoms=(),
     fixed="yes",
     check=check,
     parts=("toolkit",),

@@ -21,7 +21,6 @@ RULE = Rule(
     sign="`ls /etc/nvidia-container-runtime/config.toml` finds nothing.",
     remedy="Create the file, so that settings have a place.",
     avoid="Copying another host's file, whose `root`, `ldconfig` or `no-cgroups` may not suit this one.",
-    symptoms=(),
     fixed="yes",
     check=check,
     parts=("toolkit",),

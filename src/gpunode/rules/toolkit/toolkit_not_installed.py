@@ -24,13 +24,8 @@ def _without_hook(host: HostState) -> Iterator[Fault]:
         if use.runs_legacy and use.engines:
             yield Fault(f"{evidence} The runtime is in legacy mode.", f"{remedy}.", fix)
         elif use.dockers_without_cdi:
-            yield Fault(
-                evidence,
-                f"Use --runtime=nvidia, or install it. {remedy}, and restart Docker.",
-                fix,
-                severity="advice",
-                breaks="`docker run --gpus` fails.",
-            )
+            remedy = f"Use --runtime=nvidia, or install it. {remedy}, and restart Docker."
+            yield Fault(evidence, remedy, fix, "advice", breaks="`docker run --gpus` fails.")
 
 
 def check(host: HostState) -> Iterator[Fault]:

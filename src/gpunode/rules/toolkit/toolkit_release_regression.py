@@ -5,10 +5,10 @@ from packaging.version import Version
 
 from gpunode.model.access.toolkit_use import ToolkitUse
 from gpunode.model.host_state import HostState
-from gpunode.rules.rule import Fault, Rule
+from gpunode.rules.rule import Fault, Rule, Severity
 from gpunode.rules.toolkit.helpers import require_packages, with_versions
 from gpunode.rules.toolkit.packages import HOOK_PACKAGE, LIBRARY_PACKAGE, TOOLS_PACKAGE, how_to_upgrade
-from gpunode.rules.toolkit.upgrade import PackageFix, package_fix
+from gpunode.rules.toolkit.upgrade import package_fix
 
 
 class Regression(NamedTuple):
@@ -38,8 +38,10 @@ BAD_RELEASES = tuple(dict.fromkeys(name for regression in REGRESSIONS for name i
 NEW_OPTIONS = {Version("1.17.4"): "--no-cntlibs", Version("1.17.7"): "--cuda-compat-mode"}
 
 
-def _fix(use: ToolkitUse) -> PackageFix | None:
-    return package_fix(use.host, use.toolkit, lambda release: release not in map(Version, BAD_RELEASES))
+def _upgrade(use: ToolkitUse, evidence: str, breaks: str, severity: Severity | None = None) -> Fault:
+    remedy = how_to_upgrade(use.toolkit)
+    fix = package_fix(use.host, use.toolkit, lambda release: release not in map(Version, BAD_RELEASES))
+    return Fault(evidence, remedy, fix, severity, breaks=breaks)
 
 
 def _mixed_releases(use: ToolkitUse) -> Iterator[Fault]:
@@ -53,23 +55,13 @@ def _mixed_releases(use: ToolkitUse) -> Iterator[Fault]:
     tools = releases.get(TOOLS_PACKAGE, releases.get("libnvidia-container"))
     refused = [name for first, name in NEW_OPTIONS.items() if hook and tools and tools < first <= hook]
     if refused and use.hook_users:
-        yield Fault(
-            f"{evidence} The hook passes {refused[-1]}, which this nvidia-container-cli does not know.",
-            how_to_upgrade(use.toolkit),
-            _fix(use),
-            severity="error",
-            breaks=f"No GPU container starts through {use.hook_users}.",
-        )
+        evidence += f" The hook passes {refused[-1]}, which this nvidia-container-cli does not know."
+        yield _upgrade(use, evidence, f"No GPU container starts through {use.hook_users}.", "error")
     # A distribution updates the two sources apart.
     elif all(package.by_nvidia for package in packages.values()):
         is_unused = not use.hook_users and releases.keys() & {TOOLS_PACKAGE, LIBRARY_PACKAGE}
-        yield Fault(
-            evidence,
-            how_to_upgrade(use.toolkit),
-            _fix(use),
-            severity="advice" if is_unused else None,
-            breaks="NVIDIA releases them only as a set, and some mixtures fail every GPU container.",
-        )
+        breaks = "NVIDIA releases them only as a set, and some mixtures fail every GPU container."
+        yield _upgrade(use, evidence, breaks, "advice" if is_unused else None)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -82,12 +74,10 @@ def check(host: HostState) -> Iterator[Fault]:
             if (use.hook_users if regression.in_hook else use.toolkit.mode in ("cdi", "jit-cdi"))
         ]
         if found:
-            yield Fault(
-                f"{use.toolkit.binary} is {version}, with a fault that {found[-1].fixed} no longer has.",
-                how_to_upgrade(use.toolkit),
-                _fix(use),
-                breaks=" ".join(regression.impact for regression in found),
+            evidence = (
+                f"{use.toolkit.binary} is {version}, with a fault that {found[-1].fixed} no longer has."
             )
+            yield _upgrade(use, evidence, " ".join(regression.impact for regression in found))
     if any(not toolkit.is_operators for toolkit in host.toolkits):
         require_packages(host)
 

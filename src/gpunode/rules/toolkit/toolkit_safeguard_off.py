@@ -74,8 +74,6 @@ RULE = Rule(
     sign="`grep -E 'disable-require|allow-|compat-mode' /etc/nvidia-container-runtime/config.toml`",
     remedy="Turn it back on once no image depends on it.",
     avoid="`disable-require = true` for an image that needs a newer driver: it only moves the error.",
-    symptoms=(),
-    fixed="no",
     check=check,
     parts=("toolkit",),
 )

@@ -24,13 +24,9 @@ def check(host: HostState) -> Iterator[Fault]:
             remedy += " Take NVIDIA's build: a distribution's may lack v2 at any version, and be pinned."
         fix = package_fix(host, toolkit)
         if toolkit.value(NO_CGROUPS) is True:
-            yield Fault(
-                f"{evidence} Containers start only because {use.stated(NO_CGROUPS)}.",
-                remedy,
-                fix,
-                severity="warning",
-                breaks="Under a rootful engine, only containers that are given each device can use a GPU.",
-            )
+            evidence += f" Containers start only because {use.stated(NO_CGROUPS)}."
+            breaks = "Under a rootful engine, only containers that are given each device can use a GPU."
+            yield Fault(evidence, remedy, fix, "warning", breaks=breaks)
         else:
             yield Fault(evidence, remedy, fix)
 

@@ -80,15 +80,10 @@ def check(host: HostState) -> Iterator[Fault]:
             evidence += f" A distribution's build may hold backported fixes; {changelog}."
         elif install and install.package_manager and install.packages is None and not toolkit.is_operators:
             evidence += " The package database could not be read, so no backported fix is counted."
-        yield Fault(
-            evidence,
-            how_to_upgrade(toolkit),
-            package_fix(host, toolkit, lambda release: release >= SAFE_RELEASE),
-            "advice" if in_doubt else None,
-            breaks="Nothing fails. If the build lacks the fixes, a crafted image can take the host over."
-            if in_doubt
-            else None,
-        )
+        remedy = how_to_upgrade(toolkit)
+        fix = package_fix(host, toolkit, lambda release: release >= SAFE_RELEASE)
+        breaks = "Nothing fails. If the build lacks the fixes, a crafted image can take the host over."
+        yield Fault(evidence, remedy, fix).rated("advice", breaks, when=in_doubt)
 
 
 RULE = Rule(
@@ -99,7 +94,6 @@ RULE = Rule(
     sign=f"`nvidia-ctk --version` shows a release before {SAFE_RELEASE}.",
     remedy="Upgrade all of the toolkit's packages together, or the GPU Operator.",
     avoid="Switching to CDI in place of the upgrade: that avoids some of them and exposes others.",
-    symptoms=(),
     fixed="with `gpu_allow=packages`",
     check=check,
     parts=("toolkit",),
