@@ -9,7 +9,7 @@ from gpunode.model import permissions
 from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import NotCollectedError
-from gpunode.rules import causes, suppression
+from gpunode.rules import suppression
 from gpunode.rules.owners import Owners
 from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import EVERY_PART, Fault, Finding, Need, NotChecked, NotCheckedError, Rule, Severity
@@ -40,7 +40,7 @@ def diagnose(host: HostState, scope: Collection[str] | None = None, in_kind_node
     findings = suppression.suppress_during_operator_setup(host, findings, owners)
     findings = block_if_interrupted(host, findings)
     findings = [finding for finding in findings if scope is None or finding.rule in scope]
-    findings = causes.without_symptoms(findings, host_rules(), owners.share_an_engine)
+    findings = suppression.without_symptoms(findings, host_rules(), owners)
     findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
     return Diagnosis(findings, not_checked)
 

@@ -1,6 +1,7 @@
-"""Suppresses findings and fixes where the GPU Operator or virtual machines have the GPUs."""
+"""Suppresses the symptoms of other findings, and what the GPU Operator or virtual machines make moot."""
 
 import dataclasses
+from collections.abc import Mapping
 
 from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.host_state import HostState
@@ -109,3 +110,31 @@ def suppress_during_operator_setup(host: HostState, findings: list[Finding], own
     if not starting:
         reason = "Nothing is changed while the GPU Operator's installer is at work."
     return [finding if finding.rule in _NEVER_BLOCKED else block_fix(finding, reason) for finding in findings]
+
+
+def without_symptoms(findings: list[Finding], rules: Mapping[str, Rule], owners: Owners) -> list[Finding]:
+    """Drop each finding that an error of the same engine, or of the whole host, explains.
+
+    A finding with a fix of its own stays, so that no change is made without its reason.
+    """
+
+    def direct_symptoms(cause: Finding) -> list[Finding]:
+        explained = rules[cause.rule].explains
+        return [
+            finding
+            for finding in (findings if cause.severity == "error" else [])
+            if not finding.edits and finding.rule != cause.rule
+            if cause.rule in finding.symptom_of
+            or not {finding.rule, *finding.symptom_of}.isdisjoint(explained)
+            if owners.share_an_engine(cause, finding)
+        ]
+
+    def symptoms(cause: Finding) -> list[Finding]:
+        return [found for symptom in direct_symptoms(cause) for found in (symptom, *symptoms(symptom))]
+
+    def with_explains(cause: Finding) -> Finding:
+        explains = dict.fromkeys([*cause.explains, *(symptom.rule for symptom in symptoms(cause))])
+        return dataclasses.replace(cause, explains=tuple(explains))
+
+    hidden = [symptom for cause in findings for symptom in direct_symptoms(cause)]
+    return [with_explains(finding) for finding in findings if finding not in hidden]

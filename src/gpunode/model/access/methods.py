@@ -14,7 +14,7 @@ from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.podman import Podman
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import NotCollectedError, Path
-from gpunode.model.snapshot.stored_containers import Store, StoredContainer
+from gpunode.model.snapshot.workloads import Store, StoredContainer
 from gpunode.model.toolkit import impact
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 

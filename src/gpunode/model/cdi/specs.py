@@ -95,11 +95,8 @@ class Cdi:
         return found
 
     def read_by(self, reader: Reader) -> list[Spec]:
-        return [
-            spec
-            for spec in self.specs
-            if spec.directory in reader.directories and not reader.upgrade_for(spec.schema)
-        ]
+        in_reach = (spec for spec in self.specs if spec.directory in reader.directories)
+        return [spec for spec in in_reach if not reader.upgrade_for(spec.schema)]
 
     @cached_property
     def conflicts(self) -> list[list[Spec]]:

@@ -6,11 +6,8 @@ from gpunode.model.snapshot.gpus import ContainerCheck, Driver, Gpu
 
 def whole_gpus(driver: Driver) -> list[Gpu]:
     """Return the GPUs that a container can ask for. Of a GPU in MIG mode it gets only the instances."""
-    return [
-        gpu
-        for gpu in driver.nvml.gpus
-        if gpu.uuid and not gpu.error and not (gpu.health and gpu.health.mig and gpu.health.mig.enabled)
-    ]
+    working = (gpu for gpu in driver.nvml.gpus if gpu.uuid and not gpu.error)
+    return [gpu for gpu in working if not (gpu.health and gpu.health.mig and gpu.health.mig.enabled)]
 
 
 def has_mig_instances(driver: Driver) -> bool:

@@ -21,12 +21,6 @@ from gpunode.model.toolkit_keys import MODE
 from gpunode.onhost.gpu import device_nodes
 
 READS = dataclasses.replace(device_units.READS, paths=(*device_units.READS.paths, *char_links.READS.paths))
-OPERATOR_FIX = (
-    "The lasting fix is to tell the device plugin where the nodes are: with GPU Operator 24.6 or later, set "
-    "hostPaths.driverInstallDir={root}; with an older one, add "
-    "{{name: NVIDIA_DRIVER_ROOT, value: {root}}} to "
-    "devicePlugin.env."
-)
 
 
 @dataclass(frozen=True)
@@ -81,11 +75,8 @@ class DeviceSetup:
 
     def node_steps(self, uvm: bool) -> list[DeviceStep]:
         """Return the steps for the uvm nodes or for the others. They differ only for a host's own driver."""
-        return [
-            step
-            for step in self.steps
-            if not step.path.startswith("/dev/char/") and uvm == ("-uvm" in step.path and not self.found.root)
-        ]
+        for_nodes = (step for step in self._all_steps if not step.path.startswith("/dev/char/"))
+        return [step for step in for_nodes if uvm == ("-uvm" in step.path and not self.found.root)]
 
     @property
     def is_installed(self) -> bool:

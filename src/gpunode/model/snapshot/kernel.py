@@ -96,11 +96,8 @@ class Kernel(Record):
     @property
     def cards_for_virtual_machines(self) -> list[str]:
         """The addresses of the cards that are set aside for virtual machines."""
-        return [
-            card
-            for card, owner in self.card_owners.items()
-            if "vfio" in owner or owner in ("pci-stub", "pciback")
-        ]
+        owners = self.card_owners.items()
+        return [card for card, owner in owners if "vfio" in owner or owner in ("pci-stub", "pciback")]
 
     @property
     def gives_all_cards_to_virtual_machines(self) -> bool:
@@ -109,3 +106,23 @@ class Kernel(Record):
     def ban_of(self, module: str) -> Ban | None:
         bans = (ban for ban in self.bans if ban.module == module)
         return max(bans, key=lambda ban: ban.is_heeded, default=None)
+
+
+class KernelLine(Record):
+    seconds_ago: float
+    text: str
+
+
+class KernelLog(Record):
+    """The lines of this boot's kernel log that concern GPUs."""
+
+    error: str | None = None
+    lines: list[KernelLine] = []  # Oldest first.
+    reaches_back: float | None = None  # In seconds, where the kernel has overwritten the start of the boot.
+
+
+class CgroupVersions(Record):
+    """The versions of the programs that write a container's device rules."""
+
+    systemd: int | None
+    runc: dict[str, dict[str, str]]  # By engine's address, then by path. Empty where it cannot be read.

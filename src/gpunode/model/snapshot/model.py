@@ -11,19 +11,15 @@ from pydantic import Field, ValidationError
 
 from gpunode.errors import BadFileError, HostError, LimitError, UnreadableFileError
 from gpunode.model.snapshot.base import Base
-from gpunode.model.snapshot.cgroup_versions import CgroupVersions
-from gpunode.model.snapshot.failures import Failures
 from gpunode.model.snapshot.gpus import ContainerCheck, Driver
 from gpunode.model.snapshot.journal import Journal, Undo
-from gpunode.model.snapshot.kernel import Kernel
-from gpunode.model.snapshot.kernel_log import KernelLog
+from gpunode.model.snapshot.kernel import CgroupVersions, Kernel, KernelLog
 from gpunode.model.snapshot.operator import OperatorTraces
 from gpunode.model.snapshot.reads import Kind, NotCollectedError
 from gpunode.model.snapshot.record import Record
 from gpunode.model.snapshot.rehearsal import Rehearsal
-from gpunode.model.snapshot.stored_containers import Store
 from gpunode.model.snapshot.toolkit_install import ToolkitInstall
-from gpunode.model.snapshot.workloads import GpuContainers, Membership, Workload
+from gpunode.model.snapshot.workloads import Failures, GpuContainers, Membership, Store, Workload
 from gpunode.onhost import encoding
 from gpunode.onhost.collect.collector import FORMAT
 from gpunode.onhost.system.tree import is_pattern

@@ -1,4 +1,4 @@
-"""What runs on a host, and what its cluster says of it."""
+"""A host's running, stopped and lately failed containers, and what its cluster says of it."""
 
 # ruff: noqa: RUF012  # pydantic copies each default.
 from typing import Annotated, Literal
@@ -64,6 +64,46 @@ class GpuContainers(Record):
     host_compat: str | None = None  # As `compat`, for the host's own loader.
     podman_use: Literal["gpus", "other", ""] = ""  # What Podman's own records show.
     requests: list[GpuRequest] = []
+
+
+class StoredContainer(Record):
+    id: str
+    name: str
+    handler: str = ""
+    asks_by: list[str] = []
+    privileged: bool = False
+    is_kind_node: bool = False
+
+
+class Store(Record):
+    """The containers that an engine would start again. Read only by a plan that takes something away."""
+
+    containers: list[StoredContainer] = []
+    error: str | None = None
+
+
+class Failure(Record):
+    engine: str  # Its address; empty if only the kubelet told of it.
+    time: float
+    name: str
+    error: str  # With an ellipsis for each run of words that are not known to be harmless.
+    place: str  # Where the whole error can be read.
+    is_about_gpus: bool  # If that is not plain, it counts only with an error that a rule knows.
+    ran: bool = False  # It started, and the error is the last of its output.
+    # None if the engine no longer has the container.
+    asked_for_gpus: bool | None = None
+    handler: str | None = None  # Empty for the default.
+    has_driver_files: bool = False  # The engine itself mounted them, as it does for a CDI device.
+
+
+class Failures(Record):
+    failures: list[Failure] = []
+    gaps: list[str] = []  # What could not be read.
+    # When these last changed. They are looked up only where something failed.
+    toolkit_changed: float = 0
+    driver_changed: float = 0
+    applied: float = 0
+    handler_changed: float = 0
 
 
 class Membership(Record):

@@ -24,9 +24,8 @@ def _conflict(cdi: Cdi, kept: Spec, duplicates: list[Spec]) -> Fault:
         remedy = f"Remove whichever {owner} no longer writes."
         return Fault(evidence, remedy).rated("warning", IF_USED, when=not is_needed)
     lost = [f"the device {name}" for spec in duplicates for name in sorted(spec.names - kept.names)]
-    lost += [
-        edit for spec in duplicates for edit in spec.manual_additions if edit not in kept.manual_additions
-    ]
+    additions = (edit for spec in duplicates for edit in spec.manual_additions)
+    lost += [edit for edit in additions if edit not in kept.manual_additions]
     remedy = f"Remove {paths}." + (f" That gives up {some(lost)}." if lost else "")
     fault = Fault(evidence, remedy, partial(_remove, duplicates), on_request=bool(lost) or not is_needed)
     return fault.rated("advice", IF_USED, when=not is_needed)

@@ -13,9 +13,8 @@ from gpunode.rules.rule import Fault, Rule
 
 
 def _is_asked_by_uuid(host: HostState, use: ToolkitUse) -> bool:
-    methods = (
-        method for engine in use.engines for method in AccessMethods(host, engine, host.settings).in_use
-    )
+    of_engines = (AccessMethods(host, engine, host.settings) for engine in use.engines)
+    methods = (method for access in of_engines for method in access.in_use)
     return any(method.by in THROUGH_TOOLKIT and method.devices[0].startswith("GPU-") for method in methods)
 
 

@@ -8,7 +8,7 @@ from gpunode.model.cdi.staleness import some
 from gpunode.model.engine import Engine, runs_toolkit_by_default
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.host_state import HostState
-from gpunode.model.snapshot.failures import Failure, Failures
+from gpunode.model.snapshot.workloads import Failure, Failures
 from gpunode.onhost.collect.failed_containers import RECENT_SECONDS
 from gpunode.rules.explain import ranking
 from gpunode.rules.registry import all_rules

@@ -1,7 +1,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpunode.model.gpu.devices import OPERATOR_FIX
 from gpunode.model.host_state import HostState
 from gpunode.rules.preconditions import require_devices
 from gpunode.rules.rule import Fault, Rule, Severity
@@ -26,7 +25,11 @@ def check(host: HostState) -> Iterator[Fault]:
         remedy = f"Make real nodes, since {devices.link_rejecter} would reject links."
     if root:
         evidence += f"; the driver's own are in {root}/dev"
-        remedy += " " + OPERATOR_FIX.format(root=root)
+        remedy += (
+            " The lasting fix is to tell the device plugin where the nodes are: with GPU Operator 24.6 or "
+            f"later, set hostPaths.driverInstallDir={root}; with an older one, add "
+            f"{{name: NVIDIA_DRIVER_ROOT, value: {root}}} to devicePlugin.env."
+        )
     breaks = None
     if all(step.path == "/dev/nvidia-modeset" for step in steps):
         breaks = "Graphics and Vulkan programs may fail. CUDA programs do not need that node."

@@ -8,7 +8,7 @@ from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.rules.driver import nvml_errors
 from gpunode.rules.driver.kernel_facts import kernel_of
 from gpunode.rules.rule import Fault, Rule
-from gpunode.rules.toolkit.legacy_hook import HookUse, hook_uses
+from gpunode.rules.toolkit.helpers import HookUse, hook_uses
 
 USER = ("nvidia-container-cli", "user")
 READ_WRITE = 0o6

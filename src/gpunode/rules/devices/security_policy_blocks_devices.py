@@ -13,7 +13,7 @@ from gpunode.onhost.system.sysctl import JIT_ENABLE, JIT_HARDEN
 from gpunode.rules.devices.device_permissions_restricted import HOOK_FAILS
 from gpunode.rules.driver.kernel_facts import kernel_of
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
-from gpunode.rules.toolkit.legacy_hook import hook_uses
+from gpunode.rules.toolkit.helpers import hook_uses
 
 DENIAL = re.compile(
     r'avc:\s+denied\s.*\b(?:name="|path="/dev/)(?P<device>nvidia[\w/-]*)".* scontext=\w+:\w+:container\w*_t\b'

@@ -58,11 +58,8 @@ def _unregistered(host: HostState) -> list[str]:
         "has not completed": [gpu for gpu, state in states if not state.is_complete],
         "has failed": [gpu for gpu, state in states if state.has_failed],
     }
-    return [
-        f"Registration with the fabric {how} on {gpu_health.named(gpus)}."
-        for how, gpus in groups.items()
-        if gpus
-    ]
+    named = {how: gpu_health.named(gpus) for how, gpus in groups.items() if gpus}
+    return [f"Registration with the fabric {how} on {gpus}." for how, gpus in named.items()]
 
 
 def _on_host(host: HostState, driver: Driver, found: Fabric, is_broken: bool) -> Fault | None:

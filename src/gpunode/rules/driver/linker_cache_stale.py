@@ -6,7 +6,7 @@ from gpunode.onhost.collect.kernel import LINKER_CACHE
 from gpunode.onhost.gpu.driver import NVML_LIBRARY
 from gpunode.rules.driver.kernel_facts import kernel_of
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
-from gpunode.rules.toolkit.legacy_hook import hook_uses
+from gpunode.rules.toolkit.helpers import hook_uses
 
 
 def check(host: HostState) -> Iterator[Fault]:

@@ -12,10 +12,8 @@ def _runs(host: HostState, pattern: str) -> bool:
 
 def check(host: HostState) -> Iterator[Fault]:
     # On a host of vGPUs, each virtual machine makes its own compute instance.
-    modes = [
-        (gpu, health.mig) for gpu, health in gpu_health.of(host) if health.mig and not health.hosts_vgpus
-    ]
-    if empty := [(gpu, mig) for gpu, mig in modes if mig.enabled and not mig.instances]:
+    modes = [(gpu, health.mig) for gpu, health in gpu_health.of(host) if not health.hosts_vgpus]
+    if empty := [(gpu, mig) for gpu, mig in modes if mig and mig.enabled and not mig.instances]:
         evidence = f"MIG mode is on, with no instance, on {gpu_health.named(gpu for gpu, _ in empty)}."
         indexes = ",".join(str(gpu.index) for gpu, _ in empty)
         remedy = (

@@ -35,11 +35,8 @@ def _how(kernel: Kernel, commands: dict[str, str]) -> str:
 
 
 def _other_driver(kernel: Kernel) -> Fault | None:
-    owners = {
-        card: owner
-        for card, owner in kernel.card_owners.items()
-        if owner not in ("", NVIDIA) and card not in kernel.cards_for_virtual_machines
-    }
+    taken = {card: owner for card, owner in kernel.card_owners.items() if owner not in ("", NVIDIA)}
+    owners = {card: owner for card, owner in taken.items() if card not in kernel.cards_for_virtual_machines}
     if not owners:
         return None
     names, ban = " and ".join(sorted(set(owners.values()))), kernel.ban_of("nouveau")

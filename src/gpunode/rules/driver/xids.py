@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpunode.model.snapshot.kernel_log import KernelLog
+from gpunode.model.snapshot.kernel import KernelLog
 
 RECENT_SECONDS = 24 * 3600
 # These call for a reset, a restart of the machine, or a look at the hardware. For those that are

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpunode.rules.explain.paste import Match, Paste
-from gpunode.rules.explain.prevalence import MOST_REPORTED
 from gpunode.rules.rule import RuleText
 
 # A message is worth between 1 and 2 to each rule that has it: the more of them share it, the less.
@@ -17,6 +16,50 @@ FIRST_HINT, FURTHER_HINT = 0.75, 0.2
 EXPLAINS_ANOTHER = 1.0
 LONGEST_ID = 60
 FRAGMENT_LETTERS = range(12, 200)
+
+# Rule ids by how many public threads report their fault, most first. The order only breaks ties.
+MOST_REPORTED = (
+    "nvidia-not-default-runtime",
+    "gpu-lost-on-cgroup-update",
+    "uvm-device-nodes-missing",
+    "kernel-module-not-loaded",
+    "runtime-not-registered",
+    "driver-library-mismatch",
+    "driver-too-old-for-image",
+    "k3s-template-broken",
+    "device-permissions-restricted",
+    "toolkit-not-installed",
+    "toolkit-too-old-for-cgroup-v2",
+    "persistence-off-timeout",
+    "containerd-config-version-mismatch",
+    "wrong-runtime-config-edited",
+    "cdi-spec-stale",
+    "fabric-manager-not-running",
+    "ldconfig-path-wrong",
+    "docker-daemon-config-invalid",
+    "runtime-binary-missing",
+    "device-list-strategy-mismatch",
+    "mig-without-instances",
+    "docker-wrong-daemon",
+    "operator-driver-conflict",
+    "driver-root-wrong",
+    "gpu-hardware-fault",
+    "dropin-not-effective",
+    "toolkit-release-regression",
+    "cdi-spec-missing",
+    "operator-leftovers",
+    "no-cgroups-wrong",
+    "security-policy-blocks-devices",
+    "cgroup-driver-mismatch",
+    "runtime-log-fills-run",
+    "cdi-spec-too-new",
+    "runtime-entry-malformed",
+    "runtime-mode-mismatch",
+    "dev-char-symlinks-missing",
+    "cri-plugin-disabled",
+    "runtime-restart-pending",
+    "inotify-limit-reached",
+)
 
 _ABOUT_GPUS = re.compile(r"nvidia|nvml|gpu|\b(?:lib)?cuda|\b(?:nvrm|cuinit|cdi)\b", re.IGNORECASE)
 

@@ -1,12 +1,77 @@
+import posixpath
 from collections.abc import Iterator
 from functools import partial
 
+from gpunode.errors import FileError
+from gpunode.model.edits import Edit, NoSafeFixError, Notice, SetText
+from gpunode.model.engine import NVIDIA, SYSTEM_DIRECTORIES, Engine, is_nvidia
 from gpunode.model.host_state import HostState
-from gpunode.model.toolkit.install import Toolkit
+from gpunode.model.snapshot.model import Program
+from gpunode.model.toolkit.install import BINARIES, OTHER_DIRECTORIES, Toolkit
 from gpunode.model.toolkit_keys import MODE
-from gpunode.rules.operator.removal import move_to_packaged, packaged_toolkit
 from gpunode.rules.preconditions import require_operator_traces
 from gpunode.rules.rule import Fault, Rule
+
+
+def packaged_toolkit(engine: Engine) -> Toolkit | None:
+    directories = [*engine.search_path, *SYSTEM_DIRECTORIES, *OTHER_DIRECTORIES]
+    paths = (f"{directory}/{BINARIES[NVIDIA]}" for directory in directories)
+    found = (Toolkit(engine.snapshot, path, {}) for path in paths if engine.snapshot.program(path).executable)
+    return next((toolkit for toolkit in found if not toolkit.is_operators), None)
+
+
+def _without(engine: Engine, binaries: set[str]) -> Engine:
+    programs = {**engine.snapshot.programs, **dict.fromkeys(binaries, Program(executable=False))}
+    host = HostState(engine.snapshot.model_copy(update={"programs": programs}), engine.settings)
+    return next(new for new in host.engines if (new.name, new.unit_name) == (engine.name, engine.unit_name))
+
+
+def _refuse_while_used(host: HostState, engine: Engine, binaries: list[str]) -> None:
+    users = {pod for binary in binaries for pod in host.operator.traces.binary_users.get(binary, [])}
+    if users:
+        hint = " Set gpu_default_runtime=false first, or each new pod will be one of them."
+        raise NoSafeFixError(
+            f"{engine.name} takes {' and '.join(binaries)} for as long as it is there, and these pods "
+            f"cannot end cleanly without it: {', '.join(sorted(users))}. Stop them, and run again."
+            + (hint if is_nvidia(engine.default_handler) else "")
+        )
+
+
+def move_to_packaged(host: HostState, engine: Engine) -> list[Edit]:
+    """Return the edits that point the engine at the packaged toolkit.
+
+    The Operator's directory stays. Only a wrapper that the engine finds by itself, as k3s does, has to go.
+    """
+    packaged = packaged_toolkit(engine)
+    if packaged is None:
+        raise NoSafeFixError(
+            "Install the nvidia-container-toolkit package first: this host has no other toolkit."
+        )
+    try:
+        _ = packaged.config
+    except FileError as problem:
+        raise NoSafeFixError(f"The packaged toolkit would fail every container: {problem}") from None
+    left = {name: toolkit.binary for name, toolkit in host.operator.handlers_on_its_binaries(engine).items()}
+    directories = {posixpath.dirname(binary) for binary in left.values()}
+    wrappers = {f"{directory}/{name}" for directory in directories for name in BINARIES.values()}
+    finds_them = _without(engine, wrappers).handlers != engine.handlers
+    removed = sorted(path for path in wrappers if finds_them and engine.snapshot.program(path).executable)
+    _refuse_while_used(host, engine, removed)
+
+    after = _without(engine, set(removed))
+    written = {
+        name: (packaged.binary_for(name) if name in BINARIES else None) or packaged.binary
+        for name, binary in left.items()
+        if after.handlers.get(name) == binary or (name == NVIDIA and name not in after.handlers)
+    }
+    expected = {name: binary for name in left if (binary := written.get(name) or after.handlers.get(name))}
+    lost = [
+        Notice(f"{engine.name} loses its {name} handler: the packaged toolkit has no such binary.")
+        for name in left
+        if name not in expected
+    ]
+    edits = after.set_handlers(written) if written else []
+    return [*(SetText(path, None) for path in removed), *edits, *after.activate(expected), *lost]
 
 
 def _what_it_lacks(host: HostState, toolkit: Toolkit) -> str:

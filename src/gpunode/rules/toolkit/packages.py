@@ -44,10 +44,9 @@ def _source_steps(install: ToolkitInstall) -> list[str]:
     """
     if any(install.package_sources.values()) or install.package_manager not in ADD_SOURCE:
         return []
-    retired = [
-        f"mv {shlex.quote(path)} {shlex.quote(path + '.disabled')}" for path in install.package_sources
-    ]
-    return [*retired, ADD_SOURCE[install.package_manager]]
+    retired = install.package_sources
+    disable = [f"mv {shlex.quote(path)} {shlex.quote(path + '.disabled')}" for path in retired]
+    return [*disable, ADD_SOURCE[install.package_manager]]
 
 
 def how_to_install(snapshot: Snapshot) -> str:
