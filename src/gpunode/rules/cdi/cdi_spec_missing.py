@@ -7,10 +7,7 @@ from gpunode.model.cdi_spec import GPU_KIND
 from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.host_state import HostState
 from gpunode.rules.cdi.generation import generate, place_for_new_spec
-from gpunode.rules.rule import Fault, Rule
-
-# An image should come without a spec, since a spec fits only the machine that it was made on.
-IN_AN_IMAGE = "Nothing, if the spec is generated on the machine that boots this image."
+from gpunode.rules.rule import Fault, Rule, Severity
 
 
 def _broken_specs(cdi: Cdi, directories: tuple[str, ...], target: str) -> dict[str, FileError]:
@@ -44,6 +41,12 @@ def check(host: HostState) -> Iterator[Fault]:
         broken = _broken_specs(cdi, directories, target)
         users = [reader for reader in asking if reader.directories == directories]
         can_do_without = all(reader.severity_if_missing == "warning" for reader in users)
+        severity: Severity = "warning" if can_do_without else "error"
+        breaks = None
+        if not host.snapshot.live and not broken:
+            # An image should come without a spec, since a spec fits only the machine that it was made on.
+            severity = "advice"
+            breaks = "Nothing, if the spec is generated on the machine that boots this image."
         yield Fault(
             f"No spec in {' or '.join(directories)} gives {GPU_KIND} devices "
             f"to {' and '.join(map(str, users))}."
@@ -52,9 +55,10 @@ def check(host: HostState) -> Iterator[Fault]:
             f"Generate {target}"
             + (f" if containers ask with `--device {GPU_KIND}=…`." if can_do_without else "."),
             partial(_fix, cdi, target, broken),
-            "warning" if can_do_without else "error",
+            severity,
             on_request=can_do_without,
-        ).rated("advice", IN_AN_IMAGE, when=not host.snapshot.live and not broken)
+            breaks=breaks,
+        )
 
 
 RULE = Rule(

@@ -21,8 +21,8 @@ def check(host: HostState) -> Iterator[Fault]:
         remedy = renewal_advice(cdi, spec, "Generate it again, then recreate the containers that use it.")
         if spec.owner:
             remedy += " Restart that, or remove the file if it is gone."
-            breaks = "A container that still uses this spec fails to start, or cannot use CUDA."
-            yield Fault(evidence, remedy, severity="warning", breaks=breaks)
+            if_used = "A container that still uses this spec fails to start, or cannot use CUDA."
+            yield Fault(evidence, remedy, severity="warning", breaks=if_used)
             continue
         severity: Severity | None = None
         if not cdi.is_needed(spec):
