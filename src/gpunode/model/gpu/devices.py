@@ -17,16 +17,10 @@ from gpunode.model.settings import Settings
 from gpunode.model.snapshot.gpus import Devices
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.toolkit.install import CDI_SPECS, Toolkit
-from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE
+from gpunode.model.toolkit_keys import MODE
 from gpunode.onhost.gpu import device_nodes
 
 READS = dataclasses.replace(device_units.READS, paths=(*device_units.READS.paths, *char_links.READS.paths))
-OPERATOR_FIX = (
-    "The lasting fix is to tell the device plugin where the nodes are: with GPU Operator 24.6 or later, set "
-    "hostPaths.driverInstallDir={root}; with an older one, add "
-    "{{name: NVIDIA_DRIVER_ROOT, value: {root}}} to "
-    "devicePlugin.env."
-)
 
 
 @dataclass(frozen=True)
@@ -42,8 +36,7 @@ class DeviceSetup:
         """What on this host would refuse a link in /dev. CDI does, wherever it looks there."""
         for toolkit in self.toolkits:
             with contextlib.suppress(FileError):
-                root = str(toolkit.value(DRIVER_ROOT) or "").rstrip("/")
-                if toolkit.value(MODE) != "legacy" and root != self.found.root:
+                if toolkit.driver_root != self.found.root and toolkit.value(MODE) != "legacy":
                     return f"the toolkit ({toolkit.config_path})"
         for path in (path for pattern in CDI_SPECS for path in self.snapshot.glob(pattern)):
             with contextlib.suppress(FileError):
@@ -82,11 +75,8 @@ class DeviceSetup:
 
     def node_steps(self, uvm: bool) -> list[DeviceStep]:
         """Return the steps for the uvm nodes or for the others. They differ only for a host's own driver."""
-        return [
-            step
-            for step in self.steps
-            if not step.path.startswith("/dev/char/") and uvm == ("-uvm" in step.path and not self.found.root)
-        ]
+        for_nodes = (step for step in self._all_steps if not step.path.startswith("/dev/char/"))
+        return [step for step in for_nodes if uvm == ("-uvm" in step.path and not self.found.root)]
 
     @property
     def is_installed(self) -> bool:

@@ -8,7 +8,7 @@ from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.rules.driver import nvml_errors
 from gpunode.rules.driver.kernel_facts import kernel_of
 from gpunode.rules.rule import Fault, Rule
-from gpunode.rules.toolkit.legacy_hook import HookUse, hook_uses
+from gpunode.rules.toolkit.helpers import HookUse, hook_uses
 
 USER = ("nvidia-container-cli", "user")
 READ_WRITE = 0o6
@@ -48,10 +48,8 @@ def _shut_out(host: HostState, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
             f"{_state(host, node)} The legacy hook opens it as {user}, and {use.why}.",
             f'Set {".".join(USER)} = "{wanted}". Give containers that do not run as root group {node.gid}.',
             partial(_fix, host, use, wanted, kernel.closed_nodes),
-            None if use.is_certain else "warning",
             on_request=bool(chosen) or not use.is_certain,
-            breaks=None if use.is_certain else HOOK_FAILS,
-        )
+        ).rated("warning", HOOK_FAILS, when=not use.is_certain)
 
 
 def check(host: HostState) -> Iterator[Fault]:
