@@ -21,5 +21,5 @@ def describe(error: Exception) -> str:
         return str(error)
     place, step = "", error.__traceback__
     while step:
-        place, step = "{}:{}".format(step.tb_frame.f_globals.get("__name__"), step.tb_lineno), step.tb_next
-    return "a bug in gpunode: {} in {}".format(type(error).__name__, place)
+        place, step = f"{step.tb_frame.f_globals.get('__name__')}:{step.tb_lineno}", step.tb_next
+    return f"a bug in gpunode: {type(error).__name__} in {place}"

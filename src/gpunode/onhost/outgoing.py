@@ -63,7 +63,7 @@ class Echoes:
         programs = " ".join(_PROGRAM.findall(text))
         for piece in self._pieces:
             if piece in text and self._is_secret(piece, programs):
-                text = re.sub(r"(?<![A-Za-z0-9]){}(?![A-Za-z0-9])".format(re.escape(piece)), STARS, text)
+                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(piece)}(?![A-Za-z0-9])", STARS, text)
         # A message may cut a value short, escape it, or quote one word of it.
         parts = {word for word in _WORD.findall(text) if word in self._all and not _PROSE.fullmatch(word)}
         parts = {word for word in parts if self._is_secret(word, programs)}
@@ -150,7 +150,7 @@ def _free_texts(value: Any, is_free: bool = False) -> Iterable[Tuple[Any, Any]]:
 def _shown_flag(name: str, value: str) -> str:
     if name == "kubelet-arg":
         return ",".join(
-            shown_value(argument) if re.match("(?:{})=".format(allow_list.VARIABLE), argument) else STARS
+            shown_value(argument) if re.match(f"(?:{allow_list.VARIABLE})=", argument) else STARS
             for argument in value.split(",")
         )
     return "\n".join(map(shown_value, value.split("\n")))
@@ -165,7 +165,7 @@ def clean(reply: Dict[str, Any], echoes: Callable[[str], Echoes]) -> None:
     for ban in (snapshot.get("kernel") or {}).get("bans", ()):
         rule = _BAN.match(ban["line"])
         if rule and rule.group() != ban["line"]:
-            ban["line"] = "{} {}".format(rule.group(), STARS)
+            ban["line"] = f"{rule.group()} {STARS}"
     # A healthy host has only these, for the sockets of engines that it lacks.
     of_the_system = set(map(os.strerror, errno.errorcode))
     places = [(holder, key) for holder, key in _free_texts(reply) if holder[key] not in of_the_system]

@@ -49,10 +49,10 @@ def _conflict(tree: Tree, entry: Entry) -> Optional[str]:
     backup = journal.backup_path(entry)
     # A copy would go through a repointed link, onto some other file.
     place = entry["path"] if is_repointed and states.link_target(states.at(tree, named)) else "it"
-    remedy = "copy {} over {}".format(backup, place) if backup else "remove " + place
+    remedy = f"copy {backup} over {place}" if backup else "remove " + place
     if states.link_target(entry["before"]):
-        remedy = "make it a link to {}".format(states.link_target(entry["before"]))
-    return "{} was changed by someone else {}. To give that up, {}.".format(named, when, remedy)
+        remedy = f"make it a link to {states.link_target(entry['before'])}"
+    return f"{named} was changed by someone else {when}. To give that up, {remedy}."
 
 
 def _masked(path: str, content: Optional[bytes], is_new: bool = False) -> Optional[str]:
@@ -73,8 +73,10 @@ def preview(tree: Tree, entry: Entry) -> Dict[str, Any]:
     try:
         then = journal.read_backup(tree, entry)
     except Failure as error:
-        remedy = "Put that backup or the old file back, or move {} aside to forget every run"
-        return dict(file, conflict="{}. {}.".format(error, remedy.format(journal.DIRECTORY)))
+        remedy = (
+            f"Put that backup or the old file back, or move {journal.DIRECTORY} aside to forget every run"
+        )
+        return dict(file, conflict=f"{error}. {remedy}.")
     return dict(
         file,
         now=_masked(

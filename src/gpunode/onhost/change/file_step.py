@@ -28,7 +28,7 @@ def validate(tree: Tree, command: List[str], what: str) -> None:
     problem = validators.config_error(tree, command) if command else ""
     if problem:
         program = command[1] if command[0] == validators.AS_UNIT else command[0]
-        raise Failure("{} rejects {}: {}".format(program, what, problem))
+        raise Failure(f"{program} rejects {what}: {problem}")
 
 
 class Files(Step):
@@ -85,7 +85,7 @@ class Files(Step):
     @classmethod
     def kept_by_rollback(cls, tree: Tree, run: Run) -> List[str]:
         return [
-            "Someone else has changed {} meanwhile; it is as they left it.".format(entry["named"])
+            f"Someone else has changed {entry['named']} meanwhile; it is as they left it."
             for entry in run["files"]
             if states.at(tree, entry["path"]) != entry["before"]
         ]
@@ -100,7 +100,7 @@ class Files(Step):
             else:
                 state = "is as gpunode changed it" if now in entry["after"] else "was changed by someone else"
                 state += "; the old one is " + backup if backup else "; before, it was " + entry["before"]
-            lines.append("{} {}".format(entry["named"], state))
+            lines.append(f"{entry['named']} {state}")
         return lines
 
 
@@ -110,14 +110,14 @@ def _restore(tree: Tree, entry: Entry) -> None:
     if now == entry["before"] or now not in entry["after"]:
         return
     if entry["edited_between"]:
-        raise Failure("{} was not put back, because it holds someone else's edit too".format(entry["named"]))
+        raise Failure(f"{entry['named']} was not put back, because it holds someone else's edit too")
     kept, target = entry["scratch"] + swap.KEPT, tree.locate(entry["path"], follow=False)
     if entry["before"] != states.ABSENT and states.at(tree, kept) == entry["before"]:
         try:
             os.rename(tree.locate(kept, follow=False), target)
             durable.sync_directory_of(target)
         except OSError as error:
-            raise Failure("{} cannot be put back: {}".format(entry["named"], error.strerror)) from error
+            raise Failure(f"{entry['named']} cannot be put back: {error.strerror}") from error
     else:
         restoring = swap.Swap.restoring(tree, entry, read_backup(tree, entry))
         restoring.stage()

@@ -32,7 +32,7 @@ def _cuda_inside(check: Check) -> Dict[str, Any]:
 
 
 def _cuda_failure(cuda: Dict[str, Any]) -> str:
-    return "fails with error {}".format(cuda["code"]) if cuda.get("code") else str(cuda.get("failure", ""))
+    return f"fails with error {cuda['code']}" if cuda.get("code") else str(cuda.get("failure", ""))
 
 
 def _lost(method: Method, check: Check) -> str:
@@ -144,12 +144,10 @@ class HealthGate:
                     "after this change, the default runtime cannot start a container: " + check["error"]
                 )
         for method, check in zip(methods, checks):
-            if _lost(method, check):
-                raise GpuLoss(
-                    "a GPU container worked before this change and fails after it: {} (under {}, {})".format(
-                        _lost(method, check), route_of(check), request_of(check)
-                    )
-                )
+            loss = _lost(method, check)
+            if loss:
+                how = f"under {route_of(check)}, {request_of(check)}"
+                raise GpuLoss(f"a GPU container worked before this change and fails after it: {loss} ({how})")
         self._refuse_loss_of_cuda([check for method, check in zip(methods, checks) if method["cuda"]])
 
     def _refuse_loss_of_cuda(self, checks: List[Check]) -> None:

@@ -109,7 +109,7 @@ class Modules(Step):
         entry["instance"] = _instance(self.tree, entry["name"])
         if outcome.status != 0 or not entry["instance"]:
             problem = "it is still not loaded" if outcome.status == 0 else outcome.stderr_tail()
-            raise Failure("modprobe {}: {}".format(entry["name"], problem))
+            raise Failure(f"modprobe {entry['name']}: {problem}")
 
     def finish_revert(self, undone: Run) -> None:
         _unload(self.tree, undone)
@@ -126,7 +126,7 @@ class Modules(Step):
     @classmethod
     def kept(cls, tree: Tree, run: Run) -> List[str]:
         names = [] if _unloadable(tree, run) else _our_modules(tree, run)
-        return ["The module {} is in use, so it stays loaded, with its nodes.".format(name) for name in names]
+        return [f"The module {name} is in use, so it stays loaded, with its nodes." for name in names]
 
     @classmethod
     def describe_state(cls, tree: Tree, run: Run) -> List[str]:
@@ -202,7 +202,7 @@ def _container_has_gpus(tree: Tree) -> bool:
     proc, own = tree.locate("/proc"), os.stat(tree.locate("/dev")).st_dev
     for pid in filter(str.isdigit, os.listdir(proc)):
         with contextlib.suppress(OSError):
-            if os.lstat("{}/{}/root/dev/nvidiactl".format(proc, pid)).st_dev != own:
+            if os.lstat(f"{proc}/{pid}/root/dev/nvidiactl").st_dev != own:
                 return True
     return False
 
@@ -211,7 +211,7 @@ def _unloadable(tree: Tree, run: Run) -> List[str]:
     """Return all the modules that are still the run's, or none while any of them is in use."""
     names = _our_modules(tree, run)
     for name, module in kernel_modules.loaded(tree).items() if names else []:
-        is_starting = tree.text_or_empty("/sys/module/{}/initstate".format(name)).startswith("coming")
+        is_starting = tree.text_or_empty(f"/sys/module/{name}/initstate").startswith("coming")
         if name in names and (module["users"] or is_starting or set(module["holders"]) - set(names)):
             return []
     return [] if names and _container_has_gpus(tree) else names
@@ -222,4 +222,4 @@ def _unload(tree: Tree, run: Run) -> None:
     for name in _unloadable(tree, run):
         outcome = commands.run(["rmmod", name], LOAD_SECONDS)
         if outcome.status != 0 and name in _unloadable(tree, run):
-            raise Failure("rmmod {}: {}".format(name, outcome.stderr_tail()))
+            raise Failure(f"rmmod {name}: {outcome.stderr_tail()}")

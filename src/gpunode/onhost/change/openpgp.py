@@ -76,9 +76,7 @@ def check(content: bytes, trusted: Sequence[str]) -> None:
     """Raise `ValueError` unless the file holds only trusted keys."""
     untrusted = [fingerprint for fingerprint in fingerprints(content) if fingerprint not in trusted]
     if untrusted:
-        raise ValueError(
-            "it holds the key {}, but only {} is trusted".format(", ".join(untrusted), ", ".join(trusted))
-        )
+        raise ValueError(f"it holds the key {', '.join(untrusted)}, but only {', '.join(trusted)} is trusted")
 
 
 def armoured(content: bytes) -> bytes:

@@ -27,7 +27,7 @@ def restart_cut_off(tree: Tree, names: List[str]) -> None:
         services.systemctl("stop", "--no-block", "--", *(container["scope"] for container in cut_off))
         _await_successors(tree, [container["name"] for container in cut_off])
     except Failure as error:
-        raise Failure("Every other change was made, but {}.".format(error), UNFINISHED) from error
+        raise Failure(f"Every other change was made, but {error}.", UNFINISHED) from error
 
 
 def _await_successors(tree: Tree, names: List[str]) -> None:
@@ -43,8 +43,8 @@ def _await_successors(tree: Tree, names: List[str]) -> None:
             return
         if now > deadline:
             raise Failure(
-                "{} did not come back with access to the GPUs in {} seconds. See `kubectl describe pod` "
-                "and the kubelet's log".format(", ".join(waiting), SECONDS)
+                f"{', '.join(waiting)} did not come back with access to the GPUs in {SECONDS} seconds. "
+                "See `kubectl describe pod` and the kubelet's log"
             )
         time.sleep(POLL_SECONDS)
 

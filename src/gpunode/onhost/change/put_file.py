@@ -62,7 +62,7 @@ def _move(path: str, to: str) -> None:
         while os.path.lexists(free):  # What an earlier run moved is kept. The ending may be what disables it.
             number += 1
             stem, ending = os.path.splitext(to)
-            free = "{}.{}{}".format(stem, number, ending)
+            free = f"{stem}.{number}{ending}"
         os.rename(path, free)
         durable.sync_directory_of(path)
 
@@ -84,7 +84,7 @@ def _limited(chunks: Iterator[bytes], name: str) -> bytes:
     for chunk in chunks:
         content += chunk
         if len(content) > MAX_TEXT_BYTES:
-            raise Failure("{} is too large for a key or a list of checksums".format(name))
+            raise Failure(f"{name} is too large for a key or a list of checksums")
     return content
 
 
@@ -96,7 +96,7 @@ def _commit(path: str) -> None:
 def _put(path: str, request: PlacePut) -> None:
     content, exists = base64.b64decode(request["content"]), os.path.exists(path)
     if request["expected"] not in (None, _sha256(path) if exists else ""):
-        raise Failure("{} has changed since the plan was made; run again".format(request["path"]))
+        raise Failure(f"{request['path']} has changed since the plan was made; run again")
     # A file keeps its owner and mode, unless it is now to be private.
     kept = durable.attributes_of(path) if exists and request["mode"] & 0o044 else None
     durable.write_new(path + durable.STAGED, content, request["mode"], kept)
@@ -108,7 +108,7 @@ def _receive(path: str, request: PlaceReceive) -> None:
     if not request["offset"]:
         durable.write_new(staged, b"", 0o600)
     if os.path.getsize(staged) != request["offset"]:
-        raise Failure("a part of the upload to {} was lost".format(request["path"]))
+        raise Failure(f"a part of the upload to {request['path']} was lost")
     with open(staged, "ab") as file:
         file.write(base64.b64decode(request["content"]))
 
@@ -122,9 +122,7 @@ def _fetch(path: str, request: PlaceFetch) -> None:
             file.writelines(_download(request["source"]))
     if request["sha256"] and _sha256(staged) != request["sha256"]:
         raise Failure(
-            "{} has the SHA-256 checksum {}, not {}".format(
-                request["name"], _sha256(staged), request["sha256"]
-            )
+            f"{request['name']} has the SHA-256 checksum {_sha256(staged)}, not {request['sha256']}"
         )
     if request["fingerprints"]:
         durable.write_new(staged, _checked_key(staged, request), 0o600)
@@ -140,7 +138,7 @@ def _checked_key(staged: str, request: PlaceFetch) -> bytes:
     try:
         openpgp.check(content, request["fingerprints"])
     except ValueError as error:
-        raise Failure("{} cannot be trusted: {}".format(request["name"], error)) from None
+        raise Failure(f"{request['name']} cannot be trusted: {error}") from None
     # apt goes by the ending, and rpm takes only armour.
     return openpgp.packets_of(content) if request["path"].endswith(".gpg") else openpgp.armoured(content)
 
@@ -163,4 +161,4 @@ def _download(source: Download) -> Iterator[bytes]:
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = error if hasattr(error, "code") else getattr(error, "reason", error)
         proxy_note = ", with gpu_proxy set" if source["proxies"] else ""
-        raise Failure("{} could not be downloaded{}: {}".format(source["url"], proxy_note, reason)) from None
+        raise Failure(f"{source['url']} could not be downloaded{proxy_note}: {reason}") from None

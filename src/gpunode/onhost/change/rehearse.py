@@ -29,12 +29,10 @@ def refuse_failing_start(tree: Tree, restart: RestartRequest, swaps: List[Swap])
         if restart["rehearsal"]["is_optional"]:
             return
         raise Failure(
-            "The restart of {} can no longer be rehearsed: {}. Run again.".format(restart["unit"], reason)
+            f"The restart of {restart['unit']} can no longer be rehearsed: {reason}. Run again."
         ) from reason
     if failure:
-        raise Failure(
-            "{} was not restarted, because a trial start failed: {}".format(restart["unit"], failure)
-        )
+        raise Failure(f"{restart['unit']} was not restarted, because a trial start failed: {failure}")
 
 
 def _trial_start(
@@ -86,7 +84,7 @@ def _for_plan(
     if guessed and not unit_drift.lost_variables(tree, restart["unit"], unit_state):
         result["replaced"].update(dict.fromkeys(guessed))
     # A program cannot be written to while it runs, so at most its mode or its times have changed.
-    running = "/proc/{}/exe".format(unit_state.get("MainPID"))
+    running = f"/proc/{unit_state.get('MainPID')}/exe"
     result["settled"] = result.get("settled", []) + [
         path for path in inputs if change_times.is_same_file(path, running)
     ]

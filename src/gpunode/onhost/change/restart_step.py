@@ -71,9 +71,9 @@ class Restarts(Step):
         lines = []
         for entry in run["restarts"] if tree.live else []:
             with contextlib.suppress(Failure):
-                lines.append("{} is {}".format(entry["unit"], services.condition(entry)))
+                lines.append(f"{entry['unit']} is {services.condition(entry)}")
                 for name in services.down(entry.get("dependents", [])):
-                    lines.append("{} requires it and has stopped; the next run starts it".format(name))
+                    lines.append(f"{name} requires it and has stopped; the next run starts it")
             if entry.get("loads"):
                 loaded = ", ".join(entry["loads"])
                 lines.append("It also loaded others' changes, which were not undone: " + loaded)

@@ -45,7 +45,7 @@ def roll_back(journal: Journal, cause: str, check: Callable[[Run], None]) -> Fai
             journal.finished + interrupted, rolled_back="" if run["reverts"] else run.get("batch", "")
         )
     except Failure as error:
-        verdict += " But {}, so the next run will see this one as interrupted.".format(error)
+        verdict += f" But {error}, so the next run will see this one as interrupted."
     return Failure(cause + "\n" + verdict, ROLLED_BACK)
 
 
@@ -105,6 +105,6 @@ def _undo(journal: Journal, run: Run) -> List[str]:
 
 
 def _state_of_host(tree: Tree, run: Run) -> List[str]:
-    advice = "The backups are in {}. Once the cause is fixed, run again, or run `gpunode revert`."
+    advice = f"The backups are in {BACKUPS}. Once the cause is fixed, run again, or run `gpunode revert`."
     lines = ["  " + line for kind in KINDS for line in kind.describe_state(tree, run)]
-    return ["The host is now in this state:", *lines, advice.format(BACKUPS)]
+    return ["The host is now in this state:", *lines, advice]

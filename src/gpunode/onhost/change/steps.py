@@ -37,26 +37,26 @@ class KernelValues(Step):
         if path.startswith(selinux.BOOLEANS):
             outcome = commands.run(["setsebool", "-P", os.path.basename(path), value], POLICY_SECONDS)
             if outcome.status != 0:
-                raise Failure("setsebool {}: {}".format(os.path.basename(path), outcome.stderr_tail()))
+                raise Failure(f"setsebool {os.path.basename(path)}: {outcome.stderr_tail()}")
         else:
             try:
                 with open(tree.locate(path), "w") as file:
                     file.write(value + "\n")
             except OSError as error:
-                raise Failure("{} cannot be set to {}: {}".format(path, value, error.strerror)) from error
+                raise Failure(f"{path} cannot be set to {value}: {error.strerror}") from error
 
     @classmethod
     def _set(cls, tree: Tree, path: str, value: str) -> None:
         cls.write(tree, path, value)
         if cls.read(tree, path) != value:
-            raise Failure("{} did not take the value {}".format(path, value))
+            raise Failure(f"{path} did not take the value {value}")
 
     def prepare(self) -> None:
         self.entries: List[Entry] = []
         for change in self.plan["settings"] if self.tree.live else []:
             path, seen = change["path"], change["seen"]
             if self.read(self.tree, path) != seen:
-                raise Failure("{} has changed since the plan was made; run again".format(path))
+                raise Failure(f"{path} has changed since the plan was made; run again")
             self.entries.append(
                 {"path": path, "before": seen, "after": [change["value"]], "edited_between": False}
             )
@@ -104,7 +104,7 @@ class KernelValues(Step):
             ]
         values = [(entry, cls.read(tree, entry["path"])) for entry in run["settings"]]
         return [
-            "Someone else has set {} to {}; it stays so.".format(entry["path"], value)
+            f"Someone else has set {entry['path']} to {value}; it stays so."
             for entry, value in values
             if value not in ("", entry["before"], *entry["after"])
         ]

@@ -54,8 +54,8 @@ class _Transaction:
             self._finish(record)
         except (Failure, OSError) as error:
             raise Failure(
-                "The change was made and works, but is not on record as finished: {}. "
-                "The next run finishes it.".format(error),
+                f"The change was made and works, but is not on record as finished: {error}. "
+                "The next run finishes it.",
                 UNFINISHED,
             ) from error
         for kind in APPLY_ORDER:

@@ -23,10 +23,10 @@ _NAME = (
     r"|cuda-drivers|dkms|linux-headers-|kernel-[\w-]*devel|containerd|container-selinux|docker|k3s"
     r"|infiniband-diags|epel-release|almalinux-release-nvidia|python3-dnf-plugin-versionlock)[\w.+-]*"
 )
-_DEB = re.compile(r"\nPackage: ({})\n((?:.+\n)*)(?=\n)".format(_NAME))
+_DEB = re.compile(rf"\nPackage: ({_NAME})\n((?:.+\n)*)(?=\n)")
 _ZYPPER_INDEX = "/var/cache/zypp/solv/{}/solv.idx"
 _RPM = re.compile(
-    r'<name>({})</name>\s*<arch>(\w+)</arch>\s*<version [^>]*?ver="([^"]+)" rel="([^"]+)"'.format(_NAME)
+    rf'<name>({_NAME})</name>\s*<arch>(\w+)</arch>\s*<version [^>]*?ver="([^"]+)" rel="([^"]+)"'
 )
 _RPM_PLACES = {
     "dnf": ("/etc/yum.repos.d/*.repo", "/var/cache/dnf/{}-" + "[0-9a-f]" * 16),
@@ -160,13 +160,13 @@ def _leads_to_another_branch(name: str, fields: str) -> bool:
     if not parts:
         return False
     before, branch, after = map(re.escape, parts.groups())
-    return bool(re.search(r"(?m)^Depends:.* {}(?!{})\d{{3}}{}([ ,]|$)".format(before, branch, after), fields))
+    return bool(re.search(rf"(?m)^Depends:.* {before}(?!{branch})\d{{3}}{after}([ ,]|$)", fields))
 
 
 def _rpms(path: str, architecture: str) -> Iterator[Tuple[str, str]]:
     if path.endswith(".idx"):
         for text in _pieces(path):
-            yield from re.findall(r"\n({})\t(\S+)\t(?:{}|noarch)(?=\n)".format(_NAME, architecture), text)
+            yield from re.findall(rf"\n({_NAME})\t(\S+)\t(?:{architecture}|noarch)(?=\n)", text)
         return
     if os.path.getsize(path) > LARGEST_RPM_LIST:
         raise OSError("too large")

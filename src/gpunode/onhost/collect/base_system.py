@@ -45,7 +45,7 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
         "gpus": _devices(tree, pci_gpus(tree)),
         "switches": [bridge for bridge in bridges if bridge["device"] >= FIRST_NVSWITCH],
         "has_nvlink5": any(
-            "SW_MNG" in tree.text_or_empty("/sys/bus/pci/devices/{}/vpd".format(address))
+            "SW_MNG" in tree.text_or_empty(f"/sys/bus/pci/devices/{address}/vpd")
             for address in _on_bus(tree, "0x15b3", "0x02")
         ),
         "space": _space(tree),

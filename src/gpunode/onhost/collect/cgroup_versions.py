@@ -50,8 +50,8 @@ def describe(sockets: Dict[str, Any], files: Dict[str, Any]) -> Dict[str, Any]:
 def _search_path(pid: int) -> str:
     """Return where an engine looks for runc. If it brings its own, that is beside its containerd."""
     with contextlib.suppress(OSError):
-        if os.stat("/proc/{}".format(pid)).st_uid == 0:
-            beside = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))
+        if os.stat(f"/proc/{pid}").st_uid == 0:
+            beside = os.path.dirname(os.readlink(f"/proc/{pid}/exe"))
             given = environment_of(pid).get("PATH", beside).split(":")
             return ":".join([*filter(os.path.isabs, given), beside, SYSTEM_PATH])
     return SYSTEM_PATH

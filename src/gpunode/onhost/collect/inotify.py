@@ -25,7 +25,7 @@ def _check_deadline(deadline: float) -> None:
 
 
 def _instance(process: str, descriptor: str, deadline: float) -> Instance:
-    with open("{}/fdinfo/{}".format(process, descriptor), "rb") as file:
+    with open(f"{process}/fdinfo/{descriptor}", "rb") as file:
         lines = file.readlines(BLOCK_BYTES)
         start, watches = b"".join(lines[:8]), 0
         while lines:
@@ -61,7 +61,7 @@ def use(tree: Tree) -> Dict[str, Any]:
         is_whole = False
     users: Dict[int, Dict[str, Any]] = {}
     for pid, instances in held.items():
-        text = tree.text_or_empty("/proc/{}/status".format(pid))
+        text = tree.text_or_empty(f"/proc/{pid}/status")
         status = dict(re.findall(r"(?m)^(\w+):[ \t]*(.*)$", text))
         if not status.keys() >= {"Name", "PPid", "Uid"}:
             continue

@@ -37,7 +37,7 @@ def _describe(tree: Tree, driver: Dict[str, Any]) -> Dict[str, Any]:
         "loaded": loaded,
         "builds": kernel_modules.builds(tree, release, not driver_works),
         "dkms": kernel_modules.dkms_sources(tree),
-        "has_headers": exists(tree, "/lib/modules/{}/build/Makefile".format(release)),
+        "has_headers": exists(tree, f"/lib/modules/{release}/build/Makefile"),
         "bans": module_bans.bans(tree),
         "loads_no_modules": tree.text_or_empty("/proc/sys/kernel/modules_disabled").startswith("1"),
         "is_in_lxc": tree.text_or_empty("/run/systemd/container").startswith("lxc"),

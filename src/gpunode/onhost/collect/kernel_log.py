@@ -34,7 +34,7 @@ def describe(tree: Tree) -> Dict[str, Any]:
     try:
         records = RECORD.findall(_ring(tree))
     except OSError as error:
-        return {"error": "{} cannot be read: {}".format(KMSG, error.strerror), "lines": _bounded(denials)}
+        return {"error": f"{KMSG} cannot be read: {error.strerror}", "lines": _bounded(denials)}
     now = time.monotonic()
     lines = [(now - int(when) / 1e6, text) for _, when, text in records if _is_wanted(text)]
     has_wrapped = bool(records) and int(records[0][0]) > 0

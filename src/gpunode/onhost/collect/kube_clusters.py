@@ -61,7 +61,7 @@ def describe(account: kube_tools.Account, tool: kube_tools.Tool) -> Dict[str, An
 
 def without_login(server: str) -> str:
     url = urlsplit(server)
-    return "{}://{}{}".format(url.scheme, url.netloc.rpartition("@")[2], url.path.rstrip("/"))
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
 
 
 def fingerprint(certificates: bytes) -> str:
@@ -96,7 +96,7 @@ def _ask(files: Tuple[str, ...], reader: Optional[kube_tools.Account] = None) ->
         )
 
     def get(path: str) -> Outcome:
-        return kubectl("get", "--raw", path, "--request-timeout={}s".format(SECONDS))
+        return kubectl("get", "--raw", path, f"--request-timeout={SECONDS}s")
 
     view = kubectl("config", "view", "--minify", "--flatten", "--output=json")
     try:
@@ -121,5 +121,5 @@ def _ask(files: Tuple[str, ...], reader: Optional[kube_tools.Account] = None) ->
 
 
 def _field(answer: Outcome, key: str) -> str:
-    found = re.search(r'"{}": ?"([\w.+-]{{1,64}})"'.format(key), answer.output)
+    found = re.search(rf'"{key}": ?"([\w.+-]{{1,64}})"', answer.output)
     return found.group(1) if found else ""

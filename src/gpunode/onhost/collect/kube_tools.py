@@ -65,7 +65,7 @@ def tools(environ: Mapping[str, str], home: str) -> Iterator[Tool]:
         yield Tool(HELM, helm, usual, {name: environ[name] for name in _HELM_OVERRIDES if environ.get(name)})
     for owner, file in SERVER_KUBECONFIGS.items():
         if os.path.exists(file):
-            yield Tool("{} itself".format(owner), "", [file], {})
+            yield Tool(f"{owner} itself", "", [file], {})
 
 
 def is_k3s(kubectl: str, k3s: Optional[str]) -> bool:

@@ -93,12 +93,12 @@ def _started(pid: int, kernel_start: float) -> Optional[float]:
 def _holds_lock(pid: int, path: str) -> bool:
     """Return whether the process locks the file. The pid in it, or in /proc/locks, may not be ours to see."""
     for number in LOCK_DESCRIPTORS:
-        descriptor = "/proc/{}/fd/{}".format(pid, number)
+        descriptor = f"/proc/{pid}/fd/{number}"
         with contextlib.suppress(OSError):
             # The name comes first, since a stat of any other file might hang on a dead mount.
             has_the_name = os.readlink(descriptor).endswith(os.path.basename(path))
             if has_the_name and os.path.samefile(descriptor, path):
-                return "\nlock:" in processes.read_proc(pid, "fdinfo/{}".format(number))
+                return "\nlock:" in processes.read_proc(pid, f"fdinfo/{number}")
     return False
 
 
@@ -152,7 +152,7 @@ def _on_host(pid: int, path: str) -> str:
     ]
     for candidate in filter(None, candidates):
         with contextlib.suppress(OSError):
-            if os.path.samefile(candidate, "/proc/{}/root{}".format(pid, directory)):
+            if os.path.samefile(candidate, f"/proc/{pid}/root{directory}"):
                 return os.path.join(candidate, name)
     return ""
 
@@ -178,7 +178,7 @@ def _pods() -> List[Dict[str, Any]]:
                 "created": created,
                 "last_start": max(filter(None, attempts), default=created),
                 "restarts": restarts,
-                "previous_start": _first_line_time("{}/{}.log".format(os.path.dirname(newest), restarts - 1)),
+                "previous_start": _first_line_time(f"{os.path.dirname(newest)}/{restarts - 1}.log"),
                 "logs": directory,
             }
         )

@@ -74,7 +74,7 @@ class Reader:
             elif kind == "stamp":
                 self.dated_paths.add(path)
             elif kind.endswith("socket") and self.tree.live:
-                address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
+                address = path if kind == "socket" else f"{kind.rpartition('-')[0]}:{path}"
                 if address not in self.found["sockets"]:
                     self.found["sockets"][address] = apis.collect(address)
                     queue += self._read_handler_parts(address) if kind == "socket" else []
@@ -123,7 +123,7 @@ class Reader:
         for program in (service["program"] for service in services):
             if live and os.path.basename(program) in asking:
                 self._versioned.setdefault(program, asking[os.path.basename(program)])
-        return "".join("unit={}\n".format(process["unit"]) for process in running) + "".join(
+        return "".join(f"unit={process['unit']}\n" for process in running) + "".join(
             "{}={}\n".format(*pair)
             for service in services
             for key in ("flags", "environment")

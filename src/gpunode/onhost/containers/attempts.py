@@ -95,7 +95,7 @@ def _of_containerd(message: str, error: str, names: Dict[str, str]) -> Dict[str,
     if sandbox:
         name = "{1}/{0}".format(*sandbox.groups())
     elif create:
-        name = "{}/{}".format(names.get(create.group(1), create.group(1)[:12]), create.group(2))
+        name = f"{names.get(create.group(1), create.group(1)[:12])}/{create.group(2)}"
     else:
         return {}
     made = _NEW_ID.search(message)
@@ -106,7 +106,7 @@ def _of_containerd(message: str, error: str, names: Dict[str, str]) -> Dict[str,
 
 def _of_kubelet(message: str, error: str, entry: Dict[str, Any]) -> Dict[str, str]:
     pod = entry.get("pod")
-    pod = "{}/{}".format(pod.get("namespace"), pod.get("name")) if isinstance(pod, dict) else str(pod)
+    pod = f"{pod.get('namespace')}/{pod.get('name')}" if isinstance(pod, dict) else str(pod)
     if message == "Pod admission denied" and entry.get("reason") == "UnexpectedAdmissionError":
         return {pod: str(entry.get("message", ""))}
     failures = _KUBELET.findall(error) if message.startswith("Error syncing pod") else []
@@ -132,4 +132,4 @@ def _of_docker(message: str, error: str, entry: Dict[str, Any]) -> Dict[str, str
         return {"docker/" + refused.group(1): refused.group(2)}
     # Under a restart policy.
     is_failure = re.fullmatch(r"[Ff]ailed to (re)?start container", message) and "container" in entry
-    return {"docker/{}".format(entry["container"]): error} if is_failure else {}
+    return {f"docker/{entry['container']}": error} if is_failure else {}

@@ -57,7 +57,7 @@ def _describe(tree: Tree, bundle: str, monitors: Dict[int, Dict[str, Any]]) -> O
     # The toolkit rewrites the bundle's copy of the spec. CRI-O keeps a second one.
     original = _spec(tree, flags.get("persist-dir", ""))
     assumed = ["envvar"] if toolkit and has_devices and not original else []
-    pod = _spec(tree, "{}/{}/userdata".format(store, notes[NOTE + "SandboxID"])).get("annotations", {})
+    pod = _spec(tree, f"{store}/{notes[NOTE + 'SandboxID']}/userdata").get("annotations", {})
     _, container, pod_name, namespace = notes[NOTE + "Name"].split("_")[:4]
     workload = {
         "id": identity,

@@ -48,4 +48,4 @@ def _directory(group: Optional[str], mounts: List[Mount]) -> Optional[str]:
 
 def _is_listed(rules: str, major: int, minor: int) -> bool:
     """Return whether a single cgroup v1 rule allows both reading and writing the device."""
-    return bool(re.search(r"(?m)^[ac] (\*|{}):(\*|{}) rw".format(major, minor), rules))
+    return bool(re.search(rf"(?m)^[ac] (\*|{major}):(\*|{minor}) rw", rules))

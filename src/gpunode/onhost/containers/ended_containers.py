@@ -80,7 +80,7 @@ def _last_lines(path: str) -> str:
 def _inspect(socket: str, container: str) -> Optional[Dict[str, Any]]:
     """Return what `docker inspect` shows, or None if the container has been removed."""
     try:
-        return dict(docker_api.get(socket, "/containers/{}/json".format(container)))
+        return dict(docker_api.get(socket, f"/containers/{container}/json"))
     except OSError:
         return None
 
@@ -91,7 +91,7 @@ def _asks_docker_for_gpus(details: Dict[str, Any]) -> bool:
         any(map(gpu_grants.is_for_gpus, config.get("DeviceRequests") or []))
         or any(device["PathOnHost"].startswith("/dev/nvidia") for device in config.get("Devices") or [])
         or any(
-            re.fullmatch("{}=({}|.*nvidia.com/.*)".format(gpu_grants.VARIABLE, gpu_grants.GPU_IDS), entry)
+            re.fullmatch(f"{gpu_grants.VARIABLE}=({gpu_grants.GPU_IDS}|.*nvidia.com/.*)", entry)
             or (entry == gpu_grants.VARIABLE + "=all" and config.get("Runtime", "").startswith("nvidia"))
             for entry in details["Config"].get("Env") or []
         )
@@ -100,12 +100,12 @@ def _asks_docker_for_gpus(details: Dict[str, Any]) -> bool:
 
 def of_docker(socket: str, since: float, logged: List[Attempt]) -> List[Attempt]:
     """Return the failures in `logged` and of stopped containers, unless their image has started since."""
-    resource = "/containers/json?limit={}&filters={}".format(MAX_CONTAINERS, DOCKER_STOPPED)
+    resource = f"/containers/json?limit={MAX_CONTAINERS}&filters={DOCKER_STOPPED}"
     suspects = [entry["Id"] for entry in docker_api.get(socket, resource) if _may_have_failed(entry, since)]
     if not suspects and not logged:
         return []
     lines = {attempt.name.partition("/")[2]: attempt for attempt in logged}
-    period = "/events?since={:.0f}&until={:.6f}&filters={}".format(since, time.time(), DOCKER_STARTS)
+    period = f"/events?since={since:.0f}&until={time.time():.6f}&filters={DOCKER_STARTS}"
     events = [json.loads(line) for line in unix_http.get(socket, period, SECONDS)[1].decode().splitlines()]
     known = {event["Actor"]["ID"]: event["Actor"]["Attributes"] for event in events}
     found = []
@@ -139,7 +139,7 @@ def _docker_failure(socket: str, details: Dict[str, Any], logged: Optional[Attem
     if state["Error"] and not state["Running"]:
         return attempt._replace(error=state["Error"], place="`docker inspect`")
     if asked and state["ExitCode"] not in (0, *KILLED):
-        resource = "/containers/{}/logs?stdout=1&stderr=1&tail={}".format(details["Id"], LAST_LINES)
+        resource = f"/containers/{details['Id']}/logs?stdout=1&stderr=1&tail={LAST_LINES}"
         with contextlib.suppress(OSError):  # Its log driver may keep nothing.
             frames = unix_http.get(socket, resource, SECONDS)[1][-LAST_BYTES:]
             text = re.sub(b"(?s)[\1\2]\0\0\0....", b"", frames).decode("utf-8", "replace")

@@ -38,7 +38,7 @@ def collect(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
                     found.append(seen)
         except (OSError, *MALFORMED) as error:
             if processes.read_proc(container.pid, "mountinfo"):
-                gaps.append("{} cannot be examined: {}".format(container.workload["name"], _reason(error)))
+                gaps.append(f"{container.workload['name']} cannot be examined: {_reason(error)}")
     try:
         compat: Optional[str] = driver_files.compat_version(ours, driver_files.loaders_directories(ours, ""))
     except OSError:
@@ -122,7 +122,7 @@ def _examine(
 def _is_gvisor(pid: int) -> bool:
     """Return whether the process is gVisor. Reading its command line could hang on a stuck driver."""
     try:
-        return os.path.basename(os.readlink("/proc/{}/exe".format(pid))).startswith(("runsc", "gvisor"))
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith(("runsc", "gvisor"))
     except OSError:
         return False
 

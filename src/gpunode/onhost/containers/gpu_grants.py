@@ -22,7 +22,7 @@ GPU_NODE = r"/dev/nvidia\d+"
 # Not the Operator's management.nvidia.com, nor its network cards or IMEX channels.
 CDI_GPU = r"(nvidia\.com/gpu|(runtime|k8s\.device-plugin)\.nvidia\.com/gpu|k8s\.gpu\.nvidia\.com/\w+)[=/]"
 GPU_IDS = r"(\d+(:\d+)?|(GPU|MIG)-[\w/-]+)(,(\d+(:\d+)?|(GPU|MIG)-[\w/-]+))*"
-MOUNTED_GPUS = "all|{}|cdi/{}.+".format(GPU_IDS, CDI_GPU)
+MOUNTED_GPUS = f"all|{GPU_IDS}|cdi/{CDI_GPU}.+"
 
 
 class Container(NamedTuple):

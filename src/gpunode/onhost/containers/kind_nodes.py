@@ -24,7 +24,7 @@ def find(sockets: Dict[str, Dict[str, Any]]) -> List[Dict[str, Any]]:
         socket = answer.get("facts", {}).get("socket", "") if address.startswith("docker:") else ""
         for listed in _list(socket) if socket else []:
             try:
-                details = docker_api.get(socket, "/containers/{}/json".format(listed["Id"]))
+                details = docker_api.get(socket, f"/containers/{listed['Id']}/json")
             except OSError:
                 continue  # It has just been removed.
             # Any image can carry the label. We run a node's programs as root, so it must be root already.

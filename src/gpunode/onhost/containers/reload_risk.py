@@ -28,7 +28,7 @@ def containers_at_risk(tree: Tree) -> List[str]:
         if not scope:
             continue
         try:
-            view = (os.readlink("/proc/{}/ns/mnt".format(pid)), os.readlink("/proc/{}/root".format(pid)))
+            view = (os.readlink(f"/proc/{pid}/ns/mnt"), os.readlink(f"/proc/{pid}/root"))
             if (scope, view) in seen:
                 continue
             devices = devices_in[view] if view in devices_in else _devices_of(pid)
@@ -38,7 +38,7 @@ def containers_at_risk(tree: Tree) -> List[str]:
         if unlisted and _can_use_any(pid, unlisted, cgroups()):
             at_risk.add(scope)
         # A process that has ended meanwhile says nothing about the others in its scope.
-        if os.path.exists("/proc/{}/ns/mnt".format(pid)):
+        if os.path.exists(f"/proc/{pid}/ns/mnt"):
             seen.add((scope, view))
             devices_in[view] = devices
     return sorted(at_risk)
@@ -72,4 +72,4 @@ def _rules(tree: Tree, scope: str) -> List[str]:
 
 
 def _allows(rules: List[str], major: int, minor: int) -> bool:
-    return not {"char-*", "char-{}".format(major), "/dev/char/{}:{}".format(major, minor)}.isdisjoint(rules)
+    return not {"char-*", f"char-{major}", f"/dev/char/{major}:{minor}"}.isdisjoint(rules)

@@ -102,7 +102,7 @@ def _describe(tree: Tree, bundle: str, engine: _Engine) -> Optional[Container]:
     capabilities = spec["process"].get("capabilities") or {}
     workload = {
         "id": identity,
-        "name": "/".join(filter(None, pod)) or "{}/{}".format(namespace, identity[:12]),
+        "name": "/".join(filter(None, pod)) or f"{namespace}/{identity[:12]}",
         "namespace": namespace,
         "socket": engine.socket,
         "handler": handler,

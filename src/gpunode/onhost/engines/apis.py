@@ -27,7 +27,7 @@ def version_line(program: str, answers: Dict[str, Dict[str, Any]]) -> str:
         return ""
     for address, answer in answers.items():
         with contextlib.suppress(OSError):
-            is_same_file = "pid" in answer and os.path.samefile(program, "/proc/{}/exe".format(answer["pid"]))
+            is_same_file = "pid" in answer and os.path.samefile(program, f"/proc/{answer['pid']}/exe")
             version = cri.own_version(address) if is_same_file else ""
             if version:
                 return "containerd " + version

@@ -64,7 +64,7 @@ def _has_loaded_its_file(pid: int, info: Dict[str, Any]) -> bool:
     """Return whether a reload is known to change nothing but the nvidia runtimes and the default."""
     flags = processes.pick_flags(processes.read_proc(pid, "cmdline").split("\0"), ["config-file"])
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        path = os.path.join(os.readlink("/proc/{}/cwd".format(pid)), flags.get("config-file") or CONFIG)
+        path = os.path.join(os.readlink(f"/proc/{pid}/cwd"), flags.get("config-file") or CONFIG)
         written = docker_settings.parse(Tree().text_or_empty(path))
         differing = docker_settings.differing(written, info, is_reload=True)
         return not (differing or docker_settings.unseen(written))

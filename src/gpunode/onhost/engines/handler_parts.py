@@ -27,7 +27,7 @@ def describe(socket: str, pid: int) -> Optional[Dict[str, Any]]:
     try:
         runtimes = (cri.settings(socket, SECONDS)[1] or {})["containerd"]["runtimes"] or {}
         listed = unix_grpc.ask(socket, SECONDS, "/containerd.services.introspection.v1.Introspection/Plugins")
-        own_directory = os.path.dirname(os.readlink("/proc/{}/exe".format(pid)))
+        own_directory = os.path.dirname(os.readlink(f"/proc/{pid}/exe"))
     except (OSError, ValueError, LookupError):
         return None
     working: Dict[str, List[str]] = {"snapshotter": [], "sandboxer": ["podsandbox", "shim"]}  # Built in.
@@ -64,7 +64,7 @@ def spec_error(tree: Tree, path: str) -> str:
     try:
         spec = json.JSONDecoder().raw_decode(tree.read(path).decode("utf-8", "replace").lstrip())[0]
     except OSError as error:
-        return "cannot be read ({})".format(error.strerror)
+        return f"cannot be read ({error.strerror})"
     except (ValueError, RecursionError):
         return "is not valid JSON"
     return "" if spec is None or isinstance(spec, dict) else "is not a JSON object"

@@ -60,7 +60,7 @@ def _expand(data: bytes) -> str:
     codes, code = {}, 0
     for length in range(1, max(_BY_LENGTH) + 1):
         for character in _BY_LENGTH.get(length, ""):
-            codes[format(code, "0{}b".format(length))] = character
+            codes[format(code, f"0{length}b")] = character
             code += 1
         code <<= 1
     characters, pending = [], ""

@@ -29,7 +29,7 @@ def of_service(unit: str, log_file: str, since: float) -> List[str]:
     """Return the key lines that the unit logged since then, with secrets masked."""
     run(["journalctl", "--sync"], seconds=5)
     # No -n: with --since, it may give the first lines.
-    journal = ["journalctl", "--since=@{:.6f}".format(since), "-o", "cat", "-q"]
+    journal = ["journalctl", f"--since=@{since:.6f}", "-o", "cat", "-q"]
     # Read the two separately, or systemd's own lines about a crash loop would hide the daemon's.
     lines = key_lines(run([*journal, "_SYSTEMD_UNIT=" + unit]).output, 6)
     if os.path.isfile(log_file) and os.path.getmtime(log_file) > since:

@@ -28,7 +28,7 @@ class Start(NamedTuple):
 def systemctl(*arguments: str) -> None:
     outcome = run(["systemctl", *arguments], seconds=90)
     if outcome.status != 0:
-        raise Failure("systemctl {}: {}".format(" ".join(arguments), outcome.stderr_tail()))
+        raise Failure(f"systemctl {' '.join(arguments)}: {outcome.stderr_tail()}")
 
 
 def _state(unit: str) -> Dict[str, str]:
@@ -97,7 +97,7 @@ def await_restart(request: EngineRequest, previous: str, asked_at: float) -> Sta
     deadline = time.monotonic() + STOP_SECONDS
     while invocation(request["unit"]) in (previous, ""):
         if time.monotonic() > deadline:
-            raise _failure(request, asked_at, "it did not restart in {} seconds".format(STOP_SECONDS))
+            raise _failure(request, asked_at, f"it did not restart in {STOP_SECONDS} seconds")
         time.sleep(POLL_SECONDS)
     return await_health(request, asked_at)
 
@@ -123,7 +123,7 @@ def await_health(request: EngineRequest, asked_at: float) -> Start:
         if load_error and not has_old_error:
             raise _failure(request, asked_at, "its CRI plugin did not load: " + scrub(load_error))
         if time.monotonic() > deadline:
-            raise _failure(request, asked_at, "after {} seconds: {}".format(request["seconds"], problem))
+            raise _failure(request, asked_at, f"after {request['seconds']} seconds: {problem}")
         time.sleep(POLL_SECONDS)
 
 
@@ -148,25 +148,25 @@ def health_problem(request: EngineRequest, live: Dict[str, Any]) -> Optional[str
         return str(live["error"])
     for name, binary in request.get("handlers", {}).items():
         if name not in live["handlers"]:
-            return "it has no handler {}".format(name)
+            return f"it has no handler {name}"
         if binary and live["handlers"][name]["binary"] != binary:
-            return "handler {} does not use {}".format(name, binary)
+            return f"handler {name} does not use {binary}"
     for name in request.get("without", []):
         if name in live["handlers"]:
-            return "it still has the handler {}".format(name)
+            return f"it still has the handler {name}"
     if request.get("default") and live["default"] != request["default"]:
-        return "its default runtime is {}, not {}".format(live["default"], request["default"])
+        return f"its default runtime is {live['default']}, not {request['default']}"
     return None
 
 
 def condition(request: EngineRequest) -> str:
     state, problem = _state(request["unit"]), apis.ask(request["socket"]).get("error")
-    answer = "its API does not answer: {}".format(problem) if problem else "its API answers"
-    return "{} ({}), and {}".format(state.get("ActiveState"), state.get("SubState"), answer)
+    answer = f"its API does not answer: {problem}" if problem else "its API answers"
+    return f"{state.get('ActiveState')} ({state.get('SubState')}), and {answer}"
 
 
 def _failure(request: EngineRequest, since: float, problem: str) -> Failure:
     unit = request["unit"]
     log = "".join("\n  " + line for line in log_tail.of_service(unit, request["log"], since))
     ending = ". Its log ends with:" + log if log else ""
-    return Failure("{} did not come up as planned ({}){}".format(unit, problem, ending))
+    return Failure(f"{unit} did not come up as planned ({problem}){ending}")

@@ -35,5 +35,5 @@ def get(path: str, resource: str, seconds: float = 5) -> Tuple[int, bytes]:
     """Return the PID of the socket's listener and the reply's body. Raise `OSError` unless it is a 200."""
     reply = request(path, "GET", resource, seconds)
     if reply.status != 200:
-        raise OSError("it answers {} with status {}".format(resource, reply.status))
+        raise OSError(f"it answers {resource} with status {reply.status}")
     return reply.pid, reply.body

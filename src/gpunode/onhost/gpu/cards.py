@@ -15,7 +15,7 @@ NAME_LENGTH = 15  # The kernel cuts a process's name there.
 def describe(tree: Tree, address: str) -> Dict[str, Any]:
     directory = "/sys/bus/pci/devices/" + address
     link = tree.locate(directory + "/driver", follow=False)
-    information = tree.text_or_empty("/proc/driver/nvidia/gpus/{}/information".format(address))
+    information = tree.text_or_empty(f"/proc/driver/nvidia/gpus/{address}/information")
     nodes = ["/dev/nvidia" + minor for minor in re.findall(r"Device Minor:\s*(\d+)", information)]
     return {
         "address": address,

@@ -21,5 +21,5 @@ def generate(command: str, driver: Dict[str, Any], probe: str) -> Dict[str, str]
     if outcome.status != 0:
         return {"error": outcome.stderr_tail().splitlines()[-1]}
     if len(outcome.output) > MAX_FILE_BYTES:
-        return {"error": "it printed more than {} MiB".format(MAX_FILE_BYTES >> 20)}
+        return {"error": f"it printed more than {MAX_FILE_BYTES >> 20} MiB"}
     return {"text": outcome.output}

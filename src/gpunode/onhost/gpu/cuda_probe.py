@@ -45,11 +45,11 @@ def ask_cuda(library: str) -> Dict[str, Any]:
     os.close(writer)
     if not select.select([reader], [], [], CUDA_SECONDS)[0]:
         os.kill(child, signal.SIGKILL)
-        return {"failure": "gave no answer in {} seconds".format(CUDA_SECONDS)}
+        return {"failure": f"gave no answer in {CUDA_SECONDS} seconds"}
     output = os.read(reader, 65536)
     if output:
         return dict(json.loads(output.decode()))
     status = os.waitpid(child, 0)[1]
     if os.WIFSIGNALED(status):
-        return {"failure": "crashed with signal {}".format(os.WTERMSIG(status))}
-    return {"skipped": "cuInit of {} could not be called".format(library)}
+        return {"failure": f"crashed with signal {os.WTERMSIG(status)}"}
+    return {"skipped": f"cuInit of {library} could not be called"}

@@ -87,7 +87,7 @@ def collect(root: str) -> Record:
         # ModifyDeviceFiles=0 means that the administrator wants an absent node to stay absent.
         if state == "absent" and not source and options.get("ModifyDeviceFiles", 1) != 1:
             continue
-        char_link = _state("/dev/char/{}:{}".format(major, minor), major, minor)
+        char_link = _state(f"/dev/char/{major}:{minor}", major, minor)
         node = {"path": path, "major": major, "minor": minor, "mode": mode, "owner": owner}
         nodes.append(dict(node, source=source, state=state, char_link=char_link))
     return {"root": root, "nodes": nodes, "stale_char_links": _stale_char_links(nodes)}
@@ -129,7 +129,7 @@ def run(step: Record) -> None:
             os.unlink(path)
         return
     os.makedirs(os.path.dirname(path), mode=0o755, exist_ok=True)
-    staged = os.path.join(os.path.dirname(path), ".gpunode-{}".format(os.getpid()))
+    staged = os.path.join(os.path.dirname(path), f".gpunode-{os.getpid()}")
     if step["action"] == "node":
         os.mknod(staged, stat.S_IFCHR, os.makedev(step["major"], step["minor"]))
         os.chown(staged, *step["owner"])

@@ -131,9 +131,9 @@ def _run_probe(probe: str, library: str, lacking: List[Dict[str, Any]], cuda: st
     if answer:
         return answer
     if outcome.status is None:
-        return {"error": {"code": None, "text": "no answer in {} seconds".format(NVML_SECONDS)}}
+        return {"error": {"code": None, "text": f"no answer in {NVML_SECONDS} seconds"}}
     if outcome.status < 0:
-        return {"error": {"code": None, "text": "crashed with signal {}".format(-outcome.status)}}
+        return {"error": {"code": None, "text": f"crashed with signal {-outcome.status}"}}
     return {"skipped": "the probe did not run: " + outcome.stderr_tail()}
 
 

@@ -46,7 +46,7 @@ def _is_unsupported(error: Exception) -> bool:
 
 def _address(handle: Any) -> str:
     pci = pynvml.nvmlDeviceGetPciInfo(handle)
-    return "{:04x}:{:02x}:{:02x}".format(pci.domain, pci.bus, pci.device)
+    return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}"
 
 
 def _remapped_rows(handle: Any) -> Dict[str, Any]:
@@ -104,7 +104,7 @@ def _listed_by(function: Any, handle: Any) -> Dict[int, Optional[int]]:
 def _processes_of_kind(handle: Any, kind: str) -> Optional[Dict[int, Optional[int]]]:
     for version in ("v3", "v2"):
         try:
-            name = "nvmlDeviceGet{}RunningProcesses_{}".format(kind, version)
+            name = f"nvmlDeviceGet{kind}RunningProcesses_{version}"
             return _listed_by(getattr(pynvml.nvmlLib, name), handle)
         except (pynvml.NVMLError, AttributeError) as error:
             if not _is_unsupported(error):

@@ -67,9 +67,9 @@ def _run_in_child(work: Callable[[], None], pipe: int) -> None:
         if isinstance(reason.code, int):
             status = reason.code
         else:
-            os.write(2, "{}\n".format(reason.code).encode())
+            os.write(2, f"{reason.code}\n".encode())
     except Exception as error:
-        os.write(2, "{!r}\n".format(error).encode())
+        os.write(2, f"{error!r}\n".encode())
     finally:
         os._exit(status)
 
@@ -83,7 +83,7 @@ def listen(work: Callable[[], None], seconds: float) -> Outcome:
             if not child:
                 _run_in_child(work, writing)
         except OSError as error:
-            return Outcome(127, "", "no process could be started: {}".format(error.strerror))
+            return Outcome(127, "", f"no process could be started: {error.strerror}")
         finally:
             os.close(writing)
         output, answers, deadline = b"", 0, time.monotonic() + seconds

@@ -79,7 +79,7 @@ def ask_nvml(library: str) -> Dict[str, Any]:
         cuda = _optional(pynvml.nvmlSystemGetCudaDriverVersion)
         return {
             "driver_version": pynvml.nvmlSystemGetDriverVersion(),
-            "cuda_version": "{}.{}".format(cuda // 1000, cuda % 1000 // 10) if cuda else None,
+            "cuda_version": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
             "gpus": [_gpu(index) for index in range(pynvml.nvmlDeviceGetCount())],
             "seconds": round(time.monotonic() - began, 1),
         }

@@ -45,7 +45,7 @@ _SHAPE = {
 
 
 def _start_time(tree: Tree, pid: int) -> str:
-    fields = tree.text_or_empty("/proc/{}/stat".format(pid)).rpartition(")")[2].split()
+    fields = tree.text_or_empty(f"/proc/{pid}/stat").rpartition(")")[2].split()
     return "" if fields[:1] == ["Z"] else "".join(fields[19:20])
 
 
@@ -61,7 +61,7 @@ def _process(tree: Tree, pid: int) -> List[Any]:
 def _check(value: Any, shape: Any, where: str) -> None:
     kind: Any = shape if isinstance(shape, type) else type(shape)
     if not isinstance(value, kind):
-        raise ValueError("{} is missing or of the wrong type".format(where))
+        raise ValueError(f"{where} is missing or of the wrong type")
     if isinstance(shape, list):
         for item in value:
             _check(item, shape[0], where)
@@ -76,9 +76,7 @@ def read(tree: Tree) -> Dict[str, Any]:
         state: Dict[str, Any] = json.loads(tree.read(STATE).decode())
         _check(state, {"format": int}, "its content")
         if state["format"] > FORMAT:
-            raise Failure(
-                "{} has format {}, from a newer gpunode; upgrade this one".format(STATE, state["format"])
-            )
+            raise Failure(f"{STATE} has format {state['format']}, from a newer gpunode; upgrade this one")
         _check(state, _SHAPE, "")
         for run in state["runs"]:
             # The records of earlier releases lack these two.
@@ -94,8 +92,8 @@ def read(tree: Tree) -> Dict[str, Any]:
         raise Failure("root has changed this tree, and only root can read " + STATE) from None
     except (OSError, ValueError, RecursionError) as error:
         raise Failure(
-            "{} cannot be read ({}). To go on, move the whole of {} aside: that keeps the backups, "
-            "but forgets what revert would undo".format(STATE, error, DIRECTORY)
+            f"{STATE} cannot be read ({error}). To go on, move the whole of {DIRECTORY} aside: "
+            "that keeps the backups, but forgets what revert would undo"
         ) from error
     return state
 
@@ -133,7 +131,7 @@ def read_backup(tree: Tree, entry: Entry) -> Optional[bytes]:
     if path is None:
         return None
     if states.at(tree, path) != entry["before"]:
-        raise Failure("{}, the backup of {}, is missing or damaged".format(path, entry["named"]))
+        raise Failure(f"{path}, the backup of {entry['named']}, is missing or damaged")
     return tree.read(path)
 
 
@@ -146,7 +144,7 @@ def locked(tree: Tree) -> Iterator["Journal"]:
     except FileExistsError:
         pass  # Another run was quicker.
     except OSError as error:
-        raise Failure("{} cannot be made: {}".format(DIRECTORY, error.strerror)) from error
+        raise Failure(f"{DIRECTORY} cannot be made: {error.strerror}") from error
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         lock.take(tree, descriptor)
@@ -174,7 +172,7 @@ class Journal:
         try:
             durable.write_private(self.tree.locate(STATE), json.dumps(state, indent=1).encode())
         except OSError as error:
-            raise Failure("{} cannot be written: {}".format(STATE, error.strerror)) from error
+            raise Failure(f"{STATE} cannot be written: {error.strerror}") from error
         self.state = state
 
     def begin(self, run: Run, swaps: List[Swap], owed_reload: str) -> None:
@@ -209,11 +207,11 @@ class Journal:
                 if swap.old_content is not None:
                     # Not named by its hash: messages show the name, and a hash confirms a guessed password.
                     name = os.path.basename(swap.path)[-50:]
-                    entry["backup"] = "{}-{}-{}".format(self.state["revision"], index, name)
+                    entry["backup"] = f"{self.state['revision']}-{index}-{name}"
                     path = self.tree.locate(BACKUPS + "/" + entry["backup"], follow=False)
                     durable.write_private(path, swap.old_content)
         except OSError as error:
-            raise Failure("no backup can be written in {}: {}".format(BACKUPS, error.strerror)) from error
+            raise Failure(f"no backup can be written in {BACKUPS}: {error.strerror}") from error
 
     def _drop_unused_backups(self) -> None:
         used = {backup_path(entry) for run in self.state["runs"] for entry in run["files"]}

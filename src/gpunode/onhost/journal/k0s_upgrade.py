@@ -15,7 +15,7 @@ TABLES = {2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
 def converted(text: str, version: int) -> str:
     """Return the drop-in in that version, 2 or 3. The runtimes' keys are the same in both."""
     old_version = 5 - version
-    result, count = re.subn(r"(?m)^version = {}$".format(old_version), "version = {}".format(version), text)
+    result, count = re.subn(rf"(?m)^version = {old_version}$", f"version = {version}", text)
     return result.replace(TABLES[old_version], TABLES[version]) if count else text
 
 

@@ -24,7 +24,7 @@ tokens: List[str] = []  # Those that this process's request may act for.
 
 def _holder(tree: Tree) -> Optional[str]:
     token, _, pid = tree.text_or_empty(OWNER).strip().partition("\n")
-    return token if pid.isdigit() and tree.text_or_empty("/proc/{}/stat".format(pid)) else None
+    return token if pid.isdigit() and tree.text_or_empty(f"/proc/{pid}/stat") else None
 
 
 def _reserved_by(tree: Tree) -> Optional[str]:

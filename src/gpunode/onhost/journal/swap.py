@@ -18,7 +18,7 @@ STAGED, KEPT = durable.STAGED, ".gpunode-kept"
 
 
 def stale(path: str) -> Failure:
-    return Failure("{} has changed since the plan was made; run again".format(path))
+    return Failure(f"{path} has changed since the plan was made; run again")
 
 
 def _scratch_name(path: str, loaded: List[str]) -> str:
@@ -108,8 +108,8 @@ class Swap:
             swap.new_mode = 0o600
             if original is not None and _is_public(swap.target):
                 raise Failure(
-                    "the change would copy a value from {}, which not everyone may read, to {}, which "
-                    "everyone may; make it by hand".format(private, named)
+                    f"the change would copy a value from {private}, which not everyone may read, "
+                    f"to {named}, which everyone may; make it by hand"
                 )
         # From another directory, the candidate's relative imports would not be found.
         is_at_home = os.path.dirname(swap.scratch) == tree.resolve(os.path.dirname(named))
@@ -147,7 +147,7 @@ class Swap:
             yield
         except (OSError, Failure) as error:
             reason = getattr(error, "strerror", None) or error
-            raise Failure("{} cannot be written: {}".format(self.named, reason)) from error
+            raise Failure(f"{self.named} cannot be written: {reason}") from error
 
     def stage(self) -> None:
         with self._naming_errors():

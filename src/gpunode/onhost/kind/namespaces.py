@@ -66,7 +66,7 @@ def _enter(pid: int) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     theirs = [
         os.open(path, os.O_RDONLY)
-        for path in ("/proc/{}/ns/{}".format(pid, kind) for kind in KINDS)
+        for path in (f"/proc/{pid}/ns/{kind}" for kind in KINDS)
         if os.path.exists(path) or not path.endswith("cgroup")
     ]
     _join_cgroups(pid)
@@ -83,7 +83,7 @@ def _join_cgroups(pid: int) -> None:
         _, controllers, path = line.split(":", 2)
         for mount in [controllers.replace("name=", "")] if controllers else ["", "unified"]:
             with contextlib.suppress(OSError):
-                members = os.open("/sys/fs/cgroup/{}{}/cgroup.procs".format(mount, path), os.O_WRONLY)
+                members = os.open(f"/sys/fs/cgroup/{mount}{path}/cgroup.procs", os.O_WRONLY)
                 try:
                     os.write(members, b"0")
                 finally:

@@ -38,7 +38,7 @@ def visit(snapshot: Dict[str, Any], request: Request, answer: Answer) -> List[Di
         if plan and reply.get("applied"):
             changed.append(("kind node " + node["name"], node["pid"], plan))
         elif plan:
-            text = "In kind node {}: {}".format(node["name"], reply["failure"])
+            text = f"In kind node {node['name']}: {reply['failure']}"
             raise _failure(text, reply["outcome"], changed)
         node.update(snapshot=reply.get("snapshot"), error=reply.get("failure"))
     return nodes
@@ -62,18 +62,14 @@ def _failure(text: str, outcome: str, changed: List[Change]) -> Failure:
             reply = {"failure": str(error)}
         problem = reply.get("problem", reply.get("failure"))
         is_clean = is_clean and not problem
-        state = "stays. {}".format(problem) if problem else "was rolled back too."
-        lines.append("The change to {} {}".format(name, state))
+        state = f"stays. {problem}" if problem else "was rolled back too."
+        lines.append(f"The change to {name} {state}")
     return Failure("\n".join(lines), ROLLED_BACK if is_clean else UNFINISHED)
 
 
 def _answer_inside(answer: Answer, request: Request, driver: Dict[str, Any]) -> Reply:
     """Answer with the host's driver, less the GPUs whose nodes nvkind has removed and which must stay so."""
-    gpus = [
-        gpu
-        for gpu in driver["nvml"].get("gpus", [])
-        if os.path.exists("/dev/nvidia{}".format(gpu.get("minor")))
-    ]
+    gpus = [gpu for gpu in driver["nvml"].get("gpus", []) if os.path.exists(f"/dev/nvidia{gpu.get('minor')}")]
     devices = {"root": "", "nodes": [], "stale_char_links": []}
     inside: Dict[str, Any] = dict(driver, roots=[], devices=devices, nvml=dict(driver["nvml"], gpus=gpus))
     return answer({**request, "driver": inside})

@@ -24,7 +24,7 @@ ORDINARY = frozenset(
 )
 _HARMLESS = re.compile(r"\d{1,2}|nvidia(\d{1,2}|ctl)")
 _WORD = re.compile(r"[^\s/.:,=<>\"'`(){}\[\]_$#-]+")
-_GAPS = re.compile('{0}(?:[^A-Za-z0-9"]*{0})+'.format(GAP))
+_GAPS = re.compile(f'{GAP}(?:[^A-Za-z0-9"]*{GAP})+')
 
 
 def only(words: AbstractSet[str], text: str) -> str:

@@ -34,8 +34,8 @@ run_key = os.urandom(16).hex()  # On a host, the controller's key takes its plac
 
 def placeholder(number: int, is_number: bool) -> str:
     if is_number:
-        return "86753{:013d}".format(number % 10**13)
-    return "masked-{:08x}-{}-secret".format(number % 2**32, (number >> 32) % 10**6)
+        return f"86753{number % 10**13:013d}"
+    return f"masked-{number % 2**32:08x}-{(number >> 32) % 10**6}-secret"
 
 
 def _merged(spans: Iterable[Span]) -> List[Span]:
@@ -75,7 +75,7 @@ def mask(path: str, text: str) -> Tuple[str, Dict[str, str]]:
     found, number = _scan(path, text)
     spans = list(itertools.islice(found, MOST_PLACEHOLDERS + 1))
     if len(spans) > MOST_PLACEHOLDERS:
-        raise OSError(errno.EFBIG, "larger than {} values and comments".format(MOST_PLACEHOLDERS), path)
+        raise OSError(errno.EFBIG, f"larger than {MOST_PLACEHOLDERS} values and comments", path)
     # Hidden like a secret, so that every placeholder in the result is one of ours.
     spans += [lookalike.span() for lookalike in PLACEHOLDER.finditer(text)]
     hidden: Dict[str, str] = {}
@@ -105,17 +105,17 @@ def refill(path: str, masked: str, original: str, lenders: Iterable[Tuple[str, s
     `lenders` are the paths and texts of other files, from which the edit copied values.
     """
     if PLACEHOLDER.search(path):
-        raise Failure("{}: part of this name was masked as a secret, so nothing was written".format(path))
+        raise Failure(f"{path}: part of this name was masked as a secret, so nothing was written")
     sources = [(text, *mask(name, text)) for name, text in [*lenders, (path, original)]]
     hidden = {name: secret for _, _, own in sources for name, secret in own.items()}
     if any(revealed(unedited, hidden) != text for text, unedited, _ in sources):
-        raise Failure("{}: two values got one placeholder, so it was not written; run again".format(path))
+        raise Failure(f"{path}: two values got one placeholder, so it was not written; run again")
     if not hidden.keys() >= set(PLACEHOLDER.findall(masked)):
-        raise Failure("{}: a masked secret has no original, so the file was not written".format(path))
+        raise Failure(f"{path}: a masked secret has no original, so the file was not written")
     if not _keeps_quoting("\n".join(unedited for _, unedited, _ in sources), masked, hidden):
         raise Failure(
-            "{}: the edit would change how a secret is quoted, so the file was not written; "
-            "make the change by hand".format(path)
+            f"{path}: the edit would change how a secret is quoted, so the file was not written; "
+            "make the change by hand"
         )
     return revealed(masked, hidden)
 
@@ -136,7 +136,7 @@ def _keeps_quoting(unedited: str, edited: str, hidden: Dict[str, str]) -> bool:
 
 def shown_key(key: str) -> str:
     """Mask one part of a key, which may be a URL with a login."""
-    quoted = "'{}'".format(key)
+    quoted = f"'{key}'"
     return _replaced(quoted, secret_text.in_key(quoted, 0, len(quoted), "", None), lambda _: STARS)[1:-1]
 
 

@@ -42,7 +42,7 @@ _MISTAKE = ascii_pattern(r"(?P<kept>(?<![^\s\[{,])(?:[@`%|>]|//|/\*)|" + secret_
 _TAG = ascii_pattern(r"!(?:!(?:str|int|bool|float|null|map|seq|binary))?")
 _WORD = ascii_pattern(allow_list.WORD)
 _LOOKS_LIKE_YAML = ascii_pattern(r"""(?:---|\{(?!\{)|["']?[\w+-]+["']?[ \t\xc2\xa0]*:)""")
-_FIRST_STATEMENT = ascii_pattern(r"^(?:{})?[ \t]*(?=[^\s#{}])".format(WIRE_MARK, WIRE_MARK[0]))
+_FIRST_STATEMENT = ascii_pattern(rf"^(?:{WIRE_MARK})?[ \t]*(?=[^\s#{WIRE_MARK[0]}])")
 
 
 class _Value(NamedTuple):

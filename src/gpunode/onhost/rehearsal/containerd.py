@@ -51,7 +51,7 @@ def _start(tree: Tree, request: EngineRequest, live: Optional[LiveState], files:
         for path in how["generated"]:
             changed = change_times.changed_at(tree, {}, path) or float("inf")
             if changed > change_times.started_at(live["pid"]):
-                raise sandbox.Unavailable("{} was changed by hand, and would be written anew".format(path))
+                raise sandbox.Unavailable(f"{path} was changed by hand, and would be written anew")
     if how["template"]:
         files = [*files, _rendered(tree, how["template"], files)]
     return containerd_copy.start(launch, request["socket"], inputs, files)
@@ -78,7 +78,7 @@ def _launch(tree: Tree, request: EngineRequest, live: Optional[LiveState]) -> La
         raise sandbox.Unavailable("another program starts its containerd, and none runs now to show how")
     pid = live["pid"]
     program, directory = (
-        re.sub(r" \(deleted\)$", "", os.readlink("/proc/{}/{}".format(pid, name))) for name in ("exe", "cwd")
+        re.sub(r" \(deleted\)$", "", os.readlink(f"/proc/{pid}/{name}")) for name in ("exe", "cwd")
     )
     argv = request["rehearsal"]["copy"]["argv"] or processes.read_proc(pid, "cmdline").split("\0")[:-1]
     return Launch(program, argv, dict(launch.environment, **processes.environment_of(pid)), directory)
@@ -99,7 +99,7 @@ def _compared(tree: Tree, records: Records, request: EngineRequest, live: LiveSt
     assert copy.state
     launch = _launch(tree, request, live)
     keys = _changed_by_others(tree, records, request, live, copy)
-    is_same_program = change_times.is_same_file(launch.program, "/proc/{}/exe".format(live["pid"]))
+    is_same_program = change_times.is_same_file(launch.program, f"/proc/{live['pid']}/exe")
     if copy.left_out:  # These differ by the copy's own doing, so no file can be cleared.
         return {"settings": [key for key in keys if not key.endswith(("snapshotter", "disabled_plugins"))]}
     if not (is_same_program and live["has_cri"] and copy.state["has_cri"]):
@@ -149,7 +149,7 @@ def _changed_by_others(
     """Return the differing keys, but for those of handlers that we add and those that our files cause."""
     assert copy.state
     keys = containerd_settings.differences(live, copy.state, copy.dump)
-    tables = ["containerd.runtimes.{}.".format(name) for name in request["handlers"]]
+    tables = [f"containerd.runtimes.{name}." for name in request["handlers"]]
     wanted = tuple(
         table
         for table in tables

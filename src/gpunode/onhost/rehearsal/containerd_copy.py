@@ -46,13 +46,13 @@ def start(launch: Launch, socket: str, inputs: List[str], files: List[sandbox.Fi
         files = [*files, sandbox.File(config, _without(printed["text"], left_out).encode())]
         reply = sandbox.call(partial(_run, launch, dump, socket), paths, files, SECONDS)
         if "lacks" in reply:
-            raise sandbox.Unavailable("its {} snapshotter needs the real storage".format(reply["lacks"][0]))
+            raise sandbox.Unavailable(f"its {reply['lacks'][0]} snapshotter needs the real storage")
     return Copy(reply.get("failure", ""), dump, reply.get("answer", {}), reply.get("revealed"), left_out)
 
 
 def _without(dump: str, snapshotters: List[str]) -> str:
     """Return the same settings as one file, with these snapshotters disabled and `native` in their place."""
-    names = "".join('"{}{}", '.format(SNAPSHOTTER, name) for name in snapshotters)
+    names = "".join(f'"{SNAPSHOTTER}{name}", ' for name in snapshotters)
     dump = re.sub(r"(?m)^imports = .*", "", dump)
     dump = re.sub(r"(?m)^disabled_plugins = \[", r"\g<0>" + names, dump)
     return re.sub(r"(?m)^( *snapshotter = ).({}).$".format("|".join(snapshotters)), r'\1"native"', dump)
@@ -103,7 +103,7 @@ def _lacking_storage(plugins: Dict[str, Dict[str, Any]]) -> List[str]:
         name
         for name, error in errors.items()
         if error and "not configured" not in error and name not in PLAIN_SNAPSHOTTERS
-        if error in of_cri or re.search(r"snapshotter \W*{}\b".format(name), of_cri)
+        if error in of_cri or re.search(rf"snapshotter \W*{name}\b", of_cri)
     ]
 
 
@@ -118,6 +118,6 @@ def _cover_data(launch: Launch, dump: Dump) -> None:
     for directory in filter(os.path.isdir, directories):
         sandbox.cover(directory)
     for name in strings_in(dump.get(("cgroup", "path"), "")):
-        if os.path.isfile("{}/{}/cgroup.procs".format(CGROUPS, name)):
-            sandbox.cover("{}/{}".format(CGROUPS, name))  # It writes its PID into a plain file instead.
-            open("{}/{}/cgroup.procs".format(CGROUPS, name), "wb").close()
+        if os.path.isfile(f"{CGROUPS}/{name}/cgroup.procs"):
+            sandbox.cover(f"{CGROUPS}/{name}")  # It writes its PID into a plain file instead.
+            open(f"{CGROUPS}/{name}/cgroup.procs", "wb").close()

@@ -42,7 +42,7 @@ def _ask(path: str, method: str) -> List[Tuple[int, bytes]]:
 def plugins(path: str) -> Dict[str, Dict[str, Any]]:
     """Return each plugin that is not disabled, with its `error` and what it `exports`."""
     return {
-        "{}.{}".format(protobuf.text(plugin, 1), protobuf.text(plugin, 2)): {
+        f"{protobuf.text(plugin, 1)}.{protobuf.text(plugin, 2)}": {
             "error": protobuf.text(plugin, 7, 2),
             "exports": protobuf.mapping(plugin, 5),
         }
@@ -100,7 +100,7 @@ def differences(live: LiveState, copy: LiveState, dump: Dict[Key, str]) -> List[
             is_switched = name in dump.get(("disabled_plugins",), "") or (after and not is_proxy)
             keys.append("disabled_plugins" if is_switched else "proxy_plugins." + short)
         elif not (before["error"] or after["error"]) and _exports(live, name) != _exports(copy, name):
-            keys.append("proxy_plugins." + short if is_proxy else 'plugins."{}"'.format(name))
+            keys.append("proxy_plugins." + short if is_proxy else f'plugins."{name}"')
     if _has_lost_its_database(live) or (_database(live) and _database(live) != _database(copy)):
         keys.append("root")
     return sorted(set(keys), key=lambda key: (key not in LASTING, key))
@@ -119,7 +119,7 @@ def _exports(daemon: LiveState, plugin: str) -> Dict[str, str]:
 
 def _has_lost_its_database(live: LiveState) -> bool:
     """Return whether `root` now leads away from the open database, through a link, mount or rename."""
-    directory = "/proc/{}/fd/".format(live["pid"])
+    directory = f"/proc/{live['pid']}/fd/"
     for name in os.listdir(directory):
         with contextlib.suppress(OSError):
             if os.path.samefile(directory + name, _database(live)):
@@ -192,9 +192,7 @@ def dropped(path: str, unit: str, live: LiveState, dump: Dict[Key, str], files: 
         "cgroup.path": is_main
         and not strings_in(dump.get(("cgroup", "path"), "'-'"))
         and processes.unit_of(live["pid"], ".service") != unit,
-        "metrics.address or grpc.tcp_address": any(
-            not re.search(r"\b{}\b".format(port), named) for port in ports
-        ),
+        "metrics.address or grpc.tcp_address": any(not re.search(rf"\b{port}\b", named) for port in ports),
         "debug.address": any("debug" in place and place not in named for place, _ in live["listeners"]),
         "grpc.uid": dump.get(("grpc", "uid"), str(socket.st_uid)) != str(socket.st_uid),
         "grpc.gid": dump.get(("grpc", "gid"), str(socket.st_gid)) != str(socket.st_gid),
@@ -229,5 +227,5 @@ def _new_listeners(live: LiveState, copy: LiveState, dump: Dict[Key, str]) -> Li
     return [
         (host, port)
         for host, port in copy["listeners"]
-        if (host, port) not in live["listeners"] and (not port or re.search(r"\b{}\b".format(port), named))
+        if (host, port) not in live["listeners"] and (not port or re.search(rf"\b{port}\b", named))
     ]

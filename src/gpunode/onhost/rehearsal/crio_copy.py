@@ -76,7 +76,7 @@ def _start(launch: Launch, directory: str, paths: List[str], files: List[sandbox
     launch = launch.without(["config-dir", "d", *(key.replace("_", "-") for key in REPLACED)])
     launch = launch._replace(environment=dict(environment, **STORAGE_OPTIONS))
     text = "".join(
-        "[{}]\n".format(name) + "".join("{} = {}\n".format(key, json.dumps(table[key])) for key in table)
+        f"[{name}]\n" + "".join(f"{key} = {json.dumps(table[key])}\n" for key in table)
         for name, table in OWN.items()
     )
     last = sandbox.File(directory + "/~copy", text.encode())

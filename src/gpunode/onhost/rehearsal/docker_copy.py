@@ -52,16 +52,16 @@ def rehearse(tree: Tree, request: EngineRequest, files: List[sandbox.File]) -> D
     try:
         values = docker_settings.parse(planned[0].decode() if planned else tree.text_or_empty(path))
     except ValueError as error:
-        raise sandbox.Unavailable("{} is not JSON".format(path)) from error
+        raise sandbox.Unavailable(f"{path} is not JSON") from error
     daemon, live = docker_api.ask(request["unit"]), {}
     with contextlib.suppress(OSError, ValueError, LookupError):
         live = docker_api.get(daemon["facts"]["socket"], "/info")
     log = {**values, **launch.flags(["log-driver"])}.get("log-driver") or "none"
     is_plugin = log not in BUILT_IN_LOGS
     # A log driver that is a plugin lies in the real storage, so the running daemon must vouch for it.
-    if is_plugin and live and not {log, "{}:latest".format(log)} & set(live["Plugins"]["Log"] or []):
+    if is_plugin and live and not {log, f"{log}:latest"} & set(live["Plugins"]["Log"] or []):
         return {"failure": "its log-driver is neither built in nor an enabled plugin"}
-    hosts = "{} {}".format(" ".join(launch.argv), values.get("hosts"))
+    hosts = f"{' '.join(launch.argv)} {values.get('hosts')}"
     left_out = [*LEFT_OUT, *(LOGGING if is_plugin else ()), *(GROUP if "fd://" in hosts else ())]
     kept = {key: value for key, value in values.items() if key not in left_out}
     reply = _start(launch.without(left_out), path, kept, files)

@@ -61,7 +61,7 @@ def _changed_since_start(tree: Tree, pid: int, written: Dict[str, Any], running_
 
 def _is_database_replaced(pid: int, database: str) -> bool:
     """Return whether the daemon's open database is no longer the file at this path."""
-    for descriptor in glob.glob("/proc/{}/fd/*".format(pid)):
+    for descriptor in glob.glob(f"/proc/{pid}/fd/*"):
         with contextlib.suppress(OSError):
             if DATABASE in os.readlink(descriptor):
                 return not (os.path.exists(database) and os.path.samefile(descriptor, database))

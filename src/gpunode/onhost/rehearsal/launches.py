@@ -109,9 +109,9 @@ def failure(error: str) -> Dict[str, Any]:
 
 def exited(status: int) -> sandbox.Reply:
     if status < 0:
-        raise sandbox.Unavailable("the copy was killed by signal {}".format(-status))
+        raise sandbox.Unavailable(f"the copy was killed by signal {-status}")
     with open(LOG, "rb") as log:
         lines = log_tail.key_lines(log.read().decode("utf-8", "replace"), 4)
     errors = [line for line in lines if not re.search(r"level\W+(info|debug|warn)", line)]
     text = "\n".join(line[: log_tail.LINE_CHARACTERS] for line in errors)
-    return failure(text or "it exited with status {}".format(status))
+    return failure(text or f"it exited with status {status}")

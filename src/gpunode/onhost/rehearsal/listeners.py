@@ -19,7 +19,7 @@ def of(pid: int) -> List[Address]:
     found = []
     for table in ("net/tcp", "net/tcp6"):
         for row in map(str.split, read_proc(pid, table).splitlines()[1:]):
-            if row[3] == TCP_LISTEN and "socket:[{}]".format(row[9]) in held:
+            if row[3] == TCP_LISTEN and f"socket:[{row[9]}]" in held:
                 host, _, port = row[1].partition(":")
                 found.append((_host(host), int(port, 16)))
     return found + [(path, 0) for path in unix_listeners(pid, held)]
@@ -44,10 +44,10 @@ def blocker(wanted: List[Address], settings: str, pid: int) -> str:
     """
     held = [port for _, port in of(pid)]
     for host, port in (address for address in wanted if address[1] and address[0] != OWN_ADDRESS):
-        is_fixed = port < first_ephemeral_port() or re.search(r"\b{}\b".format(port), settings)
+        is_fixed = port < first_ephemeral_port() or re.search(rf"\b{port}\b", settings)
         error = _bind_error(host, port if is_fixed and port not in held else 0)
         if error:
-            return "it could not listen on port {}: {}".format(port, error)
+            return f"it could not listen on port {port}: {error}"
     return ""
 
 

@@ -126,7 +126,7 @@ def _supervise(pipe: int, work: Callable[[], Reply], needed: List[str], files: L
 
 def _check(result: int, what: str) -> None:
     if result < 0:
-        raise Unavailable("{}: {}".format(what, os.strerror(ctypes.get_errno())))
+        raise Unavailable(f"{what}: {os.strerror(ctypes.get_errno())}")
 
 
 def _drop_descriptors(but: int) -> None:
@@ -181,14 +181,14 @@ def _enter(needed: List[str], files: List[File]) -> None:
     places = _places(needed)
     # By descriptor, since the scratch directory hides some, and a name may hold the overlay's separators.
     held = {path: os.open(path, O_PATH) for path in [*places, *DEVICES]}
-    sources = {path: "/proc/self/fd/{}".format(descriptor) for path, descriptor in held.items()}
+    sources = {path: f"/proc/self/fd/{descriptor}" for path, descriptor in held.items()}
     read_only = [place for place in places if os.statvfs(place).f_flag & os.ST_RDONLY]
     named_devices = _devices_among(needed)
     cover(SCRATCH)
     os.mkdir(ROOT)
     for place in places:
         if os.path.isdir(sources[place]) and not _is_within(place, "/sys"):
-            _overlay(sources[place], ROOT + place, "{}/{}".format(SCRATCH, held[place]))
+            _overlay(sources[place], ROOT + place, f"{SCRATCH}/{held[place]}")
         elif os.path.isdir(sources[place]) or stat.S_ISREG(os.fstat(held[place]).st_mode):
             _mount(sources[place], ROOT + place, flags=MS_BIND)
             _make_read_only(ROOT + place)
@@ -226,8 +226,8 @@ def _devices_among(needed: List[str]) -> Dict[str, os.stat_result]:
 
 def _overlay(source: str, target: str, scratch: str) -> None:
     for name in ("upper", "work"):
-        os.makedirs("{}/{}".format(scratch, name))
-    options = "lowerdir={0},upperdir={1}/upper,workdir={1}/work".format(source, scratch)
+        os.makedirs(f"{scratch}/{name}")
+    options = f"lowerdir={source},upperdir={scratch}/upper,workdir={scratch}/work"
     _mount("overlay", target, "overlay", MS_NODEV | MS_NOSUID, options)
 
 
@@ -254,7 +254,7 @@ def _set_up_network() -> None:
         fcntl.ioctl(control, SIOCSIFADDR, struct.pack("16s24s", b"lo:0", address(OWN_ADDRESS)))
         fcntl.ioctl(control, SIOCADDRT, route.ljust(128, b"\0"))
     for family in ("ipv4", "ipv6"):
-        switch = "/proc/sys/net/{}/ip_nonlocal_bind".format(family)
+        switch = f"/proc/sys/net/{family}/ip_nonlocal_bind"
         if os.path.exists(switch):
             with open(switch, "wb") as file:
                 file.write(b"1")

@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
         if self.status is None:
             return "no answer in time"
         lines = (self.errors.strip() or self.output.strip()).splitlines()
-        return scrub("\n".join(lines[-5:])) or "exit status {}".format(self.status)
+        return scrub("\n".join(lines[-5:])) or f"exit status {self.status}"
 
 
 def run(
@@ -45,7 +45,7 @@ def run(
                 start_new_session=True,
             )
         except OSError as error:
-            return Outcome(127, "", "{}: {}".format(argv[0], error.strerror))
+            return Outcome(127, "", f"{argv[0]}: {error.strerror}")
         try:
             output, errors = child.communicate(stdin.encode(), timeout=seconds)
         except subprocess.TimeoutExpired:

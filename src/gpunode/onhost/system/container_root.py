@@ -27,7 +27,7 @@ class ContainerRoot:
     @contextlib.contextmanager
     def _opened(self, path: str) -> Iterator[int]:
         """Open a path one name at a time, so that a link that is swapped in meanwhile is not followed."""
-        held = [os.open("/proc/{}/root".format(self.pid), O_PATH)]
+        held = [os.open(f"/proc/{self.pid}/root", O_PATH)]
         done: List[str] = []
         remaining, links = path.split("/"), 0
         try:
@@ -63,7 +63,7 @@ class ContainerRoot:
         """Return the matching names in a directory, if it exists, each with its target's status."""
         try:
             with self._opened(directory) as descriptor:
-                names = os.listdir("/proc/self/fd/{}".format(descriptor))
+                names = os.listdir(f"/proc/self/fd/{descriptor}")
         except (FileNotFoundError, NotADirectoryError):
             return []
         found = []
@@ -81,7 +81,7 @@ class ContainerRoot:
             status = os.fstat(descriptor)
             # Files of /proc have no size, and some of them block or are emptied by a read.
             if stat.S_ISREG(status.st_mode) and status.st_size:
-                with open("/proc/self/fd/{}".format(descriptor), "rb") as file:
+                with open(f"/proc/self/fd/{descriptor}", "rb") as file:
                     return file.read(min(status.st_size, MAX_FILE_BYTES))
         return b""
 
@@ -96,7 +96,7 @@ class ContainerRoot:
 def has_gpu_devices(pid: int) -> bool:
     """Return whether /dev has an nvidia name. Every container is asked, so this costs one listing."""
     with contextlib.suppress(OSError):
-        descriptor = os.open("/proc/{}/root/dev".format(pid), os.O_DIRECTORY | os.O_NOFOLLOW)
+        descriptor = os.open(f"/proc/{pid}/root/dev", os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             return any(name.startswith("nvidia") for name in os.listdir(descriptor))
         finally:

@@ -22,7 +22,7 @@ def detach() -> None:
     if child:
         status = os.waitpid(child, 0)[1]
         if os.WIFSIGNALED(status):
-            sys.exit("gpunode's process on the host was killed by signal {}".format(os.WTERMSIG(status)))
+            sys.exit(f"gpunode's process on the host was killed by signal {os.WTERMSIG(status)}")
         os._exit(os.WEXITSTATUS(status))
     os.setsid()
     if units.has_systemd():
@@ -32,7 +32,7 @@ def detach() -> None:
 def _leave_cgroup() -> None:
     """Move to a new scope, since logind may kill a login's processes. That needs D-Bus, as logind does."""
     manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
-    scope, pid = "gpunode-change-{}.scope".format(os.getpid()), str(os.getpid())
+    scope, pid = f"gpunode-change-{os.getpid()}.scope", str(os.getpid())
     call = ["StartTransientUnit", "ssa(sv)a(sa(sv))", scope, "fail", "1", "PIDs", "au", "1", pid, "0"]
     if run(["busctl", "call", *manager, *call], MOVE_SECONDS).status != 0:
         return

@@ -74,7 +74,7 @@ def _of_dpkg(tree: Tree, names: Sequence[str]) -> Optional[Packages]:
         status = "\n" + file.read(64 << 20).decode("utf-8", "replace")
     found = {}
     for name in names:
-        for entry in re.findall(r"\nPackage: {}\n(?:.+\n?)*".format(re.escape(name)), status):
+        for entry in re.findall(rf"\nPackage: {re.escape(name)}\n(?:.+\n?)*", status):
             fields = dict(re.findall(r"(?m)^(\w+): (.*)$", entry))
             state = fields.get("Status", "").split()
             if state and state[-1] not in ("not-installed", "config-files"):
@@ -96,7 +96,7 @@ def _in_debian_changelog(tree: Tree, name: str) -> Optional[List[str]]:
     import gzip
 
     try:
-        packed = tree.read("/usr/share/doc/{}/changelog.Debian.gz".format(name))
+        packed = tree.read(f"/usr/share/doc/{name}/changelog.Debian.gz")
         with gzip.open(io.BytesIO(packed)) as file:
             return _cves(bytes_to_wire(file.read(1 << 20)))
     except (OSError, EOFError, zlib.error):

@@ -26,7 +26,7 @@ def pids() -> Iterator[int]:
 def read_proc(pid: int, name: str) -> str:
     """Return a file of the process's directory in /proc, or an empty string once the process has gone."""
     try:
-        with open("/proc/{}/{}".format(pid, name), "rb", buffering=0) as file:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.read().decode("utf-8", "replace")
     except OSError:
         return ""
@@ -116,11 +116,11 @@ def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
         if not re.fullmatch(pattern, name):
             continue  # It has ended since.
         try:
-            if os.readlink("/proc/{}/ns/pid".format(pid)) != ours:
+            if os.readlink(f"/proc/{pid}/ns/pid") != ours:
                 continue
-            program = re.sub(r" \(deleted\)$", "", os.readlink("/proc/{}/exe".format(pid)))
-            directory = os.readlink("/proc/{}/cwd".format(pid))
-            uid = os.stat("/proc/{}".format(pid)).st_uid
+            program = re.sub(r" \(deleted\)$", "", os.readlink(f"/proc/{pid}/exe"))
+            directory = os.readlink(f"/proc/{pid}/cwd")
+            uid = os.stat(f"/proc/{pid}").st_uid
         except OSError:
             continue
         found.append(
@@ -140,9 +140,9 @@ def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
 def open_files(pid: int) -> Set[str]:
     """Return the targets of the process's descriptors, or raise `OSError`. A socket is `socket:[INODE]`."""
     held = set()
-    for name in os.listdir("/proc/{}/fd".format(pid)):
+    for name in os.listdir(f"/proc/{pid}/fd"):
         with contextlib.suppress(OSError):
-            held.add(os.readlink("/proc/{}/fd/{}".format(pid, name)))
+            held.add(os.readlink(f"/proc/{pid}/fd/{name}"))
     return held
 
 
@@ -150,7 +150,5 @@ def unix_listeners(pid: int, held: Set[str]) -> List[str]:
     """Return the paths of the listening Unix sockets among the process's `open_files`."""
     rows = (line.split(None, 7) for line in read_proc(pid, "net/unix").splitlines())
     return [
-        row[7]
-        for row in rows
-        if len(row) == 8 and row[3] == UNIX_LISTEN and "socket:[{}]".format(row[6]) in held
+        row[7] for row in rows if len(row) == 8 and row[3] == UNIX_LISTEN and f"socket:[{row[6]}]" in held
     ]

@@ -41,14 +41,14 @@ def sources(pid: int) -> List[str]:
     if target.startswith("pipe:"):
         with contextlib.suppress(OSError, IndexError):
             parent = processes.parent_of(pid)
-            held = (_target(parent, name) for name in os.listdir("/proc/{}/fd".format(parent)))
+            held = (_target(parent, name) for name in os.listdir(f"/proc/{parent}/fd"))
             files = sorted({path for path in held if path.endswith(COLLECTED)})
     return [*files, unit] if unit else files
 
 
 def _target(pid: int, descriptor: str) -> str:
     try:
-        return os.readlink("/proc/{}/fd/{}".format(pid, descriptor))
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
     except OSError:
         return ""
 
@@ -59,11 +59,11 @@ def read(source: str, since: float) -> Log:
 
 
 def _of_journal(unit: str, since: float) -> Log:
-    place = "`journalctl -u {}`".format(unit)
-    options = ["--all", "--reverse", "--output=short-unix", "--lines={}".format(MAX_LINES)]
-    done = run(["journalctl", *options, "--since=@{:.0f}".format(since), "_SYSTEMD_UNIT=" + unit], SECONDS)
+    place = f"`journalctl -u {unit}`"
+    options = ["--all", "--reverse", "--output=short-unix", f"--lines={MAX_LINES}"]
+    done = run(["journalctl", *options, f"--since=@{since:.0f}", "_SYSTEMD_UNIT=" + unit], SECONDS)
     if done.status != 0 or "No journal files" in done.errors:
-        return Log(place, [], "the journal of {} cannot be read ({})".format(unit, done.stderr_tail()))
+        return Log(place, [], f"the journal of {unit} cannot be read ({done.stderr_tail()})")
     lines = [(float(when), text) for when, text in reversed(_JOURNAL_LINE.findall(done.output))]
     gap = _shortfall("the journal of " + unit, lines[0][0]) if len(lines) >= MAX_LINES else ""
     return Log(place, list(lines), gap)
@@ -75,7 +75,7 @@ def _of_file(path: str, since: float) -> Log:
             return Log(path, [])
         text, is_cut = tail(path, MAX_BYTES)
     except OSError as error:
-        return Log(path, [], "{} cannot be read ({})".format(path, error.strerror or error))
+        return Log(path, [], f"{path} cannot be read ({error.strerror or error})")
     lines = text.split("\n")
     oldest = next(filter(None, (time_of(fields(line)) for line in lines[:100])), None) if is_cut else None
     return Log(path, [(None, line) for line in lines], _shortfall(path, oldest) if oldest else "")
@@ -84,7 +84,7 @@ def _of_file(path: str, since: float) -> Log:
 def _shortfall(name: str, oldest: float) -> str:
     if time.time() - oldest >= ENOUGH_SECONDS:
         return ""
-    return "{} grows so fast that less than its last six minutes was read".format(name)
+    return f"{name} grows so fast that less than its last six minutes was read"
 
 
 def tail(path: str, size: int) -> Tuple[str, bool]:

@@ -20,7 +20,7 @@ def of_content(content: bytes) -> str:
 
 
 def of_node(major: int, minor: int) -> str:
-    return "{}{}:{}".format(NODE, major, minor)
+    return f"{NODE}{major}:{minor}"
 
 
 def at(tree: Tree, path: str) -> str:
@@ -36,7 +36,7 @@ def at(tree: Tree, path: str) -> str:
     except (FileNotFoundError, NotADirectoryError):
         return ABSENT
     except OSError as error:
-        return "unreadable: {}".format(error.strerror)
+        return f"unreadable: {error.strerror}"
 
 
 def link_target(state: str) -> Optional[str]:

@@ -31,7 +31,7 @@ def drop_ins(tree: Tree, directory: str) -> List[str]:
     """Return the drop-ins in reading order. The administrator's hides a vendor's of the same name."""
     by_name: Dict[str, str] = {}
     for base in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"):
-        for path in tree.glob("{}/{}/[!.]*.conf".format(base, directory)):
+        for path in tree.glob(f"{base}/{directory}/[!.]*.conf"):
             by_name.setdefault(os.path.basename(path), path)
     return [by_name[name] for name in sorted(by_name)]
 

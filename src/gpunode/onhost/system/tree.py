@@ -93,7 +93,7 @@ class Tree:
         with open(located, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
-            raise OSError(errno.EFBIG, "larger than {} MiB".format(MAX_FILE_BYTES >> 20), path)
+            raise OSError(errno.EFBIG, f"larger than {MAX_FILE_BYTES >> 20} MiB", path)
         return content
 
     def text_or_empty(self, path: str) -> str:
@@ -118,7 +118,7 @@ class Tree:
             else:
                 found = [directory + "/" + part for directory in found]
             if len(found) > MAX_MATCHES:
-                raise OSError(errno.E2BIG, "it matches more than {} names".format(MAX_MATCHES), pattern)
+                raise OSError(errno.E2BIG, f"it matches more than {MAX_MATCHES} names", pattern)
         return [path for path in found if os.path.lexists(self.locate(path, follow=False))]
 
     def _names(self, directory: str) -> List[str]:

@@ -38,7 +38,7 @@ def files_of(tree: Tree, name: str) -> List[str]:
     drop_ins = {
         os.path.basename(path): path
         for directory in reversed(UNIT_DIRECTORIES)
-        for path in tree.glob("{}/{}.d/*.conf".format(directory, name))
+        for path in tree.glob(f"{directory}/{name}.d/*.conf")
     }
     return fragments[:1] + [drop_ins[key] for key in sorted(drop_ins)] if fragments else []
 

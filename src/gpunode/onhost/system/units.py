@@ -43,7 +43,7 @@ def show_existing(names: List[str]) -> Dict[str, Dict[str, str]]:
     directories = UNIT_DIRECTORIES + OTHER_UNIT_DIRECTORIES
     on_disk = [name for name in names if any(os.path.lexists(path + "/" + name) for path in directories)]
     # A pattern matches only what systemd has in memory, such as a service whose file was deleted.
-    patterns = ["{}[{}]".format(name[:-1], name[-1]) for name in names if name not in on_disk]
+    patterns = [f"{name[:-1]}[{name[-1]}]" for name in names if name not in on_disk]
     states = _states(on_disk + patterns)
     found = {state.get("Id"): state for state in states[len(on_disk) :]}
     found.update(zip(on_disk, states))
@@ -72,7 +72,7 @@ def describe(
         return None
     argv, environment, environment_files = command_in(tree, name, paths)
     # With the drop-ins that systemd has yet to read, and their directories, which show a deleted one.
-    directories = ["{}/{}.d".format(parent, name) for parent in [*UNIT_DIRECTORIES, "/run/systemd/system"]]
+    directories = [f"{parent}/{name}.d" for parent in [*UNIT_DIRECTORIES, "/run/systemd/system"]]
     on_disk = files_of(tree, name)
     files = paths + on_disk + [path for path in directories if os.path.isdir(tree.locate(path))]
     # NeedDaemonReload overlooks a directory of drop-ins that is newer than systemd's cache of paths.

@@ -57,11 +57,11 @@ def _ask(address: str) -> Dict[str, Any]:
 
 def _described(request: Request, engine: Dict[str, Any]) -> Check:
     if "error" in engine:
-        return dict(request, skipped="{} does not answer: {}".format(request["unit"], engine["error"]))
+        return dict(request, skipped=f"{request['unit']} does not answer: {engine['error']}")
     name = request["handler"] or engine["default"]
     check = dict(request, handler=name, is_default=not request["handler"])
     if name not in engine["handlers"]:
-        return dict(check, error='no runtime for "{}" is configured'.format(name))
+        return dict(check, error=f'no runtime for "{name}" is configured')
     return dict(check, binary=engine["handlers"][name]["binary"])
 
 
@@ -93,7 +93,7 @@ def _run(bundle: Bundle, engine: Dict[str, Any], probe: str) -> Check:
     except Refused as error:
         output = str(error)
     except socket.timeout:
-        output = "it gave no answer in {} seconds".format(SECONDS)
+        output = f"it gave no answer in {SECONDS} seconds"
     except Exception as error:
         return _not_prepared(error)
     finally:

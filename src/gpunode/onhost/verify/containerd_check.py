@@ -120,7 +120,7 @@ def _run_task(socket: str, bundle: Bundle, container: Container, shim_path: str)
 
 def remove(socket: str, engine: Dict[str, Any], is_wanted: Callable[[str], bool]) -> None:
     cri_pod.remove(socket, is_wanted)
-    for record in protobuf.every(request(socket, CONTAINERS + "List", (1, 'labels."{}"'.format(LABEL))), 1):
+    for record in protobuf.every(request(socket, CONTAINERS + "List", (1, f'labels."{LABEL}"')), 1):
         name = protobuf.text(record, 1)
         if not is_wanted(name):
             continue

@@ -18,7 +18,7 @@ MNT_DETACH, UMOUNT_NOFOLLOW = 2, 8
 
 def make() -> str:
     """Make a test container's directory. Its name is valid for an image too, unlike `tempfile`'s."""
-    directory = "{}/{}{}-{}".format(PARENT, PREFIX, os.getpid(), os.urandom(4).hex())
+    directory = f"{PARENT}/{PREFIX}{os.getpid()}-{os.urandom(4).hex()}"
     os.mkdir(directory, 0o711)  # Under a user namespace, the runtime reaches the files in it as another user.
     return directory
 
@@ -29,7 +29,7 @@ def is_abandoned(name: str) -> bool:
     if owner is None:
         return False
     # A process that has ended has no program, even before it is reaped. No directory outlives a boot.
-    return not all(map(os.path.exists, ["/proc/{}/exe".format(owner.group(1)), PARENT + "/" + name]))
+    return not all(map(os.path.exists, [f"/proc/{owner.group(1)}/exe", PARENT + "/" + name]))
 
 
 def clear_abandoned() -> None:

@@ -17,11 +17,11 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
     """Run the test container, and return what it printed."""
     try:
         # An archive with no file in it. The label keeps this image apart from any other such.
-        resource = "/images/create?fromSrc=-&repo={0}&changes=LABEL%20gpunode%3D{0}".format(bundle.name)
+        resource = f"/images/create?fromSrc=-&repo={bundle.name}&changes=LABEL%20gpunode%3D{bundle.name}"
         _ask(engine, "POST", resource, bytes(1024), "x-tar")
-        _ask(engine, "GET", "/images/{}/json".format(bundle.name))
+        _ask(engine, "GET", f"/images/{bundle.name}/json")
     except Refused as error:
-        raise Failure("Docker did not import its image: {}".format(error)) from None
+        raise Failure(f"Docker did not import its image: {error}") from None
     _ask(engine, "POST", "/containers/create?name=" + bundle.name, json.dumps(_config(bundle)).encode())
     container = "/containers/" + bundle.name
     _ask(engine, "POST", container + "/start")
@@ -64,7 +64,7 @@ def remove(address: str, engine: Dict[str, Any], is_wanted: Callable[[str], bool
     for kind, name in found:
         if is_wanted(name):
             with contextlib.suppress(Refused):  # Another run may be doing the same.
-                _ask(engine, "DELETE", "/{}/{}?force=1".format(kind, name))
+                _ask(engine, "DELETE", f"/{kind}/{name}?force=1")
 
 
 def _only(key: str, value: str) -> str:

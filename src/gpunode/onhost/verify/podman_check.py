@@ -22,7 +22,7 @@ def _command(program: str, directory: str) -> List[str]:
     """Return a Podman command that has the user's configuration, but none of the user's storage."""
     return [
         *("unshare", "--mount", "--propagation=slave", "sh", "-c", ISOLATE, directory, program),
-        *("--{0}={1}/{0}".format(name, directory) for name in ("root", "runroot", "tmpdir")),
+        *(f"--{name}={directory}/{name}" for name in ("root", "runroot", "tmpdir")),
         *("--storage-driver=vfs", "--events-backend=none"),
     ]
 
