@@ -81,10 +81,8 @@ def serve(request: Request, probe: str) -> None:
     os.umask(0o022)
     masking.run_key = request["run_key"]
     if os.geteuid() != 0:
-        reply: Reply = {
-            "failure": "gpunode needs root: pass --sudo, or set _sudo in the inventory",
-            "outcome": REFUSED,
-        }
+        text = "gpunode needs root: pass --sudo, or set _sudo in the inventory"
+        reply: Reply = {"failure": text, "outcome": REFUSED}
     else:
         if "plan" in request:
             late_imports.load_all()

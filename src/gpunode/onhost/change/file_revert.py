@@ -73,20 +73,11 @@ def preview(tree: Tree, entry: Entry) -> Dict[str, Any]:
     try:
         then = journal.read_backup(tree, entry)
     except Failure as error:
-        remedy = (
-            f"Put that backup or the old file back, or move {journal.DIRECTORY} aside to forget every run"
-        )
-        return dict(file, conflict=f"{error}. {remedy}.")
-    return dict(
-        file,
-        now=_masked(
-            named,
-            tree.read(entry["path"]) if now.startswith(states.CONTENT) else None,
-            is_new=entry["before"] == states.ABSENT,
-        ),
-        then=_masked(named, then),
-        then_link=states.link_target(entry["before"]),
-    )
+        aside = f"move {journal.DIRECTORY} aside to forget every run"
+        return dict(file, conflict=f"{error}. Put that backup or the old file back, or {aside}.")
+    content = tree.read(entry["path"]) if now.startswith(states.CONTENT) else None
+    shown = _masked(named, content, is_new=entry["before"] == states.ABSENT)
+    return dict(file, now=shown, then=_masked(named, then), then_link=states.link_target(entry["before"]))
 
 
 def swaps(tree: Tree, run: Run, planned: List[str]) -> List[Swap]:

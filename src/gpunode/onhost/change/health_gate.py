@@ -96,15 +96,12 @@ class HealthGate:
             if entry["was_up"] and services.is_meant_to_run(entry["unit"]):
                 services.confirm(services.await_health(entry, interrupted["started"]))
         methods, defaults = self._to_keep([interrupted])
-        self._refuse_loss_in_containers(
-            methods, self._try([method["order"] for method in methods] + defaults)
-        )
+        checks = self._try([method["order"] for method in methods] + defaults)
+        self._refuse_loss_in_containers(methods, checks)
         self._refuse_loss_on_host([interrupted])
 
     def _try(self, requests: List[CheckRequest]) -> List[Check]:
-        return (
-            container_check.check_all([dict(request) for request in requests], self.probe) if requests else []
-        )
+        return container_check.check_all([dict(one) for one in requests], self.probe) if requests else []
 
     def _is_kept(self, request: CheckRequest) -> bool:
         return set(request["needs"]).isdisjoint(self.plan["given_up"])
@@ -117,24 +114,15 @@ class HealthGate:
             # An earlier release recorded one container for each engine: the nvidia handler's, with all GPUs.
             for unit, gpus in before["containers"].items():
                 requests = [request for request in self.plan["guards"] if request["unit"] == unit]
-                requests.sort(
-                    key=lambda request: (request["handler"] != "nvidia", request["devices"] != ["all"])
-                )
+                requests.sort(key=lambda one: (one["handler"] != "nvidia", one["devices"] != ["all"]))
                 had_cuda = unit in before.get("cuda_under", [])
-                methods += [
-                    {"order": request, "gpus": gpus, "cuda": had_cuda} for request in requests[:1] if gpus
-                ]
+                if requests and gpus:
+                    methods.append({"order": requests[0], "gpus": gpus, "cuda": had_cuda})
         # An engine that this run does not cover, or on standby, is left alone.
         covered = {request["unit"] for request in self.plan["guards"]}
         units = {unit for run in runs for unit in run["baseline"]["new_default_of"]}
-        return (
-            [
-                method
-                for method in methods
-                if method["order"]["unit"] in covered and self._is_kept(method["order"])
-            ],
-            [request for request in self.plan["defaults"] if request["unit"] in units],
-        )
+        kept = [one for one in methods if one["order"]["unit"] in covered and self._is_kept(one["order"])]
+        return kept, [request for request in self.plan["defaults"] if request["unit"] in units]
 
     def _refuse_loss_in_containers(self, methods: List[Method], checks: List[Check]) -> None:
         """Raise if a check failed. They are those of `methods`, and then those of the default handlers."""

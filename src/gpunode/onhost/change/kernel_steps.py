@@ -25,9 +25,8 @@ class Devices(Step):
         wanted = self.plan["devices"]
         self.actions: List[Dict[str, Any]] = []
         if wanted:
-            due = device_nodes.steps(
-                device_nodes.collect(wanted["root"]), wanted["use_links"], char_links=True
-            )
+            found = device_nodes.collect(wanted["root"])
+            due = device_nodes.steps(found, wanted["use_links"], char_links=True)
             self.actions = [action for action in due if action["path"] in wanted["paths"]]
 
     def record(self) -> Run:
@@ -77,11 +76,8 @@ class Modules(Step):
         names = self.plan["loads"] if tree.live else []
         if names and kernel_modules.card_owners(tree, list(owners)) != owners:
             raise Failure("a GPU has changed its kernel driver since the plan was made; run again")
-        self.entries: List[Entry] = [
-            {"name": name, "boot": boot_id(tree), "instance": 0}
-            for name in names
-            if not _instance(tree, name)
-        ]
+        absent = [name for name in names if not _instance(tree, name)]
+        self.entries: List[Entry] = [{"name": name, "boot": boot_id(tree), "instance": 0} for name in absent]
 
     def record(self) -> Run:
         return {"modules": self.entries}
@@ -100,9 +96,8 @@ class Modules(Step):
                 device_nodes.run(action)
 
     def _missing_nodes(self) -> List[Dict[str, Any]]:
-        return device_nodes.steps(
-            device_nodes.collect(""), use_links=False, char_links=self.plan["char_links"]
-        )
+        found = device_nodes.collect("")
+        return device_nodes.steps(found, use_links=False, char_links=self.plan["char_links"])
 
     def _load(self, entry: Entry) -> None:
         outcome = commands.run(["modprobe", entry["name"].replace("_", "-")], LOAD_SECONDS)
@@ -181,10 +176,8 @@ def _undo_device(entry: Entry) -> None:
 
 def _instance(tree: Tree, name: str) -> int:
     """Return a number that tells one loading of a module from the next, or 0 while it is not loaded."""
-    try:
-        return os.stat(tree.locate("/sys/module/" + name)).st_ino
-    except OSError:
-        return 0
+    status = tree.status("/sys/module/" + name)
+    return status.st_ino if status else 0
 
 
 def _our_modules(tree: Tree, run: Run) -> List[str]:

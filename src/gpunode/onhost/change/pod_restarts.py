@@ -18,9 +18,7 @@ POLL_SECONDS = 1
 
 def restart_cut_off(tree: Tree, names: List[str]) -> None:
     """Restart those of the named containers that are cut off now, and wait until each runs with access."""
-    cut_off = [
-        container for container in _running(tree, names) if _is_cut_off(container) and container["scope"]
-    ]
+    cut_off = [found for found in _running(tree, names) if _is_cut_off(found) and found["scope"]]
     if not cut_off:
         return
     try:

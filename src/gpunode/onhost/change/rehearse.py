@@ -9,7 +9,7 @@ from ..journal.swap import Swap
 from ..protocol import RehearsalRequest, RestartRequest
 from ..rehearsal import containerd, crio_copy, docker_copy, file_settings, sandbox, unit_drift
 from ..system import units
-from ..system.tree import Tree
+from ..system.tree import Tree, is_same_file
 from .file_step import swaps_of
 
 Result = Dict[str, Any]
@@ -52,40 +52,27 @@ def _trial_start(
 def _for_plan(
     tree: Tree, journal_state: Dict[str, Any], plan: RehearsalRequest, restart: RestartRequest
 ) -> Result:
-    inputs = restart["rehearsal"]["inputs"]
-    result: Result = {
-        "replaced": {path: change_times.replaced_at(tree, journal_state["written"], path) for path in inputs}
-    }
+    unit, inputs, written = restart["unit"], restart["rehearsal"]["inputs"], journal_state["written"]
+    result: Result = {"replaced": {path: change_times.replaced_at(tree, written, path) for path in inputs}}
     result["modified"] = {path: os.path.getmtime(path) for path in inputs if os.path.exists(path)}
     result.update(file_settings.compare(tree, dict(restart)))
     try:
-        swaps = swaps_of(
-            tree, [run for run in journal_state["runs"] if run["number"] in plan["reverts"]], plan
-        )
-        result.update(_trial_start(tree, restart, swaps, journal_state))
+        reverted = [run for run in journal_state["runs"] if run["number"] in plan["reverts"]]
+        result.update(_trial_start(tree, restart, swaps_of(tree, reverted, plan), journal_state))
     except (sandbox.Unavailable, Failure, OSError) as reason:
         result["error"] = str(reason)
-    unit_state = units.show([restart["unit"]]).get(restart["unit"], {})
+    unit_state = units.state_of(unit)
     if restart["how"] == "restart":
-        result["settings"] = result.get("settings", []) + unit_drift.lost(tree, restart["unit"], unit_state)
-        missing, changed = unit_drift.files_of_steps(
-            tree, journal_state["written"], restart["unit"], unit_state
-        )
+        result["settings"] = result.get("settings", []) + unit_drift.lost(tree, unit, unit_state)
+        missing, changed = unit_drift.files_of_steps(tree, written, unit, unit_state)
         result["missing"] = result.get("missing", []) + missing
         result["also_read"] = result.get("also_read", []) + [path for path in changed if path not in inputs]
     # In these directories an editor's scratch file leaves the same trace as a deleted file of variables.
-    guessed = [
-        path
-        for path, when in result["replaced"].items()
-        if when
-        and os.path.dirname(path) in change_times.ENVIRONMENT_DIRECTORIES
-        and not os.path.lexists(path)
-    ]
-    if guessed and not unit_drift.lost_variables(tree, restart["unit"], unit_state):
+    gone = [path for path, when in result["replaced"].items() if when and not os.path.lexists(path)]
+    guessed = [path for path in gone if os.path.dirname(path) in change_times.ENVIRONMENT_DIRECTORIES]
+    if guessed and not unit_drift.lost_variables(tree, unit, unit_state):
         result["replaced"].update(dict.fromkeys(guessed))
     # A program cannot be written to while it runs, so at most its mode or its times have changed.
     running = f"/proc/{unit_state.get('MainPID')}/exe"
-    result["settled"] = result.get("settled", []) + [
-        path for path in inputs if change_times.is_same_file(path, running)
-    ]
+    result["settled"] = result.get("settled", []) + [path for path in inputs if is_same_file(path, running)]
     return result

@@ -15,16 +15,7 @@ def preview(tree: Tree, runs: List[history.Run], everything: bool) -> Optional[D
         return None
     whole = history.joined(chosen)
     undo = {
-        "runs": [
-            {
-                "number": run["number"],
-                "started": run["started"],
-                "batch": run.get("batch", ""),
-                "is_revert": bool(run["reverts"]),
-                "merged": run.get("merged", 1),
-            }
-            for run in chosen
-        ],
+        "runs": [dict(history.summary(run), merged=run.get("merged", 1)) for run in chosen],
         "earlier": [run["batch"] for run in runs if run not in chosen and run.get("batch")],
         "clock": time.time(),
         "kept": [sentence for kind in KINDS for sentence in kind.kept(tree, whole)],

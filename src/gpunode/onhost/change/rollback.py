@@ -40,10 +40,9 @@ def roll_back(journal: Journal, cause: str, check: Callable[[Run], None]) -> Fai
             journal.save(process=[])
         return Failure("\n".join(lines), UNFINISHED)
     verdict = " ".join([verdict, *(text for kind in KINDS for text in kind.kept_by_rollback(tree, run))])
+    batch = "" if run["reverts"] else run.get("batch", "")
     try:
-        journal.end(
-            journal.finished + interrupted, rolled_back="" if run["reverts"] else run.get("batch", "")
-        )
+        journal.end(journal.finished + interrupted, rolled_back=batch)
     except Failure as error:
         verdict += f" But {error}, so the next run will see this one as interrupted."
     return Failure(cause + "\n" + verdict, ROLLED_BACK)

@@ -57,9 +57,8 @@ class KernelValues(Step):
             path, seen = change["path"], change["seen"]
             if self.read(self.tree, path) != seen:
                 raise Failure(f"{path} has changed since the plan was made; run again")
-            self.entries.append(
-                {"path": path, "before": seen, "after": [change["value"]], "edited_between": False}
-            )
+            entry = {"path": path, "before": seen, "after": [change["value"]], "edited_between": False}
+            self.entries.append(entry)
 
     def record(self) -> Run:
         return {"settings": self.entries}

@@ -9,7 +9,7 @@ from ..journal.history import Run
 from ..journal.journal import Journal, boot_id, locked
 from ..protocol import PlanRequest
 from ..system.tree import Tree
-from ..verify.container_check import clear_abandoned
+from ..verify.directories import clear_abandoned
 from . import rehearse, rollback
 from .file_step import Files, swaps_of
 from .health_gate import HealthGate

@@ -61,10 +61,8 @@ def describe(tree: Tree, manager: str, architecture: str) -> Dict[str, Any]:
 
 def changed(tree: Tree, path: str) -> Optional[float]:
     """Return the path's ctime, or None. Packages and downloads bring their own mtime with them."""
-    try:
-        return os.stat(tree.locate(path)).st_ctime
-    except OSError:
-        return None
+    status = tree.status(path)
+    return status.st_ctime if status else None
 
 
 def _plain(url: str) -> str:

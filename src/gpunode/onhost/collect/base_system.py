@@ -8,8 +8,7 @@ import time
 from typing import Any, Dict, List, Optional
 
 from ..gpu import kernel_modules
-from ..gpu.driver import pci_gpus
-from ..gpu.kernel_modules import exists
+from ..gpu.driver import pci_devices, pci_gpus
 from ..system import packages, selinux, sysctl, units
 from ..system.tree import Tree
 from . import base_packages, base_sources
@@ -28,7 +27,7 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
     manager = packages.manager(tree)
     builds = _builds(tree, (snapshot.get("kernel") or {}).get("builds", []))
     modules = [path for build in builds for path in build["files"].values()]
-    bridges = _devices(tree, _on_bus(tree, "0x10de", "0x0680"))
+    bridges = _devices(tree, pci_devices(tree, "0x10de", "0x0680"))
     watched = sysctl.drop_ins(tree, "modprobe.d") + modules
     states = units.show(DRIVER_UNITS) if tree.live else {}
     return {
@@ -46,7 +45,7 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
         "switches": [bridge for bridge in bridges if bridge["device"] >= FIRST_NVSWITCH],
         "has_nvlink5": any(
             "SW_MNG" in tree.text_or_empty(f"/sys/bus/pci/devices/{address}/vpd")
-            for address in _on_bus(tree, "0x15b3", "0x02")
+            for address in pci_devices(tree, "0x15b3", "0x02")
         ),
         "space": _space(tree),
         "runfile": "".join(tree.glob("/usr/bin/nvidia-uninstall")),
@@ -67,15 +66,6 @@ def _builds(tree: Tree, known: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
     if len(known) == len(tree.glob("/lib/modules/*/modules.dep")):
         return known
     return kernel_modules.builds(tree, platform.release(), True)
-
-
-def _on_bus(tree: Tree, vendor: str, kind: str) -> List[str]:
-    return [
-        os.path.basename(directory)
-        for directory in tree.glob("/sys/bus/pci/devices/*")
-        if tree.text_or_empty(directory + "/vendor").startswith(vendor)
-        and tree.text_or_empty(directory + "/class").startswith(kind)
-    ]
 
 
 def _devices(tree: Tree, addresses: List[str]) -> List[Dict[str, Any]]:
@@ -106,8 +96,8 @@ def _boot_images(tree: Tree) -> Dict[str, Dict[str, Any]]:
     found = {}
     for release in map(os.path.basename, tree.glob("/lib/modules/*")):
         for name in ("initrd.img-{}", "initramfs-{}.img", "initrd-{}"):
-            with contextlib.suppress(OSError):
-                status = os.stat(tree.locate("/boot/" + name.format(release)))
+            status = tree.status("/boot/" + name.format(release))
+            if status:
                 found[release] = {"changed": status.st_ctime, "size": status.st_size}
     return found
 
@@ -125,14 +115,11 @@ def _signing_key(tree: Tree) -> Optional[Dict[str, Any]]:
     files = ["/etc/dkms/framework.conf", *tree.glob("/etc/dkms/framework.conf.d/*.conf")]
     settings = "\n".join(map(tree.text_or_empty, files))
     chosen = re.findall(r"""(?m)^mok_certificate=["']?([^"'\s]+)""", settings)
-    for path in (path for path in chosen[-1:] or SIGNING_KEYS if exists(tree, path)):
+    for path in (path for path in chosen[-1:] or SIGNING_KEYS if tree.exists(path)):
         with contextlib.suppress(OSError):
             certificate = tree.read(path)
             lists = ("/sys/firmware/efi/mok-variables/MokListRT", EFI_VARIABLES + "/MokListRT*")
-            return {
-                "path": path,
-                "is_enrolled": bool(certificate)
-                and _is_in(tree, certificate, *lists, EFI_VARIABLES + "/db-*"),
-                "is_pending": bool(certificate) and _is_in(tree, certificate, EFI_VARIABLES + "/MokNew-*"),
-            }
+            is_enrolled = bool(certificate) and _is_in(tree, certificate, *lists, EFI_VARIABLES + "/db-*")
+            is_pending = bool(certificate) and _is_in(tree, certificate, EFI_VARIABLES + "/MokNew-*")
+            return {"path": path, "is_enrolled": is_enrolled, "is_pending": is_pending}
     return None

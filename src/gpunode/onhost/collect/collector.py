@@ -5,11 +5,10 @@ from typing import Any, Dict, List, Optional
 
 from ..containers import gpu_containers, reload_risk, workloads
 from ..gpu import driver
-from ..gpu.cdi_generator import generate
 from ..journal import change_times, journal
 from ..system import processes, units
 from ..system.tree import LinksReadOnce, Tree
-from . import cgroup_versions, failed_containers, helm_target, kernel, kernel_log, toolkit_install
+from . import cgroup_versions, failed_containers, kernel, kernel_log, kube_tools, toolkit_install
 from .operator_traces import operator_traces
 from .reader import Reader
 
@@ -67,17 +66,16 @@ def collect(
             snapshot["systemd"] = units.has_systemd()
             snapshot["cgroup_versions"] = cgroup_versions.describe(snapshot["sockets"], snapshot["files"])
             reusable = earlier["driver"] if earlier and earlier["boot_id"] == snapshot["boot_id"] else None
-            snapshot["driver"] = known_driver or driver.describe(
-                tree, reader.driver_roots, probe, deep, reusable
-            )
+            described = known_driver or driver.describe(tree, reader.driver_roots, probe, deep, reusable)
+            snapshot["driver"] = described
             snapshot["generated_specs"] = {
-                command: generate(command, snapshot["driver"], probe) for command in reader.spec_commands
+                command: driver.generate_spec(command, described, probe) for command in reader.spec_commands
             }
             snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
             if not known_driver:  # A kind node shares its host's.
-                snapshot["kernel"] = kernel.describe(tree, snapshot["driver"])
+                snapshot["kernel"] = kernel.describe(tree, described)
                 snapshot["kernel_log"] = kernel_log.describe(tree)
-                snapshot["stray_kubeconfigs"] = helm_target.strays(tree)
+                snapshot["stray_kubeconfigs"] = kube_tools.stray_kubeconfigs(tree)
         snapshot["toolkit_install"] = toolkit_install.describe(tree, snapshot)
         if reader.wants_base:
             from . import base_system

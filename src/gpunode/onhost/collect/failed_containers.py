@@ -132,15 +132,13 @@ def _changes(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, float]:
 
 def _last_change_of_handler(tree: Tree) -> float:
     """Return when gpunode last changed a file that already had the nvidia handler or default."""
-    return max(
-        (
-            float(run["started"])
-            for run in journal.read(tree)["runs"]
-            for backup in filter(None, map(journal.backup_path, run["files"]))
-            if re.search(r"runtimes?\W+nvidia", tree.text_or_empty(backup))
-        ),
-        default=0.0,
+    times = (
+        float(run["started"])
+        for run in journal.read(tree)["runs"]
+        for backup in filter(None, map(journal.backup_path, run["files"]))
+        if re.search(r"runtimes?\W+nvidia", tree.text_or_empty(backup))
     )
+    return max(times, default=0.0)
 
 
 def _newest(paths: Iterable[str]) -> float:

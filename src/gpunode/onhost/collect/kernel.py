@@ -6,10 +6,9 @@ import stat
 from typing import Any, Dict, List, Optional
 
 from ..gpu import kernel_modules
-from ..gpu.kernel_modules import exists
 from ..system import selinux, sysctl
 from ..system.tree import Tree
-from . import inotify, module_bans
+from . import inotify
 
 LINKER_CACHE = "/etc/ld.so.cache"
 _DRIVER_LIBRARY = re.compile(rb"\0(/[^\0]*/lib(?:cuda\.so|nvidia-(?!container))[^\0/]*)(?=\0)")
@@ -27,9 +26,8 @@ def describe(tree: Tree, driver: Dict[str, Any]) -> Optional[Dict[str, Any]]:
 
 def _describe(tree: Tree, driver: Dict[str, Any]) -> Dict[str, Any]:
     release, loaded = os.uname().release, kernel_modules.loaded(tree)
-    driver_works = (
-        driver["library"].endswith(".so." + driver["module_version"]) and "error" not in driver["nvml"]
-    )
+    versions_match = driver["library"].endswith(".so." + driver["module_version"])
+    driver_works = versions_match and "error" not in driver["nvml"]
     return {
         "release": release,
         "distributions": _distributions(tree),
@@ -37,14 +35,14 @@ def _describe(tree: Tree, driver: Dict[str, Any]) -> Dict[str, Any]:
         "loaded": loaded,
         "builds": kernel_modules.builds(tree, release, not driver_works),
         "dkms": kernel_modules.dkms_sources(tree),
-        "has_headers": exists(tree, f"/lib/modules/{release}/build/Makefile"),
-        "bans": module_bans.bans(tree),
+        "has_headers": tree.exists(f"/lib/modules/{release}/build/Makefile"),
+        "bans": kernel_modules.bans(tree),
         "loads_no_modules": tree.text_or_empty("/proc/sys/kernel/modules_disabled").startswith("1"),
         "is_in_lxc": tree.text_or_empty("/run/systemd/container").startswith("lxc"),
-        "has_control_node": exists(tree, "/dev/nvidiactl"),
+        "has_control_node": tree.exists("/dev/nvidiactl"),
         "closed_nodes": _closed_nodes(tree),
         "linker_cache": _linker_cache(tree),
-        "has_cgroup_v2": exists(tree, "/sys/fs/cgroup/cgroup.controllers"),
+        "has_cgroup_v2": tree.exists("/sys/fs/cgroup/cgroup.controllers"),
         "tunables": sysctl.describe(tree),
         "inotify": inotify.use(tree),
         "selinux": selinux.describe(tree),
@@ -64,11 +62,8 @@ def _closed_nodes(tree: Tree) -> List[Dict[str, Any]]:
     groups = {gid: name for name, gid in entries}
     found = []
     for path in tree.glob("/dev/nvidiactl") + tree.glob("/dev/nvidia[0-9]*"):
-        try:
-            status = os.stat(tree.locate(path))
-        except OSError:
-            continue
-        if status.st_mode & 0o006 != 0o006 and not stat.S_ISDIR(status.st_mode):
+        status = tree.status(path)
+        if status and status.st_mode & 0o006 != 0o006 and not stat.S_ISDIR(status.st_mode):
             owner = {"uid": status.st_uid, "gid": status.st_gid, "group": groups.get(str(status.st_gid), "")}
             found.append({"path": path, "mode": stat.S_IMODE(status.st_mode), **owner})
     return found
@@ -80,4 +75,4 @@ def _linker_cache(tree: Tree) -> Optional[Dict[str, bool]]:
         paths = [os.fsdecode(path) for path in _DRIVER_LIBRARY.findall(tree.read(LINKER_CACHE))]
     except OSError:
         return None
-    return {path.encode("utf-8", "replace").decode(): exists(tree, path) for path in paths}
+    return {path.encode("utf-8", "replace").decode(): tree.exists(path) for path in paths}

@@ -91,9 +91,8 @@ def _ask(files: Tuple[str, ...], reader: Optional[kube_tools.Account] = None) ->
 
     def kubectl(*words: str) -> Outcome:
         # No cache can be written under that home.
-        return run(
-            [*program, *words], 3 * SECONDS, environment={"KUBECONFIG": ":".join(files), "HOME": "/proc/0"}
-        )
+        environment = {"KUBECONFIG": ":".join(files), "HOME": "/proc/0"}
+        return run([*program, *words], 3 * SECONDS, environment=environment)
 
     def get(path: str) -> Outcome:
         return kubectl("get", "--raw", path, f"--request-timeout={SECONDS}s")

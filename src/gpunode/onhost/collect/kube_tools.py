@@ -3,10 +3,12 @@
 import contextlib
 import os
 import pwd
+import re
 import shutil
 from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional
 
 from ..system.commands import SYSTEM_PATH
+from ..system.tree import Tree
 
 SERVER_KUBECONFIGS = {"k3s": "/etc/rancher/k3s/k3s.yaml", "RKE2": "/etc/rancher/rke2/rke2.yaml"}
 RKE2_PROGRAMS = "/var/lib/rancher/rke2/bin"
@@ -14,6 +16,7 @@ RKE2_PROGRAMS = "/var/lib/rancher/rke2/bin"
 USUAL_PATH = SYSTEM_PATH + ":/opt/bin:/snap/bin"
 KUBECTL, K3S_KUBECTL, RKE2_KUBECTL, HELM = "kubectl", "k3s kubectl", "RKE2's kubectl", "helm"
 _HELM_OVERRIDES = ("HELM_KUBECONTEXT", "HELM_KUBEAPISERVER")
+_AUTHORITY = re.compile(r"""certificate-authority-data["']?:\s*["']?([A-Za-z0-9+/=]+)""")
 
 
 class Tool(NamedTuple):
@@ -131,3 +134,21 @@ def can_read(account: Account, file: str) -> bool:
     groups = groups_of(account)
     bit = 0o400 if status.st_uid == account.uid else 0o040 if status.st_gid in groups else 0o004
     return bool(status.st_mode & bit)
+
+
+def stray_kubeconfigs(tree: Tree) -> List[Dict[str, str]]:
+    """Return Helm's kubeconfigs that trust other authorities than this server's. No cluster is contacted."""
+    servers = [(owner, path) for owner, path in SERVER_KUBECONFIGS.items() if os.path.exists(path)]
+    if not servers or not locate(HELM, os.environ):
+        return []
+    owner, own = servers[0]
+    ours = set(_AUTHORITY.findall(tree.text_or_empty(own)))
+    found = []
+    for account in [this_account(), *behind_sudo(os.environ)]:
+        for path in kubeconfigs({}, account.home):
+            text = tree.text_or_empty(path)
+            # An authority in a file of its own may well be the server's.
+            names_others = re.search(r"""\bserver["']?:""", text) and "certificate-authority:" not in text
+            if ours and names_others and ours.isdisjoint(_AUTHORITY.findall(text)):
+                found.append({"account": account.name, "path": path, "server": owner, "servers_path": own})
+    return found

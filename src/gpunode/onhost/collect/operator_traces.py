@@ -1,6 +1,5 @@
 """What the GPU Operator's pods leave on a host. Their processes run in containers, so names prove nothing."""
 
-import contextlib
 import glob
 import json
 import os
@@ -9,7 +8,7 @@ import time
 from typing import Any, Dict, Iterable, List, Optional, Set
 
 from ..system import processes, service_logs
-from ..system.tree import Tree
+from ..system.tree import Tree, is_same_file
 
 RUN = "/run/nvidia"
 # Each is locked for as long as its container works. A killed one leaves the file, but not the lock.
@@ -86,19 +85,17 @@ def _changed(path: str) -> Optional[float]:
 
 
 def _started(pid: int, kernel_start: float) -> Optional[float]:
-    fields = processes.read_proc(pid, "stat").rpartition(")")[2].split()
+    fields = processes.stat_of(pid)
     return kernel_start + int(fields[19]) / os.sysconf("SC_CLK_TCK") if fields else None
 
 
 def _holds_lock(pid: int, path: str) -> bool:
     """Return whether the process locks the file. The pid in it, or in /proc/locks, may not be ours to see."""
     for number in LOCK_DESCRIPTORS:
-        descriptor = f"/proc/{pid}/fd/{number}"
-        with contextlib.suppress(OSError):
-            # The name comes first, since a stat of any other file might hang on a dead mount.
-            has_the_name = os.readlink(descriptor).endswith(os.path.basename(path))
-            if has_the_name and os.path.samefile(descriptor, path):
-                return "\nlock:" in processes.read_proc(pid, f"fdinfo/{number}")
+        # The name comes first, since a stat of any other file might hang on a dead mount.
+        has_the_name = processes.read_link(pid, f"fd/{number}").endswith(os.path.basename(path))
+        if has_the_name and is_same_file(f"/proc/{pid}/fd/{number}", path):
+            return "\nlock:" in processes.read_proc(pid, f"fdinfo/{number}")
     return False
 
 
@@ -127,12 +124,7 @@ def _holder(paths: List[str], kernel_start: float, directories: List[str]) -> Op
 def _aliases(path: str, directories: List[str]) -> List[str]:
     """Return a file's other names. Mounts show real directories, but MicroK8s names its own by a link."""
     real, name = os.path.split(path)
-    found = []
-    for directory in directories:
-        with contextlib.suppress(OSError):
-            if directory != real and os.path.samefile(directory, real):
-                found.append(os.path.join(directory, name))
-    return found
+    return [os.path.join(other, name) for other in directories if other != real and is_same_file(other, real)]
 
 
 def _moved(path: str, old: str, new: str) -> Optional[str]:
@@ -151,9 +143,8 @@ def _on_host(pid: int, path: str) -> str:
         if ours.device == theirs.device
     ]
     for candidate in filter(None, candidates):
-        with contextlib.suppress(OSError):
-            if os.path.samefile(candidate, f"/proc/{pid}/root{directory}"):
-                return os.path.join(candidate, name)
+        if is_same_file(candidate, f"/proc/{pid}/root{directory}"):
+            return os.path.join(candidate, name)
     return ""
 
 

@@ -123,12 +123,10 @@ class Reader:
         for program in (service["program"] for service in services):
             if live and os.path.basename(program) in asking:
                 self._versioned.setdefault(program, asking[os.path.basename(program)])
-        return "".join(f"unit={process['unit']}\n" for process in running) + "".join(
-            "{}={}\n".format(*pair)
-            for service in services
-            for key in ("flags", "environment")
-            for pair in service.get(key, {}).items()
-        )
+        pairs = [("unit", process["unit"]) for process in running]
+        for service in services:
+            pairs += [*service["flags"].items(), *service.get("environment", {}).items()]
+        return "".join(f"{name}={value}\n" for name, value in pairs)
 
     def read_versions(self) -> None:
         """Ask each program for its version only once, though /bin and /usr/bin may both lead to it."""

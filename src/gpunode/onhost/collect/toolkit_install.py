@@ -1,16 +1,16 @@
-"""The toolkit's packages, and what it depends on in the host."""
+"""The toolkit's packages and logs, and what it depends on in the host."""
 
 import contextlib
 import mmap
 import os
 import re
-from typing import Any, Dict, List
+import stat
+from typing import Any, Dict, Optional
 
 from ..encoding import bytes_to_wire
 from ..system import packages
 from ..system.commands import run
 from ..system.tree import Tree
-from . import runtime_logs
 
 RUNTIME = "nvidia-container-runtime"
 PACKAGES = (
@@ -24,6 +24,12 @@ PACKAGES = (
 RELEASE_FLAG = b"internal/info.version="
 LIBRARY_DIRECTORIES = ("/usr/lib64", "/usr/lib/*-linux-gnu", "/usr/lib", "/lib64", "/lib/*-linux-gnu", "/lib")
 DRIVER_ROOT = re.compile(r"""(?m)(?:^|[.{,])[ \t]*["']?root["']?[ \t]*=[ \t]*["'](/[^"'\n]+)""")
+# containerd's own, that of k3s, RKE2 or k0s, and that of a dockerd which starts one itself.
+STATE_DIRECTORIES = ("/run/containerd", "/run/*/containerd", "/run/docker/containerd/daemon")
+TASKS = "/io.containerd.runtime.v2.task"
+LARGE_LOG, SAMPLE = 1 << 20, 8192
+# runc writes to the same file.
+TOOLKITS_LINES = re.compile(rb"Running with config|Using low-level runtime|Checking candidate")
 
 
 def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
@@ -48,30 +54,23 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
         },
         "is_tegra": bool(tree.text_or_empty("/etc/nv_tegra_release"))
         or tree.text_or_empty("/sys/devices/soc0/family").lower().startswith("tegra"),
-        "has_only_cgroup_v2": bool(_matches(tree, "/sys/fs/cgroup/cgroup.controllers")),
+        "has_only_cgroup_v2": bool(tree.glob_or_empty("/sys/fs/cgroup/cgroup.controllers")),
         "in_user_namespace": uid_map not in ([], ["0", "0", "4294967295"]),
         "in_lxc": tree.text_or_empty("/run/systemd/container").startswith("lxc"),
-        "runtime_logs": runtime_logs.describe(tree),
+        "runtime_logs": _runtime_logs(tree),
     }
-
-
-def _matches(tree: Tree, pattern: str) -> List[str]:
-    try:
-        return tree.glob(pattern)
-    except OSError:
-        return []
 
 
 def _has_driver(tree: Tree, root: str) -> bool:
     """Return whether a root holds NVML. Directories prove nothing: the kubelet makes some for the pod."""
-    found = (_matches(tree, root + place + "/libnvidia-ml.so.*") for place in ("", *LIBRARY_DIRECTORIES))
+    found = (tree.glob_or_empty(root + place + "/libnvidia-ml.so.*") for place in ("", *LIBRARY_DIRECTORIES))
     return any(found) or "libnvidia-ml.so" in tree.text_or_empty(root + "/etc/ld.so.cache")
 
 
 def _library(tree: Tree, own_directory: str) -> str:
     """Return the file that libnvidia-container's soname leads to, which is named for its release."""
     for directory in (own_directory,) if own_directory.endswith("/toolkit") else LIBRARY_DIRECTORIES:
-        for link in _matches(tree, directory + "/libnvidia-container.so.1"):
+        for link in tree.glob_or_empty(directory + "/libnvidia-container.so.1"):
             with contextlib.suppress(OSError):
                 return tree.resolve(link)
     return ""
@@ -79,7 +78,7 @@ def _library(tree: Tree, own_directory: str) -> str:
 
 def _lacks_cgroup_v2(tree: Tree, library: str) -> bool:
     """Return whether the library was built without its Go half, and so knows only cgroup v1."""
-    if not library or _matches(tree, os.path.dirname(library) + "/libnvidia-container-go.so*"):
+    if not library or tree.glob_or_empty(os.path.dirname(library) + "/libnvidia-container-go.so*"):
         return False
     return "cgroup subsystem %s not found" in tree.text_or_empty(library)
 
@@ -102,3 +101,37 @@ def _release(tree: Tree, path: str) -> str:
         said = run([program, "--version"], seconds=5, environment={"XDG_CONFIG_HOME": "/proc/self"})
         found = re.search(r"NVIDIA Container Runtime version v?(\d\S*)", said.output)
     return found.group(1) if found else ""
+
+
+def _runtime_logs(tree: Tree) -> Optional[Dict[str, Any]]:
+    """Sum up the toolkit's large logs in containerd's bundles, which are in memory and are never rotated."""
+    sizes = {}
+    for pattern in STATE_DIRECTORIES:
+        with contextlib.suppress(OSError):
+            for directory in map(tree.resolve, tree.glob(pattern + TASKS)):
+                for space in tree.glob(directory + "/*"):
+                    located = tree.locate(space)
+                    for bundle in os.listdir(located):
+                        sizes[directory, space, bundle] = _log_size(os.path.join(located, bundle))
+    large = {place: size for place, size in sizes.items() if size}
+    if not large:
+        return None
+    status = os.statvfs(tree.locate("/run"))
+    return {
+        "folders": sorted({directory for directory, _, _ in large}),
+        "count": len(large),
+        "size": sum(large.values()),
+        "run_size": status.f_blocks * status.f_frsize,
+        "run_free": status.f_bavail * status.f_frsize,
+    }
+
+
+def _log_size(bundle: str) -> int:
+    """Return the size of a bundle's log, or 0 if it is small, gone, or not the toolkit's."""
+    with contextlib.suppress(OSError):
+        status = os.lstat(bundle + "/log.json")
+        if stat.S_ISREG(status.st_mode) and status.st_size > LARGE_LOG and not os.path.islink(bundle):
+            with open(bundle + "/log.json", "rb") as file:
+                file.seek(-SAMPLE, os.SEEK_END)
+                return status.st_size if TOOLKITS_LINES.search(file.read(SAMPLE)) else 0
+    return 0

@@ -58,9 +58,8 @@ class Attempt(NamedTuple):
     def may_be_about_gpus(self) -> bool:
         if self.ran or _LACKS_OWN_COMMAND.search(self.error):
             return self.ran and bool(self.error)
-        return self.is_about_gpus or bool(
-            MENTIONS_GPUS.search(self.error) or (self.error and self.asked_for_gpus)
-        )
+        is_hinted = MENTIONS_GPUS.search(self.error) or (self.error and self.asked_for_gpus)
+        return self.is_about_gpus or bool(is_hinted)
 
     @property
     def is_about_gpus(self) -> bool:

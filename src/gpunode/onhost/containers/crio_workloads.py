@@ -1,6 +1,5 @@
 """The containers that run under CRI-O, read from their bundles, which exist even while it is down."""
 
-import contextlib
 import json
 import os
 from typing import Any, Dict, List, Optional
@@ -23,8 +22,7 @@ def running(tree: Tree) -> List[Container]:
     bundles = {monitor["flags"]["b"] for monitor in monitors.values() if "b" in monitor["flags"]}
     # One conmon-rs serves a whole pod, and names none of its bundles.
     if any("b" not in monitor["flags"] for monitor in monitors.values()):
-        with contextlib.suppress(OSError):
-            bundles.update(tree.glob(USUAL_STORE + "/*-containers/*/userdata"))
+        bundles.update(tree.glob_or_empty(USUAL_STORE + "/*-containers/*/userdata"))
     found = []
     for bundle in sorted({os.path.realpath(bundle) for bundle in bundles}):
         try:

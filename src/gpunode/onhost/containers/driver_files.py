@@ -31,9 +31,8 @@ def _add(found: Dict[str, str], name: str, version: str) -> None:
 
 
 def loaders_directories(root: ContainerRoot, library_path: str) -> List[str]:
-    cached = re.findall(
-        rb"\0(/[ -~]{0,200})/lib(?:cuda|nvidia-ml)\.so\.1(?=\0)", root.content("/etc/ld.so.cache")
-    )
+    cache = root.content("/etc/ld.so.cache")
+    cached = re.findall(rb"\0(/[ -~]{0,200})/lib(?:cuda|nvidia-ml)\.so\.1(?=\0)", cache)
     named = library_path.split(":") + [directory.decode() for directory in cached]
     return sorted({directory for directory in named if directory.startswith("/")})[:MAX_DIRECTORIES]
 

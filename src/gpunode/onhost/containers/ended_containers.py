@@ -77,14 +77,6 @@ def _last_lines(path: str) -> str:
     return "\n".join(line.split(" ", 3)[-1] for line in lines[-LAST_LINES:])
 
 
-def _inspect(socket: str, container: str) -> Optional[Dict[str, Any]]:
-    """Return what `docker inspect` shows, or None if the container has been removed."""
-    try:
-        return dict(docker_api.get(socket, f"/containers/{container}/json"))
-    except OSError:
-        return None
-
-
 def _asks_docker_for_gpus(details: Dict[str, Any]) -> bool:
     config = details["HostConfig"]
     return (
@@ -110,7 +102,7 @@ def of_docker(socket: str, since: float, logged: List[Attempt]) -> List[Attempt]
     known = {event["Actor"]["ID"]: event["Actor"]["Attributes"] for event in events}
     found = []
     for key in list(dict.fromkeys([*suspects, *reversed(list(lines))]))[:MAX_CONTAINERS]:
-        details = _inspect(socket, key)
+        details = docker_api.inspect(socket, key)
         if details:
             failure, image = _docker_failure(socket, details, lines.get(key)), details["Config"]["Image"]
         elif key in lines:
@@ -156,7 +148,7 @@ def _has_started_since(socket: str, events: List[Dict[str, Any]], image: Optiona
         if event["Actor"]["Attributes"].get("image") == image
     ]
     for key in later[-3:]:
-        details = _inspect(socket, key)
+        details = docker_api.inspect(socket, key)
         if details is None or (_asks_docker_for_gpus(details) and not details["State"]["ExitCode"]):
             return True
     return False

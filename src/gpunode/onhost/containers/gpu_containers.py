@@ -7,10 +7,11 @@ from typing import Any, Dict, List, Optional
 from ..system import processes
 from ..system.container_root import ContainerRoot
 from ..system.tree import Tree
-from . import device_access, driver_files, gpu_grants, gpu_requests, podman_use, podman_workloads
+from . import device_access, driver_files, gpu_grants, gpu_requests, podman_use
 from .gpu_grants import Container
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+HOST_RUN = {"/run", "/var/run", "/run/", "/var/run/"}
 VIDEO_CODEC = r"\b(\w+_(nvenc|cuvid)|nvdec|nvh26[45](enc|dec))\b"
 # The only shape in which a container's variable may leave the host.
 REQUIREMENT = r"(?i)(?:[ ,]*(?:(?:cuda|driver|arch)[<>=!]+[\d.]+|brand!?=[a-z]{1,16})\b)+[ ,]*"
@@ -25,7 +26,7 @@ def collect(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
     gaps = ["the kubelet's device checkpoint cannot be read"] if by_kubelet is None else []
     if any(container.is_incomplete for container in containers):
         gaps.append("containerd stopped answering, so some containers' handlers and requests are unknown")
-    of_podman = podman_workloads.containers(tree)
+    of_podman = podman_use.running(tree)
     by_flag = podman_use.given_gpus_flag(tree, of_podman)
     for container in containers + of_podman:
         try:
@@ -72,7 +73,8 @@ def _examine(
     workload, pid, spec = container.workload, container.pid, container.spec
     if processes.read_proc(pid, "comm").startswith("runc:["):
         return None  # It is created, and not yet started.
-    if _is_gvisor(pid):
+    # By its program, since reading its command line could hang on a stuck driver.
+    if os.path.basename(processes.read_link(pid, "exe")).startswith(("runsc", "gvisor")):
         raise OSError("gVisor keeps its files from the host")
     root, variables = ContainerRoot(pid), gpu_grants.environment(spec)
     requirement = variables.get("NVIDIA_REQUIRE_CUDA", "")
@@ -95,10 +97,7 @@ def _examine(
         skips_requirement=variables.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "t", "true"),
         runs_video_codec=bool(re.search(VIDEO_CODEC, " ".join(spec["process"].get("args") or [])[:8192])),
         asks_for_video=bool({"all", "video"}.intersection(capabilities)),
-        mounts_host_run=any(
-            {mount.get("source"), mount["destination"]} <= {"/run", "/var/run", "/run/", "/var/run/"}
-            for mount in spec.get("mounts") or []
-        ),
+        mounts_host_run=any(HOST_RUN.issuperset(mount) for mount in gpu_grants.mounts_in(spec)),
     )
     if seen["engine"] == "docker":
         name = gpu_grants.docker_record(tree, container, "config.v2.json").get("Name")
@@ -119,16 +118,8 @@ def _examine(
     return seen
 
 
-def _is_gvisor(pid: int) -> bool:
-    """Return whether the process is gVisor. Reading its command line could hang on a stuck driver."""
-    try:
-        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith(("runsc", "gvisor"))
-    except OSError:
-        return False
-
-
 def _engine(workload: Dict[str, Any]) -> str:
-    if workload["socket"] in ("crio", podman_workloads.OWNER):
+    if workload["socket"] in ("crio", podman_use.OWNER):
         return str(workload["socket"])
     return "docker" if workload["namespace"].startswith("moby") else "containerd"
 

@@ -23,12 +23,9 @@ def find(sockets: Dict[str, Dict[str, Any]]) -> List[Dict[str, Any]]:
     for address, answer in sockets.items():
         socket = answer.get("facts", {}).get("socket", "") if address.startswith("docker:") else ""
         for listed in _list(socket) if socket else []:
-            try:
-                details = docker_api.get(socket, f"/containers/{listed['Id']}/json")
-            except OSError:
-                continue  # It has just been removed.
+            details = docker_api.inspect(socket, listed["Id"])
             # Any image can carry the label. We run a node's programs as root, so it must be root already.
-            if details["HostConfig"]["Privileged"] and details["State"]["Pid"]:
+            if details and details["HostConfig"]["Privileged"] and details["State"]["Pid"]:
                 nodes.append(_describe(details))
     # The snap and a native Docker name the same socket, so one node may be listed twice.
     wanted = {node["id"]: node for node in nodes if node["asks_for_gpus"] or node["has_driver"]}

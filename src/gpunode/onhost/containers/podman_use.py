@@ -1,4 +1,4 @@
-"""Finds whether anyone has used Podman here, and whether for GPUs. Nothing that is read leaves the host."""
+"""What runs under Podman, and whether anyone has used it for GPUs. None of its records leaves the host."""
 
 import contextlib
 import json
@@ -7,7 +7,10 @@ import re
 import stat
 from typing import Iterator, List, Set, Tuple
 
+from ..system import processes
+from ..system.container_root import has_gpu_devices
 from ..system.tree import Tree
+from . import gpu_grants
 from .gpu_grants import Container
 
 STORE = "/var/lib/containers/storage"
@@ -24,21 +27,17 @@ GPU_REQUEST = b"nvidia.com/gpu"
 BY_CDI_NAME = re.compile(rb'"cdiDevices":\[[^]]*' + GPU_REQUEST)
 COMMAND_LINE = re.compile(rb'(?i)"CreateCommand":(\[(?:"(?:[^"\\]|\\.)*",?)*\])')
 MAX_BYTES = 32 << 20  # Of all the files together.
+OWNER = "podman"
 
 
 def collect(tree: Tree) -> str:
     """Return "gpus", "other", or "" where Podman has never been used."""
     use, left = "", MAX_BYTES
-    for pattern in TRACES:
-        try:
-            paths = tree.glob(pattern)
-        except OSError:
-            continue
-        for path in paths:
-            head = _head(tree.locate(path, follow=False), left)
-            if GPU_REQUEST in head:
-                return "gpus"
-            use, left = "other", left - len(head)
+    for path in (path for pattern in TRACES for path in tree.glob_or_empty(pattern)):
+        head = _head(tree.locate(path, follow=False), left)
+        if GPU_REQUEST in head:
+            return "gpus"
+        use, left = "other", left - len(head)
     return use
 
 
@@ -79,3 +78,34 @@ def _head(path: str, size: int) -> bytes:
             return file.read(size) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
     except OSError:
         return b""
+
+
+def running(tree: Tree) -> List[Container]:
+    """Return the containers of root and of other users, found through their monitors."""
+    found = []
+    for monitor in processes.find("conmon", ["b", "c", "n", "p", "r"]):
+        flags = monitor["flags"]
+        try:
+            if flags["n"].startswith("k8s_"):
+                continue  # It is CRI-O's, and need not be parsed twice.
+            spec = json.loads(tree.text_or_empty(flags["b"] + "/config.json"))
+            pid = int(tree.text_or_empty(flags["p"]))
+            is_podman = spec["annotations"]["io.container.manager"] == "libpod"
+            # Any user can start a conmon, so only its own child counts. An exec's conmon has another bundle.
+            if not is_podman or processes.parent_of(pid) != monitor["pid"]:
+                continue
+            programs = [flags.get("r", ""), *gpu_grants.hooks(spec)]
+            toolkit = next((path for path in programs if "nvidia-container-" in os.path.basename(path)), "")
+            workload = {
+                "id": flags["c"],
+                "name": "podman/" + flags["n"],
+                "namespace": "",
+                "socket": OWNER,
+                "toolkit": toolkit,
+                "has_gpu_devices": has_gpu_devices(pid),
+                "asks_by": gpu_grants.requests(spec),
+            }
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            continue  # It is just starting, or has ended.
+        found.append(Container(workload, pid, spec, spec))
+    return found

@@ -29,7 +29,7 @@ class _Engine:
     def is_given_up(self) -> bool:
         return self._timeouts >= MAX_TIMEOUTS
 
-    def _ask(self, lookup: Callable[..., Any], *keys: str) -> Any:
+    def ask(self, lookup: Callable[..., Any], *keys: str) -> Any:
         if self.is_given_up:
             return None
         began = time.monotonic()
@@ -40,12 +40,8 @@ class _Engine:
 
     def pod_handler(self, pod: str) -> Optional[str]:
         if pod not in self._handlers:
-            self._handlers[pod] = self._ask(cri.pod_handler, pod)
+            self._handlers[pod] = self.ask(cri.pod_handler, pod)
         return self._handlers[pod]
-
-    def original_spec(self, namespace: str, container: str) -> Optional[gpu_grants.Spec]:
-        spec: Optional[gpu_grants.Spec] = self._ask(cri.original_spec, namespace, container)
-        return spec
 
 
 def running(tree: Tree) -> List[Container]:
@@ -94,7 +90,7 @@ def _describe(tree: Tree, bundle: str, engine: _Engine) -> Optional[Container]:
         handler = engine.pod_handler(notes[CRI + "sandbox-id"])
     if may_use_gpus and toolkit:
         # The toolkit rewrites the bundle's copy, and sets the variable in it to "void".
-        original = engine.original_spec(namespace, identity)
+        original = engine.ask(cri.original_spec, namespace, identity)
         if original:
             asks_by = gpu_grants.requests(original)
         elif has_devices and not asks_by:
@@ -117,7 +113,7 @@ def _describe(tree: Tree, bundle: str, engine: _Engine) -> Optional[Container]:
 
 def _is_alive(pid: int, bundle: str) -> bool:
     """Return whether the container runs. Its bundle outlasts it a while, and its PID may be reused."""
-    stat = processes.read_proc(pid, "stat").rpartition(")")[2].split()
+    stat = processes.stat_of(pid)
     if not stat:
         return False
     is_in_its_cgroup = os.path.basename(bundle) in processes.read_proc(pid, "cgroup")

@@ -1,9 +1,9 @@
 """Asks a running engine which handlers it has, through whichever API it offers."""
 
-import contextlib
 import os
 from typing import Any, Callable, Dict
 
+from ..system.tree import is_same_file
 from . import cri, crio_api, docker_api
 
 # An address is `api:/path`, or a bare path for containerd's CRI.
@@ -26,11 +26,10 @@ def version_line(program: str, answers: Dict[str, Dict[str, Any]]) -> str:
     if os.path.basename(program) != "containerd" or not os.access(program, os.X_OK):
         return ""
     for address, answer in answers.items():
-        with contextlib.suppress(OSError):
-            is_same_file = "pid" in answer and os.path.samefile(program, f"/proc/{answer['pid']}/exe")
-            version = cri.own_version(address) if is_same_file else ""
-            if version:
-                return "containerd " + version
+        runs_it = "pid" in answer and is_same_file(program, f"/proc/{answer['pid']}/exe")
+        version = cri.own_version(address) if runs_it else ""
+        if version:
+            return "containerd " + version
     return ""
 
 

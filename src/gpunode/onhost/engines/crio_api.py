@@ -8,6 +8,7 @@ from . import cri, unix_http
 
 RUNTIME = "crio.runtime"
 HANDLER = RUNTIME + ".runtimes."
+HANDLER_TABLE = re.compile(re.escape(HANDLER) + r'(?:[^".]+|"[^"]+")')
 
 
 def ask(path: str) -> Dict[str, Any]:
@@ -16,7 +17,7 @@ def ask(path: str) -> Dict[str, Any]:
         pid, body = unix_http.get(path, "/config")
         found = tables(body.decode())
         runtime = found[RUNTIME]
-        entries = {name[len(HANDLER) :]: table for name, table in found.items() if _is_handler(name)}
+        entries = {name[len(HANDLER) :]: found[name] for name in filter(HANDLER_TABLE.fullmatch, found)}
         handlers = {name.strip('"'): _handler(entry, runtime) for name, entry in entries.items()}
         facts = {
             "version": cri.runtime_version(path),
@@ -43,10 +44,6 @@ def tables(text: str) -> Dict[str, Dict[str, Any]]:
         except ValueError:
             continue
     return found
-
-
-def _is_handler(table: str) -> bool:
-    return re.fullmatch(re.escape(HANDLER) + r'(?:[^".]+|"[^"]+")', table) is not None
 
 
 def _handler(entry: Dict[str, Any], runtime: Dict[str, Any]) -> Dict[str, Any]:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from ..system import processes
 from ..system.tree import Tree
@@ -35,6 +35,14 @@ def ask(unit: str, with_names: bool = False) -> Dict[str, Any]:
 
 def get(socket: str, resource: str) -> Any:
     return json.loads(unix_http.get(socket, resource, SECONDS)[1].decode())
+
+
+def inspect(socket: str, container: str) -> Optional[Dict[str, Any]]:
+    """Return what `docker inspect` shows, or None if the container has been removed."""
+    try:
+        return dict(get(socket, f"/containers/{container}/json"))
+    except OSError:
+        return None
 
 
 def _sockets_of(pid: int) -> List[str]:

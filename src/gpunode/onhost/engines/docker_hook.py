@@ -15,14 +15,13 @@ _DPKG = r"(?m)^(\S+ \S+) (install|upgrade) nvidia-container-toolkit:"
 _DNF = r"(?m)^(\S+) \w+ (Install|Upgrade|Downgrade|Reinstall)(?:ed)?: nvidia-container-toolkit-\d"
 PACKAGE_LOGS = (("/var/log/dpkg.log.1", _DPKG), ("/var/log/dpkg.log", _DPKG), ("/var/log/dnf.rpm.log", _DNF))
 LOG_BYTES = 1 << 20
-CLOCK_BOOTTIME = 7  # Python 3.6 has no name for it.
 
 
 def late_hook(pid: int) -> Optional[Dict[str, Any]]:
     """Describe the hook on that dockerd's PATH if it is newer than the process. Otherwise return None."""
     path = shutil.which(HOOK, path=processes.environment_of(pid).get("PATH") or SYSTEM_PATH)
-    ticks = processes.read_proc(pid, "stat").rpartition(")")[2].split()[19]
-    started = time.time() - time.clock_gettime(CLOCK_BOOTTIME) + int(ticks) / os.sysconf("SC_CLK_TCK")
+    since_boot = int(processes.stat_of(pid)[19]) / os.sysconf("SC_CLK_TCK")
+    started = time.time() - time.clock_gettime(processes.CLOCK_BOOTTIME) + since_boot
     if path is None or max(os.lstat(path).st_ctime, os.stat(path).st_ctime) <= started + 0.02:
         return None
     return {"path": path, "by": _first_package_action(started)}

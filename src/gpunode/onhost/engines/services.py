@@ -31,29 +31,25 @@ def systemctl(*arguments: str) -> None:
         raise Failure(f"systemctl {' '.join(arguments)}: {outcome.stderr_tail()}")
 
 
-def _state(unit: str) -> Dict[str, str]:
-    return units.show([unit]).get(unit, {})
-
-
 def invocation(unit: str) -> str:
-    return _state(unit).get("InvocationID", "")
+    return units.state_of(unit).get("InvocationID", "")
 
 
 def is_active(unit: str) -> bool:
-    return _state(unit).get("ActiveState") == "active"
+    return units.state_of(unit).get("ActiveState") == "active"
 
 
 def is_meant_to_run(unit: str) -> bool:
     """Return whether the unit runs or is trying to. A service that someone stopped is not meant to run."""
-    return _state(unit).get("ActiveState", "inactive") != "inactive"
+    return units.state_of(unit).get("ActiveState", "inactive") != "inactive"
 
 
 def dependents(unit: str) -> List[str]:
-    return units.active_dependents(_state(unit))
+    return units.active_dependents(units.state_of(unit))
 
 
 def down(names: List[str]) -> List[str]:
-    return [name for name in names if _state(name).get("ActiveState") in ("inactive", "failed")]
+    return [name for name in names if units.state_of(name).get("ActiveState") in ("inactive", "failed")]
 
 
 def revive(names: List[str]) -> None:
@@ -66,8 +62,8 @@ def revive(names: List[str]) -> None:
 
 def stop(unit: str) -> None:
     """Stop the unit and whatever it has triggered, which would otherwise finish unnoticed."""
-    for name in [unit, *_state(unit).get("Triggers", "").split()]:
-        if _state(name).get("ActiveState") in ("active", "activating"):
+    for name in [unit, *units.state_of(unit).get("Triggers", "").split()]:
+        if units.state_of(name).get("ActiveState") in ("active", "activating"):
             systemctl("stop", "--", name)
 
 
@@ -109,7 +105,7 @@ def await_health(request: EngineRequest, asked_at: float) -> Start:
     is_watched = request.get("how") == "watch" and apis.is_containerd(request["socket"])
     has_old_error = is_watched and bool(cri.load_error(request["socket"]))
     while True:
-        state = _state(request["unit"])
+        state = units.state_of(request["unit"])
         if _has_exited(state, first):
             raise _failure(request, asked_at, "it exited")
         is_up = state["ActiveState"] == "active"
@@ -130,7 +126,7 @@ def await_health(request: EngineRequest, asked_at: float) -> Start:
 def confirm(start: Start) -> None:
     """Raise `Failure` unless the daemon stays up for a few seconds. It may answer once and then die."""
     time.sleep(max(0, start.healthy_at + STEADY_SECONDS - time.monotonic()))
-    is_gone = _has_exited(_state(start.request["unit"]), start.invocation)
+    is_gone = _has_exited(units.state_of(start.request["unit"]), start.invocation)
     if is_gone or await_health(start.request, start.asked_at).invocation != start.invocation:
         raise _failure(start.request, start.asked_at, "it started, and then exited")
 
@@ -160,7 +156,7 @@ def health_problem(request: EngineRequest, live: Dict[str, Any]) -> Optional[str
 
 
 def condition(request: EngineRequest) -> str:
-    state, problem = _state(request["unit"]), apis.ask(request["socket"]).get("error")
+    state, problem = units.state_of(request["unit"]), apis.ask(request["socket"]).get("error")
     answer = f"its API does not answer: {problem}" if problem else "its API answers"
     return f"{state.get('ActiveState')} ({state.get('SubState')}), and {answer}"
 

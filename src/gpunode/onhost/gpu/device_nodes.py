@@ -11,15 +11,9 @@ import re
 import stat
 from typing import Any, Dict, List, Tuple
 
+from ..system.tree import Tree
+
 Record = Dict[str, Any]
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
 
 
 def _is_device(path: str, major: int, minor: int) -> bool:
@@ -31,14 +25,14 @@ def _is_device(path: str, major: int, minor: int) -> bool:
 
 
 def _driver_devices(root: str) -> Dict[str, Tuple[int, int]]:
-    characters = _read("/proc/devices").partition("Block devices")[0]
+    characters = Tree().text_or_empty("/proc/devices").partition("Block devices")[0]
     majors = {name: int(major) for major, name in re.findall(r"(?m)^\s*(\d+) (nvidia\S*)$", characters)}
     main = majors.get("nvidia", majors.get("nvidia-frontend"))
     if main is None:
         return {}
     devices = {"/dev/nvidiactl": (main, 255)}
     for path in sorted(glob.glob("/proc/driver/nvidia/gpus/*/information")):
-        information = _read(path)
+        information = Tree().text_or_empty(path)
         if not re.search(r"GPU Excluded:\s*Yes", information):
             for minor in re.findall(r"Device Minor:\s*(\d+)", information):
                 devices["/dev/nvidia" + minor] = (main, int(minor))
@@ -71,7 +65,7 @@ def _state(path: str, major: int, minor: int) -> str:
 
 def collect(root: str) -> Record:
     """Return each device that the driver offers, with the state of its node and link. Change nothing."""
-    text = _read("/proc/driver/nvidia/params")
+    text = Tree().text_or_empty("/proc/driver/nvidia/params")
     params = {key: int(value) for key, value in re.findall(r"(?m)^(\w+): (\d+)$", text)}
     nodes = []
     for path, (major, minor) in _driver_devices(root).items():

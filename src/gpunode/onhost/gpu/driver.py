@@ -4,10 +4,12 @@ import contextlib
 import json
 import os
 import re
+import shlex
+import sys
 from typing import Any, Dict, List, Optional
 
 from ..system.commands import run
-from ..system.tree import Tree
+from ..system.tree import MAX_FILE_BYTES, Tree
 from . import cards, device_nodes
 from .cuda_probe import CUDA_LIBRARY
 from .nvml_listener import ANSWER_STARTS, run_probe
@@ -18,14 +20,18 @@ MULTIARCH = os.uname().machine + "-linux-gnu"
 LIBRARY_DIRECTORIES = ["/usr/lib64", "/usr/lib/" + MULTIARCH, "/lib64", "/lib/" + MULTIARCH]
 
 
+def pci_devices(tree: Tree, vendor: str, kind: str) -> List[str]:
+    return [
+        os.path.basename(directory)
+        for directory in tree.glob("/sys/bus/pci/devices/*")
+        if tree.text_or_empty(directory + "/vendor").startswith(vendor)
+        and tree.text_or_empty(directory + "/class").startswith(kind)
+    ]
+
+
 def pci_gpus(tree: Tree) -> List[str]:
     """Return the addresses of NVIDIA's display and 3D controllers, but not its audio devices or bridges."""
-    return [
-        os.path.basename(device)
-        for device in tree.glob("/sys/bus/pci/devices/*")
-        if tree.text_or_empty(device + "/vendor").startswith("0x10de")
-        and tree.text_or_empty(device + "/class").startswith("0x03")
-    ]
+    return pci_devices(tree, "0x10de", "0x03")
 
 
 def describe(
@@ -144,3 +150,21 @@ def probe_answer(output: str) -> Optional[Dict[str, Any]]:
             with contextlib.suppress(ValueError):  # It was cut short, or a library wrote into it.
                 return dict(json.loads(line))
     return None
+
+
+def generate_spec(command: str, driver: Dict[str, Any], probe: str) -> Dict[str, str]:
+    """Have `nvidia-ctk` print a CDI spec, and return `text` or `error`. `command` may begin with variables.
+
+    It starts NVML, so it runs with the same precautions as the probe. `driver` is from `describe`.
+    """
+    if not driver["loaded"] or not driver["library"] or "error" in driver["nvml"]:
+        return {"error": "it was not run, because the driver is not loaded or NVML fails"}
+    # Nodes that /dev lacks are in the child's own /dev, so the spec is right for the host once it has them.
+    lacking = [node for node in main_nodes(driver["devices"]) if node["state"] != "node"]
+    argv = [sys.executable, "-I", "-S", "-", "run", json.dumps(lacking), "env", *shlex.split(command)]
+    outcome = run(argv, NVML_SECONDS, stdin=probe)
+    if outcome.status != 0:
+        return {"error": outcome.stderr_tail().splitlines()[-1]}
+    if len(outcome.output) > MAX_FILE_BYTES:
+        return {"error": f"it printed more than {MAX_FILE_BYTES >> 20} MiB"}
+    return {"text": outcome.output}

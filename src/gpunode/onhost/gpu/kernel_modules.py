@@ -4,6 +4,8 @@ import os
 import re
 from typing import Any, Dict, List, Optional
 
+from ..encoding import without_mark
+from ..system import sysctl
 from ..system.commands import run
 from ..system.tree import Tree
 
@@ -12,13 +14,8 @@ SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e0
 OTHER_KERNELS = 4
 # Debian puts the driver's series in the file's name, as in nvidia-current-uvm.ko.
 _FILE = re.compile(r"nvidia(?:-(?:current|tesla|legacy|open|\d\w*))*([-_]uvm)?\.ko(?:\.\w+)?")
-
-
-def exists(tree: Tree, path: str) -> bool:
-    try:
-        return os.path.exists(tree.locate(path))
-    except OSError:
-        return False
+BANNABLE = ("nvidia", "nvidia_uvm", "nouveau")
+_DOES_NOTHING = re.compile(r"(?:(?:/usr)?/bin/)?(?:true|false|off|exit|:)(?:[\s;#]|$)")
 
 
 def card_owners(tree: Tree, addresses: List[str]) -> Dict[str, str]:
@@ -54,7 +51,7 @@ def _files(tree: Tree, release: str) -> Optional[Dict[str, str]]:
     found: Dict[str, str] = {}
     for path in (os.path.join(directory, entry) for entry in listed):
         name = _FILE.fullmatch(os.path.basename(path))
-        if name and exists(tree, path):
+        if name and tree.exists(path):
             found.setdefault(UVM if name.group(1) else NVIDIA, path)
     return found
 
@@ -105,3 +102,44 @@ def signature_policy(tree: Tree) -> Dict[str, bool]:
         "secure_boot": tree.text_or_empty(SECURE_BOOT).endswith("\x01"),
         "demands_signatures": is_enforced or bool(is_locked_down),
     }
+
+
+def _banned_by(words: List[str]) -> Optional[str]:
+    if len(words) < 2:
+        return None
+    verb, module, rest = words[0], words[1].replace("-", "_"), " ".join(words[2:])
+    is_ban = (
+        verb == "blacklist"
+        or (verb == "alias" and words[2:3] in (["off"], ["null"]))
+        or (verb == "install" and _DOES_NOTHING.match(rest) and not re.match(r"[^#]*(modprobe|insmod)", rest))
+    )
+    return module if is_ban and module in BANNABLE else None
+
+
+def _bans_in(path: str, text: str) -> List[Dict[str, Any]]:
+    """Return a file's bans, with those that modprobe misses: it takes quotes and a CR as part of a name."""
+    found = []
+    for line in text.replace("\\\n", "").split("\n"):
+        as_read = re.findall(r"[^ \t]+", line)[:2]
+        for part in without_mark(line).split("\r"):
+            statement = part.partition("#")[0]
+            words = re.sub(r"""["']""", "", statement).split()
+            module = _banned_by(words)
+            if module:
+                shown, is_heeded = " ".join(statement.split()), as_read == words[:2]
+                found.append({"module": module, "place": path, "line": shown, "is_heeded": is_heeded})
+    return found
+
+
+def bans(tree: Tree) -> List[Dict[str, Any]]:
+    """Return the lines of modprobe.d, and the words of the kernel's command line, that keep a driver out."""
+    paths = sysctl.drop_ins(tree, "modprobe.d")
+    found = [ban for path in paths for ban in _bans_in(path, tree.text_or_empty(path))]
+    command_line = tree.text_or_empty("/proc/cmdline").replace('"', "")
+    for word, names in re.findall(r"(?<!\S)((?:modprobe\.|module[-_])blacklist=(\S+))", command_line):
+        found += [
+            {"module": module, "place": "the kernel's command line", "line": word}
+            for module in names.replace("-", "_").split(",")
+            if module in BANNABLE
+        ]
+    return found

@@ -29,12 +29,6 @@ HEALTH_SECONDS = 10
 NOT_SUPPORTED, NO_PERMISSION, LIBRARY_NOT_FOUND, FUNCTION_NOT_FOUND = 3, 4, 12, 13
 
 
-def _character_devices(pattern: str) -> List[str]:
-    return [
-        path for path in glob.glob(pattern) if os.path.exists(path) and stat.S_ISCHR(os.stat(path).st_mode)
-    ]
-
-
 def exec_with_nodes(argv: List[str], lacking_nodes: List[Dict[str, Any]]) -> None:
     """Replace this process with a program that starts NVML, in a /dev that has the lacking nodes too."""
     if use_private_dev(lacking_nodes):
@@ -144,7 +138,8 @@ def _nvidia_smi() -> Dict[str, Any]:
 
 
 def probe_container() -> Dict[str, Any]:
-    devices = sorted(_character_devices("/dev/nvidia*"))
+    paths = filter(os.path.exists, glob.glob("/dev/nvidia*"))
+    devices = sorted(path for path in paths if stat.S_ISCHR(os.stat(path).st_mode))
     nvml = ask_nvml("libnvidia-ml.so.1")
     if nvml.get("gpus"):
         nvml["cuda"] = ask_cuda(CUDA_LIBRARY)

@@ -13,7 +13,7 @@ import time
 from typing import Any, Dict, List, Optional
 
 from ..system import states
-from ..system.processes import read_proc
+from ..system.processes import CLOCK_BOOTTIME, stat_of
 from ..system.tree import Tree
 from .swap import KEPT, STAGED, Swap
 
@@ -27,7 +27,6 @@ SYSTEM_DIRECTORY = re.compile(
     r"/(etc|opt|srv|var(/lib)?)|/etc/(default|sysconfig)|(/etc|(/usr)?/lib)/systemd(/system)?"
     r"|/usr(/local)?|(/usr(/local)?)?/(s?bin|lib)"
 )
-CLOCK_BOOTTIME = 7  # It counts a suspend, as the starts of processes do. Python 3.6 lacks the name.
 SAME_MOMENT = 0.5  # Seconds between making a file and finishing its content.
 
 
@@ -72,7 +71,7 @@ def changed_at(tree: Tree, written: Written, path: str) -> Optional[float]:
 
 def started_at(pid: int) -> float:
     """Return a process's start by the wall clock, rounded up to the next tick. Now, if it has ended."""
-    ticks = read_proc(pid, "stat").rpartition(")")[2].split()[19:20]
+    ticks = stat_of(pid)[19:20]
     age = time.clock_gettime(CLOCK_BOOTTIME) - (int(ticks[0]) + 1) / os.sysconf("SC_CLK_TCK") if ticks else 0
     return time.time() - age
 
@@ -102,12 +101,6 @@ def replaced_at(tree: Tree, written: Written, path: str) -> Optional[float]:
 def is_newer(tree: Tree, written: Written, path: str, pid: int) -> bool:
     """Return whether someone changed, replaced or deleted the file after that process started."""
     return any((when(tree, written, path) or 0) > started_at(pid) for when in (changed_at, replaced_at))
-
-
-def is_same_file(path: str, other_path: str) -> bool:
-    with contextlib.suppress(OSError):
-        return os.path.samefile(path, other_path)
-    return False
 
 
 def _renamed_at(tree: Tree, written: Written, directory: str) -> Optional[float]:

@@ -32,9 +32,8 @@ def _joined_entries(older: List[Entry], newer: List[Entry]) -> List[Entry]:
 def _joined_settings(older: List[Entry], newer: List[Entry]) -> List[Entry]:
     """Join two runs' values. Where someone else set one in between, a revert goes back to theirs."""
     latest = {entry["path"]: entry for entry in newer}
-    return [
-        latest[entry["path"]] if entry["edited_between"] else entry for entry in _joined_entries(older, newer)
-    ]
+    entries = _joined_entries(older, newer)
+    return [latest[entry["path"]] if entry["edited_between"] else entry for entry in entries]
 
 
 def _joined(older: Run, newer: Run) -> Run:
@@ -88,3 +87,9 @@ def to_revert(runs: List[Run], everything: bool) -> List[Run]:
     while start and last.get("batch") and runs[start - 1].get("batch") == last["batch"]:
         start -= 1
     return [run for place, run in enumerate(runs) if run["open"] or place >= start]
+
+
+def summary(run: Run) -> Dict[str, Any]:
+    """Return the keys by which a snapshot names a run."""
+    identity = {"number": run["number"], "started": run["started"], "batch": run.get("batch", "")}
+    return dict(identity, is_revert=bool(run["reverts"]))

@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
+import re
 from typing import Any, Dict, Iterator, List, Optional
 
 from ..engines import services
 from ..failure import Failure
 from ..system import durable, states
 from ..system.tree import Tree
-from . import change_times, history, k0s_upgrade, lock, snaps
+from . import change_times, history, k0s_upgrade, lock
 from .history import Entry, Run
 from .swap import Swap
 
@@ -42,6 +43,7 @@ _SHAPE = {
     "runs": [_RUN],
     "written": dict,
 }
+_CURRENT_SNAP = re.compile(r"(/var/snap/[^/]+/)current/")
 
 
 def _start_time(tree: Tree, pid: int) -> str:
@@ -83,7 +85,7 @@ def read(tree: Tree) -> Dict[str, Any]:
             _check(run.setdefault("settings", []), [_CHANGE], "settings")
             _check(run.setdefault("modules", []), [_MODULE], "modules")
         for entry in (entry for run in state["runs"] for entry in run["files"]):
-            snaps.follow_refreshes(tree, entry)
+            _follow_snap_refreshes(tree, entry)
             k0s_upgrade.follow_conversion(tree, entry)
     except (FileNotFoundError, NotADirectoryError):
         empty: Dict[str, Any] = {"process": [], "runs": [], "written": {}}
@@ -110,10 +112,7 @@ def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
         process = state["process"]
         result["at_work"] = tree.live and bool(process) and process == _process(tree, process[0])
         result["unfinished"] = {
-            "number": run["number"],
-            "started": run["started"],
-            "batch": run.get("batch", ""),
-            "is_revert": bool(run["reverts"]),
+            **history.summary(run),
             "files": [entry["named"] for entry in run["files"]],
             "restarts": {entry["unit"]: entry["invocation"] for entry in run["restarts"]},
             "stopped": services.down(sorted(dependents)) if tree.live else [],
@@ -219,3 +218,23 @@ class Journal:
             for path in self.tree.glob(BACKUPS + "/[0-9]*-[0-9]*-*"):
                 if path not in used:
                     durable.remove(self.tree.locate(path, follow=False))
+
+
+def _follow_snap_refreshes(tree: Tree, entry: Entry) -> None:
+    """Point an entry at the snap's current revision, to which a refresh has copied gpunode's changes."""
+    named = _CURRENT_SNAP.match(entry["named"])
+    if not named:
+        return
+    snap, current = tree.resolve(named.group(1)), tree.resolve(named.group())
+    revision = re.compile("^" + re.escape(snap) + r"/x?\d+(?=/)")
+    if not revision.match(current + "/"):
+        return  # The snap is disabled or gone.
+
+    def moved(path: str) -> str:
+        return revision.sub(lambda _: current, path)
+
+    entry.update(
+        path=moved(entry["path"]),
+        scratch=moved(entry["scratch"]),
+        new_folders=[moved(directory) for directory in entry["new_folders"]],
+    )

@@ -30,14 +30,11 @@ def take() -> Mounts:
         # Or the copies would share what is later mounted and unmounted with the host's own.
         checked(libc.unshare(CLONE_NEWNS))
         checked(libc.mount(None, b"/", None, ctypes.c_ulong(MS_REC | MS_PRIVATE), None))
-        return [
-            (
-                checked(libc.syscall(OPEN_TREE, AT_FDCWD, os.fsencode(path), flags)),
-                os.path.isdir(path),
-                place,
-            )
-            for path, place in container_bundle.python_files()
-        ]
+        mounts = []
+        for path, place in container_bundle.python_files():
+            mount = checked(libc.syscall(OPEN_TREE, AT_FDCWD, os.fsencode(path), flags))
+            mounts.append((mount, os.path.isdir(path), place))
+        return mounts
     except (OSError, Failure):
         return []
 
@@ -58,9 +55,8 @@ def put(mounts: Mounts) -> Iterator[None]:
                 os.mkdir(path)
             else:
                 open(path, "wb").close()
-            checked(
-                libc.syscall(MOVE_MOUNT, mount, b"", AT_FDCWD, os.fsencode(path), MOVE_MOUNT_F_EMPTY_PATH)
-            )
+            target = os.fsencode(path)
+            checked(libc.syscall(MOVE_MOUNT, mount, b"", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH))
             container_bundle.host_files.append((path, place))
         yield
     finally:

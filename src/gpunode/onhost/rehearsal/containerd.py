@@ -11,7 +11,7 @@ from ..failure import Failure
 from ..journal import change_times, history, journal
 from ..redact.masking import shown_key
 from ..system import processes, states
-from ..system.tree import Tree
+from ..system.tree import Tree, is_same_file
 from . import containerd_copy, containerd_settings, launches, listeners, sandbox
 from .containerd_copy import Copy
 from .containerd_settings import LiveState
@@ -28,7 +28,10 @@ def rehearse(
     tree: Tree, request: EngineRequest, files: List[sandbox.File], records: Optional[Records]
 ) -> Result:
     """Start a copy and return its `failure`; with `records`, others' changes too. Raise `Unavailable`."""
-    live = _live(request)
+    try:
+        live: Optional[LiveState] = containerd_settings.read(request["socket"])
+    except (OSError, ValueError, IndexError):
+        live = None
     copy = _start(tree, request, live, files)
     result = {"failure": _restart_blocker(request, live, copy), "left_out": copy.left_out}
     if records and live and copy.state:
@@ -36,12 +39,6 @@ def rehearse(
         with contextlib.suppress(sandbox.Unavailable, Failure, OSError):
             result.update(_compared(tree, records, request, live, copy))
     return result
-
-
-def _live(request: EngineRequest) -> Optional[LiveState]:
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        return containerd_settings.read(request["socket"])
-    return None
 
 
 def _start(tree: Tree, request: EngineRequest, live: Optional[LiveState], files: List[sandbox.File]) -> Copy:
@@ -99,7 +96,7 @@ def _compared(tree: Tree, records: Records, request: EngineRequest, live: LiveSt
     assert copy.state
     launch = _launch(tree, request, live)
     keys = _changed_by_others(tree, records, request, live, copy)
-    is_same_program = change_times.is_same_file(launch.program, f"/proc/{live['pid']}/exe")
+    is_same_program = is_same_file(launch.program, f"/proc/{live['pid']}/exe")
     if copy.left_out:  # These differ by the copy's own doing, so no file can be cleared.
         return {"settings": [key for key in keys if not key.endswith(("snapshotter", "disabled_plugins"))]}
     if not (is_same_program and live["has_cri"] and copy.state["has_cri"]):
@@ -157,14 +154,13 @@ def _changed_by_others(
     )
     keys = [key for key in keys if not key.startswith(wanted)]
     unfinished = [run for run in records["runs"] if run["open"]]
-    before = [_before(tree, entry) for entry in history.joined(unfinished)["files"]] if unfinished else []
+    before = [
+        sandbox.File(entry["path"], journal.read_backup(tree, entry), states.link_target(entry["before"]))
+        for entry in (history.joined(unfinished)["files"] if unfinished else [])
+    ]
     for files in [[], before] if before else [[]]:
         without = _start(tree, request, live, files) if keys else None
         if without and without.state and (without.state["has_cri"] or not live["has_cri"]):
             theirs = containerd_settings.differences(live, without.state, without.dump)
             keys = [key for key in keys if key in theirs]
     return keys
-
-
-def _before(tree: Tree, entry: history.Entry) -> sandbox.File:
-    return sandbox.File(entry["path"], journal.read_backup(tree, entry), states.link_target(entry["before"]))

@@ -1,6 +1,5 @@
 """Reads a running containerd's settings, by the keys of its file. The values stay on the host."""
 
-import contextlib
 import glob
 import os
 import re
@@ -9,6 +8,7 @@ from typing import Any, Dict, Iterator, List, Tuple
 from ..engines import cri, protobuf, unix_grpc
 from ..redact.masking import shown_key
 from ..system import processes, units
+from ..system.tree import is_same_file
 from . import listeners
 
 Key = Tuple[str, ...]
@@ -120,11 +120,8 @@ def _exports(daemon: LiveState, plugin: str) -> Dict[str, str]:
 def _has_lost_its_database(live: LiveState) -> bool:
     """Return whether `root` now leads away from the open database, through a link, mount or rename."""
     directory = f"/proc/{live['pid']}/fd/"
-    for name in os.listdir(directory):
-        with contextlib.suppress(OSError):
-            if os.path.samefile(directory + name, _database(live)):
-                return False
-    return os.path.isabs(_database(live))
+    is_open = any(is_same_file(directory + name, _database(live)) for name in os.listdir(directory))
+    return not is_open and os.path.isabs(_database(live))
 
 
 def parse_dump(text: str) -> Dict[Key, str]:
@@ -183,8 +180,9 @@ def dropped(path: str, unit: str, live: LiveState, dump: Dict[Key, str], files: 
     named, first_ephemeral = _addresses_in(dump), listeners.first_ephemeral_port()
     ports = [port for _, port in live["listeners"] if 0 < port < first_ephemeral]
     socket = os.stat(path)
-    state = units.show([unit]).get(unit, {})
+    state = units.state_of(unit)
     is_main = state.get("MainPID") == str(live["pid"])
+    config_path = dump.get(("plugins", CRI_IMAGES, "registry", "config_path"), "'-'")
     signs = {
         "oom_score": is_main
         and dump.get(("oom_score",)) == "0"
@@ -197,9 +195,7 @@ def dropped(path: str, unit: str, live: LiveState, dump: Dict[Key, str], files: 
         "grpc.uid": dump.get(("grpc", "uid"), str(socket.st_uid)) != str(socket.st_uid),
         "grpc.gid": dump.get(("grpc", "gid"), str(socket.st_gid)) != str(socket.st_gid),
         # containerd 2 shows nothing of it, so registries' files that would go unread are the only sign.
-        "registry.config_path": not strings_in(
-            dump.get(("plugins", CRI_IMAGES, "registry", "config_path"), "'-'")
-        )
+        "registry.config_path": not strings_in(config_path)
         and any(glob.glob(glob.escape(os.path.dirname(file)) + "/*/*/hosts.toml") for file in files),
     }
     return [key for key, is_seen in signs.items() if is_seen]

@@ -89,7 +89,7 @@ class Launch(NamedTuple):
 
 def of_unit(tree: Tree, unit: str) -> Launch:
     """Return the command of the unit's next start."""
-    state = units.show([unit]).get(unit, {})
+    state = units.state_of(unit)
     argv, environment = unit_drift.next_command(tree, unit, state)
     directory = state.get("WorkingDirectory", "").lstrip("-!") or "/"
     return Launch("".join(argv[:1]), argv, dict({"PATH": SYSTEM_PATH}, **environment), directory)

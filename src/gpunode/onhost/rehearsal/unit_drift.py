@@ -1,6 +1,5 @@
 """Finds changes to a running service's unit that the times of the unit's own files do not show."""
 
-import contextlib
 import os
 import re
 from typing import Dict, List, Tuple
@@ -63,8 +62,5 @@ def lost_variables(tree: Tree, unit: str, state: Dict[str, str]) -> List[str]:
 
 def _files_came_or_went(tree: Tree, started: float) -> bool:
     """Return whether a unit file was added or removed since. If not, a difference is only our misreading."""
-    for directory in (*change_times.ENVIRONMENT_DIRECTORIES, "/run/systemd/system"):
-        with contextlib.suppress(OSError):
-            if os.stat(tree.locate(directory)).st_mtime > started:
-                return True
-    return False
+    statuses = map(tree.status, (*change_times.ENVIRONMENT_DIRECTORIES, "/run/systemd/system"))
+    return any(status and status.st_mtime > started for status in statuses)

@@ -1,6 +1,5 @@
 """What the host's package database says of a few packages."""
 
-import contextlib
 import io
 import os
 import re
@@ -33,11 +32,7 @@ Packages = Dict[str, Dict[str, Any]]
 
 
 def manager(tree: Tree) -> str:
-    for name, path in MANAGERS:
-        with contextlib.suppress(OSError):
-            if os.path.exists(tree.locate(path)):
-                return name
-    return ""
+    return next((name for name, path in MANAGERS if tree.exists(path)), "")
 
 
 def nvidia_sources(tree: Tree) -> Dict[str, bool]:

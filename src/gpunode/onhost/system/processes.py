@@ -6,6 +6,7 @@ import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set
 
 UNIX_LISTEN = "00010000"
+CLOCK_BOOTTIME = 7  # It counts a suspend, as the starts of processes do. Python 3.6 lacks the name.
 
 
 class Mount(NamedTuple):
@@ -30,6 +31,19 @@ def read_proc(pid: int, name: str) -> str:
             return file.read().decode("utf-8", "replace")
     except OSError:
         return ""
+
+
+def read_link(pid: int, name: str) -> str:
+    """Like `read_proc`, for the target of a link."""
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
+
+
+def stat_of(pid: int) -> List[str]:
+    """Return the fields of the process's `stat` that follow its name. Empty once it has gone."""
+    return read_proc(pid, "stat").rpartition(")")[2].split()
 
 
 def _all_names() -> Dict[str, List[int]]:
@@ -57,7 +71,7 @@ def named(pattern: str) -> List[int]:
 
 def parent_of(pid: int) -> int:
     """Return the parent's pid. Raise `IndexError` once the process has gone."""
-    return int(read_proc(pid, "stat").rpartition(")")[2].split()[1])
+    return int(stat_of(pid)[1])
 
 
 def mounts_of(pid: int) -> List[Mount]:
@@ -139,16 +153,11 @@ def find(pattern: str, flag_names: List[str]) -> List[Dict[str, Any]]:
 
 def open_files(pid: int) -> Set[str]:
     """Return the targets of the process's descriptors, or raise `OSError`. A socket is `socket:[INODE]`."""
-    held = set()
-    for name in os.listdir(f"/proc/{pid}/fd"):
-        with contextlib.suppress(OSError):
-            held.add(os.readlink(f"/proc/{pid}/fd/{name}"))
-    return held
+    return {read_link(pid, "fd/" + name) for name in os.listdir(f"/proc/{pid}/fd")} - {""}
 
 
 def unix_listeners(pid: int, held: Set[str]) -> List[str]:
     """Return the paths of the listening Unix sockets among the process's `open_files`."""
     rows = (line.split(None, 7) for line in read_proc(pid, "net/unix").splitlines())
-    return [
-        row[7] for row in rows if len(row) == 8 and row[3] == UNIX_LISTEN and f"socket:[{row[6]}]" in held
-    ]
+    listening = (row for row in rows if len(row) == 8 and row[3] == UNIX_LISTEN)
+    return [row[7] for row in listening if f"socket:[{row[6]}]" in held]

@@ -34,23 +34,16 @@ class Log(NamedTuple):
 
 def sources(pid: int) -> List[str]:
     """Return the files that hold the process's log, and the service whose journal does."""
-    target, unit = _target(pid, "2"), processes.unit_of(pid, ".service")
+    target, unit = processes.read_link(pid, "fd/2"), processes.unit_of(pid, ".service")
     if target.startswith("/"):
         return [target] if os.path.isfile(target) else []
     files: List[str] = []
     if target.startswith("pipe:"):
         with contextlib.suppress(OSError, IndexError):
             parent = processes.parent_of(pid)
-            held = (_target(parent, name) for name in os.listdir(f"/proc/{parent}/fd"))
+            held = (processes.read_link(parent, "fd/" + name) for name in os.listdir(f"/proc/{parent}/fd"))
             files = sorted({path for path in held if path.endswith(COLLECTED)})
     return [*files, unit] if unit else files
-
-
-def _target(pid: int, descriptor: str) -> str:
-    try:
-        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
-    except OSError:
-        return ""
 
 
 def read(source: str, since: float) -> Log:

@@ -21,6 +21,13 @@ def is_pattern(path: str) -> bool:
     return "*" in path
 
 
+def is_same_file(path: str, other_path: str) -> bool:
+    try:
+        return os.path.samefile(path, other_path)
+    except OSError:
+        return False
+
+
 def _check_name(path: str) -> None:
     """Raise `OSError` if the path is unusable. Paths come out of files, so they may be any text at all."""
     try:
@@ -86,6 +93,16 @@ class Tree:
             return self.locate(path)
         return os.path.join(self.locate(os.path.dirname(path)), os.path.basename(path))
 
+    def status(self, path: str) -> Optional[os.stat_result]:
+        """Return the status of what the path leads to, or None if that is absent or out of reach."""
+        try:
+            return os.stat(self.locate(path))
+        except OSError:
+            return None
+
+    def exists(self, path: str) -> bool:
+        return self.status(path) is not None
+
     def read(self, path: str) -> bytes:
         located = self.locate(path)
         if not stat.S_ISREG(os.stat(located).st_mode):
@@ -120,6 +137,12 @@ class Tree:
             if len(found) > MAX_MATCHES:
                 raise OSError(errno.E2BIG, f"it matches more than {MAX_MATCHES} names", pattern)
         return [path for path in found if os.path.lexists(self.locate(path, follow=False))]
+
+    def glob_or_empty(self, pattern: str) -> List[str]:
+        try:
+            return self.glob(pattern)
+        except OSError:
+            return []
 
     def _names(self, directory: str) -> List[str]:
         try:

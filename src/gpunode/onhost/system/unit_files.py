@@ -91,9 +91,8 @@ def command_in(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict
     `systemctl show` drops the quoting, and k3s overwrites its argv.
     """
     settings = _settings_in(tree, unit, paths)
-    environment = dict(
-        word.partition("=")[::2] for line in settings.get("Environment", []) for word in _words(line)
-    )
+    assignments = (word for line in settings.get("Environment", []) for word in _words(line))
+    environment = dict(word.partition("=")[::2] for word in assignments)
     environment_files = [path.lstrip("-") for path in settings.get("EnvironmentFile", [])]
     for path in environment_files:
         for key, value in _assignments(tree.text_or_empty(path)):

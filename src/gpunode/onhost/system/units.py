@@ -36,6 +36,10 @@ def show(names: List[str]) -> Dict[str, Dict[str, str]]:
     return dict(zip(names, _states(names)))
 
 
+def state_of(name: str) -> Dict[str, str]:
+    return show([name]).get(name, {})
+
+
 def show_existing(names: List[str]) -> Dict[str, Dict[str, str]]:
     """Return the states of units that may not exist, without the cost of showing each missing unit."""
     if not names or not has_systemd():

@@ -14,6 +14,7 @@ C_LIBRARY_PARTS = ["libpthread.so.0", "libdl.so.2", "libm.so.6", "librt.so.1"]
 MOUNT_REQUEST = "/var/run/nvidia-container-devices"
 PYTHON = os.path.realpath(sys.executable)
 COMMAND = [PYTHON, "-I", "-S", "-B", "/probe.py", "container"]
+DEV_OPTIONS = ["nosuid", "mode=755"]
 SECONDS = 60
 
 # Inside a kind node: the host's files, as `kind.host_python` has mounted them.
@@ -80,12 +81,7 @@ class Bundle:
             "root": {"path": rootfs},
             "mounts": [
                 {"type": "proc", "source": "proc", "destination": "/proc"},
-                {
-                    "type": "tmpfs",
-                    "source": "tmpfs",
-                    "destination": "/dev",
-                    "options": ["nosuid", "mode=755"],
-                },
+                {"type": "tmpfs", "source": "tmpfs", "destination": "/dev", "options": DEV_OPTIONS},
                 {"type": "sysfs", "source": "sysfs", "destination": "/sys", "options": ["nosuid", "ro"]},
                 *(
                     {"type": "bind", "source": source, "destination": place, "options": ["bind", "ro"]}

@@ -14,9 +14,6 @@ from ..redact.masking import scrub
 from ..system import parallel
 from . import containerd_check, crio_check, directories, docker_check, podman_check
 from .container_bundle import SECONDS, Bundle, python_files
-from .directories import clear_abandoned
-
-__all__ = ["check_all", "clear_abandoned"]
 
 Request = Dict[str, Any]
 Check = Dict[str, Any]
@@ -115,4 +112,4 @@ def _remove_abandoned(engines: Dict[str, Dict[str, Any]]) -> None:
     for address, engine in engines.items():
         if "error" not in engine:
             _remove(address, engine, directories.is_abandoned)
-    clear_abandoned()
+    directories.clear_abandoned()

@@ -6,6 +6,7 @@ seconds, and a kubelet would stop it. So containerd runs a copy of that containe
 
 import contextlib
 import json
+from functools import partial
 from typing import Any, Callable, Dict, NamedTuple, Optional
 
 from ..engines import protobuf
@@ -42,9 +43,8 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
     entry = config["containerd"]["runtimes"][name]
     image = _sandbox_image(socket, config.get("sandboxImage") or bundle.request.get("sandbox_image"))
     if image:
-        container = cri_pod.with_container(
-            socket, bundle, image, handler["systemd_cgroup"], lambda made: _copy(socket, made, bundle)
-        )
+        copy = partial(_copy, socket, bundle)
+        container = cri_pod.with_container(socket, bundle, image, handler["systemd_cgroup"], copy)
         if container is None:
             raise Failure("its pod was stopped each time before the container was created")
     elif entry.get("baseRuntimeSpec"):
@@ -68,7 +68,7 @@ def _sandbox_image(socket: str, named: Optional[str]) -> Optional[str]:
     return next((name for name in cri_pod.image_names(socket) if name.startswith(DEFAULT_SANDBOX)), None)
 
 
-def _copy(socket: str, original: bytes, bundle: Bundle) -> Container:
+def _copy(socket: str, bundle: Bundle, original: bytes) -> Container:
     """Return the container as CRI has prepared it, without its ties to the pod."""
     record = protobuf.part(request(socket, CONTAINERS + "Get", (1, original)), 1)
     spec = json.loads(protobuf.text(record, 5, 2))

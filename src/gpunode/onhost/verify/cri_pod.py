@@ -1,7 +1,7 @@
 """A test container's pod, made through CRI as a kubelet makes one. The numbers are those of api.proto."""
 
 import contextlib
-from typing import Callable, List, Optional, Tuple, TypeVar
+from typing import Callable, Dict, List, Optional, Tuple, TypeVar
 
 from ..engines import protobuf
 from ..engines.protobuf import Value, entries, message
@@ -81,10 +81,10 @@ def _is_ready(socket: str, pod: bytes) -> bool:
     return pod in (protobuf.part(entry, 1) for entry in _pods(socket) if protobuf.integer(entry, 3) == READY)
 
 
-def _labels(bundle: Bundle) -> List[Tuple[str, str]]:
+def _labels(bundle: Bundle) -> Dict[str, str]:
     """Return the labels that make a kubelet give the container time to end when it stops the pod."""
     values = {"name": bundle.name, "namespace": "gpunode", "uid": bundle.name}
-    return [("io.kubernetes.pod." + key, value) for key, value in values.items()]
+    return {"io.kubernetes.pod." + key: value for key, value in values.items()}
 
 
 def _pod_config(bundle: Bundle, attempt: int, cgroup_parent: str) -> bytes:
@@ -107,7 +107,7 @@ def _container_config(bundle: Bundle, image: str) -> bytes:
         (5, "/"),
         *entries(6, bundle.environment),
         *((7, message((1, place), (2, source), (3, True))) for source, place in bundle.mounts),
-        *entries(9, dict(_labels(bundle))),
+        *entries(9, _labels(bundle)),
         *entries(10, bundle.annotations),
         (11, "output"),
         (15, message((2, security))),

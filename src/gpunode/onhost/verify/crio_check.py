@@ -9,6 +9,7 @@ import os
 import re
 import socket as sockets
 import time
+from functools import partial
 from typing import Any, Callable, Dict
 
 from ..engines import protobuf, unix_http
@@ -31,13 +32,8 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
     result["note"] = BY_HAND + "the sandbox image is not on this host yet"
     if image and cri_pod.has_image(socket, image.group(1)):
         del result["note"]
-        output = cri_pod.with_container(
-            socket,
-            bundle,
-            image.group(1),
-            handler["systemd_cgroup"],
-            lambda made: _start(socket, made, bundle),
-        )
+        start = partial(_start, socket, bundle)
+        output = cri_pod.with_container(socket, bundle, image.group(1), handler["systemd_cgroup"], start)
         if output is not None:
             return output
         result["note"] = BY_HAND + "the kubelet stopped each pod before it had answered"
@@ -56,7 +52,7 @@ def _wait_until(has_ended: Callable[[], bool]) -> None:
         time.sleep(0.05)
 
 
-def _start(socket: str, container: bytes, bundle: Bundle) -> str:
+def _start(socket: str, bundle: Bundle, container: bytes) -> str:
     def status(field: int) -> int:
         reply = request(socket, cri_pod.RUNTIME + "ContainerStatus", (1, container))
         return protobuf.integer(protobuf.part(reply, 1), field)

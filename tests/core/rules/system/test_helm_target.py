@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.onhost.collect import helm_target, kube_tools
+from gpunode.onhost.collect import kube_tools
 from gpunode.onhost.system.tree import Tree
 
 RULE = "helm-uses-another-cluster"
@@ -29,6 +29,6 @@ def test_only_another_clusters_file_is_named(host, tmp_path, monkeypatch, author
     monkeypatch.setattr(kube_tools, "SERVER_KUBECONFIGS", {"k3s": str(own)})
     monkeypatch.setattr(kube_tools, "locate", lambda *_: "/usr/bin/helm")
     monkeypatch.setattr(kube_tools, "kubeconfigs", lambda *_: [str(helms)])
-    host.k3s().state["stray_kubeconfigs"] = helm_target.strays(Tree())
+    host.k3s().state["stray_kubeconfigs"] = kube_tools.stray_kubeconfigs(Tree())
     assert (RULE in host.rules()) == is_stray
     assert not is_stray or f"KUBECONFIG={own}" in host.finding(RULE).remedy
