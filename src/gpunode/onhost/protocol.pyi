@@ -56,7 +56,7 @@ class EngineState(TypedDict, total=False):
     default: str | None
     without: list[str]  # The handlers that it must not have.
     without_cri: bool
-    unset: dict[str, Any]  # See `change.activation.activate`.
+    unset: dict[str, Any]  # See `change.restart_step._activate`.
 
 class TrialStart(TypedDict):
     inputs: list[str]  # The paths that the engine loads.
