@@ -25,9 +25,8 @@ class Devices(Step):
         wanted = self.plan["devices"]
         self.actions: List[Dict[str, Any]] = []
         if wanted:
-            due = device_nodes.steps(
-                device_nodes.collect(wanted["root"]), wanted["use_links"], char_links=True
-            )
+            found = device_nodes.collect(wanted["root"])
+            due = device_nodes.steps(found, wanted["use_links"], char_links=True)
             self.actions = [action for action in due if action["path"] in wanted["paths"]]
 
     def record(self) -> Run:
@@ -77,11 +76,8 @@ class Modules(Step):
         names = self.plan["loads"] if tree.live else []
         if names and kernel_modules.card_owners(tree, list(owners)) != owners:
             raise Failure("a GPU has changed its kernel driver since the plan was made; run again")
-        self.entries: List[Entry] = [
-            {"name": name, "boot": boot_id(tree), "instance": 0}
-            for name in names
-            if not _instance(tree, name)
-        ]
+        absent = [name for name in names if not _instance(tree, name)]
+        self.entries: List[Entry] = [{"name": name, "boot": boot_id(tree), "instance": 0} for name in absent]
 
     def record(self) -> Run:
         return {"modules": self.entries}
@@ -100,16 +96,15 @@ class Modules(Step):
                 device_nodes.run(action)
 
     def _missing_nodes(self) -> List[Dict[str, Any]]:
-        return device_nodes.steps(
-            device_nodes.collect(""), use_links=False, char_links=self.plan["char_links"]
-        )
+        found = device_nodes.collect("")
+        return device_nodes.steps(found, use_links=False, char_links=self.plan["char_links"])
 
     def _load(self, entry: Entry) -> None:
         outcome = commands.run(["modprobe", entry["name"].replace("_", "-")], LOAD_SECONDS)
         entry["instance"] = _instance(self.tree, entry["name"])
         if outcome.status != 0 or not entry["instance"]:
             problem = "it is still not loaded" if outcome.status == 0 else outcome.stderr_tail()
-            raise Failure("modprobe {}: {}".format(entry["name"], problem))
+            raise Failure(f"modprobe {entry['name']}: {problem}")
 
     def finish_revert(self, undone: Run) -> None:
         _unload(self.tree, undone)
@@ -126,7 +121,7 @@ class Modules(Step):
     @classmethod
     def kept(cls, tree: Tree, run: Run) -> List[str]:
         names = [] if _unloadable(tree, run) else _our_modules(tree, run)
-        return ["The module {} is in use, so it stays loaded, with its nodes.".format(name) for name in names]
+        return [f"The module {name} is in use, so it stays loaded, with its nodes." for name in names]
 
     @classmethod
     def describe_state(cls, tree: Tree, run: Run) -> List[str]:
@@ -181,10 +176,8 @@ def _undo_device(entry: Entry) -> None:
 
 def _instance(tree: Tree, name: str) -> int:
     """Return a number that tells one loading of a module from the next, or 0 while it is not loaded."""
-    try:
-        return os.stat(tree.locate("/sys/module/" + name)).st_ino
-    except OSError:
-        return 0
+    status = tree.status("/sys/module/" + name)
+    return status.st_ino if status else 0
 
 
 def _our_modules(tree: Tree, run: Run) -> List[str]:
@@ -202,7 +195,7 @@ def _container_has_gpus(tree: Tree) -> bool:
     proc, own = tree.locate("/proc"), os.stat(tree.locate("/dev")).st_dev
     for pid in filter(str.isdigit, os.listdir(proc)):
         with contextlib.suppress(OSError):
-            if os.lstat("{}/{}/root/dev/nvidiactl".format(proc, pid)).st_dev != own:
+            if os.lstat(f"{proc}/{pid}/root/dev/nvidiactl").st_dev != own:
                 return True
     return False
 
@@ -211,7 +204,7 @@ def _unloadable(tree: Tree, run: Run) -> List[str]:
     """Return all the modules that are still the run's, or none while any of them is in use."""
     names = _our_modules(tree, run)
     for name, module in kernel_modules.loaded(tree).items() if names else []:
-        is_starting = tree.text_or_empty("/sys/module/{}/initstate".format(name)).startswith("coming")
+        is_starting = tree.text_or_empty(f"/sys/module/{name}/initstate").startswith("coming")
         if name in names and (module["users"] or is_starting or set(module["holders"]) - set(names)):
             return []
     return [] if names and _container_has_gpus(tree) else names
@@ -222,4 +215,4 @@ def _unload(tree: Tree, run: Run) -> None:
     for name in _unloadable(tree, run):
         outcome = commands.run(["rmmod", name], LOAD_SECONDS)
         if outcome.status != 0 and name in _unloadable(tree, run):
-            raise Failure("rmmod {}: {}".format(name, outcome.stderr_tail()))
+            raise Failure(f"rmmod {name}: {outcome.stderr_tail()}")

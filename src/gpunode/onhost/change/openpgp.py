@@ -76,9 +76,7 @@ def check(content: bytes, trusted: Sequence[str]) -> None:
     """Raise `ValueError` unless the file holds only trusted keys."""
     untrusted = [fingerprint for fingerprint in fingerprints(content) if fingerprint not in trusted]
     if untrusted:
-        raise ValueError(
-            "it holds the key {}, but only {} is trusted".format(", ".join(untrusted), ", ".join(trusted))
-        )
+        raise ValueError(f"it holds the key {', '.join(untrusted)}, but only {', '.join(trusted)} is trusted")
 
 
 def armoured(content: bytes) -> bytes:
@@ -91,6 +89,5 @@ def armoured(content: bytes) -> bytes:
     text = base64.b64encode(packets)
     lines = [text[start : start + 64] for start in range(0, len(text), 64)]
     lines.append(b"=" + base64.b64encode(checksum.to_bytes(3, "big")))
-    return b"-----BEGIN PGP PUBLIC KEY BLOCK-----\n\n%s\n-----END PGP PUBLIC KEY BLOCK-----\n" % b"\n".join(
-        lines
-    )
+    body = b"\n".join(lines)
+    return b"-----BEGIN PGP PUBLIC KEY BLOCK-----\n\n%s\n-----END PGP PUBLIC KEY BLOCK-----\n" % body

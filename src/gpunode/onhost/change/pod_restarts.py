@@ -18,16 +18,14 @@ POLL_SECONDS = 1
 
 def restart_cut_off(tree: Tree, names: List[str]) -> None:
     """Restart those of the named containers that are cut off now, and wait until each runs with access."""
-    cut_off = [
-        container for container in _running(tree, names) if _is_cut_off(container) and container["scope"]
-    ]
+    cut_off = [found for found in _running(tree, names) if _is_cut_off(found) and found["scope"]]
     if not cut_off:
         return
     try:
         services.systemctl("stop", "--no-block", "--", *(container["scope"] for container in cut_off))
         _await_successors(tree, [container["name"] for container in cut_off])
     except Failure as error:
-        raise Failure("Every other change was made, but {}.".format(error), UNFINISHED) from error
+        raise Failure(f"Every other change was made, but {error}.", UNFINISHED) from error
 
 
 def _await_successors(tree: Tree, names: List[str]) -> None:
@@ -43,8 +41,8 @@ def _await_successors(tree: Tree, names: List[str]) -> None:
             return
         if now > deadline:
             raise Failure(
-                "{} did not come back with access to the GPUs in {} seconds. See `kubectl describe pod` "
-                "and the kubelet's log".format(", ".join(waiting), SECONDS)
+                f"{', '.join(waiting)} did not come back with access to the GPUs in {SECONDS} seconds. "
+                "See `kubectl describe pod` and the kubelet's log"
             )
         time.sleep(POLL_SECONDS)
 

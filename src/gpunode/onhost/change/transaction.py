@@ -9,7 +9,7 @@ from ..journal.history import Run
 from ..journal.journal import Journal, boot_id, locked
 from ..protocol import PlanRequest
 from ..system.tree import Tree
-from ..verify.container_check import clear_abandoned
+from ..verify.directories import clear_abandoned
 from . import rehearse, rollback
 from .file_step import Files, swaps_of
 from .health_gate import HealthGate
@@ -54,8 +54,8 @@ class _Transaction:
             self._finish(record)
         except (Failure, OSError) as error:
             raise Failure(
-                "The change was made and works, but is not on record as finished: {}. "
-                "The next run finishes it.".format(error),
+                f"The change was made and works, but is not on record as finished: {error}. "
+                "The next run finishes it.",
                 UNFINISHED,
             ) from error
         for kind in APPLY_ORDER:

@@ -74,7 +74,7 @@ class Reader:
             elif kind == "stamp":
                 self.dated_paths.add(path)
             elif kind.endswith("socket") and self.tree.live:
-                address = path if kind == "socket" else "{}:{}".format(kind.rpartition("-")[0], path)
+                address = path if kind == "socket" else f"{kind.rpartition('-')[0]}:{path}"
                 if address not in self.found["sockets"]:
                     self.found["sockets"][address] = apis.collect(address)
                     queue += self._read_handler_parts(address) if kind == "socket" else []
@@ -123,12 +123,10 @@ class Reader:
         for program in (service["program"] for service in services):
             if live and os.path.basename(program) in asking:
                 self._versioned.setdefault(program, asking[os.path.basename(program)])
-        return "".join("unit={}\n".format(process["unit"]) for process in running) + "".join(
-            "{}={}\n".format(*pair)
-            for service in services
-            for key in ("flags", "environment")
-            for pair in service.get(key, {}).items()
-        )
+        pairs = [("unit", process["unit"]) for process in running]
+        for service in services:
+            pairs += [*service["flags"].items(), *service.get("environment", {}).items()]
+        return "".join(f"{name}={value}\n" for name, value in pairs)
 
     def read_versions(self) -> None:
         """Ask each program for its version only once, though /bin and /usr/bin may both lead to it."""

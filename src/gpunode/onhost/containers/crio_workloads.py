@@ -1,6 +1,5 @@
 """The containers that run under CRI-O, read from their bundles, which exist even while it is down."""
 
-import contextlib
 import json
 import os
 from typing import Any, Dict, List, Optional
@@ -23,8 +22,7 @@ def running(tree: Tree) -> List[Container]:
     bundles = {monitor["flags"]["b"] for monitor in monitors.values() if "b" in monitor["flags"]}
     # One conmon-rs serves a whole pod, and names none of its bundles.
     if any("b" not in monitor["flags"] for monitor in monitors.values()):
-        with contextlib.suppress(OSError):
-            bundles.update(tree.glob(USUAL_STORE + "/*-containers/*/userdata"))
+        bundles.update(tree.glob_or_empty(USUAL_STORE + "/*-containers/*/userdata"))
     found = []
     for bundle in sorted({os.path.realpath(bundle) for bundle in bundles}):
         try:
@@ -57,7 +55,7 @@ def _describe(tree: Tree, bundle: str, monitors: Dict[int, Dict[str, Any]]) -> O
     # The toolkit rewrites the bundle's copy of the spec. CRI-O keeps a second one.
     original = _spec(tree, flags.get("persist-dir", ""))
     assumed = ["envvar"] if toolkit and has_devices and not original else []
-    pod = _spec(tree, "{}/{}/userdata".format(store, notes[NOTE + "SandboxID"])).get("annotations", {})
+    pod = _spec(tree, f"{store}/{notes[NOTE + 'SandboxID']}/userdata").get("annotations", {})
     _, container, pod_name, namespace = notes[NOTE + "Name"].split("_")[:4]
     workload = {
         "id": identity,

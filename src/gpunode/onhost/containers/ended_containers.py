@@ -77,21 +77,13 @@ def _last_lines(path: str) -> str:
     return "\n".join(line.split(" ", 3)[-1] for line in lines[-LAST_LINES:])
 
 
-def _inspect(socket: str, container: str) -> Optional[Dict[str, Any]]:
-    """Return what `docker inspect` shows, or None if the container has been removed."""
-    try:
-        return dict(docker_api.get(socket, "/containers/{}/json".format(container)))
-    except OSError:
-        return None
-
-
 def _asks_docker_for_gpus(details: Dict[str, Any]) -> bool:
     config = details["HostConfig"]
     return (
         any(map(gpu_grants.is_for_gpus, config.get("DeviceRequests") or []))
         or any(device["PathOnHost"].startswith("/dev/nvidia") for device in config.get("Devices") or [])
         or any(
-            re.fullmatch("{}=({}|.*nvidia.com/.*)".format(gpu_grants.VARIABLE, gpu_grants.GPU_IDS), entry)
+            re.fullmatch(f"{gpu_grants.VARIABLE}=({gpu_grants.GPU_IDS}|.*nvidia.com/.*)", entry)
             or (entry == gpu_grants.VARIABLE + "=all" and config.get("Runtime", "").startswith("nvidia"))
             for entry in details["Config"].get("Env") or []
         )
@@ -100,17 +92,17 @@ def _asks_docker_for_gpus(details: Dict[str, Any]) -> bool:
 
 def of_docker(socket: str, since: float, logged: List[Attempt]) -> List[Attempt]:
     """Return the failures in `logged` and of stopped containers, unless their image has started since."""
-    resource = "/containers/json?limit={}&filters={}".format(MAX_CONTAINERS, DOCKER_STOPPED)
+    resource = f"/containers/json?limit={MAX_CONTAINERS}&filters={DOCKER_STOPPED}"
     suspects = [entry["Id"] for entry in docker_api.get(socket, resource) if _may_have_failed(entry, since)]
     if not suspects and not logged:
         return []
     lines = {attempt.name.partition("/")[2]: attempt for attempt in logged}
-    period = "/events?since={:.0f}&until={:.6f}&filters={}".format(since, time.time(), DOCKER_STARTS)
+    period = f"/events?since={since:.0f}&until={time.time():.6f}&filters={DOCKER_STARTS}"
     events = [json.loads(line) for line in unix_http.get(socket, period, SECONDS)[1].decode().splitlines()]
     known = {event["Actor"]["ID"]: event["Actor"]["Attributes"] for event in events}
     found = []
     for key in list(dict.fromkeys([*suspects, *reversed(list(lines))]))[:MAX_CONTAINERS]:
-        details = _inspect(socket, key)
+        details = docker_api.inspect(socket, key)
         if details:
             failure, image = _docker_failure(socket, details, lines.get(key)), details["Config"]["Image"]
         elif key in lines:
@@ -139,7 +131,7 @@ def _docker_failure(socket: str, details: Dict[str, Any], logged: Optional[Attem
     if state["Error"] and not state["Running"]:
         return attempt._replace(error=state["Error"], place="`docker inspect`")
     if asked and state["ExitCode"] not in (0, *KILLED):
-        resource = "/containers/{}/logs?stdout=1&stderr=1&tail={}".format(details["Id"], LAST_LINES)
+        resource = f"/containers/{details['Id']}/logs?stdout=1&stderr=1&tail={LAST_LINES}"
         with contextlib.suppress(OSError):  # Its log driver may keep nothing.
             frames = unix_http.get(socket, resource, SECONDS)[1][-LAST_BYTES:]
             text = re.sub(b"(?s)[\1\2]\0\0\0....", b"", frames).decode("utf-8", "replace")
@@ -156,7 +148,7 @@ def _has_started_since(socket: str, events: List[Dict[str, Any]], image: Optiona
         if event["Actor"]["Attributes"].get("image") == image
     ]
     for key in later[-3:]:
-        details = _inspect(socket, key)
+        details = docker_api.inspect(socket, key)
         if details is None or (_asks_docker_for_gpus(details) and not details["State"]["ExitCode"]):
             return True
     return False

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from ..system import processes
 from ..system.tree import Tree
@@ -37,6 +37,14 @@ def get(socket: str, resource: str) -> Any:
     return json.loads(unix_http.get(socket, resource, SECONDS)[1].decode())
 
 
+def inspect(socket: str, container: str) -> Optional[Dict[str, Any]]:
+    """Return what `docker inspect` shows, or None if the container has been removed."""
+    try:
+        return dict(get(socket, f"/containers/{container}/json"))
+    except OSError:
+        return None
+
+
 def _sockets_of(pid: int) -> List[str]:
     try:
         paths = processes.unix_listeners(pid, processes.open_files(pid))
@@ -64,7 +72,7 @@ def _has_loaded_its_file(pid: int, info: Dict[str, Any]) -> bool:
     """Return whether a reload is known to change nothing but the nvidia runtimes and the default."""
     flags = processes.pick_flags(processes.read_proc(pid, "cmdline").split("\0"), ["config-file"])
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        path = os.path.join(os.readlink("/proc/{}/cwd".format(pid)), flags.get("config-file") or CONFIG)
+        path = os.path.join(os.readlink(f"/proc/{pid}/cwd"), flags.get("config-file") or CONFIG)
         written = docker_settings.parse(Tree().text_or_empty(path))
         differing = docker_settings.differing(written, info, is_reload=True)
         return not (differing or docker_settings.unseen(written))

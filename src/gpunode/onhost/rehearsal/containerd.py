@@ -11,7 +11,7 @@ from ..failure import Failure
 from ..journal import change_times, history, journal
 from ..redact.masking import shown_key
 from ..system import processes, states
-from ..system.tree import Tree
+from ..system.tree import Tree, is_same_file
 from . import containerd_copy, containerd_settings, launches, listeners, sandbox
 from .containerd_copy import Copy
 from .containerd_settings import LiveState
@@ -28,7 +28,10 @@ def rehearse(
     tree: Tree, request: EngineRequest, files: List[sandbox.File], records: Optional[Records]
 ) -> Result:
     """Start a copy and return its `failure`; with `records`, others' changes too. Raise `Unavailable`."""
-    live = _live(request)
+    try:
+        live: Optional[LiveState] = containerd_settings.read(request["socket"])
+    except (OSError, ValueError, IndexError):
+        live = None
     copy = _start(tree, request, live, files)
     result = {"failure": _restart_blocker(request, live, copy), "left_out": copy.left_out}
     if records and live and copy.state:
@@ -38,12 +41,6 @@ def rehearse(
     return result
 
 
-def _live(request: EngineRequest) -> Optional[LiveState]:
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        return containerd_settings.read(request["socket"])
-    return None
-
-
 def _start(tree: Tree, request: EngineRequest, live: Optional[LiveState], files: List[sandbox.File]) -> Copy:
     launch = _launch(tree, request, live)
     how, inputs = request["rehearsal"]["copy"], request["rehearsal"]["inputs"]
@@ -51,7 +48,7 @@ def _start(tree: Tree, request: EngineRequest, live: Optional[LiveState], files:
         for path in how["generated"]:
             changed = change_times.changed_at(tree, {}, path) or float("inf")
             if changed > change_times.started_at(live["pid"]):
-                raise sandbox.Unavailable("{} was changed by hand, and would be written anew".format(path))
+                raise sandbox.Unavailable(f"{path} was changed by hand, and would be written anew")
     if how["template"]:
         files = [*files, _rendered(tree, how["template"], files)]
     return containerd_copy.start(launch, request["socket"], inputs, files)
@@ -78,7 +75,7 @@ def _launch(tree: Tree, request: EngineRequest, live: Optional[LiveState]) -> La
         raise sandbox.Unavailable("another program starts its containerd, and none runs now to show how")
     pid = live["pid"]
     program, directory = (
-        re.sub(r" \(deleted\)$", "", os.readlink("/proc/{}/{}".format(pid, name))) for name in ("exe", "cwd")
+        re.sub(r" \(deleted\)$", "", os.readlink(f"/proc/{pid}/{name}")) for name in ("exe", "cwd")
     )
     argv = request["rehearsal"]["copy"]["argv"] or processes.read_proc(pid, "cmdline").split("\0")[:-1]
     return Launch(program, argv, dict(launch.environment, **processes.environment_of(pid)), directory)
@@ -99,7 +96,7 @@ def _compared(tree: Tree, records: Records, request: EngineRequest, live: LiveSt
     assert copy.state
     launch = _launch(tree, request, live)
     keys = _changed_by_others(tree, records, request, live, copy)
-    is_same_program = change_times.is_same_file(launch.program, "/proc/{}/exe".format(live["pid"]))
+    is_same_program = is_same_file(launch.program, f"/proc/{live['pid']}/exe")
     if copy.left_out:  # These differ by the copy's own doing, so no file can be cleared.
         return {"settings": [key for key in keys if not key.endswith(("snapshotter", "disabled_plugins"))]}
     if not (is_same_program and live["has_cri"] and copy.state["has_cri"]):
@@ -149,7 +146,7 @@ def _changed_by_others(
     """Return the differing keys, but for those of handlers that we add and those that our files cause."""
     assert copy.state
     keys = containerd_settings.differences(live, copy.state, copy.dump)
-    tables = ["containerd.runtimes.{}.".format(name) for name in request["handlers"]]
+    tables = [f"containerd.runtimes.{name}." for name in request["handlers"]]
     wanted = tuple(
         table
         for table in tables
@@ -157,14 +154,13 @@ def _changed_by_others(
     )
     keys = [key for key in keys if not key.startswith(wanted)]
     unfinished = [run for run in records["runs"] if run["open"]]
-    before = [_before(tree, entry) for entry in history.joined(unfinished)["files"]] if unfinished else []
+    before = [
+        sandbox.File(entry["path"], journal.read_backup(tree, entry), states.link_target(entry["before"]))
+        for entry in (history.joined(unfinished)["files"] if unfinished else [])
+    ]
     for files in [[], before] if before else [[]]:
         without = _start(tree, request, live, files) if keys else None
         if without and without.state and (without.state["has_cri"] or not live["has_cri"]):
             theirs = containerd_settings.differences(live, without.state, without.dump)
             keys = [key for key in keys if key in theirs]
     return keys
-
-
-def _before(tree: Tree, entry: history.Entry) -> sandbox.File:
-    return sandbox.File(entry["path"], journal.read_backup(tree, entry), states.link_target(entry["before"]))

@@ -1,6 +1,5 @@
 """Reads a running containerd's settings, by the keys of its file. The values stay on the host."""
 
-import contextlib
 import glob
 import os
 import re
@@ -9,6 +8,7 @@ from typing import Any, Dict, Iterator, List, Tuple
 from ..engines import cri, protobuf, unix_grpc
 from ..redact.masking import shown_key
 from ..system import processes, units
+from ..system.tree import is_same_file
 from . import listeners
 
 Key = Tuple[str, ...]
@@ -42,7 +42,7 @@ def _ask(path: str, method: str) -> List[Tuple[int, bytes]]:
 def plugins(path: str) -> Dict[str, Dict[str, Any]]:
     """Return each plugin that is not disabled, with its `error` and what it `exports`."""
     return {
-        "{}.{}".format(protobuf.text(plugin, 1), protobuf.text(plugin, 2)): {
+        f"{protobuf.text(plugin, 1)}.{protobuf.text(plugin, 2)}": {
             "error": protobuf.text(plugin, 7, 2),
             "exports": protobuf.mapping(plugin, 5),
         }
@@ -100,7 +100,7 @@ def differences(live: LiveState, copy: LiveState, dump: Dict[Key, str]) -> List[
             is_switched = name in dump.get(("disabled_plugins",), "") or (after and not is_proxy)
             keys.append("disabled_plugins" if is_switched else "proxy_plugins." + short)
         elif not (before["error"] or after["error"]) and _exports(live, name) != _exports(copy, name):
-            keys.append("proxy_plugins." + short if is_proxy else 'plugins."{}"'.format(name))
+            keys.append("proxy_plugins." + short if is_proxy else f'plugins."{name}"')
     if _has_lost_its_database(live) or (_database(live) and _database(live) != _database(copy)):
         keys.append("root")
     return sorted(set(keys), key=lambda key: (key not in LASTING, key))
@@ -119,12 +119,9 @@ def _exports(daemon: LiveState, plugin: str) -> Dict[str, str]:
 
 def _has_lost_its_database(live: LiveState) -> bool:
     """Return whether `root` now leads away from the open database, through a link, mount or rename."""
-    directory = "/proc/{}/fd/".format(live["pid"])
-    for name in os.listdir(directory):
-        with contextlib.suppress(OSError):
-            if os.path.samefile(directory + name, _database(live)):
-                return False
-    return os.path.isabs(_database(live))
+    directory = f"/proc/{live['pid']}/fd/"
+    is_open = any(is_same_file(directory + name, _database(live)) for name in os.listdir(directory))
+    return not is_open and os.path.isabs(_database(live))
 
 
 def parse_dump(text: str) -> Dict[Key, str]:
@@ -183,8 +180,9 @@ def dropped(path: str, unit: str, live: LiveState, dump: Dict[Key, str], files: 
     named, first_ephemeral = _addresses_in(dump), listeners.first_ephemeral_port()
     ports = [port for _, port in live["listeners"] if 0 < port < first_ephemeral]
     socket = os.stat(path)
-    state = units.show([unit]).get(unit, {})
+    state = units.state_of(unit)
     is_main = state.get("MainPID") == str(live["pid"])
+    config_path = dump.get(("plugins", CRI_IMAGES, "registry", "config_path"), "'-'")
     signs = {
         "oom_score": is_main
         and dump.get(("oom_score",)) == "0"
@@ -192,16 +190,12 @@ def dropped(path: str, unit: str, live: LiveState, dump: Dict[Key, str], files: 
         "cgroup.path": is_main
         and not strings_in(dump.get(("cgroup", "path"), "'-'"))
         and processes.unit_of(live["pid"], ".service") != unit,
-        "metrics.address or grpc.tcp_address": any(
-            not re.search(r"\b{}\b".format(port), named) for port in ports
-        ),
+        "metrics.address or grpc.tcp_address": any(not re.search(rf"\b{port}\b", named) for port in ports),
         "debug.address": any("debug" in place and place not in named for place, _ in live["listeners"]),
         "grpc.uid": dump.get(("grpc", "uid"), str(socket.st_uid)) != str(socket.st_uid),
         "grpc.gid": dump.get(("grpc", "gid"), str(socket.st_gid)) != str(socket.st_gid),
         # containerd 2 shows nothing of it, so registries' files that would go unread are the only sign.
-        "registry.config_path": not strings_in(
-            dump.get(("plugins", CRI_IMAGES, "registry", "config_path"), "'-'")
-        )
+        "registry.config_path": not strings_in(config_path)
         and any(glob.glob(glob.escape(os.path.dirname(file)) + "/*/*/hosts.toml") for file in files),
     }
     return [key for key, is_seen in signs.items() if is_seen]
@@ -229,5 +223,5 @@ def _new_listeners(live: LiveState, copy: LiveState, dump: Dict[Key, str]) -> Li
     return [
         (host, port)
         for host, port in copy["listeners"]
-        if (host, port) not in live["listeners"] and (not port or re.search(r"\b{}\b".format(port), named))
+        if (host, port) not in live["listeners"] and (not port or re.search(rf"\b{port}\b", named))
     ]

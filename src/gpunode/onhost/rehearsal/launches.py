@@ -89,7 +89,7 @@ class Launch(NamedTuple):
 
 def of_unit(tree: Tree, unit: str) -> Launch:
     """Return the command of the unit's next start."""
-    state = units.show([unit]).get(unit, {})
+    state = units.state_of(unit)
     argv, environment = unit_drift.next_command(tree, unit, state)
     directory = state.get("WorkingDirectory", "").lstrip("-!") or "/"
     return Launch("".join(argv[:1]), argv, dict({"PATH": SYSTEM_PATH}, **environment), directory)
@@ -109,9 +109,9 @@ def failure(error: str) -> Dict[str, Any]:
 
 def exited(status: int) -> sandbox.Reply:
     if status < 0:
-        raise sandbox.Unavailable("the copy was killed by signal {}".format(-status))
+        raise sandbox.Unavailable(f"the copy was killed by signal {-status}")
     with open(LOG, "rb") as log:
         lines = log_tail.key_lines(log.read().decode("utf-8", "replace"), 4)
     errors = [line for line in lines if not re.search(r"level\W+(info|debug|warn)", line)]
     text = "\n".join(line[: log_tail.LINE_CHARACTERS] for line in errors)
-    return failure(text or "it exited with status {}".format(status))
+    return failure(text or f"it exited with status {status}")

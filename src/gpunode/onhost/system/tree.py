@@ -21,6 +21,13 @@ def is_pattern(path: str) -> bool:
     return "*" in path
 
 
+def is_same_file(path: str, other_path: str) -> bool:
+    try:
+        return os.path.samefile(path, other_path)
+    except OSError:
+        return False
+
+
 def _check_name(path: str) -> None:
     """Raise `OSError` if the path is unusable. Paths come out of files, so they may be any text at all."""
     try:
@@ -86,6 +93,16 @@ class Tree:
             return self.locate(path)
         return os.path.join(self.locate(os.path.dirname(path)), os.path.basename(path))
 
+    def status(self, path: str) -> Optional[os.stat_result]:
+        """Return the status of what the path leads to, or None if that is absent or out of reach."""
+        try:
+            return os.stat(self.locate(path))
+        except OSError:
+            return None
+
+    def exists(self, path: str) -> bool:
+        return self.status(path) is not None
+
     def read(self, path: str) -> bytes:
         located = self.locate(path)
         if not stat.S_ISREG(os.stat(located).st_mode):
@@ -93,7 +110,7 @@ class Tree:
         with open(located, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
-            raise OSError(errno.EFBIG, "larger than {} MiB".format(MAX_FILE_BYTES >> 20), path)
+            raise OSError(errno.EFBIG, f"larger than {MAX_FILE_BYTES >> 20} MiB", path)
         return content
 
     def text_or_empty(self, path: str) -> str:
@@ -118,8 +135,14 @@ class Tree:
             else:
                 found = [directory + "/" + part for directory in found]
             if len(found) > MAX_MATCHES:
-                raise OSError(errno.E2BIG, "it matches more than {} names".format(MAX_MATCHES), pattern)
+                raise OSError(errno.E2BIG, f"it matches more than {MAX_MATCHES} names", pattern)
         return [path for path in found if os.path.lexists(self.locate(path, follow=False))]
+
+    def glob_or_empty(self, pattern: str) -> List[str]:
+        try:
+            return self.glob(pattern)
+        except OSError:
+            return []
 
     def _names(self, directory: str) -> List[str]:
         try:

@@ -38,7 +38,7 @@ def files_of(tree: Tree, name: str) -> List[str]:
     drop_ins = {
         os.path.basename(path): path
         for directory in reversed(UNIT_DIRECTORIES)
-        for path in tree.glob("{}/{}.d/*.conf".format(directory, name))
+        for path in tree.glob(f"{directory}/{name}.d/*.conf")
     }
     return fragments[:1] + [drop_ins[key] for key in sorted(drop_ins)] if fragments else []
 
@@ -91,9 +91,8 @@ def command_in(tree: Tree, unit: str, paths: List[str]) -> Tuple[List[str], Dict
     `systemctl show` drops the quoting, and k3s overwrites its argv.
     """
     settings = _settings_in(tree, unit, paths)
-    environment = dict(
-        word.partition("=")[::2] for line in settings.get("Environment", []) for word in _words(line)
-    )
+    assignments = (word for line in settings.get("Environment", []) for word in _words(line))
+    environment = dict(word.partition("=")[::2] for word in assignments)
     environment_files = [path.lstrip("-") for path in settings.get("EnvironmentFile", [])]
     for path in environment_files:
         for key, value in _assignments(tree.text_or_empty(path)):
