@@ -91,7 +91,7 @@ def test_a_list_of_files_merges_as_it_does_for_kubectl(api_server, admin, tmp_pa
     monkeypatch.setenv("KUBECONFIG", f"absent::empty:a/config:{second}:last")
     api_server.add_node("gpu", "uuid")
 
-    assert [node["metadata"]["name"] for node in Api(None, None).items("nodes")] == ["gpu"]
+    assert [node["metadata"]["name"] for node in Api(Choice(None, None).read).items("nodes")] == ["gpu"]
     assert real("kubectl", "get", "nodes", "-oname").stdout == "node/gpu\n"
     namespace = real("kubectl", "config", "view", "--minify", "-ojsonpath={..namespace}").stdout
     assert Choice(None, None).read().namespace == namespace == "team"
@@ -105,7 +105,7 @@ def test_a_pod_uses_its_service_account(api_server, admin, monkeypatch):
     (choice.SERVICE_ACCOUNT / "ca.crt").write_bytes(base64.b64decode(admin[0]["certificate-authority-data"]))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", admin[0]["server"].rpartition(":")[2])
-    own = Api(None, None)
+    own = Api(Choice(None, None).read)
     assert list(own.items("nodes")) == []
     for resource, group in (("daemonsets", "the API group `apps`"), ("pods", "the core API group")):
         with pytest.raises(ClusterError, match=f"needs the RBAC verb `list` on `{resource}` in {group} "):
@@ -156,7 +156,7 @@ def test_a_server_that_is_down_and_then_a_list_whose_token_expires(api_server, a
 
     monkeypatch.setattr(api, "PAGE_SIZE", 2)
     monkeypatch.setattr(Api, "request", request)
-    reader = Api(str(api_server.kubeconfig), None)
+    reader = Api(Choice(str(api_server.kubeconfig), None).read)
     pods = [pod["metadata"] for pod in reader.items("pods")]
     assert ([pod["name"] for pod in pods], len(asked)) == (names, 2 + 3)
     assert not any("managedFields" in pod for pod in pods)
@@ -184,7 +184,7 @@ def token_until(server, year):
 
 def test_an_expired_token_is_named_with_its_end(api_server, admin, workstation, check):
     pointing_at(workstation.default, user={"token": token_until(api_server, 2200)}, **admin[0])
-    assert list(Api(None, None).items("nodes")) == []
+    assert list(Api(Choice(None, None).read).items("nodes")) == []
     token = token_until(api_server, 2020)
     pointing_at(workstation.default, user={"token": token}, **admin[0])
     code, document, _ = check()
@@ -260,7 +260,9 @@ def test_root_reads_for_an_account_only_what_that_account_can(admin, monkeypatch
         monkeypatch.setattr(kube_tools, "behind_sudo", lambda _: [other])
         monkeypatch.setattr(kube_tools, "locate", lambda tool, _: "/bin/true" if tool == "helm" else None)
         monkeypatch.setattr(kube_clusters, "_kubectl", lambda: [str(kubernetes_programs() / "kubectl")])
-        here = [target.model_dump() for target in local_tools.find_tool_targets(Api(None, None), [])]
+        here = [
+            target.model_dump() for target in local_tools.find_tool_targets(Api(Choice(None, None).read), [])
+        ]
         for seen in (here, kube_clusters.collect()):
             (helm,) = [target for target in seen if target["account"] == "nobody"]
             assert (helm["files"], bool(helm.get("version"))) == ([str(file)], is_asked)
@@ -272,5 +274,7 @@ def test_the_documented_rule_is_what_tells_a_cluster(api_server):
     rules = YAML(typ="safe").load(page.partition("```yaml")[2].partition("```")[0])
     uid = api_server.request("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
     for granted, seen in ((rules, uid), ([], "")):
-        (own,) = local_tools.find_tool_targets(Api(str(api_server.limited_kubeconfig(granted)), None), [])
+        (own,) = local_tools.find_tool_targets(
+            Api(Choice(str(api_server.limited_kubeconfig(granted)), None).read), []
+        )
         assert (own.uid, own.version[:5]) == (seen, "v1.34")

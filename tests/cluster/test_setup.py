@@ -7,6 +7,7 @@ import pytest
 from gpunode.cluster.setup import steps
 from gpunode.cluster.setup.plugin import IMAGE, PRESENT
 from gpunode.kube.api import Api
+from gpunode.kube.choice import Choice
 from gpunode.kube.errors import UnavailableError
 from gpunode.rules.cluster.model.view import ClusterView
 from lab import workloads
@@ -92,7 +93,9 @@ def meanwhile(action):
 
 def test_with_the_documented_rights_it_shows_asks_applies_and_then_changes_nothing(fleet):
     fleet.kubeconfig = fleet.server.limited_kubeconfig(load(documented("RBAC")))
-    Api(str(fleet.server.kubeconfig), None).patch("nodes", "gpu", {"spec": {"unschedulable": True}})
+    Api(Choice(str(fleet.server.kubeconfig), None).read).patch(
+        "nodes", "gpu", {"spec": {"unschedulable": True}}
+    )
     before, options = stored(fleet), ("inventory", "--time-slicing", 4)
     assert apply(fleet, *options, "--dry-run", "-y") == 2
     assert f'+    {PRESENT}: "true"\n' in fleet.out

@@ -84,11 +84,9 @@ class _Prober:
                 _read_as(reader, files, chooser) if reader else read_context(files, name, chooser, server)
             )
             found = self._of_context(context)
-        except NoKubeconfigError as error:
-            if server:
-                return {"error": "not asked, since only variables name it"}
-            return _without_context(error)
         except ClusterError as error:
+            if server and isinstance(error, NoKubeconfigError):
+                return {"error": "not asked, since only variables name it"}
             return _without_context(error)
         # The kubeconfig's authority says nothing of another server.
         return found | {"authority": ""} if server else found
@@ -96,10 +94,9 @@ class _Prober:
     def _of_context(self, context: Context) -> Facts:
         key = _key(context)
         # A plugin may open a browser, and another account's must not run as root.
-        if key not in self._answers and context.user.get("exec"):
-            self._answers[key] = {"error": kube_clusters.USES_PLUGIN}
-        elif key not in self._answers:
-            self._answers[key] = _ask(Api.reading(lambda: context))
+        if key not in self._answers:
+            skipped = {"error": kube_clusters.USES_PLUGIN}
+            self._answers[key] = skipped if context.user.get("exec") else _ask(Api(lambda: context))
         return {
             "context": context.name,
             "server": kube_clusters.without_login(context.cluster["server"]),

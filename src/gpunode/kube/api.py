@@ -4,9 +4,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
-from urllib.parse import urlencode
 
-from gpunode.kube.choice import Choice
 from gpunode.kube.credentials import expiry_of
 from gpunode.kube.errors import NOT_FOUND, RefusedError, UnavailableError, failure
 from gpunode.kube.kubeconfig import Context
@@ -32,20 +30,13 @@ _METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "de
 class Api:
     """A client of one cluster. Resources are named as in RBAC rules, such as "nodes" or "pods/eviction"."""
 
-    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
-        """Choose a cluster. With no kubeconfig, kubectl's rules choose it."""
+    def __init__(self, read: Callable[[], Context]) -> None:
+        """The context comes from `read`, at first use."""
         self.seconds: float | None = None
-        self._read: Callable[[], Context] = Choice(kubeconfig, context).read
+        self._read = read
         self._context: Context | None = None
         self._connection: ApiConnection | None = None
         self._connecting = threading.Lock()
-
-    @classmethod
-    def reading(cls, read: Callable[[], Context]) -> "Api":
-        """Return a client that gets its context from `read`, at first use."""
-        api = cls(None, None)
-        api._read = read
-        return api
 
     @property
     def context(self) -> Context:
@@ -56,7 +47,7 @@ class Api:
             return self._context
 
     def version(self) -> str:
-        data = self._send("get", "/version", "/version", None, None)
+        data = self._send("get", "/version", "/version", None)
         try:
             return str(json.loads(data)["gitVersion"])
         except (ValueError, LookupError, TypeError):
@@ -77,10 +68,10 @@ class Api:
     def apply(self, resource: str, manifest: Object, dry_run: bool = False) -> Object:
         """Write the manifest by server-side apply, taking no field from another manager."""
         metadata = manifest["metadata"]
-        target = path_of(resource, metadata["name"], metadata.get("namespace", ""))
         query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
         query |= {"dryRun": "All"} if dry_run else {}
-        return self._object(self._send("patch", resource, target, manifest, query, APPLY_PATCH))
+        target = path_of(resource, metadata["name"], metadata.get("namespace", ""), query)
+        return self._object(self._send("patch", resource, target, manifest, APPLY_PATCH))
 
     def items(self, resource: str, namespace: str = "", **selectors: str) -> Iterator[Object]:
         """List a resource, by default in all namespaces. All its pages show the same moment."""
@@ -121,19 +112,10 @@ class Api:
         body: Object | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Object:
-        target, form = path_of(resource, name, namespace), MERGE_PATCH if verb == "patch" else JSON
-        return self._object(self._send(verb, resource, target, body, query, form))
+        target, form = path_of(resource, name, namespace, query), MERGE_PATCH if verb == "patch" else JSON
+        return self._object(self._send(verb, resource, target, body, form))
 
-    def _send(
-        self,
-        verb: str,
-        resource: str,
-        path: str,
-        body: Object | None,
-        query: Mapping[str, str] | None,
-        form: str = JSON,
-    ) -> bytes:
-        target = path + (f"?{urlencode(query)}" if query else "")
+    def _send(self, verb: str, resource: str, target: str, body: Object | None, form: str = JSON) -> bytes:
         request = (_METHODS[verb], target, body, self.seconds or REQUEST_SECONDS)
         connection = self._connect()
         code, data = connection.send(*request, form)

@@ -24,7 +24,7 @@ class Cluster:
 
     def __init__(self, kubeconfig: str, context: str | None) -> None:
         self._kubeconfig, self._context = kubeconfig, context
-        self._api = Api.reading(Choice(kubeconfig, context, SETTING).read)
+        self._api = Api(Choice(kubeconfig, context, SETTING).read)
 
     def nodes(self) -> list[ClusterNode]:
         return [parse_node(node) for node in self._api.items("nodes")]

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeoutError
 from typing import Any
-from urllib.parse import urlencode
 
 from kubernetes.stream import ws_client
 
@@ -14,7 +13,7 @@ from gpunode.kube.connection import configuration
 from gpunode.kube.kubeconfig import Context
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object
-from gpunode.kube.resources import path_of
+from gpunode.kube.resources import Query, path_of
 
 _PROTOCOL = "v4.channel.k8s.io"
 _FORBIDDEN = 403
@@ -22,13 +21,13 @@ _FORBIDDEN = 403
 
 def run_in(context: Context, pod: Object, container: str, argv: list[str], seconds: float) -> tuple[int, str]:
     """Run a command in a container, and return its exit code and all its output."""
-    query = {"container": container, "command": argv, "stdout": "true", "stderr": "true"}
-    path = path_of("pods/exec", pod["metadata"]["name"], pod["metadata"]["namespace"])
+    query: Query = {"container": container, "command": argv, "stdout": "true", "stderr": "true"}
+    path = path_of("pods/exec", pod["metadata"]["name"], pod["metadata"]["namespace"], query)
     answer: Future[tuple[str, str]] = Future()
 
     def worker() -> None:
         try:
-            answer.set_result(_stream(context, f"{path}?{urlencode(query, doseq=True)}", seconds + 1))
+            answer.set_result(_stream(context, path, seconds + 1))
         except Exception as error:
             answer.set_exception(error)
 

@@ -1,6 +1,9 @@
 """Where the API server keeps each resource that gpunode uses."""
 
-from urllib.parse import quote
+from collections.abc import Mapping, Sequence
+from urllib.parse import quote, urlencode
+
+Query = Mapping[str, str | Sequence[str]]
 
 _GROUP_VERSIONS = {
     "v1": (
@@ -20,13 +23,19 @@ _GROUP_VERSIONS = {
 API_VERSIONS = {name: version for version, names in _GROUP_VERSIONS.items() for name in names}
 
 
-def path_of(resource: str, name: str = "", namespace: str = "") -> str:
+def resource_of(kind: str) -> str:
+    """Return a kind's resource, such as "runtimeclasses". Not for ClusterPolicy, which is irregular."""
+    return kind.lower() + ("es" if kind.endswith("s") else "s")
+
+
+def path_of(resource: str, name: str = "", namespace: str = "", query: Query | None = None) -> str:
     """Return the URL path of a resource, named as in an RBAC rule, such as "nodes" or "pods/eviction"."""
     plural, _, subresource = resource.partition("/")
     version = API_VERSIONS[plural]
     parts = [*(["namespaces", namespace] if namespace else []), plural, name, subresource]
     below = "/".join(quote(part, safe="") for part in parts if part)
-    return f"/{'apis' if '/' in version else 'api'}/{version}/{below}"
+    path = f"/{'apis' if '/' in version else 'api'}/{version}/{below}"
+    return f"{path}?{urlencode(query, doseq=True)}" if query else path
 
 
 def group_of(resource: str) -> str:

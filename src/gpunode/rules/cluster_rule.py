@@ -40,4 +40,8 @@ Outcome = ClusterFault | Unchecked
 @dataclass(frozen=True, kw_only=True)
 class ClusterRule(RuleText):
     check: "Callable[[ClusterView], Iterable[Outcome]]"  # May raise `NotCheckedError`.
-    of_nodes: bool = False  # It checks each GPU Node, and not the cluster as a whole.
+    fixed: str = "no"
+
+
+class NodeRule(ClusterRule):
+    """A rule that checks each GPU Node, and not the cluster as a whole."""

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from gpunode.kube.api import Api
+from gpunode.kube.choice import Choice
 from gpunode.kube.resources import path_of
 from tests.support.kube.api_objects import container
 from tests.support.kube.played_pods import create
@@ -38,8 +39,8 @@ def test_the_probes_patch_applies_keeps_every_check_and_is_then_empty(server, gp
     )
 
     path, form = path_of(kind.lower() + "s", "web", "default"), "application/strategic-merge-patch+json"
-    api = Api(str(server.kubeconfig), None)
-    api._send("patch", "workloads", path, json.loads(patch), {"fieldValidation": "Strict"}, form)
+    api = Api(Choice(str(server.kubeconfig), None).read)
+    api._send("patch", "workloads", f"{path}?fieldValidation=Strict", json.loads(patch), form)
     after = server.request("GET", path)["spec"]["template"]["spec"]
     proxy, plain, http, script, binary = after["containers"]
     once, side = after["initContainers"]

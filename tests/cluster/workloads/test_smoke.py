@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from gpunode.cluster.workloads import leftovers, smoke
+from gpunode.cluster.workloads import smoke, smoke_pods
 from gpunode.formats import process_mark
 from gpunode.kube.api import Api
 from gpunode.kube.errors import UnavailableError
@@ -170,7 +170,7 @@ def test_smoke_removes_leftovers_and_spares_a_run_that_goes_on(server, gpunode, 
         )
         pod["metadata"] |= {"labels": {"gpunode/smoke": name}, "annotations": {"gpunode/runner": mark}}
         server.request("POST", PODS, pod)
-    monkeypatch.setattr(leftovers, "MARGIN", timedelta(seconds=-2))
+    monkeypatch.setattr(smoke_pods, "MARGIN", timedelta(seconds=-2))
     after_writes("pods", lambda pod: finish(server, pod))
     assert gpunode("smoke")[0] == 0
     assert staying(server) == ["concurrent", "far"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpunode.cluster.workloads import gpu_check, inside, names, owners, probes, room, smoke_verdicts
+from gpunode.cluster.workloads import gpu_check, names, owners, probes, room, smoke_verdicts
 from gpunode.cluster.workloads.holders import holders
 from gpunode.cluster.workloads.probe_trials import Trial
 from gpunode.kube.nodes import ClusterError
@@ -71,7 +71,7 @@ def test_an_image_with_no_shell(programs, result, by_error):
             raise ClusterError(missing)
         return programs.get(argv[0], (127, missing))
 
-    assert inside.check_with(run).result == result
+    assert gpu_check.check_with(run).result == result
 
 
 def family(kind, name="web-1", status=None, **spec):

@@ -51,11 +51,11 @@ class Listings:
             raise RefusedError(f"the kubeconfig's user may not read `{resource}`", 403, {})
         return iter(self.objects.get(resource, []))
 
-    def get(self, resource, name, namespace=""):
+    def find(self, resource, name, namespace=""):
         for obj in self.items(resource):
             if (obj["metadata"]["name"], obj["metadata"].get("namespace", "")) == (name, namespace):
                 return obj
-        raise RefusedError("not found", 404, {})
+        return None
 
 
 def view(hosts=(), **objects):

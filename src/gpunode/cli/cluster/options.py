@@ -1,10 +1,11 @@
-"""The options that say which cluster, and which of its hosts."""
+"""The options that the subcommands share, and the cluster and hosts that they name."""
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import click
@@ -23,8 +24,28 @@ from gpunode.model.settings import Settings
 from gpunode.plan.plan import Plan
 from gpunode.report.cluster.tools import UsedCluster
 from gpunode.rules.cluster.model.hosts import ExaminedHost
-from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget, ViewWithTools
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget
 from gpunode.rules.cluster.model.view import ClusterView
+
+MOST_REPLICAS = 1000  # Far beyond any use; it catches a typing mistake.
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_LONGEST = 24 * 3600
+
+namespace_option = click.option("-n", "--namespace", help="In place of the context's namespace.")
+time_slicing_option = click.option(
+    "--time-slicing",
+    type=click.IntRange(1, MOST_REPLICAS),
+    metavar="N",
+    help="Let N pods share each GPU; 1 for no sharing.",
+)
+
+
+def duration(text: str | int) -> int:
+    """Parse a time such as 90s or 10m into seconds. click turns the ValueError into a usage error."""
+    parts = re.fullmatch(r"([0-9]{1,9})([smh]?)", str(text))
+    if not parts or not 0 < int(parts[1]) * _UNITS[parts[2]] <= _LONGEST:
+        raise ValueError(f"{text!r} is not a time from 1s to 24h, such as 90, 90s or 10m")
+    return int(parts[1]) * _UNITS[parts[2]]
 
 
 def cluster_options(command: Command) -> Command:
@@ -78,21 +99,17 @@ class ClusterContext:
     @cached_property
     def api(self) -> Api:
         """The client of the cluster, which announces the cluster before its first request."""
-        choice = self._choice
+        return Api(partial(self._read_and_announce, self._choice))
 
-        def read() -> Context:
-            context = choice.read()
-            self._announce(UsedCluster.of(context))
-            return context
-
-        return Api.reading(read)
-
-    def _announce(self, cluster: UsedCluster) -> None:
-        command = click.get_current_context(silent=True)
+    def _read_and_announce(self, choice: Choice) -> Context:
+        context, command = choice.read(), click.get_current_context(silent=True)
         if output := command and command.find_object(Printer):
+            sources = list(map(str, context.sources))
+            cluster = UsedCluster(server=context.address, context=context.name, kubeconfigs=sources)
             output.extra["cluster"] = cluster.model_dump()
             if not self.looks_at_tools:  # Their table has it.
                 output.progress(str(cluster))
+        return context
 
     @cached_property
     def _plans(self) -> dict[str, Plan | HostError]:
@@ -130,7 +147,7 @@ class ClusterContext:
     def _is_this_account(self, host: str) -> bool:
         return host == "@local" and os.geteuid() == 0 and not (self.source and self.source.snapshot)
 
-    def _targets(self) -> list[ToolTarget]:
+    def find_tool_targets(self) -> list[ToolTarget]:
         choice = self._choice
         file_by = "gpu_kubeconfig" if self.kubeconfig is None else "--kubeconfig"
         overrides = [] if choice.kubeconfig is None else [file_by]
@@ -158,6 +175,4 @@ class ClusterContext:
 
     @cached_property
     def view(self) -> ClusterView:
-        if self.looks_at_tools:
-            return ViewWithTools(self.api, self.hosts, self._targets)
         return ClusterView(self.api, self.hosts)

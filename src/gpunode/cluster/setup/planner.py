@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gpunode.cluster.setup import fleet, plugin
 from gpunode.cluster.setup.existing_plugins import ExistingPlugins
 from gpunode.cluster.setup.plugin import PRESENT, Deployment, HostSettings
-from gpunode.cluster.setup.steps import Step, left, owner_of, tried
+from gpunode.cluster.setup.steps import Setup, Step, left, owner_of, tried
 from gpunode.kube.api import Api
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object, name_of
@@ -34,22 +34,6 @@ class PluginOptions:
         return self.replicas is not None or self.image is not None
 
 
-@dataclass
-class Setup:
-    steps: list[Step] = field(default_factory=list)  # In the order of their writes.
-    notices: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # Other than steps that fall short.
-    differences: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-
-    @property
-    def writes(self) -> list[Step]:
-        return [step for step in self.steps if step.writes]
-
-    @property
-    def falls_short(self) -> bool:
-        return bool(self.problems) or any(step.falls_short for step in self.steps)
-
-
 class Planner:
     def __init__(self, api: Api, view: ClusterView, options: PluginOptions) -> None:
         self.api, self.view, self.options, self.setup = api, view, options, Setup()
@@ -66,7 +50,13 @@ class Planner:
         # Before the labels, so that a new Node never starts a plugin with settings that are on their way out.
         deployed = self.earlier if self.existing.ours else None
         if self.options.device_plugin or self.options.are_specific:
-            deployed = self._plugin() or deployed
+            planned = self._plugin()
+            if isinstance(planned, str):
+                falls_short = not self.existing.anywhere or self.options.are_specific or deployed is not None
+                step = left(self.earlier.daemon_set, self.existing.namesake, planned, falls_short)
+                self.setup.steps.append(step)
+            else:
+                deployed = planned
         self.setup.steps += [self._label(node, deployed) for node in self.nodes]
         return self.setup
 
@@ -101,14 +91,11 @@ class Planner:
         has_cdi = self.needs and all(NVIDIA_CDI in needs.handlers for needs in self.needs.values())
         return sorted(names | ({NVIDIA_CDI} if has_cdi else set()))
 
-    def _handler_of(self, name: str) -> str:
-        return str(self.classes[name]["handler"]) if name in self.classes else name
-
     def _runtime_class(self, name: str) -> Step:
         metadata = {"name": name, "labels": plugin.OUR_LABELS}
         manifest = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": metadata}
         manifest["handler"] = name
-        before, handler = self.classes.get(name), self._handler_of(name)
+        before, handler = self.classes.get(name), self.index.handlers_by_class.get(name, name)
         lacking = [node for node, needs in self.needs.items() if handler not in needs.handlers]
         if before and (owner := owner_of(before)):
             if handler != name and (lacking or not (self.needs or is_nvidia(handler))):
@@ -123,39 +110,30 @@ class Planner:
             )
         return tried(self.api, manifest, before)
 
-    def _plugin(self) -> Deployment | None:
-        """Plan the plugin's ConfigMap and DaemonSet, both or neither, and return what will be deployed."""
+    def _plugin(self) -> Deployment | str:
+        """Plan the plugin's ConfigMap and DaemonSet, both or neither. Return what is deployed, or why not."""
         config_map = self.view.fetched("configmaps", plugin.NAME, plugin.NAMESPACE)
         our_config_map = None if config_map and owner_of(config_map) else config_map
         earlier, options = Deployment.read(self.existing.ours, our_config_map), self.options
-        image, replicas = options.image or earlier.image, options.replicas or earlier.replicas
-        wanted = Deployment(earlier.hosts, image, replicas)
-
-        def leave(reason: str, falls_short: bool = True) -> None:
-            self.setup.steps.append(left(wanted.daemon_set, self.existing.namesake, reason, falls_short))
-
         if self.existing.anywhere:
-            leave(self.existing.anywhere, options.are_specific or self.existing.ours is not None)
-            return None
+            return self.existing.anywhere
         for kind, obj in (("ConfigMap", config_map), ("DaemonSet", self.existing.namesake)):
             if obj and (owner := owner_of(obj)):
-                leave(f"{owner} owns the {kind} {name_of(obj)}")
-                return None
+                return f"{owner} owns the {kind} {name_of(obj)}"
         hosts = self._settings_of_hosts()
         if isinstance(hosts, str):
-            leave(hosts)
-            return None
-        wanted = dataclasses.replace(wanted, hosts=hosts)
-        if unusable := self._unusable_class(hosts.runtime_class):
-            leave(unusable)
-            return None
+            return hosts
+        needed = f"RuntimeClass {hosts.runtime_class}"
+        step = next(step for step in self.setup.steps if step.subject == needed)
+        if step.falls_short or (step.before is None and not step.writes):
+            return f"it needs a {needed} with the toolkit's handler"
+        wanted = Deployment(hosts, options.image or earlier.image, options.replicas or earlier.replicas)
         pair = [
             tried(self.api, wanted.config_map, config_map),
             tried(self.api, wanted.daemon_set, self.existing.ours),
         ]
         if refused := next((step for step in pair if step.action == "leave"), None):
-            leave(refused.reason if refused is pair[1] else f"{refused.subject} is left: {refused.reason}")
-            return None
+            return refused.reason if refused is pair[1] else f"{refused.subject} is left: {refused.reason}"
         self.setup.steps += pair
         self.setup.notices += self._plugin_notices(wanted, pair[1])
         return wanted
@@ -188,18 +166,14 @@ class Planner:
         needs = self.needs.get(node)
         if needs is None:
             return ""
-        for blocker in needs.blockers(settings.strategies, self._handler_of(settings.runtime_class)):
+        handler = self.index.handlers_by_class.get(settings.runtime_class, settings.runtime_class)
+        for blocker in needs.blockers(settings.strategies, handler):
             return f"{blocker}; see `gpunode doctor`"
         if needs.has_mig:
             return "MIG is on, which takes the plugin's chart and its migStrategy"
         if (settings.driver_root or "/") != needs.driver_root:
             return f"the driver root is {needs.driver_root}"
         return "the plugin needs SYS_ADMIN" if needs.plugin_needs_sys_admin and not settings.sys_admin else ""
-
-    def _unusable_class(self, name: str) -> str:
-        step = next(step for step in self.setup.steps if step.subject == f"RuntimeClass {name}")
-        is_unusable = step.falls_short or (step.before is None and not step.writes)
-        return f"it needs a RuntimeClass {name} with the toolkit's handler" if is_unusable else ""
 
     def _plugin_notices(self, wanted: Deployment, step: Step) -> Iterator[str]:
         if step.action == "change":

@@ -1,7 +1,7 @@
-"""The change to one object: tried by a dry run, then applied unless the object has changed."""
+"""The steps of a setup: each is tried by a dry run, then applied unless its object has changed."""
 
 import difflib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gpunode.cluster.setup import yaml_text
@@ -9,14 +9,9 @@ from gpunode.kube.api import Api
 from gpunode.kube.errors import RefusedError
 from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
 from gpunode.kube.objects import Object, annotations_of, controller_of, labels_of, manager_of, name_of
+from gpunode.kube.resources import resource_of
 
 _TRIES = 4
-_RESOURCES = {
-    "RuntimeClass": "runtimeclasses",
-    "Node": "nodes",
-    "ConfigMap": "configmaps",
-    "DaemonSet": "daemonsets",
-}
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation", "creationTimestamp", "uid")
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 _OUR_VARIABLES = ("CONFIG_FILE", "DEVICE_LIST_STRATEGY", "NVIDIA_")
@@ -27,6 +22,7 @@ _DEPLOYERS = {
 }
 
 Action = Literal["create", "change", "none", "leave"]
+Result = Literal["applied", "not-applied", "unknown"]
 
 
 class ChangedError(ClusterError):
@@ -54,6 +50,49 @@ class Step:
     def starts_from(self, found: Object | None) -> bool:
         """Return whether `found` is still the object planned from. Its ever-changing status is ignored."""
         return _identity(self.before) == _identity(found)
+
+
+@dataclass
+class Setup:
+    steps: list[Step] = field(default_factory=list)  # In the order of their writes.
+    notices: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # Other than steps that fall short.
+    differences: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    results: dict[str, Result] = field(default_factory=dict)  # By subject, of the writes that were begun.
+
+    @property
+    def writes(self) -> list[Step]:
+        return [step for step in self.steps if step.writes]
+
+    @property
+    def falls_short(self) -> bool:
+        return bool(self.problems) or any(step.falls_short for step in self.steps)
+
+    def result_of(self, step: Step) -> Result:
+        return self.results.get(step.subject, "not-applied")
+
+    def require_unchanged(self, fresh: "Setup") -> None:
+        """Raise if a fresh plan differs from this one, as when another device plugin has appeared."""
+        now = {step.subject: step for step in fresh.steps}
+        for step in self.writes:
+            again = now.get(step.subject)
+            if again and again.action == "leave":
+                raise ClusterError(f"since the diff was made, {step.subject} must be left: {again.reason}")
+            if again is None or not step.starts_from(again.before) or again.manifest != step.manifest:
+                alone = [other for other in fresh.steps if other.action == "leave" and again is None]
+                because = "".join(f" ({one.reason})" for one in alone if one.manifest["kind"] == "DaemonSet")
+                raise ChangedError(f"the cluster{because}" if because else step.subject)
+
+    def write(self, api: Api) -> None:
+        """Apply the steps up to the first failure. `results` is always current, even after an interrupt."""
+        for step in self.writes:
+            self.results[step.subject] = "unknown"
+            try:
+                apply(api, step)
+            except (RefusedError, ChangedError):
+                self.results[step.subject] = "not-applied"
+                raise
+            self.results[step.subject] = "applied"
 
 
 def left(manifest: Object, before: Object | None, reason: str, falls_short: bool = False) -> Step:
@@ -107,7 +146,7 @@ def _send(api: Api, step: Step, dry_run: bool) -> tuple[Object | None, Object]:
         pins = {key: now["metadata"][key] for key in ("uid", "resourceVersion")} if now else {}
         pinned = {**step.manifest, "metadata": {**step.manifest["metadata"], **pins}}
         try:
-            return now, api.apply(_RESOURCES[step.manifest["kind"]], pinned, dry_run)
+            return now, api.apply(resource_of(step.manifest["kind"]), pinned, dry_run)
         except RefusedError as refusal:
             if refusal.code == 403 or now is None:
                 raise
@@ -122,7 +161,7 @@ def _send(api: Api, step: Step, dry_run: bool) -> tuple[Object | None, Object]:
 
 def _fetch(api: Api, manifest: Object) -> Object | None:
     metadata = manifest["metadata"]
-    return api.find(_RESOURCES[manifest["kind"]], metadata["name"], metadata.get("namespace", ""))
+    return api.find(resource_of(manifest["kind"]), metadata["name"], metadata.get("namespace", ""))
 
 
 def _identity(obj: Object | None) -> tuple[str, Object] | None:

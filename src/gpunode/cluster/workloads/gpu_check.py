@@ -1,12 +1,21 @@
-"""The check that runs inside a pod, and what its output means."""
+"""The GPU check inside a pod: its script, what the output means, and its run by exec."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel
 
-Result = Literal["passed", "failed", "not-checked"]
+from gpunode.cluster.workloads.state import is_running
+from gpunode.kube.api import Api
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object
 
+Result = Literal["passed", "failed", "not-checked"]
+Run = Callable[[list[str]], tuple[int, str]]
+
+EXEC_SECONDS = 30.0
 LIST_GPUS = ("nvidia-smi", "-L")
 # Shell built-ins alone. Some device plugins mount the driver at /usr/local/nvidia and leave the paths alone.
 SCRIPT = """\
@@ -66,3 +75,50 @@ def of_script(text: str, expects_nvidia_smi: bool = False) -> GpuCheck:
         check.detail = f"it has {', '.join(devices)}; {check.detail}"
     check.devices = devices
     return check
+
+
+def runner(api: Api, pod: Object, container: str) -> Run:
+    from gpunode.kube.exec import run_in
+
+    return partial(run_in, api.context, pod, container, seconds=EXEC_SECONDS)
+
+
+def check_pod(api: Api, pod: Object, containers: list[str]) -> list[GpuCheck]:
+    checks = []
+    for name in containers:
+        check = not_checked("the container is not running")
+        if is_running(pod, name):
+            check = check_with(runner(api, pod, name))
+        checks.append(check.model_copy(update={"container": name}))
+    return checks
+
+
+def check_with(run: Run) -> GpuCheck:
+    """Check the GPU with the shell script, or with nvidia-smi alone if there is no shell."""
+    try:
+        if answer := if_installed(run, ["sh", "-c", SCRIPT]):
+            return of_script(answer[1])
+        # NVML lists only a GPU whose device it can open.
+        if answer := if_installed(run, list(LIST_GPUS)):
+            return of_nvidia_smi(*answer)
+    except ClusterError as error:
+        return not_checked(str(error))
+    return not_checked("the container has neither sh nor nvidia-smi")
+
+
+def if_installed(run: Run, argv: list[str]) -> tuple[int, str] | None:
+    """Run a program, or return None if it is missing.
+
+    containerd reports a missing program by an error; CRI-O and Docker by an exit code.
+    """
+    try:
+        code, text = run(argv)
+    except ClusterError as error:
+        if _is_missing(str(error)):
+            return None
+        raise
+    return None if code and _is_missing(text) and "gpunode: " not in text else (code, text)
+
+
+def _is_missing(text: str) -> bool:
+    return "executable file" in text and "not found" in text

@@ -1,8 +1,9 @@
-"""Whether the ConfigMaps and volume claims that a pod's successor needs are still there.
+"""Whether a pod's successor would be admitted, and would find its ConfigMaps and volume claims.
 
-A running pod outlives their removal, so it may be the last one that can run.
+A running pod outlives their removal and a change of the rules, so it may be the last one that can run.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,6 +19,45 @@ REFERENCES = {
     **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), "secrets"),
     "persistentVolumeClaim": "persistentvolumeclaims",
 }
+
+
+# Kubernetes's own. Any other refusal may be meant for this user alone, and not for the controller.
+_FOR_ANYONE = re.compile(
+    r"violates PodSecurity|serviceaccount \S+ not found|no PriorityClass with name|RuntimeClass \S+ not found"
+    r"|failed quota: \S+ must specify|usage per (Container|Pod) is|because it is being terminated"
+)
+
+
+def _volumes(owner: Owner) -> tuple[list[Object], list[str]]:
+    """Return the template's volumes, and a StatefulSet's claim templates, which replace their namesakes."""
+    spec = owner.controller["spec"]
+    claims = [claim["metadata"]["name"] for claim in spec.get("volumeClaimTemplates") or []]
+    volumes = spec["template"]["spec"].get("volumes") or []
+    return [volume for volume in volumes if volume["name"] not in claims], claims
+
+
+def _successor(owner: Owner) -> Object:
+    template = owner.controller["spec"]["template"]
+    volumes, claims = _volumes(owner)
+    volumes += [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+    metadata = {key: template.get("metadata", {}).get(key) or {} for key in ("labels", "annotations")}
+    metadata["generateName"] = owner.controller["metadata"]["name"] + "-"
+    pod_spec = {**template["spec"], "volumes": volumes}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}
+
+
+def check_admission(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
+    """Dry-run a new pod. Raise if it is refused for anyone, and yield a notice if that is unknown."""
+    try:
+        api.request("create", "pods", "", pod["metadata"]["namespace"], _successor(owner), {"dryRun": "All"})
+    except RefusedError as refusal:
+        said = str(refusal).rpartition(" is forbidden: ")[2]
+        if "cannot create resource" in said:
+            said = "its dry run needs the RBAC verb `create` on `pods`"
+        elif _FOR_ANYONE.search(said):
+            raise NotComingBackError(pod, f"the API server would refuse a new pod: {said}") from None
+        if "exceeded quota" not in said:  # The old pod still counts against it.
+            yield f"Could not check that a new pod is admitted: {said}"
 
 
 class Need(NamedTuple):
@@ -51,13 +91,9 @@ def _blocker(need: Need, found: Object | None, is_wanted: bool) -> str | None:
     return f"the {what} has no key {lacking[0]}, so a new pod could not start" if lacking else None
 
 
-def check(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
+def check_objects(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
     """Raise if a new pod could not start or a volume would be deleted. Yield what could not be checked."""
-    spec = owner.controller["spec"]
-    template = spec["template"]["spec"]
-    # A StatefulSet's claim templates take the place of volumes with their names.
-    replaced = {claim["metadata"]["name"] for claim in spec.get("volumeClaimTemplates") or []}
-    volumes = [volume for volume in template.get("volumes") or [] if volume["name"] not in replaced]
+    template, volumes = owner.controller["spec"]["template"]["spec"], _volumes(owner)[0]
     wanted = set(_needs([template.get("containers"), template.get("initContainers"), volumes]))
     held = {need for need in _needs(pod["spec"].get("volumes")) if need.resource == "persistentvolumeclaims"}
     for need in sorted(need for need in wanted | held if need.resource in KINDS):

@@ -35,11 +35,6 @@ class Owner:
     def workload(self) -> Object:
         return self.deployment or self.controller
 
-    @property
-    def is_mid_rollout(self) -> bool:
-        """Whether the pod's ReplicaSet is not the Deployment's latest."""
-        return annotations_of(self.workload).get(_REVISION) != annotations_of(self.controller).get(_REVISION)
-
     def __str__(self) -> str:
         return title(self.workload)
 
@@ -166,7 +161,7 @@ def consequences(pod: Object, owner: Owner, others: list[Object]) -> Iterator[st
         yield f"{owner} has no other ready pod, so it is down until the new one is ready."
     if owner.deployment and owner.deployment["spec"].get("paused"):
         yield f"{owner} is paused and stays so. The new pod gets none of the changes made since the pause."
-    elif owner.deployment and owner.is_mid_rollout:
+    elif annotations_of(owner.workload).get(_REVISION) != annotations_of(owner.controller).get(_REVISION):
         yield (
             f"{owner} is in the middle of a rollout. The freed GPU goes to a pod of the new template or of "
             "the old one, whichever is scheduled first."

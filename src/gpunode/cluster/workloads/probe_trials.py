@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpunode.cluster.workloads import gpu_check, inside, lookups, state
-from gpunode.cluster.workloads.inside import Run
+from gpunode.cluster.workloads import gpu_check, lookups, state
+from gpunode.cluster.workloads.gpu_check import Run
 from gpunode.cluster.workloads.owners import Owner
 from gpunode.kube.api import Api
 from gpunode.kube.errors import RefusedError
@@ -25,7 +25,7 @@ class Trial:
         if self.run is None:
             return self.where
         try:
-            return inside.if_installed(self.run, list(gpu_check.LIST_GPUS))
+            return gpu_check.if_installed(self.run, list(gpu_check.LIST_GPUS))
         except ClusterError as error:
             return str(error)
 
@@ -53,7 +53,7 @@ class Trial:
         """Whether nvidia-smi fails though the GPU is there: it is off the PATH, or needs another libc."""
         if not (self.failure and self.run):
             return False
-        check = inside.check_with(self.run)
+        check = gpu_check.check_with(self.run)
         return bool(check.devices) and check.result != "failed"
 
 
@@ -73,7 +73,7 @@ def trials_in(api: Api, workload: Object) -> Trials:
         image = _image(workload["spec"]["template"], name)
         for pod in pods:
             if state.is_running(pod, name) and not state.is_being_deleted(pod) and _image(pod, name) == image:
-                return Trial(inside.runner(api, pod, name), name_of(pod))
+                return Trial(gpu_check.runner(api, pod, name), name_of(pod))
         return Trial(None, "no pod runs it with this image")
 
     return trial

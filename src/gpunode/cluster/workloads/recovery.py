@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gpunode.cluster.workloads import admission, needs, owners, room, state
+from gpunode.cluster.workloads import needs, owners, room, state
 from gpunode.cluster.workloads.lookups import pods_of, warnings_about
 from gpunode.cluster.workloads.owners import NotComingBackError, Owner
 from gpunode.cluster.workloads.state import uid_of
@@ -48,7 +48,7 @@ def plan(api: Api, pod: Object, container: str | None, ignores_budget: bool) -> 
     _raise_if_blocked(pod, owner, others, is_eviction=True)
     containers = _containers(pod, container)
     notices = [*owners.consequences(pod, owner, others), *_check_placement(api, pod, owner)]
-    notices += [*admission.check(api, pod, owner), *needs.check(api, pod, owner)]
+    notices += [*needs.check_admission(api, pod, owner), *needs.check_objects(api, pod, owner)]
     if budget := _budget_blocker(api, pod):
         if not ignores_budget:
             raise NotComingBackError(pod, f"{budget}. To restart it all the same, pass --ignore-budget")

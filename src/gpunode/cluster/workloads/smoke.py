@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from gpunode.cluster.workloads import leftovers, smoke_pods, smoke_verdicts, state
+from gpunode.cluster.workloads import smoke_pods, smoke_verdicts, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, not_checked
 from gpunode.cluster.workloads.holders import is_gpu_node
 from gpunode.cluster.workloads.lookups import warnings_about
@@ -63,11 +63,12 @@ class SmokeRun:
     _id: str = field(default_factory=lambda: secrets.token_hex(4))
     _trials: dict[str, _Trial] = field(default_factory=dict)  # By the pod's name.
     _made: set[str] = field(default_factory=set)  # Includes pods whose creation got no answer.
+    _classes: list[Object] = field(default_factory=list)  # The RuntimeClasses to choose from.
     _priority: int = 0  # What admission gives its pods.
 
     def run(self, nodes: list[Object], were_named: bool) -> None:
-        classes = list(self.api.items("runtimeclasses")) if self.setup.runtime_class is None else []
-        dry_run_pod = self._dry_run(nodes[0], classes)
+        self._classes = list(self.api.items("runtimeclasses")) if self.setup.runtime_class is None else []
+        dry_run_pod = self._dry_run(nodes[0])
         self._priority = dry_run_pod["spec"].get("priority", 0)
         self._remove_leftovers(dry_run_pod)
         queue = list(enumerate(nodes))
@@ -76,7 +77,7 @@ class SmokeRun:
             while (queue or self._trials) and not self.is_stopped():
                 try:
                     while queue and len(self._trials) < self.setup.parallel and not self.is_stopped():
-                        self._start(*queue[0], classes, were_named)
+                        self._start(*queue[0], were_named)
                         del queue[0]
                     self._poll()
                     answered = time.monotonic()
@@ -87,30 +88,29 @@ class SmokeRun:
         finally:
             self._clean_up()
 
-    def _manifest(
-        self, name: str, node: Object, resource: str, classes: list[Object], claims: list[Object]
-    ) -> Object:
+    def _manifest(self, name: str, node: Object, resource: str, claims: list[Object]) -> Object:
         chosen = self.setup.runtime_class
-        runtime_class = smoke_pods.runtime_class_for(node, classes) if chosen is None else chosen
+        runtime_class = smoke_pods.runtime_class_for(node, self._classes) if chosen is None else chosen
         marks = {"labels": {RUN_LABEL: self._id}, "annotations": {RUNNER_ANNOTATION: process_mark.runner()}}
         placed = smoke_pods.placement(node, not smoke_pods.could_preempt(self._priority, claims))
-        return smoke_pods.manifest(name, placed, resource, runtime_class, self.setup, marks)
+        metadata = {"name": name, "namespace": self.setup.namespace, **marks}
+        return smoke_pods.manifest(metadata, placed, resource, runtime_class, self.setup)
 
     def _create(self, manifest: Object, **query: str) -> Object:
         query["fieldValidation"] = "Strict"
         return self.api.request("create", "pods", "", self.setup.namespace, manifest, query)
 
-    def _dry_run(self, node: Object, classes: list[Object]) -> Object:
+    def _dry_run(self, node: Object) -> Object:
         """Try deleting, listing and creating, so that nobody makes a pod that they could not remove."""
         name = f"gpunode-smoke-{self._id}"
         self._delete(name, self.setup.namespace)
         self._own_pods()
-        return self._create(self._manifest(name, node, "nvidia.com/gpu", classes, []), dryRun="All")
+        return self._create(self._manifest(name, node, "nvidia.com/gpu", []), dryRun="All")
 
     def _remove_leftovers(self, dry_run_pod: Object) -> None:
-        now, removed = leftovers.made_at(dry_run_pod), set()
+        now, removed = smoke_pods.made_at(dry_run_pod), set()
         for pod in self.api.items("pods", labelSelector=RUN_LABEL):
-            if leftovers.is_leftover(pod, now) and not state.is_being_deleted(pod):
+            if smoke_pods.is_leftover(pod, now) and not state.is_being_deleted(pod):
                 try:
                     self._delete(pod["metadata"]["name"], pod["metadata"]["namespace"])
                     self.log(f"removed {name_of(pod)}, which an earlier run left")
@@ -123,7 +123,7 @@ class SmokeRun:
             removed &= set(map(state.uid_of, self.api.items("pods", labelSelector=RUN_LABEL)))
             time.sleep(POLL_SECONDS if removed else 0)
 
-    def _start(self, number: int, node: Object, classes: list[Object], was_named: bool) -> None:
+    def _start(self, number: int, node: Object, was_named: bool) -> None:
         name, node_name = f"gpunode-smoke-{self._id}-{number}", name_of(node)
         selectors = (f"spec.nodeName={node_name}", f"status.nominatedNodeName={node_name},spec.nodeName=")
         pods = (pod for selector in selectors for pod in self.api.items("pods", fieldSelector=selector))
@@ -131,7 +131,7 @@ class SmokeRun:
         resource = smoke_pods.free_resource(node, claims, was_named)
         if isinstance(resource, GpuCheck):
             return self.report(NodeResult(node=node_name, check=resource))
-        manifest = self._manifest(name, node, resource, classes, claims)
+        manifest = self._manifest(name, node, resource, claims)
         self._made.add(name)
         try:
             self._create(manifest)
@@ -158,9 +158,7 @@ class SmokeRun:
                 self.report(NodeResult(node=trial.node, check=check, runtime_class=runtime_class))
 
     def _verdict(self, pod: Object, trial: _Trial) -> GpuCheck | None:
-        if smoke_verdicts.has_output(pod):
-            return smoke_verdicts.verdict_of_output(pod)
-        if verdict := smoke_verdicts.verdict_without_output(pod):
+        if verdict := smoke_verdicts.verdict_of_output(pod) or smoke_verdicts.verdict_without_output(pod):
             return verdict
         now = time.monotonic()
         if now < min(trial.events_due, trial.deadline):

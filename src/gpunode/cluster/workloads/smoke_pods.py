@@ -1,11 +1,13 @@
-"""The smoke test's pod: where it may run, and what it is."""
+"""The smoke test's pod: where it may run, what it is, and when a killed run has left it behind."""
 
 import re
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from gpunode.cluster.workloads import gpu_check, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, not_checked
-from gpunode.kube.objects import Object, name_of
+from gpunode.formats.process_mark import has_died
+from gpunode.kube.objects import Object, annotations_of, name_of
 from gpunode.kube.pod_facts import has_ended
 from gpunode.kube.pods import CORDON_TAINT, listed
 from gpunode.rules.cluster.model.gpu_resources import GPU, advertised
@@ -15,6 +17,8 @@ IMAGE = "docker.io/library/ubuntu:24.04"
 RUN_LABEL = "gpunode/smoke"
 RUNNER_ANNOTATION = "gpunode/runner"
 CONTAINER = "smoke"
+# After a pod's deadline, a living run needs less than this to read its result and remove it.
+MARGIN = timedelta(minutes=2)
 
 # The output goes in the pod's status, which needs no route from the API server to the kubelet.
 _COMMAND = f"exec >/dev/termination-log 2>&1\n{gpu_check.SCRIPT}"
@@ -85,9 +89,7 @@ def placement(node: Object, is_scheduled: bool) -> Object:
     return {"affinity": {"nodeAffinity": required}, "tolerations": tolerations}
 
 
-def manifest(
-    name: str, placed: Object, resource: str, runtime_class: str, setup: Setup, marks: Object
-) -> Object:
+def manifest(metadata: Object, placed: Object, resource: str, runtime_class: str, setup: Setup) -> Object:
     container = {
         "name": CONTAINER,
         "image": setup.image,
@@ -117,5 +119,16 @@ def manifest(
         },
         "containers": [container],
     }
-    metadata = {"name": name, "namespace": setup.namespace, **marks}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def made_at(pod: Object) -> datetime:
+    return datetime.fromisoformat(pod["metadata"]["creationTimestamp"].replace("Z", "+00:00"))
+
+
+def is_leftover(pod: Object, now: datetime) -> bool:
+    """Return whether the pod's run is over. `now` is the server's time, since our clock may be off."""
+    mark, seconds = annotations_of(pod).get(RUNNER_ANNOTATION), pod["spec"].get("activeDeadlineSeconds")
+    if mark is None or seconds is None:
+        return False
+    return has_died(mark) or now > made_at(pod) + timedelta(seconds=seconds) + MARGIN

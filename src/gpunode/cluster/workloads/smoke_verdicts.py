@@ -21,12 +21,11 @@ def _state(pod: Object) -> Object:
     return dict(state.statuses_of(pod).get(CONTAINER, {}).get("state", {}))
 
 
-def has_output(pod: Object) -> bool:
-    return _state(pod).get("terminated", {}).get("reason") in ("Completed", "Error")
-
-
-def verdict_of_output(pod: Object) -> GpuCheck:
-    if text := _state(pod)["terminated"].get("message"):
+def verdict_of_output(pod: Object) -> GpuCheck | None:
+    ended = _state(pod).get("terminated", {})
+    if ended.get("reason") not in ("Completed", "Error"):
+        return None
+    if text := ended.get("message"):
         return gpu_check.of_script(text, expects_nvidia_smi=True)
     return not_checked("the pod ended with no output: " + "; ".join(state.problems(pod)))
 
@@ -39,9 +38,9 @@ def verdict_without_output(pod: Object) -> GpuCheck | None:
         return not_checked(f"the image cannot be pulled; give another with --image. {said}")
     if '"sh": executable file not found' in said or "executable file `sh` not found" in said:
         return not_checked("the image has no sh; give another with --image")
-    if waiting.get("reason") in _NOT_STARTED or ended.get("reason") in ("StartError", "ContainerCannotRun"):
-        return GpuCheck(result="failed", detail=said)
-    if reason == "UnexpectedAdmissionError" and _TAKEN not in said:
+    cannot_run = ended.get("reason") in ("StartError", "ContainerCannotRun")
+    is_rejected = reason == "UnexpectedAdmissionError" and _TAKEN not in said
+    if waiting.get("reason") in _NOT_STARTED or cannot_run or is_rejected:
         return GpuCheck(result="failed", detail=said)
     if (has_ended(pod) or ended) and reason != "DeadlineExceeded":
         return not_checked(f"the pod did not get to run the check: {said}")

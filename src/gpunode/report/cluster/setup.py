@@ -6,9 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from gpunode.cluster.setup.planner import Setup
-from gpunode.cluster.setup.steps import Action, Step
-from gpunode.cluster.setup.writing import Result
+from gpunode.cluster.setup.steps import Action, Result, Setup, Step
 from gpunode.report.model import HostReport, Status
 from gpunode.report.render.text import DIFF_COLOURS, Line
 from gpunode.report.render.wrapping import Verbatim
@@ -57,7 +55,7 @@ def host_lines(reports: Sequence[HostReport]) -> Iterator[Line]:
         yield f"[{host_list(names, MOST_NAMED)}] {text}", colour
 
 
-def objects(setup: Setup, results: Mapping[str, Result]) -> list[ReportedObject]:
+def objects(setup: Setup) -> list[ReportedObject]:
     return [
         ReportedObject(
             kind=step.manifest["kind"],
@@ -66,7 +64,7 @@ def objects(setup: Setup, results: Mapping[str, Result]) -> list[ReportedObject]
             action=step.action,
             diff=step.diff,
             reason=step.reason or None,
-            result=results.get(step.subject, "not-applied") if step.writes else None,
+            result=setup.result_of(step) if step.writes else None,
         )
         for step in setup.steps
     ]
@@ -88,9 +86,9 @@ def plan_lines(setup: Setup) -> Iterator[Line]:
     yield from ((f"note: {notice}", "yellow") for notice in setup.notices)
 
 
-def result_lines(setup: Setup, results: Mapping[str, Result]) -> Iterator[Line]:
+def result_lines(setup: Setup) -> Iterator[Line]:
     for result, (words, colour) in RESULTS.items():
-        if steps := [step for step in setup.writes if results.get(step.subject, "not-applied") == result]:
+        if steps := [step for step in setup.writes if setup.result_of(step) == result]:
             yield f"{words}: {_subjects(steps)}", colour
 
 
@@ -102,8 +100,8 @@ def _subjects(steps: Sequence[Step]) -> str:
     return ", ".join(others)
 
 
-def of_cluster(setup: Setup, results: Mapping[str, Result], has_failed: bool = False) -> HostReport:
-    done = list(results.values()).count("applied")
+def of_cluster(setup: Setup, has_failed: bool) -> HostReport:
+    done = list(setup.results.values()).count("applied")
     status: Status = "pending" if done < len(setup.writes) else "changed" if done else "healthy"
     status = "failed" if has_failed else "errors" if setup.falls_short else status
     progress = f"{done} of {counted(len(setup.writes), 'change')} applied."

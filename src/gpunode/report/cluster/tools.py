@@ -5,22 +5,18 @@ from itertools import groupby
 
 from pydantic import BaseModel
 
-from gpunode.kube.kubeconfig import Context
 from gpunode.report.render.text import Line
 from gpunode.report.wording import some_of
 from gpunode.rules.cluster.model.tool_targets import ToolTarget, same_cluster
 
 MOST_PLACES = 4
+_SCRIPT = "{} is a script, and may choose another"
 
 
 class UsedCluster(BaseModel):
     server: str
     context: str
     kubeconfigs: list[str]
-
-    @classmethod
-    def of(cls, context: Context) -> "UsedCluster":
-        return cls(server=context.address, context=context.name, kubeconfigs=list(map(str, context.sources)))
 
     def __str__(self) -> str:
         files = f" of {':'.join(self.kubeconfigs)}" if self.kubeconfigs else ""
@@ -68,9 +64,7 @@ def report(targets: Sequence[ToolTarget], not_looked_at: Sequence[str]) -> Tools
             context=target.context or None,
             kubeconfigs=target.files,
             overrides=target.overrides,
-            note=f"{target.program} is a script, and may choose another"
-            if target.is_script
-            else target.error or None,
+            note=_SCRIPT.format(target.program) if target.is_script else target.error or None,
         )
         for target in targets
     ]

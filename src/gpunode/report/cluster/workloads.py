@@ -55,6 +55,9 @@ class WorkloadKeys(BaseModel):
     smoke: list[SmokeResult] | None = None
     left_behind: list[str] | None = None
 
+    def given(self) -> dict[str, object]:
+        return self.model_dump(include=self.model_fields_set)
+
 
 def causes_of(text: str) -> list[LikelyCause]:
     causes = [cause for cause in explain(text, all_rules()).causes if cause.matched]

@@ -4,13 +4,11 @@ from contextlib import suppress
 from fractions import Fraction
 
 from gpunode.kube import pod_facts
-from gpunode.rules.cluster.model import gpu_count
 from gpunode.rules.cluster.model.device_plugin_config import SHARED, Sharing
-from gpunode.rules.cluster.model.gpu_count import ANY_MIG, MIG
-from gpunode.rules.cluster.model.gpu_node import GpuNode
+from gpunode.rules.cluster.model.gpu_node import ANY_MIG, MIG, GpuNode
 from gpunode.rules.cluster.model.gpu_resources import GPU, advertised, amounts
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 RESTART = (
@@ -48,7 +46,7 @@ def _may_have_two_models(node: GpuNode, counts: dict[str, int], sharing: Sharing
 
 def _uneven(node: GpuNode) -> Iterator[ClusterFault]:
     """Yield a fault for a count that no replicas explain. That needs no knowledge of the plugin's config."""
-    devices = gpu_count.devices(node, "mixed")
+    devices = node.devices("mixed")
     cards, offered = +Counter(devices.counts), node.advertised[GPU] + node.advertised[GPU + SHARED]
     replicas = node.labels.get(f"{GPU}.replicas", "")
     if set(cards) != {GPU} or not offered or not (devices.is_from_host or replicas.isdecimal()):
@@ -80,7 +78,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         raise NotCheckedError("the device plugin's image is not NVIDIA's, so it may count in its own way")
     if pod_facts.variables(container).get("NVIDIA_VISIBLE_DEVICES", "all") not in ("all", "void"):
         raise NotCheckedError("the device plugin is shown only some of the GPUs")
-    devices, sharing = gpu_count.devices(node, settings.mig_strategy), settings.sharing
+    devices, sharing = node.devices(settings.mig_strategy), settings.sharing
     if _agrees(node.advertised, devices.counts, sharing):
         return
     if not devices.is_from_host and _may_have_two_models(node, devices.counts, sharing):
@@ -93,18 +91,17 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     shared = ", ".join(f"{count} replicas of each {name}" for name, count in sharing.replicas.items())
     found = "NVML finds" if devices.is_from_host else "its labels count"
     config = f"the plugin's config asks for {shared}: {amounts(expected)}" if shared else "none is shared"
+    if_stale = "Nothing if only the label is stale. Otherwise pods wait for idle GPUs, or share them."
     yield ClusterFault(
         f"The Node advertises {amounts(node.advertised)}. But {found} {amounts(+Counter(devices.counts))}, "
         f"and {config}.",
         RESTART,
         severity=None if devices.is_from_host else "warning",  # A label may be the stale one.
-        breaks=None
-        if devices.is_from_host
-        else "Nothing if only the label is stale. Otherwise pods wait for idle GPUs, or share them.",
+        breaks=None if devices.is_from_host else if_stale,
     )
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="advertised-gpus-wrong",
     severity="error",
     meaning="A Node advertises another number of GPUs than its cards, MIG instances and replicas come to.",
@@ -113,7 +110,5 @@ RULE = ClusterRule(
     remedy=RESTART + " If it has marked a GPU unhealthy, look for an Xid first.",
     avoid="Raising the replicas to make up the number: they are shares of the same cards.",
     symptoms=("marking device as unhealthy", "device marked unhealthy"),
-    fixed="no",
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

@@ -2,13 +2,13 @@ import shlex
 from collections.abc import Iterator
 
 from gpunode.rules.cluster.model import tool_advice
-from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget, same_cluster, tool_targets_of
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget, same_cluster
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    targets = tool_targets_of(view)
+    targets = view.tool_targets
     for own in (target for target in targets if target.tool == GPUNODE):
         servers = {target.host: target for target in targets if target.host and target.is_servers_own}
         for host, server in servers.items():
@@ -61,6 +61,5 @@ RULE = ClusterRule(
     sign="`kubectl get namespace kube-system -o jsonpath={.metadata.uid}` differs between the two.",
     remedy="Give `--kubeconfig` and `KUBECONFIG` the same file, whose `server` can be reached from here.",
     avoid="`insecure-skip-tls-verify` sends the credentials to whichever cluster has that address.",
-    fixed="no",
     check=check,
 )

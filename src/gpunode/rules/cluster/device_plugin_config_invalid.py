@@ -4,7 +4,7 @@ from gpunode.rules.cluster.model.device_plugin import CONFIG_LABEL
 from gpunode.rules.cluster.model.device_plugin_config import BadConfigError
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
 REMEDY = f"Correct the plugin's settings, or the Node's label {CONFIG_LABEL}. Then delete the plugin's pod."
 
@@ -18,7 +18,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         yield ClusterFault(f"The device plugin cannot start on its settings: {error}.", REMEDY)
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="device-plugin-config-invalid",
     severity="error",
     meaning="The config that a Node's device plugin is to use is missing, or has a value that it refuses.",
@@ -33,8 +33,6 @@ RULE = ClusterRule(
         "number of replicas must be >= 2",
         "invalid --device-list-strategy option",
     ),
-    fixed="no",
     explains=("gpu-not-advertised",),
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

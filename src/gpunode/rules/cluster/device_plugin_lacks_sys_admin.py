@@ -5,7 +5,7 @@ from gpunode.model.toolkit_keys import ACCEPT_ENVVAR
 from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
 REMEDY = "Add SYS_ADMIN to securityContext.capabilities.add of the plugin's container."
 FOR_MIG = "MIG_MONITOR_DEVICES in non privileged container"
@@ -27,7 +27,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
             )
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="device-plugin-lacks-sys-admin",
     severity="error",
     meaning="The toolkit takes `NVIDIA_VISIBLE_DEVICES` only from containers with SYS_ADMIN, and the device "
@@ -39,8 +39,6 @@ RULE = ClusterRule(
     avoid="Accepting the variable from every container again: any pod can then take every GPU.",
     symptoms=("Incompatible strategy detected auto", "could not load NVML library", f"cannot set {FOR_MIG}"),
     hints=("volume-mounts",),
-    fixed="no",
     explains=("gpu-not-advertised",),
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

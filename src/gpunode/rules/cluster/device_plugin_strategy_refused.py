@@ -7,7 +7,7 @@ from gpunode.onhost.verify.container_bundle import MOUNT_REQUEST
 from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
 
 def _cdi_is_off(node: GpuNode) -> bool:
@@ -58,7 +58,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         )
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="device-plugin-strategy-refused",
     severity="error",
     meaning="The device plugin's `deviceListStrategy` hands GPUs over in a way that a Node does not accept.",
@@ -76,5 +76,4 @@ RULE = ClusterRule(
     fixed="with `gpu_device_list_strategy`",
     explains=("gpu-pod-without-devices",),
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

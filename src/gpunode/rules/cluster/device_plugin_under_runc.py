@@ -4,7 +4,7 @@ from gpunode.kube import pod_facts
 from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 
@@ -48,7 +48,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         raise NotCheckedError("the runtime of the plugin's handler is unknown" if node.host else NO_HOST)
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="device-plugin-under-runc",
     severity="error",
     meaning="The device plugin's pod starts under plain runc, which gives it none of the driver's files.",
@@ -66,5 +66,4 @@ RULE = ClusterRule(
     fixed="with `gpu_default_runtime=true`",
     explains=("gpu-not-advertised", "device-plugin-lacks-sys-admin"),
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

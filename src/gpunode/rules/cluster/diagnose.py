@@ -7,7 +7,7 @@ from typing import get_args
 
 from gpunode.rules.cluster.model.index import CHECK_ERRORS, index_of, reason_of
 from gpunode.rules.cluster.model.view import ClusterView
-from gpunode.rules.cluster_rule import CLUSTER, ClusterFault, ClusterRule, Unchecked
+from gpunode.rules.cluster_rule import CLUSTER, ClusterFault, ClusterRule, NodeRule, Unchecked
 from gpunode.rules.registry import cluster_rules
 from gpunode.rules.rule import Finding, NotChecked, Severity
 from gpunode.rules.system import config_file_unreadable
@@ -29,7 +29,7 @@ def diagnose(view: ClusterView) -> dict[str, Verdict]:
     verdicts: dict[str, Verdict] = defaultdict(Verdict, {name: Verdict() for name in [CLUSTER, *gpu_nodes]})
     found: list[Found] = []
     for rule in cluster_rules().values():
-        subjects, gaps = gpu_nodes if rule.of_nodes else [CLUSTER], []
+        subjects, gaps = gpu_nodes if isinstance(rule, NodeRule) else [CLUSTER], []
         try:
             for outcome in rule.check(view):
                 if isinstance(outcome, Unchecked):

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 REMEDY = "Run `gpunode doctor` on the host for the evidence, and `gpunode plan` for the fixes."
@@ -15,7 +15,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         yield ClusterFault(f"The Node's host has errors of its own: {', '.join(rules)}.", REMEDY)
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="gpu-host-has-errors",
     severity="warning",
     meaning="`gpunode doctor` finds errors on a GPU Node's host.",
@@ -26,5 +26,4 @@ RULE = ClusterRule(
     symptoms=(),
     fixed="as faults of the host",
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

@@ -34,6 +34,5 @@ RULE = ClusterRule(
     remedy=REMEDY,
     avoid="Taking a Running device plugin for proof: it also runs where it finds no GPU.",
     symptoms=(),
-    fixed="no",
     check=check,
 )

@@ -6,7 +6,7 @@ from gpunode.rules.cluster.model.device_plugin import STARTING_SECONDS
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import advertised, amounts
 from gpunode.rules.cluster.model.index import CHECK_ERRORS, ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 
@@ -56,7 +56,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         yield ClusterFault(f"The Node advertises no GPU, though {node.sign_of_gpus}. {cause}", remedy)
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="gpu-not-advertised",
     severity="error",
     meaning="A Node has NVIDIA GPUs, by its host or its labels, but offers none to the scheduler.",
@@ -69,8 +69,6 @@ RULE = ClusterRule(
         "No devices found. Waiting indefinitely",
         "no healthy devices present; cannot allocate unhealthy devices nvidia.com/gpu",
     ),
-    fixed="no",
     explains=("gpu-request-unmet",),
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

@@ -11,7 +11,7 @@ from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by
 from gpunode.rules.cluster.model.index import ClusterIndex, index_of, on_gpu_nodes
 from gpunode.rules.cluster.model.view import ClusterView
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 
@@ -84,21 +84,20 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     for (why, has_class, is_placed), alike in found.items():
         state = "granted a GPU, but" if is_placed else "waits for a GPU, and will start"
         doubt = "" if node.known_plugins else " That is harmless only if the device plugin uses CDI."
+        unless_cdi = "Unless the device plugin uses CDI, the pod holds a GPU that it cannot see."
         yield ClusterFault(
             f"{pod_facts.named(alike)}: {state} under runc: {why}.{doubt}",
             pod_runtime.toolkit_remedy(index, node, "the pod's template") + " Then make the pod again.",
             severity="warning" if doubt else None,
             setting="" if has_class else "gpu_default_runtime=true",
             affects=tuple(map(name_of, alike)),
-            breaks="Unless the device plugin uses CDI, the pod holds a GPU that it cannot see."
-            if doubt
-            else None,
+            breaks=unless_cdi if doubt else None,
         )
     if is_unknown:
         raise NotCheckedError("the runtime of a pod's handler is unknown" if node.host else NO_HOST)
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="gpu-pod-under-runc",
     severity="error",
     meaning="A pod that asks for a GPU starts under plain runc, and the device plugin does not use CDI.",
@@ -110,5 +109,4 @@ RULE = ClusterRule(
     fixed="with `gpu_default_runtime=true`",
     explains=("gpu-pod-without-devices",),
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

@@ -9,7 +9,7 @@ from gpunode.model.snapshot.workloads import GpuContainer
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by_container
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.containers import helpers as running
 from gpunode.rules.rule import NotCheckedError
 
@@ -41,13 +41,10 @@ def _fault(node: GpuNode, pod: Object, name: str, problem: str) -> ClusterFault 
     recover = f"`gpunode cluster recover {name_of(pod)}` makes the pod again, and checks the new one."
     is_repeated = bool(causes) and problem in causes[0].evidence
     said = f"{name} runs with a GPU granted, but {'cannot use it' if is_repeated else problem}."
-    if not causes:
-        return ClusterFault(said, f"Fix what `gpunode doctor` finds. {recover}", depends_on=(name_of(pod),))
-    return ClusterFault(
-        f"{said} On its host, {causes[0].rule}: {causes[0].evidence}",
-        f"{causes[0].remedy} {recover}",
-        depends_on=(name_of(pod),),
-    )
+    remedy = "Fix what `gpunode doctor` finds."
+    if causes:
+        said, remedy = f"{said} On its host, {causes[0].rule}: {causes[0].evidence}", causes[0].remedy
+    return ClusterFault(said, f"{remedy} {recover}", depends_on=(name_of(pod),))
 
 
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
@@ -82,7 +79,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     running.require_no_gaps(gaps)
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="gpu-pod-without-devices",
     severity="error",
     meaning="A pod was granted a GPU and has started, but lacks its devices or the driver's files, or may "
@@ -94,7 +91,5 @@ RULE = ClusterRule(
     avoid="Restarting the pod and nothing else: it loses the GPU again for the same reason.",
     symptoms=("No CUDA GPUs are available",),
     hints=("nvidia.com/gpu",),
-    fixed="no",
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

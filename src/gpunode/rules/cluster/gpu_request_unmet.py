@@ -3,11 +3,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from gpunode.kube import pod_facts
 from gpunode.kube.objects import Object
-from gpunode.rules.cluster.model import gpu_count
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import GPU_NAMES, advertised, amounts, asked_by
 from gpunode.rules.cluster.model.index import ClusterIndex, index_of
@@ -56,7 +54,7 @@ def _might_serve(node: GpuNode, asked: Counter[str]) -> bool:
     """Return whether the Node might meet the request once it advertises its GPUs."""
     with suppress(NotCheckedError):
         if not node.has_dra_driver and not node.settings.sharing.replicas:
-            return sum(gpu_count.devices(node, node.settings.mig_strategy).counts.values()) >= asked.total()
+            return sum(node.devices(node.settings.mig_strategy).counts.values()) >= asked.total()
     return True
 
 
@@ -73,23 +71,19 @@ def _evaluate(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outco
     if any(node.unsettled for node in silent):
         return Unchecked("a pod waits for a GPU Node that is down, cordoned or being set up")
     why, remedy = supply.shortfall(asked) if not having else (f"where there are enough, {blocker}", "")
-    fault = ClusterFault(
-        f"{pod_facts.named(pods)}: asks for {amounts(asked)}, but {why}.",
-        remedy or "Change the pod's selector, affinity or tolerations, or the Nodes' labels or taints.",
-        depends_on=tuple(node.name for node in silent),
-    )
     if spec.get("schedulerName", "default-scheduler") != "default-scheduler":
         return Unchecked(f"the scheduler {spec['schedulerName']} may count GPUs in its own way")
-    if index.has_autoscaler:
-        if max(map(pod_facts.age, pods)) < SCALE_UP_SECONDS:
-            return Unchecked("an autoscaler may be adding a Node for a pod that fits none")
-        return replace(
-            fault,
-            evidence=f"{fault.evidence} The autoscaler has added none.",
-            severity="warning",
-            breaks="The pod stays Pending until the autoscaler adds a Node that fits it.",
-        )
-    return fault
+    if index.has_autoscaler and max(map(pod_facts.age, pods)) < SCALE_UP_SECONDS:
+        return Unchecked("an autoscaler may be adding a Node for a pod that fits none")
+    said = f"{pod_facts.named(pods)}: asks for {amounts(asked)}, but {why}."
+    until_scaled = "The pod stays Pending until the autoscaler adds a Node that fits it."
+    return ClusterFault(
+        f"{said} The autoscaler has added none." if index.has_autoscaler else said,
+        remedy or "Change the pod's selector, affinity or tolerations, or the Nodes' labels or taints.",
+        severity="warning" if index.has_autoscaler else None,
+        breaks=until_scaled if index.has_autoscaler else None,
+        depends_on=tuple(node.name for node in silent),
+    )
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
@@ -120,6 +114,5 @@ RULE = ClusterRule(
         "untolerated taint {nvidia.com/gpu",
     ),
     hints=("node(s) had untolerated taint(s)", "node(s) didn't match Pod's node affinity/selector"),
-    fixed="no",
     check=check,
 )

@@ -20,6 +20,5 @@ RULE = ClusterRule(
     remedy=REMEDY,
     avoid="Going by the name: two clusters can each have a Node of that name.",
     symptoms=(),
-    fixed="no",
     check=check,
 )

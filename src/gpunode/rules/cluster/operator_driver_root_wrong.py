@@ -5,7 +5,7 @@ from gpunode.model.operator.state import DRIVER
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster.model.node_needs import OPERATOR_DRIVER_ROOT
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
 
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
@@ -30,7 +30,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         )
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="operator-driver-root-wrong",
     severity="error",
     meaning="The GPU Operator's values have it look for the driver where a Node has none.",
@@ -41,8 +41,6 @@ RULE = ClusterRule(
     avoid="Writing /run/nvidia/validations/driver-ready by hand: the pods then start on the wrong root.",
     symptoms=("failed to validate the driver, retrying after",),
     hints=("No pre-installed driver detected on the host",),
-    fixed="no",
     explains=("runtime-handler-missing", "gpu-not-advertised"),
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

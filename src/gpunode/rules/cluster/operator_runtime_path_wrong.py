@@ -10,7 +10,7 @@ from gpunode.model.operator.installer import USUAL_FILES
 from gpunode.rules.cluster.model.gpu_node import DEPLOY, GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster.model.kubelet_engine import DOCKER_SOCKET
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
 USUAL_SOCKETS = {"containerd": "/run/containerd/containerd.sock", "docker": DOCKER_SOCKET}
 
@@ -75,7 +75,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     yield from _config(given, node)
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="operator-runtime-path-wrong",
     severity="error",
     meaning="The GPU Operator's values name another socket or config file than the kubelet's engine has.",
@@ -85,8 +85,6 @@ RULE = ClusterRule(
     remedy="Upgrade the chart with the values that `gpunode cluster values` prints.",
     avoid="Linking the socket to the usual path: the link is gone after a reboot, or clashes with Docker's.",
     symptoms=("unable to dial: dial unix /runtime/sock-dir/containerd.sock", "unable to restart containerd"),
-    fixed="no",
     explains=("runtime-handler-missing", "gpu-not-advertised"),
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

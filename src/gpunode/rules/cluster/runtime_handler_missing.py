@@ -3,7 +3,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 from gpunode.kube import pod_facts
 from gpunode.kube.errors import RefusedError
@@ -12,9 +11,9 @@ from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.rules.cluster.model import gpu_workloads, pod_runtime
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by, plugin_container
-from gpunode.rules.cluster.model.index import ClusterIndex, index_of, on_nodes
+from gpunode.rules.cluster.model.index import ClusterIndex, index_of, on_gpu_nodes
 from gpunode.rules.cluster.model.view import ClusterView
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 _REFUSAL = re.compile(r'no runtime for "[^"]+" is configured|failed to find runtime handler|RuntimeHandler "')
@@ -37,12 +36,8 @@ def _users(index: ClusterIndex, node: GpuNode) -> dict[str, list[Object]]:
     for pod in [*node.pods, *due]:
         name = pod_facts.class_of(pod["spec"])
         is_stray = node.name not in index.gpu_nodes and (controller_of(pod) or {}).get("kind") == "DaemonSet"
-        if (
-            name
-            and not is_stray
-            and gpu_workloads.is_nvidias(pod["spec"])
-            and name in index.handlers_by_class
-        ):
+        is_user = name and not is_stray and gpu_workloads.is_nvidias(pod["spec"])
+        if is_user and name in index.handlers_by_class:
             users[name].append(pod)
     return users
 
@@ -81,7 +76,7 @@ def _remedy(node: GpuNode, handler: str) -> str:
     )
 
 
-def _on_node(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
+def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     users, known, is_unknown = _users(index, node), pod_runtime.handlers(node), False
     reach = [*index.view.derived(_reach_of_classes).items(), *index.view.derived(_usual_classes).items()]
     coming = [name for name, nodes in reach if node.name in nodes]
@@ -100,26 +95,20 @@ def _on_node(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
                 continue
         used = f"It is named here by {pod_facts.named(pods)}." if pods else "Pods that name it may land here."
         stops_plugin = any(plugin_container(pod["spec"]) for pod in pods)
+        later = "Nothing yet. A pod of that class that lands on this Node will not start."
         yield ClusterFault(
             f"The RuntimeClass {name} needs the handler {handler}, which the Node's runtime lacks. {used}",
             _remedy(node, handler),
             severity=None if pods else "warning",
             affects=None if stops_plugin else (),
-            breaks=None
-            if pods
-            else "Nothing yet. A pod of that class that lands on this Node will not start.",
+            breaks=None if pods else later,
         )
     if is_unknown:
         lack = "its host's engine does not answer" if node.host else NO_HOST
         raise NotCheckedError(f"the Node's status lists no handlers, and {lack}")
 
 
-def check(view: ClusterView) -> Iterator[Outcome]:
-    index = index_of(view)
-    return on_nodes(index.nodes.values(), partial(_on_node, index))
-
-
-RULE = ClusterRule(
+RULE = NodeRule(
     id="runtime-handler-missing",
     severity="error",
     meaning="A RuntimeClass that GPU pods use names a handler that a Node's runtime does not have.",
@@ -133,6 +122,5 @@ RULE = ClusterRule(
     ),
     fixed="`nvidia` and `nvidia-cdi`, as faults of the host",
     explains=("gpu-not-advertised",),
-    check=check,
-    of_nodes=True,
+    check=on_gpu_nodes(check, and_others=True),
 )

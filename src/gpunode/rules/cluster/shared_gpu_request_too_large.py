@@ -5,7 +5,7 @@ from gpunode.kube.objects import Object, controller_of
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by_container
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
 REFUSAL = "maximum request size for shared resources is 1"
 RECENT_SECONDS = 30 * 60  # A controller that still asks so much has failed a pod within that time.
@@ -31,17 +31,16 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     ]
     if pods:
         has_failed = any(pod_facts.phase(pod) != "Running" for pod in pods)
+        later = "The pod runs, but the kubelet will refuse the one that replaces it."
         yield ClusterFault(
             f"{pod_facts.named(pods)}: asks for several replicas of a shared GPU in one container, "
             "and the device plugin has failRequestsGreaterThanOne on.",
             REMEDY,
-            breaks=None
-            if has_failed
-            else "The pod runs, but the kubelet will refuse the one that replaces it.",
+            breaks=None if has_failed else later,
         )
 
 
-RULE = ClusterRule(
+RULE = NodeRule(
     id="shared-gpu-request-too-large",
     severity="error",
     meaning="A container asks for more than one replica of a shared GPU, which `failRequestsGreaterThanOne` "
@@ -51,7 +50,5 @@ RULE = ClusterRule(
     remedy=REMEDY,
     avoid="Turning the setting off to get two GPUs: both replicas may be of the same card.",
     symptoms=(REFUSAL,),
-    fixed="no",
     check=on_gpu_nodes(check),
-    of_nodes=True,
 )

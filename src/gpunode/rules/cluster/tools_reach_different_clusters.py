@@ -3,19 +3,13 @@ from collections.abc import Iterator
 
 from gpunode.onhost.collect.kube_tools import HELM
 from gpunode.rules.cluster.model import tool_advice
-from gpunode.rules.cluster.model.tool_targets import (
-    GPUNODE,
-    ToolTarget,
-    by_place,
-    same_cluster,
-    tool_targets_of,
-)
+from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget, by_place, same_cluster
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
 
 
 def check(view: ClusterView) -> Iterator[Outcome]:
-    for place in by_place(tool_targets_of(view)):
+    for place in by_place(view.tool_targets):
         right, tools = tool_advice.intended(place), tool_advice.tools_of(place)
         if right is None:
             continue
@@ -54,13 +48,12 @@ def _fault(place: list[ToolTarget], strays: list[ToolTarget], right: ToolTarget)
     helm_strays = any(stray.tool == HELM and stray.version for stray in strays)
     # Only then does a chart land in one cluster while its user looks at another.
     misleads = kubectl and kubectl not in strays and helm_strays
+    milder = "A command may go to another cluster than the one that you mean."
     return ClusterFault(
         f"For {right.place}, {wrong}, but {tool_advice.names(others)} {right.cluster}.",
         tool_advice.remedy(strays, right),
         severity=tool_advice.severity_for(right) if misleads else "warning",
-        breaks=None
-        if misleads and right.knows_shell
-        else "A command may go to another cluster than the one that you mean.",
+        breaks=None if misleads and right.knows_shell else milder,
     )
 
 
@@ -81,6 +74,5 @@ RULE = ClusterRule(
     remedy="Export `KUBECONFIG` with the right file, and unset `HELM_KUBECONTEXT` and `HELM_KUBEAPISERVER`.",
     avoid="Copying k3s.yaml over ~/.kube/config loses the other cluster's credentials, "
     "and making it readable by all makes every user the cluster's admin.",
-    fixed="no",
     check=check,
 )

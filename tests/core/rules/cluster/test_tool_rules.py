@@ -3,7 +3,8 @@
 import pytest
 
 from gpunode.onhost.collect.kube_clusters import NO_KUBECONFIG
-from gpunode.rules.cluster.model.tool_targets import ToolTarget, ViewWithTools, same_cluster
+from gpunode.rules.cluster.model.tool_targets import ToolTarget, same_cluster
+from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import Unchecked
 from gpunode.rules.registry import cluster_rules
 
@@ -28,7 +29,9 @@ def k3s_server(helm, **more):
 
 
 def outcomes(rule, targets):
-    return list(cluster_rules()[rule].check(ViewWithTools(None, [], lambda: targets)))
+    view = ClusterView(None)
+    view.tool_targets = targets
+    return list(cluster_rules()[rule].check(view))
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,10 @@ from typing import Any
 
 import click
 
-from gpunode.cli.cluster.options import ClusterContext, cluster_options
-from gpunode.cli.cluster.time_slicing import time_slicing_option
+from gpunode.cli.cluster.options import ClusterContext, cluster_options, time_slicing_option
 from gpunode.cli.confirmation import confirm
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import target_options
-from gpunode.cluster.setup import writing
 from gpunode.cluster.setup.planner import Planner, PluginOptions
 from gpunode.errors import GpunodeError
 from gpunode.report import build
@@ -19,14 +17,12 @@ from gpunode.report.render import text
 from gpunode.report.wording import counted
 from gpunode.rules.cluster.model.view import ClusterView
 
-_PINNED_IMAGE = re.compile(r"[A-Za-z0-9][\w.:/-]*(?::\w[\w.-]*|@sha256:[0-9a-f]{64})", re.ASCII)
+_PINNED = re.compile(r"[A-Za-z0-9][\w.:/-]*(?::\w[\w.-]*|@sha256:[0-9a-f]{64})", re.ASCII)
 
 
 def _pinned(context: click.Context, option: click.Parameter, image: str | None) -> str | None:
     """Reject an image with no digest or fixed tag. The API server would accept any text."""
-    if image is not None and (
-        not _PINNED_IMAGE.fullmatch(image) or image.endswith(":latest") or "//" in image
-    ):
+    if image is not None and (not _PINNED.fullmatch(image) or image.endswith(":latest") or "//" in image):
         raise click.BadParameter("it must be an image with a digest, or a tag other than latest")
     return image
 
@@ -66,19 +62,18 @@ def apply(
     setup = Planner(cluster.api, cluster.view, requested).plan()
     output.write(cluster_setup.plan_lines(setup))
 
-    results: dict[str, writing.Result] = {}
     has_failed = True
     try:
         question = f"Apply {counted(len(setup.writes), 'change')} at {cluster.api.context.address}?"
         if setup.writes and not dry_run and (yes or confirm(question)):
             fresh = Planner(cluster.api, ClusterView(cluster.api, cluster.hosts), requested).plan()
-            writing.require_unchanged(setup, fresh)
-            writing.write(cluster.api, setup, results)
+            setup.require_unchanged(fresh)
+            setup.write(cluster.api)
         has_failed = False
     finally:
-        report = output.reports["cluster"] = cluster_setup.of_cluster(setup, results, has_failed)
-        output.extra["objects"] = [obj.model_dump() for obj in cluster_setup.objects(setup, results)]
+        report = output.reports["cluster"] = cluster_setup.of_cluster(setup, has_failed)
+        output.extra["objects"] = [obj.model_dump() for obj in cluster_setup.objects(setup)]
         output.extra["differences"] = setup.differences
-        if results or has_failed:
-            output.write(cluster_setup.result_lines(setup, results))
+        if setup.results or has_failed:
+            output.write(cluster_setup.result_lines(setup))
         output.write(text.lines(report, plan_was_shown=True))

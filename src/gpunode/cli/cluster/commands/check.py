@@ -5,12 +5,20 @@ from typing import Any
 import click
 
 from gpunode.cli.cluster.options import ClusterContext, cluster_options
-from gpunode.cli.cluster.tools import showing_tools
 from gpunode.cli.output import Printer
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
+from gpunode.kube.nodes import ClusterError
 from gpunode.report.cluster import check as cluster_check
-from gpunode.rules.cluster.diagnose import diagnose
+from gpunode.report.cluster import tools as cluster_tools
+from gpunode.rules.cluster import another_cluster_checked, api_server_too_old, tools_reach_different_clusters
+from gpunode.rules.cluster.diagnose import Verdict, diagnose, finding_of
+from gpunode.rules.cluster.model.view import ClusterView
+from gpunode.rules.cluster_rule import CLUSTER, Unchecked
+from gpunode.rules.registry import cluster_rules
+from gpunode.rules.rule import NotChecked
+
+_OF_TOOLS = (tools_reach_different_clusters.RULE, api_server_too_old.RULE, another_cluster_checked.RULE)
 
 
 @click.command(cls=TakesSnapshots)
@@ -26,7 +34,32 @@ def check(output: Printer, /, verbose: bool, **options: Any) -> None:
     With a TARGET or --snapshot, it also holds the cluster against what the hosts really run.
     """
     cluster = ClusterContext.of(**options)
-    with showing_tools(cluster, output, verbose):
+    cluster.looks_at_tools = True
+    cluster.view.tool_targets = cluster.find_tool_targets()
+    found = cluster_tools.report(cluster.view.tool_targets, cluster.hosts_with_unseen_tools)
+    output.extra |= found.model_dump()
+    if not output.as_json:
+        output.write(cluster_tools.lines(found, cluster.source is not None, verbose))
+    try:
         verdicts = diagnose(cluster.view)
+    except ClusterError:
+        verdict = _without_the_cluster(cluster.view)
+        if verdict.findings:
+            report, *unread = cluster_check.reports({CLUSTER: verdict}, cluster.unread)
+            output.add_diagnosis([report.model_copy(update={"status": "failed"}), *unread], verbose)
+        raise
     output.extra["gpu_nodes"] = [node.model_dump() for node in cluster_check.gpu_nodes(cluster.view)]
     output.add_diagnosis(cluster_check.reports(verdicts, cluster.unread), verbose)
+
+
+def _without_the_cluster(view: ClusterView) -> Verdict:
+    """Run only the rules about the tools, which may say why the cluster cannot be read."""
+    verdict = Verdict(checked_by=list(cluster_rules()))
+    for rule in cluster_rules().values():
+        unread = [Unchecked("the cluster could not be read")]
+        for outcome in rule.check(view) if rule in _OF_TOOLS else unread:
+            if isinstance(outcome, Unchecked):
+                verdict.not_checked.append(NotChecked(rule.id, outcome.reason))
+            else:
+                verdict.findings.append(finding_of(rule, outcome))
+    return verdict

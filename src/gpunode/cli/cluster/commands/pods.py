@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from gpunode.cli.cluster.options import ClusterContext, cluster_options
-from gpunode.cli.cluster.workload_options import publish
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
 from gpunode.cluster.workloads.holders import holders
@@ -30,6 +29,6 @@ def pods(output: Printer, /, **options: Any) -> None:
     # A host with no GPU need not be in the cluster.
     with_gpus = {host.name for host in view.hosts if host.host.driver and host.host.driver.sees_gpus}
     unread = cluster.unread | {name: why for name, why in view.joined.unmatched.items() if name in with_gpus}
-    publish(output, WorkloadKeys(holders=found))
+    output.extra |= WorkloadKeys(holders=found).given()
     output.reports = {report.name: report for report in of_holders(found, unread)}
     output.close_with(holders_lines(found, unread))

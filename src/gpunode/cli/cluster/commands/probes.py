@@ -4,8 +4,7 @@ import json
 
 import click
 
-from gpunode.cli.cluster.options import ClusterContext, cluster_options
-from gpunode.cli.cluster.workload_options import duration, namespace_option, publish
+from gpunode.cli.cluster.options import ClusterContext, cluster_options, duration, namespace_option
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import lookups, names
@@ -39,8 +38,7 @@ def probes(
     load_time: int | None,
     shell: str | None,
     join_http: bool,
-    kubeconfig: str | None,
-    context: str | None,
+    **cluster: str | None,
 ) -> None:
     """Print a patch that adds startup and liveness probes on nvidia-smi. Changes nothing.
 
@@ -52,10 +50,10 @@ def probes(
       kubectl patch deploy/trainer --patch-file probes.json
     """
     reference = names.parse(workload, namespace, WORKLOADS)
-    api = ClusterContext.of(kubeconfig, context).api
+    api = ClusterContext.of(**cluster).api
     found = lookups.named(api, reference)
     result = probes_for(found, ProbeOptions(container, load_time, shell, join_http), trials_in(api, found))
-    publish(output, WorkloadKeys(probes=result))
+    output.extra |= WorkloadKeys(probes=result).given()
     for gap in result.omitted:
         output.progress(f"not added to the {gap.probe} of container {gap.container}: {gap.reason}")
     for notice in result.notices:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 import click
 
-from gpunode.cli.cluster.options import ClusterContext, cluster_options
-from gpunode.cli.cluster.workload_options import duration, namespace_option, publish
+from gpunode.cli.cluster.options import ClusterContext, cluster_options, duration, namespace_option
 from gpunode.cli.confirmation import confirm
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import json_option
-from gpunode.cluster.workloads import inside, lookups, names, recovery, state
-from gpunode.cluster.workloads.gpu_check import GpuCheck
+from gpunode.cluster.workloads import lookups, names, recovery, state
+from gpunode.cluster.workloads.gpu_check import GpuCheck, check_pod
 from gpunode.kube.api import Api
 from gpunode.kube.objects import name_of
 from gpunode.report.cluster.workloads import Recovery, WorkloadKeys, causes_of, of_recovery
@@ -37,17 +36,16 @@ def recover(
     timeout: int,
     ignore_budget: bool,
     yes: bool,
-    kubeconfig: str | None,
-    context: str | None,
+    **cluster: str | None,
 ) -> None:
     """Restart a pod through its workload, and check that the new one has its GPU.
 
     POD is NAME, pod/NAME or NAMESPACE/NAME. Only that pod is stopped, and only if a controller
     will bring it back.
     """
-    reference, api = names.parse(pod, namespace, ("pods",)), ClusterContext.of(kubeconfig, context).api
+    reference, api = names.parse(pod, namespace, ("pods",)), ClusterContext.of(**cluster).api
     restart = recovery.plan(api, lookups.named(api, reference), container, ignore_budget)
-    before = inside.check_pod(api, restart.pod, restart.containers)
+    before = check_pod(api, restart.pod, restart.containers)
     report = Recovery(
         pod=name_of(restart.pod),
         workload=str(restart.owner),
@@ -63,7 +61,7 @@ def recover(
     finally:
         node = state.node_of(restart.pod) or report.pod
         output.reports[node] = of_recovery(node, report)
-        publish(output, WorkloadKeys(recovery=report))
+        output.extra |= WorkloadKeys(recovery=report).given()
 
 
 def _caveats(restart: recovery.Restart, before: list[GpuCheck]) -> Iterator[str]:
@@ -89,6 +87,6 @@ def _restart(api: Api, restart: recovery.Restart, seconds: int, report: Recovery
         # Its template may have changed.
         still_there = {container["name"] for container in state.lasting_containers(successor.pod["spec"])}
         wanted = [*restart.containers, *state.gpu_containers(successor.pod["spec"])]
-        report.after = inside.check_pod(api, successor.pod, sorted(still_there.intersection(wanted)))
+        report.after = check_pod(api, successor.pod, sorted(still_there.intersection(wanted)))
     failures = [check.detail for check in report.after if check.result == "failed"]
     report.causes = causes_of("\n".join([successor.problem, *failures]))

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from gpunode.cli.cluster.options import ClusterContext, cluster_options
-from gpunode.cli.cluster.workload_options import duration, namespace_option, publish
+from gpunode.cli.cluster.options import ClusterContext, cluster_options, duration, namespace_option
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import names
@@ -60,14 +59,13 @@ def smoke(
     runtime_class: str | None,
     timeout: int,
     parallel: int,
-    kubeconfig: str | None,
-    context: str | None,
+    **cluster: str | None,
 ) -> None:
     """Run a GPU pod on each GPU node, report what it saw, and remove it.
 
     It takes only a GPU that is free, and stops no other pod.
     """
-    api, results = ClusterContext.of(kubeconfig, context).api, []
+    api, results = ClusterContext.of(**cluster).api, []
     namespace = api.context.namespace if namespace is None else names.valid(namespace, "namespace")
 
     def report(outcome: NodeResult) -> None:
@@ -86,7 +84,7 @@ def smoke(
             run.run(chosen, were_named=bool(nodes))
         finally:
             results.sort(key=lambda result: result.node)
-            publish(output, WorkloadKeys(smoke=results, left_behind=run.left_behind))
+            output.extra |= WorkloadKeys(smoke=results, left_behind=run.left_behind).given()
             if run.left_behind:
                 output.progress(f"The next run removes what is left, and so does `{run.removal}`.")
     if run.left_behind:

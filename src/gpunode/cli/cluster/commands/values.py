@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from gpunode.cli import terminal
-from gpunode.cli.cluster.options import ClusterContext
-from gpunode.cli.cluster.time_slicing import time_slicing_option
+from gpunode.cli.cluster.options import ClusterContext, time_slicing_option
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import Source, TakesSnapshots, snapshot_option, target_options
 from gpunode.cluster.setup import fleet, yaml_text

@@ -3,14 +3,13 @@
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from gpunode.kube import pod_facts
 from gpunode.kube.objects import Object, annotations_of, name_of
 from gpunode.onhost.verify.container_bundle import MOUNT_REQUEST
 from gpunode.rules.cluster.model import device_plugin_config
-from gpunode.rules.cluster.model.device_plugin_config import BadConfigError, Config, Sharing
+from gpunode.rules.cluster.model.device_plugin_config import BadConfigError, Config
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.rule import NotCheckedError
 
@@ -22,17 +21,6 @@ STARTING_SECONDS = 120
 _parse = lru_cache(maxsize=64)(device_plugin_config.parse)  # Hundreds of Nodes share a few files.
 
 
-@dataclass(frozen=True)
-class PluginSettings:
-    strategies: tuple[str, ...]
-    mig_strategy: str
-    sharing: Sharing
-
-    @property
-    def uses_cdi(self) -> bool:
-        return any(strategy.startswith("cdi-") for strategy in self.strategies)
-
-
 class Plugin:
     def __init__(
         self, view: ClusterView, pod: Object, container: Object, node_labels: Mapping[str, str]
@@ -41,18 +29,18 @@ class Plugin:
         self.name, self.namespace = name_of(pod), pod["metadata"].get("namespace", "")
 
     @cached_property
-    def settings(self) -> PluginSettings:
+    def settings(self) -> Config:
         """The effective settings. Raises `BadConfigError` where the plugin would refuse them."""
         config = self._config()
         given = self._option(self.container, "device-list-strategy")
         strategies = tuple(strategy.strip() for text in given for strategy in text.split(","))
-        strategies = strategies or config.strategies or ("envvar",)
-        mig = [config.mig_strategy or "none", *self._option(self.container, "mig-strategy")][-1]
+        strategies = strategies or config.strategies
+        mig = [config.mig_strategy, *self._option(self.container, "mig-strategy")][-1]
         if unknown := [strategy for strategy in strategies if strategy not in STRATEGIES]:
             raise BadConfigError(f'"{unknown[0]}" is not one of the strategies {", ".join(STRATEGIES)}')
         if mig not in MIG_STRATEGIES:
             raise BadConfigError(f'"{mig}" is not one of the MIG strategies {", ".join(MIG_STRATEGIES)}')
-        return PluginSettings(strategies, mig, config.sharing)
+        return Config(strategies, mig, config.sharing)
 
     @property
     def is_starting(self) -> bool:

@@ -32,9 +32,13 @@ class Sharing:
 
 @dataclass(frozen=True)
 class Config:
-    strategies: tuple[str, ...] | None = None
-    mig_strategy: str | None = None
+    strategies: tuple[str, ...] = ("envvar",)
+    mig_strategy: str = "none"
     sharing: Sharing = Sharing()
+
+    @property
+    def uses_cdi(self) -> bool:
+        return any(strategy.startswith("cdi-") for strategy in self.strategies)
 
 
 def parse(text: str) -> Config:
@@ -48,10 +52,10 @@ def parse(text: str) -> Config:
         raise BadConfigError(f"its version is {version}, and only v1 is known")
     flags, sharing = _table(document, "flags"), _table(document, "sharing")
     # Unlike the variable, a string here is not split at its commas.
-    given = _value(_table(flags, "plugin"), "deviceListStrategy")
-    strategies = tuple(map(str, given)) if isinstance(given, list) else (str(given),) if given else None
+    given = _value(_table(flags, "plugin"), "deviceListStrategy") or "envvar"
+    strategies = tuple(map(str, given)) if isinstance(given, list) else (str(given),)
     sliced, mps = (_sharing(sharing, key) for key in ("timeSlicing", "mps"))
-    return Config(strategies, str(_value(flags, "migStrategy") or "") or None, mps or sliced or Sharing())
+    return Config(strategies, str(_value(flags, "migStrategy") or "none"), mps or sliced or Sharing())
 
 
 def _value(table: Mapping[str, Any], key: str) -> Any:

@@ -1,5 +1,6 @@
 """One Node as the rules see it: what the API says, joined with what its host says."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,9 +10,9 @@ from gpunode.kube import pod_facts
 from gpunode.kube.objects import Object, labels_of
 from gpunode.model.engine import Engine
 from gpunode.model.operator.state import DRIVER, STARTUP_TIMEOUT
-from gpunode.rules.cluster.model.device_plugin import Plugin, PluginSettings
-from gpunode.rules.cluster.model.device_plugin_config import BadConfigError
-from gpunode.rules.cluster.model.gpu_resources import GPU_NAMES, advertised
+from gpunode.rules.cluster.model.device_plugin import Plugin
+from gpunode.rules.cluster.model.device_plugin_config import BadConfigError, Config
+from gpunode.rules.cluster.model.gpu_resources import GPU, GPU_NAMES, advertised
 from gpunode.rules.cluster.model.hosts import ExaminedHost
 from gpunode.rules.cluster.model.kubelet_engine import kubelet_engine
 from gpunode.rules.cluster.model.node_needs import NodeNeeds
@@ -30,6 +31,15 @@ CLOUD_LABELS = (
     "karpenter.k8s.aws/instance-gpu-manufacturer",
 )
 _UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
+MIG = "nvidia.com/mig-"
+ANY_MIG = MIG + "*"  # A host's snapshot counts its instances, and does not name their profiles.
+_COUNT_LABEL = re.compile(r"(nvidia\.com/(?:gpu|mig-.+))\.count")
+
+
+@dataclass(frozen=True)
+class Devices:
+    counts: dict[str, int]  # By resource.
+    is_from_host: bool
 
 
 @dataclass
@@ -109,11 +119,29 @@ class GpuNode:
         return max(self.known_plugins, key=lambda plugin: plugin.pod["metadata"].get("creationTimestamp", ""))
 
     @property
-    def settings(self) -> PluginSettings:
+    def settings(self) -> Config:
         try:
             return self.plugin.settings
         except BadConfigError:
             raise NotCheckedError("the device plugin's settings are invalid") from None
+
+    def devices(self, mig_strategy: str) -> Devices:
+        """Count the Node's devices, before the device plugin shares them."""
+        driver = self.host.host.driver if self.host else None
+        if driver and driver.nvml.answered:
+            migs = [gpu.health.mig if gpu.health else None for gpu in driver.nvml.gpus]
+            split = [mig.instances for mig in migs if mig and mig.enabled and mig_strategy != "none"]
+            whole, slices = len(migs) - len(split), sum(split)
+            counts = {GPU: whole + slices} if mig_strategy == "single" else {GPU: whole, ANY_MIG: slices}
+            return Devices(counts, is_from_host=True)
+        labelled = ((_COUNT_LABEL.fullmatch(key), value) for key, value in self.labels.items())
+        counts = {found[1]: int(value) for found, value in labelled if found and value.isdecimal()}
+        if mig_strategy == "mixed" and set(counts) - {GPU}:
+            counts.pop(GPU, None)  # That label also counts the cards that are split.
+        if not counts:
+            lack = "NVML does not answer on its host" if self.host else NO_HOST
+            raise NotCheckedError(f"the Node has no nvidia.com/gpu.count label, and {lack}")
+        return Devices(counts, is_from_host=False)
 
     @property
     def runtime_version(self) -> str:

@@ -6,17 +6,12 @@ from dataclasses import dataclass
 from gpunode.kube import pod_facts
 from gpunode.kube.errors import RefusedError
 from gpunode.kube.objects import Object, controller_of, name_of
+from gpunode.kube.resources import resource_of
 from gpunode.model.engine import is_nvidia
 from gpunode.rules.cluster.model.gpu_resources import asked_by, plugin_container
 from gpunode.rules.cluster.model.view import ClusterView
 
-KINDS = {
-    "daemonsets": "DaemonSet",
-    "deployments": "Deployment",
-    "statefulsets": "StatefulSet",
-    "jobs": "Job",
-    "cronjobs": "CronJob",
-}
+KINDS = ("DaemonSet", "Deployment", "StatefulSet", "Job", "CronJob")
 
 
 @dataclass(frozen=True)
@@ -42,23 +37,23 @@ def is_nvidias(pod_spec: Object) -> bool:
     return is_nvidia(pod_facts.class_of(pod_spec)) or bool(asked_by(pod_spec) or plugin_container(pod_spec))
 
 
-def templates(view: ClusterView, resource: str) -> Iterator[Template]:
-    for workload in view.listed(resource):
+def templates(view: ClusterView, kind: str) -> Iterator[Template]:
+    for workload in view.listed(resource_of(kind)):
         conditions = workload.get("status", {}).get("conditions") or []
         if any(entry["type"] in ("Complete", "Failed") and entry["status"] == "True" for entry in conditions):
             continue
         template = workload["spec"].get("jobTemplate", workload)["spec"]["template"]
         annotations = template.get("metadata", {}).get("annotations")
         is_idle = workload["spec"].get("replicas") == 0 or bool(workload["spec"].get("suspend"))
-        yield Template(KINDS[resource], name_of(workload), template["spec"], is_idle, annotations)
+        yield Template(kind, name_of(workload), template["spec"], is_idle, annotations)
 
 
 def all_workloads(view: ClusterView) -> Iterator[Template]:
     """Yield all templates, and the pods that none covers. Raise a refusal only after the readable ones."""
     refusal, covered = None, set()
-    for resource, kind in KINDS.items():
+    for kind in KINDS:
         try:
-            yield from templates(view, resource)
+            yield from templates(view, kind)
             covered.add("ReplicaSet" if kind == "Deployment" else kind)
         except RefusedError as refused:
             refusal = refusal or refused
@@ -70,4 +65,4 @@ def all_workloads(view: ClusterView) -> Iterator[Template]:
 
 
 def plugin_sets(view: ClusterView) -> list[Template]:
-    return [template for template in templates(view, "daemonsets") if plugin_container(template.spec)]
+    return [template for template in templates(view, "DaemonSet") if plugin_container(template.spec)]

@@ -104,25 +104,18 @@ def reason_of(error: Exception) -> str:
     return "a file of the host is invalid or unreadable" if isinstance(error, FileError) else str(error)
 
 
-def on_nodes(
-    nodes: Iterable[GpuNode], check: Callable[[GpuNode], Iterable[ClusterFault]]
-) -> Iterator[Outcome]:
-    """Run a check on each Node. An error on one Node marks it unchecked, and does not stop the rest."""
-    for node in nodes:
-        try:
-            for fault in check(node):
-                yield dataclasses.replace(fault, node=node.name)
-        except CHECK_ERRORS as error:
-            yield Unchecked(reason_of(error), node.name)
-
-
 def on_gpu_nodes(
-    check: Callable[[ClusterIndex, GpuNode], Iterable[ClusterFault]],
+    check: Callable[[ClusterIndex, GpuNode], Iterable[ClusterFault]], and_others: bool = False
 ) -> Callable[[ClusterView], Iterator[Outcome]]:
-    """Turn a check of one GPU Node into a rule's check of the whole cluster."""
+    """Turn a check of one Node into a rule's check. An error leaves only that Node unchecked."""
 
     def of_cluster(view: ClusterView) -> Iterator[Outcome]:
         index = index_of(view)
-        return on_nodes(index.gpu_nodes.values(), lambda node: check(index, node))
+        for node in (index.nodes if and_others else index.gpu_nodes).values():
+            try:
+                for fault in check(index, node):
+                    yield dataclasses.replace(fault, node=node.name)
+            except CHECK_ERRORS as error:
+                yield Unchecked(reason_of(error), node.name)
 
     return of_cluster

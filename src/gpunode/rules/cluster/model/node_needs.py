@@ -6,7 +6,7 @@ from functools import cached_property
 from packaging.version import Version
 
 from gpunode.formats import toml
-from gpunode.model.engine import CRI_TABLES, NVIDIA, Engine
+from gpunode.model.engine import CRI_TABLES, NVIDIA
 from gpunode.model.engines.crio.engine import Crio
 from gpunode.model.engines.docker.engine import Docker
 from gpunode.model.engines.k0s.engine import DATA_DIR, K0s
@@ -29,8 +29,8 @@ ENVVAR, MOUNTS, CDI = "envvar", "volume-mounts", "cdi-cri"
 class NodeNeeds:
     """A host's needs, from the user's settings or else its current state. May raise `NotCheckedError`."""
 
-    def __init__(self, host: HostState, engine: Engine | None = None) -> None:
-        self.host, self.engine = host, engine or kubelet_engine(host)
+    def __init__(self, host: HostState) -> None:
+        self.host, self.engine = host, kubelet_engine(host)
         self.files = files_of(self.engine)
         self.toolkit: Toolkit | None = host.toolkit_of(self.engine)
 

@@ -2,16 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, field_validator
 
 from gpunode.kube.kubeconfig import LOOPBACK
 from gpunode.onhost.collect.kube_clusters import NO_KUBECONFIG
-from gpunode.rules.cluster.model.hosts import ExaminedHost
-from gpunode.rules.cluster.model.view import ClusterView, Reader
 
 GPUNODE = "gpunode"
 FIRST_WITH_CRD_V1 = (1, 16)
@@ -106,19 +103,3 @@ def by_place(targets: Iterable[ToolTarget]) -> list[list[ToolTarget]]:
     for target in targets:
         places[target.place].append(target)
     return list(places.values())
-
-
-class ViewWithTools(ClusterView):
-    def __init__(
-        self, reader: Reader, hosts: Sequence[ExaminedHost], find_targets: Callable[[], list[ToolTarget]]
-    ) -> None:
-        super().__init__(reader, hosts)
-        self._find_targets = find_targets
-
-    @cached_property
-    def targets(self) -> list[ToolTarget]:
-        return self._find_targets()
-
-
-def tool_targets_of(view: ClusterView) -> list[ToolTarget]:
-    return view.targets if isinstance(view, ViewWithTools) else []

@@ -8,6 +8,7 @@ from gpunode.kube.errors import NOT_FOUND, RefusedError
 from gpunode.kube.nodes import parse_node
 from gpunode.kube.objects import Object
 from gpunode.rules.cluster.model.hosts import ExaminedHost, Joined, join
+from gpunode.rules.cluster.model.tool_targets import ToolTarget
 
 ON_EVERY_SERVER = ("nodes", "pods")
 
@@ -17,7 +18,7 @@ T = TypeVar("T")
 class Reader(Protocol):
     def items(self, resource: str, **selectors: str) -> Iterator[Object]: ...
 
-    def get(self, resource: str, name: str, namespace: str = "") -> Object: ...
+    def find(self, resource: str, name: str, namespace: str = "") -> Object | None: ...
 
 
 class ClusterView:
@@ -25,44 +26,34 @@ class ClusterView:
 
     def __init__(self, reader: Reader, hosts: Sequence[ExaminedHost] = ()) -> None:
         self.reader, self.hosts = reader, hosts
-        self._answers: dict[tuple[str, ...], list[Object] | RefusedError] = {}
-        self._derived: dict[object, Any] = {}
+        self.tool_targets: list[ToolTarget] = []  # Only `cluster check` looks for them.
+        self._answers: dict[object, Any] = {}
 
     def listed(self, resource: str, fields: str = "") -> list[Object]:
         """List a resource in all namespaces, by a field selector. Return [] if the server lacks it."""
         selectors = {"fieldSelector": fields} if fields else {}
-        return self._answer(
-            (resource, fields),
-            lambda: list(self.reader.items(resource, **selectors)),
-            may_be_absent=resource not in ON_EVERY_SERVER,
-        )
+        try:
+            return self._once((resource, fields), lambda: list(self.reader.items(resource, **selectors)))
+        except RefusedError as refusal:
+            if refusal.code != NOT_FOUND or resource in ON_EVERY_SERVER:
+                raise
+            return []
 
     def fetched(self, resource: str, name: str, namespace: str = "") -> Object | None:
         """Return one object, or None if it does not exist."""
-        key = (resource, name, namespace)
-        return next(iter(self._answer(key, lambda: [self.reader.get(*key)], may_be_absent=True)), None)
+        return self._once((resource, name, namespace), lambda: self.reader.find(resource, name, namespace))
 
     def derived(self, make: "Callable[[ClusterView], T]") -> T:
         """Return `make(self)`, computed once however many rules need it."""
-        if make not in self._derived:
-            try:
-                self._derived[make] = make(self)
-            except RefusedError as refusal:
-                self._derived[make] = refusal
-        if isinstance(self._derived[make], RefusedError):
-            raise self._derived[make]
-        made: T = self._derived[make]
-        return made
+        return self._once(make, lambda: make(self))
 
-    def _answer(
-        self, key: tuple[str, ...], ask: Callable[[], list[Object]], may_be_absent: bool
-    ) -> list[Object]:
+    def _once(self, key: object, ask: Callable[[], T]) -> T:
         if key not in self._answers:
             try:
                 self._answers[key] = ask()
             except RefusedError as refusal:
-                self._answers[key] = [] if refusal.code == NOT_FOUND and may_be_absent else refusal
-        answer = self._answers[key]
+                self._answers[key] = refusal
+        answer: T | RefusedError = self._answers[key]
         if isinstance(answer, RefusedError):
             raise answer
         return answer
