@@ -23,7 +23,6 @@ RULE = NodeRule(
     sign="`gpunode doctor` exits with 2 for the host.",
     remedy=REMEDY,
     avoid="Trusting what the Node advertises: the plugin counted its GPUs when it started.",
-    symptoms=(),
     fixed="as faults of the host",
     check=on_gpu_nodes(check),
 )

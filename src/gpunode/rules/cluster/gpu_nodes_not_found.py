@@ -33,6 +33,5 @@ RULE = ClusterRule(
     sign="`kubectl describe nodes` has no `nvidia.com/` anywhere.",
     remedy=REMEDY,
     avoid="Taking a Running device plugin for proof: it also runs where it finds no GPU.",
-    symptoms=(),
     check=check,
 )

@@ -19,6 +19,5 @@ RULE = ClusterRule(
     sign="`kubectl describe nodes` has no System UUID like the host's `/sys/class/dmi/id/product_uuid`.",
     remedy=REMEDY,
     avoid="Going by the name: two clusters can each have a Node of that name.",
-    symptoms=(),
     check=check,
 )

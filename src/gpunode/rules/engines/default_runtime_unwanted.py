@@ -39,7 +39,6 @@ RULE = Rule(
     remedy="Give GPU pods and the device plugin `runtimeClassName: nvidia`, then go back to runc.",
     avoid="Changing the default first: GPU pods that name no handler lose the driver's files at their next "
     "start.",
-    symptoms=(),
     fixed="yes",
     check=check,
     parts=("runtime",),

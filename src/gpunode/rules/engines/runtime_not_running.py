@@ -23,7 +23,6 @@ RULE = Rule(
     sign="`systemctl status` of the engine shows it stopped or failed, and its journal says why.",
     remedy="Fix what the journal names, and start it.",
     avoid="Deleting its state directory or its config to get it up: images, volumes and settings go.",
-    symptoms=(),
     vague_symptoms=(
         "dial unix /*/containerd/containerd.sock: connect: no such file or directory",
         "dial unix /*/containerd/containerd.sock: connect: connection refused",
@@ -31,7 +30,6 @@ RULE = Rule(
         "crio.sock: connect: connection refused",
         "Cannot connect to the Docker daemon at unix:///var/run/docker.sock",
     ),
-    fixed="no",
     check=check,
     needs="host",
     parts=("runtime",),

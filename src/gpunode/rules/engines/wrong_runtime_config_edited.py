@@ -143,7 +143,6 @@ RULE = Rule(
     ),
     vague_symptoms=("Insufficient nvidia.com/gpu", "No devices found. Waiting indefinitely"),
     hints=("k3s*/etc/containerd/config.toml", "rke2", "microk8s", "runtime configure --runtime=containerd"),
-    fixed="no",
     check=check,
     parts=("runtime",),
 )

@@ -36,7 +36,6 @@ RULE = Rule(
         "conflicting definitions: configuration includes both `untrusted_workload_runtime`",
         "`mirrors` cannot be set when `config_path` is provided",
     ),
-    fixed="no",
     check=check,
     explains=("runtime-not-running",),
     parts=("runtime",),

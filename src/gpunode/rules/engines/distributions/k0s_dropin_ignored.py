@@ -39,7 +39,6 @@ RULE = Rule(
     avoid="Editing `/run/k0s/containerd-cri.toml`, which k0s writes anew.",
     symptoms=('no runtime for "nvidia" is configured', "is not k0s managed, skipping config generation"),
     hints=("k0s",),
-    fixed="no",
     check=check,
     parts=("runtime",),
 )

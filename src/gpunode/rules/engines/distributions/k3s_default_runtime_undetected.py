@@ -24,7 +24,6 @@ RULE = Rule(
     remedy="Install the toolkit where it is found, or remove `default-runtime`.",
     avoid="Declaring the handler in a template, which does not count as detected.",
     symptoms=("default runtime nvidia* was not found",),
-    fixed="no",
     check=check,
     needs="host",
     explains=("runtime-not-running",),

@@ -39,7 +39,6 @@ RULE = Rule(
     remedy="Stop and disable the one that you do not use.",
     avoid="Its uninstall or killall script while the other runs: both use `/run/k3s` and `/var/lib/kubelet`.",
     symptoms=("rke2*:6443: bind: address already in use", "k3s*:6443: bind: address already in use"),
-    fixed="no",
     check=check,
     needs="host",
     parts=("runtime",),

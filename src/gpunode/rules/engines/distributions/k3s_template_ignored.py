@@ -69,7 +69,6 @@ RULE = Rule(
     avoid="Renaming one to the other: their tables have different names.",
     symptoms=('no runtime for "nvidia" is configured',),
     hints=("config-v3.toml.tmpl",),
-    fixed="no",
     check=check,
     parts=("runtime",),
 )

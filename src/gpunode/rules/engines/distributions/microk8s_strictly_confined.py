@@ -24,7 +24,6 @@ RULE = Rule(
     remedy="Install MicroK8s from a classic channel.",
     avoid="Editing its containerd template: the snap cannot see the binary that it would name.",
     symptoms=("Addon nvidia was not found in any repository", "Addon gpu was not found in any repository"),
-    fixed="no",
     check=check,
     explains=(
         "microk8s-handler-broken",

@@ -81,7 +81,6 @@ RULE = Rule(
         "linuxkit",
         "works with sudo",
     ),
-    fixed="no",
     check=check,
     parts=("runtime",),
     reads=Reads(paths=(("stamp", DESKTOP),)),
