@@ -70,7 +70,6 @@ def test_bad_input_fails_its_own_host_and_is_named(directory):
 
 
 def test_a_controller_without_openssh_is_told_so(directory):
-    (directory / "sh").symlink_to("/bin/sh")
     assert "install the OpenSSH client" in messages(directory, {"a": {}}, PATH=str(directory))["a"]
 
 

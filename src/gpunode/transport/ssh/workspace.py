@@ -12,6 +12,7 @@ from gpunode.transport.process import Process
 LONGEST_TMPDIR = 50  # A socket's whole path has about 100 bytes.
 # It waits for the end of its input, which comes even if the controller is killed.
 SWEEP = """
+PATH=$PATH:/usr/bin:/bin
 cat >/dev/null
 for socket in "$0"/*.master; do ssh -F /dev/null -S "$socket" -O exit any; done >/dev/null 2>&1
 rm -rf "$0"
@@ -31,6 +32,6 @@ def _directory() -> Path:
     # ssh would expand a percent sign, and split some of its options at a space.
     is_fit = len(os.fsencode(usual)) <= LONGEST_TMPDIR and not set(usual) & set("%$ \"'")
     directory = tempfile.mkdtemp(prefix="gpunode-", dir=usual if is_fit else "/tmp")
-    sweeper = Process(["sh", "-c", SWEEP, directory], stderr=os.devnull)
+    sweeper = Process(["/bin/sh", "-c", SWEEP, directory], stderr=os.devnull)
     atexit.register(sweeper.close_pipes)
     return Path(directory)
