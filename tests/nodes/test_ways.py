@@ -1,6 +1,7 @@
 """Test containers go through the engine, ask as the host's workloads do, and leave nothing behind."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -100,6 +101,15 @@ def test_nothing_is_left_after_a_kill(boot):
         bench.sh(f"owner={owner}; kill -KILL $owner $(pgrep -P $owner); touch /tmp/go")
     assert "gpunode-check" in bench.sh("ctr -n k8s.io containers ls")
     assert failures(bench) == []
+    assert bench.sh(HELD_BY_CONTAINERD) == before
+
+
+def test_a_rollback_removes_the_test_containers_of_an_engine_that_died_under_them(boot):
+    bench = boot("containerd-2")
+    kills = "systemctl kill --kill-whom=main -s KILL containerd"
+    wrap_the_runtime(bench, re.sub(r"touch /tmp/began;.*done", kills, HELD_RUNTIME))
+    before = bench.sh(HELD_BY_CONTAINERD)
+    assert bench.gpunode("apply", "-y")[1]["outcome"] == "rolled-back"
     assert bench.sh(HELD_BY_CONTAINERD) == before
 
 

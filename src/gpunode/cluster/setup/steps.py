@@ -80,7 +80,9 @@ class Setup:
                 raise ClusterError(f"since the diff was made, {step.subject} must be left: {again.reason}")
             if again is None or not step.starts_from(again.before) or again.manifest != step.manifest:
                 alone = [other for other in fresh.steps if other.action == "leave" and again is None]
-                because = "".join(f" ({one.reason})" for one in alone if one.manifest["kind"] == "DaemonSet")
+                because = "".join(
+                    f" ({step.reason})" for step in alone if step.manifest["kind"] == "DaemonSet"
+                )
                 raise ChangedError(f"the cluster{because}" if because else step.subject)
 
     def write(self, api: Api) -> None:

@@ -1,6 +1,6 @@
 """Checks a host around a change: what worked before it must work after it."""
 
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Set, Tuple
 
 from ..engines import services
 from ..failure import Failure, GpuLoss
@@ -48,6 +48,7 @@ class HealthGate:
     def __init__(self, tree: Tree, plan: PlanRequest, probe: str) -> None:
         self.tree, self.plan, self.probe = tree, plan, probe
         self._checks_before: List[Check] = []
+        self.engines_tried: Set[str] = set()  # The addresses at which it has started test containers.
 
     def baseline(self) -> Dict[str, Any]:
         """Return what works now. It goes into the journal, for whichever run ends up checking the change."""
@@ -101,7 +102,8 @@ class HealthGate:
         self._refuse_loss_on_host([interrupted])
 
     def _try(self, requests: List[CheckRequest]) -> List[Check]:
-        return container_check.check_all([dict(one) for one in requests], self.probe) if requests else []
+        self.engines_tried.update(request["socket"] for request in requests)
+        return container_check.check_all(list(map(dict, requests)), self.probe) if requests else []
 
     def _is_kept(self, request: CheckRequest) -> bool:
         return set(request["needs"]).isdisjoint(self.plan["given_up"])
@@ -114,14 +116,18 @@ class HealthGate:
             # An earlier release recorded one container for each engine: the nvidia handler's, with all GPUs.
             for unit, gpus in before["containers"].items():
                 requests = [request for request in self.plan["guards"] if request["unit"] == unit]
-                requests.sort(key=lambda one: (one["handler"] != "nvidia", one["devices"] != ["all"]))
+                requests.sort(key=lambda check: (check["handler"] != "nvidia", check["devices"] != ["all"]))
                 had_cuda = unit in before.get("cuda_under", [])
                 if requests and gpus:
                     methods.append({"order": requests[0], "gpus": gpus, "cuda": had_cuda})
         # An engine that this run does not cover, or on standby, is left alone.
         covered = {request["unit"] for request in self.plan["guards"]}
         units = {unit for run in runs for unit in run["baseline"]["new_default_of"]}
-        kept = [one for one in methods if one["order"]["unit"] in covered and self._is_kept(one["order"])]
+        kept = [
+            method
+            for method in methods
+            if method["order"]["unit"] in covered and self._is_kept(method["order"])
+        ]
         return kept, [request for request in self.plan["defaults"] if request["unit"] in units]
 
     def _refuse_loss_in_containers(self, methods: List[Method], checks: List[Check]) -> None:

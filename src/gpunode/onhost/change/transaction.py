@@ -9,7 +9,7 @@ from ..journal.history import Run
 from ..journal.journal import Journal, boot_id, locked
 from ..protocol import PlanRequest
 from ..system.tree import Tree
-from ..verify.directories import clear_abandoned
+from ..verify import container_check, directories
 from . import rehearse, rollback
 from .file_step import Files, swaps_of
 from .health_gate import HealthGate
@@ -47,9 +47,10 @@ class _Transaction:
             unchecked = [record] if self.work.reverted else self.journal.unfinished
             checks = self.health_gate.after_change(unchecked, self.work.engine_starts)
         except Exception as error:
-            raise rollback.roll_back(
-                self.journal, describe(error), self.health_gate.after_rollback
-            ) from error
+            failure = rollback.roll_back(self.journal, describe(error), self.health_gate.after_rollback)
+            if self.health_gate.engines_tried:
+                container_check.remove_abandoned(self.health_gate.engines_tried)
+            raise failure from error
         try:
             self._finish(record)
         except (Failure, OSError) as error:
@@ -79,7 +80,7 @@ class _Transaction:
             for kind in KINDS:
                 kind.clear_scratch(self.tree, run)
         if self.tree.live:
-            clear_abandoned()
+            directories.clear_abandoned()
 
     def _apply(self, record: Run) -> None:
         steps = [self.steps[kind] for kind in APPLY_ORDER]

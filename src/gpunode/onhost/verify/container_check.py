@@ -4,7 +4,7 @@ import contextlib
 import json
 import socket
 from functools import partial
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, Iterable, List
 
 from ..engines import apis
 from ..engines.unix_grpc import Refused
@@ -40,6 +40,11 @@ def check_all(requests: List[Request], probe: str) -> List[Check]:
     return [
         dict(check, **(outcomes[key] or killed)) if key in due else check for key, check in zip(keys, checks)
     ]
+
+
+def remove_abandoned(addresses: Iterable[str]) -> None:
+    """Remove the test containers that stayed behind when these engines died under them."""
+    _remove_abandoned({address: _ask(address) for address in addresses})
 
 
 def _starter(address: str) -> Any:
@@ -103,7 +108,7 @@ def _run(bundle: Bundle, engine: Dict[str, Any], probe: str) -> Check:
 
 
 def _remove(address: str, engine: Dict[str, Any], is_wanted: Callable[[str], bool]) -> None:
-    # An engine that fails now is asked again by the next run.
+    # An engine that fails now is asked again after a rollback, and by the next run.
     with contextlib.suppress(Refused, Failure, OSError):
         _starter(address).remove(address, engine, is_wanted)
 
