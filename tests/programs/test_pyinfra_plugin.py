@@ -117,7 +117,7 @@ def test_a_failure_under_no_wait_counts(tmp_path, arguments, status):
         f"from gpunode import operations\noperations.verified(_shell_executable='false', {arguments})\n"
     )
     done = run("pyinfra", "@local", deploy, "-y", "--no-wait")
-    assert done.returncode == status and "did not run gpunode" in done.stderr, done.stderr
+    assert done.returncode == status and "gave no answer" in done.stderr, done.stderr
 
 
 def test_a_run_that_is_declined_fails():

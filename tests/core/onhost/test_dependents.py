@@ -73,7 +73,7 @@ def systemd(host, monkeypatch):
     monkeypatch.setattr(apis, "ask", lambda address: answer)
     monkeypatch.setattr(cri, "load_error", lambda socket: "")
     monkeypatch.setattr(log_tail, "of_service", lambda *_: [])
-    monkeypatch.setattr(transaction, "clear_abandoned", lambda: None)
+    monkeypatch.setattr(transaction.directories, "clear_abandoned", lambda: None)
     return made_up
 
 
