@@ -122,7 +122,7 @@ class LiveTransport(Transport):
 
 def _start_locally(command: str, pty: bool) -> contextlib.AbstractContextManager[Process]:
     # sudo remembers a password by terminal.
-    return contextlib.closing(Process(["/bin/sh", "-c", command], keeps_terminal=True))
+    return contextlib.closing(Process(["/bin/sh", "-c", command], terminal="shared"))
 
 
 def _shell_of(host: Host) -> Shell:

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import shutil
 import signal
 from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import gevent
 import gevent.os
@@ -22,13 +24,16 @@ class Process:
         command: Sequence[str],
         environment: Mapping[str, str] | None = None,
         stderr: str | None = None,
-        keeps_terminal: bool = False,
+        terminal: Literal["shared", "background", "none"] = "background",
     ) -> None:
         """Start `command`. With `stderr`, that stream goes to the named file.
 
-        Without the terminal, Ctrl-C does not reach the program, so it can still serve our clean-up.
+        Ctrl-C reaches the program only if the `terminal` is shared, so any other can serve our clean-up.
         """
-        self._keeps_terminal = keeps_terminal
+        group: dict[str, Any] = {} if terminal == "shared" else {"setpgroup": 0}
+        # conda's and uv's Pythons cannot start a session themselves. macOS lacks the program.
+        if terminal == "none" and (setsid := shutil.which("setsid", path=os.defpath)):
+            command, group = [setsid, *command], {}
         self._pipes: dict[str, int] = {}
         actions: list[tuple[object, ...]] = []
         if monkey.is_module_patched("os"):
@@ -48,8 +53,8 @@ class Process:
                 list(command),
                 {**os.environ, **(environment or {})},
                 file_actions=actions,
-                setsid=not keeps_terminal,
                 setsigdef=[signal.SIGPIPE],
+                **group,
             )
             on_failure.pop_all()
         self._end = gevent.spawn(_exit_status, self.pid)
@@ -84,10 +89,10 @@ class Process:
         self.interrupt()
 
     def interrupt(self) -> None:
-        """Send SIGTERM to the program and, if it has a session of its own, to what it has started."""
-        if self.is_running:
-            with contextlib.suppress(OSError):  # It has just ended, or it has become sudo.
-                os.kill(self.pid if self._keeps_terminal else -self.pid, signal.SIGTERM)
+        """Send SIGTERM to the program and, if it leads a process group, to what it has started."""
+        for target in (-self.pid, self.pid) if self.is_running else ():
+            with contextlib.suppress(OSError):  # It leads no group, has just ended, or has become sudo.
+                os.kill(target, signal.SIGTERM)
 
 
 def _exit_status(pid: int) -> int:

@@ -40,7 +40,8 @@ class MasterStart:
         too_slow = f"the login did not end in {seconds} seconds"
         with prompts.answered_by(self._answer) as environment, contextlib.ExitStack() as on_failure:
             try:
-                self._process = Process(command, environment, stderr=str(errors))
+                # Before 8.4, an ssh that has a terminal asks there, and not through `prompts`.
+                self._process = Process(command, environment, stderr=str(errors), terminal="none")
                 on_failure.callback(self._process.close)
                 with deadline(lambda waited: too_slow if waited == seconds else None):
                     while READY.encode() not in printed and (chunk := self._process.read("stdout")):
