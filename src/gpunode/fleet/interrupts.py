@@ -7,11 +7,13 @@ import contextlib
 import getpass
 import signal
 from collections.abc import Callable, Iterator
+from functools import cache
 from types import FrameType
 
 import gevent
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+WAKE_SECONDS = 0.25
 
 
 def raise_in(driver: object, exception_for: Callable[[int], BaseException]) -> None:
@@ -29,9 +31,16 @@ def raise_in(driver: object, exception_for: Callable[[int], BaseException]) -> N
             raise exception_for(128 + number)
         gevent.kill(driver, exception_for(128 + number))
 
+    _keep_waking()
     for number in SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, interrupt)
+
+
+@cache
+def _keep_waking() -> None:
+    """Wake the loop regularly, since it would sleep through a signal that comes just before it sleeps."""
+    gevent.get_hub().loop.timer(WAKE_SECONDS, WAKE_SECONDS, ref=False).start(lambda: None)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import time
 
 import gevent
 import pytest
@@ -31,3 +32,19 @@ def test_a_signal_in_a_connections_greenlet_ends_the_wave_and_lets_its_hosts_cle
         Pool(1).map(change, "ab")
     assert events == ["a began", "a cleaned up"]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_signal_just_before_the_loop_sleeps_is_not_left_waiting():
+    def just_before_sleep():
+        last.stop()
+        signal.raise_signal(signal.SIGTERM)
+
+    loop, began = gevent.get_hub().loop, time.monotonic()
+    with (
+        loop.prepare(priority=loop.MINPRI) as last,
+        pytest.raises(KeyboardInterrupt),
+        interrupts.raised_here(),
+    ):
+        last.start(just_before_sleep)
+        gevent.sleep(10)
+    assert time.monotonic() - began < 5
