@@ -62,6 +62,8 @@ def pytest_collection_modifyitems(config, items):
         _leave_out("extended", config, items)
     if not real_files.DIRECTORY.is_dir():
         _leave_out("real_files", config, items)
+    # A bootstrap takes minutes, and would keep one worker busy after the others have finished.
+    items.sort(key=lambda item: "nodes/bootstrap/" not in item.nodeid)
 
 
 def _leave_out(marker, config, items):

@@ -61,7 +61,7 @@ def _serve(program):
     sys.path[0] = str(Path(sys.executable).parent)
     for name in IMPORTS[program]:
         importlib.import_module(name)
-    importlib.import_module("gpunode.rules.registry").host_rules()
+    importlib.import_module("gpunode.rules.registry").host_reads()
     importlib.import_module("gpunode.transport.payload").stdin({})
     gc.freeze()
     for line in sys.stdin:
