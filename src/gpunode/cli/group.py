@@ -45,7 +45,7 @@ debug_option = click.option(
     is_flag=True,
     expose_value=False,
     callback=_log_everything,
-    help="Log each login, request and wave to stderr.",
+    help="Log each login and request to stderr.",
 )
 
 

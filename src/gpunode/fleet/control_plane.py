@@ -36,6 +36,10 @@ class ControlPlane:
         if plan.host.may_have_peers:
             self._servers[name] = read
 
+    def rule_out(self, name: str) -> None:
+        """Note that a host is no peer, so it need not be read."""
+        self._unknown.pop(name, None)
+
     def could_not_read(self, name: str) -> None:
         if self._unknown.pop(name, None):
             self._unreachable.add(name)
@@ -62,7 +66,8 @@ class ControlPlane:
             try:
                 if read := find():
                     self.register(name, read(), read)
-                self._unknown.pop(name, None)
+                else:
+                    self.rule_out(name)
             except HostError:
                 self.could_not_read(name)
 

@@ -15,13 +15,13 @@ from gpunode.errors import HostError, RefusalError
 from gpunode.formats import process_mark
 from gpunode.onhost.journal import lock as run_lock
 from gpunode.onhost.journal.lock import LOCKED_DIRECTORY, OWNER, RESERVATION
-from gpunode.transport.base import Transport
+from gpunode.transport.base import ANSWER_SECONDS, Transport
 from gpunode.transport.script import DIRECTORY, STEP_LOCK, STEP_LOG, must_succeed
 
 TAKEN, RESERVED = 75, 76
 POLL_SECONDS = 0.2  # How soon a holder notices that its connection has gone.
 PATIENCE_SECONDS = 3
-ANSWER_SECONDS, RELEASE_SECONDS = 20, 10
+RELEASE_SECONDS = 10
 LOST = "this run has lost its lock on the host, as when a connection breaks; run again to go on"
 
 

@@ -45,7 +45,7 @@ class Rollout:
         if job.seen:
             self.control_plane.register(job.name, job.seen, job.session.glance)
         elif not job.is_server:
-            self.control_plane.add(job.name, "", lambda: None)
+            self.control_plane.rule_out(job.name)
         job.pack()
 
     def run(self, jobs: Sequence[Job]) -> None:

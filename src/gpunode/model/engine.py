@@ -115,7 +115,7 @@ class Engine(ABC):
 
     @property
     def unset(self) -> Mapping[str, Any]:
-        """The stand-ins for removed keys, which a reload overlooks: a JSON file's `path`, and `values`."""
+        """The `values` to load for keys removed from the JSON file at `path`, since a reload keeps them."""
         return {}
 
     @property

@@ -8,6 +8,7 @@ from gpunode.transport.script import Result
 
 # The host keeps its own, shorter deadlines; this is for a connection that has died.
 READ_SECONDS = 300
+ANSWER_SECONDS = 20  # For a script that only shows whether the host is still there.
 
 
 class Transport(ABC):

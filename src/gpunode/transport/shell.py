@@ -44,10 +44,6 @@ RUN_FIRST_LINE = """sh -c 'IFS= read -r line && eval "$(printf %b "$line")"'"""
 PROMPTED = "prompted_sudo_password"  # pyinfra's key in `connector_data`, so that one prompt serves it too.
 
 
-class SudoRefusedError(HostError):
-    """sudo did not let a command start, for want of the right password."""
-
-
 class Shell:
     """One host's shell. `start` gives a process whose input and output can be interleaved."""
 
@@ -76,13 +72,13 @@ class Shell:
 
         if not arguments.get("_sudo"):
             return attempt("")
-        key = arguments.get("_sudo_user"), self._known_password(arguments)
-        if key in self._accepted or not key[1]:
-            capture = attempt(self._accepted.get(key, ""))
+        user, known = arguments.get("_sudo_user"), self._known_password(arguments)
+        if (user, known) in self._accepted or not known:
+            capture = attempt(self._accepted.get((user, known), ""))
             if capture.has_started or not WANTS_PASSWORD.search(capture.preamble_text()):
                 return capture
         password = self._authenticate_sudo(arguments, seconds)
-        self._accepted[key[0], self._known_password(arguments)] = password
+        self._accepted[user, self._known_password(arguments)] = password  # It may have just been typed.
         return attempt(password)
 
     def _known_password(self, arguments: Arguments) -> str:
@@ -104,18 +100,18 @@ class Shell:
         said = capture.preamble_text()
         # sudo may speak another language, but then it is only given a password that was set.
         if not (WANTS_PASSWORD.search(said) or (known and SUDO_SPOKE.search(said))):
-            raise SudoRefusedError(capture.failure())
+            raise HostError(capture.failure())
         # Three failures lock an account on many hosts, so a run makes one.
         if earlier := self._refused.get(known):
-            raise SudoRefusedError(earlier)
+            raise HostError(earlier)
         password = known or self._prompt()
         if re.search(r"[\0\r\n\ud800-\udfff]", password):
-            raise SudoRefusedError("the sudo password holds a line break, a NUL or a byte that is not UTF-8")
+            raise HostError("the sudo password holds a line break, a NUL or a byte that is not UTF-8")
         if not (capture := try_with(password)).has_started:
             if not capture.sudo_prompts:  # As for a `_sudo_user` that does not exist yet.
-                raise SudoRefusedError(capture.failure())
+                raise HostError(capture.failure())
             self._refused[known] = f"sudo refused, with the password given:\n{capture.stderr_tail()}"
-            raise SudoRefusedError(self._refused[known])
+            raise HostError(self._refused[known])
         if not known:
             self._host.connector_data[PROMPTED] = password
         return password
@@ -124,9 +120,7 @@ class Shell:
         try:
             return ask_secret(f"{self._host.print_prefix}sudo password: ")
         except EOFError:
-            raise SudoRefusedError(
-                "sudo wants a password and there is no terminal; set _sudo_password"
-            ) from None
+            raise HostError("sudo wants a password and there is no terminal; set _sudo_password") from None
 
     def _run(
         self,
@@ -237,7 +231,7 @@ def _converse(
             for chunk in stdin:
                 process.write(chunk)
         process.close_pipes("stdin")
-        wait_until(lambda: False)
+        wait_until(is_over)
         if error := next((reader.value for reader in reading if reader.value), None):
             raise error
         if not capture.is_too_large:

@@ -4,13 +4,12 @@ import contextlib
 import time
 
 from gpunode.errors import HostError
-from gpunode.transport.base import Transport
+from gpunode.transport.base import ANSWER_SECONDS, Transport
 from gpunode.transport.script import Result, must_succeed
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 REBOOT = "(sleep 1 && reboot) </dev/null >/dev/null 2>&1 &"  # So that the answer can leave first.
 POLL_SECONDS = 1.0
-ANSWER_SECONDS = 20
 SETTLE_SECONDS = 180
 # sshd answers before the driver's and the engine's services are up.
 SETTLE = f"""

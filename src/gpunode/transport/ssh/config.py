@@ -30,14 +30,15 @@ def file_for(given: str | None, last_lines: str = "") -> str:
     except OSError as error:
         raise HostError(f"{path} cannot be used: {error.strerror}") from None
     whole = workspace.new_path(".config")
-    keys = [
-        f'IdentityFile "{key}"' for home in homes() for name in USUAL_KEYS if (key := home / name).exists()
-    ]
-    added = ["", "Match all", NO_LOCALE, *(keys if homes()[1:] else []), last_lines, ""]
+    # ssh finds the account's keys by itself, unless others are named.
+    keys = [home / name for home in homes() for name in USUAL_KEYS] if len(homes()) > 1 else []
+    identities = [f'IdentityFile "{key}"' for key in keys if key.exists()]
+    added = ["", "Match all", NO_LOCALE, *identities, last_lines, ""]
     whole.write_bytes(own + os.fsencode("\n".join(added)))
     return str(whole)
 
 
+@cache
 def homes() -> list[Path]:
     """Return the `.ssh` of $HOME, as pyinfra's users expect, and then of the account, which ssh goes by."""
     try:
