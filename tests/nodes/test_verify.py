@@ -25,6 +25,8 @@ def test_verify_fails_a_broken_node_passes_a_repaired_one_and_leaves_nothing(boo
     assert bench.state() == before
     assert "gpunode" not in bench.sh("ls /run; systemctl list-units --type=scope").replace("gpunode-lab", "")
     assert bench.deploy(count=4).returncode == 1
+    bench.sh("install -D /usr/bin/nvidia-smi /usr/local/nvidia/bin/nvidia-smi")
+    assert bench.gpunode("verify")[0] == 0
 
 
 def test_a_container_with_only_the_devices_fails_the_host(boot):

@@ -97,8 +97,12 @@ func injectFiles(spec *Spec, root string) {
 	}
 	if everything || contains(capabilities, "utility") {
 		injectLibrary(spec, root, "libnvidia-ml")
-		if program := filepath.Join(root, "usr/bin/nvidia-smi"); exists(program) {
-			spec.bindReadOnly(program, "/usr/bin/nvidia-smi")
+		// The original mounts it at the path that it has on the host.
+		for _, path := range []string{"/usr/local/nvidia/bin/nvidia-smi", "/usr/bin/nvidia-smi"} {
+			if program := filepath.Join(root, path); exists(program) {
+				spec.bindReadOnly(program, path)
+				break
+			}
 		}
 	}
 	if fault("nvml-fault") != "" {

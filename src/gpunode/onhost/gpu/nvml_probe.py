@@ -129,8 +129,12 @@ def _loads(library: str) -> bool:
 
 
 def _nvidia_smi() -> Dict[str, Any]:
+    # The toolkit mounts it where the host has it, such as /usr/local/nvidia/bin, which CUDA's images search.
+    with open("/proc/self/mounts", errors="replace") as mounts:
+        mounted = [line.split()[1] for line in mounts if line.split()[1].endswith("/nvidia-smi")]
+    program = mounted[0] if mounted else "nvidia-smi"
     try:
-        child = subprocess.Popen(["nvidia-smi", "-L"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        child = subprocess.Popen([program, "-L"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except OSError as error:
         return {"status": None, "output": error.strerror}
     output = child.communicate()[0].decode("utf-8", "replace").strip()

@@ -87,6 +87,7 @@ def read(tree: Tree) -> Dict[str, Any]:
         for entry in (entry for run in state["runs"] for entry in run["files"]):
             _follow_snap_refreshes(tree, entry)
             k0s_upgrade.follow_conversion(tree, entry)
+        _complete_boot_ids(tree, state)
     except (FileNotFoundError, NotADirectoryError):
         empty: Dict[str, Any] = {"process": [], "runs": [], "written": {}}
         return dict(empty, format=FORMAT, revision=0, had_gpus=False, owed_reload="")
@@ -218,6 +219,18 @@ class Journal:
             for path in self.tree.glob(BACKUPS + "/[0-9]*-[0-9]*-*"):
                 if path not in used:
                     durable.remove(self.tree.locate(path, follow=False))
+
+
+def _complete_boot_ids(tree: Tree, state: Dict[str, Any]) -> None:
+    """Put the kernel's id into those of this boot. Earlier releases stored only PID 1's start."""
+    places = [(state, "owed_reload")]
+    for run in state["runs"]:
+        places.append((run, "owed_reload_before"))
+        places += [(entry, "boot") for entry in run["files"] + run["devices"] + run["modules"]]
+    whole = boot_id(tree)
+    for holder, key in places:
+        if holder.get(key) == whole[whole.index("/") :]:
+            holder[key] = whole
 
 
 def _follow_snap_refreshes(tree: Tree, entry: Entry) -> None:

@@ -5,12 +5,14 @@ import fnmatch
 import os
 import re
 import stat
+from itertools import islice
 from typing import Dict, List, Optional
 
 from ..encoding import lossy_text
 from ..redact.masking import PLACEHOLDER
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
+PIECE_BYTES = 64 * 1024  # Under /proc/sys, Linux fails a read of 4 MiB or more with ENOMEM.
 MAX_MATCHES = 10000
 # Linux's own limits.
 MAX_LINKS = 40
@@ -108,7 +110,8 @@ class Tree:
         if not stat.S_ISREG(os.stat(located).st_mode):
             raise OSError(errno.EINVAL, "not a regular file", path)
         with open(located, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            pieces = iter(lambda: file.read(PIECE_BYTES), b"")
+            content = b"".join(islice(pieces, MAX_FILE_BYTES // PIECE_BYTES + 1))
         if len(content) > MAX_FILE_BYTES:
             raise OSError(errno.EFBIG, f"larger than {MAX_FILE_BYTES >> 20} MiB", path)
         return content
