@@ -1,6 +1,7 @@
 """The deploys behind `deploys/*.py`, which your own deploys can call too."""
 
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakSet
 
 from pyinfra.api import FunctionCommand, Host, State, deploy, operation
@@ -8,12 +9,21 @@ from pyinfra.context import ctx_host
 
 from gpunode import operations
 from gpunode.fleet import planners, under_pyinfra
+from gpunode.fleet.plugin import internals
+from gpunode.fleet.plugin.printing import printer_of
 from gpunode.fleet.runner import Planner
 from gpunode.fleet.under_pyinfra import apply_command, checked_settings, fail_command, runner_of
 from gpunode.model.settings import Settings
 from gpunode.operations import Commands
+from gpunode.report.wording import some_of
 
 __all__ = ["bootstrap", "gpu_node", "revert", "verify"]
+
+MOST_OPERATIONS = 3
+PROVISIONAL = (
+    "This plan does not know what the earlier operations will do: {}. "
+    "If they change the host, gpunode plans again after them, and applies that plan."
+)
 
 _checked_runs: WeakSet[State] = WeakSet()
 
@@ -36,26 +46,61 @@ def _when_executing(*, action: Callable[[], None]) -> Commands:
 
 
 @operation()
-def _run(*, commands: list[FunctionCommand]) -> Commands:
-    yield from commands
+def _run(*, commands: Callable[[], list[FunctionCommand]]) -> Commands:
+    yield from commands()
+
+
+class _Turn:
+    """One host's plan. It is made while pyinfra prepares, and again if earlier operations change the host."""
+
+    def __init__(self, host: Host, planner: Planner) -> None:
+        self._host, self._was_planned_again = host, False
+        self._plan = partial(under_pyinfra.plan, host, _settings(host), planner)
+        self._earlier = internals.operations_so_far(host)
+        self.report, self._job = self._plan()
+        shown = self.report
+        if names := [name for name, _, may_change in self._earlier if may_change]:
+            notice = PROVISIONAL.format(some_of(names, MOST_OPERATIONS))
+            shown = shown.model_copy(update={"is_provisional": True, "notices": [*shown.notices, notice]})
+        printer_of(host.state).add(shown, "plan")
+
+    def line_up(self) -> None:
+        host = self._host
+        if any(result.executed for _, result, _ in self._earlier):
+            self.report, self._job = self._plan()
+            self._was_planned_again = True
+            printer_of(host.state).add(self.report, "plan")
+            host.state.failed_hosts.discard(
+                host
+            )  # They may have removed the error that the first plan found.
+        if self._job:
+            runner_of(host).enqueue(self._job)
+
+    def work(self) -> list[FunctionCommand]:
+        if self._job:
+            return [apply_command(self._job)]
+        return [fail_command(self.report)] if self._was_planned_again and self.report.falls_short else []
+
+    def failure(self) -> list[FunctionCommand]:
+        return [] if self._was_planned_again else [fail_command(self.report)]
+
+    @property
+    def stops_short(self) -> bool:
+        return self.report.falls_short and not self._job
 
 
 def _plan_and_apply(planner: Planner, name: str) -> None:
-    """Plan now, from one snapshot, show the plan, and add the operations that apply what was shown."""
+    """Plan now, from one snapshot, and add the operations that apply the plan."""
     host = ctx_host.get()
-    report, job = under_pyinfra.plan(host, _settings(host), planner)
-    under_pyinfra.log_report(host, report)
+    turn = _Turn(host, planner)
     # An operation of its own, so that a host that failed earlier, or whose `_if` is false, is in no wave.
-    _when_executing(
-        action=lambda: runner_of(host).enqueue(job) if job else None,
-        name="Line up the hosts that have changes",
-    )
-    _run(commands=[apply_command(job)] if job else [], name=name)
-    if report.is_bad and not job:
-        _run(commands=[fail_command(report)], name="Fail: errors that gpunode cannot fix")
-    elif report.falls_short and not job:
-        _run(commands=[fail_command(report)], name="Stop: the next stage is not permitted")
-    if report.is_bad or report.has_unfixable_errors:
+    _when_executing(action=turn.line_up, name="Line up the hosts that have changes")
+    _run(commands=turn.work, name=name)
+    if turn.stops_short and turn.report.is_bad:
+        _run(commands=turn.failure, name="Fail: errors that gpunode cannot fix")
+    elif turn.stops_short:
+        _run(commands=turn.failure, name="Stop: the next stage is not permitted")
+    if turn.report.is_bad or turn.report.has_unfixable_errors:
         # For the exit code of a dry run. `fail_hosts` would stop to ask, or end the others' planning.
         host.state.failed_hosts.add(host)
 

@@ -11,7 +11,8 @@ from pyinfra.api import FunctionCommand, operation
 from pyinfra.context import ctx_host
 
 from gpunode.fleet import planners, under_pyinfra
-from gpunode.fleet.under_pyinfra import apply_command, checked_settings, fail_command, log_report
+from gpunode.fleet.plugin.printing import printer_of
+from gpunode.fleet.under_pyinfra import apply_command, checked_settings, fail_command
 from gpunode.rules.registry import host_rules
 from gpunode.rules.rule import Part
 
@@ -25,7 +26,7 @@ def _converge(part: Part, **settings: object) -> Commands:
     scope = [rule.id for rule in host_rules().values() if part in rule.parts]
     report, job = under_pyinfra.plan(host, checked_settings(host, **settings), planners.for_repair, scope)
     if report.findings:
-        log_report(host, report)
+        printer_of(host.state).add(report, "plan")
     if job:
         yield apply_command(job)
     elif report.is_bad:
@@ -63,6 +64,6 @@ def verified(count: int | None = None) -> Commands:
         host.log("Nothing is verified yet: that starts a container, which a plan does not.")
         return
     report = under_pyinfra.verify(host, settings)
-    log_report(host, report)
+    printer_of(host.state).add(report, "check")
     if report.is_bad:
         yield fail_command(report)

@@ -31,12 +31,12 @@ def test_the_pod_starts_after_one_deploy_and_after_driver_restarts_and_a_reboot(
     user = User(bench.node, tmp_path)
     assert "lstat /dev/nvidiactl: no such file or directory" in bench.node.gpu_pod().stderr
     broken = bench.state()
-    assert f"link /dev/nvidiactl -> {ROOT}/dev/nvidiactl" in user.deploy("--dry").text
+    assert f"links in /dev, to {ROOT}/dev/nvidiactl" in user.deploy("--dry").text
     assert bench.state() == broken
 
     output = user.deploy()
     assert output.code == 0 and LASTING_FIX in output.finding("device-nodes-missing").text
-    assert "NVML on the host: passed" in output.text
+    assert "NVML answers for 2 GPUs" in output.text
     assert has_every_node(bench, 510) and bench.lists_gpus() and bench.engine_pids() == broken[1]
     running = bench.sh("systemctl list-units --plain --no-legend --state=active 'gpunode-*'")
     assert [line.split()[0] for line in running.splitlines()] == ["gpunode-devices.path"]

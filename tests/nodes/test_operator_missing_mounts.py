@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.extended import extended
 from tests.support.founding import User, nvidia_binaries
+from tests.support.nodes import VERIFIED
 
 pytestmark = pytest.mark.lab
 
@@ -29,7 +30,7 @@ def test_the_output_leads_from_the_symptom_to_the_fix(boot, tmp_path, scenario):
     assert finding.code == 2 and "Pods that name no RuntimeClass run under runc" in finding.text
 
     fixed = user.deploy(**first.finding("nvidia-not-default-runtime").settings())
-    assert fixed.code == 0 and "NVML in a container: passed" in fixed.text
+    assert fixed.code == 0 and VERIFIED in fixed.text
     assert bench.lists_gpus() and bench.is_running(bystander)
     assert nvidia_binaries(bench) == HANDLERS
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.extended import extended
 from tests.support.founding import nvidia_binaries
+from tests.support.nodes import VERIFIED
 
 pytestmark = pytest.mark.lab
 
@@ -17,16 +18,16 @@ NO_SMI = '"nvidia-smi": executable file not found'
 @pytest.mark.parametrize(
     ("scenario", "symptom", "shown", "restarts"),
     [
-        ("containerd-1.6", NO_HANDLER, "+++ /etc/containerd/config.toml", 1),
-        ("containerd-1.7", NO_HANDLER, "+++ /etc/containerd/conf.d/10-cri.toml", 1),
+        ("containerd-1.6", NO_HANDLER, " /etc/containerd/config.toml\n", 1),
+        ("containerd-1.7", NO_HANDLER, "edit /etc/containerd/conf.d/10-cri.toml", 1),
         extended(
             "containerd-2",
             NO_HANDLER,
             '+[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.nvidia]',
             1,
         ),
-        extended("k3s", NO_HANDLER, "restart k3s.service  (for runtime-restart-pending)", 1),
-        ("k3s-old", NO_HANDLER, "+++ /srv/k3s/agent/etc/containerd/config.toml.tmpl", 1),
+        extended("k3s", NO_HANDLER, "restart k3s.service (no workload stops)", 1),
+        ("k3s-old", NO_HANDLER, " /srv/k3s/agent/etc/containerd/config.toml.tmpl\n", 1),
     ],
 )
 def test_a_gpu_pod_fails_before_the_deploy_and_lists_its_gpus_after(boot, scenario, symptom, shown, restarts):
@@ -43,7 +44,7 @@ def test_a_gpu_pod_fails_before_the_deploy_and_lists_its_gpus_after(boot, scenar
     starts_before = int(bench.sh(starts))
     output = bench.repair()
     assert bench.lists_gpus()
-    assert "NVML in a container: passed" in output
+    assert VERIFIED in output
     assert "never-to-be-shown" not in dry.stderr + output
     assert int(bench.sh(starts)) - starts_before == restarts
     assert bench.host.file(f"/proc/{bystander}").exists
@@ -86,6 +87,6 @@ def test_volume_mounts_start_to_work_with_no_restart(boot):
     pids = bench.engine_pids()
     request = {"handler": "nvidia", "mounts": ["/var/run/nvidia-container-devices/1"]}
     assert NO_SMI in bench.node.pod("nvidia-smi", "-L", **request).stderr
-    assert "NVML in a container: passed" in bench.repair(device_list_strategy="volume-mounts")
+    assert VERIFIED in bench.repair(device_list_strategy="volume-mounts")
     assert bench.node.pod("nvidia-smi", "-L", **request).stdout.count("UUID") == 1
     assert bench.engine_pids() == pids

@@ -120,7 +120,7 @@ def test_a_prompted_password_of_odd_characters_with_a_login_shell(boot, tmp_path
     with pexpect.spawn(str(BIN / "gpunode"), ["plan", str(hosts)], cwd=PROJECT, timeout=90) as terminal:
         terminal.expect("sudo password: ")
         terminal.sendline(password)
-        terminal.expect("Changes pending")
+        terminal.expect("Plan for 1 host")
     assert "hunter2" not in recorded(bench)
 
 
@@ -141,7 +141,7 @@ def test_a_password_for_the_local_machine(boot):
         "/tmp/i.py",
     ]
     done = bench.node.exec("runuser", "-u", lab.PASSWORD_USER, "--", *command)
-    assert "Changes pending" in done.stdout, done.stderr
+    assert "Plan for 1 host" in done.stdout, done.stderr
     commands = bench.sh("cat /tmp/commands")
     assert "sudo -H -S" in commands and lab.SUDO_PASSWORD not in commands
 

@@ -12,6 +12,7 @@ from tests.support import warm
 from tests.support.project import PROJECT
 
 BIN = Path(sys.executable).parent
+VERIFIED = "Test containers got their GPUs on 1 host."
 ENGINES = (
     *("containerd", "k3s", "k3s-agent", "rke2-server", "rke2-agent", "docker", "crio"),
     *("k0sworker", "k0scontroller", "snap.microk8s.daemon-containerd"),

@@ -7,6 +7,8 @@ from jsonschema import Draft202012Validator
 
 from gpunode.cli.main import run
 from gpunode.report.model import HostReport, ReportedFinding
+from gpunode.report.render.run import lines
+from gpunode.report.style import Style
 from gpunode.rules.registry import host_rules
 from tests.support.project import PROJECT
 
@@ -26,6 +28,10 @@ def report(name, *findings, **fields):
     return HostReport(**{**usual, **fields})
 
 
+def shown(*reports, view="plan", **style):
+    return "\n".join(line for line, _ in lines(reports, view, Style(**style)))
+
+
 def hostile_report(name):
     """With `HOSTILE` in every field that holds a host's words."""
     text = HOSTILE
@@ -38,7 +44,7 @@ def hostile_report(name):
         status="failed",
         message=text,
         not_checked=[{"rule": OTHER_RULE, "reason": text}],
-        changes=[{"kind": "file", "path": text, "diff": f"+{text}\n", "rules": [RULE]}],
+        changes=[{"kind": "file", "path": text, "diff": f"--- a\n+++ a\n@@\n+{text}\n", "rules": [RULE]}],
         restarts=[{"unit": text, "rules": [RULE], "stops_workloads": True, "also_loads": [text]}],
         disruptions=[{"subject": text, "cause": text, "workloads": [text]}],
         notices=[text],

@@ -1,37 +1,18 @@
 """The subcommands that work on hosts."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gpunode.cli.confirmation import confirm
+from gpunode.cli.changing import change, change_options, show_plans
+from gpunode.cli.options import verbose_option
 from gpunode.cli.output import Printer
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import Source, TakesSnapshots, root_option, snapshot_option, target_options
-from gpunode.fleet.planners import for_bootstrap, for_repair, for_revert
-from gpunode.fleet.runner import Planner, Runner
+from gpunode.fleet.planners import for_bootstrap, for_repair
 from gpunode.fleet.session import Session
 from gpunode.report import build
-from gpunode.report.wording import counted
-
-yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask before changing anything.")
-
-
-def _show_plans(runner: Runner, planner: Planner, printer: Printer) -> None:
-    for report in runner.reports(lambda session: planner(session).report):
-        printer.add(report)
-
-
-def _change(runner: Runner, planner: Planner, printer: Printer, yes: bool) -> None:
-    """Plan every host, ask unless `yes`, and apply the plans in waves."""
-    jobs = runner.plan_all(planner)
-    if printer.as_json and not yes:  # The document comes only at the end, after the question.
-        for job in jobs:
-            printer.show(job.report)
-    if jobs and (yes or confirm(f"Apply these changes to {counted(len(jobs), 'host')}?")):
-        runner.apply(*jobs)
 
 
 @click.command(cls=TakesSnapshots)
@@ -39,16 +20,16 @@ def _change(runner: Runner, planner: Planner, printer: Printer, yes: bool) -> No
 @root_option
 @snapshot_option
 @report_file_options
-@click.option("-v", "--verbose", is_flag=True, help="Shorten no list, and show the checks that passed.")
+@verbose_option
 @click.pass_obj
-def doctor(printer: Printer, /, verbose: bool, **source: Any) -> None:
+def doctor(printer: Printer, /, **source: Any) -> None:
     """Name what is wrong, worst first. Changes nothing.
 
-    Each finding has its evidence, what it breaks, its remedy and what to avoid. Only errors exit with 2.
+    Each finding says what is wrong, what that breaks, and what to do next. Only errors exit with 2.
     """
     with Source(**source).open() as runner:
-        reports = runner.reports(lambda session: build.diagnosed(session.name, session.examine()))
-    printer.add_diagnosis(reports, verbose)
+        for report in runner.reports(lambda session: build.diagnosed(session.name, session.examine())):
+            printer.add(report, "diagnosis")
 
 
 @click.command(cls=TakesSnapshots)
@@ -56,29 +37,29 @@ def doctor(printer: Printer, /, verbose: bool, **source: Any) -> None:
 @root_option
 @snapshot_option
 @report_file_options
+@verbose_option
 @click.pass_obj
 def plan(printer: Printer, /, **source: Any) -> None:
     """Show the findings, the diff and the restarts. Changes nothing."""
     with Source(**source).open() as runner:
-        _show_plans(runner, for_repair, printer)
+        show_plans(runner, for_repair, printer)
 
 
 @click.command()
 @target_options
 @root_option
-@yes_option
+@change_options
 @report_file_options
 @click.pass_obj
-def apply(printer: Printer, /, yes: bool, **source: Any) -> None:
+def apply(printer: Printer, /, dry: bool, yes: bool, **source: Any) -> None:
     """Plan, confirm, apply in waves, and verify."""
     with Source(**source).open() as runner:
-        _change(runner, for_repair, printer, yes)
+        change(runner, for_repair, printer, dry, yes)
 
 
 @click.command()
 @target_options
-@yes_option
-@click.option("--dry", is_flag=True, help="Show the stages and their diffs, and change nothing.")
+@change_options
 @click.pass_obj
 def bootstrap(printer: Printer, /, yes: bool, dry: bool, **source: Any) -> None:
     """Take a bare OS to a verified GPU node.
@@ -89,35 +70,19 @@ def bootstrap(printer: Printer, /, yes: bool, dry: bool, **source: Any) -> None:
     if source["target"] is None:
         raise click.UsageError("give a TARGET: inventory.py, host1,host2 or @local")
     with Source(**source).open() as runner:
-        if dry:
-            _show_plans(runner, for_bootstrap, printer)
-        else:
-            _change(runner, for_bootstrap, printer, yes)
-
-
-@click.command()
-@target_options
-@root_option
-@yes_option
-@click.option("--all", "everything", is_flag=True, help="Undo every apply, not only the last.")
-@click.pass_obj
-def revert(printer: Printer, /, yes: bool, everything: bool, **source: Any) -> None:
-    """Undo the latest run among these hosts, byte for byte."""
-    if everything:
-        source["data"] += ("gpu_revert=all",)
-    with Source(**source).open() as runner:
-        _change(runner, partial(for_revert, runner.latest_run()), printer, yes)
+        change(runner, for_bootstrap, printer, dry, yes)
 
 
 @click.command()
 @target_options
 @report_file_options
+@verbose_option
 @click.pass_obj
 def verify(printer: Printer, /, **source: Any) -> None:
     """Check NVML on the host and inside a container."""
     with Source(**source).open() as runner:
         for report in runner.reports(Session.verify):
-            printer.add(report)
+            printer.add(report, "check")
 
 
 @click.command()
@@ -141,4 +106,4 @@ def snapshot(printer: Printer, /, directory: Path, **source: Any) -> None:
         for report in runner.reports(
             lambda session: files.save(session.name, session.examine().host.snapshot)
         ):
-            printer.add(report)
+            printer.add(report, "check")

@@ -14,7 +14,7 @@ COMMANDS = {
     "explain": ("explain", "Name the likely causes of an error."),
     "init": ("init", "Write a starter inventory and deploys."),
     "plan": ("commands", "Show the findings, the diff and the restarts."),
-    "revert": ("commands", "Undo the latest run among these hosts."),
+    "revert": ("revert", "Undo the latest run among these hosts."),
     "snapshot": ("commands", "Write a masked snapshot of each host."),
     "verify": ("commands", "Check NVML on the host and inside a container."),
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from gpunode.cli.options import dry_option
 from gpunode.errors import GpunodeError
 from gpunode.resources import SHIPPED
 
@@ -20,10 +21,14 @@ STARTER_FILES = (
 
 @click.command()
 @click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-def init(directory: Path) -> None:
+@dry_option
+def init(directory: Path, dry: bool) -> None:
     """Write a starter inventory and deploys."""
     if existing := [name for name in STARTER_FILES if os.path.lexists(directory / name)]:
         raise GpunodeError(f"{directory / existing[0]} exists, so nothing was written")
+    if dry:
+        click.echo("\n".join(f"would write {directory / name}" for name in STARTER_FILES))
+        return
     for name in STARTER_FILES:
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(SHIPPED / name, directory / name)

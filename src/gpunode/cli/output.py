@@ -7,35 +7,35 @@ from typing import Any
 
 import click
 
-from gpunode.cli import terminal
 from gpunode.formats.terminal import printable
 from gpunode.report.model import SCHEMA, HostReport, RunReport, exit_code
 from gpunode.report.progress import ProgressCounter
-from gpunode.report.render import diagnosis, meter, summary, text
+from gpunode.report.render import meter, run, terminal, text
+from gpunode.report.render.sections import sections
+from gpunode.report.style import Style, View
 
 
 class Printer:
     def __init__(self, command: str, as_json: bool) -> None:
         self.command, self.as_json = command, as_json
-        self.reports: dict[str, HostReport] = {}
+        self.style, self._backlog = Style(), run.Backlog()
+        self._view: View = "plan"
+        self.reports = self._backlog.reports
         self.answer: dict[str, Any] = {"causes": [], "suggestions": []}  # `explain` prints this, not hosts.
         self.extra: dict[str, Any] = {}  # Further keys of the document.
         self.files: dict[Path, Callable[[RunReport], None]] = {}
         self._closing: list[text.Line] = []
 
-    def add(self, report: HostReport, plan_was_shown: bool = False) -> None:
-        """Record and show a host's report, which replaces any earlier report of that host."""
-        self.reports[report.name] = report
-        if not self.as_json:
-            self.show(report, plan_was_shown)
+    def add(self, report: HostReport, view: View) -> None:
+        """Record a host's report in place of any earlier one. It is shown with the others, by `flush`."""
+        self._backlog.add(report, view)
+        self._view = view
 
-    def add_diagnosis(self, reports: list[HostReport], verbose: bool) -> None:
-        """Record a diagnosis. It is shown last, so that files are written even if a pipe closes early."""
-        self.reports = {report.name: report for report in reports}
-        self._closing = [] if self.as_json else diagnosis.lines(reports, verbose)
+    def flush(self) -> None:
+        self.write(self._backlog.take(self.style))
 
     def close_with(self, lines: Iterable[text.Line]) -> None:
-        """End the output with `lines` instead of the count of hosts, which speaks of changes."""
+        """End the text with `lines`."""
         self._closing = list(lines)
 
     def progress(self, line: str) -> None:
@@ -51,14 +51,13 @@ class Printer:
     def write(self, lines: Iterable[text.Line]) -> None:
         terminal.write(lines, to_stderr=self.as_json)
 
-    def show(self, report: HostReport, plan_was_shown: bool = False) -> None:
-        terminal.write([(f"[{report.name}]", None)], to_stderr=self.as_json, bold=True)
-        self.write(text.lines(report, plan_was_shown))
+    def show(self, report: HostReport) -> None:
+        self.write(run.section_lines(sections([report], "plan", self.style)))
 
     def finish(self, error: str | None = None) -> int:
         """Write the report files, print the end of the output, and return the exit status."""
         reports = list(self.reports.values())
-        errors = [error, *self._write_files(RunReport(self.command, reports, error))]
+        errors = [error, *self._write_files(RunReport(self.command, reports, error, self._view, self.style))]
         error = "; ".join(filter(None, errors)) or None
         try:
             self._print_the_end(reports, error)
@@ -68,11 +67,11 @@ class Printer:
             click.echo(f"gpunode: {printable(error)}", err=True)
         return 1 if error else exit_code(reports)
 
-    def _write_files(self, run: RunReport) -> list[str]:
+    def _write_files(self, report: RunReport) -> list[str]:
         failures = []
         for path, write in self.files.items():
             try:
-                write(run)
+                write(report)
             except OSError as error:
                 failures.append(f"{path} cannot be written: {error.strerror}")
         return failures
@@ -82,7 +81,6 @@ class Printer:
             hosts = [report.model_dump() for report in reports]
             body = self.answer if self.command == "explain" else {"hosts": hosts}
             click.echo(json.dumps({"schema": SCHEMA, **body, **self.extra, "error": error}, indent=2))
-        elif self._closing:
+        else:
+            self.flush()
             self.write(self._closing)
-        elif len(reports) > 1:
-            self.write([("", None), summary.of_run(reports)])

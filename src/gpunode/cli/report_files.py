@@ -12,8 +12,8 @@ import click
 
 from gpunode.cli import completion
 from gpunode.cli.atomic import OWNER_ONLY, STAGING_PREFIX, replace_file
+from gpunode.cli.options import Command
 from gpunode.cli.output import Printer
-from gpunode.cli.sources import Command
 from gpunode.report.model import RunReport
 
 WORLD_READABLE = 0o644  # node_exporter runs as a user of its own.
@@ -25,12 +25,21 @@ def _write_metrics(path: Path, run: RunReport) -> None:
     replace_file(path, prometheus.text(run, time.time()).encode(), WORLD_READABLE)
 
 
+def _write_privately(path: Path, text: str) -> None:
+    """Write a report. It holds lines of root's files, so a new file is private to its owner."""
+    replace_file(path, text.encode(), stat.S_IMODE(path.stat().st_mode) if path.exists() else OWNER_ONLY)
+
+
 def _write_page(path: Path, run: RunReport) -> None:
-    """Write the HTML report. It holds lines of root's files, so a new file is private to its owner."""
     from gpunode.report.render import html  # It loads the cluster's rules too.
 
-    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else OWNER_ONLY
-    replace_file(path, html.page(run, time.time()).encode(), mode)
+    _write_privately(path, html.page(run, time.time()))
+
+
+def _write_markdown(path: Path, run: RunReport) -> None:
+    from gpunode.report.render import markdown
+
+    _write_privately(path, markdown.page(run))
 
 
 def _why_unwritable(path: Path) -> str | None:
@@ -58,7 +67,7 @@ def _file_option(
         if reason := _why_unwritable(path):
             raise click.UsageError(f"{flag} {path} cannot be written: {reason}")
         if any(path.resolve() == taken.resolve() for taken in printer.files):
-            raise click.UsageError("--html and --prometheus name the same file")
+            raise click.UsageError(f"{flag} and another option name the same file")
         printer.files[path] = partial(write, path)
 
     return click.option(
@@ -73,4 +82,7 @@ def _file_option(
 
 def report_file_options(command: Command) -> Command:
     command = _file_option("--prometheus", _write_metrics, "Also write metrics for node_exporter.")(command)
+    command = _file_option("--markdown", _write_markdown, "Also write the report for a merge request.")(
+        command
+    )
     return _file_option("--html", _write_page, "Also write the report as one HTML page.")(command)

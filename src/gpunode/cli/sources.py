@@ -2,16 +2,17 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from gevent import monkey
 
 from gpunode.cli import completion
 from gpunode.cli.group import debug_option
+from gpunode.cli.options import Command, json_option
 from gpunode.cli.output import Printer
 from gpunode.cli.saved_hosts import saved_targets
 from gpunode.fleet import interrupts
@@ -19,9 +20,8 @@ from gpunode.fleet.pool import Pool
 from gpunode.fleet.runner import Runner, Target
 from gpunode.fleet.session import Session, settings_from
 from gpunode.model.settings import KEYS
+from gpunode.report.style import source_arguments
 from gpunode.transport.offline import TreeTransport
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
 root_option = click.option("--root", type=DIRECTORY, help="Work on this tree of files in place of a TARGET.")
@@ -31,9 +31,6 @@ snapshot_option = click.option(
     multiple=True,
     metavar="PATH...",
     help="Read these snapshots, or directories of them, in place of a TARGET.",
-)
-json_option = click.option(
-    "--json", "as_json", is_flag=True, expose_value=False, help="Print one JSON document."
 )
 
 
@@ -113,8 +110,19 @@ class Source:
             raise click.UsageError("--limit goes with a TARGET")
         printer = click.get_current_context().find_object(Printer)
         assert printer
+        printer.style = replace(printer.style, source=self._arguments())
         with self._targets(self._data()) as (targets, pool), interrupts.raised_here():
             yield Runner(targets, pool, printer)
+
+    def _arguments(self) -> tuple[str, ...]:
+        options = {
+            "--root": self.root,
+            "--snapshot": self.snapshot,
+            "--limit": self.limit,
+            "--data": self.data,
+        }
+        login = {"--sudo": self.sudo, "--user": self.user, "--port": self.port, "--key": self.key}
+        return source_arguments([self.target] if self.target else [], options | login)
 
     def _targets(
         self, data: dict[str, Any]

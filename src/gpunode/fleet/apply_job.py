@@ -1,7 +1,7 @@
 """The job that applies one plan to a host, in one transaction."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from gpunode.errors import HostError
 from gpunode.fleet.control_plane import ControlPlane
@@ -53,7 +53,7 @@ class ApplyJob(Job):
     def blocker(self, control_plane: ControlPlane) -> str | None:
         return control_plane.blocker(self.session, self.plan)
 
-    def run(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
+    def run(self, control_plane: ControlPlane, fleet: Collection[Job]) -> None:
         # Without the lock, a bootstrap could begin during the drain and have its cordon lifted by this job.
         needs_lock = self.plan.drains or self.plan.uncordons
         try:

@@ -1,7 +1,7 @@
 """The work that a rollout does on one host."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from gpunode.fleet.control_plane import ControlPlane
 from gpunode.fleet.session import Session
@@ -56,7 +56,7 @@ class Job(ABC):
     def blocker(self, control_plane: ControlPlane) -> str | None: ...
 
     @abstractmethod
-    def run(self, control_plane: ControlPlane, fleet: Sequence["Job"]) -> None: ...
+    def run(self, control_plane: ControlPlane, fleet: Collection["Job"]) -> None: ...
 
     @abstractmethod
     def crashed(self, message: str) -> HostReport:

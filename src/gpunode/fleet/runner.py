@@ -23,6 +23,7 @@ from gpunode.report import build
 from gpunode.report.model import HostReport
 from gpunode.report.progress import ProgressCounter
 from gpunode.report.render import meter
+from gpunode.report.style import View
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Printer(Protocol):
     def show(self, report: HostReport) -> None:
         """Print a plan that was made on the way."""
 
-    def add(self, report: HostReport, plan_was_shown: bool = False) -> None:
+    def add(self, report: HostReport, view: View) -> None:
         """Take what is now known of a host, in place of any earlier report."""
 
     def meter(self, counter: ProgressCounter) -> meter.Meter:
@@ -106,11 +107,11 @@ class Runner:
         return job.report, job if job.has_work else None
 
     def plan_all(self, planner: Planner) -> list[Job]:
-        """Plan every host, print the plans, and return the jobs that change something."""
+        """Plan every host, give the printer the plans, and return the jobs that change something."""
         jobs = []
         for name, planned in self.each(partial(self.plan, planner=planner)).items():
             report, job = (self.failed(name, planned), None) if isinstance(planned, HostError) else planned
-            self._printer.add(report)
+            self._printer.add(report, "plan")
             if job:
                 jobs.append(job)
         return jobs
@@ -151,7 +152,7 @@ class Runner:
         return build.failed(name, str(error))
 
     def _finished(self, job: Job) -> None:
-        self._printer.add(job.report, plan_was_shown=True)
+        self._printer.add(job.report, "result")
 
     def _each(self, open_: Callable[[Target], S], read: Callable[[S], T]) -> dict[str, T | HostError]:
         counter, threshold = ProgressCounter("reading", len(self.targets)), SlowHostThreshold()

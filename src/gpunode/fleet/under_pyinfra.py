@@ -7,16 +7,15 @@ hosts enqueue their jobs when their turn comes, and the first to need its result
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from pyinfra import logger
 from pyinfra.api import FunctionCommand, Host, State
 from pyinfra.api.exceptions import DeployError
-from pyinfra.api.output import format_text
 from pyinfra.context import ctx_host, ctx_state
 
 from gpunode.errors import HostError, SettingsError
 from gpunode.fleet.job import Job
 from gpunode.fleet.live_target import LiveTarget, open_session, settings_of
 from gpunode.fleet.plugin import internals, late
+from gpunode.fleet.plugin.printing import printer_of
 from gpunode.fleet.pool import Pool
 from gpunode.fleet.runner import Planner, Runner
 from gpunode.fleet.session import Session
@@ -24,9 +23,6 @@ from gpunode.formats.terminal import printable
 from gpunode.model.settings import Settings
 from gpunode.report import build
 from gpunode.report.model import HostReport
-from gpunode.report.progress import ProgressCounter
-from gpunode.report.render import text
-from gpunode.report.render.meter import Meter
 from gpunode.transport.live import LiveTransport
 
 SUDO_KEYS = ("_sudo", "_sudo_password")
@@ -57,28 +53,6 @@ class _Bystander(LiveTarget):
             return open_session(host, self.settings, {**internals.arguments_of(host), **self._sudo})
 
 
-class _LogPrinter:
-    """Prints through pyinfra's log."""
-
-    def __init__(self, hosts: dict[str, Host]) -> None:
-        self._hosts = hosts
-
-    def progress(self, line: str) -> None:
-        logger.info(printable(line))
-
-    def log(self, name: str, line: str) -> None:
-        self._hosts[name].log(printable(line))
-
-    def show(self, report: HostReport) -> None:
-        self.add(report)
-
-    def add(self, report: HostReport, plan_was_shown: bool = False) -> None:
-        log_report(self._hosts[report.name], report, plan_was_shown)
-
-    def meter(self, counter: ProgressCounter) -> Meter:
-        return Meter(counter, self.progress)
-
-
 def hosts_of(state: State) -> list[Host]:
     """Return the hosts of the run, within `--limit`."""
     return list(filter(state.is_host_in_limit, state.inventory))
@@ -92,7 +66,7 @@ def runner_of(host: Host) -> Runner:
         sudo = {key: arguments[key] for key in SUDO_KEYS if arguments.get(key) and key not in own}
         hosts = {host.name: host for host in hosts_of(host.state)}
         targets = {name: _Bystander(host, sudo) for name, host in hosts.items()}
-        _runners[host.state] = Runner(targets, Pool(), _LogPrinter(hosts))
+        _runners[host.state] = Runner(targets, Pool(), printer_of(host.state))
     return _runners[host.state]
 
 
@@ -126,18 +100,14 @@ def verify(host: Host, settings: Settings) -> HostReport:
         return build.failed(host.name, str(error))
 
 
-def log_report(host: Host, report: HostReport, plan_was_shown: bool = False) -> None:
-    """Write a report to pyinfra's log, with no pause in which another host's lines could come between."""
-    for line, colour in text.lines(report, plan_was_shown):
-        host.log(format_text(line, colour) if colour else line)
-
-
 def apply_command(job: Job) -> FunctionCommand:
     """Return the command that carries out a job in its wave, and fails the host if that falls short."""
 
     # pyinfra uses the result only of a function that takes `state` and `host`.
     def apply(state: State, host: Host) -> bool:
+        printer_of(state).flush()
         runner_of(host).apply(job)
+        printer_of(state).flush()  # Before pyinfra asks whether to go on after a failure.
         state.failed_hosts.discard(host)  # The plan's verdict gives way to the one measured now.
         return _record_failure(host) if job.report.falls_short else True
 

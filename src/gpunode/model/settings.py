@@ -117,11 +117,13 @@ class Settings(BaseModel):
     count: Annotated[Annotated[int, Field(ge=0)] | None, BeforeValidator(_not_a_boolean)] = None
     allow: Annotated[tuple[Literal["disrupt", "reboot", "packages"], ...], Listed] = ()
     wave_size: Annotated[int | str | None, BeforeValidator(_wave_size)] = None
+    wave_pause: Annotated[int, Field(ge=0, le=WEEK_SECONDS), BeforeValidator(_not_a_boolean)] = 0
     kubeconfig: Name = None
     kube_context: Name = None
     drain: Annotated[bool, BeforeValidator(typed.boolean)] = True
     drain_timeout: Seconds = 300
     revert: Annotated[Undo, _spelled(get_args(Undo))] = "last"
+    plan: Annotated[Name, Field(repr=False)] = None
     only: Annotated[tuple[str, ...], Listed] = (ALL,)
     skip: Annotated[tuple[str, ...], Listed] = ()
     fix: Annotated[tuple[str, ...], Listed] = ()

@@ -43,7 +43,12 @@ def restarts(plan: Plan) -> list[ReportedRestart]:
 
 def disruptions(plan: Plan) -> list[ReportedDisruption]:
     return [
-        ReportedDisruption(subject=edit.subject, cause=edit.cause, workloads=list(edit.workloads))
+        ReportedDisruption(
+            subject=edit.subject,
+            cause=edit.cause,
+            workloads=list(edit.workloads),
+            stops_workloads=edit.disrupts_workloads,
+        )
         for edit in plan.disruptions
     ]
 

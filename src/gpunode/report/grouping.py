@@ -64,13 +64,13 @@ class FindingText(NamedTuple):
 
     evidence: str
     breaks: str
-    remedy: str
+    fix: str  # What the changes that are shown beside it do.
+    next_step: str
     avoid: str
-    fix: str
     explains: str
 
 
-LABELS = dict(zip(FindingText._fields[1:], ("Breaks", "Remedy", "Avoid", "Fix", "Explains"), strict=True))
+LABELS = dict(zip(FindingText._fields[1:], ("Breaks", "Fix", "Next", "Avoid", "Explains"), strict=True))
 
 
 @dataclass
@@ -99,13 +99,15 @@ def _labelled(text: FindingText, names: set[str]) -> list[tuple[str, str]]:
     return [(label, texts[name]) for name, label in LABELS.items() if name in names and texts[name]]
 
 
-def finding_groups(reports: Iterable[HostReport]) -> list[FindingGroup]:
+def finding_groups(reports: Iterable[HostReport], beside_changes: bool = False) -> list[FindingGroup]:
     """Group the hosts' findings by rule, the worst first and then the most widespread."""
     found: dict[tuple[str, Severity, bool], list[tuple[str, FindingText]]] = {}
     for report in reports:
         for finding in report.findings:
-            fix, explains = _fix(finding, report), ", ".join(finding.explains)
-            text = FindingText(finding.evidence, finding.breaks, finding.remedy, finding.avoid, fix, explains)
+            is_in_hand = finding.fix == "applied" or (finding.fix == "planned" and beside_changes)
+            steps = (finding.remedy, "") if is_in_hand else ("", _next_step(finding, report))
+            explains = ", ".join(finding.explains)
+            text = FindingText(finding.evidence, finding.breaks, *steps, finding.avoid, explains)
             key = (finding.rule, finding.severity, finding.fix == "applied")
             found.setdefault(key, []).append((report.name, text))
     groups = [FindingGroup(*key, cases(pairs)) for key, pairs in found.items()]
@@ -113,16 +115,12 @@ def finding_groups(reports: Iterable[HostReport]) -> list[FindingGroup]:
     return sorted(groups, key=lambda group: (group.is_fixed, rank(group.severity), -len(group.hosts)))
 
 
-def _fix(finding: ReportedFinding, report: HostReport) -> str:
-    if finding.fix == "applied":
-        return "Fixed by this run."
-    if finding.fix == "withheld":
-        return f"`gpunode apply` holds back. {finding.blocked_reason}"
-    if finding.fix == "none":
-        return "By hand; `gpunode apply` does not fix this."
+def _next_step(finding: ReportedFinding, report: HostReport) -> str:
+    if finding.fix != "planned":
+        return finding.next_step
     activations = [
         f" It {restart.how}s {restart.unit}, which stops {'' if restart.stops_workloads else 'no '}workloads."
         for restart in report.restarts
         if finding.rule in restart.rules and restart.how != "watch"
     ]
-    return "`gpunode apply` fixes this." + "".join(activations)
+    return f"{finding.remedy} `gpunode apply` does this, after showing the change.{''.join(activations)}"

@@ -1,6 +1,6 @@
 """The report of one host. Its fields are the `--json` document's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -9,6 +9,7 @@ from pydantic import Field
 from gpunode.model.edits import How
 from gpunode.onhost.redact.masking import starred
 from gpunode.plan.bootstrap.stage import StageName
+from gpunode.report.style import Style, View
 from gpunode.rules.rule import Severity
 
 SCHEMA = 1
@@ -48,6 +49,11 @@ class ReportedFinding(BaseModel):
     avoid: str = ""
     explains: list[str] = []
 
+    @property
+    def next_step(self) -> str:
+        """What to do. The reason for a blocked fix ends in a step of its own, in place of the remedy."""
+        return self.blocked_reason or self.remedy
+
 
 class ReportedNotChecked(BaseModel):
     rule: str
@@ -74,6 +80,7 @@ class ReportedDisruption(BaseModel):
     subject: str
     cause: str
     workloads: list[str]
+    stops_workloads: bool = True  # False for a risk to what does not run now, such as new pods.
 
 
 class ReportedProcess(BaseModel):
@@ -148,6 +155,7 @@ class HostReport(BaseModel):
     stages: list[ReportedStage] = []  # Of a bootstrap or a package fix.
     was_foreseen: bool = Field(default=False, exclude=True)  # Of the errors left after a change.
     checked_by: list[str] = Field(default=[], exclude=True)  # The rules that apply to it, if it was read.
+    is_provisional: bool = Field(default=False, exclude=True)  # Earlier operations of the run may outdate it.
 
     @property
     def has_unfixable_errors(self) -> bool:
@@ -169,6 +177,8 @@ class RunReport:
     command: str
     hosts: list[HostReport]
     error: str | None = None  # Of the run as a whole.
+    view: View = "diagnosis"
+    style: Style = field(default_factory=Style)
 
 
 def exit_code(reports: list[HostReport]) -> int:

@@ -11,6 +11,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def and_list(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
 def some_of(names: Sequence[str], most: int | None) -> str:
     if most is None or len(names) <= most + 1:
         return ", ".join(names)

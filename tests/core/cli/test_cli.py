@@ -20,7 +20,7 @@ def test_plan_apply_plan(gpunode, tree, root):
     before = tree.files()
     status, out, _ = gpunode("plan", "--root", root)
     assert (status, tree.files()) == (2, before)
-    assert f'+BinaryName = "{RUNTIME}"' in out and "(for runtime-not-registered)" in out
+    assert f'+BinaryName = "{RUNTIME}"' in out and "[runtime-not-registered]" in out
     assert "NVML on the host: not checked" in out
     assert gpunode("apply", "--root", root, "-y")[0] == 0
     assert gpunode("plan", "--root", root)[0] == 0

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import re
@@ -7,14 +8,16 @@ import pytest
 from gpunode.cli.snapshot_files import SnapshotFiles
 from gpunode.plan.plan import Plan
 from gpunode.report import build
-from gpunode.report.render import diagnosis, summary, text
+from gpunode.report.render import run, summary
 from gpunode.report.render.wrapping import wrapped
 from gpunode.report.states import rule_states
+from gpunode.report.style import Style
 from gpunode.report.wording import host_list
 from gpunode.rules.rule import Finding, NotChecked
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME
 from tests.support.kernels import KernelHost
 from tests.support.reports import HOSTILE, OTHER_RULE, RULE, command_line, finding, hostile_report, report
+from tests.support.reports import shown as shown_as_plan
 
 
 @pytest.fixture
@@ -40,7 +43,7 @@ def fleet(host, tmp_path):
 
 
 def shown(*reports, verbose=False):
-    return "\n".join(line for line, _ in diagnosis.lines(reports, verbose))
+    return "\n".join(line for line, _ in run.lines(reports, "diagnosis", Style(verbose)))
 
 
 def statuses(out):
@@ -51,9 +54,10 @@ def test_doctor_names_the_fault_points_to_plan_and_writes_nothing(gpunode, tree,
     before = tree.contents()
     status, out, _ = gpunode("doctor", "--root", root)
     assert (status, tree.contents()) == (2, before)
-    assert f"error: {RULE}" in out and "`gpunode apply` fixes this" in out and "`gpunode plan`" in out
+    assert f"[{RULE}]" in out and f"`gpunode apply --root {root}` does this" in out
+    assert f"`gpunode plan --root {root}`" in out
     assert "BinaryName" not in out and "pending" not in out and "Found 1 error" in out
-    assert f"holds back. To fix {RULE}" in gpunode("doctor", "--root", root, "--data", f"gpu_skip={RULE}")[1]
+    assert f"Next: To fix {RULE}" in gpunode("doctor", "--root", root, "--data", f"gpu_skip={RULE}")[1]
     gpunode("apply", "--root", root, "-y")
     assert gpunode("doctor", "--root", root)[0] == 0
 
@@ -114,20 +118,21 @@ def test_a_kind_node_s_errors_come_first_and_its_gaps_are_told(host):
 
 def test_every_part_of_a_finding_is_shown_worst_first():
     error = finding(breaks="Pods.", avoid="Privilege.", explains=[OTHER_RULE])
-    out = shown(report("a", finding(severity="advice"), error))
-    parts = ("Breaks: Pods.", "Remedy: Add one.", "Avoid: Privilege.", "By hand", f"Explains: {OTHER_RULE}")
-    assert re.search(".*".join(("error:", "It has no handler.", *parts, "advice:")), out, re.DOTALL)
+    host = report("a", finding(severity="advice"), error, finding(rule=OTHER_RULE, severity="advice"))
+    parts = ("error: It has no handler.", "Breaks: Pods.", "Next: Add one.")
+    assert re.search(".*".join(("Found 1 error", *parts, "advice:")), shown(host), re.DOTALL)
+    assert "Avoid" not in shown(host)
+    assert f"Avoid: Privilege.\n    Explains: {OTHER_RULE}" in shown(host, verbose=True)
 
 
 def test_what_was_not_checked_is_brief_and_never_green():
     gaps = [{"rule": f"rule-{number}", "reason": "it is dark"} for number in range(30)]
     partial = report("a", not_checked=gaps)
-    verdict, colour = diagnosis.lines([partial])[-1]
+    verdict, colour = summary.of_diagnosis([partial])
     assert "30 not checked" in verdict and colour == "yellow"
     assert shown(partial).count("it is dark") == 1 and "rule-29" not in shown(partial)
     assert "rule-29" in shown(partial, verbose=True)
-    assert ("not checked: 30 rules, because it is dark", "yellow") in text.lines(partial)
-    assert diagnosis.lines([report("a")])[-1][1] == "green"
+    assert summary.of_diagnosis([report("a")])[1] == "green"
 
 
 def test_items_and_processes_are_shown_and_doctor_keeps_to_the_bad_ones():
@@ -138,25 +143,25 @@ def test_items_and_processes_are_shown_and_doctor_keeps_to_the_bad_ones():
         {"name": "Xid", "result": "not-checked", "detail": "why"},
     ]
     one = report("a", verification=[{"where": "host", "result": "passed", "gpus": [gpu], "items": items}])
-    for out in ("\n".join(line for line, _ in text.lines(one)), shown(one, verbose=True)):
+    for out in (shown_as_plan(one, verbose=True), shown(one, verbose=True)):
         assert "cuInit: passed" in out and "held by python (pid 42) in ml/train/main, 1024 MiB" in out
     assert "Xid: not checked (why)" in shown(one, report("b")) and "cuInit" not in shown(one)
-    assert summary.of_diagnosis([one])[0][1] == "yellow"
+    assert summary.of_diagnosis([one])[1] == "yellow"
 
 
 def test_a_thousand_hosts_with_one_fault_are_a_screenful_that_keeps_the_odd_one():
     reports = [report(f"gpu-{at:04}", finding(f"Pod train-{at} has no GPU.")) for at in range(1000)]
     reports[777] = report("gpu-0777", finding("Its file is empty.", remedy="Fill it."))
     out = shown(*reports)
-    assert len(out.splitlines()) <= 24 and f"{RULE} (1000 hosts)" in out
-    assert "Its file is empty.\n    on gpu-0777\n    Remedy: Fill it." in out
-    assert "gpu-[0003-0776], gpu-[0778-0999]" in out and "--verbose" in out
+    assert len(out.splitlines()) <= 24 and "gpu-[0000-0999] (1000 hosts)" in out
+    assert "On gpu-0777: Its file is empty.\n      Next: Fill it." in out
+    assert "gpu-[0003-0776], gpu-[0778-0999]" in out and "-v shows" in out
     assert shown(*reports, verbose=True).count("has no GPU") == 999
 
 
 def test_a_few_versions_are_all_kept_and_what_they_share_is_said_once():
     out = shown(*(report(f"n{at}", finding(f"It is 1.{at % 7}.")) for at in range(100)))
-    assert (out.count("It is 1."), out.count("Remedy")) == (7, 1)
+    assert (out.count("It is 1."), out.count("Next")) == (7, 1)
 
 
 @pytest.mark.parametrize(
@@ -178,8 +183,8 @@ def test_snapshots_come_as_a_directory_a_list_or_repeated(gpunode, fleet):
     assert (status, statuses(out)) == (2, {"bad-1": "errors", "bad-2": "errors", "good": "healthy"})
     assert gpunode("doctor", "--snapshot", *files, "--json")[1] == out
     assert gpunode("doctor", "--json", "--snapshot", files[0], "--snapshot", fleet)[1] == out
-    assert "on 2 hosts: bad-1, bad-2" in gpunode("doctor", "--snapshot", fleet)[1]
-    assert "3 hosts: 2 with changes pending, 1 with no" in gpunode("plan", "--snapshot", fleet)[1]
+    assert "\nbad-1, bad-2\n" in gpunode("doctor", "--snapshot", fleet)[1]
+    assert "3 hosts: 1 with warnings, 2 to change." in gpunode("plan", "--snapshot", fleet)[1]
 
 
 def test_a_bad_snapshot_fails_alone_and_namesakes_are_kept_apart(gpunode, fleet):
@@ -208,9 +213,9 @@ def test_only_a_terminal_gets_colour_and_wrapping(gpunode, root, monkeypatch, co
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     coloured = gpunode(command, "--root", root)[1]
     plain = re.sub(r"\x1b\[\d+m", "", coloured)
-    assert "\x1b" not in piped and f"\x1b[31merror: {RULE}" in coloured
+    assert "\x1b" not in piped and "\x1b[31m  error: " in coloured
     assert plain.split() == piped.split() and plain.count("\n") > piped.count("\n")
-    assert all(line in plain for line in piped.splitlines() if line.startswith("+"))
+    assert all(line in plain for line in piped.splitlines() if line.lstrip().startswith("+"))
     os.environ["NO_COLOR"] = "1"
     assert gpunode(command, "--root", root)[1] == piped
 
@@ -228,7 +233,8 @@ def test_wrapping_leaves_paths_and_commands_whole():
 
 def test_a_host_can_neither_drive_the_terminal_nor_forge_a_line():
     one, other = hostile_report(HOSTILE), hostile_report("b")
-    for lines in (diagnosis.lines([one], True), diagnosis.lines([one, other], True), text.lines(one)):
+    for view, reports in itertools.product(("diagnosis", "plan", "result"), ([one], [one, other])):
+        lines = run.lines(reports, view, Style(verbose=True))
         assert all(line.isprintable() for line, _ in lines)
         assert any("\\x1b]0;t\\x07" in line for line, _ in lines)
     assert not re.search(r"(?m)^}#", shown(one) + shown(one, other))

@@ -16,9 +16,9 @@ from gpunode.plan.bootstrap import plan, probe
 from gpunode.plan.bootstrap.actions import Install, PutFile, Reboot, Refresh, Service
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 from gpunode.report.model import exit_code
-from gpunode.report.render import text
 from tests.support.hosts import RUNTIME as TOOLKIT_RUNTIME
 from tests.support.hosts import Host
+from tests.support.reports import shown
 from tests.support.software.toolkit import cgroup_v2
 from tests.support.stack import StackHost
 
@@ -255,7 +255,7 @@ def test_a_blocker_in_a_late_stage_keeps_the_first_from_starting(fleet):
     machine = fleet.add("a", DRIVER, replace(RUNTIME, blockers=(Blocker("No room.", "Make room."),)))
     (report,) = fleet.run()
     assert (report.status, machine.done) == ("errors", [])
-    assert ("  Blocked: No room.", "red") in text.lines(report)
+    assert "(blocked)" in shown(report) and "    No room." in shown(report)
 
 
 def test_servers_come_one_by_one_and_before_their_agents(fleet):
@@ -311,7 +311,7 @@ def test_python_is_not_installed_for_a_preflight_that_a_shell_knows_would_refuse
 def test_a_bootstrap_suggests_one_gpu_allow_that_is_enough(fleet, stages, allow, wanted):
     fleet.add("a", *stages, allow=allow, only="cordon-left-behind").host.containerd().pod("job")
     (report,) = fleet.run()
-    said = " ".join(line for line, _ in text.lines(report))
+    said = shown(report)
     assert set(re.findall(r"gpu_allow=([a-z,]*[a-z])", said)) == {wanted}
     assert (report.message or "").count("gpu_allow") <= 1
 

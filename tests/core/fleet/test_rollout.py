@@ -7,7 +7,9 @@ from gpunode.fleet.apply_job import ApplyJob
 from gpunode.fleet.rollout import Rollout
 from gpunode.fleet.session import settings_from
 from gpunode.report import build
+from gpunode.report.render.change_lines import signature
 from tests.support.hosts import Host
+from tests.support.reports import finding, report
 
 
 class FakeSession:
@@ -18,11 +20,17 @@ class FakeSession:
         self.result = {"status": "changed", "applied": True}
         self.reachable, self.is_stale = True, False
         self.side_effect = lambda: None
+        self.looks, self.later = 0, build.planned(name, plan)
 
     def glance(self):
         if not self.reachable:
             raise HostError("no route")
         return self.own_plan
+
+    def verify(self):
+        self.looks += 1
+        self.glance()
+        return self.later
 
     def renew(self, plan):
         if self.is_stale:
@@ -44,6 +52,7 @@ def plans(tmp_path_factory):
     down.live = down_server.live = {"error": "Connection refused"}
     return {
         "w": host("w").containerd().plan(),
+        "v": host("v").containerd().plan(default_runtime=True),  # Another change than that of "w".
         "s": host("s").k3s(command="server --cluster-init").plan(),
         "k": host("k").containerd().write("/etc/kubernetes/manifests/kube-apiserver.yaml", "").plan(),
         "o": host("o").k3s().plan(),  # The only server of its cluster.
@@ -214,3 +223,59 @@ def test_after_an_interrupt_each_report_is_still_true(fleet):
         hosts.run()
     reports = [(job.report.status, job.report.outcome) for job in hosts.jobs.values()]
     assert reports == [("changed", None), ("failed", "unknown"), ("not-attempted", None)]
+
+
+def test_each_distinct_change_has_a_canary_of_its_own(fleet):
+    waves = fleet("w" * 7 + "v" * 8 + "c" * 85).run()
+    assert [[name[0] for name in wave.split()].count("v") for wave in waves] == [0, 0, 0, 1, 2, 4, 1]
+
+
+def test_a_second_change_that_fails_reaches_one_host(fleet):
+    hosts = fleet("w" * 7 + "v" * 8 + "c" * 85).ends("v7", status="failed", outcome="rolled-back")
+    assert hosts.run()[-1] == "v7" and len(hosts.with_status("not-attempted")) == 7
+
+
+def test_hosts_that_differ_only_in_their_gpus_make_the_same_change():
+    def change(path, gpu):
+        diff = f"--- a\n+++ a\n@@\n name = {gpu}\n+uuid: {gpu if 'cdi' in path else ''}\n"
+        return {
+            "kind": "link" if path.startswith("/dev") else "file",
+            "path": path,
+            "diff": diff,
+            "rules": [],
+        }
+
+    def of(gpu, file="/etc/a"):
+        paths = ("/etc/cdi/nvidia.yaml", file, f"/dev/char/195:{gpu}")
+        return signature(report("a", changes=[change(path, gpu) for path in paths]))
+
+    assert of(0) == of(1) != of(1, "/etc/b")
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    seconds = []
+    monkeypatch.setattr("time.sleep", seconds.append)
+    return seconds
+
+
+def test_the_pause_comes_only_between_waves_and_an_old_error_does_not_stop_them(fleet, pauses):
+    hosts = fleet("www", wave_pause=30)
+    hosts.run()
+    assert (pauses, hosts.with_status("changed")) == ([30, 30], ["w0", "w1", "w2"])
+    assert [job.session.looks for job in hosts.jobs.values()] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(("is_lost", "status"), [(False, "errors"), (True, "failed")])
+def test_a_host_that_breaks_during_the_pause_stops_the_rollout(fleet, monkeypatch, is_lost, status):
+    hosts = fleet("www", wave_pause=5)
+
+    def meanwhile(seconds):
+        session = hosts.jobs["w0"].session
+        session.later, session.reachable = report("w0", finding(rule="runtime-not-running")), not is_lost
+
+    monkeypatch.setattr("time.sleep", meanwhile)
+    hosts.run()
+    assert (hosts.with_status(status), hosts.with_status("not-attempted")) == (["w0"], ["w1", "w2"])
+    assert "5 seconds after its change" in hosts.jobs["w0"].report.message
+    assert hosts.jobs["w1"].report.message == "w0 failed the check after wave 1."

@@ -1,6 +1,7 @@
 """Nothing that is off the allow-list is shown or saved, and a saved snapshot is evaluated as its host was."""
 
 import json
+import re
 from unittest import mock
 
 import pytest
@@ -103,14 +104,14 @@ def test_no_planted_secret_is_shown_or_saved_and_none_is_lost(tree, engine, tmp_
     assert_masking_changes_no_verdict(tree)
     shown += gpunode("snapshot", "--root", tree.root, "-o", out)
     asked = ("--data", "gpu_default_runtime=true")
-    files = ("--html", out / "a.html", "--prometheus", out / "a.prom")
+    files = ("--html", out / "a.html", "--prometheus", out / "a.prom", "--markdown", out / "a.md")
     shown += gpunode("plan", "--root", tree.root, *asked, *files)
-    assert "+++ " in shown[-2]
+    assert re.search(r"\n    [-+]", shown[-2])
     shown += gpunode("apply", "--root", tree.root, *asked, "-y", "--json")
     for path, (text, _) in before.items():
         assert not text or path.name == "old.yaml" or set(leaks(text)) <= set(leaks(path.read_text()))
     shown += gpunode("revert", "--root", tree.root, "-y")
-    assert "--- " in shown[-2] and tree.contents() == before
+    assert re.search(r"\n    [-+]", shown[-2]) and tree.contents() == before
     assert leaks(*shown, *(file.read_text() for file in out.iterdir())) == []
 
 

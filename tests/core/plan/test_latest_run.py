@@ -13,8 +13,8 @@ from gpunode.onhost.change.restart_step import Restarts
 from gpunode.onhost.journal import journal
 from gpunode.onhost.journal.history import KEPT_RUNS
 from gpunode.plan.revert import latest_run
-from gpunode.report.render import text
 from tests.support.hosts import RUNTIME, TOOLKIT_CONFIG, Tree
+from tests.support.reports import shown
 
 HOUR = 3600
 
@@ -82,7 +82,7 @@ def test_the_hosts_that_a_rollout_changes_share_its_id(hosts):
     (first,) = roll_out(hosts[:1], 1)
     untouched, second, third = roll_out(hosts, 1)
     assert untouched.run is None and first.run != second.run == third.run
-    assert (f"run id: {second.run}", None) in text.lines(second)
+    assert f"The run's id is {second.run}." in shown(second, view="result")
     assert f"This undoes run {second.run}." in hosts[1].revert().notices
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from gpunode.errors import RefusalError
-from gpunode.report.render import text
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, OPERATOR, RUNTIME, TOOLKIT_CONFIG, V2, Tree
+from tests.support.reports import shown
 
 DROP_INS = "/etc/containerd/conf.d"
 IMPORTING = f'version = 2\nimports = ["{DROP_INS}/*.toml"]\n'
@@ -84,7 +84,7 @@ def test_an_engine_that_is_down_has_nothing_to_lose(host):
 
 def test_a_plan_says_which_workloads_a_restart_stops(host):
     host.containerd().pod("web").pod("elsewhere", socket=K3S_SOCKET)
-    assert ("  It stops no workload.", None) in text.lines(host.report())
+    assert shown(host.report()).endswith("No workload stops.")
     host.unit_state["kill_mode"] = "mixed"
     assert (
         "KillMode=mixed: default/web/main. To permit" in host.finding("runtime-not-registered").blocked_reason

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from gpunode.cli import terminal
 from gpunode.formats.terminal import ERASE_LINE
 from gpunode.report.progress import ProgressCounter
 from gpunode.report.render import meter as progress
+from gpunode.report.render import terminal
 
 
 @pytest.fixture

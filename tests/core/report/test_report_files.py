@@ -105,7 +105,7 @@ def test_files_follow_the_run_and_only_the_metrics_are_public(gpunode, root, tmp
             os.umask(previous)
         found = {row["rule"]: row["state"] for row in samples(metrics.read_text(), "rule_state")}
         assert found[RULE] == state
-        assert f"{word} file {CONTAINERD_CONFIG}" in Page(page.read_text()).text
+        assert f"{word} edit {CONTAINERD_CONFIG}" in Page(page.read_text()).text
         assert f'+BinaryName = "{RUNTIME}"' in Page(page.read_text()).text
     assert [path.stat().st_mode & 0o777 for path in (metrics, page)] == [0o644, 0o600]
     page.chmod(0o640)

@@ -33,8 +33,8 @@ def test_each_command_s_document_is_valid(gpunode, tree, tmp_path):
 def test_the_documents_of_verify_and_of_a_full_report_are_valid(host, capsys):
     host.containerd().write_plan()
     output = Printer("verify", as_json=True)
-    output.add(host.runs(nvidia=RUNTIME).session().verify())
-    output.add(hostile_report("b"))
+    output.add(host.runs(nvidia=RUNTIME).session().verify(), "check")
+    output.add(hostile_report("b"), "check")
     output.finish()
     assert validated(capsys.readouterr().out)["hosts"][0]["verification"][0]["gpus"]
 

@@ -11,7 +11,7 @@ import lab
 from gpunode.transport import payload
 from lab.packages import catalogue, signing
 from tests.support.kube.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
-from tests.support.nodes import BIN, data_flags, eventually, rules
+from tests.support.nodes import BIN, VERIFIED, data_flags, eventually, rules
 from tests.support.project import PROJECT
 
 pytestmark = pytest.mark.lab
@@ -147,9 +147,9 @@ def it_keeps_the_host_across_its_reboot_unless_it_dies(bench):
         assert is_taken(bench)
         code, report = bench.gpunode("bootstrap", "-y", **OLDER)
         assert (code, report["outcome"]) == (1, "refused") and "has rebooted this host" in report["message"]
-    done = bench.deploy(file=DEPLOY, **OLDER)
+    done = bench.deploy("-y", "-v", file=DEPLOY, **OLDER)
     assert done.returncode == 0 and f"NVML on the host: passed (driver {OLD}" in done.stderr, done.stderr
-    assert "NVML in a container: passed" in done.stderr and done.stderr.count("cuda: passed") == 2
+    assert VERIFIED in done.stderr and done.stderr.count("cuda: passed") == 2
     assert bench.lists_gpus() and not exists(bench, "/var/lib/gpunode/rebooting")
 
 

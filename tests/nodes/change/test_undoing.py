@@ -30,8 +30,8 @@ def test_a_revert_undoes_only_the_latest_run_among_its_hosts(boot, tmp_path, do)
     a, b = boot("containerd-1.7"), boot("containerd-1.7")
     hosts = {"a": a.node.host_data, "b": b.node.host_data}
     inventory = write_inventory(tmp_path / "i.py", hosts)
-    (first,) = re.findall(r"run id: (\S+)", do(inventory, "apply", "--limit", "a", *ONLY_HANDLER)[1])
-    (second,) = re.findall(r"run id: (\S+)", do(inventory, "apply", *ONLY_HANDLER)[1])
+    (first,) = re.findall(r"run's id is ([\w-]+)", do(inventory, "apply", "--limit", "a", *ONLY_HANDLER)[1])
+    (second,) = re.findall(r"run's id is ([\w-]+)", do(inventory, "apply", *ONLY_HANDLER)[1])
 
     # Nothing listens on that port of b.
     with_one_down = write_inventory(tmp_path / "down.py", {**hosts, "b": {**hosts["b"], "ssh_port": 1}})

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.docs import examples, first_missing_part
-from tests.support.nodes import BIN, run
+from tests.support.nodes import BIN, VERIFIED, run
 from tests.support.project import PROJECT
 
 pytestmark = pytest.mark.lab
@@ -24,7 +24,7 @@ def test_the_demo_prints_what_the_readme_shows():
     both = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     done = subprocess.run([BIN / "python", "-m", "lab.demo"], cwd=PROJECT, timeout=600, **both)
     assert done.returncode == 0, done.stdout
-    assert done.stdout.index("no runtime for") < done.stdout.index("error: runtime-not-registered")
+    assert done.stdout.index("no runtime for") < done.stdout.index("[runtime-not-registered]")
     (excerpt,) = examples("README.md", "text")
     assert first_missing_part(excerpt, done.stdout) is None
 
@@ -35,4 +35,4 @@ def test_the_manuals_own_deploy_repairs_a_node(boot, tmp_path):
     (tmp_path / "own.py").write_text(*examples("docs/own-deploys.md", "python"))
     done = bench.deploy("-y", "--data", "_sudo=false", file=tmp_path / "own.py")
     assert done.returncode == 0, done.stderr
-    assert "NVML in a container: passed" in done.stderr and "GPU 7: " in done.stderr
+    assert VERIFIED in done.stderr and "NVML answers for 8 GPUs" in done.stderr

@@ -92,4 +92,4 @@ def test_a_terminal_shows_the_wave_and_keeps_the_question_whole(boot, tmp_path):
         terminal.sendline("y")
         terminal.expect(r"wave 1, 0 of 1 host done; 1 in flight: slow")
         terminal.expect(pexpect.EOF)
-    assert "in flight" not in terminal.before.rpartition("\x1b[K")[2] and "Changed." in terminal.before
+    assert "in flight" not in terminal.before.rpartition("\x1b[K")[2] and "Done on " in terminal.before

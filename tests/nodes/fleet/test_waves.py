@@ -41,7 +41,7 @@ def test_a_failure_in_the_second_wave_of_ten_nodes(boot, tmp_path):
 
     done = run("pyinfra", inventory, "deploys/gpu_node.py", "-y", "--parallel", "3")
     assert (done.returncode, waves(done.stderr)) == (1, names[:2])
-    assert done.stderr.count("Not attempted: n3 failed in wave 2.") == 8
+    assert "Not attempted: n3 failed in wave 2." in done.stderr and "8 not attempted" in done.stderr
     assert canary.lists_gpus() and picky.node.pod("true").returncode == 0
     assert untouched()
 

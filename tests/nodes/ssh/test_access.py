@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 import lab
-from tests.support.nodes import BIN, eventually, run, write_inventory
+from tests.support.nodes import BIN, VERIFIED, eventually, run, write_inventory
 from tests.support.project import PROJECT
 
 pytestmark = pytest.mark.lab
@@ -52,7 +52,7 @@ def test_the_command_in_the_readme_on_the_node_itself(boot):
 def test_python_36_with_no_python3_on_the_path(boot):
     bench = boot("driver-container-wrong-binary", python36=True)
     assert bench.sh("command -v python3 || /usr/libexec/platform-python -V").startswith("Python 3.6")
-    assert "NVML in a container: passed" in bench.repair()
+    assert VERIFIED in bench.repair()
     bench.node.reboot()
     assert eventually(bench.lists_gpus)
 

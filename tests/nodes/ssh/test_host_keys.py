@@ -123,7 +123,7 @@ def test_both_ways_in_judge_host_keys_as_ssh_does(boot, tmp_path):
     inventory = write_cases(bench, tmp_path)
     known, before = {name: (tmp_path / f"{name}.known").read_text() for name in REFUSED}, logins(bench)
 
-    command = [BIN / "pyinfra", inventory, "deploys/gpu_node.py", "--json"]
+    command = [BIN / "pyinfra", inventory, "deploys/gpu_node.py", "--json", "-v"]
     done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert set(re.findall(r"\[(\S+)\] +Connected", done.stderr)) == set(ADMITTED), done.stderr
     assert done.returncode == 1 and "Traceback" not in done.stderr

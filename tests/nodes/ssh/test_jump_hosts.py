@@ -112,7 +112,7 @@ def test_the_deploys_through_a_jump_host(behind, tmp_path):
         "gpu_node()\n"
     )
     log = cold("pyinfra", inventory, tmp_path / "impatient.py", "-y").stderr
-    assert log.count("Changes pending.") == 2 and behind.lists_gpus(), log
+    assert "2 hosts: 2 to change." in log and behind.lists_gpus(), log
     assert "wave 1, 0 of 2 hosts done; 1 in flight: inner" in log
     # It is the same node, so it has been fixed by its turn.
-    assert re.search(r"\[piped\] +Failed. The host was not changed: what it needs has changed", log)
+    assert re.search(r"piped\s+Failed. The host was not changed: what it needs has changed", log)

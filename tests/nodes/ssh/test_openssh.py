@@ -132,7 +132,7 @@ def test_passwords_passphrases_and_certificates(bench, tmp_path):
         terminal.expect("passphrase for key")
         terminal.expect(": ")
         terminal.sendline("open sesame")
-        assert terminal.expect(["passphrase", "2 hosts: 2 with changes"]) == 1
+        assert terminal.expect(["passphrase", "2 hosts: 2 to change"]) == 1
 
 
 def test_the_users_control_master_is_shared_and_stays(bench, tmp_path):
@@ -160,7 +160,7 @@ def test_a_key_that_is_in_no_file_may_not_change_during_the_run(bench, tmp_path)
     )
     (known := tmp_path / "known").touch()
     data = {**bench.node.host_data, "ssh_known_hosts_file": str(known), "ssh_strict_host_key_checking": "no"}
-    done = run("pyinfra", write_inventory(tmp_path / "inventory.py", {"a": data}), deploy, "-y")
+    done = run("pyinfra", write_inventory(tmp_path / "inventory.py", {"a": data}), deploy, "-y", "-v")
     assert done.stderr.count("Connected") == 1 and "has changed" in done.stderr, done.stderr
     assert known.read_text() == ""
 

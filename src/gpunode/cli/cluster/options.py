@@ -11,8 +11,9 @@ from typing import Any
 import click
 from pydantic import ValidationError
 
+from gpunode.cli.options import Command
 from gpunode.cli.output import Printer
-from gpunode.cli.sources import Command, Source
+from gpunode.cli.sources import Source
 from gpunode.cluster import local_tools
 from gpunode.errors import HostError
 from gpunode.fleet.session import Session

@@ -1,6 +1,6 @@
 """The job that does one host's stages within a rollout."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.apply_job import ApplyJob
@@ -88,7 +88,7 @@ class InstallJob(Job):
             return self.progress.with_stages(self._repair_job.crashed(message))
         return self.progress.failed(message, "unknown")
 
-    def run(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
+    def run(self, control_plane: ControlPlane, fleet: Collection[Job]) -> None:
         try:
             if self.progress.remaining.next:
                 with self._stage_planner.installer.locked():
@@ -109,7 +109,7 @@ class InstallJob(Job):
             if self.seen.host.snapshot.journal.at_work:
                 raise RefusalError("another gpunode run is changing it.")
 
-    def _do_stages(self, control_plane: ControlPlane, fleet: Sequence[Job]) -> None:
+    def _do_stages(self, control_plane: ControlPlane, fleet: Collection[Job]) -> None:
         tried: list[Stage] = []
         for _ in range(MAX_ROUNDS):
             self._replan(control_plane)
@@ -136,7 +136,7 @@ class InstallJob(Job):
                 tried = list(filter(permission.reboots, tried))
         raise HostError(f"The stages have not come to an end in {MAX_ROUNDS} rounds.")
 
-    def _reason_to_wait(self, stage: Stage, fleet: Sequence[Job]) -> str | None:
+    def _reason_to_wait(self, stage: Stage, fleet: Collection[Job]) -> str | None:
         others = [job for job in fleet if isinstance(job, InstallJob) and job is not self]
         if stage.name == "runtime" and self.rank != FIRST_SERVERS:
             unready = ", ".join(job.name for job in others if job.is_unready_first_server)

@@ -9,6 +9,7 @@ from pyinfra.api.connect import connect_all, disconnect_all
 from pyinfra.api.exceptions import PyinfraError
 
 from gpunode.fleet import interrupts
+from gpunode.fleet.plugin import printing
 
 
 class _Interrupted(SystemExit):
@@ -33,6 +34,7 @@ def disconnect(state: State) -> None:
         state.pool.kill()  # Waits, so that a drain can lift its cordon.
         click.echo("Exiting upon user request!", err=True)
     disconnect_all(state)
+    printing.flush(state)
     if isinstance(ending, SystemExit) and not ending.code and _was_declined(state):
         raise click.ClickException("The run was not confirmed, so nothing was changed.")
 

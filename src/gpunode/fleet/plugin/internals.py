@@ -14,17 +14,18 @@ from typing import Any
 import pyinfra
 from pyinfra.api import Host, Inventory, State, facts
 from pyinfra.api.arguments import pop_global_arguments
+from pyinfra.api.operation import OperationMeta
 from pyinfra.connectors import dockerssh
 from pyinfra.connectors.ssh import SSHConnector
 from pyinfra.connectors.sshuserclient.client import AcceptNewPolicy, get_ssh_config
 
-from gpunode.fleet.plugin import exits, passwords
+from gpunode.fleet.plugin import exits, passwords, printing
 from gpunode.transport.ssh.connector import OpenSSHConnector
 
 
 @cache
 def patch_pyinfra() -> None:
-    """Replace names in pyinfra for the rest of the run: for OpenSSH, masked passwords and exit statuses."""
+    """Replace names in pyinfra for the rest of the run: for OpenSSH, the reports, passwords and exits."""
     init = Host.init
 
     def init_with_openssh(host: Host, state: State) -> None:
@@ -42,11 +43,14 @@ def patch_pyinfra() -> None:
         replacements += [
             (command, "connect_all", exits.connect),
             (command, "disconnect_all", exits.disconnect),
+            (command, "_do_confirm", partial(printing.after_flush, command._do_confirm)),
+            (command, "run_ops", partial(printing.after_flush, command.run_ops)),
             (prints, "jsonify", partial(passwords.dumped, prints.jsonify)),
         ]
     for owner, name, value in replacements:
         setattr(owner, name, value)
     pyinfra.logger.addFilter(passwords.mask_arguments)
+    pyinfra.logger.addFilter(printing.drop_routine_lines)
     if pyinfra.is_cli:
         exits.take_signals()  # Already now, since a large inventory takes a while yet to load.
         ours = logging.getLogger("gpunode")  # So that pyinfra's --debug shows our log too.
@@ -63,6 +67,18 @@ def ignores_errors(host: Host) -> bool:
     assert host.executing_op_hash
     operation = host.state.get_op_data_for_host(host, host.nested_executing_op_hash or host.executing_op_hash)
     return bool(operation.global_arguments["_ignore_errors"])
+
+
+def operations_so_far(host: Host) -> list[tuple[str, OperationMeta, bool]]:
+    """Return each operation that a host has been given: its name, its result, and whether it may change."""
+    found = []
+    for key in host.op_hash_order:
+        if operation := host.state.ops[host].get(key):
+            meta, name = operation.operation_meta, ", ".join(sorted(host.state.op_meta[key].names))
+            found.append(
+                (name, meta, meta._maybe_is_change is not False)
+            )  # None under -y: nobody has looked.
+    return found
 
 
 def replace_next_command(host: Host, run: Callable[[dict[str, Any]], Any]) -> None:

@@ -20,6 +20,14 @@ RESULTS: dict[Result, Line] = {
 }
 Differences = Mapping[str, Mapping[str, Sequence[str]]]
 
+VERDICTS: dict[Status, Line] = {
+    "healthy": ("No change needed.", "green"),
+    "changed": ("Changed.", "green"),
+    "pending": ("Changes pending.", "yellow"),
+    "errors": ("Errors remain.", "red"),
+    "failed": ("Failed.", "red"),
+}
+
 
 class ValuesGroup(BaseModel):
     hosts: list[str]
@@ -112,3 +120,8 @@ def of_cluster(setup: Setup, has_failed: bool) -> HostReport:
         applied=done > 0,
         notices=[*setup.problems, *setup.notices],
     )
+
+
+def verdict(report: HostReport) -> Line:
+    words, colour = VERDICTS[report.status]
+    return f"{words} {report.message or ''}".strip(), colour

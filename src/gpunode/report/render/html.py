@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from gpunode.formats.terminal import printable
 from gpunode.report.grouping import cases, finding_groups
 from gpunode.report.model import HostReport, RunReport
-from gpunode.report.render import summary, text
+from gpunode.report.render import change_lines, summary, text
 from gpunode.report.states import WORST_FIRST, State, rule_states
 from gpunode.report.wording import counted, host_list
 from gpunode.resources import SHIPPED
@@ -33,7 +33,6 @@ SIGNS: dict[State, tuple[str, str]] = {
     "clean": ("\N{CHECK MARK}", "checked and clean"),
 }
 MOST_HOSTS = 12
-DIAGNOSING = ("doctor", "cluster check")
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def page(run: RunReport, now: float) -> str:
     rows.sort(key=_worst_first)
     columns, others = _columns(rows)
     style = (SHIPPED / "templates/report.css").read_text(encoding="utf-8")
-    is_diagnosis = run.command in DIAGNOSING
+    is_diagnosis = run.view == "diagnosis"
     return _template().render(
         run=run,
         when=datetime.fromtimestamp(now, timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
@@ -79,14 +78,14 @@ def page(run: RunReport, now: float) -> str:
             for reason, rules in text.unchecked_rules(host).items()
         ),
         changes=cases((host.name, change) for host in run.hosts for change in _changes(host)),
-        status_of=lambda host: summary.diagnosis_of(host) if is_diagnosis else summary.STATUSES[host.status],
+        status_of=lambda host: summary.diagnosis_of(host) if is_diagnosis else summary.status_of(host),
     )
 
 
 def _verdicts(run: RunReport) -> list[text.Line]:
     if not run.hosts:
         return []
-    return summary.of_diagnosis(run.hosts)[:1] if run.command in DIAGNOSING else [summary.of_run(run.hosts)]
+    return [summary.of_diagnosis(run.hosts) if run.view == "diagnosis" else summary.of_run(run.hosts)]
 
 
 def _worst_first(row: Row) -> tuple[bool, list[int]]:
@@ -108,15 +107,18 @@ def _changes(report: HostReport) -> Iterator[tuple[str, str, tuple[text.Line, ..
     """Yield the stage (such as done or planned), the headline and the lines of each change."""
     stage = "done" if report.applied else "outcome " + report.outcome if report.outcome else "planned"
     for change in report.changes:
-        yield stage, text.headline(change), tuple(text.diff_lines(change))
+        diff = text.diff_lines(change.diff.split("\n")[:-1])
+        yield stage, change_lines.headline(change) + _because(change.rules), tuple(diff)
     for restart in report.restarts:
-        impact = "It stops workloads." if restart.stops_workloads else "It stops no workload."
-        yield stage, f"{text.activation(restart, report.applied)}. {impact}", ()
+        yield stage, change_lines.activation(restart, report.applied) + _because(restart.rules), ()
     for disruption in report.disruptions:
-        workloads = tuple((workload, None) for workload in disruption.workloads)
-        yield stage, f"disrupts: {disruption.cause}", workloads
+        yield stage, change_lines.impact(disruption, None), ()
     yield from (("note", notice, ()) for notice in report.notices)
     yield from (("owed", action, ()) for action in report.owed)
+
+
+def _because(rules: list[str]) -> str:
+    return f", for {', '.join(rules)}" if rules else ""
 
 
 def _shown(value: object) -> object:

@@ -1,4 +1,4 @@
-"""The lines that end a run."""
+"""The verdict that opens a report, and the line for the checks that passed."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,30 +6,73 @@ from collections.abc import Sequence
 from gpunode.report.model import Check, HostReport, Status
 from gpunode.report.render.text import Line
 from gpunode.report.states import rule_states, was_read
-from gpunode.report.wording import counted
+from gpunode.report.wording import counted, some_of
 from gpunode.rules.cluster_rule import CLUSTER
 
 STATUSES: dict[Status, str] = {
-    "failed": "failed",
-    "not-attempted": "not attempted",
-    "errors": "with errors",
-    "pending": "with changes pending",
+    "healthy": "healthy",
     "changed": "changed",
-    "healthy": "with no change needed",
     "saved": "saved",
     "skipped": "skipped",
+    "pending": "to change",
+    "errors": "with errors",
+    "not-attempted": "not attempted",
+    "failed": "failed",
 }
+MOST_DRIVERS = 3
 UNREAD, PARTLY_READ = "could not be read", "could be read only in part"
 ERRORS, LESSER = "with errors", "with only warnings or advice"
 NO_FAULT, NO_GPU = "with no fault found", "without a GPU"
 DIAGNOSES = (UNREAD, PARTLY_READ, ERRORS, LESSER, NO_FAULT, NO_GPU)
 
 
+def status_of(report: HostReport) -> str:
+    if report.is_provisional and not report.falls_short:
+        return "to be planned again"
+    if report.status == "healthy" and any(finding.severity == "warning" for finding in report.findings):
+        return "with warnings"
+    if report.status == "pending" and report.has_unfixable_errors:
+        return "to change but left with errors"
+    if report.status == "pending" and any(stage.status == "withheld" for stage in report.stages):
+        return "waiting for permission"
+    return STATUSES[report.status]
+
+
 def of_run(reports: Sequence[HostReport]) -> Line:
-    counts = Counter(report.status for report in reports)
-    parts = [f"{counts[status]} {words}" for status, words in STATUSES.items() if counts[status]]
-    colour = "red" if any(report.is_bad for report in reports) else "yellow" if counts["pending"] else "green"
+    in_order = sorted(reports, key=lambda report: list(STATUSES).index(report.status))
+    counts = Counter(map(status_of, in_order))
+    is_pending = any(report.status == "pending" or report.is_provisional for report in reports)
+    colour = "red" if any(report.is_bad for report in reports) else "yellow" if is_pending else "green"
+    parts = (f"{count} {words}" for words, count in counts.items())
     return f"{counted(len(reports), 'host')}: {', '.join(parts)}.", colour
+
+
+def of_checks(reports: Sequence[HostReport]) -> list[Line]:
+    """Return the one line for the checks that passed, or none if none did."""
+    passed = [
+        (report.name, check)
+        for report in reports
+        for check in report.verification
+        if check.result == "passed"
+    ]
+    on_hosts = [check for _, check in passed if check.where == "host"]
+    failing = {
+        report.name
+        for report in reports
+        for check in report.verification
+        if check.result != "passed" and check.where == "container"
+    }
+    in_containers = {name for name, check in passed if check.where == "container"} - failing
+    sentences = []
+    if on_hosts:
+        gpus = sum(len(check.gpus) for check in on_hosts)
+        drivers = some_of(sorted({check.driver_version or "unknown" for check in on_hosts}), MOST_DRIVERS)
+        sentences.append(
+            f"NVML answers for {counted(gpus, 'GPU')} on {counted(len(on_hosts), 'host')} (driver {drivers})."
+        )
+    if in_containers:
+        sentences.append(f"Test containers got their GPUs on {counted(len(in_containers), 'host')}.")
+    return [(f"Passed: {' '.join(sentences)}", "green")] if sentences else []
 
 
 def diagnosis_of(report: HostReport) -> str:
@@ -45,24 +88,27 @@ def is_notable(check: Check) -> bool:
     return check.where == "host" and not results <= {"passed", "not-supported"}
 
 
-def of_diagnosis(reports: Sequence[HostReport]) -> list[Line]:
-    """Return the lines that end a diagnosis. They are green only if everything was checked."""
+def of_diagnosis(reports: Sequence[HostReport]) -> Line:
+    """Return a diagnosis's verdict. It is green only if everything was checked."""
     has_remarks = any(report.findings or report.not_checked for report in reports)
     has_doubts = has_remarks or any(is_notable(check) for report in reports for check in report.verification)
-    has_errors = any(report.is_bad for report in reports)
-    colour = "red" if has_errors else "yellow" if has_doubts else "green"
-    lines: list[Line] = [(_of_host(reports[0]) if len(reports) == 1 else _of_fleet(reports), colour)]
+    colour = "red" if any(report.is_bad for report in reports) else "yellow" if has_doubts else "green"
+    return _of_host(reports[0]) if len(reports) == 1 else _of_fleet(reports), colour
+
+
+def after_diagnosis(reports: Sequence[HostReport]) -> list[Line]:
+    """Return the line that says which command goes further, if one does."""
     fixable = {finding.rule for report in reports for finding in report.findings if finding.fix == "planned"}
     if fixable:
-        fixes = counted(len(fixable), "fault")
-        lines.append((f"`gpunode plan` shows the exact changes that would fix {fixes}.", None))
-    elif not has_errors and any(map(_has_working_gpus, reports)):
-        lines.append(("No container was started; `gpunode verify` tries the GPUs in one.", None))
-    return lines
-
-
-def _has_working_gpus(report: HostReport) -> bool:
-    return any(check.result == "passed" and check.gpus for check in report.verification)
+        return [
+            (f"`gpunode plan` shows the exact changes that would fix {counted(len(fixable), 'fault')}.", None)
+        ]
+    has_gpus = any(
+        check.result == "passed" and check.gpus for report in reports for check in report.verification
+    )
+    if has_gpus and not any(report.is_bad for report in reports):
+        return [("No container was started; `gpunode verify` tries the GPUs in one.", None)]
+    return []
 
 
 def spread(names: Sequence[str], reports: Sequence[HostReport]) -> str:

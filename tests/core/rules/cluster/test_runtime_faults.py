@@ -3,7 +3,6 @@
 import pytest
 
 from gpunode.report.cluster import check as cluster_check
-from gpunode.report.render import diagnosis
 from tests.support import containers, working
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY, RUNTIME, TOOLKIT_CONFIG, device_nodes
 from tests.support.kube.api_objects import node, pod, runtime_class
@@ -22,6 +21,7 @@ from tests.support.kube.cluster_checks import (
     plugin,
     policy,
 )
+from tests.support.reports import shown
 from tests.support.software.operator import lacks_driver
 
 VARIABLE = "accept-nvidia-visible-devices-envvar-when-unprivileged"
@@ -163,8 +163,8 @@ def test_a_policy_without_a_spec_has_the_defaults(host):
 
 def test_the_cluster_is_not_counted_as_a_host():
     checked = Checked(pods=[plugin(), pod("greedy", gpus=2, phase="Pending")])
-    said = "\n".join(line for line, _ in diagnosis.lines(cluster_check.reports(checked.verdicts, {})))
-    assert "gpu-request-unmet (the cluster)" in said and "1 Node: " in said and "(cluster)" not in said
+    said = shown(*cluster_check.reports(checked.verdicts, {}), view="diagnosis")
+    assert "\nthe cluster as a whole\n  error: " in said and "1 Node: " in said and "(cluster)" not in said
 
 
 def test_a_cordoned_node_may_lack_its_handler():

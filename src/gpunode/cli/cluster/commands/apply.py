@@ -7,13 +7,13 @@ import click
 
 from gpunode.cli.cluster.options import ClusterContext, cluster_options, time_slicing_option
 from gpunode.cli.confirmation import confirm
+from gpunode.cli.options import dry_option, yes_option
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import target_options
 from gpunode.cluster.setup.planner import Planner, PluginOptions
 from gpunode.errors import GpunodeError
 from gpunode.report import build
 from gpunode.report.cluster import setup as cluster_setup
-from gpunode.report.render import text
 from gpunode.report.wording import counted
 from gpunode.rules.cluster.model.view import ClusterView
 
@@ -33,8 +33,8 @@ def _pinned(context: click.Context, option: click.Parameter, image: str | None) 
 @click.option("--device-plugin", is_flag=True, help="Also deploy NVIDIA's device plugin.")
 @time_slicing_option
 @click.option("--image", callback=_pinned, metavar="IMAGE:TAG", help="The plugin's image, as from a mirror.")
-@click.option("--dry-run", is_flag=True, help="Only show the diff; exit with 2 if there is one.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask before changing.")
+@dry_option
+@yes_option
 @click.pass_obj
 def apply(
     output: Printer,
@@ -42,7 +42,7 @@ def apply(
     device_plugin: bool,
     time_slicing: int | None,
     image: str | None,
-    dry_run: bool,
+    dry: bool,
     yes: bool,
     **options: Any,
 ) -> None:
@@ -56,7 +56,7 @@ def apply(
         raise click.UsageError("--data goes with a TARGET")
     cluster, requested = ClusterContext.of(**options), PluginOptions(device_plugin, time_slicing, image)
     for name, why in cluster.unread.items():
-        output.add(build.failed(name, why))
+        output.add(build.failed(name, why), "check")
     if cluster.unread:
         raise GpunodeError("nothing was changed, since not every host could be read")
     setup = Planner(cluster.api, cluster.view, requested).plan()
@@ -65,7 +65,7 @@ def apply(
     has_failed = True
     try:
         question = f"Apply {counted(len(setup.writes), 'change')} at {cluster.api.context.address}?"
-        if setup.writes and not dry_run and (yes or confirm(question)):
+        if setup.writes and not dry and (yes or confirm(question)):
             fresh = Planner(cluster.api, ClusterView(cluster.api, cluster.hosts), requested).plan()
             setup.require_unchanged(fresh)
             setup.write(cluster.api)
@@ -76,4 +76,4 @@ def apply(
         output.extra["differences"] = setup.differences
         if setup.results or has_failed:
             output.write(cluster_setup.result_lines(setup))
-        output.write(text.lines(report, plan_was_shown=True))
+        output.write([cluster_setup.verdict(report)])

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from gpunode.cli.cluster.options import ClusterContext, cluster_options
+from gpunode.cli.options import verbose_option
 from gpunode.cli.output import Printer
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
@@ -26,9 +27,9 @@ _OF_TOOLS = (tools_reach_different_clusters.RULE, api_server_too_old.RULE, anoth
 @snapshot_option
 @cluster_options
 @report_file_options
-@click.option("-v", "--verbose", is_flag=True, help="Shorten no list of Nodes or rules.")
+@verbose_option
 @click.pass_obj
-def check(output: Printer, /, verbose: bool, **options: Any) -> None:
+def check(output: Printer, /, **options: Any) -> None:
     """Name what keeps pods from their GPUs. Changes nothing.
 
     With a TARGET or --snapshot, it also holds the cluster against what the hosts really run.
@@ -39,17 +40,19 @@ def check(output: Printer, /, verbose: bool, **options: Any) -> None:
     found = cluster_tools.report(cluster.view.tool_targets, cluster.hosts_with_unseen_tools)
     output.extra |= found.model_dump()
     if not output.as_json:
-        output.write(cluster_tools.lines(found, cluster.source is not None, verbose))
+        output.write(cluster_tools.lines(found, cluster.source is not None, output.style.verbose))
     try:
         verdicts = diagnose(cluster.view)
     except ClusterError:
         verdict = _without_the_cluster(cluster.view)
         if verdict.findings:
             report, *unread = cluster_check.reports({CLUSTER: verdict}, cluster.unread)
-            output.add_diagnosis([report.model_copy(update={"status": "failed"}), *unread], verbose)
+            for part in (report.model_copy(update={"status": "failed"}), *unread):
+                output.add(part, "diagnosis")
         raise
     output.extra["gpu_nodes"] = [node.model_dump() for node in cluster_check.gpu_nodes(cluster.view)]
-    output.add_diagnosis(cluster_check.reports(verdicts, cluster.unread), verbose)
+    for report in cluster_check.reports(verdicts, cluster.unread):
+        output.add(report, "diagnosis")
 
 
 def _without_the_cluster(view: ClusterView) -> Verdict:

@@ -5,8 +5,8 @@ import json
 import click
 
 from gpunode.cli.cluster.options import ClusterContext, cluster_options, duration, namespace_option
+from gpunode.cli.options import json_option
 from gpunode.cli.output import Printer
-from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import lookups, names
 from gpunode.cluster.workloads.probe_trials import trials_in
 from gpunode.cluster.workloads.probes import LOAD_SECONDS, WORKLOADS, ProbeOptions, probes_for

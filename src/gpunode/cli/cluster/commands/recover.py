@@ -7,8 +7,8 @@ import click
 
 from gpunode.cli.cluster.options import ClusterContext, cluster_options, duration, namespace_option
 from gpunode.cli.confirmation import confirm
+from gpunode.cli.options import dry_option, json_option, yes_option
 from gpunode.cli.output import Printer
-from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import lookups, names, recovery, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, check_pod
 from gpunode.kube.api import Api
@@ -23,7 +23,8 @@ from gpunode.report.cluster.workloads_text import outcome_lines, proposal_lines
 @click.option("-c", "--container", help="Check this container, in place of those that ask for a GPU.")
 @click.option("--timeout", type=duration, default="10m", show_default=True, help="For the new pod.")
 @click.option("--ignore-budget", is_flag=True, help="Delete the pod if a disruption budget forbids eviction.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask before restarting.")
+@dry_option
+@yes_option
 @cluster_options
 @json_option
 @click.pass_obj
@@ -35,6 +36,7 @@ def recover(
     container: str | None,
     timeout: int,
     ignore_budget: bool,
+    dry: bool,
     yes: bool,
     **cluster: str | None,
 ) -> None:
@@ -55,7 +57,7 @@ def recover(
     )
     output.write(proposal_lines(report))
     try:
-        if yes or confirm(f"Restart {report.pod}?"):
+        if not dry and (yes or confirm(f"Restart {report.pod}?")):
             _restart(api, recovery.confirmed_again(api, restart, container), timeout, report, output)
         output.close_with(outcome_lines(report) if report.applied else [("Nothing was changed.", None)])
     finally:

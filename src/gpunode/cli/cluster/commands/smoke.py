@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterator
 import click
 
 from gpunode.cli.cluster.options import ClusterContext, cluster_options, duration, namespace_option
+from gpunode.cli.options import dry_option, json_option
 from gpunode.cli.output import Printer
-from gpunode.cli.sources import json_option
 from gpunode.cluster.workloads import names
 from gpunode.cluster.workloads.smoke import NodeResult, SmokeRun, chosen_nodes
 from gpunode.cluster.workloads.smoke_pods import IMAGE, Setup
 from gpunode.errors import GpunodeError
+from gpunode.kube.objects import name_of
 from gpunode.report.cluster.workloads import SmokeResult, WorkloadKeys, causes_of, of_smoke
 from gpunode.report.cluster.workloads_text import smoke_lines, smoke_summary
+from gpunode.report.model import HostReport
 
 
 @contextlib.contextmanager
@@ -46,6 +48,7 @@ def _deferred_signals() -> Iterator[Callable[[], bool]]:
 @click.option("--runtime-class", metavar="NAME", help="In place of the detected one; '' for none.")
 @click.option("--timeout", type=duration, default="3m", show_default=True, help="For each pod.")
 @click.option("--parallel", type=click.IntRange(1, 100), default=10, show_default=True, help="Pods at once.")
+@dry_option
 @cluster_options
 @json_option
 @click.pass_obj
@@ -59,6 +62,7 @@ def smoke(
     runtime_class: str | None,
     timeout: int,
     parallel: int,
+    dry: bool,
     **cluster: str | None,
 ) -> None:
     """Run a GPU pod on each GPU node, report what it saw, and remove it.
@@ -77,6 +81,11 @@ def smoke(
         output.close_with([smoke_summary(results)])
 
     chosen = chosen_nodes(api, nodes, selector)
+    if dry:
+        for name in map(name_of, chosen):
+            notice = f"A pod of {image} would run here, in the namespace {namespace}, if a GPU is free."
+            output.add(HostReport(name=name, status="pending", notices=[notice]), "check")
+        return
     setup = Setup(namespace, image, runtime_class, timeout, parallel)
     with _deferred_signals() as is_stopped:
         run = SmokeRun(api, setup, report, output.progress, is_stopped, lambda text: bool(causes_of(text)))

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from gpunode.cli import terminal
 from gpunode.cli.cluster.options import ClusterContext, time_slicing_option
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import Source, TakesSnapshots, snapshot_option, target_options
@@ -14,6 +13,7 @@ from gpunode.errors import GpunodeError
 from gpunode.report import build
 from gpunode.report.cluster import setup as cluster_setup
 from gpunode.report.model import HostReport, exit_code
+from gpunode.report.render import terminal
 
 
 @click.command(cls=TakesSnapshots)

@@ -1,0 +1,174 @@
+"""Splits one host's report into blocks, such as a fault with the changes that fix it.
+
+`sections` shows the blocks that are the same on several hosts once.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, get_args
+
+from gpunode.plan.bootstrap.stage import StageName
+from gpunode.report.model import Change, HostReport, ReportedFinding, ReportedStage, StageStatus
+from gpunode.report.render import change_lines, text
+from gpunode.report.style import Style, View
+from gpunode.report.wording import counted, some_of
+from gpunode.rules.rule import Severity
+
+MOST_RULES = 4
+ORDER = ("failure", *get_args(StageName), *get_args(Severity), "change", "note", "check", "message")
+STAGE_STATES: dict[StageStatus, text.Line] = {
+    "unchanged": ("no change", "green"),
+    "changed": ("done", "green"),
+    "pending": ("to do", "yellow"),
+    "waiting": ("later", "yellow"),
+    "withheld": ("needs permission", "yellow"),
+    "blocked": ("blocked", "red"),
+    "failed": ("failed", "red"),
+}
+STAGE_TITLES = {"gpu_node": "GPU set-up"}
+
+
+class Item(NamedTuple):
+    """One statement of a report."""
+
+    text: str
+    colour: str | None = None
+    depth: int = 0
+    diff: tuple[str, ...] = ()
+
+
+@dataclass
+class Block:
+    kind: str  # One of ORDER.
+    findings: list[ReportedFinding] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)  # Hosts share a block only if these are the same.
+    # What may differ between the hosts of a block, such as their pods: groups of items, by topic.
+    details: list[tuple[str, tuple[Item, ...]]] = field(default_factory=list)
+
+    def key(self, style: Style) -> Hashable:
+        faults = frozenset((finding.rule, finding.severity, finding.fix) for finding in self.findings)
+        items = (
+            (item.text, item.diff if style.verbose else change_lines.essence(item.diff))
+            for item in self.items
+        )
+        return self.kind, faults, tuple(items)
+
+
+def blocks_of(report: HostReport, view: View, style: Style) -> Iterator[Block]:
+    if report.message:
+        yield _message(report, view)
+    # A plan that was shown and then not applied has nothing new to say.
+    if view != "result" or report.applied:
+        yield from (_stage(stage, view, style) for stage in report.stages)
+        yield from _faults(report, view, style)
+        yield from _checks(report, view, style)
+    for notice in report.notices if view in ("plan", "check") else []:
+        yield _single("note", Item(f"note: {notice}", "yellow"))
+    for action in report.owed:
+        why = "because it would take their GPUs from running containers"
+        yield _single("note", Item(f"note: `systemctl {action}` is put off, {why}.", "yellow"))
+
+
+def _single(kind: str, *items: Item) -> Block:
+    return Block(kind, details=[("", items)])
+
+
+def _message(report: HostReport, view: View) -> Block:
+    labels = {"failed": "Failed. ", "not-attempted": "Not attempted: ", "saved": "Saved: "}
+    colour = "red" if report.status in ("failed", "errors") else "yellow" if report.falls_short else None
+    item = Item(f"{labels.get(report.status, '')}{report.message}", colour)
+    return _single("failure" if report.status == "failed" else "message", item)
+
+
+def _stage(stage: ReportedStage, view: View, style: Style) -> Block:
+    """Return a stage's block, without the steps that are done: those were logged as they began."""
+    state, colour = STAGE_STATES[stage.status]
+    title = STAGE_TITLES.get(stage.name, stage.name.capitalize())
+    items = [Item(f"{title} ({state}): {stage.summary}".removesuffix(": "), colour)]
+    for step in stage.steps:
+        if not step.done:
+            diff = change_lines.diff_of(step, style) if view == "plan" else []
+            items.append(Item(step.text, "blue", 1, tuple(diff)))
+    if stage.later:
+        items.append(Item(stage.later, None, 1))
+    for blocker in stage.blockers:
+        items += [Item(blocker.evidence, "red", 1), Item(f"Next: {blocker.remedy}", None, 1)]
+    if stage.blocked_reason:
+        items.append(Item(f"Next: {stage.blocked_reason}", "yellow", 1))
+    items += [Item(f"note: {notice}", "yellow", 1) for notice in stage.notices]
+    return Block(stage.name, items=items)
+
+
+def _faults(report: HostReport, view: View, style: Style) -> Iterable[Block]:
+    """Return a block for each rule's findings. In a plan, rules that share a change share a block."""
+    left = [finding for finding in report.findings if finding.fix != "applied"]
+    together = {finding.rule: frozenset([finding.rule]) for finding in left}
+    asking = [change.rules for change in report.changes] + [restart.rules for restart in report.restarts]
+    for rules in asking if view == "plan" else []:
+        joined = frozenset().union(*(together.get(rule, [rule]) for rule in rules))
+        together.update(dict.fromkeys(joined, joined))
+    blocks: dict[frozenset[str], Block] = {}
+
+    def block_for(rules: list[str]) -> Block:
+        return blocks.setdefault(together[rules[0]] if rules else frozenset(), Block("change"))
+
+    for finding in left:
+        block = block_for([finding.rule])
+        block.findings.append(finding)
+        block.kind = min(block.kind, finding.severity, key=ORDER.index)
+    if view == "result":
+        fixed = dict.fromkeys(finding.rule for finding in report.findings if finding.fix == "applied")
+        done = [Item(change_lines.activation(restart, True), "yellow") for restart in report.restarts]
+        return [
+            Block("change", items=[*(Item(f"fixed: {rule}", "green") for rule in fixed), *done]),
+            *blocks.values(),
+        ]
+    if view != "plan":
+        return blocks.values()
+    owners: dict[str, Block] = {}
+    devices: dict[int, tuple[Block, list[Change]]] = {}
+    for change in report.changes:
+        block = owners[change.path] = block_for(change.rules)
+        if change_lines.is_of_a_device(change) and not style.verbose:
+            devices.setdefault(id(block), (block, []))[1].append(change)
+        elif change.kind in change_lines.OF_THE_MOMENT:
+            block.details.append((change.kind, (Item(change_lines.headline(change), "red"),)))
+        else:
+            block.items.append(_change(change, style))
+    for block, changes in devices.values():
+        lines = change_lines.device_headlines(changes)
+        block.details.insert(0, ("devices", tuple(Item(line, "blue") for line in lines)))
+    for restart in report.restarts:
+        block = owners[restart.unit] = block_for(restart.rules)
+        colour = "red" if restart.stops_workloads else "yellow"
+        block.items.append(Item(change_lines.activation(restart, False), colour))
+    for disruption in report.disruptions:
+        block = owners.get(disruption.subject) or block_for([])
+        line = change_lines.impact(disruption, None if style.verbose else change_lines.MOST_NAMES)
+        block.details.append(("impact", (Item(line, "red"),)))
+    return blocks.values()
+
+
+def _change(change: Change, style: Style) -> Item:
+    if what := change_lines.why_folded(change, style):
+        return Item(f"{change_lines.headline(change)} ({what}; -v shows it)", "blue")
+    return Item(change_lines.headline(change), "blue", 0, tuple(change_lines.diff_of(change, style)))
+
+
+def _checks(report: HostReport, view: View, style: Style) -> Iterator[Block]:
+    """Yield what failed or could not be checked. What passed is in the summary's one line, or under `-v`."""
+    gaps = text.unchecked_rules(report)
+    for reason, rules in gaps.items():
+        names = some_of(rules, None if style.verbose else MOST_RULES)
+        line = f"not checked: {counted(len(rules), 'rule')}, because {reason}: {names}"
+        yield Block("check", details=[("gaps", (Item(line, "yellow"),))])
+    for check in report.verification:
+        items = [item for item in check.items if item.result not in text.IN_ORDER and item.detail not in gaps]
+        is_due = check.where == "host" or view in ("result", "check")
+        if style.verbose or items or check.result == "failed" or (is_due and check.result != "passed"):
+            shown = check if style.verbose else check.model_copy(update={"items": items})
+            lines = text.check_lines(shown, brief=not style.verbose)
+            found = (
+                Item(line.lstrip(), colour, (len(line) - len(line.lstrip())) // 2) for line, colour in lines
+            )
+            yield Block("check", items=[], details=[(check.where, tuple(found))])
