@@ -50,7 +50,7 @@ def plan_from(
     snapshot: Snapshot, settings: Settings, scope: Collection[str] | None = None, in_kind_node: bool = False
 ) -> Plan:
     """Return the plan for a snapshot. Findings of rules outside `scope` are neither fixed nor reported."""
-    recognise_values(snapshot, settings.toolkit_config)
+    recognise_values(snapshot, settings)
     host = HostState(snapshot, settings)
     diagnosis = diagnose(host, scope, in_kind_node)
     plan = careful_plan(host, replan.replan_until_stable(host, diagnosis.findings, scope, in_kind_node))

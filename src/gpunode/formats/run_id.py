@@ -3,6 +3,9 @@
 import secrets
 from datetime import datetime, timezone
 
+from gpunode.formats import typed
+
+CHOICES = ("last", "each", "all")
 _TIME = "%Y%m%d-%H%M%S"
 
 
@@ -16,3 +19,10 @@ def time_of(run_id: str) -> float | None:
         return datetime.strptime(run_id.rpartition("-")[0], _TIME).replace(tzinfo=timezone.utc).timestamp()
     except ValueError:
         return None
+
+
+def to_revert(value: object) -> str:
+    """Validate `gpu_revert`."""
+    if (choice := typed.one_of(value, CHOICES)) not in CHOICES:
+        raise ValueError("should be 'last', 'each' or 'all'")
+    return str(choice)

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from gpunode.errors import SettingsError
-from gpunode.formats import addresses, releases, toml, typed
+from gpunode.formats import addresses, releases, run_id, toml, typed
 from gpunode.formats.addresses import Address, Login
 from gpunode.model.toolkit_keys import checked_toolkit_values
 
@@ -94,7 +94,6 @@ Seconds = Annotated[int, Field(ge=1, le=WEEK_SECONDS), BeforeValidator(_not_a_bo
 Runtime = Literal["k3s", "rke2", "containerd", "docker", "crio", "podman", "k0s", "microk8s", "kind"]
 Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
 DeviceNodes = Literal["auto", "symlink", "node"]
-Undo = Literal["last", "each", "all"]
 Modules = Literal["auto", "open", "proprietary"]
 DriverSource = Literal["auto", "distribution", "nvidia"]
 Installable = Literal["containerd", "docker", "k3s"]
@@ -122,7 +121,7 @@ class Settings(BaseModel):
     kube_context: Name = None
     drain: Annotated[bool, BeforeValidator(typed.boolean)] = True
     drain_timeout: Seconds = 300
-    revert: Annotated[Undo, _spelled(get_args(Undo))] = "last"
+    revert: Annotated[str, PlainValidator(run_id.to_revert)] = "last"
     plan: Annotated[Name, Field(repr=False)] = None
     only: Annotated[tuple[str, ...], Listed] = (ALL,)
     skip: Annotated[tuple[str, ...], Listed] = ()

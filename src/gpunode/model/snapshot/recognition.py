@@ -5,11 +5,11 @@ What is unmasked stays so in the snapshot, and a saved snapshot is then evaluate
 """
 
 import contextlib
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from gpunode.formats import toml
+from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.onhost import outgoing
 from gpunode.onhost.encoding import bytes_to_wire, from_wire, to_wire
@@ -26,9 +26,9 @@ def own_text(snapshot: Snapshot, path: str, wanted: str) -> str | None:
     return snapshot.text(path)
 
 
-def recognise_values(snapshot: Snapshot, values: Mapping[toml.Key, Any]) -> None:
+def recognise_values(snapshot: Snapshot, settings: Settings) -> None:
     """Unmask the values that the user asked gpunode to set, whose keys may be off the allow-list."""
-    for key, value in values.items():
+    for key, value in settings.toolkit_config.items():
         known = mask("config.toml", to_wire(f"{toml.dotted(key)} = {toml.literal(value)}"))[1]
         for path, file in list(snapshot.files.items()) if known else []:
             if "nvidia-container-runtime" in path or key[-1] in (file.content or ""):
