@@ -31,8 +31,7 @@ _checked_runs: WeakSet[State] = WeakSet()
 def _settings(host: Host) -> Settings:
     """Return a host's settings. The first host to get here checks those of all, before any is read."""
     if host.state not in _checked_runs:
-        for other in under_pyinfra.hosts_of(host.state):
-            checked_settings(other)
+        under_pyinfra.check_all_settings(host)
         _checked_runs.add(host.state)
     return checked_settings(host)
 
@@ -108,6 +107,7 @@ def _plan_and_apply(planner: Planner, name: str) -> None:
 @deploy("GPU node")
 def bootstrap() -> None:
     """Install the driver, the toolkit and the runtime that is asked for, and then do `gpu_node`."""
+    under_pyinfra.refuse_saved_plan(ctx_host.get(), "a bootstrap")
     _plan_and_apply(planners.for_bootstrap, "Install, repair and verify")
 
 
@@ -121,6 +121,7 @@ def gpu_node() -> None:
 def revert() -> None:
     """Undo the latest run among the hosts or, with `gpu_revert=all`, every one."""
     host = ctx_host.get()
+    under_pyinfra.refuse_saved_plan(host, "a revert")
     _plan_and_apply(lambda session: planners.for_revert(runner_of(host).latest_run(), session), "Revert")
 
 

@@ -7,9 +7,8 @@ from pyinfra.api import FactBase, Host, State
 from pyinfra.connectors.util import CommandOutput, OutputLine
 
 from gpunode.errors import GpunodeError
-from gpunode.fleet.live_target import open_session
+from gpunode.fleet.live_target import open_session, settings_of
 from gpunode.fleet.plugin import internals
-from gpunode.fleet.session import settings_from
 from gpunode.formats.terminal import printable
 from gpunode.model.snapshot.export import shareable
 from gpunode.plan.plan import Plan
@@ -38,7 +37,7 @@ class _HostSideFact(FactBase[Any]):
 
         def read(arguments: dict[str, Any]) -> tuple[bool, CommandOutput]:
             try:
-                plan = open_session(host, settings_from(host.data.dict()), arguments).plan()
+                plan = open_session(host, settings_of(host), arguments).plan()
                 return True, CommandOutput([OutputLine("stdout", json.dumps(self.value(plan)))])
             except GpunodeError as error:
                 if not (state.current_deploy_filename or host.in_deploy or state.is_executing):

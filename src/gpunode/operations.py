@@ -23,6 +23,7 @@ Commands = Generator[FunctionCommand, None, None]
 
 def _converge(part: Part, **settings: object) -> Commands:
     host = ctx_host.get()
+    under_pyinfra.refuse_saved_plan(host, "an operation")
     scope = [rule.id for rule in host_rules().values() if part in rule.parts]
     report, job = under_pyinfra.plan(host, checked_settings(host, **settings), planners.for_repair, scope)
     if report.findings:

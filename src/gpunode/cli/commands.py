@@ -1,14 +1,16 @@
 """The subcommands that work on hosts."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import click
 
+from gpunode.cli import completion
 from gpunode.cli.changing import change, change_options, show_plans
 from gpunode.cli.options import verbose_option
 from gpunode.cli.output import Printer
-from gpunode.cli.report_files import report_file_options
+from gpunode.cli.report_files import report_file_options, writable_path
 from gpunode.cli.sources import Source, TakesSnapshots, root_option, snapshot_option, target_options
 from gpunode.fleet.planners import for_bootstrap, for_repair
 from gpunode.fleet.session import Session
@@ -36,24 +38,47 @@ def doctor(printer: Printer, /, **source: Any) -> None:
 @target_options
 @root_option
 @snapshot_option
+@click.option(
+    "--out", metavar="FILE", help="Save the plan, for `apply --plan`.", shell_complete=completion.files
+)
 @report_file_options
 @verbose_option
 @click.pass_obj
-def plan(printer: Printer, /, **source: Any) -> None:
+def plan(printer: Printer, /, out: str | None, **source: Any) -> None:
     """Show the findings, the diff and the restarts. Changes nothing."""
+    if out is None:
+        with Source(**source).open(takes_saved_plan=True) as runner:
+            show_plans(runner, for_repair, printer)
+        return
+    from gpunode.cli.plan_file import PlanFile
+
+    file = PlanFile(writable_path(printer, "--out", out))
+    printer.files[file.path] = file.write
     with Source(**source).open() as runner:
-        show_plans(runner, for_repair, printer)
+        file.discard()
+        show_plans(runner, file.planner, printer)
 
 
 @click.command()
 @target_options
 @root_option
+@click.option(
+    "--plan",
+    "saved",
+    metavar="FILE",
+    help="Apply this saved plan, with its settings, and nothing else.",
+    shell_complete=completion.files,
+)
 @change_options
 @report_file_options
 @click.pass_obj
-def apply(printer: Printer, /, dry: bool, yes: bool, **source: Any) -> None:
+def apply(printer: Printer, /, saved: str | None, dry: bool, yes: bool, **source: Any) -> None:
     """Plan, confirm, apply in waves, and verify."""
-    with Source(**source).open() as runner:
+    if saved is not None:
+        if not saved or any(pair.startswith("gpu_plan=") for pair in source["data"]):
+            raise click.UsageError("--plan takes the name of a file, in place of --data gpu_plan")
+        source["data"] += (f"gpu_plan={json.dumps(saved)}",)
+    with Source(**source).open(takes_saved_plan=True) as runner:
         change(runner, for_repair, printer, dry, yes)
 
 

@@ -54,21 +54,25 @@ def _why_unwritable(path: Path) -> str | None:
     return None
 
 
+def writable_path(printer: Printer, flag: str, given: str) -> Path:
+    """Return the path that an option names. Raise `UsageError` unless the run can write a file there."""
+    path = Path(given)
+    if given.startswith("-") or not given:
+        raise click.UsageError(f"{flag} takes the name of a file")
+    if reason := _why_unwritable(path):
+        raise click.UsageError(f"{flag} {path} cannot be written: {reason}")
+    if any(path.resolve() == taken.resolve() for taken in printer.files):
+        raise click.UsageError(f"{flag} and another option name the same file")
+    return path
+
+
 def _file_option(
     flag: str, write: Callable[[Path, RunReport], None], text: str
 ) -> Callable[[Command], Command]:
     def register(context: click.Context, option: click.Parameter, given: str | None) -> None:
-        if given is None:
-            return
-        printer: Printer = context.obj
-        path = Path(given)
-        if given.startswith("-") or not given:
-            raise click.UsageError(f"{flag} takes the name of a file")
-        if reason := _why_unwritable(path):
-            raise click.UsageError(f"{flag} {path} cannot be written: {reason}")
-        if any(path.resolve() == taken.resolve() for taken in printer.files):
-            raise click.UsageError(f"{flag} and another option name the same file")
-        printer.files[path] = partial(write, path)
+        if given is not None:
+            path = writable_path(context.obj, flag, given)
+            context.obj.files[path] = partial(write, path)
 
     return click.option(
         flag,

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from gpunode.model.snapshot.model import load_snapshot
 from gpunode.transport.offline import SavedTransport, read_snapshot_file
 
 
-def saved_targets(given: Sequence[Path], settings: Settings) -> dict[str, Target]:
+def saved_targets(given: Sequence[Path], settings_of: Callable[[str], Settings]) -> dict[str, Target]:
     """Return a target for each snapshot. Among several, a bad file fails one host; alone, the run."""
     files = {os.path.realpath(file): file for path in given for file in _files(path)}
     read: list[tuple[str, Path, dict[str, Any] | HostError]] = []
@@ -34,9 +34,10 @@ def saved_targets(given: Sequence[Path], settings: Settings) -> dict[str, Target
         is_shared = uses[printable(name)] > 1
         while is_shared or name in targets:
             name, is_shared = f"{name} ({file})", False
-        targets[name] = Target(
-            content if isinstance(content, HostError) else Session(name, SavedTransport(content), settings)
-        )
+        if isinstance(content, HostError):
+            targets[name] = Target(content)
+        else:
+            targets[name] = Target(Session(name, SavedTransport(content), settings_of(name)))
     return targets
 
 

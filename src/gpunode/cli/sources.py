@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from gpunode.cli.group import debug_option
 from gpunode.cli.options import Command, json_option
 from gpunode.cli.output import Printer
 from gpunode.cli.saved_hosts import saved_targets
-from gpunode.fleet import interrupts
+from gpunode.fleet import interrupts, saved_plans
 from gpunode.fleet.pool import Pool
 from gpunode.fleet.runner import Runner, Target
 from gpunode.fleet.session import Session, settings_from
@@ -100,7 +101,7 @@ class Source:
         return data | {key: value for key, value in login.items() if value}
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[Runner]:
+    def open(self, takes_saved_plan: bool = False) -> Iterator[Runner]:
         """Yield the runner for these hosts. Within the block, a signal lets their work clean up."""
         if sum(given is not None for given in (self.target, self.root, self.snapshot or None)) != 1:
             raise click.UsageError(
@@ -112,6 +113,10 @@ class Source:
         assert printer
         printer.style = replace(printer.style, source=self._arguments())
         with self._targets(self._data()) as (targets, pool), interrupts.raised_here():
+            settings = {name: target.settings for name, target in targets.items() if target.settings}
+            if not takes_saved_plan and any(own.plan for own in settings.values()):
+                raise click.UsageError("gpu_plan goes only with `apply`, or with `plan` without --out")
+            saved_plans.check_hosts(settings, printer.progress)
             yield Runner(targets, pool, printer)
 
     def _arguments(self) -> tuple[str, ...]:
@@ -132,9 +137,11 @@ class Source:
             from gpunode.fleet.inventory.open import live_targets
 
             return live_targets(self.target, self.limit, data)
+        settings_from(data)  # A mistake in them is reported also if no snapshot can be read.
+        settings_of = partial(saved_plans.settings_for, click.get_current_context(), data, data)
         if self.root:
             name = str(self.root)
-            targets = {name: Target(Session(name, TreeTransport(self.root), settings_from(data)))}
+            targets = {name: Target(Session(name, TreeTransport(self.root), settings_of(name)))}
         else:
-            targets = saved_targets(self.snapshot, settings_from(data))
+            targets = saved_targets(self.snapshot, settings_of)
         return contextlib.nullcontext((targets, Pool()))

@@ -1,7 +1,8 @@
 """The job that applies one plan to a host, in one transaction."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Protocol
 
 from gpunode.errors import HostError
 from gpunode.fleet.control_plane import ControlPlane
@@ -12,10 +13,22 @@ from gpunode.plan.plan import Plan
 from gpunode.report import build
 from gpunode.report.model import HostReport
 
+Check = Callable[[HostReport, Plan], None]  # Raises `RefusalError` if that plan may not be applied.
+
+
+class Review(Protocol):
+    """The checks that keep a job to a saved plan."""
+
+    def require_same(self, report: HostReport, plan: Plan) -> None:
+        """Check a plan for a host that this run has not changed yet."""
+
+    def require_nothing_new(self, report: HostReport, plan: Plan) -> None:
+        """Check a plan for what is left once a package fix has begun."""
+
 
 class ApplyJob(Job):
-    def __init__(self, session: Session, plan: Plan) -> None:
-        self.session = session
+    def __init__(self, session: Session, plan: Plan, check: Check | None = None) -> None:
+        self.session, self._check = session, check
         self._plan: Plan | PackedPlan = plan
         self._has_work = not plan.is_empty
         self.report = build.planned(self.name, plan)
@@ -25,6 +38,13 @@ class ApplyJob(Job):
         if isinstance(self._plan, PackedPlan):
             self._plan = self._plan.plan()
         return self._plan
+
+    def refuse(self, reason: str) -> None:
+        """Give up the work before it is enqueued. The report then shows no change."""
+        self._has_work = False
+        nothing: dict[str, list[object]] = {"changes": [], "restarts": [], "disruptions": [], "notices": []}
+        report = build.not_changed(self.name, self.plan, reason)
+        self.report = report.model_copy(update=nothing)
 
     def pack(self) -> None:
         if isinstance(self._plan, Plan):
@@ -65,7 +85,10 @@ class ApplyJob(Job):
             self.report = build.not_changed(self.name, self.plan, str(error))
 
     def _apply(self, control_plane: ControlPlane) -> None:
-        self._plan = self.session.renew(self.plan)
+        fresh = self.session.renew(self.plan)
+        if self._check:
+            self._check(build.planned(self.name, fresh), fresh)
+        self._plan = fresh
         self.was_begun = True
         self.report = self.crashed("The run was interrupted.")
         self.report = self.session.apply(self.plan, lambda: self.blocker(control_plane))

@@ -7,11 +7,12 @@ from pyinfra.api import Host
 from pyinfra.api.exceptions import PyinfraError
 
 from gpunode.errors import HostError
+from gpunode.fleet import saved_plans
 from gpunode.fleet.install.executor import HostInstaller
 from gpunode.fleet.lock import HostLock
 from gpunode.fleet.plugin import internals, late
 from gpunode.fleet.runner import Target
-from gpunode.fleet.session import Session, settings_from
+from gpunode.fleet.session import Session
 from gpunode.model.settings import Settings
 from gpunode.transport.live import LiveTransport, read_seconds
 
@@ -34,10 +35,11 @@ class LiveTarget(Target):
 
 
 def settings_of(host: Host, **overrides: object) -> Settings:
-    """Return a host's settings, with those `overrides` that are not None. Raise `SettingsError` if bad."""
+    """Return a host's settings, with those `overrides` that are not None. Raise `GpunodeError` if bad."""
     read_seconds(host.data.get("_timeout"))
     given = {key: value for key, value in overrides.items() if value is not None}
-    return settings_from({**host.data.dict(), **given})
+    explicit = {**host.inventory.get_override_data(), **given}
+    return saved_plans.settings_for(host.state, {**host.data.dict(), **given}, explicit, host.name)
 
 
 def open_session(host: Host, settings: Settings, arguments: Mapping[str, Any] | None = None) -> Session:

@@ -1,7 +1,7 @@
 """What a run can plan for a host: a repair, a bootstrap or a revert. Each reads it, and returns a job."""
 
 from gpunode.errors import RefusalError
-from gpunode.fleet.apply_job import ApplyJob
+from gpunode.fleet.apply_job import ApplyJob, Review
 from gpunode.fleet.install.job import InstallJob
 from gpunode.fleet.install.stage_planner import StagePlanner
 from gpunode.fleet.job import Job
@@ -10,17 +10,27 @@ from gpunode.plan.revert import latest_run
 
 
 def for_repair(session: Session) -> Job:
-    """Plan the fixes for what the rules find. A package fix that is blocked does not hold up the others."""
-    plan = session.plan()
+    """Plan the fixes for what the rules find. With `gpu_plan`, refuse any that differ from the saved ones."""
+    if session.settings.plan is None:
+        return _repair(session, None)
+    from gpunode.fleet.saved import run as saved
+
+    review = saved.review_of(session.name, session.settings)
+    return saved.kept_to(review, _repair(session, review))
+
+
+def _repair(session: Session, review: Review | None) -> Job:
+    """Plan the fixes. A package fix that is blocked does not hold up the others."""
+    plan, check = session.plan(), review.require_same if review else None
     if plan.packages is None or session.installer is None:
-        return ApplyJob(session, plan)
-    job = InstallJob(StagePlanner(session, session.installer, is_bootstrap=False, fix=plan.packages))
+        return ApplyJob(session, plan, check)
+    job = InstallJob(StagePlanner(session, session.installer, is_bootstrap=False, fix=plan.packages), review)
     remaining = job.progress.remaining
     blockers = (blocker for stage in remaining.stages for blocker in stage.blockers)
     reasons = [f"{blocker.evidence} {blocker.remedy}" for blocker in blockers]
     if reason := " ".join(reasons) or remaining.stop_reason:
         session.why_no_packages = reason
-        return ApplyJob(session, session.plan())
+        return ApplyJob(session, session.plan(), check)
     return job
 
 

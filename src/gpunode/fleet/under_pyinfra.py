@@ -4,14 +4,16 @@ pyinfra's own batches never stop early, and which hosts have changes is known on
 hosts enqueue their jobs when their turn comes, and the first to need its result applies all that wait.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 from pyinfra.api import FunctionCommand, Host, State
 from pyinfra.api.exceptions import DeployError
 from pyinfra.context import ctx_host, ctx_state
 
-from gpunode.errors import HostError, SettingsError
+from gpunode.errors import GpunodeError, HostError, SettingsError
+from gpunode.fleet import saved_plans
 from gpunode.fleet.job import Job
 from gpunode.fleet.live_target import LiveTarget, open_session, settings_of
 from gpunode.fleet.plugin import internals, late
@@ -38,7 +40,7 @@ class _Bystander(LiveTarget):
     def __init__(self, host: Host, sudo: dict[str, object]) -> None:
         try:
             super().__init__(host, settings_of(host))
-        except SettingsError:  # Its settings matter only if the deploy does reach it.
+        except GpunodeError:  # Its settings matter only if the deploy does reach it.
             super().__init__(host, Settings())
         self._sudo = {key: value for key, value in sudo.items() if key not in host.data.dict()}
 
@@ -72,11 +74,34 @@ def runner_of(host: Host) -> Runner:
 
 def checked_settings(host: Host, **overrides: object) -> Settings:
     """Return a host's settings. A mistake in them ends the whole run, before any host is changed."""
-    try:
+    with _ending_the_run(host):
         return settings_of(host, **overrides)
-    except SettingsError as error:
+
+
+def check_all_settings(host: Host) -> None:
+    """End the run that `host` belongs to if the settings of any host are bad, or its saved plan is."""
+    settings = {other.name: checked_settings(other) for other in hosts_of(host.state)}
+    with _ending_the_run(host):
+        saved_plans.check_hosts(settings, printer_of(host.state).progress)
+
+
+def refuse_saved_plan(host: Host, what: str) -> None:
+    """End the run if the host has `gpu_plan`, since `what` would make changes that nobody has reviewed."""
+    with _ending_the_run(host):
+        if host.data.get("gpu_plan") is not None:
+            raise SettingsError(
+                f"gpu_plan is set, but only the deploy gpu_node applies a saved plan, not {what}"
+            )
+
+
+@contextlib.contextmanager
+def _ending_the_run(host: Host) -> Iterator[None]:
+    try:
+        yield
+    except GpunodeError as error:
         host.state.failed_hosts.add(host)  # Under --no-wait, pyinfra drops an operation's exception.
-        raise DeployError(f"{host.name}: {error}") from None
+        whose = f"{host.name}: " if isinstance(error, SettingsError) else ""
+        raise DeployError(printable(f"{whose}{error}")) from None
 
 
 def plan(

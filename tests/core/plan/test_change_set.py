@@ -75,9 +75,7 @@ def test_a_revert_comes_back_from_json(tree):
     assert changes.runs.reverts and ChangeSet.from_json(changes.to_json()) == changes
 
 
-@pytest.mark.parametrize(
-    "text", ['{"version": 2}', '{"a_later_kind": {}}', '{"stops": {"more": 1}}', "[", "[]"]
-)
+@pytest.mark.parametrize("text", ['{"a_later_kind": {}}', '{"stops": {"more": 1}}', "[", "[]"])
 def test_changes_that_are_not_understood_whole_are_refused(text):
     with pytest.raises(ValueError):
         ChangeSet.from_json(text)

@@ -275,7 +275,6 @@ class ChangeSet(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    version: Literal[1] = 1
     is_revert: bool = False
     reasons: Mapping[str, list[str]] = {}  # The ids of the rules that asked for each subject.
     # The access methods that the plan says will end, with the user's permission, each after its engine.
@@ -333,5 +332,5 @@ class ChangeSet(BaseModel):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "ChangeSet":
-        """Return what `to_json` wrote. Raise `ValueError` for anything else, such as a later version."""
+        """Return what `to_json` wrote. Raise `ValueError` for anything else."""
         return cls.model_validate(json.loads(text))
