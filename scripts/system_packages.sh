@@ -4,8 +4,12 @@ set -eu
 
 needed=""
 python3 -c 'import ensurepip, venv' 2>/dev/null || needed="python3 python3-venv"
-# Only root runs the lab, whose tests log in with the ssh program.
-if [ "$(id -u)" = 0 ] && ! command -v ssh >/dev/null; then needed="$needed openssh-client"; fi
+# Only root runs the lab, whose tests log in with the ssh program and run the examples.
+if [ "$(id -u)" = 0 ]; then
+    command -v ssh >/dev/null || needed="$needed openssh-client"
+    command -v curl >/dev/null || needed="$needed curl"
+    command -v jq >/dev/null || needed="$needed jq"
+fi
 
 if [ -n "$needed" ]; then
     sudo=""
