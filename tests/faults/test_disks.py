@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.faults import CONFIG, LAST_WORDS, RESTART
+from tests.support.history import runs_of
 
 pytestmark = pytest.mark.lab
 
@@ -58,8 +59,10 @@ def test_a_disk_that_fills_up_between_the_rename_and_the_rollback(trial):
     trial.sh("rm /var/lib/gpunode/ballast /etc/containerd/ballast")
     assert trial.files() == trial.original
     assert trial.node.pod("true").returncode == 0
+    assert [run.outcome for run in runs_of(trial)] == ["interrupted"]
     trial.daemon_fault(None)
     trial.assert_recovers()
+    assert [run.outcome for run in runs_of(trial)] == ["finished-later", "done"]
 
 
 @pytest.mark.extended

@@ -14,6 +14,7 @@ from tests.support.faults import (
     ends_of_each_kind,
     kind_of,
 )
+from tests.support.history import runs_of
 from tests.support.nodes import BIN
 
 pytestmark = pytest.mark.lab
@@ -140,6 +141,9 @@ def test_undoing_a_killed_run_starts_no_service_that_was_stopped_since(trial):
     trial.sh("systemctl stop containerd")
     assert "with those of the interrupted run" in trial.apply().message
     assert trial.sh("systemctl is-active containerd || true") == "inactive"
+    assert [run.outcome for run in runs_of(trial)] == ["rolled-back"] * 2
+    logged = trial.sh("journalctl --sync; journalctl --quiet --output cat -t gpunode")
+    assert re.findall(r"outcome=(\S+)", logged) == ["interrupted", "rolled-back"]
 
 
 @pytest.mark.extended

@@ -64,6 +64,7 @@ def step_of(event, arguments):
     if verb == "mkdir" and os.path.isdir(path):
         return None
     path = re.sub(r"/backups/\d+-", "/backups/REVISION-", path)
+    path = re.sub(r"/history/\d+", "/history/NUMBER", path)
     return verb + " " + re.sub(r"\.gpunode-\d+$", ".gpunode-PID", path)
 
 

@@ -12,9 +12,10 @@ COMMANDS = {
     "cluster": ("cluster.group", "Check and set up the Kubernetes side."),
     "doctor": ("commands", "Name what is wrong, worst first."),
     "explain": ("explain", "Name the likely causes of an error."),
+    "history": ("history", "List what each run changed."),
     "init": ("init", "Write a starter inventory and deploys."),
     "plan": ("commands", "Show the findings, the diff and the restarts."),
-    "revert": ("revert", "Undo the latest run among these hosts."),
+    "revert": ("revert", "Undo the latest run, or the one with an id."),
     "snapshot": ("commands", "Write a masked snapshot of each host."),
     "verify": ("commands", "Check NVML on the host and inside a container."),
 }

@@ -9,6 +9,13 @@ from gpunode.cli.changing import change, change_options
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import Source, root_option, target_options
 from gpunode.fleet.planners import for_revert
+from gpunode.formats import run_id
+
+
+def _checked_id(context: click.Context, parameter: click.Parameter, given: str | None) -> str | None:
+    if given is not None and not run_id.parse(given):
+        raise click.BadParameter(f"it takes an id such as {run_id.EXAMPLE}; `gpunode history` lists them")
+    return given
 
 
 @click.command()
@@ -16,10 +23,15 @@ from gpunode.fleet.planners import for_revert
 @root_option
 @change_options
 @click.option("--all", "everything", is_flag=True, help="Undo every apply, not only the last.")
+@click.option("--run", metavar="ID", callback=_checked_id, help="Undo this run, which `history` lists.")
 @click.pass_obj
-def revert(printer: Printer, /, dry: bool, yes: bool, everything: bool, **source: Any) -> None:
-    """Undo the latest run among these hosts, byte for byte."""
-    if everything:
-        source["data"] += ("gpu_revert=all",)
+def revert(
+    printer: Printer, /, dry: bool, yes: bool, everything: bool, run: str | None, **source: Any
+) -> None:
+    """Undo the latest run among these hosts, or the one with an id, byte for byte."""
+    if everything and run:
+        raise click.UsageError("--run undoes one run and --all every one, so give only one of them")
+    if everything or run:
+        source["data"] += (f"gpu_revert={run or 'all'}",)
     with Source(**source).open() as runner:
         change(runner, partial(for_revert, runner.latest_run()), printer, dry, yes)

@@ -6,13 +6,18 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar, cast
 
+from pydantic import ValidationError
+
 from gpunode.errors import HostError
 from gpunode.model.cdi import specs as cdi
+from gpunode.model.engines.docker.engine import Docker
+from gpunode.model.snapshot.journal import History
 from gpunode.model.snapshot.model import Snapshot, load_snapshot
 from gpunode.model.snapshot.reads import NotCollectedError, Path, Reads
 from gpunode.model.snapshot.recognition import recognised
 from gpunode.model.snapshot.rehearsal import NotRehearsedError
 from gpunode.model.toolkit import install as toolkit
+from gpunode.onhost.journal.logbook import HISTORY
 from gpunode.onhost.protocol import EarlierSnapshot, ReadGroup, Reply, Request
 from gpunode.rules.registry import host_reads
 from gpunode.transport.base import Transport
@@ -64,6 +69,23 @@ class HostReader:
         if request.get("kube_tools") and isinstance(tools := reply.get("kube_tools"), list):
             self.kube_tools = list(tools)
         return reply
+
+    def histories(self) -> list[History]:
+        """Return the history of the host, and those of its kind nodes, from one request."""
+        request: Request = {"history": True}
+        if self._with_kind_nodes:
+            request.update(
+                {"guests": {}, "reads": [_as_request(dataclasses.replace(Docker.reads, paths=()))]}
+            )
+        reply = self.transport.request(request)
+        if "failure" in reply:
+            raise HostError(str(reply["failure"]))
+        try:
+            return [History.model_validate(history) for history in reply["histories"]]
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = f"{first['loc'][-1]}: {first['msg']}"
+            raise HostError(f"an entry in {HISTORY} is damaged, or from a newer gpunode ({cause})") from None
 
     def evaluate(
         self, reply: Reply, evaluate: Callable[[Snapshot], T], keep_checks: bool, revert: str | None = None

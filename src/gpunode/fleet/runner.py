@@ -14,10 +14,12 @@ from gpunode.fleet.job import Job
 from gpunode.fleet.pool import Pool, Slot, SlowHostThreshold
 from gpunode.fleet.rollout import Rollout
 from gpunode.fleet.session import Session
+from gpunode.formats import run_id
 from gpunode.model.settings import Settings
 from gpunode.onhost.journal.lock import LOCKED_DIRECTORY
 from gpunode.plan.bootstrap.probe import KUBERNETES_TRACES
 from gpunode.plan.plan import Plan
+from gpunode.plan.revert import named_run
 from gpunode.plan.revert.latest_run import Choice, choose
 from gpunode.report import build
 from gpunode.report.model import HostReport
@@ -132,17 +134,24 @@ class Runner:
                     self._rollout.run(waiting)
 
     def latest_run(self) -> Choice | None:
-        """Return the run that a plain revert undoes. With one host it is None, as its snapshot tells."""
+        """Return what all hosts together say of the run to revert. With one host, its snapshot tells."""
         with self._choosing:
             return self._latest_run if len(self.targets) > 1 else None
 
     @cached_property
     def _latest_run(self) -> Choice:
-        return choose(
-            self._each(
-                lambda target: target.open_if_any(JOURNAL_TRACES),
-                lambda session: session.last_runs() if session else [],
-            )
+        asked = {target.settings.revert for target in self.targets.values() if target.settings}
+        if not any(map(run_id.parse, asked)):
+            return choose(self._each_journal(Session.last_runs))
+        if len(asked) > 1:
+            return Choice(refusal="gpu_revert names a run, so it must be the same on all hosts.")
+        (run,) = asked
+        return named_run.choose(run, self._each_journal(lambda session: session.entries_of(run)))
+
+    def _each_journal(self, read: Callable[[Session], list[T]]) -> dict[str, list[T] | HostError]:
+        return self._each(
+            lambda target: target.open_if_any(JOURNAL_TRACES),
+            lambda session: read(session) if session else [],
         )
 
     def failed(self, name: str, error: HostError) -> HostReport:

@@ -14,6 +14,7 @@ from gpunode.kube.nodes import ClusterError
 from gpunode.model import kind
 from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings, parse_settings
+from gpunode.model.snapshot.journal import HistoryEntry
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.recognition import recognise_values
 from gpunode.model.snapshot.workloads import Membership
@@ -152,6 +153,10 @@ class Session:
             return latest_run.last_runs(snapshot, asked, answered)
 
         return self._evaluate(self.reader.ask(revert="last"), evaluate, "last")
+
+    def entries_of(self, run: str) -> list[HistoryEntry]:
+        """Read what a run has left in the histories of this host and its kind nodes."""
+        return [entry for history in self.reader.histories() for entry in history.entries if entry.id == run]
 
     def plan_revert(self) -> Plan:
         return self._plan(self.reader.ask(revert=self.settings.revert), self.settings.revert)

@@ -1,11 +1,13 @@
 """The id of a run: when it began by the controller's clock, and a random part."""
 
+import re
 import secrets
 from datetime import datetime, timezone
 
 from gpunode.formats import typed
+from gpunode.onhost.journal.history import CHOICES, OLD_ID, RUN_ID
 
-CHOICES = ("last", "each", "all")
+EXAMPLE = "20270101-094102-ab12cd"
 _TIME = "%Y%m%d-%H%M%S"
 
 
@@ -21,8 +23,16 @@ def time_of(run_id: str) -> float | None:
         return None
 
 
+def parse(value: object) -> str | None:
+    """Return the id that `value` spells, or None. A report ends a sentence with one, so a dot may follow."""
+    text = str(value).strip().removesuffix(".").lower()
+    return text if re.fullmatch(f"{RUN_ID}|{OLD_ID}", text) else None
+
+
 def to_revert(value: object) -> str:
     """Validate `gpu_revert`."""
+    if named := parse(value):
+        return named
     if (choice := typed.one_of(value, CHOICES)) not in CHOICES:
-        raise ValueError("should be 'last', 'each' or 'all'")
+        raise ValueError(f"should be 'last', 'each' or 'all', or the id of a run, such as {EXAMPLE}")
     return str(choice)

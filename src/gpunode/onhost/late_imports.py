@@ -9,6 +9,8 @@ NAMES = (
     ".collect.base_system",
     ".containers.stored_containers",
     ".gpu.nvml_probe",
+    ".journal.listing",
+    ".kind.histories",
     ".kind.late_rollback",
     ".verify.container_check",
     "gzip",

@@ -28,6 +28,10 @@ def answer(tree: Tree, request: Request, probe: str) -> Reply:
             return put_file.answer(tree, request["placing"])
         if "words" in request:  # A program said them, and they may quote a file.
             return _cleaned(tree, request, {"words": request["words"]})
+        if "history" in request:
+            from .kind import histories
+
+            return histories.answer(tree, request)
         checks = []
         if request.get("container_checks"):
             from .verify import container_check

@@ -118,7 +118,17 @@ class HealthChecks(TypedDict):
     checks: list[CheckRequest]  # Only reported.
     defaults: list[CheckRequest]  # One for each engine's default handler.
 
+class Origin(TypedDict):
+    """What the controller adds to an entry of the history."""
+
+    user: str
+    controller: str
+    actor: str
+    version: str
+    rules: list[str]
+
 class PlanRequest(Changes, HealthChecks):
+    origin: Origin
     batch: str  # The run's id.
     revision: int  # Of the journal that the plan was made from.
     driver_roots: list[str]
@@ -170,7 +180,8 @@ class PlaceFetch(TypedDict):
 Placing = PlaceRead | PlaceMove | PlacePut | PlaceReceive | PlaceFetch
 
 class Request(TypedDict, total=False):
-    # Either of these two is answered alone, with no snapshot.
+    # Each of these three is answered alone, with no snapshot.
+    history: bool  # With `guests`, also those of the kind nodes.
     placing: Placing
     words: str  # A program's output, to be cleared of masked values.
     # What is done before the snapshot is taken.
@@ -180,7 +191,7 @@ class Request(TypedDict, total=False):
     reads: list[ReadGroup]
     deep: bool  # Also the checks that take seconds.
     earlier: EarlierSnapshot  # Its answer from NVML is reused within the same boot.
-    revert: str | None  # What a revert of the `last` run, or of `all`, would do.
+    revert: str | None  # What a revert of the `last` run, of `all`, or of the run with this id would do.
     rehearse: RehearsalRequest
     guests: dict[str, Request]  # Also the kind nodes, with a request for some of them by id.
     kube_tools: bool
@@ -197,6 +208,7 @@ class Reply(TypedDict, total=False):
     outcome: str  # How a failure left the host: a constant of `onhost.failure`, or `unknown`.
     reserved_by: str | None  # The token of a run that holds the host during a reboot.
     kube_tools: list[dict[str, Any]]
+    histories: list[dict[str, Any]]  # Each a `gpunode.model.snapshot.journal.History`.
     words: str
     text: str  # What a `PlaceRead` downloaded.
     saved: bool  # The snapshot comes from a file.

@@ -3,7 +3,7 @@
 from typing import cast
 
 from gpunode.onhost.protocol import Changes, PlanRequest, RehearsalRequest, Request
-from gpunode.plan import post_apply_checks
+from gpunode.plan import origin, post_apply_checks
 from gpunode.plan.plan import Plan
 
 
@@ -62,6 +62,7 @@ def _transaction(plan: Plan, run_id: str) -> PlanRequest:
         **changes,
         **(post_apply_checks.of_revert(plan) if plan.is_revert else post_apply_checks.of_apply(plan)),
         "batch": run_id,
+        "origin": origin.of_this_run(rule for rules in plan.reasons.values() for rule in rules),
         "revision": host.snapshot.journal.revision,
         "driver_roots": host.driver.roots if host.driver else [],
         "has_gpus": host.snapshot.live and host.has_gpus,

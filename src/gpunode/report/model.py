@@ -13,7 +13,9 @@ from gpunode.report.style import Style, View
 from gpunode.rules.rule import Severity
 
 SCHEMA = 1
-Status = Literal["healthy", "changed", "skipped", "saved", "pending", "errors", "failed", "not-attempted"]
+Status = Literal[
+    "healthy", "changed", "skipped", "saved", "listed", "pending", "errors", "failed", "not-attempted"
+]
 Outcome = Literal["refused", "rolled-back", "unfinished", "unknown"]
 StageStatus = Literal["unchanged", "changed", "pending", "waiting", "withheld", "blocked", "failed"]
 EXIT_CODES: dict[Status, int] = {"pending": 2, "errors": 2, "failed": 1, "not-attempted": 1}

@@ -11,6 +11,7 @@ from gpunode.report.cluster.check import CheckedNode
 from gpunode.report.cluster.setup import ReportedObject, ValuesGroup
 from gpunode.report.cluster.tools import ToolReach, UsedCluster
 from gpunode.report.cluster.workloads import WorkloadKeys
+from gpunode.report.history import ListedRun
 from gpunode.report.model import SCHEMA, HostReport
 from gpunode.rules.rule import Severity
 
@@ -21,9 +22,10 @@ class Document(BaseModel):
 
 
 class HostsDocument(Document, WorkloadKeys):
-    """From every command but explain. Keys other than `hosts` are each of some `cluster` subcommands."""
+    """From every command but explain. `runs` is from history, and the other keys from `cluster`."""
 
     hosts: list[HostReport]
+    runs: list[ListedRun] = Field(default=[], description="Each host's runs, oldest first.")
     cluster: UsedCluster | None = None
     gpu_nodes: list[CheckedNode] = []
     tools: list[ToolReach] = []

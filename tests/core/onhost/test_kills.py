@@ -1,42 +1,15 @@
 """A transaction on a tree of files, ended without warning before each of its system calls."""
 
 import itertools
-import os
 import shutil
 
 import pytest
 
 from tests.support.extended import extended
+from tests.support.history import is_killed_at
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, Tree
 
-CALLS = ("open", "mkdir", "chmod", "fsync", "link", "rename", "unlink", "rmdir")
 SETTINGS = {"device_list_strategy": "volume-mounts"}
-
-
-class Killed(BaseException):
-    """Like SIGKILL, it runs no handler of ours."""
-
-
-def is_killed_at(step, action, monkeypatch):
-    counter = itertools.count()
-
-    def counted(call):
-        def counting(*arguments, **options):
-            if next(counter) == step:
-                raise Killed
-            return call(*arguments, **options)
-
-        return counting
-
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", lambda descriptor: None)
-        for name in CALLS:
-            patch.setattr(os, name, counted(getattr(os, name)))
-        try:
-            action()
-        except Killed:
-            return True
-    return False
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,13 @@ from gpunode.errors import HostError, RefusalError
 from gpunode.fleet.apply_job import ApplyJob
 from gpunode.fleet.control_plane import ControlPlane
 from gpunode.fleet.drain import Drain
+from gpunode.fleet.install.history_entry import InstallEntry
 from gpunode.fleet.install.progress import Progress
 from gpunode.fleet.install.stage_planner import OutdatedError, StagePlanner
 from gpunode.fleet.job import Job
 from gpunode.kube.nodes import ClusterError
 from gpunode.onhost.failure import REFUSED
+from gpunode.onhost.journal import logbook
 from gpunode.plan.bootstrap import permission
 from gpunode.plan.bootstrap.stage import Stage
 from gpunode.plan.plan import Plan
@@ -92,7 +94,7 @@ class InstallJob(Job):
         try:
             if self.progress.remaining.next:
                 with self._stage_planner.installer.locked():
-                    self._do_stages(control_plane, fleet)
+                    self._do_stages_on_record(control_plane, fleet)
             else:
                 self._repair_and_verify(control_plane)
         except (HostError, ClusterError) as error:
@@ -109,7 +111,17 @@ class InstallJob(Job):
             if self.seen.host.snapshot.journal.at_work:
                 raise RefusalError("another gpunode run is changing it.")
 
-    def _do_stages(self, control_plane: ControlPlane, fleet: Collection[Job]) -> None:
+    def _do_stages_on_record(self, control_plane: ControlPlane, fleet: Collection[Job]) -> None:
+        """Do the stages, and enter them in the host's history. Ctrl-C leaves them as interrupted."""
+        entry = InstallEntry(self.session, self._stage_planner.is_bootstrap, self.progress.rules)
+        try:
+            self._do_stages(control_plane, fleet, entry)
+        except (HostError, ClusterError):
+            entry.end(logbook.UNFINISHED)
+            raise
+        entry.end(logbook.UNFINISHED)  # Unless they came to their end, one is blocked or must wait.
+
+    def _do_stages(self, control_plane: ControlPlane, fleet: Collection[Job], entry: InstallEntry) -> None:
         tried: list[Stage] = []
         for _ in range(MAX_ROUNDS):
             self._replan(control_plane)
@@ -118,6 +130,7 @@ class InstallJob(Job):
                 self.report = self.progress.report()
                 return
             if (stage := remaining.next) is None:
+                entry.end(logbook.DONE)
                 self._repair_and_verify(control_plane)
                 return
             if reason := self._reason_to_wait(stage, fleet):
@@ -129,7 +142,7 @@ class InstallJob(Job):
                 raise HostError(f"The stage {stage.name} makes no progress: {left}.")
             self._prepare_for_disruption(stage, control_plane)
             try:
-                self._do_stage(stage)
+                self._do_stage(stage, entry)
                 tried.append(stage)
             except OutdatedError:
                 # The lists may have aged meanwhile, so a refresh may come again. A reboot may not.
@@ -170,12 +183,13 @@ class InstallJob(Job):
         if reason := self.blocker(control_plane):
             raise RefusalError(f"{reason}.")
 
-    def _do_stage(self, stage: Stage) -> None:
+    def _do_stage(self, stage: Stage, entry: InstallEntry) -> None:
         self.was_begun, self.progress.current = True, stage.name
         for action in stage.actions:
             text = bootstrap.step(action).text
             self.session.log(f"{stage.name}: {text}")
             self.report = self.progress.failed("The run was interrupted.", "unknown")
+            entry.begin(action)
             try:
                 self._stage_planner.installer.perform(action)
             except HostError as error:

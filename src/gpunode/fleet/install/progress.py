@@ -44,6 +44,11 @@ class Progress:
             reported = build.planned(self.name, remaining.plan).findings
             self._fixes = [finding for finding in reported if finding.rule in rules]
 
+    @property
+    def rules(self) -> list[str]:
+        """The rules whose fix is the install."""
+        return [fix.rule for fix in self._fixes]
+
     def finished_action(self, stage: Stage) -> None:
         """Record that the first of the stage's remaining actions is done."""
         index = [planned.name for planned in self.remaining.stages].index(stage.name)

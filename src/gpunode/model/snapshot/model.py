@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from gpunode.errors import BadFileError, HostError, LimitError, UnreadableFileError
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.gpus import ContainerCheck, Driver
-from gpunode.model.snapshot.journal import Journal, Undo
+from gpunode.model.snapshot.journal import HistoryEntry, Journal, Undo
 from gpunode.model.snapshot.kernel import CgroupVersions, Kernel, KernelLog
 from gpunode.model.snapshot.operator import OperatorTraces
 from gpunode.model.snapshot.reads import Kind, NotCollectedError
@@ -148,6 +148,7 @@ class Snapshot(Record):
     change_times: Annotated[dict[str, float | None], Field(alias="stamps")]
     journal: Journal
     undo: Undo | None = None
+    named_run: list[HistoryEntry] = []  # The entries of the run whose id a revert was given.
     rehearsals: dict[str, Rehearsal] | None = {}  # By unit. None from a live host that was asked for none.
     system_uuid: str = ""
     cluster: Membership | None = None

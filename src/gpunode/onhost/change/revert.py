@@ -1,4 +1,4 @@
-"""What undoing the last run, or all of them, would do to the host as it is now."""
+"""What undoing one run, or all of them, would do to the host as it is now."""
 
 import time
 from typing import Any, Dict, List, Optional
@@ -8,15 +8,16 @@ from ..system.tree import Tree
 from .steps import KINDS
 
 
-def preview(tree: Tree, runs: List[history.Run], everything: bool) -> Optional[Dict[str, Any]]:
+def preview(tree: Tree, runs: List[history.Run], which: str) -> Optional[Dict[str, Any]]:
     """Return a snapshot's `undo`, or None if there is nothing to undo."""
-    chosen = history.to_revert(runs, everything)
+    chosen = history.to_revert(runs, which)
     if not chosen:
         return None
-    whole = history.joined(chosen)
+    whole, later = history.joined(chosen), history.later_than(runs, chosen)
     undo = {
         "runs": [dict(history.summary(run), merged=run.get("merged", 1)) for run in chosen],
         "earlier": [run["batch"] for run in runs if run not in chosen and run.get("batch")],
+        "later": [[history.id_of(run), [entry["named"] for entry in run["files"]]] for run in later],
         "clock": time.time(),
         "kept": [sentence for kind in KINDS for sentence in kind.kept(tree, whole)],
     }

@@ -6,7 +6,7 @@ from typing import Callable, Iterator, List
 from ..containers import workloads
 from ..engines import services
 from ..failure import ROLLED_BACK, UNFINISHED, Failure, GpuLoss, describe
-from ..journal import history
+from ..journal import history, logbook
 from ..journal.history import Run
 from ..journal.journal import BACKUPS, Journal
 from ..system import states
@@ -16,8 +16,15 @@ from .steps import KINDS, ROLLBACK_ORDER
 
 def roll_back(journal: Journal, cause: str, check: Callable[[Run], None]) -> Failure:
     """Undo the current run, and return the error to raise. An interrupted run stays if it passes `check`."""
+    failure = _roll_back(journal, cause, check)
+    logbook.publish(journal)
+    return failure
+
+
+def _roll_back(journal: Journal, cause: str, check: Callable[[Run], None]) -> Failure:
     tree = journal.tree
     *interrupted, run = journal.unfinished
+    settled = {}
     problems = _undo(journal, run)
     verdict = "Every change was rolled back."
     if interrupted and _may_stay(tree, interrupted[0], check):
@@ -31,18 +38,19 @@ def roll_back(journal: Journal, cause: str, check: Callable[[Run], None]) -> Fai
         fresh = [] if problems or _has_changed_files(tree, both) else _restarted_by(run)
         spared = fresh + _stopped_since(interrupted[0], run)
         restarts = [entry for entry in both["restarts"] if entry["unit"] not in spared]
-        run, interrupted = both, []
+        run, interrupted, settled = both, [], {"settles": True}
         problems = _undo(journal, dict(both, restarts=restarts))
         verdict = "Every change was rolled back, with those of the interrupted run."
     if problems:
         lines = [cause, "The rollback failed too:", *problems, *_state_of_host(tree, run)]
         with contextlib.suppress(Failure):
-            journal.save(process=[])
+            journal.save(process=[], entries=logbook.closed(journal, logbook.UNFINISHED))
         return Failure("\n".join(lines), UNFINISHED)
     verdict = " ".join([verdict, *(text for kind in KINDS for text in kind.kept_by_rollback(tree, run))])
     batch = "" if run["reverts"] else run.get("batch", "")
+    entries = logbook.closed(journal, logbook.ROLLED_BACK, **settled)
     try:
-        journal.end(journal.finished + interrupted, rolled_back=batch)
+        journal.end(journal.finished + interrupted, rolled_back=batch, entries=entries)
     except Failure as error:
         verdict += f" But {error}, so the next run will see this one as interrupted."
     return Failure(cause + "\n" + verdict, ROLLED_BACK)

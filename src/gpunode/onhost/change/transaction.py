@@ -4,7 +4,7 @@ import time
 from typing import Any, Dict, List
 
 from ..failure import UNFINISHED, Failure, describe
-from ..journal import history
+from ..journal import history, logbook
 from ..journal.history import Run
 from ..journal.journal import Journal, boot_id, locked
 from ..protocol import PlanRequest
@@ -13,6 +13,7 @@ from ..verify import container_check, directories
 from . import rehearse, rollback
 from .file_step import Files, swaps_of
 from .health_gate import HealthGate
+from .kernel_steps import Devices
 from .step import Work
 from .steps import APPLY_ORDER, KINDS
 
@@ -41,7 +42,9 @@ class _Transaction:
         record = self._record()
         self._clear_scratch()
         owed_reload = boot_id(self.tree) if self.plan["reload"] else record["owed_reload_before"]
-        self.journal.begin(record, self.work.swaps, owed_reload)
+        entries = logbook.opened(self.journal, record, self.plan["origin"])
+        entries[-1].update(self._changes(record))
+        self.journal.begin(record, self.work.swaps, owed_reload, entries)
         try:
             self._apply(record)
             unchecked = [record] if self.work.reverted else self.journal.unfinished
@@ -54,11 +57,13 @@ class _Transaction:
         try:
             self._finish(record)
         except (Failure, OSError) as error:
+            logbook.publish(self.journal)
             raise Failure(
                 f"The change was made and works, but is not on record as finished: {error}. "
                 "The next run finishes it.",
                 UNFINISHED,
             ) from error
+        logbook.publish(self.journal)
         for kind in APPLY_ORDER:
             self.steps[kind].after_commit()
         return checks
@@ -73,6 +78,17 @@ class _Transaction:
             **changes,
             "baseline": self.health_gate.baseline(),
         }
+
+    def _changes(self, record: Run) -> logbook.Entry:
+        """Return the changes for the history: the record's, and those that no rollback needs to know of."""
+        changes = logbook.changes_of(record)
+        if self.work.reverted:
+            changes["devices"] += Devices.preview_revert(self.tree, history.joined(self.work.reverted))[
+                "devices"
+            ]
+        changes["other"] += ["unload the module " + name for name in self.plan["unloads"]]
+        changes["other"] += ["restart the container " + name for name in self.plan["container_restarts"]]
+        return changes
 
     def _clear_scratch(self) -> None:
         """Remove temporary files. One that stays must not stop this run, which may bring the engine back."""
@@ -93,18 +109,21 @@ class _Transaction:
 
     def _finish(self, record: Run) -> None:
         self._clear_scratch()
+        settles = len(self.journal.unfinished) > 1
+        entries = logbook.closed(self.journal, logbook.DONE, settles=settles, **self._changes(record))
         if self.work.reverted:
             undone = history.joined(self.work.reverted)
             # The emptied directories go last, once nothing else can fail.
             for kind in sorted(KINDS, key=lambda kind: kind is Files):
                 self.steps[kind].finish_revert(undone)
-            runs = [run for run in self.journal.finished if run["number"] not in self.plan["reverts"]]
+            runs = history.without(self.journal.finished, self.work.reverted)
         else:
             # An interrupted run that it finishes is reverted with the kind nodes that this one changes.
             finished = dict(history.joined(self.journal.unfinished), open=False, batch=record["batch"])
             runs = [*self.journal.finished, finished]
         self.journal.end(
             runs,
+            entries=entries,
             owed_reload="" if record["reloaded"] else self.journal.state["owed_reload"],
             had_gpus=self.journal.state["had_gpus"] or self.plan["has_gpus"],
         )

@@ -5,7 +5,7 @@ from typing import Any, Dict, List, Optional
 
 from ..containers import gpu_containers, reload_risk, workloads
 from ..gpu import driver
-from ..journal import change_times, journal
+from ..journal import change_times, history, journal
 from ..system import processes, units
 from ..system.tree import LinksReadOnce, Tree
 from . import cgroup_versions, failed_containers, kernel, kernel_log, kube_tools, toolkit_install
@@ -31,7 +31,7 @@ def collect(
     deep: bool = False,
     earlier: Optional[Dict[str, Any]] = None,
 ) -> Dict[str, Any]:
-    """Return the host's snapshot. With `undo` (last or all), it also shows what that revert would do.
+    """Return the host's snapshot. With `undo` (as `gpu_revert`), it also shows what that revert would do.
 
     `earlier` holds the `boot_id` and `driver` of a snapshot whose answer from NVML is still good.
     """
@@ -52,7 +52,11 @@ def collect(
         if undo:
             from ..change import revert
 
-            snapshot["undo"] = revert.preview(tree, state["runs"], everything=undo == "all")
+            snapshot["undo"] = revert.preview(tree, state["runs"], undo)
+        if undo and undo not in history.CHOICES:
+            from ..journal import listing
+
+            snapshot["named_run"] = [entry for entry in listing.read(tree, state)[0] if entry["id"] == undo]
         if tree.live:
             snapshot["boot_id"] = journal.boot_id(tree)
             uuids = (tree.text_or_empty(path).strip("\0\n ") for path in UUID_FILES)

@@ -1,12 +1,25 @@
 """Arithmetic on the journal's records of runs: two as one, and which of them a revert undoes."""
 
 import functools
+import re
 from typing import Any, Dict, List
+
+from ..system import states
 
 Run = Dict[str, Any]
 Entry = Dict[str, Any]
 
 KEPT_RUNS = 20
+CHOICES = ("last", "each", "all")  # What a revert may be asked to undo, beside an id.
+RUN_ID, OLD_ID = "[0-9]{8}-[0-9]{6}-[0-9a-f]{6}", "old-[0-9a-f]{8}"
+
+
+def id_of(run: Run) -> str:
+    """Return a run's id. Where it has none, make one that stays the same, also in its kind nodes."""
+    batch = str(run.get("batch", ""))
+    if re.fullmatch(RUN_ID, batch):
+        return batch
+    return "old-" + states.of_content(ascii(batch or run["started"]).encode())[-8:]
 
 
 def _union(older: List[Any], newer: List[Any]) -> List[Any]:
@@ -73,20 +86,40 @@ def bounded(runs: List[Run]) -> List[Run]:
     return [dict(joined(oldest), batch=oldest[-1].get("batch", ""), merged=merged), *runs[surplus + 1 :]]
 
 
-def to_revert(runs: List[Run], everything: bool) -> List[Run]:
-    """Return the records of the last run. A deploy of several operations leaves one for each.
+def to_revert(runs: List[Run], which: str) -> List[Run]:
+    """Return the records of the last run, of all, or of the one with an id. Each operation leaves one.
 
     An interrupted run counts as the last. If it was a revert, so do the runs that it was undoing.
     """
-    if everything or not runs:
+    if which == "all" or not runs:
         return runs
     last = runs[-1]
+    if which not in CHOICES:
+        unfinished = to_revert(runs, "last") if last["open"] else []
+        along = unfinished if which in map(id_of, unfinished) else []
+        return [run for run in runs if run in along or id_of(run) == which]
     if last["open"] and last["reverts"]:
         return [run for run in runs if run["open"] or run["number"] in last["reverts"]]
     start = len(runs) - 1
     while start and last.get("batch") and runs[start - 1].get("batch") == last["batch"]:
         start -= 1
     return [run for place, run in enumerate(runs) if run["open"] or place >= start]
+
+
+def later_than(runs: List[Run], chosen: List[Run]) -> List[Run]:
+    """Return the runs that stay when the chosen ones are undone, and that came after the first of those."""
+    return [run for run in runs[runs.index(chosen[0]) :] if run not in chosen]
+
+
+def without(runs: List[Run], undone: List[Run]) -> List[Run]:
+    """Return the runs that stay. A later file in a directory that an undone run made takes that over."""
+    made = {name for run in undone for entry in run["files"] for name in entry["new_folders"]}
+
+    def heir(entry: Entry) -> Entry:
+        inherited = {name for name in made if entry["path"].startswith(name + "/")}
+        return dict(entry, new_folders=sorted({*entry["new_folders"], *inherited}, reverse=True))
+
+    return [dict(run, files=[heir(entry) for entry in run["files"]]) for run in runs if run not in undone]
 
 
 def summary(run: Run) -> Dict[str, Any]:

@@ -35,6 +35,14 @@ _RUN = {
     "baseline": {"host_gpus": [str], "containers": dict, "new_default_of": [str]},
 }
 _MODULE = {"name": str, "boot": str, "instance": int}
+# Of the history, which `logbook` explains. An entry for the run of an earlier release has no more.
+ENTRY = {
+    **dict.fromkeys(("id", "kind", "outcome"), str),
+    **{key: [str] for key in ("files", "restarts", "devices", "other", "undoes")},
+    "started": float,
+    "undoes_merged": bool,
+    "settles": bool,
+}
 _SHAPE = {
     "revision": int,
     "had_gpus": bool,
@@ -60,36 +68,37 @@ def _process(tree: Tree, pid: int) -> List[Any]:
     return [pid, _start_time(tree, pid), boot_id(tree)]
 
 
-def _check(value: Any, shape: Any, where: str) -> None:
+def check_shape(value: Any, shape: Any, where: str) -> None:
     kind: Any = shape if isinstance(shape, type) else type(shape)
     if not isinstance(value, kind):
         raise ValueError(f"{where} is missing or of the wrong type")
     if isinstance(shape, list):
         for item in value:
-            _check(item, shape[0], where)
+            check_shape(item, shape[0], where)
     elif isinstance(shape, dict):
         for key, inner in shape.items():
-            _check(value.get(key), inner, key)
+            check_shape(value.get(key), inner, key)
 
 
 def read(tree: Tree) -> Dict[str, Any]:
     """Return the journal's content, which is empty before the first run. Raise `Failure` if it is damaged."""
     try:
         state: Dict[str, Any] = json.loads(tree.read(STATE).decode())
-        _check(state, {"format": int}, "its content")
+        check_shape(state, {"format": int}, "its content")
         if state["format"] > FORMAT:
             raise Failure(f"{STATE} has format {state['format']}, from a newer gpunode; upgrade this one")
-        _check(state, _SHAPE, "")
+        check_shape(state, _SHAPE, "")
+        check_shape(state.setdefault("entries", []), [dict(ENTRY, number=int)], "entries")
         for run in state["runs"]:
             # The records of earlier releases lack these two.
-            _check(run.setdefault("settings", []), [_CHANGE], "settings")
-            _check(run.setdefault("modules", []), [_MODULE], "modules")
+            check_shape(run.setdefault("settings", []), [_CHANGE], "settings")
+            check_shape(run.setdefault("modules", []), [_MODULE], "modules")
         for entry in (entry for run in state["runs"] for entry in run["files"]):
             _follow_snap_refreshes(tree, entry)
             k0s_upgrade.follow_conversion(tree, entry)
         _complete_boot_ids(tree, state)
     except (FileNotFoundError, NotADirectoryError):
-        empty: Dict[str, Any] = {"process": [], "runs": [], "written": {}}
+        empty: Dict[str, Any] = {"process": [], "runs": [], "written": {}, "entries": []}
         return dict(empty, format=FORMAT, revision=0, had_gpus=False, owed_reload="")
     except PermissionError:
         raise Failure("root has changed this tree, and only root can read " + STATE) from None
@@ -101,6 +110,12 @@ def read(tree: Tree) -> Dict[str, Any]:
     return state
 
 
+def is_at_work(tree: Tree, state: Dict[str, Any]) -> bool:
+    """Return whether a transaction is running. Trying the lock would tell too, but could get in its way."""
+    process = state["process"]
+    return tree.live and bool(process) and process == _process(tree, process[0])
+
+
 def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
     """Return the journal as a snapshot shows it."""
     result = {key: state[key] for key in ("revision", "had_gpus", "owed_reload")}
@@ -109,9 +124,7 @@ def summary(tree: Tree, state: Dict[str, Any]) -> Dict[str, Any]:
     if unfinished:
         run = history.joined(unfinished)
         dependents = {name for entry in run["restarts"] for name in entry.get("dependents", [])}
-        # Trying the lock would tell too, but could get in its holder's way.
-        process = state["process"]
-        result["at_work"] = tree.live and bool(process) and process == _process(tree, process[0])
+        result["at_work"] = is_at_work(tree, state)
         result["unfinished"] = {
             **history.summary(run),
             "files": [entry["named"] for entry in run["files"]],
@@ -175,7 +188,7 @@ class Journal:
             raise Failure(f"{STATE} cannot be written: {error.strerror}") from error
         self.state = state
 
-    def begin(self, run: Run, swaps: List[Swap], owed_reload: str) -> None:
+    def begin(self, run: Run, swaps: List[Swap], owed_reload: str, entries: List[Entry]) -> None:
         """Back the files up and record the whole run, before any of it is done."""
         run["number"] = max([0, *(earlier["number"] for earlier in self.state["runs"])]) + 1
         interrupted = [history.joined(self.unfinished)] if self.unfinished else []
@@ -187,13 +200,14 @@ class Journal:
                 written=change_times.with_swaps(self.tree, self.state["written"], swaps),
                 owed_reload=owed_reload,
                 rolled_back="",
+                entries=entries,
             )
         except Failure:
             self._drop_unused_backups()
             raise
 
     def end(self, runs: List[Run], **values: Any) -> None:
-        """Save `runs` as the whole history, and drop the backups that it no longer needs."""
+        """Save `runs` as all that can be undone, and drop the backups that they no longer need."""
         if not any(run["open"] for run in runs):
             paths = [entry["path"] for run in self.unfinished for entry in run["files"]]
             values["written"] = change_times.at_rest(self.state["written"], paths)

@@ -42,7 +42,7 @@ def _step_runs(tree: Tree) -> bool:
     return False
 
 
-def _is_held_by_another(tree: Tree) -> bool:
+def is_held_by_another(tree: Tree) -> bool:
     holder = _holder(tree)
     return holder not in tokens if holder else bool(_reserved_by(tree)) or _step_runs(tree)
 
@@ -54,12 +54,12 @@ def take(tree: Tree, directory: int) -> None:
         fcntl.flock(directory, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         raise Failure(TAKEN, BUSY) from None
-    if tree.live and _is_held_by_another(tree):
+    if tree.live and is_held_by_another(tree):
         raise Failure(TAKEN, BUSY)
 
 
 def note_other_run(tree: Tree, reply: Reply) -> None:
     """Mark a snapshot that was taken while another run has the host."""
-    if "snapshot" in reply and _is_held_by_another(tree):
+    if "snapshot" in reply and is_held_by_another(tree):
         reply["snapshot"]["journal"]["at_work"] = True
         reply["reserved_by"] = _reserved_by(tree)

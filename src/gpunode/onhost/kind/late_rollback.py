@@ -5,6 +5,7 @@ from typing import cast
 from .. import outgoing
 from ..change import rollback
 from ..failure import ROLLED_BACK, Failure
+from ..journal import logbook
 from ..journal.journal import locked
 from ..protocol import PlanRequest, Reply
 from ..system.tree import Tree
@@ -21,7 +22,8 @@ def _undo(batch: str) -> Reply:
             runs = journal.state["runs"]
             if not runs or runs[-1].get("batch") != batch or journal.unfinished:
                 return {"problem": "Another run has changed it since."}
-            journal.save(runs=[*runs[:-1], dict(runs[-1], open=True)])
+            entries = logbook.closed(journal, logbook.INTERRUPTED)
+            journal.save(runs=[*runs[:-1], dict(runs[-1], open=True)], entries=entries)
             result = rollback.roll_back(journal, "", lambda run: None)
     except (Failure, OSError) as error:
         return {"problem": str(error)}

@@ -53,12 +53,16 @@ def _time(run: LastRun) -> float | None:
     return run_id.time_of(run.key) or run.began
 
 
+def few_of(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
 def choose(hosts: Mapping[str, list[LastRun] | HostError]) -> Choice:
     """Choose the latest run, by the order within each journal and then by the controller's clock."""
     if unread := [name for name, runs in hosts.items() if isinstance(runs, HostError)]:
-        more = f" and {len(unread) - 3} more" if len(unread) > 3 else ""
-        names = ", ".join(unread[:3]) + more
-        return Choice(refusal=f"The latest run may be on {names}, which could not be read. {BY_HAND}")
+        return Choice(
+            refusal=f"The latest run may be on {few_of(unread)}, which could not be read. {BY_HAND}"
+        )
     runs = [run for found in hosts.values() if isinstance(found, list) for run in found]
     failed = [run for run in runs if run.was_rolled_back and len(hosts) > 1]
     runs = [run for run in runs if not run.was_rolled_back]

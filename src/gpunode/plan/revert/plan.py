@@ -1,6 +1,7 @@
-"""The plan that takes a host back to where it was before the last run, or before all of them."""
+"""The plan that undoes on a host the last run, the run with a given id, or all of them."""
 
 import math
+from collections.abc import Callable
 from itertools import product
 
 from gpunode.errors import FileError, RefusalError
@@ -23,7 +24,7 @@ from gpunode.plan import losses, simulate
 from gpunode.plan.changes.change_set import ChangeSet
 from gpunode.plan.merge import bind_to_inputs
 from gpunode.plan.plan import Plan
-from gpunode.plan.revert import latest_run, relapses
+from gpunode.plan.revert import latest_run, named_run, relapses
 from gpunode.plan.revert.latest_run import Choice, LastRun
 
 
@@ -38,6 +39,8 @@ def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = 
             f"Nothing is reverted. {reason}. To leave the nodes out, set gpu_runtimes without kind."
         )
     nodes = {node.name: node.snapshot for node in kind.nodes(host) if node.snapshot}
+    if run_id.parse(settings.revert):
+        return _plan_named(snapshot, nodes, settings, choice)
     if settings.revert != "last" or choice is None:
         # A host and its kind nodes share a clock, so it does not matter how far off that is.
         choice = latest_run.choose({snapshot.host: latest_run.last_runs(snapshot, 0, math.inf)})
@@ -53,6 +56,37 @@ def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = 
         plan.add([Notice(_why_it_stays(part.undo.last_apply, latest))])
         return plan
 
+    return _with_kind_nodes(plan_of, snapshot, nodes, settings)
+
+
+def _plan_named(
+    snapshot: Snapshot, nodes: dict[str, Snapshot], settings: Settings, choice: Choice | None
+) -> Plan:
+    run = settings.revert
+    parts = [entry for part in (snapshot, *nodes.values()) for entry in part.named_run]
+    choice = choice or named_run.choose(run, {snapshot.host: parts})
+    if refusal := choice.refusal or named_run.blocker(run, parts):
+        raise RefusalError(f"Nothing is reverted. {refusal}")
+    is_possible = any(entry.revert == "possible" for entry in parts)
+
+    def plan_of(part: Snapshot, wanted: Settings) -> Plan:
+        undo = part.undo if is_possible else None
+        return _plan_one(part.model_copy(update={"undo": undo}), wanted, in_kind_node=part is not snapshot)
+
+    plan = _with_kind_nodes(plan_of, snapshot, nodes, settings)
+    if not is_possible:
+        plan.add([Notice(named_run.why_skipped(run, parts))])
+    elif any(entry.revert == "packages" for entry in parts):
+        plan.add([Notice("What the run installed stays, with its repositories, files and services.")])
+    return plan
+
+
+def _with_kind_nodes(
+    plan_of: Callable[[Snapshot, Settings], Plan],
+    snapshot: Snapshot,
+    nodes: dict[str, Snapshot],
+    settings: Settings,
+) -> Plan:
     plan = plan_of(snapshot, settings)
     for name, node in nodes.items():
         try:
@@ -111,6 +145,7 @@ def _plan_one(snapshot: Snapshot, settings: Settings, in_kind_node: bool = False
     plan.changes = plan.changes.reverting(undo)
     try:
         then = plan.host_afterwards()
+        _refuse_shared_engines(plan.host, undo)
         edits = _edits(plan, undo, then)
     except (NoSafeFixError, FileError) as reason:
         raise RefusalError(f"Nothing is reverted. {reason}") from None
@@ -121,6 +156,16 @@ def _plan_one(snapshot: Snapshot, settings: Settings, in_kind_node: bool = False
     plan.add(consequences)
     bind_to_inputs(plan)
     return plan
+
+
+def _refuse_shared_engines(host: HostState, undo: Undo) -> None:
+    """Refuse if a later run changed another file of the same engine, since one may rely on the other."""
+    for engine in host.engines if undo.later and not undo.runs[-1].is_revert else []:
+        inputs = set(engine.inputs)
+        later = [run for run, files in reversed(undo.later) if not inputs.isdisjoint(files)]
+        if later and any(file.differs and file.path in inputs for file in undo.files):
+            standing = named_run.Standing("after-later-runs", tuple(dict.fromkeys(later)))
+            raise NoSafeFixError(standing.sentence(host.settings.revert))
 
 
 def _consequences(plan: Plan, then: HostState, in_kind_node: bool) -> list[Edit]:
