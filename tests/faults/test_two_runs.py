@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.history import runs_of
 from tests.support.nodes import BIN, rules
 
 pytestmark = pytest.mark.lab
@@ -19,6 +20,7 @@ def test_a_second_run_is_refused_and_the_first_goes_on(trial):
         report = third.apply(third.plan())
         assert report.is_bad and rules(report.model_dump()) == ["apply-interrupted"]
         assert trial.files() == during
+        assert [run.outcome for run in runs_of(trial)] == ["running"]
         trial.release()
         first.communicate(timeout=120)
     assert first.returncode == 0

@@ -67,6 +67,14 @@ def test_a_damaged_entry_is_named_and_stops_neither_the_listing_nor_a_change(gpu
     assert status == 1 and f"{FIRST_FILE} cannot be read" in out and all(run in out for run in ids)
 
 
+def test_an_entry_of_an_unknown_kind_is_not_guessed_at(gpunode, tree):
+    for number in range(2):
+        applied(tree, **debug(number))
+    tree.write(FIRST_FILE, tree.read(FIRST_FILE).replace('"apply"', '"novel"'))
+    status, out, _ = gpunode("history")
+    assert status == 1 and f"{FIRST_FILE} cannot be read (this gpunode does not know its kind" in out
+
+
 def test_a_damaged_journal_is_named(gpunode, tree):
     tree.write(journal.STATE, "{")
     status, out, _ = gpunode("history", "--json")

@@ -80,3 +80,19 @@ def test_a_run_is_one_entry_with_its_kind_nodes_and_is_reverted_with_them(boot):
     status, report = bench.gpunode("revert", "-y", "--run", first, allow="disrupt")
     assert status == 0 and bench.sh(inside) == original, report["message"]
     assert [one["revert"] for one in runs_of(bench)] == ["reverted", "possible", "is-revert"]
+
+
+@pytest.mark.extended
+def test_a_change_that_is_rolled_back_for_a_kind_node_is_listed_so(boot):
+    bench = boot("kind")
+    bench.node.exec(
+        *("docker", "exec", "--interactive", "kind-worker", "tee", TOOLKIT),
+        input='nvidia-container-runtime.runtimes = ["none"]\n',
+        check=True,
+    )
+    report = bench.gpunode("apply", "-y", default_runtime=True, **DEBUG)[1]
+    assert "The change to the host was rolled back too" in report["message"]
+    (entry,) = runs_of(bench)
+    assert (entry["outcome"], entry["revert"]) == ("rolled-back", "nothing-left")
+    assert {TOOLKIT, f"kind-worker:{CONFIG}"} <= set(entry["files"])
+    assert " outcome=rolled-back " in logged(bench, 2)[1]

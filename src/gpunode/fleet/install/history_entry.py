@@ -30,7 +30,7 @@ class InstallEntry:
         self._entry: logbook.Entry = {
             "id": session.run_id,
             "started": time.time(),
-            "kind": "bootstrap" if is_bootstrap else "packages",
+            "kind": logbook.BOOTSTRAP if is_bootstrap else logbook.PACKAGES,
             "login": self._login,
             **origin.of_this_run(rules),
             **{key: [] for key in ("files", "restarts", "devices", "other", "undoes")},

@@ -36,8 +36,10 @@ def _stored(tree: Tree, in_journal: List[Entry]) -> Tuple[List[Entry], List[str]
         raise Failure(f"{HISTORY} cannot be read: {error.strerror}") from error
     for name in (name for name in names if name not in entries):
         try:
-            entry = json.loads(tree.read(f"{HISTORY}/{name}").decode("utf-8-sig"))
+            entry = json.loads(tree.read(f"{HISTORY}/{name}"))
             journal.check_shape(entry, journal.ENTRY, "its content")
+            if entry["kind"] not in logbook.KINDS or entry["outcome"] not in logbook.OUTCOMES:
+                raise ValueError("this gpunode does not know its kind or its outcome")
             entries[name] = entry
         except FileNotFoundError:
             pass  # A run has just dropped it.

@@ -23,8 +23,9 @@ HISTORY = DIRECTORY + "/history"
 KEPT_ENTRIES = 1000
 LONGEST_NAME = 64
 LONGEST_LIST = 500  # Characters in a line of the system's log, which a daemon would cut anywhere.
-APPLY, REVERT = "apply", "revert"
+APPLY, REVERT, BOOTSTRAP, PACKAGES = "apply", "revert", "bootstrap", "packages"
 DONE, ROLLED_BACK, INTERRUPTED, UNFINISHED = "done", "rolled-back", "interrupted", "unfinished"
+KINDS, OUTCOMES = (APPLY, REVERT, BOOTSTRAP, PACKAGES), (DONE, ROLLED_BACK, INTERRUPTED, UNFINISHED)
 
 
 def file_names(tree: Tree) -> List[str]:

@@ -121,6 +121,8 @@ def _details(run: ListedRun, most: int | None) -> Iterator[str]:
     devices = run.devices if most is None or len(run.devices) < 3 else [f"{len(run.devices)} nodes and links"]
     rules = [UNKNOWN] if run.rules is None else run.rules
     lists = {"undoes": run.undoes, "rules": rules, "files": run.files, "restarts": run.restarts}
-    for label, names in {**lists, "devices": devices, "also": run.other}.items():
+    for label, names in {**lists, "devices": devices}.items():
         if names:
             yield f"{label}: {some_of(names, most)}"
+    if run.other:  # Each may be a list itself.
+        yield f"also: {'; '.join(run.other)}"
