@@ -110,10 +110,10 @@ def test_a_sound_cluster_passes_and_then_its_faults_are_found(server, capsys, mo
         ("cpu", "runtime-handler-missing"),
     }
     assert 'host="a",rule="advertised-gpus-wrong",state="clean"} 1' in metrics.read_text()
-    assert "names a RuntimeClass that does not exist" in page.read_text()
+    assert "needs a RuntimeClass that does not exist" in page.read_text()
     assert "The cluster as a whole: Found 2 errors." in page.read_text()
     assert (
-        "default/greedy: asks for 9 nvidia.com/gpu, but no Node has more than 8"
+        "The pod default/greedy asks for 9 nvidia.com/gpu, but no Node has more than 8"
         in check(capsys, kubeconfig)[1]
     )
 

@@ -86,7 +86,7 @@ def test_the_mark_decides_where_no_owners_are_recorded(api_server, cluster):
 def test_an_uncordon_by_hand_ends_the_drain(api_server, cluster):
     api_server.add_pod("web", "gpu")
     error = failed_drain(cluster, log=on("cordoned", lambda: api_server.set_cordon("gpu", False)))
-    assert "someone uncordoned it" in str(error)
+    assert "someone uncordoned the Node" in str(error)
     assert undisturbed_pods(api_server, "gpu") == ["web"]
     assert cordon_state(api_server, "gpu") == OPEN
 
@@ -116,7 +116,7 @@ def test_an_outage_is_reported_and_an_uncordon_outlasts_it(api_server, cluster, 
     limited = Cluster(str(kubeconfig), "lab")
     message = str(failed_drain(limited, 0.5, on("cordoned", api_server.stop)))
     assert "still cordoned" in message and "Connection refused" in message
-    assert message.endswith(f"kubectl --kubeconfig {kubeconfig} --context lab uncordon gpu")
+    assert message.endswith(f"`kubectl --kubeconfig {kubeconfig} --context lab uncordon gpu`.")
     with pytest.raises(ClusterError, match="cannot reach the API server"):
         limited.uncordon("gpu", 0.1)
     with ThreadPoolExecutor() as pool:

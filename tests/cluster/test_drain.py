@@ -115,7 +115,7 @@ def test_pods_that_share_a_budget_go_one_at_a_time(api_server, cluster):
     api_server.add_pod("web-2", "gpu", labels=WEB)
     error = failed_drain(cluster, 1.5)
     assert error.evicted == ["default/web"]
-    assert "Already evicted: default/web." in str(error) and "web-2: The disruption budget" in str(error)
+    assert "were already evicted: default/web." in str(error) and "web-2: The disruption budget" in str(error)
     assert undisturbed_pods(api_server, "gpu") == ["web-2"]
     assert cordon_state(api_server, "gpu") == OPEN
 
@@ -190,7 +190,7 @@ def test_a_replacement_that_tolerates_the_cordon_is_not_chased(api_server, clust
     lines = []
     assert cluster.drain("gpu", 20, lines.append) == ["default/first"]
     assert undisturbed_pods(api_server, "gpu") == ["second"]
-    assert any("leaving default/second" in line for line in lines)
+    assert any("not evicting default/second" in line for line in lines)
 
 
 def test_a_namesake_on_another_node_is_not_evicted(api_server, cluster, around):

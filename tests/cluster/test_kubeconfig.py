@@ -124,13 +124,16 @@ def test_a_malformed_file_is_not_quoted(refusal, tmp_path, text, cause):
         ({"token": SECRET}, "did not accept the kubeconfig's credentials (401)"),
         ({"token": f"{SECRET}\nmore"}, "malformed"),
         ({"token": SECRET, "as": "viewer"}, "impersonates"),
-        ({"client-certificate-data": encoded(SECRET), "client-key-data": encoded(SECRET)}, "TLS with"),
+        (
+            {"client-certificate-data": encoded(SECRET), "client-key-data": encoded(SECRET)},
+            "the TLS connection to",
+        ),
         ({"client-key-data": SECRET}, "malformed"),
         ({"client-key": SECRET}, "the file that `client-key` names"),
         ({"auth-provider": {"name": "oidc", "config": {"refresh-token": SECRET}}}, "has no token"),
-        (plugin("echo $KEY; echo $KEY >&2; exit 3"), "exited with 3"),
+        (plugin("echo $KEY; echo $KEY >&2; exit 3"), "exited with status 3"),
         (plugin("echo $KEY"), "neither a token nor a certificate"),
-        (plugin("exec sleep 60"), "no answer in 1 s"),
+        (plugin("exec sleep 60"), "did not answer within 1 s"),
         ({"exec": {"apiVersion": "v1", "command": "./absent", "args": [SECRET]}}, "cannot be run"),
     ],
 )
@@ -148,14 +151,14 @@ def test_an_untrusted_server_is_refused(admin, variant, refusal, skip):
 
 def test_a_server_that_is_unnamed_down_or_silent(variant, refusal, monkeypatch):
     monkeypatch.setattr(api, "REQUEST_SECONDS", 0.2)
-    assert "no http or https URL" in refusal(variant(cluster={"server": None}))
+    assert "not an http or https URL" in refusal(variant(cluster={"server": None}))
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         kubeconfig = variant(cluster={"server": f"https://me:{SECRET}@{address}"})
         assert refusal(kubeconfig) == f"cannot reach the API server at {address}: Connection refused"
         silent.listen()
-        assert refusal(kubeconfig) == f"the API server at {address} gave no answer in 0.2 s"
+        assert refusal(kubeconfig) == f"the API server at {address} did not answer within 0.2 s"
 
 
 def test_loopback_bypasses_the_proxy_of_the_environment(variant, monkeypatch):

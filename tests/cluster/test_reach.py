@@ -162,7 +162,9 @@ def test_a_server_that_is_down_and_then_a_list_whose_token_expires(api_server, a
     assert not any("managedFields" in pod for pod in pods)
     assert next(reader.items("nodes"))["metadata"]["managedFields"]
     lapses += [1] * 3
-    with pytest.raises(ClusterError, match=r"the list of pods .* expired before its last page, 3 times"):
+    with pytest.raises(
+        ClusterError, match=r"the list of pods .* expired 3 times before gpunode could read all"
+    ):
         reader.items("pods")
 
 
@@ -191,7 +193,7 @@ def test_an_expired_token_is_named_with_its_end(api_server, admin, workstation, 
     assert code == 1 and token not in json.dumps(document)
     assert document["error"].endswith(
         "the token expired at 2020-01-02 00:00:00 UTC. "
-        f"Renew those of the context only in {workstation.default}"
+        f"Renew the credentials of the context only in {workstation.default}"
     )
 
 
@@ -213,7 +215,7 @@ def test_a_variable_takes_helm_elsewhere(workstation, admin, old_cluster_url, ch
     code, document, findings = check()
     assert (code, clusters(document)) == (2, {"gpunode": 1, "kubectl": 1, "helm": 2})
     assert findings[DIFFER]["remedy"] == findings[TOO_OLD]["remedy"]
-    assert findings[DIFFER]["remedy"].endswith(f": unset {variable}")
+    assert findings[DIFFER]["remedy"].endswith(f": `unset {variable}`")
 
     chart = workstation.directory / "chart"
     chart.mkdir()
@@ -226,7 +228,7 @@ def test_the_line_is_given_when_gpunode_itself_has_no_cluster(k3s, check, is_dea
     if is_dead:
         pointing_at(k3s.default, NOWHERE)
     code, document, findings = check()
-    assert code == 1 and findings[DIFFER]["remedy"].endswith(f"export KUBECONFIG={k3s.k3s}")
+    assert code == 1 and findings[DIFFER]["remedy"].endswith(f"`export KUBECONFIG={k3s.k3s}`")
     assert ("127.0.0.1:1: Connection refused" if is_dead else "there is no kubeconfig") in document["error"]
 
 

@@ -126,7 +126,7 @@ def test_what_an_option_set_up_stays_until_it_is_given_again(fleet):
     assert f"keeps its image {MIRROR}" in fleet.said
 
     assert apply(fleet, "--time-slicing", 1, "--dry-run") == 2
-    assert "pods are replaced" in fleet.said
+    assert "pods of the device plugin will be replaced" in fleet.said
     assert apply(fleet, "--time-slicing", 1, "-y") == 0
     assert config(fleet) == "version: v1\n"
     assert template(fleet)["spec"] == pods["spec"]
@@ -204,8 +204,8 @@ def test_under_the_operator_nothing_is_touched(fleet, monkeypatch):
 
 
 RIVALS = {
-    "the DaemonSet kube-system/nvdp, of the Helm release nvdp": other_plugin,
-    "the pod default/static is a device plugin": lambda fleet: fleet.server.add_pod(
+    "the DaemonSet kube-system/nvdp, which belongs to the Helm release nvdp": other_plugin,
+    "the pod default/static already runs a device plugin": lambda fleet: fleet.server.add_pod(
         "static", "gpu", "Node", spec={"containers": [{"name": "main", "image": IMAGE}]}
     ),
     "advertises GPUs on the Node gpu": lambda fleet: fleet.server.request(
@@ -227,7 +227,7 @@ def test_no_second_plugin_is_started_by_a_label(fleet):
     add_host(fleet, "new")
     other_plugin(fleet, nodeSelector={"kubernetes.io/hostname": "new"})
     assert (apply(fleet, "inventory", "-y"), label(fleet, "new")) == (0, None)
-    assert "beside another device plugin" in fleet.said
+    assert "on a Node that has another device plugin" in fleet.said
 
 
 def test_a_conflict_is_not_forced_and_holds_back_both_of_the_plugins_objects(fleet):
@@ -254,9 +254,9 @@ def test_what_others_added_to_the_plugin_stays_and_is_not_shown(fleet):
 
 
 CHANGES = {
-    "Node gpu has changed": lambda fleet: fleet.server.set_cordon("gpu", True),
+    "Node gpu changed after the diff": lambda fleet: fleet.server.set_cordon("gpu", True),
     "no Node has the host's system UUID": lambda fleet: fleet.server.request("DELETE", NODE),
-    "RuntimeClass nvidia must be left": lambda fleet: fleet.server.request(
+    "must now leave RuntimeClass nvidia alone": lambda fleet: fleet.server.request(
         "POST", CLASSES, workloads.RUNTIME_CLASS
     ),
     "kube-system/nvdp": other_plugin,
@@ -295,7 +295,7 @@ def test_a_node_that_goes_or_changes_just_before_its_write_is_not_written(fleet,
     )
     assert apply(fleet, "inventory", "-y") == 1
     assert "applied: RuntimeClass nvidia\nnot applied: Node gpu\n" in fleet.out
-    assert "Node gpu has changed" in fleet.said
+    assert "Node gpu changed after the diff" in fleet.said
     assert "Node gpu" not in stored(fleet) if is_gone else label(fleet) is None
 
 

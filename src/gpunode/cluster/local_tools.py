@@ -86,7 +86,7 @@ class _Prober:
             found = self._of_context(context)
         except ClusterError as error:
             if server and isinstance(error, NoKubeconfigError):
-                return {"error": "not asked, since only variables name it"}
+                return {"error": "not contacted, because only environment variables name this server"}
             return _without_context(error)
         # The kubeconfig's authority says nothing of another server.
         return found | {"authority": ""} if server else found

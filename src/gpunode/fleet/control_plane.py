@@ -56,8 +56,9 @@ class ControlPlane:
             blocker = blocker or self._blocker_in_cluster(session.node_cache, plan.node_name)
         elif self._unreachable:
             blocker = blocker or (
-                f"{', '.join(sorted(self._unreachable))} could not be read and may be a peer. "
-                "If it is not, leave it out with --limit, or set gpu_kubeconfig so that the cluster can tell"
+                f"{', '.join(sorted(self._unreachable))} could not be read and may also be in the control "
+                "plane. Set gpu_kubeconfig so that gpunode can ask the cluster, or use --limit to leave out "
+                "hosts that are not in the control plane"
             )
         return blocker and f"it is a control-plane node, and {blocker}"
 
@@ -85,7 +86,7 @@ class ControlPlane:
         try:
             peers = [node for node in node_cache.nodes() if node.is_control_plane and node.name != own_name]
         except ClusterError as error:
-            return f"its peers could not be looked up: {error}"
+            return f"its control-plane peers could not be looked up: {error}"
         silent = {word for name in self._unreachable for word in (name, self._addresses[name])}
         for peer in peers:
             if not peer.is_ready:

@@ -36,17 +36,23 @@ class Drain:
         is_as_before = outcome in (REFUSED, ROLLED_BACK) and not snapshot.journal.unfinished
         try:
             if not applied and (is_kept_on_purpose or not is_as_before):
-                self._cordon_error = f"{stays} until a run finds this host at rest and working."
+                self._cordon_error = (
+                    f"{stays} until a later run finds that this host works and has no unfinished change."
+                )
             elif self._node_cache.cluster.uncordon(plan.node_name):
                 self._log(f"uncordoned Node {plan.node_name}")
         except ClusterError as error:
-            self._cordon_error = f"{stays}: {error}. The next run lifts it."
+            self._cordon_error = f"{stays}: {error}. The next run will uncordon it."
         finally:
             self._node_cache.forget()
 
     def add_to(self, report: HostReport) -> HostReport:
         """Return the report, with the pods that were evicted in vain and any cordon that stays."""
-        evicted = f"Already evicted: {listed(self._evicted)}." if self._evicted and report.outcome else None
+        evicted = (
+            f"These pods were already evicted: {listed(self._evicted)}."
+            if self._evicted and report.outcome
+            else None
+        )
         message = "\n".join(filter(None, [report.message, evicted, self._cordon_error])) or None
         failure = {"status": "failed", "outcome": report.outcome or "unfinished"}
         return report.model_copy(update={"message": message, **(failure if self._cordon_error else {})})

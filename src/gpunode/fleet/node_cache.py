@@ -43,7 +43,10 @@ class NodeCache:
             node = match(nodes, snapshot.system_uuid, boot_id)
             if node.boot_id not in ("", boot_id):
                 # Or a clone of a machine would have its twin drained.
-                raise ClusterError(f"Node {node.name} has this host's system UUID, but another boot id")
+                raise ClusterError(
+                    f"Node {node.name} has this host's system UUID but a different boot id, so it may be a "
+                    "clone of this host"
+                )
             not_ready = f"Node {node.name} is not Ready, so its pods would never stop"
             blockers = [] if node.is_ready else [not_ready]
             blockers += self.cluster.blockers(node.name) if for_a_drain else []

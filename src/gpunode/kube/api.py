@@ -82,8 +82,9 @@ class Api:
                 if refusal.code != GONE:
                     raise
         raise UnavailableError(
-            f"the list of {resource} from the API server at {self.context.address} expired before its last "
-            f"page, {LIST_ATTEMPTS} times ({GONE}): try again when the server or the link is less busy"
+            f"the list of {resource} from the API server at {self.context.address} expired {LIST_ATTEMPTS} "
+            f"times before gpunode could read all of it ({GONE}). "
+            "Try again when the server or the network is less busy"
         )
 
     def _all_pages(self, resource: str, namespace: str, selectors: Mapping[str, str]) -> list[Object]:
@@ -133,7 +134,7 @@ class Api:
         raise self._not_kubernetes()
 
     def _not_kubernetes(self) -> ClusterError:
-        return ClusterError(f"what answers at {self.context.address} is not a Kubernetes API server")
+        return ClusterError(f"the server at {self.context.address} is not a Kubernetes API server")
 
     def _connect(self, expired: "ApiConnection | None" = None) -> "ApiConnection":
         context = self.context

@@ -25,7 +25,9 @@ class Choice:
         if not self.kubeconfig:  # As from an unset shell variable.
             raise ClusterError("cannot read the kubeconfig: its name is empty")
         if os.pathsep in self.kubeconfig and not os.path.lexists(file):
-            raise ClusterError(f"cannot read the kubeconfig {self.kubeconfig}: only $KUBECONFIG takes a list")
+            raise ClusterError(
+                f"cannot read the kubeconfig {self.kubeconfig}: only $KUBECONFIG accepts a list of files"
+            )
         return read_context([file], self.context, self.chooser)
 
     def _from_environment(self) -> Context:
@@ -34,7 +36,7 @@ class Choice:
                 return read_context([Path(file) for file in files], self.context, self.chooser)
             listed = os.environ.get("KUBECONFIG")
             raise NoKubeconfigError(
-                f"there is no kubeconfig: no file of $KUBECONFIG ({listed}) exists"
+                f"there is no kubeconfig: none of the files in $KUBECONFIG ({listed}) exists"
                 if listed
                 else "there is no kubeconfig: $KUBECONFIG is not set, and ~/.kube/config does not exist"
             )
@@ -60,7 +62,7 @@ def _in_cluster() -> Context | None:
 def _kubeconfig_hint() -> str:
     for owner, file in kube_tools.SERVER_KUBECONFIGS.items():
         if os.path.exists(file) and os.access(file, os.R_OK):
-            return f"To use this machine's {owner}: export KUBECONFIG={file}"
+            return f"To use this machine's {owner} cluster, run `export KUBECONFIG={file}`"
         if os.path.exists(file):
-            return f"To use this machine's {owner}, run as root with --kubeconfig {file}"
-    return "Give --kubeconfig FILE"
+            return f"To use this machine's {owner} cluster, run gpunode as root with --kubeconfig {file}"
+    return "Name a kubeconfig with --kubeconfig FILE"

@@ -74,12 +74,12 @@ class ApiConnection:
         if isinstance(cause, ssl.SSLCertVerificationError):
             return ClusterError(f"the TLS certificate of {server} is not trusted: {cause.verify_message}")
         if isinstance(cause, TimeoutError):
-            return UnavailableError(f"{server} gave no answer in {seconds:g} s")
+            return UnavailableError(f"{server} did not answer within {seconds:g} s")
         is_cut_off = isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError)
         if isinstance(cause, ssl.SSLError) and not is_cut_off:
             return ClusterError(
-                f"TLS with {server} failed ({cause.reason or 'unreadable PEM'}): "
-                f"check the server, certificates and key in {self._files}"
+                f"the TLS connection to {server} failed ({cause.reason or 'unreadable PEM'}). "
+                f"Check the server, certificates and key in {self._files}"
             )
         reason = cause.strerror if isinstance(cause, OSError) else None
         return UnavailableError(f"cannot reach {server}: {reason or 'the connection was lost'}")

@@ -43,7 +43,7 @@ class Cordon:
                     return f"Node {self._node} already has gpunode's cordon"
                 continue
             if state.is_cordoned:
-                return f"Node {self._node} was cordoned by someone else, and will stay so"
+                return f"Node {self._node} was cordoned by someone else, and will stay cordoned"
             self.may_be_ours = True
             try:
                 if self._write(node, mark=str(claim), spec={"unschedulable": True}):
@@ -103,4 +103,7 @@ class Cordon:
         return True
 
     def _too_busy(self) -> ClusterError:
-        return UnavailableError(f"Node {self._node} changed under each of {_RACES} attempts to write to it")
+        return UnavailableError(
+            f"gpunode tried {_RACES} times to update Node {self._node}, but something else changed the Node "
+            "each time"
+        )

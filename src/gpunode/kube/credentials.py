@@ -25,7 +25,9 @@ def resolve_user(context: Context) -> dict[str, Any]:
         saved = provider.get("config", {})
         token = saved.get("id-token") or saved.get("access-token")
         if not token:
-            raise ClusterError(f"the auth-provider in {context.user_file} has no token: sign in with kubectl")
+            raise ClusterError(
+                f"the auth-provider in {context.user_file} has no token. Sign in with kubectl first"
+            )
         return {**user, "token": token}
     if plugin and not (user.get("token") or user.get("tokenFile")):
         return {**user, **_ask_plugin(context, plugin)}
@@ -54,11 +56,14 @@ def _ask_plugin(context: Context, plugin: dict[str, Any]) -> dict[str, str]:
             timeout=PLUGIN_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise ClusterError(f"{subject} gave no answer in {PLUGIN_SECONDS} s") from None
+        raise ClusterError(f"{subject} did not answer within {PLUGIN_SECONDS} s") from None
     except OSError as error:
         raise ClusterError(f"{subject} cannot be run: {error.strerror}") from None
     if done.returncode != 0:
-        raise ClusterError(f"{subject} exited with {done.returncode}: kubectl shows its message")
+        raise ClusterError(
+            f"{subject} exited with status {done.returncode}. "
+            "Run kubectl with this kubeconfig to see the plugin's error"
+        )
     try:
         status = json.loads(done.stdout)["status"]
         if status.get("token"):

@@ -65,15 +65,20 @@ class Cluster:
         """Lift the cordon, and return sentences on the state that is left."""
         sentences = []
         if evictions.evicted:
-            sentences.append(f"Already evicted: {pods.listed(evictions.evicted)}.")
+            sentences.append(f"These pods were already evicted: {pods.listed(evictions.evicted)}.")
         if evictions.perhaps_evicted:
-            sentences.append(f"Perhaps evicted, as no answer came: {pods.listed(evictions.perhaps_evicted)}.")
+            sentences.append(
+                "These pods may have been evicted, but the API server did not answer: "
+                f"{pods.listed(evictions.perhaps_evicted)}."
+            )
         sentences = sentences or ["No pod was evicted."]
         try:
             if cordon.may_be_ours and cordon.lift(UNDO_SECONDS):
                 sentences.append("The cordon was lifted.")
         except ClusterError as error:
-            sentences.append(f"The Node is still cordoned ({error}). To lift that: {self._by_hand(name)}")
+            sentences.append(
+                f"The Node is still cordoned ({error}). To uncordon it, run `{self._by_hand(name)}`."
+            )
         return " ".join(sentences)
 
     def _by_hand(self, name: str) -> str:

@@ -42,7 +42,7 @@ def failure(
         why = f"the token expired at {expiry}" if expiry else "they are wrong or have expired"
         text = (
             f"{server} did not accept the kubeconfig's credentials (401): {why}. "
-            f"Renew those of the context {context.name} in {context.user_file}"
+            f"Renew the credentials of the context {context.name} in {context.user_file}"
         )
     elif code == 403 and f"cannot {verb} resource" in said:
         group = f"the API group `{group_of(resource)}`" if group_of(resource) else "the core API group"

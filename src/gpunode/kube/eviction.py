@@ -78,7 +78,7 @@ class Evictions:
         """Evict the Node's pods, but only once a dry run lets them all go: an eviction cannot be undone."""
         self._repeat(self._dry_run, deadline)
         if self._dry_run_uids and time.monotonic() >= deadline:
-            raise ClusterError("it timed out before the first eviction")
+            raise ClusterError("the drain timed out before the first eviction")
         self._repeat(self._evict, deadline)
 
     def _repeat(self, attempt: Callable[[list[Pod]], Waits], deadline: float) -> None:
@@ -95,14 +95,14 @@ class Evictions:
             reasons = {why: listed(pod for pod in waits if waits[pod] == why) for why in waits.values()}
             if time.monotonic() >= deadline:
                 held = [f"{pods}: {reason}" for reason, pods in reasons.items()]
-                raise ClusterError(f"it timed out waiting for {'; '.join(held + outage)}")
+                raise ClusterError(f"the drain timed out waiting for {'; '.join(held + outage)}")
             for reason, pods in reasons.items():
                 self._log_once(f"waiting for {pods}: {reason}", key=reason)
             time.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
 
     def _pods_to_go(self) -> list[Pod]:
         if not parse_node(self._api.get("nodes", self._node)).is_cordoned:
-            raise ClusterError("someone uncordoned it during the drain")
+            raise ClusterError("someone uncordoned the Node during the drain")
         pods = pods_on(self._api, self._node)
         untouched = {pod.uid for pod in pods if not pod.is_terminating}
         self._accepted.update({uid: pod for uid, pod in self._unanswered.items() if uid not in untouched})
@@ -119,7 +119,7 @@ class Evictions:
             and any(pod.controller_uid == evicted.controller_uid for evicted in self._accepted.values())
         )
         if came_back:
-            self._log_once(f"leaving {pod}: it replaces an evicted pod and tolerates the cordon")
+            self._log_once(f"not evicting {pod}, because it replaces an evicted pod and tolerates the cordon")
         return came_back
 
     def _dry_run(self, pods: list[Pod]) -> Waits:
@@ -152,8 +152,8 @@ class Evictions:
         except TwoBudgetsError:
             self._unanswered.pop(pod.uid, None)
             raise ClusterError(
-                f"more than one PodDisruptionBudget selects the pod {pod}, and Kubernetes evicts no such "
-                f"pod: see `kubectl get pdb --namespace {pod.namespace}`"
+                f"more than one PodDisruptionBudget selects the pod {pod}, so Kubernetes refuses to evict "
+                f"it. List the budgets with `kubectl get pdb --namespace {pod.namespace}`"
             ) from None
         except RefusedError as refusal:
             self._unanswered.pop(pod.uid, None)
@@ -174,5 +174,5 @@ def _reason_to_wait(refusal: RefusedError) -> str | None:
     if refusal.code == TOO_MANY_REQUESTS:
         return refusal.causes.get("DisruptionBudget", str(refusal)).rstrip(".")
     if refusal.code in GONE_OR_REPLACED:  # The next listing shows which.
-        return "it changed after it was listed"
+        return "the pod changed after gpunode listed it"
     return refusal.causes.get("NamespaceTerminating")

@@ -36,7 +36,9 @@ def run_in(context: Context, pod: Object, container: str, argv: list[str], secon
     try:
         status, text = answer.result(seconds)
     except FutureTimeoutError:
-        raise ClusterError(f"exec gave no answer in {seconds:g} s; NVML hangs on a failed GPU") from None
+        raise ClusterError(
+            f"exec did not answer within {seconds:g} s. A failed GPU can make NVML hang"
+        ) from None
     except ClusterError:
         raise
     except Exception as error:

@@ -45,8 +45,8 @@ def read_context(files: Sequence[Path], name: str | None, chooser: str, server: 
     name = name or next(filter(None, current), None)
     if not name or not isinstance(name, str):
         choices = _choices(documents, "context")
-        raise NoKubeconfigError(f"{subject} has no current context: use {chooser}{choices}")
-    _, context = _entry(documents, "context", name, subject, f": check {chooser}")
+        raise NoKubeconfigError(f"{subject} has no current context. Choose one with {chooser}{choices}")
+    _, context = _entry(documents, "context", name, subject, f". Check {chooser}")
     file, cluster = _entry(documents, "cluster", context.get("cluster"), subject)
     user_name = context.get("user")
     user_file, user = _entry(documents, "user", user_name, subject) if user_name else (file, {})
@@ -90,7 +90,7 @@ def _entries(document: Section, kind: str) -> list[Section]:
 def _entry(
     documents: Documents, kind: str, name: object, subject: str, hint: str = ""
 ) -> tuple[Path, Section]:
-    named = f" named {name!r}" if _is_safe_to_show(name) else " of the name in use"
+    named = f" named {name!r}" if _is_safe_to_show(name) else " with the requested name"
     for file, document in documents.items():
         found = [entry.get(kind) for entry in _entries(document, kind) if entry.get("name") == name]
         if len(found) > 1:
@@ -111,7 +111,7 @@ def _choices(documents: Documents, kind: str) -> str:
     every = (entry.get("name") for document in documents.values() for entry in _entries(document, kind))
     names = sorted(set(map(str, filter(_is_safe_to_show, every))))
     more = ", …" if len(names) > _MOST_NAMES else ""
-    return f" (it has {', '.join(names[:_MOST_NAMES])}{more})" if names else ""
+    return f" (the kubeconfig has {', '.join(names[:_MOST_NAMES])}{more})" if names else ""
 
 
 def _address(file: Path, server: object) -> str:
@@ -121,4 +121,4 @@ def _address(file: Path, server: object) -> str:
             return url.netloc.rpartition("@")[2]
     except ValueError:
         pass
-    raise ClusterError(f"the kubeconfig {file} gives no http or https URL as the cluster's server")
+    raise ClusterError(f"the cluster's server in the kubeconfig {file} is not an http or https URL")

@@ -104,7 +104,7 @@ def match(nodes: Iterable[ClusterNode], system_uuid: str, boot_id: str) -> Clust
     if len(same_boot) == 1:
         return same_boot[0]
     names = ", ".join(node.name for node in candidates)
-    how_many = "several have" if same_boot else "none has"
+    how_many = "several of them have" if same_boot else "none of them has"
     raise ClusterError(f"the Nodes {names} share the system UUID {uuid}, and {how_many} the host's boot id")
 
 

@@ -1,6 +1,7 @@
 """What a pod's spec and status say, for the rules."""
 
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 
 from gpunode.kube.objects import Object, name_of
@@ -86,3 +87,14 @@ def some(names: Iterable[str]) -> str:
 
 def named(pods: Iterable[Object]) -> str:
     return some(map(name_of, pods))
+
+
+def subject(pods: Sequence[Object], singular: str, plural: str) -> str:
+    """Return the start of a sentence about the pods, with the form of the verb that suits their number."""
+    return f"The pod {named(pods)} {singular}" if len(pods) == 1 else f"The pods {named(pods)} {plural}"
+
+
+def kubectl(verb: str, pod: Object) -> str:
+    """Return a kubectl command line for the pod, such as "kubectl logs -n ml train-0"."""
+    metadata = pod["metadata"]
+    return f"kubectl {verb} {shlex.join(['-n', metadata.get('namespace', 'default'), metadata['name']])}"

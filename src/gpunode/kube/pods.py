@@ -49,7 +49,7 @@ def parse_pod(pod: Object) -> Pod:
 def blockers(pods: Iterable[Pod]) -> list[str]:
     """Return a sentence for each pod that a drain must not evict."""
     return [
-        f"Pod {pod} has no controller, so nothing would bring it back after an eviction."
+        f"Pod {pod} has no controller, so nothing would recreate it after an eviction."
         for pod in pods
         if pod.controller_uid is None and not pod.stays and not pod.is_terminating
     ]

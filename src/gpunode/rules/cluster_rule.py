@@ -13,13 +13,31 @@ CLUSTER = "(cluster)"  # The name of its report, which no Node can have.
 
 
 @dataclass(frozen=True)
+class SettingFix:
+    """A fix that `gpunode apply` makes only when a setting asks for it."""
+
+    setting: str
+    change: str  # What the setting does, in words that follow "gpunode does not".
+    follow_up: str  # What is left for the user, in words that follow "and then".
+    is_in_target: bool  # Whether the Node's host is one of this run's.
+
+    @property
+    def next_step(self) -> str:
+        where = "" if self.is_in_target else " with the Node's host in TARGET"
+        return (
+            f"gpunode does not {self.change} unless you ask. "
+            f"Run `gpunode apply --data {self.setting}`{where}, and then {self.follow_up}."
+        )
+
+
+@dataclass(frozen=True)
 class ClusterFault:
     evidence: str
     remedy: str
     node: str = ""  # The Node that has it; empty for the cluster as a whole.
     severity: Severity | None = None  # Where this case differs from the rule's.
     breaks: str | None = None
-    setting: str = ""  # The setting with which `gpunode apply` would fix it.
+    setting_fix: SettingFix | None = None  # Shown in place of the remedy.
     # A fault is hidden by an error that explains its rule and affects something that the fault depends on.
     # Both tuples hold Node names and "namespace/pod"s, and default to the fault's own Node.
     affects: tuple[str, ...] | None = None

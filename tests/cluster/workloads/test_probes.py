@@ -33,7 +33,7 @@ def test_the_probes_patch_applies_keeps_every_check_and_is_then_empty(server, gp
     ]
     limited = server.limited_kubeconfig(documented_rules("probes"))
     code, patch, said = gpunode("probes", name, "--load-time=20m", kubeconfig=limited)
-    assert code == 0 and "livenessProbe of container http: its httpGet check stays" in said
+    assert code == 0 and "livenessProbe of container http: the existing httpGet check stays" in said
     assert "livenessProbe of container binary" in said and ("waits for ever" in said) == (
         kind == "Deployment"
     )

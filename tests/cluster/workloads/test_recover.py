@@ -38,7 +38,7 @@ def test_recover_evicts_one_pod_and_checks_its_successor(
     status, document, shown = gpunode("recover", "default/sick", "-y", "--json", kubeconfig=limited)
     report = document["recovery"]
     assert (status, report["new_pod"], report["after"][0]["result"]) == (code, "default/new", result)
-    assert "is paused" in shown and "1 of them is ready" in shown and "Could not check" not in shown
+    assert "is paused" in shown and "1 of them is ready" in shown and "gpunode could not check" not in shown
     assert bool(report["causes"]) == (result == "failed")
     assert staying(server) == ["new", "well"]
     assert server.request("GET", path_of("deployments", "web", "default"))["metadata"]["generation"] == 1
@@ -59,7 +59,7 @@ def test_recover_with_the_fewest_rights_restarts_and_claims_no_pass(server, gpun
         "could not check: the kubeconfig's user needs the RBAC verbs `get` and `create` on `pods/exec`"
         in text
     )
-    assert "Could not check that a new pod can be placed" in text and "`create` on `pods`" in text
+    assert "could not check that a new pod can be scheduled" in text and "`create` on `pods`" in text
 
 
 def test_recover_changes_nothing_unless_confirmed(server, gpunode, monkeypatch):
@@ -87,7 +87,7 @@ def test_recover_spares_a_pod_that_took_the_name_meanwhile(server, gpunode, monk
 
     monkeypatch.setattr("sys.stdin", User())
     code, _, said = gpunode("recover", "web-0")
-    assert code == 1 and "was replaced or removed meanwhile" in said
+    assert code == 1 and "was replaced or removed in the meantime" in said
     assert staying(server) == ["web-0"]
 
 
@@ -99,7 +99,7 @@ def test_recover_keeps_to_a_budget_unless_told_and_then_times_out(server, gpunod
     assert staying(server) == ["sick"]
     code, document, _ = gpunode("recover", "sick", "-y", "--ignore-budget", "--timeout=1", "--json")
     assert (code, document["recovery"]["action"], staying(server)) == (1, "delete", [])
-    assert document["recovery"]["problem"] == "Deployment default/web has made no new pod"
+    assert document["recovery"]["problem"] == "Deployment default/web has not created a new pod"
 
 
 def test_recover_goes_on_when_the_evictions_answer_is_lost(server, gpunode, after_writes):
@@ -187,7 +187,7 @@ def test_recover_refuses_a_pod_that_has_outlived_what_it_needs(server, gpunode):
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     claims = path_of("persistentvolumeclaims", "", "default")
     server.request("POST", claims, {"metadata": {"name": "weights"}, "spec": claim})
-    assert "check that these are still there: login." in said()
+    assert "check that these still exist: login." in said()
     server.request("DELETE", claims + "/weights")
     assert "PersistentVolumeClaim weights is being deleted" in said()
 

@@ -85,7 +85,7 @@ def test_smoke_reports_each_node_under_the_restricted_profile(server, gpunode, a
     }
     by_node = {row["node"]: row for row in document["smoke"]}
     assert by_node["no-sandbox"]["causes"][0]["rule"] == "runtime-not-registered"
-    assert "in use, by default/holder" in by_node["gpu"]["check"]["detail"]
+    assert "in use by default/holder" in by_node["gpu"]["check"]["detail"]
     assert made["good"]["runtimeClassName"] == "nvidia" and "runtimeClassName" not in made["runc"]
     assert {"key": "sku", "operator": "Exists"} in made["good"]["tolerations"]
     assert (code, max(at_once), staying(server)) == (1, 2, ["holder"])
@@ -108,7 +108,7 @@ def test_smoke_goes_by_the_scheduler_unless_that_could_preempt(server, gpunode, 
     after_writes("pods", cluster)
     code, document, _ = gpunode("smoke", "--json")
     assert (code, results(document)) == (1, {"gpu": "not-checked", "shared": "passed"})
-    assert "scheduler does not place" in document["smoke"][0]["check"]["detail"]
+    assert "scheduler cannot place" in document["smoke"][0]["check"]["detail"]
     assert staying(server) == ["batch"]
 
 

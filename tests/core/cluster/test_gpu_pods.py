@@ -108,7 +108,7 @@ def refusal(child, owner, others=(), is_eviction=True):
         ("Job", {"backoffLimitPerIndex": 0}, "backoffLimitPerIndex"),
         ("Job", {"backoffLimit": 0, "podFailurePolicy": {"rules": [IGNORE, FAIL]}}, ""),
         ("Job", {"podFailurePolicy": {"rules": [FAIL, IGNORE]}}, "podFailurePolicy"),
-        ("Workflow", {}, "cannot tell"),
+        ("Workflow", {}, "unknown whether"),
     ],
 )
 def test_which_owners_bring_a_pod_back(kind, details, why):
@@ -123,7 +123,7 @@ def test_owners_that_only_seem_to():
     assert "is gone" in refusal(child, {"metadata": {"uid": "a namesake"}})
     assert "being deleted" in refusal(child, {"metadata": {"uid": "owner", "deletionTimestamp": "now"}})
     child["metadata"]["ownerReferences"][0]["apiVersion"] = "batch.volcano.sh/v1alpha1"
-    assert "cannot tell" in refusal(child, job)
+    assert "unknown whether" in refusal(child, job)
     child["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "x"}
     assert "static pod" in refusal(child, job)
 
@@ -147,7 +147,7 @@ def test_a_successor_needs_a_node():
         by_name = {obj["metadata"]["name"]: obj for obj in nodes}
         return " ".join(room.check(child, owners.Owner(owner), by_name, [child, rival]))
 
-    assert remaining(node("gpu", gpus=1)).endswith("may take the freed one first: default/rival.")
+    assert remaining(node("gpu", gpus=1)).endswith("may take the freed GPU first: default/rival.")
     assert "must go to another Node" in remaining(node("gpu", gpus=0), node("other"))
     with pytest.raises(ClusterError, match=r"advertises 0 nvidia\.com/gpu"):
         remaining(node("gpu", gpus=0), node("other", taints=[{"key": "team", "effect": "NoSchedule"}]))
@@ -186,11 +186,15 @@ WORKING = {"nvidia-smi": (0, GPU_LINE), "sh": (0, PASSING)}
 @pytest.mark.parametrize(
     ("programs", "is_patched", "words"),
     [
-        (None, True, "was not tried"),
-        ({"sh": (1, NO_DEVICES)}, True, "Fix the cause first"),
-        ({"nvidia-smi": (255, "no"), "sh": (1, f"{DEVICE}gpunode: nvidia-smi 255")}, True, "exits with 255"),
+        (None, True, "could not try nvidia-smi"),
+        ({"sh": (1, NO_DEVICES)}, True, "Fix the cause before"),
+        (
+            {"nvidia-smi": (255, "no"), "sh": (1, f"{DEVICE}gpunode: nvidia-smi 255")},
+            True,
+            "exited with status 255",
+        ),
         ({"sh": (0, PASSING)}, False, "not on the PATH"),
-        ({"sh": (1, DEVICE + NO_DEVICES)}, False, "would kill it"),
+        ({"sh": (1, DEVICE + NO_DEVICES)}, False, "would kill the container"),
     ],
 )
 def test_no_probe_goes_where_it_would_kill_a_container_that_has_its_gpu(programs, is_patched, words):
@@ -235,7 +239,7 @@ def test_probes_go_only_where_nvidia_smi_can_pass():
     blind = probes_of(container(env={"NVIDIA_DRIVER_CAPABILITIES": "compute"}))
     assert (blind.patch, len(blind.omitted)) == ({}, 2)
     assert probes_of(container(0, env={"NVIDIA_VISIBLE_DEVICES": "all"})).patch
-    for chosen, why in [("proxy", "asks for no GPU"), ("typo", "only main, proxy")]:
+    for chosen, why in [("proxy", "asks for no GPU"), ("typo", "it has main, proxy")]:
         with pytest.raises(ClusterError, match=why):
             probes_of(container(), container(0, "proxy"), chosen=chosen)
 
@@ -327,7 +331,7 @@ def test_holders_by_gpu(seen):
         "renewed": (None, None),
     }
     assert gpu.held_bytes == 123 << 20 and "on the host, outside any pod: 3 MiB" in text
-    assert "default/stowaway: granted none" in text
+    assert "default/stowaway: no GPU granted" in text
 
 
 @pytest.mark.parametrize("processes", [None, [process(IN_TRAIN, None)], [process("", 5)]])

@@ -174,7 +174,7 @@ def test_a_module_that_is_only_not_loaded_gets_no_second_driver(fleet):
     host = fleet.hosts["gpu"] = KernelHost(fleet.directory / "gpu")
     host.unloaded()
     operator.lacks_driver(host)
-    assert values(fleet)["driver"]["enabled"] is False and "would be a second one" in fleet.said
+    assert values(fleet)["driver"]["enabled"] is False and "must not add a second driver" in fleet.said
 
 
 def with_moved_kubelet(host):
@@ -299,10 +299,10 @@ def test_hosts_that_differ_get_no_values_and_those_without_a_gpu_do_not_count(fl
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda host: host, "no engine"),
+        (lambda host: host, "no container engine"),
         (lambda host: working.on_crio(host).containerd("[broken"), "config.toml:1"),
-        (lambda host: working.on_crio(host).containerd(), "name it in gpu_runtimes"),
-        (lambda host: host.containerd().write(TOOLKIT_CONFIG, REFUSES_VARIABLE), "does not read CDI"),
+        (lambda host: working.on_crio(host).containerd(), "name the right one in gpu_runtimes"),
+        (lambda host: host.containerd().write(TOOLKIT_CONFIG, REFUSES_VARIABLE), "does not use CDI"),
     ],
 )
 def test_a_host_without_an_answer_withholds_the_values_of_all(fleet, spoil, cause):

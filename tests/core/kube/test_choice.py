@@ -49,26 +49,30 @@ def test_what_was_named_never_gives_way_to_something_else(workstation, monkeypat
     pointing_at(workstation.default, "https://localhost:3")
     assert "No such file" in refusal(Choice("absent", None))
     assert "its name is empty" in refusal(Choice("", None))
-    assert "only $KUBECONFIG takes a list" in refusal(Choice("a:b", None))
+    assert "only $KUBECONFIG accepts a list" in refusal(Choice("a:b", None))
     monkeypatch.setenv("KUBECONFIG", "absent")
-    assert "no file of $KUBECONFIG (absent) exists" in refusal(Choice(None, None))
+    assert "none of the files in $KUBECONFIG (absent) exists" in refusal(Choice(None, None))
     (workstation.directory / "bad").write_text("a: b: c")
     monkeypatch.setenv("KUBECONFIG", f"{workstation.default}:{workstation.directory}/bad")
     assert "bad is not valid YAML at line 1" in refusal(Choice(None, None))
 
 
 def test_the_kubeconfig_of_k3s_is_offered_and_not_taken(workstation, monkeypatch):
-    assert refusal(Choice(None, None)).endswith("does not exist. Give --kubeconfig FILE")
+    assert refusal(Choice(None, None)).endswith("does not exist. Name a kubeconfig with --kubeconfig FILE")
     pointing_at(workstation.k3s, "https://localhost:1")
-    assert refusal(Choice(None, None)).endswith(f"this machine's k3s: export KUBECONFIG={workstation.k3s}")
+    assert refusal(Choice(None, None)).endswith(
+        f"this machine's k3s cluster, run `export KUBECONFIG={workstation.k3s}`"
+    )
     monkeypatch.setattr(os, "access", lambda path, mode: False)
-    assert refusal(Choice(None, None)).endswith(f"run as root with --kubeconfig {workstation.k3s}")
+    assert refusal(Choice(None, None)).endswith(f"run gpunode as root with --kubeconfig {workstation.k3s}")
 
 
 def test_a_message_names_the_flag_or_the_setting(workstation, in_a_pod):
     file = str(pointing_at(workstation.default, "https://localhost:1", "dev"))
-    assert refusal(Choice(None, "prod")).endswith("no context named 'prod': check --context (it has dev)")
-    with pytest.raises(ClusterError, match="check gpu_kube_context"):
+    assert refusal(Choice(None, "prod")).endswith(
+        "no context named 'prod'. Check --context (the kubeconfig has dev)"
+    )
+    with pytest.raises(ClusterError, match="Check gpu_kube_context"):
         Cluster(file, "prod").nodes()
     workstation.default.write_text("")
     with pytest.raises(ClusterError, match="it is empty"):
@@ -87,7 +91,7 @@ def test_the_inventory_names_the_cluster_unless_a_flag_does():
     assert choose(None, "viewer", hosts) == Choice("/prod", "viewer", "--context")
     assert choose("/dev", None, hosts) == Choice("/dev", None)
     assert choose(None, None, {"b": hosts["b"]}) == Choice(None, None)
-    with pytest.raises(ClusterError, match="c and d differ in gpu_kubeconfig"):
+    with pytest.raises(ClusterError, match="c and d have different values for gpu_kubeconfig"):
         choose(None, None, {**hosts, "d": settings_from({"gpu_kubeconfig": "/dev"})})
 
 

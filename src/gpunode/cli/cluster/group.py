@@ -22,8 +22,8 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup)
 @click.pass_context
 def cluster(context: click.Context) -> None:
-    """The Kubernetes side: from a correct host to a pod that has its GPU.
+    """Check and set up a Kubernetes cluster so that its pods get their GPUs.
 
-    The cluster is the one that kubectl would reach, or that of --kubeconfig and --context.
+    These commands use the same cluster as kubectl, unless you pass --kubeconfig or --context.
     """
     context.obj.command = f"cluster {context.invoked_subcommand}"

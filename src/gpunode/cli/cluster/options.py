@@ -32,12 +32,12 @@ MOST_REPLICAS = 1000  # Far beyond any use; it catches a typing mistake.
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _LONGEST = 24 * 3600
 
-namespace_option = click.option("-n", "--namespace", help="In place of the context's namespace.")
+namespace_option = click.option("-n", "--namespace", help="Use this namespace instead of the context's.")
 time_slicing_option = click.option(
     "--time-slicing",
     type=click.IntRange(1, MOST_REPLICAS),
     metavar="N",
-    help="Let N pods share each GPU; 1 for no sharing.",
+    help="Let N pods share each GPU. 1 turns sharing off.",
 )
 
 
@@ -50,9 +50,9 @@ def duration(text: str | int) -> int:
 
 
 def cluster_options(command: Command) -> Command:
-    text = "The kubeconfig's context, in place of its current one."
+    text = "Use this kubeconfig context instead of the current one."
     command = click.option("--context", help=text)(command)
-    text = "This kubeconfig, in place of gpu_kubeconfig, $KUBECONFIG or ~/.kube/config."
+    text = "Use this kubeconfig instead of gpu_kubeconfig, $KUBECONFIG or ~/.kube/config."
     return click.option("--kubeconfig", metavar="FILE", type=click.Path(readable=False), help=text)(command)
 
 
@@ -68,8 +68,8 @@ def choose(kubeconfig: str | None, context: str | None, hosts: Mapping[str, Sett
     if len(meant) > 1:
         first, second, *_ = meant.values()
         raise ClusterError(
-            f"{first} and {second} differ in gpu_kubeconfig or gpu_kube_context: "
-            "choose the hosts of one cluster with --limit, or give --kubeconfig"
+            f"{first} and {second} have different values for gpu_kubeconfig or gpu_kube_context. "
+            "Choose the hosts of one cluster with --limit, or pass --kubeconfig"
         )
     return Choice(*next(iter(meant)), FLAG if context else SETTING)
 
@@ -90,7 +90,10 @@ class ClusterContext:
         """Build it from the values of `cluster_options`, `target_options` and `snapshot_option`."""
         has_hosts = any(source.get(key) for key in ("target", "snapshot", "limit"))
         if not has_hosts and any(pair.startswith("gpu_kube") for pair in source.get("data", ())):
-            raise click.UsageError("with no TARGET, name the cluster with --kubeconfig and --context")
+            raise click.UsageError(
+                "gpu_kubeconfig and gpu_kube_context need a TARGET. "
+                "Without one, name the cluster with --kubeconfig and --context"
+            )
         return cls(kubeconfig, context, Source(**source) if has_hosts else None)
 
     @cached_property

@@ -13,7 +13,7 @@ from gpunode.rules.cluster.model.node_needs import ENVVAR, KUBELET_ROOT, OPERATO
 
 _CONFIG_MAP, _CONFIG = "time-slicing", "default"
 _STOCK_FLAGS = {ACCEPT_ENVVAR: True, ACCEPT_MOUNTS: False}
-_APPLY_FIRST = "Run `gpunode apply`, with the same settings, before Helm"
+_APPLY_FIRST = "Run `gpunode apply` with the same settings before you run Helm"
 
 
 @dataclass(frozen=True)
@@ -84,21 +84,25 @@ def _operator_notices(needs: NodeNeeds) -> Iterator[str]:
     driver = needs.host.driver
     if driver and not needs.driver_is_operators and not (driver.loaded and driver.library):
         yield (
-            "The host's own driver does not work yet, and the Operator's would be a second one. "
-            "Fix it as `gpunode doctor` says, or remove it and ask again."
+            "The driver that is installed on the host does not work yet, and the GPU Operator must not add "
+            "a second driver. Run `gpunode doctor` to see how to fix the driver. "
+            "If the Operator should provide it instead, remove it and run this command again."
         )
     if not needs.toolkit_is_operators:
         strategies = ("cdi-cri",) if uses_cdi else needs.strategies
         blockers = needs.blockers(strategies, needs.runtime_class, with_driver=False)
-        yield from (f"{_APPLY_FIRST}: {blocker}." for blocker in blockers)
+        yield from (f"{_APPLY_FIRST}, because {blocker}." for blocker in blockers)
     elif isinstance(engine, K3sFamily) and needs.files.is_rewritten and not engine.template.lists_detected:
         yield (
-            f"With {engine.template_path}, {engine.name} does not add the Operator's handlers by itself; "
-            f"see `gpunode explain {TEMPLATE_RULE}`."
+            f"Because of {engine.template_path}, {engine.name} does not add the GPU Operator's runtimes by "
+            f"itself. Run `gpunode explain {TEMPLATE_RULE}` for the fix."
         )
     is_ignored = needs.files.is_rewritten or not needs.toolkit_is_operators
     if is_ignored and needs.is_default != engine.defaults_to_toolkit:
-        yield f"The chart cannot change the default runtime of {engine.name} here. `gpunode apply` can."
+        yield (
+            f"The chart cannot change the default runtime of {engine.name} on this host. "
+            "Run `gpunode apply` to change it."
+        )
     has_hook = needs.files.runtime == "crio" and needs.toolkit_is_operators
     if not (uses_cdi or needs.is_default or has_hook):
         yield f"GPU pods need `runtimeClassName: {_operators_class(needs)}`."
@@ -116,16 +120,22 @@ def for_device_plugin(needs: NodeNeeds, replicas: int) -> Answer:
         "config": replicas > 1 and {"default": _CONFIG, "map": {_CONFIG: plugin.config_text(replicas)}},
     }
     notices = [
-        f"The plugin will not work yet: {blocker}. See `gpunode doctor`, with the same settings."
+        f"The device plugin will not work yet, because {blocker}. "
+        "Run `gpunode doctor` with the same settings for details."
         for blocker in needs.blockers(settings.strategies, settings.runtime_class)
     ]
     if needs.host.operator.installer:
-        notices += ["The GPU Operator runs here, and brings a plugin unless devicePlugin.enabled is false."]
+        notices += [
+            "The GPU Operator runs on this host. "
+            "It deploys its own device plugin unless devicePlugin.enabled is false."
+        ]
     if needs.has_mig:
-        notices.append("MIG is on. Add migStrategy, single or mixed, or no instance is advertised.")
+        notices.append(
+            "MIG is on. Set migStrategy to single or mixed, or the Node will advertise no MIG instance."
+        )
     notices.append(
-        f"The chart needs the RuntimeClass {settings.runtime_class}, and without Node Feature Discovery the "
-        f"label {plugin.PRESENT}=true. `gpunode cluster apply` sets both up."
+        f"The chart needs the RuntimeClass {settings.runtime_class}. Without Node Feature Discovery, it also "
+        f"needs the Node label {plugin.PRESENT}=true. Run `gpunode cluster apply` to set up both."
     )
     return Answer({key: value for key, value in values.items() if value}, notices)
 

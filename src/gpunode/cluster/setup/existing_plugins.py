@@ -28,13 +28,13 @@ class ExistingPlugins:
         uid = self.ours["metadata"]["uid"] if self.ours else ""
         for running in node.plugins:
             if (controller_of(running.pod) or {}).get("uid") != uid:
-                return f"the pod {running.name} is a device plugin"
+                return f"the pod {running.name} already runs a device plugin"
         if node.has_dra_driver:
             return f"a DRA driver serves the GPUs of the Node {node.name}"
         may_be_ours = self.ours and (node.plugins or node.labels.get(plugin.PRESENT) == "true")
         # Bottlerocket runs the plugin as a service, and clouds have plugins of their own.
         if node.advertised and not may_be_ours:
-            return f"a device plugin advertises GPUs on the Node {node.name} already"
+            return f"a device plugin already advertises GPUs on the Node {node.name}"
         return ""
 
     @cached_property
@@ -44,7 +44,10 @@ class ExistingPlugins:
         if policy is not None and (policy.get("devicePlugin") or {}).get("enabled") is not False:
             return "the GPU Operator runs the device plugin"
         for found in self.others:
-            return f"the DaemonSet {name_of(found)}, of {owner_of(found) or 'gpunode'}, is a device plugin"
+            return (
+                f"the DaemonSet {name_of(found)}, which belongs to {owner_of(found) or 'gpunode'}, already "
+                "runs a device plugin"
+            )
         return next(filter(None, map(self.on, self.index.gpu_nodes.values())), "")
 
     def selected_by_label(self, node: GpuNode) -> tuple[list[Object], list[Object]]:

@@ -32,7 +32,9 @@ def ask(hosts: Iterable[ExaminedHost], question: Callable[[NodeNeeds], T]) -> As
             else:
                 asked.without_gpu.append(host.name)
         except NotCollectedError as gap:
-            asked.unknown[host.name] = f"its snapshot does not cover {gap.wanted[1]}; take it again"
+            asked.unknown[host.name] = (
+                f"the host's snapshot does not cover {gap.wanted[1]}. Take a new snapshot"
+            )
         except (NotCheckedError, FileError) as error:
             asked.unknown[host.name] = str(error)
     return asked

@@ -65,7 +65,10 @@ class Planner:
         if not view.hosts:
             self.nodes = list(self.index.gpu_nodes.values())
             if not self.nodes:
-                self.setup.notices.append("No Node shows a sign of a GPU. With a TARGET, the hosts can tell.")
+                self.setup.notices.append(
+                    "No Node advertises a GPU or is labelled as having one. "
+                    "Pass the GPU hosts as TARGET, so that gpunode can look for GPUs on them."
+                )
             return
         asked = fleet.ask(view.hosts, lambda needs: needs)
         names = {host.name: name for name, host in view.joined.by_node.items()}
@@ -75,15 +78,20 @@ class Planner:
             if host.name not in names:
                 is_meant = kubernetes.has_kubelet(host.host.snapshot)
                 said = self.setup.problems if is_meant else self.setup.notices
-                said.append(f"{host.name} is left out: {view.joined.unmatched.get(host.name, 'no Node')}.")
+                said.append(
+                    f"gpunode skipped {host.name}: "
+                    f"{view.joined.unmatched.get(host.name, 'it matches no Node')}."
+                )
             elif host.name in asked.unknown:
-                self.setup.problems.append(f"{host.name} is left out: {asked.unknown[host.name]}.")
+                self.setup.problems.append(f"gpunode skipped {host.name}: {asked.unknown[host.name]}.")
             else:
                 self.needs[names[host.name]] = asked.answers[host.name]
         if not self.needs:
-            why = " ".join([*self.setup.problems, *self.setup.notices][:3]) or "None has a GPU."
+            why = " ".join([*self.setup.problems, *self.setup.notices][:3]) or "None of the hosts has a GPU."
             address = self.api.context.address
-            raise ClusterError(f"no host of TARGET is a GPU Node to set up at {address}. {why}")
+            raise ClusterError(
+                f"no host in TARGET is a GPU Node that gpunode can set up in the cluster at {address}. {why}"
+            )
         self.nodes = [self.index.nodes[name] for name in self.needs]
 
     def _class_names(self) -> list[str]:
@@ -99,14 +107,14 @@ class Planner:
         lacking = [node for node, needs in self.needs.items() if handler not in needs.handlers]
         if before and (owner := owner_of(before)):
             if handler != name and (lacking or not (self.needs or is_nvidia(handler))):
-                return left(manifest, before, f"{owner} owns it, and gives it the handler {handler}", True)
+                return left(manifest, before, f"{owner} owns it, and has set its handler to {handler}", True)
             return left(manifest, before, f"{owner} owns it")
         if self.index.policy is not None:
             return left(manifest, before, _OPERATORS)
         if lacking and name == NVIDIA:
             self.setup.notices.append(
-                f"{len(lacking)} of the Nodes, such as {lacking[0]}, lack the handler {name}. "
-                "`gpunode apply` adds it."
+                f'The "{name}" runtime is missing on {len(lacking)} of the Nodes, such as {lacking[0]}. '
+                "Run `gpunode apply` to add it."
             )
         return tried(self.api, manifest, before)
 
@@ -126,14 +134,18 @@ class Planner:
         needed = f"RuntimeClass {hosts.runtime_class}"
         step = next(step for step in self.setup.steps if step.subject == needed)
         if step.falls_short or (step.before is None and not step.writes):
-            return f"it needs a {needed} with the toolkit's handler"
+            return f"the device plugin needs a {needed} whose handler is an NVIDIA runtime"
         wanted = Deployment(hosts, options.image or earlier.image, options.replicas or earlier.replicas)
         pair = [
             tried(self.api, wanted.config_map, config_map),
             tried(self.api, wanted.daemon_set, self.existing.ours),
         ]
         if refused := next((step for step in pair if step.action == "leave"), None):
-            return refused.reason if refused is pair[1] else f"{refused.subject} is left: {refused.reason}"
+            return (
+                refused.reason
+                if refused is pair[1]
+                else f"gpunode must leave {refused.subject} alone: {refused.reason}"
+            )
         self.setup.steps += pair
         self.setup.notices += self._plugin_notices(wanted, pair[1])
         return wanted
@@ -151,7 +163,10 @@ class Planner:
             return "the Nodes need different settings"
         settings = next(iter(asked.answers.values()), self.earlier.hosts)
         if self.existing.ours and settings != self.earlier.hosts and (outside := self._outside_target()):
-            return f"its settings would also change on the Node {outside[0]}, whose host is not in TARGET"
+            return (
+                f"the plugin's settings would also change on the Node {outside[0]}, whose host is not in "
+                "TARGET"
+            )
         for name in self.needs:
             if blocker := self._blocker_on(name, settings):
                 return f"on the Node {name}, {blocker}"
@@ -168,29 +183,48 @@ class Planner:
             return ""
         handler = self.index.handlers_by_class.get(settings.runtime_class, settings.runtime_class)
         for blocker in needs.blockers(settings.strategies, handler):
-            return f"{blocker}; see `gpunode doctor`"
+            return f"{blocker}. Run `gpunode doctor` for details"
         if needs.has_mig:
-            return "MIG is on, which takes the plugin's chart and its migStrategy"
+            return (
+                "MIG is on, so the device plugin must be installed from its Helm chart, with migStrategy set"
+            )
         if (settings.driver_root or "/") != needs.driver_root:
-            return f"the driver root is {needs.driver_root}"
-        return "the plugin needs SYS_ADMIN" if needs.plugin_needs_sys_admin and not settings.sys_admin else ""
+            return (
+                f"the driver root is {needs.driver_root}, and the plugin is set to use "
+                f"{settings.driver_root or '/'}"
+            )
+        return (
+            "the plugin needs the SYS_ADMIN capability"
+            if needs.plugin_needs_sys_admin and not settings.sys_admin
+            else ""
+        )
 
     def _plugin_notices(self, wanted: Deployment, step: Step) -> Iterator[str]:
         if step.action == "change":
-            yield "The device plugin's pods are replaced, Node by Node. Running GPU pods keep their GPUs."
+            yield (
+                "The pods of the device plugin will be replaced, one Node at a time. "
+                "Running GPU pods keep their GPUs."
+            )
             if wanted.replicas != self.earlier.replicas:
                 yield (
-                    f"Each GPU will count as {wanted.replicas}, not {self.earlier.replicas}. Pods that run "
-                    "now may not be counted against that until they are replaced."
+                    f"The number of replicas of each GPU changes from {self.earlier.replicas} to "
+                    f"{wanted.replicas}. Pods that are running now may not count against the new number "
+                    "until they are replaced."
                 )
             if wanted.hosts.strategies != self.earlier.hosts.strategies:
-                yield "Containers of existing GPU pods restart with the old strategy; replace those pods."
+                yield (
+                    "Containers of existing GPU pods keep the old deviceListStrategy when they restart. "
+                    "Recreate those pods."
+                )
         if step.writes and wanted.replicas > 1:
             yield "Pods that share a GPU share its memory, and nothing isolates them."
         if step.action == "create" and (not self.needs or self._outside_target()):
-            yield "The plugin's settings were not held against hosts that are not in TARGET."
+            yield "gpunode did not check the plugin's settings against hosts that are not in TARGET."
         if self.options.image is None and wanted.image != plugin.IMAGE:
-            yield f"The plugin keeps its image {wanted.image}. This gpunode would choose {plugin.IMAGE}."
+            yield (
+                f"The device plugin keeps its image {wanted.image}. "
+                f"The default in this version of gpunode is {plugin.IMAGE}."
+            )
 
     def _label(self, node: GpuNode, deployed: Deployment | None) -> Step:
         manifest: Object = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name}}
@@ -206,13 +240,16 @@ class Planner:
             return left(manifest, node.object, "its GPUs are not meant for a device plugin")
         present, added = self.existing.selected_by_label(node)
         if added and (len(present + added) > 1 or self.existing.on(node)):
-            reason = f"the label would start {name_of(added[-1])} beside another device plugin"
+            reason = f"the label would start {name_of(added[-1])} on a Node that has another device plugin"
             return left(manifest, node.object, reason)
         if deployed and (blocker := self._blocker_on(node.name, deployed.hosts)):
             reason = f"the label would start the device plugin, but {blocker}"
             return left(manifest, node.object, reason, falls_short=True)
         for daemon_set in added:
-            notice = f"The label starts the DaemonSet {name_of(daemon_set)} on its Nodes."
+            notice = (
+                f"The label {PRESENT}=true starts the DaemonSet {name_of(daemon_set)} on each Node that gets "
+                "it."
+            )
             if notice not in self.setup.notices:
                 self.setup.notices.append(notice)
         return tried(self.api, manifest, node.object)

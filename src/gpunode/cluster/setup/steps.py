@@ -27,7 +27,9 @@ Result = Literal["applied", "not-applied", "unknown"]
 
 class ChangedError(ClusterError):
     def __init__(self, subject: str) -> None:
-        super().__init__(f"{subject} has changed since the diff was made")
+        super().__init__(
+            f"{subject} changed after the diff was shown. Run the command again to see a new diff"
+        )
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,10 @@ class Setup:
         for step in self.writes:
             again = now.get(step.subject)
             if again and again.action == "leave":
-                raise ClusterError(f"since the diff was made, {step.subject} must be left: {again.reason}")
+                raise ClusterError(
+                    "the cluster changed after the diff was shown, and gpunode must now leave "
+                    f"{step.subject} alone: {again.reason}"
+                )
             if again is None or not step.starts_from(again.before) or again.manifest != step.manifest:
                 alone = [other for other in fresh.steps if other.action == "leave" and again is None]
                 because = "".join(
@@ -124,7 +129,7 @@ def tried(api: Api, manifest: Object, before: Object | None) -> Step:
         now, after = _send(api, step, dry_run=True)
     except RefusedError as refusal:
         if conflict := refusal.causes.get("FieldManagerConflict"):
-            return left(manifest, before, f"another field manager has set a field ({conflict})", True)
+            return left(manifest, before, f"another field manager owns one of its fields ({conflict})", True)
         raise
     old, new = (yaml_text.dump(_shown(_content(obj))).splitlines(True) if obj else [] for obj in (now, after))
     diff = "".join(list(difflib.unified_diff(old, new))[2:])

@@ -52,7 +52,7 @@ def of_nvidia_smi(code: int, text: str) -> GpuCheck:
     if code == 0 and gpus and "Unable to determine" not in text:
         return GpuCheck(result="passed", detail="; ".join(gpus), gpus=gpus)
     said = " ".join(line for line in lines if line not in gpus)[:400] or "it lists no GPU"
-    return GpuCheck(result="failed", detail=f"nvidia-smi exits with {code}: {said}", gpus=gpus)
+    return GpuCheck(result="failed", detail=f"nvidia-smi exited with status {code}: {said}", gpus=gpus)
 
 
 def of_script(text: str, expects_nvidia_smi: bool = False) -> GpuCheck:
@@ -70,9 +70,9 @@ def of_script(text: str, expects_nvidia_smi: bool = False) -> GpuCheck:
         check = of_nvidia_smi(int(code), said)
     if not devices:
         more = "" if check.result == "passed" else f", and {check.detail}"
-        check.result, check.detail = "failed", f"it has no /dev/nvidiaN{more}"
+        check.result, check.detail = "failed", f"the container has no /dev/nvidiaN{more}"
     else:
-        check.detail = f"it has {', '.join(devices)}; {check.detail}"
+        check.detail = f"the container has {', '.join(devices)}; {check.detail}"
     check.devices = devices
     return check
 

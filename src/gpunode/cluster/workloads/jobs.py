@@ -33,21 +33,21 @@ def blockers(job: Object, pod: Object, is_eviction: bool) -> Iterator[str]:
     """Yield clauses that say why the Job would not survive the loss of the pod."""
     spec, status, actions = job["spec"], job.get("status", {}), _actions(job, is_eviction)
     if conditions_met(job) & _ENDINGS:
-        yield "has finished, so nothing would bring it back"
+        yield "has finished, so nothing would recreate the pod"
     if spec.get("suspend") or spec.get("parallelism") == 0:
-        yield "is suspended, so nothing would bring it back"
+        yield "is suspended, so nothing would recreate the pod"
     if spec.get("completions") is None and status.get("succeeded"):
-        yield "makes no more pods now that one has succeeded"
+        yield "creates no more pods, because one has already succeeded"
     if actions & {"FailJob", "FailIndex"}:
-        yield "would fail by it, under its podFailurePolicy"
+        yield "would fail under its podFailurePolicy if the pod were stopped"
     if "Count" not in actions:
         return
     failures = status.get("failed", 0) + len(status.get("uncountedTerminatedPods", {}).get("failed", []))
     if failures >= spec["backoffLimit"]:
         yield (
-            f"would fail by it: a stopped pod counts as a failure, it has had {failures}, and its "
-            f"backoffLimit is {spec['backoffLimit']}. Raise that first"
+            f"would fail, because a stopped pod counts as a failure. The Job's failure count is {failures} "
+            f"and its backoffLimit is {spec['backoffLimit']}. Raise the backoffLimit first"
         )
     of_index = annotations_of(pod).get("batch.kubernetes.io/job-index-failure-count", "0")
     if "backoffLimitPerIndex" in spec and int(of_index) >= spec["backoffLimitPerIndex"]:
-        yield f"would give up index {index_of(pod)}, which has reached backoffLimitPerIndex"
+        yield f"would give up on index {index_of(pod)}, which has reached backoffLimitPerIndex"

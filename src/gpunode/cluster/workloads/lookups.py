@@ -18,7 +18,7 @@ def named(api: Api, reference: Reference) -> Object:
         raise ClusterError(f"there is no {kinds} {name} in the namespace {namespace}")
     if len(objects) > 1:
         choices = " or ".join(f"{obj['kind'].lower()}/{name}" for obj in objects)
-        raise ClusterError(f"several workloads are named {name}: say {choices}")
+        raise ClusterError(f"several workloads are named {name}. Specify {choices}")
     return objects[0]
 
 

@@ -27,7 +27,7 @@ class Reference:
 
 def valid(name: str, what: str) -> str:
     if not _NAME.fullmatch(name):
-        raise ClusterError(f"{name!r} cannot be the name of a {what}")
+        raise ClusterError(f"{name!r} is not a valid name for a {what}")
     return name
 
 
@@ -40,11 +40,11 @@ def parse(text: str, namespace: str | None, resources: tuple[str, ...]) -> Refer
         before, resources = before[:-1], (str(resource),)
     elif resource and before != [namespace]:
         raise ClusterError(
-            f"{text} names a {resource[:-1]}, and this takes a {kinds}; "
-            f"if {before[-1]} is a namespace, give it with -n"
+            f"{text} names a {resource[:-1]}, but this command needs a {kinds}. "
+            f"If {before[-1]} is a namespace, pass it with -n"
         )
     if len(before) > 1:
-        raise ClusterError(f"{text} is none of NAME, KIND/NAME and NAMESPACE/NAME, for a {kinds}")
+        raise ClusterError(f"{text} does not name a {kinds}. Write NAME, KIND/NAME or NAMESPACE/NAME")
     if before and namespace not in (None, before[0]):
         raise ClusterError(f"{text} is in the namespace {before[0]}, but -n says {namespace}")
     namespace = before[0] if before else namespace

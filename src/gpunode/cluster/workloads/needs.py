@@ -53,11 +53,11 @@ def check_admission(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
     except RefusedError as refusal:
         said = str(refusal).rpartition(" is forbidden: ")[2]
         if "cannot create resource" in said:
-            said = "its dry run needs the RBAC verb `create` on `pods`"
+            said = "the dry run needs the RBAC verb `create` on `pods`"
         elif _FOR_ANYONE.search(said):
             raise NotComingBackError(pod, f"the API server would refuse a new pod: {said}") from None
         if "exceeded quota" not in said:  # The old pod still counts against it.
-            yield f"Could not check that a new pod is admitted: {said}"
+            yield f"gpunode could not check that the API server would accept a new pod: {said}"
 
 
 class Need(NamedTuple):
@@ -85,7 +85,7 @@ def _blocker(need: Need, found: Object | None, is_wanted: bool) -> str | None:
     if found is None:
         return f"there is no {what}, so a new pod could not start" if is_wanted else None
     if found["metadata"].get("deletionTimestamp"):
-        return f"its {what} is being deleted, and would go with it"
+        return f"its {what} is being deleted, and would disappear once the pod stops"
     data = {**found.get("data", {}), **found.get("binaryData", {})}
     lacking = [key for key in need.keys if key not in data]
     return f"the {what} has no key {lacking[0]}, so a new pod could not start" if lacking else None
@@ -100,9 +100,9 @@ def check_objects(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
         try:
             found = api.find(need.resource, need.name, pod["metadata"]["namespace"])
         except RefusedError as refusal:
-            yield f"Could not check that the {KINDS[need.resource]} {need.name} is there: {refusal}"
+            yield f"gpunode could not check that the {KINDS[need.resource]} {need.name} exists: {refusal}"
             continue
         if blocker := _blocker(need, found, need in wanted):
             raise NotComingBackError(pod, blocker)
     if secrets := sorted({need.name for need in wanted if need.resource == "secrets"}):
-        yield f"gpunode reads no Secret, so check that these are still there: {', '.join(secrets)}."
+        yield f"gpunode does not read Secrets, so check that these still exist: {', '.join(secrets)}."

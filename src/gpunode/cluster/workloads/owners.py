@@ -1,4 +1,4 @@
-"""Whether a pod's controller would bring it back, and as what."""
+"""Whether a pod's controller would recreate the pod, and as what."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 
 class NotComingBackError(ClusterError):
     def __init__(self, pod: Object, why: str) -> None:
-        super().__init__(f"the pod {name_of(pod)} was left alone: {why}")
+        super().__init__(f"gpunode did not restart the pod {name_of(pod)}: {why}")
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,11 @@ def _living(pod: Object, reference: Object, fetch: Fetch) -> Object:
     owner = fetch(str(_resource_of(reference)), reference["name"], namespace)
     its = f"its {reference['kind']} {reference['name']}"
     if owner is None or uid_of(owner) != reference["uid"]:
-        raise NotComingBackError(pod, f"{its} is gone, so nothing would bring it back")
+        raise NotComingBackError(pod, f"{its} is gone, so nothing would recreate the pod")
     if is_being_deleted(owner):
-        raise NotComingBackError(pod, f"{its} is being deleted, so nothing would bring it back")
+        raise NotComingBackError(pod, f"{its} is being deleted, so nothing would recreate the pod")
     if owner["spec"].get("replicas") == 0:
-        raise NotComingBackError(pod, f"{its} is scaled to zero, so nothing would bring it back")
+        raise NotComingBackError(pod, f"{its} is scaled to zero, so nothing would recreate the pod")
     return owner
 
 
@@ -92,21 +92,21 @@ def owner_of(pod: Object, fetch: Fetch) -> Owner:
     if MIRROR_ANNOTATION in annotations_of(pod):
         raise NotComingBackError(
             pod,
-            f"it mirrors a static pod, which the API cannot restart. On {node_of(pod)}, move its manifest "
-            "out of the kubelet's directory and back",
+            f"it is a static pod, which the Kubernetes API cannot restart. On {node_of(pod)}, move its "
+            "manifest out of the kubelet's manifest directory and then back",
         )
     if reference is None:
         raise NotComingBackError(
             pod,
-            "it has no controller, so nothing would bring it back. Make it again from its manifest, "
-            "with `kubectl replace --force -f FILE`",
+            "it has no controller, so nothing would recreate it. "
+            "Recreate it from its manifest with `kubectl replace --force -f FILE`",
         )
     if reference["kind"] not in _CONTROLLERS or not _resource_of(reference):
         raise NotComingBackError(
             pod,
-            f"gpunode cannot tell whether its {reference['kind']} {reference['name']} "
-            f"({reference['apiVersion']}) would bring it back. If you know that it does, run "
-            f"`kubectl delete pod -n {pod['metadata']['namespace']} {pod['metadata']['name']}`",
+            f"it is unknown whether its {reference['kind']} {reference['name']} ({reference['apiVersion']}) "
+            "would recreate the pod. If you know that it would, run `kubectl delete pod -n "
+            f"{pod['metadata']['namespace']} {pod['metadata']['name']}`",
         )
     controller = _living(pod, reference, fetch)
     above = controller_of(controller)
@@ -127,17 +127,23 @@ def blockers(pod: Object, owner: Owner, others: list[Object], is_eviction: bool)
     if has_ended(pod):
         yield f"it has ended ({phase(pod)}), and holds no GPU"
     if is_being_deleted(pod):
-        yield "it is being deleted already"
+        yield "it is already being deleted"
     if owner.kind != "StatefulSet":
         return
     first = spec.get("ordinals", {}).get("start", 0)
     if _ordinal(pod) not in range(first, first + spec["replicas"]):
-        yield f"its {owner} is being scaled down past it, so nothing would bring it back"
+        yield (
+            f"its {owner} is being scaled down and no longer includes this pod, so nothing would recreate "
+            "the pod"
+        )
     if spec.get("podManagementPolicy") != "Parallel":
         ready = {_ordinal(sibling) for sibling in others if is_ready(sibling)}
         if unready := [number for number in range(first, _ordinal(pod)) if number not in ready]:
             name = f"{owner.controller['metadata']['name']}-{unready[0]}"
-            yield f"its {owner} makes pods in order, and {name} is not ready: recover that one first"
+            yield (
+                f"its {owner} creates pods in order, and {name} is not ready. "
+                f"Run `gpunode cluster recover {pod['metadata']['namespace']}/{name}` first"
+            )
 
 
 def has_newer_template(pod: Object, owner: Owner) -> bool:
@@ -156,22 +162,30 @@ def has_newer_template(pod: Object, owner: Owner) -> bool:
 def consequences(pod: Object, owner: Owner, others: list[Object]) -> Iterator[str]:
     """Yield what the user should know before the pod is restarted."""
     if ready := sum(map(is_ready, others)):
-        yield f"Its other pods are left alone; {ready} of them {'is' if ready == 1 else 'are'} ready."
+        yield (
+            f"The workload's other pods are not restarted; {ready} of them {'is' if ready == 1 else 'are'} "
+            "ready."
+        )
     else:
         yield f"{owner} has no other ready pod, so it is down until the new one is ready."
     if owner.deployment and owner.deployment["spec"].get("paused"):
-        yield f"{owner} is paused and stays so. The new pod gets none of the changes made since the pause."
+        yield (
+            f"{owner} is paused and will stay paused. "
+            "The new pod gets none of the changes made since the pause."
+        )
     elif annotations_of(owner.workload).get(_REVISION) != annotations_of(owner.controller).get(_REVISION):
         yield (
             f"{owner} is in the middle of a rollout. The freed GPU goes to a pod of the new template or of "
             "the old one, whichever is scheduled first."
         )
     if has_newer_template(pod, owner):
-        yield f"The template of {owner} has changed since this pod was made. The new pod gets those changes."
+        yield (
+            f"The template of {owner} has changed since this pod was created. The new pod gets those changes."
+        )
     if owner.kind == "Job":
         yield "The Job's work starts again, from its last checkpoint if it keeps one."
         if owner.controller["spec"].get("podReplacementPolicy") == "Failed":
-            yield "If the program exits with 0 on SIGTERM, the Job takes its work as done."
+            yield "If the program exits with status 0 on SIGTERM, the Job counts its work as done."
     volumes = pod["spec"].get("volumes") or []
     if lost := [volume["name"] for volume in volumes if "emptyDir" in volume or "ephemeral" in volume]:
-        yield f"What is in these volumes is lost: {', '.join(lost)}."
+        yield f"The data in these volumes will be lost: {', '.join(lost)}."

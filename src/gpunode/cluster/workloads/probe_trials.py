@@ -46,7 +46,7 @@ class Trial:
         answer = self._nvidia_smi
         if isinstance(answer, str) or (answer and answer[0] == 0):
             return ""
-        return gpu_check.of_nvidia_smi(*answer).detail if answer else "it is not on the PATH"
+        return gpu_check.of_nvidia_smi(*answer).detail if answer else "nvidia-smi is not on the PATH"
 
     @cached_property
     def is_false_alarm(self) -> bool:
@@ -74,7 +74,7 @@ def trials_in(api: Api, workload: Object) -> Trials:
         for pod in pods:
             if state.is_running(pod, name) and not state.is_being_deleted(pod) and _image(pod, name) == image:
                 return Trial(gpu_check.runner(api, pod, name), name_of(pod))
-        return Trial(None, "no pod runs it with this image")
+        return Trial(None, "no pod runs the container with the template's image")
 
     return trial
 

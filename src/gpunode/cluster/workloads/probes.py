@@ -71,7 +71,8 @@ def _new(**timing: int) -> Object:
 def _shell(container: Object, options: ProbeOptions, trial: Trial) -> str | None:
     if options.shell and not trial.blocker and not trial.passes([options.shell, "-c", ":"]):
         raise ClusterError(
-            f"--shell {options.shell} does not run in {trial.where}, so its probe would kill it"
+            f"--shell {options.shell} does not run in {trial.where}, so a probe that uses that shell would "
+            "kill the container"
         )
     return options.shell or _shell_of(container) or ("sh" if trial.passes(["sh", "-c", ":"]) else None)
 
@@ -79,9 +80,12 @@ def _shell(container: Object, options: ProbeOptions, trial: Trial) -> str | None
 def _as_command(request: Object, container: Object, trial: Trial) -> list[str] | str:
     """Return an httpGet as a command, or why not. It must pass now, to show that loopback is served."""
     if trial.blocker:
-        return f"--join-http must try its check in a running pod, and {trial.blocker}"
+        return f"--join-http must first try the check in a running pod, but {trial.blocker}"
     passing = filter(trial.passes, http_command.commands(request, container))
-    why_not = f"its httpGet check stays, since it does not pass by {http_command.CLIENTS} in {trial.where}"
+    why_not = (
+        f"the existing httpGet check stays, because it does not pass with {http_command.CLIENTS} in "
+        f"{trial.where}"
+    )
     return next(passing, why_not)
 
 
@@ -96,13 +100,16 @@ def _joined(kind: str, container: Object, options: ProbeOptions, trial: Trial) -
     if may_be_joined and options.joins_http:
         command = _as_command(probe["httpGet"], container, trial)
     elif handler != "exec":
-        hint = "; --join-http makes one command of both checks" if may_be_joined else ""
-        command = f"its {handler} check stays, and a probe has only one handler{hint}"
+        hint = ". Use --join-http to combine both checks in one command" if may_be_joined else ""
+        command = f"the existing {handler} check stays, and a probe can have only one handler{hint}"
     if isinstance(command, str):
         return command
     shell = _shell(container, options, trial)
     if shell is None:
-        return "running both commands takes a shell; if the image has one, name it with --shell"
+        return (
+            "a shell is needed to run both the existing command and nvidia-smi. "
+            "If the image has a shell, name it with --shell"
+        )
     return {
         handler: None,  # Takes an httpGet away, since the command holds it now.
         "exec": {"command": [shell, "-c", _BOTH, "sh", *command]},
@@ -121,8 +128,14 @@ def _false_alarm_reason(container: Object, trial: Trial) -> str:
     capabilities = variables(container).get("NVIDIA_DRIVER_CAPABILITIES")
     is_seen_to_pass = not (trial.blocker or trial.failure)
     if capabilities and not {"utility", "all"} & set(capabilities.split(",")) and not is_seen_to_pass:
-        return "NVIDIA_DRIVER_CAPABILITIES lacks `utility`, so it may have no nvidia-smi and never start"
-    said = f"{trial.where} has its GPU, yet `nvidia-smi -L` fails there and would kill it: {trial.failure}"
+        return (
+            "NVIDIA_DRIVER_CAPABILITIES lacks `utility`, so the container may have no nvidia-smi, and would "
+            "then never pass the probe"
+        )
+    said = (
+        f"{trial.where} has its GPU, but `nvidia-smi -L` fails there, so the probe would kill the container: "
+        f"{trial.failure}"
+    )
     return said if trial.is_false_alarm else ""
 
 
@@ -160,26 +173,33 @@ def _chosen(workload: Object, name: str | None) -> list[Object]:
     containers = state.lasting_containers(workload["spec"]["template"]["spec"])
     names = [container["name"] for container in containers]
     if name is not None and name not in names:
-        raise ClusterError(f"{title(workload)} has no container {name}, only {', '.join(names)}")
+        raise ClusterError(f"{title(workload)} has no container {name} (it has {', '.join(names)})")
     if chosen := [spec for spec in containers if state.uses_gpu(spec) and name in (None, spec["name"])]:
         return chosen
     which = f"the container {name} of {title(workload)} asks for no" if name else None
-    which = which or f"no lasting container of {title(workload)} asks for a"
-    raise ClusterError(f"{which} GPU, so a probe on nvidia-smi would only kill it")
+    which = which or f"no container or sidecar of {title(workload)} asks for a"
+    raise ClusterError(f"{which} GPU, so an nvidia-smi probe would only kill the container")
 
 
 def _notices_of_container(name: str, changes: Object, trial: Trial) -> Iterator[str]:
-    loop = "a container that never gets nvidia-smi would be restarted again and again"
+    loop = "the probes restart a container again and again if nvidia-smi never works in it"
     if trial.blocker:
-        yield f"nvidia-smi was not tried in container {name} ({trial.blocker}). Try it first: {loop}."
+        yield (
+            f"gpunode could not try nvidia-smi in container {name} ({trial.blocker}). "
+            f"Try it before you apply the patch, because {loop}."
+        )
     elif trial.failure:
-        yield f"nvidia-smi fails in {trial.where} now ({trial.failure}). Fix the cause first: {loop}."
+        yield (
+            f"nvidia-smi fails in {trial.where} now ({trial.failure}). "
+            f"Fix the cause before you apply the patch, because {loop}."
+        )
     if "readinessProbe" in changes:
-        yield f"Without its GPU, container {name} turns unready, but is not restarted."
+        yield f"If container {name} loses its GPU, it becomes unready but is not restarted."
     if "httpGet" in changes.get("livenessProbe", {}):
         yield (
-            f"Put the new livenessProbe of container {name} in its manifest too: the server refuses a probe "
-            "with both handlers. Later images must keep the programs that it runs."
+            f"Put the new livenessProbe of container {name} in your manifest too, because the API server "
+            "rejects a probe that has both httpGet and exec. "
+            "Future images must keep the programs that the probe runs."
         )
 
 
@@ -195,19 +215,26 @@ def _stops_none_first(deployment: Object) -> bool:
 def _notices_of_rollout(workload: Object) -> Iterator[str]:
     spec = workload["spec"]
     if spec.get("paused"):
-        yield "It is paused, so the probes take effect once it is resumed."
+        yield "The workload is paused, so the probes take effect when you resume it."
     elif spec.get("updateStrategy", {}).get("type") == "OnDelete":
-        yield "Its strategy is OnDelete, so each pod gets the probes when it is next made."
+        yield (
+            "The workload's update strategy is OnDelete, so each pod gets the probes only when it is "
+            "recreated."
+        )
     else:
-        yield "Applying the patch restarts its pods."
+        yield "Applying the patch restarts the workload's pods."
     if workload["kind"] == "Deployment" and _stops_none_first(workload):
         yield (
-            "Its rollout starts a new pod before it stops an old one, and so waits for ever unless a GPU is "
-            "free. If none is, set its strategy to maxSurge: 0 and maxUnavailable: 1 first."
+            "The rollout starts a new pod before it stops an old one, so it waits for ever unless a GPU is "
+            "free. If no GPU is free, first set maxSurge: 0 and maxUnavailable: 1 in the Deployment's "
+            "strategy."
         )
     above = controller_of(workload)
     if manager := manager_of(workload) or (above and f"the {above['kind']} {above['name']}"):
-        yield f"It belongs to {manager}, which may undo the patch: put the probes in its values too."
+        yield (
+            f"The workload belongs to {manager}, which may undo the patch. "
+            "Add the probes to that owner's configuration too."
+        )
 
 
 def probes_for(workload: Object, options: ProbeOptions, trials: Trials) -> Probes:

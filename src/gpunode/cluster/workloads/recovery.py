@@ -51,7 +51,7 @@ def plan(api: Api, pod: Object, container: str | None, ignores_budget: bool) -> 
     notices += [*needs.check_admission(api, pod, owner), *needs.check_objects(api, pod, owner)]
     if budget := _budget_blocker(api, pod):
         if not ignores_budget:
-            raise NotComingBackError(pod, f"{budget}. To restart it all the same, pass --ignore-budget")
+            raise NotComingBackError(pod, f"{budget}. To restart the pod anyway, pass --ignore-budget")
         _raise_if_blocked(pod, owner, others, is_eviction=False)
         _stop(api, pod, is_eviction=False, dry_run=True)
         notices.append(f"This overrides a disruption budget: {budget}.")
@@ -68,10 +68,12 @@ def _raise_if_blocked(pod: Object, owner: Owner, others: list[Object], is_evicti
 def _containers(pod: Object, chosen: str | None) -> list[str]:
     names = [container["name"] for container in state.lasting_containers(pod["spec"])]
     if chosen is not None and chosen not in names:
-        raise ClusterError(f"the pod {name_of(pod)} has no container {chosen}, only {', '.join(names)}")
+        raise ClusterError(f"the pod {name_of(pod)} has no container {chosen} (it has {', '.join(names)})")
     if containers := [chosen] if chosen else state.gpu_containers(pod["spec"]):
         return containers
-    why = "it asks for no GPU. If a container gets one some other way, name it with -c"
+    why = (
+        "it asks for no GPU. If one of its containers gets a GPU in another way, name that container with -c"
+    )
     raise NotComingBackError(pod, why)
 
 
@@ -80,12 +82,12 @@ def _check_placement(api: Api, pod: Object, owner: Owner) -> Iterator[str]:
     runtime_class = owner.controller["spec"]["template"]["spec"].get("runtimeClassName")
     try:
         if runtime_class and not api.find("runtimeclasses", runtime_class):
-            why = f"there is no RuntimeClass {runtime_class}, so no new pod could be made"
+            why = f"there is no RuntimeClass {runtime_class}, so no new pod could be created"
             raise NotComingBackError(pod, why)
         view = ClusterView(api)
         yield from room.check(pod, owner, view.nodes, view.listed("pods"))
     except RefusedError as refusal:
-        yield f"Could not check that a new pod can be placed: {refusal}"
+        yield f"gpunode could not check that a new pod can be scheduled: {refusal}"
 
 
 def _stop(api: Api, pod: Object, is_eviction: bool, dry_run: bool = False) -> None:
@@ -99,7 +101,7 @@ def _budget_blocker(api: Api, pod: Object) -> str | None:
     try:
         _stop(api, pod, is_eviction=True, dry_run=True)
     except TwoBudgetsError:
-        return "more than one PodDisruptionBudget selects it, and Kubernetes evicts no such pod"
+        return "more than one PodDisruptionBudget selects it, so Kubernetes refuses to evict it"
     except RefusedError as refusal:
         if refusal.code != TOO_MANY_REQUESTS or "DisruptionBudget" not in refusal.causes:
             raise
@@ -108,7 +110,9 @@ def _budget_blocker(api: Api, pod: Object) -> str | None:
 
 
 def _replaced(pod: Object) -> ClusterError:
-    return ClusterError(f"nothing was restarted: the pod {name_of(pod)} was replaced or removed meanwhile")
+    return ClusterError(
+        f"nothing was restarted, because the pod {name_of(pod)} was replaced or removed in the meantime"
+    )
 
 
 def _headline(notice: str) -> str:
@@ -124,7 +128,9 @@ def confirmed_again(api: Api, shown: Restart, container: str | None) -> Restart:
     restart = plan(api, pod, container, ignores_budget=not shown.is_eviction)
     known = set(map(_headline, shown.notices))
     if news := [notice for notice in restart.notices if _headline(notice) not in known]:
-        raise ClusterError(f"nothing was restarted, since this has changed meanwhile: {' '.join(news)}")
+        raise ClusterError(
+            f"nothing was restarted, because the situation changed in the meantime: {' '.join(news)}"
+        )
     return restart
 
 
@@ -178,7 +184,7 @@ def _poll(api: Api, restart: Restart, with_events: bool) -> Successor:
         if any(uid_of(pod) == uid_of(restart.pod) for pod in pods):
             return Successor(None, "the old pod is still terminating")
         events = warnings_about(api, owner.controller)[-1:] if with_events else []
-        return Successor(None, "; ".join([f"{owner} has made no new pod", *events]))
+        return Successor(None, "; ".join([f"{owner} has not created a new pod", *events]))
     pod = max(successors, key=lambda pod: (state.is_ready(pod), not has_ended(pod), state.node_of(pod)))
     if state.is_ready(pod) or phase(pod) == "Succeeded":
         return Successor(pod)

@@ -45,7 +45,10 @@ def _blocker(node: Object, pod: Object, neighbours: list[Object]) -> str | None:
     taken = granted(neighbours)
     for resource, count in asked_by(pod["spec"]).items():
         if advertised(node)[resource] - taken[resource] < count:
-            return f"advertises {advertised(node)[resource]} {resource}, and others hold {taken[resource]}"
+            return (
+                f"advertises {advertised(node)[resource]} {resource}, of which other pods hold "
+                f"{taken[resource]}"
+            )
     return None
 
 
@@ -64,13 +67,16 @@ def check(pod: Object, owner: Owner, nodes: dict[str, Object], pods: list[Object
     blockers = {name: _blocker(nodes[name], successor, by_node[name]) for name in allowed}
     if home not in allowed:
         why = placement.narrowed(spec, frozenset([home]))[1]
-        blockers[home] = f"no longer suits it ({why})" if home in nodes else "is gone"
+        blockers[home] = f"no longer matches the pod ({why})" if home in nodes else "is gone"
     if blocker := blockers[home]:
         problem = f"its Node {home} {blocker}"
         if owner.kind == "StatefulSet" and blocker == "is not ready":
-            raise NotComingBackError(pod, f"{problem}, so it would never finish terminating")
+            raise NotComingBackError(pod, f"{problem}, so the pod would never finish terminating")
         if owner.kind == "DaemonSet" or all(blockers.values()):
-            raise NotComingBackError(pod, f"{problem}, and no other Node could run a new one")
+            raise NotComingBackError(pod, f"{problem}, and no other Node could run a new pod")
         yield f"The new pod must go to another Node, since {problem}."
     if waiting := [name_of(pending) for pending in by_node[""] if not owner.owns(pending)]:
-        yield f"Other pods are waiting for a GPU, and one may take the freed one first: {listed(waiting)}."
+        yield (
+            "Other pods are waiting for a GPU, and one of them may take the freed GPU first: "
+            f"{listed(waiting)}."
+        )

@@ -46,7 +46,8 @@ def chosen_nodes(api: Api, names: tuple[str, ...], selector: str) -> list[Object
     chosen = [node for name, node in nodes.items() if (name in names if names else is_gpu_node(node))]
     if not chosen:
         raise ClusterError(
-            f"no Node{matching} advertises a GPU or is labelled as having one; see `gpunode cluster check`"
+            f"no Node{matching} advertises a GPU or is labelled as having one. "
+            "Run `gpunode cluster check` to find out why"
         )
     return chosen
 
@@ -113,10 +114,10 @@ class SmokeRun:
             if smoke_pods.is_leftover(pod, now) and not state.is_being_deleted(pod):
                 try:
                     self._delete(pod["metadata"]["name"], pod["metadata"]["namespace"])
-                    self.log(f"removed {name_of(pod)}, which an earlier run left")
+                    self.log(f"removed {name_of(pod)}, which an earlier run left behind")
                     removed.add(state.uid_of(pod))
                 except RefusedError as refusal:
-                    self.log(f"cannot remove {name_of(pod)}, which an earlier run left: {refusal}")
+                    self.log(f"cannot remove {name_of(pod)}, which an earlier run left behind: {refusal}")
         deadline = time.monotonic() + WAIT_SECONDS
         # Each holds its GPU until it is gone.
         while removed and time.monotonic() < deadline and not self.is_stopped():

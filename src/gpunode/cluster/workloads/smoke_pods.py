@@ -53,16 +53,18 @@ def free_resource(node: Object, pods: list[Object], was_named: bool) -> str | Gp
     if not state.is_ready(node):
         return not_checked("the Node is not ready")
     if spec.get("unschedulable") and not was_named:
-        return not_checked("the Node is cordoned; name it with --node to test it all the same")
+        return not_checked(f"the Node is cordoned. To test it anyway, pass --node {name_of(node)}")
     for taint in spec.get("taints") or []:
         if taint["effect"] == "NoExecute" and not _is_for_gpus(taint):
             return not_checked(f"the taint {taint['key']} keeps pods off the Node")
     if not offered:
-        return GpuCheck(result="failed", detail="it advertises no GPU; `gpunode cluster check` says why")
+        return GpuCheck(
+            result="failed", detail="the Node advertises no GPU. Run `gpunode cluster check` to find out why"
+        )
     if free := offered - state.granted(pods):
         return GPU if GPU in free else min(free)
     users = listed(name_of(pod) for pod in pods if state.granted([pod]))
-    return not_checked(f"all its GPUs are in use, by {users}")
+    return not_checked(f"all of the Node's GPUs are in use by {users}")
 
 
 def could_preempt(priority: int, pods: list[Object]) -> bool:

@@ -35,15 +35,15 @@ def verdict_without_output(pod: Object) -> GpuCheck | None:
     said, reason = "; ".join(state.problems(pod)), pod.get("status", {}).get("reason", "")
     waiting, ended = _state(pod).get("waiting", {}), _state(pod).get("terminated", {})
     if waiting.get("reason") in _NO_IMAGE:
-        return not_checked(f"the image cannot be pulled; give another with --image. {said}")
+        return not_checked(f"the image cannot be pulled. Choose another with --image. {said}")
     if '"sh": executable file not found' in said or "executable file `sh` not found" in said:
-        return not_checked("the image has no sh; give another with --image")
+        return not_checked("the image has no sh. Choose another with --image")
     cannot_run = ended.get("reason") in ("StartError", "ContainerCannotRun")
     is_rejected = reason == "UnexpectedAdmissionError" and _TAKEN not in said
     if waiting.get("reason") in _NOT_STARTED or cannot_run or is_rejected:
         return GpuCheck(result="failed", detail=said)
     if (has_ended(pod) or ended) and reason != "DeadlineExceeded":
-        return not_checked(f"the pod did not get to run the check: {said}")
+        return not_checked(f"the pod ended before it ran the check: {said}")
     return None
 
 
@@ -51,7 +51,7 @@ def verdict_of_scheduler(pod: Object) -> GpuCheck | None:
     conditions = pod.get("status", {}).get("conditions") or []
     if state.node_of(pod) or not any(entry.get("reason") == "Unschedulable" for entry in conditions):
         return None
-    return not_checked(f"the scheduler does not place the pod: {'; '.join(state.problems(pod))}")
+    return not_checked(f"the scheduler cannot place the pod: {'; '.join(state.problems(pod))}")
 
 
 def gpu_faults(warnings: list[str], is_gpu_fault: Callable[[str], bool]) -> list[str]:
@@ -61,7 +61,7 @@ def gpu_faults(warnings: list[str], is_gpu_fault: Callable[[str], bool]) -> list
 
 def verdict_at_timeout(pod: Object, warnings: list[str], seconds: int) -> GpuCheck:
     if "running" in _state(pod):
-        return GpuCheck(result="failed", detail=f"nvidia-smi had given no answer after {seconds} s")
-    silent = "its kubelet" if state.node_of(pod) else "the scheduler"
+        return GpuCheck(result="failed", detail=f"nvidia-smi did not answer within {seconds} s")
+    silent = "the kubelet" if state.node_of(pod) else "the scheduler"
     reasons = "; ".join([*state.problems(pod), *warnings[-1:]]) or f"{silent} has reported nothing"
     return not_checked(f"the pod did not finish in {seconds} s: {reasons}")

@@ -87,7 +87,7 @@ def plan_lines(setup: Setup) -> Iterator[Line]:
         elif step.action == "leave":
             alike[step.manifest["kind"], step.reason].append(step)
     for (_, reason), steps in alike.items():
-        verb = "left alone" if steps[0].before else "not made"
+        verb = "left alone" if steps[0].before else "not created"
         yield f"{verb}: {_subjects(steps)}: {reason}", "red" if steps[0].falls_short else None
     yield from difference_lines(setup.differences)
     yield from ((f"error: {problem}", "red") for problem in setup.problems)

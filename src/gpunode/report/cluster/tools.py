@@ -10,7 +10,7 @@ from gpunode.report.wording import some_of
 from gpunode.rules.cluster.model.tool_targets import ToolTarget, same_cluster
 
 MOST_PLACES = 4
-_SCRIPT = "{} is a script, and may choose another"
+_SCRIPT = "{} is a script, and may choose another cluster"
 
 
 class UsedCluster(BaseModel):
@@ -80,14 +80,14 @@ def lines(found: ToolsReport, has_target: bool, verbose: bool) -> Iterator[Line]
         for tool in tools:
             yield f"  {tool.tool:{width}}  {_row(tool)}", "yellow" if tool.note else None
     if len(shown) < len(places):
-        yield f"And {len(places) - len(shown)} more; --verbose shows them.", None
+        yield f"Use --verbose to see {len(places) - len(shown)} more.", None
     if len(places) > 1:
-        yield "Only for the first were the shell's variables, such as KUBECONFIG, seen.", None
+        yield f"KUBECONFIG and other shell variables were read only for {places[0][0]}.", None
     if found.tools_not_looked_at:
         hosts = some_of(found.tools_not_looked_at, None if verbose else MOST_PLACES)
-        yield f"The tools on {hosts} were not looked at.", None
+        yield f"gpunode did not check kubectl and Helm on {hosts}.", None
     elif not has_target:
-        yield "Only this machine's tools were looked at.", None
+        yield "gpunode checked kubectl and Helm on this machine only.", None
     yield "", None
 
 

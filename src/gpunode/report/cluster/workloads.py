@@ -92,7 +92,7 @@ def of_holders(holders: Holders, unread: dict[str, str]) -> list[HostReport]:
     reports = [HostReport(name=name, status="failed", message=why) for name, why in unread.items()]
     for node in holders.nodes:
         if lacking := [pod.name for pod in node.pods if pod.has_gpu is False]:
-            message = f"without their GPU: {', '.join(lacking)}"
+            message = f"These pods lack their GPU: {', '.join(lacking)}."
             reports.append(HostReport(name=node.name, status="errors", message=message))
         elif node.host:
             status: Status = "failed" if node.unknown else "healthy"

@@ -11,7 +11,7 @@ from gpunode.report.render.text import RESULT_COLOURS, Line
 from gpunode.report.wording import counted
 
 _RESULTS = {"passed": "passed", "failed": "failed", "not-checked": "could not check"}
-_HAS_GPU = {True: "has its GPU", False: "LACKS ITS GPU", None: "the host cannot tell if it has its GPU"}
+_HAS_GPU = {True: "has its GPU", False: "LACKS ITS GPU", None: "GPU access unknown"}
 _PLACES = {"host": "on the host, outside any pod", "unknown": "owner unknown"}
 
 
@@ -24,7 +24,10 @@ def _amounts(amounts: Mapping[str, int]) -> str:
 
 
 def _pod(pod: GpuPod, from_host: bool) -> Line:
-    parts = [_amounts(pod.granted) or "granted none", pod.phase + (f" ({pod.detail})" if pod.detail else "")]
+    parts = [
+        _amounts(pod.granted) or "no GPU granted",
+        pod.phase + (f" ({pod.detail})" if pod.detail else ""),
+    ]
     if from_host:
         parts += [_HAS_GPU[pod.has_gpu], _mib(pod.memory_bytes)]
     return f"  {pod.name}: {', '.join(parts)}", "red" if pod.has_gpu is False else None
@@ -43,13 +46,13 @@ def _gpu(gpu: HeldGpu) -> Iterator[Line]:
     yield from ((_process(process), None) for process in gpu.processes or [])
     busy = {process.pod for process in gpu.processes or []}
     if others := [name for name in gpu.pods or [] if name not in busy]:
-        yield f"    {'also ' if gpu.processes else ''}open to {', '.join(others)}", None
+        yield f"    {'also ' if gpu.processes else ''}accessible to {', '.join(others)}", None
 
 
 def _node(node: NodeHolders) -> Iterator[Line]:
     offered = node.advertised
     if offered is None:
-        yield f"[{node.name}] its Node is gone", "red"
+        yield f"[{node.name}] this Node no longer exists", "red"
     else:
         names = sorted({*offered, *node.granted})
         shares = [f"{node.granted.get(name, 0)} of {offered.get(name, 0)} {name} granted" for name in names]
@@ -59,7 +62,7 @@ def _node(node: NodeHolders) -> Iterator[Line]:
     for gpu in node.gpus or []:
         yield from _gpu(gpu)
     if node.unknown:
-        yield f"  Its GPUs are unknown: {node.unknown}", "yellow"
+        yield f"  gpunode could not list the Node's GPUs: {node.unknown}", "yellow"
 
 
 def holders_lines(holders: Holders, unread: dict[str, str]) -> Iterator[Line]:
@@ -68,13 +71,16 @@ def holders_lines(holders: Holders, unread: dict[str, str]) -> Iterator[Line]:
     if holders.waiting:
         yield "Waiting for a Node:", "yellow"
         yield from (_pod(pod, from_host=False) for pod in holders.waiting)
-    yield from ((f"[{name}] not read: {why}", "red") for name, why in unread.items())
+    yield from ((f"[{name}] could not be read: {why}", "red") for name, why in unread.items())
     if not holders.nodes:
         yield "No Node advertises a GPU, and no pod was granted one.", "yellow"
     if unseen := sum(node.host is None for node in holders.nodes):
-        yield f"Memory and devices are unknown on {counted(unseen, 'Node')}: give the hosts as TARGET.", None
-    if any(pod.has_gpu is False for node in holders.nodes for pod in node.pods):
-        yield "`gpunode cluster check TARGET` names the cause; then `gpunode cluster recover POD`.", None
+        nodes = counted(unseen, "Node")
+        yield f"Memory and devices are unknown on {nodes}. To see them, pass the hosts as TARGET.", None
+    if lacking := [pod.name for node in holders.nodes for pod in node.pods if pod.has_gpu is False]:
+        others = ", and do the same for the other pods that lack their GPU" if len(lacking) > 1 else ""
+        recover = f"After you fix it, run `gpunode cluster recover {lacking[0]}`{others}."
+        yield f"Run `gpunode cluster check` to find the cause. {recover}", None
 
 
 def _check(subject: str, check: GpuCheck) -> Line:
@@ -87,8 +93,8 @@ def _causes(causes: list[LikelyCause]) -> Iterator[Line]:
 
 def proposal_lines(recovery: Recovery) -> Iterator[Line]:
     yield from (_check(f"GPU in container {check.container} now", check) for check in recovery.before)
-    yield f"{recovery.action} the pod {recovery.pod}, for {recovery.workload} to make a new one", "blue"
-    yield "  This is no rollout: it needs no spare GPU, and the workload's spec stays as it is.", None
+    yield f"{recovery.action} the pod {recovery.pod}, so that {recovery.workload} creates a new one", "blue"
+    yield "  This is not a rollout. It needs no spare GPU, and does not change the workload's spec.", None
     yield from ((f"note: {notice}", "yellow") for notice in recovery.notices)
 
 
@@ -102,11 +108,13 @@ def outcome_lines(recovery: Recovery) -> Iterator[Line]:
     kind, _, workload = recovery.workload.partition(" ")
     if recovery.result == "passed" and f"{kind.lower()}s" in WORKLOADS:
         command = f"gpunode cluster probes {workload.replace('/', f'/{kind.lower()}/')}"
-        yield f"`{command}` prints two probes that restart it by themselves if it loses its GPU again.", None
+        yield f"`{command}` prints probes that restart the container if it loses its GPU again.", None
     endings = {
         "passed": "Recovered.",
-        "failed": "Restarted, but the new pod lacks its GPU. `gpunode cluster check TARGET` names the cause.",
-        "not-checked": "The pod was stopped, but it is not confirmed that a new one works with its GPU.",
+        "failed": "The pod was restarted, but the new pod lacks its GPU. "
+        "To find the cause, run `gpunode cluster check` with the Node's host as TARGET.",
+        "not-checked": "The pod was stopped, but gpunode could not confirm that a new pod works with its "
+        "GPU.",
     }
     yield endings[recovery.result], RESULT_COLOURS[recovery.result]
 

@@ -11,17 +11,20 @@ from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
-RESTART = (
-    "Delete the plugin's pod on this Node: it counts the GPUs and reads its ConfigMap only as it starts."
-)
+ONLY_AT_START = "The device plugin counts the GPUs and reads its ConfigMap only when it starts"
 
 
 def _unhealthy(node: GpuNode, lost: Counter[str]) -> ClusterFault:
     causes = ", ".join(dict.fromkeys(error.rule for error in node.host_errors))
+    first = (
+        f"Fix the errors that `gpunode doctor` finds on the host ({causes})"
+        if causes
+        else "Run `gpunode doctor` to look for an Xid error on the host"
+    )
     return ClusterFault(
-        f"The device plugin has marked {amounts(lost)} unhealthy, which leaves {amounts(node.advertised)}.",
-        (f"Fix {causes} on the host." if causes else "Look for an Xid with `gpunode doctor`.")
-        + f" {RESTART}",
+        f"The device plugin has marked {amounts(lost)} as unhealthy, so the Node advertises only "
+        f"{amounts(node.advertised)}.",
+        f"{first}, and then {node.plugin_restart}.",
     )
 
 
@@ -53,13 +56,17 @@ def _uneven(node: GpuNode) -> Iterator[ClusterFault]:
         return
     is_wrong = offered != cards[GPU] * int(replicas) if replicas.isdecimal() else offered % cards[GPU] != 0
     if is_wrong:
-        why = f"with {replicas} replicas of each by its label" if replicas else "and no sharing gives that"
+        why = (
+            f"Its {GPU}.replicas label gives {replicas} replicas of each GPU."
+            if replicas
+            else "No number of replicas per GPU gives that total."
+        )
         yield ClusterFault(
-            f"The Node advertises {amounts(node.advertised)}. But it has {amounts(cards)}, {why}.",
-            RESTART,
+            f"The Node advertises {amounts(node.advertised)}, but it has {amounts(cards)}. {why}",
+            f"{ONLY_AT_START}, so {node.plugin_restart}.",
             severity="warning",
-            breaks="If the number is stale, pods wait for idle GPUs or share ones that were meant to "
-            "be theirs alone.",
+            breaks="If the advertised number is out of date, pods wait while GPUs are idle, or share GPUs "
+            "that should not be shared.",
         )
 
 
@@ -75,27 +82,38 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
             yield from _uneven(node)
     container, settings = node.plugin.container, node.settings
     if "device-plugin" not in container.get("image", ""):
-        raise NotCheckedError("the device plugin's image is not NVIDIA's, so it may count in its own way")
+        raise NotCheckedError(
+            "the device plugin does not use NVIDIA's image, so it may count GPUs differently"
+        )
     if pod_facts.variables(container).get("NVIDIA_VISIBLE_DEVICES", "all") not in ("all", "void"):
-        raise NotCheckedError("the device plugin is shown only some of the GPUs")
+        raise NotCheckedError("NVIDIA_VISIBLE_DEVICES hides some of the GPUs from the device plugin")
     devices, sharing = node.devices(settings.mig_strategy), settings.sharing
     if _agrees(node.advertised, devices.counts, sharing):
         return
     if not devices.is_from_host and _may_have_two_models(node, devices.counts, sharing):
-        raise NotCheckedError("the Node has more GPUs than its label counts, as one with two models does")
+        raise NotCheckedError(
+            "the Node advertises more GPUs than its label counts, which is normal if it has two GPU models"
+        )
     expected = {
         sharing.name_for(name): count * sharing.replicas.get(name, 1)
         for name, count in devices.counts.items()
         if count
     }
     shared = ", ".join(f"{count} replicas of each {name}" for name, count in sharing.replicas.items())
-    found = "NVML finds" if devices.is_from_host else "its labels count"
-    config = f"the plugin's config asks for {shared}: {amounts(expected)}" if shared else "none is shared"
-    if_stale = "Nothing if only the label is stale. Otherwise pods wait for idle GPUs, or share them."
+    found = "NVML finds" if devices.is_from_host else "its labels show"
+    config = (
+        f"The config of the device plugin asks for {shared}, which makes {amounts(expected)}."
+        if shared
+        else "The device plugin is not set to share GPUs."
+    )
+    if_stale = (
+        "Nothing fails if only the label is out of date. "
+        "Otherwise pods wait while GPUs are idle, or share GPUs that should not be shared."
+    )
     yield ClusterFault(
-        f"The Node advertises {amounts(node.advertised)}. But {found} {amounts(+Counter(devices.counts))}, "
-        f"and {config}.",
-        RESTART,
+        f"The Node advertises {amounts(node.advertised)}, but {found} {amounts(+Counter(devices.counts))}. "
+        f"{config}",
+        f"{ONLY_AT_START}, so {node.plugin_restart}.",
         severity=None if devices.is_from_host else "warning",  # A label may be the stale one.
         breaks=None if devices.is_from_host else if_stale,
     )
@@ -104,11 +122,13 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
 RULE = NodeRule(
     id="advertised-gpus-wrong",
     severity="error",
-    meaning="A Node advertises another number of GPUs than its cards, MIG instances and replicas come to.",
-    breaks="Pods wait for GPUs that lie idle, or share ones that were meant to be theirs alone.",
-    sign="Allocatable in `kubectl describe node` is not the count of `nvidia-smi -L` times the replicas.",
-    remedy=RESTART + " If it has marked a GPU unhealthy, look for an Xid first.",
-    avoid="Raising the replicas to make up the number: they are shares of the same cards.",
+    meaning="A Node advertises a number of GPUs that does not match its cards, MIG instances and replicas.",
+    breaks="Pods wait while GPUs are idle, or share GPUs that should not be shared.",
+    sign="The Allocatable count in `kubectl describe node` differs from the number of GPUs in `nvidia-smi "
+    "-L` times the replicas.",
+    remedy=f"{ONLY_AT_START}, so delete its pod on the Node. "
+    "If the plugin has marked a GPU as unhealthy, look for an Xid error first.",
+    avoid="Raising the replicas to make up the number. Replicas are shares of the same cards.",
     symptoms=("marking device as unhealthy", "device marked unhealthy"),
     check=on_gpu_nodes(check),
 )

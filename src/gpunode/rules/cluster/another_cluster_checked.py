@@ -16,28 +16,28 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             if verdict is False:
                 said = f"gpunode reaches {own.cluster}, but {host} serves another cluster: {server.cluster}."
                 if own.server == server.server:
-                    said += " The address is the same, and the cluster is not."
+                    said += " The two clusters have the same address."
                 yield ClusterFault(
                     said,
-                    f"Copy {server.files[0]} from {host} to a new file, make its `server` an address "
-                    "of that host, and give that file to --kubeconfig.",
+                    f"Copy {server.files[0]} from {host} to a new file, set `server` in the copy to an "
+                    f"address of {host}, and pass the copy to --kubeconfig.",
                 )
             elif verdict and own.is_on_loopback and server.version and not own.version and host != "@local":
                 yield ClusterFault(
-                    f"{':'.join(own.files)} is for the cluster of {host}, "
-                    f"but here {own.server} leads to this machine.",
-                    f"Make its `server` an address of {host}.",
+                    f"The kubeconfig {':'.join(own.files)} is for the cluster of {host}, but its address "
+                    f"{own.server} points at this machine.",
+                    f"Set `server` in that kubeconfig to an address of {host}.",
                 )
             elif verdict is None:
-                yield Unchecked(f"nothing shows whether gpunode reaches the cluster that {host} serves")
+                yield Unchecked(f"gpunode cannot tell whether it reaches the cluster that {host} serves")
         beside = tool_advice.tools_of([target for target in targets if target.place == own.place])
         strays = [target for target in beside if same_cluster(own, target) is False]
         if own.overrides and strays:
             yield ClusterFault(
                 f"gpunode reaches {own.cluster}, but {tool_advice.names(strays)} another cluster.",
-                f"Before you run a line that gpunode prints: {_line(own, strays)}",
+                f"Run `{_line(own, strays)}` before you use a kubectl or helm command that gpunode suggests.",
                 severity="advice",
-                breaks="A kubectl or helm line that gpunode prints would go to the other cluster.",
+                breaks="A kubectl or helm command that gpunode suggests would go to the other cluster.",
             )
 
 
@@ -53,13 +53,16 @@ def _line(own: ToolTarget, strays: list[ToolTarget]) -> str:
 RULE = ClusterRule(
     id="another-cluster-checked",
     severity="warning",
-    meaning="gpunode's cluster is not the one that a k3s or RKE2 server in `TARGET` runs, or not "
-    "the one that `kubectl` and Helm beside it reach. Every k3s calls itself `127.0.0.1:6443`, so a copied "
-    "kubeconfig leads to the machine that it was copied to.",
+    meaning="gpunode does not reach the same cluster as a k3s or RKE2 server in `TARGET`, or as `kubectl` "
+    "and Helm on this machine.",
     symptoms=("no Node has the host's system UUID, *: is this the host's cluster?",),
-    breaks="What gpunode says of the cluster is not about the one that you work with.",
-    sign="`kubectl get namespace kube-system -o jsonpath={.metadata.uid}` differs between the two.",
-    remedy="Give `--kubeconfig` and `KUBECONFIG` the same file, whose `server` can be reached from here.",
-    avoid="`insecure-skip-tls-verify` sends the credentials to whichever cluster has that address.",
+    breaks="This report may not describe the cluster that you work with.",
+    sign="`kubectl get namespace kube-system -o jsonpath={.metadata.uid}` prints a different UID for each "
+    "cluster. Every k3s kubeconfig has the address `127.0.0.1:6443`, so a copy points at the machine that "
+    "it was copied to.",
+    remedy="Use the same file for `--kubeconfig` and `KUBECONFIG`. "
+    "Its `server` must be an address that this machine can reach.",
+    avoid="Setting `insecure-skip-tls-verify`. "
+    "That sends your credentials to whichever cluster has the address.",
     check=check,
 )

@@ -6,7 +6,9 @@ from gpunode.rules.cluster.model.tool_targets import by_place
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule, Outcome, Unchecked
 
-_UPGRADE = "Upgrade that cluster, or choose another: `kubectl config get-contexts` lists them."
+_UPGRADE = (
+    "Switch to a cluster with Kubernetes 1.16 or later. `kubectl config get-contexts` lists your clusters."
+)
 _UNLESS_SET = "Unless that user's shell sets KUBECONFIG, the GPU Operator's chart fails to install."
 
 
@@ -18,8 +20,8 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             group = [target for target in old if target.server == server]
             movable = [target for target in group if target in tools]
             yield ClusterFault(
-                f"For {group[0].place}, {tool_advice.names(group)} {group[0].cluster}. "
-                "Before Kubernetes 1.16 there is no apiextensions.k8s.io/v1.",
+                f"For {group[0].place}, {tool_advice.names(group)} {group[0].cluster}, which is older than "
+                "Kubernetes 1.16 and has no apiextensions.k8s.io/v1 API.",
                 tool_advice.remedy(movable, right) if right and movable else _UPGRADE,
                 severity=tool_advice.severity_for(group[0]),
                 breaks=None if group[0].knows_shell else _UNLESS_SET,
@@ -32,15 +34,15 @@ def check(view: ClusterView) -> Iterator[Outcome]:
 RULE = ClusterRule(
     id="api-server-too-old",
     severity="error",
-    meaning="gpunode, `kubectl` or Helm reaches a cluster older than Kubernetes 1.16. Most often it is "
-    "not the one that is meant, but one left in `~/.kube/config`.",
+    meaning="gpunode, `kubectl` or Helm reaches a cluster that is older than Kubernetes 1.16.",
     symptoms=(
         'no matches for kind "CustomResourceDefinition" in version "apiextensions.k8s.io/v1"',
         "chart requires kubeVersion: * which is incompatible with Kubernetes *",
     ),
     breaks="The GPU Operator's chart cannot be installed there.",
-    sign="`kubectl version`, given Helm's kubeconfig, shows a server before v1.16.",
-    remedy="Export `KUBECONFIG` with the right cluster's file, or upgrade the cluster.",
-    avoid="Changing the chart's CRDs to v1beta1 installs them in the wrong cluster.",
+    sign="With the kubeconfig that Helm uses, `kubectl version` shows a server older than v1.16. "
+    "Most often this is an old cluster that was left in `~/.kube/config`.",
+    remedy="Set `KUBECONFIG` to the file of the right cluster, or upgrade the cluster.",
+    avoid="Changing the chart's CRDs to v1beta1. That installs them in the wrong cluster.",
     check=check,
 )

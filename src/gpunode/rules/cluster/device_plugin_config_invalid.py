@@ -6,8 +6,6 @@ from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
-REMEDY = f"Correct the plugin's settings, or the Node's label {CONFIG_LABEL}. Then delete the plugin's pod."
-
 
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.wants_plugin:
@@ -15,17 +13,25 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     try:
         _ = [plugin.settings for plugin in (node.plugin, *node.known_plugins)]
     except BadConfigError as error:
-        yield ClusterFault(f"The device plugin cannot start on its settings: {error}.", REMEDY)
+        label = (
+            f" (the Node's {CONFIG_LABEL} label selects its config)" if CONFIG_LABEL in node.labels else ""
+        )
+        yield ClusterFault(
+            f"The device plugin cannot start with its settings, because {error}.",
+            f"Correct the settings of the device plugin{label}, and then {node.plugin_restart}.",
+        )
 
 
 RULE = NodeRule(
     id="device-plugin-config-invalid",
     severity="error",
-    meaning="The config that a Node's device plugin is to use is missing, or has a value that it refuses.",
-    breaks="The plugin does not start, now or the next time, so the Node offers no GPU.",
+    meaning="The device plugin's config for a Node is missing or has an invalid value.",
+    breaks="The device plugin fails now or at its next start, and then the Node advertises no GPU.",
     sign="The log of the plugin's pod, or of its config manager, names the config or the value.",
-    remedy=REMEDY,
-    avoid="`replicas: 1` to turn sharing off: the plugin refuses it. Take the `sharing` key out.",
+    remedy=f"Correct the plugin's settings, or the Node's {CONFIG_LABEL} label, which selects the config. "
+    "Then delete the plugin's pod.",
+    avoid="Setting `replicas: 1` to turn sharing off. "
+    "The plugin rejects that value, so remove the `sharing` key instead.",
     symptoms=(
         "specified config * does not exist",
         "no config was set, no default was provided, and all fallbacks failed",

@@ -20,42 +20,51 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if gets_toolkit:
         if running and not has_toolkit_now:
             yield ClusterFault(
-                f"The device plugin {plugin.name} was started under runc, before nvidia became its runtime.",
-                "Delete its pod, so that it is made again.",
+                f'The device plugin {plugin.name} still runs under runc, because it started before "nvidia" '
+                "became its runtime.",
+                f"A pod keeps the runtime that it started with, so {node.plugin_restart}.",
             )
         return
     if not node.advertised:
         node.require_settled()
-    remedy = pod_runtime.toolkit_remedy(index, node, "the plugin and the GPU pods")
+    remedy = pod_runtime.toolkit_remedy(
+        index, node, "the pod templates of the device plugin and the GPU workloads"
+    )
     has_class = bool(pod_facts.class_of(plugin.pod["spec"]))
     if gets_toolkit is False:
         runs = "will next start" if has_toolkit_now or node.advertised or not node.plugins else "runs"
         yield ClusterFault(
-            f"The device plugin {plugin.name} {runs} under runc: "
+            f"The device plugin {plugin.name} {runs} under runc, because "
             f"{pod_runtime.why_runc(index, node, plugin.pod)}.",
             remedy,
-            setting="" if has_class else "gpu_default_runtime=true",
+            setting_fix=None if has_class else pod_runtime.default_runtime_fix(node, node.plugin_restart),
         )
     elif not (node.host or has_class or plugin.is_starting) and pod_facts.phase(plugin.pod) == "Running":
         yield ClusterFault(
-            f"The device plugin {plugin.name} names no RuntimeClass and has found no GPU, as happens under "
-            "runc. Only the host can show its default runtime.",
-            f"Give the host as TARGET to be sure. {remedy}",
+            f"The device plugin {plugin.name} may be running under runc. It names no RuntimeClass and has "
+            "found no GPU. gpunode cannot see the Node's default runtime without reading its host.",
+            "Run this check again with the Node's host in TARGET, to see its default runtime.",
             severity="warning",
-            breaks="If it does run under runc, the plugin cannot load NVML and the Node offers no GPU.",
+            breaks="If the device plugin runs under runc, it cannot load NVML and the Node advertises no "
+            "GPU.",
         )
     else:
-        raise NotCheckedError("the runtime of the plugin's handler is unknown" if node.host else NO_HOST)
+        raise NotCheckedError(
+            "gpunode cannot tell which runtime starts the device plugin" if node.host else NO_HOST
+        )
 
 
 RULE = NodeRule(
     id="device-plugin-under-runc",
     severity="error",
-    meaning="The device plugin's pod starts under plain runc, which gives it none of the driver's files.",
-    breaks="The plugin cannot load NVML, so the Node offers no GPU.",
-    sign="The plugin's pod has no `runtimeClassName`, and `crictl info` on the Node defaults to runc.",
-    remedy="Set the chart's `runtimeClassName` to nvidia, or make nvidia the default and delete the pod.",
-    avoid="`FAIL_ON_INIT_ERROR=false`: the pod then looks healthy, and still offers nothing.",
+    meaning="The device plugin starts under plain runc, so it gets none of the driver's files.",
+    breaks="The device plugin cannot load NVML, so the Node advertises no GPU.",
+    sign="The plugin's pod has no `runtimeClassName`, and `crictl info` on the Node shows runc as the "
+    "default runtime.",
+    remedy="Set `runtimeClassName: nvidia` in the plugin's Helm values. "
+    'Or make "nvidia" the default runtime, and then delete the plugin\'s pod.',
+    avoid="Setting `FAIL_ON_INIT_ERROR=false`. "
+    "The pod then looks healthy, but the Node still advertises no GPU.",
     symptoms=(
         "could not load NVML library",
         "Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND",

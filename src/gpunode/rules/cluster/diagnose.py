@@ -84,9 +84,7 @@ def finding_of(rule: ClusterRule, fault: ClusterFault, explains: Iterable[str] =
         fault.severity or rule.severity,
         fault.evidence,
         fault.remedy,
-        blocked_reason=f"{fault.remedy} `gpunode apply` does this with {fault.setting}."
-        if fault.setting
-        else None,
+        blocked_reason=fault.setting_fix.next_step if fault.setting_fix else None,
         breaks=fault.breaks or rule.breaks_at(fault.severity),
         avoid=rule.avoid,
         explains=tuple(sorted(explains)),

@@ -5,24 +5,24 @@ from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
-REMEDY = "Run `gpunode doctor` on the host for the evidence, and `gpunode plan` for the fixes."
+REMEDY = "Run `gpunode doctor` to see each error and its fix."
 
 
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.host:
         raise NotCheckedError(NO_HOST)
     if rules := sorted({error.rule for error in node.host_errors}):
-        yield ClusterFault(f"The Node's host has errors of its own: {', '.join(rules)}.", REMEDY)
+        yield ClusterFault(f"The Node's host has these errors: {', '.join(rules)}.", REMEDY)
 
 
 RULE = NodeRule(
     id="gpu-host-has-errors",
     severity="warning",
-    meaning="`gpunode doctor` finds errors on a GPU Node's host.",
-    breaks="GPU pods may fail there, now or after the next restart.",
-    sign="`gpunode doctor` exits with 2 for the host.",
+    meaning="`gpunode doctor` finds errors on the host of a GPU Node.",
+    breaks="GPU pods may fail on this Node, now or after the next restart.",
+    sign="`gpunode doctor` exits with status 2 for the host.",
     remedy=REMEDY,
-    avoid="Trusting what the Node advertises: the plugin counted its GPUs when it started.",
+    avoid="Relying on what the Node advertises. The device plugin counted the GPUs when it started.",
     fixed="as faults of the host",
     check=on_gpu_nodes(check),
 )

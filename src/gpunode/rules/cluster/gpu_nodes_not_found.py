@@ -8,7 +8,7 @@ from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
 
-REMEDY = "Check that this is the right cluster. If so, give the GPU hosts as TARGET."
+REMEDY = "If this is the right cluster, run this check again with the GPU hosts in TARGET."
 
 
 def check(view: ClusterView) -> Iterator[ClusterFault]:
@@ -16,22 +16,25 @@ def check(view: ClusterView) -> Iterator[ClusterFault]:
     if index.gpu_nodes:
         return
     if index.has_autoscaler:
-        raise NotCheckedError("there is no GPU Node, and an autoscaler may have scaled them to zero")
-    evidence = "No Node advertises a GPU or has a label that shows one."
+        raise NotCheckedError(
+            "the cluster has no GPU Node, and an autoscaler may have scaled its GPU Nodes to zero"
+        )
+    evidence = "No Node advertises a GPU or is labelled as having one."
     if plugins := [plugin.pod for node in index.nodes.values() for plugin in node.plugins]:
-        evidence += f" The device plugin has found none: {pod_facts.named(plugins)}."
+        evidence += f" The device plugin found no GPU in these pods: {pod_facts.named(plugins)}."
     if likely := [name for name, node in index.nodes.items() if NVIDIA in (pod_runtime.handlers(node) or ())]:
-        evidence += f" The nvidia handler is on {pod_facts.some(likely)}."
+        evidence += f' The "nvidia" runtime is configured on {pod_facts.some(likely)}.'
     yield ClusterFault(evidence, REMEDY)
 
 
 RULE = ClusterRule(
     id="gpu-nodes-not-found",
     severity="warning",
-    meaning="Nothing in the cluster shows which Nodes have GPUs, or that any has.",
-    breaks="No Node was checked, and no pod can get a GPU.",
-    sign="`kubectl describe nodes` has no `nvidia.com/` anywhere.",
+    meaning="gpunode found no GPU Node in the cluster.",
+    breaks="No pod can get a GPU, and gpunode checked no Node.",
+    sign="The output of `kubectl describe nodes` does not contain `nvidia.com/`.",
     remedy=REMEDY,
-    avoid="Taking a Running device plugin for proof: it also runs where it finds no GPU.",
+    avoid="Taking a running device plugin as proof of a GPU. "
+    "The plugin also runs on Nodes where it finds none.",
     check=check,
 )

@@ -11,18 +11,26 @@ from gpunode.rules.rule import NotCheckedError
 
 
 def _without_plugin(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
-    said = "No pod of the device plugin is on it"
+    said = "The device plugin has no pod on this Node"
     try:
         sets = index.view.derived(gpu_workloads.plugin_sets)
     except CHECK_ERRORS:
-        return f"{said}.", "Install the plugin, or look at the events of its DaemonSet."
+        return f"{said}.", "Check that the device plugin is installed, and read the events of its DaemonSet."
     if not sets:
-        return f"{said}, and there is no DaemonSet of it.", "Install it: see `gpunode cluster values`."
+        return (
+            f"{said}, and no DaemonSet in the cluster.",
+            "Run `gpunode cluster apply --device-plugin` to install the device plugin.",
+        )
     reasons = [index.placement.narrowed(template.spec, frozenset([node.name]))[1] for template in sets]
     if all(reasons):
-        remedy = "Label the Node, as `gpunode cluster apply` does, or change the DaemonSet."
-        return f"The {sets[0]} passes it over: {reasons[0]}.", remedy
-    return f"{said}, though the {sets[reasons.index('')]} allows one.", "Look at the events of the DaemonSet."
+        remedy = (
+            "Change the Node's labels or the DaemonSet so that they match. "
+            "`gpunode cluster apply` adds the label nvidia.com/gpu.present=true."
+        )
+        return f"The {sets[0]} does not run the device plugin on this Node, because {reasons[0]}.", remedy
+    allowing = sets[reasons.index("")]
+    remedy = f"Read the DaemonSet's events with `{pod_facts.kubectl('describe daemonset', allowing.pod)}`."
+    return f"{said}, although the {allowing} selects the Node.", remedy
 
 
 def _cause(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
@@ -31,19 +39,25 @@ def _cause(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
             raise NotCheckedError("the Node has only just joined")
         return _without_plugin(index, node)
     if errors := node.host_errors:
-        return f"On its host, {errors[0].rule}: {errors[0].evidence}", errors[0].remedy
+        return f"Its host has the error {errors[0].rule}: {errors[0].evidence}", errors[0].remedy
     pod = node.plugin.pod
-    remedy = f"Read the plugin's log: `kubectl logs -n {node.plugin.namespace} POD --all-containers`."
+    remedy = f"Read the log of the device plugin with `{pod_facts.kubectl('logs', pod)} --all-containers`."
     if problem := pod_facts.problem(pod):
-        said = f"The device plugin {node.plugin.name} has {problem}."
+        said = f"The device plugin {node.plugin.name} reports {problem}."
     elif capacity := advertised(node.object, "capacity"):
-        said = f"Its capacity is {amounts(capacity)}: the plugin has stopped, or has marked all unhealthy."
+        said = (
+            f"Its capacity is {amounts(capacity)}, so the device plugin has stopped or has marked every GPU "
+            "as unhealthy."
+        )
     elif node.plugin.is_starting:
         raise NotCheckedError("the device plugin has only just started")
     else:
         said = f"The device plugin {node.plugin.name} is {pod_facts.phase(pod)}."
     if not node.host and not pod_facts.class_of(pod["spec"]) and node.plugin.needs_toolkit:
-        remedy += " It names no RuntimeClass, so it needs nvidia as the default runtime; a TARGET shows that."
+        said += (
+            ' The plugin names no RuntimeClass, so it needs "nvidia" as the default runtime. '
+            "gpunode can check that only if the host is in TARGET."
+        )
     return said, remedy
 
 
@@ -53,17 +67,17 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
             return
         node.require_settled()
         cause, remedy = _cause(index, node)
-        yield ClusterFault(f"The Node advertises no GPU, though {node.sign_of_gpus}. {cause}", remedy)
+        yield ClusterFault(f"The Node advertises no GPU, although {node.sign_of_gpus}. {cause}", remedy)
 
 
 RULE = NodeRule(
     id="gpu-not-advertised",
     severity="error",
-    meaning="A Node has NVIDIA GPUs, by its host or its labels, but offers none to the scheduler.",
-    breaks="No pod that asks for a GPU is placed on it.",
-    sign="`kubectl describe node` has no `nvidia.com/gpu` under Allocatable, or has 0.",
-    remedy="See that a pod of the device plugin runs on the Node, and read its log.",
-    avoid="Patching the Node's capacity by hand: pods are then placed there, and get no device.",
+    meaning="A Node has NVIDIA GPUs, but advertises none to the scheduler.",
+    breaks="The scheduler places no GPU pod on this Node.",
+    sign="`kubectl describe node` shows no `nvidia.com/gpu` under Allocatable, or shows 0.",
+    remedy="Check that the device plugin has a pod on the Node, and read that pod's log.",
+    avoid="Patching the Node's capacity by hand. Pods are then scheduled there, but get no GPU.",
     symptoms=(
         "Insufficient nvidia.com/gpu",
         "No devices found. Waiting indefinitely",

@@ -69,7 +69,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         return
     # Another maker's plugin may mount the driver's files itself, but then no Node has NVIDIA's handler.
     if not node.known_plugins and not any(map(is_nvidia, pod_runtime.handlers(node) or [NVIDIA])):
-        raise NotCheckedError("the Node has neither NVIDIA's device plugin nor its handler")
+        raise NotCheckedError("the Node has neither NVIDIA's device plugin nor an NVIDIA runtime")
     found, is_unknown = defaultdict(list), False
     for pod, verdict in suspects:
         has_class = bool(pod_facts.class_of(pod["spec"]))
@@ -77,34 +77,45 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
             found[pod_runtime.why_runc(index, node, pod), has_class, "nodeName" in pod["spec"]].append(pod)
         elif verdict is None and (has_class or not _default_is_proven(node)):
             if not has_class and pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
-                why = "no RuntimeClass is named, and nvidia-smi was not found inside"
+                why = "the pod spec names no RuntimeClass. nvidia-smi was not found in the container"
                 found[why, False, True].append(pod)
             else:
                 is_unknown = True
     for (why, has_class, is_placed), alike in found.items():
-        state = "granted a GPU, but" if is_placed else "waits for a GPU, and will start"
+        if is_placed:
+            said = pod_facts.subject(alike, "was granted a GPU but runs", "were granted GPUs but run")
+        else:
+            said = (
+                pod_facts.subject(alike, "is waiting for a GPU", "are waiting for GPUs") + " and will start"
+            )
+        recreate = f"recreate {'the pod' if len(alike) == 1 else 'these pods'}"
         doubt = "" if node.known_plugins else " That is harmless only if the device plugin uses CDI."
         unless_cdi = "Unless the device plugin uses CDI, the pod holds a GPU that it cannot see."
         yield ClusterFault(
-            f"{pod_facts.named(alike)}: {state} under runc: {why}.{doubt}",
-            pod_runtime.toolkit_remedy(index, node, "the pod's template") + " Then make the pod again.",
+            f"{said} under runc, because {why}.{doubt}",
+            pod_runtime.toolkit_remedy(index, node, "the pod template") + f" After that, {recreate}.",
             severity="warning" if doubt else None,
-            setting="" if has_class else "gpu_default_runtime=true",
+            setting_fix=None if has_class else pod_runtime.default_runtime_fix(node, recreate),
             affects=tuple(map(name_of, alike)),
             breaks=unless_cdi if doubt else None,
         )
     if is_unknown:
-        raise NotCheckedError("the runtime of a pod's handler is unknown" if node.host else NO_HOST)
+        raise NotCheckedError(
+            "gpunode cannot tell which runtime starts one of the GPU pods" if node.host else NO_HOST
+        )
 
 
 RULE = NodeRule(
     id="gpu-pod-under-runc",
     severity="error",
     meaning="A pod that asks for a GPU starts under plain runc, and the device plugin does not use CDI.",
-    breaks="The pod holds a GPU that it cannot see: it fails, or falls back to the CPU.",
-    sign="The pod has no `runtimeClassName`, and `crictl info` on its Node defaults to runc.",
-    remedy="Give the pod `runtimeClassName: nvidia`, or make nvidia the default. Then make the pod again.",
-    avoid="Making the pod privileged: it gets every GPU's device node, and still none of the libraries.",
+    breaks="The pod holds a GPU that it cannot see, so it fails or falls back to the CPU.",
+    sign="The pod has no `runtimeClassName`, and `crictl info` on its Node shows runc as the default "
+    "runtime.",
+    remedy='Set `runtimeClassName: nvidia` in the pod template, or make "nvidia" the default runtime. '
+    "Then recreate the pod.",
+    avoid="Making the pod privileged. "
+    "It then gets the device nodes of every GPU, but still none of the driver's libraries.",
     symptoms=('"nvidia-smi": executable file not found in $PATH', "Found no NVIDIA driver on your system"),
     fixed="with `gpu_default_runtime=true`",
     explains=("gpu-pod-without-devices",),

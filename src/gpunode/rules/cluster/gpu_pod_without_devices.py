@@ -27,9 +27,9 @@ def _problem(container: GpuContainer, driver: Driver) -> str:
     granted = container.model_copy(update={"grant": "kubelet"})
     libraries = ["libcuda or NVML"] if health.lacks_libraries(granted) else []
     if lacking := health.lacking_devices(granted, driver) + libraries:
-        return "it has no " + ", no ".join(lacking)
+        return "it has no " + " and no ".join(lacking)
     refused = ", ".join(health.refused_devices(granted))
-    return health.staleness(granted, driver) or (f"its cgroup refuses {refused}" if refused else "")
+    return health.staleness(granted, driver) or (f"its cgroup denies access to {refused}" if refused else "")
 
 
 def _fault(node: GpuNode, pod: Object, name: str, problem: str) -> ClusterFault | None:
@@ -38,12 +38,15 @@ def _fault(node: GpuNode, pod: Object, name: str, problem: str) -> ClusterFault 
     if not problem and not naming:
         return None
     causes = [*(error for error in node.host_errors if error.rule in HOST_WIDE), *naming]
-    recover = f"`gpunode cluster recover {name_of(pod)}` makes the pod again, and checks the new one."
+    recover = f"Then run `gpunode cluster recover {name_of(pod)}` to recreate the pod and check the new one."
     is_repeated = bool(causes) and problem in causes[0].evidence
-    said = f"{name} runs with a GPU granted, but {'cannot use it' if is_repeated else problem}."
-    remedy = "Fix what `gpunode doctor` finds."
+    said = f"The container {name} was granted a GPU, but {'cannot use it' if is_repeated else problem}."
+    remedy = "Run `gpunode doctor` and fix the errors that it finds on the host."
     if causes:
-        said, remedy = f"{said} On its host, {causes[0].rule}: {causes[0].evidence}", causes[0].remedy
+        said, remedy = (
+            f"{said} The host has the error {causes[0].rule}: {causes[0].evidence}",
+            causes[0].remedy,
+        )
     return ClusterFault(said, f"{remedy} {recover}", depends_on=(name_of(pod),))
 
 
@@ -51,9 +54,10 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     for pod in node.gpu_pods:
         if pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
             yield ClusterFault(
-                f"{name_of(pod)} was granted a GPU, but nvidia-smi was not found inside it.",
-                "Fix what `gpunode doctor` finds, see that its NVIDIA_DRIVER_CAPABILITIES has utility, "
-                "and make the pod again: it keeps the runtime that it was made with.",
+                f"The pod {name_of(pod)} was granted a GPU, but nvidia-smi was not found inside it.",
+                "Fix the errors that `gpunode doctor` finds, and check that NVIDIA_DRIVER_CAPABILITIES in "
+                "the pod includes utility. "
+                "Then recreate the pod, because a pod keeps the runtime that it started with.",
                 depends_on=(name_of(pod),),
             )
     pods = [pod for pod in node.gpu_pods if pod_facts.phase(pod) == "Running"]
@@ -71,24 +75,24 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
             # A saved snapshot may be of an earlier container of that name.
             current_id = status.get("containerID", "").partition("//")[2]
             if name not in seen or not seen[name].id.startswith(current_id):
-                gaps.append(f"the host's snapshot does not have the running container {name}")
+                gaps.append(f"the host's snapshot does not include the running container {name}")
             elif fault := _fault(node, pod, name, _problem(seen[name], driver)):
                 yield fault
             elif why := seen[name].access_unknown or (not seen[name].libraries and seen[name].files_unknown):
-                gaps.append(f"{name} cannot be seen whole: {why}")
+                gaps.append(f"the container {name} could not be fully inspected: {why}")
     running.require_no_gaps(gaps)
 
 
 RULE = NodeRule(
     id="gpu-pod-without-devices",
     severity="error",
-    meaning="A pod was granted a GPU and has started, but lacks its devices or the driver's files, or may "
-    "not use them.",
+    meaning="A pod was granted a GPU, but lacks the GPU's devices or the driver's files, or is denied "
+    "access to them.",
     breaks="Kubernetes counts the GPU as in use, while the pod fails or falls back to the CPU.",
     sign="`kubectl exec POD -- nvidia-smi` fails, while `nvidia-smi` works on its Node.",
-    remedy="Fix the host's fault that the finding names, then run `gpunode cluster recover POD`. "
-    "`gpunode cluster probes` makes such a restart automatic.",
-    avoid="Restarting the pod and nothing else: it loses the GPU again for the same reason.",
+    remedy="Fix the error on the host that the finding names, and then run `gpunode cluster recover POD`. "
+    "`gpunode cluster probes` prints probes that restart a container when it loses its GPU.",
+    avoid="Restarting the pod without fixing the cause. The pod will lose its GPU again.",
     symptoms=("No CUDA GPUs are available",),
     hints=("nvidia.com/gpu",),
     check=on_gpu_nodes(check),

@@ -16,7 +16,7 @@ from gpunode.rules.rule import NotCheckedError
 # Wider than the names of GPUs, to catch a misspelt one.
 ANY_OF_NVIDIAS = re.compile(r"(?i).*nvidia.*/.*")
 SCALE_UP_SECONDS = 15 * 60  # The cluster autoscaler's own limit for a new Node.
-SMALLER = "Ask for no more than one Node has: a pod cannot span Nodes."
+SMALLER = "Lower the pod's request to what a single Node has, because a pod cannot span Nodes."
 
 
 class _Supply:
@@ -43,11 +43,15 @@ class _Supply:
         for resource, wanted in asked.items():
             if resource not in self.by_count:
                 offered = pod_facts.some(filter(GPU_NAMES.fullmatch, self.by_count))
-                remedy = f"Ask for what the Nodes advertise: {offered}." if offered else "Add a GPU Node."
+                remedy = (
+                    f"Change the pod's request to a resource that the Nodes advertise: {offered}."
+                    if offered
+                    else "Add a GPU Node to the cluster."
+                )
                 return f"no Node advertises {resource}", remedy
             if (most := max(self.by_count[resource])) < wanted:
                 return f"no Node has more than {most}", SMALLER
-        return "no Node has all of them", SMALLER
+        return "no single Node has all of these", SMALLER
 
 
 def _might_serve(node: GpuNode, asked: Counter[str]) -> bool:
@@ -69,17 +73,22 @@ def _evaluate(supply: _Supply, pods: list[Object], asked: Counter[str]) -> Outco
     if any(node.has_dra_driver for node in silent):
         return Unchecked("a DRA driver may serve the requests for GPUs")
     if any(node.unsettled for node in silent):
-        return Unchecked("a pod waits for a GPU Node that is down, cordoned or being set up")
-    why, remedy = supply.shortfall(asked) if not having else (f"where there are enough, {blocker}", "")
+        return Unchecked("a pod is waiting for a GPU Node that is down, cordoned or being set up")
+    why, remedy = (
+        supply.shortfall(asked)
+        if not having
+        else (f"the pod spec excludes every Node that has enough, because {blocker}", "")
+    )
     if spec.get("schedulerName", "default-scheduler") != "default-scheduler":
-        return Unchecked(f"the scheduler {spec['schedulerName']} may count GPUs in its own way")
+        return Unchecked(f"the scheduler {spec['schedulerName']} may count GPUs differently")
     if index.has_autoscaler and max(map(pod_facts.age, pods)) < SCALE_UP_SECONDS:
-        return Unchecked("an autoscaler may be adding a Node for a pod that fits none")
-    said = f"{pod_facts.named(pods)}: asks for {amounts(asked)}, but {why}."
+        return Unchecked("an autoscaler may be adding a Node for a pod that fits on no existing Node")
+    said = f"{pod_facts.subject(pods, 'asks', 'ask')} for {amounts(asked)}, but {why}."
     until_scaled = "The pod stays Pending until the autoscaler adds a Node that fits it."
     return ClusterFault(
-        f"{said} The autoscaler has added none." if index.has_autoscaler else said,
-        remedy or "Change the pod's selector, affinity or tolerations, or the Nodes' labels or taints.",
+        f"{said} The autoscaler has not added a Node that fits." if index.has_autoscaler else said,
+        remedy
+        or "Change the pod's nodeSelector, affinity or tolerations to allow a Node that has enough GPUs.",
         severity="warning" if index.has_autoscaler else None,
         breaks=until_scaled if index.has_autoscaler else None,
         depends_on=tuple(node.name for node in silent),
@@ -102,12 +111,14 @@ def check(view: ClusterView) -> Iterator[Outcome]:
 RULE = ClusterRule(
     id="gpu-request-unmet",
     severity="error",
-    meaning="A pod asks for more GPUs than any Node has, for a resource that none advertises, or only for "
-    "Nodes that have too few.",
-    breaks="The pod stays Pending, however many GPUs become free.",
-    sign="No Node that the pod's selectors and tolerations allow has that much under Capacity.",
-    remedy="Ask for a resource and a number that one Node has, and tolerate that Node's taints.",
-    avoid="Dropping the limit and setting `NVIDIA_VISIBLE_DEVICES`: the pod then takes other pods' GPUs.",
+    meaning="A pod asks for GPUs that no Node can provide, among the Nodes that it may run on.",
+    breaks="The pod stays Pending, even when GPUs become free.",
+    sign="In `kubectl describe nodes`, no Node that the pod's selectors and tolerations allow shows enough "
+    "of the resource under Capacity.",
+    remedy="Ask for a resource and a number that a single Node has. "
+    "Make the pod's selector, affinity and tolerations match that Node's labels and taints.",
+    avoid="Replacing the limit with `NVIDIA_VISIBLE_DEVICES`. "
+    "The pod then takes GPUs that belong to other pods.",
     symptoms=(
         "Insufficient nvidia.com/gpu",
         "Insufficient nvidia.com/mig",

@@ -17,8 +17,10 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     # The Operator tries the host's own root first, whatever its values say.
     if host.driver and host.driver.container_root not in ("", given):
         yield ClusterFault(
-            f"The GPU Operator looks for the driver in / and {given}, but it is in {node.needs.driver_root}.",
-            f"In the GPU Operator's chart, set hostPaths.driverInstallDir to {node.needs.driver_root}.",
+            f"The GPU Operator looks for the driver in / and {given}, but the driver is in "
+            f"{node.needs.driver_root}.",
+            f"Set hostPaths.driverInstallDir to {node.needs.driver_root} in the Helm values of the GPU "
+            "Operator.",
         )
     driver = host.driver
     is_absent = driver and not (driver.library or driver.loaded or DRIVER in host.operator.parts)
@@ -26,19 +28,21 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         node.require_settled()
         yield ClusterFault(
             f"The GPU Operator has driver.enabled=false, but the host has no driver in / or {given}.",
-            "Install the driver on the host, or set driver.enabled=true in the chart.",
+            "Install the driver on the host, because the GPU Operator is set not to install it.",
         )
 
 
 RULE = NodeRule(
     id="operator-driver-root-wrong",
     severity="error",
-    meaning="The GPU Operator's values have it look for the driver where a Node has none.",
-    breaks="Its pods wait in their init containers for ever, so the Node offers no GPU.",
+    meaning="The GPU Operator looks for the driver in a directory where a Node has no driver.",
+    breaks="The Operator's pods never get past their init containers, so the Node advertises no GPU.",
     sign="The `driver-validation` container keeps retrying, and `hostPaths.driverInstallDir` in the "
     "ClusterPolicy is not the directory that holds the driver's `libnvidia-ml.so.1`.",
-    remedy="Upgrade the chart with the values that `gpunode cluster values` prints.",
-    avoid="Writing /run/nvidia/validations/driver-ready by hand: the pods then start on the wrong root.",
+    remedy="Upgrade the Helm release with the values that `gpunode cluster values` prints. "
+    "If the host has no driver, install one or set `driver.enabled=true`.",
+    avoid="Creating /run/nvidia/validations/driver-ready by hand. "
+    "The pods then start with the wrong driver root.",
     symptoms=("failed to validate the driver, retrying after",),
     hints=("No pre-installed driver detected on the host",),
     explains=("runtime-handler-missing", "gpu-not-advertised"),

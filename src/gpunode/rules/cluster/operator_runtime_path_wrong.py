@@ -21,8 +21,8 @@ def _plain(path: str) -> str:
 
 def _remedy(variable: str, value: str) -> str:
     return (
-        f"In the GPU Operator's chart, set {{name: {variable}, value: {value}}} in toolkit.env. "
-        "`gpunode cluster values` prints all that these Nodes need."
+        f"Set {{name: {variable}, value: {value}}} in toolkit.env in the Helm values of the GPU Operator. "
+        "`gpunode cluster values` prints all the values that these Nodes need."
     )
 
 
@@ -32,7 +32,8 @@ def _socket(given: dict[str, str], runtime: str, socket: str) -> Iterator[Cluste
     used = given.get(variable) or USUAL_SOCKETS.get(runtime)
     if used and mode == "signal" and _plain(used) != _plain(socket):
         yield ClusterFault(
-            f"The Operator's installer signals {runtime} at {used}, but the kubelet's listens at {socket}.",
+            f"The GPU Operator signals {runtime} through {used}, but the {runtime} that the kubelet uses "
+            f"listens on {socket}.",
             _remedy(variable, socket),
         )
 
@@ -51,9 +52,13 @@ def _config(given: dict[str, str], node: GpuNode) -> Iterator[ClusterFault]:
         return  # Under another name, such as MicroK8s's `current`.
     if read.isdisjoint(name for path in map(_plain, written) for name in (path, posixpath.dirname(path))):
         has_handler = any(map(is_nvidia, engine.handlers))
-        later = "Nothing while the present nvidia handler lasts, but the Operator cannot update it."
+        later = (
+            'Nothing fails while the existing "nvidia" runtime stays in place, but the GPU Operator cannot '
+            "update it."
+        )
         yield ClusterFault(
-            f"The GPU Operator's installer writes {written[0]}, but {engine.name} reads {files.config}.",
+            f"The GPU Operator writes its runtime config to {written[0]}, but {engine.name} reads "
+            f"{files.config}.",
             _remedy(variable, files.config),
             severity="warning" if has_handler else None,
             breaks=later if has_handler else None,
@@ -78,12 +83,15 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
 RULE = NodeRule(
     id="operator-runtime-path-wrong",
     severity="error",
-    meaning="The GPU Operator's values name another socket or config file than the kubelet's engine has.",
-    breaks="Its installer fails, or configures an engine that runs no pods, so no nvidia handler comes.",
+    meaning="The GPU Operator is set to use a socket or config file that the kubelet's container engine "
+    "does not use.",
+    breaks="The Operator's toolkit installer fails, or configures an engine that runs no pods. "
+    'The Node gets no "nvidia" runtime from it.',
     sign="Compare `toolkit.env` in `kubectl get clusterpolicy -o yaml` with the kubelet's runtime endpoint "
     "and the `--config` of its containerd.",
-    remedy="Upgrade the chart with the values that `gpunode cluster values` prints.",
-    avoid="Linking the socket to the usual path: the link is gone after a reboot, or clashes with Docker's.",
+    remedy="Upgrade the Helm release with the values that `gpunode cluster values` prints.",
+    avoid="Linking the socket to the usual path. "
+    "The link disappears at a reboot, or clashes with the socket of Docker's containerd.",
     symptoms=("unable to dial: dial unix /runtime/sock-dir/containerd.sock", "unable to restart containerd"),
     explains=("runtime-handler-missing", "gpu-not-advertised"),
     check=on_gpu_nodes(check),

@@ -33,21 +33,36 @@ def check(view: ClusterView) -> Iterator[Outcome]:
     needy = [] if users or any(map(is_nvidia, classes.values())) else index.gpu_nodes.values()
     if names := [node.name for node in needy if _needs_a_class(node)]:
         yield ClusterFault(
-            f"No RuntimeClass has the handler {NVIDIA}, nor is it the default on {pod_facts.some(names)}.",
-            "Create it with `gpunode cluster apply`, and name it in the GPU pods.",
+            f'No RuntimeClass has the handler {NVIDIA}, and "{NVIDIA}" is not the default runtime on '
+            f"{pod_facts.some(names)}.",
+            "Run `gpunode cluster apply` to create the RuntimeClass, and then set `runtimeClassName: "
+            f"{NVIDIA}` in the GPU pods.",
             severity="warning",
-            breaks="No pod can ask for NVIDIA's runtime there, so none gets the driver's files.",
+            breaks='Pods on those Nodes cannot select the "nvidia" runtime, so they do not get the '
+            "driver's files.",
         )
     for name, workloads in users.items():
         plugins = [workload.spec for workload in workloads if plugin_container(workload.spec)]
         silenced = (index.placement.narrowed(spec, frozenset(index.gpu_nodes))[0] for spec in plugins)
         usable = [existing for existing, handler in classes.items() if handler.startswith(NVIDIA)]
         is_idle = all(workload.is_idle for workload in workloads)
-        later = "Nothing while those workloads want no pod. Their next pod will be refused."
-        remedy = "Create it with `gpunode cluster apply`." if name in (NVIDIA, NVIDIA_CDI) else "Create it."
+        later = (
+            "Nothing fails while those workloads are scaled to zero or suspended. "
+            "The API server will reject their next pod."
+        )
+        if name == NVIDIA or (name == NVIDIA_CDI and not usable):
+            remedy = f"Run `gpunode cluster apply` to create the RuntimeClass {name}."
+        elif usable:
+            remedy = (
+                "Set runtimeClassName in those workloads to a RuntimeClass that exists: "
+                f"{pod_facts.some(usable)}."
+            )
+        else:
+            remedy = f"Create the RuntimeClass {name}."
         yield ClusterFault(
-            f"There is no RuntimeClass {name}, which is named by {pod_facts.some(map(str, workloads))}.",
-            remedy + (f" Or name one that exists: {pod_facts.some(usable)}." if usable else ""),
+            f"The RuntimeClass {name} does not exist, but it is named by "
+            f"{pod_facts.some(map(str, workloads))}.",
+            remedy,
             severity="warning" if is_idle else None,
             affects=("", *frozenset().union(*silenced)) if plugins else (),
             breaks=later if is_idle else None,
@@ -57,11 +72,15 @@ def check(view: ClusterView) -> Iterator[Outcome]:
 RULE = ClusterRule(
     id="runtime-class-missing",
     severity="error",
-    meaning="A GPU workload or the device plugin names a RuntimeClass that does not exist, or needs one.",
-    breaks="The API server refuses its new pods, so there is not even a Pending one to look at.",
-    sign="`kubectl get runtimeclass` lacks the name, and the controller has a `FailedCreate` event.",
-    remedy="Create the RuntimeClass with `gpunode cluster apply`, or name one that exists.",
-    avoid="Dropping `runtimeClassName` where nvidia is not the default: the pod then starts without its GPU.",
+    meaning="A GPU workload or the device plugin needs a RuntimeClass that does not exist.",
+    breaks="The API server rejects new pods that name this RuntimeClass, so they do not even appear as "
+    "Pending.",
+    sign="`kubectl get runtimeclass` does not list the name, and the workload's controller has a "
+    "`FailedCreate` event.",
+    remedy="Create the RuntimeClass with `gpunode cluster apply`, or set `runtimeClassName` to a "
+    "RuntimeClass that exists.",
+    avoid='Removing `runtimeClassName` where "nvidia" is not the default runtime. '
+    "The pod then starts without its GPU.",
     symptoms=("pod rejected: RuntimeClass * not found", 'RuntimeClass "nvidia" not found'),
     fixed="by `gpunode cluster apply`",
     explains=("gpu-not-advertised", "gpu-nodes-not-found"),

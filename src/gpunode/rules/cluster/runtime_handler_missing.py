@@ -68,11 +68,14 @@ def _usual_classes(view: ClusterView) -> dict[str, frozenset[str]]:
 
 def _remedy(node: GpuNode, handler: str) -> str:
     if causes := ", ".join(dict.fromkeys(error.rule for error in node.host_errors)):
-        return f"Fix what `gpunode doctor` finds on the host: {causes}."
-    how = " with `gpunode apply`" if is_nvidia(handler) else ""
+        return f"Fix the errors that `gpunode doctor` finds on the host: {causes}."
+    if not node.sign_of_gpus and not node.has_dra_driver:
+        return "Keep these pods off this Node with scheduling.nodeSelector in the RuntimeClass."
+    if not is_nvidia(handler):
+        return f'Add the "{handler}" runtime to the container engine on this Node.'
     return (
-        f"Add the handler{how}, or keep the pods off this Node with "
-        "the RuntimeClass's scheduling.nodeSelector. Under the GPU Operator, read its toolkit pod's log."
+        f'Run `gpunode apply` to add the "{handler}" runtime. If the GPU Operator installs the toolkit on '
+        "this Node, read the log of its toolkit pod instead."
     )
 
 
@@ -93,29 +96,39 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
             if not pods:
                 is_unknown |= not has_worked
                 continue
-        used = f"It is named here by {pod_facts.named(pods)}." if pods else "Pods that name it may land here."
+        used = (
+            pod_facts.subject(pods, "uses", "use") + " that RuntimeClass on this Node."
+            if pods
+            else "Pods that use that RuntimeClass may be scheduled on this Node."
+        )
         stops_plugin = any(plugin_container(pod["spec"]) for pod in pods)
-        later = "Nothing yet. A pod of that class that lands on this Node will not start."
+        later = (
+            "Nothing fails yet. A pod with that RuntimeClass will not start if it is scheduled on this Node."
+        )
         yield ClusterFault(
-            f"The RuntimeClass {name} needs the handler {handler}, which the Node's runtime lacks. {used}",
+            f"The RuntimeClass {name} needs the handler {handler}, but the Node's container engine has no "
+            f"runtime with that name. {used}",
             _remedy(node, handler),
             severity=None if pods else "warning",
             affects=None if stops_plugin else (),
             breaks=None if pods else later,
         )
     if is_unknown:
-        lack = "its host's engine does not answer" if node.host else NO_HOST
-        raise NotCheckedError(f"the Node's status lists no handlers, and {lack}")
+        lack = "the container engine on its host does not answer" if node.host else NO_HOST
+        raise NotCheckedError(f"the Node's status lists no runtime handlers, and {lack}")
 
 
 RULE = NodeRule(
     id="runtime-handler-missing",
     severity="error",
-    meaning="A RuntimeClass that GPU pods use names a handler that a Node's runtime does not have.",
-    breaks="On that Node such pods stay in ContainerCreating. If the device plugin is one, it offers no GPU.",
+    meaning="A RuntimeClass for GPU pods names a handler that a Node's container engine does not have.",
+    breaks="Pods with that RuntimeClass stay in ContainerCreating on the Node. "
+    "If the device plugin is one of them, the Node advertises no GPU.",
     sign="`kubectl get runtimeclass` shows the handler, and `crictl info` on the Node does not.",
-    remedy="Add the handler with `gpunode apply`, or confine the RuntimeClass to the Nodes that have it.",
-    avoid="Making the RuntimeClass again: it is only a name, and installs nothing on a Node.",
+    remedy="Add the runtime with `gpunode apply`, or use `scheduling.nodeSelector` to limit the "
+    "RuntimeClass to the Nodes that have the runtime. "
+    "If the GPU Operator installs the toolkit, read the log of its toolkit pod.",
+    avoid="Recreating the RuntimeClass. It is only a name, and installs nothing on a Node.",
     symptoms=(
         'no runtime for "nvidia" is configured',
         "failed to find runtime handler nvidia from runtime list",

@@ -9,7 +9,10 @@ from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
 REFUSAL = "maximum request size for shared resources is 1"
 RECENT_SECONDS = 30 * 60  # A controller that still asks so much has failed a pod within that time.
-REMEDY = "Ask for 1 in each container: more replicas give no more of the GPU. Then delete the failed pods."
+REMEDY = (
+    "Ask for 1 replica in each container, and then delete any failed pods. "
+    "More replicas do not give a container more of the GPU."
+)
 
 
 def _several(pod: Object) -> list[tuple[str, int]]:
@@ -31,10 +34,10 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     ]
     if pods:
         has_failed = any(pod_facts.phase(pod) != "Running" for pod in pods)
-        later = "The pod runs, but the kubelet will refuse the one that replaces it."
+        later = "The pod runs now, but the kubelet will reject the pod that replaces it."
         yield ClusterFault(
-            f"{pod_facts.named(pods)}: asks for several replicas of a shared GPU in one container, "
-            "and the device plugin has failRequestsGreaterThanOne on.",
+            f"{pod_facts.subject(pods, 'asks', 'ask')} for several replicas of a shared GPU in one "
+            "container, but the device plugin allows only 1 because failRequestsGreaterThanOne is on.",
             REMEDY,
             breaks=None if has_failed else later,
         )
@@ -44,11 +47,12 @@ RULE = NodeRule(
     id="shared-gpu-request-too-large",
     severity="error",
     meaning="A container asks for more than one replica of a shared GPU, which `failRequestsGreaterThanOne` "
-    "forbids. Under MPS that is the default.",
-    breaks="The pod is scheduled and then refused by the kubelet, and its controller keeps making more.",
-    sign="`kubectl get pods` shows `UnexpectedAdmissionError`.",
+    "forbids.",
+    breaks="The kubelet rejects the pod after it is scheduled, and its controller keeps creating new pods.",
+    sign="`kubectl get pods` shows `UnexpectedAdmissionError`. "
+    "With MPS, `failRequestsGreaterThanOne` is on by default.",
     remedy=REMEDY,
-    avoid="Turning the setting off to get two GPUs: both replicas may be of the same card.",
+    avoid="Turning the setting off to get two GPUs. Both replicas may be on the same card.",
     symptoms=(REFUSAL,),
     check=on_gpu_nodes(check),
 )

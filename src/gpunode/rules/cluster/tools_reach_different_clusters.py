@@ -21,10 +21,10 @@ def check(view: ClusterView) -> Iterator[Outcome]:
             yield _fault(place, strays, right)
         if unknown := [tool for tool, verdict in verdicts if verdict is None]:
             why = right.error or unknown[0].error
-            why = why or "that takes the right to get the namespace kube-system"
+            why = why or "this needs permission to get the namespace kube-system"
             yield Unchecked(
-                f"for {right.place}, nothing shows whether {tool_advice.names(unknown)} "
-                f"the cluster of {':'.join(right.files)} ({why})"
+                f"for {right.place}, gpunode cannot tell whether {tool_advice.names(unknown)} the cluster in "
+                f"{':'.join(right.files)} ({why})"
             )
 
 
@@ -48,7 +48,7 @@ def _fault(place: list[ToolTarget], strays: list[ToolTarget], right: ToolTarget)
     helm_strays = any(stray.tool == HELM and stray.version for stray in strays)
     # Only then does a chart land in one cluster while its user looks at another.
     misleads = kubectl and kubectl not in strays and helm_strays
-    milder = "A command may go to another cluster than the one that you mean."
+    milder = "A command may go to the wrong cluster."
     return ClusterFault(
         f"For {right.place}, {wrong}, but {tool_advice.names(others)} {right.cluster}.",
         tool_advice.remedy(strays, right),
@@ -60,19 +60,20 @@ def _fault(place: list[ToolTarget], strays: list[ToolTarget], right: ToolTarget)
 RULE = ClusterRule(
     id="tools-reach-different-clusters",
     severity="error",
-    meaning="`kubectl` and Helm do not reach the same cluster. k3s's `kubectl` reads "
-    "`/etc/rancher/k3s/k3s.yaml` unless `KUBECONFIG` is set, while Helm and any other `kubectl` read "
-    "`~/.kube/config`.",
+    meaning="`kubectl`, Helm and gpunode do not all reach the same cluster.",
     symptoms=(
         'no matches for kind "CustomResourceDefinition" in version "apiextensions.k8s.io/v1"',
         'Kubernetes cluster unreachable: Get "http://localhost:8080/version*',
         "The connection to the server localhost:8080 was refused",
     ),
     hints=("k3s", "rke2", "helm"),
-    breaks="A chart fails to install, or lands in another cluster than the one that kubectl shows.",
-    sign="`kubectl get nodes` works, and `helm list -A` fails or lists another cluster's releases.",
-    remedy="Export `KUBECONFIG` with the right file, and unset `HELM_KUBECONTEXT` and `HELM_KUBEAPISERVER`.",
-    avoid="Copying k3s.yaml over ~/.kube/config loses the other cluster's credentials, "
-    "and making it readable by all makes every user the cluster's admin.",
+    breaks="A Helm chart fails to install, or is installed in a different cluster from the one that kubectl "
+    "shows.",
+    sign="`kubectl get nodes` works, but `helm list -A` fails or lists the releases of another cluster. "
+    "Unless `KUBECONFIG` is set, the `kubectl` of k3s reads `/etc/rancher/k3s/k3s.yaml`, while Helm and any "
+    "other `kubectl` read `~/.kube/config`.",
+    remedy="Set `KUBECONFIG` to the right file, and unset `HELM_KUBECONTEXT` and `HELM_KUBEAPISERVER`.",
+    avoid="Copying k3s.yaml over ~/.kube/config, which loses the other cluster's credentials. "
+    "Also avoid making k3s.yaml readable by everyone, which makes every user a cluster admin.",
     check=check,
 )

@@ -94,7 +94,7 @@ def test_a_handler_that_only_another_node_has_is_a_warning_unless_the_pods_keep_
 
 def test_where_the_status_lists_no_handlers_an_event_or_the_host_tells(host):
     objects = {"nodes": [node("a", 1, handlers=())], "pods": [pod("train", "a", phase="Pending", **NVIDIA)]}
-    assert "lists no handlers" in Checked(**objects).gap("runtime-handler-missing")
+    assert "lists no runtime handlers" in Checked(**objects).gap("runtime-handler-missing")
     event = {"metadata": {}, "message": 'no runtime for "nvidia" is configured'}
     event["involvedObject"] = {"namespace": "default", "name": "train"}
     Checked(events=[event], **objects).only("runtime-handler-missing")
@@ -145,7 +145,7 @@ def test_a_plugin_without_a_pod_is_checked_by_its_daemon_set(host, details, vari
     Checked(hosts, pods=[], daemonsets=[made]).only(rule)
     made["spec"]["template"]["spec"]["nodeSelector"] = {"pool": "other"}
     elsewhere = Checked(hosts, pods=[], daemonsets=[made])
-    assert not elsewhere.rules and "no pod or DaemonSet" in elsewhere.gap(rule)
+    assert not elsewhere.rules and "no pod on the Node, and no DaemonSet" in elsewhere.gap(rule)
 
 
 def test_a_waiting_pod_is_named_if_it_can_land_only_under_runc(host):
@@ -182,7 +182,11 @@ def test_a_node_whose_host_can_be_read_only_in_part_has_failed(host):
 def test_a_plugin_under_runc_is_the_cause_of_a_silent_node(host):
     objects = {"nodes": silent(), "pods": [crashing(plugin(runtime=""))]}
     found = Checked(with_flags(host), **objects).only("device-plugin-under-runc")
-    assert "default is runc" in found.evidence and "gpu_default_runtime=true" in found.blocked_reason
+    assert "default runtime is runc" in found.evidence
+    assert found.blocked_reason.startswith(
+        'gpunode does not make "nvidia" the default runtime unless you ask. '
+        "Run `gpunode apply --data gpu_default_runtime=true`, and then restart the device plugin"
+    )
     assert found.explains == ("gpu-not-advertised",)
     blind = Checked(**objects)
     assert [(finding.rule, finding.severity) for finding in blind.findings] == [
@@ -190,15 +194,25 @@ def test_a_plugin_under_runc_is_the_cause_of_a_silent_node(host):
         ("device-plugin-under-runc", "warning"),
     ]
     bare = Checked(nodes=silent(handlers=("", "runc")), pods=objects["pods"], runtimeclasses=[])
-    remedy = bare.only("device-plugin-under-runc").remedy
-    assert "Add the nvidia handler" in remedy and "Create the RuntimeClass" in remedy
+    found = bare.only("device-plugin-under-runc")
+    assert 'add the "nvidia" runtime' in found.remedy and "create the RuntimeClass" in found.remedy
+    assert "=true` with the Node's host in TARGET, and then" in found.blocked_reason
+
+
+@pytest.mark.parametrize(
+    ("kind", "step"),
+    [("DaemonSet", "with `kubectl delete pod -n kube-system plugin-a`."), ("Node", "on this Node.")],
+)
+def test_deleting_the_plugins_pod_is_suggested_only_if_a_daemon_set_replaces_it(kind, step):
+    pods = [owned(plugin(env={"DEVICE_LIST_STRATEGY": "mounts"}), kind)]
+    assert Checked(pods=pods).only("device-plugin-config-invalid").remedy.endswith(step)
 
 
 @pytest.mark.parametrize(
     ("default", "toolkit", "gpus", "words"),
     [
         ("runc", RUNTIME, 1, "will next start"),
-        ("nvidia", "", None, "before nvidia"),
+        ("nvidia", "", None, 'before "nvidia"'),
         ("runc", "", 1, None),
         ("nvidia", RUNTIME, 1, None),
     ],
@@ -214,7 +228,9 @@ def test_only_the_pod_without_a_class_is_named_and_its_lack_of_devices_is_a_symp
     containers.container(host, "train", toolkit="", handler="", devices={}, libraries={})
     pods = [plugin(), pod("good", "a", **NVIDIA), pod("train", "a")]
     found = Checked(with_flags(host), pods=pods).only("gpu-pod-under-runc")
-    assert found.evidence.startswith("default/train:") and "gpu-pod-without-devices" in found.explains
+    assert (
+        found.evidence.startswith("The pod default/train was") and "gpu-pod-without-devices" in found.explains
+    )
 
 
 def test_without_a_host_a_pod_under_runc_shows_by_its_message_or_its_class():
@@ -304,7 +320,7 @@ def test_the_plugin_needs_sys_admin_to_watch_mig_devices():
         ({"devices": {}, "libraries": {}}, "no /dev/nvidiactl", "running-container-without-gpu"),
         (
             {"denied": ["/dev/nvidiactl"], "has_legacy_hook": True},
-            "cgroup refuses",
+            "cgroup denies access to",
             "gpu-lost-on-cgroup-update",
         ),
     ],
@@ -325,12 +341,12 @@ def test_a_snapshot_of_an_earlier_container_proves_nothing(host):
     ]
     checked = Checked(with_flags(host), pods=[plugin(), train])
     assert "running-container-without-gpu" in checked.only("gpu-host-has-errors", "warning").evidence
-    assert "does not have the running container" in checked.gap("gpu-pod-without-devices")
+    assert "does not include the running container" in checked.gap("gpu-pod-without-devices")
 
 
 def test_a_host_of_another_cluster_is_said_to_be_one(host):
     checked = Checked(joined(on_containerd(host), "z"))
-    assert "host-z is no Node" in checked.only("host-not-in-cluster", "warning").evidence
+    assert "host-z matches no Node" in checked.only("host-not-in-cluster", "warning").evidence
 
 
 @pytest.mark.parametrize(

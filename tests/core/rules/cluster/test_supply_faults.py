@@ -113,8 +113,8 @@ def test_a_config_can_be_mounted_directly(mount):
     ("maps", "words"),
     [
         ([], "does not exist"),
-        (configs(a="", b=""), "no config to fall back on"),
-        (configs(a=shared(1)), "at least 2"),
+        (configs(a="", b=""), "no default config"),
+        (configs(a=shared(1)), "2 or more"),
         (configs(a="version: v2"), "only v1"),
         (configs(a="flags: ["), "not valid YAML"),
         (configs(a="sharing: {timeSlicing: {}}"), "lists no resources"),
@@ -224,9 +224,10 @@ def test_without_a_host_each_node_is_held_against_its_labels_and_its_own_config(
 
     assert not checked(8).rules
     assert (
-        "4 replicas of each nvidia.com/gpu: 8" in checked(2).only("advertised-gpus-wrong", "warning").evidence
+        "4 replicas of each nvidia.com/gpu, which makes 8"
+        in checked(2).only("advertised-gpus-wrong", "warning").evidence
     )
-    assert not checked(12).rules and "two models" in checked(12).gap("advertised-gpus-wrong")
+    assert not checked(12).rules and "two GPU models" in checked(12).gap("advertised-gpus-wrong")
     checked(16, replicas=8).only("advertised-gpus-wrong", "warning")
 
 
@@ -243,7 +244,7 @@ def test_mig_slices_are_held_against_their_labels(strategy, resource):
 def test_an_unhealthy_gpu_shows_between_capacity_and_allocatable():
     made = node("a", 2)
     made["status"]["allocatable"]["nvidia.com/gpu"] = "1"
-    assert "1 nvidia.com/gpu unhealthy" in Checked(nodes=[made]).only("advertised-gpus-wrong").evidence
+    assert "1 nvidia.com/gpu as unhealthy" in Checked(nodes=[made]).only("advertised-gpus-wrong").evidence
 
 
 @pytest.mark.parametrize(
@@ -307,8 +308,8 @@ def test_several_replicas_in_one_container_may_be_forbidden(config, is_fault):
     pair = pod("pair", "a", containers=[container(1, "one"), container(1, "two")])
     pods = [charts_plugin(), failed, long_ago, pair]
     checked = Checked(nodes=[node("a", 4, counted(1, 4))], pods=pods, configmaps=configs(a=config))
-    found = [(finding.rule, finding.evidence.partition(":")[0]) for finding in checked.findings]
-    assert found == ([("shared-gpu-request-too-large", "default/train")] if is_fault else [])
+    found = [(finding.rule, finding.evidence.partition(" asks for")[0]) for finding in checked.findings]
+    assert found == ([("shared-gpu-request-too-large", "The pod default/train")] if is_fault else [])
 
 
 @pytest.mark.parametrize("resource", ["nodes", "pods"])

@@ -88,7 +88,7 @@ def test_a_cluster_is_not_its_address(other, verdict):
 )
 def test_a_difference_ends_with_its_line(targets, severity, line):
     (fault,) = outcomes(DIFFER, targets)
-    assert (fault.severity, fault.remedy.rpartition(": ")[2]) == (severity, line)
+    assert (fault.severity, fault.remedy.split("`")[1]) == (severity, line)
 
 
 @pytest.mark.parametrize(
@@ -112,12 +112,12 @@ def test_a_file_that_cannot_be_read_is_no_pass():
     assert isinstance(gap, Unchecked) and "Permission denied" in gap.reason
 
 
-def test_an_old_server_is_left_or_upgraded():
+def test_an_old_server_is_left_for_a_newer_one():
     (fault,) = outcomes(TOO_OLD, k3s_server(OLD))
     assert "helm reaches https://other (v1.15.12" in fault.evidence
-    assert (fault.severity, fault.remedy.rpartition(": ")[2]) == ("error", "export KUBECONFIG=/k3s.yaml")
+    assert (fault.severity, fault.remedy.split("`")[1]) == ("error", "export KUBECONFIG=/k3s.yaml")
     (fault,) = outcomes(TOO_OLD, [target("kubectl", OLD), target("helm", OLD)])
-    assert fault.remedy.startswith("Upgrade")
+    assert fault.remedy.startswith("Switch to a cluster with Kubernetes 1.16")
     assert isinstance(*outcomes(TOO_OLD, k3s_server({**OTHER, **DOWN})), Unchecked)
 
 
@@ -125,13 +125,13 @@ def test_a_server_in_the_target_is_held_against_the_cluster_that_was_checked():
     far = target("k3s itself", K3S, host="far")
     assert outcomes(ANOTHER, [target("gpunode", K3S, server="https://far:6443"), far]) == []
     (fault,) = outcomes(ANOTHER, [target("gpunode", OTHER, server=HERE), far])
-    assert "The address is the same" in fault.evidence
+    assert "have the same address" in fault.evidence
     (fault,) = outcomes(ANOTHER, [target("gpunode", K3S, **DOWN), far])
-    assert fault.remedy == "Make its `server` an address of far."
+    assert fault.remedy == "Set `server` in that kubeconfig to an address of far."
     assert isinstance(*outcomes(ANOTHER, [target("gpunode", UNSET), far]), Unchecked)
 
 
 def test_a_flag_that_kubectl_knows_nothing_of_is_advice():
     own = target("gpunode", K3S, overrides=["--kubeconfig"])
     (fault,) = outcomes(ANOTHER, [own, target("kubectl", OTHER)])
-    assert (fault.severity, fault.remedy.rpartition(": ")[2]) == ("advice", "export KUBECONFIG=/k3s.yaml")
+    assert (fault.severity, fault.remedy.split("`")[1]) == ("advice", "export KUBECONFIG=/k3s.yaml")

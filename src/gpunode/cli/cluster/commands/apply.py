@@ -23,7 +23,7 @@ _PINNED = re.compile(r"[A-Za-z0-9][\w.:/-]*(?::\w[\w.-]*|@sha256:[0-9a-f]{64})",
 def _pinned(context: click.Context, option: click.Parameter, image: str | None) -> str | None:
     """Reject an image with no digest or fixed tag. The API server would accept any text."""
     if image is not None and (not _PINNED.fullmatch(image) or image.endswith(":latest") or "//" in image):
-        raise click.BadParameter("it must be an image with a digest, or a tag other than latest")
+        raise click.BadParameter("the image must have a digest, or a tag other than latest")
     return image
 
 
@@ -32,7 +32,12 @@ def _pinned(context: click.Context, option: click.Parameter, image: str | None) 
 @cluster_options
 @click.option("--device-plugin", is_flag=True, help="Also deploy NVIDIA's device plugin.")
 @time_slicing_option
-@click.option("--image", callback=_pinned, metavar="IMAGE:TAG", help="The plugin's image, as from a mirror.")
+@click.option(
+    "--image",
+    callback=_pinned,
+    metavar="IMAGE:TAG",
+    help="Use this image for the device plugin, for example from a mirror.",
+)
 @dry_option
 @yes_option
 @click.pass_obj
@@ -48,23 +53,25 @@ def apply(
 ) -> None:
     """Set up RuntimeClasses, Node labels and, on request, the device plugin.
 
-    It shows the diff first, and leaves alone what others own. --time-slicing and --image imply
-    --device-plugin. What an option set up stays until that option is given again.
+    It shows the diff first, and does not change objects that others own. --time-slicing and --image
+    imply --device-plugin. Each keeps its value from an earlier run until you pass it again.
     """
     output.extra |= {"objects": [], "differences": {}}
     if options["data"] and not options["target"]:
-        raise click.UsageError("--data goes with a TARGET")
+        raise click.UsageError("--data needs a TARGET")
     cluster, requested = ClusterContext.of(**options), PluginOptions(device_plugin, time_slicing, image)
     for name, why in cluster.unread.items():
         output.add(build.failed(name, why), "check")
     if cluster.unread:
-        raise GpunodeError("nothing was changed, since not every host could be read")
+        raise GpunodeError("nothing was changed, because some hosts could not be read")
     setup = Planner(cluster.api, cluster.view, requested).plan()
     output.write(cluster_setup.plan_lines(setup))
 
     has_failed = True
     try:
-        question = f"Apply {counted(len(setup.writes), 'change')} at {cluster.api.context.address}?"
+        question = (
+            f"Apply {counted(len(setup.writes), 'change')} to the cluster at {cluster.api.context.address}?"
+        )
         if setup.writes and not dry and (yes or confirm(question)):
             fresh = Planner(cluster.api, ClusterView(cluster.api, cluster.hosts), requested).plan()
             setup.require_unchanged(fresh)

@@ -30,9 +30,9 @@ _OF_TOOLS = (tools_reach_different_clusters.RULE, api_server_too_old.RULE, anoth
 @verbose_option
 @click.pass_obj
 def check(output: Printer, /, **options: Any) -> None:
-    """Name what keeps pods from their GPUs. Changes nothing.
+    """Find out why pods do not get their GPUs. Changes nothing.
 
-    With a TARGET or --snapshot, it also holds the cluster against what the hosts really run.
+    With a TARGET or --snapshot, it also compares the cluster with what the hosts really run.
     """
     cluster = ClusterContext.of(**options)
     cluster.looks_at_tools = True

@@ -20,7 +20,7 @@ from gpunode.report.cluster.workloads_text import holders_lines
 def pods(output: Printer, /, **options: Any) -> None:
     """List who holds each GPU. Changes nothing.
 
-    The API tells what each pod was granted. With a TARGET, the hosts add each GPU's processes and
+    It shows the GPUs that each pod was granted. With a TARGET, it also shows each GPU's processes and
     memory, and the pods that lack the GPU that they were granted.
     """
     cluster = ClusterContext.of(**options)
@@ -31,4 +31,4 @@ def pods(output: Printer, /, **options: Any) -> None:
     unread = cluster.unread | {name: why for name, why in view.joined.unmatched.items() if name in with_gpus}
     output.extra |= WorkloadKeys(holders=found).given()
     output.reports = {report.name: report for report in of_holders(found, unread)}
-    output.close_with(holders_lines(found, unread))
+    output.close_with((output.style.completed(line), colour) for line, colour in holders_lines(found, unread))

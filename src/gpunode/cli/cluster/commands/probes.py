@@ -16,15 +16,17 @@ from gpunode.report.cluster.workloads import WorkloadKeys
 @click.command()
 @click.argument("workload")
 @namespace_option
-@click.option("-c", "--container", help="Only this one of its GPU containers.")
+@click.option("-c", "--container", help="Add probes only to this GPU container.")
 @click.option(
     "--load-time",
     type=duration,
     help=f"How long the model takes to load. [default: {LOAD_SECONDS // 60}m, for new probes]",
 )
-@click.option("--shell", metavar="PATH", help="A shell in the image, to join nvidia-smi to an exec probe.")
 @click.option(
-    "--join-http", is_flag=True, help="Make one command of nvidia-smi and an httpGet liveness probe."
+    "--shell", metavar="PATH", help="A shell in the image, used to add nvidia-smi to an existing exec probe."
+)
+@click.option(
+    "--join-http", is_flag=True, help="Combine nvidia-smi and an httpGet liveness probe in one command."
 )
 @cluster_options
 @json_option
@@ -40,9 +42,9 @@ def probes(
     join_http: bool,
     **cluster: str | None,
 ) -> None:
-    """Print a patch that adds startup and liveness probes on nvidia-smi. Changes nothing.
+    """Print a patch that adds startup and liveness probes that run nvidia-smi. Changes nothing.
 
-    WORKLOAD is deploy/NAME, sts/NAME, ds/NAME or NAME. Health checks that it has are kept.
+    WORKLOAD is deploy/NAME, sts/NAME, ds/NAME or NAME. Its existing health checks are kept.
     The commands are first tried in one of its pods.
 
     \b
@@ -55,11 +57,13 @@ def probes(
     result = probes_for(found, ProbeOptions(container, load_time, shell, join_http), trials_in(api, found))
     output.extra |= WorkloadKeys(probes=result).given()
     for gap in result.omitted:
-        output.progress(f"not added to the {gap.probe} of container {gap.container}: {gap.reason}")
+        output.progress(
+            f"nvidia-smi was not added to the {gap.probe} of container {gap.container}: {gap.reason}"
+        )
     for notice in result.notices:
         output.progress(f"note: {notice}")
     if not result.patch:
-        why = "nothing can be added" if result.omitted else "it has the probes already"
+        why = "nothing can be added" if result.omitted else "the workload already has the probes"
         output.progress(f"The patch for {result.workload} is empty: {why}.")
     if not output.as_json:
         click.echo(json.dumps(result.patch, indent=2))

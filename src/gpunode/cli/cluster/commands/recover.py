@@ -20,8 +20,10 @@ from gpunode.report.cluster.workloads_text import outcome_lines, proposal_lines
 @click.command()
 @click.argument("pod")
 @namespace_option
-@click.option("-c", "--container", help="Check this container, in place of those that ask for a GPU.")
-@click.option("--timeout", type=duration, default="10m", show_default=True, help="For the new pod.")
+@click.option("-c", "--container", help="Check this container instead of the containers that ask for a GPU.")
+@click.option(
+    "--timeout", type=duration, default="10m", show_default=True, help="How long to wait for the new pod."
+)
 @click.option("--ignore-budget", is_flag=True, help="Delete the pod if a disruption budget forbids eviction.")
 @dry_option
 @yes_option
@@ -43,7 +45,7 @@ def recover(
     """Restart a pod through its workload, and check that the new one has its GPU.
 
     POD is NAME, pod/NAME or NAMESPACE/NAME. Only that pod is stopped, and only if a controller
-    will bring it back.
+    will recreate it.
     """
     reference, api = names.parse(pod, namespace, ("pods",)), ClusterContext.of(**cluster).api
     restart = recovery.plan(api, lookups.named(api, reference), container, ignore_budget)
@@ -69,11 +71,13 @@ def recover(
 def _caveats(restart: recovery.Restart, before: list[GpuCheck]) -> Iterator[str]:
     template = restart.owner.workload["spec"]["template"]["spec"]
     if all(check.result == "passed" for check in before):
-        yield "It has its GPU now. A restart helps only if its program has given up on the GPU."
+        yield (
+            "The pod has its GPU now. A restart helps only if its program has stopped trying to use the GPU."
+        )
     elif any(check.devices == [] for check in before) and not template.get("runtimeClassName"):
         yield (
-            "It names no RuntimeClass. Unless its Node now has nvidia as the default runtime, or uses CDI, "
-            "the new pod will have no GPU either."
+            "The pod names no RuntimeClass. The new pod will have no GPU either, unless its Node now has "
+            '"nvidia" as the default runtime or uses CDI.'
         )
 
 

@@ -41,13 +41,29 @@ def _deferred_signals() -> Iterator[Callable[[], bool]]:
 
 
 @click.command()
-@click.option("--node", "nodes", multiple=True, metavar="NAME", help="Only this Node, even if cordoned.")
-@click.option("-l", "--selector", default="", help="Only Nodes with these labels.")
+@click.option(
+    "--node", "nodes", multiple=True, metavar="NAME", help="Test only this Node, even if it is cordoned."
+)
+@click.option("-l", "--selector", default="", help="Test only the Nodes with these labels.")
 @namespace_option
-@click.option("--image", default=IMAGE, show_default=True, help="It needs sh and glibc.")
-@click.option("--runtime-class", metavar="NAME", help="In place of the detected one; '' for none.")
-@click.option("--timeout", type=duration, default="3m", show_default=True, help="For each pod.")
-@click.option("--parallel", type=click.IntRange(1, 100), default=10, show_default=True, help="Pods at once.")
+@click.option(
+    "--image", default=IMAGE, show_default=True, help="The image of the test pod. It needs sh and glibc."
+)
+@click.option(
+    "--runtime-class",
+    metavar="NAME",
+    help="Use this RuntimeClass instead of the detected one, or '' for none.",
+)
+@click.option(
+    "--timeout", type=duration, default="3m", show_default=True, help="How long to wait for each pod."
+)
+@click.option(
+    "--parallel",
+    type=click.IntRange(1, 100),
+    default=10,
+    show_default=True,
+    help="How many pods to run at once.",
+)
 @dry_option
 @cluster_options
 @json_option
@@ -83,7 +99,10 @@ def smoke(
     chosen = chosen_nodes(api, nodes, selector)
     if dry:
         for name in map(name_of, chosen):
-            notice = f"A pod of {image} would run here, in the namespace {namespace}, if a GPU is free."
+            notice = (
+                f"A test pod with the image {image} would run on this Node, in the namespace {namespace}, if "
+                "a GPU is free."
+            )
             output.add(HostReport(name=name, status="pending", notices=[notice]), "check")
         return
     setup = Setup(namespace, image, runtime_class, timeout, parallel)
@@ -95,6 +114,8 @@ def smoke(
             results.sort(key=lambda result: result.node)
             output.extra |= WorkloadKeys(smoke=results, left_behind=run.left_behind).given()
             if run.left_behind:
-                output.progress(f"The next run removes what is left, and so does `{run.removal}`.")
+                output.progress(
+                    f"The next run removes the remaining pods. To remove them now, run `{run.removal}`."
+                )
     if run.left_behind:
         raise GpunodeError(f"these pods are not gone yet: {', '.join(run.left_behind)}")

@@ -25,7 +25,7 @@ from gpunode.report.render import terminal
 def values(output: Printer, /, chart: str, time_slicing: int | None, **source: Any) -> None:
     """Print the Helm values that suit these hosts. Needs no cluster.
 
-    Only the YAML goes to stdout. Hosts that need different values get none, and the exit code 2.
+    Only the YAML goes to stdout. If the hosts need different values, it prints none and exits with 2.
     """
     output.extra |= {"chart": chart, "values": None, "groups": [], "differences": {}}
     cluster = ClusterContext(None, None, Source(**source))
@@ -43,7 +43,7 @@ def values(output: Printer, /, chart: str, time_slicing: int | None, **source: A
         for name, answer in asked.answers.items()
     ]
     reports += [
-        HostReport(name=name, status="skipped", message="It has no GPU.") for name in asked.without_gpu
+        HostReport(name=name, status="skipped", message="The host has no GPU.") for name in asked.without_gpu
     ]
     reports += failed
     # In text, one report stands for the exit code: several would bring a summary to stdout.
@@ -52,12 +52,15 @@ def values(output: Printer, /, chart: str, time_slicing: int | None, **source: A
     terminal.write(cluster_setup.host_lines(reports), to_stderr=True)
 
     if differences:
-        head = "These hosts need different values, so none are printed. Choose some with --limit."
+        head = (
+            "These hosts need different values, so none are printed. "
+            "Use --limit to choose hosts that need the same values."
+        )
         terminal.write([(head, "red"), *cluster_setup.difference_lines(differences)], to_stderr=True)
     if failed:
-        raise GpunodeError("no values are printed, since they might not suit the hosts that failed")
+        raise GpunodeError("no values are printed, because they might not suit the hosts that failed")
     if not groups:
-        raise GpunodeError("no values are printed, since no host has a GPU")
+        raise GpunodeError("no values are printed, because no host has a GPU")
     if not differences:
         output.extra["values"] = groups[0][1]
         if not output.as_json:

@@ -79,13 +79,17 @@ class Plugin:
             if "valueFrom" not in entry:
                 return entry.get("value") or ""
             if not (source := entry["valueFrom"].get("configMapKeyRef")):
-                raise NotCheckedError(f"the device plugin's {name} is neither in its spec nor in a ConfigMap")
+                raise NotCheckedError(
+                    f"the device plugin gets {name} from a source other than its spec or a ConfigMap"
+                )
             return (self._data_of(source["name"]) or {}).get(source["key"], "")
         for source in reversed(container.get("envFrom") or []):
             prefix = source.get("prefix", "")
             if name.startswith(prefix):
                 if "configMapRef" not in source:
-                    raise NotCheckedError("the device plugin takes variables from a Secret")
+                    raise NotCheckedError(
+                        "the device plugin gets variables from a Secret, and gpunode does not read Secrets"
+                    )
                 if value := (self._data_of(source["configMapRef"]["name"]) or {}).get(name[len(prefix) :]):
                     return value
         return ""
@@ -117,11 +121,11 @@ class Plugin:
             name = posixpath.basename(paths[-1])
         if name and name not in files:
             choices = pod_facts.some(files) or "nothing"
-            raise BadConfigError(f"{source} has no config named {name}, only {choices}")
+            raise BadConfigError(f"{source} has no config named {name} (it has {choices})")
         try:
             return _parse(files[name]) if name else Config()
         except BadConfigError as error:
-            raise BadConfigError(f"{name} in {source} is refused, because {error}") from None
+            raise BadConfigError(f"{name} in {source} is invalid: {error}") from None
 
     def _directory(self, container: Object, directory: str, file: str = "") -> tuple[str, dict[str, str]]:
         """Return the ConfigMap that is mounted at the directory, in words, and the files that it makes."""
@@ -152,4 +156,4 @@ class Plugin:
                 return next(iter(files))
             if fallback == "empty":
                 return ""
-        raise BadConfigError(f"the Node has no label {label}, and {source} has no config to fall back on")
+        raise BadConfigError(f"the Node has no {label} label, and {source} has no default config")

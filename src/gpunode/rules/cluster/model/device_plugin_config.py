@@ -49,7 +49,7 @@ def parse(text: str) -> Config:
     except BadFileError as error:
         raise BadConfigError(f"it is {error}") from None
     if (version := _value(document, "version") or "v1") != "v1":
-        raise BadConfigError(f"its version is {version}, and only v1 is known")
+        raise BadConfigError(f"its version is {version}, and the plugin supports only v1")
     flags, sharing = _table(document, "flags"), _table(document, "sharing")
     # Unlike the variable, a string here is not split at its commas.
     given = _value(_table(flags, "plugin"), "deviceListStrategy") or "envvar"
@@ -82,7 +82,7 @@ def _sharing(tables: Mapping[str, Any], key: str) -> Sharing | None:
         if not name or not isinstance(name, str):
             raise BadConfigError(f"a resource under sharing.{key} has no name")
         if not (count.isascii() and count.isdigit() and len(count) < 10 and int(count) >= 2):
-            raise BadConfigError(f"its replicas of {name} must be a number, and at least 2")
+            raise BadConfigError(f"the number of replicas for {name} must be 2 or more")
         replicas[name if name.startswith("nvidia.com/") else f"nvidia.com/{name}"] = int(count)
     refuses = _is_on(table.get("failRequestsGreaterThanOne") or key == "mps")
     return Sharing(replicas, _is_on(table.get("renameByDefault")), refuses)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpunode.kube import pod_facts
-from gpunode.kube.objects import Object, labels_of
+from gpunode.kube.objects import Object, controller_of, labels_of
 from gpunode.model.engine import Engine
 from gpunode.model.operator.state import DRIVER, STARTUP_TIMEOUT
 from gpunode.rules.cluster.model.device_plugin import Plugin
@@ -18,7 +18,7 @@ from gpunode.rules.cluster.model.kubelet_engine import kubelet_engine
 from gpunode.rules.cluster.model.node_needs import NodeNeeds
 from gpunode.rules.rule import Finding, NotCheckedError
 
-NO_HOST = "its host is not in TARGET"
+NO_HOST = "the Node's host is not in TARGET"
 DEPLOY = "nvidia.com/gpu.deploy."
 PRESENT_LABELS = (
     "nvidia.com/gpu.present",
@@ -74,7 +74,7 @@ class GpuNode:
             return f"it has the label {labels[0]}={self.labels[labels[0]]}"
         # A kubelet keeps the name, with 0, once the plugin has gone.
         names = filter(GPU_NAMES.fullmatch, self.object.get("status", {}).get("capacity") or {})
-        return "it had some before" if self.advertised or (any(names) and not self.host) else ""
+        return "it advertised GPUs before" if self.advertised or (any(names) and not self.host) else ""
 
     @property
     def wants_plugin(self) -> bool:
@@ -98,7 +98,7 @@ class GpuNode:
             "the Node is cordoned": self.object.get("spec", {}).get("unschedulable"),
             "the GPU Operator is upgrading the driver": upgrade not in _UPGRADE_AT_REST,
             "the MIG layout is being changed": mig_change in ("pending", "rebooting"),
-            "the GPU Operator is still setting the Node up": is_starting,
+            "the GPU Operator is still setting up the Node": is_starting,
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
 
@@ -115,8 +115,17 @@ class GpuNode:
     def plugin(self) -> Plugin:
         """The Node's plugin. While one pod replaces another, this is the newer."""
         if not self.known_plugins:
-            raise NotCheckedError("no pod or DaemonSet of NVIDIA's device plugin is for the Node")
+            raise NotCheckedError(
+                "NVIDIA's device plugin has no pod on the Node, and no DaemonSet that selects the Node"
+            )
         return max(self.known_plugins, key=lambda plugin: plugin.pod["metadata"].get("creationTimestamp", ""))
+
+    @property
+    def plugin_restart(self) -> str:
+        """The step that restarts the Node's plugin, in lower case. A DaemonSet replaces a deleted pod."""
+        if self.plugins and (controller_of(self.plugin.pod) or {}).get("kind") == "DaemonSet":
+            return f"restart the device plugin with `{pod_facts.kubectl('delete pod', self.plugin.pod)}`"
+        return "restart the device plugin on this Node"
 
     @property
     def settings(self) -> Config:

@@ -101,7 +101,7 @@ def reason_of(error: Exception) -> str:
         return f"the host's snapshot does not cover {error.wanted[1]}"
     if isinstance(error, LimitError):
         return error.clause
-    return "a file of the host is invalid or unreadable" if isinstance(error, FileError) else str(error)
+    return "a file on the host is invalid or unreadable" if isinstance(error, FileError) else str(error)
 
 
 def on_gpu_nodes(

@@ -42,12 +42,13 @@ def kubelet_engine(host: HostState) -> Engine:
 
     engines = [engine for engine in host.engines if engine.has_daemon]
     if not engines:
-        raise NotCheckedError("the host has no engine that can run a kubelet's pods")
+        raise NotCheckedError("the host has no container engine that can run Kubernetes pods")
     best = max(map(rank, engines))
     first, *others = (engine for engine in engines if rank(engine) == best)
     if others:
         raise NotCheckedError(
-            f"both {first.name} and {others[0].name} could be the kubelet's engine; name it in gpu_runtimes"
+            f"the kubelet could be using either {first.name} or {others[0].name} (name the right one in "
+            "gpu_runtimes)"
         )
     return first
 
@@ -76,7 +77,7 @@ def files_of(engine: Engine) -> EngineFiles:
 def containerd_of(engine: Engine) -> Containerd:
     found = engine.containerd if isinstance(engine, Embedded) else engine
     if not isinstance(found, Containerd):
-        raise NotCheckedError(f"the GPU Operator does not know {engine.name}")
+        raise NotCheckedError(f"the GPU Operator does not support {engine.name}")
     return found
 
 

@@ -142,8 +142,9 @@ class NodeNeeds:
         found = self.host.settings.device_list_strategy or (*filter(self.serves, (ENVVAR, MOUNTS, CDI)),)[:1]
         if not found:
             raise NotCheckedError(
-                "the toolkit takes GPUs neither from the variable nor from mounts, and "
-                f"{self.engine.name} does not read CDI; set gpu_device_list_strategy, and apply"
+                "the toolkit accepts GPU requests neither from NVIDIA_VISIBLE_DEVICES nor from volume "
+                f"mounts, and {self.engine.name} does not use CDI (set gpu_device_list_strategy, and then "
+                "run `gpunode apply`)"
             )
         return found
 
@@ -164,8 +165,8 @@ class NodeNeeds:
         has_handler = handler in self.handlers and (live is None or handler in live.handlers)
         reasons = {
             "the host has no driver": with_driver and driver is not None and not driver.library,
-            "the host has no toolkit": self.toolkit is None,
-            f"{self.engine.name} has no {handler} handler": self.toolkit and not has_handler,
+            "the host has no NVIDIA Container Toolkit": self.toolkit is None,
+            f'{self.engine.name} has no "{handler}" runtime': self.toolkit and not has_handler,
             f"the host is not set up for the strategy {','.join(unserved)}": unserved,
         }
         return [reason for reason, holds in reasons.items() if holds]

@@ -30,7 +30,7 @@ class Placement:
         for key, value in (selector or {}).items():
             nodes = nodes & self._labelled[key].get(value, set())
             if not nodes:
-                return nodes, f"its nodeSelector asks for the label {key}={value}"
+                return nodes, f"its nodeSelector requires the label {key}={value}"
         return nodes, ""
 
     def narrowed(self, pod_spec: Object, nodes: frozenset[str]) -> tuple[frozenset[str], str]:
@@ -48,7 +48,7 @@ class Placement:
             ]
             nodes = frozenset().union(*(self._matching(term, nodes) for term in terms if term))
             if not nodes:
-                return nodes, "its node affinity asks for " + ", or ".join(map(_in_words, terms))
+                return nodes, "its node affinity requires " + ", or ".join(map(_in_words, terms))
         for taint, tainted in self._tainted.items():
             if not any(_tolerates(entry, taint) for entry in pod_spec.get("tolerations") or []):
                 nodes = nodes - tainted
@@ -89,4 +89,4 @@ def _tolerates(toleration: Object, taint: Taint) -> bool:
 
 def _in_words(term: list[Object]) -> str:
     parts = (f"{rule['key']} {rule['operator']} {','.join(rule.get('values') or [])}" for rule in term)
-    return " and ".join(map(str.strip, parts)) or "nothing, which matches no Node"
+    return " and ".join(map(str.strip, parts)) or "an empty term, which matches no Node"

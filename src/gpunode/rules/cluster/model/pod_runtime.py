@@ -11,6 +11,7 @@ from gpunode.model.snapshot.workloads import Workload
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
 from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
 from gpunode.rules.cluster.model.index import CHECK_ERRORS, ClusterIndex
+from gpunode.rules.cluster_rule import SettingFix
 from gpunode.rules.rule import NotCheckedError
 
 PLAIN = ("runc", "crun", "youki")
@@ -69,21 +70,26 @@ def may_use_cdi(node: GpuNode) -> bool:
 def why_runc(index: ClusterIndex, node: GpuNode, pod: Object) -> str:
     handler = handler_of(index, node, pod)
     if name := pod_facts.class_of(pod["spec"]):
-        return f"the RuntimeClass {name} has the handler {handler}, which is not NVIDIA's"
-    default = f"the Node's default is {handler}" if handler else "the Node has no nvidia handler"
-    return f"no RuntimeClass is named, and {default}"
+        return f"the RuntimeClass {name} has the handler {handler}, which is not an NVIDIA runtime"
+    default = f"the Node's default runtime is {handler}" if handler else 'the Node has no "nvidia" runtime'
+    return f"the pod spec names no RuntimeClass and {default}"
 
 
 def toolkit_remedy(index: ClusterIndex, node: GpuNode, whom: str) -> str:
     steps = []
     if (known := handlers(node)) is not None and not any(map(is_nvidia, known)):
-        steps.append("Add the nvidia handler with `gpunode apply`.")
+        steps.append('Run `gpunode apply` to add the "nvidia" runtime.')
     classes = sorted(name for name, handler in index.handlers_by_class.items() if handler == NVIDIA)
     if not classes:
-        steps.append("Create the RuntimeClass with `gpunode cluster apply`.")
+        steps.append("Run `gpunode cluster apply` to create the RuntimeClass.")
     name = classes[0] if classes and NVIDIA not in classes else NVIDIA
-    steps.append(f"Give {whom} `runtimeClassName: {name}`, or make nvidia the default runtime.")
+    steps.append(f"{'Then set' if steps else 'Set'} `runtimeClassName: {name}` in {whom}.")
     return " ".join(steps)
+
+
+def default_runtime_fix(node: GpuNode, follow_up: str) -> SettingFix:
+    change = 'make "nvidia" the default runtime'
+    return SettingFix("gpu_default_runtime=true", change, follow_up, is_in_target=node.host is not None)
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,7 @@ def accepted(index: ClusterIndex, node: GpuNode) -> Accepted:
     if node.host:
         toolkit = node.needs.toolkit
         if toolkit is None:
-            raise NotCheckedError("the host has no toolkit")
+            raise NotCheckedError("the host has no NVIDIA Container Toolkit")
         variable, mounts = (toolkit.value(key) is True for key in (ACCEPT_ENVVAR, ACCEPT_MOUNTS))
         return Accepted(variable, mounts, toolkit.config_path, toolkit.is_operators)
     if index.policy is None or (values := index.policy.get("toolkit") or {}).get("enabled") is False:

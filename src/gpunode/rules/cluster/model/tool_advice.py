@@ -45,14 +45,21 @@ def remedy(strays: Sequence[ToolTarget], right: ToolTarget) -> str:
     """Return advice that points `strays` at `right`. It ends with the shell line, for easy copying."""
     setting = f"KUBECONFIG={shlex.quote(':'.join(right.files))}"
     if right.under_sudo or not right.is_readable:
-        why = "sudo drops what you export" if right.is_readable else f"{right.account} cannot read that file"
+        why = (
+            "sudo drops exported variables"
+            if right.is_readable
+            else f"{right.account} cannot read the kubeconfig"
+        )
         # By its path, since sudo's PATH may lack it.
         helms = [stray.program for stray in strays if stray.tool == HELM]
         kubectls = [stray.program for stray in strays if stray.tool in (KUBECTL, RKE2_KUBECTL)]
         program = next(iter(helms), None) or next(iter(kubectls), GPUNODE)
-        return f"As {why}, begin each command like this: sudo env {setting} {shlex.quote(program)}"
+        return f"Because {why}, begin each command with `sudo env {setting} {shlex.quote(program)}`."
     overrides = sorted({name for stray in strays for name in stray.overrides})
     lines = [f"unset {' '.join(overrides)}"] if overrides else []
     lines += [f"export {setting}"] if any(stray.files != right.files for stray in strays) else []
-    unless = "" if right.knows_shell else ", unless it has that already"
-    return f"In the shell of {right.place}, and in its profile{unless}: {'; '.join(lines)}"
+    unless = "" if right.knows_shell else ", unless it is there already"
+    return (
+        f"Run this line as {right.place}, and add it to that user's shell profile{unless}: "
+        f"`{'; '.join(lines)}`"
+    )

@@ -67,9 +67,9 @@ class ToolTarget(BaseModel):
     def cluster(self) -> str:
         """The cluster, described for a message."""
         if self.is_unset:
-            return "no cluster, for want of a kubeconfig"
+            return "no cluster (no kubeconfig was found)"
         if not self.server:
-            return f"what is in {':'.join(self.files)} ({self.error})"
+            return f"the cluster in {':'.join(self.files)} ({self.error})"
         state = self.version or ("down" if self.is_down else "")
         context = f"context {self.context}" if self.context else ""
         details = [state, context, ":".join(self.files), *self.overrides]
