@@ -1,4 +1,4 @@
-"""Undo the latest run, or every one with --data gpu_revert=all. Add --dry to read the diff first."""
+"""Undo the latest run, or with --data gpu_revert=ID or =all, that run or every one. --dry shows the diff."""
 
 from gpunode.deploys import revert
 

@@ -119,7 +119,7 @@ def gpu_node() -> None:
 
 @deploy("GPU node")
 def revert() -> None:
-    """Undo the latest run among the hosts or, with `gpu_revert=all`, every one."""
+    """Undo the latest run among the hosts or, with `gpu_revert`, the run with that id or all."""
     host = ctx_host.get()
     under_pyinfra.refuse_saved_plan(host, "a revert")
     _plan_and_apply(lambda session: planners.for_revert(runner_of(host).latest_run(), session), "Revert")

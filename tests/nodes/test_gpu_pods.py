@@ -77,7 +77,7 @@ def test_smoke_and_a_recovery_with_no_gpu_to_spare(empty_cluster, capsys):
     cluster.create(workloads.deployment("greedy", gpus=2, runtime_class="nvidia"))
     name = cluster.wait_for_pod("greedy")["metadata"]["name"]
     code, result = smoke()
-    assert code == 1 and f"in use, by default/{name}" in result["check"]["detail"]
+    assert code == 1 and f"in use by default/{name}" in result["check"]["detail"]
     code, document, _ = gpunode("recover", name, "-y", "--timeout=60", "--json")
     assert (code, len(document["recovery"]["after"][0]["gpus"])) == (0, 2)
 

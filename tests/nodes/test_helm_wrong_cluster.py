@@ -26,7 +26,7 @@ def about_tools(done):
 
 
 def lines_of(findings):
-    return {one["remedy"].rpartition(": ")[2] for one in findings}
+    return {one["remedy"].split("`")[1] for one in findings}
 
 
 def test_the_symptom_the_finding_and_the_fix(helm_wrong_cluster, workstation, tmp_path):

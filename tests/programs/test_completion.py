@@ -44,7 +44,7 @@ def tab(tmp_path_factory):
         ("plan --root ima", "ge/"),
         ("doctor --snapshot image imagi", "ne.py "),
         ("explain cdi-spec-st", "ale "),
-        ("apply inventory.py --data gpu_count=8 --data gpu_wa", "ve_size"),
+        ("apply inventory.py --data gpu_count=8 --data gpu_wave_s", "ize"),
         ("cluster values --chart gpu", "-operator "),
         ("plan inventory.py --user im", ""),
     ],

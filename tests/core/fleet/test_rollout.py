@@ -174,7 +174,7 @@ def test_never_two_control_plane_nodes_at_once(fleet):
 def test_a_host_that_may_be_a_peer_holds_up_only_servers_that_can_have_one(fleet):
     hosts = fleet("s-wo")
     assert hosts.run() == ["w2", "o3"]
-    assert "-1 could not be read and may be a peer" in hosts.jobs["s0"].report.message
+    assert "-1 could not be read and may also be in the control plane" in hosts.jobs["s0"].report.message
 
 
 def test_a_peer_that_goes_away_during_the_run_is_noticed(fleet):

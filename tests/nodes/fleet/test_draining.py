@@ -138,5 +138,5 @@ def test_a_drain_keeps_its_cordon_from_another_run_and_asks_the_peers_again(benc
         api_server.add_node("peer", "a-third-machine", control_plane=True, ready=False)
         api_server.allow_disruptions("keep-web", 1)
         said = first.communicate(timeout=60)[0]
-    assert "its peer peer is not Ready" in said and "Already evicted: default/web." in said
+    assert "its peer peer is not Ready" in said and "were already evicted: default/web." in said
     assert (first.returncode, bench.engine_pids(), cordon_state(api_server, NODE)) == (1, pids, FREE)

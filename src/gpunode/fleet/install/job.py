@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from gpunode.errors import HostError, RefusalError
-from gpunode.fleet.apply_job import ApplyJob
+from gpunode.fleet.apply_job import ApplyJob, Check, Review
 from gpunode.fleet.control_plane import ControlPlane
 from gpunode.fleet.drain import Drain
 from gpunode.fleet.install.history_entry import InstallEntry
@@ -24,7 +24,8 @@ FIRST_SERVERS, JOINING_SERVERS, AGENTS = range(3)
 
 
 class InstallJob(Job):
-    def __init__(self, stage_planner: StagePlanner) -> None:
+    def __init__(self, stage_planner: StagePlanner, review: Review | None = None) -> None:
+        self._review = review
         self.session, self._stage_planner = stage_planner.session, stage_planner
         self.progress = Progress(self.name, stage_planner.plan())
         self.report = self.progress.report()
@@ -102,6 +103,12 @@ class InstallJob(Job):
         finally:
             self._end_drain()
 
+    @property
+    def _check(self) -> Check | None:
+        if self._review is None:
+            return None
+        return self._review.require_nothing_new if self.progress.done else self._review.require_same
+
     def _replan(self, control_plane: ControlPlane) -> None:
         if self.session.node_cache:
             self.session.node_cache.forget()
@@ -110,6 +117,8 @@ class InstallJob(Job):
             control_plane.register(self.name, self.seen, self.session.glance)
             if self.seen.host.snapshot.journal.at_work:
                 raise RefusalError("another gpunode run is changing it.")
+            if self._check:
+                self._check(self.progress.report(), self.seen)
 
     def _do_stages_on_record(self, control_plane: ControlPlane, fleet: Collection[Job]) -> None:
         """Do the stages, and enter them in the host's history. Ctrl-C leaves them as interrupted."""
@@ -225,7 +234,7 @@ class InstallJob(Job):
 
     def _repair(self, plan: Plan, control_plane: ControlPlane) -> None:
         self._check_control_plane(control_plane)
-        self._repair_job = ApplyJob(self.session, plan)
+        self._repair_job = ApplyJob(self.session, plan, self._check)
         if self.progress.done:
             self.session.reader.deep = True  # So that CUDA is started on the host too, as `verify` does.
             diffs = self._repair_job.report.model_copy(update={"verification": [], "not_checked": []})

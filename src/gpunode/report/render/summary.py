@@ -13,6 +13,7 @@ STATUSES: dict[Status, str] = {
     "healthy": "healthy",
     "changed": "changed",
     "saved": "saved",
+    "listed": "listed",
     "skipped": "skipped",
     "pending": "to change",
     "errors": "with errors",
