@@ -93,7 +93,7 @@ def _plan_and_apply(planner: Planner, name: str) -> None:
     host = ctx_host.get()
     turn = _Turn(host, planner)
     # An operation of its own, so that a host that failed earlier, or whose `_if` is false, is in no wave.
-    _when_executing(action=turn.line_up, name="Line up the hosts that have changes")
+    _when_executing(action=turn.line_up, name="Queue the hosts that have changes")
     _run(commands=turn.work, name=name)
     if turn.stops_short and turn.report.is_bad:
         _run(commands=turn.failure, name="Fail: errors that gpunode cannot fix")

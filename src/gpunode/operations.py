@@ -62,7 +62,7 @@ def verified(count: int | None = None) -> Commands:
     host = ctx_host.get()
     settings = checked_settings(host, gpu_count=count)
     if not host.state.is_executing:
-        host.log("Nothing is verified yet: that starts a container, which a plan does not.")
+        host.log("Nothing is verified yet, because verifying starts a container and a plan starts none.")
         return
     report = under_pyinfra.verify(host, settings)
     printer_of(host.state).add(report, "check")

@@ -19,7 +19,7 @@ def test_a_daemon_that_hangs(trial):
         systemctl daemon-reload; systemctl restart containerd
     """)
     trial.daemon_fault("hangs")
-    trial.assert_rolled_back(trial.apply(), "after 90 seconds: still starting")
+    trial.assert_rolled_back(trial.apply(), "after 90 seconds: it is still starting")
     trial.daemon_fault(None)
     trial.assert_recovers()
 

@@ -86,15 +86,15 @@ def test_etc_turns_read_only_before_the_rollback(trial):
     backup = trial.sh("ls /var/lib/gpunode/backups/*")
     assert trial.sh(f"cat {backup}") == old
     for words in (
-        f"{CONFIG} cannot be put back: Read-only file system",
-        f"{CONFIG} is as gpunode changed it; the old one is {backup}",
-        "/etc/gpunode/devices.sh is as gpunode changed it; before, it was absent",
+        f"{CONFIG} cannot be restored: Read-only file system",
+        f"{CONFIG} still has gpunode's change; its backup is {backup}",
+        "/etc/gpunode/devices.sh still has gpunode's change; before, it was absent",
         "its API does not answer",
     ):
         assert words in report.message
 
     report = trial.apply()
-    assert report.outcome == "unfinished" and f"the old one is {backup}" in report.message
+    assert report.outcome == "unfinished" and f"its backup is {backup}" in report.message
 
     trial.sh(WRITABLE)
     trial.assert_rolled_back(trial.apply(), LAST_WORDS)

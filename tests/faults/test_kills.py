@@ -103,7 +103,7 @@ def test_a_kill_before_a_daemon_refuses_the_file_and_another_while_that_is_undon
     kill_at(f"rename {CONFIG}", trial.apply)
     assert trial.node.exec("systemctl", "is-active", "containerd").returncode != 0
     report = trial.apply()
-    assert "with those of the interrupted run" in report.message
+    assert "the changes of an earlier, interrupted run" in report.message
     trial.assert_rolled_back(report, LAST_WORDS)
     trial.daemon_fault(None)
     trial.assert_recovers()
@@ -129,7 +129,7 @@ def test_a_kill_and_then_a_card_that_fails_under_a_new_gpu_pod(trial):
     trial.node.start_pod("sleep", "600", handler="nvidia", env={"NVIDIA_VISIBLE_DEVICES": "all"})
     trial.node.nvml_fault("gpu-lost")
     pids = trial.engine_pids()
-    assert "The interrupted one is still unfinished" in trial.apply().message
+    assert "An earlier, interrupted run is still unfinished" in trial.apply().message
     assert trial.engine_pids() == pids
     trial.node.nvml_fault(None)
     trial.assert_recovers()
@@ -139,7 +139,7 @@ def test_undoing_a_killed_run_starts_no_service_that_was_stopped_since(trial):
     kill_at(AFTER_RESTART, trial.apply)
     trial.node.nvml_fault("gpu-lost")
     trial.sh("systemctl stop containerd")
-    assert "with those of the interrupted run" in trial.apply().message
+    assert "the changes of an earlier, interrupted run" in trial.apply().message
     assert trial.sh("systemctl is-active containerd || true") == "inactive"
     assert [run.outcome for run in runs_of(trial)] == ["rolled-back"] * 2
     logged = trial.sh("journalctl --sync; journalctl --quiet --output cat -t gpunode")

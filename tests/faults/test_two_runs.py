@@ -14,7 +14,7 @@ def test_a_second_run_is_refused_and_the_first_goes_on(trial):
     with trial.held_at("container mkdir", [BIN / "gpunode", "apply", "-y", trial.node.inventory]) as first:
         during = trial.files()
         report = second.apply(early_plan)
-        assert (report.outcome, report.message) == ("refused", "another gpunode run is changing this host")
+        assert (report.outcome, report.message) == ("refused", "Another gpunode run is changing this host")
         # This one finds nothing left to change, but the first may yet roll back.
         third = trial.session(only=["runtime-not-registered"])
         report = third.apply(third.plan())

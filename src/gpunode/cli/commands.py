@@ -76,7 +76,9 @@ def apply(printer: Printer, /, saved: str | None, dry: bool, yes: bool, **source
     """Plan, confirm, apply in waves, and verify."""
     if saved is not None:
         if not saved or any(pair.startswith("gpu_plan=") for pair in source["data"]):
-            raise click.UsageError("--plan takes the name of a file, in place of --data gpu_plan")
+            raise click.UsageError(
+                "--plan needs the name of a file, and cannot be combined with --data gpu_plan"
+            )
         source["data"] += (f"gpu_plan={json.dumps(saved)}",)
     with Source(**source).open(takes_saved_plan=True) as runner:
         change(runner, for_repair, printer, dry, yes)

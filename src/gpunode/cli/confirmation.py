@@ -14,5 +14,7 @@ def confirm(question: str) -> bool:
     click.echo(f"{printable(question)} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline(MAX_ANSWER_LENGTH) if sys.stdin else ""
     if not answer:
-        raise GpunodeError("nothing was changed: there is no input to confirm with; pass -y")
+        raise GpunodeError(
+            "nothing was changed, because there is no input to read a confirmation from; pass -y to confirm"
+        )
     return answer.strip().lower() in ("y", "yes")

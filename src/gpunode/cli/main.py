@@ -35,7 +35,7 @@ def run(arguments: list[str]) -> int:
     try:
         gpunode.main(arguments, prog_name="gpunode", standalone_mode=False, obj=printer)
     except (click.Abort, KeyboardInterrupt) as error:
-        on_hosts = "; a host that was being changed finishes or undoes that by itself"
+        on_hosts = "; any host that was being changed will finish or undo the change by itself"
         printer().finish("interrupted" if command in WITHOUT_HOSTS else f"interrupted{on_hosts}")
         said = (error.__cause__ or error).args  # `interrupts` gives the status for its signal.
         return said[0] if said and isinstance(said[0], int) else INTERRUPTED

@@ -39,5 +39,7 @@ class PlanFile:
         try:
             decode(content)
         except ValueError as error:
-            raise OSError(errno.EFBIG, f"it would be {error}; plan fewer hosts with --limit") from None
+            raise OSError(
+                errno.EFBIG, f"the plan would be too large ({error}); plan fewer hosts with --limit"
+            ) from None
         replace_file(self.path, content)

@@ -31,7 +31,9 @@ class SnapshotFiles:
             self.directory.mkdir(parents=True, exist_ok=True)
             replace_file(path, content)
         except ValueError as error:
-            return build.failed(host, f"its snapshot could not be read back: {error}")
+            return build.failed(
+                host, f"The snapshot was not saved, because gpunode could not read it back: {error}"
+            )
         except OSError as error:
             return build.failed(host, f"{path} cannot be written: {error.strerror}")
         return HostReport(name=host, status="saved", message=str(path))

@@ -51,7 +51,7 @@ def target_options(command: Command) -> Command:
     options = [
         click.argument("target", required=False, shell_complete=completion.files),
         click.option(
-            "--limit", multiple=True, metavar="PATTERN", help="Only this group, or hosts like this."
+            "--limit", multiple=True, metavar="PATTERN", help="Only this group, or hosts that match."
         ),
         click.option(
             "--data",
@@ -95,7 +95,7 @@ class Source:
     def _data(self) -> dict[str, Any]:
         if bad := [place for place, pair in enumerate(self.data, 1) if "=" not in pair]:
             # Not quoted, since it may be a password.
-            raise click.UsageError(f"--data takes KEY=VALUE, and number {bad[0]} has no =")
+            raise click.UsageError(f"--data takes KEY=VALUE, but --data option number {bad[0]} has no =")
         data = {key: _value(value) for key, _, value in (pair.partition("=") for pair in self.data)}
         login = {"_sudo": self.sudo, "ssh_user": self.user, "ssh_port": self.port, "ssh_key": self.key}
         return data | {key: value for key, value in login.items() if value}
@@ -105,17 +105,18 @@ class Source:
         """Yield the runner for these hosts. Within the block, a signal lets their work clean up."""
         if sum(given is not None for given in (self.target, self.root, self.snapshot or None)) != 1:
             raise click.UsageError(
-                "give one TARGET (inventory.py, host1,host2 or @local), or one option in its place"
+                "give one TARGET (inventory.py, host1,host2 or @local), or one option that replaces it, "
+                "such as --root"
             )
         if self.limit and self.target is None:
-            raise click.UsageError("--limit goes with a TARGET")
+            raise click.UsageError("--limit can be used only with a TARGET")
         printer = click.get_current_context().find_object(Printer)
         assert printer
         printer.style = replace(printer.style, source=self._arguments())
         with self._targets(self._data()) as (targets, pool), interrupts.raised_here():
             settings = {name: target.settings for name, target in targets.items() if target.settings}
             if not takes_saved_plan and any(own.plan for own in settings.values()):
-                raise click.UsageError("gpu_plan goes only with `apply`, or with `plan` without --out")
+                raise click.UsageError("gpu_plan can be used only with `apply`, or with `plan` without --out")
             saved_plans.check_hosts(settings, printer.progress)
             yield Runner(targets, pool, printer)
 

@@ -111,8 +111,10 @@ class HostReader:
                 # Whatever one host's files provoke must not end the planning of the others.
                 where = traceback.extract_tb(error.__traceback__)[-1]
                 bug = f"{error!r} in {where.name}, line {where.lineno}"
-                raise HostError(f"a bug in gpunode: {bug}") from error
-        raise HostError(f"its files still name more files after {MAX_READS} reads")
+                raise HostError(f"this is a bug in gpunode: {bug}") from error
+        raise HostError(
+            f"the host was read {MAX_READS} times, and its config files still refer to more files"
+        )
 
     def with_rehearsal(self, revert: str | None) -> Request:
         """Return the request for a snapshot in which the last plan's restarts are rehearsed."""

@@ -30,7 +30,7 @@ class LiveTarget(Target):
         try:
             self.host.connect(show_errors=False, raise_exceptions=True)
         except PyinfraError as error:
-            raise HostError(f"unreachable: {error}") from None
+            raise HostError(f"the host is unreachable: {error}") from None
         return open_session(self.host, self.settings)
 
 

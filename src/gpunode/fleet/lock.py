@@ -22,7 +22,7 @@ TAKEN, RESERVED = 75, 76
 POLL_SECONDS = 0.2  # How soon a holder notices that its connection has gone.
 PATIENCE_SECONDS = 3
 RELEASE_SECONDS = 10
-LOST = "this run has lost its lock on the host, as when a connection breaks; run again to go on"
+LOST = "this run has lost its lock on the host, perhaps because the connection broke; run again to continue"
 
 
 class HostLock:
@@ -89,18 +89,18 @@ while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
             return RefusalError(run_lock.TAKEN)
         if result.status == RESERVED:
             return RefusalError(
-                f"another gpunode run has rebooted this host, and has {result.output.strip()} s to go on. "
-                f"If that run is dead, remove {RESERVATION} on the host"
+                f"another gpunode run has rebooted this host, and has {result.output.strip()} s "
+                f"left to continue. If that run is dead, remove {RESERVATION} on the host"
             )
         return HostError(f"the host could not be locked: {result.log_tail()}") if result.status else None
 
     def _wait_for_earlier_step(self) -> None:
         deadline = time.monotonic() + self._seconds
         if self._transport.run_script(f"flock -n {STEP_LOCK} true").status:
-            self._say(f"waiting up to {self._seconds} s for the step that an interrupted run began")
+            self._say(f"waiting up to {self._seconds} s for a step of an interrupted run to finish")
             while self._transport.run_script(f"flock -w 2 {STEP_LOCK} true").status:
                 if time.monotonic() >= deadline:
-                    raise RefusalError(f"the step that an interrupted run began still runs; see {STEP_LOG}")
+                    raise RefusalError(f"a step of an interrupted run is still running; see {STEP_LOG}")
 
     @contextlib.contextmanager
     def across_reboot(self, seconds: int) -> Iterator[None]:

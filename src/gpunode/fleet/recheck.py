@@ -41,12 +41,12 @@ class Recheck:
             now = self._look()
         except HostError as error:
             return report.model_copy(
-                update={"status": "failed", "message": f"It could not be read {later}: {error}"}
+                update={"status": "failed", "message": f"The host could not be read {later}: {error}"}
             )
         if not (new := sorted(_problems(now) - self._known)):
             return None
         back = {finding.rule for finding in now.findings}
         fixed = [found for found in report.findings if found.fix == "applied" and found.rule not in back]
-        message = f"It was checked again {later}, and now fails: {', '.join(new)}."
+        message = f"The host was checked again {later}, and these now fail: {', '.join(new)}."
         update = {"findings": fixed + now.findings, "verification": now.verification}
         return report.model_copy(update={**update, "status": "errors", "message": message})

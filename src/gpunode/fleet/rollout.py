@@ -130,7 +130,7 @@ class Rollout:
                 job.run(self.control_plane, self._fleet.values())
         except Exception as error:  # The rest of the wave must still finish.
             job.was_begun = True
-            job.report = job.crashed(f"a bug in gpunode: {error!r}")
+            job.report = job.crashed(f"this is a bug in gpunode: {error!r}")
         if job.stops_rollout:
             self._failed.add(job)
         self._finish(job)

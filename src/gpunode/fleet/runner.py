@@ -144,7 +144,7 @@ class Runner:
         if not any(map(run_id.parse, asked)):
             return choose(self._each_journal(Session.last_runs))
         if len(asked) > 1:
-            return Choice(refusal="gpu_revert names a run, so it must be the same on all hosts.")
+            return Choice(refusal="When gpu_revert is a run id, it must have the same value on all hosts.")
         (run,) = asked
         return named_run.choose(run, self._each_journal(lambda session: session.entries_of(run)))
 

@@ -172,12 +172,12 @@ class Session:
         fresh = self._plan_again(shown)
         reason = staleness.reason(shown, fresh)
         if not reason and fresh.uncordons != shown.uncordons and not (fresh.uncordons and shown.drains):
-            reason = "the state of its cordon has changed since the plan was made; run again."
+            reason = "the cordon on its Node has changed since the plan was made. Run again."
         if reason:
             raise RefusalError(reason)
         for disruption in fresh.disruptions:
             if disruption not in shown.disruptions:
-                self.log(f"now disrupts: {disruption}")
+                self.log(f"new disruption since the plan was made: {disruption}")
         return fresh
 
     def apply(self, plan: Plan, blocker: Callable[[], str | None] = lambda: None) -> HostReport:

@@ -47,7 +47,7 @@ class _Bystander(LiveTarget):
     def open_if_any(self, traces: Sequence[str]) -> Session | None:
         host = self.host
         if host not in host.state.activated_hosts:
-            raise HostError("it is not connected")
+            raise HostError("the host is not connected")
         late.log_in_again(host)
         if not LiveTransport(host, {}).has_any_of(traces):
             return None
@@ -90,7 +90,7 @@ def refuse_saved_plan(host: Host, what: str) -> None:
     with _ending_the_run(host):
         if host.data.get("gpu_plan") is not None:
             raise SettingsError(
-                f"gpu_plan is set, but only the deploy gpu_node applies a saved plan, not {what}"
+                f"gpu_plan is set, but {what} cannot apply a saved plan; only the gpu_node deploy can"
             )
 
 

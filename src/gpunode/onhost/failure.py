@@ -22,4 +22,4 @@ def describe(error: Exception) -> str:
     place, step = "", error.__traceback__
     while step:
         place, step = f"{step.tb_frame.f_globals.get('__name__')}:{step.tb_lineno}", step.tb_next
-    return f"a bug in gpunode: {type(error).__name__} in {place}"
+    return f"this is a bug in gpunode: {type(error).__name__} in {place}"

@@ -26,4 +26,5 @@ def reason(shown: Plan, fresh: Plan) -> str | None:
     for finding in fresh.findings:
         if finding.blocked_reason and finding.rule in fixed:
             return f"a planned fix is now blocked. {finding.blocked_reason}"
-    return f"what it needs has changed since the plan was made, for {', '.join(differing[:5])}; run again."
+    subjects = ", ".join(differing[:5])
+    return f"the changes that it needs differ from the plan, for {subjects}. Run again to get a new plan."

@@ -9,6 +9,7 @@ from gpunode.model.gpu.container_health import names_with_problems
 from gpunode.plan.plan import Plan
 from gpunode.report import changes, kind_nodes, verification
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, ReportedNotChecked, Status
+from gpunode.report.wording import capitalised
 from gpunode.rules import suppression
 from gpunode.rules.containers import (
     container_without_gpu,
@@ -25,13 +26,13 @@ NOTHING_TO_REVERT = "gpunode has made no change here that it could undo."
 
 
 def failed(name: str, message: str) -> HostReport:
-    return HostReport(name=name, status="failed", message=message)
+    return HostReport(name=name, status="failed", message=capitalised(message))
 
 
 def not_applied(name: str, plan: Plan, message: str, outcome: Outcome) -> HostReport:
     if outcome == "unknown":
-        message += "\nA change that has begun finishes or is undone on the host; run again to see which."
-    update = {"status": "failed", "message": message, "outcome": outcome}
+        message += "\nThe host finishes or undoes a started change by itself. Run again to see the result."
+    update = {"status": "failed", "message": capitalised(message), "outcome": outcome}
     return planned(name, plan).model_copy(update={**update, "verification": [], "owed": []})
 
 

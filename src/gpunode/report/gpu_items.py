@@ -57,7 +57,11 @@ def in_container(answer: Cuda | None, driver: Driver) -> CheckItem:
         return CheckItem(name="cuda", result="failed", detail=failure)
     if answer and answer.works:
         return CheckItem(name="cuda", result="passed", detail=_cuda_works(answer))
-    reason = (answer.skipped or "in MIG mode CUDA needs an instance") if answer else "it has no GPU"
+    reason = (
+        (answer.skipped or "CUDA needs a MIG instance on a GPU in MIG mode")
+        if answer
+        else "the container has no GPU"
+    )
     return CheckItem(name="cuda", result="not-checked", detail=reason)
 
 
@@ -108,7 +112,7 @@ def _xids(host: HostState) -> Iterable[Fault]:
     # The rest are evidence for another item's fault, or on a card that is set aside.
     for xid in xids.logged(host.snapshot.kernel_log):
         if xid.meaning and xid.is_recent and not any(xid.address in fault.evidence for fault in faults):
-            breaks = "The job that met this error may have failed."
+            breaks = "The job that hit this error may have failed."
             yield Fault(f"{xid} on {xid.address}.", "", severity="warning", breaks=breaks)
     if unknown := [xid for xid in xids.logged(host.snapshot.kernel_log) if xid.is_unknown and xid.is_recent]:
         listed = "; ".join(f"{xid} on {xid.address}" for xid in unknown)
@@ -118,7 +122,9 @@ def _xids(host: HostState) -> Iterable[Fault]:
 def _harmless_xids(host: HostState) -> str:
     log = host.snapshot.kernel_log
     if found := xids.logged(log):
-        return "only old ones, or applications' own: " + "; ".join(f"{xid} on {xid.address}" for xid in found)
+        return "only old errors, or errors caused by applications: " + "; ".join(
+            f"{xid} on {xid.address}" for xid in found
+        )
     if log and log.reaches_back is not None:
-        return f"none in the {xids.span(log.reaches_back)} that the kernel's log reaches back"
+        return f"none in the {xids.span(log.reaches_back)} that the kernel log covers"
     return "none in this boot"

@@ -17,18 +17,22 @@ def checks(host: HostState, containers_were_due: bool) -> list[Check]:
         detail = "a tree of files has no GPUs, device nodes, services or installed toolkit to look at"
         return [
             Check(where="host", result="not-checked", detail=detail),
-            Check(where="container", result="not-checked", detail="nothing from a tree of files is run"),
+            Check(
+                where="container",
+                result="not-checked",
+                detail="gpunode runs no container from a tree of files",
+            ),
         ]
     containers = [_container(host, check, driver) for check in host.snapshot.containers]
-    why_not = "it runs after a change, and in `verify`"
+    why_not = "a test container runs only after a change, and in `verify`"
     if containers_were_due:
-        why_not = "no engine to start one with"
+        why_not = "there is no container engine to start a test container"
     if is_all_in_empty_mig_mode(driver):
         why_not = "every GPU is in MIG mode and has no instance to give to a container"
     if containers_were_due and host.unread:
         why_not = host.unread[0].clause
     if host.nvml_hangs:
-        why_not = "it would hang, as NVML does on the host"
+        why_not = "a test container would hang, because NVML hangs on the host"
     not_checked = Check(where="container", result="not-checked", detail=why_not)
     return [_host(host, driver), *(containers or [not_checked])]
 

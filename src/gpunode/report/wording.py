@@ -5,6 +5,12 @@ from collections.abc import Sequence
 
 SHORTEST_RANGE = 4
 _NUMBERED = re.compile(r"(.*?)(?<![0-9])([0-9]{1,9})([^0-9]*)", re.DOTALL)
+_ORDINARY_OPENING = re.compile(r"(an?|after|another|it|its|no|only|root|the|this|two|with) ")
+
+
+def capitalised(message: str) -> str:
+    """Return the message with a capital first letter, unless it begins with a name such as `sudo`."""
+    return message[0].upper() + message[1:] if _ORDINARY_OPENING.match(message) else message
 
 
 def counted(number: int, noun: str) -> str:

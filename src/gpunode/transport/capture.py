@@ -77,12 +77,12 @@ class CommandCapture:
     def silence(self, seconds: int) -> str:
         """Return where the host fell silent."""
         if self.streams["stdout"].strip():
-            return f"the host fell silent in the middle of its answer; gave up after {seconds} seconds"
+            return (
+                f"the host stopped in the middle of its answer, and gpunode gave up after {seconds} seconds"
+            )
         if self.has_started:
             return f"the host gave no answer in {seconds} seconds"
-        return (
-            f"no command started in {seconds} seconds: the login's shell or sudo hangs, or the host is gone"
-        )
+        return f"no command started in {seconds} seconds: the login shell or sudo hangs, or the host is down"
 
     def _without_secrets(self, said: bytearray) -> bytes:
         text = bytes(said).replace(SUDO_ASKS.encode(), b"")

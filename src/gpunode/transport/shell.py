@@ -106,11 +106,11 @@ class Shell:
             raise HostError(earlier)
         password = known or self._prompt()
         if re.search(r"[\0\r\n\ud800-\udfff]", password):
-            raise HostError("the sudo password holds a line break, a NUL or a byte that is not UTF-8")
+            raise HostError("the sudo password contains a line break, a NUL or a byte that is not UTF-8")
         if not (capture := try_with(password)).has_started:
             if not capture.sudo_prompts:  # As for a `_sudo_user` that does not exist yet.
                 raise HostError(capture.failure())
-            self._refused[known] = f"sudo refused, with the password given:\n{capture.stderr_tail()}"
+            self._refused[known] = f"sudo refused to run with the given password:\n{capture.stderr_tail()}"
             raise HostError(self._refused[known])
         if not known:
             self._host.connector_data[PROMPTED] = password
@@ -120,7 +120,9 @@ class Shell:
         try:
             return ask_secret(f"{self._host.print_prefix}sudo password: ")
         except EOFError:
-            raise HostError("sudo wants a password and there is no terminal; set _sudo_password") from None
+            raise HostError(
+                "sudo needs a password, and there is no terminal to ask for it; set _sudo_password"
+            ) from None
 
     def _run(
         self,

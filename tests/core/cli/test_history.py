@@ -45,10 +45,10 @@ def test_the_id_that_history_shows_reverts_that_run(gpunode, tree):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--run", "all"], "it takes an id such as"),
-        (["--run", ""], "it takes an id such as"),
-        (["--run", "20270101-000000-abcdef", "--all"], "give only one of them"),
-        (["--run", "20270101-000000-abcdef"], "No host here has a run"),
+        (["--run", "all"], "give a run id such as"),
+        (["--run", ""], "give a run id such as"),
+        (["--run", "20270101-000000-abcdef", "--all"], "cannot combine them"),
+        (["--run", "20270101-000000-abcdef"], "None of these hosts has a run"),
     ],
 )
 def test_a_bad_id_reverts_nothing(gpunode, tree, words, cause):
@@ -72,7 +72,9 @@ def test_an_entry_of_an_unknown_kind_is_not_guessed_at(gpunode, tree):
         applied(tree, **debug(number))
     tree.write(FIRST_FILE, tree.read(FIRST_FILE).replace('"apply"', '"novel"'))
     status, out, _ = gpunode("history")
-    assert status == 1 and f"{FIRST_FILE} cannot be read (this gpunode does not know its kind" in out
+    assert (
+        status == 1 and f"{FIRST_FILE} cannot be read (this version of gpunode does not know the kind" in out
+    )
 
 
 def test_a_damaged_journal_is_named(gpunode, tree):

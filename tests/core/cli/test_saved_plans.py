@@ -76,7 +76,7 @@ def test_it_is_applied_with_the_settings_that_it_was_made_with_and_only_once(sit
     after = site.tree.files()
     status, said = site.apply()
     assert (status, site.tree.files()) == (0, after)
-    assert "needs none of the changes in the saved plan" in said["hosts"][0]["message"]
+    assert "no longer needs any of the changes in the saved plan" in said["hosts"][0]["message"]
 
 
 def test_it_holds_the_diffs_but_no_secret_and_is_the_same_in_every_run(site, monkeypatch):
@@ -107,7 +107,7 @@ def test_it_holds_the_diffs_but_no_secret_and_is_the_same_in_every_run(site, mon
 def test_a_changed_input_is_named(site, path, text):
     site.save(DEBUG)
     site.tree.path(path).unlink() if text is None else site.tree.write(path, text)
-    assert f"since: {path}." in site.refusal()
+    assert f"was saved: {path}." in site.refusal()
 
 
 def test_a_file_that_the_plan_does_not_rest_on_may_change(site):
@@ -119,15 +119,16 @@ def test_a_file_that_the_plan_does_not_rest_on_may_change(site):
 def test_a_later_run_is_noticed_even_if_it_was_reverted(site):
     site.save()
     assert site.tree.apply().applied and site.tree.revert().applied
-    assert "A gpunode run has been at work on it since." in site.refusal()
+    assert "Another gpunode run has worked on this host since the plan was saved." in site.refusal()
 
 
 def test_a_host_that_was_healthy_is_not_changed(site):
     site.tree.apply()
     assert site.save() == 0 and site.apply()[0] == 0
     site.tree.write(CONTAINERD_CONFIG, CONFIG)
-    assert f"It needed no change then. These changes were not in the plan: file {CONTAINERD_CONFIG}." in (
-        site.refusal()
+    assert (
+        "It needed no change when the plan was saved. These changes were not in the plan: "
+        f"file {CONTAINERD_CONFIG}." in (site.refusal())
     )
 
 
@@ -214,7 +215,7 @@ def test_other_commands_refuse_it(site, words):
     site.save()
     saved = site.file.read_bytes()
     status, _, errors = site.run(*words, *[site.file] * ("--out" in words), data=[f"gpu_plan={site.file}"])
-    assert (status, site.file.read_bytes()) == (1, saved) and "gpu_plan goes only with" in errors
+    assert (status, site.file.read_bytes()) == (1, saved) and "gpu_plan can be used only with" in errors
 
 
 def test_plan_shows_what_it_would_do_now(site):

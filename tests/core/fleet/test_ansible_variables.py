@@ -51,14 +51,14 @@ def test_what_the_variables_become(variables, data):
         ("ansible_become_password", 1.10, "in quotes"),
         ("gpu_toolkit_config", {"a": [f"{{% {SECRET} %}}"]}, "Jinja template"),
         ("gpu_k3s_token", VAULT, "vault value"),
-        ("ansible_connection", "winrm", "other than ssh and local"),
+        ("ansible_connection", "winrm", "other than ssh or local"),
         ("ansible_become_method", "su", "not sudo"),
-        ("ansible_become_exe", "sudo su -", "no counterpart"),
-        ("ansible_private_key", SECRET, "no counterpart"),
+        ("ansible_become_exe", "sudo su -", "not supported"),
+        ("ansible_private_key", SECRET, "not supported"),
         ("ansible_become", SECRET, "true or false"),
         ("ansible_user", f"ops  # {SECRET}", "no comment after it"),
-        ("ansible_port", SECRET, "port's number"),
-        ("ansible_host", f"a\nProxyCommand {SECRET}", "name or address"),
+        ("ansible_port", SECRET, "port number"),
+        ("ansible_host", f"a\nProxyCommand {SECRET}", "name or an address"),
         ("ansible_ssh_common_args", f"-o HostKeyAlias={SECRET}", "option HostKeyAlias"),
         ("ansible_ssh_common_args", f"-L {SECRET}", "flag -L"),
         ("ansible_ssh_common_args", f"-o ProxyCommand=sshpass {SECRET}", "belongs to no option"),
@@ -83,10 +83,10 @@ def test_what_is_given_takes_the_place_of_a_template():
 def test_a_host_that_would_be_another_is_refused():
     with pytest.raises(GpunodeError, match="its own jump host"):
         data_of(ssh_common_args="-J me@gpu-01:22")
-    with pytest.raises(GpunodeError, match="connectors"):
+    with pytest.raises(GpunodeError, match="as a connector"):
         pyinfra_host("@local", {}, {})
     for name in ("root@gpu-01", "gpu-01,gpu-02", "\ufeffgpu-01", "gpu-*", "a;b"):
-        with pytest.raises(GpunodeError, match="no host's name"):
+        with pytest.raises(GpunodeError, match="not a valid host name"):
             pyinfra_host(name, {}, {})
 
 

@@ -203,7 +203,7 @@ def test_a_run_after_a_failed_upgrade_breaks_no_second_host(fleet, stage, done):
     fleet.add("a", Stage("reboot", "", blockers=(Blocker("Driver not loaded.", ""),)))
     spared = fleet.add("b", stage, allow="reboot")
     _, second = fleet.run()
-    assert spared.done == done and (done or "until a works again" in second.message)
+    assert spared.done == done and (done or "may have broken a." in second.message)
 
 
 def kubelets_host(fleet, *stages, is_cordoned):
@@ -238,7 +238,10 @@ def test_a_last_stage_that_is_refused_does_not_call_the_host_unchanged(fleet):
 
     fleet.sessions[0].renew = refuse
     (report,) = fleet.run()
-    assert report.outcome == "unfinished" and "gpu_node changed nothing: it has moved on." in report.message
+    assert (
+        report.outcome == "unfinished"
+        and "GPU set-up stage changed nothing: it has moved on." in report.message
+    )
 
 
 @pytest.mark.parametrize(("version", "upgrades"), [("1.7.0-1", True), ("1.19.0-1", False)])

@@ -89,13 +89,13 @@ def test_a_rollback_starts_what_the_failed_restart_took_down_and_nothing_else(sy
 
 def test_a_failed_rollback_names_what_has_stopped(systemd):
     systemd.refuses = "version"
-    with pytest.raises(Failure, match=f"{KUBELET} requires it and has stopped"):
+    with pytest.raises(Failure, match=f"{KUBELET} requires containerd.service and has stopped"):
         systemd.apply("containerd")
 
 
 def test_the_run_after_a_failed_rollback_starts_what_has_stopped(systemd):
     systemd.refuses = "version"
-    with pytest.raises(Failure, match="the next run starts it"):
+    with pytest.raises(Failure, match="the next run will start it"):
         systemd.apply("containerd")
     systemd.refuses = None
     systemd.apply("containerd")

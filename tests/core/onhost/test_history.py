@@ -98,7 +98,7 @@ def test_an_interrupted_run_that_is_rolled_back_with_the_next(image):
         image.apply(**HANDLER)
     image.write(CONTAINERD_CONFIG, "version = 2\n")
     with failing():
-        assert "with those of the interrupted run" in image.apply().message
+        assert "the changes of an earlier, interrupted run" in image.apply().message
     assert outcomes(image) == [("apply", "rolled-back", "nothing-left")] * 2
 
 

@@ -66,7 +66,7 @@ def test_a_failure_half_way_puts_everything_back(image, monkeypatch):
 
 def test_one_run_at_a_time(image):
     with journal.locked(Tree(str(image.root))):
-        assert "another gpunode run" in image.apply().message
+        assert "Another gpunode run" in image.apply().message
     assert image.apply().status == "changed"
 
 
@@ -90,7 +90,7 @@ def test_an_unreadable_file_is_not_taken_for_an_absent_one(image):
 
 def test_a_journal_from_a_newer_release_is_not_touched(image):
     image.write(journal.STATE, json.dumps({"format": 2}))
-    with pytest.raises(Exception, match="from a newer gpunode"):
+    with pytest.raises(Exception, match="a newer gpunode wrote"):
         image.plan()
 
 
@@ -117,7 +117,7 @@ def test_a_plan_is_stale_after_another_run(image):
     session = image.session(only="toolkit-config-missing")
     plan = session.plan()
     image.apply(only="runtime-not-registered")
-    assert "another run has changed this host" in session.apply(plan).message
+    assert "Another run has changed this host" in session.apply(plan).message
 
 
 def test_no_file_of_ours_is_ever_where_an_import_would_load_it(image, monkeypatch):

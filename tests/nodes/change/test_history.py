@@ -65,7 +65,7 @@ def test_a_package_fix_is_an_entry_that_no_revert_undoes(boot):
     assert entry["who"]["login"] == bench.host.check_output("printenv SUDO_USER")
     assert logged(bench, 2)[1].startswith(f"id={fix} kind=packages outcome=done ")
     status, report = bench.gpunode("revert", "-y", "--run", fix)
-    assert status == 1 and "which no revert undoes" in report["message"]
+    assert status == 1 and "a revert cannot undo those" in report["message"]
 
 
 @pytest.mark.extended

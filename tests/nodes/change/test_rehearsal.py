@@ -265,7 +265,10 @@ def test_a_kubelet_that_a_failed_rollback_left_stopped_is_started_by_the_next_ru
     trial.write("/etc/systemd/system/kubelet.service", unit)
     trial.sh("systemctl start kubelet")
     report = trial.apply({RESTART: "mv /usr/bin/containerd /usr/bin/gone"})
-    assert report.outcome == "unfinished" and "kubelet.service requires it and has stopped" in report.message
+    assert (
+        report.outcome == "unfinished"
+        and "kubelet.service requires containerd.service and has stopped" in report.message
+    )
     trial.sh("mv /usr/bin/gone /usr/bin/containerd; systemctl restart containerd")
     assert not trial.host.service("kubelet").is_running
     assert "This starts kubelet.service again" in str(trial.session().plan().notices)

@@ -86,7 +86,8 @@ def test_a_restart_that_would_take_docker_with_it_is_withheld(boot):
     [
         extended(
             "containerd-1.6",
-            f"[{V2}.registry]\nconfig_path = '/etc/certs.d'\nmirrors.'docker.io'.endpoint = ['https://mirror']\n",
+            f"[{V2}.registry]\nconfig_path = '/etc/certs.d'\nmirrors.'docker.io'.endpoint = "
+            "['https://mirror']\n",
             "CRI plugin did not load: invalid plugin config: `mirrors` cannot be set",
         ),
         (
@@ -120,7 +121,7 @@ def test_a_template_that_only_k3s_can_try_is_loaded_only_with_permission(boot):
     status, report = bench.gpunode("apply", "-y", allow="disrupt")
     assert (status, report["outcome"]) == (1, "unfinished")
     assert "index out of range" in report["message"]
-    assert f"others' changes, which were not undone: {path}" in report["message"]
+    assert f"changes by others, which were not undone: {path}" in report["message"]
 
     bench.sh(f"rm {path}")
     assert eventually(lambda: bench.host.service("k3s").is_running)  # Or it comes back in mid-run.

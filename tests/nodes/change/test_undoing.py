@@ -39,7 +39,7 @@ def test_a_revert_undoes_only_the_latest_run_among_its_hosts(boot, tmp_path, do)
     assert code == 1 and "The latest run may be on b" in said
 
     code, said = do(inventory, "revert")
-    assert code == 0 and f"This undoes run {second}" in said and f"run {first}, stays" in said
+    assert code == 0 and f"This undoes run {second}" in said and f"run {first}, is kept" in said
     assert "will fail again (runtime-not-registered)" in said
     assert (a.lists_gpus(), b.lists_gpus()) == (True, False)
 

@@ -61,12 +61,13 @@ def test_each_way_to_hang_is_named_and_holds_up_no_other_host(boot, tmp_path):
     found = reports(done)
     assert (done.returncode, found.pop("alive")["status"]) == (1, "pending")
     expected = {
-        "silent": "unreachable: Connection timed out during banner exchange",
-        "closed": f"unreachable: ssh: connect to host 127.0.0.1 port {closed}: Connection refused",
-        "login": "no command started in 9 seconds: the login's shell or sudo hangs, or the host is gone",
-        "sudo": "no command started in 9 seconds: the login's shell or sudo hangs, or the host is gone",
-        "no-answer": "the host gave no answer in 9 seconds",
-        "half-an-answer": "the host fell silent in the middle of its answer; gave up after 9 seconds",
+        "silent": "The host is unreachable: Connection timed out during banner exchange",
+        "closed": f"The host is unreachable: ssh: connect to host 127.0.0.1 port {closed}: "
+        "Connection refused",
+        "login": "No command started in 9 seconds: the login shell or sudo hangs, or the host is down",
+        "sudo": "No command started in 9 seconds: the login shell or sudo hangs, or the host is down",
+        "no-answer": "The host gave no answer in 9 seconds",
+        "half-an-answer": "The host stopped in the middle of its answer, and gpunode gave up after 9 seconds",
     }
     assert {(re.sub(r"-\d+", "", name), one["message"]) for name, one in found.items()} == set(
         expected.items()

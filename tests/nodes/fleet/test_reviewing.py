@@ -43,7 +43,7 @@ def test_an_engine_that_dies_during_the_pause_stops_the_rollout(boot, tmp_path):
     )
     first.sh("systemd-run sh /root/later.sh")
     done = run("pyinfra", inventory, "deploys/gpu_node.py", "-y", "--data", "gpu_wave_pause=15")
-    assert done.returncode == 1 and "It was checked again 15 seconds after its change" in done.stderr, (
+    assert done.returncode == 1 and "The host was checked again 15 seconds after its change" in done.stderr, (
         done.stderr
     )
     assert "Not attempted: a failed the check after wave 1." in done.stderr

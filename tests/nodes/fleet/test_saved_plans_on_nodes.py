@@ -22,7 +22,7 @@ def test_pyinfra_applies_what_gpunode_saved(boot, file):
     bench.node.start_pod("sleep", "600")
     bench.repair(plan=file)
     assert 'default_runtime_name = "nvidia"' in bench.sh(f"cat {CRI}") and bench.lists_gpus()
-    assert "needs none of the changes in the saved plan" in bench.repair(plan=file)
+    assert "no longer needs any of the changes in the saved plan" in bench.repair(plan=file)
 
 
 @pytest.mark.extended
@@ -35,13 +35,15 @@ def test_what_pyinfra_refuses(boot, file, tmp_path):
     (own := tmp_path / "own.py").write_text("from gpunode import operations\noperations.nvidia_runtime()\n")
     before = bench.state()
     refusals = {
-        f"since: {CRI}.": bench.deploy(plan=file),
+        f"was saved: {CRI}.": bench.deploy(plan=file),
         "--data gpu_allow differs": bench.deploy(plan=file, allow="disrupt"),
         "is not a saved plan": bench.deploy(plan="README.md"),
         "not a revert": bench.deploy(file="deploys/revert.py", plan=file),
         "not a bootstrap": bench.deploy(file="deploys/bootstrap.py", plan=file),
         "not an operation": bench.deploy(file=own, plan=file),
-        "gpu_plan goes only": run("gpunode", "bootstrap", bench.node.inventory, "--data", f"gpu_plan={file}"),
+        "gpu_plan can be used only": run(
+            "gpunode", "bootstrap", bench.node.inventory, "--data", f"gpu_plan={file}"
+        ),
     }
     for said, done in refusals.items():
         assert done.returncode == 1 and said in done.stderr, done.stderr
@@ -74,7 +76,7 @@ def test_a_kind_node_has_inputs_of_its_own(boot, file):
     toolkit = "/etc/nvidia-container-runtime/config.toml"
     bench.gpunode("plan", "--out", file, **settings)
     bench.sh(f"docker exec kind-worker touch {toolkit}")
-    assert f"since: kind-worker:{toolkit}." in bench.gpunode("apply", "-y", "--plan", file)[1]["message"]
+    assert f"was saved: kind-worker:{toolkit}." in bench.gpunode("apply", "-y", "--plan", file)[1]["message"]
     bench.gpunode("plan", "--out", file, **settings)
     assert bench.gpunode("apply", "-y", "--plan", file)[0] == 0 and bench.lists_gpus()
 

@@ -82,7 +82,7 @@ def test_the_command_line_through_a_jump_host(behind, tmp_path):
         "behind-dead-1": "the jump host 127.0.0.1: ",
         "behind-dead-2": "Connection refused",
         "no-route": "Session open refused by peer",
-        "circle": "the jump host circle is behind itself",
+        "circle": "the jump host circle is configured to be reached through itself",
         "strict": "host key is known for [127.0.0.7]:2222",
     }
     done = cold("gpunode", "plan", ",".join([*good, *bad]), "--sudo", "--json")
@@ -115,4 +115,4 @@ def test_the_deploys_through_a_jump_host(behind, tmp_path):
     assert "2 hosts: 2 to change." in log and behind.lists_gpus(), log
     assert "wave 1, 0 of 2 hosts done; 1 in flight: inner" in log
     # It is the same node, so it has been fixed by its turn.
-    assert re.search(r"piped\s+Failed. The host was not changed: what it needs has changed", log)
+    assert re.search(r"piped\s+Failed. The host was not changed: the changes that it needs differ", log)

@@ -48,7 +48,9 @@ def _small_file(source: str) -> bytes:
     with opened(source) as file:
         content = file.read((MAX_MIB << 20) + 1)
     if len(content) > MAX_MIB << 20:
-        raise HostError(f"{source} is larger than {MAX_MIB} MiB, so it is no key and no list of checksums")
+        raise HostError(
+            f"{source} is larger than {MAX_MIB} MiB, which is too large for a key or a list of checksums"
+        )
     return content
 
 

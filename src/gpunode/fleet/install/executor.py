@@ -62,7 +62,7 @@ class HostInstaller:
             self._perform(action)
         except HostError as error:
             paths = self._repo_backup.restore(self._lock.fence)
-            undone = f"\nPut back as before, so that the host's own updates go on: {', '.join(paths)}."
+            undone = f"\nThese files were restored, so that the host can still update: {', '.join(paths)}."
             raise HostError(self._masked(str(error)) + (undone if paths else "")) from None
 
     def _masked(self, text: str) -> str:
@@ -82,7 +82,9 @@ class HostInstaller:
             deadline = time.monotonic() + seconds
             self._say(f"waiting up to {seconds} s for the package lock: {holder}")
         elif time.monotonic() >= deadline:
-            raise HostError(f"the package lock was busy for {seconds} s (gpu_package_lock_timeout): {holder}")
+            raise HostError(
+                f"another process held the package lock for {seconds} s (gpu_package_lock_timeout): {holder}"
+            )
         time.sleep(RETRY_SECONDS)
         return deadline
 
@@ -116,10 +118,10 @@ class HostInstaller:
             result = self._transport.run_script(self._lock.fence + variables + shell.detached(script))
             while result.output == shell.STILL_RUNS:
                 if time.monotonic() >= deadline:
-                    raise HostError(f"it has not ended in {STEP_SECONDS} s; see {shell.STEP_LOG}")
+                    raise HostError(f"the step did not finish in {STEP_SECONDS} s; see {shell.STEP_LOG}")
                 result = self._transport.run_script(shell.awaited(shell.PULSE_SECONDS))
         except HostError as error:
-            raise HostError(f"{error}. The step runs to its end on the host") from None
+            raise HostError(f"{error}. The step keeps running on the host until it finishes") from None
         # Mask before lines are cut short, since a cut line could end in half a secret.
         return Result(result.status, self._masked(result.output)) if result.status else result
 
@@ -151,11 +153,13 @@ class HostInstaller:
         properties = "NeedDaemonReload,SubState,UnitFileState"
         shown = self._transport.run_script(f"systemctl show --property {properties} {unit}")
         if shown.status:
-            raise HostError(f"systemd could not be asked:\n{shown.log_tail()}")
+            raise HostError(f"`systemctl show` failed:\n{shown.log_tail()}")
         commands = _service_commands(action, set(shown.output.split()))
         script = " && ".join(f"timeout {START_SECONDS} {command}" for command in commands)
         if commands and (result := self._run_step(script)).status:
-            timed_out = f"it did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
+            timed_out = (
+                f"the service did not start in {START_SECONDS} s" if result.status == TIMED_OUT else None
+            )
             journal = f"journalctl --quiet --boot --output cat --lines 10 --unit {unit}"
             log = self._transport.run_script(journal)
             said = HostReader("", self._transport, with_kind_nodes=False).ask(words=log.output)

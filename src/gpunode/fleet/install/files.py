@@ -27,7 +27,7 @@ def _bytes(text: str) -> bytes:
 def put(transport: Transport, action: PutFile) -> None:
     """Write a file. The host first checks that the old content is as planned, unless it holds a secret."""
     if PLACEHOLDER.search(action.text):
-        raise HostError(f"{action.path} holds a secret that would be lost, so it was not written")
+        raise HostError(f"{action.path} was not written, because it contains a secret that would be lost")
     expected = None
     if not action.is_secret and not PLACEHOLDER.search(action.before or ""):
         expected = "" if action.before is None else hashlib.sha256(_bytes(action.before)).hexdigest()

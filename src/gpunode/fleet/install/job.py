@@ -147,8 +147,10 @@ class InstallJob(Job):
                 return
             if any((done.name, done.actions) == (stage.name, stage.actions) for done in tried):
                 self.progress.current = stage.name
-                left = f"once done, it still has to {_as_verb(bootstrap.step(stage.actions[0]).text)}"
-                raise HostError(f"The stage {stage.name} makes no progress: {left}.")
+                step = _as_verb(bootstrap.step(stage.actions[0]).text)
+                raise HostError(
+                    f"The {stage.name} stage makes no progress: it ran, but still needs to {step}."
+                )
             self._prepare_for_disruption(stage, control_plane)
             try:
                 self._do_stage(stage, entry)
@@ -156,19 +158,20 @@ class InstallJob(Job):
             except OutdatedError:
                 # The lists may have aged meanwhile, so a refresh may come again. A reboot may not.
                 tried = list(filter(permission.reboots, tried))
-        raise HostError(f"The stages have not come to an end in {MAX_ROUNDS} rounds.")
+        raise HostError(f"The stages are still not finished after {MAX_ROUNDS} rounds of changes.")
 
     def _reason_to_wait(self, stage: Stage, fleet: Collection[Job]) -> str | None:
         others = [job for job in fleet if isinstance(job, InstallJob) and job is not self]
         if stage.name == "runtime" and self.rank != FIRST_SERVERS:
             unready = ", ".join(job.name for job in others if job.is_unready_first_server)
-            return f"It joins no cluster until k3s runs on {unready}; run again then." if unready else None
+            reason = f"This host cannot join the cluster until k3s runs on {unready}. Run again when it does."
+            return reason if unready else None
         # Otherwise each run after a failed upgrade would cost the fleet one more host.
         is_upgrade = stage.name == "driver" and stage.disruption
         if is_upgrade and (broken := ", ".join(job.name for job in others if job.is_left_broken)):
             return (
-                f"Its driver stays until {broken} works again, since the same change may have broken that. "
-                "If it has not, leave that out with --limit."
+                f"The driver change was skipped, because the same change may have broken {broken}. "
+                f"Fix {broken}, or use --limit to exclude what failed for another reason."
             )
         return None
 
@@ -202,7 +205,7 @@ class InstallJob(Job):
             try:
                 self._stage_planner.installer.perform(action)
             except HostError as error:
-                raise HostError(f"The stage {stage.name} could not {_as_verb(text)}: {error}") from None
+                raise HostError(f"The {stage.name} stage could not {_as_verb(text)}: {error}") from None
             self.progress.finished_action(stage)
         self.report = self.progress.failed("The run was interrupted.", "unknown")
 
@@ -210,7 +213,7 @@ class InstallJob(Job):
         plan = self.seen
         assert plan, "without Python, there is always a stage to do"
         if plan.packages:
-            self.session.why_no_packages = "The toolkit's packages are installed, but that did not fix it."
+            self.session.why_no_packages = "The toolkit's packages were installed, but the fault remains."
             plan = self.session.plan()
         if plan.changes_anything:
             self._repair(plan, control_plane)

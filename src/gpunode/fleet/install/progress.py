@@ -11,10 +11,11 @@ from gpunode.plan.merge import installs_toolkit
 from gpunode.plan.plan import Plan
 from gpunode.report import bootstrap, build, changes
 from gpunode.report.model import HostReport, Outcome, ReportedFinding, ReportedStage, StageStatus, Status
+from gpunode.report.wording import capitalised
 
-BLOCKED = "Fix what blocks it, and run again."
-RESUMABLE = "What was done stays, and the next run goes on from there."
-LAST_STAGE_REFUSED = "The stage gpu_node changed nothing:"
+BLOCKED = "Fix what blocks the stage, and run again."
+RESUMABLE = "The finished steps are kept, and the next run continues from there."
+LAST_STAGE_REFUSED = "The GPU set-up stage changed nothing:"
 LAST_STAGE: dict[Status, StageStatus] = {
     "healthy": "unchanged",
     "skipped": "unchanged",
@@ -71,13 +72,15 @@ class Progress:
         if not self.done and not self.current:
             report, outcome = self.unfinished("failed", f"{build.NOT_CHANGED} {reason}"), "refused"
         else:
-            report = self.unfinished("failed", f"{reason}\n{RESUMABLE}")
+            report = self.unfinished("failed", f"{capitalised(reason)}\n{RESUMABLE}")
         return report.model_copy(update={"outcome": outcome})
 
     def with_stages(self, repair: HostReport) -> HostReport:
         """Return `repair`, which is the last stage's report, with all the stages added."""
         status = LAST_STAGE.get(repair.status, "failed")
-        last = ReportedStage(name="gpu_node", status=status, summary="Repair and verify.")
+        last = ReportedStage(
+            name="gpu_node", status=status, summary="Fix any faults, and verify that the GPUs work."
+        )
         report = repair.model_copy(update={"stages": [*map(self._reported, self.remaining.stages), last]})
         if self.done:
             left = {finding.rule for finding in repair.findings}
@@ -94,8 +97,14 @@ class Progress:
         """Return the report of a host whose last stage is still ahead."""
         remaining = self.remaining
         ahead = [stage.name for stage in remaining.stages if stage.actions or stage.later or stage.blockers]
-        later = f"Its diffs wait for the stage {ahead[-1] if ahead else remaining.stages[-1].name}."
-        last = ReportedStage(name="gpu_node", status="waiting", summary="Repair and verify.", later=later)
+        awaited = ahead[-1] if ahead else remaining.stages[-1].name
+        later = f"Its changes can be shown only after the {awaited} stage."
+        last = ReportedStage(
+            name="gpu_node",
+            status="waiting",
+            summary="Fix any faults, and verify that the GPUs work.",
+            later=later,
+        )
         report = HostReport(name=self.name, status=status)
         if remaining.plan and remaining.fix and not self.done:
             report = build.planned(self.name, remaining.plan)  # Its other fixes, as far as they can be told.

@@ -43,7 +43,7 @@ def _wait_for_new_boot(transport: Transport, old_id: str, seconds: int) -> None:
             if not now.status and now.output != old_id:
                 transport.run_script(SETTLE, SETTLE_SECONDS * 2)
                 return
-            problem = "it still answers, with the same boot id"
+            problem = "it still answers with the same boot id, so it has not rebooted"
         except HostError as error:
             problem, is_connected = str(error), False
         if time.monotonic() >= deadline:

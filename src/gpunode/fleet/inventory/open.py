@@ -35,7 +35,7 @@ def live_targets(
     ctx_inventory.set(inventory)
     hosts = hosts_within(inventory, limits)
     if not hosts:
-        why = "lists none" if Path(target).exists() else "is neither a file nor a host that resolves"
+        why = "lists no hosts" if Path(target).exists() else "is neither a file nor a host that resolves"
         raise GpunodeError(f"no host matched: {target} {why}")
     pool = Pool(config.PARALLEL)  # Before pyinfra gives it a default.
     Login.most_idle = pool.slots  # A small fleet is spared a second login, and a large one the memory.

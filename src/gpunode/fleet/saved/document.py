@@ -83,7 +83,7 @@ def read(path: str) -> dict[str, SavedHost]:
         raise GpunodeError(f"{path} is not a saved plan: it was not written by `gpunode plan --out`.")
     if found != FORMAT or (isinstance(version, str) and version != _own_version()):
         raise GpunodeError(
-            f"{path} is a plan of format {found} from gpunode {version}, and this is gpunode "
+            f"{path} is a plan of format {found} from gpunode {version}, but this is gpunode "
             f"{_own_version()}, with format {FORMAT}. Apply it with the gpunode that made it, or plan again."
         )
     checksum = content.pop("checksum", None)

@@ -13,7 +13,7 @@ from gpunode.report.states import rule_states
 from gpunode.report.wording import some_of
 
 MOST_NAMES = 5
-IS_DONE = "It needs none of the changes in the saved plan any more."
+IS_DONE = "This host no longer needs any of the changes in the saved plan."
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ class Review:
         # The saved stage has named the packages that its later steps install.
         rest = [action for action in fresh.actions if action.kind not in ("stage", "step")]
         if found := list(_additions(self._entry(), fresh.model_copy(update={"actions": rest}))):
-            raise RefusalError(f"The saved plan does not cover the rest. {' '.join(found)} {PLAN_AGAIN}")
+            raise RefusalError(
+                f"The saved plan does not cover the remaining changes. {' '.join(found)} {PLAN_AGAIN}"
+            )
 
     def _entry(self) -> SavedHost:
         if self.saved is None:
@@ -70,11 +72,12 @@ def _listed(sentence: str, names: list[str]) -> Iterator[str]:
 
 def _changed_inputs(saved: SavedHost, fresh: SavedHost, plan: Plan) -> Iterator[str]:
     if not saved.actions:
-        yield from ["It needed no change then."] if fresh.actions else []
+        yield from ["It needed no change when the plan was saved."] if fresh.actions else []
         return
     if any(saved.journals.get(name) != revision for name, revision in fresh.journals.items()):
         was_undone = any(part.host.snapshot.journal.rolled_back for part in plan.with_kind_nodes)
-        yield f"A gpunode run has been at work on it since{', and was rolled back' if was_undone else ''}."
+        undone = ", and was rolled back" if was_undone else ""
+        yield f"Another gpunode run has worked on this host since the plan was saved{undone}."
     # A file that the fresh plan no longer rests on may be the very one whose edit ended the need for a fix.
     now = {**plan.host.snapshot.change_times, **fresh.inputs}
     changed = [path for path, then in saved.inputs.items() if now.get(path, then) != then]
@@ -82,7 +85,7 @@ def _changed_inputs(saved: SavedHost, fresh: SavedHost, plan: Plan) -> Iterator[
     # Nothing lists a drop-in that is gone, but its directory has changed.
     changed += [path for path in saved.inputs if path not in now and posixpath.dirname(path) in changed]
     files = [path for path in changed if not any(other.startswith(f"{path}/") for other in changed)]
-    yield from _listed("These have been changed, added or removed since", files)
+    yield from _listed("These files were changed, added or removed after the plan was saved", files)
 
 
 def _name(action: Action) -> str:

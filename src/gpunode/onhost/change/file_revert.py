@@ -48,11 +48,11 @@ def _conflict(tree: Tree, entry: Entry) -> Optional[str]:
         when += ", and no longer leads to " + entry["path"]
     backup = journal.backup_path(entry)
     # A copy would go through a repointed link, onto some other file.
-    place = entry["path"] if is_repointed and states.link_target(states.at(tree, named)) else "it"
+    place = entry["path"] if is_repointed and states.link_target(states.at(tree, named)) else named
     remedy = f"copy {backup} over {place}" if backup else "remove " + place
     if states.link_target(entry["before"]):
-        remedy = f"make it a link to {states.link_target(entry['before'])}"
-    return f"{named} was changed by someone else {when}. To give that up, {remedy}."
+        remedy = f"make {named} a link to {states.link_target(entry['before'])}"
+    return f"{named} was changed by someone else {when}. To discard their change, {remedy}."
 
 
 def _masked(path: str, content: Optional[bytes], is_new: bool = False) -> Optional[str]:
@@ -73,8 +73,8 @@ def preview(tree: Tree, entry: Entry) -> Dict[str, Any]:
     try:
         then = journal.read_backup(tree, entry)
     except Failure as error:
-        aside = f"move {journal.DIRECTORY} aside to forget every run"
-        return dict(file, conflict=f"{error}. Put that backup or the old file back, or {aside}.")
+        aside = f"move {journal.DIRECTORY} aside, after which no earlier run can be reverted"
+        return dict(file, conflict=f"{error}. Restore the backup or the original file, or {aside}.")
     content = tree.read(entry["path"]) if now.startswith(states.CONTENT) else None
     shown = _masked(named, content, is_new=entry["before"] == states.ABSENT)
     return dict(file, now=shown, then=_masked(named, then), then_link=states.link_target(entry["before"]))
@@ -87,7 +87,7 @@ def swaps(tree: Tree, run: Run, planned: List[str]) -> List[Swap]:
         raise Failure(" ".join(conflicts))
     entries = [entry for entry in run["files"] if not _is_back(tree, entry)]
     if sorted(entry["named"] for entry in entries) != sorted(planned):
-        raise Failure("the files to put back have changed since the plan was made; run again")
+        raise Failure("the files to restore have changed since the plan was made; run again")
     # Links first, so that none is left pointing at a file that has gone.
     entries.sort(key=lambda entry: not os.path.islink(tree.locate(entry["path"], follow=False)))
     return [Swap.restoring(tree, entry, journal.read_backup(tree, entry)) for entry in entries]

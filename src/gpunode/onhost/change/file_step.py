@@ -38,7 +38,7 @@ class Files(Step):
 
     def prepare(self) -> None:
         if len({file.path for file in self.work.swaps}) < len(self.work.swaps):
-            raise Failure("through links, two of the files to change are one file")
+            raise Failure("two of the paths to change are the same file, because of a link")
         # The plan depends on the engines' other files too, and a restart would load them.
         for path, changed in self.plan["stamps"].items():
             if changed_at(self.tree, self.journal.state["written"], path) != changed:
@@ -85,7 +85,7 @@ class Files(Step):
     @classmethod
     def kept_by_rollback(cls, tree: Tree, run: Run) -> List[str]:
         return [
-            f"Someone else has changed {entry['named']} meanwhile; it is as they left it."
+            f"Someone else has changed {entry['named']} meanwhile, so gpunode left it alone."
             for entry in run["files"]
             if states.at(tree, entry["path"]) != entry["before"]
         ]
@@ -96,10 +96,12 @@ class Files(Step):
         for entry in run["files"]:
             now, backup = states.at(tree, entry["path"]), backup_path(entry)
             if now == entry["before"]:
-                state = "is as it was before"
+                state = "is the same as before the run"
             else:
-                state = "is as gpunode changed it" if now in entry["after"] else "was changed by someone else"
-                state += "; the old one is " + backup if backup else "; before, it was " + entry["before"]
+                state = (
+                    "still has gpunode's change" if now in entry["after"] else "was changed by someone else"
+                )
+                state += "; its backup is " + backup if backup else "; before, it was " + entry["before"]
             lines.append(f"{entry['named']} {state}")
         return lines
 
@@ -110,14 +112,14 @@ def _restore(tree: Tree, entry: Entry) -> None:
     if now == entry["before"] or now not in entry["after"]:
         return
     if entry["edited_between"]:
-        raise Failure(f"{entry['named']} was not put back, because it holds someone else's edit too")
+        raise Failure(f"{entry['named']} was not restored, because it also contains someone else's edit")
     kept, target = entry["scratch"] + swap.KEPT, tree.locate(entry["path"], follow=False)
     if entry["before"] != states.ABSENT and states.at(tree, kept) == entry["before"]:
         try:
             os.rename(tree.locate(kept, follow=False), target)
             durable.sync_directory_of(target)
         except OSError as error:
-            raise Failure(f"{entry['named']} cannot be put back: {error.strerror}") from error
+            raise Failure(f"{entry['named']} cannot be restored: {error.strerror}") from error
     else:
         restoring = swap.Swap.restoring(tree, entry, read_backup(tree, entry))
         restoring.stage()

@@ -152,8 +152,7 @@ class HealthGate:
             on_host = driver.describe(self.tree, self.plan["driver_roots"], self.probe, deep=True)["nvml"]
             if not _cuda_failure(on_host.get("cuda", {})):
                 raise GpuLoss(
-                    "CUDA worked in a GPU container before this change, and after it cuInit "
-                    + _cuda_failure(cuda)
+                    "CUDA worked in a GPU container before this change, but now cuInit " + _cuda_failure(cuda)
                 )
 
     def _refuse_loss_on_host(self, runs: List[Run]) -> None:
@@ -163,5 +162,9 @@ class HealthGate:
         nvml = driver.describe(self.tree, self.plan["driver_roots"], self.probe)["nvml"]
         lost = sorted(expected - set(_gpus(nvml)))
         if lost:
-            detail = nvml.get("skipped") or nvml.get("error", {}).get("text") or "it lost " + ", ".join(lost)
+            detail = (
+                nvml.get("skipped")
+                or nvml.get("error", {}).get("text")
+                or "it no longer lists " + ", ".join(lost)
+            )
             raise GpuLoss("NVML on the host worked before this change and fails after it: " + detail)

@@ -63,7 +63,7 @@ class Devices(Step):
 
     @classmethod
     def describe_state(cls, tree: Tree, run: Run) -> List[str]:
-        return [entry["path"] + " is as gpunode changed it" for entry in _our_devices(tree, run)]
+        return [entry["path"] + " still has gpunode's change" for entry in _our_devices(tree, run)]
 
 
 class Modules(Step):
@@ -103,8 +103,8 @@ class Modules(Step):
         outcome = commands.run(["modprobe", entry["name"].replace("_", "-")], LOAD_SECONDS)
         entry["instance"] = _instance(self.tree, entry["name"])
         if outcome.status != 0 or not entry["instance"]:
-            problem = "it is still not loaded" if outcome.status == 0 else outcome.stderr_tail()
-            raise Failure(f"modprobe {entry['name']}: {problem}")
+            problem = "the module is still not loaded" if outcome.status == 0 else outcome.stderr_tail()
+            raise Failure(f"modprobe {entry['name']} failed: {problem}")
 
     def finish_revert(self, undone: Run) -> None:
         _unload(self.tree, undone)
@@ -121,7 +121,9 @@ class Modules(Step):
     @classmethod
     def kept(cls, tree: Tree, run: Run) -> List[str]:
         names = [] if _unloadable(tree, run) else _our_modules(tree, run)
-        return [f"The module {name} is in use, so it stays loaded, with its nodes." for name in names]
+        return [
+            f"The module {name} is in use, so it stays loaded and keeps its device nodes." for name in names
+        ]
 
     @classmethod
     def describe_state(cls, tree: Tree, run: Run) -> List[str]:
@@ -215,4 +217,4 @@ def _unload(tree: Tree, run: Run) -> None:
     for name in _unloadable(tree, run):
         outcome = commands.run(["rmmod", name], LOAD_SECONDS)
         if outcome.status != 0 and name in _unloadable(tree, run):
-            raise Failure(f"rmmod {name}: {outcome.stderr_tail()}")
+            raise Failure(f"rmmod {name} failed: {outcome.stderr_tail()}")

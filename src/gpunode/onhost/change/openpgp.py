@@ -53,7 +53,7 @@ def _packets(data: bytes) -> Iterator[Tuple[int, bytes]]:
         tag, header, length = _header(data[position : position + 6])
         position += header + length
         if position > len(data):
-            raise ValueError("it is cut short")
+            raise ValueError("it is truncated")
         yield tag, data[position - length : position]
 
 

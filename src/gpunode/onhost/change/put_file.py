@@ -157,7 +157,7 @@ def _download(source: Download) -> Iterator[bytes]:
         with urllib.request.build_opener().open(request, timeout=QUIET_SECONDS) as response:
             yield from _chunks(response)
             if getattr(response, "length", None):
-                raise http.client.HTTPException("the transfer was cut short")
+                raise http.client.HTTPException("the transfer ended early")
     except (OSError, ValueError, http.client.HTTPException) as error:
         reason = error if hasattr(error, "code") else getattr(error, "reason", error)
         proxy_note = ", with gpu_proxy set" if source["proxies"] else ""

@@ -75,10 +75,14 @@ class Restarts(Step):
             with contextlib.suppress(Failure):
                 lines.append(f"{entry['unit']} is {services.condition(entry)}")
                 for name in services.down(entry.get("dependents", [])):
-                    lines.append(f"{name} requires it and has stopped; the next run starts it")
+                    lines.append(
+                        f"{name} requires {entry['unit']} and has stopped; the next run will start it"
+                    )
             if entry.get("loads"):
                 loaded = ", ".join(entry["loads"])
-                lines.append("It also loaded others' changes, which were not undone: " + loaded)
+                lines.append(
+                    f"{entry['unit']} also loaded changes by others, which were not undone: {loaded}"
+                )
         return lines
 
 

@@ -29,7 +29,7 @@ def _roll_back(journal: Journal, cause: str, check: Callable[[Run], None]) -> Fa
     verdict = "Every change was rolled back."
     if interrupted and _may_stay(tree, interrupted[0], check):
         verdict = (
-            "Every change of this run was rolled back. The interrupted one is still unfinished: "
+            "Every change of this run was rolled back. An earlier, interrupted run is still unfinished: "
             "fix the cause and run again, or undo it with `gpunode revert`."
         )
     elif interrupted:
@@ -40,7 +40,7 @@ def _roll_back(journal: Journal, cause: str, check: Callable[[Run], None]) -> Fa
         restarts = [entry for entry in both["restarts"] if entry["unit"] not in spared]
         run, interrupted, settled = both, [], {"settles": True}
         problems = _undo(journal, dict(both, restarts=restarts))
-        verdict = "Every change was rolled back, with those of the interrupted run."
+        verdict = "Every change was rolled back, including the changes of an earlier, interrupted run."
     if problems:
         lines = [cause, "The rollback failed too:", *problems, *_state_of_host(tree, run)]
         with contextlib.suppress(Failure):
@@ -52,7 +52,7 @@ def _roll_back(journal: Journal, cause: str, check: Callable[[Run], None]) -> Fa
     try:
         journal.end(journal.finished + interrupted, rolled_back=batch, entries=entries)
     except Failure as error:
-        verdict += f" But {error}, so the next run will see this one as interrupted."
+        verdict += f" But {error}, so the next run will treat this run as interrupted."
     return Failure(cause + "\n" + verdict, ROLLED_BACK)
 
 

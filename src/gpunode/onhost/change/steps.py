@@ -37,7 +37,7 @@ class KernelValues(Step):
         if path.startswith(selinux.BOOLEANS):
             outcome = commands.run(["setsebool", "-P", os.path.basename(path), value], POLICY_SECONDS)
             if outcome.status != 0:
-                raise Failure(f"setsebool {os.path.basename(path)}: {outcome.stderr_tail()}")
+                raise Failure(f"setsebool {os.path.basename(path)} failed: {outcome.stderr_tail()}")
         else:
             try:
                 with open(tree.locate(path), "w") as file:
@@ -49,7 +49,7 @@ class KernelValues(Step):
     def _set(cls, tree: Tree, path: str, value: str) -> None:
         cls.write(tree, path, value)
         if cls.read(tree, path) != value:
-            raise Failure(f"{path} did not take the value {value}")
+            raise Failure(f"{path} did not accept the value {value}")
 
     def prepare(self) -> None:
         self.entries: List[Entry] = []
@@ -95,7 +95,7 @@ class KernelValues(Step):
     @classmethod
     def kept(cls, tree: Tree, run: Run) -> List[str]:
         if not tree.live:
-            sentence = "SELinux's {0} stays set; on the booted host, run `setsebool -P {0} {1}`."
+            sentence = "The SELinux boolean {0} stays set. On the booted host, run `setsebool -P {0} {1}`."
             return [
                 sentence.format(os.path.basename(entry["path"]), entry["before"])
                 for entry in run["settings"]
@@ -103,14 +103,14 @@ class KernelValues(Step):
             ]
         values = [(entry, cls.read(tree, entry["path"])) for entry in run["settings"]]
         return [
-            f"Someone else has set {entry['path']} to {value}; it stays so."
+            f"Someone else has set {entry['path']} to {value}, so gpunode left it alone."
             for entry, value in values
             if value not in ("", entry["before"], *entry["after"])
         ]
 
     @classmethod
     def describe_state(cls, tree: Tree, run: Run) -> List[str]:
-        line = "{path} is as gpunode changed it; before, it was {before}"
+        line = "{path} still has gpunode's change; before, it was {before}"
         return [line.format(**entry) for entry in cls._undoable(tree, run)]
 
 

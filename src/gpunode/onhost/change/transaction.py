@@ -59,7 +59,7 @@ class _Transaction:
         except (Failure, OSError) as error:
             logbook.publish(self.journal)
             raise Failure(
-                f"The change was made and works, but is not on record as finished: {error}. "
+                f"The change was made and works, but gpunode could not record it as finished: {error}. "
                 "The next run finishes it.",
                 UNFINISHED,
             ) from error

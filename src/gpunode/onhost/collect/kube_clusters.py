@@ -18,7 +18,7 @@ from . import kube_tools
 SECONDS = 5
 K3S_DATA = "/var/lib/rancher/k3s/data"
 NO_KUBECONFIG = "no kubeconfig names a cluster"
-USES_PLUGIN = "not asked, since a plugin gives its credentials"
+USES_PLUGIN = "the cluster was not queried, because its credentials come from a plugin"
 # Its arguments are a user, that user's groups, and a program.
 _AS_USER = (
     "import os, sys; groups = list(map(int, sys.argv[2].split())); os.setgroups(groups); "
@@ -84,7 +84,7 @@ def _ask(files: Tuple[str, ...], reader: Optional[kube_tools.Account] = None) ->
         return {"error": NO_KUBECONFIG}
     program = _kubectl()
     if not program:
-        return {"error": "the host has no kubectl to read it with"}
+        return {"error": "the host has no kubectl to read the kubeconfig with"}
     if reader:
         groups = " ".join(map(str, kube_tools.groups_of(reader)))
         program = [sys.executable, "-I", "-S", "-c", _AS_USER, str(reader.uid), groups, *program]
@@ -107,7 +107,11 @@ def _ask(files: Tuple[str, ...], reader: Optional[kube_tools.Account] = None) ->
             "authority": fingerprint(base64.b64decode(cluster.get("certificate-authority-data", ""))),
         }
     except (ValueError, LookupError, TypeError):
-        return {"error": NO_KUBECONFIG if "current-context must" in view.errors else "kubectl rejects it"}
+        return {
+            "error": NO_KUBECONFIG
+            if "current-context must" in view.errors
+            else "kubectl rejects the kubeconfig"
+        }
     if any({"exec", "auth-provider"} & set(user.get("user") or ()) for user in config.get("users") or []):
         return dict(found, error=USES_PLUGIN)
     version = get("/version")

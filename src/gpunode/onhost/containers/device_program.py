@@ -42,7 +42,7 @@ def _bpf(command: int, request: "ctypes.Array[ctypes.c_char]") -> int:
         raise OSError("bpf(2) is not known on " + os.uname().machine)
     result = int(ctypes.CDLL(None, use_errno=True).syscall(number, command, request, len(request)))
     if result < 0:
-        raise OSError("bpf(2) says: " + os.strerror(ctypes.get_errno()))
+        raise OSError("bpf(2) failed: " + os.strerror(ctypes.get_errno()))
     return result
 
 

@@ -25,7 +25,9 @@ def collect(tree: Tree, containers: List[Container]) -> Dict[str, Any]:
     found = []
     gaps = ["the kubelet's device checkpoint cannot be read"] if by_kubelet is None else []
     if any(container.is_incomplete for container in containers):
-        gaps.append("containerd stopped answering, so some containers' handlers and requests are unknown")
+        gaps.append(
+            "containerd stopped answering, so the runtime and GPU request of some containers are unknown"
+        )
     of_podman = podman_use.running(tree)
     by_flag = podman_use.given_gpus_flag(tree, of_podman)
     for container in containers + of_podman:
@@ -75,7 +77,7 @@ def _examine(
         return None  # It is created, and not yet started.
     # By its program, since reading its command line could hang on a stuck driver.
     if os.path.basename(processes.read_link(pid, "exe")).startswith(("runsc", "gvisor")):
-        raise OSError("gVisor keeps its files from the host")
+        raise OSError("gVisor hides the container's files from the host")
     root, variables = ContainerRoot(pid), gpu_grants.environment(spec)
     requirement = variables.get("NVIDIA_REQUIRE_CUDA", "")
     is_well_formed = len(requirement) <= 8192 and re.fullmatch(REQUIREMENT, requirement)

@@ -104,4 +104,4 @@ def collect(tree: Tree, kind: str, path: str) -> Dict[str, Any]:
     except OSError as error:
         return {"error": error.strerror or str(error)}
     except BAD_RECORD:
-        return {"error": "the engine's list is not in a known form"}
+        return {"error": "the list of containers has an unknown format"}

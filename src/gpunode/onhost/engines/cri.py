@@ -39,7 +39,7 @@ def ask(path: str, seconds: float = 5) -> Dict[str, Any]:
     except OSError as error:
         return {"error": error.strerror or str(error)}
     except (ValueError, KeyError, IndexError):
-        return {"error": "the answer is not containerd's"}
+        return {"error": "the answer does not come from containerd"}
 
 
 def _lookup(

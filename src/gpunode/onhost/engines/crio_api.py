@@ -27,7 +27,7 @@ def ask(path: str) -> Dict[str, Any]:
     except OSError as error:
         return {"error": error.strerror or str(error)}
     except (ValueError, KeyError, TypeError, AttributeError):
-        return {"error": "the answer is not CRI-O's"}
+        return {"error": "the answer does not come from CRI-O"}
 
 
 def tables(text: str) -> Dict[str, Dict[str, Any]]:

@@ -29,7 +29,7 @@ def ask(unit: str, with_names: bool = False) -> Dict[str, Any]:
         except OSError as error:
             answer = {"error": error.strerror or str(error)}
         except (ValueError, LookupError, TypeError, AttributeError):
-            answer = {"error": "the answer is not Docker's"}
+            answer = {"error": "the answer does not come from Docker"}
     return answer
 
 
@@ -57,7 +57,7 @@ def _describe(socket: str, pid: int, with_names: bool) -> Dict[str, Any]:
     """Return the handlers and a few facts. The rest may hold proxy passwords and containers' commands."""
     listener, body = unix_http.get(socket, "/info", SECONDS)
     if listener != pid and processes.read_proc(listener, "comm").strip() == "dockerd":
-        raise OSError("another dockerd has taken " + socket)
+        raise OSError("another dockerd listens on " + socket)
     info = json.loads(body.decode())
     facts = {"socket": socket, "version": info["ServerVersion"], "live-restore": info["LiveRestoreEnabled"]}
     if with_names:

@@ -25,7 +25,7 @@ def parse(text: str) -> Dict[str, Any]:
     """Parse daemon.json as dockerd does, or raise `ValueError`."""
     pairs = json.loads(without_mark(text).strip() or "{}", object_pairs_hook=go_json.Pairs)
     if not isinstance(pairs, go_json.Pairs):
-        raise ValueError("it is no object")
+        raise ValueError("it is not a JSON object")
     return go_json.merged(pairs)
 
 

@@ -109,7 +109,7 @@ def await_health(request: EngineRequest, asked_at: float) -> Start:
         if _has_exited(state, first):
             raise _failure(request, asked_at, "it exited")
         is_up = state["ActiveState"] == "active"
-        problem = health_problem(request, apis.ask(request["socket"])) if is_up else "still starting"
+        problem = health_problem(request, apis.ask(request["socket"])) if is_up else "it is still starting"
         if problem is None:
             return Start(request, first, asked_at, time.monotonic())
         # A plugin that failed to load is never tried again, and each second of waiting is one without pods.
@@ -144,12 +144,12 @@ def health_problem(request: EngineRequest, live: Dict[str, Any]) -> Optional[str
         return str(live["error"])
     for name, binary in request.get("handlers", {}).items():
         if name not in live["handlers"]:
-            return f"it has no handler {name}"
+            return f'it has no "{name}" runtime'
         if binary and live["handlers"][name]["binary"] != binary:
-            return f"handler {name} does not use {binary}"
+            return f'its "{name}" runtime does not use {binary}'
     for name in request.get("without", []):
         if name in live["handlers"]:
-            return f"it still has the handler {name}"
+            return f'it still has the "{name}" runtime'
     if request.get("default") and live["default"] != request["default"]:
         return f"its default runtime is {live['default']}, not {request['default']}"
     return None

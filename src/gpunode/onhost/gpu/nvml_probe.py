@@ -104,7 +104,7 @@ def _ask_health(gpus: List[Dict[str, Any]]) -> bool:
 def probe_host(library: str, cuda_library: str) -> None:
     answer = ask_nvml(library)
     if cuda_library and "gpus" in answer:
-        answer["cuda"] = {"skipped": "NVML has no working GPU, or hung or crashed over one"}
+        answer["cuda"] = {"skipped": "NVML found no working GPU, or hung or crashed while querying a GPU"}
     _print_answer(answer)  # In case a later query crashes.
     if "error" in answer:
         return
@@ -114,7 +114,7 @@ def probe_host(library: str, cuda_library: str) -> None:
     if not is_complete:
         os._exit(0)  # NVML's exit handlers would wait for the query.
     if cuda_library and any(gpu["health"].get("hosts_vgpus") for gpu in working):
-        answer["cuda"] = {"skipped": "this host lends its GPUs to virtual machines"}
+        answer["cuda"] = {"skipped": "this host provides its GPUs to virtual machines"}
     elif cuda_library and working:
         answer["cuda"] = ask_cuda(cuda_library)
     _print_answer(answer)

@@ -86,7 +86,9 @@ def read(tree: Tree) -> Dict[str, Any]:
         state: Dict[str, Any] = json.loads(tree.read(STATE).decode())
         check_shape(state, {"format": int}, "its content")
         if state["format"] > FORMAT:
-            raise Failure(f"{STATE} has format {state['format']}, from a newer gpunode; upgrade this one")
+            raise Failure(
+                f"{STATE} has format {state['format']}, which a newer gpunode wrote; upgrade gpunode"
+            )
         check_shape(state, _SHAPE, "")
         check_shape(state.setdefault("entries", []), [dict(ENTRY, number=int)], "entries")
         for run in state["runs"]:
@@ -104,8 +106,8 @@ def read(tree: Tree) -> Dict[str, Any]:
         raise Failure("root has changed this tree, and only root can read " + STATE) from None
     except (OSError, ValueError, RecursionError) as error:
         raise Failure(
-            f"{STATE} cannot be read ({error}). To go on, move the whole of {DIRECTORY} aside: "
-            "that keeps the backups, but forgets what revert would undo"
+            f"{STATE} cannot be read ({error}). To continue, move the whole of {DIRECTORY} aside. "
+            "That keeps the backups, but earlier runs can then no longer be reverted"
         ) from error
     return state
 

@@ -39,7 +39,7 @@ def _stored(tree: Tree, in_journal: List[Entry]) -> Tuple[List[Entry], List[str]
             entry = json.loads(tree.read(f"{HISTORY}/{name}"))
             journal.check_shape(entry, journal.ENTRY, "its content")
             if entry["kind"] not in logbook.KINDS or entry["outcome"] not in logbook.OUTCOMES:
-                raise ValueError("this gpunode does not know its kind or its outcome")
+                raise ValueError("this version of gpunode does not know the kind or the outcome of the run")
             entries[name] = entry
         except FileNotFoundError:
             pass  # A run has just dropped it.

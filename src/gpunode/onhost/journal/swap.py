@@ -109,7 +109,7 @@ class Swap:
             if original is not None and _is_public(swap.target):
                 raise Failure(
                     f"the change would copy a value from {private}, which not everyone may read, "
-                    f"to {named}, which everyone may; make it by hand"
+                    f"to {named}, which everyone may read; make the change by hand"
                 )
         # From another directory, the candidate's relative imports would not be found.
         is_at_home = os.path.dirname(swap.scratch) == tree.resolve(os.path.dirname(named))

@@ -21,7 +21,7 @@ def _undo(batch: str) -> Reply:
         with locked(Tree()) as journal:
             runs = journal.state["runs"]
             if not runs or runs[-1].get("batch") != batch or journal.unfinished:
-                return {"problem": "Another run has changed it since."}
+                return {"problem": "Another run has made changes there since."}
             entries = logbook.closed(journal, logbook.INTERRUPTED)
             journal.save(runs=[*runs[:-1], dict(runs[-1], open=True)], entries=entries)
             result = rollback.roll_back(journal, "", lambda run: None)

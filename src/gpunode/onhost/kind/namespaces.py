@@ -36,9 +36,9 @@ def call_inside(pid: int, work: Callable[[], Reply], with_python: bool) -> Reply
     try:
         reply: Reply = json.loads(output.decode())
     except ValueError:
-        raise Failure("gpunode's process in it was killed", "unknown") from None
+        raise Failure("gpunode's process in the kind node was killed", "unknown") from None
     if "cannot_enter" in reply:
-        raise Failure("it cannot be entered: " + reply["cannot_enter"])
+        raise Failure("gpunode cannot enter the kind node: " + reply["cannot_enter"])
     return reply
 
 

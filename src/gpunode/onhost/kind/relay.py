@@ -62,7 +62,7 @@ def _failure(text: str, outcome: str, changed: List[Change]) -> Failure:
             reply = {"failure": str(error)}
         problem = reply.get("problem", reply.get("failure"))
         is_clean = is_clean and not problem
-        state = f"stays. {problem}" if problem else "was rolled back too."
+        state = f"was not undone. {problem}" if problem else "was rolled back too."
         lines.append(f"The change to {name} {state}")
     return Failure("\n".join(lines), ROLLED_BACK if is_clean else UNFINISHED)
 

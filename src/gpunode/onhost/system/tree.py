@@ -35,11 +35,11 @@ def _check_name(path: str) -> None:
     try:
         name = os.fsencode(path)
     except UnicodeError:
-        raise OSError(errno.EINVAL, "its name cannot be spelled in this locale", path) from None
+        raise OSError(errno.EINVAL, "its name cannot be encoded in this locale", path) from None
     if len(name) > MAX_PATH_BYTES:
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), path[:80])
     if b"\0" in name:
-        raise OSError(errno.EINVAL, "its name holds a NUL", path)
+        raise OSError(errno.EINVAL, "its name contains a NUL byte", path)
     if PLACEHOLDER.search(path):
         raise OSError(errno.EINVAL, "part of its name was masked as a secret", path)
 

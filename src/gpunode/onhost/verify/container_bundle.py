@@ -24,7 +24,7 @@ host_files: Optional[List[Tuple[str, str]]] = None
 def python_files() -> List[Tuple[str, str]]:
     """Return the host path and the container path of each file that Python needs."""
     if host_files == []:
-        raise Failure("the host's Python cannot be brought into a kind node; that takes Linux 5.2")
+        raise Failure("using the host's Python in a kind node needs Linux 5.2 or later")
     if host_files:
         return host_files
     importlib.import_module("ctypes.util")  # With it, we have loaded every extension that the probe will.
@@ -75,7 +75,9 @@ class Bundle:
     def spec(self, rootfs: str, systemd_cgroup: bool) -> Dict[str, Any]:
         """Return an OCI spec, for where the engine cannot be asked to make one."""
         if self.cdi_devices or self.annotations:
-            raise Failure("only the engine resolves CDI names, and it could not be given a pod")
+            raise Failure(
+                "only the engine can resolve CDI names, and gpunode could not start a test pod in it"
+            )
         return {
             "ociVersion": "1.0.2",
             "root": {"path": rootfs},

@@ -104,7 +104,9 @@ def _run(bundle: Bundle, engine: Dict[str, Any], probe: str) -> Check:
     answer = probe_answer(output)
     if answer:
         return dict(result, inside=answer)
-    return dict(result, error=scrub("\n".join(output.strip().splitlines()[-5:])) or "it ended without a word")
+    return dict(
+        result, error=scrub("\n".join(output.strip().splitlines()[-5:])) or "it exited with no output"
+    )
 
 
 def _remove(address: str, engine: Dict[str, Any], is_wanted: Callable[[str], bool]) -> None:

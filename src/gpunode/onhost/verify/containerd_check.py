@@ -49,7 +49,7 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
             raise Failure("its pod was stopped each time before the container was created")
     elif entry.get("baseRuntimeSpec"):
         raise Failure(
-            "only a pod would use the handler's base_runtime_spec, and the sandbox image is not here"
+            "the runtime's base_runtime_spec applies only to pods, and the sandbox image is not on this host"
         )
     else:
         result["note"] = NO_POD

@@ -22,7 +22,7 @@ from .container_bundle import SECONDS, Bundle
 
 STATE, EXIT_CODE = 3, 7  # Fields of a container's status.
 EXITED, KILLED = 2, 137
-BY_HAND = "its binary was run without CRI-O, because "
+BY_HAND = "the runtime's binary was run without CRI-O, because "
 
 
 def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any]) -> str:
@@ -36,7 +36,7 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
         output = cri_pod.with_container(socket, bundle, image.group(1), handler["systemd_cgroup"], start)
         if output is not None:
             return output
-        result["note"] = BY_HAND + "the kubelet stopped each pod before it had answered"
+        result["note"] = BY_HAND + "the kubelet stopped each test pod before it had answered"
     return _run_binary(bundle, handler)
 
 
@@ -65,7 +65,7 @@ def _start(socket: str, bundle: Bundle, container: bytes) -> str:
     if not probe_answer(output):
         if status(EXIT_CODE) == KILLED:
             raise cri_pod.Stopped
-        raise Refused(output or "the container ended without a word")
+        raise Refused(output or "the container exited with no output")
     return output
 
 

@@ -16,7 +16,7 @@ def route_of(check: Dict[str, Any]) -> str:
     if not check["handler"]:
         return str(check["unit"])
     default = "default " if check.get("is_default") else ""
-    return f"{default}handler {check['handler']} of {check['unit']}"
+    return 'the {}"{}" runtime of {}'.format(default, check["handler"], check["unit"])
 
 
 def request_of(check: Dict[str, Any]) -> str:

@@ -72,15 +72,15 @@ def choose(hosts: Mapping[str, list[LastRun] | HostError]) -> Choice:
     undated = next((run for run in runs if _time(run) is None), None)
     if undated and any(run.key != undated.key for run in runs):
         return Choice(
-            refusal=f"The latest run cannot be told: {undated.name} has no id, and that host's clock "
-            f"has been set back since. {BY_HAND}"
+            refusal="gpunode cannot tell which run is the latest. It has no id for "
+            f"{undated.name}, and that host's clock has been set back since. {BY_HAND}"
         )
     latest = max(runs, key=lambda run: (_time(run) or 0, run.began or 0), default=None)
     for run in failed:
         # Whoever reverts after a failed rollout means that one, and not a good one before it.
         if latest and run.key != latest.key and (_time(run) or 0) >= (_time(latest) or 0):
             return Choice(
-                refusal=f"The latest run, {run.name}, was rolled back, so nothing of it is left to undo. "
-                f"The one before it is {latest.name}. {BY_HAND}"
+                refusal=f"The latest run, {run.name}, was rolled back, so there is nothing left to undo. "
+                f"The run before it is {latest.name}. {BY_HAND}"
             )
     return Choice(latest)

@@ -9,20 +9,20 @@ from gpunode.plan.revert.latest_run import Choice, few_of
 
 # Each follows "Run ID". `first` is the first of the related runs.
 SENTENCES: dict[RevertState, str] = {
-    "after-interrupted-run": "cannot be undone while run {first} is unfinished. Finish that with "
+    "after-interrupted-run": "cannot be undone while run {first} is unfinished. Finish that run with "
     "`gpunode apply` or `gpunode revert` first.",
     "after-later-runs": "cannot be undone alone, because later runs changed the same things. First revert "
     "{related}, starting with `gpunode revert --run {first}`.",
-    "with-later-run": "was interrupted, and run {first} finished it. They are undone together, with "
+    "with-later-run": "was interrupted, and run {first} finished it. Undo both together with "
     "`gpunode revert --run {first}`.",
-    "merged": "is among the oldest runs, which the journal keeps as one record. They are undone only with "
-    "all others, by `gpunode revert --all`.",
+    "merged": "is among the oldest runs, which the journal keeps as one record. They can be undone only "
+    "together with all other runs, by `gpunode revert --all`.",
     "possible": "can be reverted.",
     "forgotten": "cannot be undone, because the journal no longer holds its backups.",
     "reverted": "was already reverted by run {first}.",
-    "packages": "only did the steps of a bootstrap or a package fix, which no revert undoes.",
+    "packages": "only did the steps of a bootstrap or a package fix, and a revert cannot undo those.",
     "is-revert": "is itself a revert. To make the changes again, run `gpunode apply`.",
-    "nothing-left": "was rolled back, so nothing of it is left to undo.",
+    "nothing-left": "was rolled back, so there is nothing left to undo.",
 }
 BLOCKED = ("after-interrupted-run", "after-later-runs", "with-later-run", "merged")
 UNDOABLE_OR_UNDONE = ("possible", "reverted", "nothing-left")
@@ -62,7 +62,7 @@ def choose(run: str, hosts: Mapping[str, list[HistoryEntry] | HostError]) -> Cho
         )
     known = {name: standing(parts) for name, parts in hosts.items() if isinstance(parts, list) and parts}
     if not known:
-        return Choice(refusal=f"No host here has a run {run}. `gpunode history` lists the ids.")
+        return Choice(refusal=f"None of these hosts has a run {run}. `gpunode history` lists the ids.")
     for found in known.values():
         if found.state in BLOCKED:
             names = [name for name, other in known.items() if other == found]

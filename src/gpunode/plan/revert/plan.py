@@ -36,7 +36,8 @@ def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = 
     host = HostState(snapshot, settings)
     if reason := unread_kind_node(host):
         raise RefusalError(
-            f"Nothing is reverted. {reason}. To leave the nodes out, set gpu_runtimes without kind."
+            f"Nothing is reverted, because {reason}. "
+            "To leave the kind nodes out, set gpu_runtimes to a list without kind."
         )
     nodes = {node.name: node.snapshot for node in kind.nodes(host) if node.snapshot}
     if run_id.parse(settings.revert):
@@ -77,7 +78,14 @@ def _plan_named(
     if not is_possible:
         plan.add([Notice(named_run.why_skipped(run, parts))])
     elif any(entry.revert == "packages" for entry in parts):
-        plan.add([Notice("What the run installed stays, with its repositories, files and services.")])
+        plan.add(
+            [
+                Notice(
+                    "The packages that the run installed are kept, with their repositories, files "
+                    "and services."
+                )
+            ]
+        )
     return plan
 
 
@@ -115,11 +123,13 @@ def unread_kind_node(host: HostState) -> str | None:
 
 def _why_it_stays(run: JournalRun, latest: LastRun | None) -> str:
     if latest is None:
-        return f"Its last change, {run}, stays: it was made after this revert had begun."
-    text = f"Its last change, {run}, stays: a revert undoes only the latest, which is {latest.name}."
+        return f"The last change here, {run}, is kept, because it was made after this revert began."
+    text = (
+        f"The last change here, {run}, is kept. A revert undoes only the latest run, which is {latest.name}."
+    )
     if run_id.time_of(run.batch) or run_id.time_of(latest.key):
         return text
-    return f"{text} Neither has an id, so they may be parts of one rollout. {latest_run.BY_HAND}"
+    return f"{text} Neither run has an id, so they may be parts of one rollout. {latest_run.BY_HAND}"
 
 
 def _plan_one(snapshot: Snapshot, settings: Settings, in_kind_node: bool = False) -> Plan:
@@ -141,7 +151,7 @@ def _plan_one(snapshot: Snapshot, settings: Settings, in_kind_node: bool = False
             "of them cannot be undone alone. To undo them all, set gpu_revert=all."
         )
     if conflicts := [file.conflict for file in undo.files if file.conflict]:
-        raise RefusalError("\n".join(["Nothing can be reverted without losing something:", *conflicts]))
+        raise RefusalError("\n".join(["Nothing is reverted, because of these files:", *conflicts]))
     plan.changes = plan.changes.reverting(undo)
     try:
         then = plan.host_afterwards()
@@ -192,7 +202,7 @@ def _edits(plan: Plan, undo: Undo, then: HostState) -> list[Edit]:
     for unit in undo.restarts if snapshot.live else []:
         if unit not in engines and unit in snapshot.units and snapshot.units[unit].meant_to_run:
             problems = "; ".join(map(str, then.file_problems))
-            why = problems or "it is not among gpu_runtimes, or runs no pods"
+            why = problems or "it is not listed in gpu_runtimes, or runs no pods"
             raise NoSafeFixError(f"{unit} would need a restart, but {why}.")
     for engine in then.engines if snapshot.live else []:
         edits += _engine_edits(plan, undo, engine)

@@ -77,7 +77,8 @@ def _beside_files(plan: Plan) -> Iterator[Finding]:
         more = f" and {len(names) - 1} more" if len(names) > 1 else ""
         # A file alone matters only from the next boot.
         is_now = names[0] not in removed
-        evidence = f"The revert undoes its fix ({names[0]}{more}){'' if is_now else ', from the next boot'}."
+        when = "" if is_now else ", with effect from the next boot"
+        evidence = f"The revert undoes the fix for this fault ({names[0]}{more}){when}."
         yield Finding(rule_id, rule.severity if is_now else "warning", evidence, "", breaks=rule.breaks)
 
 

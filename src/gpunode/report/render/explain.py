@@ -24,8 +24,14 @@ def _parts(explanation: Explanation, width: int | None) -> Iterator[Line]:
         yield from ((f"  {name}", None) for name in explanation.suggestions)
         return
     if explanation.is_vague and not causes:
-        yield "No known cause: that error has many, and nothing in the text is about GPUs.", "yellow"
-        yield "If it began with a change to the GPU set-up, `gpunode explain ID` says more on:", None
+        yield (
+            "No known cause: that error has many possible causes, and nothing in the text is about GPUs.",
+            "yellow",
+        )
+        yield (
+            "If the error began after a change to the GPU set-up, run `gpunode explain ID` for these rules:",
+            None,
+        )
         yield from ((f"  {name}", None) for name in explanation.suggestions)
     elif explanation.is_vague:
         yield "That error has many causes, and these are only the ones that gpunode knows.", "yellow"

@@ -23,20 +23,20 @@ KINDS: dict[RunKind, str] = {
 }
 OUTCOMES: dict[RunOutcome, tuple[str, str | None]] = {
     "running": ("still running", "yellow"),
-    "unfinished": ("failed or stopped before its end", "red"),
+    "unfinished": ("failed or stopped early", "red"),
     "interrupted": ("interrupted", "red"),
-    "partly-rolled-back": ("done in part, and the rest rolled back", "yellow"),
+    "partly-rolled-back": ("partly done, and the rest rolled back", "yellow"),
     "rolled-back": ("rolled back", "yellow"),
     "finished-later": ("interrupted, and finished later", None),
     "done": ("done", None),
 }
 STANDINGS: dict[RevertState, str] = {
     "after-interrupted-run": "Can be reverted once run {} is finished or undone.",
-    "after-later-runs": "Can be reverted after {}.",
+    "after-later-runs": "Can be reverted after reverting {}.",
     "with-later-run": "Can be reverted only as part of {}.",
     "merged": "Can be reverted only with --all.",
     "possible": "Can be reverted.",
-    "forgotten": "Cannot be reverted: the journal no longer holds it.",
+    "forgotten": "Cannot be reverted: the journal no longer holds its backups.",
     "reverted": "Reverted by {}.",
     "packages": "Cannot be reverted.",
     "is-revert": "",
@@ -113,7 +113,7 @@ def _verdict(run: ListedRun) -> Line:
         )
     standing = "" if run.outcome == "running" else STANDINGS[run.revert].format(", ".join(run.related))
     if run.kind in ("bootstrap", "packages") and run.revert in ("possible", "reverted"):
-        standing += " A revert leaves the packages."
+        standing += " A revert does not remove the packages."
     return f"{outcome}. {standing}".rstrip(), colour
 
 

@@ -55,7 +55,7 @@ def resolve(name: str, file: str | None, flags: Sequence[str], last_lines: str =
     capture = run_openssh(["ssh", "-G", "-T", "-F", whole, *flags, "--", name])
     if capture.status:
         said = " ".join(capture.stderr_tail().replace(whole, shown).split())
-        raise HostError(f"{shown} cannot be used for {name}, says ssh: {said}")
+        raise HostError(f"ssh cannot use {shown} for {name}: {said}")
     lines = os.fsdecode(bytes(capture.streams["stdout"])).splitlines()
     return {key: value for key, _, value in (line.partition(" ") for line in lines)}
 

@@ -31,7 +31,7 @@ def destination_of(host: Host, name: str, data: Mapping[str, Any]) -> Destinatio
     """Return a host's destination. `data` is its connector's, with pyinfra's defaults filled in."""
     if unusable := sorted((data["ssh_paramiko_connect_kwargs"] or {}).keys() - PARAMIKO_TUNING):
         raise HostError(
-            f"ssh_paramiko_connect_kwargs has {unusable[0]}, which means nothing to OpenSSH; "
+            f"ssh_paramiko_connect_kwargs has {unusable[0]}, which OpenSSH does not support; "
             "use pyinfra's other ssh_ data, or ssh_config_file"
         )
     flags = []

@@ -83,7 +83,9 @@ class Login:
         if not (parts := _HOP.fullmatch(hop)):
             raise HostError(f"ProxyJump takes [user@]host[:port], and not {hop!r}")
         if hop in self._behind:
-            raise HostError(f"the jump host {hop} is behind itself; give it `ProxyJump none`")
+            raise HostError(
+                f"the jump host {hop} is configured to be reached through itself; set `ProxyJump none` for it"
+            )
         flags = (*(["-l", parts[1]] if parts[1] else []), *(["-p", parts[4]] if parts[4] else []))
         file, seconds = self._destination.config_file, self._destination.seconds
         jump = Login(Destination(parts[2] or parts[3], file, flags, seconds), before, (*self._behind, hop))

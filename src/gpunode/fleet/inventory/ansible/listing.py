@@ -68,8 +68,8 @@ def _refuse_programs_in(directory: Path) -> None:
         for file in (Path(parent, name) for name in files if not name.startswith(".")):
             if is_program(file):
                 raise GpunodeError(
-                    f"Ansible would run the program {file}. A dynamic inventory runs only as the TARGET "
-                    "itself, and a tree of files goes after --root"
+                    f"Ansible would run the program {file}. To use a dynamic inventory, give the program "
+                    "itself as the TARGET. To work on a tree of files, use --root"
                 )
 
 
@@ -84,10 +84,10 @@ def _cause(path: Path, stderr: str, has_failed: bool) -> str:
     """Return why Ansible failed, but never in its own words, which quote the bad line and any password."""
     words = " ".join(stderr.split())
     if re.search(r"no vault secrets|Decryption failed|vault password file", words):
-        return "Ansible cannot decrypt a vault file; set ANSIBLE_VAULT_PASSWORD_FILE to its password's file"
+        return "Ansible cannot decrypt a vault file; set ANSIBLE_VAULT_PASSWORD_FILE to the password file"
     places = re.findall(r"(?:Origin:|Failed to parse) (/[^\s:]+(?::\d+)?)", stderr)
     place = f" at {places[-1]}" if places else ""
-    problem = "cannot parse it" if has_failed else "skips a part of it"
+    problem = "cannot parse the inventory" if has_failed else "skips a part of the inventory"
     return f"Ansible {problem}{place}; `{PROGRAM} -i {shlex.quote(str(path))} --graph` says why"
 
 

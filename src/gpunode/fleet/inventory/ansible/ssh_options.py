@@ -40,7 +40,7 @@ def parse(arguments: str) -> list[Option]:
     try:
         flags, rest = getopt.getopt(shlex.split(arguments), "o:J:F:i:p:l:" + TUNING_FLAGS)
     except getopt.GetoptError as error:
-        raise ValueError(f"has a flag -{error.opt[:1]} that gpunode cannot honour") from None
+        raise ValueError(f"has a flag -{error.opt[:1]} that gpunode does not support") from None
     if rest:
         raise ValueError("has a word that belongs to no option")
     options = [_option(flag, value) for flag, value in flags if flag[1] not in TUNING_FLAGS]
@@ -54,15 +54,15 @@ def _option(flag: str, value: str) -> Option:
         name = value.replace("=", " ").strip().partition(" ")[0]
         value = re.sub(r'^"([^"]*)"$', r"\1", value.strip().removeprefix(name).lstrip(" ="))
         if name.lower() not in (*AS_DATA, *IN_A_FILE, *TUNING):
-            raise ValueError(f"has the option {name}, which gpunode cannot honour")
+            raise ValueError(f"has the option {name}, which gpunode does not support")
     is_bad_port = name.lower() == "port" and not value.isdecimal()
     is_bad_checking = name.lower() == "stricthostkeychecking" and value.lower() not in CHECKING
     if not value or not value.isprintable() or is_bad_port or is_bad_checking:
         raise ValueError(f"has a bad value for {name}")
     if name.lower() == "userknownhostsfile" and re.search(r"[ %]", value):
-        raise ValueError(f"has a list or a % token in {name}, where gpunode takes one file")
+        raise ValueError(f"has a list or a % token in {name}, but gpunode supports only a single file there")
     if name == "file" and not os.path.exists(os.path.expanduser(value)):
-        raise ValueError(f"has -F {value}, and there is no such file")
+        raise ValueError(f"has -F {value}, but there is no such file")
     return name.lower(), value
 
 
@@ -81,7 +81,7 @@ def added_to(login: dict[str, Any], name: str, options: list[Option]) -> dict[st
         address = data.get("ssh_hostname", name)
         hops = [hop.rpartition("@")[2].partition(":")[0] for hop in first.get("proxyjump", "").split(",")]
         if address in hops:
-            raise GpunodeError("it is its own jump host; leave it out with --limit")
+            raise GpunodeError("this host is its own jump host; exclude it with --limit")
         # A proxy's %p and %r are filled in from the file.
         lines |= {key: data[AS_DATA[key]] for key in ("port", "user") if AS_DATA[key] in data}
         usual_files = [own_file] if "file" in first else [own_file, SYSTEMS_FILE]
@@ -101,7 +101,7 @@ def _config_file(address: str, lines: dict[str, Any], usual_files: list[str]) ->
     """Write an SSH config file whose options precede the user's own, and apply to no jump host."""
     block = [f"Host {address}", *(f"  {key} {value}" for key, value in lines.items())]
     if not all(line.isprintable() for line in block):
-        raise GpunodeError("its name or its user has a control character")
+        raise GpunodeError("the host name or the user name contains a control character")
     descriptor, path = tempfile.mkstemp(dir=_directory())
     with open(descriptor, "w", encoding="utf-8") as file:
         print(*block, "Host *", *(f'Include "{usual}"' for usual in usual_files), sep="\n", file=file)

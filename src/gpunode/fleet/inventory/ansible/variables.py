@@ -22,20 +22,20 @@ def _text(value: Any) -> str:
 
 def _address(value: Any) -> str:
     if not ADDRESS.fullmatch(_text(value)):
-        raise ValueError("should be a host's name or address")
+        raise ValueError("should be a host name or an address")
     return str(value)
 
 
 def _user(value: Any) -> str:
     """Return a user's name, checked because it may reach a shell as the `%r` of a ProxyCommand."""
     if re.search(r"\s#|[;|&`<>(){}'\"]", _text(value)):
-        raise ValueError("should be a user's name, with no comment after it")
+        raise ValueError("should be a user name, with no comment after it")
     return str(value)
 
 
 def _port(value: Any) -> int:
     if not re.fullmatch(r"[0-9]{1,5}", str(value)) or not 0 < int(value) < 65536:
-        raise ValueError("should be a port's number")
+        raise ValueError("should be a port number")
     return int(value)
 
 
@@ -56,17 +56,17 @@ def _plugin(value: Any) -> str:
 
 def _is_local(value: Any) -> bool:
     if _plugin(value) not in ("local", *SSH_PLUGINS):
-        raise ValueError("names a plugin other than ssh and local, and gpunode has no other")
+        raise ValueError("names a plugin other than ssh or local, which gpunode does not support")
     return _plugin(value) == "local"
 
 
 def _sudo(value: Any) -> None:
     if _plugin(value) != "sudo":
-        raise ValueError("is not sudo, and gpunode becomes root in no other way")
+        raise ValueError("is not sudo, which is the only method that gpunode supports")
 
 
 def _unsupported(value: Any) -> None:
-    raise ValueError("has no counterpart in gpunode")
+    raise ValueError("is not supported by gpunode")
 
 
 Defaults = Mapping[str, Default]
@@ -120,7 +120,7 @@ class _Variables:
             value = self.given[name] if name in self.given else _plain(self.own.get(name))
             return None if value is None else convert(value)
         except ValueError as error:
-            remedy = f"--data {name}=VALUE takes its place, and --data {name}=null leaves it out"
+            remedy = f"override it with --data {name}=VALUE, or ignore it with --data {name}=null"
             raise GpunodeError(f"{default.origin if default else name} {error}; {remedy}") from None
 
     def translate(self, translations: Translations) -> dict[str, Any]:
@@ -156,11 +156,13 @@ def pyinfra_host(
 
 def _login(name: str, variables: _Variables) -> dict[str, Any]:
     if name.startswith("@"):
-        raise GpunodeError("pyinfra would take a name that starts with @ for variable of its connectors")
+        raise GpunodeError("a host name cannot start with @, because pyinfra would read it as a connector")
     variables.refuse(UNSUPPORTED_IN_LOGIN)
     login = variables.translate(LOGIN)
     if "ssh_hostname" not in login and not ADDRESS.fullmatch(name):
-        raise GpunodeError("that is no host's name or address; fix its line, or give it an ansible_host")
+        raise GpunodeError(
+            "this is not a valid host name or address; fix its line in the inventory, or set ansible_host"
+        )
     early, common, extra = (
         variables.read(f"ansible_{variable}", lambda value: ssh_options.parse(_text(value))) or []
         for variable in SSH_ARGUMENTS
