@@ -242,7 +242,7 @@ def test_no_other_plugin_is_run_and_no_secret_leaves_a_host(k3s, api_server, che
     answer = kube_clusters._ask((str(k3s.default),))
     assert (answer["server"], answer["error"], ran.exists()) == (NOWHERE, kube_clusters.USES_PLUGIN, False)
     k3s.default.write_text(json.dumps({"users": [{"name": "u", "user": {"token": secret}}] * 2}))
-    assert kube_clusters._ask((str(k3s.default),)) == {"error": "kubectl rejects it"}
+    assert kube_clusters._ask((str(k3s.default),)) == {"error": "kubectl rejects the kubeconfig"}
     assert kube_clusters._ask((str(pointing_at(k3s.default, NOWHERE, user={"token": secret})),))["is_down"]
 
 

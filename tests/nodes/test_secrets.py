@@ -101,7 +101,7 @@ def test_a_wrong_password_is_tried_once_and_an_unneeded_one_is_not_sent(boot, tm
     hosts = inventory(bench, tmp_path, ssh_user=lab.PASSWORD_USER, _sudo_password="hunter2")
     done = run("pyinfra", hosts, own, input="\n")
     assert time.monotonic() - started < 30
-    assert done.returncode == 1 and "sudo refused, with the password given" in done.stderr
+    assert done.returncode == 1 and "sudo refused to run with the given password" in done.stderr
     assert "1 incorrect password attempt" in done.stderr
     assert recorded(bench).count("incorrect password") == 1
 

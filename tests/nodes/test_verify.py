@@ -9,7 +9,7 @@ def test_verify_fails_a_broken_node_passes_a_repaired_one_and_leaves_nothing(boo
     bench = boot("operator-missing-mounts")
     broken = bench.deploy(file="deploys/verify.py")
     assert broken.returncode == 1
-    assert "handler runc of k3s.service: it lacks" in broken.stderr
+    assert '"runc" runtime of k3s.service: it lacks' in broken.stderr
     bench.repair()
     before = bench.state()
     assert bench.deploy(file="deploys/verify.py", count=2).returncode == 0

@@ -207,7 +207,7 @@ exec /usr/bin/real-runtime "$@"
     wrap_the_runtime(bench, killer)
     status, report = bench.gpunode("verify")
     ((result, detail),) = containers(report)
-    assert (status, result) == (0, "passed") and "the kubelet stopped each pod" in detail
+    assert (status, result) == (0, "passed") and "the kubelet stopped each test pod" in detail
     assert "gpunode-check" not in bench.sh("ls /run; grep -rs gpunode-check /run/containers || true")
 
 
@@ -218,7 +218,7 @@ def test_a_kubelet_does_not_stop_the_test_container_and_its_pods_show_the_ways(b
     cluster = bench.node.cluster
     # `trainer` names no handler, and has no GPU for that reason.
     (failure,) = failures(bench, default_runtime=None)
-    assert failure.startswith("default handler runc") and "by UUID" in failure
+    assert failure.startswith('the default "runc" runtime') and "by UUID" in failure
 
     cluster.kubectl("delete", "deployment", "trainer", "--cascade=foreground")
     wrap_the_runtime(bench, HELD_RUNTIME)

@@ -79,7 +79,7 @@ def test_only_the_hosts_within_the_limit_are_judged(written, limit, error):
     [
         (
             {"a": "a.invalid\n", "b": f"[g]\nb.invalid ansible_password=x {SECRET}\n"},
-            "cannot parse it at .*/b;",
+            "cannot parse the inventory at .*/b;",
         ),
         ({"a.yml": f"all:\n  host:\n    a.invalid: {SECRET}\n"}, "skips a part"),
         ({"a": "a.invalid\n", "group_vars/all": "$ANSIBLE_VAULT;1.1;AES256\n00\n"}, "cannot decrypt"),
@@ -103,7 +103,7 @@ def test_a_program_runs_only_if_it_is_named(written, tmp_path):
     hosts = {"g": {"hosts": ["a.invalid"]}, "_meta": {"hostvars": {"a.invalid": {"ansible_user": "me"}}}}
     directory = written({"sbin/list": f"#!/bin/sh\ntouch {tmp_path}/ran\necho '{json.dumps(hosts)}'\n"})
     (directory / "sbin/list").chmod(0o755)
-    assert "goes after --root" in run("gpunode", "plan", directory).stderr
+    assert "a tree of files, use --root" in run("gpunode", "plan", directory).stderr
     assert not (tmp_path / "ran").exists()
     assert read_inventory(directory / "sbin/list", "g")["all"] == [("a.invalid", {"ssh_user": "me"})]
 

@@ -70,7 +70,7 @@ def test_a_download_is_checked_and_its_login_follows_no_redirect(tree, site):
     ("name", "checks", "words"),
     [
         ("k3s", {"sha256": "0" * 64}, f"checksum {SHA256}, not 000"),
-        ("cut", {}, "cut short"),
+        ("cut", {}, "ended early"),
         ("gone", {}, "404"),
         ("k3s", {"fingerprints": ("A" * 40,)}, "not a file of public keys"),
     ],
@@ -207,7 +207,7 @@ def test_a_long_step_is_followed_with_short_commands_so_that_a_dead_host_is_noti
     assert len(sh.limits) > 1 and max(sh.limits) <= 300
 
     sh.limits, sh.dies_after = [], 2
-    with pytest.raises(HostError, match=r"no answer.*runs to its end"):
+    with pytest.raises(HostError, match=r"no answer.*keeps running on the host"):
         sh.perform(f"sleep 1; touch {sh.directory}/ended")
     assert sh.run_script(shell.awaited(20)).status == 0 and (sh.directory / "ended").exists()
 

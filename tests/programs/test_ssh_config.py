@@ -40,9 +40,9 @@ def test_the_inventory_wins_over_the_files_and_those_over_our_defaults(directory
     assert [
         message.split(" kex_")[0].split(" Connection")[0] for message in messages(directory, hosts).values()
     ] == [
-        "unreachable: called for first at 10.0.0.1 port 3",
-        "unreachable: called for ops at b port 2222",
-        "unreachable: called for given at c port 22",
+        "The host is unreachable: called for first at 10.0.0.1 port 3",
+        "The host is unreachable: called for ops at b port 2222",
+        "The host is unreachable: called for given at c port 22",
     ]
 
 
@@ -52,16 +52,16 @@ def test_bad_input_fails_its_own_host_and_is_named(directory):
     )
     (directory / "bad").write_text("Port twenty\n")
     expected = {
-        "bad": ({"ssh_config_file": f"{directory}/bad"}, f"says ssh: {directory}/bad line 1: Bad port"),
+        "bad": ({"ssh_config_file": f"{directory}/bad"}, f"for bad: {directory}/bad line 1: Bad port"),
         "absent": ({"ssh_config_file": f"{directory}/absent"}, f"{directory}/absent cannot be used"),
         "key": ({"ssh_key": "~/absent"}, "No such private key file: ~/absent"),
         "checking": ({"ssh_strict_host_key_checking": "maybe"}, "takes yes, accept-new or no, and not maybe"),
         "paramiko": (
             {"ssh_paramiko_connect_kwargs": {"sock": 1}},
-            "has sock, which means nothing to OpenSSH",
+            "has sock, which OpenSSH does not support",
         ),
         "tuned": ({"ssh_paramiko_connect_kwargs": {"banner_timeout": 9}}, "called for"),
-        "circle": ({}, "is behind itself"),
+        "circle": ({}, "to be reached through itself"),
         "option": ({"ssh_hostname": f"-oProxyCommand=touch {directory}/ran"}, ""),
     }
     found = messages(directory, {name: data for name, (data, _) in expected.items()})

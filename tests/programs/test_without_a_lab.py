@@ -35,7 +35,7 @@ def test_a_target_that_matches_nothing_is_exit_1():
         ('nodes = [("a.invalid", {"ssh_port": "22"})]', "ssh_port"),
         ('nodes = [("a.invalid", "x")]', "cannot be loaded"),
         ("\nnodes = oops", "i.py:2: name 'oops'"),
-        ("nodes = []", "lists none"),
+        ("nodes = []", "lists no hosts"),
     ],
 )
 def test_a_bad_inventory_still_gives_one_document(tmp_path, text, message):

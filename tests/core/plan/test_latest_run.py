@@ -182,7 +182,7 @@ def test_after_a_rollout_that_was_rolled_back_the_good_run_before_it_stays(hosts
     with monkeypatch.context() as patch:
         patch.setattr(Restarts, "apply", lambda *_: 1 / 0)
         assert roll_out(hosts[:2], 1)[1].outcome == "rolled-back"
-    with pytest.raises(RefusalError, match=f"was rolled back.* The one before it is run {good.run}"):
+    with pytest.raises(RefusalError, match=f"was rolled back.* The run before it is run {good.run}"):
         revert(hosts)
     assert values(hosts) == ["1", "", ""]
     revert(hosts[:1])

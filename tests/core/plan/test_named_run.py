@@ -112,7 +112,7 @@ def test_an_id_with_nothing_left_to_undo_is_skipped(image):
     before, (_, revert, failed, _) = image.files(), runs_of(image)
     assert image.revert(revert=run).message == f"Run {run} was already reverted by run {revert.id}."
     assert "was rolled back" in image.revert(revert=failed.id).message
-    for bad, words in ((revert.id, "is itself a revert"), (UNKNOWN, "No host here has a run")):
+    for bad, words in ((revert.id, "is itself a revert"), (UNKNOWN, "None of these hosts has a run")):
         with pytest.raises(RefusalError, match=words):
             image.revert(revert=bad)
     assert image.files() == before
@@ -134,7 +134,7 @@ def test_an_interrupted_run_comes_first_and_then_goes_with_the_one_that_finished
         image.revert(revert=first)
     assert list(image.session(revert=interrupted).plan_revert().files) == [TOOLKIT_CONFIG]
     finishing = applied(image, **debug(1))
-    with pytest.raises(RefusalError, match=f"together, with `gpunode revert --run {finishing}`"):
+    with pytest.raises(RefusalError, match=f"together with `gpunode revert --run {finishing}`"):
         image.revert(revert=interrupted)
 
 
@@ -185,4 +185,4 @@ def test_one_host_that_cannot_undo_it_stops_all(fleet):
 def test_hosts_may_not_name_different_runs(fleet):
     run = applied(fleet["a"], **debug(1))
     other = Target(fleet.pop("c").session("c"))
-    assert all("the same on all hosts" in report.message for report in planned(fleet, run, c=other)[:2])
+    assert all("the same value on all hosts" in report.message for report in planned(fleet, run, c=other)[:2])

@@ -115,7 +115,7 @@ def it_waits_for_locks_and_loses_its_controller_and_its_power(bench):
         assert says(first, "driver: install") and eventually(lambda: exists(bench, "/run/paused"))
     assert is_taken(bench), "its step still runs"
     with running(bench, **OLDER) as second:
-        assert says(second, "the step that an interrupted run began"), "apt died with its controller"
+        assert says(second, "a step of an interrupted run"), "apt died with its controller"
         bench.node.cut_power()
     assert "nvidia" in bench.node.exec("dpkg", "--audit").stdout
 
