@@ -10,6 +10,7 @@ gpu_nodes = [
             # "gpu_count": 8,
             # "gpu_default_runtime": True,
             # "gpu_device_list_strategy": "volume-mounts",
+            # "gpu_containerd_config": {"debug": {"level": "warn"}},
         },
     ),
     # ("@openssh/gpu-01.example.com", {"ssh_user": "ubuntu", "_sudo": True}),

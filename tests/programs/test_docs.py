@@ -28,6 +28,7 @@ RUN_BY = {
     "docs/lab-cluster.md": ["lab_itself/test_lab_cluster.py"],
     "docs/lab.md": ["lab_itself/test_lab_k3s.py", "lab_itself/test_lab_api_server.py"],
     "docs/own-deploys.md": ["nodes/fleet/test_entry_points.py"],
+    "docs/own-settings.md": ["core/rules/engines/test_own_settings.py"],
     "docs/settings.md": ["programs/test_docs.py"] * 2,
 }
 

@@ -173,7 +173,8 @@ class HostState:
         return [self._toolkit(path, engine) for path in found]
 
     def _toolkit(self, binary: str, engine: Engine | None) -> Toolkit:
-        return Toolkit(self.snapshot, binary, engine.runtime_environment if engine else {})
+        environment = engine.runtime_environment if engine else {}
+        return Toolkit(self.snapshot, binary, environment, templates=self.settings.templates)
 
     def toolkit_of(self, engine: Engine) -> Toolkit | None:
         """Return the toolkit that the engine uses, or else the one that it should use."""

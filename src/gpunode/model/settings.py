@@ -20,10 +20,13 @@ from pydantic import (
 from gpunode.errors import SettingsError
 from gpunode.formats import addresses, releases, run_id, toml, typed
 from gpunode.formats.addresses import Address, Login
+from gpunode.model.containerd_keys.given import checked_containerd_values
+from gpunode.model.containerd_keys.keys import DEFAULT_NAME
 from gpunode.model.toolkit_keys import checked_toolkit_values
 
 PREFIX = "gpu_"
 ALL = "all"
+WITH_SECRETS = ("gpu_k3s_token", "gpu_containerd_config")  # No message quotes these.
 WEEK_SECONDS = 7 * 24 * 3600
 
 
@@ -87,6 +90,12 @@ def _hosts(value: Any) -> tuple[str, ...]:
     return names
 
 
+def _templates(value: Any) -> str:
+    from gpunode.formats import own_templates  # Only a run with this setting needs it.
+
+    return own_templates.checked_folder(value)
+
+
 # For every setting that is free text, such as a version.
 Name = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
 Listed = _listed()
@@ -112,6 +121,10 @@ class Settings(BaseModel):
     default_runtime: Annotated[bool | None, BeforeValidator(typed.boolean)] = None
     device_list_strategy: Annotated[tuple[Strategy, ...], _listed(get_args(Strategy))] = ()
     toolkit_config: Annotated[dict[toml.Key, Any], BeforeValidator(checked_toolkit_values)] = {}
+    containerd_config: Annotated[
+        dict[toml.Key, Any], BeforeValidator(checked_containerd_values), Field(repr=False)
+    ] = {}
+    templates: Annotated[str | None, PlainValidator(_templates)] = None
     device_nodes: Annotated[DeviceNodes, _spelled(get_args(DeviceNodes))] = "auto"
     count: Annotated[Annotated[int, Field(ge=0)] | None, BeforeValidator(_not_a_boolean)] = None
     allow: Annotated[tuple[Literal["disrupt", "reboot", "packages"], ...], Listed] = ()
@@ -192,16 +205,21 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
     for key in ours:
         if key not in KEYS:
             raise SettingsError(f"unknown setting {key}{_suggestion(key.lower(), KEYS, PREFIX)}")
-        if key != "gpu_k3s_token" and re.search(r"\bK10[0-9a-f]*::", repr(ours[key])):
+        if key not in WITH_SECRETS and re.search(r"\bK10[0-9a-f]*::", repr(ours[key])):
             raise SettingsError(f"{key} holds a k3s token, which goes in gpu_k3s_token")
     try:
         settings = Settings.model_validate(ours)
     except ValidationError as error:
-        problems = (_discreet(_explain(problem), ours.get(problem["loc"][0])) for problem in error.errors())
+        quoted = {key: value for key, value in ours.items() if key not in WITH_SECRETS}
+        problems = (_discreet(_explain(problem), quoted.get(problem["loc"][0])) for problem in error.errors())
         raise SettingsError("; ".join(problems)) from None
     if settings.kube_context and not settings.kubeconfig:
         raise SettingsError(
             "gpu_kube_context needs gpu_kubeconfig, which is never taken from the environment"
+        )
+    if settings.default_runtime and DEFAULT_NAME in settings.containerd_config:
+        raise SettingsError(
+            "gpu_containerd_config names a default runtime, and gpu_default_runtime=true another; drop one"
         )
     if clash := _clash_in_runtime(settings):
         raise SettingsError(clash)

@@ -7,6 +7,7 @@ from gpunode.model import permissions
 from gpunode.model.edits import Disruption, InstallToolkit, NoSafeFixError, Restart
 from gpunode.model.engine import Engine
 from gpunode.model.host_state import HostState
+from gpunode.model.own_config import difference
 from gpunode.plan import simulate
 from gpunode.plan.plan import Plan
 from gpunode.rules.diagnose import block_if_interrupted
@@ -55,13 +56,13 @@ def _check_restart(plan: Plan, then: Engine) -> str | None:
 
 
 def _merged(host: HostState, findings: list[Finding]) -> Plan:
-    plan = Plan(host)
-    for finding in findings:
+    plan = Plan(host, list(findings))
+    # The user's own settings go last, so that their marks are on whatever the other fixes leave.
+    for place, finding in sorted(enumerate(findings), key=lambda found: found[1].rule == difference.RULE_ID):
         try:
             plan.add(finding.edits, finding.rule)
         except BadFileError as problem:
-            finding = blocked(finding, str(problem))
-        plan.findings.append(finding)
+            plan.findings[place] = blocked(finding, str(problem))
     plan.update(files=plan.changes.files.without_unchanged(host))
     bind_to_inputs(plan)
     return plan

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from gpunode.model.edits import Edit
 from gpunode.model.engine import Engine
 from gpunode.model.host_state import HostState
+from gpunode.model.own_config.difference import impact_of_revert
 from gpunode.model.snapshot.model import File, Listing, Program, from_wire
 from gpunode.model.toolkit import impact
 
@@ -37,4 +38,7 @@ def simulate_files(host: HostState, files: Mapping[str, File]) -> HostState:
 def impact_of_next_start(now: HostState, then: Engine) -> list[Edit]:
     """Return what an engine would disrupt by starting on the simulated files of `then`."""
     current = next((engine for engine in now.engines if engine.unit_name == then.unit_name), None)
-    return impact.by_next_start(current, then) + then.takeover_impact(current) if current else []
+    if current is None:
+        return []
+    of_own_settings = impact_of_revert(current, then) if now.snapshot.undo else []
+    return impact.by_next_start(current, then) + then.takeover_impact(current) + of_own_settings

@@ -8,6 +8,7 @@ from gpunode.errors import FileError, LimitError
 from gpunode.model import permissions
 from gpunode.model.edits import Edit, NoSafeFixError
 from gpunode.model.host_state import HostState
+from gpunode.model.own_config import difference
 from gpunode.model.snapshot.reads import NotCollectedError
 from gpunode.rules import suppression
 from gpunode.rules.owners import Owners
@@ -122,6 +123,7 @@ def _permitted_fix(host: HostState, rule: Rule, fault: Fault) -> tuple[Edit, ...
         change = "take it out of gpu_skip" if rule.id in host.settings.skip else "add it to gpu_only"
         raise NoSafeFixError(f"To fix {rule.id}, {change}.")
     edits = tuple(fault.fix())
+    difference.refuse_overriding(host.settings, edits)
     if not fault.repoints:
         suppression.refuse_generated_files(host, edits)
     refusal = permissions.refusal(host.snapshot, host.settings, edits)

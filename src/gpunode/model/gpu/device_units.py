@@ -52,7 +52,9 @@ def makes_char_links(snapshot: Snapshot) -> bool:
     return "\nchar_links=true\n" in script if script else bool(old_files(snapshot))
 
 
-def install(snapshot: Snapshot, root: str, use_links: bool, char_links: bool) -> list[Edit]:
+def install(
+    snapshot: Snapshot, root: str, use_links: bool, char_links: bool, folder: str | None
+) -> list[Edit]:
     """Return the edits that are still to be made, with the removal of an earlier release's files."""
     if not snapshot.systemd:
         return []
@@ -63,23 +65,29 @@ def install(snapshot: Snapshot, root: str, use_links: bool, char_links: bool) ->
     # still counts on the old service at each boot.
     masked = any(_is_masked(snapshot, f"{UNITS}/{name}") for name in (SERVICE, WATCH, OLD_SERVICE, OLD_TIMER))
     if not masked or (_has(snapshot, f"{UNITS}/{OLD_SERVICE}") and not _has(snapshot, SCRIPT)):
-        edits += _missing(snapshot, root, use_links, char_links)
+        edits += _missing(snapshot, root, use_links, char_links, folder)
     # systemd reads a new unit without a reload, which could take the GPUs from running containers.
     changed = [edit.path for edit in edits if isinstance(edit, SetText) and _has(snapshot, edit.path)]
     return [*edits, ReloadSystemd()] if any(path.startswith(UNITS) for path in changed) else edits
 
 
-def _missing(snapshot: Snapshot, root: str, use_links: bool, char_links: bool) -> list[Edit]:
+def _missing(
+    snapshot: Snapshot, root: str, use_links: bool, char_links: bool, folder: str | None
+) -> list[Edit]:
     texts = {
         SCRIPT: templates.render(
-            "gpunode-devices.sh", quoted_root=shlex.quote(root), use_links=use_links, char_links=char_links
+            "gpunode-devices.sh",
+            folder,
+            quoted_root=shlex.quote(root),
+            use_links=use_links,
+            char_links=char_links,
         ),
-        f"{UNITS}/{SERVICE}": templates.render(SERVICE, script=SCRIPT, engines=ENGINES),
-        UDEV_RULE: templates.render("gpunode-devices.rules", service=SERVICE),
+        f"{UNITS}/{SERVICE}": templates.render(SERVICE, folder, script=SCRIPT, engines=ENGINES),
+        UDEV_RULE: templates.render("gpunode-devices.rules", folder, service=SERVICE),
     }
     links = {_AT_BOOT: f"{UNITS}/{SERVICE}"}
     if root:
-        texts[f"{UNITS}/{WATCH}"] = templates.render(WATCH)
+        texts[f"{UNITS}/{WATCH}"] = templates.render(WATCH, folder)
         links[_WATCH_AT_BOOT] = f"{UNITS}/{WATCH}"
         # A driver container that is not the Operator's writes no readiness file, but mounts its root last.
         links[f"{UNITS}/{_mount_unit(root)}.wants/{SERVICE}"] = f"{UNITS}/{SERVICE}"

@@ -86,7 +86,9 @@ class DeviceSetup:
         """Return the edits that install what brings the nodes back after a boot or a driver restart."""
         need = self.char_links
         with_links = bool(need.reason or (need.unknown and device_units.makes_char_links(self.snapshot)))
-        return device_units.install(self.snapshot, self.found.root, self.use_links, with_links)
+        return device_units.install(
+            self.snapshot, self.found.root, self.use_links, with_links, self.settings.templates
+        )
 
     def make(self, steps: list[DeviceStep]) -> list[Edit]:
         return [*steps, *self.keep()]

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from gpunode.formats import toml
+from gpunode.model.containerd_keys.spelling import secrets_of
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.onhost import outgoing
@@ -22,7 +23,7 @@ _CDI_DIRECTORIES = ("/etc/cdi/", "/var/run/cdi/", "/run/cdi/")
 
 def own_text(snapshot: Snapshot, path: str, wanted: str) -> str | None:
     """Return the text of a file that gpunode writes whole. It equals `wanted` if the file does."""
-    _reveal(snapshot, path, mask(path, to_wire(wanted))[1])
+    reveal(snapshot, path, mask(path, to_wire(wanted))[1])
     return snapshot.text(path)
 
 
@@ -32,7 +33,18 @@ def recognise_values(snapshot: Snapshot, settings: Settings) -> None:
         known = mask("config.toml", to_wire(f"{toml.dotted(key)} = {toml.literal(value)}"))[1]
         for path, file in list(snapshot.files.items()) if known else []:
             if "nvidia-container-runtime" in path or key[-1] in (file.content or ""):
-                _reveal(snapshot, path, known)
+                reveal(snapshot, path, known)
+    # A name such as a registry's may not read as one. The values of these keys are compared masked.
+    names = "".join(f"{toml.dotted(key)} = 0\n" for key in settings.containerd_config)
+    hidden = mask("config.toml", names)[1] if names else {}
+    for path in list(snapshot.files) if hidden else []:
+        reveal(snapshot, path, hidden)
+
+
+def new_secrets(settings: Settings, before: str | None, after: str | None) -> dict[str, str]:
+    """Return the secrets of `gpu_containerd_config` that an edit brings into a file, by placeholder."""
+    secrets = secrets_of(settings.containerd_config).items()
+    return {name: secret for name, secret in secrets if name in (after or "") and name not in (before or "")}
 
 
 def lenders(snapshot: Snapshot, before: str | None, after: str | None) -> list[str]:
@@ -52,14 +64,15 @@ def recognised(snapshot: Snapshot) -> Snapshot:
             with contextlib.suppress(OSError):
                 generated |= mask("spec.yaml", to_wire(spec.text))[1]
         for path in list(part.files):
-            _reveal(part, path, generated if path.startswith(_CDI_DIRECTORIES) else _fixed_text(path))
+            reveal(part, path, generated if path.startswith(_CDI_DIRECTORIES) else _fixed_text(path))
         for file in part.undo.files if part.undo else []:
             known = _fixed_text(file.path)
             file.now, file.then = (text and revealed(text, known) for text in (file.now, file.then))
     return snapshot
 
 
-def _reveal(snapshot: Snapshot, path: str, known: dict[str, str]) -> None:
+def reveal(snapshot: Snapshot, path: str, known: dict[str, str]) -> None:
+    """Replace the placeholders in a file with what `known` has for them."""
     file = snapshot.files.get(path)
     if file and file.content:
         file.content = revealed(file.content, known)

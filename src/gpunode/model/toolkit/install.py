@@ -112,6 +112,7 @@ class Toolkit:
     binary: str
     environment: dict[str, str]  # The engine's, which the binary inherits.
     coming: Mapping[toml.Key, Any] = field(default_factory=dict)  # Values that this run is going to write.
+    templates: str | None = None  # The folder of `gpu_templates`.
 
     @property
     def directory(self) -> str:

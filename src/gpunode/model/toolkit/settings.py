@@ -54,7 +54,9 @@ def set_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[Edit]:
     """Return the edits that set these values. No restart: the toolkit reads its file for every container."""
     if toolkit.is_operators:
         raise NoSafeFixError(how_to_set(toolkit, values))
-    edit = SetToml(toolkit.config_path, values, seed=templates.render("toolkit-config.toml"))
+    edit = SetToml(
+        toolkit.config_path, values, seed=templates.render("toolkit-config.toml", toolkit.templates)
+    )
     return [edit, *impact.by_toolkit_values(toolkit, values)]
 
 

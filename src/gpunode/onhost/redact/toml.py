@@ -48,6 +48,7 @@ class _Scanner:
         self.text = text
         self.position = len(WIRE_MARK) if text.startswith(WIRE_MARK) else 0
         self.begins_line = True
+        self.is_own = False  # Whether `gpu_containerd_config` wrote this line.
         self.table: Key = ()
         self.key: Optional[Key] = None  # Of the value that is due.
         self.open: List[Tuple[str, Key]] = []  # Each bracket, and the key of what it holds.
@@ -60,11 +61,17 @@ class _Scanner:
             start, self.position = found.span()
             if found.group() in "\r\n":
                 self.begins_line, self.key = True, None
+            elif self.begins_line and self.text.startswith(allow_list.REPLACED_MARK, start):
+                # Masked as the setting that it was, so that it can become that again.
+                self.position = start + len(allow_list.REPLACED_MARK)
             elif found.group() == "#":
                 self.position = secret_text.line_end(self.text, start, len(self.text))
                 # The bytes of a comment that are not UTF-8 stay, so that a fix can escape them.
                 yield from secret_text.in_comment(self.text, start, self.position, secret_text.NOT_UTF_8)
             else:
+                if self.begins_line:
+                    line = self.text[start : secret_text.line_end(self.text, start, len(self.text))]
+                    self.is_own = line.rstrip().endswith(allow_list.OWN_MARK)
                 yield from self._token(start)
                 self.begins_line = False
 
@@ -123,8 +130,12 @@ class _Scanner:
                 yield from (
                     all_of(self.text, start, bare.end(), _MISTAKE) if is_word else self._rest_of_line(start)
                 )
-            elif key not in allow_list.TOML:
+            elif not self._is_harmless(key):
                 yield from _number(self.text, start, bare.end())
+
+    def _is_harmless(self, key: Key) -> bool:
+        is_header = key[-2:-1] == ("headers",)  # Those may have any name.
+        return key in allow_list.TOML or (self.is_own and not is_header and key in allow_list.OWN_TOML)
 
     def _string(self, start: int, key: Key) -> Iterator[Span]:
         string = _STRING.match(self.text, start)
@@ -135,7 +146,7 @@ class _Scanner:
         escapes = _ODD_ESCAPE if quote[0] == '"' and "\\" in content else None
         # A string that lacks its end runs on over the settings that follow it.
         is_whole = closer and not ("\n" in content and ("=" in content or "#" in content))
-        if is_whole and key in allow_list.TOML:
+        if is_whole and self._is_harmless(key):
             return secret_text.in_harmless(self.text, start, end)
         if is_whole and key in allow_list.TOML_VARIABLES:
             return secret_text.in_variable(self.text, start, end, escapes)

@@ -90,6 +90,7 @@ def setup(host: HostState, manager: Manager, repository: Repository) -> tuple[Ac
     login = host.settings.login_for(repository.url)
     text = templates.render(
         "repository.list" if manager == "apt" else "repository.repo",
+        host.settings.templates,
         repository=repository,
         manager=manager,
         key=(_APT_KEY if manager == "apt" else _RPM_KEY).format(repository.id),

@@ -29,8 +29,11 @@ def _fix(host: HostState) -> list[Edit]:
             f"{SERVICE} is there already: look at `systemctl status {SERVICE}`, and restart it."
         )
     was_off_everywhere = not any(health.persistent for _, health in gpu_health.of(host))
+    text = templates.render(
+        SERVICE, host.settings.templates, nvidia_smi=NVIDIA_SMI, turns_off=was_off_everywhere
+    )
     return [
-        SetText(UNIT_FILE, templates.render(SERVICE, nvidia_smi=NVIDIA_SMI, turns_off=was_off_everywhere)),
+        SetText(UNIT_FILE, text),
         *(SetLink(link, UNIT_FILE) for link in ENABLING_LINKS if not snapshot.file(link).link),
         StartUnit(SERVICE),
         # Our unit has started the daemon by then. This journals the start, so that a revert stops it.

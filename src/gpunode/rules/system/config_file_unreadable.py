@@ -9,7 +9,8 @@ def check(host: HostState) -> Iterator[Fault]:
     errors, settings = host.file_problems, host.settings
     for evidence in dict.fromkeys(str(error) for error in errors if isinstance(error, UnreadableFileError)):
         yield Fault(evidence, "Make it a readable file and run again.")
-    if settings.default_runtime is not None or settings.device_list_strategy or settings.toolkit_config:
+    has_values = settings.device_list_strategy or settings.toolkit_config or settings.containerd_config
+    if settings.default_runtime is not None or has_values:
         for clause in dict.fromkeys(error.clause for error in errors if isinstance(error, LimitError)):
             yield Fault(
                 f"Your gpu_ settings cannot be checked or applied in full, because {clause}.",

@@ -89,21 +89,21 @@ class Embedded(Engine):
         return self.containerd.defaults_to_toolkit
 
     def set_shim(self, handler: str) -> list[Edit]:
-        return self._placed(self.containerd.set_shim(handler))
+        return self.placed(self.containerd.set_shim(handler))
 
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
-        return self._placed(self.containerd.set_handlers(binaries))
+        return self.placed(self.containerd.set_handlers(binaries))
 
     def set_default(self, handler: str | None) -> list[Edit]:
         theirs, deciding = self._operator_drop_ins, self.containerd.config.layer_for(DEFAULT_NAME).file.path
         # A default of ours would outlast the Operator's handler, and CRI does not load without it.
         if theirs and (handler or deciding in theirs):
             raise default_belongs_to_operator(theirs[-1], handler)
-        return self._placed(self.containerd.set_default(handler))
+        return self.placed(self.containerd.set_default(handler))
 
     def set_values(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> list[Edit]:
         """Return the edits that fix a mistake in a file. A file that is not loaded yet needs no restart."""
-        edits = self._placed([self.containerd.edit(file, values)])
+        edits = self.placed([self.containerd.edit(file, values)])
         return edits if self.live and file.path in self.waiting_inputs else [*edits, *self.activate({})]
 
     def restart_hazards(self) -> list[str]:
@@ -133,7 +133,8 @@ class Embedded(Engine):
             )
         ]
 
-    def _placed(self, edits: list[Edit]) -> list[Edit]:
+    def placed(self, edits: list[Edit]) -> list[Edit]:
+        """Move edits to the distribution's inputs. Raise `NoSafeFixError` for a file of the Operator's."""
         placed: list[Edit] = []
         for edit in edits:
             if isinstance(edit, SetToml) and edit.path in self._operator_drop_ins:

@@ -61,7 +61,11 @@ class Containerd(ContainerdState):
         if name not in self._runtimes and self.snapshot.text(self.config_path) is None:
             version = self.config.dialect
             seed = templates.render(
-                "containerd-config.toml", version=version, runtimes=runtimes_key(version), binary=binary
+                "containerd-config.toml",
+                self.settings.templates,
+                version=version,
+                runtimes=runtimes_key(version),
+                binary=binary,
             )
             return [SetToml(self.config_path, {}, seed, self._check("{}"))]
         for reader in self.readers if name not in self.handlers else []:

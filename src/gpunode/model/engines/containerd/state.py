@@ -45,7 +45,7 @@ class ContainerdState(Engine):
         paths=(("file", CONFIG), ("socket", SOCKET), *(("file", pattern) for pattern in DROP_INS)),
         units=(UNIT,),
         processes="containerd",
-        flags=("config", "c", "address", "a"),
+        flags=("config", "c", "address", "a", "root", "state", "log-level"),
         variables=("PATH", *toolkit.CONFIG_VARIABLES),
         versions=("containerd",),
         prefetch=(

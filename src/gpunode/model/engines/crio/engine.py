@@ -256,7 +256,11 @@ class Crio(Engine):
         return next((file for file in self.config.files if file.path == path), ConfigFile(path, {}))
 
     def _set(self, file: ConfigFile, values: Mapping[toml.Key, Any]) -> SetToml:
-        seed = templates.render("crio-drop-in.conf") if file.path == self._drop_in else ""
+        seed = (
+            templates.render("crio-drop-in.conf", self.settings.templates)
+            if file.path == self._drop_in
+            else ""
+        )
         # `version` decodes the file and no more; `config` would miss what other files declare.
         validator = (self.program, "--config", "{}", "--config-dir=", "version") if self.release else ()
         spelled = {file.spelled(key): value for key, value in values.items()}

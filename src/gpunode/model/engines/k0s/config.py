@@ -51,8 +51,8 @@ def rejection(file: ConfigFile, dialect: int) -> str | None:
     return None
 
 
-def seed(dialect: int) -> str:
-    return templates.render("k0s-drop-in.toml", version=dialect)
+def seed(dialect: int, folder: str | None) -> str:
+    return templates.render("k0s-drop-in.toml", folder, version=dialect)
 
 
 class _Merged(Config):

@@ -11,6 +11,7 @@ from gpunode.formats import templates, toml, toml_edit
 from gpunode.model import kubernetes
 from gpunode.model.edits import Edit, How, NoSafeFixError, Notice, ReloadSystemd, SetText, SetToml
 from gpunode.model.engine import CRI_TABLES, Engine, is_nvidia
+from gpunode.model.engines import own_lines
 from gpunode.model.engines.containerd.config import ConfigFile, Layer, load_files
 from gpunode.model.engines.containerd.embedded import Embedded, with_texts
 from gpunode.model.engines.containerd.engine import DEFAULT_NAME, IMPORTS, Containerd
@@ -40,6 +41,7 @@ UPGRADE_STEP = "/etc/systemd/system/{}.d/50-gpunode.conf"
 class K0s(Embedded):
     name = "k0s"
     socket = SOCKET
+    _may_watch = True
     reads = Reads(
         paths=(
             *(("file", path) for path in (ROOT, DROP_INS, OUR_DROP_IN, SCRATCH_FILES)),
@@ -137,7 +139,9 @@ class K0s(Embedded):
         if self.unit is None or self.unit_name not in UNITS or not is_k0s:
             return None
         tables = {"old_table": CRI_TABLES[2][1], "new_table": CRI_TABLES[3][1]}
-        text = templates.render("k0s-upgrade.conf", program=program, drop_in=OUR_DROP_IN, **tables)
+        text = templates.render(
+            "k0s-upgrade.conf", self.settings.templates, program=program, drop_in=OUR_DROP_IN, **tables
+        )
         return SetText(UPGRADE_STEP.format(self.unit_name), text)
 
     @property
@@ -224,7 +228,7 @@ class K0s(Embedded):
             raise NoSafeFixError(f"{OUR_DROP_IN} must first be converted; see k0s-dropin-rejected.")
         if self._next_start_text:
             raise NoSafeFixError(f"Restart {self.unit_name} first, to finish the change of its k0s release.")
-        seeded: Edit = dataclasses.replace(edit, seed=config.seed(self.dialect))
+        seeded: Edit = dataclasses.replace(edit, seed=config.seed(self.dialect, self.settings.templates))
         if self.dialect != 2 or not self.snapshot.is_absent(OUR_DROP_IN):
             return [seeded]
         if self.upgrade_step:
@@ -255,20 +259,28 @@ class K0s(Embedded):
         (file,) = (drop_in for drop_in in self.drop_ins if drop_in.path == OUR_DROP_IN)
         new = self.dialect or 2
         old = Layer(file, 2 if new == 3 else 3)
-        values = {key[len(old.key) :]: value for key, value in toml.leaves(file.data) if key != ("version",)}
-        ours = dict(toml.leaves(old.table))
+        text = self.snapshot.text(OUR_DROP_IN) or ""
+        # What `gpu_containerd_config` wrote is moved to its new table by that setting's rule.
+        known = {("version",), *own_lines.own_values(OUR_DROP_IN, text)}
+        values = {key[len(old.key) :]: value for key, value in toml.leaves(file.data) if key not in known}
+        ours = {key: value for key, value in toml.leaves(old.table) if (*old.key, *key) not in known}
         if values != ours or any(key != DEFAULT_NAME and key[1:2] != ("runtimes",) for key in ours):
             raise NoSafeFixError(
                 f"{OUR_DROP_IN} holds settings that gpunode did not write. Convert it by hand."
             )
-        text = self.snapshot.text(OUR_DROP_IN) or ""
         text = toml_edit.set_values(text.replace(old.key[1], CRI_TABLES[new][1]), {("version",): new})
         then = K0s(with_texts(self.snapshot, {OUR_DROP_IN: text}), self.settings, self.unit_name)
         return [SetText(OUR_DROP_IN, text), *then.activate({})]
 
+    def without_watcher(self) -> "K0s":
+        """Return this engine, to be restarted. Only a change of handlers shows that the watcher has acted."""
+        engine = K0s(self.snapshot, self.settings, self.unit_name)
+        engine._may_watch = False
+        return engine
+
     @property
     def how(self) -> How:
-        return "watch" if self._is_watching and self._watcher_will_see_it else "restart"
+        return "watch" if self._may_watch and self._is_watching and self._watcher_will_see_it else "restart"
 
     @property
     def _is_watching(self) -> bool:

@@ -46,7 +46,7 @@ class K3sFamily(K3sState):
     _is_reset = False
 
     def set_handlers(self, binaries: Mapping[str, str]) -> list[Edit]:
-        if reset := self._due_reset:
+        if reset := self.due_reset:
             lacking = {name: path for name, path in binaries.items() if reset.then.handlers.get(name) != path}
             return [*reset.edits, *reset.then.set_handlers(lacking)]
         return [edit for name, binary in binaries.items() for edit in self._set_handler(name, binary)]
@@ -76,14 +76,20 @@ class K3sFamily(K3sState):
                 f"{path} neither extends the base of {self.name} nor declares runc. "
                 'Begin it with {{ template "base" . }} and keep only your additions.'
             )
-        return [TemplateEdit(self.template_path, change=partial(with_handlers, {name: binary}))]
+        return [self.handlers_edit({name: binary})]
+
+    def handlers_edit(self, binaries: Mapping[str, str]) -> TemplateEdit:
+        """Return the edit that writes our block anew, with these handlers beside those that it has."""
+        folder = self.settings.templates
+        change = partial(with_handlers, binaries, folder=folder)
+        return TemplateEdit(self.template_path, change=change, folder=folder)
 
     def _refuse_replacing_import(self, remedy: str) -> None:
         if path := self.imports.replacing_file:
             raise NoSafeFixError(f"On containerd 1.x, {path} replaces all other CRI settings. {remedy}.")
 
     def set_default(self, handler: str | None) -> list[Edit]:
-        if reset := self._due_reset:
+        if reset := self.due_reset:
             return [*reset.edits, *reset.then.set_default(handler)]
         template, imports = self.template, self.imports
         if "default" in self.legacy_runtimes:
@@ -106,7 +112,7 @@ class K3sFamily(K3sState):
             raise default_belongs_to_operator(self.template_path, handler)
         if template.fixed_default or not template.follows_default_runtime:
             change = partial(with_value, template.default_key, handler or "runc")
-            return [TemplateEdit(self.template_path, change=change)]
+            return [TemplateEdit(self.template_path, change=change, folder=self.settings.templates)]
         if handler is None:
             return self._unset_default_option()
         if handler not in self.detected and imports.our_directory:
@@ -120,7 +126,7 @@ class K3sFamily(K3sState):
         for where, name in self._defaults_set_elsewhere()[-1:]:
             if is_nvidia(name):
                 self._refuse_stronger_default(where)
-                text = templates.render("k3s-default-runtime.yaml", handler="")
+                text = templates.render("k3s-default-runtime.yaml", self.settings.templates, handler="")
                 return [SetText(self.options.drop_in, text)]
         return [SetText(self.options.drop_in, None)]
 
@@ -149,7 +155,7 @@ class K3sFamily(K3sState):
                 f"With a default runtime, the base declares the containerd table, as {self.template_path} "
                 "does. Set default_runtime_name in that table."
             )
-        text = templates.render("k3s-default-runtime.yaml", handler=handler)
+        text = templates.render("k3s-default-runtime.yaml", self.settings.templates, handler=handler)
         return [SetText(options.drop_in, text), *self._operator_notice()]
 
     def _operator_notice(self) -> list[Edit]:
@@ -183,7 +189,7 @@ class K3sFamily(K3sState):
         return Reset([*edits, *template_reset.drop_in_notice(self, then)], then, default)
 
     @cached_property
-    def _due_reset(self) -> Reset | None:
+    def due_reset(self) -> Reset | None:
         """The reset of the template, if one is due. Other fixes build on it, and so include it."""
         drops_a_copy = TEMPLATE_RULE in self.settings.fix
         with contextlib.suppress(NoSafeFixError, FileError):
@@ -193,7 +199,7 @@ class K3sFamily(K3sState):
         return None
 
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
-        if self.template_hazards() and (reset := self._due_reset):
+        if self.template_hazards() and (reset := self.due_reset):
             return [*reset.edits, *reset.then.activate(handlers, default)]
         return super().activate(handlers, default)
 

@@ -18,6 +18,7 @@ from gpunode.model.snapshot.model import Snapshot
 DIRECTORIES = {2: "config.toml.d", 3: "config-v3.toml.d"}
 # Later names win, so the Operator's 99-nvidia.toml has the last word.
 OUR_HANDLERS, OUR_DEFAULT = "50-gpunode.toml", "51-gpunode-default.toml"
+OUR_SETTINGS = "60-gpunode-settings.toml"
 
 
 def _base_imports(template: Template, rendered: Template) -> bool:
@@ -40,9 +41,16 @@ def _patterns(template: Template, rendered: Template, directory: str) -> list[st
 
 class Imports:
     def __init__(
-        self, snapshot: Snapshot, source: str, template: Template, rendered: Template, merges_deeply: bool
+        self,
+        snapshot: Snapshot,
+        source: str,
+        template: Template,
+        rendered: Template,
+        merges_deeply: bool,
+        folder: str | None,
     ) -> None:
-        """Load the imported drop-ins. `source` is the template's path."""
+        """Load the imported drop-ins. `source` is the template's path, and `folder` is `gpu_templates`."""
+        self.folder = folder
         self.version, self.rendered, directory = template.version, rendered, posixpath.dirname(source)
         self.base_has_them = _base_imports(template, rendered)
         patterns = _patterns(template, rendered, directory)
@@ -80,17 +88,20 @@ class Imports:
         options = {"SystemdCgroup": self.rendered.systemd_cgroup == "true", "BinaryName": binary}
         entry = {"runtime_type": RUNC_SHIM, "options": options}
         values = dict(toml.leaves(entry, (*runtimes_key(self.version), name)))
-        return [SetToml(f"{self.our_directory}/{OUR_HANDLERS}", values, self._text(None))]
+        return [SetToml(f"{self.our_directory}/{OUR_HANDLERS}", values, self.text(None))]
 
     def set_default(self, handler: str | None) -> list[Edit]:
         ours = f"{self.our_directory}/{OUR_DEFAULT}"
         layer = self.config.layer_for(DEFAULT_NAME)
         if not self.default or layer.file.path == ours:
-            return [SetText(ours, handler and self._text(handler))]
+            return [SetText(ours, handler and self.text(handler))]
         if layer.file.path.endswith("/" + OPERATOR_DROP_IN):
             raise default_belongs_to_operator(layer.file.path, handler)
         return [SetToml(layer.file.path, {(*layer.key, *DEFAULT_NAME): handler or "runc"})]
 
-    def _text(self, default: str | None) -> str:
+    def text(self, default: str | None) -> str:
+        """Return a drop-in of ours that sets this default runtime, or else nothing yet."""
         table = runtimes_key(self.version)[:-1]
-        return templates.render("k3s-drop-in.toml", version=self.version, table=table, default=default)
+        return templates.render(
+            "k3s-drop-in.toml", self.folder, version=self.version, table=table, default=default
+        )

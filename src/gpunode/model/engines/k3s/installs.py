@@ -3,7 +3,7 @@
 import fnmatch
 
 from gpunode.model.engines.containerd.engine import IMPORTS
-from gpunode.model.engines.k3s.imports import DIRECTORIES, OUR_DEFAULT, OUR_HANDLERS
+from gpunode.model.engines.k3s.imports import DIRECTORIES, OUR_DEFAULT, OUR_HANDLERS, OUR_SETTINGS
 from gpunode.model.engines.k3s.options import config_files, usual_config, usual_data_dir, usual_registries
 from gpunode.model.engines.k3s.template_content import HASHED_DIRECTORY
 from gpunode.model.engines.k3s.template_edits import V2_TEMPLATE, V3_TEMPLATE
@@ -36,7 +36,7 @@ def containerd_directory(data_dir: str) -> str:
 
 
 def _containerd_files(data_dir: str) -> tuple[Path, ...]:
-    in_each = ("*.toml", OUR_HANDLERS, OUR_DEFAULT)
+    in_each = ("*.toml", OUR_HANDLERS, OUR_DEFAULT, OUR_SETTINGS)
     drop_ins = (f"{directory}/{name}" for directory in DIRECTORIES.values() for name in in_each)
     names = (RENDERED, V2_TEMPLATE, V3_TEMPLATE, *drop_ins)
     return tuple(("file", f"{containerd_directory(data_dir)}/{name}") for name in names)
@@ -56,7 +56,7 @@ def reads_of(
             *config_files(usual_config(program)),
             *data_paths(usual_data_dir(program)),
             *(("stamp", f"{_WANTS}/{unit}") for unit in units),
-            ("stamp", usual_registries(program)),
+            ("file", usual_registries(program)),
             ("socket", SOCKET),
         ),
         units=units,
@@ -71,7 +71,7 @@ def reads_of(
                 rf"""(?m)(?:data-dir["']?[:=]|^d=|^{data_variable}=)\s*["']?(/[^"'#\r\n]*[^"'#\s,}}])""",
                 data_paths("{}"),
             ),
-            PrefetchHint(r"""private-registry["']?[:=]\s*["']?(/[^"'#\s,}]+)""", (("stamp", "{}"),)),
+            PrefetchHint(r"""private-registry["']?[:=]\s*["']?(/[^"'#\s,}]+)""", (("file", "{}"),)),
             PrefetchHint(HASHED_DIRECTORY, (("stamp", "{}"),)),
             IMPORTS,
             *toolkit.PREFETCH_HINTS,

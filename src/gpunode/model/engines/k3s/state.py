@@ -101,7 +101,14 @@ class K3sState(Engine):
 
     @cached_property
     def imports(self) -> Imports:
-        return Imports(self.snapshot, self.template_path, self.template, self.rendered, self.has_containerd_2)
+        return Imports(
+            self.snapshot,
+            self.template_path,
+            self.template,
+            self.rendered,
+            self.has_containerd_2,
+            self.settings.templates,
+        )
 
     @property
     def source(self) -> str:
@@ -199,6 +206,11 @@ class K3sState(Engine):
         binary = self.template.users_handlers.get(NVIDIA, "")
         is_operators = posixpath.dirname(binary).endswith("/toolkit") and self.locate(binary) is not None
         return is_operators and not self.template.has_actions
+
+    @cached_property
+    def base_tables(self) -> list[toml.Key]:
+        """The tables that the base or detection declares, and that the template therefore cannot."""
+        return self.template.taken(self._facts, base_template.tables(self))
 
     @cached_property
     def declared_twice(self) -> list[toml.Key]:

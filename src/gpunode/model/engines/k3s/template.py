@@ -154,13 +154,8 @@ class Template:
         above = (found for found in self.statements if not found.table and found.lines.start < end)
         return {key: value for statement in above for key, value in (statement.values or {}).items()}
 
-    def declared_twice(
-        self, facts: Facts, of_base: Collection[toml.Key] = (), in_doubt: bool = False
-    ) -> list[toml.Key]:
-        """Return the tables that would be rendered twice, which is invalid TOML.
-
-        `of_base` adds to `BASE_TABLES`. With `in_doubt`, a condition that cannot be decided counts as true.
-        """
+    def taken(self, facts: Facts, of_base: Collection[toml.Key]) -> list[toml.Key]:
+        """Return the tables that k3s renders by itself. `of_base` adds to `BASE_TABLES`."""
         runtimes, detected = self.runtimes_key, facts.detected
         handlers = [*detected] if self.lists_detected else []
         taken: list[toml.Key] = []
@@ -168,7 +163,17 @@ class Template:
             handlers.append("runc")
             taken = [*BASE_TABLES[self.version], *of_base, *([runtimes[:-1]] if facts.has_default else [])]
             handlers += [COMPUTED] if detected else []  # A loop of the user's would repeat that of the base.
-        taken += [(*runtimes, name, *more) for name in handlers for more in ((), ("options",))]
+        return taken + [(*runtimes, name, *more) for name in handlers for more in ((), ("options",))]
+
+    def declared_twice(
+        self, facts: Facts, of_base: Collection[toml.Key] = (), in_doubt: bool = False
+    ) -> list[toml.Key]:
+        """Return the tables that would be rendered twice, which is invalid TOML.
+
+        With `in_doubt`, a condition that cannot be decided counts as true.
+        """
+        runtimes, detected = self.runtimes_key, facts.detected
+        taken = self.taken(facts, of_base)
         rendered = [
             statement
             for statement in self.statements

@@ -28,9 +28,11 @@ class TemplateEdit(SetText):
 
     text: None = None
     change: Callable[[Template], str | None] = dataclasses.field(kw_only=True, compare=False)
+    folder: str | None = None  # Of the user's templates, for a file that is yet to be made.
 
     def apply(self, text: str | None) -> str | None:
-        template = parse_template(self.path, text)
+        seed = templates.render("k3s-base.tmpl", self.folder)
+        template = parse_template(self.path, seed if text is None else text)
         changed = self.change(template)
         if changed == template.text:
             return text
@@ -47,15 +49,20 @@ def _lines(template: Template) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", template.text)
 
 
-def with_handlers(binaries: Mapping[str, str], template: Template) -> str:
+def with_handlers(binaries: Mapping[str, str], template: Template, folder: str | None = None) -> str:
+    return blocks.put(template.text, handlers_block(binaries, template, folder))
+
+
+def handlers_block(binaries: Mapping[str, str], template: Template, folder: str | None) -> str:
     body = templates.render(
         "k3s-handlers.tmpl",
+        folder,
         handlers=dict(sorted({**template.our_handlers, **binaries}.items())),
         runtimes=template.runtimes_key,
         guarded=template.lists_detected,
         systemd_cgroup=template.systemd_cgroup,
     )
-    return blocks.put(template.text, body)
+    return body if body.endswith("\n") or not body else body + "\n"
 
 
 def with_value(key: toml.Key, value: str, template: Template) -> str:
@@ -126,12 +133,13 @@ def _without(statements: list[Statement], template: Template) -> list[str]:
     return [line for number, line in enumerate(_lines(template)) if number not in gone]
 
 
-def without_tables(twice: Collection[toml.Key], template: Template) -> str:
+def without_tables(twice: Collection[toml.Key], template: Template, folder: str | None = None) -> str:
     text = "".join(_without(clashing(twice, template), template))
-    return with_handlers({}, Template.parse(text, template.base_version)) if template.lacks_guards else text
+    rest = Template.parse(text, template.base_version)
+    return with_handlers({}, rest, folder) if template.lacks_guards else text
 
 
-def back_to_base(may_go: bool, template: Template) -> str | None:
+def back_to_base(may_go: bool, template: Template, folder: str | None = None) -> str | None:
     """Return the template without any setting. Comments and our block stay, and with them the file."""
     if template.extends_base:
         return template.text
@@ -141,4 +149,4 @@ def back_to_base(may_go: bool, template: Template) -> str | None:
         return None
     base = templates.render("k3s-base.tmpl").replace("\n", _newline(template.text))
     result = Template.parse(base + rest, template.base_version)
-    return with_handlers(template.our_handlers, result) if template.our_text else result.text
+    return with_handlers(template.our_handlers, result, folder) if template.our_text else result.text

@@ -17,21 +17,22 @@ from gpunode.onhost.encoding import BYTE_ORDER_MARK
 
 def steps(engine: K3sState, drops_a_copy: bool) -> list[TemplateEdit]:
     """Return the edits that reset a broken template. Raise `NoSafeFixError` if they would lose anything."""
-    template, path = engine.template, engine.template_path
+    template, path, folder = engine.template, engine.template_path, engine.settings.templates
     without_mark = TemplateEdit(path, change=partial(template_edits.replaced, BYTE_ORDER_MARK, ""))
     found = [without_mark] if engine.has_fatal_mark else []
     if content.is_snippet(template) or (drops_a_copy and engine.is_only_a_copy):
         if engine.operator_writes_template:
             raise NoSafeFixError(f"The GPU Operator writes {path}, and would bring it back.")
         would_wake_v2 = engine.has_file(V2_TEMPLATE) and path.endswith(V3_TEMPLATE)
-        found.append(TemplateEdit(path, change=partial(template_edits.back_to_base, not would_wake_v2)))
+        change = partial(template_edits.back_to_base, not would_wake_v2, folder=folder)
+        found.append(TemplateEdit(path, change=change))
     elif twice := engine.declared_twice:
         statements = template_edits.clashing(twice, template)
         if lost := content.beyond_nvidia(statements):
             raise NoSafeFixError(f"Removing those tables would lose {content.named(lost)}.")
         if not template_edits.stand_alone(statements, template):
             raise NoSafeFixError("Those tables are mixed with template actions; remove them by hand.")
-        found.append(TemplateEdit(path, change=partial(template_edits.without_tables, twice)))
+        found.append(TemplateEdit(path, change=partial(template_edits.without_tables, twice, folder=folder)))
     return found
 
 

@@ -129,11 +129,12 @@ def block_nouveau(host: HostState, kernel: Kernel, distribution: Distribution, m
     has_vfio = any("vfio" in card.owner for card in base.gpus)
     # A card that is the host's for the moment may be vfio's again at the next boot.
     has_vfio = has_vfio or "vfio-pci" in (before or "")
-    text = templates.render("modprobe-driver.conf", module=module, has_vfio=has_vfio)
+    text = templates.render("modprobe-driver.conf", host.settings.templates, module=module, has_vfio=has_vfio)
     before = own_text(host.snapshot, MODPROBE_FILE, text)
     actions: list[Action] = []
     if distribution.initramfs[0] == "dracut" and host.snapshot.is_absent(DRACUT_FILE):
-        actions.append(PutFile(DRACUT_FILE, templates.render("dracut-driver.conf", path=MODPROBE_FILE)))
+        for_dracut = templates.render("dracut-driver.conf", host.settings.templates, path=MODPROBE_FILE)
+        actions.append(PutFile(DRACUT_FILE, for_dracut))
     if text != before:
         actions.append(PutFile(MODPROBE_FILE, text, before))
     written = base.changed.get(MODPROBE_FILE, 0)

@@ -75,9 +75,10 @@ def _outgoing(choice: Choice) -> tuple[list[str], list[str]]:
 
 def files(choice: Choice) -> list[Action]:
     """Write the record, and the pin without which apt takes the newest dependencies and finds no solution."""
-    texts = {RECORD: templates.render("driver-record", choice=choice)}
+    folder = choice.host.settings.templates
+    texts = {RECORD: templates.render("driver-record", folder, choice=choice)}
     if choice.distribution.manager == "apt":
-        texts[PIN_FILE] = templates.render("driver-pin", release=choice.release)
+        texts[PIN_FILE] = templates.render("driver-pin", folder, release=choice.release)
     before = {path: own_text(choice.host.snapshot, path, text) for path, text in texts.items()}
     return [PutFile(path, text, before[path]) for path, text in texts.items() if text != before[path]]
 

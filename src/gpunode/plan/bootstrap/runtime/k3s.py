@@ -123,13 +123,14 @@ def _files(host: HostState, unit: str) -> list[Action]:
         actions.append(PutFile(TOKEN, token + "\n", mode=0o600, is_secret=True))
     config = templates.render(
         "k3s-cluster.yaml",
+        settings.templates,
         server=settings.k3s_server,
         token_file=settings.k3s_token and TOKEN,
         starts_etcd=settings.k3s_role == "first-server",
         allows_cgroup_v1=_must_allow_cgroup_v1(host),
     )
     role = "agent" if unit == _AGENT_UNIT else "server"
-    unit_file = templates.render("k3s.service", binary=BINARY, role=role)
+    unit_file = templates.render("k3s.service", settings.templates, binary=BINARY, role=role)
     server = filter(None, [urlsplit(settings.k3s_server or "").hostname])
     return [
         *actions,

@@ -147,7 +147,9 @@ def _config(host: HostState, version: str) -> list[Action]:
         return []
     release = release_in(version)
     dialect = 3 if release and release.major >= 2 else 2
-    text = templates.render("containerd-bootstrap.toml", version=dialect, runtimes=runtimes_key(dialect))
+    text = templates.render(
+        "containerd-bootstrap.toml", host.settings.templates, version=dialect, runtimes=runtimes_key(dialect)
+    )
     aside = [] if host.snapshot.is_absent(CONFIG) else [MoveAside(CONFIG, f"{CONFIG}.gpunode.disabled")]
     return [*aside, PutFile(CONFIG, text)]
 

@@ -73,7 +73,8 @@ def proxy(snapshot: Snapshot, settings: Settings, unit: str, direct: Iterable[st
     hosts = ",".join(dict.fromkeys(["localhost", "127.0.0.0/8", *direct, *settings.no_proxy]))
     address = settings.proxy.with_login()
     variables = f"HTTP_PROXY={address}\nHTTPS_PROXY={address}\nNO_PROXY={hosts}\n"
+    drop_in = templates.render("runtime-proxy.conf", settings.templates, path=PROXY_FILE)
     return [
         PutFile(PROXY_FILE, variables, mode=0o600, is_secret=True),
-        *put(snapshot, proxy_drop_in(unit), templates.render("runtime-proxy.conf", path=PROXY_FILE)),
+        *put(snapshot, proxy_drop_in(unit), drop_in),
     ]

@@ -1,0 +1,1 @@
+"""containerd's keys and values, as `gpu_containerd_config` takes them."""
