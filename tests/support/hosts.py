@@ -4,10 +4,10 @@ import time
 
 from gpunode.fleet.session import Session, settings_from
 from gpunode.model.snapshot.model import from_wire
-from gpunode.model.snapshot.recognition import lenders
+from gpunode.model.snapshot.recognition import lenders, new_secrets
 from gpunode.onhost.encoding import to_wire
 from gpunode.onhost.journal.journal import DIRECTORY
-from gpunode.onhost.redact.masking import refill
+from gpunode.onhost.redact.masking import refill, revealed
 from gpunode.report import build
 from gpunode.transport.base import Transport
 from gpunode.transport.offline import TreeTransport
@@ -98,7 +98,9 @@ class Tree(Transport):
             (source, self.read_bytes(source).decode("latin-1") if self.path(source).is_file() else "")
             for source in (path, *lenders(plan.host.snapshot, change.before, change.after))
         ]
-        return change.after and from_wire(refill(path, to_wire(change.after), texts[0][1], texts[1:]))
+        secrets = new_secrets(plan.host.settings, change.before, change.after)
+        content = change.after and revealed(to_wire(change.after), secrets)
+        return content and from_wire(refill(path, content, texts[0][1], texts[1:]))
 
     def report(self, **settings):
         return build.planned("host", self.plan(**settings))

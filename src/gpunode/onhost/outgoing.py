@@ -95,7 +95,9 @@ def _echoes_on(tree: Tree, request: Dict[str, Any], snapshot: Dict[str, Any], sa
         with contextlib.suppress(OSError):
             files += itertools.chain(*named_in(tree, unit, files_of(tree, unit)))
     texts: Dict[str, str] = {}
-    words: List[str] = []
+    # A secret of the settings may be quoted before any file has it, or after a rollback.
+    changes = [file for part in ("plan", "rehearse") for file in (request.get(part) or {}).get("files", ())]
+    words = [from_wire(secret, "replace") for file in changes for secret in file.get("secrets", {}).values()]
     for path in (path for path in files if not _OWN_FILE.search(path)):
         with contextlib.suppress(OSError):
             content = tree.read(path)

@@ -36,6 +36,7 @@ class FileRequest(TypedDict):
     sha256: str | None  # Of the file that the plan was made from.
     content: str | None  # Masked, one character for each byte. With no link either, the file is removed.
     lenders: list[str]  # The other files from which masked values were copied.
+    secrets: dict[str, str]  # What the placeholders hide that the settings bring into `content`.
     link: str | None
     validator: list[str]
 

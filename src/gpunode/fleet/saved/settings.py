@@ -9,9 +9,9 @@ from gpunode.fleet.saved.document import SavedHost
 from gpunode.fleet.session import settings_from
 from gpunode.formats import toml
 from gpunode.formats.addresses import Address
+from gpunode.model.containerd_keys.spelling import shown
 from gpunode.model.settings import PREFIX, Settings
-from gpunode.onhost.encoding import to_wire
-from gpunode.onhost.redact.masking import mask, scrub, shown_key
+from gpunode.onhost.redact.masking import scrub, shown_key
 
 # These can hold no secret, and name nothing on the controller. Of any other setting, a plan holds only
 # a URL without a login, or the values of a mapping that masking would show.
@@ -43,13 +43,9 @@ def _values(settings: Settings) -> Iterator[_Value]:
             continue
         if isinstance(value, dict):
             for inner, item in sorted(value.items()):
-                yield _Value((key, *inner), item, name in PLAIN or _is_shown(inner, item))
+                yield _Value((key, *inner), item, name in PLAIN or shown(inner, item) == item)
         else:
             yield _Value((key,), value, name in PLAIN or _is_open_url(value))
-
-
-def _is_shown(key: toml.Key, value: Any) -> bool:
-    return not mask("config.toml", to_wire(f"{toml.dotted(key)} = {toml.literal(value)}"))[1]
 
 
 def _is_open_url(value: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Iterator, List, Optional, Tuple
 from ..encoding import bytes_to_wire, wire_to_bytes
 from ..failure import Failure
 from ..protocol import FileRequest
-from ..redact.masking import mask, refill
+from ..redact.masking import mask, refill, revealed
 from ..system import durable, states
 from ..system.tree import Tree
 from .history import Entry
@@ -87,6 +87,7 @@ class Swap:
     def planned(cls, tree: Tree, change: FileRequest, loaded: List[str]) -> "Swap":
         """Return the swap for a planned change. Raise `Failure` if the file has changed since the plan."""
         named, content, private = change["path"], None, ""
+        secrets = change.get("secrets") or {}
         try:
             original: Optional[bytes] = tree.read(named)
         except (FileNotFoundError, NotADirectoryError):
@@ -98,12 +99,16 @@ class Swap:
             path = tree.resolve(named)  # A symlinked file is edited where it is, so that the link survives.
             old = bytes_to_wire(original or b"")
             lent = [(lender, bytes_to_wire(tree.read(lender))) for lender in change["lenders"]]
-            content = wire_to_bytes(refill(named, change["content"], old, lent))
-            private = _private_lender(tree, change["content"], lent)
+            edited = revealed(change["content"], secrets)
+            content = wire_to_bytes(refill(named, edited, old, lent))
+            private = _private_lender(tree, edited, lent)
         patterns = [states.unfollowed(tree, pattern) for pattern in loaded]
         swap = cls(tree, named, path, _scratch_name(path, patterns), content, change["link"])
         if content is not None and swap.old_content != original:
             raise stale(named)
+        if secrets:
+            swap.new_mode = 0o600
+            swap.attributes = swap.attributes and dict(swap.attributes, mode=swap.attributes["mode"] & ~0o007)
         if private:
             swap.new_mode = 0o600
             if original is not None and _is_public(swap.target):
@@ -122,6 +127,8 @@ class Swap:
         link = states.link_target(entry["before"])
         swap = cls(tree, entry["named"], entry["path"], entry["scratch"], backup, link)
         swap.attributes = swap.old_attributes or entry["attributes"]
+        if entry.get("closed") and swap.attributes:  # The secret goes, so others may read it again.
+            swap.attributes = dict(swap.attributes, mode=entry["attributes"]["mode"])
         return swap
 
     def entry(self) -> Entry:
@@ -137,6 +144,7 @@ class Swap:
             "before": self.before,
             "after": [self.after],
             "attributes": self.old_attributes,
+            "closed": bool(self.old_attributes) and self.attributes != self.old_attributes,
             "new_folders": new_directories,
             "edited_between": False,
         }

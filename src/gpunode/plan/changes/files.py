@@ -9,7 +9,7 @@ from gpunode.model.edits import SetJson, SetLink, SetText, SetToml, TextEdit
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.journal import Undo
 from gpunode.model.snapshot.model import from_wire
-from gpunode.model.snapshot.recognition import lenders
+from gpunode.model.snapshot.recognition import lenders, new_secrets
 from gpunode.onhost.encoding import to_wire
 from gpunode.onhost.protocol import Changes, FileRequest
 from gpunode.plan.changes.base import ChangeKind, FileChange, Line
@@ -83,6 +83,7 @@ class Files(ChangeKind[TextEdit | SetLink]):
                 "sha256": change.sha256,
                 "content": None if change.after is None else to_wire(change.after),
                 "lenders": lenders(host.snapshot, change.before, change.after),
+                "secrets": new_secrets(host.settings, change.before, change.after),
                 "link": change.link,
                 "validator": list(change.validator),
             }
