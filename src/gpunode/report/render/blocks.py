@@ -60,7 +60,8 @@ def blocks_of(report: HostReport, view: View, style: Style) -> Iterator[Block]:
     # A plan that was shown and then not applied has nothing new to say.
     if view != "result" or report.applied:
         yield from (_stage(stage, view, style) for stage in report.stages)
-        yield from _faults(report, view, style)
+        yield from _planned(report, style) if view == "plan" else _Faults(report.findings).blocks.values()
+        yield from [_done(report)] if view == "result" else []
         yield from _checks(report, view, style)
     for notice in report.notices if view in ("plan", "check") else []:
         yield _single("note", Item(f"note: {notice}", "yellow"))
@@ -99,54 +100,58 @@ def _stage(stage: ReportedStage, view: View, style: Style) -> Block:
     return Block(stage.name, items=items)
 
 
-def _faults(report: HostReport, view: View, style: Style) -> Iterable[Block]:
-    """Return a block for each rule's findings. In a plan, rules that share a change share a block."""
-    left = [finding for finding in report.findings if finding.fix != "applied"]
-    together = {finding.rule: frozenset([finding.rule]) for finding in left}
-    asking = [change.rules for change in report.changes] + [restart.rules for restart in report.restarts]
-    for rules in asking if view == "plan" else []:
-        joined = frozenset().union(*(together.get(rule, [rule]) for rule in rules))
-        together.update(dict.fromkeys(joined, joined))
-    blocks: dict[frozenset[str], Block] = {}
+class _Faults:
+    """The blocks of one host's findings. Rules that ask for the same change share a block."""
 
-    def block_for(rules: list[str]) -> Block:
-        return blocks.setdefault(together[rules[0]] if rules else frozenset(), Block("change"))
+    def __init__(self, findings: Iterable[ReportedFinding], sharing: Iterable[list[str]] = ()) -> None:
+        self._together: dict[str, frozenset[str]] = {}
+        for rules in sharing:
+            joined = frozenset().union(*(self._together.get(rule, [rule]) for rule in rules))
+            self._together.update(dict.fromkeys(joined, joined))
+        self.blocks: dict[frozenset[str], Block] = {}
+        for finding in findings:
+            if finding.fix != "applied":
+                block = self.block_for([finding.rule])
+                block.findings.append(finding)
+                block.kind = min(block.kind, finding.severity, key=ORDER.index)
 
-    for finding in left:
-        block = block_for([finding.rule])
-        block.findings.append(finding)
-        block.kind = min(block.kind, finding.severity, key=ORDER.index)
-    if view == "result":
-        fixed = dict.fromkeys(finding.rule for finding in report.findings if finding.fix == "applied")
-        done = [Item(change_lines.activation(restart, True), "yellow") for restart in report.restarts]
-        return [
-            Block("change", items=[*(Item(f"fixed: {rule}", "green") for rule in fixed), *done]),
-            *blocks.values(),
-        ]
-    if view != "plan":
-        return blocks.values()
-    owners: dict[str, Block] = {}
-    devices: dict[int, tuple[Block, list[Change]]] = {}
+    def block_for(self, rules: list[str]) -> Block:
+        key = self._together.get(rules[0], frozenset(rules)) if rules else frozenset()
+        return self.blocks.setdefault(key, Block("change"))
+
+
+def _planned(report: HostReport, style: Style) -> Iterable[Block]:
+    """Return the findings' blocks, each with the changes that fix them and what those put at risk."""
+    sharing = [change.rules for change in report.changes] + [restart.rules for restart in report.restarts]
+    faults = _Faults(report.findings, sharing)
+    by_subject: dict[str, Block] = {}
+    devices: list[tuple[Block, Change]] = []
     for change in report.changes:
-        block = owners[change.path] = block_for(change.rules)
+        block = by_subject[change.path] = faults.block_for(change.rules)
         if change_lines.is_of_a_device(change) and not style.verbose:
-            devices.setdefault(id(block), (block, []))[1].append(change)
+            devices.append((block, change))
         elif change.kind in change_lines.OF_THE_MOMENT:
             block.details.append((change.kind, (Item(change_lines.headline(change), "red"),)))
         else:
             block.items.append(_change(change, style))
-    for block, changes in devices.values():
-        lines = change_lines.device_headlines(changes)
-        block.details.insert(0, ("devices", tuple(Item(line, "blue") for line in lines)))
+    for block in faults.blocks.values():
+        if lines := change_lines.device_headlines([change for owner, change in devices if owner is block]):
+            block.details.insert(0, ("devices", tuple(Item(line, "blue") for line in lines)))
     for restart in report.restarts:
-        block = owners[restart.unit] = block_for(restart.rules)
+        block = by_subject[restart.unit] = faults.block_for(restart.rules)
         colour = "red" if restart.stops_workloads else "yellow"
         block.items.append(Item(change_lines.activation(restart, False), colour))
     for disruption in report.disruptions:
-        block = owners.get(disruption.subject) or block_for([])
+        block = by_subject.get(disruption.subject) or faults.block_for([])
         line = change_lines.impact(disruption, None if style.verbose else change_lines.MOST_NAMES)
         block.details.append(("impact", (Item(line, "red"),)))
-    return blocks.values()
+    return faults.blocks.values()
+
+
+def _done(report: HostReport) -> Block:
+    fixed = dict.fromkeys(finding.rule for finding in report.findings if finding.fix == "applied")
+    restarts = (Item(change_lines.activation(restart, True), "yellow") for restart in report.restarts)
+    return Block("change", items=[*(Item(f"fixed: {rule}", "green") for rule in fixed), *restarts])
 
 
 def _change(change: Change, style: Style) -> Item:
@@ -171,4 +176,4 @@ def _checks(report: HostReport, view: View, style: Style) -> Iterator[Block]:
             found = (
                 Item(line.lstrip(), colour, (len(line) - len(line.lstrip())) // 2) for line, colour in lines
             )
-            yield Block("check", items=[], details=[(check.where, tuple(found))])
+            yield Block("check", details=[(check.where, tuple(found))])
