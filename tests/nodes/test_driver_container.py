@@ -11,7 +11,7 @@ from tests.support.nodes import eventually
 pytestmark = pytest.mark.lab
 
 ROOT = "/run/nvidia/driver"
-LASTING_FIX = f"hostPaths.driverInstallDir={ROOT}"
+WHERE_THEY_ARE = f"device nodes are in {ROOT}/dev"
 
 
 def has_every_node(bench, uvm_major):
@@ -35,7 +35,7 @@ def test_the_pod_starts_after_one_deploy_and_after_driver_restarts_and_a_reboot(
     assert bench.state() == broken
 
     output = user.deploy()
-    assert output.code == 0 and LASTING_FIX in output.finding("device-nodes-missing").text
+    assert output.code == 0 and WHERE_THEY_ARE in output.finding("device-nodes-missing").text
     assert "NVML answers for 2 GPUs" in output.text
     assert has_every_node(bench, 510) and bench.lists_gpus() and bench.engine_pids() == broken[1]
     running = bench.sh("systemctl list-units --plain --no-legend --state=active 'gpunode-*'")
@@ -63,5 +63,5 @@ def test_a_wrong_binary_is_repointed_by_the_same_deploy(boot, tmp_path):
 
     output = User(bench.node, tmp_path).deploy()
     assert output.code == 0 and wrong in output.finding("runtime-binary-missing").text
-    assert LASTING_FIX in output.finding("device-nodes-missing").text
+    assert WHERE_THEY_ARE in output.finding("device-nodes-missing").text
     assert has_every_node(bench, 510) and bench.lists_gpus() and bench.is_running(bystander)

@@ -97,7 +97,7 @@ def test_pod_without_devices_is_fixed_by_what_gpunode_says(pod_without_devices, 
     assert code == 2 and [one["rule"] for one in errors if name in one["evidence"]] == ["gpu-pod-under-runc"]
 
     node.nvml_fault(f"process={pid_of(cluster, inference)}")
-    listed = user.type([*finding.command("gpunode cluster pods"), *kubeconfig, "--json"])
+    listed = user.type(["gpunode", "cluster", "pods", "TARGET", *kubeconfig, "--json"])
     (held,) = json.loads(listed.text[listed.text.index("{") :])["holders"]["nodes"]
     assert (listed.code, held["advertised"], held["granted"]) == (2, {workloads.GPU: 8}, {workloads.GPU: 2})
     assert [(pod["has_gpu"], pod["memory_bytes"]) for pod in held["pods"]] == [(True, 512 << 20), (False, 0)]

@@ -50,9 +50,9 @@ def test_pods_without_their_gpus_are_named_and_outlast_the_fix_of_the_host(boot)
     assert (status, report["applied"], rules(report)) == (2, True, [WITHOUT])
     ((_, evidence),) = found(report, WITHOUT)
     assert evidence.startswith(
-        f"{name_of(bench, bare)}: granted a GPU by the kubelet, but it has no /dev/nvidiactl"
+        f"Container {name_of(bench, bare)} was granted a GPU by the kubelet, but it lacks /dev/nvidiactl"
     )
-    assert "nvidia is the default runtime now" in json.dumps(report)
+    assert "The default runtime is nvidia now" in json.dumps(report)
     assert "hunter2" not in json.dumps(report)
     bench.sh(f"kill -9 {bare}")
 
@@ -63,7 +63,7 @@ def test_pods_without_their_gpus_are_named_and_outlast_the_fix_of_the_host(boot)
     name = name_of(bench, hooked)
     status, report = bench.gpunode("doctor")
     assert (status, rules(report, "warning")) == (0, [LOST, LOST])
-    assert found(report, LOST)[0][1].startswith(f"{name}: the next daemon-reload would cut it off")
+    assert found(report, LOST)[0][1].startswith(f"Container {name} would lose its GPUs at the next")
 
     assert has_access(bench, hooked)
     bench.sh("systemctl daemon-reload")
@@ -71,7 +71,8 @@ def test_pods_without_their_gpus_are_named_and_outlast_the_fix_of_the_host(boot)
     status, report = bench.gpunode("apply", "-y", fix=LOST)
     assert (status, [one["path"] for one in report["changes"]]) == (2, [TOOLKIT_CONFIG])
     assert any(
-        one == "error" and text.startswith(f"{name}: its cgroup refuses") for one, text in found(report, LOST)
+        one == "error" and text.startswith(f"Container {name} has lost access to")
+        for one, text in found(report, LOST)
     )
 
     bench.sh(f"kill -9 {hooked}")
@@ -97,8 +98,8 @@ def test_dockers_containers_are_judged_by_what_they_asked_for(boot):
         bench.sh(f"docker run -d --network=host --name {name} {options} {POD_IMAGE} sleep 1000")
     findings = found(bench.gpunode("doctor")[1], WITHOUT)
     assert [(severity, text.partition(", but")[0]) for severity, text in findings] == [
-        ("error", "docker/asked: started with --gpus"),
-        ("warning", "docker/by-path: given a GPU's device node"),
+        ("error", "Container docker/asked was started with --gpus"),
+        ("warning", "Container docker/by-path was given a GPU's device node"),
     ]
 
 
@@ -110,9 +111,8 @@ def test_a_podman_container_with_a_node_of_an_earlier_driver_is_named(boot):
     name = bench.sh("podman ps --latest --format '{{.Names}}'")
     ((severity, evidence),) = found(bench.gpunode("doctor")[1], WITHOUT)
     assert severity == "error"
-    assert (
-        evidence.startswith(f"podman/{name}: ") and "has major 499, and the driver's is now 510" in evidence
-    )
+    assert evidence.startswith(f"Container podman/{name} ")
+    assert "has major number 499, while the driver now uses 510" in evidence
 
 
 @pytest.mark.extended
@@ -125,5 +125,7 @@ def test_a_podman_container_whose_gpus_flag_was_ignored_is_named(boot):
     bench.node.start_pod("sh", "-c", "sleep 600", "train.py", "--gpus", "all")
     report = bench.gpunode("doctor")[1]
     ((severity, evidence),) = found(report, WITHOUT)
-    assert severity == "error" and evidence.startswith("podman/idle: started with --gpus, but it has no")
+    assert severity == "error" and evidence.startswith(
+        "Container podman/idle was started with --gpus, but it lacks"
+    )
     assert "podman keeps no log of failed starts" in str(report["not_checked"])

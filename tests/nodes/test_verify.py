@@ -60,7 +60,7 @@ def test_no_gpu_is_a_skip_unless_there_should_be_one(boot):
     bench = boot("no-gpu")
     before = bench.state()
     assert "has no NVIDIA GPU" in bench.repair()
-    assert "Lost GPU" in bench.deploy(count=2).stderr
+    assert "No GPU is on the PCI bus" in bench.deploy(count=2).stderr
     assert bench.state() == before
 
 

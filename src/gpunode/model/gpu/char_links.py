@@ -59,17 +59,19 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
         programs = versions.runc[engine.address]
         uses_systemd = then  # So the run that brings the engine back also makes the links.
     else:
-        return Need(unknown=f"{engine.name} does not answer, so its cgroup driver and its runc are not known")
+        return Need(
+            unknown=f"{engine.name} does not answer, so its cgroup driver and runc version are unknown"
+        )
     if not uses_systemd:
         return Need()
     driver = f"{engine.name} uses the systemd cgroup driver"
     if versions.systemd < FIRST_SYSTEMD_WITHOUT:
         return Need(f"{driver}, and systemd {versions.systemd} finds devices only through these links")
-    for path, version in programs.items():
+    for version in programs.values():
         if version and FIRST_RUNC_WITH <= Version(version) < FIRST_RUNC_WITHOUT:
-            return Need(f"{driver}, and runc {version} ({path}) tells systemd only of devices with a link")
+            return Need(f"{driver}, and runc {version} registers a device with systemd only if it has a link")
     unread = [path for path, version in programs.items() if not version]
-    return Need(unknown=f"{unread[0]} does not tell its version") if unread else Need()
+    return Need(unknown=f"{unread[0]} does not report its version") if unread else Need()
 
 
 def _will_use_systemd(engine: Engine) -> bool | None:

@@ -1,6 +1,7 @@
 """The comparison of what a running container has with what it was granted."""
 
 import re
+import shlex
 
 from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.model import Snapshot
@@ -69,11 +70,11 @@ def staleness(container: GpuContainer, driver: Driver) -> str:
     for node in driver.devices.nodes:
         major = container.devices.get(node.path, (node.major,))[0]
         if major != node.major:
-            return f"its {node.path} has major {major}, and the driver's is now {node.major}"
+            return f"its {node.path} has major number {major}, while the driver now uses {node.major}"
     version = container.libraries.get("libnvidia-ml")
     # If the host has the same library, the fault is the host's.
     if version and driver.module_version not in ("", version) and not driver.library.endswith(version):
-        return f"it has the libraries of driver {version}, and {driver.module_version} is loaded"
+        return f"it has the libraries of driver {version}, while driver {driver.module_version} is loaded"
     return ""
 
 
@@ -102,17 +103,18 @@ def names_with_problems(snapshot: Snapshot) -> set[str]:
 def restart_advice(container: GpuContainer) -> str:
     """Return how to restart the container. No pod is named, so pods with one fault share a finding."""
     if container.grant == "kubelet":
-        return "make the pod again with `gpunode cluster recover NAMESPACE/POD`"
+        return "recreate the pod with `gpunode cluster recover NAMESPACE/POD`"
     if container.is_pod:
-        return "delete the pod, so that it is made again (`kubectl delete pod -n NAMESPACE POD`)"
+        return "delete the pod with `kubectl delete pod -n NAMESPACE POD`, so that it is recreated"
     if container.engine in ("docker", "podman"):
-        return f"restart the container (`{container.engine} restart NAME`)"
+        return f"restart the container with `{container.engine} restart NAME`"
     return "start the container again"
 
 
 def with_pod_name(remedy: str, names: str) -> str:
-    """Return the remedy with the first of these containers' pods filled into its command."""
+    """Return the remedy with the first of these containers, or its pod, filled into its command."""
     first, _, others = names.partition(", ")
     namespace, pod, *_ = *first.split("/"), ""
     named = re.sub("NAMESPACE([/ ])POD", lambda found: namespace + found[1] + pod, remedy)
-    return f"{named} Restart the other pods in the same way." if others and named != remedy else named
+    named = named.replace(" restart NAME`", f" restart {shlex.quote(first.rpartition('/')[2])}`")
+    return f"{named} Do the same for the others." if others and named != remedy else named

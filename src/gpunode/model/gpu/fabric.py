@@ -16,14 +16,17 @@ def enable(unit: Unit) -> list[Edit]:
         return []
     files = [path for path in unit.files if path.endswith(f"/{SERVICE}")]
     if not files:
-        raise NoSafeFixError(f"Its unit file has another name. Run `systemctl enable --now {SERVICE}`.")
+        raise NoSafeFixError(
+            f"gpunode cannot enable {SERVICE}, because its unit file has a different name. Run `systemctl "
+            f"enable --now {SERVICE}`."
+        )
     return [SetLink(ENABLING_LINK, files[0])]
 
 
 def start(snapshot: Snapshot, unit: Unit) -> list[Edit]:
     edits = [*enable(unit), StartUnit(SERVICE)]
     if jobs := holders.jobs(snapshot):
-        cause = "Fabric Manager sets the NVLinks up anew as it starts, which can end the jobs on the GPUs"
+        cause = "Fabric Manager reinitialises the NVLinks when it starts, which can end the jobs on the GPUs"
         edits.append(Disruption(SERVICE, cause, tuple(jobs)))
     return edits
 

@@ -18,7 +18,8 @@ def lasting(
     # The administrator's line is changed in place: a later line of ours would hide their next change.
     if kernel.is_in_lxc:
         raise NoSafeFixError(
-            f"This is an LXC container. Set {key} = {value} on its host, whose kernel it shares."
+            f"gpunode cannot change the kernel from inside an LXC container. Set {key} = {value} on the LXC "
+            "host."
         )
     # systemd reads the main file only through a link among the drop-ins; procps reads it after them all.
     main = [line for line in tunable.set_by if line.path == MAIN_FILE]

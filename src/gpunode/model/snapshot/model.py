@@ -251,7 +251,9 @@ def load_snapshot(document: Any) -> Snapshot:
     """Validate a snapshot's document. Raise `HostError` if it is malformed or from a newer gpunode."""
     version = document.get("format") if isinstance(document, dict) else None
     if isinstance(version, int) and version > FORMAT:
-        raise HostError(f"the snapshot has format {version}, from a newer gpunode; upgrade this one")
+        raise HostError(
+            f"the snapshot has format {version}, which a newer gpunode wrote; upgrade gpunode to read it"
+        )
     try:
         return Snapshot.model_validate(document)
     except ValidationError as error:

@@ -13,10 +13,10 @@ def _advice(result: ContainerCheck) -> str:
     if result.by == "gpus":
         return "check that nvidia-container-runtime-hook was installed before Docker last started"
     if result.is_default and "nvidia" not in result.handler + result.binary:
-        return "set gpu_default_runtime=true, or give GPU pods `runtimeClassName: nvidia`"
+        return "make nvidia the default runtime with `gpunode apply --data gpu_default_runtime=true`"
     return (
-        "check that the handler's binary is the toolkit's, and that "
-        "`root`, `mode` and `no-cgroups` in the toolkit's config.toml suit this host"
+        "check that this runtime runs the toolkit's binary, and that `root`, `mode` and `no-cgroups` in the "
+        "toolkit's config.toml suit this host"
     )
 
 
@@ -27,19 +27,22 @@ def check(host: HostState) -> Iterator[Fault]:
             yield Fault(
                 f"A test container under {route_of(dict(result))}{binary}, {request_of(dict(result))}, "
                 f"failed: {'; '.join(problems)}.",
-                f"Fix the other findings first. Then {_advice(result)}.",
+                f"Fix any other findings first. Then {_advice(result)}.",
             )
 
 
 RULE = Rule(
     id="container-without-gpu",
     severity="error",
-    meaning="A test container that asks for GPUs as this host's workloads do does not get working ones.",
+    meaning="A test container asked for GPUs in the same way as the host's workloads, and did not get "
+    "working GPUs.",
     breaks="New GPU containers fail to start, or start without a GPU.",
-    sign="`nvidia-smi -L` works on the host, and fails in a new container under that handler.",
-    remedy="Fix the other findings first. Then check the handler's binary, and `root`, `mode` and "
-    "`no-cgroups` in the toolkit's config.toml.",
-    avoid="Taking a privileged container or `ctr run --gpus` as proof: neither goes the way that a pod does.",
+    sign="`nvidia-smi -L` works on the host, but fails in a new container under the same runtime.",
+    remedy="Fix any other findings first. Then check the runtime's binary, and `root`, `mode` and "
+    "`no-cgroups` in the toolkit's config.toml. If the default runtime is not nvidia, set "
+    "gpu_default_runtime=true or give GPU pods `runtimeClassName: nvidia`.",
+    avoid="Taking a privileged container or `ctr run --gpus` as proof: neither gets its GPUs in the way "
+    "that a pod does.",
     symptoms=(
         '"nvidia-smi": executable file not found in $PATH',
         "libcuda.so.1: cannot open shared object file",

@@ -29,11 +29,11 @@ def _fault(driver: Driver, offered: str, container: GpuContainer) -> Fault | Non
     compat = container.compat or container.libraries.get("libcuda", "")
     goes_forward = bool(compat) and _branch(compat) > _branch(version)
     severity: Severity = "error" if health.surely_needs_gpu(container) else "warning"
-    remedy = f"Use an image for CUDA {offered} or older, or upgrade the driver."
+    remedy = f"Use an image for CUDA {offered} or older."
     if goes_forward and brand:
         return Fault(
-            f"it loads the forward-compatibility libcuda {compat} over driver {version}, "
-            "which GeForce and TITAN cards refuse with error 804.",
+            f"loads the forward-compatibility libcuda {compat} with driver {version}. GeForce and TITAN "
+            "cards do not support forward compatibility.",
             remedy,
             severity=severity,
             breaks="CUDA fails with error 804 in that container.",
@@ -41,25 +41,26 @@ def _fault(driver: Driver, offered: str, container: GpuContainer) -> Fault | Non
     if container.compat and _branch(container.compat) < _branch(version):
         # A warning, since the order of its loader's directories is not known.
         return Fault(
-            f"its loader's path has the forward-compatibility libcuda {compat}, older than driver {version}.",
-            "Take the image's compat directory out of its LD_LIBRARY_PATH and /etc/ld.so.conf.d.",
+            f"has the forward-compatibility libcuda {compat} on its library path, which is older than "
+            f"driver {version}.",
+            "Remove the CUDA compat directory from LD_LIBRARY_PATH and /etc/ld.so.conf.d in the image.",
             severity="warning",
-            breaks="A program that loads it in place of the driver's fails with error 803.",
+            breaks="A program that loads this older libcuda fails with error 803.",
         )
     needed = cuda_requirement.lowest_cuda(container.requirement)
     facts = {"cuda": offered, "driver": version, "brand": brand}
     if not needed or needed <= Version(offered):
         return None
-    evidence = f"its image asks for CUDA {needed}, and driver {version} offers {offered}."
+    evidence = f"has an image that needs CUDA {needed}, but driver {version} supports only CUDA {offered}."
     is_too_new = needed.major > Version(offered).major and not goes_forward
     if cuda_requirement.may_be_met(container.requirement, facts):
         if not is_too_new or container.files_unknown:
             return None
         # A warning, since its entry point may put those libraries on the path.
         return Fault(
-            f"{evidence} It accepts this driver only through forward-compatibility libraries, "
-            "and none is on its loader's path.",
-            f"{remedy} Or put the image's /usr/local/cuda/compat first in its LD_LIBRARY_PATH.",
+            f"{evidence} The image can use this driver only through forward-compatibility libraries, which "
+            "are not on its library path.",
+            "Put /usr/local/cuda/compat first in the container's LD_LIBRARY_PATH.",
             severity="warning",
             breaks="CUDA fails in that container, unless its entry point finds those libraries.",
         )
@@ -70,10 +71,10 @@ def _fault(driver: Driver, offered: str, container: GpuContainer) -> Fault | Non
     if container.skips_requirement:
         return None
     breaks = (
-        "Its forward-compatibility libraries are not meant for this driver's branch, and may fail."
+        "The image's forward-compatibility libraries are not meant for this driver branch, and may fail."
         if goes_forward
-        else "Most programs run within one major version. New features and PTX do not, and the legacy hook "
-        "refuses to start it."
+        else "Most programs still run, because the major CUDA version is the same. New features and PTX "
+        "fail, and the toolkit's legacy hook refuses to start the container."
     )
     return Fault(evidence, remedy, severity="advice", breaks=breaks)
 
@@ -82,12 +83,11 @@ def _on_the_host(driver: Driver, compat: str) -> Iterator[Fault]:
     is_older = _branch(compat) < _branch(driver.module_version)
     if is_older or (_branch(compat) > _branch(driver.module_version) and _consumer_brand(driver)):
         yield Fault(
-            f"The host's loader knows the forward-compatibility libcuda {compat}, beside driver "
-            f"{driver.module_version}.",
-            "Remove the cuda-compat package, or its directory from /etc/ld.so.conf.d, and run `ldconfig`.",
+            f"The host's linker cache lists the forward-compatibility libcuda {compat}, which cannot be "
+            f"used with driver {driver.module_version} here.",
+            "Remove the cuda-compat directory from /etc/ld.so.conf.d, and then run `ldconfig`.",
             severity="warning",
-            breaks="A program that loads it in place of the driver's fails with error "
-            f"{803 if is_older else 804}.",
+            breaks=f"A program that loads this libcuda fails with error {803 if is_older else 804}.",
         )
 
 
@@ -95,12 +95,12 @@ def check(host: HostState) -> Iterator[Fault]:
     containers, collected, driver = helpers.containers(host), host.snapshot.gpu_containers, host.driver
     assert driver and collected
     if not driver.nvml.cuda_version or not driver.module_version:
-        raise NotCheckedError("the driver does not tell its versions")
+        raise NotCheckedError("the driver does not report its version or its CUDA version")
     # A container without any driver library is left to another rule.
     served = [container for container in containers if container.libraries or container.own_libraries]
     yield from helpers.faults(served, partial(_fault, driver, driver.nvml.cuda_version))
     if collected.host_compat is None:
-        raise NotCheckedError("the host's loader cache cannot be read")
+        raise NotCheckedError("the host's linker cache cannot be read")
     if collected.host_compat:
         yield from _on_the_host(driver, collected.host_compat)
 
@@ -108,10 +108,10 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="driver-too-old-for-image",
     severity="error",
-    meaning="An image needs a newer CUDA than the driver offers, or its forward-compatibility "
-    "libraries reach a card that cannot use them.",
-    breaks="The legacy hook refuses to start the container. In the CDI modes it starts, and CUDA "
-    "fails in it.",
+    meaning="An image needs a newer CUDA than the driver supports, or a forward-compatibility libcuda does "
+    "not suit the driver or the card.",
+    breaks="The toolkit's legacy hook refuses to start the container. In the CDI modes the container "
+    "starts, but CUDA fails in it.",
     sign="`nvidia-smi` shows a CUDA version below the first term of the image's NVIDIA_REQUIRE_CUDA.",
     remedy="Upgrade the driver, or use an older image. Within one major version of CUDA, "
     "NVIDIA_DISABLE_REQUIRE=1 on that one container is reasonable.",

@@ -16,7 +16,7 @@ from gpunode.rules.registry import all_rules
 NO_DRIVER_FILES, IMAGE_TOO_NEW = "nvidia-not-default-runtime", "driver-too-old-for-image"
 NO_GPU_DRIVER_IN_DOCKER = "could not select device driver"
 ENDS = (
-    f"This finding ends when the workload starts, or {RECENT_SECONDS // 60} minutes after its last failure."
+    f"This finding clears when the workload starts, or {RECENT_SECONDS // 60} minutes after its last failure."
 )
 _UNKNOWN_HANDLER = re.compile(r'(?:no runtime for "|runtime handler |runtime name: )(nvidia[\w-]*)')
 _LACKS_DRIVER_FILES = {NO_DRIVER_FILES, "running-container-without-gpu"}

@@ -14,15 +14,28 @@ MOST_CAUSES, MOST_CHARACTERS = 3, 400
 def _advice(failing: Failing) -> str:
     failure, live = failing.failure, failing.engine.live
     if failing.unknown_handler:
-        return f"{failing.engine.name} has no such runtime. Correct the handler of the pod's RuntimeClass."
+        return (
+            f"Correct the handler in the pod's RuntimeClass, because {failing.engine.name} has no "
+            f'"{failing.unknown_handler}" runtime.'
+        )
     if failing.lacks_driver_files and failing.name.startswith("docker/") and not failure.ran:
-        return "It got none of the driver's files. Start it with `--gpus all` or `--runtime=nvidia`."
+        return "Start the container with `--gpus all`, so that it gets the driver's files."
     if failing.lacks_driver_files and failure.asked_for_gpus is False:
-        return "It asks for no GPU, so it gets none of the driver's files. Give it a limit on nvidia.com/gpu."
+        return (
+            "Give the container a limit on nvidia.com/gpu. It asks for no GPU, so it gets none of the "
+            "driver's files."
+        )
     if failing.lacks_driver_files and failure.handler == "" and live and runs_toolkit_by_default(live):
-        return "If the pod is older than the nvidia default, it still runs under runc: delete it."
-    known = f"Its known causes include {', '.join(failing.causes[:MOST_CAUSES])}. " if failing.causes else ""
-    return f"{known}Read the whole error in {failure.place}, and give it to `gpunode explain`."
+        return (
+            "Delete the pod if it was created before nvidia became the default runtime, because such a pod "
+            "still runs under runc."
+        )
+    known = (
+        f"Known causes of this error include {', '.join(failing.causes[:MOST_CAUSES])}. "
+        if failing.causes
+        else ""
+    )
+    return f"{known}Read the whole error in {failure.place}, and pass it to `gpunode explain`."
 
 
 def _absent_gpu(host: HostState, failing: Failing) -> str | None:
@@ -50,14 +63,15 @@ def _fault(host: HostState, alike: list[Failing]) -> Fault:
     advice, is_a_mistake = _advice(failing), not failing.is_explained
     is_a_mistake |= failing.lacks_driver_files and failing.failure.asked_for_gpus is False
     if absent := _absent_gpu(host, failing):
-        advice, is_a_mistake = f"No GPU of this host is {absent}. Ask for one that it has.", True
+        advice, is_a_mistake = f"Ask for a GPU that this host has. It has no {absent}.", True
     elif _host_is_shown_to_work(host, failing):
-        advice, is_a_mistake = f"The test containers get their GPUs now, so try it again. {advice}", True
+        retry = "The test containers get their GPUs now, so start the container again."
+        advice, is_a_mistake = f"{retry} {advice}", True
     return Fault(
         f"Under {failing.engine.name}, {failures.names(alike)} {what}: {shown}",
         f"{advice} {failures.ENDS}",
         symptom_of=(*failing.causes, container_without_gpu.RULE.id),
-    ).rated("warning", "That container does not run. Others are not affected.", when=is_a_mistake)
+    ).rated("warning", "That container does not run. Other containers are not affected.", when=is_a_mistake)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -77,12 +91,11 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="gpu-containers-failing",
     severity="error",
-    meaning="An engine or the kubelet reports that a GPU container has lately failed, and no other finding "
-    "accounts for it.",
+    meaning="A GPU container failed recently, and no other finding explains why.",
     breaks="Those containers do not run.",
     sign="`kubectl describe pod`, `docker inspect` or the engine's journal shows the error.",
-    remedy="Give the whole error to `gpunode explain`, and run `gpunode verify` to tell "
-    "the host's faults from the workload's.",
+    remedy="Pass the whole error to `gpunode explain`. Run `gpunode verify` to find out whether the fault "
+    "is in the host or in the workload.",
     needs="host",
     check=check,
 )

@@ -13,25 +13,28 @@ from gpunode.model.toolkit_keys import DRIVER_ROOT, MODE
 from gpunode.rules.containers import helpers
 from gpunode.rules.rule import Fault, Rule
 
-PASS_NODES = "have the device plugin pass the nodes (PASS_DEVICE_SPECS=true)"
-NAME_DEVICES = "ask for GPUs by CDI name, or add `--device` for each /dev/nvidia* node"
-AT_RISK = "The next `systemctl daemon-reload`, which package updates also run, takes their GPUs."
+PASS_NODES = "set PASS_DEVICE_SPECS=true on the device plugin"
+NAME_DEVICES = "add `--device` to the container's options for each /dev/nvidia* device node"
+AT_RISK = (
+    "The next `systemctl daemon-reload` cuts these containers off from their GPUs. Package updates also run "
+    "that command."
+)
 IF_USED = "If that container uses a GPU, every new GPU program in it fails."
 
 
 def _cause_and_prevention(host: HostState, container: GpuContainer) -> tuple[str, str]:
     if container.has_legacy_hook and not container.has_nodes_in_spec:
         return (
-            "The legacy hook grants access without runc or systemd knowing.",
-            "Use the nvidia runtime of toolkit 1.18 or later in `auto` mode, or "
-            f"{PASS_NODES if container.is_pod else NAME_DEVICES}.",
+            "The toolkit's legacy hook granted the access, so runc and systemd have no record of it.",
+            PASS_NODES if container.is_pod else NAME_DEVICES,
         )
     cause = (
-        "systemd was not told of these nodes; runc before 1.1.7 leaves out those with no link in /dev/char."
+        "systemd does not list the GPUs among the container's devices: runc before 1.1.7 omits "
+        "devices that have no link in /dev/char."
     )
     if host.devices and not host.devices.char_steps:
-        return cause, "/dev/char has the links now, so nothing else on the host must change."
-    return cause, "See that /dev/char has their links (dev-char-symlinks-missing), or upgrade runc."
+        return cause, ""
+    return cause, "create the missing links in /dev/char"
 
 
 def _restart(name: str) -> list[Edit]:
@@ -42,32 +45,45 @@ def _restart(name: str) -> list[Edit]:
 
 def _fault(host: HostState, at_risk: set[str], container: GpuContainer) -> Fault | None:
     cause, prevention = _cause_and_prevention(host, container)
-    remedy = f"{prevention} Then {health.restart_advice(container)}."
+    lead_in = f"First {prevention}, and then" if prevention else "The links in /dev/char exist now, so"
+    remedy = f"{lead_in} {health.restart_advice(container)}."
     if refused := health.refused_devices(container):
         is_stale = host.driver and health.staleness(container, host.driver)
         if helpers.never_had_access(host, container) or is_stale:
             return None  # running-container-without-gpu reports these, with their own cause.
         can_restart = health.CONTROL in refused and resident_pods.is_resident(host.snapshot, container)
         needs_gpu = health.surely_needs_gpu(container) or health.manages_gpus(container)
+        if can_restart:
+            remedy = "Restart the container."
+            remedy += f" This can happen again until you {prevention}." if prevention else ""
         return Fault(
-            f"its cgroup refuses {', '.join(refused)}, most likely since a daemon-reload or a "
+            f"has lost access to {', '.join(refused)}, most likely at a `systemctl daemon-reload` or a "
             f"container update. {cause}",
-            f"{prevention} Restart the container." if can_restart else remedy,
+            remedy,
             partial(_restart, container.name) if can_restart else None,
         ).rated("warning", IF_USED, when=not needs_gpu)
     if container.scope in at_risk:
-        evidence = f"the next daemon-reload would cut it off from its GPUs. {cause}"
-        return Fault(evidence, f"Run no daemon-reload for now. {remedy}", severity="warning", breaks=AT_RISK)
+        evidence = f"would lose its GPUs at the next `systemctl daemon-reload`. {cause}"
+        return Fault(
+            evidence,
+            f"{remedy} Until then, do not run `systemctl daemon-reload`.",
+            severity="warning",
+            breaks=AT_RISK,
+        )
     return None
 
 
 def _leave_legacy_mode(host: HostState, toolkit: Toolkit) -> list[Edit]:
     if MODE in host.settings.toolkit_config:
-        raise NoSafeFixError("gpu_toolkit_config asks for legacy mode.")
+        raise NoSafeFixError(
+            "gpu_toolkit_config asks for legacy mode, so gpunode keeps that mode. Remove "
+            "nvidia-container-runtime.mode from gpu_toolkit_config."
+        )
     has_links = host.driver and any(node.state == "link" for node in host.driver.devices.nodes)
     if has_links and toolkit.value(DRIVER_ROOT) in (None, "", "/"):
         raise NoSafeFixError(
-            "Only legacy mode follows the links in /dev. First apply with gpu_device_nodes=node."
+            "gpunode keeps legacy mode, because /dev/nvidia* are symbolic links and only that mode follows "
+            "them. First replace the links with `gpunode apply --data gpu_device_nodes=node`."
         )
     return toolkit_settings.set_values(toolkit, {MODE: "auto"})
 
@@ -90,17 +106,18 @@ def _legacy_hosts(host: HostState, containers: list[GpuContainer]) -> Iterator[F
     for toolkit, engines in exposed.values():
         has_jit_cdi = toolkit.version and toolkit.version >= FIRST_WITH_JIT_CDI
         can_switch = has_jit_cdi and toolkit.value(MODE) == "legacy"
-        first = "Move to toolkit 1.18 or later in `auto` mode"
+        first = "Use toolkit 1.18 or later in `auto` mode"
         if can_switch:
             first = f'Set mode = "auto" in {toolkit.config_path}'
         yield Fault(
-            f"{toolkit.binary} works in legacy mode, and {' and '.join(engines)} uses the systemd "
-            "cgroup driver.",
-            f"{first}. Or {PASS_NODES}; outside Kubernetes, {NAME_DEVICES}.",
+            f"{toolkit.binary} works in legacy mode, which is unsafe with the systemd cgroup driver of "
+            f"{' and '.join(engines)}.",
+            f"{first}, so that new containers get their GPUs through CDI.",
             partial(_leave_legacy_mode, host, toolkit) if can_switch else None,
             severity="warning",
             on_request=True,
-            breaks="A container that gets its GPUs from the hook alone loses them at the next daemon-reload.",
+            breaks="A container that gets its GPUs only from the legacy hook loses them at the next "
+            "`systemctl daemon-reload`.",
         )
 
 
@@ -110,7 +127,7 @@ def check(host: HostState) -> Iterator[Fault]:
     yield from helpers.faults([*containers, *health.cut_off_gpu_managers(host.snapshot)], fault_of)
     yield from _legacy_hosts(host, containers)
     helpers.require_no_gaps(
-        f"the device access of {container.name} cannot be told: {container.access_unknown}"
+        f"the device access of {container.name} cannot be determined: {container.access_unknown}"
         for container in containers
         if container.access_unknown
     )
@@ -119,15 +136,18 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="gpu-lost-on-cgroup-update",
     severity="error",
-    meaning="A `systemctl daemon-reload` or a container update rewrites a container's device rules, "
-    "and drops the access to GPUs that runc or systemd never knew of.",
-    breaks="Programs that have the GPU open carry on, but every new one in the container fails.",
-    sign="It worked at first. `cat /dev/nvidiactl` in the container says `Operation not permitted`, while "
-    "`nvidia-smi` works on the host and in a new container.",
-    remedy="Get the devices into the container's spec: CDI, the nvidia runtime of toolkit 1.18 or later, "
-    "`--device`, or the device plugin's PASS_DEVICE_SPECS. Then restart the containers that were hit.",
-    avoid="`SystemdCgroup = false` for the nvidia handler alone, which makes pods crash under a "
-    "systemd kubelet, and `no-cgroups = true`, which takes the access from the start.",
+    meaning="Containers have lost, or can lose, their GPUs at a `systemctl daemon-reload` or a container "
+    "update.",
+    breaks="Programs that already have the GPU open keep running, but every new GPU program in the "
+    "container fails.",
+    sign="The container worked at first. Now `cat /dev/nvidiactl` in it says `Operation not permitted`, "
+    "while `nvidia-smi` works on the host and in a new container.",
+    remedy="A reload or an update drops the device access that runc or systemd has no record of. Put the "
+    "devices into the container's spec in one of these ways: CDI, toolkit 1.18 or later in `auto` "
+    "mode, `--device`, or PASS_DEVICE_SPECS=true on the device plugin. With runc before 1.1.7, also "
+    "create the links in /dev/char or upgrade runc. Then restart the affected containers.",
+    avoid="`SystemdCgroup = false` for the nvidia runtime alone, which makes pods crash if the kubelet uses "
+    "systemd, and `no-cgroups = true`, which denies the access from the start.",
     symptoms=(
         "Failed to initialize NVML: Unknown Error",
         "cuda driver library failed to get device context 800",

@@ -14,14 +14,14 @@ from gpunode.rules.rule import Fault, NotCheckedError
 
 def containers(host: HostState) -> list[GpuContainer]:
     if host.snapshot.gpu_containers is None:
-        raise NotCheckedError("the snapshot does not cover the insides of running containers")
+        raise NotCheckedError("the snapshot has no data from inside the running containers")
     return container_health.examined(host.snapshot)
 
 
 def faults(
     containers: Iterable[GpuContainer], fault_of: Callable[[GpuContainer], Fault | None]
 ) -> Iterator[Fault]:
-    """Yield each distinct fault once, with the names of the containers that share it."""
+    """Yield each distinct fault once, with the containers that share it as the subject of its evidence."""
     sharing: dict[Fault, list[str]] = {}
     for container in containers:
         if fault := fault_of(container):
@@ -29,7 +29,8 @@ def faults(
     for fault, alike in sharing.items():
         names = ", ".join(alike)
         remedy = container_health.with_pod_name(fault.remedy, names)
-        yield dataclasses.replace(fault, evidence=f"{names}: {fault.evidence}", remedy=remedy)
+        subject = "Each of the containers" if len(alike) > 1 else "Container"
+        yield dataclasses.replace(fault, evidence=f"{subject} {names} {fault.evidence}", remedy=remedy)
 
 
 def require_no_gaps(gaps: Iterable[str]) -> None:

@@ -10,51 +10,60 @@ from gpunode.rules.containers import helpers
 from gpunode.rules.rule import Fault, Rule
 
 GRANTS = {
-    "kubelet": "granted a GPU by the kubelet",
-    "docker": "started with --gpus",
-    "cdi": "given a GPU by CDI name",
-    "volume-mounts": "given a GPU by volume mount",
-    "devices": "given a GPU's device node",
+    "kubelet": "was granted a GPU by the kubelet",
+    "docker": "was started with --gpus",
+    "cdi": "was given a GPU by CDI name",
+    "volume-mounts": "was given a GPU by volume mount",
+    "devices": "was given a GPU's device node",
     "variable": "names a GPU in NVIDIA_VISIBLE_DEVICES",
-    "": "given GPUs by the toolkit",
+    "": "was given GPUs by the toolkit",
 }
 ACCEPT_KEYS = {
     "volume-mounts": "accept-nvidia-visible-devices-as-volume-mounts is true",
-    "kubelet": "the two accept-nvidia-visible-devices keys suit the device plugin's deviceListStrategy",
+    "kubelet": "the two accept-nvidia-visible-devices keys match deviceListStrategy in the device plugin",
 }
 
 
 def _without_toolkit(host: HostState, container: GpuContainer) -> tuple[str, str]:
-    cause = "It runs under a plain runtime such as runc, which adds nothing of NVIDIA's."
+    cause = "It runs under a plain runtime such as runc, which adds no NVIDIA devices or libraries."
     if container.engine == "podman":
-        remedy = "Make it again with `--device nvidia.com/gpu=all` in place of `--gpus`, paths and variables."
+        remedy = "Recreate the container with `--device nvidia.com/gpu=all` as its only request for GPUs."
         return cause, remedy
     if not container.is_pod:
-        return cause, "Make it again under the nvidia runtime: with Docker, `--runtime=nvidia` or `--gpus`."
+        return cause, "Recreate the container under the nvidia runtime (in Docker, `--runtime=nvidia`)."
     restart = health.restart_advice(container)
     owners = [engine for engine in host.engines if container.id in engine.workload_ids]
     if any(engine.live and runs_toolkit_by_default(engine.live) for engine in owners):
-        remedy = f"nvidia is the default runtime now, so {restart}. It must not name another RuntimeClass."
+        remedy = (
+            "The default runtime is nvidia now. Check that the pod names no other RuntimeClass, and then "
+            f"{restart}."
+        )
         return cause, remedy
+    if container.grant != "kubelet" or container.handler or host.settings.default_runtime is False:
+        return cause, f"Set `runtimeClassName: nvidia` in the pod's spec, and then {restart}."
     return cause, (
-        "Give the pod `runtimeClassName: nvidia`, or apply with gpu_default_runtime=true. If the device "
-        f"plugin uses CDI, turn CDI on in the engine instead. Then {restart}."
+        "Make nvidia the default runtime with `gpunode apply --data gpu_default_runtime=true`, and then "
+        f"{restart}."
     )
 
 
 def _cause_and_remedy(host: HostState, container: GpuContainer) -> tuple[str, str]:
     restart = health.restart_advice(container)
     if not container.toolkit and container.libraries:
-        return "The CDI spec that served it lacked them.", f"Fix any finding about CDI, then {restart}."
+        return (
+            "The CDI spec did not list these devices when the container started.",
+            f"Fix any finding about CDI, then {restart}.",
+        )
     if not container.toolkit:
         return _without_toolkit(host, container)
     if container.libraries:
-        cause = "The toolkit found no such node when it started."
+        cause = "The toolkit did not find these device nodes when the container started."
         return cause, f"Fix any finding about /dev, then {restart}."
     check = ACCEPT_KEYS.get(container.grant, "accept-nvidia-visible-devices-envvar-when-unprivileged is true")
     return (
-        f"It started under {container.toolkit}, which passed over its request or found no driver.",
-        f"Check that in the toolkit's config.toml {check}, and that `root` is the driver's. Then {restart}.",
+        f"It started under {container.toolkit}, which ignored its request or found no driver.",
+        f"In the toolkit's config.toml, check that {check}, and that `root` is the driver's root directory. "
+        f"Then {restart}.",
     )
 
 
@@ -62,26 +71,28 @@ def _fault(host: HostState, driver: Driver, container: GpuContainer) -> Fault | 
     restart = health.restart_advice(container)
     lacking = health.lacking_devices(container, driver)
     if health.lacks_libraries(container):
-        lacking = [*lacking, "libcuda or NVML"]
+        lacking = [*lacking, "the driver's libraries"]
     refused = health.refused_devices(container)
     if lacking:
-        problem = "it has no " + ", no ".join(lacking)
+        *others, last = ("the GPU's device node" if name == "/dev/nvidiaN" else name for name in lacking)
+        problem = f"it lacks {', '.join(others)} and {last}" if others else f"it lacks {last}"
         cause, remedy = _cause_and_remedy(host, container)
     elif problem := health.staleness(container, driver):
-        cause = "The driver was loaded anew under it."
+        cause = "The driver was reloaded after the container started."
         remedy = f"Fix any finding about CDI or /dev, then {restart}."
     elif refused and container.only_mounts_nodes and not container.toolkit:
-        problem, cause = f"its cgroup refuses {', '.join(refused)}", "A mount of a node grants no access."
-        request = "a limit on nvidia.com/gpu" if container.is_pod else "`--gpus` or `--device`"
-        remedy = f"Make it again with {request} in place of the mounts."
+        problem, cause = (
+            f"its cgroup denies access to {', '.join(refused)}",
+            "Mounting a device node does not grant access to it.",
+        )
+        request = "a limit on nvidia.com/gpu" if container.is_pod else "`--device`"
+        remedy = f"Recreate the container with {request} instead of the mounts."
     elif refused and helpers.never_had_access(host, container):
-        problem = f"its cgroup refuses {', '.join(refused)}"
-        cause = "With no-cgroups = true, the hook grants none."
+        problem = f"its cgroup denies access to {', '.join(refused)}"
+        cause = "With no-cgroups = true, the toolkit's legacy hook grants no access."
         remedy = f"Set no-cgroups to false in the toolkit's config.toml, then {restart}."
     else:
         return None
-    if container.grant == "kubelet":
-        remedy += " `gpunode cluster pods TARGET` lists who holds each GPU and its memory."
     evidence = f"{GRANTS[container.grant]}, but {problem}. {cause}"
     breaks = "If that container uses a GPU, its programs fail or fall back to the CPU."
     return Fault(evidence, remedy).rated("warning", breaks, when=not health.surely_needs_gpu(container))
@@ -102,14 +113,16 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="running-container-without-gpu",
     severity="error",
-    meaning="A running container was granted a GPU, but lacks its device nodes or the driver's libraries, or "
-    "keeps those of an earlier driver.",
-    breaks="It looks healthy while its GPU stays idle: programs in it fail, or fall back to the CPU.",
+    meaning="A running container was granted a GPU, but its device nodes or driver libraries are missing, "
+    "stale or inaccessible.",
+    breaks="The container looks healthy, but its programs fail or fall back to the CPU.",
     sign="`ls /dev/nvidia*` or `nvidia-smi` fails in the container, while `nvidia-smi` works on the host.",
-    remedy="Fix the cause that the finding names, then make the container again: it keeps what it "
-    "started with.",
-    avoid="Making it privileged, or installing a driver in its image. The first hands it every GPU, and the "
-    "second breaks at the host's next driver update.",
+    remedy="Fix the cause that the finding names, and then recreate the container, because it keeps the "
+    "devices and libraries that it started with. For a pod under runc, set `runtimeClassName: "
+    "nvidia` or gpu_default_runtime=true; if the device plugin uses CDI, turn on CDI in the engine "
+    "instead. `gpunode cluster pods` lists the pods that hold each GPU, and their GPU memory.",
+    avoid="Making the container privileged, which gives it every GPU, or installing a driver in its image, "
+    "which breaks at the next driver update on the host.",
     symptoms=(
         '"nvidia-smi": executable file not found in $PATH',
         "libcuda.so.1: cannot open shared object file",

@@ -12,11 +12,12 @@ def check(host: HostState) -> Iterator[Fault]:
             # The CDI modes bring every library that the host has.
             is_filtered = container.has_legacy_hook and not container.asks_for_video
             yield Fault(
-                f"{container.name}: its command names an NVIDIA video codec, but it has no "
-                "libnvidia-encode or libnvcuvid.",
-                "Make it again with NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
+                f"Container {container.name} has neither libnvidia-encode nor libnvcuvid, but its command "
+                "names an NVIDIA video codec.",
+                "Recreate the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
                 if is_filtered
-                else "Install the driver's encode and decode libraries on the host, then make it again.",
+                else "Install the driver's encode and decode libraries on the host, and then recreate the "
+                "container.",
             )
 
 
@@ -25,7 +26,7 @@ RULE = Rule(
     severity="warning",
     meaning="A container uses NVENC or NVDEC, but was not given the driver's video libraries.",
     breaks="Hardware encoding and decoding fail, while `nvidia-smi` and CUDA work.",
-    sign="`ldconfig -p | grep libnvidia-encode` finds it on the host and not in the container.",
+    sign="`ldconfig -p | grep libnvidia-encode` finds the library on the host, but not in the container.",
     remedy="Add `video` to the container's NVIDIA_DRIVER_CAPABILITIES. If the host lacks the libraries too, "
     "install them there.",
     avoid="Installing or copying the libraries into the image: they must match the host's driver exactly.",

@@ -10,31 +10,28 @@ def check(host: HostState) -> Iterator[Fault]:
     devices = require_devices(host)
     if blocked := [node.path for node in devices.found.nodes if node.state == "foreign"]:
         yield Fault(
-            f"{', '.join(blocked)}: a file or directory stands where a device should.",
-            "A bind mount of a missing node leaves that behind. Remove it and run again.",
+            f"A file or directory has taken the place of the device node at {', '.join(blocked)}. A bind "
+            "mount of a missing device node can cause this.",
+            f"Remove {', '.join(blocked)}, and then run `gpunode apply`.",
         )
     steps, root = devices.node_steps(uvm=False), devices.found.root
     if not steps:
         return
     links = {node.path for node in devices.found.nodes if node.state == "link"}
     only_links = all(step.path in links for step in steps)
-    evidence = "/dev has only links for " if only_links else "/dev has no usable "
+    evidence = "/dev has only symbolic links for " if only_links else "/dev has no usable "
     evidence += ", ".join(step.path.removeprefix("/dev/") for step in steps)
-    remedy = "Link them into /dev." if devices.use_links else "Make real nodes."
+    remedy = "Link the device nodes into /dev" if devices.use_links else "Create real device nodes"
     if root and not devices.use_links and host.settings.device_nodes == "auto":
-        remedy = f"Make real nodes, since {devices.link_rejecter} would reject links."
+        remedy = f"Create real device nodes ({devices.link_rejecter} would reject links)"
     if root:
-        evidence += f"; the driver's own are in {root}/dev"
-        remedy += (
-            " The lasting fix is to tell the device plugin where the nodes are: with GPU Operator 24.6 or "
-            f"later, set hostPaths.driverInstallDir={root}; with an older one, add "
-            f"{{name: NVIDIA_DRIVER_ROOT, value: {root}}} to devicePlugin.env."
-        )
+        evidence += f". The driver's device nodes are in {root}/dev"
+    remedy += ", and install a service that restores them at each boot." if host.snapshot.systemd else "."
     breaks = None
     if all(step.path == "/dev/nvidia-modeset" for step in steps):
-        breaks = "Graphics and Vulkan programs may fail. CUDA programs do not need that node."
+        breaks = "Graphics and Vulkan programs may fail. CUDA programs do not need /dev/nvidia-modeset."
     elif only_links:
-        breaks = "A runtime that takes no link for a device fails to start GPU pods."
+        breaks = "GPU containers fail to start under a runtime that does not accept a link as a device."
     severity: Severity | None = "warning" if breaks else None
     yield Fault(evidence + ".", remedy, partial(devices.make, steps), severity, breaks=breaks)
 
@@ -42,13 +39,16 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="device-nodes-missing",
     severity="error",
-    meaning="The driver is loaded, but `/dev` lacks its nodes or has stale ones. With a driver container "
-    "they exist only under its root.",
-    breaks="Pods that are handed `/dev/nvidia*` fail to start.",
+    meaning="The driver is loaded, but its device nodes in `/dev` are missing or stale.",
+    breaks="Containers that are given `/dev/nvidia*` fail to start.",
     sign="`ls -l /dev/nvidiactl /dev/nvidia0` fails, while `/proc/driver/nvidia/version` exists. A driver "
-    "container has them in `/run/nvidia/driver/dev`.",
-    remedy="Create the nodes, or link them from the driver's root, and have that repeated at each boot.",
-    avoid="Making them once by hand: `/dev` is emptied at each boot.",
+    "container keeps its device nodes in `/run/nvidia/driver/dev`.",
+    remedy="Create the device nodes, or link them from the driver's root, and repeat that at each boot. "
+    "With a driver container, the lasting fix is to tell the device plugin where the driver's root "
+    "is, usually /run/nvidia/driver. With GPU Operator 24.6 or later, set "
+    "`hostPaths.driverInstallDir` to that directory. With an older release, set `NVIDIA_DRIVER_ROOT` "
+    "to it in `devicePlugin.env`.",
+    avoid="Creating the device nodes once by hand: `/dev` is emptied at each boot.",
     symptoms=(
         "/dev/nvidia*not a device node",
         "stat /dev/nvidia*: no such file or directory",

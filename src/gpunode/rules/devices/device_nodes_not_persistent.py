@@ -18,22 +18,26 @@ def check(host: HostState) -> Iterator[Fault]:
             breaks="Nothing fails, but the timer wakes the host for no reason.",
         )
     elif devices.is_installed and devices.keep():
-        evidence = "gpunode's device node units are stopped or out of date."
-        yield Fault(evidence, "Bring them up to date.", devices.keep)
+        evidence = (
+            "The systemd units with which gpunode restores the device nodes are stopped or out of date."
+        )
+        yield Fault(evidence, "Update and start the units.", devices.keep)
     elif any(node.state == "link" and node.source for node in devices.found.nodes) and devices.keep():
-        evidence = f"The links into {devices.found.root}/dev will be gone after a reboot."
-        yield Fault(evidence, "Install the units that bring them back.", devices.keep)
+        evidence = f"The links from /dev to {devices.found.root}/dev will be gone after a reboot."
+        yield Fault(
+            evidence, "Install a script and systemd units that restore the links at each boot.", devices.keep
+        )
 
 
 RULE = Rule(
     id="device-nodes-not-persistent",
     severity="warning",
-    meaning="The nodes in `/dev` are right now, but nothing would bring them back after a reboot or a "
-    "driver restart.",
-    breaks="GPU pods will fail to start after the next reboot or driver restart.",
+    meaning="The device nodes in `/dev` are correct, but what restores them after a reboot or a driver "
+    "restart is missing or out of date.",
+    breaks="GPU containers will fail to start after the next reboot or driver restart.",
     sign="`ls -l /dev/nvidiactl` shows a link, and `systemctl is-enabled gpunode-devices` fails. The "
     "error comes back after each reboot.",
-    remedy="Install the units that bring the nodes back.",
+    remedy="Install the systemd units that restore the device nodes.",
     avoid="A line in `rc.local`, which runs before a driver container has made the nodes.",
     symptoms=("lstat /dev/nvidiactl: no such file or directory",),
     hints=("reboot",),

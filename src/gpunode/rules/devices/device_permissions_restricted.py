@@ -12,7 +12,7 @@ from gpunode.rules.toolkit.helpers import HookUse, hook_uses
 
 USER = ("nvidia-container-cli", "user")
 READ_WRITE = 0o6
-HOOK_FAILS = "A container that gets its GPUs from the legacy hook does not start."
+HOOK_FAILS = "A container that gets its GPUs from the toolkit's legacy hook does not start."
 
 
 def _may_open(user: str, node: ClosedNode) -> bool:
@@ -32,9 +32,15 @@ def _state(host: HostState, node: ClosedNode) -> str:
 
 def _fix(host: HostState, use: HookUse, wanted: str, closed: list[ClosedNode]) -> list[Edit]:
     if USER in host.settings.toolkit_config:
-        raise NoSafeFixError(f"gpu_toolkit_config sets {'.'.join(USER)}; change it there.")
+        raise NoSafeFixError(
+            f"gpu_toolkit_config sets {'.'.join(USER)}, so gpunode keeps that value. Change it to "
+            f'"{wanted}" in gpu_toolkit_config.'
+        )
     if not all(_may_open(wanted, node) for node in closed):
-        raise NoSafeFixError("No one user and group may open all of the nodes; see `ls -l /dev/nvidia*`.")
+        raise NoSafeFixError(
+            "gpunode cannot choose a user for the hook, because no single user and group may open all the "
+            "device nodes. Compare their owners and modes with `ls -l /dev/nvidia*`."
+        )
     return toolkit_settings.set_values(use.toolkit, {USER: wanted})
 
 
@@ -45,8 +51,10 @@ def _shut_out(host: HostState, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
     if node := next((closed for closed in kernel.closed_nodes if not _may_open(user, closed)), None):
         wanted = f"root:{node.group}" if node.group else f"0:{node.gid}"
         yield Fault(
-            f"{_state(host, node)} The legacy hook opens it as {user}, and {use.why}.",
-            f'Set {".".join(USER)} = "{wanted}". Give containers that do not run as root group {node.gid}.',
+            f"The toolkit's legacy hook runs as {user}, and may not open {node.path}. {_state(host, node)} "
+            f"This matters because {use.why}.",
+            f'Set {".".join(USER)} to "{wanted}" in {use.toolkit.config_path}. Containers that do not run '
+            f"as root also need group {node.gid}.",
             partial(_fix, host, use, wanted, kernel.closed_nodes),
             on_request=bool(chosen) or not use.is_certain,
         ).rated("warning", HOOK_FAILS, when=not use.is_certain)
@@ -55,9 +63,9 @@ def _shut_out(host: HostState, kernel: Kernel, use: HookUse) -> Iterator[Fault]:
 def check(host: HostState) -> Iterator[Fault]:
     for text in nvml_errors.errors_among(host, nvml_errors.NO_PERMISSION):
         yield Fault(
-            f"Even root may not use the GPUs. {text}",
-            "Look at `ls -lZ /dev/nvidia*`, for denials in the audit log, and for a "
-            "device cgroup around this host.",
+            f"Even root has no permission to use the GPUs. {text}",
+            "Find what denies the access: check `ls -lZ /dev/nvidia*`, the audit log, and any device cgroup "
+            "that this host runs in.",
         )
     kernel = kernel_of(host)
     for use in hook_uses(host) if kernel.closed_nodes else []:
@@ -67,12 +75,12 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="device-permissions-restricted",
     severity="error",
-    meaning="The GPUs' device nodes are closed to the user that must open them.",
-    breaks="The toolkit's legacy hook, which runs as nobody, cannot start NVML, so no GPU container starts.",
+    meaning="The user that must open the NVIDIA device nodes has no permission to do so.",
+    breaks="The toolkit cannot start NVML, so no GPU container starts.",
     sign="`ls -l /dev/nvidiactl` shows `crw-rw----`, and `DeviceFileMode` in "
     "/proc/driver/nvidia/params is not 438.",
-    remedy="Set `nvidia-container-cli.user` to `root:` and the nodes' group, and give "
-    "that group to containers that do not run as root.",
+    remedy="Set `nvidia-container-cli.user` to `root:GROUP`, where GROUP owns the device nodes. Add that "
+    "group to containers that do not run as root.",
     avoid="`chmod 666`, which undoes a deliberate policy and does not last, and privileged containers.",
     symptoms=(
         "nvml error: insufficient permissions",
@@ -82,7 +90,7 @@ RULE = Rule(
     ),
     vague_symptoms=("Insufficient Permissions",),
     hints=("crw-rw---- 1 root video", "vglusers", "NVreg_DeviceFileMode", "*suse"),
-    fixed="the toolkit's user, but not the policy",
+    fixed="the toolkit's user, but not the permissions",
     check=check,
     needs="driver",
     in_kind_nodes=False,

@@ -22,7 +22,7 @@ DENIAL = re.compile(
 GPU_LABEL = "xserver_misc_device_t"
 RECENT_SECONDS = 24 * 3600
 FOR_ALL_USERS, FOR_UNPRIVILEGED = 2, 1
-LONG_AGO = "The last denial is old. If that container runs again, it may not open the GPUs."
+LONG_AGO = "The last denial is over a day old. If that container runs again, SELinux may deny it the GPUs."
 
 
 def _lower_hardening(kernel: Kernel, current: Tunable) -> list[Edit]:
@@ -42,23 +42,25 @@ def _selinux(host: HostState, kernel: Kernel) -> Iterator[Fault]:
     ]
     if not denials:
         if log is None or log.error:
-            raise NotCheckedError("SELinux is enforced, and the log of its denials was not read")
+            raise NotCheckedError("SELinux is enforcing, and the log of its denials was not read")
         return
     last, age = denials[-1]
     is_narrow = GPU_DEVICES in booleans and all(found["label"] == GPU_LABEL for found, _ in denials)
     boolean = GPU_DEVICES if is_narrow else ALL_DEVICES
-    evidence = f"SELinux has denied a container /dev/{last['device']}, which is labelled {last['label']}"
+    evidence = (
+        f"SELinux denied a container access to /dev/{last['device']}, which is labelled {last['label']}"
+    )
     if boolean in booleans:
-        reach = "the GPUs' nodes" if is_narrow else "any device that it is given"
+        reach = "the GPU device nodes" if is_narrow else "any device that it is given"
         fault = Fault(
-            f"{evidence}, and {boolean} is off.",
+            f"{evidence}. The boolean {boolean} is off.",
             f"Run `setsebool -P {boolean} 1`. Every container may then use {reach}.",
             lambda: [SetKernelValue(BOOLEANS + boolean, "0", "1")],
             on_request=True,
         )
     else:
         remedy = f"Install or upgrade container-selinux, then run `setsebool -P {boolean} 1`."
-        fault = Fault(f"{evidence}, and the policy has no {boolean}.", remedy)
+        fault = Fault(f"{evidence}. The policy has no boolean {boolean}.", remedy)
     yield fault.rated("warning", LONG_AGO, when=age >= RECENT_SECONDS)
 
 
@@ -72,10 +74,9 @@ def _bpf_hardening(host: HostState, kernel: Kernel) -> Iterator[Fault]:
     if use := max(uses, key=lambda use: use.is_certain, default=None):
         place = f" ({hardening.set_by[-1].path})" if hardening.set_by else ""
         yield Fault(
-            f"{JIT_HARDEN} is {hardening.value}{place}, under which the legacy hook cannot edit a "
-            f"container's device filter, and {use.why}.",
-            "Move to CDI, which needs no such edit. Or lower the value to 1, which hardens only the programs "
-            "of unprivileged users.",
+            f"{JIT_HARDEN} is {hardening.value}{place}, so the toolkit's legacy hook cannot edit a "
+            f"container's device filter. This matters because {use.why}.",
+            f"Lower {JIT_HARDEN} to 1. The kernel then hardens only the BPF programs of unprivileged users.",
             partial(_lower_hardening, kernel, hardening),
             on_request=True,
         ).rated("warning", HOOK_FAILS, when=not use.is_certain)
@@ -89,9 +90,8 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="security-policy-blocks-devices",
     severity="error",
-    meaning="SELinux denies containers the GPUs' nodes, or BPF hardening keeps the "
-    "toolkit from granting them.",
-    breaks="GPU containers do not start, or start and may not open the GPUs.",
+    meaning="SELinux or BPF hardening blocks containers from using the GPU device nodes.",
+    breaks="GPU containers do not start, or start without permission to open the GPUs.",
     sign="`ausearch -m avc -ts boot | grep nvidia` shows denials, or `sysctl "
     "net.core.bpf_jit_harden` shows 2.",
     remedy=f"Turn on the SELinux boolean `{GPU_DEVICES}`, or the wider `{ALL_DEVICES}`. Under BPF hardening, "

@@ -12,15 +12,15 @@ from gpunode.rules.rule import Fault, Rule
 def _not_offered(host: HostState) -> Fault:
     """Return a warning that nvidia-uvm is not loaded. Host CUDA and the legacy hook load it on demand."""
     kernel, fix = host.snapshot.kernel, None
-    evidence = "The driver offers no /dev/nvidia-uvm: its nvidia-uvm module is not loaded."
+    evidence = "/dev/nvidia-uvm is missing, because the nvidia-uvm module is not loaded."
     remedy = "Run `nvidia-modprobe -u -c=0`, and list nvidia-uvm in /etc/modules-load.d."
     if kernel and (sign := module_loading.driver_container(host)):
-        remedy = f"Restart the driver container, which loads it: {sign}."
+        remedy = f"Restart the driver container, which should load nvidia-uvm ({sign})."
     elif kernel and (blocker := cannot_load(kernel) or banned(kernel, UVM) or not_built(host, kernel, UVM)):
         evidence, remedy = f"{evidence} {blocker.evidence}", blocker.remedy
     elif kernel and host.driver and not host.driver.nvml.errors():
         fix = partial(module_loading.load, host, kernel)
-    breaks = "CUDA cannot start in a container until something on the host has made that node."
+    breaks = "CUDA cannot start in a container until a program on the host has created /dev/nvidia-uvm."
     return Fault(evidence, remedy, fix, "warning", breaks=breaks)
 
 
@@ -35,8 +35,10 @@ def check(host: HostState) -> Iterator[Fault]:
     if devices is None:
         return
     if steps := devices.node_steps(uvm=True):
-        evidence = f"Missing or stale: {', '.join(step.path for step in steps)}."
-        yield Fault(evidence, "Make the nodes, now and after each boot.", partial(devices.make, steps))
+        evidence = f"/dev has no usable {', '.join(step.path.removeprefix('/dev/') for step in steps)}."
+        yield Fault(
+            evidence, "Create the device nodes, now and after each boot.", partial(devices.make, steps)
+        )
     elif not any(node.path == "/dev/nvidia-uvm" for node in devices.found.nodes) and not _does_without(host):
         yield _not_offered(host)
 
@@ -45,9 +47,12 @@ RULE = Rule(
     id="uvm-device-nodes-missing",
     severity="error",
     meaning="`/dev/nvidia-uvm` is missing or stale, so CUDA fails while `nvidia-smi` passes.",
-    breaks="CUDA cannot start in containers, and one that names the node is not created.",
-    sign="`ls -l /dev/nvidia-uvm` finds nothing, or another major than `grep uvm /proc/devices`.",
-    remedy="Load nvidia-uvm and make its nodes, now and at each boot. Then recreate the GPU containers.",
+    breaks="CUDA cannot start in containers, and a container that asks for /dev/nvidia-uvm cannot be "
+    "created.",
+    sign="`ls -l /dev/nvidia-uvm` finds nothing, or shows a different major number from `grep uvm "
+    "/proc/devices`.",
+    remedy="Load nvidia-uvm and create its device nodes, now and at each boot. Then recreate the GPU "
+    "containers.",
     avoid="Reinstalling the driver, which helps until the next boot, and `mknod` with a fixed major, which "
     "changes whenever the module loads.",
     symptoms=(

@@ -9,11 +9,14 @@ from gpunode.rules.driver import gpu_health, nvml_errors, xids
 from gpunode.rules.rule import Fault, NotCheckedError
 
 REMEDY = (
-    "Look for NVRM and Xid lines in `journalctl -k`, and run nvidia-bug-report.sh. "
-    "Then drain the node and power-cycle it; replace the card if this recurs."
+    "Save the NVRM and Xid lines from `journalctl -k` and run `nvidia-bug-report.sh`. Then drain and "
+    "power-cycle the host. If the fault returns, replace the card."
 )
-SLOW_START = " With many GPUs and no nvidia-persistenced, `time nvidia-smi` may show that it is only slow."
-STILL_WORKS = "Nothing yet, though jobs on the card may have failed, and may again."
+SLOW_START = (
+    " Before that, run `time nvidia-smi`: with many GPUs and no nvidia-persistenced, the driver may only be "
+    "slow."
+)
+STILL_WORKS = "Nothing fails now, but jobs on the card may have failed, and may fail again."
 # NVML's recovery actions, each with whether the card is out of use until then.
 ACTIONS = {
     1: ("a reset", True),
@@ -93,10 +96,11 @@ def lost(host: HostState) -> Iterator[Fault]:
     # The queries run in turn, so one that hangs leaves the rest unanswered too.
     if any(error.is_silence for _, health in gpu_health.of(host) for error in health.errors.values()):
         yield Fault(
-            "NVML lists the GPUs, but did not answer all the queries of their health in time.",
-            "Look for NVRM and Xid lines in `journalctl -k`, and at how long `nvidia-smi -q` takes.",
+            "NVML lists the GPUs, but did not answer all the health queries in time.",
+            "Look for NVRM and Xid lines in `journalctl -k`.",
             severity="warning",
-            breaks="Perhaps nothing on a busy host; but a card whose firmware hangs looks the same.",
+            breaks="Nothing, if the host is only busy. But a card with hung firmware behaves in the same "
+            "way.",
         )
 
 
@@ -118,7 +122,7 @@ def missing_from_nvml(host: HostState) -> Iterator[Fault]:
     if unplaced:
         lacking, slots = len(missing) + len(gone) - unplaced, ", ".join(missing + gone)
         evidence = f"NVML does not list {lacking} of the GPUs at {slots}."
-        breaks = "Nothing while gpu_count leaves those GPUs out. No job can use them."
+        breaks = "No job can use those GPUs. gpu_count does not count them, so nothing else fails."
         yield Fault(evidence, REMEDY).rated("warning", breaks, when=is_accepted)
         return
     for slot in missing + gone:
@@ -126,11 +130,13 @@ def missing_from_nvml(host: HostState) -> Iterator[Fault]:
         line = _last_line(host, slot, FAILED_START)
         where = "has gone from the PCI bus" if slot in gone else "is on the PCI bus"
         yield Fault(
-            f"The GPU at {slot} {where}, and does not answer in NVML, which lists {len(driver.nvml.gpus)}."
-            + (said or (line and f' The kernel logged "{line}".')),
+            f"The GPU at {slot} {where}, and does not answer in NVML. The GPU count in NVML is "
+            f"{len(driver.nvml.gpus)}." + (said or (line and f' The kernel logged "{line}".')),
             REMEDY,
         ).rated(
-            "warning", "Nothing while gpu_count leaves this GPU out. No job can use it.", when=is_accepted
+            "warning",
+            "No job can use this GPU. gpu_count does not count it, so nothing else fails.",
+            when=is_accepted,
         )
 
 
@@ -139,7 +145,7 @@ def awaiting_recovery(host: HostState) -> Iterator[Fault]:
         if action := health.recovery_action:
             need, is_out_of_use = ACTIONS.get(action, (f"recovery action {action}", False))
             own = _kernel_says(_xids_at(host, health.address))
-            drain = f"Drain the node: the GPU needs {need}."
+            drain = f"Drain the node, because the GPU needs {need}."
             yield Fault(
                 f"The driver says that {gpu_health.in_full(gpu)} needs {need}.{own}",
                 gpu_health.reset_advice(gpu) if action in RESETS else drain,
@@ -158,8 +164,8 @@ def with_recent_xids(host: HostState) -> Iterator[Fault]:
             yield Fault(
                 f"{gpu_health.in_full(gpu)} had {'; '.join(map(str, recent))}. "
                 + (f"Now {cuda_failure}." if is_cause else "It answers now."),
-                f"Unless it has been reset since: {gpu_health.reset_advice(gpu)} "
-                "If this recurs, run nvidia-bug-report.sh and have the card looked at.",
+                f"{gpu_health.reset_advice(gpu)} Skip this if the GPU has been reset since the error. If "
+                "the error returns, send the output of `nvidia-bug-report.sh` to the vendor.",
             ).rated("warning", STILL_WORKS, when=not is_cause)
     log = host.snapshot.kernel_log
     if log is None or log.error:

@@ -5,24 +5,24 @@ from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 WRONG_LIBRARY = (
-    "Programs must get the libcuda of driver {version}, and get {library}. Find the other copy in "
-    "`ldconfig -p | grep libcuda`, take its directory out of /etc/ld.so.conf.d, and run `ldconfig`."
+    "Programs load {library} instead of the libcuda of driver {version}. Find that copy with "
+    "`ldconfig -p | grep libcuda`, remove its directory from /etc/ld.so.conf.d, and run `ldconfig`."
 )
 REMEDIES = {
     2: "Look at the host's free memory, and for NVRM lines in `journalctl -k`.",
     34: WRONG_LIBRARY,
     214: "Drain the node, and reset the GPU that `nvidia-smi -q -d ECC` shows errors for.",
     cuda.NOT_READY: (
-        "The GPUs wait for their NVLink fabric: look at Fabric in `nvidia-smi -q`. In a virtual machine with "
-        "no NVSwitch, Fabric Manager is the hypervisor's job. Under confidential computing, the GPUs "
-        "wait for attestation to mark them ready."
+        "Look at Fabric in `nvidia-smi -q`, because the GPUs are waiting for their NVLink fabric. In a "
+        "virtual machine with no NVSwitch, Fabric Manager must run on the hypervisor. Under confidential "
+        "computing, the GPUs wait until attestation marks them ready."
     ),
     803: WRONG_LIBRARY,
     804: WRONG_LIBRARY,
 }
 OTHERWISE = (
-    "Look for NVRM and nvidia-uvm lines in `journalctl -k`. Once nothing uses the GPUs, reload the module "
-    "with `rmmod nvidia_uvm && modprobe nvidia_uvm`; if that does not help, drain the node and reboot it."
+    "When nothing uses the GPUs, reload the module with `rmmod nvidia_uvm && modprobe nvidia_uvm`. If CUDA "
+    "still fails, look for NVRM and nvidia-uvm lines in `journalctl -k`, and then drain and reboot."
 )
 
 
@@ -30,7 +30,7 @@ def check(host: HostState) -> Iterator[Fault]:
     driver = host.driver
     answer = driver.nvml.cuda if driver else None
     if driver is None or answer is None:
-        raise NotCheckedError("only doctor, verify and snapshot start CUDA")
+        raise NotCheckedError("only the commands doctor, verify and snapshot test CUDA")
     if answer.skipped:
         raise NotCheckedError(answer.skipped)
     if cuda.lacks_a_mig_instance(answer, driver):
@@ -39,7 +39,7 @@ def check(host: HostState) -> Iterator[Fault]:
         library = f", with {answer.library}" if answer.library else ""
         remedy = REMEDIES.get(answer.code or 0, OTHERWISE)
         yield Fault(
-            f"NVML answers, but on the host {failure}{library}.",
+            f"CUDA does not start on the host, although NVML answers: {failure}{library}.",
             remedy.format(version=driver.module_version, library=answer.library),
         )
 
@@ -50,11 +50,11 @@ RULE = Rule(
     meaning="CUDA does not start on the host, though NVML does, for a reason that no other rule names.",
     breaks="Every CUDA program fails, while `nvidia-smi` and the device plugin look healthy.",
     sign="On the host, `python3 -c \"import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))\"` prints "
-    "an error's number, not 0.",
-    remedy="For 803 and 804, remove the libcuda that shadows the driver's. For 802, look at the NVLink "
-    "fabric. For 999, reload nvidia_uvm while the GPUs are idle, or reboot.",
-    avoid="Reinstalling the CUDA toolkit or the framework: cuInit belongs to the driver, and a toolkit's "
-    "packages may bring a second one.",
+    "an error code instead of 0.",
+    remedy="For errors 803 and 804, remove the libcuda that hides the driver's libcuda. For 802, look at "
+    "the NVLink fabric. For 999, reload nvidia_uvm while the GPUs are idle, or drain and reboot.",
+    avoid="Reinstalling the CUDA toolkit or the framework: cuInit belongs to the driver, and the CUDA "
+    "packages may install a second driver.",
     symptoms=("CUDA driver is a stub library",),
     vague_symptoms=(
         "failed call to cuInit",

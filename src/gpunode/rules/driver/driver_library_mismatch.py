@@ -7,7 +7,8 @@ from gpunode.rules.driver.kernel_facts import library_version
 from gpunode.rules.rule import Fault, Rule
 
 UNKNOWN = (
-    "If `modinfo -F version nvidia` matches the library, drain and reboot. If not, repair the packages first."
+    "Compare `modinfo -F version nvidia` with the library's version. If they match, drain and reboot. If "
+    "they differ, repair the driver packages first."
 )
 AFTERWARDS = "Keep the driver's packages out of unattended upgrades."
 
@@ -30,13 +31,13 @@ def _remedy(kernel: Kernel, library: str) -> str:
     newest = kernel.builds[-1].release
     if newest not in fitting:
         return (
-            f"A reboot helps only into {fitting[-1]}: the newest kernel, {newest}, lacks module {library}. "
-            "Install it for that kernel, and only then drain and reboot."
+            f"Install module {library} for the newest kernel, {newest}, and only then drain and reboot. "
+            f"Until then, a reboot helps only if it starts {fitting[-1]}."
         )
     into = "" if newest == kernel.release else f" into {newest}"
     return (
-        f"A reboot will help: drain, and reboot{into}. If the old version comes back, it is in the "
-        f"initramfs; rebuild that. {AFTERWARDS}"
+        f"A reboot will help: drain the node, and reboot{into}. If the old version comes back, rebuild the "
+        f"initramfs, which still holds it. {AFTERWARDS}"
     )
 
 
@@ -47,10 +48,13 @@ def check(host: HostState) -> Iterator[Fault]:
     differs = library and driver.module_version not in ("", library)
     if not errors and not (differs and driver.nvml.skipped):
         return
-    versions = f"The loaded module is {driver.module_version}; the library is {driver.library}."
-    evidence = " ".join([*errors[:1], versions])
+    versions = (
+        f"The loaded kernel module is version {driver.module_version}, which does not match the library "
+        f"{driver.library}."
+    )
+    evidence = " ".join([versions, *errors[:1]])
     if driver.library_roots:
-        yield Fault(evidence, "Drain the GPU workloads and restart the driver container, or reboot.")
+        yield Fault(evidence, "Drain the GPU workloads, and then restart the driver container.")
     elif kernel and kernel.builds and differs:
         yield Fault(evidence + _on_disk(kernel), _remedy(kernel, library))
     else:
@@ -60,11 +64,11 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="driver-library-mismatch",
     severity="error",
-    meaning="The driver's libraries are of another version than the loaded kernel module, most often after "
+    meaning="The driver's libraries and the loaded kernel module have different versions, most often after "
     "an upgrade.",
     breaks="Running jobs carry on, but no new GPU process or container starts.",
-    sign="`nvidia-smi` fails on the host too, and `cat /proc/driver/nvidia/version` differs from the name "
-    "that libnvidia-ml.so.1 leads to.",
+    sign="`nvidia-smi` fails on the host too, and `cat /proc/driver/nvidia/version` shows a different "
+    "version from the name of the file that libnvidia-ml.so.1 links to.",
     remedy=UNKNOWN,
     avoid="Rebooting before the module on disk matches, which stops the running jobs and fixes nothing; "
     "forcing the module out; and linking one library version to another's name.",

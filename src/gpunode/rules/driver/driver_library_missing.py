@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.model.host_state import HostState
-from gpunode.rules.driver import nvml_errors
+from gpunode.rules.driver import module_loading, nvml_errors
 from gpunode.rules.rule import Fault, Rule
 
 
@@ -14,19 +14,21 @@ def check(host: HostState) -> Iterator[Fault]:
     for text in evidence:
         yield Fault(
             text,
-            f"Install the driver's libraries at the module's version, {driver.module_version}, or wait for "
-            "the driver container. If they are in an unusual directory, list it in /etc/ld.so.conf.d and "
-            "run `ldconfig`.",
+            f"Wait until the driver container has installed the libraries of {driver.module_version}."
+            if module_loading.driver_container(host) and not driver.library
+            else f"Install the driver's libraries at version {driver.module_version}, to match the loaded "
+            "module.",
         )
 
 
 RULE = Rule(
     id="driver-library-missing",
     severity="error",
-    meaning="The kernel module is loaded, but NVML's library is absent or does not load.",
+    meaning="The kernel module is loaded, but the NVML library is missing or does not load.",
     breaks="The toolkit and the device plugin cannot find the GPUs, so no GPU container starts.",
     sign="`ldconfig -p | grep libnvidia-ml` shows nothing on the host, and /run/nvidia/driver is empty.",
-    remedy="Install the driver's libraries at the loaded module's version.",
+    remedy="Install the driver's libraries at the version of the loaded module, or wait for the driver "
+    "container. If they are in an unusual directory, list it in /etc/ld.so.conf.d and run `ldconfig`.",
     avoid="Pointing at the CUDA toolkit's stub of the library, or copying one into the "
     "image: neither matches the module.",
     symptoms=(

@@ -10,7 +10,7 @@ from gpunode.rules.driver import gpu_health
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 
 READ_LOG = f"Read `journalctl -u {SERVICE}` and /var/log/fabricmanager.log."
-NVLINK_5 = "On B200 and later, it needs nvlsm and the modules mlx5_ib and ib_umad."
+NVLINK_5 = "On B200 and later, Fabric Manager needs nvlsm and the modules mlx5_ib and ib_umad."
 AT_NEXT_BOOT = "Nothing now, but CUDA may fail with error 802 after the next boot or GPU reset."
 WITHOUT_NVLINK = "Jobs that span GPUs may fail, or run without NVLink."
 INSTALL = {
@@ -24,9 +24,9 @@ def _install(host: HostState, version: str) -> str:
     commands = [command for path, command in INSTALL.items() if host.snapshot.program(path).executable]
     how = f" with `{commands[0].format(version=version)}`" if commands else ""
     return (
-        f"Install Fabric Manager {version}{how}; older branches name the package "
-        f"nvidia-fabricmanager-{version.partition('.')[0]} or nvidia-fabric-manager. Pin it with the driver, "
-        f"and run `systemctl enable --now {SERVICE}`."
+        f"Install Fabric Manager {version}{how}, pin it with the driver, and run `systemctl enable --now "
+        f"{SERVICE}`. In older driver branches, the package is "
+        f"nvidia-fabricmanager-{version.partition('.')[0]} or nvidia-fabric-manager."
     )
 
 
@@ -45,8 +45,8 @@ def _failed_registrations(host: HostState) -> Iterator[Fault]:
     if gpus := [gpu for gpu, state in _states(host) if state.has_failed]:
         yield Fault(
             f"CUDA starts, but registration with the fabric has failed on {gpu_health.named(gpus)}.",
-            "Look at Fabric in `nvidia-smi -q`, and at Fabric Manager's log; in an NVL72 rack that is on the "
-            "switch trays.",
+            "Look at Fabric in `nvidia-smi -q`, and read the Fabric Manager log. In an NVL72 rack, the log "
+            "is on the switch trays.",
             severity="warning",
             breaks=WITHOUT_NVLINK,
         )
@@ -66,20 +66,23 @@ def _on_host(host: HostState, driver: Driver, found: Fabric, is_broken: bool) ->
     unit, version = host.snapshot.units.get(SERVICE), driver.module_version
     if found.manager_version not in ("", version):
         return Fault(
-            f"Fabric Manager is version {found.manager_version}, and starts only with that very driver, "
-            f"not with {version}.",
+            f"Fabric Manager is version {found.manager_version}, but the driver is {version}. Fabric "
+            "Manager starts only if the two are the same.",
             _install(host, version),
         )
     if unit and unit.active == "activating":
         return Fault(
             f"{SERVICE} is starting.",
-            f"Wait. If it lasts: {READ_LOG}",
+            f"Wait until the service has started. If it does not start, read `journalctl -u {SERVICE}`.",
             severity="warning",
-            breaks="CUDA programs fail with error 802 until it has started.",
+            breaks="CUDA programs fail with error 802 until Fabric Manager has started.",
         )
     if found.manager_runs or (unit and unit.active == "active"):
         if is_broken:
-            return Fault("Fabric Manager runs.", f"Wait if it has just started. {READ_LOG} {NVLINK_5}")
+            return Fault(
+                "Fabric Manager runs, but the fabric is not ready.",
+                f"{READ_LOG} If Fabric Manager has only just started, wait. {NVLINK_5}",
+            )
         if unit and unit.active == "active" and not unit.enabled:
             evidence, remedy = f"{SERVICE} runs, but is not enabled.", f"Run `systemctl enable {SERVICE}`."
             return Fault(evidence, remedy, partial(fabric.enable, unit), "warning", breaks=AT_NEXT_BOOT)
@@ -89,7 +92,7 @@ def _on_host(host: HostState, driver: Driver, found: Fabric, is_broken: bool) ->
     has_failed, start = unit.active == "failed", f"Run `systemctl enable --now {SERVICE}`."
     return Fault(
         f"{SERVICE} {'has failed' if has_failed else 'is stopped'}.",
-        f"{READ_LOG} {NVLINK_5} {start}" if has_failed else start,
+        f"{READ_LOG} {NVLINK_5} Then run `systemctl enable --now {SERVICE}`." if has_failed else start,
         partial(fabric.start, host.snapshot, unit),
         # A start that fails again, or is not needed, would take the run's other fixes down with it.
         on_request=has_failed or not found.manager_version or not found.switches,
@@ -101,16 +104,16 @@ def _fault(host: HostState, driver: Driver, found: Fabric, is_broken: bool) -> F
         if host.operator.in_state("starting") or (found.manager_runs and not is_broken):
             return None
         return Fault(
-            f"The driver container's Fabric Manager {'runs' if found.manager_runs else 'does not run'}.",
-            f"Read the driver pod's log and {driver.container_root}/var/log/fabricmanager.log. {NVLINK_5} "
-            "Then drain the node and delete the pod. Do not install one on the host.",
+            f"Fabric Manager {'runs' if found.manager_runs else 'does not run'} in the driver container.",
+            f"Read the log of the driver pod and {driver.container_root}/var/log/fabricmanager.log. "
+            f"{NVLINK_5} Then drain the node and delete the pod. Do not install Fabric Manager on the host.",
         )
     if found.switches or SERVICE in host.snapshot.units:
         return _on_host(host, driver, found, is_broken)
     return Fault(
         "This host has no Fabric Manager, and its driver shows no NVSwitch.",
-        f"On an HGX or DGX board: {_install(host, driver.module_version)} {NVLINK_5} In a virtual machine "
-        "or an NVL72 rack, it runs on the hypervisor or the switch trays: look there.",
+        "In a virtual machine or an NVL72 rack, check Fabric Manager on the hypervisor or the switch trays. "
+        f"An HGX or DGX board needs it on this host. {_install(host, driver.module_version)} {NVLINK_5}",
     ).rated("warning", WITHOUT_NVLINK, when=not cuda.failure(driver.nvml.cuda, driver))
 
 
@@ -130,7 +133,7 @@ def check(host: HostState) -> Iterator[Fault]:
     has_fabric = found.switches or signs or found.manager_runs
     if has_fabric and not is_served_elsewhere and (fault := _fault(host, driver, found, bool(signs))):
         switches = [f"NVSwitches on this host: {found.switches}."] if found.switches else []
-        fault = replace(fault, evidence=" ".join([*switches, fault.evidence, *signs]))
+        fault = replace(fault, evidence=" ".join([fault.evidence, *signs, *switches]))
         if is_working and not fault.severity:
             differs = found.manager_version not in ("", driver.module_version)
             severity: Severity | None = None if differs and not driver.container_root else "warning"
@@ -151,8 +154,8 @@ RULE = Rule(
     sign="`nvidia-smi -q | grep -A2 Fabric` stays In Progress, or /proc/driver/nvidia-nvswitch/devices has "
     "entries and `systemctl status nvidia-fabricmanager` is not active.",
     remedy="Install the driver's exact version of Fabric Manager, pin it with the driver, and enable it.",
-    avoid="Installing it where there is no NVSwitch, where it can only fail. Restarting it under running "
-    "jobs, which can end them.",
+    avoid="Installing Fabric Manager on a host with no NVSwitch, where it can only fail, or restarting it "
+    "under running jobs, which can end them.",
     symptoms=(
         "system not yet initialized",
         "cudaErrorSystemNotReady",
@@ -170,7 +173,7 @@ RULE = Rule(
         "nvidia-cuda-validator*Init:CrashLoopBackOff",
     ),
     hints=("NVSwitch", "HGX"),
-    fixed="where the host's own is stopped or not enabled; on request if it has failed or CUDA works",
+    fixed="if the host's Fabric Manager is stopped or not enabled; on request if it has failed or CUDA works",
     check=check,
     needs="nvml",
     in_kind_nodes=False,

@@ -11,20 +11,23 @@ def check(host: HostState) -> Iterator[Fault]:
     found, wanted = len(host.driver.nvml.gpus), host.settings.count
     if found != wanted and (wanted is not None or not found):
         expected = "" if wanted is None else f"gpu_count is {wanted}, but "
+        gpus = "GPU" if found == 1 else "GPUs"
         aside = "".join(f"; {text}" for text in card_faults.set_aside(host))
         yield Fault(
-            f"{expected}NVML finds {found}; the PCI bus has {len(host.driver.pci_gpus)}{aside}.",
-            "Look for NVRM lines in `journalctl -k` and for cards bound to vfio-pci, or correct gpu_count.",
+            f"{expected}NVML finds {found} {gpus}. The PCI bus has {len(host.driver.pci_gpus)}{aside}.",
+            "Check which driver has each card with `lspci -k -d 10de:`. If the cards are as you intend, set "
+            f"gpu_count={found}.",
         )
 
 
 RULE = Rule(
     id="gpu-count-mismatch",
     severity="error",
-    meaning="NVML finds another number of GPUs than `gpu_count`, or none at all.",
-    breaks="The host offers other GPUs than its workloads count on.",
+    meaning="NVML finds no GPU, or a different number of GPUs from `gpu_count`.",
+    breaks="The host does not have the number of GPUs that its workloads expect.",
     sign="`nvidia-smi -L` lists fewer cards than `lspci -k -d 10de:`, which shows the driver of each.",
-    remedy="Give the missing cards back to the nvidia driver, or correct `gpu_count`.",
+    remedy="Look for NVRM lines in `journalctl -k`, and for cards bound to vfio-pci. Bind the missing cards "
+    "to the nvidia driver, or correct `gpu_count`.",
     avoid="Unbinding a card from vfio-pci without looking: a virtual machine may be using it.",
     symptoms=("No devices were found",),
     check=check,

@@ -20,7 +20,7 @@ def check(host: HostState) -> Iterator[Fault]:
         raise NotCheckedError("under WSL 2 the GPUs belong to Windows, and are not on this PCI bus")
     elif reasons := host.reasons_to_expect_gpus():
         yield Fault(
-            f"Lost GPU: none is on the PCI bus, though {' and '.join(reasons)}.",
+            f"No GPU is on the PCI bus, although {' and '.join(reasons)}.",
             card_faults.REMEDY + " If this host should have no GPU, set gpu_count=0.",
         )
 
@@ -34,8 +34,8 @@ RULE = Rule(
     "`journalctl -k | grep NVRM` has an Xid or RmInitAdapter line.",
     remedy="Drain the node, run nvidia-bug-report.sh, and reset the GPU or power-cycle the machine. "
     "Replace the card if it recurs.",
-    avoid="Editing the runtime's or the toolkit's configuration, as for the Unknown Error that only "
-    "containers get: the restarts stop the jobs on the good cards too.",
+    avoid="Editing the config of the runtime or the toolkit, as you would if only containers got the "
+    "Unknown Error. The restarts stop the jobs on the good cards too.",
     symptoms=(
         "fallen off the bus",
         "GPU is lost",

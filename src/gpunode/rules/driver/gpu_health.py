@@ -17,7 +17,9 @@ def require_answers(host: HostState, *queries: str) -> None:
         if gpu.error:
             raise NotCheckedError(f"GPU {gpu.index} does not answer")
         if gpu.health is None:
-            raise NotCheckedError("NVML crashed over the GPUs' health, or an older gpunode took the snapshot")
+            raise NotCheckedError(
+                "NVML crashed during the health queries, or an older gpunode took the snapshot"
+            )
         for query in queries:
             if error := gpu.health.errors.get(query):
                 about = query.replace("_", " ")
@@ -36,4 +38,4 @@ def in_full(gpu: Gpu) -> str:
 
 
 def reset_advice(gpu: Gpu) -> str:
-    return f"Drain the node, then run `nvidia-smi --gpu-reset -i {gpu.index}`, or reboot."
+    return f"Drain the node, and then reset the GPU with `nvidia-smi --gpu-reset -i {gpu.index}`."

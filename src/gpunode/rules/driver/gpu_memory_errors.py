@@ -22,7 +22,8 @@ def check(host: HostState) -> Iterator[Fault]:
                 evidence,
                 "Take the card out of use, run nvidia-bug-report.sh, and ask the vendor to replace it.",
                 severity="error",
-                breaks="Bad memory stays in use, so jobs on the card will fail again; no reset fixes it.",
+                breaks="The bad memory stays in use, so jobs on the card will fail again. A reset does not "
+                "fix it.",
             )
         elif any(signs.values()):
             yield Fault(evidence, gpu_health.reset_advice(gpu))
@@ -32,8 +33,8 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="gpu-memory-errors",
     severity="warning",
-    meaning="A GPU has had uncorrectable ECC errors, or has memory that is yet to be taken out of use.",
-    breaks="The job that met the error has failed, and later ones may until the GPU is reset.",
+    meaning="A GPU has had uncorrectable ECC errors, or has bad memory that is still in use.",
+    breaks="The job that hit the error has failed, and later jobs may fail until the GPU is reset.",
     sign="`nvidia-smi -q -d ECC,ROW_REMAPPER,PAGE_RETIREMENT` shows volatile uncorrectable errors, "
     "or Yes for Pending or Remapping Failure Occurred.",
     remedy="Drain the node and reset the GPU. After a remapping failure, have the card replaced.",

@@ -10,19 +10,22 @@ from gpunode.rules.driver.module_blockers import blockers
 from gpunode.rules.rule import Fault, Rule
 
 REMEDY = (
-    "Wait if a driver container is starting. Otherwise run `modprobe nvidia`; if that fails, look at "
-    "`dkms status`, for nouveau in `lsmod`, and at `mokutil --sb-state`."
+    "Run `modprobe nvidia`, unless a driver container is starting. If that fails, check `dkms status` and "
+    "`mokutil --sb-state`, and look for nouveau in `lsmod`."
 )
 
 
 def _given_to_virtual_machines(host: HostState, kernel: Kernel) -> Fault:
-    owners = ", ".join(f"{card} to {owner}" for card, owner in kernel.card_owners.items())
-    evidence = f"Every GPU is set aside for virtual machines: {owners}."
+    owners = ", ".join(f"{card} is bound to {owner}" for card, owner in kernel.card_owners.items())
+    evidence = f"Every GPU is reserved for virtual machines: {owners}."
     remedy = (
-        "If containers should have one, stop its virtual machine and take the card off that driver's list."
+        "If containers need a GPU, stop the virtual machine that uses the card, and remove the card from "
+        "the device list of that driver."
     )
     if host.settings.count:
-        return Fault(f"{evidence} But gpu_count is {host.settings.count}.", f"{remedy} Or set gpu_count=0.")
+        return Fault(
+            f"{evidence} But gpu_count is {host.settings.count}.", f"{remedy} Otherwise, set gpu_count=0."
+        )
     return Fault(evidence, remedy, severity="advice", breaks="Nothing, unless containers should have a GPU.")
 
 
@@ -30,15 +33,15 @@ def _why_maybe_deliberate(host: HostState, kernel: Kernel) -> str:
     """Return a sign that the module was unloaded on purpose, or "" if there is none."""
     # People unload the driver to upgrade it, to reset a card, or to give a card to a virtual machine.
     if last_logged(host, r"NVRM: loading NVIDIA"):
-        return "It was loaded earlier in this boot, so someone has unloaded it."
+        return "The module was loaded earlier in this boot, so someone has unloaded it."
     if kernel.has_control_node:
-        return "/dev/nvidiactl is left, so someone may have unloaded it."
+        return "/dev/nvidiactl still exists, so someone may have unloaded the module."
     log = host.snapshot.kernel_log
     if log is None or log.error or log.reaches_back is not None:
-        return "The kernel's log does not reach back to the boot, so someone may have unloaded it."
+        return "The kernel log does not reach back to the boot, so someone may have unloaded the module."
     if kernel.cards_for_virtual_machines:
         cards = ", ".join(kernel.cards_for_virtual_machines)
-        return f"Virtual machines have {cards}, and may be meant to get the rest."
+        return f"Virtual machines use {cards}, and the other GPUs may be meant for them too."
     return ""
 
 
@@ -46,15 +49,17 @@ def _cause(host: HostState, kernel: Kernel, not_loaded: str) -> Fault:
     if DRIVER in host.operator.parts:
         return Fault(
             f"{not_loaded} The GPU Operator's driver pod should load it.",
-            "Get the engine and the kubelet running, so that the pod can start. Load no module by hand.",
+            "Get the engine and the kubelet running, so that the driver pod can start. Do not load the "
+            "module by hand.",
         )
     if found := blockers(host, kernel):
         evidence = " ".join([not_loaded, *(blocker.evidence for blocker in found)])
         return Fault(evidence, " Also: ".join(blocker.remedy for blocker in found))
     caution = _why_maybe_deliberate(host, kernel)
+    is_built = f"The module is built for {kernel.release}, and nothing seems to block it."
     return Fault(
-        f"{not_loaded} It is built for {kernel.release}, and nothing is seen in its way. {caution}".strip(),
-        ("If nobody is at work on the driver, run" if caution else "Run") + " `modprobe nvidia`.",
+        f"{not_loaded} {is_built} {caution}".strip(),
+        ("If nobody is working on the driver, run" if caution else "Run") + " `modprobe nvidia`.",
         partial(module_loading.load, host, kernel),
         on_request=bool(caution),
     )
@@ -76,14 +81,14 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="kernel-module-not-loaded",
     severity="error",
-    meaning="There is a GPU, but the nvidia kernel module is not running.",
+    meaning="The host has a GPU, but the nvidia kernel module is not loaded.",
     breaks="Nothing can use the GPUs, on the host or in a container.",
-    sign="`cat /proc/driver/nvidia/version` finds no file. `lspci -k -d 10de:` shows who has the card, and "
-    "`modinfo nvidia` whether the module is built.",
+    sign="`cat /proc/driver/nvidia/version` finds no file. `lspci -k -d 10de:` shows which driver has the "
+    "card, and `modinfo nvidia` shows whether the module is built.",
     remedy="Load the module if it is there. Otherwise build it for this kernel, blacklist "
     "nouveau, or sign it with an enrolled key, as the evidence says.",
-    avoid="Purging `*nvidia*`, which takes the container toolkit too; turning Secure Boot "
-    "off as a first step; and taking a card from vfio-pci, which crashes the virtual machine that has it.",
+    avoid="Purging `*nvidia*`, which removes the container toolkit too; turning Secure Boot off as a first "
+    "step; and unbinding a card from vfio-pci, which crashes the virtual machine that uses it.",
     symptoms=(
         "nvml error: driver not loaded",
         "Failed to initialize NVML: Driver Not Loaded",

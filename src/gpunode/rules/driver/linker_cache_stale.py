@@ -21,7 +21,8 @@ def check(host: HostState) -> Iterator[Fault]:
         is_fatal = any(use.is_certain for use in hook_uses(host))
         breaks = "GPU containers do not start, because the toolkit's hook does not find NVML."
         yield Fault(
-            f"{LINKER_CACHE} does not lead to {NVML_LIBRARY}, although {driver.library} is installed.",
+            f"{LINKER_CACHE} has no working entry for {NVML_LIBRARY}, although {driver.library} is "
+            "installed.",
             "Run `ldconfig`, and recreate the GPU containers.",
         ).rated("error", breaks, when=is_fatal)
     elif gone := sorted(path for path, exists in cache.items() if not exists):
@@ -33,12 +34,12 @@ RULE = Rule(
     id="linker-cache-stale",
     severity="warning",
     meaning="The host's linker cache lacks NVML, or lists files of a driver that was removed.",
-    breaks="The toolkit's legacy hook takes its libraries from that cache, so containers "
-    "lack them or do not start.",
+    breaks="Containers lack driver libraries or do not start, because the toolkit's legacy hook finds the "
+    "libraries through the linker cache.",
     sign="`ldconfig -p | grep -e libnvidia -e libcuda` on the host lacks libnvidia-ml.so.1, or names files "
     "that do not exist.",
-    remedy="Run `ldconfig` on the host. It changes which libraries every program loads, "
-    "so apply leaves it to you.",
+    remedy="Run `ldconfig` on the host. gpunode does not run it, because it changes which libraries every "
+    "program loads.",
     avoid="Making empty files or links under the missing names, which puts a broken "
     "library in every container.",
     symptoms=(

@@ -40,19 +40,22 @@ def _other_driver(kernel: Kernel) -> Fault | None:
     if not owners:
         return None
     names, ban = " and ".join(sorted(set(owners.values()))), kernel.ban_of("nouveau")
-    evidence, first = f"{names} owns {', '.join(owners)}.", f"Blacklist {names} in /etc/modprobe.d, rebuild"
+    evidence, first = (
+        f"The {names} driver has claimed {', '.join(owners)}.",
+        f"Blacklist {names} in /etc/modprobe.d, rebuild",
+    )
     if ban and names == "nouveau" and not ban.is_heeded:
         evidence += (
-            f" modprobe ignores `{ban.line}` in {ban.place}: quotes, a carriage return, a byte-order mark "
-            "or a touching comment count as part of a word."
+            f" modprobe ignores `{ban.line}` in {ban.place}, because it reads quotes, a carriage return, a "
+            "byte-order mark or a comment with no space before it as part of a word."
         )
-        first = "Write that line plainly, with a Unix line end, rebuild"
+        first = "Retype that line with no extra characters and a Unix line ending, rebuild"
     elif ban and names == "nouveau":
         evidence += (
-            f" It was loaded although {ban.place} has `{ban.line}`, most likely by an older initramfs."
+            f" nouveau was loaded although {ban.place} has `{ban.line}`, most likely by an older initramfs."
         )
         first = "Rebuild"
-    return Fault(evidence, f"{first} the initramfs{_how(kernel, INITRAMFS)}, drain and reboot.")
+    return Fault(evidence, f"{first} the initramfs{_how(kernel, INITRAMFS)}, and then drain and reboot.")
 
 
 def not_built(host: HostState, kernel: Kernel, module: str) -> Fault | None:
@@ -67,10 +70,10 @@ def not_built(host: HostState, kernel: Kernel, module: str) -> Fault | None:
     if not (others or kernel.dkms or (host.driver and host.driver.library)):
         return Fault(
             "No NVIDIA driver is installed: there is no module, DKMS source or library.",
-            f"Install the driver{_how(kernel, DRIVERS)} from a repository that has it, or the GPU Operator. "
-            "If a driver container is starting, wait for it.",
+            f"Install the driver{_how(kernel, DRIVERS)}, unless a driver container or the GPU Operator is "
+            "about to provide it.",
         )
-    evidence = f"{module} is not built for the running kernel, {kernel.release}"
+    evidence = f"The {module} module is not built for the running kernel, {kernel.release}"
     evidence += f", only for {', '.join(others)}." if others else "."
     remedy = f"Install the driver's module package for {kernel.release}."
     if kernel.dkms:
@@ -81,7 +84,7 @@ def not_built(host: HostState, kernel: Kernel, module: str) -> Fault | None:
         remedy += "".join(f" A build has failed: read {source.log}." for source in kernel.dkms if source.log)
     if others and others[-1] == kernel.builds[-1].release:
         to_stay = remedy[0].lower() + remedy[1:]
-        remedy = f"Drain and reboot into {others[-1]}. To stay on this kernel: {to_stay}"
+        remedy = f"Drain and reboot into {others[-1]}. If you must stay on this kernel, {to_stay}"
     return Fault(evidence, remedy)
 
 
@@ -89,9 +92,9 @@ def banned(kernel: Kernel, module: str) -> Fault | None:
     if not (ban := kernel.ban_of(module)):
         return None
     return Fault(
-        f"{module} is blacklisted: {ban.place} has `{ban.line}`.",
-        "If that is no longer meant, take it out, and run again."
-        + ("" if ban.place.startswith("/") else " That takes a reboot."),
+        f"The {module} module is blacklisted: {ban.place} has `{ban.line}`.",
+        "If the module should load, remove that entry, and then run gpunode again."
+        + ("" if ban.place.startswith("/") else " The removal takes effect only after a reboot."),
     )
 
 
@@ -100,12 +103,13 @@ def cannot_load(kernel: Kernel) -> Fault | None:
     if kernel.is_in_lxc:
         return Fault(
             "This is an LXC container, which shares its host's kernel.",
-            "Load the module on that host, pass its device nodes in, and restart the container.",
+            "Load the module on the LXC host, pass the NVIDIA device nodes to this container, and restart "
+            "the container.",
         )
     if kernel.loads_no_modules:
         return Fault(
             "kernel.modules_disabled is 1, so no module loads until the next boot.",
-            "List nvidia and nvidia-uvm in /etc/modules-load.d, drain and reboot.",
+            "List nvidia and nvidia-uvm in /etc/modules-load.d, and then drain and reboot.",
         )
     return None
 
@@ -118,12 +122,12 @@ def _signature(host: HostState, kernel: Kernel) -> Fault | None:
     if not line and not (is_unsigned and kernel.demands_signatures):
         return None
     policy = "Secure Boot is on" if kernel.secure_boot else "The kernel demands signed modules"
-    proof = f"the kernel has refused a module: `{line}`" if line else "this one is not signed"
+    proof = f"the kernel has refused a module: `{line}`" if line else "the nvidia module is not signed"
     return Fault(
         f"{policy}, and {proof}.",
-        "Install your distribution's signed module, or sign this one and enrol the key "
-        "(`mokutil --import`; the next boot asks for it at the console). If that is done, "
-        "run `modprobe nvidia`.",
+        "Install the signed nvidia module of your distribution, and then run `modprobe nvidia`. If there is "
+        "none, sign the module and enrol the key with `mokutil --import`; the next boot asks you to confirm "
+        "at the console.",
     )
 
 
@@ -131,14 +135,14 @@ def _failed_attempt(host: HostState) -> Fault | None:
     if line := last_logged(host, REFUSED_BUILD):
         return Fault(
             f"The module on disk does not fit this kernel: `{line}`.",
-            "Build or install it again for this kernel, then run `modprobe nvidia`.",
+            "Rebuild or reinstall the module for this kernel, and then run `modprobe nvidia`.",
         )
     if not (line := last_logged(host, REFUSED_CARD)):
         return None
     return Fault(
-        f"The module was tried, and gave up: `{line}`.",
-        "Read the NVRM lines in `journalctl -k`. If they say that the card is not "
-        "supported, install a driver series, open or proprietary, that has it. Then run `modprobe nvidia`.",
+        f"An earlier attempt to load the module failed: `{line}`.",
+        "Read the NVRM lines in `journalctl -k`. If they say that the card is not supported, install an "
+        "open or proprietary driver series that supports it. Then run `modprobe nvidia`.",
     )
 
 
@@ -148,8 +152,8 @@ def _unfit_libraries(host: HostState, kernel: Kernel) -> Fault | None:
         return None
     libraries = f"the libraries are {wanted}" if wanted else "libnvidia-ml.so.1 is not installed"
     return Fault(
-        f"The module on disk is {on_disk or 'there'}, but {libraries}.",
-        "Install the module and the libraries at one version, and run again.",
+        f"The module on disk is {on_disk or 'present'}, but {libraries}.",
+        "Install the module and the libraries at the same version, and then run gpunode again.",
     )
 
 

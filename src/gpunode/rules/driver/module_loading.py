@@ -30,7 +30,10 @@ def load(host: HostState, kernel: Kernel) -> list[Edit]:
     """Return the edits that load nvidia and nvidia-uvm, now and at each boot."""
     assert host.driver
     if sign := driver_container(host):
-        raise NoSafeFixError(f"A driver container loads its own modules, and {sign}.")
+        raise NoSafeFixError(
+            f"gpunode does not load the module, because a driver container should: {sign}. Check that the "
+            "driver container is running, and read its log."
+        )
     has_uvm = bool(kernel.build and UVM in kernel.build.files) and not kernel.ban_of(UVM)
     edits: list[Edit] = [] if host.driver.loaded else [LoadModule(NVIDIA)]
     if has_uvm:
@@ -40,6 +43,6 @@ def load(host: HostState, kernel: Kernel) -> list[Edit]:
     if not kernel.cards_for_virtual_machines and not kernel.ban_of(NVIDIA):
         edits.append(SetBlock(BOOT_FILE, "nvidia\nnvidia-uvm\n" if has_uvm else "nvidia\n"))
     links = ", and their links in /dev/char," if host.char_links.reason else ""
-    edits.append(Notice(f"Each module's nodes in /dev{links} are made once it is loaded."))
+    edits.append(Notice(f"The device nodes in /dev{links} are created once each module is loaded."))
     devices = DeviceSetup(host.snapshot, host.settings, host.toolkits, host.driver.devices, host.char_links)
     return [*edits, *devices.keep()]

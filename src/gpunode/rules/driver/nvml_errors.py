@@ -17,7 +17,7 @@ EXPLAINED = NO_PERMISSION + DRIVER_NOT_LOADED + LIBRARY_NOT_FOUND + VERSION_MISM
 def errors_on_host(host: HostState) -> Iterator[tuple[int | None, str]]:
     for what, error in host.driver.nvml.errors() if host.driver else []:
         code = "" if error.code is None else f" (error {error.code})"
-        yield error.code, f"{what}: {error.text.rstrip('.')}{code}."
+        yield error.code, f"{what} reports an error: {error.text.rstrip('.')}{code}."
 
 
 def errors_among(host: HostState, codes: tuple[int | None, ...]) -> list[str]:

@@ -20,7 +20,8 @@ RULE = Rule(
     breaks="The toolkit and the device plugin use NVML too, so no new container gets a GPU.",
     sign="`nvidia-smi` fails on the host itself, not only in a container.",
     remedy="Look up the error's number in nvml.h, and look for NVRM lines in `journalctl -k`.",
-    avoid="Restarting the container runtime: the fault is below it, and running pods may lose their GPUs.",
+    avoid="Restarting the container engine: the fault is in the driver, and running pods may lose their "
+    "GPUs.",
     vague_symptoms=("Failed to initialize NVML", "nvml error", "nvml init failed"),
     check=check,
     needs="host",

@@ -10,19 +10,20 @@ def check(host: HostState) -> Iterator[Fault]:
         return
     if host.operator.serves_devices or all(node.state in ("node", "link") for node in driver.devices.nodes):
         yield Fault(
-            f"NVML could not be asked: {driver.nvml.skipped}.",
-            "If nodes are missing, look for `ModifyDeviceFiles: 0` in /proc/driver/nvidia/params, which "
-            "forbids making them. If the probe did not run, install Python's whole standard library.",
+            f"gpunode could not query NVML: {driver.nvml.skipped}.",
+            "If device nodes are missing, look for `ModifyDeviceFiles: 0` in /proc/driver/nvidia/params, "
+            "which forbids creating them. If the NVML probe did not run, install the full Python standard "
+            "library.",
         )
 
 
 RULE = Rule(
     id="nvml-not-checked",
     severity="error",
-    meaning="NVML could not be started, for a reason that no other rule names, so nothing is proved.",
-    breaks="Perhaps nothing, but the GPUs cannot be shown to work, and no change can be checked on them.",
+    meaning="gpunode could not start NVML, for a reason that no other rule names.",
+    breaks="The GPUs may work, but gpunode cannot check them, before or after a change.",
     sign="`ls /dev/nvidia*` lacks a GPU's node, or `python3 -c 'import ctypes'` fails.",
-    remedy="Let the driver make its device nodes, or install Python's whole standard library.",
+    remedy="Let the driver create its device nodes, or install the full Python standard library.",
     check=check,
     needs="host",
     in_kind_nodes=False,

@@ -21,12 +21,19 @@ def _fix(host: HostState) -> list[Edit]:
     """Add a unit that turns persistence on. Changing the daemon's flags would take a reload and restart."""
     snapshot = host.snapshot
     if DAEMON not in snapshot.units:
-        raise NoSafeFixError(f"{DAEMON} is masked or not installed. It comes with the driver's packages.")
+        raise NoSafeFixError(
+            f"gpunode cannot turn persistence mode on, because {DAEMON} is masked or not installed. Unmask "
+            "it, or install it from the driver's packages."
+        )
     if not snapshot.program(NVIDIA_SMI).executable:
-        raise NoSafeFixError(f"{NVIDIA_SMI} is not installed.")
+        raise NoSafeFixError(
+            f"gpunode cannot turn persistence mode on, because {NVIDIA_SMI} is not installed. Install it "
+            "from the driver's packages."
+        )
     if snapshot.file(UNIT_FILE).link or not snapshot.is_absent(UNIT_FILE):
         raise NoSafeFixError(
-            f"{SERVICE} is there already: look at `systemctl status {SERVICE}`, and restart it."
+            f"{SERVICE} should have turned persistence mode on, and is already installed. Read `systemctl "
+            f"status {SERVICE}`, and then restart the service."
         )
     was_off_everywhere = not any(health.persistent for _, health in gpu_health.of(host))
     text = templates.render(
@@ -62,12 +69,16 @@ def check(host: HostState) -> Iterator[Fault]:
             evidence, severity = f"{evidence} The toolkit timed out in a test container.", "error"
             breaks = "GPU containers fail to start, because the toolkit gives up waiting."
         if host.driver.container_root:
-            remedy = "The driver container runs its own nvidia-persistenced: look for it in that pod's log."
+            remedy = (
+                "Look for nvidia-persistenced in the log of the driver container, which is responsible for "
+                "running it."
+            )
             yield Fault(evidence, remedy, severity=severity, breaks=breaks)
         else:
             yield Fault(
                 f"{evidence} {_state_of_daemon(host)}",
-                f"Have {DAEMON} run at every boot, with persistence mode on.",
+                f"Install a service that starts {DAEMON} and turns persistence mode on at every boot. Idle "
+                "GPUs then draw more power, and the module cannot be unloaded.",
                 partial(_fix, host),
                 severity=severity,
                 on_request=True,  # Idle cards then draw more power, and the module cannot be unloaded.
@@ -79,7 +90,7 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="persistence-off-timeout",
     severity="advice",
-    meaning="Persistence mode is off, so the driver sets each idle GPU up afresh for every client.",
+    meaning="Persistence mode is off, so the driver initialises each idle GPU again for every program.",
     breaks="GPU containers start slowly, and on a host with many cards the toolkit can give up waiting.",
     sign="On an idle host `time nvidia-smi` takes seconds, and shows Off under Persistence-M.",
     remedy="Run nvidia-persistenced with persistence mode on. If it still times out, look for NVRM lines "

@@ -31,7 +31,12 @@ def _fix(host: HostState, run: UnfinishedRun, owed: list[str]) -> list[Edit]:
             edits += [edit for edit in engines[unit].activate({}) if not isinstance(edit, Restart)]
             edits.append(Notice(f"{unit} is restarted again only if the interrupted run must be undone."))
         elif unit in owed:
-            raise NoSafeFixError(f"This run cannot restart {unit}, so the restart stays owed.")
+            step = "Run gpunode on the running host."
+            if host.snapshot.live:
+                step = f"Run `systemctl restart {unit}`, and then run `gpunode apply`."
+            raise NoSafeFixError(
+                f"The interrupted run still has to restart {unit}, and this run cannot do that. {step}"
+            )
     return edits
 
 
@@ -41,16 +46,21 @@ def check(host: HostState) -> Iterator[Fault]:
         # An error, or a second run with nothing to change would vouch for what may yet be rolled back.
         evidence = "Another gpunode run is changing this host now."
         breaks = "What this run sees may still change, or be rolled back."
-        yield Fault(evidence, "Wait for it, and run again.", severity="error", breaks=breaks)
+        yield Fault(
+            evidence,
+            "Wait until the other run has finished, and then try again.",
+            severity="error",
+            breaks=breaks,
+        )
     elif run := journal.unfinished:
         owed = _owed_restarts(host, run)
         evidence = f"The {'revert' if run.is_revert else 'change'} in {run} did not finish."
         evidence += f" It was changing {', '.join(run.files)}." if run.files else ""
-        evidence += f" It owes a restart of {' and '.join(owed)}." if owed else ""
+        evidence += f" It has not restarted {' and '.join(owed)} yet." if owed else ""
         remedy = (
-            "`gpunode revert` finishes it. An apply goes on from where it stopped."
+            "Continue from where the revert stopped, unless you want to finish it with `gpunode revert`."
             if run.is_revert
-            else "An apply finishes it, or undoes it if that fails. `gpunode revert` undoes it."
+            else "Finish the interrupted change, and roll it back if that fails."
         )
         yield Fault(evidence, remedy, partial(_fix, host, run, owed))
 
@@ -58,11 +68,13 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="apply-interrupted",
     severity="warning",
-    meaning="An earlier run stopped half way, and may still owe a restart.",
-    breaks="The files may say one thing and the running engine another, and gpunode changes nothing else "
-    "meanwhile.",
-    sign="`gpunode plan` names the run, the files that it was changing and the restart that it owes.",
-    remedy="`gpunode apply` finishes it, and `gpunode revert` undoes it. If the run is still at work, wait.",
+    meaning="An earlier run stopped halfway, or is still running.",
+    breaks="The running engine may not match its config files, and gpunode makes no other change until the "
+    "run is finished or reverted.",
+    sign="`gpunode plan` names the run, the files that it was changing and the restart that is still "
+    "pending.",
+    remedy="Finish the run with `gpunode apply`, or undo it with `gpunode revert`. If it is still running, "
+    "wait.",
     avoid="Deleting `/var/lib/gpunode`: it holds the backups that a revert needs.",
     fixed="yes",
     check=check,

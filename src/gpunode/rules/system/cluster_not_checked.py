@@ -9,8 +9,8 @@ def check(host: HostState) -> Iterator[Fault]:
     cluster = host.snapshot.cluster
     if cluster and cluster.error and has_kubelet(host.snapshot):
         yield Fault(
-            f"This host's Node could not be looked up: {cluster.error.rstrip('.')}.",
-            "Check gpu_kubeconfig and gpu_kube_context. Until then, nothing that needs a drain is done.",
+            f"gpunode could not look up the Node of this host: {cluster.error.rstrip('.')}.",
+            "Check that gpu_kubeconfig and gpu_kube_context name the cluster of this host.",
         )
 
 
@@ -18,7 +18,7 @@ RULE = Rule(
     id="cluster-not-checked",
     severity="warning",
     meaning="`gpu_kubeconfig` is set, but its cluster does not answer or has no Node for this host.",
-    breaks="No change that needs a drain is made on this host.",
+    breaks="gpunode makes no change that needs a drain on this host.",
     sign="`kubectl --kubeconfig FILE get nodes` fails, or does not list this host.",
     remedy="Correct `gpu_kubeconfig` and `gpu_kube_context`.",
     avoid="`gpu_drain=false` to get past it: pods are then stopped without eviction.",

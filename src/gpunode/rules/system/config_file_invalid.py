@@ -7,7 +7,10 @@ from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
 def check(host: HostState) -> Iterator[Fault]:
     bad = [error for error in host.file_problems if isinstance(error, BadFileError)]
-    remedy = "Fix the file by hand and run again. Until then, gpunode changes nothing that rests on it."
+    remedy = (
+        "Correct the file by hand, and then run gpunode again. Until then, gpunode changes nothing that "
+        "depends on the file."
+    )
     for evidence in dict.fromkeys(str(error) for error in bad if not isinstance(error, LimitError)):
         yield Fault(evidence, remedy)
     if unread := dict.fromkeys(error.clause for error in bad if isinstance(error, LimitError)):
@@ -17,10 +20,11 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="config-file-invalid",
     severity="error",
-    meaning="A file that an engine or the toolkit reads does not parse. It is left alone.",
-    breaks="What reads the file fails at its next start: the engine, or every container on the toolkit.",
+    meaning="A config file of an engine or of the toolkit is invalid.",
+    breaks="The program that reads the file fails at its next start: the engine, or every container that "
+    "uses the toolkit.",
     sign="`containerd config dump`, `dockerd --validate` or `nvidia-ctk config` fails and names the place.",
-    remedy="Fix that line by hand.",
+    remedy="Correct the file by hand. gpunode does not edit an invalid file.",
     avoid="Replacing the file with a default one, "
     "which loses its registries, data directory and cgroup driver.",
     symptoms=(

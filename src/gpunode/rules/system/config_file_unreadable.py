@@ -8,7 +8,7 @@ from gpunode.rules.rule import Fault, Rule
 def check(host: HostState) -> Iterator[Fault]:
     errors, settings = host.file_problems, host.settings
     for evidence in dict.fromkeys(str(error) for error in errors if isinstance(error, UnreadableFileError)):
-        yield Fault(evidence, "Make it a readable file and run again.")
+        yield Fault(evidence, "Make that path a readable file, and then run gpunode again.")
     has_values = settings.device_list_strategy or settings.toolkit_config or settings.containerd_config
     if settings.default_runtime is not None or has_values:
         for clause in dict.fromkeys(error.clause for error in errors if isinstance(error, LimitError)):
@@ -23,11 +23,11 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="config-file-unreadable",
     severity="error",
-    meaning="A file exists but cannot be read, so what rests on it was not checked.",
-    breaks="The faults that this file could show go unseen.",
+    meaning="A config file exists but cannot be read, so the checks that need it did not run.",
+    breaks="gpunode cannot find faults in this file.",
     sign="`sudo cat FILE` fails, or the run was made without root.",
     remedy="Run with `_sudo`, or make the path a readable file.",
-    avoid="Making it readable to all: an engine's files can hold registry passwords.",
+    avoid="Making the file readable to everyone: an engine's files can hold registry passwords.",
     check=check,
     parts=("toolkit", "runtime"),
 )

@@ -10,14 +10,20 @@ from gpunode.rules.rule import EVERY_PART, Fault, NotCheckedError, Rule
 
 def _fix(host: HostState, cluster: Membership) -> list[Edit]:
     if host.snapshot.journal.at_work:
-        raise NoSafeFixError("The run that is changing this host still needs it.")
+        raise NoSafeFixError(
+            "Another gpunode run is changing this host, and still needs the cordon. Wait until that run has "
+            "finished."
+        )
     if cluster.cordon_is_claimed_until:
         raise NoSafeFixError(
-            f"The run that placed it may be draining until {cluster.cordon_is_claimed_until}. "
-            f"Run again then, or if that run is dead, `kubectl uncordon {cluster.node}`."
+            "The run that cordoned the Node may still be draining it, until "
+            f"{cluster.cordon_is_claimed_until}. Run `gpunode apply` after that time."
         )
     if not host.engines_answer and not host.snapshot.journal.unfinished:
-        raise NoSafeFixError("It stays until the engine answers.")
+        raise NoSafeFixError(
+            "gpunode keeps the cordon while the container engine does not answer. Get the engine running, "
+            "and then run `gpunode apply`."
+        )
     return [Uncordon()]
 
 
@@ -27,16 +33,17 @@ def check(host: HostState) -> Iterator[Fault]:
         raise NotCheckedError("this host's Node could not be looked up")
     if cluster and cluster.has_our_cordon:
         evidence = f"Node {cluster.node} is still cordoned by gpunode."
-        yield Fault(evidence, "Lift the cordon.", partial(_fix, host, cluster))
+        yield Fault(evidence, "Uncordon the Node.", partial(_fix, host, cluster))
 
 
 RULE = Rule(
     id="cordon-left-behind",
     severity="warning",
-    meaning="An earlier run drained this host's Node, and did not get to lift its cordon.",
+    meaning="An earlier run drained the Node of this host, and did not uncordon it.",
     breaks="No new pod is scheduled on this Node.",
     sign="`kubectl get node NAME -o yaml` shows `unschedulable: true` with gpunode's annotation.",
-    remedy="`gpunode apply` lifts it once the engine answers.",
+    remedy="`gpunode apply` uncordons the Node once the engine answers. If you know that the earlier run is "
+    "dead, you can also run `kubectl uncordon NODE`.",
     avoid="`kubectl uncordon` while a run is still changing the host: pods would land on an engine that is "
     "about to restart.",
     fixed="yes",

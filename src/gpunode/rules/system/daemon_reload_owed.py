@@ -9,8 +9,8 @@ from gpunode.rules.rule import Fault, Rule
 def check(host: HostState) -> Iterator[Fault]:
     if host.snapshot.owes_reload:
         yield Fault(
-            "A daemon-reload is owed.",
-            "The first run that finds it safe does it, and so does a reboot.",
+            "systemd has not loaded the unit files that gpunode changed earlier.",
+            "Run `systemctl daemon-reload` once no running container would lose its GPUs.",
             lambda: [ReloadSystemd(), *impact.by_reload(host.snapshot)],
         )
 
@@ -18,12 +18,13 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="daemon-reload-owed",
     severity="warning",
-    meaning="gpunode changed unit files but put `systemctl daemon-reload` off, because it would have "
-    "taken GPUs from running containers.",
-    breaks="systemd goes by the old unit files, and anyone else's reload still takes those GPUs.",
+    meaning="gpunode changed unit files but postponed `systemctl daemon-reload`, which would have cut "
+    "running containers off from their GPUs.",
+    breaks="systemd still uses the old unit files, and a reload by anyone else may cut running containers "
+    "off from their GPUs.",
     sign="`systemctl status` of gpunode's units may warn that a file changed on disk.",
-    remedy="Restart the containers that gpu-lost-on-cgroup-update names, and apply again. A reboot "
-    "also does it.",
+    remedy="Restart the containers that gpu-lost-on-cgroup-update names, and then run `gpunode apply`. A "
+    "reboot also loads the new unit files.",
     avoid="Running `systemctl daemon-reload` by hand, which cuts those containers off at once.",
     fixed="once no container would lose its GPUs, or with gpu_allow=disrupt",
     needs="host",

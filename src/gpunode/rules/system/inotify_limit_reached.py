@@ -27,11 +27,11 @@ def _fault(host: HostState, key: str, limit: Tunable, by_program: dict[str, int]
     by_others = (entry for entry in limit.set_by if not entry.target.endswith("gpunode.conf"))
     is_chosen = any(entry.target.startswith("/etc/") and entry.value == limit.value for entry in by_others)
     is_error = used >= limit.value and has_kubelet(host.snapshot)
-    remedy = f"Raise it to {value}, now and in /etc/sysctl.d. Then restart the pods that have failed."
+    remedy = f"Raise {key} to {value}, now and in /etc/sysctl.d. Then restart any pods that have failed."
     return Fault(
-        f"root holds {used} inotify {key.rpartition('_')[2]}, {most} of them in {program}, "
-        f"and {key} is {limit.value}.",
-        f"That many suggest a leak: look at {program} first. {remedy}" if is_leak else remedy,
+        f"root uses {used} inotify {key.rpartition('_')[2]}, and the limit {key} is {limit.value}. "
+        f"{program} holds {most} of them.",
+        f"So many suggest a leak, so look at {program} first. {remedy}" if is_leak else remedy,
         partial(tunables.lasting, kernel_of(host), key, limit, value, lambda written: written >= value),
         on_request=is_leak or (is_chosen and used < limit.value),
     ).rated("warning", AT_THE_LIMIT, when=not is_error)
@@ -53,12 +53,13 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="inotify-limit-reached",
     severity="error",
-    meaning="root has used up, or nearly, its inotify instances or watches.",
+    meaning="root has reached, or nearly reached, its limit of inotify instances or watches.",
     breaks="The device plugin and the Operator's validator exit as they start, so the node offers no GPU.",
     sign="`find /proc/*/fd -user root -lname anon_inode:inotify | wc -l` is close to "
     "`sysctl fs.inotify.max_user_instances`.",
     remedy="Raise the limit, now and in /etc/sysctl.d.",
-    avoid="Raising `ulimit -n`, which is another limit, and pasting a value that is below the present one.",
+    avoid="Raising `ulimit -n`, which is a different limit, and pasting a value that is lower than the "
+    "current limit.",
     symptoms=("failed to create FS watcher*too many open files",),
     vague_symptoms=(
         "failed to create fsnotify watcher",

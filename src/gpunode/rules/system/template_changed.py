@@ -43,8 +43,8 @@ def _fault(host: HostState, path: str, edits: list[Edit], engine: K3sFamily | No
     if host.snapshot.is_saved:
         raise NotCheckedError("a saved snapshot does not hold the masked text of your templates")
     return Fault(
-        f"gpunode wrote {path} from another template than the one in {host.settings.templates}.",
-        "Write it again.",
+        f"{path}, which gpunode wrote, does not match your template in {host.settings.templates}.",
+        "Rewrite the file from your template.",
         partial(_fix, edits, engine),
     )
 
@@ -72,10 +72,10 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="template-changed",
     severity="warning",
-    meaning="A file that gpunode wrote is not what its template in `gpu_templates` now gives.",
+    meaning="A file that gpunode wrote no longer matches its template in `gpu_templates`.",
     breaks="The host does not have your change to the template.",
     sign="`gpunode plan` shows the lines that differ.",
-    remedy="Apply.",
+    remedy="Run `gpunode apply`.",
     fixed="yes",
     check=check,
     parts=("runtime", "devices"),

@@ -25,7 +25,7 @@ def plan_with(host, residents, **settings):
 def test_one_of_nvidias_daemonsets_that_is_cut_off_is_an_error_until_it_is_restarted(host, name):
     container(with_handler(host), name=name, grant="", handler="", denied=REFUSED)
     finding = host.finding(LOST)
-    assert finding.severity == "error" and finding.evidence.startswith(f"{name}: its cgroup refuses")
+    assert finding.severity == "error" and finding.evidence.startswith(f"Container {name} has lost access to")
     assert "set gpu_allow=disrupt" in finding.blocked_reason and host.plan().is_empty
     plan = host.plan(allow="disrupt")
     assert (list(plan.changes.container_restarts.names), plan.drains, plan.is_empty) == ([name], False, False)
@@ -38,7 +38,7 @@ def test_any_other_pod_is_restarted_only_if_the_cluster_says_that_it_is_the_node
     plan = plan_with(host, ["default/agent"], allow="disrupt")
     assert list(plan.changes.container_restarts.names) == ["default/agent/main"]
     (advice,) = [finding.remedy for finding in plan.findings if finding.rule == LOST and not finding.edits]
-    assert advice.endswith("`gpunode cluster recover default/train`. Restart the other pods in the same way.")
+    assert advice.endswith("`gpunode cluster recover default/train`. Do the same for the others.")
 
 
 @pytest.mark.parametrize(("allow", "restarts"), [("disrupt", [PLUGIN, "default/agent/main"]), ([], [])])

@@ -34,23 +34,31 @@ def toolkit_version(host, version):
 @pytest.mark.parametrize(
     ("details", "evidence", "remedy"),
     [
-        ({**UNDER_RUNC, "devices": {}}, "no /dev/nvidiactl, no /dev/nvidiaN, no libcuda", "runtimeClassName"),
+        (
+            {**UNDER_RUNC, "devices": {}},
+            "lacks /dev/nvidiactl, the GPU's device node and the driver's libraries",
+            "gpu_default_runtime=true",
+        ),
         (
             {**UNDER_RUNC, "grant": "devices"},
-            "has no libcuda or NVML. It runs under a plain",
+            "lacks the driver's libraries. It runs under a plain",
             "runtimeClassName",
         ),
         (
             {"devices": {}, "libraries": {}, "grant": "volume-mounts"},
-            "passed over",
+            "ignored its request",
             "as-volume-mounts is true",
         ),
-        ({"toolkit": "", "only_mounts_nodes": True, "denied": ALL}, "A mount of a node", "nvidia.com/gpu"),
-        ({"devices": NO_UVM}, "has no /dev/nvidia-uvm.", "finding about /dev"),
+        (
+            {"toolkit": "", "only_mounts_nodes": True, "denied": ALL},
+            "Mounting a device node",
+            "nvidia.com/gpu",
+        ),
+        ({"devices": NO_UVM}, "lacks /dev/nvidia-uvm.", "finding about /dev"),
         ({"devices": NO_UVM, "toolkit": ""}, "The CDI spec", "finding about CDI"),
         (
             {"devices": {**NO_UVM, "/dev/nvidia-uvm": (499, 0)}},
-            "has major 499",
+            "has major number 499",
             "`gpunode cluster recover default/train`",
         ),
         (
@@ -65,7 +73,7 @@ def test_a_granted_pod_is_named_with_what_it_lacks(host, details, evidence, reme
     container(host, **details)
     finding = host.finding(WITHOUT)
     assert (finding.severity, finding.edits) == ("error", ())
-    assert finding.evidence.startswith("default/train/main: ")
+    assert finding.evidence.startswith("Container default/train/main was ")
     assert evidence in finding.evidence
     assert remedy in finding.remedy
     assert LOST not in host.rules()
@@ -110,11 +118,21 @@ def test_pods_with_one_cause_share_a_finding_and_a_mere_wish_is_a_warning(host):
     for name, grant in (("a", "kubelet"), ("b", "kubelet"), ("c", "variable")):
         container(host, name, **UNDER_RUNC, devices={}, grant=grant)
     assert [
-        (finding.severity, finding.evidence.partition(":")[0]) for finding in findings(host, WITHOUT)
+        (finding.severity, finding.evidence.partition(", but")[0]) for finding in findings(host, WITHOUT)
     ] == [
-        ("error", "default/a/main, default/b/main"),
-        ("warning", "default/c/main"),
+        ("error", "Each of the containers default/a/main, default/b/main was granted a GPU by the kubelet"),
+        ("warning", "Container default/c/main names a GPU in NVIDIA_VISIBLE_DEVICES"),
     ]
+
+
+def test_a_pod_is_given_a_runtime_class_where_the_default_must_not_change(host):
+    container(host, **UNDER_RUNC, devices={})
+    assert "runtimeClassName: nvidia" in host.finding(WITHOUT, default_runtime=False).remedy
+
+
+def test_the_command_that_restarts_a_docker_container_names_it(host):
+    container(host, name="docker/web", engine="docker", is_pod=False, grant="docker", devices=NO_UVM)
+    assert "`docker restart web`" in host.finding(WITHOUT).remedy
 
 
 def test_no_cgroups_is_told_from_a_loss_on_update(host):
@@ -135,7 +153,8 @@ def test_those_that_a_reload_would_cut_off_are_named(host):
     container(host, "safe")
     host.state["reload_would_cut_off"] = [container(host)["scope"]]
     finding = host.finding(LOST)
-    assert (finding.severity, finding.evidence.partition(":")[0]) == ("warning", "default/train/main")
+    assert finding.severity == "warning"
+    assert finding.evidence.startswith("Container default/train/main would lose its GPUs")
     assert "/dev/char" in finding.remedy
 
 
@@ -143,7 +162,7 @@ def test_what_cannot_be_seen_is_not_checked(host):
     container(host, **UNDER_RUNC, files_unknown="Permission denied", access_unknown="no bpf")
     assert not host.rules() & {WITHOUT, LOST}
     assert "default/train/main cannot be read: Permission denied" in not_checked(host)[WITHOUT]
-    assert "default/train/main cannot be told: no bpf" in not_checked(host)[LOST]
+    assert "default/train/main cannot be determined: no bpf" in not_checked(host)[LOST]
     host.state["gpu_containers"] = None
     assert {WITHOUT, LOST, TOO_OLD} <= not_checked(host).keys()
 

@@ -9,6 +9,7 @@ from gpunode.model.gpu.device_units import (
     UDEV_RULE,
     UNITS,
 )
+from gpunode.rules.devices import device_nodes_missing
 from tests.support.hosts import TOOLKIT_CONFIG, device_nodes
 from tests.support.released import HOST_WITH_TIMER
 
@@ -80,8 +81,9 @@ def test_a_real_node_is_never_replaced_by_a_link(driver_container, state, action
     assert action_for(driver_container, device_nodes="symlink") == action
 
 
-def test_the_report_names_the_operator_setting(driver_container):
-    assert f"hostPaths.driverInstallDir={ROOT}" in driver_container.finding("device-nodes-missing").remedy
+def test_the_finding_names_the_drivers_root_and_the_rule_names_the_operator_setting(driver_container):
+    assert f"{ROOT}/dev" in driver_container.finding("device-nodes-missing").evidence
+    assert "hostPaths.driverInstallDir" in device_nodes_missing.RULE.remedy
 
 
 def test_no_major_is_stored(driver_container):
@@ -175,8 +177,8 @@ def test_a_host_whose_timer_was_masked_still_gets_its_nodes_at_boot(host):
     ("systemd", "runc", "evidence"),
     [
         (252, "1.1.2", None),
-        (252, "1.1.3", "runc 1.1.3 (/opt/runc)"),
-        (240, "1.1.6", "runc 1.1.6 (/opt/runc)"),
+        (252, "1.1.3", "runc 1.1.3"),
+        (240, "1.1.6", "runc 1.1.6"),
         (240, "1.1.7", None),
         (255, "1.1.12", None),
         (239, "1.3.0", "systemd 239"),
@@ -219,7 +221,7 @@ def test_a_runc_of_unknown_version_is_neither_a_fault_nor_a_pass(host):
     plan = without_char_links(host).plan()
     assert not plan.devices
     assert [skipped.reason for skipped in plan.not_checked if skipped.rule == LINKS] == [
-        "/opt/runc does not tell its version"
+        "/opt/runc does not report its version"
     ]
 
 

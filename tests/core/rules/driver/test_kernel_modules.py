@@ -62,22 +62,22 @@ def with_secure_boot(host):
         ),
         (lambda host: shutil.rmtree(host.path("/lib/modules")), "no modules.dep", "depmod"),
         (without_any_driver, "No NVIDIA driver is installed", "ubuntu-drivers"),
-        (lambda host: host.card("nouveau"), f"nouveau owns {CARD}", "Blacklist nouveau"),
+        (lambda host: host.card("nouveau"), f"nouveau driver has claimed {CARD}", "Blacklist nouveau"),
         (lambda host: host.card("nouveau").write(BANS, "blacklist nouveau\n"), "older initramfs", "Rebuild"),
-        (lambda host: host.write(BANS, "blacklist  nvidia # for now\r\n"), BANS, "take it out"),
-        (lambda host: host.write(BANS, "install nvidia /bin/false\n"), "blacklisted", "take it out"),
-        (lambda host: host.write(BANS, "alias nvidia off"), "blacklisted", "take it out"),
-        (lambda host: host.write(BANS, 'install nvidia "/bin/false"\n'), "blacklisted", "take it out"),
-        (lambda host: host.write(BANS, "install nvidia exit 1\n"), "blacklisted", "take it out"),
-        (lambda host: host.write(BANS, "blacklist \\\n nvidia drm\n"), "blacklisted", "take it out"),
-        (lambda host: host.write(BANS, "# off\rblacklist 'nvidia'\r"), "blacklisted", "take it out"),
+        (lambda host: host.write(BANS, "blacklist  nvidia # for now\r\n"), BANS, "remove that"),
+        (lambda host: host.write(BANS, "install nvidia /bin/false\n"), "blacklisted", "remove that"),
+        (lambda host: host.write(BANS, "alias nvidia off"), "blacklisted", "remove that"),
+        (lambda host: host.write(BANS, 'install nvidia "/bin/false"\n'), "blacklisted", "remove that"),
+        (lambda host: host.write(BANS, "install nvidia exit 1\n"), "blacklisted", "remove that"),
+        (lambda host: host.write(BANS, "blacklist \\\n nvidia drm\n"), "blacklisted", "remove that"),
+        (lambda host: host.write(BANS, "# off\rblacklist 'nvidia'\r"), "blacklisted", "remove that"),
         (lambda host: host.write("/proc/cmdline", 'modprobe.blacklist="nvidia"'), "command line", "reboot"),
         *(
-            (lambda host, text=text: host.card("nouveau").write(BANS, text), "modprobe ignores", "plainly")
+            (lambda host, text=text: host.card("nouveau").write(BANS, text), "modprobe ignores", "Retype")
             for text in ("blacklist nouveau\r\n", 'blacklist "nouveau"\n', "\ufeffblacklist nouveau\n")
         ),
         (lambda host: host.write("/proc/sys/kernel/modules_disabled", "1\n"), "modules_disabled", "reboot"),
-        (lambda host: host.built(RELEASE, []).write("/run/systemd/container", "lxc\n"), "LXC", "that host"),
+        (lambda host: host.built(RELEASE, []).write("/run/systemd/container", "lxc\n"), "LXC", "LXC host"),
         (
             lambda host: host.write("/proc/cmdline", "ro module_blacklist=a,nvidia\n"),
             "command line",
@@ -89,18 +89,22 @@ def with_secure_boot(host):
             "mokutil --import",
         ),
         (lambda host: with_secure_boot(host).built(RELEASE, is_signed=False), "not signed", "mokutil"),
-        (lambda host: host.logs("NVRM: None of the NVIDIA devices were initialized."), "gave up", "series"),
+        (
+            lambda host: host.logs("NVRM: None of the NVIDIA devices were initialized."),
+            "module failed",
+            "series",
+        ),
         (
             lambda host: host.built(RELEASE, version="535.2"),
             "535.2, but the libraries are 550.1",
-            "one version",
+            "same version",
         ),
         (
             lambda host: host.logs("nvidia: disagrees about version of symbol module_layout"),
             "not fit",
-            "again",
+            "Rebuild or reinstall",
         ),
-        (lambda host: host.driver.update(library=""), "libnvidia-ml.so.1 is not installed", "one version"),
+        (lambda host: host.driver.update(library=""), "libnvidia-ml.so.1 is not installed", "same version"),
     ],
 )
 def test_each_blocker_is_named_alone_and_is_not_fixed(host, damage, evidence, remedy):
@@ -113,7 +117,7 @@ def test_each_blocker_is_named_alone_and_is_not_fixed(host, damage, evidence, re
 
 def test_two_blockers_are_named_together(host):
     evidence = with_dkms(host.unloaded()).card("nouveau").finding(NOT_LOADED).evidence
-    assert "not built" in evidence and "nouveau owns" in evidence
+    assert "not built" in evidence and "nouveau driver has claimed" in evidence
 
 
 @pytest.mark.parametrize(
@@ -159,7 +163,7 @@ def test_nothing_is_loaded_for_a_driver_container(host):
     assert "/run/nvidia/driver" in host.finding(NOT_LOADED).blocked_reason
     has_pod(host.mode("jit-cdi"), "driver")
     host.live = {"error": "connection refused"}
-    assert "Load no module by hand" in host.finding(NOT_LOADED).remedy
+    assert "Do not load the module by hand" in host.finding(NOT_LOADED).remedy
     assert host.plan(fix=NOT_LOADED).loads == []
 
 
@@ -213,11 +217,11 @@ def test_odd_content_does_not_stop_the_snapshot(host):
 @pytest.mark.parametrize(
     ("on_disk", "remedy"),
     [
-        ({RELEASE: "570.2"}, "A reboot will help: drain, and reboot."),
+        ({RELEASE: "570.2"}, "A reboot will help: drain the node, and reboot."),
         ({RELEASE: "550.1"}, "A reboot will not help"),
-        ({RELEASE: "550.1", NEWER: "570.2"}, f"will help: drain, and reboot into {NEWER}"),
-        ({RELEASE: "570.2", NEWER: "550.1"}, f"helps only into {RELEASE}"),
-        ({RELEASE: ""}, "If `modinfo"),
+        ({RELEASE: "550.1", NEWER: "570.2"}, f"will help: drain the node, and reboot into {NEWER}"),
+        ({RELEASE: "570.2", NEWER: "550.1"}, f"helps only if it starts {RELEASE}"),
+        ({RELEASE: ""}, "Compare `modinfo"),
     ],
 )
 def test_a_mismatch_says_whether_a_reboot_will_help(host, on_disk, remedy):

@@ -116,7 +116,8 @@ def test_only_roots_own_instances_count(host):
     assert host.rules() == set()
     assert host.process(8, 1, name="kubelet").finding(INOTIFY).severity == "warning"
     finding = host.process(9, 1, name="kubelet").finding(INOTIFY)
-    assert finding.severity == "error" and "10 inotify instances, 8 of them in shim" in finding.evidence
+    assert finding.severity == "error" and "uses 10 inotify instances" in finding.evidence
+    assert "shim holds 8 of them" in finding.evidence
 
 
 def test_both_limits_go_in_one_file(host):
@@ -190,4 +191,4 @@ def test_a_line_is_read_as_systemd_and_the_kernel_read_it(host, before, after, v
 
 def test_the_kernel_of_a_containers_host_is_left_alone(host):
     host.write("/run/systemd/container", "lxc\n").tunable(INSTANCES, 2).process(5, 2)
-    assert host.plan().is_empty and "on its host" in host.finding(INOTIFY).blocked_reason
+    assert host.plan().is_empty and "on the LXC host" in host.finding(INOTIFY).blocked_reason
