@@ -27,5 +27,5 @@ def test_the_real_module_is_built_and_reported_as_not_loaded(boot):
     assert bench.node.boot_id != first_boot
     assert bench.sh("find /sys/bus/pci/devices -name driver") == "", "nouveau must have let go"
 
-    assert done.returncode != 0 and "driver not loaded" in json.dumps(stages["reboot"]).lower(), report
+    assert done.returncode != 0 and "driver is not loaded" in json.dumps(stages["reboot"]).lower(), report
     assert "couldn't communicate with the NVIDIA driver" in bench.node.exec("nvidia-smi").stdout

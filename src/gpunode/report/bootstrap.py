@@ -16,11 +16,15 @@ SERVICE_VERBS = {"running": "enable and start", "restarted": "enable and restart
 def step(action: Action) -> Step:
     match action:
         case actions.PutFile(is_secret=True):
-            text = f"file {action.path}, mode {action.mode:04o}; it is secret, so no diff"
+            text = (
+                f"write {action.path} with mode {action.mode:04o} (the contents are secret, so no diff is "
+                "shown)"
+            )
             return Step(kind="file", text=text)
         case actions.PutFile():
             diff = unified_diff(FileChange(action.path, None, action.before, action.text))
-            return Step(kind="file", text=f"file {action.path}", diff=diff)
+            verb = "create" if action.before is None else "edit"
+            return Step(kind="file", text=f"{verb} {action.path}", diff=diff)
         case actions.MoveAside():
             return Step(kind="move", text=f"move {action.path} to {action.to}")
         case actions.Fetch():
@@ -34,11 +38,11 @@ def step(action: Action) -> Step:
         case actions.Hold():
             return Step(kind="hold", text=f"hold {', '.join(action.names)}")
         case actions.RunCommand():
-            return Step(kind="run", text=f"run `{shlex.join(action.argv)}` ({action.purpose.rstrip('.')})")
+            return Step(kind="run", text=f"run `{shlex.join(action.argv)}` to {action.purpose.rstrip('.')}")
         case actions.Service():
             return Step(kind="service", text=f"{SERVICE_VERBS[action.state]} {action.unit}")
         case actions.Reboot():
-            return Step(kind="reboot", text=f"reboot, since {action.reason.rstrip('.')}")
+            return Step(kind="reboot", text=f"reboot, because {action.reason.rstrip('.')}")
 
 
 def _condition(action: actions.Fetch) -> str:

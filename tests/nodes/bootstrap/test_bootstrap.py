@@ -78,10 +78,12 @@ def is_taken(bench):
 def a_dry_run_and_a_refusal_write_nothing(bench):
     before = disk(bench)
     dry = bench.deploy("--dry", file=DEPLOY)
-    assert dry.returncode == 0 and "install python3" in dry.stderr and "Waits for Python" in dry.stderr
+    assert dry.returncode == 0 and "install python3" in dry.stderr and "only after Python" in dry.stderr
     bench.sh("sed s/^ID=.*/ID=arch/ /etc/os-release >/run/os; mount --bind /run/os /etc/os-release")
     code, report = bench.gpunode("bootstrap", "-y")
-    assert code == 2 and "arch 12 is not supported" in report["stages"][0]["blockers"][0]["evidence"]
+    assert (
+        code == 2 and "cannot install packages on arch 12" in report["stages"][0]["blockers"][0]["evidence"]
+    )
     bench.sh("umount /etc/os-release")
     assert (disk(bench), bench.node.downloads()) == (before, [])
 

@@ -67,31 +67,34 @@ _TOOLS, _DRACUT = ("update-initramfs", "-u", "-k"), ("dracut", "--force", "--kve
 
 _UBUNTU = Distribution(
     *("Ubuntu", "ubuntu", "", "ubuntu", "apt", _TOOLS, ("distribution",)),
-    prerequisite="Enable the components restricted and multiverse in apt's sources.",
+    prerequisite="Enable the restricted and multiverse components in apt's sources.",
 )
 _DEBIAN = Distribution(
     *("Debian", "debian", "", "debian", "apt", _TOOLS, ("nvidia", "distribution")),
-    prerequisite="Enable the components contrib, non-free and non-free-firmware in apt's sources.",
+    prerequisite="Enable the contrib, non-free and non-free-firmware components in apt's sources.",
 )
 _RHEL = Distribution("RHEL", "rhel", "", "rhel", "dnf", _DRACUT, ("nvidia",), cuda_key=_RPM_KEY)
 _SLES = Distribution(
     *("SLES", "sles", "15", "suse", "zypper", _DRACUT, ("nvidia",)),
     cuda_directory="sles15",
     cuda_key=_RPM_KEY,
-    prerequisite="Check gpu_driver_repo, and that Basesystem and Development Tools are among the modules.",
+    prerequisite="Check gpu_driver_repo, and enable the Basesystem and Development Tools modules.",
 )
-_EPEL = "Enable EPEL, which has dkms: set gpu_epel_repo to https://dl.fedoraproject.org/pub/epel or a mirror."
+_EPEL = (
+    "Set gpu_epel_repo to https://dl.fedoraproject.org/pub/epel or to a mirror, because dkms comes from EPEL."
+)
 _PREBUILT = {
     ("rhel", "9"): Prebuilt(
         "kmod-{variant}nvidia-open-{release}-{kernel}",
-        "Red Hat's are taken in place of DKMS's if you enable its Extensions repository before the install, "
-        "and that has them for this kernel. The kernel is then held.",
+        "To avoid that, enable Red Hat's Extensions repository before the install. If it has signed "
+        "modules for this kernel, gpunode installs them instead of building with DKMS, and holds the "
+        "kernel.",
     ),
     ("almalinux", "9"): Prebuilt(
         "kmod-{variant}nvidia-open",
-        "AlmaLinux's are taken in place of DKMS's if its NVIDIA repository has them. The run adds that "
-        "repository, unless gpu_driver_repo is set. It then takes the newest version that the settings "
-        "allow, and holds the kernel.",
+        "That is not needed if AlmaLinux's NVIDIA repository has signed modules. gpunode adds that "
+        "repository unless gpu_driver_repo is set. It then installs the newest signed version that the "
+        "settings allow instead of building with DKMS, and holds the kernel.",
         "almalinux-release-nvidia-driver",
     ),
 }
@@ -144,7 +147,7 @@ DISTRIBUTIONS = (
         id="opensuse-leap",
         cuda_directory="opensuse15",
         cuda_arm_directory="sles15",
-        prerequisite="Check gpu_driver_repo, and that the main repository is enabled.",
+        prerequisite="Check gpu_driver_repo, and make sure that the main openSUSE repository is enabled.",
     ),
 )
 
@@ -159,9 +162,12 @@ def refusal(id: str, version: str, architecture: str) -> str | None:
     """Return why the system cannot be bootstrapped, or None if it can."""
     if find(id, version) is None:
         names = ", ".join(f"{known.name} {known.version}" for known in DISTRIBUTIONS)
-        return f"{f'{id} {version}'.strip() or 'A system without os-release'} is not supported, only {names}."
+        system = f"{id} {version}".strip() or "a system without os-release"
+        return f"gpunode cannot install packages on {system}. It supports {names}."
     if architecture not in ARCHITECTURES:
-        return f"{architecture} is not supported, only {' and '.join(ARCHITECTURES)}."
+        return (
+            f"gpunode cannot install packages on {architecture}. It supports {' and '.join(ARCHITECTURES)}."
+        )
     return None
 
 

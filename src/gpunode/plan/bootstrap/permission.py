@@ -25,7 +25,7 @@ def only_prepares(stage: Stage) -> bool:
 
 def disruptions(host: HostState, stage: Stage) -> list[Disruption]:
     """Return a stage's disruptions. A kubelet's host counts as busy, since work can begin at any moment."""
-    cause = stage.disruption or ("A reboot stops all that runs" if reboots(stage) else "")
+    cause = stage.disruption or ("A reboot stops every workload on this host" if reboots(stage) else "")
     if not cause or not stage.actions:
         # Packages reload systemd whenever they bring a unit.
         reloads = any(isinstance(action, Install | Service) for action in stage.actions)
@@ -49,12 +49,12 @@ def refusal(host: HostState, stage: Stage, is_controller: bool) -> str | None:
         allow = "disrupt,reboot" if impacts else "reboot"
         if reboots(stage):
             reasons.append(
-                f"The host must reboot. Set gpu_allow={allow}, or reboot it yourself; then run again."
+                f"The host must reboot. Set gpu_allow={allow} to let gpunode reboot it, and run again."
             )
         elif stage.name == "driver" and stage.actions and stage.disruption:
             reasons.append(
-                "The GPUs would be unusable from this change until a reboot. "
-                f"To permit both, set gpu_allow={allow}."
+                "This driver change would make the GPUs unusable until a reboot. To permit the change and "
+                f"the reboot, set gpu_allow={allow}."
             )
     if reasons:  # These reasons name the setting, so the next need not repeat it.
         settings = settings.model_copy(update={"allow": (*settings.allow, "disrupt")})

@@ -19,7 +19,11 @@ def releases_on_offer(base: Base, name: str) -> list[Version]:
 
 def not_offered(base: Base, name: str, wanted: str, remedy: str) -> Blocker:
     newest = ", ".join(map(str, releases_on_offer(base, name)[-5:]))
-    offer = f"The newest on offer: {newest}." if newest else "None has that package."
+    offer = (
+        f"The newest available releases are {newest}."
+        if newest
+        else (f"No other release of {name} is available either.")
+    )
     return Blocker(f"No repository offers {f'{name} {wanted}'.strip()}. {offer}", remedy)
 
 

@@ -7,12 +7,12 @@ from gpunode.plan.bootstrap.runtime import stage as runtime
 from gpunode.plan.bootstrap.stage import Blocker, Stage, StageName
 
 READS = (repositories.READS, stage.READS, runtime.READS)
-_GPU_NODE = Stage("gpu_node", "the configuration, and its verification")
+_GPU_NODE = Stage("gpu_node", "Fix any faults, and verify that the GPUs work.")
 
 
 def _refused(blockers: list[Blocker], rest: tuple[StageName, ...]) -> list[Stage]:
-    unplanned = [Stage(name, "not planned") for name in rest]
-    return [Stage("preflight", "refused", blockers=tuple(blockers)), *unplanned]
+    unplanned = [Stage(name, "This stage cannot be planned until the preflight passes.") for name in rest]
+    return [Stage("preflight", "This host cannot be bootstrapped.", blockers=tuple(blockers)), *unplanned]
 
 
 def stages(host: HostState) -> list[Stage]:
@@ -20,13 +20,16 @@ def stages(host: HostState) -> list[Stage]:
     distribution = distributions.of(base)
     if distribution is None:
         refusal = distributions.refusal(base.distribution, base.version, base.architecture) or ""
-        remedy = "Install the driver and the toolkit yourself; `gpunode apply` does the rest."
+        remedy = "Install the driver and the toolkit yourself, and then run `gpunode apply`."
         blockers = [Blocker(refusal, remedy), *preflight.of_cards(host)]
         return _refused(blockers, ("driver", "reboot", "toolkit", "runtime", "gpu_node"))
     later = [toolkit.stage(host), runtime.stage(host), _GPU_NODE]
     if kernel is None or not base.gpus:
         blockers = [*preflight.of_system(base), *preflight.of_cards(host)] or [
-            Blocker("The kernel's modules cannot be read.", "Check that /sys and /lib/modules can be listed.")
+            Blocker(
+                "gpunode cannot read which kernel modules this host has.",
+                "Check that /sys and /lib/modules can be listed.",
+            )
         ]
         return _refused(blockers, ("driver", "reboot")) + later
     builds = {build.release: build for build in (*base.builds, *kernel.builds)}

@@ -23,9 +23,12 @@ INITRAMFS_GROWTH = 60 * MIB
 
 def of_system(base: Base) -> Iterator[Blocker]:
     if base.is_image_based:
-        yield Blocker("This system is an ostree image.", "Build the driver and the toolkit into the image.")
+        yield Blocker(
+            "This host boots from an ostree image, so gpunode cannot install packages on it.",
+            "Build the driver and the toolkit into the image.",
+        )
     elif base.installed is None:
-        remedy = "See what `dpkg -l` or `rpm -qa` says, and fix it."
+        remedy = "Run `dpkg -l` or `rpm -qa`, and fix the error that it prints."
         yield Blocker("The package database cannot be read.", remedy)
 
 
@@ -34,17 +37,18 @@ def of_cards(host: HostState) -> Iterator[Blocker]:
     if not base.gpus:
         yield Blocker(
             "There is no NVIDIA GPU on the PCI bus.",
-            "Look at `lspci -d 10de:`. A virtual machine must be given its card first.",
+            "Check that `lspci -d 10de:` lists the GPU. In a virtual machine, pass the GPU through first.",
         )
     elif not cards.of_host(base):
         yield Blocker(
-            f"Every GPU is set aside for virtual machines: {cards.named(base.gpus)}.",
-            "If containers should have one, stop its virtual machine and take the card off vfio-pci's list.",
+            f"Every GPU is reserved for virtual machines: {cards.named(base.gpus)}.",
+            "To use a GPU for containers, stop its virtual machine, and then remove the GPU from the "
+            "devices that vfio-pci binds.",
         )
     elif not cards.to_drive(base) and not present.stays(host):
         yield Blocker(
-            f"No maintained branch drives {cards.named(cards.of_host(base))}.",
-            "Install 470 or an older driver yourself, and run again: it will be kept.",
+            f"No maintained driver branch supports {cards.named(cards.of_host(base))}.",
+            "Install driver 470 or older yourself, and run again. gpunode keeps that driver.",
         )
 
 
@@ -58,12 +62,15 @@ def _space(base: Base, installs: bool, rebuilds: bool) -> Iterator[Blocker]:
     for directories in shared.values():
         need, free = sum(needs[path] for path in directories), base.space[directories[0]].free
         if read_only := [path for path in directories if base.space[path].is_read_only]:
-            yield Blocker(f"Mounted read-only: {', '.join(read_only)}.", "Mount it for writing.")
+            yield Blocker(
+                f"The filesystem of {', '.join(read_only)} is mounted read-only.",
+                "Remount that filesystem read-write.",
+            )
         elif free < need:
             yield Blocker(
-                f"{free // MIB} MiB are free for {', '.join(directories)}, "
-                f"and the driver needs {need // MIB}.",
-                "Remove old kernels." if directories == ["/boot"] else "Make room.",
+                f"The filesystem of {', '.join(directories)} has {free // MIB} MiB free, but the driver "
+                f"needs {need // MIB} MiB.",
+                "Remove old kernels." if directories == ["/boot"] else "Free some space there.",
             )
 
 
@@ -73,49 +80,61 @@ def _of_driver(
     base, is_loaded = host.snapshot.system, bool(host.driver and host.driver.loaded)
     if kernel.is_in_lxc and (installs or not is_loaded):
         yield Blocker(
-            "This is an LXC container, which shares its host's kernel.",
-            "Bootstrap that host. Here, install only the libraries of the same version, and run again.",
+            "This is an LXC container, which cannot load a driver because it shares the kernel of its host.",
+            "Bootstrap the LXC host. Then install only the driver libraries of the same version in this "
+            "container, and run again.",
         )
     if not is_loaded and (ban := module_blockers.banned(kernel, NVIDIA)):
         yield Blocker(ban.evidence, ban.remedy)
     known = ("", NVIDIA, *FREE_DRIVERS)
     for card in (card for card in cards.to_drive(base) if card.owner not in known and not is_loaded):
-        yield Blocker(f"{card.owner} owns {cards.named([card])}.", f"Blacklist {card.owner}, and reboot.")
+        yield Blocker(
+            f"The {card.owner} driver is bound to {cards.named([card])}.",
+            f"Blacklist {card.owner}, and reboot.",
+        )
     if not installs or present.stays(host):
         return
     if base.runfile:
         yield Blocker(
-            "A driver from NVIDIA's .run file is installed, and packages would be mixed with its files.",
+            "A driver from NVIDIA's .run installer is installed, and the packages would conflict with its "
+            "files.",
             f"Drain the host, run `{base.runfile}`, and run again."
-            + (" Or unset gpu_driver_version and gpu_driver_modules, to keep it." if is_loaded else ""),
+            + (
+                " To keep that driver instead, unset gpu_driver_version and gpu_driver_modules."
+                if is_loaded
+                else ""
+            ),
         )
     choice = choose(host, kernel, distribution)
     may_find_signed = refreshes and prebuilt_wanted(choice)
     if is_loaded and not (choice.is_signed or may_find_signed) and signing.needs_enrolment(base, kernel):
         enrolment = signing.enrolment(base, kernel)
-        evidence = f"The driver that runs would give way to one that cannot load. {enrolment.evidence}"
+        evidence = f"The running driver would be replaced by a driver that cannot load. {enrolment.evidence}"
         yield Blocker(evidence, enrolment.remedy)
 
 
 def _notices(host: HostState, kernel: Kernel, distribution: Distribution, installs: bool) -> Iterator[str]:
     base = host.snapshot.system
     if reserved := [card for card in base.gpus if cards.keeps_for_virtual_machines(card.owner)]:
-        yield f"Left to virtual machines: {cards.named(reserved)}."
+        yield f"gpunode leaves {cards.named(reserved)} to virtual machines."
     if old := [card for card in cards.of_host(base) if card not in cards.to_drive(base) and installs]:
-        yield f"Too old for this driver, and left with none once nouveau is blocked: {cards.named(old)}."
+        yield (
+            f"The new driver does not support the old {cards.named(old)}. After nouveau is blacklisted, no "
+            "driver will be left for that hardware."
+        )
     if held := [card for card in cards.to_drive(base) if card.owner in FREE_DRIVERS]:
-        yield f"{held[0].owner} has {cards.named(held)}, so the driver needs a reboot."
+        yield f"{held[0].owner} is bound to {cards.named(held)}, so the NVIDIA driver needs a reboot to load."
     unfinished = [name for name, package in (base.installed or {}).items() if not package.is_configured]
     if unfinished or base.was_dpkg_interrupted:
-        names = f" with {', '.join(unfinished[:8])}" if unfinished else ""
-        yield f"dpkg has not finished{names}. Any install first runs `dpkg --configure -a`."
+        names = f" configuring {', '.join(unfinished[:8])}" if unfinished else ""
+        yield f"dpkg has not finished{names}. gpunode runs `dpkg --configure -a` before it installs anything."
     if installs and signing.needs_enrolment(base, kernel):
         choice = choose(host, kernel, distribution)
         prebuilt = prebuilt_wanted(choice)
         if not choice.is_signed:
             yield (
-                "The kernel demands a signature, and this plan has no signed build of the modules. "
-                "After the install, someone must enrol DKMS's key at the console."
+                "The kernel loads only signed modules, and this plan has no signed build of the NVIDIA "
+                "modules. After the install, someone must enrol the DKMS signing key at the console."
                 + (f" {prebuilt.advice}" if prebuilt else "")
             )
 
@@ -127,9 +146,10 @@ def stage(host: HostState, kernel: Kernel, distribution: Distribution, driver: S
     if sign := module_loading.driver_container(host):
         if settings.driver_version or settings.driver_modules != "auto":
             remedy = (
-                "Choose the driver there, and unset gpu_driver_version and gpu_driver_modules for this host."
+                "Unset gpu_driver_version and gpu_driver_modules for this host, and choose the driver in "
+                "the settings of the driver container."
             )
-            blockers.append(Blocker(f"A container owns the driver: {sign}.", remedy))
+            blockers.append(Blocker(f"A container manages the driver on this host: {sign}.", remedy))
     else:
         programs = [action.argv[0] for action in driver.actions if isinstance(action, RunCommand)]
         rebuilds = distribution.initramfs[0] in programs
@@ -138,7 +158,8 @@ def stage(host: HostState, kernel: Kernel, distribution: Distribution, driver: S
         blockers += _space(base, installs, rebuilds)
     return Stage(
         "preflight",
-        f"{distribution.name} {base.version} on {base.architecture}, with {cards.named(base.gpus)}",
+        f"This host runs {distribution.name} {base.version} on {base.architecture}, and has "
+        f"{cards.named(base.gpus)}.",
         blockers=tuple(blockers),
         notices=tuple(_notices(host, kernel, distribution, installs)),
     )

@@ -43,7 +43,7 @@ done
 """
 )
 LEAST_FREE_KIB = 200 * 1024  # For Python alone. The preflight asks for the rest.
-WAITS = "Waits for Python, without which the host cannot be read."
+WAITS = "gpunode can plan this stage only after Python is installed."
 
 
 @dataclass(frozen=True)
@@ -73,28 +73,45 @@ def parse(output: str) -> Probe:
 
 def _blockers(probe: Probe, settings: Settings) -> Iterator[Blocker]:
     if refusal := distributions.refusal(probe.distribution, probe.version, probe.architecture):
-        remedy = "Install Python, the driver and the toolkit by hand; then use `gpunode apply`."
+        remedy = "Install Python, the driver and the toolkit yourself, and then run `gpunode apply`."
         yield Blocker(refusal, remedy)
     if not probe.is_root:
-        yield Blocker("gpunode is not root.", "Pass --sudo, or set _sudo in the inventory.")
+        yield Blocker(
+            "gpunode is not running as root on this host.", "Pass --sudo, or set _sudo in the inventory."
+        )
     if "systemd" not in probe.has:
-        yield Blocker("systemd does not run.", "Bootstrap the machine, not a container on it.")
+        yield Blocker(
+            "systemd is not running on this host.",
+            "If this is a container, bootstrap the machine that it runs on instead.",
+        )
     if "image" in probe.has:
-        yield Blocker("The system boots from an image.", "Put the driver into that image.")
+        yield Blocker(
+            "This host boots from an ostree image, so gpunode cannot install packages on it.",
+            "Build the driver and the toolkit into the image.",
+        )
     if not probe.gpus:
         remedy = "Check that the card is seated and, in a virtual machine, passed through."
         yield Blocker("There is no NVIDIA GPU on the PCI bus.", remedy)
     elif all(map(cards.keeps_for_virtual_machines, probe.gpus.values())):
         evidence = f"Every GPU is reserved for virtual machines: {', '.join(probe.gpus)}."
-        yield Blocker(evidence, "Release them from vfio-pci, or bootstrap the virtual machines.")
+        yield Blocker(evidence, "To use a GPU for containers on this host, release it from vfio-pci.")
     if "runfile" in probe.has and settings.driver_version:
-        evidence = "A driver from NVIDIA's runfile is installed, and packages would overwrite its files."
-        yield Blocker(evidence, "Remove it with `nvidia-uninstall`, or unset gpu_driver_version to keep it.")
+        evidence = (
+            "A driver from NVIDIA's .run installer is installed, and the packages would overwrite its files."
+        )
+        yield Blocker(
+            evidence,
+            "Remove that driver with `nvidia-uninstall`. To keep it instead, unset gpu_driver_version.",
+        )
     if "driver-container" in probe.has and (settings.driver_version or settings.driver_modules != "auto"):
-        remedy = "Choose the driver in the Operator, and unset gpu_driver_version and gpu_driver_modules."
+        remedy = "Unset gpu_driver_version and gpu_driver_modules, and choose the driver in the GPU Operator."
         yield Blocker("The GPU Operator runs the driver, from /run/nvidia/driver.", remedy)
     if probe.free_kib is not None and probe.free_kib < LEAST_FREE_KIB:
-        yield Blocker(f"/usr has {probe.free_kib >> 10} MiB free.", "Make room there.")
+        yield Blocker(
+            f"/usr has only {probe.free_kib >> 10} MiB free, and gpunode needs {LEAST_FREE_KIB >> 10} MiB "
+            "to install Python.",
+            "Free some space there.",
+        )
 
 
 def stages(probe: Probe, settings: Settings) -> list[Stage]:
@@ -103,9 +120,9 @@ def stages(probe: Probe, settings: Settings) -> list[Stage]:
         actions = (Refresh(known.manager), Install(known.manager, (("python3", ""),)))
     first = Stage(
         "preflight",
-        "Install Python, which is missing.",
+        "This host has no Python, which gpunode needs to read it.",
         actions,
-        later="The checks of the kernel, Secure Boot and the installed packages wait for it.",
+        later="After Python is installed, gpunode checks the kernel, Secure Boot and the installed packages.",
         blockers=tuple(_blockers(probe, settings)),
     )
     return [first, *(Stage(name, "", later=WAITS) for name in get_args(StageName)[1:-1])]

@@ -3,6 +3,8 @@
 A reboot is planned only for something that has changed since the last boot. So none is ever repeated.
 """
 
+import shlex
+
 from gpunode.model.gpu import fabric
 from gpunode.model.gpu import holders as gpu_holders
 from gpunode.model.host_state import HostState
@@ -17,7 +19,8 @@ from gpunode.plan.bootstrap.stage import Blocker, Stage
 from gpunode.rules.driver import module_blockers, module_loading
 from gpunode.rules.driver.kernel_facts import library_version
 
-NOT_LOADED = "Driver not loaded."
+NOT_LOADED = "The installed driver is not loaded."
+_IS_LOADED = "No reboot is needed, because the driver is loaded."
 
 
 def _built_at(base: Base, kernel: Kernel, release: str) -> float | None:
@@ -32,26 +35,33 @@ def _reason(host: HostState, kernel: Kernel) -> Blocker | None:
     assert driver
     if held := [card for card in cards.to_drive(base) if card.owner in FREE_DRIVERS]:
         return Blocker(
-            f"{held[0].owner} has {cards.named(held)}",
-            "Something loads it by name, or the boot loader starts another initramfs. Look in /etc/modules "
-            "and /etc/modules-load.d, or add module_blacklist=nouveau to the kernel's command line.",
+            f"{held[0].owner} is bound to {cards.named(held)}",
+            "Add module_blacklist=nouveau to the kernel command line, and reboot. A line in /etc/modules "
+            "or /etc/modules-load.d may load nouveau by name, or the boot loader may start another "
+            "initramfs.",
         )
-    stale = "The initramfs may hold the old module, or /lib/modules a second one: see `modinfo nvidia`."
+    stale = (
+        "Run `modinfo nvidia` to see which module the kernel finds. An old copy may be in the initramfs or "
+        "in /lib/modules."
+    )
     if driver.loaded:
         if library_version(host) not in ("", driver.module_version):
-            evidence = f"module {driver.module_version} runs, and {library_version(host)} is installed"
+            evidence = (
+                f"kernel module {driver.module_version} is loaded, but driver {library_version(host)} is "
+                "installed"
+            )
             return Blocker(evidence, stale)
         wanted = None if present.stays(host) else present.recorded(host).get("modules")
         if wanted and (wanted == "open") != base.runs_open_modules:
-            return Blocker(f"the {wanted} modules are installed, and the others run", stale)
+            return Blocker(f"the {wanted} kernel modules are installed, but the other kind is loaded", stale)
     elif not is_built(kernel, kernel.release) and is_built(kernel, newest(kernel)):
         return Blocker(
-            f"the module is built for {newest(kernel)}, and {kernel.release} runs",
-            f"Have the boot loader start {newest(kernel)}, or install the running kernel's headers.",
+            f"the nvidia module is built for kernel {newest(kernel)}, but the host runs {kernel.release}",
+            f"Set the boot loader to start kernel {newest(kernel)}, and reboot.",
         )
     elif kernel.loads_no_modules:
         remedy = "List nvidia and nvidia-uvm in /etc/modules-load.d, and reboot."
-        return Blocker("kernel.modules_disabled is 1", remedy)
+        return Blocker("kernel.modules_disabled is 1, which stops the kernel from loading modules", remedy)
     return None
 
 
@@ -83,14 +93,15 @@ def _lack_of_module(host: HostState, kernel: Kernel, release: str) -> Blocker | 
     if is_built(kernel, release):
         return None
     return Blocker(
-        f"A reboot is needed, but it would start {release}, for which the module is not built.",
-        f"Install that kernel's headers and run `dkms autoinstall -k {release}`, or remove that kernel.",
+        f"A reboot is needed, but it would start kernel {release}, for which the nvidia module is not built.",
+        f"Install the headers of kernel {release}, and then run `dkms autoinstall -k "
+        f"{shlex.quote(release)}`.",
     )
 
 
 def _stuck(blockers: list[Blocker]) -> Stage:
     found = tuple(Blocker(f"{NOT_LOADED} {blocker.evidence}", blocker.remedy) for blocker in blockers)
-    return Stage("reboot", "driver not loaded, and a reboot would not help", blockers=found)
+    return Stage("reboot", "A reboot alone would not load the driver.", blockers=found)
 
 
 def _starts(host: HostState, states: tuple[str, ...]) -> list[Action]:
@@ -101,7 +112,7 @@ def _starts(host: HostState, states: tuple[str, ...]) -> list[Action]:
     stopped = [name for name in names if host.snapshot.units[name].active in states and name not in static]
     actions: list[Action] = [*map(Service, stopped)]
     if fabric.SERVICE in stopped and not host.snapshot.is_absent(NVLINK5_MODULES):
-        actions.insert(0, RunCommand(("modprobe", "ib_umad"), "let Fabric Manager reach the switches"))
+        actions.insert(0, RunCommand(("modprobe", "ib_umad"), "let Fabric Manager reach the NVSwitches"))
     return actions
 
 
@@ -109,32 +120,46 @@ def _start_services(host: HostState) -> Stage:
     """Plan to start the inactive services. A service that has failed is left to the rules, which say why."""
     actions = _starts(host, ("inactive",))
     disrupts = Service(fabric.SERVICE) in actions and gpu_holders.jobs(host.snapshot)
-    disruption = "Fabric Manager sets the NVLinks up anew as it starts" if disrupts else ""
-    return Stage("reboot", "not needed: the driver is loaded", tuple(actions), disruption=disruption)
+    disruption = (
+        "Fabric Manager sets up the NVLinks again when it starts, which can disrupt workloads"
+        if disrupts
+        else ""
+    )
+    return Stage("reboot", _IS_LOADED, tuple(actions), disruption=disruption)
 
 
 def _load(host: HostState) -> Stage:
     """Plan to load the driver and start its services, which failed if their packages started them first."""
     actions = (RunCommand(("modprobe", NVIDIA), "load the driver"), *_starts(host, ("inactive", "failed")))
-    notice = f"{NOT_LOADED} If modprobe fails, `journalctl -k` has the kernel's reason."
-    return Stage("reboot", "not needed: modprobe loads the driver", actions, notices=(notice,))
+    notice = "If modprobe fails, `journalctl -k` shows the kernel's reason."
+    return Stage(
+        "reboot", "No reboot is needed, because modprobe can load the driver.", actions, notices=(notice,)
+    )
 
 
 def _foreseen(host: HostState, kernel: Kernel, driver: Stage) -> Stage:
     reason = _reason(host, kernel)
     if reason or driver.disruption:
-        why = reason.evidence if reason else "the old module stays loaded"
-        return Stage("reboot", f"needed, since {why}", later="It follows the driver, with gpu_allow=reboot.")
+        why = reason.evidence if reason else "the old kernel module stays loaded"
+        return Stage(
+            "reboot",
+            f"A reboot is needed, because {why}.",
+            later="gpunode reboots the host after the driver stage, if gpu_allow=reboot is set.",
+        )
     if host.driver and host.driver.loaded:
-        return Stage("reboot", "not needed: the driver is loaded")
-    return Stage("reboot", "not expected", later="Once the driver is installed, modprobe loads it.")
+        return Stage("reboot", _IS_LOADED)
+    return Stage(
+        "reboot",
+        "No reboot is expected.",
+        later="After the driver is installed, gpunode loads it with modprobe.",
+    )
 
 
 def stage(host: HostState, kernel: Kernel, driver: Stage) -> Stage:
     assert host.driver
     base = host.snapshot.system
     if module_loading.driver_container(host):
-        return Stage("reboot", "not needed: a container loads the driver")
+        return Stage("reboot", "No reboot is needed, because a container loads the driver.")
     if driver.actions or driver.blockers:
         return _foreseen(host, kernel, driver)
     reason = _reason(host, kernel)
@@ -145,9 +170,9 @@ def stage(host: HostState, kernel: Kernel, driver: Stage) -> Stage:
     if kernel.dkms and signing.needs_enrolment(base, kernel):
         return _stuck([signing.enrolment(base, kernel)])
     if reason and _has_changed_since_boot(base, kernel):
-        return Stage("reboot", f"needed, since {reason.evidence}", (Reboot(reason.evidence),))
+        return Stage("reboot", f"A reboot is needed, because {reason.evidence}.", (Reboot(reason.evidence),))
     if reason:
-        evidence = f"Although nothing has changed since the last boot, {reason.evidence}."
+        evidence = f"The host has booted since the last driver change, and still {reason.evidence}."
         return _stuck([Blocker(evidence, reason.remedy)])
     if blockers := _load_blockers(host, kernel):
         return _stuck(blockers)

@@ -33,18 +33,21 @@ def stage(host: HostState, fix: str | None = None) -> Stage:
     base, asked = host.snapshot.system, host.settings.toolkit_version
     distribution = distributions.of(base)
     if distribution is None or base.installed is None:
-        return Stage("toolkit", "It cannot be planned for this system.")
+        return Stage("toolkit", "gpunode cannot plan the toolkit install on this system.")
     found = [toolkit for toolkit in host.toolkits if not host.operator.is_left_over(toolkit)]
     if host.operator.installer or any(toolkit.is_operators for toolkit in found):
-        ignored = "gpu_toolkit_version is ignored here: set toolkit.version in the Operator's chart."
-        return Stage("toolkit", "The GPU Operator owns the toolkit.", notices=(ignored,) if asked else ())
+        ignored = (
+            "gpu_toolkit_version is ignored on this host. Set toolkit.version in the GPU Operator's Helm "
+            "values instead."
+        )
+        return Stage("toolkit", "The GPU Operator manages the toolkit.", notices=(ignored,) if asked else ())
     release = upgrade.wanted_release(host)
     if unpackaged := next((toolkit for toolkit in found if not toolkit.packages), None):
         if not asked or unpackaged.version == release:
             return _kept(host, distribution.manager, unpackaged)
         return _blocked(
-            f"{unpackaged.binary} is from no package, and is not release {release}.",
-            "Remove it, or unset gpu_toolkit_version to keep it.",
+            f"{unpackaged.binary} was not installed from a package, and is not release {release}.",
+            f"Remove the toolkit in {unpackaged.directory}. To keep it instead, unset gpu_toolkit_version.",
         )
     releases = {release_in(base.version_of(name) or "") for name in PACKAGES}
     if found and (releases == {release} if asked else _is_sound(host, found[0])):
@@ -55,7 +58,7 @@ def stage(host: HostState, fix: str | None = None) -> Stage:
 def _for_fix(host: HostState, release: Version) -> Stage:
     base = host.snapshot.system
     distribution = distributions.of(base)
-    by_hand = "Run the command that the finding prints."
+    by_hand = f"Install release {release} of the NVIDIA Container Toolkit yourself."
     if distribution is None:
         refusal = distributions.refusal(base.distribution, base.version, base.architecture)
         return _blocked(str(refusal), by_hand)
@@ -83,14 +86,15 @@ def _kept(host: HostState, manager: Manager, toolkit: Toolkit) -> Stage:
     base = host.snapshot.system
     is_pinned = host.settings.toolkit_version or _has_our_source(base) or toolkit.version == SAFE_RELEASE
     holds = pinning.hold(base, manager, PACKAGES) if is_pinned and toolkit.packages else []
-    summary = f"The toolkit {toolkit.version or f'in {toolkit.directory}'} stays."
+    which = toolkit.version or f"The toolkit in {toolkit.directory}"
+    summary = f"{which} is installed, and gpunode keeps it."
     return Stage("toolkit", summary, tuple(holds), notices=_if_vulnerable(toolkit.version))
 
 
 def _if_vulnerable(release: Version | None) -> tuple[str, ...]:
     if release is None or release >= SAFE_RELEASE:
         return ()
-    return (f"Toolkit {release} has known vulnerabilities: set gpu_toolkit_version={SAFE_RELEASE} or later.",)
+    return (f"Toolkit {release} has known vulnerabilities. Set gpu_toolkit_version={SAFE_RELEASE} or later.",)
 
 
 def _superseded(base: Base) -> tuple[str, ...]:
@@ -103,21 +107,25 @@ def _brought_to(host: HostState, manager: Manager, release: Version) -> Stage:
     names = [*PACKAGES, EXTENSIONS] if EXTENSIONS in (base.installed or {}) else [*PACKAGES]
     if all(base.version_of(name) == version for name in names):
         if not host.snapshot.program(PACKAGED_BINARY).executable:
-            evidence = f"{BASE_PACKAGE} is installed, but {PACKAGED_BINARY} is gone."
-            return _blocked(evidence, "Reinstall that package.")
-        return Stage("toolkit", f"The toolkit is {release}.", tuple(pinning.hold(base, manager, names)))
+            evidence = f"{BASE_PACKAGE} is installed, but {PACKAGED_BINARY} is missing."
+            return _blocked(evidence, f"Reinstall {BASE_PACKAGE}.")
+        return Stage("toolkit", f"{release} is installed.", tuple(pinning.hold(base, manager, names)))
     if release < FIRST_IN_FOUR_PACKAGES:
-        evidence = f"Toolkit {release} is from before today's four packages."
+        evidence = (
+            f"gpunode cannot install toolkit {release}, because releases before {FIRST_IN_FOUR_PACKAGES} "
+            "are packaged differently."
+        )
         return _blocked(evidence, f"Set gpu_toolkit_version={SAFE_RELEASE} or later.")
     if (old := _superseded(base)) and base.version_of(_WRAPPER):
         return _blocked(
-            f"The toolkit replaces {old[0]}, and {_WRAPPER}, the owner of daemon.json, would go with it.",
-            f"Keep a copy of /etc/docker/daemon.json, remove {_WRAPPER}, and put the file back.",
+            f"The new toolkit replaces {old[0]}. That would also remove {_WRAPPER}, which owns "
+            "/etc/docker/daemon.json.",
+            f"Back up /etc/docker/daemon.json, remove the {_WRAPPER} package, and then restore the file.",
         )
     had = next(filter(None, map(base.version_of, PACKAGES)), None)
     planned = Stage(
         "toolkit",
-        f"Toolkit {release}{f' in place of {had}' if had else ''}, held at that release.",
+        f"The chosen release is {release}{f', which replaces {had}' if had else ''}.",
         notices=(*_if_vulnerable(release), *upgrade.side_effects(host, release)),
         disruption=" ".join(map(str, upgrade.disruptions(host, release))),
     )
@@ -126,9 +134,12 @@ def _brought_to(host: HostState, manager: Manager, release: Version) -> Stage:
 
 def _next_step(host: HostState, manager: Manager, planned: Stage, versions: dict[str, str]) -> Stage:
     base, version = host.snapshot.system, versions[BASE_PACKAGE]
-    later = f"Installs and holds {', '.join(versions)} at {version}, once the repository's list is read."
+    later = (
+        f"After the package lists are refreshed, gpunode installs and holds {', '.join(versions)} at "
+        f"{version}."
+    )
     if moves := toolkit_sources.clashing_sources(host):
-        later = f"Adds NVIDIA's repository if it is then missing. {later}"
+        later = f"gpunode then adds NVIDIA's repository if it is missing. {later}"
         return replace(planned, actions=moves, later=later)
     if setup := repositories.setup(host, manager, toolkit_sources.repository(host, manager)):
         return replace(planned, actions=setup, later=later)
@@ -136,6 +147,9 @@ def _next_step(host: HostState, manager: Manager, planned: Stage, versions: dict
     if missing and base.are_offers_whole:
         if not repositories.are_lists_fresh(base):
             return replace(planned, actions=(Refresh(manager),), later=later)
-        remedy = "Set gpu_toolkit_version to a release on offer, or bring the mirror up to date."
+        remedy = (
+            "Set gpu_toolkit_version to an available release. If you use a mirror, check that it is up to "
+            "date."
+        )
         return replace(planned, blockers=(pinning.not_offered(base, missing[0], version, remedy),))
     return replace(planned, actions=tuple(pinning.install(base, manager, versions, _superseded(base))))

@@ -44,7 +44,7 @@ def test_dkms_brings_no_half_of_a_newer_kernel(rocky):
 
 def test_headers_alone_do_not_do_where_dkms_would_bring_that_half(rocky):
     rocky.write(f"/lib/modules/{RELEASE}/build/Makefile", "").upstream[MATCHED] = ["6.1.0-99"]
-    assert "Upgrade the kernel's package" in rocky.bootstrap()[0]
+    assert "Upgrade the kernel package" in rocky.bootstrap()[0]
     assert not rocky.did(Install)
 
 
@@ -54,14 +54,14 @@ def test_epel_is_added_for_dkms_unless_the_site_has_mirrors(rocky, mirror):
     rocky.upstream["epel-release"] = ["9-10.el9"]
     blockers = rocky.bootstrap(driver_repo=mirror)
     assert ("epel-release" in rocky.packages) == rocky.driver["loaded"] == (not mirror)
-    assert ("Enable EPEL" in "".join(blockers)) == bool(mirror)
+    assert ("Set gpu_epel_repo" in "".join(blockers)) == bool(mirror)
 
 
 def test_rhel_is_told_of_epel_although_its_own_lists_cannot_be_read(tmp_path):
     host = BareHost(tmp_path, "rhel", "8.10")
     del host.upstream["dkms"]
     host.base["are_offers_whole"] = False
-    assert "set gpu_epel_repo" in host.bootstrap()[0]
+    assert "Set gpu_epel_repo" in host.bootstrap()[0]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_the_emptied_packages_of_an_ended_branch_are_not_on_offer(ubuntu):
 def test_packages_that_have_brought_another_driver_are_no_success(ubuntu):
     ubuntu.bootstrap(driver_version=570)
     ubuntu.has_driver(NEW).load()
-    assert f"the libraries are {NEW}" in ubuntu.bootstrap(driver_version=570)[0]
+    assert f"the driver libraries are version {NEW}" in ubuntu.bootstrap(driver_version=570)[0]
 
 
 def test_ubuntus_held_packages_of_the_other_kind_go(ubuntu):
@@ -174,7 +174,8 @@ def test_an_upgrade_serves_the_kernel_that_the_reboot_would_start(tmp_path):
     host.bootstrap()
     host.built(NEWER, names=()).driver["nvml"] = {"gpus": []}
     before = list(host.done)
-    assert f"would start, linux-headers-{NEWER}" in host.bootstrap(driver_version=595)[0]
+    blocker = host.bootstrap(driver_version=595)[0]
+    assert f"linux-headers-{NEWER}, the headers of the kernel that the reboot would start" in blocker
     assert host.done == before
     host.write(f"/lib/modules/{NEWER}/build/Makefile", "")
     assert (host.bootstrap(driver_version=595), host.driver["module_version"]) == ([], NEWEST)

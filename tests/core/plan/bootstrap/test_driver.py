@@ -82,10 +82,10 @@ def test_each_distribution_ends_with_a_held_driver(
 @pytest.mark.parametrize(
     ("system", "words"),
     [
-        (("ubuntu", "20.04"), "ubuntu 20.04 is not supported"),
+        (("ubuntu", "20.04"), "cannot install packages on ubuntu 20.04."),
         (("linuxmint", "22.04"), "linuxmint"),
         (("rhel", "90"), "rhel 90"),
-        (("debian", ""), "debian is not"),
+        (("debian", ""), "cannot install packages on debian."),
         (("debian", "12", "ppc64le"), "ppc64le"),
     ],
 )
@@ -135,7 +135,7 @@ def test_raising_the_version_upgrades_as_a_disruption(tmp_path, system):
     host.clock += 86400
     _, driver, reboot = host.stages(driver_version=580)
     assert OLD in driver.disruption
-    assert reboot.summary.startswith("needed")
+    assert reboot.summary.startswith("A reboot is needed")
     assert host.bootstrap(driver_version=580) == []
     assert host.driver["module_version"] == NEW
     assert {host.packages[name] for name in host.packages if "nvidia" in name} == {f"{NEW}-1"}
@@ -180,7 +180,7 @@ def test_a_runfile_driver_is_not_overwritten(host):
 def test_a_driver_upgraded_by_hand_is_not_taken_back(host):
     host.bootstrap()
     rebooted_with(host, NEWEST, **{"nvidia-driver-cuda": f"{NEWEST}-1"})
-    assert host.stages()[1].summary == f"driver {NEWEST} stays"
+    assert host.stages()[1].summary == f"{NEWEST} is installed, and gpunode keeps it."
     assert (host.bootstrap(), host.read(PIN_FILE)) == ([], "")
 
 
@@ -197,7 +197,7 @@ def test_anothers_driver_gets_only_what_it_lacks_to_load(host):
 def test_a_containers_driver_is_left_to_it(host):
     host.mode("cdi", '[nvidia-container-cli]\nroot = "/run/nvidia/driver"\n')
     assert host.bootstrap() == []
-    assert "A container owns the driver" in host.bootstrap(driver_version=580)[0]
+    assert "A container manages the driver" in host.bootstrap(driver_version=580)[0]
     assert not host.done
 
 
@@ -223,15 +223,15 @@ def test_one_volta_makes_the_modules_proprietary(host):
 @pytest.mark.parametrize(
     ("devices", "settings", "words"),
     [
-        ((V100, B200), {}, f"(Volta, 10de:1db4) needs the proprietary modules, and {SECOND} (Blackwell"),
-        ((V100,), {"driver_modules": "open"}, "open modules do not drive"),
-        ((GH200,), {"driver_modules": "proprietary"}, "proprietary modules do not drive"),
+        ((V100, B200), {}, f"(Volta, 10de:1db4), and only the open modules support GPU {SECOND} (Blackwell"),
+        ((V100,), {"driver_modules": "open"}, "open kernel modules do not support"),
+        ((GH200,), {"driver_modules": "proprietary"}, "proprietary kernel modules do not support"),
         ((V100,), {"driver_version": 595}, "580 or older"),
         ((B200,), {"driver_version": 535}, "570 or newer"),
         ((0x3182,), {"driver_version": 570}, "580 or newer"),
-        ((K80,), {}, "No maintained branch"),
+        ((K80,), {}, "No maintained driver branch"),
         ((T4,), {"driver_version": 550}, "or to 535"),
-        ((T4,), {"driver_version": 580, "driver_source": "distribution"}, "only branch 535"),
+        ((T4,), {"driver_version": 580, "driver_source": "distribution"}, "only driver branch 535"),
     ],
 )
 def test_cards_and_settings_that_do_not_fit_are_named(host, devices, settings, words):
@@ -243,7 +243,7 @@ def test_cards_and_settings_that_do_not_fit_are_named(host, devices, settings, w
 
 
 def test_an_old_card_beside_a_new_one_is_only_named(host):
-    assert "Too old" in host.gpu(K80, "nouveau", SECOND).stages()[0].notices[0]
+    assert "does not support the old GPU" in host.gpu(K80, "nouveau", SECOND).stages()[0].notices[0]
     assert host.bootstrap() == []
     assert host.driver["loaded"]
 
@@ -260,14 +260,20 @@ def test_vfio_cards_are_not_taken_and_decide_nothing(host):
     assert host.gpu(V100, "vfio-pci", SECOND).bootstrap() == []
     assert "nvidia-kernel-open-dkms" in host.packages
     assert "softdep nvidia pre: vfio-pci" in host.read(driver_kernel.MODPROBE_FILE)
-    assert "Every GPU is set aside" in host.gpu(T4, "vfio-pci").blockers()[0]
+    assert "Every GPU is reserved" in host.gpu(T4, "vfio-pci").blockers()[0]
 
 
 def test_all_blockers_come_together(host):
     host.gpu(V100).program("/usr/bin/nvidia-uninstall").write("/etc/modprobe.d/no.conf", "blacklist nvidia\n")
     host.base["space"] = {"/usr": {"filesystem": 1, "free": GIB}, "/boot": {"filesystem": 2, "free": 1}}
     text = "\n".join(host.blockers(driver_modules="open"))
-    for words in ("blacklisted", ".run file", "free for /usr", "old kernels", "open modules do not"):
+    for words in (
+        "blacklisted",
+        ".run installer",
+        "of /usr has",
+        "old kernels",
+        "open kernel modules do not",
+    ):
         assert words in text
 
 
@@ -342,7 +348,8 @@ def test_a_key_that_is_not_enrolled_stops_the_run_without_a_reboot(host):
     assert "enrol" in host.secure_boot().gpu(T4, "nouveau").stages()[0].notices[-1]
     assert "mokutil --import /var/lib/dkms/mok.pub" in host.bootstrap()[0]
     assert (
-        "waits for the next boot" in host.write("/sys/firmware/efi/efivars/MokNew-1", "..CERT").bootstrap()[0]
+        "confirmed at the next boot"
+        in host.write("/sys/firmware/efi/efivars/MokNew-1", "..CERT").bootstrap()[0]
     )
     assert host.write("/sys/firmware/efi/mok-variables/MokListRT", "..OTHER").bootstrap()
     assert not host.did(Reboot)
@@ -359,8 +366,8 @@ def test_a_reboot_that_has_not_helped_is_not_repeated(host):
     host.gpu(T4, "nouveau").loads_nouveau = True
     for _ in range(2):
         (blocker,) = host.bootstrap()
-        assert blocker.startswith("Driver not loaded.")
-        assert "nouveau has 0000:00:04.0" in blocker
+        assert blocker.startswith("The installed driver is not loaded.")
+        assert "nouveau is bound to GPU 0000:00:04.0" in blocker
     assert len(host.did(Reboot)) == 1
 
 
@@ -372,13 +379,13 @@ def test_a_failed_build_is_named_and_not_rebooted_for(host):
 
 def test_a_module_only_for_a_newer_kernel_takes_one_reboot(host):
     host.has_driver(NEW).built(RELEASE, names=()).build(NEWER)
-    assert f"Have the boot loader start {NEWER}" in host.bootstrap()[0]
+    assert f"Set the boot loader to start kernel {NEWER}" in host.bootstrap()[0]
     assert len(host.did(Reboot)) == 1
 
 
 def test_no_reboot_into_a_kernel_without_the_module(host):
     host.gpu(T4, "nouveau").built(NEWER, names=()).upstream[f"linux-headers-{NEWER}"] = ["1-1"]
-    assert f"it would start {NEWER}" in host.bootstrap()[0]
+    assert f"it would start kernel {NEWER}" in host.bootstrap()[0]
     assert f"linux-headers-{NEWER}" in host.packages
     assert not host.did(Reboot)
 

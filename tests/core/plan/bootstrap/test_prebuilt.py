@@ -45,7 +45,7 @@ def test_rhel_gets_the_default_branch_for_its_kernel_which_is_then_held(rhel):
 
 
 def test_alma_gets_its_repository_and_the_newest_modules(alma):
-    assert "AlmaLinux's are taken" in alma.stages()[0].notices[-1]
+    assert "AlmaLinux's NVIDIA repository has signed modules" in alma.stages()[0].notices[-1]
     assert alma.bootstrap() == []
     assert (alma.packages[ALMAS], alma.driver["module_version"]) == (f"{NEWEST}-1", NEWEST)
     assert "dkms" not in alma.packages and alma.held >= KERNEL
@@ -67,12 +67,12 @@ def test_a_version_without_a_signed_build_is_a_blocker_once_one_runs(rhel):
     rhel.bootstrap()
     before = dict(rhel.packages)
     (blocker,) = rhel.bootstrap(driver_version=OLD)
-    assert f"Signed modules on offer: {NEW}, {NEWEST}." in blocker and rhel.packages == before
+    assert f"a version with signed modules: {NEW}, {NEWEST}." in blocker and rhel.packages == before
 
 
 def test_a_build_for_another_kernel_is_not_taken(tmp_path):
     host = secure(tmp_path, "rhel").publish(NEW, red_hats(NEW, "5.14.0-999.1.1"))
-    assert "enable its Extensions repository" in host.stages()[0].notices[-1]
+    assert "enable Red Hat's Extensions repository" in host.stages()[0].notices[-1]
     assert "mokutil --import" in host.bootstrap()[0]
     assert DKMS in host.packages and not KERNEL & host.held
 
@@ -123,7 +123,7 @@ def enrol(host):
 
 def test_a_waiting_kernel_that_the_modules_do_not_fit_is_named(alma):
     (blocker,) = alma.built(NEWER, names=()).bootstrap()
-    assert f"do not fit {NEWER}" in blocker and not alma.held
+    assert f"do not work with kernel {NEWER}" in blocker and not alma.held
 
 
 @pytest.mark.parametrize(("first", "then", "moves"), [(595, 580, False), (580, 595, True)])
@@ -131,7 +131,7 @@ def test_among_several_kernels_almas_running_driver_only_moves_forward(alma, fir
     alma.bootstrap(driver_version=first)
     before = dict(alma.build(NEWER).packages)
     blockers = alma.bootstrap(driver_version=then)
-    assert (alma.packages != before, "may not fit" not in "".join(blockers)) == (moves, moves)
+    assert (alma.packages != before, "may not work with" not in "".join(blockers)) == (moves, moves)
 
 
 @pytest.mark.parametrize("is_enrolled", [True, False])

@@ -113,7 +113,7 @@ def test_our_own_k3s_is_not_touched_once_it_has_come_up(bare):
     bare.running.clear()
     other = {"install_runtime": "k3s", "k3s_role": "server", "runtime_version": "1.36.0"}
     assert bare.finish(stage.stage, **other) == []
-    assert all(said in " ".join(bare.last.notices) for said in ("not v1.36.0+k3s1", "another role"))
+    assert all(said in " ".join(bare.last.notices) for said in ("not v1.36.0+k3s1", "change the role"))
 
 
 def test_the_stub_of_a_removed_containerd_goes_aside_and_a_fit_file_stays(tmp_path):
@@ -130,15 +130,15 @@ def test_the_stub_of_a_removed_containerd_goes_aside_and_a_fit_file_stays(tmp_pa
         ({"install_runtime": "containerd", "runtime_version": "2.0.0"}, {}, {}, "1.7.27, 2.2.1, 2.2.10"),
         ({"install_runtime": "containerd"}, {CONTAINERD_CONFIG: "version = 2\n"}, {}, "SystemdCgroup"),
         ({"install_runtime": "containerd"}, {CONTAINERD_CONFIG: "[oops"}, {}, CONTAINERD_CONFIG),
-        ({"install_runtime": "containerd"}, {}, {"runc": "1.1", "podman": "4"}, "runc that podman"),
+        ({"install_runtime": "containerd"}, {}, {"runc": "1.1", "podman": "4"}, "runc package, which podman"),
         ({"install_runtime": "docker"}, {}, {"containerd": "1.6.20"}, "would replace the containerd"),
         ({"install_runtime": "docker"}, {}, {"containerd.io": "1.6.33-1"}, "would replace the containerd"),
         ({"install_runtime": "docker"}, {}, {"podman-docker": "4"}, "podman-docker"),
         *(
-            (JOIN, {f"/etc/systemd/system/{unit}.service": UNIT}, {}, f"another Kubernetes, by {unit}")
+            (JOIN, {f"/etc/systemd/system/{unit}.service": UNIT}, {}, f"another Kubernetes ({unit}")
             for unit in ("kubelet", "rke2-agent", "k0sworker", "snap.microk8s.daemon-kubelite")
         ),
-        (JOIN, {K3S: "\x7fELF"}, {}, "checksum is not known"),
+        (JOIN, {K3S: "\x7fELF"}, {}, "does not know its checksum"),
         ({**JOIN, "k3s_images": True}, {"/etc/rancher/k3s/config.yaml": "a: ["}, {}, "config.yaml"),
         ({**JOIN, "runtime_version": "1.34.1"}, {}, {}, "is v1.35.5+k3s1, not v1.34.1+k3s1"),
     ],
@@ -227,7 +227,7 @@ def test_a_site_with_its_own_k3s_is_not_sent_to_rancher_for_the_policy(tmp_path)
     host = offering(tmp_path, "dnf")
     host.base["is_selinux_enforcing"] = True
     assert not of_kind(host.finish(stage.stage, k3s_source="files", **JOIN), Fetch)
-    assert "Install k3s-selinux yourself, or set gpu_runtime_repo" in host.last.blockers[0].remedy
+    assert "gpunode can install it if you set gpu_runtime_repo" in host.last.blockers[0].remedy
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_values_as_people_copy_them(key, given, parsed):
         ({"install_runtime": "k3s", "k3s_role": "agent"}, "needs gpu_k3s_server"),
         (
             {"install_runtime": "k3s", "k3s_role": "first-server", "k3s_server": "https://a"},
-            "starts a cluster",
+            "starts a new cluster",
         ),
         ({"install_runtime": "docker", "k3s_role": "server"}, "need gpu_install_runtime=k3s"),
         ({"install_runtime": "docker", "runtime_version": "1.34.1+k3s1"}, "a release of k3s"),

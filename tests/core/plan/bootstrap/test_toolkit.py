@@ -136,14 +136,14 @@ def test_the_operators_toolkit_is_left_alone(bare):
 @pytest.mark.parametrize(
     ("prepare", "version", "evidence"),
     [
-        (lambda host: host, "1.19.7", "The newest on offer: 1.17.8, 1.19.1, 1.20.0"),
-        (lambda host: host, "1.9.0", "before today's four"),
+        (lambda host: host, "1.19.7", "The newest available releases are 1.17.8, 1.19.1, 1.20.0"),
+        (lambda host: host, "1.9.0", "are packaged differently"),
         (
             lambda host: released(host, "1.17.8", "/usr/local/bin/nvidia-container-runtime"),
             "1.20.0",
-            "no package",
+            "not installed from a package",
         ),
-        (lambda host: host.has("1.19.1-1").path(RUNTIME).unlink(), None, "is gone"),
+        (lambda host: host.has("1.19.1-1").path(RUNTIME).unlink(), None, "is missing"),
         (
             lambda host: host.has({"nvidia-container-runtime": "3.5.0-1", "nvidia-docker2": "2.6"}),
             None,
@@ -211,4 +211,4 @@ def test_no_package_fix_where_no_package_manager_would_run(bare):
         plan = plan_from(node.snapshot.model_copy(update=update), node.settings)
         assert not plan.packages and VULNERABLE in {finding.rule for finding in plan.findings}
     bare.base["distribution"] = "fedora"
-    assert "not supported" in toolkit.stage(bare.node(), "1.19.1").blockers[0].evidence
+    assert "cannot install packages on fedora" in toolkit.stage(bare.node(), "1.19.1").blockers[0].evidence

@@ -75,4 +75,5 @@ def named(cards: list[PciDevice]) -> str:
     kinds: dict[str, list[str]] = {}
     for card in cards:
         kinds.setdefault(f"{generation(card).name}, 10de:{card.device:04x}", []).append(card.address)
-    return " and ".join(f"{', '.join(addresses)} ({kind})" for kind, addresses in kinds.items())
+    listed = " and ".join(f"{', '.join(addresses)} ({kind})" for kind, addresses in kinds.items())
+    return f"{'GPU' if len(cards) == 1 else 'GPUs'} {listed}"

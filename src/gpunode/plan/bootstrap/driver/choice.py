@@ -111,7 +111,7 @@ class Choice:
     def __str__(self) -> str:
         whose = "NVIDIA's repository" if self.origin == "nvidia" else f"{self.distribution.name}'s archive"
         kind = f"signed {self.modules}" if self.is_signed else self.modules
-        return f"driver {self.release or self.wanted} with {kind} modules, from {whose}"
+        return f"The chosen driver is {self.release or self.wanted} with {kind} kernel modules, from {whose}."
 
 
 def _origin(host: HostState, distribution: Distribution) -> Origin:

@@ -116,7 +116,7 @@ def build(base: Base, kernel: Kernel, releases: Iterable[str]) -> list[Action]:
     if not kernel.dkms or any(source.log for source in kernel.dkms):
         return []
     return [
-        RunCommand(("dkms", "autoinstall", "-k", release), f"build the module for {release}")
+        RunCommand(("dkms", "autoinstall", "-k", release), f"build the nvidia module for kernel {release}")
         for release in dict.fromkeys(releases)
         if release in base.kernels_with_headers and not is_built(kernel, release)
     ]

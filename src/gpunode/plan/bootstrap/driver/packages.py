@@ -122,26 +122,45 @@ def not_on_offer(choice: Choice) -> list[Blocker]:
     if not choice.release:
         absent = [name for name in choice.exact if not choice.releases_of(name)]
         common = sorted(set.intersection(*map(choice.releases_of, choice.exact)), key=numbers)
-        evidence = f"No repository has all of {', '.join(choice.exact)} at one version of {choice.wanted}."
+        evidence = (
+            f"No repository has the same version of driver {choice.wanted} for all of "
+            f"{', '.join(choice.exact)}."
+        )
         if absent:
             evidence = f"No repository has {', '.join(absent)}."
-        remedy = "Check gpu_driver_repo." if choice.repository else distribution.prerequisite
+        remedy = (
+            ("Check that gpu_driver_repo names a complete mirror of NVIDIA's repository, or leave it unset.")
+            if choice.repository
+            else distribution.prerequisite
+        )
         if choice.prebuilt:
             releases = prebuilt.releases(choice.host.snapshot.system, choice.kernel, distribution)
-            signed = ", ".join(releases[:8]) or "none"
-            evidence = f"No repository has all of {choice.wanted} with signed modules for the newest kernel."
-            remedy = (
-                f"Signed modules on offer: {signed}. Set gpu_driver_version to one, change the kernel after "
-                "`dnf versionlock delete 'kernel*'`, or set gpu_driver_source=nvidia for DKMS's."
+            evidence = (
+                f"No repository has all the packages of driver {choice.wanted} with signed modules for the "
+                "newest kernel."
             )
+            remedy = (
+                "Run `dnf versionlock delete 'kernel*'`, and then install a kernel that has signed "
+                "modules. To build the modules with DKMS instead, set gpu_driver_source=nvidia."
+            )
+            if releases:
+                remedy = (
+                    f"Set gpu_driver_version to a version with signed modules: {', '.join(releases[:8])}."
+                )
         elif common:
-            remedy = f"Set gpu_driver_version to one that they have: {', '.join(common[-8:])}."
+            remedy = f"Set gpu_driver_version to an available version: {', '.join(common[-8:])}."
         elif not choice.repository and not distribution.own_branch:
-            remedy += " Or set gpu_driver_version to a branch that it has."
+            remedy += (
+                f" If they are enabled already, set gpu_driver_version to a branch that {distribution.name} "
+                "has."
+            )
         found.append(Blocker(evidence, remedy))
     for name in (name for name in choice.others if _is_missing(choice, name)):
         if name in NVLINK5:
-            remedy = "This board's Fabric Manager needs it. Install it yourself, from NVIDIA's repository."
+            remedy = (
+                f"Install {name} from NVIDIA's repository yourself, because Fabric Manager needs it on this "
+                "board."
+            )
             found.append(Blocker(f"No repository has {name}.", remedy))
         elif name != "dkms" or not sources.epel(choice):
             found.append(Blocker(f"No repository has {name}.", distribution.prerequisite))

@@ -46,8 +46,14 @@ def uncertain_fit(kernel: Kernel, prebuilt: Prebuilt, running: str, release: str
     is_later = is_built(kernel, newest(kernel)) and numbers(release) > numbers(running)
     if "{kernel}" in prebuilt.package or len(kernel.builds) < 2 or is_later:
         return []
-    evidence = f"The signed modules of {release} may not fit {newest(kernel)}, which a reboot would start."
-    remedy = "Boot that kernel and remove the others, so that dnf can tell. Then run again."
+    evidence = (
+        f"The signed modules of driver {release} may not work with kernel {newest(kernel)}, which a reboot "
+        "would start."
+    )
+    remedy = (
+        f"Boot kernel {newest(kernel)} and remove the other kernels, so that dnf can check the modules "
+        "against it. Then run again."
+    )
     return [Blocker(evidence, remedy)]
 
 
@@ -55,8 +61,10 @@ def unserved_kernel(kernel: Kernel) -> list[Blocker]:
     """Return a blocker if a newer kernel has no modules. The `reboot` stage covers the running kernel."""
     if newest(kernel) == kernel.release or is_built(kernel, newest(kernel)):
         return []
-    evidence = f"The signed modules do not fit {newest(kernel)}, so the next boot would have no driver."
-    return [Blocker(evidence, "Remove that kernel until there is a build for it.")]
+    evidence = (
+        f"The signed modules do not work with kernel {newest(kernel)}, so the next boot would have no driver."
+    )
+    return [Blocker(evidence, f"Remove kernel {newest(kernel)} until signed modules are available for it.")]
 
 
 def installed_modules(base: Base) -> list[str]:

@@ -38,27 +38,30 @@ def _no_headers(host: HostState, distribution: Distribution, release: str) -> Bl
     name = " ".join(driver_kernel.header_package(base, distribution, release)).strip()
     whose = "the running kernel" if release == base.kernel else "the kernel that the reboot would start"
     return Blocker(
-        f"The module must be built, and no repository has the headers of {whose}, {name}.",
-        "Archives drop those of old kernels. Upgrade the kernel's package and run again, which reboots "
-        "into it. For a kernel of your own, install its headers.",
+        f"The nvidia module must be built, but no repository has {name}, the headers of {whose}.",
+        "Upgrade the kernel package, because repositories drop the headers of old kernels. Then run again, "
+        "and gpunode plans a reboot into the new kernel. If you built the kernel yourself, install its "
+        "headers instead.",
     )
 
 
 def _kept(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
     """Plan the stage for someone else's driver, which gets only what it lacks to load."""
     base = host.snapshot.system
-    stage = Stage("driver", f"driver {present.present(host)} stays")
+    version = present.present(host)
+    which = "A driver of unknown version" if version == "unknown" else version
+    stage = Stage("driver", f"{which} is installed, and gpunode keeps it.")
     if cards.has_switches(base) and fabric.SERVICE not in host.snapshot.units:
         notice = (
-            "This host has NVSwitches and no Fabric Manager. Install that of the driver's exact "
-            "version, from where the driver came."
+            "This host has NVSwitches but no Fabric Manager. Install Fabric Manager at exactly the "
+            "driver's version, from the same source as the driver."
         )
         stage = replace(stage, notices=(notice,))
     actions = packages.stale_pin(host)
     if kernel.dkms and not driver_kernel.is_built(kernel, kernel.release):
         headers = driver_kernel.headers(base, kernel, distribution)
         if headers != [] and not repositories.are_lists_fresh(base):
-            later = "The kernel's headers are installed once the lists are read."
+            later = "After the package lists are refreshed, gpunode installs the kernel headers."
             moves = toolkit_sources.clashing_sources(host)
             return replace(stage, actions=(*moves, Refresh(distribution.manager)), later=later)
         if headers is None and not driver_kernel.is_built(kernel, driver_kernel.newest(kernel)):
@@ -94,26 +97,32 @@ def _disruption(host: HostState, choice: Choice) -> str:
     keeps_module = is_for_another_kernel or choice.module_package not in packages.lacking(choice)
     if choice.release == present.present(host) and keeps_module:
         return ""
-    return f"Replacing driver {host.driver.module_version} lets no new GPU work start until the reboot"
+    return (
+        f"Replacing driver {host.driver.module_version} blocks new GPU work until the reboot, which stops "
+        "every workload"
+    )
 
 
 def _notices(host: HostState, choice: Choice) -> tuple[str, ...]:
     names, distribution = ", ".join(choice.unconfirmed), choice.distribution
     notices = {
-        f"Unconfirmed package names, which the repository's list will settle: {names}.": names,
-        f"gpu_driver_repo is not used: this driver comes from {distribution.name}'s own sources.": (
+        "gpunode can confirm that these packages exist only when it has the repository's package list: "
+        f"{names}.": names,
+        f"gpu_driver_repo is ignored, because this driver comes from {distribution.name}'s repositories.": (
             host.settings.driver_repo and not choice.repository
         ),
-        "The signed modules bring their kernel, which takes a reboot if it is newer, and is then held. "
-        "To upgrade both, raise gpu_driver_version.": choice.follows_kernel,
-        f"The modules are {distribution.name}'s, and fit only some kernels. dnf refuses them if none of "
-        "those is installed: then upgrade the kernel, or set gpu_driver_source=nvidia for DKMS's. The kernel "
-        "is held afterwards.": choice.prebuilt,
-        "The kernel stays held. DKMS's modules do not need that: `dnf versionlock delete 'kernel*'`.": (
+        "The signed modules also install the kernel that they were built for, and gpunode holds that "
+        "kernel. If it is newer than the running kernel, a reboot is needed. To upgrade the driver and the "
+        "kernel later, raise gpu_driver_version.": choice.follows_kernel,
+        f"The signed modules come from {distribution.name} and work only with some kernels, so gpunode "
+        "holds the kernel. If dnf refuses them because no such kernel is installed, upgrade the kernel, or "
+        "set gpu_driver_source=nvidia to build the modules with DKMS.": choice.prebuilt,
+        "The kernel stays held, although modules that DKMS builds do not need that. To release it, run "
+        "`dnf versionlock delete 'kernel*'`.": (
             not choice.prebuilt and prebuilt.installed_modules(host.snapshot.system)
         ),
-        "Ubuntu's nvidia-persistenced leaves persistence mode off: gpu_fix=persistence-off-timeout turns "
-        "it on.": distribution.family == "ubuntu",
+        "Ubuntu's nvidia-persistenced leaves persistence mode off. Set gpu_fix=persistence-off-timeout to "
+        "turn it on.": distribution.family == "ubuntu",
     }
     return tuple(text for text, holds in notices.items() if holds)
 
@@ -121,8 +130,11 @@ def _notices(host: HostState, choice: Choice) -> tuple[str, ...]:
 def _finished(host: HostState, kernel: Kernel, choice: Choice, nouveau: list[Action]) -> Stage:
     found = library_version(host)
     if found and not is_within(found, choice.release):
-        evidence = f"The packages of {choice.release} are installed, but the libraries are {found}."
-        remedy = "Remove the other driver, or set gpu_driver_version to it."
+        evidence = (
+            f"The packages of driver {choice.release} are installed, but the driver libraries are version "
+            f"{found}."
+        )
+        remedy = f"Remove driver {found}. To keep it instead, set gpu_driver_version={found}."
         return Stage("driver", str(choice), blockers=(Blocker(evidence, remedy),))
     if choice.prebuilt and (blockers := prebuilt.unserved_kernel(kernel)):
         return Stage("driver", str(choice), blockers=tuple(blockers))
@@ -150,8 +162,11 @@ def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
     if not lacking and headers == []:
         return _finished(host, kernel, choice, nouveau)
     stage = Stage("driver", str(choice), notices=_notices(host, choice), disruption=_disruption(host, choice))
-    names = ", ".join(lacking) or "the kernel's headers"
-    later = f"Once the lists are read, it installs and holds {names}, and blocks nouveau."
+    names = ", ".join(lacking) or "the kernel headers"
+    later = (
+        f"After the package lists are refreshed, gpunode installs and holds {names}. It also blacklists "
+        "nouveau."
+    )
     moves = toolkit_sources.clashing_sources(host)
     source = repositories.setup(host, distribution.manager, choice.repository) if choice.repository else ()
     if moved := sources.our_epel(choice):
@@ -160,7 +175,11 @@ def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
     if source or moves or not repositories.are_lists_fresh(base):
         return replace(stage, actions=(*moves, *(source or [Refresh(distribution.manager)])), later=later)
     if signed := sources.signed_modules(choice):
-        return replace(stage, actions=signed, later="Once its list is read, signed modules are looked for.")
+        return replace(
+            stage,
+            actions=signed,
+            later="After the package lists are refreshed, gpunode looks for signed modules.",
+        )
     blockers = packages.not_on_offer(choice)
     blockers += _lack_of_headers(host, kernel, choice, bool(stage.disruption)) if needs_build else []
     if choice.prebuilt and stage.disruption and not blockers:
@@ -175,13 +194,13 @@ def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
     return replace(
         stage,
         actions=(*packages.files(choice), packages.install(choice, headers), *nouveau),
-        later="Once they are installed, the packages are held and their services enabled.",
+        later="After the install, gpunode holds the packages and enables their services.",
     )
 
 
 def stage(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
     if sign := module_loading.driver_container(host):
-        return Stage("driver", f"left to its container: {sign}")
+        return Stage("driver", f"A container manages the driver on this host: {sign}.")
     if present.stays(host):
         return _kept(host, kernel, distribution)
     choice = choose(host, kernel, distribution)

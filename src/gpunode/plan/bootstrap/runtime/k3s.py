@@ -65,9 +65,15 @@ def present(host: HostState, name: str) -> str | None:
 def differences(host: HostState, name: str) -> list[str]:
     settings, release, found = host.settings, _release_of_binary(host), []
     if settings.runtime_version and release and release != _release(settings):
-        found.append(f"It is v{release}, not v{_release(settings)}: gpu_runtime_version upgrades no engine.")
+        found.append(
+            f"k3s is v{release}, not v{_release(settings)}. gpu_runtime_version does not upgrade a k3s that "
+            "is already installed."
+        )
     if (settings.k3s_role or settings.k3s_server) and present(host, name) != _unit(settings):
-        found.append(f"The settings ask for {_unit(settings)}, but no k3s is given another role or cluster.")
+        found.append(
+            f"The settings ask for {_unit(settings)}, but gpunode does not change the role or the cluster "
+            "of an installed k3s."
+        )
     return found
 
 
@@ -78,17 +84,23 @@ def _blockers(host: HostState, progress: Progress) -> Iterator[Blocker]:
     kubelets += [f"a running {name}" for name in running if name in ("kubelet", "kubelite")]
     if kubelets:
         yield Blocker(
-            f"This host has another Kubernetes, by {kubelets[0]}. k3s would want its ports and directories.",
-            "Remove it, or unset gpu_install_runtime for this host.",
+            f"This host already has another Kubernetes ({kubelets[0]}), and k3s would need the same ports "
+            "and directories.",
+            "Unset gpu_install_runtime for this host, unless you first remove the other Kubernetes.",
         )
     if not progress.is_unfinished and (stray := first_program(snapshot, "k3s")):
-        evidence = f"{stray} is there with no unit, and its checksum is not known."
-        yield Blocker(evidence, "Move it away; gpu_k3s_source can name a directory that holds it.")
+        evidence = f"{stray} exists without a systemd unit, and gpunode does not know its checksum."
+        yield Blocker(
+            evidence,
+            f"Move {stray} to another directory. To install that binary, copy it to the controller and set "
+            "gpu_k3s_source to its directory.",
+        )
     for unit in _UNITS:
         if unit in snapshot.units and unit != _unit(host.settings):
             yield Blocker(
-                f"An unfinished bootstrap has left {unit}, and the settings now ask for the other role.",
-                f"Run `systemctl disable --now {unit}`, remove its file and reload systemd.",
+                f"An unfinished bootstrap left {unit}, but the settings now ask for {_unit(host.settings)}.",
+                f"Run `systemctl disable --now {unit}`, remove {_UNIT_DIRECTORY}/{unit}, and then run "
+                "`systemctl daemon-reload`.",
             )
 
 
@@ -144,7 +156,10 @@ def _summary(settings: Settings) -> str:
     is_pinned = settings.runtime_version or not settings.k3s_source
     which = f"v{_release(settings)}" if is_pinned else f"from {settings.k3s_source}"
     role = "an agent" if _unit(settings) == _AGENT_UNIT else "a server"
-    return f"k3s {which}, as {role}{f' joined to {settings.k3s_server}' if settings.k3s_server else ''}."
+    return (
+        f"The chosen runtime is k3s {which}, as "
+        f"{role}{f' joined to {settings.k3s_server}' if settings.k3s_server else ''}."
+    )
 
 
 def stage(host: HostState, distribution: Distribution, progress: Progress) -> Stage:
@@ -163,13 +178,15 @@ def stage(host: HostState, distribution: Distribution, progress: Progress) -> St
     if progress.step != fetched or not host.snapshot.program(BINARY).executable:
         begin = progress.begin()
         mark = replace(progress.mark(fetched), before="begun\n") if begin else progress.mark(fetched)
-        later = f"Starts {unit}, once the binary has told its release."
+        later = f"gpunode then checks the version of the k3s binary, and starts {unit}."
         return replace(planned, actions=(*begin, *fetches, mark, *_files(host, unit)), later=later)
     release = _release_of_binary(host)
     if release is None or (release != _release(settings) and settings.runtime_version):
-        said = f"is v{release}, not v{_release(settings)}" if release else "does not tell its release"
+        said = f"is v{release}, not v{_release(settings)}" if release else "does not report its version"
         remedy = "Point gpu_k3s_source at the files of the wanted release, or change gpu_runtime_version."
-        return replace(planned, blockers=(Blocker(f"The k3s from {fetches[0].source} {said}.", remedy),))
+        return replace(
+            planned, blockers=(Blocker(f"The k3s binary from {fetches[0].source} {said}.", remedy),)
+        )
     has_tried = unit in host.snapshot.units and host.snapshot.units[unit].meant_to_run
     start = Service(unit, "restarted" if has_tried else "running")
     policy = k3s_selinux.actions(host, distribution, BINARY)

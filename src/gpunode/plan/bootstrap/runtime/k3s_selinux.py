@@ -33,10 +33,11 @@ def make_available(host: HostState, distribution: Distribution, planned: Stage) 
     repository = _repository(host, distribution)
     setup = repositories.setup(host, manager, repository) if repository else ()
     if setup or not repositories.are_lists_fresh(base):
-        later = f"Installs {POLICY} and k3s, once the lists are read."
+        later = f"After the package lists are refreshed, gpunode installs {POLICY} and k3s."
         return replace(planned, actions=setup or (Refresh(manager),), later=later)
-    remedy = f"SELinux is enforcing, so k3s needs it. Install {POLICY} yourself"
-    remedy += f", or set gpu_runtime_repo to a mirror of {SITE}." if distribution.family == "rhel" else "."
+    remedy = f"Install {POLICY} yourself, because k3s needs it while SELinux is enforcing."
+    if distribution.family == "rhel":
+        remedy += f" gpunode can install it if you set gpu_runtime_repo to a mirror of {SITE}."
     return replace(planned, blockers=(pinning.not_offered(base, POLICY, "", remedy),))
 
 

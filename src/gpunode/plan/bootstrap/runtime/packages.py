@@ -48,9 +48,15 @@ def differences(host: HostState, name: str) -> list[str]:
     release = unit and host.snapshot.version_of(unit.program)
     found = []
     if asked and release and str(release) != asked:
-        found.append(f"It is {release}, not {asked}: gpu_runtime_version upgrades no engine.")
+        found.append(
+            f"{name} is {release}, not {asked}. gpu_runtime_version does not upgrade an engine that is "
+            "already installed."
+        )
     if name == "containerd" and _turns_cri_off(host):
-        found.append("Its CRI is off, so it runs no pod: gpu_fix=cri-plugin-disabled turns that on.")
+        found.append(
+            "The CRI plugin of containerd is disabled, so it cannot run pods. Set "
+            "gpu_fix=cri-plugin-disabled to enable the plugin."
+        )
     return found
 
 
@@ -102,21 +108,39 @@ def _version(base: Base, distribution: Distribution, package: str, release: str)
 def _conflicts(host: HostState, distribution: Distribution, name: str, progress: Progress) -> list[Blocker]:
     """Return a blocker for whatever the new packages would remove, upgrade or overwrite."""
     base, found = host.snapshot.system, []
-    keep = "Remove it yourself, or install the distribution's own package by hand and run again."
+    keep = f"Install {name} from the distribution's own packages yourself, and run again."
     if name == "docker" and base.version_of("podman-docker"):
-        found.append(Blocker("podman-docker owns the command `docker`.", "Remove that package."))
+        found.append(
+            Blocker(
+                "The podman-docker package already provides the `docker` command.",
+                "Remove the podman-docker package.",
+            )
+        )
     if distribution.family == "suse":
         if host.settings.runtime_repo:
-            evidence = f"gpu_runtime_repo is set, but on {distribution.name} {name} is the distribution's."
-            remedy = "Unset it for this host, and mirror the distribution's repositories."
+            evidence = (
+                f"gpu_runtime_repo is set, but {name} comes from the distribution's own repositories on "
+                f"{distribution.name}."
+            )
+            remedy = (
+                "Unset gpu_runtime_repo for this host. To use a mirror, mirror the distribution's "
+                "repositories."
+            )
             found.append(Blocker(evidence, remedy))
         return found
     if name == "docker" and not progress.is_unfinished and (existing := present(host, "containerd")):
         release = release_in(base.version_of(CONTAINERD_PACKAGE) or "")
         if release is None or release < OLDEST_CONTAINERD_FOR_DOCKER:
-            found.append(Blocker(f"Docker's packages would replace the containerd of {existing}.", keep))
+            found.append(
+                Blocker(
+                    f"Docker's packages would replace the containerd that is already installed ({existing}).",
+                    keep,
+                )
+            )
     if base.version_of("runc") and (users := [user for user in _USERS_OF_RUNC if base.version_of(user)]):
-        found.append(Blocker(f"{CONTAINERD_PACKAGE} would replace the runc that {users[0]} may use.", keep))
+        found.append(
+            Blocker(f"{CONTAINERD_PACKAGE} would replace the runc package, which {users[0]} may use.", keep)
+        )
     return found
 
 
@@ -131,14 +155,14 @@ def _unfit_config(host: HostState) -> list[Blocker]:
         if _is_packaged_stub(host):
             return []
         if _turns_cri_off(host):
-            problem = f"{CONFIG} turns CRI off."
+            problem = f"{CONFIG} disables the CRI plugin."
         elif not re.search(r"(?m)^[^#\n]*\bSystemdCgroup\s*=\s*true", host.snapshot.text(CONFIG) or ""):
             problem = f"{CONFIG} does not set SystemdCgroup = true."
         else:
             return []
     except FileError as error:
         problem = str(error)
-    return [Blocker(problem, "Fix that file, or move it away to have one written.")]
+    return [Blocker(problem, f"Fix {CONFIG}, or move it away so that gpunode writes a new config.")]
 
 
 def _config(host: HostState, version: str) -> list[Action]:
@@ -158,7 +182,7 @@ def stage(host: HostState, distribution: Distribution, progress: Progress) -> St
     base, name, manager = host.snapshot.system, progress.name, distribution.manager
     unit, releases = f"{name}.service", _releases(host, distribution, name)
     wanted = ", ".join(f"{package} {release}".strip() for package, release in releases.items())
-    planned = Stage("runtime", f"{wanted}, held, with {unit} running.")
+    planned = Stage("runtime", f"The chosen runtime is {wanted}, run by {unit}.")
     if all(map(base.version_of, releases)):
         holds = pinning.hold(base, manager, [*releases, CONTAINERD_PACKAGE])
         last = progress.finish() if service.is_up(host.snapshot, unit) else Service(unit)
@@ -166,8 +190,15 @@ def stage(host: HostState, distribution: Distribution, progress: Progress) -> St
     blockers = _conflicts(host, distribution, name, progress)
     if blockers := blockers + (_unfit_config(host) if name == "containerd" else []):
         return replace(planned, blockers=tuple(blockers))
-    writes = f"Writes {CONFIG} with CRI and the systemd cgroup driver. " if name == "containerd" else ""
-    later = f"{writes}Installs and holds {wanted} and starts {unit}, once the repository's list is read."
+    writes = (
+        f" It first writes {CONFIG}, which enables CRI and the systemd cgroup driver."
+        if name == "containerd"
+        else ""
+    )
+    later = (
+        f"After the package lists are refreshed, gpunode installs and holds {wanted}, and starts "
+        f"{unit}.{writes}"
+    )
     moves, repository = toolkit_sources.clashing_sources(host), _repository(host, distribution)
     if setup := repositories.setup(host, manager, repository) if repository else ():
         return replace(planned, actions=(*moves, *setup), later=later)
@@ -175,9 +206,9 @@ def stage(host: HostState, distribution: Distribution, progress: Progress) -> St
     if missing := [package for package, version in versions.items() if version is None]:
         if not repositories.are_lists_fresh(base):
             return replace(planned, actions=(*moves, Refresh(manager)), later=later)
-        remedy = "Set gpu_runtime_version to a release on offer."
+        remedy = "Set gpu_runtime_version to an available release."
         if distribution.id == "sles":
-            remedy += " On SLES, enable the Containers module."
+            remedy += " On SLES, the Containers module must also be enabled."
         blocker = pinning.not_offered(base, missing[0], releases[missing[0]], remedy)
         return replace(planned, blockers=(blocker,))
     known = {package: version or "" for package, version in versions.items()}

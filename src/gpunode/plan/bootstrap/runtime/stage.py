@@ -18,17 +18,21 @@ READS = Reads(paths=(*MARKS, *k3s.PATHS, *packages.PATHS))
 def stage(host: HostState) -> Stage:
     base, wanted = host.snapshot.system, host.settings.install_runtime
     if wanted is None:
-        return Stage("runtime", "None is asked for; gpu_install_runtime would install one.")
+        return Stage("runtime", "No runtime was requested. To install one, set gpu_install_runtime.")
     distribution = distributions.of(base)
     if distribution is None or base.installed is None:
-        return Stage("runtime", "It cannot be planned for this system.")
+        return Stage("runtime", f"gpunode cannot plan the install of {wanted} on this system.")
     installer = k3s if wanted == "k3s" else packages
     progress = Progress(host.snapshot, wanted)
     if not progress.is_unfinished and (found := installer.present(host, wanted)):
         notices, unit = installer.differences(host, wanted), host.snapshot.units.get(found)
         if unit and unit.active != "active":
-            notices.append(f"{found} is {unit.active}, and is left so.")
-        return Stage("runtime", f"{wanted} is already there, as {found}, and stays.", notices=tuple(notices))
+            notices.append(f"{found} is {unit.active}, and this stage does not start it.")
+        return Stage(
+            "runtime",
+            f"{wanted} is already installed ({found}), and gpunode keeps it.",
+            notices=tuple(notices),
+        )
     try:
         planned: Stage = installer.stage(host, distribution, progress)
     except FileError as problem:
