@@ -21,13 +21,15 @@ STARTER_FILES = (
 
 @click.command()
 @click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--templates", is_flag=True, help="Also copy out the templates, for gpu_templates.")
+@click.option("--templates", is_flag=True, help="Also copy gpunode's templates, for use with gpu_templates.")
 @dry_option
 def init(directory: Path, templates: bool, dry: bool) -> None:
     """Write a starter inventory and deploys."""
     existing = [name for name in STARTER_FILES if os.path.lexists(directory / name)]
     if existing and not templates:
-        raise GpunodeError(f"{directory / existing[0]} exists, so nothing was written")
+        raise GpunodeError(
+            f"{directory / existing[0]} already exists, so nothing was written. Choose another directory."
+        )
     names = [*([] if existing else STARTER_FILES), *(_template_files() if templates else [])]
     for name in names:
         path = directory / name
@@ -47,8 +49,8 @@ def init(directory: Path, templates: bool, dry: bool) -> None:
         )
     if templates and not dry:
         click.echo(
-            'To use the templates, set "gpu_templates": "templates" in inventory.py. '
-            "Delete those that you do not change, so that gpunode's updates reach them."
+            'To use the templates, set "gpu_templates": "templates" in inventory.py. Delete the '
+            "templates that you do not change, so that gpunode uses its latest versions of them."
         )
 
 

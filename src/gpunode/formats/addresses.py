@@ -46,7 +46,7 @@ def url(value: Any, schemes: tuple[str, ...] = WEB) -> Address:
     text = text.strip()
     # The URL goes into source lists and unit files, where these characters would end or change it.
     if re.search(r"""[^!-~]|["'`\\<>?#]""", text):
-        raise ValueError("should have no space, quote, ? or #; in a password, write such a sign as %XX")
+        raise ValueError("should have no space, quote, ? or #; in a password, write such a character as %XX")
     try:
         parts = urlsplit(text)
         _ = parts.port
@@ -56,7 +56,7 @@ def url(value: Any, schemes: tuple[str, ...] = WEB) -> Address:
         raise ValueError("has an @ after its host; write it as %40, and a / in a password as %2F")
     if parts.scheme == "file":
         if parts.netloc or not parts.path.strip("/"):
-            raise ValueError("should be file:///FOLDER, with three slashes")
+            raise ValueError("should be file:///DIRECTORY, with three slashes")
     elif not re.fullmatch(r"[\w.:-]+", parts.hostname or ""):
         raise ValueError("should name a host")
     address = Address(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}")

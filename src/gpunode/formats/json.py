@@ -53,7 +53,7 @@ def _cause(text: str, error: json.JSONDecodeError) -> str:
     if (before.endswith(",") and rest.startswith(("}", "]"))) or re.match(r",\s*[}\]]", rest):
         return "a comma follows the last item"
     if error.msg == "Extra data":
-        return "more follows the first object; all the keys belong in one"
+        return "more text follows the first object; put all the keys in one object"
     return error.msg.removesuffix(" at").removesuffix(" starting")
 
 
@@ -179,5 +179,7 @@ def set_values(text: str, values: Mapping[Key, Any], remove: tuple[str, ...] = (
             text = _Editor(text).without(name)
     limits.check_growth(text)
     if _spelled_out(parse(text)) != _spelled_out(wanted):
-        raise BadFileError("it cannot be edited without disturbing the rest; make the change by hand")
+        raise BadFileError(
+            "gpunode cannot edit this file without changing other parts of it; make the change by hand"
+        )
     return text

@@ -18,7 +18,7 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is gpunode's limit"
 def check_text(text: str, most_bytes: int) -> None:
     """Raise `BadFileError` if the text is UTF-16 or too large."""
     if text.startswith(UTF_16_MARKS):
-        raise BadFileError("it is UTF-16; save it as UTF-8", 1)
+        raise BadFileError("the file is UTF-16; save it as UTF-8", 1)
     if len(text) > most_bytes or len(text.encode("utf-8", "replace")) > most_bytes:
         raise LimitError(f"larger than {most_bytes >> 10} KiB, which is gpunode's limit for such a file")
 
@@ -27,7 +27,7 @@ def check_growth(edited: str) -> None:
     """Raise `BadFileError` if an edit made the text too large for gpunode to read again."""
     if len(edited.encode("utf-8", "replace")) > MAX_EDITED_BYTES:
         raise BadFileError(
-            f"the change would make it larger than gpunode's limit of {MAX_EDITED_BYTES >> 10} KiB"
+            f"the change would make the file larger than gpunode's limit of {MAX_EDITED_BYTES >> 10} KiB"
         )
 
 

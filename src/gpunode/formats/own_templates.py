@@ -25,7 +25,7 @@ _NOT_FOR_SETTINGS = (
 def checked_folder(value: Any) -> str:
     """Return the folder's absolute path. Raise `ValueError` if it, or a template in it, cannot be used."""
     if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\n" in str(value):
-        raise ValueError("should be the path of a folder")
+        raise ValueError("should be the path of a directory")
     folder = Path(os.path.abspath(os.path.expanduser(value)))
     try:
         files = [path for path in sorted(folder.iterdir()) if _is_template(path)]
@@ -34,12 +34,14 @@ def checked_folder(value: Any) -> str:
                 _check(path, file.read(limits.MAX_EDITED_BYTES + 1))
     except OSError as error:
         # An address with a password may have gone to the wrong setting.
-        name = "the folder" if "@" in str(error.filename) else error.filename
+        name = "the directory" if "@" in str(error.filename) else error.filename
         raise ValueError(f"{name} cannot be read: {error.strerror}") from None
     except (BadFileError, TemplateError) as error:
         raise ValueError(str(error)) from None
     if not files:
-        raise ValueError(f"{folder} holds no template; `gpunode init DIR --templates` copies them out")
+        raise ValueError(
+            f"{folder} holds no template; run `gpunode init DIR --templates` to get copies of the templates"
+        )
     return str(folder)
 
 
@@ -52,7 +54,11 @@ def _is_template(path: Path) -> bool:
     close = difflib.get_close_matches(path.name.lower(), names, n=1, cutoff=0.8)
     if is_aside or not (close or path.suffix in (ENDING, ".tmpl", ".toml", ".jinja", ".jinja2")):
         return False
-    hint = f"did you mean {close[0]}?" if close else "`gpunode init DIR --templates` copies out all there are"
+    hint = (
+        f"did you mean {close[0]}?"
+        if close
+        else ("`gpunode init DIR --templates` writes a copy of every template")
+    )
     if path.name.startswith("config"):
         hint = "containerd's settings go in gpu_containerd_config"
     raise BadFileError(f"gpunode has no template of this name; {hint}", path=str(path))
@@ -67,7 +73,9 @@ def _check(path: Path, content: bytes) -> None:
         _check_source(content, name, folder)
         text = templates.render(name, folder, **sample.values)
         if lacking := [need.strip() for need in sample.needs if need not in text]:
-            raise BadFileError(f"with sample values, its result lacks `{lacking[0]}`, which gpunode needs")
+            raise BadFileError(
+                f"with sample values, the template's output lacks `{lacking[0]}`, which gpunode needs"
+            )
         _check_result(name, text)
         switches_off = {key: False for key, value in sample.values.items() if value is True}
         _check_result(name, templates.render(name, folder, **{**sample.values, **switches_off}))
@@ -81,7 +89,7 @@ def _check_source(content: bytes, name: str, folder: str) -> None:
         unknown = meta.find_undeclared_variables(tree) - SAMPLES[name].values.keys()
     except UnicodeDecodeError as error:
         raise BadFileError(
-            "it is not UTF-8; save it as that", content.count(b"\n", 0, error.start) + 1
+            "the file is not UTF-8; save it as UTF-8", content.count(b"\n", 0, error.start) + 1
         ) from None
     except RecursionError:
         raise BadFileError("its expressions or blocks are nested too deeply") from None
@@ -110,7 +118,7 @@ def _check_result(name: str, text: str) -> None:
             keys = [key for key, _ in toml.leaves(toml.parse_1_0(text))]
     except BadFileError as problem:
         where = f"line {problem.line} of " if problem.line else ""
-        raise BadFileError(f"with sample values, {where}its result is {problem.reason}") from None
+        raise BadFileError(f"with sample values, {where}the template's output is {problem.reason}") from None
     is_expected = {
         "k3s-base.tmpl": lambda key: False,
         "k3s-handlers.tmpl": lambda key: key[3:5] == ("runtimes", "nvidia"),

@@ -54,11 +54,11 @@ def _likely_mistake(rest: str) -> str:
     if rest.startswith("\r"):
         return "; a line ends in CR alone, so save it with LF or CRLF"
     if rest.startswith("```"):
-        return "; it was pasted with its Markdown fence"
+        return "; remove the Markdown fence that was pasted with the text"
     if re.match(r"(?i)(true|false|yes|no|on|off)\s*($|[#,}])", rest):
         return "; a boolean is true or false, in lower case"
     if rest[:1] and unicodedata.category(rest[0]) in ("Zs", "Cf", "Pi", "Pf", "Pd") and not rest[0].isascii():
-        return f"; there is a {unicodedata.name(rest[0]).lower()} (U+{ord(rest[0]):04X}), so type it again"
+        return f"; there is a {unicodedata.name(rest[0]).lower()} (U+{ord(rest[0]):04X}), so retype the line"
     return ""
 
 

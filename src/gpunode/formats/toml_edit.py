@@ -20,7 +20,9 @@ def set_values(text: str, values: Mapping[Key, Any]) -> str:
     """Return the text with `values` set, or raise `BadFileError` if that would disturb the rest."""
     for line in (f"{key[-1]} = {value!r}" for key, value in values.items()):
         if any(name not in text and name not in scrub(line) for name in PLACEHOLDER.findall(line)):
-            raise BadFileError("the change would copy a secret of another file into it; make it by hand")
+            raise BadFileError(
+                "the change would copy a secret from another file into this file; make the change by hand"
+            )
     body = encoding.without_mark(text)
     # Each step parses the whole file several times, so it takes all the neighbouring keys of a table.
     by_table = itertools.groupby(values.items(), key=lambda item: item[0][:-1])
@@ -56,7 +58,7 @@ def _set_in_table(text: str, table: Key, values: Mapping[Key, Any]) -> str:
         if _spelled_out(toml.parse(result)) == _spelled_out(wanted):
             return result
     first = dotted(next(iter(values)))
-    raise BadFileError(f"{first} cannot be set without disturbing the rest; set it by hand")
+    raise BadFileError(f"gpunode cannot set {first} without changing other parts of the file; set it by hand")
 
 
 def _spelled_out(table: Table) -> dict[Key, str]:

@@ -21,7 +21,7 @@ def first_document(text: str, unique_keys: bool) -> Any:
         return _load(text, unique_keys)
     except MarkedYAMLError as error:
         if odd := _NO_BREAK_SPACE.search(text):
-            reason = "not valid YAML: there is a no-break space (U+00A0), so type it again"
+            reason = "not valid YAML: there is a no-break space (U+00A0), so retype the line"
             raise BadFileError(reason, limits.line_of(text, odd.start())) from None
         mark = error.problem_mark or error.context_mark
         raise BadFileError(f"not valid YAML: {error.problem}", mark.line + 1 if mark else None) from None

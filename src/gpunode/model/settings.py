@@ -206,7 +206,7 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
         if key not in KEYS:
             raise SettingsError(f"unknown setting {key}{_suggestion(key.lower(), KEYS, PREFIX)}")
         if key not in WITH_SECRETS and re.search(r"\bK10[0-9a-f]*::", repr(ours[key])):
-            raise SettingsError(f"{key} holds a k3s token, which goes in gpu_k3s_token")
+            raise SettingsError(f"{key} holds a k3s token. Put the token in gpu_k3s_token instead")
     try:
         settings = Settings.model_validate(ours)
     except ValidationError as error:
@@ -215,11 +215,13 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
         raise SettingsError("; ".join(problems)) from None
     if settings.kube_context and not settings.kubeconfig:
         raise SettingsError(
-            "gpu_kube_context needs gpu_kubeconfig, which is never taken from the environment"
+            "gpu_kube_context needs gpu_kubeconfig. Set that too, because it is never read from the "
+            "environment"
         )
     if settings.default_runtime and DEFAULT_NAME in settings.containerd_config:
         raise SettingsError(
-            "gpu_containerd_config names a default runtime, and gpu_default_runtime=true another; drop one"
+            "gpu_containerd_config and gpu_default_runtime=true both set the default runtime. Remove one "
+            "of them"
         )
     if clash := _clash_in_runtime(settings):
         raise SettingsError(clash)
@@ -237,7 +239,10 @@ def _clash_in_runtime(settings: Settings) -> str | None:
     """Return how the engine's settings conflict. A group's k3s settings may reach hosts that install none."""
     wanted = settings.install_runtime
     if wanted and settings.runtimes and wanted not in settings.runtimes and "kind" not in settings.runtimes:
-        return f"gpu_install_runtime={wanted} would get no GPU, since gpu_runtimes leaves it out"
+        return (
+            f"gpu_install_runtime={wanted} would install an engine without GPU access, because gpu_runtimes "
+            f"leaves it out. Add {wanted} to gpu_runtimes"
+        )
     if wanted in ("containerd", "docker"):
         if "+" in (settings.runtime_version or ""):
             return f"gpu_runtime_version is a release of k3s, but gpu_install_runtime is {wanted}"
@@ -248,9 +253,15 @@ def _clash_in_runtime(settings: Settings) -> str | None:
     if settings.k3s_role == "agent" and not settings.k3s_server:
         return "gpu_k3s_role=agent needs gpu_k3s_server, the server to join"
     if settings.k3s_role == "first-server" and settings.k3s_server:
-        return "gpu_k3s_role=first-server starts a cluster; unset gpu_k3s_server for that host"
+        return (
+            "gpu_k3s_role=first-server starts a new cluster, so it cannot join one. Unset gpu_k3s_server "
+            "for that host"
+        )
     if settings.k3s_server and not settings.k3s_token:
-        return "gpu_k3s_server needs gpu_k3s_token, which is in /var/lib/rancher/k3s/server/token there"
+        return (
+            "gpu_k3s_server needs gpu_k3s_token. Copy the token from /var/lib/rancher/k3s/server/token on "
+            "that server"
+        )
     return None
 
 

@@ -103,7 +103,7 @@ def test_an_addition_is_laid_out_like_its_neighbours(text, edited):
         ('{"a": 1,\n}', "a comma follows the last item", None),
         ("{'a': 1}", "plain double quotes", 1),
         ("{\u201ca\u201d: 1}", "plain double quotes", 1),
-        ('{"a": 1}\n{"b": 2}', "all the keys belong in one", 2),
+        ('{"a": 1}\n{"b": 2}', "put all the keys in one object", 2),
         ('{\n"a": "caf\udce9"}', "not UTF-8", 2),
         ('{"a": NaN}', "NaN is not a value", None),
         ("[]", "not a JSON object", 1),

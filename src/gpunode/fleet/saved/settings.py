@@ -85,8 +85,9 @@ def restored(
     given = [value for value in _values(now) if not value.is_saved and value.name in saved.from_inventory]
     if lacking := [name for name in saved.from_inventory if name not in {value.name for value in given}]:
         raise SettingsError(
-            f"the saved plan was made with {', '.join(lacking)}. A plan holds no value that may be secret or "
-            "that names something on the controller, so set that again, in the inventory or with --data."
+            f"the saved plan was made with {', '.join(lacking)}. A plan does not store values that may be "
+            "secret or that name something on the controller. Set each of these again, in the inventory or "
+            "with --data."
         )
     for path, value, _ in given:
         _put(joined, path, value if path[1:] else data[path[0]])

@@ -105,17 +105,21 @@ def refill(path: str, masked: str, original: str, lenders: Iterable[Tuple[str, s
     `lenders` are the paths and texts of other files, from which the edit copied values.
     """
     if PLACEHOLDER.search(path):
-        raise Failure(f"{path}: part of this name was masked as a secret, so nothing was written")
+        raise Failure(f"Nothing was written, because gpunode masked part of the name {path} as a secret")
     sources = [(text, *mask(name, text)) for name, text in [*lenders, (path, original)]]
     hidden = {name: secret for _, _, own in sources for name, secret in own.items()}
     if any(revealed(unedited, hidden) != text for text, unedited, _ in sources):
-        raise Failure(f"{path}: two values got one placeholder, so it was not written; run again")
+        raise Failure(
+            f"{path} was not written, because gpunode masked two secrets with the same placeholder; run again"
+        )
     if not hidden.keys() >= set(PLACEHOLDER.findall(masked)):
-        raise Failure(f"{path}: a masked secret has no original, so the file was not written")
+        raise Failure(
+            f"{path} was not written, because gpunode could not restore a secret that it had masked"
+        )
     if not _keeps_quoting("\n".join(unedited for _, unedited, _ in sources), masked, hidden):
         raise Failure(
-            f"{path}: the edit would change how a secret is quoted, so the file was not written; "
-            "make the change by hand"
+            f"{path} was not written, because the edit would change how a secret is quoted; make the change "
+            "by hand"
         )
     return revealed(masked, hidden)
 
