@@ -26,6 +26,8 @@ CRI_TABLES = {
     3: ("plugins", "io.containerd.cri.v1.runtime"),
 }
 
+_TITLES = {"docker": "Docker", "crio": "CRI-O", "podman": "Podman", "rke2": "RKE2", "microk8s": "MicroK8s"}
+
 
 def runtimes_key(config_version: int) -> tuple[str, ...]:
     return (*CRI_TABLES[min(config_version, 3)], "containerd", "runtimes")
@@ -66,9 +68,9 @@ def is_dockers(workload: Workload) -> bool:
 def default_belongs_to_operator(path: str, handler: str | None) -> NoSafeFixError:
     value = str(handler is not None).lower()
     return NoSafeFixError(
-        f"The GPU Operator writes {path}. In its chart, add "
-        f'{{name: CONTAINERD_SET_AS_DEFAULT, value: "{value}"}} to toolkit.env; '
-        "with cdi.enabled, the name is NVIDIA_RUNTIME_SET_AS_DEFAULT."
+        f"The GPU Operator writes {path}, so gpunode does not edit it. In the Operator's chart, add "
+        f'{{name: CONTAINERD_SET_AS_DEFAULT, value: "{value}"}} to toolkit.env. With cdi.enabled, use the '
+        "name NVIDIA_RUNTIME_SET_AS_DEFAULT instead."
     )
 
 
@@ -76,6 +78,7 @@ class Engine(ABC):
     """A container engine. `handlers` and `default_handler` are of its next start; `live` is what runs."""
 
     name: ClassVar[str]
+    workload_noun: ClassVar[str] = "pod"  # What messages call the things that it runs.
     reads: ClassVar[Reads]
     start_seconds: ClassVar[int] = 120
     wanted_handlers: ClassVar[tuple[str, ...]] = (NVIDIA,)  # Each is added where the toolkit has its binary.
@@ -103,6 +106,11 @@ class Engine(ABC):
     @property
     @abstractmethod
     def socket(self) -> str: ...
+
+    @property
+    def title(self) -> str:
+        """The engine's name as a sentence spells it."""
+        return _TITLES.get(self.name, self.name)
 
     @property
     def address(self) -> str:
@@ -273,8 +281,10 @@ class Engine(ABC):
         return first_program(self.snapshot, binary, self.search_path) if may_be_toolkit(binary) else None
 
     def refuse_hazards(self) -> None:
-        if hazards := self.restart_hazards():
-            raise NoSafeFixError(f"{self.name} must not be restarted yet: {'; '.join(hazards)}.")
+        if reasons := "; ".join(self.restart_hazards()):
+            # A reason that ends in a full stop has a step of its own.
+            step = "" if reasons.endswith(".") else ". Correct that, and then run gpunode again."
+            raise NoSafeFixError(f"{self.title} must not be restarted yet: {reasons}{step}")
 
     def activate(self, handlers: Mapping[str, str], default: str | None = None) -> list[Edit]:
         """Return the restart that makes edits take effect. A service that someone stopped stays stopped."""
@@ -282,53 +292,58 @@ class Engine(ABC):
             return []
         if self.unit is None or not self.snapshot.systemd:
             raise NoSafeFixError(
-                f"{self.name} does not run as a systemd service, so gpunode cannot restart it."
+                f"{self.title} does not run as a systemd service, so gpunode cannot restart it. Start "
+                f"{self.title} from a systemd unit, and then run gpunode again."
             )
         if not self.unit.meant_to_run:
             return []
         self.refuse_hazards()
         if missing := " and ".join(self.rehearsal.missing):
             raise NoSafeFixError(
-                f"{self.name} must not be restarted yet, because it would not start without {missing}. "
-                "Bring that back or correct its settings, and run again."
+                f"{self.title} must not be restarted yet, because it would not start without {missing}. "
+                "Restore what is missing, and then run gpunode again."
             )
         if self.rehearsal.failure:
             raise NoSafeFixError(
-                f"{self.name} must not be restarted yet, because a trial start failed: "
-                f"{self.rehearsal.failure.rstrip('.')}. Fix that, and run again."
+                f"{self.title} must not be restarted yet, because a trial start failed: "
+                f"{self.rehearsal.failure.rstrip('.')}. Fix that error, and then run gpunode again."
             )
         pending = pending_changes.of(self.snapshot, self.waiting_inputs, self.rehearsal)
         loads, how = pending.paths, self.how
         if self.unit.needs_reload and (unread := [path for path in loads if path in self.unit.files]):
             cuts_off = self.snapshot.reload_would_cut_off
-            risk = ", which now takes the GPUs from running containers" if cuts_off else ""
+            risk = (
+                ". On this host, that command takes the GPUs away from running containers" if cuts_off else ""
+            )
             raise NoSafeFixError(
-                f"systemd has not read the change to {', '.join(unread)}, so what a restart of "
-                f"{self.unit_name} does cannot be told. Undo it, or run `systemctl daemon-reload`{risk}."
+                f"systemd has not read the change to {', '.join(unread)}, so gpunode cannot tell what a "
+                f"restart of {self.unit_name} would do. Undo the change, or run "
+                f"`systemctl daemon-reload`{risk}."
             )
         unit, address, seconds = self.unit_name, self.address, self.start_seconds
         restart = Restart(unit, address, seconds, self.log, self.validator, handlers, default, loads, how)
         impact = self._restart_impact(self.unit) if how == "restart" else []
         edits = [restart, *impact, *self.restart_notices()]
         if self.rehearsal.error and how != "reload":
-            edits.append(Notice(f"The restart of {self.name} was not rehearsed: {self.rehearsal.error}."))
+            edits.append(Notice(f"The restart of {self.title} was not rehearsed: {self.rehearsal.error}."))
         if left_out := " and ".join(self.rehearsal.left_out):
-            edits.append(Notice(f"{self.name} was rehearsed without its {left_out} storage."))
+            edits.append(Notice(f"{self.title} was rehearsed without its {left_out} storage."))
         if edited := " and ".join(self._edited_to_no_visible_effect(loads)):
             text = (
-                f"{edited} changed after {self.name} started, but in no setting that it shows. "
-                "If one that it does not show was taken out, the restart drops it."
+                f"{edited} changed after {self.title} started, but no setting that {self.title} reports is "
+                f"different. If someone removed a setting that {self.title} does not report, the restart "
+                "drops that setting."
             )
             edits.append(Notice(text))
         if pending.description:
             verb = "Restarting" if how == "restart" else "Reloading"
             cause = (
-                f"{verb} {self.unit_name} also loads what has changed since it started, "
-                f"which no rollback undoes: {pending.description}"
+                f"{verb} {self.unit_name} also loads what has changed since it started, which a rollback "
+                f"cannot undo: {pending.description}"
             )
             edits.append(Disruption(self.unit_name, cause, disrupts_workloads=False))
         if pending.moves:
-            cause = f"With its new {' and '.join(pending.moves)}, {self.name} loses track of its containers"
+            cause = f"With its new {' and '.join(pending.moves)}, {self.title} loses track of its containers"
             edits.append(Disruption(self.unit_name, cause, self.workload_names))
         return edits
 

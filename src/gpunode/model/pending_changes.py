@@ -45,6 +45,6 @@ def _named(snapshot: Snapshot, paths: list[str], rehearsal: Rehearsal) -> Iterat
             if not set(keys) <= set(rehearsal.settings):
                 yield f"{path} (the daemon does not show whether it runs with its {', '.join(keys)})"
         else:
-            yield f"a file that came or went in {path}" if path.endswith(".d") else path
+            yield f"a file that was added to or removed from {path}" if path.endswith(".d") else path
     if gone:
         yield f"a file that was deleted, perhaps {' or '.join(gone)}"

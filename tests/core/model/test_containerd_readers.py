@@ -77,7 +77,7 @@ def test_2_3_never_gets_both_of_the_older_dialects_in_one_file(host, root, drop_
 @pytest.mark.parametrize(("release", "is_torn"), [("2.3.4", True), ("1.7.24", False)])
 def test_a_file_with_both_is_read_by_chance_on_2_3(host, release, is_torn):
     plan = host.containerd(handler(V1) + cni(V2), release).plan()
-    assert any("by chance" in found.evidence for found in plan.findings if found.rule == MISMATCH) == is_torn
+    assert any("at random" in found.evidence for found in plan.findings if found.rule == MISMATCH) == is_torn
     assert plan.is_empty == is_torn
 
 

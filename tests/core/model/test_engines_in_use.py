@@ -78,4 +78,4 @@ def test_podman_beside_a_kubelets_engine(host, use, is_checked, is_doubted):
     host.state["gpu_containers"]["podman_use"] = use
     plan = host.plan()
     assert ("cdi-spec-missing" in {finding.rule for finding in plan.findings}) == is_checked
-    assert any("Podman is used here too" in skipped.reason for skipped in plan.not_checked) == is_doubted
+    assert any("Podman shows no sign of GPU" in skipped.reason for skipped in plan.not_checked) == is_doubted

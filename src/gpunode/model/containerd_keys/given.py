@@ -19,9 +19,9 @@ _TYPE_NAMES = {
     "b": "true or false",
     "i": "a whole number",
     "f": "a number",
-    "l": "a list of texts",
+    "l": "a list of strings",
     "t": "a list of tables",
-    "a": "text, a number, true, false or a list of texts",
+    "a": "text, a number, true, false or a list of strings",
 }
 _GPUNODES: dict[Key, str] = {
     ("version",): "gpunode follows each host's config version; either spelling of a key works on all",

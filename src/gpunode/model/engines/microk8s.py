@@ -140,7 +140,7 @@ class MicroK8s(Embedded):
         if _GENERATED_IN_ANY_REVISION.fullmatch(edit.path):
             raise NoSafeFixError(
                 f"The settings come from {edit.path}, which MicroK8s generated for another revision. "
-                f"Take that name out of {TEMPLATE} and {FLAGS}."
+                f"Remove that path from {TEMPLATE} and {FLAGS}."
             )
         if edit.path != TEMPLATE or not self._uses_template:
             return [edit]
@@ -189,5 +189,5 @@ class MicroK8s(Embedded):
         running = posixpath.join(self.process.directory, self.process.flags["config"]) if self.process else ""
         planned = self._in_revision(self._config_flag)
         if running and self._in_revision(posixpath.normpath(running)) != planned:
-            return [f"it runs on {running}, but would start on {planned}"]
+            return [f"it runs with {running}, but would start with {planned}"]
         return super().restart_hazards()

@@ -25,12 +25,13 @@ CONFIGS = (
 HOOKS = tuple(
     f"{directory}/containers/oci/hooks.d/oci-nvidia-hook.json" for directory in ("/usr/share", "/etc")
 )
-NO_HANDLERS = "Podman has no handlers: its containers ask for GPUs with `--device nvidia.com/gpu=all`."
+NO_HANDLERS = 'Podman needs no "nvidia" runtime. Start its containers with `--device nvidia.com/gpu=all`.'
 
 
 class Podman(Engine):
     name = "podman"
     api = API
+    workload_noun = "container"
     has_daemon = False
     is_often_unused = True
     start_seconds = 0

@@ -42,9 +42,9 @@ def copy_of(engine: Engine) -> Copy | str:
 def _unless_changed(engine: Engine, paths: list[str], copy: Copy) -> Copy | str:
     """Return the copy, or why not. It starts as the running containerd did, so `paths` must be unchanged."""
     if copy.is_partial and engine.live is None:
-        return f"only {engine.name} itself can write its containerd's file, and it is not running"
+        return f"only {engine.title} itself can write its containerd's file, and it is not running"
     if changed := [path for path in engine.waiting_inputs if path in paths]:
-        return f"{changed[0]} has changed, and only {engine.name} itself can tell what that does"
+        return f"{changed[0]} has changed, and only {engine.title} itself can tell what that does"
     return copy
 
 

@@ -112,18 +112,20 @@ class Difference:
     def _refuse_clash(self, key: Key) -> None:
         if key[:4] == keys.MIRRORS and (directory := self._after(keys.CONFIG_PATH)):
             raise NoSafeFixError(
-                "containerd does not load CRI with mirrors beside its registry.config_path. "
+                "containerd does not load CRI with both mirrors and registry.config_path. "
                 f"Put the mirror in {str(directory).split(':')[0]}/{key[4]}/hosts.toml."
             )
         if key == keys.CONFIG_PATH and self.wanted[key] and self._rest.value(keys.MIRRORS):
             raise NoSafeFixError(
-                "containerd does not load CRI with a config_path beside its registry.mirrors. "
-                "Move those to hosts.toml files first."
+                "containerd does not load CRI with both config_path and registry.mirrors. "
+                "Move the mirrors to hosts.toml files first."
             )
         name = self.wanted[key] if key == keys.DEFAULT_NAME else keys.runtime_of(key)
         is_given = name in ("", "runc", *self._rest.engine.wanted_handlers)
         if not is_given and not self._after((*keys.RUNTIMES, name, "runtime_type")):
-            raise NoSafeFixError(f"This host has no {name} runtime. Give its runtime_type too.")
+            raise NoSafeFixError(
+                f"This host has no {name} runtime. Add its runtime_type to gpu_containerd_config."
+            )
 
     @cached_property
     def unset(self) -> dict[Key, list[Spot]]:
@@ -198,7 +200,7 @@ def disruptions(now: Target, values: Mapping[Key, Any]) -> list[Edit]:
         is_storage = key[-1] == "root_path" and "snapshotter" in key[1]
         if key in STRANDING or is_storage:
             cause = (
-                f"With a new {keys.short(key)}, {engine.name} loses track of its containers or their images"
+                f"With a new {keys.short(key)}, {engine.title} loses track of its containers or their images"
             )
             found.append(Disruption(engine.unit_name, cause, engine.workload_names))
         elif key[-1] == "SystemdCgroup" and (users or runtime == engine.default_handler):

@@ -62,7 +62,7 @@ class K3sTarget(Target):
 
     def _refuse_flag(self, key: Key) -> None:
         if key in (("root",), ("state",)):
-            raise NoSafeFixError(f"{self.engine.name} decides that itself. {self._instead(key)}")
+            raise NoSafeFixError(f"{self.engine.title} sets that value itself. {self._instead(key)}")
 
     def _instead(self, key: Key) -> str:
         if key in OPTIONS:
@@ -86,7 +86,7 @@ class K3sTarget(Target):
         runtime = keys.runtime_of(key)
         if self._is_bases(spot.key):
             raise NoSafeFixError(
-                f"The base template of {engine.name} declares [{toml.dotted(spot.key[:-1])}], "
+                f"The base template of {engine.title} declares [{toml.dotted(spot.key[:-1])}], "
                 f"which no template can declare again. {self._instead(key)}"
             )
         if runtime in template.our_handlers or (
@@ -96,7 +96,9 @@ class K3sTarget(Target):
         if engine.operator_writes_template:
             raise NoSafeFixError(f"The GPU Operator writes {path}. {LEAVE_OUT}")
         if self._has_base and not engine.release.has_base_template:
-            raise NoSafeFixError(f"This {engine.name} has no base template to extend. Upgrade it.")
+            raise NoSafeFixError(
+                f"This {engine.title} has no base template to extend. Upgrade {engine.title}."
+            )
         if runtime and not self._has_base and "runc" not in template.users_handlers:
             raise NoSafeFixError(f'{path} does not declare runc. Begin it with {{{{ template "base" . }}}}.')
         return spot
@@ -143,7 +145,7 @@ class K3sTarget(Target):
             return [] if present == wanted else [SetText(path, text)]
         if lacking := [key[1] for key, urls in wanted.items() if present.get(key) != urls]:
             raise NoSafeFixError(
-                f"{engine.name} takes mirrors only from {path}, and that file is yours. "
+                f"{engine.title} takes mirrors only from {path}, which gpunode did not write. "
                 f'Put the list there, as mirrors: {{"{lacking[0]}": {{endpoint: [...]}}}}.'
             )
         return []

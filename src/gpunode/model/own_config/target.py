@@ -22,7 +22,7 @@ from gpunode.model.engines.containerd.engine import Containerd
 from gpunode.model.engines.k0s import config as k0s_config
 from gpunode.model.engines.own_lines import SetOwn
 
-LEAVE_OUT = "Leave it out of gpu_containerd_config for this host."
+LEAVE_OUT = "Remove the setting from gpu_containerd_config for this host."
 _FLAGS: dict[Key, str] = {("root",): "root", ("state",): "state", ("debug", "level"): "log-level"}
 
 
@@ -142,7 +142,7 @@ class Target(ABC):
             map(known.is_read_by, [self.release] if self.release else map(Version, guesses))
         ):
             when = f"containerd {known.gone} dropped it" if known.gone else f"it came with {known.first}"
-            raise NoSafeFixError(f"This containerd would ignore it: {when}. {LEAVE_OUT}")
+            raise NoSafeFixError(f"This containerd would ignore the setting, because {when}. {LEAVE_OUT}")
         if (
             key[0] == "plugins"
             and config.dialect == 1
@@ -151,17 +151,20 @@ class Target(ABC):
             raise NoSafeFixError(f"{config.root.path} has config version 1. Convert it to version 2.")
         is_server = key[0] in ("grpc", "ttrpc", "metrics", "debug") and key[-1] not in ("level", "format")
         if is_server and config.root.version >= 4:
-            raise NoSafeFixError(f"Config version 4 has moved it to a plugin. {LEAVE_OUT}")
+            raise NoSafeFixError(f"Config version 4 has moved the setting to a plugin. {LEAVE_OUT}")
 
     def _writable(self, key: Key, spot: Spot) -> Spot:
         path = spot.file.path
         if posixpath.basename(path) == OPERATOR_DROP_IN:
             raise NoSafeFixError(
-                f"The GPU Operator writes {path}, which overrides the other files in this. Put the setting "
-                f"in {self.config.root.path} by hand, and restart the Operator's toolkit pod."
+                f"The GPU Operator writes {path}, which overrides this setting in other files. Put the "
+                f"setting in {self.config.root.path} by hand, and restart the Operator's toolkit pod."
             )
         if spot.key[-1] == "bin_dir" and isinstance(spot.value, list):
-            raise NoSafeFixError("This containerd's file has cni.bin_dir, which is one directory. Give one.")
+            raise NoSafeFixError(
+                "This containerd's config has cni.bin_dir, which holds only one directory. Give only one "
+                "in gpu_containerd_config."
+            )
         self._refuse_flag(key)
         return spot
 

@@ -41,7 +41,7 @@ def rehearse(tree: Tree, request: EngineRequest, files: List[sandbox.File]) -> D
     """Start a copy, and return its `failure` and the settings that differ. Raise `sandbox.Unavailable`."""
     launch = launches.of_unit(tree, request["unit"])
     if not launch.is_of("crio"):
-        raise sandbox.Unavailable("another program starts it")
+        raise sandbox.Unavailable("another program starts CRI-O")
     given = [*launch.flags(["config-dir", "d"]).values(), launch.environment.get("CONTAINER_CONFIG_DIR")]
     directory = os.path.join(launch.directory, (DROP_INS if given[0] is None else given[0]) or DIRECTORY)
     inputs = request["rehearsal"]["inputs"]

@@ -82,7 +82,7 @@ def call(work: Callable[[], Reply], paths: Iterable[str], files: List[File], sec
     try:
         reply: Reply = json.loads(output.decode())
     except ValueError:
-        raise Unavailable("its process was killed") from None
+        raise Unavailable("the trial process was killed") from None
     if "unavailable" in reply:
         raise Unavailable(reply["unavailable"])
     return reply
@@ -100,7 +100,7 @@ def _read_all(pipe: int, deadline: float) -> bytes:
         if not piece:
             return output
         output += piece
-    raise Unavailable("it gave no answer in time")
+    raise Unavailable("the trial copy gave no answer in time")
 
 
 def _supervise(pipe: int, work: Callable[[], Reply], needed: List[str], files: List[File]) -> None:

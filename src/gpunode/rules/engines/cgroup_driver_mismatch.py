@@ -31,14 +31,17 @@ def _fix(
     installer, binaries = host.operator.installer, (engine.handlers.get(name, "") for name in names)
     if in_files and installer and any(posixpath.dirname(path).endswith("/toolkit") for path in binaries):
         raise NoSafeFixError(
-            "The GPU Operator writes these handlers, with the options that runc has at the time. "
-            f"Once runc's are right, {restart_advice(installer.pod)}."
+            "The GPU Operator writes these runtimes, and copies their options from runc. Make sure that "
+            f"runc has SystemdCgroup = {toml.literal(wanted)}, and then {restart_advice(installer.pod)}."
         )
     edits = [edit for name in names if in_files for edit in cgroups.set_driver(engine, name, wanted)]
     if engine.live and not cgroups.as_running(engine.live).unlike(wanted):
         return edits  # Only its next start would have been wrong.
     if engine.how == "watch":
-        raise NoSafeFixError(f"Restart {engine.unit_name}.")
+        raise NoSafeFixError(
+            f"gpunode does not restart {engine.title} for this change. Run "
+            f"`systemctl restart {engine.unit_name}`."
+        )
     users = [workload for workload in engine.workloads if "runc" in names or workload.toolkit]
     if pods := sorted({user.name.rpartition("/")[0] for user in users if user.namespace == "k8s.io"}):
         edits += [Notice(f"These pods keep their cgroup driver until you recreate them: {', '.join(pods)}.")]
@@ -57,17 +60,20 @@ def _fault(host: HostState, engine: WithContainerd, drivers: Drivers, in_files: 
         names = ["runc", *names]
     elif "runc" in drivers.of:
         others.append("runc")
-    where = f"In {engine.source}" if in_files and _as_written(engine) else f"In the running {engine.name}"
+    where = f"In {engine.source}" if in_files and _as_written(engine) else f"In the running {engine.title}"
     evidence = (
-        f"{where}, the cgroup driver of {' and '.join(names)} is {_named(not wanted)}; "
-        f"that of {' and '.join(others)} is {_named(wanted)}."
+        f"{where}, the cgroup driver of {' and '.join(names)} is {_named(not wanted)}, but the cgroup "
+        f"driver of {' and '.join(others)} is {_named(wanted)}."
     )
     if kubelet is None and (runc is None or is_nvidia(drivers.default)):
         if runc is None and is_nvidia(drivers.default):
             return None  # As when only the handler that pods use was ever set up.
         # runc stands for the kubelet only if pods run on it, and someone has set its driver.
-        breaks = "Pods may be killed, or fail to start, on whichever handler differs from the kubelet."
-        remedy = "Give each handler the kubelet's cgroupDriver."
+        breaks = (
+            "Pods may be killed, or fail to start, if their runtime and the kubelet use different cgroup "
+            "drivers."
+        )
+        remedy = "Set SystemdCgroup in each runtime to match the kubelet's cgroupDriver."
         return Fault(evidence, remedy, severity="warning", breaks=breaks)
     is_fatal = not (wanted and cgroups.has_cgroup_v1(host.snapshot))
     # Some users turn SystemdCgroup off so that a daemon-reload leaves their containers the GPUs.
@@ -99,11 +105,12 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="cgroup-driver-mismatch",
     severity="error",
-    meaning="containerd's nvidia handler has another cgroup driver than runc or the kubelet.",
+    meaning='containerd\'s "nvidia" runtime, runc and the kubelet do not all use the same cgroup driver.',
     breaks="GPU pods are killed after seconds and start again, or do not start at all.",
-    sign="`crictl info | grep -E 'BinaryName|SystemdCgroup'` shows that the handlers differ, "
+    sign="`crictl info | grep -E 'BinaryName|SystemdCgroup'` shows that the runtimes differ, "
     "and a GPU pod's /proc/PID/cgroup has `.slice:cri-containerd:`.",
-    remedy="Give the nvidia handler the kubelet's SystemdCgroup, restart containerd, and recreate the pods.",
+    remedy='Set SystemdCgroup in the "nvidia" runtime to match the kubelet, restart containerd, and '
+    "recreate the pods.",
     avoid="Setting SystemdCgroup = false for nvidia alone, to survive a daemon-reload: "
     "its pods then run outside the cgroups that the kubelet limits and watches.",
     symptoms=('expected cgroupsPath to be of format "slice:prefix:name" for systemd cgroups',),

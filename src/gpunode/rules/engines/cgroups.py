@@ -90,7 +90,8 @@ def set_driver(engine: WithContainerd, handler: str, is_systemd: bool) -> list[E
         # The health check could not tell the containerd on the old files from the restarted containerd.
         paths = " and ".join(edit.path for edit in edits if isinstance(edit, SetToml))
         raise NoSafeFixError(
-            f"Set it in {paths} by hand; {engine.name} then restarts its containerd by itself."
+            f"gpunode could not check this change, because {engine.title} restarts its containerd by "
+            f"itself. Set SystemdCgroup = {toml.literal(is_systemd)} for {handler} in {paths} by hand."
         )
     return placed
 
@@ -99,7 +100,8 @@ def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]
     imports, template, path = engine.imports, engine.template, engine.template_path
     if handler == "runc":
         raise NoSafeFixError(
-            f"Take cgroup-driver out of kubelet-arg, and any fixed SystemdCgroup out of {path}."
+            f"{engine.title} chooses the cgroup driver of runc by itself. Remove cgroup-driver from "
+            f"kubelet-arg, and remove any fixed SystemdCgroup from {path}."
         )
     if handler in imports.handlers:
         layer = imports.config.layer_for((*RUNTIMES, handler))
@@ -109,8 +111,10 @@ def _set_in_k3s(engine: K3sFamily, handler: str, is_systemd: bool) -> list[Edit]
         return [TemplateEdit(path, change=partial(with_runcs_driver, handler))]
     if handler in template.users_handlers or not template.extends_base:
         raise NoSafeFixError(
-            f"In {path}, give {handler} the same SystemdCgroup as runc, then restart {engine.unit_name}."
+            f"gpunode cannot safely edit this part of {path}. In that file, give {handler} the same "
+            f"SystemdCgroup as runc, and then restart {engine.unit_name}."
         )
     raise NoSafeFixError(
-        f"Upgrade {engine.name}: only since October 2023 do the runtimes that it detects get it."
+        f"Releases of {engine.title} from before October 2023 do not set SystemdCgroup for the runtimes "
+        f"that they detect. Upgrade {engine.title}."
     )

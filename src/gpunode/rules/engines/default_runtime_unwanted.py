@@ -19,12 +19,13 @@ def check(host: HostState) -> Iterator[Fault]:
     for engine in host.engines:
         is_unwanted = host.settings.default_runtime is False and engine is not kind.engine_of(host)
         if is_unwanted and engine.defaults_to_toolkit:
-            name = engine.default_handler
+            name, noun = engine.default_handler, engine.workload_noun
+            needed = "runtimeClassName: nvidia" if noun == "pod" else "--gpus or --runtime=nvidia"
             if not is_nvidia(name):
-                name = f"the handler {name}, which runs {engine.handlers.get(name) or 'the toolkit'}"
+                name = f'"{name}", which runs {engine.handlers.get(name) or "the toolkit"}'
             yield Fault(
-                f"The default runtime of {engine.name} is {name}.",
-                "Go back to runc. GPU pods then need runtimeClassName: nvidia.",
+                f"The default runtime of {engine.title} is {name}, but gpu_default_runtime is false.",
+                f"Make runc the default runtime again. GPU {noun}s then need {needed}.",
                 partial(_fix, host, engine),
             )
 
@@ -32,13 +33,13 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="default-runtime-unwanted",
     severity="warning",
-    meaning="`gpu_default_runtime` is false, but nvidia is the default, so any pod can reach the toolkit.",
-    breaks="A pod that sets `NVIDIA_VISIBLE_DEVICES`, as CUDA images do, can get GPUs that it was not "
-    "granted.",
+    meaning="nvidia is the default runtime, although `gpu_default_runtime` is false.",
+    breaks="A container that sets `NVIDIA_VISIBLE_DEVICES`, as CUDA images do, can get GPUs that it was "
+    "not granted.",
     sign="`crictl info` or `docker info` names nvidia as the default runtime.",
     remedy="Give GPU pods and the device plugin `runtimeClassName: nvidia`, then go back to runc.",
-    avoid="Changing the default first: GPU pods that name no handler lose the driver's files at their next "
-    "start.",
+    avoid="Changing the default first: GPU pods that name no RuntimeClass lose the driver's files at their "
+    "next start.",
     fixed="yes",
     check=check,
     parts=("runtime",),

@@ -13,7 +13,7 @@ from gpunode.model.host_state import HostState
 from gpunode.rules.engines.handlers import missing_handlers, set_and_activate
 from gpunode.rules.rule import Fault, Rule
 
-NO_HANDLER = "Pods that name the nvidia handler do not start."
+NO_HANDLER = 'Pods that ask for the "nvidia" runtime cannot start.'
 
 
 def _nvidia_layer(file: ConfigFile) -> Layer | None:
@@ -36,9 +36,9 @@ def _unread_drop_ins(host: HostState) -> Iterator[Layer]:
 def _why_unread(engine: Containerd, path: str) -> str:
     config = engine.config
     has_relative_pattern = any("*" in name and name[0] != "/" for name in config.root.data.get("imports", []))
-    cause = f"{path} declares the nvidia handler, but no imports line of {engine.config_path} leads to it."
+    cause = f'{path} declares the "nvidia" runtime, but {engine.config_path} does not import that file.'
     if has_relative_pattern and config.knows_release and globs_from_working_directory(config.release):
-        cause += f" containerd {config.release} takes a relative pattern from {engine.directory}."
+        cause += f" containerd {config.release} resolves a relative import pattern from {engine.directory}."
     return cause
 
 
@@ -47,17 +47,22 @@ def _fault(host: HostState, engine: Containerd, lost: Layer, cause: str) -> Faul
     loses_default = is_nvidia(str(toml.lookup(lost.table, DEFAULT_NAME))) and not (
         engine.defaults_to_toolkit or host.settings.default_runtime is not None
     )
-    about_default = " Its default runtime is not in force; set gpu_default_runtime." if loses_default else ""
+    about_default = (
+        " The default runtime in that file has no effect. To make nvidia the default, set "
+        "gpu_default_runtime=true."
+        if loses_default
+        else ""
+    )
     if NVIDIA in engine.handlers:
         if not loses_default:
             return None
-        breaks = "Pods that name no handler get no GPU."
+        breaks = "Pods that name no RuntimeClass get no GPU."
         return Fault(cause, about_default.strip(), severity="warning", breaks=breaks)
     toolkit, missing = host.toolkit_of(engine), missing_handlers(host, engine)
     is_ours = missing and toolkit and not toolkit.is_operators
     return Fault(
-        f"{cause} So {engine.name} lacks it.",
-        f"Declare it in {engine.source}, which counts.{about_default}",
+        f'{cause} So {engine.title} has no "nvidia" runtime.',
+        f"Declare the runtime in {engine.source}, which containerd reads.{about_default}",
         partial(set_and_activate, engine, missing) if is_ours else None,
         "error" if is_ours else "warning",
         breaks=NO_HANDLER,
@@ -69,18 +74,19 @@ def check(host: HostState) -> Iterator[Fault]:
         for path in engine.idle_drop_ins if isinstance(engine, Crio) else []:
             has_it = NVIDIA in engine.handlers
             yield Fault(
-                f"{path} is about nvidia, but CRI-O does not read that directory. "
-                "Toolkit 1.18.0 to 1.19.0 wrote there.",
-                "Remove it once CRI-O has the handler. A default runtime in it needs gpu_default_runtime.",
+                f"{path} has nvidia settings, but CRI-O does not read that directory. Toolkit 1.18.0 to "
+                "1.19.0 wrote its settings there.",
+                f'Remove {path} once CRI-O has an "nvidia" runtime. If the file sets a default runtime, set '
+                "gpu_default_runtime instead.",
                 severity="advice" if has_it else "warning",
-                breaks="Only that file's own settings have no effect." if has_it else NO_HANDLER,
+                breaks="The settings in that file have no effect." if has_it else NO_HANDLER,
             )
         if not isinstance(engine, Containerd):
             continue
         config = engine.config
         for layer in _unread_drop_ins(host):
             cause = _why_unread(engine, layer.file.path)
-            remedy = f"Remove it: {engine.source} has the handler."
+            remedy = f"Remove {layer.file.path}. {engine.source} already declares the runtime."
             breaks = "Nothing. An edit of that file has no effect."
             idle = Fault(cause, remedy, severity="advice", breaks=breaks)
             yield _fault(host, engine, layer, cause) or idle
@@ -88,8 +94,8 @@ def check(host: HostState) -> Iterator[Fault]:
             last, wiped = config.layers[-1].file, _nvidia_layer(file)
             if wiped and wiped.dialect == config.dialect and file is not last:
                 cause = (
-                    f"{file.path} declares the nvidia handler, but on containerd 1.x "
-                    f"the import {last.path} replaces its whole CRI table."
+                    f'{file.path} declares the "nvidia" runtime, but on containerd 1.x the import '
+                    f"{last.path} replaces its whole CRI table."
                 )
                 if fault := _fault(host, engine, wiped, cause):
                     yield fault
@@ -98,10 +104,13 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="dropin-not-effective",
     severity="error",
-    meaning="A file declares the nvidia handler, but the engine does not read it, or an import wipes it out.",
-    breaks="Pods that name the nvidia handler do not start, or get no GPU where it should be the default.",
-    sign="`grep -rl nvidia /etc/containerd` finds a file, but `containerd config dump` lacks the handler.",
-    remedy="Declare the handler in a file that counts. On containerd 1.x, keep all CRI settings in one file.",
+    meaning='A file declares the "nvidia" runtime, but the engine does not read the file, or an import '
+    "replaces it.",
+    breaks='Pods that ask for the "nvidia" runtime cannot start. If it should be the default, other pods '
+    "get no GPU.",
+    sign="`grep -rl nvidia /etc/containerd` finds a file, but `containerd config dump` lacks the runtime.",
+    remedy="Declare the runtime in a file that is read. On containerd 1.x, keep all CRI settings in one "
+    "file.",
     avoid="Importing a small CRI drop-in on containerd 1.x: it replaces all of the root file's CRI settings.",
     explains=("runtime-not-registered",),
     symptoms=('no runtime for "nvidia" is configured', "failed to find runtime handler nvidia"),

@@ -34,8 +34,8 @@ def _refuse_leftover(host: HostState, engine: Engine) -> None:
     toolkit = host.toolkit_of(engine)
     if toolkit and host.operator.is_left_over(toolkit):
         raise NoSafeFixError(
-            f"{toolkit.directory} is left over from the GPU Operator, so nothing is built on it. "
-            "Move to the nvidia-container-toolkit package first."
+            f"{toolkit.directory} is left over from the GPU Operator, so gpunode does not point a runtime "
+            "at it. Switch to the nvidia-container-toolkit package first."
         )
 
 

@@ -16,14 +16,23 @@ def fix(host: HostState, engine: Engine) -> list[Edit]:
     """Return the edits that make nvidia the default. Raise NoSafeFixError if containers could then fail."""
     toolkit = host.toolkit_of(engine)
     if toolkit is None:
-        raise NoSafeFixError("Install the toolkit first: every container would need it.")
+        raise NoSafeFixError(
+            "With nvidia as the default runtime, every container needs the NVIDIA Container Toolkit, which "
+            "is not installed. Install the toolkit first."
+        )
     refuse_default(host, engine, is_wanted=True)
     if host.nvml_hangs:
-        raise NoSafeFixError("NVML hangs, so nothing could show that containers would still start.")
+        raise NoSafeFixError(
+            "NVML hangs, so gpunode cannot check that containers would still start with nvidia as the "
+            "default runtime. Fix the driver first, and then run `gpunode apply`."
+        )
     try:
         _ = toolkit.config
     except BadFileError:
-        raise NoSafeFixError(f"Fix {toolkit.config_path} first: it would fail every container.") from None
+        raise NoSafeFixError(
+            f"{toolkit.config_path} is invalid, so every container would fail with nvidia as the default "
+            "runtime. Fix that file first."
+        ) from None
     missing = missing_handlers(host, engine)
     if host.snapshot.live and not engine.locate(engine.handlers.get(NVIDIA, "")):
         missing[NVIDIA] = toolkit.binary  # Even under gpu_only: a broken default would fail every pod.
@@ -40,23 +49,40 @@ def _plugins_under_runc(host: HostState, engine: Engine) -> list[str]:
     return [plugin.name for plugin in plugins if "envvar" in plugin.asks_by and not plugin.toolkit]
 
 
+def _unnamed(engine: Engine) -> str:
+    return "name no RuntimeClass" if engine.workload_noun == "pod" else "use neither --runtime nor --gpus"
+
+
 def _await_setting() -> list[Edit]:
-    raise NoSafeFixError("The default runtime is changed only on request: set gpu_default_runtime=true.")
+    raise NoSafeFixError(
+        "gpunode changes the default runtime only on request. To make nvidia the default, set "
+        "gpu_default_runtime=true."
+    )
 
 
 def _of_failed_pods(host: HostState, engine: Engine, failed: list[failures.Failing]) -> Fault:
     assert engine.live
     is_undecided = host.settings.default_runtime is None
-    lead_in = "Set gpu_default_runtime=true and apply again, or give" if is_undecided else "Give"
+    noun = engine.workload_noun
+    step = (
+        "Give the pod `runtimeClassName: nvidia`"
+        if noun == "pod"
+        else "Run the container with `--runtime=nvidia`"
+    )
+    step = "Set gpu_default_runtime=true and run `gpunode apply`" if is_undecided else step
     is_gone = all(failing.failure.handler is None for failing in failed)
-    doubt = " The pod is gone, so whether it named one or asked for a GPU is not known." if is_gone else ""
+    doubt = (
+        f" The {noun} is gone, so gpunode cannot tell whether it asked for a runtime or a GPU."
+        if is_gone
+        else ""
+    )
     return Fault(
-        f"{failures.names(failed)} failed for lack of the driver's files. Pods that name no RuntimeClass run "
-        f"under {engine.live.default}, the default runtime of {engine.name}, which adds none of those files."
-        + doubt,
-        f"{lead_in} the pod `runtimeClassName: nvidia`. Then recreate the pod. {failures.ENDS}",
+        f"{failures.names(failed)} failed for lack of the driver's files. {noun.capitalize()}s that "
+        f"{_unnamed(engine)} run under {engine.live.default}, the default runtime of {engine.title}, which "
+        "does not add those files." + doubt,
+        f"{step}. Then recreate the {noun}. {failures.ENDS}",
         _await_setting if is_undecided else None,
-        breaks="GPU pods that name no RuntimeClass have no nvidia-smi, NVML or libcuda.",
+        breaks=f"GPU {noun}s that {_unnamed(engine)} have no nvidia-smi, NVML or libcuda.",
     )
 
 
@@ -64,19 +90,24 @@ def check(host: HostState) -> Iterator[Fault]:
     under_runc = [failing for failing in failures.current(host) if failures.ran_under_runc(host, failing)]
     for engine in host.engines:
         if host.settings.default_runtime and engine.wanted_handlers and not engine.defaults_to_toolkit:
+            noun = engine.workload_noun
+            users = "the GPU pods and the device plugin pod" if noun == "pod" else "the GPU containers"
             yield Fault(
-                f"The default runtime of {engine.name} is {engine.default_handler}, so pods that name no "
-                "RuntimeClass get none of the driver's files.",
-                "Make nvidia the default, then recreate the GPU pods and the device plugin's.",
+                f"The default runtime of {engine.title} is {engine.default_handler}, but "
+                "gpu_default_runtime=true asks for nvidia.",
+                f"Make nvidia the default runtime, and then recreate {users}.",
                 partial(fix, host, engine),
+                breaks=None
+                if noun == "pod"
+                else f"Containers that {_unnamed(engine)} have no nvidia-smi or libcuda.",
             )
         elif failed := [failing for failing in under_runc if failing.engine is engine]:
             if not host.settings.default_runtime:  # Otherwise it is runtime-restart-pending.
                 yield _of_failed_pods(host, engine, failed)
         elif plugins := _plugins_under_runc(host, engine):
             yield Fault(
-                f"The device plugin {plugins[0]} runs without the toolkit: it names no handler, "
-                f"and the default runtime of {engine.name} is {engine.default_handler}.",
+                f"The device plugin {plugins[0]} runs without the toolkit. Its pod names no RuntimeClass, "
+                f"and the default runtime of {engine.title} is {engine.default_handler}.",
                 "If the Node offers no nvidia.com/gpu, "
                 "give the plugin and the GPU pods runtimeClassName: nvidia"
                 + (", or set gpu_default_runtime=true." if host.settings.default_runtime is None else "."),
@@ -89,16 +120,16 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="nvidia-not-default-runtime",
     severity="error",
-    meaning="Pods that name no handler, the device plugin among them, run under plain runc and get none of "
-    "the driver's files.",
+    meaning="The default runtime is not nvidia, so containers that name no runtime get none of the "
+    "driver's files.",
     breaks="GPU pods that name no RuntimeClass have no nvidia-smi or libcuda. If the device plugin is one of "
     "them, the Node offers no `nvidia.com/gpu`.",
     sign="`crictl info` lists nvidia but defaults to runc, and `crictl pods` shows `(default)` for the "
     "pod. On the host, `nvidia-smi` passes.",
     remedy="Give the plugin and the GPU pods `runtimeClassName: nvidia`, or set `gpu_default_runtime=true`. "
     "Then recreate the plugin's pod.",
-    avoid="Taking a passing `ctr run --gpus` for proof: it skips the handler. Editing the `config.toml` "
-    "that k3s writes anew at each start.",
+    avoid='Treating a working `ctr run --gpus` as proof: it does not use the "nvidia" runtime. Editing the '
+    "`config.toml` that k3s rewrites at each start.",
     symptoms=(
         '"nvidia-smi": executable file not found in $PATH',
         "could not load NVML library",

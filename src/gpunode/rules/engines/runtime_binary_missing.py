@@ -16,9 +16,9 @@ def check(host: HostState) -> Iterator[Fault]:
         has_other_name = host.snapshot.live and engine.defaults_to_toolkit and not is_nvidia(default)
         if has_other_name and not engine.locate(named := engine.handlers[default]):
             yield Fault(
-                f"The default runtime of {engine.name} names {named}, which is not an executable.",
-                f"Install the toolkit there, or correct that path in {engine.source}.",
-                breaks="Every container that names no handler fails to start, with or without a GPU.",
+                f"The default runtime of {engine.title} runs {named}, which is not an executable.",
+                f"Correct that path in {engine.source}.",
+                breaks="Every container that names no runtime fails to start, with or without a GPU.",
             )
         toolkit = host.toolkit_of(engine)
         if toolkit is None or not search(host.snapshot, [toolkit.directory]):
@@ -33,19 +33,21 @@ def check(host: HostState) -> Iterator[Fault]:
             continue
         repointed = {name: binary for name in broken if (binary := toolkit.binary_for(name))}
         evidence = " ".join(
-            f"The {name} handler of {engine.name} names "
+            f'The "{name}" runtime of {engine.title} names '
             + (f"{binary}, which is not an executable of the toolkit." if binary else "no binary.")
             for name, binary in broken.items()
         )
         if not repointed:
-            breaks = "Containers on that handler fail to start. The other handlers work."
-            remedy = "Install that binary, or remove the handler."
+            breaks = "Containers that use that runtime fail to start. The other runtimes work."
+            remedy = f"Remove that runtime from {engine.source}, unless you mean to install its binary."
             yield Fault(evidence, remedy, severity="warning", breaks=breaks)
             continue
         installer = host.operator.installer
-        remedy = "Point it at " + " and ".join(repointed.values()) + "."
+        remedy = "Point the runtime at " + " and ".join(repointed.values()) + "."
         if toolkit.is_operators or (installer and installer.file_of(engine)):
-            remedy += " The GPU Operator may write the old path back; check toolkit.installDir in its chart."
+            remedy += (
+                " The GPU Operator may write the old path back, so check toolkit.installDir in its chart."
+            )
         yield Fault(evidence, remedy, partial(set_and_activate, engine, repointed), repoints=True)
     if lacks_toolkit:
         require_programs(host, "the toolkit's binaries")
@@ -54,10 +56,10 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="runtime-binary-missing",
     severity="error",
-    meaning="An nvidia handler names a binary that is not there, or plain runc.",
-    breaks="Every container on that handler fails to start: all of them, if it is the default.",
+    meaning="An NVIDIA runtime points at a binary that does not exist, or at plain runc.",
+    breaks="Containers that use that runtime fail to start. If it is the default, all containers fail.",
     sign="`ls -l` fails on the `BinaryName`, `path` or `runtime_path` that the engine shows for nvidia.",
-    remedy="Point the handler at the binary that exists, or reinstall the toolkit's packages.",
+    remedy="Point the runtime at the binary that exists, or reinstall the toolkit's packages.",
     avoid="Renaming or linking binaries by hand: the runtime and the hook are different programs.",
     symptoms=(
         "fork/exec *nvidia-container-runtime: no such file or directory",

@@ -39,8 +39,8 @@ def _binary_faults(host: HostState, engine: Containerd | Embedded) -> Iterator[F
         works = engine.config.knows_release and in_force == meant
         written = " and ".join(f"{key} = {value}" for key, value in names.items())
         yield Fault(
-            f"The nvidia handler has {written}. containerd 1.x goes by the first, and 2.x by the last.",
-            f"Set each to {meant}.",
+            f'The "nvidia" runtime has {written}. containerd 1.x uses the first, and 2.x uses the last.',
+            f"Set each of those keys to {meant}.",
             fix,
             "warning" if works else None,
             on_request=works,
@@ -49,8 +49,10 @@ def _binary_faults(host: HostState, engine: Containerd | Embedded) -> Iterator[F
             else None,
         )
     elif not may_be_toolkit(in_force) and not engine.locate(meant):  # Else it is runtime-binary-missing.
-        evidence = "The nvidia handler runs plain runc: no BinaryName under its options names the toolkit."
-        yield Fault(evidence, f"Set it to {meant}.", fix)
+        evidence = (
+            'The "nvidia" runtime runs plain runc, because no BinaryName in its options names the toolkit.'
+        )
+        yield Fault(evidence, f"Set BinaryName to {meant}.", fix)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -65,29 +67,30 @@ def check(host: HostState) -> Iterator[Fault]:
             shim = live.shim if live and running else written
             fault = f"the runtime_type {shim}, which containerd 2 lacks" if shim else "no runtime_type"
             fix = partial(_fix, engine, in_file, running)
-            yield Fault(f"The nvidia handler has {fault}.", f"Use {RUNC_SHIM}.", fix)
+            yield Fault(f'The "nvidia" runtime has {fault}.', f"Set its runtime_type to {RUNC_SHIM}.", fix)
         elif written in SHIMS_OF_1X:
             yield Fault(
-                f"The nvidia handler runs on {written}, which containerd 2 lacks.",
-                f"Use {RUNC_SHIM} before you upgrade containerd.",
+                f'The "nvidia" runtime uses {written}, which containerd 2 lacks.',
+                f"Set its runtime_type to {RUNC_SHIM} before you upgrade containerd.",
                 severity="advice",
-                breaks="Nothing now. On containerd 2, pods of the nvidia handler will not start.",
+                breaks='Nothing now. On containerd 2, pods that use the "nvidia" runtime will not start.',
             )
         yield from _binary_faults(host, engine)
         if engine.containerd.default_is_undeclared and not host.settings.default_runtime:
             yield Fault(
-                f"default_runtime_name is {engine.default_handler}, which no table declares.",
-                "Correct it before containerd restarts: its CRI plugin would not load.",
-                breaks="After containerd's next start, no pod starts on any handler.",
+                f"default_runtime_name is {engine.default_handler}, but no runtime with that name is "
+                "declared.",
+                "Correct default_runtime_name before containerd restarts.",
+                breaks="After containerd's next start, CRI does not load and no pod starts.",
             )
 
 
 RULE = Rule(
     id="runtime-entry-malformed",
     severity="error",
-    meaning="The nvidia handler has no usable `runtime_type` or two differing binaries, "
-    "or the default runtime is not declared.",
-    breaks="Pods of the nvidia handler do not start, or start without their GPUs.",
+    meaning='The "nvidia" runtime has a wrong `runtime_type` or `BinaryName`, or the default runtime is '
+    "not declared.",
+    breaks='Pods that use the "nvidia" runtime do not start, or start without their GPUs.',
     sign="In `crictl info`, nvidia's runtimeType is not io.containerd.runc.v2, or its options name runc.",
     remedy="Make the entry a copy of runc's, with one BinaryName that names nvidia-container-runtime.",
     avoid="Linking a missing shim or runc to another program, which hides the fault until an upgrade.",

@@ -12,20 +12,22 @@ def check(host: HostState) -> Iterator[Fault]:
     for name in host.settings.runtimes or ():
         if name not in installed:
             yield Fault(
-                f"gpu_runtimes names {name}, which is not installed.", "Install it, or unset gpu_runtimes."
+                f"gpu_runtimes names {name}, which is not installed.",
+                f"Install {name}, or remove it from gpu_runtimes.",
             )
     # Other rules report a Docker that is left alone, and a named containerd whose CRI is off.
     is_reported = "docker" in installed or "containerd" in (host.settings.runtimes or ())
     found = host.engines or host.file_problems or is_reported
     if not found and installed.issuperset(host.settings.runtimes or ()):
         is_asked_for = host.settings.runtimes or host.settings.default_runtime
-        without_pods = [engine.name for engine in host.engines_without_pods]
+        without_pods = [engine.title for engine in host.engines_without_pods]
         yield Fault(
-            f"{' and '.join(without_pods)} here runs no pods itself, and their engine "
-            "is not one that gpunode knows."
+            f"{' and '.join(without_pods)} runs no pods on this host, and gpunode found no other engine "
+            "that it supports."
             if without_pods
-            else "No engine that gpunode knows is in use.",
-            "Only the toolkit and the device nodes are looked after on this host.",
+            else "gpunode found no container engine that it supports.",
+            "If this host runs containers, configure their engine by hand. gpunode manages only the "
+            "toolkit and the device nodes here.",
             severity="error" if is_asked_for else "warning" if host.snapshot.live else "advice",
             breaks="The engine that runs this host's containers, if there is one, is neither "
             "configured nor checked.",
@@ -35,14 +37,14 @@ def check(host: HostState) -> Iterator[Fault]:
     has_podman = any(programs[path].executable for path in PROGRAMS if path in programs)
     if index and index.podman_use and has_podman and "podman" not in installed and not host.settings.runtimes:
         raise NotCheckedError(
-            "Podman is used here too, with no sign of GPU work; to have it checked, add it to gpu_runtimes"
+            "Podman shows no sign of GPU work on this host (to check it anyway, add podman to gpu_runtimes)"
         )
 
 
 RULE = Rule(
     id="runtime-not-found",
     severity="error",
-    meaning="An engine that `gpu_runtimes` names is not installed, or the host has none that gpunode knows.",
+    meaning="An engine in `gpu_runtimes` is not installed, or the host has no engine that gpunode supports.",
     breaks="No engine is configured or checked.",
     sign="`gpunode doctor` without `gpu_runtimes` shows what it finds by itself.",
     remedy="Install the engine, or correct `gpu_runtimes`.",

@@ -9,20 +9,22 @@ def check(host: HostState) -> Iterator[Fault]:
         if engine.is_down:
             state = f"{engine.unit_name} is {engine.unit.active}, and " if engine.unit else ""
             yield Fault(
-                f"{state}{engine.socket} gives no status: {host.snapshot.cri(engine.address).error}.",
-                f"See why with `journalctl -u {engine.unit_name}`, and start it. "
-                "gpunode restarts an engine only to make a change.",
+                f"{engine.title} is not answering: {state}{engine.socket} gives no status "
+                f"({host.snapshot.cri(engine.address).error}).",
+                f"Find the cause with `journalctl -u {engine.unit_name or engine.name}`, and then start "
+                f"{engine.title}. gpunode restarts an engine only to apply a change.",
             )
 
 
 RULE = Rule(
     id="runtime-not-running",
     severity="error",
-    meaning="The engine's socket does not answer, so it runs no new pod.",
-    breaks="No container starts or stops, and a kubelet's Node goes NotReady.",
+    meaning="The container engine does not answer on its socket.",
+    breaks="No container can start or stop. If the host is a Kubernetes Node, it goes NotReady.",
     sign="`systemctl status` of the engine shows it stopped or failed, and its journal says why.",
-    remedy="Fix what the journal names, and start it.",
-    avoid="Deleting its state directory or its config to get it up: images, volumes and settings go.",
+    remedy="Fix the error in the journal, and start the engine.",
+    avoid="Deleting the engine's state directory or config to make it start: you lose images, volumes and "
+    "settings.",
     vague_symptoms=(
         "dial unix /*/containerd/containerd.sock: connect: no such file or directory",
         "dial unix /*/containerd/containerd.sock: connect: connection refused",

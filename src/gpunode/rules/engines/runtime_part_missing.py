@@ -46,7 +46,9 @@ def _missing_shim(engine: Engine, parts: HandlerParts, handler: Handler) -> str:
         return ""
     if named.startswith("/"):
         return f"names the shim {named}, which is not an executable file"
-    shim = f"its shim, {paths[0].rpartition('/')[2]}, is not installed" if paths else "that names no shim"
+    shim = (
+        f"its shim, {paths[0].rpartition('/')[2]}, is not installed" if paths else "that type names no shim"
+    )
     return f"has the runtime_type {named}, and {shim}"
 
 
@@ -73,8 +75,8 @@ def _of_gpu_handler(engine: Engine, parts: HandlerParts, name: str, entry: Handl
     for handler, is_running in ((parts.handlers.get(name), True), (entry, False)):
         if handler is None:
             continue
-        subject = f'The "{name}" runtime of {engine.name}'
-        subject = subject if is_running else f'After the next start of {engine.name}, its "{name}" runtime'
+        subject = f'The "{name}" runtime of {engine.title}'
+        subject = subject if is_running else f'After the next start of {engine.title}, its "{name}" runtime'
         # Whether runc's own shim is there shows in the handlers that run.
         is_runcs = not is_running and (handler["runtime_path"] or handler["runtime_type"]) == RUNC_SHIM
         if not is_runcs and (problem := _missing_shim(engine, parts, handler)) and problem not in reported:
@@ -82,11 +84,11 @@ def _of_gpu_handler(engine: Engine, parts: HandlerParts, name: str, entry: Handl
             remedy = f"Set its runtime_type to {RUNC_SHIM}, with no runtime_path."
             fix = None
             if not engine.locate(engine.handlers.get(name, "")) or not is_nvidia(name):
-                remedy = "Install that shim, or correct the handler."
+                remedy = "Install that shim, or correct the runtime's entry."
             elif isinstance(engine, Containerd | Embedded) and entry and not entry["runtime_path"]:
                 fix = partial(_use_runcs_shim, engine, name, is_running)
             yield Fault(f"{subject} {problem}.", remedy, fix, on_request=not is_running)
-        remedy = f"Take that key out of the handler, or enable the plugin. Then restart {engine.name}."
+        remedy = f"Enable that plugin or remove the key from the runtime, and then restart {engine.title}."
         for problem in _missing_plugins(engine, parts, handler, is_running):
             if problem not in reported:
                 reported.add(problem)
@@ -105,8 +107,8 @@ def _of_engine(engine: Engine, parts: HandlerParts) -> Iterator[Fault]:
         if is_toolkits and name not in BINARIES and "/" in binary and not engine.locate(binary):
             is_default = name == engine.default_handler
             yield Fault(
-                f'The "{name}" runtime of {engine.name} runs {binary}, which is not an executable file.',
-                "Install that binary, or remove the handler.",
+                f'The "{name}" runtime of {engine.title} runs {binary}, which is not an executable file.',
+                "Install that binary, or remove the runtime.",
                 severity=None if is_default else "warning",
                 breaks=None if is_default else f'Pods that name the "{name}" runtime do not start.',
             )
@@ -114,9 +116,9 @@ def _of_engine(engine: Engine, parts: HandlerParts) -> Iterator[Fault]:
         path = handler["base_runtime_spec"]
         if path.startswith("/") and (problem := engine.snapshot.spec_error(path)):
             yield Fault(
-                f'The "{name}" runtime of {engine.name} has the base_runtime_spec {path}, which {problem}.',
-                f"Repair that file, or take the key out of the handler, before {engine.name} restarts.",
-                breaks=f"After the next start of {engine.name}, CRI does not load and no pod starts.",
+                f'The "{name}" runtime of {engine.title} has the base_runtime_spec {path}, which {problem}.',
+                f"Repair {path} before {engine.title} restarts.",
+                breaks=f"After the next start of {engine.title}, CRI does not load and no pod starts.",
             )
 
 
@@ -126,19 +128,21 @@ def check(host: HostState) -> Iterator[Fault]:
     for engine, parts in answers.items():
         yield from _of_engine(engine, parts) if parts else ()
     require_answers(engines)
-    if silent := [engine.name for engine, parts in answers.items() if parts is None]:
-        raise NotCheckedError(f"the snapshot does not show what the handlers of {silent[0]} name")
+    if silent := [engine.title for engine, parts in answers.items() if parts is None]:
+        raise NotCheckedError(
+            f"the snapshot does not show which shims and plugins the runtimes of {silent[0]} use"
+        )
 
 
 RULE = Rule(
     id="runtime-part-missing",
     severity="error",
-    meaning="A containerd handler names a shim, a snapshotter, a sandboxer or a `base_runtime_spec` "
-    "that is not there.",
-    breaks="Pods that use that handler do not start: all pods, if it is the default.",
-    sign="`crictl info` shows what the handler names, and `ctr plugins ls` what is loaded.",
-    remedy='Give the nvidia handler `runtime_type = "io.containerd.runc.v2"`, and install or take out '
-    "whatever else it names.",
+    meaning="A containerd runtime needs a shim, snapshotter, sandboxer or `base_runtime_spec` that is "
+    "missing.",
+    breaks="Pods that use that runtime do not start. If it is the default, no pod starts.",
+    sign="`crictl info` shows what the runtime needs, and `ctr plugins ls` what is loaded.",
+    remedy='Set `runtime_type = "io.containerd.runc.v2"` in the "nvidia" runtime. Install each other '
+    "missing part, or remove its key.",
     avoid="Linking the missing shim to runc's, which hides the mistake until the next upgrade.",
     symptoms=(
         'runtime "*nvidia*" binary not installed',

@@ -36,12 +36,14 @@ class NvidiaSettings:
         )
 
     def __str__(self) -> str:
-        parts = [f"the {name} handler" for name in self.handlers]
+        parts = [f'the "{name}" runtime' for name in self.handlers]
         return " and ".join([*parts, f"{self.default} as the default"] if is_nvidia(self.default) else parts)
 
     def remedy(self, engine: Engine) -> str:
-        steps = [f"Let runtime-not-registered give {engine.name} the handler."] if self.handlers else []
-        steps += ["For the default, set gpu_default_runtime=true."] if is_nvidia(self.default) else []
+        steps = [f"Run `gpunode apply` to add the runtime to {engine.title}."] if self.handlers else []
+        steps += (
+            ["To make nvidia the default, set gpu_default_runtime=true."] if is_nvidia(self.default) else []
+        )
         return " ".join(steps)
 
 
@@ -83,8 +85,8 @@ def _lost_at_next_start(
 ) -> Iterator[Fault]:
     if str(lost := found.not_given_by(engine)):
         yield Fault(
-            f"{path} has {lost}, but {engine.name} writes that file anew at each start, "
-            "from inputs that do not.",
+            f"{path} has {lost}, but {engine.title} regenerates that file at each start without those "
+            "settings.",
             lost.remedy(engine),
             severity="advice" if by_operator else None,
             breaks="Those settings are gone after each start, until the GPU Operator writes them again."
@@ -102,8 +104,8 @@ def check(host: HostState) -> Iterator[Fault]:
                 continue
             lacking = found.not_given_by(engine)
             yield Fault(
-                f"{path} has {found}, but the containerd of {engine.name} does not read it.",
-                lacking.remedy(engine) or f"Nothing is missing: {engine.name} has its own settings.",
+                f"{path} has {found}, but the containerd of {engine.title} does not read it.",
+                lacking.remedy(engine) or f"No action is needed: {engine.title} has its own settings.",
                 severity=None if str(lacking) else "advice",
                 breaks="Those settings have no effect." if str(lacking) else "Nothing.",
             )
@@ -120,13 +122,13 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="wrong-runtime-config-edited",
     severity="warning",
-    meaning="nvidia's settings are in a file that the kubelet's containerd does not read, "
-    "or that is written anew at each start.",
-    breaks="Those settings have no effect, or lose it at the next start.",
+    meaning="The nvidia settings are in a file that the kubelet's containerd does not read, or that is "
+    "regenerated at each start.",
+    breaks="Those settings have no effect, or are lost at the next start.",
     sign="`ps -o args -C containerd` names a config under `/var/lib/rancher`, `/var/snap/microk8s` or "
     "`/etc/k0s`, and nvidia's entry is elsewhere.",
-    remedy="Use the distribution's own inputs, and give the GPU Operator that containerd's socket and config "
-    "paths.",
+    remedy="Use the distribution's own config files, and give the GPU Operator the socket and config paths "
+    "of that containerd.",
     avoid="Pointing the Operator at a k3s or RKE2 template, or moving the kubelet to Docker.",
     symptoms=(
         "could not load NVML library",

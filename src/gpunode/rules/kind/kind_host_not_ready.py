@@ -23,14 +23,15 @@ def check(host: HostState) -> Iterator[Fault]:
     # With gpu_default_runtime=true, the engine rules cover this. False is meant for the kind nodes' pods.
     if not settings.default_runtime and not docker.defaults_to_toolkit:
         yield Fault(
-            f"kind makes its nodes with Docker's default runtime, which is {docker.default_handler}.",
-            "Make nvidia the default.",
+            f"kind creates its nodes with Docker's default runtime, which is {docker.default_handler}.",
+            "Make nvidia the default runtime of Docker.",
             partial(nvidia_not_default_runtime.fix, host, docker),
             on_request=all_is_well and DEFAULT in docker.config.values,
         )
     elif not settings.default_runtime and docker.live and not runs_toolkit_by_default(docker.live):
         yield Fault(
-            f"kind makes its nodes with the running Docker's default, which is still {docker.live.default}.",
+            "kind creates its nodes with the running Docker's default, which is still "
+            f"{docker.live.default}.",
             f"Make Docker load {docker.source}.",
             partial(docker.activate, {}, docker.default_handler),
         )

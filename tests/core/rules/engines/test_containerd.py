@@ -26,8 +26,8 @@ def test_the_running_daemons_flag_names_the_file(host):
     host.containerd().state["processes"][0]["flags"] = {"config": "/srv/c.toml"}
     host.write("/srv/c.toml", "version = 2\n")
     finding = host.finding("runtime-not-registered")
-    assert "from /srv/c.toml" in finding.evidence
-    assert f"would start it on {CONTAINERD_CONFIG}" in finding.blocked_reason
+    assert "in /srv/c.toml" in finding.evidence
+    assert f"would start it with {CONTAINERD_CONFIG}" in finding.blocked_reason
 
 
 @pytest.mark.parametrize(("version", "declared", "table"), [("1.6.20", 2, V2), ("2.3.0", 3, V3)])
@@ -256,7 +256,7 @@ def test_a_working_handler_on_the_oldest_shim_is_left_alone(host, tree, text):
 
 def test_the_oldest_shim_gets_no_key_that_it_would_misread(host):
     host.containerd(BY_ENGINE.replace(RUNTIME, "/gone"))
-    assert "takes no BinaryName" in host.finding("runtime-binary-missing").blocked_reason
+    assert "does not accept BinaryName" in host.finding("runtime-binary-missing").blocked_reason
     host.write(CONTAINERD_CONFIG, "[plugins.cri]\nsystemd_cgroup = true\n")
     assert "CRI loads only" in host.finding("nvidia-not-default-runtime", default_runtime=True).blocked_reason
 

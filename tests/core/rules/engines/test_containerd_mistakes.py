@@ -115,7 +115,7 @@ def test_in_a_tree_every_spelling_ends_on_the_toolkit(tree, text):
 
 def test_an_appended_version_holds_the_handler_back_until_it_is_moved(host):
     host.containerd(f"{RUNC}version = 2  # needed\n")
-    assert f"{CONTAINERD_CONFIG}:4: version stands below" in host.finding(MISPLACED).evidence
+    assert f"version in {CONTAINERD_CONFIG}:4 is below" in host.finding(MISPLACED).evidence
     assert f"gpu_fix={MISPLACED}" in host.finding("runtime-not-registered").blocked_reason
     assert host.plan().is_empty
     assert host.plan(fix=MISPLACED, skip=MISPLACED).is_empty
@@ -147,7 +147,8 @@ def test_a_repeated_top_level_key_costs_no_restart(host):
 @pytest.mark.parametrize("key", ["root", "state", "default_runtime_name"])
 def test_a_key_that_is_unsafe_to_move_is_only_named(host, key):
     running(host, f'{GOOD}[debug]\n{key} = "x"\n')
-    assert f"{key} stands below [debug]" in host.finding(MISPLACED).evidence
+    evidence = host.finding(MISPLACED).evidence
+    assert evidence.startswith(f"{key} in ") and "is below [debug]" in evidence
     assert host.plan(fix=MISPLACED).is_empty
 
 
@@ -167,7 +168,9 @@ def test_a_tables_own_key_of_a_top_level_name_is_no_fault(host, table):
 def test_a_drop_in_that_nothing_imports_is_named_and_not_woken(host, directory):
     path = DROP_IN.replace("conf.d", directory)
     host.containerd(f"version = 2\n{RUNC}").write(path, GOOD + DEFAULT)
-    assert host.finding(IDLE).evidence.startswith(f"{path} declares the nvidia handler, but no imports")
+    assert host.finding(IDLE).evidence.startswith(
+        f'{path} declares the "nvidia" runtime, but {CONTAINERD_CONFIG} does not import'
+    )
     assert host.requests == 1
     assert host.write_plan(only=IDLE).restarts
     assert toml.parse(host.read(CONTAINERD_CONFIG)) == toml.parse(GOOD)
@@ -186,7 +189,7 @@ def test_other_drop_ins_are_no_fault(host, root, drop_in):
 
 def test_an_old_release_misses_a_relative_pattern(host):
     host.containerd('version = 2\nimports = ["conf.d/*.toml"]\n', "1.6.20").write(DROP_IN, GOOD)
-    assert "1.6.20 takes a relative pattern from /" in host.finding(IDLE).evidence
+    assert "1.6.20 resolves a relative import pattern from /" in host.finding(IDLE).evidence
 
 
 def test_the_operators_idle_drop_in_is_only_reported(host):

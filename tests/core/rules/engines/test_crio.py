@@ -143,7 +143,7 @@ def test_with_no_drop_in_directory_the_main_file_is_edited(host):
 )
 def test_what_beats_the_files_is_named(host, launch, rule, named):
     found = crio.install(host, **launch).finding(rule, default_runtime=True)
-    assert found.blocked_reason.startswith(f"{named} beats every file")
+    assert found.blocked_reason.startswith(f"{named} overrides every config file")
 
 
 def test_each_of_a_repeated_runtimes_flag_counts(host):
@@ -189,7 +189,7 @@ def test_the_same_name_from_nvidia_ctk_is_edited(host):
 def test_a_drop_in_in_the_unread_directory_is_named_and_not_counted(host):
     crio.install(host).write("/etc/crio/conf.d/99-nvidia.toml", handler()).write("/etc/crio/conf.d/other", "")
     plan = host.plan()
-    assert host.finding("dropin-not-effective").evidence.startswith("/etc/crio/conf.d/99-nvidia.toml is")
+    assert host.finding("dropin-not-effective").evidence.startswith("/etc/crio/conf.d/99-nvidia.toml has")
     assert OURS in plan.files
 
 
@@ -259,7 +259,7 @@ def test_the_users_own_list_of_runtimes_is_not_fought(host):
     found = crio.install(host).finding(
         LOW_LEVEL, toolkit_config={"nvidia-container-runtime.runtimes": ["runc"]}
     )
-    assert found.blocked_reason == f"gpu_toolkit_config sets that list; add {CRUN} there."
+    assert found.blocked_reason.endswith(f"Add {CRUN} to the list in gpu_toolkit_config.")
 
 
 def test_nvidia_is_not_made_the_default_without_a_low_level_runtime(host):
@@ -301,7 +301,7 @@ def test_a_default_that_would_lose_running_containers_needs_permission(working, 
 def test_revert_does_not_take_a_handler_from_its_pods(host):
     Tree(crio.install(host).root).apply()
     crio.pod(crio.runs(host, nvidia=RUNTIME), "plain", handler="nvidia", runtime=RUNTIME)
-    with pytest.raises(RefusalError, match="no working nvidia handler: default/plain/main"):
+    with pytest.raises(RefusalError, match="no working nvidia runtime: default/plain/main"):
         host.session().plan_revert()
 
 

@@ -77,7 +77,8 @@ def test_a_daemon_that_runs_but_gives_no_status_is_never_restarted(host):
     docker(host).pod("web", namespace="moby")
     host.answers["docker:/docker.service"] = {"error": "dockerd listens on no Unix socket"}
     assert (
-        "runs but gives no status" in host.finding("runtime-not-registered", allow="disrupt").blocked_reason
+        "runs but does not report its status"
+        in host.finding("runtime-not-registered", allow="disrupt").blocked_reason
     )
     assert host.plan(allow="disrupt").is_empty
 
@@ -96,7 +97,8 @@ def test_someone_elses_nvidia_default_is_not_loaded_without_permission_even_if_i
     docker(host, nvidia=RUNTIME).start_now()
     host.write(DAEMON_JSON, WITH_NVIDIA.replace("{", '{"default-runtime": "nvidia", ', 1))
     assert (
-        "no rollback undoes" in host.finding("runtime-restart-pending", default_runtime=True).blocked_reason
+        "a rollback cannot undo"
+        in host.finding("runtime-restart-pending", default_runtime=True).blocked_reason
     )
     assert how(host.write(DAEMON_JSON, WITH_NVIDIA).plan(default_runtime=True)) == {
         "docker.service": "reload"
@@ -121,7 +123,7 @@ def test_a_restart_that_takes_docker_with_it_comes_before_dockers_reload(host):
 def test_a_default_taken_out_by_hand_needs_a_restart_and_ours_is_spelled_out(host):
     docker(host, WITH_NVIDIA, default="nvidia", nvidia=RUNTIME)
     assert (
-        "would keep what has been taken out"
+        "would keep the settings that were removed"
         in host.finding("runtime-restart-pending", default_runtime=False).blocked_reason
     )
     plan = host.write(DAEMON_JSON, WITH_NVIDIA.replace("{", '{"default-runtime": "nvidia", ', 1)).plan(

@@ -43,7 +43,7 @@ def test_the_microk8s_template_is_restarted_onto_only_if_its_mistake_was_loaded(
 def test_a_key_below_a_header_is_named_and_moved_on_request(host, path):
     text = STOCK * (path == TEMPLATE) + handler(2, RUNTIME) + "oom_score = -999\n"
     (microk8s(host, text) if path == TEMPLATE else k0s(host, OLD, gpu=text)).runs(nvidia=RUNTIME)
-    assert host.finding(MISPLACED).evidence.startswith(f"{path}:{len(text.splitlines())}: oom_score")
+    assert host.finding(MISPLACED).evidence.startswith(f"oom_score in {path}:{len(text.splitlines())} ")
     assert host.plan().is_empty and host.write_plan(fix=MISPLACED).restarts
     after = host.read(path)
     assert after.index("oom_score") < after.index("[") and MISPLACED not in host.rules()

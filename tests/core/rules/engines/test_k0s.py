@@ -342,7 +342,7 @@ def test_a_tree_of_files_goes_there_and_back(tree, files, version):
 
 
 def test_the_version_is_not_guessed_in_a_tree(tree):
-    assert "Nothing tells which version" in tree.finding(MISSING, runtimes="k0s").blocked_reason
+    assert "cannot tell which config version" in tree.finding(MISSING, runtimes="k0s").blocked_reason
     assert not tree.plan().host.installed
 
 

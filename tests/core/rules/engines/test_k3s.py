@@ -125,7 +125,7 @@ def test_data_dir_is_honoured_in_one_read(host, command, lines, files):
     host.operator().k3s(OLD, command, lines, unit="k3s-agent")
     for path, text in files.items():
         host.write(path, text)
-    assert "which it is not running on" in host.finding("runtime-not-registered").blocked_reason
+    assert "but it runs with another one" in host.finding("runtime-not-registered").blocked_reason
     host.write("/srv/my k3s/agent/etc/containerd/config.toml", "").requests = 0
     plan = host.plan()
     assert list(plan.files) == ["/srv/my k3s/agent/etc/containerd/config.toml.tmpl"]
@@ -146,7 +146,7 @@ def test_the_default_comes_and_goes_with_a_drop_in(host):
     [
         ({"lines": OFF_THE_PATH}, "k3s would not start"),
         ({"version": "1.27.8"}, "has no default-runtime option"),
-        ({"command": "server --default-runtime crun"}, "beats a drop-in"),
+        ({"command": "server --default-runtime crun"}, "overrides gpunode's drop-in"),
     ],
 )
 def test_a_default_that_cannot_work_is_not_written(host, k3s, reason):
@@ -157,7 +157,7 @@ def test_a_default_that_cannot_work_is_not_written(host, k3s, reason):
 
 def test_k3s_is_not_restarted_into_a_default_that_it_cannot_find(host):
     host.k3s(lines=OFF_THE_PATH).write(CONFIG, "default-runtime: nvidia\n")
-    assert "does not start without finding it" in host.finding("runtime-not-registered").blocked_reason
+    assert "will not detect that runtime" in host.finding("runtime-not-registered").blocked_reason
 
 
 def test_a_handler_from_an_imported_drop_in_counts(host):

@@ -111,13 +111,13 @@ def test_a_skipped_reset_is_not_brought_along_by_other_fixes(host):
 
 def test_an_option_that_the_reset_wakes_is_announced(host):
     host.k3s().write(V2_TEMPLATE, "").write(CONFIG, "default-runtime: nvidia\n")
-    assert any("Without it, nvidia is the default" in notice for notice in host.plan().notices)
+    assert any("Without the template, nvidia is the default" in notice for notice in host.plan().notices)
 
 
 @pytest.mark.parametrize(
     ("text", "config", "reason"),
     [
-        (snippet(ELSEWHERE), "", f"the binary {ELSEWHERE}, and k3s would give it {RUNTIME}"),
+        (snippet(ELSEWHERE), "", f"at {ELSEWHERE}, but k3s would point it at {RUNTIME}"),
         (snippet(), "snapshotter: native", "snapshotter native"),
         (snippet(), "kubelet-arg: [cgroup-driver=cgroupfs, v=2]", "no pod would start"),
         (BASE + nvidia_tables() + "SystemdCgroup = false\n", "", "nvidia.options.SystemdCgroup"),
@@ -178,7 +178,7 @@ def test_drop_ins_are_neither_lost_nor_woken_unsaid_as_a_template_goes(host):
     importing(host.k3s(), version=2).write(V2_TEMPLATE, frozen).write(theirs, "version = 2\n")
     assert f"imports {theirs}" in findings(host, fix=BROKEN)[0].blocked_reason
     host.write(V2_TEMPLATE, snippet()).write(f"{DROP_INS}/idle.toml", "")
-    assert f"passed over {DROP_INS}/idle.toml" in " ".join(host.plan().notices)
+    assert f"ignored {DROP_INS}/idle.toml" in " ".join(host.plan().notices)
 
 
 def test_a_default_that_k3s_could_not_find_keeps_the_snippet(host):
@@ -190,4 +190,7 @@ def test_a_snippet_with_a_registry_is_left_and_its_password_is_not_shown(host):
     text = snippet() + f'[{V2}.registry.configs."r".auth]\npassword = "hunter2"\n'
     host.k3s().write(V2_TEMPLATE, text).runs("nvidia", nvidia=RUNTIME)
     found = host.finding(BROKEN, fix=BROKEN)
-    assert found.remedy.endswith("Its own settings are registry.configs.r.auth.password.") and not found.edits
+    assert (
+        found.remedy.endswith("The settings to keep are registry.configs.r.auth.password.")
+        and not found.edits
+    )

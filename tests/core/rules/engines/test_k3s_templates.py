@@ -79,13 +79,13 @@ def test_a_frozen_copy_goes_only_on_request_and_only_if_it_holds_nothing_else(ho
     assert [finding.severity for finding in findings(host)] == ["warning", "warning"] and host.plan().is_empty
     assert host.plan(fix=BROKEN).files[V2_TEMPLATE].after is None
     host.write(V2_TEMPLATE, FROZEN.replace("rancher/mirrored", "mine/a") + nvidia_tables())
-    assert findings(host, fix=BROKEN)[0].remedy.endswith("Its own settings are sandbox_image.")
+    assert findings(host, fix=BROKEN)[0].remedy.endswith("The settings to keep are sandbox_image.")
 
 
 def test_a_hashed_directory_that_is_gone_gives_way_to_the_current_one(host):
     current = "/var/lib/rancher/k3s/data/current/bin"
     host.k3s().write(V2_TEMPLATE, FROZEN)
-    assert f"{current} does not exist" in findings(host)[0].blocked_reason
+    assert f"{current} instead, because it does not exist" in findings(host)[0].blocked_reason
     host.program(f"{current}/cni").requests = 0
     host.write_plan()
     assert host.read(V2_TEMPLATE).startswith(FROZEN.replace(HASHED, current)) and host.requests == 1
@@ -172,7 +172,7 @@ def test_a_byte_order_mark_goes_before_containerd_2_meets_it(host):
 
 def test_a_hidden_template_is_reported_by_what_only_it_holds(host):
     host.k3s().write(V3_TEMPLATE, BASE).write(V2_TEMPLATE, BASE + KATA + nvidia_tables())
-    assert host.finding(IGNORED).evidence.endswith("without containerd.runtimes.kata.runtime_type.")
+    assert host.finding(IGNORED).evidence.endswith("lacks containerd.runtimes.kata.runtime_type.")
     assert IGNORED not in host.write(V3_TEMPLATE, BASE + KATA.replace(V2, V3)).rules()
     assert "could not read" in host.write(V2_TEMPLATE, "{{").finding(IGNORED).evidence
 

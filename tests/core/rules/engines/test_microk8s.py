@@ -158,14 +158,14 @@ def test_a_kubelet_on_another_socket_hands_its_pods_on(host):
 def test_a_file_of_the_users_own_is_edited_once_containerd_runs_on_it(host):
     microk8s(host.write("/etc/own.toml", "version = 2\n"))
     host.write(f"{ARGS}/containerd", "--config /etc/own.toml\n").start_now()
-    assert "but would start on /etc/own.toml" in host.finding(MISSING).blocked_reason
+    assert "but would start with /etc/own.toml" in host.finding(MISSING).blocked_reason
     host.state["processes"][0]["flags"]["config"] = "/etc/own.toml"
     assert list(host.plan().files) == ["/etc/own.toml"]
 
 
 def test_no_restart_in_the_middle_of_a_refresh(host):
     refresh(microk8s(host), "101")
-    assert "would start on /var/snap/microk8s/101" in host.finding(MISSING, allow="disrupt").blocked_reason
+    assert "would start with /var/snap/microk8s/101" in host.finding(MISSING, allow="disrupt").blocked_reason
 
 
 def test_the_hooks_chmod_leaves_nothing_waiting(host):

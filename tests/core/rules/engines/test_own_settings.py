@@ -121,9 +121,9 @@ def test_the_default_snapshotter_needs_no_permission(running):
     ("more", "config", "words"),
     [
         (f'[{V2}.registry]\nconfig_path = "/etc/certs.d"\n', cri(registry=MIRROR), "docker.io/hosts.toml"),
-        ("", cri(registry={"config_path": "/etc/certs.d"}), "beside its registry.mirrors"),
+        ("", cri(registry={"config_path": "/etc/certs.d"}), "both config_path and registry.mirrors"),
         ("", {"plugins": {"io.containerd.cri.v1.images": {"use_local_image_pull": True}}}, "came with 2.1"),
-        ("", cri(containerd={"runtimes": {"kata": {"pod_annotations": []}}}), "Give its runtime_type"),
+        ("", cri(containerd={"runtimes": {"kata": {"pod_annotations": []}}}), "Add its runtime_type"),
         ("", cri(containerd={"default_runtime_name": "crun"}), "no crun runtime"),
         (
             f"[{V2}.cni]\n[plugins.'io.containerd.gc.v1.scheduler']\n",
@@ -206,7 +206,7 @@ def test_k3s_names_its_own_option_for_what_the_base_declares(k3s):
 def test_a_users_registries_yaml_is_not_edited(k3s):
     k3s.write(REGISTRIES, f"mirrors:\n  docker.io:\n    endpoint:\n      - {ENDPOINT}\n").start_now()
     assert not found(k3s, cri(registry=MIRROR))
-    assert "that file is yours" in reasons(
+    assert "which gpunode did not write" in reasons(
         k3s, cri(registry={"mirrors": {"quay.io": {"endpoint": [ENDPOINT]}}})
     )
 

@@ -98,7 +98,7 @@ def test_rke2_has_no_docker_option_but_can_hand_its_pods_on(host, config, has_po
 def test_a_default_that_it_will_not_detect_is_named_and_forbids_the_restart(host, name):
     rke2(host).write(RKE2_CONFIG, f"default-runtime: {name}\n")
     assert f"makes {name} the default" in host.finding("k3s-default-runtime-undetected").evidence
-    assert "does not start without" in host.finding("runtime-restart-pending").blocked_reason
+    assert "so will not start" in host.finding("runtime-restart-pending").blocked_reason
     for fine in ("nvidia", "crun", ""):
         assert host.write(RKE2_CONFIG, f"default-runtime: {fine}\n").rules() == {"runtime-restart-pending"}
 

@@ -13,7 +13,8 @@ def test_settings_in_containerds_usual_file_are_named_and_left(host, name):
     install = {"k3s": type(host).k3s, "rke2": rke2, "k0s": k0s, "microk8s": microk8s}[name]
     install(host).write(CONTAINERD_CONFIG, snippet())
     found = host.finding(RULE)
-    assert f"the containerd of {name} does not read it" in found.evidence
+    title = {"rke2": "RKE2", "microk8s": "MicroK8s"}.get(name, name)
+    assert f"the containerd of {title} does not read it" in found.evidence
     assert found.severity == "warning" and found.remedy.endswith("set gpu_default_runtime=true.")
     assert CONTAINERD_CONFIG not in host.write_plan(default_runtime=True).files
     assert host.finding(RULE).severity == "advice"
@@ -24,7 +25,7 @@ def test_the_drop_in_of_nvidia_ctk_is_followed(host):
     assert RULE not in host.rules()
     host.write("/etc/containerd/conf.d/99-nvidia.toml", snippet())
     assert host.finding(RULE).evidence.startswith(
-        "/etc/containerd/conf.d/99-nvidia.toml has the nvidia handler"
+        '/etc/containerd/conf.d/99-nvidia.toml has the "nvidia" runtime'
     )
 
 
@@ -48,7 +49,7 @@ def test_an_edit_of_the_rendered_file_is_carried_over_without_a_restart(host):
     host.k3s().runs("nvidia", nvidia=RUNTIME).write(RENDERED, "version = 3\n" + nvidia_tables(V3))
     assert not host.rules()
     host.write(RENDERED, host.read(RENDERED) + default_table(V3))
-    assert f"{RENDERED} has nvidia as the default, but k3s writes" in host.finding(RULE).evidence
+    assert f"{RENDERED} has nvidia as the default, but k3s regenerates" in host.finding(RULE).evidence
     plan = host.write_plan(default_runtime=True)
     assert RENDERED not in plan.files and not plan.restarts
     assert not host.rules()
@@ -70,5 +71,5 @@ def test_an_edit_of_what_k0s_or_microk8s_generates_is_named_and_left(host, path)
     k0s(host, OLD) if path == K0S_ROOT else microk8s(host)
     assert RULE not in host.write(path, MARKER + "[").rules()
     evidence = host.write(path, MARKER + snippet()).finding(RULE).evidence
-    assert evidence.startswith(f"{path} has the nvidia handler and nvidia as the default, but")
+    assert evidence.startswith(f'{path} has the "nvidia" runtime and nvidia as the default, but')
     assert path not in host.write_plan(default_runtime=True).files and RULE not in host.rules()

@@ -35,5 +35,5 @@ def refusals(cri: toml.Table) -> list[str]:
         reasons.append("untrusted_workload_runtime and runtimes.untrusted both define the untrusted runtime")
     registry = toml.table_at(cri, ("registry",))
     if registry.get("config_path") and registry.get("mirrors"):
-        reasons.append("registry.mirrors cannot be set beside registry.config_path")
+        reasons.append("registry.mirrors cannot be set together with registry.config_path")
     return reasons

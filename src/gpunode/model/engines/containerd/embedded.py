@@ -139,8 +139,9 @@ class Embedded(Engine):
         for edit in edits:
             if isinstance(edit, SetToml) and edit.path in self._operator_drop_ins:
                 raise NoSafeFixError(
-                    f"The GPU Operator writes {edit.path}. Check toolkit.installDir in its chart and restart "
-                    "its toolkit pod; if the Operator is gone, remove that file."
+                    f"The GPU Operator writes {edit.path}, so gpunode does not edit it. Check "
+                    "toolkit.installDir in the Operator's chart, and restart its toolkit pod. If the "
+                    "Operator is gone, remove that file instead."
                 )
             placed += self.place(edit) if isinstance(edit, SetToml) else [edit]
         return placed

@@ -80,7 +80,8 @@ class Containerd(ContainerdState):
         has_old_table = handlers.legacy_default_of(self.config)
         if has_old_table and handler and not handlers.defaults_to_toolkit(self.config):
             raise NoSafeFixError(
-                "The deprecated default_runtime table overrides default_runtime_name; remove it."
+                "The deprecated default_runtime table overrides default_runtime_name, so gpunode cannot "
+                f"change the default. Remove that table from {self.source}."
             )
         if path.endswith("/" + OPERATOR_DROP_IN) and "/toolkit/" in self.handlers.get(NVIDIA, ""):
             raise default_belongs_to_operator(path, handler)
@@ -104,6 +105,6 @@ class Containerd(ContainerdState):
         meant = mistakes.moving_up(root.data).get(("version",), 1)
         if meant >= 2 and not root.version and not self.config.is_blank:
             raise NoSafeFixError(
-                f"{root.path} has its version below a header, so which tables count is unsettled. "
-                f"Move it to the top, or set gpu_fix={KEY_MISPLACED}."
+                f"{root.path} has its version below a header, so gpunode cannot tell which tables "
+                f"containerd should read. Set gpu_fix={KEY_MISPLACED} to move the version to the top."
             )

@@ -121,8 +121,8 @@ def with_binary(name: str, binary: str, config: Config) -> Values:
         return {**runc, **_like_the_model(config, name), (*RUNTIMES, name, "options", "BinaryName"): binary}
     if shim_of(config, name) == LINUX_SHIM and not config.merges_deeply:
         raise NoSafeFixError(
-            f"The {name} handler runs on {LINUX_SHIM}, which takes no BinaryName. "
-            f"Move it to {RUNC_SHIM} by hand, without runtime_engine and runtime_root."
+            f'The "{name}" runtime uses {LINUX_SHIM}, which does not accept BinaryName. Change its '
+            f"runtime_type to {RUNC_SHIM} by hand, and remove runtime_engine and runtime_root."
         )
     keys = [*spellings(runtimes[name], "BinaryName"), *([] if binaries_of(config)[name] else ["BinaryName"])]
     return {(*RUNTIMES, name, "options", key): binary for key in keys}
@@ -154,8 +154,8 @@ def ready_as_default(name: str, config: Config) -> Values:
         if shim_of(config, name) == LINUX_SHIM:
             return {}
         raise NoSafeFixError(
-            f"With systemd_cgroup = true, CRI loads only with a default on {LINUX_SHIM}. "
-            f"Move the handlers to {RUNC_SHIM} and options.SystemdCgroup by hand."
+            f"With systemd_cgroup = true, CRI loads only if the default runtime uses {LINUX_SHIM}. Change "
+            f"the runtimes to {RUNC_SHIM} and options.SystemdCgroup by hand."
         )
     now, then = systemd_cgroup(config, model_of(config)), systemd_cgroup(config, runtimes.get(name))
     if name not in runtimes or now is None or now == bool(then):
@@ -163,6 +163,6 @@ def ready_as_default(name: str, config: Config) -> Values:
     if then is None:
         return with_cgroup_driver(name, now, config)
     raise NoSafeFixError(
-        f"The {name} handler has SystemdCgroup = {toml.literal(then)}, unlike the default, "
-        "so every pod would change its cgroup driver. Give both the kubelet's."
+        f'The "{name}" runtime has SystemdCgroup = {toml.literal(then)}, unlike the current default, so '
+        "every pod would change its cgroup driver. Set SystemdCgroup in both runtimes to match the kubelet."
     )

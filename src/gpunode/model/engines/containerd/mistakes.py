@@ -46,8 +46,8 @@ BOOLEANS = frozenset(
 )
 
 _REWRITE = (
-    "; have it written again, with --config-source=file for nvidia-ctk, "
-    "or RUNTIME_CONFIG_SOURCE=file in the GPU Operator's toolkit.env"
+    "; generate the file again, with --config-source=file for nvidia-ctk, or RUNTIME_CONFIG_SOURCE=file in "
+    "the GPU Operator's toolkit.env"
 )
 
 
@@ -159,7 +159,7 @@ def newer_syntax(text: str) -> BadFileError | None:
         if token[0] == "}" and after_comma and not text[end : token.start()].strip():
             reason = "an inline table ends in a comma"
         elif token[0] == "\n" and opened[-1:] == ["{"]:
-            reason = "an inline table goes on in the next line"
+            reason = "an inline table continues on the next line"
         elif token[0].startswith('"') and "\\x" in token[0].replace("\\\\", ""):
             reason = r"\x is not an escape"
         if reason:

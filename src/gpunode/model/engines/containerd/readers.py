@@ -45,7 +45,7 @@ def place(readers: list[Config], handler: str, change: Callable[[Config], Values
     # A reader may also get other values for `handler`, which were written for another reader.
     first, *others = readers
     if file := first.file_read_by_chance:
-        raise NoSafeFixError(f"{by_chance(file)} Keep one of the two.")
+        raise NoSafeFixError(f"{by_chance(file)} Keep only one of the two tables.")
     placed: Placed = {first.root.path: {("version",): first.dialect}} if first.is_blank else {}
     _add(placed, first, change(first))
     for reader in others:
@@ -59,7 +59,7 @@ def place(readers: list[Config], handler: str, change: Callable[[Config], Values
 
 def by_chance(file: ConfigFile) -> str:
     tables = " and ".join(f"[{toml.dotted(CRI_TABLES[dialect])}]" for dialect in (1, 2))
-    return f"{file.path} has both {tables}, of which this containerd takes one by chance at each start."
+    return f"{file.path} has both {tables}, and this containerd picks one of them at random at each start."
 
 
 def _add(placed: Placed, reader: Config, values: Values) -> None:
@@ -103,7 +103,10 @@ def _is_right(now: Config, then: Config, handler: str, values: Values) -> bool:
 
 def _no_edit_for_all(readers: list[Config]) -> NoSafeFixError:
     first, last = readers[0], readers[-1]
-    opening = "A tree does not tell which containerd runs it, and no edit is right for all"
+    opening = (
+        "A tree of files does not show which containerd version will read it, and no edit is right for all "
+        "versions"
+    )
     for layer in first.ignored_layers(with_any_setting=True):
         if layer.dialect == 2 and any(read.file is layer.file and read.dialect == 2 for read in last.layers):
             remedy = (

@@ -213,9 +213,14 @@ class ContainerdState(Engine):
         if self.process and self.unit and posixpath.basename(self.unit.program) == self.name:
             planned = _config_flag(self.unit.flags)
             if planned != _config_flag(self.process.flags):
-                return [f"it runs on {self.config_path}, but {self.unit_name} would start it on {planned}"]
+                return [
+                    f"it runs with {self.config_path}, but {self.unit_name} would start it with {planned}"
+                ]
         if self.live and self.serves_pods and (paths := self.files_that_disable_cri):
-            return [f"a rollback would start it on the old {paths[0]}, without CRI. Apply again afterwards"]
+            return [
+                f"a rollback would start it with the old {paths[0]}, which turns CRI off. Run "
+                "`gpunode apply` again once this run has corrected that file."
+            ]
         if self.default_is_undeclared and not self.settings.default_runtime:
             return [f"its default runtime, {self.default_handler}, is not declared"]
         return []

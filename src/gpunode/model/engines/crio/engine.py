@@ -206,8 +206,9 @@ class Crio(Engine):
         is_gone = Operator(self.snapshot, [self]).in_state("left over")
         if self._is_operators(file) and not is_gone:
             raise NoSafeFixError(
-                f"The GPU Operator writes {file.path}. Restart its toolkit pod, and check "
-                "toolkit.installDir and toolkit.version in its chart."
+                f"The GPU Operator writes {file.path}, so gpunode does not edit it. Check "
+                "toolkit.installDir and toolkit.version in the Operator's chart, and restart its toolkit "
+                "pod."
             )
         return [self._set(file, {(*RUNTIMES, handler, key): value for key, value in values.items()})]
 
@@ -240,7 +241,7 @@ class Crio(Engine):
     def _set_by_launch(self, option: str) -> NoSafeFixError:
         where = f" in {self.unit_name}" if self.unit_name else ""
         return NoSafeFixError(
-            f"{self.launch.name_of(option)} beats every file of CRI-O. Change or remove it{where}."
+            f"{self.launch.name_of(option)} overrides every config file of CRI-O. Change or remove it{where}."
         )
 
     @property
@@ -251,7 +252,8 @@ class Crio(Engine):
         path = self._drop_in if self.config.directory else self.config.path
         if not path:
             raise NoSafeFixError(
-                "CRI-O is told to read no file. Take away its empty --config or --config-dir."
+                "CRI-O reads no config file, because its --config and --config-dir are empty. Remove one "
+                "of those empty options."
             )
         return next((file for file in self.config.files if file.path == path), ConfigFile(path, {}))
 
@@ -289,7 +291,7 @@ class Crio(Engine):
         config, default = self.config, self.config.default
         # A handler with no binary is dropped, but one with no monitor stops the daemon.
         found = {
-            name: f"its {name} handler has {self.programs.flaw_of(name)}"
+            name: f"its {name} runtime has {self.programs.flaw_of(name)}"
             for name in (config.entries if self.snapshot.live else ())
             if type_of(config.entry(name)) == "oci"
             if self.programs.runtime_of(name) and not self.programs.monitor_of(name)

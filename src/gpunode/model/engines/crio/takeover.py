@@ -26,7 +26,7 @@ def _why_lost(workload: Workload, now: Programs, then: Programs) -> str | None:
     handler = workload.handler or then.config.default
     binary = then.runtime_of(handler) if handler in then.config.entries else None
     if binary is None:
-        return f"it would have no working {handler} handler"
+        return f"it would have no working {handler} runtime"
     root = then.config.entry(handler).get("runtime_root") or f"/run/{then.config.built_in}"
     if workload.runtime_root and _directory(root) != _directory(workload.runtime_root):
         return f"their state is in {workload.runtime_root}, and the runtime_root of {handler} is {root}"

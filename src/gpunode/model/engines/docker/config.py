@@ -120,30 +120,40 @@ class DaemonConfig:
         if self.text is not None and self.release and self.release < FIRST_LENIENT:
             if encoding.mark_of(self.text):
                 evidence = f"Docker {self.release} rejects the byte-order mark of {self.path}"
-                yield Problem(evidence, "Remove it.")
+                yield Problem(evidence, f"Save {self.path} without the byte-order mark.")
             elif not self.text.strip():
-                yield Problem(f"Docker {self.release} rejects {self.path}, which is empty", "Write {} in it.")
+                yield Problem(
+                    f"Docker {self.release} rejects {self.path}, which is empty",
+                    f"Write {{}} in {self.path}.",
+                )
         if self.text is None and self.flags.get("config-file"):
             evidence = f"--config-file names {self.path}, which does not exist"
-            yield Problem(evidence, "Create it.", {(RUNTIMES,): {}})
+            yield Problem(evidence, f"Create {self.path}.", {(RUNTIMES,): {}})
         for key in SWITCHES:
             if (value := self.values.get(key)) in ("true", "false"):
-                evidence = f"{key} in {self.path} is a string, where true or false is due"
-                yield Problem(evidence, "Take the quotes off.", {(key,): value == "true"})
+                evidence = f"{key} in {self.path} is a string, but must be true or false"
+                yield Problem(
+                    evidence, f"Remove the quotes around the value of {key}.", {(key,): value == "true"}
+                )
 
     def _of_runtimes(self, will_have_nvidia: bool) -> Iterator[Problem]:
         if "runc" in self._declared:
-            yield Problem(f"{self.path} declares a runtime runc, whose name is reserved", "Rename it.")
+            yield Problem(
+                f"{self.path} declares a runtime named runc, but that name is reserved",
+                "Give that runtime another name.",
+            )
         for name, entry in self._declared.items():
             if name != NVIDIA and not _field(entry, "path") and not _field(entry, "runtimetype"):
-                yield Problem(f"the runtime {name} in {self.path} has no path", "Give it one.")
+                yield Problem(
+                    f"the runtime {name} in {self.path} has no path", f'Add a path to the "{name}" runtime.'
+                )
         default = self.default_runtime
         is_a_shim = "." in default and "/" not in default
         if default not in (*self.runtimes, "runc", NVIDIA) and not is_a_shim:
             is_replaced = will_have_nvidia and DEFAULT not in self.flags
             yield Problem(
                 f"the default runtime, {default}, is not declared",
-                f"Declare it under {RUNTIMES}, or name another.",
+                f'Declare "{default}" under "{RUNTIMES}" in {self.path}.',
                 {(DEFAULT,): "runc"} if is_replaced else {},
             )
 
@@ -157,9 +167,14 @@ class DaemonConfig:
             written = self.values[key]
             as_switch = {"": True, "true": True, "false": False}.get(given)
             if (key in COMPARABLE and written == given) or (key in SWITCHES and written is as_switch):
-                yield Problem(evidence, "They agree, so take it out of the file.", remove=(key,))
+                yield Problem(
+                    evidence, f"Remove {key} from {self.path}. The flag has the same value.", remove=(key,)
+                )
             else:
-                yield Problem(evidence, "Keep one of them; `systemctl cat docker` shows the flags.")
+                yield Problem(
+                    evidence,
+                    f"Set {key} in only one of the two places. `systemctl cat docker` shows the flags.",
+                )
 
 
 def _field(entry: toml.Table, name: str) -> Any:

@@ -37,6 +37,7 @@ FLAGS_LOST_BY_RELOAD = (
 class Docker(Engine):
     name = "docker"
     api = "docker"
+    workload_noun = "container"
     reads = Reads(
         paths=(
             ("file", CONFIG),
@@ -143,7 +144,10 @@ class Docker(Engine):
         for name, binary in binaries.items():
             entry = toml.table_at(self.config.values, (RUNTIMES, name))
             if entry.get("runtimeType"):
-                raise NoSafeFixError(f"In {self.config_path}, replace the runtimeType of {name} by a path.")
+                raise NoSafeFixError(
+                    f'The "{name}" runtime in {self.config_path} has a runtimeType, so gpunode cannot add a '
+                    f'path to it. Replace the runtimeType with "path": "{binary}".'
+                )
             for spelling in [key for key in entry if key.lower() == "path"] or ["path"]:
                 values[RUNTIMES, name, spelling] = binary
         return [self.edit(values)]
@@ -152,8 +156,9 @@ class Docker(Engine):
         self.refuse_hazards()
         if DEFAULT in self.config.flags:
             raise NoSafeFixError(
-                f"{self.unit_name or DAEMON} passes --{DEFAULT}, and dockerd does not start with that in "
-                f"{self.config_path} as well. Change the flag."
+                f"{self.unit_name or DAEMON} passes --{DEFAULT}, and dockerd does not start if "
+                f"{self.config_path} sets that option too. Change the flag to "
+                f"--{DEFAULT}={handler or 'runc'}."
             )
         return [self.edit({(DEFAULT,): handler or "runc"})]  # A reload would not notice its removal.
 
@@ -172,7 +177,9 @@ class Docker(Engine):
         is_as_read = self.snapshot.file(self.config_path).is_as_read
         verdict = self.snapshot.verdicts.get("/" + self.unit_name, "") if is_as_read else ""
         if verdict and not found:
-            return [Problem(f"`dockerd --validate` says: {verdict}", "Correct that.")]
+            return [
+                Problem(f"`dockerd --validate` says: {verdict}", f"Correct that error in {self.config_path}.")
+            ]
         return found
 
     def restart_hazards(self) -> list[str]:
@@ -180,10 +187,16 @@ class Docker(Engine):
         remaining = (problem for problem in self.problems if not (problem.is_fixable and will_be_fixed))
         hazards = [problem.evidence for problem in remaining]
         if self.process and self.config.flags.get("config-file") != self.flags.get("config-file"):
-            hazards.append(f"it runs on {self.config_path}, but {self.unit_name} would start it on another")
+            hazards.append(
+                f"it runs with {self.config_path}, but {self.unit_name} would start it with another config "
+                "file"
+            )
         if self.process and self.unit and self.unit.active == "active" and self.is_down:
             error = self.snapshot.cri(self.address).error
-            hazards.append(f"it runs but gives no status ({error}), so nothing could show that it came back")
+            hazards.append(
+                f"it runs but does not report its status ({error}), so gpunode could not check that it came "
+                "back"
+            )
         return hazards
 
     @property
@@ -254,7 +267,7 @@ class Docker(Engine):
             return super()._restart_impact(unit)
         others = [name for name in unit.restarts_with_it if name not in kubernetes.KUBELET_UNITS]
         flags = [f"--{flag.rstrip('+')}" for flag in FLAGS_LOST_BY_RELOAD if flag in self.flags]
-        keeps = f"keep what has been taken out of {self.config_path}"
+        keeps = f"keep the settings that were removed from {self.config_path}"
         why = f"drop {' and '.join(flags)}" if flags else keeps
         no_reload = f"A reload of Docker would {why}" if self.live else "Docker is down"
         cause = f"{no_reload}, and with live-restore off, restarting {self.unit_name} stops its containers"

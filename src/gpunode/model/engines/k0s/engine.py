@@ -34,7 +34,7 @@ PID_FILE = "/run/k0s/containerd.pid"  # Written at each start of containerd.
 SCRATCH_FILES = f"{DIRECTORY}/.*.gpunode-*"
 SWITCHES = ("enable-worker", "single")  # A bare one may be followed by the join token.
 UPGRADE_RISK = f"k0s 1.36 does not start with the version 2 drop-in that this k0s needs, {OUR_DROP_IN}."
-UPGRADE_REMEDY = "When you upgrade, run gpunode once the new k0s is installed, or revert before."
+UPGRADE_REMEDY = "When you upgrade k0s, run `gpunode apply` as soon as the new release is installed."
 UPGRADE_STEP = "/etc/systemd/system/{}.d/50-gpunode.conf"
 
 
@@ -213,11 +213,15 @@ class K0s(Embedded):
             return [edit]
         if self.dialect is None:
             raise NoSafeFixError(
-                f'Nothing tells which version of drop-in this k0s takes. In {ROOT}, put the lines "{MARKER}" '
-                'and "version = 3", or "version = 2" for k0s before 1.36; k0s replaces that file.'
+                f"gpunode cannot tell which config version this k0s needs in drop-ins. In {ROOT}, put the "
+                f'lines "{MARKER}" and "version = 3" ("version = 2" for k0s before 1.36). k0s replaces that '
+                "file when it starts."
             )
         if edit.values.get(("version",), self.dialect) != self.dialect:
-            raise NoSafeFixError(f"This k0s takes only drop-ins of version {self.dialect}. Remove that line.")
+            raise NoSafeFixError(
+                f"This k0s accepts only drop-ins of version {self.dialect}. Remove the setting that asks "
+                "for another version."
+            )
         if self._only_appends_drop_ins and (*CRI_TABLES[2], *DEFAULT_NAME) in edit.values:
             raise NoSafeFixError(
                 f"k0s {self.release} lets no drop-in change the default runtime. Upgrade k0s."
@@ -225,9 +229,15 @@ class K0s(Embedded):
         if edit.path != OUR_DROP_IN:
             return [edit]
         if self.our_drop_in_is_outdated:
-            raise NoSafeFixError(f"{OUR_DROP_IN} must first be converted; see k0s-dropin-rejected.")
+            raise NoSafeFixError(
+                f"{OUR_DROP_IN} has the wrong config version for this k0s. Convert it to version "
+                f"{self.dialect} first (see k0s-dropin-rejected)."
+            )
         if self._next_start_text:
-            raise NoSafeFixError(f"Restart {self.unit_name} first, to finish the change of its k0s release.")
+            raise NoSafeFixError(
+                "The k0s release has changed, but gpunode's drop-in is converted only at the next start. "
+                f"Restart {self.unit_name} first."
+            )
         seeded: Edit = dataclasses.replace(edit, seed=config.seed(self.dialect, self.settings.templates))
         if self.dialect != 2 or not self.snapshot.is_absent(OUR_DROP_IN):
             return [seeded]
@@ -349,7 +359,11 @@ class K0s(Embedded):
 
     def restart_notices(self) -> list[Edit]:
         if self.how == "watch":
-            return [Notice("k0s restarts its containerd for this: no pod starts for about 5 seconds.")]
+            return [
+                Notice(
+                    "k0s restarts its containerd to load this change, so no pod starts for about 5 seconds."
+                )
+            ]
         pause = kubernetes.api_pause(self.snapshot, self.unit_name, self.has_no_peer)
         return [Notice(pause)] if self.is_server else []
 

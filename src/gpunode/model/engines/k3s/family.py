@@ -55,7 +55,7 @@ class K3sFamily(K3sState):
         template, path = self.template, self.template_path
         if name in self.imports.handlers:
             return [self.imports.repoint(name, binary)]
-        self._refuse_replacing_import(f"Add {name} there")
+        self._refuse_replacing_import(f'Add the "{name}" runtime to that file')
         if name in template.users_handlers:
             key = (*template.runtimes_key, name, "options", "BinaryName")
             return [TemplateEdit(self.template_path, change=partial(with_value, key, binary))]
@@ -63,17 +63,21 @@ class K3sFamily(K3sState):
             return self.imports.add_handler(name, binary)
         if template.lists_detected and name in self.detected:
             raise NoSafeFixError(
-                f"{self.name} finds {self.detected[name]} first, and would not use {binary}."
+                f"{self.title} finds {self.detected[name]} first, and would not use {binary}. Remove the "
+                "copy of the toolkit that you do not want."
             )
         if self.operator_writes_template:
-            raise NoSafeFixError(f"The GPU Operator writes {path}; see {TEMPLATE_RULE}.")
+            raise NoSafeFixError(
+                f"The GPU Operator writes {path}, so gpunode does not edit it. Run "
+                f"`gpunode explain {TEMPLATE_RULE}` to see how to repair the template."
+            )
         if template.extends_base and not self.release.has_base_template:
             raise NoSafeFixError(
-                f"{self.name} {self.release.version} has no base template to extend. Upgrade it."
+                f"{self.title} {self.release.version} has no base template to extend. Upgrade {self.title}."
             )
         if not template.extends_base and "runc" not in template.users_handlers:
             raise NoSafeFixError(
-                f"{path} neither extends the base of {self.name} nor declares runc. "
+                f"{path} neither extends the base of {self.title} nor declares runc. "
                 'Begin it with {{ template "base" . }} and keep only your additions.'
             )
         return [self.handlers_edit({name: binary})]
@@ -94,11 +98,12 @@ class K3sFamily(K3sState):
         template, imports = self.template, self.imports
         if "default" in self.legacy_runtimes:
             raise NoSafeFixError(
-                f"The deprecated default_runtime table in {self.source} overrides all else. Remove it."
+                f"The deprecated default_runtime table in {self.source} overrides every other default. "
+                "Remove that table."
             )
         if handler is None and runs_toolkit("runc", binary := self.handlers.get("runc", "")):
             raise NoSafeFixError(
-                f"The runc handler runs {binary}. Remove that BinaryName from {self.source}."
+                f"The runc runtime runs {binary}. Remove that BinaryName from {self.source}."
             )
         if handler in self.detected and content.loop_lacks_cgroup_driver(template):
             raise NoSafeFixError(
@@ -107,7 +112,7 @@ class K3sFamily(K3sState):
             )
         if imports.default:
             return imports.set_default(handler) + ([] if handler else self._unset_default_option())
-        self._refuse_replacing_import("Set default_runtime_name there")
+        self._refuse_replacing_import("Set default_runtime_name in that file")
         if self.operator_writes_template:
             raise default_belongs_to_operator(self.template_path, handler)
         if template.fixed_default or not template.follows_default_runtime:
@@ -133,27 +138,28 @@ class K3sFamily(K3sState):
     def _refuse_stronger_default(self, where: str) -> None:
         if self.options.beats_our_drop_in(where):
             raise NoSafeFixError(
-                f"default-runtime is set in {where}, which beats a drop-in; change it there."
+                f"default-runtime is set in {where}, which overrides gpunode's drop-in. Change "
+                "default-runtime there."
             )
 
     def _set_default_option(self, handler: str) -> list[Edit]:
         options = self.options
         if not self.release.has_default_runtime:
             raise NoSafeFixError(
-                f"{self.name} {self.release.version} has no default-runtime option. Upgrade it."
+                f"{self.title} {self.release.version} has no default-runtime option. Upgrade {self.title}."
             )
         for where, _ in self._defaults_set_elsewhere()[-1:]:
             self._refuse_stronger_default(where)
         if handler not in self.detected:
             raise NoSafeFixError(
-                f"{self.name} would not start: its default must be a runtime that it finds itself, in "
-                f"{', '.join(self.search_directories)}. Install the toolkit in one of those."
+                f"{self.title} would not start, because its default must be a runtime that it detects in "
+                f"{', '.join(self.search_directories)}. Install the toolkit in one of those directories."
             )
         twice_without_it = self.template.declared_twice(Facts([], has_default=False))
         if self.template.declared_twice(Facts([], has_default=True)) != twice_without_it:
             raise NoSafeFixError(
-                f"With a default runtime, the base declares the containerd table, as {self.template_path} "
-                "does. Set default_runtime_name in that table."
+                f"With default-runtime set, the base template and {self.template_path} would both declare "
+                "the containerd table. Set default_runtime_name in that table of your template instead."
             )
         text = templates.render("k3s-default-runtime.yaml", self.settings.templates, handler=handler)
         return [SetText(options.drop_in, text), *self._operator_notice()]
@@ -161,7 +167,7 @@ class K3sFamily(K3sState):
     def _operator_notice(self) -> list[Edit]:
         binary = self.detected.get(NVIDIA, "")
         text = (
-            f"{self.name} does not start without its default runtime, and {binary} goes away with the "
+            f"{self.title} does not start without its default runtime, and {binary} goes away with the "
             "GPU Operator. Apply gpu_default_runtime=false before you remove the Operator."
         )
         return [Notice(text)] if posixpath.dirname(binary) == toolkit.OPERATOR_DIRECTORY else []
@@ -238,6 +244,6 @@ class Rke2(K3sFamily):
     def restart_notices(self) -> list[Edit]:
         text = (
             f"Restarting {self.unit_name} stops its kubelet and its supervisor until it is back. Its API "
-            "server and etcd are static pods, which pause only if their manifests come out differently."
+            "server and etcd are static pods, which pause only if their manifests change."
         )
         return [*([Notice(text)] if self.is_server else []), *super().restart_notices()]

@@ -78,8 +78,8 @@ class Imports:
         layer = self.config.layer_for((*options, name))
         if layer.file.path.endswith("/" + OPERATOR_DROP_IN):
             raise NoSafeFixError(
-                f"The GPU Operator writes {layer.file.path}. Restart its toolkit pod, or remove that file "
-                "if the Operator is gone."
+                f"The GPU Operator writes {layer.file.path}, so gpunode does not edit it. Restart the "
+                "Operator's toolkit pod. If the Operator is gone, remove that file instead."
             )
         return SetToml(layer.file.path, {(*layer.key, *options, name): binary})
 

@@ -114,8 +114,12 @@ class K3sState(Engine):
     def source(self) -> str:
         template = [self.template_path] if self.has_template else []
         imported = [layer.file.path for layer in self.imports.config.layers]
-        detection = [f"{self.name}'s detection"] if self.template.lists_detected else []
-        return " and ".join(detection + template + imported)
+        return " and ".join(template + imported) or f"the config that {self.title} generates"
+
+    @property
+    def uses_detected(self) -> bool:
+        """Whether the runtimes that it detects reach containerd."""
+        return self.template.lists_detected and not self.imports.replacing_file
 
     @property
     def search_directories(self) -> list[str]:
@@ -231,12 +235,12 @@ class K3sState(Engine):
         """The reasons why only a start of k3s can show whether the template renders."""
         path, doubts = self.template_path, []
         if names := [name.text for name in self._doubtful_names]:
-            doubts.append(f"{path} uses {', '.join(names[:5])}, which this {self.name} may lack")
+            doubts.append(f"{path} uses {', '.join(names[:5])}, which this {self.title} may lack")
         is_same_result = self._has_rendered and self.live and {*self.detected} <= {*self.live.handlers}
         possible = self.template.declared_twice(self._facts, base_template.tables(self), in_doubt=True)
         if not is_same_result and (tables := [key for key in possible if key not in self.declared_twice]):
             doubts.append(
-                f"{path} declares {content.named(tables)} as {self.name} does, "
+                f"{path} declares {content.named(tables)} as {self.title} does, "
                 "under a condition that gpunode cannot decide"
             )
         return doubts
@@ -280,7 +284,7 @@ class K3sState(Engine):
             hazards += [f"{path} sets {key[0]} above the base, which sets it too" for key in keys]
         if not self.release.may_know_more:
             lacking = [name.text for name in self._doubtful_names if name.is_fatal]
-            hazards += [f"{path} uses {name}, which {self.name} does not have" for name in lacking[:5]]
+            hazards += [f"{path} uses {name}, which {self.title} does not have" for name in lacking[:5]]
         hazards += [f"containerd would not load CRI from {self.source}: {why}" for why in self._refusals]
         if self.has_fatal_mark:
             hazards.append(f"{path} begins with a byte-order mark, which containerd 2 refuses")
@@ -289,7 +293,7 @@ class K3sState(Engine):
         if template.version > 2 and not self.release.has_containerd_2(if_unknown=True):
             hazards.append(f"{path} has config version {template.version}, which containerd 1.x refuses")
         if template.extends_base and self.has_template and not self.release.has_base_template:
-            hazards.append(f"{path} extends a base that {self.name} {self.release.version} does not have")
+            hazards.append(f"{path} extends a base that {self.title} {self.release.version} does not have")
         if self.default_is_undeclared and not self.settings.default_runtime:
             hazards.append(f"the default runtime, {self.default_handler}, is not declared in {self.source}")
         return hazards
@@ -332,7 +336,10 @@ class K3sState(Engine):
             is_sought = name in OTHER_RUNTIMES or has_found_it
             is_found = name in self.detected if is_ours else is_sought
             if name and not is_found and not is_going and self.release.has_default_runtime:
-                why = f"{where} makes {name} the default, and {self.name} does not start without finding it"
+                why = (
+                    f"{where} makes {name} the default runtime, but {self.title} will not detect that "
+                    "runtime, and so will not start"
+                )
                 return why if is_ours else f"{why} (it never looks for {name})"
         return None
 
@@ -344,7 +351,7 @@ class K3sState(Engine):
                 hazards.append(f"{path} has a boolean in quotes")
         if self.live and self.snapshot.is_absent(self.path(RENDERED)):
             hazards.append(
-                f"its settings give the data-dir {self.options.data_dir}, which it is not running on"
+                f"its settings name the data-dir {self.options.data_dir}, but it runs with another one"
             )
         for name, competitor in installs.competing_units_of(self.snapshot, self.name).items():
             if competitor.active in ("active", "activating"):

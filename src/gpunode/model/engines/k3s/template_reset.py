@@ -22,16 +22,25 @@ def steps(engine: K3sState, drops_a_copy: bool) -> list[TemplateEdit]:
     found = [without_mark] if engine.has_fatal_mark else []
     if content.is_snippet(template) or (drops_a_copy and engine.is_only_a_copy):
         if engine.operator_writes_template:
-            raise NoSafeFixError(f"The GPU Operator writes {path}, and would bring it back.")
+            raise NoSafeFixError(
+                f"The GPU Operator writes {path}, and would undo a fix. In the Operator's chart, set "
+                f"CONTAINERD_CONFIG in toolkit.env to {engine.path('config.toml')}."
+            )
         would_wake_v2 = engine.has_file(V2_TEMPLATE) and path.endswith(V3_TEMPLATE)
         change = partial(template_edits.back_to_base, not would_wake_v2, folder=folder)
         found.append(TemplateEdit(path, change=change))
     elif twice := engine.declared_twice:
         statements = template_edits.clashing(twice, template)
         if lost := content.beyond_nvidia(statements):
-            raise NoSafeFixError(f"Removing those tables would lose {content.named(lost)}.")
+            raise NoSafeFixError(
+                f"Removing the duplicate tables from {path} would lose {content.named(lost)}. Move those "
+                f"settings elsewhere, and remove the tables by hand before {engine.title} restarts."
+            )
         if not template_edits.stand_alone(statements, template):
-            raise NoSafeFixError("Those tables are mixed with template actions; remove them by hand.")
+            raise NoSafeFixError(
+                f"The duplicate tables in {path} are mixed with template actions, so gpunode cannot remove "
+                f"them safely. Remove them by hand before {engine.title} restarts."
+            )
         found.append(TemplateEdit(path, change=partial(template_edits.without_tables, twice, folder=folder)))
     return found
 
@@ -46,21 +55,29 @@ def snapshot_after(engine: K3sState, edits: list[TemplateEdit]) -> Snapshot:
 def refuse_side_effects(now: K3sState, then: K3sState) -> None:
     """Raise `NoSafeFixError` if the reset would not be enough, or would change what pods depend on."""
     if hazards := then.template_hazards():
-        raise NoSafeFixError(f"Fixing the template would not be enough: {'; '.join(hazards)}.")
+        raise NoSafeFixError(
+            f"Fixing the template would not be enough: {'; '.join(hazards)}. Correct that by hand before "
+            f"{now.title} restarts."
+        )
     if now.template.extends_base == then.template.extends_base:
         return
     if lost := [path for path in now.imports.paths if path not in then.imports.paths]:
-        raise NoSafeFixError(f"The template imports {', '.join(lost)}, which the base would not.")
+        raise NoSafeFixError(
+            f"The template imports {', '.join(lost)}, which the base template would not import. Move those "
+            "settings into a template that extends the base."
+        )
     # Of several flags only the last is seen, but the cgroup that the kubelet has made shows its driver.
     has_cgroupfs = now.live is not None and kubelet_cgroups.uses_systemd(now.snapshot) is False
     if has_cgroupfs or now.options.lists("kubelet-arg", "cgroup-driver=cgroupfs"):
         raise NoSafeFixError(
-            "The kubelet has cgroup-driver=cgroupfs, and no pod would start with the base's systemd driver."
+            "The kubelet has cgroup-driver=cgroupfs, and no pod would start with the systemd driver of the "
+            "base template. Remove cgroup-driver from kubelet-arg first."
         )
     has_cni = any(content.within_cri(key)[:1] == ("cni",) for key in now.template.values)
     if has_cni and now.options.value("flannel-backend") == "none":
         raise NoSafeFixError(
-            "With flannel-backend: none, the base would not give the template's CNI directories."
+            "With flannel-backend: none, the base template would not set the CNI directories that your "
+            f"template sets. Edit {now.template_path} by hand to extend the base and keep those directories."
         )
     snapshotter = now.options.value("snapshotter")
     if snapshotter not in ("", "overlayfs"):
@@ -86,7 +103,7 @@ def handlers_to_keep(now: K3sState, then: K3sState) -> dict[str, str]:
     for name, binary in working.items():
         if name in then.detected and not then.imports.our_directory:
             raise NoSafeFixError(
-                f"The template gives {name} the binary {binary}, and {now.name} would give it "
+                f'The template points the "{name}" runtime at {binary}, but {now.title} would point it at '
                 f"{then.detected[name]}. Remove the one that you do not want."
             )
     return working
@@ -112,7 +129,9 @@ def default_to_keep(now: K3sState, then: K3sState) -> str | None:
 
 
 def default_notice(now: K3sState, then: K3sState) -> list[Edit]:
-    text = f"The template passed over default-runtime. Without it, {then.default_handler} is the default."
+    text = (
+        f"The template ignored default-runtime. Without the template, {then.default_handler} is the default."
+    )
     return [Notice(text)] if then.default_handler not in (now.default_handler, "runc") else []
 
 
@@ -121,7 +140,7 @@ def drop_in_notice(now: K3sState, then: K3sState) -> list[Edit]:
         return []
     there = now.snapshot.glob(then.path(f"{DIRECTORIES[then.template.version]}/*.toml"))
     idle = ", ".join(path for path in there if path not in now.imports.paths)
-    return [Notice(f"The template passed over {idle}, which the base may import.")] if idle else []
+    return [Notice(f"The template ignored {idle}, which the base may import.")] if idle else []
 
 
 def impact_of_switch(now: K3sState, then: K3sState) -> list[Edit]:
@@ -133,7 +152,7 @@ def impact_of_switch(now: K3sState, then: K3sState) -> list[Edit]:
     since = (now.snapshot.changed_at(now.template_path) or 0) if is_off_base else 0
     pods = tuple(pod.name for pod in now.workloads if (pod.started or 0) > since)
     cause = (
-        f"Going {'to' if is_off_base else 'from'} the base of {now.name} may change the cgroup driver "
-        "and the network directories under running containers, which restarts them"
+        f"Switching {'to' if is_off_base else 'from'} the base template of {now.title} may change the "
+        "cgroup driver and the network directories of running containers, which restarts them"
     )
     return [Disruption(now.unit_name, cause, pods)] if pods else []

@@ -17,22 +17,22 @@ def _refuse(reason: str) -> list[Edit]:
 
 
 def _in_files(difference: Difference) -> Iterator[Fault]:
-    name, lacking, gone = difference.now.engine.name, difference.lacking, difference.left_over
+    name, lacking, gone = difference.now.engine.title, difference.lacking, difference.left_over
     left_over = (
-        f"An earlier run set {named(gone)} in {name} from gpu_containerd_config, "
-        "and the settings of this run leave that out."
+        f"An earlier run set {named(gone)} in {name} from gpu_containerd_config, but gpu_containerd_config "
+        "no longer includes that."
     )
     if lacking:
         evidence = f"{name} does not have what gpu_containerd_config gives for {named(lacking)}."
         also = f" {left_over}" if gone else ""
-        yield Fault(evidence + also, f"Set that, and restart {name}.", difference.edits)
+        yield Fault(evidence + also, f"Write those settings, and restart {name}.", difference.edits)
     elif gone:
         yield Fault(
             left_over,
-            "Take that out. To keep it, run with the inventory that has it.",
+            "Remove those settings. To keep them, run with the inventory that has them.",
             difference.edits,
             severity="warning",
-            breaks="Nothing now. After an apply with these settings, containerd runs without it.",
+            breaks="Nothing now. After the next apply, containerd runs without those settings.",
         )
     else:
         yield from _unloaded(difference)
@@ -64,10 +64,10 @@ def _unloaded(difference: Difference) -> Iterator[Fault]:
             sure += [] if is_rendered else [key]
     # Asking for the restart is what gets it rehearsed, which then tells.
     is_open = rehearsals is None or rehearsal.error is not None
-    doubt = "" if sure else ", and it does not show whether it runs with that"
+    doubt = "" if sure else ". The daemon does not show whether it has loaded them"
     if unloaded := sure or [key for key in newer if is_open or _is_among(key, hidden)]:
         yield Fault(
-            f"The files of {engine.name} have what gpu_containerd_config gives for {named(unloaded)}, "
+            f"The files of {engine.title} have what gpu_containerd_config gives for {named(unloaded)}, "
             f"but they changed after it started{doubt}.",
             f"Restart {engine.unit_name}.",
             difference.restart,
@@ -90,7 +90,7 @@ def check(host: HostState) -> Iterator[Fault]:
     if wanted and not targets and not any(node.snapshot for node in kind.nodes(host)):
         yield Fault(
             "gpu_containerd_config is set, but no containerd runs pods on this host, so it is not used here.",
-            "If that is as it should be, leave the setting out for this host.",
+            "If that is intended, remove gpu_containerd_config from the settings of this host.",
             severity="advice",
             breaks="Nothing. Docker, CRI-O and Podman take none of these settings.",
         )
@@ -99,10 +99,11 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id=RULE_ID,
     severity="error",
-    meaning="containerd does not have what `gpu_containerd_config` asks for, or still has what it once did.",
+    meaning="containerd's settings differ from `gpu_containerd_config`.",
     breaks="containerd runs without the settings that you asked for.",
-    sign="`gpunode plan` shows the lines that differ. gpunode's own end in `# gpu_containerd_config`.",
-    remedy="Apply, or change `gpu_containerd_config`.",
+    sign="`gpunode plan` shows the lines that differ. Lines that gpunode wrote end in "
+    "`# gpu_containerd_config`.",
+    remedy="Run `gpunode apply`, or change `gpu_containerd_config`.",
     avoid="Applying without the inventory, which takes those settings off the host.",
     fixed="yes",
     check=check,

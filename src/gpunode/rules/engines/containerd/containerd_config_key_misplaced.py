@@ -14,13 +14,16 @@ from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 MAX_FAULTS = 20  # Per file, because each fault reads the file again.
-FATAL = "containerd may not start, since that table takes no such key."
+FATAL = "containerd may not start, because that table does not accept the key."
 
 
 def _fix(engine: Containerd, file: ConfigFile, is_repeat: bool) -> list[Edit]:
     """Write the file with its keys moved up. Under `gpu_fix` the engine already reads it that way."""
     if file.fixes and not engine.serves_pods:
-        raise NoSafeFixError("That containerd would run no pods, so nothing could check it. Move it by hand.")
+        raise NoSafeFixError(
+            "This containerd would run no pods, so gpunode could not check the change. Move the key above "
+            f"the first header of {file.path} by hand."
+        )
     needs_restart = file.fixes and (engine.is_down or not is_repeat)
     return [engine.edit(file, {}), *(engine.activate({}) if needs_restart else [])]
 
@@ -31,22 +34,26 @@ def _faults(engine: Containerd, file: ConfigFile) -> Iterator[Fault]:
         line = toml.line_of_key(engine.snapshot.text(file.path) or "", key)
         is_fatal = mistakes.stops_containerd(key)
         evidence = (
-            f"{file.path}:{line}: {key[-1]} stands below [{toml.dotted(key[:-1])}], so it belongs to that "
+            f"{key[-1]} in {file.path}:{line} is below [{toml.dotted(key[:-1])}], so it belongs to that "
             f"table, and containerd {'may not start' if is_fatal else 'ignores it'}."
         )
         if key[-1] in mistakes.NEVER_MOVED:
-            remedy = "Remove it. Above the first header, it would start containerd without its containers."
+            remedy = (
+                "Remove that line. If you moved it above the first header, containerd would start without "
+                "its containers."
+            )
             if key[-1] == "default_runtime_name":
-                remedy = "Remove it, and set gpu_default_runtime."
+                remedy = "Remove that line, and set gpu_default_runtime instead."
             breaks = FATAL if is_fatal else "The setting has no effect."
             yield Fault(evidence, remedy, severity="error" if is_fatal else None, breaks=breaks)
             continue
         is_repeat = mistakes.moving_up(written)[key[-1:]] == written.get(key[-1])
         yield Fault(
             evidence,
-            "Remove it: the one at the top counts."
+            f"Remove that line. containerd uses the {key[-1]} at the top of the file."
             if is_repeat
-            else "Move it above the first header. Settings that are idle now may then take effect.",
+            else f"Move {key[-1]} above the first header. Settings that containerd ignores now may then "
+            "take effect.",
             partial(_fix, engine, file, is_repeat),
             "error" if is_fatal else "advice" if is_repeat else None,
             on_request=True,
@@ -69,8 +76,9 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id=KEY_MISPLACED,
     severity="warning",
-    meaning="`version`, `imports` or another top-level key of containerd's stands below a table's header.",
-    breaks="containerd takes it for a key of that table, so it reads no imports or the wrong dialect.",
+    meaning="A top-level key of containerd, such as `version` or `imports`, is below a table header.",
+    breaks="containerd reads the key as part of that table, so it may skip imports or assume the wrong "
+    "config version.",
     sign="`containerd config dump` lacks the value, and in the file a `[header]` stands above the key.",
     remedy="Move the key above the first header.",
     avoid="Appending it again with `>>`, which puts it in the last table once more.",

@@ -34,13 +34,17 @@ def check(host: HostState) -> Iterator[Fault]:
                 causes.append(f"has a byte that is not UTF-8 in line {line}")
             if not causes:
                 continue
-            remedy = "Save it as UTF-8 with no mark. No value changes."
+            remedy = "Save the file as UTF-8 with no byte-order mark. No value changes."
             if in_value := encoding.line_not_utf_8(toml.as_plain_utf_8(text)):
-                remedy = f"Save it as UTF-8 by hand, since that changes the value in line {in_value}."
+                remedy = (
+                    "Save the file as UTF-8 by hand, because converting it changes the value in line "
+                    f"{in_value}."
+                )
             elif line:
                 remedy += r" In comments, the fix spells each byte that is not UTF-8 as \xNN."
             yield Fault(
-                f"{file.path} {' and '.join(causes)}. containerd 2 does not start with that; 1.x does.",
+                f"{file.path} {' and '.join(causes)}. containerd 2 does not start with such a file, "
+                "although 1.x does.",
                 remedy,
                 None if in_value else partial(_fix, engine, file),
                 None if is_refused else "advice" if engine.config.knows_release else "warning",
@@ -52,7 +56,7 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="containerd-config-misencoded",
     severity="error",
-    meaning="A file of containerd's has a byte-order mark or bytes that are not UTF-8, which 2.x refuses.",
+    meaning="A containerd config file has a byte-order mark or bytes that are not UTF-8, which 2.x refuses.",
     breaks="containerd 2 does not start.",
     sign="`file /etc/containerd/config.toml` says `with BOM` or `ISO-8859`.",
     remedy="Save the file as UTF-8 with no byte-order mark.",

@@ -15,8 +15,8 @@ def check(host: HostState) -> Iterator[Fault]:
             is_certain = engine.config.knows_release
             yield Fault(
                 f"containerd 1.x does not load CRI from {engine.source}: {reasons}.",
-                f"Remove the deprecated settings before {engine.name} restarts. "
-                "A runtime's options now hold BinaryName, Root, SystemdCgroup and NoPivotRoot.",
+                f"Remove the deprecated settings before {engine.title} restarts. "
+                "The new keys, in a runtime's options, are BinaryName, Root, SystemdCgroup and NoPivotRoot.",
                 severity=None if is_certain else "warning",
                 breaks=None if is_certain else "If the host has containerd 1.x, it runs no pod.",
             )

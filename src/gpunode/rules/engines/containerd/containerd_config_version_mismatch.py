@@ -38,8 +38,8 @@ def _ignored(engine: Containerd) -> Iterator[Fault]:
         yield Fault(
             f"containerd {'before 2.3 ' if reads(last, layer) else ''}ignores [{toml.dotted(layer.key)}] in "
             f"{layer.file.path}: that table belongs to config version {layer.dialect}.",
-            "Give the root file and its imports one version, with tables to match. "
-            "gpunode does not, because settings that are idle now would take effect.",
+            f"Use one config version, with its table names, in {engine.config_path} and its imports. "
+            "gpunode does not make this change, because settings that are ignored now would take effect.",
         )
 
 
@@ -52,8 +52,9 @@ def _too_new(engine: Containerd) -> Iterator[Fault]:
     for file in engine.config.files:
         if (written := engine.snapshot.parsed(file.path, toml.parse).get("version", 0)) > file.version:
             yield Fault(
-                f"{file.path} has version = {written}, and {engine.config_path} has {file.version}.",
-                f"Set it to {file.version}: its tables mean the same in both.",
+                f"{file.path} has version = {written}, but {engine.config_path} has version = "
+                f"{file.version}.",
+                f"Set version = {file.version} in {file.path}. Its tables mean the same in both versions.",
                 partial(_lower_version, engine, file),
                 "error",
                 breaks="containerd does not start.",
@@ -67,18 +68,22 @@ def check(host: HostState) -> Iterator[Fault]:
         yield from _ignored(engine)
         if ambiguous := config.file_read_by_chance:
             breaks = "At any restart, the settings in either table may be lost."
-            yield Fault(by_chance(ambiguous), "Keep one of the two.", severity="error", breaks=breaks)
+            yield Fault(
+                by_chance(ambiguous), "Keep only one of the two tables.", severity="error", breaks=breaks
+            )
         for file in [] if config.knows_release else config.files:
             if error := mistakes.newer_syntax(host.snapshot.text(file.path) or ""):
                 evidence = f"{error.at(file.path)}. Most builds of containerd 2 do not start with that."
-                yield Fault(evidence, "Write it as TOML 1.0 has it.", breaks="containerd 2 may not start.")
+                yield Fault(
+                    evidence, "Rewrite that line in TOML 1.0 syntax.", breaks="containerd 2 may not start."
+                )
         if config.dialect >= 2 and not config.merges_deeply:
             yield from _refused_by_1x(config)
         if config.dialect == 1 and not config.merges_deeply:
             yield Fault(
-                f"{engine.config_path} is in config version 1, whose [plugins.cri] "
-                "containerd 2.0 to 2.2 ignore.",
-                "Move to version 2 before you upgrade containerd.",
+                f"{engine.config_path} uses config version 1. containerd 2.0 to 2.2 ignore its "
+                "[plugins.cri] table.",
+                "Convert the file to config version 2 before you upgrade containerd.",
                 severity="advice",
                 breaks="Nothing now. On containerd 2.0 to 2.2, its CRI settings would have no effect.",
             )
@@ -87,14 +92,14 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id=VERSION_MISMATCH,
     severity="warning",
-    meaning="A file holds CRI settings in a config version that this containerd refuses or passes over.",
-    breaks="The settings have no effect, be they the nvidia handler or the pod network's directories.",
+    meaning="A file holds CRI settings in a config version that this containerd refuses or ignores.",
+    breaks='The settings in that table, such as the "nvidia" runtime or the CNI directories, have no effect.',
     sign="`grep -E '^version|^\\s*\\[plugins' /etc/containerd/config.toml /etc/containerd/conf.d/*` shows "
     "versions that differ, or tables that `containerd config dump` lacks.",
     remedy="Give the root file and its imports one version, with tables to match. Have nvidia-ctk write with "
     "--config-source=file, and the GPU Operator with RUNTIME_CONFIG_SOURCE=file.",
-    avoid="Changing the root file's version alone, which idles its tables, or replacing it with "
-    "`containerd config default`, which loses your vendor's settings.",
+    avoid="Changing only the root file's version, after which containerd ignores its tables; or replacing "
+    "the file with `containerd config default`, which loses your vendor's settings.",
     symptoms=(
         "drop-in config version * higher than root config version",
         "expected containerd config version equal to or less than",
@@ -104,7 +109,7 @@ RULE = Rule(
     ),
     vague_symptoms=("failed to find plugin * in path [/opt/cni/bin]",),
     hints=("99-nvidia.toml",),
-    fixed="a drop-in that is too new only by its number",
+    fixed="if a drop-in needs only a lower version number",
     explains=("runtime-not-running",),
     check=check,
     parts=("runtime",),

@@ -27,16 +27,18 @@ def check(host: HostState) -> Iterator[Fault]:
             if values := quoted_booleans(engine.config, file):
                 keys = ", ".join(map(toml.dotted, values))
                 evidence = f"{file.path} has a string where containerd wants true or false: {keys}."
-                yield Fault(evidence, "Take the quotes off.", partial(_fix, engine, file, values))
+                yield Fault(
+                    evidence, "Remove the quotes around those values.", partial(_fix, engine, file, values)
+                )
 
 
 RULE = Rule(
     id="containerd-config-wrong-type",
     severity="error",
-    meaning="A boolean in containerd's files is in quotes, which stops containerd or a handler's pods.",
-    breaks="containerd does not start, or every pod of that handler fails.",
+    meaning="A containerd config file has true or false in quotes.",
+    breaks="containerd does not start, or every pod that uses that runtime fails.",
     sign="""`grep -rnE '= *.(true|false).$' /etc/containerd` shows the line.""",
-    remedy="Take the quotes off, and restart containerd.",
+    remedy="Remove the quotes, and restart containerd.",
     avoid="Deleting the line: an unset SystemdCgroup means false, so the pods change their cgroup driver.",
     explains=("runtime-not-running", "cgroup-driver-mismatch"),
     symptoms=(

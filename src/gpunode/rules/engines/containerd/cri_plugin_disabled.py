@@ -12,16 +12,16 @@ from gpunode.rules.engines.cgroups import as_written
 from gpunode.rules.rule import Fault, Rule
 
 CGROUPFS = (
-    "CRI starts with the cgroupfs driver. If the kubelet has systemd's, as under kubeadm, run again "
-    "once it is up: cgroup-driver-mismatch then offers the change."
+    "CRI will start with the cgroupfs driver. If the kubelet uses the systemd driver, as it does under "
+    "kubeadm, run `gpunode apply` again once the kubelet is up."
 )
 
 
 def _fix(engine: Containerd) -> list[Edit]:
     if engine.snapshot.live and not engine.is_meant_for_pods:
         raise NoSafeFixError(
-            "No kubelet.service runs here. If pods should use this containerd all the same, "
-            f"set gpu_runtimes={engine.name} and gpu_fix={CRI_DISABLED}."
+            "gpunode leaves CRI off, because no kubelet.service runs here. If pods should use this "
+            f"containerd anyway, set gpu_runtimes={engine.name} and gpu_fix={CRI_DISABLED}."
         )
     changes = ((file, without_cri_disabled(file.data)) for file in engine.config.files)
     edits: list[Edit] = [engine.edit(file, values) for file, values in changes if values or file.fixes]
@@ -52,9 +52,10 @@ def _in_distributions(host: HostState) -> Iterator[Fault]:
             continue  # Its pods, if it has any, are another engine's.
         for path in _files_that_disable(engine):
             yield Fault(
-                f"disabled_plugins in {path} turns CRI off for the containerd of {engine.name}.",
-                f"Remove the entry, and restart {engine.unit_name}. If the GPU Operator wrote it, "
-                "first add RUNTIME_CONFIG_SOURCE=file to toolkit.env in its chart.",
+                f"disabled_plugins in {path} turns CRI off for the containerd of {engine.title}.",
+                f"Remove the CRI entry from disabled_plugins, and restart {engine.unit_name}. If the GPU "
+                "Operator wrote the entry, first add RUNTIME_CONFIG_SOURCE=file to toolkit.env in its "
+                "chart.",
             )
 
 
@@ -67,13 +68,15 @@ def _fault(host: HostState, engine: Containerd) -> Fault:
     )
     when = " from its next start" if engine.live else ""
     return Fault(
-        f"disabled_plugins turns CRI off for {engine.config_path}, so that containerd runs no pods{when}.",
-        "That is normal under Docker. If a kubelet should use it, remove the entry"
-        + ("." if engine.live else f", restart {engine.unit_name}, and run again."),
+        f"containerd runs no pods{when}, because disabled_plugins turns CRI off for {engine.config_path}.",
+        "If a kubelet should use this containerd, remove the CRI entry from disabled_plugins"
+        + ("." if engine.live else f", and restart {engine.unit_name}."),
         partial(_fix, engine),
         severity=None if is_needed else "advice",
         on_request=True,
-        breaks=None if is_needed else "Nothing, unless a kubelet is meant to use this containerd.",
+        breaks=None
+        if is_needed
+        else "Nothing, unless a kubelet should use this containerd. Under Docker, CRI is normally off.",
     )
 
 
@@ -87,15 +90,15 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id=CRI_DISABLED,
     severity="error",
-    meaning="containerd's CRI plugin is off, as Docker's package leaves it, so handlers mean nothing to it.",
-    breaks="A kubelet cannot use it, so the node does not become ready.",
+    meaning="containerd's CRI plugin is off, which is how Docker's package installs it.",
+    breaks="A kubelet cannot use this containerd, so the Node does not become Ready.",
     sign="`ctr plugins ls | grep cri` shows no io.containerd.grpc.v1 plugin.",
     remedy="Remove the entry from the file that the kubelet's containerd reads. Under Docker it is normal.",
     avoid="Changing Docker's containerd on a k3s, RKE2 or k0s node: those run one of their own.",
     symptoms=("unknown service runtime.v1.RuntimeService", "unknown service runtime.v1alpha2.RuntimeService"),
     hints=('disabled_plugins = ["cri"]',),
     explains=("runtime-not-running", "runtime-not-found"),
-    fixed="on request, for a containerd of its own",
+    fixed="on request, for a standalone containerd",
     check=check,
     parts=("runtime",),
 )

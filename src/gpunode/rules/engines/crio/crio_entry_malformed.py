@@ -35,12 +35,12 @@ def _corrections(engine: Crio, handler: str) -> toml.Table:
 def _of_handler(engine: Crio, handler: str) -> Iterator[Fault]:
     if (flaw := engine.programs.flaw_of(handler)) is None:
         return
-    evidence = f"The {handler} handler of CRI-O has {flaw}."
+    evidence = f'The "{handler}" runtime of CRI-O has {flaw}.'
     if values := _corrections(engine, handler):
         remedy = ", ".join(f"{key} = {toml.literal(value)}" for key, value in values.items())
         yield Fault(evidence, f"Set {remedy}.", partial(_fix, engine, handler, values))
     elif engine.snapshot.live:  # A tree may hold only configuration.
-        yield Fault(evidence, "Install conmon, and name it in monitor_path.")
+        yield Fault(evidence, "Install conmon, and set monitor_path to its path.")
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -50,17 +50,18 @@ def check(host: HostState) -> Iterator[Fault]:
             yield from _of_handler(engine, handler)
         for subject, blocker in engine.start_blockers().items():
             if subject not in (NVIDIA, *ours):  # Those have fixes, here or in other rules.
-                yield Fault(f"CRI-O would not start: {blocker}.", "Correct that before it restarts.")
-        require_programs(host, "the monitors that CRI-O's handlers name")
+                yield Fault(f"CRI-O would not start: {blocker}.", "Correct that before CRI-O restarts.")
+        require_programs(host, "the monitors that CRI-O's runtimes name")
 
 
 RULE = Rule(
     id="crio-entry-malformed",
     severity="error",
-    meaning="A CRI-O handler lacks a monitor or a usable `runtime_type`, or its default is not declared.",
+    meaning="A CRI-O runtime lacks a monitor or a usable `runtime_type`, or the default runtime is not "
+    "declared.",
     breaks="CRI-O does not come back from its next restart.",
     sign="In `crio config`, the nvidia table lacks the `monitor_path` that the default runtime's has.",
-    remedy="Copy `monitor_path` and `runtime_type` from the handler that works, and restart CRI-O.",
+    remedy="Copy `monitor_path` and `runtime_type` from a runtime that works, and restart CRI-O.",
     avoid="Emptying `crio.conf.d`, which also holds the package's paths to crun and conmon.",
     symptoms=(
         '"conmon": executable file not found in $PATH',

@@ -16,7 +16,10 @@ from gpunode.rules.rule import Fault, Rule
 
 def _fix(host: HostState, toolkit: Toolkit, runtime: str) -> list[Edit]:
     if LOW_LEVEL_RUNTIMES in host.settings.toolkit_config:
-        raise NoSafeFixError(f"gpu_toolkit_config sets that list; add {runtime} there.")
+        raise NoSafeFixError(
+            f"gpu_toolkit_config sets {'.'.join(LOW_LEVEL_RUNTIMES)}, so gpunode does not change that list. "
+            f"Add {runtime} to the list in gpu_toolkit_config."
+        )
     listed = candidates_of(toolkit)
     # First, so that a runc installed later does not take over; but another engine keeps what it finds now.
     wanted = [runtime, *listed] if len(host.engines) == 1 else [*listed, runtime]
@@ -49,8 +52,9 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="crio-low-level-runtime-missing",
     severity="error",
-    meaning="The toolkit finds no crun or runc to hand a container to: CRI-O's own are on no PATH.",
-    breaks="Every pod on the nvidia handler fails to start.",
+    meaning="The toolkit finds no crun or runc to start containers with, because CRI-O's copies are not on "
+    "the PATH.",
+    breaks='Every pod that uses the "nvidia" runtime fails to start.',
     sign="`command -v crun runc` finds nothing, while CRI-O has its own under `/usr/libexec/crio`.",
     remedy="Add the full path of CRI-O's runtime to `nvidia-container-runtime.runtimes` in the toolkit's "
     "`config.toml`.",

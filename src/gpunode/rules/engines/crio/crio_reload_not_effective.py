@@ -30,18 +30,19 @@ def check(host: HostState) -> Iterator[Fault]:
         remedy = f"Restart {engine.unit_name}. Its containers keep running."
         if newer and live.facts.get("reloaded"):
             yield Fault(
-                f"CRI-O was reloaded, and {newer} changed since it started. "
-                "It shows what the files say, but runs pods on the handlers that it started with.",
+                f"CRI-O was reloaded but not restarted after {newer} changed. It lists the new settings, "
+                "but still runs pods with the runtimes that it started with.",
                 remedy,
                 partial(engine.activate, {NVIDIA: ""}),
             )
         elif newer and not _would_show_a_reload(engine, live):
             yield Fault(
-                f"{newer} changed since CRI-O started. If it was only reloaded, which cannot be told here, "
-                "it runs pods on older handlers than it shows.",
+                f"{newer} changed after CRI-O started, and gpunode cannot tell whether CRI-O was reloaded. "
+                "After a reload, CRI-O lists the new runtimes but still runs pods with the old ones.",
                 remedy,
                 severity="warning",
-                breaks="If CRI-O was only reloaded, pods on the nvidia handler fail or run on an older one.",
+                breaks='If CRI-O was only reloaded, pods that use the "nvidia" runtime fail or get its old '
+                "settings.",
             )
     require_answers(host.engines_of(Crio))
 
@@ -49,12 +50,12 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="crio-reload-not-effective",
     severity="error",
-    meaning="CRI-O was only reloaded: it lists the nvidia handler, but pods cannot use it.",
-    breaks="Pods that name the nvidia handler do not start, or run on an older one.",
+    meaning='CRI-O lists the "nvidia" runtime, but needs a restart to use it. A reload is not enough.',
+    breaks='Pods that use the "nvidia" runtime do not start, or get its old settings.',
     sign="`crio status config` lists nvidia, and its file is newer than `systemctl show -p "
     "ActiveEnterTimestamp crio`.",
     remedy="Restart CRI-O. Its containers keep running.",
-    avoid="Reloading once more: CRI-O shows the new handler, and still does not use it.",
+    avoid="Reloading once more: CRI-O shows the new runtime, and still does not use it.",
     symptoms=("failed to find runtime handler nvidia",),
     hints=("reload crio", "Reloading configuration"),
     fixed="yes",

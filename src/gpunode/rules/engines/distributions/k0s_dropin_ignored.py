@@ -15,28 +15,29 @@ def check(host: HostState) -> Iterator[Fault]:
                 continue
             if file.path not in read:
                 yield Fault(
-                    f'Nothing reads {file.path}: {ROOT} lacks its first line, "{MARKER}", so k0s leaves '
-                    "containerd's settings to that file.",
-                    f"Move the settings into {ROOT}, or remove {ROOT} and restart {engine.unit_name}.",
+                    f'Nothing reads {file.path}. {ROOT} does not begin with "{MARKER}", so k0s does not '
+                    "load its drop-ins.",
+                    f"Move the settings from {file.path} into {ROOT}.",
                 )
             elif engine.is_managed and engine.dialect and engine.dialect not in dialects:
                 yield Fault(
                     f"The runtimes in {file.path} are in tables of version {max(dialects)}, "
-                    "which this k0s passes over.",
-                    f"Convert it to version {engine.dialect}, or remove it.",
+                    "which this k0s ignores.",
+                    f"Convert the file to config version {engine.dialect}.",
                 )
 
 
 RULE = Rule(
     id="k0s-dropin-ignored",
     severity="warning",
-    meaning="A k0s drop-in's runtimes have no effect: the root file is not k0s's, or the tables are of "
-    "another version.",
-    breaks="The handlers in that drop-in do not exist for pods.",
+    meaning="The runtimes in a k0s drop-in have no effect: k0s does not manage the root file, or the "
+    "tables are for another config version.",
+    breaks="Pods cannot use the runtimes in that drop-in.",
     sign="`head -1 /etc/k0s/containerd.toml` is not `# k0s_managed=true`, or "
-    "`/run/k0s/containerd-cri.toml` lacks the handler.",
-    remedy="Give the root file back to k0s, and write the drop-in in the version that this k0s reads.",
-    avoid="Editing `/run/k0s/containerd-cri.toml`, which k0s writes anew.",
+    "`/run/k0s/containerd-cri.toml` lacks the runtime.",
+    remedy="Remove `/etc/k0s/containerd.toml` and restart k0s, which then manages that file again. Write "
+    "the drop-in in the config version that this k0s reads.",
+    avoid="Editing `/run/k0s/containerd-cri.toml`, which k0s regenerates.",
     symptoms=('no runtime for "nvidia" is configured', "is not k0s managed, skipping config generation"),
     hints=("k0s",),
     check=check,

@@ -11,7 +11,7 @@ def check(host: HostState) -> Iterator[Fault]:
         for path, why in engine.rejected_drop_ins.items():
             yield Fault(
                 f"{path} {why}, and this k0s starts only with drop-ins of version {engine.dialect}.",
-                f"Convert it to version {engine.dialect} before k0s restarts.",
+                f"Convert the file to version {engine.dialect} before k0s restarts.",
                 engine.convert_our_drop_in if path == OUR_DROP_IN else None,
             )
         has_ours_in_v2 = not host.snapshot.is_absent(OUR_DROP_IN) and engine.dialect == 2
@@ -19,7 +19,9 @@ def check(host: HostState) -> Iterator[Fault]:
             can_convert = engine.upgrade_step is not None
             yield Fault(
                 UPGRADE_RISK,
-                f"Have {engine.unit_name} convert it before each start." if can_convert else UPGRADE_REMEDY,
+                f"Have {engine.unit_name} convert the drop-in before each start."
+                if can_convert
+                else UPGRADE_REMEDY,
                 engine.add_upgrade_step if can_convert else None,
                 severity="advice",
                 breaks="Nothing now. After an upgrade to 1.36, the k0s worker would not start.",
@@ -29,10 +31,10 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="k0s-dropin-rejected",
     severity="error",
-    meaning="A drop-in has a version that stops k0s or its containerd: 2 from k0s 1.36, or 3 before it.",
+    meaning="A k0s drop-in has the wrong config version: k0s needs 3 from release 1.36, and 2 before that.",
     breaks="The k0s worker does not come back from its next restart.",
     sign="`grep version /etc/k0s/containerd.d/*.toml`, against `k0s version`.",
-    remedy="Convert the drop-in, tables and all, before k0s restarts.",
+    remedy="Convert the drop-in, including its table names, before k0s restarts.",
     avoid="Changing only the version number: the tables have other names in version 3.",
     symptoms=(
         "unsupported configuration version: expected 3, got 2",

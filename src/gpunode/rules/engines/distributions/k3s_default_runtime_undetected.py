@@ -10,8 +10,9 @@ def check(host: HostState) -> Iterator[Fault]:
         if reason := engine.undetected_default:
             yield Fault(
                 f"{reason}.",
-                f"Before {engine.name} restarts, remove default-runtime, or name a runtime whose binary is "
-                f"in {', '.join(engine.search_directories)}. A handler from a template does not count.",
+                f"Before {engine.title} restarts, remove default-runtime, or set it to a runtime whose "
+                f"binary is in {', '.join(engine.search_directories)}. Declaring the runtime in a template "
+                "is not enough.",
             )
 
 
@@ -21,8 +22,8 @@ RULE = Rule(
     meaning="`default-runtime` names a runtime that k3s or RKE2 will not detect, so it will not start.",
     breaks="k3s or RKE2 exits at its next start.",
     sign="`config.yaml` has `default-runtime`, and that runtime's binary is not on the service's PATH.",
-    remedy="Install the toolkit where it is found, or remove `default-runtime`.",
-    avoid="Declaring the handler in a template, which does not count as detected.",
+    remedy="Install the toolkit in a directory that k3s or RKE2 searches, or remove `default-runtime`.",
+    avoid="Declaring the runtime in a template, which does not count as detected.",
     symptoms=("default runtime nvidia* was not found",),
     check=check,
     needs="host",

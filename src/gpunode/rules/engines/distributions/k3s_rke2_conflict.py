@@ -21,7 +21,7 @@ def check(host: HostState) -> Iterator[Fault]:
         states = " and ".join(f"{name} is {unit.active}" for units in claims for name, unit in units.items())
         both_run = all(any(unit.active in RUNNING for unit in units.values()) for units in claims)
         yield Fault(
-            f"k3s and RKE2 both put containerd on {SOCKET}. Here {states}.",
+            f"k3s and RKE2 both use {SOCKET} for containerd. On this host, {states}.",
             "Stop and disable the one that you do not use, and leave it out of gpu_runtimes.",
             severity="error" if both_run else "warning",
             breaks=None

@@ -12,7 +12,7 @@ from gpunode.model.engines.k3s.template_edits import TemplateEdit, replaced
 from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, NotCheckedError, Rule
 
-EXTEND = 'Replace it with {{ template "base" . }} and the tables that you add.'
+EXTEND = 'Replace the text of the template with {{ template "base" . }} and the tables that you add.'
 NO_START = "At the next restart, containerd does not start and no new pod runs."
 NO_NETWORK = "On this template, pods may get no network and no images, and the node goes NotReady."
 
@@ -34,9 +34,15 @@ def _reset_template(engine: K3sFamily, drops_a_copy: bool = False) -> list[Edit]
 
 def _repoint(engine: K3sFamily, old: str, new: str) -> list[Edit]:
     if engine.operator_writes_template:
-        raise NoSafeFixError(f"The GPU Operator writes {engine.template_path}.")
+        raise NoSafeFixError(
+            f"The GPU Operator writes {engine.template_path}, so gpunode does not edit it. In the "
+            f"Operator's chart, set CONTAINERD_CONFIG in toolkit.env to {engine.path('config.toml')}."
+        )
     if engine.snapshot.live and engine.snapshot.changed_at(new) is None:
-        raise NoSafeFixError(f"{new} does not exist either.")
+        raise NoSafeFixError(
+            f"gpunode cannot use {new} instead, because it does not exist either. Correct the path in "
+            f"{engine.template_path} by hand."
+        )
     return [TemplateEdit(engine.template_path, change=partial(replaced, old, new)), *engine.activate({})]
 
 
@@ -46,35 +52,35 @@ def _stops_containerd(engine: K3sFamily) -> Iterator[Fault]:
         tables = " and ".join(f"[{toml.dotted(key)}]" for key in twice).replace(COMPUTED, "*")
         directory = engine.imports.our_directory
         yield Fault(
-            f"{path} declares {tables}, which {engine.name} will declare again at its next start.",
-            f"Remove those tables before {engine.name} restarts."
-            + (f" A file in {directory} may repeat them." if directory else ""),
+            f"{path} declares {tables}, which {engine.title} will declare again at its next start.",
+            f"Remove those tables before {engine.title} restarts."
+            + (f" If you need their settings, put them in a file in {directory}." if directory else ""),
             partial(_reset_template, engine),
             breaks=NO_START,
         )
     elif (hazards := engine.template_hazards()) and not content.is_snippet(engine.template):
         yield Fault(
-            f"{engine.name} will not get through its next start: {'; '.join(hazards)}.",
-            f"Correct that before {engine.name} restarts.",
+            f"{engine.title} will fail at its next start: {'; '.join(hazards)}.",
+            f"Correct that before {engine.title} restarts.",
             partial(_reset_template, engine) if engine.has_fatal_mark else None,
             breaks=NO_START,
         )
     elif error := engine.last_rendering_error:
         yield Fault(
-            f"containerd cannot load the file that {engine.name} made of {path}. {error}.",
-            f"Correct the part of the template that gives that line, and restart {engine.unit_name}.",
+            f"containerd cannot load the file that {engine.title} rendered from {path}. {error}.",
+            f"Correct the part of the template that produces that line, and restart {engine.unit_name}.",
             breaks="containerd does not start, so no new pod runs.",
         )
 
 
 def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
-    template, path, name = engine.template, engine.template_path, engine.name
+    template, path, name = engine.template, engine.template_path, engine.title
     own = content.named(content.beyond_nvidia(template.statements, engine.options.data_dir))
     lost = f"the registries, pause image, network directories and cgroup driver that {name} would set"
     if engine.operator_writes_template:
         yield Fault(
-            f"The GPU Operator writes {path} as plain TOML, in place of {lost}.",
-            f"In its chart, set CONTAINERD_CONFIG in toolkit.env to {engine.path('config.toml')}. "
+            f"The GPU Operator writes {path} as plain TOML, so containerd loses {lost}.",
+            f"In the Operator's chart, set CONTAINERD_CONFIG in toolkit.env to {engine.path('config.toml')}. "
             + (f"Then keep {own} from the template. {EXTEND}" if own else "Then remove the template."),
             severity="warning",
             breaks=f"Changes to the settings of {name}, and its upgrades, do not reach containerd.",
@@ -82,26 +88,27 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
     elif content.is_snippet(template):
         holds = "only nvidia's settings" if template.statements else "no setting"
         yield Fault(
-            f"{path} holds {holds}, and is all that containerd gets. It lacks {lost}.",
-            f"Go back to the base of {name}, keeping the handlers and the default runtime.",
+            f"{path} replaces the whole containerd config, but holds {holds}. It lacks {lost}.",
+            f"Go back to the base template of {name}, and keep the NVIDIA runtimes and the default runtime.",
             partial(_reset_template, engine),
             breaks=NO_NETWORK,
         )
     elif content.is_snippet_with_cgroup_driver(template):
         yield Fault(
-            f"{path} holds only nvidia's settings and a cgroup driver, and is all that containerd gets. "
-            f"It lacks {lost}.",
-            f"{EXTEND} Its own settings are {own}.",
+            f"{path} replaces the whole containerd config, but holds only nvidia's settings and a cgroup "
+            f"driver. It lacks {lost}.",
+            f"{EXTEND} The settings to keep are {own}.",
             breaks=NO_NETWORK,
         )
     elif not template.has_actions:
         kind = f"a copy of what {name} once rendered" if content.is_frozen(template) else "plain TOML"
         is_copy = engine.is_only_a_copy
         yield Fault(
-            f"{path} is {kind}, so containerd misses upgrades, config.yaml and registries.yaml.",
-            "Remove it: apart from nvidia's, its values are the usual ones."
+            f"{path} is {kind}, so upgrades and changes to config.yaml or registries.yaml do not reach "
+            "containerd.",
+            "Remove the template. Apart from the nvidia settings, it holds only default values."
             if is_copy
-            else EXTEND + (f" Its own settings are {own}." if own else ""),
+            else EXTEND + (f" The settings to keep are {own}." if own else ""),
             partial(_reset_template, engine, drops_a_copy=True) if is_copy else None,
             severity="warning",
             on_request=True,
@@ -111,7 +118,7 @@ def _replaces_the_base(engine: K3sFamily) -> Iterator[Fault]:
         missed = ["what upgrades add"]
         missed += [] if template.lists_detected else [f"the runtimes that {name} detects"]
         missed += [] if template.follows_default_runtime else ["default-runtime"]
-        evidence = f"{path} stands in for the whole base, and so misses {' and '.join(missed)}."
+        evidence = f"{path} replaces the whole base template, so containerd misses {' and '.join(missed)}."
         breaks = "Nothing now. What a later release adds to its base does not reach containerd."
         yield Fault(evidence, EXTEND, severity="advice", breaks=breaks)
 
@@ -125,8 +132,8 @@ def _names_one_release(engine: K3sFamily) -> Iterator[Fault]:
         is_gone = engine.snapshot.live and engine.snapshot.change_times.get(directory, 0) is None
         yield Fault(
             f"{engine.template_path} names {directory}, which belongs to one release and "
-            + ("is gone." if is_gone else "goes with it."),
-            f"Name {current}, which follows upgrades.",
+            + ("is gone." if is_gone else "will disappear with an upgrade."),
+            f"Use {current} instead, which stays valid across upgrades.",
             partial(_repoint, engine, directory, current),
             severity="error" if is_gone else "warning",
             on_request=not is_gone,
@@ -145,7 +152,7 @@ def _ineffective_settings(engine: K3sFamily) -> Iterator[Fault]:
         yield Fault(
             f"{path} renders config version {template.version}, but has {content.named(foreign)} "
             f"under [{toml.dotted(foreign[0][:2])}].",
-            f"Move that under [{toml.dotted(table)}]: containerd reads only one of the two.",
+            f"Move those settings under [{toml.dotted(table)}]. containerd reads only one of the two tables.",
             severity="warning",
             breaks="The settings in one of the two tables have no effect.",
         )
@@ -153,15 +160,16 @@ def _ineffective_settings(engine: K3sFamily) -> Iterator[Fault]:
     loose = [key for stmt in after_base if not stmt.table for key in stmt.values or () if key != ("version",)]
     if template.extends_base and loose:
         yield Fault(
-            f"{path} sets {content.named(loose)} straight after the base, and so in whichever table ends it.",
-            "Put a top-level key before the base, and any other under its table.",
+            f"{path} sets {content.named(loose)} straight after the base template, so those keys land in "
+            "the last table of the base.",
+            "Move each top-level key above the base template, and each other key under its own table header.",
             severity="warning",
             breaks="Those settings have no effect where they stand.",
         )
     if content.loop_lacks_cgroup_driver(template):
         yield Fault(
-            f"{path} gives SystemdCgroup to runc, but not to the runtimes that {engine.name} detects.",
-            f"{content.CGROUP_REMEDY}, then restart and recreate the GPU pods.",
+            f"{path} gives SystemdCgroup to runc, but not to the runtimes that {engine.title} detects.",
+            f"{content.CGROUP_REMEDY}. Then restart {engine.unit_name}, and recreate the GPU pods.",
             severity="warning",
             breaks="GPU pods get another cgroup driver than the kubelet's, and may be killed for it.",
         )
@@ -170,7 +178,7 @@ def _ineffective_settings(engine: K3sFamily) -> Iterator[Fault]:
             f"containerd 1.x takes the CRI settings of {replacing} in place of the rendered ones.",
             f"Move its tables into {path}.",
             severity="warning",
-            breaks=f"containerd goes without the registries, runtimes and network of {engine.name}.",
+            breaks=f"containerd loses the registry, runtime and network settings of {engine.title}.",
         )
 
 
@@ -179,8 +187,8 @@ def _has_wrong_types(engine: K3sFamily) -> Iterator[Fault]:
         only_options = all("options" in key for key in keys)
         yield Fault(
             f"{path} has a string where containerd wants true or false: {content.named(keys)}.",
-            f"Take the quotes off, then restart {engine.unit_name}.",
-            breaks="Pods of that handler fail to start." if only_options else NO_START,
+            f"Remove the quotes, and then restart {engine.unit_name}.",
+            breaks="Pods that use that runtime fail to start." if only_options else NO_START,
         )
 
 

@@ -42,18 +42,22 @@ def check(host: HostState) -> Iterator[Fault]:
         if engine.template_path == v2:
             lost = _lost_settings(engine, v3)
             yield Fault(
-                f"{engine.name} {engine.release.version} does not read {v3}"
-                + (f", so it goes without {lost}." if lost else ".")
+                f"{engine.title} {engine.release.version} does not read {v3}"
+                + (f", so it lacks {lost}." if lost else ".")
                 + f" From 1.31.6 and 1.32.2 it reads that file, and no longer {V2_TEMPLATE}.",
-                f"Put what you need now in {v2}, in config version 2, and keep the two alike.",
+                f"Put the settings that you need in {v2}, in config version 2, and keep both templates in "
+                "sync.",
                 severity="warning" if lost else "advice",
-                breaks=None if lost else "Nothing now. After that upgrade, the two templates change places.",
+                breaks=None
+                if lost
+                else f"Nothing now. After that upgrade, {V3_TEMPLATE} is used instead of {V2_TEMPLATE}.",
             )
         elif engine.has_file(V2_TEMPLATE) and (lost := _lost_settings(engine, v2)):
             yield Fault(
-                f"{v3} hides {V2_TEMPLATE}, so {engine.name} goes without {lost}.",
-                f"Move what you need into {V3_TEMPLATE}, in config version 3, and remove the other. "
-                "gpunode does not, because settings that are idle now would take effect.",
+                f"{v3} hides {V2_TEMPLATE}, so {engine.title} lacks {lost}.",
+                f"Move the settings that you need into {V3_TEMPLATE}, in config version 3, and remove "
+                f"{V2_TEMPLATE}. gpunode does not move them, because settings that are ignored now would "
+                "take effect.",
             )
 
 

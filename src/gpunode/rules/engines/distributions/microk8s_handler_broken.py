@@ -20,9 +20,9 @@ def check(host: HostState) -> Iterator[Fault]:
             require_programs(host, "the toolkit's binaries")
             continue  # That is toolkit-not-installed.
         yield Fault(
-            f"The default runtime of microk8s is its own {PREDEFINED_HANDLER} handler, "
-            f"whose binary, {binary or 'runc'}, is no toolkit that containerd can find.",
-            f"Point it at {toolkit.binary}.",
+            f'The default runtime of MicroK8s is "{PREDEFINED_HANDLER}", but its binary, '
+            f"{binary or 'runc'}, is not a toolkit binary that containerd can find.",
+            f"Point that runtime at {toolkit.binary}.",
             partial(set_and_activate, engine, {PREDEFINED_HANDLER: toolkit.binary}),
         )
 
@@ -30,13 +30,14 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="microk8s-handler-broken",
     severity="error",
-    meaning="MicroK8s's own `nvidia-container-runtime` handler is the default, and finds no toolkit.",
+    meaning="The default runtime of MicroK8s is its built-in `nvidia-container-runtime`, which cannot find "
+    "the toolkit.",
     breaks="No pod starts, with or without a GPU.",
     sign="`/var/snap/microk8s/current/args/containerd.toml` has `nvidia-container-runtime` as its default, "
     "and no such binary is on the snap's PATH.",
-    remedy="Give that handler the toolkit's full path in `containerd-template.toml`, and restart MicroK8s's "
+    remedy="Give that runtime the toolkit's full path in `containerd-template.toml`, and restart MicroK8s's "
     "containerd.",
-    avoid="Editing `containerd.toml`, which is made anew from the template at each start.",
+    avoid="Editing `containerd.toml`, which is generated from the template at each start.",
     symptoms=('exec: "nvidia-container-runtime": executable file not found in $PATH',),
     hints=("microk8s",),
     fixed="yes",

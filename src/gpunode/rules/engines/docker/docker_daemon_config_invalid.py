@@ -24,7 +24,7 @@ RULE = Rule(
     id=CONFIG_RULE,
     severity="error",
     meaning="dockerd rejects `daemon.json`, or an option that the service also passes as a flag.",
-    breaks="dockerd does not start, so no container does.",
+    breaks="dockerd does not start, so no container can start.",
     sign="`dockerd --validate` fails, or `systemctl cat docker` shows a flag such as `--add-runtime` that "
     "`daemon.json` repeats.",
     remedy="Set each option in one place, validate, then `systemctl reset-failed docker` and start it.",

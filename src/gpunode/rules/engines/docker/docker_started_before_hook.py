@@ -58,8 +58,9 @@ def check(host: HostState) -> Iterator[Fault]:
             )
         elif hook["by"] != "upgrade" and not _has_served_gpus(host, engine):
             yield Fault(
-                f"{hook['path']} is newer than the running Docker, which looks for it only as it starts. "
-                "Docker needs a restart, unless that file replaced an older copy; `gpunode verify` tries it.",
+                f"Docker may need a restart, because {hook['path']} is newer than the running daemon. "
+                "Docker looks for that hook only when it starts. No restart is needed if the file replaced "
+                "an older copy, which `gpunode verify` can test.",
                 remedy,
                 fix,
                 severity="warning",

@@ -10,13 +10,13 @@ from gpunode.rules.rule import Fault, NotCheckedError, Rule
 DESKTOP = "/opt/docker-desktop/bin/com.docker.backend"
 ROOTLESS = (
     "As that user, run `nvidia-ctk runtime configure --runtime=docker "
-    "--config=$HOME/.config/docker/daemon.json` and `systemctl --user restart docker`. It needs CDI, or "
-    "no-cgroups = true, which in the toolkit's shared file takes the GPUs from rootful containers. "
-    "`docker context show` tells which daemon a client uses."
+    "--config=$HOME/.config/docker/daemon.json` and `systemctl --user restart docker`. Rootless Docker "
+    "also needs CDI, or no-cgroups = true. Do not set no-cgroups in the toolkit's shared file: rootful "
+    "containers would lose their GPUs."
 )
 SNAP = (
-    "The snap sets the runtime up itself: see `snap logs docker.nvidia-container-toolkit` and "
-    "`snap get docker nvidia-support`, and run containers with --runtime=nvidia."
+    "Run containers with --runtime=nvidia, which the snap sets up by itself. If that fails, see "
+    "`snap logs docker.nvidia-container-toolkit` and `snap get docker nvidia-support`."
 )
 
 
@@ -25,26 +25,29 @@ def check(host: HostState) -> Iterator[Fault]:
         if engine.process and engine.is_rootless:
             evidence = f"User {engine.process.uid} runs a rootless dockerd, which does not read {CONFIG}."
             breaks = "That user's containers get no GPU unless their own daemon is set up for it."
-            yield Fault(f"{evidence} It is neither checked nor changed.", ROOTLESS, breaks=breaks)
+            yield Fault(f"{evidence} gpunode does not check or change that daemon.", ROOTLESS, breaks=breaks)
         elif host.engines_of(Docker):
             yield Fault(
-                "Docker is installed both as a snap and natively, and the last to start takes the socket. "
-                "Only the native one is configured.",
-                "Keep one. Move your images and volumes first: removing either deletes its own.",
+                "Docker is installed both as a snap and natively, and whichever starts last takes the "
+                "socket. gpunode configures only the native Docker.",
+                "Move your images and volumes to one installation, and then remove the other. Removing an "
+                "installation deletes its data.",
                 breaks="Whenever the snap has the socket, containers run without the native Docker's "
                 "settings.",
             )
         elif engine.live and NVIDIA not in engine.live.handlers:
-            evidence = f"Docker is the snap, which has no nvidia runtime and does not read {CONFIG}."
+            evidence = (
+                f'Docker is installed as a snap, which has no "nvidia" runtime and does not read {CONFIG}.'
+            )
             yield Fault(evidence, SNAP, severity="error", breaks="No container gets a GPU.")
         else:
-            evidence = f"Docker is the snap, which reads neither {CONFIG} nor the host's toolkit."
-            evidence += " No container of it is checked."
+            evidence = f"Docker is installed as a snap, which uses neither {CONFIG} nor the host's toolkit."
+            evidence += " gpunode does not check its containers."
             yield Fault(evidence, SNAP, severity="advice", breaks="Nothing that gpunode can see.")
     if host.snapshot.changed_at(DESKTOP) is not None:
         yield Fault(
             "Docker Desktop is installed. It points its user's client at a virtual machine that has no GPU.",
-            "As that user, run `docker context use default`, and quit Docker Desktop, which sets it back.",
+            "As that user, quit Docker Desktop, and then run `docker context use default`.",
         )
     if not host.snapshot.live:
         raise NotCheckedError("a tree of files does not show which daemons run")
@@ -53,9 +56,9 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="docker-wrong-daemon",
     severity="warning",
-    meaning="Docker Desktop, or a rootless or snap dockerd, is in use, which the host's Docker settings do "
-    "not reach.",
-    breaks="Containers of that daemon get no GPU, however right `/etc/docker/daemon.json` is.",
+    meaning="Docker Desktop, rootless Docker or the Docker snap is in use, and ignores the host's Docker "
+    "settings.",
+    breaks="Containers of that daemon get no GPU, even if `/etc/docker/daemon.json` is correct.",
     sign="It works only with sudo, or until the next boot. `docker context show` differs between you and "
     "root, or `snap list docker` succeeds.",
     remedy="`docker context use default`, or keep one installation and configure that one.",
