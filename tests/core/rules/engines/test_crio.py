@@ -355,4 +355,4 @@ def test_the_live_answer_is_reduced_to_handlers(monkeypatch):
         "facts": {"version": "1.34.3", "reloaded": False},
     }
     assert ask(ANSWER.replace('monitor_cgroup = "pod"', ""))["facts"]["reloaded"]
-    assert ask("<html>") == {"error": "the answer is not CRI-O's"}
+    assert ask("<html>") == {"error": "the answer does not come from CRI-O"}
