@@ -22,7 +22,10 @@ def test_a_starting_operator_is_waited_for_and_a_ready_one_is_not_fought(boot):
     before = bench.state()
     report = bench.gpunode("apply", "-y", default_runtime=True)[1]
     assert [one["rule"] for one in report["findings"]] == ["nvidia-not-default-runtime"]
-    assert "in /etc/containerd/config.toml. In its chart, add {name: CONTAINERD_SET" in blocked_reason(report)
+    assert (
+        "in /etc/containerd/config.toml. In the Operator's chart, add {name: CONTAINERD_SET"
+        in blocked_reason(report)
+    )
     assert bench.state() == before and bench.lists_gpus()
 
 
@@ -68,7 +71,7 @@ def test_k3s_loses_the_leftover_wrappers_only_once_no_pod_needs_them(boot):
 
     # Its container ends, as a failing device plugin's does, but its sandbox stays.
     bench.sh(f"kill -9 {bench.node.start_pod('sleep', '600', handler='nvidia')}")
-    assert "without it: default/pod-" in blocked_reason(bench.gpunode("apply", "-y", **FIX)[1])
+    assert "need it to stop cleanly: default/pod-" in blocked_reason(bench.gpunode("apply", "-y", **FIX)[1])
     assert bench.sh(files) == before
     bundle = bench.sh(f"dirname $(grep -l {DIRECTORY} /run/k3s/containerd/*.task/*/*/runtime)")
     bench.sh(f"kill -9 $(cat {bundle}/init.pid)")

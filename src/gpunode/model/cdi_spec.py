@@ -82,7 +82,7 @@ class Spec:
         has_operators_hook = any(posixpath.dirname(hook).endswith("/toolkit") for hook in self.hooks)
         if vendor == "management.nvidia.com" or (has_operators_hook and self.directory == VOLATILE):
             return "the GPU Operator"
-        return None if self.kind == GPU_KIND else f"whatever made its {self.kind} devices"
+        return None if self.kind == GPU_KIND else f"the program that made the {self.kind} devices"
 
     @property
     def manual_additions(self) -> list[str]:

@@ -162,6 +162,8 @@ def _check_value(name: str, key: toml.Key, value: Any) -> None:
         raise ValueError(f"{name} holds a NUL or a byte that is not UTF-8, which the toolkit cannot use")
     line = f"{toml.dotted(key)} = {toml.literal(value)}"
     if not isinstance(value, int) and starred(scrub(line)) != line:  # The plan would show it.
-        raise ValueError(f"{name} seems to hold a secret, which gpunode does not carry; set that key by hand")
+        raise ValueError(
+            f"{name} seems to hold a secret, which a plan would show; set that key on the host by hand"
+        )
     if key == MODE and value not in MODES:
         raise ValueError(f"{name} should be one of {', '.join(MODES)}, not {_shown(name, value)}")

@@ -17,8 +17,8 @@ def notices(plan: Plan) -> list[Notice]:
     except FileError:
         return []  # The rules about specs report it.
     sequel = (
-        "the next plan shows its diff, and apply renews it"
+        "the next plan shows the diff, and the next apply generates the spec again"
         if plan.host.settings.fixes(cdi_spec_stale.RULE.id)
-        else f"it stays so, since gpu_only or gpu_skip leaves {cdi_spec_stale.RULE.id} unfixed"
+        else f"the spec stays stale, because gpu_only or gpu_skip excludes {cdi_spec_stale.RULE.id}"
     )
-    return [Notice(f"If the loaded module leaves {path} stale, {sequel}.") for path in specs]
+    return [Notice(f"Loading the module may make {path} stale. If so, {sequel}.") for path in specs]

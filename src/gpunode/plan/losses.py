@@ -51,7 +51,7 @@ def sentences(host: HostState, lost: Collection[Loss]) -> list[str]:
         own = [method for method in own if method.startswith(methods.HANDLER)] or own
         if own:
             kinds = ", or that ".join(map(methods.in_words, own))
-            found.append(f"Afterwards, {engine.name} gives no GPU to containers that {kinds}")
+            found.append(f"After this change, {engine.name} gives no GPU to containers that {kinds}")
     return found
 
 
@@ -84,8 +84,9 @@ def _without_default(plan: Plan, then: HostState) -> str | None:
         is_new = (default, binary) != (before.default_handler, before.handlers.get(default, ""))
         if is_nvidia(default) and is_new and not after.locate(binary):
             return (
-                f"{after.name} would start no container, because this tree has no {binary or 'toolkit'} "
-                f"for its default runtime, {default}. Install the toolkit in the tree first."
+                f"After this fix, {after.name} could not start any container, because this tree has no "
+                f'{binary or "toolkit"} for the default runtime "{default}". Install the toolkit in the '
+                "tree first."
             )
     return None
 
@@ -103,8 +104,10 @@ def _with_losses(plan: Plan, finding: Finding, lost: set[Loss], has_no_default: 
             edits.append(Notice(f"{text}."))
         else:
             edits.append(Disruption(finding.rule, text, disrupts_workloads=False))
-    if refusal := refusal or permissions.refusal(host.snapshot, host.settings, [*finding.edits, *edits]):
+    if refusal:
         return blocked(finding, refusal)
+    if refusal := permissions.fix_refusal(host.snapshot, host.settings, [*finding.edits, *edits]):
+        return blocked(finding, f"{finding.remedy} {refusal}")
     return dataclasses.replace(finding, edits=(*finding.edits, *edits))
 
 

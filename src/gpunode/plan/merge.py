@@ -47,8 +47,8 @@ def _check_restart(plan: Plan, then: Engine) -> str | None:
     except NoSafeFixError as reason:
         return str(reason)
     impact = simulate.impact_of_next_start(plan.host, then)
-    if refusal := permissions.refusal(plan.host.snapshot, plan.host.settings, impact):
-        return refusal
+    if refusal := permissions.fix_refusal(plan.host.snapshot, plan.host.settings, impact):
+        return f"The fix restarts {then.unit_name}. {refusal}"
     named = {name for disruption in plan.disruptions for name in disruption.workloads}
     disruptions = [edit for edit in impact if isinstance(edit, Disruption)]
     plan.add(edit for edit in disruptions if edit.stops_new_pods or not named.issuperset(edit.workloads))

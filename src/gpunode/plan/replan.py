@@ -42,7 +42,11 @@ def replan_until_stable(
         errors = (finding for finding in later if finding.severity == "error")
         unfixed = [error for error in errors if not error.edits and error.rule not in known]
         if unfixed and all(finding.severity != "error" for finding in causes):
-            reason = f"It would bring about {unfixed[0].rule}: {unfixed[0].evidence}"
+            reason = (
+                f"gpunode does not make this fix, because it would cause the error {unfixed[0].rule}. "
+                f"{unfixed[0].evidence} To prevent that error first: "
+                f"{unfixed[0].blocked_reason or unfixed[0].remedy}"
+            )
             findings = [blocked(finding, reason) if finding in causes else finding for finding in findings]
             break
         findings, fresh = _merged(host, findings, later, causes)
@@ -64,7 +68,11 @@ def _without_foreseen_errors(findings: list[Finding], present: list[Finding]) ->
     """Turn into warnings the errors that only a warning's fix would cause, and that the same run fixes."""
     failing = {finding.rule for finding in present if finding.severity == "error"}
     return [
-        replace(finding, severity="warning", breaks="Nothing: the run that would cause it also fixes it.")
+        replace(
+            finding,
+            severity="warning",
+            breaks="Nothing fails. Another fix would cause this error, and the same run corrects it.",
+        )
         if finding.severity == "error" and finding.edits and finding.rule not in failing
         else finding
         for finding in findings

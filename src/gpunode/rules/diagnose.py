@@ -58,7 +58,7 @@ def _run(host: HostState, rule: Rule, in_kind_node: bool) -> tuple[list[Finding]
         _require(host, rule.needs)
         for fault in rule.check(host):
             if in_kind_node and isinstance(fault.fix, PackageFix):  # No package manager is run there.
-                fault = dataclasses.replace(fault, fix=None)
+                fault = dataclasses.replace(fault, fix=None, remedy=fault.fix.by_hand)
             findings.append(_finding(host, rule, fault))
     except NotCheckedError as reason:
         return findings, str(reason)
@@ -66,7 +66,7 @@ def _run(host: HostState, rule: Rule, in_kind_node: bool) -> tuple[list[Finding]
         host.file_problems.append(problem)
         if isinstance(problem, LimitError):
             return findings, problem.clause
-        return findings, "a file that it reads is invalid or unreadable"
+        return findings, "a file that the check reads is invalid or unreadable"
     except NotCollectedError as gap:
         if not host.snapshot.is_saved:
             raise
@@ -91,7 +91,10 @@ def block_if_interrupted(host: HostState, findings: list[Finding]) -> list[Findi
         return findings
     if any(finding.rule == apply_interrupted.RULE.id and finding.edits for finding in findings):
         return findings
-    reason = f"The interrupted run must first be finished or reverted; see {apply_interrupted.RULE.id}."
+    reason = (
+        "gpunode makes no other change until the interrupted run is finished or reverted. Follow the step "
+        f"under {apply_interrupted.RULE.id} first."
+    )
     return [suppression.block_fix(finding, reason) for finding in findings]
 
 
@@ -113,22 +116,27 @@ def _finding(host: HostState, rule: Rule, fault: Fault) -> Finding:
         if not host.snapshot.is_saved:
             raise
         lack = f"The saved snapshot does not cover {gap.wanted[1]}."
-        return dataclasses.replace(finding, blocked_reason=f"{lack} Take a new one, with the same settings.")
+        return dataclasses.replace(
+            finding, blocked_reason=f"{lack} Take a new snapshot with the same settings."
+        )
 
 
 def _permitted_fix(host: HostState, rule: Rule, fault: Fault) -> tuple[Edit, ...]:
     if fault.fix is None:
         return ()
     if not host.settings.fixes(rule.id):
-        change = "take it out of gpu_skip" if rule.id in host.settings.skip else "add it to gpu_only"
-        raise NoSafeFixError(f"To fix {rule.id}, {change}.")
+        cause, step = "gpu_only does not list", f"add {rule.id} to gpu_only"
+        if rule.id in host.settings.skip:
+            cause, step = "gpu_skip lists", f"remove {rule.id} from gpu_skip"
+        raise NoSafeFixError(
+            f"{fault.remedy} gpunode does not make this change, because {cause} the rule. "
+            f"To allow the change, {step}."
+        )
     edits = tuple(fault.fix())
     difference.refuse_overriding(host.settings, edits)
     if not fault.repoints:
         suppression.refuse_generated_files(host, edits)
-    refusal = permissions.refusal(host.snapshot, host.settings, edits)
-    if fault.on_request and rule.id not in host.settings.fix:
-        refusal = f"This is fixed only on request: set gpu_fix={rule.id}. {refusal or ''}".strip()
-    if refusal:
-        raise NoSafeFixError(refusal)
+    unrequested = rule.id if fault.on_request and rule.id not in host.settings.fix else None
+    if refusal := permissions.fix_refusal(host.snapshot, host.settings, edits, unrequested):
+        raise NoSafeFixError(f"{fault.remedy} {refusal}")
     return edits

@@ -10,7 +10,7 @@ from gpunode.rules.rule import NotCheckedError
 
 def require_answers(engines: Iterable[Engine]) -> None:
     if down := [engine.name for engine in engines if engine.is_down]:
-        raise NotCheckedError(f"no answer comes from {' or '.join(down)}")
+        raise NotCheckedError(f"gpunode gets no answer from {' or '.join(down)}")
 
 
 def require_devices(host: HostState) -> DeviceSetup:

@@ -45,7 +45,10 @@ def refuse_generated_files(host: HostState, edits: tuple[Edit, ...]) -> None:
     for path in (getattr(edit, "path", "") for edit in edits):
         if installer and installer.generates(path):
             advice = restart_advice(installer.pod)
-            raise NoSafeFixError(f"The GPU Operator generates {path}. To have it written again, {advice}.")
+            raise NoSafeFixError(
+                f"gpunode does not edit {path}, because the GPU Operator generates that file. To have it "
+                f"written again, {advice}."
+            )
 
 
 def _explained_by(host: HostState, parts: list[Part]) -> set[str]:
@@ -106,9 +109,15 @@ def suppress_during_operator_setup(host: HostState, findings: list[Finding], own
     ]
     if not starting and not operator.is_installing:
         return findings
-    reason = f"Nothing is changed while the GPU Operator sets this host up; see {operator_starting.RULE.id}."
+    reason = (
+        "gpunode changes nothing while the GPU Operator sets this host up (see "
+        f"{operator_starting.RULE.id}). Wait until the Operator has finished, and run again."
+    )
     if not starting:
-        reason = "Nothing is changed while the GPU Operator's installer is at work."
+        reason = (
+            "gpunode changes nothing while the GPU Operator is installing its toolkit. Wait a minute, and "
+            "run again."
+        )
     return [finding if finding.rule in _NEVER_BLOCKED else block_fix(finding, reason) for finding in findings]
 
 

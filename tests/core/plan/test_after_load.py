@@ -16,4 +16,4 @@ def test_it_promises_only_a_renewal_that_is_permitted(tmp_path, settings, is_ren
     assert after_load.notices(plan) == []
     plan.add([LoadModule("nvidia-uvm")])
     (notice,) = after_load.notices(plan)
-    assert SAVED in notice.text and ("apply renews it" in notice.text) == is_renewed
+    assert SAVED in notice.text and ("generates the spec again" in notice.text) == is_renewed

@@ -87,7 +87,8 @@ def test_a_plan_says_which_workloads_a_restart_stops(host):
     assert shown(host.report()).endswith("No workload stops.")
     host.unit_state["kill_mode"] = "mixed"
     assert (
-        "KillMode=mixed: default/web/main. To permit" in host.finding("runtime-not-registered").blocked_reason
+        "KillMode=mixed: default/web/main. gpunode needs"
+        in host.finding("runtime-not-registered").blocked_reason
     )
     report = host.report(allow="disrupt")
     assert report.restarts[0].stops_workloads
@@ -135,7 +136,7 @@ def test_going_back_to_runc_strands_the_pods_that_name_no_handler(host):
     assert not host.plan(default_runtime=False).is_empty
     host.pod("unnamed", ["envvar"], handler="")
     blocked_reason = host.finding("default-runtime-unwanted", default_runtime=False).blocked_reason
-    assert "next start: default/unnamed/main. To permit" in blocked_reason
+    assert "next start: default/unnamed/main. gpunode needs" in blocked_reason
 
 
 @pytest.mark.parametrize(
@@ -203,7 +204,7 @@ def test_a_revert_to_a_default_that_starts_no_container_needs_permission(host, d
     else:
         host.write(TOOLKIT_CONFIG, 'disable-require = "false"\n').runs("nvidia", nvidia=RUNTIME)
         Tree(host.root).apply()
-    with pytest.raises(RefusalError, match="containerd would start no container"):
+    with pytest.raises(RefusalError, match="containerd could not start any container"):
         host.session().plan_revert()
     assert host.session(allow="disrupt").plan_revert().files
 

@@ -48,7 +48,7 @@ def test_two_engines_both_get_their_runtime_into_the_list(host):
 
 def test_leaving_legacy_mode_is_withheld_where_the_next_mode_cannot_work(host):
     with_handler(released(host, "1.20.0")).write(TOOLKIT_CONFIG, GONE_CTK)
-    assert "would bring about toolkit-helper-missing" in host.finding(LOST, fix=LOST).blocked_reason
+    assert "would cause the error toolkit-helper-missing" in host.finding(LOST, fix=LOST).blocked_reason
     host.program("/usr/bin/nvidia-ctk")
     assert host.finding("toolkit-helper-missing", fix=LOST).severity == "warning"  # The host works as it is.
     assert after_one_run(host, MODE, ("nvidia-ctk", "path"), fix=LOST) == ["auto", "/usr/bin/nvidia-ctk"]
@@ -61,7 +61,9 @@ def test_a_fix_is_withheld_that_would_make_an_error_of_what_was_advice(tmp_path)
     )
     settings = {"fix": "toolkit-config-key-misplaced", "skip": stale}
     assert host.finding(stale, **settings).severity == "advice"
-    assert f"would bring about {stale}" in (host.finding(settings["fix"], **settings).blocked_reason or "")
+    assert f"would cause the error {stale}" in (
+        host.finding(settings["fix"], **settings).blocked_reason or ""
+    )
     assert not host.plan(**settings).files
 
 

@@ -55,7 +55,10 @@ def test_volume_mounts_leave_the_variable_on_until_it_is_asked_to_go(host):
     plan = host.write_plan(device_list_strategy="volume-mounts", fix=STRATEGY)
     assert f"{ENVVAR} = false" in host.read(TOOLKIT_CONFIG)
     assert plan.changes.given_up == (("k3s.service", "envvar"),)
-    assert any("no GPU to containers that ask by NVIDIA_VISIBLE_DEVICES" in notice for notice in plan.notices)
+    assert any(
+        "no GPU to containers that are unprivileged and request GPUs with NVIDIA_" in notice
+        for notice in plan.notices
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,9 @@ def test_going_back_to_runc_gives_up_the_default_and_says_so(host):
     )
     plan = stopped(host, "keeps-its-runtime", **BY_VARIABLE).plan(default_runtime=False)
     assert (plan.changes.given_up, named(plan)) == ((("docker.service", "default"),), [])
-    assert plan.notices == ["Afterwards, docker gives no GPU to containers that name no runtime."]
+    assert plan.notices == [
+        "After this change, docker gives no GPU to containers that use the default runtime."
+    ]
 
 
 def test_a_trees_default_does_not_count_as_fixed_by_a_handler_whose_binary_is_missing(tree):
@@ -135,8 +140,16 @@ def test_a_revert_waits_for_the_podman_containers_of_the_spec_that_it_removes(tr
         ({CONTAINERD_CONFIG: "version = 2\n"}, {}, "will fail again (runtime-not-registered)"),
         ({TOOLKIT_CONFIG: 'disable-require = "true"\n'}, {}, "will fail again (toolkit-config-wrong-type)"),
         ({DAEMON_JSON: '{"debug": "true"}'}, {}, "will fail again (docker-daemon-config-invalid)"),
-        ({DAEMON_JSON: WITH_NVIDIA}, {"default_runtime": True}, "no GPU to containers that name no runtime"),
-        ({DAEMON_JSON: WITH_NVIDIA}, {"device_list_strategy": "volume-mounts"}, "that ask by volume mount"),
+        (
+            {DAEMON_JSON: WITH_NVIDIA},
+            {"default_runtime": True},
+            "no GPU to containers that use the default runtime",
+        ),
+        (
+            {DAEMON_JSON: WITH_NVIDIA},
+            {"device_list_strategy": "volume-mounts"},
+            "that request GPUs with volume mounts",
+        ),
     ],
 )
 def test_a_reverts_plan_says_what_will_fail_again_without_the_applys_settings(tree, files, settings, said):

@@ -69,7 +69,7 @@ def test_an_engine_that_is_down_hides_what_it_has_loaded(host):
     assert (
         reasons["runtime-restart-pending"]
         == reasons["kind-node-without-gpu"]
-        == "no answer comes from docker"
+        == "gpunode gets no answer from docker"
     )
     assert "runtime-restart-pending" not in not_checked(answers(host, nvidia=RUNTIME))
 

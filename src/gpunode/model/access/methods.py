@@ -22,12 +22,12 @@ ENVVAR, MOUNTS, CDI, DEFAULT, GPUS_FLAG, HOOK = "envvar", "volume-mounts", "cdi"
 ANY = "any"  # What every GPU container needs, such as the device nodes.
 HANDLER = "handler "  # Followed by its name.
 WORDS = {
-    ENVVAR: "ask by NVIDIA_VISIBLE_DEVICES without being privileged",
-    MOUNTS: "ask by volume mount",
-    CDI: f"ask for a {GPU_KIND} device by its CDI name",
-    DEFAULT: "name no runtime",
-    GPUS_FLAG: "ask by `docker run --gpus`",
-    HOOK: "ask by NVIDIA_VISIBLE_DEVICES through the hook file",
+    ENVVAR: "are unprivileged and request GPUs with NVIDIA_VISIBLE_DEVICES",
+    MOUNTS: "request GPUs with volume mounts",
+    CDI: f"request a {GPU_KIND} device by its CDI name",
+    DEFAULT: "use the default runtime",
+    GPUS_FLAG: "request GPUs with `docker run --gpus`",
+    HOOK: "request GPUs with NVIDIA_VISIBLE_DEVICES through Podman's hook file",
 }
 PODMAN_STORES = [f"{directory}/containers/storage" for directory in ("/var/lib", "/home/*/.local/share")]
 

@@ -19,7 +19,11 @@ from gpunode.model.toolkit.install import HOOK, LDCONFIGS, PACKAGED_CONFIG, Tool
 from gpunode.model.toolkit_keys import MODE
 
 SKIP_MODE_DETECTION = (HOOK, "skip-mode-detection")
-BY_RUNTIME, BY_DOCKER, BY_PODMAN = "the runtime in legacy mode", "`docker run --gpus`", "Podman's hook file"
+BY_RUNTIME, BY_DOCKER, BY_PODMAN = (
+    'the "nvidia" runtime in legacy mode',
+    "`docker run --gpus`",
+    "Podman's hook file",
+)
 
 
 class ToolkitUse:
@@ -102,7 +106,10 @@ class ToolkitUse:
         """Return the edits that set these values. Refuse a key that the user has set."""
         # Otherwise two fixes would undo each other at every run.
         if theirs := [".".join(key) for key in values if key in self.host.settings.toolkit_config]:
-            raise NoSafeFixError(f"gpu_toolkit_config sets {', '.join(theirs)}; change it there.")
+            raise NoSafeFixError(
+                f"gpunode does not override your own value of {', '.join(theirs)}. In gpu_toolkit_config, "
+                f"set {toolkit_settings.describe(values)}."
+            )
         return toolkit_settings.set_values(self.toolkit, values)
 
     def working_ldconfig(self, *preferred: str) -> str | None:

@@ -79,7 +79,8 @@ class Refresh:
         line = f"{FEATURES}={features}"
         if ENV_FILE not in self.unit.files:
             raise NoSafeFixError(
-                f"{SERVICE} would undo the fix, and does not read {ENV_FILE}. Give it {line}."
+                f"{SERVICE} would undo the fix, and gpunode cannot configure it, because it does not read "
+                f"{ENV_FILE}. Add {line} to the environment of that unit."
             )
         text = self.snapshot.text(ENV_FILE) or ""
         if assignments := list(re.finditer(rf"(?m)^[ \t]*{FEATURES}[ \t]*=(?:\\\r?\n|[^\r\n])*", text)):

@@ -36,7 +36,7 @@ def mismatches(spec: Spec, snapshot: Snapshot) -> list[str]:
     lacks_uvm = UVM in offered and UVM not in {_in_dev(node, driver) for node in spec.nodes}
     problems = [f"it names {some(gone)}, which the host lacks"] if gone else []
     if renumbered:
-        problems.append(f"it has {some(renumbered)}")
+        problems.append(f"it lists old device numbers for {some(renumbered)}")
     if lacks_uvm and not spec.owner:
         problems.append(f"it lacks {UVM}, which CUDA needs")
     return [*problems, *_moved_gpus(spec, driver)]
@@ -75,6 +75,6 @@ def _moved_gpus(spec: Spec, driver: Driver) -> Iterator[str]:
             continue
         path = f"/dev/nvidia{minors.get(name)}"
         if name not in minors:
-            yield f"it names {name}, which is not in this host"
+            yield f"it names {name}, which is not a GPU of this host"
         elif minors[name] is not None and path not in {_in_dev(node, driver) for node in nodes}:
             yield f"{name} is now {path}"

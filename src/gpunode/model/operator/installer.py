@@ -35,7 +35,7 @@ GO_TRUE = ("1", "t", "true")
 def restart_advice(pod: OperatorPod | None) -> str:
     if pod is None:
         return "restart the nvidia-container-toolkit-daemonset pod of this node"
-    return f"restart its pod with `kubectl -n {pod.namespace} delete pod {pod.name}`"
+    return f"restart the Operator's toolkit pod with `kubectl -n {pod.namespace} delete pod {pod.name}`"
 
 
 @dataclass(frozen=True)
@@ -117,30 +117,35 @@ class Installer:
     def refuse_new_handler(self, engine: Engine) -> None:
         if path := self.file_of(engine):
             raise NoSafeFixError(
-                f"The GPU Operator writes the nvidia handlers of {engine.name}, in {path}. "
-                f"To have them written again, {restart_advice(self.pod)}."
+                f"gpunode does not edit the NVIDIA runtimes of {engine.name}, because the GPU Operator "
+                f"writes them in {path}. To have them written again, {restart_advice(self.pod)}."
             )
         if self.needs_no_handler(engine):
             method, value = "an OCI hook", "cdi.enabled=true"
             if self.uses_nri:
                 method, value = "CDI and its NRI plugin", "cdi.nriPluginEnabled=false"
             raise NoSafeFixError(
-                f"The GPU Operator gives pods their GPUs through {method}, with no handler. "
-                f"To have it add one, set {value} in its chart."
+                'gpunode adds no "nvidia" runtime, because the GPU Operator gives pods their GPUs through '
+                f"{method} instead. To have the Operator add the runtime, set {value} in its chart."
             )
 
     def refuse_default(self, engine: Engine, is_wanted: bool) -> None:
         path = self.file_of(engine)
         if path is None:
             return
-        owner = f"The GPU Operator sets the default runtime of {engine.name}, in {path}."
+        owner = (
+            f"gpunode does not change the default runtime of {engine.name}, because the GPU Operator sets "
+            f"it in {path}."
+        )
         if self.holder and self._is_on(*AS_DEFAULT, default="true") == is_wanted:
-            raise NoSafeFixError(f"{owner} Its chart already asks for that, so {restart_advice(self.pod)}.")
+            raise NoSafeFixError(
+                f"{owner} The Operator's chart already has the right value, so {restart_advice(self.pod)}."
+            )
         # The chart itself sets the first under CDI. An older installer knows only its engine's own.
         by_runtime = {"containerd": AS_DEFAULT[1], "docker": AS_DEFAULT[2]}
         usual = by_runtime.get(self._runtime) if self.holder else None
         variable = next(filter(self._switch, AS_DEFAULT), usual or AS_DEFAULT[0])
         value = str(is_wanted).lower()
         raise NoSafeFixError(
-            f'{owner} In its chart, add {{name: {variable}, value: "{value}"}} to toolkit.env.'
+            f'{owner} In the Operator\'s chart, add {{name: {variable}, value: "{value}"}} to toolkit.env.'
         )

@@ -152,25 +152,30 @@ class Operator:
             return self._unready(DRIVER, f"its container runs, but {self._driver_shortfall}")
         if not self._pods_can_run:
             return Part(DRIVER, "waiting", pod=pod)
-        return self._unready(DRIVER, "its container does not run")
+        return self._unready(DRIVER, "its container is not running")
 
     def _toolkit(self, driver: Part | None) -> Part:
         pod, directory = self._pod(TOOLKIT), self.traces.toolkit_directory or toolkit.OPERATOR_DIRECTORY
         binary = f"{directory}/{toolkit.BINARIES['nvidia']}"
         if self.is_installing:
-            return self._unready(TOOLKIT, "its installer is at work")
+            return self._unready(TOOLKIT, "its installer is still running")
         if holder := self.traces.holders.get(TOOLKIT):
             if not self.snapshot.program(binary).executable:
                 return Part(TOOLKIT, "broken", f"its installer has finished, but {binary} is not there", pod)
             # Until the plugin runs, nothing shows whether /dev needs the driver container's nodes.
             if driver and not self.traces.plugin_roots and self._age(holder.started) < PLUGIN_SECONDS:
-                return Part(TOOLKIT, "starting", "the device plugin, which follows it, does not run yet", pod)
+                return Part(
+                    TOOLKIT,
+                    "starting",
+                    "the device plugin, which starts after the toolkit, is not running yet",
+                    pod,
+                )
             return Part(TOOLKIT, "ready", pod=pod)
         if self._driver_shortfall or (driver and driver.state != "ready") or not self._pods_can_run:
             return Part(TOOLKIT, "waiting", pod=pod)
         if DRIVER_READY not in self.traces.marks:
             return self._unready(TOOLKIT, f"it waits for {DRIVER_READY}, which its init container writes")
-        part = self._unready(TOOLKIT, "its installer does not run")
+        part = self._unready(TOOLKIT, "its installer is not running")
         has_other_pid_file = self._runs("nvidia-container-toolkit-ctr") and not (pod and pod.restarts)
         if part.state == "broken" and has_other_pid_file and self.snapshot.program(binary).executable:
             return Part(TOOLKIT, "ready", pod=pod)
@@ -205,7 +210,11 @@ class Operator:
         if self._age(last) > STARTUP_TIMEOUT[TOOLKIT]:
             return Part(TOOLKIT, "left over")
         event = "the boot" if last == self.traces.booted else f"the last change in {RUN}"
-        return Part(TOOLKIT, "starting", f"{_duration(self._age(last))} after {event}, no pod of its runs")
+        return Part(
+            TOOLKIT,
+            "starting",
+            f"none of the Operator's pods is running {_duration(self._age(last))} after {event}",
+        )
 
     def _served_by(self, own_toolkit: Part) -> list[Part]:
         """Return the other parts in the toolkit's pod: the spec for the Operator's own pods, and NRI."""
@@ -214,7 +223,7 @@ class Operator:
             lacking[CDI] = "" if self.has_management_spec else "there is no management.nvidia.com/gpu spec"
         if installer and installer.uses_nri:
             socket = installer.absent_nri_socket
-            lacking[NRI] = socket and f"the engine offers no {socket}"
+            lacking[NRI] = socket and f"the engine has no NRI socket at {socket}"
         if own_toolkit.state != "ready":
             return [Part(name, "waiting", pod=pod) for name in lacking]
         return [Part(name, "broken" if why else "ready", why, pod) for name, why in lacking.items()]

@@ -44,7 +44,7 @@ def by_toolkit_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[
 
 def by_plain_default(engine: Engine) -> list[Edit]:
     affected = (workload for workload in engine.toolkit_users if not workload.handler)
-    return _disruption(engine.source, "Making runc the default", affected)
+    return _disruption(engine.source, "Making runc the default runtime", affected)
 
 
 def works(engine: Engine, binary: str) -> bool:
@@ -71,8 +71,8 @@ def by_next_start(now: Engine, then: Engine) -> list[Edit]:
     new_default = then.default_handler
     if could_start and is_nvidia(new_default) and not works(then, then.handlers.get(new_default, "")):
         cause = (
-            f"{then.name} would start no container: its default, {new_default}, "
-            "would lack its binary or a valid config.toml"
+            f'{then.name} could not start any container, because its default runtime "{new_default}" would '
+            "lack its binary or a valid config.toml"
         )
         return [Disruption(then.unit_name, cause, now.workload_names, stops_new_pods=True)]
     affected = (
@@ -80,8 +80,8 @@ def by_next_start(now: Engine, then: Engine) -> list[Edit]:
         for workload in now.toolkit_users
         if any(map(is_lost, ["", NVIDIA] if workload.handler is None else [workload.handler]))
     )
-    lost = "a working nvidia handler" if is_lost(NVIDIA) else "the nvidia default"
-    return _disruption(then.source, f"Taking {lost} from {then.name}", affected)
+    lost = 'the working "nvidia" runtime' if is_lost(NVIDIA) else '"nvidia" as the default runtime'
+    return _disruption(then.source, f"Removing {lost} from {then.name}", affected)
 
 
 def by_lost_devices(snapshot: Snapshot, paths: Iterable[str]) -> list[Edit]:

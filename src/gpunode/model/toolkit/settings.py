@@ -47,7 +47,9 @@ def how_to_set(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> str:
     if not toolkit.is_operators:
         return f"Set {describe(values)}."
     advice = "; ".join(_chart_advice(key, value) for key, value in values.items())
-    return f"The GPU Operator rewrites {toolkit.config_path}. In its chart, {advice}."
+    return (
+        f"The GPU Operator overwrites any edit of {toolkit.config_path}. In the Operator's chart, {advice}."
+    )
 
 
 def set_values(toolkit: Toolkit, values: Mapping[toml.Key, Any]) -> list[Edit]:
@@ -70,6 +72,6 @@ def _chart_advice(key: toml.Key, value: Any) -> str:
         verb = "list" if value else "leave out"
         return f"{verb} {key[-1]} in NVIDIA_CONTAINER_TOOLKIT_OPT_IN_FEATURES under toolkit.env"
     if name not in INSTALLER_KEYS:
-        return f"no value sets {name}"
+        return f"there is no value that sets {name}, so leave that key as it is"
     variable = name.upper().replace("-", "_").replace(".", "_")
     return f'add {{name: {variable}, value: "{text}"}} to toolkit.env'

@@ -14,8 +14,13 @@ def check(host: HostState) -> Iterator[Fault]:
         if isinstance(engine, Podman) and not engine.knows_cdi:
             hooks = engine.legacy_hooks
             yield Fault(
-                f"Podman {engine.release} takes nvidia.com/gpu=all for a file's name"
-                + (f", so only {hooks[0]} gives it GPUs." if hooks else ", and has no hook for GPUs either."),
+                f"Podman {engine.release} is too old for CDI, and treats nvidia.com/gpu=all as a file "
+                "name"
+                + (
+                    f". Its containers get GPUs only through {hooks[0]}."
+                    if hooks
+                    else ". It has no hook for GPUs either."
+                ),
                 "Upgrade Podman to 4.3 or later. Until then, a container gets GPUs from "
                 "`podman --runtime nvidia-container-runtime run --env NVIDIA_VISIBLE_DEVICES=all`.",
             ).rated("warning", ONLY_BY_VARIABLE, when=bool(hooks))
@@ -28,7 +33,7 @@ RULE = Rule(
     breaks="`podman run --device nvidia.com/gpu=…` fails.",
     sign="`podman --version` is below 4.1, and the error treats the device's name as a path.",
     remedy="Upgrade Podman to 4.3 or later. Until then, run with `--runtime nvidia-container-runtime`.",
-    avoid="Generating the spec again: this Podman never reads it.",
+    avoid="Generating the spec again: this version of Podman never reads it.",
     symptoms=("stat nvidia.com/gpu=*: no such file or directory",),
     check=check,
     parts=("runtime",),

@@ -8,13 +8,14 @@ from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
 DISARMS_HOOK = "NVIDIA_VISIBLE_DEVICES=void"
-IF_DISARMED = "A container that asks for no CDI device can get GPUs through its image's variables."
+IF_DISARMED = "A container that requests no CDI device can still get GPUs if its image sets that variable."
 
 
 def _fix(host: HostState, hooks: list[str]) -> list[Edit]:
     if any(host.snapshot.program(path).executable for path in CRIO_PROGRAMS):
         raise NoSafeFixError(
-            "CRI-O reads the same directory, and its pods may get their GPUs from that hook."
+            f"gpunode does not remove {' and '.join(hooks)}, because CRI-O reads the same directory, and "
+            "its pods may get their GPUs from that hook. Remove the file by hand once no pod needs it."
         )
     return [SetText(path, None) for path in hooks]
 
@@ -26,8 +27,13 @@ def check(host: HostState) -> Iterator[Fault]:
             is_disarmed = all(DISARMS_HOOK in spec.env for spec in cdi.specs if cdi.is_needed(spec))
             yield Fault(
                 f"{' and '.join(hooks)} gives GPUs to any container that sets NVIDIA_VISIBLE_DEVICES"
-                + ("." if is_disarmed else ", on top of those that it gets from the CDI spec."),
-                "Remove it once every GPU container asks with `--device nvidia.com/gpu=…`.",
+                + (
+                    "."
+                    if is_disarmed
+                    else ", in addition to the GPUs that the container gets from the CDI spec."
+                ),
+                f"Remove {' and '.join(hooks)}. Every GPU container must then request its GPUs with "
+                "`--device nvidia.com/gpu=…`.",
                 partial(_fix, host, hooks),
                 on_request=True,  # Containers that ask by that variable alone would lose their GPUs.
             ).rated("advice", IF_DISARMED, when=is_disarmed)
@@ -36,11 +42,13 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="cdi-legacy-hook-conflict",
     severity="warning",
-    meaning="Podman has the old `oci-nvidia-hook.json`, which injects GPUs behind CDI's back.",
-    breaks="A container can get GPUs that it did not ask for, or fail where hook and spec collide.",
+    meaning="Podman has the old `oci-nvidia-hook.json`, which gives containers GPUs without going through "
+    "CDI.",
+    breaks="A container can get GPUs that it did not request, or fail when the hook and the CDI spec "
+    "conflict.",
     sign="`ls /usr/share/containers/oci/hooks.d /etc/containers/oci/hooks.d` shows `oci-nvidia-hook.json`.",
-    remedy="Have every GPU container ask with `--device nvidia.com/gpu=…`, then remove the hook's file.",
-    avoid="Removing it where CRI-O runs too: its pods may get their GPUs from that hook.",
+    remedy="Make every GPU container use `--device nvidia.com/gpu=…`, and then remove the hook file.",
+    avoid="Removing the file on a host that also runs CRI-O, whose pods may get their GPUs from that hook.",
     symptoms=(
         "error executing hook `*nvidia-container-runtime-hook`",
         "error executing hook `*nvidia-container-toolkit`",

@@ -8,7 +8,7 @@ from gpunode.model.edits import Edit, SetText
 from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule
 
-IF_USED = "Nothing here is known to use those devices. A container that asks for one fails to start."
+IF_USED = "Nothing on this host is known to use those devices. A container that requests one fails to start."
 
 
 def _remove(specs: list[Spec]) -> list[Edit]:
@@ -18,15 +18,18 @@ def _remove(specs: list[Spec]) -> list[Edit]:
 def _conflict(cdi: Cdi, kept: Spec, duplicates: list[Spec]) -> Fault:
     paths = " and ".join(spec.path for spec in duplicates)
     shared = sorted({name for spec in duplicates for name in spec.names & kept.names})
-    evidence = f"{kept.path} and {paths} define {some(shared)}. An engine that loads both has neither."
+    evidence = (
+        f"{kept.path} and {paths} define the same devices: {some(shared)}. An engine ignores a device that "
+        "is defined twice in one directory."
+    )
     is_needed = cdi.is_needed(kept)
     if owner := next((spec.owner for spec in duplicates if spec.owner), None):
-        remedy = f"Remove whichever {owner} no longer writes."
+        remedy = f"Remove the file that {owner} no longer writes."
         return Fault(evidence, remedy).rated("warning", IF_USED, when=not is_needed)
     lost = [f"the device {name}" for spec in duplicates for name in sorted(spec.names - kept.names)]
     additions = (edit for spec in duplicates for edit in spec.manual_additions)
     lost += [edit for edit in additions if edit not in kept.manual_additions]
-    remedy = f"Remove {paths}." + (f" That gives up {some(lost)}." if lost else "")
+    remedy = f"Remove {paths}." + (f" This loses {some(lost)}." if lost else "")
     fault = Fault(evidence, remedy, partial(_remove, duplicates), on_request=bool(lost) or not is_needed)
     return fault.rated("advice", IF_USED, when=not is_needed)
 
@@ -40,25 +43,29 @@ def check(host: HostState) -> Iterator[Fault]:
             continue
         if any(host.snapshot.text(winner.path) == host.snapshot.text(spec.path) for winner in winners):
             continue  # Through a link they may be one file, and nothing differs until one is renewed.
-        evidence = f"{spec.path} has no effect, because {winners[0].path} defines the same devices and wins."
+        evidence = (
+            f"{spec.path} has no effect, because {winners[0].path} defines the same devices and overrides it."
+        )
         if all(cdi.is_refreshed(winner.path) for winner in winners):
-            remedy = f"Remove {spec.path}: nothing keeps it fresh."
-            breaks = "Nothing now. An edit of that file has no effect."
+            remedy = f"Remove {spec.path}, which nothing keeps up to date."
+            breaks = f"Nothing fails now, but an edit of {spec.path} has no effect."
             yield Fault(evidence, remedy, partial(_remove, [spec]), "advice", on_request=True, breaks=breaks)
         else:
-            remedy = "Keep the one that is written again when the driver changes."
-            breaks = "Nothing now. A change to the file that loses has no effect."
+            remedy = (
+                "Keep the spec that is generated again when the driver changes, and remove the other spec."
+            )
+            breaks = f"Nothing fails now, but an edit of {spec.path} has no effect."
             yield Fault(evidence, remedy, severity="advice", breaks=breaks)
 
 
 RULE = Rule(
     id="cdi-spec-duplicated",
     severity="error",
-    meaning="Two CDI specs define one device. "
-    "In one directory the device is dropped; else `/var/run/cdi` wins.",
-    breaks="The device cannot be resolved, or comes from another file than the one that was fixed.",
+    meaning="Two CDI specs define the same device.",
+    breaks="Containers cannot get the device, or get it from a different spec than you expect.",
     sign="`grep -l nvidia.com/gpu /etc/cdi/* /var/run/cdi/*` lists more than one file.",
-    remedy="Keep the one spec that is written again when the driver changes, and remove the others.",
+    remedy="Keep the spec that is generated again when the driver changes, and remove the others. Engines "
+    "ignore a device that is defined twice in one directory, and `/var/run/cdi` overrides `/etc/cdi`.",
     avoid="Generating the spec under yet another name, which adds one more conflict.",
     symptoms=('conflicting device "*nvidia.com/', "unresolvable CDI devices nvidia.com/gpu"),
     fixed="yes",

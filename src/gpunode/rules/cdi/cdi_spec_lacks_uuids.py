@@ -1,3 +1,4 @@
+import shlex
 from collections.abc import Iterator
 
 from gpunode.model.access.methods_in_use import THROUGH_TOOLKIT, AccessMethods
@@ -29,17 +30,14 @@ def check(host: HostState) -> Iterator[Fault]:
         if not names or any(name.startswith("GPU-") for name in names) or not _is_asked_by_uuid(host, use):
             continue
         remedy = (
-            f"Generate the spec again with `nvidia-ctk cdi generate --output={specs[0].path}`, which lists "
-            f"the UUIDs unless it is given --device-name-strategy. Or set {'.'.join(MODE)} to auto."
+            f"Generate the spec again with `nvidia-ctk cdi generate --output={shlex.quote(specs[0].path)}`, "
+            "which lists the UUIDs by default."
         )
         if use.toolkit.is_operators:
-            remedy = (
-                f"{toolkit_settings.how_to_set(use.toolkit, {MODE: 'auto'})} Or set cdi.enabled=true "
-                "there, so that the device plugin asks by the names in a spec of its own."
-            )
+            remedy = toolkit_settings.how_to_set(use.toolkit, {MODE: "auto"})
         yield Fault(
-            f"The toolkit is in cdi mode, so it looks for a GPU that is asked for by UUID among the {kind} "
-            f"devices. {specs[0].path} has only: {some(names)}.",
+            f"{specs[0].path} lists no GPU by UUID, only {some(names)}. GPUs are requested by UUID on this "
+            f"host, and in cdi mode the toolkit looks them up among the {kind} devices.",
             remedy,
         )
 
@@ -47,11 +45,11 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="cdi-spec-lacks-uuids",
     severity="error",
-    meaning="The toolkit is in `cdi` mode, and its spec lacks the UUIDs by which a device plugin asks.",
-    breaks="Every pod that is granted a GPU fails to start. A container that asks for `all` still works.",
+    meaning="The toolkit is in `cdi` mode, and its spec lacks the UUIDs by which GPUs are requested.",
+    breaks="Every container that requests a GPU by UUID fails to start. A request for `all` still works.",
     sign="`nvidia-ctk cdi list` shows no name with a UUID under the toolkit's `default-kind`.",
     remedy="Set the toolkit's `mode` to `auto`, or generate the spec with UUIDs. Under the GPU Operator, "
-    "`cdi.enabled=true` makes the device plugin ask by CDI name instead.",
+    "`cdi.enabled=true` makes the device plugin use CDI names instead.",
     avoid="Setting `NVIDIA_VISIBLE_DEVICES=all` in the pod: it then gets GPUs that were granted to others.",
     symptoms=("unresolvable CDI devices management.nvidia.com/gpu=GPU-",),
     needs="host",

@@ -23,9 +23,15 @@ def _broken_specs(cdi: Cdi, directories: tuple[str, ...], target: str) -> dict[s
 def _fix(cdi: Cdi, target: str, broken: dict[str, FileError]) -> list[Edit]:
     for path in broken:
         if (cdi.snapshot.text(path) or "").strip() and not (path == target and cdi.is_refreshed(path)):
-            raise NoSafeFixError(f"Fix or remove {path} first: it may hold someone's work.")
+            raise NoSafeFixError(
+                f"gpunode generates no spec while {path} is invalid, because that file may hold someone's "
+                f"changes. Correct or remove {path}, and run again."
+            )
     if target not in broken and target in cdi.paths:
-        raise NoSafeFixError(f"{target} holds other devices. Rename it, and run again.")
+        raise NoSafeFixError(
+            f"gpunode does not overwrite {target}, because it defines other devices. Rename that file, and "
+            "run again."
+        )
     return generate(cdi, target)
 
 
@@ -46,14 +52,14 @@ def check(host: HostState) -> Iterator[Fault]:
         if not host.snapshot.live and not broken:
             # An image should come without a spec, since a spec fits only the machine that it was made on.
             severity = "advice"
-            breaks = "Nothing, if the spec is generated on the machine that boots this image."
+            breaks = "Nothing fails, as long as the spec is generated on the machine that boots this image."
         yield Fault(
-            f"No spec in {' or '.join(directories)} gives {GPU_KIND} devices "
-            f"to {' and '.join(map(str, users))}."
-            + "".join(f" It cannot load {problem}." for problem in broken.values())
-            + (" `--gpus` and the nvidia runtime need none." if can_do_without else ""),
+            f"No CDI spec in {' or '.join(directories)} defines {GPU_KIND} devices for "
+            f"{' and '.join(map(str, users))}."
+            + "".join(f" One file cannot be loaded: {problem}." for problem in broken.values())
+            + (' `--gpus` and the "nvidia" runtime work without a spec.' if can_do_without else ""),
             f"Generate {target}"
-            + (f" if containers ask with `--device {GPU_KIND}=…`." if can_do_without else "."),
+            + (f", so that containers can use `--device {GPU_KIND}=…`." if can_do_without else "."),
             partial(_fix, cdi, target, broken),
             severity,
             on_request=can_do_without,
@@ -65,7 +71,7 @@ RULE = Rule(
     id="cdi-spec-missing",
     severity="error",
     meaning="Podman, Docker with `features.cdi`, or the toolkit in `cdi` mode has no spec for the GPUs.",
-    breaks="Every container that asks for a GPU by its CDI name fails to start.",
+    breaks="Every container that requests a GPU by its CDI name fails to start.",
     sign="`nvidia-ctk cdi list` finds no device. `journalctl -u nvidia-cdi-refresh` may say why.",
     remedy="With the driver loaded, run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, or enable "
     "`nvidia-cdi-refresh` where the toolkit has it.",

@@ -17,20 +17,26 @@ def check(host: HostState) -> Iterator[Fault]:
     for spec in cdi.worth_renewing:
         if not (found := mismatches(spec, host.snapshot)):
             continue
-        evidence = f"{spec.path} no longer fits: {'; '.join(found)}."
-        remedy = renewal_advice(cdi, spec, "Generate it again, then recreate the containers that use it.")
+        evidence = f"The CDI spec {spec.path} is out of date: {'; '.join(found)}."
+        remedy = f"Generate {spec.path} again. Existing containers get the new spec once you recreate them."
+        remedy = renewal_advice(cdi, spec, remedy)
         if spec.owner:
-            remedy += " Restart that, or remove the file if it is gone."
+            remedy += " Restart that program, or remove the file if the program is no longer installed."
             if_used = "A container that still uses this spec fails to start, or cannot use CUDA."
             yield Fault(evidence, remedy, severity="warning", breaks=if_used)
             continue
         severity: Severity | None = None
         if not cdi.is_needed(spec):
-            severity, evidence = "advice", evidence + " Nothing here is known to use it."
+            severity, evidence = "advice", evidence + " Nothing on this host is known to use this spec."
         elif shadows := cdi.shadows(spec):
-            severity, evidence = "warning", evidence + f" It takes over whenever {shadows[0].path} is absent."
+            severity, evidence = (
+                "warning",
+                evidence + f" Engines use this spec whenever {shadows[0].path} is absent.",
+            )
         on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
-        breaks = "Nothing now. A container that comes to use this spec will fail." if severity else None
+        breaks = (
+            "Nothing fails now, but a container that uses this spec later will fail." if severity else None
+        )
         fix = partial(generate, cdi, spec.path, spec)
         yield Fault(evidence, remedy, fix, severity, on_request, breaks=breaks)
     if cdi.specs and not host.snapshot.live:
@@ -45,8 +51,8 @@ RULE = Rule(
     sign="`grep -h hostPath /etc/cdi/* /var/run/cdi/*` names a file that is gone, such as the last "
     "driver's library, or the spec's `major` for `/dev/nvidia-uvm` is not that in `ls -l "
     "/dev/nvidia-uvm`.",
-    remedy="Generate the spec again where it is, and recreate the containers. `nvidia-cdi-refresh` keeps it "
-    "fresh.",
+    remedy="Generate the spec again at the same path, and recreate the containers. `nvidia-cdi-refresh` "
+    "keeps a spec up to date.",
     avoid="Linking the old library's name to the new file, or patching numbers with sed: the next upgrade "
     "or boot breaks it again.",
     symptoms=(

@@ -8,7 +8,7 @@ from gpunode.model.host_state import HostState
 from gpunode.rules.cdi.generation import NO_GIDS, generate, lost_by_renewal, renewal_advice
 from gpunode.rules.rule import Fault, NotCheckedError, Rule, Severity
 
-IF_USED = "Nothing now. A container that comes to need this spec will fail to start."
+IF_USED = "Nothing fails now, but a container that needs this spec later will fail to start."
 
 
 def _severity(cdi: Cdi, reader: Reader, spec: Spec) -> Severity:
@@ -26,16 +26,17 @@ def check(host: HostState) -> Iterator[Fault]:
         for spec in cdi.worth_renewing:
             if spec.directory not in reader.directories or not (release := reader.upgrade_for(spec.schema)):
                 continue
-            evidence = f"{reader} passes over {spec.path}, because it has {spec.schema_evidence}."
-            remedy = f"Upgrade {reader.name} to {release}, or have the spec generated with {NO_GIDS}."
+            evidence = f"{reader} ignores {spec.path}, because the spec has {spec.schema_evidence}."
+            evidence += f" That needs {reader.name} {release} or later."
             severity = _severity(cdi, reader, spec)
             breaks = None if severity == "error" else IF_USED
             if spec.owner:
-                remedy += f" {renewal_advice(cdi, spec, '')}"
+                remedy = f"{renewal_advice(cdi, spec, '')} Upgrade {reader.name} to {release} or later."
                 yield Fault(evidence, remedy, severity=severity, breaks=breaks)
                 continue
-            remedy += (
-                " A container's user must then be in a node's group to open one that is closed to others."
+            remedy = (
+                f"Generate {spec.path} again with the feature flag {NO_GIDS}. If a device node is "
+                "closed to other users, the user in a container must then be in the group of that node."
             )
             on_request = severity == "advice" or bool(lost_by_renewal(cdi, spec))
             fix = partial(generate, cdi, spec.path, spec)
@@ -49,8 +50,8 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="cdi-spec-too-new",
     severity="error",
-    meaning="A CDI spec has a version or a field that the engine does not know, so it is passed over.",
-    breaks="The spec's devices cannot be resolved, though `nvidia-ctk` lists them.",
+    meaning="An engine ignores a CDI spec, because the spec has a version or a field that is too new for it.",
+    breaks="Containers cannot get the devices in the spec, although `nvidia-ctk` lists them.",
     sign="`nvidia-ctk cdi list` shows the device, and the spec has `cdiVersion: 0.7.0` or later while the "
     "engine is older than Podman 5.1, Docker 26.1, containerd 1.7.16 or CRI-O 1.30.",
     remedy="Upgrade the engine, or generate the spec with `--feature-flag "

@@ -16,6 +16,7 @@ from gpunode.model.edits import Edit, NoSafeFixError, Notice, SetText
 from gpunode.model.host_state import HostState
 
 NO_GIDS = "no-additional-gids-for-device-nodes"
+RUN_BY_HAND = "To find the cause, run `nvidia-ctk --debug cdi generate` on the host."
 SCHEMA_OF_GIDS = Version("0.7.0")
 STRATEGIES = {"index": r"\d+(:\d+)?", "type-index": r"gpu\d+|mig\d+:\d+", "uuid": r"(GPU|MIG)-.+"}
 
@@ -33,15 +34,15 @@ def lost_by_renewal(cdi: Cdi, spec: Spec) -> list[str]:
     if cdi.is_refreshed(spec.path):
         return []
     left_out = gpus_left_out(spec, cdi.snapshot.driver) if cdi.snapshot.driver else []
-    return [*spec.manual_additions, *([f"the leaving out of {some(left_out)}"] if left_out else [])]
+    return [*spec.manual_additions, *([f"the omission of {some(left_out)}"] if left_out else [])]
 
 
 def renewal_advice(cdi: Cdi, spec: Spec, remedy: str) -> str:
     """Return `remedy` with what regenerating would lose, or name the program that owns the spec instead."""
     if spec.owner:
-        return f"gpunode leaves it to {spec.owner}, which writes it as it starts."
+        return f"gpunode does not edit this spec, because {spec.owner} writes it at startup."
     lost = lost_by_renewal(cdi, spec)
-    return remedy + (f" That gives up what was done to it by hand: {some(lost)}." if lost else "")
+    return remedy + (f" This loses the changes that were made by hand: {some(lost)}." if lost else "")
 
 
 def generate(cdi: Cdi, path: str, old: Spec | None = None) -> list[Edit]:
@@ -77,17 +78,22 @@ def _refuse_unready_driver(host: HostState, path: str) -> None:
     driver, devices = host.driver, host.devices
     if driver is None:
         raise NoSafeFixError(
-            "Nothing from a tree of files is run, so no spec could be generated. On the booted host, "
-            f"run gpunode or `nvidia-ctk cdi generate --output={path}`."
+            "gpunode cannot generate a spec in a tree of files, because it runs no program there. On the "
+            f"booted host, run `nvidia-ctk cdi generate --output={shlex.quote(path)}`."
         )
     if devices is None or driver.nvml.errors():
-        raise NoSafeFixError("No spec can be generated until the driver works; see the other findings.")
+        raise NoSafeFixError(
+            "gpunode cannot generate a spec until the driver works. Fix the findings about the driver first."
+        )
     if UVM not in (node.path for node in devices.found.nodes):
-        raise NoSafeFixError(f"A spec made now would lack {UVM}. Run `nvidia-modprobe -u -c=0` first.")
+        raise NoSafeFixError(
+            f"A spec that is generated now would lack {UVM}. Run `nvidia-modprobe -u -c=0` first."
+        )
     for rule, is_uvm in (("device-nodes-missing", False), ("uvm-device-nodes-missing", True)):
         if devices.node_steps(is_uvm) and not host.settings.fixes(rule):
             raise NoSafeFixError(
-                f"The spec would name device nodes that /dev lacks. Let {rule} be fixed too."
+                "A new spec would name device nodes that /dev lacks, and gpu_only or gpu_skip excludes the "
+                f"fix that creates them. Change that setting so that {rule} is fixed too."
             )
 
 
@@ -95,14 +101,17 @@ def _run_generator(host: HostState, options: dict[str, str], flags: list[str]) -
     program = next((path for path in GENERATORS if host.snapshot.program(path).executable), None)
     if program is None:
         raise NoSafeFixError(
-            "nvidia-ctk is not installed. It is in the package nvidia-container-toolkit-base."
+            "gpunode cannot generate a spec, because nvidia-ctk is not installed. Install the package "
+            "nvidia-container-toolkit-base."
         )
     if host.driver and host.driver.library_roots and "NVIDIA_CTK_DRIVER_ROOT" not in options:
         flags = [*flags, f"--driver-root={host.driver.library_roots[0]}"]
     variables = (f"{name}={value}" for name, value in sorted(options.items()))
     generated = host.snapshot.generated_spec(shlex.join([*variables, program, "cdi", "generate", *flags]))
     if generated.error:
-        raise NoSafeFixError(f"`nvidia-ctk cdi generate` gave no spec: {generated.error}")
+        raise NoSafeFixError(
+            f"`nvidia-ctk cdi generate` produced no spec: {generated.error.rstrip('.')}. {RUN_BY_HAND}"
+        )
     # Specs of other kinds may follow the first.
     return re.split(r"(?m)(?<=\n)(?=---$)|(?<=^\})\n?(?=\{)", generated.text)[0]
 
@@ -111,14 +120,18 @@ def _refuse_unusable(cdi: Cdi, path: str, text: str) -> None:
     try:
         new = cdi_spec.parse(path, text)
     except BadFileError as problem:
-        raise NoSafeFixError(f"`nvidia-ctk cdi generate` gave no usable spec: {problem.reason}.") from None
+        raise NoSafeFixError(
+            f"`nvidia-ctk cdi generate` produced no usable spec: {problem.reason}. {RUN_BY_HAND}"
+        ) from None
     if new.kind != GPU_KIND:
-        raise NoSafeFixError(f"`nvidia-ctk cdi generate` gave {new.kind} devices, not {GPU_KIND}.")
+        raise NoSafeFixError(
+            f"`nvidia-ctk cdi generate` produced {new.kind} devices, not {GPU_KIND}. {RUN_BY_HAND}"
+        )
     for reader in cdi.in_need or cdi.readers:
         if new.directory in reader.directories and (release := reader.upgrade_for(new.schema)):
             raise NoSafeFixError(
-                f"A new spec would have {new.schema_evidence}, which {reader} cannot read either. "
-                f"Upgrade it to {release}."
+                f"A new spec would have {new.schema_evidence}, which {reader} cannot read. Upgrade "
+                f"{reader.name} to {release} or later."
             )
     driver, devices = cdi.host.driver, cdi.host.devices
     # NVML makes the nodes of MIG devices as it lists them, and did so in the generator's private /dev.
@@ -127,30 +140,38 @@ def _refuse_unusable(cdi: Cdi, path: str, text: str) -> None:
             f"A new spec would name {some(absent)}, which the host lacks. Run `nvidia-smi -L` as root first."
         )
     if found := mismatches(new, cdi.snapshot):
-        raise NoSafeFixError(f"A new spec would not fit either: {'; '.join(found)}.")
+        raise NoSafeFixError(f"A new spec would not match this host: {'; '.join(found)}. {RUN_BY_HAND}")
     if devices and devices.use_links:
         links = {node.path for node in devices.found.nodes if node.source and node.state != "node"}
         if named := [node.host_path for node in new.nodes if node.host_path in links]:
-            raise NoSafeFixError(f"CDI refuses links such as {named[0]}. Set gpu_device_nodes=node.")
+            raise NoSafeFixError(
+                f"A new spec would name {named[0]}, which is a link, and CDI accepts only real device "
+                "nodes. Run `gpunode apply --data gpu_device_nodes=node`."
+            )
     losers = [spec for group in cdi.conflicts for spec in group[1:]]
     for spec in cdi.specs:
         is_neighbour = spec.path != path and spec.directory == new.directory
         if is_neighbour and spec.names & new.names and spec not in losers:
             raise NoSafeFixError(
-                f"A new {path} would conflict with {spec.path}. Keep one spec in that directory."
+                f"A new {path} would conflict with {spec.path}. Keep only one of these specs in that "
+                "directory."
             )
 
 
 def _upkeep_notice(cdi: Cdi, path: str, is_new: bool) -> str:
     if cdi.is_refreshed(path):
-        check = f" It did not this time, so see `journalctl -u {SERVICE}`." if is_new else ""
+        check = (
+            f" It has not written the file this time; `journalctl -u {SERVICE}` may say why."
+            if is_new
+            else ""
+        )
         return f"{SERVICE} should write {path} again at each boot and driver upgrade.{check}"
     remedy = f"enable {SERVICE}" if cdi.refresh else f"install toolkit 1.18 or later, which has {SERVICE}"
     if cdi.refresh and (cdi.refresh.unit.enabled or cdi.refresh.runs_at_boot):
-        remedy = f"have {SERVICE} write that file"
+        remedy = f"configure {SERVICE} to write that file"
     fate = (
-        "is gone after a boot, unless something writes it again"
+        "disappears at the next boot, unless something writes it again"
         if _is_volatile(path)
-        else "goes stale when the driver is upgraded, or loads with other device numbers"
+        else "becomes stale when the driver is upgraded or gets other device numbers"
     )
-    return f"{path} {fate}. Run gpunode again then, or {remedy}."
+    return f"{path} {fate}. Run gpunode again when that happens, or {remedy}."

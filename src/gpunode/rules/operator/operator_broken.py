@@ -12,21 +12,22 @@ def _where_to_look(part: Part) -> str:
     if pod is None:
         name = DRIVER if part.name == DRIVER else TOOLKIT
         return f"Read the log of the Operator's {name} pod on this node."
-    on_host = f", or the files in {pod.logs}" if pod.logs else ""
-    return f"Read `kubectl -n {pod.namespace} logs --all-containers {pod.name}`{on_host}."
+    on_host = f" (the host has a copy in {pod.logs})" if pod.logs else ""
+    return f"Read the pod's log with `kubectl -n {pod.namespace} logs --all-containers {pod.name}`{on_host}."
 
 
 def _likely_cause(host: HostState, part: Part) -> str:
     if part.name == DRIVER and host.driver and host.driver.loaded:
         return (
-            "It cannot replace a module that is in use: stop the GPU workloads, "
-            "or set driver.enabled=false if this host has a driver of its own."
+            "The pod cannot replace a kernel module that is in use, so stop the GPU workloads. If this host "
+            "has its own driver, set driver.enabled=false in the chart instead."
         )
     restart = restart_advice(part.pod)
     return {
-        DRIVER: "Look for missing kernel headers, no image for this kernel, nouveau, and Secure Boot.",
-        TOOLKIT: "Check that CONTAINERD_SOCKET and CONTAINERD_CONFIG under toolkit.env are those of this "
-        f"host's engine, then {restart}.",
+        DRIVER: "The usual causes are missing kernel headers, no driver image for this kernel, nouveau, and "
+        "Secure Boot.",
+        TOOLKIT: "Check that CONTAINERD_SOCKET and CONTAINERD_CONFIG under toolkit.env match the engine on "
+        f"this host, and then {restart}.",
         CDI: f"To have the spec written again, {restart}.",
         NRI: "Turn NRI on in the engine, or set cdi.nriPluginEnabled=false in the chart.",
     }[part.name]
@@ -37,20 +38,21 @@ def check(host: HostState) -> Iterator[Fault]:
     for part in host.operator.in_state("broken"):
         remedy = f"{_where_to_look(part)} {_likely_cause(host, part)}"
         if part.pod and part.pod.logs and part.name in (DRIVER, TOOLKIT):
-            remedy += " If the cluster has no such pod any more, remove that directory of logs."
+            remedy += " If the pod no longer exists in the cluster, remove its log directory from the host."
         yield Fault(f"The GPU Operator's {part.name} does not work: {part.evidence}.", remedy)
 
 
 RULE = Rule(
     id="operator-broken",
     severity="error",
-    meaning="The GPU Operator's driver, toolkit, CDI spec or NRI plugin has failed, or is overdue.",
+    meaning="The GPU Operator's driver, toolkit, CDI spec or NRI plugin has failed, or takes too long to "
+    "start.",
     breaks="The Operator's other pods stay in `Init`, and the Node offers no GPU.",
-    sign="`kubectl -n gpu-operator get pods -o wide` shows the driver's or the toolkit's pod of this Node "
-    "restarting.",
-    remedy="Read that pod's log, and correct the chart's values: most often kernel headers, or the engine's "
-    "socket and config paths.",
-    avoid="Editing the files that the Operator writes, or installing a driver on the host beside its own.",
+    sign="`kubectl -n gpu-operator get pods -o wide` shows that the driver pod or the toolkit pod on this "
+    "Node keeps restarting.",
+    remedy="Read the log of the failing pod, and correct the chart's values. The usual causes are missing "
+    "kernel headers, and wrong paths for the engine's socket and config.",
+    avoid="Editing the files that the Operator writes, or installing a second driver on the host.",
     symptoms=(
         "nvidia-driver-daemonset*/1 CrashLoopBackOff",
         "error running nvidia-toolkit: unable to",

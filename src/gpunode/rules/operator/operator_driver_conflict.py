@@ -7,7 +7,7 @@ from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.rules.driver.kernel_facts import kernel_of
 from gpunode.rules.rule import EVERY_PART, Fault, Rule
 
-ONE_OWNER = "Choose one owner: set driver.enabled=false in the chart, or remove the host's driver packages"
+KEEP_HOSTS_DRIVER = "To keep the host's driver, set driver.enabled=false in the GPU Operator's chart"
 SHOWN = 5
 
 
@@ -15,9 +15,13 @@ def _describe_use(host: HostState, kernel: Kernel) -> str:
     modules = kernel.loaded.items()
     counts = [f"{name} has {module.users} references" for name, module in modules if module.users]
     for name, module in modules:
-        counts += [f"{holder} rests on {name}" for holder in module.holders if not holder.startswith(NVIDIA)]
+        counts += [
+            f"the module {holder} depends on {name}"
+            for holder in module.holders
+            if not holder.startswith(NVIDIA)
+        ]
     names = [user.name for user in host.snapshot.workloads if user.has_gpu_devices and not user.privileged]
-    having = f"; containers with GPUs include {', '.join(names[:SHOWN])}" if names else ""
+    having = f". Containers with GPUs include {', '.join(names[:SHOWN])}" if names else ""
     return f" The loaded driver is in use: {', '.join(counts)}{having}." if counts else ""
 
 
@@ -28,35 +32,39 @@ def check(host: HostState) -> Iterator[Fault]:
         return
     kernel = kernel_of(host)
     file = kernel.build.files.get(NVIDIA) if kernel.build else None
-    own_driver = f" The host has a driver of its own: {file}." if file else ""
+    own_driver = f" The host also has its own driver, {file}." if file else ""
     use = _describe_use(host, kernel)
     if part.state == "broken" and driver.loaded and (own_driver or use):
         yield Fault(
             f"The GPU Operator's driver{f' pod {part.pod}' if part.pod else ''} does not work: "
             f"{part.evidence}.{use}{own_driver}",
-            f"{ONE_OWNER}, drain and reboot."
+            f"{KEEP_HOSTS_DRIVER}. Then drain and reboot the host."
             if own_driver
-            else "Drain the GPU workloads, and stop what `fuser -v /dev/nvidia*` still "
-            "shows. The pod then goes on.",
+            else "Drain the GPU workloads, and then stop the processes that `fuser -v /dev/nvidia*` "
+            "still shows. The driver pod then continues.",
         )
     elif part.state == "ready" and own_driver:
         yield Fault(
-            f"The GPU Operator runs a driver pod here.{own_driver}",
-            f"{ONE_OWNER}.",
+            f"The GPU Operator runs a driver pod on this host.{own_driver}",
+            f"{KEEP_HOSTS_DRIVER}.",
             severity="warning",
-            breaks="The host's module may load first at the next boot, and the pod then cannot load its own.",
+            breaks="At the next boot the host's module may load first, and the pod then cannot load its "
+            "driver.",
         )
 
 
 RULE = Rule(
     id="operator-driver-conflict",
     severity="error",
-    meaning="The GPU Operator's driver pod cannot replace a module that the host or a workload holds.",
-    breaks="The driver pod restarts for ever, and the Operator's other pods wait for it.",
+    meaning="The GPU Operator's driver pod conflicts with the host's own driver, or with a driver that is "
+    "in use.",
+    breaks="The driver pod keeps restarting, and the Operator's other pods wait for it.",
     sign="`lsmod | grep nvidia` shows users while the driver pod is not ready, or `modinfo nvidia` finds a "
     "module on the host.",
-    remedy=f"{ONE_OWNER}. Drain GPU workloads before the driver pod restarts.",
-    avoid="Killing the holders, which loses their work, or `rmmod -f`, which can crash the kernel.",
+    remedy="Use only one driver: set `driver.enabled=false` in the chart, or remove the host's driver "
+    "packages. Drain GPU workloads before the driver pod restarts.",
+    avoid="Killing the processes that use the GPUs, which loses their work, or `rmmod -f`, which can crash "
+    "the kernel.",
     symptoms=(
         "nvidia driver module is already loaded with refcount",
         "Could not unload NVIDIA driver kernel modules, driver is in use",

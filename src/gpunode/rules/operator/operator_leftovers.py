@@ -29,11 +29,11 @@ def _without(engine: Engine, binaries: set[str]) -> Engine:
 def _refuse_while_used(host: HostState, engine: Engine, binaries: list[str]) -> None:
     users = {pod for binary in binaries for pod in host.operator.traces.binary_users.get(binary, [])}
     if users:
-        hint = " Set gpu_default_runtime=false first, or each new pod will be one of them."
+        hint = " Set gpu_default_runtime=false before you stop them, or every new pod will use it too."
         raise NoSafeFixError(
-            f"{engine.name} takes {' and '.join(binaries)} for as long as it is there, and these pods "
-            f"cannot end cleanly without it: {', '.join(sorted(users))}. Stop them, and run again."
-            + (hint if is_nvidia(engine.default_handler) else "")
+            f"{engine.name} keeps using {' and '.join(binaries)} until it is removed. gpunode does not "
+            f"remove it, because these pods need it to stop cleanly: {', '.join(sorted(users))}. Stop those "
+            "pods, and run again." + (hint if is_nvidia(engine.default_handler) else "")
         )
 
 
@@ -45,12 +45,16 @@ def move_to_packaged(host: HostState, engine: Engine) -> list[Edit]:
     packaged = packaged_toolkit(engine)
     if packaged is None:
         raise NoSafeFixError(
-            "Install the nvidia-container-toolkit package first: this host has no other toolkit."
+            "This host has no other toolkit for the engine to use. Install the nvidia-container-toolkit "
+            "package first."
         )
     try:
         _ = packaged.config
     except FileError as problem:
-        raise NoSafeFixError(f"The packaged toolkit would fail every container: {problem}") from None
+        raise NoSafeFixError(
+            "The packaged toolkit would fail every container, because its config is invalid or unreadable "
+            f"({str(problem).rstrip('.')}). Correct that file first."
+        ) from None
     left = {name: toolkit.binary for name, toolkit in host.operator.handlers_on_its_binaries(engine).items()}
     directories = {posixpath.dirname(binary) for binary in left.values()}
     wrappers = {f"{directory}/{name}" for directory in directories for name in BINARIES.values()}
@@ -66,7 +70,9 @@ def move_to_packaged(host: HostState, engine: Engine) -> list[Edit]:
     }
     expected = {name: binary for name in left if (binary := written.get(name) or after.handlers.get(name))}
     lost = [
-        Notice(f"{engine.name} loses its {name} handler: the packaged toolkit has no such binary.")
+        Notice(
+            f'{engine.name} loses its "{name}" runtime, because the packaged toolkit has no binary for it.'
+        )
         for name in left
         if name not in expected
     ]
@@ -90,23 +96,23 @@ def check(host: HostState) -> Iterator[Fault]:
             toolkit, packaged = next(iter(left.values())), packaged_toolkit(engine)
             lack = _what_it_lacks(host, toolkit)
             yield Fault(
-                f"{engine.name} takes {' and '.join(sorted(left))} from {toolkit.directory}, "
-                f"but the GPU Operator has no pod on this host.{lack}",
-                "If the Operator is gone for good, point the engine at "
-                f"{packaged.binary if packaged else 'the packaged toolkit'}. "
-                "Keep the directory until every pod that it started has ended.",
+                f"{engine.name} still uses the GPU Operator's toolkit in {toolkit.directory} (for "
+                f"{' and '.join(sorted(left))}), but the Operator has no pod on this host.{lack}",
+                f"If the Operator was removed permanently, point {engine.name} at "
+                f"{packaged.binary if packaged else 'the packaged toolkit'}. Keep {toolkit.directory} until "
+                "every pod that was started with it has ended.",
                 partial(move_to_packaged, host, engine),
                 on_request=True,
-                breaks="Nothing now, but nothing upgrades that toolkit.",
-            ).rated("error", "GPU pods on that handler fail to start.", when=bool(lack))
+                breaks="Nothing fails now, but that toolkit gets no more upgrades.",
+            ).rated("error", "GPU pods that use this toolkit fail to start.", when=bool(lack))
 
 
 RULE = Rule(
     id="operator-leftovers",
     severity="warning",
     meaning="The GPU Operator is gone, but an engine still uses the toolkit that it installed.",
-    breaks="GPU pods fail where that toolkit looks for the Operator's driver or spec, and nothing upgrades "
-    "it.",
+    breaks="The toolkit gets no more upgrades, and GPU pods fail if it needs the Operator's driver or CDI "
+    "spec.",
     sign="`crictl info` names `/usr/local/nvidia/toolkit`, and `kubectl get pods -A` has no toolkit pod on "
     "this Node.",
     remedy="Point the engine at the packaged toolkit, "

@@ -32,8 +32,8 @@ def _variable_still_accepted(host: HostState, toolkit: Toolkit) -> Iterator[Faul
         yield Fault(
             f"The device list strategy is volume-mounts, but {toolkit.config_path} also accepts "
             "NVIDIA_VISIBLE_DEVICES from unprivileged containers.",
-            f"Once no container asks by that variable, set {toolkit_settings.describe(off)}. "
-            "To keep it, state the present value in gpu_toolkit_config.",
+            f"Set {toolkit_settings.describe(off)}. Unprivileged containers then get no GPU through that "
+            "variable. To keep the current value instead, put it in gpu_toolkit_config.",
             partial(toolkit_settings.set_values, toolkit, off),
             severity="advice",
             on_request=True,
@@ -49,16 +49,17 @@ def _requests(host: HostState, engine: Engine) -> list[GpuRequest]:
 
 def _refused(host: HostState, toolkit: Toolkit, strategy: str, sign: str) -> Fault:
     key = KEYS[strategy]
+    off: dict[toml.Key, bool] = {key: False}
     if key in host.settings.toolkit_config:
         remedy = f"Set {key[0]} to true in gpu_toolkit_config"
     elif toolkit.is_operators:
         remedy = toolkit_settings.how_to_set(toolkit, {key: True}).removesuffix(".")
     else:
-        remedy = f"Set gpu_device_list_strategy={strategy} and apply again"
+        remedy = f"Run `gpunode apply --data gpu_device_list_strategy={strategy}`"
     return Fault(
-        f"{sign}, but {toolkit.config_path} gives {toolkit_settings.describe({key: False})}.",
-        f"{remedy}. Then recreate the GPU pods. `gpunode cluster check TARGET` names them, "
-        "and any that ask for more GPUs than a Node has.",
+        f"{sign}, but the toolkit ignores such requests: with {toolkit.config_path}, it uses "
+        f"{toolkit_settings.describe(off)}.",
+        f"{remedy}. Then recreate the GPU pods, which `gpunode cluster check` lists.",
         breaks="GPU pods fail to start, or start without a GPU.",
     )
 
@@ -74,10 +75,10 @@ def _seen_in_pods(host: HostState, engine: Engine, to_be_set: Collection[toml.Ke
     failed = [pod for pod in failures.current(host) if pod.engine is engine]
     by_mount = [pod for pod in failed if MOUNT_REQUEST in pod.failure.error]
     if ACCEPT_MOUNTS in refused and ("volume-mounts" in asked_by or by_mount):
-        yield _refused(host, toolkit, "volume-mounts", "Pods ask for their GPUs by volume mount")
+        yield _refused(host, toolkit, "volume-mounts", "Pods request their GPUs with volume mounts")
     # A privileged pod may ask by the variable all the same, so it takes one that has failed.
     elif ACCEPT_ENVVAR in refused and "envvar" in asked_by and any(pod.lacks_driver_files for pod in failed):
-        yield _refused(host, toolkit, "envvar", "Pods ask for their GPUs by NVIDIA_VISIBLE_DEVICES")
+        yield _refused(host, toolkit, "envvar", "Pods request their GPUs with NVIDIA_VISIBLE_DEVICES")
 
 
 def _likely_in_kind_nodes(host: HostState) -> Iterator[Fault]:
@@ -94,10 +95,11 @@ def _likely_in_kind_nodes(host: HostState) -> Iterator[Fault]:
             is_unknown = pod.lacks_driver_files and not _requests(inner, pod.engine)
             if is_unknown and toolkit and toml.lookup(toolkit.config, ACCEPT_MOUNTS) is None:
                 yield Fault(
-                    f"A GPU pod has failed in kind node {node.name}, whose own {toolkit.config_path} does "
-                    "not accept requests by volume mount. The host's file does not apply to its pods.",
-                    "Unless the device plugin's deviceListStrategy is envvar, also set "
-                    "gpu_device_list_strategy=volume-mounts. Pods that ask by the variable keep working.",
+                    f"A GPU pod has failed in kind node {node.name}. {toolkit.config_path} inside that node "
+                    "does not accept requests by volume mount, and the host's file does not apply there.",
+                    "Unless deviceListStrategy is envvar in the device plugin, run `gpunode apply --data "
+                    "gpu_device_list_strategy=volume-mounts`. Pods that use NVIDIA_VISIBLE_DEVICES keep "
+                    "working.",
                     severity="warning",
                     breaks="If the device plugin uses volume mounts, GPU pods fail to start in that node.",
                 )
@@ -114,17 +116,20 @@ def check(host: HostState) -> Iterator[Fault]:
         if wrong:
             current = toolkit_settings.describe({key: toolkit.value(key) for key in wrong})
             yield Fault(
-                f"The device list strategy is {strategy}, but {toolkit.config_path} gives {current}.",
-                f"Set {toolkit_settings.describe(wrong)}. Running containers keep what they have.",
+                f"The device list strategy is {strategy}, but the toolkit ignores such requests: with "
+                f"{toolkit.config_path}, it uses {current}.",
+                f"Set {toolkit_settings.describe(wrong)}. Running containers are not affected.",
                 partial(toolkit_settings.set_values, toolkit, wrong),
             )
         elif unwritten and not toolkit.is_operators:
             yield Fault(
-                f"The strategy {strategy} rests on a default that {toolkit.config_path} does not state.",
+                f"The device list strategy {strategy} works only because of a toolkit default, which "
+                f"{toolkit.config_path} does not set.",
                 f"Set {toolkit_settings.describe(unwritten)}.",
                 partial(toolkit_settings.set_values, toolkit, unwritten),
                 severity="advice",
-                breaks="Nothing now. A toolkit with another default would change how pods get their GPUs.",
+                breaks="Nothing fails now. A toolkit with a different default would change how pods get "
+                "their GPUs.",
             )
         if not wrong or RULE.id in host.settings.fix:
             yield from _variable_still_accepted(host, toolkit)
@@ -138,12 +143,14 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="device-list-strategy-mismatch",
     severity="error",
-    meaning="The toolkit does not take GPU requests in the way that the device plugin makes them.",
+    meaning="The toolkit's settings for GPU requests do not match the device list strategy of the device "
+    "plugin.",
     breaks="GPU pods start without a GPU or fail to start, or any pod can take every GPU.",
     sign="Compare the plugin's `DEVICE_LIST_STRATEGY` with `grep accept- "
     "/etc/nvidia-container-runtime/config.toml`.",
     remedy="Set `gpu_device_list_strategy` to the plugin's strategy, and apply.",
-    avoid="Refusing the variable while the plugin still uses it: GPU pods then start with nothing.",
+    avoid="Turning off `NVIDIA_VISIBLE_DEVICES` while the plugin still uses it: GPU pods then start without "
+    "a GPU.",
     symptoms=(
         '"nvidia-smi": executable file not found in $PATH',
         "insufficient privileges to read device list from NVIDIA_VISIBLE_DEVICES envvar",

@@ -20,7 +20,8 @@ def _fix(use: ToolkitUse, root: str) -> list[Edit]:
         setting = f"hostPaths.driverInstallDir to {root}" if root else "driver.enabled to false"
         again = restart_advice(installer.pod if installer else None)
         raise NoSafeFixError(
-            f"The GPU Operator rewrites {use.toolkit.config_path}. In its chart, set {setting}; then {again}."
+            f"The GPU Operator overwrites any edit of {use.toolkit.config_path}. In the Operator's chart, "
+            f"set {setting}, and then {again}."
         )
     values: dict[toml.Key, Any] = {DRIVER_ROOT: root or "/"}
     old, ldconfig = use.toolkit.driver_root, str(use.toolkit.value(LDCONFIG))
@@ -37,7 +38,7 @@ def _lacks_driver(use: ToolkitUse, driver: Driver) -> bool:
         return False  # A driver container is mounted there.
     seen = {path.rstrip("/"): has for path, has in install_of(use.host).roots_with_driver.items()}
     if root not in seen and DRIVER_ROOT not in use.toolkit.coming:
-        raise NotCheckedError(f"the snapshot does not say what {root} holds")
+        raise NotCheckedError(f"the snapshot does not say whether {root} holds a driver")
     return not seen.get(root, True)
 
 
@@ -66,13 +67,18 @@ def check(host: HostState) -> Iterator[Fault]:
         if root and not use.toolkit.driver_root and (not is_used or _is_bypassed(use)):
             continue
         yield Fault(
-            f"{use.stated(DRIVER_ROOT)}, but the driver is not under {use.toolkit.driver_root or '/'}: "
-            f"its library is {driver.library}.",
-            f"Set the root to {root or '/'}.",
+            f"{use.stated(DRIVER_ROOT)}, but the driver is not installed under "
+            f"{use.toolkit.driver_root or '/'}. The driver's library is {driver.library}.",
+            f"Set nvidia-container-cli.root to {root or '/'}.",
             partial(_fix, use, root),
             # A driver container may be taken away, and a root that nothing uses may be meant for later.
             on_request=bool(root) or not is_used,
-        ).rated("warning", "The next CDI spec or a change of mode finds no driver.", when=not is_used)
+        ).rated(
+            "warning",
+            "Nothing fails now. The toolkit will not find the driver when it generates a CDI spec or its "
+            "mode changes.",
+            when=not is_used,
+        )
 
 
 RULE = Rule(
@@ -82,9 +88,10 @@ RULE = Rule(
     breaks="No GPU container starts.",
     sign="`grep root /etc/nvidia-container-runtime/config.toml` names a directory with no "
     "`libnvidia-ml.so.1` under it, while `nvidia-smi` works.",
-    remedy="Set it to `/` for the host's own driver, or to where the driver container is mounted. "
-    "Move `ldconfig` with it.",
-    avoid="Changing it while a driver container is still starting: it is wrong as soon as that is ready.",
+    remedy="Set `root` to `/` for the host's own driver, or to the directory where the driver container is "
+    "mounted. Change the `ldconfig` path to match.",
+    avoid="Changing `root` while a driver container is still starting: the new value is wrong once that "
+    "container is ready.",
     symptoms=(
         "change root failed: no such file or directory",
         "load library failed: libnvidia-ml.so.1",
@@ -94,7 +101,7 @@ RULE = Rule(
     ),
     vague_symptoms=("failed to locate libcuda.so", "failed to locate driver libraries"),
     hints=('root = "/run/nvidia/driver"', "--root=/run/nvidia/driver"),
-    fixed="yes; on request towards a driver container, or where nothing uses the root",
+    fixed="yes; on request if the driver is in a container, or if nothing uses `root`",
     needs="driver",
     explains=("container-without-gpu",),
     check=check,

@@ -28,7 +28,7 @@ def require_packages(host: HostState) -> None:
 
 
 def unknown_version(use: ToolkitUse) -> NotCheckedError:
-    return NotCheckedError(f"neither {use.toolkit.binary} nor a package tells the toolkit's version")
+    return NotCheckedError(f"neither {use.toolkit.binary} nor a package reports the toolkit's version")
 
 
 def with_versions(host: HostState) -> Iterator[tuple[ToolkitUse, Version]]:
@@ -65,8 +65,8 @@ def hook_uses(host: HostState) -> list[HookUse]:
         if toolkit.mode == "legacy":
             uses.append(HookUse(toolkit, True, f"the toolkit works in legacy mode ({toolkit.config_path})"))
         elif toolkit.mode is None:
-            why = "a toolkit before 1.18 would use it; this one's version is unknown"
+            why = "the toolkit's version is unknown (releases before 1.18 use the legacy hook)"
             uses.append(HookUse(toolkit, False, why))
         elif has_docker and toolkit.mode == "jit-cdi" and not toolkit.is_operators:
-            uses.append(HookUse(toolkit, False, "Docker may call it for `--gpus`"))
+            uses.append(HookUse(toolkit, False, "Docker may call the legacy hook for `--gpus`"))
     return uses

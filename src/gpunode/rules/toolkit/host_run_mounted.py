@@ -20,8 +20,9 @@ def check(host: HostState) -> Iterator[Fault]:
             unknown.append(f"the version of the toolkit that started {container.name} is not known")
         elif toolkit.version < FIXED:
             yield Fault(
-                f"{container.name}: it mounts the host's /run, under the hook of toolkit {toolkit.version}.",
-                "Mount only the directory under /run that it needs, or upgrade the toolkit.",
+                f"{container.name} mounts the host's /run, which the legacy hook of toolkit "
+                f"{toolkit.version} cannot handle.",
+                "Mount only the directory under /run that the container needs.",
             )
     running.require_no_gaps(unknown)
 
@@ -29,9 +30,9 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="host-run-mounted",
     severity="warning",
-    meaning="A GPU container mounts the host's `/run`, where the hook of a toolkit before 1.12 "
-    "trips over the socket of nvidia-persistenced.",
-    breaks="It does not start again while nvidia-persistenced runs.",
+    meaning="A GPU container mounts the host's `/run`, so the hook of a toolkit before 1.12 fails on the "
+    "socket of nvidia-persistenced.",
+    breaks="The container cannot start again while nvidia-persistenced runs.",
     sign="The same container starts without its mount of `/run` or `/var/run`.",
     remedy="Mount only the directory under `/run` that the container needs, or upgrade the toolkit.",
     avoid="Stopping nvidia-persistenced, which makes every GPU program slow to start.",

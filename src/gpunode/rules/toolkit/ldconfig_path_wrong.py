@@ -12,7 +12,7 @@ from gpunode.rules.rule import Fault, NotCheckedError, Rule
 from gpunode.rules.toolkit.helpers import hook_users, unknown_version
 
 FIRST_TO_TRY_BOTH_NAMES, FIRST_TO_REFUSE = Version("1.15.0rc1"), Version("1.17.3")
-REMEDY = "Name the host's real ldconfig, with `@` before it."
+REMEDY = "Set ldconfig to `@` followed by the path of the host's ldconfig binary."
 
 
 def _names(path: str) -> tuple[str, ...]:
@@ -23,20 +23,31 @@ def _names(path: str) -> tuple[str, ...]:
 def _fix(use: ToolkitUse, written: str) -> list[Edit]:
     if value := use.working_ldconfig(*_names(written.removeprefix("@"))):
         return use.set({LDCONFIG: value})
-    raise NoSafeFixError("No ldconfig that is not a script was found on this host.")
+    raise NoSafeFixError(
+        "gpunode found no ldconfig binary on this host, and the hook cannot use a script. Install the "
+        "package that provides ldconfig, and run again."
+    )
 
 
 def _from_image(use: ToolkitUse, written: str) -> Iterator[Fault]:
     version, fix = use.toolkit.version, partial(_fix, use, written)
-    evidence = f"{use.stated(LDCONFIG)}, which without `@` is a path in the image."
+    evidence = (
+        f"{use.stated(LDCONFIG)}. Without a leading `@`, that path names a program in the container's image."
+    )
     if use.toolkit.value(LDCONFIG_FROM_IMAGE) is True:
         return
     if version and version >= FIRST_TO_REFUSE:
         breaks = "Every container on the nvidia runtime fails, with or without a GPU."
-        yield Fault(f"{evidence} Toolkit {version} refuses the whole file.", REMEDY, fix, breaks=breaks)
+        yield Fault(
+            f"{evidence} Toolkit {version} rejects the whole file because of this.",
+            REMEDY,
+            fix,
+            breaks=breaks,
+        )
     else:
         breaks = (
-            f"The image's own program runs with privileges, and from {FIRST_TO_REFUSE} no container starts."
+            f"A program from the image runs with the host's privileges. With toolkit {FIRST_TO_REFUSE} or "
+            "later, no container on the nvidia runtime will start."
         )
         # Dropping the `@` worked around a bug on Debian, and may still be what makes this host work.
         yield Fault(evidence, REMEDY, fix, "warning", on_request=True, breaks=breaks)
@@ -66,7 +77,9 @@ def _from_host(use: ToolkitUse, written: str) -> Iterator[Fault]:
     if (found and not found.script) or (not found and _is_in_driver_container(use, path)):
         return
     flaw = "is a script, and cannot run in a container's root" if found else "does not exist"
-    evidence = f"{use.stated(LDCONFIG)}, which {flaw}. It is needed by {hook_users(use)}."
+    evidence = (
+        f"{use.stated(LDCONFIG)}, which {flaw}. The legacy hook runs this program for {hook_users(use)}."
+    )
     yield Fault(evidence, REMEDY, partial(_fix, use, written))
 
 

@@ -16,11 +16,13 @@ from gpunode.rules.toolkit.helpers import hook_users, install_of
 
 DAEMONS = ("containerd", DAEMON)
 FOR_BOTH = (
-    "One value cannot serve both. Move the rootless containers to CDI, or give their user a "
-    "config.toml of their own through XDG_CONFIG_HOME; then set it to false here."
+    "Move the rootless containers to CDI, and then set no-cgroups to false. One value cannot serve both "
+    "rootless and rootful containers."
 )
 HARDENED_FOR_ROOT = 2
-CANNOT_START = "The hook may not change cgroups, so no GPU container starts through it."
+CANNOT_START = (
+    "No GPU container starts through the legacy hook, because the hook is not allowed to change cgroups."
+)
 ONLY_BY_PATH = "Only containers that are given each device by path can use a GPU."
 
 
@@ -36,7 +38,7 @@ def _rootless(use: ToolkitUse) -> list[str]:
     has_podman = any(snapshot.program(path).executable for path in PROGRAMS)
     has_hook_file = any(not snapshot.is_absent(path) for path in HOOKS)
     # Podman has no daemon, so its hook file may be any user's.
-    return [*found, "Podman, which any user may run,"] if has_podman and has_hook_file else found
+    return [*found, "rootless Podman"] if has_podman and has_hook_file else found
 
 
 def _gets_devices_otherwise(use: ToolkitUse) -> bool:
@@ -52,8 +54,9 @@ def _turn_off(use: ToolkitUse) -> list[Edit]:
     values = {key: tunable.value for key, tunable in tunables.items()}
     if values.get(JIT_HARDEN, 0) >= HARDENED_FOR_ROOT and values.get(JIT_ENABLE, 1):
         raise NoSafeFixError(
-            f"With {JIT_HARDEN} = {values[JIT_HARDEN]} the hook cannot change a cgroup, and no GPU "
-            "container would start. Set that to 1 first, or use CDI."
+            f"gpunode does not set no-cgroups to false, because with {JIT_HARDEN} = {values[JIT_HARDEN]} "
+            f"the hook cannot change a cgroup, and no GPU container would start. Set {JIT_HARDEN} to 1 "
+            "first."
         )
     return use.set({NO_CGROUPS: False})
 
@@ -65,24 +68,24 @@ def _when_on(use: ToolkitUse) -> Iterator[Fault]:
         return
     if (users := hook_users(use)) in ("", BY_PODMAN):
         return
-    evidence = f"{stated}, which leaves the GPUs denied to rootful containers from {users}."
+    evidence = f"{stated}, so rootful containers are denied access to their GPUs. This applies to {users}."
     if rootless := _rootless(use):
-        yield Fault(f"{evidence} But {' and '.join(rootless)} may need it.", FOR_BOTH)
+        yield Fault(f"{evidence} However, {' and '.join(rootless)} may need this setting.", FOR_BOTH)
     elif _gets_devices_otherwise(use):
         yield Fault(
-            f"{evidence} Those that run now were given their device nodes in another way.",
-            "If some container must get its GPUs by NVIDIA_VISIBLE_DEVICES alone, set it to false.",
+            f"{evidence} The containers that run now got their device nodes without the hook.",
+            "Set no-cgroups to false. Any image that sets NVIDIA_VISIBLE_DEVICES can then use the GPUs.",
             partial(_turn_off, use),
             "advice",
             on_request=True,  # It would open the GPUs to every image that sets that variable.
-            breaks="Nothing that runs now. A container that asks by that variable alone is denied its GPUs.",
+            breaks="Nothing fails now. A container that uses only NVIDIA_VISIBLE_DEVICES is denied its GPUs.",
         )
     else:
         is_asked_for = NO_CGROUPS in use.toolkit.coming  # That user may be passing each device by hand.
         yield Fault(
             evidence,
-            "Unless a rootless engine here needs it, even one that is stopped now, set it to false. "
-            "Then recreate the containers that lack their GPUs.",
+            "Set no-cgroups to false. This breaks the GPU containers of any rootless engine, even one that "
+            "is stopped now. Containers that lack their GPUs get them once you recreate them.",
             partial(_turn_off, use),
             on_request=True,  # It is never the default, and whoever set it may have no engine running now.
         ).rated("warning", ONLY_BY_PATH, when=is_asked_for)
@@ -92,14 +95,17 @@ def _when_off(use: ToolkitUse) -> Iterator[Fault]:
     stated, fix = use.stated(NO_CGROUPS), partial(use.set, {NO_CGROUPS: True})
     if install_of(use.host).in_user_namespace:
         if users := hook_users(use):
-            evidence = f"{stated}, but this host is an unprivileged container, and {users} uses the hook."
-            yield Fault(evidence, "Set it to true.", fix, breaks=CANNOT_START)
+            evidence = (
+                f"{stated}, but this host is an unprivileged container, where the legacy hook cannot change "
+                f"cgroups. The hook is used by {users}."
+            )
+            yield Fault(evidence, "Set no-cgroups to true.", fix, breaks=CANNOT_START)
         return
     daemons = [name for name in _rootless(use) if name.endswith(DAEMONS)]
     if daemons and use.has_hook and not HostState(use.snapshot, Settings()).engines:
         # Only a warning: that user may have CDI, or a file of their own.
         evidence = f"{stated}, and the only engine is rootless: {' and '.join(daemons)}."
-        remedy = "Set it to true, or use CDI."
+        remedy = "Set no-cgroups to true. A rootful engine that is added later would need false."
         yield Fault(evidence, remedy, fix, "warning", on_request=True, breaks=CANNOT_START)
 
 
@@ -114,14 +120,16 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="no-cgroups-wrong",
     severity="error",
-    meaning="`no-cgroups` does not suit the engine: the legacy hook needs it true when rootless, else false.",
+    meaning="`no-cgroups` has the wrong value: the legacy hook needs true for a rootless engine, and false "
+    "otherwise.",
     breaks="Containers start with the GPU's device nodes, and are denied access to them.",
     sign="A new container fails from its first second, and works with `--privileged`. "
     "`grep no-cgroups /etc/nvidia-container-runtime/config.toml` shows the value.",
-    remedy="Set it to false for rootful engines, and to true for rootless ones and in unprivileged LXC. "
-    "Where both kinds run, use CDI.",
-    avoid="Flipping it without looking for rootless users, which moves the fault to them, "
-    "or making containers privileged.",
+    remedy="Set `no-cgroups` to false for rootful engines, and to true for rootless engines and in "
+    "unprivileged LXC. Where both kinds run, use CDI for the rootless containers, or give their user a "
+    "separate `config.toml` through `XDG_CONFIG_HOME`.",
+    avoid="Changing the value without checking for rootless users, whose containers then fail, or making "
+    "containers privileged.",
     symptoms=(
         "Failed to initialize NVML: Unknown Error",
         "bpf_prog_query(BPF_CGROUP_DEVICE) failed: operation not permitted",

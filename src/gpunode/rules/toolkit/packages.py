@@ -60,13 +60,15 @@ def how_to_install(snapshot: Snapshot) -> str:
 def how_to_upgrade(toolkit: Toolkit) -> str:
     if toolkit.is_operators:
         return (
-            f"Upgrade the GPU Operator's chart to v{SAFE_OPERATOR} or later, "
-            f"or set toolkit.version=v{SAFE_RELEASE} or later in it."
+            f"Upgrade the GPU Operator's chart to v{SAFE_OPERATOR} or later, or set "
+            f"toolkit.version=v{SAFE_RELEASE} or later in the chart."
         )
     install, packages = toolkit.snapshot.toolkit_install, toolkit.packages
     goal = f"{SAFE_RELEASE} or later"
     if install is None or not packages:
-        whose = "" if toolkit.directory == PACKAGED_DIRECTORY else ", which is not where the packages put it,"
+        whose = (
+            "" if toolkit.directory == PACKAGED_DIRECTORY else ", which is not in the packages' directory,"
+        )
         return f"Upgrade {toolkit.binary}{whose} and its libnvidia-container to {goal}."
     is_nvidias = any(package.by_nvidia for package in packages.values())
     held = [name for name, package in packages.items() if package.held]
@@ -74,9 +76,9 @@ def how_to_upgrade(toolkit: Toolkit) -> str:
     if held:
         steps.append(f"apt-mark unhold {' '.join(held)}")
     steps.append(COMMANDS[install.package_manager][1].format(" ".join(packages)))
-    remedy = f"Move all to the newest release, which must be {goal}: as root, run `{' && '.join(steps)}`"
+    remedy = f"Upgrade all toolkit packages to {goal}. As root, run `{' && '.join(steps)}`"
     if install.package_manager == "rpm-ostree":
         remedy += ", and reboot"
     if not is_nvidias and install.package_manager in ADD_SOURCE:
-        return f"{remedy}. If the distribution has nothing newer, take the packages from {SITE}."
-    return f"{remedy}. Running containers keep what they have."
+        return f"{remedy}. If the distribution has no such release, install the packages from {SITE}."
+    return f"{remedy}. Running containers are not affected."

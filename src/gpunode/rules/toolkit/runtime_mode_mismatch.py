@@ -13,23 +13,32 @@ NO_CONTAINER = "Every container on the nvidia runtime fails, with or without a G
 
 def _faults(use: ToolkitUse, mode: str) -> Iterator[Fault]:
     version, stated = use.toolkit.version, use.stated(MODE)
-    fault = partial(Fault, remedy="Set it to auto.", fix=partial(use.set, {MODE: "auto"}), on_request=True)
+    fault = partial(
+        Fault, remedy="Set the toolkit's mode to auto.", fix=partial(use.set, {MODE: "auto"}), on_request=True
+    )
     if use.engines and use.toolkit.mode == mode:
         if mode not in MODES:
-            yield fault(f"{stated}, which is none of {', '.join(MODES)}.", breaks=NO_CONTAINER)
+            yield fault(
+                f"{stated}, which is not a valid mode. The modes are {', '.join(MODES)}.", breaks=NO_CONTAINER
+            )
         elif mode == "jit-cdi" and version and version < FIRST_WITH_JIT_CDI:
-            yield fault(f"{stated}, which came with 1.18; this is {version}.", breaks=NO_CONTAINER)
+            yield fault(
+                f"{stated}, which needs toolkit 1.18 or later. This host has {version}.", breaks=NO_CONTAINER
+            )
             return
         elif mode == "csv" and not install_of(use.host).is_tegra:
             if not use.snapshot.live:
-                raise NotCheckedError("a tree of files may not show that its host is a Tegra")
+                raise NotCheckedError("a tree of files may not show whether its host is a Tegra system")
             breaks = "Containers start without the driver's files."
-            yield fault(f"{stated}, which is for Tegra, and this host is not one.", breaks=breaks)
+            yield fault(
+                f"{stated}, which is only for Tegra systems. This host is not a Tegra system.", breaks=breaks
+            )
     auto_would_serve = mode in ("cdi", "jit-cdi") and not use.toolkit.is_on_tegra
     if auto_would_serve and use.hook_refuses and BY_DOCKER in use.direct_callers:
         yield fault(
-            f"{stated}, in which the hook refuses {BY_DOCKER}, and nvidia is not Docker's default runtime.",
-            remedy="Run containers with --runtime=nvidia, or set the mode to auto, which serves both.",
+            f'{stated}. In that mode the hook rejects {BY_DOCKER}, because "nvidia" is not Docker\'s '
+            "default runtime.",
+            remedy="Set the toolkit's mode to auto, in which both `--gpus` and `--runtime=nvidia` work.",
             severity="warning",  # It may be meant: all of this host's containers may ask in another way.
             breaks="`docker run --gpus` and Compose's `driver: nvidia` fail. The nvidia runtime works.",
         )
@@ -46,12 +55,13 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="runtime-mode-mismatch",
     severity="error",
-    meaning="The toolkit's `mode` is unknown to its release, or does not suit how containers ask for GPUs.",
-    breaks="Containers that ask in that way do not start, or get no driver.",
+    meaning="The toolkit's `mode` is not valid for its release, or does not suit how containers request "
+    "GPUs.",
+    breaks="GPU containers do not start, or start without the driver's files.",
     sign="`grep mode /etc/nvidia-container-runtime/config.toml` shows something other than `auto`, "
     "or the same container works with `--runtime=nvidia`.",
-    remedy="Set it to `auto`. With `cdi`, use `--runtime=nvidia` or CDI names. "
-    "An nvkind that fails on `umount` predates toolkit 1.18: update it.",
+    remedy="Set `mode` to `auto`. To keep `cdi`, use `--runtime=nvidia` or CDI names. If nvkind fails on "
+    "`umount`, it is too old for toolkit 1.18: update nvkind.",
     avoid="Forcing `legacy`, which is deprecated and brings back the loss of GPUs at a daemon-reload, "
     "or replacing the whole file with two lines.",
     symptoms=(

@@ -19,8 +19,10 @@ def check(host: HostState) -> Iterator[Fault]:
         if (unknown := [name for name in names if name not in KNOWN]) and (users := hook_users(use)):
             rest = "all" if "all" in names else ",".join(name for name in names if name in KNOWN)
             yield Fault(
-                f"{use.stated(KEY)}. The hook, which serves {users}, does not take {', '.join(unknown)}.",
-                f"Keep only names among {', '.join(KNOWN)}, or write `all` alone.",
+                f"{use.stated(KEY)}, but the legacy hook does not accept {', '.join(unknown)}. The hook is "
+                f"used by {users}.",
+                "Remove the unknown names. The value must be `all` alone, or a list of names from "
+                f"{', '.join(KNOWN)}.",
                 partial(use.set, {KEY: rest}) if rest else None,
             )
 
@@ -31,7 +33,7 @@ RULE = Rule(
     meaning="`supported-driver-capabilities` in the toolkit's `config.toml` has an unknown name.",
     breaks="No container starts through the legacy hook, with or without a GPU.",
     sign="`nvidia-container-runtime-hook prestart </dev/null` names the option, or in 1.20 fails silently.",
-    remedy="Take the unknown names out. `gpu` is a word of Docker's, and does not belong there.",
+    remedy="Remove the unknown names. `gpu` is a capability in Docker, but not in the toolkit.",
     avoid="Emptying the list, which leaves containers without the driver's libraries.",
     symptoms=("Invalid value for config option * (supported: compat32,compute",),
     fixed="yes",

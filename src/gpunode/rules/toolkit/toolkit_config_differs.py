@@ -26,7 +26,7 @@ def check(host: HostState) -> Iterator[Fault]:
             yield Fault(
                 f"{toolkit.config_path} differs from gpu_toolkit_config in "
                 f"{', '.join(map('.'.join, wrong))}.",
-                f"Set {toolkit_settings.describe(wrong)}. Running containers keep what they have.",
+                f"Set {toolkit_settings.describe(wrong)}. Running containers are not affected.",
                 partial(toolkit_settings.set_values, toolkit, wrong),
             )
 
@@ -37,8 +37,8 @@ RULE = Rule(
     meaning="The toolkit's `config.toml` does not hold what `gpu_toolkit_config` asks for.",
     breaks="New containers do not get the settings that you asked for.",
     sign="`gpunode plan` shows the lines that differ.",
-    remedy="Apply, or change `gpu_toolkit_config`. The toolkit needs no restart.",
-    avoid="Editing the GPU Operator's copy of the file, which its next start overwrites.",
+    remedy="Run `gpunode apply`, or change `gpu_toolkit_config`. The toolkit needs no restart.",
+    avoid="Editing the GPU Operator's copy of the file, which the Operator overwrites at its next start.",
     fixed="yes",
     check=check,
     parts=("toolkit",),

@@ -18,22 +18,35 @@ def _fault(host: HostState, toolkit: Toolkit, key: toml.Key, value: Any, meant: 
     line = toml.line_of_key(host.snapshot.text(toolkit.config_path) or "", key)
     where = f"under [{toml.dotted(meant[:-1])}]" if meant[:-1] else "above the first header"
     evidence = (
-        f"{toolkit.config_path}:{line}: the toolkit ignores {toml.dotted(key)}. "
-        f"It reads {meant[-1]} only {where}."
+        f"The toolkit ignores {toml.dotted(key)} at {toolkit.config_path}:{line}. It reads {meant[-1]} only "
+        f"{where}."
     )
     if type_problem(meant, value):
         value = typed.boolean(value)
     asked = toolkit_settings.strategy_values(host.settings) | host.settings.toolkit_config
     remove = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED})
     if meant in asked or toml.same(toolkit.value(meant), value):
-        remedy = "Remove that line; nothing rests on it."
-        return Fault(evidence, remedy, remove, "advice", on_request=True, breaks="Nothing.")
+        remedy = f"Remove line {line} of {toolkit.config_path}, which nothing depends on."
+        return Fault(evidence, remedy, remove, "advice", on_request=True, breaks="Nothing fails.")
     if type_problem(meant, value):
-        return Fault(evidence, "Correct it by hand, or through gpu_toolkit_config.")
+        return Fault(
+            evidence,
+            f"Edit {toolkit.config_path} by hand: write {meant[-1]} {where}, with a value of the right type.",
+        )
     if rule := conflicting_rule(host, meant, value):
-        return Fault(evidence, f"Remove that line: in its place it would be {rule}.", remove, on_request=True)
+        return Fault(
+            evidence,
+            f"Remove line {line} of {toolkit.config_path}. In the right place, its value would cause {rule}.",
+            remove,
+            on_request=True,
+        )
     fix = partial(toolkit_settings.set_values, toolkit, {key: toml.REMOVED, meant: value})
-    return Fault(evidence, "Move it there, which makes it take effect.", fix, on_request=True)
+    return Fault(
+        evidence,
+        f"Move the setting to {meant[-1]} {where}. The setting then takes effect.",
+        fix,
+        on_request=True,
+    )
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -52,10 +65,11 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="toolkit-config-key-misplaced",
     severity="warning",
-    meaning="The toolkit ignores a key of its `config.toml` under the wrong header or with `_` for `-`.",
-    breaks="The setting has no effect, and nothing says so.",
-    sign="In `config.toml`, the key stands below a header that is not its own, often on the last line.",
-    remedy="Move it under its own header; the `accept-` keys go above the first one.",
+    meaning="The toolkit ignores a key in its `config.toml` that is under the wrong header, or has `_` "
+    "instead of `-`.",
+    breaks="The setting has no effect, and the toolkit does not warn about it.",
+    sign="In `config.toml`, the key is below the header of another table, often on the last line.",
+    remedy="Move the key under the right header. The `accept-` keys go above the first header.",
     avoid="Appending the key with `echo >>`, which puts it into the file's last table.",
     symptoms=('"nvidia-smi": executable file not found in $PATH',),
     fixed="on request",

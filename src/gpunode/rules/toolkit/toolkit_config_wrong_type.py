@@ -23,25 +23,28 @@ def check(host: HostState) -> Iterator[Fault]:
         for key, value, problem in islice(wrong, MAX_FAULTS):
             evidence = f"In {toolkit.config_path}, {problem}."
             if isinstance(value, str) and value.lower() in ("true", "false") and not type_problem(key, True):
-                meant, remedy = value.lower() == "true", "Take the quotes off."
+                meant, remedy = value.lower() == "true", f"Remove the quotes around the value of {key[-1]}."
                 if rule := conflicting_rule(host, key, meant, unasked=True):
                     meant = not meant
-                    remedy = f"Set it to {toml.literal(meant)}: without the quotes it would be {rule}."
+                    remedy = (
+                        f"Set {key[-1]} to {toml.literal(meant)}. Only removing the quotes would cause "
+                        f"{rule}."
+                    )
                 fix = partial(toolkit_settings.set_values, toolkit, {key: meant})
                 # Each `allow-` feature turns a security fix off, and this one has never been in effect.
                 yield Fault(evidence, remedy, fix, on_request=meant and key[-1].startswith("allow-"))
             else:
-                yield Fault(evidence, "Correct it by hand, or through gpu_toolkit_config.")
+                yield Fault(evidence, f"Correct the value of {key[-1]} in {toolkit.config_path} by hand.")
 
 
 RULE = Rule(
     id="toolkit-config-wrong-type",
     severity="error",
-    meaning="A value in the toolkit's `config.toml` has the wrong type, which fails every container on it.",
+    meaning="A value in the toolkit's `config.toml` has the wrong type.",
     breaks="Every container on the nvidia runtime fails, with or without a GPU.",
     sign="`nvidia-container-runtime list` fails with `error loading config` and the line.",
     remedy="Write `true` and `false` without quotes, and lists in brackets.",
-    avoid="Restarting the engine: the toolkit reads the file anew at every call.",
+    avoid="Restarting the engine, which does not help: the toolkit reads the file again at every call.",
     symptoms=("error loading config: *Can't convert",),
     vague_symptoms=("nvidia-container-runtime did not terminate successfully",),
     fixed="yes; on request if that turns a security fix off",

@@ -26,7 +26,9 @@ def _fix(use: ToolkitUse, key: toml.Key) -> list[Edit]:
     for path in (f"{directory}/{key[0]}" for directory in [use.toolkit.directory, *SYSTEM_DIRECTORIES]):
         if use.snapshot.program(path).executable:
             return use.set({key: path})
-    raise NoSafeFixError(f"No {key[0]} is installed. {how_to_install(use.snapshot)}.")
+    raise NoSafeFixError(
+        f"gpunode cannot correct the path, because {key[0]} is not installed. {how_to_install(use.snapshot)}."
+    )
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -38,17 +40,22 @@ def check(host: HostState) -> Iterator[Fault]:
             if not isinstance(path, str) or not path.startswith("/"):
                 continue
             if not host.snapshot.program(posixpath.normpath(path)).executable and _is_called(use, key[0]):
-                evidence = f"{use.stated(key)}, and there is no such program."
-                yield Fault(evidence, f"Point it at the installed {key[0]}.", partial(_fix, use, key))
+                evidence = f"{use.stated(key)}, but that program does not exist."
+                yield Fault(
+                    evidence,
+                    f"Set {'.'.join(key)} to the path of the installed {key[0]}.",
+                    partial(_fix, use, key),
+                )
 
 
 RULE = Rule(
     id="toolkit-helper-missing",
     severity="error",
-    meaning="A `path` in the toolkit's `config.toml` names a program that is gone, and that its mode calls.",
+    meaning="A `path` in the toolkit's `config.toml` names a program that the toolkit needs, but that does "
+    "not exist.",
     breaks="No GPU container starts.",
     sign="`grep path /etc/nvidia-container-runtime/config.toml` names the file that the error is about.",
-    remedy="Point it at the installed program.",
+    remedy="Set that `path` to the installed program.",
     avoid="Copying that one program from another host, which mixes releases.",
     symptoms=(
         "fork/exec */nvidia-ctk: no such file or directory",

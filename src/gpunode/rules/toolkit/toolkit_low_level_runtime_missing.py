@@ -26,8 +26,9 @@ def check(host: HostState) -> Iterator[Fault]:
         engines = [engine for engine in use.engines if not isinstance(engine, Crio)]
         if lost := [engine.name for engine in engines if not any(_finds(engine, name) for name in listed)]:
             yield Fault(
-                f"{use.stated(LOW_LEVEL_RUNTIMES)}, and {' and '.join(lost)} has none of those on its PATH.",
-                "Add runc to the list, or install what it names.",
+                f"{use.stated(LOW_LEVEL_RUNTIMES)}, but none of those programs is on the PATH of "
+                f"{' and '.join(lost)}.",
+                'Add runc to that list. The "nvidia" runtime then starts containers with runc.',
                 partial(use.set, {LOW_LEVEL_RUNTIMES: [*listed, "runc"]}),
                 # Any other runtime may be a sandbox, which runc must not replace unasked.
                 on_request=not PLAIN.issuperset(map(posixpath.basename, listed)),
@@ -40,8 +41,8 @@ RULE = Rule(
     meaning="None of the `runtimes` in the toolkit's `config.toml` is installed.",
     breaks="Every container on the nvidia runtime fails, with or without a GPU.",
     sign="`nvidia-container-runtime list` fails with the list that it tried.",
-    remedy="Add `runc` to the list, or install what it names.",
-    avoid="Linking the missing name to `nvidia-container-runtime`, which then calls itself for ever.",
+    remedy="Add `runc` to the list, or install one of the listed runtimes.",
+    avoid="Linking the missing name to `nvidia-container-runtime`, which then calls itself endlessly.",
     symptoms=("no runtime binary found from candidate list", "at least one runtime candidate must be"),
     fixed="yes; on request if the list names a sandbox",
     needs="host",

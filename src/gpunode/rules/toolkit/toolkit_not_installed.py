@@ -7,7 +7,7 @@ from gpunode.rules.preconditions import require_programs
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import require_packages
 from gpunode.rules.toolkit.packages import BASE_PACKAGE, HOOK_PACKAGE, how_to_install
-from gpunode.rules.toolkit.upgrade import package_fix
+from gpunode.rules.toolkit.upgrade import with_package_fix
 
 
 def _without_hook(host: HostState) -> Iterator[Fault]:
@@ -18,14 +18,19 @@ def _without_hook(host: HostState) -> Iterator[Fault]:
         require_packages(host)
         if BASE_PACKAGE not in use.toolkit.packages or HOOK_PACKAGE in use.toolkit.packages:
             continue
-        evidence = f"{BASE_PACKAGE} is installed without {HOOK_PACKAGE}, which has the legacy hook."
+        evidence = (
+            f"The toolkit's legacy hook is missing, because {BASE_PACKAGE} is installed without "
+            f"{HOOK_PACKAGE}."
+        )
         remedy = how_to_install(host.snapshot)
-        fix = package_fix(host, use.toolkit)
         if use.runs_legacy and use.engines:
-            yield Fault(f"{evidence} The runtime is in legacy mode.", f"{remedy}.", fix)
+            evidence += ' The "nvidia" runtime is in legacy mode, so it needs the hook.'
+            yield with_package_fix(Fault(evidence, f"{remedy}."), host, use.toolkit)
         elif use.dockers_without_cdi:
-            remedy = f"Use --runtime=nvidia, or install it. {remedy}, and restart Docker."
-            yield Fault(evidence, remedy, fix, "advice", breaks="`docker run --gpus` fails.")
+            sequel = " Docker finds the hook after its next restart."
+            breaks = "`docker run --gpus` fails. `--runtime=nvidia` does not need the hook."
+            fault = Fault(evidence, f"{remedy}.{sequel}", severity="advice", breaks=breaks)
+            yield with_package_fix(fault, host, use.toolkit, sequel=sequel)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -33,13 +38,15 @@ def check(host: HostState) -> Iterator[Fault]:
         yield from _without_hook(host)
     else:
         require_programs(host, "the toolkit's programs")
-        yield Fault(
-            "nvidia-container-runtime is neither on the engine's PATH nor where the GPU Operator puts it.",
-            "The Operator's toolkit pod will install it, once the driver and the engine work."
+        fault = Fault(
+            "The NVIDIA Container Toolkit is not installed: nvidia-container-runtime is neither on the "
+            "engine's PATH nor where the GPU Operator puts it.",
+            "Wait for the GPU Operator's toolkit pod, which installs the toolkit once the driver and "
+            "the engine work."
             if host.operator.installer
-            else f"{how_to_install(host.snapshot)}, or install the GPU Operator; then run gpunode again.",
-            package_fix(host),
+            else f"{how_to_install(host.snapshot)}, and then run gpunode again.",
         )
+        yield with_package_fix(fault, host)
 
 
 RULE = Rule(

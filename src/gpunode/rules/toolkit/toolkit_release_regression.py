@@ -8,7 +8,7 @@ from gpunode.model.host_state import HostState
 from gpunode.rules.rule import Fault, Rule, Severity
 from gpunode.rules.toolkit.helpers import require_packages, with_versions
 from gpunode.rules.toolkit.packages import HOOK_PACKAGE, LIBRARY_PACKAGE, TOOLS_PACKAGE, how_to_upgrade
-from gpunode.rules.toolkit.upgrade import package_fix
+from gpunode.rules.toolkit.upgrade import with_package_fix
 
 
 class Regression(NamedTuple):
@@ -39,9 +39,10 @@ NEW_OPTIONS = {Version("1.17.4"): "--no-cntlibs", Version("1.17.7"): "--cuda-com
 
 
 def _upgrade(use: ToolkitUse, evidence: str, breaks: str, severity: Severity | None = None) -> Fault:
-    remedy = how_to_upgrade(use.toolkit)
-    fix = package_fix(use.host, use.toolkit, lambda release: release not in map(Version, BAD_RELEASES))
-    return Fault(evidence, remedy, fix, severity, breaks=breaks)
+    fault = Fault(evidence, how_to_upgrade(use.toolkit), severity=severity, breaks=breaks)
+    return with_package_fix(
+        fault, use.host, use.toolkit, lambda release: release not in map(Version, BAD_RELEASES)
+    )
 
 
 def _mixed_releases(use: ToolkitUse) -> Iterator[Fault]:
@@ -50,7 +51,7 @@ def _mixed_releases(use: ToolkitUse) -> Iterator[Fault]:
     if len(set(releases.values())) < 2:
         return
     listed = ", ".join(f"{name} {release}" for name, release in releases.items())
-    evidence = f"The toolkit's packages differ: {listed}."
+    evidence = f"The toolkit's packages are from different releases: {listed}."
     hook = releases.get(HOOK_PACKAGE)
     tools = releases.get(TOOLS_PACKAGE, releases.get("libnvidia-container"))
     refused = [name for first, name in NEW_OPTIONS.items() if hook and tools and tools < first <= hook]
@@ -60,7 +61,9 @@ def _mixed_releases(use: ToolkitUse) -> Iterator[Fault]:
     # A distribution updates the two sources apart.
     elif all(package.by_nvidia for package in packages.values()):
         is_unused = not use.hook_users and releases.keys() & {TOOLS_PACKAGE, LIBRARY_PACKAGE}
-        breaks = "NVIDIA releases them only as a set, and some mixtures fail every GPU container."
+        breaks = (
+            "NVIDIA releases these packages only as a set. With some mixtures, every GPU container fails."
+        )
         yield _upgrade(use, evidence, breaks, "advice" if is_unused else None)
 
 
@@ -75,7 +78,8 @@ def check(host: HostState) -> Iterator[Fault]:
         ]
         if found:
             evidence = (
-                f"{use.toolkit.binary} is {version}, with a fault that {found[-1].fixed} no longer has."
+                f"{use.toolkit.binary} is release {version}, which has a known bug that is fixed in "
+                f"{found[-1].fixed}."
             )
             yield _upgrade(use, evidence, " ".join(regression.impact for regression in found))
     if any(not toolkit.is_operators for toolkit in host.toolkits):
@@ -85,11 +89,11 @@ def check(host: HostState) -> Iterator[Fault]:
 RULE = Rule(
     id="toolkit-release-regression",
     severity="warning",
-    meaning="This release of the toolkit is known to misbehave, or its packages are of different releases.",
-    breaks="Some or all GPU containers fail, starting with an upgrade.",
+    meaning="This release of the toolkit has a known bug, or its packages are from different releases.",
+    breaks="Some or all GPU containers fail after an upgrade of the toolkit.",
     sign="`dpkg -l '*nvidia-container*'` or `rpm -qa '*nvidia-container*'` shows several versions, "
     f"or one of {', '.join(BAD_RELEASES)}.",
-    remedy="Move all of the toolkit's packages together to a current release.",
+    remedy="Upgrade all of the toolkit's packages together to a current release.",
     avoid="Downgrading or pinning only some of the packages, which mixes releases and drops security fixes.",
     symptoms=(
         "unsupported IMEX channel value: all",

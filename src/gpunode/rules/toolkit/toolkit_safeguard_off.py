@@ -21,7 +21,9 @@ class Switch(NamedTuple):
     ignored_from: Version | None = None
 
 
-MOUNTS_FROM_IMAGE = "Libraries are mounted out of the image, which is how CVE-2025-23359 reached the host."
+MOUNTS_FROM_IMAGE = (
+    "The hook mounts libraries from the image, which let an image reach the host in CVE-2025-23359."
+)
 # Only the legacy hook acts on these.
 SWITCHES = (
     Switch(
@@ -58,9 +60,10 @@ def check(host: HostState) -> Iterator[Fault]:
                 values[LDCONFIG] = use.working_ldconfig() or "@/sbin/ldconfig"
             if users := hook_users(use):
                 yield Fault(
-                    f"{use.stated(switch.key)}, which applies to {users}.",
+                    f"{use.stated(switch.key)}, which turns off a safeguard of the legacy hook. The hook is "
+                    f"used by {users}.",
                     toolkit_settings.how_to_set(toolkit, values)
-                    + " If it is meant, state the present value in gpu_toolkit_config.",
+                    + " If the current value is intended, put it in gpu_toolkit_config instead.",
                     severity=switch.severity,
                     breaks=switch.impact,
                 )
@@ -70,9 +73,9 @@ RULE = Rule(
     id="toolkit-safeguard-off",
     severity="warning",
     meaning="The toolkit's `config.toml` turns off a check or a security fix of the legacy hook.",
-    breaks="Images that the toolkit would refuse or confine get to run.",
+    breaks="Images that the toolkit would normally reject or confine can run without that protection.",
     sign="`grep -E 'disable-require|allow-|compat-mode' /etc/nvidia-container-runtime/config.toml`",
-    remedy="Turn it back on once no image depends on it.",
+    remedy="Turn the safeguard back on once no image needs it off.",
     avoid="`disable-require = true` for an image that needs a newer driver: it only moves the error.",
     check=check,
     parts=("toolkit",),

@@ -5,7 +5,7 @@ from gpunode.model.toolkit_keys import NO_CGROUPS
 from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.helpers import install_of, with_versions
 from gpunode.rules.toolkit.packages import how_to_upgrade
-from gpunode.rules.toolkit.upgrade import package_fix
+from gpunode.rules.toolkit.upgrade import with_package_fix
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -16,19 +16,21 @@ def check(host: HostState) -> Iterator[Fault]:
         if toolkit.knows_cgroup_v2 or not use.hook_users:
             continue
         evidence = (
-            f"This host has only cgroup v2, its libnvidia-container {toolkit.library_version} only v1. "
-            f"It serves {use.hook_users}."
+            f"This host has only cgroup v2, but its libnvidia-container {toolkit.library_version} supports "
+            f"only cgroup v1. The library is used by {use.hook_users}."
         )
         remedy = how_to_upgrade(toolkit)
         if any(not package.by_nvidia for package in toolkit.packages.values()):
-            remedy += " Take NVIDIA's build: a distribution's may lack v2 at any version, and be pinned."
-        fix = package_fix(host, toolkit)
+            remedy += (
+                " Use NVIDIA's packages: a distribution's build may lack cgroup v2 in any version, and may "
+                "be pinned."
+            )
         if toolkit.value(NO_CGROUPS) is True:
             evidence += f" Containers start only because {use.stated(NO_CGROUPS)}."
             breaks = "Under a rootful engine, only containers that are given each device can use a GPU."
-            yield Fault(evidence, remedy, fix, "warning", breaks=breaks)
+            yield with_package_fix(Fault(evidence, remedy, severity="warning", breaks=breaks), host, toolkit)
         else:
-            yield Fault(evidence, remedy, fix)
+            yield with_package_fix(Fault(evidence, remedy), host, toolkit)
 
 
 RULE = Rule(
@@ -38,8 +40,8 @@ RULE = Rule(
     breaks="No GPU container starts.",
     sign="`stat -fc %T /sys/fs/cgroup` prints `cgroup2fs`, and no `libnvidia-container-go.so` exists.",
     remedy="Upgrade all of the toolkit's packages, from NVIDIA's repository if the distribution's are old.",
-    avoid="`no-cgroups = true` or booting into cgroup v1: the first denies containers their GPUs, "
-    "and both stay behind to cause later faults.",
+    avoid="Setting `no-cgroups = true`, which denies containers their GPUs, or booting into cgroup v1. Both "
+    "are easily forgotten and cause problems later.",
     symptoms=("cgroup subsystem devices not found",),
     fixed="with `gpu_allow=packages`",
     needs="host",

@@ -14,7 +14,7 @@ from gpunode.rules.rule import Fault, Rule
 from gpunode.rules.toolkit.advisories import ADVISORIES, AS_OF, SAFE_RELEASE, Advisory, Method, Mitigation
 from gpunode.rules.toolkit.helpers import with_versions
 from gpunode.rules.toolkit.packages import how_to_upgrade
-from gpunode.rules.toolkit.upgrade import package_fix
+from gpunode.rules.toolkit.upgrade import with_package_fix
 
 NO_COMPAT_HOOK = ("features", "disable-cuda-compat-lib-hook")
 
@@ -71,19 +71,26 @@ def check(host: HostState) -> Iterator[Fault]:
         library = "" if library_version == version else f" with libnvidia-container {library_version}"
         listed = ", ".join(f"{vuln.cve} (CVSS {vuln.score}, fixed in {vuln.fixed})" for vuln in found)
         evidence = (
-            f"{toolkit.binary} is {version}{library}. By NVIDIA's bulletins to {AS_OF}, it has {listed}."
+            f"{toolkit.binary} is release {version}{library}, which has known vulnerabilities. NVIDIA's "
+            f"bulletins up to {AS_OF} list {listed}."
         )
         rebuilt = [package for package in toolkit.packages.values() if not package.by_nvidia]
         in_doubt = bool(rebuilt) and all(package.fixes is None for package in rebuilt)
         if rebuilt:
-            changelog = "its changelog is not installed" if in_doubt else "no changelog here names one"
-            evidence += f" A distribution's build may hold backported fixes; {changelog}."
+            changelog = (
+                "its changelog is not installed"
+                if in_doubt
+                else "the installed changelogs name none of these CVEs"
+            )
+            evidence += f" A distribution's build may include backported fixes, but {changelog}."
         elif install and install.package_manager and install.packages is None and not toolkit.is_operators:
-            evidence += " The package database could not be read, so no backported fix is counted."
-        remedy = how_to_upgrade(toolkit)
-        fix = package_fix(host, toolkit, lambda release: release >= SAFE_RELEASE)
+            evidence += (
+                " The package database could not be read, so gpunode could not check for backported fixes."
+            )
+        fault = Fault(evidence, how_to_upgrade(toolkit))
+        fault = with_package_fix(fault, host, toolkit, lambda release: release >= SAFE_RELEASE)
         breaks = "Nothing fails. If the build lacks the fixes, a crafted image can take the host over."
-        yield Fault(evidence, remedy, fix).rated("advice", breaks, when=in_doubt)
+        yield fault.rated("advice", breaks, when=in_doubt)
 
 
 RULE = Rule(
@@ -93,7 +100,8 @@ RULE = Rule(
     breaks="Nothing fails, but a crafted image can tamper with the host or take it over.",
     sign=f"`nvidia-ctk --version` shows a release before {SAFE_RELEASE}.",
     remedy="Upgrade all of the toolkit's packages together, or the GPU Operator.",
-    avoid="Switching to CDI in place of the upgrade: that avoids some of them and exposes others.",
+    avoid="Switching to CDI instead of upgrading: CDI avoids some of the vulnerabilities, but is open to "
+    "others.",
     fixed="with `gpu_allow=packages`",
     check=check,
     parts=("toolkit",),

@@ -1,7 +1,7 @@
 """The target release and the risks of a change of the toolkit's packages, for bootstrap and for fixes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
@@ -13,6 +13,7 @@ from gpunode.model.snapshot.toolkit_install import Package
 from gpunode.model.toolkit import impact
 from gpunode.model.toolkit.install import FIRST_WITH_JIT_CDI, PACKAGED_CONFIG, Toolkit
 from gpunode.model.toolkit_keys import MODE
+from gpunode.rules.rule import Fault
 from gpunode.rules.toolkit.advisories import SAFE_RELEASE
 from gpunode.rules.toolkit.packages import PACKAGES
 
@@ -49,9 +50,14 @@ def side_effects(host: HostState, release: Version) -> list[str]:
     toolkit = next((toolkit for toolkit in host.toolkits if toolkit.packages), None)
     if toolkit is None or host.file_problems or host.snapshot.is_absent(PACKAGED_CONFIG):
         return []
-    found = [f"The package's script may write {PACKAGED_CONFIG} again, with its values but not its comments."]
+    found = [
+        f"The package's install script may rewrite {PACKAGED_CONFIG}, which keeps the values but drops the "
+        "comments."
+    ]
     if toolkit.mode == "legacy" and toolkit.value(MODE) != "legacy" and release >= FIRST_WITH_JIT_CDI:
-        found.append(f"With {release}, containers that start get their GPUs in jit-cdi mode, not in legacy.")
+        found.append(
+            f"With toolkit {release}, new containers get their GPUs in jit-cdi mode instead of legacy mode."
+        )
     return found
 
 
@@ -67,37 +73,58 @@ class PackageFix:
 
     host: HostState
     is_fixed_by: Callable[[Version], bool]
+    by_hand: str  # The remedy where the fix is left out.
 
     def __call__(self) -> list[Edit]:
         host, release = self.host, wanted_release(self.host)
         if release < FIRST_IN_FOUR_PACKAGES or not self.is_fixed_by(release):
-            raise NoSafeFixError(f"gpu_toolkit_version={release} would not fix it; raise or unset that.")
+            raise NoSafeFixError(
+                f"gpu_toolkit_version={release} names a release that would not fix this problem. Set a "
+                "newer release, or remove that setting."
+            )
         if "packages" in host.settings.allow:
             if host.snapshot.is_saved:
-                raise NoSafeFixError("Packages are planned from the host itself, not from a saved snapshot.")
+                raise NoSafeFixError(
+                    "gpunode cannot plan package changes from a saved snapshot. Make the plan against the "
+                    "host itself."
+                )
             if host.snapshot.journal.unfinished:
                 raise NoSafeFixError(
-                    "No package is changed until the interrupted run is finished or reverted."
+                    "gpunode changes no package until the interrupted run is finished or reverted. Follow "
+                    "the step under apply-interrupted first."
                 )
         had = _installed(host)
         moves = (f"{name} {had[name].version if name in had else 'none'} -> {release}" for name in PACKAGES)
         return [
             InstallToolkit(str(release)),
             *disruptions(host, release),
-            Notice(f"Packages: {', '.join(moves)}. They are then held. A revert does not undo this."),
             Notice(
-                f"These diffs must wait for the packages, and are made anew: {', '.join(_deferred(host))}."
+                f"Packages: {', '.join(moves)}. gpunode then holds them at this release. A revert does not "
+                "undo this."
+            ),
+            Notice(
+                "gpunode plans the changes to the following again after it has installed the packages: "
+                f"{', '.join(_deferred(host))}."
             ),
             *map(Notice, side_effects(host, release)),
         ]
 
 
-def package_fix(
-    host: HostState, toolkit: Toolkit | None = None, is_fixed_by: Callable[[Version], bool] = lambda _: True
-) -> PackageFix | None:
-    """Return the fix, or None where no permission would help. `toolkit` is the faulty toolkit, if any."""
+def with_package_fix(
+    fault: Fault,
+    host: HostState,
+    toolkit: Toolkit | None = None,
+    is_fixed_by: Callable[[Version], bool] = lambda _: True,
+    sequel: str = "",
+) -> Fault:
+    """Return the fault with its fix, unless no permission would help. `toolkit` is the faulty one, if any.
+
+    The fix's description, followed by `sequel`, then replaces the remedy, which is for doing it by hand.
+    """
     install = host.snapshot.toolkit_install
     if not host.snapshot.live or install is None or install.package_manager not in MANAGERS:
-        return None
-    is_someone_elses = host.operator.installer or (toolkit and (toolkit.is_operators or not toolkit.packages))
-    return None if is_someone_elses else PackageFix(host, is_fixed_by)
+        return fault
+    if host.operator.installer or (toolkit and (toolkit.is_operators or not toolkit.packages)):
+        return fault
+    remedy = f"Install release {wanted_release(host)} of all NVIDIA Container Toolkit packages.{sequel}"
+    return replace(fault, remedy=remedy, fix=PackageFix(host, is_fixed_by, fault.remedy))

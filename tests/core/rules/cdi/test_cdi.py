@@ -157,9 +157,9 @@ def test_podmans_own_spec_directories_count_from_5_5(host):
         (lambda host: host.driver["devices"]["nodes"].pop(), "nvidia-modprobe -u"),
         (lambda host: setattr(host, "generator_says", {"error": "no answer in time"}), "no answer in time"),
         (lambda host: setattr(host, "generator_says", {"text": ""}), "no usable spec: it is empty"),
-        (lambda host: host.podman("4.2.0"), "podman 4.2.0 cannot read either. Upgrade it to 4.3"),
-        (lambda host: host.write(SAVED, spec(kind="example.com/fpga")), "holds other devices"),
-        (lambda host: host.write("/etc/cdi/a.yaml", spec(mount=[])), "Fix or remove /etc/cdi/a.yaml"),
+        (lambda host: host.podman("4.2.0"), "podman 4.2.0 cannot read. Upgrade podman to 4.3"),
+        (lambda host: host.write(SAVED, spec(kind="example.com/fpga")), "defines other devices"),
+        (lambda host: host.write("/etc/cdi/a.yaml", spec(mount=[])), "Correct or remove /etc/cdi/a.yaml"),
     ],
 )
 def test_no_spec_is_written_that_would_be_wrong_or_cost_something(host, change, reason):
@@ -225,7 +225,9 @@ def test_podman_before_4_1_gets_no_spec_and_keeps_its_hook(host):
 
 def test_in_a_tree_nothing_is_generated_and_that_fails_nothing(tree):
     finding = tree.program("/usr/bin/podman").finding(MISSING)
-    assert finding.severity == "advice" and "Nothing from a tree of files is run" in finding.blocked_reason
+    assert (
+        finding.severity == "advice" and "cannot generate a spec in a tree of files" in finding.blocked_reason
+    )
     assert STALE not in tree.write(SAVED, spec()).rules()
     assert "libcuda.so.550.1" in tree.program(SMI).finding(STALE).evidence
 

@@ -31,7 +31,7 @@ def host(tmp_path):
         (spec().replace("/dev/nvidiactl", "/dev/dri/card1"), "names /dev/dri/card1"),
         (spec().replace("major: 510", "major: 509"), "/dev/nvidia-uvm as 509:0 (now 510:0)"),
         (spec(deviceNodes=[{"path": "/dev/nvidiactl"}]), "lacks /dev/nvidia-uvm"),
-        (spec(names=("GPU-dead", "all")), "names GPU-dead, which is not in this host"),
+        (spec(names=("GPU-dead", "all")), "names GPU-dead, which is not a GPU of this host"),
     ],
     ids=["library", "hook", "node", "major", "uvm", "gpu"],
 )
@@ -48,8 +48,8 @@ def test_a_stale_spec_is_generated_again_in_its_place(host, text, evidence):
             spec().replace("/dev/nvidia0", "/dev/nvidia-caps/nvidia-cap12"),
             "nvidia-cap12, which the host lacks",
         ),
-        (spec(deviceNodes=[{"path": "/dev/nvidiactl"}]), "not fit either: it lacks /dev/nvidia-uvm"),
-        (spec(driver="535.2", names=("all",)), "not fit either: it names /usr/lib64/libcuda.so.535.2"),
+        (spec(deviceNodes=[{"path": "/dev/nvidiactl"}]), "not match this host: it lacks /dev/nvidia-uvm"),
+        (spec(driver="535.2", names=("all",)), "not match this host: it names /usr/lib64/libcuda.so.535.2"),
     ],
     ids=["mig", "uvm", "library"],
 )
@@ -84,7 +84,7 @@ def test_renewal_keeps_the_format_and_the_kind_of_names(host):
         ("# Ask Ada first.\n" + spec(driver="535.2"), "comments"),
         (
             spec(driver="535.2", names=("all",)).replace("nvidia0", "nvidia7"),
-            "the leaving out of /dev/nvidia0",
+            "the omission of /dev/nvidia0",
         ),
     ],
     ids=["variable", "device", "mount", "comment", "subset"],
@@ -202,7 +202,7 @@ def test_the_refresh_services_file_stays_and_is_renewed_in_the_same_run(host):
 
 def test_a_double_with_devices_of_its_own_goes_only_on_request(host):
     host.podman().write(SAVED, spec()).write("/etc/cdi/a.yaml", spec(names=("gpu0", "all")))
-    assert "gives up the device nvidia.com/gpu=gpu0" in host.finding(DOUBLE).remedy and host.plan().is_empty
+    assert "loses the device nvidia.com/gpu=gpu0" in host.finding(DOUBLE).remedy and host.plan().is_empty
     assert fix(host, fix=DOUBLE) == {"/etc/cdi/a.yaml": None}
 
 

@@ -117,7 +117,7 @@ def test_every_rule_has_its_texts():
             "nvidia-not-default-runtime",
         ),
         ("Failed to initialize NVML: could not load NVML library", "nvidia-not-default-runtime"),
-        ("error: cdi-spec-stale\n  /etc/cdi/nvidia.yaml no longer fits", "cdi-spec-stale"),
+        ("error: cdi-spec-stale\n  The CDI spec /etc/cdi/nvidia.yaml is out of date", "cdi-spec-stale"),
     ],
 )
 def test_the_likeliest_cause_comes_first(pasted, first):

@@ -181,7 +181,7 @@ def test_a_toolkit_pod_that_keeps_ending_is_broken_and_gets_no_competing_handler
         ({"CDI_ENABLED": "true"}, "CDI spec does not work"),
         (
             {"ENABLE_NRI_PLUGIN": "1", "paths": {"NRI_SOCKET": "/run/n"}, "absent": ["/run/n"]},
-            "offers no /run/n",
+            "has no NRI socket at /run/n",
         ),
         ({"ROOT": "/srv/nvidia"}, "/srv/nvidia/toolkit/nvidia-container-runtime is not there"),
     ],
@@ -233,7 +233,7 @@ def test_a_handler_under_the_charts_own_name_is_enough(host):
             {"NVIDIA_RUNTIME_SET_AS_DEFAULT": "false", "CONTAINERD_SET_AS_DEFAULT": "true"},
             '{name: NVIDIA_RUNTIME_SET_AS_DEFAULT, value: "true"}',
         ),
-        ("runc", {}, "already asks for that, so restart its pod"),
+        ("runc", {}, "already has the right value, so restart"),
     ],
 )
 def test_a_default_that_the_pod_would_set_back_is_not_flipped(host, default, switches, advice):
@@ -260,7 +260,10 @@ def test_the_inputs_of_k3s_are_ours_unless_the_pod_writes_its_template(host, wri
 def test_its_drop_in_is_edited_for_a_missing_binary_and_for_nothing_else(host):
     runs_toolkit_pod(host.operator().containerd(IMPORTS).runs(nvidia=BINARY))
     host.write(DROP_IN, config(nvidia=BINARY).replace("io.containerd.runc.v2", ""))
-    assert f"generates {DROP_IN}" in host.finding("runtime-entry-malformed").blocked_reason
+    assert (
+        f"{DROP_IN}, because the GPU Operator generates"
+        in host.finding("runtime-entry-malformed").blocked_reason
+    )
     host.write(DROP_IN, config(nvidia="/gone")).runs(nvidia="/gone")
     assert list(host.plan().files) == [DROP_IN]
     assert "may write the old path back" in host.finding("runtime-binary-missing").remedy
@@ -324,7 +327,7 @@ def test_k3s_loses_the_wrappers_that_it_would_find_again_unless_a_pod_needs_one(
         BINARY + ".cdi": None,
     }
     assert plan.restarts["k3s.service"].handlers == {"nvidia": RUNTIME}
-    assert any("loses its nvidia-cdi handler" in notice for notice in plan.notices)
+    assert any('loses its "nvidia-cdi" runtime' in notice for notice in plan.notices)
     traces(host)["binary_users"] = {BINARY + ".cdi": ["ml/train"]}
     assert (
         host.plan(**FIX).is_empty and "ml/train" in host.finding("operator-leftovers", **FIX).blocked_reason

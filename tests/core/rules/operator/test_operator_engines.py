@@ -45,13 +45,13 @@ def test_a_healthy_node_keeps_the_operators_default(host, install):
     runs_toolkit_pod(host, **install(host.operator().runs(nvidia=BINARY), True))
     assert host.rules() == set()
     plan = host.plan(default_runtime=True)
-    assert plan.is_empty and "GPU Operator sets the default" in plan.findings[0].blocked_reason
+    assert plan.is_empty and "GPU Operator sets it in" in plan.findings[0].blocked_reason
 
 
 @each_engine
 def test_a_lost_handler_is_left_to_the_pod(host, install):
     runs_toolkit_pod(host, **install(host.operator(), False))
-    assert "restart its pod" in host.finding("runtime-not-registered").blocked_reason
+    assert "restart the Operator's toolkit pod" in host.finding("runtime-not-registered").blocked_reason
 
 
 @each_engine

@@ -30,7 +30,7 @@ def with_pod(host, config, asks_by, error):
 )
 def test_the_finding_gives_the_setting_that_fixes_it(host, config, asks_by, error, strategy):
     finding = with_pod(host, config, asks_by, error).finding(RULE)
-    assert finding.severity == "error" and f"gpu_device_list_strategy={strategy} " in finding.remedy
+    assert finding.severity == "error" and f"gpu_device_list_strategy={strategy}`" in finding.remedy
     assert host.write_plan(device_list_strategy=strategy).files
     assert RULE not in host.rules()
 

@@ -160,7 +160,8 @@ def test_each_way_of_writing_works(tree, name):
 )
 def test_an_appended_key_is_named_and_moved_on_request(host, line, key, value):
     finding = host.write(TOOLKIT_CONFIG, f"{STOCK}{line}  # mine\n").finding(MISPLACED)
-    assert finding.evidence.startswith(f"{TOOLKIT_CONFIG}:12: the toolkit ignores nvidia-container-runtime.")
+    assert finding.evidence.startswith("The toolkit ignores nvidia-container-runtime.")
+    assert f" at {TOOLKIT_CONFIG}:12. " in finding.evidence
     assert (finding.severity, f"gpu_fix={MISPLACED}" in finding.blocked_reason) == ("warning", True)
     host.write_plan(fix=MISPLACED)
     assert toml.parse(host.read(TOOLKIT_CONFIG)) == toml.with_values(toml.parse(STOCK), {key: value})

@@ -9,6 +9,7 @@ from gpunode.model.snapshot.toolkit_install import release_in
 from gpunode.onhost.system import packages
 from gpunode.onhost.system.commands import Outcome
 from gpunode.onhost.system.tree import Tree
+from gpunode.rules.registry import host_rules
 from tests.support.hosts import OPERATOR, RUNTIME
 from tests.support.software import cdi
 from tests.support.software.docker import WITH_NVIDIA, docker
@@ -85,7 +86,7 @@ def test_the_binary_outranks_the_package_and_the_operators_is_behind_its_wrapper
 
 
 def test_a_tree_has_a_version_though_nothing_is_run(tree):
-    assert "is 1.17.8" in released(tree, "1.17.8").finding(VULNERABLE).evidence
+    assert "is release 1.17.8" in released(tree, "1.17.8").finding(VULNERABLE).evidence
 
 
 def test_a_current_toolkit_raises_nothing_and_is_wholly_checked(host):
@@ -108,9 +109,15 @@ def test_a_library_before_1_8_needs_cgroup_v1(host):
     assert OLD not in debs(host, "1.8.0-1").rules()
 
 
+def by_hand(host, rule):
+    """Return the remedy that is shown where gpunode cannot change the packages."""
+    (fault,) = host_rules()[rule].check(host.plan().host)
+    return fault.fix.by_hand if fault.fix else fault.remedy
+
+
 def test_a_later_library_built_without_cgroup_v2(host):
     library(cgroup_v2(toolkit(host, "1.11.0")), "1.11.0", "cgroup subsystem %s not found")
-    assert "NVIDIA's build" in debs(host, "1.11.0-0pop1", DISTRIBUTION).finding(OLD).remedy
+    assert "Use NVIDIA's packages" in by_hand(debs(host, "1.11.0-0pop1", DISTRIBUTION), OLD)
     assert OLD not in configured(host, mode="cdi").rules()
     assert OLD not in configured(host).write("/usr/lib64/libnvidia-container-go.so.1", "").rules()
 
@@ -182,7 +189,7 @@ def test_an_image_whose_packages_cannot_be_read_is_no_pass(tree):
     assert "programs" in not_checked(tree, ABSENT)[0]
     released(tree, "1.17.8").program("/usr/bin/dnf")
     assert all("database of dnf" in not_checked(tree, rule)[0] for rule in (ABSENT, REGRESSION))
-    assert "no backported fix is counted" in tree.finding(VULNERABLE).evidence
+    assert "could not check for backported fixes" in tree.finding(VULNERABLE).evidence
     debs(tree, "1.17.8-1").write("/var/lib/dpkg/info/dpkg.list", "")
     assert not not_checked(tree, ABSENT) and not not_checked(tree, REGRESSION)
 
@@ -206,11 +213,11 @@ def test_the_upgrade_deals_with_holds_and_retired_sources(host):
     old = "/etc/apt/sources.list.d/nvidia-docker.list"
     debs(toolkit(host, "1.13.5"), "1.13.5-1", held=FOUR[3:])
     host.write(old, "deb https://nvidia.github.io/libnvidia-container/stable/ubuntu18.04/$(ARCH) /\n")
-    remedy = host.finding(VULNERABLE).remedy
+    remedy = by_hand(host, VULNERABLE)
     for step in (f"mv {old} ", "gpgkey", f"apt-mark unhold {FOUR[3]} &&", f"install {' '.join(FOUR)}`"):
         assert step in remedy
     host.write(old, "deb https://nvidia.github.io/libnvidia-container/stable/deb/$(ARCH) /\n")
-    assert "run `apt-mark" in host.finding(VULNERABLE).remedy
+    assert "run `apt-mark" in by_hand(host, VULNERABLE)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +233,7 @@ def test_the_upgrade_deals_with_holds_and_retired_sources(host):
 def test_an_absent_toolkit_gets_this_hosts_command(host, mark, command):
     assert ABSENT not in host.write(mark, "").rules()
     host.path(RUNTIME).unlink()
-    assert command in host.finding(ABSENT).remedy
+    assert command in by_hand(host, ABSENT)
 
 
 def test_the_base_package_is_enough_only_for_cdi(host):

@@ -189,7 +189,7 @@ def test_no_cgroups_follows_a_rootless_engine_only_if_it_is_alone(host):
 def test_the_users_value_is_never_fought_over(host, rule, key, bad, good):
     settings = {"toolkit_config": {".".join(key): bad}, "fix": rule}
     toolkit(host, mode="legacy").write_plan(**settings)
-    assert "gpu_toolkit_config sets" in host.finding(rule, **settings).blocked_reason
+    assert "In gpu_toolkit_config, set" in host.finding(rule, **settings).blocked_reason
     assert host.plan(**settings).is_empty
     assert rule not in host.rules(toolkit_config={".".join(key): good})
 
