@@ -67,4 +67,4 @@ def test_engines_and_files_that_a_snapshot_predates_do_not_stop_its_plan():
     plan = Session("host", SavedTransport(document), settings_from({})).plan()
     assert [engine.name for engine in plan.host.engines] == ["k3s"]
     (finding,) = (one for one in plan.findings if one.rule == "k3s-template-broken")
-    assert "config.toml.d/*.toml. Take a new one" in finding.blocked_reason
+    assert "config.toml.d/*.toml. Take a new snapshot" in finding.blocked_reason

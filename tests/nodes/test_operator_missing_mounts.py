@@ -22,7 +22,7 @@ def test_the_output_leads_from_the_symptom_to_the_fix(boot, tmp_path, scenario):
 
     first = user.deploy()
     assert (first.code, bench.engine_pids()) == (1, pids)
-    assert "names the nvidia runtime fails" not in first.text
+    assert '"nvidia" runtime cannot start' not in first.text
 
     # A restart gives no pod a handler, so the failure still counts after one.
     bench.sh("systemctl restart k3s")

@@ -51,7 +51,7 @@ def sentences(host: HostState, lost: Collection[Loss]) -> list[str]:
         own = [method for method in own if method.startswith(methods.HANDLER)] or own
         if own:
             kinds = ", or that ".join(map(methods.in_words, own))
-            found.append(f"After this change, {engine.name} gives no GPU to containers that {kinds}")
+            found.append(f"After this change, {engine.title} gives no GPU to containers that {kinds}")
     return found
 
 

@@ -99,7 +99,7 @@ def test_a_runtime_with_many_options_is_copied_quickly(tree):
 
 def test_a_change_never_takes_a_file_past_the_limit(tree):
     tree.write(CONTAINERD_CONFIG, "version = 2\n".ljust(limits.MAX_EDITED_BYTES - 9, "#") + "\n")
-    assert "would make it larger" in tree.finding("runtime-not-registered").blocked_reason
+    assert "would make the file larger" in tree.finding("runtime-not-registered").blocked_reason
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_a_snapshot_plans_offline_as_the_host_did(gpunode, root, tmp_path):
     (saved,) = (tmp_path / "out").iterdir()
     assert gpunode("plan", "--snapshot", saved, "--json") == gpunode("plan", "--root", root, "--json")
     saved.write_text(saved.read_text().replace('"format": 2', '"format": 3'))
-    assert "from a newer gpunode" in gpunode("plan", "--snapshot", saved)[2]
+    assert "which a newer gpunode wrote" in gpunode("plan", "--snapshot", saved)[2]
 
 
 def test_init_writes_a_starter_and_overwrites_nothing(gpunode, tmp_path):

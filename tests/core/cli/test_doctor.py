@@ -57,7 +57,9 @@ def test_doctor_names_the_fault_points_to_plan_and_writes_nothing(gpunode, tree,
     assert f"[{RULE}]" in out and f"`gpunode apply --root {root}` does this" in out
     assert f"`gpunode plan --root {root}`" in out
     assert "BinaryName" not in out and "pending" not in out and "Found 1 error" in out
-    assert f"Next: To fix {RULE}" in gpunode("doctor", "--root", root, "--data", f"gpu_skip={RULE}")[1]
+    assert (
+        f"remove {RULE} from gpu_skip" in gpunode("doctor", "--root", root, "--data", f"gpu_skip={RULE}")[1]
+    )
     gpunode("apply", "--root", root, "-y")
     assert gpunode("doctor", "--root", root)[0] == 0
 

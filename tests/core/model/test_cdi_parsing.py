@@ -27,7 +27,9 @@ def host(tmp_path):
 )
 def test_a_spec_is_read_however_it_is_written(host, written):
     evidence = host.podman().write(SAVED, written(spec(driver="535.2"))).finding(STALE).evidence
-    assert evidence == f"{SAVED} no longer fits: it names /usr/lib64/libcuda.so.535.2, which the host lacks."
+    assert evidence == (
+        f"The CDI spec {SAVED} is out of date: it names /usr/lib64/libcuda.so.535.2, which the host lacks."
+    )
 
 
 @pytest.mark.parametrize(

@@ -351,14 +351,14 @@ def test_a_saved_placeholder_says_nothing_of_its_secret(tree):
 
 def test_a_placeholder_from_another_file_is_never_written():
     masked, _ = mask("a.toml", 'password = "one"\n')
-    with pytest.raises(Failure, match="has no original"):
+    with pytest.raises(Failure, match="could not restore a secret"):
         refill("b.toml", masked, 'password = "two"\n')
 
 
 def test_a_placeholder_never_names_a_file(tree):
     tree.write(CONTAINERD_CONFIG, 'imports = ["u:hunter2@a.toml"]\n')
     assert "masked as a secret" in tree.finding("config-file-unreadable").evidence
-    with pytest.raises(Failure, match="masked as a secret"):
+    with pytest.raises(Failure, match="masked part of the name"):
         refill(f"/srv/{LOOKALIKE}/config.toml", "", "")
 
 
@@ -366,7 +366,7 @@ def test_a_fix_that_would_copy_a_secret_to_another_file_is_withheld_in_the_plan(
     runc = "[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]\n"
     tree.write(CONTAINERD_CONFIG, f'version = 3\nimports = ["a.toml"]\n{runc}SystemdCgroup = true\n')
     tree.write("/etc/containerd/a.toml", f"version = 3\n{runc}Token = 'hunter2'\n")
-    assert "a secret of another file" in tree.finding("runtime-not-registered").blocked_reason
+    assert "a secret from another file" in tree.finding("runtime-not-registered").blocked_reason
 
 
 def crio_with_a_variable(tree, mode):

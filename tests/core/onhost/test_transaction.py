@@ -151,7 +151,7 @@ def test_nothing_is_built_on_a_run_that_cannot_be_finished(host):
     host.k3s().runs(nvidia=RUNTIME).state["journal"] = interrupted({"k3s.service": "first"})
     plan = host.plan(device_list_strategy="volume-mounts", skip="apply-interrupted")
     assert plan.is_empty
-    assert "must first be finished or reverted" in plan.findings[0].blocked_reason
+    assert "interrupted run is finished or reverted" in plan.findings[0].blocked_reason
 
 
 @pytest.mark.parametrize(("invocation", "restarts"), [("first", ["k3s.service"]), ("an older one", [])])

@@ -29,7 +29,7 @@ def test_an_input_newer_than_containerd_is_listed_and_needs_permission(host, pat
     assert host.report().restarts[0].also_loads == []
     host.write(path, (host.read(path) if host.path(path).exists() else "") + "\n# waiting\n")
     blocked_reason = host.finding("runtime-not-registered").blocked_reason
-    assert f"no rollback undoes: {path}." in blocked_reason and "gpu_allow=disrupt" in blocked_reason
+    assert f"a rollback cannot undo: {path}." in blocked_reason and "gpu_allow=disrupt" in blocked_reason
     assert host.plan().is_empty
     (restart,) = host.report(allow="disrupt").restarts
     assert (restart.also_loads, restart.stops_workloads) == ([path], False)
@@ -184,7 +184,10 @@ def test_no_restart_counts_on_a_fix_that_is_withheld(host):
     assert list(host.plan(default_runtime=False).restarts) == ["k3s.service"]
     settings = {"default_runtime": False, "skip": "default-runtime-unwanted"}
     assert not host.plan(**settings).restarts
-    assert "k3s does not start without" in host.finding("runtime-not-registered", **settings).blocked_reason
+    assert (
+        "k3s will not detect that runtime"
+        in host.finding("runtime-not-registered", **settings).blocked_reason
+    )
 
 
 def test_a_restart_that_only_loads_a_plain_default_strands_pods_too(host):
@@ -215,7 +218,7 @@ def test_a_revert_never_brings_back_what_k3s_cannot_start_on(host, state):
     Tree(host.root).apply(default_runtime=False)
     host.path(RUNTIME).unlink()
     host.unit_state.update(active=state, enabled=True)
-    with pytest.raises(RefusalError, match="k3s does not start without"):
+    with pytest.raises(RefusalError, match="k3s will not detect that runtime"):
         host.session(default_runtime=False, allow="disrupt").plan_revert()
 
 
@@ -233,7 +236,8 @@ def test_a_removed_unit_drop_in_waits_and_an_unread_one_forbids_the_restart(host
         f"{directory}/proxy.conf"
     ).unlink()
     assert (
-        f"a file that came or went in {directory}." in host.finding("runtime-not-registered").blocked_reason
+        f"a file that was added to or removed from {directory}."
+        in host.finding("runtime-not-registered").blocked_reason
     )
     assert host.plan(allow="disrupt").restarts
     host.unit_state["needs_reload"] = True

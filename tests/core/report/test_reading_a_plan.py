@@ -81,6 +81,22 @@ def test_a_blocked_fix_has_one_next_step_and_no_remedy_beside_it():
     assert text.endswith("Plan: change nothing. That leaves a as described above.")
 
 
+def test_the_totals_of_a_bootstrap_do_not_hide_a_reboot_that_is_still_to_be_planned():
+    stages = [
+        {
+            "name": "driver",
+            "status": "pending",
+            "summary": "",
+            "steps": [{"kind": "fetch", "text": "fetch a"}],
+        },
+        {"name": "reboot", "status": "waiting", "summary": "A reboot is needed."},
+    ]
+    assert shown(report("a", status="pending", stages=stages)).endswith(
+        "Plan so far for 1 host: change 1 file and restart nothing. These changes stop no workload. "
+        "The later stages will add to this, and may reboot a."
+    )
+
+
 def test_a_failed_change_is_not_said_to_have_stopped_no_workload():
     failed = pending("a", status="failed", outcome="rolled-back", message="It was rolled back.", run="r1")
     assert shown(failed, view="result").endswith("The change failed on a. The run's id is r1.")

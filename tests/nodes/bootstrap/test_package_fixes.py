@@ -22,7 +22,7 @@ def test_an_absent_toolkit_and_then_an_old_one(boot):
     bench.sh("rm /usr/bin/nvidia-container-runtime*")
     code, report = bench.gpunode("apply", "-y")
     assert (code, rules(report)) == (2, ["toolkit-not-installed"])
-    assert "set gpu_allow=packages." in blocked_reason(report)
+    assert "--data gpu_allow=packages`" in blocked_reason(report)
 
     code, report = bench.gpunode("apply", "-y", allow="packages")
     assert code == 0 and "toolkit-not-installed" in fixed(report), report

@@ -49,7 +49,7 @@ def test_a_spoilt_file_that_the_configuration_names_stops_a_plan_an_apply_and_a_
     assert "failed to parse base OCI spec file" in blocked_reason(session.plan())
 
     trial.sh(f"cp /root/good {SPEC}")
-    assert f"no rollback undoes: {SPEC}." in blocked_reason(trial.session().plan())
+    assert f"cannot undo: {SPEC}." in blocked_reason(trial.session().plan())
     requests = recorded(session)
     assert session.apply(session.renew(session.plan())).status == "changed"
     assert ["rehearse" in one for one in requests] == [False, True, True, False]
@@ -252,7 +252,7 @@ def test_a_rehearsal_runs_on_python_3_6(boot):
     bench = boot("containerd-1.7", python36=True)
     bench.sh(f"echo '# a comment' >>{CONFIG}")
     report = bench.gpunode("plan")[1]
-    assert "but in no setting that it shows" in "".join(report["notices"])
+    assert "reports is different" in "".join(report["notices"])
     assert report["restarts"]
 
 

@@ -67,7 +67,7 @@ def test_what_a_copy_of_docker_cannot_have_blocks_nothing_and_a_key_that_went_is
         bench.gpunode("plan", allow="disrupt")[1]
     )
     bench.write(DAEMON_JSON, json.dumps({key: values[key] for key in values if key != "labels"}))
-    assert "no rollback undoes: the setting labels" in blocked_reason(bench.gpunode("plan")[1])
+    assert "cannot undo: the setting labels" in blocked_reason(bench.gpunode("plan")[1])
 
 
 @pytest.mark.extended
@@ -78,9 +78,7 @@ def test_crio_is_not_restarted_on_a_file_that_only_its_start_refuses(boot):
     report = bench.gpunode("plan")[1]
     assert report["restarts"] and "rehearsed" not in str(report)
     bench.sh(f"rm {path}")
-    assert "no rollback undoes: the setting crio.runtime.default_env" in blocked_reason(
-        bench.gpunode("plan")[1]
-    )
+    assert "cannot undo: the setting crio.runtime.default_env" in blocked_reason(bench.gpunode("plan")[1])
     bench.sh("systemctl restart crio; sleep 0.1")
     bench.write("/etc/containers/registries.conf.d/a.conf", "")
     assert "registries.conf.d/a.conf" in blocked_reason(bench.gpunode("plan")[1])

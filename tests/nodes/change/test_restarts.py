@@ -115,7 +115,7 @@ def test_a_template_that_only_k3s_can_try_is_loaded_only_with_permission(boot):
     pids = bench.engine_pids()
     status, report = bench.gpunode("apply", "-y")
     assert (status, bench.engine_pids()) == (2, pids)
-    assert f"which no rollback undoes: {path}." in blocked_reason(report)
+    assert f"a rollback cannot undo: {path}." in blocked_reason(report)
     assert f"not rehearsed: {path} has changed" in str(bench.gpunode("plan", allow="disrupt")[1]["notices"])
 
     status, report = bench.gpunode("apply", "-y", allow="disrupt")

@@ -26,7 +26,7 @@ def test_a_revert_leaves_the_node_as_it_was_and_its_pods_running(boot, scenario)
     assert bench.lists_gpus()
     repaired = bench.state()
     shown = bench.deploy("--dry", file="deploys/revert.py").stderr
-    assert "This undoes run " in shown and "Afterwards, " in shown
+    assert "This undoes run " in shown and "After this change, " in shown
     assert bench.state() == repaired
 
     assert bench.deploy(file="deploys/revert.py").returncode == 0

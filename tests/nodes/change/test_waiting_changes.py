@@ -25,7 +25,7 @@ def test_a_waiting_change_is_named_by_its_key_and_a_touch_is_none(trial_on, scen
 
     trial.sh("mv /etc/containerd /etc/containerd.old; mv /etc/containerd.new /etc/containerd")
     plan = trial.session().plan()
-    assert not plan.restarts and "no rollback undoes: the setting root. " in blocked_reason(plan)
+    assert not plan.restarts and "cannot undo: the setting root. " in blocked_reason(plan)
     assert "With its new root, containerd loses track of its containers: default/pod-" in blocked_reason(plan)
     assert CONFIG in trial.session(allow="disrupt").plan().restarts["containerd.service"].loads
 
@@ -61,7 +61,7 @@ def test_dockers_waiting_keys_are_named_and_a_touch_is_none(boot):
     bench.sh(f"systemctl restart docker; sleep 0.1; touch {path}")
     assert bench.gpunode("plan")[1]["restarts"][0]["also_loads"] == []
     bench.write(path, json.dumps(values | {"registry-mirrors": ["https://c.invalid"], "labels": ["a=b"]}))
-    assert f"undoes: registry-mirrors, labels in {path}." in str(bench.gpunode("plan")[1]["findings"])
+    assert f"undo: registry-mirrors, labels in {path}." in str(bench.gpunode("plan")[1]["findings"])
 
 
 @pytest.mark.extended
@@ -74,7 +74,7 @@ def test_docker_is_not_restarted_onto_another_data_root_or_without_a_file_that_i
     bench.sh("install /bin/true /usr/bin/nvidia-container-runtime-hook")
     assert [one["how"] for one in bench.gpunode("plan")[1]["restarts"]] == ["restart"]
     bench.sh("mkdir /srv/new; ln -sfn /srv/new /srv/docker")
-    assert "no rollback undoes: the setting data-root" in str(bench.gpunode("plan")[1]["findings"])
+    assert "cannot undo: the setting data-root" in str(bench.gpunode("plan")[1]["findings"])
     bench.sh(f"rm {profile}")
     assert f"would not start without {profile}" in str(bench.gpunode("plan", allow="disrupt")[1]["findings"])
 
@@ -88,7 +88,7 @@ def test_a_setting_that_was_taken_out_waits_and_a_name_that_the_copy_cannot_reso
     trial.write(CONFIG, f'temp = "/srv/temp"\n{original}')
     trial.sh("systemctl restart containerd; sleep 0.1")
     trial.write(CONFIG, original)
-    assert "If one that it does not show was taken out" in str(trial.session().plan().notices)
+    assert "does not report, the restart drops" in str(trial.session().plan().notices)
     trial.write("/etc/containerd/certs.d/a.invalid/hosts.toml", "")
     trial.write(CONFIG, f"oom_score = 7\n{original}{seen}")
     trial.sh("mkdir /sys/fs/cgroup/own; systemctl restart containerd; sleep 0.1")
@@ -116,7 +116,7 @@ def test_the_files_that_the_unit_names_are_needed_and_their_changes_wait(trial_o
     """)
     assert trial.session().plan().restarts
     trial.sh("""sed -i '1i root = "/srv/other"' /etc/source""")
-    assert "no rollback undoes: /etc/source." in blocked_reason(trial.session().plan())
+    assert "cannot undo: /etc/source." in blocked_reason(trial.session().plan())
     trial.sh("rm /etc/a.env /usr/local/bin/pre")
     words = blocked_reason(trial.session(allow="disrupt").plan())
     assert "would not start without /etc/a.env and /usr/local/bin/pre." in words
@@ -136,7 +136,7 @@ def test_a_deleted_file_of_variables_waits_and_an_editors_scratch_file_does_not(
 def test_crios_waiting_keys_are_named(boot):
     bench, path = boot("crio"), "/etc/crio/crio.conf.d/50-mine.conf"
     bench.write(path, '[crio.runtime]\ncgroup_manager = "cgroupfs"\n')
-    assert f"undoes: crio.runtime.cgroup_manager in {path}." in str(bench.gpunode("plan")[1]["findings"])
+    assert f"undo: crio.runtime.cgroup_manager in {path}." in str(bench.gpunode("plan")[1]["findings"])
 
 
 @pytest.mark.extended
@@ -150,7 +150,7 @@ def test_where_only_times_can_tell_a_swapped_directory_and_a_deleted_file_wait(t
     words = blocked_reason(trial.session(default_runtime=True).plan())
     assert "a file that was deleted" in words and f"{directory}/registries.yaml" in words
     trial.sh("mv /etc/rancher /etc/rancher.old; mv /etc/rancher.new /etc/rancher")
-    assert f"no rollback undoes: {directory}/config.yaml" in blocked_reason(
+    assert f"cannot undo: {directory}/config.yaml" in blocked_reason(
         trial.session(default_runtime=True).plan()
     )
 
@@ -163,9 +163,7 @@ def test_a_deleted_directory_of_unit_drop_ins_shows_in_the_running_process(trial
     trial.sh("systemctl daemon-reload; systemctl restart containerd; touch /etc/systemd/system/unrelated")
     assert trial.session().plan().restarts
     trial.sh(f"rm -r {directory}; systemctl daemon-reload")
-    assert "no rollback undoes: the settings ExecStart, NO_PROXY. To" in blocked_reason(
-        trial.session().plan()
-    )
+    assert "cannot undo: the settings ExecStart, NO_PROXY. gpunode" in blocked_reason(trial.session().plan())
 
 
 @pytest.mark.extended
@@ -174,7 +172,7 @@ def test_the_chmod_of_microk8s_hides_no_earlier_edit(trial_on):
     trial.sh(f"chmod -R o-rwx {directory}")
     assert trial.session().plan().restarts
     trial.sh(f"echo NO_PROXY=x >>{directory}/containerd-env; chmod -R o-rwx {directory}")
-    assert f"no rollback undoes: {directory}/containerd-env." in blocked_reason(trial.session().plan())
+    assert f"cannot undo: {directory}/containerd-env." in blocked_reason(trial.session().plan())
 
 
 @pytest.mark.extended
@@ -188,7 +186,7 @@ def test_a_file_that_someone_puts_back_waits_though_gpunode_has_seen_its_bytes(b
     assert bench.sh("docker ps -aq; docker images -q 'gpunode-*'") == ""
     bench.write(path, json.dumps(usual))
     bench.sh(f"systemctl restart docker; sleep 0.1; cp -p /root/saved {path}")
-    assert f"no rollback undoes: insecure-registries in {path}" in str(bench.gpunode("plan")[1]["findings"])
+    assert f"cannot undo: insecure-registries in {path}" in str(bench.gpunode("plan")[1]["findings"])
     bench.sh("install /bin/true /usr/bin/nvidia-container-runtime-hook")
     said = str(bench.gpunode("plan", allow="disrupt")[1]["disruptions"])
-    assert "With its new containerd-snapshotter, docker loses track of its containers" in said
+    assert "With its new containerd-snapshotter, Docker loses track of its containers" in said

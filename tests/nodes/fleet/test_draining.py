@@ -42,7 +42,7 @@ def test_the_node_is_empty_and_cordoned_while_it_restarts(bench, api_server, set
     monkeypatch.setenv("KUBECONFIG", settings["kubeconfig"])
     pod = bench.node.start_pod("sleep", "600")
     reason = blocked_reason(bench.gpunode("plan", allow="disrupt")[1])
-    assert "set gpu_kubeconfig to drain it first" in reason and "default/pod-" in reason
+    assert "--data gpu_kubeconfig=FILE" in reason and "default/pod-" in reason
     assert f"cordon and drain Node {NODE}" in bench.deploy("--dry", **settings).stderr
     assert cordon_state(api_server, NODE) == FREE and pod in running_tasks(bench)
 
@@ -133,7 +133,7 @@ def test_a_drain_keeps_its_cordon_from_another_run_and_asks_the_peers_again(benc
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as first:
         assert any("keep-web" in line for line in first.stderr)
         second = bench.gpunode("apply", "-y", kubeconfig=settings["kubeconfig"], only="cordon-left-behind")[1]
-        assert "still needs it" in blocked_reason(second) and cordon_state(api_server, NODE) == OURS
+        assert "still needs the cordon" in blocked_reason(second) and cordon_state(api_server, NODE) == OURS
         api_server.request("DELETE", "/api/v1/nodes/peer")
         api_server.add_node("peer", "a-third-machine", control_plane=True, ready=False)
         api_server.allow_disruptions("keep-web", 1)

@@ -94,13 +94,13 @@ def _operator_notices(needs: NodeNeeds) -> Iterator[str]:
         yield from (f"{_APPLY_FIRST}, because {blocker}." for blocker in blockers)
     elif isinstance(engine, K3sFamily) and needs.files.is_rewritten and not engine.template.lists_detected:
         yield (
-            f"Because of {engine.template_path}, {engine.name} does not add the GPU Operator's runtimes by "
+            f"Because of {engine.template_path}, {engine.title} does not add the GPU Operator's runtimes by "
             f"itself. Run `gpunode explain {TEMPLATE_RULE}` for the fix."
         )
     is_ignored = needs.files.is_rewritten or not needs.toolkit_is_operators
     if is_ignored and needs.is_default != engine.defaults_to_toolkit:
         yield (
-            f"The chart cannot change the default runtime of {engine.name} on this host. "
+            f"The chart cannot change the default runtime of {engine.title} on this host. "
             "Run `gpunode apply` to change it."
         )
     has_hook = needs.files.runtime == "crio" and needs.toolkit_is_operators

@@ -263,5 +263,4 @@ def _has_passed(report: HostReport) -> bool:
 
 
 def _as_verb(step: str) -> str:
-    step = step.partition(", if it")[0]  # The rest says what a fetch is checked against.
-    return f"write the {step}" if step.startswith("file ") else step
+    return step.partition(", if it")[0]  # The rest says what a fetch is checked against.

@@ -111,7 +111,7 @@ def disruptions(engine: Engine, lost: Collection[str], named: Collection[str]) -
         return []  # A Docker container keeps its runtime, and `toolkit.impact` covers running pods.
     found = stores(engine)
     edits: list[Edit] = [
-        Notice(f"The stopped containers of {engine.name} could not be checked: {store.error}.")
+        Notice(f"The stopped containers of {engine.title} could not be checked: {store.error}.")
         for store in found
         if store.error
     ]
@@ -128,6 +128,6 @@ def disruptions(engine: Engine, lost: Collection[str], named: Collection[str]) -
     if are_pods and ANY in lost:
         names += [pod.name for pod in engine.workloads if pod.has_gpu_devices and pod.name not in named]
     if names:
-        cause = f"These containers of {engine.name} would fail or get no GPU at their next start"
+        cause = f"These containers of {engine.title} would fail or get no GPU at their next start"
         edits.append(Disruption(name_of(engine), cause, tuple(sorted(names)), disrupts_workloads=are_pods))
     return edits

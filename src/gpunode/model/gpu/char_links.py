@@ -60,11 +60,11 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
         uses_systemd = then  # So the run that brings the engine back also makes the links.
     else:
         return Need(
-            unknown=f"{engine.name} does not answer, so its cgroup driver and runc version are unknown"
+            unknown=f"{engine.title} does not answer, so its cgroup driver and runc version are unknown"
         )
     if not uses_systemd:
         return Need()
-    driver = f"{engine.name} uses the systemd cgroup driver"
+    driver = f"{engine.title} uses the systemd cgroup driver"
     if versions.systemd < FIRST_SYSTEMD_WITHOUT:
         return Need(f"{driver}, and systemd {versions.systemd} finds devices only through these links")
     for version in programs.values():

@@ -117,7 +117,7 @@ class Installer:
     def refuse_new_handler(self, engine: Engine) -> None:
         if path := self.file_of(engine):
             raise NoSafeFixError(
-                f"gpunode does not edit the NVIDIA runtimes of {engine.name}, because the GPU Operator "
+                f"gpunode does not edit the NVIDIA runtimes of {engine.title}, because the GPU Operator "
                 f"writes them in {path}. To have them written again, {restart_advice(self.pod)}."
             )
         if self.needs_no_handler(engine):
@@ -134,7 +134,7 @@ class Installer:
         if path is None:
             return
         owner = (
-            f"gpunode does not change the default runtime of {engine.name}, because the GPU Operator sets "
+            f"gpunode does not change the default runtime of {engine.title}, because the GPU Operator sets "
             f"it in {path}."
         )
         if self.holder and self._is_on(*AS_DEFAULT, default="true") == is_wanted:

@@ -236,7 +236,7 @@ def _turning_cri_off(undo: Undo, then: Engine) -> list[Edit]:
     if then.live:
         pods = tuple(workload.name for workload in then.workloads if workload.namespace == "k8s.io")
         when = "" if edits else " at its next start"
-        cause = f"Turning CRI off in {then.name}{when} leaves a kubelet unable to start or stop pods"
+        cause = f"Turning CRI off in {then.title}{when} leaves a kubelet unable to start or stop pods"
         edits.append(Disruption(then.unit_name, cause, pods, stops_new_pods=True))
     return edits
 

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gpunode.report.model import HostReport
+from gpunode.report.bootstrap import SERVICE_VERBS
+from gpunode.report.model import HostReport, StageStatus
 from gpunode.report.render.text import Line
 from gpunode.report.wording import and_list, counted, host_list
 
@@ -25,7 +26,9 @@ ACTIONS = {
 def _kinds(report: HostReport, is_done: bool) -> Iterator[str]:
     stages = (stage for stage in report.stages if is_done or stage.status != "withheld")
     steps = [step for stage in stages for step in stage.steps if step.done == is_done]
-    yield from ("restart" if step.text.startswith("enable and restart") else step.kind for step in steps)
+    for step in steps:
+        is_restart = step.text.startswith(SERVICE_VERBS["restarted"])
+        yield "restart" if is_restart else "file" if step.kind == "fetch" else step.kind
     # A bootstrap that stopped before its last stage has made none of that stage's changes.
     if not is_done or not report.stages or report.stages[-1].status != "waiting":
         yield from (change.kind for change in report.changes)
@@ -64,33 +67,48 @@ def _interruptions(reports: Sequence[HostReport], is_done: bool) -> str | None:
     return f"This {'interrupted' if is_done else 'interrupts'} {' and '.join(parts)}." if parts else None
 
 
+def _with_stage(reports: Sequence[HostReport], status: StageStatus, name: str | None = None) -> str:
+    """List the hosts that have a stage with this status and, if one is given, this name."""
+    found = (
+        report.name
+        for report in reports
+        if any(stage.status == status and name in (None, stage.name) for stage in report.stages)
+    )
+    return host_list(list(found), MOST_HOSTS)
+
+
+def _still_to_come(reports: Sequence[HostReport]) -> Iterator[str]:
+    """Yield a sentence for each reason why the totals are not the whole of the run."""
+    if hosts := _with_stage(reports, "waiting", "reboot"):
+        yield f"The later stages will add to this, and may reboot {hosts}."
+    elif _with_stage(reports, "waiting"):
+        yield "The later stages will add to this."
+    if hosts := _with_stage(reports, "withheld"):
+        yield f"The run stops on {hosts} at the stage that needs permission."
+    if provisional := [report.name for report in reports if report.is_provisional]:
+        yield f"gpunode plans {host_list(provisional, MOST_HOSTS)} again after the earlier operations."
+
+
 def of_plan(reports: Sequence[HostReport]) -> Line:
     changing = [report for report in reports if report.status != "failed" and any(_kinds(report, False))]
-    waiting = [report.name for report in reports if report.is_provisional]
-    later = ""
-    if waiting:
-        later = f" gpunode plans {host_list(waiting, MOST_HOSTS)} again after the earlier operations."
-    elif any(stage.status == "waiting" for report in changing for stage in report.stages):
-        later = " The later stages will add to this."
     if not changing:
-        if waiting:
-            return f"No change is known yet.{later}", "yellow"
-        if short := [report.name for report in reports if report.falls_short]:
-            return (
-                f"Plan: change nothing. That leaves {host_list(short, MOST_HOSTS)} as described above.",
-                "red",
-            )
+        if any(report.is_provisional for report in reports):
+            return " ".join(["No change is known yet.", *_still_to_come(reports)]), "yellow"
+        if short := host_list([report.name for report in reports if report.falls_short], MOST_HOSTS):
+            return f"Plan: change nothing. That leaves {short} as described above.", "red"
         return "No change needed.", "green"
     actions = _actions(Counter(kind for report in changing for kind in _kinds(report, False)), False)
     stopped = _interruptions(changing, False)
-    risks = any(
-        not (risk.stops_workloads and risk.workloads) for report in changing for risk in report.disruptions
+    later = list(
+        _still_to_come([report for report in reports if report.status == "pending" or report.is_provisional])
     )
-    impact = (stopped or "No workload stops.") + (' Also read the lines that begin "risk:".' if risks else "")
-    return (
-        f"Plan for {counted(len(changing), 'host')}: {actions}. {impact}{later}",
-        "red" if stopped else "yellow",
-    )
+    sentences = [
+        f"Plan{' so far' if later else ''} for {counted(len(changing), 'host')}: {actions}.",
+        stopped or ("These changes stop no workload." if later else "No workload stops."),
+    ]
+    if any(not (risk.stops_workloads and risk.workloads) for host in changing for risk in host.disruptions):
+        sentences.append('Also read the lines that begin "risk:".')
+    return " ".join(sentences + later), "red" if stopped else "yellow"
 
 
 def of_result(reports: Sequence[HostReport]) -> Line:

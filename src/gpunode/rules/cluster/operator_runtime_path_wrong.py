@@ -57,7 +57,7 @@ def _config(given: dict[str, str], node: GpuNode) -> Iterator[ClusterFault]:
             "update it."
         )
         yield ClusterFault(
-            f"The GPU Operator writes its runtime config to {written[0]}, but {engine.name} reads "
+            f"The GPU Operator writes its runtime config to {written[0]}, but {engine.title} reads "
             f"{files.config}.",
             _remedy(variable, files.config),
             severity="warning" if has_handler else None,

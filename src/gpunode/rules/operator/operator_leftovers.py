@@ -31,7 +31,7 @@ def _refuse_while_used(host: HostState, engine: Engine, binaries: list[str]) -> 
     if users:
         hint = " Set gpu_default_runtime=false before you stop them, or every new pod will use it too."
         raise NoSafeFixError(
-            f"{engine.name} keeps using {' and '.join(binaries)} until it is removed. gpunode does not "
+            f"{engine.title} keeps using {' and '.join(binaries)} until it is removed. gpunode does not "
             f"remove it, because these pods need it to stop cleanly: {', '.join(sorted(users))}. Stop those "
             "pods, and run again." + (hint if is_nvidia(engine.default_handler) else "")
         )
@@ -96,9 +96,9 @@ def check(host: HostState) -> Iterator[Fault]:
             toolkit, packaged = next(iter(left.values())), packaged_toolkit(engine)
             lack = _what_it_lacks(host, toolkit)
             yield Fault(
-                f"{engine.name} still uses the GPU Operator's toolkit in {toolkit.directory} (for "
+                f"{engine.title} still uses the GPU Operator's toolkit in {toolkit.directory} (for "
                 f"{' and '.join(sorted(left))}), but the Operator has no pod on this host.{lack}",
-                f"If the Operator was removed permanently, point {engine.name} at "
+                f"If the Operator was removed permanently, point {engine.title} at "
                 f"{packaged.binary if packaged else 'the packaged toolkit'}. Keep {toolkit.directory} until "
                 "every pod that was started with it has ended.",
                 partial(move_to_packaged, host, engine),

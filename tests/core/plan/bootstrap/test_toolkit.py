@@ -177,7 +177,7 @@ def test_old_lists_are_read_again_before_a_release_is_called_missing(bare):
 )
 def test_a_package_fix_waits_for_its_setting_and_then_fixes(bare, rule, prepare):
     prepare(bare.containerd()).running.add("containerd.service")
-    assert "set gpu_allow=disrupt,packages." in bare.finding(rule, allow="disrupt").blocked_reason
+    assert "--data gpu_allow=disrupt,packages`" in bare.finding(rule, allow="disrupt").blocked_reason
     assert bare.plan().packages is None
     plan = bare.plan(allow="packages")
     assert plan.packages == InstallToolkit("1.19.1") and rule in plan.reasons["packages"]
@@ -200,7 +200,7 @@ def test_a_missing_hook_comes_at_the_base_packages_release(bare):
 @pytest.mark.parametrize(("rule", "pinned"), [(VULNERABLE, "1.18.2"), (REGRESSION, "1.18.1")])
 def test_a_pin_that_would_not_fix_blocks_the_fix(bare, rule, pinned):
     finding = bare.has("1.17.4-1").finding(rule, allow="packages", toolkit_version=pinned)
-    assert f"gpu_toolkit_version={pinned} would not fix" in finding.blocked_reason
+    assert f"gpu_toolkit_version={pinned} names a release that would not fix" in finding.blocked_reason
 
 
 def test_no_package_fix_where_no_package_manager_would_run(bare):

@@ -203,7 +203,7 @@ def test_one_engines_fault_does_not_hide_anothers_symptom(host):
 def test_a_starting_operator_does_not_stand_in_for_dockers_missing_runtime(host):
     docker(host.k3s().runs(runc=""))
     operator.has_pod(host, "toolkit", age=30)
-    assert [finding.evidence.split()[0] for finding in findings(host, "runtime-not-registered")] == ["docker"]
+    assert [finding.evidence.split()[0] for finding in findings(host, "runtime-not-registered")] == ["Docker"]
     assert "runtime-restart-pending" in host.finding("operator-starting").explains
 
 

@@ -26,7 +26,7 @@ def test_one_of_nvidias_daemonsets_that_is_cut_off_is_an_error_until_it_is_resta
     container(with_handler(host), name=name, grant="", handler="", denied=REFUSED)
     finding = host.finding(LOST)
     assert finding.severity == "error" and finding.evidence.startswith(f"Container {name} has lost access to")
-    assert "set gpu_allow=disrupt" in finding.blocked_reason and host.plan().is_empty
+    assert "--data gpu_allow=disrupt" in finding.blocked_reason and host.plan().is_empty
     plan = host.plan(allow="disrupt")
     assert (list(plan.changes.container_restarts.names), plan.drains, plan.is_empty) == ([name], False, False)
 

@@ -265,7 +265,7 @@ def test_a_driver_pod_that_fails_beside_a_hosts_driver_or_under_users(host):
     assert host.built(RELEASE, []).rules() == {"operator-broken"}
     host.module("nvidia", 4, "nvidia_uvm").pod("train", asks_by=["envvar"])
     assert (
-        "nvidia has 3 references; containers with GPUs include default/train"
+        "nvidia has 3 references. Containers with GPUs include default/train"
         in host.finding(CONFLICT).evidence
     )
 

@@ -167,7 +167,7 @@ def test_an_import_that_only_parsing_reveals_costs_a_second_read(host):
 def test_gpu_skip_and_gpu_only_say_what_would_permit_the_fix(host):
     host.containerd()
     assert (
-        "out of gpu_skip"
+        "from gpu_skip"
         in host.finding("runtime-not-registered", skip="runtime-not-registered").blocked_reason
     )
     assert host.plan(only="toolkit-config-missing").is_empty

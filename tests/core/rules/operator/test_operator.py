@@ -342,7 +342,7 @@ def test_k3s_keeps_a_default_that_it_could_not_start_without(host):
         in host.plan(**FIX).files[f"{K3S_DIRECTORY}/config.toml.tmpl"].after
     )
     host.write("/etc/rancher/k3s/config.yaml", "default-runtime: nvidia\n")
-    assert "does not start without finding it" in host.finding("operator-leftovers", **FIX).blocked_reason
+    assert "will not detect that runtime" in host.finding("operator-leftovers", **FIX).blocked_reason
 
 
 def test_an_operator_whose_validator_makes_no_links_gets_them_where_runc_needs_them(host):

@@ -77,7 +77,7 @@ def files_of(engine: Engine) -> EngineFiles:
 def containerd_of(engine: Engine) -> Containerd:
     found = engine.containerd if isinstance(engine, Embedded) else engine
     if not isinstance(found, Containerd):
-        raise NotCheckedError(f"the GPU Operator does not support {engine.name}")
+        raise NotCheckedError(f"the GPU Operator does not support {engine.title}")
     return found
 
 

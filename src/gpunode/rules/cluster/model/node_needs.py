@@ -143,7 +143,7 @@ class NodeNeeds:
         if not found:
             raise NotCheckedError(
                 "the toolkit accepts GPU requests neither from NVIDIA_VISIBLE_DEVICES nor from volume "
-                f"mounts, and {self.engine.name} does not use CDI (set gpu_device_list_strategy, and then "
+                f"mounts, and {self.engine.title} does not use CDI (set gpu_device_list_strategy, and then "
                 "run `gpunode apply`)"
             )
         return found
