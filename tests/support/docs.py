@@ -24,8 +24,8 @@ def run_example(page, number=0, **given):
 
 
 def first_missing_part(excerpt, output):
-    """An excerpt leaves things out with `…`, and is without pyinfra's host prefix."""
-    rest = re.sub(r"(?m)^ +\[[\w-]+\] ", "", output)
+    """An excerpt leaves things out with `…`, and is without pyinfra's indent."""
+    rest = re.sub(r"(?m)^ {4}", "", output)
     for part in excerpt.split("…\n"):
         _, found, rest = rest.partition(part)
         if not found:

@@ -10,7 +10,7 @@ from gpunode.cli import completion
 from gpunode.cli.changing import change, change_options, show_plans
 from gpunode.cli.options import verbose_option
 from gpunode.cli.output import Printer
-from gpunode.cli.report_files import report_file_options, writable_path
+from gpunode.cli.report_files import markdown_option, report_file_options, writable_path
 from gpunode.cli.sources import Source, TakesSnapshots, root_option, snapshot_option, target_options
 from gpunode.fleet.planners import for_bootstrap, for_repair
 from gpunode.fleet.session import Session
@@ -87,6 +87,7 @@ def apply(printer: Printer, /, saved: str | None, dry: bool, yes: bool, **source
 @click.command()
 @target_options
 @change_options
+@markdown_option
 @click.pass_obj
 def bootstrap(printer: Printer, /, yes: bool, dry: bool, **source: Any) -> None:
     """Take a bare OS to a verified GPU node.

@@ -84,9 +84,11 @@ def _file_option(
     )
 
 
+markdown_option = _file_option("--markdown", _write_markdown, "Also write the report for a merge request.")
+
+
 def report_file_options(command: Command) -> Command:
     command = _file_option("--prometheus", _write_metrics, "Also write metrics for node_exporter.")(command)
-    command = _file_option("--markdown", _write_markdown, "Also write the report for a merge request.")(
-        command
+    return _file_option("--html", _write_page, "Also write the report as one HTML page.")(
+        markdown_option(command)
     )
-    return _file_option("--html", _write_page, "Also write the report as one HTML page.")(command)

@@ -7,6 +7,7 @@ import click
 
 from gpunode.cli.changing import change, change_options
 from gpunode.cli.output import Printer
+from gpunode.cli.report_files import markdown_option
 from gpunode.cli.sources import Source, root_option, target_options
 from gpunode.fleet.planners import for_revert
 from gpunode.formats import run_id
@@ -22,6 +23,7 @@ def _checked_id(context: click.Context, parameter: click.Parameter, given: str |
 @target_options
 @root_option
 @change_options
+@markdown_option
 @click.option("--all", "everything", is_flag=True, help="Undo every apply, not only the last.")
 @click.option("--run", metavar="ID", callback=_checked_id, help="Undo the run with this id; see `history`.")
 @click.pass_obj

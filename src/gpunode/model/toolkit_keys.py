@@ -72,7 +72,7 @@ def checked_toolkit_values(values: Any) -> dict[toml.Key, Any]:
         _check_name(name, key)
         checked[key] = _as_typed(name, key, list(value) if isinstance(value, tuple) else value)
         _check_value(name, key, checked[key])
-    return checked
+    return dict(sorted(checked.items()))  # So that a saved plan, which sorts them, gives the same diff.
 
 
 def _as_typed(name: str, key: toml.Key, value: Any) -> Any:

@@ -11,6 +11,7 @@ from gpunode.report.model import Change, ReportedDisruption, ReportedRestart
 
 # Six or more lines that are removed, and of which nothing may be shown.
 _MASKED_LINES = re.compile(r"(?m)^(?:-[ \t#]*(?:\*\*\*[ \t#*]*)?\r?\n){6,}")
+_HEADER = re.compile(r"\s*\[")
 
 
 def changes(plan: Plan) -> list[Change]:
@@ -22,6 +23,8 @@ def changes(plan: Plan) -> list[Change]:
             detail=line.detail,
             diff=unified_diff(line.file) if line.file else "",
             rules=plan.reasons.get(line.subject, []),
+            fingerprint=fingerprint(line.file) if line.file else 0,
+            may_be_customised=bool(plan.host.settings.templates),
         )
         for line in lines
     ]
@@ -53,10 +56,31 @@ def disruptions(plan: Plan) -> list[ReportedDisruption]:
     ]
 
 
+def _lines(text: str | None) -> list[str]:
+    return re.findall(r".*\n|.+", text or "")
+
+
+def _last_header(lines: list[str]) -> str:
+    return next((line.strip() for line in reversed(lines) if _HEADER.match(line)), "")
+
+
+@lru_cache(maxsize=256)
+def fingerprint(change: FileChange) -> int:
+    """Return a hash of the lines that change, each with the TOML table that it is in."""
+    before, after = _lines(change.before), _lines(change.after)
+    edits = []
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        if tag != "equal":
+            old, new = "".join(before[start:end]), "".join(after[new_start:new_end])
+            opens_a_table = all(_HEADER.match(text) for text in (old, new) if text)
+            edits.append(("" if opens_a_table else _last_header(before[:start]), old, new))
+    return hash(tuple(edits))
+
+
 @lru_cache(maxsize=256)  # A rollout reports a host several times, and most hosts are alike.
 def unified_diff(change: FileChange) -> str:
     """Return the diff. Placeholders are compared, so a masked value's change shows as a changed line."""
-    before, after = (re.findall(r".*\n|.+", text or "") for text in (change.before, change.after))
+    before, after = _lines(change.before), _lines(change.after)
     names = ["/dev/null" if text is None else change.path for text in (change.before, change.after)]
     lines = difflib.unified_diff(before, after, names[0], names[1])
     diff = "".join(

@@ -68,6 +68,9 @@ class Change(BaseModel):
     detail: str = ""
     diff: str = ""
     rules: list[str]
+    # Equal for the same edit on two hosts. It knows masked values, so it is never shown or saved.
+    fingerprint: int = Field(default=0, exclude=True)
+    may_be_customised: bool = Field(default=False, exclude=True)  # By a template of the user's.
 
 
 class ReportedRestart(BaseModel):

@@ -79,6 +79,17 @@ def test_it_is_applied_with_the_settings_that_it_was_made_with_and_only_once(sit
     assert "no longer needs any of the changes in the saved plan" in said["hosts"][0]["message"]
 
 
+def test_the_order_of_a_mappings_keys_does_not_matter(site):
+    site.tree.write(DROP_IN, "version = 2\n").write(CONTAINERD_CONFIG, "version = 2\n")
+    login = {"registry": {"configs": {"r.example": {"auth": {"username": "me", "password": "hunter2"}}}}}
+    own = {"plugins": {"io.containerd.grpc.v1.cri": {**login, "sandbox_image": "r.example/pause:1"}}}
+    containerd = f"gpu_containerd_config={json.dumps({**own, 'debug': {'level': 'warn'}})}"
+    toolkit = {"nvidia-container-runtime.log-level": "debug", "nvidia-container-cli.load-kmods": False}
+    assert site.save(containerd, f"gpu_toolkit_config={json.dumps(toolkit)}") == 2
+    assert "hunter2" not in site.file.read_text()
+    assert site.apply(containerd)[0] == 0 and "hunter2" in site.tree.read(CONTAINERD_CONFIG)
+
+
 def test_it_holds_the_diffs_but_no_secret_and_is_the_same_in_every_run(site, monkeypatch):
     secrets = ("gpu_k3s_token=hunter2", "gpu_proxy=http://me:hunter2@proxy:3128", DEBUG)
     site.save(*secrets)

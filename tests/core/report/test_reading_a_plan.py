@@ -5,8 +5,11 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
+from gpunode.plan.changes.base import FileChange
+from gpunode.report.changes import fingerprint, unified_diff
 from gpunode.report.model import RunReport
 from gpunode.report.render import markdown
+from gpunode.report.render.change_lines import signature
 from gpunode.report.style import Style, source_arguments
 from tests.support.hosts import CONTAINERD_CONFIG
 from tests.support.reports import HOSTILE, RULE, command_line, finding, hostile_report, report, shown
@@ -45,12 +48,33 @@ def test_forty_hosts_with_one_change_take_no_more_lines_than_one():
     assert shown(*hosts, verbose=True).count("+a = 1") == 40
 
 
+FAR = "".join(f"k{at} = 1\n" for at in range(5))
+
+
+def changing(before, after):
+    change = FileChange("/etc/a.toml", None, before, after)
+    return {**edit(), "diff": unified_diff(change), "fingerprint": fingerprint(change)}
+
+
 @pytest.mark.parametrize(
-    "other", [edit(" [t]", "+a = 2"), edit(" [u]", "+a = 1"), edit(" [t]", "+a = 1", path="/b")]
+    ("table", "value", "is_same"),
+    [
+        ("# more\n[t]", "masked-00000000-0-secret", True),
+        ("[u]", "masked-00000000-0-secret", False),
+        ("[t]", "masked-00000001-0-secret", False),
+        ("[t]", "2", False),
+    ],
 )
-def test_changes_that_differ_are_never_shown_as_one(other):
-    text = shown(pending("a", edit(" [t]", "+a = 1")), pending("b", other))
-    assert "\na\n" in text and "\nb\n" in text and text.count("restart docker.service") == 2
+def test_only_the_same_change_is_shown_once_and_shares_a_canary(table, value, is_same):
+    one = pending("a", changing(f"[t]\n{FAR}", f"[t]\n{FAR}a = masked-00000000-0-secret\n"))
+    other = pending("b", changing(f"{table}\n{FAR}", f"{table}\n{FAR}a = {value}\n"))
+    assert shown(one, other).count("restart docker.service") == (1 if is_same else 2)
+    assert (signature(one) == signature(other)) == is_same
+
+
+def test_a_new_table_is_the_same_change_whichever_table_it_follows():
+    hosts = (pending(name, changing(f"[{name}]\n", f"[{name}]\n\n[new]\na = 1\n")) for name in "ab")
+    assert "\na, b\n" in shown(*hosts)
 
 
 def test_what_is_interrupted_is_named_for_each_host_and_totalled():
@@ -73,6 +97,7 @@ def test_only_gpunodes_own_programs_and_long_generated_specs_are_folded():
     assert [word in shown(host) for word in ("+echo", "+spec", "+key")] == [False, False, True]
     assert all(word in shown(host, verbose=True) for word in ("+echo", "+spec", "+key"))
     assert "+echo" in shown(pending("a", edit("+echo", path="/etc/gpunode/devices.sh")))
+    assert "+echo" in shown(pending("a", {**script, "may_be_customised": True}))
 
 
 def test_a_blocked_fix_has_one_next_step_and_no_remedy_beside_it():
@@ -120,12 +145,14 @@ def test_a_suggested_command_has_the_runs_arguments_and_no_secret():
 
 
 @pytest.mark.parametrize("flag", ["--dry", "--dry-run"])
-def test_a_dry_run_changes_nothing_even_with_yes(gpunode, tree, flag):
+def test_a_dry_run_changes_nothing_even_with_yes(gpunode, tree, tmp_path, flag):
+    page = tmp_path / "plan.md"
     tree.write(CONTAINERD_CONFIG, "version = 2\n")
     for command in ("apply", "revert"):
         before = tree.contents()
-        status, out, _ = gpunode(command, "--root", tree.root, "-y", flag)
+        status, out, _ = gpunode(command, "--root", tree.root, "-y", flag, "--markdown", page)
         assert (status, tree.contents()) == (2, before) and "Plan for 1 host" in out
+        assert f"gpunode {command}" in page.read_text() and "```diff" in page.read_text()
         assert gpunode(command, "--root", tree.root, "-y")[0] == 0
     assert gpunode("init", tree.root / "new", flag)[0] == 0 and not (tree.root / "new").exists()
 

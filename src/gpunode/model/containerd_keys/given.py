@@ -53,7 +53,7 @@ def checked_containerd_values(given: Any) -> dict[Key, Any]:
             )
     if values.get(keys.CONFIG_PATH) and any(key[:4] == keys.MIRRORS for key in values):
         raise ValueError("containerd does not load CRI with both registry.mirrors and registry.config_path")
-    return values
+    return dict(sorted(values.items()))  # So that a saved plan, which sorts them, gives the same diff.
 
 
 def _name(key: Key) -> str:

@@ -35,6 +35,7 @@ class Item(NamedTuple):
     colour: str | None = None
     depth: int = 0
     diff: tuple[str, ...] = ()
+    identity: int = 0  # Tells apart two changes that read the same.
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Block:
     def key(self, style: Style) -> Hashable:
         faults = frozenset((finding.rule, finding.severity, finding.fix) for finding in self.findings)
         items = (
-            (item.text, item.diff if style.verbose else change_lines.essence(item.diff))
+            (item.text, item.identity, item.diff if style.verbose else change_lines.essence(item.diff))
             for item in self.items
         )
         return self.kind, faults, tuple(items)
@@ -155,9 +156,10 @@ def _done(report: HostReport) -> Block:
 
 
 def _change(change: Change, style: Style) -> Item:
+    headline, identity = change_lines.headline(change), change_lines.identity(change)
     if what := change_lines.why_folded(change, style):
-        return Item(f"{change_lines.headline(change)} ({what}; -v shows it)", "blue")
-    return Item(change_lines.headline(change), "blue", 0, tuple(change_lines.diff_of(change, style)))
+        return Item(f"{headline} ({what}; -v shows it)", "blue", identity=identity)
+    return Item(headline, "blue", diff=tuple(change_lines.diff_of(change, style)), identity=identity)
 
 
 def _checks(report: HostReport, view: View, style: Style) -> Iterator[Block]:

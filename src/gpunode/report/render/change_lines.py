@@ -13,7 +13,7 @@ ACTIVATIONS = {
     "reload": ("reload {}", "reloaded {}"),
     "watch": ("wait for {} to load the change by itself", "{} loaded the change by itself"),
 }
-DEVICE_ACTIONS = {"link": "make {} links", "node": "make {} device nodes", "remove": "remove {} names"}
+DEVICE_ACTIONS = {"link": "make {} links", "node": "make {} device nodes", "remove": "remove {} entries"}
 # The changes that name a Node, a container or a run, which differs from host to host.
 OF_THE_MOMENT = ("drain", "uncordon", "restart-container", "journal")
 MOST_NAMES = 12
@@ -92,7 +92,8 @@ def why_folded(change: Change, style: Style) -> str | None:
         return None
     if _CDI_SPEC.search(change.path) and change.diff.count("\n") > LONGEST_SPEC_DIFF:
         return "the CDI spec that nvidia-ctk generates"
-    if _OWN_PROGRAM.search(change.path) and _verb(change.diff) != "edit" and not style.shows_own_files:
+    is_stock = _OWN_PROGRAM.search(change.path) and not change.may_be_customised
+    if is_stock and _verb(change.diff) != "edit" and not style.shows_own_files:
         return "gpunode's own"
     return None
 
@@ -104,8 +105,13 @@ def diff_of(change: Change | Step, style: Style) -> list[str]:
 
 
 def essence(diff: Sequence[str]) -> tuple[str, ...]:
-    """Return the lines that make two diffs the same change: all but the context, except a TOML header."""
-    return tuple(line for line in diff if line != ELISION and (line[0] != " " or line.lstrip()[:1] == "["))
+    """Return a diff's lines without the context."""
+    return tuple(line for line in diff if line[0] in "+-")
+
+
+def identity(change: Change) -> int:
+    """Return what the same edit on two hosts has in common. CDI specs, which name GPUs, are all alike."""
+    return 0 if _CDI_SPEC.search(change.path) else change.fingerprint
 
 
 def common(diffs: Sequence[Sequence[str]]) -> list[str]:
@@ -125,11 +131,5 @@ def signature(report: HostReport) -> Hashable:
         if change.kind in OF_THE_MOMENT or is_of_a_device(change):
             parts.add(change.kind)
         else:
-            parts.add(
-                (
-                    change.kind,
-                    change.path,
-                    () if _CDI_SPEC.search(change.path) else essence(diff_of(change, brief)),
-                )
-            )
+            parts.add((change.kind, change.path, change.detail, identity(change)))
     return frozenset(parts)

@@ -1,5 +1,6 @@
 """The hosts' histories as text: each run once, oldest first, with the hosts that it changed."""
 
+import shlex
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
@@ -68,8 +69,9 @@ def lines(reports: Sequence[HostReport], runs: Sequence[ListedRun], style: Style
         report.name for report in reports if report.status != "failed" and report.name not in changed
     ]:
         closing.append(f"No run is on record for {_hosts(idle, style)}.")
-    if any(run.revert == "possible" for run in runs):
-        closing.append(style.completed("`gpunode revert --run ID` undoes one run."))
+    if possible := [run.id for run in runs if run.revert == "possible"]:
+        command = f"`gpunode revert --run {shlex.quote(possible[-1])}`"
+        closing.append(style.completed(f"{command} undoes that run."))
     if closing:
         yield from (("", None), (" ".join(closing), None))
 

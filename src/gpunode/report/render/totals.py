@@ -106,8 +106,11 @@ def of_plan(reports: Sequence[HostReport]) -> Line:
         f"Plan{' so far' if later else ''} for {counted(len(changing), 'host')}: {actions}.",
         stopped or ("These changes stop no workload." if later else "No workload stops."),
     ]
-    if any(not (risk.stops_workloads and risk.workloads) for host in changing for risk in host.disruptions):
-        sentences.append('Also read the lines that begin "risk:".')
+    risks = (risk for report in changing for risk in report.disruptions)
+    labels = ['"risk:"'] if any(not (risk.stops_workloads and risk.workloads) for risk in risks) else []
+    labels += ['"note:"'] if any(report.notices for report in changing) else []
+    if labels:
+        sentences.append(f"Also read the lines that begin {' or '.join(labels)}.")
     return " ".join(sentences + later), "red" if stopped else "yellow"
 
 
