@@ -18,6 +18,8 @@ def test_a_dry_run_is_short_and_a_deploy_sees_what_its_earlier_operations_did(bo
     assert many[-1].strip() == (
         "Plan for 6 hosts: change 24 files, make 42 links and restart 6 services. No workload stops."
     )
+    waiting = bench.deploy("--dry", containerd_config={"root": "/srv/containerd"}).stderr
+    assert f"`gpunode apply {bench.node.inventory} --data " in waiting, waiting
 
     (tmp_path / "cri.toml").write_text(bench.sh(f"cat {CRI}") + "\n")
     bench.repair()

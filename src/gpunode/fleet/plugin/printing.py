@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -40,7 +41,7 @@ class LogPrinter:
         self._hosts = {host.name: host for host in state.inventory}
         self._places = {name: place for place, name in enumerate(self._hosts)}
         self._backlog = run.Backlog()
-        self._style = Style(verbose=state.print_noop_info, source=_source())
+        self._style = Style(verbose=state.print_noop_info)
 
     def progress(self, line: str) -> None:
         logger.info(printable(line))
@@ -60,6 +61,8 @@ class LogPrinter:
         return Meter(counter, self.progress)
 
     def flush(self) -> None:
+        if not self._style.source:  # Only pyinfra's main greenlet, which flushes first, has the arguments.
+            self._style = replace(self._style, source=_source())
         if lines := self._backlog.take(self._style, self._places.__getitem__):
             logger.info("--> GPU nodes:")
             self._write(lines)

@@ -41,6 +41,8 @@ def _without_toolkit(host: HostState, container: GpuContainer) -> tuple[str, str
         return cause, remedy
     if container.grant != "kubelet" or container.handler or host.settings.default_runtime is False:
         return cause, f"Set `runtimeClassName: nvidia` in the pod's spec, and then {restart}."
+    if host.settings.default_runtime:
+        return cause, f"Once nvidia is the default runtime, {restart}."
     return cause, (
         "Make nvidia the default runtime with `gpunode apply --data gpu_default_runtime=true`, and then "
         f"{restart}."
