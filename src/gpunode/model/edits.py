@@ -139,7 +139,11 @@ class Disruption:
     def __str__(self) -> str:
         if self.workloads:
             return f"{self.cause}: {', '.join(self.workloads)}."
-        return f"{self.cause}; none runs now." if self.disrupts_workloads else f"{self.cause}."
+        return (
+            f"{self.cause}. No workload that runs now is affected."
+            if self.disrupts_workloads
+            else f"{self.cause}."
+        )
 
 
 @dataclass(frozen=True)

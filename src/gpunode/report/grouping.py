@@ -123,4 +123,4 @@ def _next_step(finding: ReportedFinding, report: HostReport) -> str:
         for restart in report.restarts
         if finding.rule in restart.rules and restart.how != "watch"
     ]
-    return f"{finding.remedy} `gpunode apply` does this, after showing the change.{''.join(activations)}"
+    return f"{finding.remedy} `gpunode apply` makes this change, after showing it.{''.join(activations)}"

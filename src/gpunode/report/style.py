@@ -24,14 +24,22 @@ class Style:
     shows_own_files: bool = False  # Whether gpunode's own scripts and units get a diff also in brief.
     source: tuple[str, ...] = ()  # The arguments that name this run's hosts, and say how to reach them.
 
-    def completed(self, text: str) -> str:
-        """Return the text with this run's hosts in each command that it suggests, ready to be pasted."""
+    def completed(self, text: str, only: Sequence[str] = ()) -> str:
+        """Return the text with this run's hosts in each command that it suggests, ready to be pasted.
+
+        A command that adds a setting, such as a permission, is limited to the hosts in `only`.
+        """
 
         def complete(found: re.Match[str]) -> str:
             takers = {"--root": _ALSO_A_TREE, "--snapshot": _ANY_SOURCE}.get(self.source[0])
             if takers and found[1] not in takers:
                 return found[0]
-            return f"`gpunode {found[1]} {shlex.join(self.source)}{found[2]}`"
+            words = list(self.source)
+            if only and not takers and "--data" in found[2]:
+                pairs = zip(words, ["", *words], strict=False)
+                words = [word for word, before in pairs if "--limit" not in (word, before)]
+                words += [word for name in only for word in ("--limit", name)]
+            return f"`gpunode {found[1]} {shlex.join(words)}{found[2]}`"
 
         return _SUGGESTED.sub(complete, text) if self.source else text
 

@@ -54,7 +54,7 @@ def test_doctor_names_the_fault_points_to_plan_and_writes_nothing(gpunode, tree,
     before = tree.contents()
     status, out, _ = gpunode("doctor", "--root", root)
     assert (status, tree.contents()) == (2, before)
-    assert f"[{RULE}]" in out and f"`gpunode apply --root {root}` does this" in out
+    assert f"[{RULE}]" in out and f"`gpunode apply --root {root}` makes this change" in out
     assert f"`gpunode plan --root {root}`" in out
     assert "BinaryName" not in out and "pending" not in out and "Found 1 error" in out
     assert (

@@ -86,7 +86,7 @@ def test_what_is_interrupted_is_named_for_each_host_and_totalled():
     assert "interrupts: A restart stops them: web, db.\n    on a\n" in text
     assert text.endswith("This interrupts 3 workloads on a, b.")
     drained = pending("d", {"kind": "drain", "path": "node-d", "rules": [RULE]})
-    assert shown(drained).endswith("This interrupts the workloads of d, by a drain or a reboot.")
+    assert shown(drained).endswith("The drain evicts the pods on d.")
 
 
 def test_only_gpunodes_own_programs_and_long_generated_specs_are_folded():
@@ -125,6 +125,13 @@ def test_the_totals_of_a_bootstrap_do_not_hide_a_reboot_that_is_still_to_be_plan
 def test_a_failed_change_is_not_said_to_have_stopped_no_workload():
     failed = pending("a", status="failed", outcome="rolled-back", message="It was rolled back.", run="r1")
     assert shown(failed, view="result").endswith("The change failed on a. The run's id is r1.")
+
+
+def test_a_suggested_permission_reaches_only_the_hosts_that_need_it():
+    waiting = finding(cure="withheld", withheld="Run `gpunode apply --data gpu_allow=disrupt`.")
+    text = shown(report("a", waiting), pending("b"), source=("hosts.py", "--limit", "all", "--sudo"))
+    assert "`gpunode apply hosts.py --sudo --limit a --data gpu_allow=disrupt`" in text
+    assert text.endswith("It does not fix every error on a.")
 
 
 def test_a_suggested_command_has_the_runs_arguments_and_no_secret():

@@ -43,7 +43,7 @@ def test_the_node_is_empty_and_cordoned_while_it_restarts(bench, api_server, set
     pod = bench.node.start_pod("sleep", "600")
     reason = blocked_reason(bench.gpunode("plan", allow="disrupt")[1])
     assert "--data gpu_kubeconfig=FILE" in reason and "default/pod-" in reason
-    assert f"cordon and drain Node {NODE}" in bench.deploy("--dry", **settings).stderr
+    assert f"cordon and drain its Kubernetes Node {NODE}" in bench.deploy("--dry", **settings).stderr
     assert cordon_state(api_server, NODE) == FREE and pod in running_tasks(bench)
 
     pids = bench.engine_pids()

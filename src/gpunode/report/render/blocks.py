@@ -64,11 +64,15 @@ def blocks_of(report: HostReport, view: View, style: Style) -> Iterator[Block]:
         yield from _planned(report, style) if view == "plan" else _Faults(report.findings).blocks.values()
         yield from [_done(report)] if view == "result" else []
         yield from _checks(report, view, style)
-    for notice in report.notices if view in ("plan", "check") else []:
-        yield _single("note", Item(f"note: {notice}", "yellow"))
+    for notice in report.notices if view == "check" else []:
+        yield _single("note", _note(notice))
     for action in report.owed:
         why = "because it would take their GPUs from running containers"
         yield _single("note", Item(f"note: `systemctl {action}` is put off, {why}.", "yellow"))
+
+
+def _note(notice: str) -> Item:
+    return Item(f"note: {notice}", "yellow")
 
 
 def _single(kind: str, *items: Item) -> Block:
@@ -146,7 +150,13 @@ def _planned(report: HostReport, style: Style) -> Iterable[Block]:
         block = by_subject.get(disruption.subject) or faults.block_for([])
         line = change_lines.impact(disruption, None if style.verbose else change_lines.MOST_NAMES)
         block.details.append(("impact", (Item(line, "red"),)))
-    return faults.blocks.values()
+    others = []
+    for notice in report.notices:
+        if unit := next((restart.unit for restart in report.restarts if restart.unit in notice), None):
+            by_subject[unit].details.append(("note", (_note(notice),)))
+        else:
+            others.append(_single("note", _note(notice)))
+    return [*faults.blocks.values(), *others]
 
 
 def _done(report: HostReport) -> Block:

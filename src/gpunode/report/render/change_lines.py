@@ -43,7 +43,7 @@ def headline(change: Change) -> str:
         "daemon-reload": "run systemctl daemon-reload",
         "restart-container": f"restart the container {path}, to give it its GPUs back",
         "journal": f"finish {change.detail}",
-        "drain": f"cordon and drain Node {path or '(not looked up)'}, and uncordon it afterwards",
+        "drain": f"cordon and drain its Kubernetes Node {path or '(not looked up)'}, then uncordon it",
         "uncordon": f"uncordon Node {path}",
     }
     return what.get(change.kind, f"{change.kind} {path}")
@@ -83,7 +83,8 @@ def impact(disruption: ReportedDisruption, most: int | None) -> str:
     if disruption.workloads:
         label = "interrupts" if disruption.stops_workloads else "risk"
         return f"{label}: {disruption.cause}: {some_of(disruption.workloads, most)}."
-    return f"risk: {disruption.cause}{'; none runs now' if disruption.stops_workloads else ''}."
+    spared = " No workload that runs now is affected." if disruption.stops_workloads else ""
+    return f"risk: {disruption.cause}.{spared}"
 
 
 def why_folded(change: Change, style: Style) -> str | None:

@@ -1,6 +1,7 @@
 """Merges the hosts' blocks into sections, so that what is the same on several hosts is shown once."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from gpunode.report.grouping import Case, FindingGroup, cases, finding_groups, hosts_of, sample
@@ -39,14 +40,17 @@ class _Merger:
                 if block.findings or block.items or block.details:
                     alike.setdefault(block.key(self.style), []).append((report, block))
         parts = [part for group in alike.values() for part in self._parts(group)]
-        first_seen = {hosts: None for _, hosts, _ in parts}
-        places = {hosts: place for place, hosts in enumerate(first_seen)}
+        places = {report.name: place for place, report in enumerate(self.reports)}
+        parts.sort(key=lambda part: (part[0], -len(part[1]), [places[name] for name in part[1]]))
         found: list[Section] = []
         previous = None
-        for _, hosts, items in sorted(parts, key=lambda part: (part[0], -len(part[1]), places[part[1]])):
+        for _, hosts, items in parts:
             if hosts != previous:
                 found.append(Section(self._names(hosts), []))
-            found[-1].items.extend(item._replace(text=self.style.completed(item.text)) for item in items)
+            # Under `cluster check` the names are those of Nodes, which --limit does not know.
+            is_part = len(hosts) < min(len(self.reports), MOST_HOSTS + 1) and CLUSTER not in places
+            complete = partial(self.style.completed, only=hosts if is_part else ())
+            found[-1].items.extend(item._replace(text=complete(item.text)) for item in items)
             previous = hosts
         idle = [
             report.name for report in self.reports if report.status == "healthy" and not report.is_provisional

@@ -73,7 +73,7 @@ def of_checks(reports: Sequence[HostReport]) -> list[Line]:
         )
     if in_containers:
         sentences.append(f"Test containers got their GPUs on {counted(len(in_containers), 'host')}.")
-    return [(f"Passed: {' '.join(sentences)}", "green")] if sentences else []
+    return [(f"Checks that passed: {' '.join(sentences)}", "green")] if sentences else []
 
 
 def diagnosis_of(report: HostReport) -> str:

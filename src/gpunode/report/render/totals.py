@@ -15,11 +15,17 @@ ACTIONS = {
     "link": ("make", "made", "link"),
     "node": ("make", "made", "device node"),
     "install": ("run", "ran", "package install"),
+    "start": ("start", "started", "unit"),
+    "stop": ("stop", "stopped", "unit"),
     "other": ("make", "made", "other change"),
     "drain": ("drain", "drained", "Node"),
     "reload": ("reload", "reloaded", "service"),
     "restart": ("restart", "restarted", "service"),
     "reboot": ("reboot", "rebooted", "host"),
+}
+EMPTYING = {
+    "drain": ("evicts the pods", "evicted the pods"),
+    "reboot": ("stops all that runs", "stopped all that ran"),
 }
 
 
@@ -47,24 +53,25 @@ def _actions(kinds: Counter[str], is_done: bool) -> str:
     return and_list(parts)
 
 
-def _interruptions(reports: Sequence[HostReport], is_done: bool) -> str | None:
-    """Return which workloads are interrupted, or None if none is."""
-    named, emptied = {}, []
+def _interruptions(reports: Sequence[HostReport], is_done: bool) -> str:
+    """Return the sentences on the workloads that are interrupted, if any are."""
+    named: dict[str, int] = {}
+    emptied: dict[str, list[str]] = {"drain": [], "reboot": []}
     for report in reports:
         hit = {name for risk in report.disruptions if risk.stops_workloads for name in risk.workloads}
         hit |= {change.path for change in report.changes if change.kind == "restart-container"}
-        if not {"drain", "reboot"}.isdisjoint(_kinds(report, is_done)):
-            emptied.append(report.name)
-        elif hit:
+        for kind in emptied.keys() & set(_kinds(report, is_done)):
+            emptied[kind].append(report.name)
+        if hit:
             named[report.name] = len(hit)
-    parts = (
-        [f"{counted(sum(named.values()), 'workload')} on {host_list(list(named), MOST_HOSTS)}"]
-        if named
-        else []
-    )
-    if emptied:
-        parts.append(f"the workloads of {host_list(emptied, MOST_HOSTS)}, by a drain or a reboot")
-    return f"This {'interrupted' if is_done else 'interrupts'} {' and '.join(parts)}." if parts else None
+    sentences = []
+    if named:
+        workloads = f"{counted(sum(named.values()), 'workload')} on {host_list(list(named), MOST_HOSTS)}"
+        sentences.append(f"This {'interrupted' if is_done else 'interrupts'} {workloads}.")
+    for kind, hosts in emptied.items():
+        if hosts:
+            sentences.append(f"The {kind} {EMPTYING[kind][is_done]} on {host_list(hosts, MOST_HOSTS)}.")
+    return " ".join(sentences)
 
 
 def _with_stage(reports: Sequence[HostReport], status: StageStatus, name: str | None = None) -> str:
@@ -111,6 +118,8 @@ def of_plan(reports: Sequence[HostReport]) -> Line:
     labels += ['"note:"'] if any(report.notices for report in changing) else []
     if labels:
         sentences.append(f"Also read the lines that begin {' or '.join(labels)}.")
+    if left := [report.name for report in reports if report.has_unfixable_errors]:
+        later.append(f"It does not fix every error on {host_list(left, MOST_HOSTS)}.")
     return " ".join(sentences + later), "red" if stopped else "yellow"
 
 

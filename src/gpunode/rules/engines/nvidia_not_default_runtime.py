@@ -95,7 +95,7 @@ def check(host: HostState) -> Iterator[Fault]:
             yield Fault(
                 f"The default runtime of {engine.title} is {engine.default_handler}, but "
                 "gpu_default_runtime=true asks for nvidia.",
-                f"Make nvidia the default runtime, and then recreate {users}.",
+                f"Make nvidia the default runtime. Afterwards, you must recreate {users}.",
                 partial(fix, host, engine),
                 breaks=None
                 if noun == "pod"

@@ -23,7 +23,7 @@ def _in_files(difference: Difference) -> Iterator[Fault]:
         "no longer includes that."
     )
     if lacking:
-        evidence = f"{name} does not have what gpu_containerd_config gives for {named(lacking)}."
+        evidence = f"gpu_containerd_config sets {named(lacking)}, but the files of {name} do not match."
         also = f" {left_over}" if gone else ""
         yield Fault(evidence + also, f"Write those settings, and restart {name}.", difference.edits)
     elif gone:
@@ -37,7 +37,7 @@ def _in_files(difference: Difference) -> Iterator[Fault]:
     else:
         yield from _unloaded(difference)
     for reason, refused in difference.refused.items():
-        evidence = f"{name} cannot take what gpu_containerd_config gives for {named(refused)}."
+        evidence = f"gpu_containerd_config sets {named(refused)}, but that cannot be applied to {name}."
         yield Fault(evidence, reason, partial(_refuse, reason))
 
 
@@ -67,7 +67,7 @@ def _unloaded(difference: Difference) -> Iterator[Fault]:
     doubt = "" if sure else ". The daemon does not show whether it has loaded them"
     if unloaded := sure or [key for key in newer if is_open or _is_among(key, hidden)]:
         yield Fault(
-            f"The files of {engine.title} have what gpu_containerd_config gives for {named(unloaded)}, "
+            f"The files of {engine.title} set {named(unloaded)} as gpu_containerd_config asks, "
             f"but they changed after it started{doubt}.",
             f"Restart {engine.unit_name}.",
             difference.restart,
