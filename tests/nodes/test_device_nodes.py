@@ -78,7 +78,7 @@ def test_the_script_makes_what_an_apply_makes_and_uvm_nodes_ignore_the_drivers_o
 
 def test_a_newer_runc_gets_no_char_links_and_no_units(boot):
     bench = boot("containerd-1.7")
-    assert "runc 1.1.5 (/usr/sbin/runc)" in bench.deploy("--dry").stderr
+    assert "runc 1.1.5 registers" in bench.deploy("--dry").stderr
     bench.sh("mv /usr/sbin/runc /usr/sbin/runc.old")
     newer = '#!/bin/sh\n[ "$1" = --version ] || exec runc.old "$@"\necho runc version 1.1.7\n'
     bench.node.exec("install", "/dev/stdin", "/usr/sbin/runc", input=newer, check=True)

@@ -21,10 +21,10 @@ class Output:
     stdout: str = ""
 
     def finding(self, rule):
-        """The lines that were last printed under that rule's heading."""
-        found = re.findall(rf"(?m)^(?:error|warning|advice): {rule}\b.*\n((?:  .*\n)+)", self.text)
+        """The rule's finding as it was last printed: its first line, and those indented under that."""
+        found = re.findall(rf"(?m)^(( +)(?:error|warning|advice): .*\[{rule}\]\n(?:\2  .*\n)+)", self.text)
         assert found, f"{rule} is not reported:\n{self.text}"
-        return Output(self.code, found[-1])
+        return Output(self.code, found[-1][0])
 
     def settings(self):
         """Each `gpu_NAME=VALUE` that it names."""

@@ -115,7 +115,7 @@ def test_a_spec_without_uuids_is_a_fault_only_for_those_who_ask_by_uuid(host):
     healthy_containerd(host).write(SAVED, spec(names=["0", "all"]))
     assert LACKS not in host.rules()
     finding = host.write(TOOLKIT_CONFIG, CDI_MODE).finding(LACKS)
-    assert "has only: 0, all" in finding.evidence and "nvidia-ctk cdi generate" in finding.remedy
+    assert "only 0, all" in finding.evidence and "nvidia-ctk cdi generate" in finding.remedy
     assert LACKS not in host.write(SAVED, spec()).rules()
     assert LACKS not in asks(host.write(SAVED, spec(names=["0"])), by="envvar", form="index").rules()
 

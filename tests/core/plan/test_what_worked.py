@@ -88,7 +88,7 @@ def test_going_back_to_runc_gives_up_the_default_and_says_so(host):
     plan = stopped(host, "keeps-its-runtime", **BY_VARIABLE).plan(default_runtime=False)
     assert (plan.changes.given_up, named(plan)) == ((("docker.service", "default"),), [])
     assert plan.notices == [
-        "After this change, docker gives no GPU to containers that use the default runtime."
+        "After this change, Docker gives no GPU to containers that use the default runtime."
     ]
 
 

@@ -158,7 +158,7 @@ def test_a_deploy_that_hides_its_use_of_gpunode_checks_the_keys_before_its_first
     deploy = tmp_path / "hidden.py"
     deploy.write_text(HIDDEN_DEPLOY.format(known=str(tmp_path / "pattern.known"), later_line=later_line))
     done = run("pyinfra", inventory, deploy, "--json", "-vv", *(f"--limit={one}" for one in names), input="")
-    refused = set(re.findall(r"\[(\S+)\] .*Host key for \S+ has changed", done.stderr))
+    refused = set(re.findall(r"(\S+)\n +Failed. .*Host key for \S+ has changed", done.stderr))
     assert (done.returncode, refused) == (1, {"pattern", "pattern-by-default"}), done.stderr
     assert set(re.findall(r"\[(\S+)\] +>>> ", done.stderr)) == {"known-by-pattern", "new"}, done.stderr
     assert {name: (tmp_path / f"{name}.known").read_text() for name in known} == known

@@ -66,7 +66,7 @@ def test_a_broken_file_is_left_alone_and_keeps_nvidia_from_becoming_the_default(
     settings = {"device_list_strategy": "envvar", "default_runtime": True}
     assert host.finding("config-file-invalid", **settings).evidence.startswith(f"{TOOLKIT_CONFIG}:2: ")
     assert (
-        "would fail every container" in host.finding("nvidia-not-default-runtime", **settings).blocked_reason
+        "every container would fail" in host.finding("nvidia-not-default-runtime", **settings).blocked_reason
     )
     assert TOOLKIT_CONFIG not in host.plan(**settings).files
 
