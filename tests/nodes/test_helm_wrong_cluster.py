@@ -47,7 +47,7 @@ def test_the_symptom_the_finding_and_the_fix(helm_wrong_cluster, workstation, tm
     checked = user.type(advice.command("gpunode cluster check"))
     (line,) = re.findall(r"export KUBECONFIG=\S+", checked.finding("tools-reach-different-clusters").text)
     assert re.search(r"(?m)^  helm +cluster 2 .* v1\.13", checked.text)
-    printed = user.type(advice.command("gpunode cluster values"))
+    printed = user.type(["gpunode", "cluster", "values", "TARGET"])
 
     done = gpunode_in(node, "cluster", "check", "--json")
     reached = {one["tool"]: (one["cluster"], one["version"][:5]) for one in json.loads(done.stdout)["tools"]}

@@ -34,7 +34,7 @@ ASSUMED = {
     "paramiko:SSHClient.set_missing_host_key_policy": "self._policy = policy",
     "pyinfra_cli.cli:_main": " connect_all(state)",
     "pyinfra_cli.cli:_do_confirm": "Press enter",
-    "pyinfra_cli.cli:run_ops": "state.is_executing = True",
+    "pyinfra.api:State.set_stage": "self.current_stage = stage",
     "pyinfra_cli.cli:_set_verbosity": "state.print_noop_info = True",
     "pyinfra.api.operation:OperationMeta": "self._maybe_is_change = is_change",
     "pyinfra.api.operation:solve_operation_consistency": "host.op_hash_order.append(op_hash)",

@@ -30,7 +30,7 @@ def test_kind_no_nvidia_smi(boot, tmp_path):
     first = user.deploy()
     told = first.finding("nvidia-not-default-runtime").settings()
     told |= first.finding("device-list-strategy-mismatch").settings()
-    assert first.code == 1 and f"file kind-worker:{TOOLKIT}" in user.deploy("--dry", **told).text
+    assert first.code == 1 and f"edit kind-worker:{TOOLKIT}" in user.deploy("--dry", **told).text
     assert inside(bench, files) == before
     assert user.deploy().code == 0 and bench.lists_gpus()
 

@@ -35,7 +35,7 @@ def test_kind_no_nvidia_smi_in_the_cluster(boot, tmp_path):
     assert first.code == 1 and "default/gpu-pod" in under_runc.text
     check = [*mismatch.command("gpunode cluster check"), "--kubeconfig", cluster.kubeconfig]
     said = " ".join(user.type(check).text.split())
-    assert "default/greedy: asks for 3 nvidia.com/gpu, but no Node has more than 2." in said
+    assert "default/greedy asks for 3 nvidia.com/gpu, but no Node has more than 2." in said
     assert "gpu-pod-under-runc" in said and "device-plugin-strategy-refused" in said
 
     assert user.deploy(**under_runc.settings(), **mismatch.settings()).code == 0

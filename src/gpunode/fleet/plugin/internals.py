@@ -15,6 +15,7 @@ import pyinfra
 from pyinfra.api import Host, Inventory, State, facts
 from pyinfra.api.arguments import pop_global_arguments
 from pyinfra.api.operation import OperationMeta
+from pyinfra.api.state import StateStage
 from pyinfra.connectors import dockerssh
 from pyinfra.connectors.ssh import SSHConnector
 from pyinfra.connectors.sshuserclient.client import AcceptNewPolicy, get_ssh_config
@@ -26,15 +27,21 @@ from gpunode.transport.ssh.connector import OpenSSHConnector
 @cache
 def patch_pyinfra() -> None:
     """Replace names in pyinfra for the rest of the run: for OpenSSH, the reports, passwords and exits."""
-    init = Host.init
+    init, set_stage = Host.init, State.set_stage
 
     def init_with_openssh(host: Host, state: State) -> None:
         if host.connector_cls is SSHConnector:
             host.connector_cls = OpenSSHConnector
         init(host, state)
 
+    def set_stage_after_plans(state: State, stage: StateStage) -> None:
+        if stage is StateStage.Execute:
+            printing.flush(state)
+        set_stage(state, stage)
+
     replacements: list[tuple[Any, str, Any]] = [
         (Host, "init", init_with_openssh),
+        (State, "set_stage", set_stage_after_plans),
         (dockerssh, "SSHConnector", OpenSSHConnector),
         (facts, "get_kwargs_str", partial(passwords.described, facts.get_kwargs_str)),
     ]
@@ -43,8 +50,7 @@ def patch_pyinfra() -> None:
         replacements += [
             (command, "connect_all", exits.connect),
             (command, "disconnect_all", exits.disconnect),
-            (command, "_do_confirm", partial(printing.after_flush, command._do_confirm)),
-            (command, "run_ops", partial(printing.after_flush, command.run_ops)),
+            (command, "_do_confirm", partial(printing.confirm_after_plans, command._do_confirm)),
             (prints, "jsonify", partial(passwords.dumped, prints.jsonify)),
         ]
     for owner, name, value in replacements:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import click
@@ -98,10 +97,9 @@ def flush(state: State) -> None:
         _printers[state].flush()
 
 
-def after_flush(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Show the plans, and then call `function`, with which pyinfra asks its question or begins to execute."""
+def confirm_after_plans(confirm: Callable[[str], bool], question: str) -> bool:
     flush(ctx_state.get())
-    return function(*arguments, **options)
+    return confirm(question)
 
 
 def drop_routine_lines(record: logging.LogRecord) -> bool:

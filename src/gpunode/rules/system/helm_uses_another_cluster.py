@@ -10,7 +10,8 @@ def check(host: HostState) -> Iterator[Fault]:
         yield Fault(
             f"Helm does not use the cluster of this {stray.server} server when {stray.account} runs it "
             f"without KUBECONFIG. It reads {stray.path}, which is for a different cluster.",
-            f"Run `export KUBECONFIG={shlex.quote(stray.servers_path)}` before you use Helm.",
+            f"Run `export KUBECONFIG={shlex.quote(stray.servers_path)}` before you use Helm. "
+            "`gpunode cluster check` shows which cluster each tool reaches.",
         )
 
 

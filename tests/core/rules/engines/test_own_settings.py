@@ -86,7 +86,7 @@ def test_a_plan_shows_the_endpoint_hides_the_login_and_notices_a_new_password(ru
     assert again.is_empty and "hunter2" not in shown and "robot" not in shown
     changed = {**EVERYWHERE, **cri(registry={**MIRROR, **login("another-one")}, containerd=KATA)}
     (finding,) = found(running, changed)
-    assert finding.evidence.endswith("auth.password.")
+    assert finding.evidence.endswith("auth.password, but the files of containerd do not match.")
     assert "another-one" not in running.report(containerd_config=changed).model_dump_json()
 
 
