@@ -15,7 +15,7 @@ def test_the_spec_is_renewed_by_the_apply_after_the_load(boot):
     bench.sh(f"nvidia-ctk cdi generate --output={SPEC}")
     bench.sh("rmmod nvidia_uvm; rm /dev/nvidia-uvm*; echo 511 >/etc/gpunode-lab/uvm-major")
     code, report = bench.gpunode("apply", "-y")
-    assert "uvm-device-nodes-missing" in fixed(report) and f"leaves {SPEC} stale" in " ".join(
+    assert "uvm-device-nodes-missing" in fixed(report) and f"may make {SPEC} stale" in " ".join(
         report["notices"]
     )
     assert code == 2 and SPEC not in [one["path"] for one in report["changes"]]

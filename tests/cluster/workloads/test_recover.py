@@ -66,6 +66,7 @@ def test_recover_changes_nothing_unless_confirmed(server, gpunode, monkeypatch):
     add_pod(server, "sick", deploy(server))
     monkeypatch.setattr("sys.stdin", io.StringIO("n\n"))
     assert gpunode("recover", "sick")[0] == 2
+    assert gpunode("recover", "sick", "--dry", "-y")[0] == 2
     code, document, _ = gpunode("recover", "sick", "--json")
     assert code == 1 and "pass -y" in document["error"] and not document["recovery"]["applied"]
     assert staying(server) == ["sick"]

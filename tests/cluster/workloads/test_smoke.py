@@ -91,6 +91,14 @@ def test_smoke_reports_each_node_under_the_restricted_profile(server, gpunode, a
     assert (code, max(at_once), staying(server)) == (1, 2, ["holder"])
 
 
+def test_a_dry_smoke_names_the_nodes_and_makes_no_pod(server, gpunode, after_writes):
+    made = []
+    after_writes("pods", made.append)
+    add_node(server, "second")
+    code, text, _ = gpunode("smoke", "--dry")
+    assert (code, made) == (2, []) and "second" in text and "would run here" in text
+
+
 def test_smoke_goes_by_the_scheduler_unless_that_could_preempt(server, gpunode, after_writes):
     classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
     server.request("POST", classes, {"metadata": {"name": "low"}, "value": -1})

@@ -10,6 +10,7 @@ from gpunode.report.changes import fingerprint, unified_diff
 from gpunode.report.model import RunReport
 from gpunode.report.render import markdown
 from gpunode.report.render.change_lines import signature
+from gpunode.report.render.run import Backlog
 from gpunode.report.style import Style, source_arguments
 from tests.support.hosts import CONTAINERD_CONFIG
 from tests.support.reports import HOSTILE, RULE, command_line, finding, hostile_report, report, shown
@@ -125,6 +126,19 @@ def test_the_totals_of_a_bootstrap_do_not_hide_a_reboot_that_is_still_to_be_plan
 def test_a_failed_change_is_not_said_to_have_stopped_no_workload():
     failed = pending("a", status="failed", outcome="rolled-back", message="It was rolled back.", run="r1")
     assert shown(failed, view="result").endswith("The change failed on a. The run's id is r1.")
+
+
+def test_a_result_names_the_hosts_that_had_nothing_to_apply_and_are_not_well():
+    backlog = Backlog()
+    for host in (pending("a"), report("b", finding()), report("c", status="failed", message="No route.")):
+        backlog.add(host, "plan")
+    backlog.take(Style())
+    backlog.add(
+        pending("a").model_copy(update={"status": "changed", "applied": True, "findings": []}), "result"
+    )
+    text = "\n".join(line for line, _ in backlog.take(Style()))
+    assert text.startswith("3 hosts: 1 changed, 1 with errors, 1 failed.\n\nc\n  Failed. No route.")
+    assert text.endswith("Errors remain on b.")
 
 
 def test_a_suggested_permission_reaches_only_the_hosts_that_need_it():

@@ -38,9 +38,9 @@ def test_what_pyinfra_refuses(boot, file, tmp_path):
         f"was saved: {CRI}.": bench.deploy(plan=file),
         "--data gpu_allow differs": bench.deploy(plan=file, allow="disrupt"),
         "is not a saved plan": bench.deploy(plan="README.md"),
-        "not a revert": bench.deploy(file="deploys/revert.py", plan=file),
-        "not a bootstrap": bench.deploy(file="deploys/bootstrap.py", plan=file),
-        "not an operation": bench.deploy(file=own, plan=file),
+        "but a revert cannot": bench.deploy(file="deploys/revert.py", plan=file),
+        "but a bootstrap cannot": bench.deploy(file="deploys/bootstrap.py", plan=file),
+        "but an operation cannot": bench.deploy(file=own, plan=file),
         "gpu_plan can be used only": run(
             "gpunode", "bootstrap", bench.node.inventory, "--data", f"gpu_plan={file}"
         ),

@@ -76,7 +76,7 @@ def test_a_bad_host_stops_no_other(boot, tmp_path):
     dry = run("pyinfra", inventory, "deploys/gpu_node.py", "--dry")
     assert dry.returncode == 1
     assert f"/etc/containerd/config.toml:{line}: not valid TOML" in dry.stderr
-    assert f"[{good.node.name}] restart containerd.service" in dry.stderr
+    assert "restart containerd.service" in dry.stderr and "Plan for 1 host" in dry.stderr
 
     hosts["gone"] = {**good.node.host_data, "ssh_hostname": "127.0.0.1", "ssh_port": 1}
     plan = run("gpunode", "plan", write_inventory(tmp_path / "j.py", hosts), "--json")

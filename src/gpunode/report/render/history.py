@@ -71,7 +71,7 @@ def lines(reports: Sequence[HostReport], runs: Sequence[ListedRun], style: Style
         closing.append(f"No run is on record for {_hosts(idle, style)}.")
     if possible := [run.id for run in runs if run.revert == "possible"]:
         command = f"`gpunode revert --run {shlex.quote(possible[-1])}`"
-        closing.append(style.completed(f"{command} undoes that run."))
+        closing.append(style.completed(f"{command} undoes the latest run that can be reverted."))
     if closing:
         yield from (("", None), (" ".join(closing), None))
 

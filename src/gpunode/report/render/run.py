@@ -76,8 +76,10 @@ class Backlog:
         places = {name: at for at, name in enumerate(self.reports)}
         found: list[Line] = []
         for view, batch in self._batches:
-            reports = [batch[name] for name in sorted(batch, key=place or places.__getitem__)]
             fleet = list(self.reports.values()) if view == "result" else []
+            # The verdict on a result counts the hosts that could not be changed at all, so they are named.
+            batch |= {report.name: report for report in fleet if report.is_bad and not report.run}
+            reports = [batch[name] for name in sorted(batch, key=place or places.__getitem__)]
             found += [("", None), *lines(reports, view, style, fleet)]
         self._batches = []
         return found[1:]

@@ -137,5 +137,7 @@ def of_result(reports: Sequence[HostReport]) -> Line:
     # What a change that failed has done to workloads is not known.
     if impact := _interruptions(changed, True) or (None if tried else "No workload stopped."):
         sentences.append(impact)
+    if left := [report.name for report in reports if report.status == "errors"]:
+        sentences.append(f"Errors remain on {host_list(left, MOST_HOSTS)}.")
     sentences += [f"The run's id is {run}." for run in {report.run for report in reports if report.run}]
     return " ".join(sentences), "red" if any(report.is_bad for report in reports) else "green"
