@@ -45,7 +45,7 @@ def test_the_symptom_the_finding_and_the_fix(helm_wrong_cluster, workstation, tm
     user = User(node, tmp_path)
     advice = user.deploy().finding("helm-uses-another-cluster")
     checked = user.type(advice.command("gpunode cluster check"))
-    (line,) = re.findall(r"export KUBECONFIG=\S+", checked.finding("tools-reach-different-clusters").text)
+    (line,) = re.findall(r"export KUBECONFIG=[^\s`]+", checked.finding("tools-reach-different-clusters").text)
     assert re.search(r"(?m)^  helm +cluster 2 .* v1\.13", checked.text)
     printed = user.type(["gpunode", "cluster", "values", "TARGET"])
 

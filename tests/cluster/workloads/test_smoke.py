@@ -96,7 +96,7 @@ def test_a_dry_smoke_names_the_nodes_and_makes_no_pod(server, gpunode, after_wri
     after_writes("pods", made.append)
     add_node(server, "second")
     code, text, _ = gpunode("smoke", "--dry")
-    assert (code, made) == (2, []) and "second" in text and "would run here" in text
+    assert (code, made) == (2, []) and "second" in text and "would run on this Node" in text
 
 
 def test_smoke_goes_by_the_scheduler_unless_that_could_preempt(server, gpunode, after_writes):
