@@ -69,9 +69,8 @@ class _Turn:
             self.report, self._job = self._plan()
             self._was_planned_again = True
             printer_of(host.state).add(self.report, "plan")
-            host.state.failed_hosts.discard(
-                host
-            )  # They may have removed the error that the first plan found.
+            # They may have removed the error that the first plan found.
+            host.state.failed_hosts.discard(host)
         if self._job:
             runner_of(host).enqueue(self._job)
 

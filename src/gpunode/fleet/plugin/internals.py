@@ -81,9 +81,8 @@ def operations_so_far(host: Host) -> list[tuple[str, OperationMeta, bool]]:
     for key in host.op_hash_order:
         if operation := host.state.ops[host].get(key):
             meta, name = operation.operation_meta, ", ".join(sorted(host.state.op_meta[key].names))
-            found.append(
-                (name, meta, meta._maybe_is_change is not False)
-            )  # None under -y: nobody has looked.
+            # Under -y it is None, since pyinfra has not looked.
+            found.append((name, meta, meta._maybe_is_change is not False))
     return found
 
 
