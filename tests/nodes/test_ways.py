@@ -29,6 +29,12 @@ exec /usr/bin/real-runtime "$@"
 """
 
 
+def held_at_rest(bench):
+    """The image's import leaves an index behind, which containerd would collect at a time of its own."""
+    bench.sh("ctr -n k8s.io leases create --id collect; ctr -n k8s.io leases rm --sync collect")
+    return bench.sh(HELD_BY_CONTAINERD)
+
+
 def containers(report):
     return [(one["result"], one["detail"]) for one in report["verification"] if one["where"] == "container"]
 
@@ -78,7 +84,7 @@ def test_a_handler_that_only_the_engine_can_show_to_be_broken_fails(boot, line, 
     )
     bench.sh("systemctl restart containerd")
     assert not bench.lists_gpus()
-    before = bench.sh(HELD_BY_CONTAINERD)
+    before = held_at_rest(bench)
     (failure,) = failures(bench)
     assert words in failure
     assert bench.sh(HELD_BY_CONTAINERD) == before
@@ -88,7 +94,7 @@ def test_nothing_is_left_after_a_kill(boot):
     bench = boot("containerd-2")
     bench.repair()
     wrap_the_runtime(bench, HELD_RUNTIME)
-    before = bench.sh(HELD_BY_CONTAINERD)
+    before = held_at_rest(bench)
     owner = "$(ls /run | sed -n 's/gpunode-check-\\([0-9]*\\)-.*/\\1/p')"
 
     # The process that runs the container outlives the one that asked for it.
@@ -108,7 +114,7 @@ def test_a_rollback_removes_the_test_containers_of_an_engine_that_died_under_the
     bench = boot("containerd-2")
     kills = "systemctl kill --kill-whom=main -s KILL containerd"
     wrap_the_runtime(bench, re.sub(r"touch /tmp/began;.*done", kills, HELD_RUNTIME))
-    before = bench.sh(HELD_BY_CONTAINERD)
+    before = held_at_rest(bench)
     assert bench.gpunode("apply", "-y")[1]["outcome"] == "rolled-back"
     assert bench.sh(HELD_BY_CONTAINERD) == before
 
