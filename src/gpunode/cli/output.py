@@ -11,7 +11,6 @@ from gpunode.formats.terminal import printable
 from gpunode.report.model import SCHEMA, HostReport, RunReport, exit_code
 from gpunode.report.progress import ProgressCounter
 from gpunode.report.render import meter, run, terminal, text
-from gpunode.report.render.sections import sections
 from gpunode.report.style import Style, View
 
 
@@ -52,7 +51,7 @@ class Printer:
         terminal.write(lines, to_stderr=self.as_json)
 
     def show(self, report: HostReport) -> None:
-        self.write(run.section_lines(sections([report], "plan", self.style)))
+        self.write(run.midway(report, self.style))
 
     def finish(self, error: str | None = None) -> int:
         """Write the report files, print the end of the output, and return the exit status."""

@@ -12,11 +12,10 @@ from gpunode.formats import run_id
 from gpunode.report import build
 from gpunode.report.progress import ProgressCounter
 from gpunode.report.render.change_lines import signature
-from gpunode.report.wording import host_list
+from gpunode.report.wording import host_names
 
 INTERRUPTED = "the run was interrupted"
 ANY_CHANGE = "any"
-MAX_NAMES = 12
 MAX_UNPACKED = 100  # The plans that stay unpacked in a wave that has yet to begin.
 
 RunAll = Callable[[Callable[[Job], None], Sequence[Job]], object]
@@ -164,4 +163,4 @@ class Rollout:
 
 
 def _names(jobs: Sequence[Job]) -> str:
-    return host_list([job.name for job in jobs], MAX_NAMES if len(jobs) > MAX_NAMES else None)
+    return host_names([job.name for job in jobs])

@@ -38,8 +38,7 @@ def environment(folder: str | None) -> jinja2.Environment:
     found.filters.update(
         toml=toml.literal,
         toml_key=toml.dotted,
-        # The escape is TOML's, and keeps Go from seeing an action in a path.
-        go_toml=lambda value: toml.literal(value).replace("{", "\\u007B"),
+        go_toml=toml.inert_literal,
     )
     return found
 

@@ -136,6 +136,11 @@ def same(left: Any, right: Any) -> bool:
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
 
+def inert_literal(value: Any) -> str:
+    """Spell a value with each `{` escaped, so that no template sees an action or a `${...}` in its text."""
+    return literal(value).replace("{", "\\u007B")
+
+
 def literal(value: Any) -> str:
     """Spell a value on one line in TOML 1.0. tomlkit may use escapes that the engines do not know."""
     if isinstance(value, str):

@@ -4,10 +4,10 @@ import getpass
 import os
 import socket
 from collections.abc import Iterable
-from functools import cache
 
 from gpunode.onhost.journal.logbook import LONGEST_NAME
 from gpunode.onhost.protocol import Origin
+from gpunode.resources import own_version
 
 # Where a CI job finds the person who started it. The first is for any other system.
 ACTOR_VARIABLES = ("GPUNODE_ACTOR", "GITHUB_TRIGGERING_ACTOR", "GITHUB_ACTOR", "GITLAB_USER_LOGIN")
@@ -19,7 +19,7 @@ def of_this_run(rules: Iterable[str]) -> Origin:
         "user": _user()[:LONGEST_NAME],
         "controller": socket.gethostname()[:LONGEST_NAME],
         "actor": actor[:LONGEST_NAME],
-        "version": _version(),
+        "version": own_version(),
         "rules": sorted(set(rules)),
     }
 
@@ -29,10 +29,3 @@ def _user() -> str:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # A container may run under a uid that has no name.
         return f"uid {os.getuid()}"
-
-
-@cache
-def _version() -> str:
-    from importlib import metadata
-
-    return metadata.version("gpunode")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 SHORTEST_RANGE = 4
+MOST_NAMED = 12
 _NUMBERED = re.compile(r"(.*?)(?<![0-9])([0-9]{1,9})([^0-9]*)", re.DOTALL)
 _ORDINARY_OPENING = re.compile(r"(an?|after|another|it|its|no|only|root|the|this|two|with) ")
 
@@ -42,6 +43,16 @@ def host_list(names: Sequence[str], most: int | None) -> str:
     terms = [part for run in ordered for part in ([run] if len(run) >= SHORTEST_RANGE else zip(run))]
     left_out = sum(map(len, terms[most:]))
     return ", ".join(map(_range, terms[:most])) + (f" and {left_out} more" if left_out else "")
+
+
+def host_names(names: Sequence[str], in_full: bool = False) -> str:
+    """Name each host, or give ranges if there are more than `MOST_NAMED`."""
+    return host_list(names, None if in_full or len(names) <= MOST_NAMED else MOST_NAMED)
+
+
+def lines_of(diff: str) -> list[str]:
+    """Split a diff at its line feeds alone. `splitlines` would also split at other characters of a file."""
+    return diff.split("\n")[:-1]
 
 
 def _split(name: str) -> tuple[str, str, str]:

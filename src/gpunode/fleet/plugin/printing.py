@@ -1,7 +1,7 @@
 """The printing of reports in a `pyinfra` run, where those of all hosts wait to be shown together."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -17,7 +17,6 @@ from gpunode.report.model import HostReport
 from gpunode.report.progress import ProgressCounter
 from gpunode.report.render import run, terminal, text
 from gpunode.report.render.meter import Meter
-from gpunode.report.render.sections import sections
 from gpunode.report.style import Style, View, source_arguments
 
 # The flags of `gpunode`, with the names that pyinfra has for the same.
@@ -49,7 +48,7 @@ class LogPrinter:
         self._hosts[name].log(printable(line))
 
     def show(self, report: HostReport) -> None:
-        self._write(text.safe(run.section_lines(sections([report], "plan", self._style))))
+        self._write(run.midway(report, self._style))
 
     def add(self, report: HostReport, view: View) -> None:
         self._backlog.add(report, view)
@@ -66,7 +65,7 @@ class LogPrinter:
             logger.info("--> GPU nodes:")
             self._write(lines)
 
-    def _write(self, lines: list[text.Line]) -> None:
+    def _write(self, lines: Iterable[text.Line]) -> None:
         for line in terminal.styled(lines, to_stderr=True, margin=4):  # pyinfra indents by that much.
             logger.info(line)
 

@@ -1,7 +1,6 @@
 """The file of a saved plan, which is JSON for a person to read and is never trusted."""
 
 import hashlib
-import importlib.metadata
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gpunode.errors import GpunodeError
+from gpunode.resources import own_version
 from gpunode.transport.documents import MAX_DOCUMENT_BYTES, decode
 
 FORMAT = 1
@@ -62,14 +62,10 @@ class _Document(_Part):
         return hashlib.sha256(json.dumps(self.model_dump(), sort_keys=True).encode()).hexdigest()
 
 
-def _own_version() -> str:
-    return importlib.metadata.version("gpunode")
-
-
 def encoded(hosts: Mapping[str, SavedHost]) -> bytes:
     """Return the file for these hosts. It is ASCII, so no text from a host can hide a line from a reader."""
     document = _Document(
-        gpunode_plan=FORMAT, gpunode_version=_own_version(), hosts=dict(sorted(hosts.items()))
+        gpunode_plan=FORMAT, gpunode_version=own_version(), hosts=dict(sorted(hosts.items()))
     )
     content = {**document.model_dump(exclude_defaults=True), "checksum": document.checksum}
     return json.dumps(content, indent=2).encode() + b"\n"
@@ -81,10 +77,10 @@ def read(path: str) -> dict[str, SavedHost]:
     found, version = content.get(MARK), content.get("gpunode_version")
     if not isinstance(found, int):
         raise GpunodeError(f"{path} is not a saved plan: it was not written by `gpunode plan --out`.")
-    if found != FORMAT or (isinstance(version, str) and version != _own_version()):
+    if found != FORMAT or (isinstance(version, str) and version != own_version()):
         raise GpunodeError(
             f"{path} is a plan of format {found} from gpunode {version}, but this is gpunode "
-            f"{_own_version()}, with format {FORMAT}. Apply it with the gpunode that made it, or plan again."
+            f"{own_version()}, with format {FORMAT}. Apply it with the gpunode that made it, or plan again."
         )
     checksum = content.pop("checksum", None)
     try:

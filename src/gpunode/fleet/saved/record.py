@@ -10,6 +10,7 @@ from gpunode.onhost.redact.masking import starred
 from gpunode.plan.changes.change_set import DRAIN
 from gpunode.plan.plan import Plan
 from gpunode.report.model import HostReport
+from gpunode.report.wording import lines_of
 
 HOST = "host"
 ANY_POD = "any pod, since the Node is drained"
@@ -42,18 +43,14 @@ def _label(kind_node: str) -> str:
     return f"kind node {kind_node}" if kind_node else HOST
 
 
-def _lines(diff: str) -> list[str]:
-    return diff.split("\n")[:-1]
-
-
 def _actions(report: HostReport) -> Iterator[Action]:
     for stage in report.stages:
         if stage.steps:
             yield Action(kind="stage", subject=stage.name, detail=f"{stage.summary} {stage.later}".strip())
         for step in stage.steps:
-            yield Action(kind="step", subject=step.text, diff=_lines(step.diff))
+            yield Action(kind="step", subject=step.text, diff=lines_of(step.diff))
     for change in report.changes:
-        yield Action(kind=change.kind, subject=change.path, detail=change.detail, diff=_lines(change.diff))
+        yield Action(kind=change.kind, subject=change.path, detail=change.detail, diff=lines_of(change.diff))
     for restart in report.restarts:
         loads = f"also loads {', '.join(restart.also_loads)}" if restart.also_loads else ""
         yield Action(kind=restart.how, subject=restart.unit, detail=loads)

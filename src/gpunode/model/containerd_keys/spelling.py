@@ -19,7 +19,7 @@ def literal(value: Any) -> str:
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{name} = {literal(item)}" for name, item in value.items()) + "}"
-    return toml.literal(value).replace("{", "\\u007B")
+    return toml.inert_literal(value)
 
 
 def _masked(key: Key, value: Any, mark: str) -> tuple[Any, dict[str, str]]:

@@ -8,9 +8,8 @@ from pydantic import BaseModel
 
 from gpunode.cluster.setup.steps import Action, Result, Setup, Step
 from gpunode.report.model import HostReport, Status
-from gpunode.report.render.text import DIFF_COLOURS, Line
-from gpunode.report.render.wrapping import Verbatim
-from gpunode.report.wording import counted, host_list
+from gpunode.report.render.text import Line, diff_lines
+from gpunode.report.wording import counted, host_list, lines_of
 
 MOST_NAMED = 8
 RESULTS: dict[Result, Line] = {
@@ -83,7 +82,7 @@ def plan_lines(setup: Setup) -> Iterator[Line]:
     for step in setup.steps:
         if step.writes:
             yield f"{step.action} {step.subject}", "blue"
-            yield from ((Verbatim(line), DIFF_COLOURS.get(line[0])) for line in step.diff.split("\n")[:-1])
+            yield from diff_lines(lines_of(step.diff))
         elif step.action == "leave":
             alike[step.manifest["kind"], step.reason].append(step)
     for (_, reason), steps in alike.items():

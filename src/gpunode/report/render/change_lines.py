@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from gpunode.report.model import Change, HostReport, ReportedDisruption, ReportedRestart, Step
 from gpunode.report.style import Style
-from gpunode.report.wording import some_of
+from gpunode.report.wording import lines_of, some_of
 
 ACTIVATIONS = {
     "restart": ("restart {}", "restarted {}"),
@@ -101,7 +101,7 @@ def why_folded(change: Change, style: Style) -> str | None:
 
 def diff_of(change: Change | Step, style: Style) -> list[str]:
     """Return a diff's lines. In brief it has no file names or line numbers, which differ between hosts."""
-    lines = change.diff.split("\n")[:-1]
+    lines = lines_of(change.diff)
     return lines if style.verbose else [ELISION if line[0] == "@" else line for line in lines[3:]]
 
 

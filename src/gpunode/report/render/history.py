@@ -7,10 +7,9 @@ from typing import TypeVar
 from gpunode.model.snapshot.journal import RevertState, RunKind, RunOutcome
 from gpunode.report.history import ListedRun
 from gpunode.report.model import HostReport
-from gpunode.report.render.sections import MOST_HOSTS
 from gpunode.report.render.text import Line
 from gpunode.report.style import Style
-from gpunode.report.wording import counted, host_list, some_of
+from gpunode.report.wording import MOST_NAMED, counted, host_names, some_of
 
 T = TypeVar("T")
 
@@ -89,9 +88,10 @@ def _one_line(text: str) -> str:
 
 
 def _hosts(names: Sequence[str], style: Style) -> str:
-    if len(names) <= MOST_HOSTS or style.verbose:
-        return host_list(names, None)
-    return f"{host_list(names, MOST_HOSTS)} ({counted(len(names), 'host')})"
+    listed = host_names(names, style.verbose)
+    return (
+        listed if style.verbose or len(names) <= MOST_NAMED else f"{listed} ({counted(len(names), 'host')})"
+    )
 
 
 def _heading(runs: Sequence[ListedRun]) -> str:

@@ -17,7 +17,7 @@ from gpunode.report.grouping import cases, finding_groups
 from gpunode.report.model import HostReport, RunReport
 from gpunode.report.render import change_lines, summary, text
 from gpunode.report.states import WORST_FIRST, State, rule_states
-from gpunode.report.wording import counted, host_list
+from gpunode.report.wording import counted, host_list, lines_of
 from gpunode.resources import SHIPPED
 from gpunode.rules.registry import all_rules
 
@@ -107,7 +107,7 @@ def _changes(report: HostReport) -> Iterator[tuple[str, str, tuple[text.Line, ..
     """Yield the stage (such as done or planned), the headline and the lines of each change."""
     stage = "done" if report.applied else "outcome " + report.outcome if report.outcome else "planned"
     for change in report.changes:
-        diff = text.diff_lines(change.diff.split("\n")[:-1])
+        diff = text.diff_lines(lines_of(change.diff))
         yield stage, change_lines.headline(change) + _because(change.rules), tuple(diff)
     for restart in report.restarts:
         yield stage, change_lines.activation(restart, report.applied) + _because(restart.rules), ()

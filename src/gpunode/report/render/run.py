@@ -49,6 +49,11 @@ def section_lines(parts: Iterable[Section]) -> Iterator[Line]:
             yield from text.diff_lines(item.diff, indent + "  ")
 
 
+def midway(report: HostReport, style: Style) -> Iterator[Line]:
+    """Yield a plan that was made for one host in the middle of a run, with no verdict or totals."""
+    return section_lines(sections([report], "plan", style))
+
+
 class Backlog:
     """Holds reports back until those of all hosts are in, since they are shown together."""
 
@@ -73,6 +78,8 @@ class Backlog:
 
     def take(self, style: Style, place: Callable[[str], int] | None = None) -> list[Line]:
         """Return the lines of the reports that have waited, and forget them. `place` orders the hosts."""
+        if not self._batches:  # Under pyinfra, this is asked twice for every host.
+            return []
         places = {name: at for at, name in enumerate(self.reports)}
         found: list[Line] = []
         for view, batch in self._batches:

@@ -10,11 +10,10 @@ from gpunode.report.render import change_lines, summary
 from gpunode.report.render.blocks import ORDER, Block, Item, blocks_of
 from gpunode.report.render.text import SEVERITY_COLOURS
 from gpunode.report.style import Style, View
-from gpunode.report.wording import counted, host_list
+from gpunode.report.wording import MOST_NAMED, counted, host_names
 from gpunode.rules.cluster_rule import CLUSTER
 from gpunode.rules.registry import all_rules, host_rules
 
-MOST_HOSTS = 12
 ONLY_VERBOSE = ("Avoid", "Explains")
 Value = TypeVar("Value", bound=tuple[object, ...])
 
@@ -48,7 +47,7 @@ class _Merger:
             if hosts != previous:
                 found.append(Section(self._names(hosts), []))
             # Under `cluster check` the names are those of Nodes, which --limit does not know.
-            is_part = len(hosts) < min(len(self.reports), MOST_HOSTS + 1) and CLUSTER not in places
+            is_part = len(hosts) < min(len(self.reports), MOST_NAMED + 1) and CLUSTER not in places
             complete = partial(self.style.completed, only=hosts if is_part else ())
             found[-1].items.extend(item._replace(text=complete(item.text)) for item in items)
             previous = hosts
@@ -119,9 +118,8 @@ class _Merger:
 
     def _names(self, names: Sequence[str]) -> str:
         hosts = [name for name in names if name != CLUSTER]
-        is_long = len(hosts) > MOST_HOSTS
-        listed = host_list(hosts, MOST_HOSTS if is_long and not self.style.verbose else None)
-        if is_long:
+        listed = host_names(hosts, self.style.verbose)
+        if len(hosts) > MOST_NAMED:
             listed += f" ({summary.spread(hosts, self.reports)})"
         return ", ".join(filter(None, ["the cluster as a whole" if CLUSTER in names else "", listed]))
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gpunode.report.model import Check, HostReport, Status
-from gpunode.report.render.text import Line
+from gpunode.report.render.text import IN_ORDER, Line
 from gpunode.report.states import rule_states, was_read
 from gpunode.report.wording import counted, some_of
 from gpunode.rules.cluster_rule import CLUSTER
@@ -86,7 +86,7 @@ def diagnosis_of(report: HostReport) -> str:
 def is_notable(check: Check) -> bool:
     """Return whether a diagnosis should show this check. A diagnosis never starts a container."""
     results = {check.result, *(item.result for item in check.items)}
-    return check.where == "host" and not results <= {"passed", "not-supported"}
+    return check.where == "host" and not results.issubset(IN_ORDER)
 
 
 def of_diagnosis(reports: Sequence[HostReport]) -> Line:

@@ -68,7 +68,7 @@ def handlers_block(binaries: Mapping[str, str], template: Template, folder: str 
 def with_value(key: toml.Key, value: str, template: Template) -> str:
     """Return the template with a value set in the user's text, where the key may end in any case."""
     lines, newline = _lines(template), _newline(template.text)
-    literal = toml.literal(value).replace("{", "\\u007B")
+    literal = toml.inert_literal(value)
     beside = (written for written in template.values if written[:-1] == key[:-1])
     spelled = next((written for written in beside if written[-1].lower() == key[-1].lower()), key)
     statements = template.statements
