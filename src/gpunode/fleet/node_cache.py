@@ -76,5 +76,5 @@ class NodeCache:
 
 
 @cache
-def node_cache_of(kubeconfig: str, context: str | None) -> NodeCache:
+def node_cache_of(kubeconfig: str | None, context: str | None) -> NodeCache:
     return NodeCache(Cluster(kubeconfig, context))

@@ -10,9 +10,11 @@ from gpunode.kube.errors import NOT_FOUND, RefusedError, UnavailableError, failu
 from gpunode.kube.kubeconfig import Context
 from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
 from gpunode.kube.objects import Object
-from gpunode.kube.resources import path_of
+from gpunode.kube.resources import Query, path_of
 
 if TYPE_CHECKING:
+    from websocket import WebSocket
+
     from gpunode.kube.connection import ApiConnection
 
 REQUEST_SECONDS = 15.0
@@ -115,6 +117,10 @@ class Api:
     ) -> Object:
         target, form = path_of(resource, name, namespace, query), MERGE_PATCH if verb == "patch" else JSON
         return self._object(self._send(verb, resource, target, body, form))
+
+    def open_exec(self, pod: str, namespace: str, query: Query) -> "WebSocket":
+        """Start a command in a pod, and return its stream, which speaks `v4.channel.k8s.io`."""
+        return self._connect().open_websocket(path_of("pods/exec", pod, namespace, query))
 
     def _send(self, verb: str, resource: str, target: str, body: Object | None, form: str = JSON) -> bytes:
         request = (_METHODS[verb], target, body, self.seconds or REQUEST_SECONDS)

@@ -4,15 +4,17 @@ import json
 import os
 import ssl
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import urllib3
 from kubernetes.client import ApiClient, Configuration
 from kubernetes.config.kube_config import KubeConfigLoader
+from kubernetes.stream import ws_client
+from websocket import WebSocket, WebSocketBadStatusException, WebSocketException
 
 from gpunode.kube.credentials import resolve_user
-from gpunode.kube.errors import UnavailableError
+from gpunode.kube.errors import UnavailableError, failure
 from gpunode.kube.kubeconfig import LOOPBACK, PATH_KEYS, Context
 from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
 
@@ -25,7 +27,7 @@ class ApiConnection:
         self._context = context
         self._files = " or ".join(dict.fromkeys(map(str, (context.file, context.user_file))))
         try:
-            settings = configuration(context)
+            settings = self._settings = configuration(context)
             self._url: str = settings.host
             self._headers = {"Accept": "application/json", "User-Agent": FIELD_MANAGER}
             self._headers["Accept-Encoding"] = "gzip"
@@ -62,6 +64,20 @@ class ApiConnection:
         except ValueError:  # A token that cannot be a header. The text quotes it.
             raise self._unusable() from None
         return response.status, response.data
+
+    def open_websocket(self, target: str) -> WebSocket:
+        url, streams = "ws" + self._url.removeprefix("http") + target, cast(Any, ws_client)
+        headers = {**self._headers, "sec-websocket-protocol": "v4.channel.k8s.io"}
+        try:
+            return cast(WebSocket, streams.create_websocket(self._settings, url, headers))
+        except WebSocketBadStatusException as error:
+            try:
+                status = json.loads(error.resp_body or "")
+            except ValueError:
+                status = {}
+            raise failure(error.status_code, status, self._context, "get", "pods/exec", "") from None
+        except (WebSocketException, OSError) as error:
+            raise self._unanswered(error, 0) from None
 
     def _unusable(self) -> ClusterError:
         return ClusterError(

@@ -20,9 +20,10 @@ HANDOVER_SECONDS = 180
 
 
 class Cluster:
-    """The cluster of one context of one kubeconfig file. Nothing is read until the first call."""
+    """The drains in one cluster. Nothing is read until the first call."""
 
-    def __init__(self, kubeconfig: str, context: str | None) -> None:
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        """With no `kubeconfig`, it is the cluster that kubectl would use."""
         self._kubeconfig, self._context = kubeconfig, context
         self._api = Api(Choice(kubeconfig, context, SETTING).read)
 
@@ -83,5 +84,5 @@ class Cluster:
 
     def _by_hand(self, name: str) -> str:
         context = ["--context", self._context] if self._context else []
-        kubeconfig = expanduser(self._kubeconfig)
-        return shlex.join(["kubectl", "--kubeconfig", kubeconfig, *context, "uncordon", name])
+        kubeconfig = ["--kubeconfig", expanduser(self._kubeconfig)] if self._kubeconfig else []
+        return shlex.join(["kubectl", *kubeconfig, *context, "uncordon", name])

@@ -17,6 +17,7 @@ _GROUP_VERSIONS = {
     ),
     "apps/v1": ("daemonsets", "deployments", "replicasets", "statefulsets"),
     "batch/v1": ("cronjobs", "jobs"),
+    "coordination.k8s.io/v1": ("leases",),
     "node.k8s.io/v1": ("runtimeclasses",),
     "nvidia.com/v1": ("clusterpolicies",),
 }

@@ -50,7 +50,7 @@ def _refusal(
     goal, where = "To allow the change,", ""
     if calls_for_drain(snapshot, settings, disruptions):
         cluster = snapshot.cluster
-        if not settings.kubeconfig:
+        if not settings.kubeconfig and not cluster:
             reasons.append("This host runs a kubelet, so gpunode must drain it first.")
             wanted.append("gpu_kubeconfig=FILE")
             where, afterword = ", where FILE is the cluster's kubeconfig", [UNDRAINED]

@@ -15,6 +15,7 @@ class Transport(ABC):
     """Carries requests and scripts to one host. Every method raises `HostError` when that fails."""
 
     is_live = True  # False for a tree of files or a saved snapshot.
+    is_through_cluster = False  # The way to the host is a pod, so its cluster is known with no setting.
     lock_tokens: tuple[str, ...] = ()  # Of the runs whose lock on the host does not keep out our requests.
 
     @abstractmethod

@@ -107,7 +107,7 @@ class Failures(Record):
 
 
 class Membership(Record):
-    """The host's place in its cluster, which the controller adds where `gpu_kubeconfig` is set."""
+    """The host's place in its cluster, which the controller adds where it knows the cluster."""
 
     error: str | None = None
     node: str = ""
