@@ -79,7 +79,7 @@ trap '' PIPE
 trap 'rm -f {OWNER}' EXIT
 printf '%s\\n' {self._token} $$ >{OWNER}
 rm -f {RESERVATION}
-while {self._is_ours} && echo; do sleep {POLL_SECONDS}; done
+while {self._is_ours} && {self._transport.is_awaited}; do sleep {POLL_SECONDS}; done
 """
         try:
             result = self._transport.run_script(script, seconds=None)

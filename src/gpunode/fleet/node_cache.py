@@ -6,6 +6,7 @@ from functools import cache
 
 from gpunode.kube.drain import Cluster
 from gpunode.kube.nodes import ClusterError, ClusterNode, match
+from gpunode.kube.shared import api_of
 from gpunode.model.gpu.container_health import CONTROL
 from gpunode.model.snapshot.model import Snapshot
 from gpunode.model.snapshot.workloads import Membership
@@ -77,4 +78,4 @@ class NodeCache:
 
 @cache
 def node_cache_of(kubeconfig: str | None, context: str | None) -> NodeCache:
-    return NodeCache(Cluster(kubeconfig, context))
+    return NodeCache(Cluster(kubeconfig, context, api_of(kubeconfig, context)))

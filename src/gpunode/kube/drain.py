@@ -22,10 +22,10 @@ HANDOVER_SECONDS = 180
 class Cluster:
     """The drains in one cluster. Nothing is read until the first call."""
 
-    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+    def __init__(self, kubeconfig: str | None, context: str | None, api: Api | None = None) -> None:
         """With no `kubeconfig`, it is the cluster that kubectl would use."""
         self._kubeconfig, self._context = kubeconfig, context
-        self._api = Api(Choice(kubeconfig, context, SETTING).read)
+        self._api = api or Api(Choice(kubeconfig, context, SETTING).read)
 
     def nodes(self) -> list[ClusterNode]:
         return [parse_node(node) for node in self._api.items("nodes")]

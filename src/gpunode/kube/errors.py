@@ -32,9 +32,9 @@ def failure(
 ) -> ClusterError:
     """Build a failed request's error. `status` is the body (empty from a proxy); `expiry` is the token's."""
     server = f"the API server at {context.address}"
-    said = _one_line(status.get("message", "no reason given"))
+    said = one_line(status.get("message", "no reason given"))
     causes = {
-        cause.get("reason", ""): _one_line(cause.get("message", ""))
+        cause.get("reason", ""): one_line(cause.get("message", ""))
         for cause in status.get("details", {}).get("causes", [])
     }
     text = f"{server} refused to {verb} {resource} ({code}): {said}"
@@ -54,5 +54,5 @@ def failure(
     return RefusedError(text, code, causes)
 
 
-def _one_line(text: object) -> str:
+def one_line(text: object) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())[:400]

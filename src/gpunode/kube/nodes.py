@@ -1,6 +1,7 @@
 """A cluster's Nodes, and which of them a host is."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -10,6 +11,8 @@ from gpunode.errors import GpunodeError
 
 CORDON_ANNOTATION = "gpunode/cordoned"
 FIELD_MANAGER = "gpunode"
+NODE_KEY = "kubernetes_node"  # In the data of a host that `@kubernetes/` reaches.
+VALID_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 _CONTROL_PLANE_LABELS = [f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd")]
 

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpunode.kube.objects import Object, annotations_of, controller_of
+from gpunode.kube.objects import Object, annotations_of, controller_of, labels_of
 from gpunode.kube.pod_facts import has_ended, seconds_since
 
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
+SHELL = "gpunode-shell"  # The pod through which `@kubernetes/` reaches a Node.
+SHELL_LABELS = {"app.kubernetes.io/name": SHELL, "app.kubernetes.io/managed-by": "gpunode"}
 _NAMES_SHOWN = 20
 
 
@@ -18,7 +20,7 @@ class Pod:
     name: str
     uid: str
     controller_uid: str | None
-    stays: bool  # It belongs to the Node itself, or has nothing left to stop.
+    stays: bool  # It belongs to the Node itself, has nothing left to stop, or is our way to the Node.
     is_resident: bool  # It belongs to the Node itself, and the kubelet restarts its containers when they end.
     tolerates_cordon: bool
     is_terminating: bool
@@ -38,7 +40,7 @@ def parse_pod(pod: Object) -> Pod:
         name=metadata["name"],
         uid=metadata["uid"],
         controller_uid=controller.get("uid"),
-        stays=is_the_nodes or has_ended(pod),
+        stays=is_the_nodes or has_ended(pod) or SHELL_LABELS.items() <= labels_of(pod).items(),
         is_resident=is_the_nodes and pod["spec"].get("restartPolicy", "Always") == "Always",
         tolerates_cordon=any(map(_tolerates_cordon, pod["spec"].get("tolerations", []))),
         is_terminating=due is not None,

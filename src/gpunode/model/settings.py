@@ -20,6 +20,7 @@ from pydantic import (
 from gpunode.errors import SettingsError
 from gpunode.formats import addresses, releases, run_id, toml, typed
 from gpunode.formats.addresses import Address, Login
+from gpunode.kube.nodes import NODE_KEY
 from gpunode.model.containerd_keys.given import checked_containerd_values
 from gpunode.model.containerd_keys.keys import DEFAULT_NAME
 from gpunode.model.toolkit_keys import checked_toolkit_values
@@ -132,6 +133,9 @@ class Settings(BaseModel):
     wave_pause: Annotated[int, Field(ge=0, le=WEEK_SECONDS), BeforeValidator(_not_a_boolean)] = 0
     kubeconfig: Name = None
     kube_context: Name = None
+    pod_image: Name = None
+    pod_namespace: Name = None
+    pod_runtime_class: Name = None
     drain: Annotated[bool, BeforeValidator(typed.boolean)] = True
     drain_timeout: Seconds = 300
     revert: Annotated[str, PlainValidator(run_id.to_revert)] = "last"
@@ -213,7 +217,7 @@ def parse_settings(data: Mapping[str, Any], rule_ids: Iterable[str]) -> Settings
         quoted = {key: value for key, value in ours.items() if key not in WITH_SECRETS}
         problems = (_discreet(_explain(problem), quoted.get(problem["loc"][0])) for problem in error.errors())
         raise SettingsError("; ".join(problems)) from None
-    if settings.kube_context and not settings.kubeconfig:
+    if settings.kube_context and not settings.kubeconfig and NODE_KEY not in data:
         raise SettingsError(
             "gpu_kube_context needs gpu_kubeconfig. Set that too, because it is never read from the "
             "environment"

@@ -16,6 +16,8 @@ class Transport(ABC):
 
     is_live = True  # False for a tree of files or a saved snapshot.
     is_through_cluster = False  # The way to the host is a pod, so its cluster is known with no setting.
+    node = ""  # The name of that pod's Node.
+    is_awaited = "echo"  # As `Shell.is_awaited`.
     lock_tokens: tuple[str, ...] = ()  # Of the runs whose lock on the host does not keep out our requests.
 
     @abstractmethod

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 
 import gevent
 
+ComplaintAfter = Callable[[int], str | None]  # Takes the seconds that have passed.
+
 
 @contextlib.contextmanager
-def deadline(complaint_after: Callable[[int], str | None]) -> Iterator[None]:
-    """Ask `complaint_after` each second, and raise its text as a `TimeoutError` in this greenlet.
+def deadline(complaint_after: ComplaintAfter, error: type[BaseException] = TimeoutError) -> Iterator[None]:
+    """Ask `complaint_after` each second, and raise its text as an `error` in this greenlet.
 
     Seconds are counted by ticks and not by the clock, because a prompt stops every greenlet.
     """
@@ -18,7 +20,7 @@ def deadline(complaint_after: Callable[[int], str | None]) -> Iterator[None]:
     def tick() -> None:
         if complaint := complaint_after(next(ticks)):
             timer.stop()
-            waiter.throw(TimeoutError(complaint))
+            waiter.throw(error(complaint))
 
     with gevent.get_hub().loop.timer(1, 1) as timer:
         timer.start(tick, update=True)

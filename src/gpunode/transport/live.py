@@ -20,10 +20,10 @@ from gpunode.onhost.protocol import Reply, Request
 from gpunode.transport import documents, payload
 from gpunode.transport.base import READ_SECONDS, Transport
 from gpunode.transport.capture import CommandCapture
+from gpunode.transport.connector import ShellConnector
 from gpunode.transport.process import Process
 from gpunode.transport.script import PREAMBLE, Result
 from gpunode.transport.shell import Arguments, Shell
-from gpunode.transport.ssh.connector import OpenSSHConnector
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,9 @@ class LiveTransport(Transport):
         self._host, self._shell = host, _shell_of(host)
         shell = arguments.get("_shell_executable") or "sh"
         self._arguments = {**arguments, "_shell_executable": shell, "_get_pty": False}
+        self.is_awaited = self._shell.is_awaited
+        self.node = getattr(host.connector, "node", "")
+        self.is_through_cluster = bool(self.node)
         self._read_seconds = read_seconds(arguments.get("_timeout"))
 
     def request(self, request: Request) -> Reply:
@@ -85,7 +88,7 @@ class LiveTransport(Transport):
 
     def reconnect(self) -> None:
         with _as_host_error():
-            if isinstance(self._host.connector, OpenSSHConnector):
+            if isinstance(self._host.connector, ShellConnector):
                 self._host.connector.reconnect()
 
     def has_any_of(self, paths: Sequence[str]) -> bool:
@@ -98,7 +101,7 @@ class LiveTransport(Transport):
 
     def _is_cut_off(self, capture: CommandCapture) -> bool:
         connector = self._host.connector
-        return isinstance(connector, OpenSSHConnector) and connector.has_lost_connection(capture)
+        return isinstance(connector, ShellConnector) and connector.has_lost_connection(capture)
 
     def _failure(self, capture: CommandCapture) -> str:
         if self._is_cut_off(capture):
@@ -127,7 +130,7 @@ def _start_locally(command: str, pty: bool) -> contextlib.AbstractContextManager
 
 def _shell_of(host: Host) -> Shell:
     """Return the host's one shell, which remembers what sudo has said to a password."""
-    if isinstance(host.connector, OpenSSHConnector):
+    if isinstance(host.connector, ShellConnector):
         return host.connector.shell
     start = _start_locally if isinstance(host.connector, LocalConnector) else None
     shell: Shell = host.connector_data.setdefault("gpunode_shell", Shell(host, start))

@@ -23,7 +23,7 @@ from pyinfra.connectors.util import make_unix_command
 
 from gpunode.errors import HostError
 from gpunode.transport.capture import STARTED, SUDO_PROMPT, CommandCapture
-from gpunode.transport.deadline import deadline
+from gpunode.transport.deadline import ComplaintAfter, deadline
 from gpunode.transport.process import Process
 from gpunode.transport.prompt import ask_secret
 
@@ -46,6 +46,9 @@ PROMPTED = "prompted_sudo_password"  # pyinfra's key in `connector_data`, so tha
 
 class Shell:
     """One host's shell. `start` gives a process whose input and output can be interleaved."""
+
+    # A test, in a command's own shell, of whether the controller still waits for the command.
+    is_awaited = "echo"
 
     def __init__(self, host: Host, start: Starter | None) -> None:
         self._host, self._start = host, start
@@ -149,24 +152,42 @@ class Shell:
             is_stuck = waited == START_SECONDS and self._start is not None and not capture.has_started
             return capture.silence(waited) if waited == seconds or is_stuck else None
 
+        self._exchange(whole, arguments, (password, su_password), stdin, capture, complaint_after)
+        log.debug("%s: the command exited with %s", self._host.name, capture.status)
+        return capture
+
+    def _exchange(
+        self,
+        command: StringCommand,
+        arguments: Arguments,
+        passwords: tuple[str, str],
+        stdin: Iterable[bytes],
+        capture: CommandCapture,
+        complaint_after: ComplaintAfter,
+    ) -> None:
+        """Send a wrapped command with its input, and fill `capture`. `passwords` are sudo's and su's."""
         if self._start:
             pty = bool(arguments.get("_get_pty"))
-            text, first_line = whole.get_raw_value(), ""
             # A terminal would echo the line, and cut it short.
-            if not pty and (arguments.get("_env") or text != whole.get_masked_value()):
-                text, first_line = RUN_FIRST_LINE, text.replace("\\", "\\\\").replace("\n", "\\n") + "\n"
+            text, first_line = (command.get_raw_value(), b"") if pty else hiding_secrets(command, arguments)
             with self._start(text, pty) as process, deadline(complaint_after):
-                process.write(os.fsencode(first_line))
-                _converse(process, capture, password, su_password, stdin)
-        elif su_password:
+                process.write(first_line)
+                _converse(process, capture, *passwords, stdin)
+        elif passwords[1]:
             raise HostError(
                 "with _su_password, this connector passes no input to a command; use sudo instead"
             )
         else:
             with deadline(complaint_after):
-                _run_by_connector(self._host, whole, capture, password, stdin)
-        log.debug("%s: the command exited with %s", self._host.name, capture.status)
-        return capture
+                _run_by_connector(self._host, command, capture, passwords[0], stdin)
+
+
+def hiding_secrets(command: StringCommand, arguments: Arguments) -> tuple[str, bytes]:
+    """Return a command's text and the start of its input. One that may hold a secret goes in the input."""
+    text = command.get_raw_value()
+    if not arguments.get("_env") and text == command.get_masked_value():
+        return text, b""
+    return RUN_FIRST_LINE, os.fsencode(text.replace("\\", "\\\\").replace("\n", "\\n") + "\n")
 
 
 def _wrapped(command: StringCommand, arguments: Arguments, shell: str | None, asks: bool) -> StringCommand:

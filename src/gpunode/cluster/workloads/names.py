@@ -1,9 +1,8 @@
 """Pods and workloads, named as kubectl's users name them."""
 
-import re
 from dataclasses import dataclass
 
-from gpunode.kube.nodes import ClusterError
+from gpunode.kube.nodes import VALID_NAME, ClusterError
 
 _SHORT = {
     "pods": "po",
@@ -15,7 +14,6 @@ _SHORT = {
     "cronjobs": "cj",
 }
 _RESOURCES = {word: plural for plural, short in _SHORT.items() for word in (plural, plural[:-1], short)}
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Reference:
 
 
 def valid(name: str, what: str) -> str:
-    if not _NAME.fullmatch(name):
+    if not VALID_NAME.fullmatch(name):
         raise ClusterError(f"{name!r} is not a valid name for a {what}")
     return name
 

@@ -64,6 +64,8 @@ def running(tree: Tree) -> List[Container]:
             continue  # It is just starting or ending.
         if container:
             found.append(container)
+    # gpunode's own way in is no workload, and its privileged /dev would count as a use of the GPUs.
+    found = [one for one in found if gpu_grants.SHELL_VARIABLE not in gpu_grants.environment(one.spec)]
     return sorted(found, key=lambda container: str(container.workload["name"]))
 
 

@@ -1,0 +1,1 @@
+"""`@kubernetes/`: the way to a Node through a privileged pod."""

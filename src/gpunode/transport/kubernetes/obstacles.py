@@ -1,0 +1,117 @@
+"""Why a pod cannot get onto a Node, and what to do about it."""
+
+import re
+
+from gpunode.kube.errors import RefusedError, one_line
+from gpunode.kube.nodes import ClusterError
+from gpunode.kube.objects import Object
+from gpunode.kube.pod_facts import container_statuses, has_ended
+from gpunode.transport.kubernetes import spool
+
+NEEDS_SSH = "Only SSH or a console can reach this Node"
+_OTHER_IMAGE = "Set gpu_pod_image to a copy of busybox that the Node can pull"
+_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_NO_CONTAINER = ("CreateContainerError", "RunContainerError", "StartError", "ContainerCannotRun")
+_NO_SH = re.compile(r"""["`]sh["`]: executable file not found|executable file `sh` not found""")
+# The kubelet hears of a new RuntimeClass a moment after the API server.
+_CLASS_IS_NEW = re.compile(r"(?i)runtimeclass\S* \S+ not found")
+
+
+class RuntimeFailedError(ClusterError):
+    """The Node's runtime could not start the pod, so another runtime may."""
+
+
+def refuse_unfit(node: Object) -> None:
+    """Raise `ClusterError` for a Node that would only let a pod wait."""
+    name, ready = node["metadata"]["name"], _ready(node)
+    if (system := node.get("status", {}).get("nodeInfo", {}).get("operatingSystem")) not in (
+        None,
+        "",
+        "linux",
+    ):
+        raise ClusterError(f"Node {name} runs {one_line(system)}, and gpunode works only on Linux")
+    if ready.get("status") == "Unknown":
+        raise ClusterError(f"the kubelet of Node {name} has stopped reporting, so no pod starts. {NEEDS_SSH}")
+    if ready.get("status") == "False" and "container runtime is down" in ready.get("message", ""):
+        raise ClusterError(f"the container runtime of Node {name} is down, so no pod starts. {NEEDS_SSH}")
+
+
+def _ready(node: Object) -> Object:
+    conditions = node.get("status", {}).get("conditions") or []
+    return next((condition for condition in conditions if condition["type"] == "Ready"), {})
+
+
+def of_refusal(refusal: RefusedError, namespace: str) -> ClusterError:
+    """Explain why the API server did not create the pod."""
+    other = "Set gpu_pod_namespace to a namespace that allows"
+    if level := re.search(r'violates PodSecurity "(\w+)', str(refusal)):
+        return ClusterError(
+            f'the namespace {namespace} enforces the Pod Security level "{level[1]}", and gpunode needs a '
+            f"privileged pod. {other} one, as kube-system usually does"
+        )
+    if re.search(r'namespaces "[^"]*" not found', str(refusal)):
+        return ClusterError(f"the cluster has no namespace {namespace}. Create it, or set gpu_pod_namespace")
+    advice = f". {other} privileged pods" if re.search(r"denied|constraint", str(refusal)) else ""
+    return ClusterError(f"gpunode cannot create its privileged pod in {namespace}: {refusal}{advice}")
+
+
+def refuse_stuck(pod: Object, warnings: list[Object], image: str) -> None:
+    """Raise `ClusterError` if the pod, which is not running, shows that it never will."""
+    for status in container_statuses(pod):
+        for state in (*status.get("lastState", {}).values(), *status.get("state", {}).values()):
+            _refuse_state(state, image)
+    if has_ended(pod):
+        status = pod["status"]
+        said = one_line(
+            f"{status.get('reason', '')}: {status.get('message', 'no reason given')}".lstrip(": ")
+        )
+        raise ClusterError(f"the kubelet did not run gpunode's pod ({said})")
+    for event in warnings:
+        said = one_line(event.get("message", ""))
+        if event.get("reason") == "FailedCreatePodSandBox" and not _CLASS_IS_NEW.search(said):
+            raise RuntimeFailedError(f"gpunode's pod cannot start: {_cause(said)}")
+
+
+def _refuse_state(state: Object, image: str) -> None:
+    reason, said = state.get("reason"), one_line(state.get("message", ""))
+    if reason in _NO_IMAGE:
+        raise ClusterError(f"the Node cannot pull the image {image}: {_cause(said)}. {_OTHER_IMAGE}")
+    if state.get("exitCode") == spool.BAD_IMAGE or _NO_SH.search(said):
+        program = "sh" if _NO_SH.search(said) else said or "a program that gpunode needs"
+        raise ClusterError(f"the image {image} lacks {program}. {_OTHER_IMAGE}")
+    if state.get("exitCode") == spool.BAD_HOST:
+        raise ClusterError(
+            f"gpunode's pod cannot start a shell on the host ({said}). A system without one, such as "
+            "Bottlerocket or Talos, can be changed only through its own settings"
+        )
+    if reason in _NO_CONTAINER:
+        raise RuntimeFailedError(f"gpunode's pod cannot start: {_cause(said)}")
+    if state.get("exitCode") not in (None, 0) and said:
+        raise ClusterError(f"the image {image} does not run on this Node: {said}. {_OTHER_IMAGE}")
+
+
+def _cause(said: str) -> str:
+    """Return the engine's own words, without the wrappers that the kubelet puts before them."""
+    return said.rpartition("desc = ")[2].rstrip(".")
+
+
+def with_neither_runtime(failure: ClusterError, handler: str, second: ClusterError) -> str:
+    if isinstance(second, RuntimeFailedError):
+        return f"{failure}. A RuntimeClass on {handler} did not help. {NEEDS_SSH}"
+    return (
+        f"{failure}. A RuntimeClass on {handler} may get in, but {second}. "
+        "If the cluster has such a class, name it in gpu_pod_runtime_class"
+    )
+
+
+def of_timeout(pod: Object, node: Object, warnings: list[Object], seconds: int) -> ClusterError:
+    ready = _ready(node)
+    if warnings:
+        why = one_line(warnings[-1].get("message", ""))
+    elif ready.get("status") == "False":
+        why = f"the Node is not Ready: {one_line(ready.get('message', ''))}"
+    elif container_statuses(pod):
+        why = "the kubelet has taken it and reports no error, so the image may still be downloading"
+    else:
+        why = f"the kubelet has not taken it, so it or the container runtime may be down. {NEEDS_SSH}"
+    return ClusterError(f"gpunode's pod did not start in {seconds} seconds: {why}")

@@ -1,0 +1,192 @@
+"""The life of the pod through which one Node is reached."""
+
+import atexit
+import contextlib
+import secrets
+import time
+from functools import cache
+
+import gevent
+from gevent.lock import Semaphore
+from pyinfra import logger
+
+from gpunode.kube.api import Api
+from gpunode.kube.errors import NOT_FOUND, RefusedError, UnavailableError
+from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
+from gpunode.kube.objects import Object
+from gpunode.kube.pod_facts import class_of, container_statuses, has_ended
+from gpunode.kube.pods import SHELL, SHELL_LABELS
+from gpunode.transport.kubernetes import manifest, obstacles
+from gpunode.transport.kubernetes.manifest import PodChoices
+from gpunode.transport.kubernetes.obstacles import RuntimeFailedError
+
+START_SECONDS = 180  # With the pull of its image.
+EVENTS_AFTER_SECONDS = 2  # Most pods have started by then.
+PLAIN_HANDLERS = ("runc", "crun")
+_SELECTOR = ",".join(f"{key}={value}" for key, value in SHELL_LABELS.items())
+
+
+class ShellPod:
+    """A pod that is created when it is needed, and again if it has ended while its host waited for a wave."""
+
+    def __init__(self, api: Api, choices: PodChoices, listed_at: str | None) -> None:
+        """`listed_at` is the server whose Node a selector matched."""
+        self.api, self.node = api, choices.node
+        self._choices, self._listed_at = choices, listed_at
+        self._name = ""  # Set before the pod is created, since that answer may never come.
+        self._has_started = False
+        self._class = choices.runtime_class
+        self._has_own_class = False
+        self._starting = Semaphore()
+
+    @property
+    def namespace(self) -> str:
+        return self._choices.namespace or self.api.context.namespace
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self._name}"
+
+    def running(self) -> str:
+        """Return the name of a pod that has started. Raise `ClusterError` with the reason why none can."""
+        with self._starting:
+            if not self._has_started:
+                try:
+                    self._start()
+                except BaseException:
+                    self.remove()
+                    raise
+                self._has_started = True
+            return self._name
+
+    def end_of(self, name: str) -> str | None:
+        """Return how a pod has ended, or None if it has not or the cluster cannot say."""
+        with contextlib.suppress(ClusterError):
+            pod = self.api.find("pods", name, self.namespace)
+            if not pod or "deletionTimestamp" in pod["metadata"]:
+                return "was deleted"
+            return "ended" if has_ended(pod) else None
+        return None
+
+    def forget_if_gone(self) -> None:
+        with self._starting:
+            if self._has_started and self.end_of(self._name):
+                self.remove()
+
+    def remove(self) -> None:
+        """Delete the pod, and the RuntimeClass that was made for it."""
+        name, has_class, self._name, self._has_started = self._name, self._has_own_class, "", False
+        self._class, self._has_own_class = self._choices.runtime_class, False
+        atexit.unregister(self.remove)
+        try:
+            if name:
+                _delete(self.api, self.namespace, name, has_class)
+        except ClusterError as error:
+            logger.error(
+                f"The pod {self.namespace}/{name} could not be deleted: {error}. "
+                "It ends by itself within minutes, and a later run removes it."
+            )
+
+    def _start(self) -> None:
+        node = self._find_node()
+        _sweep(self.api, self.namespace)
+        try:
+            self._create(node, handler=None)
+        except RuntimeFailedError as failure:
+            if self._choices.runtime_class:
+                raise ClusterError(f"{failure}. Check gpu_pod_runtime_class") from None
+            self.remove()
+            offered = [handler["name"] for handler in node.get("status", {}).get("runtimeHandlers") or []]
+            handler = next((name for name in PLAIN_HANDLERS if name in offered), PLAIN_HANDLERS[0])
+            try:
+                self._create(node, handler)
+            except ClusterError as second:
+                raise ClusterError(obstacles.with_neither_runtime(failure, handler, second)) from None
+
+    def _find_node(self) -> Object:
+        address = self.api.context.address
+        if self._listed_at not in (None, address):
+            raise ClusterError(
+                f"the selector was looked up in the cluster at {self._listed_at}, but the inventory gives "
+                f"this host the cluster at {address}. A selector is looked up before an inventory's data is "
+                "read, so name the cluster in $KUBECONFIG or with --data gpu_kubeconfig=FILE"
+            )
+        # Other reads list the Nodes too, so this needs no further permission.
+        node = next(self.api.items("nodes", fieldSelector=f"metadata.name={self.node}"), None)
+        if node is None:
+            raise ClusterError(
+                f"the cluster at {address} has no Node named {self.node}. `kubectl get nodes` lists the "
+                "names, and a label selector is written as @kubernetes/KEY=VALUE"
+            )
+        obstacles.refuse_unfit(node)
+        return node
+
+    def _create(self, node: Object, handler: str | None) -> None:
+        """Create the pod and wait until it runs. With a `handler`, it runs under that and not the default."""
+        name = self._name = f"{SHELL}-{secrets.token_hex(5)}"
+        atexit.register(self.remove)  # pyinfra does not disconnect a host whose login was interrupted.
+        if handler:
+            self._choose_class(name, handler)
+        pod = manifest.pod(name, self._choices, self._class)
+        try:
+            self.api.request("create", "pods", namespace=self.namespace, body=pod, query=_AS_OURS)
+        except RefusedError as refusal:
+            self._name = name if self._has_own_class else ""
+            raise obstacles.of_refusal(refusal, self.namespace) from None
+        self._wait_until_running(node)
+
+    def _choose_class(self, name: str, handler: str) -> None:
+        # A class with its own scheduling rules would have the kubelet reject the pod on other Nodes.
+        classes = (found for found in self.api.items("runtimeclasses") if not found.get("scheduling"))
+        names = (found["metadata"]["name"] for found in classes if found["handler"] == handler)
+        self._class = next((found for found in names if not found.startswith(SHELL)), None)
+        if not self._class:
+            self._class, self._has_own_class = name, True
+            try:
+                body = manifest.runtime_class(name, handler)
+                self.api.request("create", "runtimeclasses", body=body, query=_AS_OURS)
+            except RefusedError:
+                self._has_own_class = False
+                raise
+
+    def _wait_until_running(self, node: Object) -> None:
+        began, pod, warnings = time.monotonic(), {}, []
+        while (waited := time.monotonic() - began) < START_SECONDS:
+            gevent.sleep(min(max(0.1, waited / 10), 2))
+            with contextlib.suppress(UnavailableError):
+                pod = self.api.get("pods", self._name, self.namespace)
+                if any("running" in status.get("state", {}) for status in container_statuses(pod)):
+                    return
+                warnings = self._warnings(pod) if waited > EVENTS_AFTER_SECONDS else []
+                obstacles.refuse_stuck(pod, warnings, self._choices.image)
+        raise obstacles.of_timeout(pod, node, warnings, START_SECONDS)
+
+    def _warnings(self, pod: Object) -> list[Object]:
+        """Return the pod's warnings. Only an event tells that its sandbox cannot be made."""
+        about = f"involvedObject.uid={pod['metadata']['uid']},type=Warning"
+        try:
+            return list(self.api.items("events", self.namespace, fieldSelector=about))
+        except RefusedError as refusal:
+            return [{"reason": "", "message": f"its events cannot be read, because {refusal}"}]
+
+
+_AS_OURS = {"fieldManager": FIELD_MANAGER}
+
+
+def _delete(api: Api, namespace: str, name: str, has_own_class: bool) -> None:
+    # With a grace period, the pod of a Node that is down would stay.
+    targets = [("pods", namespace), *([("runtimeclasses", "")] if has_own_class else [])]
+    for resource, place in targets:
+        try:
+            api.request("delete", resource, name, place, {"gracePeriodSeconds": 0})
+        except RefusedError as refusal:
+            if refusal.code != NOT_FOUND:
+                raise
+
+
+@cache
+def _sweep(api: Api, namespace: str) -> None:
+    """Delete the pods that have ended by themselves after their controller died."""
+    with contextlib.suppress(ClusterError):
+        for pod in filter(has_ended, api.items("pods", namespace, labelSelector=_SELECTOR)):
+            name = pod["metadata"]["name"]
+            _delete(api, namespace, name, class_of(pod["spec"]) == name)
