@@ -35,9 +35,10 @@ def prepare() -> None:
 @click.option("--scenario", required=True, type=click.Choice(list(SCENARIOS)))
 @click.option("--overlay", type=click.Path(path_type=Path), help="A tree of files to lay over the node last.")
 @click.option("--repositories", is_flag=True, help="Serve it the stand-in packages, as a bare node is.")
-def up(name: str, scenario: str, overlay: Path | None, repositories: bool) -> None:
+@click.option("--join", metavar="NAME", help="Make it a Node of that node's cluster, with no sshd.")
+def up(name: str, scenario: str, overlay: Path | None, repositories: bool, join: str | None) -> None:
     """Boot a node and print the path of its pyinfra inventory."""
-    node = Node.up(name, scenario, overlay, repositories=repositories)
+    node = Node.up(name, scenario, overlay, repositories=repositories, join=Node.get(join) if join else None)
     if node.kubeconfig.exists():
         click.echo(f"lab: the cluster's kubeconfig is {node.kubeconfig}", err=True)
     click.echo(node.inventory)
@@ -63,8 +64,20 @@ def kubectl(name: str, arguments: tuple[str, ...]) -> None:
 @click.argument("image")
 @click.option("--device-plugin", is_flag=True, help="Name the device plugin's image, not busybox.")
 def image(name: str, image: str, device_plugin: bool) -> None:
-    """Give one of the lab's images another name in a node of a cluster."""
+    """Give one of the lab's images another name on every Node of a cluster."""
     Node.get(name).cluster.add_image(image, device_plugin)
+
+
+@lab.command("api-server")
+@click.argument("name")
+@click.argument("action", type=click.Choice(["stop", "start"]))
+def api_server(name: str, action: str) -> None:
+    """Kill the API server of a node's cluster, or start it again."""
+    cluster = Node.get(name).cluster
+    if action == "stop":
+        cluster.stop_api_server()
+    else:
+        cluster.start_api_server()
 
 
 @lab.command("exec")

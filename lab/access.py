@@ -1,7 +1,7 @@
-"""How a node is reached: its SSH keys, an OpenSSH configuration and a pyinfra inventory."""
+"""How a node is reached: by SSH or through its cluster, and the pyinfra inventory that says so."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pprint import pformat
 
@@ -10,7 +10,7 @@ from lab.commands import run
 from lab.disk import Disk
 
 
-def grant_access(disk: Disk, folder: Path, address: str, settings: Mapping[str, object]) -> None:
+def grant_ssh_access(disk: Disk, folder: Path, address: str, settings: Mapping[str, object]) -> None:
     name, key, known_hosts = folder.name, folder / "id_ed25519", folder / "known_hosts"
     disk.write("/etc/ssh/authorized_keys", _new_key(key))
     known_hosts.write_text(f"{address} {_new_key(disk.locate('/etc/ssh/ssh_host_ed25519_key'))}")
@@ -36,8 +36,22 @@ def grant_access(disk: Disk, folder: Path, address: str, settings: Mapping[str, 
         "_sudo": True,
         **settings,
     }
+    _write_inventory(folder, [name], host_data)
+
+
+def grant_cluster_access(
+    disk: Disk, folder: Path, node_names: Sequence[str], kubeconfig: Path, settings: Mapping[str, object]
+) -> None:
+    """The node never starts its sshd."""
+    disk.link("/etc/systemd/system/ssh.service", "/dev/null")
+    hosts = [f"@kubernetes/{name}" for name in node_names]
+    _write_inventory(folder, hosts, {"gpu_kubeconfig": str(kubeconfig), **settings})
+
+
+def _write_inventory(folder: Path, hosts: Sequence[str], host_data: Mapping[str, object]) -> None:
     (folder / "host_data.json").write_text(json.dumps(host_data))
-    (folder / "inventory.py").write_text(f"gpu_nodes = {pformat([(name, host_data)], sort_dicts=False)}\n")
+    entries = pformat([(host, host_data) for host in hosts], sort_dicts=False)
+    (folder / "inventory.py").write_text(f"gpu_nodes = {entries}\n")
 
 
 def _new_key(path: Path) -> str:

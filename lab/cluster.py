@@ -1,24 +1,27 @@
-"""A cluster that lasts as long as its lab node: a control plane on this machine, and the node's kubelet."""
+"""A cluster that lasts as long as its first node: a control plane on this machine, and the kubelets."""
 
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from lab.cache.kubernetes import kubernetes_programs
 from lab.cache.pod_image import DEVICE_PLUGIN_IMAGE, POD_IMAGE
 from lab.commands import LabError
-from lab.control_plane import LastingControlPlane
+from lab.control_plane import SERVICE_ADDRESS, LastingControlPlane
 from lab.disk import LAB_FOLDER
-from lab.endpoint import Endpoint
 from lab.kubernetes import Api, Object
 from lab.machine import Machine
+from lab.network import Network
 from lab.workloads import GPU
 
 Found = TypeVar("Found")
 
+GPU_LABELS = {"nvidia.com/gpu.present": "true"}
+
 _PATIENCE_SECONDS = 120
+_PUBLIC_BUSYBOX = "docker.io/library/busybox:1.37"
 _WORKLOADS = (
     *(f"/apis/apps/v1/{kind}" for kind in ("deployments", "daemonsets", "statefulsets", "replicasets")),
     *("/apis/batch/v1/jobs", "/apis/policy/v1/poddisruptionbudgets"),
@@ -26,17 +29,23 @@ _WORKLOADS = (
 
 
 class Cluster(Api):
+    """A cluster as seen from one of its nodes, which is the one that `node_name` and `on_node` mean."""
+
+    _plane: LastingControlPlane
+
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._plane = self.endpoint(machine)
+        self._plane = self.control_plane(machine)
         if not self.kubeconfig.exists():
             raise LabError(f"the scenario of node {machine.name} has no cluster")
-        self._guest = (self._plane.folder / "guest").read_text()
-        self.node_name = self._guest or machine.hostname.lower()
+        guest = machine.folder / "guest"
+        self._guest = guest.read_text() if guest.exists() else ""
+        self.node_name = self._guest or machine.node_name
 
     @staticmethod
-    def endpoint(machine: Machine) -> Endpoint:
-        return Endpoint(machine.folder / "cluster")
+    def control_plane(machine: Machine) -> LastingControlPlane:
+        founder = machine.founder
+        return LastingControlPlane(founder.folder / "cluster", founder.control_plane_group)
 
     @classmethod
     def start(cls, machine: Machine, guest: str = "", kubelet: bool = True) -> "Cluster":
@@ -46,26 +55,55 @@ class Cluster(Api):
             network = machine.guest_network
             init = machine.must("docker", "inspect", "--format={{.State.Pid}}", guest)
             network.create(of_process=machine.outer_pid(int(init)))
-        outside, inside = network.addresses()
-        folder = cls.endpoint(machine).folder
-        folder.mkdir()
-        (folder / "guest").write_text(guest)
+            (machine.folder / "guest").write_text(guest)
+        plane = cls.control_plane(machine)
+        plane.folder.mkdir()
         with ExitStack() as reserved_ports:
-            plane = LastingControlPlane(folder, reserved_ports, outside, machine.control_plane_group, kubelet)
-            plane.start_api_server()
+            plane.create(reserved_ports, network.addresses()[0], has_controllers=kubelet)
         cluster = cls(machine)
         if kubelet:
             plane.start_controllers()
-            cluster._join(inside)
+            cluster._start_kubelet(network)
             plane.wait_for_controllers()
-            cluster.wait_for("the Node to be ready", cluster._is_ready)
         return cluster
 
+    def join(self) -> None:
+        """Make a Node of a machine that has a founder."""
+        self._machine.network.reach(self._api_server.partition(":")[0])
+        self._start_kubelet(self._machine.network)
+
+    def leave(self) -> None:
+        """Remove the Node and its pods, as a cloud does when the machine is gone."""
+        self.request("DELETE", f"/api/v1/nodes/{self.node_name}")
+        for pod in self.pods(self.node_name):
+            self.remove_pod(pod)
+
+    @property
+    def members(self) -> list["Cluster"]:
+        """The cluster as seen from each of its nodes, the first one first."""
+        founder = self._machine.founder
+        return [Cluster(machine) for machine in (founder, *founder.joiners())]
+
+    def describe_node(self, labels: Mapping[str, str], provider_id: str = "") -> None:
+        patch = {
+            "metadata": {"labels": dict(labels)},
+            "spec": {"providerID": provider_id} if provider_id else {},
+        }
+        self.request("PATCH", f"/api/v1/nodes/{self.node_name}", patch)
+
+    def stop_api_server(self) -> None:
+        self._plane.stop_api_server()
+
+    def start_api_server(self) -> None:
+        """Return once it is ready. Its address and its objects outlive a stop."""
+        self._plane.start_api_server()
+
     def add_image(self, name: str, device_plugin: bool = False) -> None:
-        """Let pods run busybox, or the device plugin, under this name. A node cannot pull."""
+        """Let pods run busybox, or the device plugin, under this name on every Node. A node cannot pull."""
         original = DEVICE_PLUGIN_IMAGE if device_plugin else POD_IMAGE
         if _in_full(name) != original:
-            self.on_node("ctr", "-n", "k8s.io", "images", "tag", "--force", original, _in_full(name))
+            for member in self.members:
+                member._images("tag", "--force", original, _in_full(name))
 
     def create(self, *manifests: Object) -> None:
         for manifest in manifests:
@@ -133,31 +171,45 @@ class Cluster(Api):
                         self.request("DELETE", _path(collection, item), {"propagationPolicy": "Background"})
         self.request("DELETE", "/apis/node.k8s.io/v1/runtimeclasses")
         self.wait_for("the pods to end", self._has_ended_pods)
-        for resource in (GPU, f"{GPU}.shared"):
-            self.wait_for_gpus(0, resource)
+        for member in self.members:
+            for resource in (GPU, f"{GPU}.shared"):
+                member.wait_for_gpus(0, resource)
 
     def _has_ended_pods(self) -> bool:
         pods = self.request("GET", "/api/v1/pods")["items"]
+        with_kubelet = {member.node_name for member in self.members}
         for pod in pods:
             if pod["metadata"].get("deletionGracePeriodSeconds", 2) > 1:
-                grace = int(pod["spec"].get("nodeName") == self.node_name)
+                grace = int(pod["spec"].get("nodeName") in with_kubelet)
                 with suppress(LabError):
                     self.request("DELETE", _path("/api/v1/pods", pod), {"gracePeriodSeconds": grace})
         return not pods
 
-    def _join(self, address: str) -> None:
+    @property
+    def _api_server(self) -> str:
+        return self._plane.url.removeprefix("https://")
+
+    def _images(self, *arguments: str) -> str:
+        return self.on_node("ctr", "-n", "k8s.io", "images", *arguments)
+
+    def _start_kubelet(self, network: Network) -> None:
+        _, address = network.addresses()
+        network.add_local_address(SERVICE_ADDRESS)
         files = {
+            "/etc/default/lab-api-service": f"API_SERVER={self._api_server}\n",
             "/etc/default/kubelet": f"KUBELET_EXTRA_ARGS=--node-ip={address} --address={address}\n",
             "/etc/kubernetes/client-ca.crt": self._plane.admin_certificate.read_text(),
             "/etc/kubernetes/kubelet.conf": self.kubeconfig.read_text(),
         }
         for path, text in files.items():
             self.on_node("install", "-D", "--mode=600", "/dev/stdin", path, input=text)
-        self.on_node("ctr", "-n", "k8s.io", "images", "import", f"{LAB_FOLDER}/device-plugin.tar")
+        self._images("import", f"{LAB_FOLDER}/device-plugin.tar")
+        self._images("tag", POD_IMAGE, _PUBLIC_BUSYBOX)
         self.on_node("systemctl", "start", "kubelet")
+        self.wait_for("the Node to be ready", self._is_ready)
 
     def _is_ready(self) -> bool:
-        nodes = self.request("GET", "/api/v1/nodes")["items"]
+        nodes = self.request("GET", f"/api/v1/nodes?fieldSelector=metadata.name={self.node_name}")["items"]
         conditions = (condition for node in nodes for condition in node["status"].get("conditions", []))
         return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
 

@@ -1,5 +1,6 @@
 """The processes of a control plane."""
 
+import json
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -10,6 +11,9 @@ from lab.commands import LabError, run, wait_until
 from lab.control_group import ControlGroup
 from lab.endpoint import Endpoint
 
+# That of the Service `kubernetes`, which a kubelet gives to each pod.
+SERVICE_ADDRESS = "10.96.0.1"
+
 _LOOPBACK = "127.0.0.1"
 _CONTROLLERS = (
     *("daemonset", "deployment", "replicaset", "statefulset", "job", "ttl-after-finished", "disruption"),
@@ -18,47 +22,49 @@ _CONTROLLERS = (
 
 
 class ControlPlane(Endpoint):
-    """etcd and kube-apiserver. All that it takes is given back when `cleanup` closes."""
+    """etcd and kube-apiserver."""
 
-    # Both rely on a controller: to make each namespace's account, and to lift a new Node's taint.
-    _left_out_admission = "ServiceAccount,TaintNodesByCondition"
-
-    def __init__(self, folder: Path, cleanup: ExitStack, address: str = _LOOPBACK) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self._cleanup = cleanup
-        self._address = address
-        self._port = self._reserve_port(address)
-        self._certify(self.server_certificate, self.server_key, "/CN=lab")
-        self._certify(self.admin_certificate, self.admin_key, "/O=system:masters/CN=admin")
-        self.write_admin_kubeconfig(f"https://{address}:{self._port}")
+        self._arguments = folder / "kube-apiserver.json"
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._etcd_url = self._start_etcd()
 
-    def start_api_server(self) -> None:
-        if self._runs("kube-apiserver"):
-            return
-        self._spawn(
-            "kube-apiserver",
-            f"--etcd-servers={self._etcd_url}",
-            f"--bind-address={self._address}",
-            f"--advertise-address={self._address}",
-            f"--secure-port={self._port}",
+    def create(self, cleanup: ExitStack, address: str = _LOOPBACK, has_controllers: bool = False) -> None:
+        """Start both for the first time. All that they take is given back when `cleanup` closes."""
+        self._cleanup = cleanup
+        port = self._reserve_port(address)
+        self._certify(self.server_certificate, self.server_key, "/CN=lab", address)
+        self._certify(self.admin_certificate, self.admin_key, "/O=system:masters/CN=admin", address)
+        self.write_admin_kubeconfig(f"https://{address}:{port}")
+        # Both rely on a controller: to lift a new Node's taint, and to make each namespace's account.
+        left_out_admission = "TaintNodesByCondition" + ("" if has_controllers else ",ServiceAccount")
+        arguments = [
+            f"--etcd-servers={self._start_etcd()}",
+            f"--bind-address={address}",
+            f"--advertise-address={address}",
+            f"--secure-port={port}",
             f"--tls-cert-file={self.server_certificate}",
             f"--tls-private-key-file={self.server_key}",
             f"--client-ca-file={self.admin_certificate}",
             f"--service-account-issuer={self.url}",
             f"--service-account-key-file={self.server_certificate}",
             f"--service-account-signing-key-file={self.server_key}",
-            "--service-cluster-ip-range=10.96.0.0/24",
+            f"--service-cluster-ip-range={SERVICE_ADDRESS}/24",
             "--authorization-mode=RBAC",
             "--allow-privileged=true",
             # The reconciler rejects a loopback address.
             "--endpoint-reconciler-type=none",
-            f"--disable-admission-plugins={self._left_out_admission}",
+            f"--disable-admission-plugins={left_out_admission}",
             f"--kubelet-client-certificate={self.admin_certificate}",
             f"--kubelet-client-key={self.admin_key}",
             "--kubelet-preferred-address-types=InternalIP",
-        )
+        ]
+        self._arguments.write_text(json.dumps(arguments))
+        self.start_api_server()
+
+    def start_api_server(self) -> None:
+        if not self._runs("kube-apiserver"):
+            self._spawn("kube-apiserver", *json.loads(self._arguments.read_text()))
         self._wait_for("kube-apiserver", "/readyz", "/api/v1/namespaces/default")
 
     def stop_api_server(self) -> None:
@@ -100,12 +106,12 @@ class ControlPlane(Endpoint):
         holder.bind((address, 0))
         return int(holder.getsockname()[1])
 
-    def _certify(self, certificate: Path, key: Path, subject: str) -> None:
+    def _certify(self, certificate: Path, key: Path, subject: str, address: str) -> None:
         """A certificate that is its own authority."""
         run(
             *("openssl", "req", "-x509", "-nodes", "-days", "30", "-subj", subject),
             *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-keyout", key, "-out", certificate),
-            *("-addext", f"subjectAltName=IP:{self._address}"),
+            *("-addext", f"subjectAltName=IP:{address},IP:{SERVICE_ADDRESS}"),
             *("-addext", "keyUsage=digitalSignature,keyCertSign"),
         )
 
@@ -125,15 +131,14 @@ class ControlPlane(Endpoint):
 
 
 class LastingControlPlane(ControlPlane):
-    """Its processes outlive this one, and end with `group`."""
+    """Its processes outlive this one, and end with `group`. Any process can stop and start them."""
 
-    def __init__(
-        self, folder: Path, cleanup: ExitStack, address: str, group: ControlGroup, has_controllers: bool
-    ) -> None:
-        if has_controllers:
-            self._left_out_admission = "TaintNodesByCondition"
+    def __init__(self, folder: Path, group: ControlGroup) -> None:
+        super().__init__(folder)
         self._group = group
-        super().__init__(folder, cleanup, address)
+
+    def stop_api_server(self) -> None:
+        ControlGroup(str(self._group.path / "kube-apiserver")).destroy()
 
     def start_controllers(self) -> None:
         shared = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
@@ -155,7 +160,7 @@ class LastingControlPlane(ControlPlane):
 
     def _spawn(self, program: str, *arguments: str) -> None:
         group = self._group.path / program
-        group.mkdir(parents=True)
+        group.mkdir(parents=True, exist_ok=True)
         detach = ["/bin/sh", "-c", 'echo $$ >"$0" && exec setsid --fork "$@"', str(group / "cgroup.procs")]
         self._launch(detach, program, *arguments).wait()
 

@@ -146,8 +146,8 @@ class ApiServer(Api):
         cleanup = self._cleanup = ExitStack()
         try:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpunode-lab-")))
-            self._plane = ControlPlane(folder, cleanup)
-            self.start()
+            self._plane = ControlPlane(folder)
+            self._plane.create(cleanup)
             closing = threading.Event()
             kubelet = threading.Thread(target=self._play_kubelet, args=[closing], daemon=True)
             kubelet.start()

@@ -21,6 +21,7 @@ _ENVIRONMENT = (
     "HOME=/root",
     "LANG=C.UTF-8",
 )
+_FOUNDER = "founder"
 _INIT_GROUP = "boot/payload/init.scope"
 _SYSTEMD_POWER_OFF = 4  # Counted from SIGRTMIN.
 
@@ -33,6 +34,7 @@ class Machine:
             )
         self.name = name
         self.hostname = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")
+        self.node_name = self.hostname.lower()  # As a kubelet on it registers.
         self.folder = cache_root() / "nodes" / name
         # Two caches may each have a node of this name.
         unique = f"gpunode-lab-{name}-{hashlib.sha256(bytes(cache_root())).hexdigest()[:6]}"
@@ -41,6 +43,26 @@ class Machine:
         # Only a node of a cluster has these. They are outside it, so they outlive its reboot.
         self.guest_network = Network(f"{unique}.guest")
         self.control_plane_group = ControlGroup(f"{unique}.control-plane")
+
+    @property
+    def founder(self) -> "Machine":
+        """The node whose cluster this one joined, or else itself."""
+        mark = self.folder / _FOUNDER
+        return Machine(mark.read_text()) if mark.exists() else self
+
+    @founder.setter
+    def founder(self, machine: "Machine") -> None:
+        (self.folder / _FOUNDER).write_text(machine.name)
+
+    def joiners(self) -> list["Machine"]:
+        """The nodes that joined this one's cluster."""
+        found = []
+        # Other processes remove their nodes meanwhile.
+        for folder in sorted(self.folder.parent.glob("*")):
+            with suppress(FileNotFoundError):
+                if (folder / _FOUNDER).read_text() == self.name:
+                    found.append(Machine(folder.name))
+        return found
 
     def define(self, layers: list[Path], nspawn_options: list[str]) -> None:
         arguments = [
@@ -101,6 +123,8 @@ class Machine:
 
     def destroy(self) -> None:
         """Works from any state, a half-made one too."""
+        for joiner in self.joiners():
+            joiner.destroy()
         self._group.destroy()
         self.control_plane_group.destroy()
         self.guest_network.destroy()

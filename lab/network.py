@@ -40,6 +40,13 @@ class Network:
         outside, inside = IPv4Network(f"{link['addr_info'][0]['local']}/30", strict=False).hosts()
         return str(outside), str(inside)
 
+    def reach(self, address: str) -> None:
+        """Let the node reach this machine's end of another node's pair, through its own."""
+        run("ip", "-n", self.name, "route", "replace", f"{address}/32", "via", self.addresses()[0])
+
+    def add_local_address(self, address: str) -> None:
+        run("ip", "-n", self.name, "address", "add", f"{address}/32", "dev", "lo", "scope", "host")
+
     def destroy(self) -> None:
         if not self.namespace.exists():
             return

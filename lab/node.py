@@ -4,14 +4,15 @@ import json
 import os
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import Any
 
 from lab import software
-from lab.access import grant_access
+from lab.access import grant_cluster_access, grant_ssh_access
 from lab.cache.store import public_umask
-from lab.cluster import Cluster
+from lab.cluster import GPU_LABELS, Cluster
 from lab.commands import LabError, wait_until
 from lab.disk import LAB_FOLDER, Disk
 from lab.machine import Machine
@@ -42,7 +43,6 @@ class Node:
         self._machine = Machine(name)
         self.inventory = self._machine.folder / "inventory.py"
         self.ssh_config = self._machine.folder / "ssh_config"
-        self.kubeconfig = Cluster.endpoint(self._machine).kubeconfig
 
     @classmethod
     def up(
@@ -54,10 +54,19 @@ class Node:
         binds: Mapping[Path, str | Path] | Mapping[str, str | Path] | None = None,
         repositories: bool = False,
         gpus: int | None = None,
+        join: "Node | None" = None,
     ) -> "Node":
-        """Boot a new node. If that fails, nothing of it is left."""
+        """Boot a new node. If that fails, nothing of it is left.
+
+        With `join` it is a Node of that one's cluster, has no sshd, and ends with the cluster's first node.
+        """
         if scenario not in SCENARIOS:
             raise LabError(f"no scenario {scenario!r}: the lab has {', '.join(SCENARIOS)}")
+        if join and not SCENARIOS[scenario].can_join:
+            able = ", ".join(name for name, one in SCENARIOS.items() if one.can_join)
+            raise LabError(f"a node of {scenario!r} cannot join a cluster: use one of {able}")
+        if join and not join.kubeconfig.exists():
+            raise LabError(f"node {join.name} has no cluster to join")
         if overlay is None and os.environ.get("GPUNODE_LAB_OVERLAY"):
             overlay = Path(os.environ["GPUNODE_LAB_OVERLAY"])
         if overlay is not None and not overlay.is_dir():
@@ -69,6 +78,8 @@ class Node:
         except FileExistsError:
             raise LabError(f"node {name} exists: `python -m lab down {name}` removes it") from None
         try:
+            if join:
+                node._machine.founder = join._machine.founder
             (node._machine.folder / "scenario").write_text(scenario)
             (node._machine.folder / "system_uuid").write_text(str(uuid.uuid4()))
             mounts = {Path(source).resolve(): str(path) for source, path in (binds or {}).items()}
@@ -78,6 +89,11 @@ class Node:
             for path in node._scenario.installed_after_boot:
                 node._machine.must("install", _staged(path), path)
             node._scenario.after_first_boot(node._machine, node._scenario.socket)
+            if join:
+                node.cluster.join()
+                node.cluster.describe_node(GPU_LABELS)
+            for joiner, its_scenario in node._planned_joiners.items():
+                cls.up(joiner, its_scenario, overlay, python36, binds, repositories, gpus, join=node)
         except BaseException:
             node.down()
             raise
@@ -89,6 +105,16 @@ class Node:
         if not node.inventory.exists():
             raise LabError(f"no node named {name}")
         return node
+
+    @property
+    def kubeconfig(self) -> Path:
+        return Cluster.control_plane(self._machine).kubeconfig
+
+    @property
+    def nodes(self) -> list["Node"]:
+        """Every node of its cluster, the first one first."""
+        founder = self._machine.founder
+        return [Node(machine.name) for machine in (founder, *founder.joiners())]
 
     @property
     def host_data(self) -> dict[str, Any]:
@@ -201,7 +227,21 @@ class Node:
         self._boot()
 
     def down(self) -> None:
+        """The first node of a cluster takes the others with it."""
+        cluster = self.cluster if self._has_joined and self.kubeconfig.exists() else None
         self._machine.destroy()
+        if cluster:
+            with suppress(LabError):  # The API server may be stopped, or the Node not yet made.
+                cluster.leave()
+
+    @property
+    def _has_joined(self) -> bool:
+        return self._machine.founder.name != self.name
+
+    @property
+    def _planned_joiners(self) -> dict[str, str]:
+        """The scenario of each, by name."""
+        return {f"{self.name}-{number}": one for number, one in enumerate(self._scenario.joiners, start=2)}
 
     @property
     def _scenario(self) -> Scenario:
@@ -221,6 +261,8 @@ class Node:
         disk = Disk(self._machine.folder)
         software.install_system(disk, self._machine.hostname, self.system_uuid)
         self._scenario.install(disk)
+        if self._has_joined:
+            software.install_kubelet(disk)
         if gpus is not None:
             software.fit_gpus(disk, gpus)
         if python36:
@@ -229,7 +271,12 @@ class Node:
         if repositories and "gpu_toolkit_repo" not in settings:
             serving.serve_debian(disk)
             settings |= serving.settings()
-        grant_access(disk, self._machine.folder, self._machine.network.create(), settings)
+        address = self._machine.network.create()
+        if self._scenario.sshd and not self._has_joined:
+            grant_ssh_access(disk, self._machine.folder, address, settings)
+        else:
+            names = [Machine(name).node_name for name in (self.name, *self._planned_joiners)]
+            grant_cluster_access(disk, self._machine.folder, names, self.kubeconfig, settings)
         if overlay is not None:
             disk.add_tree(overlay)
         for path in self._scenario.installed_after_boot:

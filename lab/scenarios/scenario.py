@@ -24,6 +24,13 @@ class Scenario:
     settings: Mapping[str, object] = field(default_factory=dict)
     built_settings: Callable[[], Mapping[str, object]] = dict  # Those that the cache decides.
     installed_after_boot: tuple[str, ...] = ()
+    sshd: bool = True  # Without it, the inventory reaches the node through its cluster.
+    joiners: tuple[str, ...] = ()  # The scenarios of the nodes NAME-2, NAME-3 and so on, in its cluster.
     # Both are given the socket. They differ where an engine is not driven through CRI and ctr.
     after_first_boot: Callable[[Machine, str], None] = pods.import_image
     run_pod: Callable[[Machine, str, Pod, bool], CompletedProcess[str]] = pods.run_pod
+
+    @property
+    def can_join(self) -> bool:
+        """Whether it has a plain containerd for a kubelet to use, and no cluster of its own."""
+        return self.socket == CONTAINERD_SOCKET and self.after_first_boot is pods.import_image

@@ -7,9 +7,15 @@ from collections.abc import Callable
 import pytest
 
 from lab import Node
-from tests.support.kube.live_cluster import empty_cluster, pod_without_devices, shared_cluster_node
+from tests.support.kube.live_cluster import (
+    aks_no_ssh,
+    cluster_no_ssh,
+    empty_cluster,
+    pod_without_devices,
+    shared_cluster_node,
+)
 
-__all__ = ["empty_cluster", "pod_without_devices", "shared_cluster_node"]
+__all__ = ["aks_no_ssh", "cluster_no_ssh", "empty_cluster", "pod_without_devices", "shared_cluster_node"]
 
 _NVIDIA_HANDLER = """
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]

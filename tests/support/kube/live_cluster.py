@@ -69,6 +69,20 @@ def pod_without_devices(empty_cluster):
 
 
 @pytest.fixture
+def cluster_no_ssh():
+    """The first of its two nodes. `.nodes` has both, and so has its inventory."""
+    with _booted("cluster-no-ssh") as node:
+        yield node
+
+
+@pytest.fixture
+def aks_no_ssh():
+    """Its Deployment `trainer` cannot start."""
+    with _booted("aks-no-ssh") as node:
+        yield node
+
+
+@pytest.fixture
 def helm_wrong_cluster():
     """The project and its Python are at their own paths in the node, for `gpunode_in`."""
     paths = {str(PROJECT), sys.prefix, sys.base_prefix} - {"/usr"}
