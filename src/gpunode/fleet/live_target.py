@@ -13,6 +13,7 @@ from gpunode.fleet.lock import HostLock
 from gpunode.fleet.plugin import internals, late
 from gpunode.fleet.runner import Target
 from gpunode.fleet.session import Session
+from gpunode.kube.nodes import NODE_KEY
 from gpunode.model.settings import Settings
 from gpunode.transport.live import LiveTransport, read_seconds
 
@@ -24,7 +25,7 @@ class LiveTarget(Target):
 
     def __init__(self, host: Host, settings: Settings) -> None:
         self.host, self.settings = host, settings
-        self.address = str(host.data.get("ssh_hostname") or "")
+        self.address = str(host.data.get("ssh_hostname") or host.data.get(NODE_KEY) or "")
 
     def open(self) -> Session:
         try:

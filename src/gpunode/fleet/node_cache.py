@@ -36,18 +36,14 @@ class NodeCache:
             raise self._listing
         return self._listing
 
-    def membership(self, snapshot: Snapshot, for_a_drain: bool = False) -> Membership:
-        """Return the host's place in the cluster. `for_a_drain` also asks what would block a drain."""
+    def membership(self, snapshot: Snapshot, for_a_drain: bool = False, name: str = "") -> Membership:
+        """Return the host's place in the cluster. `for_a_drain` also asks what would block a drain.
+
+        `name` is that of its Node, if the host was reached through that.
+        """
         try:
             nodes = self.nodes()
-            boot_id = snapshot.boot_id.partition("/")[0]
-            node = match(nodes, snapshot.system_uuid, boot_id)
-            if node.boot_id not in ("", boot_id):
-                # Or a clone of a machine would have its twin drained.
-                raise ClusterError(
-                    f"Node {node.name} has this host's system UUID but a different boot id, so it may be a "
-                    "clone of this host"
-                )
+            node = next((node for node in nodes if node.name == name), None) or _identified(nodes, snapshot)
             not_ready = f"Node {node.name} is not Ready, so its pods would never stop"
             blockers = [] if node.is_ready else [not_ready]
             blockers += self.cluster.blockers(node.name) if for_a_drain else []
@@ -56,6 +52,7 @@ class NodeCache:
         claim = node.claim if node.claim and node.claim.holds(snapshot.journal.revision) else None
         return Membership(
             node=node.name,
+            pool=node.pool,
             is_control_plane=node.is_control_plane,
             control_plane_nodes=sum(peer.is_control_plane for peer in nodes),
             has_our_cordon=node.has_our_cordon,
@@ -74,6 +71,18 @@ class NodeCache:
             return self.cluster.resident_pods(node)
         except ClusterError:
             return []  # They are still reported, with the advice to delete them.
+
+
+def _identified(nodes: list[ClusterNode], snapshot: Snapshot) -> ClusterNode:
+    boot_id = snapshot.boot_id.partition("/")[0]
+    node = match(nodes, snapshot.system_uuid, boot_id)
+    if node.boot_id not in ("", boot_id):
+        # Or a clone of a machine would have its twin drained.
+        raise ClusterError(
+            f"Node {node.name} has this host's system UUID but a different boot id, so it may be a "
+            "clone of this host"
+        )
+    return node
 
 
 @cache

@@ -20,7 +20,7 @@ from gpunode.model.snapshot.recognition import recognise_values
 from gpunode.model.snapshot.workloads import Membership
 from gpunode.onhost.failure import BUSY, REFUSED, ROLLED_BACK, UNFINISHED
 from gpunode.onhost.protocol import Reply
-from gpunode.plan import after_load, rehearsing, replan, request, staleness, suggestions
+from gpunode.plan import after_load, lasting, rehearsing, replan, request, staleness, suggestions
 from gpunode.plan.bootstrap.installer import Installer
 from gpunode.plan.losses import careful_plan
 from gpunode.plan.merge import blocked, installs_toolkit, make_plan
@@ -56,7 +56,7 @@ def plan_from(
     diagnosis = diagnose(host, scope, in_kind_node)
     plan = careful_plan(host, replan.replan_until_stable(host, diagnosis.findings, scope, in_kind_node))
     plan.not_checked = diagnosis.not_checked
-    plan.add(after_load.notices(plan))
+    plan.add([*after_load.notices(plan), *lasting.notices(plan)])
     inside = kind.settings_inside(settings)
     plan.kind_nodes = {
         node.name: plan_from(node.snapshot, inside, scope, in_kind_node=True)
@@ -105,7 +105,9 @@ class Session:
     def plan_of(self, snapshot: Snapshot, revert: str | None = None, for_a_drain: bool = False) -> Plan:
         # Only the cluster can say which Node this is; a host's own word is not taken.
         membership = self._drained_as or (
-            self.node_cache.membership(snapshot, for_a_drain) if self.node_cache else None
+            self.node_cache.membership(snapshot, for_a_drain, self.reader.transport.node)
+            if self.node_cache
+            else None
         )
         snapshot = snapshot.model_copy(update={"cluster": membership})
 

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from gpunode.errors import GpunodeError
+from gpunode.kube.pools import POOLS
 
 CORDON_ANNOTATION = "gpunode/cordoned"
 FIELD_MANAGER = "gpunode"
@@ -60,11 +61,13 @@ class ClusterNode:
     is_cordoned: bool
     has_our_cordon: bool
     claim: Claim | None = None
+    pool: str = ""  # A key of `POOLS`.
 
 
 def parse_node(node: Mapping[str, Any]) -> ClusterNode:
     metadata, status = node["metadata"], node.get("status", {})
     is_cordoned = bool(node.get("spec", {}).get("unschedulable"))
+    marks = {*metadata.get("labels", {}), *metadata.get("annotations", {})}
     return ClusterNode(
         name=metadata["name"],
         system_uuid=status.get("nodeInfo", {}).get("systemUUID", ""),
@@ -77,6 +80,7 @@ def parse_node(node: Mapping[str, Any]) -> ClusterNode:
         # records no owners, it is all there is to go by.
         has_our_cordon=is_cordoned and has_our_mark(node) and cordon_owners(node) <= {FIELD_MANAGER},
         claim=_claim(metadata.get("annotations", {}).get(CORDON_ANNOTATION, "")),
+        pool=next((mark for mark in POOLS if mark in marks), ""),
     )
 
 

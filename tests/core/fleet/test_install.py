@@ -62,7 +62,7 @@ class Cluster:
     def __init__(self, is_cordoned):
         self.cluster, self.is_cordoned = self, is_cordoned
 
-    def membership(self, snapshot, for_a_drain=False):
+    def membership(self, snapshot, for_a_drain=False, name=""):
         return Membership(node="gpu-1", has_our_cordon=self.is_cordoned)
 
     def forget(self):

@@ -36,6 +36,7 @@ def live_targets(
     hosts = hosts_within(inventory, limits)
     if not hosts:
         why = "lists no hosts" if Path(target).exists() else "is neither a file nor a host that resolves"
+        why = "selects no Node" if target.startswith("@kubernetes/") else why
         raise GpunodeError(f"no host matched: {target} {why}")
     pool = Pool(config.PARALLEL)  # Before pyinfra gives it a default.
     Login.most_idle = pool.slots  # A small fleet is spared a second login, and a large one the memory.

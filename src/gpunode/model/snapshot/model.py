@@ -160,6 +160,7 @@ class Snapshot(Record):
     operator: OperatorTraces | None = None
     boot_id: str = ""
     systemd: bool = False
+    is_etc_in_memory: bool = False
     cgroup_versions: CgroupVersions | None = None
     driver: Driver | None = None  # None for a tree of files.
     kernel: Kernel | None = None

@@ -111,6 +111,7 @@ class Membership(Record):
 
     error: str | None = None
     node: str = ""
+    pool: str = ""  # A key of `kube.pools.POOLS`, if something replaces the Node.
     is_control_plane: bool = False
     control_plane_nodes: int = 0
     has_our_cordon: bool = False

@@ -1,6 +1,7 @@
 """Assembly of a snapshot, which changes nothing and knows no particular engine."""
 
 import contextlib
+import os
 from typing import Any, Dict, List, Optional
 
 from ..containers import gpu_containers, reload_risk, workloads
@@ -8,7 +9,7 @@ from ..gpu import driver
 from ..journal import change_times, history, journal
 from ..system import processes, units
 from ..system.tree import LinksReadOnce, Tree
-from . import cgroup_versions, failed_containers, kernel, kernel_log, kube_tools, toolkit_install
+from . import cgroup_versions, failed_containers, kernel, kernel_log, kube_tools, toolkit_install, volatile
 from .operator_traces import operator_traces
 from .reader import Reader
 
@@ -68,6 +69,7 @@ def collect(
                 snapshot["failures"] = failed_containers.describe(tree, snapshot, reader.words_of_failures)
             snapshot["operator"] = operator_traces(tree, reader.dated_paths)
             snapshot["systemd"] = units.has_systemd()
+            snapshot["is_etc_in_memory"] = volatile.is_in_memory("/etc", processes.mounts_of(os.getpid()))
             snapshot["cgroup_versions"] = cgroup_versions.describe(snapshot["sockets"], snapshot["files"])
             reusable = earlier["driver"] if earlier and earlier["boot_id"] == snapshot["boot_id"] else None
             described = known_driver or driver.describe(tree, reader.driver_roots, probe, deep, reusable)

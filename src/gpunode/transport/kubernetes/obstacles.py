@@ -81,7 +81,7 @@ def _refuse_state(state: Object, image: str) -> None:
         raise ClusterError(f"the image {image} lacks {program}. {_OTHER_IMAGE}")
     if state.get("exitCode") == spool.BAD_HOST:
         raise ClusterError(
-            f"gpunode's pod cannot start a shell on the host ({said}). A system without one, such as "
+            f"gpunode's pod cannot run sh and flock on the host ({said}). A system without them, such as "
             "Bottlerocket or Talos, can be changed only through its own settings"
         )
     if reason in _NO_CONTAINER:

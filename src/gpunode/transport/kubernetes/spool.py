@@ -26,13 +26,14 @@ RUNNING, NEVER_STARTED, KILLED, FORGOTTEN = "running", "never-started", "killed"
 IS_AWAITED = f"[ $(($(date +%s) - $(date -r /dev/fd/8 +%s))) -lt {LAPSE_SECONDS} ]"
 
 _ENTER = shlex.join(ENTER_HOST)
-_PROGRAMS = "base64 cat flock head ln mkdir mv nsenter rm setsid sleep tail timeout touch wc"
+_FLOCK = f"{_ENTER} flock"  # The host's, which the host's lock needs too. Some builds of busybox have none.
+_PROGRAMS = "base64 cat head ln mkdir mv nsenter rm setsid sleep tail timeout touch wc"
 
 MAIN = f"""
 for program in {_PROGRAMS}; do
     command -v $program >/dev/null || {{ echo $program; exit {BAD_IMAGE}; }}
 done
-cd {DIRECTORY} && {_ENTER} sh -c : || exit {BAD_HOST}
+cd {DIRECTORY} && {_ENTER} sh -c "flock -V >/dev/null" || exit {BAD_HOST}
 scope='systemd-run --scope --quiet'
 timeout 20 {_ENTER} $scope true >/dev/null 2>&1 || scope=
 echo $scope >scope.new && mv scope.new scope
@@ -40,7 +41,7 @@ idle=0 unasked=0
 while [ $idle -lt {IDLE_SECONDS} ] && [ $unasked -lt {STUCK_SECONDS} ]; do
     sleep {TICK_SECONDS}
     idle=$((idle + {TICK_SECONDS})) unasked=$((unasked + {TICK_SECONDS}))
-    for status in */status; do [ ! -e $status ] || flock -sn $status true || idle=0; done
+    for status in */status; do [ ! -e $status ] || {_FLOCK} -sn 0 <$status || idle=0; done
     rm news 2>/dev/null && idle=0 unasked=0
 done
 exit 0
@@ -48,9 +49,8 @@ exit 0
 
 # Prints the state and two sizes on a line, and then that many new bytes of stdout and of stderr.
 _ANSWER = f"""
-timeout {POLL_SECONDS} flock -s status true
 state={RUNNING}
-flock -sn status true && state=$(cat status)
+{_FLOCK} -s -w {POLL_SECONDS} 0 <status && state=$(cat status)
 touch out err ../asked ../news
 new_out=$(($(wc -c <out) - out)) new_err=$(($(wc -c <err) - err))
 echo ${{state:-{KILLED}}} $new_out $new_err
@@ -70,7 +70,7 @@ echo {READY.decode()}
 read -r line && echo $line | base64 -d >script && head -c $size >in && [ $(wc -c <in) = $size ] || exit
 (
     exec 9>claim 8<../asked 7<script <in >>out 2>>err
-    rm script in && flock 9 && ln claim status || exit
+    rm script in && {_FLOCK} 9 && ln claim status || exit
     umask 022
     echo 0 2>/dev/null >/proc/self/oom_score_adj
     exec setsid setsid {_ENTER} $scope sh /dev/fd/7
