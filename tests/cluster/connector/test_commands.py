@@ -68,7 +68,7 @@ def test_a_cut_stream_neither_repeats_a_command_nor_shortens_its_output(node, sh
     [
         "systemctl restart containerd",
         "systemctl restart kubelet",
-        "pkill -KILL -f '^sh -c.*for program in'",  # The pod's container.
+        "pkill -KILL -f 'for[ ]program in'",  # The pod's container.
     ],
 )
 def test_a_command_outlasts_what_carries_its_stream(node, shell, blow):

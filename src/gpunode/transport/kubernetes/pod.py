@@ -72,6 +72,14 @@ class ShellPod:
             if self._has_started and self.end_of(self._name):
                 self.remove()
 
+    def refuse_if_useless(self) -> None:
+        """Raise `ClusterError` if the container, which ran for a moment, has found that it cannot work."""
+        pod = None
+        with contextlib.suppress(ClusterError):
+            pod = self.api.find("pods", self._name, self.namespace) if self._name else None
+        if pod:
+            obstacles.refuse_stuck(pod, [], self._choices.image)
+
     def remove(self) -> None:
         """Delete the pod, and the RuntimeClass that was made for it."""
         name, has_class, self._name, self._has_started = self._name, self._has_own_class, "", False

@@ -119,6 +119,8 @@ class PodShell(Shell):
                 break
             outage.wait(f"exec fails in the pod {self._pod}: {problem}")
             self._pod.forget_if_gone()
+            if not self._has_worked:
+                self._pod.refuse_if_useless()
         if state.isdecimal():
             capture.status = int(state)
         elif not capture.is_too_large:
