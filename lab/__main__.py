@@ -61,6 +61,21 @@ def kubectl(name: str, arguments: tuple[str, ...]) -> None:
 
 @lab.command()
 @click.argument("name")
+@click.argument("arguments", nargs=-1, required=True)
+def helm(name: str, arguments: tuple[str, ...]) -> None:
+    """Run Helm on a node's cluster."""
+    sys.exit(subprocess.call(Node.get(name).cluster.helm_command(*arguments)))
+
+
+@lab.command("gpunode-image")
+@click.argument("name")
+def gpunode_image(name: str) -> None:
+    """Build the Containerfile, put the image on every Node of a cluster, and print its name."""
+    click.echo(Node.get(name).cluster.load_gpunode_image())
+
+
+@lab.command()
+@click.argument("name")
 @click.argument("image")
 @click.option("--device-plugin", is_flag=True, help="Name the device plugin's image, not busybox.")
 def image(name: str, image: str, device_plugin: bool) -> None:

@@ -4,11 +4,13 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TypeVar
 
+from lab.cache.gpunode_image import gpunode_image
 from lab.cache.kubernetes import kubernetes_programs
 from lab.cache.pod_image import DEVICE_PLUGIN_IMAGE, POD_IMAGE
-from lab.commands import LabError
+from lab.commands import LabError, run
 from lab.control_plane import SERVICE_ADDRESS, LastingControlPlane
 from lab.disk import LAB_FOLDER
 from lab.kubernetes import Api, Object
@@ -22,6 +24,7 @@ GPU_LABELS = {"nvidia.com/gpu.present": "true"}
 
 _PATIENCE_SECONDS = 120
 _PUBLIC_BUSYBOX = "docker.io/library/busybox:1.37"
+_IMAGES = ("ctr", "-n", "k8s.io", "images")
 _WORKLOADS = (
     *(f"/apis/apps/v1/{kind}" for kind in ("deployments", "daemonsets", "statefulsets", "replicasets")),
     *("/apis/batch/v1/jobs", "/apis/policy/v1/poddisruptionbudgets"),
@@ -40,6 +43,7 @@ class Cluster(Api):
             raise LabError(f"the scenario of node {machine.name} has no cluster")
         guest = machine.folder / "guest"
         self._guest = guest.read_text() if guest.exists() else ""
+        self._enter = ("docker", "exec", "--interactive", self._guest) if self._guest else ()
         self.node_name = self._guest or machine.node_name
 
     @staticmethod
@@ -105,6 +109,14 @@ class Cluster(Api):
             for member in self.members:
                 member._images("tag", "--force", original, _in_full(name))
 
+    def load_gpunode_image(self) -> str:
+        """Build the project's Containerfile, put the image on every Node, and return its name."""
+        name, archive = gpunode_image()
+        for member in self.members:
+            if name not in member._images("list", "--quiet").split():
+                member._import(archive)
+        return name
+
     def create(self, *manifests: Object) -> None:
         for manifest in manifests:
             version, kind = manifest["apiVersion"], manifest["kind"].lower()
@@ -157,10 +169,19 @@ class Cluster(Api):
         options = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self._plane.folder / 'kubectl'}"]
         return [str(kubernetes_programs() / "kubectl"), *options, *arguments]
 
+    def helm(self, *arguments: str, input: str = "") -> subprocess.CompletedProcess[str]:
+        return subprocess.run(self.helm_command(*arguments), input=input, capture_output=True, text=True)
+
+    def helm_command(self, *arguments: str) -> list[str]:
+        """It neither reads nor writes the settings of this machine's user."""
+        home = self._plane.folder / "helm"
+        variables = [f"HELM_{kind}_HOME={home}" for kind in ("CACHE", "CONFIG", "DATA")]
+        variables += [f"KUBECONFIG={self.kubeconfig}", f"KUBECACHEDIR={home}"]
+        return ["env", "-i", *variables, str(kubernetes_programs() / "helm"), *arguments]
+
     def on_node(self, *argv: str, input: str | None = None) -> str:
         """Run a command where the kubelet is, and return its output."""
-        enter = ("docker", "exec", "--interactive", self._guest) if self._guest else ()
-        return self._machine.must(*enter, *argv, input=input)
+        return self._machine.must(*self._enter, *argv, input=input)
 
     def clear(self) -> None:
         """Remove every workload, budget, ConfigMap and RuntimeClass, and wait until no pod or GPU is left."""
@@ -190,7 +211,17 @@ class Cluster(Api):
         return self._plane.url.removeprefix("https://")
 
     def _images(self, *arguments: str) -> str:
-        return self.on_node("ctr", "-n", "k8s.io", "images", *arguments)
+        return self.on_node(*_IMAGES, *arguments)
+
+    def _import(self, archive: Path) -> None:
+        """From a file on this machine."""
+        run(
+            "sh",
+            "-c",
+            'exec "$@" <"$0"',
+            archive,
+            *self._machine.command(*self._enter, *_IMAGES, "import", "-"),
+        )
 
     def _start_kubelet(self, network: Network) -> None:
         _, address = network.addresses()

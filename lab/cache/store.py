@@ -29,7 +29,7 @@ def locked(name: str) -> Iterator[None]:
 
 def cached(name: str, inputs: Sequence[str | Path], build: Callable[[Path], None]) -> Path:
     """The folder that `build` fills. A string input counts as itself, a path as the files under it."""
-    folder = cache_root() / f"{name}-{_digest(inputs)}"
+    folder = cache_root() / f"{name}-{digest(inputs)}"
     if folder.exists():
         return folder
     with locked(name):
@@ -54,12 +54,12 @@ def public_umask() -> Iterator[None]:
         os.umask(previous)
 
 
-def _digest(inputs: Sequence[str | Path]) -> str:
-    digest = hashlib.sha256()
+def digest(inputs: Sequence[str | Path]) -> str:
+    hashed = hashlib.sha256()
     for item in inputs:
         if isinstance(item, str):
-            digest.update(item.encode() + b"\0")
+            hashed.update(item.encode() + b"\0")
             continue
         for file in sorted(path for path in (item, *item.rglob("*")) if path.is_file()):
-            digest.update(file.name.encode() + b"\0" + file.read_bytes())
-    return digest.hexdigest()[:12]
+            hashed.update(file.name.encode() + b"\0" + file.read_bytes())
+    return hashed.hexdigest()[:12]
