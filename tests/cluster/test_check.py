@@ -8,10 +8,14 @@ from ruamel.yaml import YAML
 
 import lab
 from gpunode.cli.main import run
+from gpunode.cluster.workloads.smoke import chosen_nodes
 from gpunode.kube import api
+from gpunode.kube.choice import Choice
+from gpunode.kube.objects import name_of
 from gpunode.kube.resources import path_of
 from lab.commands import wait_until
 from tests.support.kube.api_objects import node, pod, runtime_class
+from tests.support.kube.clouds import AKS_HANDLERS, AKS_MANAGED, resource_slice
 from tests.support.kube.cluster_checks import charts_plugin, configs, controller, counted, policy, shared
 from tests.support.project import PROJECT
 
@@ -126,6 +130,30 @@ def test_only_nodes_and_pods_are_indispensable(server, capsys):
     gaps = {gap["rule"]: gap["reason"] for host in document["hosts"] for gap in host["not_checked"]}
     assert document["error"] is None and "`list` on `runtimeclasses`" in gaps["runtime-class-missing"]
     assert "`get` on `configmaps`" in gaps["advertised-gpus-wrong"]
+
+
+def test_without_hosts_or_the_right_to_exec_it_says_what_it_could_not_see(server, capsys):
+    running = {"name": "main", "state": {"running": {}}, "image": "cuda", "imageID": "", "restartCount": 0}
+    status = {"status": {"containerStatuses": [running | {"ready": True}]}}
+    server.request("PATCH", path_of("pods/status", "train", "default"), status)
+    kubeconfig = server.limited_kubeconfig([rule for rule in ROLE if rule["resources"] != ["pods/exec"]])
+    said = " ".join(check(capsys, kubeconfig)[1].split())
+    assert "could not check the Node's GPU containers from inside" in said and "on `pods/exec`" in said
+    assert "--read-hosts" in said and "no fault found" not in said.lower()
+    assert "--max-execs allows 0 of the 1" in json.dumps(
+        check(capsys, kubeconfig, "--max-execs=0", "--json")[1]
+    )
+
+
+def test_a_node_whose_gpus_a_resource_slice_offers_raises_no_alarm(server, capsys):
+    create(server, "nodes", node("dra", None, AKS_MANAGED, handlers=AKS_HANDLERS))
+    kubeconfig = server.limited_kubeconfig(ROLE)
+    assert ("dra", "gpu-not-advertised") in found(check(capsys, kubeconfig, "--json")[1])
+    create(server, "resourceslices", resource_slice("dra"))
+    assert "dra" not in dict(found(check(capsys, kubeconfig, "--json")[1]))
+    assert [name_of(one) for one in chosen_nodes(api.Api(Choice(str(kubeconfig), None).read), (), "")] == [
+        "a"
+    ]
 
 
 def test_a_host_that_cannot_be_read_fails_beside_the_node_of_its_name(server, capsys, tmp_path):

@@ -89,6 +89,9 @@ def test_pod_without_devices_is_fixed_by_what_gpunode_says(pod_without_devices, 
     name, holder = (f"default/{pod['metadata']['name']}" for pod in (trainer, inference))
     assert cluster.exec(trainer, "ls", "/dev/nvidiactl").returncode != 0
 
+    alone = run("gpunode", "cluster", "check", *kubeconfig)
+    assert alone.returncode == 2 and f"{name}/main" in alone.stdout and holder not in alone.stdout
+
     first = user.deploy()
     finding = first.finding(WITHOUT_GPU)
     assert first.code != 0 and name in finding.text and "under a plain runtime such as runc" in finding.text

@@ -20,7 +20,12 @@ _GROUP_VERSIONS = {
     "coordination.k8s.io/v1": ("leases",),
     "node.k8s.io/v1": ("runtimeclasses",),
     "nvidia.com/v1": ("clusterpolicies",),
+    "resource.k8s.io/v1": ("resourceslices",),
+    "resource.k8s.io/v1beta2": ("resourceslices.v1beta2",),
+    "resource.k8s.io/v1beta1": ("resourceslices.v1beta1",),
 }
+# What to ask of a server that lacks the resource in that version: Kubernetes 1.33, and then 1.32.
+OLDER = {"resourceslices": "resourceslices.v1beta2", "resourceslices.v1beta2": "resourceslices.v1beta1"}
 API_VERSIONS = {name: version for version, names in _GROUP_VERSIONS.items() for name in names}
 
 
@@ -33,7 +38,7 @@ def path_of(resource: str, name: str = "", namespace: str = "", query: Query | N
     """Return the URL path of a resource, named as in an RBAC rule, such as "nodes" or "pods/eviction"."""
     plural, _, subresource = resource.partition("/")
     version = API_VERSIONS[plural]
-    parts = [*(["namespaces", namespace] if namespace else []), plural, name, subresource]
+    parts = [*(["namespaces", namespace] if namespace else []), plural.partition(".")[0], name, subresource]
     below = "/".join(quote(part, safe="") for part in parts if part)
     path = f"/{'apis' if '/' in version else 'api'}/{version}/{below}"
     return f"{path}?{urlencode(query, doseq=True)}" if query else path

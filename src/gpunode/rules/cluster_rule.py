@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from gpunode.rules.cluster.model.view import ClusterView
 
 CLUSTER = "(cluster)"  # The name of its report, which no Node can have.
+NO_HOST = "the Node's host was not read (add --read-hosts, or give the host in TARGET)"
+READ_HOSTS = "Run this check again with --read-hosts, or with the GPU hosts in TARGET"
 
 
 @dataclass(frozen=True)

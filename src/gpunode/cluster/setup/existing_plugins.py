@@ -6,8 +6,9 @@ from gpunode.cluster.setup import plugin
 from gpunode.cluster.setup.steps import owner_of
 from gpunode.kube.objects import Object, controller_of, labels_of, name_of
 from gpunode.rules.cluster.model.gpu_node import GpuNode
-from gpunode.rules.cluster.model.gpu_resources import plugin_container
+from gpunode.rules.cluster.model.gpu_resources import is_gkes_plugin, plugin_container
 from gpunode.rules.cluster.model.index import ClusterIndex
+from gpunode.rules.cluster.model.other_suppliers import GKE_OPT_OUT
 from gpunode.rules.cluster.model.placement import Placement
 
 
@@ -31,8 +32,11 @@ class ExistingPlugins:
                 return f"the pod {running.name} already runs a device plugin"
         if node.has_dra_driver:
             return f"a DRA driver serves the GPUs of the Node {node.name}"
+        # Bottlerocket's can be turned off, so a plugin of ours that runs there is taken to be the only one.
+        if node.service and not node.plugins:
+            return f"on the Node {node.name}, {node.service}"
         may_be_ours = self.ours and (node.plugins or node.labels.get(plugin.PRESENT) == "true")
-        # Bottlerocket runs the plugin as a service, and clouds have plugins of their own.
+        # There are other plugins, and other ways to run one.
         if node.advertised and not may_be_ours:
             return f"a device plugin already advertises GPUs on the Node {node.name}"
         return ""
@@ -43,11 +47,15 @@ class ExistingPlugins:
         policy = self.index.policy
         if policy is not None and (policy.get("devicePlugin") or {}).get("enabled") is not False:
             return "the GPU Operator runs the device plugin"
+        # Every GKE cluster has GKE's DaemonSets, also where all its GPU Nodes have turned them off.
+        is_gkes_off = {node.labels.get(GKE_OPT_OUT) for node in self.index.gpu_nodes.values()} == {"true"}
         for found in self.others:
-            return (
-                f"the DaemonSet {name_of(found)}, which belongs to {owner_of(found) or 'gpunode'}, already "
-                "runs a device plugin"
-            )
+            is_gkes = any(map(is_gkes_plugin, _spec(found)["containers"]))
+            if not (is_gkes and is_gkes_off):
+                owner = "GKE" if is_gkes else owner_of(found) or "gpunode"
+                return (
+                    f"the DaemonSet {name_of(found)}, which belongs to {owner}, already runs a device plugin"
+                )
         return next(filter(None, map(self.on, self.index.gpu_nodes.values())), "")
 
     def selected_by_label(self, node: GpuNode) -> tuple[list[Object], list[Object]]:

@@ -18,13 +18,16 @@ Run = Callable[[list[str]], tuple[int, str]]
 EXEC_SECONDS = 30.0
 LIST_GPUS = ("nvidia-smi", "-L")
 # Shell built-ins alone. Some device plugins mount the driver at /usr/local/nvidia and leave the paths alone.
+# WSL and Jetson have device nodes of their own.
 SCRIPT = """\
 if [ -x /usr/local/nvidia/bin/nvidia-smi ]; then
   export PATH="$PATH:/usr/local/nvidia/bin"
   export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64"
 fi
 if command -v nvidia-smi >/dev/null; then nvidia-smi -L 2>&1; code=$?; else code=absent; fi
-for node in /dev/nvidia[0-9]* /dev/dxg; do if [ -c "$node" ]; then echo "gpunode: device $node"; fi; done
+for node in /dev/nvidia[0-9]* /dev/dxg /dev/nvhost-gpu; do
+  if [ -c "$node" ]; then echo "gpunode: device $node"; fi
+done
 echo "gpunode: nvidia-smi $code"
 [ "$code" = 0 ]
 """
@@ -77,10 +80,10 @@ def of_script(text: str, expects_nvidia_smi: bool = False) -> GpuCheck:
     return check
 
 
-def runner(api: Api, pod: Object, container: str) -> Run:
+def runner(api: Api, pod: Object, container: str, seconds: float = EXEC_SECONDS) -> Run:
     from gpunode.kube.exec import run_in
 
-    return partial(run_in, api.context, pod, container, seconds=EXEC_SECONDS)
+    return partial(run_in, api.context, pod, container, seconds=seconds)
 
 
 def check_pod(api: Api, pod: Object, containers: list[str]) -> list[GpuCheck]:

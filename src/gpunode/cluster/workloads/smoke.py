@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
@@ -18,6 +19,9 @@ from gpunode.kube.errors import CONFLICT, NOT_FOUND, RefusedError, UnavailableEr
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object, name_of
 from gpunode.kube.pod_facts import phase
+from gpunode.rules.cluster.model.gpu_resources import advertised
+from gpunode.rules.cluster.model.other_suppliers import nodes_with_slices
+from gpunode.rules.cluster.model.view import ClusterView
 
 POLL_SECONDS = 0.5
 WAIT_SECONDS = 30.0  # For a server that is down, and for pods that are slow to go.
@@ -43,7 +47,13 @@ def chosen_nodes(api: Api, names: tuple[str, ...], selector: str) -> list[Object
     matching = f" that matches {selector}" if selector else ""
     if unknown := [name for name in names if name not in nodes]:
         raise ClusterError(f"there is no Node {unknown[0]}{matching}")
-    chosen = [node for name, node in nodes.items() if (name in names if names else is_gpu_node(node))]
+    by_dra: frozenset[str] = frozenset()
+    with suppress(RefusedError):
+        by_dra = nodes_with_slices(ClusterView(api))
+    usual = {
+        name for name, node in nodes.items() if advertised(node) or (is_gpu_node(node) and name not in by_dra)
+    }
+    chosen = [node for name, node in nodes.items() if name in (names or usual)]
     if not chosen:
         raise ClusterError(
             f"no Node{matching} advertises a GPU or is labelled as having one. "

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from gpunode.kube import pod_facts
 from gpunode.rules.cluster.model import pod_runtime
-from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, NodeRule
+from gpunode.rules.cluster_rule import NO_HOST, READ_HOSTS, ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 
@@ -43,7 +43,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         yield ClusterFault(
             f"The device plugin {plugin.name} may be running under runc. It names no RuntimeClass and has "
             "found no GPU. gpunode cannot see the Node's default runtime without reading its host.",
-            "Run this check again with the Node's host in TARGET, to see its default runtime.",
+            f"{READ_HOSTS}, to see the default runtime.",
             severity="warning",
             breaks="If the device plugin runs under runc, it cannot load NVML and the Node advertises no "
             "GPU.",

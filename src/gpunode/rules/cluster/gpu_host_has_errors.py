@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
-from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.gpu_node import FOR_VMS, GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, NodeRule
+from gpunode.rules.cluster_rule import NO_HOST, ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 REMEDY = "Run `gpunode doctor` to see each error and its fix."
@@ -11,6 +11,8 @@ REMEDY = "Run `gpunode doctor` to see each error and its fix."
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.host:
         raise NotCheckedError(NO_HOST)
+    if node.is_for_vms:  # Its host rightly lacks the toolkit, and the usual driver.
+        raise NotCheckedError(FOR_VMS)
     if rules := sorted({error.rule for error in node.host_errors}):
         yield ClusterFault(f"The Node's host has these errors: {', '.join(rules)}.", REMEDY)
 

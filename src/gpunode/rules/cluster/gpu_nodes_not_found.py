@@ -5,10 +5,10 @@ from gpunode.model.engine import NVIDIA
 from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.index import index_of
 from gpunode.rules.cluster.model.view import ClusterView
-from gpunode.rules.cluster_rule import ClusterFault, ClusterRule
+from gpunode.rules.cluster_rule import READ_HOSTS, ClusterFault, ClusterRule
 from gpunode.rules.rule import NotCheckedError
 
-REMEDY = "If this is the right cluster, run this check again with the GPU hosts in TARGET."
+REMEDY = f"{READ_HOSTS}, if this is the right cluster."
 
 
 def check(view: ClusterView) -> Iterator[ClusterFault]:

@@ -1,13 +1,17 @@
 from collections.abc import Iterator
 
 from gpunode.kube import pod_facts
-from gpunode.rules.cluster.model import gpu_workloads
+from gpunode.rules.cluster.model import gpu_workloads, other_suppliers
 from gpunode.rules.cluster.model.device_plugin import STARTING_SECONDS
-from gpunode.rules.cluster.model.gpu_node import GpuNode
-from gpunode.rules.cluster.model.gpu_resources import advertised, amounts
+from gpunode.rules.cluster.model.gpu_node import FOR_VMS, GpuNode
+from gpunode.rules.cluster.model.gpu_resources import advertised, amounts, is_gkes_plugin
 from gpunode.rules.cluster.model.index import CHECK_ERRORS, ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
+
+
+def _is_gkes(template: gpu_workloads.Template) -> bool:
+    return any(map(is_gkes_plugin, template.spec["containers"]))
 
 
 def _without_plugin(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
@@ -16,12 +20,24 @@ def _without_plugin(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
         sets = index.view.derived(gpu_workloads.plugin_sets)
     except CHECK_ERRORS:
         return f"{said}.", "Check that the device plugin is installed, and read the events of its DaemonSet."
+    if node.labels.get(other_suppliers.GKE_OPT_OUT) == "true" and sets and all(map(_is_gkes, sets)):
+        return (
+            f"The label {other_suppliers.GKE_OPT_OUT}=true turns off GKE's device plugin, and the cluster "
+            "has no other.",
+            "Remove that label from the node pool, or install the device plugin that was to replace GKE's.",
+        )
     if not sets:
         return (
             f"{said}, and no DaemonSet in the cluster.",
             "Run `gpunode cluster apply --device-plugin` to install the device plugin.",
         )
     reasons = [index.placement.narrowed(template.spec, frozenset([node.name]))[1] for template in sets]
+    if all(reasons) and all(map(_is_gkes, sets)):
+        return (
+            f"GKE has its own device plugin, but none of its DaemonSets selects this Node. The {sets[0]} "
+            f"does not, because {reasons[0]}.",
+            "Recreate the Node from its node pool, so that GKE gives it the labels that the plugin selects.",
+        )
     if all(reasons):
         remedy = (
             "Change the Node's labels or the DaemonSet so that they match. "
@@ -37,9 +53,15 @@ def _cause(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
     if not node.plugins:
         if pod_facts.age(node.object) < STARTING_SECONDS and index.has_autoscaler:
             raise NotCheckedError("the Node has only just joined")
-        return _without_plugin(index, node)
+        if not node.service:
+            return _without_plugin(index, node)
+        if node.service.may_be_dra:
+            index.view.derived(other_suppliers.nodes_with_slices)  # Raises if they may not be listed.
     if errors := node.host_errors:
         return f"Its host has the error {errors[0].rule}: {errors[0].evidence}", errors[0].remedy
+    if node.service and not node.plugins:
+        slices = ", and no ResourceSlice offers its GPUs" if node.service.may_be_dra else ""
+        return f"{node.service}{slices}.", node.service.remedy
     pod = node.plugin.pod
     remedy = f"Read the log of the device plugin with `{pod_facts.kubectl('logs', pod)} --all-containers`."
     if problem := pod_facts.problem(pod):
@@ -53,10 +75,12 @@ def _cause(index: ClusterIndex, node: GpuNode) -> tuple[str, str]:
         raise NotCheckedError("the device plugin has only just started")
     else:
         said = f"The device plugin {node.plugin.name} is {pod_facts.phase(pod)}."
+    if node.plugin.is_gkes:
+        said += " It is GKE's own plugin, which waits until the driver is installed."
     if not node.host and not pod_facts.class_of(pod["spec"]) and node.plugin.needs_toolkit:
         said += (
             ' The plugin names no RuntimeClass, so it needs "nvidia" as the default runtime. '
-            "gpunode can check that only if the host is in TARGET."
+            "gpunode can check that only with --read-hosts, or if the host is in TARGET."
         )
     return said, remedy
 
@@ -68,6 +92,12 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         node.require_settled()
         cause, remedy = _cause(index, node)
         yield ClusterFault(f"The Node advertises no GPU, although {node.sign_of_gpus}. {cause}", remedy)
+    elif node.has_dra_driver:
+        raise NotCheckedError(
+            "the Node offers its GPUs through DRA, whose devices and claims gpunode does not check"
+        )
+    elif node.is_for_vms:
+        raise NotCheckedError(FOR_VMS)
 
 
 RULE = NodeRule(

@@ -7,11 +7,11 @@ from gpunode.kube.objects import Object, controller_of, name_of
 from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.model.gpu import container_health
 from gpunode.rules.cluster.model import pod_runtime
-from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by
 from gpunode.rules.cluster.model.index import ClusterIndex, index_of, on_gpu_nodes
 from gpunode.rules.cluster.model.view import ClusterView
-from gpunode.rules.cluster_rule import ClusterFault, NodeRule
+from gpunode.rules.cluster_rule import NO_HOST, ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 
@@ -65,7 +65,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     pods = node.gpu_pods + [pod for pod in failed if pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI)]
     pods += index.view.derived(_bound_for_runc).get(node.name, [])
     suspects = [(pod, verdict) for pod in pods if not (verdict := pod_runtime.gets_toolkit(index, node, pod))]
-    if not suspects or (node.known_plugins and node.settings.uses_cdi):
+    if not suspects or (node.settings.uses_cdi if node.known_plugins else node.has_dra_driver):
         return
     # Another maker's plugin may mount the driver's files itself, but then no Node has NVIDIA's handler.
     if not node.known_plugins and not any(map(is_nvidia, pod_runtime.handlers(node) or [NVIDIA])):

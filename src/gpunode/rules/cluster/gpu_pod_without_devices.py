@@ -1,4 +1,5 @@
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from gpunode.kube import pod_facts
@@ -6,10 +7,10 @@ from gpunode.kube.objects import Object, name_of
 from gpunode.model.gpu import container_health as health
 from gpunode.model.snapshot.gpus import Driver
 from gpunode.model.snapshot.workloads import GpuContainer
-from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by_container
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
-from gpunode.rules.cluster_rule import ClusterFault, NodeRule
+from gpunode.rules.cluster_rule import NO_HOST, READ_HOSTS, ClusterFault, NodeRule
 from gpunode.rules.containers import helpers as running
 from gpunode.rules.rule import NotCheckedError
 
@@ -50,6 +51,38 @@ def _fault(node: GpuNode, pod: Object, name: str, problem: str) -> ClusterFault 
     return ClusterFault(said, f"{remedy} {recover}", depends_on=(name_of(pod),))
 
 
+def _seen_from_inside(index: ClusterIndex, pods: list[Object]) -> Iterator[ClusterFault]:
+    """Yield the faults that exec showed. It stands in for the host, but cannot show their causes."""
+    unknown, count = defaultdict(list), 0
+    for pod in pods:
+        containers = [*(pod["spec"].get("initContainers") or []), *pod["spec"]["containers"]]
+        for name in (f"{name_of(pod)}/{container['name']}" for container in containers):
+            if not (look := index.view.looks.get(name)):
+                continue
+            count += 1
+            if look.unknown:
+                unknown[look.unknown].append(name)
+            elif look.problem:
+                hint = (
+                    ""
+                    if pod_facts.class_of(pod["spec"])
+                    else " The pod names no RuntimeClass, so it started under the Node's default runtime."
+                )
+                yield ClusterFault(
+                    f"The container {name} was granted a GPU, but cannot use it: {look.problem}.{hint}",
+                    f"{READ_HOSTS}, to find the cause.",
+                    depends_on=(name_of(pod),),
+                )
+    if not count:
+        raise NotCheckedError(NO_HOST)
+    # Nodes with the same words share one section of the report.
+    gaps = (
+        ("the Node's GPU containers" if len(names) == count else pod_facts.some(names), why)
+        for why, names in unknown.items()
+    )
+    running.require_no_gaps([f"gpunode could not check {which} from inside: {why}" for which, why in gaps])
+
+
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     for pod in node.gpu_pods:
         if pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
@@ -63,8 +96,11 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     pods = [pod for pod in node.gpu_pods if pod_facts.phase(pod) == "Running"]
     if not pods:
         return
-    if not node.host or not (driver := node.host.host.driver):
-        raise NotCheckedError(NO_HOST)
+    if not node.host:
+        yield from _seen_from_inside(index, pods)
+        return
+    if not (driver := node.host.host.driver):
+        raise NotCheckedError("the host's snapshot does not cover the driver")
     seen, gaps = {container.name: container for container in running.containers(node.host.host)}, []
     for pod in pods:
         statuses = {status["name"]: status for status in pod["status"].get("containerStatuses") or []}

@@ -7,9 +7,11 @@ from gpunode.model.engine import is_nvidia
 from gpunode.model.engines.k3s.family import K3sFamily
 from gpunode.model.engines.k3s.installs import SOCKET as K3S_SOCKET
 from gpunode.model.operator.installer import USUAL_FILES
-from gpunode.rules.cluster.model.gpu_node import DEPLOY, GpuNode
+from gpunode.rules.cluster.model import pod_runtime
+from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import ClusterIndex, on_gpu_nodes
 from gpunode.rules.cluster.model.kubelet_engine import DOCKER_SOCKET
+from gpunode.rules.cluster.model.other_suppliers import DEPLOY
 from gpunode.rules.cluster_rule import ClusterFault, NodeRule
 
 USUAL_SOCKETS = {"containerd": "/run/containerd/containerd.sock", "docker": DOCKER_SOCKET}
@@ -68,7 +70,7 @@ def _config(given: dict[str, str], node: GpuNode) -> Iterator[ClusterFault]:
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     policy = index.policy
     is_kept_off = "false" in (node.labels.get(DEPLOY + key) for key in ("container-toolkit", "operands"))
-    if policy is None or is_kept_off or not node.wants_plugin:
+    if policy is None or is_kept_off or not node.wants_plugin or pod_runtime.operator_uses_hook(index, node):
         return
     values = policy.get("toolkit") or {}
     if values.get("enabled") is False or (policy.get("cdi") or {}).get("nriPluginEnabled"):

@@ -9,11 +9,11 @@ from gpunode.kube.errors import RefusedError
 from gpunode.kube.objects import Object, controller_of, name_of
 from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.rules.cluster.model import gpu_workloads, pod_runtime
-from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by, plugin_container
 from gpunode.rules.cluster.model.index import ClusterIndex, index_of, on_gpu_nodes
 from gpunode.rules.cluster.model.view import ClusterView
-from gpunode.rules.cluster_rule import ClusterFault, NodeRule
+from gpunode.rules.cluster_rule import NO_HOST, ClusterFault, NodeRule
 from gpunode.rules.rule import NotCheckedError
 
 _REFUSAL = re.compile(r'no runtime for "[^"]+" is configured|failed to find runtime handler|RuntimeHandler "')
@@ -56,11 +56,19 @@ def _reach_of_classes(view: ClusterView) -> dict[str, set[str]]:
     return reach
 
 
+def _pods_need_a_class(index: ClusterIndex, node: GpuNode) -> bool:
+    """Return whether the Node's GPU pods may have to name a RuntimeClass to get the toolkit."""
+    if not node.wants_plugin or pod_runtime.AKS_HANDLER in (pod_runtime.handlers(node) or ()):
+        return False
+    with suppress(RefusedError):
+        return not (pod_runtime.may_use_cdi(node) or pod_runtime.operator_uses_hook(index, node))
+    return False
+
+
 def _usual_classes(view: ClusterView) -> dict[str, frozenset[str]]:
     """Return the GPU Nodes that each nvidia class allows. k3s and the Operator add others, often unused."""
     index = index_of(view)
-    with_plugin = (node for node in index.gpu_nodes.values() if node.wants_plugin)
-    nodes = frozenset(node.name for node in with_plugin if not pod_runtime.may_use_cdi(node))
+    nodes = frozenset(name for name, node in index.gpu_nodes.items() if _pods_need_a_class(index, node))
     usual = [found for found in view.listed("runtimeclasses") if NVIDIA in (name_of(found), found["handler"])]
     selectors = {name_of(found): (found.get("scheduling") or {}).get("nodeSelector") for found in usual}
     return {name: index.placement.selected(selector, nodes)[0] for name, selector in selectors.items()}

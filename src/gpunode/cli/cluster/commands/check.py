@@ -9,11 +9,13 @@ from gpunode.cli.options import verbose_option
 from gpunode.cli.output import Printer
 from gpunode.cli.report_files import report_file_options
 from gpunode.cli.sources import TakesSnapshots, snapshot_option, target_options
+from gpunode.cluster.workloads import pod_looks
 from gpunode.kube.nodes import ClusterError
 from gpunode.report.cluster import check as cluster_check
 from gpunode.report.cluster import tools as cluster_tools
 from gpunode.rules.cluster import another_cluster_checked, api_server_too_old, tools_reach_different_clusters
 from gpunode.rules.cluster.diagnose import Verdict, diagnose, finding_of
+from gpunode.rules.cluster.model.index import index_of
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import CLUSTER, Unchecked
 from gpunode.rules.registry import cluster_rules
@@ -26,13 +28,22 @@ _OF_TOOLS = (tools_reach_different_clusters.RULE, api_server_too_old.RULE, anoth
 @target_options
 @snapshot_option
 @cluster_options
+@click.option(
+    "--max-execs",
+    type=click.IntRange(0),
+    default=pod_looks.MOST_CONTAINERS,
+    show_default=True,
+    metavar="N",
+    help="Look into at most N GPU containers, on Nodes whose hosts are not read. 0 looks into none.",
+)
 @report_file_options
 @verbose_option
 @click.pass_obj
-def check(output: Printer, /, **options: Any) -> None:
+def check(output: Printer, /, max_execs: int, **options: Any) -> None:
     """Find out why pods do not get their GPUs. Changes nothing.
 
-    With a TARGET or --snapshot, it also compares the cluster with what the hosts really run.
+    With a TARGET or --snapshot, it also compares the cluster with what the hosts really run. Where it
+    reads no host, it runs `nvidia-smi -L` in running GPU containers instead.
     """
     cluster = ClusterContext.of(**options)
     cluster.looks_at_tools = True
@@ -42,6 +53,7 @@ def check(output: Printer, /, **options: Any) -> None:
     if not output.as_json:
         output.write(cluster_tools.lines(found, cluster.source is not None, output.style.verbose))
     try:
+        cluster.view.looks = pod_looks.look_into_pods(cluster.api, index_of(cluster.view), max_execs)
         verdicts = diagnose(cluster.view)
     except ClusterError:
         verdict = _without_the_cluster(cluster.view)

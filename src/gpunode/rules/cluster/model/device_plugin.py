@@ -1,4 +1,4 @@
-"""A pod of NVIDIA's device plugin, or its template. A flag beats a variable, which beats the config file."""
+"""A pod of the device plugin, or its template. A flag beats a variable, which beats the config file."""
 
 import posixpath
 import re
@@ -7,9 +7,11 @@ from functools import cached_property, lru_cache
 
 from gpunode.kube import pod_facts
 from gpunode.kube.objects import Object, annotations_of, name_of
+from gpunode.model.operator.state import DRIVER, STARTUP_TIMEOUT
 from gpunode.onhost.verify.container_bundle import MOUNT_REQUEST
 from gpunode.rules.cluster.model import device_plugin_config
 from gpunode.rules.cluster.model.device_plugin_config import BadConfigError, Config
+from gpunode.rules.cluster.model.gpu_resources import is_gkes_plugin
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.rule import NotCheckedError
 
@@ -27,10 +29,15 @@ class Plugin:
     ) -> None:
         self.view, self.pod, self.container, self.node_labels = view, pod, container, node_labels
         self.name, self.namespace = name_of(pod), pod["metadata"].get("namespace", "")
+        self.is_gkes = is_gkes_plugin(container)  # It hands pods their devices and libraries by itself.
 
     @cached_property
     def settings(self) -> Config:
         """The effective settings. Raises `BadConfigError` where the plugin would refuse them."""
+        if self.is_gkes:
+            raise NotCheckedError(
+                "the Node runs GKE's own device plugin, whose settings gpunode does not read"
+            )
         config = self._config()
         given = self._option(self.container, "device-list-strategy")
         strategies = tuple(strategy.strip() for text in given for strategy in text.split(","))
@@ -50,7 +57,9 @@ class Plugin:
         is_running = pod_facts.phase(self.pod) == "Running"
         times = self.pod["status"] if is_running else self.pod["metadata"]
         since = times.get("startTime" if is_running else "creationTimestamp")
-        return since is not None and pod_facts.seconds_since(since) < STARTING_SECONDS
+        # GKE's pod first installs the driver, in an init container.
+        limit = STARTUP_TIMEOUT[DRIVER] if self.is_gkes and not is_running else STARTING_SECONDS
+        return since is not None and pod_facts.seconds_since(since) < limit
 
     @property
     def _mounts(self) -> list[str]:
@@ -62,7 +71,7 @@ class Plugin:
         root = ["/driver-root", *self._option(self.container, "container-driver-root")][-1]
         is_injected = any("cdi.k8s.io/" in key for key in annotations_of(self.pod))
         has_all_devices = (self.container.get("securityContext") or {}).get("privileged")
-        return not is_injected and not (root in self._mounts and has_all_devices)
+        return not (self.is_gkes or is_injected or (root in self._mounts and has_all_devices))
 
     @property
     def asks_by_mount(self) -> bool:

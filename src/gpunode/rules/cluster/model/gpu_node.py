@@ -16,10 +16,17 @@ from gpunode.rules.cluster.model.gpu_resources import GPU, GPU_NAMES, advertised
 from gpunode.rules.cluster.model.hosts import ExaminedHost
 from gpunode.rules.cluster.model.kubelet_engine import kubelet_engine
 from gpunode.rules.cluster.model.node_needs import NodeNeeds
+from gpunode.rules.cluster.model.other_suppliers import (
+    DEPLOY,
+    PluginService,
+    has_nvidia_image,
+    labelled_for_vms,
+    plugin_service,
+)
+from gpunode.rules.cluster_rule import NO_HOST
 from gpunode.rules.rule import Finding, NotCheckedError
 
-NO_HOST = "the Node's host is not in TARGET"
-DEPLOY = "nvidia.com/gpu.deploy."
+FOR_VMS = "the Node's GPUs go to virtual machines, which gpunode does not check"
 PRESENT_LABELS = (
     "nvidia.com/gpu.present",
     *(f"feature.node.kubernetes.io/pci-{kind}10de.present" for kind in ("", "0300_", "0302_")),
@@ -29,6 +36,7 @@ CLOUD_LABELS = (
     "k8s.amazonaws.com/accelerator",
     "kubernetes.azure.com/accelerator",
     "karpenter.k8s.aws/instance-gpu-manufacturer",
+    "eks.amazonaws.com/instance-gpu-manufacturer",
 )
 _UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 MIG = "nvidia.com/mig-"
@@ -53,6 +61,7 @@ class GpuNode:
     failed_gpu_pods: list[Object] = field(default_factory=list)
     plugins: list[Plugin] = field(default_factory=list)
     has_dra_driver: bool = False
+    defaults_to_vms: bool = False  # By the ClusterPolicy.
 
     @property
     def labels(self) -> dict[str, str]:
@@ -72,16 +81,29 @@ class GpuNode:
         labels += ["nvidia.com/gpu.count"] if "nvidia.com/gpu.count" in self.labels else []
         if labels:
             return f"it has the label {labels[0]}={self.labels[labels[0]]}"
+        if has_nvidia_image(self.object) and not self.host:
+            return "it runs Bottlerocket's image for NVIDIA GPUs"
         # A kubelet keeps the name, with 0, once the plugin has gone.
         names = filter(GPU_NAMES.fullmatch, self.object.get("status", {}).get("capacity") or {})
         return "it advertised GPUs before" if self.advertised or (any(names) and not self.host) else ""
 
     @property
+    def is_for_vms(self) -> bool:
+        by_labels = labelled_for_vms(self.labels)
+        return not self.plugins and (self.defaults_to_vms if by_labels is None else by_labels)
+
+    @cached_property
+    def service(self) -> PluginService | None:
+        """The device plugin that the cloud runs on the host, if it does."""
+        return plugin_service(self.object)
+
+    @property
     def wants_plugin(self) -> bool:
         """Whether the Node is meant to run the plugin: not for VMs or DRA, or if labelled to keep it off."""
         is_off = "false" in (self.labels.get(DEPLOY + "operands"), self.labels.get(DEPLOY + "device-plugin"))
-        is_for_vms = self.labels.get("nvidia.com/gpu.workload.config", "").startswith("vm-")
-        return not (is_for_vms or self.has_dra_driver or is_off) or bool(self.plugins)
+        # Those labels turn off only the Operator's plugin, as it must be beside a cloud's.
+        is_off = is_off and not self.service
+        return not (self.is_for_vms or self.has_dra_driver or is_off) or bool(self.plugins)
 
     @cached_property
     def unsettled(self) -> str:
@@ -116,7 +138,9 @@ class GpuNode:
         """The Node's plugin. While one pod replaces another, this is the newer."""
         if not self.known_plugins:
             raise NotCheckedError(
-                "NVIDIA's device plugin has no pod on the Node, and no DaemonSet that selects the Node"
+                f"{self.service}, where gpunode does not read its settings"
+                if self.service
+                else "NVIDIA's device plugin has no pod on the Node, and no DaemonSet that selects the Node"
             )
         return max(self.known_plugins, key=lambda plugin: plugin.pod["metadata"].get("creationTimestamp", ""))
 
@@ -125,7 +149,7 @@ class GpuNode:
         """The step that restarts the Node's plugin, in lower case. A DaemonSet replaces a deleted pod."""
         if self.plugins and (controller_of(self.plugin.pod) or {}).get("kind") == "DaemonSet":
             return f"restart the device plugin with `{pod_facts.kubectl('delete pod', self.plugin.pod)}`"
-        return "restart the device plugin on this Node"
+        return "restart the device plugin" + ("'s service" if self.service else "") + " on this Node"
 
     @property
     def settings(self) -> Config:
@@ -155,6 +179,10 @@ class GpuNode:
     @property
     def runtime_version(self) -> str:
         return str(self.object.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion", ""))
+
+    @property
+    def runs_crio(self) -> bool:
+        return self.runtime_version.startswith("cri-o") or bool(self.engine and self.engine.name == "crio")
 
     @cached_property
     def engine(self) -> Engine | None:

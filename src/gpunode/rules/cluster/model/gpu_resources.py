@@ -9,6 +9,7 @@ from gpunode.kube.objects import Object
 GPU = "nvidia.com/gpu"
 PLUGIN_IMAGE_NAME = "k8s-device-plugin"
 PLUGIN_PROGRAM = "nvidia-device-plugin"
+GKE_PLUGIN = "nvidia-gpu-device-plugin"  # Its program and its image.
 # With MIG slices and renamed shares. Network cards and cards for VMs are under nvidia.com too.
 GPU_NAMES = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
 
@@ -53,12 +54,24 @@ def amounts(counts: Mapping[str, int]) -> str:
     return " and ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "none"
 
 
+def _image_name(container: Object) -> str:
+    return re.split("[:@]", container.get("image", "").rpartition("/")[2])[0]
+
+
+def is_gkes_plugin(container: Object) -> bool:
+    """Return whether the container runs GKE's plugin. Others give its name to a container of NVIDIA's."""
+    program = "".join((container.get("command") or [])[:1]).rpartition("/")[2]
+    return GKE_PLUGIN in (program, _image_name(container))
+
+
 def plugin_container(pod_spec: Object) -> Object | None:
-    """Return the device plugin's container. Its image also runs feature discovery and the MPS daemon."""
+    """Return the container of NVIDIA's or GKE's device plugin. NVIDIA's image also runs other programs."""
     for container in pod_spec["containers"]:
+        if is_gkes_plugin(container):
+            return dict(container)
         command = container.get("command") or []
         words = " ".join([*command, *(container.get("args") or [])]).split()
-        has_image = PLUGIN_IMAGE_NAME in container.get("image", "").rpartition("/")[2]
+        has_image = PLUGIN_IMAGE_NAME in _image_name(container)
         # A config manager names the program too, as the one to signal.
         is_run = any(word.strip(";").rpartition("/")[2] == PLUGIN_PROGRAM for word in words)
         is_operators = container["name"] == PLUGIN_PROGRAM  # It is started by a script from a ConfigMap.

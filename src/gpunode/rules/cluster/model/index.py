@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from gpunode.errors import FileError, LimitError
@@ -9,10 +10,11 @@ from gpunode.kube import pod_facts
 from gpunode.kube.errors import RefusedError
 from gpunode.kube.objects import Object, labels_of
 from gpunode.model.snapshot.reads import NotCollectedError
-from gpunode.rules.cluster.model import gpu_workloads
+from gpunode.rules.cluster.model import gpu_workloads, other_suppliers
 from gpunode.rules.cluster.model.device_plugin import Plugin
-from gpunode.rules.cluster.model.gpu_node import DEPLOY, GpuNode
+from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.gpu_resources import asked_by, plugin_container
+from gpunode.rules.cluster.model.other_suppliers import DEPLOY
 from gpunode.rules.cluster.model.placement import Placement
 from gpunode.rules.cluster.model.view import ClusterView
 from gpunode.rules.cluster_rule import ClusterFault, Outcome, Unchecked
@@ -39,9 +41,20 @@ class ClusterIndex:
                     self._add(self.nodes[node_name], pod)
             elif pod_facts.is_active(pod):
                 self.unscheduled.append(pod)
+        self._note_other_suppliers([node for node in self.nodes.values() if not node.advertised])
         self.gpu_nodes = {
             name: node for name, node in self.nodes.items() if node.sign_of_gpus or node.has_dra_driver
         }
+
+    def _note_other_suppliers(self, silent: list[GpuNode]) -> None:
+        """Find the Nodes that rightly advertise no GPU. A rule that must know of a refusal asks again."""
+        for node in silent:
+            with suppress(RefusedError):
+                node.has_dra_driver |= node.name in self.view.derived(other_suppliers.nodes_with_slices)
+            with suppress(RefusedError):
+                node.defaults_to_vms = bool(node.sign_of_gpus) and other_suppliers.defaults_to_vms(
+                    self.policy
+                )
 
     def _add(self, node: GpuNode, pod: Object) -> None:
         spec = pod["spec"]

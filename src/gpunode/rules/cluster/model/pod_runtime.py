@@ -9,12 +9,13 @@ from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.model.operator.installer import GO_TRUE
 from gpunode.model.snapshot.workloads import Workload
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
-from gpunode.rules.cluster.model.gpu_node import NO_HOST, GpuNode
+from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import CHECK_ERRORS, ClusterIndex
-from gpunode.rules.cluster_rule import SettingFix
+from gpunode.rules.cluster_rule import NO_HOST, SettingFix
 from gpunode.rules.rule import NotCheckedError
 
 PLAIN = ("runc", "crun", "youki")
+AKS_HANDLER = "nvidia-container-runtime"  # The default there, so that no pod needs a RuntimeClass.
 
 
 def handlers(node: GpuNode) -> dict[str, str] | None:
@@ -37,20 +38,27 @@ def containers_of(node: GpuNode, pod: Object) -> list[Workload]:
     return [workload for workload in workloads if workload.name.startswith(name_of(pod) + "/")]
 
 
+def operator_uses_hook(index: ClusterIndex, node: GpuNode) -> bool:
+    """Return whether the GPU Operator gives the Node an OCI hook and no handler, as on CRI-O with CDI off."""
+    if not node.runs_crio or (policy := index.policy) is None or (policy.get("cdi") or {}).get("enabled"):
+        return False
+    return (pod_facts.variables(policy.get("toolkit") or {}).get("CRIO_CONFIG_MODE") or "hook") == "hook"
+
+
 def gets_toolkit(index: ClusterIndex, node: GpuNode, pod: Object) -> bool | None:
     """Return whether the pod gets the toolkit at its next start, or None if unknown, as under Kata."""
     handler, known = handler_of(index, node, pod), handlers(node) or {}
     if handler is None:
         is_bare = bool(known) and not pod_facts.class_of(pod["spec"]) and set(known) <= {"", *PLAIN}
         # Unless `runc` has been pointed at the toolkit, in which case the plugin works.
-        return False if is_bare and not node.advertised else None
+        return False if is_bare and not (node.advertised or node.runs_crio) else None
     binary = posixpath.basename(known.get(handler, ""))
     if NVIDIA in binary or (is_nvidia(handler) and binary not in PLAIN):
         return True
-    if node.runtime_version.startswith("cri-o") or (node.engine and node.engine.name == "crio"):
+    if node.runs_crio:
         # CRI-O runs the toolkit's OCI hook under any handler.
         is_hooked = node.engine and any("hook" in workload.toolkit for workload in node.engine.workloads)
-        if is_hooked or not node.engine:
+        if is_hooked or not node.engine or operator_uses_hook(index, node):
             return is_hooked or None
     return False if is_plain(node, handler) else None
 
@@ -62,7 +70,7 @@ def is_plain(node: GpuNode, handler: str) -> bool:
 def may_use_cdi(node: GpuNode) -> bool:
     """Return whether the Node's plugin may use CDI, so that pods need no handler. False with no plugin."""
     try:
-        return bool(node.known_plugins) and node.settings.uses_cdi
+        return node.settings.uses_cdi if node.known_plugins else bool(node.service or node.has_dra_driver)
     except CHECK_ERRORS:
         return True
 
@@ -76,13 +84,16 @@ def why_runc(index: ClusterIndex, node: GpuNode, pod: Object) -> str:
 
 
 def toolkit_remedy(index: ClusterIndex, node: GpuNode, whom: str) -> str:
-    steps = []
-    if (known := handlers(node)) is not None and not any(map(is_nvidia, known)):
+    steps, known = [], handlers(node)
+    if known is not None and not any(map(is_nvidia, known)):
         steps.append('Run `gpunode apply` to add the "nvidia" runtime.')
-    classes = sorted(name for name, handler in index.handlers_by_class.items() if handler == NVIDIA)
+    wanted = AKS_HANDLER if known and AKS_HANDLER in known and NVIDIA not in known else NVIDIA
+    classes = sorted(name for name, handler in index.handlers_by_class.items() if handler == wanted)
     if not classes:
-        steps.append("Run `gpunode cluster apply` to create the RuntimeClass.")
-    name = classes[0] if classes and NVIDIA not in classes else NVIDIA
+        # Without the host, `cluster apply` knows only the usual handler.
+        where = "" if node.host or wanted == NVIDIA else " with the Node's host in TARGET"
+        steps.append(f"Run `gpunode cluster apply`{where} to create the RuntimeClass.")
+    name = classes[0] if classes and wanted not in classes else wanted
     steps.append(f"{'Then set' if steps else 'Set'} `runtimeClassName: {name}` in {whom}.")
     return " ".join(steps)
 

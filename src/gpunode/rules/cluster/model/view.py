@@ -1,18 +1,28 @@
 """A cluster as one command sees it. Each resource is listed once, and only if something asks for it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from gpunode.kube.errors import NOT_FOUND, RefusedError
 from gpunode.kube.nodes import parse_node
 from gpunode.kube.objects import Object
+from gpunode.kube.resources import OLDER
 from gpunode.rules.cluster.model.hosts import ExaminedHost, Joined, join
 from gpunode.rules.cluster.model.tool_targets import ToolTarget
 
 ON_EVERY_SERVER = ("nodes", "pods")
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Look:
+    """What exec showed inside a running GPU container. With neither clause, its GPU works."""
+
+    problem: str = ""
+    unknown: str = ""  # Why nothing was shown.
 
 
 class Reader(Protocol):
@@ -27,6 +37,7 @@ class ClusterView:
     def __init__(self, reader: Reader, hosts: Sequence[ExaminedHost] = ()) -> None:
         self.reader, self.hosts = reader, hosts
         self.tool_targets: list[ToolTarget] = []  # Only `cluster check` looks for them.
+        self.looks: dict[str, Look] = {}  # Likewise. By "namespace/pod/container".
         self._answers: dict[object, Any] = {}
 
     def listed(self, resource: str, fields: str = "") -> list[Object]:
@@ -37,7 +48,7 @@ class ClusterView:
         except RefusedError as refusal:
             if refusal.code != NOT_FOUND or resource in ON_EVERY_SERVER:
                 raise
-            return []
+            return self.listed(OLDER[resource], fields) if resource in OLDER else []
 
     def fetched(self, resource: str, name: str, namespace: str = "") -> Object | None:
         """Return one object, or None if it does not exist."""
