@@ -28,6 +28,7 @@ PREFIX = "gpu_"
 ALL = "all"
 WITH_SECRETS = ("gpu_k3s_token", "gpu_containerd_config")  # No message quotes these.
 WEEK_SECONDS = 7 * 24 * 3600
+MOST_REPLICAS = 1000  # Far beyond any use; it catches a typing mistake.
 
 
 def _listed(choices: Iterable[str] = ()) -> BeforeValidator:
@@ -100,6 +101,7 @@ def _templates(value: Any) -> str:
 Name = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_text)]
 Listed = _listed()
 Seconds = Annotated[int, Field(ge=1, le=WEEK_SECONDS), BeforeValidator(_not_a_boolean)]
+Replicas = Annotated[int, Field(ge=1, le=MOST_REPLICAS)]
 Runtime = Literal["k3s", "rke2", "containerd", "docker", "crio", "podman", "k0s", "microk8s", "kind"]
 Strategy = Literal["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"]
 DeviceNodes = Literal["auto", "symlink", "node"]
@@ -120,6 +122,7 @@ class Settings(BaseModel):
     runtimes: Annotated[tuple[Runtime, ...] | None, _listed(get_args(Runtime))] = None
     default_runtime: Annotated[bool | None, BeforeValidator(typed.boolean)] = None
     device_list_strategy: Annotated[tuple[Strategy, ...], _listed(get_args(Strategy))] = ()
+    time_slicing: Annotated[Replicas | None, BeforeValidator(_not_a_boolean)] = None
     toolkit_config: Annotated[dict[toml.Key, Any], BeforeValidator(checked_toolkit_values)] = {}
     containerd_config: Annotated[
         dict[toml.Key, Any], BeforeValidator(checked_containerd_values), Field(repr=False)

@@ -195,6 +195,7 @@ def with_moved_kubelet(host):
 def test_the_kubelets_directory_is_named_where_it_has_moved(fleet, install, root):
     install(fleet.add())
     assert values(fleet).get("hostPaths", {}).get("kubeletRootDir") == root
+    assert ("hostPaths.kubeletRootDir needs the chart 26.7 or later" in fleet.said) == bool(root)
 
 
 def test_a_running_operator_keeps_its_parts_and_its_choices(fleet):
@@ -212,6 +213,7 @@ def test_a_running_operator_keeps_its_parts_and_its_choices(fleet):
     found = values(fleet)
     assert found["cdi"] == {"enabled": True, "nriPluginEnabled": True}
     assert found["toolkit"]["installDir"] == "/opt/nvidia"
+    assert "cdi.nriPluginEnabled needs the chart 26.3 or later" in fleet.said
 
 
 def test_a_driver_under_another_root_is_named_and_not_replaced(fleet):
@@ -220,6 +222,7 @@ def test_a_driver_under_another_root_is_named_and_not_replaced(fleet):
     assert (found["driver"], found["hostPaths"]) == ({"enabled": False}, {"driverInstallDir": "/opt/driver"})
     found = values(fleet, *PLUGIN)
     assert (found["nvidiaDriverRoot"], found["nvidiaDevRoot"]) == ("/opt/driver", "/")
+    assert "nvidiaDevRoot needs the chart 0.16 or later" in fleet.said
 
 
 @pytest.mark.parametrize(
@@ -276,6 +279,39 @@ def test_time_slicing_is_a_config_that_the_plugin_accepts(fleet):
         assert device_plugin_config.parse(text).sharing.replicas == {"nvidia.com/gpu": 4}
     assert "config" not in values(fleet, *PLUGIN, "--time-slicing", 1)
     assert fleet.run("cluster", "values", "inventory", "--time-slicing", 0)[:2] == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("groups", "options", "wanted"),
+    [
+        ({"a": 4, "b": 1}, (), {"time-slicing-1": 1, "time-slicing-4": 4}),
+        ({"a": 4}, (), {"time-slicing-4": 4}),
+        ({"a": 4}, ("--time-slicing", 2), {"default": 2, "time-slicing-4": 4}),
+        ({"a": 4, "b": 4}, (), {"default": 4, "time-slicing-4": 4}),
+        ({"a": 4, "b": 2}, ("--limit", "a"), {"time-slicing-4": 4}),
+    ],
+)
+def test_each_groups_time_slicing_is_a_named_config(fleet, groups, options, wanted):
+    for name in ("a", "b"):
+        working.on_k3s(fleet.add(name))
+    fleet.slice(**groups)
+    of_operator = values(fleet, *options)["devicePlugin"]["config"]
+    of_plugin = values(fleet, *PLUGIN, *options)["config"]
+    assert of_operator["data"] == of_plugin["map"]
+    parsed = {name: device_plugin_config.parse(text) for name, text in of_plugin["map"].items()}
+    assert {name: one.sharing.replicas.get("nvidia.com/gpu", 1) for name, one in parsed.items()} == wanted
+    has_default = "default" in wanted
+    assert ("default" in of_operator, "default" in of_plugin) == (has_default, has_default)
+    assert of_plugin.get("fallbackStrategies") == (None if has_default else ["named", "empty"])
+    assert ("device-plugin.config=time-slicing-4" in fleet.said) == (wanted.get("default") != 4)
+
+
+@pytest.mark.parametrize("value", ["0", "1001", "true", "2.5", "many"])
+def test_a_bad_gpu_time_slicing_is_named(fleet, value):
+    working.on_k3s(fleet.add())
+    status, out, said = fleet.run("cluster", "values", "inventory", "--data", f"gpu_time_slicing={value}")
+    assert (status, out) == (1, "")
+    assert "gpu_time_slicing" in said
 
 
 def test_hosts_that_differ_get_no_values_and_those_without_a_gpu_do_not_count(fleet):

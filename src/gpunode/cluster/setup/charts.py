@@ -3,17 +3,29 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from gpunode.cluster.setup import plugin
+from gpunode.cluster.setup import fleet, plugin
 from gpunode.kube.objects import Object
 from gpunode.model.engine import NVIDIA
 from gpunode.model.engines.k3s.family import TEMPLATE_RULE, K3sFamily
 from gpunode.model.toolkit import settings as toolkit_settings
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.rules.cluster.model.device_plugin import CONFIG_LABEL
 from gpunode.rules.cluster.model.node_needs import ENVVAR, KUBELET_ROOT, OPERATOR_DRIVER_ROOT, NodeNeeds
 
 _CONFIG_MAP, _CONFIG = "time-slicing", "default"
 _STOCK_FLAGS = {ACCEPT_ENVVAR: True, ACCEPT_MOUNTS: False}
 _APPLY_FIRST = "Run `gpunode apply` with the same settings before you run Helm"
+# The first version of each chart that uses a value, and what happens before it. Helm reports no unknown key.
+_OPERATOR_SINCE = {
+    "hostPaths.driverInstallDir": ("24.6", "the Operator does not find the driver"),
+    "toolkit.env.RUNTIME_DROP_IN_CONFIG": ("25.10", "the Operator does not write that drop-in file"),
+    "cdi.nriPluginEnabled": ("26.3", "the Operator does not use NRI"),
+    "hostPaths.kubeletRootDir": ("26.7", "the DCGM exporter cannot tell which pod uses a GPU"),
+}
+_PLUGIN_SINCE = {
+    "nvidiaDevRoot": ("0.16", "the plugin is not told where the device nodes are"),
+    "cdi.nvidiaHookPath": ("0.16", "the plugin's CDI spec names a hook that the host lacks"),
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,45 @@ class Answer:
     notices: list[str]
 
 
-def for_operator(needs: NodeNeeds, replicas: int) -> Answer:
+@dataclass(frozen=True)
+class Sharing:
+    """The time-slicing of all the hosts, which one set of values must cover."""
+
+    default: int | None  # For Nodes without the label. None leaves the release's choice alone.
+    named: frozenset[int]
+
+    @classmethod
+    def of(cls, option: int | None, settings: list[int | None], is_whole: bool) -> "Sharing":
+        """Join --time-slicing and each host's setting. `is_whole` is false if hosts were left out."""
+        agreed = settings[0] if is_whole and len(set(settings)) == 1 else None
+        return cls(option or agreed, frozenset(filter(None, settings)))
+
+    @property
+    def configs(self) -> dict[str, str]:
+        """The plugin's config files by name, or none if nothing is to be shared."""
+        if not self.named and self.default in (None, 1):
+            return {}
+        numbers = {_CONFIG: self.default} if self.default else {}
+        numbers |= {plugin.config_name(number): number for number in sorted(self.named)}
+        return {name: plugin.config_text(number) for name, number in numbers.items()}
+
+    def notices(self, needs: NodeNeeds) -> Iterator[str]:
+        if (replicas := needs.host.settings.time_slicing) and replicas != self.default:
+            label = f"{CONFIG_LABEL}={plugin.config_name(replicas)}"
+            yield (
+                f"For gpu_time_slicing, the Node needs the label {label}. "
+                "After Helm, run `gpunode cluster apply` with the same hosts to set it."
+            )
+
+
+def _version_notices(values: Object, since: Mapping[str, tuple[str, str]]) -> Iterator[str]:
+    for key, _ in fleet.leaves(values):
+        if key in since:
+            version, outcome = since[key]
+            yield f"{key} needs the chart {version} or later. An older one ignores it, so {outcome}."
+
+
+def for_operator(needs: NodeNeeds, sharing: Sharing) -> Answer:
     values: Object = {
         "driver": {"enabled": needs.driver_is_operators},
         "toolkit": {"enabled": needs.toolkit_is_operators, "env": _env(_installer_variables(needs))},
@@ -42,11 +92,12 @@ def for_operator(needs: NodeNeeds, replicas: int) -> Answer:
             values["devicePlugin"] = {"env": _env({"DEVICE_LIST_STRATEGY": ",".join(needs.strategies)})}
     elif installer and installer.uses_nri:
         values["cdi"] = {"enabled": True, "nriPluginEnabled": True}
-    if replicas > 1:
-        data = {_CONFIG: plugin.config_text(replicas)}
-        config = {"create": True, "name": _CONFIG_MAP, "default": _CONFIG, "data": data}
+    if sharing.configs:
+        default = {"default": _CONFIG} if sharing.default else {}
+        config = {"create": True, "name": _CONFIG_MAP, **default, "data": sharing.configs}
         values.setdefault("devicePlugin", {})["config"] = config
-    return Answer(values, list(_operator_notices(needs)))
+    notices = [*_operator_notices(needs), *sharing.notices(needs), *_version_notices(values, _OPERATOR_SINCE)]
+    return Answer(values, notices)
 
 
 def _operators_class(needs: NodeNeeds) -> str:
@@ -108,17 +159,20 @@ def _operator_notices(needs: NodeNeeds) -> Iterator[str]:
         yield f"GPU pods need `runtimeClassName: {_operators_class(needs)}`."
 
 
-def for_device_plugin(needs: NodeNeeds, replicas: int) -> Answer:
+def for_device_plugin(needs: NodeNeeds, sharing: Sharing) -> Answer:
     settings = plugin.HostSettings.of(needs)
-    values = {
+    # The chart's own fallbacks would give an only config to every Node, and fail if there are several.
+    unlabelled = {"default": _CONFIG} if sharing.default else {"fallbackStrategies": ["named", "empty"]}
+    values: Object = {
         "runtimeClassName": settings.runtime_class,
         "deviceListStrategy": ",".join(settings.strategies),
         "nvidiaDriverRoot": settings.driver_root,
         "nvidiaDevRoot": settings.dev_root,
         "cdi": settings.cdi_hook and {"nvidiaHookPath": settings.cdi_hook},
         "securityContext": settings.sys_admin and plugin.security_context(sys_admin=True),
-        "config": replicas > 1 and {"default": _CONFIG, "map": {_CONFIG: plugin.config_text(replicas)}},
+        "config": sharing.configs and {**unlabelled, "map": sharing.configs},
     }
+    values = {key: value for key, value in values.items() if value}
     notices = [
         f"The device plugin will not work yet, because {blocker}. "
         "Run `gpunode doctor` with the same settings for details."
@@ -137,10 +191,10 @@ def for_device_plugin(needs: NodeNeeds, replicas: int) -> Answer:
         f"The chart needs the RuntimeClass {settings.runtime_class}. Without Node Feature Discovery, it also "
         f"needs the Node label {plugin.PRESENT}=true. Run `gpunode cluster apply` to set up both."
     )
-    return Answer({key: value for key, value in values.items() if value}, notices)
+    return Answer(values, [*notices, *sharing.notices(needs), *_version_notices(values, _PLUGIN_SINCE)])
 
 
-CHARTS: dict[str, Callable[[NodeNeeds, int], Answer]] = {
+CHARTS: dict[str, Callable[[NodeNeeds, Sharing], Answer]] = {
     "gpu-operator": for_operator,
     "device-plugin": for_device_plugin,
 }

@@ -50,19 +50,20 @@ def groups(answers: Mapping[str, Object]) -> list[tuple[list[str], Object]]:
 
 def differences(answers: Mapping[str, Object]) -> dict[str, dict[str, list[str]]]:
     """Return, for each key that differs, the hosts grouped by their value as text."""
-    flat = {name: dict(_leaves(answer)) for name, answer in answers.items()}
-    found: dict[str, dict[str, list[str]]] = {key: {} for leaves in flat.values() for key in leaves}
+    flat = {name: dict(leaves(answer)) for name, answer in answers.items()}
+    found: dict[str, dict[str, list[str]]] = {key: {} for theirs in flat.values() for key in theirs}
     for key, by_value in found.items():
-        for name, leaves in flat.items():
-            by_value.setdefault(leaves.get(key, "unset"), []).append(name)
+        for name, theirs in flat.items():
+            by_value.setdefault(theirs.get(key, "unset"), []).append(name)
     return {key: by_value for key, by_value in found.items() if len(by_value) > 1}
 
 
-def _leaves(value: Any, *path: str) -> Iterator[tuple[str, str]]:
+def leaves(value: Any, *path: str) -> Iterator[tuple[str, str]]:
+    """Yield each dotted key with its value as text."""
     if isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
         value = {entry["name"]: entry["value"] for entry in value}
     if isinstance(value, dict):
         for key, child in value.items():
-            yield from _leaves(child, *path, key)
+            yield from leaves(child, *path, key)
     else:
         yield ".".join(path), json.dumps(value)

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpunode.cluster.setup import fleet, plugin
+from gpunode.cluster.setup import fleet, plugin, time_slicing
 from gpunode.cluster.setup.existing_plugins import ExistingPlugins
-from gpunode.cluster.setup.plugin import PRESENT, Deployment, HostSettings
-from gpunode.cluster.setup.steps import Setup, Step, left, owner_of, tried
+from gpunode.cluster.setup.plugin import PRESENT, REPLICAS, Deployment, HostSettings
+from gpunode.cluster.setup.steps import OUR_LABELS, Setup, Step, compared, is_ours, left, owner_of, tried
 from gpunode.kube.api import Api
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object, name_of
@@ -19,6 +19,7 @@ from gpunode.rules.cluster.model.node_needs import NodeNeeds
 from gpunode.rules.cluster.model.view import ClusterView
 
 _OPERATORS = "the GPU Operator sets it up"
+_OUT_OF_DATE = "it is out of date. Run this command with --print, and apply the result in the same way"
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,14 @@ class PluginOptions:
 
 
 class Planner:
-    def __init__(self, api: Api, view: ClusterView, options: PluginOptions) -> None:
+    def __init__(self, api: Api, view: ClusterView, options: PluginOptions, to_print: bool = False) -> None:
+        """With `to_print`, the plan holds all that gpunode has in the cluster, and makes no dry run."""
+        self.to_print = to_print
         self.api, self.view, self.options, self.setup = api, view, options, Setup()
         self.index = index_of(view)
         self.existing = ExistingPlugins(self.index)
         self.classes = {found["metadata"]["name"]: found for found in view.listed("runtimeclasses")}
-        self.earlier = Deployment.read(self.existing.ours, None)
+        self.earlier = Deployment.read(self.existing.own, None)
         self.nodes: list[GpuNode] = []  # Those to label.
         self.needs: dict[str, NodeNeeds] = {}  # By Node.
 
@@ -49,16 +52,30 @@ class Planner:
         self.setup.steps += map(self._runtime_class, self._class_names())
         # Before the labels, so that a new Node never starts a plugin with settings that are on their way out.
         deployed = self.earlier if self.existing.ours else None
-        if self.options.device_plugin or self.options.are_specific:
+        follows = self.existing.own and (self.to_print or any(map(time_slicing.wanted_on, self.nodes)))
+        if self.options.device_plugin or self.options.are_specific or follows:
             planned = self._plugin()
             if isinstance(planned, str):
-                falls_short = not self.existing.anywhere or self.options.are_specific or deployed is not None
+                any_plugin_does = not (self.options.are_specific or self.to_print or deployed)
+                falls_short = not (self.existing.anywhere and any_plugin_does)
                 step = left(self.earlier.daemon_set, self.existing.namesake, planned, falls_short)
                 self.setup.steps.append(step)
             else:
                 deployed = planned
         self.setup.steps += [self._label(node, deployed) for node in self.nodes]
         return self.setup
+
+    def _step(self, manifest: Object, before: Object | None) -> Step:
+        """Plan an object of gpunode's. One that was printed is left to whoever applies it."""
+        step = compared(manifest, before)
+        if self.to_print:
+            return step
+        if before and manifest["kind"] != "Node" and (owner := owner_of(before)):
+            state = _OUT_OF_DATE if step.writes else "it is up to date"
+            return left(
+                manifest, before, f"{owner} applies it from printed manifests, and {state}", step.writes
+            )
+        return tried(self.api, manifest, before)
 
     def _find_nodes(self) -> None:
         view = self.view
@@ -97,37 +114,40 @@ class Planner:
     def _class_names(self) -> list[str]:
         names = {needs.runtime_class for needs in self.needs.values()} or {self.earlier.hosts.runtime_class}
         has_cdi = self.needs and all(NVIDIA_CDI in needs.handlers for needs in self.needs.values())
+        if self.to_print:  # Or a prune would delete those that only hosts outside TARGET need.
+            names |= {name for name, found in self.classes.items() if is_ours(found)}
         return sorted(names | ({NVIDIA_CDI} if has_cdi else set()))
 
     def _runtime_class(self, name: str) -> Step:
-        metadata = {"name": name, "labels": plugin.OUR_LABELS}
+        metadata = {"name": name, "labels": OUR_LABELS}
         manifest = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": metadata}
         manifest["handler"] = name
         before, handler = self.classes.get(name), self.index.handlers_by_class.get(name, name)
         lacking = [node for node, needs in self.needs.items() if handler not in needs.handlers]
-        if before and (owner := owner_of(before)):
+        if before and not is_ours(before):
+            owner = owner_of(before)
             if handler != name and (lacking or not (self.needs or is_nvidia(handler))):
                 return left(manifest, before, f"{owner} owns it, and has set its handler to {handler}", True)
             return left(manifest, before, f"{owner} owns it")
-        if self.index.policy is not None:
+        if self.index.policy is not None and not (self.to_print and before):
             return left(manifest, before, _OPERATORS)
         if lacking and name == NVIDIA:
             self.setup.notices.append(
                 f'The "{name}" runtime is missing on {len(lacking)} of the Nodes, such as {lacking[0]}. '
                 "Run `gpunode apply` to add it."
             )
-        return tried(self.api, manifest, before)
+        return self._step(manifest, before)
 
     def _plugin(self) -> Deployment | str:
-        """Plan the plugin's ConfigMap and DaemonSet, both or neither. Return what is deployed, or why not."""
+        """Plan the plugin's ConfigMap and DaemonSets, all or none. Return what is deployed, or why not."""
         config_map = self.view.fetched("configmaps", plugin.NAME, plugin.NAMESPACE)
-        our_config_map = None if config_map and owner_of(config_map) else config_map
-        earlier, options = Deployment.read(self.existing.ours, our_config_map), self.options
+        our_config_map = config_map if config_map and is_ours(config_map) else None
+        earlier, options = Deployment.read(self.existing.own, our_config_map), self.options
         if self.existing.anywhere:
             return self.existing.anywhere
         for kind, obj in (("ConfigMap", config_map), ("DaemonSet", self.existing.namesake)):
-            if obj and (owner := owner_of(obj)):
-                return f"{owner} owns the {kind} {name_of(obj)}"
+            if obj and not is_ours(obj):
+                return f"{owner_of(obj)} owns the {kind} {name_of(obj)}"
         hosts = self._settings_of_hosts()
         if isinstance(hosts, str):
             return hosts
@@ -135,19 +155,30 @@ class Planner:
         step = next(step for step in self.setup.steps if step.subject == needed)
         if step.falls_short or (step.before is None and not step.writes):
             return f"the device plugin needs a {needed} whose handler is an NVIDIA runtime"
-        wanted = Deployment(hosts, options.image or earlier.image, options.replicas or earlier.replicas)
-        pair = [
-            tried(self.api, wanted.config_map, config_map),
-            tried(self.api, wanted.daemon_set, self.existing.ours),
-        ]
-        if refused := next((step for step in pair if step.action == "leave"), None):
-            return (
-                refused.reason
-                if refused is pair[1]
-                else f"gpunode must leave {refused.subject} alone: {refused.reason}"
-            )
-        self.setup.steps += pair
-        self.setup.notices += self._plugin_notices(wanted, pair[1])
+        replicas = options.replicas or earlier.replicas
+        others = earlier.others | (time_slicing.numbers_in_use(self.index.nodes.values()) - {replicas})
+        wanted = Deployment(hosts, options.image or earlier.image, replicas, others, earlier.heeds_label)
+        return self._deploy(
+            dataclasses.replace(wanted, heeds_label=wanted.heeds_label or bool(others)), config_map
+        )
+
+    def _deploy(self, wanted: Deployment, config_map: Object | None) -> Deployment | str:
+        listed = {name_of(found): found for found in self.view.listed("daemonsets")}
+        for name in map(name_of, wanted.daemon_sets):
+            if name in listed and name not in self.existing.own:
+                return f"{owner_of(listed[name])} owns the DaemonSet {name}"
+        steps = [self._step(wanted.config_map, config_map)]
+        steps += [self._step(manifest, listed.get(name_of(manifest))) for manifest in wanted.daemon_sets]
+        alone = [step for step in steps if step.action == "leave"]
+        refused = [step for step in alone if step.falls_short]
+        if refused and refused[-1] is steps[-1]:
+            return steps[-1].reason
+        if refused:
+            return f"gpunode must leave {refused[0].subject} alone: {refused[0].reason}"
+        if alone and any(step.writes for step in steps):
+            return f"{owner_of(alone[0].before or {})} applies it from printed manifests, and {_OUT_OF_DATE}"
+        self.setup.steps += steps
+        self.setup.notices += self._plugin_notices(wanted, steps[-1])
         return wanted
 
     def _settings_of_hosts(self) -> HostSettings | str:
@@ -207,9 +238,8 @@ class Planner:
             )
             if wanted.replicas != self.earlier.replicas:
                 yield (
-                    f"The number of replicas of each GPU changes from {self.earlier.replicas} to "
-                    f"{wanted.replicas}. Pods that are running now may not count against the new number "
-                    "until they are replaced."
+                    f"On Nodes without the label {REPLICAS}, the number of replicas of each GPU changes from "
+                    f"{self.earlier.replicas} to {wanted.replicas}. {time_slicing.RUNNING_PODS}"
                 )
             if wanted.hosts.strategies != self.earlier.hosts.strategies:
                 yield (
@@ -217,7 +247,14 @@ class Planner:
                     "Recreate those pods."
                 )
         if step.writes and wanted.replicas > 1:
-            yield "Pods that share a GPU share its memory, and nothing isolates them."
+            yield time_slicing.NO_ISOLATION
+        if self.options.replicas and (
+            names := time_slicing.excepted(self.index.nodes.values(), wanted.replicas)
+        ):
+            yield (
+                f"--time-slicing does not apply to {len(names)} of the Nodes, such as {names[0]}, because "
+                f"gpu_time_slicing or the label {REPLICAS} gives them another number."
+            )
         if step.action == "create" and (not self.needs or self._outside_target()):
             yield "gpunode did not check the plugin's settings against hosts that are not in TARGET."
         if self.options.image is None and wanted.image != plugin.IMAGE:
@@ -227,29 +264,46 @@ class Planner:
             )
 
     def _label(self, node: GpuNode, deployed: Deployment | None) -> Step:
+        """Plan the Node's labels as one write, so that its first plugin pod has the right number."""
         manifest: Object = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name}}
-        manifest["metadata"]["labels"] = {PRESENT: "true"}
-        value = node.labels.get(PRESENT)
-        if value == "true":
-            return Step(manifest, node.object, "none")
+        sharing = time_slicing.plan(node, deployed, bool(self.existing.anywhere))
+        if sharing.obstacle:
+            return left(manifest, node.object, sharing.obstacle, falls_short=True)
+        labels = dict(sharing.labels)
+        is_labelled = node.labels.get(PRESENT) == "true"
+        against = "" if is_labelled else self._against_label(node)
+        if against and (deployed or not labels):
+            return left(manifest, node.object, against)
+        if not (is_labelled or against):
+            if deployed and (blocker := self._blocker_on(node.name, deployed.hosts)):
+                reason = f"the label would start the device plugin, but {blocker}"
+                return left(manifest, node.object, reason, falls_short=True)
+            labels[PRESENT] = "true"
+            for found in self.existing.selected_by_label(node)[1]:
+                name = (
+                    "gpunode's device plugin"
+                    if name_of(found) in self.existing.own
+                    else f"the DaemonSet {name_of(found)}"
+                )
+                self._note(f"The label {PRESENT}=true starts {name} on each Node that gets it.")
+        for notice in sharing.notices:
+            self._note(notice)
+        manifest["metadata"]["labels"] = dict(sorted(labels.items()))
+        return self._step(manifest, node.object) if labels else Step(manifest, node.object, "none")
+
+    def _against_label(self, node: GpuNode) -> str:
+        """Return why it is not for gpunode to label the Node as having a GPU, or ""."""
         if self.index.policy is not None:
-            return left(manifest, node.object, "the GPU Operator labels it")
-        if value is not None:
-            return left(manifest, node.object, f"someone has labelled it {PRESENT}={value}")
+            return "the GPU Operator labels it"
+        if PRESENT in node.labels:
+            return f"someone has labelled it {PRESENT}={node.labels[PRESENT]}"
         if not node.wants_plugin:
-            return left(manifest, node.object, "its GPUs are not meant for a device plugin")
+            return "its GPUs are not meant for a device plugin"
         present, added = self.existing.selected_by_label(node)
         if added and (len(present + added) > 1 or self.existing.on(node)):
-            reason = f"the label would start {name_of(added[-1])} on a Node that has another device plugin"
-            return left(manifest, node.object, reason)
-        if deployed and (blocker := self._blocker_on(node.name, deployed.hosts)):
-            reason = f"the label would start the device plugin, but {blocker}"
-            return left(manifest, node.object, reason, falls_short=True)
-        for daemon_set in added:
-            notice = (
-                f"The label {PRESENT}=true starts the DaemonSet {name_of(daemon_set)} on each Node that gets "
-                "it."
-            )
-            if notice not in self.setup.notices:
-                self.setup.notices.append(notice)
-        return tried(self.api, manifest, node.object)
+            return f"the label would start {name_of(added[-1])} on a Node that has another device plugin"
+        return ""
+
+    def _note(self, notice: str) -> None:
+        if notice not in self.setup.notices:
+            self.setup.notices.append(notice)

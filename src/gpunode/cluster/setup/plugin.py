@@ -1,10 +1,13 @@
-"""The device plugin as gpunode deploys it: its settings, and the two objects that carry them."""
+"""The device plugin as gpunode deploys it: its settings, and the objects that carry them."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpunode.kube.objects import Object, annotations_of
+from gpunode.cluster.setup.steps import OUR_LABELS, is_ours
+from gpunode.kube.objects import Object, annotations_of, name_of
 from gpunode.model.engine import NVIDIA
+from gpunode.model.settings import MOST_REPLICAS
 from gpunode.model.toolkit.install import PACKAGED_DIRECTORY
 from gpunode.rules.cluster.model import device_plugin_config
 from gpunode.rules.cluster.model.gpu_resources import GPU, plugin_container
@@ -15,11 +18,13 @@ IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 NAMESPACE, NAME = "kube-system", "nvidia-device-plugin"
 FULL_NAME = f"{NAMESPACE}/{NAME}"
 PRESENT = "nvidia.com/gpu.present"  # The plugin's own chart selects its Nodes by it too.
-OUR_LABELS = {"app.kubernetes.io/managed-by": "gpunode"}
+# On a Node, this label selects the DaemonSet that has that number of replicas. It is also an annotation of
+# the pods, so that a new number replaces them: the plugin reads its file only as it starts.
+REPLICAS = "gpunode/time-slicing"
+CONFIG_PREFIX = "time-slicing-"
 
 _CONFIG_DIRECTORY, _CONFIG = "/etc/nvidia-device-plugin", "config.yaml"
-# The plugin reads its file only as it starts. A change of this annotation replaces its pods.
-_REPLICAS = "gpunode/time-slicing"
+_MAIN_PODS = {"app.kubernetes.io/name": NAME, "app.kubernetes.io/instance": "gpunode"}
 _SOCKETS, _SPECS = "/var/lib/kubelet/device-plugins", "/var/run/cdi"
 
 
@@ -55,15 +60,22 @@ class HostSettings:
 
 @dataclass(frozen=True)
 class Deployment:
+    """A main DaemonSet, and one more for each other number of replicas.
+
+    No manifest names a Node, so a Node's new number replaces only its own pod.
+    """
+
     hosts: HostSettings = HostSettings()
     image: str = IMAGE
-    replicas: int = 1
+    replicas: int = 1  # Of the Nodes without the label.
+    others: frozenset[int] = frozenset()
+    heeds_label: bool = True  # Older releases' DaemonSet does not, and a change would replace its pods.
 
     @classmethod
-    def read(cls, daemon_set: Object | None, config_map: Object | None) -> "Deployment":
-        """Read what an earlier run deployed. That run may have written only one of the two objects."""
+    def read(cls, daemon_sets: Mapping[str, Object], config_map: Object | None) -> "Deployment":
+        """Read what an earlier run deployed. That run may have written only some of the objects."""
         found = cls()
-        template = daemon_set["spec"]["template"] if daemon_set else {}
+        template = daemon_sets[FULL_NAME]["spec"]["template"] if FULL_NAME in daemon_sets else {}
         if template and (container := plugin_container(template["spec"])):
             env = {entry["name"]: entry.get("value", "") for entry in container.get("env", [])}
             added = container.get("securityContext", {}).get("capabilities", {}).get("add", [])
@@ -73,30 +85,58 @@ class Deployment:
                 "SYS_ADMIN" in added,
                 *(env.get(f"NVIDIA_{name}", "") for name in ("DRIVER_ROOT", "DEV_ROOT", "CDI_HOOK_PATH")),
             )
-            noted = annotations_of(template).get(_REPLICAS, "")
-            found = cls(hosts, container["image"], int(noted) if noted.isdecimal() else 1)
+            replicas = number_in(annotations_of(template).get(REPLICAS, "")) or 1
+            found = cls(hosts, container["image"], replicas, heeds_label="affinity" in template["spec"])
+        others = frozenset(filter(None, map(_number_of_daemon_set, daemon_sets)))
+        found = dataclasses.replace(found, others=others)
         try:
             config = device_plugin_config.parse((config_map or {})["data"][_CONFIG])
         except (KeyError, device_plugin_config.BadConfigError, NotCheckedError):
             return found
         return dataclasses.replace(found, replicas=config.sharing.replicas.get(GPU, 1))
 
+    def serves(self, replicas: int) -> bool:
+        """Return whether a Node that is labelled with this number gets it."""
+        return replicas == self.replicas or (replicas in self.others and self.heeds_label)
+
     @property
     def config_map(self) -> Object:
-        return {**_named("v1", "ConfigMap"), "data": {_CONFIG: config_text(self.replicas)}}
+        data = {f"{config_name(number)}.yaml": config_text(number) for number in sorted(self.others)}
+        return {**_named("v1", "ConfigMap", NAME), "data": {_CONFIG: config_text(self.replicas), **data}}
+
+    @property
+    def daemon_sets(self) -> list[Object]:
+        """The main one is last, so that the Nodes that it gives up have another to go to."""
+        return [*map(self._other_daemon_set, sorted(self.others)), self.daemon_set]
 
     @property
     def daemon_set(self) -> Object:
-        selected = {"app.kubernetes.io/name": NAME, "app.kubernetes.io/instance": "gpunode"}
-        metadata = {"labels": selected, "annotations": {_REPLICAS: str(self.replicas)}}
-        template = {"metadata": metadata, "spec": self._pod_spec()}
-        spec = {"selector": {"matchLabels": selected}, "template": template}
-        return {**_named("apps/v1", "DaemonSet"), "spec": spec}
+        pod_spec = self._pod_spec(_CONFIG)
+        if self.heeds_label or self.others:
+            rules: list[Object] = [{"key": REPLICAS, "operator": "DoesNotExist"}]
+            if self.replicas not in self.others:
+                rules.append({"key": REPLICAS, "operator": "In", "values": [str(self.replicas)]})
+            terms = [{"matchExpressions": [rule]} for rule in rules]
+            pod_spec["affinity"] = _required("nodeAffinity", {"nodeSelectorTerms": terms})
+        return _daemon_set(NAME, _MAIN_PODS, self.replicas, pod_spec)
 
-    def _pod_spec(self) -> Object:
+    def _other_daemon_set(self, replicas: int) -> Object:
+        name, label = config_name(replicas), {REPLICAS: str(replicas)}
+        pod_spec = self._pod_spec(f"{name}.yaml")
+        pod_spec["nodeSelector"] |= label
+        # A plugin that ends removes the socket, so its successor on the Node must wait for that.
+        rivals = [
+            {"matchLabels": _MAIN_PODS},
+            {"matchExpressions": [{"key": REPLICAS, "operator": "Exists"}]},
+        ]
+        terms = [{"labelSelector": pods, "topologyKey": "kubernetes.io/hostname"} for pods in rivals]
+        pod_spec["affinity"] = _required("podAntiAffinity", terms)
+        return _daemon_set(f"{NAME}-{name}", {"app.kubernetes.io/name": NAME, **label}, replicas, pod_spec)
+
+    def _pod_spec(self, config: str) -> Object:
         hosts = self.hosts
         env = {
-            "CONFIG_FILE": f"{_CONFIG_DIRECTORY}/{_CONFIG}",
+            "CONFIG_FILE": f"{_CONFIG_DIRECTORY}/{config}",
             "DEVICE_LIST_STRATEGY": ",".join(hosts.strategies),
             "NVIDIA_DRIVER_ROOT": hosts.driver_root,
             "NVIDIA_DEV_ROOT": hosts.dev_root,
@@ -150,6 +190,36 @@ def config_text(replicas: int) -> str:
     return "version: v1\n" + (sharing if replicas > 1 else "")
 
 
-def _named(version: str, kind: str) -> Object:
-    metadata = {"name": NAME, "namespace": NAMESPACE, "labels": OUR_LABELS}
+def config_name(replicas: int) -> str:
+    return f"{CONFIG_PREFIX}{replicas}"
+
+
+def number_in(text: str, prefix: str = "") -> int | None:
+    """Return the number of replicas that follows the prefix, or None if gpunode would not write this text."""
+    digits = text.removeprefix(prefix)
+    is_number = digits.isdecimal() and text == f"{prefix}{int(digits)}"
+    return int(digits) if is_number and 1 <= int(digits) <= MOST_REPLICAS else None
+
+
+def is_own_daemon_set(found: Object) -> bool:
+    name = name_of(found)
+    return bool(name == FULL_NAME or _number_of_daemon_set(name)) and is_ours(found)
+
+
+def _number_of_daemon_set(full_name: str) -> int | None:
+    return number_in(full_name, f"{FULL_NAME}-{CONFIG_PREFIX}")
+
+
+def _required(kind: str, terms: object) -> Object:
+    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+
+
+def _daemon_set(name: str, selected: Object, replicas: int, pod_spec: Object) -> Object:
+    template = {"metadata": {"labels": selected, "annotations": {REPLICAS: str(replicas)}}, "spec": pod_spec}
+    spec = {"selector": {"matchLabels": selected}, "template": template}
+    return {**_named("apps/v1", "DaemonSet", name), "spec": spec}
+
+
+def _named(version: str, kind: str, name: str) -> Object:
+    metadata = {"name": name, "namespace": NAMESPACE, "labels": OUR_LABELS}
     return {"apiVersion": version, "kind": kind, "metadata": metadata}

@@ -11,6 +11,8 @@ from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
 from gpunode.kube.objects import Object, annotations_of, controller_of, labels_of, manager_of, name_of
 from gpunode.kube.resources import resource_of
 
+OUR_LABELS = {"app.kubernetes.io/managed-by": "gpunode"}
+
 _TRIES = 4
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation", "creationTimestamp", "uid")
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
@@ -19,7 +21,10 @@ _DEPLOYERS = {
     "objectset.rio.cattle.io/hash": "the deploy controller of k3s or RKE2",
     "k0s.k0sproject.io/stack": "the manifest deployer of k0s",
     "addonmanager.kubernetes.io/mode": "the cluster's add-on manager",
+    "argocd.argoproj.io/tracking-id": "Argo CD",
+    "kustomize.toolkit.fluxcd.io/name": "Flux",
 }
+_FIELD_MANAGERS = {"argocd-controller": "Argo CD", "kustomize-controller": "Flux"}
 
 Action = Literal["create", "change", "none", "leave"]
 Result = Literal["applied", "not-applied", "unknown"]
@@ -65,6 +70,12 @@ class Setup:
     @property
     def writes(self) -> list[Step]:
         return [step for step in self.steps if step.writes]
+
+    @property
+    def manifests(self) -> list[Object]:
+        """All that gpunode would own. A Node is never among them, since a prune would delete it."""
+        owned = (step.manifest for step in self.steps if step.action != "leave")
+        return [manifest for manifest in owned if manifest["kind"] != "Node"]
 
     @property
     def falls_short(self) -> bool:
@@ -115,9 +126,34 @@ def owner_of(obj: Object) -> str | None:
     if controller := controller_of(obj):
         return f"the {controller['kind']} {controller['name']}"
     writers = [entry for entry in obj["metadata"].get("managedFields", []) if not entry.get("subresource")]
+    for entry in writers:
+        if entry.get("manager") in _FIELD_MANAGERS:
+            return _FIELD_MANAGERS[entry["manager"]]
     if any((entry.get("manager"), entry["operation"]) == (FIELD_MANAGER, "Apply") for entry in writers):
         return None
     return f"the field manager {writers[0].get('manager', '')}" if writers else "someone else"
+
+
+def is_ours(obj: Object) -> bool:
+    """Return whether gpunode applied the object, or printed it for its owner to apply."""
+    is_printed = OUR_LABELS.items() <= labels_of(obj).items() and not manager_of(obj)
+    return is_printed or not owner_of(obj)
+
+
+def compared(manifest: Object, before: Object | None) -> Step:
+    """Plan a step without asking the server, which takes the right to write even for a dry run."""
+    if before is None:
+        return Step(manifest, None, "create")
+    return Step(manifest, before, "none" if _holds(before, _content(manifest)) else "change")
+
+
+def _holds(found: Any, wanted: Any) -> bool:
+    """Return whether `found` is `wanted`, but for the keys that the server and others have added."""
+    if isinstance(wanted, dict) and isinstance(found, dict):
+        return all(_holds(found.get(key), value) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(found, list):
+        return len(found) == len(wanted) and all(map(_holds, found, wanted))
+    return bool(found == wanted)
 
 
 def tried(api: Api, manifest: Object, before: Object | None) -> Step:
@@ -153,6 +189,10 @@ def _send(api: Api, step: Step, dry_run: bool) -> tuple[Object | None, Object]:
         pins = {key: now["metadata"][key] for key in ("uid", "resourceVersion")} if now else {}
         pinned = {**step.manifest, "metadata": {**step.manifest["metadata"], **pins}}
         try:
+            if step.manifest["kind"] == "Node":
+                # A server-side apply would drop the label that an earlier run set and this one does not name.
+                query = {"fieldManager": FIELD_MANAGER} | ({"dryRun": "All"} if dry_run else {})
+                return now, api.request("patch", "nodes", name_of(pinned), body=pinned, query=query)
             return now, api.apply(resource_of(step.manifest["kind"]), pinned, dry_run)
         except RefusedError as refusal:
             if refusal.code == 403 or now is None:

@@ -17,6 +17,10 @@ def dump(data: Any) -> str:
     return text.getvalue()
 
 
+def dump_all(documents: list[Any]) -> str:
+    return "".join(f"---\n{dump(document)}" for document in documents)
+
+
 def _styled(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _styled(child) for key, child in value.items()}

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from gpunode.cluster.setup.steps import Action, Result, Setup, Step
+from gpunode.kube.objects import labels_of, name_of
 from gpunode.report.model import HostReport, Status
 from gpunode.report.render.text import Line, diff_lines
 from gpunode.report.wording import counted, host_list, lines_of
@@ -78,12 +79,37 @@ def objects(setup: Setup) -> list[ReportedObject]:
 
 
 def plan_lines(setup: Setup) -> Iterator[Line]:
+    for step in setup.writes:
+        yield f"{step.action} {step.subject}", "blue"
+        yield from diff_lines(lines_of(step.diff))
+    yield from _remarks(setup)
+
+
+def printing_lines(setup: Setup, report: HostReport) -> Iterator[Line]:
+    """Yield what to know beside printed manifests, with the commands that label the Nodes."""
+    yield from _remarks(setup)
+    if report.message:
+        yield report.message, "red"
+        return
+    nodes: dict[str, list[str]] = defaultdict(list)
+    for step in setup.writes:
+        if step.manifest["kind"] == "Node":
+            labels = " ".join(f"{key}={value}" for key, value in labels_of(step.manifest).items())
+            nodes[labels].append(name_of(step.manifest))
+    if nodes:
+        text = (
+            "The manifests hold no Node, because a prune would delete it. Once they are applied, label the "
+            "Nodes: run this command without --print, or run:"
+        )
+        yield text, "yellow"
+    for labels, names in nodes.items():
+        yield f"  `kubectl label --overwrite nodes {' '.join(sorted(names))} {labels}`", None
+
+
+def _remarks(setup: Setup) -> Iterator[Line]:
     alike: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for step in setup.steps:
-        if step.writes:
-            yield f"{step.action} {step.subject}", "blue"
-            yield from diff_lines(lines_of(step.diff))
-        elif step.action == "leave":
+        if step.action == "leave":
             alike[step.manifest["kind"], step.reason].append(step)
     for (_, reason), steps in alike.items():
         verb = "left alone" if steps[0].before else "not created"
@@ -118,6 +144,28 @@ def of_cluster(setup: Setup, has_failed: bool) -> HostReport:
         message=progress if setup.writes and status in ("failed", "errors") else None,
         applied=done > 0,
         notices=[*setup.problems, *setup.notices],
+    )
+
+
+def of_printing(setup: Setup, has_operator: bool) -> HostReport:
+    message = None
+    if has_operator and (setup.falls_short or not setup.manifests):
+        message = (
+            "Nothing is printed, because the GPU Operator sets up this cluster. Run `gpunode cluster values` "
+            "with the same hosts, and put its output in the values of the Operator's release."
+        )
+    elif setup.falls_short:
+        message = (
+            "Nothing is printed, because the manifests would not be complete. The reason is given above."
+        )
+    elif not setup.manifests:
+        message = (
+            "Nothing is printed, because gpunode would own no object in this cluster. For the device plugin, "
+            "pass --device-plugin, or run `gpunode cluster values --chart device-plugin` if Helm installs it."
+        )
+    notices = [*setup.problems, *setup.notices]
+    return HostReport(
+        name="cluster", status="errors" if message else "healthy", message=message, notices=notices
     )
 
 

@@ -10,10 +10,12 @@ from gpunode.cli.confirmation import confirm
 from gpunode.cli.options import dry_option, yes_option
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import target_options
+from gpunode.cluster.setup import yaml_text
 from gpunode.cluster.setup.planner import Planner, PluginOptions
 from gpunode.errors import GpunodeError
 from gpunode.report import build
 from gpunode.report.cluster import setup as cluster_setup
+from gpunode.report.render import terminal
 from gpunode.report.wording import counted
 from gpunode.rules.cluster.model.view import ClusterView
 
@@ -27,6 +29,18 @@ def _pinned(context: click.Context, option: click.Parameter, image: str | None) 
     return image
 
 
+def _print(output: Printer, planner: Planner) -> None:
+    """Print all the manifests or none, since a prune would delete those that are missing."""
+    setup = planner.plan()
+    report = output.reports["cluster"] = cluster_setup.of_printing(setup, planner.index.policy is not None)
+    output.extra["differences"] = setup.differences
+    terminal.write(cluster_setup.printing_lines(setup, report), to_stderr=True)
+    if report.status == "healthy":
+        output.extra["manifests"] = setup.manifests
+        if not output.as_json:
+            click.echo(yaml_text.dump_all(setup.manifests), nl=False)
+
+
 @click.command()
 @target_options
 @cluster_options
@@ -38,6 +52,9 @@ def _pinned(context: click.Context, option: click.Parameter, image: str | None) 
     metavar="IMAGE:TAG",
     help="Use this image for the device plugin, for example from a mirror.",
 )
+@click.option(
+    "--print", "to_print", is_flag=True, help="Print the manifests as YAML instead, and change nothing."
+)
 @dry_option
 @yes_option
 @click.pass_obj
@@ -47,6 +64,7 @@ def apply(
     device_plugin: bool,
     time_slicing: int | None,
     image: str | None,
+    to_print: bool,
     dry: bool,
     yes: bool,
     **options: Any,
@@ -55,15 +73,24 @@ def apply(
 
     It shows the diff first, and does not change objects that others own. --time-slicing and --image
     imply --device-plugin. Each keeps its value from an earlier run until you pass it again.
+    gpu_time_slicing gives a host's Node a number of its own.
     """
-    output.extra |= {"objects": [], "differences": {}}
+    output.extra |= {"objects": [], "differences": {}} | ({"manifests": None} if to_print else {})
     if options["data"] and not options["target"]:
         raise click.UsageError("--data needs a TARGET")
     cluster, requested = ClusterContext.of(**options), PluginOptions(device_plugin, time_slicing, image)
-    for name, why in cluster.unread.items():
-        output.add(build.failed(name, why), "check")
-    if cluster.unread:
-        raise GpunodeError("nothing was changed, because some hosts could not be read")
+    unread = [build.failed(name, why) for name, why in cluster.unread.items()]
+    if unread and to_print and not output.as_json:  # The report of a host would go to stdout.
+        terminal.write(cluster_setup.host_lines(unread), to_stderr=True)
+    else:
+        for failed in unread:
+            output.add(failed, "check")
+    if unread:
+        outcome = "printed" if to_print else "changed"
+        raise GpunodeError(f"nothing was {outcome}, because some hosts could not be read")
+    if to_print:
+        _print(output, Planner(cluster.api, cluster.view, requested, to_print=True))
+        return
     setup = Planner(cluster.api, cluster.view, requested).plan()
     output.write(cluster_setup.plan_lines(setup))
 

@@ -8,7 +8,7 @@ from gpunode.cli.cluster.options import ClusterContext, time_slicing_option
 from gpunode.cli.output import Printer
 from gpunode.cli.sources import Source, TakesSnapshots, snapshot_option, target_options
 from gpunode.cluster.setup import fleet, yaml_text
-from gpunode.cluster.setup.charts import CHARTS
+from gpunode.cluster.setup.charts import CHARTS, Sharing
 from gpunode.errors import GpunodeError
 from gpunode.report import build
 from gpunode.report.cluster import setup as cluster_setup
@@ -29,7 +29,9 @@ def values(output: Printer, /, chart: str, time_slicing: int | None, **source: A
     """
     output.extra |= {"chart": chart, "values": None, "groups": [], "differences": {}}
     cluster = ClusterContext(None, None, Source(**source))
-    asked = fleet.ask(cluster.hosts, lambda needs: CHARTS[chart](needs, time_slicing or 1))
+    numbers = fleet.ask(cluster.hosts, lambda needs: needs.host.settings.time_slicing).answers
+    sharing = Sharing.of(time_slicing, list(numbers.values()), is_whole=not source["limit"])
+    asked = fleet.ask(cluster.hosts, lambda needs: CHARTS[chart](needs, sharing))
     answers = {name: answer.values for name, answer in asked.answers.items()}
     groups, differences = fleet.groups(answers), fleet.differences(answers)
     output.extra["groups"] = [
