@@ -9,7 +9,19 @@ from gpunode.kube.resources import resource_of
 from gpunode.rules.cluster.model.device_plugin import CONFIG_LABEL
 from gpunode.rules.cluster.model.placement import Placement
 from lab import workloads
-from tests.support.kube.applying import HELM, MAP, MAPS, NODE, SETS, add_host, apply, fleet, stored, template
+from tests.support.kube.applying import (
+    HELM,
+    MAP,
+    MAPS,
+    NODE,
+    SET,
+    SETS,
+    add_host,
+    apply,
+    fleet,
+    stored,
+    template,
+)
 
 __all__ = ["fleet"]
 pytestmark = pytest.mark.conda
@@ -54,12 +66,16 @@ def test_a_new_number_moves_only_its_nodes(fleet):
     assert served(fleet) == {"gpu": (3, 1), "whole": (1, 1), "unset": (4, 2)}
 
 
-def test_the_plugin_of_an_older_release_changes_only_when_a_node_needs_another_number(fleet):
-    add_host(fleet, "other")
+def deploy_as_older_release(fleet):
     assert apply(fleet, "inventory", "-y") == 0
     api, old = Api(Choice(str(fleet.kubeconfig), None).read), Deployment(replicas=2, heeds_label=False)
     for manifest in (old.config_map, old.daemon_set):
         api.apply(resource_of(manifest["kind"]), manifest)
+
+
+def test_the_plugin_of_an_older_release_changes_only_when_a_node_needs_another_number(fleet):
+    add_host(fleet, "other")
+    deploy_as_older_release(fleet)
     assert "affinity" not in template(fleet)["spec"]
     fleet.slice(gpu=2)
     assert apply(fleet, "inventory", "--device-plugin", "-y") == 0, fleet.said
@@ -68,6 +84,19 @@ def test_the_plugin_of_an_older_release_changes_only_when_a_node_needs_another_n
     assert apply(fleet, "inventory", "-y") == 0, fleet.said
     assert served(fleet) == {"gpu": (4, 1), "other": (2, 2)}
     assert "pods of the device plugin will be replaced" in fleet.said
+
+
+def test_an_affinity_that_a_user_gave_the_older_plugin_is_no_conflict(fleet):
+    deploy_as_older_release(fleet)
+    terms = [{"matchExpressions": [{"key": "pool", "operator": "Exists"}]}]
+    affinity = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    }
+    fleet.server.request(
+        "PATCH", SET, {"spec": {"template": {"spec": {"affinity": affinity}}}}, "kubectl-edit"
+    )
+    assert apply(fleet, "inventory", "--time-slicing", 3, "-y") == 0, fleet.said
+    assert template(fleet)["spec"]["affinity"] == affinity
 
 
 def test_the_setting_alone_deploys_no_plugin(fleet):

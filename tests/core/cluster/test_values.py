@@ -303,7 +303,7 @@ def test_each_groups_time_slicing_is_a_named_config(fleet, groups, options, want
     has_default = "default" in wanted
     assert ("default" in of_operator, "default" in of_plugin) == (has_default, has_default)
     assert of_plugin.get("fallbackStrategies") == (None if has_default else ["named", "empty"])
-    assert ("device-plugin.config=time-slicing-4" in fleet.said) == (wanted.get("default") != 4)
+    assert "device-plugin.config=time-slicing-4" in fleet.said
 
 
 @pytest.mark.parametrize("value", ["0", "1001", "true", "2.5", "many"])

@@ -56,13 +56,13 @@ class Sharing:
         numbers |= {plugin.config_name(number): number for number in sorted(self.named)}
         return {name: plugin.config_text(number) for name, number in numbers.items()}
 
-    def notices(self, needs: NodeNeeds) -> Iterator[str]:
-        if (replicas := needs.host.settings.time_slicing) and replicas != self.default:
-            label = f"{CONFIG_LABEL}={plugin.config_name(replicas)}"
-            yield (
-                f"For gpu_time_slicing, the Node needs the label {label}. "
-                "After Helm, run `gpunode cluster apply` with the same hosts to set it."
-            )
+
+def _label_notices(needs: NodeNeeds) -> Iterator[str]:
+    if replicas := needs.host.settings.time_slicing:
+        yield (
+            f"The label {CONFIG_LABEL}={plugin.config_name(replicas)} gives a Node this gpu_time_slicing. "
+            "After Helm, run `gpunode cluster apply` with the same hosts to set it where it is needed."
+        )
 
 
 def _version_notices(values: Object, since: Mapping[str, tuple[str, str]]) -> Iterator[str]:
@@ -96,7 +96,7 @@ def for_operator(needs: NodeNeeds, sharing: Sharing) -> Answer:
         default = {"default": _CONFIG} if sharing.default else {}
         config = {"create": True, "name": _CONFIG_MAP, **default, "data": sharing.configs}
         values.setdefault("devicePlugin", {})["config"] = config
-    notices = [*_operator_notices(needs), *sharing.notices(needs), *_version_notices(values, _OPERATOR_SINCE)]
+    notices = [*_operator_notices(needs), *_label_notices(needs), *_version_notices(values, _OPERATOR_SINCE)]
     return Answer(values, notices)
 
 
@@ -191,7 +191,7 @@ def for_device_plugin(needs: NodeNeeds, sharing: Sharing) -> Answer:
         f"The chart needs the RuntimeClass {settings.runtime_class}. Without Node Feature Discovery, it also "
         f"needs the Node label {plugin.PRESENT}=true. Run `gpunode cluster apply` to set up both."
     )
-    return Answer(values, [*notices, *sharing.notices(needs), *_version_notices(values, _PLUGIN_SINCE)])
+    return Answer(values, [*notices, *_label_notices(needs), *_version_notices(values, _PLUGIN_SINCE)])
 
 
 CHARTS: dict[str, Callable[[NodeNeeds, Sharing], Answer]] = {

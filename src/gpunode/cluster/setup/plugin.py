@@ -24,7 +24,9 @@ REPLICAS = "gpunode/time-slicing"
 CONFIG_PREFIX = "time-slicing-"
 
 _CONFIG_DIRECTORY, _CONFIG = "/etc/nvidia-device-plugin", "config.yaml"
-_MAIN_PODS = {"app.kubernetes.io/name": NAME, "app.kubernetes.io/instance": "gpunode"}
+_APP, _INSTANCE = "app.kubernetes.io/name", "app.kubernetes.io/instance"
+_MAIN, _OTHER = "gpunode", "gpunode-time-slicing"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _SOCKETS, _SPECS = "/var/lib/kubelet/device-plugins", "/var/run/cdi"
 
 
@@ -86,7 +88,8 @@ class Deployment:
                 *(env.get(f"NVIDIA_{name}", "") for name in ("DRIVER_ROOT", "DEV_ROOT", "CDI_HOOK_PATH")),
             )
             replicas = number_in(annotations_of(template).get(REPLICAS, "")) or 1
-            found = cls(hosts, container["image"], replicas, heeds_label="affinity" in template["spec"])
+            heeds_label = REPLICAS in str(template["spec"].get("affinity"))  # A user may have added another.
+            found = cls(hosts, container["image"], replicas, heeds_label=heeds_label)
         others = frozenset(filter(None, map(_number_of_daemon_set, daemon_sets)))
         found = dataclasses.replace(found, others=others)
         try:
@@ -117,21 +120,18 @@ class Deployment:
             if self.replicas not in self.others:
                 rules.append({"key": REPLICAS, "operator": "In", "values": [str(self.replicas)]})
             terms = [{"matchExpressions": [rule]} for rule in rules]
-            pod_spec["affinity"] = _required("nodeAffinity", {"nodeSelectorTerms": terms})
-        return _daemon_set(NAME, _MAIN_PODS, self.replicas, pod_spec)
+            pod_spec["affinity"] = {
+                "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}},
+                **_one_to_a_node(),
+            }
+        return _daemon_set(NAME, {_APP: NAME, _INSTANCE: _MAIN}, self.replicas, pod_spec)
 
     def _other_daemon_set(self, replicas: int) -> Object:
         name, label = config_name(replicas), {REPLICAS: str(replicas)}
         pod_spec = self._pod_spec(f"{name}.yaml")
         pod_spec["nodeSelector"] |= label
-        # A plugin that ends removes the socket, so its successor on the Node must wait for that.
-        rivals = [
-            {"matchLabels": _MAIN_PODS},
-            {"matchExpressions": [{"key": REPLICAS, "operator": "Exists"}]},
-        ]
-        terms = [{"labelSelector": pods, "topologyKey": "kubernetes.io/hostname"} for pods in rivals]
-        pod_spec["affinity"] = _required("podAntiAffinity", terms)
-        return _daemon_set(f"{NAME}-{name}", {"app.kubernetes.io/name": NAME, **label}, replicas, pod_spec)
+        pod_spec["affinity"] = _one_to_a_node()
+        return _daemon_set(f"{NAME}-{name}", {_APP: NAME, _INSTANCE: _OTHER, **label}, replicas, pod_spec)
 
     def _pod_spec(self, config: str) -> Object:
         hosts = self.hosts
@@ -210,8 +210,16 @@ def _number_of_daemon_set(full_name: str) -> int | None:
     return number_in(full_name, f"{FULL_NAME}-{CONFIG_PREFIX}")
 
 
-def _required(kind: str, terms: object) -> Object:
-    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+def _one_to_a_node() -> Object:
+    """Make a plugin wait until the one before it has ended, since that removes the socket as it ends.
+
+    Every pod has this, as a single term. Otherwise the scheduler does not retry when the old pod goes.
+    """
+    instances = {"key": _INSTANCE, "operator": "In", "values": [_MAIN, _OTHER]}
+    pods = {"matchLabels": {_APP: NAME}, "matchExpressions": [instances]}
+    return {
+        "podAntiAffinity": {_REQUIRED: [{"labelSelector": pods, "topologyKey": "kubernetes.io/hostname"}]}
+    }
 
 
 def _daemon_set(name: str, selected: Object, replicas: int, pod_spec: Object) -> Object:
