@@ -155,6 +155,12 @@ RIVALS = {
     "the pod default/static already runs a device plugin": lambda fleet: fleet.server.add_pod(
         "static", "gpu", "Node", spec={"containers": [{"name": "main", "image": IMAGE}]}
     ),
+    "AKS runs the device plugin or the DRA driver as a service": lambda fleet: fleet.server.request(
+        "PATCH", NODE, {"metadata": {"labels": {"kubernetes.azure.com/dcgm-exporter": "enabled"}}}
+    ),
+    "which belongs to GKE": lambda fleet: other_plugin(
+        fleet, containers=[{"name": "main", "image": "gke.gcr.io/nvidia-gpu-device-plugin:1"}]
+    ),
     "advertises GPUs on the Node gpu": lambda fleet: fleet.server.request(
         "PATCH", f"{NODE}/status", {"status": {"allocatable": {"nvidia.com/gpu": "1"}}}
     ),

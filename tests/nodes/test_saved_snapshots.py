@@ -12,7 +12,9 @@ from tests.support.nodes import run
 pytestmark = pytest.mark.lab
 
 # Bare nodes have no engine, and the clusters' nodes have the files of these.
-NAMES = [name for name in SCENARIOS if not any(word in name for word in ("bare", "cluster", "pod-", "helm"))]
+NAMES = [
+    name for name in SCENARIOS if not any(word in name for word in ("bare", "cluster", "pod-", "helm", "aks"))
+]
 
 
 def timeless(part):

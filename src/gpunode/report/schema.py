@@ -37,6 +37,7 @@ class HostsDocument(Document, WorkloadKeys):
         default={}, description="For each key, the hosts by the value that they need."
     )
     objects: list[ReportedObject] = []
+    manifests: list[dict[str, Any]] | None = None
 
 
 class Cause(BaseModel):

@@ -21,14 +21,13 @@ from gpunode.kube.api import Api
 from gpunode.kube.choice import FLAG, SETTING, Choice
 from gpunode.kube.kubeconfig import Context
 from gpunode.kube.nodes import ClusterError
-from gpunode.model.settings import Settings
+from gpunode.model.settings import MOST_REPLICAS, Settings
 from gpunode.plan.plan import Plan
 from gpunode.report.cluster.tools import UsedCluster
 from gpunode.rules.cluster.model.hosts import ExaminedHost
 from gpunode.rules.cluster.model.tool_targets import GPUNODE, ToolTarget
 from gpunode.rules.cluster.model.view import ClusterView
 
-MOST_REPLICAS = 1000  # Far beyond any use; it catches a typing mistake.
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _LONGEST = 24 * 3600
 
@@ -37,7 +36,7 @@ time_slicing_option = click.option(
     "--time-slicing",
     type=click.IntRange(1, MOST_REPLICAS),
     metavar="N",
-    help="Let N pods share each GPU. 1 turns sharing off.",
+    help="Let N pods share each GPU, where gpu_time_slicing sets no other number. 1 turns sharing off.",
 )
 
 

@@ -21,21 +21,24 @@ class ExistingPlugins:
         self.index = index
         listed = index.view.listed("daemonsets")
         self.namesake = next((found for found in listed if name_of(found) == plugin.FULL_NAME), None)
-        self.ours = self.namesake if self.namesake and not owner_of(self.namesake) else None
-        self.others = [found for found in listed if found is not self.ours and plugin_container(_spec(found))]
+        self.own = {name_of(found): found for found in listed if plugin.is_own_daemon_set(found)}
+        self.ours = self.own.get(plugin.FULL_NAME)
+        self.others = [
+            found for found in listed if name_of(found) not in self.own and plugin_container(_spec(found))
+        ]
 
     def on(self, node: GpuNode) -> str:
         """Return a clause that shows that a plugin other than ours serves the Node, or ""."""
-        uid = self.ours["metadata"]["uid"] if self.ours else ""
+        uids = [found["metadata"]["uid"] for found in self.own.values()]
         for running in node.plugins:
-            if (controller_of(running.pod) or {}).get("uid") != uid:
+            if (controller_of(running.pod) or {}).get("uid") not in uids:
                 return f"the pod {running.name} already runs a device plugin"
         if node.has_dra_driver:
             return f"a DRA driver serves the GPUs of the Node {node.name}"
         # Bottlerocket's can be turned off, so a plugin of ours that runs there is taken to be the only one.
         if node.service and not node.plugins:
             return f"on the Node {node.name}, {node.service}"
-        may_be_ours = self.ours and (node.plugins or node.labels.get(plugin.PRESENT) == "true")
+        may_be_ours = self.own and (node.plugins or node.labels.get(plugin.PRESENT) == "true")
         # There are other plugins, and other ways to run one.
         if node.advertised and not may_be_ours:
             return f"a device plugin already advertises GPUs on the Node {node.name}"
@@ -66,5 +69,5 @@ class ExistingPlugins:
         return before, [daemon_set for daemon_set in after if daemon_set not in before]
 
     def _selecting(self, name: str, node: Object) -> list[Object]:
-        placement, daemon_sets = Placement({name: node}), filter(None, [self.ours, *self.others])
+        placement, daemon_sets = Placement({name: node}), [*self.own.values(), *self.others]
         return [found for found in daemon_sets if placement.narrowed(_spec(found), placement.everywhere)[0]]

@@ -7,7 +7,7 @@ from gpunode.report.model import Check, HostReport, Status
 from gpunode.report.render.text import IN_ORDER, Line
 from gpunode.report.states import rule_states, was_read
 from gpunode.report.wording import counted, some_of
-from gpunode.rules.cluster_rule import CLUSTER
+from gpunode.rules.cluster_rule import CLUSTER, NO_HOST, READ_HOSTS
 
 STATUSES: dict[Status, str] = {
     "healthy": "healthy",
@@ -24,7 +24,8 @@ MOST_DRIVERS = 3
 UNREAD, PARTLY_READ = "could not be read", "could be read only in part"
 ERRORS, LESSER = "with errors", "with only warnings or advice"
 NO_FAULT, NO_GPU = "with no fault found", "without a GPU"
-DIAGNOSES = (UNREAD, PARTLY_READ, ERRORS, LESSER, NO_FAULT, NO_GPU)
+API_ONLY = "checked only through the API"
+DIAGNOSES = (UNREAD, PARTLY_READ, ERRORS, LESSER, API_ONLY, NO_FAULT, NO_GPU)
 
 
 def status_of(report: HostReport) -> str:
@@ -80,7 +81,13 @@ def diagnosis_of(report: HostReport) -> str:
     if report.status == "failed":
         return PARTLY_READ if was_read(report) else UNREAD
     by_status = {"errors": ERRORS, "skipped": NO_GPU}
-    return by_status.get(report.status, LESSER if report.findings else NO_FAULT)
+    return by_status.get(
+        report.status, LESSER if report.findings else API_ONLY if _lacks_host(report) else NO_FAULT
+    )
+
+
+def _lacks_host(report: HostReport) -> bool:
+    return any(gap.reason == NO_HOST for gap in report.not_checked)
 
 
 def is_notable(check: Check) -> bool:
@@ -124,7 +131,14 @@ def spread(names: Sequence[str], reports: Sequence[HostReport]) -> str:
 def _of_fleet(reports: Sequence[HostReport], noun: str = "host") -> str:
     if reports[0].name == CLUSTER:
         whole, *nodes = reports
-        return f"The cluster as a whole: {_of_host(whole)} {_of_fleet(nodes, 'Node')}"
+        unseen = sum(map(_lacks_host, nodes))
+        said = f"The cluster as a whole: {_of_host(whole, bool(unseen))} {_of_fleet(nodes, 'Node')}"
+        if unseen:
+            said += (
+                f" gpunode did not see the driver, toolkit or container engine of {counted(unseen, 'Node')}. "
+                f"{READ_HOSTS}."
+            )
+        return said
     counts = Counter(map(diagnosis_of, reports))
     parts = [f"{counts[words]} {words}" for words in DIAGNOSES if counts[words]]
     partial = sum(bool(report.not_checked) for report in reports)
@@ -132,7 +146,7 @@ def _of_fleet(reports: Sequence[HostReport], noun: str = "host") -> str:
     return f"{counted(len(reports), noun)}: {', '.join(parts)}.{gaps}"
 
 
-def _of_host(report: HostReport) -> str:
+def _of_host(report: HostReport, is_partly_seen: bool = False) -> str:
     if not was_read(report):
         return "The host could not be read, so nothing was checked."
     if report.status == "skipped":
@@ -150,8 +164,10 @@ def _of_host(report: HostReport) -> str:
     clean = sum(state == "clean" for state in rule_states(report).values())
     unchecked = len({gap.rule for gap in report.not_checked})
     unread = "cluster could not be read" if report.name == CLUSTER else "host could be read only in part"
+    is_partly_seen |= report.name == CLUSTER and bool(unchecked)
+    nothing = "Checked only in part." if is_partly_seen else "No fault found."
     return (
-        (f"Found {', '.join(found)}." if found else "No fault found.")
+        (f"Found {', '.join(found)}." if found else nothing)
         + (f" The {unread}." if report.status == "failed" else "")
         + f" {counted(clean, 'rule')} clean"
         + (f", {unchecked} not checked." if unchecked else ".")

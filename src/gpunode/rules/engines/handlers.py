@@ -17,7 +17,10 @@ def wanted_handlers(host: HostState, engine: Engine) -> tuple[str, ...]:
 def is_needed(host: HostState, engine: Engine, handler: str) -> bool:
     """Return whether a missing handler is worth a restart: nvidia, the default, or any that a pod names."""
     named = [failing.unknown_handler for failing in failures.current(host) if failing.engine is engine]
-    return handler in (NVIDIA, engine.default_handler, *named, *(pod.handler for pod in engine.workloads))
+    # On AKS the toolkit is the default under this name, so pods name no handler.
+    is_like_aks = engine.name == "containerd" and engine.default_handler == "nvidia-container-runtime"
+    usual = () if is_like_aks and engine.default_handler in engine.handlers else (NVIDIA,)
+    return handler in (*usual, engine.default_handler, *named, *(pod.handler for pod in engine.workloads))
 
 
 def missing_handlers(host: HostState, engine: Engine) -> dict[str, str]:

@@ -32,13 +32,13 @@ def check(host: HostState) -> Iterator[Fault]:
         evidence = _evidence(engine, names, list(missing.values()))
         additions = (f'an "{name}" runtime that runs {binary}' for name, binary in missing.items())
         remedy, fix = f"Add {' and '.join(additions)}.", partial(_fix, host, engine, missing)
-        if NVIDIA in missing:
+        if NVIDIA in missing and is_needed(host, engine, NVIDIA):
             breaks = f"{engine.workload_noun.capitalize()}s that ask for the {names} runtime cannot start."
             yield Fault(evidence, remedy, fix, breaks=breaks)
             continue
         is_in_use = any(is_needed(host, engine, name) for name in missing)
         # The fix costs no restart of its own where the engine needs one for nvidia, or for a new default.
-        lacks_nvidia = engine.live is None or NVIDIA not in engine.live.handlers
+        lacks_nvidia = NVIDIA not in missing and (engine.live is None or NVIDIA not in engine.live.handlers)
         comes_along = lacks_nvidia or (host.settings.default_runtime and not engine.defaults_to_toolkit)
         yield Fault(
             evidence if is_in_use else f"{evidence} No pod has asked for that runtime recently.",
