@@ -24,6 +24,7 @@ from gpunode.model.settings import KEYS
 from gpunode.report.style import source_arguments
 from gpunode.transport.offline import TreeTransport
 
+MOST_NODES_SHOWN = 3
 DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
 root_option = click.option("--root", type=DIRECTORY, help="Work on this tree of files in place of a TARGET.")
 snapshot_option = click.option(
@@ -91,6 +92,11 @@ class Source:
     key: str | None
     root: Path | None = None
     snapshot: tuple[Path, ...] = ()
+    nodes: tuple[str, ...] = ()  # Names of Nodes, to be reached through `@kubernetes/`.
+
+    @property
+    def _hosts(self) -> str | list[str] | None:
+        return [f"@kubernetes/{node}" for node in self.nodes] or self.target
 
     def _data(self) -> dict[str, Any]:
         if bad := [place for place, pair in enumerate(self.data, 1) if "=" not in pair]:
@@ -103,12 +109,12 @@ class Source:
     @contextlib.contextmanager
     def open(self, takes_saved_plan: bool = False) -> Iterator[Runner]:
         """Yield the runner for these hosts. Within the block, a signal lets their work clean up."""
-        if sum(given is not None for given in (self.target, self.root, self.snapshot or None)) != 1:
+        if sum(given is not None for given in (self._hosts, self.root, self.snapshot or None)) != 1:
             raise click.UsageError(
                 "give one TARGET (inventory.py, host1,host2 or @local), or one option that replaces it, "
                 "such as --root"
             )
-        if self.limit and self.target is None:
+        if self.limit and self._hosts is None:
             raise click.UsageError("--limit can be used only with a TARGET")
         printer = click.get_current_context().find_object(Printer)
         assert printer
@@ -128,16 +134,21 @@ class Source:
             "--data": self.data,
         }
         login = {"--sudo": self.sudo, "--user": self.user, "--port": self.port, "--key": self.key}
-        return source_arguments([self.target] if self.target else [], options | login)
+        target = self.target
+        if self.nodes:  # A longer list would not be read, and pyinfra cannot take it.
+            target = (
+                ",".join(self._hosts or ()) if len(self.nodes) <= MOST_NODES_SHOWN else "@kubernetes/NODE"
+            )
+        return source_arguments([target] if target else [], options | login)
 
     def _targets(
         self, data: dict[str, Any]
     ) -> contextlib.AbstractContextManager[tuple[Mapping[str, Target], Pool]]:
-        if self.target is not None:
+        if self._hosts is not None:
             monkey.patch_all()  # Before pyinfra is imported, as its own command does.
             from gpunode.fleet.inventory.open import live_targets
 
-            return live_targets(self.target, self.limit, data)
+            return live_targets(self._hosts, self.limit, data)
         settings_from(data)  # A mistake in them is reported also if no snapshot can be read.
         settings_of = partial(saved_plans.settings_for, click.get_current_context(), data, data)
         if self.root:

@@ -190,3 +190,15 @@ def test_an_interrupt_removes_the_pods_whether_or_not_they_have_started(cluster_
         )
         controller.send_signal(signal.SIGTERM)
     assert controller.returncode == 143 and not shells(cluster)
+
+
+@pytest.mark.extended
+def test_cluster_check_reads_the_hosts_on_request(aks_no_ssh):
+    cluster = aks_no_ssh.cluster
+    check = ("cluster", "check", "--kubeconfig", aks_no_ssh.kubeconfig)
+    assert "No fault found" not in run("gpunode", *check).stdout
+    for hosts in ("--read-hosts", "@kubernetes/kubernetes.io/os=linux"):
+        done = run("gpunode", *check, hosts, "--json", input="")
+        document = json.loads(done.stdout)
+        assert [node["host"] for node in document["gpu_nodes"]] == [target(aks_no_ssh)]
+        assert done.returncode == 2 and "device-nodes-missing" in done.stdout and not shells(cluster)

@@ -58,9 +58,9 @@ def cluster_options(command: Command) -> Command:
 def choose(kubeconfig: str | None, context: str | None, hosts: Mapping[str, Settings]) -> Choice:
     """Choose the cluster: by the flags first, and then by what the hosts' settings agree on."""
     meant = {
-        (os.path.abspath(os.path.expanduser(settings.kubeconfig)), context or settings.kube_context): name
+        (file and os.path.abspath(os.path.expanduser(file)), context or settings.kube_context): name
         for name, settings in hosts.items()
-        if settings.kubeconfig
+        if (file := settings.kubeconfig) or settings.kube_context
     }
     if kubeconfig is not None or not meant:
         return Choice(kubeconfig, context)
@@ -85,15 +85,17 @@ class ClusterContext:
     _host_targets: dict[str, list[ToolTarget]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, kubeconfig: str | None, context: str | None, **source: Any) -> "ClusterContext":
+    def of(
+        cls, kubeconfig: str | None, context: str | None, looks_at_tools: bool = False, **source: Any
+    ) -> "ClusterContext":
         """Build it from the values of `cluster_options`, `target_options` and `snapshot_option`."""
-        has_hosts = any(source.get(key) for key in ("target", "snapshot", "limit"))
+        has_hosts = any(source.get(key) for key in ("target", "snapshot", "limit", "nodes"))
         if not has_hosts and any(pair.startswith("gpu_kube") for pair in source.get("data", ())):
             raise click.UsageError(
                 "gpu_kubeconfig and gpu_kube_context need a TARGET. "
                 "Without one, name the cluster with --kubeconfig and --context"
             )
-        return cls(kubeconfig, context, Source(**source) if has_hosts else None)
+        return cls(kubeconfig, context, Source(**source) if has_hosts else None, looks_at_tools)
 
     @cached_property
     def _choice(self) -> Choice:

@@ -29,7 +29,9 @@ def _is_an_ssh_alias(target: str) -> bool:
     return bool(options.keys() & {"proxycommand", "proxyjump"}) or options["hostname"] != target.lower()
 
 
-def load_inventory(target: str, limits: Sequence[str], data: dict[str, Any]) -> Inventory:
+def load_inventory(target: str | list[str], limits: Sequence[str], data: dict[str, Any]) -> Inventory:
+    if isinstance(target, list):
+        return Inventory((target, {}), override_data=data)
     if target.endswith(".py") and not Path(target).exists():
         raise GpunodeError(f"there is no inventory file {target}")
     try:

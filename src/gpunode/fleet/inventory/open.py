@@ -22,9 +22,9 @@ from gpunode.transport.ssh.login import Login
 
 @contextlib.contextmanager
 def live_targets(
-    target: str, limits: Sequence[str], data: dict[str, Any]
+    target: str | list[str], limits: Sequence[str], data: dict[str, Any]
 ) -> Iterator[tuple[dict[str, LiveTarget], Pool]]:
-    """Yield the hosts of a TARGET by name, with the pool to work on them, and disconnect them afterwards."""
+    """Yield the hosts of a TARGET or a list by name, with the pool for them, and disconnect them afterwards."""
     logger.setLevel(logging.ERROR)
     internals.patch_pyinfra()
     state, config = State(), Config()
@@ -34,7 +34,7 @@ def live_targets(
     inventory = load_inventory(target, limits, data)
     ctx_inventory.set(inventory)
     hosts = hosts_within(inventory, limits)
-    if not hosts:
+    if not hosts and isinstance(target, str):
         why = "lists no hosts" if Path(target).exists() else "is neither a file nor a host that resolves"
         why = "selects no Node" if target.startswith("@kubernetes/") else why
         raise GpunodeError(f"no host matched: {target} {why}")

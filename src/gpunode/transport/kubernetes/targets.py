@@ -29,14 +29,18 @@ def hosts_of(name: str | None) -> dict[str, dict[str, Any]]:
         )
     is_node, arguments = bool(VALID_NAME.fullmatch(name)), _command_line()
     _refuse_split(name, is_node, str(arguments.get("inventory") or arguments.get("target")))
+    # The options of `gpunode cluster` choose the cluster for its hosts too.
+    options = {"gpu_kubeconfig": arguments.get("kubeconfig"), "gpu_kube_context": arguments.get("context")}
+    chosen = {key: value for key, value in options.items() if value is not None}
     if is_node:
-        return {PREFIX + name: {NODE_KEY: name}}
-    api = _api_of(dict(pair.partition("=")[::2] for pair in arguments.get("data") or ()))
+        return {PREFIX + name: {NODE_KEY: name, **chosen}}
+    given = (pair.partition("=") for pair in arguments.get("data") or ())
+    api = _api_of(chosen | {key: value.strip('"') for key, _, value in given})
     try:
         nodes = _matching(api, name.replace(AND, ","))
     except ClusterError as error:
         raise ClusterError(f"cannot list the Nodes of {PREFIX}{name}: {error}") from None
-    return {PREFIX + node: {NODE_KEY: node, LISTED_AT_KEY: api.context.address} for node in nodes}
+    return {PREFIX + node: {NODE_KEY: node, LISTED_AT_KEY: api.context.address, **chosen} for node in nodes}
 
 
 def pod_for(data: Mapping[str, Any]) -> ShellPod:

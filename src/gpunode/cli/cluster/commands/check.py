@@ -3,6 +3,7 @@
 from typing import Any
 
 import click
+from gevent import monkey
 
 from gpunode.cli.cluster.options import ClusterContext, cluster_options
 from gpunode.cli.options import verbose_option
@@ -13,6 +14,7 @@ from gpunode.cluster.workloads import pod_looks
 from gpunode.kube.nodes import ClusterError
 from gpunode.report.cluster import check as cluster_check
 from gpunode.report.cluster import tools as cluster_tools
+from gpunode.report.wording import counted
 from gpunode.rules.cluster import another_cluster_checked, api_server_too_old, tools_reach_different_clusters
 from gpunode.rules.cluster.diagnose import Verdict, diagnose, finding_of
 from gpunode.rules.cluster.model.index import index_of
@@ -29,6 +31,9 @@ _OF_TOOLS = (tools_reach_different_clusters.RULE, api_server_too_old.RULE, anoth
 @snapshot_option
 @cluster_options
 @click.option(
+    "--read-hosts", is_flag=True, help="Read the GPU Nodes' hosts too, through a privileged pod on each."
+)
+@click.option(
     "--max-execs",
     type=click.IntRange(0),
     default=pod_looks.MOST_CONTAINERS,
@@ -39,14 +44,15 @@ _OF_TOOLS = (tools_reach_different_clusters.RULE, api_server_too_old.RULE, anoth
 @report_file_options
 @verbose_option
 @click.pass_obj
-def check(output: Printer, /, max_execs: int, **options: Any) -> None:
+def check(output: Printer, /, read_hosts: bool, max_execs: int, **options: Any) -> None:
     """Find out why pods do not get their GPUs. Changes nothing.
 
-    With a TARGET or --snapshot, it also compares the cluster with what the hosts really run. Where it
-    reads no host, it runs `nvidia-smi -L` in running GPU containers instead.
+    With a TARGET, --snapshot or --read-hosts, it also compares the cluster with what the hosts really
+    run. Where it reads no host, it runs `nvidia-smi -L` in running GPU containers instead.
     """
-    cluster = ClusterContext.of(**options)
-    cluster.looks_at_tools = True
+    if read_hosts:
+        options["nodes"] = _nodes_to_read(output, options)
+    cluster = ClusterContext.of(**options, looks_at_tools=True)
     cluster.view.tool_targets = cluster.find_tool_targets()
     found = cluster_tools.report(cluster.view.tool_targets, cluster.hosts_with_unseen_tools)
     output.extra |= found.model_dump()
@@ -65,6 +71,18 @@ def check(output: Printer, /, max_execs: int, **options: Any) -> None:
     output.extra["gpu_nodes"] = [node.model_dump() for node in cluster_check.gpu_nodes(cluster.view)]
     for report in cluster_check.reports(verdicts, cluster.unread):
         output.add(report, "diagnosis")
+
+
+def _nodes_to_read(output: Printer, options: dict[str, Any]) -> tuple[str, ...]:
+    """Return the GPU Nodes, or all Nodes if nothing in the cluster shows where the GPUs are."""
+    if options["target"] or options["snapshot"]:
+        raise click.UsageError("--read-hosts finds the hosts by itself, so it takes no TARGET or --snapshot")
+    monkey.patch_all()  # Before the first connection, since the hosts are read by greenlets.
+    index = index_of(ClusterContext.of(**{**options, "limit": ()}, looks_at_tools=True).view)
+    if names := tuple(index.gpu_nodes or index.nodes):
+        which = counted(len(names), "GPU Node" if index.gpu_nodes else "Node")
+        output.progress(f"Reading the hosts of {which}, through a privileged pod on each.")
+    return names
 
 
 def _without_the_cluster(view: ClusterView) -> Verdict:
