@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 
 import pytest
 
-from gpunode.kube import api, cordon
+from gpunode.kube import api, cordon, eviction
 from gpunode.kube.drain import Cluster
-from gpunode.kube.errors import UnavailableError
+from gpunode.kube.errors import RefusedError, UnavailableError
 from gpunode.kube.nodes import ClusterError, ClusterNode, DrainError
 from tests.support.kube.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
 from tests.support.kube.drains import (
@@ -261,7 +261,7 @@ import sys, gevent, gevent.event
 from gpunode.kube.drain import Cluster
 
 cluster = Cluster(sys.argv[1], None)
-assert "kubernetes" not in sys.modules
+assert "urllib3" not in sys.modules
 waiting = gevent.event.Event()
 blocked = gevent.spawn(cluster.drain, "gpu", 60, lambda line: "waiting" in line and waiting.set())
 others = [gevent.spawn(cluster.drain, name, 60, lambda line: None) for name in sys.argv[2:]]
@@ -282,3 +282,66 @@ def test_greenlets_share_a_cluster_and_a_killed_one_uncordons(api_server, cluste
     assert (done.stderr, done.stdout.split()) == ("", [f"default/{name}" for name in names])
     assert {cordon_state(api_server, name) for name in names} == {OURS}
     assert cordon_state(api_server, "gpu") == OPEN
+
+
+LAUNCHER = {"kubevirt.io": "virt-launcher"}
+EVACUATING = 'Eviction triggered evacuation of VMI "default/vm"'
+STUCK = "VMI vm is configured with an eviction strategy but is not live-migratable"
+
+
+@pytest.fixture
+def kubevirt(api_server, cluster, monkeypatch):
+    """Adds a machine and a pod, and plays KubeVirt's webhook. Returns who was sent a real eviction."""
+
+    def play(denials):
+        api_server.add_pod("app", "gpu")
+        api_server.add_pod("vm", "gpu", "VirtualMachineInstance", LAUNCHER)
+        api_server.add_budget("kubevirt-disruption-budget-x", LAUNCHER, 0)
+        evict, asked = eviction.evict, []
+
+        def admit(api, pod, dry_run):
+            asked.extend([] if dry_run else [pod.name])
+            if pod.name in denials:
+                raise RefusedError(f"the webhook denied the request: {denials[pod.name]}", 429, {})
+            evict(api, pod, dry_run)
+
+        monkeypatch.setattr(eviction, "evict", admit)
+        return asked
+
+    return play
+
+
+def end(server, *names):
+    for name in names:
+        server.request("PATCH", f"{PODS}/{name}/status", {"status": {"phase": "Succeeded"}})
+
+
+@pytest.mark.parametrize("denials", [{}, {"vm": EVACUATING}], ids=["by a budget", "by the webhook"])
+def test_a_machine_migrates_before_any_pod_is_evicted(api_server, cluster, kubevirt, denials):
+    asked = kubevirt(denials)
+    log = on("KubeVirt was asked to migrate", lambda: end(api_server, "vm"))
+    assert (cluster.drain("gpu", 10, log), asked) == (["default/app"], ["vm", "app"])
+
+
+def test_a_hot_plugged_disk_leaves_with_its_machine(api_server, cluster, kubevirt):
+    kubevirt({"vm": EVACUATING, "disk": "cannot evict hotplug pod"})
+    uid = api_server.request("GET", f"{PODS}/vm")["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "vm", "uid": uid, "controller": True}
+    api_server.add_pod("disk", "gpu")
+    api_server.request("PATCH", f"{PODS}/disk", {"metadata": {"ownerReferences": [owner]}})
+    log = on("KubeVirt was asked to migrate", lambda: end(api_server, "vm", "disk"))
+    assert cluster.drain("gpu", 10, log) == ["default/app"]
+
+
+def test_a_migration_that_never_ends_costs_no_other_pod(api_server, cluster, kubevirt):
+    asked = kubevirt({})
+    assert "default/vm: KubeVirt was asked to migrate it" in str(failed_drain(cluster, 0.3))
+    assert (set(asked), undisturbed_pods(api_server, "gpu")) == ({"vm"}, ["app", "vm"])
+
+
+@pytest.mark.parametrize("denial", [STUCK, EVACUATING])
+def test_nothing_is_moved_while_something_else_holds_the_drain_up(api_server, cluster, kubevirt, denial):
+    asked = kubevirt({"vm": denial})
+    if denial == EVACUATING:
+        add_guarded_pod(api_server)
+    assert "No pod was evicted" in str(failed_drain(cluster, 0.3, quiet)) and asked == []

@@ -4,13 +4,18 @@ import base64
 import json
 import logging
 import socket
+import subprocess
 import traceback
 
 import pytest
 
-from gpunode.kube import api, credentials
+from gpunode.kube import api
+from gpunode.kube import plugin as plugins
+from gpunode.kube.api import Api
+from gpunode.kube.choice import Choice
 from gpunode.kube.drain import Cluster
 from gpunode.kube.nodes import ClusterError
+from lab.cache.kubernetes import kubernetes_programs
 from tests.support.kube.cluster import DRAIN_RULES
 
 pytestmark = pytest.mark.conda
@@ -81,14 +86,10 @@ def test_only_the_given_file_is_used(api_server, variant, refusal, tmp_path, mon
 
 
 def test_no_state_is_shared_between_clusters(variant, refusal):
-    from kubernetes.client import Configuration
-
-    default = Configuration.get_default_copy().host
     first = Cluster(str(variant()), None)
     first.nodes()
     assert "401" in refusal(variant({"token": SECRET}))
     assert len(first.nodes()) == 1
-    assert Configuration.get_default_copy().host == default
 
 
 def test_the_context_is_chosen_by_name(admin, refusal, tmp_path):
@@ -123,22 +124,28 @@ def test_a_malformed_file_is_not_quoted(refusal, tmp_path, text, cause):
     [
         ({"token": SECRET}, "did not accept the kubeconfig's credentials (401)"),
         ({"token": f"{SECRET}\nmore"}, "malformed"),
-        ({"token": SECRET, "as": "viewer"}, "impersonates"),
+        ({"token": SECRET, "as-groups": ["viewers"]}, "has `as-groups` without `as`"),
+        ({"token": SECRET, "as": f"viewer\nAuthorization: {SECRET}"}, "`as` in the kubeconfig"),
+        ({"token": SECRET, "as": " "}, "`as` in the kubeconfig"),
+        ({"token": SECRET, "as": "viewer", "as-groups": "viewers"}, "`as-groups` in the kubeconfig"),
+        ({"exec": SECRET}, "the `exec` section"),
+        ({"exec": {"apiVersion": "v1", "command": f"absent --token {SECRET}"}}, "cannot be run"),
         (
             {"client-certificate-data": encoded(SECRET), "client-key-data": encoded(SECRET)},
-            "the TLS connection to",
+            "are not a matching pair",
         ),
         ({"client-key-data": SECRET}, "malformed"),
         ({"client-key": SECRET}, "the file that `client-key` names"),
         ({"auth-provider": {"name": "oidc", "config": {"refresh-token": SECRET}}}, "has no token"),
-        (plugin("echo $KEY; echo $KEY >&2; exit 3"), "exited with status 3"),
+        (plugin("echo $KEY; exit 3"), "exited with status 3"),
         (plugin("echo $KEY"), "neither a token nor a certificate"),
         (plugin("exec sleep 60"), "did not answer within 1 s"),
         ({"exec": {"apiVersion": "v1", "command": "./absent", "args": [SECRET]}}, "cannot be run"),
     ],
 )
 def test_bad_credentials_are_not_quoted(variant, refusal, monkeypatch, user, cause):
-    monkeypatch.setattr(credentials, "PLUGIN_SECONDS", 1)
+    monkeypatch.setattr(plugins, "PLUGIN_SECONDS", 1)
+    monkeypatch.setattr("os.isatty", lambda _: False)
     assert cause in refusal(variant(user))
 
 
@@ -194,3 +201,19 @@ def test_a_plugin_may_give_a_certificate(admin, variant, tmp_path):
     }
     (tmp_path / "answer").write_text(json.dumps({"status": status}))
     assert names(variant(plugin("cat answer"))) == ["gpu"]
+
+
+def test_impersonation_makes_the_same_user_as_for_kubectl(admin, variant):
+    extra = {"acme.com/Project 5%": ["a", "b"]}
+    other = {"as": "zoë", "as-uid": "7", "as-groups": ["one, two", "three"], "as-user-extra": extra}
+    kubeconfig = variant(admin["users"][0]["user"] | other)
+    client = Api(Choice(str(kubeconfig), None).read)
+    reviews = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+    ours = json.loads(client._send("create", "reviews", reviews, {}))["status"]["userInfo"]
+    whoami = [kubernetes_programs() / "kubectl", "--kubeconfig", kubeconfig, "auth", "whoami", "-ojson"]
+    assert ours == json.loads(subprocess.check_output(whoami))["status"]["userInfo"]
+    assert (ours["username"], ours["uid"], ours["groups"][0]) == ("zoë", "7", "one, two")
+    with pytest.raises(ClusterError, match=r'needs the RBAC verb `list` on `nodes` .* User "zoë"'):
+        client.items("nodes")
+    with pytest.raises(ClusterError, match="needs the RBAC verbs `get` and `create` on `pods/exec`"):
+        client.open_exec("pod", "default", {"command": "true", "stdout": "true"})

@@ -2,25 +2,27 @@
 
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from gpunode.kube.credentials import expiry_of
-from gpunode.kube.errors import NOT_FOUND, RefusedError, UnavailableError, failure
+from gpunode.kube.credentials import Login, expiry_of, read_login
+from gpunode.kube.errors import CONFLICT, NOT_FOUND, CutOffError, RefusedError, UnavailableError, failure
 from gpunode.kube.kubeconfig import Context
 from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
 from gpunode.kube.objects import Object
 from gpunode.kube.resources import Query, path_of
+from gpunode.kube.retries import Retries
 
 if TYPE_CHECKING:
     from websocket import WebSocket
 
-    from gpunode.kube.connection import ApiConnection
+    from gpunode.kube.connection import Answer, ApiConnection
 
 REQUEST_SECONDS = 15.0
 PAGE_SIZE = 250
 LIST_ATTEMPTS = 3
-GONE = 410
+UNAUTHORIZED, GONE = 401, 410
 JSON, MERGE_PATCH = "application/json", "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 
@@ -34,10 +36,11 @@ class Api:
 
     def __init__(self, read: Callable[[], Context]) -> None:
         """The context comes from `read`, at first use."""
-        self.seconds: float | None = None
+        self.seconds: float | None = None  # A limit for each answer, and for the waits between retries.
         self._read = read
         self._context: Context | None = None
-        self._connection: ApiConnection | None = None
+        self._signed_in: tuple[ApiConnection, Login] | None = None
+        self._failure: ClusterError | None = None
         self._connecting = threading.Lock()
 
     @property
@@ -119,20 +122,52 @@ class Api:
         return self._object(self._send(verb, resource, target, body, form))
 
     def open_exec(self, pod: str, namespace: str, query: Query) -> "WebSocket":
-        """Start a command in a pod, and return its stream, which speaks `v4.channel.k8s.io`."""
-        return self._connect().open_websocket(path_of("pods/exec", pod, namespace, query))
+        """Start a command in a pod, and return its stream, which speaks `v4.channel.k8s.io`.
+
+        Reads have no timeout. A handshake that is cut off is not repeated, since the command may have begun.
+        """
+        target = path_of("pods/exec", pod, namespace, query)
+        stream = self._ask("create", "pods/exec", lambda via, *how: via.upgrade(*how, target)).stream
+        if stream is None:
+            raise self._not_kubernetes()
+        return stream
 
     def _send(self, verb: str, resource: str, target: str, body: Object | None, form: str = JSON) -> bytes:
-        request = (_METHODS[verb], target, body, self.seconds or REQUEST_SECONDS)
-        connection = self._connect()
-        code, data = connection.send(*request, form)
-        if code == 401:  # A plugin's token can expire within one drain.
-            connection = self._connect(expired=connection)
-            code, data = connection.send(*request, form)
-        if code >= 300:
-            expiry = expiry_of(connection.token) if code == 401 else ""
-            raise failure(code, _kubernetes_object(data), self.context, verb, resource, expiry)
-        return data
+        return self._ask(
+            verb, resource, lambda via, *how: via.send(*how, _METHODS[verb], target, body, form)
+        ).data
+
+    def _ask(
+        self, verb: str, resource: str, attempt: Callable[["ApiConnection", Login, float], "Answer"]
+    ) -> "Answer":
+        """Make a request until it succeeds, or until another attempt would be unsafe or in vain."""
+        connection, login = self._sign_in()
+        retries, is_read, is_renewed = Retries(self.seconds), _METHODS[verb] == "GET", False
+        doubt = None
+        while True:
+            try:
+                answer = attempt(connection, login, self.seconds or REQUEST_SECONDS)
+            except CutOffError as error:
+                if (is_read or not error.was_sent) and retries.wait_after_cut_off():
+                    continue
+                raise
+            if answer.code < 300:
+                return answer
+            if answer.code == UNAUTHORIZED and not is_renewed:  # A token can be revoked before it expires.
+                (connection, login), is_renewed = self._sign_in(refused=login), True
+                continue
+            expiry = expiry_of(login.token) if answer.code == UNAUTHORIZED else ""
+            failed = failure(
+                answer.code, _kubernetes_object(answer.data), self.context, verb, resource, expiry
+            )
+            if doubt and answer.code in (NOT_FOUND, CONFLICT):
+                raise doubt  # The write may have run into its own first attempt.
+            is_for_the_drain = isinstance(failed, RefusedError) and "DisruptionBudget" in failed.causes
+            if is_for_the_drain or not retries.wait_as_asked(answer.code, answer.retry_after):
+                raise failed
+            if answer.code >= 500 and not is_read and resource != "pods/exec":
+                doubt = failed
+            connection, login = self._sign_in()
 
     def _object(self, data: bytes) -> Object:
         if answer := _kubernetes_object(data):
@@ -142,14 +177,30 @@ class Api:
     def _not_kubernetes(self) -> ClusterError:
         return ClusterError(f"the server at {self.context.address} is not a Kubernetes API server")
 
-    def _connect(self, expired: "ApiConnection | None" = None) -> "ApiConnection":
+    def _sign_in(self, refused: Login | None = None) -> "tuple[ApiConnection, Login]":
+        """Return the connection and the credentials, which are read anew if they are due or were refused."""
+        earlier_failure = self._failure
         context = self.context
         with self._connecting:
-            if self._connection is None or self._connection is expired:
-                from gpunode.kube.connection import ApiConnection
+            if self._failure is not earlier_failure and self._failure:
+                raise self._failure  # All who waited for one run of a plugin share its end.
+            if not self._signed_in or self._signed_in[1] is refused or time.time() >= self._signed_in[1].due:
+                try:
+                    self._signed_in = self._renewed(context)
+                except ClusterError as error:
+                    # A file can be missing or half written while it is being replaced.
+                    if not self._signed_in or self._signed_in[1].is_from_plugin:
+                        self._failure = error
+                        raise
+            return self._signed_in
 
-                self._connection = ApiConnection(context)
-            return self._connection
+    def _renewed(self, context: Context) -> "tuple[ApiConnection, Login]":
+        from gpunode.kube.connection import ApiConnection
+
+        login = read_login(context)
+        if self._signed_in and self._signed_in[1].keys == login.keys:
+            return self._signed_in[0], login
+        return ApiConnection(context, login.keys), login
 
 
 def _kubernetes_object(data: bytes) -> Object:

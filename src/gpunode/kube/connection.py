@@ -1,143 +1,107 @@
-"""The official client, set up from one context. It is slow to import, so `api` imports it at first use."""
+"""Single requests to one cluster. TLS and HTTP are slow to import, so `api` imports this at first use."""
 
 import json
-import os
-import ssl
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, cast
-from urllib.parse import urlsplit
 
 import urllib3
-from kubernetes.client import ApiClient, Configuration
-from kubernetes.config.kube_config import KubeConfigLoader
-from kubernetes.stream import ws_client
-from websocket import WebSocket, WebSocketBadStatusException, WebSocketException
+import websocket
+from urllib3.connection import HTTPConnection
 
-from gpunode.kube.credentials import resolve_user
-from gpunode.kube.errors import UnavailableError, failure
-from gpunode.kube.kubeconfig import LOOPBACK, PATH_KEYS, Context
-from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
+from gpunode.kube.credentials import Keys, Login
+from gpunode.kube.kubeconfig import Context
+from gpunode.kube.nodes import FIELD_MANAGER
+from gpunode.kube.route import Route
 
+EXEC_PROTOCOL = "v4.channel.k8s.io"
 # urllib3 logs a warning for each connection that it has no room to keep.
 _KEPT_CONNECTIONS = 1024
 
 
-class ApiConnection:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._files = " or ".join(dict.fromkeys(map(str, (context.file, context.user_file))))
-        try:
-            settings = self._settings = configuration(context)
-            self._url: str = settings.host
-            self._headers = {"Accept": "application/json", "User-Agent": FIELD_MANAGER}
-            self._headers["Accept-Encoding"] = "gzip"
-            if self._url.startswith("https"):  # As with kubectl, no token travels in the clear.
-                credentials: Mapping[str, Any] = settings.auth_settings()
-                for credential in credentials.values():
-                    self._headers[credential["key"]] = credential["value"].strip()
-            # Plain JSON, not the generated models: those reject what a newer or older server may send.
-            self._pool = ApiClient(settings).rest_client.pool_manager
-        except ClusterError:
-            raise
-        except Exception:  # The client raises all kinds, and their texts may quote the file.
-            raise self._unusable() from None
+@dataclass(frozen=True)
+class Answer:
+    code: int
+    data: bytes = b""
+    retry_after: str = ""
+    stream: websocket.WebSocket | None = None
 
-    @property
-    def token(self) -> str:
-        return self._headers.get("authorization", "").removeprefix("Bearer ")
+
+class _RoutedConnection(HTTPConnection):
+    def __init__(self, *arguments: Any, route: Route, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._route = route
+
+    def connect(self) -> None:
+        self.sock = self._route.open(cast(float, self.timeout))
+
+
+class _Pool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _RoutedConnection
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route.host, route.port, maxsize=_KEPT_CONNECTIONS, route=route)
+
+
+class ApiConnection:
+    """The connections that are made with one set of keys. Nothing is repeated or redirected here."""
+
+    def __init__(self, context: Context, keys: Keys) -> None:
+        self._route = Route(context, keys)
+        self._pool = _Pool(self._route)
+        self._address, self._prefix = context.address, self._route.url.path.rstrip("/")
 
     def send(
-        self, method: str, target: str, body: Mapping[str, Any] | None, seconds: float, content_type: str
-    ) -> tuple[int, bytes]:
+        self,
+        login: Login,
+        seconds: float,
+        method: str,
+        target: str,
+        body: Mapping[str, Any] | None,
+        form: str,
+    ) -> Answer:
+        headers = urllib3.HTTPHeaderDict({"Host": self._address, "User-Agent": FIELD_MANAGER})
+        headers.extend({"Accept": "application/json", "Accept-Encoding": "gzip", "Content-Type": form})
+        # This sends UTF-8, since http.client encodes headers as Latin-1.
+        headers.extend([(name, value.encode().decode("latin-1")) for name, value in login.headers])
+        target = self._prefix + target
+        if proxy := self._route.forwarder:
+            target = f"http://{self._address}{target}"
+            headers.extend(proxy.headers)
+        data = None if body is None else json.dumps(body)
         try:
-            response = self._pool.request(
-                method,
-                self._url + target,
-                body=None if body is None else json.dumps(body),
-                headers={**self._headers, "Content-Type": content_type},
-                timeout=seconds,
-                # urllib3 would follow redirects, and sleep for a Retry-After past the caller's deadline.
-                retries=False,
+            response = self._pool.urlopen(
+                method, target, data, headers, retries=False, assert_same_host=False, timeout=seconds
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._unanswered(error, seconds) from None
-        except ValueError:  # A token that cannot be a header. The text quotes it.
-            raise self._unusable() from None
-        return response.status, response.data
+            # What broke this connection, such as a restart, has probably broken the idle ones too.
+            self._pool = _Pool(self._route)
+            raise self._route.unanswered(error, seconds) from None
+        return Answer(response.status, response.data, response.headers.get("Retry-After", ""))
 
-    def open_websocket(self, target: str) -> WebSocket:
-        url, streams = "ws" + self._url.removeprefix("http") + target, cast(Any, ws_client)
-        headers = {**self._headers, "sec-websocket-protocol": "v4.channel.k8s.io"}
+    def upgrade(self, login: Login, seconds: float, target: str) -> Answer:
+        """Ask for a websocket. If the server agrees, the answer has the stream."""
+        stream = websocket.WebSocket()
         try:
-            return cast(WebSocket, streams.create_websocket(self._settings, url, headers))
-        except WebSocketBadStatusException as error:
-            try:
-                status = json.loads(error.resp_body or "")
-            except ValueError:
-                status = {}
-            raise failure(error.status_code, status, self._context, "get", "pods/exec", "") from None
-        except (WebSocketException, OSError) as error:
-            raise self._unanswered(error, 0) from None
-
-    def _unusable(self) -> ClusterError:
-        return ClusterError(
-            f"the kubeconfig {self._files} has a malformed certificate, key, token or proxy setting"
-        )
-
-    def _unanswered(self, error: Exception, seconds: float) -> ClusterError:
-        server = f"the API server at {self._context.address}"
-        cause = _first_cause(error)
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return ClusterError(f"the TLS certificate of {server} is not trusted: {cause.verify_message}")
-        if isinstance(cause, TimeoutError):
-            return UnavailableError(f"{server} did not answer within {seconds:g} s")
-        is_cut_off = isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError)
-        if isinstance(cause, ssl.SSLError) and not is_cut_off:
-            return ClusterError(
-                f"the TLS connection to {server} failed ({cause.reason or 'unreadable PEM'}). "
-                f"Check the server, certificates and key in {self._files}"
+            stream.connect(  # type: ignore[no-untyped-call]
+                f"ws://{self._address}{self._prefix}{target}",
+                socket=self._route.open(seconds, is_for_stream=True),
+                host=self._address,
+                header=[
+                    f"{name}: {value}" for name, value in (("User-Agent", FIELD_MANAGER), *login.headers)
+                ],
+                subprotocols=[EXEC_PROTOCOL],
+                suppress_origin=True,
+                redirect_limit=0,  # A redirect would take the credentials elsewhere.
             )
-        reason = cause.strerror if isinstance(cause, OSError) else None
-        return UnavailableError(f"cannot reach {server}: {reason or 'the connection was lost'}")
-
-
-def configuration(context: Context) -> Configuration:
-    cluster, user = dict(context.cluster), resolve_user(context)
-    # The client would take the string "no" for true.
-    cluster["insecure-skip-tls-verify"] = cluster.get("insecure-skip-tls-verify") is True
-    cluster["server"] = cluster["server"].rstrip("/")
-    for key in PATH_KEYS:
-        section = cluster if key == "certificate-authority" else user
-        if section.get(key) and not os.access(section[key], os.R_OK):
-            file = context.user_file if section is user else context.file
-            raise ClusterError(f"cannot read the file that `{key}` names in the kubeconfig {file}")
-    document = {
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": _without_blanks(cluster)}],
-        "users": [{"name": "only", "user": _without_blanks(user)}],
-    }
-    settings = Configuration()
-    loader: Any = KubeConfigLoader  # It has no annotations.
-    loader(document, "only").load_and_set(settings)
-    if not settings.verify_ssl:  # The kubeconfig asks for that.
-        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    settings.connection_pool_maxsize = _KEPT_CONNECTIONS
-    # Like kubectl, never send loopback traffic to the environment's proxy.
-    if cluster.get("proxy-url") or urlsplit(settings.host).hostname in LOOPBACK:
-        settings.proxy = cluster.get("proxy-url")
-    return settings
-
-
-def _without_blanks(section: Mapping[str, Any]) -> dict[str, Any]:
-    """Drop the empty values, which kubectl reads as absent."""
-    return {key: value for key, value in section.items() if value not in (None, "")}
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    """Return the socket's own error from inside urllib3's."""
-    while not isinstance(error, OSError):
-        inner = error.__cause__ or next((arg for arg in error.args if isinstance(arg, Exception)), None)
-        if inner is None:
-            break
-        error = inner
-    return error
+        except websocket.WebSocketBadStatusException as error:
+            retry_after = (error.resp_headers or {}).get("retry-after", "")
+            return Answer(error.status_code, error.resp_body or b"", retry_after)
+        except websocket.WebSocketTimeoutException:
+            raise self._route.unanswered(TimeoutError(), seconds) from None
+        except (websocket.WebSocketException, OSError) as error:
+            if redirect := stream.getstatus():
+                return Answer(redirect)
+            raise self._route.unanswered(error, seconds) from None
+        stream.settimeout(None)
+        return Answer(101, stream=stream)

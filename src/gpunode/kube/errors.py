@@ -1,5 +1,6 @@
 """Failed requests, sorted by what a caller can do about them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,14 @@ NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS = 404, 409, 429
 
 class UnavailableError(ClusterError):
     """The server is down or busy, so it is worth asking again. A write may have gone through."""
+
+
+class CutOffError(UnavailableError):
+    """The connection ended before an answer came."""
+
+    def __init__(self, message: str, was_sent: bool) -> None:
+        super().__init__(message)
+        self.was_sent = was_sent  # Whether the server may have got the request.
 
 
 class RefusedError(ClusterError):
@@ -32,9 +41,9 @@ def failure(
 ) -> ClusterError:
     """Build a failed request's error. `status` is the body (empty from a proxy); `expiry` is the token's."""
     server = f"the API server at {context.address}"
-    said = _one_line(status.get("message", "no reason given"))
+    said = one_line(status.get("message", "no reason given"))
     causes = {
-        cause.get("reason", ""): _one_line(cause.get("message", ""))
+        cause.get("reason", ""): one_line(cause.get("message", ""))
         for cause in status.get("details", {}).get("causes", [])
     }
     text = f"{server} refused to {verb} {resource} ({code}): {said}"
@@ -44,6 +53,9 @@ def failure(
             f"{server} did not accept the kubeconfig's credentials (401): {why}. "
             f"Renew the credentials of the context {context.name} in {context.user_file}"
         )
+    elif code == 403 and resource == "pods/exec" and re.search("cannot (get|create) resource", said):
+        # A server checks `get` for a websocket, and from 1.35 `create` too.
+        text = "the kubeconfig's user needs the RBAC verbs `get` and `create` on `pods/exec`"
     elif code == 403 and f"cannot {verb} resource" in said:
         group = f"the API group `{group_of(resource)}`" if group_of(resource) else "the core API group"
         text = f"the kubeconfig's user needs the RBAC verb `{verb}` on `{resource}` in {group} (403): {said}"
@@ -54,5 +66,5 @@ def failure(
     return RefusedError(text, code, causes)
 
 
-def _one_line(text: object) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())[:400]
+def one_line(text: object, most: int = 400) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())[:most]

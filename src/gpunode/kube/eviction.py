@@ -1,8 +1,10 @@
 """Emptying a cordoned Node through the eviction API."""
 
+import re
 import time
 from collections.abc import Callable
 
+from gpunode.kube import retries
 from gpunode.kube.api import Api
 from gpunode.kube.errors import (
     CONFLICT,
@@ -20,6 +22,8 @@ POLL_SECONDS = 2.0
 GONE_OR_REPLACED = (NOT_FOUND, CONFLICT)
 
 _TERMINATING = "still terminating"
+# How KubeVirt holds a virtual machine that can migrate: by its webhook, or in older releases by a budget.
+_HELD_TO_MIGRATE = re.compile("triggered evacuation|disruption budget")
 
 Waits = dict[Pod, str]  # The pods that hold a drain up, each with its reason.
 
@@ -86,7 +90,8 @@ class Evictions:
         while True:
             outage = []
             try:
-                waits = attempt(self._pods_to_go())
+                with retries.until(deadline):
+                    waits = attempt(self._pods_to_go())
                 if not waits:
                     return
             except UnavailableError as error:
@@ -129,7 +134,23 @@ class Evictions:
         for pod in pods:
             if not pod.is_terminating and (reason := self._ask(pod, dry_run=True)):
                 waits[pod] = reason
-        return waits
+        return waits | self._migrate(waits)
+
+    def _migrate(self, waits: Waits) -> Waits:
+        """Ask KubeVirt to move its virtual machines away, once nothing else holds the drain up.
+
+        Only a real eviction starts a migration. It is refused as its dry run was, so it stops nothing.
+        """
+        machines = [pod for pod in waits if pod.is_virtual_machine and _HELD_TO_MIGRATE.search(waits[pod])]
+        uids = {pod.uid for pod in machines}
+        # The pod of a hot-plugged disk belongs to its machine's pod, and leaves with it.
+        if any(pod.uid not in uids and pod.controller_uid not in uids for pod in waits):
+            return {}
+        return {
+            pod: f"KubeVirt was asked to migrate it, and it has not left yet ({reason})"
+            for pod in machines
+            if (reason := self._ask(pod, dry_run=False))
+        }
 
     def _evict(self, pods: list[Pod]) -> Waits:
         waits = dict.fromkeys(pods, _TERMINATING)

@@ -1,91 +1,60 @@
-"""A command in a pod's container, through the official client. Slow to import."""
+"""A command in a pod's container. Slow to import."""
 
 import json
-import threading
-from collections.abc import Mapping
-from concurrent.futures import Future
-from concurrent.futures import TimeoutError as FutureTimeoutError
-from typing import Any
+import time
 
-from kubernetes.stream import ws_client
+from websocket import ABNF, WebSocket, WebSocketException, WebSocketTimeoutException
 
-from gpunode.kube.connection import configuration
-from gpunode.kube.kubeconfig import Context
+from gpunode.kube.api import Api
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object
-from gpunode.kube.resources import Query, path_of
+from gpunode.kube.resources import Query
 
-_PROTOCOL = "v4.channel.k8s.io"
-_FORBIDDEN = 403
+_STATUS_CHANNEL = b"\x03"
 
 
-def run_in(context: Context, pod: Object, container: str, argv: list[str], seconds: float) -> tuple[int, str]:
+def run_in(api: Api, pod: Object, container: str, argv: list[str], seconds: float) -> tuple[int, str]:
     """Run a command in a container, and return its exit code and all its output."""
     query: Query = {"container": container, "command": argv, "stdout": "true", "stderr": "true"}
-    path = path_of("pods/exec", pod["metadata"]["name"], pod["metadata"]["namespace"], query)
-    answer: Future[tuple[str, str]] = Future()
-
-    def worker() -> None:
-        try:
-            answer.set_result(_stream(context, path, seconds + 1))
-        except Exception as error:
-            answer.set_exception(error)
-
-    # The client's handshake has no deadline.
-    threading.Thread(target=worker, daemon=True).start()
+    stream = api.open_exec(pod["metadata"]["name"], pod["metadata"]["namespace"], query)
     try:
-        status, text = answer.result(seconds)
-    except FutureTimeoutError:
+        status, output = _read_to_end(stream, time.monotonic() + seconds)
+    except (TimeoutError, WebSocketTimeoutException):
         raise ClusterError(
             f"exec did not answer within {seconds:g} s. A failed GPU can make NVML hang"
         ) from None
-    except ClusterError:
-        raise
-    except Exception as error:
-        raise ClusterError(_failure(error)) from None
+    except (WebSocketException, OSError):
+        status, output = b"", b""
+    finally:
+        stream.shutdown()  # type: ignore[no-untyped-call]
+    text = output.decode(errors="replace")
     return _exit_code(status, text), text
 
 
-def _stream(context: Context, target: str, seconds: float) -> tuple[str, str]:
-    settings, headers = configuration(context), {"sec-websocket-protocol": _PROTOCOL}
-    if settings.host.startswith("https"):  # No token travels in the clear.
-        credentials: Mapping[str, Any] = settings.auth_settings()
-        headers |= {entry["key"].lower(): entry["value"].strip() for entry in credentials.values()}
-    streams: Any = ws_client  # It has no annotations.
-    client = streams.WSClient(settings, "ws" + settings.host.removeprefix("http") + target, headers, True)
-    try:
-        client.run_forever(timeout=seconds)
-        return client.read_channel(ws_client.ERROR_CHANNEL), client.read_all()
-    finally:
-        client.close()
+def _read_to_end(stream: WebSocket, deadline: float) -> tuple[bytes, bytes]:
+    """Return the command's status, which comes last, and what it wrote to either stream."""
+    output = bytearray()
+    while (left := deadline - time.monotonic()) > 0:
+        stream.settimeout(left)
+        # With control frames, or a server's pings would keep this call from returning.
+        kind, frame = stream.recv_data(control_frame=True)
+        if kind == ABNF.OPCODE_CLOSE:
+            return b"", bytes(output)
+        if kind == ABNF.OPCODE_BINARY and frame[1:]:
+            if frame[:1] == _STATUS_CHANNEL:
+                return frame[1:], bytes(output)
+            output += frame[1:]
+    raise TimeoutError
 
 
-def _status(text: str | bytes | None) -> Object:
+def _exit_code(status_text: bytes, output: str) -> int:
     try:
-        status = json.loads(text or "")
+        status = json.loads(status_text)
     except ValueError:
-        return {}
-    return status if isinstance(status, dict) else {}
-
-
-def _exit_code(status_text: str, output: str) -> int:
-    status = _status(status_text)
+        raise ClusterError("the connection was lost during exec") from None
     if status.get("status") == "Success":
         return 0
     for cause in status.get("details", {}).get("causes", []):
         if cause.get("reason") == "ExitCode":
             return int(cause["message"])
-    if not status:
-        raise ClusterError("the connection was lost during exec")
     raise ClusterError(f"{status.get('message', '')} {output}".strip())
-
-
-def _failure(error: Exception) -> str:
-    """Describe a failed exec without the error's own text, which may quote headers."""
-    code = getattr(error, "status_code", None)
-    said = _status(getattr(error, "resp_body", None)).get("message", "no reason given")
-    if code == _FORBIDDEN and "cannot " in said:
-        return "the kubeconfig's user needs the RBAC verbs `get` and `create` on `pods/exec`"
-    if code:
-        return f"exec was refused ({code}): {said}"
-    return f"exec failed: {getattr(error, 'strerror', None) or type(error).__name__}"

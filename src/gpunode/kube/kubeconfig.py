@@ -50,11 +50,6 @@ def read_context(files: Sequence[Path], name: str | None, chooser: str, server: 
     file, cluster = _entry(documents, "cluster", context.get("cluster"), subject)
     user_name = context.get("user")
     user_file, user = _entry(documents, "user", user_name, subject) if user_name else (file, {})
-    if user.get("as"):
-        # The client ignores the key, and would act with more rights than the file means to give.
-        raise ClusterError(
-            f"the kubeconfig {user_file} impersonates a user with `as`, which is not supported"
-        )
     cluster["server"] = server or cluster.get("server")
     namespace = str(context.get("namespace") or "default")
     address = _address(file, cluster["server"])
