@@ -158,7 +158,9 @@ def test_an_untrusted_server_is_refused(admin, variant, refusal, skip):
 
 def test_a_server_that_is_unnamed_down_or_silent(variant, refusal, monkeypatch):
     monkeypatch.setattr(api, "REQUEST_SECONDS", 0.2)
-    assert "not an http or https URL" in refusal(variant(cluster={"server": None}))
+    for server in (None, "https://127.0.0.1\u200b:1"):
+        assert "not an http or https URL" in refusal(variant(cluster={"server": server}))
+    assert "malformed host name" in refusal(variant(cluster={"server": "https://a..invalid"}))
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{silent.getsockname()[1]}"

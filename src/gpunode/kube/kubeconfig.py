@@ -3,6 +3,7 @@
 An error here never quotes a file or passes on a parser's words, since any line may hold a credential.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ Documents = dict[Path, Section]
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _MOST_NAMES = 8
+_ADDRESS = re.compile(r"[\w.:%\[\]-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,9 @@ def _choices(documents: Documents, kind: str) -> str:
 def _address(file: Path, server: object) -> str:
     try:
         url = urlsplit(str(server))
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in url.netloc:
-            return url.netloc.rpartition("@")[2]
+        address = url.netloc.rpartition("@")[2]
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and _ADDRESS.fullmatch(address):
+            return address
     except ValueError:
         pass
     raise ClusterError(f"the cluster's server in the kubeconfig {file} is not an http or https URL")
