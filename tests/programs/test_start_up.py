@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.nodes import run
 
-SLOW = ("pyinfra", "gevent", "pydantic", "jinja2", "kubernetes", "gpunode.rules", "gpunode.model")
+SLOW = ("pyinfra", "gevent", "pydantic", "jinja2", "urllib3", "gpunode.rules", "gpunode.model")
 
 
 def loading(*arguments):
@@ -36,7 +36,7 @@ def test_plan_loads_no_other_command_and_patches_gevent_in_before_its_connection
     output, modules = loading("plan", "inventories/cluster.py", "--limit", "nobody", "--json")
     assert "no host matches" in output
     unused = (
-        "kubernetes",
+        "gpunode.kube.connection",
         "gpunode.cli.explain",
         "pyinfra.operations",
         "gpunode.cli.cluster",

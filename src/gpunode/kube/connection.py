@@ -83,7 +83,7 @@ class ApiConnection:
         """Ask for a websocket. If the server agrees, the answer has the stream."""
         stream = websocket.WebSocket()
         try:
-            stream.connect(  # type: ignore[no-untyped-call]
+            stream.connect(
                 f"ws://{self._address}{self._prefix}{target}",
                 socket=self._route.open(seconds, is_for_stream=True),
                 host=self._address,

@@ -6,6 +6,7 @@ changed the Node since. It is then decided again.
 
 import time
 
+from gpunode.kube import retries
 from gpunode.kube.api import Api
 from gpunode.kube.errors import CONFLICT, NOT_FOUND, RefusedError, UnavailableError
 from gpunode.kube.nodes import (
@@ -60,7 +61,8 @@ class Cordon:
         self.may_be_ours = False
         while True:
             try:
-                return self._lift_once()
+                with retries.until(deadline):
+                    return self._lift_once()
             except UnavailableError:
                 refused_since = None
                 if time.monotonic() >= deadline:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from os.path import expanduser
 
-from gpunode.kube import pods
+from gpunode.kube import pods, retries
 from gpunode.kube.api import Api
 from gpunode.kube.choice import SETTING, Choice
 from gpunode.kube.cordon import Cordon
@@ -44,9 +44,10 @@ class Cluster:
         deadline = time.monotonic() + seconds
         cordon, evictions = Cordon(self._api, name), Evictions(self._api, name, log)
         try:
-            if found := self.blockers(name):
-                raise ClusterError(" ".join(found))
-            log(cordon.place(claim))
+            with retries.until(deadline):
+                if found := self.blockers(name):
+                    raise ClusterError(" ".join(found))
+                log(cordon.place(claim))
             evictions.empty_node(deadline)
         except Exception as error:
             state_left = self._undo(name, cordon, evictions)

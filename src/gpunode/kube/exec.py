@@ -26,7 +26,7 @@ def run_in(api: Api, pod: Object, container: str, argv: list[str], seconds: floa
     except (WebSocketException, OSError):
         status, output = b"", b""
     finally:
-        stream.shutdown()  # type: ignore[no-untyped-call]
+        stream.shutdown()
     text = output.decode(errors="replace")
     return _exit_code(status, text), text
 

@@ -1,13 +1,19 @@
 """What a pod's spec and status say, for the rules."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 
+from gpunode.kube.errors import one_line
 from gpunode.kube.objects import Object, name_of
 
 MOST_NAMES = 5
 NO_NVIDIA_SMI = '"nvidia-smi": executable file not found'
+NOT_STARTED = ("CreateContainerError", "RunContainerError", "StartError", "ContainerCannotRun")
+_WRAPPERS = re.compile(
+    r"desc = |generate spec: |OCI runtime create failed: |OCI runtime error \(open [^)]*\): "
+)
 
 
 def phase(pod: Object) -> str:
@@ -69,6 +75,17 @@ def says(pod: Object, text: str) -> bool:
     """Return whether the message of the pod, or of a failing container, contains the text."""
     states = [pod.get("status", {}), *(state for _, state in _failing_states(pod))]
     return any(text in state.get("message", "") for state in states)
+
+
+def start_errors(pod: Object) -> dict[str, str]:
+    """Return the engine's reason for each container that it could not create or start, by name."""
+    failed = (pair for pair in _failing_states(pod) if pair[1].get("reason") in NOT_STARTED)
+    return {name: cause_in(state) for name, state in failed}
+
+
+def cause_in(report: Object) -> str:
+    """Return the message of an event or a container's state, without the wrappers before its cause."""
+    return one_line(_WRAPPERS.split(report.get("message", ""))[-1]).rstrip(".")
 
 
 def problem(pod: Object) -> str:

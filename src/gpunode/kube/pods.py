@@ -23,6 +23,7 @@ class Pod:
     stays: bool  # It belongs to the Node itself, has nothing left to stop, or is our way to the Node.
     is_resident: bool  # It belongs to the Node itself, and the kubelet restarts its containers when they end.
     tolerates_cordon: bool
+    is_virtual_machine: bool  # It runs one for KubeVirt.
     is_terminating: bool
     is_overdue: bool  # It is still terminating after its grace period.
 
@@ -43,6 +44,8 @@ def parse_pod(pod: Object) -> Pod:
         stays=is_the_nodes or has_ended(pod) or SHELL_LABELS.items() <= labels_of(pod).items(),
         is_resident=is_the_nodes and pod["spec"].get("restartPolicy", "Always") == "Always",
         tolerates_cordon=any(map(_tolerates_cordon, pod["spec"].get("tolerations", []))),
+        is_virtual_machine=controller.get("kind") == "VirtualMachineInstance"
+        or metadata.get("labels", {}).get("kubevirt.io") == "virt-launcher",
         is_terminating=due is not None,
         is_overdue=due is not None and seconds_since(due) > 0,
     )

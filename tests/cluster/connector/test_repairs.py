@@ -196,9 +196,12 @@ def test_an_interrupt_removes_the_pods_whether_or_not_they_have_started(cluster_
 def test_cluster_check_reads_the_hosts_on_request(aks_no_ssh):
     cluster = aks_no_ssh.cluster
     check = ("cluster", "check", "--kubeconfig", aks_no_ssh.kubeconfig)
-    assert "No fault found" not in run("gpunode", *check).stdout
+    blind = run("gpunode", *check)
+    assert blind.returncode == 2 and "lstat /dev/nvidiactl" in blind.stdout
+    assert "No fault found" not in blind.stdout
     for hosts in ("--read-hosts", "@kubernetes/kubernetes.io/os=linux"):
         done = run("gpunode", *check, hosts, "--json", input="")
         document = json.loads(done.stdout)
         assert [node["host"] for node in document["gpu_nodes"]] == [target(aks_no_ssh)]
         assert done.returncode == 2 and "device-nodes-missing" in done.stdout and not shells(cluster)
+    assert f"--data gpu_kubeconfig={aks_no_ssh.kubeconfig}`" in run("gpunode", *check, hosts, input="").stdout

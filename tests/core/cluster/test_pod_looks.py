@@ -68,6 +68,29 @@ def test_only_the_broken_pod_is_named(look, answer, words):
     assert "default/bad/main" in found.evidence and words in found.evidence and "--read-hosts" in found.remedy
 
 
+@pytest.mark.parametrize(
+    ("cause", "is_named"),
+    [
+        ("lstat /dev/nvidiactl: no such file or directory", True),
+        ("nvidia-container-cli: initialization error: nvml error: driver not loaded", True),
+        ('exec: "/opt/nvidia/train": no such file or directory', False),
+    ],
+)
+def test_a_container_that_cannot_start_is_named_only_for_a_gpu_reason(look, cause, is_named):
+    stuck = pod("stuck", "a")
+    waiting = {
+        "reason": "CreateContainerError",
+        "message": f"task {'0' * 500}: OCI runtime create failed: {cause}",
+    }
+    stuck["status"].update(
+        phase="Pending", containerStatuses=[{"name": "main", "state": {"waiting": waiting}}]
+    )
+    said = [found.evidence for found in look([stuck], {})[0].findings]
+    assert (
+        said == [f"The container default/stuck/main was granted a GPU, but cannot start: {cause}."] * is_named
+    )
+
+
 @pytest.mark.parametrize("answer", [DEVICE + ABSENT, "", ClusterError("exec did not answer")])
 def test_a_look_that_shows_nothing_is_neither_a_fault_nor_a_pass(look, answer):
     verdict, _ = look([running("good"), running("dark")], {"dark": answer})

@@ -1,6 +1,7 @@
 """The options that the subcommands share, and the cluster and hosts that they name."""
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -85,9 +86,7 @@ class ClusterContext:
     _host_targets: dict[str, list[ToolTarget]] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, kubeconfig: str | None, context: str | None, looks_at_tools: bool = False, **source: Any
-    ) -> "ClusterContext":
+    def of(cls, kubeconfig: str | None, context: str | None, **source: Any) -> "ClusterContext":
         """Build it from the values of `cluster_options`, `target_options` and `snapshot_option`."""
         has_hosts = any(source.get(key) for key in ("target", "snapshot", "limit", "nodes"))
         if not has_hosts and any(pair.startswith("gpu_kube") for pair in source.get("data", ())):
@@ -95,7 +94,11 @@ class ClusterContext:
                 "gpu_kubeconfig and gpu_kube_context need a TARGET. "
                 "Without one, name the cluster with --kubeconfig and --context"
             )
-        return cls(kubeconfig, context, Source(**source) if has_hosts else None, looks_at_tools)
+        if source.get("nodes") or str(source.get("target")).startswith("@kubernetes/"):
+            # So that the commands that a report suggests for these hosts reach the same cluster.
+            flags = {"gpu_kubeconfig": kubeconfig, "gpu_kube_context": context and json.dumps(context)}
+            source["data"] += tuple(f"{key}={value}" for key, value in flags.items() if value)
+        return cls(kubeconfig, context, Source(**source) if has_hosts else None)
 
     @cached_property
     def _choice(self) -> Choice:

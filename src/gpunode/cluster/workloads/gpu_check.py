@@ -83,7 +83,7 @@ def of_script(text: str, expects_nvidia_smi: bool = False) -> GpuCheck:
 def runner(api: Api, pod: Object, container: str, seconds: float = EXEC_SECONDS) -> Run:
     from gpunode.kube.exec import run_in
 
-    return partial(run_in, api.context, pod, container, seconds=seconds)
+    return partial(run_in, api, pod, container, seconds=seconds)
 
 
 def check_pod(api: Api, pod: Object, containers: list[str]) -> list[GpuCheck]:

@@ -13,7 +13,7 @@ from gpunode.cluster.workloads import needs, owners, room, state
 from gpunode.cluster.workloads.lookups import pods_of, warnings_about
 from gpunode.cluster.workloads.owners import NotComingBackError, Owner
 from gpunode.cluster.workloads.state import uid_of
-from gpunode.kube import eviction
+from gpunode.kube import eviction, retries
 from gpunode.kube.api import Api
 from gpunode.kube.errors import TOO_MANY_REQUESTS, RefusedError, TwoBudgetsError, UnavailableError
 from gpunode.kube.nodes import ClusterError
@@ -139,7 +139,8 @@ def stop(api: Api, restart: Restart, deadline: float) -> None:
     may_have_gone_through = False
     while True:
         try:
-            return _stop(api, restart.pod, restart.is_eviction)
+            with retries.until(deadline):
+                return _stop(api, restart.pod, restart.is_eviction)
         except RefusedError as refusal:
             if refusal.code not in eviction.GONE_OR_REPLACED:
                 raise
@@ -159,7 +160,8 @@ def await_successor(api: Api, restart: Restart, deadline: float, log: Callable[[
     while True:
         is_last = time.monotonic() >= deadline
         try:
-            successor = _poll(api, restart, with_events=is_last)
+            with retries.until(deadline):
+                successor = _poll(api, restart, with_events=is_last)
         except UnavailableError as error:
             successor = Successor(successor.pod, str(error))
         if is_last or not successor.problem or (successor.pod and _keeps_failing(successor.pod)):

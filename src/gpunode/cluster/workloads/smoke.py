@@ -14,6 +14,7 @@ from gpunode.cluster.workloads.holders import is_gpu_node
 from gpunode.cluster.workloads.lookups import warnings_about
 from gpunode.cluster.workloads.smoke_pods import RUN_LABEL, RUNNER_ANNOTATION, Setup
 from gpunode.formats import process_mark
+from gpunode.kube import retries
 from gpunode.kube.api import Api
 from gpunode.kube.errors import CONFLICT, NOT_FOUND, RefusedError, UnavailableError
 from gpunode.kube.nodes import ClusterError
@@ -196,11 +197,12 @@ class SmokeRun:
         remaining, deadline = set(self._made), time.monotonic() + WAIT_SECONDS
         while remaining:
             try:
-                pods = self._own_pods()
-                remaining = set(pods)
-                for name, pod in pods.items():
-                    if not state.is_being_deleted(pod):
-                        self._delete(name, self.setup.namespace)
+                with retries.until(deadline):
+                    pods = self._own_pods()
+                    remaining = set(pods)
+                    for name, pod in pods.items():
+                        if not state.is_being_deleted(pod):
+                            self._delete(name, self.setup.namespace)
             except UnavailableError:
                 pass
             except ClusterError:

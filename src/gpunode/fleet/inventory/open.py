@@ -24,7 +24,7 @@ from gpunode.transport.ssh.login import Login
 def live_targets(
     target: str | list[str], limits: Sequence[str], data: dict[str, Any]
 ) -> Iterator[tuple[dict[str, LiveTarget], Pool]]:
-    """Yield the hosts of a TARGET or a list by name, with the pool for them, and disconnect them afterwards."""
+    """Yield the hosts of a TARGET or a list by name, with their pool, and disconnect them afterwards."""
     logger.setLevel(logging.ERROR)
     internals.patch_pyinfra()
     state, config = State(), Config()

@@ -21,6 +21,7 @@ HOST_WIDE = (
     "cgroup-driver-mismatch",
     "no-cgroups-wrong",
 )
+OF_THE_GPU = re.compile(r"/dev/nvidia|nvidia-container-|libnvidia|nvml error|CDI devices")
 
 
 def _problem(container: GpuContainer, driver: Driver) -> str:
@@ -83,6 +84,19 @@ def _seen_from_inside(index: ClusterIndex, pods: list[Object]) -> Iterator[Clust
     running.require_no_gaps([f"gpunode could not check {which} from inside: {why}" for which, why in gaps])
 
 
+def _failed_starts(node: GpuNode, pod: Object) -> Iterator[ClusterFault]:
+    for container, error in pod_facts.start_errors(pod).items():
+        if OF_THE_GPU.search(error):
+            yield ClusterFault(
+                f"The container {name_of(pod)}/{container} was granted a GPU, but cannot start: {error}.",
+                "Run `gpunode doctor` and fix the errors that it finds on the host."
+                if node.host
+                else f"{READ_HOSTS}, to find the cause.",
+                breaks="Kubernetes counts the GPU as in use, while the pod does not run.",
+                depends_on=(name_of(pod),),
+            )
+
+
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     for pod in node.gpu_pods:
         if pod_facts.says(pod, pod_facts.NO_NVIDIA_SMI):
@@ -93,6 +107,8 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
                 "Then recreate the pod, because a pod keeps the runtime that it started with.",
                 depends_on=(name_of(pod),),
             )
+        else:
+            yield from _failed_starts(node, pod)
     pods = [pod for pod in node.gpu_pods if pod_facts.phase(pod) == "Running"]
     if not pods:
         return

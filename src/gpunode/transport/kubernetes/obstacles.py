@@ -5,15 +5,13 @@ import re
 from gpunode.kube.errors import RefusedError, one_line
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object
-from gpunode.kube.pod_facts import container_statuses, has_ended
+from gpunode.kube.pod_facts import NOT_STARTED, cause_in, container_statuses, has_ended
 from gpunode.transport.kubernetes import spool
 
 NEEDS_SSH = "Only SSH or a console can reach this Node"
 _OTHER_IMAGE = "Set gpu_pod_image to a copy of busybox that the Node can pull"
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_NO_CONTAINER = ("CreateContainerError", "RunContainerError", "StartError", "ContainerCannotRun")
 _NO_SH = re.compile(r"""["`]sh["`]: executable file not found|executable file `sh` not found""")
-_WRAPPERS = re.compile(r"desc = |OCI runtime create failed: |OCI runtime error \(open [^)]*\): ")
 # The kubelet hears of a new RuntimeClass a moment after the API server.
 _CLASS_IS_NEW = re.compile(r"(?i)runtimeclass\S* \S+ not found")
 
@@ -68,13 +66,13 @@ def refuse_stuck(pod: Object, warnings: list[Object], image: str) -> None:
         )
         raise ClusterError(f"the kubelet did not run gpunode's pod ({said})")
     for event in warnings:
-        said = _cause(event)
+        said = cause_in(event)
         if event.get("reason") == "FailedCreatePodSandBox" and not _CLASS_IS_NEW.search(said):
             raise RuntimeFailedError(f"gpunode's pod cannot start: {said}")
 
 
 def _refuse_state(state: Object, image: str) -> None:
-    reason, said = state.get("reason"), _cause(state)
+    reason, said = state.get("reason"), cause_in(state)
     if reason in _NO_IMAGE:
         raise ClusterError(f"the Node cannot pull the image {image}: {said}. {_OTHER_IMAGE}")
     if state.get("exitCode") == spool.BAD_IMAGE or _NO_SH.search(said):
@@ -85,15 +83,10 @@ def _refuse_state(state: Object, image: str) -> None:
             f"gpunode's pod cannot run sh and flock on the host ({said}). A system without them, such as "
             "Bottlerocket or Talos, can be changed only through its own settings"
         )
-    if reason in _NO_CONTAINER:
+    if reason in NOT_STARTED:
         raise RuntimeFailedError(f"gpunode's pod cannot start: {said}")
     if state.get("exitCode") not in (None, 0) and said:
         raise ClusterError(f"the image {image} does not run on this Node: {said}. {_OTHER_IMAGE}")
-
-
-def _cause(report: Object) -> str:
-    """Return the message of an event or a container's state, without the wrappers before its cause."""
-    return one_line(_WRAPPERS.split(report.get("message", ""))[-1]).rstrip(".")
 
 
 def with_neither_runtime(failure: ClusterError, handler: str, second: ClusterError) -> str:
@@ -108,7 +101,7 @@ def with_neither_runtime(failure: ClusterError, handler: str, second: ClusterErr
 def of_timeout(pod: Object, node: Object, warnings: list[Object], seconds: int) -> ClusterError:
     ready = _ready(node)
     if warnings:
-        why = _cause(warnings[-1])
+        why = cause_in(warnings[-1])
     elif ready.get("status") == "False":
         why = f"the Node is not Ready: {one_line(ready.get('message', ''))}"
     elif container_statuses(pod):

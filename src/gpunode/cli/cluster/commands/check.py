@@ -52,7 +52,8 @@ def check(output: Printer, /, read_hosts: bool, max_execs: int, **options: Any) 
     """
     if read_hosts:
         options["nodes"] = _nodes_to_read(output, options)
-    cluster = ClusterContext.of(**options, looks_at_tools=True)
+    cluster = ClusterContext.of(**options)
+    cluster.looks_at_tools = True
     cluster.view.tool_targets = cluster.find_tool_targets()
     found = cluster_tools.report(cluster.view.tool_targets, cluster.hosts_with_unseen_tools)
     output.extra |= found.model_dump()
@@ -77,8 +78,12 @@ def _nodes_to_read(output: Printer, options: dict[str, Any]) -> tuple[str, ...]:
     """Return the GPU Nodes, or all Nodes if nothing in the cluster shows where the GPUs are."""
     if options["target"] or options["snapshot"]:
         raise click.UsageError("--read-hosts finds the hosts by itself, so it takes no TARGET or --snapshot")
+    if any(pair.startswith("gpu_kube") for pair in options["data"]):
+        raise click.UsageError("with --read-hosts, name the cluster with --kubeconfig and --context")
     monkey.patch_all()  # Before the first connection, since the hosts are read by greenlets.
-    index = index_of(ClusterContext.of(**{**options, "limit": ()}, looks_at_tools=True).view)
+    index = index_of(
+        ClusterContext(options["kubeconfig"], options["context"], None, looks_at_tools=True).view
+    )
     if names := tuple(index.gpu_nodes or index.nodes):
         which = counted(len(names), "GPU Node" if index.gpu_nodes else "Node")
         output.progress(f"Reading the hosts of {which}, through a privileged pod on each.")

@@ -17,7 +17,7 @@ _POWERS = {"k": 1, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5, "E": 6}
 
 
 def count_of(quantity: object) -> int:
-    """Parse a quantity: the server writes 1000 as "1k". The official client's parser is slow to import."""
+    """Parse a quantity: the server writes 1000 as "1k"."""
     text = str(quantity)
     if text.endswith("i"):
         return int(float(text[:-2]) * 1024 ** _POWERS[text[-2]])
