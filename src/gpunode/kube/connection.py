@@ -13,6 +13,7 @@ from gpunode.kube.credentials import Keys, Login
 from gpunode.kube.kubeconfig import Context
 from gpunode.kube.nodes import FIELD_MANAGER
 from gpunode.kube.route import Route
+from gpunode.onhost.encoding import to_wire
 
 EXEC_PROTOCOL = "v4.channel.k8s.io"
 # urllib3 logs a warning for each connection that it has no room to keep.
@@ -63,7 +64,7 @@ class ApiConnection:
         headers = urllib3.HTTPHeaderDict({"Host": self._address, "User-Agent": FIELD_MANAGER})
         headers.extend({"Accept": "application/json", "Accept-Encoding": "gzip", "Content-Type": form})
         # This sends UTF-8, since http.client encodes headers as Latin-1.
-        headers.extend([(name, value.encode().decode("latin-1")) for name, value in login.headers])
+        headers.extend([(name, to_wire(value)) for name, value in login.headers])
         target = self._prefix + target
         if proxy := self._route.forwarder:
             target = f"http://{self._address}{target}"

@@ -14,6 +14,7 @@ from gpunode.kube.kubeconfig import Context, Section
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.plugin import ask_plugin
 from gpunode.kube.proxy import basic
+from gpunode.onhost.encoding import BYTE_ORDER_MARK
 
 # A pod's token and a kubelet's certificate are replaced on disk well before they expire.
 REREAD_SECONDS = 60
@@ -108,7 +109,7 @@ def _read(section: Section, key: str, file: Path) -> bytes:
         raise ClusterError(f"cannot read the file that `{key}` names in the kubeconfig {file}") from None
     if not data.strip():
         raise ClusterError(f"the file that `{key}` names in the kubeconfig {file} is empty")
-    return data.removeprefix(b"\xef\xbb\xbf")
+    return data.removeprefix(BYTE_ORDER_MARK.encode())
 
 
 def _impersonation(context: Context) -> Headers:

@@ -20,6 +20,7 @@ from pydantic import (
 from gpunode.errors import SettingsError
 from gpunode.formats import addresses, releases, run_id, toml, typed
 from gpunode.formats.addresses import Address, Login
+from gpunode.kube import pod_settings
 from gpunode.kube.nodes import NODE_KEY
 from gpunode.model.containerd_keys.given import checked_containerd_values
 from gpunode.model.containerd_keys.keys import DEFAULT_NAME
@@ -136,9 +137,9 @@ class Settings(BaseModel):
     wave_pause: Annotated[int, Field(ge=0, le=WEEK_SECONDS), BeforeValidator(_not_a_boolean)] = 0
     kubeconfig: Name = None
     kube_context: Name = None
-    pod_image: Name = None
-    pod_namespace: Name = None
-    pod_runtime_class: Name = None
+    pod_image: Annotated[str | None, PlainValidator(pod_settings.image)] = None
+    pod_namespace: Annotated[str | None, PlainValidator(pod_settings.name)] = None
+    pod_runtime_class: Annotated[str | None, PlainValidator(pod_settings.name)] = None
     drain: Annotated[bool, BeforeValidator(typed.boolean)] = True
     drain_timeout: Seconds = 300
     revert: Annotated[str, PlainValidator(run_id.to_revert)] = "last"

@@ -46,6 +46,13 @@ def test_a_bad_target_reaches_no_node(cluster, api_server, hosts, said):
     assert done.returncode == 1 and said in done.stderr and not shells(api_server)
 
 
+def test_a_bad_image_is_refused_unquoted_before_any_deploy_has_checked_it(cluster, api_server):
+    data = ("--data", f"gpu_kubeconfig={api_server.kubeconfig}", "--data", "gpu_pod_image=me:hunter2@host/x")
+    done = run("pyinfra", "@kubernetes/gpu", "exec", *data, "--", "true")
+    assert done.returncode == 1 and "gpu_pod_image: should be an image" in done.stderr
+    assert "hunter2" not in done.stderr
+
+
 def test_a_selectors_nodes_are_not_sought_in_another_cluster(cluster, api_server, tmp_path, monkeypatch):
     other = tmp_path / "other"
     other.write_text(api_server.kubeconfig.read_text().replace("127.0.0.1", "127.0.0.2"))

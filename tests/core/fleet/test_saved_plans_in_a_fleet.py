@@ -21,7 +21,16 @@ from gpunode.report.model import Change, RunReport
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, Tree
 
 # Secrets, and names of things on the controller.
-NEVER_SAVED = {"kubeconfig", "kube_context", "k3s_token", "plan", "templates"}
+NEVER_SAVED = {
+    "kubeconfig",
+    "kube_context",
+    "pod_image",
+    "pod_namespace",
+    "pod_runtime_class",
+    "k3s_token",
+    "plan",
+    "templates",
+}
 SAVED_WHERE_HARMLESS = {
     *("containerd_config", "k3s_server", "k3s_source", "proxy"),
     *(f"{name}_repo{key}" for name in ("driver", "epel", "toolkit", "runtime") for key in ("", "_key")),

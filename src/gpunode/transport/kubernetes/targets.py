@@ -1,13 +1,15 @@
 """The Nodes that a target such as `@kubernetes/pool=gpu` names, and the pod that reaches each."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import click
 from pyinfra import logger
+from pyinfra.api.exceptions import ConnectorDataTypeError
 
+from gpunode.kube import pod_settings
 from gpunode.kube.api import Api
 from gpunode.kube.nodes import NODE_KEY, VALID_NAME, ClusterError
 from gpunode.kube.shared import api_of
@@ -45,19 +47,25 @@ def hosts_of(name: str | None) -> dict[str, dict[str, Any]]:
 
 def pod_for(data: Mapping[str, Any]) -> ShellPod:
     """Return the pod for a host with this data. It is not created yet."""
-    image, namespace, runtime_class = (
-        _text(data, f"gpu_pod_{key}") for key in ("image", "namespace", "runtime_class")
+    choices = PodChoices(
+        data[NODE_KEY],
+        _setting(data, "gpu_pod_image", pod_settings.image) or DEFAULT_IMAGE,
+        _setting(data, "gpu_pod_namespace", pod_settings.name),
+        _setting(data, "gpu_pod_runtime_class", pod_settings.name),
     )
-    choices = PodChoices(data[NODE_KEY], image or DEFAULT_IMAGE, namespace, runtime_class)
     return ShellPod(_api_of(data), choices, data.get(LISTED_AT_KEY))
 
 
 def _api_of(data: Mapping[str, Any]) -> Api:
-    return api_of(_text(data, "gpu_kubeconfig"), _text(data, "gpu_kube_context"))
+    return api_of(_setting(data, "gpu_kubeconfig"), _setting(data, "gpu_kube_context"))
 
 
-def _text(data: Mapping[str, Any], key: str) -> str | None:
-    return None if data.get(key) is None else str(data[key])
+def _setting(data: Mapping[str, Any], key: str, read: Callable[[object], str] = str) -> str | None:
+    """Return a setting that is needed before any deploy has checked it."""
+    try:
+        return None if data.get(key) is None else read(data[key])
+    except ValueError as error:
+        raise ConnectorDataTypeError(f"{key}: {error}") from None
 
 
 def _command_line() -> Mapping[str, Any]:
