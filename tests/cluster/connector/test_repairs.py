@@ -196,6 +196,7 @@ def test_an_interrupt_removes_the_pods_whether_or_not_they_have_started(cluster_
 def test_cluster_check_reads_the_hosts_on_request(aks_no_ssh):
     cluster = aks_no_ssh.cluster
     check = ("cluster", "check", "--kubeconfig", aks_no_ssh.kubeconfig)
+    cluster.wait_for("the symptom", lambda: "lstat" in cluster.kubectl("get", "pods", "-o", "json").stdout)
     blind = run("gpunode", *check)
     assert blind.returncode == 2 and "lstat /dev/nvidiactl" in blind.stdout
     assert "No fault found" not in blind.stdout
