@@ -67,10 +67,18 @@ class Api:
                 raise
             return None
 
-    def apply(self, resource: str, manifest: Object, dry_run: bool = False) -> Object:
-        """Write the manifest by server-side apply, taking no field from another manager."""
+    def apply(
+        self,
+        resource: str,
+        manifest: Object,
+        dry_run: bool = False,
+        manager: str = FIELD_MANAGER,
+        force: bool = False,
+    ) -> Object:
+        """Write the manifest by server-side apply. Only `force` takes a field from another manager."""
         metadata = manifest["metadata"]
-        query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
+        query = {"fieldManager": manager, "fieldValidation": "Strict"}
+        query |= {"force": "true"} if force else {}
         query |= {"dryRun": "All"} if dry_run else {}
         target = path_of(resource, metadata["name"], metadata.get("namespace", ""), query)
         return self._object(self._send("patch", resource, target, manifest, APPLY_PATCH))
