@@ -18,6 +18,7 @@ COMMANDS = {
     "revert": ("revert", "Undo the latest run, or the one with an id."),
     "snapshot": ("commands", "Write a masked snapshot of each host."),
     "verify": ("commands", "Check NVML on the host and inside a container."),
+    "watch": ("watch", "Check this host again and again, and publish the result."),
 }
 
 

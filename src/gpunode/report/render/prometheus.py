@@ -1,4 +1,4 @@
-"""A run as text for node_exporter's textfile collector. A host's name is the only free text in a label."""
+"""A run as Prometheus text. A host's name and its versions are the only free text in a label."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -8,9 +8,12 @@ from gpunode.report.model import RunReport, exit_code
 from gpunode.report.states import WORST_FIRST, rule_states, was_read
 
 Sample = tuple[dict[str, str], int]
+Gauge = tuple[str, str, Iterable[Sample]]  # With its name and its meaning.
+
+LONGEST_VERSION = 64
 
 
-def text(run: RunReport, now: float) -> str:
+def text(run: RunReport, now: float, more: Iterable[Gauge] = ()) -> str:
     states = {host.name: rule_states(host) for host in run.hosts}
     counts = {name: Counter(rules.values()) for name, rules in states.items()}
     lines: list[str] = []
@@ -38,6 +41,10 @@ def text(run: RunReport, now: float) -> str:
     )
     gauge("rule_state", "1, with the state of the rule on the host as a label.", by_rule)
     gauge("verification_result", "1, with the worst result of the checks as a label.", _verification(run))
+    gauge("driver_info", "1, with the version of the loaded driver as a label.", _versions(run, "driver"))
+    gauge("toolkit_info", "1, with the version of a toolkit in use as a label.", _versions(run, "toolkit"))
+    for further in more:
+        gauge(*further)
     return "\n".join(lines) + "\n"
 
 
@@ -47,6 +54,12 @@ def _verification(run: RunReport) -> Iterator[Sample]:
             results = [check.result for check in host.verification if check.where == where]
             worst = min(results, key=("failed", "not-checked", "passed").index)
             yield {"host": host.name, "where": where, "result": worst}, 1
+
+
+def _versions(run: RunReport, wanted: str) -> Iterator[Sample]:
+    for host in run.hosts:
+        for version in sorted({found[:LONGEST_VERSION] for part, found in host.versions if part == wanted}):
+            yield {"host": host.name, "version": version}, 1
 
 
 def _labels(**labels: str) -> str:
