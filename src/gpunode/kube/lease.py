@@ -11,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 from gpunode.kube.api import Api
 from gpunode.kube.errors import CONFLICT, RefusedError
 from gpunode.kube.objects import Object, annotations_of
-from gpunode.kube.own_node import WATCH_MANAGER
+from gpunode.kube.own_node import AS_THE_WATCH, WATCH_MANAGER
 
 STOP_ANNOTATION = "gpunode/stopped"
 DURATION_SECONDS = 120
@@ -107,7 +107,7 @@ class Lease:
     def _write(self, lease: Object, spec: Object) -> None:
         """Patch the Lease. The server refuses that if anyone has written it since it was read."""
         changes = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec}
-        self._api.request("patch", "leases", self._name, self._api.context.namespace, changes)
+        self._api.request("patch", "leases", self._name, self._api.context.namespace, changes, AS_THE_WATCH)
 
 
 def _now() -> str:

@@ -6,13 +6,15 @@ from datetime import datetime
 
 from gpunode.kube.api import Api
 from gpunode.kube.drain import Cluster
-from gpunode.kube.errors import CONFLICT, RefusedError
+from gpunode.kube.errors import CONFLICT, RefusedError, UnavailableError
 from gpunode.kube.nodes import CONTROL_PLANE_LABELS, ClusterNode, parse_node
 from gpunode.kube.objects import Object
 
 # Not the cordon's manager: an apply drops each field of its manager's that it leaves out.
 WATCH_MANAGER = "gpunode-watch"
+AS_THE_WATCH = {"fieldManager": WATCH_MANAGER}
 EVENT_NAMESPACE = "default"  # Where Kubernetes keeps the events of objects that have no namespace.
+_RACES = 10
 _LONGEST_PREFIX = 200  # Of an event's name, which may have 253 characters.
 
 
@@ -83,28 +85,28 @@ class OwnNode(Cluster):
             "count": 1,
         }
         try:
-            self.api.request("create", "events", namespace=EVENT_NAMESPACE, body=body)
+            self.api.request("create", "events", namespace=EVENT_NAMESPACE, body=body, query=AS_THE_WATCH)
         except RefusedError as refusal:
             if refusal.code != CONFLICT:
                 raise
 
-    def lift_taint(self, key: str, tries: int = 10) -> Object:
-        """Remove the taints with this key, and return the Node.
+    def lift_taint(self, key: str) -> bool:
+        """Remove the taints with this key, and return whether there was one.
 
         Taints can be written only as a whole list, so the write names the version that it was made from.
         """
-        node = self.read()
-        if not has_taint(node, key):
-            return node
-        changes = {
-            "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
-            "spec": {"taints": [taint for taint in node["spec"]["taints"] if taint["key"] != key]},
-        }
-        try:
-            return self.api.request(
-                "patch", "nodes", self.name, body=changes, query={"fieldManager": WATCH_MANAGER}
-            )
-        except RefusedError as refusal:
-            if refusal.code != CONFLICT or tries == 1:
-                raise
-        return self.lift_taint(key, tries - 1)
+        for _ in range(_RACES):
+            node = self.read()
+            if not has_taint(node, key):
+                return False
+            changes = {
+                "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
+                "spec": {"taints": [taint for taint in node["spec"]["taints"] if taint["key"] != key]},
+            }
+            try:
+                self.api.request("patch", "nodes", self.name, body=changes, query=AS_THE_WATCH)
+                return True
+            except RefusedError as refusal:
+                if refusal.code != CONFLICT:
+                    raise
+        raise UnavailableError(f"something else changed Node {self.name} before each of {_RACES} writes")

@@ -114,11 +114,11 @@ class Watch:
         self._publish(look)
         if look.is_verified and self.publisher and self.taint:
             with self._trying("lift the taint"):
-                self.publisher.lift_taint(self.taint)
-                self._tell("GPUTaintLifted", f"The taint {self.taint} was lifted, since `verify` has passed.")
+                if self.publisher.lift_taint(self.taint):
+                    self._tell("GPUTaintLifted", f"`verify` has passed, so the taint {self.taint} is lifted.")
         has_repaired = self._repair(look)
-        if not has_repaired and (self.repairer or look.is_verified):
-            self._publish(look, only_metrics=not self._is_published)
+        if self.repairer or look.is_verified:
+            self._publish(look, only_metrics=not (self._is_published or has_repaired))
         return has_repaired
 
     def _confirmed_look(self) -> Look:

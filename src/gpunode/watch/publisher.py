@@ -43,9 +43,10 @@ class Publisher:
         """Return whether the Node had the taint when it was last seen, which each heartbeat does."""
         return has_taint(self._node_as_seen(), key)
 
-    def lift_taint(self, key: str) -> None:
-        self._node.lift_taint(key)
-        self._seen = {**self._node_as_seen(), "spec": {}}
+    def lift_taint(self, key: str) -> bool:
+        was_there = self._node.lift_taint(key)
+        self._node_as_seen()["spec"].pop("taints", None)  # Until the next heartbeat shows them again.
+        return was_there
 
     def send(self, remark: str = "") -> None:
         """Write what is new, or a heartbeat that is due. After a `ClusterError`, the next call goes on.

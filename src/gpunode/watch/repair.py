@@ -115,10 +115,11 @@ class Repairer:
         try:
             with self._renewing():
                 tell("GPURepairStarted", f"The repair of {fixing} has begun.", False)
-                self.printer.add(report, "plan")
+                self.printer.add(_about(settings.only, report), "plan")
                 self.printer.flush()
                 on_start()
                 run.apply(job)
+                self.printer.add(_about(settings.only, job.report), "result")
                 failure = _failure(job) or self._failure_after_pause(job)
         finally:
             self.state, self.remark = "idle", ""
@@ -176,6 +177,12 @@ class Repairer:
             tell(f"GPURepair{state.title()}", remark, True)
         self.state, self.remark, self._to_skip = state, remark, CHECKS_TO_SKIP
         return False
+
+
+def _about(rules: Collection[str], report: HostReport) -> HostReport:
+    """Leave out the fixes that were not asked for, whose advice would be to change `gpu_only`."""
+    findings = [found for found in report.findings if found.rule in rules or found.fix != "withheld"]
+    return report.model_copy(update={"findings": findings})
 
 
 def _failure(job: Job) -> str | None:

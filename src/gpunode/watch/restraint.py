@@ -26,9 +26,10 @@ def reasons_to_leave(session: Session, plan: Plan, rules: Collection[str]) -> di
         return dict.fromkeys(rules, reason)
     reasons = {rule: reason for rule in rules if (reason := _by_history(rule, entries))}
     if others and others[-1] is entries[-1] and others[-1].kind == "apply":
+        run = others[-1].id
         for rule in set(rules) & _against_last_run(session, plan):
             reasons[rule] = (
-                f"The repair of {rule} would undo the run {others[-1].id}, which had other settings. "
+                f"The repair of {rule} would undo the run {run}, which had other settings. "
                 "Give the watch the same settings as that run."
             )
     return reasons
@@ -38,7 +39,7 @@ def _by_history(rule: str, entries: list[HistoryEntry]) -> str | None:
     fixes = [entry for entry in entries if entry.kind != "revert" and rule in entry.rules]
     if fixes and fixes[-1].revert == "reverted":
         return (
-            f"Someone has reverted the fix of {rule} in the run {fixes[-1].id}, so the watch leaves it alone. "
+            f"Someone has reverted the run {fixes[-1].id}, which fixed {rule}, so the watch leaves it. "
             "To make the fix again, run `gpunode apply`."
         )
     since = time.time() - WITHIN_DAYS * 24 * 3600
@@ -54,7 +55,8 @@ def _against_last_run(session: Session, plan: Plan) -> set[str]:
     """Return the rules that fire only by the watch's settings, on a file that is as the last run left it."""
 
     def evaluate(snapshot: Snapshot) -> set[str]:
-        as_left = {file.path for file in snapshot.undo.files if not file.conflict} if snapshot.undo else set()
+        files = snapshot.undo.files if snapshot.undo else []
+        as_left = {file.path for file in files if file.differs and not file.conflict}
         rules = {rule for path in as_left & plan.files.keys() for rule in plan.reasons.get(path, ())}
         return rules - {finding.rule for finding in diagnose(HostState(snapshot, Settings())).findings}
 
