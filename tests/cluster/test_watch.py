@@ -15,9 +15,10 @@ from gpunode.kube.own_node import OwnNode
 from gpunode.watch import repair, restraint
 from tests.support.history import failing, runs_of
 from tests.support.hosts import Host
-from tests.support.kube.cluster import cordon_state
+from tests.support.kube.cluster import DRAIN_RULES, cordon_state, undisturbed_pods
 from tests.support.reports import report
 from tests.support.watching import DRIFT, condition_of, drift, events_of, healthy, reasons_of, watch_on
+from tests.support.working import on_containerd
 
 pytestmark = [pytest.mark.lab, pytest.mark.conda]
 
@@ -259,3 +260,28 @@ def test_a_control_plane_node_waits_for_a_peer_that_is_down(server, pair):
     assert not first.turn() and not runs_of(a)
     assert "its peer peer is not Ready" in condition_of(server, "a")["message"]
     assert not server.request("GET", f"{LEASES}/gpunode-repair")["spec"].get("holderIdentity")
+
+
+def test_a_repair_that_disrupts_drains_with_the_charts_rights_but_not_under_its_own_pod(server, node):
+    host = on_containerd(node("gpu").pod("train"), {})
+    host.unit_state["kill_mode"] = "mixed"
+    server.add_pod("train", "gpu")
+    rules = [
+        *CHECK_RULES,
+        *DRAIN_RULES,
+        {
+            "apiGroups": ["coordination.k8s.io"],
+            "resources": ["leases"],
+            "resourceNames": ["gpunode-repair"],
+            "verbs": ["get", "create", "patch"],
+        },
+    ]
+    watch = watch_on(
+        host, server.limited_kubeconfig(rules), repair=["runtime-not-registered"], allow="disrupt"
+    )
+    watch.repairer.is_in_a_pod = True
+    assert not watch.turn() and "could end the watch" in condition_of(server, "gpu")["message"]
+    assert undisturbed_pods(server, "gpu") == ["train"]
+    watch.repairer.is_in_a_pod = False
+    assert watch.turn() and runs_of(host)
+    assert undisturbed_pods(server, "gpu") == [] and cordon_state(server, "gpu") == (False, False)

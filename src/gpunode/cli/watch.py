@@ -146,7 +146,9 @@ def watch(
             running.publisher = publisher.Publisher(own_node, heartbeat)
         if repair:
             turn = Lease(own_node.api, lease, own_node.name) if own_node else Alone()
-            running.repairer = Repairer(repair, turn, own_node, own_host.session, printer, running.stopping)
+            running.repairer = Repairer(
+                repair, turn, own_node, own_host.session, printer, running.stopping, enter_host
+            )
         if metrics_file:
             running.save_metrics = lambda text: replace_file(metrics_file, text.encode(), WORLD_READABLE)
         if listen:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pyinfra.api import Host
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from gpunode.errors import BadFileError, SettingsError
 from gpunode.fleet.live_target import open_session

@@ -62,6 +62,7 @@ class Repairer:
     open_session: Callable[[Settings], Session]
     printer: Printer
     stopping: Event
+    is_in_a_pod: bool = False
     state: State = "idle"
     remark: str = ""  # Why the state is not idle.
     _owed: Callable[[], object] | None = None  # What the Lease has yet to be told.
@@ -105,6 +106,12 @@ class Repairer:
         if job is None:
             steps = (found.next_step for found in report.findings if found.rule in settings.only)
             return self._rest("withheld", f"Nothing was repaired. {next(steps, report.message or '')}", tell)
+        if self.is_in_a_pod and (units := [one.unit for one in report.restarts if one.stops_workloads]):
+            remark = (
+                f"Nothing was repaired, because a restart of {units[0]} disrupts pods, and could end the "
+                "watch in mid-repair. Run `gpunode apply` from another machine."
+            )
+            return self._rest("withheld", remark, tell)
         self._owed = self.turn.release  # Before the write, whose answer may never come.
         if obstacle := self.turn.take():
             self._owed = None
@@ -147,7 +154,7 @@ class Repairer:
         recheck.begin()
         self.stopping.wait(seconds)
         worse = recheck.failure(seconds)
-        return worse and _cause(worse)
+        return _cause(worse) if worse else None
 
     @contextlib.contextmanager
     def _renewing(self) -> Iterator[None]:

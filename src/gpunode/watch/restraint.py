@@ -22,8 +22,8 @@ def reasons_to_leave(session: Session, plan: Plan, rules: Collection[str]) -> di
     entries.sort(key=lambda entry: entry.started)
     others = [entry for entry in entries if entry.actor != ACTOR]
     if others and time.time() - others[-1].started < QUIET_SECONDS:
-        reason = f"Someone else made the run {others[-1].id}, so the watch repairs nothing for an hour."
-        return dict.fromkeys(rules, reason)
+        quiet = f"Someone else made the run {others[-1].id}, so the watch repairs nothing for an hour."
+        return dict.fromkeys(rules, quiet)
     reasons = {rule: reason for rule in rules if (reason := _by_history(rule, entries))}
     if others and others[-1] is entries[-1] and others[-1].kind == "apply":
         run = others[-1].id
