@@ -109,6 +109,7 @@ def test_a_new_pod_keeps_the_time_and_repeats_no_event_but_tells_what_went_meanw
     assert condition_of(server, "gpu")["lastTransitionTime"] > "2021"
 
 
+@pytest.mark.extended
 def test_bad_settings_and_another_run_make_it_unknown_and_end_no_finding(server, node):
     host = node("gpu")
     drift(host)
@@ -143,6 +144,7 @@ def lose_the_answer():
     raise UnavailableError("the connection was lost")
 
 
+@pytest.mark.extended
 def test_an_event_whose_answer_is_lost_is_stored_once(server, node, around):
     host = node("gpu")
     drift(host)
@@ -153,6 +155,7 @@ def test_an_event_whose_answer_is_lost_is_stored_once(server, node, around):
     assert reasons_of(server, "gpu") == ["GPUFaultFound"] and condition_of(server, "gpu")["status"] == "True"
 
 
+@pytest.mark.extended
 def test_events_that_are_refused_do_not_hide_the_condition(server, node):
     host = node("gpu")
     drift(host)
@@ -245,6 +248,7 @@ def test_a_holder_that_died_stops_all_even_its_own_successor(server, pair):
         assert "Node a fell silent during a repair" in condition_of(server, watch.host.name)["message"]
 
 
+@pytest.mark.extended
 def test_a_lease_whose_answer_was_lost_is_given_back(server, pair, around):
     _, (first, second) = pair
     around("leases", after=lose_the_answer)
@@ -252,6 +256,7 @@ def test_a_lease_whose_answer_was_lost_is_given_back(server, pair, around):
     assert first.turn() and second.turn()
 
 
+@pytest.mark.extended
 def test_a_control_plane_node_waits_for_a_peer_that_is_down(server, pair):
     (a, _), (first, _) = pair
     server.add_node("peer", "uuid-of-peer", control_plane=True, ready=False)
@@ -262,6 +267,7 @@ def test_a_control_plane_node_waits_for_a_peer_that_is_down(server, pair):
     assert not server.request("GET", f"{LEASES}/gpunode-repair")["spec"].get("holderIdentity")
 
 
+@pytest.mark.extended
 def test_a_repair_that_disrupts_drains_with_the_charts_rights_but_not_under_its_own_pod(server, node):
     host = on_containerd(node("gpu").pod("train"), {})
     host.unit_state["kill_mode"] = "mixed"

@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import gevent
 import gevent.socket
@@ -144,6 +145,14 @@ def test_a_failed_repair_is_not_tried_again(host):
     watch.run(checks=8)
     assert [run.outcome for run in runs_of(host)] == ["rolled-back"]
     assert "until you restart `gpunode watch`" in watch.printer[-1] and 'state="stopped"} 1' in watch.metrics
+
+
+def test_a_fault_that_is_back_after_the_wave_pause_is_a_failure(host):
+    drift(host)
+    watch = watch_on(host, repair=[DRIFT], wave_pause=60)
+    watch.repairer.stopping = SimpleNamespace(wait=lambda seconds: drift(host))
+    watch.turn()
+    assert watch.repairer.state == "stopped" and "checked again 60 seconds after" in watch.printer[-1]
 
 
 def test_nothing_is_repaired_soon_after_a_persons_run(host, by_a_person):
