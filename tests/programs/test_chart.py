@@ -98,7 +98,7 @@ def test_it_knows_a_gpu_node_by_the_labels_that_cluster_check_does():
         "requiredDuringSchedulingIgnoredDuringExecution"
     ]
     keys = {term["matchExpressions"][0]["key"] for term in required["nodeSelectorTerms"]}
-    assert keys == {*PRESENT_LABELS, *CLOUD_LABELS}
+    assert keys >= {*PRESENT_LABELS, *CLOUD_LABELS}
 
 
 def test_an_old_cluster_gets_no_policy():

@@ -48,7 +48,7 @@ spec:
               {{- range list "10de" "0300_10de" "0302_10de" }}
               - matchExpressions: [{key: feature.node.kubernetes.io/pci-{{ . }}.present, operator: In, values: ["true"]}]
               {{- end }}
-              {{- range list "kubernetes.azure.com/accelerator" "karpenter.k8s.aws/instance-gpu-manufacturer" }}
+              {{- range list "kubernetes.azure.com/accelerator" "karpenter.k8s.aws/instance-gpu-manufacturer" "eks.amazonaws.com/instance-gpu-manufacturer" }}
               - matchExpressions: [{key: {{ . }}, operator: In, values: [nvidia]}]
               {{- end }}
               {{- range list "cloud.google.com/gke-accelerator" "k8s.amazonaws.com/accelerator" }}

@@ -120,7 +120,13 @@ def test_the_condition_follows_a_node_through_restarts_of_containerd_the_server_
     assert events_on(fleet, name) == ["GPUFaultFound"] and fleet.restarts() == [0, 0]
 
     before, events = condition_of(cluster, name), events_of(cluster, name)
-    fleet.kubectl("delete", "pod", "-n", "gpunode", fleet.pods()[name]["metadata"]["name"], "--timeout=25s")
+    # Not by deleting the pod, which a kubelet may be slow to notice after the server's restart.
+    pid = first.cluster.on_node("pgrep", "--oldest", "--full", "bin/gpunode watch").strip()
+    first.cluster.on_node("sh", "-ec", f"kill {pid}; timeout 10 tail --pid {pid} --follow /dev/null")
+    ended = fleet.wait_for(
+        "a restart", lambda: fleet.pods()[name]["status"]["containerStatuses"][0]["lastState"]
+    )
+    assert ended["terminated"]["exitCode"] == 0
     fleet.wait_for("a heartbeat", lambda: condition_of(cluster, name) != before)
     assert condition_of(cluster, name)["lastTransitionTime"] == before["lastTransitionTime"]
     assert events_of(cluster, name) == events
