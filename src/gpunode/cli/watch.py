@@ -17,11 +17,11 @@ from gpunode.cli.group import debug_option
 from gpunode.cli.output import Printer
 from gpunode.cli.report_files import WORLD_READABLE, writable_path
 from gpunode.errors import SettingsError
+from gpunode.kube.nodes import VALID_NAME
 from gpunode.model.settings import WEEK_SECONDS, parse_settings
 from gpunode.rules.registry import host_rules
 
-_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
-_TAINT_KEY = rf"({_NAME}/)?[A-Za-z0-9]([\w.-]{{0,61}}[A-Za-z0-9])?"
+_TAINT_KEY = rf"({VALID_NAME.pattern}/)?[A-Za-z0-9]([\w.-]{{0,61}}[A-Za-z0-9])?"
 SECONDS = click.IntRange(1, WEEK_SECONDS)
 
 
@@ -46,7 +46,7 @@ def _address(context: click.Context, option: click.Parameter, given: str | None)
 
 def _require_sense(node: str | None, lease: str, taint: str | None, enter_host: bool) -> None:
     for flag, name in (("--node", node), ("--lease", lease)):
-        if name is not None and not re.fullmatch(_NAME, name):
+        if name is not None and not VALID_NAME.fullmatch(name):
             raise click.UsageError(f"{flag} takes a Kubernetes name in lower case, and not {name!r}")
     if taint is not None and not re.fullmatch(_TAINT_KEY, taint, re.ASCII):
         raise click.UsageError(

@@ -76,7 +76,7 @@ class Session:
         self.scope: Collection[str] | None = None
         self.log: Callable[[str], None] = lambda text: None
         self.node_cache: NodeCache | None = None
-        if (settings.kubeconfig and transport.is_live) or transport.is_through_cluster:
+        if (settings.kubeconfig and transport.is_live) or transport.node:
             self.node_cache = node_cache_of(settings.kubeconfig, settings.kube_context)
         self.show: Callable[[HostReport], None] = lambda report: None  # For a plan made on the way.
         self.installer: Installer | None = None

@@ -15,7 +15,7 @@ FIELD_MANAGER = "gpunode"
 NODE_KEY = "kubernetes_node"  # In the data of a host that `@kubernetes/` reaches.
 VALID_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
-_CONTROL_PLANE_LABELS = [f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd")]
+CONTROL_PLANE_LABELS = [f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd")]
 
 
 class ClusterError(GpunodeError):
@@ -73,7 +73,7 @@ def parse_node(node: Mapping[str, Any]) -> ClusterNode:
         system_uuid=status.get("nodeInfo", {}).get("systemUUID", ""),
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
         addresses=tuple(entry["address"] for entry in status.get("addresses", [])),
-        is_control_plane=any(label in metadata.get("labels", {}) for label in _CONTROL_PLANE_LABELS),
+        is_control_plane=any(label in metadata.get("labels", {}) for label in CONTROL_PLANE_LABELS),
         is_ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", [])),
         is_cordoned=is_cordoned,
         # Our mark outlives an uncordon by hand, so it cannot vouch for a later cordon. Where a cluster

@@ -78,6 +78,7 @@ def _planned(name: str, plan: Plan) -> HostReport:
         findings=[_finding(finding, "planned") for finding in plan.findings],
         not_checked=_not_checked(plan),
         checked_by=_rules_checked(plan),
+        versions=_versions(plan),
         changes=changes.changes(plan),
         restarts=changes.restarts(plan),
         disruptions=changes.disruptions(plan),
@@ -140,6 +141,7 @@ def _applied(name: str, plan: Plan, afterwards: Plan) -> HostReport:
             "findings": [_finding(finding, "applied") for finding in fixed] + left,
             "not_checked": _not_checked(afterwards),
             "checked_by": _rules_checked(afterwards),
+            "versions": _versions(afterwards),
             "owed": _owed(afterwards),
             "verification": verification.checks(afterwards.host, containers_were_due=plan.changes_host),
         }
@@ -181,6 +183,7 @@ def _verified(name: str, plan: Plan) -> HostReport:
         findings=report.findings,
         not_checked=report.not_checked,
         checked_by=report.checked_by,
+        versions=report.versions,
         owed=[RELOAD] if plan.host.snapshot.owes_reload else [],
         verification=checks,
     )
@@ -216,6 +219,13 @@ def _rules_checked(plan: Plan) -> list[str]:
     was_tried = any(not check.skipped for check in plan.host.snapshot.containers)
     idle = () if was_tried else (container_without_gpu.RULE.id,)
     return [rule.id for rule in rules if suppression.applies(plan.host, rule) and rule.id not in idle]
+
+
+def _versions(plan: Plan) -> list[tuple[str, str]]:
+    driver = plan.host.driver
+    found = [("driver", driver.module_version or driver.nvml.driver_version)] if driver else []
+    found += [("toolkit", str(used.version or "")) for used in plan.host.toolkits]
+    return [(part, version) for part, version in dict.fromkeys(found) if version]
 
 
 def _owed(plan: Plan) -> list[str]:

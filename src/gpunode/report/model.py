@@ -161,6 +161,7 @@ class HostReport(BaseModel):
     was_foreseen: bool = Field(default=False, exclude=True)  # Of the errors left after a change.
     checked_by: list[str] = Field(default=[], exclude=True)  # The rules that apply to it, if it was read.
     is_provisional: bool = Field(default=False, exclude=True)  # Earlier operations of the run may outdate it.
+    versions: list[tuple[str, str]] = Field(default=[], exclude=True)  # Of the "driver" and each "toolkit".
 
     @property
     def has_unfixable_errors(self) -> bool:

@@ -15,8 +15,7 @@ class Transport(ABC):
     """Carries requests and scripts to one host. Every method raises `HostError` when that fails."""
 
     is_live = True  # False for a tree of files or a saved snapshot.
-    is_through_cluster = False  # The way to the host is a pod, so its cluster is known with no setting.
-    node = ""  # The name of that pod's Node.
+    node = ""  # The Node that the host is reached through, if any. Its cluster is then known with no setting.
     is_awaited = "echo"  # As `Shell.is_awaited`.
     lock_tokens: tuple[str, ...] = ()  # Of the runs whose lock on the host does not keep out our requests.
 

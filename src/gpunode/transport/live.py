@@ -49,7 +49,6 @@ class LiveTransport(Transport):
         self._arguments = {**arguments, "_shell_executable": shell, "_get_pty": False}
         self.is_awaited = self._shell.is_awaited
         self.node = getattr(host.connector, "node", "")
-        self.is_through_cluster = bool(self.node)
         self._read_seconds = read_seconds(arguments.get("_timeout"))
 
     def request(self, request: Request) -> Reply:
