@@ -15,6 +15,7 @@ import pytest
 from gpunode.kube import credentials
 from gpunode.kube.errors import RefusedError
 from gpunode.kube.nodes import ClusterError
+from tests.support.extended import extended
 from tests.support.kube.certificates import Certificate, encoded
 from tests.support.kube.played_server import both_ways, by_request, server
 
@@ -125,10 +126,10 @@ printf '{"status": {"token": "%s-%s"}}' "$typed" "$told"
     ("mode", "has_terminal", "outcome"),
     [
         ("IfAvailable", True, "typed-yes"),
-        ("Always", True, "typed-yes"),
-        ("Never", True, "-"),
-        ("IfAvailable", False, "did not answer within 0.05 s"),
-        ("Always", False, "standard input is not a terminal"),
+        extended("Always", True, "typed-yes"),
+        extended("Never", True, "-"),
+        extended("IfAvailable", False, "did not answer within 0.05 s"),
+        extended("Always", False, "standard input is not a terminal"),
     ],
 )
 def test_a_plugin_has_the_terminal_and_all_the_time_that_it_needs(server, mode, has_terminal, outcome):

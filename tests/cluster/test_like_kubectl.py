@@ -1,5 +1,6 @@
 """Certificates, proxies and retries, held against the real kubectl on a stand-in server."""
 
+import json
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -8,8 +9,10 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from gpunode.cluster.setup import yaml_text
 from gpunode.kube.nodes import ClusterError
 from lab.cache.kubernetes import kubernetes_programs
+from tests.support.extended import extended
 from tests.support.kube.certificates import AUTHORITY, HERE, Certificate, encoded
 from tests.support.kube.played_server import RESET, by_exec, by_request, client_of, server, start_proxy
 
@@ -57,6 +60,8 @@ TRUST = {
     "a client's": ([leaf(HERE, FOR_CLIENTS)], ROOT.pem, {}, False),
 }
 
+ALWAYS = ("no key usage and no key ids", "only namesakes", "the wrong address")
+
 
 def by_kubectl(kubeconfig, *arguments):
     command = [kubernetes_programs() / "kubectl", "--kubeconfig", kubeconfig]
@@ -75,7 +80,13 @@ def all_three(kubeconfig):
     return [by_kubectl(kubeconfig), succeeds(by_request, kubeconfig), succeeds(by_exec, kubeconfig)]
 
 
-@pytest.mark.parametrize(("chain", "authority", "cluster", "connects"), TRUST.values(), ids=TRUST)
+@pytest.mark.parametrize(
+    ("chain", "authority", "cluster", "connects"),
+    [
+        pytest.param(*case, id=name, marks=() if name in ALWAYS else pytest.mark.extended)
+        for name, case in TRUST.items()
+    ],
+)
 def test_a_server_is_trusted_where_kubectl_trusts_it(
     server, monkeypatch, chain, authority, cluster, connects
 ):
@@ -89,7 +100,8 @@ def test_a_server_is_trusted_where_kubectl_trusts_it(
 
 
 @pytest.mark.parametrize(
-    ("scheme", "has_tls"), [("http", True), ("https", True), ("socks5", True), ("http", False)]
+    ("scheme", "has_tls"),
+    [extended("http", True), extended("https", True), ("socks5", True), ("http", False)],
 )
 def test_a_proxy_url_with_a_login_counts_whatever_no_proxy_says(
     server, start_proxy, monkeypatch, scheme, has_tls
@@ -108,11 +120,13 @@ def test_a_proxy_url_with_a_login_counts_whatever_no_proxy_says(
     ("variables", "is_proxied"),
     [
         ({"https_proxy": "127.0.0.1:PROXY"}, True),
-        ({"HTTPS_PROXY": "socks5://127.0.0.1:PROXY", "https_proxy": "127.0.0.1:SERVER"}, True),
-        ({"HTTP_PROXY": "127.0.0.1:PROXY", "ALL_PROXY": "127.0.0.1:PROXY"}, False),
-        ({"HTTPS_PROXY": "127.0.0.1:PROXY", "no_proxy": "a.invalid, 0.1.2.3/8"}, False),
-        ({"HTTPS_PROXY": "127.0.0.1:PROXY", "NO_PROXY": "10.0.0.0/8,0.0.0.0:1,.0", "no_proxy": "*"}, True),
-        ({"HTTPS_PROXY": "127.0.0.1:PROXY", "NO_PROXY": "0.0.0.0:SERVER"}, False),
+        extended({"HTTPS_PROXY": "socks5://127.0.0.1:PROXY", "https_proxy": "127.0.0.1:SERVER"}, True),
+        extended({"HTTP_PROXY": "127.0.0.1:PROXY", "ALL_PROXY": "127.0.0.1:PROXY"}, False),
+        extended({"HTTPS_PROXY": "127.0.0.1:PROXY", "no_proxy": "a.invalid, 0.1.2.3/8"}, False),
+        extended(
+            {"HTTPS_PROXY": "127.0.0.1:PROXY", "NO_PROXY": "10.0.0.0/8,0.0.0.0:1,.0", "no_proxy": "*"}, True
+        ),
+        extended({"HTTPS_PROXY": "127.0.0.1:PROXY", "NO_PROXY": "0.0.0.0:SERVER"}, False),
     ],
 )
 def test_the_environment_names_the_same_proxy(server, start_proxy, monkeypatch, variables, is_proxied):
@@ -165,3 +179,14 @@ def test_the_same_credentials_win_as_for_kubectl(server, tmp_path):
     ):
         server.seen.clear()
         assert (all_three(server.kubeconfig(user)), server.tokens) == ([True] * 3, [sent] * 3)
+
+
+@pytest.mark.parametrize(("between", "token"), [("\n", "second"), ("\n---\n", "first")])
+def test_of_two_joined_kubeconfigs_the_same_one_counts(server, between, token):
+    texts = []
+    for name in ("first", "second"):
+        kubeconfig = server.kubeconfig({"token": name})
+        texts.append(yaml_text.dump(json.loads(kubeconfig.read_text())))
+    kubeconfig.write_text(between.join(texts))
+    assert all_three(kubeconfig) == [True] * 3
+    assert server.tokens == [token] * 3

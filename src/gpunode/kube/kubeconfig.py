@@ -60,14 +60,21 @@ def read_context(files: Sequence[Path], name: str | None, chooser: str, server: 
 
 def _parse(file: Path) -> Section:
     from ruamel.yaml import YAML  # Slow to import, and most runs have no kubeconfig.
+    from ruamel.yaml.constructor import SafeConstructor
     from ruamel.yaml.error import MarkedYAMLError
 
+    class LastKeyWins(SafeConstructor):
+        """As for kubectl. Otherwise two files that were joined by `cat` would lead to another cluster."""
+
+        def check_mapping_key(self, *_: Any, **__: Any) -> bool:
+            return True
+
     reader = YAML(typ="safe", pure=True)
-    reader.allow_duplicate_keys = True
+    reader.Constructor, reader.allow_duplicate_keys = LastKeyWins, True
     try:
         # From a stream, the reader's warnings cannot quote a line.
         with file.open("rb") as stream:
-            document = reader.load(stream)
+            document = next(reader.load_all(stream), None)  # kubectl ignores all after a `---`.
     except OSError as error:
         raise ClusterError(f"cannot read the kubeconfig {file}: {error.strerror}") from None
     except Exception as error:  # A bad tag or date gives a ValueError, deep nesting a RecursionError.
