@@ -74,7 +74,8 @@ def test_the_text_is_the_same_before_and_after_it_is_applied(fleet, how, owner):
     kubectl(fleet, "apply", *how, "-f", "-", text=text)
     assert printed(fleet, "inventory", "--time-slicing", 2, "--image", MIRROR) == text
     for command in commands:
-        kubectl(fleet, *command[1:])
+        assert f"--kubeconfig={fleet.kubeconfig}" in command
+        kubectl(fleet, *command[1:], f"--kubeconfig={fleet.server.kubeconfig}")  # That one may only read.
     assert fleet.server.node("gpu")["metadata"]["labels"].items() >= {(PRESENT, "true"), (REPLICAS, "4")}
     for options in [("inventory",), ("inventory", "--limit", "other"), ()]:
         assert printed(fleet, *options) == text

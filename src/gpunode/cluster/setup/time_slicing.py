@@ -50,8 +50,8 @@ def plan(node: GpuNode, deployed: Deployment | None, has_other_plugin: bool) -> 
     if has_other_plugin:
         return _under_a_chart(node, replicas)
     notice = (
-        "gpu_time_slicing has no effect yet, because the cluster has no device plugin. Run this command with "
-        "--device-plugin, or run it again once Helm has installed the plugin."
+        "gpu_time_slicing has no effect yet, because the cluster has no device plugin. A Node gets its "
+        "number when this command deploys one with --device-plugin, or runs after Helm has installed one."
     )
     return Labelling(notices=[notice])
 

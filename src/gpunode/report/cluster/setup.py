@@ -1,5 +1,6 @@
 """The reports of `cluster values` and `cluster apply`."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from gpunode.cluster.setup.steps import Action, Result, Setup, Step
+from gpunode.kube.kubeconfig import Context
 from gpunode.kube.objects import labels_of, name_of
 from gpunode.report.model import HostReport, Status
 from gpunode.report.render.text import Line, diff_lines
@@ -85,7 +87,7 @@ def plan_lines(setup: Setup) -> Iterator[Line]:
     yield from _remarks(setup)
 
 
-def printing_lines(setup: Setup, report: HostReport) -> Iterator[Line]:
+def printing_lines(setup: Setup, report: HostReport, context: Context) -> Iterator[Line]:
     """Yield what to know beside printed manifests, with the commands that label the Nodes."""
     yield from _remarks(setup)
     if report.message:
@@ -102,8 +104,12 @@ def printing_lines(setup: Setup, report: HostReport) -> Iterator[Line]:
             "Nodes: run this command without --print, or run:"
         )
         yield text, "yellow"
+    # Several files come from $KUBECONFIG, and a pod's own account has none.
+    cluster = [f"--kubeconfig={context.sources[0]}"] if len(context.sources) == 1 else []
+    cluster += [f"--context={context.name}"] if context.sources else []
     for labels, names in nodes.items():
-        yield f"  `kubectl label --overwrite nodes {' '.join(sorted(names))} {labels}`", None
+        command = ["kubectl", "label", "--overwrite", "nodes", *sorted(names), *labels.split(), *cluster]
+        yield f"  `{shlex.join(command)}`", None
 
 
 def _remarks(setup: Setup) -> Iterator[Line]:

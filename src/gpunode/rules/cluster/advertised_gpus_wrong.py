@@ -70,6 +70,17 @@ def _uneven(node: GpuNode) -> Iterator[ClusterFault]:
         )
 
 
+def _unlike_the_setting(node: GpuNode, replicas: int) -> Iterator[ClusterFault]:
+    if node.host and (wanted := node.host.host.settings.time_slicing) not in (None, replicas):
+        yield ClusterFault(
+            f"The Node's host has gpu_time_slicing={wanted}, but the number of replicas in its device "
+            f"plugin's config is {replicas}.",
+            "Run `gpunode cluster apply` to give the Node its number.",
+            severity="warning",
+            breaks=RULE.breaks,
+        )
+
+
 def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
     if not node.advertised:
         return
@@ -89,6 +100,7 @@ def check(index: ClusterIndex, node: GpuNode) -> Iterator[ClusterFault]:
         raise NotCheckedError("NVIDIA_VISIBLE_DEVICES hides some of the GPUs from the device plugin")
     devices, sharing = node.devices(settings.mig_strategy), settings.sharing
     if _agrees(node.advertised, devices.counts, sharing):
+        yield from _unlike_the_setting(node, sharing.replicas.get(GPU, 1))
         return
     if not devices.is_from_host and _may_have_two_models(node, devices.counts, sharing):
         raise NotCheckedError(

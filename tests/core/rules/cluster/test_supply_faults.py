@@ -216,6 +216,13 @@ def test_what_is_advertised_is_held_against_nvml(host, config, instances, right,
     Checked(nodes=[offering(wrong)], **objects).only("advertised-gpus-wrong")
 
 
+def test_a_node_that_has_not_got_its_hosts_time_slicing_is_named(host):
+    objects = {"nodes": [offering({"gpu": 2})], "pods": [charts_plugin()], "configmaps": configs(a=shared(2))}
+    assert not Checked(joined(host, time_slicing=2), **objects).rules
+    found = Checked(joined(host, time_slicing=4), **objects).only("advertised-gpus-wrong", "warning")
+    assert "gpu_time_slicing=4" in found.evidence and "cluster apply" in found.remedy
+
+
 def test_without_a_host_each_node_is_held_against_its_labels_and_its_own_config():
     def checked(on_b, replicas=4):
         nodes = [node("a", 2, counted(2)), node("b", on_b, {**counted(2, replicas), CONFIG_LABEL: "sliced"})]

@@ -34,7 +34,7 @@ def _print(output: Printer, planner: Planner) -> None:
     setup = planner.plan()
     report = output.reports["cluster"] = cluster_setup.of_printing(setup, planner.index.policy is not None)
     output.extra["differences"] = setup.differences
-    terminal.write(cluster_setup.printing_lines(setup, report), to_stderr=True)
+    terminal.write(cluster_setup.printing_lines(setup, report, planner.api.context), to_stderr=True)
     if report.status == "healthy":
         output.extra["manifests"] = setup.manifests
         if not output.as_json:
