@@ -13,6 +13,7 @@ from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object, name_of
 from gpunode.model import kubernetes
 from gpunode.model.engine import NVIDIA, NVIDIA_CDI, is_nvidia
+from gpunode.rules.cluster.model import pod_runtime
 from gpunode.rules.cluster.model.gpu_node import GpuNode
 from gpunode.rules.cluster.model.index import index_of
 from gpunode.rules.cluster.model.node_needs import NodeNeeds
@@ -86,6 +87,9 @@ class Planner:
                     "No Node advertises a GPU or is labelled as having one. "
                     "Pass the GPU hosts as TARGET, so that gpunode can look for GPUs on them."
                 )
+            usual = {pod_runtime.usual_handler(self.index, node) for node in self.nodes}
+            if len(usual) == 1 and not self.existing.ours:
+                self.earlier = dataclasses.replace(self.earlier, hosts=HostSettings(usual.pop()))
             return
         asked = fleet.ask(view.hosts, lambda needs: needs)
         names = {host.name: name for name, host in view.joined.by_node.items()}
@@ -131,6 +135,9 @@ class Planner:
             return left(manifest, before, f"{owner} owns it")
         if self.index.policy is not None and not (self.to_print and before):
             return left(manifest, before, _OPERATORS)
+        if not self.needs:
+            listed = ((node.name, pod_runtime.handlers(node)) for node in self.nodes if not node.advertised)
+            lacking = [node for node, known in listed if known and handler not in known]
         if lacking and name == NVIDIA:
             self.setup.notices.append(
                 f'The "{name}" runtime is missing on {len(lacking)} of the Nodes, such as {lacking[0]}. '

@@ -3,11 +3,14 @@
 import pytest
 
 from gpunode.cluster.setup.existing_plugins import ExistingPlugins
+from gpunode.cluster.setup.planner import Planner, PluginOptions
 from gpunode.kube.errors import RefusedError
 from gpunode.kube.resources import path_of
+from gpunode.plan.post_apply_checks import container_checks
 from gpunode.rules.cluster.model.index import index_of
 from gpunode.rules.cluster.model.other_suppliers import DEPLOY, GKE_OPT_OUT, nodes_with_slices
 from gpunode.rules.cluster.model.view import ClusterView
+from gpunode.rules.registry import host_reads
 from tests.support import containers
 from tests.support.hosts import RUNTIME
 from tests.support.kube.api_objects import PLUGIN_IMAGE, Listings, pod, runtime_class
@@ -73,6 +76,17 @@ def test_gkes_plugin_needs_no_toolkit_and_has_time_to_install_the_driver():
     assert not cluster(described(GKE, 1), gkes_plugin(), pod("train", "a"), daemonsets=gkes_sets()).rules
     installing = cluster(described(GKE), aged(gkes_plugin(phase="Pending"), 6))
     assert not installing.rules and "just started" in installing.gap(SILENT)
+
+
+def test_gkes_host_has_its_driver_under_home_and_needs_no_toolkit(host):
+    host.containerd().runs(runc="").path(RUNTIME).unlink()
+    assert "toolkit-not-installed" in host.rules()
+    root = "/home/kubernetes/bin/nvidia"
+    assert any(("driver-root", root) in reads.paths for reads in host_reads())
+    host.driver.update(roots=[root], library=f"{root}/lib64/libnvidia-ml.so.550.1")
+    assert not host.rules() and not container_checks(host.plan().host)
+    assert "GKE's device plugin" in host.report().verification[-1].detail
+    assert not cluster(described(GKE, 1), gkes_plugin(), daemonsets=gkes_sets(), hosts=joined(host)).rules
 
 
 def test_where_gkes_plugin_is_turned_off_another_may_be_added():
@@ -206,3 +220,21 @@ def test_aks_default_handler_gives_every_pod_the_toolkit(host):
     assert f"runtimeClassName: {name}`" in found.remedy
     host.pod("train", handler="nvidia")
     assert host.finding("runtime-not-registered").severity == "error"
+
+
+@pytest.mark.parametrize(
+    ("labels", "handlers", "chosen", "is_missing"),
+    [
+        (AKS, AKS_HANDLERS, AKS_HANDLERS[1], False),
+        (AKS, (), AKS_HANDLERS[1], False),
+        (AKS, (*AKS_HANDLERS, "nvidia"), "nvidia", False),
+        (PRESENT, (), "nvidia", False),
+        (PRESENT, ("", "runc"), "nvidia", True),
+    ],
+)
+def test_without_hosts_the_plugin_gets_a_handler_that_the_nodes_have(labels, handlers, chosen, is_missing):
+    view = cluster(described(labels, handlers=handlers)).view
+    setup = Planner(Listings(), view, PluginOptions(device_plugin=True), to_print=True).plan()
+    made, _, daemon_set = setup.manifests
+    assert made["handler"] == daemon_set["spec"]["template"]["spec"]["runtimeClassName"] == chosen
+    assert any("runtime is missing" in notice for notice in setup.notices) == is_missing

@@ -31,10 +31,11 @@ PRESENT_LABELS = (
     "nvidia.com/gpu.present",
     *(f"feature.node.kubernetes.io/pci-{kind}10de.present" for kind in ("", "0300_", "0302_")),
 )
+AKS_LABEL = "kubernetes.azure.com/accelerator"
 CLOUD_LABELS = (
     "cloud.google.com/gke-accelerator",
     "k8s.amazonaws.com/accelerator",
-    "kubernetes.azure.com/accelerator",
+    AKS_LABEL,
     "karpenter.k8s.aws/instance-gpu-manufacturer",
     "eks.amazonaws.com/instance-gpu-manufacturer",
 )

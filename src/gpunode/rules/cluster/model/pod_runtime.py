@@ -9,7 +9,7 @@ from gpunode.model.engine import NVIDIA, is_nvidia
 from gpunode.model.operator.installer import GO_TRUE
 from gpunode.model.snapshot.workloads import Workload
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
-from gpunode.rules.cluster.model.gpu_node import GpuNode
+from gpunode.rules.cluster.model.gpu_node import AKS_LABEL, GpuNode
 from gpunode.rules.cluster.model.index import CHECK_ERRORS, ClusterIndex
 from gpunode.rules.cluster_rule import NO_HOST, SettingFix
 from gpunode.rules.rule import NotCheckedError
@@ -24,6 +24,13 @@ def handlers(node: GpuNode) -> dict[str, str] | None:
         return {live.default: "", **{name: handler.binary for name, handler in live.handlers.items()}}
     listed = node.object.get("status", {}).get("runtimeHandlers")
     return {handler.get("name", ""): "" for handler in listed} if listed else None
+
+
+def usual_handler(index: ClusterIndex, node: GpuNode) -> str:
+    """Return the handler that runs the toolkit. AKS's label tells where the Node lists no handlers."""
+    if (known := handlers(node)) is None:
+        return AKS_HANDLER if node.labels.get(AKS_LABEL) == NVIDIA and index.policy is None else NVIDIA
+    return AKS_HANDLER if AKS_HANDLER in known and NVIDIA not in known else NVIDIA
 
 
 def handler_of(index: ClusterIndex, node: GpuNode, pod: Object) -> str | None:
@@ -87,10 +94,10 @@ def toolkit_remedy(index: ClusterIndex, node: GpuNode, whom: str) -> str:
     steps, known = [], handlers(node)
     if known is not None and not any(map(is_nvidia, known)):
         steps.append('Run `gpunode apply` to add the "nvidia" runtime.')
-    wanted = AKS_HANDLER if known and AKS_HANDLER in known and NVIDIA not in known else NVIDIA
+    wanted = usual_handler(index, node)
     classes = sorted(name for name, handler in index.handlers_by_class.items() if handler == wanted)
     if not classes:
-        # Without the host, `cluster apply` knows only the usual handler.
+        # Without hosts, `cluster apply` takes another handler only if every Node needs it.
         where = "" if node.host or wanted == NVIDIA else " with the Node's host in TARGET"
         steps.append(f"Run `gpunode cluster apply`{where} to create the RuntimeClass.")
     name = classes[0] if classes and wanted not in classes else wanted
