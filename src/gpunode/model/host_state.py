@@ -88,6 +88,12 @@ class HostState:
         return self.driver is None or self.driver.sees_gpus
 
     @property
+    def needs_no_toolkit(self) -> bool:
+        """Whether it is set up as GKE does it, whose device plugin mounts the driver into pods by itself."""
+        is_gkes = self.driver is not None and self.driver.container_root == toolkit.GKE_DRIVER_ROOT
+        return is_gkes and not (self.toolkits or self.operator.installer)
+
+    @property
     def engines_answer(self) -> bool:
         return not any(engine.is_down for engine in self.engines)
 

@@ -21,6 +21,7 @@ PACKAGED_DIRECTORY = "/usr/bin"
 PACKAGED_BINARY = "/usr/bin/nvidia-container-runtime"
 PACKAGED_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 OPERATOR_DIRECTORY = "/usr/local/nvidia/toolkit"
+GKE_DRIVER_ROOT = "/home/kubernetes/bin/nvidia"
 # Where the Operator is told to install on GKE and on hosts whose /usr is read-only.
 OTHER_DIRECTORIES = ["/home/kubernetes/bin/nvidia/toolkit", "/opt/nvidia/toolkit", "/opt/bin"]
 CONFIG_UNDER_XDG = "nvidia-container-runtime/config.toml"
@@ -61,6 +62,7 @@ READS = Reads(
         ("file", f"{OPERATOR_DIRECTORY}/.config/{CONFIG_UNDER_XDG}"),
         ("file", "/run/nvidia/validations/driver-ready"),
         ("driver-root", "/run/nvidia/driver"),
+        ("driver-root", GKE_DRIVER_ROOT),
         *(
             path
             for directory in [OPERATOR_DIRECTORY, *SYSTEM_DIRECTORIES, *OTHER_DIRECTORIES]
