@@ -49,7 +49,7 @@ maxUnavailable: 10%
 podAnnotations: {}
 podLabels: {}
 
-# What a check or a repair runs on the host counts towards these too.
+# What a check runs on the host counts towards these too.
 resources:
   requests:
     cpu: 20m

@@ -164,6 +164,17 @@ def test_events_that_are_refused_do_not_hide_the_condition(server, node):
     assert condition_of(server, "gpu")["status"] == "True" and "`create` on `events`" in watch.printer[-1]
 
 
+@pytest.mark.extended
+def test_events_that_cannot_be_stored_do_not_hide_the_condition(server, node, around):
+    host = node("gpu")
+    watch = watch_on(host, server.kubeconfig)
+    watch.turn()
+    drift(host)
+    around("events", before=lose_the_answer)
+    watch.turn()
+    assert condition_of(server, "gpu")["status"] == "True" and not reasons_of(server, "gpu")
+
+
 def test_the_taint_goes_only_once_verify_passes_and_takes_no_other_with_it(server, node, around, monkeypatch):
     def taint(*taints):
         server.request("PATCH", "/api/v1/nodes/gpu", {"spec": {"taints": list(taints)}})
@@ -178,6 +189,7 @@ def test_the_taint_goes_only_once_verify_passes_and_takes_no_other_with_it(serve
     around("nodes", before=lambda: taint(TAINT, other))
     watch.turn()
     assert server.node("gpu")["spec"]["taints"] == [other] and reasons_of(server, "gpu") == ["GPUTaintLifted"]
+    assert "check: healthy" in watch.printer  # As a diagnosis, it would say that no container was started.
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from gpunode.cli.watch import watch
+from gpunode.onhost.containers.gpu_grants import WATCH_VARIABLE
 from gpunode.resources import own_version
 from gpunode.rules.cluster.model.gpu_node import CLOUD_LABELS, PRESENT_LABELS
 from gpunode.watch.host import read_settings
@@ -61,6 +62,7 @@ def test_it_passes_lint_and_gives_the_watch_options_that_it_has(values):
     assert done.returncode == 0, done.stdout
     (container,) = pod_in(rendered(**values))["containers"]
     assert container["image"] == f"example.com/gpunode:{own_version()}"
+    assert WATCH_VARIABLE in [variable["name"] for variable in container["env"]]
     words = [word.replace("$(NODE_ADDRESS)", "fd00::1") for word in container["args"]]
     options = watch.make_context("watch", words).params
     assert options["listen"] == (("::1", 9000) if values else ("fd00::1", 9835))
@@ -99,6 +101,12 @@ def test_it_knows_a_gpu_node_by_the_labels_that_cluster_check_does():
     ]
     keys = {term["matchExpressions"][0]["key"] for term in required["nodeSelectorTerms"]}
     assert keys >= {*PRESENT_LABELS, *CLOUD_LABELS}
+
+
+@pytest.mark.parametrize(("name", "count"), [("system-node-critical", 1), ("mine", 0), ("", 0)])
+def test_a_system_priority_class_comes_with_the_quota_that_gke_wants(name, count):
+    quotas = [one["spec"] for one in rendered(priorityClassName=name) if one["kind"] == "ResourceQuota"]
+    assert [quota["scopeSelector"]["matchExpressions"][0]["values"] for quota in quotas] == [[name]] * count
 
 
 def test_an_old_cluster_gets_no_policy():

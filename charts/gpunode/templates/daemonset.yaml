@@ -79,6 +79,8 @@ spec:
             - --repair={{ join "," . }}
             {{- end }}
           env:
+            # Tells gpunode that this pod uses no GPU, though a privileged pod has their devices.
+            - {name: GPUNODE_WATCH, value: "1"}
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: NODE_ADDRESS

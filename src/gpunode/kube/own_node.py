@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpunode.kube.api import Api
+from gpunode.kube.api import REQUEST_SECONDS, Api
 from gpunode.kube.drain import Cluster
 from gpunode.kube.errors import CONFLICT, RefusedError, UnavailableError
 from gpunode.kube.nodes import CONTROL_PLANE_LABELS, ClusterNode, parse_node
@@ -41,6 +41,8 @@ class OwnNode(Cluster):
     def __init__(self, name: str, kubeconfig: str | None, context: str | None) -> None:
         super().__init__(kubeconfig, context)
         self.name = name
+        # A longer wait for retries would hold up the checks, and outlast the Lease that it renews.
+        self._api.seconds = REQUEST_SECONDS
 
     @property
     def api(self) -> Api:

@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 from gpunode.errors import BadFileError, SettingsError
 from gpunode.fleet.live_target import open_session
 from gpunode.fleet.session import Session, settings_from
-from gpunode.formats import limits, yaml
+from gpunode.formats import limits, templates, yaml
 from gpunode.model.settings import PREFIX, Settings
 from gpunode.transport.nsenter import ENTER_HOST
 
@@ -51,6 +51,7 @@ class OwnHost:
 
     def settings(self) -> Settings:
         """Read the settings. A kubelet changes their files under a running pod."""
+        templates.environment.cache_clear()  # Jinja2 would not see a new file that replaces one of ours.
         return read_settings(self._files)
 
     def session(self, settings: Settings) -> Session:

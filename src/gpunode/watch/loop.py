@@ -106,7 +106,7 @@ class Watch:
         self._checks += 1
         if look.verdict != self._verdict:
             with self._trying("print the report"):
-                self.printer.add(look.report, "diagnosis")
+                self.printer.add(look.report, "check" if look.is_verified else "diagnosis")
                 self.printer.flush()
         self._verdict = look.verdict
         if self.publisher:
@@ -124,9 +124,9 @@ class Watch:
     def _confirmed_look(self) -> Look:
         """Look twice at a fault that is new, since an engine that is just restarting is none."""
         look, earlier = self._look(), self._verdict
-        if earlier is None or look.verdict.is_faulty == "False":
+        if look.verdict.is_faulty == "False":
             return look
-        if look.verdict.is_faulty == earlier.is_faulty and look.verdict.errors <= earlier.errors:
+        if earlier and look.verdict.is_faulty == earlier.is_faulty and look.verdict.errors <= earlier.errors:
             return look
         self.stopping.wait(min(self.interval, CONFIRM_SECONDS))
         return self._look()

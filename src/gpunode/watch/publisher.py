@@ -4,7 +4,7 @@ import random
 import time
 from collections import deque
 
-from gpunode.kube.errors import RefusedError
+from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object, annotations_of
 from gpunode.kube.own_node import Event, OwnNode, has_taint, timestamp
 from gpunode.rules.registry import host_rules
@@ -56,7 +56,7 @@ class Publisher:
         uid = self._node_as_seen()["metadata"]["uid"]
         try:
             self._send_events(uid)
-        except RefusedError:  # A quota on events must not hide the condition.
+        except ClusterError:  # Events may have a quota, or an etcd of their own that is down.
             self._send_condition(remark)
             raise
         self._send_condition(remark)

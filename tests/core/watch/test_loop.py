@@ -48,7 +48,7 @@ def test_a_check_is_one_request_and_changes_nothing(host):
     drift(host)
     watch, before = watch_on(host), host.files()
     watch.run(checks=3)
-    assert host.requests == 3 and host.files() == before
+    assert host.requests == 3 + 1 and host.files() == before  # A new fault gets a second look.
     assert watch.printer == ["diagnosis: errors"]
     assert f'rule="{DRIFT}",state="error"}} 1' in watch.metrics
 
@@ -88,14 +88,15 @@ def test_a_full_disk_is_logged_once(host):
     assert sum("could not write the metrics" in line for line in watch.printer) == 1
 
 
-def test_an_engine_that_is_down_for_one_look_is_no_fault(host):
+@pytest.mark.parametrize("earlier_checks", [0, 1])
+def test_an_engine_that_is_down_for_one_look_is_no_fault(host, earlier_checks):
     watch, answer = watch_on(host), host.live
-    watch.turn()
+    watch.run(checks=earlier_checks)
     host.live = None
     gevent.spawn(setattr, host, "live", answer)  # It runs during the pause.
     watch.interval = 0.01
     watch.turn()
-    assert host.requests == 3 and watch.printer == ["diagnosis: healthy"]
+    assert host.requests == earlier_checks + 2 and watch.printer == ["diagnosis: healthy"]
 
 
 def test_a_signal_ends_a_sleep_at_once_and_lets_a_repair_finish(host, monkeypatch):

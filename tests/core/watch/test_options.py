@@ -1,7 +1,9 @@
 import pytest
 
 from gpunode.errors import SettingsError
-from gpunode.watch.host import read_settings
+from gpunode.formats import templates
+from gpunode.resources import SHIPPED
+from gpunode.watch.host import OwnHost, read_settings
 from tests.support.reports import command_line
 
 TEXT = "gpu_count: 8\ngpu_containerd_config:\n  debug: {level: info}\n  oom_score: -999\n"
@@ -19,6 +21,15 @@ def read(directory, *texts):
 def test_a_file_of_settings_keeps_its_types_however_it_is_saved(tmp_path, text):
     settings = read(tmp_path, text)
     assert (settings.count, settings.containerd_config[("oom_score",)]) == (8, -999)
+
+
+def test_a_template_that_is_added_while_the_watch_runs_is_used(tmp_path):
+    (file := tmp_path / "settings.yaml").write_text(f"gpu_templates: {tmp_path}")
+    host, seen = OwnHost("gpu", None, [file], False), []
+    for name in ("crio-drop-in.conf.j2", "toolkit-config.toml.j2"):
+        (tmp_path / name).write_text("# Mine.\n" + (SHIPPED / "templates" / name).read_text())
+        seen.append("# Mine." in templates.render("toolkit-config.toml", host.settings().templates))
+    assert seen == [False, True]
 
 
 def test_a_later_file_wins_and_an_empty_one_is_fine(tmp_path):

@@ -3,12 +3,15 @@
 import json
 import re
 import shlex
+import subprocess
+import textwrap
 import time
 
 import pytest
 
+from lab.cache.kubernetes import kubernetes_programs
 from tests.support.faults import CONFIG, FAULTY_DAEMON, LAST_WORDS
-from tests.support.kube.live_cluster import cluster_no_ssh  # noqa: F401
+from tests.support.kube.live_cluster import aks_no_ssh, cluster_no_ssh  # noqa: F401
 from tests.support.project import PROJECT
 from tests.support.watching import condition_of, events_of, reasons_of
 
@@ -227,3 +230,21 @@ def test_on_runc_it_starts_and_repairs_where_the_default_runtime_is_broken(fleet
     fleet.install(repair={"rules": ["runtime-binary-missing"]}, runtimeClass={"handler": "runc"})
     fleet.wait_for_reasons("NoErrorFound", "NoErrorFound")
     assert "GPURepairDone" in reasons_of(fleet.cluster, fleet.names[0])
+
+
+def test_it_cures_the_aks_node_and_its_notes_remove_what_an_uninstall_leaves(aks_no_ssh):  # noqa: F811
+    fleet = Fleet(aks_no_ssh)
+    cluster, (name,) = fleet.cluster, fleet.names
+    notes = fleet.install(repair={"rules": ["device-nodes-missing"]})
+    fleet.wait_for_reasons("NoErrorFound")
+    cluster.wait_for_pod("trainer")
+
+    assert cluster.helm("uninstall", "gpunode", "--namespace=gpunode").returncode == 0
+    fleet.wait_for("the pod to end", lambda: not fleet.pods())
+    loop = textwrap.dedent(notes[notes.index("  for node in") :])
+    assert loop.strip() in (PROJECT / "docs/watch.md").read_text()
+    environment = {"PATH": str(kubernetes_programs()), "KUBECONFIG": str(cluster.kubeconfig)}
+    subprocess.run(["/bin/sh", "-ec", loop], env=environment, cwd=cluster.kubeconfig.parent, check=True)
+    node = cluster.node(name)
+    assert "Ready" in [condition["type"] for condition in node["status"]["conditions"]]
+    assert not condition_of(cluster, name) and "gpunode/findings" not in node["metadata"]["annotations"]
