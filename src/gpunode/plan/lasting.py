@@ -4,6 +4,8 @@ from gpunode.kube.pools import POOLS
 from gpunode.model.edits import Notice
 from gpunode.plan.plan import Plan
 
+OPENING = "This repair will not last"
+
 
 def notices(plan: Plan) -> list[Notice]:
     """Return what will undo the plan's changes, and what would make them last."""
@@ -23,4 +25,4 @@ def notices(plan: Plan) -> list[Notice]:
         if plan.node_name
         else "run `gpunode apply @local -y` at each boot"
     )
-    return [Notice(f"This repair will not last: {', and '.join(causes)}. To keep it, {', or '.join(ways)}.")]
+    return [Notice(f"{OPENING}: {', and '.join(causes)}. To keep it, {', or '.join(ways)}.")]

@@ -20,6 +20,7 @@ from gpunode.kube.lease import DURATION_SECONDS, Lease, Obstacle
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.own_node import OwnNode
 from gpunode.model.settings import Settings
+from gpunode.plan import lasting
 from gpunode.plan.plan import Plan
 from gpunode.report.model import HostReport
 from gpunode.watch.restraint import reasons_to_leave
@@ -187,9 +188,10 @@ class Repairer:
 
 
 def _about(rules: Collection[str], report: HostReport) -> HostReport:
-    """Leave out the fixes that were not asked for, whose advice would be to change `gpu_only`."""
+    """Leave out the advice that is not for a watch: to change `gpu_only`, or to install a watch."""
     findings = [found for found in report.findings if found.rule in rules or found.fix != "withheld"]
-    return report.model_copy(update={"findings": findings})
+    notices = [notice for notice in report.notices if not notice.startswith(lasting.OPENING)]
+    return report.model_copy(update={"findings": findings, "notices": notices})
 
 
 def _failure(job: Job) -> str | None:

@@ -19,6 +19,7 @@ CHECKPOINTS = [
 CONTAINERD, CRIO_NAME = "io.kubernetes.cri.", "io.kubernetes.cri-o.Name"
 VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 SHELL_VARIABLE = "GPUNODE_SHELL"  # Marks the pod through which a controller reaches this host.
+WATCH_VARIABLE = "GPUNODE_WATCH"  # Marks the pod of `gpunode watch`.
 GPU_NODE = r"/dev/nvidia\d+"
 # Not the Operator's management.nvidia.com, nor its network cards or IMEX channels.
 CDI_GPU = r"(nvidia\.com/gpu|(runtime|k8s\.device-plugin)\.nvidia\.com/gpu|k8s\.gpu\.nvidia\.com/\w+)[=/]"

@@ -66,6 +66,10 @@ def running(tree: Tree) -> List[Container]:
             found.append(container)
     # gpunode's own way in is no workload, and its privileged /dev would count as a use of the GPUs.
     found = [one for one in found if gpu_grants.SHELL_VARIABLE not in gpu_grants.environment(one.spec)]
+    # The watch uses no GPU either, but it stays listed, since a restart that stops pods would end it.
+    for one in found:
+        if gpu_grants.WATCH_VARIABLE in gpu_grants.environment(one.spec):
+            one.workload.update(has_gpu_devices=False, asks_by=[])
     return sorted(found, key=lambda container: str(container.workload["name"]))
 
 
