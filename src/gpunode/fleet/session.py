@@ -109,7 +109,8 @@ class Session:
             if self.node_cache
             else None
         )
-        snapshot = snapshot.model_copy(update={"cluster": membership})
+        error = self.reader.transport.default_runtime_error()
+        snapshot = snapshot.model_copy(update={"cluster": membership, "default_runtime_error": error})
 
         def plan_with(settings: Settings) -> Plan:
             if revert:

@@ -18,6 +18,7 @@ _FOR_LACK_OF_TOOLKIT = {
     "cdi-spec-missing",
     "cdi-spec-stale",
     "container-without-gpu",
+    "default-runtime-broken",
     "gpu-containers-failing",
     "runtime-binary-missing",
     "runtime-not-registered",

@@ -27,6 +27,10 @@ class Transport(ABC):
         """Run a shell script as root, which needs no Python on the host."""
         raise RefusalError("only a live host can run a script")
 
+    def default_runtime_error(self) -> str:
+        """Return why the way to the host could not go through its default runtime, if it could not."""
+        return ""
+
     def reconnect(self) -> None:
         """Drop the connection and log in again, as after a reboot."""
         raise RefusalError("only a live host has a connection")

@@ -21,6 +21,7 @@ from gpunode.transport import documents, payload
 from gpunode.transport.base import READ_SECONDS, Transport
 from gpunode.transport.capture import CommandCapture
 from gpunode.transport.connector import ShellConnector
+from gpunode.transport.kubernetes.connector import KubernetesConnector
 from gpunode.transport.process import Process
 from gpunode.transport.script import PREAMBLE, Result
 from gpunode.transport.shell import Arguments, Shell
@@ -48,11 +49,17 @@ class LiveTransport(Transport):
         shell = arguments.get("_shell_executable") or "sh"
         self._arguments = {**arguments, "_shell_executable": shell, "_get_pty": False}
         self.is_awaited = self._shell.is_awaited
-        self.node = getattr(host.connector, "node", "")
+        self._pod = host.connector.pod if isinstance(host.connector, KubernetesConnector) else None
+        self.node = self._pod.node if self._pod else ""
         self._read_seconds = read_seconds(arguments.get("_timeout"))
+
+    def default_runtime_error(self) -> str:
+        return self._pod.default_runtime_error if self._pod else ""
 
     def request(self, request: Request) -> Reply:
         reply = self._send(request)
+        if self._pod and reply.get("applied"):  # The change may have cured it, and test containers tell.
+            self._pod.default_runtime_error = ""
         token = str(reply.get("reserved_by"))
         if "plan" not in request and process_mark.has_died(token.partition("@")[0]):
             self.lock_tokens += (token,)  # That run was killed during its reboot, and this one goes on.

@@ -9,7 +9,7 @@ from pyinfra.api import Config, Inventory, State, StringCommand
 from gpunode.errors import HostError
 from gpunode.kube.errors import UnavailableError
 from gpunode.transport.kubernetes.stream import Stream
-from tests.support.kube.through_pods import sh, shells, target
+from tests.support.kube.through_pods import gpunode, sh, shells, target
 from tests.support.nodes import run
 
 pytestmark = [pytest.mark.lab, pytest.mark.conda, pytest.mark.extended]
@@ -98,6 +98,35 @@ def test_a_deleted_pod_makes_a_running_command_unknown_and_is_replaced_for_the_n
     assert len(shells(node.cluster)) == 1
 
 
+def test_input_that_does_not_fit_is_refused_and_the_next_command_runs(node, shell):
+    assert (
+        shell("mount -o remount,size=1m $(grep -o '/var/lib/kubelet/[^ ]*/spool' /proc/mounts)").status == 0
+    )
+    with pytest.raises(HostError, match="was not run, because its input did not arrive in the pod's memory"):
+        shell("echo once >>/run/times", NOISE * 4)
+    assert shell("test -e /run/times").status == 1
+
+
+def test_the_lock_holds_for_an_inventory_that_asks_for_sudo_to_root(node):
+    hosts = [(target(node), {"_sudo": True, "_sudo_user": "root"})]
+    script = f"""
+from gevent import monkey; monkey.patch_all()
+import gevent
+from pyinfra.api import Config, Inventory, State
+from gpunode.fleet.lock import HostLock
+from gpunode.transport.live import LiveTransport
+(host,) = State(Inventory(({hosts!r}, {{}})), Config()).inventory
+transport = LiveTransport(host, host.data.dict())
+with HostLock(transport, 5, print).held():
+    gevent.sleep(2)
+    print(transport.run_script("flock -n /var/lib/gpunode true").status)
+print(transport.run_script("flock -n /var/lib/gpunode true; echo $?; rmdir /var/lib/gpunode").output)
+"""
+    done = run("python", "-c", script)
+    assert done.stdout.split() == ["1", "0"], done.stderr
+    assert not shells(node.cluster)
+
+
 def test_a_killed_command_is_no_success(shell):
     with pytest.raises(HostError, match="killed on the Node, so its result is unknown"):
         shell("kill -KILL 0")
@@ -130,3 +159,12 @@ def test_a_reboot_makes_a_running_command_unknown(node, shell, monkeypatch):
     with pytest.raises(HostError, match="restarted while the command ran, so its result is unknown"):
         shell("sleep 60")
     assert shell("echo back").streams["stdout"] == b"back\n"
+
+
+def test_a_default_runtime_that_breaks_in_mid_run_does_not_lock_the_run_out(node, shell):
+    runtime = "/usr/bin/nvidia-container-runtime"
+    assert gpunode("apply", target(node), "-y", default_runtime=True)[0] == 0
+    node.cluster.kubectl("delete", "pods", "--all", "--force")  # The next one starts under nvidia.
+    assert shell(f"mv {runtime} /root").status == 0
+    assert shell(f"mv /root/nvidia-container-runtime {runtime}").status == 0
+    assert len(shells(node.cluster)) == 1

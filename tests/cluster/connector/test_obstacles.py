@@ -69,6 +69,10 @@ def test_what_only_the_kubelet_can_tell(node):
     assert "cannot pull the image lab.invalid/absent:1" in said and "Set gpu_pod_image" in said
     no_exec = str(cluster.limited_kubeconfig([NODES, PODS]))
     assert "`get` and `create` on `pods/exec`" in failure(cluster, target(node), kubeconfig=no_exec)
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"limits.cpu": "1"}}}
+    cluster.create({**quota, "metadata": {"name": "cpu", "namespace": "kube-public"}})
+    said = failure(cluster, target(node), pod_namespace="kube-public")
+    assert "quota" in said and "Set gpu_pod_namespace" in said
     assert "nope" in failure(cluster, target(node), pod_runtime_class="nope")
 
 

@@ -144,12 +144,32 @@ def test_a_runtime_class_on_runc_gets_past_a_broken_default_runtime(cluster_no_s
     assert "`list` on `runtimeclasses`" in report["message"] and "gpu_pod_runtime_class" in report["message"]
 
     monkeypatch.setenv("KUBECONFIG", documented_kubeconfig(cluster, *READING, "gpunode-broken-runtime"))
+    assert rules(gpunode("doctor", target(node))[1][0]) == ["runtime-binary-missing"]
     status, (report,) = gpunode("apply", target(node), "-y")
     assert status == 0 and "runtime-binary-missing" in [finding["rule"] for finding in report["findings"]]
     assert not shells(cluster) and not own_classes(cluster)
     cluster.create(workloads.pod("plain", "true", gpus=0))
     cluster.wait_for_pod("plain", "Succeeded")
     assert gpunode("verify", target(node))[0] == 0
+
+
+@pytest.mark.extended
+def test_a_default_runtime_that_hangs_is_passed_and_reported(cluster_no_ssh):
+    node, only = cluster_no_ssh, ("--limit", target(cluster_no_ssh))
+    assert gpunode("apply", node.inventory, *only, "-y", default_runtime=True)[0] == 0
+    hanging = '#!/bin/sh\ncase "$*" in *--version*) exit 0;; esac\nexec sleep 400\n'
+    node.exec("install", "/dev/stdin", "/usr/bin/nvidia-container-runtime", input=hanging, check=True)
+    status, (report,) = gpunode("doctor", node.inventory, *only)
+    assert (status, rules(report)) == (2, ["default-runtime-broken"])
+    assert not shells(node.cluster) and not own_classes(node.cluster)
+
+
+@pytest.mark.extended
+def test_a_node_whose_containerd_is_down_needs_ssh(cluster_no_ssh):
+    sh(cluster_no_ssh, "systemctl stop containerd")
+    status, (report,) = gpunode("doctor", cluster_no_ssh.inventory, "--limit", target(cluster_no_ssh))
+    assert status == 1 and "container runtime" in report["message"] and "Only SSH" in report["message"]
+    assert "RuntimeClass" not in report["message"] and not shells(cluster_no_ssh.cluster)
 
 
 @pytest.mark.extended

@@ -152,6 +152,8 @@ class Snapshot(Record):
     rehearsals: dict[str, Rehearsal] | None = {}  # By unit. None from a live host that was asked for none.
     system_uuid: str = ""
     cluster: Membership | None = None
+    # Why gpunode's own pod could not run under the default runtime. The controller adds it.
+    default_runtime_error: str = ""
     workloads: list[Workload] = []
     stores: dict[str, Store] = {}  # By directory or socket, and only those that a plan asked for.
     gpu_containers: GpuContainers | None = None

@@ -18,7 +18,7 @@ from ..system.tree import Tree
 RECENT_SECONDS = 1800
 SETTLED_SECONDS = 60  # A container in a crash loop runs for a moment, too.
 MAX_FAILURES = 20
-OUR_NAME = "gpunode-check"
+OUR_NAMES = re.compile("gpunode-(check|shell)")  # The test containers, and the pod of `@kubernetes/`.
 KUBELETS = ("kubelet", "kubelite")
 # What a controller adds to the name of each of its pods, in the alphabet that Kubernetes uses for that.
 POD_SUFFIX = re.compile(r"(-\d{8,}|-[b-df-hj-np-tv-xz24-9]{8,10})?-[b-df-hj-np-tv-xz24-9]{5}(?=/|$)")
@@ -86,7 +86,7 @@ def standing(found: List[Tuple[str, Attempt]], running: List[Dict[str, Any]]) ->
             note(started, attempt.name, attempt.time)
         if attempt.ran and not attempt.error:
             note(stayed_up, attempt.name, attempt.time)
-        if attempt.may_be_about_gpus and OUR_NAME not in attempt.name + attempt.error:
+        if attempt.may_be_about_gpus and not OUR_NAMES.search(attempt.name + attempt.error):
             # The engine's log, its API and the kubelet may each tell of one failure, and the API knows most.
             engine, earlier = last.get(_workload(attempt.name), ("", attempt))
             if attempt.asked_for_gpus is None and earlier.name == attempt.name:

@@ -34,8 +34,8 @@ class KubernetesConnector(ShellConnector):
         from gpunode.transport.kubernetes.targets import pod_for
 
         super().__init__(state, host)
-        self._pod = pod_for(host.data.dict())
-        self.node, self.shell = self._pod.node, PodShell(host, self._pod)
+        self.pod = pod_for(host.data.dict())
+        self.shell = PodShell(host, self.pod)
 
     @staticmethod
     def make_names_data(name: str) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
@@ -48,12 +48,12 @@ class KubernetesConnector(ShellConnector):
 
     def connect(self) -> None:
         try:
-            self._pod.running()
+            self.pod.running()
         except GpunodeError as error:
             raise ConnectError(str(error)) from None
 
     def disconnect(self) -> None:
-        self._pod.remove()
+        self.pod.remove()
 
     def check_can_rsync(self) -> None:
         raise NotImplementedError("@kubernetes cannot carry rsync. Use files.sync or files.put.")

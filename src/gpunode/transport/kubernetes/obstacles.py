@@ -14,10 +14,12 @@ _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNe
 _NO_SH = re.compile(r"""["`]sh["`]: executable file not found|executable file `sh` not found""")
 # The kubelet hears of a new RuntimeClass a moment after the API server.
 _CLASS_IS_NEW = re.compile(r"(?i)runtimeclass\S* \S+ not found")
+_ENGINE_IS_AWAY = re.compile(r"Error while dialing|error reading from server|connection (refused|reset)")
+EXEC_FAILED = "OCI runtime exec failed"
 
 
 class RuntimeFailedError(ClusterError):
-    """The Node's runtime could not start the pod, so another runtime may."""
+    """The Node's runtime could not start the pod, so another runtime may. The text is only the cause."""
 
 
 def refuse_unfit(node: Object) -> None:
@@ -50,11 +52,12 @@ def of_refusal(refusal: RefusedError, namespace: str) -> ClusterError:
         )
     if re.search(r'namespaces "[^"]*" not found', str(refusal)):
         return ClusterError(f"the cluster has no namespace {namespace}. Create it, or set gpu_pod_namespace")
-    advice = f". {other} privileged pods" if re.search(r"denied|constraint", str(refusal)) else ""
+    is_policy = re.search(r"denied|constraint|quota|usage per", str(refusal))
+    advice = f". {other} such a pod, as kube-system usually does" if is_policy else ""
     return ClusterError(f"gpunode cannot create its privileged pod in {namespace}: {refusal}{advice}")
 
 
-def refuse_stuck(pod: Object, warnings: list[Object], image: str) -> None:
+def refuse_stuck(pod: Object, events: list[Object], image: str) -> None:
     """Raise `ClusterError` if the pod, which is not running, shows that it never will."""
     for status in container_statuses(pod):
         for state in (*status.get("lastState", {}).values(), *status.get("state", {}).values()):
@@ -65,10 +68,21 @@ def refuse_stuck(pod: Object, warnings: list[Object], image: str) -> None:
             f"{status.get('reason', '')}: {status.get('message', 'no reason given')}".lstrip(": ")
         )
         raise ClusterError(f"the kubelet did not run gpunode's pod ({said})")
-    for event in warnings:
+    for event in events:
         said = cause_in(event)
-        if event.get("reason") == "FailedCreatePodSandBox" and not _CLASS_IS_NEW.search(said):
-            raise RuntimeFailedError(f"gpunode's pod cannot start: {said}")
+        is_passing = _CLASS_IS_NEW.search(said) or _ENGINE_IS_AWAY.search(said)
+        if event.get("reason") == "FailedCreatePodSandBox" and not is_passing:
+            raise RuntimeFailedError(said)
+
+
+def refuse_slow(pod: Object, events: list[Object], seconds: int, is_last_try: bool) -> None:
+    """Raise `ClusterError` for a pod whose engine has not got as far as its image in these seconds."""
+    if any(event.get("reason") in ("Pulling", "Pulled") for event in events):
+        return
+    if any(_ENGINE_IS_AWAY.search(cause_in(event)) for event in events):
+        raise ClusterError(f"the Node's container runtime is down, so no pod starts. {NEEDS_SSH}")
+    if container_statuses(pod) and not events and not is_last_try:
+        raise RuntimeFailedError(f"its sandbox did not start in {seconds} seconds")
 
 
 def _refuse_state(state: Object, image: str) -> None:
@@ -84,28 +98,33 @@ def _refuse_state(state: Object, image: str) -> None:
             "Bottlerocket or Talos, can be changed only through its own settings"
         )
     if reason in NOT_STARTED:
-        raise RuntimeFailedError(f"gpunode's pod cannot start: {said}")
+        raise RuntimeFailedError(said)
     if state.get("exitCode") not in (None, 0) and said:
         raise ClusterError(f"the image {image} does not run on this Node: {said}. {_OTHER_IMAGE}")
 
 
-def with_neither_runtime(failure: ClusterError, handler: str, second: ClusterError) -> str:
+def of_chosen_class(failure: RuntimeFailedError) -> ClusterError:
+    return ClusterError(f"gpunode's pod cannot start: {failure}. Check gpu_pod_runtime_class")
+
+
+def of_both_runtimes(first: str, handler: str, second: ClusterError) -> ClusterError:
+    said = f"gpunode's pod cannot run under the Node's default runtime: {first}."
     if isinstance(second, RuntimeFailedError):
-        return f"{failure}. A RuntimeClass on {handler} did not help. {NEEDS_SSH}"
-    return (
-        f"{failure}. A RuntimeClass on {handler} may get in, but {second}. "
-        "If the cluster has such a class, name it in gpu_pod_runtime_class"
-    )
+        return ClusterError(f"{said} A RuntimeClass on {handler} did not help. {NEEDS_SSH}")
+    advice = ". If the cluster has one, name it in gpu_pod_runtime_class" if "RBAC" in str(second) else ""
+    return ClusterError(f"{said} A RuntimeClass on {handler} might get in, but {second}{advice}")
 
 
-def of_timeout(pod: Object, node: Object, warnings: list[Object], seconds: int) -> ClusterError:
+def of_timeout(pod: Object, node: Object, events: list[Object], seconds: int) -> ClusterError:
     ready = _ready(node)
-    if warnings:
+    if warnings := [event for event in events if event.get("type") == "Warning"]:
         why = cause_in(warnings[-1])
     elif ready.get("status") == "False":
         why = f"the Node is not Ready: {one_line(ready.get('message', ''))}"
+    elif any(event.get("reason") == "Pulling" for event in events):
+        why = "the Node is still downloading its image"
     elif container_statuses(pod):
-        why = "the kubelet has taken it and reports no error, so the image may still be downloading"
+        why = f"the kubelet has taken it and reports no error, so the container runtime may hang. {NEEDS_SSH}"
     else:
         why = f"the kubelet has not taken it, so it or the container runtime may be down. {NEEDS_SSH}"
     return ClusterError(f"gpunode's pod did not start in {seconds} seconds: {why}")

@@ -14,15 +14,17 @@ from gpunode.kube.api import Api
 from gpunode.kube.errors import NOT_FOUND, RefusedError, UnavailableError
 from gpunode.kube.nodes import FIELD_MANAGER, ClusterError
 from gpunode.kube.objects import Object
-from gpunode.kube.pod_facts import class_of, container_statuses, has_ended
+from gpunode.kube.pod_facts import age, class_of, container_statuses, has_ended
 from gpunode.kube.pods import SHELL, SHELL_LABELS
 from gpunode.transport.kubernetes import manifest, obstacles
 from gpunode.transport.kubernetes.manifest import PodChoices
 from gpunode.transport.kubernetes.obstacles import RuntimeFailedError
 
 START_SECONDS = 180  # With the pull of its image.
+SANDBOX_SECONDS = 45  # For the engine to get as far as the image.
 EVENTS_AFTER_SECONDS = 2  # Most pods have started by then.
 PLAIN_HANDLERS = ("runc", "crun")
+_AS_OURS = {"fieldManager": FIELD_MANAGER}
 _SELECTOR = ",".join(f"{key}={value}" for key, value in SHELL_LABELS.items())
 
 
@@ -34,6 +36,7 @@ class ShellPod:
         self.api, self.node = api, choices.node
         self._choices, self._listed_at = choices, listed_at
         self._name = ""  # Set before the pod is created, since that answer may never come.
+        self.default_runtime_error = ""  # Why the pod had to go under another runtime than the default.
         self._has_started = False
         self._class = choices.runtime_class
         self._has_own_class = False
@@ -67,18 +70,27 @@ class ShellPod:
             return "ended" if has_ended(pod) else None
         return None
 
-    def forget_if_gone(self) -> None:
-        with self._starting:
-            if self._has_started and self.end_of(self._name):
-                self.remove()
+    def recheck(self, problem: str, is_new: bool) -> None:
+        """After an exec that failed, give up a pod that has ended or whose default runtime has broken.
 
-    def refuse_if_useless(self) -> None:
-        """Raise `ClusterError` if the container, which ran for a moment, has found that it cannot work."""
-        pod = None
-        with contextlib.suppress(ClusterError):
-            pod = self.api.find("pods", self._name, self.namespace) if self._name else None
-        if pod:
-            obstacles.refuse_stuck(pod, [], self._choices.image)
+        Raise `ClusterError` if a new pod's container, which ran for a moment, has found that it cannot work.
+        """
+        with self._starting:
+            if not self._has_started:
+                return
+            if self.end_of(self._name):
+                self.remove()
+            elif obstacles.EXEC_FAILED in problem and not self._class and _runs(self._look()):
+                self.remove()
+                self.default_runtime_error = problem.rpartition(obstacles.EXEC_FAILED)[2].strip(": .")
+            elif is_new and (pod := self._look()):
+                obstacles.refuse_stuck(pod, [], self._choices.image)
+
+    def _look(self) -> Object:
+        try:
+            return self.api.get("pods", self._name, self.namespace)
+        except ClusterError:
+            return {}
 
     def remove(self) -> None:
         """Delete the pod, and the RuntimeClass that was made for it."""
@@ -97,18 +109,21 @@ class ShellPod:
     def _start(self) -> None:
         node = self._find_node()
         _sweep(self.api, self.namespace)
-        try:
-            self._create(node, handler=None)
-        except RuntimeFailedError as failure:
-            if self._choices.runtime_class:
-                raise ClusterError(f"{failure}. Check gpu_pod_runtime_class") from None
-            self.remove()
-            offered = [handler["name"] for handler in node.get("status", {}).get("runtimeHandlers") or []]
-            handler = next((name for name in PLAIN_HANDLERS if name in offered), PLAIN_HANDLERS[0])
+        if not self.default_runtime_error:
             try:
-                self._create(node, handler)
-            except ClusterError as second:
-                raise ClusterError(obstacles.with_neither_runtime(failure, handler, second)) from None
+                return self._create(node, handler=None)
+            except RuntimeFailedError as failure:
+                if self._choices.runtime_class:
+                    raise obstacles.of_chosen_class(failure) from None
+                self.remove()
+                self.default_runtime_error = str(failure)
+        offered = [handler["name"] for handler in node.get("status", {}).get("runtimeHandlers") or []]
+        handler = next((name for name in PLAIN_HANDLERS if name in offered), PLAIN_HANDLERS[0])
+        try:
+            return self._create(node, handler)
+        except ClusterError as second:
+            first, self.default_runtime_error = self.default_runtime_error, ""
+            raise obstacles.of_both_runtimes(first, handler, second) from None
 
     def _find_node(self) -> Object:
         address = self.api.context.address
@@ -157,27 +172,30 @@ class ShellPod:
                 raise
 
     def _wait_until_running(self, node: Object) -> None:
-        began, pod, warnings = time.monotonic(), {}, []
+        began, pod, events = time.monotonic(), {}, []
         while (waited := time.monotonic() - began) < START_SECONDS:
             gevent.sleep(min(max(0.1, waited / 10), 2))
             with contextlib.suppress(UnavailableError):
                 pod = self.api.get("pods", self._name, self.namespace)
-                if any("running" in status.get("state", {}) for status in container_statuses(pod)):
+                if _runs(pod):
                     return
-                warnings = self._warnings(pod) if waited > EVENTS_AFTER_SECONDS else []
-                obstacles.refuse_stuck(pod, warnings, self._choices.image)
-        raise obstacles.of_timeout(pod, node, warnings, START_SECONDS)
+                events = self._events(pod) if waited > EVENTS_AFTER_SECONDS else []
+                obstacles.refuse_stuck(pod, events, self._choices.image)
+                if waited > SANDBOX_SECONDS:
+                    obstacles.refuse_slow(pod, events, SANDBOX_SECONDS, is_last_try=bool(self._class))
+        raise obstacles.of_timeout(pod, node, events, START_SECONDS)
 
-    def _warnings(self, pod: Object) -> list[Object]:
-        """Return the pod's warnings. Only an event tells that its sandbox cannot be made."""
-        about = f"involvedObject.uid={pod['metadata']['uid']},type=Warning"
+    def _events(self, pod: Object) -> list[Object]:
+        """Return the pod's events. Only they tell that its sandbox cannot be made."""
+        about = f"involvedObject.uid={pod['metadata']['uid']}"
         try:
             return list(self.api.items("events", self.namespace, fieldSelector=about))
         except RefusedError as refusal:
-            return [{"reason": "", "message": f"its events cannot be read, because {refusal}"}]
+            return [{"type": "Warning", "message": f"its events cannot be read, because {refusal}"}]
 
 
-_AS_OURS = {"fieldManager": FIELD_MANAGER}
+def _runs(pod: Object) -> bool:
+    return any("running" in status.get("state", {}) for status in container_statuses(pod))
 
 
 def _delete(api: Api, namespace: str, name: str, has_own_class: bool) -> None:
@@ -193,8 +211,12 @@ def _delete(api: Api, namespace: str, name: str, has_own_class: bool) -> None:
 
 @cache
 def _sweep(api: Api, namespace: str) -> None:
-    """Delete the pods that have ended by themselves after their controller died."""
+    """Delete what dead controllers have left: pods that have ended, and classes that no pod can have."""
     with contextlib.suppress(ClusterError):
         for pod in filter(has_ended, api.items("pods", namespace, labelSelector=_SELECTOR)):
             name = pod["metadata"]["name"]
             _delete(api, namespace, name, class_of(pod["spec"]) == name)
+    with contextlib.suppress(ClusterError):
+        for found in api.items("runtimeclasses", labelSelector=_SELECTOR):
+            if age(found) > manifest.LONGEST_LIFE_SECONDS:
+                api.request("delete", "runtimeclasses", found["metadata"]["name"])

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import click
 import gevent
 from pyinfra.api import Host, StringCommand
 
@@ -27,7 +28,13 @@ MOST_INPUT_BYTES = 1 << 30  # It is held in the Node's memory.
 FIRST_SECONDS = 20  # For an exec to work in a pod that has only just started.
 # For exec to work again. An RKE2 server may take ten minutes to restart.
 OUTAGE_SECONDS = 900
+QUIET_SECONDS = 30  # A restart of containerd is over sooner.
+MOST_UPLOADS = 5  # Of one command's input, where the pod shows each time that it did not arrive.
 RETRY_SECONDS = (0.1, 0.3, 0.5, 1, 1, 2, 3)  # The last one repeats.
+NO_ROOM = (
+    "the command was not run, because its input did not arrive in the pod's memory. If a LimitRange gives "
+    "the pod a small memory limit, set gpu_pod_namespace to a namespace without one"
+)
 LOST = {
     spool.KILLED: "the command was killed on the Node",
     spool.FORGOTTEN: "the Node was restarted while the command ran",
@@ -48,16 +55,22 @@ class _Command:
 
 
 class _Outage:
-    """Spaces out the attempts while exec fails, and gives up in the end."""
+    """Spaces out the attempts while exec fails, says so if that lasts, and gives up in the end."""
 
-    def __init__(self, seconds: int) -> None:
-        self._seconds, self._since = seconds, time.monotonic()
+    def __init__(self, node: str, seconds: int) -> None:
+        self._node, self._seconds, self._since = node, seconds, time.monotonic()
         self._pauses = itertools.chain(RETRY_SECONDS, itertools.repeat(RETRY_SECONDS[-1]))
+        self._was_told = False
 
     def wait(self, problem: str) -> None:
-        log.debug("%s", problem)
-        if time.monotonic() - self._since >= self._seconds:
+        log.debug("%s: %s", self._node, problem)
+        waited = time.monotonic() - self._since
+        if waited >= self._seconds:
             raise HostError(f"gpunode gave up after {self._seconds} seconds, because {problem}")
+        if waited >= QUIET_SECONDS and not self._was_told:
+            self._was_told = True
+            patience = f"gpunode keeps trying for up to {self._seconds // 60} minutes"
+            click.echo(f"On Node {self._node}, {problem.rstrip('.')}. {patience}.", err=True)
         gevent.sleep(next(self._pauses))
 
 
@@ -73,7 +86,8 @@ class PodShell(Shell):
     def run(self, command: StringCommand, arguments: Arguments, *more: Any, **named: Any) -> CommandCapture:
         """Run a command as `Shell` does. The pod is root, so it needs no password, and no sudo to be root."""
         unneeded = {"_sudo_password", "_su_password"}
-        unneeded |= {tool for tool in ("_sudo", "_doas", "_dzdo") if not arguments.get(f"{tool}_user")}
+        tools = ("_sudo", "_doas", "_dzdo")  # They would also close the file that `is_awaited` looks at.
+        unneeded |= {tool for tool in tools if (arguments.get(f"{tool}_user") or "root") in ("root", "#0")}
         kept = {key: value for key, value in arguments.items() if key not in unneeded}
         return super().run(command, kept, *more, **named)
 
@@ -102,7 +116,8 @@ class PodShell(Shell):
 
     def _run_once(self, script: bytes, data: bytes, capture: CommandCapture) -> None:
         """Run a command to its end. It is offered again only if the pod proves that it never started."""
-        outage = _Outage(OUTAGE_SECONDS if self._has_worked else FIRST_SECONDS)
+        outage = _Outage(self._pod.node, OUTAGE_SECONDS if self._has_worked else FIRST_SECONDS)
+        uploads = 0
         while True:
             command = _Command(self._pod.running(), next(self._numbers), capture)
             state, problem = spool.RUNNING, "the stream was cut"
@@ -115,12 +130,13 @@ class PodShell(Shell):
                 problem = str(error)
             state = self._follow(command, state) if command.has_reached_pod else spool.NEVER_STARTED
             self._finished.append(command.number)
+            uploads += command.has_reached_pod
+            if state == spool.NO_ROOM or (state == spool.NEVER_STARTED and uploads == MOST_UPLOADS):
+                raise HostError(NO_ROOM)
             if state != spool.NEVER_STARTED:
                 break
             outage.wait(f"exec fails in the pod {self._pod}: {problem}")
-            self._pod.forget_if_gone()
-            if not self._has_worked:
-                self._pod.refuse_if_useless()
+            self._pod.recheck(problem, is_new=not self._has_worked)
         if state.isdecimal():
             capture.status = int(state)
         elif not capture.is_too_large:
@@ -146,7 +162,7 @@ class PodShell(Shell):
             except ClusterError as error:
                 if end := self._pod.end_of(command.pod):
                     return f"the pod {self._pod.namespace}/{command.pod} {end} while the command ran"
-                outage = outage or _Outage(OUTAGE_SECONDS)
+                outage = outage or _Outage(self._pod.node, OUTAGE_SECONDS)
                 outage.wait(f"the command's result cannot be fetched from the pod {self._pod}: {error}")
             gevent.sleep(0)
         return state

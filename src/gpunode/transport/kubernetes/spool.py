@@ -20,7 +20,9 @@ TICK_SECONDS = 5
 BAD_IMAGE, BAD_HOST = 64, 65  # The exit statuses of a pod that is of no use.
 READY = b"ready"
 # What an answer says of a command that has no exit status.
-RUNNING, NEVER_STARTED, KILLED, FORGOTTEN = "running", "never-started", "killed", "forgotten"
+RUNNING, KILLED, FORGOTTEN = "running", "killed", "forgotten"
+# These two are files, which become a command's `status` by a link. That works with the memory full.
+NEVER_STARTED, NO_ROOM = "never-started", "no-room"
 
 # Each command has the file `asked` open as 8, and each exec touches that.
 IS_AWAITED = f"[ $(($(date +%s) - $(date -r /dev/fd/8 +%s))) -lt {LAPSE_SECONDS} ]"
@@ -34,6 +36,7 @@ for program in {_PROGRAMS}; do
     command -v $program >/dev/null || {{ echo $program; exit {BAD_IMAGE}; }}
 done
 cd {DIRECTORY} && {_ENTER} sh -c "flock -V >/dev/null" || exit {BAD_HOST}
+for state in {NEVER_STARTED} {NO_ROOM}; do [ -s $state ] || echo $state >$state; done
 scope='systemd-run --scope --quiet'
 timeout 20 {_ENTER} $scope true >/dev/null 2>&1 || scope=
 echo $scope >scope.new && mv scope.new scope
@@ -49,6 +52,7 @@ exit 0
 
 # Prints the state and two sizes on a line, and then that many new bytes of stdout and of stderr.
 _ANSWER = f"""
+[ -e status ] || exit
 state={RUNNING}
 {_FLOCK} -s -w {POLL_SECONDS} 0 <status && state=$(cat status)
 touch out err ../asked ../news
@@ -67,7 +71,9 @@ umask 077
 cd {DIRECTORY} && touch asked news && rm -rf -- "$@" && mkdir $number || exit
 timeout 30 sh -c 'until [ -e scope ]; do sleep 0.05; done' && read -r scope <scope && cd $number || exit
 echo {READY.decode()}
-read -r line && echo $line | base64 -d >script && head -c $size >in && [ $(wc -c <in) = $size ] || exit
+read -r line || exit
+echo $line | base64 -d >script && head -c $size >in || {{ rm -f in; ln ../{NO_ROOM} status; exit; }}
+[ $(wc -c <in) = $size ] || exit
 (
     exec 9>claim 8<../asked 7<script <in >>out 2>>err
     rm script in && {_FLOCK} 9 && ln claim status || exit
@@ -75,15 +81,13 @@ read -r line && echo $line | base64 -d >script && head -c $size >in && [ $(wc -c
     echo 0 2>/dev/null >/proc/self/oom_score_adj
     exec setsid setsid {_ENTER} $scope sh /dev/fd/7
 )
-[ -e status ] || exit
 {_ANSWER}"""
 
 _FOLLOW = f"""
 out=$2 err=$3
 cd {DIRECTORY}/$1 || {{ echo {FORGOTTEN} 0 0; exit; }}
 touch ../asked ../news
-echo {NEVER_STARTED} >refusal.$$ && ln refusal.$$ status 2>/dev/null
-rm refusal.$$
+ln ../{NEVER_STARTED} status 2>/dev/null && rm -f in
 {_ANSWER}"""
 
 
