@@ -8,6 +8,7 @@ from pyinfra.api import Config, Inventory, State, StringCommand
 
 from gpunode.errors import HostError
 from gpunode.kube.errors import UnavailableError
+from gpunode.kube.shared import api_of
 from gpunode.transport.kubernetes.stream import Stream
 from tests.support.kube.through_pods import gpunode, sh, shells, target
 from tests.support.nodes import run
@@ -19,6 +20,7 @@ NOISE = bytes(range(256)) * 4000
 
 @pytest.fixture
 def shell(node):
+    api_of.cache_clear()  # The cluster may have been made anew, under the same kubeconfig.
     inventory = Inventory(([(target(node), {"gpu_kubeconfig": str(node.kubeconfig)})], {}))
     State(inventory, Config())
     (host,) = inventory
