@@ -38,8 +38,9 @@ class ControlPlane(Endpoint):
         self.write_admin_kubeconfig(f"https://{address}:{port}")
         # Both rely on a controller: to lift a new Node's taint, and to make each namespace's account.
         left_out_admission = "TaintNodesByCondition" + ("" if has_controllers else ",ServiceAccount")
+        self.etcd_url = self._start_etcd()
         arguments = [
-            f"--etcd-servers={self._start_etcd()}",
+            f"--etcd-servers={self.etcd_url}",
             f"--bind-address={address}",
             f"--advertise-address={address}",
             f"--secure-port={port}",

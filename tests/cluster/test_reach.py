@@ -140,7 +140,7 @@ def test_a_server_that_is_down_and_then_a_list_whose_token_expires(api_server, a
     names = [api_server.add_pod(f"pod-{n}", "gpu")["metadata"]["name"] for n in range(5)]
     api_server.add_node("gpu", "uuid")
     revision = api_server.request("GET", "/api/v1/pods")["metadata"]["resourceVersion"]
-    compaction = f"{api_server._plane._etcd_url}/v3/kv/compaction"
+    compaction = f"{api_server._plane.etcd_url}/v3/kv/compaction"
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
         compaction, json.dumps({"revision": revision}).encode()
     ).close()

@@ -16,7 +16,7 @@ def target(node):
 
 def gpunode(command, hosts, *flags, **settings):
     """The exit code, and the hosts' reports."""
-    done = run("gpunode", command, hosts, *flags, "--json", *data_flags(settings), stdin=subprocess.DEVNULL)
+    done = run("gpunode", command, hosts, *flags, "--json", *data_flags(settings))
     return done.returncode, json.loads(done.stdout)["hosts"]
 
 

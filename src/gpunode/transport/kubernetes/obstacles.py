@@ -15,7 +15,7 @@ _NO_SH = re.compile(r"""["`]sh["`]: executable file not found|executable file `s
 # The kubelet hears of a new RuntimeClass a moment after the API server.
 _CLASS_IS_NEW = re.compile(r"(?i)runtimeclass\S* \S+ not found")
 _ENGINE_IS_AWAY = re.compile(r"Error while dialing|error reading from server|connection (refused|reset)")
-EXEC_FAILED = "OCI runtime exec failed"
+RUNTIME_FAILS_EXEC = re.compile(r"OCI runtime exec failed(?!.*stopped)")  # A stopped container comes back.
 
 
 class RuntimeFailedError(ClusterError):

@@ -71,26 +71,20 @@ class ShellPod:
         return None
 
     def recheck(self, problem: str, is_new: bool) -> None:
-        """After an exec that failed, give up a pod that has ended or whose default runtime has broken.
+        """After an exec that failed, give up a pod that has ended or whose default runtime fails.
 
         Raise `ClusterError` if a new pod's container, which ran for a moment, has found that it cannot work.
         """
         with self._starting:
             if not self._has_started:
                 return
-            if self.end_of(self._name):
+            # The start of the next pod shows whether the default runtime is at fault.
+            if self.end_of(self._name) or (obstacles.RUNTIME_FAILS_EXEC.search(problem) and not self._class):
                 self.remove()
-            elif obstacles.EXEC_FAILED in problem and not self._class and _runs(self._look()):
-                self.remove()
-                self.default_runtime_error = problem.rpartition(obstacles.EXEC_FAILED)[2].strip(": .")
-            elif is_new and (pod := self._look()):
-                obstacles.refuse_stuck(pod, [], self._choices.image)
-
-    def _look(self) -> Object:
-        try:
-            return self.api.get("pods", self._name, self.namespace)
-        except ClusterError:
-            return {}
+            elif is_new:
+                with contextlib.suppress(UnavailableError):
+                    pod = self.api.get("pods", self._name, self.namespace)
+                    obstacles.refuse_stuck(pod, [], self._choices.image)
 
     def remove(self) -> None:
         """Delete the pod, and the RuntimeClass that was made for it."""
@@ -109,21 +103,20 @@ class ShellPod:
     def _start(self) -> None:
         node = self._find_node()
         _sweep(self.api, self.namespace)
-        if not self.default_runtime_error:
-            try:
-                return self._create(node, handler=None)
-            except RuntimeFailedError as failure:
-                if self._choices.runtime_class:
-                    raise obstacles.of_chosen_class(failure) from None
-                self.remove()
-                self.default_runtime_error = str(failure)
+        self.default_runtime_error = ""
+        try:
+            return self._create(node, handler=None)
+        except RuntimeFailedError as failure:
+            if self._choices.runtime_class:
+                raise obstacles.of_chosen_class(failure) from None
+            self.remove()
+            self.default_runtime_error = str(failure)
         offered = [handler["name"] for handler in node.get("status", {}).get("runtimeHandlers") or []]
         handler = next((name for name in PLAIN_HANDLERS if name in offered), PLAIN_HANDLERS[0])
         try:
             return self._create(node, handler)
         except ClusterError as second:
-            first, self.default_runtime_error = self.default_runtime_error, ""
-            raise obstacles.of_both_runtimes(first, handler, second) from None
+            raise obstacles.of_both_runtimes(self.default_runtime_error, handler, second) from None
 
     def _find_node(self) -> Object:
         address = self.api.context.address
@@ -177,7 +170,7 @@ class ShellPod:
             gevent.sleep(min(max(0.1, waited / 10), 2))
             with contextlib.suppress(UnavailableError):
                 pod = self.api.get("pods", self._name, self.namespace)
-                if _runs(pod):
+                if any("running" in status.get("state", {}) for status in container_statuses(pod)):
                     return
                 events = self._events(pod) if waited > EVENTS_AFTER_SECONDS else []
                 obstacles.refuse_stuck(pod, events, self._choices.image)
@@ -192,10 +185,6 @@ class ShellPod:
             return list(self.api.items("events", self.namespace, fieldSelector=about))
         except RefusedError as refusal:
             return [{"type": "Warning", "message": f"its events cannot be read, because {refusal}"}]
-
-
-def _runs(pod: Object) -> bool:
-    return any("running" in status.get("state", {}) for status in container_statuses(pod))
 
 
 def _delete(api: Api, namespace: str, name: str, has_own_class: bool) -> None:

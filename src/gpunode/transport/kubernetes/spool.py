@@ -39,7 +39,7 @@ cd {DIRECTORY} && {_ENTER} sh -c "flock -V >/dev/null" || exit {BAD_HOST}
 for state in {NEVER_STARTED} {NO_ROOM}; do [ -s $state ] || echo $state >$state; done
 scope='systemd-run --scope --quiet'
 timeout 20 {_ENTER} $scope true >/dev/null 2>&1 || scope=
-echo $scope >scope.new && mv scope.new scope
+[ -e scope ] || {{ echo $scope >scope.new && mv scope.new scope; }}
 idle=0 unasked=0
 while [ $idle -lt {IDLE_SECONDS} ] && [ $unasked -lt {STUCK_SECONDS} ]; do
     sleep {TICK_SECONDS}
