@@ -8,7 +8,7 @@ import lab
 from lab import Node
 from tests.support.docs import run_example
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.extended]
 
 Boot = Callable[..., Node]
 

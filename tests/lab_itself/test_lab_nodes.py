@@ -16,7 +16,7 @@ from lab.cache.store import cache_root
 from lab.commands import wait_until
 from lab.control_group import unified_hierarchy
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.extended]
 
 Boot = Callable[..., Node]
 

@@ -4,7 +4,7 @@ import pytest
 
 from lab import Node
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.extended]
 
 CONFIG = "/etc/nvidia-container-runtime/config.toml"
 NO_FILES = 'exec: "nvidia-smi": executable file not found in $PATH'

@@ -55,6 +55,7 @@ def test_the_applied_plugin_makes_the_kubelet_advertise_the_time_sliced_count(em
     assert checked.returncode == 0, checked.stdout
 
 
+@pytest.mark.extended
 def test_smoke_and_a_recovery_with_no_gpu_to_spare(empty_cluster, capsys):
     cluster = empty_cluster.cluster
     gpunode = runner(

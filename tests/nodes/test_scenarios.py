@@ -18,7 +18,7 @@ NO_SMI = '"nvidia-smi": executable file not found'
 @pytest.mark.parametrize(
     ("scenario", "symptom", "shown", "restarts"),
     [
-        ("containerd-1.6", NO_HANDLER, " /etc/containerd/config.toml\n", 1),
+        extended("containerd-1.6", NO_HANDLER, " /etc/containerd/config.toml\n", 1),
         ("containerd-1.7", NO_HANDLER, "edit /etc/containerd/conf.d/10-cri.toml", 1),
         extended(
             "containerd-2",

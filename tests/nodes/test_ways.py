@@ -90,6 +90,7 @@ def test_a_handler_that_only_the_engine_can_show_to_be_broken_fails(boot, line, 
     assert bench.sh(HELD_BY_CONTAINERD) == before
 
 
+@pytest.mark.extended
 def test_nothing_is_left_after_a_kill(boot):
     bench = boot("containerd-2")
     bench.repair()

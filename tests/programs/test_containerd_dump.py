@@ -5,6 +5,7 @@ import pytest
 from gpunode.formats import toml
 from gpunode.model.engines.containerd.mistakes import BOOLEANS
 from tests.support import real_files
+from tests.support.extended import extended
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, V2, V3, Host, Tree
 from tests.support.software.containerd import (
     RELEASES,
@@ -114,7 +115,7 @@ def with_files(tree, files):
     return tree
 
 
-@pytest.mark.parametrize("make_default", [False, True], ids=["handler", "default"])
+@pytest.mark.parametrize("make_default", [False, extended(True)], ids=["handler", "default"])
 @pytest.mark.parametrize(("release", "files"), CASES)
 def test_an_edit_takes_effect_and_moves_nothing_else(tmp_path, release, files, make_default):
     judge(release, with_files(Host(tmp_path).containerd(None), files), make_default)
@@ -213,7 +214,7 @@ def test_a_version_moved_up_on_request_wakes_its_tables(tmp_path):
         assert dump(release, tree).runtimes["nvidia"] == {("runtime_type",): RUNC_SHIM, **options}
 
 
-@pytest.mark.parametrize("make_default", [False, True], ids=["handler", "default"])
+@pytest.mark.parametrize("make_default", [False, extended(True)], ids=["handler", "default"])
 @pytest.mark.parametrize("file", real_files.each("containerd"))
 def test_a_real_file_is_right_on_every_release_that_honours_it(tmp_path, file, make_default):
     tree = real_files.placed(Tree(tmp_path), file)

@@ -27,6 +27,7 @@ def logged(bench, count):
     return lines()
 
 
+@pytest.mark.extended
 def test_an_older_run_is_reverted_with_its_restart_and_each_change_is_logged(boot):
     bench = boot("containerd-1.7")
     original, pod = bench.sh(f"cat {CONFIG}"), bench.node.start_pod("sleep", "600")

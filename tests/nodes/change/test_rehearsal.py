@@ -32,6 +32,7 @@ def recorded(session):
     return requests
 
 
+@pytest.mark.extended
 def test_a_spoilt_file_that_the_configuration_names_stops_a_plan_an_apply_and_a_revert(trial_on):
     trial = trial_on("containerd-1.6")
     trial.sh(

@@ -26,6 +26,7 @@ def test_a_file_that_containerd_rejects_costs_no_restart(boot):
     )
 
 
+@pytest.mark.extended
 def test_a_toolkit_setting_that_breaks_working_containers_is_undone(boot):
     bench = boot("containerd-1.7")
     bench.repair()

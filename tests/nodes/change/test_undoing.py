@@ -6,7 +6,6 @@ import re
 import pytest
 
 from lab.cache.pod_image import POD_IMAGE
-from tests.support.extended import extended
 from tests.support.nodes import run, write_inventory
 
 pytestmark = pytest.mark.lab
@@ -25,7 +24,8 @@ def by_gpunode(inventory, command, *flags):
     return done.returncode, done.stdout
 
 
-@pytest.mark.parametrize("do", [by_pyinfra, extended(by_gpunode)])
+@pytest.mark.parametrize("do", [by_pyinfra, by_gpunode])
+@pytest.mark.extended
 def test_a_revert_undoes_only_the_latest_run_among_its_hosts(boot, tmp_path, do):
     a, b = boot("containerd-1.7"), boot("containerd-1.7")
     hosts = {"a": a.node.host_data, "b": b.node.host_data}

@@ -18,6 +18,7 @@ def gpus_of_the_hosts_docker(bench):
     )
 
 
+@pytest.mark.extended
 def test_kind_no_nvidia_smi_in_the_cluster(boot, tmp_path):
     bench = boot("kind-no-nvidia-smi-cluster")
     cluster = bench.node.cluster

@@ -96,6 +96,7 @@ def test_the_next_run_lifts_the_cordon_of_a_controller_that_died(bench, api_serv
     assert cordon_state(api_server, NODE) == FREE
 
 
+@pytest.mark.extended
 def test_what_stands_in_the_way_shows_in_the_plan_and_anothers_cordon_stays(bench, api_server, settings):
     api_server.stop()
     status, report = bench.gpunode("plan", **settings)

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.lab
 CRI = "/etc/containerd/conf.d/10-cri.toml"
 
 
+@pytest.mark.extended
 def test_a_dry_run_is_short_and_a_deploy_sees_what_its_earlier_operations_did(boot, tmp_path):
     bench = boot("containerd-1.7")
     one = bench.deploy("--dry").stderr.splitlines()

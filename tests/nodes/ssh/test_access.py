@@ -41,6 +41,7 @@ def test_sudo_asks_for_its_password_and_pyinfra_for_a_yes(boot):
     assert bench.lists_gpus()
 
 
+@pytest.mark.extended
 def test_the_command_in_the_readme_on_the_node_itself(boot):
     binds = {path: path for path in map(str, {PROJECT, sys.prefix, sys.base_prefix}) if path != "/usr"}
     bench = boot("k3s", binds=binds)
