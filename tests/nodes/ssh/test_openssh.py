@@ -152,6 +152,20 @@ def test_the_users_control_master_is_shared_and_stays(bench, tmp_path):
         subprocess.run(["ssh", "-q", "-F", config, "-O", "exit", bench.node.name], check=True)
 
 
+def test_a_master_that_another_ssh_starts_at_the_same_moment_fails_no_host(bench, tmp_path):
+    name, plain, racing = bench.node.name, tmp_path / "plain", tmp_path / "racing"
+    sharing = f"ControlMaster auto\nControlPath /tmp/{name}-%p\nControlPersist 60\n"
+    plain.write_text(sharing + bench.node.ssh_config.read_text())
+    # ssh runs this as it reads its configuration, and so before it looks for a master.
+    rival = f"grep -qzx -- -N /proc/$PPID/cmdline && ssh -F {plain} {name} true"
+    racing.write_text(f'Match exec "{rival}"\nMatch all\n{plain.read_text()}')
+    try:
+        report = plan(tmp_path, {name: {"ssh_config_file": str(racing), "_sudo": True}})[name]
+        assert report["status"] == "pending", report
+    finally:
+        subprocess.run(["ssh", "-q", "-F", plain, "-O", "exit", name], check=True)
+
+
 def test_a_key_that_is_in_no_file_may_not_change_during_the_run(bench, tmp_path):
     (deploy := tmp_path / "deploy.py").write_text(
         "from pyinfra import host\nimport gpunode.deploys\n"

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import os
 import re
 import shlex
 import time
@@ -168,8 +169,10 @@ class Login:
             return None
         control = [f"-oControlPath={config.as_value([options['controlpath']])}"]
         persists = options["controlmaster"] in ("true", "auto") and options["controlpersist"] != "no"
+        # Only `auto` clears a stale socket, but it would join a master that has just come, and never log in.
+        mode = "auto" if os.path.lexists(options["controlpath"]) else "yes"
         if persists and not _answers(control):
-            master = self._start_master(["-oControlMaster=auto"])
+            master = self._start_master([f"-oControlMaster={mode}"])
             # It goes into the background, unless another ssh has taken the socket meanwhile.
             with contextlib.closing(master), gevent.Timeout(BACKGROUND_SECONDS, False):
                 master.wait()
