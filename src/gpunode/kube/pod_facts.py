@@ -10,6 +10,7 @@ from gpunode.kube.objects import Object, name_of
 
 MOST_NAMES = 5
 NO_NVIDIA_SMI = '"nvidia-smi": executable file not found'
+NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 NOT_STARTED = ("CreateContainerError", "RunContainerError", "StartError", "ContainerCannotRun")
 _WRAPPERS = re.compile(
     r"desc = |generate spec: |OCI runtime create failed: |OCI runtime error \(open [^)]*\): "
@@ -75,6 +76,11 @@ def says(pod: Object, text: str) -> bool:
     """Return whether the message of the pod, or of a failing container, contains the text."""
     states = [pod.get("status", {}), *(state for _, state in _failing_states(pod))]
     return any(text in state.get("message", "") for state in states)
+
+
+def lacks_sh(error: str) -> bool:
+    """Return whether an engine's error, in the words of runc or of crun, says that the image has no sh."""
+    return '"sh": executable file not found' in error or "executable file `sh` not found" in error
 
 
 def start_errors(pod: Object) -> dict[str, str]:

@@ -7,11 +7,9 @@ from gpunode.cluster.workloads import gpu_check, state
 from gpunode.cluster.workloads.gpu_check import GpuCheck, not_checked
 from gpunode.cluster.workloads.smoke_pods import CONTAINER
 from gpunode.kube.objects import Object
-from gpunode.kube.pod_facts import has_ended
+from gpunode.kube.pod_facts import NO_IMAGE, NOT_STARTED, has_ended, lacks_sh
 
 _NO_HANDLER = re.compile(r"no runtime for .* is configured|failed to find runtime handler")
-_NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_NOT_STARTED = ("CreateContainerError", "RunContainerError")
 _TAKEN = "Requested number of devices unavailable"
 # The scheduler's events, which may be stale, and those that quote an image's name.
 _NOT_OF_THE_GPU = re.compile(r"^FailedScheduling: |\bpull(ing)? (and unpack )?image")
@@ -34,13 +32,13 @@ def verdict_without_output(pod: Object) -> GpuCheck | None:
     """Return the result of a pod that cannot run the check, or None while it still may."""
     said, reason = "; ".join(state.problems(pod)), pod.get("status", {}).get("reason", "")
     waiting, ended = _state(pod).get("waiting", {}), _state(pod).get("terminated", {})
-    if waiting.get("reason") in _NO_IMAGE:
+    if waiting.get("reason") in NO_IMAGE:
         return not_checked(f"the image cannot be pulled. Choose another with --image. {said}")
-    if '"sh": executable file not found' in said or "executable file `sh` not found" in said:
+    if lacks_sh(said):
         return not_checked("the image has no sh. Choose another with --image")
-    cannot_run = ended.get("reason") in ("StartError", "ContainerCannotRun")
+    cannot_run = waiting.get("reason") in NOT_STARTED or ended.get("reason") in NOT_STARTED
     is_rejected = reason == "UnexpectedAdmissionError" and _TAKEN not in said
-    if waiting.get("reason") in _NOT_STARTED or cannot_run or is_rejected:
+    if cannot_run or is_rejected:
         return GpuCheck(result="failed", detail=said)
     if (has_ended(pod) or ended) and reason != "DeadlineExceeded":
         return not_checked(f"the pod ended before it ran the check: {said}")

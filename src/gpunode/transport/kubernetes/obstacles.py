@@ -5,13 +5,11 @@ import re
 from gpunode.kube.errors import RefusedError, one_line
 from gpunode.kube.nodes import ClusterError
 from gpunode.kube.objects import Object
-from gpunode.kube.pod_facts import NOT_STARTED, cause_in, container_statuses, has_ended
+from gpunode.kube.pod_facts import NO_IMAGE, NOT_STARTED, cause_in, container_statuses, has_ended, lacks_sh
 from gpunode.transport.kubernetes import spool
 
 NEEDS_SSH = "Only SSH or a console can reach this Node"
 _OTHER_IMAGE = "Set gpu_pod_image to a copy of busybox that the Node can pull"
-_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_NO_SH = re.compile(r"""["`]sh["`]: executable file not found|executable file `sh` not found""")
 # The kubelet hears of a new RuntimeClass a moment after the API server.
 _CLASS_IS_NEW = re.compile(r"(?i)runtimeclass\S* \S+ not found")
 _ENGINE_IS_AWAY = re.compile(r"Error while dialing|error reading from server|connection (refused|reset)")
@@ -25,11 +23,8 @@ class RuntimeFailedError(ClusterError):
 def refuse_unfit(node: Object) -> None:
     """Raise `ClusterError` for a Node that would only let a pod wait."""
     name, ready = node["metadata"]["name"], _ready(node)
-    if (system := node.get("status", {}).get("nodeInfo", {}).get("operatingSystem")) not in (
-        None,
-        "",
-        "linux",
-    ):
+    system = node.get("status", {}).get("nodeInfo", {}).get("operatingSystem")
+    if system and system != "linux":
         raise ClusterError(f"Node {name} runs {one_line(system)}, and gpunode works only on Linux")
     if ready.get("status") == "Unknown":
         raise ClusterError(f"the kubelet of Node {name} has stopped reporting, so no pod starts. {NEEDS_SSH}")
@@ -87,10 +82,10 @@ def refuse_slow(pod: Object, events: list[Object], seconds: int, is_last_try: bo
 
 def _refuse_state(state: Object, image: str) -> None:
     reason, said = state.get("reason"), cause_in(state)
-    if reason in _NO_IMAGE:
+    if reason in ("ErrImagePull", *NO_IMAGE):
         raise ClusterError(f"the Node cannot pull the image {image}: {said}. {_OTHER_IMAGE}")
-    if state.get("exitCode") == spool.BAD_IMAGE or _NO_SH.search(said):
-        program = "sh" if _NO_SH.search(said) else said or "a program that gpunode needs"
+    if state.get("exitCode") == spool.BAD_IMAGE or lacks_sh(said):
+        program = "sh" if lacks_sh(said) else said or "a program that gpunode needs"
         raise ClusterError(f"the image {image} lacks {program}. {_OTHER_IMAGE}")
     if state.get("exitCode") == spool.BAD_HOST:
         raise ClusterError(
