@@ -5,8 +5,6 @@ import shutil
 import stat
 from pathlib import Path
 
-from lab.cache.rootfs import rootfs
-
 LAB_FOLDER = "/usr/lib/gpunode-lab"
 
 _PARTS = Path(__file__).parent / "parts"
@@ -15,11 +13,11 @@ _PARTS = Path(__file__).parent / "parts"
 class Disk:
     """Writes to the top layer of a node's root, and collects the layers and mounts that go with it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, base: Path) -> None:
         self._folder = folder
         self._upper = folder / "upper"
         self._upper.mkdir()
-        self._base = rootfs()
+        self._base = base
         self.layers = [self._base]
         self.nspawn_options: list[str] = []
         self._moved: dict[str, str] = {}

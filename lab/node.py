@@ -261,7 +261,7 @@ class Node:
         repositories: bool,
         gpus: int | None,
     ) -> None:
-        disk = Disk(self._machine.folder)
+        disk = Disk(self._machine.folder, self._scenario.base())
         software.install_system(disk, self._machine.hostname, self.system_uuid)
         self._scenario.install(disk)
         if self._has_joined:

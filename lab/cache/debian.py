@@ -53,7 +53,7 @@ def download(packages: list[str], into: Path, status: Path | None = None, compon
 @contextmanager
 def _apt_get(suite: str, components: str = "main") -> Iterator[list[str]]:
     install_host_tools()
-    keyring = DEBIAN_KEYRING if suite == NODE_SUITE else _current_keyring()
+    keys = keyring(suite)
     state = cache_root() / "apt" / suite
     settings = {
         "Dir::Etc::SourceList": state / "sources.list",
@@ -70,12 +70,14 @@ def _apt_get(suite: str, components: str = "main") -> Iterator[list[str]]:
     apt_get = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
     with locked(f"apt-{suite}"):
         (state / "lists" / "partial").mkdir(parents=True, exist_ok=True)
-        (state / "sources.list").write_text(f"deb [signed-by={keyring}] {mirror()} {suite} {components}\n")
+        (state / "sources.list").write_text(f"deb [signed-by={keys}] {mirror()} {suite} {components}\n")
         run(*apt_get, "update")
         yield apt_get
 
 
-def _current_keyring() -> Path:
-    """Ubuntu's copy of Debian's keyring can be too old for the newer releases."""
+def keyring(suite: str) -> Path:
+    """The keys of a release. Ubuntu's copy of Debian's keyring can be too old for the newer ones."""
+    if suite == NODE_SUITE:
+        return DEBIAN_KEYRING
     folder = cached("keyring", [NODE_SUITE], lambda out: unpack(NODE_SUITE, ["debian-archive-keyring"], out))
     return folder / DEBIAN_KEYRING.relative_to("/")

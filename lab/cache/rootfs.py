@@ -1,9 +1,11 @@
 """The Debian system under every node."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from lab.cache.debian import NODE_SUITE, mirror
-from lab.cache.host_tools import DEBIAN_KEYRING, install_host_tools
+from lab.cache.debian import NODE_SUITE, keyring, mirror
+from lab.cache.host_tools import install_host_tools
 from lab.cache.store import cached
 from lab.commands import run
 
@@ -23,8 +25,10 @@ rm /etc/ssh/ssh_host_*
 """
 
 
-def rootfs() -> Path:
-    return cached("rootfs", [NODE_SUITE, _PACKAGES, _ACCOUNTS], _bootstrap)
+def rootfs(suite: str = NODE_SUITE, more: Sequence[str] = ()) -> Path:
+    """A minimal system of that release, with `more` packages."""
+    packages = ",".join((_PACKAGES, *more))
+    return cached("rootfs", [suite, packages, _ACCOUNTS], partial(_bootstrap, suite, packages))
 
 
 def library_folder() -> str:
@@ -33,19 +37,19 @@ def library_folder() -> str:
     return str(next(root.glob("usr/lib/*/libc.so.6")).parent.relative_to(root))
 
 
-def _bootstrap(out: Path) -> None:
+def _bootstrap(suite: str, packages: str, out: Path) -> None:
     install_host_tools()
     run(
         # The mounts of an interrupted bootstrap go away with its namespace.
         *("unshare", "--mount", "mmdebstrap", "--mode=root", "--variant=minbase"),
-        f"--include={_PACKAGES}",
-        f"--keyring={DEBIAN_KEYRING}",
+        f"--include={packages}",
+        f"--keyring={keyring(suite)}",
         '--aptopt=Acquire::Check-Valid-Until "false"',
         '--aptopt=Acquire::Retries "3"',
         "--dpkgopt=force-unsafe-io",
         "--dpkgopt=path-exclude=/usr/share/doc/*",
         "--dpkgopt=path-exclude=/usr/share/locale/*",
         "--dpkgopt=path-exclude=/usr/share/man/*",
-        *(NODE_SUITE, out, f"deb {mirror()} {NODE_SUITE} main"),
+        *(suite, out, f"deb {mirror()} {suite} main"),
     )
     run("chroot", out, "sh", "-ec", _ACCOUNTS, env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from subprocess import CompletedProcess
 
 from lab import pods
+from lab.cache.rootfs import rootfs
 from lab.disk import Disk
 from lab.machine import Machine
 from lab.pods import Pod
@@ -26,6 +28,7 @@ class Scenario:
     installed_after_boot: tuple[str, ...] = ()
     sshd: bool = True  # Without it, the inventory reaches the node through its cluster.
     joiners: tuple[str, ...] = ()  # The scenarios of the nodes NAME-2, NAME-3 and so on, in its cluster.
+    base: Callable[[], Path] = field(default=rootfs, kw_only=True)  # The system under its files.
     # Both are given the socket. They differ where an engine is not driven through CRI and ctr.
     after_first_boot: Callable[[Machine, str], None] = pods.import_image
     run_pod: Callable[[Machine, str, Pod, bool], CompletedProcess[str]] = pods.run_pod
