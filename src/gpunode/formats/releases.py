@@ -32,6 +32,15 @@ def runtime(value: Any) -> str:
     return _matched(value, "gpu_runtime_version", rf"v?({_THREE}(?:\+k3s\d{{1,2}})?)", wanted)
 
 
+def numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def is_within(release: str, wanted: str) -> bool:
+    """Return whether `release` starts with the numbers of `wanted`: 580.95.05 is in 580 and in 580.95.5."""
+    return bool(release) and numbers(release)[: len(numbers(wanted))] == numbers(wanted)
+
+
 def sha256(value: Any) -> str:
     return _matched(value, "gpu_k3s_sha256", r"(?:sha256:)?([0-9a-fA-F]{64})", "64 hex digits").lower()
 

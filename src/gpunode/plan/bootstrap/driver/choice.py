@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gpunode.formats.releases import is_within, numbers
 from gpunode.model.gpu.generations import Modules
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
@@ -10,7 +11,7 @@ from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution, Or
 from gpunode.plan.bootstrap.driver import cards, prebuilt, recipes, signing
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
 from gpunode.plan.bootstrap.driver.present import present, recorded
-from gpunode.plan.bootstrap.driver.recipes import Recipe, is_within, numbers, release_in
+from gpunode.plan.bootstrap.driver.recipes import Recipe, release_in
 from gpunode.plan.bootstrap.repositories import Repository
 
 CUDA_REPOSITORIES = "https://developer.download.nvidia.com/compute/cuda/repos"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from gpunode.formats import templates
+from gpunode.formats.releases import numbers
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
@@ -11,7 +12,6 @@ from gpunode.model.snapshot.recognition import own_text
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.plan.bootstrap.actions import Action, PutFile, RunCommand
 from gpunode.plan.bootstrap.distributions import Distribution
-from gpunode.plan.bootstrap.driver.recipes import numbers
 
 MODPROBE_FILE = "/etc/modprobe.d/gpunode-driver.conf"
 DRACUT_FILE = "/etc/dracut.conf.d/gpunode-driver.conf"

@@ -3,13 +3,14 @@
 import re
 
 from gpunode.formats import templates
+from gpunode.formats.releases import numbers
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.recognition import own_text
 from gpunode.plan.bootstrap.actions import Action, Hold, Install, PutFile
 from gpunode.plan.bootstrap.driver import kernel, prebuilt, sources
 from gpunode.plan.bootstrap.driver.choice import Choice
 from gpunode.plan.bootstrap.driver.present import RECORD, present
-from gpunode.plan.bootstrap.driver.recipes import NVLINK5, is_of_driver, numbers, release_in
+from gpunode.plan.bootstrap.driver.recipes import NVLINK5, is_of_driver, release_in
 from gpunode.plan.bootstrap.stage import Blocker
 
 PIN_FILE = "/etc/apt/preferences.d/gpunode-driver"

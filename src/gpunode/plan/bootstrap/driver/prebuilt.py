@@ -2,11 +2,12 @@
 
 import re
 
+from gpunode.formats.releases import numbers
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.plan.bootstrap.distributions import Distribution, Prebuilt
 from gpunode.plan.bootstrap.driver.kernel import is_built, newest
-from gpunode.plan.bootstrap.driver.recipes import numbers, release_in
+from gpunode.plan.bootstrap.driver.recipes import release_in
 from gpunode.plan.bootstrap.stage import Blocker
 
 # dnf would meet a module's needs with the core of another kernel, which boots without most drivers.

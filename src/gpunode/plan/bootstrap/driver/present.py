@@ -2,9 +2,9 @@
 
 import re
 
+from gpunode.formats.releases import is_within
 from gpunode.model.host_state import HostState
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
-from gpunode.plan.bootstrap.driver.recipes import is_within
 from gpunode.rules.driver.kernel_facts import library_version
 
 # Written before the install. It tells a driver whose set-up was interrupted from someone else's.

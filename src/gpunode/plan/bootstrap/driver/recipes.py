@@ -97,14 +97,5 @@ def release_in(version: str) -> str:
     return found[1] if found else ""
 
 
-def numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
-
-
-def is_within(release: str, wanted: str) -> bool:
-    """Return whether `release` starts with the numbers of `wanted`: 580.95.05 is in 580 and in 580.95.5."""
-    return bool(release) and numbers(release)[: len(numbers(wanted))] == numbers(wanted)
-
-
 def is_of_driver(package: str) -> bool:
     return bool(re.search(r"nvidia|^libnv|^libcuda|^libxnvctrl|^cuda-drivers", package, re.IGNORECASE))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gpunode.formats.releases import is_within
 from gpunode.model.gpu import fabric
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
@@ -15,7 +16,6 @@ from gpunode.plan.bootstrap.driver import cards, packages, prebuilt, present, so
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
 from gpunode.plan.bootstrap.driver.blockers import of_cards, of_origin
 from gpunode.plan.bootstrap.driver.choice import Choice, choose
-from gpunode.plan.bootstrap.driver.recipes import is_within
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 from gpunode.rules.driver import module_loading
 from gpunode.rules.driver.kernel_facts import library_version

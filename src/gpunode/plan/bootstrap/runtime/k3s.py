@@ -7,6 +7,7 @@ from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
 from gpunode.formats import templates
+from gpunode.formats.releases import numbers
 from gpunode.model.engines.k3s import installs as k3s_installs
 from gpunode.model.engines.k3s.options import Options
 from gpunode.model.host_state import HostState
@@ -15,7 +16,6 @@ from gpunode.model.settings import Settings
 from gpunode.model.snapshot.reads import Path
 from gpunode.plan.bootstrap.actions import Action, Fetch, PutFile, RunCommand, Service
 from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution
-from gpunode.plan.bootstrap.driver.recipes import numbers
 from gpunode.plan.bootstrap.runtime import k3s_selinux, service
 from gpunode.plan.bootstrap.runtime.service import Progress, first_program, put
 from gpunode.plan.bootstrap.stage import Blocker, Stage

@@ -7,6 +7,7 @@ from packaging.version import Version
 
 from gpunode.errors import FileError
 from gpunode.formats import templates, toml
+from gpunode.formats.releases import numbers
 from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.containerd.state import CONFIG
 from gpunode.model.engines.docker.engine import SNAP_UNIT
@@ -17,7 +18,6 @@ from gpunode.model.snapshot.toolkit_install import release_in
 from gpunode.plan.bootstrap import pinning, repositories, toolkit_sources
 from gpunode.plan.bootstrap.actions import Action, MoveAside, PutFile, Refresh, Service
 from gpunode.plan.bootstrap.distributions import Distribution
-from gpunode.plan.bootstrap.driver.recipes import numbers
 from gpunode.plan.bootstrap.repositories import Repository
 from gpunode.plan.bootstrap.runtime import service
 from gpunode.plan.bootstrap.runtime.service import Progress, first_program
