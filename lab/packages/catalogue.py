@@ -12,11 +12,12 @@ from lab.commands import LabError, run
 from lab.packages.package import Files, Link, Package, part, tree
 from lab.packages.systems import System
 
-DRIVER_VERSIONS = ("570.195.03", "580.95.05")
+DRIVER_VERSIONS = System.drivers
 # The first is too old for cgroup v2, and the second is vulnerable.
 TOOLKIT_VERSIONS = ("1.7.0", "1.17.4", "1.19.1", "1.20.0")
 
 _NVIDIA = "The lab, in NVIDIA's place <lab@nvidia.invalid>"
+_OPEN = "Dual MIT/GPL"
 _UNITS = "/usr/lib/systemd/system"
 _BUILD = "if command -v dkms >/dev/null; then dkms autoinstall; fi"
 _START = "systemctl daemon-reload; systemctl enable --quiet {0}; systemctl restart {0}"
@@ -46,41 +47,97 @@ def driver(system: System, version: str, epoch: str = "") -> list[Package]:
     common = f"nvidia-kernel-common = {exact}"
 
     def modules(name: str, other: str, licence: str) -> Package:
-        return Package(
-            name,
-            exact,
-            {f"/usr/src/nvidia-{version}/module": f"version:        {version}\nlicense:        {licence}\n"},
+        return replace(
+            _dkms_modules(name, exact, version, licence),
             depends=["dkms", common],
             provides=[f"nvidia-kmod = {exact}"],
             conflicts=[other],
-            after_install=_BUILD,
-            before_removal=f"dkms remove nvidia/{version} --all",
         )
 
-    libraries: dict[str, Path | Link] = {}
-    for name in ("libnvidia-ml.so", "libcuda.so"):
-        libraries[f"/{library_folder()}/{name}.{version}"] = driver_files(version) / f"{name}.{version}"
-        libraries[f"/{library_folder()}/{name}.1"] = Link(f"{name}.{version}")
-    smi = {"/usr/bin/nvidia-smi": driver_files(version) / "nvidia-smi"}
     persistenced: Files = {**part("persistenced"), f"{_UNITS}/nvidia-persistenced.service": _PERSISTENCED}
-    fabric = {
-        path: file.read_text().replace("$(cat /usr/lib/gpunode-lab/driver-version)", version)
-        for path, file in part("fabric-manager").items()
-    }
     manager, library = "nvidia-fabricmanager", "libnvidia-nscq"
     if (branch := int(version[:3])) < 580:
         manager, library = system.old_fabric_manager.format(branch), f"{library}-{branch}"
     packages = [
         Package("nvidia-kernel-common", exact),
-        modules(system.open_modules, system.proprietary_modules, "Dual MIT/GPL"),
+        modules(system.open_modules, system.proprietary_modules, _OPEN),
         modules(system.proprietary_modules, system.open_modules, "NVIDIA"),
-        Package("libnvidia-ml1", exact, libraries, [common], after_install="ldconfig"),
-        Package(system.user_space, exact, smi, [f"libnvidia-ml1 = {exact}", f"nvidia-kmod = {exact}"]),
+        Package("libnvidia-ml1", exact, _libraries(version), [common], after_install="ldconfig"),
+        Package(
+            system.user_space, exact, _smi(version), [f"libnvidia-ml1 = {exact}", f"nvidia-kmod = {exact}"]
+        ),
         Package("nvidia-persistenced", exact, persistenced, [common]),
-        Package(manager, f"{version}-1", fabric),
+        Package(manager, f"{version}-1", _fabric_manager(version)),
         Package(library, f"{version}-1"),
     ]
     return [replace(package, maker=_NVIDIA) for package in packages]
+
+
+def canonical_driver(version: str) -> list[Package]:
+    """Ubuntu's -server packages. The branch is in each name, and one branch shuts out the others."""
+    exact, branch = f"{version}-0ubuntu0.26.04.1", version[:3]
+
+    def named(stem: str, kind: str = "") -> str:
+        return f"{stem}-{branch}-server{kind}"
+
+    def sole(package: Package, role: str, *needs: str) -> Package:
+        depends = [f"{need} = {exact}" if branch in need else need for need in needs]
+        return replace(package, depends=depends, provides=[role], conflicts=[role])
+
+    def plain(stem: str, files: Files, *needs: str) -> Package:
+        return sole(Package(named(stem), exact, files), stem, *needs)
+
+    common, compute = named("nvidia-kernel-common"), named("libnvidia-compute")
+    packages = [
+        plain("nvidia-kernel-common", {}),
+        replace(plain("libnvidia-compute", _libraries(version), common), after_install="ldconfig"),
+        plain("libnvidia-encode", {}, compute),
+        plain("nvidia-utils", _smi(version), compute),
+        plain("nvidia-compute-utils", part("persistenced"), compute),
+        sole(
+            Package(f"nvidia-fabricmanager-{branch}", exact, _fabric_manager(version)), "nvidia-fabricmanager"
+        ),
+        sole(Package(f"libnvidia-nscq-{branch}", exact), "libnvidia-nscq"),
+    ]
+    for kind, licence in (("", "NVIDIA"), ("-open", _OPEN)):
+        source = named("nvidia-kernel-source", kind)
+        modules = _dkms_modules(named("nvidia-dkms", kind), exact, version, licence)
+        headless = [f"{name} = {exact}" for name in (common, source, compute, named("nvidia-compute-utils"))]
+        packages += [
+            sole(Package(source, exact), "nvidia-kernel-source"),
+            sole(modules, "nvidia-dkms-kernel", "dkms", source, common),
+            Package(named("nvidia-headless-no-dkms", kind), exact, depends=headless),
+        ]
+    return packages
+
+
+def _dkms_modules(name: str, exact: str, version: str, licence: str) -> Package:
+    return Package(
+        name,
+        exact,
+        {f"/usr/src/nvidia-{version}/module": f"version:        {version}\nlicense:        {licence}\n"},
+        after_install=_BUILD,
+        before_removal=f"dkms remove nvidia/{version} --all",
+    )
+
+
+def _libraries(version: str) -> Files:
+    found: dict[str, Path | Link] = {}
+    for name in ("libnvidia-ml.so", "libcuda.so"):
+        found[f"/{library_folder()}/{name}.{version}"] = driver_files(version) / f"{name}.{version}"
+        found[f"/{library_folder()}/{name}.1"] = Link(f"{name}.{version}")
+    return found
+
+
+def _smi(version: str) -> Files:
+    return {"/usr/bin/nvidia-smi": driver_files(version) / "nvidia-smi"}
+
+
+def _fabric_manager(version: str) -> Files:
+    return {
+        path: file.read_text().replace("$(cat /usr/lib/gpunode-lab/driver-version)", version)
+        for path, file in part("fabric-manager").items()
+    }
 
 
 def kernel_core(release: str) -> Package:
@@ -91,7 +148,7 @@ def kernel_core(release: str) -> Package:
 def signed_modules(system: System, version: str, kernel: str) -> Package:
     """AlmaLinux's, for that `kernel_core`. They lie where DKMS builds, since the lab's kernel looks there."""
     exact, folder = f"3:{version}-1", f"/usr/lib/modules/{system.kernel}"
-    text = f"version:        {version}\nlicense:        Dual MIT/GPL\nsigner:         the lab\n"
+    text = f"version:        {version}\nlicense:        {_OPEN}\nsigner:         the lab\n"
     return Package(
         "kmod-nvidia-open",
         exact,

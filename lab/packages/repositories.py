@@ -38,35 +38,41 @@ def built(name: str, build: Callable[[Path], None], more: Sequence[str | Path] =
     return cached(f"repository-{name}", [key().fingerprint, *sources, *more], build)
 
 
-def debian_12() -> Path:
-    """distribution/, cuda/ and toolkit/."""
+def for_apt(system: systems.System) -> Path:
+    """distribution/, toolkit/, and cuda/ unless the driver is the distribution's own."""
 
     def build(out: Path) -> None:
-        system = systems.debian()
-        apt.publish(out / "distribution", catalogue.distribution(system), key())
-        cuda = out / "cuda" / system.cuda_folder / CUDA_MACHINE
-        drivers = [one for version in catalogue.DRIVER_VERSIONS for one in catalogue.driver(system, version)]
-        apt.publish(cuda, drivers, key())
-        shutil.copy(key().public, cuda / system.cuda_key)
+        own = catalogue.distribution(system)
+        if system.id == "ubuntu":
+            own += chain(*map(catalogue.canonical_driver, system.drivers))
+        else:
+            cuda = out / "cuda" / system.cuda_folder / CUDA_MACHINE
+            apt.publish(cuda, chain(*(catalogue.driver(system, one) for one in system.drivers)), key())
+            shutil.copy(key().public, cuda / system.cuda_key)
+        apt.publish(out / "distribution", own, key())
         toolkits = [one for version in catalogue.TOOLKIT_VERSIONS for one in catalogue.toolkit(version)]
         apt.publish(out / "toolkit/stable/deb" / apt.architecture(), toolkits, key())
         shutil.copy(key().public, out / "toolkit/gpgkey")
 
-    return built("debian", build)
+    return built(system.codename, build, [repr(system)])
 
 
-def engines(with_docker: bool) -> Path:
+def engines(with_docker: bool, system: systems.System | None = None) -> Path:
+    """Docker's, for that system or else for Debian 12."""
+    on = system or systems.debian()
+
     def build(out: Path) -> None:
-        release = f"1~debian.12~{debian.NODE_SUITE}"
+        release = f"1~{on.id}.{on.version}~{on.codename}"
         packages = [catalogue.containerd(release), *(catalogue.docker(release) if with_docker else ())]
-        apt.publish(out / "debian", packages, key(), debian.NODE_SUITE, "stable")
-        shutil.copy(key().public, out / "debian/gpg")
+        apt.publish(out / on.id, packages, key(), on.codename, "stable")
+        shutil.copy(key().public, out / on.id / "gpg")
 
-    return built("engines", build, [str(containerd_tree("2")), str(docker_tree()) if with_docker else ""])
+    programs = [str(containerd_tree("2")), str(docker_tree()) if with_docker else ""]
+    return built("engines", build, [on.codename, *programs])
 
 
 def rocky_9() -> Path:
-    """As `debian_12`, with engines/ too, and without dkms."""
+    """As `for_apt`, with engines/ too, and without dkms."""
     base = [Package("rocky-release", "9.6-1.el9", provides=["/bin/sh", "system-release(releasever) = 9"])]
     lock = "/etc/dnf/plugins/versionlock"
     files = {f"{lock}.conf": f"[main]\nenabled = 1\nlocklist = {lock}.list\n", f"{lock}.list": ""}
@@ -106,7 +112,7 @@ def rhel_extras() -> Path:
 
 
 def leap_15() -> Path:
-    """As `debian_12`."""
+    """As `for_apt`."""
     base = [
         Package("openSUSE-release", "15.6-1", provides=["/bin/sh"]),
         *catalogue.distribution(systems.LEAP),
@@ -118,7 +124,7 @@ def _publish_rpms(
     out: Path, system: systems.System, epoch: str, base: list[Package], more: dict[str, list[Package]]
 ) -> None:
     cuda = f"cuda/{system.cuda_folder}/{CUDA_MACHINE}"
-    drivers = (catalogue.driver(system, version, epoch) for version in catalogue.DRIVER_VERSIONS)
+    drivers = (catalogue.driver(system, version, epoch) for version in system.drivers)
     toolkits = map(catalogue.toolkit, catalogue.TOOLKIT_VERSIONS[-2:])
     contents = {
         cuda: list(chain(*drivers)),

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lab.disk import LAB_FOLDER, Disk
-from lab.packages import repositories
+from lab.packages import repositories, systems
 from lab.packages.signing import key
 
 FOLDER = f"{LAB_FOLDER}/repositories"
@@ -29,7 +29,7 @@ def serve(disk: Disk, name: str, folder: Path) -> None:
 
 
 def serve_debian(disk: Disk) -> None:
-    start_server(disk, repositories.debian_12())
+    start_server(disk, repositories.for_apt(systems.debian()))
     set_apt_sources(disk, "packages/distribution")
 
 

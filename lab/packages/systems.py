@@ -1,8 +1,9 @@
 """The systems that a bare node can present itself as, and their names for the same packages."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from lab.cache.debian import NODE_SUITE
 from lab.packages.apt import architecture
 
 MACHINE = platform.machine()
@@ -20,6 +21,11 @@ class System:
     open_modules: str
     proprietary_modules: str
     old_fabric_manager: str = "nvidia-fabric-manager"  # Before 580. {} is the branch.
+    drivers: tuple[str, ...] = ("570.195.03", "580.95.05")
+    # These three are for apt, and name the system as Docker's repository does.
+    id: str = "debian"
+    version: str = "12"
+    codename: str = NODE_SUITE
 
 
 def debian() -> System:
@@ -32,6 +38,33 @@ def debian() -> System:
         *("nvidia-driver-cuda", "nvidia-kernel-open-dkms", "nvidia-kernel-dkms"),
         old_fabric_manager="nvidia-fabricmanager-{}",
     )
+
+
+def debian_13() -> System:
+    return replace(
+        _with_kernel(f"6.12.57+deb13-{architecture()}", "6.12.57-1"),
+        cuda_folder="debian13",
+        cuda_key="8793F200.pub",
+        drivers=("590.48.01", "595.91.07"),
+        version="13",
+        codename="trixie",
+    )
+
+
+def ubuntu_26() -> System:
+    """Its driver is in its own archive, under the names in `catalogue.canonical_driver`."""
+    return replace(
+        _with_kernel("7.0.0-14-generic", "7.0.0-14.14"),
+        drivers=("580.178.04", "595.91.07"),
+        id="ubuntu",
+        version="26.04",
+        codename="resolute",
+    )
+
+
+def _with_kernel(kernel: str, version: str) -> System:
+    initramfs, headers = f"/boot/initrd.img-{kernel}", f"linux-headers-{kernel}"
+    return replace(debian(), kernel=kernel, initramfs=initramfs, headers=headers, headers_version=version)
 
 
 ROCKY = System(

@@ -1,11 +1,13 @@
-"""Freshly installed Debian: two GPUs that nouveau holds, and no driver, toolkit or engine."""
+"""Freshly installed Debian or Ubuntu: two GPUs that nouveau holds, and no driver, toolkit or engine."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from subprocess import CompletedProcess
 
 from lab import pods, software
+from lab.cache.rootfs import rootfs
 from lab.cache.stand_ins import uname_library
 from lab.commands import LabError
 from lab.disk import LAB_FOLDER, Disk
@@ -14,6 +16,9 @@ from lab.packages import catalogue, repositories, serving, systems
 from lab.pods import Pod
 from lab.scenarios import docker
 from lab.scenarios.scenario import K3S_SOCKET, Scenario
+
+_RUST_COREUTILS = "/usr/lib/cargo/bin/coreutils"
+_STILL_GNU = ("cp", "mv", "rm")  # In Ubuntu 26.04.
 
 
 def install_kernel(disk: Disk, system: systems.System) -> None:
@@ -48,6 +53,44 @@ def _debian(engine: str, disk: Disk) -> None:
     serving.serve(disk, "engines", repositories.engines(with_docker=engine == "docker"))
     for name in sorted({"containerd", engine}):
         disk.add_volume(f"/var/lib/{name}")
+
+
+def _with_apt_3(system: systems.System, disk: Disk) -> None:
+    """Its own sources are in the deb822 format, as an installer now writes them."""
+    install_kernel(disk, system)
+    serving.start_server(disk, repositories.for_apt(system))
+    serving.serve(disk, "engines", repositories.engines(with_docker=False, system=system))
+    disk.add_volume("/var/lib/containerd")
+    disk.hide("/etc/apt/sources.list")
+    disk.write(
+        f"/etc/apt/sources.list.d/{system.id}.sources",
+        f"Types: deb\nURIs: {serving.URL}/packages/distribution\nSuites: /\nSigned-By: {serving.KEY}\n",
+    )
+
+
+def _debian_13(disk: Disk) -> None:
+    _with_apt_3(systems.debian_13(), disk)
+
+
+def _root_with_rust() -> Path:
+    return rootfs("forky", ("sudo-rs", "rust-coreutils"))
+
+
+def _ubuntu_26(disk: Disk) -> None:
+    """Debian's testing release, with sudo-rs and the Rust coreutils where Ubuntu has them."""
+    system = systems.ubuntu_26()
+    _with_apt_3(system, disk)
+    disk.write(
+        "/usr/lib/os-release",
+        f'NAME="Ubuntu"\nID={system.id}\nID_LIKE=debian\nVERSION_ID="{system.version}"\n'
+        f"VERSION_CODENAME={system.codename}\n",
+    )
+    disk.link("/usr/bin/sudo", "/usr/lib/cargo/bin/sudo")
+    root = _root_with_rust()
+    for program in (root / _RUST_COREUTILS.lstrip("/")).iterdir():
+        for folder in ("usr/bin", "usr/sbin"):
+            if program.name not in _STILL_GNU and (root / folder / program.name).exists():
+                disk.link(f"/{folder}/{program.name}", f"{_RUST_COREUTILS}/{program.name}")
 
 
 def _with_python_on_offer(disk: Disk) -> None:
@@ -122,5 +165,7 @@ SCENARIOS = {
     "bare-no-python": scenario(_with_python_on_offer, _remove_python),
     "bare-docker": scenario(partial(_debian, "docker"), engine="docker"),
     "bare-k3s": scenario(partial(_debian, "k3s"), engine="k3s"),
+    "bare-debian13": replace(scenario(_debian_13), base=partial(rootfs, "trixie")),
+    "bare-ubuntu26": replace(scenario(_ubuntu_26), base=_root_with_rust),
     "bare-real-driver": replace(scenario(_with_real_driver_on_offer), built_settings=_real_driver_settings),
 }
