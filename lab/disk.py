@@ -17,8 +17,8 @@ class Disk:
         self._folder = folder
         self._upper = folder / "upper"
         self._upper.mkdir()
-        self._base = base
-        self.layers = [self._base]
+        self.base = base
+        self.layers = [self.base]
         self.nspawn_options: list[str] = []
         self._moved: dict[str, str] = {}
 
@@ -89,14 +89,14 @@ class Disk:
         """A top-layer folder covers the base's, so it must keep that one's mode and never cover a link."""
         inside = Path("/")
         for name in Path(path).parts[1:]:
-            for layer in (self._upper, self._base):
+            for layer in (self._upper, self.base):
                 if (link := layer / inside.relative_to("/") / name).is_symlink():
                     resolved = self._directory(os.path.normpath(inside / os.readlink(link)))
                     inside = "/" / resolved.relative_to(self._upper)
                     break
             else:
                 inside /= name
-                top, below = self._upper / inside.relative_to("/"), self._base / inside.relative_to("/")
+                top, below = self._upper / inside.relative_to("/"), self.base / inside.relative_to("/")
                 if not top.exists():
                     top.mkdir()
                     if below.is_dir():

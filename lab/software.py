@@ -6,7 +6,7 @@ from lab.cache.engines import containerd_tree, runc_binary
 from lab.cache.kubernetes import kubernetes_programs
 from lab.cache.pod_image import device_plugin_image, pod_image
 from lab.cache.python36 import python36
-from lab.cache.rootfs import library_folder, rootfs
+from lab.cache.rootfs import library_folder
 from lab.cache.stand_ins import DRIVER_VERSION, driver_files, go_program
 from lab.commands import LabError
 from lab.disk import LAB_FOLDER, Disk
@@ -54,7 +54,7 @@ def install_system(disk: Disk, hostname: str, system_uuid: str) -> None:
     for unit in _MASKED_UNITS:
         disk.link(f"/etc/systemd/system/{unit}", "/dev/null")
     # None has anything to do on a node, and all would run at each boot and each reload.
-    for generator in rootfs().glob("usr/lib/systemd/system-generators/*"):
+    for generator in disk.base.glob("usr/lib/systemd/system-generators/*"):
         disk.link(f"/etc/systemd/system-generators/{generator.name}", "/dev/null")
     disk.write(f"{LAB_FOLDER}/driver-version", f"{DRIVER_VERSION}\n")
     disk.bind_read_only(pod_image() / "image.tar", f"{LAB_FOLDER}/image.tar")
@@ -62,7 +62,7 @@ def install_system(disk: Disk, hostname: str, system_uuid: str) -> None:
 
 
 def replace_python_with_36(disk: Disk) -> None:
-    for program in rootfs().glob("usr/bin/python3*"):
+    for program in disk.base.glob("usr/bin/python3*"):
         disk.hide(f"/usr/bin/{program.name}")
     disk.bind_read_only(python36().parent.parent, f"{LAB_FOLDER}/python36")
     disk.link("/usr/libexec/platform-python", f"{LAB_FOLDER}/python36/bin/python3.6")

@@ -44,7 +44,7 @@ def for_apt(system: systems.System) -> Path:
     def build(out: Path) -> None:
         own = catalogue.distribution(system)
         if system.id == "ubuntu":
-            own += chain(*map(catalogue.canonical_driver, system.drivers))
+            own += [Package("zstd", "1.5.7-1"), *chain(*map(catalogue.canonical_driver, system.drivers))]
         else:
             cuda = out / "cuda" / system.cuda_folder / CUDA_MACHINE
             apt.publish(cuda, chain(*(catalogue.driver(system, one) for one in system.drivers)), key())

@@ -85,11 +85,12 @@ def _ubuntu_26(disk: Disk) -> None:
         f'NAME="Ubuntu"\nID={system.id}\nID_LIKE=debian\nVERSION_ID="{system.version}"\n'
         f"VERSION_CODENAME={system.codename}\n",
     )
+    # This journald does not start on a /dev/kmsg that is a plain file.
+    disk.write("/etc/systemd/journald.conf.d/lab.conf", "[Journal]\nReadKMsg=no\n")
     disk.link("/usr/bin/sudo", "/usr/lib/cargo/bin/sudo")
-    root = _root_with_rust()
-    for program in (root / _RUST_COREUTILS.lstrip("/")).iterdir():
+    for program in (disk.base / _RUST_COREUTILS.lstrip("/")).iterdir():
         for folder in ("usr/bin", "usr/sbin"):
-            if program.name not in _STILL_GNU and (root / folder / program.name).exists():
+            if program.name not in _STILL_GNU and (disk.base / folder / program.name).exists():
                 disk.link(f"/{folder}/{program.name}", f"{_RUST_COREUTILS}/{program.name}")
 
 
