@@ -13,6 +13,8 @@ NOT_STARTED = (
     "neither exit nor exec another shell when they are not interactive"
 )
 _STARTED_LINE = re.compile(rf"{STARTED}\r*\n".encode())
+# sudo-rs puts our prompt in brackets before PAM's own, and follows it with stars and a line break.
+_WHOLE_PROMPT = re.compile(f"\\[sudo: {SUDO_ASKS}] (.*?(:|\uff1a))?[ *\b]*\r*\n?|{SUDO_ASKS}".encode())
 
 
 class CommandCapture:
@@ -58,6 +60,12 @@ class CommandCapture:
     def sudo_prompts(self) -> int:
         return sum(stream.count(SUDO_ASKS.encode()) for stream in self.preamble.values())
 
+    @property
+    def su_asks(self) -> bool:
+        """Whether an unfinished line waits for an answer. su's prompt is translated, and cannot be set."""
+        ends = (self._without_secrets(stream[-TAIL_BYTES:]) for stream in self.preamble.values())
+        return any(re.search(r"[:\uff1a] ?\Z", end.decode(errors="replace")) for end in ends)
+
     def stderr_tail(self) -> str:
         """Return the last lines of stderr, masked."""
         stderr = (self.streams if self.has_started else self.preamble)["stderr"]
@@ -85,7 +93,7 @@ class CommandCapture:
         return f"no command started in {seconds} seconds: the login shell or sudo hangs, or the host is down"
 
     def _without_secrets(self, said: bytearray) -> bytes:
-        text = bytes(said).replace(SUDO_ASKS.encode(), b"")
+        text = _WHOLE_PROMPT.sub(b"", said)
         for secret in self.secrets:
             text = text.replace(secret.encode(), b"***")
         return text

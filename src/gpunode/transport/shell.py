@@ -245,8 +245,8 @@ def _converse(
             if capture.sudo_prompts and not capture.has_started:
                 process.write(f"{password}\n".encode())
         if su_password:
-            wait_until(lambda: capture.has_started or _su_asks(capture))
-            if _su_asks(capture) and not capture.has_started:
+            wait_until(lambda: capture.has_started or capture.su_asks)
+            if capture.su_asks and not capture.has_started:
                 process.write(f"{su_password}\n".encode())
         if capture.secrets:
             wait_until(lambda: capture.has_started or capture.sudo_prompts > 1)
@@ -261,11 +261,6 @@ def _converse(
             capture.status = process.wait()
     finally:
         readers.kill()
-
-
-def _su_asks(capture: CommandCapture) -> bool:
-    """Whether an unfinished line waits for an answer. su's prompt is translated, and cannot be set."""
-    return bool(re.search(r"(?m)[:\uff1a] ?(\Z|\n\Z)", capture.preamble_text()))
 
 
 def _run_by_connector(

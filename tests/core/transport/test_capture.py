@@ -3,7 +3,9 @@
 import base64
 import random
 
-from gpunode.transport.capture import NOT_STARTED, CommandCapture
+import pytest
+
+from gpunode.transport.capture import NOT_STARTED, STARTED, SUDO_ASKS, CommandCapture
 
 
 def failure_after(stderr):
@@ -22,3 +24,35 @@ def test_other_words_of_a_login_are_passed_on():
         failure_after("This account is currently not available.\n")
         == "This account is currently not available."
     )
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        SUDO_ASKS,
+        f"[sudo: {SUDO_ASKS}] Password: ",
+        f"[sudo: {SUDO_ASKS}] Password: \n",
+        f"[sudo: {SUDO_ASKS}] Password for me@EXAMPLE.COM: **\b \b\b \b\r\n",
+        f"[sudo: {SUDO_ASKS}] \u5bc6\u7801\uff1a",
+    ],
+)
+def test_the_prompt_of_either_sudo_is_not_taken_for_that_of_su_or_for_output(prompt, stream):
+    output = CommandCapture()
+    output.feed(stream, prompt.encode())
+    assert (output.sudo_prompts, output.su_asks, output.preamble_text().strip()) == (1, False, "")
+    output.feed(stream, b"Password: ")
+    assert output.su_asks
+
+
+def test_a_commands_errors_lack_the_prompt_of_sudo_rs():
+    output = CommandCapture()
+    output.feed("stderr", f"[sudo: {SUDO_ASKS}] Password: \nerror: mine\n".encode())
+    output.feed("stdout", f"{STARTED}\n".encode())
+    assert output.streams["stderr"] == b"error: mine\n"
+
+
+def test_a_whole_line_that_ends_in_a_colon_asks_for_no_password():
+    output = CommandCapture()
+    output.feed("stderr", b"Your quotas:\n")
+    assert not output.su_asks
