@@ -22,8 +22,8 @@ def mirror() -> str:
 
 def unpack(suite: str, packages: list[str], into: Path) -> None:
     """Unpack just these packages, without what they depend on."""
-    with _apt_get(suite) as apt_get, tempfile.TemporaryDirectory(dir=cache_root()) as downloads:
-        run(*apt_get, "download", *packages, cwd=Path(downloads))
+    with apt_get(suite) as command, tempfile.TemporaryDirectory(dir=cache_root()) as downloads:
+        run(*command, "download", *packages, cwd=Path(downloads))
         for package in Path(downloads).glob("*.deb"):
             run("dpkg", "-x", package, into)
 
@@ -40,18 +40,19 @@ def unpack_layer(packages: list[str], into: Path) -> None:
 def download(packages: list[str], into: Path, status: Path | None = None, components: str = "main") -> None:
     """The nodes' release's .deb files. Given a system's dpkg `status`, also what that lacks for them."""
     into.mkdir(parents=True, exist_ok=True)
-    with _apt_get(NODE_SUITE, components) as apt_get:
+    with apt_get(NODE_SUITE, components) as command:
         if status is not None:
             system = (f"-oDir::State::Status={status}", "--no-install-recommends")
-            steps = run(*apt_get, *system, "--simulate", "install", *packages).splitlines()
+            steps = run(*command, *system, "--simulate", "install", *packages).splitlines()
             packages = [step.split()[1] for step in steps if step.startswith("Inst ")]
-        run(*apt_get, "download", *packages, cwd=into)
+        run(*command, "download", *packages, cwd=into)
     for file in into.glob("*%3a*.deb"):  # An epoch's colon, which a web server would decode.
         file.rename(file.with_name(file.name.replace("%3a", "_")))
 
 
 @contextmanager
-def _apt_get(suite: str, components: str = "main") -> Iterator[list[str]]:
+def apt_get(suite: str, components: str = "main") -> Iterator[list[str]]:
+    """The command line of an apt-get that knows only this release, with fresh lists."""
     install_host_tools()
     keys = keyring(suite)
     state = cache_root() / "apt" / suite
@@ -67,12 +68,12 @@ def _apt_get(suite: str, components: str = "main") -> Iterator[list[str]]:
         "Acquire::Retries": "3",
         "APT::Sandbox::User": "root",
     }
-    apt_get = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
+    command = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
     with locked(f"apt-{suite}"):
         (state / "lists" / "partial").mkdir(parents=True, exist_ok=True)
         (state / "sources.list").write_text(f"deb [signed-by={keys}] {mirror()} {suite} {components}\n")
-        run(*apt_get, "update")
-        yield apt_get
+        run(*command, "update")
+        yield command
 
 
 def keyring(suite: str) -> Path:
