@@ -21,7 +21,7 @@ class System:
     open_modules: str
     proprietary_modules: str
     old_fabric_manager: str = "nvidia-fabric-manager"  # Before 580. {} is the branch.
-    drivers: tuple[str, ...] = ("570.195.03", "580.95.05")
+    drivers: tuple[str, ...] = ("570.195.03", "580.196.11")
     # These three are for apt, and name the system as Docker's repository does.
     id: str = "debian"
     version: str = "12"
@@ -45,7 +45,7 @@ def debian_13() -> System:
         _with_kernel(f"6.12.57+deb13-{architecture()}", "6.12.57-1"),
         cuda_folder="debian13",
         cuda_key="8793F200.pub",
-        drivers=("590.48.01", "595.91.07"),
+        drivers=("590.48.01", "595.112.13"),
         version="13",
         codename="trixie",
     )
@@ -55,7 +55,7 @@ def ubuntu_26() -> System:
     """Its driver is in its own archive, under the names in `catalogue.canonical_driver`."""
     return replace(
         _with_kernel("7.0.0-14-generic", "7.0.0-14.14"),
-        drivers=("580.178.04", "595.91.07"),
+        drivers=("580.196.11", "595.112.13"),
         id="ubuntu",
         version="26.04",
         codename="resolute",

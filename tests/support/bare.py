@@ -19,7 +19,7 @@ from gpunode.plan.bootstrap.driver.recipes import release_in
 from tests.support.kernels import CARD, KernelHost
 
 RELEASE = "6.1.0-41.1-amd64"  # Every distribution can read this as one of its own.
-OLD, NEW, NEWEST = "570.195.03", "580.95.05", "595.91.07"
+OLD, NEW, NEWEST = "570.195.03", "580.196.11", "595.112.13"
 T4, V100, K80, B200, GH200 = 0x1EB8, 0x1DB4, 0x102D, 0x2901, 0x2342
 PERSISTENCED, FABRIC = "nvidia-persistenced.service", "nvidia-fabricmanager.service"
 # Spelled out here, so that the product's table is checked against something.
@@ -57,7 +57,8 @@ class BareHost(KernelHost):
         empty = Base(distribution="", version="", architecture="", kernel=RELEASE)
         self.headers = driver_kernel.header_package(empty, self.distribution, RELEASE)
         self.upstream = {"dkms": ["3.0-1"], self.headers[0]: [self.headers[1] or "6.1-1"]}
-        self.upstream["python3-dnf-plugin-versionlock"] = ["4.3.0-1"]
+        self.upstream.update({"python3-dnf-plugin-versionlock": ["4.3.0-1"], "zstd": ["1.5.7-1"]})
+        self.upstream["kernel-modules-extra"] = self.upstream.get("kernel-devel", [])[:]
         for release in (OLD, NEW, NEWEST):
             self.publish(release, NAMES[self.distribution.family].replace("-B", f"-{release[:3]}"))
 

@@ -38,12 +38,14 @@ SAMPLES = {
         {"version": 3, "runtimes": _RUNTIMES, "binary": _BINARY}, (_VERSION, _BINARY)
     ),
     "crio-drop-in.conf": Sample(),
+    "dkms-compiler.conf": Sample({"script": "/opt/rh/enable"}, ("/opt/rh/enable",)),
     "dracut-driver.conf": Sample({"path": "/etc/modprobe.d/a.conf"}, ("/etc/modprobe.d/a.conf",)),
     "driver-pin": Sample({"release": "580.95.05"}, ("Pin: version 580.95.05-*",)),
     "driver-record": Sample(
         {"choice": SimpleNamespace(release="580.95.05", modules="open", is_signed=True, origin="nvidia")},
         ("version=580.95.05", "modules=open", "signed=yes", "source=nvidia"),
     ),
+    "fabric-manager-condition.conf": Sample({}, ("[Service]",)),
     "gpunode-devices.path": Sample({}, ("[Path]",)),
     "gpunode-devices.rules": Sample({"service": "gpunode-devices.service"}, ("gpunode-devices.service",)),
     "gpunode-devices.service": Sample(
@@ -82,6 +84,9 @@ SAMPLES = {
     ),
     "k3s.service": Sample({"binary": "/usr/local/bin/k3s", "role": "agent"}, ("/usr/local/bin/k3s agent",)),
     "modprobe-driver.conf": Sample({"module": "nvidia", "has_vfio": True}, ("nouveau", "vfio-pci")),
+    "modprobe-options.conf": Sample(
+        {"module": "nvidia", "options": {"NVreg_EnableGpuFirmware": "0"}}, ("NVreg_EnableGpuFirmware=0",)
+    ),
     "repository.list": Sample(_REPOSITORY, (_URL, _KEY)),
     "repository.repo": Sample(_REPOSITORY, ("[gpunode-driver]", _URL, _KEY)),
     "runtime-proxy.conf": Sample({"path": "/etc/gpunode/proxy.env"}, ("/etc/gpunode/proxy.env",)),

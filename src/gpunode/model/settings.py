@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from gpunode.errors import SettingsError
-from gpunode.formats import addresses, releases, run_id, toml, typed
+from gpunode.formats import addresses, card_names, releases, run_id, toml, typed
 from gpunode.formats.addresses import Address, Login
 from gpunode.kube import pod_settings
 from gpunode.kube.nodes import NODE_KEY
@@ -155,6 +155,7 @@ class Settings(BaseModel):
     skip: Annotated[tuple[str, ...], Listed] = ()
     fix: Annotated[tuple[str, ...], Listed] = ()
 
+    image_gpus: Annotated[tuple[str, ...], PlainValidator(card_names.checked)] = ()
     driver_version: Annotated[str | None, PlainValidator(releases.driver)] = None
     driver_modules: Annotated[Modules, _spelled(get_args(Modules))] = "auto"
     driver_source: Annotated[DriverSource, _spelled(get_args(DriverSource))] = "auto"

@@ -281,7 +281,7 @@ def test_a_secret_file_is_in_no_report(fleet):
 def test_without_python_all_blockers_come_together():
     seen = probe.parse("ID gentoo\narchitecture riscv64\nuser 1000\nfree 10\ngpu 0000:01:00.0 vfio-pci\n")
     evidence = " ".join(blocker.evidence for blocker in probe.stages(seen, Settings())[0].blockers)
-    for words in ("packages on gentoo", "not running as root", "systemd", "0000:01:00.0", "0 MiB free"):
+    for words in ("packages on riscv64", "not running as root", "systemd", "0000:01:00.0", "0 MiB free"):
         assert words in evidence
     sound = "ID rocky\nVERSION_ID 9.4\narchitecture aarch64\nuser 0\nhas systemd\ngpu 0000:01:00.0 \n"
     first = probe.stages(probe.parse(sound), Settings())[0]

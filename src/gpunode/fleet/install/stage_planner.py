@@ -103,14 +103,13 @@ class StagePlanner:
 
     def _stages_for(self, plan: Plan) -> RemainingStages:
         host = plan.host
-        stages = list(bootstrap_plan.stages(host)) if self.is_bootstrap else []
+        stages = bootstrap_plan.stages(host) if self.is_bootstrap else []
         remaining = RemainingStages(stages, plan, self.fix)
         if not remaining.fix and not remaining.next:
             remaining.fix = plan.packages or (self._fix_for_error(plan) if self.is_bootstrap else None)
         if remaining.fix:
             fixing = toolkit.stage(host, remaining.fix.release)
-            stages = [fixing if stage.name == fixing.name else stage for stage in stages] or [fixing]
-        remaining.stages = [stage for stage in stages if stage.name != "gpu_node"]
+            remaining.stages = [fixing if one.name == fixing.name else one for one in stages] or [fixing]
         is_controller = self.installer.is_controller(host.snapshot.boot_id)
         for stage in remaining.stages:
             remaining.disruptions[stage.name] = permission.disruptions(host, stage)

@@ -20,7 +20,7 @@ _PLAIN = """
     drain drain_timeout revert only skip fix driver_version driver_modules driver_source toolkit_version
     install_runtime runtime_version driver_repo_fingerprint epel_repo_fingerprint toolkit_repo_fingerprint
     runtime_repo_fingerprint k3s_role k3s_sha256 k3s_images no_proxy reboot_timeout package_lock_timeout
-    time_slicing mig
+    time_slicing mig image_gpus
 """
 PLAIN = frozenset(_PLAIN.split())
 

@@ -48,12 +48,19 @@ class SigningKey(BaseModel):
     is_pending: bool  # Imported, and waiting for someone at the console.
 
 
-class Base(BaseModel):
-    distribution: str  # This and the next two are from os-release.
+class System(BaseModel):
+    """What decides whether packages can be installed. A shell can tell this much without Python."""
+
+    distribution: str  # This and the version are from os-release.
     version: str
-    codename: str = ""
     architecture: str  # As uname says it.
+    manager: str = ""  # Of its packages, whether or not gpunode can use it.
+
+
+class Base(System):
+    codename: str = ""
     kernel: str
+    cloud: str = ""  # aws or azure, if the firmware says so.
     is_image_based: bool = False
     is_selinux_enforcing: bool = False
 
@@ -70,6 +77,7 @@ class Base(BaseModel):
     space: dict[str, Space] = {}
     runfile: str = ""  # Its uninstaller.
     runs_open_modules: bool = False
+    module_options: dict[str, list[str]] = {}  # The driver's options that each modprobe.d file names.
     static_units: list[str] = []  # Those of the driver's that udev starts, and that cannot be enabled.
     signing_key: SigningKey | None = None
 

@@ -20,8 +20,9 @@ APT_LISTS = "/var/lib/apt/lists"
 LARGEST_RPM_LIST = 40 << 20  # Packed. A larger one would add many seconds to each snapshot.
 _NAME = (
     r"(?:(?:lib|kmod-(?:64k-)?|firmware-|linux-modules-|xserver-xorg-video-)?nv|libcuda|libxnvctrl"
-    r"|cuda-drivers|dkms|linux-headers-|kernel-[\w-]*devel|containerd|container-selinux|docker|k3s"
-    r"|infiniband-diags|epel-release|almalinux-release-nvidia|python3-dnf-plugin-versionlock)[\w.+-]*"
+    r"|cuda-drivers|dkms|linux-headers-|kernel[\w.-]*(?:devel|modules-extra)|zstd"
+    r"|containerd|container-selinux|docker|k3s|infiniband-diags|(?:oracle-)?epel-release"
+    r"|almalinux-release-nvidia|python3-dnf-plugin-versionlock)[\w.+-]*"
 )
 _DEB = re.compile(rf"\nPackage: ({_NAME})\n((?:.+\n)*)(?=\n)")
 _ZYPPER_INDEX = "/var/cache/zypp/solv/{}/solv.idx"

@@ -19,6 +19,8 @@ DRIVER_UNITS = ["nvidia-persistenced.service", "nvidia-fabricmanager.service"]
 FILLED_DIRECTORIES = ("/", "/usr", "/var", "/boot")
 SIGNING_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
 EFI_VARIABLES = "/sys/firmware/efi/efivars"
+DMI_FIELDS = ("sys_vendor", "chassis_asset_tag")
+CLOUDS = {"aws": "Amazon EC2", "azure": "7783-7084-3265-9085-8269-3286-77"}
 FIRST_NVSWITCH = 0x1AC0  # NVIDIA's old chipsets have bridges of the same class.
 
 
@@ -29,14 +31,16 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
     builds = _builds(tree, (snapshot.get("kernel") or {}).get("builds", []))
     modules = [path for build in builds for path in build["files"].values()]
     bridges = _devices(tree, pci_devices(tree, "0x10de", "0x0680"))
-    watched = sysctl.drop_ins(tree, "modprobe.d") + modules
+    module_files = sysctl.drop_ins(tree, "modprobe.d")
     states = units.show(DRIVER_UNITS) if tree.live else {}
     return {
         "distribution": release.get("ID", ""),
         "version": release.get("VERSION_ID", ""),
         "codename": release.get("VERSION_CODENAME", ""),
         "architecture": platform.machine(),
+        "manager": manager,
         "kernel": platform.release(),
+        "cloud": _cloud(tree),
         "is_image_based": manager == "rpm-ostree",
         "is_selinux_enforcing": selinux.describe(tree).get("is_enforcing", False),
         "installed": base_packages.installed(tree, manager),
@@ -48,15 +52,25 @@ def describe(tree: Tree, snapshot: Dict[str, Any]) -> Dict[str, Any]:
         "space": _space(tree),
         "runfile": "".join(tree.glob("/usr/bin/nvidia-uninstall")),
         "runs_open_modules": bool(kernel_modules.runs_open_modules(tree)),
+        "module_options": {path: _options(tree.text_or_empty(path)) for path in module_files},
         "static_units": [name for name, state in states.items() if state.get("UnitFileState") == "static"],
         "signing_key": _signing_key(tree),
         "builds": builds,
         "kernels_with_headers": [path.split("/")[3] for path in tree.glob("/lib/modules/*/build/Makefile")],
         "initramfs": _boot_images(tree),
-        "changed": {path: changed(tree, path) or 0 for path in watched},
+        "changed": {path: changed(tree, path) or 0 for path in module_files + modules},
         "booted": (snapshot.get("operator") or {}).get("booted", 0),
         "now": time.time(),
     }
+
+
+def _cloud(tree: Tree) -> str:
+    marks = " ".join(tree.text_or_empty("/sys/class/dmi/id/" + name) for name in DMI_FIELDS)
+    return next((cloud for cloud, mark in CLOUDS.items() if mark in marks), "")
+
+
+def _options(text: str) -> List[str]:
+    return re.findall(r"\b(NVreg_\w+)=", re.sub(r"(?m)^\s*#.*", "", text))
 
 
 def _builds(tree: Tree, known: List[Dict[str, Any]]) -> List[Dict[str, Any]]:

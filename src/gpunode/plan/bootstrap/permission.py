@@ -30,12 +30,8 @@ def disruptions(host: HostState, stage: Stage) -> list[Disruption]:
         # Packages reload systemd whenever they bring a unit.
         reloads = any(isinstance(action, Install | Service) for action in stage.actions)
         return [edit for edit in impact.by_reload(host.snapshot) if reloads and isinstance(edit, Disruption)]
-    snapshot = host.snapshot
-    examined = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
-    containers = {workload.id: workload.name for workload in snapshot.workloads}
-    containers |= {container.id: container.name for container in examined}
-    work = tuple(dict.fromkeys([*containers.values(), *gpu_holders.jobs(snapshot)]))
-    return [Disruption(stage.name, cause.rstrip("."), work)] if work or has_kubelet(snapshot) else []
+    work = gpu_holders.all_work(host.snapshot)
+    return [Disruption(stage.name, cause.rstrip("."), work)] if work or has_kubelet(host.snapshot) else []
 
 
 def refusal(host: HostState, stage: Stage, is_controller: bool) -> str | None:
@@ -50,6 +46,11 @@ def refusal(host: HostState, stage: Stage, is_controller: bool) -> str | None:
         if reboots(stage):
             reasons.append(
                 f"The host must reboot. Set gpu_allow={allow} to let gpunode reboot it, and run again."
+            )
+        elif stage.upgrades_kernel and not settings.image_gpus:
+            reasons.append(
+                "The kernel must be upgraded, and the host must then reboot. To permit both, set "
+                f"gpu_allow={allow}."
             )
         elif stage.name == "driver" and stage.actions and stage.disruption:
             reasons.append(

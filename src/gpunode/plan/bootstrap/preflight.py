@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+from gpunode.model.gpu import card_kinds
 from gpunode.model.host_state import HostState
-from gpunode.model.snapshot.base import Base
+from gpunode.model.settings import Settings
+from gpunode.model.snapshot.base import Base, System
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
+from gpunode.plan.bootstrap import distributions
 from gpunode.plan.bootstrap.actions import Refresh, RunCommand
 from gpunode.plan.bootstrap.distributions import Distribution
 from gpunode.plan.bootstrap.driver import cards, present, signing
@@ -19,6 +22,15 @@ MIB = 1 << 20
 DRIVER_NEEDS = {"/": 50 * MIB, "/usr": 1500 * MIB, "/var": 1200 * MIB}
 # The new initramfs is written beside the old one, and may gain the driver's firmware.
 INITRAMFS_GROWTH = 60 * MIB
+OSTREE = Blocker(
+    "This host boots from an ostree image, so gpunode cannot install packages on it.",
+    "Build the driver and the toolkit into the image.",
+)
+NO_GPU = Blocker(
+    "There is no NVIDIA GPU on the PCI bus.",
+    "Check that `lspci -d 10de:` lists the GPU. In a virtual machine, pass the GPU through first. To build "
+    "an image on this host, name the cards that it is for in gpu_image_gpus.",
+)
 
 
 def of_supplied_driver(provider: str, lacking: str = "a container engine") -> Blocker:
@@ -30,12 +42,35 @@ def of_supplied_driver(provider: str, lacking: str = "a container engine") -> Bl
     )
 
 
+def of_unknown(system: System, settings: Settings) -> Blocker:
+    """Return the refusal of a system on which gpunode can install no package, or lacks the driver for it."""
+    if system.manager == "rpm-ostree":
+        return OSTREE
+    remedy = "Install and load the driver yourself, and run again. gpunode then installs the rest."
+    if distributions.manager_of(system) is None:
+        remedy = "Install Python, the driver and the toolkit yourself, and then run `gpunode apply`."
+    elif settings.image_gpus:
+        remedy = "Build the image on one of those."
+    elif settings.driver_version or settings.driver_modules != "auto":
+        remedy = (
+            "Install and load the driver that gpu_driver_version and gpu_driver_modules ask for yourself, or "
+            "unset them to keep a driver that works. Then run again."
+        )
+    return Blocker(distributions.refusal(system), remedy)
+
+
+def of_driver_container(settings: Settings, sign: str) -> Iterator[Blocker]:
+    if settings.driver_version or settings.driver_modules != "auto":
+        yield Blocker(
+            f"A container manages the driver on this host: {sign}.",
+            "Unset gpu_driver_version and gpu_driver_modules for this host, and choose the driver in the "
+            "settings of the driver container.",
+        )
+
+
 def of_system(base: Base) -> Iterator[Blocker]:
     if base.is_image_based:
-        yield Blocker(
-            "This host boots from an ostree image, so gpunode cannot install packages on it.",
-            "Build the driver and the toolkit into the image.",
-        )
+        yield OSTREE
     elif base.installed is None:
         remedy = "Run `dpkg -l` or `rpm -qa`, and fix the error that it prints."
         yield Blocker("The package database cannot be read.", remedy)
@@ -44,10 +79,7 @@ def of_system(base: Base) -> Iterator[Blocker]:
 def of_cards(host: HostState) -> Iterator[Blocker]:
     base = host.snapshot.system
     if not base.gpus:
-        yield Blocker(
-            "There is no NVIDIA GPU on the PCI bus.",
-            "Check that `lspci -d 10de:` lists the GPU. In a virtual machine, pass the GPU through first.",
-        )
+        yield NO_GPU
     elif not cards.of_host(base):
         yield Blocker(
             f"Every GPU is reserved for virtual machines: {cards.named(base.gpus)}.",
@@ -101,7 +133,17 @@ def _of_driver(
             f"The {card.owner} driver is bound to {cards.named([card])}.",
             f"Blacklist {card.owner}, and reboot.",
         )
-    if not installs or present.stays(host):
+    if present.stays(host):
+        return
+    vgpus = {card.address for card in kernel.cards if card_kinds.is_vgpu(card)}
+    if virtual := [card for card in cards.to_drive(base) if card.address in vgpus]:
+        yield Blocker(
+            f"Only NVIDIA's vGPU guest (GRID) driver supports the virtual {cards.named(virtual)}, and no "
+            "public repository has that driver.",
+            "Install the guest driver that your cloud or hypervisor provides, leave gpu_driver_version "
+            "unset, and run again. gpunode keeps that driver, and installs the rest.",
+        )
+    if not installs:
         return
     if base.runfile:
         yield Blocker(
@@ -148,17 +190,19 @@ def _notices(host: HostState, kernel: Kernel, distribution: Distribution, instal
             )
 
 
+def summary(host: HostState) -> str:
+    base = host.snapshot.system
+    verb = "builds an image for" if host.settings.image_gpus else "has"
+    gpus = cards.named(base.gpus) if base.gpus else "no GPU on its PCI bus"
+    return f"This host runs {distributions.name_of(base)} on {base.architecture}, and {verb} {gpus}."
+
+
 def stage(host: HostState, kernel: Kernel, distribution: Distribution, driver: Stage) -> Stage:
     base, settings = host.snapshot.system, host.settings
     blockers = [*of_system(base), *of_cards(host)]
     installs = bool(driver.later or driver.blockers)
     if sign := module_loading.driver_container(host):
-        if settings.driver_version or settings.driver_modules != "auto":
-            remedy = (
-                "Unset gpu_driver_version and gpu_driver_modules for this host, and choose the driver in "
-                "the settings of the driver container."
-            )
-            blockers.append(Blocker(f"A container manages the driver on this host: {sign}.", remedy))
+        blockers += of_driver_container(settings, sign)
     else:
         programs = [action.argv[0] for action in driver.actions if isinstance(action, RunCommand)]
         rebuilds = distribution.initramfs[0] in programs
@@ -167,8 +211,7 @@ def stage(host: HostState, kernel: Kernel, distribution: Distribution, driver: S
         blockers += _space(base, installs, rebuilds)
     return Stage(
         "preflight",
-        f"This host runs {distribution.name} {base.version} on {base.architecture}, and has "
-        f"{cards.named(base.gpus)}.",
+        summary(host),
         blockers=tuple(blockers),
         notices=tuple(_notices(host, kernel, distribution, installs)),
     )

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import get_args
 
 from gpunode.model.settings import Settings
+from gpunode.model.snapshot.base import System
+from gpunode.onhost.system.packages import MANAGERS
 from gpunode.plan.bootstrap import distributions, preflight
 from gpunode.plan.bootstrap.actions import Action, Install, Refresh
 from gpunode.plan.bootstrap.driver import cards
@@ -21,6 +23,7 @@ KUBERNETES_TRACES = (
 )
 SCRIPT = (
     f"kubernetes_traces='{' '.join(KUBERNETES_TRACES)}'"
+    + "".join(f"\n[ -e {path} ] && echo manager {name}" for name, path in reversed(MANAGERS))
     + r"""
 for file in /etc/os-release /usr/lib/os-release; do
     [ -r $file ] && { sed -n 's/^\(ID\|VERSION_ID\)=/\1 /p' $file | tr -d \"\'; break; }
@@ -30,7 +33,7 @@ echo "user $(id -u)"
 echo "free $(df -Pk /usr | tail -n 1 | tr -s ' ' | cut -d ' ' -f 4)"
 { command -v python3 || command -v /usr/libexec/platform-python; } >/dev/null && echo has python
 [ -d /run/systemd/system ] && echo has systemd
-[ -e /run/ostree-booted ] && echo has image
+[ -e /proc/driver/nvidia/version ] && echo has driver
 [ -e /usr/bin/nvidia-uninstall ] && echo has runfile
 [ -e /run/nvidia/driver/usr/bin/nvidia-smi ] && echo has driver-container
 [ -e /dev/dxg ] && echo provider Windows
@@ -50,9 +53,7 @@ WAITS = "gpunode can plan this stage only after Python is installed."
 
 @dataclass(frozen=True)
 class Probe:
-    distribution: str
-    version: str
-    architecture: str
+    system: System
     is_root: bool
     free_kib: int | None
     has: frozenset[str]
@@ -64,9 +65,12 @@ def parse(output: str) -> Probe:
     pairs = [line.strip().partition(" ")[::2] for line in output.splitlines()]
     last = dict(pairs)
     return Probe(
-        distribution=last.get("ID", ""),
-        version=last.get("VERSION_ID", ""),
-        architecture=last.get("architecture", ""),
+        system=System(
+            distribution=last.get("ID", ""),
+            version=last.get("VERSION_ID", ""),
+            architecture=last.get("architecture", ""),
+            manager=last.get("manager", ""),
+        ),
         is_root=last.get("user") == "0",
         free_kib=int(last["free"]) if last.get("free", "").isdecimal() else None,
         has=frozenset(value for key, value in pairs if key == "has"),
@@ -79,9 +83,10 @@ def _blockers(probe: Probe, settings: Settings) -> Iterator[Blocker]:
     if probe.provider:
         yield preflight.of_supplied_driver(probe.provider, "Python and a container engine")
         return
-    if refusal := distributions.refusal(probe.distribution, probe.version, probe.architecture):
-        remedy = "Install Python, the driver and the toolkit yourself, and then run `gpunode apply`."
-        yield Blocker(refusal, remedy)
+    system = probe.system
+    can_go_on = distributions.of(system) or (distributions.manager_of(system) and "driver" in probe.has)
+    if system.manager == "rpm-ostree" or not can_go_on:
+        yield preflight.of_unknown(system, settings)
     if not probe.is_root:
         yield Blocker(
             "gpunode is not running as root on this host.", "Pass --sudo, or set _sudo in the inventory."
@@ -91,15 +96,9 @@ def _blockers(probe: Probe, settings: Settings) -> Iterator[Blocker]:
             "systemd is not running on this host.",
             "If this is a container, bootstrap the machine that it runs on instead.",
         )
-    if "image" in probe.has:
-        yield Blocker(
-            "This host boots from an ostree image, so gpunode cannot install packages on it.",
-            "Build the driver and the toolkit into the image.",
-        )
-    if not probe.gpus:
-        remedy = "Check that the card is seated and, in a virtual machine, passed through."
-        yield Blocker("There is no NVIDIA GPU on the PCI bus.", remedy)
-    elif all(map(cards.keeps_for_virtual_machines, probe.gpus.values())):
+    if not (probe.gpus or settings.image_gpus):
+        yield preflight.NO_GPU
+    elif probe.gpus and all(map(cards.keeps_for_virtual_machines, probe.gpus.values())):
         evidence = f"Every GPU is reserved for virtual machines: {', '.join(probe.gpus)}."
         yield Blocker(evidence, "To use a GPU for containers on this host, release it from vfio-pci.")
     if "runfile" in probe.has and settings.driver_version:
@@ -110,9 +109,10 @@ def _blockers(probe: Probe, settings: Settings) -> Iterator[Blocker]:
             evidence,
             "Remove that driver with `nvidia-uninstall`. To keep it instead, unset gpu_driver_version.",
         )
-    if "driver-container" in probe.has and (settings.driver_version or settings.driver_modules != "auto"):
-        remedy = "Unset gpu_driver_version and gpu_driver_modules, and choose the driver in the GPU Operator."
-        yield Blocker("The GPU Operator runs the driver, from /run/nvidia/driver.", remedy)
+    if "driver-container" in probe.has:
+        yield from preflight.of_driver_container(
+            settings, "the GPU Operator has put it in /run/nvidia/driver"
+        )
     if probe.free_kib is not None and probe.free_kib < LEAST_FREE_KIB:
         yield Blocker(
             f"/usr has only {probe.free_kib >> 10} MiB free, and gpunode needs {LEAST_FREE_KIB >> 10} MiB "
@@ -123,8 +123,8 @@ def _blockers(probe: Probe, settings: Settings) -> Iterator[Blocker]:
 
 def stages(probe: Probe, settings: Settings) -> list[Stage]:
     actions: tuple[Action, ...] = ()
-    if known := distributions.find(probe.distribution, probe.version):
-        actions = (Refresh(known.manager), Install(known.manager, (("python3", ""),)))
+    if manager := distributions.manager_of(probe.system):
+        actions = (Refresh(manager), Install(manager, (("python3", ""),)))
     first = Stage(
         "preflight",
         "This host has no Python, which gpunode needs to read it.",

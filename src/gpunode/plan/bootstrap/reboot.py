@@ -93,7 +93,7 @@ def _lack_of_module(host: HostState, kernel: Kernel, release: str) -> Blocker | 
     if is_built(kernel, release):
         return None
     return Blocker(
-        f"A reboot is needed, but it would start kernel {release}, for which the nvidia module is not built.",
+        f"The next boot would start kernel {release}, for which the nvidia module is not built.",
         f"Install the headers of kernel {release}, and then run `dkms autoinstall -k "
         f"{shlex.quote(release)}`.",
     )
@@ -139,8 +139,9 @@ def _load(host: HostState) -> Stage:
 
 def _foreseen(host: HostState, kernel: Kernel, driver: Stage) -> Stage:
     reason = _reason(host, kernel)
-    if reason or driver.disruption:
-        why = reason.evidence if reason else "the old kernel module stays loaded"
+    if reason or driver.disruption or driver.upgrades_kernel:
+        why = "the kernel is upgraded" if driver.upgrades_kernel else "the old kernel module stays loaded"
+        why = reason.evidence if reason else why
         return Stage(
             "reboot",
             f"A reboot is needed, because {why}.",
@@ -155,11 +156,25 @@ def _foreseen(host: HostState, kernel: Kernel, driver: Stage) -> Stage:
     )
 
 
+def _of_image(host: HostState, kernel: Kernel, driver: Stage) -> Stage:
+    """Check that the image's first boot would find a module that it can load."""
+    base, release = host.snapshot.system, newest(kernel)
+    if not (driver.actions or driver.blockers):
+        if lack := _lack_of_module(host, kernel, release):
+            return Stage("reboot", "The image would boot without a driver.", blockers=(lack,))
+        if kernel.dkms and signing.needs_enrolment(base, kernel):
+            blockers = (signing.enrolment(base, kernel),)
+            return Stage("reboot", "The image's driver could not load.", blockers=blockers)
+    return Stage("reboot", "No reboot is needed, because the driver loads when the image boots.")
+
+
 def stage(host: HostState, kernel: Kernel, driver: Stage) -> Stage:
     assert host.driver
     base = host.snapshot.system
     if module_loading.driver_container(host):
         return Stage("reboot", "No reboot is needed, because a container loads the driver.")
+    if host.settings.image_gpus:
+        return _of_image(host, kernel, driver)
     if driver.actions or driver.blockers:
         return _foreseen(host, kernel, driver)
     reason = _reason(host, kernel)

@@ -28,3 +28,4 @@ class Stage:
     blockers: tuple[Blocker, ...] = ()  # With any in any stage, nothing is changed.
     notices: tuple[str, ...] = ()
     disruption: str = ""  # How it would disrupt running work, which takes permission and a drain.
+    upgrades_kernel: bool = False  # That takes permission for the reboot that must follow.

@@ -46,6 +46,14 @@ def rebooted_with(host, release, **packages):
     [
         ("ubuntu", "22.04", "x86_64", None, "nvidia-dkms-580-server-open", NEW),
         ("ubuntu", "24.04", "aarch64", None, "nvidia-dkms-580-server-open", NEW),
+        ("ubuntu", "26.04", "x86_64", None, "nvidia-dkms-580-server-open", NEW),
+        ("rhel", "10.1", "x86_64", "rhel10/x86_64/CDF6BA43", "kmod-nvidia-open-dkms", NEW),
+        ("rocky", "10.0", "aarch64", "rhel10/sbsa/CDF6BA43", "kmod-nvidia-open-dkms", NEW),
+        ("almalinux", "10.1", "x86_64", "rhel10/x86_64/CDF6BA43", "kmod-nvidia-open-dkms", NEW),
+        ("ol", "9.7", "x86_64", "rhel9/x86_64/D42D0685", "kmod-nvidia-open-dkms", NEW),
+        ("centos", "9", "x86_64", "rhel9/x86_64/D42D0685", "kmod-nvidia-open-dkms", NEW),
+        ("centos", "10", "x86_64", "rhel10/x86_64/CDF6BA43", "kmod-nvidia-open-dkms", NEW),
+        ("amzn", "2023", "aarch64", "amzn2023/sbsa/D42D0685", "kmod-nvidia-open-dkms", NEW),
         ("debian", "12", "x86_64", "debian12/x86_64/3bf863cc", "nvidia-kernel-open-dkms", NEW),
         ("debian", "13", "aarch64", "debian13/sbsa/8793F200", "nvidia-kernel-open-dkms", NEWEST),
         ("rhel", "8.10", "x86_64", "rhel8/x86_64/D42D0685", "kmod-nvidia-open-dkms", NEW),
@@ -82,10 +90,13 @@ def test_each_distribution_ends_with_a_held_driver(
 @pytest.mark.parametrize(
     ("system", "words"),
     [
-        (("ubuntu", "20.04"), "cannot install packages on ubuntu 20.04."),
+        (
+            ("ubuntu", "20.04"),
+            "cannot install a driver on ubuntu 20.04. It can on Ubuntu 22.04, 24.04, ",
+        ),
         (("linuxmint", "22.04"), "linuxmint"),
         (("rhel", "90"), "rhel 90"),
-        (("debian", ""), "cannot install packages on debian."),
+        (("debian", ""), "cannot install a driver on debian."),
         (("debian", "12", "ppc64le"), "ppc64le"),
     ],
 )
@@ -117,13 +128,13 @@ def test_nouveau_is_blocked_only_after_the_install(host):
 
 def test_a_later_run_changes_nothing_although_more_is_on_offer(host):
     host.bootstrap()
-    host.publish("580.126.09", "nvidia-driver-cuda nvidia-persistenced nvidia-kernel-open-dkms")._do_refresh(
+    host.publish("580.200.01", "nvidia-driver-cuda nvidia-persistenced nvidia-kernel-open-dkms")._do_refresh(
         None
     )
     host.clock += 86400
     assert not any(stage.actions or stage.later for stage in host.stages())
     assert not any(stage.actions for stage in host.stages(driver_version=580))
-    assert host.stages(driver_version="580.126.09")[1].disruption
+    assert host.stages(driver_version="580.200.01")[1].disruption
 
 
 @pytest.mark.parametrize("system", [("debian", "12"), ("ubuntu", "24.04"), ("rhel", "9"), ("sles", "15")])
@@ -251,7 +262,8 @@ def test_an_old_card_beside_a_new_one_is_only_named(host):
 def test_debian_13_takes_its_own_driver_for_a_volta(tmp_path):
     host = BareHost(tmp_path, "debian", "13").gpu(V100)
     host.publish("550.163.01", "nvidia-driver nvidia-smi libcuda1 libnvidia-encode1 nvidia-kernel-dkms")
-    assert host.bootstrap() == []
+    assert "To accept the risk, set gpu_driver_version=550.163.01" in host.bootstrap()[0]
+    assert host.bootstrap(driver_version="550.163.01") == []
     assert host.driver["module_version"] == "550.163.01"
     assert not host.did(Fetch)
 
@@ -293,8 +305,8 @@ def test_a_finished_host_needs_no_room(host):
 @pytest.mark.parametrize(("device", "has_fabric"), [(0x22A3, True), (0x03EF, False)])
 def test_fabric_manager_is_at_the_drivers_version(host, device, has_fabric):
     host.device("0000:07:00.0", 0x10DE, 0x068000, device)
-    host.publish("580.126.09", "nvidia-driver-cuda nvidia-persistenced nvidia-kernel-open-dkms").bootstrap()
-    assert host.driver["module_version"] == (NEW if has_fabric else "580.126.09")
+    host.publish("580.200.01", "nvidia-driver-cuda nvidia-persistenced nvidia-kernel-open-dkms").bootstrap()
+    assert host.driver["module_version"] == (NEW if has_fabric else "580.200.01")
     assert host.packages.get("nvidia-fabricmanager") == (f"{NEW}-1" if has_fabric else None)
     assert (Service(FABRIC) in host.done) == ("nvidia-fabricmanager" in host.held) == has_fabric
 
@@ -338,7 +350,7 @@ def test_ubuntu_gets_signed_modules_and_holds_their_kernel(tmp_path):
 def test_suse_gets_the_version_that_is_signed(tmp_path):
     host = BareHost(tmp_path, "sles", "15.6").secure_boot()
     host.base["kernel"] = "6.4.0-150600.23.7-default"
-    host.publish("580.126.09", "nvidia-compute-utils-G06 nvidia-persistenced nvidia-open-driver-G06")
+    host.publish("580.200.01", "nvidia-compute-utils-G06 nvidia-persistenced nvidia-open-driver-G06")
     host.publish(f"{NEW}_k6.4.0_150600.23.7", "nvidia-open-driver-G06-signed-cuda-kmp-default")
     assert host.bootstrap() == []
     assert host.packages["nvidia-compute-utils-G06"] == f"{NEW}-1"
@@ -385,7 +397,7 @@ def test_a_module_only_for_a_newer_kernel_takes_one_reboot(host):
 
 def test_no_reboot_into_a_kernel_without_the_module(host):
     host.gpu(T4, "nouveau").built(NEWER, names=()).upstream[f"linux-headers-{NEWER}"] = ["1-1"]
-    assert f"it would start kernel {NEWER}" in host.bootstrap()[0]
+    assert f"The next boot would start kernel {NEWER}" in host.bootstrap()[0]
     assert f"linux-headers-{NEWER}" in host.packages
     assert not host.did(Reboot)
 

@@ -1,9 +1,13 @@
-"""The reasons why a chosen driver cannot serve a host's cards or system, whatever the repositories offer."""
+"""The reasons why a chosen driver cannot serve a host's cards or system."""
 
 from collections.abc import Iterator
 
-from gpunode.plan.bootstrap.driver import cards
+from gpunode.formats.releases import numbers
+from gpunode.plan.bootstrap.driver import advisories, cards
 from gpunode.plan.bootstrap.driver.choice import Choice
+from gpunode.plan.bootstrap.driver.packages import lacking
+from gpunode.plan.bootstrap.driver.present import present
+from gpunode.plan.bootstrap.driver.recipes import FIRST_ONLY_OPEN
 from gpunode.plan.bootstrap.stage import Blocker
 
 
@@ -21,6 +25,9 @@ def of_cards(choice: Choice) -> Iterator[Blocker]:
     if unfit := old if choice.modules == "open" else new:
         evidence = f"The {choice.modules} kernel modules do not support {cards.named(unfit)}."
         yield Blocker(evidence, "Unset gpu_driver_modules.")
+    if choice.modules == "proprietary" and choice.branch >= FIRST_ONLY_OPEN:
+        evidence = f"Driver branch {choice.branch} has no proprietary kernel modules."
+        yield Blocker(evidence, "Unset gpu_driver_modules, or set gpu_driver_version=580.")
     if unfit := [card for card in driven if not cards.generation(card).has_branch(choice.branch)]:
         generation = cards.generation(unfit[0])
         first, last = generation.first_branch, generation.last_branch
@@ -49,7 +56,32 @@ def of_origin(choice: Choice) -> Iterator[Blocker]:
         yield Blocker(evidence, "Unset gpu_driver_source or gpu_driver_version.")
     if cards.has_switches(base) and not choice.recipe.fabric:
         evidence = (
-            f"This host has NVSwitches, which need Fabric Manager, but {system} has no Fabric Manager "
+            f"These GPUs' NVSwitches need Fabric Manager, but {system} has no Fabric Manager "
             "package for its driver."
         )
         yield Blocker(evidence, "Set gpu_driver_source=nvidia.")
+
+
+def of_release(choice: Choice) -> Iterator[Blocker]:
+    """Yield why the release that is about to be installed should not be."""
+    host, distribution, release = choice.host, choice.distribution, choice.release
+    if not release or choice.module_package not in lacking(choice):
+        return
+    if choice.modules == "open" and numbers(release) < numbers(distribution.first_open_release):
+        needs_open = "proprietary" not in cards.generation(cards.to_drive(host.snapshot.system)[0]).modules
+        yield Blocker(
+            f"The open kernel modules of driver {release} do not build for the current kernels of "
+            f"{distribution.name} {distribution.version}.",
+            f"Set gpu_driver_source=nvidia and gpu_driver_version={distribution.default_branch}"
+            + ("." if needs_open else ", or keep this release and set gpu_driver_modules=proprietary."),
+        )
+    # Debian's archive has one release, so whoever asks for that archive has asked for that release.
+    is_only_one = distribution.own_branch and host.settings.driver_source == "distribution"
+    is_asked_for = host.settings.driver_version or is_only_one or release == present(host)
+    if not is_asked_for and (flaw := advisories.vulnerability(release)):
+        mirror = "Bring your mirror up to date, or set" if host.settings.driver_repo else "Set"
+        yield Blocker(
+            f"{flaw} It is the release that gpunode would choose for this host.",
+            f"{mirror} gpu_driver_version to a later branch if the GPUs and the repository have one. To "
+            f"accept the risk, set gpu_driver_version={release}.",
+        )

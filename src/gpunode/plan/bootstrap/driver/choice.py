@@ -68,12 +68,19 @@ class Choice:
         return [*names, *([] if self.follows_kernel else [self.module_package])]
 
     @property
+    def imex(self) -> str:
+        """The package for NVLink between machines, or "" for cards without. One machine works without it."""
+        is_plain = self.origin == "nvidia" and self.branch >= recipes.PLAIN_FABRIC_NAMES
+        name = "nvidia-imex" if is_plain else f"nvidia-imex-{self.branch}"
+        return name if cards.are_coherent(self.host.snapshot.system) else ""
+
+    @property
     def others(self) -> list[str]:
         return [
             *self.recipe.others,
             *([self.module_package] if self.follows_kernel else []),
-            *([] if self.is_signed else ["dkms"]),
-            *(recipes.NVLINK5 if self.host.snapshot.system.has_nvlink5 else ()),
+            *([] if self.is_signed else ["dkms", *self.distribution.build_tools]),
+            *(recipes.NVLINK5 if cards.has_nvlink5(self.host.snapshot.system) else ()),
         ]
 
     @property
@@ -138,11 +145,18 @@ def _wanted(host: HostState, distribution: Distribution, origin: Origin) -> str:
     return host.settings.driver_version or str(own_branch or earlier or distribution.default_branch)
 
 
-def _modules(host: HostState, branch: int) -> Modules:
+def _modules(host: HostState, distribution: Distribution, origin: Origin, branch: int) -> Modules:
     if host.settings.driver_modules != "auto":
         return "open" if host.settings.driver_modules == "open" else "proprietary"
+    if branch >= recipes.FIRST_ONLY_OPEN:
+        return "open"
+    # A cloud's choice gives way where only the open modules come signed, since no others could load.
+    recipe = recipes.RECIPES[distribution.family, origin]
+    signs_only_open = (distribution.prebuilt or recipe.signed_open) and not recipe.signed_proprietary
+    is_clouds = cards.does_cloud_choose_proprietary(host.snapshot.system)
+    is_clouds = is_clouds and not (signs_only_open and _wants_signed(host))
     # Before 560, the open modules were not NVIDIA's default, and were rough on GeForce cards.
-    preferred = recorded(host).get("modules") or ("open" if branch >= 560 else "proprietary")
+    preferred = recorded(host).get("modules") or ("proprietary" if is_clouds or branch < 560 else "open")
     order: tuple[Modules, ...] = ("open", "proprietary") if preferred == "open" else ("proprietary", "open")
     generations = [cards.generation(card) for card in cards.to_drive(host.snapshot.system)]
     fitting = (kind for kind in order if all(kind in generation.modules for generation in generations))
@@ -195,7 +209,7 @@ def choose(host: HostState, kernel: Kernel, distribution: Distribution) -> Choic
     """Choose the driver. What no setting decides stays as last time, so that a new default moves no host."""
     origin = _origin(host, distribution)
     wanted = _wanted(host, distribution, origin)
-    modules = _modules(host, numbers(wanted)[0])
+    modules = _modules(host, distribution, origin, numbers(wanted)[0])
     signed = Choice(host, kernel, distribution, origin, wanted, modules, is_signed=True)
     unsigned = replace(signed, is_signed=False)
     if distribution.prebuilt:

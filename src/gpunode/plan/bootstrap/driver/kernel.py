@@ -10,11 +10,13 @@ from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.recognition import own_text
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
-from gpunode.plan.bootstrap.actions import Action, PutFile, RunCommand
+from gpunode.plan.bootstrap.actions import Action, Install, PutFile, RunCommand
 from gpunode.plan.bootstrap.distributions import Distribution
+from gpunode.plan.bootstrap.files import own_file
 
 MODPROBE_FILE = "/etc/modprobe.d/gpunode-driver.conf"
 DRACUT_FILE = "/etc/dracut.conf.d/gpunode-driver.conf"
+DKMS_FILE = "/etc/dkms/framework.conf.d/gpunode-driver.conf"
 FREE_DRIVERS = ("nouveau", "nova_core", "NovaCore")
 
 
@@ -54,13 +56,19 @@ def is_built(kernel: Kernel, release: str) -> bool:
     return any(built.release == release and NVIDIA in built.files for built in kernel.builds)
 
 
+def _by_release(table: tuple[tuple[str, str], ...], release: str) -> str:
+    matches = ((re.match(pattern, release), value) for pattern, value in table)
+    return next((match.expand(value) for match, value in matches if match), "")
+
+
 def header_package(base: Base, distribution: Distribution, release: str) -> tuple[str, str]:
     """Return the name of a kernel's header package, and its version unless the name holds that."""
     if distribution.manager == "apt":
         return f"linux-headers-{release}", ""
     if distribution.manager == "dnf":
         version, _, variant = release.partition("+")
-        return f"kernel-{variant}-devel" if variant else "kernel-devel", version.rpartition(".")[0]
+        name = _by_release(distribution.kernel_names, release) or f"kernel-{variant}".rstrip("-")
+        return f"{name}-devel", version.removesuffix(".64k").rpartition(".")[0]
     version, _, variant = release.rpartition("-")
     name = f"kernel-{variant}-devel"
     # SUSE's package has a build number more than its kernel, nearly always 1.
@@ -84,15 +92,18 @@ def _lacking(base: Base, distribution: Distribution, release: str) -> list[tuple
     matched = f"{name}-matched"
     exists = distribution.has_matched_headers and (matched in base.offered or not base.are_offers_whole)
     lacks_matched = exists and not base.version_of(matched) and not base.version_of("dkms")
+    extras = (name.removesuffix("devel") + part for part in distribution.kernel_extras)
     lacking = [] if has_them else [(name, version)]
+    lacking += [(extra, version) for extra in extras if not (has_them and base.version_of(extra))]
     return [*lacking, (matched, version)] if lacks_matched else lacking
 
 
 def headers_of(base: Base, distribution: Distribution, release: str) -> list[tuple[str, str]] | None:
     """Return what to install so that DKMS can build for a kernel, or None if it is not available."""
     lacking = _lacking(base, distribution, release)
-    are_offered = all(_is_offered(base, *package) for package in lacking)
-    return lacking if are_offered or not base.are_offers_whole else None
+    absent = [name for name, version in lacking if not _is_offered(base, name, version)]
+    # Where only other versions are on offer, the list that has the kernels was read, whatever else was not.
+    return None if any(base.are_offers_whole or name in base.offered for name in absent) else lacking
 
 
 def headers(base: Base, kernel: Kernel, distribution: Distribution) -> list[tuple[str, str]] | None:
@@ -109,6 +120,31 @@ def future_headers(base: Base, kernel: Kernel, distribution: Distribution) -> li
         wanted.append((f"linux-headers-{flavour(base, distribution)}", ""))
     offered = (package for package in wanted if _is_offered(base, *package))
     return [package for package in offered if not _is_installed(base, *package)]
+
+
+def upgrade(base: Base, kernel: Kernel, distribution: Distribution) -> Install | None:
+    """Return the install of a newer kernel with its headers, or None if there is none or it is held."""
+    if distribution.manager == "apt":
+        image, name = image_package(base) or "", f"linux-headers-{flavour(base, distribution)}"
+        installed, parts = base.version_of(image), [image]
+    else:
+        name, installed = header_package(base, distribution, newest(kernel))
+        image = name.removesuffix("-devel")
+        extra = f"{image}-modules-extra"
+        parts = [image, extra] if base.version_of(extra) else [image]
+    latest = max(base.offered.get(name, ()), key=numbers, default="")
+    is_held = any(map(base.is_held, (*parts, f"{image}-core")))
+    if not installed or is_held or numbers(latest) <= numbers(installed):
+        return None
+    version = "" if distribution.manager == "apt" else latest
+    return Install(distribution.manager, tuple((part, version) for part in (*parts, name)))
+
+
+def compiler(host: HostState, kernel: Kernel, distribution: Distribution) -> list[Action]:
+    """Tell DKMS of the kernel's compiler, where that is not the system's. Its headers bring it."""
+    if not (script := _by_release(distribution.compilers, newest(kernel))):
+        return []
+    return own_file(host, DKMS_FILE, "dkms-compiler.conf", script=script)
 
 
 def build(base: Base, kernel: Kernel, releases: Iterable[str]) -> list[Action]:

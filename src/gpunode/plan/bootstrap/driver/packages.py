@@ -2,15 +2,14 @@
 
 import re
 
-from gpunode.formats import templates
 from gpunode.formats.releases import numbers
 from gpunode.model.host_state import HostState
-from gpunode.model.snapshot.recognition import own_text
 from gpunode.plan.bootstrap.actions import Action, Hold, Install, PutFile
 from gpunode.plan.bootstrap.driver import kernel, prebuilt, sources
 from gpunode.plan.bootstrap.driver.choice import Choice
 from gpunode.plan.bootstrap.driver.present import RECORD, present
 from gpunode.plan.bootstrap.driver.recipes import NVLINK5, is_of_driver, release_in
+from gpunode.plan.bootstrap.files import own_file
 from gpunode.plan.bootstrap.stage import Blocker
 
 PIN_FILE = "/etc/apt/preferences.d/gpunode-driver"
@@ -76,12 +75,9 @@ def _outgoing(choice: Choice) -> tuple[list[str], list[str]]:
 
 def files(choice: Choice) -> list[Action]:
     """Write the record, and the pin without which apt takes the newest dependencies and finds no solution."""
-    folder = choice.host.settings.templates
-    texts = {RECORD: templates.render("driver-record", folder, choice=choice)}
-    if choice.distribution.manager == "apt":
-        texts[PIN_FILE] = templates.render("driver-pin", folder, release=choice.release)
-    before = {path: own_text(choice.host.snapshot, path, text) for path, text in texts.items()}
-    return [PutFile(path, text, before[path]) for path, text in texts.items() if text != before[path]]
+    host, has_pin = choice.host, choice.distribution.manager == "apt"
+    pin = own_file(host, PIN_FILE, "driver-pin", release=choice.release) if has_pin else []
+    return [*own_file(host, RECORD, "driver-record", choice=choice), *pin]
 
 
 def stale_pin(host: HostState) -> list[Action]:
@@ -95,6 +91,8 @@ def install(choice: Choice, headers: list[tuple[str, str]]) -> Install:
     moving, going = _outgoing(choice)
     if choice.follows_kernel and moving:
         names.append(choice.module_package)
+    if names and _offer(choice, choice.imex):
+        names.append(choice.imex)
     versions = {name: _offer(choice, name) for name in (*names, *moving)}
     versions.update((name, "") for name in choice.others if name in versions)
     if choice.follows_kernel and choice.module_package in versions:

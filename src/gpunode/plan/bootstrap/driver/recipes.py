@@ -8,6 +8,7 @@ from gpunode.plan.bootstrap.pinning import LOCK_PLUGIN
 
 # NVIDIA's own names lost the branch at 580 for Fabric Manager. SUSE's series went from G06 to G07 after it.
 PLAIN_FABRIC_NAMES, LAST_OF_G06 = 580, 580
+FIRST_ONLY_OPEN = 620  # The branch from which there are no proprietary modules.
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,7 @@ RECIPES: dict[tuple[Family, Origin], Recipe] = {
         signed_proprietary="linux-modules-nvidia-{branch}-server-{kernel}",
         fabric=_OLD_DEB_FABRIC,
         old_fabric=_OLD_DEB_FABRIC,
-        unconfirmed=(
-            "linux-modules-nvidia-{branch}-server-open-{kernel}",
-            "linux-modules-nvidia-{branch}-server-{kernel}",
-            *_OLD_DEB_FABRIC,
-            "nvlsm",
-        ),
+        unconfirmed=("linux-modules-nvidia-{branch}-server-open-{kernel}", "nvlsm"),
     ),
     ("debian", "distribution"): Recipe(
         libraries=("nvidia-driver", "nvidia-smi", "libcuda1", "libnvidia-encode1"),

@@ -12,17 +12,24 @@ from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.plan.bootstrap import repositories, toolkit_sources
 from gpunode.plan.bootstrap.actions import Action, Install, PutFile, Refresh, Service
 from gpunode.plan.bootstrap.distributions import Distribution
-from gpunode.plan.bootstrap.driver import cards, packages, prebuilt, present, sources
+from gpunode.plan.bootstrap.driver import advisories, cards, options, packages, prebuilt, present, sources
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
-from gpunode.plan.bootstrap.driver.blockers import of_cards, of_origin
+from gpunode.plan.bootstrap.driver.blockers import of_cards, of_origin, of_release
 from gpunode.plan.bootstrap.driver.choice import Choice, choose
+from gpunode.plan.bootstrap.files import own_file
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 from gpunode.rules.driver import module_loading
 from gpunode.rules.driver.kernel_facts import library_version
 
 NVLINK5_MODULES = "/etc/modules-load.d/gpunode-nvlink.conf"
-_KERNEL_FILES = (driver_kernel.MODPROBE_FILE, driver_kernel.DRACUT_FILE)
-_FILES = (present.RECORD, *_KERNEL_FILES, packages.PIN_FILE, NVLINK5_MODULES)
+FABRIC_CONDITION = f"/etc/systemd/system/{fabric.SERVICE}.d/gpunode-condition.conf"
+_KERNEL_FILES = (
+    driver_kernel.MODPROBE_FILE,
+    driver_kernel.DRACUT_FILE,
+    driver_kernel.DKMS_FILE,
+    options.FILE,
+)
+_FILES = (present.RECORD, *_KERNEL_FILES, packages.PIN_FILE, NVLINK5_MODULES, FABRIC_CONDITION)
 READS = Reads(paths=tuple(("file", path) for path in _FILES), units=tuple(DRIVER_UNITS))
 
 
@@ -33,30 +40,50 @@ def services(host: HostState) -> list[str]:
     return [name for name in installed if name != fabric.SERVICE or has_switches]
 
 
-def _no_headers(host: HostState, distribution: Distribution, release: str) -> Blocker:
+def _without_headers(
+    host: HostState, kernel: Kernel, distribution: Distribution, stage: Stage, release: str
+) -> Stage:
+    """Plan to upgrade a kernel whose headers the repositories have dropped, or else say what to do."""
     base = host.snapshot.system
     name = " ".join(driver_kernel.header_package(base, distribution, release)).strip()
     whose = "the running kernel" if release == base.kernel else "the kernel that the reboot would start"
-    return Blocker(
-        f"The nvidia module must be built, but no repository has {name}, the headers of {whose}.",
-        "Upgrade the kernel package, because repositories drop the headers of old kernels. Then run again, "
-        "and gpunode plans a reboot into the new kernel. If you built the kernel yourself, install its "
-        "headers instead.",
+    evidence = f"The nvidia module must be built, but no repository has {name}, the headers of {whose}."
+    if upgrade := driver_kernel.upgrade(base, kernel, distribution):
+        return replace(
+            stage,
+            actions=(upgrade,),
+            later="After the new kernel is installed, gpunode builds the driver for it.",
+            notices=(f"{evidence} So gpunode installs a newer kernel, and keeps this one.", *stage.notices),
+            upgrades_kernel=True,
+        )
+    remedy = (
+        "Upgrade the kernel package, after lifting any hold on it, because repositories drop the headers of "
+        "old kernels. Then run again, and gpunode plans a reboot into the new kernel. If you built the "
+        "kernel yourself, install its headers instead."
     )
+    return replace(stage, blockers=(Blocker(evidence, remedy),))
 
 
-def _kept(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
-    """Plan the stage for someone else's driver, which gets only what it lacks to load."""
-    base = host.snapshot.system
+def managed(sign: str) -> Stage:
+    return Stage("driver", f"A container manages the driver on this host: {sign}.")
+
+
+def kept_as_it_is(host: HostState) -> Stage:
     version = present.present(host)
     which = "A driver of unknown version" if version == "unknown" else version
     stage = Stage("driver", f"{which} is installed, and gpunode keeps it.")
-    if cards.has_switches(base) and fabric.SERVICE not in host.snapshot.units:
+    if cards.has_switches(host.snapshot.system) and fabric.SERVICE not in host.snapshot.units:
         notice = (
             "This host has NVSwitches but no Fabric Manager. Install Fabric Manager at exactly the "
             "driver's version, from the same source as the driver."
         )
         stage = replace(stage, notices=(notice,))
+    return stage
+
+
+def _kept(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
+    """Plan the stage for someone else's driver, which gets only what it lacks to load."""
+    base, stage = host.snapshot.system, kept_as_it_is(host)
     actions = packages.stale_pin(host)
     if kernel.dkms and not driver_kernel.is_built(kernel, kernel.release):
         headers = driver_kernel.headers(base, kernel, distribution)
@@ -65,7 +92,7 @@ def _kept(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
             moves = toolkit_sources.clashing_sources(host)
             return replace(stage, actions=(*moves, Refresh(distribution.manager)), later=later)
         if headers is None and not driver_kernel.is_built(kernel, driver_kernel.newest(kernel)):
-            return replace(stage, blockers=(_no_headers(host, distribution, kernel.release),))
+            return _without_headers(host, kernel, distribution, stage, kernel.release)
         builds = driver_kernel.build(base, kernel, [kernel.release])
         actions += [Install(distribution.manager, tuple(headers))] if headers else builds
     if any(card.owner in driver_kernel.FREE_DRIVERS for card in cards.to_drive(base)):
@@ -80,8 +107,10 @@ def _after_install(host: HostState, kernel: Kernel, choice: Choice) -> list[Acti
     # A package may build for the running kernel alone.
     releases = [] if choice.is_signed else [kernel.release, driver_kernel.newest(kernel)]
     actions = packages.holds(choice) + driver_kernel.build(base, kernel, releases)
-    if base.has_nvlink5 and host.snapshot.is_absent(NVLINK5_MODULES):
+    if cards.has_nvlink5(base) and host.snapshot.is_absent(NVLINK5_MODULES):
         actions.append(PutFile(NVLINK5_MODULES, "ib_umad\n"))
+    if host.settings.image_gpus and cards.has_switches(base):
+        actions += own_file(host, FABRIC_CONDITION, "fabric-manager-condition.conf")
     return actions + [
         Service(name, "at-boot")
         for name in services(host)
@@ -101,6 +130,20 @@ def _disruption(host: HostState, choice: Choice) -> str:
         f"Replacing driver {host.driver.module_version} blocks new GPU work until the reboot, which stops "
         "every workload"
     )
+
+
+def _cautions(choice: Choice) -> tuple[str, ...]:
+    """Return the notices that also hold once the driver is installed."""
+    if not choice.release:
+        return ()
+    flaw = advisories.vulnerability(choice.release)
+    notices = {
+        f"{flaw} The driver is held, so only a later gpu_driver_version upgrades it.": flaw,
+        f"No repository has {choice.imex} {choice.release}. Install it if NVLink joins several machines.": (
+            choice.imex and choice.release not in choice.releases_of(choice.imex)
+        ),
+    }
+    return tuple(text for text, holds in notices.items() if holds)
 
 
 def _notices(host: HostState, choice: Choice) -> tuple[str, ...]:
@@ -124,7 +167,7 @@ def _notices(host: HostState, choice: Choice) -> tuple[str, ...]:
         "Ubuntu's nvidia-persistenced leaves persistence mode off. Set gpu_fix=persistence-off-timeout to "
         "turn it on.": distribution.family == "ubuntu",
     }
-    return tuple(text for text, holds in notices.items() if holds)
+    return (*_cautions(choice), *(text for text, holds in notices.items() if holds), *options.notices(choice))
 
 
 def _finished(host: HostState, kernel: Kernel, choice: Choice, nouveau: list[Action]) -> Stage:
@@ -138,20 +181,25 @@ def _finished(host: HostState, kernel: Kernel, choice: Choice, nouveau: list[Act
         return Stage("driver", str(choice), blockers=(Blocker(evidence, remedy),))
     if choice.prebuilt and (blockers := prebuilt.unserved_kernel(kernel)):
         return Stage("driver", str(choice), blockers=tuple(blockers))
-    actions = (*packages.files(choice), *nouveau, *_after_install(host, kernel, choice))
-    return Stage("driver", str(choice), actions)
+    actions = (*_files(choice), *nouveau, *_after_install(host, kernel, choice))
+    return Stage("driver", str(choice), actions, notices=_cautions(choice))
 
 
-def _lack_of_headers(host: HostState, kernel: Kernel, choice: Choice, replaces_driver: bool) -> list[Blocker]:
-    """Return a blocker for missing headers. To replace a running driver, the newest kernel needs them."""
+def _kernel_without_headers(host: HostState, kernel: Kernel, choice: Choice, replaces_driver: bool) -> str:
+    """Return a kernel that lacks headers, or "". To replace a running driver, the newest must have them."""
     base, distribution, newest = host.snapshot.system, choice.distribution, driver_kernel.newest(kernel)
-    if choice.is_signed:
-        return []
     if driver_kernel.headers(base, kernel, distribution) is None:
-        return [_no_headers(host, distribution, kernel.release)]
-    if replaces_driver and driver_kernel.headers_of(base, distribution, newest) is None:
-        return [_no_headers(host, distribution, newest)]
-    return []
+        return kernel.release
+    must_fit_newest = replaces_driver or host.settings.image_gpus
+    return newest if must_fit_newest and driver_kernel.headers_of(base, distribution, newest) is None else ""
+
+
+def _files(choice: Choice) -> list[Action]:
+    """Return the files that precede the install. The record is last, since it marks them as written."""
+    compiler = (
+        [] if choice.is_signed else driver_kernel.compiler(choice.host, choice.kernel, choice.distribution)
+    )
+    return [*compiler, *options.files(choice), *packages.files(choice)]
 
 
 def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
@@ -180,11 +228,15 @@ def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
             actions=signed,
             later="After the package lists are refreshed, gpunode looks for signed modules.",
         )
-    blockers = packages.not_on_offer(choice)
-    blockers += _lack_of_headers(host, kernel, choice, bool(stage.disruption)) if needs_build else []
+    blockers = [*packages.not_on_offer(choice), *of_release(choice)]
     if choice.prebuilt and stage.disruption and not blockers:
         running = present.present(host)
         blockers = prebuilt.uncertain_fit(kernel, choice.prebuilt, running, choice.release)
+    if needs_build and (release := _kernel_without_headers(host, kernel, choice, bool(stage.disruption))):
+        upgrade = _without_headers(host, kernel, distribution, stage, release)
+        if not blockers:
+            return upgrade
+        blockers += upgrade.blockers
     if blockers or headers is None:
         return replace(stage, blockers=tuple(blockers))
     if epel := sources.epel(choice):
@@ -193,14 +245,14 @@ def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
     # nouveau is blocked last, so that a failed install leaves the host with the driver that it had.
     return replace(
         stage,
-        actions=(*packages.files(choice), packages.install(choice, headers), *nouveau),
+        actions=(*_files(choice), packages.install(choice, headers), *nouveau),
         later="After the install, gpunode holds the packages and enables their services.",
     )
 
 
 def stage(host: HostState, kernel: Kernel, distribution: Distribution) -> Stage:
     if sign := module_loading.driver_container(host):
-        return Stage("driver", f"A container manages the driver on this host: {sign}.")
+        return managed(sign)
     if present.stays(host):
         return _kept(host, kernel, distribution)
     choice = choose(host, kernel, distribution)
