@@ -19,6 +19,8 @@ DAEMONS = {
     "containerd": "containerd",
     "docker-ce": "docker",
     "docker": "docker",
+    "docker.io": "docker",
+    "moby-engine": "docker",
 }
 K3S = "/usr/local/bin/k3s"
 
@@ -38,8 +40,8 @@ class StackHost(Host):
         self.base = dict(zip(("distribution", "version"), SYSTEMS[manager], strict=True))
         self.base |= {"architecture": "x86_64", "installed": {}, "offered": {}, "refreshed": None}
         self.upstream = {name: ["1.17.8-1", "1.19.1-1", "1.20.0-1"] for name in FOUR}
-        self.read_urls, self.running = set(), set()
-        self.k3s_release, self.starts = "1.35.5+k3s1", True
+        self.read_urls, self.running, self.enabled = set(), set(), set()
+        self.k3s_release, self.starts = "1.35.10+k3s1", True
 
     def has(self, versions, **state):
         versions = dict.fromkeys(FOUR, versions) if isinstance(versions, str) else versions
@@ -57,7 +59,8 @@ class StackHost(Host):
         reply = super().request(request)
         snapshot = reply["snapshot"]
         for name, unit in snapshot["units"].items():
-            unit.update(active="active" if name in self.running else "inactive", enabled=name in self.running)
+            unit["active"] = "active" if name in self.running else "inactive"
+            unit["enabled"] = name in self.running | self.enabled
         snapshot["toolkit_install"]["packages"] = {
             name: {"version": one["version"], "by_nvidia": "dfsg" not in one["version"]}
             for name, one in self.base["installed"].items()
@@ -93,12 +96,19 @@ class StackHost(Host):
             case actions.Install():
                 held = {name for name, one in self.base["installed"].items() if one.get("is_held")}
                 assert held & {*dict(action.versions), *action.replaces} <= set(action.changes_held)
-                self.has({name: version or "1-1" for name, version in action.versions})
+                self.has(
+                    {
+                        name: version or self.upstream.get(name, ["1-1"])[-1]
+                        for name, version in action.versions
+                    }
+                )
             case actions.Hold():
                 for name in action.names:
                     self.base["installed"][name]["is_held"] = True
             case actions.RunCommand(argv=("ln", _, target, path)):
                 self.path(path).symlink_to(target)
+            case actions.Service(state="at-boot"):
+                self.enabled.add(action.unit)
             case actions.Service() if self.starts:
                 self.running.add(action.unit)
 

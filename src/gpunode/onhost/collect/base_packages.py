@@ -56,4 +56,8 @@ def of_rpm(tree: Tree, listing: str) -> Packages:
 def _locks(tree: Tree) -> List[str]:
     version_locks = tree.text_or_empty("/etc/dnf/plugins/versionlock.list")
     of_dnf = re.findall(r"(?m)^(?:\d+:)?([^\s#!]\S*)-[^-\s]+-[^-\s]+[ \t]*$", version_locks)
+    # dnf 5 has a table for each package. One that only excludes a version is no hold.
+    for table in tree.text_or_empty("/etc/dnf/versionlock.toml").split("[[packages]]")[1:]:
+        if re.search(r"""(?m)^\s*comparator\s*=\s*["']=["']""", table):
+            of_dnf += re.findall(r"""(?m)^\s*name\s*=\s*["']([^"']+)""", table)
     return of_dnf + re.findall(r"(?m)^solvable_name:\s*(\S+)", tree.text_or_empty("/etc/zypp/locks"))

@@ -21,7 +21,7 @@ LARGEST_RPM_LIST = 40 << 20  # Packed. A larger one would add many seconds to ea
 _NAME = (
     r"(?:(?:lib|kmod-(?:64k-)?|firmware-|linux-modules-|xserver-xorg-video-)?nv|libcuda|libxnvctrl"
     r"|cuda-drivers|dkms|linux-headers-|kernel[\w.-]*(?:devel|modules-extra)|zstd"
-    r"|containerd|container-selinux|docker|k3s|infiniband-diags|(?:oracle-)?epel-release"
+    r"|containerd|container-selinux|docker|moby-engine|k3s|infiniband-diags|(?:oracle-)?epel-release"
     r"|almalinux-release-nvidia|python3-dnf-plugin-versionlock)[\w.+-]*"
 )
 _DEB = re.compile(rf"\nPackage: ({_NAME})\n((?:.+\n)*)(?=\n)")
@@ -30,7 +30,8 @@ _RPM = re.compile(
     rf'<name>({_NAME})</name>\s*<arch>(\w+)</arch>\s*<version [^>]*?ver="([^"]+)" rel="([^"]+)"'
 )
 _RPM_PLACES = {
-    "dnf": ("/etc/yum.repos.d/*.repo", "/var/cache/dnf/{}-" + "[0-9a-f]" * 16),
+    # The cache of dnf 5 is called libdnf5.
+    "dnf": ("/etc/yum.repos.d/*.repo", "/var/cache/*dnf*/{}-" + "[0-9a-f]" * 16),
     "zypper": ("/etc/zypp/repos.d/*.repo", "/var/cache/zypp/raw/{}"),
 }
 _UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)

@@ -12,7 +12,7 @@ from gpunode.plan.bootstrap import distributions, pinning, repositories, toolkit
 from gpunode.plan.bootstrap.actions import Manager, Refresh
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 from gpunode.rules.toolkit import upgrade
-from gpunode.rules.toolkit.advisories import SAFE_RELEASE
+from gpunode.rules.toolkit.advisories import ADVISORIES, SAFE_RELEASE
 from gpunode.rules.toolkit.packages import BASE_PACKAGE, PACKAGES
 from gpunode.rules.toolkit.upgrade import FIRST_IN_FOUR_PACKAGES
 
@@ -31,8 +31,8 @@ def stage(host: HostState, fix: str | None = None) -> Stage:
     if fix:
         return _for_fix(host, Version(fix))
     base, asked = host.snapshot.system, host.settings.toolkit_version
-    distribution = distributions.of(base)
-    if distribution is None or base.installed is None:
+    manager = distributions.manager_of(base)
+    if manager is None or base.installed is None:
         return Stage("toolkit", "gpunode cannot plan the toolkit install on this system.")
     found = [toolkit for toolkit in host.toolkits if not host.operator.is_left_over(toolkit)]
     if host.operator.installer or any(toolkit.is_operators for toolkit in found):
@@ -46,27 +46,38 @@ def stage(host: HostState, fix: str | None = None) -> Stage:
     release = upgrade.wanted_release(host)
     if unpackaged := next((toolkit for toolkit in found if not toolkit.packages), None):
         if not asked or unpackaged.version == release:
-            return _kept(host, distribution.manager, unpackaged)
+            return _kept(host, manager, unpackaged)
         return _blocked(
             f"{unpackaged.binary} was not installed from a package, and is not release {release}.",
             f"Remove the toolkit in {unpackaged.directory}. To keep it instead, unset gpu_toolkit_version.",
         )
     releases = {release_in(base.version_of(name) or "") for name in PACKAGES}
     if found and (releases == {release} if asked else _is_sound(host, found[0])):
-        return _kept(host, distribution.manager, found[0])
-    return _brought_to(host, distribution.manager, release)
+        return _kept(host, manager, found[0])
+    return _brought_to(host, manager, release if asked else _on_offer(base, release))
+
+
+def _offers(base: Base) -> list[Version]:
+    """Return the releases on offer in NVIDIA's own builds, the oldest first."""
+    releases = pinning.releases_on_offer(base, BASE_PACKAGE)
+    return [release for release in releases if f"{release}-1" in base.offered[BASE_PACKAGE]]
+
+
+def _on_offer(base: Base, release: Version) -> Version:
+    """Return the release, or the newest on offer where a mirror has only later ones."""
+    offers = _offers(base)
+    return release if release in offers else max([release, *offers])
 
 
 def _for_fix(host: HostState, release: Version) -> Stage:
     base = host.snapshot.system
-    distribution = distributions.of(base)
+    manager = distributions.manager_of(base)
     by_hand = f"Install release {release} of the NVIDIA Container Toolkit yourself."
-    if distribution is None:
-        refusal = distributions.refusal(base.distribution, base.version, base.architecture)
-        return _blocked(str(refusal), by_hand)
+    if manager is None:
+        return _blocked(distributions.refusal(base), by_hand)
     if base.installed is None:
         return _blocked("The package database cannot be read.", by_hand)
-    return _brought_to(host, distribution.manager, release)
+    return _brought_to(host, manager, release)
 
 
 def _is_sound(host: HostState, toolkit: Toolkit) -> bool:
@@ -84,9 +95,10 @@ def _has_our_source(base: Base) -> bool:
 
 
 def _kept(host: HostState, manager: Manager, toolkit: Toolkit) -> Stage:
-    """Plan to keep the toolkit. Someone else's old release is not held, which would bar security updates."""
+    """Plan to keep the toolkit. A hold bars security updates, so a vulnerable release gets none unasked."""
     base = host.snapshot.system
-    is_pinned = host.settings.toolkit_version or _has_our_source(base) or toolkit.version == SAFE_RELEASE
+    is_ours = _has_our_source(base) or toolkit.version == SAFE_RELEASE
+    is_pinned = host.settings.toolkit_version or (is_ours and not _if_vulnerable(toolkit.version))
     holds = pinning.hold(base, manager, PACKAGES) if is_pinned and toolkit.packages else []
     which = toolkit.version or f"The toolkit in {toolkit.directory}"
     summary = f"{which} is installed, and gpunode keeps it."
@@ -96,7 +108,12 @@ def _kept(host: HostState, manager: Manager, toolkit: Toolkit) -> Stage:
 def _if_vulnerable(release: Version | None) -> tuple[str, ...]:
     if release is None or release >= SAFE_RELEASE:
         return ()
-    return (f"Toolkit {release} has known vulnerabilities. Set gpu_toolkit_version={SAFE_RELEASE} or later.",)
+    return (f"{_vulnerabilities(release)} Set gpu_toolkit_version={SAFE_RELEASE} or later.",)
+
+
+def _vulnerabilities(release: Version) -> str:
+    cves = [advisory.cve for advisory in ADVISORIES if release < Version(advisory.fixed)]
+    return f"Toolkit {release} has known vulnerabilities, such as {', '.join(cves[-3:])}."
 
 
 def _superseded(base: Base) -> tuple[str, ...]:
@@ -153,5 +170,7 @@ def _next_step(host: HostState, manager: Manager, planned: Stage, versions: dict
             "Set gpu_toolkit_version to an available release. If you use a mirror, check that it is up to "
             "date."
         )
+        if (offers := _offers(base)) and offers[-1] < SAFE_RELEASE:
+            remedy = f"{_vulnerabilities(offers[-1])} {remedy}"
         return replace(planned, blockers=(pinning.not_offered(base, missing[0], version, remedy),))
     return replace(planned, actions=tuple(pinning.install(base, manager, versions, _superseded(base))))

@@ -215,5 +215,31 @@ def test_no_package_fix_where_no_package_manager_would_run(bare):
     for update in ({"is_saved": True}, {"live": False}):
         plan = plan_from(node.snapshot.model_copy(update=update), node.settings)
         assert not plan.packages and VULNERABLE in {finding.rule for finding in plan.findings}
-    bare.base["distribution"] = "fedora"
-    assert "cannot install packages on fedora" in toolkit.stage(bare.node(), "1.19.1").blockers[0].evidence
+    bare.base |= {"distribution": "arch", "manager": "pacman"}
+    assert "cannot install packages on arch" in toolkit.stage(bare.node(), "1.19.1").blockers[0].evidence
+
+
+@pytest.mark.parametrize("fix", [None, "1.19.1"])
+@pytest.mark.parametrize(
+    ("manager", "name"), [("apt", "pop"), ("dnf", "fedora"), ("zypper", "opensuse-tumbleweed")]
+)
+def test_any_distribution_with_a_known_package_manager_gets_the_toolkit(tmp_path, manager, name, fix):
+    host = StackHost(tmp_path, manager)
+    host.base["distribution"] = name
+    host.finish(lambda node: toolkit.stage(node, fix))
+    assert four(host) == held_at("1.19.1-1")
+
+
+def test_the_default_is_never_a_vulnerable_release(bare):
+    bare.upstream = {name: ["1.17.8-1", "1.19.0-1"] for name in FOUR}
+    assert not of_kind(bare.finish(toolkit.stage), Install)
+    assert "1.19.0 has known vulnerabilities, such as CVE-2026-24260." in bare.last.blockers[0].remedy
+    bare.base["offered"] = {name: ["1.19.0-1", "1.20.0-1", "1.20.1-1", "1.21.0+dfsg-1"] for name in FOUR}
+    bare.finish(toolkit.stage)
+    assert four(bare) == held_at("1.20.1-1")
+
+
+def test_a_vulnerable_release_that_someone_unheld_is_not_held_again(bare):
+    bare.finish(toolkit.stage, toolkit_version="1.17.8")
+    assert bare.has("1.17.8-1").finish(toolkit.stage) == []
+    assert "CVE-2026-24260" in bare.last.notices[0]

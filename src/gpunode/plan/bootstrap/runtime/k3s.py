@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
@@ -14,18 +14,23 @@ from gpunode.model.host_state import HostState
 from gpunode.model.kubernetes import KUBELET_UNITS
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.reads import Path
-from gpunode.plan.bootstrap.actions import Action, Fetch, PutFile, RunCommand, Service
-from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution
-from gpunode.plan.bootstrap.runtime import k3s_selinux, service
+from gpunode.model.snapshot.toolkit_install import release_in
+from gpunode.plan.bootstrap import repositories
+from gpunode.plan.bootstrap.actions import Action, Fetch, Manager, PutFile, Refresh, RunCommand, Service
+from gpunode.plan.bootstrap.distributions import ARCHITECTURES
+from gpunode.plan.bootstrap.runtime import advisories, k3s_selinux, netfilter, service
 from gpunode.plan.bootstrap.runtime.service import Progress, first_program, put
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 
-RELEASE = "1.35.5+k3s1"
+# The default is this line's first safe release. The newest could differ between the hosts of one cluster.
+LINE = (1, 35)
+RELEASE = next(f"{safe}+k3s1" for safe in advisories.safe_releases("k3s") if safe.release[:2] == LINE)
 SITE = "https://github.com/k3s-io/k3s/releases/download"
 DIRECTORY = "/usr/local/bin"
 BINARY = f"{DIRECTORY}/k3s"
 CONFIG = "/etc/rancher/k3s/config.yaml.d/10-gpunode-cluster.yaml"
 TOKEN = "/etc/rancher/k3s/gpunode-token"  # No snapshot reads it.
+NODE_PASSWORD = "/etc/rancher/node/password"  # Made at the first start, like the certificates.
 FIRST_TO_REFUSE_CGROUP_V1 = [1, 35]
 _UNIT_DIRECTORY = "/etc/systemd/system"
 _SERVER_UNIT, _AGENT_UNIT = _UNITS = ("k3s.service", "k3s-agent.service")
@@ -36,6 +41,7 @@ PATHS: tuple[Path, ...] = (
     *service.program_paths("k3s", *_LINKS),
     ("version", BINARY),
     ("file", CONFIG),
+    ("stamp", NODE_PASSWORD),
     *(("stamp", f"{DIRECTORY}/{name}") for name in _LINKS),
     *(("file", f"{_UNIT_DIRECTORY}/{unit}") for unit in _UNITS),
     *(("file", service.proxy_drop_in(unit)) for unit in _UNITS),
@@ -60,6 +66,51 @@ def _release_of_binary(host: HostState) -> str | None:
 def present(host: HostState, name: str) -> str | None:
     units = k3s_installs.units_of(host.snapshot, name)
     return _unit(host.settings) if _unit(host.settings) in units else next(iter(units), None)
+
+
+def _if_vulnerable(release: str | None) -> list[str]:
+    known = release and release_in(release)
+    return list(filter(None, [known and advisories.described("k3s", known)]))
+
+
+def vulnerabilities(host: HostState) -> list[str]:
+    return _if_vulnerable(_release_of_binary(host))
+
+
+def reason_not_to_join(host: HostState, servers: Mapping[str, HostState]) -> str | None:
+    """Return why the default release may not join the servers of this run, which run other releases."""
+    running = {name: release for name, server in servers.items() if (release := _release_of_binary(server))}
+    if (
+        host.settings.runtime_version
+        or host.settings.k3s_source
+        or RELEASE in (running.values() or [RELEASE])
+    ):
+        return None
+    name, release = min(running.items())
+    return (
+        f"This host would get k3s v{RELEASE}, but {name} runs v{release}. Upgrade the cluster first, or set "
+        f"gpu_runtime_version=v{release}."
+    )
+
+
+def unfit_for_image(host: HostState) -> Iterator[Blocker]:
+    snapshot = host.snapshot
+    is_running = any(unit.meant_to_run for unit in k3s_installs.units_of(snapshot, "k3s").values())
+    if is_running or snapshot.changed_at(NODE_PASSWORD) is not None:
+        yield Blocker(
+            "k3s has already run on this builder, so every machine made from the image would share its "
+            "certificates and its node password.",
+            "Start again from a fresh builder.",
+        )
+
+
+def in_image(settings: Settings) -> list[str]:
+    notices = ["k3s first starts on each machine made from the image, so that each has its own certificates."]
+    if settings.k3s_token:
+        notices.append(
+            f"The image holds gpu_k3s_token in {TOKEN}, so whoever can read it can join the cluster."
+        )
+    return notices
 
 
 def differences(host: HostState, name: str) -> list[str]:
@@ -162,15 +213,22 @@ def _summary(settings: Settings) -> str:
     )
 
 
-def stage(host: HostState, distribution: Distribution, progress: Progress) -> Stage:
+def stage(host: HostState, manager: Manager, progress: Progress) -> Stage:
     """Plan the install. Until k3s is up its files follow the settings, so a wrong token can be corrected."""
     settings, unit = host.settings, _unit(host.settings)
-    planned = Stage("runtime", _summary(settings))
-    if service.is_up(host.snapshot, unit):
+    is_image, is_known = bool(settings.image_gpus), settings.runtime_version or not settings.k3s_source
+    notices = _if_vulnerable(_release(settings) if is_known else _release_of_binary(host))
+    planned = Stage(
+        "runtime", _summary(settings), notices=(*notices, *(in_image(settings) if is_image else ()))
+    )
+    if is_image and (blockers := tuple(unfit_for_image(host))):
+        return replace(planned, blockers=blockers)
+    found = host.snapshot.units.get(unit)
+    if service.is_up(host.snapshot, unit) or (is_image and found and found.enabled):
         return replace(planned, actions=(progress.finish(),))
     if blockers := tuple(_blockers(host, progress)):
         return replace(planned, blockers=blockers)
-    if waiting := k3s_selinux.make_available(host, distribution, planned):
+    if waiting := k3s_selinux.make_available(host, manager, planned):
         return waiting
     fetches = _fetches(host)
     asked = repr([_release(settings), *((fetch.source, fetch.sha256) for fetch in fetches)])
@@ -178,7 +236,7 @@ def stage(host: HostState, distribution: Distribution, progress: Progress) -> St
     if progress.step != fetched or not host.snapshot.program(BINARY).executable:
         begin = progress.begin()
         mark = replace(progress.mark(fetched), before="begun\n") if begin else progress.mark(fetched)
-        later = f"gpunode then checks the version of the k3s binary, and starts {unit}."
+        later = f"gpunode then checks the version of the k3s binary, and enables {unit}."
         return replace(planned, actions=(*begin, *fetches, mark, *_files(host, unit)), later=later)
     release = _release_of_binary(host)
     if release is None or (release != _release(settings) and settings.runtime_version):
@@ -187,7 +245,13 @@ def stage(host: HostState, distribution: Distribution, progress: Progress) -> St
         return replace(
             planned, blockers=(Blocker(f"The k3s binary from {fetches[0].source} {said}.", remedy),)
         )
-    has_tried = unit in host.snapshot.units and host.snapshot.units[unit].meant_to_run
-    start = Service(unit, "restarted" if has_tried else "running")
-    policy = k3s_selinux.actions(host, distribution, BINARY)
-    return replace(planned, actions=(*policy, *_files(host, unit), start))
+    if (modules := netfilter.actions(host)) and not repositories.are_lists_fresh(host.snapshot.system):
+        later = f"gpunode then installs the kernel's netfilter modules, and enables {unit}."
+        return replace(planned, actions=(Refresh(manager),), later=later)
+    if blockers := tuple(netfilter.blockers(host)):
+        return replace(planned, blockers=blockers)
+    start = Service(
+        unit, "at-boot" if is_image else "restarted" if found and found.meant_to_run else "running"
+    )
+    policy = k3s_selinux.actions(host, manager, BINARY)
+    return replace(planned, actions=(*modules, *policy, *_files(host, unit), start))

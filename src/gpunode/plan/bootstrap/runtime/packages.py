@@ -1,34 +1,29 @@
-"""Installs containerd or Docker from Docker's signed packages, or SUSE's, for which Docker builds none."""
+"""Installs containerd or Docker from packages, and starts it."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.version import Version
 
 from gpunode.errors import FileError
 from gpunode.formats import templates, toml
-from gpunode.formats.releases import numbers
 from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.containerd.state import CONFIG
 from gpunode.model.engines.docker.engine import SNAP_UNIT
 from gpunode.model.host_state import HostState
-from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.reads import Path
 from gpunode.model.snapshot.toolkit_install import release_in
-from gpunode.plan.bootstrap import pinning, repositories, toolkit_sources
-from gpunode.plan.bootstrap.actions import Action, MoveAside, PutFile, Refresh, Service
-from gpunode.plan.bootstrap.distributions import Distribution
-from gpunode.plan.bootstrap.repositories import Repository
-from gpunode.plan.bootstrap.runtime import service
+from gpunode.plan.bootstrap import distributions, pinning, repositories, toolkit_sources
+from gpunode.plan.bootstrap.actions import Action, Hold, Manager, MoveAside, PutFile, Refresh, Service
+from gpunode.plan.bootstrap.runtime import choice, netfilter, service, sources
+from gpunode.plan.bootstrap.runtime.choice import Choice
 from gpunode.plan.bootstrap.runtime.service import Progress, first_program
+from gpunode.plan.bootstrap.runtime.sources import CONTAINERD_PACKAGE
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 
-SITE = "https://download.docker.com/linux"
-DEB_FINGERPRINT = "9DC858229FC7DD38854AE2D88D81803C0EBFCD88"
-RPM_FINGERPRINT = "060A61C51B558A7F742B77AAC52FEB6B621E9F35"
-RELEASES = {"containerd": "2.2.1", "docker": "29.1.3"}
-CONTAINERD_PACKAGE = "containerd.io"
-OLDEST_CONTAINERD_FOR_DOCKER = Version("1.7.27")
+# From each release of docker-ce on, the oldest containerd.io that it leaves in place.
+_OLDEST_CONTAINERD = {Version("0"): Version("1.7.27"), Version("29.6.0"): Version("2.1.5")}
 _DAEMONS = {"containerd": "containerd", "docker": "dockerd"}
 _USERS_OF_RUNC = ("podman", "buildah", "cri-o")
 PATHS: tuple[Path, ...] = (
@@ -41,6 +36,17 @@ def present(host: HostState, name: str) -> str | None:
     units = [f"{name}.service", SNAP_UNIT] if name == "docker" else [f"{name}.service"]
     found = next((unit for unit in units if unit in host.snapshot.units), None)
     return found or first_program(host.snapshot, _DAEMONS[name])
+
+
+def vulnerabilities(host: HostState, manager: Manager, name: str) -> list[str]:
+    """Return notices for the installed packages of an engine, and of the containerd beneath Docker."""
+    base = host.snapshot.system
+    return [
+        notice
+        for engine in dict.fromkeys([name, "containerd"])
+        for packages in (sources.OF_DOCKER[engine], sources.own_packages(base, manager, engine))
+        for notice in choice.installed(base, engine, packages).notices(base)
+    ]
 
 
 def differences(host: HostState, name: str) -> list[str]:
@@ -68,80 +74,59 @@ def _turns_cri_off(host: HostState) -> bool:
     return isinstance(names, list) and any("cri" in str(name).split(".") for name in names)
 
 
-def _repository(host: HostState, distribution: Distribution) -> Repository | None:
-    settings = host.settings
-    if distribution.family == "suse":
-        return None
-    directory = f"{settings.runtime_repo or SITE}/{distribution.family}"
-    key, given = settings.runtime_repo_key or f"{directory}/gpg", settings.runtime_repo_fingerprint
-    if distribution.manager == "apt":
-        suite = f"{distribution.codename} stable"
-        return Repository("runtime", directory, key, given or (DEB_FINGERPRINT,), suite)
-    url = f"{directory}/{distribution.version}/$basearch/stable"
-    return Repository("runtime", url, key, given or (RPM_FINGERPRINT,), signs_index=False)
+def _keeps_containerd(host: HostState, docker: Choice) -> bool:
+    """Return whether the containerd that is there satisfies the new Docker's packages."""
+    base = host.snapshot.system
+    if not (docker.is_dockers and docker.release):
+        return bool(base.version_of("containerd"))
+    release = release_in(base.version_of(CONTAINERD_PACKAGE) or "")
+    oldest = max(oldest for since, oldest in _OLDEST_CONTAINERD.items() if since <= docker.release)
+    return release is not None and release >= oldest
 
 
-def _releases(host: HostState, distribution: Distribution, name: str) -> dict[str, str]:
-    """Return each package's release, the engine's own first. "" stands for the newest on offer."""
-    asked = host.settings.runtime_version
-    if distribution.family == "suse":
-        return {name: asked or ""}
-    release = asked or RELEASES[name]
-    if name == "containerd":
-        return {CONTAINERD_PACKAGE: release}
-    has_containerd = host.snapshot.system.version_of(CONTAINERD_PACKAGE)
-    beneath = {} if has_containerd else {CONTAINERD_PACKAGE: RELEASES["containerd"]}
-    return {"docker-ce": release, "docker-ce-cli": release, **beneath}
-
-
-def _version(base: Base, distribution: Distribution, package: str, release: str) -> str | None:
-    """Return a release as the package manager spells it, or None if it is surely not on offer."""
-    offered = base.offered.get(package, ())
-    if builds := [build for build in offered if not release or str(release_in(build)) == release]:
-        return max(builds, key=numbers)
-    if base.are_offers_whole:
-        return None
-    epoch = "5:" if package.startswith("docker-ce") else ""
-    return f"{epoch}{release}-*" if distribution.manager == "apt" else release
-
-
-def _conflicts(host: HostState, distribution: Distribution, name: str, progress: Progress) -> list[Blocker]:
-    """Return a blocker for whatever the new packages would remove, upgrade or overwrite."""
-    base, found = host.snapshot.system, []
-    keep = f"Install {name} from the distribution's own packages yourself, and run again."
+def _conflicts(host: HostState, chosen: Choice, progress: Progress) -> Iterator[Blocker]:
+    """Yield a blocker for whatever the new packages would remove, upgrade or overwrite."""
+    base, name = host.snapshot.system, chosen.engine
+    keep = f"Install {name} yourself, from packages that fit those on the host, and run again."
     if name == "docker" and base.version_of("podman-docker"):
-        found.append(
-            Blocker(
-                "The podman-docker package already provides the `docker` command.",
-                "Remove the podman-docker package.",
-            )
+        yield Blocker(
+            "The podman-docker package already provides the `docker` command.",
+            "Remove the podman-docker package.",
         )
-    if distribution.family == "suse":
-        if host.settings.runtime_repo:
-            evidence = (
-                f"gpu_runtime_repo is set, but {name} comes from the distribution's own repositories on "
-                f"{distribution.name}."
-            )
-            remedy = (
-                "Unset gpu_runtime_repo for this host. To use a mirror, mirror the distribution's "
-                "repositories."
-            )
-            found.append(Blocker(evidence, remedy))
-        return found
-    if name == "docker" and not progress.is_unfinished and (existing := present(host, "containerd")):
-        release = release_in(base.version_of(CONTAINERD_PACKAGE) or "")
-        if release is None or release < OLDEST_CONTAINERD_FOR_DOCKER:
-            found.append(
-                Blocker(
-                    f"Docker's packages would replace the containerd that is already installed ({existing}).",
-                    keep,
-                )
-            )
-    if base.version_of("runc") and (users := [user for user in _USERS_OF_RUNC if base.version_of(user)]):
-        found.append(
-            Blocker(f"{CONTAINERD_PACKAGE} would replace the runc package, which {users[0]} may use.", keep)
+    if host.settings.runtime_repo and not chosen.is_dockers:
+        yield Blocker(
+            f"gpu_runtime_repo is set, but {name} comes from the distribution's own repositories on "
+            f"{distributions.name_of(base)}.",
+            "Unset gpu_runtime_repo for this host. To use a mirror, mirror the distribution's repositories.",
         )
-    return found
+    existing = name == "docker" and not progress.is_unfinished and present(host, "containerd")
+    if existing and not _keeps_containerd(host, chosen):
+        evidence = f"Docker's packages would replace the containerd that is already installed ({existing})."
+        yield Blocker(evidence, keep)
+    users = [user for user in _USERS_OF_RUNC if base.version_of(user)]
+    if chosen.is_dockers and users and base.version_of("runc"):
+        yield Blocker(f"{CONTAINERD_PACKAGE} would replace the runc package, which {users[0]} may use.", keep)
+
+
+def _unavailable(host: HostState, manager: Manager, needed: list[Choice]) -> Iterator[Blocker]:
+    """Yield a blocker for each package that is not on offer, or only in a release that no default takes."""
+    base = host.snapshot.system
+    for chosen in needed:
+        remedy = "Set gpu_runtime_version to an available release."
+        if not chosen.is_asked:
+            remedy = f"Enable a repository that has it, or install {needed[0].engine} yourself."
+        if base.distribution == "sles":
+            remedy += " On SLES, the Containers module must be enabled."
+        missing = [package for package, version in chosen.versions(base, manager).items() if version is None]
+        if missing:
+            yield pinning.not_offered(base, missing[0], str(chosen.release or ""), remedy)
+        elif chosen.vulnerabilities and not host.settings.runtime_version:
+            yield Blocker(
+                f"The repository offers no safe release of {chosen.packages[0]}. {chosen.vulnerabilities}",
+                "If you use a mirror, bring it up to date. To accept the vulnerabilities, set "
+                f"gpu_runtime_version={needed[0].release}.",
+            )
+    yield from netfilter.blockers(host)
 
 
 def _is_packaged_stub(host: HostState) -> bool:
@@ -165,12 +150,13 @@ def _unfit_config(host: HostState) -> list[Blocker]:
     return [Blocker(problem, f"Fix {CONFIG}, or move it away so that gpunode writes a new config.")]
 
 
-def _config(host: HostState, version: str) -> list[Action]:
+def _config(host: HostState, chosen: Choice) -> list[Action]:
     """Write the config before the package, which would start with CRI off. dpkg and rpm keep the file."""
     if not _is_packaged_stub(host):
         return []
-    release = release_in(version)
-    dialect = 3 if release and release.major >= 2 else 2
+    offers = pinning.releases_on_offer(host.snapshot.system, chosen.packages[0])
+    oldest = chosen.release or min(offers, default=None)
+    dialect = 3 if oldest and oldest.major >= 2 else 2  # containerd 2 reads both.
     text = templates.render(
         "containerd-bootstrap.toml", host.settings.templates, version=dialect, runtimes=runtimes_key(dialect)
     )
@@ -178,47 +164,70 @@ def _config(host: HostState, version: str) -> list[Action]:
     return [*aside, PutFile(CONFIG, text)]
 
 
-def stage(host: HostState, distribution: Distribution, progress: Progress) -> Stage:
-    base, name, manager = host.snapshot.system, progress.name, distribution.manager
-    unit, releases = f"{name}.service", _releases(host, distribution, name)
-    wanted = ", ".join(f"{package} {release}".strip() for package, release in releases.items())
-    planned = Stage("runtime", f"The chosen runtime is {wanted}, run by {unit}.")
-    if all(map(base.version_of, releases)):
-        holds = pinning.hold(base, manager, [*releases, CONTAINERD_PACKAGE])
+def _named(choices: list[Choice]) -> str:
+    return ", ".join(f"{name} {one.release or ''}".strip() for one in choices for name in one.packages)
+
+
+def _installs(host: HostState, manager: Manager, needed: list[Choice]) -> list[Action]:
+    base = host.snapshot.system
+    versions = {name: text or "" for one in needed for name, text in one.versions(base, manager).items()}
+    replaces = ("runc",) if CONTAINERD_PACKAGE in versions and base.version_of("runc") else ()
+    held = tuple(name for chosen in needed for name in chosen.held)
+    installs = [
+        one for one in pinning.install(base, manager, versions, replaces) if not isinstance(one, Hold)
+    ]
+    return [*netfilter.actions(host), *installs, *([Hold(manager, held)] if held else [])]
+
+
+def stage(host: HostState, manager: Manager, progress: Progress) -> Stage:
+    base, name = host.snapshot.system, progress.name
+    unit, choices = f"{name}.service", choice.choose(host, manager, name)
+    needed = [chosen for chosen in choices if not all(map(base.version_of, chosen.packages))]
+    planned = Stage(
+        "runtime",
+        f"The chosen runtime is {_named(choices)}, run by {unit}.",
+        notices=tuple(notice for chosen in choices for notice in chosen.notices(base)),
+    )
+    if not needed:
+        holds = pinning.hold(base, manager, [package for chosen in choices for package in chosen.held])
         last = progress.finish() if service.is_up(host.snapshot, unit) else Service(unit)
         return replace(planned, actions=(*holds, last))
-    blockers = _conflicts(host, distribution, name, progress)
-    if blockers := blockers + (_unfit_config(host) if name == "containerd" else []):
-        return replace(planned, blockers=tuple(blockers))
-    writes = (
-        f" It first writes {CONFIG}, which enables CRI and the systemd cgroup driver."
-        if name == "containerd"
-        else ""
+    blockers = (
+        *_conflicts(host, choices[0], progress),
+        *(_unfit_config(host) if name == "containerd" else ()),
     )
-    later = (
-        f"After the package lists are refreshed, gpunode installs and holds {wanted}, and starts "
-        f"{unit}.{writes}"
-    )
-    moves, repository = toolkit_sources.clashing_sources(host), _repository(host, distribution)
-    if setup := repositories.setup(host, manager, repository) if repository else ():
-        return replace(planned, actions=(*moves, *setup), later=later)
-    versions = {package: _version(base, distribution, package, releases[package]) for package in releases}
-    if missing := [package for package, version in versions.items() if version is None]:
-        if not repositories.are_lists_fresh(base):
-            return replace(planned, actions=(*moves, Refresh(manager)), later=later)
-        remedy = "Set gpu_runtime_version to an available release."
-        if distribution.id == "sles":
-            remedy += " On SLES, the Containers module must also be enabled."
-        blocker = pinning.not_offered(base, missing[0], releases[missing[0]], remedy)
-        return replace(planned, blockers=(blocker,))
-    known = {package: version or "" for package, version in versions.items()}
-    replaces = ("runc",) if CONTAINERD_PACKAGE in known and base.version_of("runc") else ()
+    if blockers:
+        return replace(planned, blockers=blockers)
+    moves, repository = toolkit_sources.clashing_sources(host), sources.repository(host)
+    setup = repositories.setup(host, manager, repository) if repository else ()
+    blockers = tuple(_unavailable(host, manager, needed))
+    # Old lists would hide the newest release, and the fix that it may have.
+    needs_lists = blockers or netfilter.actions(host) or not all(chosen.is_asked for chosen in needed)
+    if setup or (needs_lists and not repositories.are_lists_fresh(base)):
+        return _before_the_lists(host, choices[0], (*moves, *(setup or [Refresh(manager)])))
+    if blockers:
+        return replace(planned, blockers=blockers, notices=())
     actions = (
         *moves,
         *progress.begin(),
-        *(_config(host, next(iter(known.values()))) if name == "containerd" else ()),
+        *(_config(host, choices[0]) if name == "containerd" else ()),
         *service.proxy(host.snapshot, host.settings, unit),
-        *pinning.install(base, manager, known, replaces),
+        *_installs(host, manager, needed),
         Service(unit),
     )
     return replace(planned, actions=actions)
+
+
+def _before_the_lists(host: HostState, chosen: Choice, actions: tuple[Action, ...]) -> Stage:
+    name, packages = chosen.engine, " and ".join(chosen.packages)
+    if chosen.is_asked:
+        what = f"installs and holds {_named([chosen])}"
+    elif chosen.is_dockers:
+        what = f"installs and holds the newest {packages} with no known vulnerability"
+    else:
+        what = f"installs the distribution's {packages}"
+    later = f"After the package lists are refreshed, gpunode {what}, and starts {name}.service."
+    if name == "containerd":
+        later += f" It first writes {CONFIG}, which enables CRI and the systemd cgroup driver."
+    notices = tuple(chosen.notices(host.snapshot.system)) if chosen.is_asked else ()
+    return Stage("runtime", f"The chosen runtime is {name}.", actions, later, notices=notices)
