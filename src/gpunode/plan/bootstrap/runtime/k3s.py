@@ -69,8 +69,8 @@ def present(host: HostState, name: str) -> str | None:
 
 
 def _if_vulnerable(release: str | None) -> list[str]:
-    known = release and release_in(release)
-    return list(filter(None, [known and advisories.described("k3s", known)]))
+    known = release_in(release or "")
+    return [text] if known and (text := advisories.described("k3s", known)) else []
 
 
 def vulnerabilities(host: HostState) -> list[str]:
