@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from lab.cache.store import cached
 from lab.commands import LabError, run
 
 
@@ -17,3 +18,13 @@ def install_from_conda_forge(out: Path, *packages: str) -> Path:
     )
     shutil.rmtree(out / "mamba", ignore_errors=True)
     return out / "env"
+
+
+def python(version: str) -> Path:
+    """An interpreter. It finds its library relative to itself, so its folder can be mounted anywhere."""
+    package = f"python={version}"
+
+    def install(out: Path) -> None:
+        install_from_conda_forge(out, package)
+
+    return cached(f"python{version.replace('.', '')}", [package], install) / f"env/bin/python{version}"

@@ -13,11 +13,12 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import lab
-from lab.cache.python310 import python310
+from lab.cache import conda
 from tests.support.nodes import BIN
 from tests.support.project import PROJECT
 
 METADATA = tomli.loads((PROJECT / "pyproject.toml").read_text())["project"]
+LOCKED = ("--constraint", PROJECT / "requirements-dev.txt")
 
 
 def must(*command, cwd=None, status=0, **variables):
@@ -118,7 +119,8 @@ desk.invalid ansible_connection=winrm
 def test_the_wheel_repairs_a_node_on_the_oldest_python_and_dependencies(boot, repository, tmp_path):
     # Only what pyproject.toml lists is direct; to uv, what a wheel requires is not.
     lowest = ("--resolution", "lowest-direct", "--requirement", repository / "pyproject.toml")
-    oldest = Installed(tmp_path / "oldest", python310(), *lowest, "--extra=ansible", built_wheel(repository))
+    wheel = built_wheel(repository)
+    oldest = Installed(tmp_path / "oldest", conda.python("3.10"), *lowest, "--extra=ansible", wheel)
     assert f"Python {METADATA['requires-python'].removeprefix('>=')}." in oldest.run("python", "--version")
     claimed = map(Requirement, METADATA["dependencies"] + METADATA["optional-dependencies"]["ansible"])
     floors = {
@@ -137,10 +139,21 @@ def test_the_wheel_repairs_a_node_on_the_oldest_python_and_dependencies(boot, re
 
 
 @pytest.mark.lab
+@pytest.mark.conda
+@pytest.mark.extended
+def test_python_313_repairs_a_node_and_trusts_what_kubectl_trusts(boot, repository, tmp_path):
+    """From 3.13 on, Python and urllib3 by default refuse an authority that lacks `keyUsage`."""
+    newer = Installed(tmp_path / "newer", conda.python("3.13"), *LOCKED, f"{built_wheel(repository)}[dev]")
+    assert "Python 3.13." in newer.run("python", "--version")
+    newer.repairs(boot("containerd-1.7"), "inventory.py")
+    trust = "tests/cluster/test_like_kubectl.py::test_a_server_is_trusted_where_kubectl_trusts_it"
+    assert "skipped" not in must(newer.bin / "pytest", "--quiet", trust, cwd=repository)
+
+
+@pytest.mark.lab
 @pytest.mark.extended
 def test_the_git_url_repairs_a_node(boot, repository, tmp_path):
-    locked = ("--constraint", PROJECT / "requirements-dev.txt")
-    installed = Installed(tmp_path / "git", sys.executable, *locked, f"git+{repository.as_uri()}")
+    installed = Installed(tmp_path / "git", sys.executable, *LOCKED, f"git+{repository.as_uri()}")
     assert "Candidate: gpu-lost-on-cgroup-update" in installed.run(
         "gpunode", "explain", "NVML: Unknown Error"
     )
