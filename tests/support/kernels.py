@@ -83,7 +83,8 @@ class KernelHost(Host):
         return self
 
     def request(self, request):
-        seen = kernel.describe(Tree(str(self.root)), self.driver)
+        wants_base = any(kind == "base" for group in request.get("reads", ()) for kind, _ in group["paths"])
+        seen = kernel.describe(Tree(str(self.root)), self.driver, always=wants_base)
         for build in seen["builds"] if seen else []:
             build.update(self.modinfo[build["release"]] if kernel_modules.NVIDIA in build["files"] else {})
         self.state["kernel"] = seen

@@ -92,6 +92,11 @@ class HostState:
             return bool(self.toolkits or self.reasons_to_expect_gpus())
         return self.driver is None or self.driver.sees_gpus
 
+    @property
+    def builds_image(self) -> bool:
+        """Whether the host has no GPU, and its disk is to become the image of machines that have one."""
+        return bool(self.settings.image_gpus) and not self.has_gpus
+
     @cached_property
     def platform(self) -> Platform:
         return recognise(
@@ -153,7 +158,7 @@ class HostState:
             return False
 
     def reasons_to_expect_gpus(self) -> list[str]:
-        if self.driver is None or self.settings.count == 0:
+        if self.driver is None or self.settings.count == 0 or self.settings.image_gpus:
             return []
         has_module = self.driver.loaded and self.driver.kernel_driver != "dxg"  # Every WSL 2 has that.
         reasons = {

@@ -109,8 +109,8 @@ def of_apply(plan: Plan) -> HealthChecks:
     }
 
 
-def of_revert(plan: Plan) -> HealthChecks:
-    """Return the checks of a revert. GPUs may go, but plain pods must start unless it said otherwise."""
+def without_gpus(plan: Plan) -> HealthChecks:
+    """Return the checks of a revert, or on a builder: plain pods must start, unless the plan said not."""
     announced = {disruption.subject for disruption in plan.disruptions if disruption.stops_new_pods}
     plain = [
         _check(engine, AccessMethod(DEFAULT, "nothing"))

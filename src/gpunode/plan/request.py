@@ -58,9 +58,11 @@ def _transaction(plan: Plan, run_id: str) -> PlanRequest:
     host, changes = plan.host, cast(Changes, {})
     for kind in plan.changes.kinds.values():
         kind.add_to(changes, plan)
+    expects_gpus = not (plan.is_revert or host.builds_image)
+    checks = post_apply_checks.of_apply if expects_gpus else post_apply_checks.without_gpus
     return {
         **changes,
-        **(post_apply_checks.of_revert(plan) if plan.is_revert else post_apply_checks.of_apply(plan)),
+        **checks(plan),
         "batch": run_id,
         "origin": origin.of_this_run(rule for rules in plan.reasons.values() for rule in rules),
         "revision": host.snapshot.journal.revision,

@@ -29,6 +29,9 @@ def checks(host: HostState, containers_were_due: bool) -> list[Check]:
                 detail="gpunode runs no container from a tree of files",
             ),
         ]
+    if host.builds_image:
+        detail = "a builder has no GPU; run `gpunode verify` on a machine that boots the image"
+        return [Check(where=where, result="not-checked", detail=detail) for where in ("host", "container")]
     containers = [_container(host, check, driver) for check in host.snapshot.containers]
     why_not = "a test container runs only after a change, and in `verify`"
     if containers_were_due:

@@ -83,7 +83,8 @@ def applies(host: HostState, rule: Rule) -> bool:
     if serves_only_virtual_machines(host) and rule.id not in still_needed:
         return False
     kinds = {"linux", "unknown"} if host.platform.kind == "unknown" else {host.platform.kind}
-    return not kinds.isdisjoint(rule.platforms) and (host.has_gpus or not rule.needs_gpu)
+    is_relevant = host.has_gpus or not rule.needs_gpu or (host.builds_image and rule.needs == "files")
+    return is_relevant and not kinds.isdisjoint(rule.platforms)
 
 
 def refuse_on_unknown_platform(host: HostState, rule: Rule) -> None:

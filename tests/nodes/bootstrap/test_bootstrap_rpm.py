@@ -3,7 +3,7 @@
 import pytest
 
 import lab
-from lab.packages import catalogue, repositories, signing
+from lab.packages import catalogue, repositories, signing, systems
 from tests.support.nodes import data_flags, run, write_inventory
 
 pytestmark = pytest.mark.lab
@@ -103,3 +103,19 @@ def test_zypper_with_a_k3s_that_is_uploaded_and_checked_while_no_secret_shows(bo
     )
     assert holders.splitlines() == ["/etc/gpunode/proxy.env 600", "/etc/rancher/k3s/gpunode-token 600"]
     the_packages_stay_until_the_versions_are_raised(bench, "zypper --non-interactive update")
+
+
+@pytest.mark.extended
+def test_a_kernel_whose_headers_are_in_the_vault_is_upgraded_once_a_reboot_is_allowed(boot):
+    bench = boot("bare-rocky-old-kernel")
+    old = bench.sh("uname -r")
+    code, report = bench.gpunode("bootstrap", "-y", allow=[])
+    assert code == 2 and "The kernel must be upgraded" in report["message"], report
+    assert (
+        "gpu_allow=reboot" in report["message"] and bench.sh("rpm --query --all 'kernel*' '*nvidia*'") == ""
+    )
+
+    code, report = bench.gpunode("bootstrap", "-y")
+    assert code == 0 and bench.lists_gpus(), report
+    assert [step["kind"] for stage in report["stages"] for step in stage["steps"]].count("reboot") == 1
+    assert old != bench.sh("uname -r") == systems.ROCKY.kernel

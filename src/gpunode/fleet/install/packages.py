@@ -22,7 +22,8 @@ REFRESH: dict[Manager, str] = {
 }
 BUSY = re.compile(
     r"(?m)^.*(Could not get lock|(lock|database) (was|is) locked by another process"
-    r"|already locked by|can't create transaction lock|System management is locked).*$"
+    r"|already locked by|(can't create|Failed to obtain rpm) transaction lock"
+    r"|System management is locked).*$"
 )
 # Names each program that is changing packages. zypper starts rpm anew for each package.
 LOCK_HOLDERS = r"""

@@ -44,6 +44,7 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
     versions = snapshot.cgroup_versions
     if versions is None or versions.systemd is None:
         return Need(unknown="the snapshot lacks the versions of runc and systemd")
+    is_old = versions.systemd < FIRST_SYSTEMD_WITHOUT  # Then runc's version does not matter.
     if isinstance(engine, podman.Podman):
         try:
             uses_systemd = _podman_setting(snapshot, "cgroup_manager") != "cgroupfs"
@@ -55,8 +56,8 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
     elif engine.live:
         uses_systemd = any(handler.systemd_cgroup for handler in engine.live.handlers.values())
         programs = versions.runc.get(engine.address, {})
-    elif versions.runc.get(engine.address) and (then := _will_use_systemd(engine)) is not None:
-        programs = versions.runc[engine.address]
+    elif (is_old or versions.runc.get(engine.address)) and (then := _will_use_systemd(engine)) is not None:
+        programs = versions.runc.get(engine.address, {})
         uses_systemd = then  # So the run that brings the engine back also makes the links.
     else:
         return Need(
@@ -65,7 +66,7 @@ def _of_engine(snapshot: Snapshot, engine: Engine) -> Need:
     if not uses_systemd:
         return Need()
     driver = f"{engine.title} uses the systemd cgroup driver"
-    if versions.systemd < FIRST_SYSTEMD_WITHOUT:
+    if is_old:
         return Need(f"{driver}, and systemd {versions.systemd} finds devices only through these links")
     for version in programs.values():
         if version and FIRST_RUNC_WITH <= Version(version) < FIRST_RUNC_WITHOUT:

@@ -103,7 +103,7 @@ def collect(
             }
             snapshot["reload_would_cut_off"] = reload_risk.containers_at_risk(tree)
             if not known_driver:  # A kind node shares its host's.
-                snapshot["kernel"] = kernel.describe(tree, described)
+                snapshot["kernel"] = kernel.describe(tree, described, always=reader.wants_base)
                 snapshot["mig_managers"] = mig_managers.describe(tree, snapshot, gpu_grants.CHECKPOINTS)
                 snapshot["kernel_log"] = kernel_log.describe(tree)
                 snapshot["stray_kubeconfigs"] = kube_tools.stray_kubeconfigs(tree)

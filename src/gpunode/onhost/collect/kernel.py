@@ -14,9 +14,9 @@ LINKER_CACHE = "/etc/ld.so.cache"
 _DRIVER_LIBRARY = re.compile(rb"\0(/[^\0]*/lib(?:cuda\.so|nvidia-(?!container))[^\0/]*)(?=\0)")
 
 
-def describe(tree: Tree, driver: Dict[str, Any]) -> Optional[Dict[str, Any]]:
-    """Describe the kernel. Return None without a GPU (no rule would ask), or if a listing fails."""
-    if not (driver["pci_gpus"] or driver["nvml"].get("gpus") or driver.get("kernel_driver")):
+def describe(tree: Tree, driver: Dict[str, Any], always: bool = False) -> Optional[Dict[str, Any]]:
+    """Describe the kernel. Return None if a listing fails, or without a GPU, where only a bootstrap asks."""
+    if not (always or driver["pci_gpus"] or driver["nvml"].get("gpus") or driver.get("kernel_driver")):
         return None
     try:
         return _describe(tree, driver)

@@ -28,7 +28,7 @@ def not_offered(base: Base, name: str, wanted: str, remedy: str) -> Blocker:
 
 
 def _lock_plugin(base: Base, manager: Manager) -> list[Action]:
-    is_missing = manager == "dnf" and not base.version_of(LOCK_PLUGIN)
+    is_missing = manager == "dnf" and not (base.version_of(LOCK_PLUGIN) or base.version_of("dnf5"))
     return [Install(manager, ((LOCK_PLUGIN, ""),))] if is_missing else []
 
 

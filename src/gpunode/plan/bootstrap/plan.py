@@ -64,5 +64,7 @@ def stages(host: HostState) -> list[Stage]:
     if distributions.manager_of(base) is None:
         blockers = [preflight.of_unknown(base, host.settings), *preflight.of_cards(host)]
         return _refused(blockers, _AFTER_PREFLIGHT)
+    if host.settings.image_gpus and host.has_gpus:
+        return _refused([preflight.NO_BUILDER], _AFTER_PREFLIGHT)
     with_cards = image.with_its_cards(host) if host.settings.image_gpus else host
     return [*_up_to_a_loaded_driver(with_cards), toolkit.stage(host), runtime.stage(host)]

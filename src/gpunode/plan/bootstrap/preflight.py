@@ -26,6 +26,10 @@ OSTREE = Blocker(
     "This host boots from an ostree image, so gpunode cannot install packages on it.",
     "Build the driver and the toolkit into the image.",
 )
+NO_BUILDER = Blocker(
+    "gpu_image_gpus is set, but this host has an NVIDIA GPU of its own.",
+    "To bootstrap this host, unset gpu_image_gpus. To build an image, use a host with no GPU.",
+)
 NO_GPU = Blocker(
     "There is no NVIDIA GPU on the PCI bus.",
     "Check that `lspci -d 10de:` lists the GPU. In a virtual machine, pass the GPU through first. To build "

@@ -98,6 +98,8 @@ def _blockers(probe: Probe, settings: Settings) -> Iterator[Blocker]:
         )
     if not (probe.gpus or settings.image_gpus):
         yield preflight.NO_GPU
+    elif probe.gpus and settings.image_gpus:
+        yield preflight.NO_BUILDER
     elif probe.gpus and all(map(cards.keeps_for_virtual_machines, probe.gpus.values())):
         evidence = f"Every GPU is reserved for virtual machines: {', '.join(probe.gpus)}."
         yield Blocker(evidence, "To use a GPU for containers on this host, release it from vfio-pci.")

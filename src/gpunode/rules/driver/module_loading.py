@@ -9,6 +9,7 @@ from gpunode.model.snapshot.reads import Reads
 from gpunode.onhost.gpu.kernel_modules import NVIDIA, UVM
 
 BOOT_FILE = "/etc/modules-load.d/gpunode.conf"
+BOTH_MODULES = "nvidia\nnvidia-uvm\n"
 READS = Reads(paths=(("file", BOOT_FILE),))
 
 
@@ -41,8 +42,14 @@ def load(host: HostState, kernel: Kernel) -> list[Edit]:
     # Early in a boot, the driver could take a card before vfio-pci has it.
     # And nvidia-uvm would bring up an nvidia that is blacklisted, and was loaded by hand.
     if not kernel.cards_for_virtual_machines and not kernel.ban_of(NVIDIA):
-        edits.append(SetBlock(BOOT_FILE, "nvidia\nnvidia-uvm\n" if has_uvm else "nvidia\n"))
+        edits.append(SetBlock(BOOT_FILE, BOTH_MODULES if has_uvm else "nvidia\n"))
     links = ", and their links in /dev/char," if host.char_links.reason else ""
     edits.append(Notice(f"The device nodes in /dev{links} are created once each module is loaded."))
+    return [*edits, *device_units(host)]
+
+
+def device_units(host: HostState) -> list[Edit]:
+    """Return the edits that install what makes the device nodes of a driver that is not loaded yet."""
+    assert host.driver
     devices = DeviceSetup(host.snapshot, host.settings, host.toolkits, host.driver.devices, host.char_links)
-    return [*edits, *devices.keep()]
+    return devices.keep()
