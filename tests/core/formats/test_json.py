@@ -107,7 +107,7 @@ def test_an_addition_is_laid_out_like_its_neighbours(text, edited):
         ('{\n"a": "caf\udce9"}', "not UTF-8", 2),
         ('{"a": NaN}', "NaN is not a value", None),
         ("[]", "not a JSON object", 1),
-        ('{"a":' * 5000, "levels deep", None),
+        ('{"a":' * 5000 + "1" + "}" * 5000, "levels deep", None),
         ('{"a": ' + "9" * 5000 + "}", "too long", None),
     ],
     ids=lambda value: str(value)[:20].encode("ascii", "replace").decode(),
