@@ -21,6 +21,10 @@ class ControlGroup:
         self.hierarchy = hierarchy
         self.path = hierarchy / name
 
+    def joining(self, under: str = "") -> list[str]:
+        """Put before a command, this runs it in the group."""
+        return ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(self.path / under / "cgroup.procs")]
+
     def pids(self, under: str = "") -> list[int]:
         found: list[int] = []
         for folder, _, _ in os.walk(self.path / under):

@@ -2,7 +2,8 @@
 
 import io
 import json
-import shutil
+import shlex
+import subprocess
 import sys
 import time
 import uuid
@@ -15,7 +16,6 @@ from google.protobuf import descriptor_pb2, descriptor_pool, json_format, messag
 
 CRI_FAILED = 125
 
-_PATIENCE_SECONDS = 60
 _CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 _NODE_NETWORK = {"namespace_options": {"network": "NODE", "pid": "CONTAINER"}}
 
@@ -23,7 +23,8 @@ Message = dict[str, Any]
 
 
 class Cri:
-    def __init__(self, socket: str, descriptors: Path) -> None:
+    def __init__(self, socket: str, descriptors: Path, patience: float) -> None:
+        self._patience = patience
         # The authority would otherwise be the socket's path, which older servers reject.
         options = [("grpc.enable_http_proxy", 0), ("grpc.default_authority", "localhost")]
         # A shared connection would remember that an earlier pod found the engine down.
@@ -40,7 +41,7 @@ class Cri:
         method = self._pool.FindServiceByName(f"runtime.v1.{service}").methods_by_name[name]
         message = json_format.ParseDict(request, message_factory.GetMessageClass(method.input_type)())
         send = self._channel.unary_unary(f"/runtime.v1.{service}/{name}")
-        reply = send(message.SerializeToString(), timeout=_PATIENCE_SECONDS)
+        reply = send(message.SerializeToString(), timeout=self._patience)
         parsed = message_factory.GetMessageClass(method.output_type).FromString(reply)
         return dict(json_format.MessageToDict(parsed, preserving_proto_field_name=True))
 
@@ -63,13 +64,11 @@ def run(order: Message, cri: Cri) -> int:
     cri.wait_for_images(order["image_names"])
     sandbox_config = _sandbox_config(uuid.uuid4().hex)
     if order["granted"]:
-        _record_grant(
-            Path(order["node_root"] + _CHECKPOINT), sandbox_config["metadata"]["uid"], order["granted"]
-        )
-    logs = Path(order["node_root"] + sandbox_config["log_directory"])
+        _record_grant(order, sandbox_config["metadata"]["uid"])
+    logs = sandbox_config["log_directory"]
     with ExitStack() as cleanup:
-        logs.mkdir(parents=True)
-        cleanup.callback(shutil.rmtree, logs)
+        _on_node(order, f"mkdir -p {logs}")
+        cleanup.callback(_on_node, order, f"rm -r {logs}")
         started = cri.call("RunPodSandbox", config=sandbox_config, runtime_handler=order["handler"])
         sandbox = started["pod_sandbox_id"]
         cleanup.callback(cri.remove_pod, sandbox)
@@ -93,20 +92,26 @@ def run(order: Message, cri: Cri) -> int:
             "state"
         ) != "CONTAINER_EXITED":
             time.sleep(0.05)
-        _replay(logs / "main.log")
+        _replay(_on_node(order, f"cat {logs}/main.log"))
         return int(status.get("exit_code", 0))
 
 
-def _record_grant(checkpoint: Path, uid: str, gpus: list[str]) -> None:
-    entries = json.loads(checkpoint.read_text())["Data"]["PodDeviceEntries"] if checkpoint.exists() else []
+def _on_node(order: Message, script: str) -> str:
+    done = subprocess.run(order["shell"], input=script.encode(), stdout=subprocess.PIPE, check=True)
+    return done.stdout.decode(errors="replace")
+
+
+def _record_grant(order: Message, uid: str) -> None:
+    before = _on_node(order, f"[ ! -e {_CHECKPOINT} ] || cat {_CHECKPOINT}")
+    entries = json.loads(before)["Data"]["PodDeviceEntries"] if before else []
     entry = {
         "PodUID": uid,
         "ContainerName": "main",
         "ResourceName": "nvidia.com/gpu",
-        "DeviceIDs": {"-1": gpus},
+        "DeviceIDs": {"-1": order["granted"]},
     }
-    checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": [*entries, entry]}, "Checksum": 0}))
+    after = shlex.quote(json.dumps({"Data": {"PodDeviceEntries": [*entries, entry]}, "Checksum": 0}))
+    _on_node(order, f"mkdir -p {Path(_CHECKPOINT).parent}; printf %s {after} >{_CHECKPOINT}")
 
 
 def _sandbox_config(uid: str) -> Message:
@@ -136,8 +141,8 @@ def _container_config(order: Message, name: str) -> Message:
     }
 
 
-def _replay(log: Path) -> None:
-    for line in log.read_text(errors="replace").split("\n")[:-1]:
+def _replay(log: str) -> None:
+    for line in log.split("\n")[:-1]:
         _time, stream, completeness, text = line.split(" ", 3)
         print(
             text,
@@ -147,7 +152,7 @@ def _replay(log: Path) -> None:
 
 
 def _answer(order: Message) -> tuple[int, str, str]:
-    cri = Cri(order["node_root"] + order["socket"], Path(order["descriptors"]))
+    cri = Cri(order["socket"], Path(order["descriptors"]), order["patience"])
     with closing(cri), redirect_stdout(io.StringIO()) as output, redirect_stderr(io.StringIO()) as errors:
         try:
             status = run(order, cri)

@@ -8,25 +8,31 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lab.cache.store import cache_root
 from lab.commands import LabError, wait_until
 from lab.control_group import ControlGroup
+from lab.disk import Disk
 from lab.network import Network
 
-_ENVIRONMENT = (
+ENVIRONMENT = (
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "HOME=/root",
     "LANG=C.UTF-8",
 )
+BOOT_MARK = "/run/gpunode-lab/booted"
+
 _FOUNDER = "founder"
 _INIT_GROUP = "boot/payload/init.scope"
 _SYSTEMD_POWER_OFF = 4  # Counted from SIGRTMIN.
 
 
 class Machine:
+    patience_seconds = 120  # For a boot, or for one call to its engine.
+
     def __init__(self, name: str) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
             raise LabError(
@@ -64,18 +70,18 @@ class Machine:
                     found.append(Machine(folder.name))
         return found
 
-    def define(self, layers: list[Path], nspawn_options: list[str]) -> None:
+    def define(self, disk: Disk) -> None:
         arguments = [
             *(
                 str(self.folder),
-                ":".join(map(str, layers)),
+                ":".join(map(str, disk.layers)),
                 str(self._group.hierarchy),
                 str(self._group.path),
             ),
             *(
                 f"--machine={self.hostname}",
                 f"--network-namespace-path={self.network.namespace}",
-                *nspawn_options,
+                *disk.nspawn_options,
             ),
         ]
         (self.folder / "boot.json").write_text(json.dumps(arguments))
@@ -86,15 +92,7 @@ class Machine:
         console = self.folder / "console.log"
         with console.open("w") as log:
             subprocess.run(
-                [
-                    "setsid",
-                    "--fork",
-                    "unshare",
-                    "--mount",
-                    "sh",
-                    Path(__file__).with_name("boot.sh"),
-                    *arguments,
-                ],
+                ["setsid", "--fork", *self._launch_command(arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -105,7 +103,7 @@ class Machine:
             )
         # A boot that fails at once is gone before it is seen, but leaves its last words.
         wait_until(lambda: self._group.is_populated() or console.stat().st_size, seconds=30)
-        wait_until(lambda: not self._group.is_populated() or self._has_booted(), seconds=120)
+        wait_until(lambda: not self._group.is_populated() or self._has_booted(), self.patience_seconds)
         if not self._has_booted():
             raise LabError(f"node {self.name} did not boot:\n{console.read_text(errors='replace')[-3000:]}")
 
@@ -136,14 +134,9 @@ class Machine:
         """The command line that runs `argv` in the node as root."""
         init = self._running_init_pid()
         # Joining the node's cgroup lets runc work from here, and lets `destroy` find the process.
-        join = (
-            "sh",
-            "-c",
-            'echo $$ >"$0" && exec "$@"',
-            str(self._group.path / _INIT_GROUP / "cgroup.procs"),
-        )
+        join = self._group.joining(_INIT_GROUP)
         enter = ("setpriv", "--bounding-set=-sys_module", "nsenter", f"--target={init}", "--all")
-        return [*join, *enter, "/usr/bin/env", "-i", *_ENVIRONMENT, *argv]
+        return [*join, *enter, "/usr/bin/env", "-i", *ENVIRONMENT, *argv]
 
     def exec(self, *argv: str, input: str | None = None) -> subprocess.CompletedProcess[str]:
         done = subprocess.run(
@@ -166,6 +159,11 @@ class Machine:
         """The running node's /. An absolute link under it leads back to this machine."""
         return Path(f"/proc/{self._running_init_pid()}/root")
 
+    @contextmanager
+    def reach(self, socket: str) -> Iterator[Path]:
+        """A path on this machine that leads to the node's Unix socket."""
+        yield self.root() / socket.lstrip("/")
+
     def monotonic(self) -> float:
         """The node's clock, which starts again when the node reboots itself."""
         offsets = Path(f"/proc/{self._running_init_pid()}/timens_offsets")
@@ -176,7 +174,7 @@ class Machine:
         try:
             root = self.root()
             found = (root / "proc/sys/kernel/random/boot_id").read_text().strip()
-            return found if (root / "run/gpunode-lab/booted").exists() else ""
+            return found if (root / BOOT_MARK.lstrip("/")).exists() else ""
         except (LabError, OSError):
             return ""
 
@@ -188,6 +186,9 @@ class Machine:
                 if _pids_by_depth(candidate)[depth : depth + 1] == [pid]:
                     return candidate
         raise LabError(f"node {self.name} has no process {pid}")
+
+    def _launch_command(self, arguments: list[str]) -> list[str]:
+        return ["unshare", "--mount", "sh", str(Path(__file__).with_name("boot.sh")), *arguments]
 
     def _running_init_pid(self) -> int:
         init = self._init_pid()

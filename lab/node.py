@@ -20,6 +20,8 @@ from lab.packages import serving
 from lab.pods import Pod
 from lab.prepare import prepare
 from lab.scenarios import SCENARIOS, Scenario
+from lab.vm.machine import VirtualMachine
+from lab.vm.system import install_kernel
 
 # One that ends in = takes a number.
 NVML_FAULTS = (
@@ -43,6 +45,9 @@ class Node:
     def __init__(self, name: str) -> None:
         self.name = name
         self._machine = Machine(name)
+        with suppress(FileNotFoundError, KeyError):  # It is not up, or is of another checkout's scenario.
+            if self._scenario.own_kernel:
+                self._machine = VirtualMachine(name)
         self.inventory = self._machine.folder / "inventory.py"
         self.ssh_config = self._machine.folder / "ssh_config"
 
@@ -80,9 +85,10 @@ class Node:
         except FileExistsError:
             raise LabError(f"node {name} exists: `python -m lab down {name}` removes it") from None
         try:
+            (node._machine.folder / "scenario").write_text(scenario)
+            node = cls(name)  # The scenario decides the kind of machine.
             if join:
                 node._machine.founder = join._machine.founder
-            (node._machine.folder / "scenario").write_text(scenario)
             (node._machine.folder / "system_uuid").write_text(str(uuid.uuid4()))
             mounts = {Path(source).resolve(): str(path) for source, path in (binds or {}).items()}
             with public_umask():
@@ -225,7 +231,7 @@ class Node:
         self._boot()
 
     def cut_power(self) -> None:
-        """Kill every process at once, and boot. Unlike a real cut, it loses no write that was not synced."""
+        """Kill every process at once, and boot. Only a node with its own kernel loses unsynced writes."""
         self._machine.kill()
         self._boot()
 
@@ -262,7 +268,11 @@ class Node:
         gpus: int | None,
     ) -> None:
         disk = Disk(self._machine.folder, self._scenario.base())
-        software.install_system(disk, self._machine.hostname, self.system_uuid)
+        software.install_system(disk, self._machine.hostname)
+        if self._scenario.own_kernel:
+            install_kernel(disk)
+        else:
+            software.install_kernel_stand_ins(disk, self.system_uuid)
         self._scenario.install(disk)
         if self._has_joined:
             software.install_kubelet(disk)
@@ -286,11 +296,12 @@ class Node:
             disk.locate(path).rename(disk.locate(_staged(path)))
         for source, path in binds.items():
             disk.bind_read_only(source, path)
-        self._machine.define(disk.layers, disk.nspawn_options)
+        self._machine.define(disk)
 
     def _boot(self) -> None:
         self._machine.boot()
-        self._wait_for_operator()
+        if not self._scenario.own_kernel:
+            self._wait_for_operator()
 
     def _wait_for_operator(self) -> None:
         root = self._machine.root()

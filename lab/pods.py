@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -38,15 +39,21 @@ def run_pod(
     machine: Machine, socket: str, pod: Pod, detach: bool = False, root: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
     """With `detach`, the pod stays and the output is its PID. `root` is that of a node in the node."""
-    order = {
-        **asdict(pod),
-        "descriptors": str(cri_descriptors()),
-        "detach": detach,
-        "image": POD_IMAGE,
-        "image_names": POD_IMAGE_NAMES,
-        "node_root": str(root or machine.root()),
-        "socket": socket,
-    }
+    with nullcontext(root / socket.lstrip("/")) if root else machine.reach(socket) as near:
+        order = {
+            **asdict(pod),
+            "descriptors": str(cri_descriptors()),
+            "detach": detach,
+            "image": POD_IMAGE,
+            "image_names": POD_IMAGE_NAMES,
+            "patience": machine.patience_seconds,
+            "shell": ["chroot", str(root), "sh", "-e"] if root else machine.command("sh", "-e"),
+            "socket": str(near),
+        }
+        return subprocess.CompletedProcess(pod.argv, *json.loads(_ask_kubelet(order)))
+
+
+def _ask_kubelet(order: Mapping[str, object]) -> str:
     try:
         kubelet = _idle_kubelets.pop()
     except IndexError:
@@ -58,7 +65,7 @@ def run_pod(
     if not (answer := kubelet.stdout.readline()):
         raise LabError(f"the lab's kubelet ended with {kubelet.wait()}")
     _idle_kubelets.append(kubelet)
-    return subprocess.CompletedProcess(pod.argv, *json.loads(answer))
+    return answer
 
 
 @atexit.register

@@ -1,6 +1,7 @@
 """Installing each piece of software that a scenario can have."""
 
 import os
+from collections.abc import Iterable
 
 from lab.cache.engines import containerd_tree, runc_binary
 from lab.cache.kubernetes import kubernetes_programs
@@ -15,8 +16,15 @@ OPERATOR_TOOLKIT = "/usr/local/nvidia/toolkit"
 DRIVER_IMAGE = f"{LAB_FOLDER}/driver-image"
 
 _VENDOR_UNITS = "/lib/systemd/system"
-# These would act on the kernel that the node shares with this machine, or do upkeep in the middle of a test.
-_MASKED_UNITS = [
+# These would act on the kernel that the node shares with this machine.
+KERNEL_UNITS = [
+    "systemd-binfmt.service",
+    "systemd-modules-load.service",
+    "systemd-remount-fs.service",
+    "systemd-sysctl.service",
+]
+# These would do upkeep in the middle of a test.
+NEEDLESS_UNITS = [
     "apt-daily-upgrade.timer",
     "apt-daily.timer",
     "console-getty.service",
@@ -24,9 +32,6 @@ _MASKED_UNITS = [
     "e2scrub_all.timer",
     "e2scrub_reap.service",
     "fstrim.timer",
-    "systemd-binfmt.service",
-    "systemd-modules-load.service",
-    "systemd-sysctl.service",
     "systemd-tmpfiles-clean.timer",
     # These only make a boot slower.
     "dev-hugepages.mount",
@@ -35,30 +40,39 @@ _MASKED_UNITS = [
     "sys-kernel-config.mount",
     "sys-kernel-debug.mount",
     "sys-kernel-tracing.mount",
-    "systemd-remount-fs.service",
     "systemd-sysusers.service",
     "systemd-update-utmp-runlevel.service",
     "systemd-update-utmp.service",
 ]
 
 
-def install_system(disk: Disk, hostname: str, system_uuid: str) -> None:
+def install_system(disk: Disk, hostname: str) -> None:
     disk.write("/etc/hostname", f"{hostname}\n")
     disk.write("/etc/hosts", f"127.0.0.1 localhost {hostname}\n")
-    disk.write(f"{LAB_FOLDER}/system-uuid", f"{system_uuid}\n")
     disk.add_part("system")
     disk.enable("lab-booted.service")
-    disk.enable("lab-hardware.service")
-    for program in ("modinfo", "modprobe", "rmmod", "setsebool"):
-        disk.link(f"/usr/sbin/{program}", f"{LAB_FOLDER}/kernel-tools")
-    for unit in _MASKED_UNITS:
-        disk.link(f"/etc/systemd/system/{unit}", "/dev/null")
+    mask(disk, NEEDLESS_UNITS)
     # None has anything to do on a node, and all would run at each boot and each reload.
     for generator in disk.base.glob("usr/lib/systemd/system-generators/*"):
         disk.link(f"/etc/systemd/system-generators/{generator.name}", "/dev/null")
     disk.write(f"{LAB_FOLDER}/driver-version", f"{DRIVER_VERSION}\n")
     disk.bind_read_only(pod_image() / "image.tar", f"{LAB_FOLDER}/image.tar")
     disk.bind_read_only(runc_binary(), f"{LAB_FOLDER}/runc")
+
+
+def install_kernel_stand_ins(disk: Disk, system_uuid: str) -> None:
+    """For a node that shares this machine's kernel, and must neither see nor change its hardware."""
+    disk.add_part("shared-kernel")
+    disk.write(f"{LAB_FOLDER}/system-uuid", f"{system_uuid}\n")
+    disk.enable("lab-hardware.service")
+    for program in ("modinfo", "modprobe", "rmmod", "setsebool"):
+        disk.link(f"/usr/sbin/{program}", f"{LAB_FOLDER}/kernel-tools")
+    mask(disk, KERNEL_UNITS)
+
+
+def mask(disk: Disk, units: Iterable[str]) -> None:
+    for unit in units:
+        disk.link(f"/etc/systemd/system/{unit}", "/dev/null")
 
 
 def replace_python_with_36(disk: Disk) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from lab.cache.store import locked
@@ -23,11 +24,12 @@ _PACKAGE_OF_PROGRAM = {
 _PACKAGE_OF_FILE = {DEBIAN_KEYRING: "debian-archive-keyring", Path("/usr/include/stdio.h"): "libc6-dev"}
 
 
-def install_host_tools() -> None:
-    if not _missing_packages():
+def install_host_tools(programs: Mapping[str, str] = _PACKAGE_OF_PROGRAM) -> None:
+    """`programs` gives each one's package. Those that every node needs are the default."""
+    if not _missing_packages(programs):
         return
     with locked("host-tools"):
-        if missing := _missing_packages():
+        if missing := _missing_packages(programs):
             print(f"lab: installing {' '.join(missing)}", file=sys.stderr)
             env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
             apt_get = ("apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300")
@@ -36,6 +38,6 @@ def install_host_tools() -> None:
             run(*apt_get, "install", "-y", "--no-install-recommends", *missing, env=env)
 
 
-def _missing_packages() -> list[str]:
-    programs = [package for program, package in _PACKAGE_OF_PROGRAM.items() if not shutil.which(program)]
-    return programs + [package for file, package in _PACKAGE_OF_FILE.items() if not file.exists()]
+def _missing_packages(programs: Mapping[str, str]) -> list[str]:
+    missing = [package for program, package in programs.items() if not shutil.which(program)]
+    return missing + [package for file, package in _PACKAGE_OF_FILE.items() if not file.exists()]

@@ -50,7 +50,7 @@ def _install(has_handler: bool, disk: Disk) -> None:
     disk.add_tree(_PARTS / "containerd/usr/lib/systemd", at=f"{NODE_FILES}/etc/systemd")
     units = f"{NODE_FILES}/etc/systemd/system"
     disk.link(f"{units}/multi-user.target.wants/containerd.service", "../containerd.service")
-    for unit in software._MASKED_UNITS:
+    for unit in (*software.KERNEL_UNITS, *software.NEEDLESS_UNITS):
         disk.link(f"{units}/{unit}", "/dev/null")
     config = disk.locate(f"{NODE_FILES}/etc/containerd/config.toml")
     config.write_text(config.read_text() + _HANDLER * has_handler)

@@ -29,6 +29,7 @@ class Scenario:
     sshd: bool = True  # Without it, the inventory reaches the node through its cluster.
     joiners: tuple[str, ...] = ()  # The scenarios of the nodes NAME-2, NAME-3 and so on, in its cluster.
     base: Callable[[], Path] = field(default=rootfs, kw_only=True)  # The system under its files.
+    own_kernel: bool = field(default=False, kw_only=True)  # It runs under QEMU, not systemd-nspawn.
     # Both are given the socket. They differ where an engine is not driven through CRI and ctr.
     after_first_boot: Callable[[Machine, str], None] = pods.import_image
     run_pod: Callable[[Machine, str, Pod, bool], CompletedProcess[str]] = pods.run_pod
@@ -36,4 +37,5 @@ class Scenario:
     @property
     def can_join(self) -> bool:
         """Whether it has a plain containerd for a kubelet to use, and no cluster of its own."""
-        return self.socket == CONTAINERD_SOCKET and self.after_first_boot is pods.import_image
+        is_plain = self.socket == CONTAINERD_SOCKET and self.after_first_boot is pods.import_image
+        return is_plain and not self.own_kernel

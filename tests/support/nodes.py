@@ -13,18 +13,19 @@ from tests.support.project import PROJECT
 
 BIN = Path(sys.executable).parent
 VERIFIED = "Test containers got their GPUs on 1 host."
+SECONDS = 240  # For one run of the product.
 ENGINES = (
     *("containerd", "k3s", "k3s-agent", "rke2-server", "rke2-agent", "docker", "crio"),
     *("k0sworker", "k0scontroller", "snap.microk8s.daemon-containerd"),
 )
 
 
-def run(program, *arguments, **options):
+def run(program, *arguments, seconds=SECONDS, **options):
     command = [BIN / program, *map(str, arguments)]
     if program in warm.IMPORTS and not options:
-        return warm.run(command, PROJECT, timeout=240)
+        return warm.run(command, PROJECT, timeout=seconds)
     options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
-    return subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, timeout=240, **options)
+    return subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, timeout=seconds, **options)
 
 
 def data_flags(settings):
@@ -41,6 +42,8 @@ def write_inventory(path, hosts):
 
 
 class Bench:
+    seconds = SECONDS
+
     def __init__(self, node):
         self.node = node
         self.host = testinfra.get_host(
@@ -48,7 +51,8 @@ class Bench:
         )
 
     def deploy(self, *flags, file="deploys/gpu_node.py", **settings):
-        return run("pyinfra", self.node.inventory, file, *(flags or ["-y"]), *data_flags(settings))
+        arguments = (self.node.inventory, file, *(flags or ["-y"]), *data_flags(settings))
+        return run("pyinfra", *arguments, seconds=self.seconds)
 
     def repair(self, **settings):
         done = self.deploy(**settings)
@@ -57,7 +61,8 @@ class Bench:
 
     def gpunode(self, *arguments, **settings):
         """The exit code, and the host's report."""
-        done = run("gpunode", *arguments, self.node.inventory, "--json", *data_flags(settings))
+        flags = ("--json", *data_flags(settings))
+        done = run("gpunode", *arguments, self.node.inventory, *flags, seconds=self.seconds)
         (report,) = json.loads(done.stdout)["hosts"]
         return done.returncode, report
 

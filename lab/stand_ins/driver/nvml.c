@@ -1,4 +1,6 @@
 /* A stand-in for libnvidia-ml: up to eight GPUs, of which a caller sees those that have a node in its /dev. */
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -49,6 +51,13 @@ static int is_node(const char *path, unsigned minor_number) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISCHR(info.st_mode) &&
            info.st_rdev == makedev(NVIDIA_MAJOR, minor_number);
+}
+
+/* 0, or why the node cannot be opened. Only where a node has its own kernel is there a driver behind it. */
+static int open_error(const char *path) {
+    if (!exists("/sys/module/lab_cards")) return 0;
+    int node = open(path, O_RDWR);
+    return node < 0 ? errno : close(node);
 }
 
 static void create_node(const char *path, unsigned minor_number) {
@@ -104,13 +113,17 @@ enum status nvmlInit_v2(void) {
     if (fault("driver-not-loaded")) return DRIVER_NOT_LOADED;
     create_missing_nodes();
     if (!is_node("/dev/nvidiactl", CONTROL_MINOR) && !is_wsl()) return DRIVER_NOT_LOADED;
+    /* EPERM is a cgroup's denial, and EACCES that of the node's mode or of SELinux. */
+    int error = open_error("/dev/nvidiactl");
+    if (error) return error == EPERM ? UNKNOWN : error == EACCES ? NO_PERMISSION : DRIVER_NOT_LOADED;
     if (fault("version-mismatch") || is_another_version_loaded()) return VERSION_MISMATCH;
     if (fault("no-permission")) return NO_PERMISSION;
     if (fault("unknown")) return UNKNOWN;
     if (!is_persistent() && is_on_host()) sleep(number("start-seconds"));
     visible_count = 0;
     for (int i = 0; i < GPU_COUNT; i++)
-        if (is_node(installed[i].node, installed[i].minor) && !(i == 1 && fault("gpu-unlisted")))
+        if (is_node(installed[i].node, installed[i].minor) && !open_error(installed[i].node) &&
+            !(i == 1 && fault("gpu-unlisted")))
             visible[visible_count++] = &installed[i];
     if (is_wsl() && !visible_count) visible[visible_count++] = &installed[0];
     read_instances();

@@ -1,0 +1,17 @@
+"""The product on a lab node with its own kernel, where everything takes ten times as long or more."""
+
+from lab.vm.machine import VirtualMachine
+from tests.support.nodes import Bench
+
+
+class KernelBench(Bench):
+    seconds = 4 * VirtualMachine.patience_seconds  # A bootstrap builds a module and reboots.
+
+    def modules(self):
+        """The GPU drivers that are loaded."""
+        loaded = self.sh("cut -d' ' -f1 /proc/modules").split()
+        return sorted(name for name in loaded if name.startswith(("nvidia", "nouveau")))
+
+    def card_owners(self):
+        links = self.sh("readlink /sys/bus/pci/devices/0000:[3a][bf]:00.0/driver || true")
+        return [link.rpartition("/")[2] for link in links.split()]
