@@ -20,7 +20,7 @@ def _on_unknown_distribution(host: HostState) -> list[Stage]:
     """Plan the first three stages where gpunode installs no driver, so one must work already."""
     base = host.snapshot.system
     sign = module_loading.driver_container(host)
-    is_loaded = bool(host.driver and host.driver.loaded and present.stays(host))
+    is_loaded = bool(host.driver and host.driver.loaded and present.fits_settings(host))
     blockers = list(preflight.of_system(base))
     if sign:
         blockers += preflight.of_driver_container(host.settings, sign)

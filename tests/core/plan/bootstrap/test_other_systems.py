@@ -23,6 +23,12 @@ def test_a_working_driver_stays_and_the_toolkit_follows(mint):
     assert "cannot" not in toolkit.summary and not toolkit.blockers
 
 
+def test_so_does_gpunodes_own_after_an_upgrade_to_an_unknown_release(tmp_path):
+    host = BareHost(tmp_path)
+    host.bootstrap()
+    assert host.write("/etc/os-release", "ID=debian\n").bootstrap() == []
+
+
 def test_a_driver_that_is_not_loaded_is_left_to_the_user(mint):
     assert "Install and load the driver yourself" in mint.has_driver(OLD).bootstrap()[0]
     assert not mint.done

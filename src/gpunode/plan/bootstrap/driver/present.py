@@ -28,10 +28,13 @@ def recorded(host: HostState) -> dict[str, str]:
 
 def stays(host: HostState) -> bool:
     """Return whether someone else has installed a driver, and no setting asks for another."""
+    return fits_settings(host) and present(host) != recorded(host).get("version")
+
+
+def fits_settings(host: HostState) -> bool:
+    """Return whether there is a driver, and no setting asks for another."""
     version, settings, base = present(host), host.settings, host.snapshot.system
-    if not version or version == recorded(host).get("version"):
-        return False
-    if settings.driver_version and not is_within(version, settings.driver_version):
+    if not version or (settings.driver_version and not is_within(version, settings.driver_version)):
         return False
     if host.driver and host.driver.loaded:
         is_open = base.runs_open_modules
