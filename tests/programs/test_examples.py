@@ -16,6 +16,7 @@ from lab.cache.prometheus import promtool_binary
 from tests.support.hosts import CONTAINERD_CONFIG, RUNTIME, Tree
 from tests.support.nodes import BIN
 from tests.support.project import PROJECT
+from tests.support.software.toolkit import released
 
 pytestmark = pytest.mark.lab  # Only root's set-up installs curl and jq, and unpacks promtool.
 
@@ -171,6 +172,10 @@ def test_the_nightly_check_alerts_on_errors_pending_changes_and_its_own_failure(
     assert firing(healthy, tmp_path) == set()
     assert firing(healthy, tmp_path, hours_later=26) == firing("", tmp_path) == {"GpuNodeDriftCheckBroken"}
     assert firing(night("TARGET=missing.py; "), tmp_path) == {"GpuNodeDriftCheckBroken"}
+
+    released(tree, "1.19.1")
+    other_version = night('TARGET="$TARGET --data gpu_toolkit_version=1.20.0"; ')
+    assert firing(other_version, tmp_path) == {"GpuNodeChangesPending"}
 
     tree.apply(default_runtime=True)
     assert {finding.severity for finding in tree.plan(default_runtime=False).findings} == {"warning"}

@@ -1,9 +1,10 @@
-"""What `apply`, `bootstrap` and `revert` have in common."""
+"""What the commands that change hosts have in common."""
 
 from gpunode.cli.confirmation import confirm
 from gpunode.cli.options import Command, dry_option, verbose_option, yes_option
 from gpunode.cli.output import Printer
 from gpunode.fleet.runner import Planner, Runner
+from gpunode.report import build
 from gpunode.report.wording import counted
 
 
@@ -12,7 +13,7 @@ def change_options(command: Command) -> Command:
 
 
 def show_plans(runner: Runner, planner: Planner, printer: Printer) -> None:
-    for report in runner.reports(lambda session: planner(session).report):
+    for report in runner.reports(lambda session: build.only_shown(planner(session).report, session.settings)):
         printer.add(report, "plan")
 
 

@@ -46,6 +46,8 @@ def make_whole(plan: Plan, also_allow: Iterable[str] = ()) -> None:
     complete = partial(whole, settings=plan.host.settings, allow=allow, fix=fix)
 
     def completed(finding: Finding) -> Finding:
+        if finding.drift and not finding.blocked_reason:  # Its step is a run of its own, and no apply.
+            return dataclasses.replace(finding, remedy=whole(finding.remedy, plan.host.settings))
         reason = finding.blocked_reason and complete(finding.blocked_reason)
         return dataclasses.replace(finding, remedy=complete(finding.remedy), blocked_reason=reason)
 

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from gpunode.model.edits import RELOAD
 from gpunode.model.gpu.container_evidence import fail_as_before
 from gpunode.model.gpu.container_health import names_with_problems
+from gpunode.model.settings import Settings
 from gpunode.plan.plan import Plan
 from gpunode.report import changes, inside, kind_nodes, verification
 from gpunode.report.model import (
@@ -66,6 +67,13 @@ def planned(name: str, plan: Plan) -> HostReport:
     return _with_kind_nodes(_planned, name, plan)
 
 
+def only_shown(report: HostReport, settings: Settings) -> HostReport:
+    """Return the report of a plan that is not applied. Drift makes it pending, though it fails no apply."""
+    if report.status == "healthy" and any(settings.fixes(finding.rule) for finding in report.drifted):
+        return report.model_copy(update={"status": "pending"})
+    return report
+
+
 def _with_kind_nodes(report_on: Callable[[str, Plan], HostReport], name: str, plan: Plan) -> HostReport:
     nodes = {key: report_on(key, node) for key, node in plan.kind_nodes.items()}
     return kind_nodes.merged(report_on(name, plan), nodes)
@@ -76,7 +84,8 @@ def _planned(name: str, plan: Plan) -> HostReport:
     if plan.is_revert and not has_work:
         return HostReport(name=name, status="skipped", message=" ".join(plan.notices) or NOTHING_TO_REVERT)
     is_container = plan.host.snapshot.inside is not None
-    if not (plan.host.has_gpus or is_container) and not plan.findings and not plan.is_revert:
+    is_relevant = plan.host.has_gpus or plan.host.builds_image or is_container
+    if not (is_relevant or plan.findings or plan.is_revert):
         return HostReport(name=name, status="skipped", message=NO_GPU)
     unfixed = [finding for finding in plan.findings if not finding.edits]
     problem = _problem_status(unfixed)
@@ -225,6 +234,7 @@ def _finding(finding: Finding, fix: Literal["planned", "applied"]) -> ReportedFi
         breaks=finding.breaks,
         avoid=finding.avoid,
         explains=list(finding.explains),
+        drift=finding.drift,
     )
 
 

@@ -11,7 +11,7 @@ from gpunode.model.platform import Supplier
 from gpunode.onhost.redact.masking import starred
 from gpunode.plan.bootstrap.stage import StageName
 from gpunode.report.style import Style, View
-from gpunode.rules.rule import Severity
+from gpunode.rules.rule import Drift, Severity
 
 SCHEMA = 1
 Status = Literal[
@@ -24,7 +24,7 @@ EXIT_CODES: dict[Status, int] = {"pending": 2, "errors": 2, "failed": 1, "not-at
 
 CHANGE_KINDS = (
     "file link node remove start stop daemon-reload journal drain uncordon setting load-module "
-    "restart-container"
+    "restart-container initramfs remove-key move release"
 )
 
 
@@ -51,6 +51,7 @@ class ReportedFinding(BaseModel):
     breaks: str = ""
     avoid: str = ""
     explains: list[str] = []
+    drift: Drift | None = None
 
     @property
     def next_step(self) -> str:
@@ -158,6 +159,12 @@ class ReportedPlatform(BaseModel):
     gpu_suppliers: list[Supplier]
 
 
+class Kept(BaseModel):
+    kind: Literal["package", "hold", "key", "file"]
+    name: str
+    detail: str  # A package's version, or else why it stays.
+
+
 class HostReport(BaseModel):
     name: str
     status: Status
@@ -175,6 +182,7 @@ class HostReport(BaseModel):
     owed: list[str] = []
     verification: list[Check] = []
     stages: list[ReportedStage] = []  # Of a bootstrap or a package fix.
+    kept: list[Kept] = []  # What an uninstall leaves on the host.
     was_foreseen: bool = Field(default=False, exclude=True)  # Of the errors left after a change.
     checked_by: list[str] = Field(default=[], exclude=True)  # The rules that apply to it, if it was read.
     is_container: bool = Field(default=False, exclude=True)  # gpunode ran inside it, and saw no host.
@@ -185,6 +193,16 @@ class HostReport(BaseModel):
     def has_unfixable_errors(self) -> bool:
         errors = (finding for finding in self.findings if finding.severity == "error")
         return any(error.fix in ("withheld", "none") for error in errors)
+
+    @property
+    def drifted(self) -> list[ReportedFinding]:
+        """The findings of a version that differs from its setting, less those that this run has fixed."""
+        return [finding for finding in self.findings if finding.drift and finding.fix != "applied"]
+
+    @property
+    def keeps_drift(self) -> bool:
+        """Whether there is drift that this run's changes, planned or made, do not end."""
+        return any(finding.fix != "planned" for finding in self.drifted)
 
     @property
     def is_bad(self) -> bool:

@@ -11,7 +11,7 @@ View = Literal["diagnosis", "plan", "result", "check"]
 
 _ANY_SOURCE = ("doctor", "plan")
 _ALSO_A_TREE = (*_ANY_SOURCE, "apply", "revert", "history")
-_OF_HOSTS = (*_ALSO_A_TREE, "verify", "bootstrap", "cluster (?:check|values|apply|pods)")
+_OF_HOSTS = (*_ALSO_A_TREE, "verify", "bootstrap", "uninstall", "cluster (?:check|values|apply|pods)")
 _SUGGESTED = re.compile(f"`gpunode ({'|'.join(_OF_HOSTS)})((?: -[^`]*)?)`")
 # Names, numbers and lists of them. A mapping or an address may hold a login.
 _PLAIN_DATA = re.compile(r"""gpu_mig=[\w ,.+*:;=-]*|(?!\w*token)\w+=[\w ,.%/~+"\[\]-]*""")
@@ -39,6 +39,9 @@ class Style:
                 pairs = zip(words, ["", *words], strict=False)
                 words = [word for word, before in pairs if "--limit" not in (word, before)]
                 words += [word for name in only for word in ("--limit", name)]
+            added = [pair for pair in found[2].split(" --data ")[1:] if pair in words]
+            for at in sorted(map(words.index, added), reverse=True):  # The suggestion repeats these.
+                del words[at - 1 : at + 1]
             return f"`gpunode {found[1]} {shlex.join(words)}{found[2]}`"
 
         return _SUGGESTED.sub(complete, text) if self.source else text

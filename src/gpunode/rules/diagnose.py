@@ -111,6 +111,7 @@ def _finding(host: HostState, rule: Rule, fault: Fault) -> Finding:
         breaks=fault.breaks or rule.breaks_at(fault.severity),
         avoid=rule.avoid,
         symptom_of=fault.symptom_of,
+        drift=fault.drift,
     )
     try:
         return dataclasses.replace(finding, edits=_permitted_fix(host, rule, fault))

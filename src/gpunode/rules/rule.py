@@ -29,6 +29,15 @@ class NotCheckedError(Exception):
 
 
 @dataclass(frozen=True)
+class Drift:
+    """A version that differs from its setting. It makes a plan pending, even if no apply can end it."""
+
+    setting: str
+    wanted: str
+    found: str  # "none" if the host lacks the part.
+
+
+@dataclass(frozen=True)
 class Fault:
     """One problem that a check has found on one host."""
 
@@ -41,6 +50,7 @@ class Fault:
     repoints: bool = False  # The fix replaces a handler's missing binary, so may edit the Operator's files.
     breaks: str | None = None  # Overrides the rule's `breaks`.
     symptom_of: tuple[str, ...] = ()  # Ids of rules that explain this fault, as does whatever explains them.
+    drift: Drift | None = None
 
     def rated(self, severity: Severity, breaks: str, *, when: bool) -> "Fault":
         """Return the fault with this severity and `breaks` if `when` holds, and otherwise unchanged."""
@@ -104,6 +114,7 @@ class Finding:
     avoid: str = ""
     explains: tuple[str, ...] = ()  # The rules whose findings were hidden as its symptoms.
     symptom_of: tuple[str, ...] = ()
+    drift: Drift | None = None
 
 
 @dataclass(frozen=True)

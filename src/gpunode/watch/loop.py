@@ -20,6 +20,7 @@ from gpunode.plan.plan import Plan
 from gpunode.report import build
 from gpunode.report.model import HostReport, RunReport
 from gpunode.report.render import prometheus
+from gpunode.watch import wanted_versions
 from gpunode.watch.publisher import Publisher
 from gpunode.watch.repair import Printer, Repairer, State
 from gpunode.watch.verdict import Verdict, verdict_on
@@ -151,11 +152,11 @@ class Watch:
         session = self._session
         session.reader.deep = True
         plan = session.glance()  # As `doctor`, but with no copy of the engine started at each check.
-        report = build.diagnosed(session.name, plan)
+        report = wanted_versions.added_to(build.diagnosed(session.name, plan))
         if plan.host.snapshot.journal.at_work:
             return Look(report, Verdict("Unknown", "ChangeUnderWay", "A gpunode run is changing this host."))
         if report.status == "healthy" and self._is_tainted():
-            report = session.verify()
+            report = wanted_versions.added_to(session.verify())
             return Look(report, verdict_on(report), plan, report.status == "healthy")
         return Look(report, verdict_on(report), plan)
 

@@ -54,6 +54,11 @@ class Verdict:
         return changes
 
 
+def _for_event(finding: ReportedFinding) -> str:
+    """Return what an event says. Drift breaks nothing, so its news is the step that ends it."""
+    return f"{finding.evidence} {finding.next_step}" if finding.drift else finding.evidence
+
+
 def verdict_on(report: HostReport) -> Verdict:
     worst: dict[str, ReportedFinding] = {}
     for finding in report.findings:  # The worst come first.
@@ -78,6 +83,6 @@ def verdict_on(report: HostReport) -> Verdict:
         reason,
         bounded(message),
         {rule: finding.severity for rule, finding in worst.items()},
-        {rule: bounded(finding.evidence) for rule, finding in worst.items()},
+        {rule: bounded(_for_event(finding)) for rule, finding in worst.items()},
         frozenset(rule for rule, state in states if state in ("unread", "not-checked", "symptom")),
     )

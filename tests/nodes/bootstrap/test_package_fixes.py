@@ -1,4 +1,4 @@
-"""The four fixes that change packages, one after the other, with real apt on the lab's repository."""
+"""The fixes that change packages, one after the other, with real apt on the lab's repository."""
 
 import pytest
 
@@ -35,7 +35,13 @@ def test_an_absent_toolkit_and_then_an_old_one(boot):
     assert code == 0 and fixed(report) >= OF_AN_OLD_TOOLKIT, report
     assert packages(bench) == {"hold ok installed 1.19.1-1"} and bench.lists_gpus()
 
+    code, report = bench.gpunode("plan", toolkit_version="1.20.0")
+    assert (code, rules(report, "warning")) == (2, ["toolkit-version-differs"]), report
+    code, report = bench.gpunode("apply", "-y", allow="packages", toolkit_version="1.20.0")
+    assert code == 0 and "toolkit-version-differs" in fixed(report), report
+    assert packages(bench) == {"hold ok installed 1.20.0-1"}
+
     downloads = bench.node.downloads()
-    code, report = bench.gpunode("apply", "-y", allow="packages")
+    code, report = bench.gpunode("apply", "-y", allow="packages", toolkit_version="1.20.0")
     assert (code, report["status"], alarms(report)) == (0, "healthy", [])
     assert bench.node.downloads() == downloads

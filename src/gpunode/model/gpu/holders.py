@@ -30,3 +30,11 @@ def jobs(snapshot: Snapshot) -> list[str]:
         for process in gpu.health.processes:
             names.append(workload_of(process, snapshot) or f"{process.name} (pid {process.pid})".strip())
     return list(dict.fromkeys(names))
+
+
+def all_work(snapshot: Snapshot) -> tuple[str, ...]:
+    """Return what a reboot would stop: every container, and whatever else uses the GPUs."""
+    examined = snapshot.gpu_containers.containers if snapshot.gpu_containers else []
+    containers = {workload.id: workload.name for workload in snapshot.workloads}
+    containers |= {container.id: container.name for container in examined}
+    return tuple(dict.fromkeys([*containers.values(), *jobs(snapshot)]))

@@ -43,6 +43,7 @@ def text(run: RunReport, now: float, more: Iterable[Gauge] = ()) -> str:
     gauge("verification_result", "1, with the worst result of the checks as a label.", _verification(run))
     gauge("driver_info", "1, with the version of the loaded driver as a label.", _versions(run, "driver"))
     gauge("toolkit_info", "1, with the version of a toolkit in use as a label.", _versions(run, "toolkit"))
+    gauge("drift", "1 for each version that differs from its setting.", _drift(run))
     gauge("mig_instances", "How many MIG instances of a profile a GPU has.", _instances(run))
     for further in more:
         gauge(*further)
@@ -68,6 +69,13 @@ def _versions(run: RunReport, wanted: str) -> Iterator[Sample]:
     for host in run.hosts:
         for version in sorted({found[:LONGEST_VERSION] for part, found in host.versions if part == wanted}):
             yield {"host": host.name, "version": version}, 1
+
+
+def _drift(run: RunReport) -> Iterator[Sample]:
+    for host in run.hosts:
+        for drift in dict.fromkeys(finding.drift for finding in host.drifted if finding.drift):
+            found = drift.found[:LONGEST_VERSION]
+            yield {"host": host.name, "setting": drift.setting, "wanted": drift.wanted, "found": found}, 1
 
 
 def _labels(**labels: str) -> str:

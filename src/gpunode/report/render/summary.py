@@ -33,6 +33,9 @@ DIAGNOSES = (UNREAD, PARTLY_READ, ERRORS, LESSER, API_ONLY, NO_FAULT, NO_GPU)
 def status_of(report: HostReport) -> str:
     if report.is_provisional and not report.falls_short:
         return "to be planned again"
+    has_work = report.changes or report.restarts or any(stage.steps for stage in report.stages)
+    if report.keeps_drift and (report.status == "healthy" or (report.status == "pending" and not has_work)):
+        return "with drift"
     if report.status == "healthy" and any(finding.severity == "warning" for finding in report.findings):
         return "with warnings"
     if report.status == "pending" and report.has_unfixable_errors:
@@ -45,7 +48,9 @@ def status_of(report: HostReport) -> str:
 def of_run(reports: Sequence[HostReport]) -> Line:
     in_order = sorted(reports, key=lambda report: list(STATUSES).index(report.status))
     counts = Counter(map(status_of, in_order))
-    is_pending = any(report.status == "pending" or report.is_provisional for report in reports)
+    is_pending = any(
+        report.status == "pending" or report.is_provisional or report.keeps_drift for report in reports
+    )
     colour = "red" if any(report.is_bad for report in reports) else "yellow" if is_pending else "green"
     parts = (f"{count} {words}" for words, count in counts.items())
     return f"{counted(len(reports), 'host')}: {', '.join(parts)}.", colour

@@ -96,12 +96,21 @@ def _still_to_come(reports: Sequence[HostReport]) -> Iterator[str]:
         yield f"gpunode plans {host_list(provisional, MOST_HOSTS)} again after the earlier operations."
 
 
+def _drift_left(reports: Sequence[HostReport]) -> list[str]:
+    """Return the sentence on drift that the run does not end, if there is any."""
+    hosts = host_list([report.name for report in reports if report.keeps_drift], MOST_HOSTS)
+    return [f"Drift remains on {hosts}."] if hosts else []
+
+
 def of_plan(reports: Sequence[HostReport]) -> Line:
     changing = [report for report in reports if report.status != "failed" and any(_kinds(report, False))]
     if not changing:
         if any(report.is_provisional for report in reports):
             return " ".join(["No change is known yet.", *_still_to_come(reports)]), "yellow"
-        if short := host_list([report.name for report in reports if report.falls_short], MOST_HOSTS):
+        if (drift := _drift_left(reports)) and not any(report.is_bad for report in reports):
+            return f"Plan: change nothing. {drift[0]}", "yellow"
+        left = [report.name for report in reports if report.falls_short or report.keeps_drift]
+        if short := host_list(left, MOST_HOSTS):
             return f"Plan: change nothing. That leaves {short} as described above.", "red"
         return "No change needed.", "green"
     actions = _actions(Counter(kind for report in changing for kind in _kinds(report, False)), False)
@@ -120,12 +129,13 @@ def of_plan(reports: Sequence[HostReport]) -> Line:
         sentences.append(f"Also read the lines that begin {' or '.join(labels)}.")
     if left := [report.name for report in reports if report.has_unfixable_errors]:
         later.append(f"It does not fix every error on {host_list(left, MOST_HOSTS)}.")
-    return " ".join(sentences + later), "red" if stopped else "yellow"
+    return " ".join(sentences + later + _drift_left(reports)), "red" if stopped else "yellow"
 
 
 def of_result(reports: Sequence[HostReport]) -> Line:
     changed = [report for report in reports if report.applied]
-    tried = [report for report in reports if not report.applied and report.outcome not in (None, "refused")]
+    failed = (report for report in reports if report.outcome not in (None, "refused"))
+    tried = [report for report in failed if report.stages or not report.applied]
     sentences = []
     if changed:
         actions = _actions(Counter(kind for report in changed for kind in _kinds(report, True)), True)
@@ -139,5 +149,6 @@ def of_result(reports: Sequence[HostReport]) -> Line:
         sentences.append(impact)
     if left := [report.name for report in reports if report.status == "errors"]:
         sentences.append(f"Errors remain on {host_list(left, MOST_HOSTS)}.")
+    sentences += _drift_left(reports)
     sentences += [f"The run's id is {run}." for run in {report.run for report in reports if report.run}]
     return " ".join(sentences), "red" if any(report.is_bad for report in reports) else "green"
