@@ -6,6 +6,7 @@ from collections.abc import Collection
 from gpunode.fleet.control_plane import ControlPlane
 from gpunode.fleet.session import Session
 from gpunode.plan.plan import Plan
+from gpunode.report import build
 from gpunode.report.model import HostReport
 
 
@@ -31,6 +32,10 @@ class Job(ABC):
         report = self.report
         is_over = report.applied and report.status != "pending"
         return is_over and all(check.result != "failed" for check in report.verification)
+
+    def not_attempted(self, reason: str) -> HostReport:
+        """Return the report for a host whose turn does not come."""
+        return build.not_attempted(self.report, reason)
 
     def pack(self) -> None:  # noqa: B027
         """Release the memory that the job does not need while it waits, or once it is over."""

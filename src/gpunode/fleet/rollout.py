@@ -120,7 +120,7 @@ class Rollout:
             self._stopped = f"{_names(failed)} failed the check after wave {self._waves}"
 
     def _skip(self, job: Job, reason: str) -> None:
-        job.report = build.not_attempted(job.report, reason)
+        job.report = job.not_attempted(reason)
         self._finish(job)
 
     def _apply(self, job: Job) -> None:

@@ -206,6 +206,48 @@ def test_a_run_after_a_failed_upgrade_breaks_no_second_host(fleet, stage, done):
     assert spared.done == done and (done or "may have broken a." in second.message)
 
 
+def half_upgraded(machine):
+    machine.host.driver["library"] = "/usr/lib64/libnvidia-ml.so.580.1"
+    machine.host.driver["nvml"] = {"error": {"code": 18, "text": "Driver/library version mismatch"}}
+
+
+def test_a_half_upgraded_host_goes_first_and_alone(fleet):
+    settings = {"allow": "reboot,disrupt", "driver_version": 580, "wave_size": 2}
+    spared, broken = (fleet.add(name, UPGRADE, RESTART, **settings) for name in "ab")
+    half_upgraded(broken)
+    broken.fails_at = INSTALL
+    first, _ = fleet.run()
+    assert (fleet.waves, spared.done) == ([["b"]], [])
+    assert first.message == "b failed in wave 1. This host still runs driver 550.1."
+
+
+def test_a_host_whose_new_driver_fails_holds_up_the_upgrade_without_a_cordon(fleet):
+    broken = fleet.add("a", Stage("driver", ""), driver_version=580)
+    half_upgraded(broken)
+    broken.host.driver["module_version"] = "580.1"
+    spared = fleet.add("b", UPGRADE, allow="reboot", driver_version=580)
+    _, second = fleet.run()
+    assert spared.done == [] and "may have broken a." in second.message
+
+
+def test_an_upgrade_that_fails_midway_says_how_it_left_the_host(fleet):
+    upgrade = replace(UPGRADE, actions=(Refresh("apt"), INSTALL))
+    machine = fleet.add("a", upgrade, RESTART, allow="reboot,disrupt", driver_version=580)
+    machine.host.pod("job")
+
+    def perform(action):
+        if action == INSTALL:
+            half_upgraded(machine)
+            raise HostError("the module did not build")
+
+    machine.perform = perform
+    (report,) = fleet.run()
+    assert [found.rule for found in report.findings] == ["driver-library-mismatch", "driver-version-differs"]
+    assert [check.result for check in report.verification] == ["failed"]
+    totals = shown(report, view="result").splitlines()[-1]
+    assert "The change failed on a." in totals and "workload" not in totals
+
+
 def kubelets_host(fleet, *stages, is_cordoned):
     machine = fleet.add("a", *stages, allow="reboot,disrupt", kubeconfig="unread")
     machine.host.k3s(command="agent", unit="k3s-agent").runs(nvidia=TOOLKIT_RUNTIME)
@@ -323,3 +365,10 @@ def test_a_bootstrap_suggests_one_gpu_allow_that_is_enough(fleet, stages, allow,
     again.host.containerd().pod("job")
     fleet.run()
     assert again.done == [action for stage in stages for action in stage.actions]
+
+
+def test_a_host_does_not_join_the_runs_server_with_another_release_of_k3s(fleet):
+    fleet.add("server", Stage("runtime", "It stays."), install_runtime="k3s").host.k3s("1.33.4")
+    agent = fleet.add("agent", RUNTIME, **JOINS)
+    _, report = fleet.run()
+    assert "set gpu_runtime_version=v1.33.4+k3s1" in report.message and agent.done == []

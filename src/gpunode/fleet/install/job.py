@@ -1,5 +1,6 @@
 """The job that does one host's stages within a rollout."""
 
+import contextlib
 from collections.abc import Collection
 
 from gpunode.errors import HostError, RefusalError
@@ -10,17 +11,20 @@ from gpunode.fleet.install.history_entry import InstallEntry
 from gpunode.fleet.install.progress import Progress
 from gpunode.fleet.install.stage_planner import OutdatedError, StagePlanner
 from gpunode.fleet.job import Job
+from gpunode.formats.releases import is_within
 from gpunode.kube.nodes import ClusterError
 from gpunode.onhost.failure import REFUSED
 from gpunode.onhost.journal import logbook
 from gpunode.plan.bootstrap import permission
+from gpunode.plan.bootstrap.runtime import k3s
 from gpunode.plan.bootstrap.stage import Stage
 from gpunode.plan.plan import Plan
 from gpunode.report import bootstrap, build
 from gpunode.report.model import HostReport
+from gpunode.rules.driver.kernel_facts import library_version
 
 MAX_ROUNDS = 40
-FIRST_SERVERS, JOINING_SERVERS, AGENTS = range(3)
+HALF_UPGRADED, FIRST_SERVERS, JOINING_SERVERS, AGENTS = range(-1, 3)
 
 
 class InstallJob(Job):
@@ -46,6 +50,22 @@ class InstallJob(Job):
 
     @property
     def rank(self) -> int:
+        """A host whose upgrade was cut short goes first, so that the same failure costs no second host."""
+        stages = self.progress.remaining.stages
+        awaits_runtime = any(stage.name == "runtime" and stage.actions for stage in stages)
+        return HALF_UPGRADED if self._has_failing_upgrade and not awaits_runtime else self._place_in_cluster
+
+    @property
+    def _has_failing_upgrade(self) -> bool:
+        """Whether the wanted driver is installed and a module is loaded, but NVML fails."""
+        wanted, host = self.session.settings.driver_version, self.seen.host if self.seen else None
+        if not (wanted and host and host.driver and is_within(library_version(host), wanted)):
+            return False
+        is_other_loaded = host.driver.module_version not in ("", library_version(host))
+        return is_other_loaded or bool(host.driver.nvml.errors())
+
+    @property
+    def _place_in_cluster(self) -> int:
         settings = self.session.settings
         if not (self._installs_k3s and settings.k3s_server):
             return FIRST_SERVERS
@@ -58,12 +78,12 @@ class InstallJob(Job):
     @property
     def is_server(self) -> bool:
         is_already = self.seen.host.is_control_plane if self.seen else self.progress.remaining.is_kubernetes
-        return is_already or (self._installs_k3s and self.rank != AGENTS)
+        return is_already or (self._installs_k3s and self._place_in_cluster != AGENTS)
 
     @property
     def is_unready_first_server(self) -> bool:
         installed = [stage.name for stage in self.report.stages if stage.status in ("changed", "unchanged")]
-        return self._installs_k3s and self.rank == FIRST_SERVERS and "runtime" not in installed
+        return self._installs_k3s and self._place_in_cluster == FIRST_SERVERS and "runtime" not in installed
 
     @property
     def is_left_broken(self) -> bool:
@@ -71,7 +91,9 @@ class InstallJob(Job):
         cluster = self.seen.host.snapshot.cluster if self.seen else None
         is_stuck = any(stage.name == "reboot" and stage.blockers for stage in self.progress.remaining.stages)
         has_failed = self.report.status in ("errors", "failed")
-        return has_failed and (is_stuck or bool(cluster and cluster.has_our_cordon))
+        return has_failed and (
+            is_stuck or self._has_failing_upgrade or bool(cluster and cluster.has_our_cordon)
+        )
 
     @property
     def stops_rollout(self) -> bool:
@@ -85,6 +107,15 @@ class InstallJob(Job):
         remaining = self.progress.remaining
         plan = remaining.impact_of(remaining.next) if remaining.next else remaining.plan
         return control_plane.blocker(self.session, plan) if plan else None
+
+    def not_attempted(self, reason: str) -> HostReport:
+        driver = self.seen.host.driver if self.seen else None
+        if not (self.seen and driver and driver.module_version):
+            return super().not_attempted(reason)
+        report = super().not_attempted(f"{reason}. This host still runs driver {driver.module_version}")
+        return report.model_copy(
+            update={"findings": report.findings or build.planned(self.name, self.seen).drifted}
+        )
 
     def crashed(self, message: str) -> HostReport:
         if self._repair_job:
@@ -102,6 +133,17 @@ class InstallJob(Job):
             self.report = self.progress.failed(str(error))
         finally:
             self._end_drain()
+        if self._has_disrupted and self.report.stages[-1].status == "waiting":
+            self._add_state()
+
+    def _add_state(self) -> None:
+        """Add to the report how an upgrade that stopped midway has left the host, if that can be read."""
+        with contextlib.suppress(HostError, ClusterError):  # The report has the failure that came first.
+            now = build.planned(self.name, self.session.glance())
+            errors = [found for found in now.findings if found.severity == "error" and found.fix != "planned"]
+            on_host = [check for check in now.verification if check.where == "host"]
+            update = {"findings": [*errors, *now.drifted], "verification": on_host}
+            self.report = self.report.model_copy(update=update)
 
     @property
     def _check(self) -> Check | None:
@@ -162,10 +204,11 @@ class InstallJob(Job):
 
     def _reason_to_wait(self, stage: Stage, fleet: Collection[Job]) -> str | None:
         others = [job for job in fleet if isinstance(job, InstallJob) and job is not self]
-        if stage.name == "runtime" and self.rank != FIRST_SERVERS:
-            unready = ", ".join(job.name for job in others if job.is_unready_first_server)
-            reason = f"This host cannot join the cluster until k3s runs on {unready}. Run again when it does."
-            return reason if unready else None
+        if stage.name == "runtime" and self._place_in_cluster != FIRST_SERVERS:
+            if unready := ", ".join(job.name for job in others if job.is_unready_first_server):
+                return f"This host cannot join the cluster until k3s runs on {unready}. Then run again."
+            servers = {job.name: job.seen.host for job in others if job.is_server and job.seen}
+            return k3s.reason_not_to_join(self.seen.host, servers) if self.seen else None
         # Otherwise each run after a failed upgrade would cost the fleet one more host.
         is_upgrade = stage.name == "driver" and stage.disruption
         if is_upgrade and (broken := ", ".join(job.name for job in others if job.is_left_broken)):
@@ -229,7 +272,7 @@ class InstallJob(Job):
         self.report = self.progress.with_stages(verified)
 
     def _verified(self, plan: Plan) -> HostReport:
-        if self.session.scope is not None:
+        if self.session.scope is not None or plan.host.builds_image:
             return build.planned(self.name, plan)
         if plan.host.engines:
             return self.session.verify()

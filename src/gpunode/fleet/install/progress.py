@@ -111,7 +111,9 @@ class Progress:
         stages = [*map(self._reported, remaining.stages), last]
         update = {"status": status, "message": message, "applied": bool(self.done), "stages": stages}
         permitted = (stage for stage in remaining.stages if stage.name not in remaining.blocked_reason)
-        return _with_impact(report.model_copy(update=update), map(remaining.impact_of, permitted))
+        # Once a change is made, the report counts an impact as one that has happened.
+        impacts = [self.drained] if self.done else list(map(remaining.impact_of, permitted))
+        return _with_impact(report.model_copy(update=update), impacts)
 
     def _reported(self, stage: Stage) -> ReportedStage:
         if not stage.actions and not stage.blockers:

@@ -25,6 +25,12 @@ STAGE_STATES: dict[StageStatus, text.Line] = {
     "blocked": ("blocked", "red"),
     "failed": ("failed", "red"),
 }
+KEPT = {
+    "package": ("This package stays", "These packages stay"),
+    "hold": ("The hold on this package stays", "The holds on these packages stay"),
+    "key": ("This key stays in rpm", "These keys stay in rpm"),
+    "file": ("This file stays", "These files stay"),
+}
 STAGE_TITLES = {"gpu_node": "GPU set-up"}
 
 
@@ -59,11 +65,12 @@ def blocks_of(report: HostReport, view: View, style: Style) -> Iterator[Block]:
     if report.message:
         yield _message(report, view)
     # A plan that was shown and then not applied has nothing new to say.
-    if view != "result" or report.applied:
+    if view != "result" or report.applied or (report.stages and report.outcome == "unfinished"):
         yield from (_stage(stage, view, style) for stage in report.stages)
         yield from _planned(report, style) if view == "plan" else _Faults(report.findings).blocks.values()
         yield from [_done(report)] if view == "result" else []
         yield from _checks(report, view, style)
+    yield from _kept(report) if view == "plan" else []
     for notice in report.notices if view == "check" else []:
         yield _single("note", _note(notice))
     for action in report.owed:
@@ -73,6 +80,17 @@ def blocks_of(report: HostReport, view: View, style: Style) -> Iterator[Block]:
 
 def _note(notice: str) -> Item:
     return Item(f"note: {notice}", "yellow")
+
+
+def _kept(report: HostReport) -> Iterator[Block]:
+    """Yield what an uninstall leaves: the packages in one line, and the rest by reason."""
+    lines: dict[tuple[str, str], list[str]] = {}
+    for kept in report.kept:
+        is_package = kept.kind == "package"
+        name = f"{kept.name} {kept.detail}" if is_package else kept.name
+        lines.setdefault((kept.kind, "" if is_package else f", because {kept.detail}"), []).append(name)
+    for (kind, why), names in lines.items():
+        yield _single("message", Item(f"{KEPT[kind][len(names) > 1]}{why}: {', '.join(names)}."))
 
 
 def _single(kind: str, *items: Item) -> Block:
