@@ -1,9 +1,9 @@
 BIN := .venv/bin
 READY := .venv/.ready
 # The tests start gpunode hundreds of times, and compiling it is a third of each start.
-PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 5 --dist worksteal
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --dist worksteal
 
-.PHONY: setup demo bench test test-all test-fast lint docs lock
+.PHONY: setup demo bench test test-all test-kernel test-fast lint docs lock
 
 setup: $(READY)
 
@@ -18,10 +18,15 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 test: $(READY)
-	$(PYTEST) --no-extended
+	$(PYTEST) -n 5 --no-extended
 
 test-all: $(READY)
-	$(PYTEST)
+	$(PYTEST) -n 5
+	$(MAKE) test-kernel
+
+# An emulated node needs a core to itself.
+test-kernel: $(READY)
+	$(PYTEST) -n 2 tests/kernel
 
 test-fast: $(READY)
 	$(BIN)/pytest tests/core

@@ -14,7 +14,7 @@ pytest.register_assert_rewrite(
     *(f"tests.support.{name}" for name in ("software.cdi_rules", "faults", "near_misses", "proofs"))
 )
 
-collect_ignore = ["slow"]  # Unless it is named. A skip would fail CI.
+collect_ignore = ["kernel", "slow"]  # Unless they are named. A skip would fail CI.
 
 
 @pytest.fixture(autouse=True)
