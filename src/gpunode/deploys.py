@@ -17,7 +17,7 @@ from gpunode.model.settings import Settings
 from gpunode.operations import Commands
 from gpunode.report.wording import some_of
 
-__all__ = ["bootstrap", "gpu_node", "revert", "verify"]
+__all__ = ["bootstrap", "gpu_node", "revert", "uninstall", "verify"]
 
 MOST_OPERATIONS = 3
 PROVISIONAL = (
@@ -122,6 +122,13 @@ def revert() -> None:
     host = ctx_host.get()
     under_pyinfra.refuse_saved_plan(host, "a revert")
     _plan_and_apply(lambda session: planners.for_revert(runner_of(host).latest_run(), session), "Revert")
+
+
+@deploy("GPU node")
+def uninstall() -> None:
+    """Remove all that gpunode put on the host, apart from packages, and list what stays."""
+    under_pyinfra.refuse_saved_plan(ctx_host.get(), "an uninstall")
+    _plan_and_apply(planners.for_uninstall, "Uninstall")
 
 
 @deploy("GPU node")

@@ -12,7 +12,7 @@ from gpunode.cli.options import verbose_option
 from gpunode.cli.output import Printer
 from gpunode.cli.report_files import markdown_option, report_file_options, writable_path
 from gpunode.cli.sources import Source, TakesSnapshots, root_option, snapshot_option, target_options
-from gpunode.fleet.planners import for_bootstrap, for_repair
+from gpunode.fleet.planners import for_bootstrap, for_repair, for_uninstall
 from gpunode.fleet.session import Session
 from gpunode.report import build
 
@@ -99,6 +99,23 @@ def bootstrap(printer: Printer, /, yes: bool, dry: bool, **source: Any) -> None:
         raise click.UsageError("give a TARGET: inventory.py, host1,host2 or @local")
     with Source(**source).open() as runner:
         change(runner, for_bootstrap, printer, dry, yes)
+
+
+@click.command()
+@target_options
+@change_options
+@markdown_option
+@click.pass_obj
+def uninstall(printer: Printer, /, yes: bool, dry: bool, **source: Any) -> None:
+    """Remove all that gpunode put on the hosts, apart from packages.
+
+    Reverts every run, and removes gpunode's files, units, holds, pins, repositories and keys, and then its
+    journal and history. It lists what stays. This cannot be reverted.
+    """
+    if source["target"] is None:
+        raise click.UsageError("give a TARGET: inventory.py, host1,host2 or @local")
+    with Source(**source).open() as runner:
+        change(runner, for_uninstall, printer, dry, yes)
 
 
 @click.command()

@@ -17,6 +17,7 @@ COMMANDS = {
     "plan": ("commands", "Show the findings, the diff and the restarts."),
     "revert": ("revert", "Undo the latest run, or the one with an id."),
     "snapshot": ("commands", "Write a masked snapshot of each host."),
+    "uninstall": ("commands", "Remove all that gpunode put on the hosts, apart from packages."),
     "verify": ("commands", "Check NVML on the host and inside a container."),
     "watch": ("watch", "Check this host again and again, and publish the result."),
 }

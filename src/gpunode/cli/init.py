@@ -16,6 +16,7 @@ STARTER_FILES = (
     "deploys/verify.py",
     "deploys/revert.py",
     "deploys/bootstrap.py",
+    "deploys/uninstall.py",
 )
 
 

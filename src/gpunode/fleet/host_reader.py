@@ -70,9 +70,8 @@ class HostReader:
             self.kube_tools = list(tools)
         return reply
 
-    def histories(self) -> list[History]:
-        """Return the history of the host, and those of its kind nodes, from one request."""
-        request: Request = {"history": True}
+    def ask_every_node(self, request: Request) -> Reply:
+        """Send a request that takes no snapshot to the host and its kind nodes. Raise its failure."""
         if self._with_kind_nodes:
             request.update(
                 {"guests": {}, "reads": [_as_request(dataclasses.replace(Docker.reads, paths=()))]}
@@ -80,6 +79,11 @@ class HostReader:
         reply = self.transport.request(request)
         if "failure" in reply:
             raise HostError(str(reply["failure"]))
+        return reply
+
+    def histories(self) -> list[History]:
+        """Return the history of the host, and those of its kind nodes, from one request."""
+        reply = self.ask_every_node({"history": True})
         try:
             return [History.model_validate(history) for history in reply["histories"]]
         except ValidationError as error:

@@ -1,4 +1,4 @@
-"""What a run can plan for a host: a repair, a bootstrap or a revert. Each reads it, and returns a job."""
+"""What a run can plan for a host: a repair, a bootstrap, a revert or an uninstall. Each returns a job."""
 
 from gpunode.errors import RefusalError
 from gpunode.fleet.apply_job import ApplyJob, Review
@@ -6,6 +6,9 @@ from gpunode.fleet.install.job import InstallJob
 from gpunode.fleet.install.stage_planner import StagePlanner
 from gpunode.fleet.job import Job
 from gpunode.fleet.session import Session
+from gpunode.fleet.uninstall_job import NOTHING_REMOVED, UninstallJob, read_leftovers
+from gpunode.model import permissions
+from gpunode.onhost.journal.history import UNINSTALL
 from gpunode.plan.revert import latest_run
 
 
@@ -45,3 +48,26 @@ def for_revert(latest: latest_run.Choice | None, session: Session) -> Job:
     """Plan to undo `latest`, the latest run among several hosts, or else this host's own."""
     session.latest = latest
     return ApplyJob(session, session.plan_revert())
+
+
+def for_uninstall(session: Session) -> Job:
+    """Plan to remove all that gpunode put on the host, apart from packages."""
+    if session.installer is None:
+        raise RefusalError("an uninstall needs a live host")
+    session.settings = settings = session.settings.model_copy(update={"revert": UNINSTALL})
+    found = read_leftovers(session)
+    blockers = [
+        f"In kind node {node}: {blocker}" if node else blocker
+        for node, part in found.items()
+        for blocker in part.blockers()
+    ]
+    if blockers:
+        raise RefusalError("\n".join([NOTHING_REMOVED, *blockers]))
+    try:
+        plan = session.plan_revert()
+        refusal = permissions.refusal(plan.host.snapshot, settings, found[""].risks())
+    except RefusalError as error:
+        # Whoever is to give a permission must see the whole plan. Any other refusal comes again.
+        session.settings = settings.model_copy(update={"allow": ("disrupt",), "drain": False})
+        plan, refusal = session.plan_revert(), str(error).removeprefix("Nothing is reverted. ")
+    return UninstallJob(session, session.installer, plan, found, refusal)

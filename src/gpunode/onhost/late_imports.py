@@ -14,6 +14,7 @@ NAMES = (
     ".journal.listing",
     ".kind.histories",
     ".kind.late_rollback",
+    ".kind.uninstalls",
     ".verify.container_check",
     "gzip",
     "http.client",

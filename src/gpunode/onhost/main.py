@@ -33,6 +33,10 @@ def answer(tree: Tree, request: Request, probe: str) -> Reply:
             from .kind import histories
 
             return histories.answer(tree, request)
+        if "leftovers" in request or "forget" in request:
+            from .kind import uninstalls
+
+            return uninstalls.answer(tree, request)
         checks = []
         if request.get("container_checks"):
             from .verify import container_check
@@ -85,7 +89,9 @@ def serve(request: Request, probe: str) -> None:
     """Answer a request on this machine, and print the reply."""
     os.umask(0o022)
     masking.run_key = request["run_key"]
-    only_looks = not any(map(request.get, ("plan", "placing", "words", "history", "revert")))
+    only_looks = not any(
+        map(request.get, ("plan", "placing", "words", "history", "revert", "leftovers", "forget"))
+    )
     if only_looks and enclosure.is_application_container():
         reply: Reply = {"snapshot": collector.of_own_container(Tree())}
     elif os.geteuid() != 0:

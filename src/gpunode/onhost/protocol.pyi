@@ -181,8 +181,10 @@ class PlaceFetch(TypedDict):
 Placing = PlaceRead | PlaceMove | PlacePut | PlaceReceive | PlaceFetch
 
 class Request(TypedDict, total=False):
-    # Each of these three is answered alone, with no snapshot.
+    # Each of these five is answered alone, with no snapshot.
     history: bool  # With `guests`, also those of the kind nodes.
+    leftovers: bool  # What an uninstall removes beside its transaction. `guests` counts here and below too.
+    forget: str  # Removes gpunode's state, and writes this line to the system's log.
     placing: Placing
     words: str  # A program's output, to be cleared of masked values.
     # What is done before the snapshot is taken.
@@ -210,6 +212,7 @@ class Reply(TypedDict, total=False):
     reserved_by: str | None  # The token of a run that holds the host during a reboot.
     kube_tools: list[dict[str, Any]]
     histories: list[dict[str, Any]]  # Each a `gpunode.model.snapshot.journal.History`.
+    leftovers: dict[str, dict[str, Any]]  # Each a `gpunode.plan.revert.leftovers.Leftovers`, by kind node.
     words: str
     text: str  # What a `PlaceRead` downloaded.
     saved: bool  # The snapshot comes from a file.

@@ -14,6 +14,7 @@ from gpunode.onhost.system.system_log import IDENTIFIER, SECONDS
 from gpunode.plan import origin
 from gpunode.plan.bootstrap import actions
 from gpunode.plan.bootstrap.actions import Action
+from gpunode.plan.revert.leftovers import RELEASE
 from gpunode.report import bootstrap
 from gpunode.transport.base import ANSWER_SECONDS
 from gpunode.transport.script import must_succeed
@@ -39,6 +40,9 @@ class InstallEntry:
 
     def begin(self, action: Action) -> None:
         key, text = _named(action)
+        if isinstance(action, actions.Install) and action.changes_held:
+            # They are held again afterwards. By this, an uninstall knows which holds were the user's.
+            self._entry["other"].append(RELEASE + ", ".join(action.changes_held))
         if text not in self._entry[key]:
             self._entry[key].append(text)
             self._write(INTERRUPTED)

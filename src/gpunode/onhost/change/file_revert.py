@@ -76,7 +76,8 @@ def preview(tree: Tree, entry: Entry) -> Dict[str, Any]:
         aside = f"move {journal.DIRECTORY} aside, after which no earlier run can be reverted"
         return dict(file, conflict=f"{error}. Restore the backup or the original file, or {aside}.")
     content = tree.read(entry["path"]) if now.startswith(states.CONTENT) else None
-    shown = _masked(named, content, is_new=entry["before"] == states.ABSENT)
+    is_new = entry["before"] == states.ABSENT and not entry.get("is_unrecorded")
+    shown = _masked(named, content, is_new)
     return dict(file, now=shown, then=_masked(named, then), then_link=states.link_target(entry["before"]))
 
 

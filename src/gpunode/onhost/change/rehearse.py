@@ -10,6 +10,7 @@ from ..protocol import RehearsalRequest, RestartRequest
 from ..rehearsal import containerd, crio_copy, docker_copy, file_settings, sandbox, unit_drift
 from ..system import units
 from ..system.tree import Tree, is_same_file
+from . import uninstall
 from .file_step import swaps_of
 
 Result = Dict[str, Any]
@@ -57,7 +58,7 @@ def _for_plan(
     result["modified"] = {path: os.path.getmtime(path) for path in inputs if os.path.exists(path)}
     result.update(file_settings.compare(tree, dict(restart)))
     try:
-        reverted = [run for run in journal_state["runs"] if run["number"] in plan["reverts"]]
+        reverted = uninstall.with_numbers(tree, journal_state["runs"], plan["reverts"])
         result.update(_trial_start(tree, restart, swaps_of(tree, reverted, plan), journal_state))
     except (sandbox.Unavailable, Failure, OSError) as reason:
         result["error"] = str(reason)

@@ -10,7 +10,7 @@ from ..journal.journal import Journal, boot_id, locked
 from ..protocol import PlanRequest
 from ..system.tree import Tree
 from ..verify import container_check, directories
-from . import rehearse, rollback
+from . import rehearse, rollback, uninstall
 from .file_step import Files, swaps_of
 from .health_gate import HealthGate
 from .kernel_steps import Devices
@@ -30,7 +30,7 @@ class _Transaction:
     def __init__(self, journal: Journal, plan: PlanRequest, probe: str) -> None:
         self.journal, self.tree, self.plan = journal, journal.tree, plan
         self.health_gate = HealthGate(self.tree, plan, probe)
-        reverted = [run for run in journal.state["runs"] if run["number"] in plan["reverts"]]
+        reverted = uninstall.with_numbers(self.tree, journal.state["runs"], plan["reverts"])
         self.work = Work(journal, plan, reverted, swaps_of(self.tree, reverted, plan))
         self.steps = {kind: kind(self.work) for kind in KINDS}
 

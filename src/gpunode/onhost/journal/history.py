@@ -10,6 +10,7 @@ Run = Dict[str, Any]
 Entry = Dict[str, Any]
 
 KEPT_RUNS = 20
+UNINSTALL, UNINSTALL_NUMBER = "uninstall", 0  # `change.uninstall` makes up a run of that number.
 CHOICES = ("last", "each", "all")  # What a revert may be asked to undo, beside an id.
 RUN_ID, OLD_ID = "[0-9]{8}-[0-9]{6}-[0-9a-f]{6}", "old-[0-9a-f]{8}"
 
@@ -30,7 +31,7 @@ def _joined_entries(older: List[Entry], newer: List[Entry]) -> List[Entry]:
     entries = {entry["path"]: entry for entry in older}
     for entry in newer:
         first = entries.get(entry["path"])
-        if first is None or first.get("boot") != entry.get("boot"):
+        if first is None or entry.get("replaces") or first.get("boot") != entry.get("boot"):
             entries[entry["path"]] = entry
             continue
         has_gap = entry["before"] not in [first["before"], *first["after"]]

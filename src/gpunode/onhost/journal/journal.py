@@ -144,7 +144,7 @@ def backup_path(entry: Entry) -> Optional[str]:
 def read_backup(tree: Tree, entry: Entry) -> Optional[bytes]:
     path = backup_path(entry)
     if path is None:
-        return None
+        return entry.get("content")  # What an uninstall leaves of a file that others have edited.
     if states.at(tree, path) != entry["before"]:
         raise Failure(f"{path}, the backup of {entry['named']}, is missing or damaged")
     return tree.read(path)

@@ -1,30 +1,16 @@
-"""Answers a request for the history of a host and its kind nodes. It takes no snapshot, and asks no NVML."""
+"""Answers a request for the history of a host and its kind nodes."""
 
-from functools import partial
-
-from ..collect.reader import Reader
-from ..containers import kind_nodes
-from ..failure import Failure
 from ..journal import journal, listing
 from ..protocol import Reply, Request
 from ..system.tree import Tree
-from . import namespaces
+from . import every_node
 
 
 def answer(tree: Tree, request: Request) -> Reply:
-    """Return the histories, the host's first. The request's reads need only lead to Docker's socket."""
+    """Return the histories, the host's first."""
     histories = _own(tree, "")["histories"]
-    if tree.live and "guests" in request:
-        reader = Reader(tree, [])
-        for group in request["reads"]:
-            reader.read_group(dict(group))
-        for node in kind_nodes.find(reader.found["sockets"]):
-            try:
-                reply = namespaces.call_inside(node["pid"], partial(_own, tree, node["name"]), False)
-            except Failure as error:
-                reply = {"failure": str(error)}
-            unread = {"node": node["name"], "entries": [], "damage": [reply.get("failure")]}
-            histories += reply.get("histories", [unread])
+    for name, reply in every_node.replies(tree, request, _own):
+        histories += reply.get("histories", [{"node": name, "entries": [], "damage": [reply.get("failure")]}])
     return {"histories": histories}
 
 

@@ -20,6 +20,7 @@ from gpunode.model.snapshot.model import Snapshot, Unit
 from gpunode.model.toolkit import impact
 from gpunode.model.toolkit.install import Toolkit
 from gpunode.model.toolkit_keys import ACCEPT_ENVVAR, ACCEPT_MOUNTS
+from gpunode.onhost.journal.history import UNINSTALL, UNINSTALL_NUMBER
 from gpunode.plan import losses, simulate
 from gpunode.plan.changes.change_set import ChangeSet
 from gpunode.plan.merge import bind_to_inputs
@@ -40,6 +41,8 @@ def plan_revert(snapshot: Snapshot, settings: Settings, choice: Choice | None = 
             "To leave the kind nodes out, set gpu_runtimes to a list without kind."
         )
     nodes = {node.name: node.snapshot for node in kind.nodes(host) if node.snapshot}
+    if settings.revert == UNINSTALL:  # The host has widened what there is to undo.
+        settings = settings.model_copy(update={"revert": "all"})
     if run_id.parse(settings.revert):
         return _plan_named(snapshot, nodes, settings, choice)
     if settings.revert != "last" or choice is None:
@@ -189,7 +192,8 @@ def _consequences(plan: Plan, then: HostState, in_kind_node: bool) -> list[Edit]
 def _edits(plan: Plan, undo: Undo, then: HostState) -> list[Edit]:
     """Return what a revert needs beside the changes that it puts back: restarts, disruptions and notices."""
     now, snapshot = plan.host, plan.host.snapshot
-    edits: list[Edit] = [Notice(f"This undoes {', '.join(dict.fromkeys(map(str, undo.runs)))}.")]
+    runs = ", ".join(dict.fromkeys(str(run) for run in undo.runs if run.number != UNINSTALL_NUMBER))
+    edits: list[Edit] = [Notice(f"This undoes {runs}.")] if runs else []
     edits += map(Notice, undo.kept)
     edits += [edit for changes in plan.changes.kinds.values() for edit in changes.impact_of_revert(now)]
     if snapshot.live and snapshot.systemd and any(path.startswith(UNITS + "/") for path in plan.files):

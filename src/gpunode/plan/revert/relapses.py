@@ -25,6 +25,7 @@ FIXES_OF = {
     "/sys/fs/selinux/*": "security-policy-blocks-devices",
     "nvidia[-_]uvm": "uvm-device-nodes-missing",
     "nvidia": "kernel-module-not-loaded",
+    "/etc/modules-load.d/*nvlink*": "fabric-manager-not-running",
     "/etc/modules-load.d/*": "kernel-module-not-loaded",
     "*nvidia-fabricmanager*": "fabric-manager-not-running",
     "*persistence*": "persistence-off-timeout",

@@ -45,6 +45,10 @@ def headline(change: Change) -> str:
         "journal": f"finish {change.detail}",
         "drain": f"cordon and drain its Kubernetes Node {path or '(not looked up)'}, then uncordon it",
         "uncordon": f"uncordon Node {path}",
+        "initramfs": f"rebuild {path}, which has a copy of a file of gpunode's",
+        "remove-key": f"remove the key {path} from rpm",
+        "move": f"move {path} back to {change.detail}",
+        "release": f"release the hold on {path}",
     }
     return what.get(change.kind, f"{change.kind} {path}")
 
