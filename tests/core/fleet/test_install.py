@@ -368,7 +368,8 @@ def test_a_bootstrap_suggests_one_gpu_allow_that_is_enough(fleet, stages, allow,
 
 
 def test_a_host_does_not_join_the_runs_server_with_another_release_of_k3s(fleet):
-    fleet.add("server", Stage("runtime", "It stays."), install_runtime="k3s").host.k3s("1.33.4")
+    server = fleet.add("server", Stage("runtime", "It stays."), install_runtime="k3s")
+    server.host.k3s("1.33.4").runs(nvidia=TOOLKIT_RUNTIME)
     agent = fleet.add("agent", RUNTIME, **JOINS)
     _, report = fleet.run()
     assert "set gpu_runtime_version=v1.33.4+k3s1" in report.message and agent.done == []
