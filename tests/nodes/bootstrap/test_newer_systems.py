@@ -87,6 +87,12 @@ def another_branch_replaces_every_package(bench, driver):
     assert bench.lists_gpus()
 
 
+def an_uninstall_leaves_only_packages(bench):
+    code, report = bench.gpunode("uninstall", "-y", *LOGIN, allow="disrupt,reboot")
+    assert code == 0, report
+    assert bench.sh("apt-mark showhold; find /etc /var/lib -name '*gpunode*' ! -name gpunode-lab") == ""
+
+
 def test_ubuntu_26_takes_canonicals_packages_and_every_command_works(boot):
     """One node's life, since each part would otherwise pay for the bootstrap."""
     bench, (default, newer) = boot("bare-ubuntu26"), systems.ubuntu_26().drivers
@@ -96,6 +102,7 @@ def test_ubuntu_26_takes_canonicals_packages_and_every_command_works(boot):
     the_device_script_makes_what_the_apply_made(bench)
     a_revert_and_an_apply_undo_each_other(bench)
     another_branch_replaces_every_package(bench, newer)
+    an_uninstall_leaves_only_packages(bench)
 
 
 def test_a_long_step_outlives_the_rust_timeout(boot, monkeypatch):
