@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import importlib
+import itertools
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from gpunode.fleet.install.history_entry import InstallEntry
 from gpunode.onhost.change import own_files, unmerge
 from gpunode.onhost.journal import journal, logbook
 from gpunode.onhost.journal.history import KEPT_RUNS
+from gpunode.onhost.journal.swap import Swap
 from gpunode.onhost.system import states
 from gpunode.plan.bootstrap import actions
 from gpunode.report.render import run
@@ -46,7 +48,7 @@ class Installer:
             raise HostError("it broke")
         elif action.argv[0] == "rm":
             for path in map(self.tree.path, action.argv[3:]):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         else:
             self.commands.append(" ".join(action.argv))
 
@@ -231,6 +233,25 @@ def test_the_state_outlasts_a_failed_step_and_the_next_run_goes_on(image):
     assert "could not release the holds: it broke" in job.report.message
     assert [change.path for change in job.report.changes] == [CONTAINERD_CONFIG, KEY]
     assert uninstall(image).session.installer.commands == ["apt-mark unhold libcuda1"]
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_an_uninstall_that_was_killed_in_its_transaction_can_be_run_again(image, monkeypatch, renames):
+    before = {**image.files(), image.path(CONTAINERD_CONFIG): f"# mine\n{CONFIG}".encode()}
+    image.apply(**debug(1))
+    image.apply()
+    image.write(CONTAINERD_CONFIG, "# mine\n" + image.read(CONTAINERD_CONFIG))
+    job, commit, counter = planned(image.write("/etc/gpunode/devices.sh", "")), Swap.commit, itertools.count()
+
+    def commit_and_die(swap):
+        commit(swap)
+        if next(counter) == renames:
+            raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Swap, "commit", commit_and_die)
+        job.run(ControlPlane(), [job])
+    assert kept(uninstall(image)) == {} and image.files() == before
 
 
 def test_the_key_of_a_repository_that_a_bootstrap_took_back_is_named(image):

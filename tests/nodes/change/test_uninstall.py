@@ -9,7 +9,7 @@ from gpunode.onhost.change.own_files import OF_K3S
 from tests.support.hosts import CONTAINERD_CONFIG, K3S_DIRECTORY
 from tests.support.released import HOST_WITH_TIMER
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.extended]
 
 # What changes by itself, or belongs to an engine or a package manager.
 BUSY = re.compile(
@@ -73,18 +73,13 @@ def uninstalled(bench, **settings):
     "scenario",
     [
         "containerd-1.7",
-        *(
-            pytest.param(name, marks=pytest.mark.extended)
-            for name in (
-                "k3s",
-                "k3s-old",
-                "docker",
-                "driver-container-no-devices",
-                "crio",
-                "k0s-old",
-                "podman",
-            )
-        ),
+        "k3s",
+        "k3s-old",
+        "docker",
+        "driver-container-no-devices",
+        "crio",
+        "k0s-old",
+        "podman",
     ],
 )
 def test_after_an_apply_the_node_is_as_it_was(boot, scenario):
@@ -103,7 +98,6 @@ def test_after_an_apply_the_node_is_as_it_was(boot, scenario):
     assert "kind=uninstall outcome=done" in bench.sh("journalctl -q -t gpunode")
 
 
-@pytest.mark.extended
 def test_a_running_gpu_pod_needs_permission_and_a_later_edit_survives(boot):
     bench = boot("containerd-2")
     original, mine = bench.sh(f"cat {CONTAINERD_CONFIG}"), '[metrics]\naddress = "127.0.0.1:1338"'
@@ -121,7 +115,7 @@ def test_a_running_gpu_pod_needs_permission_and_a_later_edit_survives(boot):
     assert bench.is_running(pod) and not bench.host.file("/var/lib/gpunode").exists
 
 
-@pytest.mark.extended
+@pytest.mark.conda
 def test_the_first_releases_timer_goes_although_no_journal_knows_it(boot):
     bench = boot("containerd-1.7", python36=True)
     before = everything(bench)
@@ -136,7 +130,6 @@ def test_the_first_releases_timer_goes_although_no_journal_knows_it(boot):
     assert everything(bench) ^ before == set()
 
 
-@pytest.mark.extended
 def test_a_kind_node_loses_its_changes_and_its_state_too(boot):
     bench = boot("kind")
     inside = "docker exec kind-worker sh -c 'find /etc -type f -exec sha256sum {} + | sort; ls -A /var/lib'"
@@ -148,7 +141,6 @@ def test_a_kind_node_loses_its_changes_and_its_state_too(boot):
 
 
 @pytest.mark.parametrize("scenario", HOLDS)
-@pytest.mark.extended
 def test_after_a_bootstrap_only_packages_and_the_users_own_hold_stay(boot, scenario):
     bench, (hold, list_holds) = boot(scenario), HOLDS[scenario]
     is_deb = scenario == "bare"
