@@ -23,15 +23,11 @@ write_files:
           rm "$0"
           exit
       fi
-      # gpunode never reboots the machine that it runs on, so cloud-init does.
       bin/python - <<'END'
       import json, pathlib, sys
       (host,) = json.loads(pathlib.Path("report.json").read_text())["hosts"]
       if ("reboot", "withheld") not in [(stage["name"], stage["status"]) for stage in host["stages"]]:
           sys.exit(f"The bootstrap failed; see /opt/gpunode/report.json. {host['message'] or ''}")
-      pathlib.Path("/run/gpunode-wants-reboot").touch()
       END
-
-power_state:
-  mode: reboot
-  condition: test -e /run/gpunode-wants-reboot
+      # gpunode never reboots the machine that it runs on. The minute lets cloud-init finish.
+      shutdown -r +1

@@ -200,7 +200,7 @@ class BareHost(KernelHost):
         if "almalinux-release-nvidia-driver" in names:
             self.publish(NEW, "kmod-nvidia-open").publish(NEWEST, "kmod-nvidia-open")
             return
-        if "epel-release" in names:
+        if any("epel-release" in name for name in names):
             self.upstream["dkms"] = ["3.2-1"]
             return
         if self.headers[0] in names:

@@ -11,6 +11,7 @@ from gpunode.plan.bootstrap.actions import Install, Reboot, RunCommand, Service
 from gpunode.plan.bootstrap.stage import Stage
 
 CONTROLLER = "gpunode never reboots the machine that it runs on. Reboot it yourself, and run again."
+_A_REBOOT = Stage("reboot", "", (Reboot(""),))
 
 
 def reboots(stage: Stage) -> bool:
@@ -38,16 +39,18 @@ def refusal(host: HostState, stage: Stage, is_controller: bool) -> str | None:
     """Return why a stage is not permitted, with every setting that would permit it, or None."""
     if reboots(stage) and is_controller:
         return CONTROLLER
-    impacts = disruptions(host, stage)
-    reasons = []
     settings = host.settings
+    # A new kernel is not installed unless the reboot into it is permitted too.
+    leads_to_reboot = stage.upgrades_kernel and not settings.image_gpus
+    impacts = disruptions(host, _A_REBOOT if leads_to_reboot else stage)
+    reasons = []
     if "reboot" not in settings.allow:
         allow = "disrupt,reboot" if impacts else "reboot"
         if reboots(stage):
             reasons.append(
                 f"The host must reboot. Set gpu_allow={allow} to let gpunode reboot it, and run again."
             )
-        elif stage.upgrades_kernel and not settings.image_gpus:
+        elif leads_to_reboot:
             reasons.append(
                 "The kernel must be upgraded, and the host must then reboot. To permit both, set "
                 f"gpu_allow={allow}."
@@ -70,4 +73,4 @@ def for_later_reboot(host: HostState, stages: list[Stage]) -> list[str]:
     """Return the permissions for a reboot that is foreseen, but is planned only after the driver."""
     if not (needed := suggestions.suggested("allow", (stage.later for stage in stages))):
         return []
-    return [*needed, "disrupt"] if disruptions(host, Stage("reboot", "", (Reboot(""),))) else needed
+    return [*needed, "disrupt"] if disruptions(host, _A_REBOOT) else needed

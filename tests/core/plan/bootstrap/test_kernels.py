@@ -10,6 +10,7 @@ from tests.support import bare
 from tests.support.bare import OLD, BareHost
 
 CURRENT = "6.1.0-99"
+APT_UPGRADE = Install("apt", (("linux-image-amd64", ""), ("linux-headers-amd64", "")))
 
 
 @pytest.fixture
@@ -102,13 +103,89 @@ def test_no_kernel_is_upgraded_for_a_driver_that_cannot_be_had(vaulted):
     assert not vaulted.did(Install)
 
 
+@pytest.mark.parametrize(
+    "kernel", ["6.1.0-41.1_lustre.el9.x86_64", "6.1.0-1.custom.x86_64", "5.10.2-1.el9.x86_64"]
+)
+def test_a_custom_rpm_kernel_is_not_replaced(tmp_path, monkeypatch, kernel):
+    monkeypatch.setattr(bare, "RELEASE", kernel)
+    host = BareHost(tmp_path, "rocky", "9.4")
+    host.upstream["kernel-devel"] = [CURRENT]
+    assert "If you built the kernel yourself" in host.bootstrap()[0]
+
+
+def test_an_older_kernel_on_offer_does_not_show_that_unread_lists_lack_the_headers(vaulted):
+    vaulted.upstream["kernel-devel"], vaulted.base["are_offers_whole"] = ["6.1.0-1"], False
+    assert vaulted.headers in driver_stage(vaulted).actions[1].versions
+
+
+def test_on_a_kubelets_host_the_upgrade_needs_all_that_the_reboot_needs(vaulted, monkeypatch):
+    stage = driver_stage(vaulted)
+    monkeypatch.setattr(permission, "has_kubelet", lambda snapshot: True)
+    assert "gpu_allow=disrupt,reboot" in permission.refusal(vaulted.node(), stage, is_controller=False)
+    assert "disrupt" in permission.refusal(vaulted.node(allow="reboot"), stage, is_controller=False)
+
+
+def old_debian(root):
+    host = BareHost(root)
+    host.packages.update({"linux-image-amd64": "6.1.41-1", f"linux-image-{bare.RELEASE}": "6.1.41-1"})
+    host.upstream["linux-headers-amd64"] = [host.upstream.pop(host.headers[0])[0], "6.1.99-1"]
+    return host
+
+
 @pytest.mark.parametrize("has_driver", [False, True])
 def test_debians_kernel_is_upgraded_through_its_metapackage(tmp_path, has_driver):
-    host = BareHost(tmp_path)
-    host.packages["linux-image-amd64"] = "6.1.41-1"
-    host.upstream["linux-headers-amd64"] = [host.upstream.pop(host.headers[0])[0], "6.1.99-1"]
+    host = old_debian(tmp_path)
     if has_driver:  # Someone else's, which an earlier upgrade has left unbuilt.
         host.has_driver(OLD).built(bare.RELEASE, names=()).write(f"/var/lib/dkms/nvidia/{OLD}/source", "")
     host._do_refresh(None)
-    stage = host.stages()[1] if has_driver else driver_stage(host)
-    assert stage.actions == (Install("apt", (("linux-image-amd64", ""), ("linux-headers-amd64", ""))),)
+    assert (host.stages()[1] if has_driver else driver_stage(host)).actions == (APT_UPGRADE,)
+
+
+def test_an_interrupted_upgrade_goes_on(tmp_path):
+    host = old_debian(tmp_path)
+    driver_stage(host)
+    installed = {name: {"version": "6.1.99-1", "is_configured": False} for name in host.packages}
+    host.base["installed"] = installed
+    assert host.stages()[1].actions == (APT_UPGRADE,)
+
+
+@pytest.mark.parametrize("held", ["linux-amd64", "linux-headers-amd64", f"linux-image-{bare.RELEASE}"])
+def test_any_hold_on_the_kernel_counts(tmp_path, held):
+    host = old_debian(tmp_path)
+    host.packages[held] = "6.1.41-1"
+    host.held.add(held)
+    assert "after lifting any hold" in host.bootstrap()[0]
+
+
+def test_a_self_built_kernel_is_not_replaced_by_debians(tmp_path, monkeypatch):
+    monkeypatch.setattr(bare, "RELEASE", "6.1.90")
+    assert "If you built the kernel yourself" in old_debian(tmp_path).bootstrap()[0]
+
+
+def test_oracle_needs_no_list_of_its_base_packages(tmp_path, monkeypatch):
+    monkeypatch.setattr(bare, "RELEASE", "6.12.0-100.el9uek.x86_64")
+    host = BareHost(tmp_path, "ol", "9.7")
+    host.base["are_offers_whole"] = False
+    del host.upstream["dkms"]
+    assert host.bootstrap() == []
+    assert [name for name in host.packages if name.startswith(("oracle", "kernel"))] == [
+        "oracle-epel-release-el9",
+        "kernel-uek-devel",
+    ]
+
+
+def test_oracle_keeps_to_the_kind_of_kernel_that_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(bare, "RELEASE", "5.14.0-611.el9_7.x86_64")
+    host = BareHost(tmp_path, "ol", "9.7").gpu(bare.T4, "nouveau").built("6.12.0-100.el9uek.x86_64", names=())
+    assert host.bootstrap() == []
+    assert host.driver["loaded"] and not host.path(driver_kernel.DKMS_FILE).exists()
+
+
+def test_amazons_next_kernel_gets_the_drm_modules_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(bare, "RELEASE", "6.1.150-1.amzn2023.x86_64")
+    host, later = BareHost(tmp_path, "amzn", "2023"), "6.1.158-1.amzn2023"
+    host.built(f"{later}.x86_64", names=())
+    for name in ("kernel-devel", "kernel-modules-extra"):
+        host.upstream[name].append(later)
+    host.bootstrap()
+    assert ("kernel-modules-extra", later) in host.did(Install)[0].versions

@@ -103,6 +103,19 @@ def test_the_memory_mode_needs_580_and_no_mig(host, settings):
     assert (host.gpu(GH200).bootstrap(**settings), options_on(host)) == ([], [])
 
 
+def test_an_upgrade_leaves_the_memory_mode_of_a_host_that_uses_mig(host):
+    host.gpu(GH200).bootstrap(driver_version=570)
+    host.driver["nvml"] = {
+        "gpus": [{"index": 0, "health": {"mig": {"enabled": True, "enabled_after_reset": True}}}]
+    }
+    assert (host.bootstrap(driver_version=580), options_on(host)) == ([], [])
+
+
+def test_an_old_card_is_told_only_of_the_branch_that_lacks_it(host):
+    (blocker,) = host.gpu(V100).bootstrap(driver_version=620)
+    assert "580 or older" in blocker
+
+
 def test_the_users_own_memory_mode_wins(host):
     host.gpu(GH200).write(
         "/etc/modprobe.d/10-site.conf", "# options nvidia NVreg_CoherentGPUMemoryMode=numa\n"
@@ -161,14 +174,15 @@ def test_from_620_the_modules_are_open(host):
     assert "nvidia-kernel-open-dkms" in host.packages
 
 
-def test_no_default_takes_a_vulnerable_driver(host):
-    (blocker,) = offering_only(host, VULNERABLE).bootstrap()
+@pytest.mark.parametrize("settings", [{}, {"driver_version": 580}])
+def test_no_default_takes_a_vulnerable_driver(host, settings):
+    (blocker,) = offering_only(host, VULNERABLE).bootstrap(**settings)
     assert "CVE-2026-65152" in blocker and f"set gpu_driver_version={VULNERABLE}" in blocker
     assert not host.packages
 
 
 def test_a_vulnerable_driver_that_is_asked_for_is_installed_and_stays_with_a_notice(host):
-    assert offering_only(host, VULNERABLE).bootstrap(driver_version=580) == []
+    assert offering_only(host, VULNERABLE).bootstrap(driver_version=VULNERABLE) == []
     assert host.bootstrap() == []
     assert host.driver["module_version"] == VULNERABLE and "CVE-2026-65152" in notices(host)
 
@@ -181,7 +195,7 @@ def test_a_vulnerable_driver_that_is_asked_for_is_installed_and_stays_with_a_not
         ("630.10", True),
         ("580.196.07", False),
         (OLD, False),
-        ("610.57.04", False),
+        ("615.71.09", False),
     ],
 )
 def test_a_release_is_safe_from_its_branchs_latest_fix_on(release, is_safe):

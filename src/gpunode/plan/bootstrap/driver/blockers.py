@@ -22,7 +22,8 @@ def of_cards(choice: Choice) -> Iterator[Blocker]:
             "Remove one kind of GPU from the host, or bind it to vfio-pci.",
         )
         return
-    if unfit := old if choice.modules == "open" else new:
+    is_set = choice.host.settings.driver_modules != "auto"  # Otherwise it is the branch that does not fit.
+    if is_set and (unfit := old if choice.modules == "open" else new):
         evidence = f"The {choice.modules} kernel modules do not support {cards.named(unfit)}."
         yield Blocker(evidence, "Unset gpu_driver_modules.")
     if choice.modules == "proprietary" and choice.branch >= FIRST_ONLY_OPEN:
@@ -75,13 +76,22 @@ def of_release(choice: Choice) -> Iterator[Blocker]:
             f"Set gpu_driver_source=nvidia and gpu_driver_version={distribution.default_branch}"
             + ("." if needs_open else ", or keep this release and set gpu_driver_modules=proprietary."),
         )
-    # Debian's archive has one release, so whoever asks for that archive has asked for that release.
-    is_only_one = distribution.own_branch and host.settings.driver_source == "distribution"
-    is_asked_for = host.settings.driver_version or is_only_one or release == present(host)
-    if not is_asked_for and (flaw := advisories.vulnerability(release)):
-        mirror = "Bring your mirror up to date, or set" if host.settings.driver_repo else "Set"
+    if (flaw := advisories.vulnerability(release)) and not _is_asked_for(choice):
+        first = "Bring your mirror up to date" if host.settings.driver_repo else "Wait for the fixed release"
+        if choice.branch not in advisories.FIRST_SAFE:
+            first = "Set gpu_driver_version to a later branch, if one supports these GPUs"
         yield Blocker(
-            f"{flaw} It is the release that gpunode would choose for this host.",
-            f"{mirror} gpu_driver_version to a later branch if the GPUs and the repository have one. To "
-            f"accept the risk, set gpu_driver_version={release}.",
+            f"{flaw} Release {release} is the newest that gpunode can install here.",
+            f"{first}. To accept the risk, set gpu_driver_version={release}.",
         )
+
+
+def _is_asked_for(choice: Choice) -> bool:
+    """Return whether the user chose the release. To name a branch that has a fix is to ask for that fix."""
+    settings = choice.host.settings
+    if choice.release == present(choice.host) or len(numbers(settings.driver_version or "")) > 1:
+        return True
+    names_branch = settings.driver_version or (
+        choice.distribution.own_branch and settings.driver_source == "distribution"
+    )
+    return bool(names_branch) and choice.branch not in advisories.FIRST_SAFE

@@ -17,6 +17,8 @@ from gpunode.plan.bootstrap.files import own_file
 MODPROBE_FILE = "/etc/modprobe.d/gpunode-driver.conf"
 DRACUT_FILE = "/etc/dracut.conf.d/gpunode-driver.conf"
 DKMS_FILE = "/etc/dkms/framework.conf.d/gpunode-driver.conf"
+_OF_KERNEL = re.compile(r"kernel|linux-(?!firmware|libc|base|perf|tools)")
+_STOCK_RPM = re.compile(r"[\d.]+-[\d.]+(el\d+(uek|_[\d.]+)?|amzn\d+)?")
 FREE_DRIVERS = ("nouveau", "nova_core", "NovaCore")
 
 
@@ -47,9 +49,14 @@ def flavour(base: Base, distribution: Distribution) -> str:
     return _flavour_of(image_package(base) or _running_flavour(base))
 
 
+def newest_of(running: str, installed: Iterable[str]) -> str:
+    """Return the kernel that the next boot is expected to start. Oracle keeps to one of its two kinds."""
+    alike = (release for release in installed if ("uek" in release) == ("uek" in running))
+    return max((running, *alike), key=numbers)
+
+
 def newest(kernel: Kernel) -> str:
-    """Return the newest kernel's release, which the next boot is expected to start."""
-    return max((kernel.release, *(built.release for built in kernel.builds)), key=numbers)
+    return newest_of(kernel.release, (built.release for built in kernel.builds))
 
 
 def is_built(kernel: Kernel, release: str) -> bool:
@@ -84,26 +91,37 @@ def _is_offered(base: Base, name: str, version: str) -> bool:
     return name in base.offered and version in ("", *base.offered[name])
 
 
+def _extras(base: Base, distribution: Distribution, release: str) -> list[tuple[str, str]]:
+    name, version = header_package(base, distribution, release)
+    return [(name.removesuffix("devel") + part, version) for part in distribution.kernel_extras]
+
+
 def _lacking(base: Base, distribution: Distribution, release: str) -> list[tuple[str, str]]:
     """Return the header packages that a kernel lacks."""
-    # EL 9's dkms needs some NAME-matched, and the newest would bring a kernel without its modules.
     name, version = header_package(base, distribution, release)
     has_them = release in base.kernels_with_headers or _is_installed(base, name, version)
-    matched = f"{name}-matched"
-    exists = distribution.has_matched_headers and (matched in base.offered or not base.are_offers_whole)
-    lacks_matched = exists and not base.version_of(matched) and not base.version_of("dkms")
-    extras = (name.removesuffix("devel") + part for part in distribution.kernel_extras)
     lacking = [] if has_them else [(name, version)]
-    lacking += [(extra, version) for extra in extras if not (has_them and base.version_of(extra))]
+    lacking += [
+        one for one in _extras(base, distribution, release) if not (has_them and base.version_of(one[0]))
+    ]
+    # EL 9's dkms needs some NAME-matched, and the newest would bring a kernel without its modules.
+    matched = f"{name}-matched"
+    is_red_hats = distribution.has_matched_headers and not _by_release(distribution.kernel_names, release)
+    exists = is_red_hats and (matched in base.offered or not base.are_offers_whole)
+    lacks_matched = exists and not base.version_of(matched) and not base.version_of("dkms")
     return [*lacking, (matched, version)] if lacks_matched else lacking
+
+
+def is_gone(base: Base, name: str, version: str) -> bool:
+    """Return whether no repository has a kernel's package. A later version shows that its list was read."""
+    has_later = any(numbers(offer) > numbers(version) for offer in base.offered.get(name, ()))
+    return not _is_offered(base, name, version) and (base.are_offers_whole or has_later)
 
 
 def headers_of(base: Base, distribution: Distribution, release: str) -> list[tuple[str, str]] | None:
     """Return what to install so that DKMS can build for a kernel, or None if it is not available."""
     lacking = _lacking(base, distribution, release)
-    absent = [name for name, version in lacking if not _is_offered(base, name, version)]
-    # Where only other versions are on offer, the list that has the kernels was read, whatever else was not.
-    return None if any(base.are_offers_whole or name in base.offered for name in absent) else lacking
+    return None if any(is_gone(base, *package) for package in lacking) else lacking
 
 
 def headers(base: Base, kernel: Kernel, distribution: Distribution) -> list[tuple[str, str]] | None:
@@ -116,28 +134,39 @@ def future_headers(base: Base, kernel: Kernel, distribution: Distribution) -> li
     """Return the headers for the newest kernel and for those to come. With rpm, upgrades bring their own."""
     is_served = newest(kernel) in (kernel.release, *base.kernels_with_headers)
     wanted = [] if is_served else [header_package(base, distribution, newest(kernel))]
+    wanted += _extras(base, distribution, newest(kernel))
     if image_packages(base):
         wanted.append((f"linux-headers-{flavour(base, distribution)}", ""))
     offered = (package for package in wanted if _is_offered(base, *package))
     return [package for package in offered if not _is_installed(base, *package)]
 
 
+def _is_stock(base: Base, distribution: Distribution, release: str) -> bool:
+    """Return whether the kernel is one of the distribution's own, which a later one can stand in for."""
+    if distribution.manager == "apt":
+        return bool(_running_flavour(base) and f"linux-image-{release}" in (base.installed or {}))
+    return bool(_STOCK_RPM.fullmatch(header_package(base, distribution, release)[1]))
+
+
 def upgrade(base: Base, kernel: Kernel, distribution: Distribution) -> Install | None:
-    """Return the install of a newer kernel with its headers, or None if there is none or it is held."""
+    """Return the install of a newer kernel with its headers. None replaces a held or a custom kernel."""
+    installed = base.installed or {}
+    is_held = any(package.is_held and _OF_KERNEL.match(name) for name, package in installed.items())
+    if is_held or not _is_stock(base, distribution, kernel.release):
+        return None
     if distribution.manager == "apt":
         image, name = image_package(base) or "", f"linux-headers-{flavour(base, distribution)}"
-        installed, parts = base.version_of(image), [image]
-    else:
-        name, installed = header_package(base, distribution, newest(kernel))
-        image = name.removesuffix("-devel")
-        extra = f"{image}-modules-extra"
-        parts = [image, extra] if base.version_of(extra) else [image]
-    latest = max(base.offered.get(name, ()), key=numbers, default="")
-    is_held = any(map(base.is_held, (*parts, f"{image}-core")))
-    if not installed or is_held or numbers(latest) <= numbers(installed):
+        latest = max(map(numbers, base.offered.get(name, ())), default=[])
+        # One that is not configured is left from an upgrade that was interrupted.
+        is_due = image and (latest > numbers(installed[image].version) or not installed[image].is_configured)
+        return Install("apt", ((image, ""), (name, ""))) if is_due else None
+    name, version = header_package(base, distribution, newest(kernel))
+    series = (offer for offer in base.offered.get(name, ()) if numbers(offer)[:2] == numbers(version)[:2])
+    if (target := max((version, *series), key=numbers)) == version:
         return None
-    version = "" if distribution.manager == "apt" else latest
-    return Install(distribution.manager, tuple((part, version) for part in (*parts, name)))
+    image = name.removesuffix("-devel")
+    extra = [f"{image}-modules-extra"] if f"{image}-modules-extra" in installed else []
+    return Install(distribution.manager, tuple((part, target) for part in (image, *extra, name)))
 
 
 def compiler(host: HostState, kernel: Kernel, distribution: Distribution) -> list[Action]:
@@ -174,7 +203,7 @@ def block_nouveau(host: HostState, kernel: Kernel, distribution: Distribution, m
     if text != before:
         actions.append(PutFile(MODPROBE_FILE, text, before))
     written = base.changed.get(MODPROBE_FILE, 0)
-    for release in dict.fromkeys((kernel.release, max((kernel.release, *base.initramfs), key=numbers))):
+    for release in dict.fromkeys((kernel.release, newest_of(kernel.release, base.initramfs))):
         image = base.initramfs.get(release)
         if image and (text != before or image.changed < written <= base.now):
             rebuild = (*distribution.initramfs, release)

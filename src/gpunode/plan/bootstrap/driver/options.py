@@ -5,7 +5,7 @@ from gpunode.plan.bootstrap.driver import cards
 from gpunode.plan.bootstrap.driver.choice import Choice
 from gpunode.plan.bootstrap.driver.present import recorded
 from gpunode.plan.bootstrap.files import own_file
-from gpunode.rules.driver.cards.gpu_memory_mode_wrong import FIRST_BRANCH_WITH_THE_MODE
+from gpunode.rules.driver.cards.gpu_memory_mode_wrong import can_driver_manage_memory
 
 FILE = "/etc/modprobe.d/gpunode-driver-options.conf"
 COHERENT_MODE, GSP = "NVreg_CoherentGPUMemoryMode", "NVreg_EnableGpuFirmware"
@@ -19,8 +19,7 @@ def wanted(choice: Choice) -> dict[str, str]:
     """Return the options to set, less the user's own. A driver that stays installed gains none."""
     host, base = choice.host, choice.host.snapshot.system
     fitting = {}
-    # MIG does not work in that mode.
-    if cards.are_coherent(base) and choice.branch >= FIRST_BRANCH_WITH_THE_MODE and not host.settings.mig:
+    if cards.are_coherent(base) and can_driver_manage_memory(host, choice.branch):
         fitting[COHERENT_MODE] = "driver"
     if base.cloud == "aws" and cards.does_cloud_choose_proprietary(base) and choice.modules == "proprietary":
         fitting[GSP] = "0"

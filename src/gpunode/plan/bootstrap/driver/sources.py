@@ -14,7 +14,9 @@ def _by_package(choice: Choice, name: str, in_path: str) -> tuple[Action, ...]:
     if base.version_of(name):
         is_unread = any(in_path in source.path and not source.is_read for source in base.sources)
         return (Refresh("dnf"),) if is_unread else ()
-    return (Install("dnf", ((name, ""),)), Refresh("dnf")) if name in base.offered else ()
+    # Oracle's list of its base packages is too large to read.
+    may_be_offered = name in base.offered or (name.startswith("oracle-") and not base.are_offers_whole)
+    return (Install("dnf", ((name, ""),)), Refresh("dnf")) if may_be_offered else ()
 
 
 def epel(choice: Choice) -> tuple[Action, ...]:

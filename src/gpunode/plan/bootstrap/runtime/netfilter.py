@@ -5,10 +5,10 @@ Without them dockerd does not start, and pods have no network. No engine's packa
 
 import re
 
-from gpunode.formats.releases import numbers
 from gpunode.model.host_state import HostState
 from gpunode.plan.bootstrap import pinning
 from gpunode.plan.bootstrap.actions import Action, Install
+from gpunode.plan.bootstrap.driver.kernel import is_gone, newest_of
 from gpunode.plan.bootstrap.stage import Blocker
 
 # By a kernel's release, whose first group is the packages' version: those of RHEL 10, and of Oracle's UEK 8.
@@ -22,7 +22,7 @@ _PACKAGES = {
 def _missing(host: HostState) -> list[tuple[str, str]]:
     """Return the packages for the running kernel and for the newest, which an image's machines boot."""
     base = host.snapshot.system
-    newest = max(base.initramfs, key=numbers, default=base.kernel)
+    newest = newest_of(base.kernel, base.initramfs)
     return [
         (package, found[1])
         for kernel in dict.fromkeys([newest] if host.settings.image_gpus else [base.kernel, newest])
@@ -46,6 +46,5 @@ def blockers(host: HostState) -> list[Blocker]:
         pinning.not_offered(base, package, version, remedy)
         for package, version in _missing(host)
         # A snapshot tells one of a package's installed versions, so the wanted one may be there too.
-        if base.are_offers_whole and not base.version_of(package)
-        if version not in base.offered.get(package, ())
+        if not base.version_of(package) and is_gone(base, package, version)
     ][:1]

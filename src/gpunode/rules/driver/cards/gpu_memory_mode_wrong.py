@@ -15,6 +15,12 @@ NOT_ONLINED = r"requires auto onlining mode|zone movable auto onlining failed"
 FIRST_BRANCH_WITH_THE_MODE = 580
 
 
+def can_driver_manage_memory(host: HostState, branch: int) -> bool:
+    """Return whether NVreg_CoherentGPUMemoryMode=driver is open to this host. MIG does not work with it."""
+    uses_mig = any(health.mig and health.mig.enabled for _, health in gpu_health.of(host))
+    return branch >= FIRST_BRANCH_WITH_THE_MODE and not (uses_mig or host.settings.mig)
+
+
 def check(host: HostState) -> Iterator[Fault]:
     driver, memory = host.driver, host.snapshot.kernel.memory if host.snapshot.kernel else None
     if not (driver and memory and card_kinds.has_coherent_memory(host.snapshot)):
@@ -31,9 +37,8 @@ def check(host: HostState) -> Iterator[Fault]:
             "onlines memory in another way, and then drain and reboot.",
         )
     branch = driver.module_version.partition(".")[0]
-    has_the_mode = branch.isdecimal() and int(branch) >= FIRST_BRANCH_WITH_THE_MODE
-    uses_mig = any(health.mig and health.mig.enabled for _, health in gpu_health.of(host))
-    if memory.has_gpu_memory and has_the_mode and kubernetes.has_kubelet(host.snapshot) and not uses_mig:
+    has_the_mode = branch.isdecimal() and can_driver_manage_memory(host, int(branch))
+    if memory.has_gpu_memory and has_the_mode and kubernetes.has_kubelet(host.snapshot):
         yield Fault(
             "The kernel manages the GPUs' memory as NUMA nodes, so the kubelet counts it as the Node's own.",
             "Set the driver's option NVreg_CoherentGPUMemoryMode=driver, and then drain and reboot.",
