@@ -105,7 +105,7 @@ def test_the_memory_mode_needs_580_and_no_mig(host, settings):
 
 def test_an_upgrade_leaves_the_memory_mode_of_a_host_that_uses_mig(host):
     host.gpu(GH200).bootstrap(driver_version=570)
-    mig = {"enabled": True, "enabled_after_reset": True, "instances": []}
+    mig = {"enabled": True, "enabled_after_reset": True, "instances": 1}
     host.driver["nvml"] = {"gpus": [{"index": 0, "health": {"mig": mig}}]}
     assert (host.bootstrap(driver_version=580), options_on(host)) == ([], [])
 

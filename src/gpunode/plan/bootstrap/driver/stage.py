@@ -12,7 +12,7 @@ from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.plan.bootstrap import repositories, toolkit_sources
 from gpunode.plan.bootstrap.actions import Action, Install, PutFile, Refresh, Service
 from gpunode.plan.bootstrap.distributions import Distribution
-from gpunode.plan.bootstrap.driver import advisories, cards, options, packages, prebuilt, present, sources
+from gpunode.plan.bootstrap.driver import cards, notices, options, packages, prebuilt, present, sources
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
 from gpunode.plan.bootstrap.driver.blockers import of_cards, of_origin, of_release
 from gpunode.plan.bootstrap.driver.choice import Choice, choose
@@ -132,44 +132,6 @@ def _disruption(host: HostState, choice: Choice) -> str:
     )
 
 
-def _cautions(choice: Choice) -> tuple[str, ...]:
-    """Return the notices that also hold once the driver is installed."""
-    if not choice.release:
-        return ()
-    flaw = advisories.vulnerability(choice.release)
-    notices = {
-        f"{flaw} The driver is held, so only a later gpu_driver_version upgrades it.": flaw,
-        f"No repository has {choice.imex} {choice.release}. Install it if NVLink joins several machines.": (
-            choice.imex and choice.release not in choice.releases_of(choice.imex)
-        ),
-    }
-    return tuple(text for text, holds in notices.items() if holds)
-
-
-def _notices(host: HostState, choice: Choice) -> tuple[str, ...]:
-    names, distribution = ", ".join(choice.unconfirmed), choice.distribution
-    notices = {
-        "gpunode can confirm that these packages exist only when it has the repository's package list: "
-        f"{names}.": names,
-        f"gpu_driver_repo is ignored, because this driver comes from {distribution.name}'s repositories.": (
-            host.settings.driver_repo and not choice.repository
-        ),
-        "The signed modules also install the kernel that they were built for, and gpunode holds that "
-        "kernel. If it is newer than the running kernel, a reboot is needed. To upgrade the driver and the "
-        "kernel later, raise gpu_driver_version.": choice.follows_kernel,
-        f"The signed modules come from {distribution.name} and work only with some kernels, so gpunode "
-        "holds the kernel. If dnf refuses them because no such kernel is installed, upgrade the kernel, or "
-        "set gpu_driver_source=nvidia to build the modules with DKMS.": choice.prebuilt,
-        "The kernel stays held, although modules that DKMS builds do not need that. To release it, run "
-        "`dnf versionlock delete 'kernel*'`.": (
-            not choice.prebuilt and prebuilt.installed_modules(host.snapshot.system)
-        ),
-        "Ubuntu's nvidia-persistenced leaves persistence mode off. Set gpu_fix=persistence-off-timeout to "
-        "turn it on.": distribution.family == "ubuntu",
-    }
-    return (*_cautions(choice), *(text for text, holds in notices.items() if holds), *options.notices(choice))
-
-
 def _finished(host: HostState, kernel: Kernel, choice: Choice, nouveau: list[Action]) -> Stage:
     found = library_version(host)
     if found and not is_within(found, choice.release):
@@ -182,7 +144,7 @@ def _finished(host: HostState, kernel: Kernel, choice: Choice, nouveau: list[Act
     if choice.prebuilt and (blockers := prebuilt.unserved_kernel(kernel)):
         return Stage("driver", str(choice), blockers=tuple(blockers))
     actions = (*_files(choice), *nouveau, *_after_install(host, kernel, choice))
-    return Stage("driver", str(choice), actions, notices=_cautions(choice))
+    return Stage("driver", str(choice), actions, notices=notices.lasting(choice))
 
 
 def _kernel_without_headers(host: HostState, kernel: Kernel, choice: Choice, replaces_driver: bool) -> str:
@@ -209,7 +171,9 @@ def _installed(host: HostState, kernel: Kernel, choice: Choice) -> Stage:
     headers = driver_kernel.headers(base, kernel, distribution) if needs_build else []
     if not lacking and headers == []:
         return _finished(host, kernel, choice, nouveau)
-    stage = Stage("driver", str(choice), notices=_notices(host, choice), disruption=_disruption(host, choice))
+    stage = Stage(
+        "driver", str(choice), notices=notices.before_install(choice), disruption=_disruption(host, choice)
+    )
     names = ", ".join(lacking) or "the kernel headers"
     later = (
         f"After the package lists are refreshed, gpunode installs and holds {names}. It also blacklists "
