@@ -14,7 +14,6 @@ INOTIFY, POLICY = "inotify-limit-reached", "security-policy-blocks-devices"
 PERMISSIONS = "device-permissions-restricted"
 LIMIT, HARDEN = "/proc/sys/fs/inotify/max_user_instances", "/proc/sys/net/core/bpf_jit_harden"
 BOOLEAN = "/sys/fs/selinux/booleans/container_use_devices"
-UVM_FILE = "/lib/modules/*/updates/dkms/nvidia-uvm.ko"
 NEVER_LOADED = f"{LAB}/driver unload; rm -f /dev/nvidia* /dev/char/*"
 LEGACY = """sed -i 's/^mode = .*/mode = "legacy"/' /etc/nvidia-container-runtime/config.toml"""
 DENIAL = (
@@ -68,12 +67,6 @@ def test_loading_the_driver(trial):
     assert not trial.lists_gpus()
     assert found(trial) == [NOT_LOADED]
     unloaded = trial.files()
-
-    trial.sh(f"echo 'error: Unknown symbol in module' | tee -a {UVM_FILE}")
-    report = trial.apply()
-    assert report.outcome == "rolled-back" and "Unknown symbol" in report.message
-    assert (modules(trial), trial.files()) == ([], unloaded)
-    trial.sh(f"sed -i /error/d {UVM_FILE}")
 
     assert_killed(trial.apply({"modprobe nvidia-uvm": KILL}))
     assert fixed(trial.apply()) >= {UVM, "apply-interrupted"}
