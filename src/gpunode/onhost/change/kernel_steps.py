@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import time
 from typing import Any, Dict, List
 
 from ..failure import Failure
@@ -10,11 +11,11 @@ from ..gpu import device_nodes, kernel_modules
 from ..journal import history
 from ..journal.history import Entry, Run
 from ..journal.journal import Journal, boot_id
-from ..system import commands, durable, states
+from ..system import commands, durable, selinux, states
 from ..system.tree import Tree
 from .step import Attempt, Step
 
-LOAD_SECONDS = 120
+LOAD_SECONDS, SETTLE_SECONDS = 120, 90
 
 
 class Devices(Step):
@@ -33,8 +34,7 @@ class Devices(Step):
         return {"devices": [_device_entry(self.tree, action) for action in self.actions]}
 
     def apply(self, record: Run) -> None:
-        for action in self.actions:
-            device_nodes.run(action)
+        _make_devices(self.tree, self.actions)
 
     def finish_revert(self, undone: Run) -> None:
         for entry in _undoable_devices(self.tree, undone):
@@ -84,16 +84,21 @@ class Modules(Step):
 
     def apply(self, record: Run) -> None:
         """Load each module and make its nodes. Only the loaded module tells which, so record them now."""
+        if not self.entries:
+            return
+        unrelated, known = self._missing_nodes(), set(_driver_paths(self.tree))
         for entry in self.entries:
-            unrelated = self._missing_nodes()
             self._load(entry)
             actions = [action for action in self._missing_nodes() if action not in unrelated]
-            record["devices"] += [
-                dict(_device_entry(self.tree, action), module=entry["name"]) for action in actions
-            ]
+            added = [_device_entry(self.tree, action) for action in actions]
+            known.update(action["path"] for action in actions)
+            # What a udev rule made for the module must go with it too: nothing else removes it.
+            for path in sorted(set(_driver_paths(self.tree)) - known):
+                added.append(_entry(self.tree, path, states.ABSENT, states.at(self.tree, path)))
+                known.add(path)
+            record["devices"] += [dict(device, module=entry["name"]) for device in added]
             self.journal.save()
-            for action in actions:
-                device_nodes.run(action)
+            _make_devices(self.tree, actions)
 
     def _missing_nodes(self) -> List[Dict[str, Any]]:
         found = device_nodes.collect("")
@@ -102,6 +107,7 @@ class Modules(Step):
     def _load(self, entry: Entry) -> None:
         outcome = commands.run(["modprobe", entry["name"].replace("_", "-")], LOAD_SECONDS)
         entry["instance"] = _instance(self.tree, entry["name"])
+        _wait_for_udev(self.tree)
         if outcome.status != 0 or not entry["instance"]:
             problem = "the module is still not loaded" if outcome.status == 0 else outcome.stderr_tail()
             raise Failure(f"modprobe {entry['name']} failed: {problem}")
@@ -130,19 +136,40 @@ class Modules(Step):
         return [name + " is still loaded" for name in _unloadable(tree, run)]
 
 
+def _make_devices(tree: Tree, actions: List[Dict[str, Any]]) -> None:
+    for action in actions:
+        device_nodes.run(action)
+    selinux.label(tree, [action["path"] for action in actions if action["action"] == "node"])
+
+
 def _device_entry(tree: Tree, action: Dict[str, Any]) -> Entry:
     after = states.ABSENT
     if action["action"] == "link":
         after = states.LINK + action["target"]
     elif action["action"] == "node":
         after = states.of_node(action["major"], action["minor"])
-    return {
-        "path": action["path"],
-        "before": states.at(tree, action["path"]),
-        "after": [after],
-        "edited_between": False,
-        "boot": boot_id(tree),
-    }
+    return _entry(tree, action["path"], states.at(tree, action["path"]), after)
+
+
+def _entry(tree: Tree, path: str, before: str, after: str) -> Entry:
+    return {"path": path, "before": before, "after": [after], "edited_between": False, "boot": boot_id(tree)}
+
+
+def _driver_paths(tree: Tree) -> List[str]:
+    """Return the NVIDIA device nodes that exist, and the links to them in /dev/char."""
+    nodes = list(device_nodes.numbers_of(tree.glob("/dev/nvidia*") + tree.glob("/dev/nvidia*/*")))
+    return nodes + [link for link in tree.glob("/dev/char/*") if os.path.realpath(link) in nodes]
+
+
+def _wait_for_udev(tree: Tree) -> None:
+    """Let what udev starts for a new module finish. It could bring nodes back after a rollback."""
+    if not tree.exists("/run/udev/control"):
+        return
+    deadline = time.monotonic() + SETTLE_SECONDS
+    commands.run(["udevadm", "settle"], SETTLE_SECONDS)
+    jobs = ["systemctl", "list-jobs", "--no-legend", "gpunode-devices.service"]
+    while time.monotonic() < deadline and commands.run(jobs).output:
+        time.sleep(0.2)
 
 
 def _our_devices(tree: Tree, run: Run) -> List[Entry]:
