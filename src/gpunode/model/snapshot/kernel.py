@@ -15,6 +15,8 @@ class Build(Record):
 
     release: str
     files: dict[str, str]  # By module.
+    has_image: bool = True
+    has_headers: bool = True
     version: str = ""  # This and the next two are known only where modinfo was asked.
     is_signed: bool | None = None
     is_open: bool | None = None
@@ -94,7 +96,7 @@ class Kernel(Record):
     distributions: list[str]
     card_owners: dict[str, str]  # By PCI address; empty for a free card.
     loaded: dict[str, LoadedModule]
-    builds: list[Build]  # Oldest first. Other kernels' only while the driver does not work.
+    builds: list[Build]  # Oldest first. Older kernels' only while the driver does not work.
     dkms: list[DkmsSource]
     has_headers: bool
     bans: list[Ban]

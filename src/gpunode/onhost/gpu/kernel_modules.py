@@ -60,7 +60,15 @@ def _build(tree: Tree, release: str, in_detail: bool) -> Optional[Dict[str, Any]
     files = _files(tree, release)
     if files is None:
         return None
-    build: Dict[str, Any] = {"release": release, "files": files}
+    directory = "/lib/modules/" + release
+    # A removed kernel often leaves its index behind.
+    images = (f"/boot/vmlinuz-{release}", f"/boot/Image-{release}", directory + "/vmlinuz")
+    build: Dict[str, Any] = {
+        "release": release,
+        "files": files,
+        "has_image": any(map(tree.exists, images)),
+        "has_headers": tree.exists(directory + "/build/Makefile"),
+    }
     if in_detail and NVIDIA in files and tree.live:
         outcome = run(["modinfo", files[NVIDIA]], seconds=10)
         if outcome.status == 0:
@@ -89,10 +97,12 @@ def _by_age(release: str) -> List[int]:
 
 
 def builds(tree: Tree, release: str, in_detail: bool) -> List[Dict[str, Any]]:
-    """Return each kernel's modules, oldest first. Only `in_detail` runs modinfo and reads other kernels."""
-    installed = [path.split("/")[3] for path in tree.glob("/lib/modules/*/modules.dep") if in_detail]
+    """Return each kernel's modules, oldest first. Only `in_detail` reads older kernels."""
+    installed = [path.split("/")[3] for path in tree.glob("/lib/modules/*/modules.dep")]
+    installed = [other for other in installed if in_detail or _by_age(other) > _by_age(release)]
     releases = sorted({release, *sorted(installed, key=_by_age)[-OTHER_KERNELS:]}, key=_by_age)
-    return list(filter(None, (_build(tree, kernel, in_detail) for kernel in releases)))
+    # A module that is loaded and works needs no modinfo.
+    return list(filter(None, (_build(tree, kernel, in_detail or kernel != release) for kernel in releases)))
 
 
 def dkms_sources(tree: Tree) -> List[Dict[str, str]]:

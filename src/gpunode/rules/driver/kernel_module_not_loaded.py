@@ -9,7 +9,7 @@ from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.rules.driver import module_loading, nvml_errors, wsl
 from gpunode.rules.driver.cards import verdicts
 from gpunode.rules.driver.kernel_facts import last_logged
-from gpunode.rules.driver.module_blockers import ENROL, blockers, failed_attempt
+from gpunode.rules.driver.module_blockers import ENROL, blockers, failed_attempt, how_to_build
 from gpunode.rules.rule import Fault, Rule
 
 REMEDY = (
@@ -102,18 +102,25 @@ def _cause(host: HostState, kernel: Kernel, not_loaded: str) -> Fault:
     )
 
 
-def _not_built_for_next_boot(kernel: Kernel) -> Iterator[Fault]:
-    logs = [source.log for source in kernel.dkms if source.log]
-    if not (logs and kernel.build and NVIDIA in kernel.build.files):
+def _not_built_for_next_boot(host: HostState, kernel: Kernel) -> Iterator[Fault]:
+    # A driver container, or a cloud's installer, brings the module for whichever kernel has started.
+    if not (kernel.build and NVIDIA in kernel.build.files) or module_loading.driver_container(host):
         return
-    if NVIDIA not in (newest := kernel.builds[-1]).files:
-        yield Fault(
-            f"The newest kernel, {newest.release}, has no nvidia module, and a DKMS build has failed.",
+    newest = [build for build in kernel.builds if build.has_image or build is kernel.build][-1]
+    if NVIDIA in newest.files:
+        return
+    evidence = f"The newest kernel, {newest.release}, has no nvidia module"
+    step = how_to_build(kernel, newest.release, newest.has_headers)
+    if newest.has_headers and (logs := [source.log for source in kernel.dkms if source.log]):
+        evidence += ", and a DKMS build has failed."
+        remedy = (
             f"Read {logs[-1]} before you reboot. If the driver is too old for that kernel, upgrade it, or "
-            f"keep booting {kernel.release}.",
-            severity="warning",
-            breaks=f"Nothing now, but no GPU works after a boot into {newest.release}.",
+            f"keep booting {kernel.release}."
         )
+    else:
+        evidence, remedy = f"{evidence}. {step.evidence}".strip(), f"{step.remedy} Do this before you reboot."
+    breaks = f"Nothing now, but no GPU works after a boot into {newest.release}."
+    yield Fault(evidence, remedy, severity="warning", breaks=breaks)
 
 
 def check(host: HostState) -> Iterator[Fault]:
@@ -130,13 +137,13 @@ def check(host: HostState) -> Iterator[Fault]:
     else:
         for text in nvml_errors.errors_among(host, nvml_errors.DRIVER_NOT_LOADED):
             yield Fault(text, REMEDY, symptom_of=verdicts.causes(host))
-        yield from _not_built_for_next_boot(kernel) if kernel else ()
+        yield from _not_built_for_next_boot(host, kernel) if kernel else ()
 
 
 RULE = Rule(
     id="kernel-module-not-loaded",
     severity="error",
-    meaning="The host has a GPU, but the nvidia kernel module is not loaded, or has failed to build for the "
+    meaning="The host has a GPU, but the nvidia kernel module is not loaded, or is not built for the "
     "newest kernel.",
     breaks="Nothing can use the GPUs, on the host or in a container.",
     sign="`cat /proc/driver/nvidia/version` finds no file. `lspci -k -d 10de:` shows which driver has the "

@@ -36,10 +36,22 @@ INITRAMFS = {"debian": "update-initramfs -u", "fedora": "dracut -f", "rhel": "dr
 MODULES_OF = dict.fromkeys(("NovaCore", "nova_core", "nova-core"), ("nova_core", "nova_drm"))
 
 
-def _how(kernel: Kernel, commands: dict[str, str]) -> str:
+def _how(kernel: Kernel, commands: dict[str, str], release: str = "") -> str:
+    release = release or kernel.release
     command = next((commands[name] for name in kernel.distributions if name in commands), "")
-    flavour = kernel.release.rpartition("-")[2]
-    return command and f" (`{command.format(release=kernel.release, flavour=flavour)}`)"
+    flavour = release.rpartition("-")[2]
+    return command and f" (`{command.format(release=release, flavour=flavour)}`)"
+
+
+def how_to_build(kernel: Kernel, release: str, has_headers: bool) -> Fault:
+    """Return what is known of why an installed kernel lacks the modules, and the step that gives it them."""
+    if not kernel.dkms:
+        return Fault("", f"Install the driver's module package for {release}.")
+    evidence = f"DKMS has {', '.join(source.name for source in kernel.dkms)}"
+    evidence += "." if has_headers else ", but this kernel's headers are not installed."
+    first = "Run" if has_headers else f"Install the headers{_how(kernel, HEADERS, release)}, then run"
+    failures = "".join(f" A build has failed: read {source.log}." for source in kernel.dkms if source.log)
+    return Fault(evidence, f"{first} `dkms autoinstall -k {release}`.{failures}")
 
 
 def _other_driver(kernel: Kernel) -> Fault | None:
@@ -86,13 +98,8 @@ def not_built(host: HostState, kernel: Kernel, module: str) -> Fault | None:
         )
     evidence = f"The {module} module is not built for the running kernel, {kernel.release}"
     evidence += f", only for {', '.join(others)}." if others else "."
-    remedy = f"Install the driver's module package for {kernel.release}."
-    if kernel.dkms:
-        evidence += f" DKMS has {', '.join(source.name for source in kernel.dkms)}"
-        evidence += "." if kernel.has_headers else ", but this kernel's headers are not installed."
-        first = "Run" if kernel.has_headers else f"Install the headers{_how(kernel, HEADERS)}, then run"
-        remedy = f"{first} `dkms autoinstall -k {kernel.release}`."
-        remedy += "".join(f" A build has failed: read {source.log}." for source in kernel.dkms if source.log)
+    step = how_to_build(kernel, kernel.release, kernel.has_headers)
+    evidence, remedy = f"{evidence} {step.evidence}".strip(), step.remedy
     if others and others[-1] == kernel.builds[-1].release:
         to_stay = remedy[0].lower() + remedy[1:]
         remedy = f"Drain and reboot into {others[-1]}. If you must stay on this kernel, {to_stay}"

@@ -105,12 +105,21 @@ def test_a_signed_module_is_not_called_unblocked_when_its_key_may_be_unknown(lin
     assert "cannot tell" in found.evidence and "mokutil --import" in found.remedy
 
 
-def test_a_failed_build_matters_only_if_the_newest_kernel_has_no_module(linux):
-    assert not linux.built(NEWER, names=()).rules()
-    linux.write("/var/lib/dkms/nvidia/550.1/source/dkms.conf", "")
+def test_a_newer_kernel_without_the_module_is_named_before_the_reboot(linux):
+    assert not linux.built(NEWER, names=()).rules()  # What a removed kernel leaves.
+    found = linux.write(f"/boot/vmlinuz-{NEWER}", "").finding(MODULE)
+    assert found.severity == "warning" and f"module package for {NEWER}" in found.remedy
+    found = linux.write("/var/lib/dkms/nvidia/550.1/source/dkms.conf", "").finding(MODULE)
+    assert "headers are not installed" in found.evidence and f"linux-headers-{NEWER}" in found.remedy
+    found = linux.write(f"/lib/modules/{NEWER}/build/Makefile", "").finding(MODULE)
+    assert found.remedy.startswith(f"Run `dkms autoinstall -k {NEWER}`.")
     found = linux.write("/var/lib/dkms/nvidia/550.1/build/make.log", "error\n").finding(MODULE)
-    assert found.severity == "warning" and NEWER in found.evidence
+    assert NEWER in found.evidence and "make.log" in found.remedy
     assert not linux.built(NEWER).rules()
+
+
+def test_an_older_kernel_without_the_module_does_not_matter(linux):
+    assert not linux.built("2.6.32-1", names=()).write("/boot/vmlinuz-2.6.32-1", "").rules()
 
 
 def test_gpus_that_a_cgroup_denies_are_not_to_be_counted_out(host):
