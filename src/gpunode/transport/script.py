@@ -14,6 +14,9 @@ STEP_LOG, STEP_STATUS = f"{DIRECTORY}/step.log", f"{DIRECTORY}/step.status"
 PULSE_SECONDS = 30
 STILL_RUNS = "gpunode-step-still-runs"
 LAST_LINES = 15
+# A power cut could empty the files that a step has just written, and no later run would write them again.
+# A plain `sync` would also wait for the data disks, and for ever on a dead NFS server.
+SYNC = "sync -f /etc /usr /var /boot"
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def detached(script: str) -> str:
     The step has a session and a scope of its own, and writes only to files. It holds `STEP_LOCK`, which
     the next run waits for. With -o, no daemon that the step starts inherits the lock.
     """
-    whole = shlex.quote(f"(\n{script}\n) </dev/null >{STEP_LOG} 2>&1; echo $? >{STEP_STATUS}\n")
+    whole = shlex.quote(f"(\n{script}\n) </dev/null >{STEP_LOG} 2>&1; echo $? >{STEP_STATUS}\n{SYNC}\n")
     return f"""
 rm -f {STEP_STATUS} {STEP_LOG}
 scope='systemd-run --scope --quiet'

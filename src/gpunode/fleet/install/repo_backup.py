@@ -4,6 +4,7 @@ A repository that cannot be reached or verified would fail the host's own update
 """
 
 import contextlib
+import posixpath
 import re
 import shlex
 
@@ -50,6 +51,7 @@ def _restore_script(path: str, copy: str) -> str:
     return (
         f"if [ -e {copy} ]; then cp -p {copy} {staged}; sync {staged}; mv {staged} {target}; echo {target}\n"
         f"elif [ -e {target} ]; then rm {target}; echo {target}; fi\n"
+        f"sync {shlex.quote(posixpath.dirname(path))} 2>/dev/null || true\n"  # The directory may be absent.
     )
 
 

@@ -1,6 +1,5 @@
 """The step that writes, links and removes files."""
 
-import os
 from typing import Any, Dict, List
 
 from ..engines import validators
@@ -116,8 +115,7 @@ def _restore(tree: Tree, entry: Entry) -> None:
     kept, target = entry["scratch"] + swap.KEPT, tree.locate(entry["path"], follow=False)
     if entry["before"] != states.ABSENT and states.at(tree, kept) == entry["before"]:
         try:
-            os.rename(tree.locate(kept, follow=False), target)
-            durable.sync_directory_of(target)
+            durable.rename(tree.locate(kept, follow=False), target)
         except OSError as error:
             raise Failure(f"{entry['named']} cannot be restored: {error.strerror}") from error
     else:

@@ -9,8 +9,7 @@ from typing import IO, Iterator
 
 from ..failure import Failure
 from ..protocol import Download, PlaceFetch, PlacePut, PlaceReceive, Placing, Reply
-from ..system import durable
-from ..system.commands import run
+from ..system import durable, selinux
 from ..system.tree import Tree
 from . import openpgp
 
@@ -38,7 +37,7 @@ def _answer(tree: Tree, request: Placing) -> Reply:
         _move(path, tree.locate(request["to"]))
         return {}
     path = os.path.realpath(path)
-    durable.make_directory(os.path.dirname(path))
+    made = durable.make_directory(os.path.dirname(path))
     try:
         if request["verb"] == "put":
             _put(path, request)
@@ -50,8 +49,7 @@ def _answer(tree: Tree, request: Placing) -> Reply:
         with contextlib.suppress(OSError):
             durable.remove(path + durable.STAGED)
         raise
-    if tree.live and request["verb"] != "receive" and os.path.exists("/sys/fs/selinux/enforce"):
-        run(["restorecon", path])  # k3s, for one, is labelled by its name.
+    selinux.label(tree, made if request["verb"] == "receive" else [*made, path])
     return {}
 
 
@@ -63,8 +61,7 @@ def _move(path: str, to: str) -> None:
             number += 1
             stem, ending = os.path.splitext(to)
             free = f"{stem}.{number}{ending}"
-        os.rename(path, free)
-        durable.sync_directory_of(path)
+        durable.rename(path, free)
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
@@ -88,11 +85,6 @@ def _limited(chunks: Iterator[bytes], name: str) -> bytes:
     return content
 
 
-def _commit(path: str) -> None:
-    os.rename(path + durable.STAGED, path)
-    durable.sync_directory_of(path)
-
-
 def _put(path: str, request: PlacePut) -> None:
     content, exists = base64.b64decode(request["content"]), os.path.exists(path)
     if request["expected"] not in (None, _sha256(path) if exists else ""):
@@ -100,7 +92,7 @@ def _put(path: str, request: PlacePut) -> None:
     # A file keeps its owner and mode, unless it is now to be private.
     kept = durable.attributes_of(path) if exists and request["mode"] & 0o044 else None
     durable.write_new(path + durable.STAGED, content, request["mode"], kept)
-    _commit(path)
+    durable.rename(path + durable.STAGED, path)
 
 
 def _receive(path: str, request: PlaceReceive) -> None:
@@ -129,7 +121,7 @@ def _fetch(path: str, request: PlaceFetch) -> None:
     with open(staged, "rb") as finished:
         os.fchmod(finished.fileno(), request["mode"])
         os.fsync(finished.fileno())
-    _commit(path)
+    durable.rename(staged, path)
 
 
 def _checked_key(staged: str, request: PlaceFetch) -> bytes:

@@ -10,7 +10,7 @@ from ..encoding import bytes_to_wire, wire_to_bytes
 from ..failure import Failure
 from ..protocol import FileRequest
 from ..redact.masking import mask, refill, revealed
-from ..system import durable, states
+from ..system import durable, selinux, states
 from ..system.tree import Tree
 from .history import Entry
 
@@ -21,7 +21,7 @@ def stale(path: str) -> Failure:
     return Failure(f"{path} has changed since the plan was made; run again")
 
 
-def _scratch_name(path: str, loaded: List[str]) -> str:
+def scratch_name(path: str, loaded: List[str]) -> str:
     """Return a name near the file, for the rename, that no pattern such as `conf.d/*` would load."""
     directory, name = os.path.split(path)
     while directory != "/" and any(
@@ -57,7 +57,7 @@ def remove_new_directories(tree: Tree, entries: List[Entry]) -> None:
     for entry in reversed(entries):
         for directory in entry["new_folders"]:
             with contextlib.suppress(OSError):
-                os.rmdir(tree.locate(directory, follow=False))
+                durable.remove_directory(tree.locate(directory, follow=False))
 
 
 class Swap:
@@ -103,7 +103,7 @@ class Swap:
             content = wire_to_bytes(refill(named, edited, old, lent))
             private = _private_lender(tree, edited, lent)
         patterns = [states.unfollowed(tree, pattern) for pattern in loaded]
-        swap = cls(tree, named, path, _scratch_name(path, patterns), content, change["link"])
+        swap = cls(tree, named, path, scratch_name(path, patterns), content, change["link"])
         if content is not None and swap.old_content != original:
             raise stale(named)
         if secrets:
@@ -160,7 +160,7 @@ class Swap:
     def stage(self) -> None:
         with self._naming_errors():
             if self.after != states.ABSENT:
-                durable.make_directory(os.path.dirname(self.target))
+                selinux.label(self.tree, durable.make_directory(os.path.dirname(self.target)))
             if self.link is not None:
                 durable.remove(self.staged)
                 os.symlink(self.link, self.staged)
@@ -180,6 +180,5 @@ class Swap:
             if self.after == states.ABSENT:
                 durable.remove(self.target)
             else:
-                os.rename(self.staged, self.target)
-            if os.path.isdir(os.path.dirname(self.target)):
-                durable.sync_directory_of(self.target)
+                durable.rename(self.staged, self.target)
+                selinux.label(self.tree, [] if self.attributes else [self.target])

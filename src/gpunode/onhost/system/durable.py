@@ -18,6 +18,19 @@ ACL = "system.posix_acl_access"
 def remove(path: str) -> None:
     if os.path.lexists(path):  # On a read-only file system, unlink fails even where there is no file.
         os.unlink(path)
+        _sync_directory_of(path)
+
+
+def remove_directory(path: str) -> None:
+    os.rmdir(path)
+    _sync_directory_of(path)
+
+
+def rename(source: str, target: str) -> None:
+    os.rename(source, target)
+    _sync_directory_of(target)
+    if os.path.dirname(source) != os.path.dirname(target):
+        _sync_directory_of(source)
 
 
 def _extended_names(path: str) -> List[str]:
@@ -67,7 +80,7 @@ def write_new(path: str, content: bytes, mode: int, attributes: Optional[Attribu
         os.fsync(file.fileno())
 
 
-def sync_directory_of(path: str) -> None:
+def _sync_directory_of(path: str) -> None:
     descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -75,20 +88,22 @@ def sync_directory_of(path: str) -> None:
         os.close(descriptor)
 
 
-def make_directory(path: str, mode: int = 0o755) -> None:
-    if not os.path.isdir(path):
-        make_directory(os.path.dirname(path))
-        os.mkdir(path, mode)
-        sync_directory_of(path)
+def make_directory(path: str, mode: int = 0o755) -> List[str]:
+    """Make a directory and its missing parents, and return those that were made."""
+    if os.path.isdir(path):
+        return []
+    parents = make_directory(os.path.dirname(path))
+    os.mkdir(path, mode)
+    _sync_directory_of(path)
+    return [*parents, path]
 
 
 def write_private(path: str, content: bytes) -> None:
     """Replace a file atomically with one that only its owner can read."""
     try:
         write_new(path + STAGED, content, 0o600)
-        os.rename(path + STAGED, path)
+        rename(path + STAGED, path)
     except OSError:
         with contextlib.suppress(OSError):
             remove(path + STAGED)
         raise
-    sync_directory_of(path)

@@ -13,7 +13,7 @@ from ..gpu.driver import probe_answer
 from ..redact.masking import scrub
 from ..system import parallel
 from . import containerd_check, crio_check, directories, docker_check, podman_check
-from .container_bundle import SECONDS, Bundle, python_files
+from .container_bundle import PYTHON, SECONDS, Bundle, python_files
 
 Request = Dict[str, Any]
 Check = Dict[str, Any]
@@ -104,6 +104,8 @@ def _run(bundle: Bundle, engine: Dict[str, Any], probe: str) -> Check:
     answer = probe_answer(output)
     if answer:
         return dict(result, inside=answer)
+    if f"exec {PYTHON}: permission denied" in output:  # Debian's SELinux policy, unlike the RHEL family's.
+        return {"skipped": f"a security policy does not let the test container run the host's {PYTHON}"}
     return dict(
         result, error=scrub("\n".join(output.strip().splitlines()[-5:])) or "it exited with no output"
     )
