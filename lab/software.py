@@ -65,7 +65,7 @@ def install_kernel_stand_ins(disk: Disk, system_uuid: str) -> None:
     disk.add_part("shared-kernel")
     disk.write(f"{LAB_FOLDER}/system-uuid", f"{system_uuid}\n")
     disk.enable("lab-hardware.service")
-    for program in ("modinfo", "modprobe", "rmmod", "setsebool"):
+    for program in ("modinfo", "modprobe", "rmmod"):
         disk.link(f"/usr/sbin/{program}", f"{LAB_FOLDER}/kernel-tools")
     mask(disk, KERNEL_UNITS)
 

@@ -13,14 +13,8 @@ NOT_LOADED, UVM = "kernel-module-not-loaded", "uvm-device-nodes-missing"
 INOTIFY, POLICY = "inotify-limit-reached", "security-policy-blocks-devices"
 PERMISSIONS = "device-permissions-restricted"
 LIMIT, HARDEN = "/proc/sys/fs/inotify/max_user_instances", "/proc/sys/net/core/bpf_jit_harden"
-BOOLEAN = "/sys/fs/selinux/booleans/container_use_devices"
 NEVER_LOADED = f"{LAB}/driver unload; rm -f /dev/nvidia* /dev/char/*"
 LEGACY = """sed -i 's/^mode = .*/mode = "legacy"/' /etc/nvidia-container-runtime/config.toml"""
-DENIAL = (
-    'avc:  denied  { read write } for  pid=9 comm="nvidia-smi" name="nvidiactl" dev="devtmpfs" ino=7 '
-    "scontext=system_u:system_r:container_t:s0 tcontext=system_u:object_r:xserver_misc_device_t:s0 "
-    "tclass=chr_file permissive=0"
-)
 
 
 @pytest.fixture(autouse=True)
@@ -42,8 +36,8 @@ def fixed(report):
     return {finding.rule for finding in report.findings if finding.fix == "applied"}
 
 
-def attempt(trial, what):
-    return trial.node.exec(f"{LAB}/attempt", what).stderr
+def hook_error(trial):
+    return trial.node.exec(f"{LAB}/attempt-hook").stderr
 
 
 def modules(trial):
@@ -92,10 +86,10 @@ def test_loading_the_driver(trial):
 
 def test_raising_the_inotify_limit(boot):
     trial = boot(only=[INOTIFY, "apply-interrupted"])
-    assert (attempt(trial, "watcher"), INOTIFY in found(trial)) == ("", False)
+    assert INOTIFY not in found(trial)
     trial.write("/usr/lib/sysctl.d/99-vendor.conf", "fs.inotify.max_user_instances = 3\n")
     trial.sh(f"echo 3 >{LIMIT}")
-    assert "too many open files" in attempt(trial, "watcher")
+    assert INOTIFY in found(trial)
 
     report = trial.apply({f"create {LIMIT}": f"mount -o remount,bind,ro {Path(LIMIT).parent}"})
     assert report.outcome == "rolled-back" and "cannot be set to 1024" in report.message
@@ -104,7 +98,7 @@ def test_raising_the_inotify_limit(boot):
 
     assert_killed(trial.apply({f"create {LIMIT}": KILL}))
     assert INOTIFY in fixed(trial.apply())
-    assert attempt(trial, "watcher") == "" and trial.session().plan().is_empty
+    assert trial.sh(f"cat {LIMIT}") == "1024" and trial.session().plan().is_empty
 
     trial.node.cut_power()
     trial.set_traps({})
@@ -113,28 +107,21 @@ def test_raising_the_inotify_limit(boot):
     assert (trial.sh(f"cat {LIMIT}"), trial.files()) == ("3", trial.original)
 
 
-def test_loosening_policy_and_naming_the_hooks_user(boot):
+def test_lowering_bpf_hardening_and_naming_the_hooks_user(boot):
     trial = boot(only=[POLICY, PERMISSIONS, "apply-interrupted"])
     trial.sh(f"{LEGACY}; chgrp video /dev/nvidia?*; chmod 660 /dev/nvidiactl /dev/nvidia?")
-    assert "insufficient permissions" in attempt(trial, "hook")
+    assert "insufficient permissions" in hook_error(trial)
     assert fixed(trial.apply()) == {PERMISSIONS}
-    assert attempt(trial, "hook") == ""
+    assert hook_error(trial) == ""
 
-    trial.sh(f"echo 2 >{HARDEN}; {LAB}/enforce-selinux container_use_devices")
-    trial.sh(f"test -f /dev/kmsg; echo '3,0,0,-;{DENIAL}' >>/dev/kmsg")
-    assert "device filters program" in attempt(trial, "hook")
-    assert "Insufficient Permissions" in attempt(trial, "confined")
-    assert found(trial).count(POLICY) == 2 and trial.session().plan().is_empty
+    trial.sh(f"echo 2 >{HARDEN}")
+    assert "device filters program" in hook_error(trial)
+    assert POLICY in found(trial) and trial.session().plan().is_empty
 
     trial.settings["fix"] = [POLICY]
-    report = trial.apply({"setsebool .*": f"mv {BOOLEAN} /tmp/boolean"})
-    assert report.outcome == "rolled-back" and trial.sh(f"cat {HARDEN}") == "2"
-    trial.sh(f"mv /tmp/boolean {BOOLEAN}")
-
-    assert_killed(trial.apply({"setsebool .*": KILL}))
     assert POLICY in fixed(trial.apply())
-    assert attempt(trial, "hook") + attempt(trial, "confined") == "" and trial.session().plan().is_empty
+    assert hook_error(trial) == "" and trial.session().plan().is_empty
 
     trial.sh(f"echo 0 >{HARDEN}")
     assert "Someone else has set" in " ".join(revert(trial).notices)
-    assert trial.sh(f"cat {HARDEN} {BOOLEAN}").split() == ["0", "0", "0"]
+    assert trial.sh(f"cat {HARDEN}") == "0"

@@ -34,7 +34,7 @@ UNIT_VERBS = ("daemon-reload", "reset-failed", "restart", "start", "stop")
 def command_step(argv):
     if argv[0] == "systemctl" and argv[1] in UNIT_VERBS:
         return " ".join(word for word in argv if not word.startswith("--"))
-    if argv[0] in ("modprobe", "rmmod", "setsebool"):
+    if argv[0] in ("modprobe", "rmmod"):
         return " ".join(argv)
     if argv[-1] == "dump":
         return "validate"

@@ -2,9 +2,11 @@
 
 import pytest
 
-from gpunode.onhost.change import kernel_steps, put_file
+from gpunode.onhost.change import kernel_steps, put_file, steps
+from gpunode.onhost.failure import Failure
 from gpunode.onhost.journal.swap import Swap
 from gpunode.onhost.system import selinux
+from gpunode.onhost.system.commands import Outcome
 from gpunode.onhost.system.tree import Tree
 from gpunode.onhost.verify import container_check, containerd_check
 from gpunode.onhost.verify.container_bundle import PYTHON, Bundle
@@ -61,6 +63,15 @@ def test_nothing_is_labelled_without_selinux_or_in_a_tree_of_files(live, labelle
     (tmp_path / selinux.ENFORCE.lstrip("/")).unlink()
     write(live, "/etc/two.conf")
     assert labelled == []
+
+
+def test_a_boolean_is_set_for_good_and_a_refusal_is_passed_on(live, monkeypatch):
+    def refuse(argv, seconds):
+        return Outcome(255, "", "cannot run " + " ".join(argv))
+
+    monkeypatch.setattr(steps.commands, "run", refuse)
+    with pytest.raises(Failure, match=f"cannot run setsebool -P {selinux.GPU_DEVICES} 1"):
+        steps.KernelValues.write(live, selinux.BOOLEANS + selinux.GPU_DEVICES, "1")
 
 
 @pytest.mark.parametrize(("program", "verdict"), [(PYTHON, "skipped"), ("/usr/bin/runc", "error")])
