@@ -201,7 +201,9 @@ class ContainerRestarts(Step):
     """Containers to restart. No rollback would give one its GPUs back, so they come after the transaction."""
 
     def after_commit(self) -> None:
-        pod_restarts.restart_cut_off(self.tree, self.plan["container_restarts"])
+        pod_restarts.restart_cut_off(
+            self.tree, self.plan["container_restarts"], self.plan["reload"] == "forced"
+        )
 
 
 Kinds = Tuple[Type[Step], ...]

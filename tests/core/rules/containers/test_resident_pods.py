@@ -70,7 +70,9 @@ def test_a_resident_is_a_pod_that_stays_and_would_be_started_again(metadata, pol
     assert parse_pod({**pod, "status": {"phase": "Running"}}).is_resident == is_resident
 
 
-def test_a_container_that_does_not_come_back_leaves_the_run_unfinished(monkeypatch):
+@pytest.mark.parametrize(("has_reloaded", "count"), [(False, 1), (True, 2)])
+def test_a_container_that_does_not_come_back_leaves_the_run_unfinished(monkeypatch, has_reloaded, count):
+    """The second still has its access, which systemd 257 takes some time after a reload."""
     running = [
         {"id": "1", "name": PLUGIN, "scope": "1.scope", "denied": REFUSED},
         {"id": "2", "name": EXPORTER, "scope": "2.scope", "denied": []},
@@ -78,7 +80,9 @@ def test_a_container_that_does_not_come_back_leaves_the_run_unfinished(monkeypat
     commands = []
     monkeypatch.setattr(pod_restarts, "_running", lambda tree, names: running)
     monkeypatch.setattr(pod_restarts.services, "systemctl", lambda *words: commands.append(words))
+    monkeypatch.setattr(pod_restarts.reload_risk, "containers_at_risk", lambda tree: ["2.scope"])
     monkeypatch.setattr(pod_restarts, "SECONDS", -1)
-    with pytest.raises(Failure, match=f"but {PLUGIN} did not come back") as failure:
-        pod_restarts.restart_cut_off(None, [PLUGIN, EXPORTER])
-    assert (failure.value.outcome, commands) == (UNFINISHED, [("stop", "--no-block", "--", "1.scope")])
+    names, scopes = [PLUGIN, EXPORTER], ["1.scope", "2.scope"]
+    with pytest.raises(Failure, match=f"but {', '.join(names[:count])} did not come back") as failure:
+        pod_restarts.restart_cut_off(None, names, has_reloaded)
+    assert (failure.value.outcome, commands) == (UNFINISHED, [("stop", "--no-block", "--", *scopes[:count])])
