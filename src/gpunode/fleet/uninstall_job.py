@@ -107,7 +107,9 @@ class UninstallJob(ApplyJob):
             purpose = action.purpose if isinstance(action, RunCommand) else headline(changes[0])
             if not attempt(purpose, changes, partial(self._perform, action)):
                 return
-        if attempt("remove its state", uninstall.of_state(self._found), self._forget):
+        if attempt(
+            "remove the journal, the backups and the history", uninstall.of_state(self._found), self._forget
+        ):
             report(status="changed", applied=True, message=reverted.message if reverted.applied else None)
 
     def _perform(self, action: Action) -> None:

@@ -84,6 +84,10 @@ def test_every_command_works_and_a_revert_restores_the_bytes(cluster_no_ssh, tmp
     assert CONFIG in run("gpunode", "history", inventory, *only).stdout
     assert gpunode("revert", inventory, *only, "-y")[0] == 0
     assert sh(node, f"cat {CONFIG}") == before and not shells(node.cluster)
+    assert gpunode("apply", inventory, *only, "-y")[0] == 0
+    status, (report,) = gpunode("uninstall", inventory, *only, "-y")
+    assert (status, sh(node, f"cat {CONFIG}")) == (0, before) and not shells(node.cluster), report
+    assert sh(node, "find /run /var/lib -maxdepth 1 -name 'gpunode*' ! -name gpunode-lab") == ""
 
 
 @pytest.mark.extended

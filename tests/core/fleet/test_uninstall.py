@@ -137,11 +137,15 @@ def test_an_edit_between_two_applies_survives(image):
     [lambda text: text + "Root = '/srv'\n", lambda text: text.replace(RUNTIME, "/opt/runtime")],
     ids=["a key in gpunode's table", "gpunode's own line"],
 )
-def test_a_file_whose_edit_touches_gpunodes_lines_stays_and_is_named(image, edit):
+def test_a_file_whose_edit_touches_gpunodes_lines_stays_and_so_does_its_original(image, edit):
     image.apply(**debug(1))
     image.apply()
     image.write(CONTAINERD_CONFIG, edited := edit(image.read(CONTAINERD_CONFIG)))
-    assert "someone has edited it" in kept(uninstall(image))[CONTAINERD_CONFIG]
+    files = kept(uninstall(image))
+    assert "someone has edited it" in files.pop(CONTAINERD_CONFIG)
+    (original,) = files
+    assert (image.read(original), image.path(original).stat().st_mode & 0o777) == (CONFIG, 0o600)
+    assert list(kept(planned(image))) == [own_files.ORIGINALS]
     assert (image.read(CONTAINERD_CONFIG), image.read(TOOLKIT_CONFIG)) == (edited, "")
 
 
@@ -163,16 +167,36 @@ def test_more_edits_than_can_be_tried_are_given_up_on():
 
 def test_own_files_go_without_a_record_and_the_users_of_like_names_stay(image):
     theirs = [f"{UNITS}/gpunode-watch.service", "/etc/gpunode/watch.yaml", f"{LISTS}/gpunode-mirror.list"]
+    theirs += [f"{UNITS}/gpunode-device-plugin.service", "/etc/gpunode/bootstrap-inventory.py"]
+    theirs += [f"{LISTS}/gpunode-driver-mirror.list", "/etc/modprobe.d/gpunode-mellanox.conf"]
+    theirs += ["/etc/sysctl.d/99-gpunode.conf", "/etc/modules-load.d/gpunode.conf"]
     for path in (*theirs, f"{UNITS}/gpunode-devices.service.d/mine.conf", "/etc/sysctl.d/99-mine.conf"):
         image.write(path, "mine")
     image.path(f"{UNITS}/gpunode-devices.path").symlink_to("/dev/null")
     before = image.files()
     for path in ("/etc/gpunode/devices.sh", "/etc/sysctl.d/90-gpunode.conf", "/etc/.a.toml.gpunode-staged"):
-        image.write(path, "password = hunter2\n")
+        image.write(path, "# Written by gpunode.\npassword = hunter2\n")
     job = uninstall(image)
     assert image.files() == before and "hunter2" not in job.report.model_dump_json()
     assert set(kept(job)) == {*theirs, f"{UNITS}/gpunode-devices.service.d", f"{UNITS}/gpunode-devices.path"}
-    assert "no record of the run that wrote /etc/gpunode/devices.sh" in " ".join(job.report.notices)
+    assert re.search(
+        "no record of the run that wrote .*/etc/gpunode/devices.sh", " ".join(job.report.notices)
+    )
+
+
+@pytest.mark.parametrize("theirs", ["", "ib_umad\n"])
+def test_a_block_goes_with_its_file_only_if_that_has_nothing_else(image, theirs):
+    path = "/etc/modules-load.d/gpunode.conf"
+    image.write(path, "# BEGIN gpunode\nnvidia\n# END gpunode\n" + theirs).apply()
+    uninstall(image)
+    assert image.path(path).exists() == bool(theirs)
+
+
+def test_a_users_file_of_gpunodes_name_is_restored(tree):
+    path, mine = "/etc/crio/crio.conf.d/99-gpunode.conf", '[crio.runtime]\nlog_level = "warn"\n'
+    tree.program(RUNTIME).write("/etc/crio/crio.conf", "").write(path, mine).apply()
+    assert "nvidia" in tree.read(path)
+    assert kept(uninstall(tree)) == {} and tree.read(path) == mine
 
 
 @pytest.mark.parametrize(
@@ -202,11 +226,48 @@ def test_the_only_blacklist_of_nouveau_needs_permission(image):
     assert not uninstall(image).report.disruptions and not image.path(BLACKLIST).exists()
 
 
-def test_a_line_of_the_users_in_a_bootstraps_file_is_not_lost(image):
-    bootstrapped(image, actions.PutFile(BLACKLIST, "blacklist nouveau\n"))
-    image.write(BLACKLIST, "blacklist nouveau\noptions nvidia mine=1\n")
-    os.utime(image.path(BLACKLIST), (0, image.path(BLACKLIST).stat().st_mtime + 5))
-    with pytest.raises(HostError, match=f"{BLACKLIST} is gpunode's own file, but someone has edited it"):
+def test_a_renamed_blacklist_must_also_reach_dracuts_image(image):
+    dracut, for_image = own_files.DRACUT_FILE, 'install_optional_items+=" {} "\n'
+    bootstrapped(
+        image,
+        actions.PutFile(BLACKLIST, "blacklist nouveau\n"),
+        actions.PutFile(dracut, for_image.format(BLACKLIST)),
+    )
+    mine, my_dracut = (path.replace("gpunode-", "local-") for path in (BLACKLIST, dracut))
+    assert f"rename it to {mine}. Rename {dracut}" in planned(image).report.message
+    image.path(BLACKLIST).rename(image.path(mine))
+    assert f"Without {dracut}, nouveau can take the GPUs" in planned(image).report.message
+    image.write(my_dracut, for_image.format(mine))
+    assert not uninstall(image).report.disruptions
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "loss"),
+    [
+        ("/etc/modules-load.d/gpunode-nvlink.conf", "ib_umad\n", "CUDA then does not start"),
+        (BLACKLIST, "softdep nvidia pre: vfio-pci\n", "the cards of virtual machines"),
+    ],
+)
+def test_what_else_the_next_boot_needs_goes_only_with_permission(image, path, text, loss):
+    bootstrapped(image, actions.PutFile(path, text))
+    job = planned(image)
+    assert loss in job.report.message and not job.has_work
+
+
+def test_the_plan_says_what_the_hold_on_a_kernel_was_for(image):
+    has_packages(image, **{"linux-image-generic": True})
+    bootstrapped(image, actions.Hold("apt", ("linux-image-generic",)))
+    assert "boots without its GPUs" in " ".join(planned(image).report.notices)
+
+
+@pytest.mark.parametrize(
+    "path", [BLACKLIST, f"{LISTS}/gpunode-driver.list", "/etc/apt/preferences.d/gpunode-driver"]
+)
+def test_a_line_of_the_users_in_a_bootstraps_file_is_not_lost(image, path):
+    bootstrapped(image, actions.PutFile(path, "ours\n"))
+    image.write(path, "ours\nmine\n")
+    os.utime(image.path(path), (0, image.path(path).stat().st_mtime + 5))
+    with pytest.raises(HostError, match=f"{path} is gpunode's own file, but someone has edited it"):
         planned(image, allow="disrupt")
 
 
@@ -254,11 +315,34 @@ def test_an_uninstall_that_was_killed_in_its_transaction_can_be_run_again(image,
     assert kept(uninstall(image)) == {} and image.files() == before
 
 
-def test_the_key_of_a_repository_that_a_bootstrap_took_back_is_named(image):
-    path = f"{own_files.RPM_KEYS}/gpunode-driver.asc"
-    trust = actions.RunCommand(("rpm", "--import", path), "")
-    bootstrapped(image, actions.Fetch("key", path), trust, outcome="unfinished")
-    assert list(kept(uninstall(image), "key")) == [f"the key from {path}"]
+def test_the_state_stays_if_another_run_has_come_since_the_revert(image):
+    has_packages(image, libcuda1=True)
+    bootstrapped(image, actions.Hold("apt", ("libcuda1",)))
+    job = planned(image)
+    job.session.installer.perform = lambda action: image.apply()
+    job.run(ControlPlane(), [job])
+    assert job.report.status == "failed" and "a run that is not undone" in job.report.message
+    uninstall(image)
+    assert image.read(CONTAINERD_CONFIG) == CONFIG
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_what_others_have_put_among_the_state_stays(image, is_link):
+    image.write("/srv/data/model.bin" if is_link else f"{journal.DIRECTORY}/model.bin", "mine")
+    if is_link:
+        image.path(journal.DIRECTORY).parent.mkdir(parents=True, exist_ok=True)
+        image.path(journal.DIRECTORY).symlink_to("../../srv/data")
+    image.apply()
+    job = planned(image)
+    job.run(ControlPlane(), [job])
+    assert list(kept(job)) == [f"{journal.DIRECTORY}/model.bin"] and not planned(image).has_work
+    assert os.listdir(image.path(journal.DIRECTORY)) == ["model.bin"]
+
+
+def test_what_a_bootstrap_wrote_for_an_engine_is_named(image):
+    paths = ["/usr/local/bin/k3s", f"{UNITS}/k3s.service"]
+    bootstrapped(image, *(actions.PutFile(path, "") for path in [*paths, KEY]))
+    assert list(kept(uninstall(image))) == paths
 
 
 def test_what_has_come_since_the_plan_stops_the_run(image):
@@ -304,7 +388,7 @@ def names_in_the_product():
                 texts += [] if key.startswith("__") else value if isinstance(value, tuple) else [value]
             for text in texts if file.stem != "own_files" else []:
                 if isinstance(text, str) and "gpunode" in text and FILE_NAME.fullmatch(text):
-                    yield re.sub("^/(?!.*/)", "", text).replace("{}", "k3s.service")
+                    yield re.sub("^/(?!.*/)", "", text).replace("{}", "k3s")
 
 
 def test_an_uninstall_knows_every_path_that_the_product_names():

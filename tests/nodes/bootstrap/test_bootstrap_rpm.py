@@ -21,9 +21,11 @@ def nvidia_versions(bench):
 def a_repository_that_another_key_signed_is_refused_and_taken_back(bench):
     stranger = signing.key("stranger")
     wrong = {"driver_repo_key": str(stranger.public), "driver_repo_fingerprint": stranger.fingerprint}
+    keys = bench.sh("rpm -qa gpg-pubkey")
     code, report = bench.gpunode("bootstrap", "-y", **OLDER, **wrong)
     assert code != 0 and "signature" in report["message"].lower(), report
     assert nvidia_versions(bench) == set() and bench.sh("find /etc -name 'gpunode-driver*'") == ""
+    assert bench.sh("rpm -qa gpg-pubkey") == keys
 
 
 def the_packages_stay_until_the_versions_are_raised(bench, upgrade_all):

@@ -80,6 +80,18 @@ def test_a_k3s_image_starts_its_cluster_and_its_fabric_only_at_the_first_boot(bo
     assert (code, alarms(report, excused=["dev-char-symlinks-missing"])) == (0, []) and bench.lists_gpus()
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("has_gpus", [False, True])
+def test_an_image_can_be_uninstalled_from(boot, has_gpus):
+    bench = as_builder(boot("bare"))
+    assert bench.gpunode("bootstrap", "-y", image_gpus="h100")[0] == 0
+    if has_gpus:
+        boot_on_a_gpu_machine(bench)
+    code, report = bench.gpunode("uninstall", "-y", allow="disrupt", drain=False)
+    assert code == 0 and "Fabric Manager will fail" in " ".join(report["notices"]), report
+    assert bench.sh("find /etc /var/lib /run -name '*gpunode*' ! -path '*gpunode-lab*'") == ""
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")

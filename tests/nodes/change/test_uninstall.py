@@ -41,6 +41,7 @@ HOLDS = {
     ),
     "bare-leap": ("zypper -n addlock", "sed -n 's/^solvable_name: //p' /etc/zypp/locks"),
 }
+WITHOUT_KEYS = "rpm --erase gpg-pubkey; sed -i '/^gpgkey/d; s/gpgcheck=1/gpgcheck=0/' /etc/yum.repos.d/*.repo"
 REFRESH = {"bare": "apt-get update", "bare-rocky": "dnf -y makecache", "bare-leap": "zypper -n refresh"}
 
 
@@ -147,7 +148,7 @@ def test_after_a_bootstrap_only_packages_and_the_users_own_hold_stay(boot, scena
     own_package = "bash" if is_deb else bench.sh("rpm -qa --qf '%{NAME}\\n' | grep release")
     bench.sh(f"{hold} {own_package}")
     if scenario == "bare-rocky":  # On Leap, rpm has the key of the lab's repositories from the start.
-        bench.sh("rpm --erase gpg-pubkey; sed -i s/gpgcheck=1/gpgcheck=0/ /etc/yum.repos.d/distribution.repo")
+        bench.sh(WITHOUT_KEYS)
     keys = "true" if is_deb else "rpm -qa gpg-pubkey"
     before, keys_before = everything(bench), bench.sh(keys)
     code, report = bench.gpunode("bootstrap", "-y", k3s_token="K10abc::server:0f9e")
@@ -164,10 +165,23 @@ def test_after_a_bootstrap_only_packages_and_the_users_own_hold_stay(boot, scena
     packaged += [str(parent) for path in packaged for parent in PurePosixPath(path).parents]
     changed = paths(everything(bench) ^ before) - {*packaged, *(f"/usr{path}" for path in packaged)}
     is_left = (path for path in changed if re.search("gpunode(?!-lab)", path) or not OF_PACKAGES.match(path))
-    assert set(is_left) == kept(report, "file") == (set(OF_K3S) if scenario == "bare-leap" else set())
+    of_engine = {CONTAINERD_CONFIG}
+    if scenario == "bare-leap":
+        of_engine = {*OF_K3S, "/usr/local/bin/k3s", "/etc/systemd/system/k3s.service"}
+    assert set(is_left) <= kept(report, "file") == of_engine
 
     # What the plan has said comes true, and the rest still works.
     bench.sh(REFRESH[scenario])
     bench.node.reboot()
     assert bench.sh("readlink /sys/bus/pci/devices/*/driver | grep -c nouveau") == "2"
     assert bench.node.pod("true").returncode == 0
+
+
+def test_a_key_that_the_users_own_repository_has_stays_in_rpm(boot):
+    bench, key = boot("bare-rocky"), "/etc/pki/rpm-gpg/RPM-GPG-KEY-mine"
+    bench.sh(WITHOUT_KEYS)
+    assert bench.gpunode("bootstrap", "-y")[0] == 0
+    bench.sh(f"cp /etc/pki/rpm-gpg/gpunode-epel.asc {key}-9")
+    bench.sh(f"echo 'gpgkey=file://{key}-$releasever' >>/etc/yum.repos.d/distribution.repo")
+    keys = bench.sh("rpm -qa gpg-pubkey")
+    assert kept(uninstalled(bench, **DISRUPT), "key") == {keys} == {bench.sh("rpm -qa gpg-pubkey")}

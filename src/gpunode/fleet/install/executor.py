@@ -99,6 +99,7 @@ class HostInstaller:
             case actions.MoveAside():
                 files.move_aside(self._transport, action)
             case actions.Fetch():
+                self._repo_backup.note_new_keys(action)
                 files.fetch(self._transport, action, self._settings)
             case actions.Refresh() | actions.Install() | actions.Hold():
                 self._manage_packages(action)

@@ -9,7 +9,9 @@ import re
 import shlex
 
 from gpunode.errors import HostError
+from gpunode.onhost.change.own_files import RPM_KEYS
 from gpunode.onhost.system.durable import STAGED
+from gpunode.plan.bootstrap.actions import Fetch
 from gpunode.transport.base import Transport
 from gpunode.transport.script import DIRECTORY, Result, must_succeed
 
@@ -23,6 +25,7 @@ class RepoBackup:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._copies: dict[str, str] = {}
+        self._new_keys: list[str] = []
 
     def save(self, path: str) -> None:
         """Back up `path` before it is written. The copy stays on the host, since it may hold a login."""
@@ -32,13 +35,23 @@ class RepoBackup:
         must_succeed(self._transport.run_script(f"rm -f {copy}; [ ! -e {quoted} ] || cp -p {quoted} {copy}"))
         self._copies[path] = copy
 
+    def note_new_keys(self, key: Fetch) -> None:
+        """Note which of a file's keys rpm lacks. A restore takes those out of rpm again."""
+        for fingerprint in key.fingerprints if key.path.startswith(RPM_KEYS) else ():
+            name = f"gpg-pubkey-{fingerprint[-8:].lower()}"
+            answer = self._transport.run_script(f"LC_ALL=C rpm -q {shlex.quote(name)} 2>&1").output
+            if answer.strip() == f"package {name} is not installed":
+                self._new_keys.append(name)
+
     def discard(self) -> None:
-        self._copies.clear()
+        self._copies, self._new_keys = {}, []
 
     def restore(self, fence: str) -> list[str]:
         """Put the saved files back, and return the paths that were restored."""
-        copies, self._copies = self._copies, {}
+        copies, keys = self._copies, self._new_keys
+        self.discard()
         script = "".join(_restore_script(path, copy) for path, copy in reversed(copies.items()))
+        script += "".join(f"rpm --erase {shlex.quote(key)} || true\n" for key in keys)  # It may not be there.
         with contextlib.suppress(HostError):
             if copies:
                 restored = self._transport.run_script(f"{fence}set -e\n{script}").output.splitlines()

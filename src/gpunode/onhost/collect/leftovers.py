@@ -1,6 +1,5 @@
 """What gpunode has put on a host that no transaction removes, and what must stay."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -17,6 +16,8 @@ from . import base_packages
 MOVED_ASIDE = re.compile(r"(.*)\.gpunode(?:\.\d+)?\.disabled")
 LISTING_SECONDS = 120
 _SOURCES = ["/etc/apt/sources.list", *(directory + "/*" for directory in own_files.REPOSITORY_DIRECTORIES)]
+_DRACUT_SETTINGS = "/etc/dracut.conf.d/*.conf"
+_SOURCES_AND_PINS = [*_SOURCES, "/etc/apt/preferences.d/*"]
 _BLOCKS_NOUVEAU = re.compile(r"(?m)^\s*blacklist\s+nouveau\b|blacklist=(\S*,)?nouveau\b")
 
 
@@ -24,63 +25,75 @@ def describe(tree: Tree) -> Dict[str, Any]:
     """Return a `gpunode.plan.revert.leftovers.Leftovers`."""
     state, manager = journal.read(tree), packages.manager(tree)
     entries = listing.read(tree, state)[0]
-    settings, edited = own_files.settings(tree), uninstall.edited_files(tree, state["runs"])
-    edited.update(_edited_after_install(tree, settings, entries))
+    installs = [entry for entry in entries if entry["revert"] == "packages"]
+    settings, (edited, originals) = own_files.settings(tree), uninstall.edited_files(tree, state["runs"])
     named = list(_named_for_gpunode(tree))
     for_engines = _for_engines(tree)
     files = own_files.find(tree, own_files.OF_INSTALLS)
     files += [path for path in named if path.endswith((swap.STAGED, swap.KEPT)) and path not in files]
     files += [path for path, reason in for_engines.items() if not reason]
     going = [*settings, *files]
+    editable = [*settings, *(path for path in files if own_files.matches(path, _SOURCES_AND_PINS))]
+    edited.update(_edited_after_install(tree, editable, entries))
     moves = _moves_back(tree, [path for path in named if path not in going], going)
-    kept = {path: _why_kept(path) for path in named if path not in (*going, *moves)}
+    applied = {entry["named"] for run in state["runs"] for entry in run["files"]}
+    installed = [path for entry in installs for path in entry["files"]]
+    of_engines = [path for path in installed if tree.exists(path) and not own_files.matches(path, _SOURCES)]
+    kept = {path: "a bootstrap wrote it for the engine" for path in of_engines if path not in going}
+    kept.update(
+        {path: _why_kept(path) for path in [*named, *originals] if path not in (*going, *moves, *applied)}
+    )
     kept.update({path: reason for path, reason in for_engines.items() if reason})
     found = [path for path in own_files.STATE if _is_left(tree, path)]
-    recorded = {entry["named"] for run in state["runs"] for entry in run["files"]}
-    recorded.update(path for entry in entries if entry["revert"] == "packages" for path in entry["files"])
     return {
         "manager": manager,
         "installed": base_packages.installed(tree, manager),
-        "steps": [text for entry in entries if entry["revert"] == "packages" for text in entry["other"]],
+        "steps": [text for entry in installs for text in entry["other"]],
         "settings": settings,
         "files": files,
         "moves": moves,
-        "keys": {**_keys_taken_back(tree, entries), **_keys(tree, going)},
+        "keys": _keys(tree, going),
         "images": _images(tree) if tree.live and (going or found) else [],
         "state": found,
         "kept": kept,
         "edited": edited,
-        "unrecorded": [path for path in settings if path not in recorded],
+        "unrecorded": [path for path in settings if path not in (*applied, *installed)],
         "references": _references(tree, going, [*going, *for_engines]),
         "only_blacklist": _only_blacklist(tree, settings),
+        "for_virtual_machines": [path for path in settings if "vfio-pci" in _active_lines(tree, path)],
     }
 
 
-def _is_left(tree: Tree, directory: str) -> bool:
-    """Return whether there is state to remove. A link or a mount in its place is the administrator's."""
+def _is_spare(tree: Tree, directory: str) -> bool:
+    """Return whether this is an empty directory. A link or a mount in its place is the administrator's."""
     located = tree.locate(directory, follow=False)
     is_theirs = os.path.islink(located) or os.path.ismount(located)
-    return bool(tree.glob(directory + "/*")) if is_theirs else os.path.isdir(located)
+    return os.path.isdir(located) and not is_theirs and not os.listdir(located)
+
+
+def _is_left(tree: Tree, directory: str) -> bool:
+    return bool(own_files.find(tree, own_files.STATE[directory])) or _is_spare(tree, directory)
 
 
 def remove_state(tree: Tree) -> None:
     """Remove the journal, the history, the backups and the lock. Raise `OSError` if one stays."""
-    if tree.live:
-        directories.clear_abandoned()
-    with contextlib.suppress(OSError):
-        os.rmdir(tree.locate(own_files.DIRECTORY))
-    for directory in own_files.STATE:
-        # The journal goes first: without their backups, its runs would read as damaged.
-        for path in sorted(tree.glob(directory + "/*"), key=lambda path: path != journal.STATE):
+    # The controller's lock ends with its connection, and another run may have come since.
+    with journal.locked(tree) as opened:
+        if opened.state["runs"]:
+            raise Failure("its journal has a run that is not undone")
+        if tree.live:
+            directories.clear_abandoned()
+        for path in own_files.find(tree, [path for paths in own_files.STATE.values() for path in paths]):
             located = tree.locate(path, follow=False)
             is_directory = os.path.isdir(located) and not os.path.islink(located)
             shutil.rmtree(located) if is_directory else os.unlink(located)
-        if _is_left(tree, directory):
-            os.rmdir(tree.locate(directory))
+        for directory in (own_files.DIRECTORY, *own_files.STATE):
+            if _is_spare(tree, directory):
+                os.rmdir(tree.locate(directory))
 
 
 def _named_for_gpunode(tree: Tree) -> Iterator[str]:
-    """Yield all in /etc that has gpunode in its name, and a journal that was moved aside."""
+    """Yield all in /etc that has gpunode in its name, and what others have put in or beside the state."""
     top = tree.locate("/etc")
     for located, inner, names in os.walk(top):
         directory = "/etc" + located[len(top) :]
@@ -90,11 +103,15 @@ def _named_for_gpunode(tree: Tree) -> Iterator[str]:
                 inner[:] = [other for other in inner if other != name]
                 yield path
     yield from tree.glob(journal.DIRECTORY + "?*")
+    own = own_files.STATE[journal.DIRECTORY]
+    yield from (path for path in tree.glob(journal.DIRECTORY + "/*") if path not in own)
 
 
 def _why_kept(path: str) -> str:
     if MOVED_ASIDE.fullmatch(path):
         return "a bootstrap moved it aside, and another file has taken its name or its repository"
+    if path.startswith(own_files.ORIGINALS):
+        return "it holds what gpunode found before its first change, and could not put back"
     return "gpunode has no record of writing it"
 
 
@@ -157,8 +174,8 @@ def _moves_back(tree: Tree, paths: List[str], going: List[str]) -> Dict[str, str
 
 
 def _references(tree: Tree, going: List[str], ours: List[str]) -> Dict[str, str]:
-    """Return the units and sources of others that need a file which is to go, each with that file."""
-    units = own_files.find(tree, [own_files.UNITS + "/*", own_files.UNITS + "/*.d/*.conf"])
+    """Return the units, sources and dracut's settings of others that need a file which is to go."""
+    units = own_files.find(tree, [own_files.UNITS + "/*", own_files.UNITS + "/*.d/*.conf", _DRACUT_SETTINGS])
     names = {os.path.basename(path) if path.endswith(".service") else path: path for path in reversed(going)}
     found = {}
     for user in (path for path in [*units, *_sources(tree, going)] if path not in ours):
@@ -169,6 +186,13 @@ def _references(tree: Tree, going: List[str], ours: List[str]) -> Dict[str, str]
     return found
 
 
+def _fingerprints(tree: Tree, path: str) -> List[str]:
+    try:
+        return [fingerprint.lower() for fingerprint in openpgp.fingerprints(tree.read(path))]
+    except (OSError, ValueError):
+        return []
+
+
 def _keys(tree: Tree, going: List[str]) -> Dict[str, str]:
     """Return rpm's names for the keys of our repositories, each with why it stays, or "" if it can go."""
     files = [path for path in going if tree.live and os.path.dirname(path) == own_files.RPM_KEYS]
@@ -176,32 +200,29 @@ def _keys(tree: Tree, going: List[str]) -> Dict[str, str]:
     answer = commands.run(query) if files else commands.Outcome(0, "", "")
     if answer.status != 0:
         raise Failure("rpm could not list its keys: " + answer.stderr_tail())
-    holders: Dict[str, List[str]] = {}
-    for path in files:
-        with contextlib.suppress(OSError, ValueError):
-            for fingerprint in openpgp.fingerprints(tree.read(path)):
-                holders.setdefault(fingerprint.lower(), []).append(path)
-    found, theirs = {}, _addresses(tree, _sources(tree, going))
+    sources = _sources(tree, going)
+    named = [path for one in sources for path in re.findall(r"file://([^\s,]+)", _active_lines(tree, one))]
+    # A name such as RPM-GPG-KEY-EPEL-$releasever stands for any of its kind.
+    their_files = own_files.find(tree, [re.sub(r"\$\{?\w+\}?", "*", path) for path in named if files])
+    holds = {path: _fingerprints(tree, path) for path in [*files, *their_files]}
+    found = {}
     for version, release, imported in map(str.split, answer.output.splitlines()):
-        for paths in (paths for fingerprint, paths in holders.items() if fingerprint.endswith(version)):
-            stems = tuple(os.path.basename(path)[: -len("asc")] + "repo" for path in paths)
-            reason = ""
-            # The import of a key that rpm has already changes nothing, not even this time.
-            if int(imported) < min(int(os.path.getmtime(tree.locate(path))) for path in paths):
-                reason = "rpm had it before gpunode last fetched it"
-            elif theirs & _addresses(tree, [path for path in going if path.endswith(stems)]):
-                reason = "another source names the same repository"
-            found[f"gpg-pubkey-{version}-{release}"] = reason
+        holders = [
+            path for path in holds if any(fingerprint.endswith(version) for fingerprint in holds[path])
+        ]
+        ours = [path for path in holders if path in files]
+        if not ours:
+            continue
+        stems = tuple(os.path.basename(path)[: -len("asc")] + "repo" for path in ours)
+        repositories = _addresses(tree, [path for path in going if path.endswith(stems)])
+        reason = ""
+        # The import of a key that rpm has already changes nothing, not even this time.
+        if int(imported) < min(int(os.path.getmtime(tree.locate(path))) for path in ours):
+            reason = "rpm had it before gpunode last fetched it"
+        elif holders != ours or repositories & _addresses(tree, sources):
+            reason = "another source has the same key or repository"
+        found[f"gpg-pubkey-{version}-{release}"] = reason
     return found
-
-
-def _keys_taken_back(tree: Tree, entries: List[logbook.Entry]) -> Dict[str, str]:
-    """Name the keys of repositories that did not work. rpm's name for one went with its file."""
-    failed = (entry for entry in entries if entry["outcome"] == logbook.UNFINISHED)
-    paths = (path for entry in failed if "run rpm" in entry["other"] for path in entry["files"])
-    reason = "a failed bootstrap imported it and then removed its file; `rpm -qi gpg-pubkey` lists all keys"
-    gone = (path for path in paths if path.startswith(own_files.RPM_KEYS) and not tree.exists(path))
-    return {"the key from " + path: reason for path in gone}
 
 
 def _images(tree: Tree) -> List[Dict[str, Any]]:
@@ -222,7 +243,13 @@ def _images(tree: Tree) -> List[Dict[str, Any]]:
 
 
 def _only_blacklist(tree: Tree, settings: List[str]) -> str:
-    """Return our file that blocks nouveau, if nothing else does."""
+    """Return our file without which nothing blocks nouveau, on the disk or in the initramfs."""
     paths = [*sysctl.drop_ins(tree, "modprobe.d"), "/proc/cmdline"]
     blocking = [path for path in paths if _BLOCKS_NOUVEAU.search(tree.text_or_empty(path))]
-    return blocking[0] if blocking and set(blocking) <= set(settings) else ""
+    theirs = [path for path in blocking if path not in settings]
+    if not theirs:
+        return "".join(blocking[:1])
+    # A generic image of dracut's has only those files of /etc that its settings name.
+    named = " ".join(_active_lines(tree, path) for path in tree.glob(_DRACUT_SETTINGS))
+    is_in_image = any(not path.startswith("/etc/") or path in named for path in theirs)
+    return own_files.DRACUT_FILE if own_files.DRACUT_FILE in settings and not is_in_image else ""

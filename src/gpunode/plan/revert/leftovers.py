@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpunode.model.edits import Disruption
 from gpunode.model.snapshot.record import Record
 from gpunode.onhost.change import own_files
-from gpunode.plan.bootstrap.driver import kernel, options
+from gpunode.plan.bootstrap.driver import kernel, options, stage
 from gpunode.plan.bootstrap.driver.recipes import is_of_driver
 
 # How the history's entry of a bootstrap begins the steps that change packages.
@@ -16,7 +16,11 @@ _OF_A_BOOTSTRAP = re.compile("gpunode-(driver|nvlink|condition)")  # The first r
 _LOSSES = {
     options.FILE: "the driver lacks the options that this machine needs from the next boot on",
     kernel.DKMS_FILE: "DKMS lacks the right compiler, and cannot build the driver for the next kernel",
+    stage.NVLINK5_MODULES: "Fabric Manager lacks ib_umad at the next boot, and CUDA then does not start",
 }
+_NOUVEAU = "nouveau can take the GPUs at the next boot, and NVIDIA's driver then does not load"
+_VFIO = "NVIDIA's driver can take the cards of virtual machines at the next boot"
+_KERNEL = re.compile(r"kernel|linux-")
 
 
 class InstalledPackage(Record):
@@ -45,7 +49,8 @@ class Leftovers(Record):
     edited: dict[str, str]
     unrecorded: list[str]  # gpunode's own files of which neither the journal nor the history knows.
     references: dict[str, str]  # The files of others, each with a file of ours that it needs.
-    only_blacklist: str  # Our file that blocks nouveau, if nothing else does.
+    only_blacklist: str  # Our file without which nothing blocks nouveau.
+    for_virtual_machines: list[str]  # Our files that have vfio-pci load first.
 
     def _steps(self) -> Iterator[tuple[str, str]]:
         for step in self.steps:
@@ -76,7 +81,7 @@ class Leftovers(Record):
     def blockers(self) -> Iterator[str]:
         """Yield a sentence for each thing of the user's that would be lost or would break."""
         for path, reason in self.edited.items():
-            if own_files.matches(path, own_files.SETTINGS):
+            if path in (*self.settings, *self.files):
                 yield (
                     f"{path} is gpunode's own file, but {reason.partition(', and')[0]}. Move what you want "
                     "to keep to a file without gpunode in its name, and remove this one."
@@ -89,15 +94,25 @@ class Leftovers(Record):
     def risks(self) -> list[Disruption]:
         """Return what the installed driver loses. No rule can see that ahead of time."""
         losses = {path: _LOSSES[path] for path in self.settings if path in _LOSSES}
+        losses |= dict.fromkeys(self.for_virtual_machines, _VFIO)
         if self.only_blacklist:
-            losses[self.only_blacklist] = (
-                "nouveau can take the GPUs at the next boot, and NVIDIA's driver then does not load"
-            )
-        cause = "Without {}, {}. To prevent that, first rename it to a name without gpunode in it"
+            losses[self.only_blacklist] = _NOUVEAU
         return [
-            Disruption(path, cause.format(path, loss), disrupts_workloads=False)
+            Disruption(
+                path,
+                f"Without {path}, {loss}. To prevent that, {self._way_to_keep(path)}",
+                disrupts_workloads=False,
+            )
             for path, loss in losses.items()
         ]
+
+    def _way_to_keep(self, path: str) -> str:
+        step = f"first rename it to {path.replace('gpunode-', 'local-')}"
+        if path == kernel.DRACUT_FILE:
+            return f"{step}, and in it name the file of /etc/modprobe.d that now blocks nouveau"
+        if path == kernel.MODPROBE_FILE and kernel.DRACUT_FILE in self.settings:
+            return f"{step}. Rename {kernel.DRACUT_FILE} in the same way, and correct the path in it"
+        return step
 
     def notices(self) -> Iterator[str]:
         if any(map(is_of_driver, self.holds)):
@@ -105,6 +120,13 @@ class Leftovers(Record):
                 "Without the holds, a system update can replace the driver while it is loaded. New GPU "
                 "containers then fail until a reboot (driver-library-mismatch)."
             )
+        if any(map(_KERNEL.match, self.holds)):
+            yield (
+                "Without the hold on the kernel, a system update can install one that the driver's signed "
+                "modules do not fit. The host then boots without its GPUs."
+            )
+        if stage.FABRIC_CONDITION in self.settings:
+            yield "Without NVSwitches, Fabric Manager will fail at each boot until you disable it."
         if any(path.startswith(own_files.REPOSITORY_DIRECTORIES) for path in self.files):
             yield "The packages from gpunode's repositories get no more updates, until you add your own."
         if of_applies := [path for path in self.unrecorded if not _OF_A_BOOTSTRAP.search(path)]:
@@ -112,3 +134,5 @@ class Leftovers(Record):
                 f"The host has no record of the run that wrote {', '.join(of_applies)}. If that run "
                 "also edited other files, such as an engine's config, those edits stay."
             )
+        if self.state:
+            yield "An uninstall cannot be reverted, because it removes the backups and the history."

@@ -27,9 +27,9 @@ STAGE_STATES: dict[StageStatus, text.Line] = {
 }
 KEPT = {
     "package": ("This package stays", "These packages stay"),
-    "hold": ("The hold on this package stays", "The holds on these packages stay"),
-    "key": ("This key stays in rpm", "These keys stay in rpm"),
-    "file": ("This file stays", "These files stay"),
+    "hold": ("The hold on this package stays", "The hold on each of these packages stays"),
+    "key": ("This key stays in rpm", "Each of these keys stays in rpm"),
+    "file": ("This file stays", "Each of these files stays"),
 }
 STAGE_TITLES = {"gpu_node": "GPU set-up"}
 
