@@ -28,10 +28,7 @@ def _repair(session: Session, review: Review | None) -> Job:
     if plan.packages is None or session.installer is None:
         return ApplyJob(session, plan, check)
     job = InstallJob(StagePlanner(session, session.installer, is_bootstrap=False, fix=plan.packages), review)
-    remaining = job.progress.remaining
-    blockers = (blocker for stage in remaining.stages for blocker in stage.blockers)
-    reasons = [f"{blocker.evidence} {blocker.remedy}" for blocker in blockers]
-    if reason := " ".join(reasons) or remaining.stop_reason:
+    if reason := job.progress.remaining.obstacles:
         session.why_no_packages = reason
         return ApplyJob(session, session.plan(), check)
     return job
@@ -70,4 +67,6 @@ def for_uninstall(session: Session) -> Job:
         # Whoever is to give a permission must see the whole plan. Any other refusal comes again.
         session.settings = settings.model_copy(update={"allow": ("disrupt",), "drain": False})
         plan, refusal = session.plan_revert(), str(error).removeprefix("Nothing is reverted. ")
+    finally:
+        session.settings = settings
     return UninstallJob(session, session.installer, plan, found, refusal)

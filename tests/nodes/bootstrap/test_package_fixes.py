@@ -45,3 +45,12 @@ def test_an_absent_toolkit_and_then_an_old_one(boot):
     code, report = bench.gpunode("apply", "-y", allow="packages", toolkit_version="1.20.0")
     assert (code, report["status"], alarms(report)) == (0, "healthy", [])
     assert bench.node.downloads() == downloads
+
+
+@pytest.mark.extended
+def test_a_release_that_the_repository_turns_out_to_lack_holds_up_no_other_fix(boot):
+    bench = boot("containerd-1.7", repositories=True)
+    bench.sh(f"dpkg -i --force-all {DEBS}/*_1.19.1-1_*.deb")
+    code, report = bench.gpunode("apply", "-y", allow="packages", toolkit_version="1.19.7")
+    assert (code, report["stages"][0]["status"]) == (0, "blocked") and bench.lists_gpus(), report
+    assert "No repository offers nvidia-container-toolkit 1.19.7" in blocked_reason(report)

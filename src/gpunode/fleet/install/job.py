@@ -177,6 +177,11 @@ class InstallJob(Job):
         for _ in range(MAX_ROUNDS):
             self._replan(control_plane)
             remaining = self.progress.remaining
+            if remaining.is_blocked and not self._stage_planner.is_bootstrap:
+                # Only fresh lists may show that a release is not on offer. The other fixes need not wait.
+                entry.end(logbook.UNFINISHED)
+                self._repair_and_verify(control_plane)
+                return
             if remaining.is_blocked or remaining.stop_reason:
                 self.report = self.progress.report()
                 return
@@ -256,7 +261,8 @@ class InstallJob(Job):
         plan = self.seen
         assert plan, "without Python, there is always a stage to do"
         if plan.packages:
-            self.session.why_no_packages = "The toolkit's packages were installed, but the fault remains."
+            in_vain = "The toolkit's packages were installed, but the fault remains."
+            self.session.why_no_packages = self.progress.remaining.obstacles or in_vain
             plan = self.session.plan()
         if plan.changes_anything:
             self._repair(plan, control_plane)

@@ -42,6 +42,12 @@ class RemainingStages:
         """The reason why the next stage is not permitted, if there is one."""
         return self.blocked_reason.get(self.next.name) if self.next else None
 
+    @property
+    def obstacles(self) -> str:
+        """What blocks any stage, with the remedies, or else why the next is not permitted."""
+        blockers = (blocker for stage in self.stages for blocker in stage.blockers)
+        return " ".join(f"{one.evidence} {one.remedy}" for one in blockers) or self.stop_reason or ""
+
     def suggest_whole_settings(self, plan: Plan) -> None:
         """Make each stage suggest the permissions that all stages need, so that one more run is enough."""
         for_fixes = suggestions.suggested("allow", (finding.blocked_reason for finding in plan.findings))
