@@ -126,6 +126,8 @@ class StrayKubeconfig(Record):
 
 class PlatformSigns(Record):
     system: str = ""  # The distribution's name.
+    distribution: str = ""  # These two are os-release's ID and VERSION_ID.
+    version: str = ""
     cloud: Literal["gke", "eks", "aks", ""] = ""
     has_nodeadm: bool = False  # It writes containerd's config.toml at each boot.
     jetson_release: str = ""

@@ -20,13 +20,14 @@ DIRECTORIES = ("/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin", "/s
 
 
 def describe(tree: Tree) -> Dict[str, Any]:
-    system = re.findall(
-        r"""(?m)^PRETTY_NAME=["']?([\w .,/()+-]{1,80})""", tree.text_or_empty("/etc/os-release")
-    )
+    fields = re.findall(r"""(?m)^(\w+)=["']?([\w .,/()+-]{1,80})""", tree.text_or_empty("/etc/os-release"))
+    release = dict(fields)
     l4t = re.match(r"# R(\d+) \(release\), REVISION: ([\d.]+)", tree.text_or_empty("/etc/nv_tegra_release"))
     managers = [name for name in OTHER_MANAGERS if any(tree.exists(f"{path}/{name}") for path in DIRECTORIES)]
     return {
-        "system": "".join(system[:1]),
+        "system": release.get("PRETTY_NAME", ""),
+        "distribution": release.get("ID", ""),
+        "version": release.get("VERSION_ID", ""),
         "cloud": next((name for name, path in CLOUDS.items() if tree.exists(path)), ""),
         "has_nodeadm": tree.exists(NODEADM),
         "jetson_release": ".".join(l4t.groups()) if l4t else "",

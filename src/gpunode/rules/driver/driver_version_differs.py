@@ -20,6 +20,21 @@ from gpunode.rules.toolkit.upgrade import MANAGERS
 
 VERSION, MODULES = "gpu_driver_version", "gpu_driver_modules"
 UNINSTALLER = "/usr/bin/nvidia-uninstall"  # Only NVIDIA's .run installer leaves it.
+# The releases on which a bootstrap installs a driver, by os-release's ID. A test holds this to its table.
+BOOTSTRAPPED = {
+    "ubuntu": ("22.04", "24.04", "26.04"),
+    "debian": ("12", "13"),
+    **dict.fromkeys(("rhel", "rocky", "almalinux", "ol"), ("8", "9", "10")),
+    "centos": ("9", "10"),
+    "amzn": ("2023",),
+    **dict.fromkeys(("sles", "opensuse-leap"), ("15",)),
+}
+
+
+def _is_other_distribution(host: HostState) -> bool:
+    signs = host.snapshot.platform
+    releases = BOOTSTRAPPED.get(signs.distribution, ())
+    return bool(signs.distribution) and not any(f"{signs.version}.".startswith(f"{one}.") for one in releases)
 
 
 def _step_elsewhere(host: HostState, wanted: str, helm_value: str) -> str:
@@ -41,7 +56,8 @@ def _step_elsewhere(host: HostState, wanted: str, helm_value: str) -> str:
         return f"Install {wanted} on the LXC host, and the libraries of the same version in this container"
     if is_vgpu_guest(host.snapshot):
         return f"Install the vGPU guest build of {wanted}, if the hypervisor's vGPU software supports it"
-    if platform.kind == "unknown" or not (install and install.package_manager in MANAGERS):
+    has_manager = install and install.package_manager in MANAGERS
+    if platform.kind == "unknown" or not has_manager or _is_other_distribution(host):
         return f"Install {wanted} with this system's own tools, and then drain and reboot the host"
     return ""
 

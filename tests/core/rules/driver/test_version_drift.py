@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from gpunode.plan.bootstrap import permission
+from gpunode.plan.bootstrap import distributions, permission
 from gpunode.plan.bootstrap import plan as bootstrap_plan
+from gpunode.rules.driver.driver_version_differs import BOOTSTRAPPED
 from gpunode.rules.rule import Drift
 from tests.support.bare import NEW, OLD, T4, BareHost
 from tests.support.gpus import as_jetson, without_module
@@ -159,6 +160,27 @@ def test_the_command_keeps_the_permissions_that_are_set_and_takes_none_from_othe
 def test_a_runfile_driver_is_removed_first(bare):
     remedy = step(running(bare).program(UNINSTALLER), driver_version=580)
     assert f"run `{UNINSTALLER}`, and then run `gpunode bootstrap" in remedy
+
+
+@pytest.mark.parametrize(
+    ("system", "is_known"),
+    [
+        ("linuxmint 22", False),
+        ("fedora 42", False),
+        ("ubuntu 20.04", False),
+        ("debian ", False),
+        ("rocky 9.6", True),
+    ],
+)
+def test_a_bootstrap_is_suggested_only_where_it_installs_a_driver(tmp_path, system, is_known):
+    host = BareHost(tmp_path, *system.split(" ")).has_driver(OLD).load()
+    assert ("gpunode bootstrap" in step(host, driver_version=580)) == is_known
+    assert ("this system's own tools" in step(host, driver_version=580)) != is_known
+
+
+def test_the_rule_knows_the_distributions_that_a_bootstrap_does():
+    known = {(one.id, one.version) for one in distributions.DISTRIBUTIONS}
+    assert {(id, version) for id, versions in BOOTSTRAPPED.items() for version in versions} == known
 
 
 def as_vgpu(host):
