@@ -33,10 +33,7 @@ class VirtualMachine(Machine):
                 source, _, path = option.removeprefix("--bind-ro=").rpartition(":")
                 run("cp", "--recursive", "--no-target-directory", source, disk.locate(path))
         upper, image = self.folder / "upper", self.folder / "disk.img"
-        lazy = ("-E", "assume_storage_prezeroed=1")
-        run_in(
-            disk.layers, upper, _FINISH_DISK, then=("mke2fs", "-t", "ext4", *lazy, "-d", "root", image, "4G")
-        )
+        run_in(disk.layers, upper, _FINISH_DISK, then=("mke2fs", "-t", "ext4", "-d", "root", image, "4G"))
         (upper / "boot/grub/core.img").rename(self.folder / "grub.img")
         shutil.rmtree(upper)
         arguments = [

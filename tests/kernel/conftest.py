@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.vm import KernelBench
+from tests.kernel.bench import KernelBench
 
 
 @pytest.fixture

@@ -73,6 +73,7 @@ static int __init load(void) {
         goto no_gpus;
     }
     if ((error = __register_chrdev(NVIDIA_MAJOR, 0, CONTROL_MINOR - 1, "nvidia", &operations))) goto no_gpus;
+    pr_info("NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  " DRIVER_VERSION "\n");
     if (!(error = __register_chrdev(NVIDIA_MAJOR, CONTROL_MINOR, 1, "nvidiactl", &operations))) return 0;
     __unregister_chrdev(NVIDIA_MAJOR, 0, CONTROL_MINOR - 1, "nvidia");
 no_gpus:
