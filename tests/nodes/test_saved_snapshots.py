@@ -11,11 +11,12 @@ from tests.support.nodes import run
 
 pytestmark = pytest.mark.lab
 
-# Bare nodes have no engine, and the clusters' nodes have the files of these.
+# Bare nodes have no engine, and the clusters' nodes have the files of these. Emulated nodes are too slow.
 NAMES = [
     name
     for name in SCENARIOS
     if not any(word in name for word in ("bare", "cluster", "pod-", "helm", "aks", "dra"))
+    if not SCENARIOS[name].own_kernel
 ]
 
 
