@@ -88,3 +88,9 @@ def test_a_policy_that_stops_only_the_probe_is_no_fault_of_the_host(tmp_path, mo
     }
     check = container_check._run(Bundle(str(tmp_path / "bundle"), request, []), {}, "")
     assert check.keys() - {"binary"} == {verdict} and program in check[verdict]
+
+
+def test_runcs_shim_gets_two_files_so_that_the_denial_on_stderr_is_not_lost(tmp_path):
+    bundle = Bundle(str(tmp_path), {"by": "envvar", "devices": ["all"], "annotation": ""}, [])
+    logs = containerd_check._logs(bundle, "io.containerd.runc.v2")
+    assert sorted(logs) == sorted(map(str, tmp_path.iterdir())) and len(logs) == 2

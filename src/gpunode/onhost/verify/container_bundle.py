@@ -47,7 +47,7 @@ class Bundle:
 
     def __init__(self, directory: str, request: Dict[str, Any], python: List[Tuple[str, str]]) -> None:
         self.directory, self.name, self.request = directory, os.path.basename(directory), request
-        self.rootfs, self.output = directory + "/rootfs", directory + "/output"
+        self.rootfs, self.output, self.errors = (directory + end for end in ("/rootfs", "/output", "/errors"))
         by, devices = request["by"], request["devices"]
         self.mounts = [*python, *((self.rootfs + path, path) for path in ("/probe.py", "/etc/ld.so.conf"))]
         self.environment = {"PATH": SYSTEM_PATH, "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}

@@ -7,7 +7,7 @@ seconds, and a kubelet would stop it. So containerd runs a copy of that containe
 import contextlib
 import json
 from functools import partial
-from typing import Any, Callable, Dict, NamedTuple, Optional
+from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from ..engines import protobuf
 from ..engines.protobuf import entries, message
@@ -57,8 +57,18 @@ def run(bundle: Bundle, engine: Dict[str, Any], name: str, result: Dict[str, Any
         snapshotter = entry.get("snapshotter") or config["containerd"].get("snapshotter") or "native"
         spec = bundle.spec("rootfs", handler["systemd_cgroup"])
         container = Container(_runtime(entry, handler), snapshotter, spec)
-    _run_task(socket, bundle, container, entry.get("runtimePath") or "")
-    return Tree().text_or_empty(bundle.output)
+    logs = _logs(bundle, handler["shim"])
+    _run_task(socket, bundle.name, container, entry.get("runtimePath") or "", logs)
+    return Tree().text_or_empty(bundle.output) + Tree().text_or_empty(bundle.errors)
+
+
+def _logs(bundle: Bundle, shim: str) -> List[str]:
+    """Return the task's stdout and stderr. runc's shim closes a shared file early, and so can lose stderr."""
+    if not shim.startswith("io.containerd.runc."):
+        return ["file://" + bundle.output] * 2
+    for path in (bundle.output, bundle.errors):
+        open(path, "w").close()  # Without a scheme, the shim takes only a file that exists.
+    return [bundle.output, bundle.errors]
 
 
 def _sandbox_image(socket: str, named: Optional[str]) -> Optional[str]:
@@ -98,8 +108,7 @@ def _runtime(entry: Dict[str, Any], handler: Dict[str, Any]) -> bytes:
     return message((1, handler["shim"]), (2, message((1, kind), (2, options))))
 
 
-def _run_task(socket: str, bundle: Bundle, container: Container, shim_path: str) -> None:
-    name, log = bundle.name, "file://" + bundle.output
+def _run_task(socket: str, name: str, container: Container, shim_path: str, logs: List[str]) -> None:
     record = message(
         (1, name),
         *entries(2, {LABEL: "true"}),
@@ -112,7 +121,7 @@ def _run_task(socket: str, bundle: Bundle, container: Container, shim_path: str)
     request(socket, CONTAINERS + "Create", (1, record))
     mounts = protobuf.every(request(socket, SNAPSHOTS + "Prepare", (1, container.snapshotter), (2, name)), 1)
     rootfs = [(3, mount) for mount in mounts]
-    request(socket, TASKS + "Create", (1, name), *rootfs, (5, log), (6, log), (10, shim_path))
+    request(socket, TASKS + "Create", (1, name), *rootfs, (5, logs[0]), (6, logs[1]), (10, shim_path))
     request(socket, TASKS + "Start", (1, name))
     request(socket, TASKS + "Wait", (1, name))
     request(socket, TASKS + "Delete", (1, name))  # It returns once all the output is written.
