@@ -32,6 +32,7 @@ def _newer_kernel_on_offer(disk: Disk) -> None:
 
 SCENARIOS = {
     "vm": scenario(install_working_node),
+    "vm-no-engine": scenario(system.install_driver, after_first_boot=lambda machine, socket: None),
     "vm-bare": scenario(_bare, built_settings=lambda: {"gpu_allow": "reboot", **serving.settings()}),
     "vm-newer-kernel": scenario(_newer_kernel_on_offer),
 }

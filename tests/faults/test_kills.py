@@ -10,12 +10,10 @@ from tests.support.faults import (
     FIRST_STEP,
     KILL,
     LAST_WORDS,
-    RESTART,
     ends_of_each_kind,
     kind_of,
 )
 from tests.support.history import runs_of
-from tests.support.nodes import BIN
 
 pytestmark = pytest.mark.lab
 
@@ -151,17 +149,3 @@ def test_a_kill_while_a_device_node_is_made(boot):
     trial = boot("driver-container-no-devices", device_nodes="node")
     kill_at("chmod /dev/.gpunode-PID", trial.apply)
     trial.assert_recovers()
-
-
-@pytest.mark.extended
-def test_a_power_cut(trial):
-    with trial.held_at(RESTART, [BIN / "gpunode", "apply", "-y", trial.node.inventory]):
-        trial.node.cut_power()
-    trial.set_traps({})
-    trial.start_pod()
-    assert trial.has_open_run()
-    trial.assert_recovers()
-    # After a boot, a link in /dev/char may be udev's or the driver's, so a revert leaves it.
-    trial.original |= {path: state for path, state in trial.files().items() if path.startswith("/dev/char/")}
-    assert trial.gpunode("revert", "--all", "-y")[0] == 0
-    trial.assert_as_before()

@@ -11,8 +11,9 @@ from gpunode.errors import HostError
 from gpunode.fleet.session import Session, settings_from
 from gpunode.onhost.main import REPLY_MARK
 from gpunode.transport import payload
+from lab.commands import wait_until
 from tests.support.hosts import Answering
-from tests.support.nodes import Bench, eventually
+from tests.support.nodes import Bench
 from tests.support.project import PROJECT
 
 CONFIG = "/etc/containerd/config.toml"
@@ -119,7 +120,8 @@ class Trial(Bench):
         command = ["env", "--default-signal=INT", *command]  # A shell's background jobs ignore it.
         with subprocess.Popen(command, cwd=PROJECT, text=True, start_new_session=True, **pipes) as controller:
             try:
-                assert eventually(lambda: self.node.exec("test", "-e", f"{TRIPWIRE}/held").returncode == 0)
+                is_held = ("test", "-e", f"{TRIPWIRE}/held")
+                assert wait_until(lambda: self.node.exec(*is_held).returncode == 0, self.seconds)
                 yield controller
             finally:
                 controller.kill()
@@ -132,7 +134,7 @@ class Trial(Bench):
 
         def ask(request):
             done = subprocess.run(
-                command, input=payload.stdin(request), capture_output=True, text=True, timeout=300
+                command, input=payload.stdin(request), capture_output=True, text=True, timeout=self.seconds
             )
             if REPLY_MARK not in done.stdout:
                 raise HostError(done.stderr)
