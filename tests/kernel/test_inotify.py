@@ -38,7 +38,7 @@ def test_the_raised_limit_outlasts_a_reboot_and_a_revert_lowers_it(boot):
     assert (code, report["applied"], watcher_error(bench)) == (0, True, ""), report
     before = bench.state()
     code, report = bench.gpunode("apply", "-y", only=RULE)
-    assert (code, report["findings"], bench.state()) == (0, [], before)
+    assert (code, report["changes"], bench.state()) == (0, [], before)
 
     bench.node.reboot()
     assert bench.sh(f"sysctl -n {KEY}") == "1024"
