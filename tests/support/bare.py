@@ -7,13 +7,14 @@ import shutil
 from unittest import mock
 
 from gpunode.fleet.host_reader import snapshot_in
+from gpunode.model import distributions
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.toolkit import install as toolkit
 from gpunode.onhost.collect import base_packages
 from gpunode.onhost.gpu import kernel_modules
 from gpunode.onhost.system.tree import Tree
-from gpunode.plan.bootstrap import actions, distributions, plan
+from gpunode.plan.bootstrap import actions, plan
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
 from gpunode.plan.bootstrap.driver.recipes import release_in
 from tests.support.kernels import CARD, KernelHost

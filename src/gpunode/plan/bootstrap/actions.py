@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Manager = Literal["apt", "dnf", "zypper"]
+from gpunode.model.distributions import Manager as Manager
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """All the stages of a bootstrap for one host, from one snapshot."""
 
+from gpunode.model import distributions
 from gpunode.model.host_state import HostState
-from gpunode.plan.bootstrap import distributions, image, preflight, reboot, repositories, toolkit
+from gpunode.plan.bootstrap import image, preflight, reboot, repositories, toolkit
 from gpunode.plan.bootstrap.driver import present, stage
 from gpunode.plan.bootstrap.runtime import stage as runtime
 from gpunode.plan.bootstrap.stage import Blocker, Stage, StageName

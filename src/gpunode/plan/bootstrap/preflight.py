@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from gpunode.model import distributions
+from gpunode.model.distributions import Distribution
 from gpunode.model.gpu import card_kinds
 from gpunode.model.host_state import HostState
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.base import Base, System
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
-from gpunode.plan.bootstrap import distributions
 from gpunode.plan.bootstrap.actions import Refresh, RunCommand
-from gpunode.plan.bootstrap.distributions import Distribution
 from gpunode.plan.bootstrap.driver import cards, present, signing
 from gpunode.plan.bootstrap.driver.choice import choose, prebuilt_wanted
 from gpunode.plan.bootstrap.driver.kernel import FREE_DRIVERS

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
+from gpunode.model import distributions
 from gpunode.model.settings import Settings
 from gpunode.model.snapshot.base import System
 from gpunode.onhost.system.packages import MANAGERS
-from gpunode.plan.bootstrap import distributions, preflight
+from gpunode.plan.bootstrap import preflight
 from gpunode.plan.bootstrap.actions import Action, Install, Refresh
 from gpunode.plan.bootstrap.driver import cards
 from gpunode.plan.bootstrap.stage import Blocker, Stage, StageName

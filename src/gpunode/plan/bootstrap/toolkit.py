@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from gpunode.model import distributions
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.toolkit_install import release_in
 from gpunode.model.toolkit.install import PACKAGED_BINARY, Toolkit
-from gpunode.plan.bootstrap import distributions, pinning, repositories, toolkit_sources
+from gpunode.plan.bootstrap import pinning, repositories, toolkit_sources
 from gpunode.plan.bootstrap.actions import Manager, Refresh
 from gpunode.plan.bootstrap.stage import Blocker, Stage
 from gpunode.rules.toolkit import upgrade

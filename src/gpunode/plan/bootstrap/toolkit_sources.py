@@ -3,11 +3,11 @@
 import posixpath
 import re
 
+from gpunode.model.distributions import ARCHITECTURES
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Source
 from gpunode.onhost.system.packages import ANY_SOURCE
 from gpunode.plan.bootstrap.actions import Manager, MoveAside
-from gpunode.plan.bootstrap.distributions import ARCHITECTURES
 from gpunode.plan.bootstrap.repositories import Repository, doubled
 from gpunode.rules.toolkit.packages import APT_LIST, SITE
 

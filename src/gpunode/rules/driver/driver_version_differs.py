@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpunode.formats.releases import is_within
-from gpunode.model import permissions
+from gpunode.model import distributions, permissions
 from gpunode.model.edits import Disruption, Edit
 from gpunode.model.gpu import holders
 from gpunode.model.gpu.card_kinds import is_vgpu_guest
@@ -20,21 +20,11 @@ from gpunode.rules.toolkit.upgrade import MANAGERS
 
 VERSION, MODULES = "gpu_driver_version", "gpu_driver_modules"
 UNINSTALLER = "/usr/bin/nvidia-uninstall"  # Only NVIDIA's .run installer leaves it.
-# The releases on which a bootstrap installs a driver, by os-release's ID. A test holds this to its table.
-BOOTSTRAPPED = {
-    "ubuntu": ("22.04", "24.04", "26.04"),
-    "debian": ("12", "13"),
-    **dict.fromkeys(("rhel", "rocky", "almalinux", "ol"), ("8", "9", "10")),
-    "centos": ("9", "10"),
-    "amzn": ("2023",),
-    **dict.fromkeys(("sles", "opensuse-leap"), ("15",)),
-}
 
 
 def _is_other_distribution(host: HostState) -> bool:
     signs = host.snapshot.platform
-    releases = BOOTSTRAPPED.get(signs.distribution, ())
-    return bool(signs.distribution) and not any(f"{signs.version}.".startswith(f"{one}.") for one in releases)
+    return bool(signs.distribution) and not distributions.find(signs.distribution, signs.version)
 
 
 def _step_elsewhere(host: HostState, wanted: str, helm_value: str) -> str:

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from gpunode.model import distributions
 from gpunode.onhost.collect import base_sources
 from gpunode.onhost.system.tree import Tree
-from gpunode.plan.bootstrap import distributions
 from gpunode.plan.bootstrap.actions import (
     Fetch,
     Install,

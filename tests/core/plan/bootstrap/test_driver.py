@@ -2,10 +2,10 @@
 
 import pytest
 
+from gpunode.model import distributions
 from gpunode.model.snapshot.base import Base, Installed, PciDevice
 from gpunode.onhost.collect import base_packages
 from gpunode.onhost.system import tree
-from gpunode.plan.bootstrap import distributions
 from gpunode.plan.bootstrap.actions import Fetch, Hold, Install, PutFile, Reboot, Refresh, Service
 from gpunode.plan.bootstrap.driver import cards
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel

@@ -2,8 +2,9 @@
 
 import pytest
 
+from gpunode.model import distributions
 from gpunode.model.snapshot.base import Base
-from gpunode.plan.bootstrap import distributions, permission
+from gpunode.plan.bootstrap import permission
 from gpunode.plan.bootstrap.actions import Install
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
 from tests.support import bare

@@ -5,9 +5,8 @@ import shutil
 
 import pytest
 
-from gpunode.plan.bootstrap import distributions, permission
+from gpunode.plan.bootstrap import permission
 from gpunode.plan.bootstrap import plan as bootstrap_plan
-from gpunode.rules.driver.driver_version_differs import BOOTSTRAPPED
 from gpunode.rules.rule import Drift
 from tests.support.bare import NEW, OLD, T4, BareHost
 from tests.support.gpus import as_jetson, without_module
@@ -176,11 +175,6 @@ def test_a_bootstrap_is_suggested_only_where_it_installs_a_driver(tmp_path, syst
     host = BareHost(tmp_path, *system.split(" ")).has_driver(OLD).load()
     assert ("gpunode bootstrap" in step(host, driver_version=580)) == is_known
     assert ("this system's own tools" in step(host, driver_version=580)) != is_known
-
-
-def test_the_rule_knows_the_distributions_that_a_bootstrap_does():
-    known = {(one.id, one.version) for one in distributions.DISTRIBUTIONS}
-    assert {(id, version) for id, versions in BOOTSTRAPPED.items() for version in versions} == known
 
 
 def as_vgpu(host):

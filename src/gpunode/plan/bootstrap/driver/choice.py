@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpunode.formats.releases import is_within, numbers
+from gpunode.model.distributions import ARCHITECTURES, Distribution, Origin, Prebuilt
 from gpunode.model.gpu.generations import Modules
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
-from gpunode.plan.bootstrap.distributions import ARCHITECTURES, Distribution, Origin, Prebuilt
 from gpunode.plan.bootstrap.driver import cards, prebuilt, recipes, signing
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
 from gpunode.plan.bootstrap.driver.present import present, recorded

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from gpunode.formats import templates
 from gpunode.formats.releases import numbers
+from gpunode.model.distributions import Distribution
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
 from gpunode.model.snapshot.recognition import own_text
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.plan.bootstrap.actions import Action, Install, PutFile, RunCommand
-from gpunode.plan.bootstrap.distributions import Distribution
 from gpunode.plan.bootstrap.files import own_file
 
 MODPROBE_FILE = "/etc/modprobe.d/gpunode-driver.conf"

@@ -3,9 +3,9 @@
 import re
 
 from gpunode.formats.releases import numbers
+from gpunode.model.distributions import Distribution, Prebuilt
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
-from gpunode.plan.bootstrap.distributions import Distribution, Prebuilt
 from gpunode.plan.bootstrap.driver.kernel import is_built, newest
 from gpunode.plan.bootstrap.driver.recipes import release_in
 from gpunode.plan.bootstrap.stage import Blocker

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpunode.plan.bootstrap.distributions import Family, Origin
+from gpunode.model.distributions import Family, Origin
 from gpunode.plan.bootstrap.pinning import LOCK_PLUGIN
 
 # NVIDIA's own names lost the branch at 580 for Fabric Manager. SUSE's series went from G06 to G07 after it.

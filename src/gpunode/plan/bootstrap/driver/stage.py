@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpunode.formats.releases import is_within
+from gpunode.model.distributions import Distribution
 from gpunode.model.gpu import fabric
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.kernel import Kernel
@@ -11,7 +12,6 @@ from gpunode.onhost.collect.base_system import DRIVER_UNITS
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
 from gpunode.plan.bootstrap import repositories, toolkit_sources
 from gpunode.plan.bootstrap.actions import Action, Install, PutFile, Refresh, Service
-from gpunode.plan.bootstrap.distributions import Distribution
 from gpunode.plan.bootstrap.driver import cards, notices, options, packages, prebuilt, present, sources
 from gpunode.plan.bootstrap.driver import kernel as driver_kernel
 from gpunode.plan.bootstrap.driver.blockers import of_cards, of_origin, of_release

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from gpunode.formats import templates
 from gpunode.formats.releases import numbers
+from gpunode.model.distributions import ARCHITECTURES
 from gpunode.model.engines.k3s import installs as k3s_installs
 from gpunode.model.engines.k3s.options import Options
 from gpunode.model.host_state import HostState
@@ -17,7 +18,6 @@ from gpunode.model.snapshot.reads import Path
 from gpunode.model.snapshot.toolkit_install import release_in
 from gpunode.plan.bootstrap import repositories
 from gpunode.plan.bootstrap.actions import Action, Fetch, Manager, PutFile, Refresh, RunCommand, Service
-from gpunode.plan.bootstrap.distributions import ARCHITECTURES
 from gpunode.plan.bootstrap.runtime import advisories, k3s_selinux, netfilter, service
 from gpunode.plan.bootstrap.runtime.service import Progress, first_program, put
 from gpunode.plan.bootstrap.stage import Blocker, Stage

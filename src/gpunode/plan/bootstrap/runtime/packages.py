@@ -8,13 +8,14 @@ from packaging.version import Version
 
 from gpunode.errors import FileError
 from gpunode.formats import templates, toml
+from gpunode.model import distributions
 from gpunode.model.engine import runtimes_key
 from gpunode.model.engines.containerd.state import CONFIG
 from gpunode.model.engines.docker.engine import SNAP_UNIT
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import Path
 from gpunode.model.snapshot.toolkit_install import release_in
-from gpunode.plan.bootstrap import distributions, pinning, repositories, toolkit_sources
+from gpunode.plan.bootstrap import pinning, repositories, toolkit_sources
 from gpunode.plan.bootstrap.actions import Action, Hold, Manager, MoveAside, PutFile, Refresh, Service
 from gpunode.plan.bootstrap.runtime import choice, netfilter, service, sources
 from gpunode.plan.bootstrap.runtime.choice import Choice

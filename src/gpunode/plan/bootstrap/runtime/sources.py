@@ -1,8 +1,8 @@
 """Where containerd and Docker come from: Docker's repository, or else the distribution's own packages."""
 
+from gpunode.model import distributions
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
-from gpunode.plan.bootstrap import distributions
 from gpunode.plan.bootstrap.actions import Manager
 from gpunode.plan.bootstrap.repositories import Repository
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from gpunode.errors import FileError
+from gpunode.model import distributions
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.reads import Reads
 from gpunode.model.toolkit import impact
-from gpunode.plan.bootstrap import distributions
 from gpunode.plan.bootstrap.actions import Install, Manager, Service
 from gpunode.plan.bootstrap.runtime import k3s, packages
 from gpunode.plan.bootstrap.runtime.service import MARKS, Progress

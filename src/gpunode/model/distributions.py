@@ -5,8 +5,8 @@ from itertools import groupby
 from typing import Literal, get_args
 
 from gpunode.model.snapshot.base import System
-from gpunode.plan.bootstrap.actions import Manager
 
+Manager = Literal["apt", "dnf", "zypper"]
 Family = Literal["ubuntu", "debian", "rhel", "suse"]
 Origin = Literal["distribution", "nvidia"]
 
