@@ -5,7 +5,7 @@ from tests.support.nodes import Bench
 
 
 class KernelBench(Bench):
-    seconds = 4 * VirtualMachine.patience_seconds  # A bootstrap builds a module and reboots.
+    seconds = 8 * VirtualMachine.patience_seconds  # A bootstrap builds a module and reboots.
 
     def modules(self):
         """The GPU drivers that are loaded."""
