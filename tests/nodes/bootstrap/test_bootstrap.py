@@ -82,7 +82,7 @@ def a_dry_run_and_a_refusal_write_nothing(bench):
     bench.sh("sed s/^ID=.*/ID=arch/ /etc/os-release >/run/os; mount --bind /run/os /etc/os-release")
     code, report = bench.gpunode("bootstrap", "-y")
     assert (
-        code == 2 and "cannot install packages on arch 12" in report["stages"][0]["blockers"][0]["evidence"]
+        code == 2 and "cannot install a driver on arch 12" in report["stages"][0]["blockers"][0]["evidence"]
     )
     bench.sh("umount /etc/os-release")
     assert (disk(bench), bench.node.downloads()) == (before, [])
