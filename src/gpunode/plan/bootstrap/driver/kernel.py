@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from gpunode.formats import templates
 from gpunode.formats.releases import numbers
 from gpunode.model.distributions import Distribution
 from gpunode.model.host_state import HostState
 from gpunode.model.snapshot.base import Base
 from gpunode.model.snapshot.kernel import Kernel
-from gpunode.model.snapshot.recognition import own_text
 from gpunode.onhost.gpu.kernel_modules import NVIDIA
-from gpunode.plan.bootstrap.actions import Action, Install, PutFile, RunCommand
+from gpunode.plan.bootstrap.actions import Action, Install, RunCommand
 from gpunode.plan.bootstrap.files import own_file
 
 MODPROBE_FILE = "/etc/modprobe.d/gpunode-driver.conf"
@@ -194,18 +192,15 @@ def block_nouveau(host: HostState, kernel: Kernel, distribution: Distribution, m
     has_vfio = any("vfio" in card.owner for card in base.gpus)
     # A card that is the host's for the moment may be vfio's again at the next boot.
     has_vfio = has_vfio or "vfio-pci" in (before or "")
-    text = templates.render("modprobe-driver.conf", host.settings.templates, module=module, has_vfio=has_vfio)
-    before = own_text(host.snapshot, MODPROBE_FILE, text)
+    ban = own_file(host, MODPROBE_FILE, "modprobe-driver.conf", module=module, has_vfio=has_vfio)
     actions: list[Action] = []
     if distribution.initramfs[0] == "dracut" and host.snapshot.is_absent(DRACUT_FILE):
-        for_dracut = templates.render("dracut-driver.conf", host.settings.templates, path=MODPROBE_FILE)
-        actions.append(PutFile(DRACUT_FILE, for_dracut))
-    if text != before:
-        actions.append(PutFile(MODPROBE_FILE, text, before))
+        actions += own_file(host, DRACUT_FILE, "dracut-driver.conf", path=MODPROBE_FILE)
+    actions += ban
     written = base.changed.get(MODPROBE_FILE, 0)
     for release in dict.fromkeys((kernel.release, newest_of(kernel.release, base.initramfs))):
         image = base.initramfs.get(release)
-        if image and (text != before or image.changed < written <= base.now):
+        if image and (ban or image.changed < written <= base.now):
             rebuild = (*distribution.initramfs, release)
             actions.append(RunCommand(rebuild, "keep nouveau out of the initramfs"))
     return actions
